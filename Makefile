@@ -1,0 +1,34 @@
+# Each target sets up its own environment in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/has-examples
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto
+
+# mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links.
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typecheck && mkdir -p build/typecheck
+	cp -Rs $(CURDIR)/pijit build/typecheck/
+	cp -Rs $(CURDIR)/tracer $(CURDIR)/executor build/typecheck/pijit/
+	cd build/typecheck && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p pijit
+	cd build/typecheck && $(abspath $(BIN))/lint-imports --config $(CURDIR)/pyproject.toml
+
+bench: $(VENV)/has-bench
+	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax \
+		--only mlp,attention,gmm,options,lennard_jones,rosenbrock
+	$(BIN)/python benchmarks/overheads.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

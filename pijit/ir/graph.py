@@ -1,0 +1,202 @@
+"""Values, primitives, nodes and graphs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from pijit.ir.sizes import Condition, Shape, Symbol, as_symbol, symbols_in
+from pijit.ir.types import DType, Type
+
+
+class Position(NamedTuple):
+    """A line of the user's code, and the inlined call that led to it."""
+
+    file: str
+    line: int
+    function: str
+    caller: Position | None = None
+
+    def __str__(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
+    def method(*operands: Any) -> Value:
+        return PRIMITIVES[name](*(operands[::-1] if reflected else operands))
+
+    return method
+
+
+class Value:
+    """An SSA value: a graph input, a node's output or a literal.
+
+    The operators emit one primitive each, with no promotion, so that derivative rules read like
+    the maths. `==` is identity.
+    """
+
+    __slots__ = ("literal", "name", "type")
+    __array_ufunc__ = None
+
+    def __init__(self, type: Type, name: str | None = None, literal: Any = None) -> None:
+        self.type = type
+        self.name = name
+        self.literal = literal
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of {self} is only known at run time")
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __invert__ = _operator("negative"), _operator("invert")
+
+
+class Effect(enum.Enum):
+    """Nodes with an effect keep their order, and are neither merged nor dropped."""
+
+    NONE = "none"
+    EXIT = "exit"  # may hand the call back to CPython
+
+
+# What a derivative rule gives one operand: nothing, a value to add to its adjoint, or a function
+# that adds to part of the adjoint so far.
+Contribution: TypeAlias = Value | Callable[[Value], Value] | None
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+class Emitter(Protocol):
+    def emit(
+        self, primitive: Primitive, operands: tuple[Any, ...], attributes: dict[str, Any]
+    ) -> Node: ...
+
+
+BUILDING: ContextVar[Emitter] = ContextVar("pijit graph being built")
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    name: str
+    infer: Callable[..., Type | tuple[Type, ...]]  # (*operand types, **attributes)
+    numpy: Callable[..., Any]  # (*operands, **attributes); the reference for other back ends
+    vjp: Callable[[Node, int, Value], Contribution] | None = None  # (node, operand, cotangent)
+    c: str | Mapping[str, str] | None = None  # of an elementwise one; may differ by dtype kind
+    cost: int = 1  # rough cycles an element, for fusion, threading and what backward saves
+    is_view: bool = False  # NumPy's result may share the first operand's memory
+    takes_out: bool = False  # `numpy` can put its result in a spent operand, passed as `out=`
+    effect: Effect = Effect.NONE
+
+    def __post_init__(self) -> None:
+        assert self.name not in PRIMITIVES, f"{self.name} is defined twice"
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.c is not None
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Value:
+        """Emit a node with one output into the graph being built."""
+        return BUILDING.get().emit(self, operands, attributes).output
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    primitive: Primitive
+    inputs: tuple[Value, ...]
+    attributes: dict[str, Any]
+    outputs: tuple[Value, ...]
+    regions: tuple[Graph, ...] = ()
+    position: Position | None = None
+    is_backward: bool = False  # then `position` is that of the node it differentiates
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    def uses(self) -> Iterator[Value]:
+        """Its operands, and the outer values that its regions capture."""
+        yield from self.inputs
+        for region in self.regions:
+            inner = {*region.inputs, *(out for node in region.nodes for out in node.outputs)}
+            used = [*(value for node in region.nodes for value in node.uses()), *region.outputs]
+            yield from (value for value in used if value not in inner)
+
+    def binds(self) -> Symbol | None:
+        """The symbol whose value this node finds at run time."""
+        return as_symbol(self.attributes.get("binds"))
+
+    def symbols(self) -> set[Symbol]:
+        """All the symbols that it mentions."""
+        types = tuple(value.type for value in self.inputs + self.outputs)
+        inner = (node.symbols() for region in self.regions for node in region.nodes)
+        return symbols_in((types, tuple(self.attributes.values()))).union(*inner)
+
+
+@dataclass(eq=False)
+class Graph:
+    """Each output is fresh memory. The graph is valid for inputs that meet its assumptions."""
+
+    name: str
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    assumptions: list[Condition] = field(default_factory=list)
+
+    def input_symbols(self) -> dict[Symbol, tuple[int, int | None]]:
+        """Where each symbol is found on entry: an input, and its axis unless it is an integer."""
+        found: dict[Symbol, tuple[int, int | None]] = {}
+        for index, value in enumerate(self.inputs):
+            for axis, dim in [(None, value.type.equals), *enumerate(value.shape)]:
+                if symbol := as_symbol(dim):
+                    found.setdefault(symbol, (index, axis))
+        return found
+
+    def pruned(self) -> Graph:
+        """Without the nodes that nothing needs. An input stands in for a node that computes it."""
+        given, bound = set(self.inputs), self.input_symbols().keys()
+        needed = set(self.outputs) - given
+        symbols = symbols_in(tuple(value.type for value in self.outputs))
+        has_binders = any(node.binds() for node in self.nodes)
+        kept = []
+        for node in reversed(self.nodes):
+            binds_needed = has_binders and node.binds() in symbols - bound
+            if has_effect(node) or binds_needed or not needed.isdisjoint(node.outputs):
+                kept.append(node)
+                needed.update(value for value in node.uses() if value not in given)
+                if has_binders:
+                    symbols |= node.symbols()
+        return Graph(self.name, self.inputs, kept[::-1], self.outputs, self.assumptions)
+
+
+def has_effect(node: Node) -> bool:
+    inner = (inner for region in node.regions for inner in region.nodes)
+    return node.primitive.effect is not Effect.NONE or any(map(has_effect, inner))

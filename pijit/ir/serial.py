@@ -1,0 +1,115 @@
+"""A stable form of graphs that is plain JSON data: equal graphs give equal forms."""
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import PRIMITIVES, Graph, Node, Position, Value
+from pijit.ir.sizes import Condition, Opaque, Size, Symbol
+from pijit.ir.types import DTYPES, Kind, Type
+
+VERSION = 1
+
+_RECORDS = {record.__name__: record for record in (Condition, Opaque, Position, Symbol, Type)}
+
+
+def serialize(graph: Graph) -> dict[str, Any]:
+    return {"version": VERSION, "graph": _write_graph(graph, {})}
+
+
+def deserialize(form: dict[str, Any]) -> Graph:
+    if form.get("version") != VERSION:
+        raise ValueError(f"graph format {form.get('version')!r} is not the supported {VERSION}")
+    return _read_graph(form["graph"], [])
+
+
+def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, Any]:
+    def define(value: Value) -> Any:
+        numbers[value] = len(numbers)
+        return _write((value.type, value.name))
+
+    def use(value: Value) -> Any:
+        if value.literal is None:
+            return numbers[value]
+        return [_write(value.type), base64.b64encode(value.literal.tobytes()).decode()]
+
+    return {
+        "name": graph.name,
+        "inputs": [define(value) for value in graph.inputs],
+        "assumptions": _write(tuple(graph.assumptions)),
+        "nodes": [
+            {
+                "op": node.primitive.name,
+                "inputs": [use(value) for value in node.inputs],
+                "attributes": {name: _write(item) for name, item in node.attributes.items()},
+                "regions": [_write_graph(region, numbers) for region in node.regions],
+                "outputs": [define(value) for value in node.outputs],
+                "position": _write(node.position),
+                "backward": node.is_backward,
+            }
+            for node in graph.nodes
+        ],
+        "outputs": [use(value) for value in graph.outputs],
+    }
+
+
+def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
+    def define(item: Any) -> Value:
+        values.append(Value(*_read(item)))
+        return values[-1]
+
+    def use(item: Any) -> Value:
+        if isinstance(item, int):
+            return values[item]
+        type = _read(item[0])
+        data = np.frombuffer(base64.b64decode(item[1]), type.dtype)
+        return Value(type, literal=data.reshape(type.shape)[()])
+
+    graph = Graph(form["name"], [define(item) for item in form["inputs"]])
+    graph.assumptions = list(_read(form["assumptions"]))
+    for node in form["nodes"]:
+        graph.nodes.append(
+            Node(
+                PRIMITIVES[node["op"]],
+                inputs=tuple(map(use, node["inputs"])),
+                attributes={name: _read(item) for name, item in node["attributes"].items()},
+                regions=tuple(_read_graph(region, values) for region in node["regions"]),
+                outputs=tuple(map(define, node["outputs"])),
+                position=_read(node["position"]),
+                is_backward=node["backward"],
+            )
+        )
+    graph.outputs = [use(item) for item in form["outputs"]]
+    return graph
+
+
+def _write(item: Any) -> Any:
+    """Anything but a JSON scalar becomes a list that starts with a tag."""
+    if item is None or isinstance(item, int | str):
+        return item
+    if isinstance(item, tuple):
+        return [type(item).__name__, *map(_write, item)]
+    if isinstance(item, Size):
+        return ["Size", *map(_write, sorted(item.terms.items(), key=repr))]
+    if isinstance(item, Kind):
+        return ["Kind", item.value]
+    if isinstance(item, np.dtype):
+        return ["dtype", item.str]
+    raise TypeError(f"{item!r} has no serial form")
+
+
+def _read(item: Any) -> Any:
+    if not isinstance(item, list):
+        return item
+    tag, *parts = map(_read, item)
+    match tag:
+        case "tuple":
+            return tuple(parts)
+        case "Size":
+            return Size(dict(parts))
+        case "Kind":
+            return Kind(parts[0])
+        case "dtype":
+            return DTYPES[np.dtype(parts[0])]
+    return _RECORDS[tag](*parts)

@@ -1,0 +1,297 @@
+"""Symbolic integers: polynomials over symbols, in a normal form.
+
+They describe array extents in graphs and addresses in loop nests. Arithmetic that loses its
+symbols gives a plain `int`, so static shapes cost nothing. `==` compares the forms; whether two
+different forms are equal at run time is a `Condition`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+
+class Symbol(NamedTuple):
+    name: str
+    minimum: int | None = 0
+
+    @property
+    def size(self) -> Size:
+        return Size({(self,): 1})
+
+
+class Opaque(NamedTuple):
+    """A non-polynomial operation, which takes part in polynomials as if it were a symbol."""
+
+    function: str
+    left: Dim
+    right: Dim
+
+
+Atom: TypeAlias = Symbol | Opaque
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Size:
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash: int | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of the symbolic size {self} is unknown")
+
+    def __repr__(self) -> str:
+        return render(self)
+
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        return _normal([*self.terms.items(), *terms_of(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        return _normal(
+            (tuple(sorted(left + right, key=repr)) if right else left, a * b)
+            for left, a in self.terms.items()
+            for right, b in terms_of(other).items()
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other if isinstance(other, int | Size) else NotImplemented
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Dim:
+        return other - other // self * self
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def terms_of(dim: Dim) -> dict[Monomial, int]:
+    return dim.terms if isinstance(dim, Size) else {(): dim}
+
+
+def _normal(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        total[monomial] = total.get(monomial, 0) + factor
+    total = {monomial: factor for monomial, factor in total.items() if factor}
+    return Size(total) if any(total) else total.get((), 0)
+
+
+def _opaque(function: str, left: Dim, right: Dim) -> Size:
+    return Size({(Opaque(function, left, right),): 1})
+
+
+def _floordiv(top: Dim, bottom: Dim) -> Dim:
+    exact = exact_quotient(top, bottom)
+    return _opaque("floordiv", top, bottom) if exact is None else exact
+
+
+def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
+    """`top / bottom`, if it can be seen to leave no remainder."""
+    if bottom == 0:
+        return None
+    leading, divisor = max(terms_of(bottom).items(), key=_rank)
+    quotient: Dim = 0
+    while top != 0:
+        monomial, factor = max(terms_of(top).items(), key=_rank)
+        rest = list(monomial)
+        if factor % divisor or any(leading.count(atom) > rest.count(atom) for atom in leading):
+            return None
+        for atom in leading:
+            rest.remove(atom)
+        step = _normal([(tuple(rest), factor // divisor)])
+        quotient, top = quotient + step, top - step * bottom
+    return quotient
+
+
+def _rank(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
+    return len(term[0]), [repr(atom) for atom in term[0]]
+
+
+def smaller(left: Dim, right: Dim) -> Dim:
+    if is_nonnegative(right - left):
+        return left
+    return right if is_nonnegative(left - right) else _opaque("min", left, right)
+
+
+def larger(left: Dim, right: Dim) -> Dim:
+    if is_nonnegative(left - right):
+        return left
+    return right if is_nonnegative(right - left) else _opaque("max", left, right)
+
+
+OPAQUE_FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "floordiv": operator.floordiv,
+    "min": smaller,
+    "max": larger,
+}
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def ceil_divide(top: Dim, bottom: Dim) -> Dim:
+    return (top + bottom - 1) // bottom
+
+
+def _rebuild(dim: Dim, replace: Callable[[Atom], Dim]) -> Dim:
+    terms = terms_of(dim).items()
+    return sum(factor * product(map(replace, monomial)) for monomial, factor in terms)
+
+
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    if not isinstance(dim, Size):
+        return dim
+
+    def replace(atom: Atom) -> Dim:
+        if isinstance(atom, Symbol):
+            return values.get(atom, atom.size)
+        left, right = substitute(atom.left, values), substitute(atom.right, values)
+        return OPAQUE_FUNCTIONS[atom.function](left, right)
+
+    return _rebuild(dim, replace)
+
+
+def symbols_in(thing: Any) -> set[Symbol]:
+    """The symbols in a size, or in tuples of anything."""
+    if isinstance(thing, Symbol):
+        return {thing}
+    if isinstance(thing, Size):
+        return symbols_in(tuple(thing.terms))
+    if isinstance(thing, tuple):
+        return set().union(*map(symbols_in, thing))
+    return set()
+
+
+def as_symbol(dim: Dim | None) -> Symbol | None:
+    if isinstance(dim, Size):
+        match list(dim.terms.items()):
+            case [((Symbol() as symbol,), 1)]:
+                return symbol
+    return None
+
+
+def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
+    """The slope of `dim` in `symbol`, or None if it is not linear in it."""
+    slope = []
+    for monomial, factor in terms_of(dim).items():
+        rest = tuple(atom for atom in monomial if atom != symbol)
+        hidden = any(isinstance(atom, Opaque) and symbol in symbols_in(atom) for atom in rest)
+        if hidden or len(monomial) - len(rest) > 1:
+            return None
+        if len(rest) < len(monomial):
+            slope.append((rest, factor))
+    return _normal(slope)
+
+
+def lower_bound(dim: Dim) -> float:
+    """A number that `dim` is never below; minus infinity if none is known."""
+    if not isinstance(dim, Size):
+        return dim
+    bounds = {atom: _atom_bound(atom) for monomial in dim.terms for atom in monomial}
+    if -math.inf in bounds.values():
+        return -math.inf
+    # With each atom counted from its own bound, a polynomial with no negative factor only grows.
+    shifted = terms_of(_rebuild(dim, lambda atom: Size({(atom,): 1}) + int(bounds[atom])))
+    grows = all(factor > 0 for monomial, factor in shifted.items() if monomial)
+    return shifted.get((), 0) if grows else -math.inf
+
+
+def _atom_bound(atom: Atom) -> float:
+    if isinstance(atom, Symbol):
+        return -math.inf if atom.minimum is None else atom.minimum
+    left, right = lower_bound(atom.left), lower_bound(atom.right)
+    if atom.function != "floordiv":
+        return min(left, right) if atom.function == "min" else max(left, right)
+    if left < 0 or right < 0:
+        return -math.inf
+    return left // atom.right if isinstance(atom.right, int) else 0
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    return lower_bound(dim) >= 0
+
+
+def render(dim: Dim, prefix: str = "") -> str:
+    """An expression for Python or C. `prefix` goes before `floordiv`, `min` and `max`."""
+
+    def text(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return atom.name
+        return f"{prefix}{atom.function}({render(atom.left, prefix)}, {render(atom.right, prefix)})"
+
+    parts = []
+    for monomial, factor in sorted(terms_of(dim).items(), key=_rank, reverse=True):
+        number = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        parts += ["-" if factor < 0 else "+", "*".join([*number, *map(text, monomial)])]
+    return parts[0].strip("+") + " ".join(parts[1:])
+
+
+RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+    "<": operator.lt,
+}
+_OPPOSITES = {"==": "!=", "!=": "==", ">=": "<", "<": ">="}
+
+
+class Condition(NamedTuple):
+    left: Dim
+    relation: str
+    right: Dim
+
+    def negated(self) -> Condition:
+        return Condition(self.left, _OPPOSITES[self.relation], self.right)
+
+    def settle(self) -> bool | None:
+        """Its truth, if that is the same for all values of the symbols."""
+        gap = self.left - self.right
+        if isinstance(gap, int):
+            return bool(RELATIONS[self.relation](gap, 0))
+        if is_nonnegative(-gap - 1):
+            return self.relation in ("<", "!=")
+        least = lower_bound(gap)
+        if least > 0 or (least == 0 and self.relation in (">=", "<")):
+            return self.relation in (">=", "!=")
+        return None
+
+    def render(self, prefix: str = "") -> str:
+        return f"{render(self.left, prefix)} {self.relation} {render(self.right, prefix)}"

@@ -1,0 +1,80 @@
+"""The types of graph values."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pijit.ir.sizes import Dim, Shape, product
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL = np.dtype(np.bool_)
+INT = np.dtype(np.int64)
+FLOAT = np.dtype(np.float64)
+DTYPES: dict[DType, DType] = {
+    dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
+}
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
+PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
+
+
+class Kind(enum.Enum):
+    """What a value is to Python. It decides promotion and boxing, never arithmetic."""
+
+    PYTHON = "python"  # a weak scalar: bool, int or float
+    SCALAR = "scalar"  # a NumPy scalar
+    ARRAY = "array"
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape = ()
+    kind: Kind = Kind.ARRAY
+    equals: Dim | None = None  # for an integer scalar, the size that it holds
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def python_class(self) -> type:
+        if self.kind is Kind.PYTHON:
+            return PYTHON_TYPES[self.dtype]
+        scalar_class: type = self.dtype.type
+        return scalar_class if self.kind is Kind.SCALAR else np.ndarray
+
+    def __str__(self) -> str:
+        if self.kind is Kind.PYTHON:
+            name = self.python_class.__name__
+            return name if self.equals is None else f"{name}({self.equals})"
+        name = short_name(self.dtype)
+        return name if self.kind is Kind.SCALAR else f"{name}[{', '.join(map(str, self.shape))}]"
+
+
+def short_name(dtype: DType) -> str:
+    return "b8" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def computed(dtype: DType, shape: Shape) -> Type:
+    """The type of a computed result, which NumPy makes a scalar when it has no axes."""
+    return Type(dtype, shape, Kind.ARRAY if shape else Kind.SCALAR)
+
+
+def type_of(data: Any) -> Type | None:
+    """The static type of a number or an array, or None if graphs cannot hold it."""
+    kind = type(data)
+    if kind is np.ndarray:
+        dtype = DTYPES.get(data.dtype)
+        return None if dtype is None else Type(dtype, data.shape)
+    if kind in PYTHON_DTYPES:
+        return Type(PYTHON_DTYPES[kind], (), Kind.PYTHON)
+    if isinstance(data, np.generic) and data.dtype in DTYPES and kind is DTYPES[data.dtype].type:
+        return Type(DTYPES[data.dtype], (), Kind.SCALAR)
+    return None

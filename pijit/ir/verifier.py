@@ -1,0 +1,60 @@
+"""Checks that a graph is well formed."""
+
+from pijit.ir.builder import result_types
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import Symbol, symbols_in
+
+
+class InvalidGraph(Exception):
+    """A fault of whatever made the graph."""
+
+
+def verify(graph: Graph) -> None:
+    """Values and symbols are defined once, before use and in scope; types follow the rules."""
+    if unbound := symbols_in(tuple(graph.assumptions)) - graph.input_symbols().keys():
+        raise InvalidGraph(f"an assumption is about {_names(unbound)}, which no input gives")
+    _verify_region(graph, set(), set())
+
+
+def _verify_region(graph: Graph, outer: set[Value], outer_symbols: set[Symbol]) -> None:
+    defined, symbols = set(outer), outer_symbols | graph.input_symbols().keys()
+
+    def define(value: Value) -> None:
+        if value in defined or value.literal is not None:
+            raise InvalidGraph(f"{value} is defined twice")
+        defined.add(value)
+
+    def use(value: Value, user: object) -> None:
+        if value.literal is None and value not in defined:
+            raise InvalidGraph(f"{user} uses {value}, which is not defined there")
+
+    for value in graph.inputs:
+        define(value)
+    for node in graph.nodes:
+        for value in node.inputs:
+            use(value, node.primitive)
+        if bound := node.binds():
+            symbols.add(bound)
+        mentioned = (*node.attributes.values(), *(value.type for value in node.outputs))
+        if unbound := symbols_in(mentioned) - symbols:
+            raise InvalidGraph(f"{node.primitive} uses {_names(unbound)}, which nothing binds")
+        for region in node.regions:
+            _verify_region(region, defined, symbols)
+        _verify_types(node)
+        for value in node.outputs:
+            define(value)
+    for value in graph.outputs:
+        use(value, f"the result of {graph.name}")
+
+
+def _verify_types(node: Node) -> None:
+    try:
+        expected = result_types(node.primitive, node.inputs, node.attributes, node.regions)
+    except (AssertionError, TypeError) as error:
+        raise InvalidGraph(f"{node.primitive} rejects {node.inputs}: {error}") from error
+    if [(t.dtype, t.shape) for t in expected] != [(v.dtype, v.shape) for v in node.outputs]:
+        raise InvalidGraph(f"{node.primitive} gives {expected}, not {node.outputs}")
+
+
+def _names(symbols: set[Symbol]) -> str:
+    return ", ".join(sorted(symbol.name for symbol in symbols))
