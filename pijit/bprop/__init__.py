@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from graphs to graphs. Private."""

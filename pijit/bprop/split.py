@@ -1,0 +1,92 @@
+"""A graph's forward and backward passes as separate graphs, which user code may run between.
+
+Backward takes some saved values of the forward graph, and recomputes the rest from them. Saving
+just the inputs needs no preparation; `values_worth_saving` finds a better choice.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pijit.bprop.reverse import backpropagate
+from pijit.ir.builder import Builder
+from pijit.ir.graph import Graph, Node, Value, has_effect
+from pijit.ir.sizes import Size
+from pijit.ir.types import INT, Kind, Type
+from pijit.ops.runtime import size_value
+
+DEAREST_RECOMPUTED = 7  # the cost of a primitive
+
+
+class Saved(NamedTuple):
+    """What backward is given. Values are numbered, so that this holds in another process."""
+
+    inputs: tuple[int, ...]
+    results: tuple[int, ...] = ()  # of the nodes with these numbers
+    with_sizes: bool = False  # the value of every symbol follows
+
+    @staticmethod
+    def all_inputs(graph: Graph) -> "Saved":
+        return Saved(tuple(range(len(graph.inputs))))
+
+    def sizes(self, graph: Graph) -> list[Size]:
+        symbols = [*graph.input_symbols(), *filter(None, map(Node.binds, graph.nodes))]
+        return [symbol.size for symbol in symbols if self.with_sizes]
+
+
+class Backward(NamedTuple):
+    graph: Graph  # (*saved, *cotangents) -> the gradients that are not zero
+    reached: tuple[int, ...]  # the inputs that those belong to
+
+
+def saving_forward(
+    graph: Graph, saved: Saved, unchanging: Sequence[int]
+) -> tuple[Graph, list[int]]:
+    """The graph with the saved results and sizes among its outputs, and where they are.
+
+    The outputs numbered in `unchanging` are never written to, so backward may share them.
+    """
+    with Builder(Graph(graph.name, graph.inputs, list(graph.nodes))).active() as builder:
+        sizes = [size_value(size) for size in saved.sizes(graph)]
+    results = [graph.nodes[number].output for number in saved.results]
+    outputs, places = list(graph.outputs), {graph.outputs[number]: number for number in unchanging}
+    for value in results + sizes:
+        if places.setdefault(value, len(outputs)) == len(outputs):
+            outputs.append(value)
+    forward = Graph(graph.name, graph.inputs, builder.graph.nodes, outputs, graph.assumptions)
+    return forward, [places[value] for value in results + sizes]
+
+
+def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved) -> Backward:
+    """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`."""
+    given = [graph.inputs[number] for number in saved.inputs]
+    given += [graph.nodes[number].output for number in saved.results]
+    given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
+    # The checks were passed on the way forward.
+    nodes = [node for node in graph.nodes if not has_effect(node)]
+    with Builder(Graph(f"{graph.name}_bprop", given, list(nodes))).active() as builder:
+        seeds = []
+        for number in seeded:
+            result = graph.outputs[number]
+            cotangent = builder.add_input(Type(result.dtype, result.shape), f"dout{number}")
+            seeds.append((result, cotangent))
+        gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt])
+    found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
+    builder.graph.outputs = list(found.values())
+    return Backward(builder.graph.pruned(), tuple(found))
+
+
+def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
+    """The costly results that backward reads, and the inputs that it still needs beside them."""
+    costly = tuple(
+        number
+        for number, node in enumerate(graph.nodes)
+        if node.primitive.cost > DEAREST_RECOMPUTED
+    )
+    everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)
+    bprop = backward(graph, wrt, seeded, everything).graph
+    read = {value for node in bprop.nodes for value in node.uses()} | set(bprop.outputs)
+    return Saved(
+        tuple(number for number, value in enumerate(graph.inputs) if value in read),
+        tuple(number for number in costly if graph.nodes[number].output in read),
+        with_sizes=True,
+    )

@@ -1,0 +1,31 @@
+"""NumPy's functions, Python's operators and `math`, written in terms of the primitives.
+
+A definition takes what the real function takes, with `Value`s for arrays and run-time scalars
+and `Size`s for symbolic integers. It raises `WouldRaise` where the real one raises, and
+`Unsupported` for a form that it does not cover.
+"""
+
+from pijit.ops.functions import (
+    creation,
+    indexing,
+    products,
+    scalars,
+    shapes,
+    statistics,
+    ufuncs,
+)
+from pijit.ops.functions.registry import apply, as_callable, definition_of, name_of
+
+__all__ = [
+    "apply",
+    "as_callable",
+    "creation",
+    "definition_of",
+    "indexing",
+    "name_of",
+    "products",
+    "scalars",
+    "shapes",
+    "statistics",
+    "ufuncs",
+]

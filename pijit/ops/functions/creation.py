@@ -1,0 +1,216 @@
+"""Making arrays, and converting them."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    aligned,
+    as_array,
+    as_dtype,
+    as_flag,
+    as_length,
+    as_operand,
+    as_shape,
+    broadcast_together,
+    common_dtype,
+    fitted,
+    from_nested,
+    with_kind,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.runtime import as_size, ensure, greatest, size_value, static_int
+
+
+def _own_or(dtype: Any, default: DType) -> DType:
+    return default if dtype is None else as_dtype(dtype)
+
+
+def _c_order(order: Any) -> None:
+    if order not in (None, "C", "K"):
+        raise Unsupported("call-form", f"arrays are not made with order={order!r}")
+
+
+@implements(np.asarray, np.asanyarray, may_alias=True)
+def asarray(a: Any, dtype: Any = None) -> Value:
+    if isinstance(a, SEQUENCES):
+        return from_nested(a, None if dtype is None else as_dtype(dtype))
+    x = as_operand(a)
+    return with_kind(fitted(x, _own_or(dtype, x.dtype)), Kind.ARRAY)
+
+
+@implements(np.array, may_alias=True)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -> Value:
+    if copy is not True and copy is not None:
+        raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
+    x = asarray(object, dtype)
+    if copy and x is object:
+        x = el.copy(x)
+    return move.reshaped(x, (1,) * (static_int(ndmin) - x.ndim) + x.shape)
+
+
+@implements(np.ascontiguousarray, may_alias=True)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Value:
+    x = asarray(a, dtype)
+    return move.reshape(x, shape=x.shape or (1,))  # a view or a copy, as the layout decides
+
+
+@implements(np.copy)
+def copy(a: Any, order: Any = None) -> Value:
+    _c_order(order)
+    return asarray(a)
+
+
+@implements(np.ndarray.copy)
+def copy_method(a: Value, /, order: Any = None) -> Value:
+    _c_order(order)
+    return a
+
+
+@implements(np.astype, np.ndarray.astype, may_alias=True)
+def astype(x: Any, /, dtype: Any, *, copy: Any = True) -> Value:
+    source, target = as_array(x), as_dtype(dtype)
+    if source.dtype != target:
+        return el.convert(source, dtype=target)
+    return el.copy(source) if as_flag(copy) else source
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> Value:
+    _c_order(order)
+    dims = as_shape(shape)
+    return move.broadcast(aligned(asarray(fill_value, dtype), dims), shape=dims)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, shape: Any = None
+) -> Value:
+    x = as_array(a)
+    return full(x.shape if shape is None else shape, fill_value, _own_or(dtype, x.dtype), order)
+
+
+def _constant(number: int, shape: Any, dtype: Any = None, order: Any = None) -> Value:
+    _c_order(order)
+    return move.filled(number, _own_or(dtype, FLOAT), as_shape(shape))
+
+
+def _constant_like(
+    number: int, a: Any, dtype: Any = None, order: Any = None, *, shape: Any = None
+) -> Value:
+    x = as_array(a)
+    return _constant(number, x.shape if shape is None else shape, _own_or(dtype, x.dtype), order)
+
+
+implements(np.zeros, np.empty)(functools.partial(_constant, 0))
+implements(np.ones)(functools.partial(_constant, 1))
+implements(np.zeros_like, np.empty_like)(functools.partial(_constant_like, 0))
+implements(np.ones_like)(functools.partial(_constant_like, 1))
+
+
+@implements(np.ndarray)
+def ndarray(shape: Any, dtype: Any = None) -> Value:
+    return _constant(0, shape, dtype)
+
+
+def _is_integer(number: Any) -> bool:
+    return isinstance(number, int | Size) or as_operand(number).dtype.kind in "iu"
+
+
+@implements(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Value:
+    start, stop = (0, start) if stop is None else (start, stop)
+    bounds = start, stop, 1 if step is None else step
+    operands = [as_operand(bound) for bound in bounds]
+    if any(x.shape for x in operands):
+        raise Unsupported("call-form", "arange() is compiled for scalar bounds")
+    natural = as_dtype(np.result_type(INT, *(x.dtype for x in operands)))
+    target = _own_or(dtype, natural)
+    if target == BOOL:
+        raise Unsupported("data-type", "arange() of booleans is not compiled")
+    if all(map(_is_integer, bounds)):
+        length = range_length(*map(as_size, bounds))
+    else:
+        length = _float_range_length(*(el.cast(x, common_dtype(*operands)) for x in operands))
+    counter = el.cast(move.iota(length=length), target)
+    first, _, stride = operands
+    if first.literal == 0 and stride.literal == 1:
+        return counter
+    # NumPy steps by the difference of the first two elements, after rounding them.
+    second = el.cast(first, natural) + el.cast(stride, natural)
+    origin = fitted(first, target)
+    return origin + counter * (el.cast(second, target) - origin)
+
+
+def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
+    rising = current().decide(step, ">=", 0)
+    if rising is None:
+        raise Unsupported("run-time-value", "the direction of a step depends on the data")
+    if current().decide(step, "==", 0):
+        raise WouldRaise("a step of zero")
+    span, stride = (stop - start, step) if rising else (start - stop, -step)
+    return (greatest(span, 0) + stride - 1) // stride
+
+
+def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:
+    if start.literal is None or stop.literal is None or step.literal is None:
+        steps = el.ceil((stop - start) / step)
+        ensure(el.fabs(steps) < 2.0**53, "arange() cannot compute a length")
+        return as_size(el.cast(el.maximum(steps, 0), INT), minimum=0)
+    with np.errstate(all="ignore"):
+        count = (stop.literal - start.literal) / step.literal
+    if not np.isfinite(count):
+        raise WouldRaise("arange() cannot compute a length")
+    return max(0, math.ceil(count))
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Value:
+    count, closed = as_length(num), as_flag(endpoint)
+    low, high = broadcast_together(as_operand(start), as_operand(stop))
+    natural = common_dtype(low, high, as_operand(1.0))
+    low, high = el.cast(low, natural), el.cast(high, natural)
+    span = high - low
+    counter = move.reshaped(move.iota(length=count), (count, *[1] * span.ndim))
+    intervals = el.maximum(size_value(count - closed), 1)
+    points = el.cast(counter, natural) * (span / el.cast(intervals, natural)) + low
+    if closed:
+        points = el.where(el.equal(counter, intervals), high, points)
+    target = _own_or(dtype, natural)
+    return el.cast(el.floor(points) if target.kind in "iu" else points, target)
+
+
+def above_diagonal(rows: Dim, columns: Dim, k: Any) -> Value:
+    """How far each position of a matrix lies above its k-th diagonal."""
+    row = move.reshaped(move.iota(length=rows), (rows, 1))
+    offset = as_size(k)
+    return move.iota(length=columns) - (row if offset == 0 else row + offset)
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+    height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
+    return el.cast(el.equal(height, 0), _own_or(dtype, FLOAT))
+
+
+@implements(np.identity)
+def identity(n: Any, dtype: Any = None) -> Value:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+    height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
+    return el.cast(height <= 0, _own_or(dtype, FLOAT))

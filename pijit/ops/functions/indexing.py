@@ -1,0 +1,200 @@
+"""Reading by subscript: integers, slices, new axes, index arrays and masks."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Size, product
+from pijit.ir.types import BOOL, INT, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.creation import range_length
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    as_array,
+    as_operand,
+    broadcast_together,
+    conformed,
+    is_weak,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.ufuncs import select
+from pijit.ops.reductions import reduce_sum
+from pijit.ops.runtime import as_size, ensure, greatest, least, require, size_value
+
+OUT_OF_BOUNDS = "an index is out of bounds"
+WHOLE = slice(None)
+
+Index = Dim | Value | slice | None  # a `Value` is an index array or a mask
+
+
+@implements(operator.getitem, may_alias=True)
+def getitem(a: Any, key: Any, /) -> Value:
+    x = as_operand(a)
+    if is_weak(x):
+        raise WouldRaise(f"{x.type} is not subscriptable")
+    given = [_as_index(item) for item in (key if isinstance(key, tuple) else (key,))]
+    x, indices = _without_masks(x, _without_ellipsis(given, x.ndim))
+    if not any(isinstance(index, Value) for index in indices):
+        is_element = not any(item is ... for item in given)
+        return _basic(x, indices, Kind.SCALAR if is_element else Kind.ARRAY)
+    picks = [place for place, item in enumerate(given) if isinstance(item, int | Size | Value)]
+    return _advanced(x, indices, in_place=picks[-1] - picks[0] + 1 == len(picks))
+
+
+def _as_index(item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice | Size) or type(item) is int:
+        return item
+    if not isinstance(item, (*SEQUENCES, Value, np.generic, bool)):
+        raise WouldRaise(f"a {type(item).__name__} is not an index")
+    index = as_operand(item)
+    if isinstance(item, SEQUENCES) and index.type.size == 0:
+        index = el.cast(index, INT)
+    if index.type.is_float:
+        raise WouldRaise("indices must be integers or booleans")
+    if index.dtype == BOOL and not index.shape:
+        raise Unsupported("call-form", "a boolean scalar is used as an index")
+    return index if index.type.kind is Kind.ARRAY else as_size(index)
+
+
+def _axes_taken(index: Any) -> int:
+    if isinstance(index, Value) and index.dtype == BOOL:
+        return index.ndim
+    return 0 if index is None or index is ... else 1
+
+
+def _without_ellipsis(given: list[Any], ndim: int) -> list[Index]:
+    spare = ndim - sum(map(_axes_taken, given))
+    gaps = [place for place, item in enumerate(given) if item is ...]
+    if spare < 0 or len(gaps) > 1:
+        raise WouldRaise("too many indices")
+    gap = gaps[0] if gaps else len(given)
+    return [*given[:gap], *[WHOLE] * spare, *given[gap + 1 :]]
+
+
+def _without_masks(x: Value, indices: list[Index]) -> tuple[Value, list[Index]]:
+    """Merge the axes under each mask into one, indexed by the mask's true positions."""
+    result, axis = [], 0
+    for index in indices:
+        if isinstance(index, Value) and index.dtype == BOOL:
+            covered = x.shape[axis : axis + index.ndim]
+            merged = (*x.shape[:axis], product(covered), *x.shape[axis + index.ndim :])
+            x, index = move.reshaped(x, merged), flatnonzero(conformed(index, covered))
+        result.append(index)
+        axis += index is not None
+    return x, result
+
+
+def _basic(x: Value, indices: list[Index], kind: Kind) -> Value:
+    dims = iter(x.shape)
+    boxes: list[tuple[Dim, Dim, Dim]] = []
+    shape: list[Dim] = []
+    for index in indices:
+        if index is None:
+            shape.append(1)
+        elif isinstance(index, slice):
+            boxes.append(_slice_box(index, next(dims)))
+            shape.append(boxes[-1][2])
+        else:
+            boxes.append((_position(as_size(index), next(dims)), 1, 1))
+    if boxes != [(0, 1, dim) for dim in x.shape]:
+        starts, steps, lengths = zip(*boxes, strict=True)
+        x = move.window(x, starts=starts, steps=steps, shape=lengths)
+        if shape and x.shape == tuple(shape):
+            return x
+    return move.reshape(x, shape=tuple(shape), kind=kind)
+
+
+def _from_end(index: Dim, dim: Dim) -> Dim:
+    is_negative = current().decide(index, "<", 0)
+    if is_negative is None:
+        value = size_value(index)
+        return as_size(el.where(value < 0, value + dim, value))
+    return index + dim if is_negative else index
+
+
+def _position(index: Dim, dim: Dim) -> Dim:
+    position = _from_end(index, dim)
+    require(position, ">=", 0, OUT_OF_BOUNDS)
+    require(position, "<", dim, OUT_OF_BOUNDS)
+    return position
+
+
+def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
+    """The start, step and length that `slice.indices` would give."""
+    step = 1 if index.step is None else as_size(index.step)
+    falling = current().decide(step, "<", 0)
+    low, high = (-1, dim - 1) if falling else (0, dim)
+
+    def clamped(bound: Any, default: Dim) -> Dim:
+        if bound is None:
+            return default
+        return least(greatest(_from_end(as_size(bound), dim), low), high)
+
+    start = clamped(index.start, high if falling else low)
+    stop = clamped(index.stop, low if falling else high)
+    return start, step, range_length(start, stop, step)
+
+
+def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
+    """Index arrays that are neighbours leave their axes in place; others put them first."""
+    picks = {
+        axis: as_operand(index)
+        for axis, index in enumerate(indices)
+        if index is not None and not isinstance(index, slice)
+    }
+    basic = [WHOLE if axis in picks else index for axis, index in enumerate(indices)]
+    if any(index != WHOLE for index in basic):
+        x = _basic(x, basic, Kind.ARRAY)
+    others = [axis for axis in range(x.ndim) if axis not in picks]
+    positions = [_positions(index, x.shape[axis]) for axis, index in picks.items()]
+    result = move.gather(
+        move.transposed(x, [*picks, *others]), *broadcast_together(*positions), kind=Kind.SCALAR
+    )
+    picked, ahead = result.ndim - len(others), min(picks) if in_place else 0
+    axes = list(range(result.ndim))
+    return move.transposed(
+        result, axes[picked : picked + ahead] + axes[:picked] + axes[picked + ahead :]
+    )
+
+
+def _positions(index: Value, dim: Dim) -> Value:
+    index = el.cast(index, INT)
+    producer = current().producers.get(index)
+    if producer and producer.primitive in (move.nonzero, move.iota):
+        below = (producer.inputs[0] if producer.inputs else index).shape[0]
+        if below == dim:
+            return index
+    ensure((index >= -dim) & (index < dim), OUT_OF_BOUNDS)
+    return el.where(index < 0, index + dim, index)
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Value:
+    x = as_array(a)
+    mask = move.reshaped(el.cast(x, BOOL), (x.type.size,))
+    count = move.reshaped(reduce_sum(el.cast(mask, INT), axes=(0,)), ())
+    return move.nonzero(mask, count=as_size(count, minimum=0))
+
+
+@implements(np.nonzero, np.ndarray.nonzero)
+def nonzero(a: Any) -> tuple[Value, ...]:
+    shape, flat = as_array(a).shape, flatnonzero(a)
+    if not shape:
+        raise WouldRaise("nonzero() of a 0-d array")
+    trailing = []
+    for dim in shape[:0:-1]:
+        trailing.append(flat % dim)
+        flat = flat // dim
+    return (flat, *trailing[::-1])
+
+
+@implements(np.where)
+def where(condition: Any, /, *choices: Any) -> Value | tuple[Value, ...]:
+    if len(choices) not in (0, 2):
+        raise WouldRaise("either both or neither of x and y should be given")
+    return select(condition, *choices) if choices else nonzero(condition)

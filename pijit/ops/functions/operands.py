@@ -1,0 +1,193 @@
+"""From Python arguments to graph operands: promotion, broadcasting, axes and shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Shape, Size
+from pijit.ir.types import DTYPES, INT, DType, Kind, type_of
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.runtime import as_size, ensure, require, size_value, static_int
+
+SEQUENCES = (list, tuple, range)
+LONGEST_LITERAL = 10_000
+
+
+def as_dtype(spec: Any) -> DType:
+    try:
+        dtype = np.dtype(spec)
+    except TypeError as error:
+        raise WouldRaise(str(error)) from error
+    if dtype not in DTYPES:
+        raise Unsupported("data-type", f"{dtype} values are not compiled")
+    return DTYPES[dtype]
+
+
+def as_operand(thing: Any) -> Value:
+    """As a ufunc sees it: Python scalars stay weak."""
+    if isinstance(thing, Value):
+        return thing
+    if isinstance(thing, Size):
+        return size_value(thing)
+    if isinstance(thing, SEQUENCES):
+        return from_nested(thing, None)
+    type_ = type_of(thing)
+    if type_ is None or (type(thing) is int and not -(2**63) <= thing < 2**63):
+        raise Unsupported("data-type", f"this {type(thing).__name__} value is not compiled")
+    return current().literal(thing, type_.dtype, type_.kind)
+
+
+def as_array(thing: Any) -> Value:
+    """As `np.asarray` sees it: with a dtype of its own."""
+    x = as_operand(thing)
+    return with_kind(x, Kind.SCALAR) if is_weak(x) else x
+
+
+def is_weak(x: Value) -> bool:
+    return x.type.kind is Kind.PYTHON
+
+
+def with_kind(x: Value, kind: Kind) -> Value:
+    if x.shape or x.type.kind is kind:
+        return x
+    if x.literal is not None:
+        return current().literal(x.literal, x.dtype, kind)
+    return el.identity(x, kind=kind)
+
+
+def _flat_items(nested: Any) -> tuple[Shape, list[Any]]:
+    if not isinstance(nested, SEQUENCES):
+        return (), [nested]
+    if len(nested) > LONGEST_LITERAL:
+        raise Unsupported("too-large", f"a sequence of {len(nested)} items becomes an array")
+    parts = [_flat_items(item) for item in nested]
+    if len({shape for shape, _ in parts}) > 1:
+        raise Unsupported("call-form", "an array is made from sequences of unequal depth or length")
+    inner = parts[0][0] if parts else ()
+    return (len(parts), *inner), [item for _, items in parts for item in items]
+
+
+def from_nested(nested: Sequence[Any], dtype: DType | None) -> Value:
+    outer, items = _flat_items(nested)
+    parts = [as_operand(item) for item in items]
+    if dtype is None:
+        dtype = as_dtype(np.result_type(*{part.dtype for part in parts} or [float]))
+    parts = [fitted(part, dtype) for part in parts]
+    if all(part.literal is not None and not part.shape for part in parts):
+        return current().literal(np.reshape([part.literal for part in parts], outer), dtype)
+    inner = parts[0].shape
+    rows = [move.reshaped(conformed(part, inner), (1, *inner)) for part in parts]
+    return move.reshaped(move.concatenate(*rows, axis=0), (*outer, *inner))
+
+
+def common_dtype(*operands: Value) -> DType:
+    return as_dtype(
+        np.result_type(*(x.type.python_class() if is_weak(x) else x.dtype for x in operands))
+    )
+
+
+def fitted(x: Value, dtype: DType) -> Value:
+    """Cast. NumPy refuses a Python number that an integer dtype cannot hold."""
+    if is_weak(x) and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
+        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INT).max)
+        problem = f"a Python number is out of bounds for {dtype}"
+        if x.literal is not None:
+            if not low <= x.literal <= high:
+                raise WouldRaise(problem)
+        elif x.type.equals is not None:
+            require(x.type.equals, ">=", low, problem)
+            require(high, ">=", x.type.equals, problem)
+        else:
+            ensure((x >= low) & (x <= high), problem)
+    return el.cast(x, dtype)
+
+
+def conformed(x: Value, shape: Shape) -> Value:
+    """`x`, whose shape must equal `shape`, with its sizes written as they are there."""
+    problem = f"shapes {x.shape} and {shape} do not match"
+    if x.ndim != len(shape):
+        raise WouldRaise(problem)
+    if x.shape == shape:
+        return x
+    for have, want in zip(x.shape, shape, strict=True):
+        require(have, "==", want, problem)
+    return move.window(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
+
+
+def _is_one(dim: Dim) -> bool:
+    return bool(current().decide(dim, "==", 1))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    rank, result = max(map(len, shapes)), []
+    for axis in range(-rank, 0):
+        dims = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis))
+        dims = [dim for dim in dims if dim != 1]
+        if len(dims) > 1:
+            dims = [dim for dim in dims if not _is_one(dim)]
+        result.append(min(dims, key=lambda dim: isinstance(dim, Size), default=1))
+    return tuple(result)
+
+
+def aligned(x: Value, shape: Shape) -> Value:
+    """`x`, which must broadcast to `shape`, with each size written as 1 or as it is there."""
+    if x.ndim > len(shape):
+        raise WouldRaise(f"shape {x.shape} does not broadcast to {shape}")
+    pairs = zip(x.shape, shape[len(shape) - x.ndim :], strict=True)
+    return conformed(
+        x, tuple(1 if have != want and _is_one(have) else want for have, want in pairs)
+    )
+
+
+def broadcast_together(*operands: Value) -> list[Value]:
+    shape = common_shape(*(x.shape for x in operands))
+    return [aligned(x, shape) for x in operands]
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    if isinstance(axis, bool) or not -ndim <= (number := static_int(axis)) < ndim:
+        raise WouldRaise(f"axis {axis} is out of bounds for {ndim} dimensions")
+    return number % ndim
+
+
+def as_axes(axes: Any, ndim: int) -> list[int]:
+    if axes is None:
+        return list(range(ndim))
+    found = [as_axis(axis, ndim) for axis in one_or_many(axes)]
+    if len(set(found)) < len(found):
+        raise WouldRaise("an axis is repeated")
+    return found
+
+
+def one_or_many(thing: Any) -> list[Any]:
+    if isinstance(thing, Value) and thing.shape:
+        if thing.literal is None:
+            raise Unsupported("run-time-value", "an array is used as a list of sizes or axes")
+        return list(thing.literal)
+    return list(thing) if isinstance(thing, SEQUENCES) else [thing]
+
+
+def as_length(number: Any) -> Dim:
+    length = as_size(number)
+    require(length, ">=", 0, "negative dimensions are not allowed")
+    return length
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple(map(as_length, one_or_many(shape)))
+
+
+def as_flag(flag: Any) -> bool:
+    return bool(static_int(flag) if isinstance(flag, Size | Value) else flag)
+
+
+def only_default(**options: Any) -> None:
+    """Refuse the options, None by default, that a definition takes only to keep its positions."""
+    for name, option in options.items():
+        if option is not None:
+            raise Unsupported("call-form", f"the {name} option is not compiled here")

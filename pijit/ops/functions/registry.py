@@ -1,0 +1,84 @@
+"""The table from real callables to their definitions."""
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pijit._errors import Unsupported
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.types import Kind
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Definition(NamedTuple):
+    function: Callable[..., Any]
+    may_alias: bool  # the real function can return its argument, or a view of it
+
+
+DEFINITIONS: dict[Any, Definition] = {}
+
+
+def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
+    """Targets are functions, or the descriptors of `ndarray`'s methods and attributes."""
+
+    def register(function: F) -> F:
+        DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias)))
+        return function
+
+    return register
+
+
+def definition_of(target: Any) -> Definition | None:
+    return DEFINITIONS.get(target) if isinstance(target, Hashable) else None
+
+
+def name_of(target: Any) -> str:
+    if isinstance(owner := getattr(target, "__self__", None), np.ufunc):
+        return f"{owner.__name__}.{target.__name__}"
+    return str(getattr(target, "__name__", type(target).__name__))
+
+
+def as_callable(target: Any) -> Any:
+    """Attributes and methods go by name, so that they also work on scalars and Tensors."""
+    if isinstance(target, types.GetSetDescriptorType):
+        return operator.attrgetter(target.__name__)
+    if isinstance(target, types.MethodDescriptorType):
+        return functools.partial(_call_method, target.__name__)
+    return target
+
+
+def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(receiver, name)(*args, **kwargs)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def apply(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Emit the nodes for `target(*args, **kwargs)`."""
+    definition = definition_of(target)
+    if definition is None:
+        raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
+    try:
+        _signature(definition.function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
+    return definition.function(*args, **kwargs)
+
+
+def is_view_of(result: Value, base: Value) -> bool:
+    """Whether a definition that may alias reached `result` from `base` without a copy."""
+    producers = current().producers
+    while result is not base:
+        node = producers.get(result)
+        if node is None or not node.primitive.is_view:
+            return False
+        result = node.inputs[0]
+    return base.type.kind is Kind.ARRAY

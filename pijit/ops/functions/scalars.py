@@ -1,0 +1,267 @@
+"""Python's operators, number builtins and `math`.
+
+Python's own numbers raise or grow where NumPy's overflow or wrap. Each such case is a side exit.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Primitive, Value
+from pijit.ir.sizes import Dim, Size, terms_of
+from pijit.ir.types import BOOL, DTYPES, FLOAT, INT, DType, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.creation import array
+from pijit.ops.functions.operands import as_operand, is_weak, with_kind
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.ufuncs import COMPARISONS, call_ufunc
+from pijit.ops.runtime import ensure, greatest, require
+
+OPERATORS: dict[Callable[..., Any], np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    operator.abs: np.absolute,
+}
+_BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+_DIVIDING = {np.divide, np.floor_divide, np.remainder}
+_GROWING = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.floor_divide, np.power}
+_SAFE_INT = 2.0**62
+_EXACT_IN_FLOAT = 2**53
+
+
+def operate(function: Callable[..., Any], *args: Any) -> Any:
+    if all(type(arg) in (int, Size) for arg in args):
+        result = _operate_on_sizes(function, *args)
+        if result is not None:
+            return result
+    ufunc, operands = OPERATORS[function], [as_operand(arg) for arg in args]
+    if all(map(is_weak, operands)):
+        return _operate_on_python_numbers(ufunc, operands)
+    if ufunc is np.power and operands[0].dtype == BOOL:
+        raise Unsupported("data-type", "the dtype of a power of booleans depends on the exponent")
+    return call_ufunc(ufunc, *operands)
+
+
+for _function in OPERATORS:
+    implements(_function)(functools.partial(operate, _function))
+implements(abs)(functools.partial(operate, operator.abs))
+
+
+@implements(pow)
+def power(base: Any, exp: Any) -> Any:
+    return operate(operator.pow, base, exp)
+
+
+@implements(divmod)
+def divide_with_remainder(x: Any, y: Any, /) -> tuple[Any, Any]:
+    return operate(operator.floordiv, x, y), operate(operator.mod, x, y)
+
+
+def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Dim | bool | None:
+    """Stay symbolic, or give None."""
+    relations = {
+        operator.eq: (x, "==", y),
+        operator.ne: (x, "!=", y),
+        operator.lt: (x, "<", y),
+        operator.le: (y, ">=", x),
+        operator.gt: (y, "<", x),
+        operator.ge: (x, ">=", y),
+    }
+    if function in relations:
+        return current().decide(*relations[function])
+    if function in (operator.floordiv, operator.mod):
+        require(y, "!=", 0, "integer division by zero")
+    if function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
+        result: Dim = function(x, y)
+        terms = terms_of(result).items()
+        if any(len(monomial) > 1 or abs(factor) > 2**20 for monomial, factor in terms):
+            _ensure_small(OPERATORS[function], [as_operand(x), as_operand(y)])
+        return result
+    if function is operator.pow and isinstance(y, int) and 0 < y <= 4:
+        return functools.reduce(functools.partial(operate, operator.mul), [x] * y)
+    if function is operator.abs:
+        return greatest(x, -x)
+    return -x if function is operator.neg else None
+
+
+def _python(primitive: Primitive, *operands: Any) -> Value:
+    return primitive(*operands, kind=Kind.PYTHON)
+
+
+def _ensure_small(ufunc: np.ufunc, operands: list[Value]) -> None:
+    estimate = _python(el.UFUNCS[ufunc], *(el.cast(x, FLOAT) for x in operands))
+    ensure(el.fabs(estimate) < _SAFE_INT, "a Python int grows past 64 bits")
+
+
+def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
+    on_floats = any(x.type.is_float for x in operands)
+    if on_floats and ufunc not in COMPARISONS | _GROWING | _DIVIDING | {np.positive}:
+        raise WouldRaise("a bit operation on a float")
+    dtype = FLOAT if on_floats or ufunc is np.divide else INT
+    if ufunc in _BITWISE and all(x.dtype == BOOL for x in operands):
+        dtype = BOOL
+    if on_floats and ufunc in COMPARISONS:
+        for x in operands:
+            if x.dtype == INT and (x.literal is None or abs(x.literal) > _EXACT_IN_FLOAT):
+                ensure(
+                    el.absolute(x) <= _EXACT_IN_FLOAT, "an int is too large to compare as a float"
+                )
+    operands = [el.cast(x, dtype) for x in operands]
+    last = operands[-1]
+    if ufunc in _DIVIDING and not last.literal:
+        ensure(el.not_equal(last, 0), "division by zero")
+    if dtype == INT and ufunc in (np.power, np.left_shift, np.right_shift):
+        ensure(last >= 0, "a negative exponent or shift of a Python int")
+    if dtype == INT and ufunc is np.left_shift:
+        _ensure_small(np.multiply, [operands[0], _python(el.exp2, el.cast(last, FLOAT))])
+    if dtype == INT and ufunc in _GROWING:
+        _ensure_small(ufunc, operands)
+    if dtype == FLOAT and ufunc is np.power:
+        return _checked(el.power, *operands)
+    return _python(el.UFUNCS[ufunc], *operands)
+
+
+def _checked(primitive: Primitive, *operands: Value) -> Value:
+    """As in `math`, a new NaN or infinity is an error."""
+    result = _python(primitive, *operands)
+    was_nan = functools.reduce(operator.or_, map(el.isnan, operands))
+    was_finite = functools.reduce(operator.and_, map(el.isfinite, operands))
+    excused = was_nan | (el.isinf(result) & ~was_finite)
+    ensure(el.isfinite(result) | excused, f"math domain or range error in {primitive.name}")
+    return result
+
+
+def _number(thing: Any) -> Value:
+    x = as_operand(thing)
+    if x.shape:
+        raise WouldRaise("only 0-dimensional arrays can be converted to Python scalars")
+    return x
+
+
+@implements(float)
+def to_float(x: Any, /) -> Value:
+    return with_kind(el.cast(_number(x), FLOAT), Kind.PYTHON)
+
+
+@implements(int, math.trunc)
+def to_int(x: Any, /) -> Value | Size:
+    if isinstance(x, Size):
+        return x
+    number = _number(x)
+    if number.type.is_float or number.dtype == np.uint64:
+        ensure(el.fabs(el.cast(number, FLOAT)) < _SAFE_INT, "a number does not fit a 64-bit int")
+    return with_kind(el.cast(number, INT), Kind.PYTHON)
+
+
+@implements(bool, operator.truth)
+def to_bool(x: Any, /) -> Value | bool:
+    if isinstance(x, Size):
+        truth: Value | bool = operate(operator.ne, x, 0)
+        return truth
+    value = as_operand(x)
+    require(value.type.size, "==", 1, "the truth value of an array is ambiguous")
+    return with_kind(el.cast(move.reshaped(value, ()), BOOL), Kind.PYTHON)
+
+
+@implements(operator.not_)
+def negate(x: Any, /) -> Value | bool:
+    truth = to_bool(x)
+    return not truth if isinstance(truth, bool) else _python(el.invert, truth)
+
+
+@implements(np.ndarray.item)
+def item(x: Value, /) -> Value:
+    require(x.type.size, "==", 1, "only an array of size 1 has an item")
+    convert = {"b": to_bool, "f": to_float}.get(x.dtype.kind, to_int)
+    return _python(el.item, convert(move.reshaped(x, ())))
+
+
+def _to_whole(step: Primitive, x: Any, /) -> Value | Size:
+    is_float = not isinstance(x, Size) and _number(x).type.is_float
+    return to_int(step(to_float(x)) if is_float else x)
+
+
+implements(math.floor)(functools.partial(_to_whole, el.floor))
+implements(math.ceil)(functools.partial(_to_whole, el.ceil))
+
+
+@implements(round)
+def round_(number: Any) -> Value | Size:
+    if isinstance(number, Value) and number.type.kind is Kind.ARRAY:
+        raise WouldRaise("an array has no __round__")
+    return _to_whole(el.rint, number)
+
+
+def _math(primitive: Primitive, arity: int, *args: Any) -> Value:
+    if len(args) != arity:
+        raise Unsupported("call-form", f"{primitive.name}() is compiled for {arity} arguments")
+    return _checked(primitive, *map(to_float, args))
+
+
+def _math_test(primitive: Primitive, x: Any, /) -> Value:
+    return _python(primitive, to_float(x))
+
+
+for _name in (
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "copysign", "cos"),
+    *("cosh", "exp", "exp2", "expm1", "fabs", "fmod", "hypot", "log10", "log1p", "log2", "pow"),
+    *("sin", "sinh", "sqrt", "tan", "tanh"),
+):
+    _ufunc = getattr(np, _name)
+    implements(getattr(math, _name))(functools.partial(_math, el.UFUNCS[_ufunc], _ufunc.nin))
+implements(math.erf)(functools.partial(_math, el.erf, 1))
+implements(math.erfc)(functools.partial(_math, el.erfc, 1))
+for _primitive in (el.isnan, el.isinf, el.isfinite):
+    implements(getattr(math, _primitive.name))(functools.partial(_math_test, _primitive))
+
+
+@implements(math.log)
+def log(x: Any, base: Any = None, /) -> Any:
+    natural = _math(el.log, 1, x)
+    return natural if base is None else operate(operator.truediv, natural, log(base))
+
+
+@implements(math.radians)
+def radians(x: Any, /) -> Value:
+    return _python(el.multiply, to_float(x), math.pi / 180)
+
+
+@implements(math.degrees)
+def degrees(x: Any, /) -> Value:
+    return _python(el.multiply, to_float(x), 180 / math.pi)
+
+
+def _numpy_scalar(dtype: DType, x: Any = 0, /) -> Value:
+    if isinstance(x, Value) and x.shape:
+        raise Unsupported("call-form", f"{dtype}() of an array is not compiled; astype() is")
+    return with_kind(array(x, dtype), Kind.SCALAR)
+
+
+for _dtype in DTYPES:
+    implements(_dtype.type)(functools.partial(_numpy_scalar, _dtype))

@@ -1,0 +1,312 @@
+"""Reading shapes, and rearranging elements."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Shape, product
+from pijit.ir.types import INT, DType, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.creation import above_diagonal, asarray
+from pijit.ops.functions.indexing import getitem
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    aligned,
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_length,
+    as_operand,
+    as_shape,
+    common_dtype,
+    conformed,
+    one_or_many,
+    with_kind,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.reductions import cumsum, reduce_sum
+from pijit.ops.runtime import as_size, ensure, greatest, least, require, static_int
+
+MOST_PARTS = 256
+
+
+@implements(np.shape, np.ndarray.shape)
+def shape_of(a: Any) -> Shape:
+    return as_operand(a).shape
+
+
+@implements(np.ndim, np.ndarray.ndim)
+def ndim(a: Any) -> int:
+    return as_operand(a).ndim
+
+
+@implements(np.size, np.ndarray.size)
+def size(a: Any, axis: Any = None) -> Dim:
+    x = as_operand(a)
+    return product(x.shape[each] for each in as_axes(axis, x.ndim))
+
+
+@implements(np.ndarray.dtype)
+def dtype_of(x: Value) -> DType:
+    return x.dtype
+
+
+@implements(len)
+def length(x: Any, /) -> Dim:
+    if not as_operand(x).shape:
+        raise WouldRaise("len() of unsized object")
+    return as_operand(x).shape[0]
+
+
+@implements(np.reshape, may_alias=True)
+def reshape(a: Any, /, shape: Any, order: Any = "C") -> Value:
+    x, dims = as_array(a), [as_size(dim) for dim in one_or_many(shape)]
+    problem = f"cannot reshape {x.shape} into {tuple(dims)}"
+    unknown = [axis for axis, dim in enumerate(dims) if current().decide(dim, "<", 0)]
+    if len(unknown) == 1:
+        known = product(move.replaced(tuple(dims), unknown[0]))
+        require(known, "!=", 0, problem)
+        dims[unknown[0]] = x.type.size // known
+    require(product(as_shape(dims)), "==", x.type.size, problem)
+    if order == "C":
+        return move.reshape(x, shape=tuple(dims))
+    if order == "F":
+        return transpose(move.reshape(transpose(x), shape=tuple(dims[::-1])))
+    raise Unsupported("call-form", f"order={order!r} depends on the layout in memory")
+
+
+@implements(np.ndarray.reshape, may_alias=True)
+def reshape_method(x: Value, first: Any, /, *rest: Any, order: Any = "C") -> Value:
+    return reshape(x, (first, *rest) if rest else first, order)
+
+
+@implements(np.ravel, np.ndarray.ravel, may_alias=True)
+def ravel(a: Any, order: Any = "C") -> Value:
+    return reshape(a, size(a), order)
+
+
+implements(np.ndarray.flatten)(ravel)
+
+
+@implements(np.transpose, np.ndarray.T, may_alias=True)
+def transpose(a: Any, axes: Any = None) -> Value:
+    x = as_array(a)
+    order = list(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise WouldRaise("axes don't match array")
+    return move.transpose(x, axes=tuple(order), kind=x.type.kind)
+
+
+@implements(np.ndarray.transpose, may_alias=True)
+def transpose_method(x: Value, /, *axes: Any) -> Value:
+    return transpose(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, np.ndarray.swapaxes, may_alias=True)
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Value:
+    order = list(range(ndim(a)))
+    first, second = as_axis(axis1, len(order)), as_axis(axis2, len(order))
+    order[first], order[second] = second, first
+    return transpose(a, order)
+
+
+@implements(np.matrix_transpose, np.ndarray.mT, may_alias=True)
+def matrix_transpose(x: Any, /) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis, may_alias=True)
+def moveaxis(a: Any, source: Any, destination: Any) -> Value:
+    sources, places = as_axes(source, ndim(a)), as_axes(destination, ndim(a))
+    if len(sources) != len(places):
+        raise WouldRaise("`source` and `destination` differ in length")
+    order = [axis for axis in range(ndim(a)) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return transpose(a, order)
+
+
+@implements(np.expand_dims, may_alias=True)
+def expand_dims(a: Any, axis: Any) -> Value:
+    x = as_array(a)
+    rank, dims = x.ndim + len(one_or_many(axis)), iter(x.shape)
+    new = as_axes(one_or_many(axis), rank)
+    return move.reshape(x, shape=tuple(1 if each in new else next(dims) for each in range(rank)))
+
+
+@implements(np.squeeze, np.ndarray.squeeze, may_alias=True)
+def squeeze(a: Any, axis: Any = None) -> Value:
+    x = as_array(a)
+    axes = as_axes(axis, x.ndim)
+    if axis is None:
+        are_one = [current().decide(dim, "==", 1) for dim in x.shape]
+        if None in are_one:
+            raise Unsupported("run-time-value", "squeeze() leaves a rank that depends on the data")
+        axes = list(itertools.compress(axes, are_one))
+    for each in axes:
+        require(x.shape[each], "==", 1, "cannot squeeze an axis whose size is not 1")
+    return move.reshaped(x, tuple(dim for each, dim in enumerate(x.shape) if each not in axes))
+
+
+def _at_least(rank: int, *arrays: Any) -> Any:
+    found = [move.reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in map(asarray, arrays)]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+implements(np.atleast_1d, may_alias=True)(functools.partial(_at_least, 1))
+implements(np.atleast_2d, may_alias=True)(functools.partial(_at_least, 2))
+
+
+@implements(np.broadcast_to, may_alias=True)
+def broadcast_to(array: Any, shape: Any) -> Value:
+    dims = as_shape(shape)
+    return move.broadcast(aligned(as_array(array), dims), shape=dims)
+
+
+@implements(np.flip, may_alias=True)
+def flip(m: Any, axis: Any = None) -> Value:
+    x = as_array(m)
+    return with_kind(functools.reduce(move.flipped, as_axes(axis, x.ndim), x), Kind.SCALAR)
+
+
+def _parts(arrays: Any) -> list[Value]:
+    if isinstance(arrays, Value):
+        count = static_int(length(arrays))
+        if count > MOST_PARTS:
+            raise Unsupported("too-large", f"an array is joined from its own {count} rows")
+        arrays = [getitem(arrays, row) for row in range(count)]
+    if not isinstance(arrays, SEQUENCES) or not arrays:
+        raise WouldRaise("need a sequence of at least one array")
+    return [as_array(part) for part in arrays]
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
+    parts = _parts(arrays)
+    if axis is None:
+        # Flattening takes Python scalars too, and keeps them weak.
+        if isinstance(arrays, SEQUENCES) and dtype is None:
+            dtype = common_dtype(*map(as_operand, arrays))
+        parts, axis = [ravel(part) for part in parts], 0
+    target = common_dtype(*parts) if dtype is None else as_dtype(dtype)
+    shape, joined = parts[0].shape, as_axis(axis, parts[0].ndim)
+    if any(x.ndim != len(shape) or not np.can_cast(x.dtype, target, "same_kind") for x in parts):
+        raise WouldRaise("the arrays differ in rank or kind")
+    parts = [conformed(x, move.replaced(shape, joined, x.shape[joined])) for x in parts]
+    return move.concatenate(*(el.cast(x, target) for x in parts), axis=joined)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
+    parts, new = _parts(arrays), static_int(axis)
+    parts = [expand_dims(conformed(part, parts[0].shape), new) for part in parts]
+    return concatenate(parts, new, dtype=dtype)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None) -> Value:
+    return concatenate([_at_least(2, part) for part in _parts(tup)], dtype=dtype)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Value:
+    parts = [_at_least(1, part) for part in _parts(tup)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+
+
+@implements(np.split, may_alias=True)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Value]:
+    x = as_array(ary)
+    cut = as_axis(axis, x.ndim)
+    if isinstance(indices_or_sections, SEQUENCES) or ndim(indices_or_sections):
+        edges = [None, *one_or_many(indices_or_sections), None]
+        before = (slice(None),) * cut
+        return [getitem(x, (*before, slice(*ends))) for ends in itertools.pairwise(edges)]
+    count = static_int(indices_or_sections)
+    require(count, ">=", 1, "the number of sections must be positive")
+    width = x.shape[cut] // count
+    require(width * count, "==", x.shape[cut], "array split does not result in an equal division")
+    return [move.along(x, cut, part * width, width) for part in range(count)]
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Value:
+    x = asarray(a)
+    if axis is None:
+        return move.reshape(roll(ravel(x), shift, 0), shape=x.shape)
+    shifts, axes = one_or_many(shift), one_or_many(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise WouldRaise("`shift` and `axis` do not broadcast")
+    for step in range(max(len(shifts), len(axes))):
+        rolled = as_axis(axes[step % len(axes)], x.ndim)
+        dim = x.shape[rolled]
+        tail = _wrapped(as_size(shifts[step % len(shifts)]), dim)
+        parts = move.along(x, rolled, dim - tail, tail), move.along(x, rolled, 0, dim - tail)
+        x = move.concatenate(*parts, axis=rolled)
+    return x
+
+
+def _wrapped(shift: Dim, period: Dim) -> Dim:
+    if isinstance(shift, int) and current().decide(period, ">=", abs(shift)):
+        return shift if shift >= 0 else period + shift
+    return shift % greatest(period, 1)
+
+
+@implements(np.repeat, np.ndarray.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Value:
+    x = ravel(a) if axis is None else _at_least(1, a)
+    at = as_axis(0 if axis is None else axis, x.ndim)
+    dim = x.shape[at]
+    if isinstance(repeats, SEQUENCES) or ndim(repeats):
+        sources = _repeated_positions(as_array(repeats), dim)
+        return getitem(x, (*(slice(None),) * at, sources))
+    count = as_length(repeats)
+    spaced = move.reshaped(x, move.replaced(x.shape, at, dim, 1))
+    copies = move.expanded(spaced, move.replaced(x.shape, at, dim, count))
+    return move.reshaped(copies, move.replaced(x.shape, at, dim * count))
+
+
+def _repeated_positions(counts: Value, dim: Dim) -> Value:
+    if not np.can_cast(counts.dtype, INT):
+        raise WouldRaise("repeats must be integers")
+    counts = move.expanded(aligned(el.cast(counts, INT), (dim,)), (dim,))
+    ensure((counts >= 0) & (counts < 2**31), "repeats may not be negative")
+    total = as_size(move.reshaped(reduce_sum(counts, axes=(0,)), ()), minimum=0)
+    ones, ends = move.filled(1, INT, (dim,)), cumsum(counts, axis=0)
+    steps = move.add_at(move.filled(0, INT, (total + 1,)), ones, ends)
+    return cumsum(move.along(steps, 0, 0, total), axis=0)
+
+
+def _triangle(upper: bool, m: Any, k: Any = 0) -> Value:
+    x = as_array(m)
+    if not x.shape:
+        raise WouldRaise("a triangle needs at least one dimension")
+    height = above_diagonal(x.shape[-min(2, x.ndim)], x.shape[-1], k)
+    return el.where(height >= 0 if upper else height <= 0, x, 0)
+
+
+implements(np.triu)(functools.partial(_triangle, True))
+implements(np.tril)(functools.partial(_triangle, False))
+
+
+@implements(np.diag, may_alias=True)
+def diag(v: Any, k: Any = 0) -> Value:
+    x, offset = as_array(v), as_size(k)
+    row, column = greatest(-offset, 0), greatest(offset, 0)
+    if x.ndim == 2:
+        rows, columns = x.shape
+        count = greatest(least(rows - row, columns - column), 0)
+        return move.along(ravel(x), 0, row * columns + column, count, columns + 1)
+    if x.ndim != 1:
+        raise WouldRaise("input must be 1- or 2-d")
+    side = x.shape[0] + row + column
+    zeros = move.filled(0, x.dtype, (side * side,))
+    flat = move.add_window(zeros, x, starts=(row * side + column,), steps=(side + 1,))
+    return move.reshaped(flat, (side, side))

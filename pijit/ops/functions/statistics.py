@@ -1,0 +1,207 @@
+"""Reductions and running totals."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Primitive, Value
+from pijit.ir.sizes import Dim, product
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops import reductions as reduce
+from pijit.ops.functions.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_operand,
+    fitted,
+    only_default,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import require, size_value, static_int
+
+
+def _axes(x: Value, axis: Any) -> tuple[int, ...]:
+    if isinstance(axis, list):
+        raise WouldRaise("axis must be an integer or a tuple")
+    return tuple(sorted(as_axes(axis, x.ndim)))
+
+
+def _count(x: Value, axis: Any) -> Dim:
+    return product(x.shape[each] for each in _axes(x, axis))
+
+
+def _finish(kept: Value, axes: tuple[int, ...], keepdims: Any) -> Value:
+    if as_flag(keepdims) and kept.shape:
+        return kept
+    shape = tuple(dim for axis, dim in enumerate(kept.shape) if axis not in axes)
+    return move.reshape(kept, shape=shape, kind=Kind.SCALAR)
+
+
+def _reduce(primitive: Primitive, x: Value, axis: Any, keepdims: Any) -> Value:
+    axes = _axes(x, axis)
+    return _finish(primitive(x, axes=axes), axes, keepdims)
+
+
+def _widened(x: Value, dtype: Any) -> Value:
+    """Sums and products of small integers are taken in 64 bits."""
+    defaults = {"b": INT, "i": INT, "u": np.uint64}
+    return el.cast(x, as_dtype(defaults.get(x.dtype.kind, x.dtype) if dtype is None else dtype))
+
+
+def _total(
+    primitive: Primitive,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+) -> Value:
+    only_default(out=out)
+    total = _reduce(primitive, _widened(as_array(a), dtype), axis, keepdims)
+    return _with_initial(primitive, total, initial)
+
+
+def _with_initial(primitive: Primitive, total: Value, initial: Any) -> Value:
+    if initial is None:
+        return total
+    if as_operand(initial).shape:
+        raise WouldRaise("the initial value is not a scalar")
+    return reduce.COMBINERS[primitive](total, fitted(as_operand(initial), total.dtype))
+
+
+def _extreme(
+    primitive: Primitive,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+) -> Value:
+    only_default(out=out)
+    x = as_array(a)
+    require(_count(x, axis), ">=", 1, "an empty array has no maximum or minimum")
+    return _with_initial(primitive, _reduce(primitive, x, axis, keepdims), initial)
+
+
+def _logical(
+    primitive: Primitive, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+) -> Value:
+    only_default(out=out)
+    return _reduce(primitive, el.cast(as_array(a), BOOL), axis, keepdims)
+
+
+sum_ = implements(np.sum, np.ndarray.sum)(functools.partial(_total, reduce.reduce_sum))
+prod = implements(np.prod, np.ndarray.prod)(functools.partial(_total, reduce.reduce_prod))
+max_ = implements(np.max, np.amax, np.ndarray.max)(functools.partial(_extreme, reduce.reduce_max))
+min_ = implements(np.min, np.amin, np.ndarray.min)(functools.partial(_extreme, reduce.reduce_min))
+any_ = implements(np.any, np.ndarray.any)(functools.partial(_logical, reduce.reduce_sum))
+all_ = implements(np.all, np.ndarray.all)(functools.partial(_logical, reduce.reduce_prod))
+
+
+def _ufunc_reduce(function: Any, array: Any, axis: Any = 0, *, keepdims: Any = False) -> Any:
+    return function(array, axis, keepdims=keepdims)
+
+
+for _ufunc, _function in [
+    (np.add, sum_),
+    (np.multiply, prod),
+    (np.maximum, max_),
+    (np.minimum, min_),
+    (np.logical_or, any_),
+    (np.logical_and, all_),
+]:
+    implements(_ufunc.reduce)(functools.partial(_ufunc_reduce, _function))
+
+
+def _float_dtype(x: Value, dtype: Any) -> DType:
+    chosen = as_dtype(dtype) if dtype is not None else x.dtype if x.type.is_float else FLOAT
+    if chosen.kind != "f":
+        raise Unsupported("call-form", "averages are compiled only in floats")
+    return chosen
+
+
+@implements(np.mean, np.ndarray.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+) -> Value:
+    x = as_array(a)
+    return sum_(x, axis, _float_dtype(x, dtype), out, keepdims) / _count(x, axis)
+
+
+@implements(np.var, np.ndarray.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+) -> Value:
+    x = as_array(a)
+    deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True))
+    spread = sum_(el.square(deviation), axis, dtype, out, keepdims)
+    if isinstance(ddof, int) and ddof == 0:
+        return spread / _count(x, axis)
+    freedom = call_ufunc(np.subtract, size_value(_count(x, axis)), ddof)
+    return spread / el.cast(el.maximum(freedom, 0), spread.dtype)
+
+
+@implements(np.std, np.ndarray.std)
+@functools.wraps(var)
+def std(*args: Any, **kwargs: Any) -> Value:
+    return el.sqrt(var(*args, **kwargs))
+
+
+def _one_axis(x: Value, axis: Any) -> tuple[Value, int]:
+    """No axis means the flattened array."""
+    if axis is None or not x.shape:
+        x = move.reshaped(x, (x.type.size,))
+    return x, as_axis(0 if axis is None else axis, x.ndim)
+
+
+def _arg_extreme(primitive: Primitive, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
+    x, along = _one_axis(as_array(a), axis)
+    require(x.shape[along], ">=", 1, f"an empty sequence has no {primitive.name}")
+    found = primitive(x, axis=along)
+    if as_flag(keepdims) and x.ndim != as_array(a).ndim:
+        return move.reshape(found, shape=(1,) * as_array(a).ndim, kind=Kind.SCALAR)
+    return _finish(found, (along,), keepdims)
+
+
+implements(np.argmax, np.ndarray.argmax)(functools.partial(_arg_extreme, reduce.argmax))
+implements(np.argmin, np.ndarray.argmin)(functools.partial(_arg_extreme, reduce.argmin))
+
+
+def _running(primitive: Primitive, a: Any, axis: Any = None, dtype: Any = None) -> Value:
+    x, along = _one_axis(_widened(as_array(a), dtype), axis)
+    return primitive(x, axis=along)
+
+
+implements(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, reduce.cumsum))
+implements(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, reduce.cumprod))
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
+    a = as_array(x)
+    a, rank = el.cast(a, _float_dtype(a, None)), len(_axes(a, axis))
+    if isinstance(ord, Value):
+        raise Unsupported("run-time-value", "the order of a norm is a run-time value")
+    order = ord if ord is None or isinstance(ord, str | float) else static_int(ord)
+    if rank not in (1, 2) and (order is not None or axis is not None):
+        raise WouldRaise("improper number of dimensions to norm")
+    if order is None or (rank, order) in ((1, 2), (2, "fro")):
+        return el.sqrt(sum_(el.square(a), axis, keepdims=keepdims))
+    vector_norms = {1: sum_, math.inf: max_, -math.inf: min_}
+    if rank == 2 or order not in vector_norms:
+        raise Unsupported("call-form", f"norm(ord={ord!r}) is not compiled")
+    return vector_norms[order](el.absolute(a), axis, keepdims=keepdims)

@@ -1,0 +1,184 @@
+"""Ufuncs with NumPy 2's promotion, and the other elementwise functions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.types import BOOL, INT, DType, Kind, Type
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.operands import (
+    aligned,
+    as_array,
+    as_dtype,
+    as_operand,
+    broadcast_together,
+    common_dtype,
+    fitted,
+    is_weak,
+    only_default,
+    with_kind,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.runtime import ensure, static_int
+
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+UNSIGNED = np.dtype(np.uint64)
+LARGEST_SMALL_POWER = 16
+
+
+def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
+    """Ask NumPy what it would cast the operands to."""
+    weak = [is_weak(x) and x.dtype != BOOL for x in operands]
+    given: list[Any] = [
+        x.type.python_class if is_python and not all(weak) else x.dtype
+        for x, is_python in zip(operands, weak, strict=True)
+    ]
+    options: Any = {} if dtype is None else {"signature": (*[None] * ufunc.nin, as_dtype(dtype))}
+    try:
+        resolved = ufunc.resolve_dtypes((*given, None), **options)
+    except TypeError as error:
+        raise WouldRaise(str(error)) from error
+    return [as_dtype(dtype) for dtype in resolved[:-1]]
+
+
+def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Value:
+    if len(args) != ufunc.nin:
+        raise WouldRaise(f"{ufunc.__name__}() takes {ufunc.nin} operands")
+    operands = broadcast_together(*map(as_operand, args))
+    if ufunc in COMPARISONS and all(x.dtype.kind in "biu" for x in operands):
+        return _compare_integers(ufunc, *operands)
+    operands = list(map(fitted, operands, loop_dtypes(ufunc, operands, dtype)))
+    return _power(*operands) if ufunc is np.power else el.UFUNCS[ufunc](*operands)
+
+
+def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:
+    """Exactly, whatever their ranges."""
+    compare = el.UFUNCS[ufunc]
+    if np.promote_types(x.dtype, y.dtype).kind != "f":
+        dtype = np.promote_types(x.dtype, y.dtype)
+        return compare(el.cast(x, dtype), el.cast(y, dtype))
+    signed, if_negative = (y, ufunc(0, -1)) if x.dtype == UNSIGNED else (x, ufunc(-1, 0))
+    return el.where(signed < 0, if_negative, compare(el.cast(x, UNSIGNED), el.cast(y, UNSIGNED)))
+
+
+def _power(x: Value, y: Value) -> Value:
+    exponent = None if y.literal is None or y.shape else float(y.literal)
+    if exponent == 1:
+        return el.positive(x)
+    if exponent == 2:
+        return el.square(x)
+    if exponent == 0.5:
+        return el.sqrt(x)
+    if exponent is not None and exponent.is_integer():
+        if 0 < exponent <= LARGEST_SMALL_POWER:
+            return el.small_power(x, exponent=int(exponent))
+        if x.type.is_float and 0 < -exponent <= LARGEST_SMALL_POWER:
+            return el.raised(el.reciprocal(x), -int(exponent))
+    if x.dtype.kind == "i":
+        ensure(y >= 0, "integers to negative integer powers are not allowed")
+    return el.power(x, y)
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Value:
+    x, y = as_array(a), as_array(b)
+    return call_ufunc(ufunc, move.reshaped(x, x.shape + (1,) * y.ndim), y, dtype=dtype)
+
+
+for _ufunc in el.UFUNCS:
+    implements(_ufunc)(functools.partial(call_ufunc, _ufunc))
+    if _ufunc.nin == 2:
+        implements(_ufunc.outer)(functools.partial(_outer, _ufunc))
+
+
+def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """Take a call's `out` argument, or None, from the rest: `(out, args, kwargs)`."""
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out", None)
+    if isinstance(target, np.ufunc) and len(args) == target.nin + 1:
+        out, args = args[-1], args[:-1]
+    elif out is not None and not isinstance(target, np.ufunc):
+        raise Unsupported("array-write", "`out=` is compiled only for ufuncs")
+    return out[0] if type(out) is tuple and len(out) == 1 else out, args, kwargs
+
+
+def stored_as(result: Value, target: Type) -> Value:
+    """What an array of type `target` holds after it was the `out` of a ufunc."""
+    if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise WouldRaise(f"{result.type} cannot be stored into {target}")
+    result = move.expanded(aligned(el.cast(result, target.dtype), target.shape), target.shape)
+    return with_kind(result, Kind.ARRAY)
+
+
+@implements(np.deg2rad, np.radians)
+def radians(x: Any, /) -> Value:
+    return call_ufunc(np.multiply, as_array(x), math.pi / 180, dtype=_float_dtype(x))
+
+
+@implements(np.rad2deg, np.degrees)
+def degrees(x: Any, /) -> Value:
+    return call_ufunc(np.multiply, as_array(x), 180 / math.pi, dtype=_float_dtype(x))
+
+
+def _float_dtype(x: Any) -> DType:
+    return loop_dtypes(np.sin, [as_array(x)])[0]
+
+
+@implements(np.clip, np.ndarray.clip)
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Value:
+    only_default(out=out)
+    x = as_array(a)
+    bounds = [(np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)]
+    steps = [(ufunc, as_operand(bound)) for ufunc, bound in bounds if bound is not None]
+    x = el.cast(x, common_dtype(x, *(bound for _, bound in steps)))
+    for ufunc, bound in steps:
+        x = call_ufunc(ufunc, x, bound)
+    return x if steps else call_ufunc(np.positive, x)
+
+
+@implements(np.round, np.around, np.ndarray.round)
+def round_(a: Any, decimals: Any = 0) -> Value:
+    x, places = as_array(a), static_int(decimals)
+    if not x.type.is_float:
+        raise Unsupported("call-form", "rounding is compiled only for floats")
+    if places == 0:
+        return el.rint(x)
+    factor = 10.0 ** abs(places)
+    return el.rint(x * factor) / factor if places > 0 else el.rint(x / factor) * factor
+
+
+def select(condition: Any, x: Any, y: Any) -> Value:
+    mask, first, second = broadcast_together(*map(as_operand, (condition, x, y)))
+    dtype = common_dtype(first, second)
+    chosen = fitted(first, dtype), fitted(second, dtype)
+    return el.where(el.cast(mask, BOOL), *chosen, kind=Kind.ARRAY)
+
+
+@implements(np.real, np.ndarray.real, may_alias=True)
+def real(val: Any) -> Value:
+    x = as_operand(val)
+    return with_kind(el.cast(x, INT), Kind.PYTHON) if is_weak(x) and x.dtype == BOOL else x
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate, may_alias=True)
+def conjugate(x: Value, /) -> Value:
+    return real(x)
+
+
+@implements(np.imag, np.ndarray.imag)
+def imag(val: Any) -> Value:
+    x = real(val)
+    return move.expanded(current().literal(0, x.dtype, x.type.kind), x.shape)

@@ -1,0 +1,105 @@
+"""What only the running graph knows: side exits, and the passage between sizes and values."""
+
+import operator
+from typing import Any
+
+from pijit._errors import SideExit, Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Effect, Primitive, Value
+from pijit.ir.sizes import Dim, Size, Symbol, larger, smaller
+from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ops import elementwise as el
+from pijit.ops.reductions import reduce_min
+
+COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
+
+
+def _check_type(holds: Type, otherwise: str) -> tuple[Type, ...]:
+    assert holds.dtype == BOOL and holds.size == 1
+    return ()
+
+
+def _check(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise SideExit(otherwise)
+
+
+check = Primitive("check", _check_type, _check, effect=Effect.EXIT)
+
+size = Primitive(
+    "size",
+    lambda of, dtype: Type(dtype, (), Kind.SCALAR, of if dtype == INT else None),
+    lambda of, dtype: dtype.type(of),
+    cost=0,
+)
+
+measure = Primitive(
+    "measure", lambda x, binds: Type(INT, (), Kind.PYTHON, binds), lambda x, binds: x
+)
+
+
+def ensure(holds: Value, otherwise: str) -> None:
+    """Leave the graph at run time unless `holds` is true throughout."""
+    if holds.type.size != 1:
+        holds = reduce_min(holds, axes=tuple(range(holds.ndim)))
+    current().emit(check, (holds,), {"otherwise": otherwise})
+
+
+def size_value(dim: Dim) -> Value:
+    if isinstance(dim, Size):
+        return size(of=dim, dtype=INT, kind=Kind.PYTHON)
+    return current().literal(dim, INT, Kind.PYTHON)
+
+
+def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
+    """A condition on sizes without which NumPy raises."""
+    holds = current().decide(left, relation, right)
+    if holds is None:
+        ensure(COMPARISONS[relation](size_value(left), size_value(right)), otherwise)
+    elif not holds:
+        raise WouldRaise(otherwise)
+
+
+def as_size(number: Any, minimum: int | None = None) -> Dim:
+    """An integer argument as a size. `minimum` is a bound that the caller vouches for."""
+    if isinstance(number, Size):
+        return number
+    if not isinstance(number, Value):
+        return static_int(number)
+    if number.shape or number.dtype.kind not in "iu":
+        raise WouldRaise(f"{number.type} is not an integer")
+    if number.type.equals is not None:
+        return number.type.equals
+    if number.literal is not None:
+        return int(number.literal)
+    measured = current().measured
+    if number not in measured:
+        measured[number] = Symbol(f"d{len(measured)}", minimum).size
+        measure(el.cast(number, INT), binds=measured[number])
+    return measured[number]
+
+
+def static_int(number: Any) -> int:
+    """An integer that shapes the graph, such as an axis. The graph assumes its present value."""
+    if not isinstance(number, Size | Value):
+        try:
+            return operator.index(number)
+        except TypeError as error:
+            raise WouldRaise(str(error)) from error
+    dim = as_size(number)
+    hint = current().hint(dim)
+    if hint is None:
+        raise Unsupported("run-time-value", "an integer that depends on the data shapes the code")
+    current().decide(dim, "==", hint)
+    return hint
+
+
+def least(left: Dim, right: Dim) -> Dim:
+    """The smaller size. Assuming which one it is keeps later sizes comparable."""
+    is_left = current().decide(right, ">=", left)
+    return smaller(left, right) if is_left is None else left if is_left else right
+
+
+def greatest(left: Dim, right: Dim) -> Dim:
+    is_left = current().decide(left, ">=", right)
+    return larger(left, right) if is_left is None else left if is_left else right
