@@ -1,0 +1,1 @@
+"""From bytecode to a graph and its guards. Private."""

@@ -1,0 +1,227 @@
+"""One trace: the state that its frames share, and the single path that every call takes."""
+
+import functools
+import inspect
+import math
+import types
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pijit._errors
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import is_named_tuple
+from pijit.ir.graph import Position
+from pijit.ir.sizes import Size
+from pijit.ops.functions import definition_of, name_of
+from pijit.ops.functions.operands import as_operand
+from pijit.ops.runtime import static_int
+from pijit.tracer import arrays, operations, polyfills
+from pijit.tracer.attributes import special_method
+from pijit.tracer.interpreter import Frame, bind_arguments
+from pijit.tracer.outside import Reader
+from pijit.tracer.values import (
+    Array,
+    Function,
+    Intrinsic,
+    Method,
+    Outside,
+    class_of,
+    is_atom,
+    is_container,
+    map_parts,
+)
+
+MOST_STEPS = 100_000
+MOST_NODES = 3000
+DEEPEST_INLINING = 50
+
+# Python functions that the tracer replaces, by their code. Each takes the tracer first.
+INTRINSICS: dict[types.CodeType, Callable[..., Any]] = {}
+
+_PURE = {
+    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, range, repr),
+    *(abs, divmod, pow, round, set, str),
+    *(np.broadcast_shapes, np.can_cast, np.dtype, np.finfo, np.iinfo, np.promote_types),
+    *(function for function in vars(math).values() if callable(function)),
+    np.issubdtype,
+}
+_PURE_RECEIVERS = (str, bytes, int, float, range, np.dtype)
+_CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
+_DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
+_USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+_NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_OWN_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, pijit._errors.__file__))
+
+
+class Tracer:
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.builder = reader, reader.builder
+        self.frames: list[Frame] = []
+        self._callers: list[Position | None] = []
+        self._steps = 0
+
+    def enter(self, frame: Frame) -> None:
+        if len(self.frames) >= DEEPEST_INLINING:
+            raise Unsupported("too-large", f"calls nest over {DEEPEST_INLINING} deep")
+        self.frames.append(frame)
+        self._callers.append(self.builder.position)
+
+    def leave(self) -> None:
+        self.frames.pop()
+        self.builder.position = self._callers.pop()
+
+    def step(self) -> None:
+        """Note where the innermost frame is, and keep the trace within bounds."""
+        frame, self._steps = self.frames[-1], self._steps + 1
+        code = frame.function.code
+        if not code.co_filename.startswith(_OWN_FOLDERS):
+            position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
+            self.builder.position = position
+        if self._steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
+            raise Unsupported(
+                "too-large", f"the trace passes {MOST_NODES} nodes or {MOST_STEPS} steps"
+            )
+
+    def call(
+        self, target: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        target, kwargs = self.reader.force(target), kwargs or {}
+        match target:
+            case Method():
+                result = self.call(target.function, (target.receiver, *args), kwargs)
+            case Function():
+                result = self._call_function(target, args, kwargs)
+            case Intrinsic():
+                result = target.run(*args, **kwargs)
+            case Outside():
+                result = self._call_object(target, args, kwargs)
+            case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
+                result = self._call_known(target, args, kwargs)
+            case _:
+                raise WouldRaise(f"a {class_of(target).__name__} is not callable")
+        return self.reader.force(result)
+
+    def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        stand_in = Function(function.__code__, function.__globals__)
+        stand_in.defaults, stand_in.keyword_defaults = (
+            function.__defaults__,
+            function.__kwdefaults__,
+        )
+        return self.call(stand_in, args, kwargs)
+
+    def _call_function(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        code = function.code
+        if code in INTRINSICS:
+            return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
+        if function.outside is not None:
+            real = function.outside.real
+            if definition_of(real) or real in _PURE or real in operations.HANDLERS:
+                return self._call_known(real, args, kwargs)
+        if code.co_flags & _NOT_INLINED:
+            raise Unsupported("statement", "asynchronous code is not captured")
+        frame = Frame(self, function, bind_arguments(self, function, args, kwargs))
+        return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()[1]
+
+    def _call_object(self, target: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
+        if type(target.real) is functools.partial:
+            part = functools.partial(self.reader.part, target.real, target.source)
+            return self.call(part("func"), (*part("args"), *args), part("keywords") | kwargs)
+        if isinstance(target.real, types.BuiltinFunctionType):
+            raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
+        method = special_method(self, target, "__call__")
+        if method is None:
+            raise WouldRaise(f"{target.source.label} is not callable")
+        return self.call(method, args, kwargs)
+
+    def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if target in operations.HANDLERS:
+            return self._run_handler(operations.HANDLERS[target], name_of(target), args, kwargs)
+        if target in polyfills.POLYFILLS:
+            return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
+        if isinstance(target, type) and issubclass(target, BaseException):
+            raise WouldRaise(f"a {target.__name__} is made")
+        if isinstance(target, type) and is_named_tuple(target) and "__new__" in vars(target):
+            return self.evaluate(target, *args, **kwargs)
+        if getattr(target, "__objclass__", None) in _CONTAINERS:
+            handler = operations.call_container_method
+            return self._run_handler(handler, name_of(target), (target, *args), kwargs)
+        is_method_of_constant = isinstance(getattr(target, "__self__", None), _PURE_RECEIVERS)
+        is_pure = target in _PURE or is_method_of_constant
+        if is_pure and (not definition_of(target) or self.is_constant((args, kwargs))):
+            return self.admit(self.evaluate(target, *self.concrete(args), **self.concrete(kwargs)))
+        if not definition_of(target):
+            raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
+        result = arrays.call_definition(self, target, args, kwargs)
+        return self._folded(result, target, args, kwargs)
+
+    def _folded(self, result: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A scalar that NumPy computes from constants, such as `np.sqrt(2)`, is a constant."""
+        is_scalar = isinstance(result, Array) and not arrays.is_mutable(result)
+        if not is_scalar or not self.is_constant((args, kwargs)):
+            return result
+        try:
+            with np.errstate(all="raise"):
+                return target(*self.concrete(args), **self.concrete(kwargs))
+        except FloatingPointError:  # it must warn on every call
+            return result
+
+    def _run_handler(self, handler: Callable[..., Any], name: str, args: Any, kwargs: Any) -> Any:
+        args = [self.reader.force(arg) for arg in args]
+        kwargs = {key: self.reader.force(arg) for key, arg in kwargs.items()}
+        try:
+            _signature(handler).bind(self, *args, **kwargs)
+        except TypeError as error:
+            raise Unsupported("call-form", f"pijit's {name}() {error}") from error
+        return handler(self, *args, **kwargs)
+
+    def evaluate(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a step for real. If it fails here, it fails in the user's code as well."""
+        try:
+            with np.errstate(all="raise"):
+                return function(*args, **kwargs)
+        except FloatingPointError as error:
+            raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
+        except _USERS_ERRORS as error:
+            raise WouldRaise(f"{type(error).__name__}: {error}") from error
+
+    def admit(self, result: Any) -> Any:
+        """The result of a real call, as one of the tracer's values."""
+        return self.as_array(result) if isinstance(result, np.ndarray) else result
+
+    def as_array(self, constant: Any) -> Array:
+        return Array(as_operand(constant))
+
+    def truth(self, thing: Any) -> bool:
+        known = thing if isinstance(thing, bool) else operations.truth(self, thing)
+        if not isinstance(known, bool):
+            raise Unsupported("data-branch", "a branch depends on a run-time value")
+        return known
+
+    def is_constant(self, thing: Any) -> bool:
+        thing = self.reader.force(thing)
+        if not is_container(thing):
+            return is_atom(thing) or isinstance(thing, set | frozenset)
+        parts: list[Any] = []
+        map_parts(parts.append, thing)
+        return all(map(self.is_constant, parts))
+
+    def concrete(self, thing: Any) -> Any:
+        """As a real object. The graph assumes the present value of a symbolic integer."""
+        thing = self.reader.force(thing)
+        if isinstance(thing, Size):
+            return static_int(thing)
+        if is_container(thing):
+            return map_parts(self.concrete, thing)
+        if not self.is_constant(thing):
+            what = class_of(thing).__name__
+            raise Unsupported(
+                "run-time-value", f"a run-time {what} is used where Python needs its value"
+            )
+        return thing
+
+
+_signature = functools.cache(inspect.signature)

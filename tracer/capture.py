@@ -1,0 +1,189 @@
+"""Tracing one call: its graph, its guards, and the code that rebuilds its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pijit._codegen import Namespace, tuple_text
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import MAPPINGS
+from pijit.ir.builder import Builder
+from pijit.ir.graph import Graph, Position, Value
+from pijit.ir.sizes import Size
+from pijit.ops.runtime import size_value
+from pijit.tracer.calls import Tracer
+from pijit.tracer.outside import Guards, Reader, SizeHistory, Unbox
+from pijit.tracer.values import (
+    Array,
+    Function,
+    Outside,
+    Replay,
+    Source,
+    Unread,
+    class_of,
+    is_atom,
+    is_sequence,
+)
+
+MISS = object()
+
+
+class Break(NamedTuple):
+    kind: str
+    reason: str
+    position: Position | None
+
+    def __str__(self) -> str:
+        place = f" in {self.position.function}(), {self.position}" if self.position else ""
+        return f"graph break [{self.kind}]{place}: {self.reason}"
+
+
+@dataclass
+class Capture:
+    """After a break the graph is empty, but it still states the input types that led there."""
+
+    graph: Graph
+    guards: Guards
+    input_variables: list[str]
+    boxed_inputs: list[int]  # those that are Tensors
+    epilogue: list[str]
+    stopped: Break | None = None
+    raises: bool = False  # it stopped at an error that reaches the caller
+
+    def entry(self, runner: Any, counters: Any) -> Callable[..., Any]:
+        """A function of `(function, args, kwargs)` that gives the call's result, or `MISS`.
+
+        `runner.run(*inputs)` gives None for inputs of other types, or else whether it ran
+        natively followed by the outputs.
+        """
+        name = self.guards.namespace.name
+        return self._guarded(
+            f"out = {name(runner)}.run({', '.join(self.input_variables)})",
+            "if out is None: return MISS",
+            f"{name(counters)}.native_calls += out[0]",
+            *self.epilogue,
+        )
+
+    def inputs(self) -> Callable[..., Any]:
+        """Likewise, but it gives the graph's inputs."""
+        return self._guarded(f"return {tuple_text(self.input_variables)}")
+
+    def _guarded(self, *statements: str) -> Callable[..., Any]:
+        body = [
+            "try:",
+            *(f"    {statement}" for statement in self.guards.statements),
+            "except (AttributeError, LookupError, ValueError):",
+            "    return MISS",
+            *statements,
+        ]
+        return self.guards.namespace.define("guards", ["function", "args", "kwargs"], body)
+
+
+def capture(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    name: str,
+    history: SizeHistory,
+    unbox: Unbox,
+) -> Capture:
+    builder, guards = Builder(Graph(name)), Guards(Namespace(MISS=MISS))
+    reader = Reader(builder, guards, history, unbox)
+    tracer, results = Tracer(reader), _Results(reader)
+    guards.require("len({0}) == {1}", Source("args", "args"), len(args))
+    guards.require(
+        "list({0}) == {1}" if kwargs else "not {0}", Source("kwargs", "kwargs"), [*kwargs]
+    )
+    stopped, raises = None, False
+    try:
+        with builder.active():
+            result = tracer.call(
+                Unread(function, Source("function", name)),
+                tuple(_argument(arg, f"args[{index}]") for index, arg in enumerate(args)),
+                {key: _argument(arg, f"kwargs[{key!r}]") for key, arg in kwargs.items()},
+            )
+            results.statements.append(f"return {results.expression(result)}")
+    except Unsupported as error:
+        stopped = Break(error.kind, str(error), builder.position)
+    except WouldRaise as error:
+        stopped = Break("exception", f"an exception is expected: {error}", builder.position)
+        raises = not any(frame.block.handler for frame in tracer.frames)
+    except RecursionError:
+        stopped = Break("too-large", "calls or containers nest too deeply", builder.position)
+    if stopped:
+        builder.graph.nodes, builder.graph.outputs = [], []
+    graph = builder.graph.pruned()
+    return Capture(
+        graph,
+        guards,
+        reader.input_variables,
+        reader.boxed_inputs,
+        results.statements,
+        stopped,
+        raises,
+    )
+
+
+def _argument(real: Any, expression: str) -> Unread:
+    return Unread(real, Source(expression, expression))
+
+
+class _Results:
+    """Writes the statements that rebuild a result from the graph's outputs, `out`."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.statements: list[str] = []
+        self._reader = reader
+        self._name = reader.guards.namespace.name
+        self._variables: dict[int, tuple[Any, str]] = {}
+
+    def expression(self, thing: Any) -> str:
+        """One stand-in gives one object, however often it appears."""
+        if is_atom(thing):
+            return self._name(thing)
+        if id(thing) not in self._variables:
+            text = self._rebuild(thing)
+            variable = f"r{len(self._variables)}"
+            self._variables[id(thing)] = thing, variable
+            self.statements.append(f"{variable} = {text}")
+        return self._variables[id(thing)][1]
+
+    def _output(self, value: Value) -> str:
+        outputs = self._reader.builder.graph.outputs
+        outputs.append(value)
+        return f"out[{len(outputs)}]"
+
+    def _items(self, items: Any) -> str:
+        return tuple_text([self.expression(item) for item in items])
+
+    def _rebuild(self, thing: Any) -> str:
+        load = self._reader.guards.load
+        match thing:
+            case Unread(source=source) | Outside(source=source) | Array(source=Source() as source):
+                return load(source)
+            case Function(outside=Outside(source=source)):
+                return load(source)
+            case Array(replay=Replay() as replay):
+                return self.expression(replay)
+            case Array():
+                return self._output(thing.value)
+            case Size():
+                return self._output(size_value(thing))
+            case Replay(function, args, kwargs):
+                return f"{self._name(function)}(*{self._items(args)}, **{self.expression(kwargs)})"
+            case slice():
+                return f"slice{self._items([thing.start, thing.stop, thing.step])}"
+        kind = type(thing)
+        if outside := self._reader.source_of(thing):
+            return load(outside)
+        if kind is tuple:
+            return self._items(thing)
+        if kind in (list, set, frozenset):
+            return f"{kind.__name__}({self._items(thing)})"
+        if is_sequence(thing):
+            return f"tuple.__new__({self._name(kind)}, {self._items(thing)})"
+        if kind in MAPPINGS:
+            pairs = (f"{self._name(key)}: {self.expression(item)}" for key, item in thing.items())
+            text = f"{{{', '.join(pairs)}}}"
+            return text if kind is dict else f"{self._name(kind)}({text})"
+        raise Unsupported("result", f"a {class_of(thing).__name__} is returned")

@@ -1,0 +1,67 @@
+"""The tracer's own instruction set, the same on every Python version."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Op(enum.Enum):
+    """Each comment gives the argument. Cells are kept in local variables, as in CPython."""
+
+    LOAD_CONST = enum.auto()  # the constant
+    LOAD_LOCAL = enum.auto()  # name
+    TAKE_LOCAL = enum.auto()  # name; unbinds it, and pushes NULL if it was unbound
+    STORE_LOCAL = enum.auto()  # name; storing NULL unbinds it
+    LOAD_GLOBAL = enum.auto()  # name
+    MAKE_CELL = enum.auto()  # name
+    LOAD_CELL = enum.auto()  # name
+    STORE_CELL = enum.auto()  # name
+    LOAD_ATTRIBUTE = enum.auto()  # name
+    IMPORT = enum.auto()  # module name
+    POP = enum.auto()
+    COPY = enum.auto()  # depth
+    SWAP = enum.auto()  # depth
+    APPLY = enum.auto()  # (function, operand count): operators are ordinary calls
+    STORE_ITEM = enum.auto()
+    BUILD = enum.auto()  # (function of a list of items, item count)
+    GROW = enum.auto()  # (method name, operand count, depth of the container under them)
+    UNPACK = enum.auto()  # (count before the star, count after it or None)
+    # Under the arguments of a call lie two slots, of which one may be NULL.
+    CALL = enum.auto()  # (argument count, keyword names or None if they are on the stack)
+    CALL_UNPACKED = enum.auto()  # whether there is a mapping of keywords
+    MAKE_FUNCTION = enum.auto()
+    SET_FUNCTION_PART = enum.auto()  # attribute of a Function, or None to discard it
+    JUMP = enum.auto()  # block
+    JUMP_IF = enum.auto()  # block
+    JUMP_UNLESS = enum.auto()  # block
+    NEXT = enum.auto()  # block, entered with the iterator popped once it is exhausted
+    RETURN = enum.auto()
+    YIELD = enum.auto()
+    RAISE = enum.auto()
+    UNSUPPORTED = enum.auto()  # (kind of break, what the code does)
+
+
+BRANCHES = {Op.JUMP, Op.JUMP_IF, Op.JUMP_UNLESS, Op.NEXT}
+EXITS = {Op.JUMP, Op.RETURN, Op.RAISE}
+
+
+class Null(enum.Enum):
+    NULL = enum.auto()
+
+
+NULL = Null.NULL
+
+
+class Instruction(NamedTuple):
+    op: Op
+    argument: Any = None
+    line: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Block:
+    """A node of the control-flow graph. Only its last instruction can branch."""
+
+    instructions: list[Instruction] = field(default_factory=list)
+    following: "Block | None" = None  # where control falls through to
+    handler: "Block | None" = None  # where an exception goes

@@ -1,0 +1,340 @@
+"""Python's operators and built-in functions, on the tracer's values."""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import MAPPINGS
+from pijit.ir.sizes import Size
+from pijit.ops.functions import name_of
+from pijit.ops.functions.scalars import OPERATORS
+from pijit.tracer import arrays, polyfills
+from pijit.tracer.attributes import NoSuchAttribute, load_attribute, special_method
+from pijit.tracer.values import (
+    Array,
+    Outside,
+    Symbolic,
+    class_of,
+    is_atom,
+    is_container,
+    is_sequence,
+)
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+LONGEST_UNROLLED = 128
+
+# Each takes the tracer and then the real function's arguments.
+HANDLERS: dict[Any, Callable[..., Any]] = {}
+
+_IN_PLACE = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
+}
+
+
+def handles(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(handler: Callable[..., Any]) -> Callable[..., Any]:
+        HANDLERS.update(dict.fromkeys(targets, handler))
+        return handler
+
+    return register
+
+
+def _is_python_number(thing: Any) -> bool:
+    return class_of(thing) in (bool, int, float)
+
+
+def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
+    has_array = any(map(arrays.is_mutable, args))
+    if function in (operator.eq, operator.ne) and not has_array:
+        equal = _plainly_equal(tracer, *args)
+        if equal is not None:
+            return equal == (function is operator.eq)
+    has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
+    if has_array or (any(isinstance(arg, Array | Size) for arg in args) and not has_container):
+        return arrays.call_definition(tracer, function, args, {})
+    # Joining or repeating containers leaves their items alone. The rest needs constants.
+    joins = function in (operator.add, operator.mul, operator.or_)
+    joins &= not any(isinstance(arg, np.generic) for arg in args)
+    operands = [arg if joins and is_container(arg) else tracer.concrete(arg) for arg in args]
+    return tracer.admit(tracer.evaluate(function, *operands))
+
+
+def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
+    """Equality that needs neither a graph node nor constants on both sides."""
+    if len(sides) != 2:
+        raise WouldRaise("a comparison takes two operands")
+    if all(map(is_sequence, sides)):
+        same_kind = isinstance(sides[0], list) == isinstance(sides[1], list)
+        return same_kind and bool(tracer.call_polyfill(polyfills.sequences_equal, *sides))
+    others = [side for side in sides if not _is_python_number(side)]
+    if len(others) == 1 and (others[0] is None or type(others[0]) in (str, tuple, list)):
+        return False
+    return None
+
+
+def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any, right: Any) -> Any:
+    plain = _IN_PLACE[function]
+    if arrays.is_mutable(left) and plain is not operator.matmul:
+        return arrays.update(left, tracer.call(plain, (left, right)).value)
+    if type(left) is list and plain is operator.add and is_sequence(right):
+        tracer.call(list.extend, (left, right))
+        return left
+    if isinstance(left, list | dict | set | Outside) or arrays.is_mutable(left):
+        raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
+    return tracer.call(plain, (left, right))
+
+
+for _function in (*OPERATORS, operator.matmul):
+    HANDLERS[_function] = partial(_operate, _function)
+for _function in _IN_PLACE:
+    HANDLERS[_function] = partial(_operate_in_place, _function)
+
+
+def _special(tracer: "Tracer", owner: Outside, name: str, *args: Any) -> Any:
+    method = special_method(tracer, owner, name)
+    if method is None:
+        raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
+    return tracer.call(method, args)
+
+
+@handles(operator.is_)
+def is_(tracer: "Tracer", left: Any, right: Any, /) -> bool:
+    if left is right:
+        return True
+    if class_of(left) is not class_of(right):
+        return False
+    if not all(
+        isinstance(side, bool | type | np.ufunc) or _is_named(side) for side in (left, right)
+    ):
+        raise Unsupported("run-time-value", "the identity of two objects is compared")
+    return False
+
+
+def _is_named(thing: Any) -> bool:
+    return is_atom(thing) and hasattr(thing, "__name__" if callable(thing) else "name")
+
+
+@handles(operator.truth, bool)
+def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
+    if isinstance(thing, Array | Size):
+        return arrays.call_definition(tracer, bool, (thing,), {})
+    if isinstance(thing, Outside):
+        for name in ("__bool__", "__len__"):
+            if (method := special_method(tracer, thing, name)) is not None:
+                return truth(tracer, tracer.call(method))
+    return isinstance(thing, Symbolic) or bool(tracer.evaluate(bool, thing))
+
+
+@handles(operator.not_)
+def not_(tracer: "Tracer", thing: Any, /) -> Any:
+    known = truth(tracer, thing)
+    if isinstance(known, bool):
+        return not known
+    return arrays.call_definition(tracer, operator.not_, (known,), {})
+
+
+@handles(operator.contains)
+def contains(tracer: "Tracer", container: Any, item: Any, /) -> Any:
+    if isinstance(container, Outside):
+        return truth(tracer, _special(tracer, container, "__contains__", item))
+    if is_sequence(container) and not tracer.is_constant((container, item)):
+        return tracer.call_polyfill(polyfills.sequence_contains, container, item)
+    if not isinstance(container, dict | type({}.keys())):
+        container = tracer.concrete(container)
+    return tracer.evaluate(operator.contains, container, tracer.concrete(item))
+
+
+@handles(operator.getitem)
+def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
+    if isinstance(owner, Array | np.generic):
+        return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
+    if isinstance(owner, Outside):
+        return _special(tracer, owner, "__getitem__", key)
+    if not is_container(owner) and not isinstance(owner, str | bytes | range):
+        raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
+    return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
+
+
+def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: Any) -> None:
+    if isinstance(owner, Array):
+        raise Unsupported("array-write", "part of an array is assigned")
+    if type(owner) not in (list, *MAPPINGS):
+        raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
+    tracer.call(getattr(type(owner), name), (owner, key, *value))
+
+
+HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
+HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")
+
+
+@handles(len)
+def len_(tracer: "Tracer", thing: Any, /) -> Any:
+    if isinstance(thing, Array):
+        return arrays.call_definition(tracer, len, (thing,), {})
+    if isinstance(thing, Outside):
+        return _special(tracer, thing, "__len__")
+    return tracer.evaluate(len, thing)
+
+
+@handles(iter)
+def iterate(tracer: "Tracer", thing: Any, /) -> Iterator[Any]:
+    """Loops are unrolled, so their length is bounded."""
+    if isinstance(thing, Outside):
+        return iterate(tracer, _special(tracer, thing, "__iter__"))
+    if isinstance(thing, Array):
+        rows = iterate(tracer, range(tracer.concrete(len_(tracer, thing))))
+        return (getitem(tracer, thing, row) for row in rows)
+    if isinstance(thing, range) and thing[LONGEST_UNROLLED:]:
+        raise Unsupported("long-loop", f"a loop has over {LONGEST_UNROLLED} iterations")
+    if isinstance(thing, type):
+        raise Unsupported("opaque-call", "a class is iterated over")
+    iterator: Iterator[Any] = tracer.evaluate(iter, thing)
+    return iterator
+
+
+@handles(next)
+def next_(tracer: "Tracer", iterator: Any, /, *default: Any) -> Any:
+    if isinstance(iterator, Outside):
+        raise Unsupported("side-effect", "an outside iterator is advanced")
+    return tracer.evaluate(next, iterator, *default)
+
+
+def _over_iterables(function: Any, tracer: "Tracer", *iterables: Any, **options: Any) -> Any:
+    iterators = [iterate(tracer, each) for each in iterables]
+    return tracer.evaluate(function, *iterators, **tracer.concrete(options))
+
+
+for _function in (list, tuple, zip, itertools.chain, itertools.product, itertools.pairwise):
+    HANDLERS[_function] = partial(_over_iterables, _function)
+
+
+@handles(enumerate)
+def enumerate_(tracer: "Tracer", iterable: Any, start: Any = 0) -> Any:
+    return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+
+
+@handles(reversed)
+def reversed_(tracer: "Tracer", sequence: Any, /) -> Any:
+    if isinstance(sequence, Array | range):
+        sequence = list(iterate(tracer, sequence))
+    if isinstance(sequence, Symbolic):
+        raise Unsupported("opaque-call", f"a {class_of(sequence).__name__} is reversed")
+    return tracer.evaluate(reversed, sequence)
+
+
+@handles(sorted)
+def sorted_(tracer: "Tracer", iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = tracer.call(list, (iterable,))
+    ranks = tracer.concrete(items if key is None else [tracer.call(key, (item,)) for item in items])
+    order = tracer.evaluate(
+        sorted, range(len(items)), key=ranks.__getitem__, reverse=tracer.truth(reverse)
+    )
+    return [items[index] for index in order]
+
+
+@handles(dict)
+def dict_(tracer: "Tracer", pairs: Any = (), /, **named: Any) -> dict[Any, Any]:
+    if type(pairs) in MAPPINGS:
+        return {**pairs, **named}
+    if isinstance(pairs, Outside):
+        raise Unsupported("opaque-call", f"a dict is made from a {class_of(pairs).__name__}")
+    items = [tracer.call(list, (pair,)) for pair in iterate(tracer, pairs)]
+    result: dict[Any, Any] = tracer.evaluate(
+        dict, [[*tracer.concrete(item[:1]), *item[1:]] for item in items], **named
+    )
+    return result
+
+
+@handles(slice)
+def slice_(tracer: "Tracer", *parts: Any) -> Any:
+    return tracer.evaluate(slice, *parts)
+
+
+@handles(type)
+def type_(tracer: "Tracer", thing: Any, /) -> type:
+    return class_of(thing)
+
+
+@handles(isinstance)
+def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
+    return tracer.evaluate(issubclass, class_of(thing), tracer.concrete(classes))
+
+
+@handles(callable)
+def callable_(tracer: "Tracer", thing: Any, /) -> bool:
+    return any("__call__" in vars(base) for base in class_of(thing).__mro__)
+
+
+@handles(getattr)
+def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
+    if not isinstance(name, str) or len(default) > 1:
+        raise WouldRaise("getattr() takes a name and one default")
+    depth = len(tracer.frames)
+    try:
+        return load_attribute(tracer, owner, name)
+    except NoSuchAttribute:
+        if not default or len(tracer.frames) > depth:  # a property's frame may have handlers
+            raise
+        return default[0]
+
+
+@handles(hasattr)
+def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
+    if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
+        return bool(tracer.evaluate(hasattr, class_of(owner), name))
+    absent = object()
+    return getattr_(tracer, owner, name, absent) is not absent
+
+
+@handles(np.isscalar)
+def isscalar(tracer: "Tracer", element: Any) -> bool:
+    return issubclass(class_of(element), np.ScalarType)
+
+
+def _dtype_query(function: Any, tracer: "Tracer", *args: Any, **options: Any) -> Any:
+    def sample(thing: Any) -> Any:
+        if not isinstance(thing, Array | Size):
+            return tracer.concrete(thing)
+        return class_of(thing)(1) if _is_python_number(thing) else np.ones((), thing.current.dtype)
+
+    return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
+
+
+for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
+    HANDLERS[_function] = partial(_dtype_query, _function)
+
+
+def call_container_method(
+    tracer: "Tracer", method: Any, owner: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Methods of lists, tuples, dicts and sets run for real on the tracer's copies."""
+    name = name_of(method)
+    if name not in _READING and (source := tracer.reader.source_of(owner)):
+        raise Unsupported("side-effect", f"{source.label} is changed")
+    if name == "update" and isinstance(owner, dict):
+        return tracer.evaluate(method, owner, dict_(tracer, *args, **kwargs))
+    if name == "extend":
+        args = tuple(tracer.call(list, (arg,)) for arg in args)
+    elif isinstance(owner, set | frozenset | slice) or name in ("index", "count"):
+        owner = owner if isinstance(owner, set) else tracer.concrete(owner)
+        args = tracer.concrete(args)
+    elif name not in _CHANGING | _READING:
+        raise Unsupported("opaque-call", f"{class_of(owner).__name__}.{name}() is not captured")
+    elif name != "append":  # the first argument is a key or a position
+        args = (*tracer.concrete(args[:1]), *args[1:])
+    return tracer.evaluate(method, owner, *args, **kwargs)
+
+
+_READING = {"copy", "count", "get", "index", "indices", "items", "keys", "values"}
+_CHANGING = {
+    *("__delitem__", "__setitem__", "add", "append", "clear", "discard", "extend", "insert"),
+    *("pop", "popitem", "reverse", "setdefault", "update"),
+}
