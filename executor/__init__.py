@@ -1,0 +1,1 @@
+"""Running graphs: the queues, the loop nests and the back ends. Private."""

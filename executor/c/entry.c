@@ -1,0 +1,237 @@
+/* The builtin function through which Python enters a kernel: it checks and unboxes the inputs,
+   runs the kernel and boxes its outputs. No headers are needed for this: the few functions and
+   layouts it uses are declared here, and `pj_set_up_entry` checks the layouts. */
+#include <string.h>
+#include <sys/types.h>
+
+#include "internal.h"
+
+typedef struct object {
+    ssize_t references;
+    struct object *type;
+} object;
+
+typedef struct {
+    object head;
+    void *data;
+    int ndim;
+    int64_t *shape, *strides;
+    object *base, *dtype;
+    int flags;
+    void *weak_references, *buffer_info;
+    object *memory_handler;
+} array;
+
+typedef struct {
+    const char *name;
+    object *(*call)(object *self, object *const *args, ssize_t count);
+    int flags;
+    const char *doc;
+} method;
+
+extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type;
+void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
+void *PyEval_SaveThread(void);
+object *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
+int PyTuple_SetItem(object *, ssize_t, object *);
+char *PyBytes_AsString(object *);
+object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double);
+long long PyLong_AsLongLongAndOverflow(object *, int *);
+double PyFloat_AsDouble(object *);
+object *PyObject_CallFunction(object *, const char *, ...);
+object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
+
+enum { FAST_CALL = 0x80 };
+enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, OWNS_DATA = 0x4, ALIGNED = 0x100, WRITEABLE = 0x400 };
+enum { LAYOUT_C, LAYOUT_FORTRAN, LAYOUT_ROWS, LAYOUT_STRIDED }; /* as in layouts.py */
+enum { OTHER_LAYOUT = -1, SIDE_EXIT = -2 };                     /* as in loader.py */
+static const double LEAST_WORK_WITHOUT_GIL = 300000;
+
+/* From NumPy's table of functions. */
+static object *array_type, *memory_handler;
+static object *(*new_array)(object *type, object *dtype, int ndim, const int64_t *shape,
+                            const int64_t *strides, void *data, int flags, object *base);
+static object *(*new_scalar)(void *data, object *dtype, object *base);
+static unsigned char (*dtypes_are_equal)(object *, object *);
+
+typedef struct {
+    object *type, *dtype;
+    int64_t itemsize, ndim, layout;
+} slot;
+
+typedef struct {
+    pj_match_function *match;
+    pj_run_function *run;
+    int64_t input_count, output_count, output_axes;
+    slot slots[]; /* the inputs, then the outputs */
+} signature;
+
+typedef union {
+    uint8_t flag;
+    int64_t integer;
+    double real;
+} number;
+
+static int layout_of(const array *a, int64_t itemsize) {
+    if (!(a->flags & ALIGNED)) return OTHER_LAYOUT;
+    if (a->flags & C_ORDER) return LAYOUT_C;
+    if (a->flags & FORTRAN_ORDER) return LAYOUT_FORTRAN;
+    return a->strides[a->ndim - 1] == itemsize ? LAYOUT_ROWS : LAYOUT_STRIDED;
+}
+
+/* Gives 0 if the argument is not of the slot's type. */
+static int unbox(object *argument, const slot *wanted, pj_input *input, number *held) {
+    if (argument->type != wanted->type) return 0;
+    int overflowed = 0;
+    input->data = held;
+    if (wanted->type == array_type) {
+        array *a = (array *)argument;
+        *input = (pj_input){a->data, a->shape, a->strides};
+        return a->ndim == wanted->ndim &&
+               (a->dtype == wanted->dtype || dtypes_are_equal(a->dtype, wanted->dtype));
+    }
+    if (wanted->type == &PyFloat_Type) held->real = PyFloat_AsDouble(argument);
+    else if (wanted->type == &PyBool_Type) held->flag = argument == &_Py_TrueStruct;
+    else if (wanted->type == &PyLong_Type) held->integer = PyLong_AsLongLongAndOverflow(argument, &overflowed);
+    else input->data = argument + 1; /* a NumPy scalar's value follows its head */
+    return !overflowed;
+}
+
+/* Takes over `data`, also when it fails. */
+static object *box(const slot *wanted, void *data, const int64_t *shape) {
+    object *boxed;
+    if (wanted->type == array_type) {
+        Py_IncRef(wanted->dtype);
+        boxed = new_array(array_type, wanted->dtype, wanted->ndim, shape, NULL, data, WRITEABLE, NULL);
+        if (boxed) {
+            Py_IncRef(((array *)boxed)->memory_handler = memory_handler);
+            ((array *)boxed)->flags |= OWNS_DATA;
+            return boxed;
+        }
+    } else if (wanted->type == &PyFloat_Type) boxed = PyFloat_FromDouble(*(double *)data);
+    else if (wanted->type == &PyBool_Type) boxed = PyBool_FromLong(*(uint8_t *)data);
+    else if (wanted->type == &PyLong_Type) boxed = PyLong_FromLongLong(*(int64_t *)data);
+    else boxed = new_scalar(data, wanted->dtype, NULL);
+    pj_release(data);
+    return boxed;
+}
+
+static object *box_results(const signature *s, void **outputs, const int64_t *shapes) {
+    object *results = PyTuple_New(1 + s->output_count);
+    if (results) PyTuple_SetItem(results, 0, PyBool_FromLong(1));
+    for (int64_t i = 0; i < s->output_count; i++) {
+        const slot *wanted = &s->slots[s->input_count + i];
+        object *boxed = results ? box(wanted, outputs[i], shapes) : (pj_release(outputs[i]), NULL);
+        shapes += wanted->ndim;
+        if (boxed) {
+            PyTuple_SetItem(results, 1 + i, boxed);
+        } else {
+            Py_DecRef(results);
+            results = NULL;
+        }
+    }
+    return results;
+}
+
+/* Hands a rare case to Python: `callback(what happened, inputs, results)`. */
+static object *irregular(object *self, int what, object *const *args, ssize_t count, object *results) {
+    object *inputs = PyTuple_New(count);
+    for (ssize_t i = 0; inputs && i < count; i++) {
+        Py_IncRef(args[i]);
+        PyTuple_SetItem(inputs, i, args[i]);
+    }
+    object *answer = inputs ? PyObject_CallFunction(PyTuple_GetItem(self, 1), "iOO", what, inputs, results) : NULL;
+    Py_DecRef(inputs);
+    return answer;
+}
+
+static object *no_match(void) {
+    Py_IncRef(&_Py_NoneStruct);
+    return &_Py_NoneStruct;
+}
+
+/* In NumPy's order of the bits. */
+static int status_flags(void) {
+    int set = fetestexcept(PJ_STATUS_FLAGS);
+    return !!(set & FE_DIVBYZERO) | !!(set & FE_OVERFLOW) << 1 | !!(set & FE_UNDERFLOW) << 2 |
+           !!(set & FE_INVALID) << 3;
+}
+
+/* `self` is the tuple (signature as bytes, callback). */
+static object *enter(object *self, object *const *args, ssize_t count) {
+    static const pj_runtime runtime = {pj_allocate, pj_release, pj_parallel, pj_product};
+    const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
+    if (count != s->input_count) return no_match();
+    pj_input inputs[count + 1];
+    number held[count + 1];
+    int laid_out_as_expected = 1;
+    for (ssize_t i = 0; i < count; i++) {
+        const slot *wanted = &s->slots[i];
+        if (!unbox(args[i], wanted, &inputs[i], &held[i])) return no_match();
+        if (wanted->type == array_type && layout_of((array *)args[i], wanted->itemsize) != wanted->layout)
+            laid_out_as_expected = 0;
+    }
+    double work = s->match(inputs);
+    if (work < 0) return no_match();
+    if (!laid_out_as_expected) return irregular(self, OTHER_LAYOUT, args, count, &_Py_NoneStruct);
+
+    void *outputs[s->output_count + 1];
+    int64_t shapes[s->output_axes + 1];
+    void *thread = work >= LEAST_WORK_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+    if (status_flags()) feclearexcept(PJ_STATUS_FLAGS);
+    int exited = s->run(&runtime, inputs, outputs, shapes);
+    int flags = status_flags();
+    if (thread) PyEval_RestoreThread(thread);
+    if (exited) return irregular(self, SIDE_EXIT, args, count, &_Py_NoneStruct);
+
+    object *results = box_results(s, outputs, shapes);
+    if (!results || !flags) return results;
+    object *answer = irregular(self, flags, args, count, results);
+    Py_DecRef(results);
+    return answer;
+}
+
+object *pj_make_entry(object *self) {
+    static method definition = {"native_graph", enter, FAST_CALL, NULL};
+    return PyCFunction_NewEx(&definition, self, NULL);
+}
+
+/* Results own their memory as any array does, and give it back to the pool through these. */
+static void *handler_malloc(void *context, size_t bytes) { return pj_allocate(bytes); }
+static void handler_free(void *context, void *data, size_t bytes) { pj_release(data); }
+
+static void *handler_calloc(void *context, size_t count, size_t size) {
+    void *data = pj_allocate((double)count * size);
+    return data ? memset(data, 0, count * size) : NULL;
+}
+
+static void *handler_realloc(void *context, void *old, size_t bytes) {
+    void *data = pj_allocate(bytes);
+    if (data && old) {
+        memcpy(data, old, bytes < pj_capacity(old) ? bytes : pj_capacity(old));
+        pj_release(old);
+    }
+    return data;
+}
+
+/* `sample` is a new array of shape (2, 3) and `scalar` is np.int16(7). Gives 0 if they, or the
+   platform, are not as declared above. */
+int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scalar) {
+    static struct {
+        char name[127];
+        uint8_t version;
+        void *context, *malloc, *calloc, *realloc, *free;
+    } handler = {"pijit", 1, NULL, handler_malloc, handler_calloc, handler_realloc, handler_free};
+    array_type = numpy_api[2];
+    new_scalar = numpy_api[60];
+    new_array = numpy_api[94];
+    dtypes_are_equal = numpy_api[182];
+    if (sizeof(ssize_t) != 8 || sample->head.type != array_type) return 0;
+    if (sample->ndim != 2 || sample->dtype != dtype || sample->shape[1] != 3) return 0;
+    if (sample->flags != (C_ORDER | OWNS_DATA | ALIGNED | WRITEABLE)) return 0;
+    object *(*current_handler)(void) = numpy_api[305];
+    object *usual = current_handler();
+    Py_DecRef(usual);
+    if (sample->memory_handler != usual || *(int16_t *)(scalar + 1) != 7) return 0;
+    return (memory_handler = PyCapsule_New(&handler, "mem_handler", NULL)) != NULL;
+}

@@ -1,0 +1,18 @@
+/* Shared by the parts of the runtime library. */
+#include <fenv.h>
+#include <stddef.h>
+
+#include "runtime.h"
+
+#define PJ_STATUS_FLAGS (FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)
+
+void *pj_allocate(double bytes);
+void pj_release(void *data);
+size_t pj_capacity(void *data);
+
+int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);
+int pj_thread_count(void);
+int pj_is_in_task(void);
+
+void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
+                pj_matrix left, pj_matrix right);

@@ -1,0 +1,98 @@
+"""Loading compiled libraries into this process."""
+
+import ctypes
+import functools
+import struct
+import tempfile
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_int, c_void_p, py_object
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from pijit import _settings
+from pijit._errors import CompileError
+from pijit.executor.layouts import Layout
+from pijit.ir.graph import Graph
+from pijit.ir.types import DTYPES
+
+# What an entry's callback is told. A positive number holds floating-point status flags.
+OTHER_LAYOUT, SIDE_EXIT = -1, -2
+
+# The prefix and suffix of BLAS names, and whether its integers have 64 bits.
+_BLAS_NAMINGS = [
+    ("scipy_", "64_", True),
+    ("scipy_", "", False),
+    ("", "64_", True),
+    ("", "$NEWLAPACK$ILP64", True),
+    ("", "", False),
+]
+
+
+class Blas(NamedTuple):
+    sgemm: int
+    dgemm: int
+    has_wide_integers: bool
+    get_threads: int | None
+    set_threads: int | None
+
+
+def _address(library: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(library, name, None), c_void_p).value
+
+
+@functools.cache
+def find_blas() -> Blas | None:
+    """NumPy's own, found through the module that links it."""
+    numpy = ctypes.CDLL(_multiarray_umath.__file__)
+    for prefix, suffix, is_wide in _BLAS_NAMINGS:
+        names = "cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads"
+        sgemm, dgemm, *threads = (_address(numpy, prefix + name + suffix) for name in names)
+        if sgemm and dgemm:
+            return Blas(sgemm, dgemm, is_wide, *threads)
+    return None
+
+
+def _load(library: bytes) -> ctypes.PyDLL:
+    try:
+        with tempfile.NamedTemporaryFile(prefix="pijit-", suffix=".so") as file:
+            file.write(library)
+            file.flush()
+            return ctypes.PyDLL(file.name)
+    except OSError as error:
+        raise CompileError(f"the compiled library cannot be loaded: {error}") from error
+
+
+class Runtime:
+    """The library that all kernels share: their entry, memory, threads and BLAS."""
+
+    def __init__(self, library: bytes) -> None:
+        self._library = _load(library)
+        capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        numpy_api, sample = capsule_pointer(_multiarray_umath._ARRAY_API, None), np.empty((2, 3))
+        samples = map(py_object, (sample, sample.dtype, np.int16(7)))
+        if not self._library.pj_set_up_entry(c_void_p(numpy_api), *samples):
+            raise CompileError("this Python or NumPy lays its objects out in an unknown way")
+        self._library.pj_set_up_threads(_settings.thread_count())
+        if blas := find_blas():
+            self._library.pj_set_up_blas.argtypes = [c_void_p, c_void_p, c_int, c_void_p, c_void_p]
+            self._library.pj_set_up_blas(*blas)
+        self._library.pj_make_entry.restype = py_object
+
+    def entry(
+        self, library: bytes, graph: Graph, layouts: Sequence[Layout], callback: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """A builtin function that runs the kernel. The signature is laid out as in `entry.c`."""
+        kernel = _load(library)
+        fields = [_address(kernel, "pj_match"), _address(kernel, "pj_run")]
+        fields += [len(graph.inputs), len(graph.outputs), sum(v.ndim for v in graph.outputs)]
+        all_layouts = [*layouts, *[Layout.C] * len(graph.outputs)]
+        for value, layout in zip(graph.inputs + graph.outputs, all_layouts, strict=True):
+            dtype = DTYPES[value.dtype]  # this very object lives as long as the process
+            fields += [id(value.type.python_class), id(dtype), dtype.itemsize, value.ndim, layout]
+        signature = struct.pack(f"{len(fields)}Q", *fields)
+        entry: Callable[..., Any] = self._library.pj_make_entry(py_object((signature, callback)))
+        return entry

@@ -1,0 +1,356 @@
+"""Prints a kernel as C. Every decision about loops was made before; this only spells it."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pijit.executor.nests.dependence import accesses, is_written, loops_in
+from pijit.executor.nests.ir import (
+    Apply,
+    Bind,
+    Buffer,
+    Check,
+    Element,
+    Expression,
+    Index,
+    Kernel,
+    Literal,
+    Loop,
+    Mode,
+    Product,
+    Role,
+    Statement,
+    Store,
+    addresses,
+    apply,
+    expressions,
+    statements,
+)
+from pijit.ir.graph import Primitive
+from pijit.ir.sizes import Dim, Symbol, larger, render, substitute, symbols_in
+from pijit.ir.types import BOOL, DType, short_name
+from pijit.ops import elementwise as el
+
+LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
+LARGEST_IN_FRAME = 128  # bytes, for one that lives across loops
+UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
+
+_REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
+_EXTREMES = (el.maximum, el.minimum)  # on floats these are declared in kernel.h, to keep NaN
+_BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&"}
+
+
+def print_kernel(kernel: Kernel) -> str:
+    return "\n".join(_Printer(kernel).module()) + "\n"
+
+
+def c_type(dtype: DType) -> str:
+    """How an element is stored."""
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
+
+
+def _size(dim: Dim) -> str:
+    return render(dim, "pj_")
+
+
+def _as_double(dim: Dim) -> str:
+    """Evaluated without wrapping around."""
+    if isinstance(dim, int):
+        return repr(float(dim))
+    doubles = {symbol: Symbol(f"(double){symbol.name}", None).size for symbol in symbols_in(dim)}
+    return _size(substitute(dim, doubles))
+
+
+def _literal(value: Any, dtype: DType) -> str:
+    if dtype.kind == "f":
+        number = float(value)
+        if not math.isfinite(number):
+            return "PJ_NAN" if math.isnan(number) else f"({'-' * (number < 0)}PJ_INFINITY)"
+        text = repr(number) + "f" * (dtype.itemsize == 4)
+    elif int(value) == -(2**63):
+        return "INT64_MIN"
+    else:
+        text = str(int(value)) + (
+            ("UL" if dtype.kind == "u" else "L") if dtype.itemsize == 8 else ""
+        )
+        text += "U" * (dtype.kind == "u" and dtype.itemsize == 4)
+    return f"({text})" if text.startswith("-") else text
+
+
+def _indent(lines: Iterable[str]) -> Iterator[str]:
+    return (f"    {line}" for line in lines)
+
+
+def _fits(buffer: Buffer, limit: int) -> bool:
+    return isinstance(buffer.size, int) and buffer.size * buffer.dtype.itemsize <= limit
+
+
+def _form(primitive: Primitive, dtype: DType) -> str:
+    if dtype == BOOL and primitive in _BOOLEAN_FORMS:
+        return f"{{0}} {_BOOLEAN_FORMS[primitive]} {{1}}"
+    assert primitive.c is not None
+    if isinstance(primitive.c, str):
+        return primitive.c
+    return next(form for kinds, form in primitive.c.items() if dtype.kind in kinds)
+
+
+def _reduction(combine: Primitive, dtype: DType) -> str:
+    if dtype == BOOL:
+        return _BOOLEAN_FORMS[combine]
+    return (
+        f"pj_{combine.name}" if combine in _EXTREMES and dtype.kind == "f" else _REDUCTIONS[combine]
+    )
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._names = {buffer: f"in{number}" for number, buffer in enumerate(kernel.inputs)}
+        self._names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
+        self._numbers = itertools.count()
+        self._functions: list[str] = []
+
+    def _name(self, buffer: Buffer) -> str:
+        if buffer not in self._names:
+            prefix = "r" if buffer.role is Role.REGISTER else "b"
+            self._names[buffer] = f"{prefix}{len(self._names)}"
+        return self._names[buffer]
+
+    def module(self) -> Iterator[str]:
+        run = list(self._run())
+        yield '#include "kernel.h"'
+        yield ""
+        for buffer, name in self._names.items():
+            if buffer.role is Role.CONSTANT:
+                values = ", ".join(_literal(value, buffer.dtype) for value in buffer.data) or "0"
+                yield f"static const {c_type(buffer.dtype)} {name}[] = {{{values}}};"
+        yield from self._functions
+        yield "double pj_match(const pj_input *in) {"
+        yield from _indent(self._match())
+        yield "}"
+        yield ""
+        yield "int pj_run(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes) {"
+        yield from _indent(run)
+        yield "}"
+
+    def _entry_sizes(self) -> Iterator[str]:
+        for symbol, (number, axis) in self._kernel.graph.input_symbols().items():
+            found = (
+                f"*(int64_t *)in[{number}].data" if axis is None else f"in[{number}].shape[{axis}]"
+            )
+            yield f"int64_t {symbol.name} = {found};"
+
+    def _match(self) -> Iterator[str]:
+        graph = self._kernel.graph
+        known = graph.input_symbols().keys()
+        yield from self._entry_sizes()
+        for assumption in graph.assumptions:
+            yield f"if (!({assumption.render('pj_')})) return -1;"
+        for number, value in enumerate(graph.inputs):
+            expected = {f"in[{number}].shape[{axis}]": dim for axis, dim in enumerate(value.shape)}
+            if value.type.equals is not None:
+                expected[f"*(int64_t *)in[{number}].data"] = value.type.equals
+            for actual, dim in expected.items():
+                if symbols_in(dim) <= known:
+                    yield f"if ({actual} != {_size(dim)}) return -1;"
+        total = self._kernel.work
+        total = substitute(total, dict.fromkeys(symbols_in(total) - known, UNKNOWN_SIZE))
+        yield f"return __builtin_fabs({_as_double(total)});"
+
+    def _run(self) -> Iterator[str]:
+        kernel = self._kernel
+        yield from self._entry_sizes()
+        for symbol, (number, axis) in kernel.strides.items():
+            itemsize = kernel.inputs[number].dtype.itemsize
+            yield f"int64_t {symbol.name} = in[{number}].strides[{axis}] / {itemsize};"
+        bound = {s.symbol for s in kernel.body if isinstance(s, Bind)}
+        for symbol in sorted(bound - kernel.graph.input_symbols().keys()):
+            yield f"int64_t {symbol.name};"
+        for number, buffer in enumerate(kernel.inputs):
+            yield f"const {c_type(buffer.dtype)} *in{number} = in[{number}].data;"
+        used = [_shared_buffers(statement) for statement in kernel.body] + [kernel.outputs]
+        last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
+        own = [buffer for buffer in last_use if buffer.role in (Role.SCRATCH, Role.OUTPUT)]
+        in_frame = [b for b in own if b.role is Role.SCRATCH and _fits(b, LARGEST_IN_FRAME)]
+        pooled = [buffer for buffer in own if buffer not in in_frame]
+        yield from map(self._array, in_frame)
+        yield from (f"{c_type(buffer.dtype)} *{self._name(buffer)} = 0;" for buffer in pooled)
+        waiting = set(pooled)
+        for step, buffers in enumerate(used):
+            for buffer in buffers:
+                if buffer in waiting:
+                    waiting.remove(buffer)
+                    yield f"if (!({self._name(buffer)} = {self._allocation(buffer)})) goto exit;"
+            if step < len(kernel.body):
+                yield from self._top_level(kernel.body[step])
+                for buffer in buffers:
+                    if last_use[buffer] == step and buffer in pooled:
+                        yield f"PJ_RELEASE({self._name(buffer)});"
+        yield from (f"out[{number}] = out{number};" for number in range(len(kernel.outputs)))
+        dims = [dim for value in kernel.graph.outputs for dim in value.shape]
+        yield from (f"shapes[{number}] = {_size(dim)};" for number, dim in enumerate(dims))
+        yield "return 0;"
+        yield "exit:"
+        yield from (f"PJ_RELEASE({self._name(buffer)});" for buffer in pooled)
+        yield "return 1;"
+
+    def _array(self, buffer: Buffer) -> str:
+        if buffer.role is Role.REGISTER:
+            return f"{c_type(buffer.dtype)} {self._name(buffer)};"
+        return f"{c_type(buffer.dtype)} {self._name(buffer)}[{larger(buffer.size, 1)}] PJ_ALIGNED;"
+
+    def _allocation(self, buffer: Buffer) -> str:
+        return f"rt->allocate({_as_double(buffer.size * buffer.dtype.itemsize)})"
+
+    def _top_level(self, statement: Statement) -> Iterator[str]:
+        if not isinstance(statement, Loop):
+            yield "{"
+            yield from _indent(self._statement(statement))
+            yield "}"
+            return
+        name = f"nest{next(self._numbers)}"
+        parameters = self._parameters(statement)
+        declared, passed = ", ".join(parameters.values()), ", ".join(parameters)
+        self._functions.append(_origin(statement))
+        if statement.mode is not Mode.THREADS:
+            self._define_nest(f"{name}({declared})", statement)
+            yield f"if ({name}({passed})) goto exit;"
+            return
+        chunk = statement.variable.name
+        self._define_nest(f"{name}(int64_t {chunk}, {declared})", statement)
+        fields = " ".join(f"{declaration};" for declaration in parameters.values())
+        self._functions += [
+            f"struct {name}_arguments {{ {fields} }};",
+            f"static int {name}_task(const void *arguments, int64_t chunk) {{",
+            f"    const struct {name}_arguments *a = arguments;",
+            f"    return {name}(chunk, {', '.join(f'a->{each}' for each in parameters)});",
+            "}",
+            "",
+        ]
+        arguments = f"&(struct {name}_arguments){{{passed}}}"
+        yield f"if (rt->parallel({name}_task, {arguments}, {_size(statement.extent)})) goto exit;"
+
+    def _parameters(self, nest: Loop) -> dict[str, str]:
+        parameters, touched = {"rt": "const pj_runtime *rt"}, accesses([nest])
+        for buffer in _shared_buffers(nest):
+            const = "" if is_written(touched[buffer]) else "const "
+            name = self._name(buffer)
+            parameters[name] = f"{const}{c_type(buffer.dtype)} *restrict {name}"
+        for symbol in sorted(_free_symbols(nest)):
+            parameters[symbol.name] = f"int64_t {symbol.name}"
+        return parameters
+
+    def _define_nest(self, signature: str, nest: Loop) -> None:
+        private = (buffer for loop in loops_in([nest]) for buffer in loop.private)
+        pooled = {self._name(b): b for b in private if not _fits(b, LARGEST_ON_STACK)}
+        lines = [
+            f"{c_type(b.dtype)} *restrict {n} = {self._allocation(b)};" for n, b in pooled.items()
+        ]
+        if pooled:
+            lines += [
+                f"int failed = {' || '.join(f'!{name}' for name in pooled)};",
+                "if (!failed) {",
+            ]
+            lines += [*_indent(self._body(nest)), "}"]
+            lines += [*(f"PJ_RELEASE({name});" for name in pooled), "return failed;"]
+        else:
+            lines += [*self._body(nest), "return 0;"]
+        self._functions += [f"PJ_NEST {signature} {{", *_indent(lines), "}", ""]
+
+    def _body(self, loop: Loop) -> Iterator[str]:
+        yield from (self._array(b) for b in loop.private if _fits(b, LARGEST_ON_STACK))
+        for statement in loop.body:
+            yield from self._statement(statement)
+
+    def _statement(self, statement: Statement) -> list[str]:
+        lines: list[str] = []
+        match statement:
+            case Loop():
+                lines += self._loop(statement)
+            case Store(target, value, combine):
+                value = apply(combine, target, value) if combine else value
+                text = self._value(value, lines)
+                lines.append(f"{self._element(target, lines)} = {text};")
+            case Product(result, left, right):
+                sizes = map(_size, (result.rows, result.columns, left.columns))
+                matrices = (
+                    f"(pj_matrix){{(void *)&{self._element(m.first, lines)}, "
+                    f"{_size(m.row_stride)}, {_size(m.column_stride)}}}"
+                    for m in statement.matrices
+                )
+                lines.append(
+                    f"rt->product({result.first.dtype.itemsize}, {', '.join([*sizes, *matrices])});"
+                )
+            case Check(value):
+                lines.append(f"if (!{self._value(value, lines)}) goto exit;")
+            case Bind(symbol, value):
+                lines.append(f"{symbol.name} = {self._value(value, lines)};")
+        return lines
+
+    def _loop(self, loop: Loop) -> Iterator[str]:
+        if loop.mode is Mode.VECTOR:
+            clauses = "".join(
+                f" reduction({_reduction(combine, total.dtype)}: {self._name(total)})"
+                for total, combine in loop.reductions
+            )
+            yield f"#pragma omp simd{clauses}"
+        i, start, stop = loop.variable.name, _size(loop.start), _size(loop.start + loop.extent)
+        yield f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
+        yield from _indent(self._body(loop))
+        yield "}"
+
+    def _element(self, element: Element, lines: list[str]) -> str:
+        if element.buffer.role is Role.REGISTER:
+            return self._name(element.buffer)
+        moved = f" + {self._value(element.indirect, lines)}" if element.indirect else ""
+        return f"{self._name(element.buffer)}[{_size(element.offset)}{moved}]"
+
+    def _value(self, expression: Expression, lines: list[str]) -> str:
+        """A name or a literal. Each step has a variable of its exact type, so integers wrap."""
+        dtype = expression.dtype
+        match expression:
+            case Literal(value):
+                return _literal(value, dtype)
+            case Index(of):
+                text = _size(of)
+            case Element():
+                text = self._element(expression, lines)
+                if expression.buffer.role is Role.REGISTER and dtype != BOOL:
+                    return text
+            case Apply(primitive, operands, _, attributes):
+                own = operands[-1].dtype
+                text = _form(primitive, own).format(
+                    *(self._value(operand, lines) for operand in operands),
+                    t=short_name(own) if own.kind == "f" else "i" if own.kind == "i" else "u",
+                    f="f" * (own.itemsize == 4),
+                    **attributes,
+                )
+        name = f"v{next(self._numbers)}"
+        lines.append(f"{'_Bool' if dtype == BOOL else c_type(dtype)} {name} = {text};")
+        return name
+
+
+def _shared_buffers(statement: Statement) -> list[Buffer]:
+    private = {buffer for loop in loops_in([statement]) for buffer in loop.private}
+    return [buffer for buffer in accesses([statement]) if buffer not in private]
+
+
+def _free_symbols(nest: Loop) -> set[Symbol]:
+    loops = loops_in([nest])
+    dims: list[Any] = [*addresses(expressions([nest]))]
+    dims += [(loop.start, loop.extent, *(b.size for b in loop.private)) for loop in loops]
+    dims += [s.matrices for s in statements([nest]) if isinstance(s, Product)]
+    return symbols_in(tuple(dims)) - {loop.variable for loop in loops}
+
+
+def _origin(nest: Loop) -> str:
+    """A comment that names the user's lines, in characters that cannot end it."""
+    leaves = (s for s in statements([nest]) if isinstance(s, Store | Product))
+    places = dict.fromkeys(
+        re.sub(r"[^\w.:-]", "_", str(s.position), flags=re.A) for s in leaves if s.position
+    )
+    return f"/* {' '.join(places)} */"

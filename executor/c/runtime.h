@@ -1,0 +1,34 @@
+/* What a generated kernel and the runtime library know of each other. */
+#ifndef PIJIT_RUNTIME_H
+#define PIJIT_RUNTIME_H
+
+#include <stdint.h>
+
+typedef struct {
+    const void *data;
+    const int64_t *shape;
+    const int64_t *strides; /* in bytes */
+} pj_input;
+
+typedef struct {
+    void *data;
+    int64_t row_stride, column_stride; /* in elements; one of them is 1 */
+} pj_matrix;
+
+/* Gives nonzero if it failed. */
+typedef int pj_task(const void *arguments, int64_t chunk);
+
+typedef struct {
+    void *(*allocate)(double bytes);
+    void (*release)(void *data);
+    int (*parallel)(pj_task *task, const void *arguments, int64_t chunks);
+    void (*product)(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
+                    pj_matrix left, pj_matrix right);
+} pj_runtime;
+
+/* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph
+   was not made for. The second gives nonzero for a side exit. */
+typedef double pj_match_function(const pj_input *in);
+typedef int pj_run_function(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes);
+
+#endif

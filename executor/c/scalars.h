@@ -1,0 +1,92 @@
+/* NumPy's arithmetic where C's differs. Integer helpers work in 64 bits; the caller narrows. */
+#include <stdint.h>
+
+#define PJ_INLINE static inline __attribute__((always_inline))
+#define PJ_INFINITY __builtin_inff()
+#define PJ_NAN __builtin_nanf("")
+
+/* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere they stay scalar. */
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
+#define PJ_LIBM __attribute__((const, nothrow, simd("notinbranch")))
+#else
+#define PJ_LIBM __attribute__((const, nothrow))
+#endif
+#define PJ_UNARY(name) PJ_LIBM double name(double); PJ_LIBM float name##f(float);
+#define PJ_BINARY(name) PJ_LIBM double name(double, double); PJ_LIBM float name##f(float, float);
+
+PJ_UNARY(sin) PJ_UNARY(cos) PJ_UNARY(tan) PJ_UNARY(asin) PJ_UNARY(acos) PJ_UNARY(atan)
+PJ_UNARY(sinh) PJ_UNARY(cosh) PJ_UNARY(asinh) PJ_UNARY(acosh) PJ_UNARY(atanh)
+PJ_UNARY(exp2) PJ_UNARY(expm1) PJ_UNARY(log2) PJ_UNARY(log10) PJ_UNARY(log1p)
+PJ_UNARY(cbrt) PJ_UNARY(erf) PJ_UNARY(erfc) PJ_BINARY(pow) PJ_BINARY(atan2) PJ_BINARY(hypot)
+
+/* Sizes. */
+PJ_INLINE int64_t pj_min(int64_t a, int64_t b) { return a < b ? a : b; }
+PJ_INLINE int64_t pj_max(int64_t a, int64_t b) { return a > b ? a : b; }
+PJ_INLINE int64_t pj_floordiv(int64_t a, int64_t b) {
+    if (b == 0 || b == -1) return a * b;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* NumPy gives 0 and warns; the status flag carries the warning. */
+static __attribute__((cold, unused)) int64_t pj_divided_by_zero(void) {
+    volatile double zero = 0;
+    zero = 1 / zero;
+    return 0;
+}
+
+PJ_INLINE int64_t pj_floor_divide_i(int64_t a, int64_t b) {
+    return b ? pj_floordiv(a, b) : pj_divided_by_zero();
+}
+PJ_INLINE int64_t pj_fmod_i(int64_t a, int64_t b) {
+    return b == 0 ? pj_divided_by_zero() : b == -1 ? 0 : a % b;
+}
+PJ_INLINE int64_t pj_remainder_i(int64_t a, int64_t b) {
+    int64_t rest = pj_fmod_i(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+PJ_INLINE uint64_t pj_floor_divide_u(uint64_t a, uint64_t b) {
+    return b ? a / b : (uint64_t)pj_divided_by_zero();
+}
+PJ_INLINE uint64_t pj_remainder_u(uint64_t a, uint64_t b) {
+    return b ? a % b : (uint64_t)pj_divided_by_zero();
+}
+#define pj_fmod_u pj_remainder_u
+
+PJ_INLINE uint64_t pj_left_shift(uint64_t a, uint64_t by) { return by < 64 ? a << by : 0; }
+PJ_INLINE uint64_t pj_right_shift_u(uint64_t a, uint64_t by) { return by < 64 ? a >> by : 0; }
+PJ_INLINE int64_t pj_right_shift_i(int64_t a, uint64_t by) { return a >> (by < 64 ? by : 63); }
+
+PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+/* For a constant exponent from 1 to 31, of which only the needed products survive. */
+#define PJ_SMALL_POWER(t, T)                                                       \
+    PJ_INLINE T pj_small_power_##t(T x, int n) {                                   \
+        T x2 = x * x, x4 = x2 * x2, x8 = x4 * x4, x16 = x8 * x8;                   \
+        return (n & 1 ? x : 1) * (n & 2 ? x2 : 1) * (n & 4 ? x4 : 1) *             \
+               (n & 8 ? x8 : 1) * (n & 16 ? x16 : 1);                              \
+    }
+PJ_SMALL_POWER(f32, float) PJ_SMALL_POWER(f64, double)
+PJ_SMALL_POWER(i, int64_t) PJ_SMALL_POWER(u, uint64_t)
+
+/* The remainder is exact and takes the divisor's sign; the quotient is found from it. */
+#define PJ_FLOAT_DIVISION(t, T, f)                                                 \
+    PJ_INLINE T pj_fmod_##t(T a, T b) { return __builtin_fmod##f(a, b); }          \
+    PJ_INLINE T pj_remainder_##t(T a, T b) {                                       \
+        T rest = __builtin_fmod##f(a, b);                                          \
+        if (rest == 0) return __builtin_copysign##f(0, b);                         \
+        return (rest < 0) != (b < 0) ? rest + b : rest;                            \
+    }                                                                              \
+    PJ_INLINE T pj_floor_divide_##t(T a, T b) {                                    \
+        if (b == 0) return a / b;                                                  \
+        T rest = __builtin_fmod##f(a, b);                                          \
+        T nearly = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));          \
+        if (nearly == 0) return __builtin_copysign##f(0, a / b);                   \
+        T below = __builtin_floor##f(nearly);                                      \
+        return nearly - below > (T)0.5 ? below + 1 : below;                        \
+    }
+PJ_FLOAT_DIVISION(f32, float, f) PJ_FLOAT_DIVISION(f64, double, )

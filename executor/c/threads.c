@@ -1,0 +1,136 @@
+/* The thread pool. The caller works too, and never waits for a helper that has not joined in. */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "internal.h"
+
+enum { MOST_THREADS = 64, SPIN_NANOSECONDS = 300000 };
+
+/* Each thread starts on its own run of chunks, which keeps data in its cache from one loop to the
+   next, and then takes what the others have left. */
+typedef struct {
+    _Alignas(128) atomic_llong next;
+    int64_t end;
+} share;
+
+typedef struct {
+    pj_task *task;
+    const void *arguments;
+    atomic_int failed, status_flags;
+} job;
+
+static int thread_count = 1, started = 1;
+static share shares[MOST_THREADS];
+static _Atomic(job *) current;
+static atomic_int in_use, generation, inside, asleep;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static _Thread_local int task_depth;
+
+static int run(pj_task *task, const void *arguments, int64_t chunk) {
+    task_depth++;
+    int failed = task(arguments, chunk);
+    task_depth--;
+    return failed;
+}
+
+static void work_on(job *work, int thread) {
+    for (int step = 0; step < thread_count; step++) {
+        share *from = &shares[(thread + step) % thread_count];
+        for (int64_t chunk; (chunk = from->next++) < from->end;)
+            if (run(work->task, work->arguments, chunk)) work->failed = 1;
+    }
+}
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
+}
+
+/* Loops come in bursts, and waking from sleep takes longer than many of them. */
+static void await_job_after(int seen) {
+    for (int64_t deadline = now() + SPIN_NANOSECONDS; now() < deadline; sched_yield())
+        if (generation != seen) return;
+    pthread_mutex_lock(&lock);
+    asleep++;
+    while (generation == seen) pthread_cond_wait(&wake, &lock);
+    asleep--;
+    pthread_mutex_unlock(&lock);
+}
+
+static void *helper(void *thread) {
+    for (;;) {
+        int seen = generation;
+        inside++;
+        job *work = current;
+        if (work) {
+            if (fetestexcept(PJ_STATUS_FLAGS)) feclearexcept(PJ_STATUS_FLAGS);
+            work_on(work, (intptr_t)thread);
+            work->status_flags |= fetestexcept(PJ_STATUS_FLAGS);
+        }
+        inside--;
+        await_job_after(seen);
+    }
+    return NULL;
+}
+
+/* If none can start, the caller does their shares. Signals are left to Python's threads. */
+static void start_helpers(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; started < thread_count; started++)
+        if (!pthread_create(&thread, NULL, helper, (void *)(intptr_t)started)) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+int pj_thread_count(void) { return thread_count; }
+int pj_is_in_task(void) { return task_depth > 0; }
+
+/* A nested or concurrent loop runs in its caller. */
+int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
+    if (chunks == 1) return task(arguments, 0);
+    if (chunks == 0 || thread_count == 1 || atomic_exchange(&in_use, 1)) {
+        int failed = 0;
+        for (int64_t chunk = 0; chunk < chunks; chunk++) failed |= run(task, arguments, chunk);
+        return failed;
+    }
+    if (started < thread_count) start_helpers();
+    for (int thread = 0; thread < thread_count; thread++) {
+        shares[thread].next = chunks * thread / thread_count;
+        shares[thread].end = chunks * (thread + 1) / thread_count;
+    }
+    job work = {task, arguments, 0, 0};
+    current = &work;
+    generation++;
+    if (asleep) {
+        pthread_mutex_lock(&lock);
+        pthread_cond_broadcast(&wake);
+        pthread_mutex_unlock(&lock);
+    }
+    work_on(&work, 0);
+    current = NULL;
+    for (int spins = 0; inside; spins++)
+        if (spins > 20000) sched_yield();
+    in_use = 0;
+    if (work.status_flags) feraiseexcept(work.status_flags);
+    return work.failed;
+}
+
+static void forget_helpers(void) {
+    started = 1;
+    current = NULL;
+    in_use = inside = asleep = 0;
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&wake, NULL);
+}
+
+void pj_set_up_threads(int count) {
+    thread_count = count < MOST_THREADS ? count : MOST_THREADS;
+    pthread_atfork(NULL, NULL, forget_helpers);
+}

@@ -1,0 +1,60 @@
+"""Running the C compiler."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pijit._errors import CompileError
+
+HERE = Path(__file__).parent
+RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "blas.c")
+TIME_LIMIT = 600  # seconds
+
+_SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
+if sys.platform == "darwin":
+    _SHARED += ["-undefined", "dynamic_lookup"]
+# Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
+# would be merged into a call that has no vector form.
+_KERNEL = [
+    *("-O3", "-fopenmp-simd", "-fwrapv", "-fno-builtin"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+]
+
+
+def build_runtime(compiler: Sequence[str]) -> bytes:
+    sources = [str(HERE / name) for name in RUNTIME_SOURCES]
+    return _library(compiler, ["-O2", "-pthread", *sources], "")
+
+
+def build_kernel(compiler: Sequence[str], source: str) -> bytes:
+    return _library(compiler, [*_KERNEL, *_tuning(tuple(compiler)), "-x", "c", "-"], source)
+
+
+@functools.cache
+def _tuning(compiler: tuple[str, ...]) -> list[str]:
+    """How this compiler is told to use all that the processor has."""
+    for flag in ("-march=native", "-mcpu=native"):
+        if _run([*compiler, flag, "-E", "-x", "c", "-"], "").returncode == 0:
+            return [flag]
+    return []
+
+
+def _library(compiler: Sequence[str], arguments: list[str], source: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="pijit-") as folder:
+        library = Path(folder, "library.so")
+        done = _run([*compiler, *_SHARED, *arguments, "-o", str(library), "-lm"], source)
+        if done.returncode or not library.exists():
+            raise CompileError(f"{compiler[0]} ended with {done.returncode}: {done.stderr[-2000:]}")
+        return library.read_bytes()
+
+
+def _run(command: list[str], source: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, input=source, capture_output=True, errors="replace", timeout=TIME_LIMIT
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CompileError(f"{command[0]} could not be run to its end: {error}") from error

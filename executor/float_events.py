@@ -1,0 +1,51 @@
+"""Floating-point warnings: noted while a graph runs, then issued at the user's line."""
+
+import collections
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._errors import SideExit
+from pijit.ir.graph import Position
+
+CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the status flags
+
+_registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
+
+
+class Event(NamedTuple):
+    message: str  # NumPy's own, which starts with the category
+    position: Position | None
+
+
+def modes_of(flags: int) -> set[str]:
+    """What the caller's `np.errstate` does about these status flags."""
+    modes: Any = np.geterr()
+    return {modes[category] for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
+
+
+def issue(events: Iterable[Event]) -> None:
+    """Anything but a plain warning is left to NumPy itself, inside the user's own handlers."""
+    modes: Any = np.geterr()
+    wanted = []
+    for event in events:
+        mode = next(modes[name] for name in CATEGORIES if event.message.startswith(name))
+        if mode not in ("ignore", "warn"):
+            raise SideExit(event.message)
+        wanted += [event] * (mode == "warn")
+    for message, position in wanted:
+        file, line = position[:2] if position else _callers_line()
+        try:
+            warnings.warn_explicit(message, RuntimeWarning, file, line, registry=_registries[file])
+        except RuntimeWarning as error:
+            raise SideExit(message) from error
+
+
+def _callers_line() -> tuple[str, int]:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "pijit.").startswith("pijit."):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

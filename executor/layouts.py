@@ -1,0 +1,25 @@
+"""How an input lies in memory. Native code is specialised on it; `entry.c` checks the same."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+
+class Layout(enum.IntEnum):
+    C = 0
+    FORTRAN = 1
+    ROWS = 2  # only the last axis is known to be contiguous
+    STRIDED = 3
+
+
+def layout_of(data: Any) -> Layout:
+    if type(data) is not np.ndarray or data.flags.c_contiguous:
+        return Layout.C
+    if data.flags.f_contiguous:
+        return Layout.FORTRAN
+    return Layout.ROWS if data.strides[-1] == data.itemsize else Layout.STRIDED
+
+
+def aligned(data: Any) -> Any:
+    return data.copy() if type(data) is np.ndarray and not data.flags.aligned else data

@@ -1,0 +1,110 @@
+"""Shrinks what fusion has made local, and merges loops that walk memory as one."""
+
+from dataclasses import replace
+from typing import Any
+
+from pijit.executor.nests.dependence import Access, accesses, loops_in, span
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Index,
+    Loop,
+    Role,
+    Statement,
+    addresses,
+    expressions,
+    rewrite,
+)
+from pijit.ir.sizes import Dim, coefficient, is_nonnegative, substitute
+
+
+def contract(body: list[Statement]) -> list[Statement]:
+    """Scratch that one loop both fills and uses, a piece an iteration, needs room for one piece."""
+    _contract_into_loops(body, [buffer for buffer in accesses(body) if buffer.role is Role.SCRATCH])
+    for loop in loops_in(body):
+        _keep_in_registers(loop)
+    return body
+
+
+def _contract_into_loops(body: list[Statement], buffers: list[Buffer]) -> list[Buffer]:
+    """Gives the buffers that stay at this level."""
+    touched = [accesses(s.body if isinstance(s, Loop) else [s]) for s in body]
+    homes = {
+        buffer: [n for n, found in enumerate(touched) if buffer in found] for buffer in buffers
+    }
+    moved: set[Buffer] = set()
+    for number, loop in enumerate(body):
+        if not isinstance(loop, Loop):
+            continue
+        local = (buffer for buffer in touched[number] if homes.get(buffer) == [number])
+        pieces = {buffer: _piece_size(touched[number][buffer], loop) for buffer in local}
+        shrunk = {buffer: size for buffer, size in pieces.items() if size is not None}
+        if shrunk:
+            _shrink(loop, shrunk)
+            loop.private = _contract_into_loops(loop.body, list(shrunk))
+            moved.update(shrunk)
+    return [buffer for buffer in buffers if buffer not in moved]
+
+
+def _piece_size(group: set[Access], loop: Loop) -> Dim | None:
+    strides = set()
+    for each in {span(access, loop) for access in group}:
+        if each is None or each.strides_over:
+            return None
+        if not (is_nonnegative(each.low) and is_nonnegative(each.stride - 1 - each.high)):
+            return None
+        strides.add(each.stride)
+    return strides.pop() if len(strides) == 1 else None
+
+
+def _shrink(loop: Loop, sizes: dict[Buffer, Dim]) -> None:
+    def change(leaf: Any) -> Any:
+        if isinstance(leaf, Element) and leaf.buffer in sizes:
+            return replace(leaf, offset=substitute(leaf.offset, {loop.variable: 0}))
+        return leaf
+
+    rewrite(loop.body, change)
+    for buffer, size in sizes.items():
+        buffer.size = size
+
+
+def _keep_in_registers(loop: Loop) -> None:
+    """A private buffer that is only addressed by constants becomes one variable an element."""
+    touched = accesses(loop.body) if loop.private else {}
+    fixed = {b for b in loop.private if all(isinstance(a.offset, int) for a in touched[b])}
+    registers: dict[tuple[Buffer, Dim], Buffer] = {}
+
+    def change(leaf: Any) -> Any:
+        if not isinstance(leaf, Element) or leaf.buffer not in fixed:
+            return leaf
+        register = Buffer(leaf.dtype, 1, Role.REGISTER)
+        return Element(registers.setdefault((leaf.buffer, leaf.offset), register))
+
+    if fixed:
+        rewrite(loop.body, change)
+        loop.private = [b for b in loop.private if b not in fixed] + list(registers.values())
+
+
+def collapse(body: list[Statement]) -> list[Statement]:
+    """Longer loops make better vectors and share more evenly among threads."""
+    return [_collapsed(s) if isinstance(s, Loop) else s for s in body]
+
+
+def _collapsed(outer: Loop) -> Loop:
+    outer.body = collapse(outer.body)
+    inner = outer.body[0]
+    if len(outer.body) > 1 or outer.private or not isinstance(inner, Loop):
+        return outer
+    for address in addresses(expressions(inner.body)):
+        step = coefficient(address, inner.variable)
+        if step is None or coefficient(address, outer.variable) != step * inner.extent:
+            return outer
+
+    def change(leaf: Any) -> Any:
+        if isinstance(leaf, Index):
+            return Index(substitute(leaf.of, {outer.variable: 0}))
+        return replace(leaf, offset=substitute(leaf.offset, {outer.variable: 0}))
+
+    rewrite(inner.body, change)
+    inner.extent = outer.extent * inner.extent
+    return inner

@@ -1,0 +1,147 @@
+"""What statements read and write, and whether a loop's iterations can meet in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Expression,
+    Loop,
+    Product,
+    Statement,
+    Store,
+    parts,
+)
+from pijit.ir.graph import Primitive
+from pijit.ir.sizes import Dim, Symbol, coefficient, exact_quotient, is_nonnegative
+
+Ranges = tuple[tuple[Symbol, Dim], ...]  # inner variables, each from 0 to its extent
+
+_ROW, _COLUMN = Symbol("row"), Symbol("column")
+
+
+class Access(NamedTuple):
+    offset: Dim | None  # None if it is found at run time
+    inner: Ranges
+    writes: bool = False
+    combine: Primitive | None = None
+
+
+Accesses = dict[Buffer, set[Access]]
+
+
+def accesses(body: list[Statement]) -> Accesses:
+    found: Accesses = defaultdict(set)
+    _collect(body, (), found)
+    return dict(found)
+
+
+def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
+    def access(element: Element) -> Access:
+        return Access(None if element.indirect else element.offset, inner)
+
+    def read(expression: Expression | None) -> None:
+        for part in parts(expression) if expression else ():
+            if isinstance(part, Element):
+                found[part.buffer].add(access(part))
+
+    for statement in body:
+        if isinstance(statement, Loop):
+            _collect(statement.body, (*inner, (statement.variable, statement.extent)), found)
+        elif isinstance(statement, Product):
+            for matrix in statement.matrices:
+                corner = _ROW.size * matrix.row_stride + _COLUMN.size * matrix.column_stride
+                ranges = (*inner, (_ROW, matrix.rows), (_COLUMN, matrix.columns))
+                writes = matrix is statement.result
+                found[matrix.first.buffer].add(Access(matrix.first.offset + corner, ranges, writes))
+        else:
+            read(statement.value)
+            if isinstance(statement, Store):
+                read(statement.target.indirect)
+                written = access(statement.target)._replace(writes=True, combine=statement.combine)
+                found[statement.target.buffer].add(written)
+
+
+def is_written(group: Iterable[Access]) -> bool:
+    return any(access.writes for access in group)
+
+
+def only_combine(group: Iterable[Access]) -> Primitive | None:
+    """The operation that all of these accumulate with, in which case their order is free."""
+    combines = {access.combine for access in group}
+    return combines.pop() if len(combines) == 1 else None
+
+
+class Span(NamedTuple):
+    """In iteration i, an access stays within `stride * i + [low, high]`, plus multiples of the
+    `strides_over`, which each step over all iterations at once."""
+
+    stride: Dim
+    low: Dim
+    high: Dim
+    strides_over: frozenset[Dim]
+
+
+def _magnitude(dim: Dim | None) -> Dim | None:
+    if dim is None:
+        return None
+    return dim if is_nonnegative(dim) else -dim if is_nonnegative(-dim) else None
+
+
+def span(access: Access, loop: Loop) -> Span | None:
+    stride = None if access.offset is None else coefficient(access.offset, loop.variable)
+    width = _magnitude(stride)
+    if access.offset is None or stride is None or width is None or width == 0:
+        return None
+    low = high = access.offset - stride * loop.variable.size
+    over = set()
+    for variable, extent in access.inner:
+        step = coefficient(low, variable)
+        length = _magnitude(step)
+        if step is None or length is None:
+            return None
+        low, high = low - step * variable.size, high - step * variable.size
+        if length != 0 and is_nonnegative(length - width * loop.extent):
+            over.add(length)
+        elif length == step:
+            high += step * (extent - 1)
+        else:
+            low += step * (extent - 1)
+    return Span(stride, low, high, frozenset(over))
+
+
+def stay_apart(group: Iterable[Access], loop: Loop) -> bool:
+    """Whether no two iterations of the loop reach the same element through these accesses."""
+    found = {span(access, loop) for access in group}
+    spans = [each for each in found if each]
+    if len(spans) < len(found) or len({each.stride for each in spans}) > 1:
+        return False
+    width = _magnitude(spans[0].stride)
+    assert width is not None
+    over = frozenset().union(*(each.strides_over for each in spans))
+    if over and not any(all(exact_quotient(a, unit) is not None for a in over) for unit in over):
+        return False
+
+    def never_meet(a: Span, b: Span) -> bool:
+        if is_nonnegative(width - 1 - (a.high - b.low)):
+            return True
+        return not over and is_nonnegative(a.low - b.high - 1 - width * (loop.extent - 1))
+
+    return all(never_meet(a, b) for a in spans for b in spans)
+
+
+def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
+    """The buffers through which iterations depend on each other, with their `only_combine`."""
+    private = {buffer for inner in loops_in([loop]) for buffer in inner.private}
+    return {
+        buffer: only_combine(group)
+        for buffer, group in accesses(loop.body).items()
+        if is_written(group) and buffer not in private and not stay_apart(group, loop)
+    }
+
+
+def loops_in(body: list[Statement]) -> list[Loop]:
+    loops = [statement for statement in body if isinstance(statement, Loop)]
+    return [inner for loop in loops for inner in (loop, *loops_in(loop.body))]

@@ -1,0 +1,137 @@
+"""Merges loops that share data, from the outermost level inwards.
+
+A row-wise chain such as a softmax becomes one loop over rows with short loops inside, and an
+elementwise objective becomes one sweep with its gradient.
+"""
+
+import graphlib
+import heapq
+from dataclasses import dataclass, field
+
+from pijit.executor.nests.dependence import (
+    Accesses,
+    accesses,
+    carried,
+    is_written,
+    stay_apart,
+)
+from pijit.executor.nests.ir import Bind, Check, Loop, Statement, expressions
+
+LARGEST_BODY = 1500  # expression parts; C compilers slow down sharply on huge loops
+NEAREST_CANDIDATES = 40
+
+
+@dataclass(eq=False)
+class _Group:
+    statement: Statement
+    rank: int
+    touched: Accesses  # as the loop's body sees them
+    weight: int
+    is_sequential: bool
+    needs: set["_Group"] = field(default_factory=set)  # directly or not
+
+    @staticmethod
+    def of(statement: Statement, rank: int) -> "_Group":
+        body = statement.body if isinstance(statement, Loop) else [statement]
+        weight = sum(1 for _ in expressions(body))
+        return _Group(statement, rank, accesses(body), weight, _is_sequential(statement))
+
+
+def _is_sequential(statement: Statement) -> bool:
+    """A recurrence or a scatter would hold back whatever was fused with it."""
+    if not isinstance(statement, Loop):
+        return False
+    touched = accesses(statement.body)
+    return any(
+        combine is None or any(access.offset is None for access in touched[buffer])
+        for buffer, combine in carried(statement).items()
+    )
+
+
+def fuse(body: list[Statement]) -> list[Statement]:
+    if not any(isinstance(statement, Loop) for statement in body):
+        return body
+    groups: list[_Group] = []
+    for rank, statement in enumerate(body):
+        new = _Group.of(statement, rank)
+        for earlier in groups:
+            if earlier not in new.needs and _must_follow(new, earlier):
+                new.needs |= earlier.needs | {earlier}
+        groups.append(new)
+        while partner := _find_partner(new, groups):
+            new = _merge(partner, new, groups)
+    fused = [group.statement for group in _in_order(groups)]
+    for statement in fused:
+        if isinstance(statement, Loop):
+            statement.body = fuse(statement.body)
+    return fused
+
+
+def _must_follow(later: _Group, earlier: _Group) -> bool:
+    return isinstance(earlier.statement, Check | Bind) or any(
+        is_written(later.touched[buffer]) or is_written(earlier.touched[buffer])
+        for buffer in later.touched.keys() & earlier.touched.keys()
+    )
+
+
+def _find_partner(new: _Group, groups: list[_Group]) -> _Group | None:
+    """Prefer a loop whose results `new` reads to one that merely reads the same data."""
+    loop = new.statement
+    if not isinstance(loop, Loop) or new.is_sequential:
+        return None
+    candidates = [
+        other
+        for other in reversed(groups[-NEAREST_CANDIDATES:])
+        if other is not new
+        and isinstance(other.statement, Loop)
+        and other.statement.extent == loop.extent
+        and not other.is_sequential
+        and other.weight + new.weight <= LARGEST_BODY
+    ]
+    candidates.sort(key=lambda other: other not in new.needs)
+    return next((other for other in candidates if _can_merge(other, new, loop, groups)), None)
+
+
+def _can_merge(a: _Group, b: _Group, loop: Loop, groups: list[_Group]) -> bool:
+    shared = {
+        buffer: a.touched[buffer] | b.touched[buffer]
+        for buffer in a.touched.keys() & b.touched.keys()
+    }
+    if any(a in between.needs and between in b.needs for between in groups):
+        return False
+    if any(b in between.needs and between in a.needs for between in groups):
+        return False
+    if not all(stay_apart(group, loop) for group in shared.values() if is_written(group)):
+        return False
+    return any(is_written(group) or stay_apart(group, loop) for group in shared.values())
+
+
+def _merge(a: _Group, b: _Group, groups: list[_Group]) -> _Group:
+    first, second = (b, a) if b in a.needs else (a, b)
+    assert isinstance(first.statement, Loop) and isinstance(second.statement, Loop)
+    first.statement.body += second.statement.body
+    for buffer, group in second.touched.items():
+        first.touched[buffer] = first.touched.get(buffer, set()) | group
+    first.weight += second.weight
+    first.needs = (first.needs | second.needs) - {first}
+    groups.remove(first)
+    groups.remove(second)
+    for other in groups:
+        if first in other.needs or second in other.needs:
+            other.needs = (other.needs - {second}) | first.needs | {first}
+    groups.append(first)
+    return first
+
+
+def _in_order(groups: list[_Group]) -> list[_Group]:
+    """As near to the order of the source as the dependences allow."""
+    sorter = graphlib.TopologicalSorter({group: group.needs for group in groups})
+    sorter.prepare()
+    ready: list[tuple[int, _Group]] = []
+    ordered = []
+    while sorter.is_active():
+        for group in sorter.get_ready():
+            heapq.heappush(ready, (group.rank, group))
+        ordered.append(heapq.heappop(ready)[1])
+        sorter.done(ordered[-1])
+    return ordered

@@ -1,0 +1,245 @@
+"""The loop-nest IR. An address is a polynomial in loop variables and sizes, plus an optional
+run-time part. A loop's variable is named by its depth, so fusing loops renames nothing.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pijit.ir.graph import Graph, Position, Primitive
+from pijit.ir.sizes import Dim, Symbol, substitute, symbols_in
+from pijit.ir.types import INT, DType
+from pijit.ops import elementwise as el
+
+TYPICAL_SIZE = 1000
+
+
+class Role(enum.Enum):
+    INPUT = enum.auto()
+    CONSTANT = enum.auto()
+    OUTPUT = enum.auto()
+    SCRATCH = enum.auto()
+    REGISTER = enum.auto()  # one element, local to a loop
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: DType
+    size: Dim
+    role: Role = Role.SCRATCH
+    data: Any = None  # of a constant
+
+
+@dataclass(frozen=True, eq=False)
+class Literal:
+    value: Any
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    of: Dim
+    dtype: DType = INT
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    buffer: Buffer
+    offset: Dim = 0
+    indirect: Expression | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    primitive: Primitive
+    operands: tuple[Expression, ...]
+    dtype: DType
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+Expression: TypeAlias = Literal | Index | Element | Apply
+
+
+@dataclass(eq=False)
+class Store:
+    target: Element
+    value: Expression
+    combine: Primitive | None = None  # with the old value; such stores may be reordered
+    position: Position | None = None
+
+
+class Matrix(NamedTuple):
+    """One of its two strides is 1."""
+
+    first: Element
+    rows: Dim
+    columns: Dim
+    row_stride: Dim
+    column_stride: Dim
+
+
+@dataclass(eq=False)
+class Product:
+    """`result = left @ right` by BLAS."""
+
+    result: Matrix
+    left: Matrix
+    right: Matrix
+    position: Position | None = None
+
+    @property
+    def matrices(self) -> tuple[Matrix, Matrix, Matrix]:
+        return self.result, self.left, self.right
+
+
+@dataclass(eq=False)
+class Check:
+    """A side exit, unless the value is true."""
+
+    value: Expression
+
+
+@dataclass(eq=False)
+class Bind:
+    symbol: Symbol
+    value: Expression
+
+
+class Mode(enum.Enum):
+    SERIAL = enum.auto()
+    VECTOR = enum.auto()
+    THREADS = enum.auto()
+
+
+@dataclass(eq=False)
+class Loop:
+    variable: Symbol
+    extent: Dim
+    body: list[Statement]
+    start: Dim = 0
+    mode: Mode = Mode.SERIAL
+    private: list[Buffer] = field(default_factory=list)  # to each iteration
+    reductions: list[tuple[Buffer, Primitive]] = field(default_factory=list)  # of a vector loop
+
+    @property
+    def is_innermost(self) -> bool:
+        return all(isinstance(statement, Store) for statement in self.body)
+
+
+Statement: TypeAlias = Store | Product | Check | Bind | Loop
+
+
+@dataclass
+class Kernel:
+    graph: Graph
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    strides: dict[Symbol, tuple[int, int]]  # read on entry from an input's axis
+    body: list[Statement]
+    work: Dim = 0
+
+
+def loop_variable(depth: int) -> Symbol:
+    return Symbol(f"i{depth}")
+
+
+def estimate(dim: Dim) -> int:
+    """A size to plan with."""
+    guess = substitute(dim, dict.fromkeys(symbols_in(dim), TYPICAL_SIZE))
+    assert isinstance(guess, int)
+    return guess
+
+
+def apply(primitive: Primitive, *operands: Expression, dtype: DType | None = None) -> Apply:
+    return Apply(primitive, operands, operands[-1].dtype if dtype is None else dtype)
+
+
+def neutral(combine: Primitive, dtype: DType) -> Literal:
+    """The value that `combine` starts from."""
+    if combine in (el.add, el.multiply):
+        return Literal(int(combine is el.multiply), dtype)
+    low: Any = -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
+    high: Any = math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    return Literal(low if combine is el.maximum else high, dtype)
+
+
+def parts(expression: Expression) -> Iterator[Expression]:
+    """The expression and all that it contains."""
+    pending = [expression]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, Apply):
+            pending += part.operands
+        elif isinstance(part, Element) and part.indirect:
+            pending.append(part.indirect)
+
+
+def statements(body: list[Statement]) -> Iterator[Statement]:
+    """At every depth."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+
+
+def expressions(body: list[Statement]) -> Iterator[Expression]:
+    for statement in statements(body):
+        if isinstance(statement, Store):
+            yield from parts(statement.target)
+        if isinstance(statement, Product):
+            yield from (matrix.first for matrix in statement.matrices)
+        elif not isinstance(statement, Loop):
+            yield from parts(statement.value)
+
+
+def addresses(found: Iterator[Expression]) -> set[Dim]:
+    """The polynomials in some expressions."""
+    leaves = (part for part in found if isinstance(part, Element | Index))
+    return {leaf.of if isinstance(leaf, Index) else leaf.offset for leaf in leaves}
+
+
+def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
+    """Replace, in place, every Element and Index by what `change` makes of it."""
+
+    def changed(expression: Any) -> Any:
+        if isinstance(expression, Apply):
+            return replace(expression, operands=tuple(map(changed, expression.operands)))
+        if isinstance(expression, Element) and expression.indirect:
+            expression = replace(expression, indirect=changed(expression.indirect))
+        return expression if isinstance(expression, Literal) else change(expression)
+
+    for statement in statements(body):
+        if isinstance(statement, Store):
+            statement.target = changed(statement.target)
+        if isinstance(statement, Product):
+            matrices = (m._replace(first=changed(m.first)) for m in statement.matrices)
+            statement.result, statement.left, statement.right = matrices
+        elif not isinstance(statement, Loop):
+            statement.value = changed(statement.value)
+
+
+def work(body: list[Statement]) -> Dim:
+    """A rough count of operations. Ten of them take about a nanosecond."""
+    total: Dim = 0
+    for statement in body:
+        if isinstance(statement, Loop):
+            total += statement.extent * work(statement.body)
+        elif isinstance(statement, Product):
+            total += statement.result.rows * statement.result.columns * statement.left.columns // 3
+        else:
+            total += sum(_cost(part) for part in expressions([statement]))
+    return total
+
+
+def _cost(part: Expression) -> int:
+    return part.primitive.cost if isinstance(part, Apply) else isinstance(part, Element)

@@ -1,0 +1,249 @@
+"""The state of lowering a graph: which values are formulas, which are stored, and in what order.
+
+A value stays a formula of its indices until storing it is cheaper than recomputing it. Storing
+costs little where it was not needed: fusion and contraction turn such a buffer into a register.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pijit.executor.layouts import Layout
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Expression,
+    Index,
+    Kernel,
+    Literal,
+    Loop,
+    Role,
+    Statement,
+    Store,
+    estimate,
+    expressions,
+    loop_variable,
+    parts,
+)
+from pijit.ir.graph import Graph, Position, Value
+from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
+from pijit.ir.types import DType
+
+LONGEST_UNROLLED = 4
+CHEAP = 2  # a formula of at most this cost is worth recomputing
+DEAREST_FORMULA = 120
+
+Indices = Sequence[Dim]
+
+
+class Formula(NamedTuple):
+    shape: Shape
+    at: Callable[[Indices], Expression]  # linear in the indices
+    cost: int = 0
+    reads: frozenset[Buffer] = frozenset()
+
+    def viewed(self, shape: Shape, source: Callable[[Indices], Indices]) -> "Formula":
+        return self._replace(shape=shape, at=lambda indices: self.at(source(indices)))
+
+    def broadcast(self, shape: Shape) -> "Formula":
+        def source(indices: Indices) -> Indices:
+            own = indices[len(shape) - len(self.shape) :]
+            return [0 if dim == 1 else index for dim, index in zip(self.shape, own, strict=True)]
+
+        return self if shape == self.shape else self.viewed(shape, source)
+
+    def sample(self) -> Expression:
+        return self.at(probes(self.shape))
+
+    def strided(self) -> tuple[Element, list[Dim]] | None:
+        """Its first element and its strides, if it only reads a buffer."""
+        element = self.sample()
+        if not isinstance(element, Element) or element.indirect:
+            return None
+        variables = [probe(axis) for axis in range(len(self.shape))]
+        first = Element(element.buffer, substitute(element.offset, dict.fromkeys(variables, 0)))
+        return first, [slope(element.offset, axis) for axis in range(len(self.shape))]
+
+
+def probe(axis: int) -> Symbol:
+    return Symbol(f"axis{axis}")
+
+
+def probes(shape: Shape) -> list[Dim]:
+    return [0 if dim == 1 else probe(axis).size for axis, dim in enumerate(shape)]
+
+
+def slope(offset: Dim, axis: int) -> Dim:
+    found = coefficient(offset, probe(axis))
+    assert found is not None
+    return found
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> list[Dim]:
+    """`order` lists the axes from slowest to fastest."""
+    order = range(len(shape)) if order is None else order
+    strides = {axis: product(shape[a] for a in order[n + 1 :]) for n, axis in enumerate(order)}
+    return [0 if dim == 1 else strides[axis] for axis, dim in enumerate(shape)]
+
+
+def reading(buffer: Buffer, shape: Shape, strides: Sequence[Dim]) -> Formula:
+    def at(indices: Indices) -> Element:
+        return Element(buffer, sum(i * stride for i, stride in zip(indices, strides, strict=True)))
+
+    return Formula(shape, at, reads=frozenset([buffer]))
+
+
+def allocate(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Formula:
+    return reading(Buffer(dtype, product(shape)), shape, dense_strides(shape, order))
+
+
+def place(formula: Formula, indices: Indices) -> Element:
+    element = formula.at(indices)
+    assert isinstance(element, Element)
+    return element
+
+
+def axis_order(rank: int, samples: Sequence[Expression]) -> list[int]:
+    """The loop order, outermost first, that walks most of the memory most nearly in order."""
+    voters = [
+        (estimate(part.buffer.size), [abs(estimate(slope(part.offset, a))) for a in range(rank)])
+        for part in samples
+        if isinstance(part, Element)
+    ]
+
+    def preference(outer: int, inner: int) -> int:
+        votes = [(weight, s[outer], s[inner]) for weight, s in voters if s[outer] and s[inner]]
+        return sum(weight * ((a > b) - (a < b)) for weight, a, b in votes)
+
+    order: list[int] = []
+    for axis in range(rank):
+        slot = len(order)
+        for earlier in reversed(range(len(order))):
+            verdict = preference(axis, order[earlier])
+            if verdict < 0:
+                break
+            slot = earlier if verdict > 0 else slot
+        order.insert(slot, axis)
+    return order
+
+
+def natural_order(formula: Formula) -> list[int]:
+    return axis_order(len(formula.shape), list(parts(formula.sample())))
+
+
+class Lowering:
+    def __init__(self, graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> None:
+        self.kernel = Kernel(graph, [], [], {}, [])
+        self.has_blas = has_blas
+        self.position: Position | None = None
+        self.uses = Counter([*(v for node in graph.nodes for v in node.uses()), *graph.outputs])
+        self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
+        self._formulas: dict[Value, Formula] = {}
+        for number, (value, layout) in enumerate(zip(graph.inputs, layouts, strict=True)):
+            self.kernel.inputs.append(Buffer(value.dtype, value.type.size, Role.INPUT))
+            strides = self._input_strides(number, value.shape, layout)
+            self._formulas[value] = reading(self.kernel.inputs[-1], value.shape, strides)
+
+    def _input_strides(self, number: int, shape: Shape, layout: Layout) -> list[Dim]:
+        if layout in (Layout.C, Layout.FORTRAN):
+            return dense_strides(shape, range(len(shape))[:: 1 if layout is Layout.C else -1])
+        symbols = [Symbol(f"stride{number}_{axis}", None) for axis in range(len(shape))]
+        self.kernel.strides.update({symbol: (number, axis) for axis, symbol in enumerate(symbols)})
+        return [*(s.size for s in symbols[:-1]), 1 if layout is Layout.ROWS else symbols[-1].size]
+
+    def formula(self, value: Value) -> Formula:
+        if value not in self._formulas:
+            self._formulas[value] = _literal(value)
+        return self._formulas[value]
+
+    def define(self, value: Value, formula: Formula) -> None:
+        self._formulas[value] = formula
+        is_output = value in self.kernel.graph.outputs
+        if is_output and formula.cost:
+            self._formulas[value] = self.store(formula, range(value.ndim))
+        elif formula.cost > DEAREST_FORMULA or (self.uses[value] > 1 and _is_dear(formula)):
+            self.stored(value)
+
+    def stored(self, value: Value) -> Formula:
+        """The value as plain reads of memory."""
+        if self.formula(value).cost:
+            self._formulas[value] = self.store(self.formula(value))
+        return self._formulas[value]
+
+    def spread(self, value: Value, shape: Shape) -> Formula:
+        """Broadcast, without repeating costly work."""
+        formula = self.formula(value)
+        if formula.cost > CHEAP and product(shape) != value.type.size:
+            formula = self.stored(value)
+        return formula.broadcast(shape)
+
+    def store(self, formula: Formula, order: Sequence[int] | None = None) -> Formula:
+        order = natural_order(formula) if order is None else order
+        result = allocate(formula.sample().dtype, formula.shape, order)
+        self.assign(result, formula)
+        return result
+
+    def assign(self, target: Formula, source: Formula) -> None:
+        self.nest(target.shape, lambda at: [Store(place(target, at), source.at(at))])
+
+    def nest(self, shape: Shape, body: Callable[[Indices], list[Store]]) -> None:
+        """Loop over a shape. A short innermost axis is unrolled, so that the next can be a vector."""
+        sample = list(expressions([*body(probes(shape))]))
+        looped = [axis for axis in axis_order(len(shape), sample) if shape[axis] != 1]
+        unrolled = looped.pop() if looped and is_short(shape[looped[-1]]) else None
+        indices: list[Dim] = [0] * len(shape)
+        for depth, axis in enumerate(looped):
+            indices[axis] = loop_variable(depth).size
+        stores = []
+        for index in [0] if unrolled is None else range(estimate(shape[unrolled])):
+            stores += body([index if axis == unrolled else at for axis, at in enumerate(indices)])
+        for store in stores:
+            store.position = self.position
+        nest: list[Statement] = [*stores]
+        for depth, axis in reversed(list(enumerate(looped))):
+            nest = [Loop(loop_variable(depth), shape[axis], nest)]
+        self.kernel.body += nest
+
+    def output(self, value: Value) -> Buffer:
+        """A fresh buffer in C order that holds the value."""
+        formula = self.formula(value)
+        if not _fills_a_buffer(formula):
+            formula = self.store(formula, range(value.ndim))
+        buffer = place(formula, [0] * value.ndim).buffer
+        buffer.role = Role.OUTPUT
+        return buffer
+
+
+def is_short(length: Dim) -> bool:
+    return isinstance(length, int) and 0 < length <= LONGEST_UNROLLED
+
+
+def all_indices(shape: Shape) -> list[tuple[int, ...]]:
+    return list(itertools.product(*(range(estimate(dim)) for dim in shape)))
+
+
+def _literal(value: Value) -> Formula:
+    if not value.shape:
+        return Formula((), lambda _: Literal(value.literal, value.dtype))
+    buffer = Buffer(value.dtype, value.type.size, Role.CONSTANT, np.ravel(value.literal))
+    return reading(buffer, value.shape, dense_strides(value.shape))
+
+
+def of_indices(shape: Shape, index: Callable[[Indices], Dim]) -> Formula:
+    return Formula(shape, lambda indices: Index(index(indices)))
+
+
+def _is_dear(formula: Formula) -> bool:
+    size = estimate(product(formula.shape))
+    streams = sum(4 * estimate(buffer.size) > size for buffer in formula.reads)
+    return formula.cost > CHEAP or streams > 1
+
+
+def _fills_a_buffer(formula: Formula) -> bool:
+    match formula.strided():
+        case Element(buffer, 0), strides if buffer.role is Role.SCRATCH:
+            return buffer.size == product(formula.shape) and strides == dense_strides(formula.shape)
+    return False

@@ -1,0 +1,136 @@
+"""Keeps running totals in registers, and marks the innermost loops that may run as vectors.
+
+A long float sum runs in blocks whose totals are added with compensation, which is at least as
+accurate as pairwise summation over the same blocks.
+"""
+
+from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Expression,
+    Loop,
+    Mode,
+    Role,
+    Statement,
+    Store,
+    apply,
+    neutral,
+)
+from pijit.ir.graph import Primitive
+from pijit.ir.sizes import Dim, Symbol, ceil_divide, is_nonnegative, smaller, symbols_in
+from pijit.ir.types import BOOL, FLOAT
+from pijit.ops import elementwise as el
+
+SUM_BLOCK = 512
+
+_BLOCK = Symbol("block")
+
+
+def vectorise(body: list[Statement]) -> list[Statement]:
+    """A top-level loop is wrapped in a loop of one trip, which owns its registers."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Loop):
+            if statement.mode is not Mode.THREADS:
+                statement = Loop(Symbol("once"), 1, [statement])
+            _vectorise_body(statement)
+        result.append(statement)
+    return result
+
+
+def _vectorise_body(parent: Loop) -> None:
+    body, parent.body = parent.body, []
+    for statement in body:
+        if not isinstance(statement, Loop):
+            parent.body.append(statement)
+            continue
+        loop = _in_blocks(statement) if _is_long_sum(statement) else statement
+        if not loop.is_innermost:
+            _vectorise_body(loop)
+        parent.body += _with_totals_in_registers(loop, parent)
+        registers = {register for register, _ in loop.reductions}
+        if loop.is_innermost and carried(loop).keys() <= registers:
+            loop.mode = Mode.VECTOR
+
+
+def _running_totals(loop: Loop) -> list[Store]:
+    """The loop's own stores that accumulate into the same element in every iteration."""
+    touched = accesses(loop.body)
+    private = {buffer for inner in loops_in([loop]) for buffer in inner.private}
+    return [
+        store
+        for store in loop.body
+        if isinstance(store, Store)
+        and store.target.buffer not in private
+        and only_combine(touched[store.target.buffer])
+        and not store.target.indirect
+        and loop.variable not in symbols_in(store.target.offset)
+    ]
+
+
+def _is_float_sum(store: Store) -> bool:
+    return store.combine is el.add and store.target.dtype == FLOAT
+
+
+def _is_long_sum(loop: Loop) -> bool:
+    is_long = loop.is_innermost and not is_nonnegative(SUM_BLOCK - loop.extent)
+    return (
+        is_long
+        and _BLOCK not in symbols_in(loop.start)
+        and any(map(_is_float_sum, _running_totals(loop)))
+    )
+
+
+def _in_blocks(loop: Loop) -> Loop:
+    blocks = Loop(_BLOCK, ceil_divide(loop.extent, SUM_BLOCK), [loop])
+    loop.start += _BLOCK.size * SUM_BLOCK
+    loop.extent = smaller(SUM_BLOCK, loop.extent - _BLOCK.size * SUM_BLOCK)
+    return blocks
+
+
+def _with_totals_in_registers(loop: Loop, parent: Loop) -> list[Statement]:
+    before: list[Statement] = []
+    after: list[Statement] = []
+
+    def register(owner: Loop, like: Element, start: Primitive | None) -> Element:
+        owner.private.append(Buffer(like.dtype, 1, Role.REGISTER))
+        if start:
+            before.append(Store(Element(owner.private[-1]), neutral(start, like.dtype)))
+        return Element(owner.private[-1])
+
+    totals: dict[tuple[Buffer, Dim], tuple[Element, Element | None]] = {}
+    for store in _running_totals(loop):
+        target, combine = store.target, store.combine
+        assert combine
+        key = target.buffer, target.offset
+        if key not in totals:
+            total = register(parent, target, combine)
+            compensate = _is_float_sum(store) and not loop.is_innermost
+            error = register(parent, target, el.add) if compensate else None
+            totals[key] = total, error
+            loop.reductions.append((total.buffer, combine))
+            after.append(Store(target, _corrected(total, error) if error else total, combine))
+        store.target, error = totals[key]
+        if error:
+            place = loop.body.index(store)
+            term = register(loop, target, None)
+            loop.body[place:place] = [
+                Store(term, store.value),
+                Store(error, _rounding_error(store.target, term), el.add),
+            ]
+            store.value = term
+    return [*before, loop, *after]
+
+
+def _rounding_error(a: Expression, b: Expression) -> Expression:
+    """What `a + b` loses (Knuth's two-sum)."""
+    total = apply(el.add, a, b)
+    b_kept = apply(el.subtract, total, a)
+    a_kept = apply(el.subtract, total, b_kept)
+    return apply(el.add, apply(el.subtract, a, a_kept), apply(el.subtract, b, b_kept))
+
+
+def _corrected(total: Expression, error: Expression) -> Expression:
+    is_usable = apply(el.isfinite, error, dtype=BOOL)
+    return apply(el.where, is_usable, apply(el.add, total, error), total)

@@ -1,0 +1,131 @@
+"""A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
+
+import base64
+import functools
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pijit import _settings
+from pijit._errors import CompileError, SideExit
+from pijit.executor import float_events
+from pijit.executor.c import loader
+from pijit.executor.layouts import Layout, aligned, layout_of
+from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
+from pijit.executor.queues import GENERATE
+from pijit.executor.worker import run_job
+from pijit.ir.graph import Graph
+from pijit.ir.serial import serialize
+
+MOST_LAYOUTS = 8
+
+Layouts = tuple[Layout, ...]
+Results = tuple[Any, ...]  # whether the run was native, and then the outputs
+
+
+@dataclass(slots=True)
+class Context:
+    """The options and counters that all programs of one jitted function share."""
+
+    backend: str
+    wait: bool = False
+    calls: int = 0
+    native_calls: int = 0
+    compiles: int = 0
+    background_bprops: int = 0
+
+
+class Program:
+    """`run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes.
+
+    It raises `SideExit` where CPython must redo the call.
+    """
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph = graph
+        self.run: Callable[..., Results | None] = self._choose_and_run
+        self._context = context
+        self.matches = make_matcher(graph)
+        self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
+        self._events: dict[int, list[float_events.Event]] = {}
+
+    @functools.cached_property
+    def _numpy(self) -> NumpyCode:
+        return NumpyCode(self.graph)
+
+    def compile(self, layouts: Layouts) -> None:
+        """Ask for native code, unless that was done before."""
+        if self._context.backend != "c" or len(self._entries) >= MOST_LAYOUTS:
+            return
+        if layouts not in self._entries:
+            self._entries[layouts] = None
+            GENERATE.submit(functools.partial(self._build, layouts))
+
+    @property
+    def is_native(self) -> bool:
+        return any(self._entries.values())
+
+    def _choose_and_run(self, *inputs: Any) -> Results | None:
+        if not self.matches(*inputs):
+            return None
+        if self._context.backend == "c":
+            layouts = tuple(map(layout_of, inputs))
+            self.compile(layouts)
+            GENERATE.resume()
+            if self._context.wait and not self._entries.get(layouts):
+                GENERATE.drain()
+                GENERATE.raise_pending_error()
+            if entry := self._entries.get(layouts):
+                self.run = entry
+                return entry(*map(aligned, inputs))
+        results, events = self._numpy.run(inputs)
+        if events:
+            float_events.issue(events)
+        return results
+
+    def _build(self, layouts: Layouts) -> None:
+        compiler = _settings.compiler_command()
+        runtime = _runtime(tuple(compiler))
+        if runtime is None:
+            return
+        try:
+            self._context.compiles += 1
+            has_blas = loader.find_blas() is not None
+            library = run_job("build_kernel", compiler, serialize(self.graph), layouts, has_blas)
+            entry = runtime.entry(base64.b64decode(library), self.graph, layouts, self._irregular)
+        except CompileError as error:
+            _settings.report_fault("compile", error, f"{self.graph.name} stays on NumPy")
+            return
+        self._entries[layouts] = entry
+
+    def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
+        """Native code calls this for all that is rare."""
+        if what == loader.OTHER_LAYOUT:
+            return self._choose_and_run(*inputs)
+        if what == loader.SIDE_EXIT:
+            raise SideExit("a check failed, or memory ran out")
+        modes = float_events.modes_of(what) - {"ignore"}
+        if modes and any(map(can_warn, self.graph.nodes)):
+            # Flags cannot say which line set them, and vector code sets some that NumPy would not.
+            if what not in self._events or modes != {"warn"}:
+                self._events[what] = self._numpy.run(inputs)[1]
+            float_events.issue(self._events[what])
+        return results
+
+
+_loaded: list[loader.Runtime] = []
+
+
+@functools.cache
+def _runtime(compiler: tuple[str, ...]) -> loader.Runtime | None:
+    """One serves the process, whichever compiler built it. None if this compiler is of no use."""
+    try:
+        if shutil.which(compiler[0]) is None:
+            raise CompileError(f"no C compiler called {compiler[0]!r} was found (see CC)")
+        if not _loaded:
+            _loaded.append(loader.Runtime(base64.b64decode(run_job("build_runtime", compiler))))
+    except CompileError as error:
+        _settings.warn_once("compiler", f"everything runs on the NumPy back end: {error}")
+        return None
+    return _loaded[0]

@@ -1,0 +1,94 @@
+"""The two background queues. Each is one thread that runs its tasks in order."""
+
+import atexit
+import collections
+import os
+import threading
+import time
+from collections.abc import Callable
+
+
+class WorkQueue:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tasks: collections.deque[Callable[[], None]] = collections.deque()
+        self._errors: collections.deque[BaseException] = collections.deque()
+        self._finished = 0
+        self._forget_thread()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_thread)
+
+    def _forget_thread(self) -> None:
+        """A forked child has no thread, and starts the interrupted task again when it resumes."""
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._tasks
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._changed:
+            self._tasks.append(task)
+            self._changed.notify_all()
+        self.resume()
+
+    def resume(self) -> None:
+        if self._thread is None and self._tasks:
+            with self._changed:
+                if self._thread is None:
+                    self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                    self._thread.start()
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Wait for the tasks submitted so far. A task of this queue does not wait for itself."""
+        if not self._tasks or threading.current_thread() is self._thread:
+            return True
+        self.resume()
+        with self._changed:
+            goal = self._finished + len(self._tasks)
+            return self._changed.wait_for(lambda: self._finished >= goal, timeout)
+
+    def raise_pending_error(self) -> None:
+        """Each error of a task surfaces once, in one of the program's own threads."""
+        if self._errors and threading.current_thread() is not self._thread:
+            with self._changed:
+                error = self._errors.popleft() if self._errors else None
+            if error is not None:
+                raise error
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._tasks)
+            try:
+                self._tasks[0]()
+            except BaseException as error:  # noqa: BLE001 - kept for raise_pending_error
+                self._errors.append(error)
+            with self._changed:
+                self._tasks.popleft()
+                self._finished += 1
+                self._changed.notify_all()
+
+
+GENERATE = WorkQueue("pijit generate queue")  # backward graphs and native code
+RUN = WorkQueue("pijit run queue")  # backward passes and assignments to `.grad`
+
+# A backward pass cannot be started again, nor be left running while Python shuts down.
+atexit.register(RUN.drain)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=RUN.drain)
+
+
+def wait(timeout: float | None = None) -> None:
+    """Block until the background queues are idle, and raise an error that is pending there.
+
+    Raises `TimeoutError` if work is left after `timeout` seconds.
+    """
+    deadline = None if timeout is None else time.monotonic() + timeout
+    # A backward pass may ask for code, and new graphs ask for their own.
+    for queue in (RUN, GENERATE, GENERATE):
+        if not queue.drain(None if deadline is None else deadline - time.monotonic()):
+            raise TimeoutError(f"pijit's background work is not done after {timeout} s")
+    RUN.raise_pending_error()
+    GENERATE.raise_pending_error()
