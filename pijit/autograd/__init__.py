@@ -1,0 +1,1 @@
+"""Tensors, the FunctionNodes that they record, and the backward engine. Private."""

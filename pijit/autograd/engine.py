@@ -1,0 +1,141 @@
+"""Backward passes. The caller plans one, and the run queue carries it out."""
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
+from pijit.executor.queues import RUN
+
+LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
+
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def in_order(task: Callable[[], None], is_small: bool) -> None:
+    """Run the task after all that was dispatched before it, without waiting for that."""
+    if is_small and RUN.is_idle:
+        task()
+    else:
+        RUN.submit(task)
+
+
+def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
+    """Add the root's gradient to the `.grad` of the leaves and the retained Tensors."""
+    RUN.raise_pending_error()
+    counts = count_dependencies([root])
+    sweep = _Pass([(root, seed)], counts, frozenset())
+    if not retain_graph:
+        for node in counts:
+            node.pullback = None
+    in_order(sweep.synchronise, all(node.size <= LARGEST_INLINE for node in counts))
+
+
+def gradients(seeds: Sequence[tuple[Slot, Any]], sources: Sequence[Slot]) -> list[Any]:
+    """The gradient at each source, or None. It touches no `.grad` and frees nothing."""
+    stops = frozenset(sources)
+    counts = count_dependencies((slot for slot, _ in seeds), stops)
+    consumers = collections.defaultdict(list)
+    for node in counts:
+        for slot in node.edges:
+            consumers[None if slot in stops else slot.node or slot].append(node)
+    relevant, pending = {}, list(consumers[None])
+    while pending:
+        if (node := pending.pop()) not in relevant:
+            relevant[node] = counts[node]
+            pending += consumers[node]
+    totals = _Pass(seeds, relevant, stops).run()
+    return [totals.get(source) for source in sources]
+
+
+class _Pass:
+    """It takes the pullbacks and hooks as they are now, so later changes cannot affect it."""
+
+    def __init__(
+        self,
+        seeds: Sequence[tuple[Slot, Any]],
+        counts: dict[FunctionNode, int],
+        stops: frozenset[Slot],
+    ) -> None:
+        self._seeds, self._counts, self._stops = seeds, dict(counts), stops
+        self._pullbacks: dict[FunctionNode, Pullback] = {}
+        self._hooks: dict[Slot, tuple[Hook, ...]] = {slot: slot.hooks for slot, _ in seeds}
+        for node in counts:
+            if node.pullback is None:
+                raise GradientError(
+                    f"an earlier backward() freed the graph at {node.name}; "
+                    "give it retain_graph=True to go through the graph again"
+                )
+            self._pullbacks[node] = node.pullback
+            self._hooks.update((slot, slot.hooks) for slot in node.edges if slot.hooks)
+
+    def run(self) -> dict[Slot, Any]:
+        """Visit each node once, when all its gradients are in. Gives those that are kept."""
+        waiting: dict[FunctionNode | None, dict[Slot, Any]] = collections.defaultdict(dict)
+
+        def send(slot: Slot, gradient: Any) -> None:
+            totals = waiting[None if slot in self._stops else slot.node]
+            totals[slot] = _sum(totals[slot], gradient) if slot in totals else gradient
+
+        for slot, seed in self._seeds:
+            send(slot, seed)
+        kept = {}
+        ready = [node for node, count in self._counts.items() if not count]
+        while ready:
+            node = ready.pop()
+            totals, pullback = self._hooked(waiting.pop(node, {})), self._pullbacks.pop(node)
+            kept.update({slot: total for slot, total in totals.items() if slot.keeper})
+            if totals:
+                for edge, gradient in pullback({slot.index: t for slot, t in totals.items()}):
+                    send(node.edges[edge], gradient)
+            for slot in node.edges:
+                if slot.node in self._counts and slot not in self._stops:
+                    self._counts[slot.node] -= 1
+                    if not self._counts[slot.node]:
+                        ready.append(slot.node)
+        ends = waiting[None]
+        return ends if self._stops else kept | self._hooked(ends)
+
+    def synchronise(self) -> None:
+        """Nothing is written unless the whole pass succeeds."""
+        totals = self.run()
+        with _lock:
+            for slot, total in totals.items():
+                tensor = slot.keeper and slot.keeper()
+                if tensor is not None:
+                    tensor._grad = total if tensor._grad is None else _sum(tensor._grad, total)
+
+    def _hooked(self, totals: dict[Slot, Any]) -> dict[Slot, Any]:
+        for slot, total in totals.items():
+            for hook in self._hooks.get(slot, ()):
+                replacement = hook(totals[slot])
+                if replacement is not None:
+                    totals[slot] = as_gradient(replacement, total, "the result of a hook")
+        return totals
+
+
+def _sum(a: Any, b: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return np.asarray(a + b)
+
+
+def as_gradient(given: Any, like: Any, what: str) -> Any:
+    """A private copy, with the dtype and shape of the value that it is a gradient of."""
+    gradient = np.array(given, np.result_type(like), order="C")
+    if gradient.shape != np.shape(like):
+        raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")
+    return gradient

@@ -1,0 +1,35 @@
+"""Per-thread state that decides what is recorded."""
+
+import enum
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Within(enum.Enum):
+    """What the running Python stands in for."""
+
+    NOTHING = enum.auto()
+    JIT = enum.auto()  # a jitted function that was not captured
+    TRANSFORM = enum.auto()  # the same under `grad` or `vjp`, where arrays are Tensors in disguise
+
+
+RECORDING = ContextVar("pijit recording", default=True)
+WITHIN = ContextVar("pijit within", default=Within.NOTHING)
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """A context, or a decorator, in which Tensors record nothing and leaves may be updated."""
+    return setting(RECORDING, False)

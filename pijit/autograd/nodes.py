@@ -1,0 +1,87 @@
+"""The recorded graph. Edges point from results to inputs only, so it needs no collector."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from pijit._errors import GradientError
+
+# From the cotangents of some outputs, by number, to the gradients along some edges, by number.
+Pullback: TypeAlias = Callable[[dict[int, Any]], Iterable[tuple[int, Any]]]
+Hook: TypeAlias = Callable[[Any], Any]
+
+
+class Slot:
+    """Where the gradient of one value gathers: an output of a node, or a leaf."""
+
+    __slots__ = ("hooks", "index", "keeper", "node")
+
+    def __init__(self, node: FunctionNode | None = None, index: int = 0) -> None:
+        self.node, self.index = node, index
+        self.hooks: tuple[Hook, ...] = ()
+        self.keeper: weakref.ref[Any] | None = None  # the Tensor whose `.grad` receives it
+
+
+class FunctionNode:
+    """One recorded call: a NumPy function, or a jitted graph as a whole."""
+
+    __slots__ = ("edges", "name", "pullback", "size")
+
+    def __init__(self, name: str, edges: tuple[Slot, ...], pullback: Pullback, size: int) -> None:
+        self.name, self.edges = name, edges
+        self.pullback: Pullback | None = pullback  # None once a backward pass has freed it
+        self.size = size  # of its arrays, in elements
+
+    def __repr__(self) -> str:
+        return f"<FunctionNode {self.name}>"
+
+    def __str__(self) -> str:
+        return "\n".join(_describe(self))
+
+
+def without_derivative(name: str, edges: Iterable[Slot], advice: str) -> FunctionNode:
+    """A node that raises only if a gradient really flows into it."""
+
+    def refuse(cotangents: dict[int, Any]) -> list[tuple[int, Any]]:
+        if any(cotangent.any() for cotangent in cotangents.values()):
+            raise GradientError(f"pijit cannot differentiate {name}: {advice}")
+        return []
+
+    return FunctionNode(name, tuple(edges), refuse, 0)
+
+
+def count_dependencies(
+    roots: Iterable[Slot], stops: frozenset[Slot] = frozenset()
+) -> dict[FunctionNode, int]:
+    """The nodes behind the roots, each with the number of edges that lead to it from the others."""
+    counts = {slot.node: 0 for slot in roots if slot.node and slot not in stops}
+    pending = list(counts)
+    while pending:
+        for slot in pending.pop().edges:
+            if slot.node and slot not in stops:
+                if slot.node not in counts:
+                    pending.append(slot.node)
+                counts[slot.node] = counts.get(slot.node, 0) + 1
+    return counts
+
+
+def _describe(root: FunctionNode) -> Iterator[str]:
+    """Each node once, with the number of gradients that it waits for."""
+    counts = count_dependencies([Slot(root)])
+    numbers = {node: number for number, node in enumerate(counts)}
+    leaves: dict[Slot, str] = {}
+
+    def name(slot: Slot) -> str:
+        if slot.node is None:
+            return leaves.setdefault(slot, f"leaf{len(leaves)}")
+        return f"#{numbers[slot.node]}" + (f".{slot.index}" if slot.index else "")
+
+    for node, count in counts.items():
+        state = "" if node.pullback else ", freed"
+        inputs = ", ".join(map(name, node.edges))
+        yield f"#{numbers[node]} {node.name}({inputs})  [dependencies: {count}{state}]"
+    for slot, label in leaves.items():
+        tensor = slot.keeper and slot.keeper()
+        yield label if tensor is None else f"{label} Tensor {tensor.dtype}{list(tensor.shape)}"

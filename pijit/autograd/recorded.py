@@ -1,0 +1,165 @@
+"""Running a graph on Tensors, which records one FunctionNode for all of it."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit import _settings
+from pijit._errors import CompileError, SideExit
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.bprop import split
+from pijit.bprop.reverse import active_values
+from pijit.executor.layouts import Layout, layout_of
+from pijit.executor.program import Context, Layouts, Program, Results
+from pijit.executor.queues import GENERATE
+from pijit.executor.worker import run_job
+from pijit.ir.graph import Graph, Value
+from pijit.ir.serial import deserialize, serialize
+from pijit.ir.types import Kind
+from pijit.ops.elementwise import item
+
+Numbers = tuple[int, ...]
+
+
+class RecordedGraph:
+    """Like a `Program`, but the inputs numbered in `boxed` are Tensors, as is what they lead to.
+
+    `box(data, slot)` makes a Tensor. A Tensor's data is replaced but never changed, so backward
+    may keep it. With no context, everything is done at once and on NumPy.
+    """
+
+    def __init__(
+        self, graph: Graph, boxed: Sequence[int], box: Callable[..., Any], context: Context | None
+    ) -> None:
+        self.graph, self.boxed, self.context = graph, boxed, context
+        self.program = Program(graph, context or Context("numpy"))
+        self.boxed_outputs = _outputs_that_follow(graph, [graph.inputs[n] for n in boxed])
+        self.derivatives: dict[Numbers, Derivative] = {}
+        self._box = box
+
+    def run(self, *inputs: Any) -> Results | None:
+        data = list(inputs)
+        for number in self.boxed:
+            data[number] = inputs[number]._data
+        wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()
+        derivative = self.derivatives.get(wrt)
+        if wrt and derivative is None:
+            if not self.program.matches(*data):
+                return None
+            derivative = self.derivatives[wrt] = Derivative(self, wrt, data)
+        if derivative is None or not derivative.seeded:
+            results, node = self.program.run(*data), None
+        else:
+            results, node = derivative.passes.record(data, tuple([inputs[n]._slot for n in wrt]))
+        if results is None:
+            return None
+        native, *outputs = results[: 1 + len(self.graph.outputs)]
+        for number in self.boxed_outputs:
+            is_active = derivative is not None and number in derivative.seeded
+            outputs[number] = self._box(outputs[number], Slot(node, number) if is_active else None)
+        return native, *outputs
+
+
+def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
+    """`.item()` asks for a plain number, though within the graph it keeps its gradient."""
+    following, plain = set(sources), set()
+    for node in graph.nodes:
+        if not following.isdisjoint(node.uses()):
+            following.update(node.outputs)
+            plain.update(node.outputs if node.primitive is item else ())
+    return [
+        number
+        for number, value in enumerate(graph.outputs)
+        if value in following - plain
+        and (value.type.is_float or value.type.kind is not Kind.PYTHON)
+    ]
+
+
+class Derivative:
+    """The gradient of a graph in some of its inputs.
+
+    Forward does not wait for it. Until the generate queue has split the passes, backward is given
+    the inputs and recomputes the rest.
+    """
+
+    def __init__(self, recorded: RecordedGraph, wrt: Numbers, data: Sequence[Any]) -> None:
+        graph, context = recorded.graph, recorded.context
+        active = active_values(graph.nodes, (graph.inputs[number] for number in wrt))
+        self.recorded, self.wrt = recorded, wrt
+        self.seeded = tuple(n for n in recorded.boxed_outputs if graph.outputs[n] in active)
+        if context is None:
+            saved = split.values_worth_saving(graph, wrt, self.seeded)
+            self.passes = Passes(self, saved, Context("numpy"))
+            return
+        self.passes = Passes(self, split.Saved.all_inputs(graph), replace(context, backend="numpy"))
+        if self.seeded:
+            GENERATE.submit(functools.partial(self._split, context, tuple(map(layout_of, data))))
+        if context.wait:
+            GENERATE.drain()
+
+    def _split(self, context: Context, layouts: Layouts) -> None:
+        graph = self.recorded.graph
+        try:
+            saved, bprop, reached = run_job("split_passes", serialize(graph), self.wrt, self.seeded)
+        except CompileError as error:
+            _settings.report_fault("bprop", error, f"{graph.name} stays on NumPy")
+            return
+        passes = Passes(self, split.Saved(*saved), context)
+        backward = passes.adopt(self.seeded, split.Backward(deserialize(bprop), reached))
+        passes.forward.compile(layouts)
+        backward.compile((Layout.C,) * len(backward.graph.inputs))
+        context.background_bprops += 1
+        self.passes = passes
+
+
+class Passes:
+    """A forward program, and the backward programs that take what it saves."""
+
+    def __init__(self, derivative: Derivative, saved: split.Saved, context: Context) -> None:
+        recorded = derivative.recorded
+        self._graph, self._wrt, self._saved = recorded.graph, derivative.wrt, saved
+        self._context = context
+        forward, self._places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
+        self.forward = Program(forward, context)
+        self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
+        # The user may change an outside array before backward reads it.
+        self._snapshots = [
+            n not in recorded.boxed and self._graph.inputs[n].type.kind is Kind.ARRAY
+            for n in saved.inputs
+        ]
+
+    def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
+        program = Program(backward.graph, self._context)
+        self.backward[seeded] = program, [self._wrt.index(number) for number in backward.reached]
+        return program
+
+    def record(
+        self, data: Sequence[Any], edges: tuple[Slot, ...]
+    ) -> tuple[Results | None, FunctionNode | None]:
+        results = self.forward.run(*data)
+        if results is None:
+            return None, None
+        saved = [
+            data[number].copy() if needs_snapshot else data[number]
+            for number, needs_snapshot in zip(self._saved.inputs, self._snapshots, strict=True)
+        ]
+        saved += [results[1 + place] for place in self._places]
+        size = sum([each.size for each in (*data, *results) if type(each) is np.ndarray])
+        pullback = functools.partial(self._pull_back, saved)
+        return results, FunctionNode(self._graph.name, edges, pullback, size)
+
+    def _pull_back(self, saved: list[Any], cotangents: dict[int, Any]) -> Iterable[tuple[int, Any]]:
+        seeded = tuple(sorted(cotangents))
+        if seeded not in self.backward:
+            self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved))
+        program, edges = self.backward[seeded]
+        try:
+            results = program.run(*saved, *[cotangents[number] for number in seeded])
+        except SideExit as error:  # backward has no checks
+            raise MemoryError(f"the gradient of {self._graph.name} does not fit") from error
+        assert results is not None, f"{program.graph.name} was given other types than it expects"
+        return zip(edges, map(np.asarray, results[1:]), strict=True)

@@ -1,0 +1,127 @@
+"""Differentiating a call by running it on Tensors, where it is not traced as a whole."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit._trees import leaves, map_leaves
+from pijit.autograd import engine
+from pijit.autograd.modes import RECORDING, WITHIN, Within, setting
+from pijit.autograd.nodes import Slot, count_dependencies, without_derivative
+from pijit.autograd.tensor import Tensor, unboxed
+from pijit.ir.types import Kind, Type
+
+
+def keeps_history(args: Any) -> bool:
+    """Whether a transform's results stay Tensors, because an outer gradient may pass through."""
+    if not RECORDING.get():
+        return False
+    is_nested = WITHIN.get() is not Within.NOTHING
+    return is_nested or any(isinstance(x, Tensor) and x.requires_grad for x in leaves(args))
+
+
+class EagerSweep:
+    """One differentiated call, on real values."""
+
+    def __init__(self, args: Any) -> None:
+        self._keeps_history = keeps_history(args)
+        self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
+        self._sources: list[Slot] = []
+
+    def opened(self, tree: Any) -> Any:
+        return tree
+
+    def type_of(self, leaf: Any) -> Type | None:
+        data = leaf._data if isinstance(leaf, Tensor) else leaf
+        if not isinstance(data, np.ndarray | np.generic | int | float | complex):
+            return None
+        if np.iscomplexobj(data) or type(data) not in (
+            np.ndarray,
+            type(np.asarray(data)[()]),
+            int,
+            float,
+            bool,
+        ):
+            raise GradientError(
+                f"{type(data).__name__} of {np.result_type(data)} is not differentiated"
+            )
+        return Type(np.result_type(data), np.shape(data), Kind.ARRAY)
+
+    def watch(self, leaf: Any) -> Tensor:
+        if isinstance(leaf, Tensor) and leaf.requires_grad and self._keeps_history:
+            tensor = +leaf
+        else:
+            data = unboxed(leaf)
+            tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())
+        assert tensor._slot
+        self._watched.append((leaf, tensor, tensor._data))
+        self._sources.append(tensor._slot)
+        return tensor
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            with setting(RECORDING, True), setting(WITHIN, Within.TRANSFORM):
+                return function(*args, **kwargs)
+        finally:
+            self._pass_on_writes([x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)])
+
+    def _pass_on_writes(self, other_arrays: list[Any]) -> None:
+        arrays = [leaf for leaf, _, _ in self._watched if isinstance(leaf, np.ndarray)]
+        for leaf, _, on_entry in self._watched:
+            if isinstance(leaf, np.ndarray) and leaf.tobytes() != on_entry.tobytes():
+                raise GradientError("a differentiated array was changed through another name")
+        for leaf, tensor, on_entry in self._watched:
+            if tensor._data is on_entry:
+                continue
+            everything = itertools.chain(arrays, other_arrays)
+            if (
+                isinstance(leaf, np.ndarray)
+                and sum(np.shares_memory(leaf, x) for x in everything) > 1
+            ):
+                raise GradientError("a differentiated argument is written to, but overlaps another")
+            leaf[...] = self.release(tensor)
+
+    def release(self, tree: Any) -> Any:
+        """As the caller should see it."""
+        if not self._keeps_history:
+            return unboxed(tree)
+        return map_leaves(lambda x: x if self._is_of_outer_interest(x) else unboxed(x), tree)
+
+    def _is_of_outer_interest(self, leaf: Any) -> bool:
+        """Whether it depends on a Tensor other than those made here."""
+        if not isinstance(leaf, Tensor) or leaf._slot is None:
+            return False
+        nodes = count_dependencies([leaf._slot])
+        slots = [leaf._slot, *(slot for node in nodes for slot in node.edges)]
+        own = set(self._sources)
+        return any(slot.node is None and slot not in own for slot in slots)
+
+    def restore(self, original: Any, changed: Any) -> None:
+        originals = {id(tensor): leaf for leaf, tensor, _ in self._watched}
+        contents = map_leaves(lambda x: originals.get(id(x), self.release(x)), changed)
+        original.clear()
+        (original.update if isinstance(original, dict) else original.extend)(contents)
+
+    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
+        roots = [
+            (out._slot, engine.as_gradient(unboxed(cotangent), out._data, "a cotangent"))
+            for out, cotangent in seeds
+            if isinstance(out, Tensor) and out._slot
+        ]
+        found = []
+        for total, (_, _, like) in zip(
+            engine.gradients(roots, self._sources), self._watched, strict=True
+        ):
+            gradient = np.zeros_like(like) if total is None else total
+            found.append(gradient if isinstance(like, np.ndarray) else gradient[()])
+        outer = [
+            x._slot for x in leaves(seeds) if self._keeps_history and self._is_of_outer_interest(x)
+        ]
+        if not outer:
+            return found
+        advice = "the inner function was not captured, and pijit.dump() of it says why"
+        node = without_derivative("a gradient", outer, advice)
+        return [Tensor._of(gradient, Slot(node, number)) for number, gradient in enumerate(found)]

@@ -1,0 +1,349 @@
+"""The Tensor: an array that records what is done with it."""
+
+from __future__ import annotations
+
+import copy
+import dis
+import functools
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit._trees import map_leaves
+from pijit.autograd import eager, engine
+from pijit.autograd.modes import RECORDING, WITHIN, Within
+from pijit.autograd.nodes import FunctionNode, Hook, Slot
+from pijit.executor.queues import RUN
+
+
+class HookHandle:
+    def __init__(self, slot: Slot, hook: Hook) -> None:
+        self._slot, self._hook = slot, functools.partial(hook)  # told apart from a second use
+        slot.hooks += (self._hook,)
+
+    def remove(self) -> None:
+        self._slot.hooks = tuple(hook for hook in self._slot.hooks if hook is not self._hook)
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        return eager.call(Tensor, function, operands[::-1] if reflected else operands, {})
+
+    return method
+
+
+def _binary(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    """The plain, reflected and in-place methods."""
+
+    def in_place(self: Tensor, other: Any) -> Any:
+        result = function(self, other)
+        return self._store(result) if isinstance(self._data, np.ndarray) else result
+
+    return _operator(function), _operator(function, reflected=True), in_place
+
+
+class Tensor(eager.Boxed):
+    """A copy of `data` that works with `np.*` and operators, inside and outside `jit`."""
+
+    __module__ = "pijit"
+    __slots__ = ("__weakref__", "_base", "_grad", "_views")
+
+    _grad: Any
+    _base: tuple[Tensor, Callable[[Any], Any]] | None  # and how this view is taken from it
+    _views: weakref.WeakValueDictionary[int, Tensor] | None
+
+    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+        self._data = np.array(data._data if isinstance(data, Tensor) else data, order="C")
+        if self._data.dtype.kind not in "biufc":
+            raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
+        self._slot = self._grad = self._base = self._views = None
+        self.requires_grad = requires_grad
+
+    @classmethod
+    def _of(cls, data: Any, slot: Slot | None = None) -> Tensor:
+        tensor = object.__new__(Tensor)
+        tensor._data, tensor._slot = data, slot
+        tensor._grad = tensor._base = tensor._views = None
+        return tensor
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._slot is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise GradientError("requires_grad can be changed only on a leaf; use .detach()")
+        if wanted and self.dtype.kind not in "fc":
+            raise GradientError(f"a Tensor of {self.dtype} cannot have a gradient")
+        self._slot = Slot() if wanted else None
+        if wanted:
+            self._leave_base()
+            self.retain_grad()
+
+    @property
+    def grad_fn(self) -> FunctionNode | None:
+        return self._slot.node if self._slot else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Any:
+        """The accumulated gradient as an array, or None. It waits for pending backward passes."""
+        RUN.drain()
+        RUN.raise_pending_error()
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is not None:
+            gradient = engine.as_gradient(gradient, self._data, "the gradient")
+        engine.in_order(functools.partial(setattr, self, "_grad", gradient), is_small=True)
+
+    def _needed_slot(self, action: str) -> Slot:
+        if self._slot is None:
+            raise GradientError(f"{action} needs a Tensor that depends on one with requires_grad")
+        return self._slot
+
+    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
+        """Add the gradient of this Tensor to the leaves' `.grad`. It may return before it is done."""
+        slot = self._needed_slot("backward()")
+        if grad is None and self.size != 1:
+            raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
+        seed = np.ones(self.shape) if grad is None else unboxed(grad)
+        engine.backward(slot, engine.as_gradient(seed, self._data, "the gradient"), retain_graph)
+
+    def retain_grad(self) -> None:
+        self._needed_slot("retain_grad()").keeper = weakref.ref(self)
+
+    def register_hook(self, hook: Hook) -> HookHandle:
+        """`hook(gradient)` runs once in each backward pass, and may return a replacement."""
+        return HookHandle(self._needed_slot("register_hook()"), hook)
+
+    # Leaving the graph
+
+    def numpy(self) -> Any:
+        return np.array(self._data)
+
+    def detach(self) -> Tensor:
+        return Tensor._of(self._data)
+
+    def item(self) -> Any:
+        if self._slot and WITHIN.get() is Within.TRANSFORM:  # the caller takes it for an array
+            return eager.call(Tensor, float, (self.reshape(()),), {})
+        return self.numpy().item()
+
+    def _plain(self, conversion: str) -> Any:
+        if self._slot is None or not RECORDING.get():
+            return self._data
+        if WITHIN.get() is Within.NOTHING:
+            advice = "use .item() or .detach() to leave the gradient behind"
+        else:
+            advice = "the function was not captured, and pijit.dump() of it says why"
+        raise GradientError(f"no gradient can be followed through {conversion}; {advice}")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("a Tensor becomes an array only by copying")
+        return np.array(self._plain("a conversion to a plain array"), dtype)
+
+    def __float__(self) -> float:
+        if _is_percent_formatting(sys._getframe(1)):
+            return float(self._data)
+        return float(self._plain("a conversion to float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._plain("a conversion to complex"))
+
+    def __int__(self) -> int:
+        return int(self._data)
+
+    def __index__(self) -> int:
+        return operator.index(self._data)
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(np.asarray(self._data)[()], digits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec)
+
+    def __repr__(self) -> str:
+        text = np.array2string(np.asarray(self._data), separator=", ", prefix="Tensor(")
+        history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
+        return f"Tensor({text}, dtype={self.dtype}{history * self.requires_grad})"
+
+    def __str__(self) -> str:
+        return str(self._data) if WITHIN.get() is Within.TRANSFORM else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        is_weight = self.is_leaf and WITHIN.get() is not Within.TRANSFORM
+        return Tensor, (self._data, self.requires_grad) if is_weight else (self._plain("a copy"),)
+
+    # Behaving as an array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self._data)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        descriptor = None if name.startswith("_") else vars(np.ndarray).get(name)
+        if descriptor is None:
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        if isinstance(descriptor, types.GetSetDescriptorType):
+            return eager.call(Tensor, descriptor, (self,), {})
+        return lambda *args, **kwargs: _call(descriptor, (self, *args), kwargs)
+
+    def __array_function__(self, function: Any, classes: Any, args: Any, kwargs: Any) -> Any:
+        return _call(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    __hash__ = object.__hash__
+    __getitem__ = _operator(operator.getitem)
+    __add__, __radd__, __iadd__ = _binary(operator.add)
+    __sub__, __rsub__, __isub__ = _binary(operator.sub)
+    __mul__, __rmul__, __imul__ = _binary(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(operator.floordiv)
+    __mod__, __rmod__, __imod__ = _binary(operator.mod)
+    __pow__, __rpow__, __ipow__ = _binary(operator.pow)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(operator.matmul)
+    __and__, __rand__, __iand__ = _binary(operator.and_)
+    __or__, __ror__, __ior__ = _binary(operator.or_)
+    __xor__, __rxor__, __ixor__ = _binary(operator.xor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _binary(operator.rshift)
+    __divmod__, __rdivmod__ = _operator(divmod), _operator(divmod, reflected=True)
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
+    __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
+
+    # Updates. Each makes new data, so that what a forward pass saved stays as it was.
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(self._data, np.ndarray):
+            raise TypeError("a scalar does not support item assignment")
+        given = eager.call(Tensor, np.array, (value, self.dtype), {})
+        chosen = np.full(self.shape, -1)
+        chosen[unboxed(key)] = np.arange(given.size).reshape(given.shape)
+        if given.size:
+            self._overwrite(np.where(chosen >= 0, given.ravel()[chosen], self))
+
+    def _store(self, result: Any) -> Tensor:
+        """As the `out` of a ufunc."""
+        if result.dtype != self.dtype or result.shape != self.shape:
+            np.copyto(np.empty(self.shape, self.dtype), unboxed(result))  # for NumPy's own error
+            result = np.broadcast_to(result.astype(self.dtype), self.shape)
+        self._overwrite(result if isinstance(result, Tensor) else Tensor(result))
+        return self
+
+    def _overwrite(self, new: Tensor) -> None:
+        if self._base and (positions := self._positions_in_base()) is not None:
+            base = self._base[0]
+            flat = base.flatten()
+            flat[positions] = new
+            base._overwrite(flat.reshape(base.shape))
+            return
+        if RECORDING.get() and self._slot and self._slot.keeper and self.is_leaf:
+            raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
+        self._take(new)
+        for view in list((self._views or {}).values()):
+            if (positions := view._positions_in_base()) is not None:
+                view._take(self.flatten()[positions])
+
+    def _take(self, new: Tensor) -> None:
+        self._data = np.asarray(new._data)
+        if RECORDING.get():
+            was_retained = self._slot and self._slot.keeper
+            if self._slot:
+                self._slot.keeper = None
+            self._slot = new._slot
+            if was_retained and self._slot:
+                self.retain_grad()
+
+    def _becomes_view_of(self, base: Tensor, function: Callable[[Any], Any]) -> None:
+        if not isinstance(self._data, np.ndarray):
+            return
+        if base._base:
+            base, first = base._base
+            function = _composed(function, first)
+        self._base = base, function
+        if base._views is None:
+            base._views = weakref.WeakValueDictionary()
+        base._views[id(self)] = self
+
+    def _positions_in_base(self) -> Any:
+        """None if NumPy would have made a copy after all, as `reshape` may."""
+        assert self._base
+        base, function = self._base
+        everything = np.arange(base.size).reshape(base.shape)
+        positions = function(everything)
+        if np.may_share_memory(positions, everything):
+            return positions
+        self._leave_base()
+        return None
+
+    def _leave_base(self) -> None:
+        if self._base and self._base[0]._views:
+            del self._base[0]._views[id(self)]
+        self._base = None
+
+
+def _composed(outer: Callable[[Any], Any], inner: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda data: outer(inner(data))
+
+
+def _call(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    out = kwargs.pop("out", None)
+    if out is None:
+        return eager.call(Tensor, target, tuple(args), kwargs)
+    (out,) = out if isinstance(out, tuple) else (out,)
+    mask = kwargs.pop("where", True) if isinstance(target, np.ufunc) else True
+    result = eager.call(Tensor, target, tuple(args), kwargs)
+    result = result if mask is True else np.where(mask, result, out)
+    if isinstance(out, Tensor):
+        return out._store(result)
+    np.copyto(
+        out, result._plain("a write to a plain array") if isinstance(result, Tensor) else result
+    )
+    return out
+
+
+def _is_percent_formatting(caller: types.FrameType) -> bool:
+    """`"%f" % tensor` asks for a float like `math.exp` does, but makes only text of it."""
+    return dis.opname[caller.f_code.co_code[caller.f_lasti]] == "BINARY_OP"
+
+
+def unboxed(tree: Any) -> Any:
+    """With copies of their data in place of Tensors."""
+    return map_leaves(
+        lambda leaf: copy.copy(leaf._data) if isinstance(leaf, Tensor) else leaf, tree
+    )
