@@ -29,7 +29,7 @@ class _Worker:
             # Its own session keeps the terminal's Ctrl-C away from it.
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
-                stdin=far_end,
+                stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},

@@ -55,7 +55,7 @@ def compiled(
     name = f"{transform}({name})" if transform else name
     dispatcher = Dispatcher(function, name, context, fullgraph, is_transform=bool(transform))
     attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
-    wrapper = functools.update_wrapper(dispatcher.wrapper(), like, updated=attributes)
+    wrapper: Any = functools.update_wrapper(dispatcher.wrapper(), like, updated=attributes)
     vars(wrapper).update(
         {"__pijit_dispatcher__": dispatcher, STANDS_FOR: (wrapper.__code__, function)}
     )

@@ -88,7 +88,8 @@ def value_and_grad(
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from a cotangent of that to the gradients of all arguments."""
     if not hasattr(f, "__pijit_dispatcher__"):
-        f = functools.partial(_jitted_caller(getattr(f, "__code__", type(f))), f)
+        code: Any = getattr(f, "__code__", type(f))
+        f = functools.partial(_jitted_caller(code), f)
     return _vjp(EagerSweep(args), f, args)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +92,7 @@ def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any,
     return tracer.call(plain, (left, right))
 
 
+_function: Any
 for _function in (*OPERATORS, operator.matmul):
     HANDLERS[_function] = partial(_operate, _function)
 for _function in _IN_PLACE:
@@ -185,7 +186,7 @@ def len_(tracer: "Tracer", thing: Any, /) -> Any:
 
 
 @handles(iter)
-def iterate(tracer: "Tracer", thing: Any, /) -> Iterator[Any]:
+def iterate(tracer: "Tracer", thing: Any, /) -> Any:
     """Loops are unrolled, so their length is bounded."""
     if isinstance(thing, Outside):
         return iterate(tracer, _special(tracer, thing, "__iter__"))
@@ -196,8 +197,7 @@ def iterate(tracer: "Tracer", thing: Any, /) -> Iterator[Any]:
         raise Unsupported("long-loop", f"a loop has over {LONGEST_UNROLLED} iterations")
     if isinstance(thing, type):
         raise Unsupported("opaque-call", "a class is iterated over")
-    iterator: Iterator[Any] = tracer.evaluate(iter, thing)
-    return iterator
+    return tracer.evaluate(iter, thing)
 
 
 @handles(next)
@@ -301,9 +301,11 @@ def isscalar(tracer: "Tracer", element: Any) -> bool:
 
 def _dtype_query(function: Any, tracer: "Tracer", *args: Any, **options: Any) -> Any:
     def sample(thing: Any) -> Any:
-        if not isinstance(thing, Array | Size):
-            return tracer.concrete(thing)
-        return class_of(thing)(1) if _is_python_number(thing) else np.ones((), thing.current.dtype)
+        if _is_python_number(thing):
+            return class_of(thing)(1)
+        return (
+            np.ones((), thing.current.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
+        )
 
     return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
 

@@ -39,7 +39,7 @@ class Blas(NamedTuple):
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
-    return ctypes.cast(getattr(library, name, None), c_void_p).value
+    return ctypes.cast(getattr(library, name, 0), c_void_p).value
 
 
 @functools.cache

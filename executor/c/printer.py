@@ -275,7 +275,7 @@ class _Printer:
                 value = apply(combine, target, value) if combine else value
                 text = self._value(value, lines)
                 lines.append(f"{self._element(target, lines)} = {text};")
-            case Product(result, left, right):
+            case Product(result, left):
                 sizes = map(_size, (result.rows, result.columns, left.columns))
                 matrices = (
                     f"(pj_matrix){{(void *)&{self._element(m.first, lines)}, "

@@ -13,6 +13,7 @@ from pijit.executor.nests.ir import (
     Statement,
     addresses,
     expressions,
+    inside,
     rewrite,
 )
 from pijit.ir.sizes import Dim, coefficient, is_nonnegative, substitute
@@ -28,7 +29,7 @@ def contract(body: list[Statement]) -> list[Statement]:
 
 def _contract_into_loops(body: list[Statement], buffers: list[Buffer]) -> list[Buffer]:
     """Gives the buffers that stay at this level."""
-    touched = [accesses(s.body if isinstance(s, Loop) else [s]) for s in body]
+    touched = [accesses(inside(statement)) for statement in body]
     homes = {
         buffer: [n for n, found in enumerate(touched) if buffer in found] for buffer in buffers
     }

@@ -15,7 +15,7 @@ from pijit.executor.nests.dependence import (
     is_written,
     stay_apart,
 )
-from pijit.executor.nests.ir import Bind, Check, Loop, Statement, expressions
+from pijit.executor.nests.ir import Bind, Check, Loop, Statement, expressions, inside
 
 LARGEST_BODY = 1500  # expression parts; C compilers slow down sharply on huge loops
 NEAREST_CANDIDATES = 40
@@ -32,8 +32,8 @@ class _Group:
 
     @staticmethod
     def of(statement: Statement, rank: int) -> "_Group":
-        body = statement.body if isinstance(statement, Loop) else [statement]
-        weight = sum(1 for _ in expressions(body))
+        body = inside(statement)
+        weight = len(list(expressions(body)))
         return _Group(statement, rank, accesses(body), weight, _is_sequential(statement))
 
 

@@ -184,6 +184,11 @@ def parts(expression: Expression) -> Iterator[Expression]:
             pending.append(part.indirect)
 
 
+def inside(statement: Statement) -> list[Statement]:
+    """A loop's body, or else the statement itself."""
+    return statement.body if isinstance(statement, Loop) else [statement]
+
+
 def statements(body: list[Statement]) -> Iterator[Statement]:
     """At every depth."""
     for statement in body:

@@ -190,7 +190,7 @@ class Lowering:
         self.nest(target.shape, lambda at: [Store(place(target, at), source.at(at))])
 
     def nest(self, shape: Shape, body: Callable[[Indices], list[Store]]) -> None:
-        """Loop over a shape. A short innermost axis is unrolled, so that the next can be a vector."""
+        """Loop over a shape. A short innermost axis is unrolled, so the next can be a vector."""
         sample = list(expressions([*body(probes(shape))]))
         looped = [axis for axis in axis_order(len(shape), sample) if shape[axis] != 1]
         unrolled = looped.pop() if looped and is_short(shape[looped[-1]]) else None

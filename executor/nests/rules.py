@@ -1,6 +1,7 @@
 """How each primitive becomes formulas and loops."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from pijit.executor.layouts import Layout
@@ -139,7 +140,7 @@ def _reshape(lowering: Lowering, node: Node) -> Formula:
     if any(
         slope(offset, outer) != slope(offset, inner) * source.shape[inner]
         for old, _ in groups
-        for outer, inner in zip(old, old[1:], strict=False)
+        for outer, inner in itertools.pairwise(old)
         for offset in offsets
     ):
         source = lowering.store(source, range(len(source.shape)))

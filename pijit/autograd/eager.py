@@ -49,8 +49,8 @@ class _Operation(NamedTuple):
     views: list[int]  # the outputs that may be views of the first argument
 
 
-def call(kind: type[Boxed], target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`target(*args, **kwargs)`, recorded. Its results are of the class `kind`."""
+def call(kind: Any, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`target(*args, **kwargs)`, recorded. Its results are of `kind`, a subclass of `Boxed`."""
     inputs: list[Any] = []
     try:
         named = tuple([(name, _signature(arg, inputs, True)) for name, arg in kwargs.items()])
@@ -78,7 +78,7 @@ def _view_again(target: Any, rest: Any, kwargs: Any, index: int | None, base: An
     return view if index is None else view[index]
 
 
-def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Hashable:
+def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
     """Arrays and floats join `inputs`. Integers and options shape the graph, so they stay."""
     kind = type(thing)
     if kind in (tuple, list):

@@ -115,7 +115,7 @@ class _Pass:
         totals = self.run()
         with _lock:
             for slot, total in totals.items():
-                tensor = slot.keeper and slot.keeper()
+                tensor = slot.tensor()
                 if tensor is not None:
                     tensor._grad = total if tensor._grad is None else _sum(tensor._grad, total)
 

@@ -23,6 +23,9 @@ class Slot:
         self.hooks: tuple[Hook, ...] = ()
         self.keeper: weakref.ref[Any] | None = None  # the Tensor whose `.grad` receives it
 
+    def tensor(self) -> Any:
+        return self.keeper() if self.keeper else None
+
 
 class FunctionNode:
     """One recorded call: a NumPy function, or a jitted graph as a whole."""
@@ -83,5 +86,5 @@ def _describe(root: FunctionNode) -> Iterator[str]:
         inputs = ", ".join(map(name, node.edges))
         yield f"#{numbers[node]} {node.name}({inputs})  [dependencies: {count}{state}]"
     for slot, label in leaves.items():
-        tensor = slot.keeper and slot.keeper()
+        tensor = slot.tensor()
         yield label if tensor is None else f"{label} Tensor {tensor.dtype}{list(tensor.shape)}"

@@ -66,7 +66,8 @@ class RecordedGraph:
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
     """`.item()` asks for a plain number, though within the graph it keeps its gradient."""
-    following, plain = set(sources), set()
+    following = set(sources)
+    plain: set[Value] = set()
     for node in graph.nodes:
         if not following.isdisjoint(node.uses()):
             following.update(node.outputs)

@@ -52,7 +52,7 @@ class EagerSweep:
 
     def watch(self, leaf: Any) -> Tensor:
         if isinstance(leaf, Tensor) and leaf.requires_grad and self._keeps_history:
-            tensor = +leaf
+            tensor: Tensor = +leaf
         else:
             data = unboxed(leaf)
             tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())

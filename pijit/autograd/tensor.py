@@ -118,7 +118,7 @@ class Tensor(eager.Boxed):
         return self._slot
 
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
-        """Add the gradient of this Tensor to the leaves' `.grad`. It may return before it is done."""
+        """Add this Tensor's gradient to the leaves' `.grad`. It may return before that is done."""
         slot = self._needed_slot("backward()")
         if grad is None and self.size != 1:
             raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
@@ -177,7 +177,7 @@ class Tensor(eager.Boxed):
         return bool(self._data)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(np.asarray(self._data)[()], digits)
+        return round(self.numpy()[()], digits)
 
     def __format__(self, spec: str) -> str:
         return format(self._data, spec)
@@ -198,7 +198,7 @@ class Tensor(eager.Boxed):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self._data)
+        return tuple(np.shape(self._data))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -255,7 +255,7 @@ class Tensor(eager.Boxed):
         chosen = np.full(self.shape, -1)
         chosen[unboxed(key)] = np.arange(given.size).reshape(given.shape)
         if given.size:
-            self._overwrite(np.where(chosen >= 0, given.ravel()[chosen], self))
+            self._overwrite(_call(np.where, (chosen >= 0, given.ravel()[chosen], self), {}))
 
     def _store(self, result: Any) -> Tensor:
         """As the `out` of a ufunc."""

@@ -191,7 +191,7 @@ remainder = _ufunc(
     np.remainder, "pj_remainder_{t}({0}, {1})", 1, lambda x, y, out: -(x // y), cost=LIBRARY
 )
 fmod = _ufunc(np.fmod, "pj_fmod_{t}({0}, {1})", 1, lambda x, y, out: (out - x) / y, cost=LIBRARY)
-power = _ufunc(
+power: Primitive = _ufunc(
     np.power,
     _on_floats("pow{f}({0}, {1})", "pj_integer_power({0}, {1})"),
     lambda x, y, out: mul_zero(y, power(x, y - 1)),
@@ -213,8 +213,8 @@ absolute = _ufunc(
     lambda x, out: sign(x),
 )
 fabs = _ufunc(np.fabs, "__builtin_fabs{f}({0})", lambda x, out: sign(x))
-sign = _ufunc(np.sign, "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}")
-copysign = _ufunc(
+sign: Primitive = _ufunc(np.sign, "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}")
+copysign: Primitive = _ufunc(
     np.copysign,
     "__builtin_copysign{f}({0}, {1})",
     lambda x, y, out: sign(x) * copysign(1, y),
@@ -239,7 +239,7 @@ fmin = _ufunc(
 )
 
 exp = _ufunc(np.exp, "pj_exp_{t}({0})", lambda x, out: out, cost=INLINED)
-log = _ufunc(np.log, "pj_log_{t}({0})", lambda x, out: 1 / x, cost=INLINED)
+log: Primitive = _ufunc(np.log, "pj_log_{t}({0})", lambda x, out: 1 / x, cost=INLINED)
 tanh = _ufunc(np.tanh, "pj_tanh_{t}({0})", lambda x, out: 1 - out * out, cost=INLINED)
 exp2 = _libm(np.exp2, "exp2", lambda x, out: math.log(2) * out)
 expm1 = _libm(np.expm1, "expm1", lambda x, out: exp(x))
@@ -255,10 +255,10 @@ logaddexp = _ufunc(
 )
 
 sin = _libm(np.sin, "sin", lambda x, out: cos(x))
-cos = _libm(np.cos, "cos", lambda x, out: -sin(x))
+cos: Primitive = _libm(np.cos, "cos", lambda x, out: -sin(x))
 tan = _libm(np.tan, "tan", lambda x, out: 1 + out * out)
 sinh = _libm(np.sinh, "sinh", lambda x, out: cosh(x))
-cosh = _libm(np.cosh, "cosh", lambda x, out: sinh(x))
+cosh: Primitive = _libm(np.cosh, "cosh", lambda x, out: sinh(x))
 arcsin = _libm(np.arcsin, "asin", lambda x, out: 1 / sqrt((1 - x) * (1 + x)))
 arccos = _libm(np.arccos, "acos", lambda x, out: -1 / sqrt((1 - x) * (1 + x)))
 arctan = _libm(np.arctan, "atan", lambda x, out: 1 / (1 + x * x))
@@ -271,7 +271,7 @@ arctan2 = _libm(
     lambda y, x, out: x / hypot(x, y) / hypot(x, y),
     lambda y, x, out: -y / hypot(x, y) / hypot(x, y),
 )
-hypot = _libm(
+hypot: Primitive = _libm(
     np.hypot,
     "hypot",
     lambda x, y, out: mul_zero(x, 1 / out),
@@ -301,7 +301,7 @@ less = _ufunc(np.less, "{0} < {1}")
 less_equal = _ufunc(np.less_equal, "{0} <= {1}")
 greater = _ufunc(np.greater, "{0} > {1}")
 greater_equal = _ufunc(np.greater_equal, "{0} >= {1}")
-isnan = _ufunc(np.isnan, "{0} != {0}")
+isnan: Primitive = _ufunc(np.isnan, "{0} != {0}")
 isinf = _ufunc(np.isinf, _on_floats("__builtin_fabs{f}({0}) == PJ_INFINITY", "0"))
 isfinite = _ufunc(np.isfinite, _on_floats("__builtin_fabs{f}({0}) < PJ_INFINITY", "1"))
 logical_and = _ufunc(np.logical_and, "({0} != 0) & ({1} != 0)")

@@ -175,7 +175,7 @@ def _add_at_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return cotangent if operand == 0 else gather(cotangent, *node.inputs[2:])
 
 
-add_at = Primitive("add_at", _updated_type, _add_at, _add_at_vjp, cost=4, takes_out=True)
+add_at: Primitive = Primitive("add_at", _updated_type, _add_at, _add_at_vjp, cost=4, takes_out=True)
 
 
 def _concatenate_type(*parts: Type, axis: int) -> Type:

@@ -123,7 +123,7 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     on_floats = any(x.type.is_float for x in operands)
     if on_floats and ufunc not in COMPARISONS | _GROWING | _DIVIDING | {np.positive}:
         raise WouldRaise("a bit operation on a float")
-    dtype = FLOAT if on_floats or ufunc is np.divide else INT
+    dtype: DType = FLOAT if on_floats or ufunc is np.divide else INT
     if ufunc in _BITWISE and all(x.dtype == BOOL for x in operands):
         dtype = BOOL
     if on_floats and ufunc in COMPARISONS:
