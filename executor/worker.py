@@ -14,7 +14,7 @@ from typing import Any
 from pijit._errors import CompileError
 
 _PROGRAM = (
-    "import os, sys; os.nice(5); sys.path[:] = sys.argv[1:]; "
+    "import os, sys; os.nice(6); sys.path[:] = sys.argv[1:]; "
     "from pijit.executor.jobs import serve; serve()"
 )
 
@@ -26,14 +26,14 @@ class _Worker:
         self._socket, far_end = socket.socketpair()
         self._socket.settimeout(None)
         with far_end:
-            # Its own session keeps the terminal's Ctrl-C away from it.
+            # Its own process group keeps the terminal's Ctrl-C away from it.
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
                 stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
+                process_group=0,
             )
 
     def ask(self, request: str) -> str:

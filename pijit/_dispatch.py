@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pijit import _settings
-from pijit._errors import GraphBreakError, SideExit
+from pijit._errors import GradientError, GraphBreakError, SideExit
 from pijit.autograd.modes import WITHIN, Within, no_grad
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.sweep import keeps_history
@@ -14,7 +14,7 @@ from pijit.autograd.tensor import Tensor, unboxed
 from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.program import Context, Program
 from pijit.tracer import decoder
-from pijit.tracer.capture import MISS, Break, Capture, capture
+from pijit.tracer.capture import MISS, Break, Capture, Names, capture
 from pijit.tracer.outside import SizeHistory
 
 MOST_GRAPHS = 32
@@ -47,9 +47,9 @@ class Dispatcher:
     """The variants of one jitted function."""
 
     def __init__(
-        self, function: Any, name: str, context: Context, fullgraph: bool, is_transform: bool
+        self, function: Any, names: Names, context: Context, fullgraph: bool, is_transform: bool
     ) -> None:
-        self.name, self.context = name, context
+        self.name, self._names, self.context = names.function, names, context
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
         self._function, self._fullgraph, self._is_transform = function, fullgraph, is_transform
@@ -83,6 +83,10 @@ class Dispatcher:
         token = WITHIN.set(Within.JIT)
         try:
             return self._function(*args, **kwargs)
+        except ValueError as error:
+            if isinstance(error.__cause__, GradientError):  # NumPy wraps it in `plain[i] = tensor`
+                raise error.__cause__ from None
+            raise
         finally:
             WITHIN.reset(token)
 
@@ -116,7 +120,7 @@ class Dispatcher:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture | Exception:
         try:
-            captured = capture(self._function, args, kwargs, self.name, self._history, _data_of)
+            captured = capture(self._function, args, kwargs, self._names, self._history, _data_of)
             if not captured.stopped:
                 self._add_variant(captured)
         except Exception as error:  # noqa: BLE001 - reported by _after_fault

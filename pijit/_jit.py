@@ -1,6 +1,7 @@
 """`jit` and `stats`."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pijit import _settings
 from pijit._dispatch import Dispatcher, dispatcher_of
 from pijit.executor.program import Context
 from pijit.tracer.calls import INTRINSICS
+from pijit.tracer.capture import Names
 from pijit.tracer.outside import STANDS_FOR
 
 P = ParamSpec("P")
@@ -52,14 +54,22 @@ def compiled(
         raise TypeError(f"{transform or 'jit'}() needs a callable, not {type(like).__name__}")
     name = getattr(like, "__name__", type(like).__name__)
     context = Context(_settings.choose_backend(backend), wait)
-    name = f"{transform}({name})" if transform else name
-    dispatcher = Dispatcher(function, name, context, fullgraph, is_transform=bool(transform))
+    names = Names(f"{transform}({name})" if transform else name, _parameters(like))
+    dispatcher = Dispatcher(function, names, context, fullgraph, is_transform=bool(transform))
     attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
     wrapper: Any = functools.update_wrapper(dispatcher.wrapper(), like, updated=attributes)
     vars(wrapper).update(
         {"__pijit_dispatcher__": dispatcher, STANDS_FOR: (wrapper.__code__, function)}
     )
     return wrapper
+
+
+def _parameters(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 # Within a trace everything is inlined anyway.

@@ -1,6 +1,7 @@
 """Attribute lookup, without running any of the user's code for real."""
 
 import collections
+import enum
 import functools
 import keyword
 import math
@@ -50,6 +51,8 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
             return _of_instance(tracer, outside, name)
         case types.ModuleType() | type():
             return _of_namespace(tracer, owner, name)
+        case enum.Enum():
+            return _of_enum_member(tracer, owner, name)
     if isinstance(owner, np.generic) and definition_of(vars(np.ndarray).get(name)):
         return _of_array(tracer, tracer.as_array(owner), name)
     if is_container(owner) or isinstance(owner, set | frozenset):
@@ -62,6 +65,12 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
     if not tracer.is_constant(found):
         raise Unsupported("attribute", f".{name} of a {type(owner).__name__} is not captured")
     return found
+
+
+def _of_enum_member(tracer: "Tracer", member: enum.Enum, name: str) -> Any:
+    source = tracer.reader.fixed(member, str(member))
+    stored = f"_{name}_" if name in ("name", "value") else name
+    return _of_instance(tracer, Outside(member, source), stored)
 
 
 def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
@@ -143,15 +152,17 @@ def _of_instance(tracer: "Tracer", owner: Outside, name: str) -> Any:
         reader.guards.require("{1} not in vars({0})", owner.source, name)
     if found is _ABSENT and not is_stored:
         reader.guards.require("not hasattr(type({0}), {1})", owner.source, name)
-        if _class_attribute(kind, "__getattr__") is _ABSENT:
+        if (fallback := special_method(tracer, owner, "__getattr__")) is None:
             raise NoSuchAttribute(name)
-        return tracer.call(special_method(tracer, owner, "__getattr__"), (name,))
+        return tracer.call(fallback, (name,))
     if not (is_stored and isinstance(found, functools.cached_property)):
         _refuse_active(found, name)
     if not hasattr(real, name):
         reader.guards.require("not hasattr({0}, {1})", owner.source, name)
         raise NoSuchAttribute(name)
     if isinstance(found, types.FunctionType) and not is_stored:
+        bound = _attribute_source(tracer, owner.source, name)
+        reader.guards.require("type({0}) is {1}", bound, types.MethodType)
         return Method(_of_namespace(tracer, kind, name), owner)
     return reader.read(getattr(real, name), _attribute_source(tracer, owner.source, name))
 

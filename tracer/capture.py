@@ -28,6 +28,18 @@ from pijit.tracer.values import (
 MISS = object()
 
 
+class Names(NamedTuple):
+    """What the user calls a function and its positional parameters."""
+
+    function: str
+    parameters: list[str]
+
+    def source(self, position: int) -> Source:
+        expression = f"args[{position}]"
+        is_named = position < len(self.parameters)
+        return Source(expression, self.parameters[position] if is_named else expression)
+
+
 class Break(NamedTuple):
     kind: str
     reason: str
@@ -83,11 +95,11 @@ def capture(
     function: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    name: str,
+    names: Names,
     history: SizeHistory,
     unbox: Unbox,
 ) -> Capture:
-    builder, guards = Builder(Graph(name)), Guards(Namespace(MISS=MISS))
+    builder, guards = Builder(Graph(names.function)), Guards(Namespace(MISS=MISS))
     reader = Reader(builder, guards, history, unbox)
     tracer, results = Tracer(reader), _Results(reader)
     guards.require("len({0}) == {1}", Source("args", "args"), len(args))
@@ -98,9 +110,9 @@ def capture(
     try:
         with builder.active():
             result = tracer.call(
-                Unread(function, Source("function", name)),
-                tuple(_argument(arg, f"args[{index}]") for index, arg in enumerate(args)),
-                {key: _argument(arg, f"kwargs[{key!r}]") for key, arg in kwargs.items()},
+                Unread(function, Source("function", names.function)),
+                tuple(Unread(arg, names.source(index)) for index, arg in enumerate(args)),
+                {key: Unread(arg, Source(f"kwargs[{key!r}]", key)) for key, arg in kwargs.items()},
             )
             results.statements.append(f"return {results.expression(result)}")
     except Unsupported as error:
@@ -122,10 +134,6 @@ def capture(
         stopped,
         raises,
     )
-
-
-def _argument(real: Any, expression: str) -> Unread:
-    return Unread(real, Source(expression, expression))
 
 
 class _Results:
@@ -164,6 +172,7 @@ class _Results:
             case Function(outside=Outside(source=source)):
                 return load(source)
             case Array(replay=Replay() as replay):
+                thing.check_is_current()
                 return self.expression(replay)
             case Array():
                 return self._output(thing.value)

@@ -1,6 +1,7 @@
 """From CPython's bytecode to blocks of our instructions. Nothing else knows the Python version."""
 
 import functools
+import itertools
 import operator
 import sys
 from collections import defaultdict
@@ -112,12 +113,19 @@ def decode(code: CodeType) -> Block:
         new.handler = handler
         return new
 
-    for item in Bytecode.from_code(code):
+    items = list(Bytecode.from_code(code))
+    # From 3.12 a handler of CPython's own lies around all of a generator.
+    implicit = {
+        label
+        for label, first in itertools.pairwise(items)
+        if getattr(getattr(first, "arg", None), "name", "") == "INTRINSIC_STOPITERATION_ERROR"
+    }
+    for item in items:
         if isinstance(item, Label):
             block = begin(labelled[item], block.handler)
         elif isinstance(item, TryBegin):
             assert isinstance(item.target, Label)
-            block = begin(Block(), labelled[item.target])
+            block = begin(Block(), None if item.target in implicit else labelled[item.target])
         elif isinstance(item, TryEnd):
             block = begin(Block(), None)
         elif isinstance(item, Instr):

@@ -16,7 +16,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.tracer.attributes import load_attribute
 from pijit.tracer.decoder import decode, free_variable
 from pijit.tracer.instructions import NULL, Block, Op
-from pijit.tracer.values import Cell, Function, Unread
+from pijit.tracer.values import Cell, Function
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
@@ -47,6 +47,8 @@ class Frame:
             self.index += 1
             self.line = self.function.code.co_firstlineno + line
             self.tracer.step()
+            if op is Op.YIELD and self.block.handler:  # closing the generator would run it
+                raise Unsupported("statement", "a `yield` inside `try` is not captured")
             if op is Op.RETURN or op is Op.YIELD:
                 self.tracer.leave()
                 return op, self.stack.pop()
@@ -96,14 +98,7 @@ def bind_arguments(
         variables = (force(function.keyword_defaults) or {}) | variables
     if any(name not in variables for name in positional + keyword_only):
         raise WouldRaise(f"{code.co_name}() misses an argument")
-    return {name: _named(value, name) for name, value in variables.items()}
-
-
-def _named(value: Any, name: str) -> Any:
-    """An argument of the traced call is known by the first parameter that takes it."""
-    if isinstance(value, Unread) and value.source.label == value.source.expression:
-        return Unread(value.real, value.source._replace(label=name))
-    return value
+    return variables
 
 
 def handles(op: Op) -> Callable[[Handler], Handler]:

@@ -1,7 +1,9 @@
 """Python's operators and built-in functions, on the tracer's values."""
 
+import abc
 import itertools
 import operator
+import types
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
+from pijit._trees import MAPPINGS, leaves
 from pijit.ir.sizes import Size
 from pijit.ops.functions import name_of
 from pijit.ops.functions.scalars import OPERATORS
@@ -17,6 +19,7 @@ from pijit.tracer import arrays, polyfills
 from pijit.tracer.attributes import NoSuchAttribute, load_attribute, special_method
 from pijit.tracer.values import (
     Array,
+    Function,
     Outside,
     Symbolic,
     class_of,
@@ -33,6 +36,7 @@ LONGEST_UNROLLED = 128
 # Each takes the tracer and then the real function's arguments.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
+_BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 _IN_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
     for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
@@ -258,14 +262,39 @@ def slice_(tracer: "Tracer", *parts: Any) -> Any:
     return tracer.evaluate(slice, *parts)
 
 
+def _may_be_boxed(tracer: "Tracer", thing: Any) -> bool:
+    return isinstance(thing, Array) and tracer.reader.boxed_class is not None
+
+
 @handles(type)
 def type_(tracer: "Tracer", thing: Any, /) -> type:
+    if _may_be_boxed(tracer, thing):
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    return _inspected_class(thing)
+
+
+def _inspected_class(thing: Any) -> type:
+    is_polyfill = isinstance(thing, Function) and thing.globals is vars(polyfills)
+    if is_polyfill or isinstance(thing, types.GeneratorType):  # it may stand for a `map`
+        raise Unsupported("run-time-value", "the class of an iterator or a partial is inspected")
     return class_of(thing)
 
 
 @handles(isinstance)
 def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
-    return tracer.evaluate(issubclass, class_of(thing), tracer.concrete(classes))
+    classes = tracer.concrete(classes)
+    for each in leaves(classes):
+        for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
+            if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
+                raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
+    answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
+    if (
+        not answer
+        and _may_be_boxed(tracer, thing)
+        and issubclass(tracer.reader.boxed_class or type, classes)
+    ):
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    return answer
 
 
 @handles(callable)

@@ -19,7 +19,6 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.tracer.instructions import NULL
 from pijit.tracer.values import (
-    COMPARED,
     Array,
     Cell,
     Function,
@@ -36,6 +35,8 @@ from pijit.tracer.values import (
 LARGEST_CONTAINER = 5000
 LARGEST_SYMBOLIC_INT = 2**40
 STANDS_FOR = "__pijit_function__"  # on a jitted function: `(its own code, the plain function)`
+
+_OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms", "pijit.tracer.polyfills")
 
 Unbox = Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
 
@@ -70,10 +71,12 @@ class Guards:
         return self._variables[source.expression]
 
     def child(self, parent: Source, step: str, label: str | None = None) -> Source:
-        return Source(self.load(parent) + step, label or parent.label + step)
+        return Source(self.load(parent) + step, label or parent.label + step, parent.is_trusted)
 
     def require(self, test: str, source: Source, expected: Any = None) -> None:
         """In `test`, `{0}` is the value and `{1}` is what is expected."""
+        if source.is_trusted:
+            return
         statement = (
             f"if not ({test.format(self.load(source), self.namespace.name(expected))}): return MISS"
         )
@@ -98,6 +101,7 @@ class Reader:
         self.builder, self.guards = builder, guards
         self.input_variables: list[str] = []
         self.boxed_inputs: list[int] = []
+        self.boxed_class: type | None = None
         self._history, self._unbox = history, unbox
         self._read: dict[str, Any] = {}
         self._container_sources: dict[int, Source] = {}
@@ -123,28 +127,37 @@ class Reader:
         return self._read[source.expression]
 
     def read_global(self, scope: dict[str, Any], name: str) -> Any:
+        if scope.get("__name__") in _OWN_INLINED_MODULES:
+            real = scope[name] if name in scope else getattr(builtins, name)
+            return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
         if name not in scope:
             self.guards.require("{1} not in {0}", self.fixed(scope, "globals()"), name)
             scope = vars(builtins)
         if name not in scope:
             raise WouldRaise(f"name {name!r} is not defined")
-        source = self.guards.child(self.fixed(scope, ""), f"[{name!r}]", name)
-        if isinstance(scope[name], float) and scope[name] in (np.pi, np.e, np.inf):
-            return self.constant(scope[name], source)
-        return self.read(scope[name], source)
+        return self.read(scope[name], self.guards.child(self.fixed(scope, ""), f"[{name!r}]", name))
 
     def constant(self, real: Any, source: Source) -> Any:
-        if isinstance(real, (*COMPARED, types.BuiltinFunctionType)) and not isinstance(real, bool):
+        if isinstance(real, range):
+            self._require_same_text("{0}", real, source)
+        elif type(real) in (int, str, bytes) or isinstance(
+            real, np.dtype | types.BuiltinFunctionType
+        ):
             self.guards.require("type({0}) is {1}", source, type(real))
             self.guards.require("{0} == {1}", source, real)
         else:
             self.guards.require("{0} is {1}", source, real)
         return real
 
+    def _require_same_text(self, expression: str, real: Any, source: Source) -> None:
+        """Where `==` is too lenient: it takes 1 for 1.0, and one empty range for another."""
+        self.guards.require(f"repr({expression}) == {{1}}", source, repr(real))
+
     def _read_anew(self, real: Any, source: Source) -> Any:
         kind, data = type(real), self._unbox(real)
         if data is not None:
             self.guards.require("type({0}) is {1}", source, kind)
+            self.boxed_class = kind
             self.boxed_inputs.append(len(self.input_variables))
             return self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
         if kind is int:
@@ -162,7 +175,7 @@ class Reader:
             return Method(self.part(real, source, "__func__"), self.part(real, source, "__self__"))
         if kind in (set, frozenset) and all(type(item) in (int, str) for item in real):
             # As a list, since equal sets may iterate in different orders.
-            self.guards.require("list({0}) == {1}", source, list(real))
+            self._require_same_text("list({0})", list(real), source)
             self._container_sources[id(real)] = source
             return real
         return Outside(real, source)
@@ -239,6 +252,8 @@ class Reader:
         if not all(map(_is_plain_key, keys)):
             raise Unsupported("data-type", f"the keys of {source.label} are not constants")
         self.guards.require("list({0}) == {1}", source, keys)
+        if not all(type(key) in (int, str) for key in keys):
+            self._require_same_text("list({0})", keys, source)
         names = self.guards.namespace.name
         return [f"[{key!r}]" if type(key) in (int, str) else f"[{names(key)}]" for key in keys]
 

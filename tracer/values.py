@@ -29,6 +29,7 @@ SINGULAR = (
     type(...),
     type,
     enum.Enum,
+    types.UnionType,
     types.ModuleType,
     types.CodeType,
     types.MethodDescriptorType,
@@ -39,11 +40,15 @@ SINGULAR = (
 )
 
 
+_HEAP_TYPE = 1 << 9
+
+
 class Source(NamedTuple):
     """How a value is reached from the call. It yields both the guard and the reload."""
 
     expression: str
     label: str  # in the user's words
+    is_trusted: bool = False  # a part of pijit itself, which needs no guard
 
 
 class Symbolic:
@@ -90,9 +95,12 @@ class Array(Symbolic):
 
     @property
     def value(self) -> Value:
+        self.check_is_current()
+        return self.current
+
+    def check_is_current(self) -> None:
         if any(base.value is not held for base, held in self.bases):
             raise Unsupported("array-write", "a view is read after its base was updated in place")
-        return self.current
 
 
 @dataclass(eq=False)
@@ -128,7 +136,10 @@ def is_atom(thing: Any) -> bool:
     """Whether it is a constant with no parts."""
     if isinstance(thing, types.BuiltinFunctionType):
         return is_atom(thing.__self__)
-    return isinstance(thing, COMPARED + NUMBERS + SINGULAR)
+    if isinstance(thing, SINGULAR):
+        return True
+    # A user's subclass can have state and behaviour of its own.
+    return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
 
 
 def is_sequence(thing: Any) -> bool:

@@ -111,7 +111,7 @@ class _Printer:
         self._kernel = kernel
         self._names = {buffer: f"in{number}" for number, buffer in enumerate(kernel.inputs)}
         self._names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
-        self._numbers = itertools.count()
+        self._numbers, self._nests = itertools.count(), itertools.count()
         self._functions: list[str] = []
 
     def _name(self, buffer: Buffer) -> str:
@@ -212,10 +212,10 @@ class _Printer:
             yield from _indent(self._statement(statement))
             yield "}"
             return
-        name = f"nest{next(self._numbers)}"
+        name = f"nest{next(self._nests)}"
         parameters = self._parameters(statement)
         declared, passed = ", ".join(parameters.values()), ", ".join(parameters)
-        self._functions.append(_origin(statement))
+        self._functions += _origin(statement)
         if statement.mode is not Mode.THREADS:
             self._define_nest(f"{name}({declared})", statement)
             yield f"if ({name}({passed})) goto exit;"
@@ -347,10 +347,10 @@ def _free_symbols(nest: Loop) -> set[Symbol]:
     return symbols_in(tuple(dims)) - {loop.variable for loop in loops}
 
 
-def _origin(nest: Loop) -> str:
+def _origin(nest: Loop) -> list[str]:
     """A comment that names the user's lines, in characters that cannot end it."""
     leaves = (s for s in statements([nest]) if isinstance(s, Store | Product))
     places = dict.fromkeys(
         re.sub(r"[^\w.:-]", "_", str(s.position), flags=re.A) for s in leaves if s.position
     )
-    return f"/* {' '.join(places)} */"
+    return [f"/* {' '.join(places)} */"] if places else []

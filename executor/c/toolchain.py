@@ -19,8 +19,14 @@ if sys.platform == "darwin":
 # Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
 # would be merged into a call that has no vector form.
 _KERNEL = [
-    *("-O3", "-fopenmp-simd", "-fwrapv", "-fno-builtin"),
+    *("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fwrapv", "-fno-builtin"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+]
+# Of each group, the first that the compiler accepts.
+_OPTIONAL = [
+    [["-march=native"], ["-mcpu=native"]],
+    # These passes of GCC turn selections into branches that it then fails to vectorise.
+    [["-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops"]],
 ]
 
 
@@ -35,11 +41,10 @@ def build_kernel(compiler: Sequence[str], source: str) -> bytes:
 
 @functools.cache
 def _tuning(compiler: tuple[str, ...]) -> list[str]:
-    """How this compiler is told to use all that the processor has."""
-    for flag in ("-march=native", "-mcpu=native"):
-        if _run([*compiler, flag, "-E", "-x", "c", "-"], "").returncode == 0:
-            return [flag]
-    return []
+    def accepts(flags: list[str]) -> bool:
+        return _run([*compiler, *flags, "-E", "-x", "c", "-"], "").returncode == 0
+
+    return [flag for group in _OPTIONAL for flag in next(filter(accepts, group), [])]
 
 
 def _library(compiler: Sequence[str], arguments: list[str], source: str) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pijit.ir.graph import Graph, Position, Primitive
-from pijit.ir.sizes import Dim, Symbol, substitute, symbols_in
+from pijit.ir.sizes import Dim, Symbol, exact_quotient, smaller, substitute, symbols_in
 from pijit.ir.types import INT, DType
 from pijit.ops import elementwise as el
 
@@ -134,6 +134,13 @@ class Loop:
     @property
     def is_innermost(self) -> bool:
         return all(isinstance(statement, Store) for statement in self.body)
+
+    def restrict_to_piece(self, number: Symbol, length: Dim) -> None:
+        """Cover only the piece with that number. The last one may be shorter."""
+        skipped = number.size * length
+        is_even = exact_quotient(self.extent, length) is not None
+        self.start += skipped
+        self.extent = length if is_even else smaller(length, self.extent - skipped)
 
 
 Statement: TypeAlias = Store | Product | Check | Bind | Loop

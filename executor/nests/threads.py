@@ -24,7 +24,7 @@ from pijit.executor.nests.ir import (
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Dim, Symbol, ceil_divide, larger, smaller
 
-CHUNK_WORK = 100_000
+CHUNK_WORK = 50_000
 MOST_CHUNKS = 64
 PARTIAL_WORK = 30  # a chunk must do this much for each element of its partial results
 CACHE_LINE = 16  # elements between partial results, so that threads share no line
@@ -55,10 +55,11 @@ def _chunked(loop: Loop, number: int) -> list[Statement]:
         setup.append(Bind(symbol, Index(dim)))
         return symbol.size
 
-    length = named(larger(ceil_divide(loop.extent, larger(wanted, 1)), 1), "length")
+    # An odd count would leave one of two threads idle at the end.
+    wanted = 1 << wanted.bit_length() - 1 if isinstance(wanted, int) else larger(wanted // 2 * 2, 1)
+    length = named(larger(ceil_divide(loop.extent, wanted), 1), "length")
     chunks = named(ceil_divide(loop.extent, length), "chunks")
-    loop.start = _CHUNK.size * length
-    loop.extent = smaller(length, loop.extent - loop.start)
+    loop.restrict_to_piece(_CHUNK, length)
     task = Loop(_CHUNK, chunks, [loop], mode=Mode.THREADS)
     merges = [_privatise(task, loop, buffer, combine) for buffer, combine in totals.items()]
     return [*setup, task, *merges]

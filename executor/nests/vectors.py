@@ -18,7 +18,7 @@ from pijit.executor.nests.ir import (
     neutral,
 )
 from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, ceil_divide, is_nonnegative, smaller, symbols_in
+from pijit.ir.sizes import Dim, Symbol, ceil_divide, is_nonnegative, symbols_in
 from pijit.ir.types import BOOL, FLOAT
 from pijit.ops import elementwise as el
 
@@ -84,8 +84,7 @@ def _is_long_sum(loop: Loop) -> bool:
 
 def _in_blocks(loop: Loop) -> Loop:
     blocks = Loop(_BLOCK, ceil_divide(loop.extent, SUM_BLOCK), [loop])
-    loop.start += _BLOCK.size * SUM_BLOCK
-    loop.extent = smaller(SUM_BLOCK, loop.extent - _BLOCK.size * SUM_BLOCK)
+    loop.restrict_to_piece(_BLOCK, SUM_BLOCK)
     return blocks
 
 

@@ -40,6 +40,9 @@ class RecordedGraph:
         self.boxed_outputs = _outputs_that_follow(graph, [graph.inputs[n] for n in boxed])
         self.derivatives: dict[Numbers, Derivative] = {}
         self._box = box
+        # Within the graph `.item()` keeps its gradient, but a result of it is the Tensor's own.
+        items = {node.output for node in graph.nodes if node.primitive is item}
+        self._items = [n for n in self.boxed_outputs if graph.outputs[n] in items]
 
     def run(self, *inputs: Any) -> Results | None:
         data = list(inputs)
@@ -61,22 +64,20 @@ class RecordedGraph:
         for number in self.boxed_outputs:
             is_active = derivative is not None and number in derivative.seeded
             outputs[number] = self._box(outputs[number], Slot(node, number) if is_active else None)
+        for number in self._items:
+            outputs[number] = outputs[number].item()
         return native, *outputs
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
-    """`.item()` asks for a plain number, though within the graph it keeps its gradient."""
     following = set(sources)
-    plain: set[Value] = set()
     for node in graph.nodes:
         if not following.isdisjoint(node.uses()):
             following.update(node.outputs)
-            plain.update(node.outputs if node.primitive is item else ())
     return [
         number
         for number, value in enumerate(graph.outputs)
-        if value in following - plain
-        and (value.type.is_float or value.type.kind is not Kind.PYTHON)
+        if value in following and (value.type.is_float or value.type.kind is not Kind.PYTHON)
     ]
 
 

@@ -9,7 +9,7 @@ from pijit.ir.graph import Effect, Primitive, Value
 from pijit.ir.sizes import Dim, Size, Symbol, larger, smaller
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import elementwise as el
-from pijit.ops.reductions import reduce_min
+from pijit.ops.reductions import reduce_prod
 
 COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
 
@@ -41,7 +41,7 @@ measure = Primitive(
 def ensure(holds: Value, otherwise: str) -> None:
     """Leave the graph at run time unless `holds` is true throughout."""
     if holds.type.size != 1:
-        holds = reduce_min(holds, axes=tuple(range(holds.ndim)))
+        holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
     current().emit(check, (holds,), {"otherwise": otherwise})
 
 
