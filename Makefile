@@ -19,7 +19,7 @@ lint: $(VENV)/has-lint
 	cp -Rs $(CURDIR)/pijit build/typecheck/
 	cp -Rs $(CURDIR)/tracer $(CURDIR)/executor build/typecheck/pijit/
 	cd build/typecheck && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml -p pijit
-	cd build/typecheck && $(abspath $(BIN))/lint-imports --config $(CURDIR)/pyproject.toml
+	cd build/typecheck && $(abspath $(BIN))/lint-imports --no-logo --config $(CURDIR)/pyproject.toml
 
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax \

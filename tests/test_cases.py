@@ -1,0 +1,77 @@
+"""The acceptance cases in `cases/`, through their own checkers."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import run_gradients
+import run_semantics
+
+import pijit
+
+CASES = Path(__file__).with_name("cases")
+SEMANTICS = run_semantics.discover(CASES / "semantics")
+GRADIENTS = {f"{c.path.stem}.{c.name}": c for c in run_gradients.find_cases(CASES / "gradients")}
+
+COMPILED_MODULES = ("arrays.", "guards.")
+COMPILED_CASES = {
+    "mutation.results_own_fresh_memory",
+    "mutation.returned_views_alias_the_argument",
+    "python.arguments_bind_as_in_python",
+    "python.comprehensions_have_their_own_scope",
+    "python.dataclasses_properties_and_containers",
+    "python.floating_point_warnings_are_issued",
+    "loops.carried_value_starts_as_a_loop_constant",
+    "loops.nested_whiles_over_lists",
+    "loops.recurrent_states_appended_to_a_list",
+}
+
+
+def named(cases, compiled):
+    return [n for n in cases if (n.startswith(COMPILED_MODULES) or n in COMPILED_CASES) == compiled]
+
+
+@pytest.mark.parametrize("name", named(SEMANTICS, compiled=True))
+def test_semantics(name):
+    assert run_semantics.check(SEMANTICS[name], pijit) is None
+
+
+@pytest.mark.parametrize("name", named(SEMANTICS, compiled=False))
+def test_semantics_hold_where_the_function_is_not_captured(name):
+    want = run_semantics.observe(SEMANTICS[name], lambda function: function)
+    got = run_semantics.observe(SEMANTICS[name], pijit.jit)
+    assert list(run_semantics.differences(want, got)) == []
+
+
+@pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
+@pytest.mark.parametrize("name", named(GRADIENTS, compiled=True))
+def test_gradient_to_second_order(name):
+    run_gradients.run_case(pijit, GRADIENTS[name], second_order=True, announce=print)
+
+
+@pytest.mark.parametrize("name", named(GRADIENTS, compiled=False))
+def test_gradient_is_right_or_refused_where_the_function_is_not_captured(name):
+    case = GRADIENTS[name]
+    problem = run_gradients.Problem(getattr(run_gradients.load_module(case.path), case.name))
+    try:
+        run_gradients.check_first_call(pijit, problem)
+    except pijit.GradientError as error:
+        assert "cannot differentiate" in str(error) or "follow" in str(error)
+
+
+@pytest.mark.parametrize(
+    "only",
+    [
+        "background",
+        "graphs",
+        "safety",
+        "tensors",
+        "argnums_and_has_aux,nested_grad_keeps_its_levels_apart",
+    ],
+)
+def test_engine(only):
+    """In a process of their own, since some watch its peak memory."""
+    command = [sys.executable, CASES / "run_gradients.py", CASES / "engine", "--only", only]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

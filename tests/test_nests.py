@@ -1,0 +1,144 @@
+"""What the loop-nest passes make of typical programs, and that native results are repeatable."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pijit
+from pijit._dispatch import dispatcher_of
+from pijit.executor.c.printer import print_kernel
+from pijit.executor.layouts import layout_of
+from pijit.executor.nests import schedule
+from pijit.executor.nests.dependence import accesses, loops_in
+from pijit.executor.nests.ir import Loop, Mode, Product, Role, statements
+
+
+def kernel_of(jitted, *args, has_blas=True):
+    jitted(*args)
+    graph = dispatcher_of(jitted).variants[-1].runner.graph
+    return schedule(graph, [layout_of(arg) for arg in args], has_blas)
+
+
+def traced(function):
+    return pijit.jit(function, backend="numpy", fullgraph=True)
+
+
+def scratch_sizes(kernel):
+    return [buffer.size for buffer in accesses(kernel.body) if buffer.role is Role.SCRATCH]
+
+
+def modes(kernel):
+    return [loop.mode for loop in loops_in(kernel.body)]
+
+
+def threaded_vector_lengths(kernel):
+    threaded = [loop for loop in loops_in(kernel.body) if loop.mode is Mode.THREADS]
+    return [loop.extent for loop in loops_in(threaded) if loop.mode is Mode.VECTOR]
+
+
+def test_an_elementwise_objective_and_its_gradient_are_one_sweep_with_no_tape():
+    def objective(x, y):
+        return np.sum(np.tanh(x * y) * np.exp(-x) / y)
+
+    both = pijit.value_and_grad(objective, (0, 1), backend="numpy")
+    kernel = kernel_of(both, np.ones(1 << 20), np.ones(1 << 20))
+    assert threaded_vector_lengths(kernel) == [512]  # one block of a sum
+    assert max(scratch_sizes(kernel)) < 2000
+
+
+def test_softmax_needs_scratch_for_one_row():
+    def softmax(x):
+        e = np.exp(x - x.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=-1, keepdims=True)
+
+    kernel = kernel_of(traced(softmax), np.ones((8, 64, 100)))
+    assert sum(isinstance(statement, Loop) for statement in kernel.body) == 1
+    assert scratch_sizes(kernel) == [100]
+
+
+def test_a_short_last_axis_lives_in_registers():
+    def energy(p):
+        d = p[:, None] - p[None]
+        d -= np.round(d / 3)
+        return np.sum(1 / (1 + np.sum(d * d, axis=-1)))
+
+    kernel = kernel_of(traced(energy), np.ones((200, 3)))
+    assert threaded_vector_lengths(kernel) == [200] and max(scratch_sizes(kernel)) < 2000
+
+
+def test_loops_that_need_each_others_whole_result_stay_apart():
+    kernel = kernel_of(traced(lambda x: (e := np.exp(x)) + e[::-1]), np.ones(100))
+    assert modes(kernel).count(Mode.VECTOR) == 2
+
+
+def test_a_scan_is_neither_a_vector_nor_threaded():
+    assert set(modes(kernel_of(traced(np.cumsum), np.ones(1 << 20)))) == {Mode.SERIAL}
+
+
+def test_loops_follow_the_layout_of_the_input():
+    kernel = kernel_of(traced(lambda x: x.max(axis=0)), np.ones((30, 50), order="F"))
+    assert [loop.extent for loop in loops_in(kernel.body) if loop.is_innermost] == [30]
+
+
+@pytest.mark.parametrize(
+    ("side", "has_blas", "calls"), [(40, True, 1), (3, True, 0), (40, False, 0)]
+)
+def test_large_products_go_to_blas(side, has_blas, calls):
+    a = np.ones((side, side))
+    kernel = kernel_of(traced(lambda a, b: a.T @ b), a, a, has_blas=has_blas)
+    assert sum(isinstance(s, Product) for s in statements(kernel.body)) == calls
+
+
+def test_products_are_right_without_blas(monkeypatch):
+    pijit.jit(np.negative, wait=True)(1.0)  # the runtime library is set up with BLAS
+    monkeypatch.setattr("pijit.executor.c.loader.find_blas", lambda: None)
+    a = np.random.default_rng(0).normal(size=(2, 40, 30))
+    product = pijit.jit(lambda a: a @ a.mT, wait=True)
+    np.testing.assert_allclose(product(a), a @ a.mT, atol=1e-12)
+    assert pijit.stats(product).native_calls == 1
+
+
+def test_a_file_name_stays_a_comment():
+    scope = {"np": np}
+    exec(compile("f = lambda x: np.exp(x)", 'a*/ #error "\n/*\\.py', "exec"), scope)
+    assert "#error" not in print_kernel(kernel_of(traced(scope["f"]), np.ones(9)))
+    native = pijit.jit(scope["f"], wait=True)
+    assert native(np.zeros(9)).tolist() == [1] * 9 and pijit.stats(native).native_calls == 1
+
+
+def test_results_own_their_memory():
+    grow = pijit.jit(lambda x: x + 1, wait=True)
+    result = grow(np.zeros(10_000))
+    assert result.base is None and result.flags.owndata and result.flags.writeable
+    result.resize(50_000, refcheck=False)
+    assert result.sum() == 10_000 and pijit.stats(grow).native_calls == 1
+
+
+def test_an_array_too_large_to_allocate_raises_and_the_next_call_works():
+    cube = pijit.jit(lambda n: np.ones((n, n, n)), wait=True)
+    assert cube(2).size == 8 and cube(3).size == 27
+    for n in (100_000, 1 << 22):  # the second size wraps around to 0 in 64 bits
+        with pytest.raises((MemoryError, ValueError)):
+            cube(n)
+    assert cube(4).sum() == 64 and pijit.stats(cube).native_calls == 3
+
+
+SUMS = """
+import numpy as np, pijit
+x = np.random.default_rng(0).normal(size=(3000, 70))
+f = pijit.jit(lambda x: (np.exp(x).sum(), np.tanh(x).sum(axis=0)), wait=True)
+results = {np.hstack(f(x)).tobytes().hex() for _ in range(50)}
+print(len(results), pijit.stats(f).native_calls, *results)
+"""
+
+
+def test_sums_depend_neither_on_timing_nor_on_the_number_of_threads():
+    def run(threads):
+        environment = os.environ | {"PIJIT_NUM_THREADS": threads}
+        return subprocess.check_output([sys.executable, "-c", SUMS], env=environment, text=True)
+
+    one, five = run("1"), run("5")
+    assert one == five and one.startswith("1 50 ")
