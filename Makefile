@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-tracer lint bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto
+
+test-tracer: $(VENV)/has-pytest
+	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links.
 lint: $(VENV)/has-lint
