@@ -70,6 +70,19 @@ def count_dependencies(
     return counts
 
 
+def leaves_behind(root: Slot) -> set[Slot]:
+    edges = (slot for node in count_dependencies([root]) for slot in node.edges)
+    return {slot for slot in (root, *edges) if slot.node is None}
+
+
+WATCHED: set[Slot] = set()  # the sources of the transforms whose function is running now
+
+
+def is_watched(slot: Slot) -> bool:
+    """Whether it is part of a differentiated call, which may have handed it to another thread."""
+    return bool(WATCHED) and not WATCHED.isdisjoint(leaves_behind(slot))
+
+
 def _describe(root: FunctionNode) -> Iterator[str]:
     """Each node once, with the number of gradients that it waits for."""
     counts = count_dependencies([Slot(root)])

@@ -10,7 +10,8 @@ from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import engine
 from pijit.autograd.modes import RECORDING, WITHIN, Within, setting
-from pijit.autograd.nodes import Slot, count_dependencies, without_derivative
+from pijit.autograd.nodes import WATCHED, Slot, leaves_behind, without_derivative
+from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ir.types import Kind, Type
 
@@ -62,10 +63,12 @@ class EagerSweep:
         return tensor
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        WATCHED.update(self._sources)
         try:
-            with setting(RECORDING, True), setting(WITHIN, Within.TRANSFORM):
+            with setting(RECORDING, True), setting(WITHIN, Within.TRANSFORM), surfacing_refusals():
                 return function(*args, **kwargs)
         finally:
+            WATCHED.difference_update(self._sources)
             self._pass_on_writes([x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)])
 
     def _pass_on_writes(self, other_arrays: list[Any]) -> None:
@@ -94,10 +97,7 @@ class EagerSweep:
         """Whether it depends on a Tensor other than those made here."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
-        nodes = count_dependencies([leaf._slot])
-        slots = [leaf._slot, *(slot for node in nodes for slot in node.edges)]
-        own = set(self._sources)
-        return any(slot.node is None and slot not in own for slot in slots)
+        return not leaves_behind(leaf._slot).issubset(self._sources)
 
     def restore(self, original: Any, changed: Any) -> None:
         originals = {id(tensor): leaf for leaf, tensor, _ in self._watched}
@@ -117,9 +117,9 @@ class EagerSweep:
         ):
             gradient = np.zeros_like(like) if total is None else total
             found.append(gradient if isinstance(like, np.ndarray) else gradient[()])
-        outer = [
-            x._slot for x in leaves(seeds) if self._keeps_history and self._is_of_outer_interest(x)
-        ]
+        # A pullback may be called under a gradient that began after its forward pass.
+        given = leaves(seeds if self._keeps_history else [cotangent for _, cotangent in seeds])
+        outer = [x._slot for x in given if RECORDING.get() and self._is_of_outer_interest(x)]
         if not outer:
             return found
         advice = "the inner function was not captured, and pijit.dump() of it says why"

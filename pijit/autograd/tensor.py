@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dis
 import functools
+import math
 import operator
 import sys
 import types
@@ -18,7 +19,8 @@ from pijit._errors import GradientError
 from pijit._trees import map_leaves
 from pijit.autograd import eager, engine
 from pijit.autograd.modes import RECORDING, WITHIN, Within
-from pijit.autograd.nodes import FunctionNode, Hook, Slot
+from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
+from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
 
 
@@ -59,7 +61,9 @@ class Tensor(eager.Boxed):
     _views: weakref.WeakValueDictionary[int, Tensor] | None
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        self._data = np.array(data._data if isinstance(data, Tensor) else data, order="C")
+        if isinstance(data, Tensor):
+            data = data._plain("Tensor()") if WITHIN.get() is Within.TRANSFORM else data._data
+        self._data = np.array(data, order="C")
         if self._data.dtype.kind not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
         self._slot = self._grad = self._base = self._views = None
@@ -140,10 +144,12 @@ class Tensor(eager.Boxed):
     def detach(self) -> Tensor:
         return Tensor._of(self._data)
 
-    def item(self) -> Any:
-        if self._slot and WITHIN.get() is Within.TRANSFORM:  # the caller takes it for an array
-            return eager.call(Tensor, float, (self.reshape(()),), {})
-        return self.numpy().item()
+    def item(self, *position: Any) -> Any:
+        if self._slot and (WITHIN.get() is Within.TRANSFORM or is_watched(self._slot)):
+            # The caller takes it for an array.
+            number = np.arange(self.size).reshape(self.shape).item(*position)
+            return eager.call(Tensor, float, (self.ravel()[number],), {})
+        return np.asarray(self._data).item(*position)
 
     def _plain(self, conversion: str) -> Any:
         if self._slot is None or not RECORDING.get():
@@ -152,7 +158,7 @@ class Tensor(eager.Boxed):
             advice = "use .item() or .detach() to leave the gradient behind"
         else:
             advice = "the function was not captured, and pijit.dump() of it says why"
-        raise GradientError(f"no gradient can be followed through {conversion}; {advice}")
+        raise refusal(f"no gradient can be followed through {conversion}; {advice}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
@@ -179,6 +185,17 @@ class Tensor(eager.Boxed):
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.numpy()[()], digits)
 
+    def __floor__(self) -> Any:
+        return math.floor(self._data)
+
+    def __ceil__(self) -> Any:
+        return math.ceil(self._data)
+
+    def __hash__(self) -> int:
+        if WITHIN.get() is Within.TRANSFORM and not isinstance(self._data, np.ndarray):
+            return hash(self._plain("a dict key or a cache"))  # the caller takes it for a number
+        return object.__hash__(self)
+
     def __format__(self, spec: str) -> str:
         return format(self._data, spec)
 
@@ -196,6 +213,12 @@ class Tensor(eager.Boxed):
 
     # Behaving as an array
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Under `grad`, `isinstance` must send the user's code the way that an array would go."""
+        is_disguised = WITHIN.get() is Within.TRANSFORM and not _is_ours(sys._getframe(1))
+        return type(self._data if is_disguised else self)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(np.shape(self._data))
@@ -210,10 +233,15 @@ class Tensor(eager.Boxed):
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return unboxed(item) in self._data
+
     def __getattr__(self, name: str) -> Any:
         descriptor = None if name.startswith("_") else vars(np.ndarray).get(name)
         if descriptor is None:
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        if name in ("resize", "setfield", "setflags"):
+            return functools.partial(_refuse_method, name)
         if isinstance(descriptor, types.GetSetDescriptorType):
             return eager.call(Tensor, descriptor, (self,), {})
         return lambda *args, **kwargs: _call(descriptor, (self, *args), kwargs)
@@ -224,7 +252,6 @@ class Tensor(eager.Boxed):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return _call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
-    __hash__ = object.__hash__
     __getitem__ = _operator(operator.getitem)
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)
@@ -317,6 +344,10 @@ class Tensor(eager.Boxed):
         self._base = None
 
 
+def _refuse_method(name: str, *args: Any, **kwargs: Any) -> None:
+    raise refusal(f".{name}() changes how an array is stored, which a Tensor cannot follow")
+
+
 def _composed(outer: Callable[[Any], Any], inner: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda data: outer(inner(data))
 
@@ -325,21 +356,32 @@ def _call(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.pop("out", None)
     if out is None:
         return eager.call(Tensor, target, tuple(args), kwargs)
-    (out,) = out if isinstance(out, tuple) else (out,)
     mask = kwargs.pop("where", True) if isinstance(target, np.ufunc) else True
     result = eager.call(Tensor, target, tuple(args), kwargs)
+    outs = out if isinstance(out, tuple) else (out,)
+    if len(outs) == 1:
+        return _stored(result, outs[0], mask)
+    return tuple(_stored(*pair, mask) for pair in zip(result, outs, strict=True))
+
+
+def _stored(result: Any, out: Any, mask: Any) -> Any:
+    if out is None:
+        return result
     result = result if mask is True else np.where(mask, result, out)
     if isinstance(out, Tensor):
         return out._store(result)
-    np.copyto(
-        out, result._plain("a write to a plain array") if isinstance(result, Tensor) else result
-    )
+    data = result._plain("a write to a plain array") if isinstance(result, Tensor) else result
+    np.copyto(out, data)
     return out
 
 
 def _is_percent_formatting(caller: types.FrameType) -> bool:
     """`"%f" % tensor` asks for a float like `math.exp` does, but makes only text of it."""
     return dis.opname[caller.f_code.co_code[caller.f_lasti]] == "BINARY_OP"
+
+
+def _is_ours(caller: types.FrameType) -> bool:
+    return bool(caller.f_globals.get("__name__", "").startswith("pijit."))
 
 
 def unboxed(tree: Any) -> Any:
