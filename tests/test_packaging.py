@@ -1,0 +1,71 @@
+"""An installed pijit runs natively away from the checkout. Building needs the package index."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+SCRIPT = """
+import sys
+import numpy as np
+import pijit
+
+g = pijit.grad(lambda x: (x * x).sum(), wait=True, fullgraph=True)
+assert (g(np.ones(3)) == 2).all() and pijit.stats(g).native_calls == 1
+
+import executor, tracer
+assert executor.OWNER == tracer.OWNER == "user"
+for name, module in sys.modules.items():
+    assert name.partition(".")[0] != "pijit" or module.__file__.startswith(sys.argv[1]), module
+"""
+
+
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy, because building leaves files behind."""
+    copy = tmp_path / "source"
+    for folder in ("pijit", "tracer", "executor"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / file, copy)
+    return copy
+
+
+def wheel(source):
+    call(sys.executable, "-m", "build", cwd=source)  # by way of the source distribution
+    return str(next(source.glob("dist/*.whl")))
+
+
+def git_url(source):
+    author = "-c", "user.name=Test", "-c", "user.email=test@example.invalid"
+    for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
+        call("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_url])
+def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, tmp_path):
+    site, project = tmp_path / "site", tmp_path / "project"
+    install = sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile"
+    call(*install, "--target", site, requirement(source))
+    shutil.rmtree(source)
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"pijit"}
+    for folder, package in [("pijit", ""), ("tracer", "tracer"), ("executor", "executor")]:
+        for file in (ROOT / folder).rglob("*"):
+            if file.suffix in (".py", ".c", ".h", ".typed"):
+                assert (site / "pijit" / package / file.relative_to(ROOT / folder)).exists()
+    project.mkdir()
+    for name in ("executor.py", "tracer.py"):
+        (project / name).write_text("OWNER = 'user'\n")
+    (project / "main.py").write_text(SCRIPT)
+    call(sys.executable, "main.py", site, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
