@@ -2,7 +2,9 @@
 
 import base64
 import functools
+import math
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,8 @@ from pijit.ir.graph import Graph
 from pijit.ir.serial import serialize
 
 MOST_LAYOUTS = 8
+RERUN_SHARE = 0.02
+RERUN_CREDIT = 2.0  # seconds
 
 Layouts = tuple[Layout, ...]
 Results = tuple[Any, ...]  # whether the run was native, and then the outputs
@@ -49,6 +53,7 @@ class Program:
         self.matches = make_matcher(graph)
         self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
         self._events: dict[int, list[float_events.Event]] = {}
+        self._next_rerun = -math.inf
 
     @functools.cached_property
     def _numpy(self) -> NumpyCode:
@@ -107,11 +112,22 @@ class Program:
             raise SideExit("a check failed, or memory ran out")
         modes = float_events.modes_of(what) - {"ignore"}
         if modes and any(map(can_warn, self.graph.nodes)):
-            # Flags cannot say which line set them, and vector code sets some that NumPy would not.
-            if what not in self._events or modes != {"warn"}:
-                self._events[what] = self._numpy.run(inputs)[1]
-            float_events.issue(self._events[what])
+            float_events.issue(self._events_behind(what, inputs, must_be_exact=modes != {"warn"}))
         return results
+
+    def _events_behind(
+        self, flags: int, inputs: tuple[Any, ...], must_be_exact: bool
+    ) -> list[float_events.Event]:
+        """Flags cannot say which line set them, and vector code sets some that NumPy would not.
+
+        So NumPy runs the graph again, for a small share of the time; else its last answer stands.
+        """
+        start = time.monotonic()
+        if must_be_exact or flags not in self._events or start >= self._next_rerun:
+            self._events[flags] = self._numpy.run(inputs)[1]
+            earliest = max(self._next_rerun, start - RERUN_CREDIT)
+            self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
+        return self._events[flags]
 
 
 _loaded: list[loader.Runtime] = []

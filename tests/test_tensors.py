@@ -386,15 +386,17 @@ def test_uncaptured_jit_keeps_the_gradient_or_refuses():
         pijit.jit(store)(w)
 
 
-def test_item_in_an_uncaptured_jit_matches_the_captured_one():
-    def f(x, breaks):
-        if breaks and x[0, 0] < 0:
-            return x.sum()
-        return x.sum().item() * x.sum()
+def test_item_keeps_the_gradient_in_captured_code_and_is_returned_plain():
+    def f(x):
+        return x.sum().item() * x.sum(), x.sum().item()
 
-    gradients = []
-    for breaks in (False, True):
-        w = leaf()
-        pijit.jit(f, backend="numpy")(w, breaks).backward()
-        gradients.append(w.grad)
-    np.testing.assert_allclose(*gradients)
+    w = leaf()
+    squared, total = pijit.jit(f, backend="numpy", fullgraph=True)(w)
+    squared.backward()
+    assert type(total) is float
+    np.testing.assert_allclose(w.grad, np.full(w.shape, 2 * total))
+
+
+def test_a_returned_item_keeps_the_gradient_under_vjp():
+    out, pullback = pijit.vjp(lambda x: (x * x).sum().item(), np.array([1.0, 2.0]))
+    assert out == 5 and pullback(1.0)[0].tolist() == [2, 4]

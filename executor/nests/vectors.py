@@ -1,8 +1,10 @@
 """Keeps running totals in registers, and marks the innermost loops that may run as vectors.
 
-A long float sum runs in blocks whose totals are added with compensation, which is at least as
-accurate as pairwise summation over the same blocks.
+A long float sum runs in blocks whose totals are added with compensation, so its error does
+not grow with its length.
 """
+
+from collections import Counter
 
 from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
 from pijit.executor.nests.ir import (
@@ -22,7 +24,7 @@ from pijit.ir.sizes import Dim, Symbol, ceil_divide, is_nonnegative, symbols_in
 from pijit.ir.types import BOOL, FLOAT
 from pijit.ops import elementwise as el
 
-SUM_BLOCK = 512
+SUM_BLOCK = 128  # terms, as in NumPy
 
 _BLOCK = Symbol("block")
 
@@ -45,7 +47,7 @@ def _vectorise_body(parent: Loop) -> None:
         if not isinstance(statement, Loop):
             parent.body.append(statement)
             continue
-        loop = _in_blocks(statement) if _is_long_sum(statement) else statement
+        loop = _in_blocks(statement)
         if not loop.is_innermost:
             _vectorise_body(loop)
         parent.body += _with_totals_in_registers(loop, parent)
@@ -73,18 +75,17 @@ def _is_float_sum(store: Store) -> bool:
     return store.combine is el.add and store.target.dtype == FLOAT
 
 
-def _is_long_sum(loop: Loop) -> bool:
-    is_long = loop.is_innermost and not is_nonnegative(SUM_BLOCK - loop.extent)
-    return (
-        is_long
-        and _BLOCK not in symbols_in(loop.start)
-        and any(map(_is_float_sum, _running_totals(loop)))
-    )
-
-
 def _in_blocks(loop: Loop) -> Loop:
-    blocks = Loop(_BLOCK, ceil_divide(loop.extent, SUM_BLOCK), [loop])
-    loop.restrict_to_piece(_BLOCK, SUM_BLOCK)
+    """An innermost loop with a long sum becomes a loop over its blocks."""
+    if not loop.is_innermost or _BLOCK in symbols_in(loop.start):
+        return loop
+    sums = (store.target for store in _running_totals(loop) if _is_float_sum(store))
+    terms = max(Counter((total.buffer, total.offset) for total in sums).values(), default=0)
+    length = max(SUM_BLOCK // max(terms, 1) // 16, 2) * 16
+    if not terms or is_nonnegative(length - loop.extent):
+        return loop
+    blocks = Loop(_BLOCK, ceil_divide(loop.extent, length), [loop])
+    loop.restrict_to_piece(_BLOCK, length)
     return blocks
 
 
