@@ -17,6 +17,7 @@ from pijit.ops.functions.operands import (
     SEQUENCES,
     aligned,
     as_array,
+    as_axis,
     as_dtype,
     as_flag,
     as_length,
@@ -29,7 +30,7 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.registry import implements
-from pijit.ops.runtime import as_size, ensure, greatest, size_value, static_int
+from pijit.ops.runtime import as_size, ensure, greatest, require, size_value, static_int
 
 
 def _own_or(dtype: Any, default: DType) -> DType:
@@ -128,9 +129,20 @@ def _is_integer(number: Any) -> bool:
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Value:
-    start, stop = (0, start) if stop is None else (start, stop)
-    bounds = start, stop, 1 if step is None else step
+def arange(
+    first: Any = None,
+    /,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    start: Any = None,
+) -> Value:
+    if (first is None and stop is None) or (first is not None and start is not None):
+        raise WouldRaise("arange() needs a stop, and at most one start")
+    if first is not None:
+        start, stop = (None, first) if stop is None else (first, stop)
+    bounds = 0 if start is None else start, stop, 1 if step is None else step
     operands = [as_operand(bound) for bound in bounds]
     if any(x.shape for x in operands):
         raise Unsupported("call-form", "arange() is compiled for scalar bounds")
@@ -143,22 +155,26 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     else:
         length = _float_range_length(*(el.cast(x, common_dtype(*operands)) for x in operands))
     counter = el.cast(move.iota(length=length), target)
-    first, _, stride = operands
-    if first.literal == 0 and stride.literal == 1:
+    begin, _, stride = operands
+    if begin.literal == 0 and stride.literal == 1:
         return counter
     # NumPy steps by the difference of the first two elements, after rounding them.
-    second = el.cast(first, natural) + el.cast(stride, natural)
-    origin = fitted(first, target)
+    summed = common_dtype(begin, stride) if natural.kind == "f" else natural
+    second = el.cast(begin, summed) + el.cast(stride, summed)
+    origin = fitted(begin, target)
     return origin + counter * (el.cast(second, target) - origin)
 
 
+def is_falling(step: Dim) -> Dim:
+    """1 for a negative step and otherwise 0: a size, as it may depend on the data."""
+    known = current().decide(step, "<", 0)
+    return as_size(el.cast(size_value(step) < 0, INT), minimum=0) if known is None else int(known)
+
+
 def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
-    rising = current().decide(step, ">=", 0)
-    if rising is None:
-        raise Unsupported("run-time-value", "the direction of a step depends on the data")
-    if current().decide(step, "==", 0):
-        raise WouldRaise("a step of zero")
-    span, stride = (stop - start, step) if rising else (start - stop, -step)
+    require(step, "!=", 0, "a step of zero")
+    direction = 1 - 2 * is_falling(step)
+    span, stride = (stop - start) * direction, step * direction
     return (greatest(span, 0) + stride - 1) // stride
 
 
@@ -176,8 +192,14 @@ def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
-) -> Value:
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Value | tuple[Value, Any]:
     count, closed = as_length(num), as_flag(endpoint)
     low, high = broadcast_together(as_operand(start), as_operand(stop))
     natural = common_dtype(low, high, as_operand(1.0))
@@ -185,11 +207,21 @@ def linspace(
     span = high - low
     counter = move.reshaped(move.iota(length=count), (count, *[1] * span.ndim))
     intervals = el.maximum(size_value(count - closed), 1)
-    points = el.cast(counter, natural) * (span / el.cast(intervals, natural)) + low
+    step = span / el.cast(intervals, natural)
+    points = el.cast(counter, natural) * step + low
     if closed:
         points = el.where(el.equal(counter, intervals), high, points)
     target = _own_or(dtype, natural)
-    return el.cast(el.floor(points) if target.kind in "iu" else points, target)
+    order = list(range(1, points.ndim))
+    order.insert(as_axis(axis, points.ndim), 0)
+    points = el.cast(el.floor(points) if target.kind in "iu" else points, target)
+    points = move.transposed(points, order)
+    if not as_flag(retstep):
+        return points
+    has_step = current().decide(count - closed, ">=", 1)
+    if has_step is None:
+        raise Unsupported("run-time-value", "the type of linspace()'s step depends on the data")
+    return points, step if has_step else math.nan
 
 
 def above_diagonal(rows: Dim, columns: Dim, k: Any) -> Value:

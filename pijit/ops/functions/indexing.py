@@ -12,7 +12,7 @@ from pijit.ir.sizes import Dim, Size, product
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.functions.creation import range_length
+from pijit.ops.functions.creation import is_falling, range_length
 from pijit.ops.functions.operands import (
     SEQUENCES,
     as_array,
@@ -127,16 +127,16 @@ def _position(index: Dim, dim: Dim) -> Dim:
 def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
     """The start, step and length that `slice.indices` would give."""
     step = 1 if index.step is None else as_size(index.step)
-    falling = current().decide(step, "<", 0)
-    low, high = (-1, dim - 1) if falling else (0, dim)
+    falling = is_falling(step)
+    low, high = -falling, dim - falling
 
     def clamped(bound: Any, default: Dim) -> Dim:
         if bound is None:
             return default
         return least(greatest(_from_end(as_size(bound), dim), low), high)
 
-    start = clamped(index.start, high if falling else low)
-    stop = clamped(index.stop, low if falling else high)
+    start = clamped(index.start, low + falling * dim)
+    stop = clamped(index.stop, high - falling * dim)
     return start, step, range_length(start, stop, step)
 
 

@@ -172,8 +172,14 @@ def one_or_many(thing: Any) -> list[Any]:
     return list(thing) if isinstance(thing, SEQUENCES) else [thing]
 
 
+def as_extent(number: Any) -> Dim:
+    if isinstance(number, bool):
+        raise WouldRaise("a boolean is not a dimension")
+    return as_size(number)
+
+
 def as_length(number: Any) -> Dim:
-    length = as_size(number)
+    length = as_extent(number)
     require(length, ">=", 0, "negative dimensions are not allowed")
     return length
 

@@ -18,11 +18,11 @@ from pijit.ir.sizes import Dim, Size, terms_of
 from pijit.ir.types import BOOL, DTYPES, FLOAT, INT, DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.functions.creation import array
+from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_operand, is_weak, with_kind
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import COMPARISONS, call_ufunc
-from pijit.ops.runtime import ensure, greatest, require
+from pijit.ops.runtime import ensure, greatest, require, static_int
 
 OPERATORS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -63,9 +63,15 @@ def operate(function: Callable[..., Any], *args: Any) -> Any:
     ufunc, operands = OPERATORS[function], [as_operand(arg) for arg in args]
     if all(map(is_weak, operands)):
         return _operate_on_python_numbers(ufunc, operands)
-    if ufunc is np.power and operands[0].dtype == BOOL:
-        raise Unsupported("data-type", "the dtype of a power of booleans depends on the exponent")
+    if ufunc is np.power and _squares_booleans(*operands):
+        return call_ufunc(np.square, operands[0])
     return call_ufunc(ufunc, *operands)
+
+
+def _squares_booleans(base: Value, exponent: Value) -> bool:
+    """An array's `** 2` is `np.square`, which gives int8 where `np.power` gives int64."""
+    is_mask = base.dtype == BOOL and base.type.kind is Kind.ARRAY
+    return is_mask and is_weak(exponent) and exponent.dtype == INT and static_int(exponent) == 2
 
 
 for _function in OPERATORS:
@@ -179,7 +185,7 @@ def to_int(x: Any, /) -> Value | Size:
     return with_kind(el.cast(number, INT), Kind.PYTHON)
 
 
-@implements(bool, operator.truth)
+@implements(bool)
 def to_bool(x: Any, /) -> Value | bool:
     if isinstance(x, Size):
         truth: Value | bool = operate(operator.ne, x, 0)
@@ -258,10 +264,8 @@ def degrees(x: Any, /) -> Value:
 
 
 def _numpy_scalar(dtype: DType, x: Any = 0, /) -> Value:
-    if isinstance(x, Value) and x.shape:
-        raise Unsupported("call-form", f"{dtype}() of an array is not compiled; astype() is")
-    return with_kind(array(x, dtype), Kind.SCALAR)
+    return with_kind(asarray(x, dtype), Kind.SCALAR)
 
 
 for _dtype in DTYPES:
-    implements(_dtype.type)(functools.partial(_numpy_scalar, _dtype))
+    implements(_dtype.type, may_alias=True)(functools.partial(_numpy_scalar, _dtype))

@@ -22,6 +22,7 @@ from pijit.ops.functions.operands import (
     as_axes,
     as_axis,
     as_dtype,
+    as_extent,
     as_length,
     as_operand,
     as_shape,
@@ -67,7 +68,7 @@ def length(x: Any, /) -> Dim:
 
 @implements(np.reshape, may_alias=True)
 def reshape(a: Any, /, shape: Any, order: Any = "C") -> Value:
-    x, dims = as_array(a), [as_size(dim) for dim in one_or_many(shape)]
+    x, dims = as_array(a), [as_extent(dim) for dim in one_or_many(shape)]
     problem = f"cannot reshape {x.shape} into {tuple(dims)}"
     unknown = [axis for axis, dim in enumerate(dims) if current().decide(dim, "<", 0)]
     if len(unknown) == 1:
@@ -75,6 +76,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C") -> Value:
         require(known, "!=", 0, problem)
         dims[unknown[0]] = x.type.size // known
     require(product(as_shape(dims)), "==", x.type.size, problem)
+    if not dims and as_operand(a).type.kind is Kind.SCALAR:
+        return x
     if order == "C":
         return move.reshape(x, shape=tuple(dims))
     if order == "F":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import Dim, product
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
@@ -25,17 +26,20 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import require, size_value, static_int
+from pijit.ops.runtime import ensure, require, size_value, static_int
 
 
 def _axes(x: Value, axis: Any) -> tuple[int, ...]:
     if isinstance(axis, list):
         raise WouldRaise("axis must be an integer or a tuple")
+    if not x.shape and axis is not None and not isinstance(axis, tuple):
+        as_axis(axis, 1)  # a ufunc reduces a scalar along axis 0 or -1
+        return ()
     return tuple(sorted(as_axes(axis, x.ndim)))
 
 
 def _count(x: Value, axis: Any) -> Dim:
-    return product(x.shape[each] for each in _axes(x, axis))
+    return product(x.shape[each] for each in as_axes(axis, x.ndim))
 
 
 def _finish(kept: Value, axes: tuple[int, ...], keepdims: Any) -> Value:
@@ -73,9 +77,13 @@ def _total(
 def _with_initial(primitive: Primitive, total: Value, initial: Any) -> Value:
     if initial is None:
         return total
+    return reduce.COMBINERS[primitive](total, _initial(initial, total))
+
+
+def _initial(initial: Any, like: Value) -> Value:
     if as_operand(initial).shape:
         raise WouldRaise("the initial value is not a scalar")
-    return reduce.COMBINERS[primitive](total, fitted(as_operand(initial), total.dtype))
+    return fitted(as_operand(initial), like.dtype)
 
 
 def _extreme(
@@ -88,7 +96,13 @@ def _extreme(
 ) -> Value:
     only_default(out=out)
     x = as_array(a)
-    require(_count(x, axis), ">=", 1, "an empty array has no maximum or minimum")
+    for each in _axes(x, axis):
+        if initial is None:
+            require(x.shape[each], ">=", 1, "an empty array has no maximum or minimum")
+        elif not current().decide(x.shape[each], ">=", 1):
+            # The primitive has no identity, so it must meet at least one element.
+            edge = move.expanded(_initial(initial, x), move.replaced(x.shape, each, 1))
+            x = move.concatenate(x, edge, axis=each)
     return _with_initial(primitive, _reduce(primitive, x, axis, keepdims), initial)
 
 
@@ -193,15 +207,40 @@ implements(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, reduce.cu
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
     a = as_array(x)
-    a, rank = el.cast(a, _float_dtype(a, None)), len(_axes(a, axis))
-    if isinstance(ord, Value):
-        raise Unsupported("run-time-value", "the order of a norm is a run-time value")
-    order = ord if ord is None or isinstance(ord, str | float) else static_int(ord)
+    a, rank = el.cast(a, _float_dtype(a, None)), len(as_axes(axis, a.ndim))
+    is_given = ord is None or isinstance(ord, str | float | Value)
+    order = ord if is_given else static_int(ord)
     if rank not in (1, 2) and (order is not None or axis is not None):
         raise WouldRaise("improper number of dimensions to norm")
     if order is None or (rank, order) in ((1, 2), (2, "fro")):
         return el.sqrt(sum_(el.square(a), axis, keepdims=keepdims))
-    vector_norms = {1: sum_, math.inf: max_, -math.inf: min_}
-    if rank == 2 or order not in vector_norms:
+    if rank == 2 or isinstance(order, str) or as_operand(order).shape:
         raise Unsupported("call-form", f"norm(ord={ord!r}) is not compiled")
-    return vector_norms[order](el.absolute(a), axis, keepdims=keepdims)
+    return _vector_norm(el.absolute(a), order, axis, keepdims)
+
+
+def _vector_norm(sizes: Value, order: float | Value, axis: Any, keepdims: Any) -> Value:
+    def total(function: Any, terms: Value, **options: Any) -> Value:
+        found: Value = function(terms, axis, keepdims=keepdims, **options)
+        return found
+
+    special = {
+        0: lambda: total(sum_, el.cast(el.not_equal(sizes, 0), sizes.dtype)),
+        1: lambda: total(sum_, sizes),
+        math.inf: lambda: total(max_, sizes, initial=0),
+        -math.inf: lambda: total(min_, sizes, initial=math.inf),
+    }
+    if isinstance(order, Value) or order == -math.inf:
+        is_filled = size_value(_count(sizes, axis)) > 0
+        is_least = call_ufunc(np.equal, order, -math.inf)
+        ensure(is_filled | ~is_least, "an empty array has no minimum")
+    if order in special:
+        return special[order]()
+    power = el.cast(as_operand(order), sizes.dtype)
+    chosen = {number: el.equal(power, number) for number in special if isinstance(order, Value)}
+    for is_chosen in chosen.values():
+        power = el.where(is_chosen, 1, power)  # so that the branch not taken cannot warn
+    found = el.power(total(sum_, el.power(sizes, power)), 1 / power)
+    for number, is_chosen in chosen.items():
+        found = el.where(is_chosen, special[number](), found)
+    return found

@@ -9,7 +9,7 @@ import numpy as np
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL, INT, DType, Kind, Type
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import (
@@ -129,31 +129,50 @@ def _float_dtype(x: Any) -> DType:
     return loop_dtypes(np.sin, [as_array(x)])[0]
 
 
-@implements(np.clip, np.ndarray.clip)
+@implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
+    a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, *, min: Any = ..., max: Any = ...
 ) -> Value:
+    if a_min is ... and a_max is ...:
+        a_min, a_max = (None if bound is ... else bound for bound in (min, max))
+    elif a_min is ... or a_max is ... or min is not ... or max is not ...:
+        raise WouldRaise("clip() takes either both of a_min and a_max, or min and max")
+    return clip_method(a, a_min, a_max, out)
+
+
+@implements(np.ndarray.clip)
+def clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Value:
     only_default(out=out)
     x = as_array(a)
-    bounds = [(np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)]
-    steps = [(ufunc, as_operand(bound)) for ufunc, bound in bounds if bound is not None]
+    bounds = [(np.maximum, min), (np.minimum, max)]
+    steps = [(ufunc, _bound(ufunc, bound, x.dtype)) for ufunc, bound in bounds if bound is not None]
     x = el.cast(x, common_dtype(x, *(bound for _, bound in steps)))
     for ufunc, bound in steps:
         x = call_ufunc(ufunc, x, bound)
     return x if steps else call_ufunc(np.positive, x)
 
 
+def _bound(ufunc: np.ufunc, given: Any, dtype: DType) -> Value:
+    """A Python int that no element can pass is allowed, even if their dtype cannot hold it."""
+    bound = as_operand(given)
+    if not (is_weak(bound) and bound.dtype == INT and dtype.kind in "iu"):
+        return bound
+    limits = np.iinfo(dtype)
+    limit = limits.min if ufunc is np.maximum else min(limits.max, np.iinfo(INT).max)
+    if bound.literal is not None:
+        return as_operand(int(ufunc(bound.literal, limit)))
+    return el.UFUNCS[ufunc](bound, limit, kind=Kind.PYTHON)
+
+
 @implements(np.round, np.around, np.ndarray.round)
 def round_(a: Any, decimals: Any = 0) -> Value:
     x, places = as_array(a), static_int(decimals)
+    if x.dtype == BOOL:
+        raise Unsupported("data-type", "booleans round to float16, which is not compiled")
     if not x.type.is_float:
-        raise Unsupported("call-form", "rounding is compiled only for floats")
+        return (
+            el.positive(x) if places >= 0 else el.cast(round_(el.cast(x, FLOAT), places), x.dtype)
+        )
     if places == 0:
         return el.rint(x)
     factor = 10.0 ** abs(places)

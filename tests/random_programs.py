@@ -1,0 +1,178 @@
+"""Seeded straight-line array programs, as source text.
+
+A program takes the arrays `PARAMETERS`, whose shapes are made of three sizes. It is grown by
+trying random steps with NumPy on several samples, and keeping those that work on all of them.
+Values stay moderate, and only `picks` and the keys decide masks and indices, so that neither
+rounding nor a finite difference can send two correct runs different ways.
+"""
+
+import random
+import re
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+PARAMETERS = ("a", "b", "c", "d", "e", "picks", "key_a", "key_c", "key_e")
+FLOATS = 5  # the leading parameters, which may be differentiated
+MOST_ELEMENTS = 600_000
+LARGEST_VALUE = 50.0
+
+SMALL = [(3, 4, 2), (5, 2, 3), (7, 9, 4), (17, 33, 5), (8, 16, 3), (4, 4, 4), (2, 67, 6)]
+DEGENERATE = [(0, 3, 2), (4, 0, 2), (1, 5, 3), (6, 1, 1), (3, 4, 0), (1, 1, 1)]
+LARGE = [(401, 263, 2), (35_003, 3, 2), (3, 35_003, 2), (64, 65, 31)]
+
+# {x}, {y} and {z} are earlier values; {axis} and {axes} belong to {x}.
+ELEMENTWISE = """
+    {x} + {y}; {x} - {y}; {x} * {y}; {x} * {y} + {z}; {x} / (1 + {y} * {y}); np.tanh({x})
+    np.sin({x}); np.exp(-({x} ** 2)); np.log(1 + {x} ** 2); np.sqrt(1 + {x} ** 2); 0.5 * {x} - 1
+    np.logaddexp({x}, {y}); np.where({key} > 0, {x}, {y}); {x} * ({key} < 0.3)
+"""
+REDUCING = """
+    {x}.sum({axes}) / (1 + {x}.size) ** 0.5; {x}.sum({axis}, keepdims=True); {x}.sum({axis})
+    {x}.mean({axes}); {x} - {x}.mean({axis}, keepdims=True); {x}.var({axis}); np.mean({x} * {y})
+    {x} / (1 + ({x} ** 2).sum({axes}, keepdims=True)); np.prod(1 + {x} / (1 + {x}.size), {axes})
+    np.cumsum({x}, {axis}) / (1 + {x}.size) ** 0.5; np.cumprod(1 + {x} / (1 + {x}.size), {axis})
+    np.cumsum({x}) / (1 + {x}.size)
+"""
+MOVING = """
+    {x}[{slices}]; {x}[{slices}]; {x}.T; {x}.transpose({order}); {x}.ravel(); {x}.T.ravel()
+    {x}.reshape({y}.shape); {x}.reshape({x}.shape[::-1]); {x}.reshape(-1, {x}.shape[-1])
+    np.flip({x}, {axis}); np.roll({x}, {small}, {axis}); np.expand_dims({x}, {axis}); {x}.copy()
+    np.concatenate([{x}, {y}], {axis}); np.concatenate([{x}, {y}, {x}], {axis}); np.triu({x})
+    np.stack([{x}, {y}], {axis}); np.repeat({x}, 2, {axis}); np.broadcast_to({x}, {y}.shape)
+    {x}[1:] - {x}[:-1]; {x}[..., 2:] + {x}[..., :-2] * {x}[..., 1:-1]; {x} + np.flip({x})
+    {x} * {x}.T; np.diag({x})
+"""
+PICKING = """
+    {x}[picks % len({x})]; {x}[..., picks % {x}.shape[-1]]; {x}[{key} > 0]; {x}[..., {key} < 0]
+    {x}[picks % len({x}), picks[::-1] % {x}.shape[1]]; {x}[np.argmax({key}, -1) % len({x})]
+    {x}[{key} > 0].sum() / (1 + {x}.size)
+"""
+PRODUCTS = """
+    {x} @ {y} / (1 + {x}.shape[-1]) ** 0.5; {x} @ {y}.T / (1 + {x}.shape[-1]) ** 0.5
+    {x}.T @ {y} / (1 + len({x})); np.multiply.outer({x}, {y})
+"""
+KINKED = """
+    np.maximum({x}, {y}); abs({x}); np.clip({x}, -0.5, 0.4); {x}.max({axes}); {x}.min({axis})
+    np.exp({x} - {x}.max({axis}, keepdims=True))
+"""
+SLICES = [":", ":", ":", "1:", ":-1", "::2", "::-1", "1::3", "-2::-2", ":2", "0", "-1"]
+
+
+class Program(NamedTuple):
+    source: str
+    samples: list[list[np.ndarray]]  # argument lists of differing sizes
+
+    def function(self):
+        scope = {"np": np}
+        exec(self.source, scope)
+        return scope["program"]
+
+
+def _laid_out(array, layout):
+    if layout == "strided":
+        spaced = np.full([2 * size for size in array.shape], np.nan)
+        view = spaced[(slice(None, None, -2),) + (slice(None, None, 2),) * (array.ndim - 1)]
+        view[...] = array
+        return view
+    return np.asarray(array, order=layout)
+
+
+def _sample(numbers, sizes, layouts):
+    n, m, k = sizes
+    shapes = [(n, m), (n, m), (m,), (m, k), (k, n, m)]
+    arrays = [numbers.uniform(-1, 1, shape) for shape in shapes]
+    keys = [numbers.uniform(-1, 1, shape) for shape in shapes[::2]]
+    return [*map(_laid_out, arrays, layouts), numbers.integers(0, 1000, n + 1), *keys]
+
+
+def _filled_in(form, choices, scope):
+    names = [name for name in scope if name not in ("np", *PARAMETERS[FLOATS:])]
+    x, y, z = (choices.choice(names[-3:] if choices.random() < 0.6 else names) for _ in range(3))
+    axes = list(range(np.ndim(scope[x])))
+    return form.format(
+        x=x,
+        y=y,
+        z=z,
+        key=choices.choice(PARAMETERS[FLOATS + 1 :]),
+        axis=choices.choice(axes or [None]),
+        axes=tuple(choices.sample(axes, choices.randint(min(1, len(axes)), len(axes)))),
+        order=tuple(choices.sample(axes, len(axes))),
+        slices=", ".join(choices.choice(SLICES) for _ in axes) or "()",
+        small=choices.randint(-3, 3),
+    )
+
+
+def _would_be_huge(form, expression, scope):
+    """Judged without computing it: by the shape that the operands broadcast or multiply to."""
+    words = re.findall(r"\w+", expression)
+    shapes = [np.shape(scope[word]) for word in words if word in scope and word != "np"]
+    if "outer" in form or "diag" in form:
+        return np.prod(shapes[0], dtype=float) * np.prod(shapes[-1], dtype=float) > MOST_ELEMENTS
+    if "@" in form:
+        long = [max(shape, default=1) for shape in shapes[:2]]
+        return min(long) > 1000 and min(map(len, shapes)) > 1 and not _shared_depth(form, shapes)
+    if "picks" in form:
+        return len(scope["picks"]) * max(shapes[0], default=1) > 10 * MOST_ELEMENTS
+    if ".T" in form:
+        shapes.append(shapes[0][::-1])
+    return ".reshape" not in form and _broadcast_size(shapes) > MOST_ELEMENTS
+
+
+def _shared_depth(form, shapes):
+    depth = shapes[0][0 if form.startswith("{x}.T") else -1]
+    return depth == max(shapes[0]) == max(shapes[1])
+
+
+def _broadcast_size(shapes):
+    try:
+        return np.prod(np.broadcast_shapes(*shapes), dtype=float)
+    except ValueError:
+        return 0
+
+
+def _tried(form, expression, scope):
+    """The step's value, or None if it is no good here."""
+    if _would_be_huge(form, expression, scope):
+        return None
+    try:
+        with warnings.catch_warnings(action="error"):
+            value = eval(expression, dict(scope))
+    except (ArithmeticError, IndexError, TypeError, ValueError, RuntimeWarning):
+        return None
+    is_moderate = value.size <= MOST_ELEMENTS and np.all(abs(value) < LARGEST_VALUE)
+    return value if is_moderate and value.ndim <= 4 else None
+
+
+def generate(seed, *, large=False, smooth=False):
+    """With `smooth` it has no kinks, at which finite differences would mislead."""
+    choices, numbers = random.Random(seed), np.random.default_rng(seed)
+    sizes = choices.sample(SMALL, 2)
+    sizes.append(choices.choice(LARGE if large else DEGENERATE + SMALL))
+    layouts = [choices.choice(["C", "C", "F", "strided"]) for _ in range(FLOATS)]
+    samples = [_sample(numbers, each, layouts) for each in sizes]
+    scopes = [{"np": np, **dict(zip(PARAMETERS, sample, strict=True))} for sample in samples]
+    families = [ELEMENTWISE, ELEMENTWISE, REDUCING, MOVING, MOVING, PICKING, PRODUCTS, PRODUCTS]
+    families += [] if smooth else [KINKED]
+    steps, length = {}, choices.randint(4, 16)
+    while len(steps) < length:
+        forms = choices.choice(families).strip().replace("\n", ";").split(";")
+        form = choices.choice(forms).strip()
+        expression = _filled_in(form, choices, scopes[0])
+        values = []
+        for scope in scopes:
+            if (value := _tried(form, expression, scope)) is None:
+                break
+            values.append(value)
+        else:
+            name = f"v{len(steps):02}"
+            steps[name] = expression
+            for scope, value in zip(scopes, values, strict=True):
+                scope[name] = value
+    used = " ".join(steps.values())
+    outputs = [name for name in steps if name not in used or choices.random() < 0.15]
+    lines = [f"{name} = {expression}" for name, expression in steps.items()]
+    lines = [f"def program({', '.join(PARAMETERS)}):", *lines, f"return {', '.join(outputs)},"]
+    choices.shuffle(samples)
+    return Program("\n    ".join(lines), samples)
