@@ -6,6 +6,7 @@ Values stay moderate, and only `picks` and the keys decide masks and indices, so
 rounding nor a finite difference can send two correct runs different ways.
 """
 
+import math
 import random
 import re
 import warnings
@@ -104,25 +105,24 @@ def _filled_in(form, choices, scope):
     )
 
 
-def _would_be_huge(form, expression, scope):
-    """Judged without computing it: by the shape that the operands broadcast or multiply to."""
+def _largest_size(form, expression, scope):
+    """How many elements a step may make, judged without computing it."""
     words = re.findall(r"\w+", expression)
     shapes = [np.shape(scope[word]) for word in words if word in scope and word != "np"]
+    first = shapes[0]
     if "outer" in form or "diag" in form:
-        return np.prod(shapes[0], dtype=float) * np.prod(shapes[-1], dtype=float) > MOST_ELEMENTS
+        return math.prod(first) * math.prod(shapes[-1])
     if "@" in form:
-        long = [max(shape, default=1) for shape in shapes[:2]]
-        return min(long) > 1000 and min(map(len, shapes)) > 1 and not _shared_depth(form, shapes)
-    if "picks" in form:
-        return len(scope["picks"]) * max(shapes[0], default=1) > 10 * MOST_ELEMENTS
-    if ".T" in form:
-        shapes.append(shapes[0][::-1])
-    return ".reshape" not in form and _broadcast_size(shapes) > MOST_ELEMENTS
-
-
-def _shared_depth(form, shapes):
-    depth = shapes[0][0 if form.startswith("{x}.T") else -1]
-    return depth == max(shapes[0]) == max(shapes[1])
+        left = first[::-1] if "{x}.T" in form else first
+        right = shapes[1][::-1] if "{y}.T" in form else shapes[1]
+        batch = _broadcast_size([left[:-2], right[:-2]])
+        return batch * math.prod(left[-2:-1]) * math.prod(right[1:][-1:])
+    if "picks" in form or "argmax" in form:
+        count = math.prod(shapes[1] if "picks" in form else shapes[1][:-1])
+        return count * math.prod(first[:-1] if "..." in form else first[1:])
+    if form == "{x} * {x}.T":
+        shapes.append(first[::-1])
+    return max(_broadcast_size(shapes[:count]) for count in (2, 3))
 
 
 def _broadcast_size(shapes):
@@ -134,7 +134,7 @@ def _broadcast_size(shapes):
 
 def _tried(form, expression, scope):
     """The step's value, or None if it is no good here."""
-    if _would_be_huge(form, expression, scope):
+    if _largest_size(form, expression, scope) > MOST_ELEMENTS:
         return None
     try:
         with warnings.catch_warnings(action="error"):
