@@ -110,7 +110,7 @@ def _largest_size(form, expression, scope):
     words = re.findall(r"\w+", expression)
     shapes = [np.shape(scope[word]) for word in words if word in scope and word != "np"]
     first = shapes[0]
-    if "outer" in form or "diag" in form:
+    if "outer" in form or (len(first) == 1 and ("diag" in form or "triu" in form)):
         return math.prod(first) * math.prod(shapes[-1])
     if "@" in form:
         left = first[::-1] if "{x}.T" in form else first
