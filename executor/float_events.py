@@ -27,7 +27,17 @@ def modes_of(flags: int) -> set[str]:
     return {modes[category] for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
 
 
-def issue(events: Iterable[Event]) -> None:
+def unplaced(flags: int, name: str) -> list[Event]:
+    """What the flags alone say."""
+    texts = ("divide by zero", "overflow", "underflow", "invalid value")
+    return [
+        Event(f"{text} encountered in {name}", None)
+        for bit, text in enumerate(texts)
+        if flags >> bit & 1
+    ]
+
+
+def issue(events: Iterable[Event], can_rerun: bool) -> None:
     """Anything but a plain warning is left to NumPy itself, inside the user's own handlers."""
     modes: Any = np.geterr()
     wanted = []
@@ -41,6 +51,8 @@ def issue(events: Iterable[Event]) -> None:
         try:
             warnings.warn_explicit(message, RuntimeWarning, file, line, registry=_registries[file])
         except RuntimeWarning as error:
+            if not can_rerun:
+                raise
             raise SideExit(message) from error
 
 

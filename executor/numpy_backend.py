@@ -8,9 +8,10 @@ import numpy as np
 
 from pijit._codegen import Namespace, tuple_text
 from pijit.executor.float_events import Event
-from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.graph import Graph, Node, Value, buffer_owners, written_buffers
 from pijit.ir.sizes import Size, render, symbols_in
 from pijit.ir.types import Kind
+from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 
@@ -36,7 +37,7 @@ def make_matcher(graph: Graph) -> Callable[..., bool]:
     types, sizes = [], [assumption.render() for assumption in graph.assumptions]
     for name, value in zip(_inputs(graph), graph.inputs, strict=True):
         types.append(f"type({name}) is {namespace.name(value.type.python_class)}")
-        if value.type.kind is Kind.ARRAY:
+        if value.type.python_class is np.ndarray:
             types.append(f"{name}.dtype == {namespace.name(value.dtype)}")
             types.append(f"{name}.ndim == {value.ndim}")
         expected = {f"{name}.shape[{axis}]": dim for axis, dim in enumerate(value.shape)}
@@ -82,7 +83,7 @@ class _Log:
 
 def can_warn(node: Node) -> bool:
     """Backward never warns, and nor does arithmetic on Python's own numbers."""
-    return not node.is_backward and any(v.type.kind is not Kind.PYTHON for v in node.outputs)
+    return not node.is_backward and all(v.type.kind is not Kind.PYTHON for v in node.outputs)
 
 
 class _Writer:
@@ -96,6 +97,7 @@ class _Writer:
         self._whole: set[Value] = set()  # values that are all of that memory
         self._last_use: dict[Value, int] = {}
         self._last_read: dict[Value, int] = {}  # of an owner's memory, through any view
+        self._borrowed: set[Value] = set()  # reads that need no copy
         self._study(graph)
         for value, name in self._names.items():
             if value.type.kind is Kind.PYTHON:
@@ -117,6 +119,13 @@ class _Writer:
         for step, used in enumerate([*(node.inputs for node in graph.nodes), graph.outputs]):
             for value in used:
                 self._last_use[value] = self._last_read[self._owners.get(value, value)] = step
+        owners, next_write = buffer_owners(graph.nodes), dict[Value, int]()
+        for step, node in reversed(list(enumerate(graph.nodes))):
+            next_write.update(dict.fromkeys(written_buffers(node, owners), step))
+            if node.primitive is buffers.read:
+                deadline = next_write.get(owners[node.inputs[0]], len(graph.nodes) - 1)
+                if self._last_read.get(node.output, 0) <= deadline:
+                    self._borrowed.add(node.output)
 
     def _use(self, value: Value) -> str:
         return self._names[value] if value.literal is None else self.namespace.name(value.literal)
@@ -134,6 +143,8 @@ class _Writer:
         if (spent := self._spent_operand(node, step)) is not None:
             arguments.append(f"out={self._use(spent)}")
         call = f"{self.namespace.name(node.primitive.numpy)}({', '.join(arguments)})"
+        if not self._borrowed.isdisjoint(node.outputs):
+            call = arguments[0]
         for value in node.outputs:
             self._names[value] = f"v{len(self._names)}"
             call = f"{self._names[value]} = {call}"
@@ -149,6 +160,7 @@ class _Writer:
         for value in node.inputs if node.primitive.is_elementwise else node.inputs[:1]:
             sharing = {other for other in node.inputs if self._owners.get(other) is value}
             is_spent = sharing == {value} and self._last_read[value] == step
+            is_spent &= value not in self._borrowed
             if is_spent and (value.dtype, value.shape) == (node.output.dtype, node.output.shape):
                 return value
         return None

@@ -19,6 +19,7 @@ from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
 from pijit.ir.graph import Graph
 from pijit.ir.serial import serialize
+from pijit.ir.types import Kind
 
 MOST_LAYOUTS = 8
 RERUN_SHARE = 0.02
@@ -50,6 +51,7 @@ class Program:
         self.graph = graph
         self.run: Callable[..., Results | None] = self._choose_and_run
         self._context = context
+        self._can_rerun = all(value.type.kind is not Kind.BUFFER for value in graph.inputs)
         self.matches = make_matcher(graph)
         self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
         self._events: dict[int, list[float_events.Event]] = {}
@@ -86,7 +88,7 @@ class Program:
                 return entry(*map(aligned, inputs))
         results, events = self._numpy.run(inputs)
         if events:
-            float_events.issue(events)
+            float_events.issue(events, self._can_rerun)
         return results
 
     def _build(self, layouts: Layouts) -> None:
@@ -109,10 +111,13 @@ class Program:
         if what == loader.OTHER_LAYOUT:
             return self._choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:
-            raise SideExit("a check failed, or memory ran out")
+            raise SideExit("a check failed")
+        if what == loader.NO_MEMORY:
+            raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         modes = float_events.modes_of(what) - {"ignore"}
         if modes and any(map(can_warn, self.graph.nodes)):
-            float_events.issue(self._events_behind(what, inputs, must_be_exact=modes != {"warn"}))
+            events = self._events_behind(what, inputs, must_be_exact=modes != {"warn"})
+            float_events.issue(events, self._can_rerun)
         return results
 
     def _events_behind(
@@ -122,6 +127,9 @@ class Program:
 
         So NumPy runs the graph again, for a small share of the time; else its last answer stands.
         """
+        if not self._can_rerun:
+            is_forward = not any(node.is_backward for node in self.graph.nodes)
+            return float_events.unplaced(flags, self.graph.name) if is_forward else []
         start = time.monotonic()
         if must_be_exact or flags not in self._events or start >= self._next_rerun:
             self._events[flags] = self._numpy.run(inputs)[1]

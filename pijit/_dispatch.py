@@ -184,7 +184,7 @@ class Dispatcher:
 
 def _with_plain_results(entry: Entry) -> Entry:
     def enter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if keeps_history(args):
+        if keeps_history((args, kwargs)):
             return entry(function, args, kwargs)
         with no_grad():
             return unboxed(entry(function, args, kwargs))

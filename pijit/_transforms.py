@@ -104,7 +104,7 @@ def _jitted_caller(code: Any) -> Callable[..., Any]:
 
 
 def _differentiate(f: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Any:
-    return _value_aux_gradients(EagerSweep(args), f, args, kwargs, argnums, has_aux)
+    return _value_aux_gradients(EagerSweep((args, kwargs)), f, args, kwargs, argnums, has_aux)
 
 
 @contextmanager
@@ -184,7 +184,10 @@ def _linearize(
     are_floats = [_is_float(sweep, leaf) for leaf in given]
     if not any(are_floats):
         places = ", ".join(map(str, chosen))
-        raise GradientError(f"argument {places} holds no float, so it has no gradient")
+        raise GradientError(
+            f"argument {places} has no gradient: it is not a float or a float array, "
+            "nor a list, tuple or dict that holds one"
+        )
     pairs = zip(given, are_floats, strict=True)
     watched = with_leaves(chosen, [sweep.watch(x) if is_float else x for x, is_float in pairs])
     outline = with_leaves(chosen, are_floats)

@@ -14,22 +14,24 @@ CASES = Path(__file__).with_name("cases")
 SEMANTICS = run_semantics.discover(CASES / "semantics")
 GRADIENTS = {f"{c.path.stem}.{c.name}": c for c in run_gradients.find_cases(CASES / "gradients")}
 
-COMPILED_MODULES = ("arrays.", "guards.")
-COMPILED_CASES = {
-    "mutation.results_own_fresh_memory",
-    "mutation.returned_views_alias_the_argument",
-    "python.arguments_bind_as_in_python",
-    "python.comprehensions_have_their_own_scope",
-    "python.dataclasses_properties_and_containers",
-    "python.floating_point_warnings_are_issued",
+NOT_CAPTURED = {
+    "python.foreign_code_writes_to_a_live_array",
+    "python.global_random_stream_is_shared",
+    "python.prints_show_current_values_in_order",
+    "mutation.writes_before_an_error_happen_once",
+    *(name for name in GRADIENTS if name.startswith(("breaks.", "library.", "loops."))),
+    *(name for name in SEMANTICS if name.startswith("loops.")),
+} - {
     "loops.carried_value_starts_as_a_loop_constant",
+    "loops.cholesky_by_triangular_slices",
     "loops.nested_whiles_over_lists",
     "loops.recurrent_states_appended_to_a_list",
+    "loops.stencil_with_swapped_buffers",
 }
 
 
 def named(cases, compiled):
-    return [n for n in cases if (n.startswith(COMPILED_MODULES) or n in COMPILED_CASES) == compiled]
+    return [name for name in cases if (name not in NOT_CAPTURED) == compiled]
 
 
 @pytest.mark.parametrize("name", named(SEMANTICS, compiled=True))

@@ -372,12 +372,12 @@ def test_jit_sees_a_tensor_as_a_tensor():
 
 def test_uncaptured_jit_keeps_the_gradient_or_refuses():
     def branch(x):
-        return (x * x).sum() if x[0, 0] > 0 else x.sum()
+        return (x * x).sum() if repr(x) else x.sum()
 
     def store(x):
         buffer = np.zeros(2)
         buffer[0] = x.sum()
-        return buffer
+        return buffer, repr(x)
 
     w = leaf()
     pijit.jit(branch)(w).backward()

@@ -435,9 +435,9 @@ def branch_on_data(x):
 
 
 @among(BROKEN)
-def write_into_the_argument(x):
+def checked_index_after_a_write_into_the_argument(x):
     x *= 2
-    x[0] = 0
+    x[x[:, 0].argmax()] = 0
     return x.sum()
 
 

@@ -1,51 +1,70 @@
-"""Calls that become graph nodes, and the identity of the arrays that they make."""
+"""Calls that become graph nodes: functions of arrays, and the ways to write into them."""
 
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
-from pijit.ops.functions import apply, as_callable, definition_of, name_of
-from pijit.ops.functions.registry import is_view_of
-from pijit.ops.functions.ufuncs import split_out, stored_as
-from pijit.tracer.values import Array, Replay, class_of, is_atom, is_container, map_parts
+from pijit.ops.functions import apply, as_callable, assignment, definition_of, name_of
+from pijit.ops.functions.operands import as_operand
+from pijit.ops.functions.registry import view_steps
+from pijit.ops.functions.ufuncs import split_out
+from pijit.tracer.values import (
+    Array,
+    Replay,
+    Sharing,
+    class_of,
+    is_atom,
+    is_container,
+    map_parts,
+)
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
+
+_SHARING = {
+    **dict.fromkeys(
+        (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ascontiguousarray),
+        Sharing.BY_LAYOUT,
+    ),
+    **dict.fromkeys((np.broadcast_to, np.diag), Sharing.READ_ONLY),
+}
 
 
 def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
-    result = apply(target, *_operands((args, kwargs), target))
+    result = apply(target, *operands(tracer, (args, kwargs), name_of(target)))
     if out is not None:
-        return update(tracer.reader.force(out), result)
+        return _fill_out(tracer, target, tracer.reader.force(out), result)
     definition = definition_of(target)
     assert definition
     if not definition.may_alias:
         return _stand_ins(result)
     replay = Replay(as_callable(target), args, kwargs)
     bases = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Array)]
+    sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value):
-        return _view_or_fresh(result, bases, replay)
+        return _view_or_fresh(tracer, result, bases, replay, sharing)
     return type(result)(
-        _view_or_fresh(part, bases, Replay(operator.getitem, (replay, index), {}))
+        _view_or_fresh(tracer, part, bases, Replay(operator.getitem, (replay, index), {}), sharing)
         for index, part in enumerate(result)
     )
 
 
-def _operands(thing: Any, target: Any) -> Any:
+def operands(tracer: "Tracer", thing: Any, user: str) -> Any:
+    """With graph values in place of arrays."""
+    thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
-        return thing.value
+        return tracer.memory.read(thing)
     if is_container(thing):
-        return map_parts(lambda part: _operands(part, target), thing)
+        return map_parts(lambda part: operands(tracer, part, user), thing)
     if not is_atom(thing) and not isinstance(thing, Size):
-        what = class_of(thing).__name__
-        raise Unsupported("data-type", f"{name_of(target)}() is given a {what}")
+        raise Unsupported("data-type", f"{user}() is given a {class_of(thing).__name__}")
     return thing
 
 
@@ -57,22 +76,83 @@ def _stand_ins(result: Any) -> Any:
     return Array(result)
 
 
-def _view_or_fresh(result: Value, candidates: list[Array], replay: Replay) -> Any:
-    bases = [base for base in candidates if is_view_of(result, base.value)]
-    if not bases or result.type.kind is not Kind.ARRAY:
+def _view_or_fresh(
+    tracer: "Tracer", result: Value, candidates: list[Array], replay: Replay, sharing: Sharing
+) -> Any:
+    found = [(base, view_steps(result, base.held)) for base in candidates if is_mutable(base)]
+    views = [(base, steps) for base, steps in found if steps is not None]
+    if not views:
         return _stand_ins(result)
-    if len(bases) == 1 and bases[0].value is result:
-        return bases[0]
-    return Array(result, replay=replay, bases=[(base, base.value) for base in bases])
+    base, steps = views[0]
+    if any(other is not base for other, _ in views):
+        raise Unsupported("call-form", "views are taken of equal arrays in one call")
+    if not steps and sharing is Sharing.ALWAYS:
+        return base
+    view = tracer.memory.view(base, result, steps, sharing)
+    view.replay = replay if view.view else None
+    return view
 
 
 def is_mutable(thing: Any) -> bool:
     return class_of(thing) is np.ndarray
 
 
-def update(target: Any, result: Value) -> Array:
-    """Overwrite a whole array. If the function made it, nobody else can see the old value."""
-    if not isinstance(target, Array) or target.source or target.replay:
-        raise Unsupported("array-write", "an argument, outside array or view is updated in place")
-    target.current = stored_as(result, target.value.type)
+def _writable(thing: Any) -> Array:
+    if not isinstance(thing, Array) or not is_mutable(thing):
+        raise WouldRaise(f"a {class_of(thing).__name__} cannot be written to")
+    return thing
+
+
+def _fill_out(tracer: "Tracer", target: Any, out: Any, result: Any) -> Array:
+    type_ = _writable(out).held.type
+    fits = isinstance(result, Value) and (result.dtype, result.shape) == (type_.dtype, type_.shape)
+    if not isinstance(target, np.ufunc) and not fits:
+        raise Unsupported("call-form", "`out=` is compiled only if it has the result's own type")
+    if target in (np.dot, np.ndarray.dot) and out.view:
+        raise Unsupported("call-form", "dot() may refuse a view as `out=`")
+    return update(tracer, out, result)
+
+
+def update(tracer: "Tracer", target: Array, result: Value) -> Array:
+    tracer.memory.replace(target, assignment.stored_as(result, target.held.type))
     return target
+
+
+def set_item(tracer: "Tracer", owner: Any, key: Any, given: Any) -> None:
+    key, value = operands(tracer, (key, given), "an assignment")
+    buffer = tracer.memory.for_writing(_writable(owner))
+    # `a[k] += v` ends by assigning the view that it has already updated.
+    may_be_done = isinstance(given, Array) and given.view and _is_basic(key)
+    if not (may_be_done and tracer.memory.is_view(given, assignment.Target(buffer, key).view)):
+        assignment.setitem(buffer, key, value)
+
+
+def _is_basic(key: Any) -> bool:
+    items = key if isinstance(key, tuple) else (key,)
+    return not any(
+        isinstance(x, list | tuple) or (isinstance(x, Value) and x.type.kind is Kind.ARRAY)
+        for x in items
+    )
+
+
+def fill(tracer: "Tracer", owner: Any, value: Any, /) -> None:
+    if as_operand(operands(tracer, value, "fill")).shape:
+        raise WouldRaise("an array is filled with a sequence")
+    set_item(tracer, owner, ..., value)
+
+
+def copy_to(tracer: "Tracer", dst: Any, src: Any) -> None:
+    value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
+    natural = (
+        np.result_type(value.type.python_class(), dtype)
+        if value.type.kind is Kind.PYTHON
+        else value.dtype
+    )
+    if not np.can_cast(natural, dtype, "same_kind"):
+        raise WouldRaise(f"{value.dtype} cannot be copied into {dtype}")
+    set_item(tracer, dst, ..., src)
+
+
+def ufunc_at(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b: Any, /) -> None:
+    key, value = operands(tracer, (indices, b), f"{ufunc.__name__}.at")
+    assignment.ufunc_at(ufunc, tracer.memory.for_writing(_writable(a)), key, value)

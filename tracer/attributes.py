@@ -74,11 +74,12 @@ def _of_enum_member(tracer: "Tracer", member: enum.Enum, name: str) -> Any:
 
 
 def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
-    type_ = owner.current.type
+    type_ = owner.held.type
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
         raise NoSuchAttribute(name)
-    if not definition_of(descriptor) or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
+    is_defined = definition_of(descriptor) or descriptor in tracer.handlers
+    if not is_defined or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
         raise Unsupported("attribute", f"pijit has no definition of .{name} on arrays")
     if isinstance(descriptor, types.GetSetDescriptorType):
         return tracer.call(descriptor, (owner,))

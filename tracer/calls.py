@@ -18,10 +18,11 @@ from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
-from pijit.ops.runtime import static_int
+from pijit.ops.runtime import ensure, static_int
 from pijit.tracer import arrays, operations, polyfills
 from pijit.tracer.attributes import special_method
 from pijit.tracer.interpreter import Frame, bind_arguments
+from pijit.tracer.memory import Memory
 from pijit.tracer.outside import Reader
 from pijit.tracer.values import (
     Array,
@@ -60,6 +61,7 @@ _OWN_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, pijit._error
 class Tracer:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.builder = reader, reader.builder
+        self.memory, self.handlers = Memory(reader), operations.HANDLERS
         self.frames: list[Frame] = []
         self._callers: list[Position | None] = []
         self._steps = 0
@@ -119,7 +121,7 @@ class Tracer:
             return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
         if function.outside is not None:
             real = function.outside.real
-            if definition_of(real) or real in _PURE or real in operations.HANDLERS:
+            if definition_of(real) or real in _PURE or real in self.handlers:
                 return self._call_known(real, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
@@ -138,8 +140,8 @@ class Tracer:
         return self.call(method, args, kwargs)
 
     def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if target in operations.HANDLERS:
-            return self._run_handler(operations.HANDLERS[target], name_of(target), args, kwargs)
+        if target in self.handlers:
+            return self._run_handler(self.handlers[target], name_of(target), args, kwargs)
         if target in polyfills.POLYFILLS:
             return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
         if isinstance(target, type) and issubclass(target, BaseException):
@@ -195,11 +197,15 @@ class Tracer:
     def as_array(self, constant: Any) -> Array:
         return Array(as_operand(constant))
 
-    def truth(self, thing: Any) -> bool:
+    def truth(self, thing: Any, expected: bool | None = None) -> bool:
+        """With `expected`, a run-time value is taken to be that, and a side exit checks it."""
         known = thing if isinstance(thing, bool) else operations.truth(self, thing)
-        if not isinstance(known, bool):
+        if isinstance(known, bool):
+            return known
+        if expected is None:
             raise Unsupported("data-branch", "a branch depends on a run-time value")
-        return known
+        ensure(known.held if expected else ~known.held, "an exception is raised")
+        return expected
 
     def is_constant(self, thing: Any) -> bool:
         thing = self.reader.force(thing)

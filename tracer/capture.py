@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pijit._codegen import Namespace, tuple_text
-from pijit._errors import Unsupported, WouldRaise
+from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
 from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Position, Value
+from pijit.ir.graph import Graph, Position, Value, buffer_owners, may_exit, written_buffers
 from pijit.ir.sizes import Size
+from pijit.ir.types import Kind
 from pijit.ops.runtime import size_value
 from pijit.tracer.calls import Tracer
+from pijit.tracer.memory import Memory
 from pijit.tracer.outside import Guards, Reader, SizeHistory, Unbox
 from pijit.tracer.values import (
     Array,
@@ -101,7 +105,8 @@ def capture(
 ) -> Capture:
     builder, guards = Builder(Graph(names.function)), Guards(Namespace(MISS=MISS))
     reader = Reader(builder, guards, history, unbox)
-    tracer, results = Tracer(reader), _Results(reader)
+    tracer = Tracer(reader)
+    results = _Results(reader, tracer.memory)
     guards.require("len({0}) == {1}", Source("args", "args"), len(args))
     guards.require(
         "list({0}) == {1}" if kwargs else "not {0}", Source("kwargs", "kwargs"), [*kwargs]
@@ -115,6 +120,7 @@ def capture(
                 {key: Unread(arg, Source(f"kwargs[{key!r}]", key)) for key, arg in kwargs.items()},
             )
             results.statements.append(f"return {results.expression(result)}")
+            _guard_outside_writes(reader)
     except Unsupported as error:
         stopped = Break(error.kind, str(error), builder.position)
     except WouldRaise as error:
@@ -136,12 +142,50 @@ def capture(
     )
 
 
+def _guard_outside_writes(reader: Reader) -> None:
+    """A side exit redoes the whole call, so none may follow a write that the caller can see."""
+    builder, kinds = reader.builder, [value.type.kind for value in reader.builder.graph.inputs]
+    if Kind.BUFFER not in kinds:
+        return
+    owners, has_written = buffer_owners(builder.graph.nodes), False
+    for node in builder.graph.nodes:
+        builder.position = node.position
+        if has_written and may_exit(node):
+            raise Unsupported(
+                "array-write", "a step that can fail follows a write to an outside array"
+            )
+        has_written |= any(owner in builder.graph.inputs for owner in written_buffers(node, owners))
+    if any(kinds[number] is Kind.BUFFER for number in reader.boxed_inputs):
+        raise Unsupported("array-write", "a Tensor is updated in place")
+    written, only_read = (
+        tuple_text(
+            name for name, kind in zip(reader.input_variables, kinds, strict=True) if kind is wanted
+        )
+        for wanted in (Kind.BUFFER, Kind.ARRAY)
+    )
+    reader.guards.statements.append(
+        f"{reader.guards.namespace.name(_before_writing)}({written}, {only_read})"
+    )
+
+
+def _before_writing(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> None:
+    """Leave to CPython what could raise midway, and arrays that may overlap a written one."""
+    if not {"ignore", "warn"}.issuperset(np.geterr().values()):
+        raise SideExit("floating-point errors raise")
+    for number, array in enumerate(written):
+        if type(array) is not np.ndarray:
+            return  # the graph's own entry refuses it
+        others = (other for other in written[:number] + only_read if type(other) is np.ndarray)
+        if not array.flags.behaved or any(np.may_share_memory(array, other) for other in others):
+            raise SideExit("a written array is read-only, unaligned or shared")
+
+
 class _Results:
     """Writes the statements that rebuild a result from the graph's outputs, `out`."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, memory: Memory) -> None:
         self.statements: list[str] = []
-        self._reader = reader
+        self._reader, self._memory = reader, memory
         self._name = reader.guards.namespace.name
         self._variables: dict[int, tuple[Any, str]] = {}
 
@@ -171,11 +215,9 @@ class _Results:
                 return load(source)
             case Function(outside=Outside(source=source)):
                 return load(source)
-            case Array(replay=Replay() as replay):
-                thing.check_is_current()
-                return self.expression(replay)
             case Array():
-                return self._output(thing.value)
+                value = self._memory.read(thing)  # this also finds out if a reshape was a copy
+                return self.expression(thing.replay) if thing.replay else self._output(value)
             case Size():
                 return self._output(size_value(thing))
             case Replay(function, args, kwargs):

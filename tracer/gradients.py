@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit._errors import Unsupported
+from pijit._trees import leaves
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
@@ -11,46 +12,69 @@ from pijit.ir.types import Kind, Type, type_of
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, conformed, with_kind
+from pijit.tracer import arrays
 from pijit.tracer.calls import Tracer
-from pijit.tracer.values import Array, Replay
+from pijit.tracer.memory import owner_of
+from pijit.tracer.values import Array, Replay, Sharing, View
 
 
 def _itself(thing: Any) -> Any:
     return thing
 
 
-def _value(leaf: Any) -> Value:
-    if isinstance(leaf, list | tuple):
-        return as_operand([_value(item) for item in leaf])
-    return leaf.value if isinstance(leaf, Array) else as_operand(leaf)
-
-
 class TracedSweep:
-    """One differentiated call, on the tracer's values."""
+    """One differentiated call, on the tracer's values.
+
+    The function gets a stand-in for each watched array, with memory of its own. So a gradient
+    belongs to an argument's position and to its value on entry. Writes are passed on afterwards.
+    """
 
     def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
+        self._tracer, self._memory = tracer, tracer.memory
         self._sources: list[Value] = []
+        self._stand_ins: list[tuple[Array, Array]] = []
         self._nodes: list[Node] = []
+        self._results: dict[int, Value] = {}  # as they were returned
+
+    def _value(self, thing: Any) -> Value:
+        return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
 
     def opened(self, tree: Any) -> Any:
         return self._tracer.reader.force_all(tree)
 
     def type_of(self, leaf: Any) -> Type | None:
-        return _value(leaf).type if isinstance(leaf, Array | Size) else type_of(leaf)
+        if isinstance(leaf, Array):
+            return leaf.held.type
+        return self._value(leaf).type if isinstance(leaf, Size) else type_of(leaf)
 
     def watch(self, leaf: Any) -> Array:
-        """A new value, so that the same array elsewhere, or an outer gradient, stays apart."""
-        self._sources.append(el.identity(_value(leaf), distinct=True))
-        bases = [(leaf, leaf.value)] if isinstance(leaf, Array) else []
-        return Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}), bases=bases)
+        self._sources.append(el.identity(self._value(leaf), distinct=True))
+        watched = Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}))
+        if arrays.is_mutable(leaf):
+            self._stand_ins.append((leaf, watched))
+        return watched
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        nodes = self._tracer.builder.graph.nodes
-        start = len(nodes)
-        result = self._tracer.call(function, tuple(args), kwargs)
-        self._nodes = nodes[start:]
-        return self.opened(result) if self.type_of(result) is None else result
+        graph, start = self._tracer.builder.graph, self._memory.now()
+        earlier = set(graph.nodes)
+        result = self.opened(self._tracer.call(function, tuple(args), kwargs))
+        self._results = {id(x): self._value(x) for x in leaves(result) if isinstance(x, Array)}
+        self._nodes = [node for node in graph.nodes if node not in earlier]
+        self._pass_on_writes(start)
+        return result
+
+    def _pass_on_writes(self, start: int) -> None:
+        owners = [owner_of(leaf) for leaf, _ in self._stand_ins]
+        for owner, (_, watched) in zip(owners, self._stand_ins, strict=True):
+            is_shared = owner.last_read > start or sum(other is owner for other in owners) > 1
+            if owner.changed > start or (watched.changed and is_shared):
+                raise Unsupported(
+                    "array-write", "a differentiated array is changed and has two names"
+                )
+        for leaf, watched in self._stand_ins:
+            if watched.changed:
+                self._memory.replace(leaf, self._memory.read(watched))
+            watched.view, watched.buffer = View(leaf, (), Sharing.ALWAYS), None
 
     def release(self, tree: Any) -> Any:
         return tree
@@ -61,8 +85,9 @@ class TracedSweep:
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
         pairs = []
         for result, cotangent in seeds:
-            value, given = _value(result), _value(self.opened(cotangent))
-            pairs.append((value, conformed(el.cast(given, value.dtype), value.shape)))
+            value = self._results[id(result)] if isinstance(result, Array) else self._value(result)
+            given = el.cast(self._value(cotangent), value.dtype)
+            pairs.append((value, conformed(given, value.shape)))
         gradients = backpropagate(self._nodes, pairs, self._sources)
         return [Array(_like(*pair)) for pair in zip(gradients, self._sources, strict=True)]
 

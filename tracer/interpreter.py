@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.sizes import Size
 from pijit.tracer.attributes import load_attribute
 from pijit.tracer.decoder import decode, free_variable
-from pijit.tracer.instructions import NULL, Block, Op
-from pijit.tracer.values import Cell, Function
+from pijit.tracer.instructions import NULL, Block, Op, only_raises
+from pijit.tracer.values import Array, Cell, Function
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
@@ -275,7 +276,13 @@ def jump(frame: Frame, target: Block) -> None:
 
 
 def _branch(frame: Frame, target: Block, wanted: bool) -> None:
-    if frame.tracer.truth(frame.stack[-1]) is wanted:
+    condition, expected = frame.stack[-1], None
+    if isinstance(condition, Array | Size):
+        assert frame.block.following
+        sides = {wanted: target, not wanted: frame.block.following}
+        survivors = [truth for truth, block in sides.items() if not only_raises(block)]
+        expected = survivors[0] if len(survivors) == 1 else None
+    if frame.tracer.truth(condition, expected) is wanted:
         frame.jump(target)
     frame.stack.pop()
 

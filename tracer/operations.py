@@ -87,7 +87,7 @@ def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
 def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any, right: Any) -> Any:
     plain = _IN_PLACE[function]
     if arrays.is_mutable(left) and plain is not operator.matmul:
-        return arrays.update(left, tracer.call(plain, (left, right)).value)
+        return arrays.update(tracer, left, tracer.memory.read(tracer.call(plain, (left, right))))
     if type(left) is list and plain is operator.add and is_sequence(right):
         tracer.call(list.extend, (left, right))
         return left
@@ -169,14 +169,18 @@ def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
 
 
 def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: Any) -> None:
-    if isinstance(owner, Array):
-        raise Unsupported("array-write", "part of an array is assigned")
+    if isinstance(owner, Array) and value:
+        return arrays.set_item(tracer, owner, key, *value)
     if type(owner) not in (list, *MAPPINGS):
         raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
     tracer.call(getattr(type(owner), name), (owner, key, *value))
 
 
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
+HANDLERS[np.ndarray.fill] = arrays.fill
+HANDLERS[np.copyto] = arrays.copy_to
+HANDLERS[np.add.at] = partial(arrays.ufunc_at, np.add)
+HANDLERS[np.subtract.at] = partial(arrays.ufunc_at, np.subtract)
 HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")
 
 
@@ -262,13 +266,9 @@ def slice_(tracer: "Tracer", *parts: Any) -> Any:
     return tracer.evaluate(slice, *parts)
 
 
-def _may_be_boxed(tracer: "Tracer", thing: Any) -> bool:
-    return isinstance(thing, Array) and tracer.reader.boxed_class is not None
-
-
 @handles(type)
 def type_(tracer: "Tracer", thing: Any, /) -> type:
-    if _may_be_boxed(tracer, thing):
+    if isinstance(thing, Array) and tracer.reader.boxed_class:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
     return _inspected_class(thing)
 
@@ -288,11 +288,8 @@ def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
             if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
                 raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
     answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
-    if (
-        not answer
-        and _may_be_boxed(tracer, thing)
-        and issubclass(tracer.reader.boxed_class or type, classes)
-    ):
+    boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
+    if boxed_class and issubclass(boxed_class, classes) != answer:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
     return answer
 
@@ -332,9 +329,7 @@ def _dtype_query(function: Any, tracer: "Tracer", *args: Any, **options: Any) ->
     def sample(thing: Any) -> Any:
         if _is_python_number(thing):
             return class_of(thing)(1)
-        return (
-            np.ones((), thing.current.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
-        )
+        return np.ones((), thing.held.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
 
     return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
 

@@ -5,6 +5,7 @@ the graph's own entry, so the guards here cover only the Python structure around
 """
 
 import builtins
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from pijit._codegen import Namespace
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
 from pijit.ir.builder import Builder
+from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.tracer.instructions import NULL
@@ -101,6 +103,7 @@ class Reader:
         self.builder, self.guards = builder, guards
         self.input_variables: list[str] = []
         self.boxed_inputs: list[int] = []
+        self.arrays: dict[Value, Array] = {}  # by their values on entry
         self.boxed_class: type | None = None
         self._history, self._unbox = history, unbox
         self._read: dict[str, Any] = {}
@@ -140,9 +143,7 @@ class Reader:
     def constant(self, real: Any, source: Source) -> Any:
         if isinstance(real, range):
             self._require_same_text("{0}", real, source)
-        elif type(real) in (int, str, bytes) or isinstance(
-            real, np.dtype | types.BuiltinFunctionType
-        ):
+        elif type(real) in (int, str, bytes) or isinstance(real, np.dtype) or _is_bound(real):
             self.guards.require("type({0}) is {1}", source, type(real))
             self.guards.require("{0} == {1}", source, real)
         else:
@@ -202,7 +203,9 @@ class Reader:
             self._dim(length, (source.label, len(type_.shape), axis))
             for axis, length in enumerate(np.shape(real))
         )
-        return self._add_input(type_._replace(shape=shape), source)
+        array = self._add_input(type_._replace(shape=shape), source)
+        array.real, self.arrays[array.held] = real if source is data_source else None, array
+        return array
 
     def _dim(self, length: int, place: tuple[str, int, int]) -> Dim:
         if length < 2 or not self._history.has_changed(place, length):
@@ -279,6 +282,11 @@ class Reader:
             Unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
             Outside(real, source),
         )
+
+
+def _is_bound(real: Any) -> bool:
+    """Such a method is made anew each time that it is looked up."""
+    return isinstance(real, types.BuiltinMethodType) and not inspect.ismodule(real.__self__)
 
 
 def _is_code(constant: Any) -> bool:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import enum
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from pijit._errors import Unsupported
 from pijit._trees import MAPPINGS, is_named_tuple
-from pijit.ir.graph import Value
+from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
 
 # Immutable, and told apart by their type and `==`.
@@ -84,23 +84,32 @@ class Replay(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class Sharing(enum.Enum):
+    ALWAYS = enum.auto()
+    BY_LAYOUT = enum.auto()  # NumPy copies unless the strides allow a view
+    READ_ONLY = enum.auto()
+
+
+class View(NamedTuple):
+    base: Array
+    steps: tuple[Node, ...]
+    sharing: Sharing
+
+
 @dataclass(eq=False)
 class Array(Symbolic):
-    """An array or a run-time scalar: one Python object, whose value an update replaces."""
+    """An array or a run-time scalar. `Memory` reads and writes it, by the times kept here."""
 
-    current: Value
+    held: Value  # what it held when it was last read
     source: Source | None = None
+    real: Any = None  # if it has a source
     replay: Replay | None = None
-    bases: list[tuple[Array, Value]] = field(default_factory=list)  # and what they held
-
-    @property
-    def value(self) -> Value:
-        self.check_is_current()
-        return self.current
-
-    def check_is_current(self) -> None:
-        if any(base.value is not held for base, held in self.bases):
-            raise Unsupported("array-write", "a view is read after its base was updated in place")
+    view: View | None = None
+    held_since: int = 0
+    # Only of an array that owns its memory:
+    buffer: Value | None = None
+    changed: int = 0
+    last_read: int = 0
 
 
 @dataclass(eq=False)
@@ -168,7 +177,7 @@ def class_of(thing: Any) -> type:
     """The class of the object that this stands for."""
     match thing:
         case Array():
-            return thing.current.type.python_class
+            return thing.held.type.python_class
         case Size():
             return int
         case Outside():

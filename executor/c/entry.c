@@ -44,7 +44,7 @@ object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, 
 enum { FAST_CALL = 0x80 };
 enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, OWNS_DATA = 0x4, ALIGNED = 0x100, WRITEABLE = 0x400 };
 enum { LAYOUT_C, LAYOUT_FORTRAN, LAYOUT_ROWS, LAYOUT_STRIDED }; /* as in layouts.py */
-enum { OTHER_LAYOUT = -1, SIDE_EXIT = -2 };                     /* as in loader.py */
+enum { OTHER_LAYOUT = -1 }; /* as in loader.py */
 static const double LEAST_WORK_WITHOUT_GIL = 300000;
 
 /* From NumPy's table of functions. */
@@ -182,7 +182,7 @@ static object *enter(object *self, object *const *args, ssize_t count) {
     int exited = s->run(&runtime, inputs, outputs, shapes);
     int flags = status_flags();
     if (thread) PyEval_RestoreThread(thread);
-    if (exited) return irregular(self, SIDE_EXIT, args, count, &_Py_NoneStruct);
+    if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);
 
     object *results = box_results(s, outputs, shapes);
     if (!results || !flags) return results;

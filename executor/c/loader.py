@@ -18,7 +18,7 @@ from pijit.ir.graph import Graph
 from pijit.ir.types import DTYPES
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
-OTHER_LAYOUT, SIDE_EXIT = -1, -2
+OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
 
 # The prefix and suffix of BLAS names, and whether its integers have 64 bits.
 _BLAS_NAMINGS = [

@@ -163,6 +163,7 @@ class _Printer:
 
     def _run(self) -> Iterator[str]:
         kernel = self._kernel
+        yield "int status = PJ_NO_MEMORY;"
         yield from self._entry_sizes()
         for symbol, (number, axis) in kernel.strides.items():
             itemsize = kernel.inputs[number].dtype.itemsize
@@ -171,7 +172,7 @@ class _Printer:
         for symbol in sorted(bound - kernel.graph.input_symbols().keys()):
             yield f"int64_t {symbol.name};"
         for number, buffer in enumerate(kernel.inputs):
-            yield f"const {c_type(buffer.dtype)} *in{number} = in[{number}].data;"
+            yield f"{c_type(buffer.dtype)} *in{number} = in[{number}].data;"
         used = [_shared_buffers(statement) for statement in kernel.body] + [kernel.outputs]
         last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
         own = [buffer for buffer in last_use if buffer.role in (Role.SCRATCH, Role.OUTPUT)]
@@ -196,7 +197,7 @@ class _Printer:
         yield "return 0;"
         yield "exit:"
         yield from (f"PJ_RELEASE({self._name(buffer)});" for buffer in pooled)
-        yield "return 1;"
+        yield "return status;"
 
     def _array(self, buffer: Buffer) -> str:
         if buffer.role is Role.REGISTER:
@@ -286,7 +287,8 @@ class _Printer:
                     f"rt->product({result.first.dtype.itemsize}, {', '.join([*sizes, *matrices])});"
                 )
             case Check(value):
-                lines.append(f"if (!{self._value(value, lines)}) goto exit;")
+                holds = self._value(value, lines)
+                lines.append(f"if (!{holds}) {{ status = PJ_SIDE_EXIT; goto exit; }}")
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self._value(value, lines)};")
         return lines

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 typedef struct {
-    const void *data;
+    void *data;
     const int64_t *shape;
     const int64_t *strides; /* in bytes */
 } pj_input;
@@ -27,7 +27,8 @@ typedef struct {
 } pj_runtime;
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph
-   was not made for. The second gives nonzero for a side exit. */
+   was not made for. The second gives 0 or the reason why it stopped. */
+enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3 }; /* as in loader.py */
 typedef double pj_match_function(const pj_input *in);
 typedef int pj_run_function(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes);
 

@@ -28,9 +28,9 @@ from pijit.executor.nests.ir import (
     loop_variable,
     parts,
 )
-from pijit.ir.graph import Graph, Position, Value
+from pijit.ir.graph import Graph, Node, Position, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
-from pijit.ir.types import DType
+from pijit.ir.types import DType, Kind
 
 LONGEST_UNROLLED = 4
 CHEAP = 2  # a formula of at most this cost is worth recomputing
@@ -140,6 +140,7 @@ class Lowering:
         self.has_blas = has_blas
         self.position: Position | None = None
         self.uses = Counter([*(v for node in graph.nodes for v in node.uses()), *graph.outputs])
+        self._uses_left = self.uses.copy()
         self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
         self._formulas: dict[Value, Formula] = {}
         for number, (value, layout) in enumerate(zip(graph.inputs, layouts, strict=True)):
@@ -167,6 +168,20 @@ class Lowering:
         elif formula.cost > DEAREST_FORMULA or (self.uses[value] > 1 and _is_dear(formula)):
             self.stored(value)
 
+    def pass_uses(self, node: Node) -> None:
+        self._uses_left.subtract(node.uses())
+
+    def before_writing(self, buffer: Buffer) -> None:
+        """Store each value that is still needed and would otherwise read the new contents."""
+        self._uses_left = +self._uses_left
+        for value in self._uses_left:
+            if value in self._formulas and value.type.kind is not Kind.BUFFER:
+                self.detach(value, buffer)
+
+    def detach(self, value: Value, buffer: Buffer) -> None:
+        if buffer in self.formula(value).reads:
+            self._formulas[value] = self.store(self.formula(value))
+
     def stored(self, value: Value) -> Formula:
         """The value as plain reads of memory."""
         if self.formula(value).cost:
@@ -189,10 +204,13 @@ class Lowering:
     def assign(self, target: Formula, source: Formula) -> None:
         self.nest(target.shape, lambda at: [Store(place(target, at), source.at(at))])
 
-    def nest(self, shape: Shape, body: Callable[[Indices], list[Store]]) -> None:
+    def nest(
+        self, shape: Shape, body: Callable[[Indices], list[Store]], in_order: bool = False
+    ) -> None:
         """Loop over a shape. A short innermost axis is unrolled, so the next can be a vector."""
         sample = list(expressions([*body(probes(shape))]))
-        looped = [axis for axis in axis_order(len(shape), sample) if shape[axis] != 1]
+        order = range(len(shape)) if in_order else axis_order(len(shape), sample)
+        looped = [axis for axis in order if shape[axis] != 1]
         unrolled = looped.pop() if looped and is_short(shape[looped[-1]]) else None
         indices: list[Dim] = [0] * len(shape)
         for depth, axis in enumerate(looped):

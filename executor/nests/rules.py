@@ -38,16 +38,17 @@ from pijit.executor.nests.lowering import (
     natural_order,
     of_indices,
     place,
+    probes,
     reading,
     slope,
 )
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
-from pijit.ir.types import BOOL, FLOAT, INT, DType
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
+from pijit.ops import buffers, runtime
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
-from pijit.ops import runtime
 
 SMALLEST_BLAS_PRODUCT = 1000  # multiplications
 
@@ -59,6 +60,7 @@ def lower(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Kernel:
     lowering = Lowering(graph, layouts, has_blas)
     for node in graph.nodes:
         lowering.position = node.position
+        lowering.pass_uses(node)
         rule = _elementwise if node.primitive.is_elementwise else RULES[node.primitive]
         if (formula := rule(lowering, node)) is not None:
             lowering.define(node.output, formula)
@@ -143,6 +145,7 @@ def _reshape(lowering: Lowering, node: Node) -> Formula:
         for outer, inner in itertools.pairwise(old)
         for offset in offsets
     ):
+        assert node.output.type.kind is not Kind.BUFFER, "a view of a buffer cannot be a copy"
         source = lowering.store(source, range(len(source.shape)))
 
     def old_indices(indices: Indices) -> Indices:
@@ -268,6 +271,42 @@ def _add_at(lowering: Lowering, node: Node) -> Formula:
     total, update = _updatable(lowering, node), lowering.formula(node.inputs[1])
     _accumulate(lowering, _picked(lowering, total, node.inputs[2:], update.shape), update)
     return total
+
+
+@lowers(buffers.allocate)
+def _allocate(lowering: Lowering, node: Node) -> Formula:
+    return lowering.store(lowering.formula(node.inputs[0]), range(node.output.ndim))
+
+
+@lowers(buffers.read)
+def _read(lowering: Lowering, node: Node) -> Formula:
+    return lowering.formula(node.inputs[0])
+
+
+@lowers(buffers.write, buffers.accumulate)
+def _write(lowering: Lowering, node: Node) -> None:
+    view, value, *indices = node.inputs
+    if 0 in view.shape or 0 in value.shape:
+        return
+    target = lowering.formula(view)
+    buffer = place(target, [0] * view.ndim).buffer
+    for index in indices:
+        lowering.detach(index, buffer)
+    if indices:
+        target = _picked(lowering, target, indices, value.shape)
+    # Each element may be computed from the one that it replaces, but from no other.
+    written, source = place(target, probes(value.shape)), lowering.formula(value)
+    read = (p for p in parts(source.sample()) if isinstance(p, Element) and p.buffer is buffer)
+    if any(indices or each.indirect or each.offset != written.offset for each in read):
+        lowering.detach(value, buffer)
+    lowering.before_writing(buffer)
+    source = lowering.formula(value)
+    combine = el.add if node.primitive is buffers.accumulate else None
+    lowering.nest(
+        value.shape,
+        lambda at: [Store(place(target, at), source.at(at), combine)],
+        in_order=bool(indices),  # the last of equal indices wins
+    )
 
 
 @lowers(move.nonzero)

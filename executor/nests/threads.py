@@ -15,6 +15,7 @@ from pijit.executor.nests.ir import (
     Index,
     Loop,
     Mode,
+    Role,
     Statement,
     Store,
     neutral,
@@ -41,7 +42,11 @@ def parallelise(body: list[Statement]) -> list[Statement]:
 
 def _chunked(loop: Loop, number: int) -> list[Statement]:
     shared = carried(loop)
-    totals = {buffer: combine for buffer, combine in shared.items() if combine}
+    totals = {
+        buffer: combine
+        for buffer, combine in shared.items()
+        if combine and buffer.role is not Role.INPUT
+    }
     least_work = CHUNK_WORK + PARTIAL_WORK * sum(buffer.size for buffer in totals)
     wanted = smaller(smaller(work([loop]) // least_work, MOST_CHUNKS), loop.extent)
     if len(totals) < len(shared) or (isinstance(wanted, int) and wanted < 2):

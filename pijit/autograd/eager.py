@@ -20,7 +20,7 @@ from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
 from pijit.ops.functions import apply, as_callable, definition_of, name_of
-from pijit.ops.functions.registry import is_view_of
+from pijit.ops.functions.registry import view_steps
 
 
 class Boxed:
@@ -141,7 +141,7 @@ def _operation(kind: type[Boxed], target: Any, positional: Any, named: Any) -> _
             number: place
             for place, arg in enumerate(args if definition and definition.may_alias else ())
             for number, value in enumerate(outputs)
-            if isinstance(arg, Value) and arg in tensors and is_view_of(value, arg)
+            if isinstance(arg, Value) and arg in tensors and view_steps(value, arg) is not None
         }
     return _Operation(RecordedGraph(builder.graph.pruned(), boxed, kind._of, None), result, views)
 
@@ -165,6 +165,8 @@ def _call_opaque(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, An
     # Tensors in a container of another kind would send the call back here for ever.
     function = as_callable(target if boxed else getattr(target, "_implementation", target))
     result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
+    if edges and name == "view()" and result.dtype != args[0].dtype:
+        raise refusal("no gradient can be followed through a view with another dtype")
     node = without_derivative(name, edges, "it has no derivative for these arguments")
     outputs = leaves(result)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit import _settings
-from pijit._errors import CompileError, SideExit
+from pijit._errors import CompileError
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.bprop import split
@@ -17,7 +17,7 @@ from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
-from pijit.ir.graph import Graph, Value
+from pijit.ir.graph import Graph, Value, dependents
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.types import Kind
 from pijit.ops.elementwise import item
@@ -70,10 +70,7 @@ class RecordedGraph:
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
-    following = set(sources)
-    for node in graph.nodes:
-        if not following.isdisjoint(node.uses()):
-            following.update(node.outputs)
+    following = dependents(graph.nodes, sources, lambda value: True)
     return [
         number
         for number, value in enumerate(graph.outputs)
@@ -128,9 +125,9 @@ class Passes:
         forward, self._places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
         self.forward = Program(forward, context)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
-        # The user may change an outside array before backward reads it.
+        # The user, or the graph itself, may change an outside array before backward reads it.
         self._snapshots = [
-            n not in recorded.boxed and self._graph.inputs[n].type.kind is Kind.ARRAY
+            n not in recorded.boxed and self._graph.inputs[n].type.python_class is np.ndarray
             for n in saved.inputs
         ]
 
@@ -142,13 +139,15 @@ class Passes:
     def record(
         self, data: Sequence[Any], edges: tuple[Slot, ...]
     ) -> tuple[Results | None, FunctionNode | None]:
+        saved = [
+            np.array(data[number], order="C")
+            if needs_snapshot and type(data[number]) is np.ndarray
+            else data[number]
+            for number, needs_snapshot in zip(self._saved.inputs, self._snapshots, strict=True)
+        ]
         results = self.forward.run(*data)
         if results is None:
             return None, None
-        saved = [
-            data[number].copy() if needs_snapshot else data[number]
-            for number, needs_snapshot in zip(self._saved.inputs, self._snapshots, strict=True)
-        ]
         saved += [results[1 + place] for place in self._places]
         size = sum([each.size for each in (*data, *results) if type(each) is np.ndarray])
         pullback = functools.partial(self._pull_back, saved)
@@ -159,9 +158,6 @@ class Passes:
         if seeded not in self.backward:
             self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved))
         program, edges = self.backward[seeded]
-        try:
-            results = program.run(*saved, *[cotangents[number] for number in seeded])
-        except SideExit as error:  # backward has no checks
-            raise MemoryError(f"the gradient of {self._graph.name} does not fit") from error
+        results = program.run(*saved, *[cotangents[number] for number in seeded])
         assert results is not None, f"{program.graph.name} was given other types than it expects"
         return zip(edges, map(np.asarray, results[1:]), strict=True)

@@ -333,7 +333,13 @@ class Tensor(eager.Boxed):
         base, function = self._base
         everything = np.arange(base.size).reshape(base.shape)
         positions = function(everything)
-        if np.may_share_memory(positions, everything):
+        is_view = np.may_share_memory(positions, everything)
+        if WITHIN.get() is Within.TRANSFORM and base.size > 1:
+            # The array that this Tensor stands for may have any layout.
+            scattered = np.empty((2, *base.shape), order="F")[0]
+            if np.may_share_memory(function(scattered), scattered) != is_view:
+                raise refusal("no gradient can be followed through a write to a reshaped array")
+        if is_view:
             return positions
         self._leave_base()
         return None

@@ -1,20 +1,24 @@
-"""The reverse sweep. It emits ordinary nodes, so its result can be differentiated again."""
+"""The reverse sweep. It emits ordinary nodes, so its result can be differentiated again.
+
+A pure value has a value as its adjoint. A buffer has a buffer, and a view's adjoint is the same
+view of that, so the gradient of a write costs as much as the write.
+"""
 
 from collections.abc import Iterable, Sequence
 
 from pijit.ir.builder import current
-from pijit.ir.graph import Node, Value
-from pijit.ops.movement import expanded, filled, reshaped
+from pijit.ir.graph import Effect, Node, Value, dependents
+from pijit.ir.sizes import product
+from pijit.ir.types import INT, Kind
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops.movement import expanded, filled, gather, iota, reshaped
 from pijit.ops.reductions import reduce_sum
 
 
-def active_values(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value]:
+def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
     """The floats that depend on the sources through floats."""
-    active = set(sources)
-    for node in nodes:
-        if not active.isdisjoint(node.uses()):
-            active.update(value for value in node.outputs if value.type.is_float)
-    return active
+    return dependents(nodes, sources, lambda value: value.type.is_float)
 
 
 def backpropagate(
@@ -31,8 +35,10 @@ def backpropagate(
     for result, cotangent in seeds:
         adjoints.add(result, cotangent)
     for node in reversed(nodes):
-        if any(value in active and adjoints.has(value) for value in node.outputs):
-            builder.position = node.position
+        builder.position = node.position
+        if node.primitive.effect in (Effect.ALLOCATE, Effect.WRITE):
+            _reverse_write(node, active, adjoints)
+        elif any(value in active and adjoints.has(value) for value in node.outputs):
             _reverse_node(node, active, adjoints)
     gradients = [adjoints.whole(source) if adjoints.has(source) else None for source in sources]
     builder.position, builder.is_backward = outer
@@ -41,6 +47,9 @@ def backpropagate(
 
 def _reverse_node(node: Node, active: set[Value], adjoints: "_Adjoints") -> None:
     primitive, result = node.primitive, node.output
+    if primitive is buffers.read:
+        buffers.store(buffers.accumulate, adjoints.buffer(node.inputs[0]), adjoints.whole(result))
+        return
     assert primitive.vjp is not None, f"{primitive} maps floats to floats but has no derivative"
     cotangent = adjoints.narrow(result) if primitive.is_elementwise else adjoints.whole(result)
     for index, operand in enumerate(node.inputs):
@@ -57,6 +66,31 @@ def _reverse_node(node: Node, active: set[Value], adjoints: "_Adjoints") -> None
         adjoints.add(operand, _unbroadcast(contribution, operand))
 
 
+def _reverse_write(node: Node, active: set[Value], adjoints: "_Adjoints") -> None:
+    """The value takes what the buffer's adjoint holds there. Overwriting also clears that."""
+    target, value, *indices = (*node.outputs, *node.inputs)
+    if not adjoints.has_buffer(target):
+        return
+    adjoint = adjoints.buffer(target)
+    if value in active:
+        taken = gather(buffers.read(adjoint), *indices) if indices else buffers.read(adjoint)
+        if indices and node.primitive is buffers.write:
+            taken = el.where(_survivors(target, value, indices), taken, 0)
+        adjoints.add(value, taken)
+    if node.primitive is buffers.write:
+        buffers.store(buffers.write, adjoint, filled(0, value.dtype, value.shape), *indices)
+
+
+def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
+    """Where an index is repeated, only the last value written counts."""
+    trailing = target.ndim - len(indices)
+    picked = value.shape[: value.ndim - trailing]
+    turns = reshaped(iota(length=product(picked)), picked)
+    last = buffers.allocate(filled(0, INT, target.shape[: len(indices)]))
+    buffers.store(buffers.write, last, turns, *indices)
+    return reshaped(el.equal(gather(buffers.read(last), *indices), turns), picked + (1,) * trailing)
+
+
 def _unbroadcast(contribution: Value, operand: Value) -> Value:
     """Sum over the axes along which the operand was broadcast."""
     extra = contribution.ndim - operand.ndim
@@ -70,13 +104,14 @@ def _unbroadcast(contribution: Value, operand: Value) -> Value:
 
 
 class _Adjoints:
-    """An adjoint may be narrow: it need only broadcast to its value's shape.
+    """A value's adjoint may be narrow: it need only broadcast to the value's shape.
 
     So the cotangent of a sum stays a scalar while it passes through elementwise nodes.
     """
 
     def __init__(self) -> None:
         self._totals: dict[Value, Value] = {}
+        self._buffers: dict[Value, Value] = {}
 
     def has(self, value: Value) -> bool:
         return value in self._totals
@@ -95,3 +130,20 @@ class _Adjoints:
 
     def replace(self, value: Value, total: Value) -> None:
         self._totals[value] = total
+
+    def has_buffer(self, view: Value) -> bool:
+        step = _view_step(view)
+        return self.has_buffer(step.inputs[0]) if step else view in self._buffers
+
+    def buffer(self, view: Value) -> Value:
+        if step := _view_step(view):
+            return buffers.viewed_like(step, self.buffer(step.inputs[0]))
+        if view not in self._buffers:
+            self._buffers[view] = buffers.allocate(filled(0, view.dtype, view.shape))
+        return self._buffers[view]
+
+
+def _view_step(buffer: Value) -> Node | None:
+    assert buffer.type.kind is Kind.BUFFER
+    node = current().producers.get(buffer)
+    return node if node and node.primitive.is_view else None

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Node, Value, has_effect
+from pijit.ir.graph import Graph, Node, Value, may_exit
 from pijit.ir.sizes import Size
 from pijit.ir.types import INT, Kind, Type
+from pijit.ops.buffers import allocate
 from pijit.ops.runtime import size_value
 
 DEAREST_RECOMPUTED = 7  # the cost of a primitive
@@ -62,7 +63,11 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
     given += [graph.nodes[number].output for number in saved.results]
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
     # The checks were passed on the way forward.
-    nodes = [node for node in graph.nodes if not has_effect(node)]
+    nodes = [node for node in graph.nodes if not may_exit(node)]
+    for number, value in enumerate(given):
+        if value.type.kind is Kind.BUFFER:  # the writes are done again, on a copy of its old self
+            given[number] = Value(Type(value.dtype, value.shape), value.name)
+            nodes.insert(0, Node(allocate, (given[number],), {}, (value,)))
     with Builder(Graph(f"{graph.name}_bprop", given, list(nodes))).active() as builder:
         seeds = []
         for number in seeded:
@@ -86,7 +91,7 @@ def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int])
     bprop = backward(graph, wrt, seeded, everything).graph
     read = {value for node in bprop.nodes for value in node.uses()} | set(bprop.outputs)
     return Saved(
-        tuple(number for number, value in enumerate(graph.inputs) if value in read),
+        tuple(number for number in everything.inputs if bprop.inputs[number] in read),
         tuple(number for number in costly if graph.nodes[number].output in read),
         with_sizes=True,
     )

@@ -27,7 +27,8 @@ class Builder:
         self.position: Position | None = None
         self.is_backward = False
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
-        self.producers: dict[Value, Node] = {}
+        self.producers = {value: node for node in graph.nodes for value in node.outputs}
+        self.ensured: set[Value] = set()
         self.measured: dict[Value, Size] = {}
         self._literals: dict[Hashable, Value] = {}
         self._emitted: dict[Hashable, Node] = {}
@@ -69,7 +70,7 @@ class Builder:
         if not distinct and key in self._emitted:
             return self._emitted[key]
         types = result_types(primitive, inputs, attributes, regions)
-        outputs = tuple(Value(t._replace(kind=kind) if kind and not t.shape else t) for t in types)
+        outputs = tuple(Value(_as_kind(each, kind)) for each in types)
         node = Node(
             primitive, inputs, attributes, outputs, regions, self.position, self.is_backward
         )
@@ -111,6 +112,11 @@ class Builder:
         if assumption not in self.graph.assumptions:
             self.graph.assumptions.append(assumption)
         return holds
+
+
+def _as_kind(type: Type, kind: Kind | None) -> Type:
+    is_open = kind and not type.shape and Kind.BUFFER not in (kind, type.kind)
+    return type._replace(kind=kind) if kind and is_open else type
 
 
 def result_types(

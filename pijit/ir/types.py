@@ -22,11 +22,12 @@ PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 class Kind(enum.Enum):
-    """What a value is to Python. It decides promotion and boxing, never arithmetic."""
+    """What a value is to Python. Buffers apart, it decides only promotion and boxing."""
 
     PYTHON = "python"  # a weak scalar: bool, int or float
     SCALAR = "scalar"  # a NumPy scalar
     ARRAY = "array"
+    BUFFER = "buffer"  # an array that is written to, or a view of one
 
 
 class Type(NamedTuple):
@@ -50,11 +51,14 @@ class Type(NamedTuple):
         scalar_class: type = self.dtype.type
         return scalar_class if self.kind is Kind.SCALAR else np.ndarray
 
+    def view(self, shape: Shape) -> Type:
+        return Type(self.dtype, shape, Kind.BUFFER if self.kind is Kind.BUFFER else Kind.ARRAY)
+
     def __str__(self) -> str:
         if self.kind is Kind.PYTHON:
             name = self.python_class.__name__
             return name if self.equals is None else f"{name}({self.equals})"
-        name = short_name(self.dtype)
+        name = "&" * (self.kind is Kind.BUFFER) + short_name(self.dtype)
         return name if self.kind is Kind.SCALAR else f"{name}[{', '.join(map(str, self.shape))}]"
 
 

@@ -34,6 +34,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def _uniform(*types: Type, **_: Any) -> Type:
     assert len({type.dtype for type in types}) == 1, f"mixed dtypes in {types}"
+    assert all(type.kind is not Kind.BUFFER for type in types), "a buffer must be read first"
     return computed(types[0].dtype, broadcast_shape(*(type.shape for type in types)))
 
 

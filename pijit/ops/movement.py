@@ -47,7 +47,7 @@ def _reshape_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 reshape = Primitive(
     "reshape",
-    lambda x, shape: Type(x.dtype, shape),
+    lambda x, shape: x.view(shape),
     lambda x, shape: x.reshape(shape),
     _reshape_vjp,
     cost=0,
@@ -66,7 +66,7 @@ def _transpose_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 transpose = Primitive(
     "transpose",
-    lambda x, axes: Type(x.dtype, tuple(x.shape[axis] for axis in axes)),
+    lambda x, axes: x.view(tuple(x.shape[axis] for axis in axes)),
     lambda x, axes: x.transpose(axes),
     _transpose_vjp,
     cost=0,
@@ -88,7 +88,7 @@ def _slices(starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, .
 
 def _window_type(x: Type, starts: Shape, steps: Shape, shape: Shape) -> Type:
     assert len(x.shape) == len(starts) == len(steps) == len(shape)
-    return Type(x.dtype, shape)
+    return x.view(shape)
 
 
 def _window_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:

@@ -42,7 +42,9 @@ def ensure(holds: Value, otherwise: str) -> None:
     """Leave the graph at run time unless `holds` is true throughout."""
     if holds.type.size != 1:
         holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
-    current().emit(check, (holds,), {"otherwise": otherwise})
+    if holds not in current().ensured:
+        current().ensured.add(holds)
+        current().emit(check, (holds,), {"otherwise": otherwise})
 
 
 def size_value(dim: Dim) -> Value:

@@ -6,6 +6,7 @@ and `Size`s for symbolic integers. It raises `WouldRaise` where the real one rai
 """
 
 from pijit.ops.functions import (
+    assignment,
     creation,
     indexing,
     products,
@@ -19,6 +20,7 @@ from pijit.ops.functions.registry import apply, as_callable, definition_of, name
 __all__ = [
     "apply",
     "as_callable",
+    "assignment",
     "creation",
     "definition_of",
     "indexing",

@@ -164,6 +164,10 @@ def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
 
 def _positions(index: Value, dim: Dim) -> Value:
     index = el.cast(index, INT)
+    if index.literal is not None and index.literal.size:
+        low, high = int(index.literal.min()), int(index.literal.max())
+        require(dim, ">=", max(-low, high + 1), OUT_OF_BOUNDS)
+        return index if low >= 0 else el.where(index < 0, index + dim, index)
     producer = current().producers.get(index)
     if producer and producer.primitive in (move.nonzero, move.iota):
         below = (producer.inputs[0] if producer.inputs else index).shape[0]

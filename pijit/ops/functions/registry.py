@@ -11,7 +11,7 @@ import numpy as np
 
 from pijit._errors import Unsupported
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -73,12 +73,13 @@ def apply(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return definition.function(*args, **kwargs)
 
 
-def is_view_of(result: Value, base: Value) -> bool:
-    """Whether a definition that may alias reached `result` from `base` without a copy."""
-    producers = current().producers
+def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:
+    """The view nodes by which a definition reached `result` from `base`; None after a copy."""
+    steps: list[Node] = []
     while result is not base:
-        node = producers.get(result)
+        node = current().producers.get(result)
         if node is None or not node.primitive.is_view:
-            return False
+            return None
+        steps.append(node)
         result = node.inputs[0]
-    return base.type.kind is Kind.ARRAY
+    return tuple(reversed(steps)) if base.type.kind is Kind.ARRAY else None

@@ -9,11 +9,10 @@ import numpy as np
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import (
-    aligned,
     as_array,
     as_dtype,
     as_operand,
@@ -102,17 +101,7 @@ def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     out = kwargs.pop("out", None)
     if isinstance(target, np.ufunc) and len(args) == target.nin + 1:
         out, args = args[-1], args[:-1]
-    elif out is not None and not isinstance(target, np.ufunc):
-        raise Unsupported("array-write", "`out=` is compiled only for ufuncs")
     return out[0] if type(out) is tuple and len(out) == 1 else out, args, kwargs
-
-
-def stored_as(result: Value, target: Type) -> Value:
-    """What an array of type `target` holds after it was the `out` of a ufunc."""
-    if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise WouldRaise(f"{result.type} cannot be stored into {target}")
-    result = move.expanded(aligned(el.cast(result, target.dtype), target.shape), target.shape)
-    return with_kind(result, Kind.ARRAY)
 
 
 @implements(np.deg2rad, np.radians)

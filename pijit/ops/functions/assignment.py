@@ -1,0 +1,113 @@
+"""Writing by subscript. Each function takes a buffer and does what NumPy does to an array."""
+
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Shape
+from pijit.ir.types import BOOL, DType, Kind, Type
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.indexing import getitem, nonzero
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    aligned,
+    as_operand,
+    conformed,
+    fitted,
+    from_nested,
+    with_kind,
+)
+from pijit.ops.functions.ufuncs import loop_dtypes
+from pijit.ops.runtime import ensure, require
+
+
+def stored_as(result: Value, target: Type, casting: Any = "same_kind") -> Value:
+    """What an array of type `target` holds after it was the `out` of a function."""
+    if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, casting):
+        raise WouldRaise(f"{result.type} cannot be stored into {target}")
+    return with_kind(_spread(el.cast(result, target.dtype), target.shape), Kind.ARRAY)
+
+
+def _spread(value: Value, shape: Shape) -> Value:
+    return move.expanded(aligned(value, shape), shape)
+
+
+def assigned(given: Any, dtype: DType, shape: Shape) -> Value:
+    """The right side of an assignment: any cast is allowed, and leading axes of 1 are dropped."""
+    value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
+    if dtype.kind in "iu" and value.type.kind is not Kind.ARRAY and value.dtype != BOOL:
+        if value.type.is_float:
+            ensure(el.isfinite(value), "NaN or infinity is assigned to an integer")
+        if not np.can_cast(value.dtype, dtype):  # a scalar must fit, whatever its type
+            value = with_kind(value, Kind.PYTHON)
+    extra = max(value.ndim - len(shape), 0)
+    if extra and (not shape or isinstance(given, SEQUENCES)):
+        raise WouldRaise("an array element is set to a sequence")
+    for dim in value.shape[:extra]:
+        require(dim, "==", 1, f"shape {value.shape} does not broadcast to {shape}")
+    return _spread(move.reshaped(fitted(value, dtype), value.shape[extra:]), shape)
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Value) and index.dtype == BOOL and index.ndim > 0
+
+
+class Target:
+    """The part of a buffer that a subscript names."""
+
+    def __init__(self, buffer: Value, key: Any) -> None:
+        named = getitem(buffer, _with_plain_masks(key, buffer))
+        self.shape, self._order = named.shape, list(range(named.ndim))
+        self.view = named
+        self.indices: tuple[Value, ...] = ()
+        if named.type.kind is Kind.BUFFER:
+            return
+        # Index arrays: take the operands of the gather, which is itself never used.
+        node = current().producers[named]
+        if node.primitive is move.transpose:
+            self._order = [node.attributes["axes"].index(axis) for axis in self._order]
+            node = current().producers[node.inputs[0]]
+        self.view, self.indices = node.inputs[0], node.inputs[1:]
+
+    def store(self, primitive: Any, value: Value) -> None:
+        buffers.store(primitive, self.view, move.transposed(value, self._order), *self.indices)
+
+
+def _with_plain_masks(key: Any, buffer: Value) -> tuple[Any, ...]:
+    """A mask of several axes becomes index arrays, as the buffer's axes may not merge."""
+    items = key if isinstance(key, tuple) else (key,)
+    items = tuple(as_operand(item) if isinstance(item, list) and item else item for item in items)
+    if not any(_is_mask(item) and item.ndim > 1 for item in items):
+        return items
+    getitem(buffers.read(buffer), items)  # for its checks of the masks' shapes
+    parts = (nonzero(item) if _is_mask(item) else (item,) for item in items)
+    return tuple(index for part in parts for index in part)
+
+
+def setitem(buffer: Value, key: Any, given: Any) -> None:
+    is_scalar = not isinstance(given, SEQUENCES) and not as_operand(given).shape
+    if _is_mask(key) and is_scalar and key.ndim <= buffer.ndim:
+        # No positions are needed, so this stays one vector loop.
+        mask = conformed(key, buffer.shape[: key.ndim])
+        mask = move.reshaped(mask, mask.shape + (1,) * (buffer.ndim - key.ndim))
+        chosen = el.where(mask, assigned(given, buffer.dtype, ()), buffers.read(buffer))
+        buffers.store(buffers.write, buffer, chosen)
+        return
+    if _is_mask(key) and key.ndim == buffer.ndim and as_operand(given).ndim > 1:
+        raise WouldRaise("assignment under a mask needs a 0 or 1-dimensional value")
+    target = Target(buffer, key)
+    target.store(buffers.write, assigned(given, buffer.dtype, target.shape))
+
+
+def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Any, given: Any) -> None:
+    target, value = Target(buffer, key), with_kind(as_operand(given), Kind.SCALAR)
+    dtypes = loop_dtypes(ufunc, [buffers.read(buffer), value])
+    if dtypes[0] != buffer.dtype and not (buffer.type.is_float and value.dtype != buffer.dtype):
+        raise Unsupported("call-form", f"{ufunc.__name__}.at() would compute in another dtype")
+    value = el.cast(value, buffer.dtype)
+    target.store(buffers.accumulate, _spread(value if ufunc is np.add else -value, target.shape))
