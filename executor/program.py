@@ -1,6 +1,7 @@
 """A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
 
 import base64
+import contextlib
 import functools
 import math
 import shutil
@@ -8,6 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pijit import _settings
 from pijit._errors import CompileError, SideExit
@@ -17,6 +20,7 @@ from pijit.executor.layouts import Layout, aligned, layout_of
 from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
 from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
+from pijit.ir.analysis import all_nodes, exits_after_outside_write, repeats
 from pijit.ir.graph import Graph
 from pijit.ir.serial import serialize
 from pijit.ir.types import Kind
@@ -41,6 +45,10 @@ class Context:
     background_bprops: int = 0
 
 
+class _NativeCodeIsReady(Exception):
+    pass
+
+
 class Program:
     """`run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes.
 
@@ -51,7 +59,11 @@ class Program:
         self.graph = graph
         self.run: Callable[..., Results | None] = self._choose_and_run
         self._context = context
-        self._can_rerun = all(value.type.kind is not Kind.BUFFER for value in graph.inputs)
+        self._written = [
+            n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
+        ]
+        self._must_undo = bool(self._written) and exits_after_outside_write(graph)
+        self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
         self.matches = make_matcher(graph)
         self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
         self._events: dict[int, list[float_events.Event]] = {}
@@ -76,20 +88,47 @@ class Program:
     def _choose_and_run(self, *inputs: Any) -> Results | None:
         if not self.matches(*inputs):
             return None
-        if self._context.backend == "c":
-            layouts = tuple(map(layout_of, inputs))
-            self.compile(layouts)
-            GENERATE.resume()
-            if self._context.wait and not self._entries.get(layouts):
-                GENERATE.drain()
-                GENERATE.raise_pending_error()
-            if entry := self._entries.get(layouts):
-                self.run = entry
-                return entry(*map(aligned, inputs))
-        results, events = self._numpy.run(inputs)
+        if self._context.backend != "c":
+            return self._run_on_numpy(inputs, lambda: None)
+        layouts = tuple(map(layout_of, inputs))
+        self.compile(layouts)
+        GENERATE.resume()
+        if self._context.wait and not self._entries.get(layouts):
+            GENERATE.drain()
+            GENERATE.raise_pending_error()
+
+        def poll() -> None:
+            if self._entries.get(layouts):
+                raise _NativeCodeIsReady
+
+        # A long loop starts again natively, which is sooner than going on.
+        with contextlib.suppress(_NativeCodeIsReady):
+            poll()
+            return self._run_on_numpy(inputs, poll)
+        entry = self._entries[layouts]
+        assert entry
+        self.run = entry
+        return entry(*map(aligned, inputs))
+
+    def _run_on_numpy(self, inputs: tuple[Any, ...], poll: Callable[[], None]) -> Results:
+        if self._written and (self._has_loops or self._must_undo):
+            results, events = self._undoing(lambda *given: self._numpy.run(given, poll), *inputs)
+        else:
+            results, events = self._numpy.run(inputs, poll)
         if events:
-            float_events.issue(events, self._can_rerun)
+            float_events.issue(events, can_rerun=not self._written)
         return results
+
+    def _undoing(self, run: Callable[..., Any], *inputs: Any) -> Any:
+        """A call that is to be done again must first take back what it wrote."""
+        arrays = [inputs[number] for number in self._written if type(inputs[number]) is np.ndarray]
+        before = [array.copy(order="K") for array in arrays]
+        try:
+            return run(*inputs)
+        except (SideExit, _NativeCodeIsReady):
+            for array, old in zip(arrays, before, strict=True):
+                array[...] = old
+            raise
 
     def _build(self, layouts: Layouts) -> None:
         compiler = _settings.compiler_command()
@@ -104,7 +143,9 @@ class Program:
         except CompileError as error:
             _settings.report_fault("compile", error, f"{self.graph.name} stays on NumPy")
             return
-        self._entries[layouts] = entry
+        self._entries[layouts] = (
+            functools.partial(self._undoing, entry) if self._must_undo else entry
+        )
 
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
         """Native code calls this for all that is rare."""
@@ -115,9 +156,9 @@ class Program:
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         modes = float_events.modes_of(what) - {"ignore"}
-        if modes and any(map(can_warn, self.graph.nodes)):
+        if modes and any(map(can_warn, all_nodes(self.graph.nodes))):
             events = self._events_behind(what, inputs, must_be_exact=modes != {"warn"})
-            float_events.issue(events, self._can_rerun)
+            float_events.issue(events, can_rerun=not self._written)
         return results
 
     def _events_behind(
@@ -127,7 +168,7 @@ class Program:
 
         So NumPy runs the graph again, for a small share of the time; else its last answer stands.
         """
-        if not self._can_rerun:
+        if self._written or (self._has_loops and not must_be_exact):  # no way, or far too slow
             is_forward = not any(node.is_backward for node in self.graph.nodes)
             return float_events.unplaced(flags, self.graph.name) if is_forward else []
         start = time.monotonic()

@@ -10,15 +10,16 @@ import pytest
 
 from pijit.executor.nests.rules import RULES
 from pijit.ir import sizes
+from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
-from pijit.ir.graph import PRIMITIVES, Graph, Position, Primitive, Value
+from pijit.ir.graph import PRIMITIVES, Graph, Position, Value
 from pijit.ir.printer import print_graph
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.sizes import Condition, Symbol
 from pijit.ir.types import BOOL, FLOAT, Type
 from pijit.ir.verifier import InvalidGraph, verify
+from pijit.ops import control, runtime
 from pijit.ops import elementwise as el
-from pijit.ops import runtime
 from pijit.ops.functions import apply
 
 N, M, K = Symbol("n", 2), Symbol("m", 0), Symbol("k", None)
@@ -68,18 +69,7 @@ def test_sizes_have_one_form():
     assert sizes.smaller(n, 1) == 1 and sizes.larger(n * m, m) == n * m
 
 
-@pytest.fixture
-def choose():
-    """A primitive with two regions, as a branch has."""
-
-    def infer(condition, regions):
-        return tuple(value.type for value in regions[0].outputs)
-
-    yield Primitive("choose", infer, numpy=None)
-    del PRIMITIVES["choose"]
-
-
-def branching_graph(choose):
+def branching_graph():
     with Builder(Graph("f")).active() as builder:
         x = builder.add_input(Type(FLOAT, (builder.input_symbol(5, minimum=2),)), "x")
         flag = builder.add_input(Type(BOOL), "flag")
@@ -88,18 +78,18 @@ def branching_graph(choose):
         with Builder(Graph("yes")).active() as yes:
             yes.graph.outputs = [el.sin(doubled)]
         regions = yes.graph, Graph("no", outputs=[x])
-        builder.graph.outputs = [choose(flag, regions=regions)]
+        builder.graph.outputs = [control.branch(flag, regions=regions)]
     return builder.graph
 
 
-def test_regions_capture_outer_values(choose):
-    graph = branching_graph(choose).pruned()
+def test_regions_capture_outer_values():
+    graph = pruned(branching_graph())
     verify(graph)
     assert [" ".join(line.split()) for line in print_graph(graph).splitlines()] == [
         "graph f(%x: f64[s0], %flag: b8[]):",
         "assume s0 >= 2",
         "%0: f64[s0] = multiply(2.0, %x) # model.py:7",
-        "%1: f64[s0] = choose(%flag) # model.py:7",
+        "%1: f64[s0] = branch(%flag) # model.py:7",
         "region yes():",
         "%2: f64[s0] = sin(%0)",
         "return %2",
@@ -118,8 +108,8 @@ def masked_graph():
     return builder.graph
 
 
-def test_serial_form_keeps_everything(choose):
-    for graph in (branching_graph(choose), masked_graph()):
+def test_serial_form_keeps_everything():
+    for graph in (branching_graph(), masked_graph()):
         text = json.dumps(serialize(graph))
         restored = deserialize(json.loads(text))
         verify(restored)
@@ -136,9 +126,9 @@ def test_serial_form_of_another_version_is_refused():
 def test_pruning_keeps_checks_and_what_they_need():
     graph = masked_graph()
     graph.outputs = []
-    names = [node.primitive.name for node in graph.pruned().nodes]
+    names = [node.primitive.name for node in pruned(graph).nodes]
     assert "measure" in names and names[-1] == "check" and "gather" not in names
-    verify(graph.pruned())
+    verify(pruned(graph))
 
 
 def reorder(graph):
@@ -181,8 +171,8 @@ def return_a_stranger(graph):
         (return_a_stranger, "not defined"),
     ],
 )
-def test_verifier_finds(choose, damage, message):
-    graph = branching_graph(choose)
+def test_verifier_finds(damage, message):
+    graph = branching_graph()
     damage(graph)
     with pytest.raises(InvalidGraph, match=message):
         verify(graph)

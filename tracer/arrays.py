@@ -15,6 +15,7 @@ from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
 from pijit.tracer.values import (
     Array,
+    Range,
     Replay,
     Sharing,
     class_of,
@@ -38,7 +39,8 @@ _SHARING = {
 def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
-    result = apply(target, *operands(tracer, (args, kwargs), name_of(target)))
+    values, named_values = operands(tracer, (args, kwargs), name_of(target))
+    result = apply(target, values, named_values)
     if out is not None:
         return _fill_out(tracer, target, tracer.reader.force(out), result)
     definition = definition_of(target)
@@ -46,7 +48,8 @@ def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, 
     if not definition.may_alias:
         return _stand_ins(result)
     replay = Replay(as_callable(target), args, kwargs)
-    bases = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Array)]
+    given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
+    bases = [(arg, value) for arg, value in given if is_mutable(arg)]
     sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value):
         return _view_or_fresh(tracer, result, bases, replay, sharing)
@@ -61,6 +64,8 @@ def operands(tracer: "Tracer", thing: Any, user: str) -> Any:
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return tracer.memory.read(thing)
+    if isinstance(thing, Range):
+        return tracer.concrete(thing)
     if is_container(thing):
         return map_parts(lambda part: operands(tracer, part, user), thing)
     if not is_atom(thing) and not isinstance(thing, Size):
@@ -77,9 +82,13 @@ def _stand_ins(result: Any) -> Any:
 
 
 def _view_or_fresh(
-    tracer: "Tracer", result: Value, candidates: list[Array], replay: Replay, sharing: Sharing
+    tracer: "Tracer",
+    result: Value,
+    candidates: list[tuple[Array, Value]],
+    replay: Replay,
+    sharing: Sharing,
 ) -> Any:
-    found = [(base, view_steps(result, base.held)) for base in candidates if is_mutable(base)]
+    found = [(base, view_steps(result, value)) for base, value in candidates]
     views = [(base, steps) for base, steps in found if steps is not None]
     if not views:
         return _stand_ins(result)

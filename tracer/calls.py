@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,27 +17,31 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import is_named_tuple
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
+from pijit.ir.types import FLOAT, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
-from pijit.ops.runtime import ensure, static_int
-from pijit.tracer import arrays, operations, polyfills
+from pijit.ops.runtime import static_int
+from pijit.tracer import arrays, operations, polyfills, regions
 from pijit.tracer.attributes import special_method
+from pijit.tracer.instructions import Block
 from pijit.tracer.interpreter import Frame, bind_arguments
 from pijit.tracer.memory import Memory
 from pijit.tracer.outside import Reader
 from pijit.tracer.values import (
     Array,
+    Either,
     Function,
     Intrinsic,
     Method,
     Outside,
+    Range,
     class_of,
     is_atom,
     is_container,
     map_parts,
 )
 
-MOST_STEPS = 100_000
+MOST_STEPS = 200_000
 MOST_NODES = 3000
 DEEPEST_INLINING = 50
 
@@ -44,12 +49,17 @@ DEEPEST_INLINING = 50
 INTRINSICS: dict[types.CodeType, Callable[..., Any]] = {}
 
 _PURE = {
-    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, range, repr),
+    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr),
     *(abs, divmod, pow, round, set, str),
     *(np.broadcast_shapes, np.can_cast, np.dtype, np.finfo, np.iinfo, np.promote_types),
     *(function for function in vars(math).values() if callable(function)),
     np.issubdtype,
 }
+_MOVE_ITEMS = {
+    *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
+    *(operator.getitem, operator.setitem),
+}
+_DOUBLES = {(FLOAT, Kind.SCALAR), (FLOAT, Kind.ARRAY)}
 _PURE_RECEIVERS = (str, bytes, int, float, range, np.dtype)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
@@ -59,12 +69,19 @@ _OWN_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, pijit._error
 
 
 class Tracer:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, must_unroll: Callable[[Block], bool]) -> None:
         self.reader, self.builder = reader, reader.builder
-        self.memory, self.handlers = Memory(reader), operations.HANDLERS
+        self.memory, self.handlers = Memory(reader, self._held), operations.HANDLERS
+        self.must_unroll = must_unroll
+        self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[Frame] = []
         self._callers: list[Position | None] = []
         self._steps = 0
+
+    def _held(self) -> list[Any]:
+        return [
+            thing for frame in self.frames for thing in (*frame.variables.values(), *frame.stack)
+        ]
 
     def enter(self, frame: Frame) -> None:
         if len(self.frames) >= DEEPEST_INLINING:
@@ -92,6 +109,8 @@ class Tracer:
         self, target: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         target, kwargs = self.reader.force(target), kwargs or {}
+        if either := _first_either(_inspected(target, args, kwargs)):
+            return self._call_with_either(either[0], target, args, kwargs)
         match target:
             case Method():
                 result = self.call(target.function, (target.receiver, *args), kwargs)
@@ -106,6 +125,30 @@ class Tracer:
             case _:
                 raise WouldRaise(f"a {class_of(target).__name__} is not callable")
         return self.reader.force(result)
+
+    def _call_with_either(self, either: Either, target: Any, args: Any, kwargs: Any) -> Any:
+        def call_with(alternative: Any) -> Any:
+            def replaced(thing: Any) -> Any:
+                if thing is either:
+                    return alternative
+                return map_parts(replaced, thing) if _first_either(thing) else thing
+
+            return self.call(*replaced((target, tuple(args), kwargs)))
+
+        is_arithmetic = is_atom(target) and (
+            target in operations.ARITHMETIC or isinstance(target, np.ufunc)
+        )
+        meets_double = any(
+            isinstance(arg, Array) and (arg.held.dtype, arg.held.type.kind) in _DOUBLES
+            for arg in args
+        )
+        if (
+            is_arithmetic
+            and meets_double
+            and (double := regions.as_double(self, either)) is not None
+        ):
+            return call_with(double)
+        return regions.for_each_alternative(self, either, call_with)
 
     def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         stand_in = Function(function.__code__, function.__globals__)
@@ -126,7 +169,7 @@ class Tracer:
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
         frame = Frame(self, function, bind_arguments(self, function, args, kwargs))
-        return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()[1]
+        return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()
 
     def _call_object(self, target: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
         if type(target.real) is functools.partial:
@@ -197,16 +240,6 @@ class Tracer:
     def as_array(self, constant: Any) -> Array:
         return Array(as_operand(constant))
 
-    def truth(self, thing: Any, expected: bool | None = None) -> bool:
-        """With `expected`, a run-time value is taken to be that, and a side exit checks it."""
-        known = thing if isinstance(thing, bool) else operations.truth(self, thing)
-        if isinstance(known, bool):
-            return known
-        if expected is None:
-            raise Unsupported("data-branch", "a branch depends on a run-time value")
-        ensure(known.held if expected else ~known.held, "an exception is raised")
-        return expected
-
     def is_constant(self, thing: Any) -> bool:
         thing = self.reader.force(thing)
         if not is_container(thing):
@@ -220,6 +253,8 @@ class Tracer:
         thing = self.reader.force(thing)
         if isinstance(thing, Size):
             return static_int(thing)
+        if isinstance(thing, Range):
+            return self.evaluate(range, *self.concrete((thing.start, thing.stop, thing.step)))
         if is_container(thing):
             return map_parts(self.concrete, thing)
         if not self.is_constant(thing):
@@ -228,6 +263,27 @@ class Tracer:
                 "run-time-value", f"a run-time {what} is used where Python needs its value"
             )
         return thing
+
+
+def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The part of a call that its outcome depends on. The rest is only passed on."""
+    if isinstance(target, Function | Method):
+        return ()
+    if is_atom(target) or isinstance(target, _DESCRIPTORS):
+        if getattr(target, "__objclass__", None) in _CONTAINERS:
+            return ()
+        if target in _MOVE_ITEMS and args and is_container(args[0]):
+            return [arg for arg in args[1:2] if not is_container(arg)]
+    return target, args, kwargs
+
+
+def _first_either(thing: Any) -> list[Either]:
+    """The first value of varying type that a call would look at, if there is one."""
+    if isinstance(thing, Either):
+        return [thing]
+    parts: list[Any] = []
+    map_parts(parts.append, thing)
+    return next(filter(None, (_first_either(part) for part in parts)), [])
 
 
 _signature = functools.cache(inspect.signature)

@@ -1,5 +1,6 @@
 """Tracing one call: its graph, its guards, and the code that rebuilds its result."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,18 +10,22 @@ import numpy as np
 from pijit._codegen import Namespace, tuple_text
 from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
+from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Position, Value, buffer_owners, may_exit, written_buffers
+from pijit.ir.graph import Graph, Position, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.runtime import size_value
 from pijit.tracer.calls import Tracer
+from pijit.tracer.instructions import Block
 from pijit.tracer.memory import Memory
 from pijit.tracer.outside import Guards, Reader, SizeHistory, Unbox
 from pijit.tracer.values import (
     Array,
+    Either,
     Function,
     Outside,
+    Range,
     Replay,
     Source,
     Unread,
@@ -30,6 +35,8 @@ from pijit.tracer.values import (
 )
 
 MISS = object()
+
+_CURED_BY_UNROLLING = ("run-time-value", "merge")  # a loop's result may be needed as a constant
 
 
 class Names(NamedTuple):
@@ -103,9 +110,40 @@ def capture(
     history: SizeHistory,
     unbox: Unbox,
 ) -> Capture:
+    """Loops stay loops where they can. One that cannot, as it appends to a list, is unrolled."""
+    attempt = functools.partial(_attempt, function, args, kwargs, names, history, unbox)
+    unrolled: set[Block] = set()
+    captured, loops = attempt(unrolled.__contains__)
+    first = captured
+    while (
+        captured.stopped
+        and not captured.raises
+        and (loop := next((b for b in reversed(loops) if b not in unrolled), None))
+    ):
+        unrolled.add(loop)
+        captured, loops = attempt(unrolled.__contains__)
+    if captured.stopped and captured.stopped.kind in _CURED_BY_UNROLLING:
+        captured, _ = attempt(lambda _: True)
+    return (
+        first
+        if captured.stopped and captured.stopped.kind in ("long-loop", "too-large")
+        else captured
+    )
+
+
+def _attempt(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    names: Names,
+    history: SizeHistory,
+    unbox: Unbox,
+    must_unroll: Callable[[Block], bool],
+) -> tuple[Capture, list[Block]]:
+    """Also gives the loops that were open when it stopped."""
     builder, guards = Builder(Graph(names.function)), Guards(Namespace(MISS=MISS))
     reader = Reader(builder, guards, history, unbox)
-    tracer = Tracer(reader)
+    tracer = Tracer(reader, must_unroll)
     results = _Results(reader, tracer.memory)
     guards.require("len({0}) == {1}", Source("args", "args"), len(args))
     guards.require(
@@ -130,8 +168,8 @@ def capture(
         stopped = Break("too-large", "calls or containers nest too deeply", builder.position)
     if stopped:
         builder.graph.nodes, builder.graph.outputs = [], []
-    graph = builder.graph.pruned()
-    return Capture(
+    graph = pruned(builder.graph)
+    captured = Capture(
         graph,
         guards,
         reader.input_variables,
@@ -140,21 +178,13 @@ def capture(
         stopped,
         raises,
     )
+    return captured, tracer.open_loops
 
 
 def _guard_outside_writes(reader: Reader) -> None:
-    """A side exit redoes the whole call, so none may follow a write that the caller can see."""
-    builder, kinds = reader.builder, [value.type.kind for value in reader.builder.graph.inputs]
+    kinds = [value.type.kind for value in reader.builder.graph.inputs]
     if Kind.BUFFER not in kinds:
         return
-    owners, has_written = buffer_owners(builder.graph.nodes), False
-    for node in builder.graph.nodes:
-        builder.position = node.position
-        if has_written and may_exit(node):
-            raise Unsupported(
-                "array-write", "a step that can fail follows a write to an outside array"
-            )
-        has_written |= any(owner in builder.graph.inputs for owner in written_buffers(node, owners))
     if any(kinds[number] is Kind.BUFFER for number in reader.boxed_inputs):
         raise Unsupported("array-write", "a Tensor is updated in place")
     written, only_read = (
@@ -187,6 +217,7 @@ class _Results:
         self.statements: list[str] = []
         self._reader, self._memory = reader, memory
         self._name = reader.guards.namespace.name
+        self._shared = 0
         self._variables: dict[int, tuple[Any, str]] = {}
 
     def expression(self, thing: Any) -> str:
@@ -205,6 +236,15 @@ class _Results:
         outputs.append(value)
         return f"out[{len(outputs)}]"
 
+    def _owner(self, array: Array, value: Value) -> str:
+        self._shared += array.is_shared
+        if array.bases or self._shared > 1:
+            raise Unsupported("merge", "a returned array may share memory with another")
+        if not array.aliases:
+            return self._output(value)
+        choices = tuple_text([self._output(value), *map(self.expression, array.aliases)])
+        return f"{choices}[{self._output(array.alias_tag)}]"
+
     def _items(self, items: Any) -> str:
         return tuple_text([self.expression(item) for item in items])
 
@@ -217,7 +257,11 @@ class _Results:
                 return load(source)
             case Array():
                 value = self._memory.read(thing)  # this also finds out if a reshape was a copy
-                return self.expression(thing.replay) if thing.replay else self._output(value)
+                return self.expression(thing.replay) if thing.replay else self._owner(thing, value)
+            case Either(tag, alternatives):
+                return f"{self._items(alternatives)}[{self._output(tag)}]"
+            case Range(start, stop, step):
+                return f"range{self._items([start, stop, step])}"
             case Size():
                 return self._output(size_value(thing))
             case Replay(function, args, kwargs):

@@ -1,6 +1,5 @@
 """From CPython's bytecode to blocks of our instructions. Nothing else knows the Python version."""
 
-import functools
 import itertools
 import operator
 import sys
@@ -99,11 +98,10 @@ def _variable(argument: Any) -> str:
     return argument if isinstance(argument, str) else argument.name
 
 
-@functools.lru_cache(maxsize=4096)
-def decode(code: CodeType) -> Block:
-    """The entry block of the code's control-flow graph. Lines count from the code's first."""
+def decode(code: CodeType) -> list[Block]:
+    """The code's control-flow graph, in the order of the code. Lines count from its first."""
     labelled: dict[Label, Block] = defaultdict(Block)
-    entry = block = Block()
+    blocks = [block := Block()]
     keywords: tuple[str, ...] = ()
     line = 0
 
@@ -111,6 +109,7 @@ def decode(code: CodeType) -> Block:
         if not (block.instructions and block.instructions[-1].op in EXITS):
             block.following = new
         new.handler = handler
+        blocks.append(new)
         return new
 
     items = list(Bytecode.from_code(code))
@@ -134,11 +133,11 @@ def decode(code: CodeType) -> Block:
             for op, *rest in _translate(item.name, argument, keywords):
                 operand = labelled[argument] if op in BRANCHES else next(iter(rest), None)
                 block.instructions.append(Instruction(op, operand, line))
-                if op in BRANCHES or op in EXITS:
+                if op in BRANCHES or op in EXITS or op is Op.YIELD:
                     block = begin(Block(), block.handler)
             if item.name != "PRECALL":
                 keywords = argument if item.name == "KW_NAMES" else ()
-    return entry
+    return blocks
 
 
 def _translate(name: str, argument: Any, keywords: tuple[str, ...]) -> list[Step]:

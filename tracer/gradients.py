@@ -8,14 +8,14 @@ from pijit._trees import leaves
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import Kind, Type, type_of
+from pijit.ir.types import FLOAT, Kind, Type, type_of
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, conformed, with_kind
-from pijit.tracer import arrays
+from pijit.tracer import arrays, regions
 from pijit.tracer.calls import Tracer
 from pijit.tracer.memory import owner_of
-from pijit.tracer.values import Array, Replay, Sharing, View
+from pijit.tracer.values import Array, Either, Replay, Sharing, View, class_of
 
 
 def _itself(thing: Any) -> Any:
@@ -34,9 +34,12 @@ class TracedSweep:
         self._sources: list[Value] = []
         self._stand_ins: list[tuple[Array, Array]] = []
         self._nodes: list[Node] = []
+        self._graph = tracer.builder.graph
         self._results: dict[int, Value] = {}  # as they were returned
 
     def _value(self, thing: Any) -> Value:
+        if isinstance(thing, Either):
+            thing = regions.as_double(self._tracer, thing)
         return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
 
     def opened(self, tree: Any) -> Any:
@@ -45,6 +48,11 @@ class TracedSweep:
     def type_of(self, leaf: Any) -> Type | None:
         if isinstance(leaf, Array):
             return leaf.held.type
+        if isinstance(leaf, Either):
+            kinds = [class_of(each) for each in leaf.alternatives]
+            if not all(issubclass(kind, float) for kind in kinds):
+                raise Unsupported("merge", "a value that is differentiated varies in type")
+            return Type(FLOAT, (), Kind.SCALAR)
         return self._value(leaf).type if isinstance(leaf, Size) else type_of(leaf)
 
     def watch(self, leaf: Any) -> Array:
@@ -58,7 +66,8 @@ class TracedSweep:
         graph, start = self._tracer.builder.graph, self._memory.now()
         earlier = set(graph.nodes)
         result = self.opened(self._tracer.call(function, tuple(args), kwargs))
-        self._results = {id(x): self._value(x) for x in leaves(result) if isinstance(x, Array)}
+        floats = (x for x in leaves(result) if isinstance(x, Array | Either) and self.type_of(x))
+        self._results = {id(x): self._value(x) for x in floats}
         self._nodes = [node for node in graph.nodes if node not in earlier]
         self._pass_on_writes(start)
         return result
@@ -83,9 +92,13 @@ class TracedSweep:
         raise Unsupported("side-effect", "a list or dict that is differentiated is changed")
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
+        if self._graph is not self._tracer.builder.graph:
+            raise Unsupported("merge", "a pullback is called in a branch or loop")
         pairs = []
         for result, cotangent in seeds:
-            value = self._results[id(result)] if isinstance(result, Array) else self._value(result)
+            value = (
+                self._results[id(result)] if id(result) in self._results else self._value(result)
+            )
             given = el.cast(self._value(cotangent), value.dtype)
             pairs.append((value, conformed(given, value.shape)))
         gradients = backpropagate(self._nodes, pairs, self._sources)

@@ -65,18 +65,3 @@ class Block:
     instructions: list[Instruction] = field(default_factory=list)
     following: "Block | None" = None  # where control falls through to
     handler: "Block | None" = None  # where an exception goes
-
-
-def only_raises(start: Block) -> bool:
-    """Whether no path from here returns or yields, unless through a handler."""
-    pending, seen = [start], set()
-    while pending:
-        block = pending.pop()
-        if block in seen:
-            continue
-        seen.add(block)
-        if any(each.op in (Op.RETURN, Op.YIELD) for each in block.instructions):
-            return False
-        pending += [each.argument for each in block.instructions if each.op in BRANCHES]
-        pending += [block.following] if block.following else []
-    return not any(block.handler for block in seen)

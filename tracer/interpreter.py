@@ -13,16 +13,19 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pijit._errors import Unsupported, WouldRaise
-from pijit.ir.sizes import Size
-from pijit.tracer.attributes import load_attribute
-from pijit.tracer.decoder import decode, free_variable
-from pijit.tracer.instructions import NULL, Block, Op, only_raises
-from pijit.tracer.values import Array, Cell, Function
+from pijit.ops.runtime import ensure
+from pijit.tracer import regions
+from pijit.tracer.decoder import free_variable
+from pijit.tracer.flow import RETURNED, flow_of, only_raises
+from pijit.tracer.instructions import NULL, Block, Op
+from pijit.tracer.iterators import Counted
+from pijit.tracer.paths import Split, Walker
+from pijit.tracer.values import Cell, Either, Function
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
-Handler = Callable[["Frame", Any], None]
+Handler = Callable[["Frame", Any], Block | Split | None]
 
 _HANDLERS: dict[Op, Handler] = {}
 _EXHAUSTED = object()
@@ -33,41 +36,45 @@ class Frame:
         self.tracer, self.function, self.variables = tracer, function, variables
         names = map(free_variable, function.code.co_freevars)
         variables.update(zip(names, function.closure, strict=True))
+        self.cells: dict[str, Cell] = {}  # those that it made
         self.stack: list[Any] = []
-        self.block, self.index = decode(function.code), 0
-        self.line = function.code.co_firstlineno
+        self.flow = flow_of(function.code)
+        self.block, self.line = self.flow.entry, function.code.co_firstlineno
+        self._walker = Walker(self)
 
-    def run(self) -> tuple[Op, Any]:
-        """Go on until the next RETURN or YIELD; gives which it was, and its value."""
-        self.tracer.enter(self)
-        while True:
-            while self.index == len(self.block.instructions):
-                assert self.block.following
-                self.jump(self.block.following)
-            op, argument, line = self.block.instructions[self.index]
-            self.index += 1
-            self.line = self.function.code.co_firstlineno + line
-            self.tracer.step()
-            if op is Op.YIELD and self.block.handler:  # closing the generator would run it
-                raise Unsupported("statement", "a `yield` inside `try` is not captured")
-            if op is Op.RETURN or op is Op.YIELD:
-                self.tracer.leave()
-                return op, self.stack.pop()
-            _HANDLERS[op](self, argument)
+    def run(self) -> Any:
+        self._resume(self.flow.entry)
+        return self.stack.pop()
 
     def generate(self) -> Iterator[Any]:
-        while (step := self.run())[0] is Op.YIELD:
-            yield step[1]
+        block = self.flow.entry
+        while (block := self._resume(block)) is not RETURNED:
+            yield self.stack.pop()
             self.stack.append(None)
 
-    def jump(self, block: Block) -> None:
-        self.block, self.index = block, 0
+    def _resume(self, block: Block) -> Block:
+        self.tracer.enter(self)
+        block = self._walker.run(block)
+        self.tracer.leave()
+        return block
+
+    def run_block(self, block: Block) -> Block | Split:
+        """Gives where control goes next."""
+        self.block, outcome = block, None
+        for op, argument, line in block.instructions:
+            self.line = self.function.code.co_firstlineno + line
+            self.tracer.step()
+            outcome = _HANDLERS[op](self, argument)
+        outcome = outcome or block.following
+        assert outcome
+        return outcome
 
     def peek(self, count: int) -> list[Any]:
         return self.stack[len(self.stack) - count :]
 
     def replace(self, count: int, *results: Any) -> None:
-        self.stack[len(self.stack) - count :] = [self.tracer.reader.force(r) for r in results]
+        force, note = self.tracer.reader.force, self.tracer.memory.note
+        self.stack[len(self.stack) - count :] = [note(force(result)) for result in results]
 
 
 def bind_arguments(
@@ -85,7 +92,7 @@ def bind_arguments(
     by_name = {*positional[code.co_posonlyargcount :], *keyword_only}
     others = {name: value for name, value in kwargs.items() if name not in by_name}
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        variables[next(names)] = others
+        variables[next(names)] = tracer.memory.note(others)
     elif others:
         raise WouldRaise(f"{code.co_name}() got an unexpected keyword")
     for name in by_name & kwargs.keys():
@@ -113,6 +120,8 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
 def _bound(value: Any, name: str) -> Any:
     if value is NULL:
         raise WouldRaise(f"{name} is not bound")
+    if isinstance(value, Either) and any(each is NULL for each in value.alternatives):
+        return regions.without(value, NULL, f"{name} is not bound")
     return value
 
 
@@ -143,7 +152,8 @@ def load_global(frame: Frame, name: str) -> None:
 
 @handles(Op.MAKE_CELL)
 def make_cell(frame: Frame, name: str) -> None:
-    frame.variables[name] = Cell(frame.variables.get(name, NULL))
+    cell = frame.tracer.memory.note(Cell(frame.variables.get(name, NULL)))
+    frame.variables[name] = frame.cells[name] = cell
 
 
 @handles(Op.LOAD_CELL)
@@ -155,12 +165,14 @@ def load_cell(frame: Frame, name: str) -> None:
 def store_cell(frame: Frame, name: str) -> None:
     if frame.variables[name].is_outside:
         raise Unsupported("side-effect", "a variable of an enclosing function is assigned")
+    if name not in frame.cells:
+        frame.tracer.memory.change(frame.variables[name])
     frame.variables[name].content = frame.stack.pop()
 
 
 @handles(Op.LOAD_ATTRIBUTE)
-def load_attribute_(frame: Frame, name: str) -> None:
-    frame.replace(1, load_attribute(frame.tracer, frame.stack[-1], name))
+def load_attribute(frame: Frame, name: str) -> None:
+    frame.replace(1, frame.tracer.call(getattr, (frame.stack[-1], name)))
 
 
 @handles(Op.IMPORT)
@@ -228,7 +240,9 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
     before, after = argument
     items = frame.tracer.call(list, (frame.stack[-1],))
     if after is not None and len(items) >= before + after:
-        items[before : len(items) - after] = [items[before : len(items) - after]]
+        items[before : len(items) - after] = [
+            frame.tracer.memory.note(items[before : len(items) - after])
+        ]
     elif after is not None or len(items) != before:
         raise WouldRaise("the wrong number of values to unpack")
     frame.stack[-1:] = items[::-1]  # each is read, and guarded, only if it is used
@@ -271,40 +285,55 @@ def set_function_part(frame: Frame, name: str | None) -> None:
 
 
 @handles(Op.JUMP)
-def jump(frame: Frame, target: Block) -> None:
-    frame.jump(target)
+def jump(frame: Frame, target: Block) -> Block:
+    return target
 
 
-def _branch(frame: Frame, target: Block, wanted: bool) -> None:
-    condition, expected = frame.stack[-1], None
-    if isinstance(condition, Array | Size):
-        assert frame.block.following
-        sides = {wanted: target, not wanted: frame.block.following}
-        survivors = [truth for truth, block in sides.items() if not only_raises(block)]
-        expected = survivors[0] if len(survivors) == 1 else None
-    if frame.tracer.truth(condition, expected) is wanted:
-        frame.jump(target)
+def _branch(frame: Frame, if_true: Block | None, if_false: Block | None) -> Block | Split:
+    assert if_true and if_false
+    truth = frame.tracer.call(bool, (frame.stack[-1],))
     frame.stack.pop()
+    if isinstance(truth, bool):
+        return if_true if truth else if_false
+    if only_raises(if_true) == only_raises(if_false):
+        return Split(truth.held, if_true, if_false)
+    ensure(~truth.held if only_raises(if_true) else truth.held, "an exception is raised")
+    return if_false if only_raises(if_true) else if_true
 
 
 @handles(Op.JUMP_IF)
-def jump_if(frame: Frame, target: Block) -> None:
-    _branch(frame, target, True)
+def jump_if(frame: Frame, target: Block) -> Block | Split:
+    return _branch(frame, target, frame.block.following)
 
 
 @handles(Op.JUMP_UNLESS)
-def jump_unless(frame: Frame, target: Block) -> None:
-    _branch(frame, target, False)
+def jump_unless(frame: Frame, target: Block) -> Block | Split:
+    return _branch(frame, frame.block.following, target)
 
 
 @handles(Op.NEXT)
-def next_(frame: Frame, target: Block) -> None:
-    item = frame.tracer.evaluate(next, frame.stack[-1], _EXHAUSTED)
+def next_(frame: Frame, target: Block) -> Block | None:
+    iterator = frame.stack[-1]
+    if not isinstance(iterator, Counted) or iterator.index is None:
+        frame.tracer.memory.advance(iterator)
+    item = frame.tracer.evaluate(next, iterator, _EXHAUSTED)
     if item is _EXHAUSTED:
         frame.stack.pop()
-        frame.jump(target)
-    else:
-        frame.replace(0, item)
+        return target
+    frame.replace(0, item)
+    return None
+
+
+@handles(Op.RETURN)
+def return_(frame: Frame, _: None) -> Block:
+    del frame.stack[:-1]
+    return RETURNED
+
+
+@handles(Op.YIELD)
+def yield_(frame: Frame, _: None) -> None:
+    if frame.block.handler:  # closing the generator would run it
+        raise Unsupported("statement", "a `yield` inside `try` is not captured")
 
 
 @handles(Op.RAISE)

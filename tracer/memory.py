@@ -5,21 +5,60 @@ Then the array that owns the memory gets a buffer, and its views become views of
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, MappingView
 from typing import Any
 
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
-from pijit.ir.graph import Node, Value
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.reductions import matmul
+from pijit.tracer.iterators import Counted
 from pijit.tracer.outside import Reader
-from pijit.tracer.values import Array, Replay, Sharing, View, map_parts
+from pijit.tracer.values import (
+    Array,
+    Cell,
+    Either,
+    Function,
+    Method,
+    Replay,
+    Sharing,
+    View,
+    is_container,
+    map_parts,
+)
+
+_NOTED = (list, dict, set, Cell, Function, Method, Iterator)
+
+
+def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
+    """Whether the caller or the code can still get at one of them. If in doubt, it can."""
+    owners = [owner_of(array) for array in arrays]
+    if any(owner.source or owner.replay or owner.aliases or owner.bases for owner in owners):
+        return True
+    pending, seen = list(roots), set()
+    while pending:
+        thing = pending.pop()
+        if id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        match thing:
+            case Array() if any(owner_of(thing) is owner for owner in owners):
+                return True
+            case Counted(holds=parts) | Either(alternatives=parts):
+                pending += parts
+            case Cell() | Function() | Method():
+                pending += [part for name, part in vars(thing).items() if name != "globals"]
+            case Iterator() | MappingView():
+                return True
+            case _ if is_container(thing):
+                map_parts(pending.append, thing)
+    return False
 
 
 def _views_above(array: Array) -> Iterator[Array]:
@@ -35,8 +74,12 @@ def owner_of(array: Array) -> Array:
 
 
 class Memory:
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self._builder = reader, reader.builder
+    def __init__(self, reader: Reader, roots: Callable[[], list[Any]]) -> None:
+        """`roots` gives all that the frames hold."""
+        self.reader, self._builder, self._roots = reader, reader.builder, roots
+        self.promoted: list[Array] = []  # to buffers
+        self._births: dict[int, tuple[Any, Graph]] = {}
+        self._advanced: dict[int, Graph] = {}
         self._clock = itertools.count(1)
 
     def now(self) -> int:
@@ -44,13 +87,64 @@ class Memory:
 
     def read(self, array: Array) -> Value:
         """What the array holds now."""
-        if array.held_since < owner_of(array).changed:
+        if array.held_since < owner_of(array).changed or owner_of(array).buffer is not None:
             self._settle(array)
         owner = owner_of(array)
         owner.last_read = self.now()
-        if array.held_since < owner.changed:
-            array.held, array.held_since = self._contents(array), self.now()
-        return array.held
+        if any(
+            self.has_changed_since(each, owner.held_since) for each in owner.aliases + owner.bases
+        ):
+            raise Unsupported("merge", "an array is written while it may have another name")
+        return (
+            array.held
+            if array.held_since >= owner.changed and owner.buffer is None
+            else self._contents(array)
+        )
+
+    def has_changed_since(self, array: Array, time: int) -> bool:
+        owner = owner_of(array)
+        return owner.changed > time or any(
+            self.has_changed_since(each, time) for each in owner.aliases + owner.bases
+        )
+
+    def note(self, thing: Any) -> Any:
+        """Remember the region in which a changeable object was first seen."""
+        if isinstance(thing, _NOTED) and id(thing) not in self._births:
+            is_outside = self.reader.source_of(thing) or getattr(thing, "outside", None) is not None
+            self._births[id(thing)] = (
+                thing,
+                self._builder.root if is_outside else self._builder.graph,
+            )
+        return thing
+
+    def birthplace(self, thing: Any) -> Graph | None:
+        if isinstance(thing, Array):
+            return thing.birthplace
+        return self._births[id(thing)][1] if id(thing) in self._births else None
+
+    def change(self, thing: Any) -> None:
+        """A trace changes Python objects for real, which is right only if it is done just once."""
+        if self.birthplace(self.note(thing)) is not self._builder.graph:
+            raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
+
+    def advance(self, iterator: Any) -> None:
+        """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
+        graphs = self._builder.open_graphs
+        last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
+        if last not in graphs or any(graph.inputs for graph in graphs[graphs.index(last) + 1 :]):
+            raise Unsupported("merge", "an iterator is advanced in a branch or loop")
+        self._advanced[id(iterator)] = graphs[-1]
+
+    def _claim(self, owner: Array) -> None:
+        """Before a write, make sure that no other name may stand for the same memory."""
+        others = owner.aliases + owner.bases
+        graphs = self._builder.open_graphs
+        # The next iteration of a loop may reach an outer array that this one no longer names.
+        loops = [depth for depth, graph in enumerate(graphs) if depth and graph.inputs]
+        is_outer = any(each.birthplace in graphs[: max(loops, default=0)] for each in others)
+        if owner.is_shared or is_outer or (others and _is_reachable(others, self._roots())):
+            raise Unsupported("merge", "an array is written while it may have another name")
+        owner.aliases, owner.bases = [], []
 
     def _contents(self, array: Array) -> Value:
         if self._is_in_buffer(array):
@@ -75,7 +169,9 @@ class Memory:
     def replace(self, array: Array, value: Value) -> None:
         """Overwrite all of an array."""
         self._settle(array)
-        if array.view or array.buffer is not None or array.source:
+        self._claim(owner_of(array))
+        is_here = array.birthplace is self._builder.graph
+        if array.view or array.buffer is not None or array.source or not is_here:
             buffers.store(buffers.write, self.for_writing(array), value)
         else:
             array.held, array.changed = with_kind(value, Kind.ARRAY), self.now()
@@ -89,8 +185,13 @@ class Memory:
         ):
             raise WouldRaise("assignment destination is read-only")
         owner = owner_of(array)
+        self._claim(owner)
         if owner.buffer is None:
-            owner.buffer = self._as_input(owner) if owner.source else buffers.allocate(owner.held)
+            with self._builder.inside(owner.birthplace):
+                owner.buffer = (
+                    self._as_input(owner) if owner.source else buffers.allocate(owner.held)
+                )
+            self.promoted.append(owner)
         owner.changed = self.now()
         return self._buffer_of(array)
 
@@ -105,12 +206,12 @@ class Memory:
 
     def _as_input(self, owner: Array) -> Value:
         """The input becomes a buffer. What used it so far uses a first read of that."""
-        graph, held = self._builder.graph, owner.held
+        graph, held = self._builder.root, owner.held
         buffer = Value(Type(held.dtype, held.shape, Kind.BUFFER), held.name)
         graph.inputs[graph.inputs.index(held)] = buffer
         held.name = None
         graph.nodes.insert(0, Node(buffers.read, (buffer,), {}, (held,)))
-        self._reader.arrays[buffer] = owner
+        self.reader.arrays[buffer] = owner
         self._builder.producers[held] = graph.nodes[0]
         return buffer
 
@@ -134,7 +235,7 @@ class Memory:
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
         if not symbols_in((owner.held.shape, *sizes)) and (is_c_order or owner.source):
             if owner.source:
-                self._reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
+                self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
             sample = np.empty(np.array(owner.held.shape, int)) if is_c_order else owner.real
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
             if is_c_order or not is_view:
@@ -156,7 +257,7 @@ class Memory:
             ):
                 continue
             seen.add(value)
-            if (outside := self._reader.arrays.get(value)) is not None:
+            if (outside := self.reader.arrays.get(value)) is not None:
                 if not self._is_contiguous(outside):
                     return False
             elif node and node.primitive in (move.transpose, move.gather):
@@ -170,7 +271,7 @@ class Memory:
         if not isinstance(outside.real, np.ndarray):
             return True  # a Tensor
         is_contiguous = outside.real.flags.c_contiguous
-        self._reader.guards.require("{0}.flags.c_contiguous is {1}", outside.source, is_contiguous)
+        self.reader.guards.require("{0}.flags.c_contiguous is {1}", outside.source, is_contiguous)
         return bool(is_contiguous)
 
 

@@ -1,10 +1,11 @@
 """Python's operators and built-in functions, on the tracer's values."""
 
 import abc
+import functools
 import itertools
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,17 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS, leaves
 from pijit.ir.sizes import Size
 from pijit.ops.functions import name_of
+from pijit.ops.functions.creation import range_length
 from pijit.ops.functions.scalars import OPERATORS
+from pijit.ops.runtime import as_size, least, require
 from pijit.tracer import arrays, polyfills
 from pijit.tracer.attributes import NoSuchAttribute, load_attribute, special_method
+from pijit.tracer.iterators import Counted
 from pijit.tracer.values import (
     Array,
     Function,
     Outside,
+    Range,
     Symbolic,
     class_of,
     is_atom,
@@ -31,7 +36,6 @@ from pijit.tracer.values import (
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
-LONGEST_UNROLLED = 128
 
 # Each takes the tracer and then the real function's arguments.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
@@ -41,6 +45,8 @@ _IN_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
     for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
 }
+
+ARITHMETIC = {*OPERATORS, *_IN_PLACE}
 
 
 def handles(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -131,6 +137,8 @@ def _is_named(thing: Any) -> bool:
 def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
+    if isinstance(thing, Range):
+        return truth(tracer, len_(tracer, thing))
     if isinstance(thing, Outside):
         for name in ("__bool__", "__len__"):
             if (method := special_method(tracer, thing, name)) is not None:
@@ -163,6 +171,7 @@ def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
     if isinstance(owner, Outside):
         return _special(tracer, owner, "__getitem__", key)
+    owner = tracer.concrete(owner) if isinstance(owner, Range) else owner
     if not is_container(owner) and not isinstance(owner, str | bytes | range):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
@@ -188,23 +197,38 @@ HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")
 def len_(tracer: "Tracer", thing: Any, /) -> Any:
     if isinstance(thing, Array):
         return arrays.call_definition(tracer, len, (thing,), {})
+    if isinstance(thing, Range | range):
+        return range_length(thing.start, thing.stop, thing.step)
     if isinstance(thing, Outside):
         return _special(tracer, thing, "__len__")
     return tracer.evaluate(len, thing)
 
 
+@handles(range)
+def range_(tracer: "Tracer", *bounds: Any) -> Any:
+    if not any(isinstance(bound, Array | Size) for bound in bounds):
+        return tracer.evaluate(range, *tracer.concrete(bounds))
+    if len(bounds) > 3:
+        raise WouldRaise("range() takes at most 3 arguments")
+    dims = [as_size(bound) for bound in arrays.operands(tracer, bounds, "range")]
+    start, stop, step = (*([0, *dims] if len(dims) == 1 else dims), 1)[:3]
+    require(step, "!=", 0, "range() has a step of zero")
+    return Range(start, stop, step)
+
+
 @handles(iter)
 def iterate(tracer: "Tracer", thing: Any, /) -> Any:
-    """Loops are unrolled, so their length is bounded."""
     if isinstance(thing, Outside):
         return iterate(tracer, _special(tracer, thing, "__iter__"))
     if isinstance(thing, Array):
-        rows = iterate(tracer, range(tracer.concrete(len_(tracer, thing))))
-        return (getitem(tracer, thing, row) for row in rows)
-    if isinstance(thing, range) and thing[LONGEST_UNROLLED:]:
-        raise Unsupported("long-loop", f"a loop has over {LONGEST_UNROLLED} iterations")
+        return Counted(len_(tracer, thing), partial(getitem, tracer, thing), [thing])
+    if isinstance(thing, Range | range):
+        start, step = thing.start, thing.step
+        return Counted(len_(tracer, thing), lambda index: start + index * step, [])
     if isinstance(thing, type):
         raise Unsupported("opaque-call", "a class is iterated over")
+    if isinstance(thing, Iterator):
+        tracer.memory.advance(thing)
     return tracer.evaluate(iter, thing)
 
 
@@ -212,6 +236,7 @@ def iterate(tracer: "Tracer", thing: Any, /) -> Any:
 def next_(tracer: "Tracer", iterator: Any, /, *default: Any) -> Any:
     if isinstance(iterator, Outside):
         raise Unsupported("side-effect", "an outside iterator is advanced")
+    tracer.memory.advance(iterator)
     return tracer.evaluate(next, iterator, *default)
 
 
@@ -220,19 +245,48 @@ def _over_iterables(function: Any, tracer: "Tracer", *iterables: Any, **options:
     return tracer.evaluate(function, *iterators, **tracer.concrete(options))
 
 
-for _function in (list, tuple, zip, itertools.chain, itertools.product, itertools.pairwise):
+for _function in (list, tuple, itertools.chain, itertools.product, itertools.pairwise):
     HANDLERS[_function] = partial(_over_iterables, _function)
+
+
+def _is_counted(thing: Any) -> bool:
+    """Whether it can be iterated over by position. An iterator that has a name may be shared."""
+    return isinstance(thing, Array | Range | range) or (isinstance(thing, Counted) and thing.is_new)
+
+
+def _counted(tracer: "Tracer", thing: Any) -> Counted:
+    counted: Counted = iterate(tracer, thing)
+    counted.is_spent = True  # only its items are used from here on
+    return counted
+
+
+@handles(zip)
+def zip_(tracer: "Tracer", *iterables: Any, strict: Any = False) -> Any:
+    is_distinct = len(set(map(id, (x for x in iterables if isinstance(x, Counted))))) == sum(
+        isinstance(x, Counted) for x in iterables
+    )
+    if not iterables or not all(map(_is_counted, iterables)) or not is_distinct:
+        return _over_iterables(zip, tracer, *iterables, strict=strict)
+    parts = [_counted(tracer, each) for each in iterables]
+    length = functools.reduce(least, (part.length for part in parts))
+    for part in parts if tracer.concrete(strict) else ():
+        require(part.length, "==", length, "zip() is given different lengths")
+    return Counted(length, lambda index: tuple(part.item(index) for part in parts), [*parts])
 
 
 @handles(enumerate)
 def enumerate_(tracer: "Tracer", iterable: Any, start: Any = 0) -> Any:
-    return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+    if not _is_counted(iterable):
+        return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+    inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))
+    return Counted(inner.length, lambda index: (first + index, inner.item(index)), [inner])
 
 
 @handles(reversed)
 def reversed_(tracer: "Tracer", sequence: Any, /) -> Any:
-    if isinstance(sequence, Array | range):
-        sequence = list(iterate(tracer, sequence))
+    if isinstance(sequence, Array | Range | range):
+        inner = _counted(tracer, sequence)
+        return Counted(inner.length, lambda index: inner.item(inner.length - 1 - index), [inner])
     if isinstance(sequence, Symbolic):
         raise Unsupported("opaque-call", f"a {class_of(sequence).__name__} is reversed")
     return tracer.evaluate(reversed, sequence)
@@ -243,7 +297,7 @@ def sorted_(tracer: "Tracer", iterable: Any, /, *, key: Any = None, reverse: Any
     items = tracer.call(list, (iterable,))
     ranks = tracer.concrete(items if key is None else [tracer.call(key, (item,)) for item in items])
     order = tracer.evaluate(
-        sorted, range(len(items)), key=ranks.__getitem__, reverse=tracer.truth(reverse)
+        sorted, range(len(items)), key=ranks.__getitem__, reverse=tracer.concrete(reverse)
     )
     return [items[index] for index in order]
 
@@ -275,7 +329,7 @@ def type_(tracer: "Tracer", thing: Any, /) -> type:
 
 def _inspected_class(thing: Any) -> type:
     is_polyfill = isinstance(thing, Function) and thing.globals is vars(polyfills)
-    if is_polyfill or isinstance(thing, types.GeneratorType):  # it may stand for a `map`
+    if is_polyfill or isinstance(thing, types.GeneratorType | Counted):  # it may stand for a `map`
         raise Unsupported("run-time-value", "the class of an iterator or a partial is inspected")
     return class_of(thing)
 
@@ -345,6 +399,8 @@ def call_container_method(
     name = name_of(method)
     if name not in _READING and (source := tracer.reader.source_of(owner)):
         raise Unsupported("side-effect", f"{source.label} is changed")
+    if name not in _READING:
+        tracer.memory.change(owner)
     if name == "update" and isinstance(owner, dict):
         return tracer.evaluate(method, owner, dict_(tracer, *args, **kwargs))
     if name == "extend":

@@ -187,7 +187,9 @@ class Reader:
 
     def _add_input(self, type_: Type, source: Source) -> Array:
         self.input_variables.append(self.guards.load(source))
-        return Array(self.builder.add_input(type_, source.label), source)
+        return Array(
+            self.builder.add_input(type_, source.label), source, birthplace=self.builder.root
+        )
 
     def _array(self, real: Any, source: Source, data_source: Source) -> Array:
         type_ = type_of(real)

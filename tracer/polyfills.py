@@ -22,11 +22,17 @@ def prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
 
 
 def any_(items: Iterable[Any], /) -> bool:
-    return next((True for item in items if item), False)
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
 
 
 def all_(items: Iterable[Any], /) -> bool:
-    return next((False for item in items if not item), True)
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
 
 
 def map_(function: Callable[..., Any], /, *iterables: Iterable[Any]) -> Iterator[Any]:

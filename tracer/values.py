@@ -9,15 +9,16 @@ from __future__ import annotations
 import enum
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from pijit._errors import Unsupported
 from pijit._trees import MAPPINGS, is_named_tuple
-from pijit.ir.graph import Node, Value
-from pijit.ir.sizes import Size
+from pijit.ir.builder import current
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import Dim, Size
 
 # Immutable, and told apart by their type and `==`.
 COMPARED = (int, str, bytes, range, np.dtype)
@@ -57,7 +58,7 @@ class Symbolic:
     def _refuse(self, *_: Any) -> NoReturn:
         raise Unsupported("opaque-call", "a built-in operation inspects a run-time value")
 
-    __eq__ = __hash__ = __bool__ = __str__ = __format__ = __iter__ = _refuse
+    __eq__ = __hash__ = __bool__ = __str__ = __format__ = __iter__ = __len__ = _refuse
 
 
 @dataclass(eq=False)
@@ -106,10 +107,33 @@ class Array(Symbolic):
     replay: Replay | None = None
     view: View | None = None
     held_since: int = 0
+    birthplace: Graph = field(default_factory=lambda: current().graph)
     # Only of an array that owns its memory:
     buffer: Value | None = None
     changed: int = 0
     last_read: int = 0
+    # Only of one that comes out of a branch or a loop:
+    aliases: list[Array] = field(default_factory=list)  # the arrays that it may be
+    alias_tag: Any = None  # which of them it is, from 1; 0 for none
+    bases: list[Array] = field(default_factory=list)  # those that it may be a view of
+    is_shared: bool = False  # it may share memory with another such array
+
+
+@dataclass(eq=False)
+class Either(Symbolic):
+    """One of several things of different types; `tag` says which."""
+
+    tag: Value
+    alternatives: list[Any]
+
+
+@dataclass(eq=False)
+class Range(Symbolic):
+    """A range with a symbolic bound."""
+
+    start: Dim
+    stop: Dim
+    step: Dim
 
 
 @dataclass(eq=False)
@@ -180,6 +204,8 @@ def class_of(thing: Any) -> type:
             return thing.held.type.python_class
         case Size():
             return int
+        case Range():
+            return range
         case Outside():
             return type(thing.real)
         case Function() | Intrinsic():

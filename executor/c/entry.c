@@ -32,6 +32,8 @@ typedef struct {
 extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type;
 void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void);
+int PyGILState_Ensure(void), PyErr_CheckSignals(void);
+void PyGILState_Release(int);
 object *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
 int PyTuple_SetItem(object *, ssize_t, object *);
 char *PyBytes_AsString(object *);
@@ -41,7 +43,7 @@ double PyFloat_AsDouble(object *);
 object *PyObject_CallFunction(object *, const char *, ...);
 object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
 
-enum { FAST_CALL = 0x80 };
+enum { FAST_CALL = 0x80, NANOSECONDS_BETWEEN_LOOKS = 100000000 };
 enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, OWNS_DATA = 0x4, ALIGNED = 0x100, WRITEABLE = 0x400 };
 enum { LAYOUT_C, LAYOUT_FORTRAN, LAYOUT_ROWS, LAYOUT_STRIDED }; /* as in layouts.py */
 enum { OTHER_LAYOUT = -1 }; /* as in loader.py */
@@ -157,9 +159,20 @@ static int status_flags(void) {
            !!(set & FE_INVALID) << 3;
 }
 
+/* Taking the GIL can mean a wait, so this looks for signals only a few times a second. */
+static int is_interrupted(void) {
+    static _Thread_local int64_t next_look;
+    if (pj_now() < next_look) return 0;
+    int state = PyGILState_Ensure(), raised = PyErr_CheckSignals();
+    PyGILState_Release(state);
+    next_look = pj_now() + NANOSECONDS_BETWEEN_LOOKS;
+    return raised;
+}
+
 /* `self` is the tuple (signature as bytes, callback). */
 static object *enter(object *self, object *const *args, ssize_t count) {
-    static const pj_runtime runtime = {pj_allocate, pj_release, pj_parallel, pj_product};
+    static const pj_runtime runtime = {pj_allocate, pj_release, pj_parallel, pj_product,
+                                       is_interrupted};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();
     pj_input inputs[count + 1];
@@ -182,6 +195,7 @@ static object *enter(object *self, object *const *args, ssize_t count) {
     int exited = s->run(&runtime, inputs, outputs, shapes);
     int flags = status_flags();
     if (thread) PyEval_RestoreThread(thread);
+    if (exited == PJ_INTERRUPTED) return NULL;
     if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);
 
     object *results = box_results(s, outputs, shapes);

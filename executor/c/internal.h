@@ -11,6 +11,7 @@ void pj_release(void *data);
 size_t pj_capacity(void *data);
 
 int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);
+int64_t pj_now(void); /* in nanoseconds */
 int pj_thread_count(void);
 int pj_is_in_task(void);
 

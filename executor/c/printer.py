@@ -3,7 +3,9 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
@@ -12,6 +14,8 @@ from pijit.executor.nests.ir import (
     Bind,
     Buffer,
     Check,
+    Choice,
+    Control,
     Element,
     Expression,
     Index,
@@ -19,14 +23,18 @@ from pijit.executor.nests.ir import (
     Literal,
     Loop,
     Mode,
+    Move,
     Product,
+    Repeat,
     Role,
     Statement,
     Store,
     addresses,
     apply,
+    estimate,
     expressions,
     statements,
+    work,
 )
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Dim, Symbol, larger, render, substitute, symbols_in
@@ -34,7 +42,9 @@ from pijit.ir.types import BOOL, DType, short_name
 from pijit.ops import elementwise as el
 
 LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
-LARGEST_IN_FRAME = 128  # bytes, for one that lives across loops
+LARGEST_IN_FRAME = 1024  # bytes, for one that lives across loops
+LARGEST_INLINED = 200  # work
+POLL_WORK, MOST_TRIPS_UNPOLLED = 10_000_000, 1 << 14  # between looks at Ctrl-C
 UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
 
 _REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
@@ -113,6 +123,7 @@ class _Printer:
         self._names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
         self._numbers, self._nests = itertools.count(), itertools.count()
         self._functions: list[str] = []
+        self._held: dict[Buffer, None] = {}  # all that an early exit must release
 
     def _name(self, buffer: Buffer) -> str:
         if buffer not in self._names:
@@ -168,36 +179,82 @@ class _Printer:
         for symbol, (number, axis) in kernel.strides.items():
             itemsize = kernel.inputs[number].dtype.itemsize
             yield f"int64_t {symbol.name} = in[{number}].strides[{axis}] / {itemsize};"
-        bound = {s.symbol for s in kernel.body if isinstance(s, Bind)}
-        for symbol in sorted(bound - kernel.graph.input_symbols().keys()):
+        everything = list(statements(kernel.body))
+        bound = {s.symbol for s in everything if isinstance(s, Bind)}
+        for symbol in sorted(bound - kernel.graph.input_symbols().keys(), key=repr):
             yield f"int64_t {symbol.name};"
         for number, buffer in enumerate(kernel.inputs):
             yield f"{c_type(buffer.dtype)} *in{number} = in[{number}].data;"
-        used = [_shared_buffers(statement) for statement in kernel.body] + [kernel.outputs]
-        last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
-        own = [buffer for buffer in last_use if buffer.role in (Role.SCRATCH, Role.OUTPUT)]
-        in_frame = [b for b in own if b.role is Role.SCRATCH and _fits(b, LARGEST_IN_FRAME)]
-        pooled = [buffer for buffer in own if buffer not in in_frame]
-        yield from map(self._array, in_frame)
-        yield from (f"{c_type(buffer.dtype)} *{self._name(buffer)} = 0;" for buffer in pooled)
-        waiting = set(pooled)
-        for step, buffers in enumerate(used):
-            for buffer in buffers:
-                if buffer in waiting:
-                    waiting.remove(buffer)
-                    yield f"if (!({self._name(buffer)} = {self._allocation(buffer)})) goto exit;"
-            if step < len(kernel.body):
-                yield from self._top_level(kernel.body[step])
-                for buffer in buffers:
-                    if last_use[buffer] == step and buffer in pooled:
-                        yield f"PJ_RELEASE({self._name(buffer)});"
+        yield from ["uint32_t ticks = 0;"] * any(isinstance(s, Repeat) for s in everything)
+        lines = list(self._block(kernel.body, set(), kernel.outputs))
+        for buffer in self._held:
+            is_stack, name = buffer.role is Role.STACK, self._name(buffer)
+            yield (
+                f"pj_stack {name} = {{0}};" if is_stack else f"{c_type(buffer.dtype)} *{name} = 0;"
+            )
+        yield from lines
         yield from (f"out[{number}] = out{number};" for number in range(len(kernel.outputs)))
         dims = [dim for value in kernel.graph.outputs for dim in value.shape]
         yield from (f"shapes[{number}] = {_size(dim)};" for number, dim in enumerate(dims))
         yield "return 0;"
         yield "exit:"
-        yield from (f"PJ_RELEASE({self._name(buffer)});" for buffer in pooled)
+        yield from map(self._release, self._held)
         yield "return status;"
+
+    def _block(
+        self, body: list[Statement], outer: set[Buffer], results: Sequence[Buffer] = ()
+    ) -> Iterator[str]:
+        """Whole nests, with each buffer held from its first use to its last."""
+        used = [*map(_shared_buffers, body), list(results)]
+        counts = Counter(buffer for buffers in used for buffer in buffers)
+        last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
+        own = {
+            buffer: None
+            for buffer, step in last_use.items()
+            if buffer not in outer and buffer.role not in (Role.INPUT, Role.CONSTANT)
+            if counts[buffer] > 1
+            or step == len(body)
+            or not _is_within_one_body(buffer, body[step])
+        }
+        in_frame = {b for b in own if b.role is Role.SCRATCH and _fits(b, LARGEST_IN_FRAME)}
+        pooled = {b for b in own if b not in in_frame and b.role is not Role.PIECE}
+        yield from (self._array(buffer) for buffer in own if buffer in in_frame)
+        yield from (f"{c_type(b.dtype)} *{self._name(b)};" for b in own if b.role is Role.PIECE)
+        for step, buffers in enumerate(used):
+            for buffer in buffers:
+                if buffer in pooled and buffer not in self._held:
+                    self._held[buffer] = None
+                    if buffer.role is not Role.STACK:
+                        yield f"if (!({self._name(buffer)} = {self._allocation(buffer)})) goto exit;"
+            if step < len(body):
+                yield from self._top_level(body[step], outer | own.keys())
+                yield from (
+                    self._release(b) for b in buffers if b in pooled and last_use[b] == step
+                )
+
+    def _release(self, buffer: Buffer) -> str:
+        name = self._name(buffer)
+        return f"pj_clear(rt, &{name});" if buffer.role is Role.STACK else f"PJ_RELEASE({name});"
+
+    def _control(self, statement: Control, outer: set[Buffer]) -> list[str]:
+        lines: list[str] = []
+        value = self._value(statement.value, lines)
+        first, *others = (list(_indent(self._block(body, outer))) for body in statement.bodies)
+        if isinstance(statement, Choice):
+            return [*lines, f"if ({value}) {{", *first, "} else {", *others[0], "}"]
+        index, inner = statement.index.name, work(statement.bodies[0])
+        interval = POLL_WORK // (estimate(inner) + 1)
+        return [
+            *lines,
+            f"int64_t {index} = 0;",
+            f"while ({index} < {value}) {{",
+            f"    PJ_POLL({min(1 << interval.bit_length(), MOST_TRIPS_UNPOLLED) - 1});",
+            *first,
+            f"    {index}++;",
+            f"    if (!{self._element(statement.go_on, lines)}) break;",
+            "}",
+            f"{self._element(statement.trips, lines)} = {index};",
+        ]
 
     def _array(self, buffer: Buffer) -> str:
         if buffer.role is Role.REGISTER:
@@ -207,12 +264,19 @@ class _Printer:
     def _allocation(self, buffer: Buffer) -> str:
         return f"rt->allocate({_as_double(buffer.size * buffer.dtype.itemsize)})"
 
-    def _top_level(self, statement: Statement) -> Iterator[str]:
-        if not isinstance(statement, Loop):
-            yield "{"
-            yield from _indent(self._statement(statement))
-            yield "}"
+    def _top_level(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
+        if isinstance(statement, Loop) and not _is_tiny(statement):
+            yield from self._call_nest(statement)
             return
+        is_control = isinstance(statement, Control)
+        lines = (
+            self._control(statement, outer)
+            if isinstance(statement, Control)
+            else self._statement(statement)
+        )
+        yield from ["{", *_indent(lines), "}"] if is_control else lines
+
+    def _call_nest(self, statement: Loop) -> Iterator[str]:
         name = f"nest{next(self._nests)}"
         parameters = self._parameters(statement)
         declared, passed = ", ".join(parameters.values()), ", ".join(parameters)
@@ -289,6 +353,11 @@ class _Printer:
             case Check(value):
                 holds = self._value(value, lines)
                 lines.append(f"if (!{holds}) {{ status = PJ_SIDE_EXIT; goto exit; }}")
+            case Move(stack, piece, is_push):
+                size = _size(piece.size * piece.dtype.itemsize)
+                moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self._name(stack)}, {size})"
+                placed = f"{self._name(piece)} = {moved}"
+                lines.append(f"if (!({placed})) goto exit;" if is_push else f"{placed};")
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self._value(value, lines)};")
         return lines
@@ -339,6 +408,23 @@ class _Printer:
 def _shared_buffers(statement: Statement) -> list[Buffer]:
     private = {buffer for loop in loops_in([statement]) for buffer in loop.private}
     return [buffer for buffer in accesses([statement]) if buffer not in private]
+
+
+def _is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
+    if not isinstance(statement, Control) or buffer.role is Role.STACK:
+        return False
+    bare = accesses([replace(statement, bodies=())])
+    return buffer not in bare and sum(buffer in accesses(body) for body in statement.bodies) == 1
+
+
+def _is_tiny(nest: Loop) -> bool:
+    """Then a call would cost more than its own function gains."""
+    size, private = work([nest]), (b for loop in loops_in([nest]) for b in loop.private)
+    return (
+        isinstance(size, int)
+        and size <= LARGEST_INLINED
+        and all(_fits(b, LARGEST_ON_STACK) for b in private)
+    )
 
 
 def _free_symbols(nest: Loop) -> set[Symbol]:

@@ -24,11 +24,12 @@ typedef struct {
     int (*parallel)(pj_task *task, const void *arguments, int64_t chunks);
     void (*product)(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                     pj_matrix left, pj_matrix right);
+    int (*is_interrupted)(void); /* by a signal handler, whose exception is then set */
 } pj_runtime;
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph
    was not made for. The second gives 0 or the reason why it stopped. */
-enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3 }; /* as in loader.py */
+enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_INTERRUPTED = -4 }; /* as in loader.py */
 typedef double pj_match_function(const pj_input *in);
 typedef int pj_run_function(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes);
 

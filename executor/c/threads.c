@@ -46,7 +46,7 @@ static void work_on(job *work, int thread) {
     }
 }
 
-static int64_t now(void) {
+int64_t pj_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
@@ -54,7 +54,7 @@ static int64_t now(void) {
 
 /* Loops come in bursts, and waking from sleep takes longer than many of them. */
 static void await_job_after(int seen) {
-    for (int64_t deadline = now() + SPIN_NANOSECONDS; now() < deadline; sched_yield())
+    for (int64_t deadline = pj_now() + SPIN_NANOSECONDS; pj_now() < deadline; sched_yield())
         if (generation != seen) return;
     pthread_mutex_lock(&lock);
     asleep++;

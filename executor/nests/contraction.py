@@ -19,10 +19,11 @@ from pijit.executor.nests.ir import (
 from pijit.ir.sizes import Dim, coefficient, is_nonnegative, substitute
 
 
-def contract(body: list[Statement]) -> list[Statement]:
+def contract(body: list[Statement], shared: set[Buffer]) -> list[Statement]:
     """Scratch that one loop both fills and uses, a piece an iteration, needs room for one piece."""
-    _contract_into_loops(body, [buffer for buffer in accesses(body) if buffer.role is Role.SCRATCH])
-    for loop in loops_in(body):
+    own = [b for b in accesses(body) if b.role is Role.SCRATCH and b not in shared]
+    _contract_into_loops(body, own)
+    for loop in loops_in([statement for statement in body if isinstance(statement, Loop)]):
         _keep_in_registers(loop)
     return body
 

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 from pijit.executor.nests.ir import (
     Buffer,
+    Control,
     Element,
     Expression,
     Loop,
+    Move,
     Product,
+    Repeat,
     Statement,
     Store,
     parts,
+    statements,
 )
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Dim, Symbol, coefficient, exact_quotient, is_nonnegative
@@ -56,8 +60,15 @@ def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
                 ranges = (*inner, (_ROW, matrix.rows), (_COLUMN, matrix.columns))
                 writes = matrix is statement.result
                 found[matrix.first.buffer].add(Access(matrix.first.offset + corner, ranges, writes))
+        elif isinstance(statement, Move):
+            for buffer in (statement.stack, statement.piece):
+                found[buffer].add(Access(None, inner, writes=True))
         else:
             read(statement.value)
+            for each in statement.bodies if isinstance(statement, Control) else ():
+                _collect(each, inner, found)
+            for own in (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ():
+                found[own.buffer].add(Access(0, inner, writes=True))
             if isinstance(statement, Store):
                 read(statement.target.indirect)
                 written = access(statement.target)._replace(writes=True, combine=statement.combine)
@@ -143,5 +154,4 @@ def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
 
 
 def loops_in(body: list[Statement]) -> list[Loop]:
-    loops = [statement for statement in body if isinstance(statement, Loop)]
-    return [inner for loop in loops for inner in (loop, *loops_in(loop.body))]
+    return [statement for statement in statements(body) if isinstance(statement, Loop)]

@@ -15,7 +15,7 @@ from pijit.executor.nests.dependence import (
     is_written,
     stay_apart,
 )
-from pijit.executor.nests.ir import Bind, Check, Loop, Statement, expressions, inside
+from pijit.executor.nests.ir import Bind, Check, Control, Loop, Statement, expressions, inside
 
 LARGEST_BODY = 1500  # expression parts; C compilers slow down sharply on huge loops
 NEAREST_CANDIDATES = 40
@@ -68,7 +68,7 @@ def fuse(body: list[Statement]) -> list[Statement]:
 
 
 def _must_follow(later: _Group, earlier: _Group) -> bool:
-    return isinstance(earlier.statement, Check | Bind) or any(
+    return isinstance(earlier.statement, Check | Bind | Control) or any(
         is_written(later.touched[buffer]) or is_written(earlier.touched[buffer])
         for buffer in later.touched.keys() & earlier.touched.keys()
     )

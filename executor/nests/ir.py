@@ -18,6 +18,7 @@ from pijit.ir.types import INT, DType
 from pijit.ops import elementwise as el
 
 TYPICAL_SIZE = 1000
+LONG_LOOP = 100_000  # trips, for want of a better guess
 
 
 class Role(enum.Enum):
@@ -26,6 +27,8 @@ class Role(enum.Enum):
     OUTPUT = enum.auto()
     SCRATCH = enum.auto()
     REGISTER = enum.auto()  # one element, local to a loop
+    STACK = enum.auto()
+    PIECE = enum.auto()  # lies on a stack
 
 
 @dataclass(eq=False)
@@ -143,7 +146,34 @@ class Loop:
         self.extent = length if is_even else smaller(length, self.extent - skipped)
 
 
-Statement: TypeAlias = Store | Product | Check | Bind | Loop
+@dataclass(eq=False)
+class Move:
+    """Places a piece on top of a stack, or finds it there and takes it off."""
+
+    stack: Buffer
+    piece: Buffer
+    is_push: bool
+
+
+@dataclass(eq=False)
+class Choice:
+    value: Expression
+    bodies: tuple[list[Statement], list[Statement]]
+
+
+@dataclass(eq=False)
+class Repeat:
+    """One of the user's loops: at most `value` trips, in order, while the body sets `go_on`."""
+
+    index: Symbol
+    value: Expression
+    go_on: Element
+    trips: Element
+    bodies: tuple[list[Statement]]
+
+
+Control: TypeAlias = Choice | Repeat  # each of its bodies holds whole nests, as the kernel's does
+Statement: TypeAlias = Store | Product | Check | Bind | Loop | Move | Control
 
 
 @dataclass
@@ -202,6 +232,8 @@ def statements(body: list[Statement]) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, Loop):
             yield from statements(statement.body)
+        for inner in statement.bodies if isinstance(statement, Control) else ():
+            yield from statements(inner)
 
 
 def expressions(body: list[Statement]) -> Iterator[Expression]:
@@ -210,7 +242,7 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
             yield from parts(statement.target)
         if isinstance(statement, Product):
             yield from (matrix.first for matrix in statement.matrices)
-        elif not isinstance(statement, Loop):
+        elif not isinstance(statement, Loop | Move):
             yield from parts(statement.value)
 
 
@@ -236,7 +268,7 @@ def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
         if isinstance(statement, Product):
             matrices = (m._replace(first=changed(m.first)) for m in statement.matrices)
             statement.result, statement.left, statement.right = matrices
-        elif not isinstance(statement, Loop):
+        elif not isinstance(statement, Loop | Move):
             statement.value = changed(statement.value)
 
 
@@ -246,6 +278,9 @@ def work(body: list[Statement]) -> Dim:
     for statement in body:
         if isinstance(statement, Loop):
             total += statement.extent * work(statement.body)
+        elif isinstance(statement, Control):
+            trips = LONG_LOOP if isinstance(statement, Repeat) else 1
+            total += trips * sum(map(work, statement.bodies))
         elif isinstance(statement, Product):
             total += statement.result.rows * statement.result.columns * statement.left.columns // 3
         else:

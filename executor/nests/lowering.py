@@ -6,7 +6,8 @@ costs little where it was not needed: fusion and contraction turn such a buffer 
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ from pijit.executor.nests.ir import (
     loop_variable,
     parts,
 )
-from pijit.ir.graph import Graph, Node, Position, Value
+from pijit.ir.analysis import buffer_owners, written_buffers
+from pijit.ir.graph import Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import DType, Kind
 
@@ -139,7 +141,9 @@ class Lowering:
         self.kernel = Kernel(graph, [], [], {}, [])
         self.has_blas = has_blas
         self.position: Position | None = None
-        self.uses = Counter([*(v for node in graph.nodes for v in node.uses()), *graph.outputs])
+        self.body, self.numbers = self.kernel.body, itertools.count()
+        self._memory_of = buffer_owners(graph.nodes)
+        self.uses = _uses(graph)
         self._uses_left = self.uses.copy()
         self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
         self._formulas: dict[Value, Formula] = {}
@@ -168,18 +172,64 @@ class Lowering:
         elif formula.cost > DEAREST_FORMULA or (self.uses[value] > 1 and _is_dear(formula)):
             self.stored(value)
 
-    def pass_uses(self, node: Node) -> None:
-        self._uses_left.subtract(node.uses())
+    def pass_uses(self, values: Iterable[Value]) -> None:
+        self._uses_left.subtract(values)
+
+    def before_regions(self, node: Node) -> None:
+        """A region may run any number of times, so what it takes from outside is settled first."""
+        for owner in dict.fromkeys(written_buffers(node, self._memory_of)):
+            for buffer in self._formulas[owner].reads if owner in self._formulas else ():
+                self.before_writing(buffer)
+                for value in node.uses():
+                    self.detach(value, buffer)
+        for value in node.captures():
+            if self.formula(value).cost > CHEAP:
+                self.stored(value)
+
+    @contextmanager
+    def inside(self, region: Graph, body: list[Statement]) -> Iterator[None]:
+        outer = self.body, self.uses, self._uses_left, self.updatable, self._formulas
+        self.body, self.uses, self._uses_left = body, _uses(region), _uses(region)
+        self.updatable, self._formulas = set(), dict(self._formulas)
+        yield
+        self.body, self.uses, self._uses_left, self.updatable, self._formulas = outer
+
+    def overwrite(
+        self,
+        target: Formula,
+        value: Value,
+        combine: Primitive | None = None,
+        is_picked: bool = False,
+    ) -> None:
+        """Each element may be computed from the one that it replaces, but from no other."""
+        if 0 in target.shape:
+            return
+        written = place(target, probes(target.shape))
+        read = [p for p in parts(self.formula(value).sample()) if isinstance(p, Element)]
+        clashes = (
+            is_picked or p.indirect or p.offset != written.offset
+            for p in read
+            if p.buffer is written.buffer
+        )
+        if any(clashes):
+            self.detach(value, written.buffer)
+        self.before_writing(written.buffer)
+        source = self.formula(value)
+        self.nest(
+            target.shape,
+            lambda at: [Store(place(target, at), source.at(at), combine)],
+            in_order=is_picked,  # the last of equal indices wins
+        )
 
     def before_writing(self, buffer: Buffer) -> None:
         """Store each value that is still needed and would otherwise read the new contents."""
         self._uses_left = +self._uses_left
         for value in self._uses_left:
-            if value in self._formulas and value.type.kind is not Kind.BUFFER:
+            if value in self._formulas:
                 self.detach(value, buffer)
 
     def detach(self, value: Value, buffer: Buffer) -> None:
-        if buffer in self.formula(value).reads:
+        if buffer in self.formula(value).reads and value.type.kind is not Kind.BUFFER:
             self._formulas[value] = self.store(self.formula(value))
 
     def stored(self, value: Value) -> Formula:
@@ -223,7 +273,7 @@ class Lowering:
         nest: list[Statement] = [*stores]
         for depth, axis in reversed(list(enumerate(looped))):
             nest = [Loop(loop_variable(depth), shape[axis], nest)]
-        self.kernel.body += nest
+        self.body += nest
 
     def output(self, value: Value) -> Buffer:
         """A fresh buffer in C order that holds the value."""
@@ -233,6 +283,10 @@ class Lowering:
         buffer = place(formula, [0] * value.ndim).buffer
         buffer.role = Role.OUTPUT
         return buffer
+
+
+def _uses(graph: Graph) -> Counter[Value]:
+    return Counter([*(value for node in graph.nodes for value in node.uses()), *graph.outputs])
 
 
 def is_short(length: Dim) -> bool:

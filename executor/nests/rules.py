@@ -38,7 +38,6 @@ from pijit.executor.nests.lowering import (
     natural_order,
     of_indices,
     place,
-    probes,
     reading,
     slope,
 )
@@ -58,14 +57,18 @@ RULES: dict[Primitive, Rule] = {}
 
 def lower(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Kernel:
     lowering = Lowering(graph, layouts, has_blas)
+    lower_nodes(lowering, graph)
+    lowering.kernel.outputs = [lowering.output(value) for value in graph.outputs]
+    return lowering.kernel
+
+
+def lower_nodes(lowering: Lowering, graph: Graph) -> None:
     for node in graph.nodes:
         lowering.position = node.position
-        lowering.pass_uses(node)
+        lowering.pass_uses(node.uses())
         rule = _elementwise if node.primitive.is_elementwise else RULES[node.primitive]
         if (formula := rule(lowering, node)) is not None:
             lowering.define(node.output, formula)
-    lowering.kernel.outputs = [lowering.output(value) for value in graph.outputs]
-    return lowering.kernel
 
 
 def lowers(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -189,13 +192,13 @@ def _size(lowering: Lowering, node: Node) -> Formula:
 def _measure(lowering: Lowering, node: Node) -> Formula:
     symbol = node.binds()
     assert symbol
-    lowering.kernel.body.append(Bind(symbol, lowering.formula(node.inputs[0]).sample()))
+    lowering.body.append(Bind(symbol, lowering.formula(node.inputs[0]).sample()))
     return of_indices((), lambda _: symbol.size)
 
 
 @lowers(runtime.check)
 def _check(lowering: Lowering, node: Node) -> None:
-    lowering.kernel.body.append(Check(lowering.formula(node.inputs[0]).sample()))
+    lowering.body.append(Check(lowering.formula(node.inputs[0]).sample()))
 
 
 @lowers(move.concatenate)
@@ -294,19 +297,8 @@ def _write(lowering: Lowering, node: Node) -> None:
         lowering.detach(index, buffer)
     if indices:
         target = _picked(lowering, target, indices, value.shape)
-    # Each element may be computed from the one that it replaces, but from no other.
-    written, source = place(target, probes(value.shape)), lowering.formula(value)
-    read = (p for p in parts(source.sample()) if isinstance(p, Element) and p.buffer is buffer)
-    if any(indices or each.indirect or each.offset != written.offset for each in read):
-        lowering.detach(value, buffer)
-    lowering.before_writing(buffer)
-    source = lowering.formula(value)
     combine = el.add if node.primitive is buffers.accumulate else None
-    lowering.nest(
-        value.shape,
-        lambda at: [Store(place(target, at), source.at(at), combine)],
-        in_order=bool(indices),  # the last of equal indices wins
-    )
+    lowering.overwrite(target, value, combine, is_picked=bool(indices))
 
 
 @lowers(move.nonzero)
@@ -314,7 +306,7 @@ def _nonzero(lowering: Lowering, node: Node) -> Formula:
     """Every position is written at the cursor, which only true entries move: no branch."""
     mask, shape = lowering.formula(node.inputs[0]), node.output.shape
     positions, cursor = Buffer(INT, shape[0] + 1), Element(Buffer(INT, 1))
-    lowering.kernel.body.append(Store(cursor, Literal(0, INT)))
+    lowering.body.append(Store(cursor, Literal(0, INT)))
 
     def step(at: Indices) -> list[Store]:
         moved = apply(el.add, cursor, apply(el.convert, mask.at(at), dtype=INT))
@@ -428,7 +420,7 @@ def _blas_product(lowering: Lowering, node: Node) -> Formula:
     nest: Statement = Product(matrix(result), matrix(left), matrix(right), lowering.position)
     for depth, axis in reversed(list(enumerate(looped))):
         nest = Loop(loop_variable(depth), batch[axis], [nest])
-    lowering.kernel.body.append(nest)
+    lowering.body.append(nest)
     return result
 
 

@@ -16,6 +16,7 @@ from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import Slot, without_derivative
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.refusals import refusal
+from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
@@ -143,7 +144,7 @@ def _operation(kind: type[Boxed], target: Any, positional: Any, named: Any) -> _
             for number, value in enumerate(outputs)
             if isinstance(arg, Value) and arg in tensors and view_steps(value, arg) is not None
         }
-    return _Operation(RecordedGraph(builder.graph.pruned(), boxed, kind._of, None), result, views)
+    return _Operation(RecordedGraph(pruned(builder.graph), boxed, kind._of, None), result, views)
 
 
 def _unboxed(tree: Any) -> Any:

@@ -17,7 +17,8 @@ from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
-from pijit.ir.graph import Graph, Value, dependents
+from pijit.ir.analysis import dependents
+from pijit.ir.graph import Graph, Value
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.types import Kind
 from pijit.ops.elementwise import item

@@ -1,18 +1,21 @@
 """The reverse sweep. It emits ordinary nodes, so its result can be differentiated again.
 
-A pure value has a value as its adjoint. A buffer has a buffer, and a view's adjoint is the same
-view of that, so the gradient of a write costs as much as the write.
+A read reverses to an accumulation, a write to taking and clearing, and a push to a pop. So the
+gradient of a step costs as much as the step. Forward regions gain the pushes that fill the tape.
 """
 
 from collections.abc import Iterable, Sequence
 
+from pijit.bprop import tape
+from pijit.bprop.adjoints import Adjoints
+from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
-from pijit.ir.graph import Effect, Node, Value, dependents
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import product
-from pijit.ir.types import INT, Kind
-from pijit.ops import buffers
+from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ops import buffers, control
 from pijit.ops import elementwise as el
-from pijit.ops.movement import expanded, filled, gather, iota, reshaped
+from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
 from pijit.ops.reductions import reduce_sum
 
 
@@ -31,25 +34,46 @@ def backpropagate(
     builder = current()
     outer = builder.position, builder.is_backward
     builder.is_backward = True
-    active, adjoints = active_values(nodes, sources), _Adjoints()
+    adjoints = Adjoints(builder.graph)
     for result, cotangent in seeds:
         adjoints.add(result, cotangent)
-    for node in reversed(nodes):
-        builder.position = node.position
-        if node.primitive.effect in (Effect.ALLOCATE, Effect.WRITE):
-            _reverse_write(node, active, adjoints)
-        elif any(value in active and adjoints.has(value) for value in node.outputs):
-            _reverse_node(node, active, adjoints)
+    _sweep(nodes, active_values(nodes, sources), adjoints)
     gradients = [adjoints.whole(source) if adjoints.has(source) else None for source in sources]
     builder.position, builder.is_backward = outer
     return gradients
 
 
-def _reverse_node(node: Node, active: set[Value], adjoints: "_Adjoints") -> None:
+def _sweep(nodes: Sequence[Node], active: set[Value], adjoints: Adjoints) -> None:
+    for node in reversed(list(nodes)):
+        current().position = node.position
+        if node.regions:
+            _reverse_control(node, active, adjoints)
+        elif node.primitive is control.push:
+            stack, value = node.inputs
+            if adjoints.has_stack(stack):
+                adjoints.add(value, control.pop(adjoints.stack(stack), shape=value.shape))
+        elif node.primitive is buffers.allocate or node.primitive.effect is Effect.WRITE:
+            _reverse_write(node, active, adjoints)
+        elif any(value in active and adjoints.has(value) for value in node.outputs):
+            _reverse_node(node, active, adjoints)
+
+
+def _reverse_node(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     primitive, result = node.primitive, node.output
-    if primitive is buffers.read:
+    if primitive is control.pop:
+        buffers.store(control.push, adjoints.stack(node.inputs[0]), adjoints.whole(result))
+    elif primitive is buffers.read:
         buffers.store(buffers.accumulate, adjoints.buffer(node.inputs[0]), adjoints.whole(result))
-        return
+    elif primitive in (window, gather) and adjoints.is_in_buffer(node.inputs[0]):
+        target = adjoints.buffer(node.inputs[0])
+        target = buffers.viewed_like(node, target) if primitive is window else target
+        buffers.store(buffers.accumulate, target, adjoints.whole(result), *node.inputs[1:])
+    else:
+        _apply_rule(node, active, adjoints)
+
+
+def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    primitive, result = node.primitive, node.output
     assert primitive.vjp is not None, f"{primitive} maps floats to floats but has no derivative"
     cotangent = adjoints.narrow(result) if primitive.is_elementwise else adjoints.whole(result)
     for index, operand in enumerate(node.inputs):
@@ -66,19 +90,19 @@ def _reverse_node(node: Node, active: set[Value], adjoints: "_Adjoints") -> None
         adjoints.add(operand, _unbroadcast(contribution, operand))
 
 
-def _reverse_write(node: Node, active: set[Value], adjoints: "_Adjoints") -> None:
-    """The value takes what the buffer's adjoint holds there. Overwriting also clears that."""
+def _reverse_write(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     target, value, *indices = (*node.outputs, *node.inputs)
     if not adjoints.has_buffer(target):
         return
-    adjoint = adjoints.buffer(target)
+    adjoint, taken = adjoints.buffer(target), None
     if value in active:
         taken = gather(buffers.read(adjoint), *indices) if indices else buffers.read(adjoint)
         if indices and node.primitive is buffers.write:
             taken = el.where(_survivors(target, value, indices), taken, 0)
-        adjoints.add(value, taken)
     if node.primitive is buffers.write:
         buffers.store(buffers.write, adjoint, filled(0, value.dtype, value.shape), *indices)
+    if taken is not None:
+        adjoints.add(value, taken)
 
 
 def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
@@ -103,47 +127,74 @@ def _unbroadcast(contribution: Value, operand: Value) -> Value:
     return reshaped(total, total.shape[max(extra, 0) :])
 
 
-class _Adjoints:
-    """A value's adjoint may be narrow: it need only broadcast to the value's shape.
-
-    So the cotangent of a sum stays a scalar while it passes through elementwise nodes.
-    """
-
-    def __init__(self) -> None:
-        self._totals: dict[Value, Value] = {}
-        self._buffers: dict[Value, Value] = {}
-
-    def has(self, value: Value) -> bool:
-        return value in self._totals
-
-    def narrow(self, value: Value) -> Value:
-        return self._totals[value]
-
-    def whole(self, value: Value) -> Value:
-        if value not in self._totals:
-            return filled(0, value.dtype, value.shape)
-        return expanded(self._totals[value], value.shape)
-
-    def add(self, value: Value, contribution: Value) -> None:
-        total = self._totals.get(value)
-        self._totals[value] = contribution if total is None else total + contribution
-
-    def replace(self, value: Value, total: Value) -> None:
-        self._totals[value] = total
-
-    def has_buffer(self, view: Value) -> bool:
-        step = _view_step(view)
-        return self.has_buffer(step.inputs[0]) if step else view in self._buffers
-
-    def buffer(self, view: Value) -> Value:
-        if step := _view_step(view):
-            return buffers.viewed_like(step, self.buffer(step.inputs[0]))
-        if view not in self._buffers:
-            self._buffers[view] = buffers.allocate(filled(0, view.dtype, view.shape))
-        return self._buffers[view]
+def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    inner = list(all_nodes([node]))
+    stacks = {n.inputs[0] for n in inner if n.primitive in (control.push, control.pop)}
+    captured = [v for v in dict.fromkeys(node.captures()) if v.type.is_float]
+    if active.isdisjoint(node.outputs) and all(v.type.kind is not Kind.BUFFER for v in captured):
+        return
+    for value in captured:
+        if value.type.kind is Kind.BUFFER and value not in stacks:
+            adjoints.buffer(value)  # it must outlive the region
+    moved = [
+        value
+        for value in captured
+        if value in active
+        and value.type.kind is not Kind.BUFFER
+        and not adjoints.is_in_buffer(value)
+    ]
+    for value in moved:
+        adjoints.move_to_buffer(value)
+    starts = (_reverse_loop if node.primitive is control.loop else _reverse_branch)(
+        node, active, adjoints
+    )
+    for value in moved:
+        adjoints.move_back(value)
+    for value, adjoint in starts:
+        adjoints.add(value, adjoint)
 
 
-def _view_step(buffer: Value) -> Node | None:
-    assert buffer.type.kind is Kind.BUFFER
-    node = current().producers.get(buffer)
-    return node if node and node.primitive.is_view else None
+def _reverse_region(
+    forward: Graph, seeds: Iterable[tuple[Value, Value]], active: set[Value], outer: Adjoints
+) -> Adjoints:
+    adjoints = Adjoints(outer.home, outer)
+    for result, cotangent in seeds:
+        if result in active:
+            adjoints.add(result, cotangent)
+    _sweep(forward.nodes, active, adjoints)
+    return adjoints
+
+
+def _reverse_branch(
+    node: Node, active: set[Value], adjoints: Adjoints
+) -> list[tuple[Value, Value]]:
+    cotangents = {k: adjoints.narrow(v) for k, v in enumerate(node.outputs) if adjoints.has(v)}
+    regions = [Graph(forward.name) for forward in node.regions]
+    for forward, backward in zip(node.regions, regions, strict=True):
+        with current().inside(backward):
+            seeds = [(forward.outputs[k], cotangent) for k, cotangent in cotangents.items()]
+            _reverse_region(forward, seeds, active, adjoints)
+        tape.supply(forward, backward, adjoints.home, None)
+    control.emit(control.branch, node.inputs, *regions)
+    return []
+
+
+def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints) -> list[tuple[Value, Value]]:
+    """Gives the carried values' starts with their adjoints."""
+    builder, (forward,), trips = current(), node.regions, node.outputs[0]
+    places = [k for k, value in enumerate(forward.inputs) if value in active]
+    ends = [adjoints.whole(node.outputs[k]) for k in places]
+    backward = Graph("backward", [Value(Type(INT, (), Kind.PYTHON))])
+    backward.inputs += [Value(Type(end.dtype, end.shape)) for end in ends]
+    with builder.inside(backward):
+        index = trips - 1 - backward.inputs[0]
+        counting, backward.nodes = backward.nodes, []
+        seeds = zip((forward.outputs[k] for k in places), backward.inputs[1:], strict=True)
+        inner = _reverse_region(forward, seeds, active, adjoints)
+        backward.outputs = [builder.literal(True, BOOL)]
+        backward.outputs += [inner.whole(forward.inputs[k]) for k in places]
+    tape.supply(forward, backward, adjoints.home, index)
+    backward.nodes[:0] = counting
+    _, *starts = control.emit(control.loop, [trips, *ends], backward)
+    pairs = zip((node.inputs[k] for k in places), starts, strict=True)
+    return [(value, adjoint) for value, adjoint in pairs if value in active]

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pijit.bprop.reverse import backpropagate
+from pijit.bprop.tape import DEAREST_RECOMPUTED
+from pijit.ir.analysis import pruned, with_own_regions
 from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Node, Value, may_exit
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import INT, Kind, Type
 from pijit.ops.buffers import allocate
 from pijit.ops.runtime import size_value
-
-DEAREST_RECOMPUTED = 7  # the cost of a primitive
 
 
 class Saved(NamedTuple):
@@ -63,7 +63,7 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
     given += [graph.nodes[number].output for number in saved.results]
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
     # The checks were passed on the way forward.
-    nodes = [node for node in graph.nodes if not may_exit(node)]
+    nodes = [with_own_regions(n) for n in graph.nodes if n.primitive.effect is not Effect.EXIT]
     for number, value in enumerate(given):
         if value.type.kind is Kind.BUFFER:  # the writes are done again, on a copy of its old self
             given[number] = Value(Type(value.dtype, value.shape), value.name)
@@ -77,7 +77,7 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
         gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt])
     found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
     builder.graph.outputs = list(found.values())
-    return Backward(builder.graph.pruned(), tuple(found))
+    return Backward(pruned(builder.graph), tuple(found))
 
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:

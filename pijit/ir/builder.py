@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from pijit.ir.analysis import all_nodes
 from pijit.ir.graph import BUILDING, PRIMITIVES, Effect, Graph, Node, Position, Primitive, Value
-from pijit.ir.sizes import Condition, Dim, Size, Symbol, substitute
+from pijit.ir.sizes import (
+    Condition,
+    Dim,
+    Size,
+    Symbol,
+    coefficient,
+    is_nonnegative,
+    substitute,
+    without_floor,
+)
 from pijit.ir.types import BOOL, DType, Kind, Type
 
 
@@ -23,15 +34,34 @@ class Builder:
     """Primitives that are called inside `with builder.active():` land in `builder.graph`."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.open_graphs = [graph]  # the regions being built, outermost first
         self.position: Position | None = None
         self.is_backward = False
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
-        self.producers = {value: node for node in graph.nodes for value in node.outputs}
-        self.ensured: set[Value] = set()
-        self.measured: dict[Value, Size] = {}
+        self.producers = {value: node for node in all_nodes(graph.nodes) for value in node.outputs}
+        self._scopes: dict[Symbol, Graph] = {}  # where the other symbols are bound
+        self._limits: dict[Symbol, Dim | None] = {}  # of the open loops' indices
         self._literals: dict[Hashable, Value] = {}
-        self._emitted: dict[Hashable, Node] = {}
+        self.known: ChainMap[Hashable, Any] = ChainMap()  # what need not be emitted again
+
+    @property
+    def graph(self) -> Graph:
+        return self.open_graphs[-1]
+
+    @property
+    def root(self) -> Graph:
+        return self.open_graphs[0]
+
+    @contextmanager
+    def inside(self, region: Graph) -> Iterator[None]:
+        outer = self.known, self._limits
+        self.open_graphs.append(region)
+        self.known, self._limits = self.known.new_child(), dict(self._limits)
+        try:
+            yield
+        finally:
+            self.open_graphs.pop()
+            self.known, self._limits = outer
 
     @contextmanager
     def active(self) -> Iterator[Builder]:
@@ -42,8 +72,8 @@ class Builder:
             BUILDING.reset(token)
 
     def add_input(self, type: Type, name: str) -> Value:
-        self.graph.inputs.append(Value(type, name))
-        return self.graph.inputs[-1]
+        self.root.inputs.append(Value(type, name))
+        return self.root.inputs[-1]
 
     def literal(self, data: Any, dtype: DType, kind: Kind = Kind.SCALAR) -> Value:
         with np.errstate(all="ignore"):
@@ -67,8 +97,8 @@ class Builder:
         regions = attributes.pop("regions", ())
         inputs = tuple(o if isinstance(o, Value) else self._lift(o, operands) for o in operands)
         key = primitive, inputs, tuple(attributes.items()), kind
-        if not distinct and key in self._emitted:
-            return self._emitted[key]
+        if not distinct and key in self.known:
+            return self.known[key]
         types = result_types(primitive, inputs, attributes, regions)
         outputs = tuple(Value(_as_kind(each, kind)) for each in types)
         node = Node(
@@ -77,7 +107,7 @@ class Builder:
         self.graph.nodes.append(node)
         self.producers.update(dict.fromkeys(outputs, node))
         if primitive.effect is Effect.NONE and not regions and not distinct:
-            self._emitted[key] = node
+            self.known[key] = node
         return node
 
     def _lift(self, number: Any, operands: tuple[Any, ...]) -> Value:
@@ -91,8 +121,22 @@ class Builder:
         symbol = Symbol(f"s{len(self.hints)}", minimum)
         self.hints[symbol] = hint
         if minimum is not None:
-            self.graph.assumptions.append(Condition(symbol.size, ">=", minimum))
+            self.root.assumptions.append(Condition(symbol.size, ">=", minimum))
         return symbol.size
+
+    def run_time_symbol(self, minimum: int | None) -> Size:
+        symbol = Symbol(f"d{len(self._scopes)}", minimum)
+        self._scopes[symbol] = self.graph
+        return symbol.size
+
+    def loop_index(self, limit: Dim | None) -> Size:
+        """Of the loop whose body is being built. There the limit is known to be positive."""
+        index = self.run_time_symbol(minimum=0)
+        self._limits[next(reversed(self._scopes))] = None if limit is None else without_floor(limit)
+        return index
+
+    def are_bound_in(self, symbols: Iterable[Symbol], graphs: list[Graph]) -> bool:
+        return all(self._scopes.get(symbol, self.root) in graphs for symbol in symbols)
 
     def hint(self, dim: Dim) -> int | None:
         """Its value in the call being traced, unless that depends on the data."""
@@ -106,12 +150,34 @@ class Builder:
             return settled
         gap = self.hint(left - right)
         if gap is None:
-            return None
+            return self._decide_over_loops(left - right, relation)
         holds = bool(Condition(gap, relation, 0).settle())
         assumption = condition if holds else condition.negated()
-        if assumption not in self.graph.assumptions:
-            self.graph.assumptions.append(assumption)
+        if assumption not in self.root.assumptions:
+            self.root.assumptions.append(assumption)
         return holds
+
+    def _decide_over_loops(self, gap: Dim, relation: str) -> bool | None:
+        if self._is_never_negative(-gap - 1):
+            return relation in ("<", "!=")
+        if self._is_never_negative(gap - (relation in ("==", "!="))):
+            return relation in (">=", "!=")
+        return None
+
+    def _is_never_negative(self, dim: Dim) -> bool:
+        """In any iteration of the open loops, which is to say at the worst end of each."""
+        for index, limit in reversed(self._limits.items()):
+            slope = coefficient(dim, index)
+            if slope is not None and is_nonnegative(slope):
+                dim = substitute(dim, {index: 0})
+            elif slope is not None and is_nonnegative(-slope) and limit is not None:
+                dim = substitute(dim, {index: limit - 1})
+            else:
+                return False
+        hint = self.hint(dim)
+        if hint is None or hint < 0:
+            return is_nonnegative(dim)
+        return bool(self.decide(dim, ">=", 0))
 
 
 def _as_kind(type: Type, kind: Kind | None) -> Type:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from pijit.ir.sizes import Condition, Shape, Symbol, as_symbol, symbols_in
-from pijit.ir.types import DType, Kind, Type
+from pijit.ir.types import DType, Type
 
 
 class Position(NamedTuple):
@@ -146,12 +146,15 @@ class Node:
         return only
 
     def uses(self) -> Iterator[Value]:
-        """Its operands, and the outer values that its regions capture."""
         yield from self.inputs
+        yield from self.captures()
+
+    def captures(self) -> Iterator[Value]:
+        """The outer values that its regions use."""
         for region in self.regions:
             inner = {*region.inputs, *(out for node in region.nodes for out in node.outputs)}
             used = [*(value for node in region.nodes for value in node.uses()), *region.outputs]
-            yield from (value for value in used if value not in inner)
+            yield from (value for value in used if value not in inner and value.literal is None)
 
     def binds(self) -> Symbol | None:
         """The symbol whose value this node finds at run time."""
@@ -182,60 +185,3 @@ class Graph:
                 if symbol := as_symbol(dim):
                     found.setdefault(symbol, (index, axis))
         return found
-
-    def pruned(self) -> Graph:
-        """Without the nodes that nothing needs. An input stands in for a node that computes it."""
-        given, bound = set(self.inputs), self.input_symbols().keys()
-        needed = set(self.outputs) - given
-        symbols = symbols_in(tuple(value.type for value in self.outputs))
-        has_binders = any(node.binds() for node in self.nodes)
-        owners, kept = buffer_owners(self.nodes), []
-        observed = {value for value in self.inputs if value.type.kind is Kind.BUFFER}
-        for node in reversed(self.nodes):
-            binds_needed = has_binders and node.binds() in symbols - bound
-            is_seen = may_exit(node) or not observed.isdisjoint(written_buffers(node, owners))
-            if is_seen or binds_needed or not needed.isdisjoint(node.outputs):
-                kept.append(node)
-                observed.update(owners[value] for value in node.uses() if value in owners)
-                needed.update(value for value in node.uses() if value not in given)
-                if has_binders:
-                    symbols |= node.symbols()
-        return Graph(self.name, self.inputs, kept[::-1], self.outputs, self.assumptions)
-
-
-def _with_inner_nodes(node: Node) -> Iterator[Node]:
-    yield node
-    for region in node.regions:
-        for inner in region.nodes:
-            yield from _with_inner_nodes(inner)
-
-
-def may_exit(node: Node) -> bool:
-    return any(each.primitive.effect is Effect.EXIT for each in _with_inner_nodes(node))
-
-
-def buffer_owners(nodes: Iterable[Node]) -> dict[Value, Value]:
-    """For each buffer that the nodes mention, the allocation or input whose memory it is."""
-    owners: dict[Value, Value] = {}
-    for node in (each for outer in nodes for each in _with_inner_nodes(outer)):
-        for value in node.inputs + node.outputs:
-            if value.type.kind is Kind.BUFFER and value not in owners:
-                is_view = node.primitive.is_view and value in node.outputs
-                owners[value] = owners[node.inputs[0]] if is_view else value
-    return owners
-
-
-def written_buffers(node: Node, owners: Mapping[Value, Value]) -> list[Value]:
-    writes = (each for each in _with_inner_nodes(node) if each.primitive.effect is Effect.WRITE)
-    return [owners[each.inputs[0]] for each in writes]
-
-
-def dependents(
-    nodes: Sequence[Node], sources: Iterable[Value], carries: Callable[[Value], bool]
-) -> set[Value]:
-    """What depends on the sources, directly or through memory, by way of values that `carries`."""
-    reached, owners = set(sources), buffer_owners(nodes)
-    for node in nodes:
-        if any(owners.get(value, value) in reached for value in node.uses()):
-            reached.update(filter(carries, (*node.outputs, *written_buffers(node, owners))))
-    return reached

@@ -153,6 +153,14 @@ def larger(left: Dim, right: Dim) -> Dim:
     return right if is_nonnegative(right - left) else _opaque("max", left, right)
 
 
+def without_floor(dim: Dim) -> Dim:
+    """`x` for `max(x, 0)`."""
+    match list(terms_of(dim).items()):
+        case [((Opaque("max", inner, 0),), 1)]:
+            return inner
+    return dim
+
+
 OPAQUE_FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "floordiv": operator.floordiv,
     "min": smaller,

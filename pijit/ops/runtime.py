@@ -6,7 +6,7 @@ from typing import Any
 from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Primitive, Value
-from pijit.ir.sizes import Dim, Size, Symbol, larger, smaller
+from pijit.ir.sizes import Dim, Size, larger, smaller
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import elementwise as el
 from pijit.ops.reductions import reduce_prod
@@ -42,9 +42,8 @@ def ensure(holds: Value, otherwise: str) -> None:
     """Leave the graph at run time unless `holds` is true throughout."""
     if holds.type.size != 1:
         holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
-    if holds not in current().ensured:
-        current().ensured.add(holds)
-        current().emit(check, (holds,), {"otherwise": otherwise})
+    if (check, holds) not in current().known:
+        current().known[check, holds] = current().emit(check, (holds,), {"otherwise": otherwise})
 
 
 def size_value(dim: Dim) -> Value:
@@ -74,11 +73,12 @@ def as_size(number: Any, minimum: int | None = None) -> Dim:
         return number.type.equals
     if number.literal is not None:
         return int(number.literal)
-    measured = current().measured
-    if number not in measured:
-        measured[number] = Symbol(f"d{len(measured)}", minimum).size
-        measure(el.cast(number, INT), binds=measured[number])
-    return measured[number]
+    known = current().known
+    if (measure, number) not in known:
+        known[measure, number] = current().run_time_symbol(minimum)
+        measure(el.cast(number, INT), binds=known[measure, number])
+    measured: Size = known[measure, number]
+    return measured
 
 
 def static_int(number: Any) -> int:

@@ -1,0 +1,39 @@
+/* A tape's stack: a chain of segments, each twice as large as the last, so nothing is ever moved. */
+
+typedef struct pj_stack {
+    char *start, *top, *end; /* before `start` lies the stack as it was when this segment began */
+} pj_stack;
+
+enum { PJ_SEGMENT_HEADER = 64, PJ_FIRST_SEGMENT = 4096 };
+
+static __attribute__((cold, unused)) int pj_grow(const pj_runtime *rt, pj_stack *stack, double bytes) {
+    double size = 2 * (bytes + (stack->end - stack->start)) + PJ_FIRST_SEGMENT;
+    char *segment = rt->allocate(size + PJ_SEGMENT_HEADER);
+    if (!segment) return 0;
+    *(pj_stack *)segment = *stack;
+    stack->start = stack->top = segment + PJ_SEGMENT_HEADER;
+    stack->end = stack->start + (int64_t)size;
+    return 1;
+}
+
+static __attribute__((cold, unused)) pj_stack pj_drop_segment(const pj_runtime *rt, char *start) {
+    pj_stack before = *(pj_stack *)(start - PJ_SEGMENT_HEADER);
+    rt->release(start - PJ_SEGMENT_HEADER);
+    return before;
+}
+
+/* Gives room for the next piece, or NULL. */
+PJ_INLINE void *pj_push(const pj_runtime *rt, pj_stack *stack, int64_t bytes) {
+    if (stack->end - stack->top <= bytes && !pj_grow(rt, stack, bytes)) return 0;
+    return (stack->top += bytes) - bytes;
+}
+
+/* The piece is valid until the next pop. */
+PJ_INLINE void *pj_pop(const pj_runtime *rt, pj_stack *stack, int64_t bytes) {
+    while (stack->top - stack->start < bytes) *stack = pj_drop_segment(rt, stack->start);
+    return stack->top -= bytes;
+}
+
+PJ_INLINE void pj_clear(const pj_runtime *rt, pj_stack *stack) {
+    while (stack->start) *stack = pj_drop_segment(rt, stack->start);
+}

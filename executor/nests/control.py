@@ -1,0 +1,84 @@
+"""How branches, loops and stacks are lowered. Their results live in buffers of their own."""
+
+from pijit.executor.nests.ir import (
+    Buffer,
+    Choice,
+    Move,
+    Repeat,
+    Role,
+)
+from pijit.executor.nests.lowering import Formula, Lowering, allocate, of_indices, place, reading
+from pijit.executor.nests.rules import lower_nodes, lowers
+from pijit.ir.graph import Node, Value
+from pijit.ir.sizes import Symbol, as_symbol
+from pijit.ir.types import BOOL, INT
+from pijit.ops import control
+
+
+def _buffer(formula: Formula) -> Buffer:
+    return place(formula, [0] * len(formula.shape)).buffer
+
+
+@lowers(control.branch)
+def _branch(lowering: Lowering, node: Node) -> None:
+    lowering.before_regions(node)
+    choice = Choice(lowering.formula(node.inputs[0]).sample(), ([], []))
+    results = [allocate(value.dtype, value.shape) for value in node.outputs]
+    for region, body in zip(node.regions, choice.bodies, strict=True):
+        with lowering.inside(region, body):
+            lower_nodes(lowering, region)
+            for result, value in zip(results, region.outputs, strict=True):
+                lowering.assign(result, lowering.formula(value))
+    lowering.body.append(choice)
+    for value, result in zip(node.outputs, results, strict=True):
+        lowering.define(value, result)
+
+
+@lowers(control.loop)
+def _loop(lowering: Lowering, node: Node) -> None:
+    lowering.before_regions(node)
+    (region,), limit, starts = node.regions, node.inputs[0], node.inputs[1:]
+    index = as_symbol(region.inputs[0].type.equals) or Symbol(f"trip{next(lowering.numbers)}")
+    carried = [lowering.store(lowering.formula(value), range(value.ndim)) for value in starts]
+    go_on, trips = allocate(BOOL, ()), allocate(INT, ())
+    repeat = Repeat(
+        index, lowering.stored(limit).sample(), place(go_on, []), place(trips, []), ([],)
+    )
+    with lowering.inside(region, repeat.bodies[0]):
+        formulas = [of_indices((), lambda _: index.size), *carried]
+        for value, formula in zip(region.inputs, formulas, strict=True):
+            lowering.define(value, formula)
+        lower_nodes(lowering, region)
+        # Each result is stored while the later ones can still read what it replaces.
+        for target, value, before in zip(
+            [go_on, *carried], region.outputs, region.inputs, strict=True
+        ):
+            lowering.pass_uses([value])
+            if value is not before:
+                lowering.overwrite(target, value)
+    lowering.body.append(repeat)
+    for value, result in zip(node.outputs, [trips, *carried], strict=True):
+        lowering.define(value, result)
+
+
+@lowers(control.stack)
+def _stack(lowering: Lowering, node: Node) -> Formula:
+    return reading(Buffer(node.output.dtype, 0, Role.STACK), (), [])
+
+
+def _piece(lowering: Lowering, stack: Value, like: Value, is_push: bool) -> Formula:
+    piece = allocate(like.dtype, like.shape)
+    _buffer(piece).role = Role.PIECE
+    lowering.body.append(Move(_buffer(lowering.formula(stack)), _buffer(piece), is_push))
+    return piece
+
+
+@lowers(control.push)
+def _push(lowering: Lowering, node: Node) -> None:
+    stack, value = node.inputs
+    lowering.assign(_piece(lowering, stack, value, is_push=True), lowering.formula(value))
+
+
+@lowers(control.pop)
+def _pop(lowering: Lowering, node: Node) -> Formula:
+    return _piece(lowering, node.inputs[0], node.output, is_push=False)

@@ -1,0 +1,184 @@
+"""Writes a graph as Python statements.
+
+Values are deleted when they are spent, and their memory is reused where NumPy allows.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pijit._codegen import Namespace, tuple_text
+from pijit.ir.analysis import buffer_owners, written_buffers
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import Size, as_symbol, render
+from pijit.ir.types import Kind
+from pijit.ops import buffers, control
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+
+_WHOLE_VIEWS = (move.reshape, el.identity)
+
+
+class _Lifetimes:
+    """When the values of one region are last used, and whose memory they are in."""
+
+    def __init__(self, graph: Graph, memory_of: dict[Value, Value]) -> None:
+        self.owners: dict[Value, Value] = {}  # the computed array that a value is, or is a view of
+        self.whole: set[Value] = set()  # values that are all of their owner
+        self.last_use: dict[Value, int] = {}
+        self.last_read: dict[Value, int] = {}  # of an owner, through any view
+        self.borrowed: set[Value] = set()  # reads that need no copy
+        for node in graph.nodes:
+            self._find_owners(node)
+        end = len(graph.nodes)
+        for step, node in enumerate(graph.nodes):
+            is_kept = node.regions or node.primitive is control.push  # beyond this step
+            for value in node.uses():
+                self.last_use[value] = step
+                owner = self.owners.get(value, value)
+                self.last_read[owner] = (
+                    end + 1 if is_kept else max(step, self.last_read.get(owner, 0))
+                )
+        for value in graph.outputs:
+            owner = self.owners.get(value, value)
+            self.last_use[value], self.last_read[owner] = (
+                end,
+                max(end, self.last_read.get(owner, 0)),
+            )
+        self._find_borrowed(graph, memory_of)
+
+    def _find_owners(self, node: Node) -> None:
+        if node.regions or node.primitive is control.pop:
+            return  # the results may be anything that came before
+        for value in node.outputs:
+            if not node.primitive.is_view:
+                self.owners[value] = value
+                self.whole.add(value)
+            elif node.inputs[0] in self.owners:
+                self.owners[value] = self.owners[node.inputs[0]]
+                if node.primitive in _WHOLE_VIEWS and node.inputs[0] in self.whole:
+                    self.whole.add(value)
+
+    def _find_borrowed(self, graph: Graph, memory_of: dict[Value, Value]) -> None:
+        next_write: dict[Value, int] = {}
+        for step, node in reversed(list(enumerate(graph.nodes))):
+            next_write.update(dict.fromkeys(written_buffers(node, memory_of), step))
+            if node.primitive is buffers.read:
+                deadline = next_write.get(memory_of[node.inputs[0]], len(graph.nodes) - 1)
+                if self.last_read.get(node.output, 0) <= deadline:
+                    self.borrowed.add(node.output)
+
+    def spent_operand(self, node: Node, step: int) -> Value | None:
+        if not node.primitive.takes_out or not node.output.shape:
+            return None
+        for value in node.inputs if node.primitive.is_elementwise else node.inputs[:1]:
+            sharing = {other for other in node.inputs if self.owners.get(other) is value}
+            is_spent = sharing == {value} and self.last_read[value] == step
+            fits = (value.dtype, value.shape) == (node.output.dtype, node.output.shape)
+            if is_spent and fits and value not in self.borrowed:
+                return value
+        return None
+
+    def claim(self, value: Value) -> bool:
+        """Whether a result can be handed out as it is. A second result needs its own copy."""
+        return value in self.whole and self.last_read.pop(self.owners[value], None) is not None
+
+
+class Writer:
+    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`."""
+
+    def __init__(self, graph: Graph, namespace: Namespace, lines: Iterable[str]) -> None:
+        self.lines = list(lines)
+        self.nodes_by_line: dict[int, Node] = {}
+        self._namespace, self._depth, self._numbers = namespace, 0, itertools.count()
+        self._memory_of = buffer_owners(graph.nodes)
+        self._names: dict[Value, str] = {}
+        for value, name in zip(graph.inputs, self._define(graph.inputs), strict=True):
+            if value.type.kind is Kind.PYTHON:
+                self._line(f"{name} = {namespace.name(value.dtype.type)}({name})")
+        lifetimes = self._nodes(graph)
+        results = [self._result(value, lifetimes) for value in graph.outputs]
+        self._line(f"return {tuple_text(['False', *results])}")
+
+    def _line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def _define(self, values: Sequence[Value]) -> list[str]:
+        self._names.update({value: f"v{next(self._numbers)}" for value in values})
+        return [self._names[value] for value in values]
+
+    def _use(self, value: Value) -> str:
+        return self._names[value] if value.literal is None else self._namespace.name(value.literal)
+
+    def _assign(self, names: Sequence[str], values: Sequence[Value]) -> None:
+        self._line(f"{tuple_text(names)} = {tuple_text(map(self._use, values))}")
+
+    def _nodes(self, graph: Graph) -> _Lifetimes:
+        lifetimes = _Lifetimes(graph, self._memory_of)
+        own = {value for node in graph.nodes for value in node.outputs}
+        for step, node in enumerate(graph.nodes):
+            if node.primitive is control.loop:
+                self._loop(node)
+            elif node.primitive is control.branch:
+                self._branch(node)
+            else:
+                self._call(node, lifetimes, step)
+            done = [
+                v for v in node.inputs if v in own and v.shape and lifetimes.last_use[v] == step
+            ]
+            if done:
+                self._line(f"del {', '.join(dict.fromkeys(map(self._use, done)))}")
+        return lifetimes
+
+    def _branch(self, node: Node) -> None:
+        results = self._define(node.outputs)
+        for opening, region in zip(
+            (f"if {self._use(node.inputs[0])}:", "else:"), node.regions, strict=True
+        ):
+            self._line(opening)
+            self._depth += 1
+            self._nodes(region)
+            self._assign(results, region.outputs)
+            self._depth -= 1
+
+    def _loop(self, node: Node) -> None:
+        (body,), limit = node.regions, self._use(node.inputs[0])
+        index, *carried = self._define(body.inputs)
+        self._names.update(zip(node.outputs, [index, *carried], strict=True))
+        self._assign(carried, node.inputs[1:])
+        self._line(f"{index} = np.int64(0)")
+        self._line(f"while {index} < {limit}:")
+        self._depth += 1
+        self._line("poll()")
+        if symbol := as_symbol(body.inputs[0].type.equals):
+            self._line(f"{symbol.name} = int({index})")
+        self._nodes(body)
+        self._assign(["go_on", *carried], body.outputs)
+        self._line(f"{index} = {index} + 1")
+        self._line("if not go_on: break")
+        self._depth -= 1
+
+    def _attribute(self, item: Any) -> str:
+        if isinstance(item, tuple):
+            return tuple_text(map(self._attribute, item))
+        return render(item) if isinstance(item, int | Size) else self._namespace.name(item)
+
+    def _call(self, node: Node, lifetimes: _Lifetimes, step: int) -> None:
+        if symbol := node.binds():
+            self._line(f"{symbol.name} = int({self._use(node.inputs[0])})")
+        arguments = list(map(self._use, node.inputs))
+        arguments += [f"{name}={self._attribute(item)}" for name, item in node.attributes.items()]
+        if (spent := lifetimes.spent_operand(node, step)) is not None:
+            arguments.append(f"out={self._use(spent)}")
+        call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(arguments)})"
+        if not lifetimes.borrowed.isdisjoint(node.outputs):
+            call = arguments[0]
+        self._line(" = ".join([*self._define(node.outputs), call]))
+        self.nodes_by_line[len(self.lines) + 1] = node
+
+    def _result(self, value: Value, lifetimes: _Lifetimes) -> str:
+        if value.type.kind is not Kind.ARRAY:
+            return f"{self._namespace.name(value.type.python_class)}({self._use(value)})"
+        return (
+            f"np.{'asarray' if lifetimes.claim(value) else 'array'}({self._use(value)}, order='C')"
+        )

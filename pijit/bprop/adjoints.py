@@ -1,0 +1,78 @@
+"""The adjoints of one region's values and buffers."""
+
+from __future__ import annotations
+
+from pijit.bprop.tape import new_stack
+from pijit.ir.builder import current
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ops import buffers
+from pijit.ops.movement import expanded, filled
+
+
+class Adjoints:
+    """A value's adjoint may be narrow: it need only broadcast to the value's shape. So the
+    cotangent of a sum stays a scalar while it passes through elementwise nodes.
+
+    A buffer's adjoint is a buffer, and a view's is the same view of that. The outer values that a
+    region uses also get buffers, so that an iteration adds only to the part that it read.
+    """
+
+    def __init__(self, home: Graph, outer: Adjoints | None = None) -> None:
+        self.home = home  # the graph that the sweep started in
+        self._totals: dict[Value, Value] = {}
+        self._buffers: dict[Value, Value] = dict(outer._buffers) if outer else {}
+        self._stacks: dict[Value, Value] = outer._stacks if outer else {}
+
+    def has(self, value: Value) -> bool:
+        return value in self._totals
+
+    def narrow(self, value: Value) -> Value:
+        return self._totals[value]
+
+    def whole(self, value: Value) -> Value:
+        if value not in self._totals:
+            return filled(0, value.dtype, value.shape)
+        return expanded(self._totals[value], value.shape)
+
+    def add(self, value: Value, contribution: Value) -> None:
+        if value in self._buffers:
+            whole = expanded(contribution, value.shape)
+            buffers.store(buffers.accumulate, self._buffers[value], whole)
+            return
+        total = self._totals.get(value)
+        self._totals[value] = contribution if total is None else total + contribution
+
+    def replace(self, value: Value, total: Value) -> None:
+        self._totals[value] = total
+
+    def is_in_buffer(self, value: Value) -> bool:
+        return value in self._buffers
+
+    def move_to_buffer(self, value: Value) -> None:
+        self._buffers[value] = buffers.allocate(self.whole(value))
+
+    def move_back(self, value: Value) -> None:
+        self._totals[value] = buffers.read(self._buffers.pop(value))
+
+    def has_buffer(self, view: Value) -> bool:
+        step = self._view_step(view)
+        return self.has_buffer(step.inputs[0]) if step else view in self._buffers
+
+    def buffer(self, view: Value) -> Value:
+        if step := self._view_step(view):
+            return buffers.viewed_like(step, self.buffer(step.inputs[0]))
+        if view not in self._buffers:
+            self._buffers[view] = buffers.allocate(filled(0, view.dtype, view.shape))
+        return self._buffers[view]
+
+    def _view_step(self, buffer: Value) -> Node | None:
+        node = None if buffer in self._buffers else current().producers.get(buffer)
+        return node if node and node.primitive.is_view else None
+
+    def has_stack(self, stack: Value) -> bool:
+        return stack in self._stacks
+
+    def stack(self, stack: Value) -> Value:
+        if stack not in self._stacks:
+            self._stacks[stack] = new_stack(self.home, stack.dtype)
+        return self._stacks[stack]

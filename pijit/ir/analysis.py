@@ -1,0 +1,157 @@
+"""What depends on what in a graph, through values, memory and regions."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.sizes import Symbol, symbols_in
+from pijit.ir.types import Kind
+
+
+def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """In order, each followed by those in its regions."""
+    for node in nodes:
+        yield node
+        for region in node.regions:
+            yield from all_nodes(region.nodes)
+
+
+def repeats(node: Node) -> bool:
+    return any(region.inputs for region in node.regions)
+
+
+def may_exit(node: Node) -> bool:
+    return any(each.primitive.effect is Effect.EXIT for each in all_nodes([node]))
+
+
+def buffer_owners(nodes: Iterable[Node]) -> dict[Value, Value]:
+    """For each buffer that the nodes mention, the allocation or input whose memory it is."""
+    owners: dict[Value, Value] = {}
+    for node in all_nodes(nodes):
+        for value in node.inputs + node.outputs:
+            if value.type.kind is Kind.BUFFER and value not in owners:
+                is_view = node.primitive.is_view and value in node.outputs
+                owners[value] = owners[node.inputs[0]] if is_view else value
+    return owners
+
+
+def written_buffers(node: Node, owners: Mapping[Value, Value]) -> list[Value]:
+    writes = (each for each in all_nodes([node]) if each.primitive.effect is Effect.WRITE)
+    return [owners[each.inputs[0]] for each in writes]
+
+
+def exits_after_outside_write(graph: Graph) -> bool:
+    owners, has_written = buffer_owners(graph.nodes), False
+    for node in graph.nodes:
+        has_written |= any(owner in graph.inputs for owner in written_buffers(node, owners))
+        if has_written and may_exit(node):
+            return True
+    return False
+
+
+def dependents(
+    nodes: Sequence[Node],
+    sources: Iterable[Value],
+    carries: Callable[[Value], bool],
+) -> set[Value]:
+    """What depends on the sources by way of values that `carries`."""
+    reached, owners = set(sources), buffer_owners(nodes)
+
+    def visit(node: Node) -> None:
+        if not node.regions and any(owners.get(value, value) in reached for value in node.inputs):
+            reached.update(filter(carries, (*node.outputs, *written_buffers(node, owners))))
+        size = -1
+        while node.regions and size != len(reached):
+            size = len(reached)
+            for region in node.regions:
+                flows = [*zip(node.inputs, region.inputs, strict=False)]
+                flows += zip(region.outputs[1:], region.inputs[1:], strict=False)
+                flows += zip(region.inputs, node.outputs, strict=False)
+                flows += zip(region.outputs, node.outputs, strict=True)
+                reached.update(to for origin, to in flows if origin in reached and carries(to))
+                for inner in region.nodes:
+                    visit(inner)
+
+    for node in nodes:
+        visit(node)
+    return reached
+
+
+def pruned(graph: Graph) -> Graph:
+    """Without what nothing needs. An input stands in for a node that computes it."""
+    pruner = _Pruner(graph)
+    pruner.need(graph.outputs)
+    return replace(graph, nodes=pruner.keep(graph.nodes))
+
+
+class _Pruner:
+    def __init__(self, graph: Graph) -> None:
+        self._given, self._bound = set(graph.inputs), graph.input_symbols().keys()
+        self._owners = buffer_owners(graph.nodes)
+        self._has_binders = any(node.binds() for node in all_nodes(graph.nodes))
+        self._needed: set[Value] = set()
+        self._symbols: set[Symbol] = set()
+        self._observed = {value for value in graph.inputs if value.type.kind is Kind.BUFFER}
+
+    def need(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value not in self._given:
+                self._needed.add(value)
+            if value in self._owners:
+                self._observed.add(self._owners[value])
+            if self._has_binders:
+                self._symbols |= symbols_in(value.type)
+
+    def keep(self, nodes: Sequence[Node]) -> list[Node]:
+        kept = [self._control(n) if n.regions else self._plain(n) for n in reversed(nodes)]
+        return [node for node in reversed(kept) if node]
+
+    def _plain(self, node: Node) -> Node | None:
+        effect, symbol = node.primitive.effect, node.binds()
+        is_seen = effect is Effect.WRITE and self._owners[node.inputs[0]] in self._observed
+        binds_needed = symbol in self._symbols and symbol not in self._bound
+        if effect is Effect.EXIT or is_seen or binds_needed or self._needed & {*node.outputs}:
+            self.need(node.inputs)
+            if self._has_binders:
+                self._symbols |= node.symbols()
+            return node
+        return None
+
+    def _control(self, node: Node) -> Node | None:
+        is_loop = repeats(node)
+        while True:
+            size = len(self._needed), len(self._observed)
+            carried = node.regions[0].inputs or node.outputs
+            places = [
+                place
+                for place, pair in enumerate(zip(node.outputs, carried, strict=True))
+                if not self._needed.isdisjoint(pair)
+            ]
+            bodies = []
+            for region in node.regions:
+                self.need(region.outputs[place] for place in places)
+                bodies.append(self.keep(region.nodes))
+            if not places and not any(bodies):
+                return None
+            self.need(carried[:1] if is_loop else ())
+            if not is_loop or size == (len(self._needed), len(self._observed)):
+                break
+        inputs = tuple(node.inputs[place] for place in places) if is_loop else node.inputs
+        self.need(inputs)
+        regions = tuple(
+            Graph(
+                region.name,
+                [region.inputs[place] for place in places if is_loop],
+                body,
+                [region.outputs[place] for place in places],
+            )
+            for region, body in zip(node.regions, bodies, strict=True)
+        )
+        outputs = tuple(node.outputs[place] for place in places)
+        return replace(node, inputs=inputs, outputs=outputs, regions=regions)
+
+
+def with_own_regions(node: Node) -> Node:
+    """A copy whose regions may gain nodes without the original's doing so."""
+    regions = (replace(r, nodes=list(map(with_own_regions, r.nodes))) for r in node.regions)
+    return replace(node, regions=tuple(regions)) if node.regions else node

@@ -1,0 +1,292 @@
+"""Carrying the tracer's values out of a region, or round a loop.
+
+A `Form` covers everything that one variable may hold there. It turns each such thing into the same
+list of graph values, and rebuilds a stand-in from them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pijit._errors import Unsupported
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Size, symbols_in
+from pijit.ir.types import INT, Kind, Type, type_of
+from pijit.ops import elementwise as el
+from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.ops.movement import filled
+from pijit.tracer.memory import Memory, owner_of
+from pijit.tracer.values import Array, Either, class_of, is_atom, is_sequence
+
+State = dict[Hashable, Any]
+Slots = list[Value | None]  # None where the value is never looked at
+
+_TAG = Type(INT, (), Kind.SCALAR)
+MOST_ALTERNATIVES = 6
+
+
+def _type_of(thing: Any) -> Type | None:
+    if isinstance(thing, Array):
+        return thing.held.type._replace(equals=None)
+    is_huge = type(thing) is int and abs(thing) >= 2**63
+    return (
+        Type(INT, (), Kind.PYTHON)
+        if isinstance(thing, Size)
+        else None
+        if is_huge
+        else type_of(thing)
+    )
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    is_comparable = type(a) is type(b) and (is_atom(a) or isinstance(a, Size))
+    return a is b or (is_comparable and a == b and repr(a) == repr(b))
+
+
+@dataclass(eq=False)
+class _Kept:
+    """One object that exists outside the region."""
+
+    thing: Any
+
+
+@dataclass(eq=False)
+class _Computed:
+    """A number or an array of one type. An array may also be one of some outer ones."""
+
+    type: Type
+    aliases: list[Array] = field(default_factory=list)
+    bases: list[Array] = field(default_factory=list)  # outer arrays that it may be a view of
+    is_shared: bool = False  # with another variable
+
+
+@dataclass(eq=False)
+class _Items:
+    kind: type
+    forms: list[Form]
+
+
+class Merger:
+    """The forms of several variables. It is made, and asked, outside the region."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.has_widened = memory, False
+        self.outside = list(current().open_graphs)
+        self.owners: dict[int, _Computed] = {}
+        self._forms: dict[Hashable, Form] = {}
+
+    def admit(self, state: State) -> None:
+        self.owners = {}
+        for key, thing in state.items():
+            self._forms.setdefault(key, Form(self)).admit(thing)
+
+    def is_outside(self, thing: Any) -> bool:
+        if isinstance(thing, Size):
+            return current().are_bound_in(symbols_in(thing), self.outside)
+        return self.memory.birthplace(thing) in (None, *self.outside)
+
+    def types(self) -> list[Type]:
+        return [type_ for form in self._forms.values() for type_ in form.types()]
+
+    def flatten(self, state: State, unset: list[Value] | None = None) -> list[Value]:
+        """Where the state says nothing, the value is that in `unset`, or zero."""
+        slots: Slots = []
+        for key, form in self._forms.items():
+            slots += form.flatten(state[key]) if key in state else [None] * len(form.types())
+        defaults = unset or [filled(0, type_.dtype, type_.shape) for type_ in self.types()]
+        return [
+            default if slot is None else slot for slot, default in zip(slots, defaults, strict=True)
+        ]
+
+    def rebuild(self, values: list[Value] | tuple[Value, ...]) -> State:
+        remaining = iter(values)
+        return {key: form.rebuild(remaining) for key, form in self._forms.items()}
+
+    def outer_arrays(self) -> Iterator[Array]:
+        """Those that a carried array may share memory with."""
+        pending = list(self._forms.values())
+        while pending:
+            for option in pending.pop().options:
+                if isinstance(option, _Items):
+                    pending += option.forms
+                elif isinstance(option, _Computed):
+                    yield from option.aliases + option.bases
+
+
+class Form:
+    def __init__(self, merger: Merger) -> None:
+        self._merger = merger
+        self.options: list[_Kept | _Computed | _Items] = []
+
+    def _find(self, thing: Any) -> int | None:
+        for number, option in enumerate(self.options):
+            match option:
+                case _Kept(kept) if _is_same(kept, thing):
+                    return number
+                case _Computed(type_) if type_ == _type_of(thing):
+                    return number
+                case _Items(kind, forms) if type(thing) is kind and len(thing) == len(forms):
+                    if kind is not list or not self._merger.is_outside(thing):
+                        return number
+        return None
+
+    def admit(self, thing: Any) -> None:
+        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        if isinstance(thing, Either):
+            for alternative in thing.alternatives:
+                self.admit(alternative)
+            return
+        number = self._find(thing)
+        if number is None:
+            self._merger.has_widened = True
+            number = self._widen(thing)
+        match self.options[number]:
+            case _Computed() as option if option.type.kind is Kind.ARRAY:
+                self._admit_array(option, thing)
+            case _Items(_, forms):
+                if (
+                    type(thing) is list
+                    and self._merger.owners.setdefault(id(thing), self) is not self
+                ):
+                    raise Unsupported(
+                        "merge", "a list that is made in a branch or loop has two names"
+                    )
+                for form, item in zip(forms, thing, strict=True):
+                    form.admit(item)
+
+    def _needs_reading(self, thing: Any) -> bool:
+        """An outside value stays unread, and unguarded, while nothing else takes its place."""
+        return any(not isinstance(o, _Kept) or o.thing is not thing for o in self.options)
+
+    def _widen(self, thing: Any) -> int:
+        reader, type_ = self._merger.memory.reader, _type_of(thing)
+        earlier = [o.thing for o in self.options if isinstance(o, _Kept)]
+        if any(reader.force(each) is not each for each in earlier):
+            self.options = [o for o in self.options if not isinstance(o, _Kept)]
+            for each in earlier:
+                self.admit(reader.force(each))
+            found = self._find(thing)
+            return self._widen(thing) if found is None else found
+        for number, option in enumerate(self.options):
+            if type_ and isinstance(option, _Kept) and _type_of(option.thing) == type_:
+                self.options[number] = _Computed(type_)
+                self.admit(option.thing)
+                return number
+        if len(self.options) == MOST_ALTERNATIVES:
+            raise Unsupported("merge", "a variable changes its type or shape too often")
+        self.options.append(self._new_option(thing, type_))
+        return len(self.options) - 1
+
+    def _new_option(self, thing: Any, type_: Type | None) -> _Kept | _Computed | _Items:
+        merger = self._merger
+        if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
+            return _Kept(thing)
+        if type_ and current().are_bound_in(symbols_in(type_), merger.outside):
+            return _Computed(type_)
+        if is_sequence(thing):
+            return _Items(type(thing), [Form(merger) for _ in thing])
+        if isinstance(thing, slice) and all(
+            map(merger.is_outside, (thing.start, thing.stop, thing.step))
+        ):
+            return _Kept(thing)
+        what = (
+            "an array whose shape is found"
+            if type_
+            else f"a {class_of(thing).__name__} that is made"
+        )
+        raise Unsupported("merge", f"{what} in a branch or loop is used after it")
+
+    def _admit_array(self, option: _Computed, array: Array) -> None:
+        merger, owner = self._merger, owner_of(array)
+        before = len(option.aliases), len(option.bases), option.is_shared
+        if merger.is_outside(array):
+            _include(option.aliases, array)
+        elif merger.is_outside(owner):
+            _include(option.bases, owner)
+        else:
+            other = merger.owners.setdefault(id(owner), option)
+            if other is not option:
+                other.is_shared = option.is_shared = True
+            option.is_shared |= owner.is_shared
+            for alias in owner.aliases if array is owner else ():
+                self._admit_array(option, alias)
+            for base in owner.bases + ([] if array is owner else owner.aliases):
+                if merger.is_outside(base):
+                    _include(option.bases, base)
+                else:
+                    option.is_shared = True
+        merger.has_widened |= before != (len(option.aliases), len(option.bases), option.is_shared)
+
+    def types(self) -> list[Type]:
+        tag = [_TAG] if len(self.options) > 1 else []
+        return [*tag, *(type_ for option in self.options for type_ in _types(option))]
+
+    def flatten(self, thing: Any) -> Slots:
+        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        if isinstance(thing, Either):
+            slots, *others = map(self.flatten, thing.alternatives)
+            for number, other in enumerate(others, 1):
+                pairs = zip(other, slots, strict=True)
+                slots = [_chosen(el.equal(thing.tag, number), *pair) for pair in pairs]
+            return slots
+        found = self._find(thing)
+        slots = [current().literal(found, INT)] if len(self.options) > 1 else []
+        for number, option in enumerate(self.options):
+            slots += self._slots(option, thing) if number == found else [None] * len(_types(option))
+        return slots
+
+    def _slots(self, option: _Kept | _Computed | _Items, thing: Any) -> Slots:
+        if isinstance(option, _Items):
+            pairs = zip(option.forms, thing, strict=True)
+            return [slot for form, item in pairs for slot in form.flatten(item)]
+        if isinstance(option, _Kept):
+            return []
+        value = self._merger.memory.read(thing) if isinstance(thing, Array) else as_operand(thing)
+        return [value, _alias_tag(option, thing)] if option.aliases else [value]
+
+    def rebuild(self, values: Iterator[Value]) -> Any:
+        tag = next(values) if len(self.options) > 1 else None
+        things = [self._rebuilt(option, values) for option in self.options]
+        return things[0] if tag is None else Either(tag, things)
+
+    def _rebuilt(self, option: _Kept | _Computed | _Items, values: Iterator[Value]) -> Any:
+        memory = self._merger.memory
+        if isinstance(option, _Kept):
+            return option.thing
+        if isinstance(option, _Items):
+            items = [form.rebuild(values) for form in option.forms]
+            return memory.note(items) if option.kind is list else tuple.__new__(option.kind, items)
+        array = Array(with_kind(next(values), option.type.kind), held_since=memory.now())
+        array.aliases, array.bases = list(option.aliases), list(option.bases)
+        array.alias_tag = next(values) if option.aliases else None
+        array.is_shared = option.is_shared
+        return array
+
+
+def _include(arrays: list[Array], array: Array) -> None:
+    if not any(each is array for each in arrays):
+        arrays.append(array)
+
+
+def _types(option: _Kept | _Computed | _Items) -> list[Type]:
+    if isinstance(option, _Computed):
+        return [option.type, _TAG] if option.aliases else [option.type]
+    return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
+
+
+def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:
+    return a if b is None or a is b else b if a is None else el.where(condition, a, b)
+
+
+def _alias_tag(option: _Computed, array: Array) -> Value:
+    """0 for an array of the region's own, and else which of the outer ones it is, from 1."""
+    for number, alias in enumerate(option.aliases, 1):
+        if alias is array:
+            return current().literal(number, INT)
+    tag = current().literal(0, INT)
+    for number, alias in enumerate(array.aliases, 1):
+        tag = el.where(el.equal(array.alias_tag, number), _alias_tag(option, alias), tag)
+    return tag

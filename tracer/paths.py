@@ -1,0 +1,224 @@
+"""Takes a frame through its control-flow graph.
+
+While conditions are known, there is one path. A run-time condition makes several, and the one at
+the lowest-ranked block always goes first, in a branch, until it has caught up with the next. So
+paths merge as early as they can, whatever `break`, `continue` and `return` do.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pijit._errors import Unsupported
+from pijit.ir.graph import Graph, Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import Kind
+from pijit.ops.functions.operands import with_kind
+from pijit.tracer import regions
+from pijit.tracer.flow import RETURNED
+from pijit.tracer.instructions import NULL, Block, Op
+from pijit.tracer.iterators import LONGEST_UNROLLED, Counted
+from pijit.tracer.merging import State
+from pijit.tracer.values import Array
+
+if TYPE_CHECKING:
+    from pijit.tracer.interpreter import Frame
+
+ALWAYS_UNROLLED = 4  # iterations
+
+
+class Split(NamedTuple):
+    """How a block ends if its condition is only known at run time."""
+
+    condition: Value
+    if_true: Block
+    if_false: Block
+
+
+class _At(NamedTuple):
+    """In a state: whether the frame is at this block. Each block that it may be at has one."""
+
+    block: Block
+
+
+class _OnStack(NamedTuple):
+    block: Block
+    depth: int
+
+
+class _InCell(NamedTuple):
+    name: str
+
+
+def _targets(state: State) -> list[Block]:
+    return [key.block for key in state if isinstance(key, _At)]
+
+
+class Walker:
+    def __init__(self, frame: "Frame") -> None:
+        self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
+        self._unrolling: dict[Block, tuple[int, Graph]] = {}  # trips so far, and where they began
+
+    def run(self, block: Block) -> Block:
+        """From a block to the end, or to the block after a `yield`."""
+        while block is not RETURNED:
+            if block.instructions and block.instructions[-1].op is Op.YIELD:
+                outcome = self._frame.run_block(block)
+                assert isinstance(outcome, Block)
+                return outcome
+            outcome = self._step(block)
+            block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
+        return block
+
+    def _rejoined(self, state: State) -> Block:
+        while len(targets := _targets(state)) > 1:
+            state = self._split(state, self._flow.ranks[RETURNED])
+        self._restore(state, targets[0])
+        return targets[0]
+
+    def _step(self, block: Block) -> Block | State:
+        if block in self._flow.latches and self._stays_a_loop(block):
+            return self._loop(block)
+        return self._run_block(block)
+
+    def _run_block(self, block: Block) -> Block | State:
+        outcome = self._frame.run_block(block)
+        if isinstance(outcome, Block):
+            return outcome
+        condition = with_kind(outcome.condition, Kind.PYTHON)
+        flags = {_At(outcome.if_true): Array(condition)}
+        flags[_At(outcome.if_false)] = Array(with_kind(~condition, Kind.PYTHON))
+        state = self._snapshot(outcome.if_true) | self._snapshot(outcome.if_false)
+        return state | flags if outcome.if_true is not outcome.if_false else state
+
+    def _advance(self, state: State, limit: int) -> State:
+        """Go on until every path has reached a block of at least this rank."""
+        ranks = self._flow.ranks
+        while min(ranks[block] for block in _targets(state)) < limit:
+            if len(targets := _targets(state)) > 1:
+                state = self._split(state, limit)
+                continue
+            self._restore(state, targets[0])
+            outcome: Block | State = targets[0]
+            while isinstance(outcome, Block) and ranks[outcome] < limit:
+                if outcome.instructions and outcome.instructions[-1].op is Op.YIELD:
+                    raise Unsupported("statement", "a `yield` depends on a run-time condition")
+                outcome = self._step(outcome)
+            state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
+        return state
+
+    def _split(self, state: State, limit: int) -> State:
+        ranks = self._flow.ranks
+        first, *others = sorted(_targets(state), key=ranks.__getitem__)
+        reached = [limit]
+
+        def first_path() -> State:
+            result = self._advance(self._only(state, [first]), min(limit, ranks[others[0]]))
+            reached.extend(ranks[block] for block in _targets(result))
+            return result
+
+        def other_paths() -> State:
+            rest = self._only(state, others)
+            return self._advance(rest, min(reached)) if reached[1:] else rest
+
+        condition = regions.value_of(self._tracer, state[_At(first)])
+        return _with_known_flag(
+            regions.fork(self._tracer, condition, (first_path, other_paths), _add_flags)
+        )
+
+    def _only(self, state: State, blocks: list[Block]) -> State:
+        live = frozenset[str]().union(*(self._flow.live[block] for block in blocks))
+        return _with_known_flag(
+            {
+                key: thing
+                for key, thing in state.items()
+                if isinstance(key, _InCell) or key in live or getattr(key, "block", None) in blocks
+            }
+        )
+
+    def _snapshot(self, block: Block) -> State:
+        frame = self._frame
+        state: State = {
+            name: frame.variables.get(name, NULL) for name in sorted(self._flow.live[block])
+        }
+        state |= {_InCell(name): cell.content for name, cell in frame.cells.items()}
+        state |= {_OnStack(block, depth): thing for depth, thing in enumerate(frame.stack)}
+        return state | {_At(block): True}
+
+    def _restore(self, state: State, block: Block) -> None:
+        frame = self._frame
+        frame.variables = {name: state[name] for name in self._flow.live[block]}
+        for name, cell in frame.cells.items():
+            cell.content = state[_InCell(name)]
+        frame.stack = []
+        while (key := _OnStack(block, len(frame.stack))) in state:
+            frame.stack.append(state[key])
+
+    def _iterator(self, header: Block) -> Any:
+        is_for = header.instructions and header.instructions[0].op is Op.NEXT
+        return self._frame.stack[-1] if is_for else None
+
+    def _stays_a_loop(self, header: Block) -> bool:
+        builder, iterator = self._tracer.builder, self._iterator(header)
+        must_unroll = header in self._flow.collecting or self._tracer.must_unroll(header)
+        if iterator is not None:
+            if not isinstance(iterator, Counted) or not iterator.is_new:
+                return False
+            length = builder.hint(iterator.length) if must_unroll else iterator.length
+            longest = LONGEST_UNROLLED if must_unroll else ALWAYS_UNROLLED
+            return not isinstance(length, int) or length > longest
+        is_back = self._frame.block is self._flow.latches[header]
+        trips, place = (
+            self._unrolling[header] if is_back and header in self._unrolling else (0, builder.graph)
+        )
+        self._unrolling[header] = trips + 1, place
+        return not must_unroll or trips >= LONGEST_UNROLLED or place is not builder.graph
+
+    def _loop(self, header: Block) -> State:
+        tracer, latch, iterator = self._tracer, self._flow.latches[header], self._iterator(header)
+        if iterator is not None:
+            tracer.memory.advance(iterator)
+        first = self._snapshot(header)
+        exits: list[Block] = []
+
+        def body(index: Size, state: State) -> State:
+            self._restore(state, header)
+            if iterator is not None:
+                iterator.index = index
+            outcome = self._run_block(header)
+            state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
+            state = self._advance(state, self._flow.ranks[latch])
+            state = {_moved(key, latch, header): thing for key, thing in state.items()}
+            exits.extend(b for b in _targets(state) if b is not header and b not in exits)
+            first.update({_At(block): False for block in exits})
+            return {_At(block): False for block in [header, *exits]} | state
+
+        tracer.open_loops.append(header)
+        limit = None if iterator is None else iterator.length
+        state = regions.repeat(tracer, limit, first, body, lambda state: state[_At(header)])
+        tracer.open_loops.pop()
+        if iterator is None:
+            if not exits:
+                raise Unsupported("statement", "a loop has no way out")
+            return self._only(state, exits)
+        # The paths that are still at the header have run out of items.
+        iterator.is_spent, done = True, header.instructions[0].argument
+        del state[_OnStack(header, sum(isinstance(key, _OnStack) for key in first) - 1)]
+        if done in exits:
+            flags = (regions.value_of(tracer, state.pop(_At(block))) for block in (header, done))
+            state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
+        state = {_moved(key, header, done): thing for key, thing in state.items()}
+        return self._only(state, [*exits, done])
+
+
+def _moved(key: Any, old: Block, new: Block) -> Any:
+    return key._replace(block=new) if getattr(key, "block", None) is old else key
+
+
+def _add_flags(states: list[State]) -> None:
+    for block in [block for state in states for block in _targets(state)]:
+        for state in states:
+            state.setdefault(_At(block), False)
+
+
+def _with_known_flag(state: State) -> State:
+    targets = _targets(state)
+    return state | {_At(targets[0]): True} if len(targets) == 1 else state

@@ -1,0 +1,140 @@
+"""Tracing code that runs only sometimes, or many times, into the regions of a node."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Graph, Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type
+from pijit.ops import control
+from pijit.ops import elementwise as el
+from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.ops.runtime import ensure, size_value
+from pijit.tracer.merging import Merger, State
+from pijit.tracer.values import Array, Either, class_of
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+DEEPEST_REGION = 18
+ENDLESS = 2**63 - 1
+
+
+@contextmanager
+def _inside(tracer: "Tracer", region: Graph) -> Iterator[None]:
+    if len(tracer.builder.open_graphs) > DEEPEST_REGION:
+        raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
+    with tracer.builder.inside(region):
+        yield
+
+
+def _or_exit(tracer: "Tracer", trace: Callable[[], State]) -> State | None:
+    """Code that is certain to raise, but not certain to run, becomes a side exit."""
+    depth, loops = len(tracer.frames), len(tracer.open_loops)
+    try:
+        return trace()
+    except WouldRaise as error:
+        ensure(tracer.builder.literal(False, BOOL), str(error))
+        del tracer.open_loops[loops:]
+        while len(tracer.frames) > depth:
+            tracer.leave()
+        return None
+
+
+def fork(
+    tracer: "Tracer",
+    condition: Value,
+    sides: tuple[Callable[[], State], Callable[[], State]],
+    reconcile: Callable[[list[State]], None] = lambda states: None,
+) -> State:
+    """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
+    position, merger = tracer.builder.position, Merger(tracer.memory)
+    regions, states = (Graph("then"), Graph("else")), []
+    for region, side in zip(regions, sides, strict=True):
+        with _inside(tracer, region):
+            states.append(_or_exit(tracer, side))
+    tracer.builder.position = position
+    survivors = [state for state in states if state is not None]
+    if not survivors:
+        raise WouldRaise("both sides of a branch raise")
+    reconcile(survivors)
+    for state in survivors:
+        merger.admit(state)
+    for region, state in zip(regions, states, strict=True):
+        with _inside(tracer, region):
+            region.outputs = merger.flatten(state or {})
+    return merger.rebuild(control.emit(control.branch, [condition], *regions))
+
+
+def repeat(
+    tracer: "Tracer",
+    limit: Dim | None,
+    first: State,
+    body: Callable[[Size, State], State],
+    goes_on: Callable[[State], Any],
+) -> State:
+    """The state after a loop. The body is traced again until what it carries no longer widens."""
+    builder, memory = tracer.builder, tracer.memory
+    position, merger, start = builder.position, Merger(memory), memory.now()
+    merger.admit(first)
+    while True:
+        merger.has_widened, promotions = False, len(memory.promoted)
+        region = Graph("body")
+        with _inside(tracer, region):
+            index = builder.loop_index(limit)
+            region.inputs = [Value(Type(INT, (), Kind.PYTHON, index)), *map(Value, merger.types())]
+            state = _or_exit(tracer, partial(body, index, merger.rebuild(region.inputs[1:])))
+            builder.position = position
+            merger.admit(state or {})
+            merger.admit(first)  # the body may have added to it
+            outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
+            if merger.has_widened or outer_promoted:
+                continue
+            flag = value_of(tracer, state is not None and goes_on(state))
+            region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
+        break
+    if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
+        raise Unsupported("merge", "an array is written in a loop that also gives it another name")
+    operands = [size_value(ENDLESS if limit is None else limit), *merger.flatten(first)]
+    return merger.rebuild(control.emit(control.loop, operands, region)[1:])
+
+
+def for_each_alternative(tracer: "Tracer", either: Either, use: Callable[[Any], Any]) -> Any:
+    """The result of `use` on whichever it is at run time."""
+
+    def from_number(number: int) -> State:
+        def chosen() -> State:
+            return {"result": use(either.alternatives[number])}
+
+        if number == len(either.alternatives) - 1:
+            return chosen()
+        return fork(tracer, el.equal(either.tag, number), (chosen, lambda: from_number(number + 1)))
+
+    return from_number(0)["result"]
+
+
+def without(either: Either, impossible: Any, problem: str) -> Any:
+    """What is left after a side exit for one alternative."""
+    number = next(n for n, each in enumerate(either.alternatives) if each is impossible)
+    ensure(el.not_equal(either.tag, number), problem)
+    rest = [each for each in either.alternatives if each is not impossible]
+    tag = el.where(either.tag > number, either.tag - 1, either.tag)
+    return rest[0] if len(rest) == 1 else Either(tag, rest)
+
+
+def value_of(tracer: "Tracer", number: Any) -> Value:
+    return tracer.memory.read(number) if isinstance(number, Array) else as_operand(number)
+
+
+def as_double(tracer: "Tracer", either: Either) -> Array | None:
+    """A number whose type varies, for a use that would make it a float64 anyway."""
+    if not all(issubclass(class_of(each), int | float) for each in either.alternatives):
+        return None
+    numbers = (value_of(tracer, each) for each in either.alternatives)
+    total, *others = (el.cast(number, FLOAT) for number in numbers)
+    for number, other in enumerate(others, 1):
+        total = el.where(el.equal(either.tag, number), other, total)
+    return Array(with_kind(total, Kind.SCALAR))
