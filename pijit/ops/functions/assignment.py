@@ -23,7 +23,7 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.ufuncs import loop_dtypes
-from pijit.ops.runtime import ensure, require
+from pijit.ops.runtime import require
 
 
 def stored_as(result: Value, target: Type, casting: Any = "same_kind") -> Value:
@@ -37,16 +37,20 @@ def _spread(value: Value, shape: Shape) -> Value:
     return move.expanded(aligned(value, shape), shape)
 
 
-def assigned(given: Any, dtype: DType, shape: Shape) -> Value:
+def _as_element(value: Value, dtype: DType) -> Value:
+    """A NumPy scalar that is stored alone must fit a signed dtype, as a Python number must."""
+    if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
+        return with_kind(value, Kind.PYTHON)
+    return value
+
+
+def assigned(given: Any, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
     """The right side of an assignment: any cast is allowed, and leading axes of 1 are dropped."""
     value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
-    if dtype.kind in "iu" and value.type.kind is not Kind.ARRAY and value.dtype != BOOL:
-        if value.type.is_float:
-            ensure(el.isfinite(value), "NaN or infinity is assigned to an integer")
-        if not np.can_cast(value.dtype, dtype):  # a scalar must fit, whatever its type
-            value = with_kind(value, Kind.PYTHON)
+    if is_basic:
+        value = _as_element(value, dtype)
     extra = max(value.ndim - len(shape), 0)
-    if extra and (not shape or isinstance(given, SEQUENCES)):
+    if extra and (not shape or (is_basic and isinstance(given, SEQUENCES))):
         raise WouldRaise("an array element is set to a sequence")
     for dim in value.shape[:extra]:
         require(dim, "==", 1, f"shape {value.shape} does not broadcast to {shape}")
@@ -55,6 +59,11 @@ def assigned(given: Any, dtype: DType, shape: Shape) -> Value:
 
 def _is_mask(index: Any) -> bool:
     return isinstance(index, Value) and index.dtype == BOOL and index.ndim > 0
+
+
+def _items(key: Any) -> tuple[Any, ...]:
+    items = key if isinstance(key, tuple) else (key,)
+    return tuple(as_operand(x) if isinstance(x, SEQUENCES) and x else x for x in items)
 
 
 class Target:
@@ -80,8 +89,7 @@ class Target:
 
 def _with_plain_masks(key: Any, buffer: Value) -> tuple[Any, ...]:
     """A mask of several axes becomes index arrays, as the buffer's axes may not merge."""
-    items = key if isinstance(key, tuple) else (key,)
-    items = tuple(as_operand(item) if isinstance(item, list) and item else item for item in items)
+    items = _items(key)
     if not any(_is_mask(item) and item.ndim > 1 for item in items):
         return items
     getitem(buffers.read(buffer), items)  # for its checks of the masks' shapes
@@ -90,18 +98,21 @@ def _with_plain_masks(key: Any, buffer: Value) -> tuple[Any, ...]:
 
 
 def setitem(buffer: Value, key: Any, given: Any) -> None:
+    items = _items(key)
+    key = items[0] if len(items) == 1 else items
     is_scalar = not isinstance(given, SEQUENCES) and not as_operand(given).shape
     if _is_mask(key) and is_scalar and key.ndim <= buffer.ndim:
         # No positions are needed, so this stays one vector loop.
         mask = conformed(key, buffer.shape[: key.ndim])
         mask = move.reshaped(mask, mask.shape + (1,) * (buffer.ndim - key.ndim))
-        chosen = el.where(mask, assigned(given, buffer.dtype, ()), buffers.read(buffer))
-        buffers.store(buffers.write, buffer, chosen)
+        value = assigned(given, buffer.dtype, (), is_basic=False)
+        buffers.store(buffers.write, buffer, el.where(mask, value, buffers.read(buffer)))
         return
     if _is_mask(key) and key.ndim == buffer.ndim and as_operand(given).ndim > 1:
         raise WouldRaise("assignment under a mask needs a 0 or 1-dimensional value")
     target = Target(buffer, key)
-    target.store(buffers.write, assigned(given, buffer.dtype, target.shape))
+    is_basic = not target.indices or not target.shape
+    target.store(buffers.write, assigned(given, buffer.dtype, target.shape, is_basic=is_basic))
 
 
 def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Any, given: Any) -> None:
