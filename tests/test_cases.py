@@ -18,15 +18,8 @@ NOT_CAPTURED = {
     "python.foreign_code_writes_to_a_live_array",
     "python.global_random_stream_is_shared",
     "python.prints_show_current_values_in_order",
-    "mutation.writes_before_an_error_happen_once",
-    *(name for name in GRADIENTS if name.startswith(("breaks.", "library.", "loops."))),
-    *(name for name in SEMANTICS if name.startswith("loops.")),
-} - {
-    "loops.carried_value_starts_as_a_loop_constant",
-    "loops.cholesky_by_triangular_slices",
-    "loops.nested_whiles_over_lists",
-    "loops.recurrent_states_appended_to_a_list",
-    "loops.stencil_with_swapped_buffers",
+    "loops.inverse_taken_in_every_iteration",
+    *(name for name in GRADIENTS if name.startswith(("breaks.", "library."))),
 }
 
 
@@ -69,7 +62,7 @@ def test_gradient_is_right_or_refused_where_the_function_is_not_captured(name):
         "graphs",
         "safety",
         "tensors",
-        "argnums_and_has_aux,nested_grad_keeps_its_levels_apart",
+        "argnums_and_has_aux,nested_grad_keeps_its_levels_apart,compiled_gradient_follows_new_data",
     ],
 )
 def test_engine(only):

@@ -1,4 +1,4 @@
-"""The whole-array yardstick programs are right and native. `benchmarks/` measures their speed."""
+"""The yardstick programs are right and native. `benchmarks/` measures their speed."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,6 @@ from programs import PROGRAMS
 from trees import leaves, tree_map
 
 import pijit
-
-ARRAY_STYLE = [program for program in PROGRAMS.values() if program.style == "array"]
 
 
 def slope_along(program, args, directions, step=1e-6):
@@ -22,7 +20,7 @@ def slope_along(program, args, directions, step=1e-6):
     return (at(step) - at(-step)) / (2 * step)
 
 
-@pytest.mark.parametrize("program", ARRAY_STYLE, ids=lambda program: program.name)
+@pytest.mark.parametrize("program", PROGRAMS.values(), ids=lambda program: program.name)
 def test_value_and_gradient(program):
     args = program.make_inputs(0, 0.25)
     value_only = pijit.jit(program.fn, wait=True, fullgraph=True)

@@ -13,10 +13,12 @@ from pijit.ops.functions import apply, as_callable, assignment, definition_of, n
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
+from pijit.tracer import lists
 from pijit.tracer.values import (
     Array,
     Range,
     Replay,
+    Rows,
     Sharing,
     class_of,
     is_atom,
@@ -64,6 +66,8 @@ def operands(tracer: "Tracer", thing: Any, user: str) -> Any:
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return tracer.memory.read(thing)
+    if isinstance(thing, Rows):
+        return lists.stacked(thing)
     if isinstance(thing, Range):
         return tracer.concrete(thing)
     if is_container(thing):

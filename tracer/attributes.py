@@ -20,6 +20,7 @@ from pijit.tracer.values import (
     Function,
     Method,
     Outside,
+    Rows,
     Source,
     is_atom,
     is_container,
@@ -45,6 +46,8 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
             return _of_array(tracer, owner, name)
         case Size():
             return _of_array(tracer, Array(size_value(owner)), name)
+        case Rows() if name in vars(list):
+            return Method(vars(list)[name], owner)
         case Outside():
             return _of_instance(tracer, owner, name)
         case Function(outside=Outside() as outside):

@@ -148,7 +148,7 @@ class Tracer:
             and (double := regions.as_double(self, either)) is not None
         ):
             return call_with(double)
-        return regions.for_each_alternative(self, either, call_with)
+        return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
 
     def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         stand_in = Function(function.__code__, function.__globals__)

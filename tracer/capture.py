@@ -16,6 +16,7 @@ from pijit.ir.graph import Graph, Position, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.runtime import size_value
+from pijit.tracer import lists
 from pijit.tracer.calls import Tracer
 from pijit.tracer.instructions import Block
 from pijit.tracer.memory import Memory
@@ -27,6 +28,7 @@ from pijit.tracer.values import (
     Outside,
     Range,
     Replay,
+    Rows,
     Source,
     Unread,
     class_of,
@@ -36,7 +38,11 @@ from pijit.tracer.values import (
 
 MISS = object()
 
-_CURED_BY_UNROLLING = ("run-time-value", "merge")  # a loop's result may be needed as a constant
+_CURED_BY_UNROLLING = (
+    "run-time-value",
+    "merge",
+    "list",
+)  # a loop's result may be needed as a constant
 
 
 class Names(NamedTuple):
@@ -224,6 +230,7 @@ class _Results:
         """One stand-in gives one object, however often it appears."""
         if is_atom(thing):
             return self._name(thing)
+        thing = self._reader.force(thing) if type(thing) is list else thing
         if id(thing) not in self._variables:
             text = self._rebuild(thing)
             variable = f"r{len(self._variables)}"
@@ -238,7 +245,7 @@ class _Results:
 
     def _owner(self, array: Array, value: Value) -> str:
         self._shared += array.is_shared
-        if array.bases or self._shared > 1:
+        if array.bases or array.may_be_outer or self._shared > 1:
             raise Unsupported("merge", "a returned array may share memory with another")
         if not array.aliases:
             return self._output(value)
@@ -260,6 +267,14 @@ class _Results:
                 return self.expression(thing.replay) if thing.replay else self._owner(thing, value)
             case Either(tag, alternatives):
                 return f"{self._items(alternatives)}[{self._output(tag)}]"
+            case Rows(item=item):
+                self._shared += item.kind is Kind.ARRAY
+                if thing.has_outer_items or self._shared > 1:
+                    raise Unsupported(
+                        "list", "a returned list may share arrays with something else"
+                    )
+                rows = self._output(lists.contents(thing))
+                return f"{rows}.tolist()" if item.kind is Kind.PYTHON else f"list({rows})"
             case Range(start, stop, step):
                 return f"range{self._items([start, stop, step])}"
             case Size():

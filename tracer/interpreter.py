@@ -20,7 +20,7 @@ from pijit.tracer.flow import RETURNED, flow_of, only_raises
 from pijit.tracer.instructions import NULL, Block, Op
 from pijit.tracer.iterators import Counted
 from pijit.tracer.paths import Split, Walker
-from pijit.tracer.values import Cell, Either, Function
+from pijit.tracer.values import Cell, Either, Function, class_of
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
@@ -231,7 +231,7 @@ def grow(frame: Frame, argument: tuple[str, int, int]) -> None:
         method, operands = "update", [frame.tracer.call(dict, tuple(operands))]
         if container.keys() & operands[0].keys():
             raise WouldRaise("a keyword argument is given twice")
-    frame.tracer.call(getattr(type(container), method), (container, *operands))
+    frame.tracer.call(getattr(class_of(container), method), (container, *operands))
     frame.replace(count)
 
 

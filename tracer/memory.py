@@ -15,6 +15,7 @@ from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
+from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.reductions import matmul
@@ -27,13 +28,14 @@ from pijit.tracer.values import (
     Function,
     Method,
     Replay,
+    Rows,
     Sharing,
     View,
     is_container,
     map_parts,
 )
 
-_NOTED = (list, dict, set, Cell, Function, Method, Iterator)
+_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows)
 
 
 def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
@@ -77,7 +79,8 @@ class Memory:
     def __init__(self, reader: Reader, roots: Callable[[], list[Any]]) -> None:
         """`roots` gives all that the frames hold."""
         self.reader, self._builder, self._roots = reader, reader.builder, roots
-        self.promoted: list[Array] = []  # to buffers
+        self.promoted: list[Array | Rows] = []  # to buffers
+        self.list_iterators: list[Any] = []
         self._births: dict[int, tuple[Any, Graph]] = {}
         self._advanced: dict[int, Graph] = {}
         self._clock = itertools.count(1)
@@ -135,6 +138,10 @@ class Memory:
             raise Unsupported("merge", "an iterator is advanced in a branch or loop")
         self._advanced[id(iterator)] = graphs[-1]
 
+    def is_being_iterated(self, items: list[Any]) -> bool:
+        """An iterator that has not run out still holds its list."""
+        return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
+
     def _claim(self, owner: Array) -> None:
         """Before a write, make sure that no other name may stand for the same memory."""
         others = owner.aliases + owner.bases
@@ -187,7 +194,7 @@ class Memory:
         owner = owner_of(array)
         self._claim(owner)
         if owner.buffer is None:
-            with self._builder.inside(owner.birthplace):
+            with self._builder.back_in(owner.birthplace):
                 owner.buffer = (
                     self._as_input(owner) if owner.source else buffers.allocate(owner.held)
                 )
@@ -234,7 +241,7 @@ class Memory:
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
         if not symbols_in((owner.held.shape, *sizes)) and (is_c_order or owner.source):
-            if owner.source:
+            if owner.source and owner.real is not None:
                 self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
             sample = np.empty(np.array(owner.held.shape, int)) if is_c_order else owner.real
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
@@ -250,20 +257,17 @@ class Memory:
         while pending:
             value = pending.pop()
             node = self._builder.producers.get(value)
-            if (
-                value in seen
-                or value.ndim < 2
-                or (node and node.primitive is matmul and value.ndim == 2)
-            ):
+            resets_order = node and node.primitive in (el.copy, matmul)
+            if value in seen or value.ndim < 2 or (resets_order and not _is_batched(node)):
                 continue
             seen.add(value)
             if (outside := self.reader.arrays.get(value)) is not None:
                 if not self._is_contiguous(outside):
                     return False
-            elif node and node.primitive in (move.transpose, move.gather):
-                return False
-            elif node:
+            elif node and not node.regions and node.primitive not in (move.transpose, move.gather):
                 pending += node.inputs
+            elif value.literal is None:
+                return False
         return True
 
     def _is_contiguous(self, outside: Array) -> bool:
@@ -273,6 +277,10 @@ class Memory:
         is_contiguous = outside.real.flags.c_contiguous
         self.reader.guards.require("{0}.flags.c_contiguous is {1}", outside.source, is_contiguous)
         return bool(is_contiguous)
+
+
+def _is_batched(node: Node | None) -> bool:
+    return bool(node and node.primitive is matmul and node.output.ndim > 2)
 
 
 def _apply(steps: tuple[Node, ...], x: Value) -> Value:

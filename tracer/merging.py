@@ -61,6 +61,10 @@ class _Computed:
     aliases: list[Array] = field(default_factory=list)
     bases: list[Array] = field(default_factory=list)  # outer arrays that it may be a view of
     is_shared: bool = False  # with another variable
+    may_be_outer: bool = False
+
+    def extent(self) -> tuple[int, ...]:
+        return len(self.aliases), len(self.bases), self.is_shared, self.may_be_outer
 
 
 @dataclass(eq=False)
@@ -84,6 +88,7 @@ class Merger:
             self._forms.setdefault(key, Form(self)).admit(thing)
 
     def is_outside(self, thing: Any) -> bool:
+        thing = self.memory.reader.force(thing) if type(thing) is list else thing
         if isinstance(thing, Size):
             return current().are_bound_in(symbols_in(thing), self.outside)
         return self.memory.birthplace(thing) in (None, *self.outside)
@@ -201,7 +206,7 @@ class Form:
 
     def _admit_array(self, option: _Computed, array: Array) -> None:
         merger, owner = self._merger, owner_of(array)
-        before = len(option.aliases), len(option.bases), option.is_shared
+        before = option.extent()
         if merger.is_outside(array):
             _include(option.aliases, array)
         elif merger.is_outside(owner):
@@ -211,6 +216,7 @@ class Form:
             if other is not option:
                 other.is_shared = option.is_shared = True
             option.is_shared |= owner.is_shared
+            option.may_be_outer |= owner.may_be_outer
             for alias in owner.aliases if array is owner else ():
                 self._admit_array(option, alias)
             for base in owner.bases + ([] if array is owner else owner.aliases):
@@ -218,7 +224,7 @@ class Form:
                     _include(option.bases, base)
                 else:
                     option.is_shared = True
-        merger.has_widened |= before != (len(option.aliases), len(option.bases), option.is_shared)
+        merger.has_widened |= before != option.extent()
 
     def types(self) -> list[Type]:
         tag = [_TAG] if len(self.options) > 1 else []
@@ -262,7 +268,7 @@ class Form:
         array = Array(with_kind(next(values), option.type.kind), held_since=memory.now())
         array.aliases, array.bases = list(option.aliases), list(option.bases)
         array.alias_tag = next(values) if option.aliases else None
-        array.is_shared = option.is_shared
+        array.is_shared, array.may_be_outer = option.is_shared, option.may_be_outer
         return array
 
 

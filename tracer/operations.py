@@ -16,9 +16,10 @@ from pijit._trees import MAPPINGS, leaves
 from pijit.ir.sizes import Size
 from pijit.ops.functions import name_of
 from pijit.ops.functions.creation import range_length
+from pijit.ops.functions.operands import conformed
 from pijit.ops.functions.scalars import OPERATORS
 from pijit.ops.runtime import as_size, least, require
-from pijit.tracer import arrays, polyfills
+from pijit.tracer import arrays, lists, polyfills
 from pijit.tracer.attributes import NoSuchAttribute, load_attribute, special_method
 from pijit.tracer.iterators import Counted
 from pijit.tracer.values import (
@@ -26,6 +27,7 @@ from pijit.tracer.values import (
     Function,
     Outside,
     Range,
+    Rows,
     Symbolic,
     class_of,
     is_atom,
@@ -92,12 +94,16 @@ def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
 
 def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any, right: Any) -> Any:
     plain = _IN_PLACE[function]
-    if arrays.is_mutable(left) and plain is not operator.matmul:
-        return arrays.update(tracer, left, tracer.memory.read(tracer.call(plain, (left, right))))
+    if arrays.is_mutable(left):
+        result = tracer.memory.read(tracer.call(plain, (left, right)))
+        if plain is operator.matmul and result.ndim != left.held.ndim:
+            raise WouldRaise("`@=` must keep the shape of its target")
+        keeps_shape = conformed(result, left.held.shape) if plain is operator.matmul else result
+        return arrays.update(tracer, left, keeps_shape)
     if type(left) is list and plain is operator.add and is_sequence(right):
         tracer.call(list.extend, (left, right))
         return left
-    if isinstance(left, list | dict | set | Outside) or arrays.is_mutable(left):
+    if isinstance(left, list | dict | set | Outside | Rows):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 
@@ -137,7 +143,7 @@ def _is_named(thing: Any) -> bool:
 def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
-    if isinstance(thing, Range):
+    if isinstance(thing, Range | Rows):
         return truth(tracer, len_(tracer, thing))
     if isinstance(thing, Outside):
         for name in ("__bool__", "__len__"):
@@ -165,12 +171,19 @@ def contains(tracer: "Tracer", container: Any, item: Any, /) -> Any:
     return tracer.evaluate(operator.contains, container, tracer.concrete(item))
 
 
+def _is_run_time(tracer: "Tracer", index: Any) -> bool:
+    is_unknown = isinstance(index, Size) and tracer.builder.hint(index) is None
+    return is_unknown or isinstance(index, Array)
+
+
 @handles(operator.getitem)
 def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array | np.generic):
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
     if isinstance(owner, Outside):
         return _special(tracer, owner, "__getitem__", key)
+    if isinstance(owner, Rows) or (is_sequence(owner) and _is_run_time(tracer, key)):
+        return lists.get(tracer, lists.for_reading(tracer, owner), key)
     owner = tracer.concrete(owner) if isinstance(owner, Range) else owner
     if not is_container(owner) and not isinstance(owner, str | bytes | range):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
@@ -180,9 +193,9 @@ def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
 def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: Any) -> None:
     if isinstance(owner, Array) and value:
         return arrays.set_item(tracer, owner, key, *value)
-    if type(owner) not in (list, *MAPPINGS):
+    if class_of(owner) not in (list, *MAPPINGS) or isinstance(owner, Outside):
         raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
-    tracer.call(getattr(type(owner), name), (owner, key, *value))
+    tracer.call(getattr(class_of(owner), name), (owner, key, *value))
 
 
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
@@ -197,6 +210,8 @@ HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")
 def len_(tracer: "Tracer", thing: Any, /) -> Any:
     if isinstance(thing, Array):
         return arrays.call_definition(tracer, len, (thing,), {})
+    if isinstance(thing, Rows):
+        return lists.length(thing)
     if isinstance(thing, Range | range):
         return range_length(thing.start, thing.stop, thing.step)
     if isinstance(thing, Outside):
@@ -220,6 +235,8 @@ def range_(tracer: "Tracer", *bounds: Any) -> Any:
 def iterate(tracer: "Tracer", thing: Any, /) -> Any:
     if isinstance(thing, Outside):
         return iterate(tracer, _special(tracer, thing, "__iter__"))
+    if isinstance(thing, Rows):
+        return lists.iterate(thing)
     if isinstance(thing, Array):
         return Counted(len_(tracer, thing), partial(getitem, tracer, thing), [thing])
     if isinstance(thing, Range | range):
@@ -229,7 +246,9 @@ def iterate(tracer: "Tracer", thing: Any, /) -> Any:
         raise Unsupported("opaque-call", "a class is iterated over")
     if isinstance(thing, Iterator):
         tracer.memory.advance(thing)
-    return tracer.evaluate(iter, thing)
+    iterator = tracer.evaluate(iter, thing)
+    tracer.memory.list_iterators += [iterator] * (type(thing) is list)
+    return iterator
 
 
 @handles(next)
@@ -251,7 +270,9 @@ for _function in (list, tuple, itertools.chain, itertools.product, itertools.pai
 
 def _is_counted(thing: Any) -> bool:
     """Whether it can be iterated over by position. An iterator that has a name may be shared."""
-    return isinstance(thing, Array | Range | range) or (isinstance(thing, Counted) and thing.is_new)
+    return isinstance(thing, Array | Range | range | Rows) or (
+        isinstance(thing, Counted) and thing.is_new
+    )
 
 
 def _counted(tracer: "Tracer", thing: Any) -> Counted:
@@ -284,7 +305,7 @@ def enumerate_(tracer: "Tracer", iterable: Any, start: Any = 0) -> Any:
 
 @handles(reversed)
 def reversed_(tracer: "Tracer", sequence: Any, /) -> Any:
-    if isinstance(sequence, Array | Range | range):
+    if isinstance(sequence, Array | Range | range | Rows):
         inner = _counted(tracer, sequence)
         return Counted(inner.length, lambda index: inner.item(inner.length - 1 - index), [inner])
     if isinstance(sequence, Symbolic):
@@ -399,6 +420,16 @@ def call_container_method(
     name = name_of(method)
     if name not in _READING and (source := tracer.reader.source_of(owner)):
         raise Unsupported("side-effect", f"{source.label} is changed")
+    if class_of(owner) is list and name in lists.METHODS:
+        is_later = tracer.memory.birthplace(tracer.memory.note(owner)) is not tracer.builder.graph
+        is_placed_late = name == "__setitem__" and _is_run_time(tracer, args[0])
+        if isinstance(owner, Rows) or is_later or is_placed_late:
+            rows = lists.for_changing(tracer, owner, args[-1] if args and name != "pop" else None)
+            return lists.METHODS[name](tracer, rows, *args)
+    if isinstance(owner, Rows):
+        raise Unsupported(
+            "list", f"list.{name}() is not captured on a list that changes at run time"
+        )
     if name not in _READING:
         tracer.memory.change(owner)
     if name == "update" and isinstance(owner, dict):

@@ -26,6 +26,7 @@ from pijit.tracer.values import (
     Function,
     Method,
     Outside,
+    Rows,
     Source,
     Unread,
     is_atom,
@@ -111,6 +112,8 @@ class Reader:
         self._dims: dict[int, Size] = {}
 
     def force(self, thing: Any) -> Any:
+        if type(thing) is list and thing and isinstance(thing[0], Rows):
+            return thing[0]
         return self.read(thing.real, thing.source) if isinstance(thing, Unread) else thing
 
     def force_all(self, thing: Any) -> Any:

@@ -5,21 +5,29 @@ the lowest-ranked block always goes first, in a branch, until it has caught up w
 paths merge as early as they can, whatever `break`, `continue` and `return` do.
 """
 
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from pijit._errors import Unsupported
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import Kind
+from pijit.ir.types import Kind, type_of
 from pijit.ops.functions.operands import with_kind
 from pijit.tracer import regions
 from pijit.tracer.flow import RETURNED
 from pijit.tracer.instructions import NULL, Block, Op
 from pijit.tracer.iterators import LONGEST_UNROLLED, Counted
+from pijit.tracer.memory import owner_of
 from pijit.tracer.merging import State
-from pijit.tracer.values import Array
+from pijit.tracer.values import Array, Unread
 
 if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
     from pijit.tracer.interpreter import Frame
 
 ALWAYS_UNROLLED = 4  # iterations
@@ -50,6 +58,58 @@ class _InCell(NamedTuple):
 
 def _targets(state: State) -> list[Block]:
     return [key.block for key in state if isinstance(key, _At)]
+
+
+class _NamesAreSwapped(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class _Cast:
+    """Which array each name stands for."""
+
+    arrays: dict[Any, Array]
+
+
+class _Roles:
+    """Variables of a loop that trade written arrays among themselves, as in `u, v = v, u`.
+
+    The loop carries only which way round they are, and has a copy of its body for each way.
+    """
+
+    def __init__(self, tracer: "Tracer", first: State) -> None:
+        self._tracer, self._first = tracer, first
+        self._arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
+        self._casts: list[_Cast] = []
+
+    def packed(self, state: State) -> State:
+        def is_known(thing: Any) -> bool:
+            return any(thing is array for array in self._arrays.values())
+
+        if not self._casts:
+            moved = [
+                k for k, x in self._arrays.items() if is_known(state.get(k)) and state[k] is not x
+            ]
+            if not any(owner_of(self._arrays[key]).buffer is not None for key in moved):
+                return state
+            self._casts.append(_Cast({key: self._first.pop(key) for key in moved}))
+            self._first[_Cast] = self._casts[0]
+            raise _NamesAreSwapped
+        arrays = {key: state.pop(key, None) for key in self._casts[0].arrays}
+        if not all(map(is_known, arrays.values())):
+            raise Unsupported("merge", "arrays trade names in only some iterations of a loop")
+        same = (c for c in self._casts if all(c.arrays[key] is x for key, x in arrays.items()))
+        if (cast := next(same, None)) is None:
+            self._casts.append(cast := _Cast(arrays))
+        return state | {_Cast: cast}
+
+    def for_each(self, state: State, use: Callable[[State], State]) -> State:
+        if not self._casts:
+            return use(state)
+        rest = {key: thing for key, thing in state.items() if key is not _Cast}
+        return regions.for_each_alternative(
+            self._tracer, state[_Cast], lambda cast: use(rest | cast.arrays), _add_flags
+        )
 
 
 class Walker:
@@ -176,24 +236,36 @@ class Walker:
         tracer, latch, iterator = self._tracer, self._flow.latches[header], self._iterator(header)
         if iterator is not None:
             tracer.memory.advance(iterator)
-        first = self._snapshot(header)
+        first = {
+            k: tracer.reader.force(x) if _is_unread_array(x) else x
+            for k, x in self._snapshot(header).items()
+        }
         exits: list[Block] = []
 
+        roles = _Roles(tracer, first)
+
         def body(index: Size, state: State) -> State:
+            state = roles.for_each(state, functools.partial(iteration, index))
+            exits.extend(b for b in _targets(state) if b is not header and b not in exits)
+            first.update({_At(block): False for block in exits})
+            return {_At(block): False for block in [header, *exits]} | state
+
+        def iteration(index: Size, state: State) -> State:
             self._restore(state, header)
             if iterator is not None:
                 iterator.index = index
             outcome = self._run_block(header)
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
             state = self._advance(state, self._flow.ranks[latch])
-            state = {_moved(key, latch, header): thing for key, thing in state.items()}
-            exits.extend(b for b in _targets(state) if b is not header and b not in exits)
-            first.update({_At(block): False for block in exits})
-            return {_At(block): False for block in [header, *exits]} | state
+            return roles.packed({_moved(key, latch, header): thing for key, thing in state.items()})
 
         tracer.open_loops.append(header)
         limit = None if iterator is None else iterator.length
-        state = regions.repeat(tracer, limit, first, body, lambda state: state[_At(header)])
+        while True:
+            with contextlib.suppress(_NamesAreSwapped):
+                state = regions.repeat(tracer, limit, first, body, lambda state: state[_At(header)])
+                break
+        state = roles.for_each(state, lambda unpacked: unpacked)
         tracer.open_loops.pop()
         if iterator is None:
             if not exits:
@@ -207,6 +279,10 @@ class Walker:
             state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
         state = {_moved(key, header, done): thing for key, thing in state.items()}
         return self._only(state, [*exits, done])
+
+
+def _is_unread_array(thing: Any) -> bool:
+    return isinstance(thing, Unread) and type_of(thing.real) is not None and np.ndim(thing.real) > 0
 
 
 def _moved(key: Any, old: Block, new: Block) -> Any:

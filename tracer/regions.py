@@ -102,18 +102,23 @@ def repeat(
     return merger.rebuild(control.emit(control.loop, operands, region)[1:])
 
 
-def for_each_alternative(tracer: "Tracer", either: Either, use: Callable[[Any], Any]) -> Any:
-    """The result of `use` on whichever it is at run time."""
+def for_each_alternative(
+    tracer: "Tracer",
+    thing: Any,
+    use: Callable[[Any], State],
+    reconcile: Callable[[list[State]], None] = lambda states: None,
+) -> State:
+    """The state after `use` of whichever it is at run time."""
+    alternatives = thing.alternatives if isinstance(thing, Either) else [thing]
 
     def from_number(number: int) -> State:
-        def chosen() -> State:
-            return {"result": use(either.alternatives[number])}
-
-        if number == len(either.alternatives) - 1:
+        chosen = partial(use, alternatives[number])
+        if number == len(alternatives) - 1:
             return chosen()
-        return fork(tracer, el.equal(either.tag, number), (chosen, lambda: from_number(number + 1)))
+        sides = chosen, partial(from_number, number + 1)
+        return fork(tracer, el.equal(thing.tag, number), sides, reconcile)
 
-    return from_number(0)["result"]
+    return from_number(0)
 
 
 def without(either: Either, impossible: Any, problem: str) -> Any:

@@ -19,6 +19,7 @@ from pijit._trees import MAPPINGS, is_named_tuple
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import Type
 
 # Immutable, and told apart by their type and `==`.
 COMPARED = (int, str, bytes, range, np.dtype)
@@ -117,6 +118,7 @@ class Array(Symbolic):
     alias_tag: Any = None  # which of them it is, from 1; 0 for none
     bases: list[Array] = field(default_factory=list)  # those that it may be a view of
     is_shared: bool = False  # it may share memory with another such array
+    may_be_outer: bool = False  # it came out of a list, and what it is identical to is unknown
 
 
 @dataclass(eq=False)
@@ -125,6 +127,17 @@ class Either(Symbolic):
 
     tag: Value
     alternatives: list[Any]
+
+
+@dataclass(eq=False)
+class Rows(Symbolic):
+    """A list whose items, all of one type, are the rows of a buffer."""
+
+    buffer: Value
+    length: Value  # a buffer too
+    item: Type
+    has_outer_items: bool = False  # arrays that are also known by another name
+    is_iterated: bool = False
 
 
 @dataclass(eq=False)
@@ -204,6 +217,8 @@ def class_of(thing: Any) -> type:
             return thing.held.type.python_class
         case Size():
             return int
+        case Rows():
+            return list
         case Range():
             return range
         case Outside():

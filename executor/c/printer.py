@@ -26,6 +26,7 @@ from pijit.executor.nests.ir import (
     Move,
     Product,
     Repeat,
+    Reserve,
     Role,
     Statement,
     Store,
@@ -192,6 +193,7 @@ class _Printer:
             yield (
                 f"pj_stack {name} = {{0}};" if is_stack else f"{c_type(buffer.dtype)} *{name} = 0;"
             )
+            yield from [f"int64_t {name}_bytes = 0;"] * (buffer.role is Role.GROWING)
         yield from lines
         yield from (f"out[{number}] = out{number};" for number in range(len(kernel.outputs)))
         dims = [dim for value in kernel.graph.outputs for dim in value.shape]
@@ -224,7 +226,7 @@ class _Printer:
             for buffer in buffers:
                 if buffer in pooled and buffer not in self._held:
                     self._held[buffer] = None
-                    if buffer.role is not Role.STACK:
+                    if buffer.role not in (Role.STACK, Role.GROWING):
                         yield f"if (!({self._name(buffer)} = {self._allocation(buffer)})) goto exit;"
             if step < len(body):
                 yield from self._top_level(body[step], outer | own.keys())
@@ -358,6 +360,9 @@ class _Printer:
                 moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self._name(stack)}, {size})"
                 placed = f"{self._name(piece)} = {moved}"
                 lines.append(f"if (!({placed})) goto exit;" if is_push else f"{placed};")
+            case Reserve(buffer, value):
+                name, size = self._name(buffer), self._value(value, lines)
+                lines.append(f"PJ_RESERVE({name}, {size} * {buffer.dtype.itemsize});")
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self._value(value, lines)};")
         return lines

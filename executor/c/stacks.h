@@ -1,4 +1,6 @@
-/* A tape's stack: a chain of segments, each twice as large as the last, so nothing is ever moved. */
+/* Memory that grows while a loop runs. */
+
+/* A tape's stack is a chain of segments, each twice as large as the last, so nothing is ever moved. */
 
 typedef struct pj_stack {
     char *start, *top, *end; /* before `start` lies the stack as it was when this segment began */
@@ -37,3 +39,20 @@ PJ_INLINE void *pj_pop(const pj_runtime *rt, pj_stack *stack, int64_t bytes) {
 PJ_INLINE void pj_clear(const pj_runtime *rt, pj_stack *stack) {
     while (stack->start) *stack = pj_drop_segment(rt, stack->start);
 }
+
+/* A list's rows move to a block twice as large. Gives NULL, and keeps the old one, if there is none. */
+static __attribute__((cold, unused)) void *pj_enlarged(const pj_runtime *rt, void *old, int64_t had, int64_t bytes) {
+    char *data = rt->allocate(bytes);
+    if (!data) return 0;
+    if (old) __builtin_memcpy(data, old, had);
+    __builtin_memset(data + had, 0, bytes - had);
+    rt->release(old);
+    return data;
+}
+
+#define PJ_RESERVE(rows, needed)                                                  \
+    if (!rows || rows##_bytes < (needed)) {                                       \
+        void *enlarged = pj_enlarged(rt, rows, rows ? rows##_bytes : 0, 2 * (needed)); \
+        if (!enlarged) goto exit;                                                 \
+        rows = enlarged, rows##_bytes = 2 * (needed);                             \
+    }

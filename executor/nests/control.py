@@ -1,18 +1,20 @@
-"""How branches, loops and stacks are lowered. Their results live in buffers of their own."""
+"""How branches, loops, stacks and growing buffers are lowered. Their results live in buffers of their own."""
 
 from pijit.executor.nests.ir import (
     Buffer,
     Choice,
+    Index,
     Move,
     Repeat,
+    Reserve,
     Role,
 )
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, of_indices, place, reading
 from pijit.executor.nests.rules import lower_nodes, lowers
 from pijit.ir.graph import Node, Value
-from pijit.ir.sizes import Symbol, as_symbol
+from pijit.ir.sizes import Symbol, as_symbol, product
 from pijit.ir.types import BOOL, INT
-from pijit.ops import control
+from pijit.ops import buffers, control
 
 
 def _buffer(formula: Formula) -> Buffer:
@@ -59,6 +61,20 @@ def _loop(lowering: Lowering, node: Node) -> None:
     lowering.body.append(repeat)
     for value, result in zip(node.outputs, [trips, *carried], strict=True):
         lowering.define(value, result)
+
+
+@lowers(buffers.rows)
+def _rows(lowering: Lowering, node: Node) -> Formula:
+    rows = allocate(node.output.dtype, node.output.shape)
+    _buffer(rows).role = Role.GROWING
+    return rows
+
+
+@lowers(buffers.reserve)
+def _reserve(lowering: Lowering, node: Node) -> None:
+    (rows,), count = node.inputs, node.attributes["count"]
+    size = Index(count * product(rows.shape[1:]))
+    lowering.body.append(Reserve(_buffer(lowering.formula(rows)), size))
 
 
 @lowers(control.stack)

@@ -13,6 +13,7 @@ from pijit.executor.nests.ir import (
     Move,
     Product,
     Repeat,
+    Reserve,
     Statement,
     Store,
     parts,
@@ -65,6 +66,8 @@ def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
                 found[buffer].add(Access(None, inner, writes=True))
         else:
             read(statement.value)
+            if isinstance(statement, Reserve):
+                found[statement.buffer].add(Access(None, inner, writes=True))
             for each in statement.bodies if isinstance(statement, Control) else ():
                 _collect(each, inner, found)
             for own in (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ():

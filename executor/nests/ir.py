@@ -27,6 +27,7 @@ class Role(enum.Enum):
     OUTPUT = enum.auto()
     SCRATCH = enum.auto()
     REGISTER = enum.auto()  # one element, local to a loop
+    GROWING = enum.auto()
     STACK = enum.auto()
     PIECE = enum.auto()  # lies on a stack
 
@@ -156,6 +157,14 @@ class Move:
 
 
 @dataclass(eq=False)
+class Reserve:
+    """Makes a growing buffer hold at least `value` elements. New ones are zero."""
+
+    buffer: Buffer
+    value: Expression
+
+
+@dataclass(eq=False)
 class Choice:
     value: Expression
     bodies: tuple[list[Statement], list[Statement]]
@@ -173,7 +182,7 @@ class Repeat:
 
 
 Control: TypeAlias = Choice | Repeat  # each of its bodies holds whole nests, as the kernel's does
-Statement: TypeAlias = Store | Product | Check | Bind | Loop | Move | Control
+Statement: TypeAlias = Store | Product | Check | Bind | Loop | Move | Reserve | Control
 
 
 @dataclass

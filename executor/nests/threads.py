@@ -45,7 +45,7 @@ def _chunked(loop: Loop, number: int) -> list[Statement]:
     totals = {
         buffer: combine
         for buffer, combine in shared.items()
-        if combine and buffer.role is not Role.INPUT
+        if combine and buffer.role in (Role.SCRATCH, Role.OUTPUT)
     }
     least_work = CHUNK_WORK + PARTIAL_WORK * sum(buffer.size for buffer in totals)
     wanted = smaller(smaller(work([loop]) // least_work, MOST_CHUNKS), loop.extent)

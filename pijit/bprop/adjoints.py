@@ -60,8 +60,15 @@ class Adjoints:
 
     def buffer(self, view: Value) -> Value:
         if step := self._view_step(view):
-            return buffers.viewed_like(step, self.buffer(step.inputs[0]))
-        if view not in self._buffers:
+            base = self.buffer(step.inputs[0])
+            if buffers.is_growing(base):
+                start, count = step.attributes["starts"][0], view.shape[0]
+                buffers.make_room(base, start + count)
+                return buffers.some_rows(base, start, count)
+            return buffers.viewed_like(step, base)
+        if view not in self._buffers and buffers.is_growing(view):
+            self._buffers[view] = buffers.rows(dtype=view.dtype, shape=view.shape[1:])
+        elif view not in self._buffers:
             self._buffers[view] = buffers.allocate(filled(0, view.dtype, view.shape))
         return self._buffers[view]
 

@@ -10,7 +10,7 @@ from pijit.bprop import tape
 from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
-from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import buffers, control
@@ -52,7 +52,7 @@ def _sweep(nodes: Sequence[Node], active: set[Value], adjoints: Adjoints) -> Non
             stack, value = node.inputs
             if adjoints.has_stack(stack):
                 adjoints.add(value, control.pop(adjoints.stack(stack), shape=value.shape))
-        elif node.primitive is buffers.allocate or node.primitive.effect is Effect.WRITE:
+        elif node.primitive in (buffers.allocate, buffers.write, buffers.accumulate):
             _reverse_write(node, active, adjoints)
         elif any(value in active and adjoints.has(value) for value in node.outputs):
             _reverse_node(node, active, adjoints)

@@ -64,6 +64,18 @@ class Builder:
             self.known, self._limits = outer
 
     @contextmanager
+    def back_in(self, graph: Graph) -> Iterator[None]:
+        """Add to an open graph, ahead of the region that is being built in it."""
+        inner = self.open_graphs, self.known, self._limits
+        depth = self.open_graphs.index(graph) + 1
+        self.open_graphs, self._limits = self.open_graphs[:depth], {}
+        self.known = ChainMap(*self.known.maps[-depth:])
+        try:
+            yield
+        finally:
+            self.open_graphs, self.known, self._limits = inner
+
+    @contextmanager
     def active(self) -> Iterator[Builder]:
         token = BUILDING.set(self)
         try:

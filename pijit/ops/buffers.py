@@ -5,14 +5,32 @@ which later writes leave alone. `write` and `accumulate` take index arrays as `g
 Their derivatives move between values and adjoint buffers, so the reverse transform holds them.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Primitive, Value
+from pijit.ir.sizes import Dim
 from pijit.ir.types import Kind, Type
-from pijit.ops.movement import gather
+from pijit.ops.movement import gather, window
+
+ENDLESS_ROWS = 2**40
+
+
+@dataclass
+class _GrowingArray:
+    array: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array[key]
+
+    def reserve(self, count: int) -> None:
+        if count > len(self.array):
+            more = np.zeros_like(self.array, shape=(count, *self.array.shape[1:]))
+            self.array = np.concatenate([self.array, more])
+
 
 allocate = Primitive(
     "allocate",
@@ -52,6 +70,31 @@ def _accumulate(buffer: Any, value: Any, *indices: Any) -> None:
 
 write = Primitive("write", _write_type, _write, effect=Effect.WRITE)
 accumulate = Primitive("accumulate", _write_type, _accumulate, effect=Effect.WRITE)
+
+
+# A buffer whose first axis has no end. Rows exist, as zeros, once room has been made for them.
+rows = Primitive(
+    "rows",
+    lambda dtype, shape: Type(dtype, (ENDLESS_ROWS, *shape), Kind.BUFFER),
+    lambda dtype, shape: _GrowingArray(np.zeros((0, *shape), dtype)),
+    effect=Effect.ALLOCATE,
+)
+reserve = Primitive("reserve", lambda buffer, count: (), _GrowingArray.reserve, effect=Effect.WRITE)
+
+
+def make_room(buffer: Value, count: Dim) -> None:
+    current().emit(reserve, (buffer,), {"count": count})
+
+
+def is_growing(buffer: Value) -> bool:
+    return buffer.shape[:1] == (ENDLESS_ROWS,)
+
+
+def some_rows(buffer: Value, start: Dim, count: Dim) -> Value:
+    """Always a new view, since growing may have moved the rows."""
+    inner = buffer.shape[1:]
+    starts, steps = (start, *[0] * len(inner)), (1,) * buffer.ndim
+    return window(buffer, starts=starts, steps=steps, shape=(count, *inner), distinct=True)
 
 
 def store(primitive: Primitive, buffer: Value, value: Value, *indices: Value) -> None:

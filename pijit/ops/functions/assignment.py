@@ -16,6 +16,7 @@ from pijit.ops.functions.indexing import getitem, nonzero
 from pijit.ops.functions.operands import (
     SEQUENCES,
     aligned,
+    as_element,
     as_operand,
     conformed,
     fitted,
@@ -37,18 +38,11 @@ def _spread(value: Value, shape: Shape) -> Value:
     return move.expanded(aligned(value, shape), shape)
 
 
-def _as_element(value: Value, dtype: DType) -> Value:
-    """A NumPy scalar that is stored alone must fit a signed dtype, as a Python number must."""
-    if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
-        return with_kind(value, Kind.PYTHON)
-    return value
-
-
 def assigned(given: Any, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
     """The right side of an assignment: any cast is allowed, and leading axes of 1 are dropped."""
     value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
     if is_basic:
-        value = _as_element(value, dtype)
+        value = as_element(value, dtype)
     extra = max(value.ndim - len(shape), 0)
     if extra and (not shape or (is_basic and isinstance(given, SEQUENCES))):
         raise WouldRaise("an array element is set to a sequence")

@@ -56,7 +56,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
     x = asarray(object, dtype)
     if copy and x is object:
-        x = el.copy(x)
+        x = el.convert(x, dtype=x.dtype)
     return move.reshaped(x, (1,) * (static_int(ndmin) - x.ndim) + x.shape)
 
 
@@ -75,15 +75,13 @@ def copy(a: Any, order: Any = None) -> Value:
 @implements(np.ndarray.copy)
 def copy_method(a: Value, /, order: Any = None) -> Value:
     _c_order(order)
-    return a
+    return el.copy(a) if order in (None, "C") else a
 
 
 @implements(np.astype, np.ndarray.astype, may_alias=True)
 def astype(x: Any, /, dtype: Any, *, copy: Any = True) -> Value:
     source, target = as_array(x), as_dtype(dtype)
-    if source.dtype != target:
-        return el.convert(source, dtype=target)
-    return el.copy(source) if as_flag(copy) else source
+    return el.convert(source, dtype=target) if source.dtype != target or as_flag(copy) else source
 
 
 @implements(np.full)

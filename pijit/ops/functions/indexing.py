@@ -100,7 +100,7 @@ def _basic(x: Value, indices: list[Index], kind: Kind) -> Value:
             boxes.append(_slice_box(index, next(dims)))
             shape.append(boxes[-1][2])
         else:
-            boxes.append((_position(as_size(index), next(dims)), 1, 1))
+            boxes.append((position_in(as_size(index), next(dims)), 1, 1))
     if boxes != [(0, 1, dim) for dim in x.shape]:
         starts, steps, lengths = zip(*boxes, strict=True)
         x = move.window(x, starts=starts, steps=steps, shape=lengths)
@@ -117,7 +117,7 @@ def _from_end(index: Dim, dim: Dim) -> Dim:
     return index + dim if is_negative else index
 
 
-def _position(index: Dim, dim: Dim) -> Dim:
+def position_in(index: Dim, dim: Dim) -> Dim:
     position = _from_end(index, dim)
     require(position, ">=", 0, OUT_OF_BOUNDS)
     require(position, "<", dim, OUT_OF_BOUNDS)

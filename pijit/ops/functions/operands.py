@@ -77,7 +77,7 @@ def from_nested(nested: Sequence[Any], dtype: DType | None) -> Value:
     parts = [as_operand(item) for item in items]
     if dtype is None:
         dtype = as_dtype(np.result_type(*{part.dtype for part in parts} or [float]))
-    parts = [fitted(part, dtype) for part in parts]
+    parts = [fitted(as_element(part, dtype), dtype) for part in parts]
     if all(part.literal is not None and not part.shape for part in parts):
         return current().literal(np.reshape([part.literal for part in parts], outer), dtype)
     inner = parts[0].shape
@@ -91,19 +91,28 @@ def common_dtype(*operands: Value) -> DType:
     )
 
 
+def as_element(value: Value, dtype: DType) -> Value:
+    """A NumPy scalar that is stored alone must fit a signed dtype, as a Python number must."""
+    if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
+        return with_kind(value, Kind.PYTHON)
+    return value
+
+
 def fitted(x: Value, dtype: DType) -> Value:
     """Cast. NumPy refuses a Python number that an integer dtype cannot hold."""
     if is_weak(x) and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
-        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INT).max)
         problem = f"a Python number is out of bounds for {dtype}"
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if x.literal is not None:
-            if not low <= x.literal <= high:
+            if not (np.isfinite(x.literal) and low <= int(x.literal) <= high):
                 raise WouldRaise(problem)
+        elif x.type.is_float:
+            ensure((el.trunc(x) >= float(low)) & (el.trunc(x) < float(high + 1)), problem)
         elif x.type.equals is not None:
             require(x.type.equals, ">=", low, problem)
-            require(high, ">=", x.type.equals, problem)
+            require(min(high, np.iinfo(INT).max), ">=", x.type.equals, problem)
         else:
-            ensure((x >= low) & (x <= high), problem)
+            ensure((x >= low) & (x <= min(high, np.iinfo(x.dtype).max)), problem)
     return el.cast(x, dtype)
 
 

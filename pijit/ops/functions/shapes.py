@@ -192,6 +192,9 @@ def _parts(arrays: Any) -> list[Value]:
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
+    if isinstance(arrays, Value) and arrays.ndim > 1 and axis == 0 and dtype is None:
+        require(length(arrays), ">=", 1, "need at least one array to concatenate")
+        return move.reshape(arrays, shape=(product(arrays.shape[:2]), *arrays.shape[2:]))
     parts = _parts(arrays)
     if axis is None:
         # Flattening takes Python scalars too, and keeps them weak.
@@ -208,6 +211,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
+    if isinstance(arrays, Value) and dtype is None:
+        require(length(arrays), ">=", 1, "need at least one array to stack")
+        return moveaxis(arrays, 0, static_int(axis))
     parts, new = _parts(arrays), static_int(axis)
     parts = [expand_dims(conformed(part, parts[0].shape), new) for part in parts]
     return concatenate(parts, new, dtype=dtype)

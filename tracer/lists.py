@@ -1,0 +1,175 @@
+"""Tensor arrays: lists that change in a loop or a branch, or are indexed by run-time values.
+
+The items, which must share one type, become the rows of a buffer that grows. So the gradient of a
+read accumulates, and that of a write takes and clears. A row is a copy, which is right because an
+array that has been in such a list may no longer be written to.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pijit._errors import Unsupported
+from pijit.ir.builder import current
+from pijit.ir.graph import Graph, Value
+from pijit.ir.sizes import Dim, Size, symbols_in
+from pijit.ir.types import Kind, Type
+from pijit.ops import buffers
+from pijit.ops import movement as move
+from pijit.ops.functions.indexing import getitem, position_in
+from pijit.ops.functions.operands import as_operand
+from pijit.ops.runtime import as_size, require, size_value
+from pijit.tracer.iterators import Counted
+from pijit.tracer.memory import owner_of
+from pijit.tracer.values import Array, Rows
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+
+def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
+    item = tracer.reader.force(item)
+    if not isinstance(item, Array | Size | int | float) and not hasattr(type(item), "dtype"):
+        raise Unsupported(
+            "list", "a list that changes or is indexed at run time holds other objects"
+        )
+    value = tracer.memory.read(item) if isinstance(item, Array) else as_operand(item)
+    if rows is not None and value.type._replace(equals=None) != rows.item:
+        raise Unsupported("list", f"a list holds both {rows.item} and {value.type} at run time")
+    return value
+
+
+def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any) -> None:
+    value, item = _item_value(tracer, item, rows), tracer.reader.force(item)
+    if value.type.kind is Kind.ARRAY:
+        owner = owner_of(item)
+        if owner.buffer is not None and owner.birthplace is not current().graph:
+            raise Unsupported("list", "an array that is written to is put in a list at run time")
+        owner.is_shared = True
+        rows.has_outer_items |= bool(owner.source or owner.replay or owner.aliases or owner.bases)
+        rows.has_outer_items |= owner.may_be_outer
+    row = buffers.some_rows(rows.buffer, position, 1)
+    buffers.store(buffers.write, row, move.reshaped(value, row.shape))
+
+
+def _new_rows(item: Type, length: Dim) -> Rows:
+    buffer = buffers.rows(dtype=item.dtype, shape=item.shape)
+    buffers.make_room(buffer, length)
+    return Rows(buffer, buffers.allocate(size_value(length)), item._replace(equals=None))
+
+
+def _filled(tracer: "Tracer", items: Any, sample: Any, home: Graph) -> Rows:
+    """Made in the graph `home`, ahead of the regions that are open in it."""
+    builder, type_ = tracer.builder, _item_value(tracer, sample, None).type
+    outer = builder.open_graphs[: builder.open_graphs.index(home) + 1]
+    if not builder.are_bound_in(symbols_in(type_.shape), outer):
+        raise Unsupported("list", "the items of a list change shape at run time")
+    with builder.back_in(home):
+        rows: Rows = tracer.memory.note(_new_rows(type_, len(items)))
+        for position, item in enumerate(items):
+            _store(tracer, rows, position, item)
+    return rows
+
+
+def for_reading(tracer: "Tracer", sequence: Any) -> Rows:
+    """A copy of a list or a tuple, made as early as its items exist."""
+    if isinstance(sequence, Rows):
+        return sequence
+    if not sequence:
+        raise Unsupported("list", "an empty list is read at run time")
+    graphs, items = tracer.builder.open_graphs, [tracer.reader.force(item) for item in sequence]
+    homes = (graphs[-1] if isinstance(x, Size) else tracer.memory.birthplace(x) for x in items)
+    return _filled(
+        tracer, items, items[0], max(filter(None, homes), key=graphs.index, default=graphs[0])
+    )
+
+
+def for_changing(tracer: "Tracer", items: Any, new_item: Any) -> Rows:
+    """From now on, `Reader.force` gives these rows to whoever holds the list."""
+    if isinstance(items, Rows):
+        return items
+    memory = tracer.memory
+    if memory.is_being_iterated(items):
+        raise Unsupported("list", "a list changes while a loop goes over it")
+    home = memory.birthplace(memory.note(items))
+    assert home
+    rows = _filled(tracer, items, items[0] if items else new_item, home)
+    items[:] = [rows]
+    memory.promoted.append(rows)
+    return rows
+
+
+def length(rows: Rows) -> Dim:
+    return as_size(buffers.read(rows.length), minimum=0)
+
+
+def _resize(rows: Rows, new: Dim) -> None:
+    if rows.is_iterated:
+        raise Unsupported("list", "a list changes its length after a loop has begun to go over it")
+    buffers.store(buffers.write, rows.length, size_value(new))
+
+
+def stacked(rows: Rows) -> Value:
+    """As `np.array` of the list."""
+    count = length(rows)
+    if rows.item.shape or not rows.item.is_float or rows.item.dtype.itemsize != 8:
+        require(count, ">=", 1, "an empty list has no type of item")
+    return contents(rows)
+
+
+def contents(rows: Rows) -> Value:
+    return buffers.read(buffers.some_rows(rows.buffer, 0, length(rows)))
+
+
+def _item_at(rows: Rows, position: Dim) -> Array:
+    row = move.reshape(buffers.some_rows(rows.buffer, position, 1), shape=rows.item.shape)
+    item = Array(buffers.read(row, kind=rows.item.kind))
+    item.is_shared = rows.item.kind is Kind.ARRAY
+    item.may_be_outer = item.is_shared
+    return item
+
+
+def _index(tracer: "Tracer", key: Any) -> Dim:
+    return as_size(tracer.memory.read(key) if isinstance(key, Array) else key)
+
+
+def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
+    if not isinstance(key, slice):
+        return _item_at(rows, position_in(_index(tracer, key), length(rows)))
+    bounds = (
+        None if bound is None else _index(tracer, bound)
+        for bound in (key.start, key.stop, key.step)
+    )
+    chosen = getitem(contents(rows), slice(*bounds))
+    part = _new_rows(rows.item, chosen.shape[0])
+    buffers.store(buffers.write, buffers.some_rows(part.buffer, 0, chosen.shape[0]), chosen)
+    part.has_outer_items = True  # it shares its items with the whole
+    return part
+
+
+def set_(tracer: "Tracer", rows: Rows, key: Any, item: Any) -> None:
+    if isinstance(key, slice):
+        raise Unsupported("list", "a slice of a list is assigned at run time")
+    _store(tracer, rows, position_in(_index(tracer, key), length(rows)), item)
+
+
+def append(tracer: "Tracer", rows: Rows, item: Any) -> None:
+    count = length(rows)
+    buffers.make_room(rows.buffer, count + 1)
+    _store(tracer, rows, count, item)
+    _resize(rows, count + 1)
+
+
+def pop(tracer: "Tracer", rows: Rows, index: Any = -1) -> Array:
+    if type(index) is not int or index != -1:
+        raise Unsupported("list", "a list is popped in the middle at run time")
+    last = position_in(-1, length(rows))
+    _resize(rows, last)
+    return _item_at(rows, last)
+
+
+def iterate(rows: Rows) -> Counted:
+    rows.is_iterated = True
+    return Counted(length(rows), lambda position: _item_at(rows, position), [rows])
+
+
+METHODS: dict[str, Callable[..., Any]] = {"append": append, "pop": pop, "__setitem__": set_}
