@@ -25,8 +25,7 @@ lint: $(VENV)/has-lint
 	cd build/typecheck && $(abspath $(BIN))/lint-imports --no-logo --config $(CURDIR)/pyproject.toml
 
 bench: $(VENV)/has-bench
-	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax \
-		--only mlp,attention,gmm,options,lennard_jones,rosenbrock
+	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax
 	$(BIN)/python benchmarks/overheads.py
 
 $(BIN)/python:

@@ -111,6 +111,7 @@ class Program:
         return entry(*map(aligned, inputs))
 
     def _run_on_numpy(self, inputs: tuple[Any, ...], poll: Callable[[], None]) -> Results:
+        results: Results
         if self._written and (self._has_loops or self._must_undo):
             results, events = self._undoing(lambda *given: self._numpy.run(given, poll), *inputs)
         else:

@@ -14,8 +14,8 @@ def layer(weights, batch):
     return np.tanh(batch @ weights).sum() * SCALE
 
 
-def branching(x):
-    return x if x.sum() > 0 else -x
+def printing(x):
+    print(x)
 
 
 def test_function_shows_guards_and_a_graph_for_each_variant():
@@ -30,10 +30,10 @@ def test_function_shows_guards_and_a_graph_for_each_variant():
 
 
 def test_break_shows_its_place_and_reason():
-    f = pijit.jit(branching)
+    f = pijit.jit(printing)
     f(np.ones(2))
-    place = f"branching(), test_dump.py:{branching.__code__.co_firstlineno + 1}"
-    assert f"{place}: a branch depends on a run-time value" in pijit.dump(f)
+    place = f"printing(), test_dump.py:{printing.__code__.co_firstlineno + 1}"
+    assert f"{place}: pijit has no definition of print()" in pijit.dump(f)
 
 
 def test_function_of_tensors_shows_both_passes():

@@ -110,6 +110,18 @@ HALVED = functools.partial(affine, scale=0.5)
 
 
 @among(CAPTURED)
+def branch_on_data(x):
+    return x if x.sum() > 0 else -x
+
+
+@among(CAPTURED)
+def checked_index_after_a_write_into_the_argument(x):
+    x *= 2
+    x[x[:, 0].argmax()] = 0
+    return x.sum()
+
+
+@among(CAPTURED)
 def every_way_to_pass_arguments(x):
     options = {"shift": 3.0, "x": 4.0}
     return affine(x), affine(x, 3, 1, 2, shift=x), affine(*[x, 5], **options), HALVED(x, shift=0)
@@ -430,15 +442,9 @@ def test_right_whether_captured_or_not(f):
 
 
 @among(BROKEN)
-def branch_on_data(x):
-    return x if x.sum() > 0 else -x
-
-
-@among(BROKEN)
-def checked_index_after_a_write_into_the_argument(x):
+def text_of_the_data_after_a_write(x):
     x *= 2
-    x[x[:, 0].argmax()] = 0
-    return x.sum()
+    return f"{x.sum():.3f}"
 
 
 @among(BROKEN)

@@ -90,19 +90,20 @@ class Memory:
 
     def read(self, array: Array) -> Value:
         """What the array holds now."""
-        if array.held_since < owner_of(array).changed or owner_of(array).buffer is not None:
+        if not self._is_current(array):
             self._settle(array)
         owner = owner_of(array)
         owner.last_read = self.now()
-        if any(
-            self.has_changed_since(each, owner.held_since) for each in owner.aliases + owner.bases
-        ):
+        others = owner.aliases + owner.bases
+        if any(self.has_changed_since(each, owner.held_since) for each in others):
             raise Unsupported("merge", "an array is written while it may have another name")
-        return (
-            array.held
-            if array.held_since >= owner.changed and owner.buffer is None
-            else self._contents(array)
-        )
+        return array.held if self._is_current(array) else self._contents(array)
+
+    def _is_current(self, array: Array) -> bool:
+        """In a region, a buffer may be changed by a later step of an earlier iteration."""
+        owner = owner_of(array)
+        is_in_order = owner.buffer is None or array.birthplace is self._builder.graph
+        return is_in_order and array.held_since >= owner.changed
 
     def has_changed_since(self, array: Array, time: int) -> bool:
         owner = owner_of(array)

@@ -69,7 +69,7 @@ class _Computed:
 
 @dataclass(eq=False)
 class _Items:
-    kind: type
+    kind: type[Any]
     forms: list[Form]
 
 
@@ -79,7 +79,7 @@ class Merger:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.has_widened = memory, False
         self.outside = list(current().open_graphs)
-        self.owners: dict[int, _Computed] = {}
+        self.owners: dict[int, Any] = {}  # the variable that first held each array or list
         self._forms: dict[Hashable, Form] = {}
 
     def admit(self, state: State) -> None:

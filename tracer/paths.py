@@ -121,9 +121,9 @@ class Walker:
         """From a block to the end, or to the block after a `yield`."""
         while block is not RETURNED:
             if block.instructions and block.instructions[-1].op is Op.YIELD:
-                outcome = self._frame.run_block(block)
-                assert isinstance(outcome, Block)
-                return outcome
+                following = self._frame.run_block(block)
+                assert isinstance(following, Block)
+                return following
             outcome = self._step(block)
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         return block

@@ -52,7 +52,8 @@ def fork(
 ) -> State:
     """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
     position, merger = tracer.builder.position, Merger(tracer.memory)
-    regions, states = (Graph("then"), Graph("else")), []
+    regions = Graph("then"), Graph("else")
+    states: list[State | None] = []
     for region, side in zip(regions, sides, strict=True):
         with _inside(tracer, region):
             states.append(_or_exit(tracer, side))
@@ -61,8 +62,8 @@ def fork(
     if not survivors:
         raise WouldRaise("both sides of a branch raise")
     reconcile(survivors)
-    for state in survivors:
-        merger.admit(state)
+    for survivor in survivors:
+        merger.admit(survivor)
     for region, state in zip(regions, states, strict=True):
         with _inside(tracer, region):
             region.outputs = merger.flatten(state or {})

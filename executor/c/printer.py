@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
@@ -34,6 +33,7 @@ from pijit.executor.nests.ir import (
     apply,
     estimate,
     expressions,
+    parts,
     statements,
     work,
 )
@@ -227,7 +227,8 @@ class _Printer:
                 if buffer in pooled and buffer not in self._held:
                     self._held[buffer] = None
                     if buffer.role not in (Role.STACK, Role.GROWING):
-                        yield f"if (!({self._name(buffer)} = {self._allocation(buffer)})) goto exit;"
+                        allocated = f"{self._name(buffer)} = {self._allocation(buffer)}"
+                        yield f"if (!({allocated})) goto exit;"
             if step < len(body):
                 yield from self._top_level(body[step], outer | own.keys())
                 yield from (
@@ -418,7 +419,8 @@ def _shared_buffers(statement: Statement) -> list[Buffer]:
 def _is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
     if not isinstance(statement, Control) or buffer.role is Role.STACK:
         return False
-    bare = accesses([replace(statement, bodies=())])
+    own = (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ()
+    bare = {part.buffer for part in (*own, *parts(statement.value)) if isinstance(part, Element)}
     return buffer not in bare and sum(buffer in accesses(body) for body in statement.bodies) == 1
 
 

@@ -1,4 +1,4 @@
-"""How branches, loops, stacks and growing buffers are lowered. Their results live in buffers of their own."""
+"""Lowering branches, loops, and the memory that grows in them."""
 
 from pijit.executor.nests.ir import (
     Buffer,

@@ -110,7 +110,8 @@ class Builder:
         inputs = tuple(o if isinstance(o, Value) else self._lift(o, operands) for o in operands)
         key = primitive, inputs, tuple(attributes.items()), kind
         if not distinct and key in self.known:
-            return self.known[key]
+            equal: Node = self.known[key]
+            return equal
         types = result_types(primitive, inputs, attributes, regions)
         outputs = tuple(Value(_as_kind(each, kind)) for each in types)
         node = Node(

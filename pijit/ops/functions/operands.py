@@ -7,9 +7,10 @@ import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Shape, Size
 from pijit.ir.types import DTYPES, INT, DType, Kind, type_of
+from pijit.ops import control
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.runtime import as_size, ensure, require, size_value, static_int
@@ -147,10 +148,25 @@ def aligned(x: Value, shape: Shape) -> Value:
     """`x`, which must broadcast to `shape`, with each size written as 1 or as it is there."""
     if x.ndim > len(shape):
         raise WouldRaise(f"shape {x.shape} does not broadcast to {shape}")
-    pairs = zip(x.shape, shape[len(shape) - x.ndim :], strict=True)
-    return conformed(
-        x, tuple(1 if have != want and _is_one(have) else want for have, want in pairs)
-    )
+    wanted = list(shape[len(shape) - x.ndim :])
+    for axis, (have, want) in enumerate(zip(x.shape, wanted, strict=True)):
+        is_one = have != want and current().decide(have, "==", 1)
+        if is_one is None and want != 1 and not current().decide(have, "==", want):
+            x = _stretched(x, axis, want)
+        wanted[axis] = 1 if is_one else want
+    return conformed(x, tuple(wanted))
+
+
+def _stretched(x: Value, axis: int, length: Dim) -> Value:
+    """Only the running graph can tell whether this axis has that length or is to broadcast."""
+    shape, have = move.replaced(x.shape, axis, length), size_value(x.shape[axis])
+    fits = el.equal(have, size_value(length))
+    ensure(fits | el.equal(have, 1), f"shape {x.shape} does not broadcast to {shape}")
+    regions = Graph("then"), Graph("else")
+    for region, taken in zip(regions, (length, 1), strict=True):
+        with current().inside(region):
+            region.outputs = [move.expanded(move.along(x, axis, 0, taken), shape)]
+    return control.emit(control.branch, [fits], *regions)[0]
 
 
 def broadcast_together(*operands: Value) -> list[Value]:
