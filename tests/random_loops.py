@@ -3,6 +3,7 @@
 A program takes two vectors `x` and `y`, a square matrix `m`, a Python float `p`, a vector of
 indices `picks` and a Python int `n`. All the arrays have one length. Every statement keeps values
 moderate, and floats are compared across an odd offset, so rounding does not decide a branch.
+No row is assigned to a column that crosses it, since NumPy then reads what it has just written.
 """
 
 import random
@@ -61,7 +62,8 @@ FORMS = {
         {vector}[{index}] = {scalar}; {vector}[{index}] = {scalar}; {vector}[:] = {array}
         {vector}[{index}] += 0.1 * np.sin({scalar}); {matrix}[{index}, {index}] = {scalar}
         {matrix}[{index}][{index}] *= np.cos({leaf}); {part} = {scalar}; {part} *= np.cos({leaf})
-        {matrix}[{index}] = {array}; {matrix}[:, {index}] = {array}; {vector} *= np.cos({row})
+        {matrix}[{index}] = {fresh}; {matrix}[:, {index}] = {fresh}; {vector} *= np.cos({row})
+        {matrix}[{index}] = {matrix}[{index}][::-1]; {matrix}[:, {index}] = {matrix}[:, {index}]
         {vector}[:{same}] = {row}[:{same}]; u[1:] = u[:-1]; {vector} += 0.1 * np.sin({array})
         {matrix}[{index}, {same}:] -= 0.1 * np.sin({leaf} * {row}[{same}:]); w[:] = {matrix}.T
         u[{same}], u[0] = u[0], u[{same}]; {vector}[{row} > 0.3117] = {leaf}; v *= 0.9
