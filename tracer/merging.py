@@ -13,11 +13,13 @@ from typing import Any
 from pijit._errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Size, symbols_in
+from pijit.ir.sizes import Size, product, symbols_in
 from pijit.ir.types import INT, Kind, Type, type_of
+from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import as_operand, with_kind
-from pijit.ops.movement import filled
+from pijit.ops.movement import filled, reshaped
+from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.memory import Memory, owner_of
 from pijit.tracer.values import Array, Either, class_of, is_atom, is_sequence
 
@@ -31,14 +33,13 @@ MOST_ALTERNATIVES = 6
 def _type_of(thing: Any) -> Type | None:
     if isinstance(thing, Array):
         return thing.held.type._replace(equals=None)
-    is_huge = type(thing) is int and abs(thing) >= 2**63
-    return (
-        Type(INT, (), Kind.PYTHON)
-        if isinstance(thing, Size)
-        else None
-        if is_huge
-        else type_of(thing)
-    )
+    if isinstance(thing, Size):
+        return Type(INT, (), Kind.PYTHON)
+    return None if type(thing) is int and abs(thing) >= 2**63 else type_of(thing)
+
+
+def _differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
+    return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -55,16 +56,39 @@ class _Kept:
 
 @dataclass(eq=False)
 class _Computed:
-    """A number or an array of one type. An array may also be one of some outer ones."""
+    """A number or an array of one dtype and rank. An array may also be one of some outer ones.
+
+    If a length varies, the elements travel through a growing buffer, and the lengths as numbers.
+    """
 
     type: Type
     aliases: list[Array] = field(default_factory=list)
     bases: list[Array] = field(default_factory=list)  # outer arrays that it may be a view of
     is_shared: bool = False  # with another variable
     may_be_outer: bool = False
+    varying: list[int] = field(default_factory=list)  # axes
+    elements: Value | None = None
+
+    def send(self, value: Value) -> list[Value]:
+        if self.elements is None:
+            return [value]
+        size = value.type.size
+        buffers.make_room(self.elements, size)
+        buffers.store(
+            buffers.write, buffers.some_rows(self.elements, 0, size), reshaped(value, (size,))
+        )
+        return [size_value(value.shape[axis]) for axis in self.varying]
+
+    def receive(self, values: Iterator[Value]) -> Value:
+        if self.elements is None:
+            return with_kind(next(values), self.type.kind)
+        lengths = {axis: as_size(next(values), minimum=0) for axis in self.varying}
+        shape = tuple(lengths.get(axis, dim) for axis, dim in enumerate(self.type.shape))
+        return reshaped(buffers.read(buffers.some_rows(self.elements, 0, product(shape))), shape)
 
     def extent(self) -> tuple[int, ...]:
-        return len(self.aliases), len(self.bases), self.is_shared, self.may_be_outer
+        lists = self.aliases, self.bases, self.varying
+        return *map(len, lists), self.is_shared, self.may_be_outer
 
 
 @dataclass(eq=False)
@@ -131,7 +155,7 @@ class Form:
             match option:
                 case _Kept(kept) if _is_same(kept, thing):
                     return number
-                case _Computed(type_) if type_ == _type_of(thing):
+                case _Computed(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
                     return number
                 case _Items(kind, forms) if type(thing) is kind and len(thing) == len(forms):
                     if kind is not list or not self._merger.is_outside(thing):
@@ -176,12 +200,13 @@ class Form:
             found = self._find(thing)
             return self._widen(thing) if found is None else found
         for number, option in enumerate(self.options):
-            if type_ and isinstance(option, _Kept) and _type_of(option.thing) == type_:
-                self.options[number] = _Computed(type_)
+            kept = _type_of(option.thing) if isinstance(option, _Kept) else None
+            if kept and isinstance(option, _Kept) and _differ_only_in_lengths(kept, type_):
+                self.options[number] = _Computed(kept)
                 self.admit(option.thing)
                 return number
         if len(self.options) == MOST_ALTERNATIVES:
-            raise Unsupported("merge", "a variable changes its type or shape too often")
+            raise Unsupported("merge", "a variable changes its type too often")
         self.options.append(self._new_option(thing, type_))
         return len(self.options) - 1
 
@@ -189,7 +214,7 @@ class Form:
         merger = self._merger
         if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
             return _Kept(thing)
-        if type_ and current().are_bound_in(symbols_in(type_), merger.outside):
+        if type_:
             return _Computed(type_)
         if is_sequence(thing):
             return _Items(type(thing), [Form(merger) for _ in thing])
@@ -197,16 +222,18 @@ class Form:
             map(merger.is_outside, (thing.start, thing.stop, thing.step))
         ):
             return _Kept(thing)
-        what = (
-            "an array whose shape is found"
-            if type_
-            else f"a {class_of(thing).__name__} that is made"
-        )
-        raise Unsupported("merge", f"{what} in a branch or loop is used after it")
+        what = class_of(thing).__name__
+        raise Unsupported("merge", f"a {what} that is made in a branch or loop is used after it")
 
     def _admit_array(self, option: _Computed, array: Array) -> None:
         merger, owner = self._merger, owner_of(array)
         before = option.extent()
+        for axis, (dim, usual) in enumerate(zip(array.held.shape, option.type.shape, strict=True)):
+            if axis not in option.varying and (dim != usual or not merger.is_outside(dim)):
+                option.varying.append(axis)
+        if option.varying and option.elements is None:
+            with current().back_in(merger.outside[-1]):
+                option.elements = buffers.rows(dtype=option.type.dtype, shape=())
         if merger.is_outside(array):
             _include(option.aliases, array)
         elif merger.is_outside(owner):
@@ -251,7 +278,7 @@ class Form:
         if isinstance(option, _Kept):
             return []
         value = self._merger.memory.read(thing) if isinstance(thing, Array) else as_operand(thing)
-        return [value, _alias_tag(option, thing)] if option.aliases else [value]
+        return [*option.send(value), *([_alias_tag(option, thing)] if option.aliases else [])]
 
     def rebuild(self, values: Iterator[Value]) -> Any:
         tag = next(values) if len(self.options) > 1 else None
@@ -265,7 +292,7 @@ class Form:
         if isinstance(option, _Items):
             items = [form.rebuild(values) for form in option.forms]
             return memory.note(items) if option.kind is list else tuple.__new__(option.kind, items)
-        array = Array(with_kind(next(values), option.type.kind), held_since=memory.now())
+        array = Array(option.receive(values), held_since=memory.now())
         array.aliases, array.bases = list(option.aliases), list(option.bases)
         array.alias_tag = next(values) if option.aliases else None
         array.is_shared, array.may_be_outer = option.is_shared, option.may_be_outer
@@ -279,7 +306,8 @@ def _include(arrays: list[Array], array: Array) -> None:
 
 def _types(option: _Kept | _Computed | _Items) -> list[Type]:
     if isinstance(option, _Computed):
-        return [option.type, _TAG] if option.aliases else [option.type]
+        own = [_TAG] * len(option.varying) or [option.type]
+        return [*own, _TAG] if option.aliases else own
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
 
 
