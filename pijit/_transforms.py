@@ -172,7 +172,7 @@ def _vjp(sweep: Sweep, f: Any, args: Any) -> tuple[Any, Callable[[Any], tuple[An
 
 def _is_float(sweep: Sweep, leaf: Any) -> bool:
     type_ = sweep.type_of(leaf)
-    return type_ is not None and type_.is_float
+    return type_ is not None and type_.is_inexact
 
 
 def _linearize(

@@ -38,7 +38,7 @@ def assert_same(actual, expected, *, ulps=16, scale=0.0, signed_zeros=False):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
     )
-    if expected.dtype.kind != "f":
+    if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(actual, expected)
         return
     limits = np.finfo(expected.dtype)

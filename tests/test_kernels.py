@@ -16,10 +16,7 @@ SHORT, LONG = 9, 135  # lengths of the main axis
 
 NOT_CAPTURED = {
     "convolve_by_shifts": "np.pad",
-    "fft_stockham": "complex numbers",
     "fnv1a_64": "Python ints of over 64 bits",
-    "mandelbrot_masked": "complex numbers",
-    "nbody_leapfrog": "np.fill_diagonal",
 }
 DIFFERENTIABLE = [name for name in KERNELS if KERNELS[name].argnums and name not in NOT_CAPTURED]
 

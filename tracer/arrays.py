@@ -13,6 +13,8 @@ from pijit.ops.functions import apply, as_callable, assignment, definition_of, n
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
+from pijit.ops.movement import iota
+from pijit.ops.runtime import least
 from pijit.tracer import lists
 from pijit.tracer.values import (
     Array,
@@ -53,6 +55,8 @@ def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, 
     given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
     bases = [(arg, value) for arg, value in given if is_mutable(arg)]
     sharing = _SHARING.get(target, Sharing.ALWAYS)
+    if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
+        sharing = Sharing.READ_ONLY  # a part of complex numbers; CPython does a write to it
     if isinstance(result, Value):
         return _view_or_fresh(tracer, result, bases, replay, sharing)
     return type(result)(
@@ -152,6 +156,14 @@ def fill(tracer: "Tracer", owner: Any, value: Any, /) -> None:
     if as_operand(operands(tracer, value, "fill")).shape:
         raise WouldRaise("an array is filled with a sequence")
     set_item(tracer, owner, ..., value)
+
+
+def fill_diagonal(tracer: "Tracer", a: Any, val: Any) -> None:
+    shape = _writable(a).held.shape
+    if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:
+        raise Unsupported("call-form", "fill_diagonal() is compiled for a matrix and a scalar")
+    diagonal = Array(iota(length=least(*shape)))
+    set_item(tracer, a, (diagonal, diagonal), val)
 
 
 def copy_to(tracer: "Tracer", dst: Any, src: Any) -> None:

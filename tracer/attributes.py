@@ -1,5 +1,6 @@
 """Attribute lookup, without running any of the user's code for real."""
 
+import cmath
 import collections
 import enum
 import functools
@@ -101,7 +102,7 @@ def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -
     real, place = getattr(owner, name), _attribute_source(tracer, source, name)
     return (
         reader.constant(real, place)
-        if owner in (np, math) and is_atom(real)
+        if owner in (np, math, cmath) and is_atom(real)
         else reader.read(real, place)
     )
 

@@ -1,5 +1,6 @@
 """One trace: the state that its frames share, and the single path that every call takes."""
 
+import cmath
 import functools
 import inspect
 import math
@@ -52,7 +53,7 @@ _PURE = {
     *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr),
     *(abs, divmod, pow, round, set, str),
     *(np.broadcast_shapes, np.can_cast, np.dtype, np.finfo, np.iinfo, np.promote_types),
-    *(function for function in vars(math).values() if callable(function)),
+    *(function for function in (*vars(math).values(), *vars(cmath).values()) if callable(function)),
     np.issubdtype,
 }
 _MOVE_ITEMS = {
@@ -60,7 +61,7 @@ _MOVE_ITEMS = {
     *(operator.getitem, operator.setitem),
 }
 _DOUBLES = {(FLOAT, Kind.SCALAR), (FLOAT, Kind.ARRAY)}
-_PURE_RECEIVERS = (str, bytes, int, float, range, np.dtype)
+_PURE_RECEIVERS = (str, bytes, int, float, complex, range, np.dtype)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
 _USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)

@@ -87,8 +87,8 @@ class _Computed:
         return reshaped(buffers.read(buffers.some_rows(self.elements, 0, product(shape))), shape)
 
     def extent(self) -> tuple[int, ...]:
-        lists = self.aliases, self.bases, self.varying
-        return *map(len, lists), self.is_shared, self.may_be_outer
+        counts = len(self.aliases), len(self.bases), len(self.varying)
+        return *counts, self.is_shared, self.may_be_outer
 
 
 @dataclass(eq=False)

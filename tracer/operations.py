@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 # Each takes the tracer and then the real function's arguments.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
+_HUGE = 2**40
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 _IN_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
@@ -60,7 +61,7 @@ def handles(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def _is_python_number(thing: Any) -> bool:
-    return class_of(thing) in (bool, int, float)
+    return class_of(thing) in (bool, int, float, complex)
 
 
 def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
@@ -70,6 +71,8 @@ def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
         if equal is not None:
             return equal == (function is operator.eq)
     has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
+    if function not in (operator.eq, operator.ne) and any(arg is None for arg in args):
+        raise WouldRaise("None is an operand")
     if has_array or (any(isinstance(arg, Array | Size) for arg in args) and not has_container):
         return arrays.call_definition(tracer, function, args, {})
     # Joining or repeating containers leaves their items alone. The rest needs constants.
@@ -200,6 +203,7 @@ def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: A
 
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
 HANDLERS[np.ndarray.fill] = arrays.fill
+HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
 HANDLERS[np.copyto] = arrays.copy_to
 HANDLERS[np.add.at] = partial(arrays.ufunc_at, np.add)
 HANDLERS[np.subtract.at] = partial(arrays.ufunc_at, np.subtract)
@@ -227,6 +231,10 @@ def range_(tracer: "Tracer", *bounds: Any) -> Any:
         raise WouldRaise("range() takes at most 3 arguments")
     dims = [as_size(bound) for bound in arrays.operands(tracer, bounds, "range")]
     start, stop, step = (*([0, *dims] if len(dims) == 1 else dims), 1)[:3]
+    if any(isinstance(dim, int) and abs(dim) >= _HUGE for dim in (start, step, stop // 2**23)):
+        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
+    if isinstance(stop, int) and abs(stop) >= 2**62:
+        require(start * (1 if stop > 0 else -1), ">=", 0, "the length of a range overflows")
     require(step, "!=", 0, "range() has a step of zero")
     return Range(start, stop, step)
 
@@ -239,6 +247,11 @@ def iterate(tracer: "Tracer", thing: Any, /) -> Any:
         return lists.iterate(thing)
     if isinstance(thing, Array):
         return Counted(len_(tracer, thing), partial(getitem, tracer, thing), [thing])
+    if (
+        isinstance(thing, range)
+        and max(map(abs, (thing.start, thing.step, thing.stop >> 23))) >= _HUGE
+    ):
+        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
     if isinstance(thing, Range | range):
         start, step = thing.start, thing.step
         return Counted(len_(tracer, thing), lambda index: start + index * step, [])

@@ -29,7 +29,7 @@ typedef struct {
     const char *doc;
 } method;
 
-extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type;
+extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyComplex_Type;
 void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void);
 int PyGILState_Ensure(void), PyErr_CheckSignals(void);
@@ -39,7 +39,8 @@ int PyTuple_SetItem(object *, ssize_t, object *);
 char *PyBytes_AsString(object *);
 object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double);
 long long PyLong_AsLongLongAndOverflow(object *, int *);
-double PyFloat_AsDouble(object *);
+double PyFloat_AsDouble(object *), PyComplex_RealAsDouble(object *), PyComplex_ImagAsDouble(object *);
+object *PyComplex_FromDoubles(double, double);
 object *PyObject_CallFunction(object *, const char *, ...);
 object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
 
@@ -71,7 +72,7 @@ typedef struct {
 typedef union {
     uint8_t flag;
     int64_t integer;
-    double real;
+    double real, parts[2];
 } number;
 
 static int layout_of(const array *a, int64_t itemsize) {
@@ -93,6 +94,8 @@ static int unbox(object *argument, const slot *wanted, pj_input *input, number *
                (a->dtype == wanted->dtype || dtypes_are_equal(a->dtype, wanted->dtype));
     }
     if (wanted->type == &PyFloat_Type) held->real = PyFloat_AsDouble(argument);
+    else if (wanted->type == &PyComplex_Type)
+        *held = (number){.parts = {PyComplex_RealAsDouble(argument), PyComplex_ImagAsDouble(argument)}};
     else if (wanted->type == &PyBool_Type) held->flag = argument == &_Py_TrueStruct;
     else if (wanted->type == &PyLong_Type) held->integer = PyLong_AsLongLongAndOverflow(argument, &overflowed);
     else input->data = argument + 1; /* a NumPy scalar's value follows its head */
@@ -111,6 +114,7 @@ static object *box(const slot *wanted, void *data, const int64_t *shape) {
             return boxed;
         }
     } else if (wanted->type == &PyFloat_Type) boxed = PyFloat_FromDouble(*(double *)data);
+    else if (wanted->type == &PyComplex_Type) boxed = PyComplex_FromDoubles(*(double *)data, ((double *)data)[1]);
     else if (wanted->type == &PyBool_Type) boxed = PyBool_FromLong(*(uint8_t *)data);
     else if (wanted->type == &PyLong_Type) boxed = PyLong_FromLongLong(*(int64_t *)data);
     else boxed = new_scalar(data, wanted->dtype, NULL);

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
     Apply,
@@ -59,6 +61,8 @@ def print_kernel(kernel: Kernel) -> str:
 
 def c_type(dtype: DType) -> str:
     """How an element is stored."""
+    if dtype.kind == "c":
+        return f"{c_type(np.finfo(dtype).dtype)} _Complex"
     if dtype.kind == "f":
         return "double" if dtype.itemsize == 8 else "float"
     return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
@@ -77,6 +81,10 @@ def _as_double(dim: Dim) -> str:
 
 
 def _literal(value: Any, dtype: DType) -> str:
+    if dtype.kind == "c":
+        part = np.finfo(dtype).dtype
+        real, imag = (f"({c_type(part)}){_literal(x, part)}" for x in (value.real, value.imag))
+        return f"__builtin_complex({real}, {imag})"
     if dtype.kind == "f":
         number = float(value)
         if not math.isfinite(number):
@@ -391,7 +399,12 @@ class _Printer:
         dtype = expression.dtype
         match expression:
             case Literal(value):
-                return _literal(value, dtype)
+                is_negative_zero = dtype.kind == "f" and value == 0 and np.signbit(value)
+                return (
+                    f"({c_type(dtype)})pj_negative_zero"
+                    if is_negative_zero
+                    else _literal(value, dtype)
+                )
             case Index(of):
                 text = _size(of)
             case Element():
@@ -402,8 +415,8 @@ class _Printer:
                 own = operands[-1].dtype
                 text = _form(primitive, own).format(
                     *(self._value(operand, lines) for operand in operands),
-                    t=short_name(own) if own.kind == "f" else "i" if own.kind == "i" else "u",
-                    f="f" * (own.itemsize == 4),
+                    t=short_name(own) if own.kind in "fc" else "i" if own.kind == "i" else "u",
+                    f="f" * (own.char in "fF"),
                     **attributes,
                 )
         name = f"v{next(self._numbers)}"

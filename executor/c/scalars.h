@@ -5,6 +5,9 @@
 #define PJ_INFINITY __builtin_inff()
 #define PJ_NAN __builtin_nanf("")
 
+/* Not a constant: GCC 12 takes a literal -0.0 for a positive number when it folds copysign. */
+double pj_negative_zero = -0.0;
+
 /* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere they stay scalar. */
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
 #define PJ_LIBM __attribute__((const, nothrow, simd("notinbranch")))
@@ -72,6 +75,18 @@ PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
     }
 PJ_SMALL_POWER(f32, float) PJ_SMALL_POWER(f64, double)
 PJ_SMALL_POWER(i, int64_t) PJ_SMALL_POWER(u, uint64_t)
+
+PJ_INLINE float _Complex pj_complex_f32(float x, float y) { return __builtin_complex(x, y); }
+PJ_INLINE double _Complex pj_complex_f64(double x, double y) { return __builtin_complex(x, y); }
+
+/* Never a factor of 1, which would turn a complex infinity into NaN. */
+#define PJ_COMPLEX_POWER(t, T)                                                     \
+    PJ_INLINE T pj_small_power_##t(T z, int n) {                                   \
+        T result = z;                                                              \
+        while (--n) result *= z;                                                   \
+        return result;                                                             \
+    }
+PJ_COMPLEX_POWER(c64, float _Complex) PJ_COMPLEX_POWER(c128, double _Complex)
 
 /* The remainder is exact and takes the divisor's sign; the quotient is found from it. */
 #define PJ_FLOAT_DIVISION(t, T, f)                                                 \

@@ -27,6 +27,7 @@ _OPTIONAL = [
     [["-march=native"], ["-mcpu=native"]],
     # These passes of GCC turn selections into branches that it then fails to vectorise.
     [["-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops"]],
+    [["-fcx-fortran-rules"]],  # complex products and quotients as NumPy has them, without a call
 ]
 
 

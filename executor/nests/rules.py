@@ -4,6 +4,8 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from pijit.executor.layouts import Layout
 from pijit.executor.nests.ir import (
     Apply,
@@ -343,8 +345,9 @@ def _reduction(lowering: Lowering, node: Node) -> Formula:
     if combine in (el.maximum, el.minimum) and lowering.uses[x] > 1:
         source = lowering.stored(x)  # backward looks for the very number, so it is computed once
     is_long = not is_short(product(x.shape[axis] for axis in axes))
-    if combine is el.add and x.type.is_float and x.dtype != FLOAT and is_long:
-        return _converted(_reduced(lowering, _converted(source, FLOAT), axes, combine), x.dtype)
+    wide = np.promote_types(x.dtype, FLOAT) if x.type.is_inexact else x.dtype
+    if combine is el.add and wide != x.dtype and is_long:
+        return _converted(_reduced(lowering, _converted(source, wide), axes, combine), x.dtype)
     return _reduced(lowering, source, axes, combine)
 
 

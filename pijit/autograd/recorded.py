@@ -75,7 +75,7 @@ def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
     return [
         number
         for number, value in enumerate(graph.outputs)
-        if value in following and (value.type.is_float or value.type.kind is not Kind.PYTHON)
+        if value in following and (value.type.is_inexact or value.type.kind is not Kind.PYTHON)
     ]
 
 

@@ -39,11 +39,12 @@ class EagerSweep:
         data = leaf._data if isinstance(leaf, Tensor) else leaf
         if not isinstance(data, np.ndarray | np.generic | int | float | complex):
             return None
-        if np.iscomplexobj(data) or type(data) not in (
+        if type(data) not in (
             np.ndarray,
             type(np.asarray(data)[()]),
             int,
             float,
+            complex,
             bool,
         ):
             raise GradientError(

@@ -20,8 +20,8 @@ from pijit.ops.reductions import reduce_sum
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
-    """The floats that depend on the sources through floats."""
-    return dependents(nodes, sources, lambda value: value.type.is_float)
+    """The floats and complex numbers that depend on the sources through such."""
+    return dependents(nodes, sources, lambda value: value.type.is_inexact)
 
 
 def backpropagate(
@@ -130,7 +130,7 @@ def _unbroadcast(contribution: Value, operand: Value) -> Value:
 def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     inner = list(all_nodes([node]))
     stacks = {n.inputs[0] for n in inner if n.primitive in (control.push, control.pop)}
-    captured = [v for v in dict.fromkeys(node.captures()) if v.type.is_float]
+    captured = [v for v in dict.fromkeys(node.captures()) if v.type.is_inexact]
     if active.isdisjoint(node.outputs) and all(v.type.kind is not Kind.BUFFER for v in captured):
         return
     for value in captured:

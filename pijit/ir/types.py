@@ -14,17 +14,18 @@ DType: TypeAlias = np.dtype[Any]
 BOOL = np.dtype(np.bool_)
 INT = np.dtype(np.int64)
 FLOAT = np.dtype(np.float64)
+COMPLEX = np.dtype(np.complex128)
 DTYPES: dict[DType, DType] = {
-    dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
+    dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())
 }
-PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 class Kind(enum.Enum):
     """What a value is to Python. Buffers apart, it decides only promotion and boxing."""
 
-    PYTHON = "python"  # a weak scalar: bool, int or float
+    PYTHON = "python"  # a weak scalar: bool, int, float or complex
     SCALAR = "scalar"  # a NumPy scalar
     ARRAY = "array"
     BUFFER = "buffer"  # an array that is written to, or a view of one
@@ -43,6 +44,15 @@ class Type(NamedTuple):
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it can have a gradient."""
+        return self.dtype.kind in "fc"
 
     @property
     def python_class(self) -> type:

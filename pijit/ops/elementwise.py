@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape
@@ -46,7 +47,7 @@ def _chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
     def vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
         slope = slopes[operand] if slopes else None
         if callable(slope):
-            return scale(cotangent, slope(*node.inputs, node.output, **node.attributes))
+            return scale(cotangent, conjugated(slope(*node.inputs, node.output, **node.attributes)))
         return None if slope is None else scale(cotangent, constant(slope, cotangent))
 
     return vjp
@@ -63,7 +64,12 @@ def _ufunc(ufunc: np.ufunc, c: str | Mapping[str, str], *slopes: Slope, cost: in
 
 def _libm(ufunc: np.ufunc, name: str, *slopes: Slope) -> Primitive:
     operands = "{0}" if ufunc.nin == 1 else "{0}, {1}"
-    return _ufunc(ufunc, f"{name}{{f}}({operands})", *slopes, cost=LIBRARY)
+    form = f"{name}{{f}}({operands})"
+    return _ufunc(ufunc, _or_complex(form, name, operands), *slopes, cost=LIBRARY)
+
+
+def _or_complex(form: str, name: str, operands: str = "{0}") -> dict[str, str]:
+    return {"f": form, "c": f"__builtin_c{name}{{f}}({operands})"}
 
 
 def _on_floats(form: str, otherwise: str) -> dict[str, str]:
@@ -77,14 +83,20 @@ def constant(number: float, like: Value) -> Value:
 def scale(cotangent: Value, slope: Value) -> Value:
     """Their product, in which zero times anything is zero."""
     for factor, other in ((slope, cotangent), (cotangent, slope)):
-        if factor.literal is None or factor.shape or not 0 < abs(factor.literal) < math.inf:
+        if factor.literal is None or factor.shape or factor.literal.imag:
+            continue
+        if not 0 < abs(factor.literal) < math.inf:
             continue
         if other.literal is not None:
-            return constant(float(factor.literal) * other.literal, other)
+            return constant(float(factor.literal.real) * other.literal, other)
         if abs(factor.literal) == 1:
             return other if factor.literal == 1 else -other
         return other * factor
     return mul_zero(cotangent, slope)
+
+
+def conjugated(x: Value) -> Value:
+    return conjugate(x) if x.type.is_complex else x
 
 
 def _mul_zero(x: Any, y: Any) -> Any:
@@ -114,11 +126,27 @@ def _where_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 where = Primitive("where", _where_type, np.where, _where_vjp, "{0} ? {1} : {2}")
 
+real_part: Primitive = Primitive(
+    "real",
+    lambda z: z._replace(dtype=np.finfo(z.dtype).dtype),
+    np.real,
+    lambda node, operand, cotangent: cast(cotangent, node.inputs[0].dtype),
+    "__real__ {0}",
+    is_view=True,
+)
+
+
+def _convert_vjp(node: Node, operand: int, cotangent: Value) -> Value:
+    source = node.inputs[0].type
+    is_widened = cotangent.type.is_complex and not source.is_complex
+    return cast(real_part(cotangent) if is_widened else cotangent, source.dtype)
+
+
 convert = Primitive(
     "convert",
     lambda x, dtype: Type(dtype, x.shape, Kind.SCALAR if x.kind is Kind.PYTHON else x.kind),
     lambda x, dtype: x.astype(dtype),
-    lambda node, operand, cotangent: cast(cotangent, node.inputs[0].dtype),
+    _convert_vjp,
     "{0}",
 )
 
@@ -126,6 +154,8 @@ convert = Primitive(
 def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
+    if x.type.is_complex and dtype.kind not in "bc":
+        raise Unsupported("data-type", "a complex number is cast to a real one")
     return convert(x, dtype=dtype) if x.literal is None else current().literal(x.literal, dtype)
 
 
@@ -195,19 +225,25 @@ remainder = _ufunc(
 fmod = _ufunc(np.fmod, "pj_fmod_{t}({0}, {1})", 1, lambda x, y, out: (out - x) / y, cost=LIBRARY)
 power: Primitive = _ufunc(
     np.power,
-    _on_floats("pow{f}({0}, {1})", "pj_integer_power({0}, {1})"),
+    {"iu": "pj_integer_power({0}, {1})"} | _or_complex("pow{f}({0}, {1})", "pow", "{0}, {1}"),
     lambda x, y, out: mul_zero(y, power(x, y - 1)),
     lambda x, y, out: mul_zero(out, log(x)),
     cost=2 * LIBRARY,
 )
 negative = _ufunc(np.negative, "-{0}", -1)
 positive = _ufunc(np.positive, "{0}", 1, cost=0)
-conjugate = _ufunc(np.conjugate, "{0}", 1, cost=0)
+conjugate: Primitive = _ufunc(np.conjugate, {"c": "__builtin_conj{f}({0})", "biuf": "{0}"})
+conjugate.vjp = lambda node, operand, cotangent: conjugated(cotangent)
 square = _ufunc(np.square, "{0} * {0}", lambda x, out: 2 * x)
 reciprocal = _ufunc(
-    np.reciprocal, _on_floats("1 / {0}", "1.0 / {0}"), lambda x, out: -(out * out), cost=DIVISION
+    np.reciprocal, {"fc": "1 / {0}", "iu": "1.0 / {0}"}, lambda x, out: -(out * out), cost=DIVISION
 )
-sqrt = _ufunc(np.sqrt, "__builtin_sqrt{f}({0})", lambda x, out: 0.5 / out, cost=2 * DIVISION)
+sqrt = _ufunc(
+    np.sqrt,
+    _or_complex("__builtin_sqrt{f}({0})", "sqrt"),
+    lambda x, out: 0.5 / out,
+    cost=2 * DIVISION,
+)
 cbrt = _libm(np.cbrt, "cbrt", lambda x, out: 1 / (3 * out * out))
 absolute = _ufunc(
     np.absolute,
@@ -240,9 +276,13 @@ fmin = _ufunc(
     *_pick_slopes(lambda x, y: (x < y) | isnan(y)),
 )
 
-exp = _ufunc(np.exp, "pj_exp_{t}({0})", lambda x, out: out, cost=INLINED)
-log: Primitive = _ufunc(np.log, "pj_log_{t}({0})", lambda x, out: 1 / x, cost=INLINED)
-tanh = _ufunc(np.tanh, "pj_tanh_{t}({0})", lambda x, out: 1 - out * out, cost=INLINED)
+exp = _ufunc(np.exp, _or_complex("pj_exp_{t}({0})", "exp"), lambda x, out: out, cost=INLINED)
+log: Primitive = _ufunc(
+    np.log, _or_complex("pj_log_{t}({0})", "log"), lambda x, out: 1 / x, cost=INLINED
+)
+tanh = _ufunc(
+    np.tanh, _or_complex("pj_tanh_{t}({0})", "tanh"), lambda x, out: 1 - out * out, cost=INLINED
+)
 exp2 = _libm(np.exp2, "exp2", lambda x, out: math.log(2) * out)
 expm1 = _libm(np.expm1, "expm1", lambda x, out: exp(x))
 log2 = _libm(np.log2, "log2", lambda x, out: 1 / math.log(2) / x)

@@ -141,7 +141,7 @@ def swap_last(x: Value) -> Value:
 
 
 def _matmul_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    a, b = node.inputs
+    a, b = map(el.conjugated, node.inputs)
     return matmul(cotangent, swap_last(b)) if operand == 0 else matmul(swap_last(a), cotangent)
 
 

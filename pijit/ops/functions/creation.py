@@ -173,7 +173,7 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
     require(step, "!=", 0, "a step of zero")
     direction = 1 - 2 * is_falling(step)
     span, stride = (stop - start) * direction, step * direction
-    return (greatest(span, 0) + stride - 1) // stride
+    return (greatest(span, 0) - 1) // stride + 1  # adding the stride first could overflow
 
 
 def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:

@@ -58,7 +58,7 @@ def dot(a: Any, b: Any) -> Value:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Value:
-    return matmul(ravel(a), ravel(b))
+    return matmul(el.conjugated(ravel(a)), ravel(b))
 
 
 @implements(np.outer)

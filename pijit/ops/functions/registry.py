@@ -13,6 +13,7 @@ from pijit._errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
+from pijit.ops.complexes import refuse_what_is_real_only
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -70,7 +71,10 @@ def apply(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _signature(definition.function).bind(*args, **kwargs)
     except TypeError as error:
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
-    return definition.function(*args, **kwargs)
+    nodes = current().graph.nodes
+    start, result = len(nodes), definition.function(*args, **kwargs)
+    refuse_what_is_real_only(nodes[start:])
+    return result
 
 
 def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:

@@ -3,6 +3,7 @@
 Python's own numbers raise or grow where NumPy's overflow or wrap. Each such case is a side exit.
 """
 
+import cmath
 import functools
 import math
 import operator
@@ -15,7 +16,8 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import Dim, Size, terms_of
-from pijit.ir.types import BOOL, DTYPES, FLOAT, INT, DType, Kind
+from pijit.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, DType, Kind
+from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.creation import asarray
@@ -51,6 +53,10 @@ OPERATORS: dict[Callable[..., Any], np.ufunc] = {
 _BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 _DIVIDING = {np.divide, np.floor_divide, np.remainder}
 _GROWING = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.floor_divide, np.power}
+_ON_COMPLEX = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.power, np.negative, np.positive),
+    *(np.absolute, np.equal, np.not_equal),
+}
 _SAFE_INT = 2.0**62
 _EXACT_IN_FLOAT = 2**53
 
@@ -126,6 +132,8 @@ def _ensure_small(ufunc: np.ufunc, operands: list[Value]) -> None:
 
 
 def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
+    if any(x.type.is_complex for x in operands):
+        return _operate_on_python_complexes(ufunc, operands)
     on_floats = any(x.type.is_float for x in operands)
     if on_floats and ufunc not in COMPARISONS | _GROWING | _DIVIDING | {np.positive}:
         raise WouldRaise("a bit operation on a float")
@@ -151,6 +159,38 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     if dtype == FLOAT and ufunc is np.power:
         return _checked(el.power, *operands)
     return _python(el.UFUNCS[ufunc], *operands)
+
+
+def _operate_on_python_complexes(ufunc: np.ufunc, operands: list[Value]) -> Value:
+    if ufunc not in _ON_COMPLEX:
+        raise WouldRaise(f"complex numbers have no {ufunc.__name__}")
+    operands = [el.cast(x, COMPLEX) for x in operands]
+    if ufunc is np.divide:
+        ensure(el.not_equal(operands[1], 0), "division by zero")
+    if ufunc in (np.power, np.absolute):
+        return _finite(call_ufunc(ufunc, *operands))
+    return _python(el.UFUNCS[ufunc], *operands)
+
+
+def _finite(result: Value) -> Value:
+    """Python's complex functions raise for most results that are not."""
+    ensure(call_ufunc(np.isfinite, result), "a complex result is not finite")
+    return with_kind(result, Kind.PYTHON)
+
+
+@implements(complex)
+def to_complex(real: Any = 0.0, imag: Any = None) -> Value:
+    if imag is None:
+        return with_kind(el.cast(_number(real), COMPLEX), Kind.PYTHON)
+    return _python(complexes.make_complex, to_float(real), to_float(imag))
+
+
+def _cmath(ufunc: np.ufunc, z: Any, /) -> Value:
+    return _finite(call_ufunc(ufunc, to_complex(z)))
+
+
+for _name in ("cos", "cosh", "exp", "log", "sin", "sinh", "sqrt", "tan", "tanh"):
+    implements(getattr(cmath, _name))(functools.partial(_cmath, getattr(np, _name)))
 
 
 def _checked(primitive: Primitive, *operands: Value) -> Value:
@@ -204,7 +244,7 @@ def negate(x: Any, /) -> Value | bool:
 @implements(np.ndarray.item)
 def item(x: Value, /) -> Value:
     require(x.type.size, "==", 1, "only an array of size 1 has an item")
-    convert = {"b": to_bool, "f": to_float}.get(x.dtype.kind, to_int)
+    convert = {"b": to_bool, "f": to_float, "c": to_complex}.get(x.dtype.kind, to_int)
     return _python(el.item, convert(move.reshaped(x, ())))
 
 

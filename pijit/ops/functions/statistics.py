@@ -11,6 +11,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import Dim, product
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
+from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
@@ -137,8 +138,8 @@ for _ufunc, _function in [
 
 
 def _float_dtype(x: Value, dtype: Any) -> DType:
-    chosen = as_dtype(dtype) if dtype is not None else x.dtype if x.type.is_float else FLOAT
-    if chosen.kind != "f":
+    chosen = as_dtype(dtype) if dtype is not None else x.dtype if x.type.is_inexact else FLOAT
+    if chosen.kind not in "fc":
         raise Unsupported("call-form", "averages are compiled only in floats")
     return chosen
 
@@ -149,6 +150,13 @@ def mean(
 ) -> Value:
     x = as_array(a)
     return sum_(x, axis, _float_dtype(x, dtype), out, keepdims) / _count(x, axis)
+
+
+def _squared_size(x: Value) -> Value:
+    if not x.type.is_complex:
+        return el.square(x)
+    real, imag = complexes.parts(x)
+    return el.square(real) + el.square(imag)
 
 
 @implements(np.var, np.ndarray.var)
@@ -162,7 +170,7 @@ def var(
 ) -> Value:
     x = as_array(a)
     deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True))
-    spread = sum_(el.square(deviation), axis, dtype, out, keepdims)
+    spread = sum_(_squared_size(deviation), axis, dtype, out, keepdims)
     if isinstance(ddof, int) and ddof == 0:
         return spread / _count(x, axis)
     freedom = call_ufunc(np.subtract, size_value(_count(x, axis)), ddof)
@@ -213,10 +221,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Va
     if rank not in (1, 2) and (order is not None or axis is not None):
         raise WouldRaise("improper number of dimensions to norm")
     if order is None or (rank, order) in ((1, 2), (2, "fro")):
-        return el.sqrt(sum_(el.square(a), axis, keepdims=keepdims))
+        return el.sqrt(sum_(_squared_size(a), axis, keepdims=keepdims))
     if rank == 2 or isinstance(order, str) or as_operand(order).shape:
         raise Unsupported("call-form", f"norm(ord={ord!r}) is not compiled")
-    return _vector_norm(el.absolute(a), order, axis, keepdims)
+    return _vector_norm(call_ufunc(np.absolute, a), order, axis, keepdims)
 
 
 def _vector_norm(sizes: Value, order: float | Value, axis: Any, keepdims: Any) -> Value:

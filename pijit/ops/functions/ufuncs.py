@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
+from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import (
@@ -29,6 +31,12 @@ from pijit.ops.runtime import ensure, static_int
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 UNSIGNED = np.dtype(np.uint64)
 LARGEST_SMALL_POWER = 16
+_BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
+    np.absolute: el.hypot,
+    np.isnan: lambda x, y: el.isnan(x) | el.isnan(y),
+    np.isinf: lambda x, y: el.isinf(x) | el.isinf(y),
+    np.isfinite: lambda x, y: el.isfinite(x) & el.isfinite(y),
+}
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
@@ -53,6 +61,8 @@ def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Value:
     if ufunc in COMPARISONS and all(x.dtype.kind in "biu" for x in operands):
         return _compare_integers(ufunc, *operands)
     operands = list(map(fitted, operands, loop_dtypes(ufunc, operands, dtype)))
+    if ufunc in _BY_PARTS and operands[0].type.is_complex:
+        return _BY_PARTS[ufunc](*complexes.parts(operands[0]))
     return _power(*operands) if ufunc is np.power else el.UFUNCS[ufunc](*operands)
 
 
@@ -67,7 +77,8 @@ def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:
 
 
 def _power(x: Value, y: Value) -> Value:
-    exponent = None if y.literal is None or y.shape else float(y.literal)
+    is_known = y.literal is not None and not y.shape and not y.literal.imag
+    exponent = float(y.literal.real) if is_known else None
     if exponent == 1:
         return el.positive(x)
     if exponent == 2:
@@ -77,7 +88,7 @@ def _power(x: Value, y: Value) -> Value:
     if exponent is not None and exponent.is_integer():
         if 0 < exponent <= LARGEST_SMALL_POWER:
             return el.small_power(x, exponent=int(exponent))
-        if x.type.is_float and 0 < -exponent <= LARGEST_SMALL_POWER:
+        if x.type.is_inexact and 0 < -exponent <= LARGEST_SMALL_POWER:
             return el.raised(el.reciprocal(x), -int(exponent))
     if x.dtype.kind == "i":
         ensure(y >= 0, "integers to negative integer powers are not allowed")
@@ -156,6 +167,8 @@ def _bound(ufunc: np.ufunc, given: Any, dtype: DType) -> Value:
 @implements(np.round, np.around, np.ndarray.round)
 def round_(a: Any, decimals: Any = 0) -> Value:
     x, places = as_array(a), static_int(decimals)
+    if x.type.is_complex:
+        raise Unsupported("data-type", "rounding of complex numbers is not compiled")
     if x.dtype == BOOL:
         raise Unsupported("data-type", "booleans round to float16, which is not compiled")
     if not x.type.is_float:
@@ -178,15 +191,27 @@ def select(condition: Any, x: Any, y: Any) -> Value:
 @implements(np.real, np.ndarray.real, may_alias=True)
 def real(val: Any) -> Value:
     x = as_operand(val)
+    if x.type.is_complex:
+        return el.real_part(x)
     return with_kind(el.cast(x, INT), Kind.PYTHON) if is_weak(x) and x.dtype == BOOL else x
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate, may_alias=True)
 def conjugate(x: Value, /) -> Value:
-    return real(x)
+    return (
+        el.conjugate(x, kind=Kind.PYTHON if is_weak(x) else None) if x.type.is_complex else real(x)
+    )
 
 
-@implements(np.imag, np.ndarray.imag)
+@implements(np.angle)
+def angle(z: Any) -> Value:
+    x = as_array(z)
+    return call_ufunc(np.arctan2, *(complexes.parts(x)[::-1] if x.type.is_complex else (0, x)))
+
+
+@implements(np.imag, np.ndarray.imag, may_alias=True)
 def imag(val: Any) -> Value:
+    if as_operand(val).type.is_complex:
+        return complexes.imag_part(as_operand(val))
     x = real(val)
     return move.expanded(current().literal(0, x.dtype, x.type.kind), x.shape)
