@@ -16,6 +16,7 @@ from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.functions import definition_of
 from pijit.ops.runtime import size_value
+from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.values import (
     Array,
     Function,
@@ -82,7 +83,7 @@ def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
         raise NoSuchAttribute(name)
-    is_defined = definition_of(descriptor) or descriptor in tracer.handlers
+    is_defined = definition_of(descriptor) or descriptor in HANDLERS
     if not is_defined or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
         raise Unsupported("attribute", f"pijit has no definition of .{name} on arrays")
     if isinstance(descriptor, types.GetSetDescriptorType):

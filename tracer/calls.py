@@ -22,8 +22,10 @@ from pijit.ir.types import FLOAT, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
-from pijit.tracer import arrays, operations, polyfills, regions
+from pijit.tracer import arrays, containers, operators, polyfills, regions
+from pijit.tracer import inspection as inspection  # its handlers register themselves
 from pijit.tracer.attributes import special_method
+from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import Block
 from pijit.tracer.interpreter import Frame, bind_arguments
 from pijit.tracer.memory import Memory
@@ -72,7 +74,7 @@ _OWN_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, pijit._error
 class Tracer:
     def __init__(self, reader: Reader, must_unroll: Callable[[Block], bool]) -> None:
         self.reader, self.builder = reader, reader.builder
-        self.memory, self.handlers = Memory(reader, self._held), operations.HANDLERS
+        self.memory = Memory(reader, self._held)
         self.must_unroll = must_unroll
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[Frame] = []
@@ -137,7 +139,7 @@ class Tracer:
             return self.call(*replaced((target, tuple(args), kwargs)))
 
         is_arithmetic = is_atom(target) and (
-            target in operations.ARITHMETIC or isinstance(target, np.ufunc)
+            target in operators.ARITHMETIC or isinstance(target, np.ufunc)
         )
         meets_double = any(
             isinstance(arg, Array) and (arg.held.dtype, arg.held.type.kind) in _DOUBLES
@@ -165,7 +167,7 @@ class Tracer:
             return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
         if function.outside is not None:
             real = function.outside.real
-            if definition_of(real) or real in _PURE or real in self.handlers:
+            if definition_of(real) or real in _PURE or real in HANDLERS:
                 return self._call_known(real, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
@@ -184,8 +186,8 @@ class Tracer:
         return self.call(method, args, kwargs)
 
     def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if target in self.handlers:
-            return self._run_handler(self.handlers[target], name_of(target), args, kwargs)
+        if target in HANDLERS:
+            return self._run_handler(HANDLERS[target], name_of(target), args, kwargs)
         if target in polyfills.POLYFILLS:
             return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
         if isinstance(target, type) and issubclass(target, BaseException):
@@ -193,7 +195,7 @@ class Tracer:
         if isinstance(target, type) and is_named_tuple(target) and "__new__" in vars(target):
             return self.evaluate(target, *args, **kwargs)
         if getattr(target, "__objclass__", None) in _CONTAINERS:
-            handler = operations.call_container_method
+            handler = containers.call_container_method
             return self._run_handler(handler, name_of(target), (target, *args), kwargs)
         is_method_of_constant = isinstance(getattr(target, "__self__", None), _PURE_RECEIVERS)
         is_pure = target in _PURE or is_method_of_constant

@@ -1,7 +1,6 @@
 """Prints a kernel as C. Every decision about loops was made before; this only spells it."""
 
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.executor.c.spelling import as_double, c_form, c_literal, c_reduction, c_size, c_type
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
     Apply,
@@ -39,10 +39,8 @@ from pijit.executor.nests.ir import (
     statements,
     work,
 )
-from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, larger, render, substitute, symbols_in
-from pijit.ir.types import BOOL, DType, short_name
-from pijit.ops import elementwise as el
+from pijit.ir.sizes import Symbol, larger, substitute, symbols_in
+from pijit.ir.types import BOOL, short_name
 
 LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
 LARGEST_IN_FRAME = 1024  # bytes, for one that lives across loops
@@ -50,54 +48,9 @@ LARGEST_INLINED = 200  # work
 POLL_WORK, MOST_TRIPS_UNPOLLED = 10_000_000, 1 << 14  # between looks at Ctrl-C
 UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
 
-_REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
-_EXTREMES = (el.maximum, el.minimum)  # on floats these are declared in kernel.h, to keep NaN
-_BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&"}
-
 
 def print_kernel(kernel: Kernel) -> str:
     return "\n".join(_Printer(kernel).module()) + "\n"
-
-
-def c_type(dtype: DType) -> str:
-    """How an element is stored."""
-    if dtype.kind == "c":
-        return f"{c_type(np.finfo(dtype).dtype)} _Complex"
-    if dtype.kind == "f":
-        return "double" if dtype.itemsize == 8 else "float"
-    return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
-
-
-def _size(dim: Dim) -> str:
-    return render(dim, "pj_")
-
-
-def _as_double(dim: Dim) -> str:
-    """Evaluated without wrapping around."""
-    if isinstance(dim, int):
-        return repr(float(dim))
-    doubles = {symbol: Symbol(f"(double){symbol.name}", None).size for symbol in symbols_in(dim)}
-    return _size(substitute(dim, doubles))
-
-
-def _literal(value: Any, dtype: DType) -> str:
-    if dtype.kind == "c":
-        part = np.finfo(dtype).dtype
-        real, imag = (f"({c_type(part)}){_literal(x, part)}" for x in (value.real, value.imag))
-        return f"__builtin_complex({real}, {imag})"
-    if dtype.kind == "f":
-        number = float(value)
-        if not math.isfinite(number):
-            return "PJ_NAN" if math.isnan(number) else f"({'-' * (number < 0)}PJ_INFINITY)"
-        text = repr(number) + "f" * (dtype.itemsize == 4)
-    elif int(value) == -(2**63):
-        return "INT64_MIN"
-    else:
-        text = str(int(value)) + (
-            ("UL" if dtype.kind == "u" else "L") if dtype.itemsize == 8 else ""
-        )
-        text += "U" * (dtype.kind == "u" and dtype.itemsize == 4)
-    return f"({text})" if text.startswith("-") else text
 
 
 def _indent(lines: Iterable[str]) -> Iterator[str]:
@@ -106,23 +59,6 @@ def _indent(lines: Iterable[str]) -> Iterator[str]:
 
 def _fits(buffer: Buffer, limit: int) -> bool:
     return isinstance(buffer.size, int) and buffer.size * buffer.dtype.itemsize <= limit
-
-
-def _form(primitive: Primitive, dtype: DType) -> str:
-    if dtype == BOOL and primitive in _BOOLEAN_FORMS:
-        return f"{{0}} {_BOOLEAN_FORMS[primitive]} {{1}}"
-    assert primitive.c is not None
-    if isinstance(primitive.c, str):
-        return primitive.c
-    return next(form for kinds, form in primitive.c.items() if dtype.kind in kinds)
-
-
-def _reduction(combine: Primitive, dtype: DType) -> str:
-    if dtype == BOOL:
-        return _BOOLEAN_FORMS[combine]
-    return (
-        f"pj_{combine.name}" if combine in _EXTREMES and dtype.kind == "f" else _REDUCTIONS[combine]
-    )
 
 
 class _Printer:
@@ -146,7 +82,7 @@ class _Printer:
         yield ""
         for buffer, name in self._names.items():
             if buffer.role is Role.CONSTANT:
-                values = ", ".join(_literal(value, buffer.dtype) for value in buffer.data) or "0"
+                values = ", ".join(c_literal(value, buffer.dtype) for value in buffer.data) or "0"
                 yield f"static const {c_type(buffer.dtype)} {name}[] = {{{values}}};"
         yield from self._functions
         yield "double pj_match(const pj_input *in) {"
@@ -176,10 +112,10 @@ class _Printer:
                 expected[f"*(int64_t *)in[{number}].data"] = value.type.equals
             for actual, dim in expected.items():
                 if symbols_in(dim) <= known:
-                    yield f"if ({actual} != {_size(dim)}) return -1;"
+                    yield f"if ({actual} != {c_size(dim)}) return -1;"
         total = self._kernel.work
         total = substitute(total, dict.fromkeys(symbols_in(total) - known, UNKNOWN_SIZE))
-        yield f"return __builtin_fabs({_as_double(total)});"
+        yield f"return __builtin_fabs({as_double(total)});"
 
     def _run(self) -> Iterator[str]:
         kernel = self._kernel
@@ -205,7 +141,7 @@ class _Printer:
         yield from lines
         yield from (f"out[{number}] = out{number};" for number in range(len(kernel.outputs)))
         dims = [dim for value in kernel.graph.outputs for dim in value.shape]
-        yield from (f"shapes[{number}] = {_size(dim)};" for number, dim in enumerate(dims))
+        yield from (f"shapes[{number}] = {c_size(dim)};" for number, dim in enumerate(dims))
         yield "return 0;"
         yield "exit:"
         yield from map(self._release, self._held)
@@ -273,7 +209,7 @@ class _Printer:
         return f"{c_type(buffer.dtype)} {self._name(buffer)}[{larger(buffer.size, 1)}] PJ_ALIGNED;"
 
     def _allocation(self, buffer: Buffer) -> str:
-        return f"rt->allocate({_as_double(buffer.size * buffer.dtype.itemsize)})"
+        return f"rt->allocate({as_double(buffer.size * buffer.dtype.itemsize)})"
 
     def _top_level(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
         if isinstance(statement, Loop) and not _is_tiny(statement):
@@ -308,7 +244,7 @@ class _Printer:
             "",
         ]
         arguments = f"&(struct {name}_arguments){{{passed}}}"
-        yield f"if (rt->parallel({name}_task, {arguments}, {_size(statement.extent)})) goto exit;"
+        yield f"if (rt->parallel({name}_task, {arguments}, {c_size(statement.extent)})) goto exit;"
 
     def _parameters(self, nest: Loop) -> dict[str, str]:
         parameters, touched = {"rt": "const pj_runtime *rt"}, accesses([nest])
@@ -352,10 +288,10 @@ class _Printer:
                 text = self._value(value, lines)
                 lines.append(f"{self._element(target, lines)} = {text};")
             case Product(result, left):
-                sizes = map(_size, (result.rows, result.columns, left.columns))
+                sizes = map(c_size, (result.rows, result.columns, left.columns))
                 matrices = (
                     f"(pj_matrix){{(void *)&{self._element(m.first, lines)}, "
-                    f"{_size(m.row_stride)}, {_size(m.column_stride)}}}"
+                    f"{c_size(m.row_stride)}, {c_size(m.column_stride)}}}"
                     for m in statement.matrices
                 )
                 lines.append(
@@ -365,7 +301,7 @@ class _Printer:
                 holds = self._value(value, lines)
                 lines.append(f"if (!{holds}) {{ status = PJ_SIDE_EXIT; goto exit; }}")
             case Move(stack, piece, is_push):
-                size = _size(piece.size * piece.dtype.itemsize)
+                size = c_size(piece.size * piece.dtype.itemsize)
                 moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self._name(stack)}, {size})"
                 placed = f"{self._name(piece)} = {moved}"
                 lines.append(f"if (!({placed})) goto exit;" if is_push else f"{placed};")
@@ -379,11 +315,11 @@ class _Printer:
     def _loop(self, loop: Loop) -> Iterator[str]:
         if loop.mode is Mode.VECTOR:
             clauses = "".join(
-                f" reduction({_reduction(combine, total.dtype)}: {self._name(total)})"
+                f" reduction({c_reduction(combine, total.dtype)}: {self._name(total)})"
                 for total, combine in loop.reductions
             )
             yield f"#pragma omp simd{clauses}"
-        i, start, stop = loop.variable.name, _size(loop.start), _size(loop.start + loop.extent)
+        i, start, stop = loop.variable.name, c_size(loop.start), c_size(loop.start + loop.extent)
         yield f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
         yield from _indent(self._body(loop))
         yield "}"
@@ -392,7 +328,7 @@ class _Printer:
         if element.buffer.role is Role.REGISTER:
             return self._name(element.buffer)
         moved = f" + {self._value(element.indirect, lines)}" if element.indirect else ""
-        return f"{self._name(element.buffer)}[{_size(element.offset)}{moved}]"
+        return f"{self._name(element.buffer)}[{c_size(element.offset)}{moved}]"
 
     def _value(self, expression: Expression, lines: list[str]) -> str:
         """A name or a literal. Each step has a variable of its exact type, so integers wrap."""
@@ -403,17 +339,17 @@ class _Printer:
                 return (
                     f"({c_type(dtype)})pj_negative_zero"
                     if is_negative_zero
-                    else _literal(value, dtype)
+                    else c_literal(value, dtype)
                 )
             case Index(of):
-                text = _size(of)
+                text = c_size(of)
             case Element():
                 text = self._element(expression, lines)
                 if expression.buffer.role is Role.REGISTER and dtype != BOOL:
                     return text
             case Apply(primitive, operands, _, attributes):
                 own = operands[-1].dtype
-                text = _form(primitive, own).format(
+                text = c_form(primitive, own).format(
                     *(self._value(operand, lines) for operand in operands),
                     t=short_name(own) if own.kind in "fc" else "i" if own.kind == "i" else "u",
                     f="f" * (own.char in "fF"),

@@ -1,0 +1,73 @@
+"""How types, sizes, numbers and operations are spelt in C."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Primitive
+from pijit.ir.sizes import Dim, Symbol, render, substitute, symbols_in
+from pijit.ir.types import BOOL, DType
+from pijit.ops import elementwise as el
+
+_REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
+_EXTREMES = (el.maximum, el.minimum)  # on floats these are declared in kernel.h, to keep NaN
+_BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&"}
+
+
+def c_type(dtype: DType) -> str:
+    """How an element is stored."""
+    if dtype.kind == "c":
+        return f"{c_type(np.finfo(dtype).dtype)} _Complex"
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
+
+
+def c_size(dim: Dim) -> str:
+    return render(dim, "pj_")
+
+
+def as_double(dim: Dim) -> str:
+    """Evaluated without wrapping around."""
+    if isinstance(dim, int):
+        return repr(float(dim))
+    doubles = {symbol: Symbol(f"(double){symbol.name}", None).size for symbol in symbols_in(dim)}
+    return c_size(substitute(dim, doubles))
+
+
+def c_literal(value: Any, dtype: DType) -> str:
+    if dtype.kind == "c":
+        part = np.finfo(dtype).dtype
+        real, imag = (f"({c_type(part)}){c_literal(x, part)}" for x in (value.real, value.imag))
+        return f"__builtin_complex({real}, {imag})"
+    if dtype.kind == "f":
+        number = float(value)
+        if not math.isfinite(number):
+            return "PJ_NAN" if math.isnan(number) else f"({'-' * (number < 0)}PJ_INFINITY)"
+        text = repr(number) + "f" * (dtype.itemsize == 4)
+    elif int(value) == -(2**63):
+        return "INT64_MIN"
+    else:
+        text = str(int(value)) + (
+            ("UL" if dtype.kind == "u" else "L") if dtype.itemsize == 8 else ""
+        )
+        text += "U" * (dtype.kind == "u" and dtype.itemsize == 4)
+    return f"({text})" if text.startswith("-") else text
+
+
+def c_form(primitive: Primitive, dtype: DType) -> str:
+    if dtype == BOOL and primitive in _BOOLEAN_FORMS:
+        return f"{{0}} {_BOOLEAN_FORMS[primitive]} {{1}}"
+    assert primitive.c is not None
+    if isinstance(primitive.c, str):
+        return primitive.c
+    return next(form for kinds, form in primitive.c.items() if dtype.kind in kinds)
+
+
+def c_reduction(combine: Primitive, dtype: DType) -> str:
+    if dtype == BOOL:
+        return _BOOLEAN_FORMS[combine]
+    return (
+        f"pj_{combine.name}" if combine in _EXTREMES and dtype.kind == "f" else _REDUCTIONS[combine]
+    )

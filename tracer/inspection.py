@@ -1,0 +1,101 @@
+"""The built-in functions that ask what a value is, or what it has."""
+
+import abc
+import types
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import leaves
+from pijit.ir.sizes import Size
+from pijit.tracer import polyfills
+from pijit.tracer.attributes import NoSuchAttribute, load_attribute
+from pijit.tracer.handlers import HANDLERS, handles
+from pijit.tracer.iterators import Counted
+from pijit.tracer.operators import is_python_number
+from pijit.tracer.values import (
+    Array,
+    Function,
+    class_of,
+)
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+
+_BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+@handles(type)
+def type_(tracer: "Tracer", thing: Any, /) -> type:
+    if isinstance(thing, Array) and tracer.reader.boxed_class:
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    return _inspected_class(thing)
+
+
+def _inspected_class(thing: Any) -> type:
+    is_polyfill = isinstance(thing, Function) and thing.globals is vars(polyfills)
+    if is_polyfill or isinstance(thing, types.GeneratorType | Counted):  # it may stand for a `map`
+        raise Unsupported("run-time-value", "the class of an iterator or a partial is inspected")
+    return class_of(thing)
+
+
+@handles(isinstance)
+def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
+    classes = tracer.concrete(classes)
+    for each in leaves(classes):
+        for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
+            if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
+                raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
+    answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
+    boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
+    if boxed_class and issubclass(boxed_class, classes) != answer:
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    return answer
+
+
+@handles(callable)
+def callable_(tracer: "Tracer", thing: Any, /) -> bool:
+    return any("__call__" in vars(base) for base in class_of(thing).__mro__)
+
+
+@handles(getattr)
+def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
+    if not isinstance(name, str) or len(default) > 1:
+        raise WouldRaise("getattr() takes a name and one default")
+    depth = len(tracer.frames)
+    try:
+        return load_attribute(tracer, owner, name)
+    except NoSuchAttribute:
+        if not default or len(tracer.frames) > depth:  # a property's frame may have handlers
+            raise
+        return default[0]
+
+
+@handles(hasattr)
+def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
+    if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
+        return bool(tracer.evaluate(hasattr, class_of(owner), name))
+    absent = object()
+    return getattr_(tracer, owner, name, absent) is not absent
+
+
+@handles(np.isscalar)
+def isscalar(tracer: "Tracer", element: Any) -> bool:
+    return issubclass(class_of(element), np.ScalarType)
+
+
+def _dtype_query(function: Any, tracer: "Tracer", *args: Any, **options: Any) -> Any:
+    def sample(thing: Any) -> Any:
+        if is_python_number(thing):
+            return class_of(thing)(1)
+        return np.ones((), thing.held.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
+
+    return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
+
+
+_function: Any
+for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
+    HANDLERS[_function] = partial(_dtype_query, _function)
