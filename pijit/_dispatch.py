@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class Dispatcher:
         self.name, self._names, self.context = names.function, names, context
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
+        self.side_exits: Counter[str] = Counter()
         self._function, self._fullgraph, self._is_transform = function, fullgraph, is_transform
         self._entries: list[Entry] = []
         self._known_breaks: list[tuple[Entry, Break]] = []
@@ -70,7 +72,8 @@ class Dispatcher:
                     result = entry(function, args, kwargs)
                     if result is not MISS:
                         return result
-            except SideExit:
+            except SideExit as reason:
+                self.side_exits[str(reason)] += 1
                 seen = -1
             return self._plain(args, kwargs) if seen < 0 else self._miss(args, kwargs, seen)
 
@@ -115,7 +118,8 @@ class Dispatcher:
         try:
             results = (entry(self._function, args, kwargs) for entry in entries)
             return next((result for result in results if result is not MISS), MISS)
-        except SideExit:
+        except SideExit as reason:
+            self.side_exits[str(reason)] += 1
             return SideExit
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture | Exception:

@@ -72,3 +72,11 @@ def test_bad_arguments():
         pijit.dump(layer)
     with pytest.raises(ValueError, match="format"):
         pijit.dump(pijit.Tensor(1.0), format="png")
+
+
+def test_side_exits_are_shown():
+    f = pijit.jit(lambda x, index: x[index], backend="numpy")
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            f(np.ones(2), np.array([5]))
+    assert "(2 times): an index is out of bounds" in pijit.dump(f)

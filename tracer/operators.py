@@ -50,7 +50,7 @@ def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
         if equal is not None:
             return equal == (function is operator.eq)
     has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
-    if function not in (operator.eq, operator.ne) and any(arg is None for arg in args):
+    if function not in (operator.eq, operator.ne) and _mixes_none_and_number(args):
         raise WouldRaise("None is an operand")
     if has_array or (any(isinstance(arg, Array | Size) for arg in args) and not has_container):
         return arrays.call_definition(tracer, function, args, {})
@@ -59,6 +59,10 @@ def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
     joins &= not any(isinstance(arg, np.generic) for arg in args)
     operands = [arg if joins and is_container(arg) else tracer.concrete(arg) for arg in args]
     return tracer.admit(tracer.evaluate(function, *operands))
+
+
+def _mixes_none_and_number(args: tuple[Any, ...]) -> bool:
+    return any(arg is None for arg in args) and any(isinstance(arg, Array | Size) for arg in args)
 
 
 def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
@@ -180,10 +184,20 @@ def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: A
     tracer.call(getattr(class_of(owner), name), (owner, key, *value))
 
 
+def _ufunc_at_in_turn(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b: Any, /) -> None:
+    """Only sums may be done in any order, so the others become a loop."""
+    index = indices.held if isinstance(indices, Array) else None
+    if index is None or index.ndim != 1 or index.dtype.kind not in "iu" or not arrays.is_mutable(a):
+        raise Unsupported("call-form", f"{ufunc.__name__}.at() is compiled for one index vector")
+    tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)
+
+
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
 HANDLERS[np.ndarray.fill] = arrays.fill
 HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
 HANDLERS[np.copyto] = arrays.copy_to
 HANDLERS[np.add.at] = partial(arrays.ufunc_at, np.add)
 HANDLERS[np.subtract.at] = partial(arrays.ufunc_at, np.subtract)
+for _function in (np.multiply, np.divide, np.maximum, np.minimum, np.bitwise_or, np.bitwise_xor):
+    HANDLERS[_function.at] = partial(_ufunc_at_in_turn, _function)
 HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")

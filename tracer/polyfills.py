@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 _MISSING = type("_MISSING", (), {})
 
 
@@ -72,6 +74,13 @@ def max_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
 
 def partial(function: Callable[..., Any], /, *bound: Any, **named: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: function(*bound, *args, **{**named, **kwargs})
+
+
+def ufunc_at(ufunc: Any, array: Any, indices: Any, operand: Any) -> None:
+    indices = np.array(indices)  # copies, as the writes may reach the originals
+    operands = np.broadcast_to(np.array(operand), indices.shape + array.shape[1:])
+    for index, each in zip(indices, operands, strict=True):
+        array[index] = ufunc(array[index], each)
 
 
 def sequences_equal(left: Any, right: Any) -> bool:

@@ -21,6 +21,8 @@ def describe_function(dispatcher: Dispatcher) -> str:
     context = dispatcher.context
     sections = [f"{dispatcher.name}: {context.calls} calls, {context.native_calls} of them native"]
     sections += map(str, list(dispatcher.breaks))
+    for reason, count in list(dispatcher.side_exits.items()):
+        sections.append(f"side exit, after which CPython did the call ({count} times): {reason}")
     for number, variant in enumerate(list(dispatcher.variants), 1):
         body = textwrap.indent("\n".join(_variant(variant)), "  ")
         sections.append(f"variant {number}\n{body}")

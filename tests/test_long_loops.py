@@ -1,0 +1,59 @@
+"""Loops that outlast the compiler, their memory, or the user's patience."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pijit
+
+
+def test_a_long_first_call_moves_to_native_code_and_writes_once():
+    def count(cells, steps):
+        for step in range(steps):
+            cells[step % 3] += 1
+
+    jitted, cells = pijit.jit(count), np.zeros(3)
+    jitted(cells, 300_000_000)  # hours on the NumPy back end
+    assert cells.tolist() == [1e8] * 3 and pijit.stats(jitted).native_calls == 1
+
+
+@pytest.mark.parametrize("ufunc", [np.multiply, np.divide, np.maximum, np.minimum])
+def test_ufunc_at_applies_repeated_indices_in_turn(ufunc):
+    def scatter(values, index):
+        out = np.full(4, 0.5)
+        ufunc.at(out, index, values)
+        return out @ np.arange(1.0, 5.0)
+
+    rng = np.random.default_rng(0)
+    values, index, direction = rng.uniform(0.2, 2, 9), rng.integers(-4, 4, 9), rng.normal(size=9)
+    value, gradient = pijit.value_and_grad(scatter, wait=True, fullgraph=True)(values, index)
+    above, below = (scatter(values + step * direction, index) for step in (1e-6, -1e-6))
+    assert value == pytest.approx(scatter(values, index))
+    assert gradient @ direction == pytest.approx((above - below) / 2e-6, rel=1e-6)
+
+
+TAPE_TOO_LARGE = """
+import resource, numpy as np, pijit
+
+def relax(x, steps):
+    for _ in range(steps):
+        x = np.sin(x)
+    return x.sum()
+
+gradient, x = pijit.grad(relax, wait=True), np.ones(100_000)
+gradient(x, 5), gradient(x, 6)
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, -1))
+try:
+    gradient(x, 10**6)
+except MemoryError:
+    print("refused", np.allclose(gradient(x, 1), np.cos(x)), pijit.stats(gradient).native_calls)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
+def test_a_tape_that_does_not_fit_raises_and_the_next_call_works():
+    output = subprocess.check_output([sys.executable, "-c", TAPE_TOO_LARGE], text=True)
+    assert output == "refused True 3\n"
