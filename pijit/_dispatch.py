@@ -1,13 +1,12 @@
 """The life of a call: guards, tracing on a miss, and plain CPython for what has no graph."""
 
-import os
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pijit import _settings
 from pijit._errors import GradientError, GraphBreakError, SideExit
+from pijit._locks import ForkSafeLock
 from pijit.autograd.modes import WITHIN, Within, no_grad
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.sweep import keeps_history
@@ -23,16 +22,7 @@ MOST_BROKEN_TRACES = 8
 
 Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
-_tracing = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _tracing
-    _tracing = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_tracing = ForkSafeLock()
 
 
 class Variant(NamedTuple):

@@ -57,6 +57,10 @@ def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, 
     sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
         sharing = Sharing.READ_ONLY  # a part of complex numbers; CPython does a write to it
+    if target in (np.imag, np.ndarray.imag) and bases and not bases[0][1].type.is_complex:
+        zeros = tracer.memory.view(Array(result), result, (), Sharing.READ_ONLY)
+        zeros.replay = replay
+        return zeros
     if isinstance(result, Value):
         return _view_or_fresh(tracer, result, bases, replay, sharing)
     return type(result)(

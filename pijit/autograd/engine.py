@@ -1,29 +1,19 @@
 """Backward passes. The caller plans one, and the run queue carries it out."""
 
 import collections
-import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit._errors import GradientError
+from pijit._locks import ForkSafeLock
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
 from pijit.executor.queues import RUN
 
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
 
-_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_lock = ForkSafeLock()
 
 
 def in_order(task: Callable[[], None], is_small: bool) -> None:
