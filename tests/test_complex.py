@@ -95,3 +95,16 @@ def test_what_is_not_compiled_runs_plain(f):
     jitted, z = pijit.jit(f, backend="numpy"), inputs(4)[0]
     np.testing.assert_array_equal(jitted(z), f(z))
     assert pijit.stats(jitted).breaks == 1
+
+
+def test_zeros_and_whole_powers_are_exact():
+    def f(z, exponents):
+        return z[:, None] ** exponents, abs(1 / z)
+
+    args = np.array([0, 1j, 2 - 1j]), np.array([0, 1, 2, 6, 7])
+    jitted = pijit.jit(f, wait=True, fullgraph=True)
+    with np.errstate(all="ignore"):
+        (powers, sizes), (expected_powers, expected_sizes) = jitted(*args), f(*args)
+    np.testing.assert_array_equal(powers, expected_powers)
+    np.testing.assert_allclose(sizes, expected_sizes)
+    assert pijit.stats(jitted).native_calls == 1

@@ -57,3 +57,16 @@ except MemoryError:
 def test_a_tape_that_does_not_fit_raises_and_the_next_call_works():
     output = subprocess.check_output([sys.executable, "-c", TAPE_TOO_LARGE], text=True)
     assert output == "refused True 3\n"
+
+
+def test_a_list_of_python_ints_must_fit_the_dtype_it_is_cast_to():
+    def count(length):
+        numbers = []
+        for number in range(length):
+            numbers.append(number)
+        return np.array(numbers, np.int8)
+
+    jitted = pijit.jit(count, wait=True, fullgraph=True)
+    assert jitted(128).tolist() == list(range(128)) and pijit.stats(jitted).native_calls == 1
+    with pytest.raises(OverflowError):
+        jitted(130)

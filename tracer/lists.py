@@ -16,7 +16,7 @@ from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
 from pijit.ops import movement as move
 from pijit.ops.functions.indexing import getitem, position_in
-from pijit.ops.functions.operands import as_operand
+from pijit.ops.functions.operands import as_operand, from_python_numbers
 from pijit.ops.runtime import as_size, require, size_value
 from pijit.tracer.iterators import Counted
 from pijit.tracer.memory import owner_of
@@ -113,7 +113,8 @@ def stacked(rows: Rows) -> Value:
     count = length(rows)
     if rows.item.shape or not rows.item.is_float or rows.item.dtype.itemsize != 8:
         require(count, ">=", 1, "an empty list has no type of item")
-    return contents(rows)
+    value = contents(rows)
+    return from_python_numbers(value) if rows.item.kind is Kind.PYTHON else value
 
 
 def contents(rows: Rows) -> Value:

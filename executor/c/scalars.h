@@ -79,14 +79,30 @@ PJ_SMALL_POWER(i, int64_t) PJ_SMALL_POWER(u, uint64_t)
 PJ_INLINE float _Complex pj_complex_f32(float x, float y) { return __builtin_complex(x, y); }
 PJ_INLINE double _Complex pj_complex_f64(double x, double y) { return __builtin_complex(x, y); }
 
-/* Never a factor of 1, which would turn a complex infinity into NaN. */
-#define PJ_COMPLEX_POWER(t, T)                                                     \
-    PJ_INLINE T pj_small_power_##t(T z, int n) {                                   \
-        T result = z;                                                              \
-        while (--n) result *= z;                                                   \
+/* A whole power is taken by multiplying, but never by 1, which would turn an infinity into NaN. */
+#define PJ_COMPLEX(t, T, f)                                                        \
+    PJ_INLINE T _Complex pj_divide_##t(T _Complex a, T _Complex b) {               \
+        return b != 0 ? a / b : __builtin_complex(__real__ a / (T)0, __imag__ a / (T)0); \
+    }                                                                              \
+    PJ_INLINE T _Complex pj_small_power_##t(T _Complex z, int n) {                 \
+        for (; !(n & 1); n >>= 1) z *= z;                                          \
+        T _Complex result = z;                                                     \
+        while (n >>= 1) {                                                          \
+            z *= z;                                                                \
+            if (n & 1) result *= z;                                                \
+        }                                                                          \
         return result;                                                             \
+    }                                                                              \
+    PJ_INLINE T _Complex pj_power_##t(T _Complex z, T _Complex exponent) {         \
+        T n = __real__ exponent, size = __builtin_fabs##f(n);                      \
+        if (exponent == 0) return 1;                                               \
+        if (z == 0) return n > 0 ? 0 : __builtin_complex((T)PJ_NAN, (T)PJ_NAN);    \
+        if (__imag__ exponent != 0 || !(size < 100) || size != (int)size)          \
+            return __builtin_cpow##f(z, exponent);                                 \
+        T _Complex result = pj_small_power_##t(z, size);                           \
+        return n > 0 ? result : pj_divide_##t(1, result);                          \
     }
-PJ_COMPLEX_POWER(c64, float _Complex) PJ_COMPLEX_POWER(c128, double _Complex)
+PJ_COMPLEX(c64, float, f) PJ_COMPLEX(c128, double, )
 
 /* The remainder is exact and takes the divisor's sign; the quotient is found from it. */
 #define PJ_FLOAT_DIVISION(t, T, f)                                                 \

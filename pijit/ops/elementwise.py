@@ -213,7 +213,7 @@ subtract = _ufunc(np.subtract, "{0} - {1}", 1, -1)
 multiply = _ufunc(np.multiply, "{0} * {1}", lambda x, y, out: y, lambda x, y, out: x)
 divide = _ufunc(
     np.divide,
-    "{0} / {1}",
+    {"f": "{0} / {1}", "c": "pj_divide_{t}({0}, {1})"},
     lambda x, y, out: 1 / y,
     lambda x, y, out: -(out * (1 / y)),
     cost=DIVISION,
@@ -225,7 +225,7 @@ remainder = _ufunc(
 fmod = _ufunc(np.fmod, "pj_fmod_{t}({0}, {1})", 1, lambda x, y, out: (out - x) / y, cost=LIBRARY)
 power: Primitive = _ufunc(
     np.power,
-    {"iu": "pj_integer_power({0}, {1})"} | _or_complex("pow{f}({0}, {1})", "pow", "{0}, {1}"),
+    {"iu": "pj_integer_power({0}, {1})", "f": "pow{f}({0}, {1})", "c": "pj_power_{t}({0}, {1})"},
     lambda x, y, out: mul_zero(y, power(x, y - 1)),
     lambda x, y, out: mul_zero(out, log(x)),
     cost=2 * LIBRARY,

@@ -99,9 +99,16 @@ def as_element(value: Value, dtype: DType) -> Value:
     return value
 
 
+def from_python_numbers(x: Value) -> Value:
+    """Note that an array stands for a list of Python numbers, each of which must fit a cast."""
+    current().known[from_python_numbers, x] = True
+    return x
+
+
 def fitted(x: Value, dtype: DType) -> Value:
     """Cast. NumPy refuses a Python number that an integer dtype cannot hold."""
-    if is_weak(x) and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
+    is_python = is_weak(x) or (from_python_numbers, x) in current().known
+    if is_python and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
         problem = f"a Python number is out of bounds for {dtype}"
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if x.literal is not None:
