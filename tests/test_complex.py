@@ -41,6 +41,7 @@ def test_values(backend, dtype, tolerance):
 
 def total(z, x, c):
     results = (np.asarray(result) for result in everything(z, x, c))
+    results = (r for r in results if r.dtype != np.complex64)  # too coarse for differences
     return sum(np.sum(np.sin(k + r.real) + np.cos(r.imag * 0.7)) for k, r in enumerate(results))
 
 
