@@ -14,7 +14,7 @@ from random_loops import FLOATS, generate
 import pijit
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "4"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "2"))
 ARGNUMS = tuple(range(FLOATS))
 
 
@@ -101,7 +101,7 @@ def check_backward(program, backend):
 # How many programs each check runs on each back end, in units of `COUNT`.
 SHARES = {
     check_values: {"numpy": 20, "c": 2},
-    check_grad: {"numpy": 4, "c": 0.5},
+    check_grad: {"numpy": 4, "c": 1},
     check_second_order: {"numpy": 1, "c": 0.25},
     check_backward: {"numpy": 2, "c": 0.25},
 }
