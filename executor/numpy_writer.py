@@ -17,6 +17,29 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 
 _WHOLE_VIEWS = (move.reshape, el.identity)
+_SCALAR_FORMS = {
+    **{el.add: "{0} + {1}", el.subtract: "{0} - {1}", el.negative: "-{0}"},
+    **{el.multiply: "{0} * {1}", el.divide: "{0} / {1}", el.square: "{0} * {0}"},
+    **{el.less: "{0} < {1}", el.less_equal: "{0} <= {1}", el.equal: "{0} == {1}"},
+    **{el.greater: "{0} > {1}", el.greater_equal: "{0} >= {1}"},
+    el.mul_zero: "{0} * {1} if {0} and {1} else {0}.dtype.type(0)",
+}
+
+
+def _shortcut(node: Node, operands: list[str]) -> str | None:
+    """Python's own syntax, which in a scalar loop is many times quicker than a call."""
+    primitive = node.primitive
+    if primitive is el.identity:
+        return operands[0]
+    if primitive is move.window and set(node.attributes["steps"]) == {1}:
+        boxes = zip(node.attributes["starts"], node.output.shape, strict=True)
+        slices = (f"{render(start)}:{render(start + length)}" for start, length in boxes)
+        return f"{operands[0]}[{', '.join(slices)}]"
+    if primitive is move.reshape and not node.output.shape and node.output.type.kind is Kind.SCALAR:
+        return f"{operands[0]}.flat[0]"
+    if primitive in _SCALAR_FORMS and all(v.type.is_float and not v.shape for v in node.inputs):
+        return _SCALAR_FORMS[primitive].format(*operands)
+    return None
 
 
 class _Lifetimes:
@@ -171,6 +194,7 @@ class Writer:
         if (spent := lifetimes.spent_operand(node, step)) is not None:
             arguments.append(f"out={self._use(spent)}")
         call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(arguments)})"
+        call = _shortcut(node, arguments) or call
         if not lifetimes.borrowed.isdisjoint(node.outputs):
             call = arguments[0]
         self._line(" = ".join([*self._define(node.outputs), call]))
