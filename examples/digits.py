@@ -76,6 +76,8 @@ def main():
     times = {"NumPy": [], "native": []}
     print("epoch     loss  test accuracy  ms a step  running on")
     for epoch in range(1, EPOCHS + 1):
+        if epoch == EPOCHS // 2:
+            pijit.wait()  # on a busy machine the compiler may still be at work
         order = rng.permutation(len(train_x))
         steps = []
         for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):

@@ -14,7 +14,7 @@ from typing import Any
 from pijit._errors import CompileError
 
 _PROGRAM = (
-    "import os, sys; os.nice(6); sys.path[:] = sys.argv[1:]; "
+    "import os, sys; os.nice(8); sys.path[:] = sys.argv[1:]; "
     "from pijit.executor.jobs import serve; serve()"
 )
 
