@@ -12,6 +12,7 @@ from pijit._errors import SideExit
 from pijit.ir.graph import Position
 
 CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the status flags
+_INVALID = 1 << CATEGORIES.index("invalid")
 
 _registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
 
@@ -27,8 +28,14 @@ def modes_of(flags: int) -> set[str]:
     return {modes[category] for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
 
 
-def unplaced(flags: int, name: str) -> list[Event]:
-    """What the flags alone say."""
+def _has_nan(values: list[Any]) -> bool:
+    return any(np.isnan(value).any() for value in values)
+
+
+def unplaced(flags: int, name: str, given: list[Any], made: list[Any]) -> list[Event]:
+    """What the flags alone say. Comparing a NaN sets "invalid" too, so that needs a new NaN."""
+    if flags & _INVALID and (_has_nan(given) or not _has_nan(made)):
+        flags -= _INVALID
     texts = ("divide by zero", "overflow", "underflow", "invalid value")
     return [
         Event(f"{text} encountered in {name}", None)

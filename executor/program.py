@@ -158,12 +158,12 @@ class Program:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         modes = float_events.modes_of(what) - {"ignore"}
         if modes and any(map(can_warn, all_nodes(self.graph.nodes))):
-            events = self._events_behind(what, inputs, must_be_exact=modes != {"warn"})
+            events = self._events_behind(what, inputs, results, must_be_exact=modes != {"warn"})
             float_events.issue(events, can_rerun=not self._written)
         return results
 
     def _events_behind(
-        self, flags: int, inputs: tuple[Any, ...], must_be_exact: bool
+        self, flags: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
     ) -> list[float_events.Event]:
         """Flags cannot say which line set them, and vector code sets some that NumPy would not.
 
@@ -171,7 +171,9 @@ class Program:
         """
         if self._written or (self._has_loops and not must_be_exact):  # no way, or far too slow
             is_forward = not any(node.is_backward for node in self.graph.nodes)
-            return float_events.unplaced(flags, self.graph.name) if is_forward else []
+            made = [*results, *(inputs[number] for number in self._written)]
+            given = [each for number, each in enumerate(inputs) if number not in self._written]
+            return float_events.unplaced(flags, self.graph.name, given, made) if is_forward else []
         start = time.monotonic()
         if must_be_exact or flags not in self._events or start >= self._next_rerun:
             self._events[flags] = self._numpy.run(inputs)[1]

@@ -3,6 +3,7 @@
 A table has one expression a line, or several apart by semicolons, over the names of `inputs`.
 """
 
+import cmath
 import itertools
 import math
 import operator
@@ -226,6 +227,10 @@ DISCRETE = {
 }
 TABLES = {name: lines(text) for name, text in (DIFFERENTIABLE | DISCRETE).items()}
 UFUNCS = [target for target in registry.DEFINITIONS if isinstance(target, np.ufunc)]
+TABLES["complex"] = [
+    *("np.angle(A + 1j * B)", "complex(p, s)", "np.complex64(p)", "np.complex128(s)"),
+    *(f"cmath.{name}(p + 2j)" for name in "cos cosh exp log sin sinh sqrt tan tanh".split()),
+]
 TABLES["outer"] = [
     f"np.{f.__name__}.outer(U4[0], j + 3)" for f in UFUNCS if f.outer in registry.DEFINITIONS
 ]
@@ -236,7 +241,7 @@ def function_of(expressions, values):
     words = set(re.findall(r"(?<![.\w])\w+", " ".join(expressions)))
     names = sorted(words & set(values), key=lambda name: (not is_double(values[name]), name))
     source = f"lambda {', '.join(names)}: ({', '.join(expressions)},)"
-    scope = {"np": np, "math": math, "operator": operator}
+    scope = {"np": np, "math": math, "cmath": cmath, "operator": operator}
     return eval(source, scope), [values[name] for name in names]
 
 

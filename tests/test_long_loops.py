@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -70,3 +71,19 @@ def test_a_list_of_python_ints_must_fit_the_dtype_it_is_cast_to():
     assert jitted(128).tolist() == list(range(128)) and pijit.stats(jitted).native_calls == 1
     with pytest.raises(OverflowError):
         jitted(130)
+
+
+def test_a_native_loop_warns_of_a_new_nan_but_not_of_comparing_one():
+    def total_of_roots(x):
+        total = np.float64(0)
+        for each in x:
+            if each < 5:
+                total += np.sqrt(each)
+        return total
+
+    jitted = pijit.jit(total_of_roots, wait=True, fullgraph=True)
+    with warnings.catch_warnings(action="error"):
+        assert jitted(np.array([np.nan, 1, 1, 1, 1, 1])) == 5
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        assert np.isnan(jitted(np.full(6, -1.0)))
+    assert pijit.stats(jitted).native_calls == 2
