@@ -12,7 +12,7 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto
 
 test-tracer: $(VENV)/has-pytest
-	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py
+	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py tests/test_loops.py
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links.
 lint: $(VENV)/has-lint
