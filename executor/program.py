@@ -73,6 +73,10 @@ class Program:
     def _numpy(self) -> NumpyCode:
         return NumpyCode(self.graph)
 
+    @functools.cached_property
+    def _can_warn(self) -> bool:
+        return any(map(can_warn, all_nodes(self.graph.nodes)))
+
     def compile(self, layouts: Layouts) -> None:
         """Ask for native code, unless that was done before."""
         if self._context.backend != "c" or len(self._entries) >= MOST_LAYOUTS:
@@ -157,7 +161,7 @@ class Program:
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         modes = float_events.modes_of(what) - {"ignore"}
-        if modes and any(map(can_warn, all_nodes(self.graph.nodes))):
+        if modes and self._can_warn:
             events = self._events_behind(what, inputs, results, must_be_exact=modes != {"warn"})
             float_events.issue(events, can_rerun=not self._written)
         return results

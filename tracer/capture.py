@@ -116,7 +116,7 @@ def capture(
     history: SizeHistory,
     unbox: Unbox,
 ) -> Capture:
-    """Loops stay loops where they can. One that cannot, as it appends to a list, is unrolled."""
+    """Loops stay loops where they can. One that cannot, as it fills a dict, is unrolled."""
     attempt = functools.partial(_attempt, function, args, kwargs, names, history, unbox)
     unrolled: set[Block] = set()
     captured, loops = attempt(unrolled.__contains__)

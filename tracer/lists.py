@@ -16,7 +16,7 @@ from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
 from pijit.ops import movement as move
 from pijit.ops.functions.indexing import getitem, position_in
-from pijit.ops.functions.operands import as_operand, from_python_numbers
+from pijit.ops.functions.operands import from_python_numbers
 from pijit.ops.runtime import as_size, require, size_value
 from pijit.tracer.iterators import Counted
 from pijit.tracer.memory import owner_of
@@ -32,7 +32,7 @@ def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
         raise Unsupported(
             "list", "a list that changes or is indexed at run time holds other objects"
         )
-    value = tracer.memory.read(item) if isinstance(item, Array) else as_operand(item)
+    value = tracer.memory.value_of(item)
     if rows is not None and value.type._replace(equals=None) != rows.item:
         raise Unsupported("list", f"a list holds both {rows.item} and {value.type} at run time")
     return value

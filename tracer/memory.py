@@ -17,7 +17,7 @@ from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.functions.operands import with_kind
+from pijit.ops.functions.operands import as_operand, with_kind
 from pijit.ops.reductions import matmul
 from pijit.tracer.iterators import Counted
 from pijit.tracer.outside import Reader
@@ -98,6 +98,10 @@ class Memory:
         if any(self.has_changed_since(each, owner.held_since) for each in others):
             raise Unsupported("merge", "an array is written while it may have another name")
         return array.held if self._is_current(array) else self._contents(array)
+
+    def value_of(self, thing: Any) -> Value:
+        """Of an array, a size or a constant number."""
+        return self.read(thing) if isinstance(thing, Array) else as_operand(thing)
 
     def _is_current(self, array: Array) -> bool:
         """In a region, a buffer may be changed by a later step of an earlier iteration."""

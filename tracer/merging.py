@@ -17,7 +17,7 @@ from pijit.ir.sizes import Size, product, symbols_in
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.ops import buffers
 from pijit.ops import elementwise as el
-from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.memory import Memory, owner_of
@@ -277,7 +277,7 @@ class Form:
             return [slot for form, item in pairs for slot in form.flatten(item)]
         if isinstance(option, _Kept):
             return []
-        value = self._merger.memory.read(thing) if isinstance(thing, Array) else as_operand(thing)
+        value = self._merger.memory.value_of(thing)
         return [*option.send(value), *([_alias_tag(option, thing)] if option.aliases else [])]
 
     def rebuild(self, values: Iterator[Value]) -> Any:

@@ -179,7 +179,7 @@ class Walker:
             rest = self._only(state, others)
             return self._advance(rest, min(reached)) if reached[1:] else rest
 
-        condition = regions.value_of(self._tracer, state[_At(first)])
+        condition = self._tracer.memory.value_of(state[_At(first)])
         return _with_known_flag(
             regions.fork(self._tracer, condition, (first_path, other_paths), _add_flags)
         )
@@ -275,7 +275,7 @@ class Walker:
         iterator.is_spent, done = True, header.instructions[0].argument
         del state[_OnStack(header, sum(isinstance(key, _OnStack) for key in first) - 1)]
         if done in exits:
-            flags = (regions.value_of(tracer, state.pop(_At(block))) for block in (header, done))
+            flags = (tracer.memory.value_of(state.pop(_At(block))) for block in (header, done))
             state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
         state = {_moved(key, header, done): thing for key, thing in state.items()}
         return self._only(state, [*exits, done])

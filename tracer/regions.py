@@ -11,7 +11,7 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type
 from pijit.ops import control
 from pijit.ops import elementwise as el
-from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.ops.functions.operands import with_kind
 from pijit.ops.runtime import ensure, size_value
 from pijit.tracer.merging import Merger, State
 from pijit.tracer.values import Array, Either, class_of
@@ -94,7 +94,7 @@ def repeat(
             outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
             if merger.has_widened or outer_promoted:
                 continue
-            flag = value_of(tracer, state is not None and goes_on(state))
+            flag = tracer.memory.value_of(state is not None and goes_on(state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
         break
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
@@ -131,15 +131,11 @@ def without(either: Either, impossible: Any, problem: str) -> Any:
     return rest[0] if len(rest) == 1 else Either(tag, rest)
 
 
-def value_of(tracer: "Tracer", number: Any) -> Value:
-    return tracer.memory.read(number) if isinstance(number, Array) else as_operand(number)
-
-
 def as_double(tracer: "Tracer", either: Either) -> Array | None:
     """A number whose type varies, for a use that would make it a float64 anyway."""
     if not all(issubclass(class_of(each), int | float) for each in either.alternatives):
         return None
-    numbers = (value_of(tracer, each) for each in either.alternatives)
+    numbers = (tracer.memory.value_of(each) for each in either.alternatives)
     total, *others = (el.cast(number, FLOAT) for number in numbers)
     for number, other in enumerate(others, 1):
         total = el.where(el.equal(either.tag, number), other, total)
