@@ -197,7 +197,7 @@ class Writer:
         call = _shortcut(node, arguments) or call
         if not lifetimes.borrowed.isdisjoint(node.outputs):
             call = arguments[0]
-        self._line(" = ".join([*self._define(node.outputs), call]))
+        self._line(f"{', '.join(self._define(node.outputs))} = {call}" if node.outputs else call)
         self.nodes_by_line[len(self.lines) + 1] = node
 
     def _result(self, value: Value, lifetimes: _Lifetimes) -> str:

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from pijit import _settings
 from pijit._dispatch import Dispatcher, dispatcher_of
 from pijit.executor.program import Context
+from pijit.ir.analysis import host_calls
 from pijit.tracer.calls import INTRINSICS
 from pijit.tracer.capture import Names
 from pijit.tracer.outside import STANDS_FOR
@@ -84,7 +85,7 @@ class Stats:
     breaks: int  # distinct places and reasons
     compiles: int  # runs of the C compiler
     background_bprops: int  # backward graphs that the generate queue built
-    fallback_ops: int = 0  # host calls inside its graphs
+    fallback_ops: int  # host calls inside its graphs
     cache_hits: int = 0  # graphs loaded from disk
 
 
@@ -99,4 +100,5 @@ def stats(f: Callable[..., Any]) -> Stats:
         breaks=len(dispatcher.breaks),
         compiles=context.compiles,
         background_bprops=context.background_bprops,
+        fallback_ops=sum(len(host_calls(each.runner.graph)) for each in dispatcher.variants),
     )

@@ -41,7 +41,7 @@ object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDou
 long long PyLong_AsLongLongAndOverflow(object *, int *);
 double PyFloat_AsDouble(object *), PyComplex_RealAsDouble(object *), PyComplex_ImagAsDouble(object *);
 object *PyComplex_FromDoubles(double, double);
-object *PyObject_CallFunction(object *, const char *, ...);
+object *PyObject_CallFunction(object *, const char *, ...), *PyObject_CallObject(object *, object *);
 object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
 
 enum { FAST_CALL = 0x80, NANOSECONDS_BETWEEN_LOOKS = 100000000 };
@@ -55,6 +55,7 @@ static object *array_type, *memory_handler;
 static object *(*new_array)(object *type, object *dtype, int ndim, const int64_t *shape,
                             const int64_t *strides, void *data, int flags, object *base);
 static object *(*new_scalar)(void *data, object *dtype, object *base);
+static int (*copy_into)(object *array, object *source);
 static unsigned char (*dtypes_are_equal)(object *, object *);
 
 typedef struct {
@@ -83,13 +84,13 @@ static int layout_of(const array *a, int64_t itemsize) {
 }
 
 /* Gives 0 if the argument is not of the slot's type. */
-static int unbox(object *argument, const slot *wanted, pj_input *input, number *held) {
+static int unbox(object *argument, const slot *wanted, pj_array *input, number *held) {
     if (argument->type != wanted->type) return 0;
     int overflowed = 0;
     input->data = held;
     if (wanted->type == array_type) {
         array *a = (array *)argument;
-        *input = (pj_input){a->data, a->shape, a->strides};
+        *input = (pj_array){a->data, a->shape, a->strides};
         return a->ndim == wanted->ndim &&
                (a->dtype == wanted->dtype || dtypes_are_equal(a->dtype, wanted->dtype));
     }
@@ -173,13 +174,62 @@ static int is_interrupted(void) {
     return raised;
 }
 
-/* `self` is the tuple (signature as bytes, callback). */
+/* It is valid only while the kernel waits. */
+static object *view_of(const slot *wanted, const pj_array *a, int flags) {
+    Py_IncRef(wanted->dtype);
+    return new_array(array_type, wanted->dtype, wanted->ndim, a->shape, a->strides, a->data, flags, NULL);
+}
+
+static object *operands_of(const signature *s, const pj_array *arrays) {
+    object *operands = PyTuple_New(s->input_count);
+    for (int64_t i = 0; operands && i < s->input_count; i++) {
+        const slot *wanted = &s->slots[i];
+        object *operand = wanted->ndim ? view_of(wanted, &arrays[i], 0)
+                                       : new_scalar(arrays[i].data, wanted->dtype, NULL);
+        if (!operand) return Py_DecRef(operands), NULL;
+        PyTuple_SetItem(operands, i, operand);
+    }
+    return operands;
+}
+
+/* Gives nonzero if Python raised. */
+static int take_result(const slot *wanted, const pj_array *room, object *result) {
+    if (result->type == wanted->type && wanted->type != array_type) {
+        pj_array given;
+        number held;
+        if (unbox(result, wanted, &given, &held)) return memcpy(room->data, given.data, wanted->itemsize), 0;
+    }
+    object *view = view_of(wanted, room, WRITEABLE);
+    int failed = !view || copy_into(view, result);
+    Py_DecRef(view);
+    return failed;
+}
+
+/* Each of the functions comes after its signature. */
+static int call_python(const pj_runtime *rt, int number, const pj_array *arrays) {
+    int flags = fetestexcept(PJ_STATUS_FLAGS), state = PyGILState_Ensure();
+    const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(rt->functions, 2 * number));
+    object *operands = operands_of(s, arrays);
+    object *results = operands ? PyObject_CallObject(PyTuple_GetItem(rt->functions, 2 * number + 1), operands) : NULL;
+    int failed = !results;
+    for (int64_t i = 0, at = s->input_count; !failed && i < s->output_count; i++, at++) {
+        object *result = s->output_count > 1 ? PyTuple_GetItem(results, i) : results;
+        failed = !result || take_result(&s->slots[at], &arrays[at], result);
+    }
+    Py_DecRef(operands);
+    Py_DecRef(results);
+    PyGILState_Release(state);
+    if (fetestexcept(PJ_STATUS_FLAGS) != flags) feclearexcept(PJ_STATUS_FLAGS), feraiseexcept(flags);
+    return failed;
+}
+
+/* `self` is the tuple (signature as bytes, callback, functions for `call_python`). */
 static object *enter(object *self, object *const *args, ssize_t count) {
-    static const pj_runtime runtime = {pj_allocate, pj_release, pj_parallel, pj_product,
-                                       is_interrupted};
+    const pj_runtime runtime = {pj_allocate,    pj_release,  pj_parallel,             pj_product,
+                                is_interrupted, call_python, PyTuple_GetItem(self, 2)};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();
-    pj_input inputs[count + 1];
+    pj_array inputs[count + 1];
     number held[count + 1];
     int laid_out_as_expected = 1;
     for (ssize_t i = 0; i < count; i++) {
@@ -199,7 +249,7 @@ static object *enter(object *self, object *const *args, ssize_t count) {
     int exited = s->run(&runtime, inputs, outputs, shapes);
     int flags = status_flags();
     if (thread) PyEval_RestoreThread(thread);
-    if (exited == PJ_INTERRUPTED) return NULL;
+    if (exited == PJ_RAISED) return NULL;
     if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);
 
     object *results = box_results(s, outputs, shapes);
@@ -242,6 +292,7 @@ int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scal
     } handler = {"pijit", 1, NULL, handler_malloc, handler_calloc, handler_realloc, handler_free};
     array_type = numpy_api[2];
     new_scalar = numpy_api[60];
+    copy_into = numpy_api[84];
     new_array = numpy_api[94];
     dtypes_are_equal = numpy_api[182];
     if (sizeof(ssize_t) != 8 || sample->head.type != array_type) return 0;

@@ -3,12 +3,13 @@
 #include "scalars.h"
 #include "stacks.h"
 #include "transcendental.h"
+#include "routines.h"
 
 #define PJ_NEST static __attribute__((noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(32)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
 #define PJ_POLL(mask) \
-    if (__builtin_expect(!(++ticks & (mask)), 0) && rt->is_interrupted()) { status = PJ_INTERRUPTED; goto exit; }
+    if (__builtin_expect(!(++ticks & (mask)), 0) && rt->is_interrupted()) { status = PJ_RAISED; goto exit; }
 
 /* OpenMP's own max and min would drop a NaN. */
 #pragma omp declare reduction(pj_maximum : float, double : omp_out = \

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import struct
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,7 +15,8 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from pijit import _settings
 from pijit._errors import CompileError
 from pijit.executor.layouts import Layout
-from pijit.ir.graph import Graph
+from pijit.ir.analysis import python_calls
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import DTYPES
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
@@ -85,14 +87,31 @@ class Runtime:
     def entry(
         self, library: bytes, graph: Graph, layouts: Sequence[Layout], callback: Callable[..., Any]
     ) -> Callable[..., Any]:
-        """A builtin function that runs the kernel. The signature is laid out as in `entry.c`."""
+        """A builtin function that runs the kernel."""
         kernel = _load(library)
-        fields = [_address(kernel, "pj_match"), _address(kernel, "pj_run")]
-        fields += [len(graph.inputs), len(graph.outputs), sum(v.ndim for v in graph.outputs)]
-        all_layouts = [*layouts, *[Layout.C] * len(graph.outputs)]
-        for value, layout in zip(graph.inputs + graph.outputs, all_layouts, strict=True):
-            dtype = DTYPES[value.dtype]  # this very object lives as long as the process
-            fields += [id(value.type.python_class), id(dtype), dtype.itemsize, value.ndim, layout]
-        signature = struct.pack(f"{len(fields)}Q", *fields)
-        entry: Callable[..., Any] = self._library.pj_make_entry(py_object((signature, callback)))
+        addresses = _address(kernel, "pj_match"), _address(kernel, "pj_run")
+        signature = _signature(graph.inputs, graph.outputs, layouts, addresses)
+        functions = tuple(part for node in python_calls(graph) for part in _python_call(node))
+        made = self._library.pj_make_entry(py_object((signature, callback, functions)))
+        entry: Callable[..., Any] = made
         return entry
+
+
+def _python_call(node: Node) -> tuple[bytes, Callable[..., Any]]:
+    function = functools.partial(node.primitive.numpy, **node.attributes)
+    return _signature(node.inputs, node.outputs), function
+
+
+def _signature(
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    layouts: Sequence[Layout] = (),
+    addresses: tuple[int | None, int | None] = (0, 0),
+) -> bytes:
+    """Laid out as in `entry.c`."""
+    fields = [*addresses, len(inputs), len(outputs), sum(value.ndim for value in outputs)]
+    padded = itertools.chain(layouts, itertools.repeat(Layout.C))
+    for value, layout in zip([*inputs, *outputs], padded, strict=False):
+        dtype = DTYPES[value.dtype]  # this very object lives as long as the process
+        fields += [id(value.type.python_class), id(dtype), dtype.itemsize, value.ndim, layout]
+    return struct.pack(f"{len(fields)}Q", *fields)

@@ -14,6 +14,7 @@ from pijit.executor.nests.ir import (
     Apply,
     Bind,
     Buffer,
+    Call,
     Check,
     Choice,
     Control,
@@ -31,6 +32,7 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
+    Strided,
     addresses,
     apply,
     estimate,
@@ -85,11 +87,11 @@ class _Printer:
                 values = ", ".join(c_literal(value, buffer.dtype) for value in buffer.data) or "0"
                 yield f"static const {c_type(buffer.dtype)} {name}[] = {{{values}}};"
         yield from self._functions
-        yield "double pj_match(const pj_input *in) {"
+        yield "double pj_match(const pj_array *in) {"
         yield from _indent(self._match())
         yield "}"
         yield ""
-        yield "int pj_run(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes) {"
+        yield "int pj_run(const pj_runtime *rt, const pj_array *in, void **out, int64_t *shapes) {"
         yield from _indent(run)
         yield "}"
 
@@ -297,6 +299,8 @@ class _Printer:
                 lines.append(
                     f"rt->product({result.first.dtype.itemsize}, {', '.join([*sizes, *matrices])});"
                 )
+            case Call():
+                lines += self._call(statement)
             case Check(value):
                 holds = self._value(value, lines)
                 lines.append(f"if (!{holds}) {{ status = PJ_SIDE_EXIT; goto exit; }}")
@@ -311,6 +315,24 @@ class _Printer:
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self._value(value, lines)};")
         return lines
+
+    def _call(self, call: Call) -> list[str]:
+        arrays = [f"    {self._strided(array)}," for array in call.operands + call.results]
+        leaves = f"rt->call_python(rt, {call.slot}, arrays)"
+        if call.routine:
+            first, shape, _ = call.operands[0]
+            leaves = f"!{call.routine}(rt, '{first.dtype.char}', {len(shape)}, arrays) && {leaves}"
+        lines = ["pj_array arrays[] = {", *(arrays or ["    {0}"]), "};"]
+        lines += [f"if ({leaves}) {{ status = PJ_RAISED; goto exit; }}"]
+        return ["{", *_indent(lines), "}"]
+
+    def _strided(self, array: Strided) -> str:
+        strides = [stride * array.first.dtype.itemsize for stride in array.strides]
+        shape, steps = (
+            f"(int64_t[]){{{', '.join(map(c_size, dims))}}}" if dims else "0"
+            for dims in (array.shape, strides)
+        )
+        return f"{{(void *)&{self._element(array.first, [])}, {shape}, {steps}}}"
 
     def _loop(self, loop: Loop) -> Iterator[str]:
         if loop.mode is Mode.VECTOR:

@@ -8,7 +8,7 @@ typedef struct {
     void *data;
     const int64_t *shape;
     const int64_t *strides; /* in bytes */
-} pj_input;
+} pj_array;
 
 typedef struct {
     void *data;
@@ -18,19 +18,22 @@ typedef struct {
 /* Gives nonzero if it failed. */
 typedef int pj_task(const void *arguments, int64_t chunk);
 
-typedef struct {
+typedef struct pj_runtime {
     void *(*allocate)(double bytes);
     void (*release)(void *data);
     int (*parallel)(pj_task *task, const void *arguments, int64_t chunks);
     void (*product)(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                     pj_matrix left, pj_matrix right);
     int (*is_interrupted)(void); /* by a signal handler, whose exception is then set */
+    /* Takes the operands and then room for the results. Gives nonzero if Python raised. */
+    int (*call_python)(const struct pj_runtime *rt, int slot, const pj_array *arrays);
+    void *functions; /* those that it calls */
 } pj_runtime;
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph
    was not made for. The second gives 0 or the reason why it stopped. */
-enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_INTERRUPTED = -4 }; /* as in loader.py */
-typedef double pj_match_function(const pj_input *in);
-typedef int pj_run_function(const pj_runtime *rt, const pj_input *in, void **out, int64_t *shapes);
+enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_RAISED = -4 }; /* as in loader.py */
+typedef double pj_match_function(const pj_array *in);
+typedef int pj_run_function(const pj_runtime *rt, const pj_array *in, void **out, int64_t *shapes);
 
 #endif

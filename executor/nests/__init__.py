@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pijit.executor.layouts import Layout
-from pijit.executor.nests import control as control  # its rules register themselves
+from pijit.executor.nests import calls as calls  # their rules register themselves
+from pijit.executor.nests import control as control
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pijit.executor.nests.ir import (
     Buffer,
+    Call,
     Control,
     Element,
     Expression,
@@ -61,6 +62,9 @@ def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
                 ranges = (*inner, (_ROW, matrix.rows), (_COLUMN, matrix.columns))
                 writes = matrix is statement.result
                 found[matrix.first.buffer].add(Access(matrix.first.offset + corner, ranges, writes))
+        elif isinstance(statement, Call):
+            for array in statement.operands + statement.results:
+                found[array.first.buffer].add(Access(None, inner, array in statement.results))
         elif isinstance(statement, Move):
             for buffer in (statement.stack, statement.piece):
                 found[buffer].add(Access(None, inner, writes=True))

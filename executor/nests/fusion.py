@@ -15,7 +15,17 @@ from pijit.executor.nests.dependence import (
     is_written,
     stay_apart,
 )
-from pijit.executor.nests.ir import Bind, Check, Control, Loop, Statement, expressions, inside
+from pijit.executor.nests.ir import (
+    Bind,
+    Call,
+    Check,
+    Control,
+    Loop,
+    Role,
+    Statement,
+    expressions,
+    inside,
+)
 
 LARGEST_BODY = 1500  # expression parts; C compilers slow down sharply on huge loops
 NEAREST_CANDIDATES = 40
@@ -67,8 +77,16 @@ def fuse(body: list[Statement]) -> list[Statement]:
     return fused
 
 
+def _is_barrier(statement: Statement) -> bool:
+    is_ordered = isinstance(statement, Call) and statement.is_ordered
+    return is_ordered or isinstance(statement, Check | Bind | Control)
+
+
 def _must_follow(later: _Group, earlier: _Group) -> bool:
-    return isinstance(earlier.statement, Check | Bind | Control) or any(
+    writes_outside = (b.role is Role.INPUT and is_written(a) for b, a in earlier.touched.items())
+    if _is_barrier(earlier.statement) or (_is_barrier(later.statement) and any(writes_outside)):
+        return True
+    return any(
         is_written(later.touched[buffer]) or is_written(earlier.touched[buffer])
         for buffer in later.touched.keys() & earlier.touched.keys()
     )

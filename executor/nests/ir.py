@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pijit.ir.graph import Graph, Position, Primitive
-from pijit.ir.sizes import Dim, Symbol, exact_quotient, smaller, substitute, symbols_in
+from pijit.ir.sizes import Dim, Shape, Symbol, exact_quotient, smaller, substitute, symbols_in
 from pijit.ir.types import INT, DType
 from pijit.ops import elementwise as el
 
 TYPICAL_SIZE = 1000
+CALL_WORK = 1000
 LONG_LOOP = 100_000  # trips, for want of a better guess
 
 
@@ -113,6 +114,23 @@ class Check:
     value: Expression
 
 
+class Strided(NamedTuple):
+    first: Element
+    shape: Shape
+    strides: Shape  # in elements
+
+
+@dataclass(eq=False)
+class Call:
+    """Hands arrays to a C routine, or to the Python function with this number."""
+
+    slot: int
+    operands: list[Strided]
+    results: list[Strided]
+    is_ordered: bool  # it has effects outside the kernel, or may end it
+    routine: str | None = None
+
+
 @dataclass(eq=False)
 class Bind:
     symbol: Symbol
@@ -182,7 +200,7 @@ class Repeat:
 
 
 Control: TypeAlias = Choice | Repeat  # each of its bodies holds whole nests, as the kernel's does
-Statement: TypeAlias = Store | Product | Check | Bind | Loop | Move | Reserve | Control
+Statement: TypeAlias = Store | Product | Call | Check | Bind | Loop | Move | Reserve | Control
 
 
 @dataclass
@@ -251,6 +269,8 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
             yield from parts(statement.target)
         if isinstance(statement, Product):
             yield from (matrix.first for matrix in statement.matrices)
+        elif isinstance(statement, Call):
+            yield from (array.first for array in statement.operands + statement.results)
         elif not isinstance(statement, Loop | Move):
             yield from parts(statement.value)
 
@@ -277,7 +297,7 @@ def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
         if isinstance(statement, Product):
             matrices = (m._replace(first=changed(m.first)) for m in statement.matrices)
             statement.result, statement.left, statement.right = matrices
-        elif not isinstance(statement, Loop | Move):
+        elif not isinstance(statement, Loop | Move | Call):
             statement.value = changed(statement.value)
 
 
@@ -292,6 +312,8 @@ def work(body: list[Statement]) -> Dim:
             total += trips * sum(map(work, statement.bodies))
         elif isinstance(statement, Product):
             total += statement.result.rows * statement.result.columns * statement.left.columns // 3
+        elif isinstance(statement, Call):
+            total += CALL_WORK
         else:
             total += sum(_cost(part) for part in expressions([statement]))
     return total

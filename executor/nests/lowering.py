@@ -29,8 +29,8 @@ from pijit.executor.nests.ir import (
     loop_variable,
     parts,
 )
-from pijit.ir.analysis import buffer_owners, written_buffers
-from pijit.ir.graph import Graph, Node, Position, Primitive, Value
+from pijit.ir.analysis import buffer_owners, python_calls, written_buffers
+from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import DType, Kind
 
@@ -143,8 +143,8 @@ class Lowering:
         self.position: Position | None = None
         self.body, self.numbers = self.kernel.body, itertools.count()
         self._memory_of = buffer_owners(graph.nodes)
-        self.uses = _uses(graph)
-        self._uses_left = self.uses.copy()
+        self.slots = {node: number for number, node in enumerate(python_calls(graph))}
+        self.uses, self._uses_left = _usual_uses(graph), _uses(graph)
         self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
         self._formulas: dict[Value, Formula] = {}
         for number, (value, layout) in enumerate(zip(graph.inputs, layouts, strict=True)):
@@ -189,10 +189,18 @@ class Lowering:
     @contextmanager
     def inside(self, region: Graph, body: list[Statement]) -> Iterator[None]:
         outer = self.body, self.uses, self._uses_left, self.updatable, self._formulas
-        self.body, self.uses, self._uses_left = body, _uses(region), _uses(region)
+        self.body, self.uses, self._uses_left = body, _usual_uses(region), _uses(region)
         self.updatable, self._formulas = set(), dict(self._formulas)
         yield
         self.body, self.uses, self._uses_left, self.updatable, self._formulas = outer
+
+    @contextmanager
+    def aside(self, body: list[Statement]) -> Iterator[None]:
+        """For code that seldom runs. What it stores is not there for the rest."""
+        outer = self.body, self._formulas
+        self.body, self._formulas = body, dict(self._formulas)
+        yield
+        self.body, self._formulas = outer
 
     def overwrite(
         self,
@@ -287,6 +295,12 @@ class Lowering:
 
 def _uses(graph: Graph) -> Counter[Value]:
     return Counter([*(value for node in graph.nodes for value in node.uses()), *graph.outputs])
+
+
+def _usual_uses(graph: Graph) -> Counter[Value]:
+    """A side exit can afford to compute its frame's values again."""
+    exits = (node for node in graph.nodes if node.primitive.effect is Effect.EXIT)
+    return _uses(graph) - Counter(value for node in exits for value in node.inputs[1:])
 
 
 def is_short(length: Dim) -> bool:

@@ -11,7 +11,6 @@ from pijit.executor.nests.ir import (
     Apply,
     Bind,
     Buffer,
-    Check,
     Element,
     Expression,
     Index,
@@ -198,11 +197,6 @@ def _measure(lowering: Lowering, node: Node) -> Formula:
     return of_indices((), lambda _: symbol.size)
 
 
-@lowers(runtime.check)
-def _check(lowering: Lowering, node: Node) -> None:
-    lowering.body.append(Check(lowering.formula(node.inputs[0]).sample()))
-
-
 @lowers(move.concatenate)
 def _concatenate(lowering: Lowering, node: Node) -> Formula:
     result, axis = allocate(node.output.dtype, node.output.shape), node.attributes["axis"]
@@ -259,7 +253,7 @@ def _weighted(strides: Sequence[Dim], *indices: Expression) -> Expression:
     return functools.reduce(functools.partial(apply, el.add), terms)
 
 
-def _in_memory(lowering: Lowering, value: Value) -> Formula:
+def in_memory(lowering: Lowering, value: Value) -> Formula:
     formula = lowering.stored(value)
     return formula if formula.strided() else lowering.store(formula)
 
@@ -267,7 +261,7 @@ def _in_memory(lowering: Lowering, value: Value) -> Formula:
 @lowers(move.gather)
 def _gather(lowering: Lowering, node: Node) -> Formula:
     return _picked(
-        lowering, _in_memory(lowering, node.inputs[0]), node.inputs[1:], node.output.shape
+        lowering, in_memory(lowering, node.inputs[0]), node.inputs[1:], node.output.shape
     )
 
 
@@ -429,7 +423,7 @@ def _blas_product(lowering: Lowering, node: Node) -> Formula:
 
 def _blas_operand(lowering: Lowering, value: Value) -> Formula:
     """BLAS needs one axis contiguous, and its runs in rising order without overlap."""
-    formula = _in_memory(lowering, value)
+    formula = in_memory(lowering, value)
     (rows, columns), (down, across) = value.shape[-2:], _strides(formula)[-2:]
     by_rows = across == 1 and is_nonnegative(down - columns)
     by_columns = down == 1 and is_nonnegative(across - rows)

@@ -13,7 +13,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, control
+from pijit.ops import buffers, control, library
 from pijit.ops import elementwise as el
 from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
 from pijit.ops.reductions import reduce_sum
@@ -55,7 +55,7 @@ def _sweep(nodes: Sequence[Node], active: set[Value], adjoints: Adjoints) -> Non
         elif node.primitive in (buffers.allocate, buffers.write, buffers.accumulate):
             _reverse_write(node, active, adjoints)
         elif any(value in active and adjoints.has(value) for value in node.outputs):
-            _reverse_node(node, active, adjoints)
+            (_reverse_node if len(node.outputs) == 1 else _apply_rule)(node, active, adjoints)
 
 
 def _reverse_node(node: Node, active: set[Value], adjoints: Adjoints) -> None:
@@ -73,13 +73,16 @@ def _reverse_node(node: Node, active: set[Value], adjoints: Adjoints) -> None:
 
 
 def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    primitive, result = node.primitive, node.output
-    assert primitive.vjp is not None, f"{primitive} maps floats to floats but has no derivative"
-    cotangent = adjoints.narrow(result) if primitive.is_elementwise else adjoints.whole(result)
+    primitive, (result, *others) = node.primitive, node.outputs
+    cotangent: Value | tuple[Value | None, ...]
+    if others:
+        cotangent = tuple(adjoints.whole(v) if adjoints.has(v) else None for v in node.outputs)
+    else:
+        cotangent = adjoints.narrow(result) if primitive.is_elementwise else adjoints.whole(result)
     for index, operand in enumerate(node.inputs):
         if operand not in active:
             continue
-        contribution = primitive.vjp(node, index, cotangent)
+        contribution = (primitive.vjp or library.missing)(node, index, cotangent)
         if contribution is None:
             continue
         if not isinstance(contribution, Value):

@@ -22,12 +22,16 @@ class Saved(NamedTuple):
     """What backward is given. Values are numbered, so that this holds in another process."""
 
     inputs: tuple[int, ...]
-    results: tuple[int, ...] = ()  # of the nodes with these numbers
+    results: tuple[int, ...] = ()  # counted over the outputs of all nodes
     with_sizes: bool = False  # the value of every symbol follows
 
     @staticmethod
     def all_inputs(graph: Graph) -> "Saved":
         return Saved(tuple(range(len(graph.inputs))))
+
+    def values(self, graph: Graph) -> list[Value]:
+        everything = [value for node in graph.nodes for value in node.outputs]
+        return [everything[number] for number in self.results]
 
     def sizes(self, graph: Graph) -> list[Size]:
         symbols = [*graph.input_symbols(), *filter(None, map(Node.binds, graph.nodes))]
@@ -48,7 +52,7 @@ def saving_forward(
     """
     with Builder(Graph(graph.name, graph.inputs, list(graph.nodes))).active() as builder:
         sizes = [size_value(size) for size in saved.sizes(graph)]
-    results = [graph.nodes[number].output for number in saved.results]
+    results = saved.values(graph)
     outputs, places = list(graph.outputs), {graph.outputs[number]: number for number in unchanging}
     for value in results + sizes:
         if places.setdefault(value, len(outputs)) == len(outputs):
@@ -60,7 +64,7 @@ def saving_forward(
 def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved) -> Backward:
     """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`."""
     given = [graph.inputs[number] for number in saved.inputs]
-    given += [graph.nodes[number].output for number in saved.results]
+    given += saved.values(graph)
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
     # The checks were passed on the way forward.
     nodes = [with_own_regions(n) for n in graph.nodes if n.primitive.effect is not Effect.EXIT]
@@ -82,16 +86,15 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
     """The costly results that backward reads, and the inputs that it still needs beside them."""
-    costly = tuple(
-        number
-        for number, node in enumerate(graph.nodes)
-        if node.primitive.cost > DEAREST_RECOMPUTED
-    )
+    costs = (node.primitive.cost for node in graph.nodes for _ in node.outputs)
+    costly = tuple(number for number, cost in enumerate(costs) if cost > DEAREST_RECOMPUTED)
     everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)
     bprop = backward(graph, wrt, seeded, everything).graph
     read = {value for node in bprop.nodes for value in node.uses()} | set(bprop.outputs)
     return Saved(
         tuple(number for number in everything.inputs if bprop.inputs[number] in read),
-        tuple(number for number in costly if graph.nodes[number].output in read),
+        tuple(
+            n for n, value in zip(costly, everything.values(graph), strict=True) if value in read
+        ),
         with_sizes=True,
     )

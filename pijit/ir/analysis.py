@@ -16,6 +16,17 @@ def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from all_nodes(region.nodes)
 
 
+def python_calls(graph: Graph) -> list[Node]:
+    """The nodes for which native code may return to Python. It knows them by their place here."""
+    return [node for node in all_nodes(graph.nodes) if node.calls_python]
+
+
+def host_calls(graph: Graph) -> list[Node]:
+    """Those of them that do so whenever they are reached."""
+    calls = (node for node in python_calls(graph) if node.primitive.is_call)
+    return [node for node in calls if not node.primitive.routine]
+
+
 def repeats(node: Node) -> bool:
     return any(region.inputs for region in node.regions)
 
@@ -110,7 +121,8 @@ class _Pruner:
         effect, symbol = node.primitive.effect, node.binds()
         is_seen = effect is Effect.WRITE and self._owners[node.inputs[0]] in self._observed
         binds_needed = symbol in self._symbols and symbol not in self._bound
-        if effect is Effect.EXIT or is_seen or binds_needed or self._needed & {*node.outputs}:
+        is_seen |= effect in (Effect.EXIT, Effect.HOST)
+        if is_seen or binds_needed or self._needed & {*node.outputs}:
             self.need(node.inputs)
             if self._has_binders:
                 self._symbols |= node.symbols()

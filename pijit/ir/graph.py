@@ -84,6 +84,7 @@ class Effect(enum.Enum):
     ALLOCATE = "allocate"
     READ = "read"  # of the buffer that is its first operand
     WRITE = "write"  # likewise
+    HOST = "host"  # does something outside the graph, such as printing
 
 
 # What a derivative rule gives one operand: nothing, a value to add to its adjoint, or a function
@@ -107,12 +108,15 @@ class Primitive:
     name: str
     infer: Callable[..., Type | tuple[Type, ...]]  # (*operand types, **attributes)
     numpy: Callable[..., Any]  # (*operands, **attributes); the reference for other back ends
-    vjp: Callable[[Node, int, Value], Contribution] | None = None  # (node, operand, cotangent)
+    # (node, operand, cotangent); with several results, a tuple of cotangents with None for zero
+    vjp: Callable[[Node, int, Any], Contribution] | None = None
     c: str | Mapping[str, str] | None = None  # of an elementwise one; may differ by dtype kind
     cost: int = 1  # rough cycles an element, for fusion, threading and what backward saves
     is_view: bool = False  # NumPy's result may share the first operand's memory
     takes_out: bool = False  # `numpy` can put its result in a spent operand, passed as `out=`
     effect: Effect = Effect.NONE
+    is_call: bool = False  # native code calls `numpy` through Python
+    routine: str | None = None  # unless this function of `routines.h` takes the case
 
     def __post_init__(self) -> None:
         assert self.name not in PRIMITIVES, f"{self.name} is defined twice"
@@ -155,6 +159,11 @@ class Node:
             inner = {*region.inputs, *(out for node in region.nodes for out in node.outputs)}
             used = [*(value for node in region.nodes for value in node.uses()), *region.outputs]
             yield from (value for value in used if value not in inner and value.literal is None)
+
+    @property
+    def calls_python(self) -> bool:
+        """A `slot` is the number of a Python function that comes with the graph."""
+        return self.primitive.is_call or "slot" in self.attributes
 
     def binds(self) -> Symbol | None:
         """The symbol whose value this node finds at run time."""

@@ -1,5 +1,23 @@
 """The primitives, each defined once, and NumPy's functions written in terms of them. Private."""
 
-from pijit.ops import buffers, complexes, control, elementwise, movement, reductions, runtime
+from pijit.ops import (
+    buffers,
+    complexes,
+    control,
+    elementwise,
+    library,
+    movement,
+    reductions,
+    runtime,
+)
 
-__all__ = ["buffers", "complexes", "control", "elementwise", "movement", "reductions", "runtime"]
+__all__ = [
+    "buffers",
+    "complexes",
+    "control",
+    "elementwise",
+    "library",
+    "movement",
+    "reductions",
+    "runtime",
+]

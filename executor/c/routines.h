@@ -1,0 +1,6 @@
+/* Library primitives for small operands, where a return to Python would cost more than the work.
+
+   A routine is `int name(const pj_runtime *rt, char dtype, int ndim, const pj_array *arrays)`.
+   `dtype` is NumPy's character for the first operand and `ndim` its rank. The arrays are the
+   operands, with any strides, and then the results, in C order. It gives 1 if it has filled the
+   results, and 0 to leave the case to the primitive's `numpy`. */
