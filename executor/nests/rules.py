@@ -360,7 +360,7 @@ def _arg_extreme(lowering: Lowering, node: Node) -> Formula:
     return _reduced(lowering, _combined(source.shape, operands, 4, candidate), [axis], el.minimum)
 
 
-@lowers(reduce.cumsum, reduce.cumprod, reduce.recurrence)
+@lowers(reduce.cumsum, reduce.cumprod, reduce.cummax, reduce.cummin, reduce.recurrence)
 def _scan(lowering: Lowering, node: Node) -> Formula:
     shape, dtype, axis = node.output.shape, node.output.dtype, node.attributes["axis"]
     *gains, source = map(lowering.formula, node.inputs)

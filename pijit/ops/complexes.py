@@ -57,7 +57,7 @@ _ELEMENTWISE = {
 }
 _REAL_ONLY = {
     *(reduce.reduce_max, reduce.reduce_min, reduce.argmax, reduce.argmin),
-    *(reduce.reduce_prod, reduce.cumprod),
+    *(reduce.reduce_prod, reduce.cumprod, reduce.cummax, reduce.cummin),
 }
 
 

@@ -121,6 +121,19 @@ def _recurrence(gains: Any, drive: Any, axis: int) -> Any:
     return result
 
 
+def _running_extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
+    """Within a run of equal results, each is shared by the elements that have reached it so far."""
+    (x,), out, axis = node.inputs, node.output, node.attributes["axis"]
+    hit = el.equal(x, out)
+    goes_on = el.cast(el.equal(out, _delayed(out, axis, 0)), x.dtype)
+    ties = el.maximum(recurrence(goes_on, el.cast(hit, x.dtype), axis=axis), 1)
+    later = _delayed(flipped(goes_on, axis), axis, 0)
+    shares = recurrence(later, flipped(cotangent / ties, axis), axis=axis)
+    return el.where(hit, flipped(shares, axis), 0)
+
+
+cummax = _scan("cummax", el.maximum, _running_extreme_vjp)
+cummin = _scan("cummin", el.minimum, _running_extreme_vjp)
 cumsum = _scan("cumsum", el.add, _cumsum_vjp)
 cumprod = _scan("cumprod", el.multiply, _recurrence_vjp)
 # y[i] = gains[i] * y[i - 1] + drive[i]: the derivative of cumprod, and of itself.
