@@ -4,9 +4,11 @@ from pijit.ops import (
     buffers,
     complexes,
     control,
+    convolution,
     elementwise,
     library,
     movement,
+    ordering,
     reductions,
     runtime,
 )
@@ -15,9 +17,11 @@ __all__ = [
     "buffers",
     "complexes",
     "control",
+    "convolution",
     "elementwise",
     "library",
     "movement",
+    "ordering",
     "reductions",
     "runtime",
 ]

@@ -6,28 +6,44 @@ and `Size`s for symbolic integers. It raises `WouldRaise` where the real one rai
 """
 
 from pijit.ops.functions import (
+    arranging,
     assignment,
+    calculus,
     creation,
+    grids,
     indexing,
+    padding,
+    pointwise,
     products,
     scalars,
+    selecting,
     shapes,
+    sorting,
     statistics,
+    summaries,
     ufuncs,
 )
 from pijit.ops.functions.registry import apply, as_callable, definition_of, name_of
 
 __all__ = [
     "apply",
+    "arranging",
     "as_callable",
     "assignment",
+    "calculus",
     "creation",
     "definition_of",
+    "grids",
     "indexing",
     "name_of",
+    "padding",
+    "pointwise",
     "products",
     "scalars",
+    "selecting",
     "shapes",
+    "sorting",
     "statistics",
+    "summaries",
     "ufuncs",
 ]

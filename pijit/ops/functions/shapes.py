@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -179,7 +180,7 @@ def flip(m: Any, axis: Any = None) -> Value:
     return with_kind(functools.reduce(move.flipped, as_axes(axis, x.ndim), x), Kind.SCALAR)
 
 
-def _parts(arrays: Any) -> list[Value]:
+def parts_of(arrays: Any) -> list[Value]:
     if isinstance(arrays, Value):
         count = static_int(length(arrays))
         if count > MOST_PARTS:
@@ -195,7 +196,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
     if isinstance(arrays, Value) and arrays.ndim > 1 and axis == 0 and dtype is None:
         require(length(arrays), ">=", 1, "need at least one array to concatenate")
         return move.reshape(arrays, shape=(product(arrays.shape[:2]), *arrays.shape[2:]))
-    parts = _parts(arrays)
+    parts = parts_of(arrays)
     if axis is None:
         # Flattening takes Python scalars too, and keeps them weak.
         if isinstance(arrays, SEQUENCES) and dtype is None:
@@ -214,20 +215,32 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
     if isinstance(arrays, Value) and dtype is None:
         require(length(arrays), ">=", 1, "need at least one array to stack")
         return moveaxis(arrays, 0, static_int(axis))
-    parts, new = _parts(arrays), static_int(axis)
+    parts, new = parts_of(arrays), static_int(axis)
     parts = [expand_dims(conformed(part, parts[0].shape), new) for part in parts]
     return concatenate(parts, new, dtype=dtype)
 
 
+def joined(arrays: Any, reshape: Callable[[Shape], Shape], axis: int, dtype: Any = None) -> Value:
+    """The arrays, each reshaped, end to end. Their number may depend on the data."""
+    if not isinstance(arrays, Value):
+        parts = [move.reshaped(x, reshape(x.shape)) for x in parts_of(arrays)]
+        return concatenate(parts, axis, dtype=dtype)
+    count, shape = length(arrays), reshape(arrays.shape[1:])
+    require(count, ">=", 1, "need at least one array to concatenate")
+    rows = moveaxis(move.reshaped(arrays, (count, *shape)), 0, axis)
+    whole = move.reshaped(rows, move.replaced(shape, axis, count * shape[axis]))
+    return whole if dtype is None else concatenate([whole], dtype=dtype)
+
+
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None) -> Value:
-    return concatenate([_at_least(2, part) for part in _parts(tup)], dtype=dtype)
+    return joined(tup, lambda shape: (1,) * (2 - len(shape)) + shape, 0, dtype)
 
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None) -> Value:
-    parts = [_at_least(1, part) for part in _parts(tup)]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+    rank = tup.ndim - 1 if isinstance(tup, Value) else parts_of(tup)[0].ndim
+    return joined(tup, lambda shape: shape or (1,), int(rank > 1), dtype)
 
 
 @implements(np.split, may_alias=True)

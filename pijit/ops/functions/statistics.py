@@ -1,6 +1,7 @@
 """Reductions and running totals."""
 
 import functools
+import inspect
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
 from pijit.ops.functions.operands import (
+    aligned,
     as_array,
     as_axes,
     as_axis,
@@ -61,6 +63,17 @@ def _widened(x: Value, dtype: Any) -> Value:
     return el.cast(x, as_dtype(defaults.get(x.dtype.kind, x.dtype) if dtype is None else dtype))
 
 
+def as_mask(where: Any, x: Value) -> Value:
+    mask = as_array(where)
+    if mask.dtype != BOOL:
+        raise WouldRaise("`where` must be boolean")
+    return move.expanded(aligned(mask, x.shape), x.shape)
+
+
+def _masked(x: Value, where: Any, otherwise: Any) -> Value:
+    return x if where is True else el.where(as_mask(where, x), x, otherwise)
+
+
 def _total(
     primitive: Primitive,
     a: Any,
@@ -69,9 +82,11 @@ def _total(
     out: Any = None,
     keepdims: Any = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Value:
     only_default(out=out)
-    total = _reduce(primitive, _widened(as_array(a), dtype), axis, keepdims)
+    terms = _masked(as_array(a), where, primitive is reduce.reduce_prod)
+    total = _reduce(primitive, _widened(terms, dtype), axis, keepdims)
     return _with_initial(primitive, total, initial)
 
 
@@ -94,9 +109,14 @@ def _extreme(
     out: Any = None,
     keepdims: Any = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Value:
     only_default(out=out)
     x = as_array(a)
+    if where is not True:
+        if initial is None:
+            raise WouldRaise("a maximum or minimum with `where` needs `initial`")
+        x = _masked(x, where, _initial(initial, x))
     for each in _axes(x, axis):
         if initial is None:
             require(x.shape[each], ">=", 1, "an empty array has no maximum or minimum")
@@ -108,10 +128,15 @@ def _extreme(
 
 
 def _logical(
-    primitive: Primitive, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+    primitive: Primitive,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Value:
-    only_default(out=out)
-    return _reduce(primitive, el.cast(as_array(a), BOOL), axis, keepdims)
+    return _total(primitive, a, axis, BOOL, out, keepdims, where=where)
 
 
 sum_ = implements(np.sum, np.ndarray.sum)(functools.partial(_total, reduce.reduce_sum))
@@ -122,8 +147,10 @@ any_ = implements(np.any, np.ndarray.any)(functools.partial(_logical, reduce.red
 all_ = implements(np.all, np.ndarray.all)(functools.partial(_logical, reduce.reduce_prod))
 
 
-def _ufunc_reduce(function: Any, array: Any, axis: Any = 0, *, keepdims: Any = False) -> Any:
-    return function(array, axis, keepdims=keepdims)
+def _ufunc_reduce(function: Any, array: Any, axis: Any = 0, **options: Any) -> Any:
+    if not set(options) <= set(inspect.signature(function).parameters):
+        raise Unsupported("call-form", f"reduce() is not compiled with all of {list(options)}")
+    return function(array, axis, **options)
 
 
 for _ufunc, _function in [
@@ -146,10 +173,22 @@ def _float_dtype(x: Value, dtype: Any) -> DType:
 
 @implements(np.mean, np.ndarray.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Value:
     x = as_array(a)
-    return sum_(x, axis, _float_dtype(x, dtype), out, keepdims) / _count(x, axis)
+    total = sum_(x, axis, _float_dtype(x, dtype), out, keepdims, where=where)
+    return total / el.cast(_counted(x, axis, keepdims, where), total.dtype)
+
+
+def _counted(x: Value, axis: Any, keepdims: Any, where: Any) -> Value:
+    count = size_value(_count(x, axis))
+    return count if where is True else sum_(as_mask(where, x), axis, keepdims=keepdims)
 
 
 def _squared_size(x: Value) -> Value:
@@ -167,14 +206,16 @@ def var(
     out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Value:
     x = as_array(a)
-    deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True))
-    spread = sum_(_squared_size(deviation), axis, dtype, out, keepdims)
-    if isinstance(ddof, int) and ddof == 0:
-        return spread / _count(x, axis)
-    freedom = call_ufunc(np.subtract, size_value(_count(x, axis)), ddof)
-    return spread / el.cast(el.maximum(freedom, 0), spread.dtype)
+    deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True, where=where))
+    spread = sum_(_squared_size(_masked(deviation, where, 0)), axis, dtype, out, keepdims)
+    freedom = _counted(x, axis, keepdims, where)
+    if not isinstance(ddof, int) or ddof != 0:
+        freedom = el.maximum(call_ufunc(np.subtract, freedom, ddof), 0)
+    return spread / el.cast(freedom, spread.dtype)
 
 
 @implements(np.std, np.ndarray.std)
@@ -210,6 +251,21 @@ def _running(primitive: Primitive, a: Any, axis: Any = None, dtype: Any = None) 
 
 implements(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, reduce.cumsum))
 implements(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, reduce.cumprod))
+
+
+def _accumulate(primitive: Primitive, array: Any, axis: Any = 0, dtype: Any = None) -> Value:
+    x = as_array(array)
+    along, widens = as_axis(axis, x.ndim), primitive in (reduce.cumsum, reduce.cumprod)
+    return primitive(_widened(x, dtype) if widens or dtype is not None else x, axis=along)
+
+
+for _ufunc, _scan in [
+    (np.add, reduce.cumsum),
+    (np.multiply, reduce.cumprod),
+    (np.maximum, reduce.cummax),
+    (np.minimum, reduce.cummin),
+]:
+    implements(_ufunc.accumulate)(functools.partial(_accumulate, _scan))
 
 
 @implements(np.linalg.norm)

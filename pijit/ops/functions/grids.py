@@ -1,0 +1,179 @@
+"""Coordinate grids, index arrays, and NumPy's objects that are subscripted to make arrays."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Shape, Size
+from pijit.ir.types import BOOL, INT, DType
+from pijit.ops import complexes
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions import shapes
+from pijit.ops.functions.creation import above_diagonal, arange, array, asarray, linspace
+from pijit.ops.functions.indexing import flatnonzero, nonzero
+from pijit.ops.functions.operands import (
+    LONGEST_LITERAL,
+    SEQUENCES,
+    as_dtype,
+    as_flag,
+    as_length,
+    as_operand,
+    as_shape,
+    common_dtype,
+    fitted,
+    with_kind,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.ufuncs import real
+from pijit.ops.ordering import on_axis
+from pijit.ops.runtime import as_size, require, static_int
+
+SUBSCRIPTED = (np.r_, np.c_, np.mgrid, np.ogrid)  # definitions take these as they are
+
+
+def _grid(vectors: list[Value], is_sparse: bool) -> list[Value]:
+    """Each vector along an axis of its own."""
+    shape = tuple(vector.shape[0] for vector in vectors)
+    lines = [on_axis(vector, axis, len(shape)) for axis, vector in enumerate(vectors)]
+    return lines if is_sparse else [move.expanded(line, shape) for line in lines]
+
+
+@implements(np.meshgrid)
+def meshgrid(
+    *xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy"
+) -> tuple[Value, ...]:
+    if indexing not in ("xy", "ij"):
+        raise WouldRaise("indexing is 'xy' or 'ij'")
+    if not as_flag(copy):
+        raise Unsupported("call-form", "meshgrid() is compiled with copy=True")
+    order = list(range(len(xi)))
+    if indexing == "xy":
+        order[:2] = order[1::-1]
+    found = _grid([shapes.ravel(xi[place]) for place in order], as_flag(sparse))
+    return tuple(found[place] for place in order)
+
+
+@implements(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Value | tuple[Value, ...]:
+    if not shapes.ndim(dimensions):
+        raise WouldRaise("the dimensions are not a sequence")
+    counters = [el.cast(move.iota(length=dim), as_dtype(dtype)) for dim in as_shape(dimensions)]
+    found = _grid(counters, as_flag(sparse))
+    return tuple(found) if as_flag(sparse) else shapes.stack(found)
+
+
+@implements(np.ix_, may_alias=True)
+def ix_(*args: Any) -> tuple[Value, ...]:
+    def positions(given: Any) -> Value:
+        x = asarray(given)
+        if x.ndim != 1:
+            raise WouldRaise("a cross index must be 1-dimensional")
+        if isinstance(given, SEQUENCES) and not given:
+            return el.cast(x, INT)
+        return flatnonzero(x) if x.dtype == BOOL else x
+
+    return tuple(_grid([positions(given) for given in args], is_sparse=True))
+
+
+def _triangle_indices(upper: bool, n: Any, k: Any = 0, m: Any = None) -> tuple[Value, ...]:
+    rows, columns, offset = as_length(n), as_length(n if m is None else m), as_size(k)
+    is_static = not any(isinstance(size, Size) for size in (rows, columns, offset))
+    if is_static and static_int(rows * columns) <= LONGEST_LITERAL:  # so that the count is static
+        function: Any = np.triu_indices if upper else np.tril_indices
+        return tuple(current().literal(each, INT) for each in function(rows, offset, columns))
+    height = above_diagonal(rows, columns, offset)
+    return nonzero(height >= 0 if upper else height <= 0)
+
+
+def _triangle_indices_from(upper: bool, arr: Any, k: Any = 0) -> tuple[Value, ...]:
+    shape = shapes.shape_of(arr)
+    require(len(shape), "==", 2, "the array must be a matrix")
+    return _triangle_indices(upper, shape[0], k, shape[1])
+
+
+implements(np.triu_indices)(functools.partial(_triangle_indices, True))
+implements(np.tril_indices)(functools.partial(_triangle_indices, False))
+implements(np.triu_indices_from)(functools.partial(_triangle_indices_from, True))
+implements(np.tril_indices_from)(functools.partial(_triangle_indices_from, False))
+
+
+@implements(np.diag_indices)
+def diag_indices(n: Any, ndim: Any = 2) -> tuple[Value, ...]:
+    return (arange(n),) * static_int(ndim)
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> tuple[Value, ...]:
+    shape: Shape = shapes.shape_of(arr)
+    require(len(shape), ">=", 2, "the array must have at least two dimensions")
+    for dim in shape:
+        require(dim, "==", shape[0], "all dimensions must be of equal length")
+    return diag_indices(shape[0], len(shape))
+
+
+def _bounds(span: slice) -> tuple[Any, Any, Any]:
+    if span.stop is None:
+        raise WouldRaise("a range needs a stop")
+    return 0 if span.start is None else span.start, span.stop, 1 if span.step is None else span.step
+
+
+def _point_count(step: Any) -> Any:
+    """An imaginary step is a number of points, the stop among them. None for a real one."""
+    value = as_operand(step)
+    if not value.type.is_complex:
+        return None
+    if value.literal is not None:
+        return math.floor(abs(value.literal))
+    return as_size(el.cast(el.hypot(*complexes.parts(value)), INT))
+
+
+def _spaced(start: Any, stop: Any, count: Any) -> Value:
+    points = linspace(start, stop, count)
+    assert isinstance(points, Value)
+    return points
+
+
+def _from_slice(span: slice) -> Value:
+    start, stop, step = _bounds(span)
+    count = _point_count(step)
+    return arange(start, stop, step) if count is None else _spaced(start, stop, count)
+
+
+@implements(type(np.r_).__getitem__)
+def concatenated(maker: Any, key: Any, /) -> Value:
+    items = key if isinstance(key, tuple) else (key,)
+    if not items or any(isinstance(item, str) for item in items):
+        raise Unsupported("call-form", "r_ and c_ are compiled without directives")
+    parts = [_from_slice(item) if isinstance(item, slice) else as_operand(item) for item in items]
+    dtype = common_dtype(*parts)
+    parts = [array(fitted(part, dtype), ndmin=1) for part in parts]
+    if maker is np.r_:
+        return shapes.concatenate(parts)
+    return shapes.concatenate([x if x.ndim > 1 else on_axis(x, 0, 2) for x in parts], -1)
+
+
+def _grid_line(span: slice, dtype: DType) -> Value:
+    start, stop, step = _bounds(span)
+    if (count := _point_count(step)) is not None:
+        return el.cast(_spaced(start, stop, count), dtype)
+    counter = el.cast(move.iota(length=arange(start, stop, step).shape[0]), dtype)
+    return counter * fitted(as_operand(step), dtype) + fitted(as_operand(start), dtype)
+
+
+@implements(type(np.mgrid).__getitem__)
+def grid(maker: Any, key: Any, /) -> Value | tuple[Value, ...]:
+    if isinstance(key, slice):
+        return _from_slice(key)
+    if not isinstance(key, tuple) or not all(isinstance(span, slice) for span in key):
+        raise WouldRaise("a grid is made from slices")
+    numbers = [as_operand(bound) for span in key for bound in _bounds(span)]
+    reals = (with_kind(real(number), number.type.kind) for number in numbers)
+    dtype = common_dtype(as_operand(0), *reals)
+    found = _grid([_grid_line(span, dtype) for span in key], maker is np.ogrid)
+    return tuple(found) if maker is np.ogrid else shapes.stack(found)

@@ -1,0 +1,122 @@
+"""`np.pad`. Like NumPy, it extends one axis after another, so corners follow from the margins."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions import statistics
+from pijit.ops.functions.creation import asarray, linspace
+from pijit.ops.functions.indexing import getitem
+from pijit.ops.functions.operands import SEQUENCES, as_element, as_length, as_operand, fitted
+from pijit.ops.functions.registry import implements
+from pijit.ops.runtime import require, size_value, static_int
+
+# (x, axis, width, whether it comes after x, the option's value for this side)
+Margin = Callable[[Value, int, Dim, bool, Any], Value]
+
+
+def _nested(thing: Any) -> Any:
+    if isinstance(thing, Value) and thing.shape:
+        if thing.literal is not None:
+            return thing.literal.tolist()
+        thing = [getitem(thing, row) for row in range(static_int(thing.shape[0]))]
+    return [_nested(item) for item in thing] if isinstance(thing, SEQUENCES) else thing
+
+
+def _pairs(given: Any, ndim: int) -> Any:
+    """What is given for before and after each axis."""
+    try:
+        return np.broadcast_to(np.array(_nested(given), object), (ndim, 2)).tolist()
+    except ValueError as error:
+        raise WouldRaise(str(error)) from error
+
+
+def _spread(edge: Value, x: Value, axis: int, width: Dim) -> Value:
+    return move.expanded(edge, move.replaced(x.shape, axis, width))
+
+
+def _constant(x: Value, axis: int, width: Dim, is_after: bool, number: Any) -> Value:
+    fill = as_operand(0 if number is None else number)
+    if fill.shape:
+        raise WouldRaise("the constants are ragged")
+    return _spread(fitted(as_element(fill, x.dtype), x.dtype), x, axis, width)
+
+
+def _edge(x: Value, axis: int, width: Dim, is_after: bool, _: Any = None) -> Value:
+    return _spread(move.along(x, axis, x.shape[axis] - 1 if is_after else 0, 1), x, axis, width)
+
+
+def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Any) -> Value:
+    edge = move.reshaped(_edge(x, axis, 1, is_after), move.replaced(x.shape, axis))
+    ramp = linspace(0 if end is None else end, edge, width, False, dtype=x.dtype, axis=axis)
+    assert isinstance(ramp, Value)
+    return move.flipped(ramp, axis) if is_after else ramp
+
+
+def _statistic(
+    function: Callable[..., Value], x: Value, axis: int, width: Dim, is_after: bool, length: Any
+) -> Value:
+    if length is not None:
+        count = as_length(length)
+        require(count, ">=", 1, "a statistic of no elements")
+        ends = slice(-count, None) if is_after else slice(count)
+        x = getitem(x, (*[slice(None)] * axis, ends))
+    found = function(x, axis, keepdims=True)
+    is_rounded = found.type.is_float and x.dtype.kind in "iu"
+    return _spread(el.cast(el.rint(found) if is_rounded else found, x.dtype), x, axis, width)
+
+
+def _periodic(mode: str, x: Value, axis: int, width: Dim, is_after: bool, style: Any) -> Value:
+    if style not in (None, "even"):
+        raise Unsupported("call-form", f"pad(reflect_type={style!r}) is not compiled")
+    length = size_value(x.shape[axis])
+    places = move.iota(length=width) + (length if is_after else size_value(-width))
+    if mode == "wrap":
+        sources = places % length
+    else:
+        turn = 2 * length - (2 if mode == "reflect" else 1)  # a place and its image add up to it
+        places = places % el.maximum(turn + int(mode == "symmetric"), 1)
+        sources = el.minimum(places, turn - places)
+    return getitem(x, (*[slice(None)] * axis, sources))
+
+
+_MODES: dict[str, tuple[Margin, str | None]] = {
+    "constant": (_constant, "constant_values"),
+    "empty": (_constant, None),
+    "edge": (_edge, None),
+    "linear_ramp": (_ramp, "end_values"),
+    "maximum": (functools.partial(_statistic, statistics.max_), "stat_length"),
+    "minimum": (functools.partial(_statistic, statistics.min_), "stat_length"),
+    "mean": (functools.partial(_statistic, statistics.mean), "stat_length"),
+    "reflect": (functools.partial(_periodic, "reflect"), "reflect_type"),
+    "symmetric": (functools.partial(_periodic, "symmetric"), "reflect_type"),
+    "wrap": (functools.partial(_periodic, "wrap"), None),
+}
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Value:
+    if not isinstance(mode, str) or mode not in _MODES or isinstance(pad_width, dict):
+        raise Unsupported("call-form", f"this form of pad(mode={mode!r}) is not compiled")
+    x, (margin, option) = asarray(array), _MODES[mode]
+    if set(options) - {option}:
+        raise WouldRaise(f"unsupported keyword arguments for mode {mode!r}")
+    settings = _pairs(options.get(option or ""), x.ndim)
+    for axis, widths in enumerate(_pairs(pad_width, x.ndim)):
+        parts = [x]
+        for is_after, width in zip((False, True), map(as_length, widths), strict=True):
+            if width != 0:
+                if margin is not _constant:
+                    require(x.shape[axis], ">=", 1, "an empty axis is padded only with constants")
+                parts.insert(
+                    2 * is_after, margin(x, axis, width, is_after, settings[axis][is_after])
+                )
+        x = move.concatenate(*parts, axis=axis) if parts[1:] else x
+    return x

@@ -1,0 +1,139 @@
+"""Reductions that weigh, count, compare or skip NaN."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import product
+from pijit.ir.types import BOOL, INT, Kind
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions import statistics
+from pijit.ops.functions.operands import (
+    as_array,
+    as_axes,
+    as_flag,
+    common_dtype,
+    conformed,
+    with_kind,
+)
+from pijit.ops.functions.pointwise import isclose
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.scalars import to_bool
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import ensure
+
+_COUNT_KIND = Kind.SCALAR if hasattr(np.count_nonzero(0), "dtype") else Kind.PYTHON  # by version
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Value | tuple[Value, Value]:
+    x = as_array(a)
+    axes = as_axes(axis, x.ndim)
+    if weights is None:
+        found = statistics.mean(x, tuple(axes), keepdims=keepdims)
+        total = el.cast(as_array(product(x.shape[each] for each in axes)), found.dtype)
+    else:
+        w = as_array(weights)
+        dtype = common_dtype(x, w, *([] if x.type.is_inexact else [as_array(1.0)]))
+        if w.ndim == x.ndim and (axis is None or axes == sorted(axes)):
+            w = conformed(w, x.shape)
+        elif axis is None:
+            raise WouldRaise("weights of another shape need an axis")
+        else:
+            w = conformed(w, tuple(x.shape[each] for each in axes))
+            w = move.transposed(w, [axes.index(each) for each in sorted(axes)])
+            w = move.reshaped(w, tuple(d if each in axes else 1 for each, d in enumerate(x.shape)))
+        w = el.cast(w, dtype)
+        total = statistics.sum_(w, tuple(axes), keepdims=keepdims)
+        ensure(el.not_equal(total, 0), "the weights sum to zero")
+        found = statistics.sum_(el.cast(x, dtype) * w, tuple(axes), keepdims=keepdims) / total
+    return (found, move.expanded(total, found.shape)) if as_flag(returned) else found
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Value:
+    ends = (extreme(a, axis, out, keepdims) for extreme in (statistics.max_, statistics.min_))
+    return call_ufunc(np.subtract, *ends)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
+    count = statistics.sum_(el.cast(as_array(a), BOOL), axis, INT, keepdims=keepdims)
+    return with_kind(count, _COUNT_KIND) if axis is None and not as_flag(keepdims) else count
+
+
+def _numbers_in(x: Value, where: Any) -> Value:
+    is_number = ~call_ufunc(np.isnan, x)
+    return is_number if where is True else is_number & statistics.as_mask(where, x)
+
+
+def _skipping_nan(
+    function: Callable[..., Value], a: Any, *args: Any, where: Any = True, **options: Any
+) -> Value:
+    x = as_array(a)
+    return function(x, *args, where=_numbers_in(x, where), **options)
+
+
+_function: Any
+for _target, _function in [
+    (np.nansum, statistics.sum_),
+    (np.nanprod, statistics.prod),
+    (np.nanmean, statistics.mean),
+    (np.nanvar, statistics.var),
+    (np.nanstd, statistics.std),
+]:
+    implements(_target)(functools.partial(_skipping_nan, _function))
+
+
+def _extreme_number(
+    function: Callable[..., Value],
+    loser: float,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    x = as_array(a)
+    if not x.type.is_float:
+        return function(x, axis, out, keepdims, initial, where)
+    found = function(el.where(el.isnan(x), loser, x), axis, out, keepdims, initial, where)
+    if initial is not None:
+        return found
+    return el.where(statistics.all_(el.isnan(x), axis, keepdims=keepdims), math.nan, found)
+
+
+implements(np.nanmax)(functools.partial(_extreme_number, statistics.max_, -math.inf))
+implements(np.nanmin)(functools.partial(_extreme_number, statistics.min_, math.inf))
+
+
+@implements(np.allclose)
+@functools.wraps(isclose)
+def allclose(*args: Any, **kwargs: Any) -> Value | bool:
+    return to_bool(statistics.all_(isclose(*args, **kwargs)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Value | bool:
+    x, y = as_array(a1), as_array(a2)
+    if x.ndim != y.ndim:
+        return False
+    fits = [current().decide(n, "==", m) for n, m in zip(x.shape, y.shape, strict=True)]
+    if False in fits:
+        return False
+    if None in fits:
+        raise Unsupported("run-time-value", "array_equal() of shapes that depend on the data")
+    same = call_ufunc(np.equal, x, y)
+    if as_flag(equal_nan):
+        same = same | call_ufunc(np.logical_and, call_ufunc(np.isnan, x), call_ufunc(np.isnan, y))
+    return to_bool(statistics.all_(same))

@@ -1,0 +1,80 @@
+"""Library primitives that sort and search."""
+
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.graph import Contribution, Node, Value
+from pijit.ir.sizes import Shape
+from pijit.ir.types import INT, Type, computed
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.library import fallible, library
+from pijit.ops.reductions import reduce_sum
+
+
+def on_axis(vector: Value, axis: int, rank: int) -> Value:
+    return move.reshape(vector, shape=move.replaced((1,) * rank, axis, vector.shape[0]))
+
+
+def indices_along(shape: Shape, axis: int, picks: Value) -> list[Value]:
+    """The index arrays that take `picks` along one axis, and keep the place on the others."""
+    return [
+        picks if each == axis else on_axis(move.iota(length=dim), each, len(shape))
+        for each, dim in enumerate(shape)
+    ]
+
+
+def stable_order(x: Value, axis: int) -> Value:
+    return argsort(x, axis=axis, algorithm="stable")
+
+
+def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
+    """The operand's element of each rank went to the result's element of that rank."""
+    x, axis = node.inputs[0], node.attributes["axis"]
+    if node.primitive is partition:
+        ends = indices_along(x.shape, axis, stable_order(node.output, axis))
+        cotangent = move.gather(cotangent, *ends)
+    origins = indices_along(x.shape, axis, stable_order(x, axis))
+    return lambda total: move.add_at(total, cotangent, *origins)
+
+
+def _same_type(x: Type, *_: Type, **__: Any) -> Type:
+    return Type(x.dtype, x.shape)
+
+
+def _positions_type(x: Type, *_: Type, **__: Any) -> Type:
+    return Type(INT, x.shape)
+
+
+sort = library(
+    "sort", _same_type, lambda x, axis, algorithm: np.sort(x, axis, algorithm), _permutation_vjp
+)
+argsort = library(
+    "argsort", _positions_type, lambda x, axis, algorithm: np.argsort(x, axis, algorithm)
+)
+partition = library("partition", _same_type, np.partition, _permutation_vjp)
+argpartition = library("argpartition", _positions_type, np.argpartition)
+searchsorted = library(
+    "searchsorted", lambda table, points, side: computed(INT, points.shape), np.searchsorted
+)
+digitize = fallible(
+    "digitize",
+    lambda points, edges, right: (computed(INT, points.shape),),
+    lambda points, edges, right: (np.digitize(points, edges, right),),
+)
+
+
+def _even_edges_vjp(node: Node, operand: int, cotangent: Value) -> Value:
+    counter = node.inputs[2]
+    shares = el.cast(counter, cotangent.dtype) / (counter.shape[0] - 1)
+    return reduce_sum(cotangent * (shares if operand else 1 - shares), axes=(0,))
+
+
+# NumPy's own rounding of a bin's edge, which a fused multiply-add would change, decides the counts.
+even_edges = library(
+    "even_edges",
+    lambda low, high, counter: Type(low.dtype, counter.shape),
+    lambda low, high, counter: np.linspace(low, high, len(counter), dtype=low.dtype),
+    _even_edges_vjp,
+)
