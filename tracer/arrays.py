@@ -10,6 +10,7 @@ from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.functions import apply, as_callable, assignment, definition_of, name_of
+from pijit.ops.functions.grids import SUBSCRIPTED
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
@@ -18,6 +19,7 @@ from pijit.ops.runtime import least
 from pijit.tracer import lists
 from pijit.tracer.values import (
     Array,
+    Outside,
     Range,
     Replay,
     Rows,
@@ -36,7 +38,10 @@ _SHARING = {
         (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ascontiguousarray),
         Sharing.BY_LAYOUT,
     ),
-    **dict.fromkeys((np.broadcast_to, np.diag), Sharing.READ_ONLY),
+    **dict.fromkeys(
+        (np.broadcast_to, np.broadcast_arrays, np.diag, np.diagonal, np.ndarray.diagonal),
+        Sharing.READ_ONLY,
+    ),
 }
 
 
@@ -80,6 +85,8 @@ def operands(tracer: "Tracer", thing: Any, user: str) -> Any:
         return tracer.concrete(thing)
     if is_container(thing):
         return map_parts(lambda part: operands(tracer, part, user), thing)
+    if isinstance(thing, Outside) and any(thing.real is maker for maker in SUBSCRIPTED):
+        return tracer.reader.constant(thing.real, thing.source)
     if not is_atom(thing) and not isinstance(thing, Size):
         raise Unsupported("data-type", f"{user}() is given a {class_of(thing).__name__}")
     return thing
