@@ -277,7 +277,10 @@ def test_eager_tensors(table):
                 gradient = np.zeros(x.shape) if x.grad is None else x.grad
                 assert_gradients(objective, [args[position]], [gradient])
 
-    check_together(check, [each for each in TABLES[table] if not LEAVES_TENSORS.search(each)])
+    patterns = [getattr(topic, "LEAVES_TENSORS", LEAVES_TENSORS) for topic in TOPICS]
+    kept = [each for each in TABLES[table] if not any(p.search(each) for p in patterns)]
+    if kept:
+        check_together(check, kept)
 
 
 @on_backends
