@@ -18,7 +18,6 @@ NOT_CAPTURED = {
     "python.foreign_code_writes_to_a_live_array",
     "python.global_random_stream_is_shared",
     "python.prints_show_current_values_in_order",
-    "loops.inverse_taken_in_every_iteration",
     *(name for name in GRADIENTS if name.startswith(("breaks.", "library."))),
 }
 

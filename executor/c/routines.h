@@ -4,3 +4,5 @@
    `dtype` is NumPy's character for the first operand and `ndim` its rank. The arrays are the
    operands, with any strides, and then the results, in C order. It gives 1 if it has filled the
    results, and 0 to leave the case to the primitive's `numpy`. */
+
+#include "linalg.h"

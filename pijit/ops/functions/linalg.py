@@ -1,0 +1,121 @@
+"""`numpy.linalg`: linear systems and determinants."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import SlogdetResult
+
+from pijit._errors import WouldRaise
+from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT, DType
+from pijit.ops import elementwise as el
+from pijit.ops import linalg
+from pijit.ops import matrices as mat
+from pijit.ops import movement as move
+from pijit.ops.functions.operands import (
+    aligned,
+    as_array,
+    as_axes,
+    as_flag,
+    common_shape,
+    conformed,
+)
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.statistics import sum_
+from pijit.ops.library import checked, results
+from pijit.ops.reductions import swap_last
+from pijit.ops.runtime import as_size, greatest, least
+
+
+def result_dtype(*operands: Value) -> DType:
+    return np.result_type(*(x.dtype if x.type.is_inexact else FLOAT for x in operands))
+
+
+def widened(x: Value, dtype: DType) -> Value:
+    """NumPy works in double precision, whatever the dtype of the result."""
+    return el.cast(x, np.promote_types(dtype, FLOAT))
+
+
+def narrowed(x: Value, dtype: DType) -> Value:
+    """To the precision of `dtype`. What is real stays real."""
+    real = np.finfo(dtype).dtype
+    return el.cast(x, np.promote_types(real, np.complex64) if x.type.is_complex else real)
+
+
+def as_matrices(a: Any) -> tuple[Value, DType]:
+    """The stack in double precision, and the dtype that results are to have."""
+    x = as_array(a)
+    if x.ndim < 2:
+        raise WouldRaise("the array must be at least two-dimensional")
+    return widened(x, result_dtype(x)), result_dtype(x)
+
+
+def as_squares(a: Any) -> tuple[Value, DType]:
+    x, dtype = as_matrices(a)
+    return conformed(x, (*x.shape[:-1], x.shape[-2])), dtype
+
+
+def as_system(a: Any, b: Any) -> tuple[Value, Value, DType]:
+    """Two stacks of one shape. A vector on the right becomes a column."""
+    left, right = as_array(a), as_array(b)
+    dtype = result_dtype(left, right)
+    left, right = as_squares(left)[0], mat.as_column(right) if right.ndim == 1 else right
+    right = as_matrices(right)[0]
+    right = conformed(right, move.replaced(right.shape, right.ndim - 2, left.shape[-1]))
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    left, right = (
+        move.expanded(aligned(widened(x, dtype), batch + x.shape[-2:]), batch + x.shape[-2:])
+        for x in (left, right)
+    )
+    return left, right, dtype
+
+
+def as_solution(x: Value, b: Any, dtype: DType) -> Value:
+    return narrowed(move.reshaped(x, x.shape[:-1]) if as_array(b).ndim == 1 else x, dtype)
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Value:
+    left, right, dtype = as_system(a, b)
+    return as_solution(linalg.solution(left, right), b, dtype)
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Value:
+    x, dtype = as_squares(a)
+    return narrowed(linalg.inverse(x), dtype)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Value:
+    x, dtype = as_squares(a)
+    if as_flag(upper):
+        return el.copy(swap_last(cholesky(swap_last(as_array(a)))))
+    return narrowed(checked(linalg.cholesky, x)[0], dtype)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Value:
+    x, dtype = as_squares(a)
+    return narrowed(linalg.det(x), dtype)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    x, dtype = as_squares(a)
+    return SlogdetResult._make(narrowed(part, dtype) for part in results(linalg.slogdet, x))
+
+
+@implements(np.trace, np.ndarray.trace)
+def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Value:
+    x, shift = as_array(a), as_size(offset)
+    pair = as_axes((axis1, axis2), x.ndim)
+    x = move.transposed(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
+    starts = greatest(-shift, 0), greatest(shift, 0)
+    steps = move.iota(length=greatest(least(x.shape[0] - starts[0], x.shape[1] - starts[1]), 0))
+    return sum_(move.gather(x, *(steps if at == 0 else steps + at for at in starts)), 0, dtype)
+
+
+@implements(np.linalg.trace)
+def trace_of_matrices(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Value:
+    return trace(x, offset, -2, -1, dtype)

@@ -1,0 +1,71 @@
+"""Small steps on stacks of matrices, in which the rules of linear algebra are written."""
+
+import functools
+
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.reductions import matmul, reduce_sum, swap_last
+
+
+def adjoint(x: Value) -> Value:
+    return el.conjugated(swap_last(x))
+
+
+def chain(*factors: Value) -> Value:
+    return functools.reduce(matmul, factors)
+
+
+def real(x: Value) -> Value:
+    return el.real_part(x) if x.type.is_complex else x
+
+
+def as_row(x: Value) -> Value:
+    return move.reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Value) -> Value:
+    return move.reshaped(x, (*x.shape, 1))
+
+
+def as_factor(x: Value) -> Value:
+    """One number for each matrix of a stack."""
+    return move.reshaped(x, (*x.shape, 1, 1))
+
+
+def heights(rows: Dim, columns: Dim) -> Value:
+    """How far each position lies above the diagonal."""
+    return move.iota(length=columns) - as_column(move.iota(length=rows))
+
+
+def on_diagonal(x: Value, elsewhere: Value | float = 0) -> Value:
+    return el.where(el.equal(heights(*x.shape[-2:]), 0), x, elsewhere)
+
+
+def lower_part(x: Value, highest: int = 0) -> Value:
+    return el.where(heights(*x.shape[-2:]) <= highest, x, 0)
+
+
+def upper_part(x: Value) -> Value:
+    return el.where(heights(*x.shape[-2:]) >= 0, x, 0)
+
+
+def traces(x: Value) -> Value:
+    """With the two axes kept."""
+    return reduce_sum(on_diagonal(x), axes=(x.ndim - 2, x.ndim - 1))
+
+
+def reversed_rows(x: Value) -> Value:
+    return move.flipped(x, x.ndim - 2)
+
+
+def half_turned(x: Value) -> Value:
+    """It makes a lower triangle an upper one."""
+    return move.flipped(reversed_rows(x), x.ndim - 1)
+
+
+def folded_down(gradient: Value) -> Value:
+    """From the gradient of a Hermitian matrix, that of the lower triangle that stands for it."""
+    both = gradient + adjoint(gradient)
+    return lower_part(on_diagonal(0.5 * both, both))
