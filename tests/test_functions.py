@@ -4,6 +4,7 @@ The expressions are in `function_tables`.
 """
 
 import cmath
+import importlib
 import itertools
 import math
 import operator
@@ -15,6 +16,7 @@ from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
 
 import pijit
+from pijit.ops import elementwise
 from pijit.ops.functions import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -70,7 +72,7 @@ DIFFERENTIABLE = {name: text for each in TOPICS for name, text in each.DIFFERENT
 DISCRETE = {name: text for each in TOPICS for name, text in each.DISCRETE.items()}
 BAD_INPUT = [expression for each in TOPICS for expression in lines(each.BAD_INPUT)]
 TABLES = {name: lines(text) for name, text in (DIFFERENTIABLE | DISCRETE).items()}
-UFUNCS = [target for target in registry.DEFINITIONS if isinstance(target, np.ufunc)]
+UFUNCS = [*elementwise.UFUNCS, np.deg2rad, np.radians, np.rad2deg, np.degrees, np.matmul]
 TABLES["complex"] = [
     *("np.angle(A + 1j * B)", "complex(p, s)", "np.complex64(p)", "np.complex128(s)"),
     *(f"cmath.{name}(p + 2j)" for name in "cos cosh exp log sin sinh sqrt tan tanh".split()),
@@ -126,11 +128,14 @@ def test_values_with_static_and_then_symbolic_sizes(table, backend):
 
 
 def test_the_tables_reach_every_definition(monkeypatch):
-    reached = set()
+    for package in registry.LAZY_MODULES:
+        importlib.import_module(package)
+    registry.load_lazy_modules()
+    reached, look_up = set(), registry.definition_of
 
     def definition_of(target):
         reached.add(target)
-        return registry.DEFINITIONS.get(target)
+        return look_up(target)
 
     monkeypatch.setattr(registry, "definition_of", definition_of)
     for expressions in TABLES.values():

@@ -116,7 +116,7 @@ class Tracer:
             return self._call_with_either(either[0], target, args, kwargs)
         match target:
             case Method():
-                result = self.call(target.function, (target.receiver, *args), kwargs)
+                result = self._call_method(target, args, kwargs)
             case Function():
                 result = self._call_function(target, args, kwargs)
             case Intrinsic():
@@ -161,6 +161,15 @@ class Tracer:
         )
         return self.call(stand_in, args, kwargs)
 
+    def _call_method(self, method: Method, args: Any, kwargs: dict[str, Any]) -> Any:
+        match method:
+            case Method(Function(outside=Outside() as function), Outside() as receiver):
+                bound = types.MethodType(function.real, receiver.real)
+                if definition_of(bound):
+                    self.reader.constant(receiver.real, receiver.source)
+                    return self._call_known(bound, args, kwargs)
+        return self.call(method.function, (method.receiver, *args), kwargs)
+
     def _call_function(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         code = function.code
         if code in INTRINSICS:
@@ -168,6 +177,8 @@ class Tracer:
         if function.outside is not None:
             real = function.outside.real
             if definition_of(real) or real in _PURE or real in HANDLERS:
+                # A decorator gives many functions the same code.
+                self.reader.constant(real, function.outside.source)
                 return self._call_known(real, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")

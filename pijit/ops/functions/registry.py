@@ -1,10 +1,18 @@
-"""The table from real callables to their definitions."""
+"""The table from real callables to their definitions.
+
+The definitions for `scipy.NAME` are in this package's module `scipy_NAME`. That module imports
+SciPy, so it is loaded only after the user has imported the subpackage, and holds no primitives.
+"""
 
 import functools
+import importlib
 import inspect
 import operator
+import pkgutil
+import sys
 import types
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,10 +32,16 @@ class Definition(NamedTuple):
 
 
 DEFINITIONS: dict[Any, Definition] = {}
+LAZY_MODULES = {
+    module.name.replace("_", ".", 1): f"{__package__}.{module.name}"
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)])
+    if module.name.startswith("scipy_")
+}
+_loaded: set[str] = set()
 
 
 def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
-    """Targets are functions, or the descriptors of `ndarray`'s methods and attributes."""
+    """Targets are functions, bound methods, or the descriptors in `ndarray`."""
 
     def register(function: F) -> F:
         DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias)))
@@ -37,7 +51,18 @@ def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
 
 
 def definition_of(target: Any) -> Definition | None:
-    return DEFINITIONS.get(target) if isinstance(target, Hashable) else None
+    if not isinstance(target, Hashable):
+        return None
+    if target not in DEFINITIONS:
+        load_lazy_modules()
+    return DEFINITIONS.get(target)
+
+
+def load_lazy_modules() -> None:
+    for package, module in LAZY_MODULES.items():
+        if package not in _loaded and sys.modules.get(package):
+            importlib.import_module(module)
+            _loaded.add(package)
 
 
 def name_of(target: Any) -> str:
