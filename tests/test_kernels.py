@@ -15,7 +15,6 @@ from kernels import KERNELS
 SHORT, LONG = 9, 135  # lengths of the main axis
 
 NOT_CAPTURED = {
-    "convolve_by_shifts": "np.pad",
     "fnv1a_64": "Python ints of over 64 bits",
 }
 DIFFERENTIABLE = [name for name in KERNELS if KERNELS[name].argnums and name not in NOT_CAPTURED]

@@ -3,6 +3,7 @@
 #include "scalars.h"
 #include "stacks.h"
 #include "transcendental.h"
+#include "special.h"
 #include "routines.h"
 
 #define PJ_NEST static __attribute__((noinline)) int

@@ -12,6 +12,8 @@ from pijit.ops import (
     ordering,
     reductions,
     runtime,
+    special,
+    ufunc_calls,
 )
 
 __all__ = [
@@ -26,4 +28,6 @@ __all__ = [
     "ordering",
     "reductions",
     "runtime",
+    "special",
+    "ufunc_calls",
 ]

@@ -43,7 +43,7 @@ def _predicate(*types: Type) -> Type:
     return _uniform(*types)._replace(dtype=BOOL)
 
 
-def _chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
+def chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
     def vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
         slope = slopes[operand] if slopes else None
         if callable(slope):
@@ -57,7 +57,7 @@ def _ufunc(ufunc: np.ufunc, c: str | Mapping[str, str], *slopes: Slope, cost: in
     """With no slopes it is a step function, whose derivative is zero."""
     gives_bool = all(loop.endswith(("?", "O")) for loop in ufunc.types)
     infer = _predicate if gives_bool else _uniform
-    vjp = _chain_rule(*slopes)
+    vjp = chain_rule(*slopes)
     UFUNCS[ufunc] = Primitive(ufunc.__name__, infer, ufunc, vjp, c, cost, takes_out=True)
     return UFUNCS[ufunc]
 
@@ -110,7 +110,7 @@ mul_zero = Primitive(
     "mul_zero",
     _uniform,
     _mul_zero,
-    _chain_rule(lambda x, y, out: y, lambda x, y, out: x),
+    chain_rule(lambda x, y, out: y, lambda x, y, out: x),
     "(({0} == 0) | ({1} == 0)) ? 0 : {0} * {1}",
 )
 
@@ -168,10 +168,10 @@ def _itself(x: Any) -> Any:
 
 
 # The same numbers as another value, which may differ in kind or be differentiated apart.
-identity = Primitive("identity", _same, _itself, _chain_rule(1), "{0}", cost=0, is_view=True)
-item = Primitive("item", _same, _itself, _chain_rule(1), "{0}", cost=0, is_view=True)
+identity = Primitive("identity", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
+item = Primitive("item", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
 # Unlike other results, which follow their operands, NumPy gives this one C order.
-copy = Primitive("copy", _same, lambda x: x.copy(), _chain_rule(1), "{0}", cost=0)
+copy = Primitive("copy", _same, lambda x: x.copy(), chain_rule(1), "{0}", cost=0)
 
 
 def _small_power(x: Any, exponent: int) -> Any:
@@ -185,7 +185,7 @@ small_power = Primitive(
     "small_power",
     _uniform,
     _small_power,
-    _chain_rule(lambda x, out, exponent: exponent * raised(x, exponent - 1)),
+    chain_rule(lambda x, out, exponent: exponent * raised(x, exponent - 1)),
     "pj_small_power_{t}({0}, {exponent})",
     cost=2,
 )
@@ -323,7 +323,7 @@ hypot: Primitive = _libm(
 
 def _error_function(function: Callable[[float], float], sign: int) -> Primitive:
     """NumPy lacks these, so they serve `math` alone."""
-    slope = _chain_rule(lambda x, out: sign * 2 / math.sqrt(math.pi) * exp(-(x * x)))
+    slope = chain_rule(lambda x, out: sign * 2 / math.sqrt(math.pi) * exp(-(x * x)))
     name = function.__name__
     return Primitive(
         name, _uniform, lambda x: np.float64(function(x)), slope, f"{name}({{0}})", LIBRARY

@@ -38,6 +38,7 @@ LAZY_MODULES = {
     if module.name.startswith("scipy_")
 }
 _loaded: set[str] = set()
+_other_ufuncs: list[Callable[..., Any]] = []
 
 
 def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
@@ -50,12 +51,25 @@ def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
     return register
 
 
+def implements_other_ufuncs(function: F) -> F:
+    """It takes the ufunc first, and serves each elementwise one that has no definition."""
+    _other_ufuncs.append(function)
+    return function
+
+
 def definition_of(target: Any) -> Definition | None:
     if not isinstance(target, Hashable):
         return None
     if target not in DEFINITIONS:
         load_lazy_modules()
+        if target not in DEFINITIONS and isinstance(target, np.ufunc) and not target.signature:
+            return _any_ufunc(target)
     return DEFINITIONS.get(target)
+
+
+@functools.cache
+def _any_ufunc(ufunc: np.ufunc) -> Definition:
+    return Definition(functools.partial(_other_ufuncs[0], ufunc), may_alias=False)
 
 
 def load_lazy_modules() -> None:

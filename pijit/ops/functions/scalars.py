@@ -17,14 +17,15 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import Dim, Size, terms_of
 from pijit.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, DType, Kind
-from pijit.ops import complexes
+from pijit.ops import complexes, special
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_operand, is_weak, with_kind
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import COMPARISONS, call_ufunc
-from pijit.ops.runtime import ensure, greatest, require, static_int
+from pijit.ops.functions.ufuncs import round_ as round_array
+from pijit.ops.runtime import as_size, ensure, greatest, require, size_value, static_int
 
 OPERATORS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -258,10 +259,19 @@ implements(math.ceil)(functools.partial(_to_whole, el.ceil))
 
 
 @implements(round)
-def round_(number: Any) -> Value | Size:
+def round_(number: Any, ndigits: Any = None) -> Value | Size:
     if isinstance(number, Value) and number.type.kind is Kind.ARRAY:
         raise WouldRaise("an array has no __round__")
-    return _to_whole(el.rint, number)
+    if ndigits is None:
+        return _to_whole(el.rint, number)
+    x, digits = _number(number), size_value(as_size(ndigits))
+    if not is_weak(x):
+        return round_array(x, ndigits)
+    if x.type.is_complex:
+        raise WouldRaise("a complex number has no __round__")
+    limit = 1e308 if x.type.is_float else _SAFE_INT
+    ensure(~(el.fabs(el.cast(x, FLOAT)) >= limit), "a number may be rounded out of range")
+    return _python(special.round_decimal, x if x.type.is_float else to_int(x), digits)
 
 
 def _math(primitive: Primitive, arity: int, *args: Any) -> Value:
@@ -283,6 +293,8 @@ for _name in (
     implements(getattr(math, _name))(functools.partial(_math, el.UFUNCS[_ufunc], _ufunc.nin))
 implements(math.erf)(functools.partial(_math, el.erf, 1))
 implements(math.erfc)(functools.partial(_math, el.erfc, 1))
+implements(math.gamma)(functools.partial(_math, special.math_gamma, 1))
+implements(math.lgamma)(functools.partial(_math, special.math_lgamma, 1))
 for _primitive in (el.isnan, el.isinf, el.isfinite):
     implements(getattr(math, _primitive.name))(functools.partial(_math_test, _primitive))
 

@@ -41,17 +41,24 @@ _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
 
 def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
     """Ask NumPy what it would cast the operands to."""
+    return resolved_dtypes(ufunc, operands, dtype)[: ufunc.nin]
+
+
+def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
+    """Those of the operands, and then those of the results."""
     weak = [is_weak(x) and x.dtype != BOOL for x in operands]
     given: list[Any] = [
         x.type.python_class if is_python and not all(weak) else x.dtype
         for x, is_python in zip(operands, weak, strict=True)
     ]
-    options: Any = {} if dtype is None else {"signature": (*[None] * ufunc.nin, as_dtype(dtype))}
+    options: Any = {}
+    if dtype is not None:
+        options["signature"] = (*[None] * ufunc.nin, *[as_dtype(dtype)] * ufunc.nout)
     try:
-        resolved = ufunc.resolve_dtypes((*given, None), **options)
+        resolved = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)
     except TypeError as error:
         raise WouldRaise(str(error)) from error
-    return [as_dtype(dtype) for dtype in resolved[:-1]]
+    return [as_dtype(dtype) for dtype in resolved]
 
 
 def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Value:
@@ -108,6 +115,8 @@ for _ufunc in el.UFUNCS:
 
 def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
     """Take a call's `out` argument, or None, from the rest: `(out, args, kwargs)`."""
+    if isinstance(target, np.ufunc) and target.nout > 1:
+        return None, args, kwargs  # no definition takes several
     kwargs = dict(kwargs)
     out = kwargs.pop("out", None)
     if isinstance(target, np.ufunc) and len(args) == target.nin + 1:

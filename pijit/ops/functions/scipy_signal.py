@@ -1,0 +1,54 @@
+"""Convolution and correlation of `scipy.signal`."""
+
+import functools
+from typing import Any
+
+import scipy.signal
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.convolution import convolved
+from pijit.ops.functions.operands import as_array, common_dtype
+from pijit.ops.functions.registry import implements
+from pijit.ops.runtime import require
+
+
+def _fits_in(kernel: Value, x: Value) -> bool:
+    fits = [current().decide(n, ">=", m) for n, m in zip(x.shape, kernel.shape, strict=True)]
+    if None in fits and False not in fits:
+        raise Unsupported("run-time-value", "which operand is the larger depends on the data")
+    return all(fits)
+
+
+@implements(scipy.signal.convolve)
+def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Value:
+    x, kernel = as_array(in1), as_array(in2)
+    if mode not in ("full", "same", "valid") or method not in ("auto", "direct", "fft"):
+        raise WouldRaise("an unknown mode or method")
+    dtype = common_dtype(x, kernel)
+    x, kernel = el.cast(x, dtype), el.cast(kernel, dtype)
+    require(x.ndim, "==", kernel.ndim, "the operands differ in rank")
+    if not x.shape:
+        return x * kernel
+    for dim in x.shape + kernel.shape:
+        require(dim, ">=", 1, "an operand is empty")
+    if mode == "valid":
+        if not _fits_in(kernel, x):
+            x, kernel = kernel, x
+            if not _fits_in(kernel, x):
+                raise WouldRaise("neither operand fits in the other")
+        return convolved(x, kernel, "valid", method)
+    full = convolved(x, kernel, "full", method)
+    if mode == "full":
+        return full
+    starts = tuple((dim - 1) // 2 for dim in kernel.shape)
+    return move.window(full, starts=starts, steps=(1,) * x.ndim, shape=x.shape)
+
+
+@implements(scipy.signal.correlate)
+def correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Value:
+    kernel = el.conjugated(as_array(in2))
+    return convolve(in1, functools.reduce(move.flipped, range(kernel.ndim), kernel), mode, method)

@@ -1,0 +1,136 @@
+"""The functions of `scipy.special` that are native. Its other ufuncs become library calls."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops import special
+from pijit.ops.functions import shapes
+from pijit.ops.functions.creation import asarray
+from pijit.ops.functions.operands import (
+    as_array,
+    as_flag,
+    as_length,
+    as_operand,
+    broadcast_together,
+    common_dtype,
+    common_shape,
+    fitted,
+)
+from pijit.ops.functions.other_ufuncs import call_library
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.statistics import max_, sum_
+from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
+from pijit.ops.runtime import ensure, static_int
+
+HIGHEST_POLYGAMMA = 100
+
+
+def _native(ufunc: np.ufunc, emit: Callable[..., Value], *args: Any, dtype: Any = None) -> Any:
+    if len(args) != ufunc.nin:
+        raise WouldRaise(f"{ufunc.__name__}() takes {ufunc.nin} operands")
+    operands = broadcast_together(*map(as_operand, args))
+    operands = list(map(fitted, operands, loop_dtypes(ufunc, operands, dtype)))
+    if operands[0].type.is_complex:
+        return call_library(ufunc, *operands)
+    return emit(*operands)
+
+
+for _name, _emit in (special.SCIPY_UFUNCS | {"digamma": special.digamma}).items():
+    _ufunc = getattr(scipy.special, _name)
+    implements(_ufunc)(functools.partial(_native, _ufunc, _emit))
+
+
+@implements(scipy.special.polygamma)
+def polygamma(n: Any, x: Any) -> Value:
+    if shapes.ndim(n) or as_operand(n).dtype.kind not in "iu" or as_array(x).dtype.itemsize < 8:
+        raise Unsupported("call-form", "polygamma() is compiled for one integer order, in doubles")
+    order = static_int(n)
+    if not 0 <= order <= HIGHEST_POLYGAMMA:
+        raise Unsupported("call-form", f"polygamma() is not compiled for order {order}")
+    return asarray(special.polygamma(el.cast(as_array(x), FLOAT), order=order))
+
+
+@implements(scipy.special.multigammaln)
+def multigammaln(a: Any, d: Any) -> Value:
+    if as_operand(d).type.is_inexact:
+        raise Unsupported("call-form", "multigammaln() is compiled for an integer dimension")
+    x, count = _as_floats(as_array(a))[0], as_length(d)
+    ensure(~(2 * x <= count - 1), "multigammaln() needs a > (d - 1) / 2")
+    halves = el.cast(move.iota(length=count), x.dtype) / 2
+    terms = special.gammaln(move.reshaped(x, (*x.shape, 1)) - halves)
+    constant = el.cast(as_array(count * (count - 1)), FLOAT) * (math.log(math.pi) / 4)
+    return constant + el.cast(sum_(terms, -1), FLOAT)
+
+
+def _as_floats(*operands: Value) -> list[Value]:
+    dtype = common_dtype(*operands, as_operand(1.0))
+    if dtype.kind == "c":
+        raise Unsupported("data-type", "this function of complex numbers is not compiled")
+    return [el.cast(x, dtype) for x in operands]
+
+
+def _peak(x: Value, axis: Any, **options: Any) -> Value:
+    """The shift that keeps exponentials in range."""
+    return special.without_slope(max_(x, axis, keepdims=True, **options))
+
+
+def _finite_or_zero(x: Value) -> Value:
+    return el.where(el.isfinite(x), x, 0)
+
+
+@implements(scipy.special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Value | tuple[Value, Value]:
+    given = _as_floats(as_operand(a), *([] if b is None else [as_operand(b)]))
+    shape = common_shape((1,), *(each.shape for each in given))
+    x, *weights = (shapes.broadcast_to(each, shape) for each in given)
+    counted = el.where(el.equal(weights[0], 0), -math.inf, x) if weights else x
+    peak = _peak(counted, axis, initial=-math.inf)
+    shift = _finite_or_zero(peak)
+    # Only an entry that cannot affect the sum exceeds the shift, and it must not overflow.
+    gaps, limit = x - shift, math.log(np.finfo(x.dtype).max) - 1
+    terms = el.exp(el.where((gaps > limit) & (gaps < math.inf), limit, gaps))
+    if weights:
+        terms = el.mul_zero(
+            weights[0], el.where(el.equal(weights[0], 0), _finite_or_zero(terms), terms)
+        )
+    # The largest terms are summed apart, so that the others are not lost beside a 1.
+    is_peak = el.equal(counted, peak)
+    leading = sum_(el.where(is_peak, terms, 0), axis, keepdims=keepdims)
+    rest = sum_(el.where(is_peak, 0, terms), axis, keepdims=keepdims)
+    total, excess = leading + rest, leading - 1 + rest
+    is_near, is_zero = el.fabs(excess) < 0.5, el.equal(total, 0)
+    far = el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, el.fabs(total))))
+    size = el.where(is_near, el.log1p(el.where(is_near, excess, 0)), far)
+    size = size + move.reshaped(shift, size.shape)
+    if as_flag(return_sign):
+        return size, el.sign(total)
+    return el.where(total < 0, math.nan, size) if weights else size
+
+
+@implements(scipy.special.softmax)
+def softmax(x: Any, axis: Any = None) -> Value:
+    scores = as_array(x)
+    terms = call_ufunc(np.exp, scores - _peak(scores, axis))
+    return terms / sum_(terms, axis, keepdims=True)
+
+
+@implements(scipy.special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Value:
+    scores = as_array(x)
+    gaps = scores - _finite_or_zero(_peak(scores, axis))
+    total = sum_(call_ufunc(np.exp, gaps), axis, keepdims=True)
+    is_zero = el.equal(total, 0)
+    size = el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, total)))
+    return call_ufunc(np.subtract, gaps, size)
