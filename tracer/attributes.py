@@ -16,6 +16,7 @@ from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.functions import definition_of
 from pijit.ops.runtime import size_value
+from pijit.tracer import sparse
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.values import (
     Array,
@@ -43,6 +44,8 @@ class NoSuchAttribute(WouldRaise):
 
 
 def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
+    if sparse.has_attribute(owner, name):
+        return sparse.load_attribute(tracer, owner, name)
     match owner:
         case Array():
             return _of_array(tracer, owner, name)

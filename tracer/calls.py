@@ -22,7 +22,7 @@ from pijit.ir.types import FLOAT, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
-from pijit.tracer import arrays, containers, operators, polyfills, regions
+from pijit.tracer import arrays, containers, operators, polyfills, regions, sparse
 from pijit.tracer import inspection as inspection  # its handlers register themselves
 from pijit.tracer.attributes import special_method
 from pijit.tracer.handlers import HANDLERS
@@ -199,6 +199,8 @@ class Tracer:
     def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if target in HANDLERS:
             return self._run_handler(HANDLERS[target], name_of(target), args, kwargs)
+        if sparse.is_sparse_class(target):
+            return sparse.construct(self, target, args, kwargs)
         if target in polyfills.POLYFILLS:
             return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
         if isinstance(target, type) and issubclass(target, BaseException):

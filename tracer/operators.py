@@ -12,7 +12,7 @@ from pijit._trees import MAPPINGS
 from pijit.ir.sizes import Size
 from pijit.ops.functions.operands import conformed
 from pijit.ops.functions.scalars import OPERATORS
-from pijit.tracer import arrays, lists, polyfills
+from pijit.tracer import arrays, lists, polyfills, sparse
 from pijit.tracer.attributes import special_method
 from pijit.tracer.handlers import HANDLERS, handles
 from pijit.tracer.values import (
@@ -44,6 +44,8 @@ def is_python_number(thing: Any) -> bool:
 
 
 def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
+    if any(map(sparse.is_sparse, args)):
+        return sparse.operate(tracer, function, *args)
     has_array = any(map(arrays.is_mutable, args))
     if function in (operator.eq, operator.ne) and not has_array:
         equal = _plainly_equal(tracer, *args)
@@ -89,7 +91,7 @@ def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any,
     if type(left) is list and plain is operator.add and is_sequence(right):
         tracer.call(list.extend, (left, right))
         return left
-    if isinstance(left, list | dict | set | Outside | Rows):
+    if isinstance(left, list | dict | set | Outside | Rows | sparse.Sparse):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 

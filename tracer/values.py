@@ -227,4 +227,4 @@ def class_of(thing: Any) -> type:
             return types.FunctionType
         case Method():
             return types.MethodType
-    return type(thing)
+    return getattr(thing, "stands_for", type(thing)) if isinstance(thing, Symbolic) else type(thing)

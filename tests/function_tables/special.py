@@ -90,8 +90,9 @@ DISCRETE = {
     + calls("logsumexp softmax log_softmax", "A4, 0")
     + calls("logsumexp softmax log_softmax", "I")
     + """
-        special.logsumexp(E, 0); special.logsumexp(log_rows, 1, [0, 1, 0]); special.logsumexp(v, b=-1)
-        special.logsumexp(log_rows[:2], 1, return_sign=True); special.erf(A * 1j); special.beta(-3, 2)
+        special.logsumexp(E, 0); special.logsumexp(log_rows, 1, [0, 1, 0])
+        special.logsumexp(v, b=-1); special.logsumexp(log_rows[:2], 1, return_sign=True)
+        special.erf(A * 1j); special.beta(-3, 2)
     """,
     "other_ufuncs": """
         np.gcd(I, 6); np.nextafter(A4, p); np.modf(9 * A); np.frexp(s); np.ldexp(A, I)
