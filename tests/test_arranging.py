@@ -71,3 +71,14 @@ def test_a_running_maximum_shares_ties_as_max_does():
     x = np.array([1.0, 1.0, 0.0, 2.0, 2.0])
     running = pijit.grad(lambda x: np.maximum.accumulate(x).sum(), backend="numpy")
     assert_same(running(x), np.array([2.0, 1.0, 0.0, 1.5, 0.5]))
+
+
+def test_sorting_in_place():
+    def objective(x):
+        x = x * 1
+        x[1:].sort(axis=0)
+        x[0].partition(2)
+        return scalar_of(x)
+
+    x = np.random.default_rng(0).normal(size=(4, 5))
+    assert_gradients(objective, [x], strictly(pijit.grad, objective, "numpy", (0,))(x))

@@ -169,6 +169,14 @@ def fill(tracer: "Tracer", owner: Any, value: Any, /) -> None:
     set_item(tracer, owner, ..., value)
 
 
+def reorder(function: Any, tracer: "Tracer", owner: Any, /, *args: Any, **options: Any) -> None:
+    """The method that does in place what `function` does to a copy."""
+    if any(each is None for each in (*args, options.get("axis", -1))):
+        raise Unsupported("call-form", f".{function.__name__}() is compiled along one axis")
+    result = call_definition(tracer, function, (_writable(owner), *args), options)
+    update(tracer, owner, tracer.memory.read(result))
+
+
 def fill_diagonal(tracer: "Tracer", a: Any, val: Any) -> None:
     shape = _writable(a).held.shape
     if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:

@@ -196,6 +196,8 @@ def _ufunc_at_in_turn(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b
 
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
 HANDLERS[np.ndarray.fill] = arrays.fill
+HANDLERS[np.ndarray.sort] = partial(arrays.reorder, np.sort)
+HANDLERS[np.ndarray.partition] = partial(arrays.reorder, np.partition)
 HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
 HANDLERS[np.copyto] = arrays.copy_to
 HANDLERS[np.add.at] = partial(arrays.ufunc_at, np.add)
