@@ -49,15 +49,16 @@ static __attribute__((const, unused)) double pj_polygamma_right(double x, int or
     return order & 1 ? factorial * total : -factorial * total;
 }
 
+PJ_INLINE _Bool pj_is_pole(double x) { return x <= 0 && x == __builtin_floor(x); }
+
 PJ_INLINE double pj_polygamma(double x, int order) {
     if (!(x < 0)) return pj_polygamma_right(x, order);
     double sign = order & 1 ? -1 : 1;
+    if (order && pj_is_pole(x)) return -sign * PJ_INFINITY;
     double periodic = pj_polygamma_right(x - __builtin_floor(x), order) -
                       sign * pj_polygamma_right(__builtin_ceil(x) - x, order);
     return periodic + sign * pj_polygamma_right(1 - x, order);
 }
-
-PJ_INLINE _Bool pj_is_pole(double x) { return x <= 0 && x == __builtin_floor(x); }
 
 /* log gamma(x), less Stirling's formula, for x >= 20 */
 PJ_INLINE double pj_stirling_rest(double x) {
@@ -68,6 +69,7 @@ PJ_INLINE double pj_stirling_rest(double x) {
 static __attribute__((const, unused)) double pj_beta_or_log(double a, double b, _Bool is_log) {
     if (a != a || b != b) return PJ_NAN;
     double low = a < b ? a : b, high = a < b ? b : a, sum = a + b;
+    if (pj_is_pole(a) && pj_is_pole(b) && !is_log && __builtin_fmod(b, 2)) return -PJ_INFINITY;
     if (pj_is_pole(low)) {
         /* It is finite only where the pole of gamma(a + b) cancels this one. */
         if (!(high > 0 && pj_is_pole(sum) && high == __builtin_floor(high))) return PJ_INFINITY;

@@ -60,7 +60,9 @@ def _polygamma(x: Any, order: int) -> Any:
             left = wide[is_left]
             rising = _polygamma_right(left - np.floor(left), order)
             falling = _polygamma_right(np.ceil(left) - left, order)
-            found[is_left] = rising - sign * falling + sign * found[is_left]
+            reflected = rising - sign * falling + sign * found[is_left]
+            is_pole = (left == np.floor(left)) & (order > 0)
+            found[is_left] = np.where(is_pole, -sign * np.inf, reflected)
         return found.astype(x.dtype)[()]
 
 
@@ -74,6 +76,12 @@ polygamma: Primitive = _elementwise(
 
 def digamma(x: Value) -> Value:
     return polygamma(x, order=0)
+
+
+def quiet_log(x: Value) -> Value:
+    """At 0 it does not warn, and has slope 0."""
+    is_zero = el.equal(x, 0)
+    return el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, x)))
 
 
 def normal_density(x: Value) -> Value:

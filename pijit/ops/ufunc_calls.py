@@ -110,12 +110,12 @@ def _rgamma_slope(x: Value, out: Value) -> Value:
     return el.where(is_left, left, -out * psi)
 
 
-def _gamma_density(a: Value, x: Value, out: Value) -> Value:
-    return el.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+def gamma_log_density(a: Value, x: Value) -> Value:
+    return special.xlogy(a - 1, x) - x - special.gammaln(a)
 
 
-def _beta_density(a: Value, b: Value, x: Value, out: Value) -> Value:
-    return el.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+def beta_log_density(a: Value, b: Value, x: Value) -> Value:
+    return special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
 
 
 def student_log_density(df: Value, x: Value) -> Value:
@@ -134,10 +134,10 @@ _SPECIAL: dict[str, tuple[Slope, ...]] = {
     "erfcinv": (lambda y, out: -_HALF_ROOT_PI * el.exp(out * out),),
     "erfcx": (_erfcx_slope,),
     "rgamma": (_rgamma_slope,),
-    "gammainc": (None, _gamma_density),
-    "gammaincc": (None, lambda *args: -_gamma_density(*args)),
-    "betainc": (None, None, _beta_density),
-    "betaincc": (None, None, lambda *args: -_beta_density(*args)),
+    "gammainc": (None, lambda a, x, out: el.exp(gamma_log_density(a, x))),
+    "gammaincc": (None, lambda a, x, out: -el.exp(gamma_log_density(a, x))),
+    "betainc": (None, None, lambda a, b, x, out: el.exp(beta_log_density(a, b, x))),
+    "betaincc": (None, None, lambda a, b, x, out: -el.exp(beta_log_density(a, b, x))),
     "stdtr": (None, lambda df, x, out: el.exp(student_log_density(df, x))),
     "expm1": (lambda x, out: el.exp(x),),
     "log1p": (lambda x, out: 1 / (1 + x),),

@@ -30,6 +30,7 @@ DIFFERENTIABLE = {
         np.convolve(G[0] + 1j, H[0] * (1 + 2j)).imag
     """,
     "summaries": """
+        np.average(Q, (1, 0), Q.T + v)
         np.average(A); np.average(A, 1, v); *np.average(A, weights=B, returned=True); np.ptp(A)
         np.average(T, (2, 1), A.T, keepdims=True); *np.average(A, 0, u, True); np.ptp(T, 1)
         *np.average(A, 0, returned=True); np.nansum(gaps); np.nanmean(gaps, 1); np.nanmax(gaps, 0)
@@ -66,6 +67,7 @@ DIFFERENTIABLE = {
 }
 DISCRETE = {
     "typed_samples": """
+        np.nanvar(gaps, 0, ddof=2)
         np.diff(M); np.diff(U1, axis=0); np.gradient(I); np.gradient(A4, p, axis=0); np.trapezoid(I)
         np.trapezoid(A4); np.polyval(j, I); np.polyval(A4[0], p); np.interp(I, [0, 2], [1j, 3])
         np.interp(edge_cases, [-1, 0, 1], [-np.inf, 2, np.inf])

@@ -82,6 +82,7 @@ DIFFERENTIABLE = {
 DISCRETE = {
     "special_edges": calls("expit log_expit logit erf erfc ndtr", "far_out")
     + calls("gamma gammaln digamma", "far_out[1:]")
+    + calls("polygamma", "2, far_out")
     + calls("xlogy xlog1py", "far_out[:, None], far_out")
     + calls("beta betaln", "far_out[3:-4, None], far_out[3:-4]")
     + calls("expit gammaln digamma erf j0", "A4")

@@ -43,7 +43,7 @@ def _spread(edge: Value, x: Value, axis: int, width: Dim) -> Value:
 
 
 def _constant(x: Value, axis: int, width: Dim, is_after: bool, number: Any) -> Value:
-    fill = as_operand(0 if number is None else number)
+    fill = as_operand(number)
     if fill.shape:
         raise WouldRaise("the constants are ragged")
     return _spread(fitted(as_element(fill, x.dtype), x.dtype), x, axis, width)
@@ -55,7 +55,7 @@ def _edge(x: Value, axis: int, width: Dim, is_after: bool, _: Any = None) -> Val
 
 def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Any) -> Value:
     edge = move.reshaped(_edge(x, axis, 1, is_after), move.replaced(x.shape, axis))
-    ramp = linspace(0 if end is None else end, edge, width, False, dtype=x.dtype, axis=axis)
+    ramp = linspace(end, edge, width, False, dtype=x.dtype, axis=axis)
     assert isinstance(ramp, Value)
     return move.flipped(ramp, axis) if is_after else ramp
 
@@ -99,6 +99,7 @@ _MODES: dict[str, tuple[Margin, str | None]] = {
     "symmetric": (functools.partial(_periodic, "symmetric"), "reflect_type"),
     "wrap": (functools.partial(_periodic, "wrap"), None),
 }
+_DEFAULTS = {"constant": 0, "empty": 0, "linear_ramp": 0}
 
 
 @implements(np.pad)
@@ -108,7 +109,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     x, (margin, option) = asarray(array), _MODES[mode]
     if set(options) - {option}:
         raise WouldRaise(f"unsupported keyword arguments for mode {mode!r}")
-    settings = _pairs(options.get(option or ""), x.ndim)
+    settings = _pairs(options.get(option or "", _DEFAULTS.get(mode)), x.ndim)
     for axis, widths in enumerate(_pairs(pad_width, x.ndim)):
         parts = [x]
         for is_after, width in zip((False, True), map(as_length, widths), strict=True):

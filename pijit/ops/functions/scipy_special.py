@@ -110,8 +110,7 @@ def logsumexp(
     leading = sum_(el.where(is_peak, terms, 0), axis, keepdims=keepdims)
     rest = sum_(el.where(is_peak, 0, terms), axis, keepdims=keepdims)
     total, excess = leading + rest, leading - 1 + rest
-    is_near, is_zero = el.fabs(excess) < 0.5, el.equal(total, 0)
-    far = el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, el.fabs(total))))
+    is_near, far = el.fabs(excess) < 0.5, special.quiet_log(el.fabs(total))
     size = el.where(is_near, el.log1p(el.where(is_near, excess, 0)), far)
     size = size + move.reshaped(shift, size.shape)
     if as_flag(return_sign):
@@ -131,6 +130,4 @@ def log_softmax(x: Any, axis: Any = None) -> Value:
     scores = as_array(x)
     gaps = scores - _finite_or_zero(_peak(scores, axis))
     total = sum_(call_ufunc(np.exp, gaps), axis, keepdims=True)
-    is_zero = el.equal(total, 0)
-    size = el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, total)))
-    return call_ufunc(np.subtract, gaps, size)
+    return call_ufunc(np.subtract, gaps, special.quiet_log(total))

@@ -27,7 +27,12 @@ from pijit.ops.functions.operands import as_array, as_flag, broadcast_together, 
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import sum_
 from pijit.ops.runtime import ensure
-from pijit.ops.ufunc_calls import scipy_special, student_log_density
+from pijit.ops.ufunc_calls import (
+    beta_log_density,
+    gamma_log_density,
+    scipy_special,
+    student_log_density,
+)
 
 Formula = Callable[..., Value]  # of the shape parameters, and then the standardised point
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -45,10 +50,6 @@ class Family(NamedTuple):
 
 def _special(name: str) -> Formula:
     return functools.partial(scipy_special, name)
-
-
-def _gamma_logpdf(a: Value, x: Value) -> Value:
-    return special.xlogy(a - 1, x) - x - special.gammaln(a)
 
 
 _FAMILIES = {
@@ -69,19 +70,19 @@ _FAMILIES = {
         lambda df, x: scipy_special("stdtr", df, -x),
     ),
     "gamma": Family(
-        ("a",), (0, math.inf), _gamma_logpdf, _special("gammainc"), _special("gammaincc")
+        ("a",), (0, math.inf), gamma_log_density, _special("gammainc"), _special("gammaincc")
     ),
     "chi2": Family(
         ("df",),
         (0, math.inf),
-        lambda df, x: _gamma_logpdf(df / 2, x / 2) - math.log(2),
+        lambda df, x: gamma_log_density(df / 2, x / 2) - math.log(2),
         lambda df, x: scipy_special("gammainc", df / 2, x / 2),
         lambda df, x: scipy_special("gammaincc", df / 2, x / 2),
     ),
     "beta": Family(
         ("a", "b"),
         (0, 1),
-        lambda a, b, x: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
+        beta_log_density,
         _special("betainc"),
         _special("betaincc"),
     ),
@@ -99,11 +100,6 @@ def _bound(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     if is_extra or not set(names) <= set(known):
         raise WouldRaise(f"the arguments are {', '.join(names)}")
     return broadcast_together(*(_double(known[name]) for name in names))
-
-
-def _quiet_log(x: Value) -> Value:
-    is_zero = el.equal(x, 0)
-    return el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, x)))
 
 
 def _continuous(family: Family, method: str, /, *args: Any, **kwargs: Any) -> Value:
@@ -132,7 +128,7 @@ def _log_tail(family: Family, method: str, *operands: Value) -> Value:
     own, other = family.cdf(*operands), family.sf(*operands)
     own, other = (own, other) if method == "logcdf" else (other, own)
     is_large = own > 0.5
-    return el.where(is_large, el.log1p(-el.where(is_large, other, 0)), _quiet_log(own))
+    return el.where(is_large, el.log1p(-el.where(is_large, other, 0)), special.quiet_log(own))
 
 
 for _name, _family in _FAMILIES.items():

@@ -32,6 +32,10 @@ from pijit.ops.runtime import ensure
 _COUNT_KIND = Kind.SCALAR if hasattr(np.count_nonzero(0), "dtype") else Kind.PYTHON  # by version
 
 
+def _equal_lengths(x: Value, y: Value) -> list[bool | None]:
+    return [current().decide(n, "==", m) for n, m in zip(x.shape, y.shape, strict=True)]
+
+
 @implements(np.average)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
@@ -44,7 +48,7 @@ def average(
     else:
         w = as_array(weights)
         dtype = common_dtype(x, w, *([] if x.type.is_inexact else [as_array(1.0)]))
-        if w.ndim == x.ndim and (axis is None or axes == sorted(axes)):
+        if w.ndim == x.ndim and False not in _equal_lengths(w, x):
             w = conformed(w, x.shape)
         elif axis is None:
             raise WouldRaise("weights of another shape need an axis")
@@ -88,10 +92,34 @@ for _target, _function in [
     (np.nansum, statistics.sum_),
     (np.nanprod, statistics.prod),
     (np.nanmean, statistics.mean),
-    (np.nanvar, statistics.var),
-    (np.nanstd, statistics.std),
 ]:
     implements(_target)(functools.partial(_skipping_nan, _function))
+
+
+@implements(np.nanvar)
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Value:
+    x = as_array(a)
+    counted = _numbers_in(x, where)
+    found = statistics.var(x, axis, dtype, out, ddof, keepdims, where=counted)
+    if not x.type.is_inexact:
+        return found
+    is_free = call_ufunc(np.greater, statistics.sum_(counted, axis, keepdims=keepdims), ddof)
+    return el.where(is_free, found, math.nan)
+
+
+@implements(np.nanstd)
+@functools.wraps(nanvar)
+def nanstd(*args: Any, **kwargs: Any) -> Value:
+    return el.sqrt(nanvar(*args, **kwargs))
 
 
 def _extreme_number(
@@ -128,7 +156,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Value | bool:
     x, y = as_array(a1), as_array(a2)
     if x.ndim != y.ndim:
         return False
-    fits = [current().decide(n, "==", m) for n, m in zip(x.shape, y.shape, strict=True)]
+    fits = _equal_lengths(x, y)
     if False in fits:
         return False
     if None in fits:
