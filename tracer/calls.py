@@ -186,7 +186,11 @@ class Tracer:
         return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()
 
     def _call_object(self, target: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
-        if type(target.real) is functools.partial:
+        kind: Any = type(target.real)  # a hash of its own would run the user's code
+        if kind.__hash__ is object.__hash__ and definition_of(target.real):
+            self.reader.constant(target.real, target.source)
+            return self._call_known(target.real, args, kwargs)
+        if kind is functools.partial:
             part = functools.partial(self.reader.part, target.real, target.source)
             return self.call(part("func"), (*part("args"), *args), part("keywords") | kwargs)
         if isinstance(target.real, types.BuiltinFunctionType):
