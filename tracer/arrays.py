@@ -36,7 +36,7 @@ _SHARING = {
         (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ascontiguousarray),
         Sharing.BY_LAYOUT,
     ),
-    **dict.fromkeys((np.broadcast_to, np.diag), Sharing.READ_ONLY),
+    **dict.fromkeys((np.broadcast_to, np.diag, np.einsum), Sharing.READ_ONLY),
 }
 
 
