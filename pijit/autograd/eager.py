@@ -54,14 +54,19 @@ class _Operation(NamedTuple):
     views: dict[int, int]  # from an output to the argument that it may be a view of
 
 
-def call(kind: Any, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(
+    kind: Any, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_retry: bool = False
+) -> Any:
     """`target(*args, **kwargs)`, recorded. Its results are of `kind`, a subclass of `Boxed`."""
     inputs: list[Any] = []
     try:
         named = tuple([(name, _signature(arg, inputs, True)) for name, arg in kwargs.items()])
-        operation = _operation(kind, target, _signature(args, inputs, False), named)
+        operation = _operation(kind, target, _signature(args, inputs, False), named, is_retry)
         results = operation and operation.recorded.run(*inputs)
-    except (Unsupported, SideExit):
+    except (Unsupported, SideExit) as reason:
+        definition = definition_of(target)
+        if isinstance(reason, SideExit) and definition and definition.retry and not is_retry:
+            return call(kind, target, args, kwargs, is_retry=True)
         operation = results = None
     if operation is None or results is None:
         return _call_opaque(kind, target, args, kwargs)
@@ -115,7 +120,9 @@ def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def _operation(kind: type[Boxed], target: Any, positional: Any, named: Any) -> _Operation | None:
+def _operation(
+    kind: type[Boxed], target: Any, positional: Any, named: Any, is_retry: bool
+) -> _Operation | None:
     boxed: list[int] = []
 
     def argument(signature: Any) -> Any:
@@ -133,7 +140,7 @@ def _operation(kind: type[Boxed], target: Any, positional: Any, named: Any) -> _
         kwargs = {name: argument(signature) for name, signature in named}
         args = argument(positional)
         try:
-            result = apply(target, args, kwargs)
+            result = apply(target, args, kwargs, is_retry)
         except (Unsupported, WouldRaise):
             return None
         outputs = builder.graph.outputs = [x for x in leaves(result) if isinstance(x, Value)]

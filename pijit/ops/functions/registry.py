@@ -29,6 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Definition(NamedTuple):
     function: Callable[..., Any]
     may_alias: bool  # the real function can return its argument, or a view of it
+    retry: Callable[..., Any] | None = None  # for data that make `function` leave the graph
 
 
 DEFINITIONS: dict[Any, Definition] = {}
@@ -40,11 +41,13 @@ LAZY_MODULES = {
 _loaded: set[str] = set()
 
 
-def implements(*targets: Any, may_alias: bool = False) -> Callable[[F], F]:
+def implements(
+    *targets: Any, may_alias: bool = False, retry: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
     """Targets are functions, bound methods, or the descriptors in `ndarray`."""
 
     def register(function: F) -> F:
-        DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias)))
+        DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias, retry)))
         return function
 
     return register
@@ -87,7 +90,9 @@ def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
 _signature = functools.cache(inspect.signature)
 
 
-def apply(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply(
+    target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_retry: bool = False
+) -> Any:
     """Emit the nodes for `target(*args, **kwargs)`."""
     definition = definition_of(target)
     if definition is None:
@@ -97,7 +102,8 @@ def apply(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     except TypeError as error:
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
     nodes = current().graph.nodes
-    start, result = len(nodes), definition.function(*args, **kwargs)
+    function = definition.retry if is_retry and definition.retry else definition.function
+    start, result = len(nodes), function(*args, **kwargs)
     refuse_what_is_real_only(nodes[start:])
     return result
 
