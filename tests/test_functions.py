@@ -71,6 +71,7 @@ def lines(text):
 DIFFERENTIABLE = {name: text for each in TOPICS for name, text in each.DIFFERENTIABLE.items()}
 DISCRETE = {name: text for each in TOPICS for name, text in each.DISCRETE.items()}
 BAD_INPUT = [expression for each in TOPICS for expression in lines(each.BAD_INPUT)]
+ULPS = {name: ulps for each in TOPICS for name, ulps in getattr(each, "ULPS", {}).items()}
 TABLES = {name: lines(text) for name, text in (DIFFERENTIABLE | DISCRETE).items()}
 UFUNCS = [*elementwise.UFUNCS, np.deg2rad, np.radians, np.rad2deg, np.degrees, np.matmul]
 TABLES["complex"] = [
@@ -110,6 +111,10 @@ def check_together(check, expressions):
         raise AssertionError("\n".join(failures) or f"only together: {error!r}") from error
 
 
+def closeness_of(table):
+    return {"scale": 1} | ({"ulps": ULPS[table]} if table in ULPS else {})
+
+
 def check_values(expressions, backend, *samples, **closeness):
     def check(chosen):
         plain, _ = function_of(chosen, samples[0])
@@ -124,7 +129,8 @@ def check_values(expressions, backend, *samples, **closeness):
 @on_backends
 @pytest.mark.parametrize("table", TABLES)
 def test_values_with_static_and_then_symbolic_sizes(table, backend):
-    check_values(TABLES[table], backend, inputs(), inputs(5, 7), inputs(4, 9), scale=1)
+    closeness = closeness_of(table)
+    check_values(TABLES[table], backend, inputs(), inputs(5, 7), inputs(4, 9), **closeness)
 
 
 def test_the_tables_reach_every_definition(monkeypatch):
@@ -249,12 +255,18 @@ def test_second_derivatives(table):
 
 
 # A Tensor that needs a gradient cannot become a Python number or a list item outside `jit`.
+# Nor can it enter SciPy, which turns its arguments into arrays.
 LEAVES_TENSORS = re.compile(
     r"math\.|float\(|float64\(|item\(|np\.(as\w*)?array\(|\[p, |full\(|empty_like|out="
+    r"|\b(sla|sfft)\."
 )
 
 
-@pytest.mark.parametrize("table", DIFFERENTIABLE)
+def on_tensors(table):
+    return [each for each in TABLES[table] if not LEAVES_TENSORS.search(each)]
+
+
+@pytest.mark.parametrize("table", list(filter(on_tensors, DIFFERENTIABLE)))
 def test_eager_tensors(table):
     def check(expressions):
         function, args = function_of(expressions, inputs())
@@ -264,7 +276,7 @@ def test_eager_tensors(table):
         results = function(*boxed)
         for result, expected in zip(results, function(*args), strict=True):
             found = result.numpy() if isinstance(result, pijit.Tensor) else np.asarray(result)
-            assert_same(found, np.asarray(expected), scale=1)
+            assert_same(found, np.asarray(expected), **closeness_of(table))
         total = scalar_of(*results)
         if isinstance(total, pijit.Tensor) and total.requires_grad:
             total.backward()
@@ -277,7 +289,7 @@ def test_eager_tensors(table):
                 gradient = np.zeros(x.shape) if x.grad is None else x.grad
                 assert_gradients(objective, [args[position]], [gradient])
 
-    check_together(check, [each for each in TABLES[table] if not LEAVES_TENSORS.search(each)])
+    check_together(check, on_tensors(table))
 
 
 @on_backends

@@ -4,9 +4,10 @@ import functools
 
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
+from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.reductions import matmul, reduce_sum, swap_last
+from pijit.ops.reductions import matmul, reduce_max, reduce_sum, swap_last
 
 
 def adjoint(x: Value) -> Value:
@@ -69,3 +70,45 @@ def folded_down(gradient: Value) -> Value:
     """From the gradient of a Hermitian matrix, that of the lower triangle that stands for it."""
     both = gradient + adjoint(gradient)
     return lower_part(on_diagonal(0.5 * both, both))
+
+
+def hermitian_of(lower: Value) -> Value:
+    """The matrix that a lower triangle stands for."""
+    half = lower_part(on_diagonal(0.5 * lower, lower))
+    return half + adjoint(half)
+
+
+def magnitudes(x: Value) -> Value:
+    return el.hypot(*complexes.parts(x)) if x.type.is_complex else el.absolute(x)
+
+
+def largest_magnitudes(x: Value) -> Value:
+    """Of each matrix, with the two axes kept. That of an empty one is 0."""
+    *batch, rows, columns = x.shape
+    flat = move.reshaped(magnitudes(x), (*batch, 1, rows * columns))
+    flat = move.concatenate(flat, move.filled(0, flat.dtype, (*batch, 1, 1)), axis=x.ndim - 1)
+    return reduce_max(flat, axes=(x.ndim - 1,))
+
+
+def column_sums(x: Value) -> Value:
+    return reduce_sum(x, axes=(x.ndim - 2,))
+
+
+def columns_of(x: Value, start: Dim, stop: Dim) -> Value:
+    if (start, stop) == (0, x.shape[-1]):
+        return x
+    return move.along(x, x.ndim - 1, start, stop - start)
+
+
+def rows_of(x: Value, start: Dim, stop: Dim) -> Value:
+    if (start, stop) == (0, x.shape[-2]):
+        return x
+    return move.along(x, x.ndim - 2, start, stop - start)
+
+
+def side_by_side(*blocks: Value) -> Value:
+    return move.concatenate(*blocks, axis=blocks[0].ndim - 1)
+
+
+def zeros_like(x: Value) -> Value:
+    return move.filled(0, x.dtype, x.shape)

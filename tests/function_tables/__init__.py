@@ -2,7 +2,8 @@
 
 A table has one expression a line, or several apart by semicolons, over the names of `inputs`.
 A module gives the tables `DIFFERENTIABLE` and `DISCRETE`, and the expressions `BAD_INPUT`. It may
-add names with `more_inputs(values)`, and modules with `SCOPE`.
+add names with `more_inputs(values)`, modules with `SCOPE`, and a table's own allowance for
+rounding with `ULPS`.
 """
 
 import importlib

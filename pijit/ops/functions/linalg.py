@@ -1,4 +1,4 @@
-"""`numpy.linalg`: linear systems and determinants."""
+"""`numpy.linalg`: linear systems, powers, determinants and traces."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ from numpy.linalg._linalg import SlogdetResult
 
 from pijit._errors import WouldRaise
 from pijit.ir.graph import Value
+from pijit.ir.sizes import product
 from pijit.ir.types import FLOAT, DType
 from pijit.ops import elementwise as el
 from pijit.ops import linalg
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
+from pijit.ops.functions.creation import eye
 from pijit.ops.functions.operands import (
     aligned,
     as_array,
@@ -20,11 +22,13 @@ from pijit.ops.functions.operands import (
     common_shape,
     conformed,
 )
+from pijit.ops.functions.products import matmul
 from pijit.ops.functions.registry import implements
+from pijit.ops.functions.shapes import moveaxis, ravel, reshape
 from pijit.ops.functions.statistics import sum_
 from pijit.ops.library import checked, results
 from pijit.ops.reductions import swap_last
-from pijit.ops.runtime import as_size, greatest, least
+from pijit.ops.runtime import as_size, greatest, least, require, static_int
 
 
 def result_dtype(*operands: Value) -> DType:
@@ -84,6 +88,39 @@ def solve(a: Any, b: Any) -> Value:
 def inv(a: Any) -> Value:
     x, dtype = as_squares(a)
     return narrowed(linalg.inverse(x), dtype)
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: Any = 2) -> Value:
+    x, cut = as_array(a), static_int(ind)
+    require(cut, ">=", 1, "invalid ind argument")
+    front, back = x.shape[:cut], x.shape[cut:]
+    return reshape(inv(reshape(x, (product(front), product(back)))), back + front)
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Value:
+    x, right = as_array(a), as_array(b)
+    if axes is not None:
+        x = moveaxis(x, axes, range(-len(axes), 0))
+    shape = x.shape[right.ndim - x.ndim :]
+    return reshape(solve(reshape(x, (product(shape),) * 2), ravel(right)), shape)
+
+
+@implements(np.linalg.matrix_power, may_alias=True)
+def matrix_power(a: Any, n: Any) -> Value:
+    x, exponent = as_array(a), static_int(n)
+    shape = as_squares(x)[0].shape
+    if exponent == 0:
+        return move.expanded(eye(shape[-1], dtype=x.dtype), shape)
+    return _positive_power(inv(x) if exponent < 0 else x, abs(exponent))
+
+
+def _positive_power(x: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return x
+    root = _positive_power(x, exponent // 2)
+    return matmul(matmul(root, root), x) if exponent % 2 else matmul(root, root)
 
 
 @implements(np.linalg.cholesky)

@@ -1,7 +1,6 @@
 """Reductions and running totals."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import ensure, require, size_value, static_int
+from pijit.ops.runtime import require, size_value
 
 
 def _axes(x: Value, axis: Any) -> tuple[int, ...]:
@@ -152,7 +151,7 @@ def mean(
     return sum_(x, axis, _float_dtype(x, dtype), out, keepdims) / _count(x, axis)
 
 
-def _squared_size(x: Value) -> Value:
+def squared_size(x: Value) -> Value:
     if not x.type.is_complex:
         return el.square(x)
     real, imag = complexes.parts(x)
@@ -170,7 +169,7 @@ def var(
 ) -> Value:
     x = as_array(a)
     deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True))
-    spread = sum_(_squared_size(deviation), axis, dtype, out, keepdims)
+    spread = sum_(squared_size(deviation), axis, dtype, out, keepdims)
     if isinstance(ddof, int) and ddof == 0:
         return spread / _count(x, axis)
     freedom = call_ufunc(np.subtract, size_value(_count(x, axis)), ddof)
@@ -210,45 +209,3 @@ def _running(primitive: Primitive, a: Any, axis: Any = None, dtype: Any = None) 
 
 implements(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, reduce.cumsum))
 implements(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, reduce.cumprod))
-
-
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
-    a = as_array(x)
-    a, rank = el.cast(a, _float_dtype(a, None)), len(as_axes(axis, a.ndim))
-    is_given = ord is None or isinstance(ord, str | float | Value)
-    order = ord if is_given else static_int(ord)
-    if rank not in (1, 2) and (order is not None or axis is not None):
-        raise WouldRaise("improper number of dimensions to norm")
-    if order is None or (rank, order) in ((1, 2), (2, "fro")):
-        return el.sqrt(sum_(_squared_size(a), axis, keepdims=keepdims))
-    if rank == 2 or isinstance(order, str) or as_operand(order).shape:
-        raise Unsupported("call-form", f"norm(ord={ord!r}) is not compiled")
-    return _vector_norm(call_ufunc(np.absolute, a), order, axis, keepdims)
-
-
-def _vector_norm(sizes: Value, order: float | Value, axis: Any, keepdims: Any) -> Value:
-    def total(function: Any, terms: Value, **options: Any) -> Value:
-        found: Value = function(terms, axis, keepdims=keepdims, **options)
-        return found
-
-    special = {
-        0: lambda: total(sum_, el.cast(el.not_equal(sizes, 0), sizes.dtype)),
-        1: lambda: total(sum_, sizes),
-        math.inf: lambda: total(max_, sizes, initial=0),
-        -math.inf: lambda: total(min_, sizes, initial=math.inf),
-    }
-    if isinstance(order, Value) or order == -math.inf:
-        is_filled = size_value(_count(sizes, axis)) > 0
-        is_least = call_ufunc(np.equal, order, -math.inf)
-        ensure(is_filled | ~is_least, "an empty array has no minimum")
-    if order in special:
-        return special[order]()
-    power = el.cast(as_operand(order), sizes.dtype)
-    chosen = {number: el.equal(power, number) for number in special if isinstance(order, Value)}
-    for is_chosen in chosen.values():
-        power = el.where(is_chosen, 1, power)  # so that the branch not taken cannot warn
-    found = el.power(total(sum_, el.power(sizes, power)), 1 / power)
-    for number, is_chosen in chosen.items():
-        found = el.where(is_chosen, special[number](), found)
-    return found

@@ -1,0 +1,175 @@
+"""`numpy.linalg`: eigenvalues, singular values, QR and least squares."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import larger
+from pijit.ir.types import FLOAT, INT, DType
+from pijit.ops import complexes, decompositions
+from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
+from pijit.ops import movement as move
+from pijit.ops.functions.linalg import (
+    as_matrices,
+    as_solution,
+    as_squares,
+    narrowed,
+    result_dtype,
+    widened,
+)
+from pijit.ops.functions.operands import aligned, as_array, as_flag, conformed
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.statistics import squared_size, sum_
+from pijit.ops.library import checked
+from pijit.ops.runtime import as_size, ensure, require, size_value
+
+PINV_CUTOFF = 1e-15
+
+
+def _triangle(uplo: Any) -> str:
+    if uplo not in ("L", "U", "l", "u"):
+        raise WouldRaise("UPLO must be 'L' or 'U'")
+    return str(uplo).upper()
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: Any = "L") -> Any:
+    x, dtype = as_squares(a)
+    parts = checked(decompositions.eigh, x, uplo=_triangle(UPLO))
+    return EighResult._make(narrowed(part, dtype) for part in parts)
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: Any = "L") -> Value:
+    x, dtype = as_squares(a)
+    return narrowed(checked(decompositions.eigvalsh, x, uplo=_triangle(UPLO))[0], dtype)
+
+
+def _complex_eig(a: Any) -> Any:
+    x, dtype = as_squares(a)
+    return EigResult._make(narrowed(part, dtype) for part in checked(decompositions.eig, x))
+
+
+@implements(np.linalg.eig, retry=_complex_eig)
+def eig(a: Any) -> Any:
+    """Where NumPy gives real results for a real spectrum, the graph assumes one."""
+    (x, dtype), found = as_squares(a), _complex_eig(a)
+    if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
+        return found
+    exact_values, _ = checked(decompositions.eig, x)
+    ensure(el.equal(complexes.imag_part(exact_values), 0), "a real matrix has complex eigenvalues")
+    return EigResult._make(map(el.real_part, found))
+
+
+@implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
+def eigvals(a: Any) -> Any:
+    """With the vectors, since a second solver for the gradient might choose another order."""
+    return eig(a).eigenvalues
+
+
+def _is_tall(x: Value) -> bool:
+    is_tall = current().decide(x.shape[-2], ">=", x.shape[-1])
+    if is_tall is None:
+        raise Unsupported("run-time-value", "the data decide which side of a matrix is the longer")
+    return is_tall
+
+
+def _as_rectangles(a: Any) -> tuple[Value, DType]:
+    """The rules are shorter, and safer at a singular matrix, if they can see a square."""
+    x, _ = as_matrices(a)
+    return (as_squares if current().decide(x.shape[-2], "==", x.shape[-1]) else as_matrices)(a)
+
+
+def _descending(values: Value) -> Value:
+    """The permutation matrix that sorts a row. Of equal values, the later comes first."""
+    side, own, other = values.shape[-1], mat.as_column(values), mat.as_row(values)
+    is_ahead = (other > own) | (el.equal(other, own) & (mat.heights(side, side) > 0))
+    places = sum_(is_ahead, -1, keepdims=True)
+    return el.cast(el.equal(places, move.iota(length=side)), FLOAT)
+
+
+def _hermitian_svd(x: Value, has_vectors: bool) -> tuple[Value, ...]:
+    values, vectors = eigh(x) if has_vectors else (eigvalsh(x), None)
+    order = _descending(el.absolute(values))
+    signed = mat.chain(mat.as_row(values), order)
+    sizes = move.reshaped(el.absolute(signed), values.shape)
+    if vectors is None:
+        return (sizes,)
+    u = mat.chain(vectors, el.cast(order, x.dtype))
+    return u, sizes, mat.adjoint(u * el.cast(el.copysign(1, signed), x.dtype))
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    (x, dtype), has_vectors = _as_rectangles(a), as_flag(compute_uv)
+    if as_flag(hermitian):
+        parts = _hermitian_svd(x, has_vectors)
+    elif has_vectors:
+        parts = checked(decompositions.svd, x, is_tall=_is_tall(x), is_full=as_flag(full_matrices))
+    else:
+        parts = checked(decompositions.svdvals, x, is_tall=_is_tall(x))
+    found = [narrowed(part, dtype) for part in parts]
+    return SVDResult._make(found) if has_vectors else found[0]
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    return svd(x, compute_uv=False)
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise Unsupported("call-form", f"qr(mode={mode!r}) is not compiled")
+    x, dtype = _as_rectangles(a)
+    parts = checked(decompositions.qr, x, is_tall=_is_tall(x), is_full=mode == "complete")
+    q, r = (narrowed(part, dtype) for part in parts)
+    return r if mode == "r" else QRResult._make((q, r))
+
+
+def _rounding_of(x: Value, dtype: DType) -> Value:
+    return el.cast(size_value(larger(*x.shape[-2:])), FLOAT) * float(np.finfo(dtype).eps)
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = ...) -> Value:
+    if rcond is not None and rtol is not ...:
+        raise WouldRaise("`rtol` and `rcond` cannot both be set")
+    x, dtype = as_matrices(a)
+    if not as_array(a).type.is_inexact:
+        require(x.type.size, ">=", 1, "NumPy keeps the dtype of an empty matrix")
+        if rtol is None:
+            raise WouldRaise("integers have no rounding error")
+    if as_flag(hermitian):
+        x = mat.hermitian_of(as_squares(x)[0])
+    if rcond is None:
+        rcond = PINV_CUTOFF if rtol is ... else _rounding_of(x, dtype) if rtol is None else rtol
+    cutoff = aligned(el.cast(as_array(rcond), FLOAT), x.shape[:-2])
+    return narrowed(checked(decompositions.pinv, x, cutoff, is_tall=_is_tall(x))[0], dtype)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
+    left, right = as_array(a), as_array(b)
+    if left.ndim != 2 or right.ndim not in (1, 2):
+        raise WouldRaise("lstsq() takes a matrix, and a vector or a matrix")
+    dtype, (rows, columns) = result_dtype(left, right), left.shape
+    right = mat.as_column(right) if right.ndim == 1 else right
+    left, right = widened(left, dtype), widened(conformed(right, (rows, right.shape[1])), dtype)
+    cutoff = _rounding_of(left, FLOAT) if rcond is None else el.cast(as_array(rcond), FLOAT)
+    cutoff = conformed(cutoff, ())
+    cutoff = el.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).epsneg)  # as in LAPACK
+    x, rank, values = checked(decompositions.lstsq, left, right, cutoff, is_tall=_is_tall(left))
+    residuals = sum_(squared_size(right - mat.chain(left, x)), 0)
+    if current().decide(columns, ">=", rows):
+        residuals = move.along(residuals, 0, 0, 0)
+    else:
+        has_residuals = el.equal(el.cast(rank, INT), columns) & (size_value(rows - columns) > 0)
+        count = as_size(el.where(has_residuals, size_value(right.shape[1]), 0), minimum=0)
+        residuals = move.along(residuals, 0, 0, count)
+    return as_solution(x, b, dtype), narrowed(residuals, dtype), rank, narrowed(values, dtype)
