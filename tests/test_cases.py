@@ -19,6 +19,13 @@ NOT_CAPTURED = {
     "python.global_random_stream_is_shared",
     "python.prints_show_current_values_in_order",
     *(name for name in GRADIENTS if name.startswith(("breaks.", "library."))),
+} - {
+    "library.solve_with_vector_and_matrix",
+    "library.gaussian_process_likelihood",
+    "library.symmetric_eigenproblem_and_singular_values",
+    "library.determinant_of_a_singular_matrix",
+    "library.einsum_with_repeated_subscripts",
+    "library.real_fft_of_even_and_odd_length",
 }
 
 

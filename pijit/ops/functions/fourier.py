@@ -1,0 +1,175 @@
+"""`numpy.fft`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Primitive, Value
+from pijit.ir.sizes import Dim, smaller
+from pijit.ops import elementwise as el
+from pijit.ops import fourier
+from pijit.ops import movement as move
+from pijit.ops.functions.linalg import result_dtype
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    as_array,
+    as_axis,
+    as_extent,
+    as_operand,
+    one_or_many,
+)
+from pijit.ops.functions.registry import apply, implements
+from pijit.ops.functions.shapes import roll
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import require
+
+Transform = Callable[..., Value]
+
+
+def _norm(norm: Any) -> str:
+    if norm is not None and norm not in fourier.OPPOSITE:
+        raise WouldRaise(f"invalid norm {norm!r}")
+    return norm or "backward"
+
+
+def _points(n: Any, default: Dim) -> Dim:
+    points = default if n is None else as_extent(n)
+    require(points, ">=", 1, "invalid number of FFT data points")
+    return points
+
+
+def _as_complex(a: Any) -> Value:
+    x = as_array(a)
+    return el.cast(x, np.promote_types(result_dtype(x), np.complex64))
+
+
+def _resized(x: Value, axis: int, length: Dim) -> Value:
+    """Cut short, or filled up with zeros."""
+    if x.shape[axis] == length:
+        return x
+    if current().decide(x.shape[axis], ">=", length):
+        return move.along(x, axis, 0, length)
+    zeros = move.filled(0, x.dtype, move.replaced(x.shape, axis, length))
+    kept = move.along(x, axis, 0, smaller(x.shape[axis], length))
+    return move.add_window(zeros, kept, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
+
+
+def _transformed(primitive: Primitive, x: Value, n: Any, axis: Any, norm: Any) -> Value:
+    at = as_axis(axis, x.ndim)
+    return primitive(_resized(x, at, _points(n, x.shape[at])), axis=at, norm=_norm(norm))
+
+
+@implements(np.fft.fft)
+def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    return _transformed(fourier.fft, _as_complex(a), n, axis, norm)
+
+
+@implements(np.fft.ifft)
+def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    return _transformed(fourier.ifft, _as_complex(a), n, axis, norm)
+
+
+@implements(np.fft.rfft)
+def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    x = as_array(a)
+    if x.type.is_complex:
+        raise WouldRaise("rfft() takes real numbers")
+    return _transformed(fourier.rfft, el.cast(x, result_dtype(x)), n, axis, norm)
+
+
+@implements(np.fft.irfft)
+def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    x = _as_complex(a)
+    at = as_axis(axis, x.ndim)
+    points = _points(n, 2 * (x.shape[at] - 1))
+    return fourier.real_signal(_resized(x, at, points // 2 + 1), points, at, _norm(norm))
+
+
+@implements(np.fft.hfft)
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    return irfft(el.conjugated(as_array(a)), n, axis, fourier.OPPOSITE[_norm(norm)])
+
+
+@implements(np.fft.ihfft)
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    return el.conjugate(rfft(a, n, axis, fourier.OPPOSITE[_norm(norm)]))
+
+
+def _lengths(x: Value, s: Any, axes: Any) -> list[tuple[Dim | None, int]]:
+    """For each axis to transform, the length asked for and its number."""
+    if not all(each is None or isinstance(each, SEQUENCES) for each in (s, axes)):
+        raise Unsupported("call-form", "`s` and `axes` are compiled as lists or tuples")
+    if s is not None and (axes is None or any(length is None for length in s)):
+        raise Unsupported("call-form", "NumPy deprecates `s` without `axes`, or with None in it")
+    places = [as_axis(axis, x.ndim) for axis in (range(x.ndim) if axes is None else axes)]
+    if not places:
+        raise Unsupported("call-form", "a transform over no axes is not compiled")
+    if s is None:
+        return [(None, axis) for axis in places]
+    if len(s) != len(places):
+        raise WouldRaise("shape and axes have different lengths")
+    return [
+        (x.shape[axis] if current().decide(length, "==", -1) else length, axis)
+        for length, axis in zip(map(as_extent, s), places, strict=True)
+    ]
+
+
+def over_axes(
+    last: Transform, default_axes: Any, a: Any, s: Any = None, axes: Any = ..., norm: Any = None
+) -> Value:
+    """`last` transforms the last axis. The others take the complex transform of its direction."""
+    x = original = as_array(a)
+    *others, final = _lengths(x, s, default_axes if axes is ... else axes)
+    if last is not irfft:
+        x, others = last(x, *final, norm), others[::-1]
+    for length, axis in others:
+        points = original.shape[axis] if length is None else length
+        x = (fft if last in (fft, rfft) else ifft)(x, points, axis, norm)
+    return irfft(x, *final, norm) if last is irfft else x
+
+
+# By name, the transform of the last axis and the default axes.
+OVER_AXES = {
+    f"{last.__name__}{suffix}": (last, axes)
+    for last in (fft, ifft, rfft, irfft)
+    for suffix, axes in (("2", (-2, -1)), ("n", None))
+}
+for _name, _form in OVER_AXES.items():
+    implements(getattr(np.fft, _name))(functools.partial(over_axes, *_form))
+
+
+def _shifted(direction: int, x: Any, axes: Any = None) -> Value:
+    a = as_array(x)
+    if not a.shape:
+        raise WouldRaise("a scalar has no axes to shift")
+    places = [
+        as_axis(axis, a.ndim) for axis in one_or_many(range(a.ndim) if axes is None else axes)
+    ]
+    return roll(a, [direction * (a.shape[axis] // 2) for axis in places], places)
+
+
+fftshift = implements(np.fft.fftshift)(functools.partial(_shifted, 1))
+ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
+
+
+def _frequencies(bins: Value, n: Any, d: Any) -> Value:
+    """Python's own operators, since a spacing of zero raises only if it is a Python number."""
+    period = apply(operator.mul, (as_operand(n), d), {})
+    return call_ufunc(np.multiply, bins, apply(operator.truediv, (1.0, period), {}))
+
+
+@implements(np.fft.fftfreq)
+def fftfreq(n: Any, d: Any = 1.0) -> Value:
+    count = _points(n, default=0)
+    bins = move.iota(length=count)
+    return _frequencies(el.where(2 * bins < count, bins, bins - count), n, d)
+
+
+@implements(np.fft.rfftfreq)
+def rfftfreq(n: Any, d: Any = 1.0) -> Value:
+    return _frequencies(move.iota(length=_points(n, default=0) // 2 + 1), n, d)

@@ -1,0 +1,47 @@
+"""`scipy.fft`, which is `numpy.fft` with other names for its arguments and some hints."""
+
+import functools
+from typing import Any
+
+import scipy.fft
+
+from pijit.ir.graph import Value
+from pijit.ops.functions import fourier
+from pijit.ops.functions.operands import as_array, as_axes, one_or_many
+from pijit.ops.functions.registry import implements
+
+
+def _along_axis(
+    transform: fourier.Transform,
+    x: Any,
+    n: Any = None,
+    axis: Any = -1,
+    norm: Any = None,
+    overwrite_x: Any = False,
+    workers: Any = None,
+) -> Value:
+    return transform(x, n, axis, norm)
+
+
+def _over_axes(
+    last: fourier.Transform,
+    default_axes: Any,
+    x: Any,
+    s: Any = None,
+    axes: Any = ...,
+    norm: Any = None,
+    overwrite_x: Any = False,
+    workers: Any = None,
+) -> Value:
+    lengths, axes = None if s is None else one_or_many(s), default_axes if axes is ... else axes
+    if axes is None and lengths is not None:
+        axes = range(-len(lengths), 0)
+    return fourier.over_axes(last, None, x, lengths, as_axes(axes, as_array(x).ndim), norm)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+    implements(getattr(scipy.fft, _name))(functools.partial(_along_axis, getattr(fourier, _name)))
+for _name, _form in fourier.OVER_AXES.items():
+    implements(getattr(scipy.fft, _name))(functools.partial(_over_axes, *_form))
+for _name in ("fftshift", "ifftshift", "fftfreq", "rfftfreq"):
+    implements(getattr(scipy.fft, _name))(getattr(fourier, _name))
