@@ -12,6 +12,7 @@ from pijit.ops import (
     movement,
     reductions,
     runtime,
+    scipy_calls,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "movement",
     "reductions",
     "runtime",
+    "scipy_calls",
 ]

@@ -1,0 +1,200 @@
+"""`scipy.linalg`. Its `overwrite_` options only permit a write, so they are ignored."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Primitive, Value
+from pijit.ops import elementwise as el
+from pijit.ops import linalg, scipy_calls
+from pijit.ops import matrices as mat
+from pijit.ops.functions import linalg as numpy_linalg
+from pijit.ops.functions.linalg import (
+    as_solution,
+    as_squares,
+    as_system,
+    narrowed,
+    result_dtype,
+    widened,
+)
+from pijit.ops.functions.operands import SEQUENCES, as_array, as_flag, conformed
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.library import checked
+from pijit.ops.reductions import swap_last
+from pijit.ops.runtime import ensure, static_int
+
+
+def _operand(a: Any, check_finite: Any = False) -> Value:
+    x = as_array(a)
+    if x.dtype.itemsize < 4:
+        raise Unsupported("data-type", f"SciPy's versions differ in how they promote {x.dtype}")
+    if x.type.is_inexact and as_flag(check_finite):
+        ensure(call_ufunc(np.isfinite, x), "the array must be finite")
+    return x
+
+
+def _one_matrix(a: Any, check_finite: Any = False) -> Value:
+    x = _operand(a, check_finite)
+    if x.ndim != 2:
+        raise Unsupported("call-form", "this function of SciPy's is compiled for one matrix")
+    return x
+
+
+def _pair(thing: Any) -> Any:
+    if not isinstance(thing, SEQUENCES) or len(thing) != 2:
+        raise Unsupported("call-form", "a pair is compiled as a list or a tuple of two items")
+    return thing
+
+
+def _by_factor(lower: Value, b: Value) -> Value:
+    half_done = linalg.triangular_solution(lower, b, lower=True)
+    return linalg.triangular_solution(mat.adjoint(lower), half_done, lower=False)
+
+
+def _structured_solution(a: Value, b: Value, structure: Any, lower: bool) -> Value:
+    """Only the part of `a` that the structure needs is read."""
+    match structure:
+        case None | "gen" | "general":
+            return linalg.solution(a, b)
+        case "pos" | "positive definite":
+            return _by_factor(checked(linalg.cholesky, a if lower else mat.adjoint(a))[0], b)
+        case "her" | "hermitian":
+            return linalg.solution(mat.hermitian_of(a if lower else mat.adjoint(a)), b)
+        case "sym" | "symmetric":
+            is_given = mat.heights(*a.shape[-2:]) * (-1 if lower else 1) >= 0
+            return linalg.solution(el.where(is_given, a, swap_last(a)), b)
+        case "lower triangular" | "upper triangular":
+            return linalg.triangular_solution(a, b, lower=structure.startswith("lower"))
+    raise Unsupported("call-form", f"assume_a={structure!r} is not compiled")
+
+
+@implements(scipy.linalg.solve)
+def solve(
+    a: Any,
+    b: Any,
+    lower: Any = False,
+    overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+    assume_a: Any = None,
+    transposed: Any = False,
+) -> Value:
+    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    if as_flag(transposed):
+        if left.type.is_complex or assume_a not in (None, "gen", "general"):
+            raise Unsupported("call-form", "transposed=True is compiled for general real matrices")
+        left = swap_last(left)
+    return as_solution(_structured_solution(left, right, assume_a, as_flag(lower)), b, dtype)
+
+
+@implements(scipy.linalg.solve_triangular)
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Value:
+    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    form, is_lower = trans if isinstance(trans, str) else static_int(trans), as_flag(lower)
+    if form not in (0, 1, 2, "N", "T", "C"):
+        raise WouldRaise(f"invalid trans {trans!r}")
+    if form not in (0, "N"):
+        left, is_lower = swap_last(left) if form in (1, "T") else mat.adjoint(left), not is_lower
+    if as_flag(unit_diagonal):
+        left = el.where(el.equal(mat.heights(*left.shape[-2:]), 0), 1, left)
+    return as_solution(linalg.triangular_solution(left, right, lower=is_lower), b, dtype)
+
+
+@implements(scipy.linalg.cholesky)
+def cholesky(
+    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+) -> Value:
+    return numpy_linalg.cholesky(_operand(a, check_finite), upper=not as_flag(lower))
+
+
+@implements(scipy.linalg.cho_factor)
+def cho_factor(
+    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+) -> tuple[Value, bool]:
+    """The other triangle, which SciPy leaves open, keeps what it held."""
+    factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
+    heights = mat.heights(*factor.shape)
+    given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
+    return el.where(heights <= 0 if as_flag(lower) else heights >= 0, factor, given), as_flag(lower)
+
+
+@implements(scipy.linalg.cho_solve)
+def cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True
+) -> Value:
+    c, lower = _pair(c_and_lower)
+    factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
+    return as_solution(
+        _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right), b, dtype
+    )
+
+
+@implements(scipy.linalg.inv)
+def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
+    return numpy_linalg.inv(_operand(a, check_finite))
+
+
+@implements(scipy.linalg.det)
+def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
+    """In double precision, unlike NumPy's."""
+    return linalg.det(as_squares(_operand(a, check_finite))[0])
+
+
+@implements(scipy.linalg.solve_banded)
+def solve_banded(
+    l_and_u: Any,
+    ab: Any,
+    b: Any,
+    overwrite_ab: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Value:
+    below, above = map(static_int, _pair(l_and_u))
+    bands, right = _one_matrix(ab, check_finite), _operand(b, check_finite)
+    right = _one_matrix(mat.as_column(right) if right.ndim == 1 else right)
+    dtype, side = result_dtype(bands, right), bands.shape[1]
+    bands = widened(conformed(bands, (below + above + 1, side)), dtype)
+    right = widened(conformed(right, (side, right.shape[1])), dtype)
+    (x,) = checked(scipy_calls.banded_solve, bands, right, below=below, above=above)
+    return as_solution(x, b, dtype)
+
+
+@implements(scipy.linalg.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Value:
+    left, right, given = map(_one_matrix, (a, b, q))
+    dtype = result_dtype(left, right, given)
+    left, right = as_squares(left)[0], as_squares(right)[0]
+    operands = left, right, conformed(given, (left.shape[0], right.shape[0]))
+    (x,) = checked(scipy_calls.sylvester, *(widened(each, dtype) for each in operands))
+    return narrowed(x, dtype)
+
+
+@implements(scipy.linalg.solve_continuous_lyapunov)
+def solve_continuous_lyapunov(a: Any, q: Any) -> Value:
+    return solve_sylvester(a, mat.adjoint(_one_matrix(a)), q)
+
+
+def _matrix_function(primitive: Primitive, a: Value) -> Value:
+    x, dtype = as_squares(a)
+    return narrowed(checked(primitive, x)[0], dtype)
+
+
+@implements(scipy.linalg.sqrtm)
+def sqrtm(A: Any) -> Value:
+    return _matrix_function(scipy_calls.sqrtm, _one_matrix(A))
+
+
+@implements(scipy.linalg.expm)
+def expm(A: Any) -> Value:
+    return _matrix_function(scipy_calls.expm, _operand(A))
