@@ -105,6 +105,14 @@ def test_repeated_values_do_no_harm_where_their_vectors_are_unused(backend):
     check_gradient(function, np.diag([3.0, 1.0, 1.0]), backend)
 
 
+@on_backends
+def test_a_singular_matrix_spoils_only_its_own_slogdet_gradient(backend):
+    stack = np.stack([near_identity(3), np.ones((3, 3)), np.zeros((3, 3))])
+    gradient = strictly(pijit.grad, lambda a: la.slogdet(a)[1][:2].sum(), backend)(stack)
+    expected = [la.inv(stack[0]).T, np.full((3, 3), np.nan), np.zeros((3, 3))]
+    assert_same(gradient, np.stack(expected), scale=1)
+
+
 def test_a_matrix_norm_has_no_slope_at_zero():
     gradient = pijit.grad(lambda a: la.norm(a, "nuc") + la.norm(a, 2) + la.norm(a, 1))
     assert not gradient(np.zeros((3, 2))).any()

@@ -93,7 +93,11 @@ def _slogdet_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value | No
         weight = complexes.make_complex(0 if weight is None else weight, of_angle)
     if weight is None:
         return None
-    return el.scale(mat.as_factor(el.cast(weight, a.dtype)), adjoint(inverse(a)))
+    # One singular matrix must not make the inverse of the whole stack fail.
+    is_singular = mat.as_factor(el.equal(node.outputs[0], 0))
+    identity = el.cast(el.equal(mat.heights(*a.shape[-2:]), 0), a.dtype)
+    slope = el.where(is_singular, np.nan, adjoint(inverse(el.where(is_singular, identity, a))))
+    return el.scale(mat.as_factor(el.cast(weight, a.dtype)), slope)
 
 
 slogdet = library(

@@ -46,5 +46,5 @@ BAD_INPUT = """
     fft.fft(p); fft.fft(v, 0); fft.fft(v, p); fft.fft(E, axis=0); fft.fft(v, axis=1); fft.fft2(v)
     fft.fft(v, norm='x'); fft.rfft(v * 1j); fft.irfft(v[:1]); fft.fftn(A, (2,), (0, 1))
     fft.ifft(v, k - 2); fft.fftshift(A, 2); fft.fftfreq(p); fft.fftfreq(0); fft.rfftfreq(n, p - p)
-    sfft.fftn(A, axes=(0, 0)); sfft.fftn(v, (2, 2))
+    sfft.fftn(A, axes=(0, 0)); sfft.fftn(v, (2, 2)); sfft.fft(v, workers=0); fft.fftfreq(4, [p])
 """

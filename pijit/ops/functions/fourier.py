@@ -159,6 +159,8 @@ ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 def _frequencies(bins: Value, n: Any, d: Any) -> Value:
     """Python's own operators, since a spacing of zero raises only if it is a Python number."""
+    if isinstance(d, SEQUENCES):
+        raise WouldRaise("the spacing is a sequence")
     period = apply(operator.mul, (as_operand(n), d), {})
     return call_ufunc(np.multiply, bins, apply(operator.truediv, (1.0, period), {}))
 

@@ -1,14 +1,24 @@
 """`scipy.fft`, which is `numpy.fft` with other names for its arguments and some hints."""
 
 import functools
+import os
 from typing import Any
 
 import scipy.fft
 
+from pijit._errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.ops.functions import fourier
 from pijit.ops.functions.operands import as_array, as_axes, one_or_many
 from pijit.ops.functions.registry import implements
+from pijit.ops.runtime import static_int
+
+
+def _check_workers(workers: Any) -> None:
+    """A negative number counts back from that of the processors."""
+    count = 1 if workers is None else static_int(workers)
+    if count == 0 or count < -(os.cpu_count() or 1):
+        raise WouldRaise("workers is out of range")
 
 
 def _along_axis(
@@ -20,6 +30,7 @@ def _along_axis(
     overwrite_x: Any = False,
     workers: Any = None,
 ) -> Value:
+    _check_workers(workers)
     return transform(x, n, axis, norm)
 
 
@@ -33,6 +44,7 @@ def _over_axes(
     overwrite_x: Any = False,
     workers: Any = None,
 ) -> Value:
+    _check_workers(workers)
     lengths, axes = None if s is None else one_or_many(s), default_axes if axes is ... else axes
     if axes is None and lengths is not None:
         axes = range(-len(lengths), 0)
