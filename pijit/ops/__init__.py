@@ -9,10 +9,10 @@ from pijit.ops import (
     fourier,
     library,
     linalg,
+    matrix_equations,
     movement,
     reductions,
     runtime,
-    scipy_calls,
 )
 
 __all__ = [
@@ -24,8 +24,8 @@ __all__ = [
     "fourier",
     "library",
     "linalg",
+    "matrix_equations",
     "movement",
     "reductions",
     "runtime",
-    "scipy_calls",
 ]

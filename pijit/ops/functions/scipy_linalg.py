@@ -8,7 +8,7 @@ import scipy.linalg
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.graph import Primitive, Value
 from pijit.ops import elementwise as el
-from pijit.ops import linalg, scipy_calls
+from pijit.ops import linalg, matrix_equations
 from pijit.ops import matrices as mat
 from pijit.ops.functions import linalg as numpy_linalg
 from pijit.ops.functions.linalg import (
@@ -166,7 +166,7 @@ def solve_banded(
     dtype, side = result_dtype(bands, right), bands.shape[1]
     bands = widened(conformed(bands, (below + above + 1, side)), dtype)
     right = widened(conformed(right, (side, right.shape[1])), dtype)
-    (x,) = checked(scipy_calls.banded_solve, bands, right, below=below, above=above)
+    (x,) = checked(matrix_equations.banded_solve, bands, right, below=below, above=above)
     return as_solution(x, b, dtype)
 
 
@@ -176,7 +176,7 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Value:
     dtype = result_dtype(left, right, given)
     left, right = as_squares(left)[0], as_squares(right)[0]
     operands = left, right, conformed(given, (left.shape[0], right.shape[0]))
-    (x,) = checked(scipy_calls.sylvester, *(widened(each, dtype) for each in operands))
+    (x,) = checked(matrix_equations.sylvester, *(widened(each, dtype) for each in operands))
     return narrowed(x, dtype)
 
 
@@ -192,9 +192,9 @@ def _matrix_function(primitive: Primitive, a: Value) -> Value:
 
 @implements(scipy.linalg.sqrtm)
 def sqrtm(A: Any) -> Value:
-    return _matrix_function(scipy_calls.sqrtm, _one_matrix(A))
+    return _matrix_function(matrix_equations.sqrtm, _one_matrix(A))
 
 
 @implements(scipy.linalg.expm)
 def expm(A: Any) -> Value:
-    return _matrix_function(scipy_calls.expm, _operand(A))
+    return _matrix_function(matrix_equations.expm, _operand(A))

@@ -1,4 +1,4 @@
-"""What only `scipy.linalg` computes, in double precision.
+"""Matrix equations and functions that only `scipy.linalg` computes, in double precision.
 
 SciPy is imported when one of these runs, by which time the user has imported it.
 """
