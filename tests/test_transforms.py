@@ -268,7 +268,7 @@ RISKY = {
     "objects": lambda x: x.astype(object).sum() + x[0],
     "deque": lambda x: np.stack(collections.deque([x, x * x])).sum(),
     "deepcopy": lambda x: copy.deepcopy(x) @ x,
-    "opaque": lambda x: np.fft.fft(x).real @ x,
+    "opaque": lambda x: np.i0(x) @ x,
     "callback": lambda x: np.vectorize(lambda v: v * x[0])(x).sum(),
     "dict key": lambda x: x[1] * {round(v, 1): 2 for v in X}.get(np.round(x[0], 1), 1),
     "cache": lambda x: functools.cache(np.sin)(x[0]) + x[1],
