@@ -39,7 +39,14 @@ _SHARING = {
         Sharing.BY_LAYOUT,
     ),
     **dict.fromkeys(
-        (np.broadcast_to, np.broadcast_arrays, np.diag, np.diagonal, np.ndarray.diagonal),
+        (
+            np.broadcast_to,
+            np.broadcast_arrays,
+            np.diag,
+            np.diagonal,
+            np.ndarray.diagonal,
+            np.einsum,
+        ),
         Sharing.READ_ONLY,
     ),
 }
