@@ -23,7 +23,7 @@ def build_runtime(compiler: list[str]) -> str:
 def build_kernel(compiler: list[str], graph: Any, layouts: list[int], has_blas: bool) -> str:
     verify(graph := deserialize(graph))
     source = print_kernel(schedule(graph, list(map(Layout, layouts)), has_blas))
-    return base64.b64encode(toolchain.build_kernel(compiler, source)).decode()
+    return base64.b64encode(toolchain.build_kernel(tuple(compiler), source)).decode()
 
 
 def split_passes(graph: Any, wrt: list[int], seeded: list[int]) -> list[Any]:

@@ -55,16 +55,19 @@ class NumpyCode:
     def __init__(self, graph: Graph) -> None:
         namespace = _namespace()
         writer = Writer(graph, namespace, _input_sizes(graph))
-        self._function = namespace.define("graph", ["poll", *_inputs(graph)], writer.lines)
+        self._function = namespace.define("graph", ["poll", "pause", *_inputs(graph)], writer.lines)
         self._nodes_by_line = writer.nodes_by_line
 
     def run(
-        self, inputs: tuple[Any, ...], poll: Callable[[], None] = lambda: None
+        self,
+        inputs: tuple[Any, ...],
+        poll: Callable[[], None] = lambda: None,
+        pause: Callable[[int, tuple[Any, ...]], None] = lambda slot, state: None,
     ) -> tuple[tuple[Any, ...], list[Event]]:
-        """`poll` is called before each iteration of a loop, and may raise to end the run."""
+        """Both are called before iterations of loops, and may raise to end the run."""
         log = _Log(self._function, self._nodes_by_line)
         with np.errstate(all="log", call=log):
-            return self._function(poll, *inputs), list(log.events)
+            return self._function(poll, pause, *inputs), list(log.events)
 
 
 class _Log:

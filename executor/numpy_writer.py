@@ -12,7 +12,7 @@ from pijit.ir.analysis import buffer_owners, written_buffers
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render
 from pijit.ir.types import Kind
-from pijit.ops import buffers, control
+from pijit.ops import buffers, control, host, runtime
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 
@@ -26,9 +26,13 @@ _SCALAR_FORMS = {
 }
 
 
-def _shortcut(node: Node, operands: list[str]) -> str | None:
+def _shortcut(node: Node, operands: list[str], call: str) -> str:
     """Python's own syntax, which in a scalar loop is many times quicker than a call."""
     primitive = node.primitive
+    if primitive is host.pause:
+        return f"pause({node.attributes['slot']}, {tuple_text(operands[:-1])})"
+    if primitive is runtime.check:
+        return f"{operands[0]} or {call}"
     if primitive is el.identity:
         return operands[0]
     if primitive is move.window and set(node.attributes["steps"]) == {1}:
@@ -39,7 +43,7 @@ def _shortcut(node: Node, operands: list[str]) -> str | None:
         return f"{operands[0]}.flat[0]"
     if primitive in _SCALAR_FORMS and all(v.type.is_float and not v.shape for v in node.inputs):
         return _SCALAR_FORMS[primitive].format(*operands)
-    return None
+    return call
 
 
 class _Lifetimes:
@@ -55,7 +59,7 @@ class _Lifetimes:
             self._find_owners(node)
         end = len(graph.nodes)
         for step, node in enumerate(graph.nodes):
-            is_kept = node.regions or node.primitive is control.push  # beyond this step
+            is_kept = node.regions or node.primitive in (control.push, host.pause)  # past this step
             for value in node.uses():
                 self.last_use[value] = step
                 owner = self.owners.get(value, value)
@@ -108,7 +112,7 @@ class _Lifetimes:
 
 
 class Writer:
-    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`."""
+    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`, and may call `pause`."""
 
     def __init__(self, graph: Graph, namespace: Namespace, lines: Iterable[str]) -> None:
         self.lines = list(lines)
@@ -194,7 +198,7 @@ class Writer:
         if (spent := lifetimes.spent_operand(node, step)) is not None:
             arguments.append(f"out={self._use(spent)}")
         call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(arguments)})"
-        call = _shortcut(node, arguments) or call
+        call = _shortcut(node, arguments, call)
         if not lifetimes.borrowed.isdisjoint(node.outputs):
             call = arguments[0]
         self._line(f"{', '.join(self._define(node.outputs))} = {call}" if node.outputs else call)

@@ -20,10 +20,11 @@ from pijit.executor.layouts import Layout, aligned, layout_of
 from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
 from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
-from pijit.ir.analysis import all_nodes, exits_after_outside_write, repeats
+from pijit.ir.analysis import all_nodes, exits_after_outside_write, has_host_effects, repeats
 from pijit.ir.graph import Graph
 from pijit.ir.serial import serialize
 from pijit.ir.types import Kind
+from pijit.ops.host import HOST
 
 MOST_LAYOUTS = 8
 RERUN_SHARE = 0.02
@@ -62,8 +63,11 @@ class Program:
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
+        self._acts = has_host_effects(graph.nodes)
+        self._has_effects = self._acts or bool(self._written)
         self._must_undo = bool(self._written) and exits_after_outside_write(graph)
         self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
+        self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
         self.matches = make_matcher(graph)
         self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
         self._events: dict[int, list[float_events.Event]] = {}
@@ -93,36 +97,55 @@ class Program:
         if not self.matches(*inputs):
             return None
         if self._context.backend != "c":
-            return self._run_on_numpy(inputs, lambda: None)
+            return self._run_on_numpy(inputs, None)
         layouts = tuple(map(layout_of, inputs))
         self.compile(layouts)
         GENERATE.resume()
         if self._context.wait and not self._entries.get(layouts):
             GENERATE.drain()
             GENERATE.raise_pending_error()
-
-        def poll() -> None:
-            if self._entries.get(layouts):
-                raise _NativeCodeIsReady
-
-        # A long loop starts again natively, which is sooner than going on.
-        with contextlib.suppress(_NativeCodeIsReady):
-            poll()
-            return self._run_on_numpy(inputs, poll)
+        if not self._entries.get(layouts):
+            # A long loop starts again natively, which is sooner than going on.
+            with contextlib.suppress(_NativeCodeIsReady):
+                return self._run_on_numpy(inputs, functools.partial(self._entries.get, layouts))
         entry = self._entries[layouts]
         assert entry
         self.run = entry
         return entry(*map(aligned, inputs))
 
-    def _run_on_numpy(self, inputs: tuple[Any, ...], poll: Callable[[], None]) -> Results:
+    def _run_on_numpy(self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None) -> Results:
+        run: Callable[..., Any] = functools.partial(self._watched, is_ready)
+        if self._must_undo or (self._written and self._has_loops and is_ready):
+            run = functools.partial(self._undoing, run)
         results: Results
-        if self._written and (self._has_loops or self._must_undo):
-            results, events = self._undoing(lambda *given: self._numpy.run(given, poll), *inputs)
-        else:
-            results, events = self._numpy.run(inputs, poll)
+        results, events = (
+            run(*inputs) if self._has_loops or self._must_undo else self._numpy.run(inputs)
+        )
         if events:
-            float_events.issue(events, can_rerun=not self._written)
+            float_events.issue(events, can_rerun=not self._has_effects)
         return results
+
+    def _watched(self, is_ready: Callable[[], Any] | None, *inputs: Any) -> Any:
+        """A run that ends early if native code arrives, and can say where Ctrl-C found it."""
+        latest: list[tuple[int, tuple[Any, ...]]] = []
+
+        def poll() -> None:
+            if is_ready and is_ready():
+                if self._acts:
+                    HOST.get().rewind()
+                raise _NativeCodeIsReady
+
+        def pause(slot: int, state: tuple[Any, ...]) -> None:
+            latest[:] = [(slot, state)]
+
+        if self._acts and is_ready:
+            HOST.get().may_repeat = True
+        try:
+            return self._numpy.run(inputs, poll, pause)
+        except KeyboardInterrupt:
+            for slot, state in latest:
+                HOST.get().call(slot, state)
+            raise
 
     def _undoing(self, run: Callable[..., Any], *inputs: Any) -> Any:
         """A call that is to be done again must first take back what it wrote."""
@@ -130,7 +153,9 @@ class Program:
         before = [array.copy(order="K") for array in arrays]
         try:
             return run(*inputs)
-        except (SideExit, _NativeCodeIsReady):
+        except (SideExit, _NativeCodeIsReady) as reason:
+            if isinstance(reason, SideExit) and reason.has_frames:
+                raise
             for array, old in zip(arrays, before, strict=True):
                 array[...] = old
             raise
@@ -163,7 +188,7 @@ class Program:
         modes = float_events.modes_of(what) - {"ignore"}
         if modes and self._can_warn:
             events = self._events_behind(what, inputs, results, must_be_exact=modes != {"warn"})
-            float_events.issue(events, can_rerun=not self._written)
+            float_events.issue(events, can_rerun=not self._has_effects)
         return results
 
     def _events_behind(
@@ -173,7 +198,9 @@ class Program:
 
         So NumPy runs the graph again, for a small share of the time; else its last answer stands.
         """
-        if self._written or (self._has_loops and not must_be_exact):  # no way, or far too slow
+        if (
+            self._has_effects or self._has_slots or (self._has_loops and not must_be_exact)
+        ):  # no way, or far too slow
             is_forward = not any(node.is_backward for node in self.graph.nodes)
             made = [*results, *(inputs[number] for number in self._written)]
             given = [each for number, each in enumerate(inputs) if number not in self._written]

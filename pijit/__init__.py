@@ -4,7 +4,7 @@ The names in `__all__` are the public API. Every submodule is private.
 """
 
 from pijit._errors import CompileError, GradientError, GraphBreakError, PijitError
-from pijit._jit import jit, stats
+from pijit._jit import explain, jit, stats
 from pijit._transforms import grad, value_and_grad, vjp
 from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
@@ -20,6 +20,7 @@ __all__ = [
     "PijitError",
     "Tensor",
     "dump",
+    "explain",
     "grad",
     "jit",
     "no_grad",

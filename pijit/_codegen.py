@@ -1,5 +1,6 @@
 """Writing Python functions as text."""
 
+import ast
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,12 +19,27 @@ class Namespace:
         return self._names[id(thing)]
 
     def define(
-        self, name: str, parameters: Iterable[str], body: Iterable[str]
+        self,
+        name: str,
+        parameters: Iterable[str],
+        body: Iterable[str],
+        disguise: tuple[str, int, str] | None = None,
     ) -> Callable[..., Any]:
-        """Make a function. The first line of `body` is line 2 of its code."""
+        """Make a function. The first line of `body` is line 2 of its code.
+
+        With the file, line and function of a `disguise`, it shows in logs and tracebacks as that.
+        """
         source = "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
         scope: dict[str, Callable[..., Any]] = {}
-        exec(compile(source, f"<pijit {name}>", "exec"), self._globals, scope)
+        if disguise is None:
+            exec(compile(source, f"<pijit {name}>", "exec"), self._globals, scope)
+            return scope[name]
+        file, line, function = disguise
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        exec(compile(tree, file, "exec"), self._globals, scope)
+        scope[name].__code__ = scope[name].__code__.replace(co_name=function, co_qualname=function)
         return scope[name]
 
 

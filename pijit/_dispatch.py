@@ -1,193 +1,309 @@
-"""The life of a call: guards, tracing on a miss, and plain CPython for what has no graph."""
+"""What is known of one jitted function: where traces start, their guarded variants, and why."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit import _settings
-from pijit._errors import GradientError, GraphBreakError, SideExit
+from pijit import _reports, _settings
+from pijit._errors import GraphBreakError, SideExit
 from pijit._locks import ForkSafeLock
-from pijit.autograd.modes import WITHIN, Within, no_grad
+from pijit.autograd import recorder
+from pijit.autograd.modes import no_grad
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.sweep import keeps_history
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.program import Context, Program
-from pijit.tracer import decoder
-from pijit.tracer.capture import MISS, Break, Capture, Names, capture
+from pijit.ir.analysis import has_host_effects, host_calls
+from pijit.ir.graph import Graph, Position
+from pijit.tracer import cpython
+from pijit.tracer.attempt import Names, Request
+from pijit.tracer.capture import Capture, capture
+from pijit.tracer.cpython.encoder import can_be_split
+from pijit.tracer.cpython.listing import listing_of
+from pijit.tracer.exits import Break, Site
+from pijit.tracer.flow import flow_of
+from pijit.tracer.guards import MISS, Guards
 from pijit.tracer.outside import SizeHistory
 
-MOST_GRAPHS = 32
-MOST_BROKEN_TRACES = 8
+MOST_GRAPHS = 32  # from one point
+MOST_VOID_TRACES = 8
+MOST_DROPPED_STOPS = 32  # in one function
+# Going from CPython to a graph and back costs as much as this many operations on small arrays. A
+# point whose graphs save less is given up once it proves to be used often.
+ROUND_TRIP, OFTEN = 12, 200
+VOID = object()  # no graph is worth running from here, so CPython goes on
 
-Entry = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-
+Entry = Callable[[Any, Any, dict[str, Any]], Any]
 _tracing = ForkSafeLock()
 
 
 class Variant(NamedTuple):
-    guards: list[str]
+    start: str
+    guards: Guards
     runner: Program | RecordedGraph
 
 
-def _data_of(thing: Any) -> Any:
-    return thing._data if type(thing) is Tensor else None
+@dataclass
+class Options:
+    names: Names
+    library: str | None  # the installed package that the function is part of
+    fullgraph: bool
+    is_transform: bool
 
 
 class Dispatcher:
-    """The variants of one jitted function."""
-
     def __init__(
-        self, function: Any, names: Names, context: Context, fullgraph: bool, is_transform: bool
+        self, function: Any, options: Options, context: Context, home: Position | None
     ) -> None:
-        self.name, self._names, self.context = names.function, names, context
+        self.function, self.options, self.context, self.home = function, options, context, home
+        self.name = options.names.function
+        self.root = Point(self, options.names, home, is_outermost=True)
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
-        self.side_exits: Counter[str] = Counter()
-        self._function, self._fullgraph, self._is_transform = function, fullgraph, is_transform
-        self._entries: list[Entry] = []
-        self._known_breaks: list[tuple[Entry, Break]] = []
-        self._gave_up: Break | None = None
+        self.reports: Counter[_reports.Report] = Counter()
+        self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
+        self.records = False  # Tensors have been seen in code that CPython runs
+        self.fault: tuple[Exception, Point] | None = None
+
+    def plan(self, code: CodeType, is_recording: bool) -> "Plan":
+        key = code, code.co_filename, is_recording  # equal code may come from two files
+        return self.plans.get(key) or self.plans.setdefault(key, Plan(self, code, is_recording))
+
+    def report(self, report: _reports.Report) -> None:
+        self.reports[report] += 1
+        if self.reports[report] == 1 and _settings.logs():
+            print(report, file=sys.stderr)
+
+    def note_break(self, why: Break) -> None:
+        if why not in self.breaks:
+            self.breaks[why] = None
+            self.report(_reports.of_break(why))
+
+    def follow(self, site: Site, is_recording: bool) -> None:
+        """Go on tracing after this site, also if CPython makes the calls that lead to it."""
+        for depth, (code, unit) in enumerate(site, 1):
+            self.plan(code, is_recording).extend(unit, is_call=depth < len(site))
+
+    def settle_fault(self, is_excused: bool) -> None:
+        """If the plain code raised too, the tracer merely tripped over the user's error first."""
+        fault, self.fault = self.fault, None
+        if fault and not is_excused:
+            error, point = fault
+            point.is_given_up = True
+            self.note_break(
+                Break("internal-error", f"the tracer failed with {error!r}", point.position)
+            )
+            _settings.report_fault(
+                "trace", error, f"{self.name} could not be traced and runs plain"
+            )
+
+
+class Plan:
+    """Where one function's frames stop, in order to go on in a graph."""
+
+    def __init__(self, dispatcher: Dispatcher, code: CodeType, is_recording: bool) -> None:
+        self._dispatcher, self.code, self.is_recording = dispatcher, code, is_recording
+        names = Names(code.co_name, list(code.co_varnames[: code.co_argcount]))
+        self.entry = Point(dispatcher, names, self._position(code.co_firstlineno), self)
+        self.stops: dict[int, Point] = {}
+        self.calls: set[int] = set()  # those whose callees have plans too
+        self.encoded: dict[Any, CodeType] = {}
+        self._dropped: set[int] = set()
+
+    def _position(self, line: int) -> Position:
+        return Position(self.code.co_filename, line, self.code.co_name)
+
+    def extend(self, unit: int, is_call: bool) -> None:
+        if not can_be_split(self.code) or len(self._dropped) >= MOST_DROPPED_STOPS:
+            return
+        listing, flow = listing_of(self.code), flow_of(self.code)
+        wanted = (listing.points_after(unit) | flow.loop_starts()) & flow.points.keys()
+        new = wanted - self._dropped - self.stops.keys()
+        if new or (is_call and unit not in self.calls):
+            self.calls |= {unit} if is_call else set()
+            points = {}
+            for number in new:
+                line = listing.units[number].instrs[-1].lineno or self.code.co_firstlineno
+                names = Names(f"{self.code.co_name}_from_{line}", [])
+                points[number] = Point(self._dispatcher, names, self._position(line), self, number)
+            self.stops, self.encoded = self.stops | points, {}
+
+    def drop(self, number: int) -> None:
+        self._dropped.add(number)
+        self.stops = {each: point for each, point in self.stops.items() if each != number}
+        self.encoded = {}
+
+
+class Point:
+    """A place that traces start from: a function's entry, or a stop in its middle."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        names: Names,
+        position: Position | None,
+        plan: Plan | None = None,
+        number: int | None = None,
+        is_outermost: bool = False,
+    ) -> None:
+        self._dispatcher, self._names, self.position = dispatcher, names, position
+        self._plan, self._number, self._is_outermost = plan, number, is_outermost
+        self.entries: list[Entry] = []
+        self.is_given_up = False
         self._history = SizeHistory()
+        self._latest: Variant | None = None
+        self._misses = self._voids = self._graphs = self._errors = self._visits = 0
+        self._gain = 0.0
 
-    def wrapper(self) -> Callable[..., Any]:
-        """A real function, so that it binds as a method and is cheap to call."""
-        function, context, entries = self._function, self.context, self._entries
+    def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
+        """An `Outcome`, `VOID`, or the jitted function's result. `seen` entries have missed."""
+        self._visits += 1
+        if self._visits == OFTEN and self._plan and self._gain < ROUND_TRIP:
+            self.is_given_up, self._misses = True, sys.maxsize
+            self.entries.clear()
+        while True:
+            untried = self.entries[seen:]
+            for entry in untried:
+                if (result := entry(function, args, kwargs)) is not MISS:
+                    return result
+            seen += len(untried)
+            if self.is_given_up or _settings.disabled():
+                return self._stay_in_cpython()
+            with _tracing:
+                if len(self.entries) == seen:  # else another thread has traced meanwhile
+                    new = self._trace(function, args, kwargs)
+                    break
+        result = new(function, args, kwargs) if new else VOID
+        return VOID if result is MISS else result
 
-        def jitted(*args: Any, **kwargs: Any) -> Any:
-            context.calls += 1
-            seen = len(entries)
-            try:
-                for entry in entries:
-                    result = entry(function, args, kwargs)
-                    if result is not MISS:
-                        return result
-            except SideExit as reason:
-                self.side_exits[str(reason)] += 1
-                seen = -1
-            return self._plain(args, kwargs) if seen < 0 else self._miss(args, kwargs, seen)
+    def _stay_in_cpython(self) -> Any:
+        """Guards that mostly miss only cost time."""
+        self._misses += 1
+        if 4 * self._misses > self._dispatcher.context.calls:
+            self.entries.clear()
+            if self._plan and self._number in self._plan.stops:
+                self._plan.drop(self._number)
+        return VOID
 
-        return jitted
+    def _give_up(self, why: Break) -> None:
+        self.is_given_up = True
+        self._dispatcher.note_break(why)
+        if self._dispatcher.options.fullgraph:
+            self.is_given_up = False
+            raise GraphBreakError(str(_reports.of_break(why)))
+        _settings.warn(str(_reports.of_break(why)))
 
-    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Nothing outside has been written by a graph, so CPython can redo the whole call."""
-        if self._is_transform or WITHIN.get() is not Within.NOTHING:
-            return self._function(*args, **kwargs)
-        token = WITHIN.set(Within.JIT)
+    def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
+        dispatcher, options = self._dispatcher, self._dispatcher.options
+        self._misses += 1
+        if not cpython.IS_SUPPORTED:
+            self.is_given_up, reason = True, "this Python's bytecode is unknown"
+            dispatcher.note_break(Break("python-version", reason, self.position))
+            _settings.warn_once("python", f"{reason}; nothing is compiled")
+            return None
+        if self._graphs >= MOST_GRAPHS:
+            reason = f"the guards of {MOST_GRAPHS} graphs all miss"
+            self._give_up(Break("too-many-variants", reason, self.position))
+            self._stay_in_cpython()
+            return None
+        is_recording = bool(self._plan and self._plan.is_recording)
+        request = Request(
+            *(function, args, kwargs, self._number, self._names, self._history),
+            *(recorder.tensors(is_recording), options.library, self._is_outermost),
+            is_transform=options.is_transform and self._is_outermost,
+        )
         try:
-            return self._function(*args, **kwargs)
-        except ValueError as error:
-            if isinstance(error.__cause__, GradientError):  # NumPy wraps it in `plain[i] = tensor`
-                raise error.__cause__ from None
-            raise
-        finally:
-            WITHIN.reset(token)
+            captured = capture(request, options.fullgraph)
+        except Exception as error:  # noqa: BLE001 - reported by settle_fault
+            dispatcher.fault = error, self
+            return None
+        return self._adopt(captured, is_recording, (function, args, kwargs))
 
-    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], seen: int) -> Any:
-        known = (why for meets, why in self._known_breaks if meets(self._function, args, kwargs))
-        if stopped := self._gave_up or next(known, None):
-            return self._broken(stopped, args, kwargs)
-        if _settings.disabled():
-            return self._plain(args, kwargs)
-        if not decoder.IS_SUPPORTED:
-            _settings.warn_once("python", "this Python's bytecode is unknown; nothing is compiled")
-            self._give_up("python-version", "this Python's bytecode is unknown")
-            return self._miss(args, kwargs, seen)
-        with _tracing:
-            outcome = self._trace(args, kwargs) if len(self._entries) == seen else None
-        if isinstance(outcome, Exception):
-            return self._after_fault(outcome, args, kwargs)
-        if outcome and outcome.stopped:
-            return self._after_stop(outcome, outcome.stopped, args, kwargs)
-        result = self._enter_new(self._entries[seen:], args, kwargs)
-        if result is MISS and outcome is None:  # another thread's trace was for other arguments
-            return self._miss(args, kwargs, len(self._entries))
-        return self._plain(args, kwargs) if result is MISS or result is SideExit else result
+    def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
+        dispatcher = self._dispatcher
+        breaks = [] if captured.raises else captured.breaks
+        if breaks and breaks[0].kind in _reports.GIVING_UP:
+            self._give_up(breaks[0])
+            return None
+        for why in breaks:
+            dispatcher.note_break(why)
+        if breaks and dispatcher.options.fullgraph:
+            raise GraphBreakError(str(_reports.of_break(breaks[0])))
+        is_partial = captured.is_void or not captured.is_whole or not self._is_outermost
+        is_partial |= captured.fills_plain_arrays and not dispatcher.options.is_transform
+        if captured.boxed_inputs and is_partial and not is_recording:
+            dispatcher.records = True  # and this part is traced again, for the recorder
+            return self._add_void(captured)
+        for site in [] if captured.raises else captured.sites:
+            dispatcher.follow(site, is_recording)
+        return self._add_void(captured) if captured.is_void else self._add_variant(captured, call)
 
-    def _enter_new(self, entries: list[Entry], args: Any, kwargs: dict[str, Any]) -> Any:
-        try:
-            results = (entry(self._function, args, kwargs) for entry in entries)
-            return next((result for result in results if result is not MISS), MISS)
-        except SideExit as reason:
-            self.side_exits[str(reason)] += 1
-            return SideExit
-
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture | Exception:
-        try:
-            captured = capture(self._function, args, kwargs, self._names, self._history, _data_of)
-            if not captured.stopped:
-                self._add_variant(captured)
-        except Exception as error:  # noqa: BLE001 - reported by _after_fault
-            return error
-        return captured
-
-    def _add_variant(self, captured: Capture) -> None:
-        runner: Program | RecordedGraph
-        if captured.boxed_inputs:
-            runner = RecordedGraph(captured.graph, captured.boxed_inputs, Tensor._of, self.context)
-        else:
-            runner = Program(captured.graph, self.context)
-        entry = captured.entry(runner, self.context)
-        self.variants.append(Variant(captured.guards.descriptions, runner))
-        is_unboxed = self._is_transform and captured.boxed_inputs
-        self._entries.append(_with_plain_results(entry) if is_unboxed else entry)
-        if len(self._entries) == MOST_GRAPHS:
-            self._give_up("too-many-variants", f"the guards of {MOST_GRAPHS} graphs all miss")
-
-    def _give_up(self, kind: str, reason: str) -> None:
-        self._gave_up = Break(kind, f"{reason}, so other calls are no longer traced", None)
-        self._known_breaks.clear()
-
-    def _broken(self, stopped: Break, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.breaks[stopped] = None
-        if self._fullgraph:
-            raise GraphBreakError(str(stopped))
-        return self._plain(args, kwargs)
-
-    def _after_stop(self, captured: Capture, stopped: Break, args: Any, kwargs: Any) -> Any:
-        if captured.raises:
-            result = self._plain(args, kwargs)  # which raises the user's error: no break
-            self._remember(captured, stopped)
-            return result
-        self._remember(captured, stopped)
-        return self._broken(stopped, args, kwargs)
-
-    def _remember(self, captured: Capture, stopped: Break) -> None:
+    def _add_void(self, captured: Capture) -> Entry | None:
+        if self._plan and self._number is not None and not (self.entries or captured.raises):
+            self._plan.drop(self._number)
+            return None
         load, matches = captured.inputs(), make_matcher(captured.graph)
 
-        def meets(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        def entry(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             inputs = load(function, args, kwargs)
             if inputs is MISS:
-                return False
-            return matches(*[each._data if type(each) is Tensor else each for each in inputs])
+                return MISS
+            return VOID if matches(*[x._data if type(x) is Tensor else x for x in inputs]) else MISS
 
-        self.breaks[stopped] = None
-        self._known_breaks.append((meets, stopped))
-        if len(self._known_breaks) == MOST_BROKEN_TRACES and not self._fullgraph:
-            self._give_up("too-many-variants", f"{MOST_BROKEN_TRACES} traces have ended in a break")
+        self._errors += captured.raises
+        self._voids += not captured.raises
+        if not captured.raises or self._errors <= MOST_VOID_TRACES:
+            self.entries.append(entry)
+        self.is_given_up = self._voids >= MOST_VOID_TRACES
+        return None
 
-    def _after_fault(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """If the plain call raises too, the tracer merely tripped over the user's error first."""
-        result = self._plain(args, kwargs)
-        _settings.report_fault("trace", error, f"{self.name} could not be traced and runs plain")
-        self._give_up("internal-error", f"the tracer failed with {error!r}")
-        assert self._gave_up
-        self.breaks[self._gave_up] = None
-        return result
+    def _add_variant(self, captured: Capture, call: Any) -> Entry:
+        dispatcher, context = self._dispatcher, self._dispatcher.context
+        runner: Program | RecordedGraph
+        if captured.boxed_inputs:
+            runner = RecordedGraph(captured.graph, captured.boxed_inputs, Tensor._of, context)
+        else:
+            runner = Program(captured.graph, context)
+        is_transform = dispatcher.options.is_transform and self._is_outermost
+        counters = context if self._is_outermost and captured.is_whole else None
+        entry = captured.entry(runner, counters)
+        if is_transform and captured.boxed_inputs:
+            acts = captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)
+            entry = _with_plain_results(entry, acts)
+        if self._latest:
+            change = _what_changed(self._latest, captured.graph, call)
+            dispatcher.report(_reports.of_recompile(self.position, change))
+        for node in host_calls(captured.graph):
+            dispatcher.report(_reports.of_host_call(node))
+        start = "the call" if self._is_outermost else str(self.position)
+        self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
+        self._gain = max(self._gain, captured.gain)
+        dispatcher.variants.append(self._latest)
+        self.entries.append(entry)
+        return entry
 
 
-def _with_plain_results(entry: Entry) -> Entry:
+def _what_changed(earlier: Variant, graph: Graph, call: Any) -> str:
+    if failure := earlier.guards.first_failure(*call):
+        return f"the last graph needs `{failure}`, which no longer holds"
+    for old, new in zip(earlier.runner.graph.inputs, graph.inputs, strict=False):
+        if old.name == new.name and str(old.type) != str(new.type):
+            return f"{new.name} was {old.type} and is now {new.type}"
+    assumed = ", ".join(each.render() for each in earlier.runner.graph.assumptions)
+    return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
+
+
+def _with_plain_results(entry: Entry, acts: bool) -> Entry:
     def enter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if keeps_history((args, kwargs)):
-            return entry(function, args, kwargs)
-        with no_grad():
-            return unboxed(entry(function, args, kwargs))
+        if not keeps_history((args, kwargs)):
+            with no_grad():
+                return unboxed(entry(function, args, kwargs))
+        if acts:  # which only the recorder can follow
+            raise SideExit("a gradient that acts on the outside is differentiated through Tensors")
+        return entry(function, args, kwargs)
 
     return enter
-
-
-def dispatcher_of(function: Any) -> Dispatcher:
-    found = getattr(function, "__pijit_dispatcher__", None)
-    if not isinstance(found, Dispatcher):
-        raise TypeError(f"{function!r} is not a jitted or transformed function")
-    return found

@@ -39,3 +39,8 @@ class WouldRaise(Exception):
 
 class SideExit(Exception):
     """A running graph met a case that it leaves to CPython, such as a bad index."""
+
+    def __init__(self, reason: str, has_frames: bool = False) -> None:
+        super().__init__(reason)
+        self.has_frames = has_frames  # to go on from; else the call is redone
+        self.shown = 0  # how many prints and the like must then be skipped

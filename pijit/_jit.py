@@ -1,19 +1,13 @@
-"""`jit` and `stats`."""
+"""`jit`, `stats` and `explain`."""
 
 import functools
-import inspect
-import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
-from pijit import _settings
-from pijit._dispatch import Dispatcher, dispatcher_of
-from pijit.executor.program import Context
+from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
 from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.capture import Names
-from pijit.tracer.outside import STANDS_FOR
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,40 +35,11 @@ def jit(
     """
     if f is None:
         return functools.partial(jit, wait=wait, fullgraph=fullgraph, backend=backend)
-    return compiled(f, f, "", wait, fullgraph, backend)
-
-
-def compiled(
-    function: Any, like: Any, transform: str, wait: bool, fullgraph: bool, backend: str | None
-) -> Any:
-    """A jitted `function` that looks like `like`."""
-    if isinstance(like, staticmethod | classmethod) and function is like:
-        inner = compiled(like.__func__, like.__func__, transform, wait, fullgraph, backend)
-        return type(like)(inner)
-    if not callable(like):
-        raise TypeError(f"{transform or 'jit'}() needs a callable, not {type(like).__name__}")
-    name = getattr(like, "__name__", type(like).__name__)
-    context = Context(_settings.choose_backend(backend), wait)
-    names = Names(f"{transform}({name})" if transform else name, _parameters(like))
-    dispatcher = Dispatcher(function, names, context, fullgraph, is_transform=bool(transform))
-    attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
-    wrapper: Any = functools.update_wrapper(dispatcher.wrapper(), like, updated=attributes)
-    vars(wrapper).update(
-        {"__pijit_dispatcher__": dispatcher, STANDS_FOR: (wrapper.__code__, function)}
-    )
-    return wrapper
-
-
-def _parameters(function: Any) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):  # some built-in functions have no signature
-        return []
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return compiled(f, f, jit, wait=wait, fullgraph=fullgraph, backend=backend)
 
 
 # Within a trace everything is inlined anyway.
-INTRINSICS[compiled.__code__] = lambda tracer, function, *options: function
+INTRINSICS[compiled.__code__] = lambda tracer, function, *_, **keywords: function
 
 
 @dataclass(frozen=True)
@@ -102,3 +67,17 @@ def stats(f: Callable[..., Any]) -> Stats:
         background_bprops=context.background_bprops,
         fallback_ops=sum(len(host_calls(each.runner.graph)) for each in dispatcher.variants),
     )
+
+
+def explain(f: Callable[..., Any]) -> str:
+    """Each break, fallback and recompile of the calls so far: its place, reason, cost and a fix."""
+    dispatcher = dispatcher_of(f)
+    context, reports = dispatcher.context, list(dispatcher.reports.items())
+    heading = f"{dispatcher.name}: {context.calls} calls, {context.native_calls} of them native"
+    if not reports:
+        return f"{heading}; no break, fallback or recompile\n"
+    texts = (
+        f"{report}\n  seen: {count} times." if count > 1 else str(report)
+        for report, count in reports
+    )
+    return "\n\n".join([heading, *texts]) + "\n"

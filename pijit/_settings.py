@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import warnings
 
 BACKENDS = ("c", "numpy")
@@ -19,6 +20,10 @@ def disabled() -> bool:
 
 def strict() -> bool:
     return _is_set("PIJIT_STRICT")
+
+
+def logs() -> bool:
+    return _is_set("PIJIT_LOG")
 
 
 def choose_backend(requested: str | None) -> str:
@@ -42,6 +47,14 @@ def thread_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def warn(message: str) -> None:
+    """Advice, which must not fail the call even where warnings are errors."""
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:
+        print(message, file=sys.stderr)
 
 
 def warn_once(topic: str, message: str) -> None:

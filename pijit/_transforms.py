@@ -11,8 +11,11 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from pijit._errors import GradientError, WouldRaise
-from pijit._jit import compiled, jit
+from pijit._jit import jit
+from pijit._session import recorded
 from pijit._trees import containers, items_of, leaves, leaves_like, with_leaves
+from pijit._wrapper import Jitted, compiled
+from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
 from pijit.tracer.calls import INTRINSICS, Tracer
@@ -62,7 +65,16 @@ def grad(
         _, aux, gradients = _differentiate(f, args, kwargs, argnums, has_aux)
         return (gradients, aux) if has_aux else gradients
 
-    result: Callable[..., Any] = compiled(gradient, f, "grad", wait, fullgraph, backend)
+    result: Callable[..., Any] = compiled(
+        gradient,
+        f,
+        grad,
+        argnums=argnums,
+        has_aux=has_aux,
+        wait=wait,
+        fullgraph=fullgraph,
+        backend=backend,
+    )
     return result
 
 
@@ -81,13 +93,24 @@ def value_and_grad(
         value, aux, gradients = _differentiate(f, args, kwargs, argnums, has_aux)
         return (value, aux) if has_aux else value, gradients
 
-    result: Callable[..., Any] = compiled(both, f, "value_and_grad", wait, fullgraph, backend)
+    result: Callable[..., Any] = compiled(
+        both,
+        f,
+        value_and_grad,
+        argnums=argnums,
+        has_aux=has_aux,
+        wait=wait,
+        fullgraph=fullgraph,
+        backend=backend,
+    )
     return result
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from a cotangent of that to the gradients of all arguments."""
-    if not hasattr(f, "__pijit_dispatcher__"):
+    if recorder.is_active():
+        f = recorded(f)
+    elif not isinstance(f, Jitted):
         code: Any = getattr(f, "__code__", type(f))
         f = functools.partial(_jitted_caller(code), f)
     return _vjp(EagerSweep(args), f, args)
@@ -104,7 +127,9 @@ def _jitted_caller(code: Any) -> Callable[..., Any]:
 
 
 def _differentiate(f: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Any:
-    return _value_aux_gradients(EagerSweep((args, kwargs)), f, args, kwargs, argnums, has_aux)
+    return _value_aux_gradients(
+        EagerSweep((args, kwargs)), recorded(f), args, kwargs, argnums, has_aux
+    )
 
 
 @contextmanager

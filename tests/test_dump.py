@@ -15,7 +15,7 @@ def layer(weights, batch):
 
 
 def printing(x):
-    print(x)
+    print(id(x))
 
 
 def test_function_shows_guards_and_a_graph_for_each_variant():
@@ -33,7 +33,7 @@ def test_break_shows_its_place_and_reason():
     f = pijit.jit(printing)
     f(np.ones(2))
     place = f"printing(), test_dump.py:{printing.__code__.co_firstlineno + 1}"
-    assert f"{place}: pijit has no definition of print()" in pijit.dump(f)
+    assert place in pijit.dump(f) and "pijit has no definition of id()" in pijit.dump(f)
 
 
 def test_function_of_tensors_shows_both_passes():
@@ -79,4 +79,4 @@ def test_side_exits_are_shown():
     for _ in range(2):
         with pytest.raises(IndexError):
             f(np.ones(2), np.array([5]))
-    assert "(2 times): an index is out of bounds" in pijit.dump(f)
+    assert "[side-exit]" in pijit.dump(f) and "seen: 2 times" in pijit.explain(f)

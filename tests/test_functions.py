@@ -263,7 +263,8 @@ LEAVES_TENSORS = re.compile(
 
 
 def on_tensors(table):
-    return [each for each in TABLES[table] if not LEAVES_TENSORS.search(each)]
+    patterns = [getattr(topic, "LEAVES_TENSORS", LEAVES_TENSORS) for topic in TOPICS]
+    return [each for each in TABLES[table] if not any(p.search(each) for p in patterns)]
 
 
 @pytest.mark.parametrize("table", list(filter(on_tensors, DIFFERENTIABLE)))
@@ -289,10 +290,7 @@ def test_eager_tensors(table):
                 gradient = np.zeros(x.shape) if x.grad is None else x.grad
                 assert_gradients(objective, [args[position]], [gradient])
 
-    patterns = [getattr(topic, "LEAVES_TENSORS", LEAVES_TENSORS) for topic in TOPICS]
-    kept = [each for each in on_tensors(table) if not any(p.search(each) for p in patterns)]
-    if kept:
-        check_together(check, kept)
+    check_together(check, on_tensors(table))
 
 
 @on_backends

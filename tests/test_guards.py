@@ -292,10 +292,10 @@ def test_variants_are_bounded():
 
 
 def test_a_break_leaves_other_arguments_captured():
-    jitted = lenient(lambda x, check: -x if check and repr(x) else x * 2)
+    jitted = lenient(lambda x, check: -x if check and id(x) else x * 2)
     for check in (True, False) * 2:
         np.testing.assert_array_equal(jitted(X, check), -X if check else X * 2)
-    assert (pijit.stats(jitted).graphs, pijit.stats(jitted).breaks) == (1, 1)
+    assert (pijit.stats(jitted).graphs, pijit.stats(jitted).breaks) == (2, 1)
 
 
 class Holder:

@@ -18,7 +18,7 @@ from pijit.ir.serial import deserialize, serialize
 from pijit.ir.sizes import Condition, Symbol
 from pijit.ir.types import BOOL, FLOAT, Type
 from pijit.ir.verifier import InvalidGraph, verify
-from pijit.ops import control, runtime
+from pijit.ops import control, host, runtime
 from pijit.ops import elementwise as el
 from pijit.ops.functions import apply
 
@@ -186,4 +186,6 @@ def test_verifier_finds_an_unbound_size():
 
 
 def test_every_primitive_has_a_native_form():
-    assert [p for p in PRIMITIVES.values() if not p.is_elementwise and p not in RULES] == []
+    assert [p for p in PRIMITIVES.values() if not p.is_elementwise and p not in RULES] == [
+        host.checkpoint
+    ]

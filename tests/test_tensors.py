@@ -370,20 +370,21 @@ def test_jit_sees_a_tensor_as_a_tensor():
     np.testing.assert_allclose(w.grad, matrix())
 
 
-def test_uncaptured_jit_keeps_the_gradient_or_refuses():
+def test_uncaptured_jit_keeps_the_gradient():
     def branch(x):
-        return (x * x).sum() if repr(x) else x.sum()
+        return (x * x).sum() if id(x) else x.sum()
 
     def store(x):
         buffer = np.zeros(2)
         buffer[0] = x.sum()
-        return buffer, repr(x)
+        return buffer, id(x)
 
     w = leaf()
     pijit.jit(branch)(w).backward()
     np.testing.assert_allclose(w.grad, 2 * matrix())
-    with pytest.raises(GradientError):
-        pijit.jit(store)(w)
+    w = leaf()
+    pijit.jit(store)(w)[0].sum().backward()
+    np.testing.assert_allclose(w.grad, np.ones((2, 3)))
 
 
 def test_item_keeps_the_gradient_in_captured_code_and_is_returned_plain():

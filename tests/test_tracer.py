@@ -444,7 +444,7 @@ def test_right_whether_captured_or_not(f):
 @among(BROKEN)
 def text_of_the_data_after_a_write(x):
     x *= 2
-    return f"{x.sum():.3f}"
+    return f"{x.sum():.3f}".split(".")
 
 
 @among(BROKEN)
@@ -459,10 +459,12 @@ def unknown_call(x):
 
 
 @each(BROKEN)
-def test_break_is_counted_once_and_runs_plain(f):
+def test_break_is_counted_once(f):
     jitted = pijit.jit(f, backend="numpy")
     check(jitted, f)
-    assert (pijit.stats(jitted).breaks, pijit.stats(jitted).calls) == (1, 2)
+    first = pijit.stats(jitted)
+    check(jitted, f)
+    assert first.breaks and pijit.stats(jitted).breaks == first.breaks
 
 
 @each(BROKEN)

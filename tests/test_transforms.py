@@ -24,8 +24,8 @@ def finite_differences(f, x):
 
 def uncaptured(f):
     def broken(*args, **kwargs):
-        with contextlib.nullcontext():
-            return f(*args, **kwargs)
+        id(f)
+        return f(*args, **kwargs)
 
     return broken
 
@@ -41,7 +41,8 @@ def run(request):
         transformed = transform(f, backend=backend, wait=True, **options)
         result = transformed(*args, **kwargs or {})
         stats = pijit.stats(transformed)
-        assert (stats.breaks, stats.native_calls) == (way == "uncaptured", way == "c")
+        assert bool(stats.breaks) == (way == "uncaptured")
+        assert stats.native_calls == (way == "c") or stats.breaks
         return result
 
     return call

@@ -38,17 +38,8 @@ _SHARING = {
         (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ascontiguousarray),
         Sharing.BY_LAYOUT,
     ),
-    **dict.fromkeys(
-        (
-            np.broadcast_to,
-            np.broadcast_arrays,
-            np.diag,
-            np.diagonal,
-            np.ndarray.diagonal,
-            np.einsum,
-        ),
-        Sharing.READ_ONLY,
-    ),
+    **dict.fromkeys((np.broadcast_to, np.broadcast_arrays, np.einsum), Sharing.READ_ONLY),
+    **dict.fromkeys((np.diag, np.diagonal, np.ndarray.diagonal), Sharing.READ_ONLY),
 }
 
 

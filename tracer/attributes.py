@@ -3,7 +3,6 @@
 import cmath
 import collections
 import enum
-import functools
 import keyword
 import math
 import types
@@ -16,17 +15,25 @@ from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.functions import definition_of
 from pijit.ops.runtime import size_value
-from pijit.tracer import sparse
+from pijit.tracer import hosts, regions, sparse
 from pijit.tracer.handlers import HANDLERS
+from pijit.tracer.instructions import NULL
 from pijit.tracer.values import (
     Array,
     Function,
+    Growing,
+    Instance,
+    Made,
     Method,
     Outside,
     Rows,
     Source,
+    Super,
+    Text,
+    class_of,
     is_atom,
     is_container,
+    is_cython_function,
 )
 
 if TYPE_CHECKING:
@@ -35,8 +42,14 @@ if TYPE_CHECKING:
 _FIELD: type = type(vars(collections.namedtuple("Sample", "field"))["field"])
 # Descriptors that only fetch or bind, so that a guard may run them.
 _PASSIVE = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
-_BUILT_IN = (types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_ABSENT = object()
+_BUILT_IN = (
+    types.GetSetDescriptorType,
+    types.ClassMethodDescriptorType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
+_DATA = (types.MemberDescriptorType, types.GetSetDescriptorType)
+ABSENT = object()
 
 
 class NoSuchAttribute(WouldRaise):
@@ -51,12 +64,14 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
             return _of_array(tracer, owner, name)
         case Size():
             return _of_array(tracer, Array(size_value(owner)), name)
-        case Rows() if name in vars(list):
-            return Method(vars(list)[name], owner)
-        case Outside():
-            return _of_instance(tracer, owner, name)
+        case Rows() | Growing() | Text() if name in vars(class_of(owner)):
+            return Method(vars(class_of(owner))[name], owner)
+        case Super():
+            return _of_super(tracer, owner, name)
+        case Outside() | Instance() | Made():
+            return _of_object(tracer, owner, name)
         case Function(outside=Outside() as outside):
-            return _of_instance(tracer, outside, name)
+            return _of_object(tracer, outside, name)
         case types.ModuleType() | type():
             return _of_namespace(tracer, owner, name)
         case enum.Enum():
@@ -78,7 +93,7 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
 def _of_enum_member(tracer: "Tracer", member: enum.Enum, name: str) -> Any:
     source = tracer.reader.fixed(member, str(member))
     stored = f"_{name}_" if name in ("name", "value") else name
-    return _of_instance(tracer, Outside(member, source), stored)
+    return _of_object(tracer, Outside(member, source), stored)
 
 
 def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
@@ -96,10 +111,14 @@ def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
 
 def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -> Any:
     reader = tracer.reader
-    source = reader.fixed(owner, owner.__name__)
+    source = reader.fixed(owner, getattr(owner, "__name__", "a module"))
+    if not isinstance(owner, type) and (id(vars(owner)), name) in reader.stored:
+        return regions.bound(reader.stored[id(vars(owner)), name], name)
     if isinstance(owner, type):
-        _refuse_active(_class_attribute(owner, name), name, also_passive=(property,))
-        _refuse_active(_class_attribute(type(owner), name), name)
+        if any(type(key) is not str for key in vars(owner)):  # a lookup would run their code
+            raise Unsupported("attribute", f"{owner.__name__} has an unusual dict")
+        _refuse_active(class_attribute(owner, name), name, also_passive=(property,))
+        _refuse_active(class_attribute(type(owner), name), name)
     if not hasattr(owner, name):
         reader.guards.require("not hasattr({0}, {1})", source, name)
         raise NoSuchAttribute(name)
@@ -118,75 +137,138 @@ def _attribute_source(tracer: "Tracer", owner: Source, name: str) -> Source:
     return Source(f"getattr({guards.load(owner)}, {name!r})", f"{owner.label}.{name}")
 
 
-def _class_attribute(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _ABSENT)
+def class_attribute(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
 
 
 def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -> None:
-    if hasattr(type(found), "__get__") and not isinstance(
-        found, _PASSIVE + _BUILT_IN + also_passive
-    ):
+    is_passive = isinstance(found, _PASSIVE + _BUILT_IN + also_passive) or is_cython_function(found)
+    if hasattr(type(found), "__get__") and not is_passive:
         raise Unsupported(
             "attribute", f".{name} is a {type(found).__name__}, which is not captured"
         )
 
 
-def special_method(tracer: "Tracer", owner: Outside, name: str) -> Any:
+def special_method(tracer: "Tracer", owner: Outside | Instance | Made, name: str) -> Any:
     """A method that Python looks up on the class, or None."""
-    kind = type(owner.real)
-    if _class_attribute(kind, name) is _ABSENT:
-        tracer.reader.guards.require("not hasattr(type({0}), {1})", owner.source, name)
+    kind = class_of(owner)
+    if class_attribute(kind, name) is ABSENT:
+        source = tracer.reader.fixed(kind, kind.__name__)
+        tracer.reader.guards.require(
+            "not any({1} in vars(each) for each in {0}.__mro__)", source, name
+        )
         return None
-    if not isinstance(_class_attribute(kind, name), types.FunctionType):
+    if not isinstance(class_attribute(kind, name), types.FunctionType):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not written in Python")
     return Method(_of_namespace(tracer, kind, name), owner)
 
 
-def _call_property(tracer: "Tracer", kind: type, name: str, owner: Any) -> Any:
+def of_class(tracer: "Tracer", kind: type, name: str, part: str | None = None) -> Any:
+    """An attribute as the class gives it, or one of the functions of a property."""
+    if part is None:
+        return _of_namespace(tracer, kind, name)
     reader = tracer.reader
     source = _attribute_source(tracer, reader.fixed(kind, kind.__name__), name)
-    return tracer.call(reader.part(_class_attribute(kind, name), source, "fget"), (owner,))
+    return reader.part(class_attribute(kind, name), source, part)
 
 
-def _of_instance(tracer: "Tracer", owner: Outside, name: str) -> Any:
-    real, kind, reader = owner.real, type(owner.real), tracer.reader
-    if not isinstance(_class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType):
+def _of_object(tracer: "Tracer", owner: Outside | Instance | Made, name: str) -> Any:
+    kind = class_of(owner)
+    found = class_attribute(kind, name)
+    if not isinstance(class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType):
         raise Unsupported("attribute", f"{kind.__name__} overrides attribute access")
-    found = _class_attribute(kind, name)
+    if name == "__dict__" or (hosts.is_hosted(kind) and not callable(found)):
+        raise Unsupported("attribute", f".{name} of a {kind.__name__} may change behind the trace")
     if type(found) is property:
-        return _call_property(tracer, kind, name, owner)
-    has_dict = bool(kind.__dictoffset__)
-    is_stored = has_dict and name in vars(real)
-    if has_dict and not is_stored:
-        reader.guards.require("{1} not in vars({0})", owner.source, name)
-    if found is _ABSENT and not is_stored:
-        reader.guards.require("not hasattr(type({0}), {1})", owner.source, name)
+        return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
+    if name == "__class__" and isinstance(found, _BUILT_IN):
+        return kind
+    own = _own_attribute(tracer, owner, name, found)
+    if own is not NULL:
+        return regions.bound(own, name)
+    if found is ABSENT:
+        source = tracer.reader.fixed(kind, kind.__name__)
+        tracer.reader.guards.require(
+            "not any({1} in vars(each) for each in {0}.__mro__)", source, name
+        )
         if (fallback := special_method(tracer, owner, "__getattr__")) is None:
             raise NoSuchAttribute(name)
         return tracer.call(fallback, (name,))
-    if not (is_stored and isinstance(found, functools.cached_property)):
-        _refuse_active(found, name)
-    if not hasattr(real, name):
-        reader.guards.require("not hasattr({0}, {1})", owner.source, name)
-        raise NoSuchAttribute(name)
-    if isinstance(found, types.FunctionType) and not is_stored:
-        bound = _attribute_source(tracer, owner.source, name)
-        reader.guards.require("type({0}) is {1}", bound, types.MethodType)
-        return Method(_of_namespace(tracer, kind, name), owner)
-    return reader.read(getattr(real, name), _attribute_source(tracer, owner.source, name))
+    return _bound_to(tracer, owner, kind, name)
+
+
+def _own_attribute(
+    tracer: "Tracer", owner: Outside | Instance | Made, name: str, found: Any
+) -> Any:
+    """What the object itself keeps, or NULL."""
+    if not isinstance(owner, Outside):
+        is_data = isinstance(owner, Instance) and not _is_unknown_descriptor(found, "__set__")
+        return owner.attributes.get(name, NULL) if is_data and isinstance(owner, Instance) else NULL
+    real, reader = owner.real, tracer.reader
+    if (id(real), name) in reader.stored:
+        return reader.stored[id(real), name]
+    own = vars(real) if type(real).__dictoffset__ else {}
+    if type(own) is not dict or any(type(key) is not str for key in own):
+        raise Unsupported("attribute", f"a {type(real).__name__} has an unusual dict")
+    is_stored = name in own
+    if isinstance(found, _DATA):
+        is_stored = hasattr(real, name)
+        reader.guards.require(f"hasattr({{0}}, {{1}}) is {is_stored}", owner.source, name)
+    elif _is_unknown_descriptor(found, "__set__"):
+        return NULL
+    elif not is_stored and type(real).__dictoffset__:
+        reader.guards.require("{1} not in vars({0})", owner.source, name)
+    source = _attribute_source(tracer, owner.source, name)
+    return reader.read(getattr(real, name), source) if is_stored else NULL
+
+
+def _is_unknown_descriptor(found: Any, method: str) -> bool:
+    return hasattr(type(found), method) and not isinstance(found, _DATA)
+
+
+def _bound_to(tracer: "Tracer", owner: Any, kind: type, name: str) -> Any:
+    """What the class has, as an instance sees it."""
+    found = class_attribute(kind, name)
+    if type(found) is property:
+        return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
+    if isinstance(found, _DATA) or (isinstance(found, classmethod) and kind is not class_of(owner)):
+        raise Unsupported("attribute", f".{name} of this {kind.__name__} is not captured")
+    _refuse_active(found, name)
+    is_method = hasattr(type(found), "__get__") and not isinstance(
+        found, staticmethod | classmethod
+    )
+    if is_method or isinstance(found, staticmethod):  # the class gives both as plain functions
+        holder = next(base for base in kind.__mro__ if name in vars(base))
+        table = tracer.reader.fixed(vars(holder), f"vars({holder.__name__})")
+        stored = tracer.reader.guards.child(table, f"[{name!r}]")
+        tracer.reader.guards.require("type({0}) is {1}", stored, type(found))
+    member = _of_namespace(tracer, kind, name)
+    return Method(member, owner) if is_method else member
+
+
+def _of_super(tracer: "Tracer", proxy: Super, name: str) -> Any:
+    order = class_of(proxy.receiver).__mro__
+    holder = next(
+        (base for base in order[order.index(proxy.after) + 1 :] if name in vars(base)), None
+    )
+    if holder is None or name == "__class__":
+        raise Unsupported("attribute", f"super() has no plain .{name}")
+    return _bound_to(tracer, proxy.receiver, holder, name)
 
 
 def _of_container(tracer: "Tracer", owner: Any, name: str) -> Any:
     kind = type(owner)
-    found = _class_attribute(kind, name)
+    found = class_attribute(kind, name)
     if isinstance(found, _FIELD | types.MemberDescriptorType):
         return tracer.reader.force(getattr(owner, name))
     if type(found) is property:
-        return _call_property(tracer, kind, name, owner)
+        return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
     if isinstance(found, types.FunctionType):
         return Method(_of_namespace(tracer, kind, name), owner)
-    if isinstance(found, _BUILT_IN):
+    if name == "__class__":
+        return kind
+    if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
         return Method(found, owner)
-    if found is _ABSENT and kind.__dictoffset__:
+    if found is ABSENT and kind.__dictoffset__:
         raise Unsupported("attribute", f".{name} of a {kind.__name__} is not captured")
     return _of_namespace(tracer, kind, name)

@@ -3,17 +3,16 @@
 import cmath
 import functools
 import inspect
+import itertools
 import math
 import operator
 import types
 from collections import OrderedDict
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import pijit._errors
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import is_named_tuple
 from pijit.ir.graph import Position
@@ -22,25 +21,46 @@ from pijit.ir.types import FLOAT, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
-from pijit.tracer import arrays, containers, operators, polyfills, regions, sparse
-from pijit.tracer import inspection as inspection  # its handlers register themselves
-from pijit.tracer.attributes import special_method
+from pijit.tracer import (
+    arrays,
+    containers,
+    hosts,
+    objects,
+    operators,
+    polyfills,
+    regions,
+    sparse,
+    texts,
+)
+from pijit.tracer import draws as draws  # the rules of these two register themselves
+from pijit.tracer import inspection as inspection
+from pijit.tracer.attributes import load_attribute, special_method
+from pijit.tracer.cpython.encoder import can_be_split
+from pijit.tracer.effects import Effects
+from pijit.tracer.exits import Exits, is_followed, library_of
+from pijit.tracer.flow import only_raises
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import Block
 from pijit.tracer.interpreter import Frame, bind_arguments
 from pijit.tracer.memory import Memory
 from pijit.tracer.outside import Reader
+from pijit.tracer.recipes import Slots
+from pijit.tracer.strategy import Strategy
 from pijit.tracer.values import (
     Array,
     Either,
     Function,
+    Instance,
     Intrinsic,
+    Made,
     Method,
     Outside,
     Range,
+    Text,
     class_of,
     is_atom,
     is_container,
+    is_sequence,
     map_parts,
 )
 
@@ -68,23 +88,24 @@ _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
 _USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OWN_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, pijit._errors.__file__))
 
 
 class Tracer:
-    def __init__(self, reader: Reader, must_unroll: Callable[[Block], bool]) -> None:
-        self.reader, self.builder = reader, reader.builder
-        self.memory = Memory(reader, self._held)
-        self.must_unroll = must_unroll
+    def __init__(self, reader: Reader, strategy: Strategy) -> None:
+        self.reader, self.builder, self.strategy = reader, reader.builder, strategy
+        self.memory = Memory(reader, self._held, strategy.writes)
+        self.effects, self.exits = Effects(self), Exits(self)
+        self.slots = Slots(reader.guards.namespace.define)
+        self.has_looped = self.failed_in_region = False
+        self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[Frame] = []
         self._callers: list[Position | None] = []
         self._steps = 0
 
     def _held(self) -> list[Any]:
-        return [
-            thing for frame in self.frames for thing in (*frame.variables.values(), *frame.stack)
-        ]
+        in_frames = (x for frame in self.frames for x in (*frame.variables.values(), *frame.stack))
+        return [*in_frames, *self.effects.held()]
 
     def enter(self, frame: Frame) -> None:
         if len(self.frames) >= DEEPEST_INLINING:
@@ -100,7 +121,7 @@ class Tracer:
         """Note where the innermost frame is, and keep the trace within bounds."""
         frame, self._steps = self.frames[-1], self._steps + 1
         code = frame.function.code
-        if not code.co_filename.startswith(_OWN_FOLDERS):
+        if library_of(code.co_filename) != "pijit":
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
         if self._steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
@@ -109,20 +130,25 @@ class Tracer:
             )
 
     def call(
-        self, target: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self,
+        target: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+        is_tail: bool = False,
     ) -> Any:
+        """`is_tail` says that the result goes straight to a call in the user's code."""
         target, kwargs = self.reader.force(target), kwargs or {}
         if either := _first_either(_inspected(target, args, kwargs)):
             return self._call_with_either(either[0], target, args, kwargs)
         match target:
             case Method():
-                result = self._call_method(target, args, kwargs)
+                result = self._call_method(target, args, kwargs, is_tail)
             case Function():
-                result = self._call_function(target, args, kwargs)
+                result = self._call_function(target, args, kwargs, is_tail)
             case Intrinsic():
                 result = target.run(*args, **kwargs)
-            case Outside():
-                result = self._call_object(target, args, kwargs)
+            case Outside() | Instance() | Made():
+                result = self._call_object(target, args, kwargs, is_tail)
             case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
                 result = self._call_known(target, args, kwargs)
             case _:
@@ -161,16 +187,16 @@ class Tracer:
         )
         return self.call(stand_in, args, kwargs)
 
-    def _call_method(self, method: Method, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_method(self, method: Method, args: Any, kwargs: Any, is_tail: bool) -> Any:
         match method:
             case Method(Function(outside=Outside() as function), Outside() as receiver):
                 bound = types.MethodType(function.real, receiver.real)
                 if definition_of(bound):
                     self.reader.constant(receiver.real, receiver.source)
                     return self._call_known(bound, args, kwargs)
-        return self.call(method.function, (method.receiver, *args), kwargs)
+        return self.call(method.function, (method.receiver, *args), kwargs, is_tail)
 
-    def _call_function(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_function(self, function: Function, args: Any, kwargs: Any, is_tail: bool) -> Any:
         code = function.code
         if code in INTRINSICS:
             return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
@@ -180,27 +206,43 @@ class Tracer:
                 # A decorator gives many functions the same code.
                 self.reader.constant(real, function.outside.source)
                 return self._call_known(real, args, kwargs)
+            if rule := hosts.rule_for(self, real, args):
+                return rule(self, function, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
-        frame = Frame(self, function, bind_arguments(self, function, args, kwargs))
+        can_resume = (
+            is_tail and can_be_split(code) and is_followed(code.co_filename, self.strategy.library)
+        )
+        frame = Frame(self, function, bind_arguments(self, function, args, kwargs), can_resume)
         return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()
 
-    def _call_object(self, target: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
-        kind: Any = type(target.real)  # a hash of its own would run the user's code
-        if kind.__hash__ is object.__hash__ and definition_of(target.real):
+    def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:
+        kind: Any = class_of(target)  # a hash of its own would run the user's code
+        if (
+            isinstance(target, Outside)
+            and kind.__hash__ is object.__hash__
+            and definition_of(target.real)
+        ):
             self.reader.constant(target.real, target.source)
             return self._call_known(target.real, args, kwargs)
         if kind is functools.partial:
-            part = functools.partial(self.reader.part, target.real, target.source)
-            return self.call(part("func"), (*part("args"), *args), part("keywords") | kwargs)
-        if isinstance(target.real, types.BuiltinFunctionType):
+            part = functools.partial(load_attribute, self, target)
+            named = self.call(dict, (part("keywords"),)) | kwargs
+            return self.call(part("func"), (*part("args"), *args), named, is_tail)
+        if isinstance(target, Outside) and inspect.isroutine(target.real):
             raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
         method = special_method(self, target, "__call__")
         if method is None:
-            raise WouldRaise(f"{target.source.label} is not callable")
-        return self.call(method, args, kwargs)
+            raise WouldRaise(f"a {class_of(target).__name__} is not callable")
+        return self.call(method, args, kwargs, is_tail)
 
     def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if texts.formats(target, args := tuple(args)) and texts.depends_on_the_run(
+            self, (args, kwargs)
+        ):
+            return texts.formatted(self, target, args, kwargs)
+        if rule := hosts.rule_for(self, target, args):
+            return rule(self, target, tuple(map(self.reader.force, args)), kwargs)
         if target in HANDLERS:
             return self._run_handler(HANDLERS[target], name_of(target), args, kwargs)
         if sparse.is_sparse_class(target):
@@ -208,13 +250,18 @@ class Tracer:
         if target in polyfills.POLYFILLS:
             return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
         if isinstance(target, type) and issubclass(target, BaseException):
-            raise WouldRaise(f"a {target.__name__} is made")
-        if isinstance(target, type) and is_named_tuple(target) and "__new__" in vars(target):
+            if self.frames and only_raises(self.frames[-1].block):
+                raise WouldRaise(f"a {target.__name__} is raised")
+            raise Unsupported("exception", f"a {target.__name__} is made")
+        if isinstance(target, type) and objects.is_plain_class(target):
+            return objects.construct(self, target, args, kwargs)
+        if isinstance(target, type) and is_named_tuple(target) and "_fields" in vars(target):
             return self.evaluate(target, *args, **kwargs)
         if getattr(target, "__objclass__", None) in _CONTAINERS:
             handler = containers.call_container_method
             return self._run_handler(handler, name_of(target), (target, *args), kwargs)
-        is_method_of_constant = isinstance(getattr(target, "__self__", None), _PURE_RECEIVERS)
+        owner = getattr(target, "__objclass__", type(getattr(target, "__self__", None)))
+        is_method_of_constant = issubclass(owner, _PURE_RECEIVERS)
         is_pure = target in _PURE or is_method_of_constant
         if is_pure and (not definition_of(target) or self.is_constant((args, kwargs))):
             return self.admit(self.evaluate(target, *self.concrete(args), **self.concrete(kwargs)))
@@ -250,8 +297,21 @@ class Tracer:
                 return function(*args, **kwargs)
         except FloatingPointError as error:
             raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
-        except _USERS_ERRORS as error:
+        except RecursionError:
+            raise
+        except (*_USERS_ERRORS, RuntimeError) as error:
             raise WouldRaise(f"{type(error).__name__}: {error}") from error
+
+    def unpacked(self, iterable: Any, most: int | None = None) -> list[Any]:
+        """Its items, as a real list. It takes no more of them than CPython would."""
+        items = self.reader.force(iterable)
+        if not is_sequence(items) and not isinstance(items, Either):
+            items = itertools.islice(self.call(iter, (items,)), most)
+            return list(self.evaluate(list, items))
+        found = self.call(tuple, (items,))
+        if not isinstance(found, tuple):
+            raise Unsupported("merge", "what is unpacked varies in length")
+        return list(found)
 
     def admit(self, result: Any) -> Any:
         """The result of a real call, as one of the tracer's values."""
@@ -273,6 +333,12 @@ class Tracer:
         thing = self.reader.force(thing)
         if isinstance(thing, Size):
             return static_int(thing)
+        if isinstance(thing, Text):
+            function, *arguments = thing.replay
+            args, kwargs = self.concrete(arguments)
+            return self.evaluate(function, *args, **kwargs)
+        if isinstance(thing, Outside) and type(thing.real) is str:
+            return self.reader.constant(thing.real, thing.source)
         if isinstance(thing, Range):
             return self.evaluate(range, *self.concrete((thing.start, thing.stop, thing.step)))
         if is_container(thing):
@@ -291,7 +357,9 @@ def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return ()
     if is_atom(target) or isinstance(target, _DESCRIPTORS):
         if getattr(target, "__objclass__", None) in _CONTAINERS:
-            return ()
+            return args[:1] if args and isinstance(args[0], Either) else ()
+        if target in (setattr, object.__setattr__):
+            return args[:2]
         if target in _MOVE_ITEMS and args and is_container(args[0]):
             return [arg for arg in args[1:2] if not is_container(arg)]
     return target, args, kwargs

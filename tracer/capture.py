@@ -1,299 +1,173 @@
-"""Tracing one call: its graph, its guards, and the code that rebuilds its result."""
+"""Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
-import functools
+import copy
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
+from pijit._codegen import tuple_text
+from pijit.ir.analysis import all_nodes, repeats
+from pijit.ir.graph import Effect, Graph
+from pijit.tracer.attempt import Attempt, Failure, Request
+from pijit.tracer.exits import FOLLOWS, Break, Site
+from pijit.tracer.guards import Guards
+from pijit.tracer.memory import Writes
+from pijit.tracer.recipes import Slots
+from pijit.tracer.resumption import Invocation, Outcome
+from pijit.tracer.strategy import Strategy, TryAgain
 
-from pijit._codegen import Namespace, tuple_text
-from pijit._errors import SideExit, Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
-from pijit.ir.analysis import pruned
-from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Position, Value
-from pijit.ir.sizes import Size
-from pijit.ir.types import Kind
-from pijit.ops.runtime import size_value
-from pijit.tracer import lists
-from pijit.tracer.calls import Tracer
-from pijit.tracer.instructions import Block
-from pijit.tracer.memory import Memory
-from pijit.tracer.outside import Guards, Reader, SizeHistory, Unbox
-from pijit.tracer.values import (
-    Array,
-    Either,
-    Function,
-    Outside,
-    Range,
-    Replay,
-    Rows,
-    Source,
-    Unread,
-    class_of,
-    is_atom,
-    is_sequence,
-)
-
-MISS = object()
-
-_CURED_BY_UNROLLING = (
-    "run-time-value",
-    "merge",
-    "list",
-)  # a loop's result may be needed as a constant
-
-
-class Names(NamedTuple):
-    """What the user calls a function and its positional parameters."""
-
-    function: str
-    parameters: list[str]
-
-    def source(self, position: int) -> Source:
-        expression = f"args[{position}]"
-        is_named = position < len(self.parameters)
-        return Source(expression, self.parameters[position] if is_named else expression)
-
-
-class Break(NamedTuple):
-    kind: str
-    reason: str
-    position: Position | None
-
-    def __str__(self) -> str:
-        place = f" in {self.position.function}(), {self.position}" if self.position else ""
-        return f"graph break [{self.kind}]{place}: {self.reason}"
+MOST_ATTEMPTS = 24
+# A loop's result may be needed as a constant.
+_CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
+ELEMENTS_PER_OPERATION, SCALAR_OPERATION = 1000, 0.05
 
 
 @dataclass
 class Capture:
-    """After a break the graph is empty, but it still states the input types that led there."""
+    """A void one has no graph to run, but still states the inputs that led to that."""
 
     graph: Graph
     guards: Guards
     input_variables: list[str]
     boxed_inputs: list[int]  # those that are Tensors
     epilogue: list[str]
-    stopped: Break | None = None
-    raises: bool = False  # it stopped at an error that reaches the caller
+    slots: Slots
+    breaks: list[Break]
+    sites: list[Site]  # after which tracing should go on
+    is_whole: bool  # it always reaches the end, unless a check fails
+    fills_plain_arrays: bool  # with values that may have a gradient
+    may_repeat: bool
+    is_void: bool
+    gain: float
+    raises: bool  # it stopped at an error that reaches the caller
 
     def entry(self, runner: Any, counters: Any) -> Callable[..., Any]:
-        """A function of `(function, args, kwargs)` that gives the call's result, or `MISS`.
+        """A function of `(function, args, kwargs)` that gives a result, an `Outcome` or `MISS`.
 
         `runner.run(*inputs)` gives None for inputs of other types, or else whether it ran
         natively followed by the outputs.
         """
         name = self.guards.namespace.name
-        return self._guarded(
-            f"out = {name(runner)}.run({', '.join(self.input_variables)})",
-            "if out is None: return MISS",
-            f"{name(counters)}.native_calls += out[0]",
-            *self.epilogue,
-        )
+        lines = [f"out = {name(runner)}.run({', '.join(self.input_variables)})"]
+        if len(self.slots):
+            arguments = f"{name(self.slots.function)}, locals().copy(), {self.may_repeat}"
+            lines = [
+                f"invocation = {name(Invocation)}({arguments})",
+                f"out = invocation.run({name(runner)}, {tuple_text(self.input_variables)})",
+                f"if type(out) is {name(Outcome)}: return out",
+            ]
+        lines.append("if out is None: return MISS")
+        lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
+        entry: Callable[..., Any] = self.guards.function(*lines, *self.epilogue)
+        return entry
 
     def inputs(self) -> Callable[..., Any]:
         """Likewise, but it gives the graph's inputs."""
-        return self._guarded(f"return {tuple_text(self.input_variables)}")
-
-    def _guarded(self, *statements: str) -> Callable[..., Any]:
-        body = [
-            "try:",
-            *(f"    {statement}" for statement in self.guards.statements),
-            "except (AttributeError, LookupError, ValueError):",
-            "    return MISS",
-            *statements,
-        ]
-        return self.guards.namespace.define("guards", ["function", "args", "kwargs"], body)
+        load: Callable[..., Any] = self.guards.function(
+            f"return {tuple_text(self.input_variables)}"
+        )
+        return load
 
 
-def capture(
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    names: Names,
-    history: SizeHistory,
-    unbox: Unbox,
-) -> Capture:
-    """Loops stay loops where they can. One that cannot, as it fills a dict, is unrolled."""
-    attempt = functools.partial(_attempt, function, args, kwargs, names, history, unbox)
-    unrolled: set[Block] = set()
-    captured, loops = attempt(unrolled.__contains__)
-    first = captured
-    while (
-        captured.stopped
-        and not captured.raises
-        and (loop := next((b for b in reversed(loops) if b not in unrolled), None))
-    ):
-        unrolled.add(loop)
-        captured, loops = attempt(unrolled.__contains__)
-    if captured.stopped and captured.stopped.kind in _CURED_BY_UNROLLING:
-        captured, _ = attempt(lambda _: True)
-    return (
-        first
-        if captured.stopped and captured.stopped.kind in ("long-loop", "too-large")
-        else captured
-    )
-
-
-def _attempt(
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    names: Names,
-    history: SizeHistory,
-    unbox: Unbox,
-    must_unroll: Callable[[Block], bool],
-) -> tuple[Capture, list[Block]]:
-    """Also gives the loops that were open when it stopped."""
-    builder, guards = Builder(Graph(names.function)), Guards(Namespace(MISS=MISS))
-    reader = Reader(builder, guards, history, unbox)
-    tracer = Tracer(reader, must_unroll)
-    results = _Results(reader, tracer.memory)
-    guards.require("len({0}) == {1}", Source("args", "args"), len(args))
-    guards.require(
-        "list({0}) == {1}" if kwargs else "not {0}", Source("kwargs", "kwargs"), [*kwargs]
-    )
-    stopped, raises = None, False
-    try:
-        with builder.active():
-            result = tracer.call(
-                Unread(function, Source("function", names.function)),
-                tuple(Unread(arg, names.source(index)) for index, arg in enumerate(args)),
-                {key: Unread(arg, Source(f"kwargs[{key!r}]", key)) for key, arg in kwargs.items()},
-            )
-            results.statements.append(f"return {results.expression(result)}")
-            _guard_outside_writes(reader)
-    except Unsupported as error:
-        stopped = Break(error.kind, str(error), builder.position)
-    except WouldRaise as error:
-        stopped = Break("exception", f"an exception is expected: {error}", builder.position)
-        raises = not any(frame.block.handler for frame in tracer.frames)
-    except RecursionError:
-        stopped = Break("too-large", "calls or containers nest too deeply", builder.position)
-    if stopped:
-        builder.graph.nodes, builder.graph.outputs = [], []
-    graph = pruned(builder.graph)
-    captured = Capture(
-        graph,
-        guards,
+def capture(request: Request, must_be_whole: bool) -> Capture:
+    strategy = Strategy(request.library)
+    if request.tensors.lift:
+        strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
+    failures: list[Failure] = []
+    for _ in range(MOST_ATTEMPTS):
+        attempt = _with_unrolling(request, strategy)
+        if attempt.failure is None:
+            break
+        failures.append(attempt.failure)
+        if must_be_whole or not _find_a_way_round(attempt.failure, strategy):
+            break
+    reached = attempt.tracer.exits.reached
+    is_partial = bool(failures) or not request.is_outermost
+    gain = _gain(attempt)
+    is_void = attempt.failure is not None or (is_partial and gain < 1)
+    # A failure that follows from a break is not one of its own.
+    breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
+    sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
+    reader = attempt.reader
+    return Capture(
+        attempt.graph,
+        reader.guards,
         reader.input_variables,
         reader.boxed_inputs,
-        results.statements,
-        stopped,
-        raises,
-    )
-    return captured, tracer.open_loops
-
-
-def _guard_outside_writes(reader: Reader) -> None:
-    kinds = [value.type.kind for value in reader.builder.graph.inputs]
-    if Kind.BUFFER not in kinds:
-        return
-    if any(kinds[number] is Kind.BUFFER for number in reader.boxed_inputs):
-        raise Unsupported("array-write", "a Tensor is updated in place")
-    written, only_read = (
-        tuple_text(
-            name for name, kind in zip(reader.input_variables, kinds, strict=True) if kind is wanted
-        )
-        for wanted in (Kind.BUFFER, Kind.ARRAY)
-    )
-    reader.guards.statements.append(
-        f"{reader.guards.namespace.name(_before_writing)}({written}, {only_read})"
+        attempt.epilogue,
+        attempt.tracer.slots,
+        [why for why in dict.fromkeys(breaks) if why.kind != FOLLOWS],
+        sites,
+        is_whole=attempt.is_whole,
+        fills_plain_arrays=attempt.fills_plain_arrays,
+        may_repeat=attempt.may_repeat,
+        is_void=is_void,
+        gain=gain,
+        raises=bool(failures) and failures[0].raises,
     )
 
 
-def _before_writing(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> None:
-    """Leave to CPython what could raise midway, and arrays that may overlap a written one."""
-    if not {"ignore", "warn"}.issuperset(np.geterr().values()):
-        raise SideExit("floating-point errors raise")
-    for number, array in enumerate(written):
-        if type(array) is not np.ndarray:
-            return  # the graph's own entry refuses it
-        others = (other for other in written[:number] + only_read if type(other) is np.ndarray)
-        if not array.flags.behaved or any(np.may_share_memory(array, other) for other in others):
-            raise SideExit("a written array is read-only, unaligned or shared")
+def _attempted(request: Request, strategy: Strategy) -> Attempt:
+    while True:
+        attempt = Attempt(request, strategy)
+        try:
+            attempt.run()
+        except TryAgain:
+            continue
+        return attempt
 
 
-class _Results:
-    """Writes the statements that rebuild a result from the graph's outputs, `out`."""
+def _with_unrolling(request: Request, strategy: Strategy) -> Attempt:
+    """Loops stay loops where they can. One that cannot, as it fills a dict, is unrolled."""
+    first = attempt = _attempted(request, strategy)
+    if first.failure and first.failure.why.kind == "merge" and not strategy.keeps_aliases:
+        other = _attempted(request, replace(strategy, keeps_aliases=True))
+        if other.failure is None:
+            return other
+    trial = copy.copy(strategy)
+    while attempt.failure and attempt.failure.why.kind in _CURED_BY_UNROLLING:
+        if attempt.failure.why in strategy.breaks.values() or not attempt.tracer.has_looped:
+            break
+        left = [header for header in attempt.failure.open_loops if header not in trial.unrolled]
+        if not left and trial.unrolls_all:
+            break
+        trial.unrolled, trial.unrolls_all = trial.unrolled | set(left[-1:]), not left
+        attempt = _attempted(request, trial)
+    if attempt.failure:
+        return first
+    return attempt
 
-    def __init__(self, reader: Reader, memory: Memory) -> None:
-        self.statements: list[str] = []
-        self._reader, self._memory = reader, memory
-        self._name = reader.guards.namespace.name
-        self._shared = 0
-        self._variables: dict[int, tuple[Any, str]] = {}
 
-    def expression(self, thing: Any) -> str:
-        """One stand-in gives one object, however often it appears."""
-        if is_atom(thing):
-            return self._name(thing)
-        thing = self._reader.force(thing) if type(thing) is list else thing
-        if id(thing) not in self._variables:
-            text = self._rebuild(thing)
-            variable = f"r{len(self._variables)}"
-            self._variables[id(thing)] = thing, variable
-            self.statements.append(f"{variable} = {text}")
-        return self._variables[id(thing)][1]
+def _find_a_way_round(failure: Failure, strategy: Strategy) -> bool:
+    """Leave in place if the loops around can go on without it, or else before entering them."""
+    if failure.raises or failure.why.kind == "too-large":
+        return False
+    is_known = failure.why in strategy.breaks.values()
+    can_leave = not failure.is_in_region or (failure.open_loops and not strategy.has_tensors)
+    loops = [header for header in failure.open_loops if header not in strategy.broken_loops]
+    candidates = [failure.site[:depth] for depth in range(len(failure.site), 0, -1)]
+    candidates = [site for site in candidates if can_leave and site not in strategy.breaks]
+    if loops and (is_known or not candidates):
+        strategy.broken_loops[loops[-1]] = failure.why
+        return True
+    site = next(iter(candidates), failure.last_site)
+    if not site or site in strategy.breaks:
+        return False
+    strategy.breaks[site] = failure.why
+    return True
 
-    def _output(self, value: Value) -> str:
-        outputs = self._reader.builder.graph.outputs
-        outputs.append(value)
-        return f"out[{len(outputs)}]"
 
-    def _owner(self, array: Array, value: Value) -> str:
-        self._shared += array.is_shared
-        if array.bases or array.may_be_outer or self._shared > 1:
-            raise Unsupported("merge", "a returned array may share memory with another")
-        if not array.aliases:
-            return self._output(value)
-        choices = tuple_text([self._output(value), *map(self.expression, array.aliases)])
-        return f"{choices}[{self._output(array.alias_tag)}]"
-
-    def _items(self, items: Any) -> str:
-        return tuple_text([self.expression(item) for item in items])
-
-    def _rebuild(self, thing: Any) -> str:
-        load = self._reader.guards.load
-        match thing:
-            case Unread(source=source) | Outside(source=source) | Array(source=Source() as source):
-                return load(source)
-            case Function(outside=Outside(source=source)):
-                return load(source)
-            case Array():
-                value = self._memory.read(thing)  # this also finds out if a reshape was a copy
-                return self.expression(thing.replay) if thing.replay else self._owner(thing, value)
-            case Either(tag, alternatives):
-                return f"{self._items(alternatives)}[{self._output(tag)}]"
-            case Rows(item=item):
-                self._shared += item.kind is Kind.ARRAY
-                if thing.has_outer_items or self._shared > 1:
-                    raise Unsupported(
-                        "list", "a returned list may share arrays with something else"
-                    )
-                rows = self._output(lists.contents(thing))
-                return f"{rows}.tolist()" if item.kind is Kind.PYTHON else f"list({rows})"
-            case Range(start, stop, step):
-                return f"range{self._items([start, stop, step])}"
-            case Size():
-                return self._output(size_value(thing))
-            case Replay(function, args, kwargs):
-                return f"{self._name(function)}(*{self._items(args)}, **{self.expression(kwargs)})"
-            case slice():
-                return f"slice{self._items([thing.start, thing.stop, thing.step])}"
-        kind = type(thing)
-        if outside := self._reader.source_of(thing):
-            return load(outside)
-        if kind is tuple:
-            return self._items(thing)
-        if kind in (list, set, frozenset):
-            return f"{kind.__name__}({self._items(thing)})"
-        if is_sequence(thing):
-            return f"tuple.__new__({self._name(kind)}, {self._items(thing)})"
-        if kind in MAPPINGS:
-            pairs = (f"{self._name(key)}: {self.expression(item)}" for key, item in thing.items())
-            text = f"{{{', '.join(pairs)}}}"
-            return text if kind is dict else f"{self._name(kind)}({text})"
-        raise Unsupported("result", f"a {class_of(thing).__name__} is returned")
+def _gain(attempt: Attempt) -> float:
+    """Roughly what the graph saves CPython, in operations on small arrays."""
+    nodes = list(all_nodes(attempt.graph.nodes))
+    total = math.inf if any(map(repeats, nodes)) else 0.0
+    for node in nodes:
+        primitive, values = node.primitive, node.inputs + node.outputs
+        if primitive.cost and not primitive.is_view and primitive.effect is not Effect.EXIT:
+            hints = [
+                attempt.reader.builder.hint(value.type.size) for value in values if value.shape
+            ]
+            sizes = [ELEMENTS_PER_OPERATION if hint is None else hint for hint in hints]
+            total += 1 + max(sizes) / ELEMENTS_PER_OPERATION if sizes else SCALAR_OPERATION
+    return total

@@ -4,11 +4,12 @@ import functools
 from dataclasses import dataclass
 from types import CodeType
 
-from pijit.tracer.decoder import decode
+from pijit.tracer.cpython.decoder import decode, free_variable
+from pijit.tracer.cpython.listing import listing_of
 from pijit.tracer.instructions import BRANCHES, Block, Instruction, Op
 
 RETURNED = Block()  # where a frame goes with its result on the stack
-_USES = {Op.LOAD_LOCAL, Op.TAKE_LOCAL, Op.MAKE_CELL, Op.LOAD_CELL, Op.STORE_CELL}
+_USES = {Op.LOAD_LOCAL, Op.TAKE_LOCAL, Op.DELETE_LOCAL, Op.MAKE_CELL, Op.LOAD_CELL, Op.STORE_CELL}
 
 
 def successors(block: Block) -> list[Block]:
@@ -23,6 +24,34 @@ class Flow:
     latches: dict[Block, Block]  # for each loop's header, the one block that leads back to it
     collecting: set[Block]  # the headers of loops that yield, or that are comprehensions
     live: dict[Block, frozenset[str]]  # the variables that may be read from there on
+    points: dict[int, tuple[Block, int]]  # by unit, where in which block each begins
+    always_live: frozenset[str]
+
+    def is_point(self, unit: int) -> bool:
+        return unit in self.points
+
+    def live_before(self, point: int) -> frozenset[str]:
+        return _live_before(*self.points[point], self.live) | self.always_live
+
+    def loop_line(self, block: Block, code: CodeType) -> int | None:
+        """Where the innermost loop around a block begins."""
+        for header, latch in self.latches.items():
+            if self.ranks[header] <= self.ranks[block] <= self.ranks[latch]:
+                while not header.instructions and header.following:
+                    header = header.following
+                return code.co_firstlineno + header.instructions[0].line
+        return None
+
+    def loop_starts(self) -> set[int]:
+        """The points from which a trace would see each loop whole."""
+        starts = set()
+        for point, (block, index) in self.points.items():
+            is_for = block.instructions[index][:2] == (Op.APPLY, (iter, 1))
+            is_while = (
+                not index and block in self.latches and block.instructions[0].op is not Op.NEXT
+            )
+            starts |= {point} if is_for or is_while else set()
+        return starts
 
 
 @functools.lru_cache(maxsize=4096)
@@ -36,7 +65,19 @@ def flow_of(code: CodeType) -> Flow:
         for block in blocks[ranks[header] : ranks[latch]]
         if any(each.op in (Op.YIELD, Op.GROW) for each in block.instructions)
     }
-    return Flow(blocks[0], ranks, latches, collecting, _liveness([*blocks, RETURNED]))
+    units = listing_of(code).units
+    points = {
+        each.unit: (block, index)
+        for block in _reachable(blocks[0])
+        for index, each in enumerate(block.instructions)
+        if each.is_first and units[each.unit].is_point
+    }
+    always = set(code.co_cellvars)
+    if "__class__" in code.co_freevars:  # `super()` finds these in the frame
+        always |= {free_variable("__class__"), *code.co_varnames[: min(code.co_argcount, 1)]}
+    live = {block: names | always for block, names in _liveness([*blocks, RETURNED]).items()}
+    live[RETURNED] = frozenset()
+    return Flow(blocks[0], ranks, latches, collecting, live, points, frozenset(always))
 
 
 def _add_latches(blocks: list[Block]) -> dict[Block, Block]:
@@ -71,20 +112,24 @@ def _reachable(start: Block) -> list[Block]:
 
 
 def _liveness(blocks: list[Block]) -> dict[Block, frozenset[str]]:
-    """Handlers do not count: an exception leaves the graph, and CPython starts afresh."""
     live, changed = dict.fromkeys(blocks, frozenset[str]()), True
     while changed:
         changed = False
         for block in reversed(blocks):
-            names = set[str]().union(*(live[each] for each in successors(block)))
-            for op, name, _ in reversed(block.instructions):
-                if op in _USES:
-                    names.add(name)
-                elif op is Op.STORE_LOCAL:
-                    names.discard(name)
+            names = _live_before(block, 0, live)
             changed |= names != live[block]
-            live[block] = frozenset(names)
+            live[block] = names
     return live
+
+
+def _live_before(block: Block, index: int, live: dict[Block, frozenset[str]]) -> frozenset[str]:
+    names = set[str]().union(*(live[each] for each in successors(block)))
+    for op, name, *_ in reversed(block.instructions[index:]):
+        if op in _USES:
+            names.add(name)
+        elif op is Op.STORE_LOCAL:
+            names.discard(name)
+    return frozenset(names).union(live[block.handler] if block.handler else ())
 
 
 def only_raises(start: Block) -> bool:

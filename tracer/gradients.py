@@ -65,7 +65,9 @@ class TracedSweep:
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         graph, start = self._tracer.builder.graph, self._memory.now()
         earlier = set(graph.nodes)
+        self._tracer.open_sweeps += 1
         result = self.opened(self._tracer.call(function, tuple(args), kwargs))
+        self._tracer.open_sweeps -= 1
         floats = (x for x in leaves(result) if isinstance(x, Array | Either) and self.type_of(x))
         self._results = {id(x): self._value(x) for x in floats}
         self._nodes = [node for node in graph.nodes if node not in earlier]

@@ -2,6 +2,7 @@
 
 import abc
 import types
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,12 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer import polyfills
-from pijit.tracer.attributes import NoSuchAttribute, load_attribute
+from pijit.tracer.attributes import NoSuchAttribute, class_attribute, load_attribute
 from pijit.tracer.handlers import HANDLERS, handles
-from pijit.tracer.iterators import Counted
+from pijit.tracer.objects import is_object
 from pijit.tracer.operators import is_python_number
 from pijit.tracer.values import (
     Array,
-    Function,
     class_of,
 )
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
 
+_OWN_CLASS = vars(object)["__class__"]
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
@@ -36,9 +37,8 @@ def type_(tracer: "Tracer", thing: Any, /) -> type:
 
 
 def _inspected_class(thing: Any) -> type:
-    is_polyfill = isinstance(thing, Function) and thing.globals is vars(polyfills)
-    if is_polyfill or isinstance(thing, types.GeneratorType | Counted):  # it may stand for a `map`
-        raise Unsupported("run-time-value", "the class of an iterator or a partial is inspected")
+    if isinstance(thing, Iterator):  # it may stand for one of another class
+        raise Unsupported("run-time-value", "the class of an iterator is inspected")
     return class_of(thing)
 
 
@@ -49,6 +49,8 @@ def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
         for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
             if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
                 raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
+    if is_object(thing) and class_attribute(class_of(thing), "__class__") is not _OWN_CLASS:
+        raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
     answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
     boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
     if boxed_class and issubclass(boxed_class, classes) != answer:
@@ -63,6 +65,7 @@ def callable_(tracer: "Tracer", thing: Any, /) -> bool:
 
 @handles(getattr)
 def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
+    name = tracer.concrete(name)
     if not isinstance(name, str) or len(default) > 1:
         raise WouldRaise("getattr() takes a name and one default")
     depth = len(tracer.frames)
@@ -80,6 +83,11 @@ def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
         return bool(tracer.evaluate(hasattr, class_of(owner), name))
     absent = object()
     return getattr_(tracer, owner, name, absent) is not absent
+
+
+@handles(polyfills.has_flag)
+def has_flag(tracer: "Tracer", kind: Any, flag: Any, /) -> bool:
+    return polyfills.has_flag(kind, flag)
 
 
 @handles(np.isscalar)

@@ -12,7 +12,9 @@ class Op(enum.Enum):
     LOAD_LOCAL = enum.auto()  # name
     TAKE_LOCAL = enum.auto()  # name; unbinds it, and pushes NULL if it was unbound
     STORE_LOCAL = enum.auto()  # name; storing NULL unbinds it
+    DELETE_LOCAL = enum.auto()  # name
     LOAD_GLOBAL = enum.auto()  # name
+    STORE_GLOBAL = enum.auto()  # name
     MAKE_CELL = enum.auto()  # name
     LOAD_CELL = enum.auto()  # name
     STORE_CELL = enum.auto()  # name
@@ -22,15 +24,18 @@ class Op(enum.Enum):
     COPY = enum.auto()  # depth
     SWAP = enum.auto()  # depth
     APPLY = enum.auto()  # (function, operand count): operators are ordinary calls
-    STORE_ITEM = enum.auto()
+    POLYFILL = enum.auto()  # (name in `polyfills`, operand count)
+    STORE = enum.auto()  # `setitem` or `setattr`; the value lies under the target and the key
+    SUPER = enum.auto()  # calls `super` on the class and the object above it
+    ENTER = enum.auto()  # replaces a context manager by its exit method and what it gives
     BUILD = enum.auto()  # (function of a list of items, item count)
     GROW = enum.auto()  # (method name, operand count, depth of the container under them)
     UNPACK = enum.auto()  # (count before the star, count after it or None)
     # Under the arguments of a call lie two slots, of which one may be NULL.
-    CALL = enum.auto()  # (argument count, keyword names or None if they are on the stack)
-    CALL_UNPACKED = enum.auto()  # whether there is a mapping of keywords
+    CALL = enum.auto()  # (argument count, keyword names)
+    CALL_UNPACKED = enum.auto()  # whether there is a slot, maybe NULL, for the keywords
     MAKE_FUNCTION = enum.auto()
-    SET_FUNCTION_PART = enum.auto()  # attribute of a Function, or None to discard it
+    SET_FUNCTION_PART = enum.auto()  # name of the part
     JUMP = enum.auto()  # block
     JUMP_IF = enum.auto()  # block
     JUMP_UNLESS = enum.auto()  # block
@@ -38,7 +43,7 @@ class Op(enum.Enum):
     RETURN = enum.auto()
     YIELD = enum.auto()
     RAISE = enum.auto()
-    UNSUPPORTED = enum.auto()  # (kind of break, what the code does)
+    UNSUPPORTED = enum.auto()  # the reason
 
 
 BRANCHES = {Op.JUMP, Op.JUMP_IF, Op.JUMP_UNLESS, Op.NEXT}
@@ -56,6 +61,8 @@ class Instruction(NamedTuple):
     op: Op
     argument: Any = None
     line: int = 0
+    unit: int = -1  # the number of the listing's unit that it is part of
+    is_first: bool = False  # of that unit
 
 
 @dataclass(eq=False, repr=False)

@@ -7,20 +7,23 @@ instruction, ready for CPython to redo it.
 from __future__ import annotations
 
 import inspect
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import MAPPINGS
 from pijit.ops.runtime import ensure
-from pijit.tracer import regions
-from pijit.tracer.decoder import free_variable
+from pijit.tracer import hosts, polyfills, regions
+from pijit.tracer.attributes import special_method
+from pijit.tracer.cpython.decoder import free_variable
+from pijit.tracer.exits import FOLLOWS, Broken
 from pijit.tracer.flow import RETURNED, flow_of, only_raises
 from pijit.tracer.instructions import NULL, Block, Op
 from pijit.tracer.iterators import Counted
+from pijit.tracer.objects import is_object
 from pijit.tracer.paths import Split, Walker
-from pijit.tracer.values import Cell, Either, Function, class_of
+from pijit.tracer.values import Cell, Function, Source, Symbolic, class_of
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
@@ -32,18 +35,26 @@ _EXHAUSTED = object()
 
 
 class Frame:
-    def __init__(self, tracer: Tracer, function: Function, variables: dict[str, Any]) -> None:
+    def __init__(
+        self, tracer: Tracer, function: Function, variables: dict[str, Any], can_resume: bool
+    ) -> None:
         self.tracer, self.function, self.variables = tracer, function, variables
+        self.can_resume = can_resume  # CPython could go on with it, and return to its caller's call
+        self.settled = dict(variables)  # those that no region assigns, even if they are dead
+        self.inherits: Source | None = None  # the variables of the real frame that it goes on from
+        self.home = tracer.builder.graph
         names = map(free_variable, function.code.co_freevars)
         variables.update(zip(names, function.closure, strict=True))
-        self.cells: dict[str, Cell] = {}  # those that it made
         self.stack: list[Any] = []
+        self.unit = 0
+        self.stack_before: tuple[Any, ...] = ()  # the unit
+        self.idle_call: list[Any] = []  # the operands of its present call, with nothing in them
         self.flow = flow_of(function.code)
         self.block, self.line = self.flow.entry, function.code.co_firstlineno
         self._walker = Walker(self)
 
-    def run(self) -> Any:
-        self._resume(self.flow.entry)
+    def run(self, point: int | None = None) -> Any:
+        self._resume(*((self.flow.entry,) if point is None else self.flow.points[point]))
         return self.stack.pop()
 
     def generate(self) -> Iterator[Any]:
@@ -52,22 +63,45 @@ class Frame:
             yield self.stack.pop()
             self.stack.append(None)
 
-    def _resume(self, block: Block) -> Block:
+    def _resume(self, block: Block, start: int = 0) -> Block:
         self.tracer.enter(self)
-        block = self._walker.run(block)
+        block = self._walker.run(block, start)
         self.tracer.leave()
         return block
 
-    def run_block(self, block: Block) -> Block | Split:
+    def run_block(self, block: Block, start: int = 0) -> Block | Split:
         """Gives where control goes next."""
         self.block, outcome = block, None
-        for op, argument, line in block.instructions:
+        for op, argument, line, unit, is_first in block.instructions[start:]:
             self.line = self.function.code.co_firstlineno + line
             self.tracer.step()
+            if is_first:
+                self.unit, self.stack_before = unit, tuple(self.stack)
+                self.tracer.exits.before_unit()
             outcome = _HANDLERS[op](self, argument)
         outcome = outcome or block.following
         assert outcome
         return outcome
+
+    def iterator_depth(self) -> int:
+        """Of a loop's, counted from the bottom. A NULL may lie on it."""
+        return len(self.stack) - 1 - (self.stack[-1] is NULL)
+
+    def assign(self, name: str, value: Any) -> None:
+        self.variables[name] = value
+        self.settled[name] = value if self.tracer.builder.graph is self.home else NULL
+
+    def cell(self, name: str) -> Cell:
+        cell: Cell = self.tracer.reader.force(self.variables[name])
+        return cell
+
+    def implicit_super_arguments(self) -> tuple[Any, ...]:
+        code, force = self.function.code, self.tracer.reader.force
+        if "__class__" not in code.co_freevars or not code.co_argcount:
+            raise WouldRaise("super() is called outside a method")
+        name = code.co_varnames[0]
+        first = self.cell(name).content if name in code.co_cellvars else self.variables.get(name)
+        return force(self.cell(free_variable("__class__")).content), force(first)
 
     def peek(self, count: int) -> list[Any]:
         return self.stack[len(self.stack) - count :]
@@ -103,7 +137,8 @@ def bind_arguments(
         defaults = force(function.defaults) or ()
         variables = dict(zip(positional[::-1], defaults[::-1], strict=False)) | variables
     if any(name not in variables for name in keyword_only):
-        variables = (force(function.keyword_defaults) or {}) | variables
+        defaults = force(function.keyword_defaults) or {}
+        variables = {name: defaults[name] for name in keyword_only if name in defaults} | variables
     if any(name not in variables for name in positional + keyword_only):
         raise WouldRaise(f"{code.co_name}() misses an argument")
     return variables
@@ -117,14 +152,6 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
     return register
 
 
-def _bound(value: Any, name: str) -> Any:
-    if value is NULL:
-        raise WouldRaise(f"{name} is not bound")
-    if isinstance(value, Either) and any(each is NULL for each in value.alternatives):
-        return regions.without(value, NULL, f"{name} is not bound")
-    return value
-
-
 @handles(Op.LOAD_CONST)
 def load_const(frame: Frame, constant: Any) -> None:
     frame.stack.append(constant)
@@ -132,42 +159,53 @@ def load_const(frame: Frame, constant: Any) -> None:
 
 @handles(Op.LOAD_LOCAL)
 def load_local(frame: Frame, name: str) -> None:
-    frame.replace(0, _bound(frame.variables.get(name, NULL), name))
+    frame.replace(0, regions.bound(frame.variables.get(name, NULL), name))
 
 
 @handles(Op.TAKE_LOCAL)
 def take_local(frame: Frame, name: str) -> None:
-    frame.stack.append(frame.variables.pop(name, NULL))
+    frame.stack.append(frame.variables.get(name, NULL))
+    frame.assign(name, NULL)
 
 
 @handles(Op.STORE_LOCAL)
 def store_local(frame: Frame, name: str) -> None:
-    frame.variables[name] = frame.stack.pop()
+    frame.assign(name, frame.stack.pop())
+
+
+@handles(Op.DELETE_LOCAL)
+def delete_local(frame: Frame, name: str) -> None:
+    regions.bound(frame.variables.get(name, NULL), name)
+    frame.assign(name, NULL)
 
 
 @handles(Op.LOAD_GLOBAL)
 def load_global(frame: Frame, name: str) -> None:
-    frame.replace(0, frame.tracer.reader.read_global(frame.function.globals, name))
+    found = frame.tracer.reader.read_global(frame.function.globals, name)
+    frame.replace(0, regions.bound(found, name))
+
+
+@handles(Op.STORE_GLOBAL)
+def store_global(frame: Frame, name: str) -> None:
+    frame.tracer.effects.set_global(frame.function.globals, name, frame.stack[-1])
+    frame.stack.pop()
 
 
 @handles(Op.MAKE_CELL)
 def make_cell(frame: Frame, name: str) -> None:
-    cell = frame.tracer.memory.note(Cell(frame.variables.get(name, NULL)))
-    frame.variables[name] = frame.cells[name] = cell
+    frame.assign(name, frame.tracer.memory.note(Cell(frame.variables.get(name, NULL))))
 
 
 @handles(Op.LOAD_CELL)
 def load_cell(frame: Frame, name: str) -> None:
-    frame.replace(0, _bound(frame.variables[name].content, name))
+    frame.replace(0, regions.bound(frame.cell(name).content, name))
 
 
 @handles(Op.STORE_CELL)
 def store_cell(frame: Frame, name: str) -> None:
-    if frame.variables[name].is_outside:
-        raise Unsupported("side-effect", "a variable of an enclosing function is assigned")
-    if name not in frame.cells:
-        frame.tracer.memory.change(frame.variables[name])
-    frame.variables[name].content = frame.stack.pop()
+    cell = frame.cell(name)
+    frame.tracer.effects.note_change(cell)
+    frame.tracer.memory.assign(cell, vars(cell), "content", frame.stack.pop())
 
 
 @handles(Op.LOAD_ATTRIBUTE)
@@ -177,7 +215,7 @@ def load_attribute(frame: Frame, name: str) -> None:
 
 @handles(Op.IMPORT)
 def import_(frame: Frame, name: str) -> None:
-    level, wanted = frame.peek(2)
+    level, wanted = frame.tracer.concrete(frame.peek(2))
     reader = frame.tracer.reader
     modules = reader.fixed(sys.modules, "sys.modules")
     if level:
@@ -210,11 +248,38 @@ def apply(frame: Frame, argument: tuple[Any, int]) -> None:
     frame.replace(count, frame.tracer.call(function, tuple(frame.peek(count))))
 
 
-@handles(Op.STORE_ITEM)
-def store_item(frame: Frame, _: None) -> None:
+@handles(Op.POLYFILL)
+def polyfill(frame: Frame, argument: tuple[str, int]) -> None:
+    name, count = argument
+    frame.replace(count, frame.tracer.call_polyfill(getattr(polyfills, name), *frame.peek(count)))
+
+
+@handles(Op.STORE)
+def store(frame: Frame, function: Any) -> None:
     value, target, key = frame.peek(3)
-    frame.tracer.call(operator.setitem, (target, key, value))
+    frame.tracer.call(function, (target, key, value))
     frame.replace(3)
+
+
+@handles(Op.SUPER)
+def super_(frame: Frame, _: None) -> None:
+    function, *args = frame.peek(3)
+    if frame.tracer.reader.force(function) is not super:
+        raise Unsupported("statement", "`super` is not the built-in one")
+    frame.replace(3, frame.tracer.call(super, tuple(args)))
+
+
+@handles(Op.ENTER)
+def enter(frame: Frame, _: None) -> None:
+    tracer = frame.tracer
+    manager = tracer.reader.force(frame.stack[-1])
+    methods = [
+        special_method(tracer, manager, name) if is_object(manager) else None
+        for name in ("__enter__", "__exit__")
+    ]
+    if any(method is None for method in methods):
+        raise Unsupported("statement", f"`with` on a {class_of(manager).__name__} is not captured")
+    frame.replace(1, methods[1], tracer.call(methods[0]))
 
 
 @handles(Op.BUILD)
@@ -226,10 +291,11 @@ def build(frame: Frame, argument: tuple[Any, int]) -> None:
 @handles(Op.GROW)
 def grow(frame: Frame, argument: tuple[str, int, int]) -> None:
     method, count, depth = argument
-    container, operands = frame.stack[-count - depth], frame.peek(count)
+    container = frame.tracer.reader.force(frame.stack[-count - depth])
+    operands = frame.peek(count)
     if method == "merge":
         method, operands = "update", [frame.tracer.call(dict, tuple(operands))]
-        if container.keys() & operands[0].keys():
+        if frame.tracer.call(dict, (container,)).keys() & operands[0].keys():
             raise WouldRaise("a keyword argument is given twice")
     frame.tracer.call(getattr(class_of(container), method), (container, *operands))
     frame.replace(count)
@@ -238,7 +304,7 @@ def grow(frame: Frame, argument: tuple[str, int, int]) -> None:
 @handles(Op.UNPACK)
 def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
     before, after = argument
-    items = frame.tracer.call(list, (frame.stack[-1],))
+    items = frame.tracer.unpacked(frame.stack[-1], before + 1 if after is None else None)
     if after is not None and len(items) >= before + after:
         items[before : len(items) - after] = [
             frame.tracer.memory.note(items[before : len(items) - after])
@@ -248,38 +314,49 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
     frame.stack[-1:] = items[::-1]  # each is read, and guarded, only if it is used
 
 
-def _call(frame: Frame, used: int, args: list[Any], kwargs: dict[str, Any]) -> None:
-    function, *bound = (slot for slot in frame.peek(used + 2)[:2] if slot is not NULL)
-    frame.replace(used + 2, frame.tracer.call(function, (*bound, *args), kwargs))
+def _call(frame: Frame, idle: list[Any], args: list[Any], kwargs: dict[str, Any]) -> None:
+    """`idle` is what could lie above the callee for a call that ignores its arguments."""
+    operands = frame.peek(len(idle) + 2)
+    pairs = zip(operands, [None, None, *idle], strict=True)
+    frame.idle_call = [NULL if operand is NULL else empty for operand, empty in pairs]
+    function, *bound = (slot for slot in operands[:2] if slot is not NULL)
+    frame.replace(len(operands), frame.tracer.call(function, (*bound, *args), kwargs, is_tail=True))
 
 
 @handles(Op.CALL)
-def call(frame: Frame, argument: tuple[int, tuple[str, ...] | None]) -> None:
-    count, keywords = argument
-    used = count + (keywords is None)
-    args, names = frame.peek(used)[:count], frame.stack[-1] if keywords is None else keywords
-    split = count - len(names)
-    _call(frame, used, args[:split], dict(zip(names, args[split:], strict=True)))
+def call(frame: Frame, argument: tuple[int, tuple[str, ...]]) -> None:
+    count, names = argument
+    args, split = frame.peek(count), count - len(names)
+    _call(frame, [None] * count, args[:split], dict(zip(names, args[split:], strict=True)))
 
 
 @handles(Op.CALL_UNPACKED)
 def call_unpacked(frame: Frame, has_keywords: bool) -> None:
     args, *keywords = frame.peek(1 + has_keywords)
-    kwargs = frame.tracer.call(dict, tuple(keywords))
+    mappings = [frame.tracer.reader.force(each) for each in keywords if each is not NULL]
+    if any(class_of(each) not in MAPPINGS for each in mappings):
+        raise Unsupported("call-form", "keywords come from something other than a dict")
+    kwargs = frame.tracer.call(dict, tuple(mappings))
     if not all(isinstance(name, str) for name in kwargs):
         raise WouldRaise("keywords must be strings")
-    _call(frame, 1 + has_keywords, frame.tracer.call(list, (args,)), kwargs)
+    _call(frame, [(), {}][: 1 + has_keywords], frame.tracer.unpacked(args), kwargs)
 
 
 @handles(Op.MAKE_FUNCTION)
 def make_function(frame: Frame, _: None) -> None:
-    frame.replace(1, Function(frame.stack[-1], frame.function.globals))
+    frame.replace(1, Function(frame.tracer.concrete(frame.stack[-1]), frame.function.globals))
 
 
 @handles(Op.SET_FUNCTION_PART)
-def set_function_part(frame: Frame, name: str | None) -> None:
-    part, function = frame.peek(2)
-    if name:
+def set_function_part(frame: Frame, name: str) -> None:
+    part, function = map(frame.tracer.reader.force, frame.peek(2))
+    if function.outside is not None:
+        raise Unsupported("statement", "a function is half made")
+    if name == "closure":
+        function.closure = tuple(map(frame.tracer.reader.force, part))
+    elif name.startswith("__"):
+        function.annotations[name] = part
+    else:
         setattr(function, name, part)
     frame.replace(2, function)
 
@@ -313,12 +390,21 @@ def jump_unless(frame: Frame, target: Block) -> Block | Split:
 
 @handles(Op.NEXT)
 def next_(frame: Frame, target: Block) -> Block | None:
-    iterator = frame.stack[-1]
-    if not isinstance(iterator, Counted) or iterator.index is None:
-        frame.tracer.memory.advance(iterator)
-    item = frame.tracer.evaluate(next, iterator, _EXHAUSTED)
+    tracer, depth = frame.tracer, frame.iterator_depth()
+    iterator = tracer.reader.force(frame.stack[depth])
+    if frame.block in tracer.strategy.broken_loops:
+        raise Broken(tracer.strategy.broken_loops[frame.block])
+    if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
+        raise Unsupported(FOLLOWS, "CPython has begun this loop")
+    if not isinstance(iterator, Counted) or not iterator.has_item:
+        tracer.memory.advance(iterator)
+    if isinstance(iterator, Counted):
+        iterator.is_looped = True
+    item = tracer.evaluate(next, iterator, _EXHAUSTED)
     if item is _EXHAUSTED:
-        frame.stack.pop()
+        if isinstance(iterator, Counted):
+            hosts.end_progress(tracer, iterator.source)
+        del frame.stack[depth:]
         return target
     frame.replace(0, item)
     return None
@@ -342,5 +428,5 @@ def raise_(frame: Frame, _: None) -> None:
 
 
 @handles(Op.UNSUPPORTED)
-def unsupported(frame: Frame, argument: tuple[str, str]) -> None:
-    raise Unsupported(*argument)
+def unsupported(frame: Frame, reason: str) -> None:
+    raise Unsupported("statement", reason)

@@ -13,33 +13,52 @@ from pijit.ops.runtime import static_int
 LONGEST_UNROLLED = 128
 
 
+def item_at(getitem: Callable[[Any, Any], Any], source: tuple[Any, ...], position: Any) -> Any:
+    """A source is a nest of tuples. This serves the tracer's values and real ones alike."""
+    match source:
+        case "range", start, step:
+            return start + position * step
+        case "items", sequence:
+            return getitem(sequence, position)
+        case "zip", *parts:
+            return tuple([item_at(getitem, part, position) for part in parts])
+        case "reversed", last, inner:
+            return item_at(getitem, inner, last - position)
+        case "progress", bar, inner:
+            getitem(bar, position)
+            return item_at(getitem, inner, position)
+    raise AssertionError(source)
+
+
 @dataclass(eq=False)
 class Counted:
     length: Dim
-    item: Callable[[Dim], Any]
-    holds: list[Any]  # what the items come from
-    position: int = 0
+    source: tuple[Any, ...]
+    getitem: Callable[[Any, Any], Any]
+    replay: Any = None  # the call that made it
+    first: Dim = 0  # how many items of the source were taken before the trace began
+    position: Dim = 0
     is_spent: bool = False  # by a loop that may have stopped anywhere
-    index: Dim | None = None  # while the body of its loop is traced
+    is_looped: bool = False  # a `for` has begun to take its items
+    has_item: bool = False  # the body of its loop is about to be traced
 
     @property
     def is_new(self) -> bool:
-        return not self.position and not self.is_spent
+        return self.position == 0 and not self.is_spent
 
     def __iter__(self) -> Counted:
         return self
 
     def __next__(self) -> Any:
-        if self.index is not None:
-            index, self.index = self.index, None
-            return self.item(index)
-        if self.is_spent:
-            raise Unsupported("side-effect", "an iterator is used after a loop over it")
-        if static_int(self.length) > LONGEST_UNROLLED:
-            raise Unsupported(
-                "long-loop", f"over {LONGEST_UNROLLED} items must be taken one by one"
-            )
-        if self.position == static_int(self.length):
-            raise StopIteration
-        self.position += 1
-        return self.item(self.position - 1)
+        if not self.has_item:
+            if self.is_spent or not isinstance(self.position, int):
+                raise Unsupported("iterator", "an iterator is used in or after a loop over it")
+            if static_int(self.length) > LONGEST_UNROLLED:
+                raise Unsupported(
+                    "long-loop", f"over {LONGEST_UNROLLED} items must be taken one by one"
+                )
+            if self.position == static_int(self.length):
+                raise StopIteration
+        item = item_at(self.getitem, self.source, self.first + self.position)
+        self.position, self.has_item = self.position + 1, False
+        return item

@@ -5,6 +5,7 @@ read accumulates, and that of a write takes and clears. A row is a copy, which i
 array that has been in such a list may no longer be written to.
 """
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,8 @@ from pijit.ops import movement as move
 from pijit.ops.functions.indexing import getitem, position_in
 from pijit.ops.functions.operands import from_python_numbers
 from pijit.ops.runtime import as_size, require, size_value
-from pijit.tracer.iterators import Counted
 from pijit.tracer.memory import owner_of
-from pijit.tracer.values import Array, Rows
+from pijit.tracer.values import Array, Growing, Rows
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
@@ -87,13 +87,15 @@ def for_changing(tracer: "Tracer", items: Any, new_item: Any) -> Rows:
     """From now on, `Reader.force` gives these rows to whoever holds the list."""
     if isinstance(items, Rows):
         return items
+    if not items and new_item is None:
+        raise Unsupported("list", "an empty list is changed at run time")
     memory = tracer.memory
     if memory.is_being_iterated(items):
         raise Unsupported("list", "a list changes while a loop goes over it")
     home = memory.birthplace(memory.note(items))
     assert home
     rows = _filled(tracer, items, items[0] if items else new_item, home)
-    items[:] = [rows]
+    items[:], rows.source = [rows], tracer.reader.source_of(items)
     memory.promoted.append(rows)
     return rows
 
@@ -118,10 +120,19 @@ def stacked(rows: Rows) -> Value:
 
 
 def contents(rows: Rows) -> Value:
-    return buffers.read(buffers.some_rows(rows.buffer, 0, length(rows)))
+    return buffers.read(in_use(rows))
 
 
-def _item_at(rows: Rows, position: Dim) -> Array:
+def in_use(rows: Rows) -> Value:
+    return buffers.some_rows(rows.buffer, 0, length(rows))
+
+
+def feeds(source: tuple[Any, ...]) -> bool:
+    """Whether such a list is among the sources of an iterator."""
+    return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)
+
+
+def item_at(rows: Rows, position: Dim) -> Array:
     row = move.reshape(buffers.some_rows(rows.buffer, position, 1), shape=rows.item.shape)
     item = Array(buffers.read(row, kind=rows.item.kind))
     item.is_shared = rows.item.kind is Kind.ARRAY
@@ -135,7 +146,7 @@ def _index(tracer: "Tracer", key: Any) -> Dim:
 
 def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
     if not isinstance(key, slice):
-        return _item_at(rows, position_in(_index(tracer, key), length(rows)))
+        return item_at(rows, position_in(_index(tracer, key), length(rows)))
     bounds = (
         None if bound is None else _index(tracer, bound)
         for bound in (key.start, key.stop, key.step)
@@ -145,6 +156,24 @@ def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
     buffers.store(buffers.write, buffers.some_rows(part.buffer, 0, chosen.shape[0]), chosen)
     part.has_outer_items = True  # it shares its items with the whole
     return part
+
+
+def get_from_growing(tracer: "Tracer", growing: Growing, key: Any) -> Any:
+    tail, reader = tracer.reader.force(growing.tail), tracer.reader
+    index = tracer.concrete(key)
+    if type(index) is int and index < 0 and (isinstance(tail, Rows) or -index <= len(tail)):
+        return tracer.call(operator.getitem, (tail, index))
+    if type(index) is int:
+        index += len(tail) if index < 0 else 0
+        is_there = -len(growing.real) <= index < len(growing.real)
+        reader.guards.require(
+            f"(len({{0}}) > {{1}}) is {is_there}", growing.source, max(index, ~index)
+        )
+        if is_there:
+            return reader.read(
+                growing.real[index], reader.guards.child(growing.source, f"[{index}]")
+            )
+    raise Unsupported("list", f"{growing.source.label} grows, and is read by more than an index")
 
 
 def set_(tracer: "Tracer", rows: Rows, key: Any, item: Any) -> None:
@@ -165,12 +194,7 @@ def pop(tracer: "Tracer", rows: Rows, index: Any = -1) -> Array:
         raise Unsupported("list", "a list is popped in the middle at run time")
     last = position_in(-1, length(rows))
     _resize(rows, last)
-    return _item_at(rows, last)
-
-
-def iterate(rows: Rows) -> Counted:
-    rows.is_iterated = True
-    return Counted(length(rows), lambda position: _item_at(rows, position), [rows])
+    return item_at(rows, last)
 
 
 METHODS: dict[str, Callable[..., Any]] = {"append": append, "pop": pop, "__setitem__": set_}

@@ -4,13 +4,15 @@ An array stays a pure value until part of it is written, or all of it if it came
 Then the array that owns the memory gets a buffer, and its views become views of that.
 """
 
+import enum
 import itertools
 from collections.abc import Callable, Iterator, MappingView
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind, Type
@@ -19,6 +21,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, with_kind
 from pijit.ops.reductions import matmul
+from pijit.tracer.instructions import NULL
 from pijit.tracer.iterators import Counted
 from pijit.tracer.outside import Reader
 from pijit.tracer.values import (
@@ -26,16 +29,28 @@ from pijit.tracer.values import (
     Cell,
     Either,
     Function,
+    Growing,
+    Instance,
+    Made,
     Method,
     Replay,
     Rows,
     Sharing,
+    Super,
+    Text,
     View,
     is_container,
     map_parts,
 )
 
-_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows)
+_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
+
+
+class Entry(NamedTuple):
+    """A place in a dict that regions may assign. It is merged, or carried, as a variable is."""
+
+    owner: int  # the dict's id
+    key: Any
 
 
 def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
@@ -52,9 +67,11 @@ def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
         match thing:
             case Array() if any(owner_of(thing) is owner for owner in owners):
                 return True
-            case Counted(holds=parts) | Either(alternatives=parts):
+            case Either(alternatives=parts):
                 pending += parts
-            case Cell() | Function() | Method():
+            case Counted(source=part) | Growing(tail=part) | Made(iterable=part):
+                pending.append(part)
+            case Cell() | Function() | Method() | Instance() | Super():
                 pending += [part for name, part in vars(thing).items() if name != "globals"]
             case Iterator() | MappingView():
                 return True
@@ -75,9 +92,22 @@ def owner_of(array: Array) -> Array:
     return array
 
 
+class Writes(enum.Enum):
+    """How the graph writes to outside arrays."""
+
+    IN_PLACE = enum.auto()
+    BY_COPY = enum.auto()  # as a result, which is how a gradient can follow it
+    NEVER = enum.auto()
+
+
 class Memory:
-    def __init__(self, reader: Reader, roots: Callable[[], list[Any]]) -> None:
+    def __init__(self, reader: Reader, roots: Callable[[], list[Any]], writes: Writes) -> None:
         """`roots` gives all that the frames hold."""
+        self._writes = writes
+        self.has_written_outside = False
+        self.copied: dict[int, Array] = {}  # outside arrays whose writes wait for the end
+        self._entries: dict[Entry, tuple[Any, dict[Any, Any]]] = {}
+        self._journals: dict[Graph, dict[Entry, Any]] = {}  # what they held before each region
         self.reader, self._builder, self._roots = reader, reader.builder, roots
         self.promoted: list[Array | Rows] = []  # to buffers
         self.list_iterators: list[Any] = []
@@ -93,6 +123,8 @@ class Memory:
         if not self._is_current(array):
             self._settle(array)
         owner = owner_of(array)
+        if owner.is_span and owner.buffer is None:
+            self._promote(owner)
         owner.last_read = self.now()
         others = owner.aliases + owner.bases
         if any(self.has_changed_since(each, owner.held_since) for each in others):
@@ -115,10 +147,12 @@ class Memory:
             self.has_changed_since(each, time) for each in owner.aliases + owner.bases
         )
 
-    def note(self, thing: Any) -> Any:
+    def note(self, thing: Any, is_outside: Any = False) -> Any:
         """Remember the region in which a changeable object was first seen."""
         if isinstance(thing, _NOTED) and id(thing) not in self._births:
-            is_outside = self.reader.source_of(thing) or getattr(thing, "outside", None) is not None
+            is_outside = is_outside or self.reader.source_of(thing)
+            is_outside = is_outside or getattr(thing, "outside", None) is not None
+            is_outside = is_outside or (isinstance(thing, Cell) and thing.source)
             self._births[id(thing)] = (
                 thing,
                 self._builder.root if is_outside else self._builder.graph,
@@ -134,6 +168,32 @@ class Memory:
         """A trace changes Python objects for real, which is right only if it is done just once."""
         if self.birthplace(self.note(thing)) is not self._builder.graph:
             raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
+
+    def assign(self, owner: Any, entries: dict[Any, Any], key: Any, value: Any) -> None:
+        """Change a dict that belongs to `owner`, or to the outside if that is None."""
+        graphs, entry = self._builder.open_graphs, Entry(id(entries), key)
+        home = (owner is not None and self.birthplace(self.note(owner))) or graphs[0]
+        self._entries[entry] = owner, entries
+        for graph in graphs[graphs.index(home) + 1 :]:
+            self._journals[graph].setdefault(entry, entries.get(key, NULL))
+        entries[key] = value
+
+    def at(self, entry: Entry) -> Any:
+        return self._entries[entry][1].get(entry.key, NULL)
+
+    def put(self, entry: Entry, value: Any) -> None:
+        self.assign(*self._entries[entry], entry.key, value)
+
+    @contextmanager
+    def journal(self, region: Graph) -> Iterator[dict[Entry, Any]]:
+        """Takes back what is assigned within. It gives what the entries held at the end."""
+        before, after = self._journals.setdefault(region, {}), dict[Entry, Any]()
+        try:
+            yield after
+        finally:
+            for entry, value in before.items():
+                after[entry], self._entries[entry][1][entry.key] = self.at(entry), value
+            before.clear()
 
     def advance(self, iterator: Any) -> None:
         """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
@@ -195,17 +255,24 @@ class Memory:
         if any(
             each.view and each.view.sharing is Sharing.READ_ONLY for each in _views_above(array)
         ):
-            raise WouldRaise("assignment destination is read-only")
+            raise Unsupported("array-write", "a write goes through a view that may be read-only")
         owner = owner_of(array)
         self._claim(owner)
         if owner.buffer is None:
-            with self._builder.back_in(owner.birthplace):
-                owner.buffer = (
-                    self._as_input(owner) if owner.source else buffers.allocate(owner.held)
-                )
-            self.promoted.append(owner)
+            self._promote(owner)
         owner.changed = self.now()
         return self._buffer_of(array)
+
+    def _promote(self, owner: Array) -> None:
+        if owner.source and self._writes is Writes.NEVER:
+            raise Unsupported("array-write", f"{owner.source.label} may overlap another array")
+        with self._builder.back_in(owner.birthplace):
+            if owner.source and self._writes is Writes.IN_PLACE:
+                owner.buffer, self.has_written_outside = self._as_input(owner), True
+            else:
+                owner.buffer = buffers.allocate(owner.held)
+                self.copied |= {id(owner): owner} if owner.source else {}
+        self.promoted.append(owner)
 
     def _buffer_of(self, array: Array) -> Value:
         if array.view:
@@ -246,7 +313,7 @@ class Memory:
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
         if not symbols_in((owner.held.shape, *sizes)) and (is_c_order or owner.source):
-            if owner.source and owner.real is not None:
+            if owner.source and isinstance(owner.real, np.ndarray):
                 self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
             sample = np.empty(np.array(owner.held.shape, int)) if is_c_order else owner.real
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)

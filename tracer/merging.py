@@ -10,7 +10,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from pijit._errors import Unsupported
+from pijit._trees import MAPPINGS, items_of
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size, product, symbols_in
@@ -21,7 +24,7 @@ from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.memory import Memory, owner_of
-from pijit.tracer.values import Array, Either, class_of, is_atom, is_sequence
+from pijit.tracer.values import Array, Either, Instance, class_of, is_atom, is_sequence
 
 State = dict[Hashable, Any]
 Slots = list[Value | None]  # None where the value is never looked at
@@ -93,15 +96,37 @@ class _Computed:
 
 @dataclass(eq=False)
 class _Items:
-    kind: type[Any]
+    """A sequence, dict or instance that is made in the region."""
+
+    outline: tuple[Any, ...]  # its class, and then its keys or positions
     forms: list[Form]
+
+
+def _outline(thing: Any) -> tuple[Any, ...] | None:
+    if isinstance(thing, Instance):
+        return thing.kind, *thing.attributes
+    if type(thing) in MAPPINGS:
+        return type(thing), *thing
+    return (type(thing), *range(len(thing))) if is_sequence(thing) else None
+
+
+def _parts(thing: Any) -> list[Any]:
+    return items_of(thing.attributes if isinstance(thing, Instance) else thing)
+
+
+def _assembled(outline: tuple[Any, ...], parts: list[Any]) -> Any:
+    kind, *keys = outline
+    if issubclass(kind, list | tuple):
+        return parts if kind is list else tuple.__new__(kind, parts)
+    named = dict(zip(keys, parts, strict=True))
+    return kind(named) if kind in MAPPINGS else Instance(kind, named)
 
 
 class Merger:
     """The forms of several variables. It is made, and asked, outside the region."""
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory, self.has_widened = memory, False
+    def __init__(self, memory: Memory, keeps_aliases: bool) -> None:
+        self.memory, self.has_widened, self._keeps_aliases = memory, False, keeps_aliases
         self.outside = list(current().open_graphs)
         self.owners: dict[int, Any] = {}  # the variable that first held each array or list
         self._forms: dict[Hashable, Form] = {}
@@ -116,6 +141,11 @@ class Merger:
         if isinstance(thing, Size):
             return current().are_bound_in(symbols_in(thing), self.outside)
         return self.memory.birthplace(thing) in (None, *self.outside)
+
+    def stays_itself(self, thing: Any) -> bool:
+        """Whether an outer array is one of the alternatives, so that writes can reach it."""
+        is_array = self._keeps_aliases and class_of(thing) is np.ndarray
+        return is_array and self.is_outside(thing)
 
     def types(self) -> list[Type]:
         return [type_ for form in self._forms.values() for type_ in form.types()]
@@ -156,9 +186,10 @@ class Form:
                 case _Kept(kept) if _is_same(kept, thing):
                     return number
                 case _Computed(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
-                    return number
-                case _Items(kind, forms) if type(thing) is kind and len(thing) == len(forms):
-                    if kind is not list or not self._merger.is_outside(thing):
+                    if not self._merger.stays_itself(thing):
+                        return number
+                case _Items(outline) if _outline(thing) == outline:
+                    if isinstance(thing, tuple) or not self._merger.is_outside(thing):
                         return number
         return None
 
@@ -177,13 +208,13 @@ class Form:
                 self._admit_array(option, thing)
             case _Items(_, forms):
                 if (
-                    type(thing) is list
+                    not isinstance(thing, tuple)
                     and self._merger.owners.setdefault(id(thing), self) is not self
                 ):
                     raise Unsupported(
-                        "merge", "a list that is made in a branch or loop has two names"
+                        "merge", "an object that is made in a branch or loop has two names"
                     )
-                for form, item in zip(forms, thing, strict=True):
+                for form, item in zip(forms, _parts(thing), strict=True):
                     form.admit(item)
 
     def _needs_reading(self, thing: Any) -> bool:
@@ -202,6 +233,8 @@ class Form:
         for number, option in enumerate(self.options):
             kept = _type_of(option.thing) if isinstance(option, _Kept) else None
             if kept and isinstance(option, _Kept) and _differ_only_in_lengths(kept, type_):
+                if self._merger.stays_itself(option.thing):
+                    continue
                 self.options[number] = _Computed(kept)
                 self.admit(option.thing)
                 return number
@@ -216,8 +249,8 @@ class Form:
             return _Kept(thing)
         if type_:
             return _Computed(type_)
-        if is_sequence(thing):
-            return _Items(type(thing), [Form(merger) for _ in thing])
+        if outline := _outline(thing):
+            return _Items(outline, [Form(merger) for _ in outline[1:]])
         if isinstance(thing, slice) and all(
             map(merger.is_outside, (thing.start, thing.stop, thing.step))
         ):
@@ -273,7 +306,7 @@ class Form:
 
     def _slots(self, option: _Kept | _Computed | _Items, thing: Any) -> Slots:
         if isinstance(option, _Items):
-            pairs = zip(option.forms, thing, strict=True)
+            pairs = zip(option.forms, _parts(thing), strict=True)
             return [slot for form, item in pairs for slot in form.flatten(item)]
         if isinstance(option, _Kept):
             return []
@@ -291,7 +324,7 @@ class Form:
             return option.thing
         if isinstance(option, _Items):
             items = [form.rebuild(values) for form in option.forms]
-            return memory.note(items) if option.kind is list else tuple.__new__(option.kind, items)
+            return memory.note(_assembled(option.outline, items))
         array = Array(option.receive(values), held_since=memory.now())
         array.aliases, array.bases = list(option.aliases), list(option.bases)
         array.alias_tag = next(values) if option.aliases else None

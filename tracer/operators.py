@@ -12,15 +12,19 @@ from pijit._trees import MAPPINGS
 from pijit.ir.sizes import Size
 from pijit.ops.functions.operands import conformed
 from pijit.ops.functions.scalars import OPERATORS
-from pijit.tracer import arrays, lists, polyfills, sparse
+from pijit.tracer import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.attributes import special_method
 from pijit.tracer.handlers import HANDLERS, handles
+from pijit.tracer.objects import is_object
 from pijit.tracer.values import (
     Array,
+    Growing,
+    Instance,
     Outside,
     Range,
     Rows,
     Symbolic,
+    Text,
     class_of,
     is_atom,
     is_container,
@@ -46,6 +50,11 @@ def is_python_number(thing: Any) -> bool:
 def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
     if any(map(sparse.is_sparse, args)):
         return sparse.operate(tracer, function, *args)
+    if any(map(is_object, args)):
+        return objects.operate(tracer, function, args)
+    args = tuple(tracer.concrete(arg) if isinstance(arg, Text) else arg for arg in args)
+    if function is operator.add and any(isinstance(arg, Rows) for arg in args):
+        return tracer.call_polyfill(polyfills.joined, *args)
     has_array = any(map(arrays.is_mutable, args))
     if function in (operator.eq, operator.ne) and not has_array:
         equal = _plainly_equal(tracer, *args)
@@ -88,10 +97,12 @@ def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any,
             raise WouldRaise("`@=` must keep the shape of its target")
         keeps_shape = conformed(result, left.held.shape) if plain is operator.matmul else result
         return arrays.update(tracer, left, keeps_shape)
-    if type(left) is list and plain is operator.add and is_sequence(right):
+    if is_object(left):
+        return objects.operate(tracer, function, (left, right))
+    if class_of(left) is list and plain is operator.add and class_of(right) in (list, tuple):
         tracer.call(list.extend, (left, right))
         return left
-    if isinstance(left, list | dict | set | Outside | Rows | sparse.Sparse):
+    if isinstance(left, list | dict | set | Growing | Rows | sparse.Sparse):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 
@@ -103,7 +114,7 @@ for _function in _IN_PLACE:
     HANDLERS[_function] = partial(_operate_in_place, _function)
 
 
-def call_special(tracer: "Tracer", owner: Outside, name: str, *args: Any) -> Any:
+def call_special(tracer: "Tracer", owner: Any, name: str, *args: Any) -> Any:
     method = special_method(tracer, owner, name)
     if method is None:
         raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
@@ -115,6 +126,11 @@ def is_(tracer: "Tracer", left: Any, right: Any, /) -> bool:
     if left is right:
         return True
     if class_of(left) is not class_of(right):
+        return False
+    if isinstance(left, Outside) and isinstance(right, Outside):
+        tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
+        return left.real is right.real
+    if isinstance(left, Instance) or isinstance(right, Instance):
         return False
     if not all(
         isinstance(side, bool | type | np.ufunc) or _is_named(side) for side in (left, right)
@@ -131,9 +147,11 @@ def _is_named(thing: Any) -> bool:
 def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
-    if isinstance(thing, Range | Rows):
+    if isinstance(thing, Text):
+        return bool(tracer.concrete(thing))
+    if isinstance(thing, Range | Rows | Growing):
         return truth(tracer, tracer.call(len, (thing,)))
-    if isinstance(thing, Outside):
+    if is_object(thing):
         for name in ("__bool__", "__len__"):
             if (method := special_method(tracer, thing, name)) is not None:
                 return truth(tracer, tracer.call(method))
@@ -150,7 +168,7 @@ def not_(tracer: "Tracer", thing: Any, /) -> Any:
 
 @handles(operator.contains)
 def contains(tracer: "Tracer", container: Any, item: Any, /) -> Any:
-    if isinstance(container, Outside):
+    if is_object(container):
         return truth(tracer, call_special(tracer, container, "__contains__", item))
     if is_sequence(container) and not tracer.is_constant((container, item)):
         return tracer.call_polyfill(polyfills.sequence_contains, container, item)
@@ -168,11 +186,13 @@ def is_run_time(tracer: "Tracer", index: Any) -> bool:
 def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array | np.generic):
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
-    if isinstance(owner, Outside):
+    if is_object(owner):
         return call_special(tracer, owner, "__getitem__", key)
+    if isinstance(owner, Growing):
+        return lists.get_from_growing(tracer, owner, key)
     if isinstance(owner, Rows) or (is_sequence(owner) and is_run_time(tracer, key)):
         return lists.get(tracer, lists.for_reading(tracer, owner), key)
-    owner = tracer.concrete(owner) if isinstance(owner, Range) else owner
+    owner = tracer.concrete(owner) if isinstance(owner, Range | Text) else owner
     if not is_container(owner) and not isinstance(owner, str | bytes | range):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
@@ -181,7 +201,10 @@ def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
 def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: Any) -> None:
     if isinstance(owner, Array) and value:
         return arrays.set_item(tracer, owner, key, *value)
-    if class_of(owner) not in (list, *MAPPINGS) or isinstance(owner, Outside):
+    if is_object(owner):
+        call_special(tracer, owner, name, key, *value)
+        return None
+    if class_of(owner) not in (list, *MAPPINGS):
         raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
     tracer.call(getattr(class_of(owner), name), (owner, key, *value))
 

@@ -8,27 +8,36 @@ import builtins
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pijit._codegen import Namespace
+from pijit._codegen import tuple_text
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
+from pijit.ops import buffers
+from pijit.tracer import overlaps
+from pijit.tracer.guards import Guards, Identities
 from pijit.tracer.instructions import NULL
+from pijit.tracer.overlaps import Span
 from pijit.tracer.values import (
     Array,
     Cell,
     Function,
+    Growing,
     Method,
     Outside,
+    Replay,
     Rows,
+    Sharing,
     Source,
+    Text,
     Unread,
+    View,
     is_atom,
     is_container,
     is_sequence,
@@ -37,11 +46,29 @@ from pijit.tracer.values import (
 
 LARGEST_CONTAINER = 5000
 LARGEST_SYMBOLIC_INT = 2**40
-STANDS_FOR = "__pijit_function__"  # on a jitted function: `(its own code, the plain function)`
+MOST_OPTIONS = 6
 
 _OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms", "pijit.tracer.polyfills")
 
-Unbox = Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
+_EMPTY_CELL = types.CellType()  # it equals only another empty one
+T = TypeVar("T")
+
+
+class Wrapper:
+    """A jitted function. Within a trace it is the `plain` one."""
+
+    plain: Any
+
+
+class Tensors(NamedTuple):
+    """What the tracer needs of the layer above it."""
+
+    unbox: Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
+    overwrite: Callable[[Any, Any], None]  # an array or a Tensor, with either
+    are_apart: Callable[[tuple[Any, ...], tuple[Any, ...]], bool]  # the written from all others
+    # Only while the recorder runs:
+    lift: Callable[[Any], Any] | None = None  # to a Tensor, of an array that has been given one
+    touch: Callable[[Any], None] | None = None  # notes an object that may now hold a Tensor
 
 
 class SizeHistory:
@@ -49,67 +76,53 @@ class SizeHistory:
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, int, int], int | None] = {}
+        self._texts: dict[str, set[int]] = {}
+        self.growing: set[str] = set()  # the lists and dicts that the code has added to
 
     def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
         if self._first.setdefault(place, value) != value:
             self._first[place] = None
         return self._first[place] is None
 
-
-class Guards:
-    """Python statements that reload the values and return `MISS` when one has changed."""
-
-    def __init__(self, namespace: Namespace) -> None:
-        self.namespace = namespace
-        self.statements: list[str] = []
-        self.descriptions: list[str] = []
-        self._variables: dict[str, str] = {}
-
-    def load(self, source: Source) -> str:
-        if source.expression.isidentifier():
-            return source.expression
-        if source.expression not in self._variables:
-            self._variables[source.expression] = variable = f"s{len(self._variables)}"
-            self.statements.append(f"{variable} = {source.expression}")
-        return self._variables[source.expression]
-
-    def child(self, parent: Source, step: str, label: str | None = None) -> Source:
-        return Source(self.load(parent) + step, label or parent.label + step, parent.is_trusted)
-
-    def require(self, test: str, source: Source, expected: Any = None) -> None:
-        """In `test`, `{0}` is the value and `{1}` is what is expected."""
-        if source.is_trusted:
-            return
-        statement = (
-            f"if not ({test.format(self.load(source), self.namespace.name(expected))}): return MISS"
-        )
-        if statement not in self.statements:
-            self.statements.append(statement)
-            self.descriptions.append(test.format(source.label, _describe(expected)))
-
-
-def _describe(thing: Any) -> str:
-    if isinstance(thing, types.CodeType):
-        return f"<code of {thing.co_qualname}>"
-    if isinstance(thing, dict):
-        return f"<globals of {thing.get('__name__')}>"
-    name = getattr(thing, "__name__", None) if is_atom(thing) else None
-    return name if isinstance(name, str) else repr(thing)
+    def is_unsettled(self, label: str, text: str) -> bool:
+        """Whether a string has had so many values that it is a message rather than an option."""
+        self._texts.setdefault(label, set()).add(hash(text))
+        return len(self._texts[label]) > MOST_OPTIONS
 
 
 class Reader:
     def __init__(
-        self, builder: Builder, guards: Guards, history: SizeHistory, unbox: Unbox
+        self, builder: Builder, history: SizeHistory, tensors: Tensors, spans: list[Span]
     ) -> None:
-        self.builder, self.guards = builder, guards
+        self.builder, self.guards = builder, Guards()
+        self.identities = Identities(self.guards)
+        self.history, self.tensors = history, tensors
         self.input_variables: list[str] = []
         self.boxed_inputs: list[int] = []
         self.arrays: dict[Value, Array] = {}  # by their values on entry
         self.boxed_class: type | None = None
-        self._history, self._unbox = history, unbox
+        self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
         self._read: dict[str, Any] = {}
         self._container_sources: dict[int, Source] = {}
+        self._shared: dict[int, tuple[Any, Source, Any]] = {}  # lists, dicts and cells, by real id
         self._dims: dict[int, Size] = {}
+        self._holders: list[Any] = []
+        self._spans = {id(array): span for span in spans for array in span.arrays}
+        self._spanned: dict[int, tuple[Array, list[Array]]] = {}
+
+    def _holding(self, stand_in: T) -> T:
+        self._holders.append(stand_in)
+        return stand_in
+
+    def unread(self, real: Any, source: Source) -> Unread:
+        return self._holding(Unread(real, source))
+
+    def release(self) -> None:
+        """The stand-ins may linger in cycles, but the caller's objects must not."""
+        for holder in self._holders:
+            holder.real = None
+        self._shared.clear()
+        self._spans.clear()
 
     def force(self, thing: Any) -> Any:
         if type(thing) is list and thing and isinstance(thing[0], Rows):
@@ -127,18 +140,23 @@ class Reader:
         """The source of an object whose identity is already guarded."""
         return Source(self.guards.namespace.name(real), label)
 
-    def read(self, real: Any, source: Source) -> Any:
+    def read(self, real: Any, source: Source, changes: bool = False) -> Any:
+        """With `changes`, it is an integer that is symbolic from the first."""
         if source.expression not in self._read:
-            self._read[source.expression] = self._read_anew(real, source)
+            found = self._integer(real, source, True) if changes else self._read_anew(real, source)
+            self._read[source.expression] = found
         return self._read[source.expression]
 
     def read_global(self, scope: dict[str, Any], name: str) -> Any:
         if scope.get("__name__") in _OWN_INLINED_MODULES:
             real = scope[name] if name in scope else getattr(builtins, name)
             return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
+        if (id(scope), name) in self.stored:
+            return self.stored[id(scope), name]
         if name not in scope:
             self.guards.require("{1} not in {0}", self.fixed(scope, "globals()"), name)
-            scope = vars(builtins)
+            scope = scope.get("__builtins__", builtins)
+            scope = scope if isinstance(scope, dict) else vars(scope)
         if name not in scope:
             raise WouldRaise(f"name {name!r} is not defined")
         return self.read(scope[name], self.guards.child(self.fixed(scope, ""), f"[{name!r}]", name))
@@ -158,21 +176,41 @@ class Reader:
         self.guards.require(f"repr({expression}) == {{1}}", source, repr(real))
 
     def _read_anew(self, real: Any, source: Source) -> Any:
-        kind, data = type(real), self._unbox(real)
+        if self.tensors.lift and type(real) is np.ndarray:
+            lifted = f"{self.guards.namespace.name(self.tensors.lift)}({self.guards.load(source)})"
+            real, source = self.tensors.lift(real), Source(lifted, source.label)
+        kind, data = type(real), self.tensors.unbox(real)
         if data is not None:
             self.guards.require("type({0}) is {1}", source, kind)
             self.boxed_class = kind
             self.boxed_inputs.append(len(self.input_variables))
-            return self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
+            array = self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
+            array.real = real
+            return array
+        if intercepts_attributes(kind):  # even `isinstance` would run its code
+            self.guards.require("type({0}) is {1}", source, kind)
+            return self._outside(real, source)
         if kind is int:
             return self._integer(real, source)
+        if id(real) in self._spans:
+            return self._part_of_span(real, source)
+        if kind is str and not source.is_trusted and self.history.is_unsettled(source.label, real):
+            self.guards.require("type({0}) is {1}", source, str)
+            return Text(Replay(str, (self._holding(Outside(real, source)),), {}))
         if kind is float or isinstance(real, np.ndarray | np.number | np.bool_ | complex):
             return self._array(real, source, source)
         if is_atom(real):
             return self.constant(real, source)
         self.guards.require("type({0}) is {1}", source, kind)
+        if kind in (list, types.CellType, *MAPPINGS):
+            return self._changeable(real, source)
         if is_container(real):
             return self._container(real, source)
+        if kind is types.BuiltinMethodType and is_atom(method := _unbound(real)):
+            self.guards.require("{0}.__name__ == {1}", source, real.__name__)
+            return Method(method, self.part(real, source, "__self__"))
+        if issubclass(kind, Wrapper):
+            return self.read(real.plain, self.guards.child(source, ".plain", source.label))
         if kind is types.FunctionType:
             return self._function(real, source)
         if kind is types.MethodType:
@@ -182,7 +220,73 @@ class Reader:
             self._require_same_text("list({0})", list(real), source)
             self._container_sources[id(real)] = source
             return real
-        return Outside(real, source)
+        return self._outside(real, source)
+
+    def _outside(self, real: Any, source: Source) -> Outside:
+        self.identities.note(real, source)
+        return self._holding(Outside(real, source))
+
+    def _changeable(self, real: Any, source: Source) -> Any:
+        """One stand-in serves all the ways to it, so that they all see a change."""
+        if id(real) in self._shared:
+            _, first, stand_in = self._shared[id(real)]
+            self.guards.require_identity(first, source, is_same=True)
+            return stand_in
+        self.identities.note(real, source)
+        if isinstance(real, types.CellType):
+            place = self.guards.child(source, ".cell_contents", source.label)
+            if real == _EMPTY_CELL:
+                self.guards.require("{0} == {1}", source, _EMPTY_CELL)
+            content = NULL if real == _EMPTY_CELL else self.unread(real.cell_contents, place)
+            stand_in = Cell(content, source)
+        elif source.label in self.history.growing or len(real) > LARGEST_CONTAINER:
+            stand_in = self._holding((Growing if type(real) is list else Outside)(real, source))
+        else:
+            stand_in = self._container(real, source)
+        self._shared[id(real)] = real, source, stand_in
+        return stand_in
+
+    def _part_of_span(self, real: Any, source: Source) -> Array:
+        span, size = self._spans[id(real)], real.itemsize
+        layout = overlaps.layout_of(span.arrays)
+        if id(span) not in self._spanned:
+            whole = overlaps.covering(span.arrays, layout)
+            place = Source(f"span{len(self._spanned)}", f"the memory of {source.label}")
+            base = self._holding(self._add_input(Type(real.dtype, whole.shape), place))
+            base.is_span, base.real, self._spanned[id(span)] = True, whole, (base, [])
+            self.arrays[base.held] = base
+        base, parts = self._spanned[id(span)]
+        offset, *_ = layout[list(map(id, span.arrays)).index(id(real))]
+        with self.builder.back_in(self.builder.root):
+            strides = tuple(stride // size for stride in real.strides)
+            held = buffers.strided(
+                base.held, offset=offset // size, strides=strides, shape=real.shape
+            )
+        sharing = Sharing.ALWAYS if real.flags.writeable else Sharing.READ_ONLY
+        view = View(base, (self.builder.producers[held],), sharing)
+        array = Array(held, source, real, view=view, held_since=-1, birthplace=self.builder.root)
+        parts.append(self._holding(array))
+        return array
+
+    def guard_spans(self) -> bool:
+        """Gives whether each was read in full, as its offsets assume."""
+        guards = self.guards
+        for base, parts in self._spanned.values():
+            assert base.source
+            reals = [part.real for part in parts]
+            if set(map(id, reals)) != set(map(id, self._spans[id(reals[0])].arrays)):
+                return False
+            sources = [part.source for part in parts if part.source]
+            arguments = (
+                tuple_text(map(guards.load, sources)),
+                guards.namespace.name(overlaps.layout_of(reals)),
+            )
+            cover = f"{guards.namespace.name(overlaps.covering)}({', '.join(arguments)})"
+            labels = " and ".join(source.label for source in sources)
+            guards.require_text(
+                f"({base.source.expression} := {cover}) is not None", f"{labels} overlap as before"
+            )
+        return True
 
     def part(self, real: Any, source: Source, name: str) -> Any:
         label = source.label if name in ("__func__", "__call__") else None
@@ -208,19 +312,19 @@ class Reader:
             self._dim(length, (source.label, len(type_.shape), axis))
             for axis, length in enumerate(np.shape(real))
         )
-        array = self._add_input(type_._replace(shape=shape), source)
-        array.real, self.arrays[array.held] = real if source is data_source else None, array
+        array = self._holding(self._add_input(type_._replace(shape=shape), source))
+        array.real, self.arrays[array.held] = real, array
         return array
 
     def _dim(self, length: int, place: tuple[str, int, int]) -> Dim:
-        if length < 2 or not self._history.has_changed(place, length):
+        if length < 2 or not self.history.has_changed(place, length):
             return length
         if length not in self._dims:  # equal lengths are assumed to stay equal
             self._dims[length] = self.builder.input_symbol(length, minimum=2)
         return self._dims[length]
 
-    def _integer(self, real: int, source: Source) -> Dim:
-        changes = self._history.has_changed((source.label, 0, 0), real)
+    def _integer(self, real: int, source: Source, changes: bool = False) -> Dim:
+        changes |= self.history.has_changed((source.label, 0, 0), real)
         if not changes or abs(real) >= LARGEST_SYMBOLIC_INT:
             self.constant(real, source)
             return real
@@ -235,8 +339,7 @@ class Reader:
         if isinstance(real, slice):
             return slice(*(self.part(real, source, name) for name in ("start", "stop", "step")))
         if len(real) > LARGEST_CONTAINER:
-            self.guards.require("len({0}) > {1}", source, LARGEST_CONTAINER)
-            raise Unsupported("too-large", f"{source.label} has over {LARGEST_CONTAINER} items")
+            return self._holding(Outside(real, source))
         if is_sequence(real):
             self.guards.require("len({0}) == {1}", source, len(real))
             steps = [f"[{index}]" for index in range(len(real))]
@@ -244,7 +347,7 @@ class Reader:
             steps = self._key_steps(real, source)
         remaining = iter(steps)
         copy = map_parts(
-            lambda item: Unread(item, self.guards.child(source, next(remaining))), real
+            lambda item: self.unread(item, self.guards.child(source, next(remaining))), real
         )
         if copy or type(copy) is not tuple:  # there is only one empty tuple
             self._container_sources[id(copy)] = source
@@ -269,29 +372,36 @@ class Reader:
         """Guarded by its code and by what it reads, so that equal closures share a graph."""
         guards = self.guards
         guards.require("{0}.__code__ is {1}", source, real.__code__)
-        own_code, plain = getattr(real, STANDS_FOR, (None, None))
-        if own_code is real.__code__:
-            return self.read(plain, guards.child(source, f".{STANDS_FOR}[1]", source.label))
         if real.__code__.co_names or any(map(_is_code, real.__code__.co_consts)):
             guards.require("{0}.__globals__ is {1}", source, real.__globals__)
         cells = []
         for index, name in enumerate(real.__code__.co_freevars):
             assert real.__closure__
-            place = guards.child(source, f".__closure__[{index}].cell_contents", name)
-            cells.append(Cell(_content(real.__closure__[index], place), is_outside=True))
+            place = guards.child(source, f".__closure__[{index}]", name)
+            cells.append(self._changeable(real.__closure__[index], place))
         return Function(
             real.__code__,
             real.__globals__,
             tuple(cells),
-            Unread(real.__defaults__, guards.child(source, ".__defaults__")),
-            Unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
-            Outside(real, source),
+            self.unread(real.__defaults__, guards.child(source, ".__defaults__")),
+            self.unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
+            self._outside(real, source),
         )
+
+
+def intercepts_attributes(kind: type) -> bool:
+    names = ("__getattribute__", "__class__")
+    members = (vars(base).get(name) for base in kind.__mro__ for name in names)
+    return any(type(member) in (types.FunctionType, property) for member in members)
 
 
 def _is_bound(real: Any) -> bool:
     """Such a method is made anew each time that it is looked up."""
     return isinstance(real, types.BuiltinMethodType) and not inspect.ismodule(real.__self__)
+
+
+def _unbound(method: Any) -> Any:
+    return getattr(type(method.__self__), method.__name__, method)
 
 
 def _is_code(constant: Any) -> bool:
@@ -300,10 +410,3 @@ def _is_code(constant: Any) -> bool:
 
 def _is_plain_key(key: Any) -> bool:
     return all(map(_is_plain_key, key)) if type(key) is tuple else is_atom(key)
-
-
-def _content(cell: types.CellType, source: Source) -> Any:
-    try:
-        return Unread(cell.cell_contents, source)
-    except ValueError:
-        return NULL

@@ -18,7 +18,7 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
 from pijit.ops.functions.operands import with_kind
-from pijit.tracer import regions
+from pijit.tracer import hosts, regions
 from pijit.tracer.flow import RETURNED
 from pijit.tracer.instructions import NULL, Block, Op
 from pijit.tracer.iterators import LONGEST_UNROLLED, Counted
@@ -50,10 +50,6 @@ class _At(NamedTuple):
 class _OnStack(NamedTuple):
     block: Block
     depth: int
-
-
-class _InCell(NamedTuple):
-    name: str
 
 
 def _targets(state: State) -> list[Block]:
@@ -117,8 +113,11 @@ class Walker:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
         self._unrolling: dict[Block, tuple[int, Graph]] = {}  # trips so far, and where they began
 
-    def run(self, block: Block) -> Block:
-        """From a block to the end, or to the block after a `yield`."""
+    def run(self, block: Block, start: int = 0) -> Block:
+        """From an instruction to the end, or to the block after a `yield`."""
+        if start:
+            outcome = self._run_block(block, start)
+            block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         while block is not RETURNED:
             if block.instructions and block.instructions[-1].op is Op.YIELD:
                 following = self._frame.run_block(block)
@@ -139,8 +138,8 @@ class Walker:
             return self._loop(block)
         return self._run_block(block)
 
-    def _run_block(self, block: Block) -> Block | State:
-        outcome = self._frame.run_block(block)
+    def _run_block(self, block: Block, start: int = 0) -> Block | State:
+        outcome = self._frame.run_block(block, start)
         if isinstance(outcome, Block):
             return outcome
         condition = with_kind(outcome.condition, Kind.PYTHON)
@@ -190,7 +189,7 @@ class Walker:
             {
                 key: thing
                 for key, thing in state.items()
-                if isinstance(key, _InCell) or key in live or getattr(key, "block", None) in blocks
+                if key in live or getattr(key, "block", None) in blocks
             }
         )
 
@@ -199,26 +198,26 @@ class Walker:
         state: State = {
             name: frame.variables.get(name, NULL) for name in sorted(self._flow.live[block])
         }
-        state |= {_InCell(name): cell.content for name, cell in frame.cells.items()}
         state |= {_OnStack(block, depth): thing for depth, thing in enumerate(frame.stack)}
         return state | {_At(block): True}
 
     def _restore(self, state: State, block: Block) -> None:
         frame = self._frame
         frame.variables = {name: state[name] for name in self._flow.live[block]}
-        for name, cell in frame.cells.items():
-            cell.content = state[_InCell(name)]
         frame.stack = []
         while (key := _OnStack(block, len(frame.stack))) in state:
             frame.stack.append(state[key])
 
     def _iterator(self, header: Block) -> Any:
         is_for = header.instructions and header.instructions[0].op is Op.NEXT
-        return self._frame.stack[-1] if is_for else None
+        return self._frame.stack[self._frame.iterator_depth()] if is_for else None
 
     def _stays_a_loop(self, header: Block) -> bool:
         builder, iterator = self._tracer.builder, self._iterator(header)
-        must_unroll = header in self._flow.collecting or self._tracer.must_unroll(header)
+        strategy = self._tracer.strategy
+        must_unroll = header in self._flow.collecting or strategy.must_unroll(header)
+        if header in strategy.broken_loops:  # its first iteration leads to the break
+            return False
         if iterator is not None:
             if not isinstance(iterator, Counted) or not iterator.is_new:
                 return False
@@ -236,6 +235,7 @@ class Walker:
         tracer, latch, iterator = self._tracer, self._flow.latches[header], self._iterator(header)
         if iterator is not None:
             tracer.memory.advance(iterator)
+            iterator.is_looped, depth = True, self._frame.iterator_depth()
         first = {
             k: tracer.reader.force(x) if _is_unread_array(x) else x
             for k, x in self._snapshot(header).items()
@@ -253,13 +253,15 @@ class Walker:
         def iteration(index: Size, state: State) -> State:
             self._restore(state, header)
             if iterator is not None:
-                iterator.index = index
+                iterator.position, iterator.has_item = index, True
+            tracer.exits.wants_pause = True
             outcome = self._run_block(header)
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
             state = self._advance(state, self._flow.ranks[latch])
             return roles.packed({_moved(key, latch, header): thing for key, thing in state.items()})
 
         tracer.open_loops.append(header)
+        tracer.has_looped = True
         limit = None if iterator is None else iterator.length
         while True:
             with contextlib.suppress(_NamesAreSwapped):
@@ -273,7 +275,9 @@ class Walker:
             return self._only(state, exits)
         # The paths that are still at the header have run out of items.
         iterator.is_spent, done = True, header.instructions[0].argument
-        del state[_OnStack(header, sum(isinstance(key, _OnStack) for key in first) - 1)]
+        for above in (depth, depth + 1):
+            state.pop(_OnStack(header, above), None)
+        hosts.end_progress(tracer, iterator.source)
         if done in exits:
             flags = (tracer.memory.value_of(state.pop(_At(block))) for block in (header, done))
             state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))

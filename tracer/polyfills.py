@@ -72,12 +72,9 @@ def max_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
     return _best(args, lambda rank, best: rank > best, key, default)
 
 
-def partial(function: Callable[..., Any], /, *bound: Any, **named: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: function(*bound, *args, **{**named, **kwargs})
-
-
 def ufunc_at(ufunc: Any, array: Any, indices: Any, operand: Any) -> None:
     indices = np.array(indices)  # copies, as the writes may reach the originals
+    array[indices]  # NumPy checks them all before it writes
     operands = np.broadcast_to(np.array(operand), indices.shape + array.shape[1:])
     for index, each in zip(indices, operands, strict=True):
         array[index] = ufunc(array[index], each)
@@ -100,6 +97,107 @@ POLYFILLS: dict[Any, Callable[..., Any]] = {
     builtins.min: min_,
     builtins.max: max_,
     functools.reduce: reduce,
-    functools.partial: partial,
     math.prod: prod,
 }
+
+
+def extend(items: Any, more: Iterable[Any]) -> None:
+    for item in more[:] if more is items else more:
+        items.append(item)
+
+
+def joined(left: Any, right: Any) -> list[Any]:
+    if type(left) is not list or type(right) is not list:
+        raise TypeError
+    items = left[:]
+    items.extend(right)
+    return items
+
+
+# Random draws, restated so that a gradient can follow their parameters.
+
+
+def normal(generator: Any, size: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+    if np.any(scale < 0):
+        raise ValueError
+    return _like_a_draw(loc + scale * np.asarray(generator.standard_normal(size)), size)
+
+
+def uniform(generator: Any, size: Any, low: Any = 0.0, high: Any = 1.0) -> Any:
+    if not np.all(np.isfinite(high - low) & (high >= low)):
+        raise ValueError
+    return _like_a_draw(low + (high - low) * np.asarray(generator.random(size)), size)
+
+
+def exponential(generator: Any, size: Any, scale: Any = 1.0) -> Any:
+    if np.any(scale < 0):
+        raise ValueError
+    return _like_a_draw(scale * np.asarray(generator.standard_exponential(size)), size)
+
+
+def _like_a_draw(value: Any, size: Any) -> Any:
+    if size is not None and np.shape(value) != size:
+        raise ValueError
+    return float(value) if size is None else np.asarray(value)
+
+
+def choice(generator: Any, a: Any, **options: Any) -> Any:
+    return np.asarray(a)[generator.choice(len(a), **options)]
+
+
+def permutation(generator: Any, x: Any) -> Any:
+    return np.asarray(x)[generator.permutation(len(x))]
+
+
+def shuffle(generator: Any, x: Any) -> None:
+    x[...] = permutation(generator, x)
+
+
+# The steps of a `match` statement. CPython redoes one that raises.
+
+_IS_SEQUENCE, _IS_MAPPING, _MATCHES_ITSELF = 1 << 5, 1 << 6, 1 << 22
+
+
+def has_flag(kind: type, flag: int) -> bool:
+    return bool(kind.__flags__ & flag)
+
+
+def matches_sequence(subject: Any) -> bool:
+    return has_flag(type(subject), _IS_SEQUENCE)
+
+
+def matches_mapping(subject: Any) -> bool:
+    return has_flag(type(subject), _IS_MAPPING)
+
+
+def matched_values(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if len(set(keys)) < len(keys):
+        raise ValueError
+    values = []
+    for key in keys:
+        values.append(subject.get(key, _MISSING))
+        if values[-1] is _MISSING:
+            return None
+    return tuple(values)
+
+
+def matched_attributes(subject: Any, kind: Any, names: Any, count: int) -> tuple[Any, ...] | None:
+    if not isinstance(kind, type):
+        raise TypeError
+    if not isinstance(subject, kind):
+        return None
+    values = []
+    if count == 1 and not hasattr(kind, "__match_args__") and has_flag(kind, _MATCHES_ITSELF):
+        values.append(subject)
+    elif count:
+        positional = kind.__match_args__  # type: ignore[attr-defined]
+        if type(positional) is not tuple or len(positional) < count:
+            raise TypeError
+        names = positional[:count] + names
+    if len(set(names)) < len(names):
+        raise TypeError
+    for name in names:
+        values.append(getattr(subject, name, _MISSING))
+        if values[-1] is _MISSING:
+            return None
+    return tuple(values)

@@ -13,6 +13,9 @@ from pijit.ops import control
 from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.runtime import ensure, size_value
+from pijit.tracer.exits import PathEnds
+from pijit.tracer.instructions import NULL
+from pijit.tracer.memory import Entry
 from pijit.tracer.merging import Merger, State
 from pijit.tracer.values import Array, Either, class_of
 
@@ -27,8 +30,12 @@ ENDLESS = 2**63 - 1
 def _inside(tracer: "Tracer", region: Graph) -> Iterator[None]:
     if len(tracer.builder.open_graphs) > DEEPEST_REGION:
         raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
-    with tracer.builder.inside(region):
-        yield
+    try:
+        with tracer.builder.inside(region):
+            yield
+    except Unsupported:
+        tracer.failed_in_region = True
+        raise
 
 
 def _or_exit(tracer: "Tracer", trace: Callable[[], State]) -> State | None:
@@ -37,7 +44,8 @@ def _or_exit(tracer: "Tracer", trace: Callable[[], State]) -> State | None:
     try:
         return trace()
     except WouldRaise as error:
-        ensure(tracer.builder.literal(False, BOOL), str(error))
+        if not isinstance(error, PathEnds):
+            ensure(tracer.builder.literal(False, BOOL), str(error))
         del tracer.open_loops[loops:]
         while len(tracer.frames) > depth:
             tracer.leave()
@@ -51,23 +59,39 @@ def fork(
     reconcile: Callable[[list[State]], None] = lambda states: None,
 ) -> State:
     """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
-    position, merger = tracer.builder.position, Merger(tracer.memory)
+    position, merger = tracer.builder.position, Merger(tracer.memory, tracer.strategy.keeps_aliases)
     regions = Graph("then"), Graph("else")
     states: list[State | None] = []
+    changes, breaks = [], tracer.exits.breaks_passed
     for region, side in zip(regions, sides, strict=True):
-        with _inside(tracer, region):
+        with _inside(tracer, region), tracer.memory.journal(region) as changed:
             states.append(_or_exit(tracer, side))
+        changes.append(changed)
     tracer.builder.position = position
     survivors = [state for state in states if state is not None]
     if not survivors:
+        tracer.exits.refuse_if_broken_since(breaks)
         raise WouldRaise("both sides of a branch raise")
     reconcile(survivors)
+    unchanged = {entry: tracer.memory.at(entry) for changed in changes for entry in changed}
+    for state, changed in zip(states, changes, strict=True):
+        if state is not None:
+            state.update(unchanged | changed)
     for survivor in survivors:
         merger.admit(survivor)
     for region, state in zip(regions, states, strict=True):
         with _inside(tracer, region):
             region.outputs = merger.flatten(state or {})
-    return merger.rebuild(control.emit(control.branch, [condition], *regions))
+    return _with_entries_put(
+        tracer, merger.rebuild(control.emit(control.branch, [condition], *regions))
+    )
+
+
+def _with_entries_put(tracer: "Tracer", state: State) -> State:
+    """Without them, as they are back where they belong."""
+    for entry in [key for key in state if isinstance(key, Entry)]:
+        tracer.memory.put(entry, state.pop(entry))
+    return state
 
 
 def repeat(
@@ -79,28 +103,46 @@ def repeat(
 ) -> State:
     """The state after a loop. The body is traced again until what it carries no longer widens."""
     builder, memory = tracer.builder, tracer.memory
-    position, merger, start = builder.position, Merger(memory), memory.now()
+    position, merger, start = (
+        builder.position,
+        Merger(memory, tracer.strategy.keeps_aliases),
+        memory.now(),
+    )
     merger.admit(first)
+    entries: State = {}  # those that the body assigns, as they are before the loop
+
+    def iteration(index: Size, carried: list[Value]) -> State:
+        return body(index, _with_entries_put(tracer, merger.rebuild(carried)))
+
     while True:
         merger.has_widened, promotions = False, len(memory.promoted)
+        needs, breaks = tracer.exits.needs(), tracer.exits.breaks_passed
         region = Graph("body")
         with _inside(tracer, region):
             index = builder.loop_index(limit)
             region.inputs = [Value(Type(INT, (), Kind.PYTHON, index)), *map(Value, merger.types())]
-            state = _or_exit(tracer, partial(body, index, merger.rebuild(region.inputs[1:])))
+            with memory.journal(region) as changed:
+                state = _or_exit(tracer, partial(iteration, index, region.inputs[1:]))
             builder.position = position
+            if state is None:
+                tracer.exits.refuse_if_broken_since(breaks)
+            else:
+                state.update(changed)
+                entries.update({entry: memory.at(entry) for entry in changed})
             merger.admit(state or {})
-            merger.admit(first)  # the body may have added to it
+            merger.admit(first | entries)  # the body may have added to it
             outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
-            if merger.has_widened or outer_promoted:
+            if merger.has_widened or outer_promoted or needs != tracer.exits.needs():
                 continue
             flag = tracer.memory.value_of(state is not None and goes_on(state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
         break
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
         raise Unsupported("merge", "an array is written in a loop that also gives it another name")
-    operands = [size_value(ENDLESS if limit is None else limit), *merger.flatten(first)]
-    return merger.rebuild(control.emit(control.loop, operands, region)[1:])
+    operands = [size_value(ENDLESS if limit is None else limit), *merger.flatten(first | entries)]
+    return _with_entries_put(
+        tracer, merger.rebuild(control.emit(control.loop, operands, region)[1:])
+    )
 
 
 def for_each_alternative(
@@ -122,11 +164,15 @@ def for_each_alternative(
     return from_number(0)
 
 
-def without(either: Either, impossible: Any, problem: str) -> Any:
-    """What is left after a side exit for one alternative."""
-    number = next(n for n, each in enumerate(either.alternatives) if each is impossible)
-    ensure(el.not_equal(either.tag, number), problem)
-    rest = [each for each in either.alternatives if each is not impossible]
+def bound(either: Any, name: str) -> Any:
+    """The value of a variable, after a side exit for the case that it has none."""
+    if either is NULL:
+        raise WouldRaise(f"{name} is not bound")
+    if not isinstance(either, Either) or not any(each is NULL for each in either.alternatives):
+        return either
+    number = next(n for n, each in enumerate(either.alternatives) if each is NULL)
+    ensure(el.not_equal(either.tag, number), f"{name} is not bound")
+    rest = [each for each in either.alternatives if each is not NULL]
     tag = el.where(either.tag > number, either.tag - 1, either.tag)
     return rest[0] if len(rest) == 1 else Either(tag, rest)
 

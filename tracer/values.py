@@ -35,6 +35,8 @@ SINGULAR = (
     types.ModuleType,
     types.CodeType,
     types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    type(NotImplemented),
     np.ufunc,
     np.finfo,
     np.iinfo,
@@ -113,6 +115,7 @@ class Array(Symbolic):
     buffer: Value | None = None
     changed: int = 0
     last_read: int = 0
+    is_span: bool = False  # it covers outside arrays that overlap
     # Only of one that comes out of a branch or a loop:
     aliases: list[Array] = field(default_factory=list)  # the arrays that it may be
     alias_tag: Any = None  # which of them it is, from 1; 0 for none
@@ -138,6 +141,7 @@ class Rows(Symbolic):
     item: Type
     has_outer_items: bool = False  # arrays that are also known by another name
     is_iterated: bool = False
+    source: Source | None = None  # if it stands for an outside list
 
 
 @dataclass(eq=False)
@@ -152,7 +156,7 @@ class Range(Symbolic):
 @dataclass(eq=False)
 class Cell(Symbolic):
     content: Any
-    is_outside: bool = False
+    source: Source | None = None  # of the real one, if it is from outside
 
 
 @dataclass(eq=False)
@@ -163,6 +167,46 @@ class Function(Symbolic):
     defaults: Any = None
     keyword_defaults: Any = None
     outside: Outside | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)  # as CPython would attach them
+
+
+@dataclass(eq=False)
+class Instance(Symbolic):
+    """An object of a plain class, made during the trace."""
+
+    kind: type
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Super(Symbolic):
+    after: type
+    receiver: Any
+
+
+@dataclass(eq=False)
+class Growing(Symbolic):
+    """An outside list that the code adds to. Its length is not guarded."""
+
+    real: Any
+    source: Source
+    tail: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Text(Symbolic):
+    """A string that depends on run-time values. It is made only where it is needed."""
+
+    replay: Replay
+
+
+@dataclass(eq=False)
+class Made(Symbolic):
+    """An object that a host call gives, such as a random generator."""
+
+    kind: type
+    slot: int
+    iterable: Any = None  # what it wraps, if it is a progress bar
 
 
 @dataclass(eq=False)
@@ -182,10 +226,14 @@ def is_atom(thing: Any) -> bool:
     """Whether it is a constant with no parts."""
     if isinstance(thing, types.BuiltinFunctionType):
         return is_atom(thing.__self__)
-    if isinstance(thing, SINGULAR):
+    if isinstance(thing, SINGULAR) or is_cython_function(thing):
         return True
     # A user's subclass can have state and behaviour of its own.
     return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
+
+
+def is_cython_function(thing: Any) -> bool:
+    return type(thing).__name__ in ("cython_function_or_method", "fused_cython_function")
 
 
 def is_sequence(thing: Any) -> bool:
@@ -217,8 +265,14 @@ def class_of(thing: Any) -> type:
             return thing.held.type.python_class
         case Size():
             return int
-        case Rows():
+        case Rows() | Growing():
             return list
+        case Instance() | Made():
+            return thing.kind
+        case Text():
+            return str
+        case Super():
+            return super
         case Range():
             return range
         case Outside():

@@ -34,6 +34,7 @@ void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void);
 int PyGILState_Ensure(void), PyErr_CheckSignals(void);
 void PyGILState_Release(int);
+void PyErr_Fetch(object **, object **, object **), PyErr_Restore(object *, object *, object *);
 object *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
 int PyTuple_SetItem(object *, ssize_t, object *);
 char *PyBytes_AsString(object *);
@@ -205,10 +206,12 @@ static int take_result(const slot *wanted, const pj_array *room, object *result)
     return failed;
 }
 
-/* Each of the functions comes after its signature. */
+/* Each of the functions comes after its signature. An interruption stays pending across the call. */
 static int call_python(const pj_runtime *rt, int number, const pj_array *arrays) {
     int flags = fetestexcept(PJ_STATUS_FLAGS), state = PyGILState_Ensure();
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(rt->functions, 2 * number));
+    object *pending[3];
+    PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
     object *operands = operands_of(s, arrays);
     object *results = operands ? PyObject_CallObject(PyTuple_GetItem(rt->functions, 2 * number + 1), operands) : NULL;
     int failed = !results;
@@ -218,6 +221,7 @@ static int call_python(const pj_runtime *rt, int number, const pj_array *arrays)
     }
     Py_DecRef(operands);
     Py_DecRef(results);
+    if (pending[0]) PyErr_Restore(pending[0], pending[1], pending[2]), failed = 1;
     PyGILState_Release(state);
     if (fetestexcept(PJ_STATUS_FLAGS) != flags) feclearexcept(PJ_STATUS_FLAGS), feraiseexcept(flags);
     return failed;

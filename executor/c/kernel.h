@@ -9,8 +9,7 @@
 #define PJ_NEST static __attribute__((noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(32)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
-#define PJ_POLL(mask) \
-    if (__builtin_expect(!(++ticks & (mask)), 0) && rt->is_interrupted()) { status = PJ_RAISED; goto exit; }
+#define PJ_IS_UNDISTURBED(mask) (__builtin_expect(++ticks & (mask), 1) || !rt->is_interrupted())
 
 /* OpenMP's own max and min would drop a NaN. */
 #pragma omp declare reduction(pj_maximum : float, double : omp_out = \

@@ -17,7 +17,7 @@ from pijit._errors import CompileError
 from pijit.executor.layouts import Layout
 from pijit.ir.analysis import python_calls
 from pijit.ir.graph import Graph, Node, Value
-from pijit.ir.types import DTYPES
+from pijit.ir.types import DTYPES, computed
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
 OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
@@ -99,7 +99,8 @@ class Runtime:
 
 def _python_call(node: Node) -> tuple[bytes, Callable[..., Any]]:
     function = functools.partial(node.primitive.numpy, **node.attributes)
-    return _signature(node.inputs, node.outputs), function
+    results = [Value(computed(value.dtype, value.shape)) for value in node.outputs]
+    return _signature(node.inputs, results), function
 
 
 def _signature(

@@ -11,6 +11,7 @@ import numpy as np
 from pijit.executor.c.spelling import as_double, c_form, c_literal, c_reduction, c_size, c_type
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
+    UNDISTURBED,
     Apply,
     Bind,
     Buffer,
@@ -193,11 +194,14 @@ class _Printer:
             return [*lines, f"if ({value}) {{", *first, "} else {", *others[0], "}"]
         index, inner = statement.index.name, work(statement.bodies[0])
         interval = POLL_WORK // (estimate(inner) + 1)
+        mask = min(1 << interval.bit_length(), MOST_TRIPS_UNPOLLED) - 1
         return [
             *lines,
             f"int64_t {index} = 0;",
             f"while ({index} < {value}) {{",
-            f"    PJ_POLL({min(1 << interval.bit_length(), MOST_TRIPS_UNPOLLED) - 1});",
+            f"    _Bool {UNDISTURBED.name} = PJ_IS_UNDISTURBED({mask});",
+            *[f"    if (!{UNDISTURBED.name}) {{ status = PJ_RAISED; goto exit; }}"]
+            * (not statement.pauses),
             *first,
             f"    {index}++;",
             f"    if (!{self._element(statement.go_on, lines)}) break;",

@@ -36,8 +36,9 @@ def build_runtime(compiler: Sequence[str]) -> bytes:
     return _library(compiler, ["-O2", "-pthread", *sources], "")
 
 
-def build_kernel(compiler: Sequence[str], source: str) -> bytes:
-    return _library(compiler, [*_KERNEL, *_tuning(tuple(compiler)), "-x", "c", "-"], source)
+@functools.lru_cache(maxsize=64)
+def build_kernel(compiler: tuple[str, ...], source: str) -> bytes:
+    return _library(compiler, [*_KERNEL, *_tuning(compiler), "-x", "c", "-"], source)
 
 
 @functools.cache

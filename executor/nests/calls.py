@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from pijit.executor.nests.ir import Call, Check, Choice, Strided
+from pijit.executor.nests.ir import UNDISTURBED, Call, Check, Choice, Expression, Index, Strided
 from pijit.executor.nests.lowering import Formula, Lowering, allocate
 from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
-from pijit.ops import runtime
+from pijit.ops import host, runtime
 
 
 def _strided(formula: Formula) -> Strided:
@@ -33,11 +33,20 @@ def _call(lowering: Lowering, node: Node) -> None:
 @lowers(runtime.check)
 def _check(lowering: Lowering, node: Node) -> None:
     holds = lowering.formula(node.inputs[0]).sample()
-    if node not in lowering.slots:
+    if node in lowering.slots:
+        _leave_unless(holds, lowering, node)
+    else:
         lowering.body.append(Check(holds))
-        return
+
+
+@lowers(host.pause)
+def _pause(lowering: Lowering, node: Node) -> None:
+    _leave_unless(Index(UNDISTURBED.size), lowering, node)
+
+
+def _leave_unless(holds: Expression, lowering: Lowering, node: Node) -> None:
     choice = Choice(holds, ([], []))
     with lowering.aside(choice.bodies[1]):
-        state = _operands(lowering, node.inputs[1:])
+        state = _operands(lowering, node.inputs)
         lowering.body.append(Call(lowering.slots[node], state, [], is_ordered=True))
     lowering.body.append(choice)

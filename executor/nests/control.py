@@ -14,7 +14,7 @@ from pijit.executor.nests.rules import lower_nodes, lowers
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Symbol, as_symbol, product
 from pijit.ir.types import BOOL, INT
-from pijit.ops import buffers, control
+from pijit.ops import buffers, control, host
 
 
 def _buffer(formula: Formula) -> Buffer:
@@ -46,6 +46,7 @@ def _loop(lowering: Lowering, node: Node) -> None:
     repeat = Repeat(
         index, lowering.stored(limit).sample(), place(go_on, []), place(trips, []), ([],)
     )
+    repeat.pauses = any(each.primitive is host.pause for each in region.nodes)
     with lowering.inside(region, repeat.bodies[0]):
         formulas = [of_indices((), lambda _: index.size), *carried]
         for value, formula in zip(region.inputs, formulas, strict=True):

@@ -19,6 +19,7 @@ from pijit.ops import elementwise as el
 
 TYPICAL_SIZE = 1000
 CALL_WORK = 1000
+UNDISTURBED = Symbol("undisturbed")
 LONG_LOOP = 100_000  # trips, for want of a better guess
 
 
@@ -197,6 +198,7 @@ class Repeat:
     go_on: Element
     trips: Element
     bodies: tuple[list[Statement]]
+    pauses: bool = False  # after Ctrl-C the body leaves by itself, on seeing `UNDISTURBED` false
 
 
 Control: TypeAlias = Choice | Repeat  # each of its bodies holds whole nests, as the kernel's does

@@ -33,6 +33,7 @@ from pijit.ir.analysis import buffer_owners, python_calls, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import DType, Kind
+from pijit.ops.runtime import check
 
 LONGEST_UNROLLED = 4
 CHEAP = 2  # a formula of at most this cost is worth recomputing
@@ -300,7 +301,8 @@ def _uses(graph: Graph) -> Counter[Value]:
 def _usual_uses(graph: Graph) -> Counter[Value]:
     """A side exit can afford to compute its frame's values again."""
     exits = (node for node in graph.nodes if node.primitive.effect is Effect.EXIT)
-    return _uses(graph) - Counter(value for node in exits for value in node.inputs[1:])
+    states = (node.inputs[node.primitive is check :] for node in exits)
+    return _uses(graph) - Counter(value for state in states for value in state)
 
 
 def is_short(length: Dim) -> bool:

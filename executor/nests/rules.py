@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -133,6 +134,14 @@ def _boxed(formula: Formula, starts: Shape, steps: Shape, shape: Shape) -> Formu
 @lowers(move.window)
 def _window(lowering: Lowering, node: Node) -> Formula:
     return _boxed(lowering.formula(node.inputs[0]), **node.attributes)
+
+
+@lowers(buffers.strided)
+def _strided(lowering: Lowering, node: Node) -> Formula:
+    offset, strides = node.attributes["offset"], node.attributes["strides"]
+    return lowering.formula(node.inputs[0]).viewed(
+        node.output.shape, lambda at: [offset + sum(map(operator.mul, at, strides))]
+    )
 
 
 @lowers(move.reshape)

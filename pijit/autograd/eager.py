@@ -5,42 +5,21 @@ Each call is a small graph, built from the same definitions as in a trace and ca
 
 import functools
 import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit._errors import SideExit, Unsupported, WouldRaise
-from pijit._trees import is_named_tuple, leaves, map_leaves, with_leaves
-from pijit.autograd.modes import RECORDING
-from pijit.autograd.nodes import Slot, without_derivative
+from pijit._trees import is_named_tuple, leaves, map_leaves
+from pijit.autograd import opaque, storage
 from pijit.autograd.recorded import RecordedGraph
-from pijit.autograd.refusals import refusal
+from pijit.autograd.storage import Boxed
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
 from pijit.ops.functions import apply, as_callable, definition_of, name_of
 from pijit.ops.functions.registry import view_steps
-
-
-class Boxed:
-    """What this layer knows of a Tensor. Its data is replaced, never changed."""
-
-    __slots__ = ("_data", "_slot")
-
-    _data: Any
-    _slot: Slot | None
-
-    @classmethod
-    def _of(cls, data: Any, slot: Slot | None = None) -> Any:
-        raise NotImplementedError
-
-    def _becomes_view_of(self, base: Any, function: Callable[[Any], Any]) -> None:
-        raise NotImplementedError
-
-    def _overwrite(self, new: Any) -> None:
-        raise NotImplementedError
 
 
 class _Operand(NamedTuple):
@@ -69,30 +48,27 @@ def call(
             return call(kind, target, args, kwargs, is_retry=True)
         operation = results = None
     if operation is None or results is None:
-        return _call_opaque(kind, target, args, kwargs)
+        return opaque.call(kind, target, args, kwargs)
     outputs = results[1:]
-    for number, place in operation.views.items():
-        index = None if isinstance(operation.result, Value) else number
-        outputs[number]._becomes_view_of(args[place], _viewer(target, args, kwargs, place, index))
+    if operation.views:
+        outputs = _share_views(target, args, kwargs, outputs, operation.views)
     if isinstance(operation.result, Value):
         return outputs[0]
     remaining = iter(outputs)
     return map_leaves(lambda x: next(remaining) if isinstance(x, Value) else x, operation.result)
 
 
-def _viewer(
-    target: Any, args: Any, kwargs: Any, place: int, index: int | None
-) -> Callable[[Any], Any]:
-    """Takes the same view of another array, of any dtype, in the place of one argument."""
-    if name_of(target) in ("asarray", "astype", "view"):
-        return lambda base: base
-    before, after, named = _unboxed((args[:place], args[place + 1 :], kwargs))
-
-    def view_again(base: Any) -> Any:
-        view = as_callable(target)(*before, base, *after, **named)
-        return view if index is None else view[index]
-
-    return view_again
+def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[int, int]) -> Any:
+    """NumPy itself says which results are views, and gives them."""
+    given, named = map_leaves(storage.data_of, (args, kwargs))
+    real = leaves(as_callable(target)(*given, **named))
+    outputs = list(outputs)
+    for number, place in views.items():
+        if real[number] is given[place]:
+            outputs[number] = args[place]
+        elif type(real[number]) is np.ndarray:
+            storage.share(outputs[number], real[number], args[place])
+    return outputs
 
 
 def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
@@ -154,99 +130,7 @@ def _operation(
     return _Operation(RecordedGraph(pruned(builder.graph), boxed, kind._of, None), result, views)
 
 
-def _unboxed(tree: Any) -> Any:
-    return map_leaves(lambda leaf: read_only(leaf._data) if isinstance(leaf, Boxed) else leaf, tree)
-
-
-def read_only(data: Any) -> Any:
-    if isinstance(data, np.ndarray):
-        data = data.view()
-        data.flags.writeable = False
-    return data
-
-
-def _call_opaque(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NumPy itself runs the call, or raises its own error. The result has no derivative."""
-    boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
-    edges = [x._slot for x in boxed if x._slot and RECORDING.get()]
-    name = f"{name_of(target)}()"
-    # Tensors in a container of another kind would send the call back here for ever.
-    function = as_callable(target if boxed else getattr(target, "_implementation", target))
-    result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
-    if edges and name == "view()" and result.dtype != args[0].dtype:
-        raise refusal("no gradient can be followed through a view with another dtype")
-    node = without_derivative(name, edges, "it has no derivative for these arguments")
-    outputs = leaves(result)
-
-    def box(data: Any, number: int) -> Any:
-        is_active = edges and np.result_type(data).kind in "fc"
-        return kind._of(data, Slot(node, number) if is_active else None)
-
-    if written is not None:
-        args[0]._overwrite(box(written, len(outputs)))
-    for number, output in enumerate(outputs):
-        if written is not None and output is written:
-            outputs[number] = args[0]
-        elif isinstance(output, _NUMERIC) and np.result_type(output).kind in "biufc":
-            outputs[number] = box(
-                output.copy() if isinstance(output, np.ndarray) else output, number
-            )
-            if (place := _base_of(output, number, args)) is not None:
-                viewer = _viewer(target, args, kwargs, place, None if output is result else number)
-                outputs[number]._becomes_view_of(args[place], viewer)
-        elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
-            raise refusal(f"no gradient can be followed into the result of {name}")
-    return with_leaves(result, outputs)
-
-
-def _run_guarded(
-    function: Any, name: str, args: Any, kwargs: dict[str, Any], is_active: bool
-) -> tuple[Any, Any]:
-    """The result, and new data for the first argument if the call writes to that Tensor.
-
-    Read-only views find the writes. Comparing would miss one that leaves the same numbers.
-    """
-    given, named = _unboxed((args, kwargs))
-    if is_active:
-        given, named = map_leaves(read_only, (given, named))
-    first = args[0] if args else None
-    if not name.endswith(".at()"):  # `ufunc.at` may ignore the flag
-        try:
-            return function(*given, **named), None
-        except ValueError as error:
-            if not _is_refused_write(error):
-                raise
-    if not isinstance(first, Boxed):
-        if not is_active and name.endswith(".at()"):
-            return function(*given, **named), None
-        raise refusal(f"{name} writes into an array in a way that no gradient can follow")
-    written = np.array(first._data)
-    try:
-        return function(written, *given[1:], **named), written
-    except ValueError as error:
-        if not _is_refused_write(error):
-            raise
-        raise refusal(f"{name} writes into an array in a way that no gradient can follow") from None
-
-
-def _is_refused_write(error: ValueError) -> bool:
-    return "read-only" in str(error) or "output array is not acceptable" in str(error)
-
-
-def _base_of(output: Any, number: int, args: Any) -> int | None:
-    """The place of the Tensor that a result is a view of. If one comes twice, they go in pairs."""
-    places = [
-        place
-        for place, arg in enumerate(args if isinstance(output, np.ndarray) else ())
-        if isinstance(arg, Boxed) and np.result_type(arg._data) == output.dtype
-        if np.may_share_memory(output, arg._data)
-    ]
-    return number if number in places else next(iter(places), None)
-
-
 _IMMUTABLE = (
     *(int, float, complex, str, range, np.number, np.bool_),
     *(types.NoneType, types.EllipsisType, np.dtype, type),
 )
-_NUMERIC = (np.ndarray, np.generic, float, complex)
-_CARRY_NO_GRADIENT = (int, str, types.NoneType, np.dtype, type)

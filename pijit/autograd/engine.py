@@ -9,6 +9,7 @@ import numpy as np
 from pijit._errors import GradientError
 from pijit._locks import ForkSafeLock
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
+from pijit.autograd.storage import Boxed, Patch, data_of
 from pijit.executor.queues import RUN
 
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
@@ -35,8 +36,13 @@ def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
     in_order(sweep.synchronise, all(node.size <= LARGEST_INLINE for node in counts))
 
 
-def gradients(seeds: Sequence[tuple[Slot, Any]], sources: Sequence[Slot]) -> list[Any]:
-    """The gradient at each source, or None. It touches no `.grad` and frees nothing."""
+def gradients(
+    seeds: Sequence[tuple[Slot, Any]], sources: Sequence[Slot], records: bool
+) -> list[Any]:
+    """The gradient at each source, or None. It touches no `.grad` and frees nothing.
+
+    If it `records`, they are Tensors that can be differentiated again.
+    """
     stops = frozenset(sources)
     counts = count_dependencies((slot for slot, _ in seeds), stops)
     consumers = collections.defaultdict(list)
@@ -48,7 +54,7 @@ def gradients(seeds: Sequence[tuple[Slot, Any]], sources: Sequence[Slot]) -> lis
         if (node := pending.pop()) not in relevant:
             relevant[node] = counts[node]
             pending += consumers[node]
-    totals = _Pass(seeds, relevant, stops).run()
+    totals = _Pass(seeds, relevant, stops).run(records)
     return [totals.get(source) for source in sources]
 
 
@@ -73,13 +79,21 @@ class _Pass:
             self._pullbacks[node] = node.pullback
             self._hooks.update((slot, slot.hooks) for slot in node.edges if slot.hooks)
 
-    def run(self) -> dict[Slot, Any]:
+    @np.errstate(all="ignore")
+    def run(self, records: bool = False) -> dict[Slot, Any]:
         """Visit each node once, when all its gradients are in. Gives those that are kept."""
         waiting: dict[FunctionNode | None, dict[Slot, Any]] = collections.defaultdict(dict)
 
         def send(slot: Slot, gradient: Any) -> None:
             totals = waiting[None if slot in self._stops else slot.node]
-            totals[slot] = _sum(totals[slot], gradient) if slot in totals else gradient
+            if type(gradient) is Patch:
+                totals[slot] = gradient.added_to(totals.get(slot))
+            elif slot not in totals:
+                totals[slot] = gradient if records else np.asarray(gradient)
+            elif records:
+                totals[slot] = totals[slot] + gradient
+            else:
+                totals[slot] += gradient
 
         for slot, seed in self._seeds:
             send(slot, seed)
@@ -88,9 +102,11 @@ class _Pass:
         while ready:
             node = ready.pop()
             totals, pullback = self._hooked(waiting.pop(node, {})), self._pullbacks.pop(node)
-            kept.update({slot: total for slot, total in totals.items() if slot.keeper})
+            kept.update({slot: total.copy() for slot, total in totals.items() if slot.keeper})
             if totals:
-                for edge, gradient in pullback({slot.index: t for slot, t in totals.items()}):
+                for edge, gradient in pullback(
+                    {slot.index: t for slot, t in totals.items()}, records
+                ):
                     send(node.edges[edge], gradient)
             for slot in node.edges:
                 if slot.node in self._counts and slot not in self._stops:
@@ -112,8 +128,11 @@ class _Pass:
     def _hooked(self, totals: dict[Slot, Any]) -> dict[Slot, Any]:
         for slot, total in totals.items():
             for hook in self._hooks.get(slot, ()):
-                replacement = hook(totals[slot])
-                if replacement is not None:
+                replacement = hook(given := totals[slot].copy())
+                replacement = given if replacement is None else replacement
+                if isinstance(replacement, Boxed) and isinstance(total, Boxed):
+                    totals[slot] = replacement
+                else:
                     totals[slot] = as_gradient(replacement, total, "the result of a hook")
         return totals
 
@@ -125,7 +144,7 @@ def _sum(a: Any, b: Any) -> Any:
 
 def as_gradient(given: Any, like: Any, what: str) -> Any:
     """A private copy, with the dtype and shape of the value that it is a gradient of."""
-    gradient = np.array(given, np.result_type(like), order="C")
+    gradient = np.array(given, np.result_type(data_of(like)), order="C")
     if gradient.shape != np.shape(like):
         raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")
     return gradient

@@ -18,6 +18,8 @@ class Within(enum.Enum):
 
 
 RECORDING = ContextVar("pijit recording", default=True)
+# Whether backward passes may be differentiated in turn, so that nodes must keep all their inputs.
+NESTED = ContextVar("pijit nested", default=False)
 WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 from pijit._errors import GradientError
 
 # From the cotangents of some outputs, by number, to the gradients along some edges, by number.
-Pullback: TypeAlias = Callable[[dict[int, Any]], Iterable[tuple[int, Any]]]
+# It may change the cotangents, and gives arrays that nothing else holds. But if its flag says that
+# the pass is recorded, it changes nothing and both may be Tensors.
+Pullback: TypeAlias = Callable[[dict[int, Any], bool], Iterable[tuple[int, Any]]]
 Hook: TypeAlias = Callable[[Any], Any]
 
 
@@ -47,7 +49,7 @@ class FunctionNode:
 def without_derivative(name: str, edges: Iterable[Slot], advice: str) -> FunctionNode:
     """A node that raises only if a gradient really flows into it."""
 
-    def refuse(cotangents: dict[int, Any]) -> list[tuple[int, Any]]:
+    def refuse(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
         if any(cotangent.any() for cotangent in cotangents.values()):
             raise GradientError(f"pijit cannot differentiate {name}: {advice}")
         return []

@@ -9,8 +9,9 @@ import numpy as np
 
 from pijit import _settings
 from pijit._errors import CompileError
-from pijit.autograd.modes import RECORDING
+from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.storage import Boxed
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
 from pijit.executor.layouts import Layout, layout_of
@@ -29,8 +30,8 @@ Numbers = tuple[int, ...]
 class RecordedGraph:
     """Like a `Program`, but the inputs numbered in `boxed` are Tensors, as is what they lead to.
 
-    `box(data, slot)` makes a Tensor. A Tensor's data is replaced but never changed, so backward
-    may keep it. With no context, everything is done at once and on NumPy.
+    `box(data, slot)` makes a Tensor. A Tensor's data is not changed while backward holds it.
+    With no context, everything is done at once and on NumPy.
     """
 
     def __init__(
@@ -40,10 +41,14 @@ class RecordedGraph:
         self.program = Program(graph, context or Context("numpy"))
         self.boxed_outputs = _outputs_that_follow(graph, [graph.inputs[n] for n in boxed])
         self.derivatives: dict[Numbers, Derivative] = {}
-        self._box = box
+        self.box = box
         # Within the graph `.item()` keeps its gradient, but a result of it is the Tensor's own.
         items = {node.output for node in graph.nodes if node.primitive is item}
         self._items = [n for n in self.boxed_outputs if graph.outputs[n] in items]
+
+    @property
+    def is_native(self) -> bool:
+        return self.program.is_native
 
     def run(self, *inputs: Any) -> Results | None:
         data = list(inputs)
@@ -58,13 +63,14 @@ class RecordedGraph:
         if derivative is None or not derivative.seeded:
             results, node = self.program.run(*data), None
         else:
-            results, node = derivative.passes.record(data, tuple([inputs[n]._slot for n in wrt]))
+            passes = derivative.recomputing if NESTED.get() else derivative.passes
+            results, node = passes.record(data, tuple([inputs[n]._slot for n in wrt]))
         if results is None:
             return None
         native, *outputs = results[: 1 + len(self.graph.outputs)]
         for number in self.boxed_outputs:
             is_active = derivative is not None and number in derivative.seeded
-            outputs[number] = self._box(outputs[number], Slot(node, number) if is_active else None)
+            outputs[number] = self.box(outputs[number], Slot(node, number) if is_active else None)
         for number in self._items:
             outputs[number] = outputs[number].item()
         return native, *outputs
@@ -101,6 +107,14 @@ class Derivative:
         if context.wait:
             GENERATE.drain()
 
+    @functools.cached_property
+    def recomputing(self) -> "Passes":
+        """Their backward is a function of the inputs alone, so it can be differentiated in them."""
+        recorded = self.recorded
+        return Passes(
+            self, split.Saved.all_inputs(recorded.graph), recorded.context or Context("numpy")
+        )
+
     def _split(self, context: Context, layouts: Layouts) -> None:
         graph = self.recorded.graph
         try:
@@ -122,7 +136,8 @@ class Passes:
     def __init__(self, derivative: Derivative, saved: split.Saved, context: Context) -> None:
         recorded = derivative.recorded
         self._graph, self._wrt, self._saved = recorded.graph, derivative.wrt, saved
-        self._context = context
+        self._context, self._recorded = context, recorded
+        self._recorded_backward: dict[tuple[Numbers, Numbers], RecordedGraph] = {}
         forward, self._places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
         self.forward = Program(forward, context)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
@@ -151,14 +166,33 @@ class Passes:
             return None, None
         saved += [results[1 + place] for place in self._places]
         size = sum([each.size for each in (*data, *results) if type(each) is np.ndarray])
-        pullback = functools.partial(self._pull_back, saved)
+        pullback = functools.partial(self._pull_back, saved, edges if NESTED.get() else ())
         return results, FunctionNode(self._graph.name, edges, pullback, size)
 
-    def _pull_back(self, saved: list[Any], cotangents: dict[int, Any]) -> Iterable[tuple[int, Any]]:
+    def _pull_back(
+        self, saved: list[Any], slots: tuple[Slot, ...], cotangents: dict[int, Any], records: bool
+    ) -> Iterable[tuple[int, Any]]:
         seeded = tuple(sorted(cotangents))
         if seeded not in self.backward:
             self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved))
         program, edges = self.backward[seeded]
-        results = program.run(*saved, *[cotangents[number] for number in seeded])
+        inputs = [*saved, *[cotangents[number] for number in seeded]]
+        results = self._record_backward(seeded, inputs, slots) if records else program.run(*inputs)
         assert results is not None, f"{program.graph.name} was given other types than it expects"
-        return zip(edges, map(np.asarray, results[1:]), strict=True)
+        return zip(edges, results[1:], strict=True)
+
+    def _record_backward(self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]) -> Any:
+        box, context = self._recorded.box, self._recorded.context
+        for number, slot in zip(self._wrt, slots, strict=False):
+            inputs[number] = box(inputs[number], slot)
+        for number in range(-len(seeded), 0):
+            given = inputs[number]
+            is_boxed = isinstance(given, Boxed)
+            inputs[number] = (
+                box(np.asarray(given._data), given._slot) if is_boxed else np.asarray(given)
+            )
+        key = seeded, tuple(n for n, each in enumerate(inputs) if isinstance(each, Boxed))
+        if key not in self._recorded_backward:
+            graph = self.backward[seeded][0].graph
+            self._recorded_backward[key] = RecordedGraph(graph, key[1], box, context)
+        return self._recorded_backward[key].run(*inputs)

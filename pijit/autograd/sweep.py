@@ -8,9 +8,9 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import engine
-from pijit.autograd.modes import RECORDING, WITHIN, Within, setting
-from pijit.autograd.nodes import WATCHED, Slot, leaves_behind, without_derivative
+from pijit.autograd import eager, engine, recorder
+from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
+from pijit.autograd.nodes import WATCHED, Slot, leaves_behind
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ir.types import Kind, Type
@@ -33,7 +33,7 @@ class EagerSweep:
         self._sources: list[Slot] = []
 
     def opened(self, tree: Any) -> Any:
-        return tree
+        return recorder.lifted(tree)
 
     def type_of(self, leaf: Any) -> Type | None:
         data = leaf._data if isinstance(leaf, Tensor) else leaf
@@ -55,10 +55,14 @@ class EagerSweep:
     def watch(self, leaf: Any) -> Tensor:
         if isinstance(leaf, Tensor) and leaf.requires_grad and self._keeps_history:
             tensor: Tensor = +leaf
+            tensor._data = (
+                np.asarray(tensor._data) if type(leaf._data) is np.ndarray else tensor._data
+            )
         else:
             data = unboxed(leaf)
             tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())
         assert tensor._slot
+        tensor._is_stand_in = True
         self._watched.append((leaf, tensor, tensor._data))
         self._sources.append(tensor._slot)
         return tensor
@@ -66,7 +70,12 @@ class EagerSweep:
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         WATCHED.update(self._sources)
         try:
-            with setting(RECORDING, True), setting(WITHIN, Within.TRANSFORM), surfacing_refusals():
+            with (
+                setting(RECORDING, True),
+                setting(WITHIN, Within.TRANSFORM),
+                setting(NESTED, self._keeps_history or NESTED.get()),
+                surfacing_refusals(),
+            ):
                 return function(*args, **kwargs)
         finally:
             WATCHED.difference_update(self._sources)
@@ -86,7 +95,7 @@ class EagerSweep:
                 and sum(np.shares_memory(leaf, x) for x in everything) > 1
             ):
                 raise GradientError("a differentiated argument is written to, but overlaps another")
-            leaf[...] = self.release(tensor)
+            recorder.overwrite(leaf, self.release(tensor))
 
     def release(self, tree: Any) -> Any:
         """As the caller should see it."""
@@ -107,22 +116,31 @@ class EagerSweep:
         (original.update if isinstance(original, dict) else original.extend)(contents)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
+        # A pullback may be called under a gradient that began after its forward pass.
+        given = [recorder.lifted(cotangent) for _, cotangent in seeds]
+        records = RECORDING.get() and (
+            self._keeps_history or any(map(self._is_of_outer_interest, given))
+        )
         roots = [
-            (out._slot, engine.as_gradient(unboxed(cotangent), out._data, "a cotangent"))
-            for out, cotangent in seeds
+            (out._slot, _seed(cotangent, out, records))
+            for (out, _), cotangent in zip(seeds, given, strict=True)
             if isinstance(out, Tensor) and out._slot
         ]
-        found = []
-        for total, (_, _, like) in zip(
-            engine.gradients(roots, self._sources), self._watched, strict=True
-        ):
-            gradient = np.zeros_like(like) if total is None else total
-            found.append(gradient if isinstance(like, np.ndarray) else gradient[()])
-        # A pullback may be called under a gradient that began after its forward pass.
-        given = leaves(seeds if self._keeps_history else [cotangent for _, cotangent in seeds])
-        outer = [x._slot for x in given if RECORDING.get() and self._is_of_outer_interest(x)]
-        if not outer:
-            return found
-        advice = "the inner function was not captured, and pijit.dump() of it says why"
-        node = without_derivative("a gradient", outer, advice)
-        return [Tensor._of(gradient, Slot(node, number)) for number, gradient in enumerate(found)]
+        totals = engine.gradients(roots, self._sources, records)
+        return [
+            self._shaped(t, like) for t, (_, _, like) in zip(totals, self._watched, strict=True)
+        ]
+
+    def _shaped(self, total: Any, like: Any) -> Any:
+        """An array for an array, and else a scalar."""
+        if self._is_of_outer_interest(total):
+            total = Tensor._of(np.asarray(total._data), total._slot)
+        else:
+            total = np.zeros_like(like) if total is None else np.asarray(unboxed(total))
+        return total if isinstance(like, np.ndarray) else total[()]
+
+
+def _seed(cotangent: Any, out: Tensor, records: bool) -> Any:
+    plain = engine.as_gradient(unboxed(cotangent), out._data, "a cotangent")
+    is_kept = records and isinstance(cotangent, Tensor) and cotangent.requires_grad
+    return eager.call(Tensor, np.array, (cotangent, plain.dtype), {}) if is_kept else plain

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from pijit._errors import GradientError
-from pijit._trees import map_leaves
-from pijit.autograd import eager, engine
+from pijit._trees import leaves, map_leaves
+from pijit.autograd import eager, engine, opaque, shadows, storage
 from pijit.autograd.modes import RECORDING, WITHIN, Within
 from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
@@ -50,15 +50,14 @@ def _binary(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
     return _operator(function), _operator(function, reflected=True), in_place
 
 
-class Tensor(eager.Boxed):
+class Tensor(storage.Boxed):
     """A copy of `data` that works with `np.*` and operators, inside and outside `jit`."""
 
     __module__ = "pijit"
-    __slots__ = ("__weakref__", "_base", "_grad", "_views")
+    __slots__ = ("_grad", "_is_stand_in")
 
     _grad: Any
-    _base: tuple[Tensor, Callable[[Any], Any]] | None  # and how this view is taken from it
-    _views: weakref.WeakValueDictionary[int, Tensor] | None
+    _is_stand_in: bool  # it was made under a transform, and the code takes it for an array
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         if isinstance(data, Tensor):
@@ -66,14 +65,16 @@ class Tensor(eager.Boxed):
         self._data = np.array(data, order="C")
         if self._data.dtype.kind not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
-        self._slot = self._grad = self._base = self._views = None
+        self._slot = self._grad = self._base = self._views = self._mirror = None
+        self._is_stand_in = False
         self.requires_grad = requires_grad
 
     @classmethod
     def _of(cls, data: Any, slot: Slot | None = None) -> Tensor:
         tensor = object.__new__(Tensor)
         tensor._data, tensor._slot = data, slot
-        tensor._grad = tensor._base = tensor._views = None
+        tensor._grad = tensor._base = tensor._views = tensor._mirror = None
+        tensor._is_stand_in = WITHIN.get() is Within.TRANSFORM
         return tensor
 
     # Gradients
@@ -92,7 +93,7 @@ class Tensor(eager.Boxed):
             raise GradientError(f"a Tensor of {self.dtype} cannot have a gradient")
         self._slot = Slot() if wanted else None
         if wanted:
-            self._leave_base()
+            storage.leave_base(self)
             self.retain_grad()
 
     @property
@@ -142,7 +143,7 @@ class Tensor(eager.Boxed):
         return np.array(self._data)
 
     def detach(self) -> Tensor:
-        return Tensor._of(self._data)
+        return Tensor._of(np.array(self._data, order="C") if self._base else self._data)
 
     def item(self, *position: Any) -> Any:
         if self._slot and (WITHIN.get() is Within.TRANSFORM or is_watched(self._slot)):
@@ -157,7 +158,7 @@ class Tensor(eager.Boxed):
         if WITHIN.get() is Within.NOTHING:
             advice = "use .item() or .detach() to leave the gradient behind"
         else:
-            advice = "the function was not captured, and pijit.dump() of it says why"
+            advice = f"this happens in code that pijit cannot follow, so {opaque.ADVICE}"
         raise refusal(f"no gradient can be followed through {conversion}; {advice}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -200,6 +201,8 @@ class Tensor(eager.Boxed):
         return format(self._data, spec)
 
     def __repr__(self) -> str:
+        if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:
+            return repr(self._data)
         text = np.array2string(np.asarray(self._data), separator=", ", prefix="Tensor(")
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
         return f"Tensor({text}, dtype={self.dtype}{history * self.requires_grad})"
@@ -244,15 +247,20 @@ class Tensor(eager.Boxed):
             return functools.partial(_refuse_method, name)
         if isinstance(descriptor, types.GetSetDescriptorType):
             return eager.call(Tensor, descriptor, (self,), {})
-        return lambda *args, **kwargs: _call(descriptor, (self, *args), kwargs)
+        return lambda *args, **kwargs: call_on_tensors(descriptor, (self, *args), kwargs)
 
     def __array_function__(self, function: Any, classes: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function, args, kwargs)
+        return call_on_tensors(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+        return call_on_tensors(
+            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        )
 
-    __getitem__ = _operator(operator.getitem)
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.shape else self.item()
+
+    __getitem__ = storage.get_item
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)
     __mul__, __rmul__, __imul__ = _binary(operator.mul)
@@ -273,93 +281,81 @@ class Tensor(eager.Boxed):
     __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
 
-    # Updates. Each makes new data, so that what a forward pass saved stays as it was.
-
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(self._data, np.ndarray):
-            raise TypeError("a scalar does not support item assignment")
-        given = eager.call(Tensor, np.array, (value, self.dtype), {})
-        chosen = np.full(self.shape, -1)
-        chosen[unboxed(key)] = np.arange(given.size).reshape(given.shape)
-        if given.size:
-            self._overwrite(_call(np.where, (chosen >= 0, given.ravel()[chosen], self), {}))
+            raise TypeError(
+                f"'{type(self._data).__name__}' object does not support item assignment"
+            )
+        key = storage.plain_key(key)
+        if any(isinstance(leaf, Tensor) for leaf in leaves(value)):
+            value = _fitted(value, np.shape(self._data[key]), self.dtype)
+        storage.set_item(self, key, value)
 
     def _store(self, result: Any) -> Tensor:
         """As the `out` of a ufunc."""
         if result.dtype != self.dtype or result.shape != self.shape:
             np.copyto(np.empty(self.shape, self.dtype), unboxed(result))  # for NumPy's own error
-            result = np.broadcast_to(result.astype(self.dtype), self.shape)
-        self._overwrite(result if isinstance(result, Tensor) else Tensor(result))
+        self[...] = result
         return self
 
-    def _overwrite(self, new: Tensor) -> None:
-        if self._base and (positions := self._positions_in_base()) is not None:
-            base = self._base[0]
-            flat = base.flatten()
-            flat[positions] = new
-            base._overwrite(flat.reshape(base.shape))
-            return
-        if RECORDING.get() and self._slot and self._slot.keeper and self.is_leaf:
-            raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
-        self._take(new)
-        for view in list((self._views or {}).values()):
-            if (positions := view._positions_in_base()) is not None:
-                view._take(self.flatten()[positions])
 
-    def _take(self, new: Tensor) -> None:
-        self._data = np.asarray(new._data)
-        if RECORDING.get():
-            was_retained = self._slot and self._slot.keeper
-            if self._slot:
-                self._slot.keeper = None
-            self._slot = new._slot
-            if was_retained and self._slot:
-                self.retain_grad()
-
-    def _becomes_view_of(self, base: Tensor, function: Callable[[Any], Any]) -> None:
-        if not isinstance(self._data, np.ndarray):
-            return
-        if base._base:
-            base, first = base._base
-            function = _composed(function, first)
-        self._base = base, function
-        if base._views is None:
-            base._views = weakref.WeakValueDictionary()
-        base._views[id(self)] = self
-
-    def _positions_in_base(self) -> Any:
-        """None if NumPy would have made a copy after all, as `reshape` may."""
-        assert self._base
-        base, function = self._base
-        everything = np.arange(base.size).reshape(base.shape)
-        positions = function(everything)
-        is_view = np.may_share_memory(positions, everything)
-        if WITHIN.get() is Within.TRANSFORM and base.size > 1:
-            # The array that this Tensor stands for may have any layout.
-            scattered = np.empty((2, *base.shape), order="F")[0]
-            if np.may_share_memory(function(scattered), scattered) != is_view:
-                raise refusal("no gradient can be followed through a write to a reshaped array")
-        if is_view:
-            return positions
-        self._leave_base()
-        return None
-
-    def _leave_base(self) -> None:
-        if self._base and self._base[0]._views:
-            del self._base[0]._views[id(self)]
-        self._base = None
+def _fitted(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """The right side of an assignment, as a Tensor of exactly the target's shape and dtype."""
+    if not isinstance(value, Tensor) or value.dtype != dtype:
+        value = eager.call(Tensor, np.array, (value, dtype), {})
+    if value.shape == shape:
+        return value
+    np.empty(shape, dtype)[()] = storage.data_of(value)  # for NumPy's own error
+    return np.broadcast_to(value.reshape(value.shape[max(value.ndim - len(shape), 0) :]), shape)
 
 
 def _refuse_method(name: str, *args: Any, **kwargs: Any) -> None:
     raise refusal(f".{name}() changes how an array is stored, which a Tensor cannot follow")
 
 
-def _composed(outer: Callable[[Any], Any], inner: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda data: outer(inner(data))
+def _add_at(sign: int, a: Tensor, indices: Any, b: Any) -> None:
+    part = storage.Part(a.shape, a.dtype, None, storage.plain_key(indices))
+    a += sign * storage.scattered(part, _fitted(b, np.shape(a._data[part.key]), a.dtype))
 
 
-def _call(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _in_turn(ufunc: np.ufunc, a: Tensor, indices: Any, b: Any) -> None:
+    positions = np.arange(a.size).reshape(a.shape)[storage.plain_key(indices)]
+    operands = np.ravel(_fitted(b, positions.shape, a.dtype))
+    for position, operand in zip(positions.flat, operands, strict=True):
+        index = np.unravel_index(position, a.shape)
+        a[index] = ufunc(a[index], operand)
+
+
+def _copy_to(dst: Tensor, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    np.copyto(dst.numpy(), unboxed(src), casting, unboxed(where))  # for NumPy's own errors
+    dst[...] = src if where is True else np.where(where, src, dst)
+
+
+def _fill_diagonal(a: Tensor, val: Any) -> None:
+    a[(np.arange(min(a.shape)),) * a.ndim] = val
+
+
+# The functions that write into their first argument.
+WRITERS: dict[Any, Callable[..., None]] = {
+    np.add.at: functools.partial(_add_at, 1),
+    np.subtract.at: functools.partial(_add_at, -1),
+    **{
+        f.at: functools.partial(_in_turn, f)
+        for f in (np.multiply, np.divide, np.maximum, np.minimum)
+    },
+    np.copyto: _copy_to,
+    np.ndarray.fill: lambda a, value: a.__setitem__(..., value),
+    np.ndarray.sort: lambda a, *args, **kwargs: a.__setitem__(..., np.sort(a, *args, **kwargs)),
+    np.fill_diagonal: _fill_diagonal,
+}
+
+
+def call_on_tensors(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if target in WRITERS and args and isinstance(args[0], Tensor):
+        return WRITERS[target](*args, **kwargs)
     out = kwargs.pop("out", None)
+    if isinstance(target, np.ufunc) and len(args) > target.nin:
+        args, out = args[: target.nin], tuple(args[target.nin :])
     if out is None:
         return eager.call(Tensor, target, tuple(args), kwargs)
     mask = kwargs.pop("where", True) if isinstance(target, np.ufunc) else True
@@ -373,11 +369,13 @@ def _call(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def _stored(result: Any, out: Any, mask: Any) -> Any:
     if out is None:
         return result
-    result = result if mask is True else np.where(mask, result, out)
-    if isinstance(out, Tensor):
-        return out._store(result)
-    data = result._plain("a write to a plain array") if isinstance(result, Tensor) else result
-    np.copyto(out, data)
+    target = shadows.for_writing(out, result) if type(out) is np.ndarray else out
+    result = result if mask is True else np.where(mask, result, target)
+    if isinstance(target, Tensor):
+        target._store(result)
+    else:
+        is_boxed = isinstance(result, Tensor)
+        np.copyto(out, result._plain("a write to a plain array") if is_boxed else result)
     return out
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, TextIO
 
-from pijit._dispatch import dispatcher_of
+from pijit._wrapper import dispatcher_of
 from pijit.autograd.tensor import Tensor
 from pijit.dump.text import describe_function, describe_tensor
 

@@ -20,18 +20,16 @@ def describe_tensor(tensor: Tensor) -> str:
 def describe_function(dispatcher: Dispatcher) -> str:
     context = dispatcher.context
     sections = [f"{dispatcher.name}: {context.calls} calls, {context.native_calls} of them native"]
-    sections += map(str, list(dispatcher.breaks))
-    for reason, count in list(dispatcher.side_exits.items()):
-        sections.append(f"side exit, after which CPython did the call ({count} times): {reason}")
+    sections += map(str, list(dispatcher.reports))
     for number, variant in enumerate(list(dispatcher.variants), 1):
         body = textwrap.indent("\n".join(_variant(variant)), "  ")
-        sections.append(f"variant {number}\n{body}")
+        sections.append(f"variant {number}, from {variant.start}\n{body}")
     return "\n\n".join(sections) + "\n"
 
 
 def _variant(variant: Variant) -> Iterator[str]:
     yield "guards:"
-    yield from (f"  {guard}" for guard in variant.guards)
+    yield from (f"  {guard}" for guard in variant.guards.descriptions.values())
     runner = variant.runner
     if not isinstance(runner, RecordedGraph):
         yield from _program("forward", runner)

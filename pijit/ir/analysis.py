@@ -31,8 +31,14 @@ def repeats(node: Node) -> bool:
     return any(region.inputs for region in node.regions)
 
 
-def may_exit(node: Node) -> bool:
-    return any(each.primitive.effect is Effect.EXIT for each in all_nodes([node]))
+def may_start_afresh(node: Node) -> bool:
+    """Whether it has a side exit that knows no frames, after which CPython redoes the call."""
+    exits = (each for each in all_nodes([node]) if each.primitive.effect is Effect.EXIT)
+    return any("slot" not in each.attributes for each in exits)
+
+
+def has_host_effects(nodes: Iterable[Node]) -> bool:
+    return any(node.primitive.effect is Effect.HOST for node in all_nodes(nodes))
 
 
 def buffer_owners(nodes: Iterable[Node]) -> dict[Value, Value]:
@@ -55,7 +61,7 @@ def exits_after_outside_write(graph: Graph) -> bool:
     owners, has_written = buffer_owners(graph.nodes), False
     for node in graph.nodes:
         has_written |= any(owner in graph.inputs for owner in written_buffers(node, owners))
-        if has_written and may_exit(node):
+        if has_written and may_start_afresh(node):
             return True
     return False
 

@@ -37,6 +37,7 @@ class Builder:
         self.open_graphs = [graph]  # the regions being built, outermost first
         self.position: Position | None = None
         self.is_backward = False
+        self.changes = 0  # how many nodes that write or act have been emitted
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
         self.producers = {value: node for node in all_nodes(graph.nodes) for value in node.outputs}
         self._scopes: dict[Symbol, Graph] = {}  # where the other symbols are bound
@@ -118,6 +119,7 @@ class Builder:
             primitive, inputs, attributes, outputs, regions, self.position, self.is_backward
         )
         self.graph.nodes.append(node)
+        self.changes += primitive.effect in (Effect.WRITE, Effect.HOST)
         self.producers.update(dict.fromkeys(outputs, node))
         if primitive.effect is Effect.NONE and not regions and not distinct:
             self.known[key] = node

@@ -40,6 +40,17 @@ allocate = Primitive(
 )
 
 
+def _strided(x: Any, offset: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    steps = [stride * x.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(x[offset:], shape, steps)
+
+
+# Any view of a vector. Arguments that overlap are such views of one buffer.
+strided = Primitive(
+    "strided", lambda x, offset, strides, shape: x.view(shape), _strided, cost=0, is_view=True
+)
+
+
 def _read_type(buffer: Type) -> Type:
     assert buffer.kind is Kind.BUFFER
     return Type(buffer.dtype, buffer.shape)

@@ -9,21 +9,25 @@ from pijit.ir.graph import Effect, Primitive, Value
 from pijit.ir.sizes import Dim, Size, larger, smaller
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import elementwise as el
+from pijit.ops.host import HOST
 from pijit.ops.reductions import reduce_prod
 
 COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
 
 
-def _check_type(holds: Type, otherwise: str) -> tuple[Type, ...]:
+def _check_type(holds: Type, *state: Type, **_: Any) -> tuple[Type, ...]:
     assert holds.dtype == BOOL and holds.size == 1
     return ()
 
 
-def _check(holds: Any, otherwise: str) -> None:
+def _check(holds: Any, *state: Any, otherwise: str, slot: int | None = None) -> None:
     if not holds:
-        raise SideExit(otherwise)
+        if slot is not None:
+            HOST.get().call(slot, state)
+        raise SideExit(otherwise, has_frames=slot is not None)
 
 
+# With a slot, CPython goes on from the frames that it builds from the state. Else it starts afresh.
 check = Primitive("check", _check_type, _check, effect=Effect.EXIT)
 
 size = Primitive(

@@ -1,28 +1,29 @@
-"""From CPython's bytecode to blocks of our instructions. Nothing else knows the Python version."""
+"""From a listing's units to blocks of our instructions."""
 
 import itertools
 import operator
-import sys
 from collections import defaultdict
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode
-from bytecode.instr import FreeVar, Instr, Label, TryBegin, TryEnd
+from bytecode.instr import FreeVar, Label, TryBegin, TryEnd
 
+from pijit.tracer.cpython import VERSION
+from pijit.tracer.cpython.listing import CALLEE, Slot, Unit, listing_of
 from pijit.tracer.instructions import BRANCHES, EXITS, NULL, Block, Instruction, Op
-
-VERSION = sys.version_info[:2]
-IS_SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 13)
 
 Step = tuple[Op] | tuple[Op, Any]
 
-_ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
-_BINARY = [getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i") for name in _ARITHMETIC]
-_FUNCTION_PARTS = {8: "closure", 4: None, 2: "keyword_defaults", 1: "defaults"}
+_FUNCTION_PARTS = {
+    16: "__annotate__",
+    8: "closure",
+    4: "__annotations__",
+    2: "keyword_defaults",
+    1: "defaults",
+}
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
-
 _PUSH_NULL: Step = (Op.LOAD_CONST, NULL)
+_AS_CALLEE: list[Step] = [_PUSH_NULL, *[(Op.SWAP, 2)] * (CALLEE[0] is Slot.NULL)]
 _NOT: Step = (Op.APPLY, (operator.not_, 1))
 _IS_NONE: list[Step] = [(Op.LOAD_CONST, None), (Op.APPLY, (operator.is_, 2))]
 _FORMAT: Step = (Op.APPLY, (format, 2))
@@ -33,48 +34,42 @@ def _slice(items: list[Any]) -> slice:
 
 
 _FIXED: dict[str, list[Step]] = {
-    "NOP": [],
-    "RESUME": [],
-    "PRECALL": [],
-    "COPY_FREE_VARS": [],
+    **{name: [] for name in ("NOP", "NOT_TAKEN", "RESUME", "COPY_FREE_VARS", "END_FOR")},
     "TO_BOOL": [(Op.APPLY, (operator.truth, 1))],
     "POP_TOP": [(Op.POP,)],
+    "POP_ITER": [(Op.POP,)] * (1 + (VERSION >= (3, 15))),
     "PUSH_NULL": [_PUSH_NULL],
-    "END_FOR": [] if VERSION == (3, 12) else [_PUSH_NULL],  # from 3.13 a POP_TOP follows
+    "AS_CALLEE": _AS_CALLEE,
     "RETURN_GENERATOR": [(Op.LOAD_CONST, None)],
     "RETURN_VALUE": [(Op.RETURN,)],
     "YIELD_VALUE": [(Op.YIELD,)],
     "RAISE_VARARGS": [(Op.RAISE,)],
     "RERAISE": [(Op.RAISE,)],
     "LOAD_ASSERTION_ERROR": [(Op.LOAD_CONST, AssertionError)],
-    "UNARY_POSITIVE": [(Op.APPLY, (operator.pos, 1))],
-    "INTRINSIC_UNARY_POSITIVE": [(Op.APPLY, (operator.pos, 1))],
-    "UNARY_NEGATIVE": [(Op.APPLY, (operator.neg, 1))],
-    "UNARY_INVERT": [(Op.APPLY, (operator.invert, 1))],
     "UNARY_NOT": [_NOT],
-    "GET_ITER": [(Op.APPLY, (iter, 1))],
+    "GET_ITER": [(Op.APPLY, (iter, 1)), *[_PUSH_NULL] * (VERSION >= (3, 15))],
+    "GET_LEN": [(Op.COPY, 1), (Op.APPLY, (len, 1))],
     "LIST_TO_TUPLE": [(Op.APPLY, (tuple, 1))],
     "INTRINSIC_LIST_TO_TUPLE": [(Op.APPLY, (tuple, 1))],
-    "BINARY_SUBSCR": [(Op.APPLY, (operator.getitem, 2))],
-    "BINARY_SLICE": [(Op.BUILD, (_slice, 2)), (Op.APPLY, (operator.getitem, 2))],
-    "STORE_SUBSCR": [(Op.STORE_ITEM,)],
-    "STORE_SLICE": [(Op.BUILD, (_slice, 2)), (Op.STORE_ITEM,)],
+    "STORE_SUBSCR": [(Op.STORE, operator.setitem)],
     "DELETE_SUBSCR": [(Op.APPLY, (operator.delitem, 2)), (Op.POP,)],
     "FORMAT_SIMPLE": [(Op.APPLY, (format, 1))],
     "FORMAT_WITH_SPEC": [_FORMAT],
-    "STORE_GLOBAL": [(Op.UNSUPPORTED, ("side-effect", "a global variable is assigned"))],
-    "STORE_ATTR": [(Op.UNSUPPORTED, ("side-effect", "an attribute is assigned"))],
-    "BEFORE_WITH": [(Op.UNSUPPORTED, ("statement", "a `with` block is not captured"))],
+    "BEFORE_WITH": [(Op.ENTER,), *[_PUSH_NULL, (Op.SWAP, 2)] * (VERSION >= (3, 14))],
+    "MATCH_SEQUENCE": [(Op.COPY, 1), (Op.POLYFILL, ("matches_sequence", 1))],
+    "MATCH_MAPPING": [(Op.COPY, 1), (Op.POLYFILL, ("matches_mapping", 1))],
+    "MATCH_KEYS": [(Op.COPY, 2), (Op.COPY, 2), (Op.POLYFILL, ("matched_values", 2))],
 }
 _WITH_A_VARIABLE = {
     "LOAD_FAST": Op.LOAD_LOCAL,
-    "LOAD_FAST_CHECK": Op.LOAD_LOCAL,
     "LOAD_CLOSURE": Op.LOAD_LOCAL,
     "LOAD_FAST_AND_CLEAR": Op.TAKE_LOCAL,
     "STORE_FAST": Op.STORE_LOCAL,
     "MAKE_CELL": Op.MAKE_CELL,
     "LOAD_DEREF": Op.LOAD_CELL,
     "STORE_DEREF": Op.STORE_CELL,
+    "STORE_GLOBAL": Op.STORE_GLOBAL,
+    "LOAD_ATTR": Op.LOAD_ATTRIBUTE,
 }
 _GROWING = {
     "LIST_APPEND": ("append", 1),
@@ -102,7 +97,6 @@ def decode(code: CodeType) -> list[Block]:
     """The code's control-flow graph, in the order of the code. Lines count from its first."""
     labelled: dict[Label, Block] = defaultdict(Block)
     blocks = [block := Block()]
-    keywords: tuple[str, ...] = ()
     line = 0
 
     def begin(new: Block, handler: Block | None) -> Block:
@@ -112,12 +106,12 @@ def decode(code: CodeType) -> list[Block]:
         blocks.append(new)
         return new
 
-    items = list(Bytecode.from_code(code))
+    items = listing_of(code).items
     # From 3.12 a handler of CPython's own lies around all of a generator.
     implicit = {
         label
         for label, first in itertools.pairwise(items)
-        if getattr(getattr(first, "arg", None), "name", "") == "INTRINSIC_STOPITERATION_ERROR"
+        if isinstance(first, Unit) and first.name == "INTRINSIC_STOPITERATION_ERROR"
     }
     for item in items:
         if isinstance(item, Label):
@@ -127,59 +121,48 @@ def decode(code: CodeType) -> list[Block]:
             block = begin(Block(), None if item.target in implicit else labelled[item.target])
         elif isinstance(item, TryEnd):
             block = begin(Block(), None)
-        elif isinstance(item, Instr):
-            line = line if item.lineno is None else item.lineno - code.co_firstlineno
-            argument: Any = item.arg
-            for op, *rest in _translate(item.name, argument, keywords):
-                operand = labelled[argument] if op in BRANCHES else next(iter(rest), None)
-                block.instructions.append(Instruction(op, operand, line))
+        else:
+            number = item.instrs[-1].lineno
+            line = line if number is None else number - code.co_firstlineno
+            for step, (op, *rest) in enumerate(_translate(item.name, item.argument)):
+                operand = labelled[item.argument] if op in BRANCHES else next(iter(rest), None)
+                block.instructions.append(Instruction(op, operand, line, item.number, not step))
                 if op in BRANCHES or op in EXITS or op is Op.YIELD:
                     block = begin(Block(), block.handler)
-            if item.name != "PRECALL":
-                keywords = argument if item.name == "KW_NAMES" else ()
     return blocks
 
 
-def _translate(name: str, argument: Any, keywords: tuple[str, ...]) -> list[Step]:
-    name = name.replace("_FORWARD", "").replace("_BACKWARD", "")
-    if name == "CALL_INTRINSIC_1":
-        name = argument.name
+def _translate(name: str, argument: Any) -> list[Step]:
     if name in _FIXED:
         return _FIXED[name]
     if name in _WITH_A_VARIABLE:
         return [(_WITH_A_VARIABLE[name], _variable(argument))]
     if name in _GROWING:
         return [(Op.GROW, (*_GROWING[name], argument))]
-    steps = _data(name, argument) or _control(name, argument) or _calls(name, argument, keywords)
-    if steps or name == "KW_NAMES":
-        return steps
-    return [(Op.UNSUPPORTED, ("statement", f"the instruction {name} is not captured"))]
+    steps = _data(name, argument) or _control(name, argument) or _calls(name, argument)
+    return steps or [(Op.UNSUPPORTED, f"the instruction {name} is not captured")]
 
 
 def _data(name: str, argument: Any) -> list[Step]:
     match name:
         case "LOAD_CONST":
             return [(Op.LOAD_CONST, argument)]
-        case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST":
-            ops = [_WITH_A_VARIABLE[f"{part}_FAST"] for part in name.split("_")[::2]]
-            return [(op, _variable(each)) for op, each in zip(ops, argument, strict=True)]
         case "DELETE_FAST":
-            variable = _variable(argument)
-            return [(Op.LOAD_LOCAL, variable), (Op.POP,), _PUSH_NULL, (Op.STORE_LOCAL, variable)]
+            return [(Op.DELETE_LOCAL, _variable(argument))]
         case "LOAD_GLOBAL":
-            steps: list[Step] = [(Op.LOAD_GLOBAL, argument[1]), *[_PUSH_NULL] * argument[0]]
-            return steps if VERSION >= (3, 13) else steps[::-1]
-        case "LOAD_ATTR" | "LOAD_METHOD":
-            is_call, attribute = argument if VERSION > (3, 11) else (name != "LOAD_ATTR", argument)
-            return [(Op.LOAD_ATTRIBUTE, attribute), *[_PUSH_NULL] * is_call]
+            return [(Op.LOAD_GLOBAL, argument[1]), *_AS_CALLEE * argument[0]]
+        case "LOAD_SUPER_ATTR":
+            return [(Op.SUPER,), (Op.LOAD_ATTRIBUTE, argument)]
+        case "STORE_ATTR":
+            return [(Op.LOAD_CONST, argument), (Op.STORE, setattr)]
         case "IMPORT_NAME":
-            return [(Op.IMPORT, argument)]
+            return [(Op.IMPORT, argument if isinstance(argument, str) else argument[-1])]
         case "IMPORT_FROM":
             return [(Op.COPY, 1), (Op.LOAD_ATTRIBUTE, argument)]
         case "COPY" | "SWAP":
             return [(Op[name], argument)]
-        case "BINARY_OP":
-            return [(Op.APPLY, (_BINARY[argument], 2))]
+        case "OPERATE":
+            return [(Op.APPLY, argument)]
         case "COMPARE_OP":
             relation, _, cast = argument.name.lower().partition("_")
             return [(Op.APPLY, (getattr(operator, relation), 2)), *_FIXED["TO_BOOL"] * bool(cast)]
@@ -193,7 +176,7 @@ def _data(name: str, argument: Any) -> list[Step]:
         case "BUILD_SET":
             return [(Op.BUILD, (list, argument)), (Op.APPLY, (set, 1))]
         case "BUILD_STRING":
-            return [(Op.BUILD, ("".join, argument))]
+            return [(Op.BUILD, (tuple, argument)), (Op.APPLY, ("".join, 1))]
         case "BUILD_MAP":
             return [(Op.BUILD, (_alternating_pairs, 2 * argument)), (Op.APPLY, (dict, 1))]
         case "BUILD_CONST_KEY_MAP":
@@ -202,6 +185,8 @@ def _data(name: str, argument: Any) -> list[Step]:
             return [(Op.UNPACK, (argument, None))]
         case "UNPACK_EX":
             return [(Op.UNPACK, (argument & 0xFF, argument >> 8))]
+        case "MATCH_CLASS":
+            return [(Op.LOAD_CONST, argument), (Op.POLYFILL, ("matched_attributes", 4))]
         case "CONVERT_VALUE":
             return [(Op.APPLY, (_CONVERSIONS[argument], 1))]
         case "FORMAT_VALUE":
@@ -243,14 +228,12 @@ def _control(name: str, argument: Any) -> list[Step]:
     return []
 
 
-def _calls(name: str, argument: Any, keywords: tuple[str, ...]) -> list[Step]:
+def _calls(name: str, argument: Any) -> list[Step]:
     match name:
         case "CALL":
-            return [(Op.CALL, (argument, keywords))]
-        case "CALL_KW":
-            return [(Op.CALL, (argument, None))]
+            return [(Op.CALL, argument)]
         case "CALL_FUNCTION_EX":
-            return [(Op.CALL_UNPACKED, bool(argument & 1))]
+            return [(Op.CALL_UNPACKED, argument)]
         case "MAKE_FUNCTION":
             flags = argument if VERSION < (3, 13) else 0
             parts = [part for flag, part in _FUNCTION_PARTS.items() if flags & flag]

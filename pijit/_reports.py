@@ -1,0 +1,111 @@
+"""Breaks, fallbacks and recompiles in the user's own terms: where, why, the cost and a fix."""
+
+import linecache
+import textwrap
+from typing import NamedTuple
+
+from pijit.ir.graph import Node, Position
+from pijit.tracer.exits import Break
+
+WIDTH = 88
+_STEP = "the result is unchanged, but CPython does this step"
+_FIXES = {
+    "opaque-call": "move the call out of the loop or the function; if a gradient must pass through "
+    "it, give it a derivative with pijit.custom_vjp",
+    "call-form": "use a plainer form of the call, as the reason suggests",
+    "attribute": "read the attribute outside the function, and pass its value in",
+    "data-type": "convert the data to a plain array of bools, integers, floats or complex numbers",
+    "run-time-value": "keep the value in arrays and numbers, or pass it in as an argument",
+    "side-effect": "return the value, and make the change in the caller",
+    "statement": "move the statement to the caller",
+    "exception": "test for the case with `if`, instead of catching the error",
+    "iterator": "loop over a range, an array or a list",
+    "long-loop": "loop over a range or an array, and not through a generator or a comprehension",
+    "list": "keep items of one type and shape in the list, or fill an array",
+    "merge": "copy the array before writing to it, or make the object before the branch or loop",
+    "array-write": "write to a copy, or to the array itself and not to another name for it",
+    "host-call": "make the call before the computation, or after it",
+    "result": "return arrays, numbers and containers of them",
+    "too-large": "jit the smaller functions that do the numerical work",
+    "too-many-variants": "pass what changes as an array or a float, or jit an inner function",
+    "python-version": "use CPython 3.11 to 3.15",
+    "internal-error": "report it; PIJIT_STRICT=1 gives the traceback",
+}
+GIVING_UP = ("too-large", "too-many-variants", "python-version", "internal-error")
+
+
+class Report(NamedTuple):
+    title: str
+    id: str
+    position: Position | None
+    why: str
+    cost: str
+    fix: str
+    columns: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        place = f" in {self.position.function}(), {self.position}" if self.position else ""
+        parts = (("why", self.why), ("cost", self.cost), ("fix", self.fix))
+        lines = [
+            textwrap.fill(
+                f"{text}.", WIDTH, initial_indent=f"  {name + ':':6}", subsequent_indent=" " * 8
+            )
+            for name, text in parts
+        ]
+        return "\n".join([f"pijit: {self.title} [{self.id}]{place}", *self._quoted(), *lines])
+
+    def _quoted(self) -> list[str]:
+        line = linecache.getline(*self.position[:2]).rstrip() if self.position else ""
+        if not line or not self.columns:
+            return [f"    {line.lstrip()}"] * bool(line)
+        # CPython counts columns in bytes.
+        start, end = (len(line.encode()[:at].decode(errors="ignore")) for at in self.columns)
+        indent = len(line) - len(line.lstrip())
+        return [f"    {line.lstrip()}", f"    {' ' * (start - indent)}{'^' * (end - start)}"]
+
+
+def of_break(why: Break) -> Report:
+    cost = f"{_STEP}, between two graphs"
+    if why.kind in GIVING_UP:
+        cost = "the result is unchanged, but the code is no longer traced and runs in CPython"
+    elif why.loop:
+        cost = f"{_STEP}, and the loop at line {why.loop} returns to it whenever it gets here"
+    if why.kind == "opaque-call":
+        cost += "; a gradient cannot pass through compiled code"
+    return Report(
+        "graph break", why.kind, why.position, why.reason, cost, _FIXES[why.kind], why.columns
+    )
+
+
+def of_host_call(node: Node) -> Report:
+    name = node.attributes.get("name", node.primitive.name)
+    return Report(
+        "fallback",
+        "host-call" if "slot" in node.attributes else "library-call",
+        node.position,
+        f"{name} has no native form, so the graph calls it through Python",
+        "about a microsecond each time, on top of the call itself; the code around it stays native",
+        "none is needed, unless it is in a tight loop: then call it once for many values",
+    )
+
+
+def of_recompile(position: Position | None, change: str) -> Report:
+    return Report(
+        "recompile",
+        "guard-miss",
+        position,
+        change,
+        "one more trace and compile; until that is done, such calls run on the NumPy back end",
+        "none is needed if it is rare; else keep that the same, or pass it as an array or a float",
+    )
+
+
+def of_side_exit(position: Position | None, reason: str) -> Report:
+    return Report(
+        "fallback",
+        "side-exit",
+        position,
+        f"the running graph met a case that it leaves to CPython: {reason}",
+        "CPython does the rest of such a call",
+        "avoid the case, for example by testing for it or by using NumPy's fixed-width integers",
+    )

@@ -1,0 +1,264 @@
+"""A call that no single graph covers: graphs and CPython take turns, under one loop.
+
+CPython runs variants of the user's code that return here at each stop. So a break in a loop costs
+no stack depth. With Tensors about, the variants also pass their operations to the recorder.
+"""
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from pijit import _reports
+from pijit._dispatch import VOID, Dispatcher, Plan
+from pijit._errors import GradientError, SideExit
+from pijit._trees import leaves
+from pijit.autograd import recorder
+from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.tensor import Tensor
+from pijit.tracer import cpython
+from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
+from pijit.tracer.exits import is_followed, library_of
+from pijit.tracer.outside import Wrapper
+from pijit.tracer.resumption import Outcome, Place
+
+DEEPEST_FOLLOWED = 16  # calls; deeper ones would use up the recursion limit too fast
+_SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=None)
+
+
+def finish(dispatcher: Dispatcher, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The rest of a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
+    session = Session(dispatcher)
+    token = _SESSION.set(session)
+    try:
+        result = session.finish(start, args, kwargs)
+    except BaseException as error:
+        dispatcher.settle_fault(is_excused=True)
+        if isinstance(error, ValueError) and isinstance(error.__cause__, GradientError):
+            raise error.__cause__ from None  # NumPy wraps it in `plain[i] = tensor`
+        raise
+    finally:
+        _SESSION.reset(token)
+        session.scope.close()
+    dispatcher.context.native_calls += session.is_native is True
+    dispatcher.settle_fault(is_excused=False)
+    return result
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Those between a caller and the user's code that it called."""
+    step = error.__traceback__
+    while step and library_of(step.tb_frame.f_code.co_filename) == "pijit":
+        step = step.tb_next
+    error.__traceback__ = step or error.__traceback__
+
+
+def recorded(function: Any) -> Callable[..., Any]:
+    """The function that a transform differentiates, for when its call is not captured whole."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with recorder.recording(_callee):
+            return recorder.lifted(_callee(function)(*args, **kwargs))
+
+    return call
+
+
+def _callee(target: Any) -> Any:
+    session = _SESSION.get()
+    return session.callee(target) if session and cpython.IS_SUPPORTED else target
+
+
+def _unwrapped(target: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The function that a callable leads to, and how to put another in its place."""
+    kind = type(target)
+    if kind is types.MethodType:
+        inner, rewrap = _unwrapped(target.__func__)
+        return inner, lambda new: types.MethodType(rewrap(new), target.__self__)
+    if kind is functools.partial:
+        inner, rewrap = _unwrapped(target.func)
+        return inner, lambda new: functools.partial(rewrap(new), *target.args, **target.keywords)
+    if isinstance(call := getattr(kind, "__call__", None), types.FunctionType):  # noqa: B004
+        return call, lambda new: types.MethodType(new, target)
+    return target, lambda new: new
+
+
+class Session:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self.scope = contextlib.ExitStack()
+        self.is_native: bool | None = None  # until a graph has run
+        self._depth = self._shown = 0
+
+    def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        dispatcher, function = self._dispatcher, self._dispatcher.function
+        if isinstance(start, Outcome):
+            return self._lifted(self._resume(self._noted(start).places, not start.has_failed))
+        if isinstance(start, SideExit):
+            self._note_exit(start)
+        if dispatcher.options.is_transform:
+            return function(*args, **kwargs)
+        dispatcher.records |= any(type(leaf) is Tensor for leaf in leaves((args, kwargs)))
+        if self._is_recording():
+            return self._lifted(_callee(function)(*args, **kwargs))
+        inner, rewrap = _unwrapped(function)
+        if start is not VOID or not dispatcher.plans or not self._follows(inner):
+            return function(*args, **kwargs)
+        return self._lifted(rewrap(functools.partial(self._run, inner, True))(*args, **kwargs))
+
+    def _note_exit(self, reason: SideExit) -> None:
+        """CPython redoes the graph's steps. The recorder can skip the prints among them."""
+        self._shown = reason.shown
+        self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
+
+    def _lifted(self, result: Any) -> Any:
+        return recorder.lifted(result) if recorder.is_active() else result
+
+    def _is_recording(self) -> bool:
+        if (self._dispatcher.records or self._shown) and not recorder.is_active():
+            if WITHIN.get() is Within.NOTHING:
+                self.scope.enter_context(setting(WITHIN, Within.JIT))
+            self.scope.enter_context(recorder.recording(_callee))
+        return recorder.is_active()
+
+    def _follows(self, function: Any) -> bool:
+        library = self._dispatcher.options.library
+        return type(function) is types.FunctionType and is_followed(
+            function.__code__.co_filename, library
+        )
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        self.is_native = outcome.is_native and self.is_native is not False
+        if outcome.has_failed and not outcome.places[-1].error:
+            self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, outcome.failure))
+        return outcome
+
+    def callee(self, target: Any) -> Any:
+        """What CPython should call in its place."""
+        inner, rewrap = _unwrapped(target)
+        if not recorder.is_active():
+            is_followed = self._follows(inner) and not suspends(inner.__code__)
+            is_followed &= self._depth < DEEPEST_FOLLOWED
+            return rewrap(functools.partial(self._call, inner)) if is_followed else target
+        if isinstance(inner, Wrapper):
+            plain = inner.plain
+            is_transform = (
+                type(plain) is types.FunctionType
+                and library_of(plain.__code__.co_filename) == "pijit"
+            )
+            return rewrap(
+                functools.partial(self._call, plain) if is_transform else self.callee(plain)
+            )
+        if self._shown and recorder.shows(target):
+            self._shown -= 1
+            return lambda *args, **kwargs: None
+        if not self._follows(inner):
+            return recorder.intercepted(target, inner, lambda each: rewrap(self._variant(each)))
+        recorder.touch_scopes(inner)
+        is_traced = not (suspends(inner.__code__) or self._shown) and self._depth < DEEPEST_FOLLOWED
+        return rewrap(functools.partial(self._call, inner) if is_traced else self._variant(inner))
+
+    def _variant(self, function: types.FunctionType, may_stop: bool = False) -> types.FunctionType:
+        plan = self._dispatcher.plan(function.__code__, self._is_recording())
+        made = _function_of(self._encoded(plan, None, may_stop), function)
+        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        return made
+
+    def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
+        cache = plan.encoded
+        if (code := cache.get((start, may_stop))) is None:
+            hooks = Hooks(_callee, set(plan.calls) if may_stop else ())
+            if plan.is_recording:
+                hooks = Hooks(_callee, None, recorder.operate, recorder.iterable)
+            stops = plan.stops if may_stop else ()
+            code = cache[start, may_stop] = encode(plan.code, start, stops, hooks)
+        return code
+
+    def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        entry = self._dispatcher.plan(function.__code__, self._is_recording()).entry
+        self._depth += 1
+        try:
+            try:
+                outcome = entry.enter(function, args, kwargs)
+            except SideExit as reason:
+                self._note_exit(reason)
+                outcome = None
+            if isinstance(outcome, Outcome):
+                self._noted(outcome)
+                return (
+                    self._resume(outcome.places, not outcome.has_failed)
+                    if outcome.places
+                    else outcome.result
+                )
+            if not self._follows(function):  # a transform
+                return function(*args, **kwargs)
+            return self._run(function, outcome is VOID, *args, **kwargs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        finally:
+            self._depth -= 1
+
+    def _run(
+        self, function: types.FunctionType, may_stop: bool, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """From its start."""
+        stopped = [self._variant(function, may_stop)(*args, **kwargs)]
+        return self._go_on(function, stopped)
+
+    def _resume(self, places: Sequence[Place], may_stop: bool, /, *_: Any, **__: Any) -> Any:
+        """It also stands in for the call that an outer frame is in, whose arguments are spent."""
+        try:
+            return self._go_on(places[0].function, [self._step(places, may_stop)])
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+
+    def _step(self, places: Sequence[Place], may_stop: bool) -> Any:
+        """Up to the outermost frame's next stop. The places let go of what they hold."""
+        place, *inner = places
+        if inner:
+            assert place.callee is not None
+            place.stack[place.callee] = functools.partial(self._resume, inner, may_stop)
+        start = Start(place.point, tuple(place.variables), place.error is not None)
+        state = [*place.variables.values(), *place.stack, place.error]
+        place.variables, place.stack, place.error = {}, [], None
+        plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
+        return _function_of(self._encoded(plan, start, may_stop), place.function)(state)
+
+    def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
+        """`latest` holds what the frame last gave, so that nothing else keeps its objects alive."""
+        while type(latest[0]) is Stopped:
+            outcome = self._enter(_place_of(function, latest.pop()))
+            if not outcome.places:
+                return outcome.result
+            latest.append(self._step(outcome.places, not outcome.has_failed))
+        return latest[0]
+
+    def _enter(self, place: Place) -> Outcome:
+        plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
+        point = plan.stops.get(place.point)
+        if point is None and plan.is_recording:  # the recorder has only just begun
+            plan.extend(place.point, is_call=False)
+        try:
+            outcome = point.enter(place.function, place.stack, place.variables) if point else VOID
+        except SideExit as reason:
+            self._note_exit(reason)
+            return Outcome(False, [place], has_failed=True)
+        except BaseException as error:  # noqa: BLE001 - raised again inside the frame's handlers
+            place.error, outcome = error, VOID
+        return Outcome(False, [place]) if not isinstance(outcome, Outcome) else self._noted(outcome)
+
+
+def _function_of(code: types.CodeType, like: types.FunctionType) -> types.FunctionType:
+    return types.FunctionType(code, like.__globals__, like.__name__, None, like.__closure__)
+
+
+def _place_of(function: types.FunctionType, stopped: Stopped) -> Place:
+    stack, variables, cells, point = stopped
+    code = function.__code__
+    for name in code.co_freevars:
+        variables.pop(name, None)
+    variables.update(zip(code.co_cellvars, cells, strict=True))
+    return Place(function, point, stack[::-1], variables)

@@ -1,0 +1,171 @@
+"""The object that `jit` and the transforms give."""
+
+import functools
+import inspect
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from pijit import _session, _settings
+from pijit._dispatch import VOID, Dispatcher, Options
+from pijit._errors import SideExit
+from pijit.executor.program import Context
+from pijit.ir.graph import Position
+from pijit.tracer.attempt import Names
+from pijit.tracer.cpython.encoder import suspends
+from pijit.tracer.exits import library_of
+from pijit.tracer.guards import MISS
+from pijit.tracer.outside import Wrapper
+from pijit.tracer.resumption import Outcome
+
+_FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
+
+
+class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
+    """As a `partial` it is cheap to call. Unlike a function, it can say how it is pickled."""
+
+    __module__ = "pijit"
+    __wrapped__: Any
+    __qualname__: str
+    _dispatcher: Dispatcher
+    _twin: Any
+    _made_by: tuple[Any, ...]  # a function of the wrapped one, and its keywords
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FORWARDED:
+            return getattr(self.__wrapped__, name)
+        raise AttributeError(f"a jitted function has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._dispatcher.name}>"
+
+    def __copy__(self, *_: Any) -> "Jitted":
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The wrapped function may have lost its name to this one. Then a twin gets one."""
+        wrapped = self.__wrapped__
+        if type(wrapped) is types.FunctionType and _named_as(wrapped) is self:
+            wrapped = self._twin
+        return _unpickled, (wrapped, *self._made_by)
+
+
+def _named_as(function: Any) -> Any:
+    found = sys.modules.get(function.__module__)
+    for name in function.__qualname__.removesuffix("._twin").split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _twin_of(function: types.FunctionType) -> types.FunctionType:
+    parts = function.__name__, function.__defaults__, function.__closure__
+    twin = types.FunctionType(function.__code__, function.__globals__, *parts)
+    twin.__kwdefaults__, twin.__module__ = function.__kwdefaults__, function.__module__
+    twin.__qualname__ = f"{function.__qualname__}._twin"
+    return twin
+
+
+def _unpickled(wrapped: Any, make: Callable[..., Any], keywords: dict[str, Any]) -> Any:
+    """A worker that gets many tasks compiles once."""
+    if type(wrapped) is not types.FunctionType:
+        return make(wrapped, **keywords)
+    if getattr(_named_as(wrapped), "_twin", None) is wrapped:
+        return _named_as(wrapped)
+    return _remade(wrapped, make, pickle.dumps(keywords))
+
+
+@functools.lru_cache(maxsize=64)
+def _remade(wrapped: Any, make: Callable[..., Any], keywords: bytes) -> Any:
+    return make(wrapped, **pickle.loads(keywords))
+
+
+def compiled(function: Any, like: Any, make: Callable[..., Any], **keywords: Any) -> Any:
+    """A jitted `function` that looks like `like`. It is what `make(like, **keywords)` gives."""
+    is_transform = function is not like
+    if isinstance(like, staticmethod | classmethod) and not is_transform:
+        return type(like)(make(like.__func__, **keywords))
+    if not callable(like):
+        raise TypeError(f"{make.__name__}() needs a callable, not {type(like).__name__}")
+    name = getattr(like, "__name__", type(like).__name__)
+    names = Names(f"{make.__name__}({name})" if is_transform else name, _parameters(like))
+    code = _code_of(like)
+    home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)
+    library = code and library_of(code.co_filename)
+    options = Options(
+        names, None if library == "pijit" else library, keywords["fullgraph"], is_transform
+    )
+    context = Context(_settings.choose_backend(keywords["backend"]), keywords["wait"])
+    dispatcher = Dispatcher(function, options, context, home)
+    is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
+    jitted = Jitted(function if is_lazy else _caller(dispatcher))
+    attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
+    functools.update_wrapper(jitted, like, updated=attributes)
+    jitted.plain, jitted._dispatcher, jitted._made_by = function, dispatcher, (make, keywords)
+    if type(like) is types.FunctionType:
+        jitted._twin = _twin_of(like)  # another process looks it up by name
+    return jitted
+
+
+def _caller(dispatcher: Dispatcher) -> Callable[..., Any]:
+    function, context, root = dispatcher.function, dispatcher.context, dispatcher.root
+    entries, is_transform = root.entries, dispatcher.options.is_transform
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        context.calls += 1
+        seen = len(entries)
+        try:
+            for entry in entries:
+                result = entry(function, args, kwargs)
+                if result is not MISS:
+                    break
+            else:
+                if root.is_given_up and not (
+                    seen or is_transform or dispatcher.plans or dispatcher.records
+                ):
+                    result = MISS
+                else:
+                    result = root.enter(function, args, kwargs, seen)
+        except SideExit as reason:
+            result = reason.with_traceback(None)
+        else:
+            if result is MISS:
+                return function(*args, **kwargs)
+            if result is not VOID and type(result) is not Outcome:
+                return result
+        try:
+            return _session.finish(dispatcher, result, args, kwargs)
+        except BaseException as error:
+            _session.hide_own_frames(error)
+            raise
+
+    return call
+
+
+def _code_of(function: Any) -> types.CodeType | None:
+    while isinstance(function, Jitted | functools.partial):
+        function = function.__wrapped__ if isinstance(function, Jitted) else function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code if isinstance(code, types.CodeType) else None
+
+
+def _parameters(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def dispatcher_of(function: Any) -> Dispatcher:
+    found = getattr(function, "_dispatcher", None)
+    if not isinstance(found, Dispatcher):
+        raise TypeError(f"{function!r} is not a jitted or transformed function")
+    return found

@@ -1,0 +1,104 @@
+"""Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
+
+import types
+from typing import Any
+
+import numpy as np
+
+from pijit._trees import leaves, map_leaves, with_leaves
+from pijit.autograd import storage
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import Slot, without_derivative
+from pijit.autograd.refusals import refusal
+from pijit.autograd.storage import Boxed
+from pijit.ops.functions import as_callable, name_of
+
+_NUMERIC = (np.ndarray, np.generic, float, complex)
+_CARRY_NO_GRADIENT = (int, str, bytes, types.NoneType, np.dtype, type)
+ADVICE = "give it a derivative with pijit.custom_vjp"
+
+
+def call(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
+    edges = [x._slot for x in boxed if x._slot and RECORDING.get()]
+    name = f"{name_of(target)}()"
+    # Tensors in a container of another kind would send the call back here for ever.
+    function = as_callable(target if boxed else getattr(target, "_implementation", target))
+    result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
+    if edges and name == "view()" and result.dtype != args[0].dtype:
+        raise refusal("no gradient can be followed through a view with another dtype")
+    node, outputs = without_derivative(name, edges, ADVICE), leaves(result)
+
+    def box(data: Any, number: int) -> Any:
+        is_active = edges and np.result_type(data).kind in "fc"
+        return kind._of(data, Slot(node, number) if is_active else None)
+
+    if written is not None:
+        storage.set_item(args[0], ..., box(written, len(outputs)))
+    for number, output in enumerate(outputs):
+        if written is not None and output is written:
+            outputs[number] = args[0]
+        elif type(output) is np.ndarray and output.dtype.kind in "biufc":
+            view = _view_among(boxed, output)
+            outputs[number] = box(np.array(output, order="C"), number) if view is None else view
+        elif isinstance(output, _NUMERIC) and not isinstance(output, np.ndarray):
+            outputs[number] = (
+                box(output, number) if np.result_type(output).kind in "biufc" else output
+            )
+        elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
+            raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
+    return with_leaves(result, outputs)
+
+
+def _view_among(tensors: list[Boxed], output: Any) -> Any:
+    """A view needs no derivative of its own."""
+    for tensor in tensors:
+        root = storage.root_of(tensor)
+        if np.result_type(root._data) == output.dtype and np.may_share_memory(output, root._data):
+            return storage.view_of(root, storage.Window.between(output, root._data))
+    return None
+
+
+def _read_only(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.flags.writeable = False
+    return data
+
+
+def _run_guarded(
+    function: Any, name: str, args: Any, kwargs: dict[str, Any], is_active: bool
+) -> tuple[Any, Any]:
+    """The result, and new data for the first argument if the call writes to that Tensor.
+
+    Read-only views find the writes. Comparing would miss one that leaves the same numbers.
+    """
+
+    def guarded(leaf: Any) -> Any:
+        return _read_only(storage.data_of(leaf)) if is_active or isinstance(leaf, Boxed) else leaf
+
+    given, named = map_leaves(guarded, (args, kwargs))
+    first = args[0] if args else None
+    problem = f"{name} writes into an array in a way that no gradient can follow; {ADVICE}"
+    if not name.endswith(".at()"):  # `ufunc.at` may ignore the flag
+        try:
+            return function(*given, **named), None
+        except (ValueError, TypeError) as error:
+            if not _is_refused_write(error):
+                raise
+    if not isinstance(first, Boxed):
+        if not is_active and name.endswith(".at()"):
+            return function(*given, **named), None
+        raise refusal(problem)
+    written = np.array(first._data)
+    try:
+        return function(written, *given[1:], **named), written
+    except (ValueError, TypeError) as error:
+        if not _is_refused_write(error):
+            raise
+        raise refusal(problem) from None
+
+
+def _is_refused_write(error: Exception) -> bool:
+    signs = ("read-only", "read-write", "output array is not acceptable")
+    return any(sign in str(error) for sign in signs)

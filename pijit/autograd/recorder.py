@@ -1,0 +1,306 @@
+"""Follows gradients through code that CPython runs, beyond what a Tensor's own methods can see.
+
+The code reports its operations and calls here. A plain array that is given a value with a gradient
+gets a shadow: a Tensor over its whole memory, which stands in wherever it or a view of it is used.
+"""
+
+import collections
+import contextlib
+import copy
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit._trees import MAPPINGS, is_named_tuple, leaves, map_leaves
+from pijit.autograd import shadows, storage
+from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.shadows import ACTIVE, Recording, lift
+from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
+from pijit.ops.functions import definition_of
+from pijit.tracer import hosts, polyfills
+from pijit.tracer.exits import library_of
+from pijit.tracer.outside import Tensors
+
+_COMPILED_LIBRARIES = ("numpy", "scipy")
+# Their functions only pass objects on, or use them through their own methods.
+_STRUCTURAL = {
+    *("builtins", "_operator", "itertools", "_functools", "_collections", "collections"),
+    *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
+}
+_READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
+_REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
+_HOLDERS = (list, collections.deque, *MAPPINGS, collections.defaultdict)
+
+
+def is_active() -> bool:
+    return ACTIVE.get() is not None
+
+
+@contextlib.contextmanager
+def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
+    """`callee` gives the form of a callable that reports here. An inner one joins the outer."""
+    if is_active():
+        yield
+        return
+    active = Recording(callee)
+    try:
+        with setting(ACTIVE, active):
+            yield
+    finally:
+        seen: set[int] = set()
+        for holder in active.touched.values() if WITHIN.get() is Within.TRANSFORM else ():
+            _restore_arrays(holder, seen)
+
+
+def tensors(is_recording: bool) -> Tensors:
+    hooks = (lift, touch) if is_recording else ()
+    return Tensors(_data_of, overwrite, _are_apart, *hooks)
+
+
+def _data_of(thing: Any) -> Any:
+    return thing._data if type(thing) is Tensor else None
+
+
+def overwrite(target: Any, value: Any) -> None:
+    _set_item(target, ..., value)
+
+
+def _are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
+    roots = [id(storage.root_of(x)) if type(x) is Tensor else None for x in written + only_read]
+    return all(root is None or roots.count(root) == 1 for root in roots[: len(written)])
+
+
+def lifted(tree: Any) -> Any:
+    """With shadows in place of the arrays that have them. It stays the same if there are none."""
+    active = ACTIVE.get()
+    if active and active.shadows and any(lift(leaf) is not leaf for leaf in leaves(tree)):
+        return map_leaves(lift, tree)
+    return tree
+
+
+def iterable(thing: Any) -> Any:
+    method = getattr(type(thing), "__iter__", None)
+    is_users = type(method) is types.FunctionType and type(thing) is not Tensor
+    return _reporting(method)(thing) if is_users else lift(thing)
+
+
+def touch(holder: Any) -> None:
+    if active := ACTIVE.get():
+        active.touched[id(holder)] = holder
+
+
+def touch_scopes(function: types.FunctionType) -> None:
+    for holder in (function.__globals__, *(function.__closure__ or ())):
+        touch(holder)
+
+
+def _reporting(function: Any) -> Any:
+    active = ACTIVE.get()
+    return active.callee(function) if active else function
+
+
+def operate(step: tuple[Any, ...]) -> Any:
+    """An operator, a subscript or an attribute. The function comes after its operands."""
+    *operands, function = step
+    first = operands[0]
+    if function is operator.setitem:
+        return _set_item(*operands)
+    if function is operator.mod and type(first) is str:
+        return first % unboxed(operands[1])
+    if function is setattr:
+        touch(first)
+    if function in (getattr, setattr):
+        found = getattr(type(first), operands[1], None)
+        accessor = getattr(found, "fget" if function is getattr else "fset", None)
+        if type(found) is property and accessor and type(first) is not Tensor:
+            return _reporting(accessor)(first, *operands[2:])
+        return function(lift(first), *operands[1:])
+    result = _by_users_method(function.__name__.strip("_"), operands)
+    return function(*map(lift, operands)) if result is NotImplemented else result
+
+
+def _by_users_method(name: str, operands: list[Any]) -> Any:
+    owner, *others = operands
+    if name[1:] in _REFLECTED and not hasattr(owner, f"__{name}__"):  # as `+=` on what has only `+`
+        name = name[1:]
+    if name in _REFLECTED and type(owner) in (int, float):
+        name, owner, others = f"r{name}", others[0], [owner]
+    method = getattr(type(owner), f"__{name}__", None)
+    is_users = type(method) is types.FunctionType and type(owner) is not Tensor
+    return _reporting(method)(owner, *others) if is_users else NotImplemented
+
+
+def _set_item(target: Any, key: Any, value: Any) -> None:
+    if type(target) is np.ndarray:
+        value = lifted(value)
+        target = shadows.for_writing(target, value)
+    elif type(target) is Tensor:
+        value = lifted(value)
+    elif type(method := getattr(type(target), "__setitem__", None)) is types.FunctionType:
+        return _reporting(method)(target, key, value)  # type: ignore[no-any-return]
+    else:
+        touch(target)
+    target[key] = value
+    return None
+
+
+def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A bound method as its function and its object."""
+    owner = getattr(target, "__self__", None)
+    if type(target) is types.MethodType:
+        return target.__func__, (owner,)
+    if type(target) is types.BuiltinMethodType and not isinstance(
+        owner, types.ModuleType | np.ufunc
+    ):
+        function = getattr(type(owner), target.__name__, None)
+        if type(function) is types.MethodDescriptorType:
+            return function, (owner,)
+    return target, ()
+
+
+def shows(target: Any) -> bool:
+    function, receiver = _split(target)
+    return hosts.shows(function, type(receiver[0]) if receiver else object)
+
+
+def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
+    """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
+    function, receiver = _split(target)
+    is_hashable = isinstance(function, collections.abc.Hashable)
+    if is_hashable and function in _RESTATED:
+        return functools.partial(_RESTATED[function], *receiver)
+    if is_hashable and function in polyfills.POLYFILLS:
+        return variant(polyfills.POLYFILLS[function])
+    if shows(target) and WITHIN.get() is Within.TRANSFORM:
+        return target if function is print else functools.partial(_show, target)
+    library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
+    if library == "pijit" or (is_hashable and function in _READ_THEIR_CALLER):
+        return target
+    if definition_of(target) or definition_of(function) or library in _COMPILED_LIBRARIES:
+        function, receiver = (target, ()) if definition_of(target) else (function, receiver)
+        return functools.partial(_call_numerical, function, *receiver)
+    if library:
+        return functools.partial(_call_library, target, functools.partial(variant, inner))
+    if isinstance(target, type):
+        return _constructor(target)
+    owner = type(receiver[0]) if receiver and not isinstance(receiver[0], type) else target
+    if getattr(getattr(function, "__objclass__", owner), "__module__", None) in _STRUCTURAL:
+        for holder in receiver:
+            touch(holder)
+        return functools.partial(_call_structural, target)
+    return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
+
+
+def _show(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*unboxed(args), **unboxed(kwargs))
+
+
+def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = lifted((args, kwargs))
+    if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
+        return function(*args, **kwargs)
+    if function in WRITERS and args and type(args[0]) is np.ndarray:
+        args = (shadows.for_writing(args[0], args[1:]), *args[1:])
+    return call_on_tensors(function, args, kwargs)
+
+
+def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+    active = ACTIVE.get()
+    is_involved = any(type(x) is Tensor or callable(x) for x in leaves((args, kwargs)))
+    return (variant() if is_involved or (active and active.shadows) else target)(*args, **kwargs)
+
+
+def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if "key" in kwargs and callable(kwargs["key"]):
+        kwargs["key"] = _reporting(kwargs["key"])
+    return target(*map(lift, args), **kwargs)
+
+
+def _constructor(kind: Any) -> Any:
+    module = kind.__module__.partition(".")[0]
+    if module in _COMPILED_LIBRARIES:
+        return functools.partial(_call_numerical, kind)
+    if type(kind).__call__ is not type.__call__ or type(kind.__init__) is not types.FunctionType:
+        return functools.partial(_call_structural, kind) if module in _STRUCTURAL else kind
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        made = (
+            kind.__new__(kind)
+            if kind.__new__ is object.__new__
+            else kind.__new__(kind, *args, **kwargs)
+        )
+        if isinstance(made, kind):
+            _reporting(type(made).__init__)(made, *args, **kwargs)
+        touch(made)
+        return made
+
+    return kind if module == "pijit" else construct
+
+
+def _inspect(function: Any, thing: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The code must see the array or the number that a Tensor stands for."""
+    is_disguised = type(thing) is Tensor and thing._is_stand_in
+    return function(thing._data if is_disguised else thing, *args, **kwargs)
+
+
+def _copy(original: Callable[[Any], Any], thing: Any) -> Any:
+    def copied(leaf: Any) -> Any:
+        return +leaf if type(leaf) is Tensor and leaf._is_stand_in else original(leaf)
+
+    thing = lift(thing) if original is copy.copy else lifted(thing)
+    return copied(thing) if original is copy.copy else map_leaves(copied, thing)
+
+
+def _as_operation(function: Any, *operands: Any) -> Any:
+    return operate((*operands, function))
+
+
+_RESTATED: dict[Any, Callable[..., Any]] = {
+    **{each: functools.partial(_inspect, each) for each in (type, isinstance, hasattr)},
+    math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
+    **{each: functools.partial(_copy, each) for each in (copy.copy, copy.deepcopy)},
+    **{
+        function: functools.partial(_as_operation, function)
+        for name in (*_REFLECTED, "neg", "getitem", "setitem")
+        for function in [getattr(operator, name)]
+    },
+    setattr: functools.partial(_as_operation, setattr),
+}
+
+
+def _restore_arrays(holder: Any, seen: set[int]) -> Any:
+    """The caller must find arrays where the function has left its stand-ins for them."""
+    if type(holder) is Tensor:
+        return unboxed(holder) if holder._is_stand_in else holder
+    if type(holder) is tuple or is_named_tuple(type(holder)):
+        items = [_restore_arrays(item, seen) for item in holder]
+        return (
+            holder if all(map(operator.is_, items, holder)) else tuple.__new__(type(holder), items)
+        )
+    if id(holder) in seen:
+        return holder
+    seen.add(id(holder))
+    if type(holder) is types.CellType and holder != types.CellType():
+        holder.cell_contents = _restore_inner(holder.cell_contents, seen)
+    elif isinstance(holder, _HOLDERS):
+        for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            if (restored := _restore_inner(item, seen)) is not item:
+                holder[key] = restored
+    else:
+        slots = (name for base in type(holder).__mro__ for name in getattr(base, "__slots__", ()))
+        for name in [*getattr(holder, "__dict__", ()), *slots]:
+            item = getattr(holder, name, None)
+            if (restored := _restore_inner(item, seen)) is not item:
+                object.__setattr__(holder, name, restored)
+    return holder
+
+
+def _restore_inner(item: Any, seen: set[int]) -> Any:
+    """Other objects are looked into only if they were touched themselves."""
+    is_plain = type(item) in (Tensor, list, dict) or isinstance(item, tuple)
+    return _restore_arrays(item, seen) if is_plain else item

@@ -1,0 +1,255 @@
+"""What a Tensor holds: views that share one array, and reads and writes by subscript.
+
+Each costs as much as the part that it touches, forward and backward. The array is written in place
+unless something else, such as a backward pass, still holds it.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit._trees import map_leaves
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.refusals import refusal
+
+
+class Window(NamedTuple):
+    """A view of a C-ordered array, in bytes. Of its gradient, the same view is the view's."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def between(view: Any, base: Any) -> Window:
+        offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
+        return Window(view.shape, view.dtype, offset if view.size else 0, view.strides)
+
+    def of(self, base: Any) -> Any:
+        return np.ndarray(self.shape, self.dtype, base, self.offset, self.strides)
+
+
+class Part(NamedTuple):
+    """Some elements of an array of this shape and dtype."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    window: Window | None
+    key: Any
+
+    def within(self, whole: Any) -> Any:
+        return whole if self.window is None else self.window.of(whole)
+
+    @property
+    def may_repeat(self) -> bool:
+        items = self.key if type(self.key) is tuple else (self.key,)
+        return any(type(item) is np.ndarray and item.dtype.kind != "b" for item in items)
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero outside a part."""
+
+    part: Part
+    values: Any
+
+    def added_to(self, total: Any) -> Any:
+        part = self.part
+        total = np.zeros(part.shape, part.dtype) if total is None else np.asarray(total, order="C")
+        target = part.within(total)
+        if part.may_repeat or 0 in target.strides:
+            np.add.at(target, part.key, self.values)
+        else:
+            target[part.key] += self.values
+        return total
+
+
+class Boxed:
+    """What the layers under `Tensor` know of one. If it is no view, its array is in C order."""
+
+    __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_slot", "_views")
+    _data: Any
+    _slot: Slot | None
+    _base: tuple[Boxed, Window] | None
+    _views: weakref.WeakValueDictionary[int, Boxed] | None
+    _mirror: Any  # a plain array that it stands for, which gets all its writes too
+
+    @classmethod
+    def _of(cls, data: Any, slot: Slot | None = None) -> Any:
+        raise NotImplementedError
+
+
+def data_of(thing: Any) -> Any:
+    return thing._data if isinstance(thing, Boxed) else thing
+
+
+def root_of(tensor: Boxed) -> Boxed:
+    return tensor._base[0] if tensor._base else tensor
+
+
+def plain_key(key: Any) -> Any:
+    """A subscript that nothing can change any more."""
+    if type(key) is int:
+        return key
+    if type(key) is tuple:
+        return tuple(map(plain_key, key))
+    if type(key) is slice:
+        return slice(data_of(key.start), data_of(key.stop), data_of(key.step))
+    key = map_leaves(data_of, key)
+    if isinstance(key, np.ndarray | list | range):
+        return np.array(key, None if np.size(key) or isinstance(key, np.ndarray) else int)
+    return key
+
+
+def _slot_after(name: str, pullback: Any, size: int, *slots: Slot | None) -> Slot | None:
+    edges = tuple([slot for slot in slots if slot])
+    return Slot(FunctionNode(name, edges, pullback, size)) if edges and RECORDING.get() else None
+
+
+def get_item(tensor: Boxed, key: Any) -> Any:
+    data = tensor._data
+    result = _read(tensor, Part(np.shape(data), np.result_type(data), None, plain_key(key)))
+    if type(result._data) is np.ndarray:
+        share(result, result._data, tensor)
+    return result
+
+
+def _read(tensor: Boxed, part: Part) -> Any:
+    data = part.within(tensor._data)[part.key]
+    pullback = functools.partial(_scatter_back, part)
+    return tensor._of(data, _slot_after("getitem", pullback, data.size, tensor._slot))
+
+
+def _scatter_back(part: Part, cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    (cotangent,) = cotangents.values()
+    return [(0, scattered(part, cotangent) if records else Patch(part, cotangent))]
+
+
+def scattered(part: Part, values: Any) -> Any:
+    """Zeros, with the values added in."""
+    data = Patch(part, data_of(values)).added_to(None)
+    if not isinstance(values, Boxed):
+        return data
+
+    def gather_back(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+        return [(0, _taken(part, *cotangents.values()))]
+
+    return values._of(data, _slot_after("scatter", gather_back, data.size, values._slot))
+
+
+def _taken(part: Part, whole: Any) -> Any:
+    if not isinstance(whole, Boxed):
+        return np.array(part.within(np.asarray(whole, order="C"))[part.key])
+    taken = _read(whole._of(np.asarray(whole._data, order="C"), whole._slot), part)
+    taken._data = np.array(taken._data)
+    return taken
+
+
+def share(view: Boxed, data: Any, parent: Boxed) -> None:
+    """`data` is what NumPy made of the parent's array. If that is a view, so is the Tensor."""
+    root = root_of(parent)
+    if type(root._data) is not np.ndarray or not np.may_share_memory(data, root._data):
+        view._data = np.asarray(view._data, order="C")
+        return
+    view._data, view._base = data, (root, Window.between(data, root._data))
+    if root._views is None:
+        root._views = weakref.WeakValueDictionary()
+    root._views[id(view)] = view
+
+
+def view_of(root: Boxed, window: Window) -> Any:
+    view = _read(root, Part(root._data.shape, root._data.dtype, window, ...))
+    share(view, view._data, root)
+    return view
+
+
+def leave_base(tensor: Boxed) -> None:
+    if tensor._base and tensor._base[0]._views:
+        del tensor._base[0]._views[id(tensor)]
+        tensor._data, tensor._base = np.array(tensor._data, order="C"), None
+
+
+def set_item(tensor: Boxed, key: Any, value: Any) -> None:
+    """If the value is a Tensor, it already has the dtype and shape of the part."""
+    root, window = tensor._base or (tensor, None)
+    if RECORDING.get() and root._slot and root._slot.keeper and not root._slot.node:
+        raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
+    if window and not tensor._data.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    part = Part(root._data.shape, root._data.dtype, window, key)
+    data, slot = data_of(value), value._slot if isinstance(value, Boxed) else None
+    if type(data) is np.ndarray and np.may_share_memory(data, root._data):
+        data = data.copy()
+    views = [(view, view._data.flags.writeable) for view in (root._views or {}).values()]
+    for view, _ in views:
+        view._data = None
+    try:
+        if sys.getrefcount(root._data) > 2 or not (
+            root._data.flags.owndata and root._data.flags.writeable
+        ):
+            root._data = root._data.copy()
+        for whole in (root._data, root._mirror):
+            if whole is not None:
+                part.within(whole)[key] = data
+        if RECORDING.get():
+            pullback = functools.partial(_take_and_clear, part, bool(root._slot), bool(slot))
+            _replace_slot(root, _slot_after("setitem", pullback, np.size(data), root._slot, slot))
+    finally:
+        for view, is_writeable in views:
+            _refresh(view, is_writeable)
+
+
+def _refresh(view: Boxed, is_writeable: bool) -> None:
+    assert view._base
+    root, window = view._base
+    fresh = _read(root, Part(root._data.shape, root._data.dtype, window, ...))
+    view._data = fresh._data
+    view._data.flags.writeable = is_writeable
+    if RECORDING.get():
+        _replace_slot(view, fresh._slot)
+
+
+def _replace_slot(tensor: Boxed, slot: Slot | None) -> None:
+    keeper = tensor._slot.keeper if tensor._slot else None
+    if tensor._slot:
+        tensor._slot.keeper = None
+    tensor._slot = slot
+    if slot:
+        slot.keeper = keeper
+
+
+def _take_and_clear(
+    part: Part, to_old: bool, to_value: bool, cotangents: dict[int, Any], records: bool
+) -> list[tuple[int, Any]]:
+    (total,) = cotangents.values()
+    gradients = []
+    if to_value:
+        taken = _taken(part, total)
+        gradients.append(taken * _survivors(part) if part.may_repeat else taken)
+    if to_old:
+        if data_of(total) is not total:
+            rest = np.ones(part.shape, part.dtype)
+            if part.window and part.window.dtype != part.dtype:
+                raise refusal("a write to one part of complex numbers has no second derivative")
+            part.within(rest)[part.key] = 0
+            total = np.where(rest, total, 0)
+        else:
+            total = np.array(total, order="C", copy=True if records else None)
+            part.within(total)[part.key] = 0
+        gradients.insert(0, total)
+    return list(enumerate(gradients))
+
+
+def _survivors(part: Part) -> Any:
+    """Where an index is repeated, only the last value written counts."""
+    last = np.empty(part.window.shape if part.window else part.shape, int)
+    turns = np.arange(last[part.key].size).reshape(last[part.key].shape)
+    last[part.key] = turns
+    return last[part.key] == turns

@@ -1,0 +1,98 @@
+"""Changes to outside Python objects. They wait until the graph ends, or is left.
+
+Until then the trace reads back what it has stored. So objects of a class of which one is changed
+are guarded to be the same, or to differ, as they did in the trace.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pijit.tracer import resumption
+from pijit.tracer.instructions import NULL
+from pijit.tracer.recipes import Recipe
+from pijit.tracer.values import Array, Cell, Growing, Rows, Source
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+
+class Effects:
+    def __init__(self, tracer: "Tracer") -> None:
+        self._tracer, self._reader = tracer, tracer.reader
+        self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
+        self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
+
+    def __bool__(self) -> bool:
+        return bool(self._names or self._changed)
+
+    def held(self) -> list[Any]:
+        return [*self._reader.stored.values(), *self._changed.values()]
+
+    def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
+        reader, key = self._reader, (id(scope), name)
+        source = reader.fixed(scope, "")
+        if key not in reader.stored:
+            reader.guards.require(f"({{1}} in {{0}}) is {name in scope}", source, name)
+            place = reader.guards.child(source, f"[{name!r}]", name)
+            reader.stored[key] = reader.unread(scope[name], place) if name in scope else NULL
+        self._store(key, operator.setitem, source, value)
+
+    def set_attribute(self, real: Any, source: Source, name: str, value: Any) -> None:
+        """One that the object itself keeps, in its dict or in a slot."""
+        reader, key = self._reader, (id(real), name)
+        if key not in reader.stored:
+            # Which value it had matters only if the store may not happen.
+            own = f"{reader.guards.namespace.name(_own)}({reader.guards.load(source)}, {name!r})"
+            before, place = _own(real, name), Source(own, f"{source.label}.{name}")
+            reader.stored[key] = reader.unread(before, place)
+        reader.identities.note_change(real)
+        self._store(key, object.__setattr__, source, value)
+
+    def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
+        self._names.setdefault(key, (setter, source))
+        self._tracer.memory.assign(None, self._reader.stored, key, value)
+
+    def note_change(self, thing: Any) -> None:
+        """Of a cell, a list or a dict, if it stands for an outside one."""
+        is_sourced = isinstance(thing, Cell | Growing | Rows)
+        source = thing.source if is_sourced else self._reader.source_of(thing)
+        if source and not isinstance(thing, Rows):
+            self._changed[id(thing)] = thing
+            self._reader.identities.note_change_at(source)
+
+    def write(self, recipe: Recipe) -> None:
+        """Add the statements that carry them out."""
+        for array in self._tracer.memory.copied.values():
+            self._write_array(recipe, array)
+        for (owner, name), (setter, source) in self._names.items():
+            recipe.store(setter, recipe.load(source), name, self._reader.stored[owner, name])
+        for thing in self._changed.values():
+            recipe.statements.append(self._statement(recipe, thing))
+            recipe.touch(recipe.expression(thing))
+
+    def _write_array(self, recipe: Recipe, array: Array) -> None:
+        assert array.source
+        contents = recipe.expression(Array(self._tracer.memory.read(array)))
+        overwrite = self._reader.tensors.overwrite
+        recipe.statements.append(recipe.call(overwrite, recipe.load(array.source), contents))
+
+    def _statement(self, recipe: Recipe, thing: Any) -> str:
+        real = recipe.expression(thing)
+        if isinstance(thing, Cell):
+            return recipe.call(resumption.fill_cell, real, recipe.expression(thing.content))
+        if isinstance(thing, Growing):
+            return f"{real}.extend({recipe.expression(thing.tail)})"
+        if isinstance(thing, dict):
+            return f"{real}.update({recipe.mapping(thing)})"
+        items = self._reader.force(thing)
+        return (
+            f"{real}[:] = {recipe.rows(items) if isinstance(items, Rows) else recipe.items(items)}"
+        )
+
+
+def _own(real: Any, name: str) -> Any:
+    """NULL if the object does not keep it, so that storing that changes nothing."""
+    if hasattr(type(real), name) and hasattr(getattr(type(real), name), "__set__"):
+        return getattr(real, name, NULL)
+    return vars(real).get(name, NULL)

@@ -1,0 +1,123 @@
+"""The statements that check, on each call, what a trace took for granted."""
+
+import collections
+import types
+from typing import Any
+
+from pijit._codegen import Namespace
+from pijit._errors import SideExit
+from pijit.tracer.values import Source, is_atom
+
+MISS = object()
+PARAMETERS = ("function", "args", "kwargs")
+
+
+class Guards:
+    """They reload the outside values, and return `MISS` when one has changed."""
+
+    def __init__(self) -> None:
+        self.namespace = Namespace(MISS=MISS)
+        self.statements: list[str] = []
+        self.descriptions: dict[str, str] = {}  # of those statements that test something
+        self._variables: dict[str, str] = {}
+
+    def load(self, source: Source) -> str:
+        if source.expression.isidentifier():
+            return source.expression
+        if source.expression not in self._variables:
+            self._variables[source.expression] = variable = f"s{len(self._variables)}"
+            self.statements.append(f"{variable} = {source.expression}")
+        return self._variables[source.expression]
+
+    def is_local(self, variable: str) -> bool:
+        return variable in PARAMETERS or variable.startswith("s")
+
+    def child(self, parent: Source, step: str, label: str | None = None) -> Source:
+        return Source(self.load(parent) + step, label or parent.label + step, parent.is_trusted)
+
+    def require(self, test: str, source: Source, expected: Any = None) -> None:
+        """In `test`, `{0}` is the value and `{1}` is what is expected."""
+        if not source.is_trusted:
+            condition = test.format(self.load(source), self.namespace.name(expected))
+            self.require_text(condition, test.format(source.label, _describe(expected)))
+
+    def require_text(self, condition: str, description: str) -> None:
+        statement = f"if not ({condition}): return MISS"
+        if statement not in self.descriptions:
+            self.statements.append(statement)
+            self.descriptions[statement] = description
+
+    def require_identity(self, first: Source, second: Source, is_same: bool) -> None:
+        relation = "is" if is_same else "is not"
+        self.require_text(
+            f"{self.load(first)} {relation} {self.load(second)}",
+            f"{first.label} {relation} {second.label}",
+        )
+
+    def function(self, *statements: str) -> Any:
+        """One of the `PARAMETERS` that goes on to the statements if all guards hold."""
+        body = [
+            "try:",
+            *(f"    {statement}" for statement in self.statements),
+            "except (AttributeError, LookupError, ValueError):",
+            "    return MISS",
+            *statements,
+        ]
+        return self.namespace.define("guards", PARAMETERS, body)
+
+    def first_failure(self, function: Any, args: Any, kwargs: Any) -> str | None:
+        """In the user's words, what no longer holds."""
+        body = [
+            each.replace("return MISS", f"return {self.namespace.name(self.descriptions[each])}")
+            if each in self.descriptions
+            else each
+            for each in self.statements
+        ]
+        try:
+            failure: str | None = self.namespace.define("why", PARAMETERS, body)(
+                function, args, kwargs
+            )
+        except (AttributeError, LookupError, ValueError, SideExit) as error:
+            return f"{error} is there"
+        return failure
+
+
+def _describe(thing: Any) -> str:
+    if isinstance(thing, types.CodeType):
+        return f"<code of {thing.co_qualname}>"
+    if isinstance(thing, dict):
+        return f"<globals of {thing.get('__name__')}>"
+    name = getattr(thing, "__name__", None) if is_atom(thing) else None
+    return name if isinstance(name, str) else repr(thing)
+
+
+class Identities:
+    """Which outside objects are one and the same. It matters only if one of them is changed."""
+
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+        self._sources: dict[type, dict[int, list[Source]]] = collections.defaultdict(dict)
+        self._kinds: dict[str, type] = {}
+        self._changed: set[type] = set()
+
+    def note(self, real: Any, source: Source) -> None:
+        self._sources[type(real)].setdefault(id(real), []).append(source)
+        self._kinds[source.expression] = type(real)
+
+    def note_change(self, real: Any) -> None:
+        self._changed.add(type(real))
+
+    def note_change_at(self, source: Source) -> None:
+        self._changed.add(self._kinds[source.expression])
+
+    def guard(self) -> None:
+        for kind in (kind for kind in self._sources if kind in self._changed):
+            groups = list(self._sources[kind].values())
+            for first, *others in groups:
+                for other in others:
+                    self._guards.require_identity(first, other, is_same=True)
+            if len(groups) > 1:
+                identities = ", ".join(f"id({self._guards.load(first)})" for first, *_ in groups)
+                labels = ", ".join(first.label for first, *_ in groups)
+                condition = f"len({{{identities}}}) == {len(groups)}"
+                self._guards.require_text(condition, f"{labels} are different objects")

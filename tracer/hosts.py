@@ -1,0 +1,206 @@
+"""Calls that the running graph makes to Python, in order: printing, logging, timing, progress bars.
+
+They may act on the world, but not on anything that a trace reads.
+"""
+
+import contextlib
+import io
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
+from pijit.ops.functions import name_of
+from pijit.ops.host import host
+from pijit.tracer import texts
+from pijit.tracer.recipes import SlotRecipe
+from pijit.tracer.resumption import Act
+from pijit.tracer.values import Array, Function, Made, Outside, class_of
+
+if TYPE_CHECKING:
+    from pijit.tracer.calls import Tracer
+
+Rule = Callable[["Tracer", Any, tuple[Any, ...], dict[str, Any]], Any]
+# By the name of a module or a class, so that no library need be imported.
+RULES: dict[str, dict[str, Rule]] = {}
+_NAMES: set[str] = set()
+
+
+def register(owner: str, names: str, rule: Rule) -> None:
+    RULES.setdefault(owner, {}).update(dict.fromkeys(names.split(), rule))
+    _NAMES.update(names.split())
+
+
+def _bases(kind: type) -> Iterable[tuple[type, dict[str, Rule]]]:
+    named = ((base, f"{base.__module__}.{base.__name__}") for base in kind.__mro__)
+    return [(base, RULES[name]) for base, name in named if name in RULES]
+
+
+def is_hosted(kind: type) -> bool:
+    """Its objects change in host calls, so only their methods may be looked up."""
+    return bool(_bases(kind))
+
+
+def rule_for(tracer: "Tracer", real: Any, args: tuple[Any, ...]) -> Rule | None:
+    is_method = args and getattr(real, "__name__", None) in _NAMES
+    return find_rule(real, class_of(tracer.reader.force(args[0])) if is_method else object)
+
+
+def find_rule(real: Any, first: type) -> Rule | None:
+    """`first` is the class of the first argument."""
+    if isinstance(real, type):
+        return next((rules["__init__"] for _, rules in _bases(real) if "__init__" in rules), None)
+    name = getattr(real, "__name__", None)
+    if name not in _NAMES:
+        return None
+    for base, rules in _bases(first):
+        if name in rules and getattr(base, name) is real:
+            return rules[name]
+    is_free = getattr(real, "__qualname__", None) == name
+    return RULES.get(getattr(real, "__module__", ""), {}).get(name) if is_free else None
+
+
+def shows(real: Any, first: type) -> bool:
+    return find_rule(real, first) in (show, _write)
+
+
+def call(
+    tracer: "Tracer",
+    target: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    gives: Type | type | None = None,
+    act: Act = Act.NOTHING,
+) -> Any:
+    """`gives` is the type of a number or an array, or the class of another object."""
+    real = (
+        target.outside.real
+        if isinstance(target, Function) and target.outside is not None
+        else target
+    )
+    if not tracer.strategy.has_hosts:
+        raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
+    recipe, slot = SlotRecipe(tracer), len(tracer.slots)
+    args = tuple(_argument(tracer, each) for each in args)
+    named = {name: _argument(tracer, each) for name, each in kwargs.items()}
+    passed = [*map(recipe.expression, args), *[f"**{recipe.mapping(named)}"] * bool(named)]
+    result = f"invocation.made[{slot}]" if isinstance(gives, type) else "result"
+    line = f"{result} = {recipe.expression(target)}({', '.join(passed)})"
+    if act is Act.DRAWS:
+        generator = passed[0] if real is not np.random.seed else recipe.name(np.random.mtrand._rand)
+        recipe.statements.append(f"invocation.before_drawing({generator})")
+    elif act is not Act.NOTHING:
+        line = f"if invocation.is_due({recipe.name(act)}): {line}"
+    types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
+    results = [recipe.call(_converter(each), "result") for each in types]
+    lines = [line]
+    if is_guarded := tracer.exits.frames_matter():
+        handler = [
+            "invocation.error = error",
+            f"return {', '.join([*['0'] * len(types), 'False'])}",
+        ]
+        lines = [
+            "try:",
+            f"    {line}",
+            "except BaseException as error:",
+            f"    {'; '.join(handler)}",
+        ]
+        types, results = (*types, Type(BOOL, (), Kind.SCALAR)), [*results, recipe.name(np.True_)]
+    recipe.statements += [*lines, f"return {', '.join(results)}"]
+    tracer.slots.add(recipe, tracer.builder.position)
+    attributes = {"name": name_of(real), "slot": slot, "types": types}
+    outputs = tracer.builder.emit(host, tuple(recipe.values), attributes).outputs
+    tracer.exits.has_acted = True
+    if is_guarded:
+        tracer.exits.raise_unless(outputs[-1])
+    if isinstance(gives, type):
+        return Made(gives, slot)
+    return Array(outputs[0]) if gives else None
+
+
+def _converter(type_: Type) -> Callable[[Any], Any]:
+    return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
+
+
+def _argument(tracer: "Tracer", thing: Any) -> Any:
+    thing = tracer.reader.force(thing)
+    if isinstance(thing, Made | Outside):
+        is_stream = isinstance(thing, Outside) and (
+            isinstance(thing.real, io.IOBase)
+            or thing.real is sys.stdout
+            or thing.real is sys.stderr
+        )
+        if is_stream or is_hosted(class_of(thing)):
+            return thing
+    return texts.snapshot(tracer, thing)
+
+
+def giving(kind: type, act: Act = Act.NOTHING) -> Rule:
+    return partial(call, gives=Type(PYTHON_DTYPES[kind], (), Kind.PYTHON), act=act)
+
+
+class Ticker:
+    """Moves a progress bar on as the loop over it does. The graph finds the items by itself."""
+
+    def __init__(self, bar: Any) -> None:
+        self._items, self._left = iter(bar), len(bar.iterable)
+
+    def __getitem__(self, position: int) -> None:
+        next(self._items)
+        self._left -= 1
+
+    def close(self) -> None:
+        with contextlib.closing(self._items):
+            if not self._left:
+                next(self._items, None)
+
+    __del__ = close
+
+
+def _progress_bar(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
+    iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
+    bar: Made = call(tracer, target, args, kwargs, gives=target, act=Act.TICKS)
+    bar.iterable = iterable
+    return bar
+
+
+def ticker_of(tracer: "Tracer", bar: Made) -> Made:
+    ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker, act=Act.TICKS)
+    return ticker
+
+
+def end_progress(tracer: "Tracer", source: tuple[Any, ...]) -> None:
+    """After the loop over an iterator with this source."""
+    if source[0] == "progress":
+        tracer.call(tracer.call(getattr, (source[1], "close")))
+    for part in source[1:]:
+        if type(part) is tuple:
+            end_progress(tracer, part)
+
+
+def _write(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if len(args) != 2:
+        raise WouldRaise("write() takes one argument")
+    show(tracer, target, args, kwargs)
+    return giving(int)(tracer, len, args[1:], {})
+
+
+show, _tick = partial(call, act=Act.SHOWS), partial(call, act=Act.TICKS)
+_LEVELS = "debug info warning error critical log"
+register("builtins", "print", show)
+register("logging", _LEVELS, show)
+register("logging.Logger", _LEVELS, show)
+register("logging.Logger", "isEnabledFor", giving(bool))
+register("logging.LoggerAdapter", _LEVELS, show)
+register("time", "time perf_counter monotonic process_time", giving(float))
+register("time", "sleep", show)
+for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
+    register(_stream, "write", _write)
+    register(_stream, "flush", show)
+register("tqdm.std.tqdm", "__init__", _progress_bar)
+register("tqdm.std.tqdm", "update close refresh set_description set_postfix set_postfix_str", _tick)
+register(f"{__name__}.Ticker", "__getitem__ close", _tick)

@@ -1,0 +1,76 @@
+"""Outside arrays that share memory, of which one is written: each becomes a view of one span."""
+
+import itertools
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from pijit._errors import SideExit
+
+Layout = tuple[tuple[Any, ...], ...]  # of each array: offset, strides, shape, dtype and writability
+
+
+class Span(NamedTuple):
+    """As seen in one call."""
+
+    arrays: list[Any]
+
+    def fits(self) -> bool:
+        """Whether they are made of the same elements."""
+        size = self.arrays[0].itemsize
+        steps = (n for offset, strides, *_ in layout_of(self.arrays) for n in (offset, *strides))
+        is_uniform = len({each.dtype for each in self.arrays}) == 1
+        return (
+            is_uniform
+            and all(each.flags.aligned for each in self.arrays)
+            and not any(n % size for n in steps)
+        )
+
+
+def groups(written: Sequence[Any], only_read: Sequence[Any]) -> list[Span]:
+    """The sets of arrays that are linked by overlaps and include a written one."""
+    found = [[array] for array in written]
+    found += [[array] for array in only_read if any(np.may_share_memory(array, w) for w in written)]
+    while pair := next((p for p in itertools.combinations(found, 2) if _meet(*p)), None):
+        found = [group for group in found if not any(group is each for each in pair)]
+        found.append(pair[0] + pair[1])
+    return [Span(group) for group in found if len(group) > 1]
+
+
+def _meet(some: list[Any], others: list[Any]) -> bool:
+    return any(itertools.starmap(np.may_share_memory, itertools.product(some, others)))
+
+
+def layout_of(arrays: Sequence[Any]) -> Layout:
+    low = min(byte_bounds(array)[0] for array in arrays)
+    return tuple(
+        (a.__array_interface__["data"][0] - low, a.strides, a.shape, a.dtype, a.flags.writeable)
+        for a in arrays
+    )
+
+
+def covering(arrays: Sequence[Any], layout: Layout) -> Any:
+    """A vector over all their memory, or None if they do not lie as they did."""
+    if any(type(array) is not np.ndarray for array in arrays) or layout_of(arrays) != layout:
+        return None
+    lows, highs = zip(*map(byte_bounds, arrays), strict=True)
+    dtype = arrays[0].dtype
+    length = (max(highs) - min(lows)) // dtype.itemsize
+    interface = {"data": (min(lows), False), "shape": (length,), "typestr": dtype.str, "version": 3}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owners=arrays))
+
+
+def are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
+    """A guard. What the graph must not write to at all is left to CPython."""
+    for number, array in enumerate(written):
+        if type(array) is not np.ndarray:
+            continue
+        if not array.flags.behaved:
+            raise SideExit("a written array is read-only or unaligned")
+        for other in written[:number] + only_read:
+            if type(other) is np.ndarray and np.may_share_memory(array, other):
+                return False
+    return True
