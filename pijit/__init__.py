@@ -5,7 +5,9 @@ The names in `__all__` are the public API. Every submodule is private.
 
 from pijit._errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._jit import explain, jit, stats
-from pijit._transforms import grad, value_and_grad, vjp
+from pijit._transforms.forward import hessian, jacobian, jvp
+from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient
+from pijit._transforms.reverse import grad, value_and_grad, vjp
 from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
 from pijit.autograd.tensor import Tensor
@@ -19,12 +21,18 @@ __all__ = [
     "GraphBreakError",
     "PijitError",
     "Tensor",
+    "checkpoint",
+    "custom_vjp",
     "dump",
     "explain",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "no_grad",
     "stats",
+    "stop_gradient",
     "value_and_grad",
     "vjp",
     "wait",

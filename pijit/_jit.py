@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
+from pijit._session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
 from pijit.tracer.calls import INTRINSICS
@@ -39,7 +40,9 @@ def jit(
 
 
 # Within a trace everything is inlined anyway.
-INTRINSICS[compiled.__code__] = lambda tracer, function, *_, **keywords: function
+INTRINSICS[follow.__code__] = INTRINSICS[compiled.__code__] = (
+    lambda tracer, function, *_, **keywords: function
+)
 
 
 @dataclass(frozen=True)

@@ -59,13 +59,14 @@ def recorded(function: Any) -> Callable[..., Any]:
     """The function that a transform differentiates, for when its call is not captured whole."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with recorder.recording(_callee):
-            return recorder.lifted(_callee(function)(*args, **kwargs))
+        with recorder.recording(follow):
+            return recorder.lifted(follow(function)(*args, **kwargs))
 
     return call
 
 
-def _callee(target: Any) -> Any:
+def follow(target: Any) -> Any:
+    """What to call in its place, so that graphs and the recorder take part in the call."""
     session = _SESSION.get()
     return session.callee(target) if session and cpython.IS_SUPPORTED else target
 
@@ -101,7 +102,7 @@ class Session:
             return function(*args, **kwargs)
         dispatcher.records |= any(type(leaf) is Tensor for leaf in leaves((args, kwargs)))
         if self._is_recording():
-            return self._lifted(_callee(function)(*args, **kwargs))
+            return self._lifted(follow(function)(*args, **kwargs))
         inner, rewrap = _unwrapped(function)
         if start is not VOID or not dispatcher.plans or not self._follows(inner):
             return function(*args, **kwargs)
@@ -119,7 +120,7 @@ class Session:
         if (self._dispatcher.records or self._shown) and not recorder.is_active():
             if WITHIN.get() is Within.NOTHING:
                 self.scope.enter_context(setting(WITHIN, Within.JIT))
-            self.scope.enter_context(recorder.recording(_callee))
+            self.scope.enter_context(recorder.recording(follow))
         return recorder.is_active()
 
     def _follows(self, function: Any) -> bool:
@@ -168,9 +169,9 @@ class Session:
     def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
         cache = plan.encoded
         if (code := cache.get((start, may_stop))) is None:
-            hooks = Hooks(_callee, set(plan.calls) if may_stop else ())
+            hooks = Hooks(follow, set(plan.calls) if may_stop else ())
             if plan.is_recording:
-                hooks = Hooks(_callee, None, recorder.operate, recorder.iterable)
+                hooks = Hooks(follow, None, recorder.operate, recorder.iterable)
             stops = plan.stops if may_stop else ()
             code = cache[start, may_stop] = encode(plan.code, start, stops, hooks)
         return code

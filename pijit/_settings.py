@@ -1,6 +1,7 @@
 """Environment variables, and what happens when pijit itself is at fault."""
 
 import os
+import re
 import shlex
 import sys
 import warnings
@@ -47,6 +48,23 @@ def thread_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def memory_budget() -> int | None:
+    text = os.environ.get("PIJIT_MEMORY_BUDGET", "")
+    if match := re.fullmatch(r"([1-9]\d*) ?([KMG]?)B?", text.upper()):
+        return int(match[1]) * {"": 1, "K": 10**3, "M": 10**6, "G": 10**9}[match[2]]
+    if text:
+        warn_once(
+            "budget", f"PIJIT_MEMORY_BUDGET={text!r} is not a size such as 300MB; ignoring it"
+        )
+    return None
+
+
+def default_memory_budget() -> int:
+    """A quarter of the machine's memory."""
+    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 if known else 2**32
 
 
 def warn(message: str) -> None:

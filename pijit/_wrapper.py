@@ -87,15 +87,20 @@ def _remade(wrapped: Any, make: Callable[..., Any], keywords: bytes) -> Any:
     return make(wrapped, **pickle.loads(keywords))
 
 
-def compiled(function: Any, like: Any, make: Callable[..., Any], **keywords: Any) -> Any:
-    """A jitted `function` that looks like `like`. It is what `make(like, **keywords)` gives."""
-    is_transform = function is not like
-    if isinstance(like, staticmethod | classmethod) and not is_transform:
+def compiled(
+    function: Any, like: Any, make: Callable[..., Any], unboxes: bool = True, **keywords: Any
+) -> Any:
+    """A jitted `function` that looks like `like`. It is what `make(like, **keywords)` gives.
+
+    A transform of `like` `unboxes` its results, unless an outer gradient passes through them.
+    """
+    is_transform = function is not like and unboxes
+    if isinstance(like, staticmethod | classmethod) and function is like:
         return type(like)(make(like.__func__, **keywords))
     if not callable(like):
         raise TypeError(f"{make.__name__}() needs a callable, not {type(like).__name__}")
     name = getattr(like, "__name__", type(like).__name__)
-    names = Names(f"{make.__name__}({name})" if is_transform else name, _parameters(like))
+    names = Names(f"{make.__name__}({name})" if function is not like else name, _parameters(like))
     code = _code_of(like)
     home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)
     library = code and library_of(code.co_filename)

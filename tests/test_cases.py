@@ -28,13 +28,7 @@ def test_gradient_to_second_order(name):
 
 @pytest.mark.parametrize(
     "only",
-    [
-        "background",
-        "graphs",
-        "safety",
-        "tensors",
-        "argnums_and_has_aux,nested_grad_keeps_its_levels_apart,compiled_gradient_follows_new_data",
-    ],
+    ["background", "graphs", "safety", "tensors", "transforms"],
 )
 def test_engine(only):
     """In a process of their own, since some watch its peak memory."""

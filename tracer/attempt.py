@@ -7,6 +7,7 @@ import numpy as np
 
 from pijit._codegen import tuple_text
 from pijit._errors import SideExit, Unsupported, WouldRaise
+from pijit.bprop.budget import bounded
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Position
@@ -156,6 +157,9 @@ class Attempt:
             strategy.writes, strategy.spans = Writes.BY_COPY, []
             raise TryAgain
         self.may_repeat = checkpoints.attach(self.graph)
+        if self.reader.boxed_inputs and not self._request.is_transform:
+            tensors = [self.graph.inputs[number] for number in self.reader.boxed_inputs]
+            bounded(list(self.graph.nodes), tensors, None)
         self._guard_writes()
         self.fills_plain_arrays = any(
             type(a.real) is np.ndarray for a in tracer.memory.copied.values()

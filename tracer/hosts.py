@@ -112,7 +112,12 @@ def call(
         types, results = (*types, Type(BOOL, (), Kind.SCALAR)), [*results, recipe.name(np.True_)]
     recipe.statements += [*lines, f"return {', '.join(results)}"]
     tracer.slots.add(recipe, tracer.builder.position)
-    attributes = {"name": name_of(real), "slot": slot, "types": types}
+    attributes = {
+        "name": name_of(real),
+        "slot": slot,
+        "types": types,
+        "gives": isinstance(gives, Type),
+    }
     outputs = tracer.builder.emit(host, tuple(recipe.values), attributes).outputs
     tracer.exits.has_acted = True
     if is_guarded:

@@ -48,7 +48,7 @@ LARGEST_CONTAINER = 5000
 LARGEST_SYMBOLIC_INT = 2**40
 MOST_OPTIONS = 6
 
-_OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms", "pijit.tracer.polyfills")
+_OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms.", "pijit.tracer.polyfills")
 
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
 T = TypeVar("T")
@@ -148,7 +148,7 @@ class Reader:
         return self._read[source.expression]
 
     def read_global(self, scope: dict[str, Any], name: str) -> Any:
-        if scope.get("__name__") in _OWN_INLINED_MODULES:
+        if str(scope.get("__name__")).startswith(_OWN_INLINED_MODULES):
             real = scope[name] if name in scope else getattr(builtins, name)
             return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
         if (id(scope), name) in self.stored:
@@ -181,11 +181,14 @@ class Reader:
             real, source = self.tensors.lift(real), Source(lifted, source.label)
         kind, data = type(real), self.tensors.unbox(real)
         if data is not None:
+            if id(real) in self._shared:
+                return self._changeable(real, source)
+            self.identities.note(real, source)
             self.guards.require("type({0}) is {1}", source, kind)
             self.boxed_class = kind
             self.boxed_inputs.append(len(self.input_variables))
             array = self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
-            array.real = real
+            array.real, self._shared[id(real)] = real, (real, source, array)
             return array
         if intercepts_attributes(kind):  # even `isinstance` would run its code
             self.guards.require("type({0}) is {1}", source, kind)

@@ -46,7 +46,7 @@ from pijit.executor.nests.lowering import (
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
-from pijit.ops import buffers, runtime
+from pijit.ops import buffers, overrides, runtime
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
@@ -186,6 +186,12 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
         return found
 
     return [pair for pair in zip(runs(old), runs(new), strict=True) if pair[0]]
+
+
+@lowers(overrides.custom_vjp)
+def _custom_vjp(lowering: Lowering, node: Node) -> None:
+    for result, operand in zip(node.outputs, node.inputs, strict=False):
+        lowering.define(result, lowering.formula(operand))
 
 
 @lowers(move.iota)

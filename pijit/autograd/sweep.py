@@ -10,9 +10,12 @@ from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import eager, engine, recorder
 from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
-from pijit.autograd.nodes import WATCHED, Slot, leaves_behind
+from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies, leaves_behind
+from pijit.autograd.overrides import RULE_PREFIX
 from pijit.autograd.refusals import surfacing_refusals
+from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
+from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Kind, Type
 
 
@@ -31,9 +34,15 @@ class EagerSweep:
         self._keeps_history = keeps_history(args)
         self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
         self._sources: list[Slot] = []
+        self._primals: list[Any] = []  # the data at each source
+        self._inner: set[Slot] = set()  # the leaves that no outer gradient is about
+        self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
     def opened(self, tree: Any) -> Any:
         return recorder.lifted(tree)
+
+    def constant(self, option: Any) -> Any:
+        return option
 
     def type_of(self, leaf: Any) -> Type | None:
         data = leaf._data if isinstance(leaf, Tensor) else leaf
@@ -65,7 +74,15 @@ class EagerSweep:
         tensor._is_stand_in = True
         self._watched.append((leaf, tensor, tensor._data))
         self._sources.append(tensor._slot)
+        self._primals.append(tensor._data)
+        self._inner.add(tensor._slot)
         return tensor
+
+    def watch_weight(self, weight: Any) -> None:
+        if not isinstance(weight, Tensor):
+            raise GradientError(f"weights must be Tensors, not {type(weight).__name__}")
+        self._sources.append(weight._slot or Slot())
+        self._primals.append(weight._data)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         WATCHED.update(self._sources)
@@ -107,7 +124,7 @@ class EagerSweep:
         """Whether it depends on a Tensor other than those made here."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
-        return not leaves_behind(leaf._slot).issubset(self._sources)
+        return not leaves_behind(leaf._slot).issubset(self._inner)
 
     def restore(self, original: Any, changed: Any) -> None:
         originals = {id(tensor): leaf for leaf, tensor, _ in self._watched}
@@ -116,19 +133,67 @@ class EagerSweep:
         (original.update if isinstance(original, dict) else original.extend)(contents)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
+        totals = self._swept([(out, recorder.lifted(dout)) for out, dout in seeds], self._sources)
+        return list(map(self._shaped, totals, self._primals))
+
+    def _swept(
+        self,
+        seeds: Sequence[tuple[Any, Any]],
+        ends: Sequence[Slot],
+        what: str = "a cotangent",
+        records: bool = False,
+    ) -> list[Any]:
         # A pullback may be called under a gradient that began after its forward pass.
-        given = [recorder.lifted(cotangent) for _, cotangent in seeds]
-        records = RECORDING.get() and (
-            self._keeps_history or any(map(self._is_of_outer_interest, given))
-        )
+        is_outer = self._keeps_history or any(self._is_of_outer_interest(dx) for _, dx in seeds)
+        records |= is_outer and RECORDING.get()
         roots = [
-            (out._slot, _seed(cotangent, out, records))
-            for (out, _), cotangent in zip(seeds, given, strict=True)
-            if isinstance(out, Tensor) and out._slot
+            (x._slot, _seed(dx, x, what, records))
+            for x, dx in seeds
+            if isinstance(x, Tensor) and x._slot
         ]
-        totals = engine.gradients(roots, self._sources, records)
+        return engine.gradients(roots, ends, records)
+
+    def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """The pullback is linear, so its own pullback is the derivative itself."""
+        roots = [x._slot for x in results if isinstance(x, Tensor) and x._slot]
+        nodes = count_dependencies(roots, frozenset(self._sources))
+        if any(node.name.startswith(RULE_PREFIX) and not self._is_constant(node) for node in nodes):
+            raise GradientError(NO_FORWARD_MODE)
+        ends = [Slot() for _ in results]
+        dummies = [
+            Tensor._of(np.zeros_like(data_of(x)), end) for x, end in zip(results, ends, strict=True)
+        ]
+        with setting(RECORDING, True), setting(NESTED, self._keeps_history or NESTED.get()):
+            gradients = self._swept(
+                list(zip(results, dummies, strict=True)), self._sources, records=True
+            )
+        given = recorder.lifted(list(tangents))
+        for tangent, primal in zip(given, self._primals, strict=True):
+            if tangent is not None:
+                engine.as_gradient(unboxed(tangent), primal, "a tangent")
+        self._inner.update(ends)
+        seeds = [pair for pair in zip(gradients, given, strict=True) if pair[1] is not None]
+        return list(map(self._shaped, self._swept(seeds, ends, "a tangent"), map(data_of, results)))
+
+    def _is_constant(self, node: FunctionNode) -> bool:
+        return leaves_behind(Slot(node)).isdisjoint(self._sources)
+
+    def jacobian(self, results: Sequence[Any]) -> list[list[Any]]:
+        return [self._blocks(result) for result in results]
+
+    def _blocks(self, result: Any) -> list[Any]:
+        shape, rows = np.shape(data_of(result)), []
+        for position in np.ndindex(shape):
+            unit = np.zeros(shape)
+            unit[position] = 1
+            rows.append(self.pull([(result, unit)]))
+        if not shape:
+            return rows[0]
         return [
-            self._shaped(t, like) for t, (_, _, like) in zip(totals, self._watched, strict=True)
+            (
+                np.stack([row[n] for row in rows]) if rows else np.zeros(0, np.result_type(x))
+            ).reshape(shape + np.shape(x))
+            for n, x in enumerate(self._primals)
         ]
 
     def _shaped(self, total: Any, like: Any) -> Any:
@@ -140,7 +205,7 @@ class EagerSweep:
         return total if isinstance(like, np.ndarray) else total[()]
 
 
-def _seed(cotangent: Any, out: Tensor, records: bool) -> Any:
-    plain = engine.as_gradient(unboxed(cotangent), out._data, "a cotangent")
+def _seed(cotangent: Any, out: Tensor, what: str, records: bool) -> Any:
+    plain = engine.as_gradient(unboxed(cotangent), out._data, what)
     is_kept = records and isinstance(cotangent, Tensor) and cotangent.requires_grad
     return eager.call(Tensor, np.array, (cotangent, plain.dtype), {}) if is_kept else plain

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pijit.bprop.tape import new_stack
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.types import Kind
 from pijit.ops import buffers
 from pijit.ops.movement import expanded, filled
 
@@ -44,6 +45,14 @@ class Adjoints:
 
     def replace(self, value: Value, total: Value) -> None:
         self._totals[value] = total
+
+    def hand_over(self, original: Value, copy: Value) -> None:
+        """To a value that is recomputed in its place. A buffer's adjoint is shared by the two."""
+        if original.type.kind is not Kind.BUFFER:
+            if original in self._totals:
+                self._totals[copy] = self._totals.pop(original)
+        elif original in self._buffers:
+            self._buffers[copy] = self._buffers[original]
 
     def is_in_buffer(self, value: Value) -> bool:
         return value in self._buffers

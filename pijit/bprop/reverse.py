@@ -4,24 +4,28 @@ A read reverses to an accumulation, a write to taking and clearing, and a push t
 gradient of a step costs as much as the step. Forward regions gain the pushes that fill the tape.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 
-from pijit.bprop import tape
+from pijit.bprop import recompute, tape
 from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
+from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import buffers, control, library
 from pijit.ops import elementwise as el
 from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
+from pijit.ops.overrides import stop_gradient
 from pijit.ops.reductions import reduce_sum
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
     """The floats and complex numbers that depend on the sources through such."""
-    return dependents(nodes, sources, lambda value: value.type.is_inexact)
+    stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
+    return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
 
 def backpropagate(
@@ -37,14 +41,44 @@ def backpropagate(
     adjoints = Adjoints(builder.graph)
     for result, cotangent in seeds:
         adjoints.add(result, cotangent)
-    _sweep(nodes, active_values(nodes, sources), adjoints)
+    _sweep(nodes, _graph_of(nodes), active_values(nodes, sources), adjoints)
     gradients = [adjoints.whole(source) if adjoints.has(source) else None for source in sources]
     builder.position, builder.is_backward = outer
     return gradients
 
 
-def _sweep(nodes: Sequence[Node], active: set[Value], adjoints: Adjoints) -> None:
-    for node in reversed(list(nodes)):
+def _graph_of(nodes: Sequence[Node]) -> Graph:
+    graphs = current().open_graphs
+    return next((graph for graph in graphs if nodes and nodes[-1] in graph.nodes), graphs[-1])
+
+
+def _sweep(nodes: Sequence[Node], forward: Graph, active: set[Value], adjoints: Adjoints) -> None:
+    runs = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.groups[:1])]
+    for run in reversed(runs):
+        if run[0].groups and recompute.can_recompute(run):
+            _sweep_a_copy(run, forward, active, adjoints)
+        else:
+            _sweep_in_turn(run, active, adjoints)
+
+
+def _sweep_a_copy(
+    nodes: list[Node], forward: Graph, active: set[Value], adjoints: Adjoints
+) -> None:
+    copies = recompute.private_buffers(nodes, forward)
+    for outer in list(copies):
+        if outer.type.is_inexact:
+            adjoints.buffer(outer)  # the copy may be the first to need it
+    copied = emit_copies(nodes, copies)
+    for node in copied:
+        node.groups = node.groups[1:]
+    for original, copy in copies.items():
+        adjoints.hand_over(original, copy)
+    active.update([copy for original, copy in copies.items() if original in active])
+    _sweep(copied, current().graph, active, adjoints)
+
+
+def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) -> None:
+    for node in reversed(nodes):
         current().position = node.position
         if node.regions:
             _reverse_control(node, active, adjoints)
@@ -164,7 +198,7 @@ def _reverse_region(
     for result, cotangent in seeds:
         if result in active:
             adjoints.add(result, cotangent)
-    _sweep(forward.nodes, active, adjoints)
+    _sweep(forward.nodes, forward, active, adjoints)
     return adjoints
 
 

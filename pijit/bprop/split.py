@@ -86,7 +86,7 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
     """The costly results that backward reads, and the inputs that it still needs beside them."""
-    costs = (node.primitive.cost for node in graph.nodes for _ in node.outputs)
+    costs = (node.primitive.cost * (not node.groups) for node in graph.nodes for _ in node.outputs)
     costly = tuple(number for number, cost in enumerate(costs) if cost > DEAREST_RECOMPUTED)
     everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)
     bprop = backward(graph, wrt, seeded, everything).graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ class Builder:
         self.open_graphs = [graph]  # the regions being built, outermost first
         self.position: Position | None = None
         self.is_backward = False
+        self._groups = itertools.count()
         self.changes = 0  # how many nodes that write or act have been emitted
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
         self.producers = {value: node for node in all_nodes(graph.nodes) for value in node.outputs}
@@ -131,6 +133,9 @@ class Builder:
         if isinstance(number, Size):
             return PRIMITIVES["size"](of=number, dtype=dtype)
         return self.literal(number, dtype)
+
+    def new_group(self) -> int:
+        return next(self._groups)
 
     def input_symbol(self, hint: int, minimum: int | None) -> Size:
         symbol = Symbol(f"s{len(self.hints)}", minimum)

@@ -143,6 +143,7 @@ class Node:
     regions: tuple[Graph, ...] = ()
     position: Position | None = None
     is_backward: bool = False  # then `position` is that of the node it differentiates
+    groups: tuple[int, ...] = ()  # backward recomputes the neighbours that share the first
 
     @property
     def output(self) -> Value:

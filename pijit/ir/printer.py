@@ -27,7 +27,10 @@ class _Printer:
             yield f"  assume {assumption.render()}"
         for node in graph.nodes:
             yield f"  {self._node(node)}"
-            for region in node.regions:
+            for region in (
+                *node.regions,
+                *(x for x in node.attributes.values() if isinstance(x, Graph)),
+            ):
                 yield from (f"    {line}" for line in self.graph(region, "region"))
         yield f"  return {', '.join(map(self._use, graph.outputs))}".rstrip()
 
@@ -59,4 +62,6 @@ class _Printer:
 
 
 def _attribute(item: Any) -> str:
+    if isinstance(item, Graph):
+        return item.name
     return short_name(item) if isinstance(item, np.dtype) else repr(item)

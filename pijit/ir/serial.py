@@ -47,6 +47,7 @@ def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, Any]:
                 "outputs": [define(value) for value in node.outputs],
                 "position": _write(node.position),
                 "backward": node.is_backward,
+                "groups": list(node.groups),
             }
             for node in graph.nodes
         ],
@@ -78,6 +79,7 @@ def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
                 outputs=tuple(map(define, node["outputs"])),
                 position=_read(node["position"]),
                 is_backward=node["backward"],
+                groups=tuple(node["groups"]),
             )
         )
     graph.outputs = [use(item) for item in form["outputs"]]
@@ -92,6 +94,8 @@ def _write(item: Any) -> Any:
         return [type(item).__name__, *map(_write, item)]
     if isinstance(item, Size):
         return ["Size", *map(_write, sorted(item.terms.items(), key=repr))]
+    if isinstance(item, Graph):  # a closed one
+        return _write_graph(item, {})
     if isinstance(item, Kind):
         return ["Kind", item.value]
     if isinstance(item, np.dtype):
@@ -100,6 +104,8 @@ def _write(item: Any) -> Any:
 
 
 def _read(item: Any) -> Any:
+    if isinstance(item, dict):
+        return _read_graph(item, [])
     if not isinstance(item, list):
         return item
     tag, *parts = map(_read, item)

@@ -1,0 +1,158 @@
+"""`grad`, `value_and_grad` and `vjp`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from pijit._errors import GradientError
+from pijit._jit import jit
+from pijit._session import follow, recorded
+from pijit._transforms.sweeps import (
+    Argnums,
+    JitOptions,
+    Sweep,
+    is_float,
+    linearize,
+    positions_of,
+    raised_by_the_plain_call,
+    swept,
+    transformed,
+)
+from pijit._trees import leaves, leaves_like, with_leaves
+from pijit._wrapper import Jitted
+from pijit.autograd import recorder
+from pijit.autograd.sweep import EagerSweep
+from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.gradients import TracedSweep
+from pijit.tracer.values import Intrinsic
+
+
+def grad(
+    f: Callable[..., Any],
+    argnums: Argnums | None = 0,
+    *,
+    has_aux: bool = False,
+    weights: Any = None,
+    memory_budget: int | None = None,
+    **options: Unpack[JitOptions],
+) -> Callable[..., Any]:
+    """A jitted function that gives the gradient of the scalar `f`, nested like the argument.
+
+    A tuple `argnums` gives a tuple. With `has_aux`, `f` returns `(value, aux)` and the result is
+    `(gradient, aux)`. With `weights`, Tensors that `f` reaches by itself, the gradient is
+    `(input_grads, weight_grads)`, or the latter alone with `argnums=None`. A loop whose tape would
+    pass `memory_budget` bytes is recomputed in pieces. The other options are those of `jit`.
+    """
+    keywords = _keywords(argnums, has_aux, weights, memory_budget)
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        _, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
+        return (gradients, aux) if has_aux else gradients
+
+    result: Callable[..., Any] = transformed(gradient, f, grad, options, **keywords)
+    return result
+
+
+def value_and_grad(
+    f: Callable[..., Any],
+    argnums: Argnums | None = 0,
+    *,
+    has_aux: bool = False,
+    weights: Any = None,
+    memory_budget: int | None = None,
+    **options: Unpack[JitOptions],
+) -> Callable[..., Any]:
+    """Like `grad`, but it gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    keywords = _keywords(argnums, has_aux, weights, memory_budget)
+
+    def both(*args: Any, **kwargs: Any) -> Any:
+        value, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
+        return (value, aux) if has_aux else value, gradients
+
+    result: Callable[..., Any] = transformed(both, f, value_and_grad, options, **keywords)
+    return result
+
+
+def _keywords(argnums: Any, has_aux: bool, weights: Any, memory_budget: Any) -> dict[str, Any]:
+    if argnums is None and weights is None:
+        raise GradientError("with argnums=None there must be weights")
+    if memory_budget is not None and not memory_budget > 0:
+        raise ValueError(f"memory_budget must be a positive number of bytes, not {memory_budget}")
+    return {
+        "argnums": argnums,
+        "has_aux": has_aux,
+        "weights": list(weights) if hasattr(weights, "__next__") else weights,
+        "memory_budget": memory_budget and int(memory_budget),
+    }
+
+
+def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords: Any) -> Any:
+    argnums, has_aux = sweep.constant((keywords["argnums"], keywords["has_aux"]))
+    sweep.memory_budget = sweep.constant(keywords["memory_budget"])
+    weights = sweep.opened(keywords["weights"])
+    count = 0 if weights is None else len(leaves(weights))
+    for weight in leaves(weights)[:count]:
+        sweep.watch_weight(weight)
+    positions = [] if argnums is None else positions_of(argnums, len(args))
+    linearized = linearize(sweep, f, args, kwargs, positions)
+    value, aux = linearized.result, None
+    if has_aux:
+        if not isinstance(value, tuple | list) or len(value) != 2:
+            raise GradientError("with has_aux=True the function must return a pair (value, aux)")
+        value, aux = value
+    type_ = sweep.type_of(value)
+    if type_ is None or type_.shape or not type_.is_float:
+        found = type(value).__name__ if type_ is None else f"{type_.dtype} of shape {type_.shape}"
+        raise GradientError(f"a gradient needs a function that returns one float, not {found}")
+    pulled = sweep.pull([(value, 1.0)])
+    gradients: Any = linearized.nested(pulled[count:])
+    gradients = gradients if argnums is None or isinstance(argnums, Sequence) else gradients[0]
+    if weights is not None:
+        of_weights = with_leaves(weights, pulled[:count])
+        gradients = of_weights if argnums is None else (gradients, of_weights)
+    return sweep.release(value), sweep.release(aux), gradients
+
+
+def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`f(*args)`, and a function from a cotangent of that to the gradients of all arguments."""
+    if recorder.is_active():
+        f = recorded(f)
+    elif not isinstance(f, Jitted):
+        code: Any = getattr(f, "__code__", type(f))
+        f = functools.partial(_jitted_caller(code), f)
+    return _vjp(EagerSweep(args), f, args)
+
+
+@functools.lru_cache(maxsize=256)
+def _jitted_caller(code: Any) -> Callable[..., Any]:
+    """Functions with the same code share their graphs, so `vjp` in a loop compiles once."""
+
+    def call(function: Callable[..., Any], *args: Any) -> Any:
+        return follow(function)(*args)
+
+    return jit(call)
+
+
+def _vjp_traced(tracer: Tracer, f: Any, *args: Any) -> Any:
+    with raised_by_the_plain_call():
+        out, pullback = _vjp(TracedSweep(tracer), f, args)
+    return out, Intrinsic(raised_by_the_plain_call()(pullback))
+
+
+INTRINSICS[vjp.__code__] = _vjp_traced
+
+
+def _vjp(sweep: Sweep, f: Any, args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    linearized = linearize(sweep, f, args, {}, range(len(args)))
+    out, results = linearized.result, leaves(linearized.result)
+
+    def pullback(dout: Any) -> tuple[Any, ...]:
+        try:
+            cotangents = leaves_like(out, sweep.opened(dout))
+        except ValueError as error:
+            raise GradientError(f"the cotangent is not nested like the result: {error}") from None
+        pairs = zip(results, cotangents, strict=True)
+        seeds = [(x, dx) for x, dx in pairs if dx is not None and is_float(sweep, x)]
+        return linearized.nested(sweep.pull(seeds))
+
+    return sweep.release(with_leaves(out, results)), pullback

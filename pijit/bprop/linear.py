@@ -1,0 +1,115 @@
+"""Forward mode and dense Jacobians, both made of reverse sweeps."""
+
+from collections.abc import Callable, Sequence
+
+from pijit._errors import GradientError, Unsupported
+from pijit.bprop import recompute
+from pijit.bprop.reverse import active_values, backpropagate
+from pijit.ir.analysis import all_nodes
+from pijit.ir.builder import current
+from pijit.ir.cloning import Copies, can_repeat, emit_copies
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ops import buffers, control
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.overrides import custom_vjp
+from pijit.ops.runtime import size_value
+
+NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
+FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
+
+
+class Linear:
+    """The derivative of some nodes in some of the values that they use. It can be applied often."""
+
+    def __init__(self, nodes: Sequence[Node], sources: Sequence[Value]) -> None:
+        self._nodes, self._sources, self._home = nodes, sources, current().graph
+
+    def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
+        """A tape can be read only once. So in another region, loops and branches are run again."""
+        if current().graph is self._home or not any(node.regions for node in self._nodes):
+            return self._nodes, list(results)
+        if recompute.outer_buffers(self._nodes) or not can_repeat(self._nodes):
+            raise Unsupported("merge", "a function with loops and effects is pulled back in a loop")
+        copies: Copies = {}
+        return emit_copies(self._nodes, copies), [copies.get(value, value) for value in results]
+
+    def pull(self, results: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
+        nodes, results = self._here(results)
+        gradients = backpropagate(nodes, zip(results, cotangents, strict=True), self._sources)
+        return _with_zeros(gradients, self._sources)
+
+    def _has_forward_mode(self) -> bool:
+        active = active_values(self._nodes, self._sources)
+        rules = (node for node in all_nodes(self._nodes) if node.primitive is custom_vjp)
+        return all(active.isdisjoint(node.inputs[len(node.outputs) :]) for node in rules)
+
+    def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
+        """The pullback is linear, so its own pullback is the derivative itself."""
+        if not self._has_forward_mode():
+            raise GradientError(NO_FORWARD_MODE)
+        graph, (nodes, outputs) = current().graph, self._here(results)
+        dummies = [el.identity(move.filled(0, v.dtype, v.shape), distinct=True) for v in results]
+        earlier = set(graph.nodes)
+        gradients = backpropagate(nodes, zip(outputs, dummies, strict=True), self._sources)
+        pairs = zip(gradients, tangents, strict=True)
+        seeds = [(g, t) for g, t in pairs if g is not None and t is not None]
+        backward = [node for node in graph.nodes if node not in earlier]
+        return _with_zeros(backpropagate(backward, seeds, dummies), results)
+
+    def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
+        """By rows, or by columns if there are far fewer of those."""
+        rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
+        is_real = not any(source.type.is_complex for source in self._sources)
+        is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
+        if not (is_tall and is_real and self._has_forward_mode()):
+            return [_stacked(out, self._sources, self._puller(out)) for out in results]
+        by_source = [_stacked(x, results, self._pusher(results, x)) for x in self._sources]
+        return [
+            [
+                el.cast(_axes_rotated(blocks[number], x.ndim), x.dtype)
+                for x, blocks in zip(self._sources, by_source, strict=True)
+            ]
+            for number in range(len(results))
+        ]
+
+    def _puller(self, result: Value) -> Callable[[Value], list[Value]]:
+        return lambda seed: self.pull([result], [seed])
+
+    def _pusher(self, results: Sequence[Value], source: Value) -> Callable[[Value], list[Value]]:
+        return lambda seed: self.push(
+            results, [seed if x is source else None for x in self._sources]
+        )
+
+
+def _with_zeros(found: Sequence[Value | None], like: Sequence[Value]) -> list[Value]:
+    pairs = zip(found, like, strict=True)
+    return [move.filled(0, x.dtype, x.shape) if value is None else value for value, x in pairs]
+
+
+def _axes_rotated(x: Value, count: int) -> Value:
+    return move.transposed(x, [*range(count, x.ndim), *range(count)])
+
+
+def _stacked(
+    seeded: Value, targets: Sequence[Value], apply: Callable[[Value], list[Value]]
+) -> list[Value]:
+    """What `apply` gives for each unit vector in the seeded value's place, with its axes first."""
+    builder, count = current(), seeded.type.size
+    tables = [buffers.allocate(move.filled(0, t.dtype, (count, *t.shape))) for t in targets]
+    with builder.inside(body := Graph("body")):
+        index = builder.loop_index(count)
+        body.inputs = [Value(Type(INT, (), Kind.PYTHON, index))]
+        for table, found in zip(tables, apply(_unit(seeded, count, index)), strict=True):
+            row = buffers.some_rows(table, index, 1)
+            buffers.store(buffers.write, row, move.reshaped(found, row.shape))
+        body.outputs = [builder.literal(True, BOOL)]
+    control.emit(control.loop, [size_value(count)], body)
+    return [move.reshaped(buffers.read(t), (*seeded.shape, *t.shape[1:])) for t in tables]
+
+
+def _unit(like: Value, count: Dim, index: Size) -> Value:
+    flat = el.cast(el.equal(move.iota(length=count), size_value(index)), like.dtype)
+    return move.reshaped(flat, like.shape)

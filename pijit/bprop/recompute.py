@@ -1,0 +1,69 @@
+"""Running forward nodes again within a backward pass, so that their values need no tape."""
+
+from collections.abc import Sequence
+
+from pijit.ir.analysis import all_nodes, buffer_owners
+from pijit.ir.builder import current
+from pijit.ir.cloning import Copies, can_repeat
+from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.types import Kind, Type
+from pijit.ops import buffers, control
+from pijit.ops.movement import filled
+
+
+def outer_buffers(nodes: Sequence[Node]) -> list[Value]:
+    """The buffers, and views of them, that these nodes use but do not make."""
+    made = {value for node in nodes for value in node.outputs}
+    used = (value for node in nodes for value in node.uses() if value.type.kind is Kind.BUFFER)
+    return [value for value in dict.fromkeys(used) if value not in made]
+
+
+def _view_step(buffer: Value) -> Node | None:
+    node = current().producers.get(buffer)
+    return node if node and node.primitive.is_view else None
+
+
+def _owner(buffer: Value) -> Value:
+    while step := _view_step(buffer):
+        buffer = step.inputs[0]
+    return buffer
+
+
+def read_owners(nodes: Sequence[Node]) -> list[Value]:
+    """The outer buffers whose contents they depend on."""
+    owners, outer = buffer_owners(nodes), set(outer_buffers(nodes))
+    reads = (owners[n.inputs[0]] for n in all_nodes(nodes) if n.primitive.effect is Effect.READ)
+    return list(dict.fromkeys(_owner(buffer) for buffer in reads if buffer in outer))
+
+
+def can_recompute(nodes: Sequence[Node]) -> bool:
+    stacks = {n.inputs[0] for n in all_nodes(nodes) if n.primitive in (control.push, control.pop)}
+    is_simple = stacks.isdisjoint(outer_buffers(nodes))
+    return is_simple and can_repeat(nodes) and not any(map(buffers.is_growing, read_owners(nodes)))
+
+
+def private_buffers(nodes: Sequence[Node], forward: Graph) -> Copies:
+    """Emit buffers for copies of the nodes, holding what the outer ones did when the nodes began.
+
+    `forward` is the graph that the nodes are in, and gains the reads that save those contents.
+    """
+    copies: Copies = {}
+    for owner in read_owners(nodes):
+        saved = Value(Type(owner.dtype, owner.shape))
+        snapshot = Node(buffers.read, (owner,), {}, (saved,), is_backward=True)
+        forward.nodes.insert(forward.nodes.index(nodes[0]), snapshot)
+        copies[owner] = buffers.allocate(saved)
+
+    def copy_of(buffer: Value) -> Value:
+        if buffer not in copies:
+            if step := _view_step(buffer):
+                copies[buffer] = buffers.viewed_like(step, copy_of(step.inputs[0]))
+            elif buffers.is_growing(buffer):  # only written, so the writes are pruned later
+                copies[buffer] = buffers.rows(dtype=buffer.dtype, shape=buffer.shape[1:])
+            else:
+                copies[buffer] = buffers.allocate(filled(0, buffer.dtype, buffer.shape))
+        return copies[buffer]
+
+    for buffer in outer_buffers(nodes):
+        copy_of(buffer)
+    return copies

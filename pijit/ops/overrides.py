@@ -1,0 +1,54 @@
+"""Primitives that pass values on unchanged, but not their gradients."""
+
+from typing import Any
+
+import numpy as np
+
+from pijit.ir.builder import current
+from pijit.ir.cloning import emit_copies
+from pijit.ir.graph import Graph, Node, Primitive, Value
+from pijit.ir.types import Type
+from pijit.ops.movement import filled
+
+stop_gradient = Primitive(
+    "stop_gradient", lambda x: x._replace(equals=None), lambda x: x.copy(), c="{0}", cost=0
+)
+
+
+def _custom_type(*operands: Type, count: int, **_: Any) -> tuple[Type, ...]:
+    return operands[:count]
+
+
+def _custom(*operands: Any, count: int, **_: Any) -> Any:
+    results = tuple(np.array(each)[()] for each in operands[:count])
+    return results if count > 1 else results[0]
+
+
+def _custom_vjp(node: Node, operand: int, cotangent: Any) -> Value | None:
+    count, rule = node.attributes["count"], node.attributes["rule"]
+    cotangents = cotangent if count > 1 else (cotangent,)
+    if operand < count:  # for what the function reads apart from its arguments
+        given: Value | None = cotangents[operand]
+        return given
+    if operand >= count + len(rule.outputs):
+        return None
+    key, known = (node, cotangents), current().known
+    if key not in known:
+        known[key] = _inlined(rule, node, cotangents)
+    gradient: Value = known[key][operand - count]
+    return gradient
+
+
+def _inlined(rule: Graph, node: Node, cotangents: tuple[Value | None, ...]) -> list[Value]:
+    pairs = zip(node.outputs, cotangents, strict=True)
+    whole = [filled(0, out.dtype, out.shape) if given is None else given for out, given in pairs]
+    actual = [*node.outputs, *whole, *node.inputs[len(node.outputs) :]]
+    copies = dict(zip(rule.inputs, actual, strict=True))
+    emit_copies(rule.nodes, copies)
+    return [copies.get(value, value) for value in rule.outputs]
+
+
+# Its operands are the `count` results of a function, its arguments, and whatever else its `rule`
+# reads. The rule takes the results, their cotangents and the other operands, and gives the
+# arguments' gradients. `sizes` are the symbols that it needs.
+custom_vjp = Primitive("custom_vjp", _custom_type, _custom, _custom_vjp, cost=100)
