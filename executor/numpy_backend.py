@@ -1,5 +1,6 @@
 """A graph as straight Python that calls NumPy: ready at once, and the reference for native code."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -57,6 +58,7 @@ class NumpyCode:
         writer = Writer(graph, namespace, _input_sizes(graph))
         self._function = namespace.define("graph", ["poll", "pause", *_inputs(graph)], writer.lines)
         self._nodes_by_line = writer.nodes_by_line
+        self.bare = functools.partial(self._function, lambda: None, None)
 
     def run(
         self,

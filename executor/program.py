@@ -213,6 +213,14 @@ class Program:
         return self._events[flags]
 
 
+class BareProgram(Program):
+    """For one eager operation, whose types are known to match. NumPy warns for itself."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, Context("numpy"))
+        self.run = self._numpy.bare
+
+
 _loaded: list[loader.Runtime] = []
 
 

@@ -67,13 +67,12 @@ class TracedSweep:
             self._stand_ins.append((leaf, watched))
         return watched
 
+    def _is_tensor(self, array: Array) -> bool:
+        return self._tracer.reader.tensors.unbox(array.real) is not None
+
     def watch_weight(self, weight: Any) -> None:
         reader = self._tracer.reader
-        if (
-            not isinstance(weight, Array)
-            or not weight.source
-            or type(weight.real) is not reader.boxed_class
-        ):
+        if not isinstance(weight, Array) or not weight.source or not self._is_tensor(weight):
             raise GradientError("weights must be Tensors from outside the jitted function")
         reader.guards.require("{0}.requires_grad is {1}", weight.source, weight.real.requires_grad)
         reader.identities.note_change(weight.real)
@@ -111,7 +110,7 @@ class TracedSweep:
         """Only the recorder sees whether a Tensor with a history was made from a weight."""
         reader = self._tracer.reader
         for array in {id(each): each for each in reader.arrays.values()}.values():
-            if array.source and type(array.real) is reader.boxed_class:
+            if array.source and self._is_tensor(array):
                 is_weight = any(array is weight for weight in self._weights)
                 if not is_weight:
                     reader.guards.require("{0}.is_leaf is {1}", array.source, array.real.is_leaf)

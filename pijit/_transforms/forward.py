@@ -22,7 +22,8 @@ from pijit.tracer.calls import INTRINSICS, Tracer
 
 def jvp(f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*args)`, and its derivative along the tangents, which are nested like the arguments."""
-    result: tuple[Any, Any] = _jitted_jvp(getattr(f, "__code__", type(f)))(f, args, tangents)
+    code: Any = getattr(f, "__code__", type(f))
+    result: tuple[Any, Any] = _jitted_jvp(code)(f, args, tangents)
     return result
 
 

@@ -4,6 +4,7 @@ Each call is a small graph, built from the same definitions as in a trace and ca
 """
 
 import functools
+import operator
 import types
 from typing import Any, NamedTuple
 
@@ -21,10 +22,12 @@ from pijit.ir.types import Type, type_of
 from pijit.ops.functions import apply, as_callable, definition_of, name_of
 from pijit.ops.functions.registry import view_steps
 
-
-class _Operand(NamedTuple):
-    type: Type
-    is_boxed: bool
+_OPERAND = object()
+_FLOATS = (float, np.floating)
+_ARITHMETIC = {
+    *(operator.add, operator.sub, operator.mul, operator.truediv),
+    *(np.add, np.subtract, np.multiply, np.divide),
+}
 
 
 class _Operation(NamedTuple):
@@ -39,8 +42,11 @@ def call(
     """`target(*args, **kwargs)`, recorded. Its results are of `kind`, a subclass of `Boxed`."""
     inputs: list[Any] = []
     try:
-        named = tuple([(name, _signature(arg, inputs, True)) for name, arg in kwargs.items()])
-        operation = _operation(kind, target, _signature(args, inputs, False), named, is_retry)
+        if len(args) == 2 and int in (type(args[0]), type(args[1])) and target in _ARITHMETIC:
+            args = _with_floats(*args)
+        named = kwargs and tuple([(k, _signature(x, inputs, True)) for k, x in kwargs.items()])
+        positional = tuple, *[_signature(arg, inputs, False) for arg in args]
+        operation = _operation(kind, target, positional, named or (), is_retry)
         results = operation and operation.recorded.run(*inputs)
     except (Unsupported, SideExit) as reason:
         definition = definition_of(target)
@@ -49,11 +55,11 @@ def call(
         operation = results = None
     if operation is None or results is None:
         return opaque.call(kind, target, args, kwargs)
+    if type(operation.result) is Value and not operation.views:
+        return results[1]
     outputs = results[1:]
     if operation.views:
         outputs = _share_views(target, args, kwargs, outputs, operation.views)
-    if isinstance(operation.result, Value):
-        return outputs[0]
     remaining = iter(outputs)
     return map_leaves(lambda x: next(remaining) if isinstance(x, Value) else x, operation.result)
 
@@ -73,26 +79,43 @@ def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[
 
 def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
     """Arrays and floats join `inputs`. Integers and options shape the graph, so they stay."""
-    kind = tuple if is_named_tuple(type(thing)) else type(thing)
-    if kind in (tuple, list):
-        return kind, *[_signature(item, inputs, is_option) for item in thing]
+    is_boxed = type(thing) is not float and issubclass(type(thing), Boxed)
+    data = thing._data if is_boxed else thing
+    kind = type(data)
+    if kind is np.ndarray:
+        inputs.append(thing)
+        return _OPERAND, is_boxed, kind, data.dtype, data.shape
+    if is_boxed or (not is_option and issubclass(kind, _FLOATS)):
+        inputs.append(thing)
+        return _OPERAND, is_boxed, kind, None, ()
+    if kind in (tuple, list) or is_named_tuple(kind):
+        return list if kind is list else tuple, *[_signature(x, inputs, is_option) for x in thing]
     if kind is slice:
         bounds = (thing.start, thing.stop, thing.step)
         return kind, *[_signature(bound, inputs, is_option) for bound in bounds]
-    is_boxed = isinstance(thing, Boxed)
-    if (
-        is_boxed
-        or isinstance(thing, np.ndarray)
-        or (isinstance(thing, float | np.floating) and not is_option)
-    ):
-        type_ = type_of(thing._data if is_boxed else thing)
-        if type_ is None:
-            raise Unsupported("data-type", "graphs cannot hold this type")
-        inputs.append(thing)
-        return _Operand(type_, is_boxed)
     if not isinstance(thing, _IMMUTABLE):  # anything else could change behind the cache
         raise Unsupported("data-type", "graphs cannot hold this type")
     return None, kind, thing
+
+
+def _type_of(kind: type, dtype: Any, shape: tuple[int, ...]) -> Type:
+    type_ = type_of(kind(0) if dtype is None else np.empty(0, dtype))
+    if type_ is None:
+        raise Unsupported("data-type", "graphs cannot hold this type")
+    return type_._replace(shape=shape)
+
+
+def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
+    """Beside floats an integer acts as a float, so all its values can share one graph."""
+    other = storage.data_of(right if type(left) is int else left)
+    if type(other) is not np.ndarray and not isinstance(other, _FLOATS):
+        return left, right
+    is_float = type(other) is float or other.dtype.kind == "f"
+    return (
+        (float(left), right)
+        if is_float and type(left) is int
+        else (left, float(right) if is_float else right)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -102,11 +125,11 @@ def _operation(
     boxed: list[int] = []
 
     def argument(signature: Any) -> Any:
-        if isinstance(signature, _Operand):
-            number = len(builder.graph.inputs)
-            boxed.extend([number] * signature.is_boxed)
-            return builder.add_input(signature.type, f"x{number}")
         container, *items = signature
+        if container is _OPERAND:
+            number = len(builder.graph.inputs)
+            boxed.extend([number] * items[0])
+            return builder.add_input(_type_of(*items[1:]), f"x{number}")
         if container is None:
             return items[-1]
         items = [argument(item) for item in items]

@@ -69,7 +69,9 @@ class _Pass:
     ) -> None:
         self._seeds, self._counts, self._stops = seeds, dict(counts), stops
         self._pullbacks: dict[FunctionNode, Pullback] = {}
-        self._hooks: dict[Slot, tuple[Hook, ...]] = {slot: slot.hooks for slot, _ in seeds}
+        self._hooks: dict[Slot, tuple[Hook, ...]] = {
+            slot: slot.hooks for slot, _ in seeds if slot.hooks
+        }
         for node in counts:
             if node.pullback is None:
                 raise GradientError(
@@ -77,7 +79,9 @@ class _Pass:
                     "give it retain_graph=True to go through the graph again"
                 )
             self._pullbacks[node] = node.pullback
-            self._hooks.update((slot, slot.hooks) for slot in node.edges if slot.hooks)
+            for slot in node.edges:
+                if slot.hooks:
+                    self._hooks[slot] = slot.hooks
 
     @np.errstate(all="ignore")
     def run(self, records: bool = False) -> dict[Slot, Any]:
@@ -97,22 +101,24 @@ class _Pass:
 
         for slot, seed in self._seeds:
             send(slot, seed)
-        kept = {}
-        ready = [node for node, count in self._counts.items() if not count]
+        kept, counts, stops = {}, self._counts, self._stops
+        ready = [node for node, count in counts.items() if not count]
         while ready:
             node = ready.pop()
-            totals, pullback = self._hooked(waiting.pop(node, {})), self._pullbacks.pop(node)
-            kept.update({slot: total.copy() for slot, total in totals.items() if slot.keeper})
+            totals, pullback, edges = waiting.pop(node, None), self._pullbacks.pop(node), node.edges
             if totals:
-                for edge, gradient in pullback(
-                    {slot.index: t for slot, t in totals.items()}, records
-                ):
-                    send(node.edges[edge], gradient)
-            for slot in node.edges:
-                if slot.node in self._counts and slot not in self._stops:
-                    self._counts[slot.node] -= 1
-                    if not self._counts[slot.node]:
-                        ready.append(slot.node)
+                cotangents = {}
+                for slot, total in (self._hooked(totals) if self._hooks else totals).items():
+                    cotangents[slot.index] = total
+                    if slot.keeper:
+                        kept[slot] = total.copy()
+                for edge, gradient in pullback(cotangents, records):
+                    send(edges[edge], gradient)
+            for slot in edges:
+                if (source := slot.node) in counts and slot not in stops:
+                    counts[source] -= 1
+                    if not counts[source]:
+                        ready.append(source)
         ends = waiting[None]
         return ends if self._stops else kept | self._hooked(ends)
 

@@ -109,7 +109,7 @@ class _Rule:
             raise GradientError(
                 f"{problem} must give a tuple of {len(self._args)} gradients, but gave {gave}"
             )
-        found = []
+        found: list[Any] = []
         for number, (arg, gradient) in enumerate(zip(self._args, gradients, strict=True)):
             try:
                 found += (

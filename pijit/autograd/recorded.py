@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit import _settings
+from pijit._codegen import Namespace, tuple_text
 from pijit._errors import CompileError
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
@@ -15,7 +16,7 @@ from pijit.autograd.storage import Boxed
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
 from pijit.executor.layouts import Layout, layout_of
-from pijit.executor.program import Context, Layouts, Program, Results
+from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
 from pijit.executor.worker import run_job
 from pijit.ir.analysis import dependents
@@ -38,7 +39,7 @@ class RecordedGraph:
         self, graph: Graph, boxed: Sequence[int], box: Callable[..., Any], context: Context | None
     ) -> None:
         self.graph, self.boxed, self.context = graph, boxed, context
-        self.program = Program(graph, context or Context("numpy"))
+        self.program = _program(graph, context)
         self.boxed_outputs = _outputs_that_follow(graph, [graph.inputs[n] for n in boxed])
         self.derivatives: dict[Numbers, Derivative] = {}
         self.box = box
@@ -51,29 +52,48 @@ class RecordedGraph:
         return self.program.is_native
 
     def run(self, *inputs: Any) -> Results | None:
-        data = list(inputs)
-        for number in self.boxed:
-            data[number] = inputs[number]._data
         wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()
+        if not wrt:
+            return self._run_unrecorded(*inputs)
         derivative = self.derivatives.get(wrt)
-        if wrt and derivative is None:
+        if derivative is None:
+            data = [x._data if n in self.boxed else x for n, x in enumerate(inputs)]
             if not self.program.matches(*data):
                 return None
             derivative = self.derivatives[wrt] = Derivative(self, wrt, data)
-        if derivative is None or not derivative.seeded:
-            results, node = self.program.run(*data), None
-        else:
-            passes = derivative.recomputing if NESTED.get() else derivative.passes
-            results, node = passes.record(data, tuple([inputs[n]._slot for n in wrt]))
-        if results is None:
-            return None
-        native, *outputs = results[: 1 + len(self.graph.outputs)]
-        for number in self.boxed_outputs:
-            is_active = derivative is not None and number in derivative.seeded
-            outputs[number] = self.box(outputs[number], Slot(node, number) if is_active else None)
-        for number in self._items:
-            outputs[number] = outputs[number].item()
-        return native, *outputs
+        if not derivative.seeded:
+            return self._run_unrecorded(*inputs)
+        return (derivative.recomputing if NESTED.get() else derivative.passes).record(*inputs)
+
+    @functools.cached_property
+    def _run_unrecorded(self) -> Callable[..., Results | None]:
+        return self.runner(Namespace(), self.program, (), [])
+
+    def runner(
+        self, namespace: Namespace, program: Any, seeded: Numbers, after: list[str]
+    ) -> Callable[..., Results | None]:
+        """Generated, since it is most of what a small operation costs.
+
+        The inputs are `x0`, `x1`..., and their data `d0`, `d1`... `after` makes `node` from `out`.
+        """
+        numbers, name = range(len(self.graph.inputs)), namespace.name
+        results = ["out[0]"]
+        for n in range(len(self.graph.outputs)):
+            slot = f"{name(Slot)}(node, {n})" if n in seeded else "None"
+            boxed = f"{name(self.box)}(out[{n + 1}], {slot})" + ".item()" * (n in self._items)
+            results.append(boxed if n in self.boxed_outputs else f"out[{n + 1}]")
+        body = [f"d{n} = x{n}" + "._data" * (n in self.boxed) for n in numbers]
+        body += [f"out = {name(program)}.run({', '.join(f'd{n}' for n in numbers)})"]
+        body += ["if out is None: return None", *after, f"return {tuple_text(results)}"]
+        return namespace.define("record", [f"x{n}" for n in numbers], body)
+
+
+def _program(graph: Graph, context: Context | None) -> Program:
+    return Program(graph, context) if context else BareProgram(graph)
+
+
+def _snapshot(data: Any) -> Any:
+    return data.copy() if type(data) is np.ndarray else data
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
@@ -99,7 +119,7 @@ class Derivative:
         self.seeded = tuple(n for n in recorded.boxed_outputs if graph.outputs[n] in active)
         if context is None:
             saved = split.values_worth_saving(graph, wrt, self.seeded)
-            self.passes = Passes(self, saved, Context("numpy"))
+            self.passes = Passes(self, saved, None)
             return
         self.passes = Passes(self, split.Saved.all_inputs(graph), replace(context, backend="numpy"))
         if self.seeded:
@@ -111,9 +131,7 @@ class Derivative:
     def recomputing(self) -> "Passes":
         """Their backward is a function of the inputs alone, so it can be differentiated in them."""
         recorded = self.recorded
-        return Passes(
-            self, split.Saved.all_inputs(recorded.graph), recorded.context or Context("numpy")
-        )
+        return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
     def _split(self, context: Context, layouts: Layouts) -> None:
         graph = self.recorded.graph
@@ -133,57 +151,64 @@ class Derivative:
 class Passes:
     """A forward program, and the backward programs that take what it saves."""
 
-    def __init__(self, derivative: Derivative, saved: split.Saved, context: Context) -> None:
+    def __init__(
+        self,
+        derivative: Derivative,
+        saved: split.Saved,
+        context: Context | None,
+        is_exact: bool = False,
+    ) -> None:
+        """If it `is_exact`, all inputs are saved, and a recorded backward pass depends on them."""
         recorded = derivative.recorded
         self._graph, self._wrt, self._saved = recorded.graph, derivative.wrt, saved
-        self._context, self._recorded = context, recorded
+        self._context, self._recorded, self._is_exact = context, recorded, is_exact
         self._recorded_backward: dict[tuple[Numbers, Numbers], RecordedGraph] = {}
-        forward, self._places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
-        self.forward = Program(forward, context)
+        forward, places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
+        self.forward = _program(forward, context)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
-        # The user, or the graph itself, may change an outside array before backward reads it.
-        self._snapshots = [
-            n not in recorded.boxed and self._graph.inputs[n].type.python_class is np.ndarray
-            for n in saved.inputs
+        self.record = self._recorder(derivative.seeded, places)
+
+    def _recorder(self, seeded: Numbers, places: list[int]) -> Callable[..., Results | None]:
+        namespace, graph, boxed = Namespace(), self._graph, self._recorded.boxed
+        name = namespace.name
+        # The user may change an outside array before backward reads it.
+        kept = [
+            f"d{n}"
+            if n in boxed or graph.inputs[n].type.python_class is not np.ndarray
+            else f"{name(_snapshot)}(d{n})"
+            for n in self._saved.inputs
         ]
+        kept += [f"out[{1 + place}]" for place in places]
+        sizes = [f"d{n}.size" for n, value in enumerate(graph.inputs) if value.shape]
+        sizes += [f"out[{n + 1}].size" for n, value in enumerate(graph.outputs) if value.shape]
+        pullback = f"{name(functools.partial)}({name(self._pull_back)}, [{', '.join(kept)}], edges)"
+        size = " + ".join(sizes) or 0
+        after = [
+            f"edges = {tuple_text(f'x{n}._slot' for n in self._wrt)}",
+            f"node = {name(FunctionNode)}({name(graph.name)}, edges, {pullback}, {size})",
+        ]
+        return self._recorded.runner(namespace, self.forward, seeded, after)
 
     def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
-        program = Program(backward.graph, self._context)
+        program = _program(backward.graph, self._context)
         self.backward[seeded] = program, [self._wrt.index(number) for number in backward.reached]
         return program
-
-    def record(
-        self, data: Sequence[Any], edges: tuple[Slot, ...]
-    ) -> tuple[Results | None, FunctionNode | None]:
-        saved = [
-            np.array(data[number], order="C")
-            if needs_snapshot and type(data[number]) is np.ndarray
-            else data[number]
-            for number, needs_snapshot in zip(self._saved.inputs, self._snapshots, strict=True)
-        ]
-        results = self.forward.run(*data)
-        if results is None:
-            return None, None
-        saved += [results[1 + place] for place in self._places]
-        size = sum([each.size for each in (*data, *results) if type(each) is np.ndarray])
-        pullback = functools.partial(self._pull_back, saved, edges if NESTED.get() else ())
-        return results, FunctionNode(self._graph.name, edges, pullback, size)
 
     def _pull_back(
         self, saved: list[Any], slots: tuple[Slot, ...], cotangents: dict[int, Any], records: bool
     ) -> Iterable[tuple[int, Any]]:
-        seeded = tuple(sorted(cotangents))
+        seeded = tuple(cotangents) if len(cotangents) == 1 else tuple(sorted(cotangents))
         if seeded not in self.backward:
             self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved))
         program, edges = self.backward[seeded]
-        inputs = [*saved, *[cotangents[number] for number in seeded]]
+        inputs = [*saved, *map(cotangents.get, seeded)]
         results = self._record_backward(seeded, inputs, slots) if records else program.run(*inputs)
         assert results is not None, f"{program.graph.name} was given other types than it expects"
-        return zip(edges, results[1:], strict=True)
+        return zip(edges, results[1:], strict=False)
 
     def _record_backward(self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]) -> Any:
         box, context = self._recorded.box, self._recorded.context
-        for number, slot in zip(self._wrt, slots, strict=False):
+        for number, slot in zip(self._wrt, slots, strict=True) if self._is_exact else ():
             inputs[number] = box(inputs[number], slot)
         for number in range(-len(seeded), 0):
             given = inputs[number]

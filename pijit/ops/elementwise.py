@@ -4,6 +4,7 @@ In a C form, `{0}` and `{1}` are the operands, `{t}` names their type for a help
 and `{f}` is libm's suffix. A slope takes the operands and then the result.
 """
 
+import cmath
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -101,7 +102,7 @@ def conjugated(x: Value) -> Value:
 
 def _mul_zero(x: Any, y: Any) -> Any:
     result = x * y
-    if result.size and np.isnan(result.min()):
+    if cmath.isnan(np.vdot(result, result)):  # the quickest test for a NaN
         return np.where((x == 0) | (y == 0), result.dtype.type(0), result)
     return result
 
