@@ -108,14 +108,9 @@ def _type_of(kind: type, dtype: Any, shape: tuple[int, ...]) -> Type:
 def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
     """Beside floats an integer acts as a float, so all its values can share one graph."""
     other = storage.data_of(right if type(left) is int else left)
-    if type(other) is not np.ndarray and not isinstance(other, _FLOATS):
+    if not (other.dtype.kind == "f" if type(other) is np.ndarray else isinstance(other, _FLOATS)):
         return left, right
-    is_float = type(other) is float or other.dtype.kind == "f"
-    return (
-        (float(left), right)
-        if is_float and type(left) is int
-        else (left, float(right) if is_float else right)
-    )
+    return (float(left), right) if type(left) is int else (left, float(right))
 
 
 @functools.lru_cache(maxsize=4096)

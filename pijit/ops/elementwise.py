@@ -102,7 +102,8 @@ def conjugated(x: Value) -> Value:
 
 def _mul_zero(x: Any, y: Any) -> Any:
     result = x * y
-    if cmath.isnan(np.vdot(result, result)):  # the quickest test for a NaN
+    # The quickest tests for a NaN. On a long vector, BLAS would wake its threads.
+    if cmath.isnan(np.vdot(result, result) if result.size < 4096 else result.min()):
         return np.where((x == 0) | (y == 0), result.dtype.type(0), result)
     return result
 
