@@ -7,6 +7,7 @@ different forms are equal at run time is a `Condition`.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -35,11 +36,18 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 class Size:
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
+        self._symbols: frozenset[Symbol] | None = None
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if self._symbols is None:
+            self._symbols = frozenset(symbols_in(tuple(self.terms)))
+        return self._symbols
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Size) and self.terms == other.terms
@@ -58,15 +66,21 @@ class Size:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
+        if not isinstance(other, Size) and other == 0:
+            return self
         return _normal([*self.terms.items(), *terms_of(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Size):
+        if isinstance(other, int):
+            if other in (0, 1):
+                return self if other else 0
+            return Size({monomial: factor * other for monomial, factor in self.terms.items()})
+        if not isinstance(other, Size):
             return NotImplemented
         return _normal(
-            (tuple(sorted(left + right, key=repr)) if right else left, a * b)
+            (tuple(sorted(left + right, key=repr)) if left and right else left + right, a * b)
             for left, a in self.terms.items()
-            for right, b in terms_of(other).items()
+            for right, b in other.terms.items()
         )
 
     __radd__ = __add__
@@ -185,7 +199,7 @@ def _rebuild(dim: Dim, replace: Callable[[Atom], Dim]) -> Dim:
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
-    if not isinstance(dim, Size):
+    if not isinstance(dim, Size) or not any(symbol in values for symbol in dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:
@@ -202,7 +216,7 @@ def symbols_in(thing: Any) -> set[Symbol]:
     if isinstance(thing, Symbol):
         return {thing}
     if isinstance(thing, Size):
-        return symbols_in(tuple(thing.terms))
+        return set(thing.symbols)
     if isinstance(thing, tuple):
         return set().union(*map(symbols_in, thing))
     return set()
@@ -229,6 +243,7 @@ def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
     return _normal(slope)
 
 
+@functools.lru_cache(maxsize=4096)
 def lower_bound(dim: Dim) -> float:
     """A number that `dim` is never below; minus infinity if none is known."""
     if not isinstance(dim, Size):
