@@ -6,9 +6,10 @@ import sys
 
 import numpy as np
 import pytest
+from oracle import assert_same, call_compiled, strictly
 
 import pijit
-from pijit._dispatch import dispatcher_of
+from pijit._wrapper import dispatcher_of
 from pijit.executor.c.printer import print_kernel
 from pijit.executor.layouts import layout_of
 from pijit.executor.nests import schedule
@@ -90,6 +91,36 @@ def test_large_products_go_to_blas(side, has_blas, calls):
     a = np.ones((side, side))
     kernel = kernel_of(traced(lambda a, b: a.T @ b), a, a, has_blas=has_blas)
     assert sum(isinstance(s, Product) for s in statements(kernel.body)) == calls
+
+
+def both_products(a, x):
+    return a @ x, x[: len(a)] @ a, (a * x).max(axis=1)
+
+
+def test_a_matrix_times_a_vector_keeps_four_totals():
+    kernel = kernel_of(traced(lambda a, x: a @ x), np.ones((42, 50)), np.ones(50))
+    assert [len(loop.reductions) for loop in loops_in(kernel.body) if loop.is_innermost] == [4, 1]
+
+
+def upper_half(x, k):
+    return np.sum(np.triu(np.exp(x[:, None] * x[:-3]), k)) + np.sum(np.tril(np.sin(x * x[:, None])))
+
+
+def test_a_masked_triangle_is_not_swept_as_a_square():
+    gradient = pijit.value_and_grad(lambda x: upper_half(x, 1), backend="numpy")
+    loops = loops_in(kernel_of(gradient, np.ones(50)).body)
+    sweeps = [loop for loop in loops if loop.is_innermost and loop.reductions]
+    assert sweeps and not any(isinstance(loop.extent, int) for loop in sweeps)
+
+
+def test_reshaped_nests_agree_with_numpy_at_static_and_symbolic_sizes():
+    random = np.random.default_rng(0)
+    products = strictly(pijit.jit, both_products, "c")
+    half, plain_half = (strictly(pijit.value_and_grad, upper_half, each) for each in ("c", "numpy"))
+    for rows, k in [(42, 1), (15, -4), (3, 9), (701, -800), (402, 17)]:
+        a, x = random.normal(size=(rows, rows + 9)), random.normal(size=rows + 9)
+        assert_same(call_compiled(products, "c", a, x), both_products(a, x), scale=rows)
+        assert_same(call_compiled(half, "c", x / 3, k), plain_half(x / 3, k), scale=10 * rows)
 
 
 def test_products_are_right_without_blas(monkeypatch):

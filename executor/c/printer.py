@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pijit.executor.c.spelling import as_double, c_form, c_literal, c_reduction, c_size, c_type
+from pijit.executor.c.spelling import (
+    as_double,
+    c_form,
+    c_literal,
+    c_reduction,
+    c_size,
+    c_type,
+    c_variable_type,
+)
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
     UNDISTURBED,
@@ -43,7 +51,7 @@ from pijit.executor.nests.ir import (
     work,
 )
 from pijit.ir.sizes import Symbol, larger, substitute, symbols_in
-from pijit.ir.types import BOOL, short_name
+from pijit.ir.types import short_name
 
 LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
 LARGEST_IN_FRAME = 1024  # bytes, for one that lives across loops
@@ -211,7 +219,7 @@ class _Printer:
 
     def _array(self, buffer: Buffer) -> str:
         if buffer.role is Role.REGISTER:
-            return f"{c_type(buffer.dtype)} {self._name(buffer)};"
+            return f"{c_variable_type(buffer.dtype)} {self._name(buffer)};"
         return f"{c_type(buffer.dtype)} {self._name(buffer)}[{larger(buffer.size, 1)}] PJ_ALIGNED;"
 
     def _allocation(self, buffer: Buffer) -> str:
@@ -371,7 +379,7 @@ class _Printer:
                 text = c_size(of)
             case Element():
                 text = self._element(expression, lines)
-                if expression.buffer.role is Role.REGISTER and dtype != BOOL:
+                if expression.buffer.role is Role.REGISTER:
                     return text
             case Apply(primitive, operands, _, attributes):
                 own = operands[-1].dtype
@@ -382,7 +390,7 @@ class _Printer:
                     **attributes,
                 )
         name = f"v{next(self._numbers)}"
-        lines.append(f"{'_Bool' if dtype == BOOL else c_type(dtype)} {name} = {text};")
+        lines.append(f"{c_variable_type(dtype)} {name} = {text};")
         return name
 
 

@@ -24,6 +24,11 @@ def c_type(dtype: DType) -> str:
     return f"{'' if dtype.kind == 'i' else 'u'}int{8 * dtype.itemsize}_t"
 
 
+def c_variable_type(dtype: DType) -> str:
+    """A byte among doubles would make each vector 32 elements long, and spill them all."""
+    return "_Bool" if dtype == BOOL else c_type(dtype)
+
+
 def c_size(dim: Dim) -> str:
     return render(dim, "pj_")
 

@@ -1,4 +1,4 @@
-"""Loop nests: graphs lowered to loops over flat buffers, then fused, threaded and vectorised."""
+"""Loop nests: graphs lowered to loops over flat buffers, and the passes that schedule them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,9 @@ from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
 from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement, work
+from pijit.executor.nests.jamming import jam
 from pijit.executor.nests.rules import lower
+from pijit.executor.nests.splitting import split
 from pijit.executor.nests.threads import parallelise
 from pijit.executor.nests.vectors import vectorise
 from pijit.ir.graph import Graph
@@ -30,7 +32,8 @@ def _schedule_body(body: list[Statement], shared: set[Buffer]) -> None:
         Counter(buffer for each in body for buffer in accesses([each])) if controls else Counter()
     )
     around = shared | {buffer for buffer, count in uses.items() if count > 1}
-    body[:] = vectorise(parallelise(collapse(contract(fuse(body), shared))))
+    nests = parallelise(collapse(contract(fuse(body), shared)))
+    body[:] = vectorise(jam(split(nests)))
     for statement in controls:
         for inner in statement.bodies:
             others = (accesses(other) for other in statement.bodies if other is not inner)

@@ -303,6 +303,28 @@ def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
             statement.value = changed(statement.value)
 
 
+def copied(loop: Loop, at: Dim) -> Loop:
+    """A nest of stores with private buffers of its own, and `at` in place of its variable."""
+    fresh: dict[Buffer, Buffer] = {}
+
+    def copy(each: Any) -> Any:
+        if not isinstance(each, Loop):
+            return replace(each)
+        fresh.update({buffer: replace(buffer) for buffer in each.private})
+        private = [fresh[buffer] for buffer in each.private]
+        return replace(each, body=[*map(copy, each.body)], private=private, reductions=[])
+
+    def change(leaf: Element | Index) -> Element | Index:
+        if isinstance(leaf, Index):
+            return replace(leaf, of=substitute(leaf.of, {loop.variable: at}))
+        offset = substitute(leaf.offset, {loop.variable: at})
+        return replace(leaf, buffer=fresh.get(leaf.buffer, leaf.buffer), offset=offset)
+
+    result: Loop = copy(loop)
+    rewrite(result.body, change)
+    return result
+
+
 def work(body: list[Statement]) -> Dim:
     """A rough count of operations. Ten of them take about a nanosecond."""
     total: Dim = 0

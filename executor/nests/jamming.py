@@ -1,0 +1,85 @@
+"""Sweeps several rows of a light nest at once.
+
+A row that does one product an element waits on memory, or on its own running total. Rows that are
+swept together share their loads and stores, and each has a total of its own.
+"""
+
+from pijit.executor.nests.dependence import carried, loops_in
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Loop,
+    Mode,
+    Role,
+    Statement,
+    Store,
+    copied,
+    estimate,
+    expressions,
+    work,
+)
+from pijit.ir.sizes import symbols_in
+
+ROWS = 4
+SHORTEST = 12  # for both loops; below this the longer code gains nothing
+HEAVIEST_ELEMENT, HEAVIEST_ROW = 10, 100  # work
+
+
+def jam(body: list[Statement]) -> list[Statement]:
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Loop) and _gains(statement):
+            result += _jammed(statement)
+            continue
+        if isinstance(statement, Loop):
+            statement.body = jam(statement.body)
+        result.append(statement)
+    return result
+
+
+def _gains(loop: Loop) -> bool:
+    sweeps = [each for each in loop.body if isinstance(each, Loop)]
+    stores: list[Statement] = [each for each in loop.body if isinstance(each, Store)]
+    if not sweeps or len(sweeps) + len(stores) < len(loop.body) or loop.mode is Mode.THREADS:
+        return False
+    return (
+        all(each.is_innermost and estimate(work(each.body)) <= HEAVIEST_ELEMENT for each in sweeps)
+        and estimate(work(stores)) <= HEAVIEST_ROW
+        and all(estimate(each.extent) >= SHORTEST for each in (loop, *sweeps))
+        and all(b.role is Role.REGISTER for each in loops_in([loop]) for b in each.private)
+        and all(_is_multiply_add(each, loop) for each in sweeps)
+        and all(carried(loop).values())
+    )
+
+
+def _is_multiply_add(sweep: Loop, rows: Loop) -> bool:
+    """It accumulates, and goes along something that all the rows share."""
+    elements = [part for part in expressions(sweep.body) if isinstance(part, Element)]
+    variables = [symbols_in(each.offset) & {rows.variable, sweep.variable} for each in elements]
+    return (
+        {sweep.variable} in variables
+        and any(isinstance(each, Store) and each.combine for each in sweep.body)
+        and not any(each.indirect for each in elements)
+        and rows.variable not in symbols_in((sweep.start, sweep.extent))
+    )
+
+
+def _jammed(loop: Loop) -> list[Statement]:
+    first = loop.start + ROWS * loop.variable.size
+    rows = [copied(loop, first + row) for row in range(ROWS)]
+    private: list[Buffer] = [buffer for row in rows for buffer in row.private]
+    together = Loop(loop.variable, loop.extent // ROWS, [], private=private)
+    for original, *copies in zip(loop.body, *(row.body for row in rows), strict=True):
+        if not isinstance(original, Loop):
+            together.body += copies
+            continue
+        sweep = Loop(original.variable, original.extent, [], original.start)
+        for each in loops_in(copies):
+            sweep.body += each.body
+            sweep.private += each.private
+        if carried(sweep).keys() - carried(original).keys() - {*private}:
+            return [loop]  # it would no longer run as vectors
+        together.body.append(sweep)
+    loop.start += ROWS * together.extent
+    loop.extent -= ROWS * together.extent
+    return [together] if loop.extent == 0 else [together, loop]
