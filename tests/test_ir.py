@@ -189,3 +189,11 @@ def test_every_primitive_has_a_native_form():
     assert [p for p in PRIMITIVES.values() if not p.is_elementwise and p not in RULES] == [
         host.checkpoint
     ]
+
+
+def test_an_assumption_names_only_sizes_that_are_known_on_entry():
+    builder = Builder(Graph("f"))
+    known, measured = builder.input_symbol(6, minimum=None), builder.run_time_symbol(minimum=0)
+    assert builder.decide(measured + known, ">=", measured + 2)
+    assert builder.decide(sizes.smaller(measured, known - 6), "==", 0) is None
+    assert builder.root.assumptions == [Condition(known - 2, ">=", 0)]

@@ -20,6 +20,7 @@ from pijit.ir.sizes import (
     coefficient,
     is_nonnegative,
     substitute,
+    symbols_in,
     without_floor,
 )
 from pijit.ir.types import BOOL, DType, Kind, Type
@@ -160,7 +161,7 @@ class Builder:
 
     def hint(self, dim: Dim) -> int | None:
         """Its value in the call being traced, unless that depends on the data."""
-        value = substitute(dim, self.hints)
+        value = substitute(dim, self.hints) if symbols_in(dim) <= self.hints.keys() else None
         return value if isinstance(value, int) else None
 
     def decide(self, left: Dim, relation: str, right: Dim) -> bool | None:
@@ -171,6 +172,8 @@ class Builder:
         gap = self.hint(left - right)
         if gap is None:
             return self._decide_over_loops(left - right, relation)
+        if self.hint(left) is None:  # what the data decide cancels out
+            condition = Condition(left - right, relation, 0)
         holds = bool(Condition(gap, relation, 0).settle())
         assumption = condition if holds else condition.negated()
         if assumption not in self.root.assumptions:
