@@ -167,3 +167,18 @@ def test_weight_that_changes_its_place_or_is_reached_through_a_result():
 def test_weights_must_be_tensors():
     with pytest.raises(GradientError, match="Tensors"):
         pijit.grad(np.sum, weights=[X])(X)
+
+
+def test_forward_mode_refuses_a_call_without_a_derivative():
+    def f(x, y):
+        return x * np.i0(y)
+
+    assert_allclose(pijit.jvp(f, (X, X), (X, None))[1], X * np.i0(X))
+    with pytest.raises(GradientError, match="i0"):
+        pijit.jvp(f, (X, X), (None, X))
+
+
+def test_a_zero_cotangent_does_not_hide_a_missing_second_derivative():
+    target = np.i0(X)
+    with pytest.raises(GradientError, match="i0"):
+        pijit.hessian(lambda x: np.sum((np.i0(x) - target) ** 2), backend="numpy")(X)

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from pijit._errors import GradientError
-
 # From the cotangents of some outputs, by number, to the gradients along some edges, by number.
 # It may change the cotangents, and gives arrays that nothing else holds. But if its flag says that
 # the pass is recorded, it changes nothing and both may be Tensors.
@@ -44,17 +42,6 @@ class FunctionNode:
 
     def __str__(self) -> str:
         return "\n".join(_describe(self))
-
-
-def without_derivative(name: str, edges: Iterable[Slot], advice: str) -> FunctionNode:
-    """A node that raises only if a gradient really flows into it."""
-
-    def refuse(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
-        if any(cotangent.any() for cotangent in cotangents.values()):
-            raise GradientError(f"pijit cannot differentiate {name}: {advice}")
-        return []
-
-    return FunctionNode(name, tuple(edges), refuse, 0)
 
 
 def count_dependencies(

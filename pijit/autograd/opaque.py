@@ -1,14 +1,16 @@
 """Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
 
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
 from pijit.autograd import storage
 from pijit.autograd.modes import RECORDING
-from pijit.autograd.nodes import Slot, without_derivative
+from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
 from pijit.ops.functions import as_callable, name_of
@@ -27,7 +29,7 @@ def call(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> A
     result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
-    node, outputs = without_derivative(name, edges, ADVICE), leaves(result)
+    node, outputs = _without_derivative(kind, name, boxed), leaves(result)
 
     def box(data: Any, number: int) -> Any:
         is_active = edges and np.result_type(data).kind in "fc"
@@ -48,6 +50,23 @@ def call(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> A
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
             raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
     return with_leaves(result, outputs)
+
+
+def _without_derivative(kind: type[Boxed], name: str, operands: Iterable[Any]) -> FunctionNode:
+    """A node that raises only if a gradient really flows into it."""
+    active = [x for x in operands if isinstance(x, Boxed) and x._slot]
+    forms = [(np.shape(x._data), np.result_type(x._data)) for x in active]
+
+    def refuse(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+        if any(cotangent.any() for cotangent in cotangents.values()):
+            raise GradientError(f"pijit cannot differentiate {name}: {ADVICE}")
+        # The zeros still vary with the cotangents, which is all that forward mode asks about.
+        node = _without_derivative(kind, name, cotangents.values())
+        if not node.edges:
+            return []
+        return [(n, kind._of(np.zeros(*form), Slot(node, n))) for n, form in enumerate(forms)]
+
+    return FunctionNode(name, tuple(x._slot for x in active if x._slot), refuse, 0)
 
 
 def _view_among(tensors: list[Boxed], output: Any) -> Any:
