@@ -239,3 +239,16 @@ def test_budget_from_the_environment_serves_tensors(monkeypatch):
     found, bounded = peak()
     assert_allclose(found, expected)
     assert bounded < 1_500_000 < whole / 3
+
+
+@pytest.mark.parametrize("inner", [lambda x: x**3, opaque_cube], ids=["traced", "opaque"])
+def test_forward_mode_is_refused_exactly_where_a_tangent_meets_a_rule(inner):
+    cube = pijit.custom_vjp(inner, cube_rule)
+    assert_allclose(pijit.jvp(lambda x, y: x * cube(y), (X, X), (X, None))[1], X**4)
+    with pytest.raises(GradientError, match="forward mode"):
+        pijit.grad(lambda x: pijit.jvp(cube, (x,), (X,))[1].sum(), backend="numpy")(X)
+
+
+def test_forward_mode_passes_a_rule_whose_result_is_stopped():
+    cube = pijit.custom_vjp(lambda x: x**3, cube_rule)
+    assert_allclose(pijit.jvp(lambda x: x * pijit.stop_gradient(cube(x)), (X,), (X,))[1], X**4)

@@ -157,7 +157,8 @@ class EagerSweep:
         """The pullback is linear, so its own pullback is the derivative itself."""
         roots = [x._slot for x in results if isinstance(x, Tensor) and x._slot]
         nodes = count_dependencies(roots, frozenset(self._sources))
-        if any(node.name.startswith(RULE_PREFIX) and not self._is_constant(node) for node in nodes):
+        moved = {x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}
+        if any(node.name.startswith(RULE_PREFIX) and _depends(node, moved) for node in nodes):
             raise GradientError(NO_FORWARD_MODE)
         ends = [Slot() for _ in results]
         dummies = [
@@ -174,9 +175,6 @@ class EagerSweep:
         self._inner.update(ends)
         seeds = [pair for pair in zip(gradients, given, strict=True) if pair[1] is not None]
         return list(map(self._shaped, self._swept(seeds, ends, "a tangent"), map(data_of, results)))
-
-    def _is_constant(self, node: FunctionNode) -> bool:
-        return leaves_behind(Slot(node)).isdisjoint(self._sources)
 
     def jacobian(self, results: Sequence[Any]) -> list[list[Any]]:
         return [self._blocks(result) for result in results]
@@ -203,6 +201,11 @@ class EagerSweep:
         else:
             total = np.zeros_like(like) if total is None else np.asarray(unboxed(total))
         return total if isinstance(like, np.ndarray) else total[()]
+
+
+def _depends(node: FunctionNode, sources: set[Slot]) -> bool:
+    """Under an outer gradient the sources are not leaves."""
+    return any(not sources.isdisjoint(each.edges) for each in count_dependencies([Slot(node)]))
 
 
 def _seed(cotangent: Any, out: Tensor, what: str, records: bool) -> Any:

@@ -41,14 +41,18 @@ class Linear:
         gradients = backpropagate(nodes, zip(results, cotangents, strict=True), self._sources)
         return _with_zeros(gradients, self._sources)
 
-    def _has_forward_mode(self) -> bool:
-        active = active_values(self._nodes, self._sources)
+    def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
+        """Whether no path from these sources to the results passes a custom rule."""
+        active = active_values(self._nodes, sources)
         rules = (node for node in all_nodes(self._nodes) if node.primitive is custom_vjp)
-        return all(active.isdisjoint(node.inputs[len(node.outputs) :]) for node in rules)
+        entered = (n for n in rules if not active.isdisjoint(n.inputs[len(n.outputs) :]))
+        beyond = active_values(self._nodes, (value for node in entered for value in node.outputs))
+        return beyond.isdisjoint(results)
 
     def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
         """The pullback is linear, so its own pullback is the derivative itself."""
-        if not self._has_forward_mode():
+        moved = [x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None]
+        if not self._has_forward_mode(results, moved):
             raise GradientError(NO_FORWARD_MODE)
         graph, (nodes, outputs) = current().graph, self._here(results)
         dummies = [el.identity(move.filled(0, v.dtype, v.shape), distinct=True) for v in results]
@@ -64,7 +68,7 @@ class Linear:
         rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
         is_real = not any(source.type.is_complex for source in self._sources)
         is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
-        if not (is_tall and is_real and self._has_forward_mode()):
+        if not (is_tall and is_real and self._has_forward_mode(results, self._sources)):
             return [_stacked(out, self._sources, self._puller(out)) for out in results]
         by_source = [_stacked(x, results, self._pusher(results, x)) for x in self._sources]
         return [
