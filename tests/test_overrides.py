@@ -252,3 +252,9 @@ def test_forward_mode_is_refused_exactly_where_a_tangent_meets_a_rule(inner):
 def test_forward_mode_passes_a_rule_whose_result_is_stopped():
     cube = pijit.custom_vjp(lambda x: x**3, cube_rule)
     assert_allclose(pijit.jvp(lambda x: x * pijit.stop_gradient(cube(x)), (X,), (X,))[1], X**4)
+
+
+@pytest.mark.parametrize("budget", [0, 0.5, np.inf, np.nan])
+def test_budget_must_be_a_number_of_bytes(budget):
+    with pytest.raises(ValueError, match="memory_budget"):
+        pijit.grad(np.sum, memory_budget=budget)

@@ -1,6 +1,7 @@
 """`grad`, `value_and_grad` and `vjp`."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -76,7 +77,7 @@ def value_and_grad(
 def _keywords(argnums: Any, has_aux: bool, weights: Any, memory_budget: Any) -> dict[str, Any]:
     if argnums is None and weights is None:
         raise GradientError("with argnums=None there must be weights")
-    if memory_budget is not None and not memory_budget > 0:
+    if memory_budget is not None and not 1 <= memory_budget < math.inf:
         raise ValueError(f"memory_budget must be a positive number of bytes, not {memory_budget}")
     return {
         "argnums": argnums,
