@@ -258,3 +258,14 @@ def test_forward_mode_passes_a_rule_whose_result_is_stopped():
 def test_budget_must_be_a_number_of_bytes(budget):
     with pytest.raises(ValueError, match="memory_budget"):
         pijit.grad(np.sum, memory_budget=budget)
+
+
+def test_custom_function_that_writes_to_its_argument_is_refused():
+    def doubled(x):
+        x[1:] *= 2
+        return x.sum()
+
+    custom = pijit.custom_vjp(doubled, lambda x, out, dout: (dout * x,))
+    for differentiate in (pijit.grad(lambda x: custom(x) + x[1]), lambda x: on_tensors(custom, x)):
+        with pytest.raises(GradientError, match="doubled.*must not write"):
+            differentiate(X.copy())

@@ -59,7 +59,10 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     if tracer.open_sweeps + bool(reader.boxed_inputs) <= 0:
         return tracer.call(f, args, kwargs)
     inputs = [memory.read(leaf) for leaf in leaves(args) if _is_inexact(leaf)]
-    out = reader.force_all(tracer.call(f, stopped(tracer, args), kwargs))
+    copies = stopped(tracer, args)
+    out = reader.force_all(tracer.call(f, copies, kwargs))
+    if any(isinstance(leaf, Array) and leaf.changed for leaf in leaves(copies)):
+        raise Unsupported("array-write", "a function with a custom_vjp writes to its argument")
     results = [memory.read(leaf) for leaf in leaves(out) if _is_inexact(leaf)]
     if not inputs or not results:
         return out

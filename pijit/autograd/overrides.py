@@ -45,7 +45,10 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     if not any(type(leaf) is Tensor for leaf in leaves(args)):
         return follow(f)(*args, **kwargs)
     plain = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, unboxed(args))
+    pairs = list(zip(leaves(args), leaves(plain), strict=True))
     out = recorder.lifted(follow(f)(*plain, **kwargs))
+    if any(_was_changed(original, recorder.lifted(copied)) for original, copied in pairs):
+        raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
     rule = _Rule(follow, f, bprop, args, kwargs, out)
     node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
     results = [
@@ -57,6 +60,11 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     if NESTED.get():
         rule.out = with_leaves(out, map(_snapshot, results))
     return with_leaves(out, results)
+
+
+def _was_changed(original: Any, copied: Any) -> bool:
+    before = data_of(original)
+    return isinstance(before, np.ndarray) and before.tobytes() != data_of(copied).tobytes()
 
 
 def _snapshot(leaf: Any) -> Any:
