@@ -267,5 +267,21 @@ def test_custom_function_that_writes_to_its_argument_is_refused():
 
     custom = pijit.custom_vjp(doubled, lambda x, out, dout: (dout * x,))
     for differentiate in (pijit.grad(lambda x: custom(x) + x[1]), lambda x: on_tensors(custom, x)):
-        with pytest.raises(GradientError, match="doubled.*must not write"):
+        with pytest.raises(GradientError, match=r"doubled.*must not write"):
             differentiate(X.copy())
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "broken"])
+def test_mixed_derivative_in_what_a_custom_function_reads_by_itself_is_refused(way):
+    def f(x, scale):
+        def wave(v):
+            if way == "broken":
+                id(v)
+            return np.sin(v * scale)
+
+        return pijit.custom_vjp(wave, lambda v, out, d: (d * scale * np.cos(v * scale),))(x).sum()
+
+    options = {"wait": True, "backend": "c" if way == "c" else "numpy"}
+    assert_allclose(pijit.hessian(f, 1, **options)(X, 2.0), -np.sum(X**2 * np.sin(2 * X)))
+    with pytest.raises(GradientError, match="reads by itself"):
+        pijit.grad(pijit.grad(f, 1), **options)(X, 2.0)

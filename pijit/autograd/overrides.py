@@ -14,6 +14,7 @@ from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ops.functions import name_of
+from pijit.ops.overrides import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
 
@@ -74,6 +75,14 @@ def _snapshot(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
+def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    if cotangents[0].any():
+        raise GradientError(
+            f"pijit cannot differentiate {MIXED_DERIVATIVE}; pass it as an argument"
+        )
+    return []
+
+
 class _Rule:
     def __init__(self, follow: Any, f: Any, bprop: Any, args: Any, kwargs: Any, out: Any) -> None:
         self._follow, self._name, self._bprop, self._kwargs = follow, name_of(f), bprop, kwargs
@@ -103,8 +112,16 @@ class _Rule:
         )
         primals = leaves(self._args)
         found = [self._checked(gradients[n], primals[n], records) for n in self._active]
-        found += [cotangents.get(number) for number in self._passed]
+        passed = [cotangents.get(number) for number in self._passed]
+        found += [self._marked(each) if records and each is not None else each for each in passed]
         return [(edge, gradient) for edge, gradient in enumerate(found) if gradient is not None]
+
+    def _marked(self, cotangent: Any) -> Any:
+        """It ran on plain arguments, so how its other gradients vary with them is lost."""
+        if not self._active:
+            return cotangent
+        node = FunctionNode("unfollowed", self.edges[: len(self._active)], _refuse_mixed, 0)
+        return cotangent + Tensor._of(np.zeros_like(data_of(cotangent)), Slot(node))
 
     def _leaves(self, gradients: Any) -> list[Any]:
         problem = f"the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"

@@ -8,10 +8,24 @@ from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import Type
+from pijit.ops import elementwise as el
+from pijit.ops.library import no_derivative
 from pijit.ops.movement import filled
+from pijit.ops.reductions import reduce_sum
 
 stop_gradient = Primitive(
     "stop_gradient", lambda x: x._replace(equals=None), lambda x: x.copy(), c="{0}", cost=0
+)
+MIXED_DERIVATIVE = (
+    "a function with a custom_vjp both in an argument and in a value that it reads by itself"
+)
+# A zero that stands for how the gradient of such a value varies with an argument.
+_unfollowed = Primitive(
+    "unfollowed",
+    lambda x: x,
+    lambda x: x.dtype.type(0),
+    lambda node, _, cotangent: no_derivative(cotangent, of=MIXED_DERIVATIVE, dtype=cotangent.dtype),
+    c="0",
 )
 
 
@@ -29,6 +43,10 @@ def _custom_vjp(node: Node, operand: int, cotangent: Any) -> Value | None:
     cotangents = cotangent if count > 1 else (cotangent,)
     if operand < count:  # for what the function reads apart from its arguments
         given: Value | None = cotangents[operand]
+        arguments = node.inputs[count : count + len(rule.outputs)]
+        for argument in arguments if given is not None else ():
+            total = reduce_sum(argument, axes=tuple(range(argument.ndim)))
+            given = el.cast(_unfollowed(total), node.outputs[operand].dtype) + given
         return given
     if operand >= count + len(rule.outputs):
         return None
