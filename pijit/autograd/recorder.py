@@ -10,6 +10,7 @@ import copy
 import functools
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,6 +36,8 @@ _STRUCTURAL = {
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _HOLDERS = (list, collections.deque, *MAPPINGS, collections.defaultdict)
+# By module and name, as pijit does not import these. Each takes the original first.
+REPLACED: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def is_active() -> bool:
@@ -176,6 +179,9 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         return functools.partial(_RESTATED[function], *receiver)
     if is_hashable and function in polyfills.POLYFILLS:
         return variant(polyfills.POLYFILLS[function])
+    for (module, name), replacement in REPLACED.items():
+        if module in sys.modules and target is getattr(sys.modules[module], name):
+            return functools.partial(replacement, target)
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
         return target if function is print else functools.partial(_show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
