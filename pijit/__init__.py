@@ -5,6 +5,7 @@ The names in `__all__` are the public API. Every submodule is private.
 
 from pijit._errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._jit import explain, jit, stats
+from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
 from pijit._transforms.forward import hessian, jacobian, jvp
 from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient
 from pijit._transforms.reverse import grad, value_and_grad, vjp
