@@ -1,0 +1,182 @@
+"""Writes docs/functions.md from what each definition emits for the tables' expressions."""
+
+import collections
+import functools
+import importlib
+import pkgutil
+import re
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from test_functions import TABLES, UFUNCS, function_of, inputs
+
+import pijit
+from pijit._trees import leaves
+from pijit.bprop.reverse import backpropagate
+from pijit.ir.analysis import all_nodes
+from pijit.ir.builder import Builder, current
+from pijit.ir.graph import Graph, Value
+from pijit.ops.functions import registry
+from pijit.ops.library import no_derivative
+from pijit.ops.movement import filled
+from pijit.ops.ufunc_calls import SLOPES, ufunc_call
+
+PAGE = Path(__file__).parents[1] / "docs/functions.md"
+RUNS = ("native", "C routine", "host call")
+MODULES = [
+    *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
+    *sorted(registry.LAZY_MODULES),
+    *("math", "cmath", "operator", "builtins"),
+]
+INTRODUCTION = """\
+# Supported functions
+
+These functions are captured in graphs. `python tests/function_page.py` writes this page from their
+definitions.
+
+| runs as | meaning |
+| --- | --- |
+| native | Machine code, fused with its neighbours. |
+| C routine | Machine code for small operands; otherwise a host call. |
+| host call | The graph calls NumPy or SciPy through Python. It is not a graph break. |
+
+Where a row has several of these, the arguments and options decide.
+
+| gradient | meaning |
+| --- | --- |
+| yes | In its float arguments. |
+| partly | Some arguments, forms or data have none, and raise `GradientError` if it is needed: \
+a Bessel function's order, the shape in a `cdf`, or the arbitrary phases of eigenvectors. |
+| no | Raises `GradientError` if it is needed. |
+| zero | The result is discrete, or does not vary smoothly with a float argument. |
+
+Operators are listed under `operator`. The `outer` method of a binary ufunc is like the ufunc. An
+elementwise ufunc that is not listed is a host call. `scipy.integrate.odeint` is a graph break with
+gradients in `y0`, `t` and `args`.
+"""
+
+
+def _observed(found, emitted, function, *args, **kwargs):
+    """Call a definition, and add to `found` how its nodes run and what their gradients are."""
+    start, result = len(emitted), function(*args, **kwargs)
+    nodes = list(dict.fromkeys(n for graph, n in emitted[start:] if graph is current().graph))
+    calls = [node for node in all_nodes(nodes) if node.primitive.is_call]
+    found.add(RUNS[max((1 if node.primitive.routine else 2 for node in calls), default=0)])
+    slopes = [SLOPES.get(node.attributes["name"]) for node in calls if node.primitive is ufunc_call]
+    if any(each and None in each for each in slopes):
+        found.add("no")
+    if calls or "yes" not in found:  # only a library call can lack a rule
+        with current().inside(trial := Graph("trial")):
+            seeds = [(x, filled(1, x.dtype, x.shape)) for x in _floats(result)]
+            gradients = backpropagate(nodes, seeds, _floats((args, kwargs)))
+        if any(node.primitive is no_derivative for node in all_nodes(trial.nodes)):
+            found.add("no")
+        if any(each is not None for each in gradients) and None not in slopes:
+            found.add("yes")
+    return result
+
+
+def _floats(tree):
+    return list(dict.fromkeys(x for x in leaves(tree) if type(x) is Value and x.type.is_inexact))
+
+
+def _expressions():
+    yield from TABLES.values()
+    yield ["np.imag(A + 1j * B)"]
+    operands = ("Q" if any(loop.startswith("d") for loop in f.types) else "U4" for f in UFUNCS)
+    yield [f"np.{f.__name__}({f'{x}, ' * f.nin})" for f, x in zip(UFUNCS, operands, strict=True)]
+
+
+def survey():
+    """For each callable, the cells that say how it runs and whether it has a gradient."""
+    found, emitted, values = collections.defaultdict(set), [], inputs()
+    look_up, emit = registry.definition_of, Builder.emit
+
+    def noting(builder, *arguments):  # it also sees a node that an earlier call has made
+        emitted.append((builder.graph, emit(builder, *arguments)))
+        return emitted[-1][1]
+
+    @functools.cache
+    def definition_of(target):
+        definition = look_up(target)
+        return definition and definition._replace(
+            function=functools.wraps(definition.function)(
+                functools.partial(_observed, found[target], emitted, definition.function)
+            )
+        )
+
+    with (
+        mock.patch.object(registry, "definition_of", definition_of),
+        mock.patch.object(Builder, "emit", noting),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        for expressions in _expressions():
+            function, args = function_of(expressions, values)
+            pijit.jit(function, fullgraph=True, backend="numpy")(*args)
+            emitted.clear()
+    gradients = {(): "zero", ("yes",): "yes", ("no",): "no", ("yes", "no"): "partly"}
+    return {
+        target: (
+            " or ".join(each for each in RUNS if each in seen),
+            gradients[tuple(each for each in ("yes", "no") if each in seen)],
+        )
+        for target, seen in found.items()
+        if seen and not _is_outer(target)
+    }
+
+
+def _is_outer(target):
+    return isinstance(getattr(target, "__self__", None), np.ufunc) and target.__name__ == "outer"
+
+
+def _named(module, name):
+    """None if this version of the library has nothing of that name."""
+    thing = pkgutil.resolve_name(module)
+    for part in name.removesuffix("[]").split("."):
+        thing = getattr(thing, part, None)
+    return getattr(type(thing), "__getitem__", None) if name.endswith("[]") else thing
+
+
+def _candidates(module, targets):
+    methods = {each.__name__ for each in targets if getattr(each, "__self__", None) is not None}
+    for name in sorted(vars(pkgutil.resolve_name(module))):
+        if not name.startswith("_"):
+            yield name
+            thing = _named(module, name)
+            if not isinstance(thing, type | type(importlib)):
+                yield f"{name}[]"
+                yield from (f"{name}.{each}" for each in sorted(methods) if hasattr(thing, each))
+
+
+def written(cells):
+    lines, unnamed = [INTRODUCTION], set(cells)
+    for module in MODULES:
+        rows, left = collections.defaultdict(list), set(unnamed)  # re-exports vary by version
+        for name in _candidates(module, cells):
+            target = _named(module, name)
+            if isinstance(target, collections.abc.Hashable) and target in left:
+                rows[cells[target]].append(f"`{name}`")
+                unnamed.discard(target)
+        lines += [f"## {module}\n", "| names | runs as | gradient |", "| --- | --- | --- |"]
+        for row in sorted(rows, reverse=True):
+            lines.append(f"| {' '.join(rows[row])} | {' | '.join(row)} |")
+        lines.append("")
+    assert not unnamed, f"add the modules of {unnamed}"
+    return "\n".join(lines)
+
+
+def parsed(text):
+    """Like `survey`, for the names that the installed libraries have."""
+    cells = {}
+    for section in text.split("\n## ")[1:]:
+        for names, *row in re.findall(r"^\| (`.*`) \| (.*) \| (.*) \|$", section, re.M):
+            for name in re.findall("`(.*?)`", names):
+                if (target := _named(section.split()[0], name)) is not None:
+                    cells[target] = tuple(row)
+    return cells
+
+
+if __name__ == "__main__":
+    PAGE.write_text(written(survey()))
