@@ -239,3 +239,49 @@ def test_budget_from_the_environment_serves_tensors(monkeypatch):
     found, bounded = peak()
     assert_allclose(found, expected)
     assert bounded < 1_500_000 < whole / 3
+
+
+@pytest.mark.parametrize("inner", [lambda x: x**3, opaque_cube], ids=["traced", "opaque"])
+def test_forward_mode_is_refused_exactly_where_a_tangent_meets_a_rule(inner):
+    cube = pijit.custom_vjp(inner, cube_rule)
+    assert_allclose(pijit.jvp(lambda x, y: x * cube(y), (X, X), (X, None))[1], X**4)
+    with pytest.raises(GradientError, match="forward mode"):
+        pijit.grad(lambda x: pijit.jvp(cube, (x,), (X,))[1].sum(), backend="numpy")(X)
+
+
+def test_forward_mode_passes_a_rule_whose_result_is_stopped():
+    cube = pijit.custom_vjp(lambda x: x**3, cube_rule)
+    assert_allclose(pijit.jvp(lambda x: x * pijit.stop_gradient(cube(x)), (X,), (X,))[1], X**4)
+
+
+@pytest.mark.parametrize("budget", [0, 0.5, np.inf, np.nan])
+def test_budget_must_be_a_number_of_bytes(budget):
+    with pytest.raises(ValueError, match="memory_budget"):
+        pijit.grad(np.sum, memory_budget=budget)
+
+
+def test_custom_function_that_writes_to_its_argument_is_refused():
+    def doubled(x):
+        x[1:] *= 2
+        return x.sum()
+
+    custom = pijit.custom_vjp(doubled, lambda x, out, dout: (dout * x,))
+    for differentiate in (pijit.grad(lambda x: custom(x) + x[1]), lambda x: on_tensors(custom, x)):
+        with pytest.raises(GradientError, match=r"doubled.*must not write"):
+            differentiate(X.copy())
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "broken"])
+def test_mixed_derivative_in_what_a_custom_function_reads_by_itself_is_refused(way):
+    def f(x, scale):
+        def wave(v):
+            if way == "broken":
+                id(v)
+            return np.sin(v * scale)
+
+        return pijit.custom_vjp(wave, lambda v, out, d: (d * scale * np.cos(v * scale),))(x).sum()
+
+    options = {"wait": True, "backend": "c" if way == "c" else "numpy"}
+    assert_allclose(pijit.hessian(f, 1, **options)(X, 2.0), -np.sum(X**2 * np.sin(2 * X)))
+    with pytest.raises(GradientError, match="reads by itself"):
+        pijit.grad(pijit.grad(f, 1), **options)(X, 2.0)

@@ -14,6 +14,7 @@ from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ops.functions import name_of
+from pijit.ops.overrides import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
 
@@ -45,7 +46,10 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     if not any(type(leaf) is Tensor for leaf in leaves(args)):
         return follow(f)(*args, **kwargs)
     plain = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, unboxed(args))
+    pairs = list(zip(leaves(args), leaves(plain), strict=True))
     out = recorder.lifted(follow(f)(*plain, **kwargs))
+    if any(_was_changed(original, recorder.lifted(copied)) for original, copied in pairs):
+        raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
     rule = _Rule(follow, f, bprop, args, kwargs, out)
     node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
     results = [
@@ -59,11 +63,24 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     return with_leaves(out, results)
 
 
+def _was_changed(original: Any, copied: Any) -> bool:
+    before = data_of(original)
+    return isinstance(before, np.ndarray) and before.tobytes() != data_of(copied).tobytes()
+
+
 def _snapshot(leaf: Any) -> Any:
     """What later writes leave alone. A Tensor keeps its place in the recorded graph."""
     if type(leaf) is Tensor:
         return Tensor._of(copy.copy(leaf._data), leaf._slot)
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    if cotangents[0].any():
+        raise GradientError(
+            f"pijit cannot differentiate {MIXED_DERIVATIVE}; pass it as an argument"
+        )
+    return []
 
 
 class _Rule:
@@ -95,8 +112,16 @@ class _Rule:
         )
         primals = leaves(self._args)
         found = [self._checked(gradients[n], primals[n], records) for n in self._active]
-        found += [cotangents.get(number) for number in self._passed]
+        passed = [cotangents.get(number) for number in self._passed]
+        found += [self._marked(each) if records and each is not None else each for each in passed]
         return [(edge, gradient) for edge, gradient in enumerate(found) if gradient is not None]
+
+    def _marked(self, cotangent: Any) -> Any:
+        """It ran on plain arguments, so how its other gradients vary with them is lost."""
+        if not self._active:
+            return cotangent
+        node = FunctionNode("unfollowed", self.edges[: len(self._active)], _refuse_mixed, 0)
+        return cotangent + Tensor._of(np.zeros_like(data_of(cotangent)), Slot(node))
 
     def _leaves(self, gradients: Any) -> list[Any]:
         problem = f"the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"
