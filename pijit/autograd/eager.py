@@ -107,7 +107,7 @@ def _type_of(kind: type, dtype: Any, shape: tuple[int, ...]) -> Type:
 
 def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
     """Beside floats an integer acts as a float, so all its values can share one graph."""
-    other = storage.data_of(right if type(left) is int else left)
+    other: Any = storage.data_of(right if type(left) is int else left)
     if not (other.dtype.kind == "f" if type(other) is np.ndarray else isinstance(other, _FLOATS)):
         return left, right
     return (float(left), right) if type(left) is int else (left, float(right))
