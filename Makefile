@@ -12,7 +12,9 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto
 
 test-tracer: $(VENV)/has-pytest
-	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py tests/test_loops.py
+	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py tests/test_loops.py \
+		tests/test_breaks.py tests/test_host_calls.py tests/test_effects.py \
+		tests/test_wrapper.py tests/test_explain.py tests/test_random_breaks.py
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links.
 lint: $(VENV)/has-lint

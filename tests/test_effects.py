@@ -1,0 +1,217 @@
+"""Changes to globals, cells, attributes, lists and dicts happen once, and in order."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import signal
+import types
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from behaviour import as_plain, assert_alike, assert_whole, vector
+from oracle import BACKENDS
+
+import pijit
+
+STEPS = 0
+
+
+@dataclasses.dataclass
+class State:
+    u: np.ndarray
+    time: float = 0.0
+    count: int = 0
+    history: list = dataclasses.field(default_factory=list)
+
+    @property
+    def energy(self):
+        return self.u @ self.u
+
+    def step(self, dt):
+        self.u = self.u - dt * np.sin(self.u)
+        self.time += dt
+        self.count += 1
+        self.history.append(self.energy)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_object_is_stepped_in_one_graph(backend):
+    def simulating(state):
+        for _ in range(10):
+            state.step(0.25)
+        return len(state.history)
+
+    assert_whole(simulating, State(vector()), backend=backend)
+
+
+def test_objects_made_inside_come_out_whole():
+    class Pair(NamedTuple):
+        state: State
+        step: functools.partial
+
+    def making(x):
+        state = State(x, history=[])
+        pair = Pair(state, functools.partial(State.step, state, dt=0.5))
+        for _ in range(10):
+            pair.step()
+        return pair.state, pair.state is state
+
+    assert_whole(making, vector())
+
+
+def test_globals_and_cells_change_once_for_each_call(monkeypatch):
+    monkeypatch.setitem(globals(), "STEPS", 0)
+    total = 0.0
+
+    def counting(x):
+        global STEPS
+        nonlocal total
+        for value in x:
+            STEPS += 1
+            total += value
+
+    jitted = pijit.jit(counting, fullgraph=True, backend="numpy")
+    for _ in range(40):
+        jitted(np.ones(8))
+    assert (STEPS, total) == (320, 320)
+    assert pijit.stats(jitted).graphs < 5
+
+
+def test_items_of_outside_lists_and_dicts_are_assigned():
+    def assigning(x, items, table):
+        for value in x:
+            items[0] += value
+            table["best"] = max(table["best"], value)
+
+    assert_whole(assigning, vector(), [np.float64(0), "kept"], {"best": np.float64(0), "other": 1})
+
+
+CHANGES = [
+    lambda items, table, v: items.insert(0, v),
+    lambda items, table, v: items.pop(),
+    lambda items, table, v: items.extend([v, v]),
+    lambda items, table, v: items.extend(items),
+    lambda items, table, v: items.reverse(),
+    lambda items, table, v: (items.append(v), items[-2], items[0], len(items), v in items),
+    lambda items, table, v: (items.append(v), list(items), items[-2:], bool(items)),
+    lambda items, table, v: table.setdefault(len(table), v),
+    lambda items, table, v: table.update(a=v, b=v),
+    lambda items, table, v: table.pop("a", None),
+    lambda items, table, v: table["rows"].append(v),
+    lambda items, table, v: table.clear(),
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_outside_containers_change_their_size(change):
+    def changing(x, items, table):
+        return np.sin(x) + x, change(items, table, x.sum()), len(items), len(table)
+
+    items = [1.0, 2.0, 3.0, 4.0]
+    as_plain(changing, vector(), items, {"a": 0.0, "rows": items})
+
+
+def test_two_arguments_may_be_one_object_in_only_some_calls():
+    def moving(source, target):
+        target.time += source.u[0]
+        return source.time
+
+    jitted = pijit.jit(moving, fullgraph=True, backend="numpy")
+    for is_same in (False, True, False):
+        first = State(np.ones(3))
+        assert jitted(first, first if is_same else State(np.ones(3))) == is_same
+
+
+@pytest.mark.xfail(strict=True, reason="new attributes are made in the order of the trace")
+def test_attributes_are_made_in_the_order_of_the_run():
+    def naming(x, owner):
+        for value in x:
+            if value > 0.5:
+                owner.high = value
+            else:
+                owner.low = value
+
+    as_plain(naming, vector(), types.SimpleNamespace())
+    as_plain(naming, vector()[::-1], types.SimpleNamespace())
+
+
+def test_an_attribute_that_is_not_assigned_is_still_read_from_the_class():
+    class Defaulted:
+        level = 1.0
+
+    def reading(x, owner):
+        if x[0] > 0.5:
+            owner.level = x[0]
+        return owner.level
+
+    as_plain(reading, vector(), Defaulted())
+
+
+def test_code_at_a_break_sees_earlier_changes():
+    def peek(state):
+        return eval("len(state.history)", {"state": state})
+
+    def showing(state):
+        for _ in range(6):
+            state.step(0.25)
+            print(state.count, peek(state))
+
+    assert as_plain(showing, State(vector())).graphs
+
+
+def test_changes_before_an_error_stand():
+    def failing(state, picks):
+        for pick in picks:
+            state.step(0.25)
+            state.time += state.u[pick]
+
+    assert as_plain(failing, State(vector()), np.array([0, 1, 2, 3, 4, 50])).graphs
+
+
+class _Interrupting(io.StringIO):
+    """Ctrl-C comes a moment after the first print."""
+
+    def write(self, text):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+
+
+@pytest.fixture
+def ctrl_c():
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    yield lambda: contextlib.redirect_stdout(_Interrupting())
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, before)
+
+
+def spinning(state):
+    print()
+    while state.time >= 0:
+        state.time += 1.0
+        state.count += 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_reaches_the_handler_with_the_changes_so_far(backend, ctrl_c):
+    def handling(state):
+        try:
+            spinning(state)
+        except KeyboardInterrupt:
+            return state.count
+        finally:
+            state.history.append("closed")
+
+    jitted, state = pijit.jit(handling, wait=True, backend=backend), State(vector())
+    with ctrl_c():
+        count = jitted(state)
+    assert_alike([state.count, state.time, state.history], [count, float(count), ["closed"]])
+    assert count > 0 and pijit.stats(jitted).graphs
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
+    jitted, state = pijit.jit(spinning, wait=True, backend=backend), State(vector())
+    with ctrl_c(), pytest.raises(KeyboardInterrupt):
+        jitted(state)
+    assert state.count == state.time > 0

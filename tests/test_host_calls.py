@@ -1,0 +1,164 @@
+"""Prints, log lines, progress bars and draws stay inside the graph, in order."""
+
+import contextlib
+import io
+import logging
+import random
+import threading
+import time
+import types
+
+import numpy as np
+import pytest
+from behaviour import as_plain, assert_alike, assert_whole, opaque, vector
+from oracle import BACKENDS
+from tqdm import tqdm, trange
+
+import pijit
+
+LOGGER = logging.getLogger(__name__)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_prints_and_draws_leave_the_loop_whole(backend):
+    def diffusing(u, rng):
+        for i in range(20):
+            u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2]) + rng.normal(size=6) * random.random()
+            if i % 5 == 0:
+                print(f"step {i:3d} {u.max():.3f}", u[:2].round(3), np.random.randint(9), sep="|")
+
+    assert assert_whole(diffusing, vector(), np.random.RandomState(1), backend=backend).fallback_ops
+
+
+DRAWS = [
+    lambda rng, x: rng.normal(x, 2.0),
+    lambda rng, x: rng.integers(5, size=(2, 3), dtype=np.int8),
+    lambda rng, x: rng.random(dtype=np.float32),
+    lambda rng, x: rng.choice(x, 3, replace=False, p=x / x.sum()),
+    lambda rng, x: rng.choice(x),
+    lambda rng, x: rng.permutation(x),
+    lambda rng, x: rng.shuffle(x),
+    lambda rng, x: rng.poisson(x[0]),
+    lambda rng, x: rng.dirichlet(x, size=2),
+    lambda rng, x: np.random.randn(2, 3),
+    lambda rng, x: np.random.choice(5),
+    lambda rng, x: np.random.permutation(4),
+    lambda rng, x: (np.random.seed(3), np.random.rand()),
+    lambda rng, x: np.random.default_rng(5).uniform(size=2),
+    lambda rng, x: random.randint(1, 6) + random.gauss(0, 1),
+]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_a_draw_is_from_the_callers_stream(draw):
+    def drawing(x, seed):
+        rng = np.random.default_rng(seed)
+        return draw(rng, x), rng.random(), x * 2
+
+    assert_whole(drawing, vector(), 4)
+
+
+def test_a_draw_that_raises_reaches_the_handler():
+    def drawing(x):
+        for i in range(8):
+            try:
+                x[i] += np.random.normal(0, 0.5 - x[i])
+            except ValueError as error:
+                print(i, error)
+
+    assert as_plain(drawing, vector()).graphs
+
+
+def test_a_print_shows_the_array_as_it_was_then():
+    def showing(x):
+        text, pair = f"{x}", [x, 1]
+        x *= 2
+        print(text, pair)
+
+    assert_whole(showing, vector())
+
+
+def test_nothing_is_printed_or_drawn_twice_at_a_side_exit():
+    def gathering(x, picks):
+        total = 0.0
+        for i in range(len(picks)):
+            print(i)
+            total += np.random.rand() * x[picks[i]]
+        return total
+
+    assert as_plain(gathering, vector(), np.array([1, 2, 3, 4, 5, 99])).graphs
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_log_record_has_the_users_file_and_line(backend, caplog):
+    def logging_(x):
+        for i in range(6):
+            x = x * 2
+            LOGGER.warning("step %d: %.1f", i, x[0])
+        return x
+
+    jitted = pijit.jit(logging_, wait=True, fullgraph=True, backend=backend)
+    histories = []
+    for version in (jitted, logging_):
+        caplog.clear()
+        version(vector())
+        histories.append([(r.pathname, r.lineno, r.funcName, r.message) for r in caplog.records])
+    assert histories[0] == histories[1] != []
+
+
+def test_progress_bars_count_every_step():
+    def stepping(x, file):
+        for i in tqdm(range(20), file=file, bar_format="a{n}"):
+            x = x * 0.9 + i
+        with tqdm(total=9, file=file, bar_format="b{n}{postfix}") as bar:
+            for _ in range(9):
+                x = x + 1
+                bar.update(1)
+            bar.set_postfix(loss=x[0])
+        for i in trange(30, file=file, bar_format="c{n}"):
+            if i == 12:
+                break
+            x = x * 0.5
+        return x
+
+    jitted, files = pijit.jit(stepping, backend="numpy"), (io.StringIO(), io.StringIO())
+    assert_alike(jitted(vector(), files[0]), stepping(vector(), files[1]))
+    actual, expected = ([x.split("\r")[-1] for x in f.getvalue().split("\n")] for f in files)
+    assert actual == expected
+    assert pijit.stats(jitted).graphs and not pijit.stats(jitted).breaks
+
+
+def test_a_progress_bar_goes_on_across_breaks():
+    def stepping(x, file):
+        for i in tqdm(range(20), file=file, bar_format="{n}"):
+            x = np.sin(x) * 0.9 + np.cos(x) * opaque(i)
+        return x
+
+    file = io.StringIO()
+    assert_alike(pijit.jit(stepping, backend="numpy")(vector(), file), stepping(vector(), file))
+    assert [line.split("\r")[-1] for line in file.getvalue().splitlines(True)].count("20\n") == 2
+
+
+def test_a_long_first_call_moves_to_native_code_and_repeats_nothing():
+    def walking(x, rng):
+        for i in range(12):
+            print(i)
+            x[i % 8] += rng.normal() + np.random.rand() + random.random()
+        return x
+
+    class Slow(io.StringIO):
+        def write(self, text):
+            if text == "5":
+                pijit.wait()  # for the compiler
+            return super().write(text)
+
+    jitted, histories = pijit.jit(walking, backend="c"), []
+    for version in (jitted, walking):
+        np.random.seed(0)
+        random.seed(0)
+        rng = np.random.default_rng(0)
+        with contextlib.redirect_stdout(Slow()) as output:
+            result = version(vector(), rng)
+        histories.append([result, output.getvalue(), rng.random(), np.random.rand()])
+    assert_alike(*histories)
+    assert pijit.stats(jitted).native_calls == 1
