@@ -152,6 +152,19 @@ def test_a_list_may_grow_while_a_broken_loop_goes_over_it():
     assert as_plain(queueing, vector()).graphs
 
 
+@pytest.mark.parametrize("view", [dict.items, dict.values, dict.keys])
+@pytest.mark.parametrize("key", ["b", "new"])
+def test_a_dict_may_change_while_a_broken_loop_goes_over_it(view, key):
+    def walking(x, table):
+        x, seen = work(x), []
+        for item in view(table):
+            table[key] = opaque(x[0]) + len(seen)
+            seen.append(item)
+        return x, seen
+
+    assert as_plain(walking, vector(), {"a": 1.0, "b": 2.0}).graphs
+
+
 def test_an_iterator_with_a_name_is_shared_across_a_break():
     def pairing(x):
         items = iter(range(12))

@@ -1,6 +1,8 @@
 """Python statements that make real objects from the tracer's values and a graph's numbers."""
 
 import functools
+import gc
+import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -44,8 +46,10 @@ from pijit.tracer.values import (
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
-_SAMPLES: tuple[Any, ...] = ([], (), {}, {}.values(), {}.items(), reversed([]))
-_REDUCIBLE = {reversed, zip, enumerate, *(type(iter(each)) for each in _SAMPLES)}
+_REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
+_DICT_VIEWS: dict[type, Any] = {
+    type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
+}
 
 
 class Recipe:
@@ -209,6 +213,8 @@ class Recipe:
                 return self.name(resumption.Cursor.at) + self.items([iterator.source, *ends])
             if iterator.position == 0 and iterator.replay and not iterator.is_looped:
                 return self.expression(iterator.replay)
+        elif (view := _DICT_VIEWS.get(type(iterator))) and (progress := _progress(iterator)):
+            return self.name(_within_dict) + self.items([view, *progress])
         elif type(iterator) in _REDUCIBLE:
             function, args, *state = iterator.__reduce__()
             return self.name(_restored) + self.items([function, args, *state])
@@ -220,6 +226,23 @@ def _bind(function: Any, receiver: Any) -> Any:
         is_own = isinstance(receiver, function.__objclass__)
         return function.__get__(receiver) if is_own else getattr(receiver, function.__name__)
     return types.MethodType(function, receiver)
+
+
+def _progress(iterator: Any) -> tuple[dict[Any, Any], int] | None:
+    """The dict that it goes over, and how many items it has given. None if it is about to raise."""
+    try:
+        _, (remaining,) = iterator.__reduce__()
+    except RuntimeError:
+        return None
+    # `__reduce__` gives only a copy, which would miss what is changed later.
+    mapping = next((each for each in gc.get_referents(iterator) if type(each) is dict), {})
+    return mapping, len(mapping) - len(remaining)
+
+
+def _within_dict(view: Any, mapping: dict[Any, Any], taken: int) -> Any:
+    iterator = iter(view(mapping))
+    next(itertools.islice(iterator, taken, taken), None)
+    return iterator
 
 
 def _restored(function: Any, args: tuple[Any, ...], *state: Any) -> Any:
