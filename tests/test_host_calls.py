@@ -69,6 +69,10 @@ def test_a_draw_that_raises_reaches_the_handler():
     assert as_plain(drawing, vector()).graphs
 
 
+def test_a_draw_of_a_big_int_is_exact():
+    assert as_plain(lambda x: (np.sin(x) + x, random.randint(0, 2**80)), vector()).calls
+
+
 def test_a_print_shows_the_array_as_it_was_then():
     def showing(x):
         text, pair = f"{x}", [x, 1]

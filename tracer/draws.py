@@ -152,8 +152,11 @@ def _new_generator(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any
 
 
 def _of_python(kind: type, tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
-    if not all(is_python_number(tracer.reader.force(x)) for x in (*args[1:], *kwargs.values())):
+    numbers = [tracer.reader.force(each) for each in (*args[1:], *kwargs.values())]
+    if not all(map(is_python_number, numbers)):
         raise Unsupported("call-form", "`random` is captured for Python's own numbers")
+    if any(type(number) is int and number.bit_length() > 63 for number in numbers):
+        raise Unsupported("data-type", "a random integer may not fit 64 bits")
     return hosts.giving(kind, Act.DRAWS)(tracer, target, args, kwargs)
 
 
