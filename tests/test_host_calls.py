@@ -82,6 +82,15 @@ def test_a_print_shows_the_array_as_it_was_then():
     assert_whole(showing, vector())
 
 
+def test_a_format_that_fails_for_some_values_raises_where_it_is_written():
+    def formatting(x):
+        text = "%d" % x[0]  # noqa: UP031
+        x[1] += 1
+        return text
+
+    as_plain(formatting, np.array([np.nan, 0.0]))
+
+
 def test_nothing_is_printed_or_drawn_twice_at_a_side_exit():
     def gathering(x, picks):
         total = 0.0

@@ -1,11 +1,12 @@
 """Strings that are formatted from run-time values, for a message or a result."""
 
+import math
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.values import (
@@ -57,7 +58,11 @@ def formatted(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) 
         place = int(target is format)
         args = (*args[:place], *tracer.concrete(args[place : place + 1]), *args[place + 1 :])
     # A specification that does not suit the value raises here, and not where the text is used.
-    tracer.evaluate(target, *_sample(args), **_sample(kwargs))
+    tracer.evaluate(target, *_sample(args, 1, 1), **_sample(kwargs, 1, 1))
+    try:
+        tracer.evaluate(target, *_sample(args, -1, math.nan), **_sample(kwargs, -1, math.nan))
+    except WouldRaise as error:  # as `%d` does for a float, and `%c`
+        raise Unsupported("run-time-value", f"a format fails for some values ({error})") from None
     return Text(Replay(target, args, kwargs))
 
 
@@ -66,9 +71,12 @@ def depends_on_the_run(tracer: "Tracer", arguments: Any) -> bool:
     return not all(map(tracer.is_constant, parts))
 
 
-def _sample(thing: Any) -> Any:
-    if isinstance(thing, Array) and class_of(thing) is np.ndarray:
-        return np.ones((2,) * thing.held.ndim, thing.held.dtype)
-    if isinstance(thing, Array | Size | Text | Range):
-        return class_of(thing)(1)
-    return map_parts(_sample, thing)
+def _sample(thing: Any, integer: int, real: float) -> Any:
+    """With these numbers in place of the run-time ones."""
+    if isinstance(thing, Array):
+        number = np.array(real if thing.held.type.is_float else integer).astype(thing.held.dtype)
+        kind = class_of(thing)
+        return np.full((2,) * thing.held.ndim, number) if kind is np.ndarray else kind(number)
+    if isinstance(thing, Size | Text | Range):
+        return class_of(thing)(integer)
+    return map_parts(lambda part: _sample(part, integer, real), thing)
