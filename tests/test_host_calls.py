@@ -152,6 +152,24 @@ def test_a_progress_bar_goes_on_across_breaks():
     assert [line.split("\r")[-1] for line in file.getvalue().splitlines(True)].count("20\n") == 2
 
 
+def test_a_loop_that_sleeps_sees_what_another_thread_changes():
+    def waiting(x, state):
+        for _ in range(2000):
+            if state.is_done:
+                return x
+            print(end="")
+            time.sleep(0.001)
+        return None
+
+    class Trigger(io.StringIO):
+        def write(self, text):
+            threading.Thread(target=setattr, args=(state, "is_done", True)).start()
+
+    state = types.SimpleNamespace(is_done=False)
+    with contextlib.redirect_stdout(Trigger()):
+        assert pijit.jit(waiting, backend="numpy")(vector(), state) is not None
+
+
 def test_a_long_first_call_moves_to_native_code_and_repeats_nothing():
     def walking(x, rng):
         for i in range(12):

@@ -1,6 +1,7 @@
 """Calls that the running graph makes to Python, in order: printing, logging, timing, progress bars.
 
-They may act on the world, but not on anything that a trace reads.
+They may act on the world, but not on anything that a trace reads. So `time.sleep` is not among
+them: code that sleeps is often waiting for another thread to change something.
 """
 
 import contextlib
@@ -197,7 +198,6 @@ register("logging.Logger", _LEVELS, show)
 register("logging.Logger", "isEnabledFor", giving(bool))
 register("logging.LoggerAdapter", _LEVELS, show)
 register("time", "time perf_counter monotonic process_time", giving(float))
-register("time", "sleep", show)
 for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
     register(_stream, "write", _write)
     register(_stream, "flush", show)
