@@ -309,3 +309,23 @@ def test_comprehensions_match_and_recursion_need_no_break():
         return None
 
     assert_whole(describing, vector(), {"sides": [2, 3]})
+
+
+def test_an_int_that_is_too_long_to_print_is_guarded():
+    assert pijit.jit(lambda n: n % 7, backend="numpy")(10**5000) == 10**5000 % 7
+
+
+def test_errors_of_built_in_steps_reach_the_handler():
+    def failing(x, closed):
+        try:
+            return [0] * 2**62
+        except MemoryError:
+            x += 1
+        try:
+            return closed().newlines
+        except ValueError:
+            return x
+
+    closed = io.StringIO()
+    closed.close()
+    as_plain(failing, vector(), lambda: closed)

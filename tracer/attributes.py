@@ -212,7 +212,7 @@ def _own_attribute(
         raise Unsupported("attribute", f"a {type(real).__name__} has an unusual dict")
     is_stored = name in own
     if isinstance(found, _DATA):
-        is_stored = hasattr(real, name)
+        is_stored = tracer.evaluate(hasattr, real, name)
         reader.guards.require(f"hasattr({{0}}, {{1}}) is {is_stored}", owner.source, name)
     elif _is_unknown_descriptor(found, "__set__"):
         return NULL

@@ -299,7 +299,7 @@ class Tracer:
             raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
         except RecursionError:
             raise
-        except (*_USERS_ERRORS, RuntimeError) as error:
+        except (*_USERS_ERRORS, MemoryError, RuntimeError) as error:
             raise WouldRaise(f"{type(error).__name__}: {error}") from error
 
     def unpacked(self, iterable: Any, most: int | None = None) -> list[Any]:

@@ -87,6 +87,8 @@ def _describe(thing: Any) -> str:
         return f"<code of {thing.co_qualname}>"
     if isinstance(thing, dict):
         return f"<globals of {thing.get('__name__')}>"
+    if type(thing) is int and thing.bit_length() > 128:  # `repr` refuses the longest
+        return f"<an int of {thing.bit_length()} bits>"
     name = getattr(thing, "__name__", None) if is_atom(thing) else None
     return name if isinstance(name, str) else repr(thing)
 
