@@ -329,3 +329,15 @@ def test_errors_of_built_in_steps_reach_the_handler():
     closed = io.StringIO()
     closed.close()
     as_plain(failing, vector(), lambda: closed)
+
+
+def test_code_that_patches_the_builtins_does_not_disturb_the_tracer():
+    def patching(x):
+        original = builtins.iter
+        del builtins.iter
+        try:
+            return straight(x)
+        finally:
+            builtins.iter = original
+
+    as_plain(patching, vector())

@@ -5,6 +5,7 @@ break, and its errors and tracebacks are the genuine ones.
 """
 
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Collection
 from types import CodeType
@@ -30,6 +31,7 @@ _SPARE_SLOTS = 6
 _INSPECT_THE_INTERPRETER = {
     *("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "settrace"),
     *("getrefcount", "get_objects", "get_referrers", "setrecursionlimit"),
+    *("builtins", "__builtins__"),  # which pijit's own code needs at each stop
 }
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _KEPT = (
@@ -134,7 +136,7 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
         items += [instr("DELETE_FAST", parameter)]
     items += [instr("MAKE_CELL", CellVar(name)) for name in code.co_cellvars]
     items.append(instr("RESUME", 0))
-    numbers = iter(range(len(start.variables) + len(unit.stack) + 1))
+    numbers = itertools.count()
 
     def next_item() -> list[Instr]:
         return [load_local(_STATE), instr("LOAD_CONST", next(numbers)), subscript()]
