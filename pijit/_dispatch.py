@@ -121,7 +121,7 @@ class Plan:
         if not can_be_split(self.code) or len(self._dropped) >= MOST_DROPPED_STOPS:
             return
         listing, flow = listing_of(self.code), flow_of(self.code)
-        wanted = (listing.points_after(unit) | flow.loop_starts()) & flow.points.keys()
+        wanted = listing.points_after(unit, flow.points) | flow.loop_starts()
         new = wanted - self._dropped - self.stops.keys()
         if new or (is_call and unit not in self.calls):
             self.calls |= {unit} if is_call else set()

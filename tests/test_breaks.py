@@ -86,6 +86,18 @@ def with_a_closure(x):
     return x
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(straight, in_a_callee, in_a_loop, now_and_then, in_a_while, in_a_try, in_a_with),
+        *(among_operands, with_a_closure),
+    ],
+)
+def test_graphs_run_on_both_sides_of_a_break(function):
+    stats = as_plain(function, vector())
+    assert stats.breaks and stats.graphs >= 2, stats
+
+
 def test_the_graphs_around_a_break_are_native():
     assert as_plain(straight, vector(), backend="c").native_calls == 3
 

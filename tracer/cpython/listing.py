@@ -7,7 +7,7 @@ that the stack holds only objects, and NULLs in places that are known in advance
 import enum
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -126,14 +126,20 @@ class Listing:
         numbers += [] if unit.instrs[-1].is_final() else [unit.number + 1]
         return [self.units[number] for number in numbers]
 
-    def points_after(self, number: int) -> set[int]:
-        """The first that each way on from a unit reaches."""
-        pending, seen = self.successors(self.units[number]), set[Unit]()
+    def points_after(self, number: int, points: Container[int]) -> set[int]:
+        """The first that each way on from a unit reaches, also that through its handler."""
+        start, seen = self.units[number], set[Unit]()
+        pending = self.successors(start)
+        pending += [self._first_of(start.handler)] if start.handler else []
         while pending:
             if (unit := pending.pop()) not in seen:
                 seen.add(unit)
-                pending += [] if unit.is_point else self.successors(unit)
-        return {unit.number for unit in seen if unit.is_point}
+                pending += [] if unit.number in points else self.successors(unit)
+        return {unit.number for unit in seen if unit.number in points}
+
+    def _first_of(self, handler: TryBegin) -> Unit:
+        assert isinstance(handler.target, Label)
+        return self.units[self._labelled[handler.target]]
 
     def _find_stacks(self) -> None:
         pending: list[tuple[Unit, Stack]] = [(self.units[0], ())]
@@ -143,9 +149,8 @@ class Listing:
                 continue
             unit.stack = stack
             if handler := unit.handler:
-                assert isinstance(handler.target, Label)
                 caught = stack[: handler.stack_depth] + (Slot.HIDDEN,) * (1 + handler.push_lasti)
-                pending.append((self.units[self._labelled[handler.target]], caught))
+                pending.append((self._first_of(handler), caught))
             for way, following in enumerate(self.successors(unit)):
                 pending.append((following, _after(unit, stack, bool(unit.target) and not way)))
 
