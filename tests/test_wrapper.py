@@ -206,6 +206,35 @@ class Box:
     scale = 2.0
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        whole,
+        with_a_break,
+        with_effects,
+        with_a_side_exit,
+        with_a_redo,
+        with_an_error,
+        with_overlaps,
+    ],
+)
+def test_no_argument_is_kept_alive_even_without_the_collector(function):
+    jitted = jit(function)
+    gc.disable()
+    try:
+        for _ in range(3):
+            x, box = vector().copy(), Box()
+            box.view, references = x[:], [weakref.ref(x), weakref.ref(box)]
+            try:
+                jitted(x, box)
+            except (IndexError, AttributeError):
+                assert function in FAILING
+            del x, box
+            assert all(each() is None for each in references)
+    finally:
+        gc.enable()
+
+
 class Tagged(np.ndarray):
     pass
 

@@ -92,6 +92,7 @@ class Attempt:
             self._fail(Unsupported("too-large", "calls or containers nest too deeply"))
         finally:
             self.reader.release()
+            del self.tracer.strategy  # whose spans hold the caller's arrays
 
     def _traced(self) -> Recipe:
         try:
