@@ -79,6 +79,15 @@ def test_methods_bind_as_plain_ones():
     assert pijit.stats(model.method).graphs
 
 
+def test_callable_objects_bound_methods_and_partials_are_jitted():
+    model, x = Model(2.0), vector()
+    for target in (model, model.method, functools.partial(broken, scale=3.0), np.sin):
+        jitted = jit(target)
+        for model.weight in (2.0, 5.0):
+            assert_alike(jitted(x), target(x))
+        assert pijit.stats(jitted).graphs
+
+
 def test_any_keyword_is_passed_on():
     def named(**keywords):
         return broken(vector()), keywords

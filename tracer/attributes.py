@@ -3,6 +3,7 @@
 import cmath
 import collections
 import enum
+import inspect
 import keyword
 import math
 import types
@@ -18,6 +19,7 @@ from pijit.ops.runtime import size_value
 from pijit.tracer import hosts, regions, sparse
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import NULL
+from pijit.tracer.outside import Wrapper
 from pijit.tracer.values import (
     Array,
     Function,
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
 
 _FIELD: type = type(vars(collections.namedtuple("Sample", "field"))["field"])
 # Descriptors that only fetch or bind, so that a guard may run them.
-_PASSIVE = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
+_PASSIVE = (types.MemberDescriptorType, staticmethod, classmethod)
 _BUILT_IN = (
     types.GetSetDescriptorType,
     types.ClassMethodDescriptorType,
@@ -141,9 +143,14 @@ def class_attribute(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
 
 
+def _is_function(found: Any) -> bool:
+    """A jitted one binds as the plain one does."""
+    return _is_function(found.plain) if isinstance(found, Wrapper) else inspect.isfunction(found)
+
+
 def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -> None:
     is_passive = isinstance(found, _PASSIVE + _BUILT_IN + also_passive) or is_cython_function(found)
-    if hasattr(type(found), "__get__") and not is_passive:
+    if hasattr(type(found), "__get__") and not (is_passive or _is_function(found)):
         raise Unsupported(
             "attribute", f".{name} is a {type(found).__name__}, which is not captured"
         )
@@ -158,7 +165,7 @@ def special_method(tracer: "Tracer", owner: Outside | Instance | Made, name: str
             "not any({1} in vars(each) for each in {0}.__mro__)", source, name
         )
         return None
-    if not isinstance(class_attribute(kind, name), types.FunctionType):
+    if not _is_function(class_attribute(kind, name)):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not written in Python")
     return Method(_of_namespace(tracer, kind, name), owner)
 
