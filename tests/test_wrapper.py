@@ -290,6 +290,20 @@ def test_a_trace_that_is_too_deep_gives_up_with_one_warning():
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_an_unknown_python_runs_plain_with_one_warning(action, monkeypatch, capsys):
+    monkeypatch.setattr(cpython, "IS_SUPPORTED", False)
+    _dispatch._advise_once.cache_clear()
+    functions = [jit(broken), jit(broken)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter(action)
+        for jitted in functions * 2:
+            assert_alike(jitted(vector()), broken(vector()))
+    said = "".join(str(each.message) for each in caught) + capsys.readouterr().err
+    assert said.count("bytecode is unknown") == 1
+    assert not any(pijit.stats(each).graphs for each in functions)
+
+
 def test_a_function_made_by_a_call_is_an_ordinary_one():
     def making(x):
         y = np.sin(x) * 2 + x
