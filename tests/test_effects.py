@@ -124,6 +124,49 @@ def test_two_arguments_may_be_one_object_in_only_some_calls():
         assert jitted(first, first if is_same else State(np.ones(3))) == is_same
 
 
+def test_an_attribute_is_also_an_item_of_the_objects_dict():
+    def by_attribute(x, owner, table):
+        owner.level = x.sum()
+        return table["level"]
+
+    def by_item(x, owner, table):
+        table["level"] = x.sum()
+        return owner.level
+
+    for function in (by_attribute, by_item):
+        jitted = pijit.jit(function, backend="numpy")
+        for is_own in (False, True, False, True):
+            owner = State(vector())
+            owner.level = 0.0
+            table = vars(owner) if is_own else dict(vars(owner))
+            assert jitted(np.ones(3), owner, table) == 3 * is_own
+
+
+def test_a_global_is_also_an_item_of_the_modules_dict(monkeypatch):
+    def by_name(x, table):
+        global STEPS
+        STEPS = x.sum()
+        return table["STEPS"]
+
+    def by_item(x, table):
+        table["STEPS"] = x.sum()
+        return STEPS
+
+    for function in (by_name, by_item):
+        monkeypatch.setitem(globals(), "STEPS", 0)
+        assert pijit.jit(function, backend="numpy")(np.ones(3), globals()) == 3
+
+
+def test_two_objects_may_share_their_attributes():
+    def moving(source, target):
+        target.time += source.u[0]
+        return source.time
+
+    first, second = State(np.ones(3)), State(np.ones(3))
+    second.__dict__ = vars(first)
+    assert pijit.jit(moving, backend="numpy")(first, second) == 1
+
+
 @pytest.mark.xfail(strict=True, reason="new attributes are made in the order of the trace")
 def test_attributes_are_made_in_the_order_of_the_run():
     def naming(x, owner):

@@ -114,9 +114,11 @@ def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
 def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -> Any:
     reader = tracer.reader
     source = reader.fixed(owner, getattr(owner, "__name__", "a module"))
-    if not isinstance(owner, type) and (id(vars(owner)), name) in reader.stored:
-        return regions.bound(reader.stored[id(vars(owner)), name], name)
-    if isinstance(owner, type):
+    if not isinstance(owner, type):
+        reader.identities.note_namespace(vars(owner), reader.fixed(vars(owner), source.label))
+        if (id(vars(owner)), name) in reader.stored:
+            return regions.bound(reader.stored[id(vars(owner)), name], name)
+    else:
         if any(type(key) is not str for key in vars(owner)):  # a lookup would run their code
             raise Unsupported("attribute", f"{owner.__name__} has an unusual dict")
         _refuse_active(class_attribute(owner, name), name, also_passive=(property,))
@@ -217,6 +219,7 @@ def _own_attribute(
     own = vars(real) if type(real).__dictoffset__ else {}
     if type(own) is not dict or any(type(key) is not str for key in own):
         raise Unsupported("attribute", f"a {type(real).__name__} has an unusual dict")
+    reader.identities.note_namespace(real, owner.source)
     is_stored = name in own
     if isinstance(found, _DATA):
         is_stored = tracer.evaluate(hasattr, real, name)

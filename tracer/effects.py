@@ -32,6 +32,7 @@ class Effects:
     def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
         reader, key = self._reader, (id(scope), name)
         source = reader.fixed(scope, "")
+        reader.identities.note_namespace(scope, source, is_changed=True)
         if key not in reader.stored:
             reader.guards.require(f"({{1}} in {{0}}) is {name in scope}", source, name)
             place = reader.guards.child(source, f"[{name!r}]", name)
@@ -47,6 +48,7 @@ class Effects:
             before, place = _own(real, name), Source(own, f"{source.label}.{name}")
             reader.stored[key] = reader.unread(before, place)
         reader.identities.note_change(real)
+        reader.identities.note_namespace(real, source, is_changed=True)
         self._store(key, object.__setattr__, source, value)
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:

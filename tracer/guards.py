@@ -2,10 +2,11 @@
 
 import collections
 import types
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from pijit._codegen import Namespace
-from pijit._errors import SideExit
+from pijit._codegen import Namespace, tuple_text
+from pijit._errors import SideExit, Unsupported
 from pijit.tracer.values import Source, is_atom
 
 MISS = object()
@@ -101,16 +102,31 @@ class Identities:
         self._sources: dict[type, dict[int, list[Source]]] = collections.defaultdict(dict)
         self._kinds: dict[str, type] = {}
         self._changed: set[type] = set()
+        self._tables: dict[Hashable, tuple[int, Source]] = {}  # the id of each, and the way to it
+        self._changed_tables: set[Hashable] = set()
 
     def note(self, real: Any, source: Source) -> None:
         self._sources[type(real)].setdefault(id(real), []).append(source)
         self._kinds[source.expression] = type(real)
+        if type(real) is dict:
+            self._tables[source.expression] = id(real), source
+
+    def note_namespace(self, owner: Any, source: Source, is_changed: bool = False) -> None:
+        """Of an object whose attributes are used, or of the globals of a module."""
+        if type(owner) is not dict and not type(owner).__dictoffset__:
+            return
+        table = owner if type(owner) is dict else vars(owner)
+        if table is not owner:
+            source = Source(f"vars({self._guards.load(source)})", f"vars({source.label})")
+        self._tables.setdefault(id(owner), (id(table), source))
+        self._changed_tables |= {id(owner)} if is_changed else set()
 
     def note_change(self, real: Any) -> None:
         self._changed.add(type(real))
 
     def note_change_at(self, source: Source) -> None:
         self._changed.add(self._kinds[source.expression])
+        self._changed_tables |= {source.expression} & self._tables.keys()
 
     def guard(self) -> None:
         for kind in (kind for kind in self._sources if kind in self._changed):
@@ -123,3 +139,21 @@ class Identities:
                 labels = ", ".join(first.label for first, *_ in groups)
                 condition = f"len({{{identities}}}) == {len(groups)}"
                 self._guards.require_text(condition, f"{labels} are different objects")
+        if self._changed_tables and len(self._tables) > 1:
+            self._guard_tables()
+
+    def _guard_tables(self) -> None:
+        """A dict may also hold globals or attributes, where a trace would miss a change to it."""
+        guards, tables = self._guards, self._tables
+        changed = [tables[key] for key in tables if key in self._changed_tables]
+        others = [tables[key] for key in tables if key not in self._changed_tables]
+        is_apart = _are_apart(*([number for number, _ in some] for some in (changed, others)))
+        texts = (tuple_text(f"id({guards.load(x)})" for _, x in some) for some in (changed, others))
+        condition = f"{guards.namespace.name(_are_apart)}({', '.join(texts)}) is {is_apart}"
+        guards.require_text(condition, "no changed dict holds globals or attributes too")
+        if not is_apart:
+            raise Unsupported("side-effect", "a changed dict holds globals or attributes too")
+
+
+def _are_apart(changed: Sequence[int], others: Sequence[int]) -> bool:
+    return len(unique := set(changed)) == len(changed) and unique.isdisjoint(others)

@@ -151,6 +151,7 @@ class Reader:
         if scope.get("__name__") in _OWN_INLINED_MODULES:
             real = scope[name] if name in scope else getattr(builtins, name)
             return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
+        self.identities.note_namespace(scope, self.fixed(scope, "globals()"))
         if (id(scope), name) in self.stored:
             return self.stored[id(scope), name]
         if name not in scope:
