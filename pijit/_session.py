@@ -20,6 +20,7 @@ from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.tensor import Tensor
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
+from pijit.tracer.cpython.listing import listing_of
 from pijit.tracer.exits import is_followed, library_of
 from pijit.tracer.outside import Wrapper
 from pijit.tracer.resumption import Outcome, Place
@@ -246,8 +247,10 @@ class Session:
         except SideExit as reason:
             self._note_exit(reason)
             return Outcome(False, [place], has_failed=True)
-        except BaseException as error:  # noqa: BLE001 - raised again inside the frame's handlers
-            place.error, outcome = error, VOID
+        except BaseException as error:
+            if not listing_of(plan.code).units[place.point].handler:
+                raise
+            place.error, outcome = error, VOID  # to be raised again inside the frame's `try`
         return Outcome(False, [place]) if not isinstance(outcome, Outcome) else self._noted(outcome)
 
 

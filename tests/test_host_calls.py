@@ -69,6 +69,28 @@ def test_a_draw_that_raises_reaches_the_handler():
     assert as_plain(drawing, vector()).graphs
 
 
+@pytest.mark.parametrize("scale", [1.0, -1.0])
+def test_a_draw_that_raises_misses_a_handler_that_has_ended(scale):
+    def drawing(x, scale):
+        try:
+            id(x)
+            x = np.sin(x) + x
+        except ValueError:
+            return None
+        return x + np.random.normal(0, scale)
+
+    assert as_plain(drawing, vector(), scale).graphs
+
+
+def test_a_host_call_that_raises_has_the_users_frame_once():
+    def drawing(x, scale):
+        id(x)
+        x = np.sin(x) + x
+        return x + np.random.normal(0, scale)
+
+    assert as_plain(drawing, vector(), -1.0).graphs
+
+
 def test_a_draw_of_a_big_int_is_exact():
     assert as_plain(lambda x: (np.sin(x) + x, random.randint(0, 2**80)), vector()).calls
 

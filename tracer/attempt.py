@@ -138,7 +138,9 @@ class Attempt:
         frame = Frame(tracer, reader.force(self._function()), variables, can_resume=True)
         frame.inherits = Source("kwargs", "variables")
         given = enumerate(request.args)
-        for slot in listing_of(request.function.__code__).units[request.point].stack or ():
+        unit = listing_of(request.function.__code__).units[request.point]
+        tracer.exits.began_in_try = unit.handler is not None
+        for slot in unit.stack or ():
             number, real = (0, NULL) if slot is Slot.NULL else next(given)
             source = Source(f"args[{number}]", f"operand {number}")
             if type(real) is Cursor:

@@ -85,6 +85,7 @@ class Exits:
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
         self.has_acted = self.wants_pause = False
+        self.began_in_try = False  # an error that just left the graph would be caught there
         self._noted: tuple[Graph, int] | None = None
 
     def chain(self) -> Site:
@@ -105,7 +106,8 @@ class Exits:
 
     def frames_matter(self) -> bool:
         """Whether an exception must pass through the frames, rather than just leave the graph."""
-        return bool(self._tracer.effects) or any(f.block.handler for f in self._tracer.frames)
+        is_in_try = any(frame.block.handler for frame in self._tracer.frames)
+        return is_in_try or self.began_in_try or bool(self._tracer.effects)
 
     def before_unit(self) -> None:
         tracer, strategy = self._tracer, self._tracer.strategy

@@ -101,7 +101,7 @@ def call(
     lines = [line]
     if is_guarded := tracer.exits.frames_matter():
         handler = [
-            "invocation.error = error",
+            "invocation.error = error.with_traceback(error.__traceback__.tb_next)",
             f"return {', '.join([*['0'] * len(types), 'False'])}",
         ]
         lines = [
