@@ -91,6 +91,29 @@ def test_a_host_call_that_raises_has_the_users_frame_once():
     assert as_plain(drawing, vector(), -1.0).graphs
 
 
+def test_a_print_follows_a_redirection():
+    def redirecting(x):
+        buffer = io.StringIO()
+        with contextlib.redirect_stdout(buffer):
+            print("inside", x.argmax())
+        print("outside")
+        return buffer.getvalue()
+
+    as_plain(redirecting, vector())
+
+
+def test_a_log_line_follows_a_change_to_its_handler(caplog):
+    def muting(x, handler):
+        handler.level = logging.ERROR
+        LOGGER.warning("hidden")
+        handler.level = logging.NOTSET
+        LOGGER.warning("shown")
+        return x + 1
+
+    pijit.jit(muting, backend="numpy")(vector(), caplog.handler)
+    assert caplog.messages == ["shown"]
+
+
 def test_a_draw_of_a_big_int_is_exact():
     assert as_plain(lambda x: (np.sin(x) + x, random.randint(0, 2**80)), vector()).calls
 

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pijit.tracer import resumption
+from pijit._errors import Unsupported
+from pijit.tracer import hosts, resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.recipes import Recipe
 from pijit.tracer.values import Array, Cell, Growing, Rows, Source
@@ -30,6 +31,8 @@ class Effects:
         return [*self._reader.stored.values(), *self._changed.values()]
 
     def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
+        if (module := scope.get("__name__")) in hosts.CONSULTED_MODULES:
+            raise Unsupported("side-effect", f"{module}.{name} is assigned")
         reader, key = self._reader, (id(scope), name)
         source = reader.fixed(scope, "")
         reader.identities.note_namespace(scope, source, is_changed=True)

@@ -5,7 +5,6 @@ them: code that sleeps is often waiting for another thread to change something.
 """
 
 import contextlib
-import io
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -29,6 +28,9 @@ Rule = Callable[["Tracer", Any, tuple[Any, ...], dict[str, Any]], Any]
 # By the name of a module or a class, so that no library need be imported.
 RULES: dict[str, dict[str, Rule]] = {}
 _NAMES: set[str] = set()
+# Host calls look into these, so a change to them cannot wait for the end of the graph.
+CONSULTED_MODULES = ("sys", "logging")
+_CONSULTED_CLASSES = ("logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase")
 
 
 def register(owner: str, names: str, rule: Rule) -> None:
@@ -129,14 +131,9 @@ def _converter(type_: Type) -> Callable[[Any], Any]:
 
 def _argument(tracer: "Tracer", thing: Any) -> Any:
     thing = tracer.reader.force(thing)
-    if isinstance(thing, Made | Outside):
-        is_stream = isinstance(thing, Outside) and (
-            isinstance(thing.real, io.IOBase)
-            or thing.real is sys.stdout
-            or thing.real is sys.stderr
-        )
-        if is_stream or is_hosted(class_of(thing)):
-            return thing
+    is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
+    if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
+        return thing
     return texts.snapshot(tracer, thing)
 
 
@@ -192,6 +189,7 @@ def _write(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> 
 
 show, _tick = partial(call, act=Act.SHOWS), partial(call, act=Act.TICKS)
 _LEVELS = "debug info warning error critical log"
+RULES.update({name: {} for name in _CONSULTED_CLASSES})
 register("builtins", "print", show)
 register("logging", _LEVELS, show)
 register("logging.Logger", _LEVELS, show)
