@@ -353,3 +353,18 @@ def test_code_that_patches_the_builtins_does_not_disturb_the_tracer():
             builtins.iter = original
 
     as_plain(patching, vector())
+
+
+def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
+    def late(x):
+        pairs = [(a, b) for a in range(10) for b in range(10)]
+        for a, b in pairs:
+            x = x + opaque(a + b)
+        return x
+
+    steps, step = [], calls.Tracer.step
+    monkeypatch.setattr(calls, "MOST_STEPS", 2000)
+    monkeypatch.setattr(calls.Tracer, "step", lambda tracer: (steps.append(1), step(tracer)))
+    monkeypatch.setattr(_dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
+    as_plain(late, vector(), calls=1)
+    assert 1000 < len(steps) < 2020

@@ -64,7 +64,7 @@ from pijit.tracer.values import (
     map_parts,
 )
 
-MOST_STEPS = 200_000
+MOST_STEPS = 300_000  # in all attempts at one trace
 MOST_NODES = 3000
 DEEPEST_INLINING = 50
 
@@ -101,7 +101,6 @@ class Tracer:
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[Frame] = []
         self._callers: list[Position | None] = []
-        self._steps = 0
 
     def _held(self) -> list[Any]:
         in_frames = (x for frame in self.frames for x in (*frame.variables.values(), *frame.stack))
@@ -119,12 +118,12 @@ class Tracer:
 
     def step(self) -> None:
         """Note where the innermost frame is, and keep the trace within bounds."""
-        frame, self._steps = self.frames[-1], self._steps + 1
+        frame = self.frames[-1]
         code = frame.function.code
         if library_of(code.co_filename) != "pijit":
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
-        if self._steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
+        if next(self.strategy.steps) > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
             raise Unsupported(
                 "too-large", f"the trace passes {MOST_NODES} nodes or {MOST_STEPS} steps"
             )

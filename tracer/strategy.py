@@ -1,5 +1,7 @@
 """What the attempts at one trace have learnt, and the next one must do differently."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pijit.tracer.exits import Break, Site
@@ -24,6 +26,7 @@ class Strategy:
     keeps_aliases: bool = False  # an array that may be an outer one gets a branch at each use
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back
+    steps: Iterator[int] = field(default_factory=itertools.count)  # copies count along
 
     def must_unroll(self, header: Block) -> bool:
         return self.unrolls_all or header in self.unrolled
