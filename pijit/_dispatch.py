@@ -192,11 +192,10 @@ class Point:
         return VOID
 
     def _give_up(self, why: Break) -> None:
-        self.is_given_up = True
         self._dispatcher.note_break(why)
         if self._dispatcher.options.fullgraph:
-            self.is_given_up = False
             raise GraphBreakError(str(_reports.of_break(why)))
+        self.is_given_up = True
         _settings.warn(str(_reports.of_break(why)))
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:

@@ -211,8 +211,8 @@ def _own_attribute(
 ) -> Any:
     """What the object itself keeps, or NULL."""
     if not isinstance(owner, Outside):
-        is_data = isinstance(owner, Instance) and not _is_unknown_descriptor(found, "__set__")
-        return owner.attributes.get(name, NULL) if is_data and isinstance(owner, Instance) else NULL
+        own = owner.attributes if isinstance(owner, Instance) else {}
+        return NULL if _is_unknown_descriptor(found) else own.get(name, NULL)
     real, reader = owner.real, tracer.reader
     if (id(real), name) in reader.stored:
         return reader.stored[id(real), name]
@@ -224,7 +224,7 @@ def _own_attribute(
     if isinstance(found, _DATA):
         is_stored = tracer.evaluate(hasattr, real, name)
         reader.guards.require(f"hasattr({{0}}, {{1}}) is {is_stored}", owner.source, name)
-    elif _is_unknown_descriptor(found, "__set__"):
+    elif _is_unknown_descriptor(found):
         return NULL
     elif not is_stored and type(real).__dictoffset__:
         reader.guards.require("{1} not in vars({0})", owner.source, name)
@@ -232,8 +232,8 @@ def _own_attribute(
     return reader.read(getattr(real, name), source) if is_stored else NULL
 
 
-def _is_unknown_descriptor(found: Any, method: str) -> bool:
-    return hasattr(type(found), method) and not isinstance(found, _DATA)
+def _is_unknown_descriptor(found: Any) -> bool:
+    return hasattr(type(found), "__set__") and not isinstance(found, _DATA)
 
 
 def _bound_to(tracer: "Tracer", owner: Any, kind: type, name: str) -> Any:

@@ -98,6 +98,6 @@ class Effects:
 
 def _own(real: Any, name: str) -> Any:
     """NULL if the object does not keep it, so that storing that changes nothing."""
-    if hasattr(type(real), name) and hasattr(getattr(type(real), name), "__set__"):
+    if hasattr(getattr(type(real), name, None), "__set__"):
         return getattr(real, name, NULL)
     return vars(real).get(name, NULL)

@@ -151,6 +151,7 @@ class Exits:
             ensure(succeeded, "a host call raised")
 
     def _emit(self, primitive: Any, *operands: Value, **attributes: Any) -> bool:
+        """A node that carries the present frames, if they can be made real."""
         recipe = self.recipe(SlotRecipe, "invocation.outcome =", "False", primitive is not check)
         if recipe:
             attributes["slot"] = self._tracer.slots.add(recipe)
