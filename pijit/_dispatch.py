@@ -1,5 +1,6 @@
 """What is known of one jitted function: where traces start, their guarded variants, and why."""
 
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -39,6 +40,7 @@ VOID = object()  # no graph is worth running from here, so CPython goes on
 
 Entry = Callable[[Any, Any, dict[str, Any]], Any]
 _tracing = ForkSafeLock()
+_advise_once = functools.cache(_settings.warn)
 
 
 class Variant(NamedTuple):
@@ -121,7 +123,7 @@ class Plan:
         if not can_be_split(self.code) or len(self._dropped) >= MOST_DROPPED_STOPS:
             return
         listing, flow = listing_of(self.code), flow_of(self.code)
-        wanted = (listing.points_after(unit) | flow.loop_starts()) & flow.points.keys()
+        wanted = listing.points_after(unit, flow.points) | flow.loop_starts()
         new = wanted - self._dropped - self.stops.keys()
         if new or (is_call and unit not in self.calls):
             self.calls |= {unit} if is_call else set()
@@ -190,11 +192,10 @@ class Point:
         return VOID
 
     def _give_up(self, why: Break) -> None:
-        self.is_given_up = True
         self._dispatcher.note_break(why)
         if self._dispatcher.options.fullgraph:
-            self.is_given_up = False
             raise GraphBreakError(str(_reports.of_break(why)))
+        self.is_given_up = True
         _settings.warn(str(_reports.of_break(why)))
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
@@ -203,7 +204,7 @@ class Point:
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
             dispatcher.note_break(Break("python-version", reason, self.position))
-            _settings.warn_once("python", f"{reason}; nothing is compiled")
+            _advise_once(f"pijit: {reason}; nothing is compiled")
             return None
         if self._graphs >= MOST_GRAPHS:
             reason = f"the guards of {MOST_GRAPHS} graphs all miss"

@@ -3,6 +3,7 @@
 import cmath
 import collections
 import enum
+import inspect
 import keyword
 import math
 import types
@@ -18,6 +19,7 @@ from pijit.ops.runtime import size_value
 from pijit.tracer import hosts, regions, sparse
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import NULL
+from pijit.tracer.outside import Wrapper
 from pijit.tracer.values import (
     Array,
     Function,
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
 
 _FIELD: type = type(vars(collections.namedtuple("Sample", "field"))["field"])
 # Descriptors that only fetch or bind, so that a guard may run them.
-_PASSIVE = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
+_PASSIVE = (types.MemberDescriptorType, staticmethod, classmethod)
 _BUILT_IN = (
     types.GetSetDescriptorType,
     types.ClassMethodDescriptorType,
@@ -112,9 +114,11 @@ def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
 def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -> Any:
     reader = tracer.reader
     source = reader.fixed(owner, getattr(owner, "__name__", "a module"))
-    if not isinstance(owner, type) and (id(vars(owner)), name) in reader.stored:
-        return regions.bound(reader.stored[id(vars(owner)), name], name)
-    if isinstance(owner, type):
+    if not isinstance(owner, type):
+        reader.identities.note_namespace(vars(owner), reader.fixed(vars(owner), source.label))
+        if (id(vars(owner)), name) in reader.stored:
+            return regions.bound(reader.stored[id(vars(owner)), name], name)
+    else:
         if any(type(key) is not str for key in vars(owner)):  # a lookup would run their code
             raise Unsupported("attribute", f"{owner.__name__} has an unusual dict")
         _refuse_active(class_attribute(owner, name), name, also_passive=(property,))
@@ -141,9 +145,14 @@ def class_attribute(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
 
 
+def _is_function(found: Any) -> bool:
+    """A jitted one binds as the plain one does."""
+    return _is_function(found.plain) if isinstance(found, Wrapper) else inspect.isfunction(found)
+
+
 def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -> None:
     is_passive = isinstance(found, _PASSIVE + _BUILT_IN + also_passive) or is_cython_function(found)
-    if hasattr(type(found), "__get__") and not is_passive:
+    if hasattr(type(found), "__get__") and not (is_passive or _is_function(found)):
         raise Unsupported(
             "attribute", f".{name} is a {type(found).__name__}, which is not captured"
         )
@@ -158,7 +167,7 @@ def special_method(tracer: "Tracer", owner: Outside | Instance | Made, name: str
             "not any({1} in vars(each) for each in {0}.__mro__)", source, name
         )
         return None
-    if not isinstance(class_attribute(kind, name), types.FunctionType):
+    if not _is_function(class_attribute(kind, name)):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not written in Python")
     return Method(_of_namespace(tracer, kind, name), owner)
 
@@ -202,19 +211,20 @@ def _own_attribute(
 ) -> Any:
     """What the object itself keeps, or NULL."""
     if not isinstance(owner, Outside):
-        is_data = isinstance(owner, Instance) and not _is_unknown_descriptor(found, "__set__")
-        return owner.attributes.get(name, NULL) if is_data and isinstance(owner, Instance) else NULL
+        own = owner.attributes if isinstance(owner, Instance) else {}
+        return NULL if _is_unknown_descriptor(found) else own.get(name, NULL)
     real, reader = owner.real, tracer.reader
     if (id(real), name) in reader.stored:
         return reader.stored[id(real), name]
     own = vars(real) if type(real).__dictoffset__ else {}
     if type(own) is not dict or any(type(key) is not str for key in own):
         raise Unsupported("attribute", f"a {type(real).__name__} has an unusual dict")
+    reader.identities.note_namespace(real, owner.source)
     is_stored = name in own
     if isinstance(found, _DATA):
-        is_stored = hasattr(real, name)
+        is_stored = tracer.evaluate(hasattr, real, name)
         reader.guards.require(f"hasattr({{0}}, {{1}}) is {is_stored}", owner.source, name)
-    elif _is_unknown_descriptor(found, "__set__"):
+    elif _is_unknown_descriptor(found):
         return NULL
     elif not is_stored and type(real).__dictoffset__:
         reader.guards.require("{1} not in vars({0})", owner.source, name)
@@ -222,8 +232,8 @@ def _own_attribute(
     return reader.read(getattr(real, name), source) if is_stored else NULL
 
 
-def _is_unknown_descriptor(found: Any, method: str) -> bool:
-    return hasattr(type(found), method) and not isinstance(found, _DATA)
+def _is_unknown_descriptor(found: Any) -> bool:
+    return hasattr(type(found), "__set__") and not isinstance(found, _DATA)
 
 
 def _bound_to(tracer: "Tracer", owner: Any, kind: type, name: str) -> Any:

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pijit.tracer import resumption
+from pijit._errors import Unsupported
+from pijit.tracer import hosts, resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.recipes import Recipe
 from pijit.tracer.values import Array, Cell, Growing, Rows, Source
@@ -30,8 +31,11 @@ class Effects:
         return [*self._reader.stored.values(), *self._changed.values()]
 
     def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
+        if (module := scope.get("__name__")) in hosts.CONSULTED_MODULES:
+            raise Unsupported("side-effect", f"{module}.{name} is assigned")
         reader, key = self._reader, (id(scope), name)
         source = reader.fixed(scope, "")
+        reader.identities.note_namespace(scope, source, is_changed=True)
         if key not in reader.stored:
             reader.guards.require(f"({{1}} in {{0}}) is {name in scope}", source, name)
             place = reader.guards.child(source, f"[{name!r}]", name)
@@ -47,6 +51,7 @@ class Effects:
             before, place = _own(real, name), Source(own, f"{source.label}.{name}")
             reader.stored[key] = reader.unread(before, place)
         reader.identities.note_change(real)
+        reader.identities.note_namespace(real, source, is_changed=True)
         self._store(key, object.__setattr__, source, value)
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
@@ -93,6 +98,6 @@ class Effects:
 
 def _own(real: Any, name: str) -> Any:
     """NULL if the object does not keep it, so that storing that changes nothing."""
-    if hasattr(type(real), name) and hasattr(getattr(type(real), name), "__set__"):
+    if hasattr(getattr(type(real), name, None), "__set__"):
         return getattr(real, name, NULL)
     return vars(real).get(name, NULL)

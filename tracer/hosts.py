@@ -1,10 +1,10 @@
 """Calls that the running graph makes to Python, in order: printing, logging, timing, progress bars.
 
-They may act on the world, but not on anything that a trace reads.
+They may act on the world, but not on anything that a trace reads. So `time.sleep` is not among
+them: code that sleeps is often waiting for another thread to change something.
 """
 
 import contextlib
-import io
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -28,6 +28,9 @@ Rule = Callable[["Tracer", Any, tuple[Any, ...], dict[str, Any]], Any]
 # By the name of a module or a class, so that no library need be imported.
 RULES: dict[str, dict[str, Rule]] = {}
 _NAMES: set[str] = set()
+# Host calls look into these, so a change to them cannot wait for the end of the graph.
+CONSULTED_MODULES = ("sys", "logging")
+_CONSULTED_CLASSES = ("logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase")
 
 
 def register(owner: str, names: str, rule: Rule) -> None:
@@ -100,7 +103,7 @@ def call(
     lines = [line]
     if is_guarded := tracer.exits.frames_matter():
         handler = [
-            "invocation.error = error",
+            "invocation.error = error.with_traceback(error.__traceback__.tb_next)",
             f"return {', '.join([*['0'] * len(types), 'False'])}",
         ]
         lines = [
@@ -133,14 +136,9 @@ def _converter(type_: Type) -> Callable[[Any], Any]:
 
 def _argument(tracer: "Tracer", thing: Any) -> Any:
     thing = tracer.reader.force(thing)
-    if isinstance(thing, Made | Outside):
-        is_stream = isinstance(thing, Outside) and (
-            isinstance(thing.real, io.IOBase)
-            or thing.real is sys.stdout
-            or thing.real is sys.stderr
-        )
-        if is_stream or is_hosted(class_of(thing)):
-            return thing
+    is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
+    if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
+        return thing
     return texts.snapshot(tracer, thing)
 
 
@@ -196,13 +194,13 @@ def _write(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> 
 
 show, _tick = partial(call, act=Act.SHOWS), partial(call, act=Act.TICKS)
 _LEVELS = "debug info warning error critical log"
+RULES.update({name: {} for name in _CONSULTED_CLASSES})
 register("builtins", "print", show)
 register("logging", _LEVELS, show)
 register("logging.Logger", _LEVELS, show)
 register("logging.Logger", "isEnabledFor", giving(bool))
 register("logging.LoggerAdapter", _LEVELS, show)
 register("time", "time perf_counter monotonic process_time", giving(float))
-register("time", "sleep", show)
 for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
     register(_stream, "write", _write)
     register(_stream, "flush", show)
