@@ -1,6 +1,5 @@
 """What is known of one jitted function: where traces start, their guarded variants, and why."""
 
-import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -40,7 +39,6 @@ VOID = object()  # no graph is worth running from here, so CPython goes on
 
 Entry = Callable[[Any, Any, dict[str, Any]], Any]
 _tracing = ForkSafeLock()
-_advise_once = functools.cache(_settings.warn)
 
 
 class Variant(NamedTuple):
@@ -204,7 +202,7 @@ class Point:
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
             dispatcher.note_break(Break("python-version", reason, self.position))
-            _advise_once(f"pijit: {reason}; nothing is compiled")
+            _settings.warn_once("python", f"{reason}; nothing is compiled")
             return None
         if self._graphs >= MOST_GRAPHS:
             reason = f"the guards of {MOST_GRAPHS} graphs all miss"

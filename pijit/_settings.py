@@ -78,7 +78,7 @@ def warn(message: str) -> None:
 def warn_once(topic: str, message: str) -> None:
     if topic not in _warned:
         _warned.add(topic)
-        warnings.warn(f"pijit: {message}", RuntimeWarning, stacklevel=2)
+        warn(f"pijit: {message}")
 
 
 def report_fault(topic: str, error: Exception, consequence: str) -> None:

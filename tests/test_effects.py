@@ -167,7 +167,6 @@ def test_two_objects_may_share_their_attributes():
     assert pijit.jit(moving, backend="numpy")(first, second) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="new attributes are made in the order of the trace")
 def test_attributes_are_made_in_the_order_of_the_run():
     def naming(x, owner):
         for value in x:

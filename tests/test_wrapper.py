@@ -293,7 +293,7 @@ def test_a_trace_that_is_too_deep_gives_up_with_one_warning():
 @pytest.mark.parametrize("action", ["always", "error"])
 def test_an_unknown_python_runs_plain_with_one_warning(action, monkeypatch, capsys):
     monkeypatch.setattr(cpython, "IS_SUPPORTED", False)
-    _dispatch._advise_once.cache_clear()
+    monkeypatch.setattr("pijit._settings._warned", set())
     functions = [jit(broken), jit(broken)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter(action)

@@ -23,6 +23,7 @@ class Effects:
         self._tracer, self._reader = tracer, tracer.reader
         self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
         self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
+        self._may_gain: set[int] = set()  # objects to which only some paths add a name
 
     def __bool__(self) -> bool:
         return bool(self._names or self._changed)
@@ -49,10 +50,19 @@ class Effects:
             # Which value it had matters only if the store may not happen.
             own = f"{reader.guards.namespace.name(_own)}({reader.guards.load(source)}, {name!r})"
             before, place = _own(real, name), Source(own, f"{source.label}.{name}")
+            if before is NULL:
+                self._note_new_name(real)
             reader.stored[key] = reader.unread(before, place)
         reader.identities.note_change(real)
         reader.identities.note_namespace(real, source, is_changed=True)
         self._store(key, object.__setattr__, source, value)
+
+    def _note_new_name(self, owner: Any) -> None:
+        """Attributes are listed in the order that they were made in, which must be the trace's."""
+        if id(owner) in self._may_gain:
+            raise Unsupported("side-effect", "the data decide the order of new attributes")
+        if self._tracer.builder.graph is not self._tracer.builder.root:
+            self._may_gain.add(id(owner))
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
         self._names.setdefault(key, (setter, source))
