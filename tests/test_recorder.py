@@ -1,0 +1,201 @@
+"""Gradients across breaks and through code that CPython runs: right, or a GradientError."""
+
+import collections
+import concurrent.futures
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import math
+import operator
+import queue
+import threading
+import types
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.ndimage
+import scipy.sparse
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
+from oracle import assert_gradients, assert_same
+
+import pijit
+from pijit import GradientError, Tensor
+
+X = np.array([0.33, 0.74, 0.52])
+SPARSE = scipy.sparse.csr_array(np.array([[1.0, 0, 2], [0, 3, 0], [1, 1, 0]]))
+grad = functools.partial(pijit.grad, backend="numpy")
+
+
+@dataclasses.dataclass
+class Holder:
+    array: np.ndarray
+
+    @property
+    def total(self):
+        return self.array.sum()
+
+    @functools.cached_property
+    def cached(self):
+        return self.array.sum()
+
+    def __getattr__(self, name):
+        if name != "dynamic":
+            raise AttributeError(name)
+        return self.array.sum()
+
+    def __add__(self, other):
+        return Holder(self.array + other.array)
+
+    def __abs__(self):
+        return self.array.sum()
+
+
+class Operator(Holder):
+    __array_ufunc__ = None
+
+    def __rmatmul__(self, other):
+        return other @ self.array
+
+
+class Countdown:
+    def __init__(self, array):
+        self.array, self.left = array, len(array)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        self.left -= 1
+        return self.array[self.left]
+
+
+def delegating(items):
+    yield from items
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def objective(code):
+    """`code` gives `r`. It finds squares of `x` in the global `b`, and ones in the global `c`.
+
+    It runs in a generator, which is never traced, so that each step meets the recorder.
+    """
+    lines = ["b[:] = x * x", "c[:] = 1", *code.split("\n"), "yield r + x[0]"]
+    scope = {"b": np.zeros(3), "c": np.ones(3), "Holder": Holder, "Operator": Operator}
+    scope |= {"Countdown": Countdown, "delegating": delegating, "in_thread": in_thread}
+    scope |= {"SPARSE": SPARSE, "sliding_window_view": sliding_window_view}
+    modules = (collections, concurrent, copy, dataclasses, functools, itertools, math, operator)
+    scope |= {module.__name__: module for module in (*modules, scipy)} | {"np": np}
+    source = "\n    ".join(["def steps(x):", *lines])
+    exec(f"{source}\ndef f(x):\n    id(x)\n    return next(steps(x))", scope)
+    return scope["f"]
+
+
+def assert_followed(function, x=X):
+    transformed = pijit.value_and_grad(function, backend="numpy")
+    for _ in range(2):  # the first call finds the breaks
+        value, gradient = transformed(x.copy())
+        assert value == pytest.approx(function(x.copy()))
+        assert_gradients(lambda x: function(x.copy()), [x], [gradient])
+
+
+def each(codes):
+    return pytest.mark.parametrize(
+        "code", [c.replace(" :: ", "\n") for c in codes.split("\n") if c]
+    )
+
+
+@each("""
+view = c[1:]; c[2] = x[0]; r = view.prod()
+f = np.zeros((3, 2), order="F"); f[:, 1] = x; r = f.T.ravel() @ np.arange(6)
+f = np.zeros(3, complex); f.real[:] = x; r = abs(f).sum()
+f = c; f *= x; r = c @ c
+method = c.sum; c[:] = x; r = method()
+np.multiply(x, x, out=c); r = c.sum()
+np.add(c, 1, out=b); r = b @ x
+np.add.at(c, [0, 0, 1], x); np.multiply.at(c, [2, 2, 1], x); r = c @ c
+y = c * x; c[0] = 5; r = y.sum()
+r = b @ x; b[:] = 0; r = r + b @ x
+b.sort(); r = b @ np.arange(3)
+""")
+def test_stores_into_plain_buffers(code):
+    assert_followed(objective(code))
+
+
+@each("""
+r = math.exp(x[0]) + math.atan2(x[1], b[2]) + float(b[0]) + math.fsum(b) + math.prod(b)
+r = np.array([[x[0], 1], [2, b[1]]]).prod() + sum(b.tolist())
+r = sorted(b)[0] + sum(map(math.sin, b)) + dict(zip("abc", b))["a"]
+p, q, s = b; r = p * q * s
+r = (Holder(b) + dataclasses.replace(Holder(c), array=x)).total
+try: r = math.sqrt(-x[0]) :: except ValueError: r = x[1]
+r = scipy.special.logsumexp(b) + (SPARSE @ b) @ (x @ SPARSE)
+scipy.ndimage.gaussian_filter(x, 1); r = x @ x
+r = pijit.grad(lambda t: (t * b).sum() ** 2)(c).sum()
+""")
+def test_plain_python_is_followed(code):
+    function = objective(code)
+    function.__globals__["pijit"] = pijit
+    assert_followed(function)
+
+
+def test_opaque_code_points_to_custom_vjp():
+    with pytest.raises(GradientError, match="custom_vjp"):
+        grad(objective("r = scipy.ndimage.gaussian_filter(b, 1).sum()"))(X)
+
+
+@each("""
+r = {x[0]: 1}.popitem()[0]
+r = functools.lru_cache(lambda t: t * t)(x[0])
+try: c.flat[1] = x[0] :: except Exception: pass :: r = c.sum()
+""")
+def test_what_cannot_be_followed_is_refused(code):
+    with pytest.raises(GradientError):
+        grad(objective(code))(X)
+
+
+def test_recursion_deeper_than_what_is_traced():
+    def descend(x, depth):
+        id(x)
+        return descend(np.sin(x) + math.cos(x[0]), depth - 1) if depth else x.sum()
+
+    assert_followed(lambda x: descend(x, 20) + x[1])
+
+
+def test_third_order():
+    def f(t):
+        buffer = np.zeros(2)
+        id(t)
+        buffer[0], buffer[1] = t, math.sin(t)
+        buffer[0] *= buffer[1]
+        return buffer[0] * t
+
+    expected = 6 * math.cos(0.7) - 6 * 0.7 * math.sin(0.7) - 0.7**2 * math.cos(0.7)
+    assert grad(grad(grad(f)))(0.7) == pytest.approx(expected)
+
+
+def test_a_side_exit_repeats_no_print_and_no_draw(capsys):
+    def f(x, picks, generator):
+        print("step")
+        noise = generator.normal(size=3)
+        try:
+            return x[picks[0]] * noise[0]
+        except IndexError:
+            return x[0] * noise[0]
+
+    gradient = grad(f)
+    for pick in (0, 7, 7):
+        generator, twin = np.random.default_rng(0), np.random.default_rng(0)
+        assert_same(gradient(X, np.array([pick]), generator), twin.normal(size=3) * [1, 0, 0])
+        assert generator.random() == twin.random()
+        assert capsys.readouterr().out == "step\n"
