@@ -199,3 +199,11 @@ def test_a_side_exit_repeats_no_print_and_no_draw(capsys):
         assert_same(gradient(X, np.array([pick]), generator), twin.normal(size=3) * [1, 0, 0])
         assert generator.random() == twin.random()
         assert capsys.readouterr().out == "step\n"
+
+
+@each("""
+r = sliding_window_view(b, 2).prod(1).sum()
+sliding_window_view(b, 2, writeable=True)[...] = x[:2]; r = b @ b
+""")
+def test_views_that_overlap_themselves(code):
+    assert_followed(objective(code))

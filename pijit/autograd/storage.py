@@ -33,6 +33,16 @@ class Window(NamedTuple):
         offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
         return Window(view.shape, view.dtype, offset if view.size else 0, view.strides)
 
+    @property
+    def may_overlap_itself(self) -> bool:
+        """As a broadcast array and sliding windows do."""
+        reach = self.dtype.itemsize
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride < reach:
+                return True
+            reach += stride * (size - 1)
+        return False
+
     def of(self, base: Any) -> Any:
         return np.ndarray(self.shape, self.dtype, base, self.offset, self.strides)
 
@@ -50,6 +60,8 @@ class Part(NamedTuple):
 
     @property
     def may_repeat(self) -> bool:
+        if self.window and self.window.may_overlap_itself:
+            return True
         items = self.key if type(self.key) is tuple else (self.key,)
         return any(type(item) is np.ndarray and item.dtype.kind != "b" for item in items)
 
@@ -64,7 +76,7 @@ class Patch(NamedTuple):
         part = self.part
         total = np.zeros(part.shape, part.dtype) if total is None else np.asarray(total, order="C")
         target = part.within(total)
-        if part.may_repeat or 0 in target.strides:
+        if part.may_repeat:
             np.add.at(target, part.key, self.values)
         else:
             target[part.key] += self.values
@@ -249,7 +261,10 @@ def _take_and_clear(
 
 def _survivors(part: Part) -> Any:
     """Where an index is repeated, only the last value written counts."""
-    last = np.empty(part.window.shape if part.window else part.shape, int)
-    turns = np.arange(last[part.key].size).reshape(last[part.key].shape)
-    last[part.key] = turns
-    return last[part.key] == turns
+    view = part.within(np.empty(part.shape, part.dtype))
+    addresses: Any = sum(
+        np.broadcast_to(stride * index, view.shape)[part.key]
+        for stride, index in zip(view.strides, np.indices(view.shape, sparse=True), strict=True)
+    )
+    turns = addresses.size - 1 - np.unique(addresses.ravel()[::-1], return_index=True)[1]
+    return np.isin(np.arange(addresses.size), turns).reshape(addresses.shape)
