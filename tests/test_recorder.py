@@ -207,3 +207,22 @@ sliding_window_view(b, 2, writeable=True)[...] = x[:2]; r = b @ b
 """)
 def test_views_that_overlap_themselves(code):
     assert_followed(objective(code))
+
+
+@each("""
+f = np.ones((5, 2)); np.fill_diagonal(f, x[0], wrap=True); r = (f * f).sum()
+f = np.ones((3, 3)); np.fill_diagonal(f, x[:2]); r = (f * f).sum()
+np.put(c, [0, 0, 2], x); np.place(b, x > 0.5, x); r = c @ b
+r = x[0] * (1 + float(x[1]).is_integer())
+""")
+def test_less_common_calls_behave_as_on_arrays(code):
+    assert_followed(objective(code))
+
+
+@each("""
+np.random.default_rng(0).random(out=b); r = b @ x
+y = x * 2; y.shape = (3, 1); r = y.sum()
+""")
+def test_changes_that_a_tensor_cannot_take_are_refused(code):
+    with pytest.raises(GradientError):
+        grad(objective(code))(X)

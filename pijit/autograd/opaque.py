@@ -100,5 +100,5 @@ def _run_guarded(
 
 
 def _is_refused_write(error: Exception) -> bool:
-    signs = ("read-only", "read-write", "output array is not acceptable")
+    signs = ("read-only", "read-write", "writable", "output array is not acceptable")
     return any(sign in str(error) for sign in signs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dis
 import functools
+import inspect
 import math
 import operator
 import sys
@@ -22,6 +23,14 @@ from pijit.autograd.modes import RECORDING, WITHIN, Within
 from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
+from pijit.ops.functions import definition_of
+
+
+_REMAINDERS = {
+    bytes([step.opcode, step.arg or 0])
+    for step in dis.get_instructions("a %= a % a")
+    if step.opname == "BINARY_OP"
+}
 
 
 class HookHandle:
@@ -226,6 +235,10 @@ class Tensor(storage.Boxed):
     def shape(self) -> tuple[int, ...]:
         return tuple(np.shape(self._data))
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise refusal("no gradient can be followed through setting .shape; use .reshape()")
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.result_type(self._data)
@@ -240,6 +253,8 @@ class Tensor(storage.Boxed):
         return unboxed(item) in self._data
 
     def __getattr__(self, name: str) -> Any:
+        if name == "is_integer":
+            return self._data.is_integer
         descriptor = None if name.startswith("_") else vars(np.ndarray).get(name)
         if descriptor is None:
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
@@ -331,8 +346,14 @@ def _copy_to(dst: Tensor, src: Any, casting: Any = "same_kind", where: Any = Tru
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
-def _fill_diagonal(a: Tensor, val: Any) -> None:
-    a[(np.arange(min(a.shape)),) * a.ndim] = val
+def _place(function: Any, name: str, a: Tensor, /, *args: Any, **kwargs: Any) -> None:
+    """For a function that only moves its argument `name` into `a`. A trial shows where to."""
+    sources = np.full(a.shape, -1)
+    call = inspect.signature(function).bind(sources, *args, **kwargs)
+    values = eager.call(Tensor, np.array, (call.arguments[name], a.dtype), {})
+    call.arguments[name] = np.arange(values.size).reshape(values.shape)
+    function(*unboxed(call.args), **unboxed(call.kwargs))
+    a[sources >= 0] = np.ravel(values)[sources[sources >= 0]]
 
 
 # The functions that write into their first argument.
@@ -346,14 +367,18 @@ WRITERS: dict[Any, Callable[..., None]] = {
     np.copyto: _copy_to,
     np.ndarray.fill: lambda a, value: a.__setitem__(..., value),
     np.ndarray.sort: lambda a, *args, **kwargs: a.__setitem__(..., np.sort(a, *args, **kwargs)),
-    np.fill_diagonal: _fill_diagonal,
+    **{
+        f: functools.partial(_place, f, name)
+        for f, name in ((np.fill_diagonal, "val"), (np.put, "v"), (np.place, "vals"))
+    },
 }
 
 
 def call_on_tensors(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if target in WRITERS and args and isinstance(args[0], Tensor):
         return WRITERS[target](*args, **kwargs)
-    out = kwargs.pop("out", None)
+    is_known = isinstance(getattr(target, "__self__", target), np.ufunc) or definition_of(target)
+    out = kwargs.pop("out", None) if is_known else None  # it may decide the result, as in a draw
     if isinstance(target, np.ufunc) and len(args) > target.nin:
         args, out = args[: target.nin], tuple(args[target.nin :])
     if out is None:
@@ -381,7 +406,7 @@ def _stored(result: Any, out: Any, mask: Any) -> Any:
 
 def _is_percent_formatting(caller: types.FrameType) -> bool:
     """`"%f" % tensor` asks for a float like `math.exp` does, but makes only text of it."""
-    return dis.opname[caller.f_code.co_code[caller.f_lasti]] == "BINARY_OP"
+    return caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _REMAINDERS
 
 
 def _is_ours(caller: types.FrameType) -> bool:
