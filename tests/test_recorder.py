@@ -226,3 +226,16 @@ y = x * 2; y.shape = (3, 1); r = y.sum()
 def test_changes_that_a_tensor_cannot_take_are_refused(code):
     with pytest.raises(GradientError):
         grad(objective(code))(X)
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 3)])
+def test_writes_of_elements_and_rows_do_not_copy_the_array(shape):
+    leaf = Tensor(np.ones(shape), requires_grad=True)
+    work = leaf + 0
+    work[0] = 1.0
+    address = work._data.ctypes.data
+    for i in range(1, 50):
+        work[i] = work[i - 1] * work[i]
+        assert work._data.ctypes.data == address
+    work.sum().backward()
+    assert_same(leaf.grad.T[..., 1:], np.broadcast_to(np.arange(49.0, 0, -1), (*shape[1:], 49)))

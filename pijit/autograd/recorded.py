@@ -11,7 +11,7 @@ from pijit import _settings
 from pijit._errors import CompileError
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
-from pijit.autograd.storage import Boxed
+from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
 from pijit.executor.layouts import Layout, layout_of
@@ -157,7 +157,7 @@ class Passes:
     ) -> tuple[Results | None, FunctionNode | None]:
         saved = [
             np.array(data[number], order="C")
-            if needs_snapshot and type(data[number]) is np.ndarray
+            if type(data[number]) is np.ndarray and (needs_snapshot or is_small_view(data[number]))
             else data[number]
             for number, needs_snapshot in zip(self._saved.inputs, self._snapshots, strict=True)
         ]

@@ -106,6 +106,11 @@ def root_of(tensor: Boxed) -> Boxed:
     return tensor._base[0] if tensor._base else tensor
 
 
+def is_small_view(array: Any) -> bool:
+    """To hold on to one would make the next write copy all of its base."""
+    return type(array.base) is np.ndarray and 4 * array.size <= array.base.size
+
+
 def plain_key(key: Any) -> Any:
     """A subscript that nothing can change any more."""
     if type(key) is int:
