@@ -239,3 +239,17 @@ def test_writes_of_elements_and_rows_do_not_copy_the_array(shape):
         assert work._data.ctypes.data == address
     work.sum().backward()
     assert_same(leaf.grad.T[..., 1:], np.broadcast_to(np.arange(49.0, 0, -1), (*shape[1:], 49)))
+
+
+@pytest.mark.parametrize("view", [np.transpose, np.flip, lambda a: a[:, :2], lambda a: a[:, ::2]])
+@pytest.mark.parametrize("flat", [np.ravel, lambda a: a.reshape(-1), lambda a: a.T.reshape(-1)])
+def test_a_write_to_a_reshaped_argument_reaches_it_as_in_numpy(view, flat):
+    def f(a):
+        id(a)
+        flat(a)[1] = 0
+        return (a * a).sum()
+
+    given, plain = (view(np.arange(1.0, 13).reshape(3, 4)) for _ in range(2))
+    f(plain)
+    np.testing.assert_array_equal(grad(f)(given), 2 * plain)
+    np.testing.assert_array_equal(given, plain)

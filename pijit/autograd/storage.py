@@ -187,6 +187,22 @@ def view_of(root: Boxed, window: Window) -> Any:
     return view
 
 
+def laid_out(tensor: Boxed, like: Any) -> Any:
+    """A copy that `reshape` and `ravel` treat as they do `like`: its axes have gaps in the same
+    places, and the same order and directions."""
+    strides, offset, step, dense = [0] * like.ndim, 0, like.itemsize, like.itemsize
+    for axis in sorted(range(like.ndim), key=lambda axis: abs(like.strides[axis])):
+        size, stride = like.shape[axis], like.strides[axis]
+        if size > 1:
+            step += like.itemsize * (abs(stride) != dense)
+            strides[axis] = -step if stride < 0 else step
+            offset += step * (size - 1) * (stride < 0)
+            step, dense = step * size, abs(stride) * size
+    window = Window(like.shape, like.dtype, offset, tuple(strides))
+    root = scattered(Part((step // like.itemsize,), like.dtype, window, ...), tensor)
+    return view_of(root, window)
+
+
 def leave_base(tensor: Boxed) -> None:
     if tensor._base and tensor._base[0]._views:
         del tensor._base[0]._views[id(tensor)]

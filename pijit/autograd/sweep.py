@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, recorder
+from pijit.autograd import eager, engine, recorder, storage
 from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
 from pijit.autograd.nodes import WATCHED, Slot, leaves_behind
 from pijit.autograd.refusals import surfacing_refusals
@@ -62,9 +62,12 @@ class EagerSweep:
             data = unboxed(leaf)
             tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())
         assert tensor._slot
+        self._sources.append(tensor._slot)
+        if isinstance(like := storage.data_of(leaf), np.ndarray) and not like.flags.c_contiguous:
+            with setting(RECORDING, True):
+                tensor = storage.laid_out(tensor, like)
         tensor._is_stand_in = True
         self._watched.append((leaf, tensor, tensor._data))
-        self._sources.append(tensor._slot)
         return tensor
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
