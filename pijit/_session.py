@@ -60,7 +60,7 @@ def recorded(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with recorder.recording(_callee):
-            return recorder.lifted(_callee(function)(*args, **kwargs))
+            return recorder.handed_back(_callee(function)(*args, **kwargs))
 
     return call
 
@@ -113,7 +113,7 @@ class Session:
         self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
 
     def _lifted(self, result: Any) -> Any:
-        return recorder.lifted(result) if recorder.is_active() else result
+        return recorder.handed_back(result) if recorder.is_active() else result
 
     def _is_recording(self) -> bool:
         if (self._dispatcher.records or self._shown) and not recorder.is_active():

@@ -253,3 +253,72 @@ def test_a_write_to_a_reshaped_argument_reaches_it_as_in_numpy(view, flat):
     f(plain)
     np.testing.assert_array_equal(grad(f)(given), 2 * plain)
     np.testing.assert_array_equal(given, plain)
+
+
+def test_outside_objects_are_left_with_plain_arrays():
+    class Slotted:
+        __slots__ = ("__hidden", "unset")
+
+        def put(self, item):
+            self.__hidden = item
+
+        def get(self):
+            return self.__hidden
+
+    history, heap, grown, nested, merged = [], [], [], [], {}
+    slotted, objects, queues = Slotted(), np.empty(1, object), (queue.Queue(), queue.SimpleQueue())
+
+    def f(x):
+        id(x)
+        y, items, mapping = 2 * x, grown, merged
+        history.append({"pair": (y, 1)})
+        heapq.heappush(heap, y)
+        items += [y]
+        mapping |= {"y": y}
+        nested.append(collections.deque([types.SimpleNamespace(y=y)]))
+        Slotted.shared = objects[0] = y
+        for holder in (slotted, *queues):
+            holder.put(y)
+        return y.sum()
+
+    grad(f)(X)
+    found = [history[0]["pair"][0], heap[0], grown[0], merged["y"], nested[0][0].y, Slotted.shared]
+    for array in (*found, objects[0], *(holder.get() for holder in (slotted, *queues))):
+        assert_same(array, 2 * X)
+
+
+def test_arrays_left_outside_keep_their_identity():
+    state = types.SimpleNamespace(total=np.zeros(3), tail=np.zeros(4)[1:])
+    total, tail = state.total, state.tail
+
+    def steps(x):
+        state.total += x
+        state.tail += x
+        state.first = state.second = y = 2 * x
+        state.view = y[1:]
+        yield state.total @ state.tail
+
+    assert_same(grad(lambda x: (id(x), next(steps(x)))[1])(X), 2 * X)
+    assert state.total is total
+    assert state.tail is tail
+    assert state.first is state.second
+    assert np.shares_memory(state.view, state.first)
+
+
+def test_a_list_that_is_returned_keeps_its_gradients():
+    def f(x):
+        results = []
+        for step in delegating([2, 3]):
+            id(x)
+            results.append(step * x)
+        return results
+
+    assert_same(pijit.vjp(f, X)[1]([X, X])[0], 5 * X)
+
+
+@each("""
+c.__setitem__(0, x[1]); r = c @ c
+r = b.__mul__(2).sum(); operator.iadd(c, x); r += c @ c
+""")
+def test_operators_called_by_name(code):
+    assert_followed(objective(code))

@@ -10,14 +10,16 @@ import copy
 import functools
 import math
 import operator
+import queue
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from pijit._trees import MAPPINGS, is_named_tuple, leaves, map_leaves
+from pijit._trees import leaves, map_leaves
 from pijit.autograd import shadows, storage
+from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
@@ -33,8 +35,11 @@ _STRUCTURAL = {
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
 }
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
+_NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
+_HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
+_BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
-_HOLDERS = (list, collections.deque, *MAPPINGS, collections.defaultdict)
+_OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 
 
 def is_active() -> bool:
@@ -52,9 +57,8 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
         with setting(ACTIVE, active):
             yield
     finally:
-        seen: set[int] = set()
-        for holder in active.touched.values() if WITHIN.get() is Within.TRANSFORM else ():
-            _restore_arrays(holder, seen)
+        if WITHIN.get() is Within.TRANSFORM:
+            restore_arrays(active.touched.values())
 
 
 def tensors(is_recording: bool) -> Tensors:
@@ -81,6 +85,11 @@ def lifted(tree: Any) -> Any:
     if active and active.shadows and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
+
+
+def handed_back(result: Any) -> Any:
+    """Its lists and dicts are copies, as arrays are about to be put back into the originals."""
+    return map_leaves(lift, result) if WITHIN.get() is Within.TRANSFORM else lifted(result)
 
 
 def iterable(thing: Any) -> Any:
@@ -112,7 +121,7 @@ def operate(step: tuple[Any, ...]) -> Any:
         return _set_item(*operands)
     if function is operator.mod and type(first) is str:
         return first % unboxed(operands[1])
-    if function is setattr:
+    if function in (setattr, operator.iadd, operator.ior) and type(first) not in _NUMBERS:
         touch(first)
     if function in (getattr, setattr):
         found = getattr(type(first), operands[1], None)
@@ -137,6 +146,8 @@ def _by_users_method(name: str, operands: list[Any]) -> Any:
 
 def _set_item(target: Any, key: Any, value: Any) -> None:
     if type(target) is np.ndarray:
+        if target.dtype == object:
+            touch(target)
         value = lifted(value)
         target = shadows.for_writing(target, value)
     elif type(target) is Tensor:
@@ -154,11 +165,9 @@ def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
     owner = getattr(target, "__self__", None)
     if type(target) is types.MethodType:
         return target.__func__, (owner,)
-    if type(target) is types.BuiltinMethodType and not isinstance(
-        owner, types.ModuleType | np.ufunc
-    ):
+    if type(target) in _BOUND_IN_C and not isinstance(owner, types.ModuleType | np.ufunc):
         function = getattr(type(owner), target.__name__, None)
-        if type(function) is types.MethodDescriptorType:
+        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             return function, (owner,)
     return target, ()
 
@@ -185,13 +194,13 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         function, receiver = (target, ()) if definition_of(target) else (function, receiver)
         return functools.partial(_call_numerical, function, *receiver)
     if library:
+        for holder in receiver:
+            touch(holder)
         return functools.partial(_call_library, target, functools.partial(variant, inner))
     if isinstance(target, type):
         return _constructor(target)
     owner = type(receiver[0]) if receiver and not isinstance(receiver[0], type) else target
     if getattr(getattr(function, "__objclass__", owner), "__module__", None) in _STRUCTURAL:
-        for holder in receiver:
-            touch(holder)
         return functools.partial(_call_structural, target)
     return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
 
@@ -216,6 +225,9 @@ def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwar
 
 
 def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    for holder in _split(target)[1] or args[:1]:  # as in `heappush(holder, item)`
+        if issubclass(type(holder), _HOLDERS):
+            touch(holder)
     if "key" in kwargs and callable(kwargs["key"]):
         kwargs["key"] = _reporting(kwargs["key"])
     return target(*map(lift, args), **kwargs)
@@ -266,41 +278,14 @@ _RESTATED: dict[Any, Callable[..., Any]] = {
     **{each: functools.partial(_copy, each) for each in (copy.copy, copy.deepcopy)},
     **{
         function: functools.partial(_as_operation, function)
-        for name in (*_REFLECTED, "neg", "getitem", "setitem")
+        for name in _OPERATORS
         for function in [getattr(operator, name)]
+    },
+    **{
+        getattr(np.ndarray, f"__{name}__"): functools.partial(
+            _as_operation, getattr(operator, name)
+        )
+        for name in _OPERATORS
     },
     setattr: functools.partial(_as_operation, setattr),
 }
-
-
-def _restore_arrays(holder: Any, seen: set[int]) -> Any:
-    """The caller must find arrays where the function has left its stand-ins for them."""
-    if type(holder) is Tensor:
-        return unboxed(holder) if holder._is_stand_in else holder
-    if type(holder) is tuple or is_named_tuple(type(holder)):
-        items = [_restore_arrays(item, seen) for item in holder]
-        return (
-            holder if all(map(operator.is_, items, holder)) else tuple.__new__(type(holder), items)
-        )
-    if id(holder) in seen:
-        return holder
-    seen.add(id(holder))
-    if type(holder) is types.CellType and holder != types.CellType():
-        holder.cell_contents = _restore_inner(holder.cell_contents, seen)
-    elif isinstance(holder, _HOLDERS):
-        for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if (restored := _restore_inner(item, seen)) is not item:
-                holder[key] = restored
-    else:
-        slots = (name for base in type(holder).__mro__ for name in getattr(base, "__slots__", ()))
-        for name in [*getattr(holder, "__dict__", ()), *slots]:
-            item = getattr(holder, name, None)
-            if (restored := _restore_inner(item, seen)) is not item:
-                object.__setattr__(holder, name, restored)
-    return holder
-
-
-def _restore_inner(item: Any, seen: set[int]) -> Any:
-    """Other objects are looked into only if they were touched themselves."""
-    is_plain = type(item) in (Tensor, list, dict) or isinstance(item, tuple)
-    return _restore_arrays(item, seen) if is_plain else item

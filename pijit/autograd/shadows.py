@@ -40,11 +40,19 @@ def lift(thing: Any) -> Any:
         return thing
     if thing.dtype not in (shadow._data.dtype, shadow._data.real.dtype):
         raise refusal("no gradient can be followed through a view with another dtype")
-    if (thing.shape, thing.strides) == (shadow._data.shape, shadow._data.strides):
+    if thing is shadow._mirror:
         return shadow
     view = storage.view_of(shadow, Window.between(thing, shadow._mirror))
     view._data.flags.writeable = thing.flags.writeable
+    view._origin = thing
     return view
+
+
+def array_behind(tensor: Boxed) -> Any:
+    """The reverse of `lift`."""
+    if tensor._origin is not None:
+        return tensor._origin
+    return tensor._base[1].of(tensor._base[0]._mirror) if tensor._base else tensor._mirror
 
 
 def for_writing(array: Any, value: Any) -> Any:

@@ -86,12 +86,13 @@ class Patch(NamedTuple):
 class Boxed:
     """What the layers under `Tensor` know of one. If it is no view, its array is in C order."""
 
-    __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_slot", "_views")
+    __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_origin", "_slot", "_views")
     _data: Any
     _slot: Slot | None
     _base: tuple[Boxed, Window] | None
     _views: weakref.WeakValueDictionary[int, Boxed] | None
     _mirror: Any  # a plain array that it stands for, which gets all its writes too
+    _origin: Any  # the view of such an array that it stands for
 
     @classmethod
     def _of(cls, data: Any, slot: Slot | None = None) -> Any:

@@ -74,7 +74,7 @@ class Tensor(storage.Boxed):
         self._data = np.array(data, order="C")
         if self._data.dtype.kind not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
-        self._slot = self._grad = self._base = self._views = self._mirror = None
+        self._slot = self._grad = self._base = self._views = self._mirror = self._origin = None
         self._is_stand_in = False
         self.requires_grad = requires_grad
 
@@ -82,7 +82,7 @@ class Tensor(storage.Boxed):
     def _of(cls, data: Any, slot: Slot | None = None) -> Tensor:
         tensor = object.__new__(Tensor)
         tensor._data, tensor._slot = data, slot
-        tensor._grad = tensor._base = tensor._views = tensor._mirror = None
+        tensor._grad = tensor._base = tensor._views = tensor._mirror = tensor._origin = None
         tensor._is_stand_in = WITHIN.get() is Within.TRANSFORM
         return tensor
 

@@ -1,0 +1,99 @@
+"""The caller must find arrays where a differentiated function has left stand-ins for them."""
+
+import collections
+import copy
+import gc
+import operator
+import queue
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pijit._trees import is_named_tuple
+from pijit.autograd import shadows, storage
+from pijit.autograd.tensor import Tensor
+
+_CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
+
+
+def restore_arrays(holders: Iterable[Any]) -> None:
+    """It looks into nested containers too, but into other objects only if they are given."""
+    restorer = _Restorer()
+    for holder in holders:
+        restorer.clean(holder)
+    while restorer.pending:
+        restorer.clean(restorer.pending.pop())
+
+
+class _Restorer:
+    def __init__(self) -> None:
+        self.pending: list[Any] = []
+        self._seen: dict[int, Any] = {}
+        self._arrays: dict[int, tuple[Tensor, Any]] = {}  # the Tensor keeps its id taken
+
+    def clean(self, holder: Any) -> None:
+        if id(holder) in self._seen:
+            return
+        self._seen[id(holder)] = holder
+        kind = type(holder)
+        if kind is types.CellType:
+            for item in gc.get_referents(holder):  # none if it is empty
+                holder.cell_contents = self._plain(item)
+        elif kind is queue.SimpleQueue:
+            for _ in range(holder.qsize()):
+                holder.put(self._plain(holder.get_nowait()))
+        elif issubclass(kind, dict):
+            self._replace(holder, dict.items(holder), dict.__setitem__)
+        elif issubclass(kind, list | collections.deque):
+            base: Any = list if issubclass(kind, list) else collections.deque
+            self._replace(holder, enumerate(base.__iter__(holder)), base.__setitem__)
+        elif kind is np.ndarray and holder.dtype == object:
+            self._replace(holder, np.ndenumerate(holder), operator.setitem)
+        elif issubclass(kind, type):
+            self._replace(holder, vars(holder).items(), type.__setattr__)
+        elif kind is not Tensor:
+            self._clean_attributes(holder)
+
+    def _clean_attributes(self, holder: Any) -> None:
+        """Without running any of its own code."""
+        if type(holder).__dictoffset__:
+            self.pending.append(object.__getattribute__(holder, "__dict__"))
+        for base in type(holder).__mro__:
+            for member in vars(base).values() if "__slots__" in vars(base) else ():
+                if type(member) is types.MemberDescriptorType:
+                    try:
+                        item = member.__get__(holder)
+                    except AttributeError:
+                        continue
+                    member.__set__(holder, self._plain(item))
+
+    def _replace(self, holder: Any, items: Iterable[tuple[Any, Any]], store: Any) -> None:
+        for key, item in list(items):
+            if (plain := self._plain(item)) is not item:
+                store(holder, key, plain)
+
+    def _plain(self, item: Any) -> Any:
+        kind = type(item)
+        if kind is Tensor:
+            return self._array(item) if item._is_stand_in else item
+        if kind is tuple or is_named_tuple(kind):
+            items = [self._plain(each) for each in item]
+            return item if all(map(operator.is_, items, item)) else tuple.__new__(kind, items)
+        if issubclass(kind, _CONTAINERS):
+            self.pending.append(item)
+        return item
+
+    def _array(self, tensor: Any) -> Any:
+        """Those that were one object, or shared memory, still do."""
+        if id(tensor) not in self._arrays:
+            root = storage.root_of(tensor)
+            if root._mirror is not None:
+                array = shadows.array_behind(tensor)
+            elif tensor._base:
+                array = tensor._base[1].of(self._array(root))
+            else:
+                array = copy.copy(tensor._data)
+            self._arrays[id(tensor)] = tensor, array
+        return self._arrays[id(tensor)][1]
