@@ -322,3 +322,11 @@ r = b.__mul__(2).sum(); operator.iadd(c, x); r += c @ c
 """)
 def test_operators_called_by_name(code):
     assert_followed(objective(code))
+
+
+@each("""
+r = (lambda p, q, s: p * q)(*b) + (lambda p, q, s, k: p * k)(*b, k=2)
+r = sum(delegating(b))
+""")
+def test_every_way_to_iterate_over_a_buffer(code):
+    assert_followed(objective(code))

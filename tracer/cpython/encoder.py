@@ -36,7 +36,14 @@ _KEPT = (
     *("argnames", "argcount", "posonlyargcount", "kwonlyargcount", "flags"),
     *("name", "qualname", "cellvars", "freevars", "docstring"),
 )
-_ITERATING = {"GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"}
+_ITERATING = {
+    "GET_ITER",
+    "UNPACK_SEQUENCE",
+    "UNPACK_EX",
+    "LIST_EXTEND",
+    "SET_UPDATE",
+    "GET_YIELD_FROM_ITER",
+}
 
 
 class Start(NamedTuple):
@@ -168,7 +175,7 @@ def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:
             return unit.instrs
         depth = _callee_depth(unit, unit.stack)
         swap = [instr("SWAP", depth)] if depth > 1 else []
-        return [*swap, *applying(hooks.callee), *swap, *unit.instrs]
+        return [*_starred(unit, hooks), *swap, *applying(hooks.callee), *swap, *unit.instrs]
     if hooks.iterable and unit.name in _ITERATING:
         return [*applying(hooks.iterable), *unit.instrs]
     if hooks.operate is None:
@@ -183,6 +190,14 @@ def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:
         case "STORE_ATTR":
             return [instr("LOAD_CONST", unit.argument), *_store(hooks, setattr)]
     return unit.instrs
+
+
+def _starred(unit: Unit, hooks: Hooks) -> list[Instr]:
+    """`f(*items)` iterates, too."""
+    if unit.name == "CALL" or hooks.iterable is None:
+        return []
+    swap = [instr("SWAP", 2)] if unit.argument else []
+    return [*swap, *applying(hooks.iterable), *swap]
 
 
 def _callee_depth(unit: Unit, stack: Stack) -> int:
