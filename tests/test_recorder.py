@@ -330,3 +330,42 @@ r = sum(delegating(b))
 """)
 def test_every_way_to_iterate_over_a_buffer(code):
     assert_followed(objective(code))
+
+
+@each("""
+r = min(b) + max(b) + functools.partial(sum, b)()
+r = (c * [b, b]).sum()
+r = Holder(b).cached + Holder(b).dynamic + abs(Holder(b)) + getattr(Holder(b), "total")
+r = c @ Operator(b) + x @ Operator(b)
+r = sum(Countdown(b)) + next(Countdown(b)) + list(Countdown(b))[1]
+items = [0]; items[:] = b; r = items[0]
+r = list(itertools.accumulate([b, b]))[1].sum() + sum(itertools.starmap(np.dot, [(b, b)]))
+r = sum(itertools.chain.from_iterable([b, b]))
+r = copy.deepcopy(Holder(b)).total + copy.deepcopy(Holder(x)).total + copy.copy(b)[1]
+inner = [x]; twice = copy.deepcopy([inner, inner]); twice[0].append(b); r = sum(twice[1]).sum()
+r = dataclasses.asdict(Holder(b))["array"].sum()
+scipy.integrate.quad(lambda t: t * b[0], 0, 1); r = b @ b
+""")
+def test_buffers_are_followed_through_protocols(code):
+    assert_followed(objective(code))
+
+
+@each("""
+r = scipy.integrate.quad(lambda t: t * b[0], 0, 1)[0]
+r = np.array(collections.deque([b, b])).sum()
+r = functools.lru_cache(lambda: b.sum())()
+r = operator.attrgetter("total")(Holder(b))
+r = eval("b.sum()")
+flat = c.flat; c[:] = x; r = flat[1]
+matrix = SPARSE.copy(); matrix.data[:3] = x; r = matrix.sum()
+in_thread(lambda: b.fill(1.0)); r = b @ x
+r = concurrent.futures.ThreadPoolExecutor(1).submit(lambda: b @ b).result()
+""")
+def test_buffers_within_reach_of_unfollowed_code_are_refused(code):
+    with pytest.raises(GradientError):
+        grad(objective(code))(X)
+
+
+def test_threads_may_compute_on_the_arguments():
+    code = "r = sum(concurrent.futures.ThreadPoolExecutor(2).map(lambda i: x[i] ** 2, range(3)))"
+    assert_followed(objective(code))

@@ -1,6 +1,7 @@
 """Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
 
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,12 @@ _CARRY_NO_GRADIENT = (int, str, bytes, types.NoneType, np.dtype, type)
 ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
-def call(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call(
+    kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any], hidden: Sequence[Boxed] = ()
+) -> Any:
+    """It may also read the `hidden` Tensors' arrays, which are not among its arguments."""
     boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
-    edges = [x._slot for x in boxed if x._slot and RECORDING.get()]
+    edges = [x._slot for x in (*boxed, *hidden) if x._slot and RECORDING.get()]
     name = f"{name_of(target)}()"
     # Tensors in a container of another kind would send the call back here for ever.
     function = as_callable(target if boxed else getattr(target, "_implementation", target))

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import copy
 import functools
+import itertools
 import math
 import operator
 import queue
@@ -18,9 +19,10 @@ from typing import Any
 import numpy as np
 
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import shadows, storage
+from pijit.autograd import opaque, shadows, storage
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
 from pijit.ops.functions import definition_of
@@ -35,11 +37,16 @@ _STRUCTURAL = {
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
 }
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
+_RUN_ELSEWHERE = ("threading.py", "concurrent", "multiprocessing", "joblib")
+_CONSUMERS = (list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
+# The built-in functions that only call their argument's method of the same name.
+_BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
 _HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
+_ON_ARRAYS = set(_OPERATORS) - {"getitem"}
 
 
 def is_active() -> bool:
@@ -56,6 +63,7 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
     try:
         with setting(ACTIVE, active):
             yield
+        shadows.check_mirrors(active)
     finally:
         if WITHIN.get() is Within.TRANSFORM:
             restore_arrays(active.touched.values())
@@ -93,9 +101,24 @@ def handed_back(result: Any) -> Any:
 
 
 def iterable(thing: Any) -> Any:
-    method = getattr(type(thing), "__iter__", None)
-    is_users = type(method) is types.FunctionType and type(thing) is not Tensor
-    return _reporting(method)(thing) if is_users else lift(thing)
+    if method := _python_method(thing, "iter"):
+        thing = method()
+    is_stepped = _python_method(thing, "next") and not hasattr(thing, "send")
+    return _stepped(thing) if is_stepped else lift(thing)
+
+
+def _stepped(iterator: Any) -> Iterator[Any]:
+    with contextlib.suppress(StopIteration):
+        while step := _python_method(iterator, "next"):
+            yield step()
+
+
+def _python_method(thing: Any, name: str) -> Any:
+    """Its special method in the form that reports here, if that is written in Python."""
+    method = getattr(type(thing), f"__{name}__", None)
+    if type(method) is not types.FunctionType or type(thing) is Tensor:
+        return None
+    return functools.partial(_reporting(method), thing)
 
 
 def touch(holder: Any) -> None:
@@ -124,24 +147,57 @@ def operate(step: tuple[Any, ...]) -> Any:
     if function in (setattr, operator.iadd, operator.ior) and type(first) not in _NUMBERS:
         touch(first)
     if function in (getattr, setattr):
-        found = getattr(type(first), operands[1], None)
-        accessor = getattr(found, "fget" if function is getattr else "fset", None)
-        if type(found) is property and accessor and type(first) is not Tensor:
-            return _reporting(accessor)(first, *operands[2:])
-        return function(lift(first), *operands[1:])
-    result = _by_users_method(function.__name__.strip("_"), operands)
-    return function(*map(lift, operands)) if result is NotImplemented else result
+        return _access(function, *operands)
+    result = _by_python_method(function.__name__.strip("_"), operands)
+    if result is not NotImplemented:
+        return result
+    if type(first) in (np.flatiter, memoryview):
+        return _call_numerical(function, *operands)
+    if function.__name__.strip("_") in _ON_ARRAYS and np.ndarray in map(type, operands):
+        operands = lifted(operands)  # NumPy looks into lists, and asks objects for their arrays
+        if shadows.hidden_in(*operands):
+            return _call_numerical(function, *operands)
+    return function(*map(lift, operands))
 
 
-def _by_users_method(name: str, operands: list[Any]) -> Any:
+def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
+    """Properties, other descriptors and `__getattr__` must report here as well."""
+    kind = type(owner)
+    if kind is Tensor or kind is np.ndarray:
+        return function(lift(owner), name, *value)
+    found: Any = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    if value:
+        is_set = type(found) is property and found.fset
+        return _reporting(found.fset)(owner, *value) if is_set else setattr(owner, name, *value)
+    fallback = _python_method(owner, "getattr")
+    try:
+        if type(found) is property and found.fget:
+            return _reporting(found.fget)(owner)
+        if (get := _python_method(found, "get")) and name not in getattr(owner, "__dict__", ()):
+            return get(owner, kind)
+        return kind.__getattribute__(owner, name) if fallback else getattr(owner, name)
+    except AttributeError:
+        if not fallback:
+            raise
+    return fallback(name)
+
+
+def _by_python_method(name: str, operands: list[Any]) -> Any:
     owner, *others = operands
-    if name[1:] in _REFLECTED and not hasattr(owner, f"__{name}__"):  # as `+=` on what has only `+`
+    if name[1:] in _REFLECTED and not hasattr(type(owner), f"__{name}__"):  # `+=` with only `+`
         name = name[1:]
-    if name in _REFLECTED and type(owner) in (int, float):
+    if name in _REFLECTED and _defers(owner, others[0]):
         name, owner, others = f"r{name}", others[0], [owner]
-    method = getattr(type(owner), f"__{name}__", None)
-    is_users = type(method) is types.FunctionType and type(owner) is not Tensor
-    return _reporting(method)(owner, *others) if is_users else NotImplemented
+    method = _python_method(owner, name)
+    return method(*others) if method else NotImplemented
+
+
+def _defers(left: Any, right: Any) -> bool:
+    """Whether a number or an array leaves an operator to its right operand."""
+    if type(left) not in _NUMBERS or type(right) in _NUMBERS:
+        return False
+    is_python = type(left._data if type(left) is Tensor else left) in (int, float)
+    return is_python or getattr(type(right), "__array_ufunc__", True) is None
 
 
 def _set_item(target: Any, key: Any, value: Any) -> None:
@@ -152,12 +208,13 @@ def _set_item(target: Any, key: Any, value: Any) -> None:
         target = shadows.for_writing(target, value)
     elif type(target) is Tensor:
         value = lifted(value)
-    elif type(method := getattr(type(target), "__setitem__", None)) is types.FunctionType:
-        return _reporting(method)(target, key, value)  # type: ignore[no-any-return]
+    elif method := _python_method(target, "setitem"):
+        method(key, value)
+        return
     else:
         touch(target)
+        value = iterable(value) if type(key) is slice and type(target) is list else value
     target[key] = value
-    return None
 
 
 def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -179,12 +236,20 @@ def shows(target: Any) -> bool:
 
 def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
+    if type(target) is functools.partial:
+        return functools.partial(_reporting(target.func), *target.args, **target.keywords)
     function, receiver = _split(target)
     is_hashable = isinstance(function, collections.abc.Hashable)
     if is_hashable and function in _RESTATED:
         return functools.partial(_RESTATED[function], *receiver)
     if is_hashable and function in polyfills.POLYFILLS:
         return variant(polyfills.POLYFILLS[function])
+    if getattr(function, "__module__", None) == polyfills.__name__:
+        return variant(inner)
+    if is_hashable and function in _BY_METHOD:
+        return functools.partial(_call_by_method, function)
+    if is_hashable and function in (eval, exec) and _has_shadows():
+        raise refusal(f"no gradient can be followed through {function.__name__}()")
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
         return target if function is print else functools.partial(_show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
@@ -196,6 +261,8 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     if library:
         for holder in receiver:
             touch(holder)
+        if library in _RUN_ELSEWHERE:
+            return functools.partial(_call_elsewhere, target)
         return functools.partial(_call_library, target, functools.partial(variant, inner))
     if isinstance(target, type):
         return _constructor(target)
@@ -211,6 +278,8 @@ def _show(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = lifted((args, kwargs))
+    if hidden := shadows.hidden_in(function, args, kwargs):
+        return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
         return function(*args, **kwargs)
     if function in WRITERS and args and type(args[0]) is np.ndarray:
@@ -218,10 +287,34 @@ def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_on_tensors(function, args, kwargs)
 
 
-def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+def _has_shadows() -> bool:
     active = ACTIVE.get()
+    return bool(active and active.shadows)
+
+
+def _call_by_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and (method := _python_method(args[0], function.__name__)):
+        return method(**kwargs)
+    if function is next and args and _python_method(args[0], "next"):
+        return next(_stepped(args[0]), *args[1:])
+    return (_call_numerical if definition_of(function) else _call_structural)(
+        function, *args, **kwargs
+    )
+
+
+def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
     is_involved = any(type(x) is Tensor or callable(x) for x in leaves((args, kwargs)))
-    return (variant() if is_involved or (active and active.shadows) else target)(*args, **kwargs)
+    return (variant() if is_involved or _has_shadows() else target)(*args, **kwargs)
+
+
+def _call_elsewhere(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The recorder does not run in other threads and processes."""
+    if shadows.hidden_in(target, args, kwargs):
+        raise refusal(
+            "no gradient can be followed into another thread through a plain array "
+            "that it was stored in; give the thread a copy of that array"
+        )
+    return target(*args, **kwargs)
 
 
 def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -230,7 +323,8 @@ def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
             touch(holder)
     if "key" in kwargs and callable(kwargs["key"]):
         kwargs["key"] = _reporting(kwargs["key"])
-    return target(*map(lift, args), **kwargs)
+    is_consumer = any(_split(target)[0] is each for each in _CONSUMERS)
+    return target(*map(iterable if is_consumer else lift, args), **kwargs)
 
 
 def _constructor(kind: Any) -> Any:
@@ -238,6 +332,8 @@ def _constructor(kind: Any) -> Any:
     if module in _COMPILED_LIBRARIES:
         return functools.partial(_call_numerical, kind)
     if type(kind).__call__ is not type.__call__ or type(kind.__init__) is not types.FunctionType:
+        if module == "array":
+            return functools.partial(_call_numerical, kind)
         return functools.partial(_call_structural, kind) if module in _STRUCTURAL else kind
 
     def construct(*args: Any, **kwargs: Any) -> Any:
@@ -260,12 +356,30 @@ def _inspect(function: Any, thing: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(thing._data if is_disguised else thing, *args, **kwargs)
 
 
-def _copy(original: Callable[[Any], Any], thing: Any) -> Any:
-    def copied(leaf: Any) -> Any:
-        return +leaf if type(leaf) is Tensor and leaf._is_stand_in else original(leaf)
+def _deep_copy(thing: Any, memo: dict[int, Any] | None = None) -> Any:
+    memo = {} if memo is None else memo
+    for array in shadows.hidden_in(thing):
+        memo.setdefault(id(array), lift(array).copy())
+    return copy.deepcopy(thing, memo)
 
-    thing = lift(thing) if original is copy.copy else lifted(thing)
-    return copied(thing) if original is copy.copy else map_leaves(copied, thing)
+
+def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(
+        iterable(iterable_), _reporting(func or operator.add), initial=initial
+    )
+
+
+def _starmap(function: Any, rows: Any, /) -> Any:
+    return itertools.starmap(_reporting(function), map(iterable, iterable(rows)))
+
+
+def _get_attribute(owner: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return _access(getattr, owner, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
 
 
 def _as_operation(function: Any, *operands: Any) -> Any:
@@ -275,7 +389,14 @@ def _as_operation(function: Any, *operands: Any) -> Any:
 _RESTATED: dict[Any, Callable[..., Any]] = {
     **{each: functools.partial(_inspect, each) for each in (type, isinstance, hasattr)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
-    **{each: functools.partial(_copy, each) for each in (copy.copy, copy.deepcopy)},
+    copy.copy: lambda thing: copy.copy(lift(thing)),
+    copy.deepcopy: _deep_copy,
+    itertools.accumulate: _accumulate,
+    itertools.starmap: _starmap,
+    itertools.chain: lambda *parts: itertools.chain.from_iterable(map(iterable, parts)),
+    itertools.chain.from_iterable: lambda parts: itertools.chain.from_iterable(
+        map(iterable, iterable(parts))
+    ),
     **{
         function: functools.partial(_as_operation, function)
         for name in _OPERATORS
@@ -288,4 +409,5 @@ _RESTATED: dict[Any, Callable[..., Any]] = {
         for name in _OPERATORS
     },
     setattr: functools.partial(_as_operation, setattr),
+    getattr: _get_attribute,
 }

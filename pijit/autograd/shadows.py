@@ -1,7 +1,10 @@
 """The Tensors that stand for plain arrays, once those hold values that have a gradient."""
 
+import gc
+import sys
+import types
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +15,9 @@ from pijit.autograd import storage
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
+from pijit.tracer.exits import library_of
+
+_HEAP_TYPE = 1 << 9
 
 
 @dataclass
@@ -46,6 +52,56 @@ def lift(thing: Any) -> Any:
     view._data.flags.writeable = thing.flags.writeable
     view._origin = thing
     return view
+
+
+def hidden_in(*things: Any) -> list[Any]:
+    """The arrays with shadows that code which does not report could reach from these things."""
+    active = ACTIVE.get()
+    if active is None or not active.shadows:
+        return []
+    found, seen, pending = [], set(), list(things)
+    while pending:
+        if id(thing := pending.pop()) in seen:
+            continue
+        seen.add(id(thing))
+        if issubclass(type(thing), np.ndarray) and id(_owner(thing)) in active.shadows:
+            found.append(thing)
+        else:
+            pending += _held_by(thing)
+    return found
+
+
+def shadow_of(array: Any) -> Boxed:
+    active = ACTIVE.get()
+    assert active
+    return active.shadows[id(_owner(array))]
+
+
+def _held_by(thing: Any) -> list[Any]:
+    """Of code, only the user's is looked into, or this would visit the whole process."""
+    kind = type(thing)
+    if kind is types.FunctionType:
+        is_users = library_of(thing.__code__.co_filename) is None
+        names = _names_in(thing.__code__) if is_users else ()
+        return [thing.__closure__, thing.__defaults__, *map(thing.__globals__.get, names)]
+    if issubclass(kind, type):
+        file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
+        is_users = thing.__flags__ & _HEAP_TYPE and library_of(file) is None
+        return [*vars(thing).values(), *thing.__bases__] if is_users else []
+    if kind is np.flatiter:
+        return [thing.base]
+    is_closed = issubclass(kind, Boxed | types.ModuleType | types.FrameType | Context)
+    return [] if is_closed else gc.get_referents(thing)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = [_names_in(each) for each in code.co_consts if type(each) is types.CodeType]
+    return set(code.co_names).union(*inner)
+
+
+def check_mirrors(recording: Recording) -> None:
+    if any(each._mirror.tobytes() != each._data.tobytes() for each in recording.shadows.values()):
+        raise refusal("an array with a gradient was changed by code that pijit cannot follow")
 
 
 def array_behind(tensor: Boxed) -> Any:

@@ -219,6 +219,15 @@ class Tensor(storage.Boxed):
     def __str__(self) -> str:
         return str(self._data) if WITHIN.get() is Within.TRANSFORM else repr(self)
 
+    def __copy__(self) -> Any:
+        if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:
+            return self.copy() if isinstance(self._data, np.ndarray) else self
+        kind, args = self.__reduce__()
+        return kind(*args)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.__copy__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         is_weight = self.is_leaf and WITHIN.get() is not Within.TRANSFORM
         return Tensor, (self._data, self.requires_grad) if is_weight else (self._plain("a copy"),)
