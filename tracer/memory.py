@@ -312,8 +312,11 @@ class Memory:
             return True
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
-        if not symbols_in((owner.held.shape, *sizes)) and (is_c_order or owner.source):
-            if owner.source and isinstance(owner.real, np.ndarray):
+        is_plain = isinstance(owner.real, np.ndarray)
+        if not symbols_in((owner.held.shape, *sizes)) and (
+            is_c_order or (owner.source and is_plain)
+        ):
+            if owner.source and is_plain:
                 self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
             sample = np.empty(np.array(owner.held.shape, int)) if is_c_order else owner.real
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
@@ -344,10 +347,14 @@ class Memory:
 
     def _is_contiguous(self, outside: Array) -> bool:
         assert outside.source
-        if not isinstance(outside.real, np.ndarray):
-            return True  # a Tensor
-        is_contiguous = outside.real.flags.c_contiguous
-        self.reader.guards.require("{0}.flags.c_contiguous is {1}", outside.source, is_contiguous)
+        data = self.reader.tensors.unbox(outside.real)
+        path, data = ("{0}", outside.real) if data is None else ("{0}._data", data)
+        if not isinstance(data, np.ndarray):
+            return True
+        is_contiguous = data.flags.c_contiguous
+        self.reader.guards.require(
+            path + ".flags.c_contiguous is {1}", outside.source, is_contiguous
+        )
         return bool(is_contiguous)
 
 
