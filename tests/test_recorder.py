@@ -369,3 +369,15 @@ def test_buffers_within_reach_of_unfollowed_code_are_refused(code):
 def test_threads_may_compute_on_the_arguments():
     code = "r = sum(concurrent.futures.ThreadPoolExecutor(2).map(lambda i: x[i] ** 2, range(3)))"
     assert_followed(objective(code))
+
+
+def test_a_written_argument_is_not_read_stale_through_another_name():
+    same = X.copy()
+
+    def f(x):
+        id(x)
+        x[0] = 2 * x[1]
+        return same[0] * x[2]
+
+    with pytest.raises(GradientError, match="overlaps"):
+        grad(f)(same)

@@ -89,8 +89,7 @@ def _are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
 
 def lifted(tree: Any) -> Any:
     """With shadows in place of the arrays that have them. It stays the same if there are none."""
-    active = ACTIVE.get()
-    if active and active.shadows and any(lift(leaf) is not leaf for leaf in leaves(tree)):
+    if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
 
@@ -278,7 +277,7 @@ def _show(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = lifted((args, kwargs))
-    if hidden := shadows.hidden_in(function, args, kwargs):
+    if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
         return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
         return function(*args, **kwargs)

@@ -1,9 +1,10 @@
 """The Tensors that stand for plain arrays, once those hold values that have a gradient."""
 
+import contextlib
 import gc
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from pijit._trees import leaves
 from pijit.autograd import storage
-from pijit.autograd.modes import RECORDING
+from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.tracer.exits import library_of
@@ -28,6 +29,9 @@ class Recording:
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)
+_NOTED: ContextVar[tuple[tuple[set[int], dict[int, Any]], ...]] = ContextVar(
+    "pijit noted", default=()
+)
 
 
 def _owner(array: Any) -> Any:
@@ -38,9 +42,20 @@ def _owner(array: Any) -> Any:
     return owner
 
 
+@contextlib.contextmanager
+def noting_uses(arrays: Iterable[Any]) -> Iterator[dict[int, Any]]:
+    """Gives the plain arrays with the same memory as these that recorded code comes to use."""
+    used: dict[int, Any] = {}
+    with setting(_NOTED, (*_NOTED.get(), ({id(_owner(array)) for array in arrays}, used))):
+        yield used
+
+
 def lift(thing: Any) -> Any:
-    if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None or not active.shadows:
+    if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None:
         return thing
+    for owners, used in _NOTED.get():
+        if id(_owner(thing)) in owners:
+            used[id(thing)] = thing
     shadow = active.shadows.get(id(_owner(thing)))
     if shadow is None or not thing.size:
         return thing

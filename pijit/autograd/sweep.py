@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, recorder, storage
+from pijit.autograd import eager, engine, recorder, shadows, storage
 from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
 from pijit.autograd.nodes import WATCHED, Slot, leaves_behind
 from pijit.autograd.refusals import surfacing_refusals
@@ -72,8 +72,12 @@ class EagerSweep:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         WATCHED.update(self._sources)
+        used: dict[int, Any] = {}
         try:
             with (
+                shadows.noting_uses(
+                    x for x, _, _ in self._watched if type(x) is np.ndarray
+                ) as used,
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._keeps_history or NESTED.get()),
@@ -82,7 +86,8 @@ class EagerSweep:
                 return function(*args, **kwargs)
         finally:
             WATCHED.difference_update(self._sources)
-            self._pass_on_writes([x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)])
+            others = (*leaves((args, kwargs)), *used.values())
+            self._pass_on_writes([x for x in others if isinstance(x, np.ndarray)])
 
     def _pass_on_writes(self, other_arrays: list[Any]) -> None:
         arrays = [leaf for leaf, _, _ in self._watched if isinstance(leaf, np.ndarray)]
