@@ -381,3 +381,10 @@ def test_a_written_argument_is_not_read_stale_through_another_name():
 
     with pytest.raises(GradientError, match="overlaps"):
         grad(f)(same)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_refusal_in_another_thread_is_not_lost():
+    code = "found = [0.0]; in_thread(lambda: found.append(math.exp(x[0]))); r = found[-1]"
+    with pytest.raises(GradientError):
+        grad(objective(code))(X)

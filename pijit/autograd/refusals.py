@@ -1,26 +1,31 @@
 """A gradient that cannot be followed stays an error, whoever catches or wraps it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from pijit._errors import GradientError
 from pijit.autograd.modes import setting
+from pijit.autograd.nodes import Slot, leaves_behind
 
 _REFUSED: ContextVar[list[str] | None] = ContextVar("pijit refused", default=None)
+_BY_SOURCE: dict[Slot, list[str]] = {}  # for other threads, which do not see the context
 
 
-def refusal(message: str) -> GradientError:
+def refusal(message: str, about: Slot | None = None) -> GradientError:
     """The error to raise where an array would have worked but a Tensor does not."""
+    for source in leaves_behind(about) if about and _BY_SOURCE and _REFUSED.get() is None else ():
+        _BY_SOURCE.get(source, []).append(message)
     if (refused := _REFUSED.get()) is not None:
         refused.append(message)
     return GradientError(message)
 
 
 @contextmanager
-def surfacing_refusals() -> Iterator[None]:
+def surfacing_refusals(sources: Sequence[Slot] = ()) -> Iterator[None]:
     """NumPy turns some into a ValueError, and a handler would take a path that arrays do not."""
     refused: list[str] = []
+    _BY_SOURCE.update(dict.fromkeys(sources, refused))
     try:
         with setting(_REFUSED, refused):
             yield
@@ -30,5 +35,8 @@ def surfacing_refusals() -> Iterator[None]:
         if refused:
             refusal(refused[0])  # an enclosing call must not swallow it either
         raise
+    finally:
+        for source in sources:
+            _BY_SOURCE.pop(source, None)
     if refused:
         raise refusal(refused[0])

@@ -81,7 +81,7 @@ class EagerSweep:
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._keeps_history or NESTED.get()),
-                surfacing_refusals(),
+                surfacing_refusals(self._sources),
             ):
                 return function(*args, **kwargs)
         finally:

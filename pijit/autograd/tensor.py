@@ -164,11 +164,11 @@ class Tensor(storage.Boxed):
     def _plain(self, conversion: str) -> Any:
         if self._slot is None or not RECORDING.get():
             return self._data
-        if WITHIN.get() is Within.NOTHING:
+        if WITHIN.get() is Within.NOTHING and not is_watched(self._slot):
             advice = "use .item() or .detach() to leave the gradient behind"
         else:
             advice = f"this happens in code that pijit cannot follow, so {opaque.ADVICE}"
-        raise refusal(f"no gradient can be followed through {conversion}; {advice}")
+        raise refusal(f"no gradient can be followed through {conversion}; {advice}", self._slot)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
