@@ -388,3 +388,14 @@ def test_a_refusal_in_another_thread_is_not_lost():
     code = "found = [0.0]; in_thread(lambda: found.append(math.exp(x[0]))); r = found[-1]"
     with pytest.raises(GradientError):
         grad(objective(code))(X)
+
+
+@each("""
+r = np.random.default_rng(0).normal(x, b).sum()
+r = np.random.default_rng(0).uniform(0, b[0], 3).sum()
+r = np.random.default_rng(0).exponential(scale=x[1])
+np.random.seed(0); r = np.random.normal([x[0], b[1]], size=(3, 2)).sum()
+r = np.random.default_rng(0).poisson(x) @ x
+""")
+def test_draws_follow_their_parameters(code):
+    assert_followed(objective(code))

@@ -44,6 +44,8 @@ _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
 _HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
@@ -245,6 +247,8 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         return variant(polyfills.POLYFILLS[function])
     if getattr(function, "__module__", None) == polyfills.__name__:
         return variant(inner)
+    if receiver and type(receiver[0]) in _GENERATORS and function.__name__ in _RESCALED:
+        return functools.partial(_draw, function, *receiver)
     if is_hashable and function in _BY_METHOD:
         return functools.partial(_call_by_method, function)
     if is_hashable and function in (eval, exec) and _has_shadows():
@@ -284,6 +288,19 @@ def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in WRITERS and args and type(args[0]) is np.ndarray:
         args = (shadows.for_writing(args[0], args[1:]), *args[1:])
     return call_on_tensors(function, args, kwargs)
+
+
+def _draw(function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A standard draw that is then scaled is the same draw, and has a gradient."""
+    args, kwargs = lifted((args, kwargs))
+    if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
+        return _call_numerical(function, generator, *args, **kwargs)
+    given = dict(zip((*_RESCALED[function.__name__], "size"), args, strict=False)) | kwargs
+    # A spare generator gives the shape, or NumPy's own error.
+    shape = np.shape(function(copy.deepcopy(generator), *unboxed(args), **unboxed(kwargs)))
+    size = None if given.pop("size", None) is None and not shape else shape
+    parameters = {name: _call_numerical(np.asarray, each) for name, each in given.items()}
+    return _reporting(getattr(polyfills, function.__name__))(generator, size, **parameters)
 
 
 def _has_shadows() -> bool:
