@@ -88,14 +88,14 @@ def in_thread(function):
 def objective(code):
     """`code` gives `r`. It finds squares of `x` in the global `b`, and ones in the global `c`.
 
-    It runs in a generator, which is never traced, so that each step meets the recorder.
+    It runs in a generator, where no graph resumes after a break, so each step meets the recorder.
     """
-    lines = ["b[:] = x * x", "c[:] = 1", *code.split("\n"), "yield r + x[0]"]
+    lines = ["id(x)", "b[:] = x * x", "c[:] = 1", *code.split("\n"), "yield r + x[0]"]
     scope = {"b": np.zeros(3), "c": np.ones(3), "Holder": Holder, "Operator": Operator}
     scope |= {"Countdown": Countdown, "delegating": delegating, "in_thread": in_thread}
     scope |= {"SPARSE": SPARSE, "sliding_window_view": sliding_window_view}
     modules = (collections, concurrent, copy, dataclasses, functools, itertools, math, operator)
-    scope |= {module.__name__: module for module in (*modules, scipy)} | {"np": np}
+    scope |= {module.__name__: module for module in (*modules, scipy)} | {"np": np, "grad": grad}
     source = "\n    ".join(["def steps(x):", *lines])
     exec(f"{source}\ndef f(x):\n    id(x)\n    return next(steps(x))", scope)
     return scope["f"]
@@ -141,12 +141,10 @@ r = (Holder(b) + dataclasses.replace(Holder(c), array=x)).total
 try: r = math.sqrt(-x[0]) :: except ValueError: r = x[1]
 r = scipy.special.logsumexp(b) + (SPARSE @ b) @ (x @ SPARSE)
 scipy.ndimage.gaussian_filter(x, 1); r = x @ x
-r = pijit.grad(lambda t: (t * b).sum() ** 2)(c).sum()
+r = grad(lambda t: (t * b).sum() ** 2)(c).sum()
 """)
 def test_plain_python_is_followed(code):
-    function = objective(code)
-    function.__globals__["pijit"] = pijit
-    assert_followed(function)
+    assert_followed(objective(code))
 
 
 def test_opaque_code_points_to_custom_vjp():
@@ -399,3 +397,18 @@ r = np.random.default_rng(0).poisson(x) @ x
 """)
 def test_draws_follow_their_parameters(code):
     assert_followed(objective(code))
+
+
+def test_a_buffer_that_gains_a_gradient_while_it_is_iterated_over():
+    assert_followed(objective("for i, e in enumerate(c): c[(i + 1) % 3] = e * x[i]\nr = c.sum()"))
+
+
+def test_a_loop_with_a_break_over_a_buffer_that_it_fills():
+    def f(x):
+        buffer = np.ones(3)
+        for i, element in enumerate(buffer):
+            id(x)
+            buffer[(i + 1) % 3] = element * x[i]
+        return buffer.sum()
+
+    assert_followed(f)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._trees import leaves, map_leaves
+from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import opaque, shadows, storage
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
@@ -38,7 +38,7 @@ _STRUCTURAL = {
 }
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
 _RUN_ELSEWHERE = ("threading.py", "concurrent", "multiprocessing", "joblib")
-_CONSUMERS = (list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
+_CONSUMERS = (iter, list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
 # The built-in functions that only call their argument's method of the same name.
 _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
@@ -102,6 +102,8 @@ def handed_back(result: Any) -> Any:
 
 
 def iterable(thing: Any) -> Any:
+    if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
+        return (lift(thing)[index] for index in range(len(thing)))  # it may gain a shadow midway
     if method := _python_method(thing, "iter"):
         thing = method()
     is_stepped = _python_method(thing, "next") and not hasattr(thing, "send")
@@ -155,8 +157,9 @@ def operate(step: tuple[Any, ...]) -> Any:
     if type(first) in (np.flatiter, memoryview):
         return _call_numerical(function, *operands)
     if function.__name__.strip("_") in _ON_ARRAYS and np.ndarray in map(type, operands):
-        operands = lifted(operands)  # NumPy looks into lists, and asks objects for their arrays
-        if shadows.hidden_in(*operands):
+        # NumPy looks into lists, and asks other objects for their arrays.
+        operands = [_call_numerical(np.asarray, x) if type(x) in SEQUENCES else x for x in operands]
+        if shadows.hidden_in(*map(lift, operands)):
             return _call_numerical(function, *operands)
     return function(*map(lift, operands))
 
@@ -198,7 +201,9 @@ def _defers(left: Any, right: Any) -> bool:
     if type(left) not in _NUMBERS or type(right) in _NUMBERS:
         return False
     is_python = type(left._data if type(left) is Tensor else left) in (int, float)
-    return is_python or getattr(type(right), "__array_ufunc__", True) is None
+    if hasattr(type(right), "__array_ufunc__"):
+        return is_python or right.__array_ufunc__ is None
+    return is_python or getattr(type(right), "__array_priority__", 0) > 0
 
 
 def _set_item(target: Any, key: Any, value: Any) -> None:
