@@ -3,7 +3,6 @@
 `PIJIT_TEST_PROGRAMS` scales how many each test runs, and `PIJIT_TEST_SEED` is the first seed.
 """
 
-import functools
 import random
 import re
 
@@ -32,13 +31,12 @@ def with_breaks(source, seed):
 class Case:
     """`objective` is a scalar function of `arguments()`, whose first `floats` are float arrays."""
 
-    def __init__(self, family, seed, may_write_arguments):
+    def __init__(self, family, seed):
         if family is random_loops:
             program, self.floats = family.generate(seed, differentiable=True), 3
             self.arguments = lambda: [x.copy() if np.ndim(x) else x for x in program.samples[0]]
         elif family is random_writes:
-            outside = family.PARAMETERS[: family.FLOATS] if may_write_arguments else ()
-            program = family.generate(seed, smooth=True, outside=outside)
+            program = family.generate(seed, smooth=True, outside=family.PARAMETERS[: family.FLOATS])
             self.arguments, self.floats = program.samples[0].arguments, family.FLOATS
         else:
             program, self.floats = family.generate(seed, smooth=True), family.FLOATS
@@ -68,7 +66,7 @@ def assert_close(actual, expected, tolerance=1e-8):
 
 
 def check_grad(family, seed):
-    case = Case(family, seed, may_write_arguments=True)
+    case = Case(family, seed)
     value, gradients = case.expected(plain_args := case.arguments())
     broken = pijit.value_and_grad(case.objective, case.argnums, backend="numpy")
     for _ in range(2):  # the first call finds the breaks
@@ -78,7 +76,7 @@ def check_grad(family, seed):
 
 
 def check_second_order(family, seed):
-    case = Case(family, seed, may_write_arguments=True)
+    case = Case(family, seed)
 
     def steepness(objective):
         first = pijit.grad(objective, case.argnums, backend="numpy")
@@ -91,43 +89,43 @@ def check_second_order(family, seed):
     assert_close(steepness(case.objective), steepness(case.whole))
 
 
-def check_backward(family, seed, wrap):
-    case = Case(family, seed, may_write_arguments=False)
-    value, gradients = case.expected(case.arguments())
-    function = wrap(case.objective)
-    for _ in range(2):
-        args = case.arguments()
-        tensors = [pijit.Tensor(x, requires_grad=True) for x in args[: case.floats]]
-        result = function(*tensors, *args[case.floats :])
-        result.backward()
-        found = [np.zeros(x.shape) if x.grad is None else x.grad for x in tensors]
-        assert_close([result.item(), *found], [value, *gradients])
-        pijit.wait()
+def check_on_tensors(case, function):
+    def arguments():
+        """In the layout of a Tensor, which decides whether a reshape is a view."""
+        return [x.copy() if np.ndim(x) else x for x in case.arguments()]
 
-
-def check_eager(family, seed):
-    """With no recorder, only a Tensor can take a write."""
-    case = Case(family, seed, may_write_arguments=True)
-    value, gradients = case.expected(plain_args := case.arguments())
-    args = case.arguments()
+    value, gradients = case.expected(plain_args := arguments())
+    args = arguments()
     leaves = [pijit.Tensor(x, requires_grad=True) for x in args[: case.floats]]
     copies = [x.copy() for x in leaves]
-    try:
-        result = case.objective(*copies, *args[case.floats :])
-    except (pijit.GradientError, ValueError) as error:
-        if "leave the gradient behind" not in f"{error} {error.__cause__}":
-            raise
-        return
+    result = function(*copies, *args[case.floats :])
     result.backward()
     found = [np.zeros(x.shape) if x.grad is None else x.grad for x in leaves]
     assert_close([result.item(), *found], [value, *gradients])
     assert_close([x.numpy() for x in copies], plain_args[: case.floats])
 
 
+def check_backward(family, seed):
+    case = Case(family, seed)
+    jitted = pijit.jit(case.objective, backend="numpy")
+    for _ in range(2):
+        check_on_tensors(case, jitted)
+
+
+def check_eager(family, seed):
+    case = Case(family, seed)
+    try:
+        check_on_tensors(case, case.objective)
+    except (pijit.GradientError, ValueError) as error:
+        # With no recorder, a plain array cannot take a value that has a gradient.
+        if "leave the gradient behind" not in f"{error} {error.__cause__}":
+            raise
+
+
 CHECKS = {
     "grad": check_grad,
     "second_order": check_second_order,
-    "backward": functools.partial(check_backward, wrap=lambda f: pijit.jit(f, backend="numpy")),
+    "backward": check_backward,
     "eager": check_eager,
 }
 FAMILIES = {"pure": random_programs, "writes": random_writes, "loops": random_loops}
