@@ -139,12 +139,23 @@ r = sorted(b)[0] + sum(map(math.sin, b)) + dict(zip("abc", b))["a"]
 p, q, s = b; r = p * q * s
 r = (Holder(b) + dataclasses.replace(Holder(c), array=x)).total
 try: r = math.sqrt(-x[0]) :: except ValueError: r = x[1]
-r = scipy.special.logsumexp(b) + (SPARSE @ b) @ (x @ SPARSE)
+r = scipy.special.logsumexp(b)
 scipy.ndimage.gaussian_filter(x, 1); r = x @ x
 r = grad(lambda t: (t * b).sum() ** 2)(c).sum()
 """)
 def test_plain_python_is_followed(code):
     assert_followed(objective(code))
+
+
+def test_sparse_products_after_a_break():
+    def f(x):
+        buffer = np.zeros(3)
+        id(x)
+        buffer[:] = x * x
+        id(x)
+        return (SPARSE @ buffer) @ (x @ SPARSE)
+
+    assert_followed(f)
 
 
 def test_opaque_code_points_to_custom_vjp():
@@ -154,6 +165,7 @@ def test_opaque_code_points_to_custom_vjp():
 
 @each("""
 r = {x[0]: 1}.popitem()[0]
+r = (SPARSE @ b).sum()
 r = functools.lru_cache(lambda t: t * t)(x[0])
 try: c.flat[1] = x[0] :: except Exception: pass :: r = c.sum()
 """)

@@ -166,7 +166,7 @@ def operate(step: tuple[Any, ...]) -> Any:
 
 def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
     """Properties, other descriptors and `__getattr__` must report here as well."""
-    kind = type(owner)
+    kind: Any = type(owner)
     if kind is Tensor or kind is np.ndarray:
         return function(lift(owner), name, *value)
     found: Any = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
@@ -201,9 +201,7 @@ def _defers(left: Any, right: Any) -> bool:
     if type(left) not in _NUMBERS or type(right) in _NUMBERS:
         return False
     is_python = type(left._data if type(left) is Tensor else left) in (int, float)
-    if hasattr(type(right), "__array_ufunc__"):
-        return is_python or right.__array_ufunc__ is None
-    return is_python or getattr(type(right), "__array_priority__", 0) > 0
+    return is_python or getattr(type(right), "__array_ufunc__", True) is None
 
 
 def _set_item(target: Any, key: Any, value: Any) -> None:

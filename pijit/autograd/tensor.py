@@ -25,10 +25,9 @@ from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
 from pijit.ops.functions import definition_of
 
-
 _REMAINDERS = {
     bytes([step.opcode, step.arg or 0])
-    for step in dis.get_instructions("a %= a % a")
+    for step in dis.get_instructions(compile("a %= a % a", "", "exec"))
     if step.opname == "BINARY_OP"
 }
 
