@@ -1,7 +1,7 @@
 """Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
 
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,19 @@ _CARRY_NO_GRADIENT = (int, str, bytes, types.NoneType, np.dtype, type)
 ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
-def call(kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call(
+    kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any], hidden: Sequence[Boxed] = ()
+) -> Any:
+    """It may also read the `hidden` Tensors' arrays, which are not among its arguments."""
     boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
-    edges = [x._slot for x in boxed if x._slot and RECORDING.get()]
+    edges = [x._slot for x in (*boxed, *hidden) if x._slot and RECORDING.get()]
     name = f"{name_of(target)}()"
     # Tensors in a container of another kind would send the call back here for ever.
     function = as_callable(target if boxed else getattr(target, "_implementation", target))
     result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
-    node, outputs = _without_derivative(kind, name, boxed), leaves(result)
+    node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
 
     def box(data: Any, number: int) -> Any:
         is_active = edges and np.result_type(data).kind in "fc"
@@ -119,5 +122,5 @@ def _run_guarded(
 
 
 def _is_refused_write(error: Exception) -> bool:
-    signs = ("read-only", "read-write", "output array is not acceptable")
+    signs = ("read-only", "read-write", "writable", "output array is not acceptable")
     return any(sign in str(error) for sign in signs)

@@ -12,7 +12,7 @@ from pijit._codegen import Namespace, tuple_text
 from pijit._errors import CompileError
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
-from pijit.autograd.storage import Boxed
+from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
 from pijit.executor.layouts import Layout, layout_of
@@ -90,6 +90,10 @@ class RecordedGraph:
 
 def _program(graph: Graph, context: Context | None) -> Program:
     return Program(graph, context) if context else BareProgram(graph)
+
+
+def _unpinned(array: Any) -> Any:
+    return _snapshot(array) if is_small_view(array) else array
 
 
 def _snapshot(data: Any) -> Any:
@@ -173,9 +177,9 @@ class Passes:
         name = namespace.name
         # The user may change an outside array before backward reads it.
         kept = [
-            f"d{n}"
-            if n in boxed or graph.inputs[n].type.python_class is not np.ndarray
-            else f"{name(_snapshot)}(d{n})"
+            f"{name(_unpinned if n in boxed else _snapshot)}(d{n})"
+            if graph.inputs[n].type.python_class is np.ndarray
+            else f"d{n}"
             for n in self._saved.inputs
         ]
         kept += [f"out[{1 + place}]" for place in places]

@@ -8,8 +8,10 @@ import collections
 import contextlib
 import copy
 import functools
+import itertools
 import math
 import operator
+import queue
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -17,9 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from pijit._trees import MAPPINGS, is_named_tuple, leaves, map_leaves
-from pijit.autograd import shadows, storage
+from pijit._trees import SEQUENCES, leaves, map_leaves
+from pijit.autograd import opaque, shadows, storage
+from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
 from pijit.ops.functions import definition_of
@@ -34,8 +38,18 @@ _STRUCTURAL = {
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
 }
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
+_RUN_ELSEWHERE = ("threading.py", "concurrent", "multiprocessing", "joblib")
+_CONSUMERS = (iter, list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
+# The built-in functions that only call their argument's method of the same name.
+_BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
+_NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
+_HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
+_BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
-_HOLDERS = (list, collections.deque, *MAPPINGS, collections.defaultdict)
+_OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
+_ON_ARRAYS = set(_OPERATORS) - {"getitem"}
 # By module and name, as pijit does not import these. Each takes the original first.
 REPLACED: dict[tuple[str, str], Callable[..., Any]] = {}
 
@@ -54,10 +68,10 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
     try:
         with setting(ACTIVE, active):
             yield
+        shadows.check_mirrors(active)
     finally:
-        seen: set[int] = set()
-        for holder in active.touched.values() if WITHIN.get() is Within.TRANSFORM else ():
-            _restore_arrays(holder, seen)
+        if WITHIN.get() is Within.TRANSFORM:
+            restore_arrays(active.touched.values())
 
 
 def tensors(is_recording: bool) -> Tensors:
@@ -80,16 +94,37 @@ def _are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
 
 def lifted(tree: Any) -> Any:
     """With shadows in place of the arrays that have them. It stays the same if there are none."""
-    active = ACTIVE.get()
-    if active and active.shadows and any(lift(leaf) is not leaf for leaf in leaves(tree)):
+    if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
 
 
+def handed_back(result: Any) -> Any:
+    """Its lists and dicts are copies, as arrays are about to be put back into the originals."""
+    return map_leaves(lift, result) if WITHIN.get() is Within.TRANSFORM else lifted(result)
+
+
 def iterable(thing: Any) -> Any:
-    method = getattr(type(thing), "__iter__", None)
-    is_users = type(method) is types.FunctionType and type(thing) is not Tensor
-    return _reporting(method)(thing) if is_users else lift(thing)
+    if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
+        return (lift(thing)[index] for index in range(len(thing)))  # it may gain a shadow midway
+    if method := _python_method(thing, "iter"):
+        thing = method()
+    is_stepped = _python_method(thing, "next") and not hasattr(thing, "send")
+    return _stepped(thing) if is_stepped else lift(thing)
+
+
+def _stepped(iterator: Any) -> Iterator[Any]:
+    with contextlib.suppress(StopIteration):
+        while step := _python_method(iterator, "next"):
+            yield step()
+
+
+def _python_method(thing: Any, name: str) -> Any:
+    """Its special method in the form that reports here, if that is written in Python."""
+    method = getattr(type(thing), f"__{name}__", None)
+    if type(method) is not types.FunctionType or type(thing) is Tensor:
+        return None
+    return functools.partial(_reporting(method), thing)
 
 
 def touch(holder: Any) -> None:
@@ -115,41 +150,78 @@ def operate(step: tuple[Any, ...]) -> Any:
         return _set_item(*operands)
     if function is operator.mod and type(first) is str:
         return first % unboxed(operands[1])
-    if function is setattr:
+    if function in (setattr, operator.iadd, operator.ior) and type(first) not in _NUMBERS:
         touch(first)
     if function in (getattr, setattr):
-        found = getattr(type(first), operands[1], None)
-        accessor = getattr(found, "fget" if function is getattr else "fset", None)
-        if type(found) is property and accessor and type(first) is not Tensor:
-            return _reporting(accessor)(first, *operands[2:])
-        return function(lift(first), *operands[1:])
-    result = _by_users_method(function.__name__.strip("_"), operands)
-    return function(*map(lift, operands)) if result is NotImplemented else result
+        return _access(function, *operands)
+    result = _by_python_method(function.__name__.strip("_"), operands)
+    if result is not NotImplemented:
+        return result
+    if type(first) in (np.flatiter, memoryview):
+        return _call_numerical(function, *operands)
+    if function.__name__.strip("_") in _ON_ARRAYS and np.ndarray in map(type, operands):
+        # NumPy looks into lists, and asks other objects for their arrays.
+        operands = [_call_numerical(np.asarray, x) if type(x) in SEQUENCES else x for x in operands]
+        if shadows.hidden_in(*map(lift, operands)):
+            return _call_numerical(function, *operands)
+    return function(*map(lift, operands))
 
 
-def _by_users_method(name: str, operands: list[Any]) -> Any:
+def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
+    """Properties, other descriptors and `__getattr__` must report here as well."""
+    kind: Any = type(owner)
+    if kind is Tensor or kind is np.ndarray:
+        return function(lift(owner), name, *value)
+    found: Any = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    if value:
+        is_set = type(found) is property and found.fset
+        return _reporting(found.fset)(owner, *value) if is_set else setattr(owner, name, *value)
+    fallback = _python_method(owner, "getattr")
+    try:
+        if type(found) is property and found.fget:
+            return _reporting(found.fget)(owner)
+        if (get := _python_method(found, "get")) and name not in getattr(owner, "__dict__", ()):
+            return get(owner, kind)
+        return kind.__getattribute__(owner, name) if fallback else getattr(owner, name)
+    except AttributeError:
+        if not fallback:
+            raise
+    return fallback(name)
+
+
+def _by_python_method(name: str, operands: list[Any]) -> Any:
     owner, *others = operands
-    if name[1:] in _REFLECTED and not hasattr(owner, f"__{name}__"):  # as `+=` on what has only `+`
+    if name[1:] in _REFLECTED and not hasattr(type(owner), f"__{name}__"):  # `+=` with only `+`
         name = name[1:]
-    if name in _REFLECTED and type(owner) in (int, float):
+    if name in _REFLECTED and _defers(owner, others[0]):
         name, owner, others = f"r{name}", others[0], [owner]
-    method = getattr(type(owner), f"__{name}__", None)
-    is_users = type(method) is types.FunctionType and type(owner) is not Tensor
-    return _reporting(method)(owner, *others) if is_users else NotImplemented
+    method = _python_method(owner, name)
+    return method(*others) if method else NotImplemented
+
+
+def _defers(left: Any, right: Any) -> bool:
+    """Whether a number or an array leaves an operator to its right operand."""
+    if type(left) not in _NUMBERS or type(right) in _NUMBERS:
+        return False
+    is_python = type(left._data if type(left) is Tensor else left) in (int, float)
+    return is_python or getattr(type(right), "__array_ufunc__", True) is None
 
 
 def _set_item(target: Any, key: Any, value: Any) -> None:
     if type(target) is np.ndarray:
+        if target.dtype == object:
+            touch(target)
         value = lifted(value)
         target = shadows.for_writing(target, value)
     elif type(target) is Tensor:
         value = lifted(value)
-    elif type(method := getattr(type(target), "__setitem__", None)) is types.FunctionType:
-        return _reporting(method)(target, key, value)  # type: ignore[no-any-return]
+    elif method := _python_method(target, "setitem"):
+        method(key, value)
+        return
     else:
         touch(target)
+        value = iterable(value) if type(key) is slice and type(target) is list else value
     target[key] = value
-    return None
 
 
 def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -157,11 +229,9 @@ def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
     owner = getattr(target, "__self__", None)
     if type(target) is types.MethodType:
         return target.__func__, (owner,)
-    if type(target) is types.BuiltinMethodType and not isinstance(
-        owner, types.ModuleType | np.ufunc
-    ):
+    if type(target) in _BOUND_IN_C and not isinstance(owner, types.ModuleType | np.ufunc):
         function = getattr(type(owner), target.__name__, None)
-        if type(function) is types.MethodDescriptorType:
+        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             return function, (owner,)
     return target, ()
 
@@ -173,6 +243,8 @@ def shows(target: Any) -> bool:
 
 def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
+    if type(target) is functools.partial:
+        return functools.partial(_reporting(target.func), *target.args, **target.keywords)
     function, receiver = _split(target)
     is_hashable = isinstance(function, collections.abc.Hashable)
     if is_hashable and function in _RESTATED:
@@ -182,6 +254,14 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
             return functools.partial(replacement, target)
+    if getattr(function, "__module__", None) == polyfills.__name__:
+        return variant(inner)
+    if receiver and type(receiver[0]) in _GENERATORS and function.__name__ in _RESCALED:
+        return functools.partial(_draw, function, *receiver)
+    if is_hashable and function in _BY_METHOD:
+        return functools.partial(_call_by_method, function)
+    if is_hashable and function in (eval, exec) and _has_shadows():
+        raise refusal(f"no gradient can be followed through {function.__name__}()")
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
         return target if function is print else functools.partial(_show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
@@ -191,13 +271,15 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         function, receiver = (target, ()) if definition_of(target) else (function, receiver)
         return functools.partial(_call_numerical, function, *receiver)
     if library:
+        for holder in receiver:
+            touch(holder)
+        if library in _RUN_ELSEWHERE:
+            return functools.partial(_call_elsewhere, target)
         return functools.partial(_call_library, target, functools.partial(variant, inner))
     if isinstance(target, type):
         return _constructor(target)
     owner = type(receiver[0]) if receiver and not isinstance(receiver[0], type) else target
     if getattr(getattr(function, "__objclass__", owner), "__module__", None) in _STRUCTURAL:
-        for holder in receiver:
-            touch(holder)
         return functools.partial(_call_structural, target)
     return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
 
@@ -208,6 +290,8 @@ def _show(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = lifted((args, kwargs))
+    if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
+        return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
         return function(*args, **kwargs)
     if function in WRITERS and args and type(args[0]) is np.ndarray:
@@ -215,16 +299,57 @@ def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_on_tensors(function, args, kwargs)
 
 
-def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+def _draw(function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A standard draw that is then scaled is the same draw, and has a gradient."""
+    args, kwargs = lifted((args, kwargs))
+    if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
+        return _call_numerical(function, generator, *args, **kwargs)
+    given = dict(zip((*_RESCALED[function.__name__], "size"), args, strict=False)) | kwargs
+    # A spare generator gives the shape, or NumPy's own error.
+    shape = np.shape(function(copy.deepcopy(generator), *unboxed(args), **unboxed(kwargs)))
+    size = None if given.pop("size", None) is None and not shape else shape
+    parameters = {name: _call_numerical(np.asarray, each) for name, each in given.items()}
+    return _reporting(getattr(polyfills, function.__name__))(generator, size, **parameters)
+
+
+def _has_shadows() -> bool:
     active = ACTIVE.get()
+    return bool(active and active.shadows)
+
+
+def _call_by_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and (method := _python_method(args[0], function.__name__)):
+        return method(**kwargs)
+    if function is next and args and _python_method(args[0], "next"):
+        return next(_stepped(args[0]), *args[1:])
+    return (_call_numerical if definition_of(function) else _call_structural)(
+        function, *args, **kwargs
+    )
+
+
+def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
     is_involved = any(type(x) is Tensor or callable(x) for x in leaves((args, kwargs)))
-    return (variant() if is_involved or (active and active.shadows) else target)(*args, **kwargs)
+    return (variant() if is_involved or _has_shadows() else target)(*args, **kwargs)
+
+
+def _call_elsewhere(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The recorder does not run in other threads and processes."""
+    if shadows.hidden_in(target, args, kwargs):
+        raise refusal(
+            "no gradient can be followed into another thread through a plain array "
+            "that it was stored in; give the thread a copy of that array"
+        )
+    return target(*args, **kwargs)
 
 
 def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    for holder in _split(target)[1] or args[:1]:  # as in `heappush(holder, item)`
+        if issubclass(type(holder), _HOLDERS):
+            touch(holder)
     if "key" in kwargs and callable(kwargs["key"]):
         kwargs["key"] = _reporting(kwargs["key"])
-    return target(*map(lift, args), **kwargs)
+    is_consumer = any(_split(target)[0] is each for each in _CONSUMERS)
+    return target(*map(iterable if is_consumer else lift, args), **kwargs)
 
 
 def _constructor(kind: Any) -> Any:
@@ -232,6 +357,8 @@ def _constructor(kind: Any) -> Any:
     if module in _COMPILED_LIBRARIES:
         return functools.partial(_call_numerical, kind)
     if type(kind).__call__ is not type.__call__ or type(kind.__init__) is not types.FunctionType:
+        if module == "array":
+            return functools.partial(_call_numerical, kind)
         return functools.partial(_call_structural, kind) if module in _STRUCTURAL else kind
 
     def construct(*args: Any, **kwargs: Any) -> Any:
@@ -254,12 +381,30 @@ def _inspect(function: Any, thing: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(thing._data if is_disguised else thing, *args, **kwargs)
 
 
-def _copy(original: Callable[[Any], Any], thing: Any) -> Any:
-    def copied(leaf: Any) -> Any:
-        return +leaf if type(leaf) is Tensor and leaf._is_stand_in else original(leaf)
+def _deep_copy(thing: Any, memo: dict[int, Any] | None = None) -> Any:
+    memo = {} if memo is None else memo
+    for array in shadows.hidden_in(thing):
+        memo.setdefault(id(array), lift(array).copy())
+    return copy.deepcopy(thing, memo)
 
-    thing = lift(thing) if original is copy.copy else lifted(thing)
-    return copied(thing) if original is copy.copy else map_leaves(copied, thing)
+
+def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(
+        iterable(iterable_), _reporting(func or operator.add), initial=initial
+    )
+
+
+def _starmap(function: Any, rows: Any, /) -> Any:
+    return itertools.starmap(_reporting(function), map(iterable, iterable(rows)))
+
+
+def _get_attribute(owner: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return _access(getattr, owner, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
 
 
 def _as_operation(function: Any, *operands: Any) -> Any:
@@ -269,44 +414,25 @@ def _as_operation(function: Any, *operands: Any) -> Any:
 _RESTATED: dict[Any, Callable[..., Any]] = {
     **{each: functools.partial(_inspect, each) for each in (type, isinstance, hasattr)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
-    **{each: functools.partial(_copy, each) for each in (copy.copy, copy.deepcopy)},
+    copy.copy: lambda thing: copy.copy(lift(thing)),
+    copy.deepcopy: _deep_copy,
+    itertools.accumulate: _accumulate,
+    itertools.starmap: _starmap,
+    itertools.chain: lambda *parts: itertools.chain.from_iterable(map(iterable, parts)),
+    itertools.chain.from_iterable: lambda parts: itertools.chain.from_iterable(
+        map(iterable, iterable(parts))
+    ),
     **{
         function: functools.partial(_as_operation, function)
-        for name in (*_REFLECTED, "neg", "getitem", "setitem")
+        for name in _OPERATORS
         for function in [getattr(operator, name)]
     },
-    setattr: functools.partial(_as_operation, setattr),
-}
-
-
-def _restore_arrays(holder: Any, seen: set[int]) -> Any:
-    """The caller must find arrays where the function has left its stand-ins for them."""
-    if type(holder) is Tensor:
-        return unboxed(holder) if holder._is_stand_in else holder
-    if type(holder) is tuple or is_named_tuple(type(holder)):
-        items = [_restore_arrays(item, seen) for item in holder]
-        return (
-            holder if all(map(operator.is_, items, holder)) else tuple.__new__(type(holder), items)
+    **{
+        getattr(np.ndarray, f"__{name}__"): functools.partial(
+            _as_operation, getattr(operator, name)
         )
-    if id(holder) in seen:
-        return holder
-    seen.add(id(holder))
-    if type(holder) is types.CellType and holder != types.CellType():
-        holder.cell_contents = _restore_inner(holder.cell_contents, seen)
-    elif isinstance(holder, _HOLDERS):
-        for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if (restored := _restore_inner(item, seen)) is not item:
-                holder[key] = restored
-    else:
-        slots = (name for base in type(holder).__mro__ for name in getattr(base, "__slots__", ()))
-        for name in [*getattr(holder, "__dict__", ()), *slots]:
-            item = getattr(holder, name, None)
-            if (restored := _restore_inner(item, seen)) is not item:
-                object.__setattr__(holder, name, restored)
-    return holder
-
-
-def _restore_inner(item: Any, seen: set[int]) -> Any:
-    """Other objects are looked into only if they were touched themselves."""
-    is_plain = type(item) in (Tensor, list, dict) or isinstance(item, tuple)
-    return _restore_arrays(item, seen) if is_plain else item
+        for name in _OPERATORS
+    },
+    setattr: functools.partial(_as_operation, setattr),
+    getattr: _get_attribute,
+}

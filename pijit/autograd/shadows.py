@@ -1,7 +1,11 @@
 """The Tensors that stand for plain arrays, once those hold values that have a gradient."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
+import contextlib
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +13,12 @@ import numpy as np
 
 from pijit._trees import leaves
 from pijit.autograd import storage
-from pijit.autograd.modes import RECORDING
+from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
+from pijit.tracer.exits import library_of
+
+_HEAP_TYPE = 1 << 9
 
 
 @dataclass
@@ -22,6 +29,9 @@ class Recording:
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)
+_NOTED: ContextVar[tuple[tuple[set[int], dict[int, Any]], ...]] = ContextVar(
+    "pijit noted", default=()
+)
 
 
 def _owner(array: Any) -> Any:
@@ -32,19 +42,88 @@ def _owner(array: Any) -> Any:
     return owner
 
 
+@contextlib.contextmanager
+def noting_uses(arrays: Iterable[Any]) -> Iterator[dict[int, Any]]:
+    """Gives the plain arrays with the same memory as these that recorded code comes to use."""
+    used: dict[int, Any] = {}
+    with setting(_NOTED, (*_NOTED.get(), ({id(_owner(array)) for array in arrays}, used))):
+        yield used
+
+
 def lift(thing: Any) -> Any:
-    if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None or not active.shadows:
+    if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None:
         return thing
+    for owners, used in _NOTED.get():
+        if id(_owner(thing)) in owners:
+            used[id(thing)] = thing
     shadow = active.shadows.get(id(_owner(thing)))
     if shadow is None or not thing.size:
         return thing
     if thing.dtype not in (shadow._data.dtype, shadow._data.real.dtype):
         raise refusal("no gradient can be followed through a view with another dtype")
-    if (thing.shape, thing.strides) == (shadow._data.shape, shadow._data.strides):
+    if thing is shadow._mirror:
         return shadow
     view = storage.view_of(shadow, Window.between(thing, shadow._mirror))
     view._data.flags.writeable = thing.flags.writeable
+    view._origin = thing
     return view
+
+
+def hidden_in(*things: Any) -> list[Any]:
+    """The arrays with shadows that code which does not report could reach from these things."""
+    active = ACTIVE.get()
+    if active is None or not active.shadows:
+        return []
+    found, seen, pending = [], set(), list(things)
+    while pending:
+        if id(thing := pending.pop()) in seen:
+            continue
+        seen.add(id(thing))
+        if issubclass(type(thing), np.ndarray) and id(_owner(thing)) in active.shadows:
+            found.append(thing)
+        else:
+            pending += _held_by(thing)
+    return found
+
+
+def shadow_of(array: Any) -> Boxed:
+    active = ACTIVE.get()
+    assert active
+    return active.shadows[id(_owner(array))]
+
+
+def _held_by(thing: Any) -> list[Any]:
+    """Of code, only the user's is looked into, or this would visit the whole process."""
+    kind = type(thing)
+    if kind is types.FunctionType:
+        is_users = library_of(thing.__code__.co_filename) is None
+        names = _names_in(thing.__code__) if is_users else ()
+        return [thing.__closure__, thing.__defaults__, *map(thing.__globals__.get, names)]
+    if issubclass(kind, type):
+        file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
+        is_users = thing.__flags__ & _HEAP_TYPE and library_of(file) is None
+        return [*vars(thing).values(), *thing.__bases__] if is_users else []
+    if kind is np.flatiter:
+        return [thing.base]
+    is_closed = issubclass(kind, Boxed | types.ModuleType | types.FrameType | Context)
+    return [] if is_closed else gc.get_referents(thing)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = [_names_in(each) for each in code.co_consts if type(each) is types.CodeType]
+    return set(code.co_names).union(*inner)
+
+
+def check_mirrors(recording: Recording) -> None:
+    if any(each._mirror.tobytes() != each._data.tobytes() for each in recording.shadows.values()):
+        raise refusal("an array with a gradient was changed by code that pijit cannot follow")
+
+
+def array_behind(tensor: Boxed) -> Any:
+    """The reverse of `lift`."""
+    if tensor._origin is not None:
+        return tensor._origin
+    return tensor._base[1].of(tensor._base[0]._mirror) if tensor._base else tensor._mirror
 
 
 def for_writing(array: Any, value: Any) -> Any:

@@ -33,6 +33,16 @@ class Window(NamedTuple):
         offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
         return Window(view.shape, view.dtype, offset if view.size else 0, view.strides)
 
+    @property
+    def may_overlap_itself(self) -> bool:
+        """As a broadcast array and sliding windows do."""
+        reach = self.dtype.itemsize
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride < reach:
+                return True
+            reach += stride * (size - 1)
+        return False
+
     def of(self, base: Any) -> Any:
         return np.ndarray(self.shape, self.dtype, base, self.offset, self.strides)
 
@@ -50,6 +60,8 @@ class Part(NamedTuple):
 
     @property
     def may_repeat(self) -> bool:
+        if self.window and self.window.may_overlap_itself:
+            return True
         items = self.key if type(self.key) is tuple else (self.key,)
         return any(type(item) is np.ndarray and item.dtype.kind != "b" for item in items)
 
@@ -64,7 +76,7 @@ class Patch(NamedTuple):
         part = self.part
         total = np.zeros(part.shape, part.dtype) if total is None else np.asarray(total, order="C")
         target = part.within(total)
-        if part.may_repeat or 0 in target.strides:
+        if part.may_repeat:
             np.add.at(target, part.key, self.values)
         else:
             target[part.key] += self.values
@@ -74,12 +86,13 @@ class Patch(NamedTuple):
 class Boxed:
     """What the layers under `Tensor` know of one. If it is no view, its array is in C order."""
 
-    __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_slot", "_views")
+    __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_origin", "_slot", "_views")
     _data: Any
     _slot: Slot | None
     _base: tuple[Boxed, Window] | None
     _views: weakref.WeakValueDictionary[int, Boxed] | None
     _mirror: Any  # a plain array that it stands for, which gets all its writes too
+    _origin: Any  # the view of such an array that it stands for
 
     @classmethod
     def _of(cls, data: Any, slot: Slot | None = None) -> Any:
@@ -92,6 +105,11 @@ def data_of(thing: Any) -> Any:
 
 def root_of(tensor: Boxed) -> Boxed:
     return tensor._base[0] if tensor._base else tensor
+
+
+def is_small_view(array: Any) -> bool:
+    """To hold on to one would make the next write copy all of its base."""
+    return type(array.base) is np.ndarray and 4 * array.size <= array.base.size
 
 
 def plain_key(key: Any) -> Any:
@@ -168,6 +186,22 @@ def view_of(root: Boxed, window: Window) -> Any:
     view = _read(root, Part(root._data.shape, root._data.dtype, window, ...))
     share(view, view._data, root)
     return view
+
+
+def laid_out(tensor: Boxed, like: Any) -> Any:
+    """A copy that `reshape` and `ravel` treat as they do `like`: its axes have gaps in the same
+    places, and the same order and directions."""
+    strides, offset, step, dense = [0] * like.ndim, 0, like.itemsize, like.itemsize
+    for axis in sorted(range(like.ndim), key=lambda axis: abs(like.strides[axis])):
+        size, stride = like.shape[axis], like.strides[axis]
+        if size > 1:
+            step += like.itemsize * (abs(stride) != dense)
+            strides[axis] = -step if stride < 0 else step
+            offset += step * (size - 1) * (stride < 0)
+            step, dense = step * size, abs(stride) * size
+    window = Window(like.shape, like.dtype, offset, tuple(strides))
+    root = scattered(Part((step // like.itemsize,), like.dtype, window, ...), tensor)
+    return view_of(root, window)
 
 
 def leave_base(tensor: Boxed) -> None:
@@ -249,7 +283,10 @@ def _take_and_clear(
 
 def _survivors(part: Part) -> Any:
     """Where an index is repeated, only the last value written counts."""
-    last = np.empty(part.window.shape if part.window else part.shape, int)
-    turns = np.arange(last[part.key].size).reshape(last[part.key].shape)
-    last[part.key] = turns
-    return last[part.key] == turns
+    view = part.within(np.empty(part.shape, part.dtype))
+    addresses: Any = sum(
+        np.broadcast_to(stride * index, view.shape)[part.key]
+        for stride, index in zip(view.strides, np.indices(view.shape, sparse=True), strict=True)
+    )
+    turns = addresses.size - 1 - np.unique(addresses.ravel()[::-1], return_index=True)[1]
+    return np.isin(np.arange(addresses.size), turns).reshape(addresses.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, recorder
+from pijit.autograd import eager, engine, recorder, shadows, storage
 from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies, leaves_behind
 from pijit.autograd.overrides import RULE_PREFIX
@@ -71,11 +71,14 @@ class EagerSweep:
             data = unboxed(leaf)
             tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())
         assert tensor._slot
-        tensor._is_stand_in = True
-        self._watched.append((leaf, tensor, tensor._data))
         self._sources.append(tensor._slot)
         self._primals.append(tensor._data)
         self._inner.add(tensor._slot)
+        if isinstance(like := data_of(leaf), np.ndarray) and not like.flags.c_contiguous:
+            with setting(RECORDING, True):
+                tensor = storage.laid_out(tensor, like)
+        tensor._is_stand_in = True
+        self._watched.append((leaf, tensor, tensor._data))
         return tensor
 
     def watch_weight(self, weight: Any) -> None:
@@ -86,17 +89,22 @@ class EagerSweep:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         WATCHED.update(self._sources)
+        used: dict[int, Any] = {}
         try:
             with (
+                shadows.noting_uses(
+                    x for x, _, _ in self._watched if type(x) is np.ndarray
+                ) as used,
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._keeps_history or NESTED.get()),
-                surfacing_refusals(),
+                surfacing_refusals(self._sources),
             ):
                 return function(*args, **kwargs)
         finally:
             WATCHED.difference_update(self._sources)
-            self._pass_on_writes([x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)])
+            others = (*leaves((args, kwargs)), *used.values())
+            self._pass_on_writes([x for x in others if isinstance(x, np.ndarray)])
 
     def _pass_on_writes(self, other_arrays: list[Any]) -> None:
         arrays = [leaf for leaf, _, _ in self._watched if isinstance(leaf, np.ndarray)]
