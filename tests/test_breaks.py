@@ -368,3 +368,12 @@ def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
     monkeypatch.setattr(_dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
     as_plain(late, vector(), calls=1)
     assert 1000 < len(steps) < 2020
+
+
+def test_a_range_whose_bounds_are_found_in_a_branch():
+    def summing(x, counts):
+        steps = range(counts[0]) if x[0] > 0 else range(1, counts[1] + 1)
+        return sum(x[i] for i in steps)
+
+    for sign in (1, -1):
+        as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]))

@@ -24,7 +24,7 @@ from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.memory import Memory, owner_of
-from pijit.tracer.values import Array, Either, Instance, class_of, is_atom, is_sequence
+from pijit.tracer.values import Array, Either, Instance, Range, class_of, is_atom, is_sequence
 
 State = dict[Hashable, Any]
 Slots = list[Value | None]  # None where the value is never looked at
@@ -138,6 +138,8 @@ class Merger:
 
     def is_outside(self, thing: Any) -> bool:
         thing = self.memory.reader.force(thing) if type(thing) is list else thing
+        if isinstance(thing, Range):
+            return all(map(self.is_outside, (thing.start, thing.stop, thing.step)))
         if isinstance(thing, Size):
             return current().are_bound_in(symbols_in(thing), self.outside)
         return self.memory.birthplace(thing) in (None, *self.outside)
