@@ -377,3 +377,14 @@ def test_a_range_whose_bounds_are_found_in_a_branch():
 
     for sign in (1, -1):
         as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]))
+
+
+def test_a_bound_may_be_either_kind_of_integer():
+    def summing(x, counts):
+        total = 0.0
+        for count in counts:
+            for i in range(min(count, 4)):
+                total += x[i]
+        return total
+
+    assert_whole(summing, np.arange(1.0, 7), np.array([2, 6, 0, 4, 5]))

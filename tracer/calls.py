@@ -17,7 +17,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import is_named_tuple
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
-from pijit.ir.types import FLOAT, Kind
+from pijit.ir.types import FLOAT, INT, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
@@ -170,12 +170,10 @@ class Tracer:
             isinstance(arg, Array) and (arg.held.dtype, arg.held.type.kind) in _DOUBLES
             for arg in args
         )
-        if (
-            is_arithmetic
-            and meets_double
-            and (double := regions.as_double(self, either)) is not None
-        ):
-            return call_with(double)
+        if target is range or (is_arithmetic and meets_double):
+            number = regions.as_one_number(self, either, INT if target is range else FLOAT)
+            if number is not None:
+                return call_with(number)
         return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
 
     def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -41,7 +41,7 @@ class TracedSweep:
 
     def _value(self, thing: Any) -> Value:
         if isinstance(thing, Either):
-            thing = regions.as_double(self._tracer, thing)
+            thing = regions.as_one_number(self._tracer, thing, FLOAT)
         return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
 
     def opened(self, tree: Any) -> Any:

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size
-from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type
 from pijit.ops import control
 from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
@@ -177,12 +179,13 @@ def bound(either: Any, name: str) -> Any:
     return rest[0] if len(rest) == 1 else Either(tag, rest)
 
 
-def as_double(tracer: "Tracer", either: Either) -> Array | None:
-    """A number whose type varies, for a use that would make it a float64 anyway."""
-    if not all(issubclass(class_of(each), int | float) for each in either.alternatives):
+def as_one_number(tracer: "Tracer", either: Either, dtype: DType) -> Array | None:
+    """A number whose type varies, for a use that would make it a float64 or an index anyway."""
+    fitting = (int, float) if dtype == FLOAT else (int, np.signedinteger)
+    if not all(issubclass(class_of(each), fitting) for each in either.alternatives):
         return None
     numbers = (tracer.memory.value_of(each) for each in either.alternatives)
-    total, *others = (el.cast(number, FLOAT) for number in numbers)
+    total, *others = (el.cast(number, dtype) for number in numbers)
     for number, other in enumerate(others, 1):
         total = el.where(el.equal(either.tag, number), other, total)
     return Array(with_kind(total, Kind.SCALAR))
