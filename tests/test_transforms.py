@@ -290,3 +290,14 @@ def test_gradient_is_right_or_refused(name):
         with contextlib.suppress(GradientError):
             got = pijit.grad(function, backend="numpy")(X)
             np.testing.assert_allclose(got, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("step", [1, -2])
+def test_ravel_of_an_argument_is_a_view_only_if_numpy_makes_one(step):
+    def clearing(x):
+        x.ravel()[0] = 0.0
+        return np.sum(x * x)
+
+    x = np.arange(1.0, 7)[::step]
+    expected = 2 * x * [step != 1, *[1] * (len(x) - 1)]
+    np.testing.assert_array_equal(pijit.grad(clearing, backend="numpy")(x), expected)

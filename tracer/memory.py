@@ -328,6 +328,8 @@ class Memory:
         """NumPy gives results the order of their operands, so this looks at all that led to it."""
         if owner.source:
             return self._is_contiguous(owner)
+        if owner.replay and isinstance(given := owner.replay.args[0], Array):
+            return not given.view and self._is_in_c_order(given)  # a differentiated argument
         pending, seen = [owner.held], set()
         while pending:
             value = pending.pop()
