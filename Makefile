@@ -9,10 +9,12 @@ demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
+# Only the decoder and the encoder depend on the Python version, so compiling C is left out.
 test-tracer: $(VENV)/has-pytest
-	$(BIN)/python -m pytest -n auto tests/test_tracer.py tests/test_guards.py tests/test_loops.py \
+	$(BIN)/python -m pytest -n auto --dist worksteal -k 'not ([c] or [c- or -c])' \
+		tests/test_tracer.py tests/test_guards.py tests/test_loops.py \
 		tests/test_breaks.py tests/test_host_calls.py tests/test_effects.py \
 		tests/test_wrapper.py tests/test_explain.py tests/test_random_breaks.py
 
