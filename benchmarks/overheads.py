@@ -101,10 +101,11 @@ def times_while(step: Callable[[], object], goes_on: Callable[[], bool]) -> list
     return times
 
 
-def while_compiling(name: str, step: Callable[[], object]) -> None:
+def while_compiling(name: str, step: Callable[[], object], compiled: str) -> None:
+    """Each use needs a program of its own, as the worker remembers what it has compiled."""
     deadline = perf_counter() + 1.5
     quiet = times_while(step, lambda: perf_counter() < deadline)
-    program = PROGRAMS["attention"]
+    program = PROGRAMS[compiled]
     pijit.value_and_grad(program.fn)(*program.make_inputs(0))
     waiter = threading.Thread(target=pijit.wait)
     waiter.start()
@@ -118,8 +119,8 @@ def main() -> None:
     x = np.random.default_rng(0).random(50_000)
     mlp = PROGRAMS["mlp"]
     args = mlp.make_inputs(0)
-    while_compiling("elementwise NumPy", lambda: np.tanh(np.exp(-x) * x + 1).sum())
-    while_compiling("NumPy with threaded BLAS", lambda: mlp.fn(*args))
+    while_compiling("elementwise NumPy", lambda: np.tanh(np.exp(-x) * x + 1).sum(), "options")
+    while_compiling("NumPy with threaded BLAS", lambda: mlp.fn(*args), "attention")
     small_call()
     eager_operation()
     printing_in_a_loop()
