@@ -108,6 +108,7 @@ class Effects:
 
 def _own(real: Any, name: str) -> Any:
     """NULL if the object does not keep it, so that storing that changes nothing."""
-    if hasattr(getattr(type(real), name, None), "__set__"):
+    found = next((vars(base)[name] for base in type(real).__mro__ if name in vars(base)), None)
+    if hasattr(found, "__set__"):
         return getattr(real, name, NULL)
     return vars(real).get(name, NULL)
