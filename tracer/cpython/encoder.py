@@ -31,6 +31,7 @@ _SPARE_SLOTS = 6
 _INSPECT_THE_INTERPRETER = {
     *("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "settrace"),
     *("getrefcount", "get_objects", "get_referrers", "setrecursionlimit"),
+    *("extract_stack", "format_stack", "print_stack", "set_coroutine_origin_tracking_depth"),
     *("builtins", "__builtins__"),  # which pijit's own code needs at each stop
 }
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
