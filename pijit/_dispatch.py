@@ -1,6 +1,7 @@
 """What is known of one jitted function: where traces start, their guarded variants, and why."""
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pijit._locks import ForkSafeLock
 from pijit.autograd import recorder
 from pijit.autograd.modes import no_grad
 from pijit.autograd.recorded import RecordedGraph
+from pijit.autograd.storage import data_of
 from pijit.autograd.sweep import keeps_history
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.executor.numpy_backend import make_matcher
@@ -35,6 +37,7 @@ MOST_DROPPED_STOPS = 32  # in one function
 # Going from CPython to a graph and back costs as much as this many operations on small arrays. A
 # point whose graphs save less is given up once it proves to be used often.
 ROUND_TRIP, OFTEN = 12, 200
+LONG_CALL = 0.0005  # seconds; beside this, looking for a graph costs little
 VOID = object()  # no graph is worth running from here, so CPython goes on
 
 Entry = Callable[[Any, Any, dict[str, Any]], Any]
@@ -67,6 +70,7 @@ class Dispatcher:
         self.reports: Counter[_reports.Report] = Counter()
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
+        self.idle_calls = 0  # since a graph last ran
         self.fault: tuple[Exception, Point] | None = None
 
     def plan(self, code: CodeType, is_recording: bool) -> "Plan":
@@ -158,9 +162,13 @@ class Point:
         self._latest: Variant | None = None
         self._misses = self._voids = self._graphs = self._errors = self._visits = 0
         self._gain = 0.0
+        self._shelved: list[Entry] = []
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
         """An `Outcome`, `VOID`, or the jitted function's result. `seen` entries have missed."""
+        if self._shelved and Tensor not in map(type, (*args, *kwargs.values())):
+            return self._run_plain(function, args, kwargs)
+        self._unshelve()
         self._visits += 1
         if self._visits == OFTEN and self._plan and self._gain < ROUND_TRIP:
             self.is_given_up, self._misses = True, sys.maxsize
@@ -169,6 +177,8 @@ class Point:
             untried = self.entries[seen:]
             for entry in untried:
                 if (result := entry(function, args, kwargs)) is not MISS:
+                    if result is not VOID:
+                        self._dispatcher.idle_calls = 0
                     return result
             seen += len(untried)
             if self.is_given_up or _settings.disabled():
@@ -179,6 +189,29 @@ class Point:
                     break
         result = new(function, args, kwargs) if new else VOID
         return VOID if result is MISS else result
+
+    def _note_idle_call(self) -> None:
+        """Short calls in which no graph runs stop paying for guards, until one is long."""
+        dispatcher = self._dispatcher
+        dispatcher.idle_calls += 1
+        needs_entries = self._graphs or dispatcher.records or dispatcher.options.is_transform
+        if dispatcher.idle_calls >= OFTEN and not needs_entries:
+            with _tracing:
+                self._shelved += self.entries
+                self.entries.clear()
+
+    def _run_plain(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        if time.perf_counter() - start > LONG_CALL:
+            self._unshelve()
+        return result
+
+    def _unshelve(self) -> None:
+        if self._shelved:
+            with _tracing:
+                self.entries += self._shelved
+                self._shelved, self._dispatcher.idle_calls = [], 0
 
     def _stay_in_cpython(self) -> Any:
         """Guards that mostly miss only cost time."""
@@ -249,9 +282,11 @@ class Point:
 
         def entry(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             inputs = load(function, args, kwargs)
-            if inputs is MISS:
+            if inputs is MISS or not matches(*map(data_of, inputs)):
                 return MISS
-            return VOID if matches(*[x._data if type(x) is Tensor else x for x in inputs]) else MISS
+            if self._is_outermost:
+                self._note_idle_call()
+            return VOID
 
         self._errors += captured.raises
         self._voids += not captured.raises

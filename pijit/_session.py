@@ -172,7 +172,7 @@ class Session:
         if (code := cache.get((start, may_stop))) is None:
             hooks = Hooks(follow, set(plan.calls) if may_stop else ())
             if plan.is_recording:
-                hooks = Hooks(follow, None, recorder.operate, recorder.iterable)
+                hooks = Hooks(follow, None, recorder.operate, recorder.iterable, recorder.manager)
             stops = plan.stops if may_stop else ()
             code = cache[start, may_stop] = encode(plan.code, start, stops, hooks)
         return code

@@ -2,14 +2,19 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import copy
 import dataclasses
 import functools
 import heapq
+import io
 import itertools
+import json
 import math
 import operator
+import pickle
 import queue
+import struct
 import threading
 import types
 
@@ -54,6 +59,14 @@ class Holder:
         return self.array.sum()
 
 
+class Reader(Holder):
+    def __enter__(self):
+        return self.array.sum()
+
+    def __exit__(self, *error):
+        self.last = self.array[1]
+
+
 class Operator(Holder):
     __array_ufunc__ = None
 
@@ -93,8 +106,9 @@ def objective(code):
     lines = ["id(x)", "b[:] = x * x", "c[:] = 1", *code.split("\n"), "yield r + x[0]"]
     scope = {"b": np.zeros(3), "c": np.ones(3), "Holder": Holder, "Operator": Operator}
     scope |= {"Countdown": Countdown, "delegating": delegating, "in_thread": in_thread}
-    scope |= {"SPARSE": SPARSE, "sliding_window_view": sliding_window_view}
+    scope |= {"Reader": Reader, "SPARSE": SPARSE, "sliding_window_view": sliding_window_view}
     modules = (collections, concurrent, copy, dataclasses, functools, itertools, math, operator)
+    modules += (contextlib, io, json, pickle, struct)
     scope |= {module.__name__: module for module in (*modules, scipy)} | {"np": np, "grad": grad}
     source = "\n    ".join(["def steps(x):", *lines])
     exec(f"{source}\ndef f(x):\n    id(x)\n    return next(steps(x))", scope)
@@ -358,6 +372,54 @@ scipy.integrate.quad(lambda t: t * b[0], 0, 1); r = b @ b
 """)
 def test_buffers_are_followed_through_protocols(code):
     assert_followed(objective(code))
+
+
+@each("""
+with Reader(b) as total: r = total
+m = Reader(b) :: with contextlib.suppress(ZeroDivisionError), m: 1 / 0 :: r = m.last
+m = np.outer(x, b).T * 2; m.ravel()[1] = 0; r = (m * m).sum()
+m = np.outer(x, b).T * 2; m.T.ravel()[1] = 0; r = (m * m).sum()
+m = np.outer(x, b * b)[:, [2, 0]]; r = m.ravel("K")[1]
+m = np.outer(x, b * b)[:, [2, 0]]; m.ravel()[1] = 0; r = (m * m).sum()
+label = f"{x[0]} {b}"; r = float("0.125") * x[0] + len(x.tobytes())
+""")
+def test_contexts_orders_in_memory_and_labels(code):
+    assert_followed(objective(code))
+
+
+@pytest.mark.parametrize("is_flattened_inside", [False, True])
+def test_a_graph_hands_over_results_in_numpys_order(is_flattened_inside):
+    def f(x):
+        m = np.exp(np.outer(x, x * x).T * 2) + 1
+        id(x)
+        (m.T if is_flattened_inside else m).ravel()[1] = 0
+        return (m * m).sum()
+
+    assert_followed(f)
+
+
+@each("""
+r = float(str(x[0]))
+r = float("%r" % float(x[0]))
+r = sum(float(word) for word in f"{x[0]} {b[1]}".split())
+r = np.frombuffer(x.tobytes())[1]
+r = struct.unpack("d", b.tobytes()[:8])[0]
+r = pickle.loads(pickle.dumps(b))[0]
+r = json.loads(f"[{x[0]}]")[0]
+r = np.loadtxt(io.StringIO(f"{x[0]} 1"))[0]
+""")
+def test_a_round_trip_through_text_or_bytes_is_refused(code):
+    with pytest.raises(GradientError):
+        grad(objective(code))(X)
+
+
+def test_parsing_is_not_folded_into_a_graph():
+    def f(x):
+        text = str(x[0])
+        return np.sin(x * float(text)).sum() + np.cos(x).sum()
+
+    with pytest.raises(GradientError, match="text or bytes"):
+        grad(f)(X)
 
 
 @each("""

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import threading
+import time
 import types
 import warnings
 import weakref
@@ -319,3 +320,21 @@ def test_a_function_made_by_a_call_is_an_ordinary_one():
     for name in ("__qualname__", "__doc__", "__module__", "__annotations__", "__kwdefaults__"):
         assert getattr(made, name) == getattr(expected, name)
     assert_alike(made(), expected())
+
+
+def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long():
+    def f(x, pause):
+        if pause:
+            pause(0.002)
+        return np.sin(x) + 1
+
+    jitted, masked = pijit.jit(f, wait=True), np.ma.array([1.0, 2.0])
+    entries = jitted._dispatcher.root.entries
+    for _ in range(1000):  # a call that is held up starts the count again
+        assert np.array_equal(jitted(masked, None), f(masked, None))
+        if not entries:
+            break
+    assert not entries
+    jitted(masked, time.sleep)
+    jitted(np.ones(3), None)
+    assert pijit.stats(jitted).native_calls == 1

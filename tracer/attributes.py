@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit._classes import ABSENT, class_attribute
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
@@ -51,7 +52,6 @@ _BUILT_IN = (
     types.WrapperDescriptorType,
 )
 _DATA = (types.MemberDescriptorType, types.GetSetDescriptorType)
-ABSENT = object()
 
 
 class NoSuchAttribute(WouldRaise):
@@ -139,10 +139,6 @@ def _attribute_source(tracer: "Tracer", owner: Source, name: str) -> Source:
     if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
         return guards.child(owner, f".{name}")
     return Source(f"getattr({guards.load(owner)}, {name!r})", f"{owner.label}.{name}")
-
-
-def class_attribute(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
 
 
 def _is_function(found: Any) -> bool:

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import operator
+import time
 import types
 from collections import OrderedDict
 from collections.abc import Callable
@@ -66,6 +67,7 @@ from pijit.tracer.values import (
 
 MOST_STEPS = 300_000  # in all attempts at one trace
 MOST_NODES = 3000
+MOST_SECONDS = 20  # of the processor, in all attempts
 DEEPEST_INLINING = 50
 
 # Python functions that the tracer replaces, by their code. Each takes the tracer first.
@@ -123,10 +125,13 @@ class Tracer:
         if library_of(code.co_filename) != "pijit":
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
-        if next(self.strategy.steps) > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
+        steps = next(self.strategy.steps)
+        if steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
             raise Unsupported(
                 "too-large", f"the trace passes {MOST_NODES} nodes or {MOST_STEPS} steps"
             )
+        if steps % 64 == 0 and time.thread_time() - self.strategy.started > MOST_SECONDS:
+            raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
 
     def call(
         self,
@@ -261,7 +266,10 @@ class Tracer:
         is_method_of_constant = issubclass(owner, _PURE_RECEIVERS)
         is_pure = target in _PURE or is_method_of_constant
         if is_pure and (not definition_of(target) or self.is_constant((args, kwargs))):
-            return self.admit(self.evaluate(target, *self.concrete(args), **self.concrete(kwargs)))
+            args = self.concrete(args)
+            if target in (float, complex) and self.reader.tensors.lift and _has_digits(args):
+                raise Unsupported("call-form", "the text may hold a number that has a gradient")
+            return self.admit(self.evaluate(target, *args, **self.concrete(kwargs)))
         if not definition_of(target):
             raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
         result = arrays.call_definition(self, target, args, kwargs)
@@ -372,3 +380,7 @@ def _first_either(thing: Any) -> list[Either]:
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _has_digits(args: Any) -> bool:
+    return any(type(arg) is str and any(map(str.isdigit, arg)) for arg in args)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from pijit._classes import class_attribute
 from pijit._errors import Unsupported
 from pijit.tracer import hosts, resumption
 from pijit.tracer.instructions import NULL
@@ -108,7 +109,6 @@ class Effects:
 
 def _own(real: Any, name: str) -> Any:
     """NULL if the object does not keep it, so that storing that changes nothing."""
-    found = next((vars(base)[name] for base in type(real).__mro__ if name in vars(base)), None)
-    if hasattr(found, "__set__"):
+    if hasattr(class_attribute(type(real), name), "__set__"):
         return getattr(real, name, NULL)
     return vars(real).get(name, NULL)

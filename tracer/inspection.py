@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pijit._classes import class_attribute
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer import polyfills
-from pijit.tracer.attributes import NoSuchAttribute, class_attribute, load_attribute
+from pijit.tracer.attributes import NoSuchAttribute, load_attribute
 from pijit.tracer.handlers import HANDLERS, handles
 from pijit.tracer.objects import is_object
 from pijit.tracer.operators import is_python_number

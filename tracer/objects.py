@@ -5,9 +5,10 @@ import operator
 import types
 from typing import TYPE_CHECKING, Any
 
+from pijit._classes import ABSENT, class_attribute
 from pijit._errors import Unsupported, WouldRaise
 from pijit.tracer import hosts
-from pijit.tracer.attributes import ABSENT, class_attribute, of_class, special_method
+from pijit.tracer.attributes import of_class, special_method
 from pijit.tracer.handlers import handles
 from pijit.tracer.values import Instance, Made, Outside, Super, class_of
 

@@ -14,10 +14,12 @@ Order = tuple[int, ...]  # the axes, slowest first
 LONGEST_CHAIN = 200
 
 
-def of_array(array: Any) -> Order | None:
+def order_of(array: Any) -> Order | None:
+    """None for C order."""
     if type(array) is not np.ndarray or array.flags.c_contiguous:
         return None
-    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    return None if order == tuple(range(array.ndim)) else order
 
 
 class Orders:
@@ -35,9 +37,11 @@ class Orders:
     def _derived(self, value: Value, depth: int) -> Order | None:
         outside, node = self._reader.arrays.get(value), self._reader.builder.producers.get(value)
         if outside is not None and outside.source:
-            order, guards = of_array(outside.real), self._reader.guards
+            data, guards = self._reader.tensors.unbox(outside.real), self._reader.guards
+            order = order_of(outside.real if data is None else data)
+            array = guards.load(outside.source) + "._data" * (data is not None)
             guards.require_text(
-                f"{guards.namespace.name(of_array)}({guards.load(outside.source)}) == {order}",
+                f"{guards.namespace.name(order_of)}({array}) == {order}",
                 f"{outside.source.label} has the same order in memory",
             )
             return order

@@ -302,15 +302,20 @@ class Reader:
             self.builder.add_input(type_, source.label), source, birthplace=self.builder.root
         )
 
+    def guard_foreign_array(self, real: Any, source: Source) -> None:
+        """So that an array which can be compiled gets a trace of its own."""
+        self.guards.require("type({0}) is {1}", source, type(real))
+        if type(real) is np.ndarray:
+            self.guards.require("{0}.dtype.kind == {1}", source, real.dtype.kind)
+            if real.dtype.kind in "biufc":
+                self.guards.require("{0}.dtype == {1}", source, real.dtype)
+
     def _array(self, real: Any, source: Source, data_source: Source) -> Array:
         type_ = type_of(real)
         if type_ is None:
             self.boxed_inputs = [n for n in self.boxed_inputs if n < len(self.input_variables)]
-            self.guards.require("type({0}) is {1}", data_source, type(real))
-            what = type(real).__name__
-            if type(real) is np.ndarray:
-                self.guards.require("{0}.dtype == {1}", data_source, real.dtype)
-                what = f"array of {real.dtype}"
+            self.guard_foreign_array(real, data_source)
+            what = f"array of {real.dtype}" if type(real) is np.ndarray else type(real).__name__
             raise Unsupported("data-type", f"{source.label} is of a type not compiled: {what}")
         shape = tuple(
             self._dim(length, (source.label, len(type_.shape), axis))

@@ -14,7 +14,7 @@ from pijit._errors import Unsupported
 from pijit._trees import MAPPINGS
 from pijit.ir.graph import Position, Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import Kind
+from pijit.ir.types import Kind, type_of
 from pijit.ops import buffers
 from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
@@ -120,6 +120,9 @@ class Recipe:
 
     def _rebuild(self, thing: Any) -> str:
         match thing:
+            case Unread(real=real, source=source) if _is_foreign_array(real):
+                self._reader.guard_foreign_array(real, source)  # it may be why the graph ends
+                return self.load(source)
             case Unread(source=source) | Outside(source=source) | Growing(source=source):
                 return self.load(source)
             case Function(outside=Outside(source=source)) | Cell(source=Source() as source):
@@ -192,7 +195,7 @@ class Recipe:
     def _in_its_order(self, value: Value, buffer: Value | None) -> str:
         """Graphs give C order, so another is taken with its axes permuted."""
         usual = list(range(value.ndim))
-        order = usual if self._reader.boxed_inputs else list(self._orders.of(value))
+        order = list(self._orders.of(value))
         if buffer is None:
             taken = self._take(transposed(value, order))
         else:
@@ -294,3 +297,7 @@ class Slots:
             parameters, disguise = ["invocation", "operands"], position and position[:3]
             self._functions[slot] = self._define("slot", parameters, statements, disguise)
         return self._functions[slot]
+
+
+def _is_foreign_array(real: Any) -> bool:
+    return issubclass(type(real), np.ndarray) and type_of(real) is None

@@ -1,6 +1,7 @@
 """What the attempts at one trace have learnt, and the next one must do differently."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -27,6 +28,7 @@ class Strategy:
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back
     steps: Iterator[int] = field(default_factory=itertools.count)  # copies count along
+    started: float = field(default_factory=time.thread_time)
 
     def must_unroll(self, header: Block) -> bool:
         return self.unrolls_all or header in self.unrolled

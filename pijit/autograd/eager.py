@@ -21,6 +21,7 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
 from pijit.ops.functions import apply, as_callable, definition_of, name_of
 from pijit.ops.functions.registry import view_steps
+from pijit.tracer.orders import Order, order_of
 
 _OPERAND = object()
 _FLOATS = (float, np.floating)
@@ -34,6 +35,8 @@ class _Operation(NamedTuple):
     recorded: RecordedGraph
     result: Any  # with a Value wherever an output goes
     views: dict[int, int]  # from an output to the argument that it may be a view of
+    # Of each output in memory, by the inputs' strides. None if no output has two axes.
+    orders: dict[Any, list[Order | None]] | None
 
 
 def call(
@@ -55,25 +58,37 @@ def call(
         operation = results = None
     if operation is None or results is None:
         return opaque.call(kind, target, args, kwargs)
-    if type(operation.result) is Value and not operation.views:
-        return results[1]
     outputs = results[1:]
     if operation.views:
         outputs = _share_views(target, args, kwargs, outputs, operation.views)
+    elif operation.orders is not None:
+        key = tuple([getattr(storage.data_of(x), "strides", None) for x in inputs])
+        if key not in operation.orders:
+            operation.orders[key] = list(map(order_of, _on_arrays(target, args, kwargs)))
+        if any(orders := operation.orders[key]):
+            outputs = tuple(map(storage.in_order, outputs, orders))
+    if type(operation.result) is Value:
+        return outputs[0]
     remaining = iter(outputs)
     return map_leaves(lambda x: next(remaining) if isinstance(x, Value) else x, operation.result)
 
 
+def _on_arrays(target: Any, args: Any, kwargs: Any) -> list[Any]:
+    given, named = map_leaves(storage.data_of, (args, kwargs))
+    with np.errstate(all="ignore"):  # the graph has warned
+        return leaves(as_callable(target)(*given, **named))
+
+
 def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[int, int]) -> Any:
     """NumPy itself says which results are views, and gives them."""
-    given, named = map_leaves(storage.data_of, (args, kwargs))
-    real = leaves(as_callable(target)(*given, **named))
-    outputs = list(outputs)
+    real, outputs = _on_arrays(target, args, kwargs), list(outputs)
     for number, place in views.items():
-        if real[number] is given[place]:
+        if real[number] is storage.data_of(args[place]):
             outputs[number] = args[place]
         elif type(real[number]) is np.ndarray:
             storage.share(outputs[number], real[number], args[place])
+            if not outputs[number]._base:
+                outputs[number] = storage.in_order(outputs[number], order_of(real[number]))
     return outputs
 
 
@@ -145,7 +160,10 @@ def _operation(
             for number, value in enumerate(outputs)
             if isinstance(arg, Value) and arg in tensors and view_steps(value, arg) is not None
         }
-    return _Operation(RecordedGraph(pruned(builder.graph), boxed, kind._of, None), result, views)
+    recorded = RecordedGraph(pruned(builder.graph), boxed, kind._of, None)
+    are_all_boxed = len(recorded.boxed_outputs) == len(leaves(result))
+    has_orders = are_all_boxed and any(value.ndim > 1 for value in outputs)
+    return _Operation(recorded, result, views, {} if has_orders else None)
 
 
 _IMMUTABLE = (

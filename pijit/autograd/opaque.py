@@ -8,15 +8,16 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
-from pijit.autograd import storage
+from pijit.autograd import storage, texts
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
 from pijit.ops.functions import as_callable, name_of
+from pijit.tracer.orders import order_of
 
 _NUMERIC = (np.ndarray, np.generic, float, complex)
-_CARRY_NO_GRADIENT = (int, str, bytes, types.NoneType, np.dtype, type)
+_CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)
 ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
@@ -44,12 +45,15 @@ def call(
         if written is not None and output is written:
             outputs[number] = args[0]
         elif type(output) is np.ndarray and output.dtype.kind in "biufc":
-            view = _view_among(boxed, output)
-            outputs[number] = box(np.array(output, order="C"), number) if view is None else view
+            if (tensor := _view_among(boxed, output)) is None:
+                tensor = storage.in_order(box(output.copy(), number), order_of(output))
+            outputs[number] = tensor
         elif isinstance(output, _NUMERIC) and not isinstance(output, np.ndarray):
             outputs[number] = (
                 box(output, number) if np.result_type(output).kind in "biufc" else output
             )
+        elif isinstance(output, str | bytes):
+            texts.noted(output, (*boxed, *hidden))
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
             raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
     return with_leaves(result, outputs)

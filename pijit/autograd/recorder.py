@@ -19,8 +19,9 @@ from typing import Any
 
 import numpy as np
 
+from pijit._classes import class_attribute
 from pijit._trees import SEQUENCES, leaves, map_leaves
-from pijit.autograd import opaque, shadows, storage
+from pijit.autograd import opaque, shadows, storage, texts
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import refusal
@@ -119,6 +120,24 @@ def _stepped(iterator: Any) -> Iterator[Any]:
             yield step()
 
 
+class _Manager:
+    """A context manager whose methods report here."""
+
+    def __init__(self, enter: Any, leave: Any) -> None:
+        self._enter, self._leave = enter, leave
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, *error: Any) -> Any:
+        return self._leave(*error)
+
+
+def manager(thing: Any) -> Any:
+    enter, leave = _python_method(thing, "enter"), _python_method(thing, "exit")
+    return _Manager(enter, leave) if enter and leave else thing
+
+
 def _python_method(thing: Any, name: str) -> Any:
     """Its special method in the form that reports here, if that is written in Python."""
     method = getattr(type(thing), f"__{name}__", None)
@@ -149,7 +168,7 @@ def operate(step: tuple[Any, ...]) -> Any:
     if function is operator.setitem:
         return _set_item(*operands)
     if function is operator.mod and type(first) is str:
-        return first % unboxed(operands[1])
+        return texts.noted(first % unboxed(operands[1]), operands[1])
     if function in (setattr, operator.iadd, operator.ior) and type(first) not in _NUMBERS:
         touch(first)
     if function in (getattr, setattr):
@@ -172,7 +191,7 @@ def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
     kind: Any = type(owner)
     if kind is Tensor or kind is np.ndarray:
         return function(lift(owner), name, *value)
-    found: Any = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    found = class_attribute(kind, name)
     if value:
         is_set = type(found) is property and found.fset
         return _reporting(found.fset)(owner, *value) if is_set else setattr(owner, name, *value)
@@ -243,6 +262,12 @@ def shows(target: Any) -> bool:
 
 def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
+    found = _stand_in(target, inner, variant)
+    is_watched = texts.are_about() and found is not target
+    return functools.partial(texts.call_unless_it_parses, found, target) if is_watched else found
+
+
+def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     if type(target) is functools.partial:
         return functools.partial(_reporting(target.func), *target.args, **target.keywords)
     function, receiver = _split(target)

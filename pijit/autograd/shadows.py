@@ -4,6 +4,7 @@ import contextlib
 import gc
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from pijit.autograd.storage import Boxed, Window
 from pijit.tracer.exits import library_of
 
 _HEAP_TYPE = 1 << 9
+_MOST_TEXTS = 4096  # made from values with a gradient
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Recording:
     callee: Callable[[Any], Any]
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
     touched: dict[int, Any] = field(default_factory=dict)  # objects that may have been given one
+    texts: deque[str | bytes] = field(default_factory=lambda: deque(maxlen=_MOST_TEXTS))
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)

@@ -18,6 +18,7 @@ from pijit._trees import map_leaves
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
+from pijit.tracer.orders import Order, order_of
 
 
 class Window(NamedTuple):
@@ -135,7 +136,9 @@ def get_item(tensor: Boxed, key: Any) -> Any:
     data = tensor._data
     result = _read(tensor, Part(np.shape(data), np.result_type(data), None, plain_key(key)))
     if type(result._data) is np.ndarray:
+        order = order_of(result._data)
         share(result, result._data, tensor)
+        return result if result._base else in_order(result, order)
     return result
 
 
@@ -186,6 +189,20 @@ def view_of(root: Boxed, window: Window) -> Any:
     view = _read(root, Part(root._data.shape, root._data.dtype, window, ...))
     share(view, view._data, root)
     return view
+
+
+def in_order(tensor: Boxed, order: Order | None) -> Any:
+    """With these axes from slowest to fastest in memory, which decides what a reshape shares."""
+    if order is None:
+        return tensor
+    inverse = np.argsort(order).tolist()
+
+    def transpose_back(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+        return [(0, cotangent.transpose(inverse)) for cotangent in cotangents.values()]
+
+    data = np.array(tensor._data.transpose(order), order="C")
+    root = tensor._of(data, _slot_after("transpose", transpose_back, data.size, tensor._slot))
+    return view_of(root, Window.between(data.transpose(inverse), data))
 
 
 def laid_out(tensor: Boxed, like: Any) -> Any:

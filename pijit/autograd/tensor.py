@@ -18,7 +18,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, opaque, shadows, storage
+from pijit.autograd import eager, engine, opaque, shadows, storage, texts
 from pijit.autograd.modes import RECORDING, WITHIN, Within
 from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
@@ -206,17 +206,19 @@ class Tensor(storage.Boxed):
         return object.__hash__(self)
 
     def __format__(self, spec: str) -> str:
-        return format(self._data, spec)
+        return texts.noted(format(self._data, spec), self)
 
     def __repr__(self) -> str:
         if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:
-            return repr(self._data)
+            return texts.noted(repr(self._data), self)
         text = np.array2string(np.asarray(self._data), separator=", ", prefix="Tensor(")
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
         return f"Tensor({text}, dtype={self.dtype}{history * self.requires_grad})"
 
     def __str__(self) -> str:
-        return str(self._data) if WITHIN.get() is Within.TRANSFORM else repr(self)
+        return (
+            texts.noted(str(self._data), self) if WITHIN.get() is Within.TRANSFORM else repr(self)
+        )
 
     def __copy__(self) -> Any:
         if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:

@@ -69,6 +69,7 @@ class Hooks(NamedTuple):
     # Each of these, if given, is told of every operation.
     operate: Callable[[tuple[Any, ...]], Any] | None = None  # the operands, then the function
     iterable: Callable[[Any], Any] | None = None
+    manager: Callable[[Any], Any] | None = None
 
 
 def suspends(code: CodeType) -> bool:
@@ -181,6 +182,8 @@ def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:
         return [*_starred(unit, hooks), *swap, *applying(hooks.callee), *swap, *unit.instrs]
     if hooks.iterable and unit.name in _ITERATING:
         return [*applying(hooks.iterable), *unit.instrs]
+    if hooks.manager and unit.name == "BEFORE_WITH":
+        return [*applying(hooks.manager), *unit.instrs]
     if hooks.operate is None:
         return unit.instrs
     match unit.name:
