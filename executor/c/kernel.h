@@ -9,6 +9,7 @@
 #define PJ_NEST static __attribute__((noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(32)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
+#define PJ_AT(place) (__builtin_expect(rt->mark != 0, 0) ? rt->mark(rt, place) : (void)0)
 #define PJ_IS_UNDISTURBED(mask) (__builtin_expect(++ticks & (mask), 1) || !rt->is_interrupted())
 
 /* OpenMP's own max and min would drop a NaN. */

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit.executor.c.places import Places, is_exit
 from pijit.executor.c.spelling import (
     as_double,
     c_form,
@@ -79,6 +80,7 @@ class _Printer:
         self._names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
         self._numbers, self._nests = itertools.count(), itertools.count()
         self._functions: list[str] = []
+        self._places = Places(kernel.graph)
         self._held: dict[Buffer, None] = {}  # all that an early exit must release
 
     def _name(self, buffer: Buffer) -> str:
@@ -103,6 +105,7 @@ class _Printer:
         yield "int pj_run(const pj_runtime *rt, const pj_array *in, void **out, int64_t *shapes) {"
         yield from _indent(run)
         yield "}"
+        yield self._places.table()
 
     def _entry_sizes(self) -> Iterator[str]:
         for symbol, (number, axis) in self._kernel.graph.input_symbols().items():
@@ -185,7 +188,7 @@ class _Printer:
                         allocated = f"{self._name(buffer)} = {self._allocation(buffer)}"
                         yield f"if (!({allocated})) goto exit;"
             if step < len(body):
-                yield from self._top_level(body[step], outer | own.keys())
+                yield from self._placed(body[step], outer | own.keys())
                 yield from (
                     self._release(b) for b in buffers if b in pooled and last_use[b] == step
                 )
@@ -224,6 +227,16 @@ class _Printer:
 
     def _allocation(self, buffer: Buffer) -> str:
         return f"rt->allocate({as_double(buffer.size * buffer.dtype.itemsize)})"
+
+    def _placed(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
+        """With marks for the profiler around it, if it is long enough to be timed."""
+        if _is_timed(statement):
+            with self._places.entered() as (enter, leave):
+                self._places.charge(statement)
+                yield from [enter, *self._top_level(statement, outer), leave]
+        else:
+            self._places.charge(statement)
+            yield from self._top_level(statement, outer)
 
     def _top_level(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
         if isinstance(statement, Loop) and not _is_tiny(statement):
@@ -415,6 +428,12 @@ def _is_tiny(nest: Loop) -> bool:
         and size <= LARGEST_INLINED
         and all(_fits(b, LARGEST_ON_STACK) for b in private)
     )
+
+
+def _is_timed(statement: Statement) -> bool:
+    if isinstance(statement, Loop):
+        return not _is_tiny(statement)
+    return isinstance(statement, Repeat | Product | Call) and not is_exit(statement)
 
 
 def _free_symbols(nest: Loop) -> set[Symbol]:

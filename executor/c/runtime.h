@@ -28,6 +28,7 @@ typedef struct pj_runtime {
     /* Takes the operands and then room for the results. Gives nonzero if Python raised. */
     int (*call_python)(const struct pj_runtime *rt, int slot, const pj_array *arrays);
     void *functions; /* those that it calls */
+    void (*mark)(const struct pj_runtime *rt, int place); /* null unless a profile is taken */
 } pj_runtime;
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph

@@ -1,0 +1,51 @@
+"""The parts of a kernel that the profiler times, and the source lines that each stands for.
+
+A large nest, a library call and one of the user's loops are each a place. Small statements belong
+to the loop around them, so the body of a scalar loop has no mark in it.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pijit.executor.nests.ir import Call, Loop, Product, Statement, Store, estimate, work
+from pijit.ir.analysis import python_calls
+from pijit.ir.graph import Graph
+
+
+class Places:
+    def __init__(self, graph: Graph) -> None:
+        self._calls = python_calls(graph)
+        self._work: list[Counter[int]] = [Counter()]  # by line
+        self._current = 0
+
+    @contextmanager
+    def entered(self) -> Iterator[tuple[str, str]]:
+        """Gives the statements that start a new place and that return from it."""
+        outer, self._current = self._current, len(self._work)
+        self._work.append(Counter())
+        yield f"PJ_AT({self._current});", f"PJ_AT({outer});"
+        self._current = outer
+
+    def charge(self, statement: Statement, trips: int = 1) -> None:
+        """Add it to the current place. The bodies of branches and loops are charged separately."""
+        if isinstance(statement, Loop):
+            for inner in statement.body:
+                self.charge(inner, trips * max(estimate(statement.extent), 1))
+        elif isinstance(statement, Store | Product | Call) and not is_exit(statement):
+            source = self._calls[statement.slot] if isinstance(statement, Call) else statement
+            if source.position:
+                self._work[self._current][source.position.line] += trips * max(
+                    estimate(work([statement])), 1
+                )
+
+    def table(self) -> str:
+        """For each place, pairs of a line and its estimated work, as JSON in a C string."""
+        pairs = [list(lines.items()) for lines in self._work]
+        text = json.dumps(pairs, separators=(",", ":"))
+        return f'const char pj_places[] = "{text}";'
+
+
+def is_exit(statement: Statement) -> bool:
+    return isinstance(statement, Call) and not statement.results
