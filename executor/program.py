@@ -93,6 +93,11 @@ class Program:
     def is_native(self) -> bool:
         return any(self._entries.values())
 
+    @property
+    def layouts(self) -> list[Layouts]:
+        """Those for which native code was asked."""
+        return list(self._entries)
+
     def _choose_and_run(self, *inputs: Any) -> Results | None:
         if not self.matches(*inputs):
             return None

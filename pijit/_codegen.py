@@ -18,6 +18,9 @@ class Namespace:
             self._globals[name] = thing
         return self._names[id(thing)]
 
+    def objects(self) -> list[Any]:
+        return list(self._globals.values())
+
     def define(
         self,
         name: str,

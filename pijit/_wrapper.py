@@ -101,7 +101,7 @@ def compiled(
         raise TypeError(f"{make.__name__}() needs a callable, not {type(like).__name__}")
     name = getattr(like, "__name__", type(like).__name__)
     names = Names(f"{make.__name__}({name})" if function is not like else name, _parameters(like))
-    code = _code_of(like)
+    code = code_of(like)
     home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)
     library = code and library_of(code.co_filename)
     options = Options(
@@ -154,7 +154,7 @@ def _caller(dispatcher: Dispatcher) -> Callable[..., Any]:
     return call
 
 
-def _code_of(function: Any) -> types.CodeType | None:
+def code_of(function: Any) -> types.CodeType | None:
     while isinstance(function, Jitted | functools.partial):
         function = function.__wrapped__ if isinstance(function, Jitted) else function.func
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)

@@ -20,7 +20,7 @@ def printing(x):
 
 def test_function_shows_guards_and_a_graph_for_each_variant():
     f = pijit.jit(layer, backend="numpy")
-    assert pijit.dump(f) == "layer: 0 calls, 0 of them native\n"
+    assert pijit.dump(f).startswith("layer: 0 calls, 0 of them native\n")
     for dtype in ("f8", "f4"):
         f(np.ones((3, 2), dtype), np.ones((4, 3), dtype))
     text = pijit.dump(f)

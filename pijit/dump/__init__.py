@@ -1,29 +1,85 @@
-"""Showing what was captured and recorded. Only `dump` is public."""
+"""Showing what was captured and recorded. Only `dump` is public.
 
+`collect.py` turns the subjects into the records of `records.py`, and each format spells those.
+The modules load on first use, so that `import pijit` stays quick.
+"""
+
+import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-from pijit._wrapper import dispatcher_of
-from pijit.autograd.tensor import Tensor
-from pijit.dump.text import describe_function, describe_tensor
+from pijit.dump.records import Document
+
+FORMATS = ("text", "dot", "json")
+STAGES = ("source", "bytecode", "guards", "graph", "bprop", "passes", "c", "breaks")
+
+Names = str | Iterable[str] | None
 
 
 def dump(
-    f_or_tensor: Any, format: str = "text", file: TextIO | str | os.PathLike[str] | None = None
+    f_or_tensor: Any,
+    format: str = "text",
+    file: TextIO | str | os.PathLike[str] | None = None,
+    *,
+    functions: Names = None,
+    stages: Names = None,
 ) -> str:
-    """The guards, graphs and breaks of a jitted function, or the FunctionNodes behind a Tensor.
+    """Every stage of a jitted function, or the FunctionNodes behind a Tensor.
 
-    The text is returned, and also written to `file`, a path or an open file, if one is given.
+    `format` is "text", "dot", "json" or "html". The result is returned, and also written to `file`,
+    a path or an open file; a terminal gets colours. In a notebook it displays as the HTML viewer.
+    `functions` and `stages` keep only those that they name. The stages are "source", "bytecode",
+    "guards", "graph", "bprop", "passes", "c" and "breaks".
     """
-    if format != "text":
-        raise ValueError(f"format must be 'text', not {format!r}")
-    if isinstance(f_or_tensor, Tensor):
-        text = describe_tensor(f_or_tensor)
-    else:
-        text = describe_function(dispatcher_of(f_or_tensor))
+    document = _document([f_or_tensor], format, functions, stages)
+    text = _spelled(document, format, colour=False)
     if isinstance(file, str | os.PathLike):
         Path(file).write_text(text, encoding="utf-8")
     elif file is not None:
-        file.write(text)
+        file.write(_spelled(document, format, colour=True) if wants_colour(file) else text)
     return text
+
+
+def render(
+    subjects: Iterable[Any],
+    format: str,
+    *,
+    functions: Names = None,
+    stages: Names = None,
+    colour: bool = False,
+) -> str:
+    """Several jitted functions and Tensors in one dump. An unknown name raises `ValueError`."""
+    return _spelled(_document(subjects, format, functions, stages), format, colour)
+
+
+def wants_colour(file: Any) -> bool:
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return not is_refused and hasattr(file, "isatty") and bool(file.isatty())
+
+
+def _document(subjects: Iterable[Any], format: str, functions: Names, stages: Names) -> Document:
+    from pijit.dump.collect import collect
+
+    if format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    wanted = STAGES if stages is None else _listed(stages)
+    for stage in wanted:
+        if stage not in STAGES:
+            raise ValueError(f"a stage must be one of {', '.join(STAGES)}, not {stage!r}")
+    names = None if functions is None else _listed(functions)
+    return collect(subjects, names, [stage for stage in STAGES if stage in wanted])
+
+
+def _listed(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _spelled(document: Document, format: str, colour: bool) -> str:
+    from pijit.dump.dot import as_dot
+    from pijit.dump.text import as_text
+
+    if format == "json":
+        return json.dumps(document) + "\n"
+    return as_dot(document) if format == "dot" else as_text(document, colour)

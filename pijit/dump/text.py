@@ -1,50 +1,142 @@
-"""Dumps as plain text."""
+"""A dump as text, with colours if asked."""
 
-import textwrap
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
-from pijit._dispatch import Dispatcher, Variant
-from pijit.autograd.recorded import RecordedGraph
-from pijit.autograd.tensor import Tensor
-from pijit.executor.program import Program
-from pijit.ir.printer import print_graph
+from pijit._reports import Report
+from pijit.dump import records
+from pijit.ir.graph import Position
+from pijit.ir.printer import GraphRecord, graph_lines
 
+BOLD, FAINT, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 32, 33, 34, 35, 36
 
-def describe_tensor(tensor: Tensor) -> str:
-    heading = f"Tensor {tensor.dtype}{list(tensor.shape)}"
-    if tensor.grad_fn is None:
-        return f"{heading}, a leaf{' that needs a gradient' * tensor.requires_grad}\n"
-    return f"{heading}, made by\n{textwrap.indent(str(tensor.grad_fn), '  ')}\n"
-
-
-def describe_function(dispatcher: Dispatcher) -> str:
-    context = dispatcher.context
-    sections = [f"{dispatcher.name}: {context.calls} calls, {context.native_calls} of them native"]
-    sections += map(str, list(dispatcher.reports))
-    for number, variant in enumerate(list(dispatcher.variants), 1):
-        body = textwrap.indent("\n".join(_variant(variant)), "  ")
-        sections.append(f"variant {number}, from {variant.start}\n{body}")
-    return "\n\n".join(sections) + "\n"
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_OP = re.compile(r"(.*: \S.* = |\s*)(\w+)(\(.*)")
+_KEYWORD = re.compile(
+    r"\b(def|lambda|return|for|in|while|if|elif|else|break|continue|with|try|except|raise|goto)\b"
+)
 
 
-def _variant(variant: Variant) -> Iterator[str]:
-    yield "guards:"
-    yield from (f"  {guard}" for guard in variant.guards.descriptions.values())
-    runner = variant.runner
-    if not isinstance(runner, RecordedGraph):
-        yield from _program("forward", runner)
-        return
-    if runner.program.is_native or not runner.derivatives:
-        yield from _program("forward", runner.program)
-    for wrt, derivative in list(runner.derivatives.items()):
-        names = ", ".join(str(runner.graph.inputs[number].name) for number in wrt)
-        yield from _program(
-            f"forward, saving for the gradient in {names}", derivative.passes.forward
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that no name or comment can steer a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_text(document: records.Document, colour: bool) -> str:
+    writer = _Writer(colour)
+    sections = [
+        "\n".join(section)
+        for subject in document["subjects"]
+        for section in (
+            writer.function(subject) if subject["kind"] == "function" else [writer.history(subject)]
         )
-        for program, _ in list(derivative.passes.backward.values()):
-            yield from _program("backward", program)
+    ]
+    return "\n\n".join(sections) + "\n" if sections else ""
 
 
-def _program(title: str, program: Program) -> Iterator[str]:
-    yield f"{title} ({'native' if program.is_native else 'on NumPy'}):"
-    yield textwrap.indent(print_graph(program.graph), "  ")
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" if line else "" for line in lines]
+
+
+class _Writer:
+    """All text passes through `paint`."""
+
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+
+    def paint(self, text: str, code: int | None = None) -> str:
+        text = printable(text)
+        return f"\x1b[{code}m{text}\x1b[0m" if self._colour and code and text else text
+
+    def section(self, title: str, lines: Iterable[str], code: int = CYAN) -> list[str]:
+        return [self.paint(f"{title}:", code), *_indented(lines)]
+
+    def history(self, history: records.History) -> list[str]:
+        graph = history["graph"]
+        if graph is None:
+            need = " that needs a gradient" * history["requires_grad"]
+            return [self.paint(history["name"] + f", a leaf{need}" * history["is_leaf"], BOLD)]
+        lines = []
+        for node in reversed(graph["nodes"]):
+            count, state = node["attributes"]["dependencies"], node["attributes"]["state"]
+            note = self.paint(f"[dependencies: {count}{', freed' * (state == 'freed')}]", FAINT)
+            call = f"{self.paint(node['op'], BLUE)}({', '.join(node['inputs'])})"
+            lines.append(f"#{node['id']} {call}  {note}")
+        lines += [f"{leaf['name']} {leaf['type']}".rstrip() for leaf in graph["inputs"]]
+        return [self.paint(f"{history['name']}, made by", BOLD), *_indented(lines)]
+
+    def function(self, function: records.Function) -> Iterator[list[str]]:
+        counts = f"{function['calls']} calls, {function['native_calls']} of them native"
+        yield [self.paint(f"{function['name']}: {counts}", BOLD)]
+        yield from map(self._break, function["breaks"])
+        yield from map(self._excerpt, function["source"])
+        yield from map(self._bytecode, function["bytecode"])
+        for number, variant in enumerate(function["variants"], 1):
+            if body := _indented(self._variant(variant)):
+                yield [self.paint(f"variant {number}, from {variant['start']}", BOLD), *body]
+
+    def _break(self, each: records.Break) -> list[str]:
+        position = Position(*each["place"]) if each["place"] else None
+        advice = each["why"], each["cost"], each["fix"]
+        report = Report(each["title"], each["id"], position, *advice, each["columns"])
+        heading, *lines = str(report).split("\n")
+        lines += [f"  seen: {each['count']} times."] * (each["count"] > 1)
+        painted = (self.paint(line, GREEN if line.startswith("  fix:") else None) for line in lines)
+        return [self.paint(heading, YELLOW), *painted]
+
+    def _excerpt(self, excerpt: records.Excerpt) -> list[str]:
+        lines = (
+            f"{self.paint(f'{number:4}', FAINT)}  {self._keywords(line)}".rstrip()
+            for number, line in enumerate(excerpt["lines"], excerpt["first_line"])
+        )
+        file = PurePath(excerpt["file"]).name
+        return self.section(f"source of {excerpt['function']}, {file}", lines)
+
+    def _keywords(self, line: str) -> str:
+        parts = enumerate(_KEYWORD.split(line))
+        return "".join(self.paint(part, BLUE if number % 2 else None) for number, part in parts)
+
+    def _bytecode(self, bytecode: records.Bytecode) -> list[str]:
+        lines, latest = [], None
+        for each in bytecode["instructions"]:
+            line = each["line"] if each["line"] and each["line"] != latest else ""
+            latest = each["line"]
+            step = self.paint(f"{each['name']:24} {each['argument']}".rstrip())
+            lines.append(f"{self.paint(f'{line:>4}', FAINT)} {each['offset']:5}  {step}")
+        return self.section(f"bytecode of {bytecode['function']}", lines)
+
+    def _variant(self, variant: records.Variant) -> Iterator[str]:
+        if variant["guards"]:
+            yield from self.section("guards", map(self.paint, variant["guards"]))
+        for program in variant["programs"]:
+            if program["graph"]:
+                state = "native" if program["is_native"] else "on NumPy"
+                lines = self._graph(program["graph"])
+                yield from self.section(f"{program['title']} ({state})", lines)
+            for kernel in program["kernels"]:
+                layouts = f" for layouts {', '.join(kernel['layouts'])}"
+                title = program["title"] + layouts * (len(program["kernels"]) > 1)
+                yield from self._kernel(title, kernel)
+
+    def _graph(self, graph: GraphRecord) -> Iterator[str]:
+        for code, comment, is_backward in graph_lines(graph):
+            found = _OP.fullmatch(code)
+            before, op, rest = found.groups() if found else (code, "", "")
+            op = self.paint(op, MAGENTA if is_backward else BLUE)
+            yield self.paint(before) + op + self.paint(rest) + self.paint(comment, FAINT)
+
+    def _kernel(self, title: str, kernel: records.Kernel) -> Iterator[str]:
+        for each in kernel["passes"]:
+            heading, code = f"{title}, after {each['name']}", each["code"]
+            if code is None or code == kernel["c"]:
+                note = "the C below" if code else "no change"
+                yield f"{self.paint(f'{heading}:', CYAN)} {note}"
+            else:
+                yield from self.section(heading, self._c(code))
+        if kernel["c"]:
+            yield from self.section(f"C of {title}", self._c(kernel["c"]))
+
+    def _c(self, code: records.Code) -> Iterator[str]:
+        for line in code["lines"]:
+            yield self.paint(line, FAINT) if line.endswith("*/") else self._keywords(line)

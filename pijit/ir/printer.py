@@ -1,57 +1,154 @@
-"""Graphs as text."""
+"""Graphs as plain data in which every value has a name, and that data as text."""
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.analysis import buffer_owners
+from pijit.ir.graph import Effect, Graph, Node, Position, Value
 from pijit.ir.types import short_name
 
 COMMENT_COLUMN = 72
+_TAPE = ("stack", "push")  # the reverse sweep makes these, but the forward pass runs them
+
+Place: TypeAlias = tuple[str, int, str]  # file, line, function
+
+
+class ValueRecord(TypedDict):
+    name: str
+    type: str
+
+
+class NodeRecord(TypedDict):
+    id: int
+    op: str
+    inputs: list[str]  # names and literals
+    attributes: dict[str, str]
+    outputs: list[ValueRecord]
+    regions: list["GraphRecord"]
+    places: list[Place]  # its own line, and then the inlined calls that led there
+    is_backward: bool
+    after: list[int]  # the latest nodes to write the memory that it uses
+
+
+class GraphRecord(TypedDict):
+    name: str
+    inputs: list[ValueRecord]
+    assumptions: list[str]
+    nodes: list[NodeRecord]
+    outputs: list[str]
 
 
 def print_graph(graph: Graph) -> str:
-    return "\n".join(_Printer().graph(graph, "graph"))
+    return "\n".join(code + comment for code, comment, _ in graph_lines(record_graph(graph)))
 
 
-class _Printer:
-    def __init__(self) -> None:
+def record_graph(graph: Graph) -> GraphRecord:
+    return _Recorder(graph).graph(graph, is_backward=False)
+
+
+def nodes_of(graph: GraphRecord) -> Iterator[NodeRecord]:
+    for node in graph["nodes"]:
+        yield node
+        for region in node["regions"]:
+            yield from nodes_of(region)
+
+
+def places_of(position: Position | None) -> list[Place]:
+    return [position[:3], *places_of(position.caller)] if position else []
+
+
+def graph_lines(
+    graph: GraphRecord, keyword: str = "graph", indent: str = ""
+) -> Iterator[tuple[str, str, bool]]:
+    """The code of each line, its comment, and whether it is part of a backward pass."""
+    yield f"{indent}{keyword} {graph['name']}({_defined(graph['inputs'])}):", "", False
+    yield from ((f"{indent}  assume {each}", "", False) for each in graph["assumptions"])
+    for node in graph["nodes"]:
+        code, comment = f"{indent}  {node_text(node)}", ""
+        if node["places"]:
+            origin = f"{'gradient of ' * node['is_backward']}{Position(*node['places'][0])}"
+            comment = f"{' ' * (COMMENT_COLUMN - len(code))}  # {origin}"
+        yield code, comment, node["is_backward"]
+        for region in node["regions"]:
+            yield from graph_lines(region, "region", f"{indent}    ")
+    yield f"{indent}  return {', '.join(graph['outputs'])}".rstrip(), "", False
+
+
+def node_text(node: NodeRecord) -> str:
+    attributes = (f"{name}={text}" for name, text in node["attributes"].items())
+    text = f"{node['op']}({', '.join([*node['inputs'], *attributes])})"
+    return f"{_defined(node['outputs'])} = {text}" if node["outputs"] else text
+
+
+def _defined(values: Iterable[ValueRecord]) -> str:
+    return ", ".join(f"{value['name']}: {value['type']}" for value in values)
+
+
+class _Recorder:
+    def __init__(self, root: Graph) -> None:
         self._names: dict[Value, str] = {}
-        self._numbers = itertools.count()
+        self._taken: set[str] = set()
+        self._numbers, self._ids = itertools.count(), itertools.count()
+        self._owners = buffer_owners(root.nodes)
+        self._writers: dict[Value, set[int]] = {}
 
-    def graph(self, graph: Graph, keyword: str) -> Iterator[str]:
-        yield f"{keyword} {graph.name}({self._define(graph.inputs)}):"
-        for assumption in graph.assumptions:
-            yield f"  assume {assumption.render()}"
-        for node in graph.nodes:
-            yield f"  {self._node(node)}"
-            for region in (
-                *node.regions,
-                *(x for x in node.attributes.values() if isinstance(x, Graph)),
-            ):
-                yield from (f"    {line}" for line in self.graph(region, "region"))
-        yield f"  return {', '.join(map(self._use, graph.outputs))}".rstrip()
+    def graph(self, graph: Graph, is_backward: bool) -> GraphRecord:
+        return GraphRecord(
+            name=graph.name,
+            inputs=list(map(self._define, graph.inputs)),
+            assumptions=[assumption.render() for assumption in graph.assumptions],
+            nodes=[self._node(node, is_backward) for node in graph.nodes],
+            outputs=list(map(self._use, graph.outputs)),
+        )
 
-    def _node(self, node: Node) -> str:
-        attributes = [f"{name}={_attribute(item)}" for name, item in node.attributes.items()]
-        text = f"{node.primitive}({', '.join([*map(self._use, node.inputs), *attributes])})"
-        if node.outputs:
-            text = f"{self._define(node.outputs)} = {text}"
-        if node.position is None:
-            return text
-        return f"{text:{COMMENT_COLUMN}}  # {'gradient of ' * node.is_backward}{node.position}"
+    def _node(self, node: Node, is_backward: bool) -> NodeRecord:
+        number = next(self._ids)
+        is_backward |= node.is_backward and node.primitive.name not in _TAPE
+        return NodeRecord(
+            id=number,
+            op=node.primitive.name,
+            inputs=list(map(self._use, node.inputs)),
+            attributes={name: _attribute(item) for name, item in node.attributes.items()},
+            outputs=list(map(self._define, node.outputs)),
+            regions=self._regions(node, is_backward),
+            places=places_of(node.position),
+            is_backward=is_backward,
+            after=self._latest_writers(node, number),
+        )
 
-    def _define(self, values: Iterable[Value]) -> str:
-        texts = []
-        for value in values:
-            name = f"%{value.name}"
-            if value.name is None or name in self._names.values():
-                name = f"%{next(self._numbers)}"
-            self._names[value] = name
-            texts.append(f"{name}: {value.type}")
-        return ", ".join(texts)
+    def _regions(self, node: Node, is_backward: bool) -> list[GraphRecord]:
+        """One side of a branch does not follow the other's writes; what comes next follows both."""
+        rules = (item for item in node.attributes.values() if isinstance(item, Graph))
+        before, records = self._writers, []
+        merged: dict[Value, set[int]] = {}
+        for region in (*node.regions, *rules):
+            self._writers = dict(before)
+            records.append(self.graph(region, is_backward))
+            for owner, writers in self._writers.items():
+                merged[owner] = merged.get(owner, set()) | writers
+        self._writers = merged if records else before
+        return records
+
+    def _latest_writers(self, node: Node, number: int) -> list[int]:
+        effect = node.primitive.effect
+        if effect not in (Effect.READ, Effect.WRITE):
+            return []
+        owner = self._owners.get(node.inputs[0], node.inputs[0])
+        writers = sorted(self._writers.get(owner, ()))
+        if effect is Effect.WRITE:
+            self._writers[owner] = {number}
+        return writers
+
+    def _define(self, value: Value) -> ValueRecord:
+        name = f"%{value.name}"
+        if value.name is None or name in self._taken:
+            name = f"%{next(self._numbers)}"
+        self._names[value] = name
+        self._taken.add(name)
+        return ValueRecord(name=name, type=str(value.type))
 
     def _use(self, value: Value) -> str:
         if value.literal is None:

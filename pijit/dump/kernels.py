@@ -1,0 +1,66 @@
+"""The C of a program after each pass, and the user's lines that it comes from."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import PurePath
+
+from pijit import _settings
+from pijit.dump.records import Code, Kernel, Origin, Pass
+from pijit.executor.c.loader import find_blas
+from pijit.executor.c.printer import print_kernel
+from pijit.executor.nests import stages as kernel_stages
+from pijit.executor.program import Layouts, Program
+from pijit.ir.printer import Place
+from pijit.ir.serial import deserialize, serialize
+
+_ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
+
+
+def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) -> list[Kernel]:
+    """They are generated again, as the worker did, because it keeps only the library."""
+    by_line: dict[int, list[Place]] = defaultdict(list)
+    for place in dict.fromkeys(places):
+        by_line[place[1]].append(place)
+    found = []
+    for layouts in program.layouts if "passes" in stages or "c" in stages else ():
+        try:
+            found.append(_kernel(program, layouts, by_line, stages))
+        except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
+            _settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
+    return found
+
+
+def _kernel(
+    program: Program, layouts: Layouts, by_line: dict[int, list[Place]], stages: Collection[str]
+) -> Kernel:
+    graph = deserialize(serialize(program.graph))
+    passes: list[Pass] = []
+    latest: Code | None = None
+    for name, kernel in kernel_stages(graph, layouts, find_blas() is not None):
+        if "passes" in stages:
+            earlier, latest = latest, _code(print_kernel(kernel), by_line)
+            passes.append(Pass(name=name, code=None if latest == earlier else latest))
+    c = (latest or _code(print_kernel(kernel), by_line)) if "c" in stages else None
+    return Kernel(layouts=[layout.name.lower() for layout in layouts], passes=passes, c=c)
+
+
+def _code(text: str, by_line: dict[int, list[Place]]) -> Code:
+    """A comment that names lines holds until the next one, or the end of its C function."""
+    lines = text.splitlines()
+    comments = {n: found[1] for n, line in enumerate(lines) if (found := _ORIGIN.fullmatch(line))}
+    ends = sorted({*comments, *(n for n, line in enumerate(lines) if line == "}"), len(lines)})
+    origins = []
+    for start, stop in itertools.pairwise(ends):
+        words = comments.get(start, "").split()
+        if places := [place for word in words for place in _meant(word, by_line)]:
+            origins.append(Origin(start=start, stop=stop, places=places))
+    return Code(lines=lines, origins=origins)
+
+
+def _meant(word: str, by_line: dict[int, list[Place]]) -> list[Place]:
+    """In a comment, `_` stands for any character of a file's name that is not safe there."""
+    name, _, line = word.rpartition(":")
+    pattern = re.compile(re.escape(name).replace("_", "."), re.DOTALL)
+    return [place for place in by_line[int(line)] if pattern.fullmatch(PurePath(place[0]).name)]

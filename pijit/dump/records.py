@@ -1,0 +1,101 @@
+"""What a dump holds. Every format is made from these records, and the JSON is exactly them."""
+
+from typing import Literal, TypedDict
+
+from pijit.ir.printer import GraphRecord, Place
+
+VERSION = 1
+
+
+class Excerpt(TypedDict):
+    file: str
+    function: str
+    first_line: int
+    lines: list[str]
+
+
+class Instruction(TypedDict):
+    line: int | None
+    offset: int
+    name: str
+    argument: str
+
+
+class Bytecode(TypedDict):
+    file: str
+    function: str
+    instructions: list[Instruction]
+
+
+class Break(TypedDict):
+    title: str  # a graph break, a fallback or a recompile
+    id: str
+    place: Place | None
+    columns: tuple[int, int] | None
+    why: str
+    cost: str
+    fix: str
+    count: int
+
+
+class Origin(TypedDict):
+    """Lines `start` to `stop` of some C, counted as in a slice, come from these places."""
+
+    start: int
+    stop: int
+    places: list[Place]
+
+
+class Code(TypedDict):
+    lines: list[str]
+    origins: list[Origin]
+
+
+class Pass(TypedDict):
+    name: str
+    code: Code | None  # None if it changed nothing
+
+
+class Kernel(TypedDict):
+    layouts: list[str]  # of the graph's inputs
+    passes: list[Pass]
+    c: Code | None
+
+
+class Program(TypedDict):
+    title: str
+    is_backward: bool  # else it is forward, which under `grad` also holds the backward nodes
+    is_native: bool
+    graph: GraphRecord | None
+    kernels: list[Kernel]
+
+
+class Variant(TypedDict):
+    start: str
+    guards: list[str]
+    programs: list[Program]
+
+
+class Function(TypedDict):
+    kind: Literal["function"]
+    name: str
+    calls: int
+    native_calls: int
+    source: list[Excerpt]
+    bytecode: list[Bytecode]
+    breaks: list[Break]
+    variants: list[Variant]
+
+
+class History(TypedDict):
+    kind: Literal["tensor"]
+    name: str
+    is_leaf: bool
+    requires_grad: bool
+    graph: GraphRecord | None  # its nodes are the FunctionNodes, and its inputs the leaves
+
+
+class Document(TypedDict):
+    version: int
+    stages: list[str]
+    subjects: list[Function | History]

@@ -1,0 +1,71 @@
+"""The source and the bytecode of the functions that a trace went through."""
+
+import dis
+import linecache
+from collections.abc import Iterable, Iterator
+from types import CodeType
+
+from pijit._dispatch import Dispatcher
+from pijit._wrapper import code_of
+from pijit.dump.records import Bytecode, Excerpt, Instruction
+from pijit.ir.printer import Place
+from pijit.tracer.exits import library_of
+
+
+def traced_code(dispatcher: Dispatcher, places: Iterable[Place]) -> list[CodeType]:
+    """The user's functions that are guarded, and all others that hold one of the places."""
+    known = [code_of(dispatcher.function), *(plan.code for plan in list(dispatcher.plans.values()))]
+    known += [x for each in list(dispatcher.variants) for x in each.guards.namespace.objects()]
+    outermost = [code for code in known if isinstance(code, CodeType)]
+    named = {(file, function) for file, _, function in places}
+    home = dispatcher.home
+    found = {
+        (code.co_filename, code.co_firstlineno, code.co_name, last_line(code)): code
+        for outer in outermost
+        for code in _with_inner(outer)
+        if library_of(code.co_filename) is None or (code.co_filename, code.co_name) in named
+    }
+    return [found[key] for key in sorted(found, key=lambda key: (key[:3] != (home or ())[:3], key))]
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner(constant)
+
+
+def last_line(code: CodeType) -> int:
+    return max(end or 0 for _, end, _, _ in code.co_positions())
+
+
+def excerpts(codes: list[CodeType]) -> list[Excerpt]:
+    """A line appears once: a function inside another has no excerpt of its own."""
+    found: dict[CodeType, Excerpt] = {}
+    shown: set[tuple[str, int]] = set()
+    for code in sorted(codes, key=lambda code: (code.co_firstlineno, -last_line(code))):
+        file, first = code.co_filename, code.co_firstlineno
+        lines = [line.rstrip() for line in linecache.getlines(file)[first - 1 : last_line(code)]]
+        if lines and (file, first) not in shown:
+            shown.update((file, first + number) for number in range(len(lines)))
+            found[code] = Excerpt(file=file, function=code.co_name, first_line=first, lines=lines)
+    return [found[code] for code in codes if code in found]
+
+
+def bytecode(code: CodeType) -> Bytecode:
+    instructions = [
+        Instruction(
+            line=each.positions.lineno if each.positions else None,
+            offset=each.offset,
+            name=each.opname,
+            argument=_argument(each),
+        )
+        for each in dis.get_instructions(code)
+    ]
+    return Bytecode(file=code.co_filename, function=code.co_name, instructions=instructions)
+
+
+def _argument(instruction: dis.Instruction) -> str:
+    if isinstance(instruction.argval, CodeType):  # its `repr` holds an address
+        return f"<code of {instruction.argval.co_qualname}>"
+    return instruction.argrepr or ("" if instruction.arg is None else str(instruction.arg))
