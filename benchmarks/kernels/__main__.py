@@ -1,6 +1,7 @@
 """Time each kernel on pijit beside NumPy and Numba. Run it from the `benchmarks` folder."""
 
 import argparse
+import inspect
 import statistics
 import time
 
@@ -18,12 +19,16 @@ def seconds(function: Function, kernel: Kernel, scale: float) -> float:
 
 def by_numba(kernel: Kernel) -> list[Function]:
     """The same source under `njit`, if Numba compiles it."""
-    import numba
+    import numba.extending
 
+    scope = kernel.function.__globals__
+    for helper in map(scope.get, kernel.function.__code__.co_names):
+        if inspect.isfunction(helper):
+            numba.extending.register_jitable(helper)
     function = numba.njit(kernel.function)
     try:
         function(*kernel.make_inputs(0.1))
-    except numba.core.errors.NumbaError:
+    except (numba.core.errors.NumbaError, AssertionError, NotImplementedError):  # its refusals
         return []
     return [function]
 
