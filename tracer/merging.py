@@ -303,7 +303,7 @@ class Form:
         found = self._find(thing)
         slots = [current().literal(found, INT)] if len(self.options) > 1 else []
         for number, option in enumerate(self.options):
-            slots += self._slots(option, thing) if number == found else [None] * len(_types(option))
+            slots += self._slots(option, thing) if number == found else _unused(option, thing)
         return slots
 
     def _slots(self, option: _Kept | _Computed | _Items, thing: Any) -> Slots:
@@ -344,6 +344,14 @@ def _types(option: _Kept | _Computed | _Items) -> list[Type]:
         own = [_TAG] * len(option.varying) or [option.type]
         return [*own, _TAG] if option.aliases else own
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
+
+
+def _unused(option: _Kept | _Computed | _Items, thing: Any) -> Slots:
+    """A float holds the constant that stands in its place, so that most uses can ignore the tag."""
+    is_float = isinstance(option, _Computed) and option.type.is_float and not option.type.shape
+    if is_float and len(_types(option)) == 1 and type(thing) in (int, float):
+        return [current().literal(thing, _types(option)[0].dtype)] if _type_of(thing) else [None]
+    return [None] * len(_types(option))
 
 
 def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:

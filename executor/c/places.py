@@ -10,13 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pijit.executor.nests.ir import Call, Loop, Product, Statement, Store, estimate, work
-from pijit.ir.analysis import python_calls
-from pijit.ir.graph import Graph
 
 
 class Places:
-    def __init__(self, graph: Graph) -> None:
-        self._calls = python_calls(graph)
+    def __init__(self) -> None:
         self._work: list[Counter[int]] = [Counter()]  # by line
         self._current = 0
 
@@ -34,9 +31,8 @@ class Places:
             for inner in statement.body:
                 self.charge(inner, trips * max(estimate(statement.extent), 1))
         elif isinstance(statement, Store | Product | Call) and not is_exit(statement):
-            source = self._calls[statement.slot] if isinstance(statement, Call) else statement
-            if source.position:
-                self._work[self._current][source.position.line] += trips * max(
+            if statement.position:
+                self._work[self._current][statement.position.line] += trips * max(
                     estimate(work([statement])), 1
                 )
 

@@ -80,7 +80,7 @@ class _Printer:
         self._names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
         self._numbers, self._nests = itertools.count(), itertools.count()
         self._functions: list[str] = []
-        self._places = Places(kernel.graph)
+        self._places = Places()
         self._held: dict[Buffer, None] = {}  # all that an early exit must release
 
     def _name(self, buffer: Buffer) -> str:

@@ -15,6 +15,7 @@ from pijit.executor.nests.rules import lower
 from pijit.executor.nests.splitting import split
 from pijit.executor.nests.threads import parallelise
 from pijit.executor.nests.vectors import vectorise
+from pijit.executor.rewrites import optimised
 from pijit.ir.graph import Graph
 
 # Each takes a body of whole nests, and the buffers that are also used outside it.
@@ -31,7 +32,7 @@ PASSES: dict[str, Pass] = {
 
 def stages(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Iterator[tuple[str, Kernel]]:
     """The kernel after each pass. It is one object, which the next pass changes."""
-    kernel = lower(graph, layouts, has_blas)
+    kernel = lower(optimised(graph), layouts, has_blas)
     kernel.work = work(kernel.body)
     yield "lowering", kernel
     for name, step in PASSES.items():

@@ -24,8 +24,9 @@ def _call(lowering: Lowering, node: Node) -> None:
     results = [allocate(value.dtype, value.shape) for value in node.outputs]
     operands = _operands(lowering, node.inputs)
     is_ordered = node.primitive.effect is Effect.HOST
-    slot, routine = lowering.slots[node], node.primitive.routine
-    lowering.body.append(Call(slot, operands, list(map(_strided, results)), is_ordered, routine))
+    slot, routine = node.attributes["call"], node.primitive.routine
+    arrays = operands, list(map(_strided, results))
+    lowering.body.append(Call(slot, *arrays, is_ordered, routine, node.position))
     for value, result in zip(node.outputs, results, strict=True):
         lowering.define(value, result)
 
@@ -33,7 +34,7 @@ def _call(lowering: Lowering, node: Node) -> None:
 @lowers(runtime.check)
 def _check(lowering: Lowering, node: Node) -> None:
     holds = lowering.formula(node.inputs[0]).sample()
-    if node in lowering.slots:
+    if node.calls_python:
         _leave_unless(holds, lowering, node)
     else:
         lowering.body.append(Check(holds))
@@ -48,5 +49,5 @@ def _leave_unless(holds: Expression, lowering: Lowering, node: Node) -> None:
     choice = Choice(holds, ([], []))
     with lowering.aside(choice.bodies[1]):
         state = _operands(lowering, node.inputs)
-        lowering.body.append(Call(lowering.slots[node], state, [], is_ordered=True))
+        lowering.body.append(Call(node.attributes["call"], state, [], is_ordered=True))
     lowering.body.append(choice)

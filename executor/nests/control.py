@@ -12,7 +12,7 @@ from pijit.executor.nests.ir import (
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, of_indices, place, reading
 from pijit.executor.nests.rules import lower_nodes, lowers
 from pijit.ir.graph import Node, Value
-from pijit.ir.sizes import Symbol, as_symbol, product
+from pijit.ir.sizes import as_symbol, product
 from pijit.ir.types import BOOL, INT
 from pijit.ops import buffers, control, host
 
@@ -40,7 +40,8 @@ def _branch(lowering: Lowering, node: Node) -> None:
 def _loop(lowering: Lowering, node: Node) -> None:
     lowering.before_regions(node)
     (region,), limit, starts = node.regions, node.inputs[0], node.inputs[1:]
-    index = as_symbol(region.inputs[0].type.equals) or Symbol(f"trip{next(lowering.numbers)}")
+    index = as_symbol(region.inputs[0].type.equals)
+    assert index
     carried = [lowering.store(lowering.formula(value), range(value.ndim)) for value in starts]
     go_on, trips = allocate(BOOL, ()), allocate(INT, ())
     repeat = Repeat(

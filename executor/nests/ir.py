@@ -130,6 +130,7 @@ class Call:
     results: list[Strided]
     is_ordered: bool  # it has effects outside the kernel, or may end it
     routine: str | None = None
+    position: Position | None = None
 
 
 @dataclass(eq=False)

@@ -29,7 +29,7 @@ from pijit.executor.nests.ir import (
     loop_variable,
     parts,
 )
-from pijit.ir.analysis import buffer_owners, python_calls, written_buffers
+from pijit.ir.analysis import buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import DType, Kind
@@ -142,9 +142,8 @@ class Lowering:
         self.kernel = Kernel(graph, [], [], {}, [])
         self.has_blas = has_blas
         self.position: Position | None = None
-        self.body, self.numbers = self.kernel.body, itertools.count()
+        self.body = self.kernel.body
         self._memory_of = buffer_owners(graph.nodes)
-        self.slots = {node: number for number, node in enumerate(python_calls(graph))}
         self.uses, self._uses_left = _usual_uses(graph), _uses(graph)
         self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
         self._formulas: dict[Value, Formula] = {}

@@ -218,7 +218,8 @@ def _reverse_branch(
 
 def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints) -> list[tuple[Value, Value]]:
     """Gives the carried values' starts with their adjoints."""
-    builder, (forward,), trips = current(), node.regions, node.outputs[0]
+    builder, (forward,) = current(), node.regions
+    trips = node.inputs[0] if forward.outputs[0].literal else node.outputs[0]
     places = [k for k, value in enumerate(forward.inputs) if value in active]
     ends = [adjoints.whole(node.outputs[k]) for k in places]
     backward = Graph("backward", [Value(Type(INT, (), Kind.PYTHON))])

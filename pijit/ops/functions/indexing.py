@@ -119,6 +119,10 @@ def _from_end(index: Dim, dim: Dim) -> Dim:
 
 def position_in(index: Dim, dim: Dim) -> Dim:
     position = _from_end(index, dim)
+    if current().decide(position, ">=", 0) is None and current().decide(position, "<", dim) is None:
+        unsigned = (el.cast(size_value(each), np.dtype(np.uint64)) for each in (position, dim))
+        ensure(el.less(*unsigned), OUT_OF_BOUNDS)  # one test for both ends
+        return position
     require(position, ">=", 0, OUT_OF_BOUNDS)
     require(position, "<", dim, OUT_OF_BOUNDS)
     return position

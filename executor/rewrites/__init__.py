@@ -1,0 +1,50 @@
+"""Rewrites of a graph on its way to native code. The NumPy back end runs the graph as it was."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pijit.executor.rewrites.bounds import Bounds
+from pijit.executor.rewrites.hoisting import hoist
+from pijit.executor.rewrites.products import Batcher
+from pijit.executor.rewrites.ranges import settled_comparisons
+from pijit.executor.rewrites.simplify import simplified
+from pijit.ir.analysis import buffer_owners, pruned, repeats
+from pijit.ir.builder import Builder, current
+from pijit.ir.graph import Graph, Value
+
+
+def optimised(graph: Graph) -> Graph:
+    """A node that may return to Python gains the attribute `call`: its place in `python_calls`."""
+    graph = _numbered(graph, itertools.count())
+    graph = pruned(simplified(graph, settled_comparisons(graph)))
+    with Builder(graph).active():
+        _rewrite_loops(graph, Bounds(), buffer_owners(graph.nodes))
+    return pruned(graph)
+
+
+def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:
+    nodes = []
+    for node in graph.nodes:
+        attributes = node.attributes | ({"call": next(numbers)} if node.calls_python else {})
+        regions = tuple(_numbered(region, numbers) for region in node.regions)
+        nodes.append(replace(node, attributes=attributes, regions=regions))
+    return replace(graph, nodes=nodes)
+
+
+def _rewrite_loops(graph: Graph, bounds: Bounds, owners: dict[Value, Value]) -> None:
+    nodes, graph.nodes = graph.nodes, []
+    for node in nodes:
+        bounds.note(node)
+        for region in node.regions:
+            inner = bounds.inside(region.inputs[0], node.inputs[0]) if repeats(node) else bounds
+            _rewrite_loops(region, inner, owners)
+        if not repeats(node):
+            graph.nodes.append(node)
+            continue
+        graph.nodes += hoist(node, bounds, owners)
+        with current().inside(graph):
+            batcher = Batcher(node, bounds, owners)
+            batcher.run()
+        graph.nodes += [node, *batcher.after.nodes]
+        owners |= buffer_owners(graph.nodes) | owners  # of the buffers that batching made

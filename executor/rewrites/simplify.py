@@ -1,0 +1,242 @@
+"""Folds constants, shares equal nodes, and turns small branches into selections."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pijit.executor.rewrites.bounds import Bounds, size_of
+from pijit.ir.analysis import repeats
+from pijit.ir.builder import Builder, current
+from pijit.ir.graph import Effect, Graph, Node, Primitive, Value
+from pijit.ir.sizes import Symbol
+from pijit.ir.types import BOOL, INT, Kind
+from pijit.ops import buffers, runtime
+from pijit.ops import elementwise as el
+
+DEAREST_SPECULATION = 20  # the cost of both sides of a branch, which then both run
+LONGEST_SPECULATED = 4  # elements
+_FOLDED = {
+    *(el.add, el.subtract, el.multiply, el.divide, el.negative, el.small_power, el.square),
+    *(el.absolute, el.fabs, el.mul_zero, el.convert, el.isnan, el.isinf, el.isfinite),
+    *(el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal),
+    *(el.bitwise_and, el.bitwise_or, el.invert, el.logical_and, el.logical_or, el.logical_not),
+}
+
+
+def simplified(graph: Graph, truths: Mapping[Value, bool]) -> Graph:
+    """`truths` are comparisons whose outcome is known."""
+    result = replace(graph, nodes=[])
+    with Builder(result).active() as builder:
+        known = {value: builder.literal(truth, BOOL) for value, truth in truths.items()}
+        result.outputs = _Simplifier(known, Bounds()).emit_all(graph)
+    return result
+
+
+def _scalar(value: Value) -> object:
+    """Its number, if it is a literal with no axes."""
+    return None if value.shape else value.literal
+
+
+class _Simplifier:
+    def __init__(self, settled: dict[Value, Value], bounds: Bounds) -> None:
+        self._settled, self._bounds, self._new = settled, bounds, dict[Value, Value]()
+        self._numbers = itertools.count()
+        self._chosen: dict[Value, Value] = {}  # selections that may always take one side
+
+    def _find(self, value: Value) -> Value:
+        if _scalar(value) is not None:
+            return current().literal(value.literal, value.dtype)
+        return self._new.get(value, value)
+
+    def emit_all(self, graph: Graph) -> list[Value]:
+        for node in graph.nodes:
+            current().position = node.position
+            self._new.update(zip(node.outputs, self._emit(node), strict=True))
+        return list(map(self._find, graph.outputs))
+
+    def _emit(self, node: Node) -> Sequence[Value]:
+        inputs, first = tuple(map(self._find, node.inputs)), next(iter(node.outputs), None)
+        if first in self._settled:
+            return [self._settled[node.output]]
+        if first in self._chosen:
+            return [self._find(self._chosen[node.output])]
+        if node.regions:
+            return (self._loop if repeats(node) else self._branch)(node, inputs)
+        if node.primitive.is_elementwise:
+            return [_elementwise(node.primitive, inputs, node.attributes)]
+        if node.primitive is runtime.check and _scalar(inputs[0]):
+            return []
+        if node.primitive is runtime.size and isinstance(node.attributes["of"], int):
+            return [el.cast(current().literal(node.attributes["of"], INT), node.output.dtype)]
+        outputs = _copy(node, inputs)
+        self._bounds.note(replace(node, inputs=inputs))
+        return outputs
+
+    def _region(self, original: Graph, inputs: Sequence[Value] = ()) -> Graph:
+        region = Graph(original.name, list(inputs))
+        with current().inside(region):
+            region.outputs = self.emit_all(original)
+        return region
+
+    def _branch(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
+        (condition,) = inputs
+        if _scalar(condition) is not None:
+            return self.emit_all(node.regions[not condition.literal])
+        sides = [self._region(region) for region in node.regions]
+        current().position = node.position
+        if _speculation_cost(sides, self._bounds) > DEAREST_SPECULATION:
+            return _copy(replace(node, regions=tuple(sides)), inputs)
+        results = [_speculate(side, condition, not number) for number, side in enumerate(sides)]
+        return [_elementwise(el.where, (condition, *pair), {}) for pair in zip(*results, strict=True)]
+
+    def _loop(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
+        (body,) = node.regions
+        fresh = [Value(value.type) for value in body.inputs]
+        if fresh[0].type.equals is None:
+            fresh[0].type = fresh[0].type._replace(equals=Symbol(f"trip{next(self._numbers)}").size)
+        self._new.update(zip(body.inputs, fresh, strict=True))
+        outer, self._bounds = self._bounds, self._bounds.inside(fresh[0], inputs[0])
+        region = self._region(body, fresh)
+        if needless := _needless_selections(region, inputs):
+            again = _Simplifier({}, self._bounds)
+            again._chosen = needless
+            region = again._region(region, fresh)
+        self._bounds = outer
+        return _copy(replace(node, regions=(region,)), inputs)
+
+
+def _copy(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
+    builder = current()
+    # A view of a buffer that grows is valid only until it next does.
+    is_shared = node.primitive.effect is Effect.NONE and not node.regions and not node.binds()
+    is_shared &= not any(x.type.kind is Kind.BUFFER and buffers.is_growing(x) for x in inputs)
+    key = node.primitive, inputs, tuple(node.attributes.items()), "copy"
+    if is_shared and key in builder.known:
+        outputs: Sequence[Value] = builder.known[key].outputs
+        return outputs
+    copy = replace(node, inputs=inputs, outputs=tuple(Value(value.type) for value in node.outputs))
+    builder.graph.nodes.append(copy)
+    builder.producers.update(dict.fromkeys(copy.outputs, copy))
+    if is_shared:
+        builder.known[key] = copy
+    return copy.outputs
+
+
+def _elementwise(
+    primitive: Primitive, inputs: tuple[Value, ...], attributes: dict[str, object]
+) -> Value:
+    numbers = list(map(_scalar, inputs))
+    if not primitive.cost:
+        return inputs[0]
+    if primitive in _FOLDED and all(number is not None for number in numbers):
+        result = primitive.infer(*(value.type for value in inputs), **attributes)
+        try:
+            with np.errstate(all="raise"):  # what warns is left to the running graph
+                return current().literal(primitive.numpy(*numbers, **attributes), result.dtype)  # type: ignore[union-attr]
+        except FloatingPointError:
+            pass
+    sizes = [size for size in map(size_of, inputs) if size is not None]
+    if primitive in (el.add, el.subtract) and len(sizes) == 2:
+        return runtime.size_value(sizes[0] + sizes[1] * (1 if primitive is el.add else -1))
+    shape = el.broadcast_shape(*(value.shape for value in inputs))
+    same = _unchanged_operand(primitive, inputs)
+    if same is not None and same.shape == shape:
+        return same
+    if primitive is el.mul_zero and any(n is not None and 0 < abs(n) < np.inf for n in numbers):  # type: ignore[arg-type]
+        primitive = el.multiply
+    return primitive(*inputs, **attributes)
+
+
+def _unchanged_operand(primitive: Primitive, inputs: tuple[Value, ...]) -> Value | None:
+    if primitive is el.where:
+        condition, a, b = inputs
+        is_known = _scalar(condition) is not None
+        return (a if condition.literal else b) if is_known else a if a is b else None
+    for one, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
+        if primitive in (el.multiply, el.mul_zero) and _scalar(one) == 1:
+            return None if one.type.is_complex else other
+        if primitive in (el.bitwise_and, el.bitwise_or) and one.dtype == BOOL:
+            if _scalar(one) is not None:
+                return other if bool(one.literal) == (primitive is el.bitwise_and) else one
+    return None
+
+
+def _speculation_cost(sides: Sequence[Graph], bounds: Bounds) -> float:
+    nodes = [node for side in sides for node in side.nodes]
+    results = [value for side in sides for value in side.outputs]
+    return sum(_node_cost(node, bounds) for node in nodes) + sum(_elements(value) - 1 for value in results)
+
+
+def _elements(value: Value) -> float:
+    size = value.type.size
+    return size if isinstance(size, int) and 0 < size <= LONGEST_SPECULATED else np.inf
+
+
+def _node_cost(node: Node, bounds: Bounds) -> float:
+    primitive = node.primitive
+    if primitive in (buffers.write, buffers.accumulate) and len(node.inputs) == 2:
+        return 2 * _elements(node.inputs[1])
+    if primitive.is_elementwise and primitive.cost <= el.DIVISION:
+        return primitive.cost * _elements(node.output)
+    is_free = primitive in (buffers.read, runtime.size) or bounds.is_safe_view(node)
+    grows = any(x.type.kind is Kind.BUFFER and buffers.is_growing(x) for x in node.inputs)
+    return 0 if is_free and not grows else np.inf
+
+
+def _speculate(side: Graph, condition: Value, when: bool) -> list[Value]:
+    """Emit its nodes so that they change nothing unless the condition is `when`."""
+    new: dict[Value, Value] = {}
+    for node in side.nodes:
+        current().position = node.position
+        inputs = tuple(new.get(value, value) for value in node.inputs)
+        if node.primitive.effect is Effect.WRITE:
+            target, value = inputs
+            is_write = node.primitive is buffers.write
+            idle = buffers.read(target) if is_write else current().literal(-0.0, value.dtype)
+            pair = (value, idle) if when else (idle, value)
+            buffers.store(node.primitive, target, el.where(condition, *pair))
+        elif node.primitive.is_elementwise:
+            new[node.output] = _elementwise(node.primitive, inputs, node.attributes)
+        else:
+            (new[node.output],) = _copy(node, inputs)
+    return [new.get(value, value) for value in side.outputs]
+
+
+def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
+    """Those that take one side in the first trip alone, when both sides are the same.
+
+    They come from a variable whose type changes, as in `total = 0; total += x[i]`.
+    """
+    tags = [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
+    selections = [node for node in body.nodes if node.primitive is el.where]
+    if not tags or not selections:
+        return {}
+    evaluate = functools.partial(_evaluated, body)
+    first = evaluate(dict(zip(body.inputs[1:], starts[1:], strict=True)))
+    steady = {k: first(body.outputs[k]) for k in tags}
+    while True:
+        steady = {k: value for k, value in steady.items() if _scalar(value) is not None}
+        later = evaluate({body.inputs[k]: value for k, value in steady.items()})
+        if not (moving := [k for k in steady if later(body.outputs[k]) is not steady[k]]):
+            break
+        steady = {k: value for k, value in steady.items() if k not in moving}
+    needless = {}
+    for node in selections:
+        condition, *sides = node.inputs
+        if _scalar(truth := later(condition)) is not None:
+            usual = sides[not truth.literal]
+            if first(usual) is first(node.output) and usual.shape == node.output.shape:
+                needless[node.output] = usual
+    return needless
+
+
+def _evaluated(body: Graph, given: dict[Value, Value]) -> Callable[[Value], Value]:
+    """What its elementwise nodes come to. Equal values are then one object."""
+    simplifier = _Simplifier({}, Bounds())
+    simplifier._new = given
+    nodes = [node for node in body.nodes if node.primitive.is_elementwise]
+    simplifier._region(Graph(body.name, nodes=nodes))
+    return simplifier._find
