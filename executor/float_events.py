@@ -1,7 +1,6 @@
 """Floating-point warnings: noted while a graph runs, then issued at the user's line."""
 
 import collections
-import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit._errors import SideExit
+from pijit.executor.observing import callers_position
 from pijit.ir.graph import Position
 
 CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the status flags
@@ -54,17 +54,10 @@ def issue(events: Iterable[Event], can_rerun: bool) -> None:
             raise SideExit(event.message)
         wanted += [event] * (mode == "warn")
     for message, position in wanted:
-        file, line = position[:2] if position else _callers_line()
+        file, line = (position or callers_position())[:2]
         try:
             warnings.warn_explicit(message, RuntimeWarning, file, line, registry=_registries[file])
         except RuntimeWarning as error:
             if not can_rerun:
                 raise
             raise SideExit(message) from error
-
-
-def _callers_line() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "pijit.").startswith("pijit."):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno

@@ -10,6 +10,7 @@ import numpy as np
 from pijit._codegen import Namespace
 from pijit.executor.float_events import Event
 from pijit.executor.numpy_writer import Writer
+from pijit.executor.observing import Observer
 from pijit.ir.graph import Graph, Node
 from pijit.ir.sizes import render, symbols_in
 from pijit.ir.types import Kind
@@ -53,23 +54,28 @@ def make_matcher(graph: Graph) -> Callable[..., bool]:
 
 
 class NumpyCode:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_observed: bool = False) -> None:
         namespace = _namespace()
-        writer = Writer(graph, namespace, _input_sizes(graph))
-        self._function = namespace.define("graph", ["poll", "pause", *_inputs(graph)], writer.lines)
+        writer = Writer(graph, namespace, _input_sizes(graph), is_observed)
+        parameters = ["observer", "poll", "pause", *_inputs(graph)]
+        self._function = namespace.define("graph", parameters, writer.lines)
         self._nodes_by_line = writer.nodes_by_line
-        self.bare = functools.partial(self._function, lambda: None, None)
+
+    def bare(self, observer: Observer | None) -> Callable[..., tuple[Any, ...]]:
+        """A function of the inputs, in which NumPy warns for itself."""
+        return functools.partial(self._function, observer, lambda: None, None)
 
     def run(
         self,
         inputs: tuple[Any, ...],
+        observer: Observer | None = None,
         poll: Callable[[], None] = lambda: None,
         pause: Callable[[int, tuple[Any, ...]], None] = lambda slot, state: None,
     ) -> tuple[tuple[Any, ...], list[Event]]:
-        """Both are called before iterations of loops, and may raise to end the run."""
+        """The last two are called before iterations of loops, and may raise to end the run."""
         log = _Log(self._function, self._nodes_by_line)
         with np.errstate(all="log", call=log):
-            return self._function(poll, pause, *inputs), list(log.events)
+            return self._function(observer, poll, pause, *inputs), list(log.events)
 
 
 class _Log:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pijit._codegen import Namespace, tuple_text
 from pijit.ir.analysis import buffer_owners, written_buffers
-from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render
 from pijit.ir.types import Kind
 from pijit.ops import buffers, control, host, runtime
@@ -112,9 +112,15 @@ class _Lifetimes:
 
 
 class Writer:
-    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`, and may call `pause`."""
+    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`, and may call `pause`.
 
-    def __init__(self, graph: Graph, namespace: Namespace, lines: Iterable[str]) -> None:
+    If it `is_observed`, each op is reported to `observer`, and no value's memory is reused.
+    """
+
+    def __init__(
+        self, graph: Graph, namespace: Namespace, lines: Iterable[str], is_observed: bool
+    ) -> None:
+        self._is_observed = is_observed
         self.lines = list(lines)
         self.nodes_by_line: dict[int, Node] = {}
         self._namespace, self._depth, self._numbers = namespace, 0, itertools.count()
@@ -193,16 +199,23 @@ class Writer:
     def _call(self, node: Node, lifetimes: _Lifetimes, step: int) -> None:
         if symbol := node.binds():
             self._line(f"{symbol.name} = int({self._use(node.inputs[0])})")
-        arguments = list(map(self._use, node.inputs))
-        arguments += [f"{name}={self._attribute(item)}" for name, item in node.attributes.items()]
-        if (spent := lifetimes.spent_operand(node, step)) is not None:
-            arguments.append(f"out={self._use(spent)}")
-        call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(arguments)})"
-        call = _shortcut(node, arguments, call)
-        if not lifetimes.borrowed.isdisjoint(node.outputs):
-            call = arguments[0]
-        self._line(f"{', '.join(self._define(node.outputs))} = {call}" if node.outputs else call)
+        operands = list(map(self._use, node.inputs))
+        named = [f"{name}={self._attribute(item)}" for name, item in node.attributes.items()]
+        if not self._is_observed and (spent := lifetimes.spent_operand(node, step)) is not None:
+            named.append(f"out={self._use(spent)}")
+        call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(operands + named)})"
+        call = _shortcut(node, operands + named, call)
+        if not self._is_observed and not lifetimes.borrowed.isdisjoint(node.outputs):
+            call = operands[0]
+        results = self._define(node.outputs)
+        self._report("before", node, operands)
+        self._line(f"{', '.join(results)} = {call}" if results else call)
         self.nodes_by_line[len(self.lines) + 1] = node
+        self._report("after", node, results)
+
+    def _report(self, moment: str, node: Node, names: list[str]) -> None:
+        if self._is_observed and node.primitive.effect is not Effect.EXIT:
+            self._line(f"observer.{moment}({self._namespace.name(node)}, {tuple_text(names)})")
 
     def _result(self, value: Value, lifetimes: _Lifetimes) -> str:
         if value.type.kind is not Kind.ARRAY:

@@ -1,28 +1,28 @@
 """A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
 
-import base64
 import contextlib
 import functools
 import math
-import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pijit import _settings
-from pijit._errors import CompileError, SideExit
-from pijit.executor import float_events
+from pijit import _timeline
+from pijit._errors import SideExit
+from pijit._locks import ForkSafeLock
+from pijit.executor import builds, float_events, observing
+from pijit.executor.builds import Context as Context
 from pijit.executor.c import loader
+from pijit.executor.debugger import DEBUGGERS, Stepper
 from pijit.executor.layouts import Layout, aligned, layout_of
 from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
+from pijit.executor.observing import Observer
+from pijit.executor.profiler import Stopwatch, shares_of
 from pijit.executor.queues import GENERATE
-from pijit.executor.worker import run_job
 from pijit.ir.analysis import all_nodes, exits_after_outside_write, has_host_effects, repeats
-from pijit.ir.graph import Graph
-from pijit.ir.serial import serialize
+from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
 from pijit.ops.host import HOST
 
@@ -33,17 +33,7 @@ RERUN_CREDIT = 2.0  # seconds
 Layouts = tuple[Layout, ...]
 Results = tuple[Any, ...]  # whether the run was native, and then the outputs
 
-
-@dataclass(slots=True)
-class Context:
-    """The options and counters that all programs of one jitted function share."""
-
-    backend: str
-    wait: bool = False
-    calls: int = 0
-    native_calls: int = 0
-    compiles: int = 0
-    background_bprops: int = 0
+_requesting = ForkSafeLock()
 
 
 class _NativeCodeIsReady(Exception):
@@ -58,7 +48,7 @@ class Program:
 
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph = graph
-        self.run: Callable[..., Results | None] = self._choose_and_run
+        self.run: Callable[..., Results | None] = self.choose_and_run
         self._context = context
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
@@ -69,7 +59,8 @@ class Program:
         self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
         self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
         self.matches = make_matcher(graph)
-        self._entries: dict[Layouts, Callable[..., Results | None] | None] = {}
+        self._kernels: dict[Layouts, loader.Kernel | None] = {}
+        self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
         self._events: dict[int, list[float_events.Event]] = {}
         self._next_rerun = -math.inf
 
@@ -78,59 +69,120 @@ class Program:
         return NumpyCode(self.graph)
 
     @functools.cached_property
+    def _observed_numpy(self) -> NumpyCode:
+        return NumpyCode(self.graph, is_observed=True)
+
+    @functools.cached_property
+    def _has_backward(self) -> bool:
+        return any(node.is_backward for node in self.graph.nodes)
+
+    @functools.cached_property
     def _can_warn(self) -> bool:
         return any(map(can_warn, all_nodes(self.graph.nodes)))
 
     def compile(self, layouts: Layouts) -> None:
         """Ask for native code, unless that was done before."""
-        if self._context.backend != "c" or len(self._entries) >= MOST_LAYOUTS:
+        if self._context.backend != "c" or len(self._kernels) >= MOST_LAYOUTS:
             return
-        if layouts not in self._entries:
-            self._entries[layouts] = None
-            GENERATE.submit(functools.partial(self._build, layouts))
+        with _requesting:  # a second thread that is to wait must find the request placed
+            if layouts not in self._kernels:
+                self._kernels[layouts] = None
+                adopt = functools.partial(self._adopt, layouts)
+                try:
+                    builds.request_kernel(self.graph, layouts, self._context, adopt)
+                except KeyboardInterrupt:
+                    del self._kernels[layouts]  # so that the next call asks again
+                    raise
+
+    def _adopt(self, layouts: Layouts, library: bytes) -> None:
+        runtime = loader.runtime()
+        assert runtime
+        self._kernels[layouts] = runtime.kernel(library, self.graph, layouts, self._irregular)
 
     @property
     def is_native(self) -> bool:
-        return any(self._entries.values())
+        return any(self._kernels.values())
 
     @property
     def layouts(self) -> list[Layouts]:
         """Those for which native code was asked."""
-        return list(self._entries)
+        return list(self._kernels)
 
-    def _choose_and_run(self, *inputs: Any) -> Results | None:
-        if not self.matches(*inputs):
+    def choose_and_run(self, *inputs: Any) -> Results | None:
+        """What `run` is until there is a shortcut, and while a tool is in use."""
+        if not self._accepts(inputs):
             return None
+        if DEBUGGERS.get():
+            results = self._run_on_numpy(inputs, None, stepper := Stepper(self.graph))
+            stepper.finish(results[1:])
+            return results
+        if not _timeline.ACTIVE:
+            return self._run_soonest(inputs, None)
+        stopwatch = Stopwatch()
+        with stopwatch.running(self.graph, self._has_backward):
+            return self._run_soonest(inputs, stopwatch)
+
+    def _accepts(self, inputs: tuple[Any, ...]) -> bool:
+        return self.matches(*inputs)
+
+    def _run_soonest(self, inputs: tuple[Any, ...], stopwatch: Stopwatch | None) -> Results | None:
         if self._context.backend != "c":
-            return self._run_on_numpy(inputs, None)
+            return self._run_on_numpy(inputs, None, stopwatch)
         layouts = tuple(map(layout_of, inputs))
         self.compile(layouts)
         GENERATE.resume()
-        if self._context.wait and not self._entries.get(layouts):
+        if self._context.wait and not self._kernels.get(layouts):
             GENERATE.drain()
             GENERATE.raise_pending_error()
-        if not self._entries.get(layouts):
+        if not self._kernels.get(layouts):
             # A long loop starts again natively, which is sooner than going on.
             with contextlib.suppress(_NativeCodeIsReady):
-                return self._run_on_numpy(inputs, functools.partial(self._entries.get, layouts))
-        entry = self._entries[layouts]
-        assert entry
-        self.run = entry
-        return entry(*map(aligned, inputs))
+                is_ready = functools.partial(self._kernels.get, layouts)
+                return self._run_on_numpy(inputs, is_ready, stopwatch)
+        kernel = self._kernels[layouts]
+        assert kernel
+        entry = (
+            functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
+        )
+        entry = functools.partial(self._undoing, entry) if self._must_undo else entry
+        if not stopwatch:
+            observing.offer_shortcut(self, entry)
+        results: Results | None = entry(*map(aligned, inputs))
+        return results
 
-    def _run_on_numpy(self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None) -> Results:
-        run: Callable[..., Any] = functools.partial(self._watched, is_ready)
+    def _timed(
+        self, kernel: loader.Kernel, layouts: Layouts, stopwatch: Stopwatch, *inputs: Any
+    ) -> Any:
+        if layouts not in self._shares:
+            self._shares[layouts] = shares_of(self.graph, kernel.places())
+        spent = np.zeros(len(self._shares[layouts]), np.int64)
+        try:
+            return kernel.run_timed(spent, *inputs)
+        finally:
+            stopwatch.add_places(self._shares[layouts], spent.tolist())
+
+    def _run_on_numpy(
+        self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None, observer: Observer | None
+    ) -> Results:
+        code = self._observed_numpy if observer else self._numpy
+        run: Callable[..., Any] = functools.partial(self._watched, code, observer, is_ready)
         if self._must_undo or (self._written and self._has_loops and is_ready):
             run = functools.partial(self._undoing, run)
         results: Results
         results, events = (
-            run(*inputs) if self._has_loops or self._must_undo else self._numpy.run(inputs)
+            run(*inputs) if self._has_loops or self._must_undo else code.run(inputs, observer)
         )
         if events:
             float_events.issue(events, can_rerun=not self._has_effects)
         return results
 
-    def _watched(self, is_ready: Callable[[], Any] | None, *inputs: Any) -> Any:
+    def _watched(
+        self,
+        code: NumpyCode,
+        observer: Observer | None,
+        is_ready: Callable[[], Any] | None,
+        *inputs: Any,
+    ) -> Any:
         """A run that ends early if native code arrives, and can say where Ctrl-C found it."""
         latest: list[tuple[int, tuple[Any, ...]]] = []
 
@@ -146,7 +198,7 @@ class Program:
         if self._acts and is_ready:
             HOST.get().may_repeat = True
         try:
-            return self._numpy.run(inputs, poll, pause)
+            return code.run(inputs, observer, poll, pause)
         except KeyboardInterrupt:
             for slot, state in latest:
                 HOST.get().call(slot, state)
@@ -165,27 +217,10 @@ class Program:
                 array[...] = old
             raise
 
-    def _build(self, layouts: Layouts) -> None:
-        compiler = _settings.compiler_command()
-        runtime = _runtime(tuple(compiler))
-        if runtime is None:
-            return
-        try:
-            self._context.compiles += 1
-            has_blas = loader.find_blas() is not None
-            library = run_job("build_kernel", compiler, serialize(self.graph), layouts, has_blas)
-            entry = runtime.entry(base64.b64decode(library), self.graph, layouts, self._irregular)
-        except CompileError as error:
-            _settings.report_fault("compile", error, f"{self.graph.name} stays on NumPy")
-            return
-        self._entries[layouts] = (
-            functools.partial(self._undoing, entry) if self._must_undo else entry
-        )
-
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
         """Native code calls this for all that is rare."""
         if what == loader.OTHER_LAYOUT:
-            return self._choose_and_run(*inputs)
+            return self.choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:
             raise SideExit("a check failed")
         if what == loader.NO_MEMORY:
@@ -206,10 +241,11 @@ class Program:
         if (
             self._has_effects or self._has_slots or (self._has_loops and not must_be_exact)
         ):  # no way, or far too slow
-            is_forward = not any(node.is_backward for node in self.graph.nodes)
+            if self._has_backward:
+                return []
             made = [*results, *(inputs[number] for number in self._written)]
             given = [each for number, each in enumerate(inputs) if number not in self._written]
-            return float_events.unplaced(flags, self.graph.name, given, made) if is_forward else []
+            return float_events.unplaced(flags, self.graph.name, given, made)
         start = time.monotonic()
         if must_be_exact or flags not in self._events or start >= self._next_rerun:
             self._events[flags] = self._numpy.run(inputs)[1]
@@ -223,21 +259,14 @@ class BareProgram(Program):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, Context("numpy"))
-        self.run = self._numpy.bare
 
+    def _accepts(self, inputs: tuple[Any, ...]) -> bool:
+        return True
 
-_loaded: list[loader.Runtime] = []
-
-
-@functools.cache
-def _runtime(compiler: tuple[str, ...]) -> loader.Runtime | None:
-    """One serves the process, whichever compiler built it. None if this compiler is of no use."""
-    try:
-        if shutil.which(compiler[0]) is None:
-            raise CompileError(f"no C compiler called {compiler[0]!r} was found (see CC)")
-        if not _loaded:
-            _loaded.append(loader.Runtime(base64.b64decode(run_job("build_runtime", compiler))))
-    except CompileError as error:
-        _settings.warn_once("compiler", f"everything runs on the NumPy back end: {error}")
-        return None
-    return _loaded[0]
+    def _run_on_numpy(
+        self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None, observer: Observer | None
+    ) -> Results:
+        if observer:
+            return self._observed_numpy.bare(observer)(*inputs)
+        observing.offer_shortcut(self, code := self._numpy.bare(None))
+        return code(*inputs)

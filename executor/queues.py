@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from pijit import _timeline
+
 
 class WorkQueue:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, wait_phase: str) -> None:
+        self._name, self._wait_phase = name, wait_phase
         self._tasks: collections.deque[Callable[[], None]] = collections.deque()
         self._errors: collections.deque[BaseException] = collections.deque()
         self._finished = 0
@@ -45,7 +47,7 @@ class WorkQueue:
         if not self._tasks or threading.current_thread() is self._thread:
             return True
         self.resume()
-        with self._changed:
+        with _timeline.span(self._wait_phase, self._name), self._changed:
             goal = self._finished + len(self._tasks)
             return self._changed.wait_for(lambda: self._finished >= goal, timeout)
 
@@ -71,8 +73,8 @@ class WorkQueue:
                 self._changed.notify_all()
 
 
-GENERATE = WorkQueue("pijit generate queue")  # backward graphs and native code
-RUN = WorkQueue("pijit run queue")  # backward passes and assignments to `.grad`
+GENERATE = WorkQueue("pijit generate queue", "compile wait")  # backward graphs and native code
+RUN = WorkQueue("pijit run queue", "backward wait")  # backward passes and assignments to `.grad`
 
 # A backward pass cannot be started again, nor be left running while Python shuts down.
 atexit.register(RUN.drain)

@@ -13,6 +13,9 @@ from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
 from pijit.autograd.tensor import Tensor
 from pijit.dump import dump
+from pijit.executor.debugger import debug
+from pijit.executor.prefetch import prefetch
+from pijit.executor.profiler import profile
 from pijit.executor.queues import wait
 
 __all__ = [
@@ -24,6 +27,7 @@ __all__ = [
     "Tensor",
     "checkpoint",
     "custom_vjp",
+    "debug",
     "dump",
     "explain",
     "grad",
@@ -32,6 +36,8 @@ __all__ = [
     "jit",
     "jvp",
     "no_grad",
+    "prefetch",
+    "profile",
     "stats",
     "stop_gradient",
     "value_and_grad",

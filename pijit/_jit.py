@@ -54,7 +54,7 @@ class Stats:
     compiles: int  # runs of the C compiler
     background_bprops: int  # backward graphs that the generate queue built
     fallback_ops: int  # host calls inside its graphs
-    cache_hits: int = 0  # graphs loaded from disk
+    cache_hits: int  # graphs loaded from disk
 
 
 def stats(f: Callable[..., Any]) -> Stats:
@@ -68,6 +68,7 @@ def stats(f: Callable[..., Any]) -> Stats:
         breaks=len(dispatcher.breaks),
         compiles=context.compiles,
         background_bprops=context.background_bprops,
+        cache_hits=context.cache_hits,
         fallback_ops=sum(len(host_calls(each.runner.graph)) for each in dispatcher.variants),
     )
 

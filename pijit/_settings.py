@@ -4,7 +4,9 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 BACKENDS = ("c", "numpy")
 
@@ -36,7 +38,39 @@ def choose_backend(requested: str | None) -> str:
 
 
 def compiler_command() -> list[str]:
-    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+    """Empty unless the user chose one."""
+    return shlex.split(os.environ.get("CC", ""))
+
+
+def compile_time_limit() -> float:
+    text = os.environ.get("PIJIT_COMPILE_TIMEOUT", "")
+    if re.fullmatch(r"\d{1,6}(\.\d*)?", text) and float(text) > 0:
+        return float(text)
+    if text:
+        warn_once(
+            "timeout", f"PIJIT_COMPILE_TIMEOUT={text!r} is not a time in seconds; ignoring it"
+        )
+    return 300.0
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PIJIT_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 - Path's may raise
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser(usual)):  # noqa: PTH111
+        if Path(base).is_absolute():
+            return Path(base, "pijit")
+    return Path(tempfile.gettempdir(), f"pijit-cache-{os.getuid()}")  # a user with no home
+
+
+def cache_size() -> int:
+    size = _size("PIJIT_CACHE_SIZE", minimum=0)
+    return 250 * 10**6 if size is None else size
+
+
+def pool_size() -> int:
+    size = _size("PIJIT_POOL_SIZE", minimum=0)
+    return 10**9 if size is None else size
 
 
 def thread_count() -> int:
@@ -50,15 +84,18 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def memory_budget() -> int | None:
-    text = os.environ.get("PIJIT_MEMORY_BUDGET", "")
-    if match := re.fullmatch(r"([1-9]\d*) ?([KMG]?)B?", text.upper()):
+def _size(name: str, minimum: int) -> int | None:
+    text = os.environ.get(name, "")
+    match = re.fullmatch(r"(\d{1,18}) ?([KMG]?)B?", text.upper())
+    if match and int(match[1]) >= minimum:
         return int(match[1]) * {"": 1, "K": 10**3, "M": 10**6, "G": 10**9}[match[2]]
     if text:
-        warn_once(
-            "budget", f"PIJIT_MEMORY_BUDGET={text!r} is not a size such as 300MB; ignoring it"
-        )
+        warn_once(name, f"{name}={text!r} is not a size such as 300MB; ignoring it")
     return None
+
+
+def memory_budget() -> int | None:
+    return _size("PIJIT_MEMORY_BUDGET", minimum=1)
 
 
 def default_memory_budget() -> int:

@@ -1,6 +1,7 @@
 /* The builtin function through which Python enters a kernel: it checks and unboxes the inputs,
    runs the kernel and boxes its outputs. No headers are needed for this: the few functions and
    layouts it uses are declared here, and `pj_set_up_entry` checks the layouts. */
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/types.h>
 
@@ -44,6 +45,7 @@ double PyFloat_AsDouble(object *), PyComplex_RealAsDouble(object *), PyComplex_I
 object *PyComplex_FromDoubles(double, double);
 object *PyObject_CallFunction(object *, const char *, ...), *PyObject_CallObject(object *, object *);
 object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
+void *PyCapsule_GetPointer(object *, const char *);
 
 enum { FAST_CALL = 0x80, NANOSECONDS_BETWEEN_LOOKS = 100000000 };
 enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, OWNS_DATA = 0x4, ALIGNED = 0x100, WRITEABLE = 0x400 };
@@ -58,6 +60,7 @@ static object *(*new_array)(object *type, object *dtype, int ndim, const int64_t
 static object *(*new_scalar)(void *data, object *dtype, object *base);
 static int (*copy_into)(object *array, object *source);
 static unsigned char (*dtypes_are_equal)(object *, object *);
+static object *(*set_handler)(object *);
 
 typedef struct {
     object *type, *dtype;
@@ -227,10 +230,24 @@ static int call_python(const pj_runtime *rt, int number, const pj_array *arrays)
     return failed;
 }
 
-/* `self` is the tuple (signature as bytes, callback, functions for `call_python`). */
-static object *enter(object *self, object *const *args, ssize_t count) {
-    const pj_runtime runtime = {pj_allocate,    pj_release,  pj_parallel,             pj_product,
-                                is_interrupted, call_python, PyTuple_GetItem(self, 2)};
+typedef struct {
+    pj_runtime runtime;
+    int64_t *spent, since; /* nanoseconds, by place */
+    int place;
+} stopwatch;
+
+static void mark(const pj_runtime *rt, int place) {
+    stopwatch *watch = (stopwatch *)rt;
+    int64_t now = pj_now();
+    watch->spent[watch->place] += now - watch->since;
+    watch->place = place, watch->since = now;
+}
+
+/* `self` is the tuple (signature as bytes, callback, functions for `call_python`, library). */
+static object *run_kernel(object *self, object *const *args, ssize_t count, int64_t *spent) {
+    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, is_interrupted, call_python,
+                        PyTuple_GetItem(self, 2), spent ? mark : NULL},
+                       spent};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();
     pj_array inputs[count + 1];
@@ -250,7 +267,9 @@ static object *enter(object *self, object *const *args, ssize_t count) {
     int64_t shapes[s->output_axes + 1];
     void *thread = work >= LEAST_WORK_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
     if (status_flags()) feclearexcept(PJ_STATUS_FLAGS);
-    int exited = s->run(&runtime, inputs, outputs, shapes);
+    if (spent) watch.since = pj_now();
+    int exited = s->run(&watch.runtime, inputs, outputs, shapes);
+    if (spent) mark(&watch.runtime, 0);
     int flags = status_flags();
     if (thread) PyEval_RestoreThread(thread);
     if (exited == PJ_RAISED) return NULL;
@@ -263,10 +282,24 @@ static object *enter(object *self, object *const *args, ssize_t count) {
     return answer;
 }
 
-object *pj_make_entry(object *self) {
-    static method definition = {"native_graph", enter, FAST_CALL, NULL};
-    return PyCFunction_NewEx(&definition, self, NULL);
+static object *enter(object *self, object *const *args, ssize_t count) {
+    return run_kernel(self, args, count, NULL);
 }
+
+static object *enter_timed(object *self, object *const *args, ssize_t count) {
+    return run_kernel(self, args + 1, count - 1, ((array *)args[0])->data);
+}
+
+object *pj_make_entry(object *self, int is_timed) {
+    static method definitions[] = {{"native_graph", enter, FAST_CALL, NULL},
+                                   {"timed_native_graph", enter_timed, FAST_CALL, NULL}};
+    return PyCFunction_NewEx(&definitions[is_timed], self, NULL);
+}
+
+static void unload(object *keeper) { dlclose(PyCapsule_GetPointer(keeper, NULL)); }
+
+/* A Python finaliser would run too early: a `__del__` in the same cycle may still call the kernel. */
+object *pj_keep_library(void *handle) { return PyCapsule_New(handle, NULL, unload); }
 
 /* Results own their memory as any array does, and give it back to the pool through these. */
 static void *handler_malloc(void *context, size_t bytes) { return pj_allocate(bytes); }
@@ -286,6 +319,9 @@ static void *handler_realloc(void *context, void *old, size_t bytes) {
     return data;
 }
 
+/* Makes NumPy allocate with this handler, or else from the pool. Gives the handler it had. */
+object *pj_swap_allocator(object *handler) { return set_handler(handler ? handler : memory_handler); }
+
 /* `sample` is a new array of shape (2, 3) and `scalar` is np.int16(7). Gives 0 if they, or the
    platform, are not as declared above. */
 int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scalar) {
@@ -299,6 +335,7 @@ int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scal
     copy_into = numpy_api[84];
     new_array = numpy_api[94];
     dtypes_are_equal = numpy_api[182];
+    set_handler = numpy_api[304];
     if (sizeof(ssize_t) != 8 || sample->head.type != array_type) return 0;
     if (sample->ndim != 2 || sample->dtype != dtype || sample->shape[1] != 3) return 0;
     if (sample->flags != (C_ORDER | OWNS_DATA | ALIGNED | WRITEABLE)) return 0;

@@ -1,12 +1,14 @@
 """Loading compiled libraries into this process."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
+import json
 import struct
 import tempfile
-from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_int, c_void_p, py_object
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_char_p, c_int, c_size_t, c_void_p, py_object
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +43,10 @@ class Blas(NamedTuple):
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
-    return ctypes.cast(getattr(library, name, 0), c_void_p).value
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(library, name))
+    except ValueError:
+        return None
 
 
 @functools.cache
@@ -66,6 +71,25 @@ def _load(library: bytes) -> ctypes.PyDLL:
         raise CompileError(f"the compiled library cannot be loaded: {error}") from error
 
 
+class PoolUse(NamedTuple):
+    """In bytes."""
+
+    current: int
+    recent_peak: int  # since the last look
+    idle: int  # kept for reuse
+
+
+class Kernel(NamedTuple):
+    run: Callable[..., Any]  # a builtin function
+    run_timed: Callable[..., Any]  # first takes an int64 array, for the nanoseconds at each place
+    place_table: int  # its address
+
+    def places(self) -> list[list[list[int]]]:
+        """As `places.py` wrote them."""
+        places: list[list[list[int]]] = json.loads(ctypes.string_at(self.place_table))
+        return places
+
+
 class Runtime:
     """The library that all kernels share: their entry, memory, threads and BLAS."""
 
@@ -82,19 +106,49 @@ class Runtime:
         if blas := find_blas():
             self._library.pj_set_up_blas.argtypes = [c_void_p, c_void_p, c_int, c_void_p, c_void_p]
             self._library.pj_set_up_blas(*blas)
+        self._library.pj_set_up_pool(c_size_t(_settings.pool_size()))
         self._library.pj_make_entry.restype = py_object
+        self._library.pj_keep_library.restype = py_object
+        self._library.pj_swap_allocator.restype = py_object
 
-    def entry(
-        self, library: bytes, graph: Graph, layouts: Sequence[Layout], callback: Callable[..., Any]
-    ) -> Callable[..., Any]:
-        """A builtin function that runs the kernel."""
-        kernel = _load(library)
-        addresses = _address(kernel, "pj_match"), _address(kernel, "pj_run")
+    def kernel(
+        self, contents: bytes, graph: Graph, layouts: Sequence[Layout], callback: Callable[..., Any]
+    ) -> Kernel:
+        """Its library is unloaded with the last of the builtin functions."""
+        library = _load(contents)
+        keeper = self._library.pj_keep_library(c_void_p(library._handle))
+        addresses = _address(library, "pj_match"), _address(library, "pj_run")
         signature = _signature(graph.inputs, graph.outputs, layouts, addresses)
         functions = tuple(part for node in python_calls(graph) for part in _python_call(node))
-        made = self._library.pj_make_entry(py_object((signature, callback, functions)))
-        entry: Callable[..., Any] = made
-        return entry
+        own = py_object((signature, callback, functions, keeper))
+        make = self._library.pj_make_entry
+        return Kernel(make(own, 0), make(own, 1), _address(library, "pj_places") or 0)
+
+    def pool_use(self) -> PoolUse:
+        self._library.pj_pool_use(figures := (c_size_t * 3)())
+        return PoolUse(*figures)
+
+    @contextlib.contextmanager
+    def pooling(self) -> Iterator[None]:
+        """The arrays that this thread makes meanwhile are in the pool."""
+        before = self._library.pj_swap_allocator(None)
+        try:
+            yield
+        finally:
+            self._library.pj_swap_allocator(py_object(before))
+
+
+_runtime: Runtime | None = None
+
+
+def runtime() -> Runtime | None:
+    return _runtime
+
+
+def start_runtime(library: bytes) -> None:
+    """It is never unloaded, since arrays give their memory back to it."""
+    global _runtime
+    _runtime = _runtime or Runtime(library)
 
 
 def _python_call(node: Node) -> tuple[bytes, Callable[..., Any]]:

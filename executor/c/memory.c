@@ -1,4 +1,5 @@
-/* One pool for scratch and results. A steady call reuses its blocks and pays no page faults. */
+/* One pool for scratch, tapes, results and batches. A steady call reuses its blocks and pays no
+   page faults. Small blocks are left to malloc, and are not counted. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +8,6 @@
 #include "internal.h"
 
 enum { SMALLEST_POOLED = 32 << 10, SMALLEST_HUGE = 4 << 20, MOST_IDLE_BLOCKS = 256 };
-static const size_t MOST_IDLE_BYTES = (size_t)1 << 30;
 
 typedef struct {
     void *allocation;
@@ -17,7 +17,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static header *idle[MOST_IDLE_BLOCKS]; /* oldest first */
 static int idle_count;
-static size_t idle_bytes, live_bytes, peak_bytes, made;
+static size_t idle_bytes, live_bytes, peak_bytes, recent_peak_bytes, most_idle_bytes, made;
 
 static header *take(int slot) {
     header *block = idle[slot];
@@ -72,6 +72,7 @@ void *pj_allocate(double bytes) {
         pthread_mutex_lock(&lock);
         if ((block = pooled_block(size_class(bytes)))) live_bytes += block->capacity;
         if (live_bytes > peak_bytes) peak_bytes = live_bytes;
+        if (live_bytes > recent_peak_bytes) recent_peak_bytes = live_bytes;
         pthread_mutex_unlock(&lock);
     }
     return block ? block + 1 : NULL;
@@ -89,7 +90,7 @@ void pj_release(void *data) {
     idle[idle_count++] = block;
     live_bytes -= block->capacity;
     idle_bytes += block->capacity;
-    while (idle_bytes > MOST_IDLE_BYTES) drop_oldest();
+    while (idle_bytes > most_idle_bytes) drop_oldest();
     pthread_mutex_unlock(&lock);
 }
 
@@ -98,4 +99,15 @@ size_t pj_capacity(void *data) { return ((header *)data - 1)->capacity; }
 static void hold(void) { pthread_mutex_lock(&lock); }
 static void let_go(void) { pthread_mutex_unlock(&lock); }
 
-__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(hold, let_go, let_go); }
+/* As `PoolUse` in loader.py. */
+void pj_pool_use(size_t figures[3]) {
+    hold();
+    figures[0] = live_bytes, figures[1] = recent_peak_bytes, figures[2] = idle_bytes;
+    recent_peak_bytes = live_bytes;
+    let_go();
+}
+
+void pj_set_up_pool(size_t most_idle) {
+    most_idle_bytes = most_idle;
+    pthread_atfork(hold, let_go, let_go);
+}

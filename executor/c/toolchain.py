@@ -1,17 +1,19 @@
 """Running the C compiler."""
 
 import functools
+import importlib.util
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from pijit import _settings
 from pijit._errors import CompileError
 
 HERE = Path(__file__).parent
 RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "blas.c")
-TIME_LIMIT = 600  # seconds
 
 _SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
 if sys.platform == "darwin":
@@ -31,37 +33,60 @@ _OPTIONAL = [
 ]
 
 
-def build_runtime(compiler: Sequence[str]) -> bytes:
+def find_compiler() -> list[str]:
+    """`CC`, or else `cc`, or else the one in the `ziglang` package. Empty if there is none."""
+    chosen = _settings.compiler_command()
+    name, *options = chosen or ["cc"]
+    if found := shutil.which(name):
+        return [str(Path(found).absolute()), *options]
+    package = None if chosen else importlib.util.find_spec("ziglang")
+    zig = package and package.origin and shutil.which(Path(package.origin).with_name("zig"))
+    return [str(zig), "cc"] if zig else []
+
+
+def why_no_compiler() -> str:
+    if chosen := _settings.compiler_command():
+        return f"no C compiler called {chosen[0]!r} was found (see CC)"
+    return "no C compiler was found; install one as `cc`, or run `pip install ziglang`"
+
+
+def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
     sources = [str(HERE / name) for name in RUNTIME_SOURCES]
-    return _library(compiler, ["-O2", "-pthread", *sources], "")
+    return _library(compiler, ["-O2", "-pthread", *sources], "", time_limit)
 
 
 @functools.lru_cache(maxsize=64)
-def build_kernel(compiler: tuple[str, ...], source: str) -> bytes:
-    return _library(compiler, [*_KERNEL, *_tuning(compiler), "-x", "c", "-"], source)
+def build_kernel(compiler: tuple[str, ...], source: str, time_limit: float) -> bytes:
+    arguments = [*_KERNEL, *_tuning(compiler, time_limit), "-x", "c", "-"]
+    return _library(compiler, arguments, source, time_limit)
 
 
 @functools.cache
-def _tuning(compiler: tuple[str, ...]) -> list[str]:
+def _tuning(compiler: tuple[str, ...], time_limit: float) -> list[str]:
     def accepts(flags: list[str]) -> bool:
-        return _run([*compiler, *flags, "-E", "-x", "c", "-"], "").returncode == 0
+        return _run([*compiler, *flags, "-E", "-x", "c", "-"], "", time_limit).returncode == 0
 
+    if accepts(favourites := [flag for group in _OPTIONAL for flag in group[0]]):
+        return favourites
     return [flag for group in _OPTIONAL for flag in next(filter(accepts, group), [])]
 
 
-def _library(compiler: Sequence[str], arguments: list[str], source: str) -> bytes:
+def _library(compiler: Sequence[str], arguments: list[str], source: str, limit: float) -> bytes:
     with tempfile.TemporaryDirectory(prefix="pijit-") as folder:
         library = Path(folder, "library.so")
-        done = _run([*compiler, *_SHARED, *arguments, "-o", str(library), "-lm"], source)
+        done = _run([*compiler, *_SHARED, *arguments, "-o", str(library), "-lm"], source, limit)
         if done.returncode or not library.exists():
             raise CompileError(f"{compiler[0]} ended with {done.returncode}: {done.stderr[-2000:]}")
         return library.read_bytes()
 
 
-def _run(command: list[str], source: str) -> subprocess.CompletedProcess[str]:
+def _run(command: list[str], source: str, limit: float) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, input=source, capture_output=True, errors="replace", timeout=TIME_LIMIT
+            command, input=source, capture_output=True, errors="replace", timeout=limit
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise CompileError(f"{command[0]} could not be run to its end: {error}") from error
+    except subprocess.TimeoutExpired as error:
+        message = f"{command[0]} was stopped after {limit:g} s (see PIJIT_COMPILE_TIMEOUT)"
+        raise CompileError(message) from error
+    except OSError as error:
+        raise CompileError(f"{command[0]} could not be run: {error}") from error

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pijit import _timeline
 from pijit._errors import GradientError
 from pijit._locks import ForkSafeLock
+from pijit.autograd.modes import setting
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
 from pijit.autograd.storage import Boxed, Patch, data_of
+from pijit.executor import debugger, observing
 from pijit.executor.queues import RUN
 
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
@@ -20,6 +23,9 @@ _lock = ForkSafeLock()
 def in_order(task: Callable[[], None], is_small: bool) -> None:
     """Run the task after all that was dispatched before it, without waiting for that."""
     if is_small and RUN.is_idle:
+        task()
+    elif debugger.DEBUGGERS.get():  # its callbacks and errors belong to this thread
+        RUN.drain()
         task()
     else:
         RUN.submit(task)
@@ -83,9 +89,15 @@ class _Pass:
                 if slot.hooks:
                     self._hooks[slot] = slot.hooks
 
-    @np.errstate(all="ignore")
     def run(self, records: bool = False) -> dict[Slot, Any]:
         """Visit each node once, when all its gradients are in. Gives those that are kept."""
+        if not observing.TOOLS:
+            return self._visit(records, checks_nan=False)
+        with _timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
+            return self._visit(records, debugger.checks_nan())
+
+    @np.errstate(all="ignore")
+    def _visit(self, records: bool, checks_nan: bool) -> dict[Slot, Any]:
         waiting: dict[FunctionNode | None, dict[Slot, Any]] = collections.defaultdict(dict)
 
         def send(slot: Slot, gradient: Any) -> None:
@@ -97,8 +109,11 @@ class _Pass:
             elif records:
                 totals[slot] = totals[slot] + gradient
             else:
+                if checks_nan:
+                    debugger.check_sum(totals[slot], gradient, node.origin if node else None)
                 totals[slot] += gradient
 
+        node: FunctionNode | None = None
         for slot, seed in self._seeds:
             send(slot, seed)
         kept, counts, stops = {}, self._counts, self._stops
@@ -112,6 +127,8 @@ class _Pass:
                     cotangents[slot.index] = total
                     if slot.keeper:
                         kept[slot] = total.copy()
+                if observing.TOOLS:
+                    observing.ORIGIN.set(node.origin)
                 for edge, gradient in pullback(cotangents, records):
                     send(edges[edge], gradient)
             for slot in edges:

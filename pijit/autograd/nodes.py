@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from pijit.executor.observing import TOOLS, present_position
+
 # From the cotangents of some outputs, by number, to the gradients along some edges, by number.
 # It may change the cotangents, and gives arrays that nothing else holds. But if its flag says that
 # the pass is recorded, it changes nothing and both may be Tensors.
@@ -30,12 +32,13 @@ class Slot:
 class FunctionNode:
     """One recorded call: a NumPy function, or a jitted graph as a whole."""
 
-    __slots__ = ("edges", "name", "pullback", "size")
+    __slots__ = ("edges", "name", "origin", "pullback", "size")
 
     def __init__(self, name: str, edges: tuple[Slot, ...], pullback: Pullback, size: int) -> None:
         self.name, self.edges = name, edges
         self.pullback: Pullback | None = pullback  # None once a backward pass has freed it
         self.size = size  # of its arrays, in elements
+        self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
 
     def __repr__(self) -> str:
         return f"<FunctionNode {self.name}>"

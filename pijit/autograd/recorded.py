@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _settings
 from pijit._codegen import Namespace, tuple_text
-from pijit._errors import CompileError
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
+from pijit.executor import builds
 from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
-from pijit.executor.worker import run_job
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Graph, Value
-from pijit.ir.serial import deserialize, serialize
 from pijit.ir.types import Kind
 from pijit.ops.elementwise import item
 
@@ -127,7 +124,10 @@ class Derivative:
             return
         self.passes = Passes(self, split.Saved.all_inputs(graph), replace(context, backend="numpy"))
         if self.seeded:
-            GENERATE.submit(functools.partial(self._split, context, tuple(map(layout_of, data))))
+            layouts = tuple(map(layout_of, data))
+            adopt = functools.partial(self._adopt_split, layouts)
+            forward = recorded.boxed_outputs, layouts
+            builds.request_split(graph, wrt, self.seeded, forward, context, adopt)
         if context.wait:
             GENERATE.drain()
 
@@ -137,18 +137,11 @@ class Derivative:
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
-    def _split(self, context: Context, layouts: Layouts) -> None:
-        graph = self.recorded.graph
-        try:
-            saved, bprop, reached = run_job("split_passes", serialize(graph), self.wrt, self.seeded)
-        except CompileError as error:
-            _settings.report_fault("bprop", error, f"{graph.name} stays on NumPy")
-            return
-        passes = Passes(self, split.Saved(*saved), context)
-        backward = passes.adopt(self.seeded, split.Backward(deserialize(bprop), reached))
+    def _adopt_split(self, layouts: Layouts, saved: split.Saved, backward: split.Backward) -> None:
+        passes = Passes(self, saved, self.recorded.context)
+        program = passes.adopt(self.seeded, backward)
         passes.forward.compile(layouts)
-        backward.compile((Layout.C,) * len(backward.graph.inputs))
-        context.background_bprops += 1
+        program.compile((Layout.C,) * len(program.graph.inputs))
         self.passes = passes
 
 

@@ -1,0 +1,135 @@
+"""The compile cache: a folder of checksummed files, which many processes share without locks.
+
+An entry is one line of JSON (`version`, `key`, `sha256`) and then the data. It is renamed into
+place when it is complete, and its time of modification is that of its last use.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import stat
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from pijit import _settings
+
+VERSION = 1
+ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
+
+_ENTRY, _UNFINISHED = ".entry", ".unfinished"
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\{_ENTRY}|\.\w+\{_UNFINISHED})")
+
+
+class Info(NamedTuple):
+    folder: Path
+    entries: int
+    size: int  # in bytes
+    limit: int  # likewise; 0 if the cache is switched off
+    problem: str | None  # why the folder is not used
+
+
+def info() -> Info:
+    folder = _settings.cache_folder()
+    sizes = [status.st_size for path, status in _files(folder) if path.suffix == _ENTRY]
+    return Info(folder, len(sizes), sum(sizes), _settings.cache_size(), _distrust(folder))
+
+
+def clear() -> Info:
+    """Remove the entries and nothing else. Gives what there was."""
+    before = info()
+    for path, _ in _files(before.folder):
+        path.unlink(missing_ok=True)
+    return before
+
+
+def usable_folder() -> str | None:
+    if not _settings.cache_size():
+        return None
+    folder = _settings.cache_folder()
+    if problem := _distrust(folder):
+        _settings.warn_once("cache folder", f"the compile cache is not used: {problem}")
+        return None
+    return str(folder)
+
+
+def _distrust(folder: Path) -> str | None:
+    try:
+        is_safe = _is_private(folder.stat())
+    except OSError:
+        return None  # it is made when there is something to store
+    advice = "run `chmod go-w` on it, or set PIJIT_CACHE_DIR to a folder of your own"
+    return None if is_safe else f"other users can write to {folder}; {advice}"
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are machine code, so whoever can write them could run anything as this user."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _header(key: str, data: bytes) -> bytes:
+    fields = {"version": VERSION, "key": key, "sha256": hashlib.sha256(data).hexdigest()}
+    return json.dumps(fields).encode()
+
+
+def load(folder: str, key: str) -> bytes | None:
+    """None unless the entry is there, whole, and of this version."""
+    path = Path(folder, key + _ENTRY)
+    try:
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            header, _, data = file.read().partition(b"\n")
+    except OSError:
+        return None
+    if header != _header(key, data):
+        return None
+    with contextlib.suppress(OSError):  # a read-only cache still serves
+        os.utime(path)
+    return data
+
+
+def store(folder: str, key: str, data: bytes, limit: int) -> None:
+    """Then remove the least recently used entries beyond `limit` bytes. It may raise OSError."""
+    contents = _header(key, data) + b"\n" + data
+    if len(contents) > limit:
+        return
+    Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(_UNFINISHED, f"{key}.", folder)
+    unfinished = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(contents)
+        with contextlib.suppress(FileNotFoundError):  # the cache was cleared meanwhile
+            unfinished.chmod(0o644)  # the folder decides who may read
+            unfinished.replace(Path(folder, key + _ENTRY))
+    finally:
+        unfinished.unlink(missing_ok=True)
+    _trim(Path(folder), limit)
+
+
+def _trim(folder: Path, limit: int) -> None:
+    kept = 0
+    for path, status in sorted(_files(folder), key=lambda file: -file[1].st_mtime_ns):
+        if path.suffix == _ENTRY:
+            kept += status.st_size
+            is_due = kept > limit
+        else:
+            is_due = status.st_mtime < time.time() - ABANDONED_AFTER
+        if is_due:
+            path.unlink(missing_ok=True)
+
+
+def _files(folder: Path) -> list[tuple[Path, os.stat_result]]:
+    found = []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+        for file in listing:
+            if _OWN_NAME.fullmatch(file.name):
+                with contextlib.suppress(FileNotFoundError):  # another process was quicker
+                    found.append((Path(file.path), file.stat()))
+    return found

@@ -1,0 +1,72 @@
+"""What compiled code depends on beside its graph. Nothing here starts a process."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pijit
+
+_CPU_FIELDS = (
+    *("vendor_id", "cpu family", "model", "model name", "flags"),
+    *("CPU implementer", "CPU part", "Features", "cpu", "isa"),
+)
+
+
+def own_code() -> str:
+    """A hash of all of pijit's source, as it is on disk now. It takes a few milliseconds."""
+    executor = Path(__file__).parent
+    # In a checkout the three packages lie side by side, and once installed the first holds all.
+    roots = [Path(pijit.__path__[0])]
+    roots += [] if executor.parent == roots[0] else [executor, executor.with_name("tracer")]
+    digest = hashlib.sha256()
+    for root in roots:
+        for name, contents in _sources(str(root)):
+            digest.update(f"{name} {len(contents)}\n".encode())
+            digest.update(contents)
+    return digest.hexdigest()
+
+
+def _sources(folder: str) -> Iterator[tuple[str, bytes]]:
+    with os.scandir(folder) as listing:
+        files = sorted(listing, key=lambda file: file.name)
+    for file in files:
+        if file.is_dir():
+            yield from _sources(file.path) if file.name != "__pycache__" else ()
+        elif file.name.endswith((".py", ".pyc", ".c", ".h", ".cu", ".cuh")) and file.is_file():
+            with open(file, "rb", buffering=0) as source:  # noqa: PTH123 - half of Path's cost
+                yield file.name, source.read()
+
+
+def program(command: Sequence[str]) -> str:
+    """The command, whose first word is a path, and the version of the file there."""
+    path = Path(command[0]).resolve()
+    status = path.stat()
+    return repr((list(command), str(path), status.st_size, status.st_mtime_ns))
+
+
+@functools.cache
+def machine() -> str:
+    has_glibc = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ())
+    system = os.confstr("CS_GNU_LIBC_VERSION") if has_glibc else platform.release()
+    return repr((sys.version, sys.platform, platform.machine(), system, _processor()))
+
+
+def _processor() -> str:
+    """Code is built for this very model. If that is unknown, only this host may load it."""
+    if sys.platform == "darwin":
+        name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        ask = ctypes.CDLL(None).sysctlbyname
+        ask(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, ctypes.c_size_t(0))
+        return name.value.decode() or platform.node()
+    try:
+        with Path("/proc/cpuinfo").open(errors="replace") as file:
+            first = file.read(8192).partition("\n\n")[0].splitlines()
+    except OSError:
+        return platform.node()
+    lines = [line for line in first if line.partition(":")[0].strip() in _CPU_FIELDS]
+    return "\n".join(lines) or platform.node()

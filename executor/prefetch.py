@@ -1,0 +1,169 @@
+"""`prefetch()`: a source of batches, run ahead as an actor with a bounded mailbox."""
+
+import collections
+import contextlib
+import contextvars
+import copy
+import dataclasses
+import operator
+import os
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from pijit import _timeline
+from pijit._trees import map_leaves
+from pijit.executor.c import loader
+
+T = TypeVar("T")
+CLOSING_PATIENCE = 2.0  # seconds, for a source that is in the middle of a batch
+
+
+def _own_copy(leaf: Any) -> Any:
+    """The source may fill the same buffer again, and nothing tells whether it will."""
+    if isinstance(leaf, np.memmap):
+        return np.array(leaf)  # which does the reading
+    if isinstance(leaf, np.ndarray):
+        return copy.deepcopy(leaf) if leaf.dtype.hasobject else leaf.copy(order="K")
+    if isinstance(leaf, dict | list):  # a subclass
+        twin: Any = copy.copy(leaf)
+        for key in leaf.keys() if isinstance(leaf, dict) else range(len(leaf)):
+            twin[key] = map_leaves(_own_copy, leaf[key])
+        return twin
+    if isinstance(leaf, type):
+        return leaf
+    if dataclasses.is_dataclass(leaf) or isinstance(leaf, types.SimpleNamespace):
+        twin, is_dataclass = copy.copy(leaf), dataclasses.is_dataclass(leaf)
+        for name in [f.name for f in dataclasses.fields(twin)] if is_dataclass else vars(leaf):
+            if hasattr(leaf, name):
+                object.__setattr__(twin, name, map_leaves(_own_copy, getattr(leaf, name)))
+        return twin
+    is_array_like = hasattr(leaf, "shape") and callable(getattr(leaf, "copy", None))
+    return leaf.copy() if is_array_like or isinstance(leaf, bytearray) else leaf
+
+
+def _to_host(batch: Any) -> Any:
+    """Each array owns its block of the pool, and so gives it back with its last reader."""
+    runtime = loader.runtime()
+    with runtime.pooling() if runtime else contextlib.nullcontext():
+        return map_leaves(_own_copy, batch)
+
+
+# How a batch enters each device's queue. It runs in the actor's thread.
+TRANSFERS: dict[str, Callable[[Any], Any]] = {"cpu": _to_host}
+
+
+class _Actor:
+    """It holds no reference to the consumer, so dropping that can close it."""
+
+    def __init__(self, source: Iterator[Any], transfer: Callable[[Any], Any], depth: int) -> None:
+        self._source, self._transfer, self._depth = source, transfer, depth
+        self._mailbox: collections.deque[Any] = collections.deque()
+        self._changed = threading.Condition()
+        self._is_closed = self._has_ended = False
+        self._error: BaseException | None = None
+        self._process = os.getpid()
+        # The source sees the `np.errstate` and the like under which it was handed over.
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=[self._act], name="pijit prefetch"
+        )
+        self._thread.daemon = True
+        self._thread.start()
+
+    def _act(self) -> None:
+        try:
+            while self._await_room() and self._load():
+                pass
+            if self._is_closed and hasattr(self._source, "close"):
+                self._source.close()
+        except BaseException as error:  # noqa: BLE001 - raised in the consumer
+            self._error = error
+        with self._changed:
+            self._source, self._has_ended = iter(()), True
+            self._changed.notify_all()
+
+    def _await_room(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or len(self._mailbox) < self._depth)
+            return not self._is_closed
+
+    def _load(self) -> bool:
+        with _timeline.span("data load", "prefetch"):
+            try:
+                batch = next(self._source)
+            except StopIteration:
+                return False
+            batch = self._transfer(batch)
+        with self._changed:
+            self._mailbox.extend([] if self._is_closed else [batch])
+            self._changed.notify_all()
+        return True
+
+    def receive(self) -> Any:
+        if os.getpid() != self._process:
+            raise RuntimeError("prefetch() was called before a fork; call it in this process")
+        with self._changed:
+            if not self._has_news():
+                with _timeline.span("data wait", "prefetch"):
+                    self._changed.wait_for(self._has_news)
+            if self._mailbox:
+                self._changed.notify_all()
+                return self._mailbox.popleft()
+            error, self._error = self._error, None
+        raise error if error and not self._is_closed else StopIteration
+
+    def _has_news(self) -> bool:
+        return bool(self._mailbox) or self._has_ended or self._is_closed
+
+    def close(self, patience: float = 0) -> None:
+        if os.getpid() == self._process:
+            with self._changed:
+                self._is_closed = True
+                self._mailbox.clear()
+                self._changed.notify_all()
+            if patience and threading.current_thread() is not self._thread:
+                self._thread.join(patience)
+
+
+class Prefetcher(Generic[T]):
+    """The iterator that `prefetch` gives. It is also a context manager, which closes it."""
+
+    __module__ = "pijit"
+
+    def __init__(self, actor: _Actor) -> None:
+        self._actor = actor
+        weakref.finalize(self, actor.close)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        batch: T = self._actor.receive()
+        return batch
+
+    def close(self) -> None:
+        """Drop the waiting batches and close the source, once it has made its present one."""
+        self._actor.close(CLOSING_PATIENCE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def prefetch(batches: Iterable[T], depth: int = 2, device: str | None = None) -> Prefetcher[T]:
+    """Iterate over `batches` in a thread, at most `depth` ahead of the consumer.
+
+    Each batch is a copy, so the source may reuse its buffers. An exception of the source is raised
+    after the batches that came before it.
+    """
+    if operator.index(depth) < 1:
+        raise ValueError(f"prefetch() needs a depth of at least 1, not {depth}")
+    if device not in (None, *TRANSFERS):
+        raise ValueError(f"device must be None or one of {', '.join(TRANSFERS)}, not {device!r}")
+    return Prefetcher(_Actor(iter(batches), TRANSFERS[device or "cpu"], depth))
