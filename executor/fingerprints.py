@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pijit
+from pijit import _settings
 
 _CPU_FIELDS = (
     *("vendor_id", "cpu family", "model", "model name", "flags"),
@@ -21,7 +21,7 @@ def own_code() -> str:
     """A hash of all of pijit's source, as it is on disk now. It takes a few milliseconds."""
     executor = Path(__file__).parent
     # In a checkout the three packages lie side by side, and once installed the first holds all.
-    roots = [Path(pijit.__path__[0])]
+    roots = [Path(_settings.__file__).parent]
     roots += [] if executor.parent == roots[0] else [executor, executor.with_name("tracer")]
     digest = hashlib.sha256()
     for root in roots:

@@ -181,7 +181,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.times: dict[Node | None, float] = defaultdict(float)
-        self._start = 0
+        self._start, self._here = 0, observing.present_position()
 
     def before(self, node: Node, inputs: tuple[Any, ...]) -> None:
         self._start = time.monotonic_ns()
@@ -196,7 +196,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def running(self, graph: Graph, has_backward: bool) -> Iterator[None]:
-        in_backward, here = observing.IN_BACKWARD.get(), observing.present_position()
+        in_backward = observing.IN_BACKWARD.get()
         phase = "backward" if in_backward else "forward + backward" if has_backward else "forward"
         try:
             with _timeline.span(phase, graph.name):
@@ -206,7 +206,7 @@ class Stopwatch:
             for each in _profiles():
                 for node, spent in self.times.items():
                     is_backward = in_backward or bool(node and node.is_backward)
-                    file, line = _place((node and node.position) or here)
+                    file, line = _place((node and node.position) or self._here)
                     each.lines[file, line, is_backward] += round(spent)
 
 

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import queue
@@ -12,6 +13,7 @@ import subprocess
 import threading
 import time
 import traceback
+from types import ModuleType
 from typing import Any
 
 from pijit import _timeline
@@ -24,14 +26,20 @@ LONGEST_AFTERLIFE = 60  # seconds that it may outlive its parent
 Reply = dict[str, Any]
 
 
+@functools.cache
+def _jobs() -> ModuleType:
+    with _timeline.span("worker start", "imports"):
+        from pijit.executor import jobs
+
+    return jobs
+
+
 def _made(order: Order) -> bytes:
     if order.job == "runtime":
         with _timeline.span("compile", "the runtime library"):
             return toolchain.build_runtime(order.terms.compiler, order.terms.time_limit)
-    with _timeline.span("worker start", "imports"):
-        from pijit.executor.jobs import JOBS
-
-    return JOBS[order.job](order.terms, *order.arguments)
+    result: bytes = _jobs().JOBS[order.job](order.terms, *order.arguments)
+    return result
 
 
 def _fulfil(order: Order, reply: Reply, own_code: str) -> None:
@@ -94,9 +102,7 @@ def _carry_out_will(descriptor: int, own_code: str) -> None:
         if reply.get("is_stuck") or "cache_error" in reply:
             return
         if order.sequel and "result" in reply:
-            from pijit.executor.jobs import sequels
-
-            orders += sequels(order, base64.b64decode(reply["result"]))
+            orders += _jobs().sequels(order, base64.b64decode(reply["result"]))
 
 
 def serve(will: int) -> None:

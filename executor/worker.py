@@ -52,7 +52,8 @@ class _Worker:
                 )
             self._files = on_failure.pop_all()
 
-    def ask(self, request: str) -> Any:
+    def ask(self, request: str) -> tuple[list[dict[str, Any]], list[Any]]:
+        """Gives the replies, and the spans of the worker's time."""
         self._socket.sendall(f"{request}\n".encode())
         pieces = [b""]
         while not pieces[-1].endswith(b"\n"):
@@ -60,7 +61,8 @@ class _Worker:
             if not pieces[-1]:
                 self._kill()
                 raise OSError("the worker process ended")
-        return json.loads(b"".join(pieces))
+        replies, spans = json.loads(b"".join(pieces))
+        return replies, spans
 
     def _kill(self) -> None:
         """Its compilers too."""
@@ -107,7 +109,6 @@ if hasattr(os, "register_at_fork"):
 
 def fulfil(orders: list[Order]) -> list[dict[str, Any]]:
     """Have them done side by side in the worker, or here if none can be started."""
-    replies: list[dict[str, Any]]
     for _ in range(2):  # one that died is replaced
         try:
             replies, spans = _started().ask(json.dumps(orders))
@@ -120,9 +121,9 @@ def fulfil(orders: list[Order]) -> list[dict[str, Any]]:
         if any(reply.get("is_stuck") for reply in replies):
             _stop_worker()  # and with it all that the compiler started
         return replies
-    from pijit.executor.service import fulfil as fulfil_here
+    from pijit.executor import service
 
-    return fulfil_here(orders, orders[0].terms.own_code)
+    return service.fulfil(orders, orders[0].terms.own_code)
 
 
 def bequeath(orders: list[Order]) -> None:
