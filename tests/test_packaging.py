@@ -62,7 +62,7 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"pijit"}
     for folder, package in [("pijit", ""), ("tracer", "tracer"), ("executor", "executor")]:
         for file in (ROOT / folder).rglob("*"):
-            if file.suffix in (".py", ".c", ".h", ".typed"):
+            if file.suffix in (".py", ".c", ".h", ".typed", ".js", ".css", ".html", ".LICENSE"):
                 assert (site / "pijit" / package / file.relative_to(ROOT / folder)).exists()
     project.mkdir()
     for name in ("executor.py", "tracer.py"):

@@ -200,7 +200,9 @@ def _reverse_region(
     for result, cotangent in seeds:
         if result in active:
             adjoints.add(result, cotangent)
+    position = current().position
     _sweep(forward.nodes, forward, active, adjoints)
+    current().position = position
     return adjoints
 
 

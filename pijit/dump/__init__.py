@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from pijit.dump.records import Document
 
-FORMATS = ("text", "dot", "json")
+FORMATS = ("text", "dot", "json", "html")
 STAGES = ("source", "bytecode", "guards", "graph", "bprop", "passes", "c", "breaks")
 
 Names = str | Iterable[str] | None
@@ -39,7 +39,19 @@ def dump(
         Path(file).write_text(text, encoding="utf-8")
     elif file is not None:
         file.write(_spelled(document, format, colour=True) if wants_colour(file) else text)
+    else:
+        text = _Displayed(text)
+        text.document = document
     return text
+
+
+class _Displayed(str):
+    document: Document
+
+    def _repr_html_(self) -> str:
+        from pijit.dump.page import as_html, framed
+
+        return framed(as_html(self.document))
 
 
 def render(
@@ -78,8 +90,11 @@ def _listed(names: str | Iterable[str]) -> tuple[str, ...]:
 
 def _spelled(document: Document, format: str, colour: bool) -> str:
     from pijit.dump.dot import as_dot
+    from pijit.dump.page import as_html
     from pijit.dump.text import as_text
 
+    if format == "text":
+        return as_text(document, colour)
     if format == "json":
         return json.dumps(document) + "\n"
-    return as_dot(document) if format == "dot" else as_text(document, colour)
+    return as_dot(document) if format == "dot" else as_html(document)

@@ -1,4 +1,4 @@
-"""The C of a program after each pass, and the user's lines that it comes from."""
+"""A program after each pass, and the user's lines that its parts come from."""
 
 import itertools
 import re
@@ -12,7 +12,9 @@ from pijit.executor.c.loader import find_blas
 from pijit.executor.c.printer import print_kernel
 from pijit.executor.nests import stages as kernel_stages
 from pijit.executor.program import Layouts, Program
-from pijit.ir.printer import Place
+from pijit.executor.rewrites import optimised
+from pijit.ir.graph import Graph
+from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
 
 _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
@@ -35,18 +37,30 @@ def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) 
 def _kernel(
     program: Program, layouts: Layouts, by_line: dict[int, list[Place]], stages: Collection[str]
 ) -> Kernel:
-    graph = deserialize(serialize(program.graph))
+    serial = serialize(program.graph)
     passes: list[Pass] = []
+    if "passes" in stages:
+        passes.append(Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial)))))
     latest: Code | None = None
-    for name, kernel in kernel_stages(graph, layouts, find_blas() is not None):
+    for name, kernel in kernel_stages(deserialize(serial), layouts, find_blas() is not None):
         if "passes" in stages:
-            earlier, latest = latest, _code(print_kernel(kernel), by_line)
+            earlier, latest = latest, _c_code(print_kernel(kernel), by_line)
             passes.append(Pass(name=name, code=None if latest == earlier else latest))
-    c = (latest or _code(print_kernel(kernel), by_line)) if "c" in stages else None
+    c = (latest or _c_code(print_kernel(kernel), by_line)) if "c" in stages else None
     return Kernel(layouts=[layout.name.lower() for layout in layouts], passes=passes, c=c)
 
 
-def _code(text: str, by_line: dict[int, list[Place]]) -> Code:
+def _graph_code(graph: Graph) -> Code:
+    rows = list(graph_lines(record_graph(graph)))
+    origins = [
+        Origin(start=number, stop=number + 1, places=node["places"][:1])
+        for number, (_, _, node) in enumerate(rows)
+        if node and node["places"]
+    ]
+    return Code(language="graph", lines=[code + note for code, note, _ in rows], origins=origins)
+
+
+def _c_code(text: str, by_line: dict[int, list[Place]]) -> Code:
     """A comment that names lines holds until the next one, or the end of its C function."""
     lines = text.splitlines()
     comments = {n: found[1] for n, line in enumerate(lines) if (found := _ORIGIN.fullmatch(line))}
@@ -56,7 +70,7 @@ def _code(text: str, by_line: dict[int, list[Place]]) -> Code:
         words = comments.get(start, "").split()
         if places := [place for word in words for place in _meant(word, by_line)]:
             origins.append(Origin(start=start, stop=stop, places=places))
-    return Code(lines=lines, origins=origins)
+    return Code(language="c", lines=lines, origins=origins)
 
 
 def _meant(word: str, by_line: dict[int, list[Place]]) -> list[Place]:

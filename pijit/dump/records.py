@@ -39,7 +39,7 @@ class Break(TypedDict):
 
 
 class Origin(TypedDict):
-    """Lines `start` to `stop` of some C, counted as in a slice, come from these places."""
+    """Lines `start` to `stop` of some code, counted as in a slice, come from these places."""
 
     start: int
     stop: int
@@ -47,6 +47,7 @@ class Origin(TypedDict):
 
 
 class Code(TypedDict):
+    language: Literal["graph", "c"]
     lines: list[str]
     origins: list[Origin]
 

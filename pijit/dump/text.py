@@ -58,7 +58,7 @@ class _Writer:
             need = " that needs a gradient" * history["requires_grad"]
             return [self.paint(history["name"] + f", a leaf{need}" * history["is_leaf"], BOLD)]
         lines = []
-        for node in reversed(graph["nodes"]):
+        for node in sorted(graph["nodes"], key=lambda node: node["id"]):
             count, state = node["attributes"]["dependencies"], node["attributes"]["state"]
             note = self.paint(f"[dependencies: {count}{', freed' * (state == 'freed')}]", FAINT)
             call = f"{self.paint(node['op'], BLUE)}({', '.join(node['inputs'])})"
@@ -120,10 +120,10 @@ class _Writer:
                 yield from self._kernel(title, kernel)
 
     def _graph(self, graph: GraphRecord) -> Iterator[str]:
-        for code, comment, is_backward in graph_lines(graph):
+        for code, comment, node in graph_lines(graph):
             found = _OP.fullmatch(code)
             before, op, rest = found.groups() if found else (code, "", "")
-            op = self.paint(op, MAGENTA if is_backward else BLUE)
+            op = self.paint(op, MAGENTA if node and node["is_backward"] else BLUE)
             yield self.paint(before) + op + self.paint(rest) + self.paint(comment, FAINT)
 
     def _kernel(self, title: str, kernel: records.Kernel) -> Iterator[str]:
@@ -133,10 +133,10 @@ class _Writer:
                 note = "the C below" if code else "no change"
                 yield f"{self.paint(f'{heading}:', CYAN)} {note}"
             else:
-                yield from self.section(heading, self._c(code))
+                yield from self.section(heading, self._code(code))
         if kernel["c"]:
-            yield from self.section(f"C of {title}", self._c(kernel["c"]))
+            yield from self.section(f"C of {title}", self._code(kernel["c"]))
 
-    def _c(self, code: records.Code) -> Iterator[str]:
+    def _code(self, code: records.Code) -> Iterator[str]:
         for line in code["lines"]:
             yield self.paint(line, FAINT) if line.endswith("*/") else self._keywords(line)

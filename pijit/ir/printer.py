@@ -62,19 +62,19 @@ def places_of(position: Position | None) -> list[Place]:
 
 def graph_lines(
     graph: GraphRecord, keyword: str = "graph", indent: str = ""
-) -> Iterator[tuple[str, str, bool]]:
-    """The code of each line, its comment, and whether it is part of a backward pass."""
-    yield f"{indent}{keyword} {graph['name']}({_defined(graph['inputs'])}):", "", False
-    yield from ((f"{indent}  assume {each}", "", False) for each in graph["assumptions"])
+) -> Iterator[tuple[str, str, NodeRecord | None]]:
+    """The code of each line, its comment, and the node that it shows."""
+    yield f"{indent}{keyword} {graph['name']}({_defined(graph['inputs'])}):", "", None
+    yield from ((f"{indent}  assume {each}", "", None) for each in graph["assumptions"])
     for node in graph["nodes"]:
         code, comment = f"{indent}  {node_text(node)}", ""
         if node["places"]:
             origin = f"{'gradient of ' * node['is_backward']}{Position(*node['places'][0])}"
             comment = f"{' ' * (COMMENT_COLUMN - len(code))}  # {origin}"
-        yield code, comment, node["is_backward"]
+        yield code, comment, node
         for region in node["regions"]:
             yield from graph_lines(region, "region", f"{indent}    ")
-    yield f"{indent}  return {', '.join(graph['outputs'])}".rstrip(), "", False
+    yield f"{indent}  return {', '.join(graph['outputs'])}".rstrip(), "", None
 
 
 def node_text(node: NodeRecord) -> str:
@@ -90,6 +90,7 @@ def _defined(values: Iterable[ValueRecord]) -> str:
 class _Recorder:
     def __init__(self, root: Graph) -> None:
         self._names: dict[Value, str] = {}
+        self._wishes: dict[Value, str] = {}
         self._taken: set[str] = set()
         self._numbers, self._ids = itertools.count(), itertools.count()
         self._owners = buffer_owners(root.nodes)
@@ -106,6 +107,8 @@ class _Recorder:
 
     def _node(self, node: Node, is_backward: bool) -> NodeRecord:
         number = next(self._ids)
+        if node.primitive.name == "identity" and node.inputs[0].name:  # a watched argument
+            self._wishes[node.output] = f"{node.inputs[0].name}'"
         is_backward |= node.is_backward and node.primitive.name not in _TAPE
         return NodeRecord(
             id=number,
@@ -143,8 +146,9 @@ class _Recorder:
         return writers
 
     def _define(self, value: Value) -> ValueRecord:
-        name = f"%{value.name}"
-        if value.name is None or name in self._taken:
+        wish = value.name or self._wishes.get(value)
+        name = f"%{wish}"
+        if wish is None or name in self._taken:
             name = f"%{next(self._numbers)}"
         self._names[value] = name
         self._taken.add(name)
