@@ -5,12 +5,13 @@ import io
 import json
 import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from dumped_programs import HOSTILE, damped, hostile, line_of, relax
+from dumped_programs import HOSTILE, damped, hostile, line_of, load, relax
 
 import pijit
 from pijit.dump import FORMATS, STAGES, kernels, render
@@ -150,7 +151,7 @@ def test_a_read_comes_after_the_writes_of_both_sides_of_a_branch():
             x[0] = 1
         else:
             x[1] = 2
-        return x.sum()
+        return x.sum() * 2 + 1  # CPython would copy a shorter end into both sides
 
     f = pijit.jit(either, backend="numpy")
     f(np.ones(3), np.ones(1))
@@ -174,6 +175,15 @@ def test_an_inlined_function_can_be_picked(gradient):
     nodes = list(nodes_of(picked["variants"][0]["programs"][0]["graph"]))
     assert {node["places"][0][2] for node in nodes if node["op"] != "loop"} == {"damped"}
     assert {"tanh", "mul_zero", "loop"} <= {node["op"] for node in nodes}
+
+
+def test_source_has_each_traced_line_once(tmp_path):
+    source = "def f(x): return sum(x * k for k in (1, 2))\n"
+    first, second = (load(tmp_path / name, source) for name in ("a.py", "b.py"))
+    f = pijit.jit(lambda x: first(x) + second(x), backend="numpy")
+    f(np.ones(2))
+    shown = [(Path(each["file"]).name, each["function"]) for each in record(f)["source"]]
+    assert shown == [("test_dump.py", "<lambda>"), ("a.py", "f"), ("b.py", "f")]
 
 
 def test_function_without_a_source_file_still_shows_its_bytecode():

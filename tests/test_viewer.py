@@ -130,6 +130,39 @@ def test_loops_fold_and_open_again_for_a_click(show, gradient):
     assert "tanh" in lit_text(page, "#forward") and "tanh" in lit_text(page, "#code")
 
 
+def test_graph_zooms_and_pans_and_a_drag_is_not_a_click(show, gradient):
+    page = show(pijit.dump(gradient, "html"))
+    drawing, zoom_in = page.locator("#forward svg"), page.locator('#forward [title="Zoom in"]')
+    width = drawing.bounding_box()["width"]
+    zoom_in.click(click_count=3)
+    assert drawing.bounding_box()["width"] > 2 * width
+    op = page.locator("#forward .loop .op").first
+    op.hover()
+    before = op.bounding_box()
+    page.mouse.down()
+    page.mouse.move(before["x"] + before["width"] / 2, before["y"] - 60, steps=4)
+    page.mouse.up()
+    assert op.bounding_box()["y"] < before["y"] - 50 and page.locator(".lit").count() == 0
+    page.locator('#forward [title="Show the whole graph"]').click()
+    assert (
+        drawing.bounding_box()["height"]
+        <= page.locator("#forward .scroll").bounding_box()["height"]
+    )
+
+
+def test_panes_are_resized_and_arrow_keys_move_the_selection(show, gradient):
+    page = show(pijit.dump(gradient, "html"))
+    edge = page.locator("main > .divider").bounding_box()["x"]
+    page.mouse.move(edge, 300)
+    page.mouse.down()
+    page.mouse.move(edge - 150, 300, steps=3)
+    page.mouse.up()
+    assert page.locator("#source").bounding_box()["width"] == pytest.approx(edge - 150, abs=3)
+    click_line(page, line_of("rate * damped"))
+    page.keyboard.press("ArrowDown")
+    assert "np.cos(u)" in lit_text(page, "#source")
+
+
 def test_breaks_show_their_fixes_and_text_stays_text(show, tmp_path):
     f = hostile(tmp_path)
     page = show(pijit.dump(f, "html"))

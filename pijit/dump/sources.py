@@ -20,7 +20,7 @@ def traced_code(dispatcher: Dispatcher, places: Iterable[Place]) -> list[CodeTyp
     named = {(file, function) for file, _, function in places}
     home = dispatcher.home
     found = {
-        (code.co_filename, code.co_firstlineno, code.co_name, last_line(code)): code
+        (code.co_filename, code.co_firstlineno, code.co_name, _last_line(code)): code
         for outer in outermost
         for code in _with_inner(outer)
         if library_of(code.co_filename) is None or (code.co_filename, code.co_name) in named
@@ -35,21 +35,22 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner(constant)
 
 
-def last_line(code: CodeType) -> int:
+def _last_line(code: CodeType) -> int:
     return max(end or 0 for _, end, _, _ in code.co_positions())
 
 
 def excerpts(codes: list[CodeType]) -> list[Excerpt]:
     """A line appears once: a function inside another has no excerpt of its own."""
-    found: dict[CodeType, Excerpt] = {}
+    found: dict[int, Excerpt] = {}  # by id, because equal code may come from two files
     shown: set[tuple[str, int]] = set()
-    for code in sorted(codes, key=lambda code: (code.co_firstlineno, -last_line(code))):
-        file, first = code.co_filename, code.co_firstlineno
-        lines = [line.rstrip() for line in linecache.getlines(file)[first - 1 : last_line(code)]]
-        if lines and (file, first) not in shown:
-            shown.update((file, first + number) for number in range(len(lines)))
-            found[code] = Excerpt(file=file, function=code.co_name, first_line=first, lines=lines)
-    return [found[code] for code in codes if code in found]
+    for code in sorted(codes, key=lambda code: (code.co_firstlineno, code.co_qualname.count("."))):
+        file, first, name = code.co_filename, code.co_firstlineno, code.co_name
+        lines = [line.rstrip() for line in linecache.getlines(file)[first - 1 : _last_line(code)]]
+        numbered = {(file, first + number) for number in range(len(lines))}
+        if not numbered <= shown:
+            shown |= numbered
+            found[id(code)] = Excerpt(file=file, function=name, first_line=first, lines=lines)
+    return [found[id(code)] for code in codes if id(code) in found]
 
 
 def bytecode(code: CodeType) -> Bytecode:

@@ -63,7 +63,7 @@ function onDrag(element, onMove) {
     const isOnScrollBar = event.target === element && event.offsetX >= element.clientWidth;
     last = event.button === 0 && event.pointerType === "mouse" && !isOnScrollBar ? event : null;
   });
-  element.addEventListener("pointermove", (event) => {
+  addEventListener("pointermove", (event) => {
     if (!last || !event.buttons) return;
     const [dx, dy] = [event.clientX - last.clientX, event.clientY - last.clientY];
     if (!element.hasPointerCapture(event.pointerId) && Math.hypot(dx, dy) < 3) return;
@@ -71,7 +71,7 @@ function onDrag(element, onMove) {
     last = event;
     onMove(dx, dy);
   });
-  element.addEventListener("pointerup", () => (last = null));
+  addEventListener("pointerup", () => (last = null));
 }
 
 /** Put a handle between two neighbours, which shares out their space. */

@@ -148,7 +148,7 @@ class SourcePane extends Listing {
       const place = [file, first + offset, name];
       const here = breaks.filter((each) => each.place && keyOf(each.place) === keyOf(place));
       const [forward, backward] = counts.get(keyOf(place)) ?? [0, 0];
-      const hang = `--hang:${texts[offset].match(/^ */)[0].length + 4}ch`;
+      const hang = `--hang:${texts[offset].match(/^ */)[0].length + 2}ch`;
       const badge = (count, kind, noun) =>
         html(
           "span",

@@ -7,7 +7,7 @@
 "use strict";
 
 const MOST_ROWS = 6; // of a card
-const MOST_ITEMS = 48; // in a section
+const MOST_ITEMS = 80; // in a section
 const PIECE = 24; // items in each piece of a longer one
 const MOST_EDGES_OUT = 6; // a value with more users is named by them, and not drawn to them
 const SMALLEST_CALL = 3; // ops
