@@ -1,11 +1,11 @@
 """What the control-flow graph says: the order of its blocks, its loops, and what is live where."""
 
-import functools
 from dataclasses import dataclass
 from types import CodeType
 
 from pijit.tracer.cpython.decoder import decode, free_variable
 from pijit.tracer.cpython.listing import listing_of
+from pijit.tracer.cpython.memo import per_code
 from pijit.tracer.instructions import BRANCHES, Block, Instruction, Op
 
 RETURNED = Block()  # where a frame goes with its result on the stack
@@ -54,7 +54,7 @@ class Flow:
         return starts
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def flow_of(code: CodeType) -> Flow:
     blocks = decode(code)
     latches = _add_latches(blocks)

@@ -5,7 +5,6 @@ that the stack holds only objects, and NULLs in places that are known in advance
 """
 
 import enum
-import functools
 import operator
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from bytecode import Bytecode
 from bytecode.instr import BinaryOp, Instr, Label, TryBegin, TryEnd
 
 from pijit.tracer.cpython import VERSION
+from pijit.tracer.cpython.memo import per_code
 
 
 class Slot(enum.Enum):
@@ -166,7 +166,7 @@ def _after(unit: Unit, stack: Stack, jumps: bool) -> Stack:
     return (*slots[: len(slots) - len(unit.leaves)], *unit.leaves)
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def listing_of(code: CodeType) -> Listing:
     return Listing(code)
 
