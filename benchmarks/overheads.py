@@ -6,6 +6,7 @@ python benchmarks/overheads.py
 import contextlib
 import functools
 import io
+import os
 import resource
 import statistics
 import sys
@@ -116,6 +117,7 @@ def while_compiling(name: str, step: Callable[[], object], compiled: str) -> Non
 
 
 def main() -> None:
+    os.environ["PIJIT_CACHE_SIZE"] = "0"  # or a second run would have nothing to compile
     x = np.random.default_rng(0).random(50_000)
     mlp = PROGRAMS["mlp"]
     args = mlp.make_inputs(0)
