@@ -2,9 +2,10 @@
 
 import atexit
 import base64
+import contextlib
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,7 @@ def request_kernel(
     graph: Graph, layouts: Sequence[Layout], context: Context, take: Callable[[bytes], None]
 ) -> None:
     """`take` is given the library, by when the runtime is loaded."""
-    with _timeline.span("cache", graph.name):
+    with _ordering(graph):
         terms = _terms()
         if not terms.compiler:
             _warn_of_no_compiler(toolchain.why_no_compiler())
@@ -82,11 +83,21 @@ def request_split(
         backward = deserialize(with_positions(backward, positions))
         take(split.Saved(*saved), split.Backward(backward, reached))
 
-    with _timeline.span("cache", graph.name):
+    with _ordering(graph):
         (form, positions), terms = without_positions(serialize(graph)), _terms()
         sequel = forward if context.backend == "c" and terms.compiler else None
         order = Order("split_passes", [form, list(wrt), list(seeded)], terms, sequel)
         _place(_Request(order, context, read, graph.name))
+
+
+@contextlib.contextmanager
+def _ordering(graph: Graph) -> Iterator[None]:
+    """This part runs in the caller's thread, whose call must go on."""
+    try:
+        with _timeline.span("cache", graph.name):
+            yield
+    except (OSError, TypeError) as error:  # pijit's source is not in files; no serial form
+        _settings.report_fault("order", error, f"{graph.name} stays on NumPy")
 
 
 def _terms() -> Terms:

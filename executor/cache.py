@@ -127,7 +127,8 @@ def _trim(folder: Path, limit: int) -> None:
 
 def _files(folder: Path) -> list[tuple[Path, os.stat_result]]:
     found = []
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+    unlisted = FileNotFoundError, NotADirectoryError, PermissionError
+    with contextlib.suppress(*unlisted), os.scandir(folder) as listing:
         for file in listing:
             if _OWN_NAME.fullmatch(file.name):
                 with contextlib.suppress(FileNotFoundError):  # another process was quicker

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit import _reports, _settings
+from pijit import _reports, _settings, _timeline
 from pijit._errors import GraphBreakError, SideExit
 from pijit._locks import ForkSafeLock
 from pijit.autograd import recorder
@@ -185,7 +185,8 @@ class Point:
                 return self._stay_in_cpython()
             with _tracing:
                 if len(self.entries) == seen:  # else another thread has traced meanwhile
-                    new = self._trace(function, args, kwargs)
+                    with _timeline.span("trace", self._names.function):
+                        new = self._trace(function, args, kwargs)
                     break
         result = new(function, args, kwargs) if new else VOID
         return VOID if result is MISS else result

@@ -1,6 +1,9 @@
 import itertools
+import shutil
 
+import numpy as np
 import pytest
+from processes import GatedCompiler, run
 
 import pijit
 
@@ -33,3 +36,34 @@ def strict(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     yield
     pijit.wait()
+
+
+@pytest.fixture(scope="session")
+def runtime_entries(caches):
+    run("runs_natively(1234)", PIJIT_CACHE_DIR=str(caches / "runtime"))
+    return caches / "runtime"
+
+
+@pytest.fixture
+def cached_runtime(runtime_entries, cache_folder):
+    """So that a script need not build the runtime library."""
+    shutil.copytree(runtime_entries, cache_folder)
+
+
+@pytest.fixture(scope="session")
+def loaded_runtime():
+    pijit.jit(np.negative, backend="c", wait=True)(np.ones(1))
+
+
+@pytest.fixture
+def gated_compiler(tmp_path, monkeypatch):
+    compiler = GatedCompiler(tmp_path)
+    monkeypatch.setenv("CC", str(compiler.path))
+    yield compiler
+    compiler.open()
+
+
+@pytest.fixture
+def unwarned(monkeypatch):
+    """As in a process that has not yet given the warnings that come only once."""
+    monkeypatch.setattr("pijit._settings._warned", set())

@@ -1,75 +1,17 @@
 """The background queues, the worker process, the compiler's failures and the environment."""
 
 import os
-import subprocess
-import sys
-import textwrap
 import threading
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import eventually, is_running, needs_proc, run
 
 import pijit
 
-needs_proc = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")
-
-PRELUDE = """
-import os, signal, threading, warnings
-from pathlib import Path
-import numpy as np
-import pijit
-
-X = np.arange(4.0)
-
-def children():
-    found = []
-    for status in Path("/proc").glob("[0-9]*/status"):
-        try:
-            if f"PPid:\\t{os.getpid()}\\n" in status.read_text():
-                found.append(int(status.parent.name))
-        except OSError:
-            pass
-    return found
-
-def runs_natively(k, x=X):
-    f = pijit.jit(lambda x: np.exp(x * 0) * x * k)
-    assert (f(x) == x * k).all()
-    pijit.wait()
-    assert (f(x) == x * k).all()
-    return pijit.stats(f).native_calls > 0
-
-def backward_is_right():
-    f = pijit.jit(lambda w: (w * w).sum())
-    for _ in range(2):
-        w = pijit.Tensor(np.ones(100_000), requires_grad=True)
-        f(w).backward()
-        assert (w.grad == 2).all()
-        pijit.wait()
-    return True
-"""
-
-
-def run(script, status=0, **environment):
-    done = subprocess.run(
-        [sys.executable, "-W", "always", "-c", PRELUDE + textwrap.dedent(script)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def is_running(pid):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return False
+pytestmark = pytest.mark.usefixtures("cached_runtime")
 
 
 @needs_proc
@@ -90,10 +32,7 @@ def test_one_worker_starts_on_first_use():
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", -9)])
 def test_worker_ends_with_its_parent(ending, status):
     worker = int(run(f"runs_natively(2); print(*children(), flush=True); {ending}", status).stdout)
-    deadline = time.monotonic() + 60
-    while is_running(worker) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert not is_running(worker)
+    assert eventually(lambda: not is_running(worker))
 
 
 @needs_proc
@@ -160,11 +99,7 @@ def test_failed_compile_raises_once_under_strict(fails_on_kernels, monkeypatch):
         pijit.jit(lambda x: x + 2, wait=True)(np.ones(1))
 
 
-def test_calls_do_not_wait_for_the_compiler(tmp_path, monkeypatch):
-    gate, script = tmp_path / "open", tmp_path / "cc"
-    script.write_text(f'#!/bin/sh\nuntil [ -e "{gate}" ]; do sleep 0.02; done\nexec cc "$@"\n')
-    script.chmod(0o755)
-    monkeypatch.setenv("CC", str(script))
+def test_calls_do_not_wait_for_the_compiler(gated_compiler):
     f, w = pijit.jit(lambda w: (w * w).sum()), pijit.Tensor([3.0], requires_grad=True)
     try:
         f(w).backward()
@@ -172,7 +107,7 @@ def test_calls_do_not_wait_for_the_compiler(tmp_path, monkeypatch):
         with pytest.raises(TimeoutError):
             pijit.wait(timeout=0.01)
     finally:
-        gate.touch()
+        gated_compiler.open()
     pijit.wait()
     f(w).backward()
     assert w.grad == 12 and pijit.stats(f).native_calls == 1

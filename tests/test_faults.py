@@ -1,0 +1,161 @@
+"""Kills, crashes, hangs, Ctrl-C, `fork` and exits in the middle of background work."""
+
+import importlib.util
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from processes import eventually, is_running, needs_proc, run
+
+import pijit
+from pijit.executor.c import toolchain
+
+pytestmark = [needs_proc, pytest.mark.usefixtures("loaded_runtime")]
+X = np.arange(4.0)
+LARGE = 100_000  # elements; such a backward pass goes to the run queue
+
+
+def turns_native(f, expected):
+    pijit.wait()
+    before = pijit.stats(f).native_calls
+    return (f(X) == expected).all() and pijit.stats(f).native_calls == before + 1
+
+
+def all_end(processes):
+    return bool(processes) and eventually(lambda: not any(map(is_running, processes)))
+
+
+def interrupt_when(condition):
+    main = threading.main_thread().ident
+
+    def interrupt():
+        eventually(condition)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+
+
+def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
+    f = pijit.jit(lambda x: x * 11)
+    assert (f(X) == X * 11).all() and eventually(gated_compiler.waiters)
+    waiters = gated_compiler.waiters()
+    os.kill(os.getpgid(waiters[0]), signal.SIGKILL)
+    assert all_end(waiters)
+    gated_compiler.open()
+    assert turns_native(f, X * 11)
+    assert [path.suffix for path in cache_folder.iterdir()] == [".entry"]
+
+
+def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch, unwarned):
+    script = tmp_path / "cc"
+    script.write_text(
+        '#!/bin/sh\nwhile [ $# -gt 0 ] && [ "$1" != -o ]; do shift; done\n'
+        '[ $# -gt 0 ] && echo half > "$2"\nulimit -c 0\nkill -SEGV $$\n'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("CC", str(script))
+    monkeypatch.setenv("PIJIT_STRICT", "0")
+    f = pijit.jit(lambda x: x * 12, wait=True)
+    with pytest.warns(RuntimeWarning, match="ended with -11"):
+        assert (f(X) == X * 12).all()
+    assert pijit.stats(f).native_calls == 0 and not cache_folder.exists()
+
+
+def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
+    monkeypatch.setenv("PIJIT_COMPILE_TIMEOUT", "0.3")
+    f = pijit.jit(lambda x: x * 13)
+    assert (f(X) == X * 13).all()
+    with pytest.raises(pijit.CompileError, match="PIJIT_COMPILE_TIMEOUT"):
+        pijit.wait()
+    assert (f(X) == X * 13).all() and all_end(gated_compiler.waiters())
+    assert not cache_folder.exists()
+    monkeypatch.delenv("PIJIT_COMPILE_TIMEOUT")
+    gated_compiler.open()
+    g = pijit.jit(lambda x: x * 13)
+    assert (g(X) == X * 13).all() and turns_native(g, X * 13)
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", -9)])
+def test_hung_compiler_does_not_outlive_the_program_for_long(ending, status, gated_compiler):
+    script = f"""
+        pijit.jit(np.exp)(X)
+        while not Path("{gated_compiler.path.with_name("waiting")}").read_text():
+            threading.Event().wait(0.01)
+        print(*children(), flush=True)
+        {ending}
+    """
+    worker = int(run(script, status, PIJIT_COMPILE_TIMEOUT="0.5").stdout)
+    assert all_end([worker]) and all_end(gated_compiler.waiters())
+
+
+def test_ctrl_c_while_waiting_for_a_compile(gated_compiler):
+    f = pijit.jit(lambda x: x * 14, wait=True)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_when(gated_compiler.waiters)
+        f(X)
+    gated_compiler.open()
+    assert turns_native(f, X * 14)
+
+
+def test_ctrl_c_while_waiting_for_a_backward_pass():
+    w, started, gate = pijit.Tensor(np.ones(LARGE), True), threading.Event(), threading.Event()
+    w.register_hook(lambda g: started.set() or g * gate.wait(60))
+    loss = (w * 2).sum()
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_when(started.is_set)
+        loss.backward()
+        pijit.wait()
+    gate.set()
+    assert (w.grad == 2).all()
+
+
+def test_ctrl_c_inside_a_backward_pass_writes_no_gradient():
+    a, b = pijit.Tensor(X, True), pijit.Tensor(X, True)
+    handle = (middle := b * 3).register_hook(lambda g: signal.raise_signal(signal.SIGINT))
+    loss = (a + middle).sum()
+    with pytest.raises(KeyboardInterrupt):
+        loss.backward(retain_graph=True)
+    assert a.grad is None and b.grad is None
+    handle.remove()
+    loss.backward()
+    assert (a.grad == 1).all() and (b.grad == 3).all()
+
+
+def test_fork_and_exit_in_a_backward_pass():
+    done = run(f"""
+        import time
+        warnings.simplefilter("ignore", DeprecationWarning)  # of fork beside threads
+        w, started = pijit.Tensor(np.ones({LARGE}), True), threading.Event()
+        w.register_hook(lambda g: (started.set(), time.sleep(0.1), print("pass", flush=True))[2])
+        (w * 2).sum().backward()
+        started.wait()
+        child = os.fork()
+        signal.alarm(60)
+        assert (w.grad == 2).all()
+        assert not child or os.waitpid(child, 0)[1] == 0
+        (w * 2).sum().backward()
+    """)
+    assert done.stdout.split() == ["pass"] * 3 and done.stderr == ""
+
+
+def test_ziglang_is_the_compiler_where_there_is_no_cc(tmp_path, monkeypatch):
+    package = tmp_path / "ziglang"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "zig").touch(0o755)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("CC", raising=False)
+    assert toolchain.find_compiler()[0].endswith("/cc")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert toolchain.find_compiler() == [str(package / "zig"), "cc"]
+    monkeypatch.setenv("CC", "missing")
+    assert toolchain.find_compiler() == []
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the ziglang extra")
+def test_ziglang_builds_native_code(tmp_path):
+    script = "assert runs_natively(2, np.ones(1_000_000)) and backward_is_right()"
+    folder = str(tmp_path)
+    assert run(script, PATH=folder, CC="", ZIG_GLOBAL_CACHE_DIR=folder).stderr == ""
