@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit.executor import observing
+from pijit.executor.numpy_backend import can_warn
 from pijit.executor.queues import RUN
 from pijit.ir.analysis import buffer_owners
 from pijit.ir.graph import Effect, Graph, Node, Position, Value
@@ -112,8 +113,9 @@ def check_sum(total: Any, gradient: Any, position: Position | None) -> None:
 class Stepper:
     """The observer of one run.
 
-    A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. So one
-    that it makes is followed, and reported only if it reaches a result.
+    A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. And
+    where Python's own numbers get one, a check may follow that has CPython raise its `ValueError`.
+    So such a NaN is followed, and reported only if it reaches a result.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -184,9 +186,11 @@ class Stepper:
             is_backward = self._in_backward or node.is_backward
             cause: str | None
             cause = _message(primitive.name, node.position or self._here, is_backward, operands)
-            if not is_backward:
+            if can_warn(node) and not is_backward:
                 raise FloatingPointError(cause)
         else:
             cause = next(filter(None, map(self._cause_of, carriers)), None)
+        if cause and is_write and self._owners[node.inputs[0]] in self._graph.inputs:
+            raise FloatingPointError(cause)
         self._causes.update({self._owners.get(value, value): cause for value, _ in made})
         self._latest_cause = cause or self._latest_cause

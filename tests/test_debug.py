@@ -1,5 +1,6 @@
 """`debug()`: callbacks, and the first op that makes a NaN."""
 
+import math
 import threading
 
 import numpy as np
@@ -59,6 +60,32 @@ def test_nan_that_was_given_is_not_new():
         assert np.isnan(jit(lambda x: np.where(x > 0, x, np.nan))(np.zeros(1))).all()
         with pytest.raises(FloatingPointError, match=r"element \[1\]"):
             jit(model)(np.array([np.nan, 0.0]))
+
+
+def test_python_numbers_keep_their_own_errors():
+    def store(out, a):
+        out[0] = a - a
+
+    with pijit.debug():
+        with pytest.raises(ValueError, match=r"domain|nonnegative"):
+            jit(lambda a: math.sqrt(a))(-1.0)
+        with pytest.raises(FloatingPointError, match="subtract"):
+            jit(lambda a: (a - a) * 2)(math.inf)
+        with pytest.raises(FloatingPointError, match=f"subtract .* {line(store, 1)}"):
+            jit(store)(np.zeros(2), math.inf)
+
+
+def test_tools_may_be_used_inside_a_jitted_function():
+    def watched(x):
+        with pijit.debug(after=seen.append), pijit.profile() as profile:
+            y = inner(x)
+        return y, profile
+
+    inner, seen = jit(model), []
+    for _ in range(2):
+        y, profile = pijit.jit(watched, backend="numpy")(np.ones(5000))
+        assert (y == model(np.ones(5000))).all() and profile.summary()
+    assert "log" in [event.op for event in seen]
 
 
 def test_check_can_be_switched_off():

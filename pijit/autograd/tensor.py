@@ -133,7 +133,7 @@ class Tensor(storage.Boxed):
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
         """Add this Tensor's gradient to the leaves' `.grad`. It may return before that is done."""
         slot = self._needed_slot("backward()")
-        if grad is None and self.size != 1:
+        if grad is None and math.prod(self.shape) != 1:
             raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
         seed = np.ones(self.shape) if grad is None else unboxed(grad)
         engine.backward(slot, engine.as_gradient(seed, self._data, "the gradient"), retain_graph)
