@@ -14,7 +14,7 @@ from pijit.executor.c.printer import print_kernel
 from pijit.executor.layouts import layout_of
 from pijit.executor.nests import schedule
 from pijit.executor.nests.dependence import accesses, loops_in
-from pijit.executor.nests.ir import Loop, Mode, Product, Role, statements
+from pijit.executor.nests.ir import Loop, Product, Role, Tasks, statements
 
 
 def kernel_of(jitted, *args, has_blas=True):
@@ -31,13 +31,16 @@ def scratch_sizes(kernel):
     return [buffer.size for buffer in accesses(kernel.body) if buffer.role is Role.SCRATCH]
 
 
-def modes(kernel):
-    return [loop.mode for loop in loops_in(kernel.body)]
+def vector_loops(kernel):
+    return [loop for loop in loops_in(kernel.body) if loop.is_vector]
+
+
+def tasks(kernel):
+    return [each for each in statements(kernel.body) if isinstance(each, Tasks)]
 
 
 def threaded_vector_lengths(kernel):
-    threaded = [loop for loop in loops_in(kernel.body) if loop.mode is Mode.THREADS]
-    return [loop.extent for loop in loops_in(threaded) if loop.mode is Mode.VECTOR]
+    return [loop.extent for loop in loops_in(tasks(kernel)) if loop.is_vector]
 
 
 def test_an_elementwise_objective_and_its_gradient_are_one_sweep_with_no_tape():
@@ -46,7 +49,7 @@ def test_an_elementwise_objective_and_its_gradient_are_one_sweep_with_no_tape():
 
     both = pijit.value_and_grad(objective, (0, 1), backend="numpy")
     kernel = kernel_of(both, np.ones(1 << 20), np.ones(1 << 20))
-    assert threaded_vector_lengths(kernel) == [128]  # one block of a sum
+    assert threaded_vector_lengths(kernel) == [256]  # one block of a sum
     assert max(scratch_sizes(kernel)) < 2000
 
 
@@ -56,7 +59,7 @@ def test_softmax_needs_scratch_for_one_row():
         return e / e.sum(axis=-1, keepdims=True)
 
     kernel = kernel_of(traced(softmax), np.ones((8, 64, 100)))
-    assert sum(isinstance(statement, Loop) for statement in kernel.body) == 1
+    assert sum(isinstance(statement, Loop | Tasks) for statement in kernel.body) == 1
     assert scratch_sizes(kernel) == [100]
 
 
@@ -72,11 +75,12 @@ def test_a_short_last_axis_lives_in_registers():
 
 def test_loops_that_need_each_others_whole_result_stay_apart():
     kernel = kernel_of(traced(lambda x: (e := np.exp(x)) + e[::-1]), np.ones(100))
-    assert modes(kernel).count(Mode.VECTOR) == 2
+    assert len(vector_loops(kernel)) == 2
 
 
 def test_a_scan_is_neither_a_vector_nor_threaded():
-    assert set(modes(kernel_of(traced(np.cumsum), np.ones(1 << 20)))) == {Mode.SERIAL}
+    kernel = kernel_of(traced(np.cumsum), np.ones(1 << 20))
+    assert not vector_loops(kernel) and not tasks(kernel)
 
 
 def test_loops_follow_the_layout_of_the_input():

@@ -18,7 +18,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import is_named_tuple
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
-from pijit.ir.types import FLOAT, INT, Kind
+from pijit.ir.types import FLOAT, INT, DType, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
@@ -84,7 +84,6 @@ _MOVE_ITEMS = {
     *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
     *(operator.getitem, operator.setitem),
 }
-_DOUBLES = {(FLOAT, Kind.SCALAR), (FLOAT, Kind.ARRAY)}
 _PURE_RECEIVERS = (str, bytes, int, float, complex, range, np.dtype)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
@@ -168,17 +167,9 @@ class Tracer:
 
             return self.call(*replaced((target, tuple(args), kwargs)))
 
-        is_arithmetic = is_atom(target) and (
-            target in operators.ARITHMETIC or isinstance(target, np.ufunc)
-        )
-        meets_double = any(
-            isinstance(arg, Array) and (arg.held.dtype, arg.held.type.kind) in _DOUBLES
-            for arg in args
-        )
-        if target is range or (is_arithmetic and meets_double):
-            number = regions.as_one_number(self, either, INT if target is range else FLOAT)
-            if number is not None:
-                return call_with(number)
+        dtype = _common_dtype(either, target, args) if is_atom(target) else None
+        if dtype is not None and (number := regions.as_one_number(self, either, dtype)) is not None:
+            return call_with(number)
         return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
 
     def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -380,6 +371,20 @@ def _first_either(thing: Any) -> list[Either]:
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
+    """The one that this call turns the number into, whichever type it has."""
+    if target in (range, float):
+        return INT if target is range else FLOAT
+    if target is operator.setitem:
+        met = args[:1] if args[-1] is either and _first_either(args[:-1]) is None else ()
+    else:
+        met = args if target in operators.ARITHMETIC or isinstance(target, np.ufunc) else ()
+    strong = [
+        x.held.dtype for x in met if isinstance(x, Array) and x.held.type.kind is not Kind.PYTHON
+    ]
+    return next((dtype for dtype in (FLOAT, INT) if dtype in strong), None)
 
 
 def _has_digits(args: Any) -> bool:

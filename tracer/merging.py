@@ -17,14 +17,23 @@ from pijit._trees import MAPPINGS, items_of
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size, product, symbols_in
-from pijit.ir.types import INT, Kind, Type, type_of
+from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
 from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.memory import Memory, owner_of
-from pijit.tracer.values import Array, Either, Instance, Range, class_of, is_atom, is_sequence
+from pijit.tracer.values import (
+    Array,
+    Either,
+    Instance,
+    Range,
+    Unread,
+    class_of,
+    is_atom,
+    is_sequence,
+)
 
 State = dict[Hashable, Any]
 Slots = list[Value | None]  # None where the value is never looked at
@@ -295,15 +304,27 @@ class Form:
     def flatten(self, thing: Any) -> Slots:
         thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
         if isinstance(thing, Either):
-            slots, *others = map(self.flatten, thing.alternatives)
+            slots, *others = (self._flatten_one(each, thing.number) for each in thing.alternatives)
             for number, other in enumerate(others, 1):
                 pairs = zip(other, slots, strict=True)
                 slots = [_chosen(el.equal(thing.tag, number), *pair) for pair in pairs]
             return slots
+        return self._flatten_one(thing, None)
+
+    def _flatten_one(self, thing: Any, shared: Value | None) -> Slots:
+        if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
+            return self.flatten(thing)
         found = self._find(thing)
-        slots = [current().literal(found, INT)] if len(self.options) > 1 else []
+        slots: Slots = [current().literal(found, INT)] if len(self.options) > 1 else []
         for number, option in enumerate(self.options):
-            slots += self._slots(option, thing) if number == found else _unused(option, thing)
+            if _can_hold(option, thing):  # so that most uses can ignore the tag
+                dtype = _types(option)[0].dtype
+                is_held = shared is not None and shared.dtype == dtype
+                slots.append(shared if is_held else current().literal(thing, dtype))
+            else:
+                slots += (
+                    self._slots(option, thing) if number == found else [None] * len(_types(option))
+                )
         return slots
 
     def _slots(self, option: _Kept | _Computed | _Items, thing: Any) -> Slots:
@@ -318,7 +339,15 @@ class Form:
     def rebuild(self, values: Iterator[Value]) -> Any:
         tag = next(values) if len(self.options) > 1 else None
         things = [self._rebuilt(option, values) for option in self.options]
-        return things[0] if tag is None else Either(tag, things)
+        if tag is None:
+            return things[0]
+        varying = [
+            pair for pair in zip(self.options, things, strict=True) if not _is_constant(pair[1])
+        ]
+        is_number = len(varying) == 1 and all(
+            _can_hold(varying[0][0], each) for each in things if _is_constant(each)
+        )
+        return Either(tag, things, varying[0][1].held if is_number else None)
 
     def _rebuilt(self, option: _Kept | _Computed | _Items, values: Iterator[Value]) -> Any:
         memory = self._merger.memory
@@ -346,12 +375,16 @@ def _types(option: _Kept | _Computed | _Items) -> list[Type]:
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
 
 
-def _unused(option: _Kept | _Computed | _Items, thing: Any) -> Slots:
-    """A float holds the constant that stands in its place, so that most uses can ignore the tag."""
-    is_float = isinstance(option, _Computed) and option.type.is_float and not option.type.shape
-    if is_float and len(_types(option)) == 1 and type(thing) in (int, float):
-        return [current().literal(thing, _types(option)[0].dtype)] if _type_of(thing) else [None]
-    return [None] * len(_types(option))
+def _can_hold(option: _Kept | _Computed | _Items, thing: Any) -> bool:
+    """Whether it is a number that can equal this constant."""
+    if not isinstance(option, _Computed) or option.type.kind is Kind.ARRAY:
+        return False
+    fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
+    return _is_constant(thing) and option.type.dtype in fitting
+
+
+def _is_constant(thing: Any) -> bool:
+    return type(thing) is float or (type(thing) is int and abs(thing) < 2**53)
 
 
 def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:

@@ -180,10 +180,12 @@ def bound(either: Any, name: str) -> Any:
 
 
 def as_one_number(tracer: "Tracer", either: Either, dtype: DType) -> Array | None:
-    """A number whose type varies, for a use that would make it a float64 or an index anyway."""
-    fitting = (int, float) if dtype == FLOAT else (int, np.signedinteger)
+    """A number whose type varies, for a use that would make it a float64 or an int64 anyway."""
+    fitting = (int, float, np.int64) if dtype == FLOAT else (int, np.signedinteger)
     if not all(issubclass(class_of(each), fitting) for each in either.alternatives):
         return None
+    if either.number is not None:
+        return Array(with_kind(el.cast(either.number, dtype), Kind.SCALAR))
     numbers = (tracer.memory.value_of(each) for each in either.alternatives)
     total, *others = (el.cast(number, dtype) for number in numbers)
     for number, other in enumerate(others, 1):

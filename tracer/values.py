@@ -130,6 +130,7 @@ class Either(Symbolic):
 
     tag: Value
     alternatives: list[Any]
+    number: Value | None = None  # a float64 or an int64 that equals it, whichever it is
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-/* Matrix products by the BLAS that NumPy has loaded.
+/* Matrix products by the BLAS that NumPy has loaded, or by a kernel of our own if they are thin.
 
    OpenBLAS's own threads would fight ours for the cores. So it is held to one thread while we
    call it, and we split large products ourselves. Another BLAS is left to thread as it likes. */
@@ -7,6 +7,16 @@
 #include "internal.h"
 
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112, TILE_UNIT = 16, TILE_WORK = 400000 };
+
+enum { TILE_ROWS = 6, PACKED_BYTES = 24576, MOST_THIN_COLUMNS = 32 };
+#define VECTOR_BYTES (__BIGGEST_ALIGNMENT__ < 32 ? 16 : 32)
+
+#define T float
+#define NAME(name) thin_##name##_single
+#include "thin_product.h"
+#define T double
+#define NAME(name) thin_##name##_double
+#include "thin_product.h"
 
 static void *gemm_single, *gemm_double;
 static int has_wide_integers;
@@ -57,11 +67,23 @@ static int64_t leading(pj_matrix m, int64_t columns) {
         element(p, p->right, 0, column), leading(p->right, p->columns), 0,                        \
         element(p, p->result, row, column), p->result.row_stride)
 
+static int is_thin(const product *p) {
+    return p->columns <= MOST_THIN_COLUMNS && p->columns * p->itemsize > VECTOR_BYTES &&
+           p->rows >= 2 * TILE_ROWS;
+}
+
 static int multiply_tile(const void *arguments, int64_t tile) {
     const product *p = arguments;
     int64_t across = ceil_divide(p->columns, p->tile_columns);
     int64_t row = tile / across * p->tile_rows, column = tile % across * p->tile_columns;
-    if (p->itemsize == 8)
+    if (is_thin(p)) {
+        pj_matrix result = p->result, left = p->left, right = p->right;
+        result.data = element(p, result, row, column), left.data = element(p, left, row, 0);
+        right.data = element(p, right, 0, column);
+        (p->itemsize == 8 ? thin_multiply_double : thin_multiply_single)(
+            least(p->tile_rows, p->rows - row), least(p->tile_columns, p->columns - column),
+            p->depth, result, left, right);
+    } else if (p->itemsize == 8)
         has_wide_integers ? GEMM(gemm_double, double, int64_t) : GEMM(gemm_double, double, int);
     else
         has_wide_integers ? GEMM(gemm_single, float, int64_t) : GEMM(gemm_single, float, int);
@@ -85,14 +107,14 @@ void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_m
                 pj_matrix left, pj_matrix right) {
     if (rows == 0 || columns == 0) return;
     product p = {itemsize, rows, columns, depth, result, left, right, rows, columns};
-    if (!set_threads) {
+    if (!set_threads && !is_thin(&p)) {
         multiply_tile(&p, 0);
         return;
     }
     if (!pj_is_in_task()) choose_tiles(&p);
-    hold_to_one_thread(+1);
+    if (!is_thin(&p)) hold_to_one_thread(+1);
     pj_parallel(multiply_tile, &p, ceil_divide(rows, p.tile_rows) * ceil_divide(columns, p.tile_columns));
-    hold_to_one_thread(-1);
+    if (!is_thin(&p)) hold_to_one_thread(-1);
 }
 
 static void after_fork(void) {

@@ -169,7 +169,7 @@ static int status_flags(void) {
 }
 
 /* Taking the GIL can mean a wait, so this looks for signals only a few times a second. */
-static int is_interrupted(void) {
+int pj_signal_handler_raised(void) {
     static _Thread_local int64_t next_look;
     if (pj_now() < next_look) return 0;
     int state = PyGILState_Ensure(), raised = PyErr_CheckSignals();
@@ -245,7 +245,7 @@ static void mark(const pj_runtime *rt, int place) {
 
 /* `self` is the tuple (signature as bytes, callback, functions for `call_python`, library). */
 static object *run_kernel(object *self, object *const *args, ssize_t count, int64_t *spent) {
-    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, is_interrupted, call_python,
+    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, pj_is_interrupted, call_python,
                         PyTuple_GetItem(self, 2), spent ? mark : NULL},
                        spent};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));

@@ -14,6 +14,8 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);
 int64_t pj_now(void); /* in nanoseconds */
 int pj_thread_count(void);
 int pj_is_in_task(void);
+int pj_is_interrupted(void);
+int pj_signal_handler_raised(void);
 
 void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                 pj_matrix left, pj_matrix right);

@@ -6,11 +6,28 @@
 #include "special.h"
 #include "routines.h"
 
-#define PJ_NEST static __attribute__((noinline)) int
+#define PJ_NEST static __attribute__((hot, noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(32)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
 #define PJ_AT(place) (__builtin_expect(rt->mark != 0, 0) ? rt->mark(rt, place) : (void)0)
-#define PJ_IS_UNDISTURBED(mask) (__builtin_expect(++ticks & (mask), 1) || !rt->is_interrupted())
+
+/* A function that holds memory ends through its label `exit`. */
+#define PJ_LEAVE(why) do { status = (why); goto exit; } while (0)
+#define PJ_REQUIRE(holds, why) do if (__builtin_expect(!(holds), 0)) PJ_LEAVE(why); while (0)
+#define PJ_TRY(...) do if (__builtin_expect(status = (__VA_ARGS__), 0)) goto exit; while (0)
+
+enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
+#define PJ_IS_UNDISTURBED(work) \
+    (__builtin_expect((until_poll -= (work)) > 0, 1) || (until_poll = PJ_POLL_WORK, !rt->is_interrupted()))
+
+#define PJ_ROOM(T, name) T name##_room[1024 / sizeof(T)] PJ_ALIGNED
+#define PJ_ROOM_OR_POOL(name, bytes) ((bytes) <= sizeof name##_room ? name##_room : pj_new(rt, bytes))
+#define PJ_VACATE(name) (name == name##_room ? (void)0 : rt->release(name), name = 0)
+
+/* It tells the compiler that new memory overlaps no other. */
+static __attribute__((malloc, noinline, unused)) void *pj_new(const pj_runtime *rt, double bytes) {
+    return rt->allocate(bytes);
+}
 
 /* OpenMP's own max and min would drop a NaN. */
 #pragma omp declare reduction(pj_maximum : float, double : omp_out = \

@@ -1,7 +1,7 @@
 """The parts of a kernel that the profiler times, and the source lines that each stands for.
 
-A large nest, a library call and one of the user's loops are each a place. Small statements belong
-to the loop around them, so the body of a scalar loop has no mark in it.
+A large nest, a library call and an outermost loop of the user's are each a place. Small statements
+belong to the place around them, so the body of a scalar loop has no mark in it.
 """
 
 import json
@@ -30,18 +30,13 @@ class Places:
         if isinstance(statement, Loop):
             for inner in statement.body:
                 self.charge(inner, trips * max(estimate(statement.extent), 1))
-        elif isinstance(statement, Store | Product | Call) and not is_exit(statement):
-            if statement.position:
-                self._work[self._current][statement.position.line] += trips * max(
-                    estimate(work([statement])), 1
-                )
+        elif isinstance(statement, Store | Product | Call) and statement.position:
+            self._work[self._current][statement.position.line] += trips * max(
+                estimate(work([statement])), 1
+            )
 
     def table(self) -> str:
         """For each place, pairs of a line and its estimated work, as JSON in a C string."""
         pairs = [list(lines.items()) for lines in self._work]
         text = json.dumps(pairs, separators=(",", ":"))
         return f'const char pj_places[] = "{text}";'
-
-
-def is_exit(statement: Statement) -> bool:
-    return isinstance(statement, Call) and not statement.results

@@ -15,7 +15,7 @@ typedef struct {
     int64_t row_stride, column_stride; /* in elements; one of them is 1 */
 } pj_matrix;
 
-/* Gives nonzero if it failed. */
+/* Gives 0 or the reason why it stopped. */
 typedef int pj_task(const void *arguments, int64_t chunk);
 
 typedef struct pj_runtime {

@@ -6,7 +6,8 @@
 #define PJ_NAN __builtin_nanf("")
 
 /* Not a constant: GCC 12 takes a literal -0.0 for a positive number when it folds copysign. */
-double pj_negative_zero = -0.0;
+__attribute__((visibility("hidden"))) double pj_negative_zero = -0.0;
+__attribute__((visibility("hidden"))) int64_t pj_one = 1; /* likewise hides a stride */
 
 /* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere they stay scalar. */
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     pj_task *task;
     const void *arguments;
-    atomic_int failed, status_flags;
+    atomic_int failure, status_flags;
 } job;
 
 static int thread_count = 1, started = 1;
@@ -29,21 +29,32 @@ static atomic_int in_use, generation, inside, asleep;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
-static _Thread_local int task_depth;
+static _Thread_local int task_depth, is_helper, has_raised;
+static _Thread_local job *joined;
 
 static int run(pj_task *task, const void *arguments, int64_t chunk) {
     task_depth++;
-    int failed = task(arguments, chunk);
+    int failure = task(arguments, chunk);
     task_depth--;
-    return failed;
+    return failure;
 }
 
 static void work_on(job *work, int thread) {
+    joined = work;
     for (int step = 0; step < thread_count; step++) {
         share *from = &shares[(thread + step) % thread_count];
-        for (int64_t chunk; (chunk = from->next++) < from->end;)
-            if (run(work->task, work->arguments, chunk)) work->failed = 1;
+        for (int64_t chunk; !work->failure && (chunk = from->next++) < from->end;) {
+            int failure = run(work->task, work->arguments, chunk), none = 0;
+            if (failure) atomic_compare_exchange_strong(&work->failure, &none, failure);
+        }
     }
+    joined = NULL;
+}
+
+/* Only Python's own threads can look for signals. A chunk also stops once another has failed. */
+int pj_is_interrupted(void) {
+    if (joined && joined->failure) return 1;
+    return !is_helper && (has_raised = pj_signal_handler_raised());
 }
 
 int64_t pj_now(void) {
@@ -64,7 +75,7 @@ static void await_job_after(int seen) {
 }
 
 static void *helper(void *thread) {
-    for (;;) {
+    for (is_helper = 1;;) {
         int seen = generation;
         inside++;
         job *work = current;
@@ -96,9 +107,9 @@ int pj_is_in_task(void) { return task_depth > 0; }
 int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
     if (chunks == 1) return task(arguments, 0);
     if (chunks == 0 || thread_count == 1 || atomic_exchange(&in_use, 1)) {
-        int failed = 0;
-        for (int64_t chunk = 0; chunk < chunks; chunk++) failed |= run(task, arguments, chunk);
-        return failed;
+        int failure = 0;
+        for (int64_t chunk = 0; chunk < chunks && !failure; chunk++) failure = run(task, arguments, chunk);
+        return failure;
     }
     if (started < thread_count) start_helpers();
     for (int thread = 0; thread < thread_count; thread++) {
@@ -106,6 +117,7 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
         shares[thread].end = chunks * (thread + 1) / thread_count;
     }
     job work = {task, arguments, 0, 0};
+    has_raised = 0;
     current = &work;
     generation++;
     if (asleep) {
@@ -115,11 +127,14 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
     }
     work_on(&work, 0);
     current = NULL;
-    for (int spins = 0; inside; spins++)
-        if (spins > 20000) sched_yield();
+    for (int64_t spins = 0; inside; spins++)
+        if (spins > 20000) {
+            sched_yield();
+            if (!work.failure && pj_is_interrupted()) work.failure = PJ_RAISED;
+        }
     in_use = 0;
     if (work.status_flags) feraiseexcept(work.status_flags);
-    return work.failed;
+    return has_raised ? PJ_RAISED : work.failure;
 }
 
 static void forget_helpers(void) {

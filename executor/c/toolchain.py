@@ -29,6 +29,7 @@ _OPTIONAL = [
     [["-march=native"], ["-mcpu=native"]],
     # These passes of GCC turn selections into branches that it then fails to vectorise.
     [["-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops"]],
+    [["-fno-tree-slp-vectorize"]],  # packing a few scalars costs more in shuffles than it saves
     [["-fcx-fortran-rules"]],  # complex products and quotients as NumPy has them, without a call
 ]
 
@@ -52,7 +53,8 @@ def why_no_compiler() -> str:
 
 def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
     sources = [str(HERE / name) for name in RUNTIME_SOURCES]
-    return _library(compiler, ["-O2", "-pthread", *sources], "", time_limit)
+    flags = ["-O2", "-pthread", "-ffp-contract=fast", *_tuning(tuple(compiler), time_limit)]
+    return _library(compiler, [*flags, *sources], "", time_limit)
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,6 +7,13 @@
     PJ_INLINE T pj_float_##t(U bits) { return (union { U bits; T x; }){bits}.x; }
 PJ_BITS(f32, float, uint32_t) PJ_BITS(f64, double, uint64_t)
 
+/* Each half goes into the digits of a large float. Few processors convert a vector of int64. */
+PJ_INLINE double pj_int_to_double(int64_t x) {
+    double high = pj_float_f64(((uint64_t)x >> 32) ^ 0x4530000080000000);
+    double low = pj_float_f64(((uint64_t)x & 0xffffffff) | 0x4330000000000000);
+    return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+}
+
 /* (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2 */
 PJ_INLINE double pj_exp_tail_f64(double r) {
     double r2 = r * r, r4 = r2 * r2;

@@ -9,34 +9,40 @@ from pijit.executor.nests import control as control
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
-from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement, work
+from pijit.executor.nests.ir import Control, Kernel, Scope, Statement, work
 from pijit.executor.nests.jamming import jam
 from pijit.executor.nests.rules import lower
+from pijit.executor.nests.scalar_loops import overlap_trips
 from pijit.executor.nests.splitting import split
+from pijit.executor.nests.staging import stage
+from pijit.executor.nests.tapes import join_tapes
 from pijit.executor.nests.threads import parallelise
 from pijit.executor.nests.vectors import vectorise
 from pijit.executor.rewrites import optimised
+from pijit.executor.rewrites.ranges import largest_values
 from pijit.ir.graph import Graph
 
-# Each takes a body of whole nests, and the buffers that are also used outside it.
-Pass = Callable[[list[Statement], set[Buffer]], list[Statement]]
+Pass = Callable[[list[Statement], Scope], list[Statement]]  # on a body of whole nests
 PASSES: dict[str, Pass] = {
     "fusion": lambda body, _: fuse(body),
-    "contraction": lambda body, shared: collapse(contract(body, shared)),
-    "threads": lambda body, _: parallelise(body),
+    "contraction": lambda body, scope: collapse(contract(body, scope.shared)),
+    "scalar loops": overlap_trips,
+    "threads": parallelise,
     "splitting": lambda body, _: split(body),
     "jamming": lambda body, _: jam(body),
-    "vectors": lambda body, _: vectorise(body),
+    "staging": lambda body, _: stage(body),
+    "vectors": vectorise,
 }
 
 
 def stages(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Iterator[tuple[str, Kernel]]:
     """The kernel after each pass. It is one object, which the next pass changes."""
     kernel = lower(optimised(graph), layouts, has_blas)
-    kernel.work = work(kernel.body)
+    kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
+    join_tapes(kernel.body)
     yield "lowering", kernel
     for name, step in PASSES.items():
-        _run_everywhere(step, kernel.body, shared=set())
+        _run_everywhere(step, kernel.body, Scope(set(), kernel.largest))
         yield name, kernel
 
 
@@ -45,14 +51,13 @@ def schedule(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Kernel:
     return kernel
 
 
-def _run_everywhere(step: Pass, body: list[Statement], shared: set[Buffer]) -> None:
+def _run_everywhere(step: Pass, body: list[Statement], scope: Scope) -> None:
+    """Also within the branches and loops that it leaves as they were."""
     controls = [statement for statement in body if isinstance(statement, Control)]
-    uses = (
-        Counter(buffer for each in body for buffer in accesses([each])) if controls else Counter()
-    )
-    around = shared | {buffer for buffer, count in uses.items() if count > 1}
-    body[:] = step(body, shared)
-    for statement in controls:
+    uses = Counter(buffer for each in body if controls for buffer in accesses([each]))
+    around = scope.shared | {buffer for buffer, count in uses.items() if count > 1}
+    body[:] = step(body, scope)
+    for statement in (each for each in controls if each in body):
         for inner in statement.bodies:
             others = (accesses(other) for other in statement.bodies if other is not inner)
-            _run_everywhere(step, inner, around.union(*others))
+            _run_everywhere(step, inner, scope._replace(shared=around.union(*others)))

@@ -1,11 +1,10 @@
 """Lowering the nodes that leave the kernel: library calls, host calls and side exits."""
 
-from collections.abc import Iterable
-
 from pijit.executor.nests.ir import UNDISTURBED, Call, Check, Choice, Expression, Index, Strided
-from pijit.executor.nests.lowering import Formula, Lowering, allocate
+from pijit.executor.nests.lowering import Formula, Lowering, allocate, is_short
 from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
+from pijit.ir.types import Kind
 from pijit.ops import host, runtime
 
 
@@ -15,18 +14,14 @@ def _strided(formula: Formula) -> Strided:
     return Strided(found[0], formula.shape, tuple(found[1]))
 
 
-def _operands(lowering: Lowering, values: Iterable[Value]) -> list[Strided]:
-    return [_strided(in_memory(lowering, value)) for value in values]
-
-
 @lowers(*(primitive for primitive in PRIMITIVES.values() if primitive.is_call))
 def _call(lowering: Lowering, node: Node) -> None:
     results = [allocate(value.dtype, value.shape) for value in node.outputs]
-    operands = _operands(lowering, node.inputs)
+    operands = [_strided(in_memory(lowering, value)) for value in node.inputs]
     is_ordered = node.primitive.effect is Effect.HOST
     slot, routine = node.attributes["call"], node.primitive.routine
     arrays = operands, list(map(_strided, results))
-    lowering.body.append(Call(slot, *arrays, is_ordered, routine, node.position))
+    lowering.body.append(Call(slot, *arrays, is_ordered, routine, position=node.position))
     for value, result in zip(node.outputs, results, strict=True):
         lowering.define(value, result)
 
@@ -45,9 +40,18 @@ def _pause(lowering: Lowering, node: Node) -> None:
     _leave_unless(Index(UNDISTURBED.size), lowering, node)
 
 
+def _is_small(value: Value) -> bool:
+    return is_short(value.type.size) and value.type.kind is not Kind.BUFFER
+
+
 def _leave_unless(holds: Expression, lowering: Lowering, node: Node) -> None:
     choice = Choice(holds, ([], []))
     with lowering.aside(choice.bodies[1]):
-        state = _operands(lowering, node.inputs)
-        lowering.body.append(Call(node.attributes["call"], state, [], is_ordered=True))
+        # Copies, so that the originals can stay in registers.
+        state = [
+            lowering.store(lowering.formula(x)) if _is_small(x) else in_memory(lowering, x)
+            for x in node.inputs
+        ]
+        call = Call(node.attributes["call"], list(map(_strided, state)), [], True, leaves=True)
+        lowering.body.append(call)
     lowering.body.append(choice)

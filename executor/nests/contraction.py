@@ -24,7 +24,7 @@ def contract(body: list[Statement], shared: set[Buffer]) -> list[Statement]:
     own = [b for b in accesses(body) if b.role is Role.SCRATCH and b not in shared]
     _contract_into_loops(body, own)
     for loop in loops_in([statement for statement in body if isinstance(statement, Loop)]):
-        _keep_in_registers(loop)
+        keep_in_registers(loop)
     return body
 
 
@@ -70,7 +70,7 @@ def _shrink(loop: Loop, sizes: dict[Buffer, Dim]) -> None:
         buffer.size = size
 
 
-def _keep_in_registers(loop: Loop) -> None:
+def keep_in_registers(loop: Loop) -> None:
     """A private buffer that is only addressed by constants becomes one variable an element."""
     touched = accesses(loop.body) if loop.private else {}
     fixed = {b for b in loop.private if all(isinstance(a.offset, int) for a in touched[b])}

@@ -1,6 +1,7 @@
 """Lowering branches, loops, and the memory that grows in them."""
 
 from pijit.executor.nests.ir import (
+    Bind,
     Buffer,
     Choice,
     Index,
@@ -10,9 +11,9 @@ from pijit.executor.nests.ir import (
     Role,
 )
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, of_indices, place, reading
-from pijit.executor.nests.rules import lower_nodes, lowers
+from pijit.executor.nests.rules import converted, lower_nodes, lowers
 from pijit.ir.graph import Node, Value
-from pijit.ir.sizes import as_symbol, product
+from pijit.ir.sizes import Dim, Symbol, as_symbol, product
 from pijit.ir.types import BOOL, INT
 from pijit.ops import buffers, control, host
 
@@ -44,9 +45,9 @@ def _loop(lowering: Lowering, node: Node) -> None:
     assert index
     carried = [lowering.store(lowering.formula(value), range(value.ndim)) for value in starts]
     go_on, trips = allocate(BOOL, ()), allocate(INT, ())
-    repeat = Repeat(
-        index, lowering.stored(limit).sample(), place(go_on, []), place(trips, []), ([],)
-    )
+    repeat = Repeat(index, Index(_as_size(lowering, limit, f"{index.name}_limit")), ([],))
+    repeat.go_on = None if region.outputs[0].literal else place(go_on, [])
+    repeat.trips = place(trips, []) if lowering.is_used(node.outputs[0]) else None
     repeat.pauses = any(each.primitive is host.pause for each in region.nodes)
     with lowering.inside(region, repeat.bodies[0]):
         formulas = [of_indices((), lambda _: index.size), *carried]
@@ -58,11 +59,20 @@ def _loop(lowering: Lowering, node: Node) -> None:
             [go_on, *carried], region.outputs, region.inputs, strict=True
         ):
             lowering.pass_uses([value])
-            if value is not before:
+            if value is not before and (target is not go_on or repeat.go_on):
                 lowering.overwrite(target, value)
     lowering.body.append(repeat)
     for value, result in zip(node.outputs, [trips, *carried], strict=True):
         lowering.define(value, result)
+
+
+def _as_size(lowering: Lowering, value: Value, name: str) -> Dim:
+    if value.literal is not None:
+        return int(value.literal)
+    if value.type.equals is not None:
+        return value.type.equals
+    lowering.body.append(Bind(symbol := Symbol(name), lowering.formula(value).sample()))
+    return symbol.size
 
 
 @lowers(buffers.rows)
@@ -85,18 +95,26 @@ def _stack(lowering: Lowering, node: Node) -> Formula:
 
 
 def _piece(lowering: Lowering, stack: Value, like: Value, is_push: bool) -> Formula:
-    piece = allocate(like.dtype, like.shape)
-    _buffer(piece).role = Role.PIECE
-    lowering.body.append(Move(_buffer(lowering.formula(stack)), _buffer(piece), is_push))
+    """A single flag takes a whole word, since a byte among floats spoils a vector loop."""
+    piece = allocate(INT if like.dtype == BOOL and not like.shape else like.dtype, like.shape)
+    buffer = _buffer(piece)
+    buffer.role, buffer.stack = Role.PIECE, _buffer(lowering.formula(stack))
+    lowering.body.append(Move(buffer.stack, buffer, is_push))
     return piece
 
 
 @lowers(control.push)
 def _push(lowering: Lowering, node: Node) -> None:
     stack, value = node.inputs
-    lowering.assign(_piece(lowering, stack, value, is_push=True), lowering.formula(value))
+    piece = _piece(lowering, stack, value, is_push=True)
+    if value.shape:
+        lowering.move_into(value, piece)
+    else:
+        lowering.assign(piece, converted(lowering.formula(value), _buffer(piece).dtype))
 
 
 @lowers(control.pop)
 def _pop(lowering: Lowering, node: Node) -> Formula:
-    return _piece(lowering, node.inputs[0], node.output, is_push=False)
+    return converted(
+        _piece(lowering, node.inputs[0], node.output, is_push=False), node.output.dtype
+    )

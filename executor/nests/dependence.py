@@ -72,10 +72,14 @@ def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
             read(statement.value)
             if isinstance(statement, Reserve):
                 found[statement.buffer].add(Access(None, inner, writes=True))
-            for each in statement.bodies if isinstance(statement, Control) else ():
-                _collect(each, inner, found)
-            for own in (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ():
-                found[own.buffer].add(Access(0, inner, writes=True))
+            if isinstance(statement, Repeat):
+                ranges = (*inner, (statement.index, statement.value.of))
+                _collect(statement.bodies[0], ranges, found)
+                for own in filter(None, (statement.go_on, statement.trips)):
+                    found[own.buffer].add(Access(0, inner, writes=True))
+            elif isinstance(statement, Control):
+                for each in statement.bodies:
+                    _collect(each, inner, found)
             if isinstance(statement, Store):
                 read(statement.target.indirect)
                 written = access(statement.target)._replace(writes=True, combine=statement.combine)
@@ -162,3 +166,8 @@ def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
 
 def loops_in(body: list[Statement]) -> list[Loop]:
     return [statement for statement in statements(body) if isinstance(statement, Loop)]
+
+
+def outside_of(statement: Statement, body: list[Statement], shared: set[Buffer]) -> set[Buffer]:
+    """The buffers that are used outside it. `shared` are those used outside its body."""
+    return shared.union(accesses([other for other in body if other is not statement]))

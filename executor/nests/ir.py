@@ -6,20 +6,29 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pijit.ir.graph import Graph, Position, Primitive
-from pijit.ir.sizes import Dim, Shape, Symbol, exact_quotient, smaller, substitute, symbols_in
+from pijit.ir.sizes import (
+    Dim,
+    Shape,
+    Symbol,
+    exact_quotient,
+    smaller,
+    substitute,
+    symbols_in,
+)
 from pijit.ir.types import INT, DType
 from pijit.ops import elementwise as el
 
 TYPICAL_SIZE = 1000
 CALL_WORK = 1000
 UNDISTURBED = Symbol("undisturbed")
+ENDLESS = 2**63 - 1
 LONG_LOOP = 100_000  # trips, for want of a better guess
 
 
@@ -40,6 +49,7 @@ class Buffer:
     size: Dim
     role: Role = Role.SCRATCH
     data: Any = None  # of a constant
+    stack: Buffer | None = None  # of a piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +92,7 @@ class Store:
     value: Expression
     combine: Primitive | None = None  # with the old value; such stores may be reordered
     position: Position | None = None
+    is_careful: bool = False  # a sum whose error must not grow with its length
 
 
 class Matrix(NamedTuple):
@@ -130,6 +141,7 @@ class Call:
     results: list[Strided]
     is_ordered: bool  # it has effects outside the kernel, or may end it
     routine: str | None = None
+    leaves: bool = False  # it always ends the kernel
     position: Position | None = None
 
 
@@ -139,21 +151,20 @@ class Bind:
     value: Expression
 
 
-class Mode(enum.Enum):
-    SERIAL = enum.auto()
-    VECTOR = enum.auto()
-    THREADS = enum.auto()
-
-
 @dataclass(eq=False)
 class Loop:
     variable: Symbol
     extent: Dim
     body: list[Statement]
     start: Dim = 0
-    mode: Mode = Mode.SERIAL
+    is_vector: bool = False
     private: list[Buffer] = field(default_factory=list)  # to each iteration
     reductions: list[tuple[Buffer, Primitive]] = field(default_factory=list)  # of a vector loop
+    usual: Dim | None = None  # the extent to plan with, if it varies from one piece to the next
+
+    @property
+    def likely_extent(self) -> int:
+        return estimate(self.extent if self.usual is None else self.usual)
 
     @property
     def is_innermost(self) -> bool:
@@ -163,7 +174,7 @@ class Loop:
         """Cover only the piece with that number. The last one may be shorter."""
         skipped = number.size * length
         is_even = exact_quotient(self.extent, length) is not None
-        self.start += skipped
+        self.start, self.usual = self.start + skipped, length
         self.extent = length if is_even else smaller(length, self.extent - skipped)
 
 
@@ -192,17 +203,33 @@ class Choice:
 
 @dataclass(eq=False)
 class Repeat:
-    """One of the user's loops: at most `value` trips, in order, while the body sets `go_on`."""
+    """One of the user's loops. It runs in order, from `start` to `value`, while `go_on` is set."""
 
     index: Symbol
-    value: Expression
-    go_on: Element
-    trips: Element
+    value: Index
     bodies: tuple[list[Statement]]
+    go_on: Element | None = None
+    trips: Element | None = None  # where it leaves their number
+    start: Dim = 0
     pauses: bool = False  # after Ctrl-C the body leaves by itself, on seeing `UNDISTURBED` false
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether all of its trips are known beforehand."""
+        return not (self.go_on or self.trips or self.pauses) and self.value.of != ENDLESS
 
-Control: TypeAlias = Choice | Repeat  # each of its bodies holds whole nests, as the kernel's does
+
+@dataclass(eq=False)
+class Tasks:
+    """`value` chunks of work, which the thread pool does in any order."""
+
+    index: Symbol
+    value: Index
+    bodies: tuple[list[Statement]]
+    work: Dim  # of all together
+
+
+Control: TypeAlias = Choice | Repeat | Tasks  # its bodies hold whole nests, as the kernel's does
 Statement: TypeAlias = Store | Product | Call | Check | Bind | Loop | Move | Reserve | Control
 
 
@@ -214,6 +241,14 @@ class Kernel:
     strides: dict[Symbol, tuple[int, int]]  # read on entry from an input's axis
     body: list[Statement]
     work: Dim = 0
+    largest: dict[Symbol, int] = field(default_factory=dict)  # upper bounds, where any are known
+
+
+class Scope(NamedTuple):
+    """What a pass is told about a body."""
+
+    shared: set[Buffer]  # those that are also used outside it
+    largest: dict[Symbol, int]
 
 
 def loop_variable(depth: int) -> Symbol:
@@ -300,8 +335,35 @@ def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
         if isinstance(statement, Product):
             matrices = (m._replace(first=changed(m.first)) for m in statement.matrices)
             statement.result, statement.left, statement.right = matrices
-        elif not isinstance(statement, Loop | Move | Call):
+        elif isinstance(statement, Call):
+            for arrays in (statement.operands, statement.results):
+                arrays[:] = [array._replace(first=changed(array.first)) for array in arrays]
+        elif not isinstance(statement, Loop | Move):
             statement.value = changed(statement.value)
+
+
+def substituted(leaf: Element | Index, values: Mapping[Symbol, Dim]) -> Element | Index:
+    if isinstance(leaf, Index):
+        return replace(leaf, of=substitute(leaf.of, values))
+    return replace(leaf, offset=substitute(leaf.offset, values))
+
+
+def polynomial(expression: Expression) -> Dim | None:
+    """An integer as a size, if it is one."""
+    match expression:
+        case _ if expression.dtype != INT:
+            return None
+        case Index(of):
+            return of
+        case Literal(value):
+            return int(value) if abs(int(value)) < 2**32 else None  # so that nothing wraps
+        case Apply(el.convert, (operand,)):
+            return polynomial(operand)
+        case Apply(el.add | el.subtract as primitive, (a, b)):
+            left, right = polynomial(a), polynomial(b)
+            if left is not None and right is not None:
+                return left + right if primitive is el.add else left - right
+    return None
 
 
 def copied(loop: Loop, at: Dim) -> Loop:
@@ -316,29 +378,36 @@ def copied(loop: Loop, at: Dim) -> Loop:
         return replace(each, body=[*map(copy, each.body)], private=private, reductions=[])
 
     def change(leaf: Element | Index) -> Element | Index:
-        if isinstance(leaf, Index):
-            return replace(leaf, of=substitute(leaf.of, {loop.variable: at}))
-        offset = substitute(leaf.offset, {loop.variable: at})
-        return replace(leaf, buffer=fresh.get(leaf.buffer, leaf.buffer), offset=offset)
+        if isinstance(leaf, Element):
+            leaf = replace(leaf, buffer=fresh.get(leaf.buffer, leaf.buffer))
+        return substituted(leaf, {loop.variable: at})
 
     result: Loop = copy(loop)
     rewrite(result.body, change)
     return result
 
 
-def work(body: list[Statement]) -> Dim:
-    """A rough count of operations. Ten of them take about a nanosecond."""
+def work(body: list[Statement], open_trips: int = LONG_LOOP) -> Dim:
+    """A rough count of operations. Ten of them take about a nanosecond.
+
+    `open_trips` stands for those of a loop that may end at any time.
+    """
     total: Dim = 0
     for statement in body:
         if isinstance(statement, Loop):
-            total += statement.extent * work(statement.body)
+            trips = statement.extent if statement.usual is None else statement.usual
+            total += trips * work(statement.body)
+        elif isinstance(statement, Tasks):
+            total += statement.work
         elif isinstance(statement, Control):
-            trips = LONG_LOOP if isinstance(statement, Repeat) else 1
-            total += trips * sum(map(work, statement.bodies))
+            trips = 1
+            if isinstance(statement, Repeat):
+                trips = statement.value.of - statement.start if statement.is_counted else open_trips
+            total += trips * sum(work(each, open_trips) for each in statement.bodies)
         elif isinstance(statement, Product):
             total += statement.result.rows * statement.result.columns * statement.left.columns // 3
         elif isinstance(statement, Call):
-            total += CALL_WORK
+            total += 0 if statement.leaves else CALL_WORK
         else:
             total += sum(_cost(part) for part in expressions([statement]))
     return total
@@ -346,3 +415,7 @@ def work(body: list[Statement]) -> Dim:
 
 def _cost(part: Expression) -> int:
     return part.primitive.cost if isinstance(part, Apply) else isinstance(part, Element)
+
+
+def cost_of(expression: Expression) -> int:
+    return sum(map(_cost, parts(expression)))

@@ -9,7 +9,6 @@ from pijit.executor.nests.ir import (
     Buffer,
     Element,
     Loop,
-    Mode,
     Role,
     Statement,
     Store,
@@ -40,12 +39,12 @@ def jam(body: list[Statement]) -> list[Statement]:
 def _gains(loop: Loop) -> bool:
     sweeps = [each for each in loop.body if isinstance(each, Loop)]
     stores: list[Statement] = [each for each in loop.body if isinstance(each, Store)]
-    if not sweeps or len(sweeps) + len(stores) < len(loop.body) or loop.mode is Mode.THREADS:
+    if not sweeps or len(sweeps) + len(stores) < len(loop.body):
         return False
     return (
         all(each.is_innermost and estimate(work(each.body)) <= HEAVIEST_ELEMENT for each in sweeps)
         and estimate(work(stores)) <= HEAVIEST_ROW
-        and all(estimate(each.extent) >= SHORTEST for each in (loop, *sweeps))
+        and all(each.likely_extent >= SHORTEST for each in (loop, *sweeps))
         and all(b.role is Role.REGISTER for each in loops_in([loop]) for b in each.private)
         and all(_is_multiply_add(each, loop) for each in sweeps)
         and all(carried(loop).values())
@@ -69,11 +68,12 @@ def _jammed(loop: Loop) -> list[Statement]:
     rows = [copied(loop, first + row) for row in range(ROWS)]
     private: list[Buffer] = [buffer for row in rows for buffer in row.private]
     together = Loop(loop.variable, loop.extent // ROWS, [], private=private)
+    together.usual = None if loop.usual is None else loop.usual // ROWS
     for original, *copies in zip(loop.body, *(row.body for row in rows), strict=True):
         if not isinstance(original, Loop):
             together.body += copies
             continue
-        sweep = Loop(original.variable, original.extent, [], original.start)
+        sweep = Loop(original.variable, original.extent, [], original.start, usual=original.usual)
         for each in loops_in(copies):
             sweep.body += each.body
             sweep.private += each.private
@@ -81,5 +81,5 @@ def _jammed(loop: Loop) -> list[Statement]:
             return [loop]  # it would no longer run as vectors
         together.body.append(sweep)
     loop.start += ROWS * together.extent
-    loop.extent -= ROWS * together.extent
+    loop.extent, loop.usual = loop.extent - ROWS * together.extent, 1
     return [together] if loop.extent == 0 else [together, loop]

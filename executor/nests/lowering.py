@@ -14,6 +14,7 @@ import numpy as np
 
 from pijit.executor.layouts import Layout
 from pijit.executor.nests.ir import (
+    Apply,
     Buffer,
     Element,
     Expression,
@@ -24,15 +25,18 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
+    apply,
     estimate,
     expressions,
     loop_variable,
     parts,
 )
-from pijit.ir.analysis import buffer_owners, written_buffers
+from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
-from pijit.ir.types import DType, Kind
+from pijit.ir.types import FLOAT, DType, Kind
+from pijit.ops import elementwise as el
+from pijit.ops.control import push
 from pijit.ops.runtime import check
 
 LONGEST_UNROLLED = 4
@@ -145,6 +149,8 @@ class Lowering:
         self.body = self.kernel.body
         self._memory_of = buffer_owners(graph.nodes)
         self.uses, self._uses_left = _usual_uses(graph), _uses(graph)
+        pushes = (node for node in all_nodes(graph.nodes) if node.primitive is push)
+        self._taped = {node.inputs[1] for node in pushes if node.inputs[1].shape}
         self.updatable: set[Value] = set()  # own a whole buffer that no other value reads
         self._formulas: dict[Value, Formula] = {}
         for number, (value, layout) in enumerate(zip(graph.inputs, layouts, strict=True)):
@@ -167,10 +173,22 @@ class Lowering:
     def define(self, value: Value, formula: Formula) -> None:
         self._formulas[value] = formula
         is_output = value in self.kernel.graph.outputs
+        if value in self._taped and not is_output:
+            return  # its place on the tape will hold it
         if is_output and formula.cost:
             self._formulas[value] = self.store(formula, range(value.ndim))
         elif formula.cost > DEAREST_FORMULA or (self.uses[value] > 1 and _is_dear(formula)):
             self.stored(value)
+
+    def move_into(self, value: Value, target: Formula) -> None:
+        """A costly value is read from there afterwards."""
+        formula = self.formula(value)
+        self.assign(target, formula)
+        if formula.cost and value not in self.updatable:
+            self._formulas[value] = target
+
+    def is_used(self, value: Value) -> bool:
+        return self._uses_left[value] > 0
 
     def pass_uses(self, values: Iterable[Value]) -> None:
         self._uses_left.subtract(values)
@@ -225,7 +243,7 @@ class Lowering:
         source = self.formula(value)
         self.nest(
             target.shape,
-            lambda at: [Store(place(target, at), source.at(at), combine)],
+            lambda at: [_update(place(target, at), source.at(at), combine, is_picked)],
             in_order=is_picked,  # the last of equal indices wins
         )
 
@@ -286,11 +304,30 @@ class Lowering:
     def output(self, value: Value) -> Buffer:
         """A fresh buffer in C order that holds the value."""
         formula = self.formula(value)
-        if not _fills_a_buffer(formula):
+        if is_short(value.type.size) or not _fills_a_buffer(
+            formula
+        ):  # the former stay in registers
             formula = self.store(formula, range(value.ndim))
         buffer = place(formula, [0] * value.ndim).buffer
         buffer.role = Role.OUTPUT
         return buffer
+
+
+def _update(
+    target: Element, value: Expression, combine: Primitive | None, is_picked: bool
+) -> Store:
+    """`total += x` becomes a store that may be reordered, where that changes only the rounding."""
+    is_free = not (combine or is_picked) and (target.dtype == FLOAT or target.dtype.kind in "iu")
+    match value:
+        case Apply(
+            el.add | el.subtract | el.maximum | el.minimum as step, (Element() as old, term)
+        ):
+            is_own = old.buffer is target.buffer and old.offset == target.offset
+            if is_free and is_own and not (old.indirect or target.indirect):
+                if step is el.subtract:
+                    return Store(target, apply(el.negative, term), el.add)
+                return Store(target, term, step)
+    return Store(target, value, combine)
 
 
 def _uses(graph: Graph) -> Counter[Value]:
@@ -323,10 +360,18 @@ def of_indices(shape: Shape, index: Callable[[Indices], Dim]) -> Formula:
     return Formula(shape, lambda indices: Index(index(indices)))
 
 
-def _is_dear(formula: Formula) -> bool:
+def _streams(formula: Formula) -> int:
+    """How many buffers it reads that are about as large as itself."""
     size = estimate(product(formula.shape))
-    streams = sum(4 * estimate(buffer.size) > size for buffer in formula.reads)
-    return formula.cost > CHEAP or streams > 1
+    return sum(4 * estimate(buffer.size) > size for buffer in formula.reads)
+
+
+def _is_dear(formula: Formula) -> bool:
+    return formula.cost > CHEAP or _streams(formula) > 1
+
+
+def is_cheap_to_remake(formula: Formula) -> bool:
+    return 0 < formula.cost <= CHEAP and not _streams(formula)
 
 
 def _fills_a_buffer(formula: Formula) -> bool:

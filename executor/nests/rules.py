@@ -36,6 +36,7 @@ from pijit.executor.nests.lowering import (
     all_indices,
     allocate,
     dense_strides,
+    is_cheap_to_remake,
     is_short,
     natural_order,
     of_indices,
@@ -92,7 +93,9 @@ def _combined(
     )
 
 
-def _converted(formula: Formula, dtype: DType) -> Formula:
+def converted(formula: Formula, dtype: DType) -> Formula:
+    if formula.sample().dtype == dtype:
+        return formula
     return _combined(formula.shape, [formula], 1, lambda x: apply(el.convert, x, dtype=dtype))
 
 
@@ -201,7 +204,7 @@ def _iota(lowering: Lowering, node: Node) -> Formula:
 
 @lowers(runtime.size)
 def _size(lowering: Lowering, node: Node) -> Formula:
-    return _converted(of_indices((), lambda _: node.attributes["of"]), node.output.dtype)
+    return converted(of_indices((), lambda _: node.attributes["of"]), node.output.dtype)
 
 
 @lowers(runtime.measure)
@@ -233,10 +236,8 @@ def _updatable(lowering: Lowering, node: Node) -> Formula:
     return lowering.store(lowering.formula(total))
 
 
-def _accumulate(
-    lowering: Lowering, target: Formula, source: Formula, combine: Primitive = el.add
-) -> None:
-    lowering.nest(source.shape, lambda at: [Store(place(target, at), source.at(at), combine)])
+def _accumulate(lowering: Lowering, target: Formula, source: Formula) -> None:
+    lowering.nest(source.shape, lambda at: [Store(place(target, at), source.at(at), el.add)])
 
 
 @lowers(move.add_window)
@@ -332,7 +333,11 @@ def _started(lowering: Lowering, start: Literal, shape: Shape, order: Sequence[i
 
 
 def _reduced(
-    lowering: Lowering, source: Formula, axes: Sequence[int], combine: Primitive
+    lowering: Lowering,
+    source: Formula,
+    axes: Sequence[int],
+    combine: Primitive,
+    is_careful: bool = False,
 ) -> Formula:
     shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(source.shape))
     lengths = tuple(dim if axis in axes else 1 for axis, dim in enumerate(source.shape))
@@ -343,7 +348,11 @@ def _reduced(
         return _combined(shape, terms, len(terms) - 1, lambda *elements: fold(elements))
     start = neutral(combine, source.sample().dtype)
     total = _started(lowering, start, shape, natural_order(source))
-    _accumulate(lowering, total.broadcast(source.shape), source, combine)
+    spread = total.broadcast(source.shape)
+    lowering.nest(
+        source.shape,
+        lambda at: [Store(place(spread, at), source.at(at), combine, None, is_careful)],
+    )
     return total
 
 
@@ -356,8 +365,8 @@ def _reduction(lowering: Lowering, node: Node) -> Formula:
     is_long = not is_short(product(x.shape[axis] for axis in axes))
     wide = np.promote_types(x.dtype, FLOAT) if x.type.is_inexact else x.dtype
     if combine is el.add and wide != x.dtype and is_long:
-        return _converted(_reduced(lowering, _converted(source, wide), axes, combine), x.dtype)
-    return _reduced(lowering, source, axes, combine)
+        return converted(_reduced(lowering, converted(source, wide), axes, combine), x.dtype)
+    return _reduced(lowering, source, axes, combine, is_careful=combine is el.add)
 
 
 @lowers(reduce.argmax, reduce.argmin)
@@ -438,7 +447,9 @@ def _blas_product(lowering: Lowering, node: Node) -> Formula:
 
 def _blas_operand(lowering: Lowering, value: Value) -> Formula:
     """BLAS needs one axis contiguous, and its runs in rising order without overlap."""
-    formula = in_memory(lowering, value)
+    formula = lowering.formula(value)
+    # A copy for each use can live in the cache, where one that all share would not.
+    formula = lowering.store(formula) if is_cheap_to_remake(formula) else in_memory(lowering, value)
     (rows, columns), (down, across) = value.shape[-2:], _strides(formula)[-2:]
     by_rows = across == 1 and is_nonnegative(down - columns)
     by_columns = down == 1 and is_nonnegative(across - rows)

@@ -14,20 +14,18 @@ from pijit.executor.nests.ir import (
     Buffer,
     Element,
     Expression,
-    Index,
     Literal,
     Loop,
-    Mode,
     Role,
     Statement,
     Store,
     copied,
     estimate,
     expressions,
+    polynomial,
     work,
 )
 from pijit.ir.sizes import Dim, coefficient, larger, smaller, substitute
-from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 
 SHORTEST, LIGHTEST = 16, 8  # trips, and work in each
@@ -46,7 +44,7 @@ def split(body: list[Statement]) -> list[Statement]:
     for statement in body:
         if not isinstance(statement, Loop):
             result.append(statement)
-        elif statement.is_innermost and statement.mode is not Mode.THREADS:
+        elif statement.is_innermost:
             result += _pieces(statement)
         else:
             statement.body = split(statement.body)
@@ -56,7 +54,7 @@ def split(body: list[Statement]) -> list[Statement]:
 
 def _pieces(loop: Loop) -> list[Loop]:
     whole = estimate(work(loop.body))
-    if whole < LIGHTEST or estimate(loop.extent) < SHORTEST:
+    if whole < LIGHTEST or loop.likely_extent < SHORTEST:
         return [loop]
     for gap in dict.fromkeys(map(_gap, expressions(loop.body))):
         slope = None if gap is None else coefficient(gap, loop.variable)
@@ -68,30 +66,16 @@ def _pieces(loop: Loop) -> list[Loop]:
             trips = -first if slope == 1 else first + 1
             before.extent = smaller(larger(trips, 0), loop.extent)
             after.start, after.extent = loop.start + before.extent, loop.extent - before.extent
+            before.usual = after.usual = loop.likely_extent // 2
             return [each for each in (before, after) if each.body]
     return [loop]
-
-
-def _polynomial(expression: Expression) -> Dim | None:
-    match expression:
-        case _ if expression.dtype != INT:
-            return None
-        case Index(of):
-            return of
-        case Literal(value):
-            return int(value) if abs(int(value)) < 2**32 else None  # so that nothing wraps
-        case Apply(el.add | el.subtract as primitive, (a, b)):
-            left, right = _polynomial(a), _polynomial(b)
-            if left is not None and right is not None:
-                return left + right if primitive is el.add else left - right
-    return None
 
 
 def _gap(expression: Expression) -> Dim | None:
     """A size that is not negative just where this comparison holds."""
     if not isinstance(expression, Apply) or expression.primitive not in _ORDERINGS:
         return None
-    left, right = map(_polynomial, expression.operands)
+    left, right = map(polynomial, expression.operands)
     sign, margin = _ORDERINGS[expression.primitive]
     return None if left is None or right is None else sign * (left - right) - margin
 

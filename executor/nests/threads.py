@@ -1,4 +1,4 @@
-"""Splits large outermost loops into chunks for the thread pool.
+"""Splits large outermost loops, the user's included, into chunks for the thread pool.
 
 The chunks depend on the sizes alone, and their partial results are combined in order. So a
 result depends neither on timing nor on the number of threads.
@@ -7,86 +7,175 @@ result depends neither on timing nor on the number of threads.
 from dataclasses import replace
 from typing import Any
 
-from pijit.executor.nests.dependence import carried
+from pijit.executor.nests.dependence import (
+    Access,
+    accesses,
+    carried,
+    is_written,
+    only_combine,
+    outside_of,
+    stay_apart,
+)
 from pijit.executor.nests.ir import (
     Bind,
     Buffer,
+    Call,
     Element,
     Index,
     Loop,
-    Mode,
+    Move,
+    Repeat,
+    Reserve,
     Role,
+    Scope,
     Statement,
     Store,
+    Tasks,
+    estimate,
     neutral,
+    polynomial,
     rewrite,
+    statements,
     work,
 )
 from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, ceil_divide, larger, smaller
+from pijit.ir.sizes import (
+    Dim,
+    Symbol,
+    ceil_divide,
+    larger,
+    smaller,
+    substitute,
+    symbols_in,
+    upper_bound,
+)
 
 CHUNK_WORK = 50_000
 MOST_CHUNKS = 64
 PARTIAL_WORK = 30  # a chunk must do this much for each element of its partial results
 CACHE_LINE = 16  # elements between partial results, so that threads share no line
+FEW_TRIPS = 8  # of an inner loop whose length only its run shows
 
-_CHUNK, _SLOT = Symbol("chunk"), Symbol("slot")
+_SLOT = Symbol("slot")
+
+Shared = dict[Buffer, Primitive | None]
 
 
-def parallelise(body: list[Statement]) -> list[Statement]:
+def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
     result: list[Statement] = []
-    for number, statement in enumerate(body):
-        result += _chunked(statement, number) if isinstance(statement, Loop) else [statement]
+    for statement in body:
+        if isinstance(statement, Loop):
+            result += _chunked(statement, carried(statement), work([statement]), scope)
+        elif isinstance(statement, Repeat) and _may_be_shared(statement):
+            shared = _between_trips(statement, outside_of(statement, body, scope.shared))
+            result += _chunked(statement, shared, _likely_work(statement, scope), scope)
+        else:
+            result.append(statement)
     return result
 
 
-def _chunked(loop: Loop, number: int) -> list[Statement]:
-    shared = carried(loop)
+def _may_be_shared(repeat: Repeat) -> bool:
+    """A few trips of large nests are better shared within each nest."""
+    inner = list(statements(repeat.bodies[0]))
+    if not repeat.is_counted or any(isinstance(each, Call | Move | Reserve) for each in inner):
+        return False
+    largest = max((estimate(work([each])) for each in inner if isinstance(each, Loop)), default=0)
+    return largest < 2 * CHUNK_WORK or estimate(repeat.value.of) >= MOST_CHUNKS
+
+
+def _between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
+    meanings: dict[Symbol, Dim] = {}
+    unknown: set[Symbol] = set()
+    for bind in (each for each in statements([repeat]) if isinstance(each, Bind)):
+        meaning = polynomial(bind.value)
+        if meaning is None or bind.symbol in meanings:
+            unknown.add(bind.symbol)
+        else:
+            meanings[bind.symbol] = substitute(meaning, meanings)
+
+    def plain(access: Access) -> Access:
+        offset = None if access.offset is None else substitute(access.offset, meanings)
+        inner = tuple((index, substitute(extent, meanings)) for index, extent in access.inner)
+        is_known = unknown.isdisjoint(symbols_in((access.offset, offset, inner)))
+        return access._replace(offset=offset if is_known else None, inner=inner)
+
+    loop = Loop(repeat.index, repeat.value.of, [])
+    return {
+        buffer: only_combine(group)
+        for buffer, group in accesses(repeat.bodies[0]).items()
+        if is_written(group)
+        and (buffer in outside or buffer.role not in (Role.SCRATCH, Role.REGISTER))
+        if not stay_apart(map(plain, group), loop)
+    }
+
+
+def _likely_work(repeat: Repeat, scope: Scope) -> Dim:
+    """In terms of what is known before the loop."""
+    guesses: dict[Symbol, Dim] = {}
+    for each in statements([repeat]):
+        if isinstance(each, Repeat):
+            guesses[each.index] = substitute(each.value.of, guesses) // 2 if each.is_counted else 1
+        elif isinstance(each, Bind):
+            meaning = polynomial(each.value)
+            guesses[each.symbol] = FEW_TRIPS if meaning is None else substitute(meaning, guesses)
+    return larger(substitute(work([repeat], FEW_TRIPS), guesses), 0)
+
+
+def _chunked(loop: Loop | Repeat, shared: Shared, total_work: Dim, scope: Scope) -> list[Statement]:
     totals = {
         buffer: combine
         for buffer, combine in shared.items()
         if combine and buffer.role in (Role.SCRATCH, Role.OUTPUT)
     }
+    extent = loop.extent if isinstance(loop, Loop) else loop.value.of
     least_work = CHUNK_WORK + PARTIAL_WORK * sum(buffer.size for buffer in totals)
-    wanted = smaller(smaller(work([loop]) // least_work, MOST_CHUNKS), loop.extent)
-    if len(totals) < len(shared) or (isinstance(wanted, int) and wanted < 2):
+    wanted = smaller(smaller(total_work // least_work, MOST_CHUNKS), extent)
+    if len(totals) < len(shared) or upper_bound(wanted, scope.largest) < 2:
         return [loop]
     setup: list[Statement] = []
+    chunk = Symbol(f"chunk{len(scope.largest)}")
+    scope.largest[chunk] = MOST_CHUNKS
 
     def named(dim: Dim, name: str) -> Dim:
         if isinstance(dim, int):
             return dim
-        symbol = Symbol(f"{name}{number}")
-        setup.append(Bind(symbol, Index(dim)))
+        setup.append(Bind(symbol := Symbol(f"{chunk.name}_{name}"), Index(dim)))
         return symbol.size
 
     # An odd count would leave one of two threads idle at the end.
-    wanted = 1 << wanted.bit_length() - 1 if isinstance(wanted, int) else larger(wanted // 2 * 2, 1)
-    length = named(larger(ceil_divide(loop.extent, wanted), 1), "length")
-    chunks = named(ceil_divide(loop.extent, length), "chunks")
-    loop.restrict_to_piece(_CHUNK, length)
-    task = Loop(_CHUNK, chunks, [loop], mode=Mode.THREADS)
-    merges = [_privatise(task, loop, buffer, combine) for buffer, combine in totals.items()]
-    return [*setup, task, *merges]
+    wanted = 1 << wanted.bit_length() - 1 if isinstance(wanted, int) else wanted // 2 * 2
+    wanted = named(larger(wanted, 1), "wanted")
+    length = named(larger(ceil_divide(extent, wanted), 1), "length")
+    if isinstance(extent, int) and isinstance(length, int) and extent <= MOST_CHUNKS // 4:
+        length -= length > 1 and extent % (2 * length) != 0 and extent % (2 * length - 2) == 0
+    count = named(ceil_divide(extent, length), "count")
+    scope.largest.update(dict.fromkeys(symbols_in(count), MOST_CHUNKS))
+    if isinstance(loop, Loop):
+        loop.restrict_to_piece(chunk, length)
+    else:
+        loop.start = chunk.size * length
+        loop.value = Index(smaller(loop.start + length, extent))
+    tasks = Tasks(chunk, Index(count), ([loop],), total_work)
+    return [*setup, tasks, *(_privatise(tasks, *total) for total in totals.items())]
 
 
-def _privatise(task: Loop, loop: Loop, total: Buffer, combine: Primitive) -> Loop:
+def _privatise(tasks: Tasks, total: Buffer, combine: Primitive) -> Loop:
     """Give each chunk its own copy of a total. Gives the loop that combines them."""
-    pitch = total.size + CACHE_LINE
-    partials = Buffer(total.dtype, task.extent * pitch)
+    pitch, chunk, (body,) = total.size + CACHE_LINE, tasks.index.size, tasks.bodies
+    own, partials = replace(total, role=Role.SCRATCH), Buffer(total.dtype, tasks.value.of * pitch)
 
     def change(leaf: Any) -> Any:
-        if isinstance(leaf, Element) and leaf.buffer is total:
-            return replace(leaf, buffer=partials, offset=leaf.offset + _CHUNK.size * pitch)
-        return leaf
+        is_total = isinstance(leaf, Element) and leaf.buffer is total
+        return replace(leaf, buffer=own) if is_total else leaf
 
     def each_slot(make: Any) -> list[Statement]:
         return [make(0)] if total.size == 1 else [Loop(_SLOT, total.size, [make(_SLOT.size)])]
 
     def partial(slot: Dim) -> Element:
-        return Element(partials, _CHUNK.size * pitch + slot)
+        return Element(partials, chunk * pitch + slot)
 
-    rewrite([loop], change)
-    task.body[:0] = each_slot(lambda slot: Store(partial(slot), neutral(combine, total.dtype)))
+    rewrite(body, change)
+    body[:0] = each_slot(lambda slot: Store(Element(own, slot), neutral(combine, total.dtype)))
+    body += each_slot(lambda slot: Store(partial(slot), Element(own, slot)))
     merge = each_slot(lambda slot: Store(Element(total, slot), partial(slot), combine))
-    return Loop(_CHUNK, task.extent, merge)
+    return Loop(tasks.index, tasks.value.of, merge)

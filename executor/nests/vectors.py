@@ -1,6 +1,6 @@
 """Keeps running totals in registers, and marks the innermost loops that may run as vectors.
 
-A long float sum runs in blocks whose totals are added with compensation, so its error does
+A long `np.sum` of floats runs in blocks whose totals are added with compensation, so its error does
 not grow with its length.
 """
 
@@ -12,48 +12,50 @@ from pijit.executor.nests.ir import (
     Element,
     Expression,
     Loop,
-    Mode,
     Role,
+    Scope,
     Statement,
     Store,
     apply,
     neutral,
 )
 from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, ceil_divide, is_nonnegative, symbols_in
+from pijit.ir.sizes import Dim, Symbol, ceil_divide, symbols_in, upper_bound
 from pijit.ir.types import BOOL, FLOAT
 from pijit.ops import elementwise as el
 
-SUM_BLOCK = 128  # terms, as in NumPy
+SUM_BLOCK = 256  # terms, which the lanes of a vector share
+PLAIN_TERMS = 16  # that are added up without compensation
 
 _BLOCK = Symbol("block")
 
 
-def vectorise(body: list[Statement]) -> list[Statement]:
+def vectorise(body: list[Statement], scope: Scope) -> list[Statement]:
     """A top-level loop is wrapped in a loop of one trip, which owns its registers."""
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, Loop):
-            if statement.mode is not Mode.THREADS:
-                statement = Loop(Symbol("once"), 1, [statement])
-            _vectorise_body(statement)
+            statement = Loop(Symbol("once"), 1, [statement])
+            _vectorise_body(statement, scope)
         result.append(statement)
     return result
 
 
-def _vectorise_body(parent: Loop) -> None:
+def _vectorise_body(parent: Loop, scope: Scope) -> None:
     body, parent.body = parent.body, []
     for statement in body:
         if not isinstance(statement, Loop):
             parent.body.append(statement)
             continue
-        loop = _in_blocks(statement)
+        loop = _in_blocks(statement, scope)
         if not loop.is_innermost:
-            _vectorise_body(loop)
-        parent.body += _with_totals_in_registers(loop, parent)
+            _vectorise_body(loop, scope)
+        parent.body += _with_totals_in_registers(
+            loop, parent, upper_bound(loop.extent, scope.largest) > PLAIN_TERMS
+        )
         registers = {register for register, _ in loop.reductions}
         if loop.is_innermost and carried(loop).keys() <= registers:
-            loop.mode = Mode.VECTOR
+            loop.is_vector = True
 
 
 def _running_totals(loop: Loop) -> list[Store]:
@@ -71,25 +73,34 @@ def _running_totals(loop: Loop) -> list[Store]:
     ]
 
 
-def _is_float_sum(store: Store) -> bool:
-    return store.combine is el.add and store.target.dtype == FLOAT
+def is_independent(loop: Loop) -> bool:
+    """Whether its trips share nothing but running totals."""
+    totals = _running_totals(loop)
+    writes = [each for each in loop.body if isinstance(each, Store) and each not in totals]
+    others = {store.target.buffer for store in writes}
+    return carried(loop).keys() <= {store.target.buffer for store in totals} - others
 
 
-def _in_blocks(loop: Loop) -> Loop:
+def _is_careful_sum(store: Store) -> bool:
+    return store.is_careful and store.target.dtype == FLOAT
+
+
+def _in_blocks(loop: Loop, scope: Scope) -> Loop:
     """An innermost loop with a long sum becomes a loop over its blocks."""
     if not loop.is_innermost or _BLOCK in symbols_in(loop.start):
         return loop
-    sums = (store.target for store in _running_totals(loop) if _is_float_sum(store))
+    sums = (store.target for store in _running_totals(loop) if _is_careful_sum(store))
     terms = max(Counter((total.buffer, total.offset) for total in sums).values(), default=0)
     length = max(SUM_BLOCK // max(terms, 1) // 16, 2) * 16
-    if not terms or is_nonnegative(length - loop.extent):
+    if not terms or upper_bound(loop.extent, scope.largest) <= length:
         return loop
     blocks = Loop(_BLOCK, ceil_divide(loop.extent, length), [loop])
+    blocks.usual = None if loop.usual is None else ceil_divide(loop.usual, length)
     loop.restrict_to_piece(_BLOCK, length)
     return blocks
 
 
-def _with_totals_in_registers(loop: Loop, parent: Loop) -> list[Statement]:
+def _with_totals_in_registers(loop: Loop, parent: Loop, is_long: bool) -> list[Statement]:
     before: list[Statement] = []
     after: list[Statement] = []
 
@@ -106,11 +117,19 @@ def _with_totals_in_registers(loop: Loop, parent: Loop) -> list[Statement]:
         key = target.buffer, target.offset
         if key not in totals:
             total = register(parent, target, combine)
-            compensate = _is_float_sum(store) and not loop.is_innermost
+            compensate = _is_careful_sum(store) and is_long and not loop.is_innermost
             error = register(parent, target, el.add) if compensate else None
             totals[key] = total, error
             loop.reductions.append((total.buffer, combine))
-            after.append(Store(target, _corrected(total, error) if error else total, combine))
+            after.append(
+                Store(
+                    target,
+                    _corrected(total, error) if error else total,
+                    combine,
+                    store.position,
+                    store.is_careful,
+                )
+            )
         store.target, error = totals[key]
         if error:
             place = loop.body.index(store)

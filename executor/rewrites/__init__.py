@@ -9,6 +9,8 @@ from pijit.executor.rewrites.hoisting import hoist
 from pijit.executor.rewrites.products import Batcher
 from pijit.executor.rewrites.ranges import settled_comparisons
 from pijit.executor.rewrites.simplify import simplified
+from pijit.executor.rewrites.stencils import gather_stencils
+from pijit.executor.rewrites.totals import separate_totals
 from pijit.ir.analysis import buffer_owners, pruned, repeats
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Value
@@ -18,6 +20,9 @@ def optimised(graph: Graph) -> Graph:
     """A node that may return to Python gains the attribute `call`: its place in `python_calls`."""
     graph = _numbered(graph, itertools.count())
     graph = pruned(simplified(graph, settled_comparisons(graph)))
+    with Builder(graph).active():
+        separate_totals(graph)
+    graph = pruned(simplified(graph, {}))
     with Builder(graph).active():
         _rewrite_loops(graph, Bounds(), buffer_owners(graph.nodes))
     return pruned(graph)
@@ -44,7 +49,8 @@ def _rewrite_loops(graph: Graph, bounds: Bounds, owners: dict[Value, Value]) -> 
             continue
         graph.nodes += hoist(node, bounds, owners)
         with current().inside(graph):
+            gather_stencils(node, owners)
             batcher = Batcher(node, bounds, owners)
             batcher.run()
         graph.nodes += [node, *batcher.after.nodes]
-        owners |= buffer_owners(graph.nodes) | owners  # of the buffers that batching made
+        owners |= buffer_owners(graph.nodes, owners)  # of the buffers that were just made

@@ -1,4 +1,4 @@
-"""Moves array work that is the same in every trip out of its loop. C compilers do so for scalars."""
+"""Moves array work that every trip repeats out of its loop. The C compiler moves scalars."""
 
 from pijit.executor.rewrites.bounds import Bounds
 from pijit.ir.analysis import written_buffers
@@ -27,7 +27,9 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
     needed: set[Value] = set()
     moved = []
     for node in reversed(invariant):
-        if node.output in needed or (node.output.shape and node.output.type.kind is not Kind.BUFFER):
+        if node.output in needed or (
+            node.output.shape and node.output.type.kind is not Kind.BUFFER
+        ):
             needed.update(node.inputs)
             moved.append(node)
     body.nodes = [node for node in body.nodes if node not in moved]

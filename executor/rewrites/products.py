@@ -25,7 +25,9 @@ class Batcher:
         self._bounds = bounds.inside(self._body.inputs[0], loop.inputs[0])
         self._producers = {value: node for node in self._body.nodes for value in node.outputs}
         self._own = {*self._producers, *self._body.inputs}
-        self._symbols = symbols_in((self._body.inputs[0].type, *(n.binds() for n in self._body.nodes)))
+        self._symbols = symbols_in(
+            (self._body.inputs[0].type, *(n.binds() for n in self._body.nodes))
+        )
         self._trips, self.after = size_of(loop.inputs[0]), Graph("after")
         index = as_symbol(self._body.inputs[0].type.equals)
         assert index
@@ -109,7 +111,9 @@ class Batcher:
         if not (is_worth_it and _is_at_most(depth, THINNEST_SIDE) and self._only_adds(target)):
             return
         count = self._count() * depth
-        stacks = [buffers.allocate(move.filled(0, value.dtype, (count, n))) for n in source.output.shape]
+        stacks = [
+            buffers.allocate(move.filled(0, value.dtype, (count, n))) for n in source.output.shape
+        ]
         with current().inside(instead):
             factors = swap_last(source.inputs[0]), source.inputs[1]
             for stack, factor in zip(stacks, factors, strict=True):

@@ -104,14 +104,18 @@ _ORDERINGS = {
 
 
 def settled_comparisons(graph: Graph) -> dict[Value, bool]:
-    ranges = _Ranges(graph)
-    ranges.visit(graph)
-    return {value: truth for value, truth in ranges.truths.items() if truth is not None}
+    return {value: truth for value, truth in _Ranges(graph).truths.items() if truth is not None}
+
+
+def largest_values(graph: Graph) -> dict[Symbol, int]:
+    """Of the symbols that the graph binds."""
+    return _Ranges(graph).largest
 
 
 class _Ranges:
     def __init__(self, graph: Graph) -> None:
         self.truths: dict[Value, bool | None] = {}
+        self.largest: dict[Symbol, int] = {}
         self._values: dict[Value, Range | None] = {}  # None: it may not be a whole number
         self._symbols: dict[Symbol, Range] = {}
         for symbol, (_, axis) in graph.input_symbols().items():
@@ -121,6 +125,12 @@ class _Ranges:
                     low = max(low, right) if relation == ">=" else low
                     high = min(high, right) if relation == "<" else high
             self._symbols[symbol] = Range(low, high)
+        self.visit(graph)
+
+    def _bind(self, symbol: Symbol | None, found: Range) -> None:
+        if symbol:
+            self._symbols[symbol] = found
+            self.largest[symbol] = max(self.largest.get(symbol, 0), found.high)
 
     def _of(self, value: Value) -> Range | None:
         if value.shape or value.dtype.kind == "c":
@@ -154,7 +164,9 @@ class _Ranges:
                 for region in node.regions:
                     self.visit(region)
                 for place, result in enumerate(node.outputs):
-                    self._values[result] = _joined(*(self._of(r.outputs[place]) for r in node.regions))
+                    self._values[result] = _joined(
+                        *(self._of(r.outputs[place]) for r in node.regions)
+                    )
             elif len(node.outputs) == 1 and not node.output.shape:
                 self._visit_scalar(node)
 
@@ -175,16 +187,14 @@ class _Ranges:
         elif found is None or found == ANY or found | widest != widest:
             found = widest
         self._values[result] = found
-        if symbol := node.binds():
-            self._symbols[symbol] = found or ANY
+        self._bind(node.binds(), found or ANY)
 
     def _visit_loop(self, node: Node) -> None:
         (body,) = node.regions
         index, *carried = body.inputs
         limit = (self._of(node.inputs[0]) or ANY).high
         self._values[index] = trips = Range(0, max(limit - 1, 0) if limit <= EXACT else CREEPING)
-        if symbol := as_symbol(index.type.equals):
-            self._symbols[symbol] = trips
+        self._bind(as_symbol(index.type.equals), trips)
         for value, start in zip(carried, map(self._of, node.inputs[1:]), strict=True):
             start = start if value.dtype.kind in "iu" else None
             self._values[value] = _joined(self._values.get(value, start), start)

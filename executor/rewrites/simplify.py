@@ -4,19 +4,21 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pijit.executor.rewrites.bounds import Bounds, size_of
+from pijit.executor.rewrites.strength import in_cheaper_form
 from pijit.ir.analysis import repeats
-from pijit.ir.builder import Builder, current
+from pijit.ir.builder import Builder, current, result_types
 from pijit.ir.graph import Effect, Graph, Node, Primitive, Value
 from pijit.ir.sizes import Symbol
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import buffers, runtime
 from pijit.ops import elementwise as el
 
-DEAREST_SPECULATION = 20  # the cost of both sides of a branch, which then both run
+DEAREST_SPECULATION = 40  # the cost of both sides of a branch, which then both run
 LONGEST_SPECULATED = 4  # elements
 _FOLDED = {
     *(el.add, el.subtract, el.multiply, el.divide, el.negative, el.small_power, el.square),
@@ -35,7 +37,7 @@ def simplified(graph: Graph, truths: Mapping[Value, bool]) -> Graph:
     return result
 
 
-def _scalar(value: Value) -> object:
+def _scalar(value: Value) -> Any:
     """Its number, if it is a literal with no axes."""
     return None if value.shape else value.literal
 
@@ -90,7 +92,9 @@ class _Simplifier:
         if _speculation_cost(sides, self._bounds) > DEAREST_SPECULATION:
             return _copy(replace(node, regions=tuple(sides)), inputs)
         results = [_speculate(side, condition, not number) for number, side in enumerate(sides)]
-        return [_elementwise(el.where, (condition, *pair), {}) for pair in zip(*results, strict=True)]
+        return [
+            _elementwise(el.where, (condition, *pair), {}) for pair in zip(*results, strict=True)
+        ]
 
     def _loop(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
         (body,) = node.regions
@@ -126,27 +130,27 @@ def _copy(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
 
 
 def _elementwise(
-    primitive: Primitive, inputs: tuple[Value, ...], attributes: dict[str, object]
+    primitive: Primitive, inputs: tuple[Value, ...], attributes: dict[str, Any]
 ) -> Value:
     numbers = list(map(_scalar, inputs))
     if not primitive.cost:
         return inputs[0]
     if primitive in _FOLDED and all(number is not None for number in numbers):
-        result = primitive.infer(*(value.type for value in inputs), **attributes)
+        (result,) = result_types(primitive, inputs, attributes, ())
         try:
             with np.errstate(all="raise"):  # what warns is left to the running graph
-                return current().literal(primitive.numpy(*numbers, **attributes), result.dtype)  # type: ignore[union-attr]
+                return current().literal(primitive.numpy(*numbers, **attributes), result.dtype)
         except FloatingPointError:
             pass
     sizes = [size for size in map(size_of, inputs) if size is not None]
     if primitive in (el.add, el.subtract) and len(sizes) == 2:
         return runtime.size_value(sizes[0] + sizes[1] * (1 if primitive is el.add else -1))
+    if (cheaper := in_cheaper_form(primitive, inputs)) is not None:
+        return cheaper
     shape = el.broadcast_shape(*(value.shape for value in inputs))
     same = _unchanged_operand(primitive, inputs)
     if same is not None and same.shape == shape:
         return same
-    if primitive is el.mul_zero and any(n is not None and 0 < abs(n) < np.inf for n in numbers):  # type: ignore[arg-type]
-        primitive = el.multiply
     return primitive(*inputs, **attributes)
 
 
@@ -158,16 +162,26 @@ def _unchanged_operand(primitive: Primitive, inputs: tuple[Value, ...]) -> Value
     for one, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
         if primitive in (el.multiply, el.mul_zero) and _scalar(one) == 1:
             return None if one.type.is_complex else other
-        if primitive in (el.bitwise_and, el.bitwise_or) and one.dtype == BOOL:
-            if _scalar(one) is not None:
-                return other if bool(one.literal) == (primitive is el.bitwise_and) else one
+        if primitive is el.add and _is_identity_of_addition(one):
+            return other
+        is_logical = primitive in (el.bitwise_and, el.bitwise_or) and one.dtype == BOOL
+        if is_logical and _scalar(one) is not None:
+            return other if bool(one.literal) == (primitive is el.bitwise_and) else one
     return None
+
+
+def _is_identity_of_addition(value: Value) -> bool:
+    if _scalar(value) != 0 or value.type.is_complex:
+        return False
+    return not value.type.is_float or bool(np.signbit(value.literal))
 
 
 def _speculation_cost(sides: Sequence[Graph], bounds: Bounds) -> float:
     nodes = [node for side in sides for node in side.nodes]
     results = [value for side in sides for value in side.outputs]
-    return sum(_node_cost(node, bounds) for node in nodes) + sum(_elements(value) - 1 for value in results)
+    return sum(_node_cost(node, bounds) for node in nodes) + sum(
+        _elements(value) - 1 for value in results
+    )
 
 
 def _elements(value: Value) -> float:

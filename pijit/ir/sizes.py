@@ -265,7 +265,28 @@ def _atom_bound(atom: Atom) -> float:
         return min(left, right) if atom.function == "min" else max(left, right)
     if left < 0 or right < 0:
         return -math.inf
-    return left // atom.right if isinstance(atom.right, int) else 0
+    return left // atom.right if isinstance(atom.right, int) and atom.right else 0
+
+
+def upper_bound(dim: Dim, largest: Mapping[Symbol, int]) -> float:
+    """A number that `dim` is never above, given those of some symbols. It may be infinite."""
+
+    def of_atom(atom: Atom) -> float:
+        if isinstance(atom, Symbol):
+            return largest.get(atom, math.inf)
+        left, right = upper_bound(atom.left, largest), upper_bound(atom.right, largest)
+        if atom.function != "floordiv":
+            return min(left, right) if atom.function == "min" else max(left, right)
+        least = lower_bound(atom.right)
+        return max(left, 0) / max(least, 1) if least >= 0 else math.inf
+
+    total = 0.0
+    for monomial, factor in terms_of(dim).items():
+        if len(monomial) > 1 and min(map(_atom_bound, monomial)) < 0:
+            return math.inf
+        factors = list(map(of_atom if factor > 0 else _atom_bound, monomial))
+        total += 0 if 0 in factors else factor * math.prod(factors)
+    return total
 
 
 def is_nonnegative(dim: Dim) -> bool:

@@ -1,0 +1,130 @@
+"""Takes the costly steps that a recurrence does not wait for out of it, to run as vectors.
+
+The loop goes in blocks. What needs no earlier trip comes first, then the recurrence, and last what
+no later trip needs. Short arrays carry the values from one part to the next.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from pijit.executor.nests.dependence import accesses, carried, is_written
+from pijit.executor.nests.ir import (
+    Apply,
+    Buffer,
+    Element,
+    Expression,
+    Index,
+    Loop,
+    Repeat,
+    Role,
+    Statement,
+    Store,
+    cost_of,
+    expressions,
+    parts,
+    rewrite,
+    substituted,
+)
+from pijit.ir.sizes import Symbol, ceil_divide, smaller, symbols_in
+from pijit.ir.types import BOOL
+from pijit.ops import elementwise as el
+
+BLOCK = 128
+LIGHTEST = el.INLINED  # the cost of what is worth taking out
+
+
+def distributed(loop: Loop) -> Repeat | None:
+    stores: list[Any] = loop.body
+    if any(isinstance(part, Element) and part.indirect for part in expressions(loop.body)):
+        return None
+    parted = _Parts(loop, stores)
+    if not parted.early and not parted.late:
+        return None
+    block, nests = Symbol(f"{loop.variable.name}_block"), list[Statement]()
+    extent = (
+        loop.extent if loop.extent == BLOCK else smaller(BLOCK, loop.extent - BLOCK * block.size)
+    )
+    places = {loop.variable: BLOCK * block.size + parted.slot.size}
+    for part in filter(None, (parted.early, parted.middle, parted.late)):
+        body: list[Statement] = [*part]
+        rewrite(body, lambda leaf: substituted(leaf, places))
+        private = [buffer for buffer in accesses(body) if buffer.role is Role.REGISTER]
+        nests.append(Loop(parted.slot, extent, body, private=private, usual=BLOCK))
+    return Repeat(block, Index(ceil_divide(loop.extent, BLOCK)), (nests,))
+
+
+def _reads(expression: Expression) -> set[Buffer]:
+    return {part.buffer for part in parts(expression) if isinstance(part, Element)}
+
+
+class _Parts:
+    def __init__(self, loop: Loop, stores: list[Store]) -> None:
+        self.slot, self._index = Symbol(f"{loop.variable.name}_slot"), loop.variable
+        self.early, self.middle, self.late = list[Store](), list[Store](), list[Store]()
+        self._changing = {b for b, group in accesses([*stores]).items() if is_written(group)}
+        late = _unawaited(loop, stores)
+        self._own = {store.target.buffer for store in late}
+        for store in stores:
+            if store in late:
+                self.late.append(replace(store, value=self._kept_for_later(store.value, store)))
+            else:
+                self.middle.append(replace(store, value=self._found_earlier(store.value, store)))
+
+    def _carried_by(self, part: list[Store], value: Expression, like: Store) -> Element:
+        element = Element(Buffer(value.dtype, BLOCK), self.slot.size)
+        part.append(Store(element, value, position=like.position))
+        return element
+
+    def _found_earlier(self, value: Expression, store: Store) -> Expression:
+        if not isinstance(value, Apply) or cost_of(value) < LIGHTEST:
+            return value
+        if self._changing.isdisjoint(_reads(value)) and value.dtype != BOOL and self._varies(value):
+            return self._carried_by(self.early, value, store)
+        return replace(value, operands=tuple(self._found_earlier(x, store) for x in value.operands))
+
+    def _varies(self, value: Expression) -> bool:
+        leaves = (part for part in parts(value) if isinstance(part, Element | Index))
+        places = (leaf.of if isinstance(leaf, Index) else leaf.offset for leaf in leaves)
+        return self._index in symbols_in(tuple(places))
+
+    def _kept_for_later(self, value: Expression, store: Store) -> Expression:
+        if isinstance(value, Apply):
+            return replace(
+                value, operands=tuple(self._kept_for_later(x, store) for x in value.operands)
+            )
+        if not isinstance(value, Element) or (self._changing - self._own).isdisjoint(_reads(value)):
+            return value
+        for earlier in reversed(self.middle):
+            match earlier:
+                case Store(target) if target.buffer is value.buffer:
+                    break
+                case Store(target, Element(value.buffer, value.offset, None)) if (
+                    target.offset == self.slot.size
+                ):
+                    return target
+        return self._carried_by(self.middle, value, store)
+
+
+def _unawaited(loop: Loop, stores: list[Store]) -> list[Store]:
+    """The stores that only such stores read, if together they are worth a loop of their own."""
+    touched, dependent = accesses(loop.body), carried(loop)
+    targets = [store.target.buffer for store in stores]
+    late = [
+        store
+        for store in stores
+        if targets.count(buffer := store.target.buffer) == 1
+        and (buffer in loop.private or len(touched[buffer]) == 1)
+        and (buffer not in dependent or (store.combine and store.target.offset == 0))
+    ]
+    while True:
+        needed = set().union(*(_reads(store.value) for store in stores if store not in late))
+        if not (awaited := [store for store in late if store.target.buffer in needed]):
+            break
+        late = [store for store in late if store not in awaited]
+    steps = (part for store in late for part in parts(store.value) if isinstance(part, Apply))
+    return (
+        late
+        if any(step.primitive.cost >= el.DIVISION for step in steps)
+        and sum(cost_of(store.value) for store in late) >= 2 * LIGHTEST
+        else []
+    )

@@ -1,0 +1,123 @@
+"""Turns the user's loops over single elements into nests, where their trips can overlap."""
+
+from dataclasses import replace
+from typing import Any
+
+from pijit.executor.nests import recurrences, wavefronts
+from pijit.executor.nests.contraction import keep_in_registers
+from pijit.executor.nests.dependence import accesses, outside_of
+from pijit.executor.nests.ir import (
+    Bind,
+    Buffer,
+    Check,
+    Element,
+    Index,
+    Literal,
+    Loop,
+    Repeat,
+    Role,
+    Scope,
+    Statement,
+    Store,
+    apply,
+    expressions,
+    parts,
+    polynomial,
+    rewrite,
+    statements,
+    substituted,
+)
+from pijit.executor.nests.vectors import is_independent
+from pijit.ir.sizes import Symbol, ceil_divide, symbols_in, upper_bound
+from pijit.ir.types import BOOL, INT
+from pijit.ops import elementwise as el
+
+SHORTEST = 8  # trips
+BETWEEN_POLLS = 1 << 20  # trips, unless the size of an array limits them
+
+
+def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Repeat) and _is_on_scalars(statement):
+            _without_names(statement)
+            inner = statement.bodies[0]
+            shared = outside_of(statement, body, scope.shared)
+            failures, nest = Element(Buffer(INT, 1)), None
+            if len(inner) == 1 and isinstance(inner[0], Repeat):
+                nest = _two_loops(statement, _as_nest(inner[0], shared, scope, failures), scope)
+            elif loop := _as_nest(statement, shared, scope, failures):
+                nest = _one_loop(loop, scope)
+            if nest and failures.buffer in accesses([nest]):
+                none = Literal(0, INT)
+                check = Check(apply(el.equal, failures, none, dtype=BOOL))
+                result += [Store(failures, none), nest, check]
+                continue
+            statement = nest or statement
+        result.append(statement)
+    return result
+
+
+def _can_be_a_store(statement: Statement) -> bool:
+    """A check of floats guards no address, so it can wait. Its failure undoes the whole call."""
+    if isinstance(statement, Check):
+        return any(part.dtype.kind == "f" for part in parts(statement.value))
+    return isinstance(statement, Store)
+
+
+def _is_on_scalars(repeat: Repeat) -> bool:
+    return all(
+        _can_be_a_store(each)
+        or (isinstance(each, Repeat) and each.is_counted and each.start == 0)
+        or (isinstance(each, Bind) and polynomial(each.value) is not None)
+        for each in statements([repeat])
+    )
+
+
+def _without_names(repeat: Repeat) -> None:
+    """With their meanings in place of its symbols, so that addresses show how they move."""
+    (body,) = repeat.bodies
+    while bind := next((each for each in body if isinstance(each, Bind)), None):
+        body.remove(bind)
+        meaning: Any = {bind.symbol: polynomial(bind.value)}
+        rewrite(body, lambda leaf, meaning=meaning: substituted(leaf, meaning))  # type: ignore[misc]
+    for inner in body:
+        if isinstance(inner, Repeat):
+            _without_names(inner)
+
+
+def _as_nest(repeat: Repeat, shared: set[Buffer], scope: Scope, failures: Element) -> Loop | None:
+    """A copy. Scratch that nothing else uses is filled anew in each trip."""
+    if not all(map(_can_be_a_store, repeat.bodies[0])):
+        return None
+    counts = Literal(0, INT), Literal(1, INT)
+    stores: list[Statement] = [
+        Store(failures, apply(el.where, each.value, *counts), el.add)
+        if isinstance(each, Check)
+        else replace(each)
+        for each in repeat.bodies[0]
+    ]
+    shared = shared | {failures.buffer}
+    loop = Loop(repeat.index, repeat.value.of, stores)
+    loop.private = [b for b in accesses(stores) if b.role is Role.SCRATCH and b not in shared]
+    keep_in_registers(loop)
+    is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)
+    return loop if is_plain and upper_bound(loop.extent, scope.largest) >= SHORTEST else None
+
+
+def _one_loop(loop: Loop, scope: Scope) -> Statement | None:
+    if not is_independent(loop):
+        return recurrences.distributed(loop)
+    elements = (part for part in expressions(loop.body) if isinstance(part, Element))
+    is_short = upper_bound(loop.extent, scope.largest) <= BETWEEN_POLLS
+    if is_short or any(loop.variable in symbols_in(each.offset) for each in elements):
+        return loop
+    piece, count = Symbol(f"{loop.variable.name}_piece"), ceil_divide(loop.extent, BETWEEN_POLLS)
+    loop.restrict_to_piece(piece, BETWEEN_POLLS)
+    return Repeat(piece, Index(count), ([loop],))
+
+
+def _two_loops(outer: Repeat, row: Loop | None, scope: Scope) -> Statement | None:
+    if row is None or is_independent(row) or upper_bound(outer.value.of, scope.largest) < SHORTEST:
+        return None
+    return wavefronts.skewed(outer, row)

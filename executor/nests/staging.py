@@ -1,0 +1,152 @@
+"""Cuts a long body into stages, each a loop of its own over a block of elements.
+
+The operations on one element form a chain. A processor overlaps the chains of several only if the
+body is short. Bytes are widened in a stage apart, since a vector holds as many elements as fit of
+the narrowest type, and the wide ones would then spill.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pijit.executor.nests.dependence import accesses, is_written
+from pijit.executor.nests.ir import (
+    Apply,
+    Buffer,
+    Element,
+    Expression,
+    Loop,
+    Role,
+    Statement,
+    Store,
+    apply,
+    estimate,
+    expressions,
+    rewrite,
+    work,
+)
+from pijit.executor.nests.vectors import is_independent
+from pijit.ir.sizes import Symbol, ceil_divide, symbols_in
+from pijit.ir.types import BOOL, DType
+from pijit.ops import elementwise as el
+
+BLOCK, SHORTEST = 64, 16
+STAGE_WORK = 45
+
+_BLOCK = Symbol("stage_block")
+
+
+def stage(body: list[Statement]) -> list[Statement]:
+    for loop in body:
+        if isinstance(loop, Loop):
+            is_leaf = loop.is_innermost
+            loop.body = loop.body if is_leaf else stage(loop.body)
+            if is_leaf and _gains(loop):
+                _cut(loop)
+    return body
+
+
+def _gains(loop: Loop) -> bool:
+    is_heavy = estimate(work(loop.body)) >= 2 * STAGE_WORK
+    is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)
+    return is_heavy and is_plain and loop.likely_extent >= SHORTEST and is_independent(loop)
+
+
+def _cut(loop: Loop) -> None:
+    """The loop becomes the one over blocks."""
+    variable, registers = loop.variable, set(loop.private)
+    piece = Loop(variable, loop.extent, [], loop.start)
+    piece.restrict_to_piece(_BLOCK, BLOCK)
+    sizes = (part.dtype.itemsize for part in expressions(loop.body) if part.dtype.kind == "f")
+    wide = np.dtype(f"i{max(sizes, default=8)}")
+    stages = _grouped(_with_named_steps(loop.body, registers))
+    stages = [each for each in (_widened(loop, stages, wide, registers), *stages) if each]
+    uses = Counter(buffer for each in stages for buffer in accesses(each) if buffer in registers)
+    arrays = {
+        buffer: Buffer(wide if buffer.dtype == BOOL else buffer.dtype, BLOCK)
+        for buffer, count in uses.items()
+        if count > 1
+    }
+
+    def change(leaf: Any) -> Any:
+        if not isinstance(leaf, Element) or leaf.buffer not in arrays:
+            return leaf
+        return Element(arrays[leaf.buffer], variable.size - piece.start)
+
+    def read(leaf: Any) -> Any:
+        return _converted(change(leaf), leaf.dtype)
+
+    loop.body = []
+    for stores in stages:
+        for store in stores:
+            assert isinstance(store, Store)
+            target = change(store.target)
+            rewrite([store], read)
+            store.target = target if isinstance(store.target, Apply) else store.target
+            store.value = _converted(store.value, target.dtype)
+        private = [buffer for buffer in accesses(stores) if buffer in registers]
+        loop.body.append(replace(piece, body=stores, private=private, reductions=[]))
+    loop.usual = None if loop.usual is None else ceil_divide(loop.usual, BLOCK)
+    loop.variable, loop.start, loop.extent = _BLOCK, 0, ceil_divide(loop.extent, BLOCK)
+    loop.private, loop.is_vector = list(arrays.values()), False
+
+
+def _converted(value: Expression, dtype: DType) -> Expression:
+    return value if value.dtype == dtype else apply(el.convert, value, dtype=dtype)
+
+
+def _in_register(
+    value: Expression, like: Store, stores: list[Statement], registers: set[Buffer]
+) -> Element:
+    registers.add(register := Buffer(value.dtype, 1, Role.REGISTER))
+    stores.append(Store(Element(register), value, position=like.position))
+    return Element(register)
+
+
+def _with_named_steps(body: list[Any], registers: set[Buffer]) -> list[Statement]:
+    """Each costly function gets a store of its own, after which a stage can end."""
+    stores: list[Statement] = []
+
+    def shortened(value: Expression, store: Store) -> Expression:
+        if not isinstance(value, Apply):
+            return value
+        step = replace(value, operands=tuple(shortened(x, store) for x in value.operands))
+        is_named = step.primitive.cost >= el.INLINED and value is not store.value
+        return _in_register(step, store, stores, registers) if is_named else step
+
+    for store in body:
+        stores.append(replace(store, value=shortened(store.value, store)))
+    return stores
+
+
+def _grouped(stores: list[Statement]) -> list[list[Statement]]:
+    stages: list[list[Statement]] = [[]]
+    for store in stores:
+        if stages[-1] and estimate(work([*stages[-1], store])) > STAGE_WORK:
+            stages.append([])
+        stages[-1].append(store)
+    return stages
+
+
+def _widened(
+    loop: Loop, stages: list[list[Statement]], wide: DType, registers: set[Buffer]
+) -> list[Statement]:
+    """A first stage that loads the narrow elements, which the others then take from it."""
+    touched, first = accesses(loop.body), list[Statement]()
+    loaded: dict[tuple[Buffer, Any], Element] = {}
+
+    def change(leaf: Any) -> Any:
+        is_narrow = isinstance(leaf, Element) and leaf.dtype.itemsize <= 2 and not leaf.indirect
+        if not is_narrow or leaf.buffer in registers or is_written(touched[leaf.buffer]):
+            return leaf
+        if loop.variable not in symbols_in(leaf.offset):
+            return leaf
+        if (key := (leaf.buffer, leaf.offset)) not in loaded:
+            loaded[key] = _in_register(_converted(leaf, wide), Store(leaf, leaf), first, registers)
+        return _converted(loaded[key], leaf.dtype)
+
+    for stores in stages:
+        rewrite(stores, change)
+    return first

@@ -1,0 +1,63 @@
+"""Gives a counted loop one piece of tape for all its trips, which then need not run in order."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pijit.executor.nests.ir import Bind, Control, Element, Move, Repeat, Statement, rewrite
+from pijit.ir.sizes import symbols_in
+
+LONGEST_TAPE = 2**34  # elements; a longer loop is meant to be left early
+
+
+class _Site(NamedTuple):
+    move: Move
+    around: list[tuple[list[Statement], Control]]  # from the outside in, each in its body
+
+
+def join_tapes(body: list[Statement]) -> None:
+    by_stack = defaultdict(list)
+    for site in _sites(body, []):
+        by_stack[site.move.stack].append(site)
+    for sites in by_stack.values():
+        if [site.move.is_push for site in sites] == [True, False]:
+            while len(limits := set(map(_limit, sites))) == 1 and None not in limits:
+                for site in sites:
+                    _leave_loop(site)
+
+
+def _sites(body: list[Statement], around: list[tuple[list[Statement], Control]]) -> Iterator[_Site]:
+    for statement in body:
+        if isinstance(statement, Move):
+            yield _Site(statement, list(around))
+        elif isinstance(statement, Control):
+            for inner in statement.bodies:
+                yield from _sites(inner, [*around, (body, statement)])
+
+
+def _limit(site: _Site) -> Any:
+    """That of the loop around it, if each trip moves as much."""
+    loop = site.around[-1][1] if site.around else None
+    if not isinstance(loop, Repeat) or not loop.is_counted:
+        return None
+    own = {loop.index, *(each.symbol for each in loop.bodies[0] if isinstance(each, Bind))}
+    size = site.move.piece.size * loop.value.of
+    is_possible = not isinstance(size, int) or size < LONGEST_TAPE
+    return loop.value.of if is_possible and own.isdisjoint(symbols_in(size)) else None
+
+
+def _leave_loop(site: _Site) -> None:
+    move, (body, loop) = site.move, site.around.pop()
+    assert isinstance(loop, Repeat)
+    trips, piece = loop.value.of, move.piece
+    skipped = piece.size * (loop.index.size if move.is_push else trips - 1 - loop.index.size)
+
+    def change(leaf: Any) -> Any:
+        is_moved = isinstance(leaf, Element) and leaf.buffer is piece
+        return replace(leaf, offset=leaf.offset + skipped) if is_moved else leaf
+
+    loop.bodies[0].remove(move)
+    rewrite(loop.bodies[0], change)
+    piece.size *= trips
+    body.insert(body.index(loop), move)

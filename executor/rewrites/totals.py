@@ -1,0 +1,93 @@
+"""Finds a loop's running sums and extremes, however deep in branches and loops they are updated.
+
+Such a trip gives `total + f(0)` in place of `f(total)`. Its own part then waits for no other trip.
+"""
+
+import math
+
+import numpy as np
+
+from pijit.ir.analysis import all_nodes, repeats
+from pijit.ir.builder import current
+from pijit.ir.graph import Graph, Node, Primitive, Value
+from pijit.ir.types import FLOAT, INT
+from pijit.ops import elementwise as el
+
+_STARTS = {  # for floats and for integers
+    el.add: (-0.0, 0),
+    el.maximum: (-math.inf, np.iinfo(INT).min),
+    el.minimum: (math.inf, np.iinfo(INT).max),
+}
+_PREFERS = {el.maximum: el.greater, el.minimum: el.less}
+
+
+def separate_totals(graph: Graph) -> None:
+    for loop in filter(repeats, all_nodes(graph.nodes)):
+        (body,) = loop.regions
+        for place, total in enumerate(body.inputs):
+            if place and not total.shape and total.dtype in (FLOAT, INT):
+                found = (each for each in _STARTS if _is_total(body, place, each))
+                if (combine := next(found, None)) and body.outputs[place] is not total:
+                    _separate(body, place, combine)
+
+
+def _separate(body: Graph, place: int, combine: Primitive) -> None:
+    total = body.inputs[place]
+    start = current().literal(_STARTS[combine][total.dtype == INT], total.dtype)
+    for node in all_nodes(body.nodes):
+        node.inputs = tuple(start if value is total else value for value in node.inputs)
+        for region in node.regions:
+            region.outputs = [start if value is total else value for value in region.outputs]
+    with current().inside(body):
+        body.outputs[place] = combine(total, body.outputs[place])
+
+
+def _is_total(
+    body: Graph, place: int, combine: Primitive, outer: frozenset[Value] = frozenset()
+) -> bool:
+    """Whether that carried value is only combined with others. No `outer` total may be used."""
+    if any(value in outer for node in body.nodes for value in node.uses()):
+        return False
+    reached = _followed(body, {body.inputs[place]}, combine)
+    return reached == [place] and outer.isdisjoint(body.outputs)
+
+
+def _followed(region: Graph, totals: set[Value], combine: Primitive) -> list[int] | None:
+    """The places of the outputs that are totals. None if one is used in any other way."""
+    totals, tests = set(totals), dict[Value, tuple[Value, ...]]()
+    for node in region.nodes:
+        used = [value in totals for value in node.inputs]
+        if node.primitive is el.where and tests.get(node.inputs[0]) == node.inputs[1:]:
+            totals.add(node.output)  # as Python's `max` and `min` pick
+        elif not tests.keys().isdisjoint(node.uses()):
+            return None
+        elif totals.isdisjoint(node.uses()):
+            continue
+        elif node.primitive is _PREFERS.get(combine) and used == [False, True]:
+            tests[node.output] = node.inputs
+        elif (places := _passed_on(node, used, totals, combine)) is None:
+            return None
+        else:
+            totals.update(node.outputs[place] for place in places)
+    places = [place for place, value in enumerate(region.outputs) if value in totals]
+    return places if tests.keys().isdisjoint(region.outputs) else None
+
+
+def _passed_on(
+    node: Node, used: list[bool], totals: set[Value], combine: Primitive
+) -> list[int] | None:
+    if repeats(node):
+        places = [place for place, is_used in enumerate(used) if is_used]
+        is_total = len(places) == 1 and not used[0]
+        return (
+            places
+            if is_total and _is_total(node.regions[0], places[0], combine, frozenset(totals))
+            else None
+        )
+    if node.regions:
+        then, otherwise = (_followed(region, totals, combine) for region in node.regions)
+        return then if then == otherwise else None
+    is_step = node.primitive is combine and used.count(True) == 1
+    is_step |= node.primitive is el.subtract and combine is el.add and used == [True, False]
+    is_step |= node.primitive is el.where and used == [False, True, True]
+    return [0] if is_step and not node.output.shape else None

@@ -1,0 +1,31 @@
+"""Vectors, wavefronts, threads and split recurrences, against CPython and finite differences.
+
+`PIJIT_TEST_PROGRAMS` sets how many run, and `PIJIT_TEST_SEED` the first seed.
+"""
+
+import os
+
+import pytest
+from oracle import call_compiled, strictly
+from random_sweeps import generate
+from test_random_loops import assert_slopes
+
+import pijit
+
+FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "6"))
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_sweep(seed):
+    function, source, samples = generate(seed)
+    print(source)
+    both = strictly(pijit.value_and_grad, function, "c", (0, 1, 2))
+    jitted = strictly(pijit.jit, function, "c")
+    for sample in samples:
+        expected = pytest.approx(function(*sample), rel=1e-9, abs=1e-9)
+        assert call_compiled(jitted, "c", *sample) == expected
+    for sample in samples[: 1 + seed % 2]:
+        value, gradients = call_compiled(both, "c", *sample)
+        assert value == pytest.approx(function(*sample), rel=1e-9, abs=1e-9)
+        assert_slopes(function, sample, gradients)
