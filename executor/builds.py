@@ -131,6 +131,7 @@ def _place(request: _Request) -> None:
         request.context.cache_hits += 1
         _deliver(request, lambda: result)
     else:
+        worker.start()
         _pending[request] = None
         GENERATE.submit(functools.partial(_build, request))
 

@@ -126,6 +126,12 @@ def fulfil(orders: list[Order]) -> list[dict[str, Any]]:
     return service.fulfil(orders, orders[0].terms.own_code)
 
 
+def start() -> None:
+    """Early, and in the caller's thread: another would wait for the GIL at each system call."""
+    with contextlib.suppress(OSError):  # `fulfil` deals with that
+        _started()
+
+
 def bequeath(orders: list[Order]) -> None:
     """Leave work for the worker to do when this process has ended."""
     with contextlib.suppress(OSError):  # then a later run does it
