@@ -30,6 +30,7 @@ class Context:
 
     backend: str
     wait: bool = False
+    is_automatic: bool = False  # nobody asked for it: it runs natively or not at all, and exactly
     calls: int = 0
     native_calls: int = 0
     compiles: int = 0
@@ -64,7 +65,7 @@ def request_kernel(
         if not terms.compiler:
             _warn_of_no_compiler(toolchain.why_no_compiler())
         elif tuple(terms.compiler) not in _useless_compilers:
-            order = kernel_order(serialize(graph), layouts, terms)
+            order = kernel_order(serialize(graph), layouts, terms, context.is_automatic)
             _place(_Request(order, context, take, graph.name))
 
 

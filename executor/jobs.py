@@ -14,12 +14,12 @@ from pijit.ir.serial import deserialize, serialize
 from pijit.ir.verifier import verify
 
 
-def kernel(terms: Terms, form: Form, layouts: list[int]) -> bytes:
+def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
     with _timeline.span("optimise", form["graph"]["name"]):
         verify(graph := deserialize(form))
         source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.has_blas))
     with _timeline.span("compile", graph.name):
-        return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit)
+        return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
 
 
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:

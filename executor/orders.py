@@ -41,8 +41,8 @@ class Order(NamedTuple):
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def kernel_order(form: Form, layouts: Any, terms: Terms) -> Order:
-    return Order("kernel", [without_positions(form)[0], list(map(int, layouts))], terms)
+def kernel_order(form: Form, layouts: Any, terms: Terms, is_exact: bool = False) -> Order:
+    return Order("kernel", [without_positions(form)[0], list(map(int, layouts)), is_exact], terms)
 
 
 def without_positions(form: Form) -> tuple[Form, list[Any]]:

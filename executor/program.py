@@ -36,6 +36,10 @@ Results = tuple[Any, ...]  # whether the run was native, and then the outputs
 _requesting = ForkSafeLock()
 
 
+class NotCompiled(SideExit):
+    """An automatic function's graph has no native code yet."""
+
+
 class _NativeCodeIsReady(Exception):
     pass
 
@@ -135,6 +139,8 @@ class Program:
             GENERATE.drain()
             GENERATE.raise_pending_error()
         if not self._kernels.get(layouts):
+            if self._context.is_automatic:
+                raise NotCompiled("the native code is not ready")
             # A long loop starts again natively, which is sooner than going on.
             with contextlib.suppress(_NativeCodeIsReady):
                 is_ready = functools.partial(self._kernels.get, layouts)

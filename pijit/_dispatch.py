@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
@@ -65,6 +65,7 @@ class Dispatcher:
         self.function, self.options, self.context, self.home = function, options, context, home
         self.name = options.names.function
         self.root = Point(self, options.names, home, is_outermost=True)
+        self.capture: Callable[[Request, bool], Capture] = capture
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
         self.reports: Counter[_reports.Report] = Counter()
@@ -116,28 +117,31 @@ class Plan:
         self.stops: dict[int, Point] = {}
         self.calls: set[int] = set()  # those whose callees have plans too
         self.encoded: dict[Any, CodeType] = {}
-        self._dropped: set[int] = set()
+        self.dropped: set[int] = set()
 
     def _position(self, line: int) -> Position:
         return Position(self.code.co_filename, line, self.code.co_name)
 
     def extend(self, unit: int, is_call: bool) -> None:
-        if not can_be_split(self.code) or len(self._dropped) >= MOST_DROPPED_STOPS:
+        if not can_be_split(self.code) or len(self.dropped) >= MOST_DROPPED_STOPS:
             return
         listing, flow = listing_of(self.code), flow_of(self.code)
         wanted = listing.points_after(unit, flow.points) | flow.loop_starts()
-        new = wanted - self._dropped - self.stops.keys()
+        new = wanted - self.dropped - self.stops.keys()
         if new or (is_call and unit not in self.calls):
             self.calls |= {unit} if is_call else set()
-            points = {}
-            for number in new:
-                line = listing.units[number].instrs[-1].lineno or self.code.co_firstlineno
-                names = Names(f"{self.code.co_name}_from_{line}", [])
-                points[number] = Point(self._dispatcher, names, self._position(line), self, number)
-            self.stops, self.encoded = self.stops | points, {}
+            self.add_stops(new)
+
+    def add_stops(self, numbers: Iterable[int]) -> None:
+        units, points = listing_of(self.code).units, {}
+        for number in numbers:
+            line = units[number].instrs[-1].lineno or self.code.co_firstlineno
+            names = Names(f"{self.code.co_name}_from_{line}", [])
+            points[number] = Point(self._dispatcher, names, self._position(line), self, number)
+        self.stops, self.encoded = self.stops | points, {}
 
     def drop(self, number: int) -> None:
-        self._dropped.add(number)
+        self.dropped.add(number)
         self.stops = {each: point for each, point in self.stops.items() if each != number}
         self.encoded = {}
 
@@ -158,7 +162,7 @@ class Point:
         self._plan, self._number, self._is_outermost = plan, number, is_outermost
         self.entries: list[Entry] = []
         self.is_given_up = False
-        self._history = SizeHistory()
+        self.history = SizeHistory()
         self._latest: Variant | None = None
         self._misses = self._voids = self._graphs = self._errors = self._visits = 0
         self._gain = 0.0
@@ -228,7 +232,8 @@ class Point:
         if self._dispatcher.options.fullgraph:
             raise GraphBreakError(str(_reports.of_break(why)))
         self.is_given_up = True
-        _settings.warn(str(_reports.of_break(why)))
+        if not self._dispatcher.context.is_automatic:
+            _settings.warn(str(_reports.of_break(why)))
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
         dispatcher, options = self._dispatcher, self._dispatcher.options
@@ -245,12 +250,12 @@ class Point:
             return None
         is_recording = bool(self._plan and self._plan.is_recording)
         request = Request(
-            *(function, args, kwargs, self._number, self._names, self._history),
+            *(function, args, kwargs, self._number, self._names, self.history),
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
         try:
-            captured = capture(request, options.fullgraph)
+            captured = dispatcher.capture(request, options.fullgraph)
         except Exception as error:  # noqa: BLE001 - reported by settle_fault
             dispatcher.fault = error, self
             return None

@@ -29,9 +29,15 @@ DEEPEST_FOLLOWED = 16  # calls; deeper ones would use up the recursion limit too
 _SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=None)
 
 
-def finish(dispatcher: Dispatcher, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def finish(
+    dispatcher: Dispatcher,
+    start: Any,
+    args: Any,
+    kwargs: dict[str, Any],
+    session: "Session | None" = None,
+) -> Any:
     """The rest of a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
-    session = Session(dispatcher)
+    session = session or Session(dispatcher)
     token = _SESSION.set(session)
     try:
         result = session.finish(start, args, kwargs)
@@ -232,7 +238,7 @@ class Session:
     def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
         """`latest` holds what the frame last gave, so that nothing else keeps its objects alive."""
         while type(latest[0]) is Stopped:
-            outcome = self._enter(_place_of(function, latest.pop()))
+            outcome = self._enter(place_of(function, latest.pop()))
             if not outcome.places:
                 return outcome.result
             latest.append(self._step(outcome.places, not outcome.has_failed))
@@ -259,7 +265,7 @@ def _function_of(code: types.CodeType, like: types.FunctionType) -> types.Functi
     return types.FunctionType(code, like.__globals__, like.__name__, None, like.__closure__)
 
 
-def _place_of(function: types.FunctionType, stopped: Stopped) -> Place:
+def place_of(function: types.FunctionType, stopped: Stopped) -> Place:
     stack, variables, cells, point = stopped
     code = function.__code__
     for name in code.co_freevars:

@@ -21,6 +21,7 @@ from pijit.tracer.outside import Wrapper
 from pijit.tracer.resumption import Outcome
 
 _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
+OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one
 
 
 class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
@@ -116,6 +117,8 @@ def compiled(
     jitted.plain, jitted._dispatcher, jitted._made_by = function, dispatcher, (make, keywords)
     if type(like) is types.FunctionType:
         jitted._twin = _twin_of(like)  # another process looks it up by name
+    for observer in OBSERVERS:
+        observer(jitted)
     return jitted
 
 

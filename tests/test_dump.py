@@ -92,7 +92,7 @@ def test_all_stages_are_shown_by_default(gradient):
 def test_c_is_what_the_worker_compiles(gradient, monkeypatch):
     sources = []
     monkeypatch.setattr(
-        toolchain, "build_kernel", lambda _, text, limit: sources.append(text) or b""
+        toolchain, "build_kernel", lambda _, text, *rest: sources.append(text) or b""
     )
     runner = gradient._dispatcher.variants[0].runner
     terms = SimpleNamespace(compiler=[], time_limit=None, has_blas=find_blas() is not None)

@@ -59,7 +59,7 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
     install = sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile"
     call(*install, "--target", site, requirement(source))
     shutil.rmtree(source)
-    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"pijit"}
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"pijit", "bin"}
     for folder, package in [("pijit", ""), ("tracer", "tracer"), ("executor", "executor")]:
         for file in (ROOT / folder).rglob("*"):
             if file.suffix in (".py", ".c", ".h", ".typed", ".js", ".css", ".html", ".LICENSE"):
@@ -68,4 +68,5 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
     for name in ("executor.py", "tracer.py"):
         (project / name).write_text("OWNER = 'user'\n")
     (project / "main.py").write_text(SCRIPT)
-    call(sys.executable, "main.py", site, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
+    command = site / "bin/pijit", "run", "main.py", site
+    call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})

@@ -1,5 +1,6 @@
 """One try at tracing a call, or the rest of a frame, with a given strategy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +53,9 @@ class Request(NamedTuple):
     library: str | None
     is_outermost: bool  # its graph's result is that of the jitted function
     is_transform: bool  # so the Tensors that it reads seldom need a gradient of their own
+    steps: Iterator[int] | None = (
+        None  # counts the instructions traced, and may raise to end it all
+    )
 
 
 @dataclass

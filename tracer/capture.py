@@ -1,6 +1,7 @@
 """Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -71,7 +72,7 @@ class Capture:
 
 
 def capture(request: Request, must_be_whole: bool) -> Capture:
-    strategy = Strategy(request.library)
+    strategy = Strategy(request.library, steps=request.steps or itertools.count())
     if request.tensors.lift:
         strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
     failures: list[Failure] = []

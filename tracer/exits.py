@@ -34,7 +34,8 @@ FOLLOWS = "consequence"  # the kind of a break that only follows from one alread
 _LIBRARIES = sorted(
     {f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")}, reverse=True
 )
-_OWN_FOLDERS = (f"{Path(__file__).parent}/", f"{Path(host.__file__).parents[1]}/")
+_TRACER = Path(__file__).parent  # in a checkout the three packages lie side by side
+_OWN_FOLDERS = (f"{_TRACER}/", f"{_TRACER.parent}/executor/", f"{Path(host.__file__).parents[1]}/")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,7 +10,8 @@ __attribute__((visibility("hidden"))) double pj_negative_zero = -0.0;
 __attribute__((visibility("hidden"))) int64_t pj_one = 1; /* likewise hides a stride */
 
 /* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere they stay scalar. */
-#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && \
+    !defined(PJ_EXACT)
 #define PJ_LIBM __attribute__((const, nothrow, simd("notinbranch")))
 #else
 #define PJ_LIBM __attribute__((const, nothrow))

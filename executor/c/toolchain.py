@@ -24,6 +24,7 @@ _KERNEL = [
     *("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fwrapv", "-fno-builtin"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
 ]
+_EXACT = ["-ffp-contract=off", "-DPJ_EXACT"]  # each operation rounds as it does in CPython
 # Of each group, the first that the compiler accepts.
 _OPTIONAL = [
     [["-march=native"], ["-mcpu=native"]],
@@ -58,8 +59,10 @@ def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
 
 
 @functools.lru_cache(maxsize=64)
-def build_kernel(compiler: tuple[str, ...], source: str, time_limit: float) -> bytes:
-    arguments = [*_KERNEL, *_tuning(compiler, time_limit), "-x", "c", "-"]
+def build_kernel(
+    compiler: tuple[str, ...], source: str, time_limit: float, is_exact: bool
+) -> bytes:
+    arguments = [*_KERNEL, *_tuning(compiler, time_limit), *_EXACT * is_exact, "-x", "c", "-"]
     return _library(compiler, arguments, source, time_limit)
 
 

@@ -91,3 +91,10 @@ PJ_INLINE float pj_log_tail_f32(float z) {
     }
 PJ_TRANSCENDENTAL(f32, float, uint32_t, f, 23, 127, 0x1.62e4p-1f, 1.4286068e-06f, -104.f, 89.f, 10.f)
 PJ_TRANSCENDENTAL(f64, double, uint64_t, , 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746., 710., 20.)
+
+#ifdef PJ_EXACT /* the C library's, which `math` calls too */
+PJ_UNARY(exp) PJ_UNARY(log) PJ_UNARY(tanh)
+#define pj_exp_f64 exp
+#define pj_log_f64 log
+#define pj_tanh_f64 tanh
+#endif

@@ -6,16 +6,18 @@ break, and its errors and tracebacks are the genuine ones.
 
 import inspect
 import itertools
+import opcode
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode
-from bytecode.instr import CellVar, Instr, Label
+from bytecode.instr import CellVar, FreeVar, Instr, Label
 
 from pijit.tracer.cpython import VERSION
 from pijit.tracer.cpython.listing import (
+    UNGATED,
     Slot,
     Stack,
     Unit,
@@ -28,6 +30,7 @@ from pijit.tracer.cpython.listing import (
 
 _STATE = "<state>"  # no variable of the user's has this name
 _SPARE_SLOTS = 6
+_LOAD_CELL = "LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST"
 _INSPECT_THE_INTERPRETER = {
     *("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "settrace"),
     *("getrefcount", "get_objects", "get_referrers", "setrecursionlimit"),
@@ -35,6 +38,7 @@ _INSPECT_THE_INTERPRETER = {
     *("builtins", "__builtins__"),  # which pijit's own code needs at each stop
 }
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_JUMPS_BACK = {number for name, number in opcode.opmap.items() if "BACKWARD" in name}
 _KEPT = (
     *("argnames", "argcount", "posonlyargcount", "kwonlyargcount", "flags"),
     *("name", "qualname", "cellvars", "freevars", "docstring"),
@@ -70,10 +74,15 @@ class Hooks(NamedTuple):
     operate: Callable[[tuple[Any, ...]], Any] | None = None  # the operands, then the function
     iterable: Callable[[Any], Any] | None = None
     manager: Callable[[Any], Any] | None = None
+    gates: Mapping[int, object] = {}  # a stop with a gate is taken only while that is true
 
 
 def suspends(code: CodeType) -> bool:
     return bool(code.co_flags & _SUSPENDS)
+
+
+def has_loop(code: CodeType) -> bool:
+    return not _JUMPS_BACK.isdisjoint(code.co_code[::2])
 
 
 def can_be_split(code: CodeType) -> bool:
@@ -95,12 +104,67 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
         elif not start or item.number > first:
             added: list[Any] = []
             if item.number in stops:
-                added.append(instr("JUMP_FORWARD", stub := Label()))
-                stubs += _located([stub, *_stop(code, item)], item)
+                added += _jump(stub := Label(), hooks.gates.get(item.number))
+                stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
             if start and item.number == start.point:
                 added += _raising(entry) if start.raises else [entry]
             items += _located([*added, *_hooked(item, hooks)], item)
     return _assembled(code, listing.bytecode, start, items + stubs)
+
+
+def gated(code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any], Any]) -> CodeType:
+    """It runs as the original does, until it comes to a gate that is true.
+
+    There the frame lets go of its variables and calls `take_over((stopped, globals, *closure))`.
+    That gives `(False, result)`, or `(True, error)` to be raised without a trace of this frame.
+    """
+    listing = listing_of(code)
+    items: list[Any] = []
+    stubs: list[Any] = []
+    for item in listing.items:
+        if not isinstance(item, Unit):
+            items.append(item)
+            continue
+        if item.number in gates:
+            items += _located(_jump(stub := Label(), gates[item.number]), item)
+            stubs += _located([stub, *_stopped(code, item), *_handing_over(code, take_over)], item)
+        if item.name == "AS_CALLEE" and items[-1].name == "LOAD_ATTR":
+            items[-1] = _method_load(items[-1])
+        else:
+            items += item.instrs
+    made = _assembled(code, listing.bytecode, None, items + stubs)
+    UNGATED[made] = code
+    return made
+
+
+def _method_load(load: Instr) -> Instr:
+    """CPython's own form, which makes no bound method."""
+    if VERSION == (3, 11):
+        return Instr("LOAD_METHOD", load.arg, location=load.location)
+    argument: Any = load.arg
+    return Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
+
+
+def _handing_over(code: CodeType, take_over: Callable[[Any], Any]) -> list[Any]:
+    items: list[Any] = [instr("LOAD_CONST", globals), *applying(operator.call)]
+    items += [instr(_LOAD_CELL, FreeVar(name)) for name in code.co_freevars]
+    items.append(instr("BUILD_TUPLE", 2 + len(code.co_freevars)))
+    for name in code.co_varnames:
+        if name not in code.co_cellvars:
+            items += [instr("LOAD_CONST", None), instr("STORE_FAST", name)]
+    items += [*applying(take_over), instr("UNPACK_SEQUENCE", 2), *_jump_if_true(raises := Label())]
+    return [*items, instr("RETURN_VALUE"), raises, instr("RERAISE", 0)]
+
+
+def _jump(target: Label, gate: object | None) -> list[Instr]:
+    if gate is None:
+        return [instr("JUMP_FORWARD", target)]
+    return [instr("LOAD_CONST", gate), *_jump_if_true(target)]
+
+
+def _jump_if_true(target: Label) -> list[Instr]:
+    name = "POP_JUMP_FORWARD_IF_TRUE" if VERSION == (3, 11) else "POP_JUMP_IF_TRUE"
+    return [*([instr("TO_BOOL")] if VERSION >= (3, 13) else []), instr(name, target)]
 
 
 def _located(items: list[Any], unit: Unit) -> list[Any]:
@@ -126,7 +190,7 @@ def _assembled(
         made.argnames = [_parameter(code)]
         made.argcount, made.posonlyargcount, made.kwonlyargcount = 1, 0, 0
         made.flags &= ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    depth = code.co_stacksize + _SPARE_SLOTS + len(code.co_cellvars)
+    depth = code.co_stacksize + _SPARE_SLOTS + len(code.co_cellvars + code.co_freevars)
     concrete = made.to_concrete_bytecode(compute_exception_stack_depths=False)
     return concrete.to_code(stacksize=depth, compute_exception_stack_depths=False)
 
@@ -158,17 +222,16 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
     return _located([*items, instr("DELETE_FAST", _STATE), instr("JUMP_FORWARD", entry)], unit)
 
 
-def _stop(code: CodeType, unit: Unit) -> list[Instr]:
+def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
     assert unit.stack is not None
     items = [instr("BUILD_LIST", 0)]
     for slot in reversed(unit.stack):
         taken = instr("STORE_FAST", _STATE) if slot is Slot.NULL else instr("LIST_APPEND", 1)
         items += [instr("SWAP", 2), taken]
     items += [instr("LOAD_CONST", locals), *applying(operator.call)]
-    load = "LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST"
-    items += [instr(load, CellVar(name)) for name in code.co_cellvars]
+    items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
     items += [instr("BUILD_TUPLE", len(code.co_cellvars)), instr("LOAD_CONST", unit.number)]
-    return [*items, instr("BUILD_TUPLE", 4), *applying(Stopped), instr("RETURN_VALUE")]
+    return [*items, instr("BUILD_TUPLE", 4), *applying(Stopped)]
 
 
 def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:

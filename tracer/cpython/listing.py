@@ -166,9 +166,12 @@ def _after(unit: Unit, stack: Stack, jumps: bool) -> Stack:
     return (*slots[: len(slots) - len(unit.leaves)], *unit.leaves)
 
 
+UNGATED: dict[CodeType, CodeType] = {}  # code with gates is read as the code that it was made from
+
+
 @per_code
 def listing_of(code: CodeType) -> Listing:
-    return Listing(code)
+    return listing_of(UNGATED[code]) if code in UNGATED else Listing(code)
 
 
 def _grouped(items: list[Any]) -> Iterator[Unit | Label | TryBegin | TryEnd]:

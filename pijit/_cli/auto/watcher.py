@@ -1,0 +1,254 @@
+"""Taking over a function's frames at its open gates, for as long as that pays."""
+
+import functools
+import time
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from pijit import _session
+from pijit._cli.auto.company import is_alone
+from pijit._cli.auto.gates import Stretch, make_quick, make_traceable, stretches_of
+from pijit._cli.auto.tracing import Budget, History, OutOfTime
+from pijit._dispatch import Dispatcher, Plan
+from pijit._errors import SideExit
+from pijit._jit import jit
+from pijit._wrapper import dispatcher_of
+from pijit.autograd import recorder
+from pijit.executor.program import NotCompiled
+from pijit.executor.queues import GENERATE
+from pijit.tracer.cpython.encoder import Hooks, Start, encode, gated
+from pijit.tracer.cpython.listing import listing_of
+from pijit.tracer.resumption import Outcome, Place
+
+FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # seconds with closed gates after a setback, and each next
+# The compiler has a low priority. Where it finds no free core, the script takes turns with it.
+PATIENCE = 1.0  # seconds
+# Going to a graph and back takes some 15 µs, so it must not happen much more often than this.
+SHORTEST_LAP, LAPS_JUDGED = 60e-6, 200
+SHORTEST_CALL, CALLS_TIMED, TIME_FOR_TIMING = 30e-6, 30, 0.02
+
+_ASSIGNED: set[str] = set()  # the attributes, globals and cells that any function assigns
+
+
+class Trial:
+    """Whole calls are timed in CPython, and then natively."""
+
+    def __init__(self) -> None:
+        self.plain: list[float] = []
+        self.native: list[float] = []
+
+    @staticmethod
+    def has_enough(times: list[float]) -> bool:
+        return len(times) >= CALLS_TIMED or sum(times) > TIME_FOR_TIMING
+
+    @property
+    def has_failed(self) -> bool:
+        if not self.has_enough(self.plain):
+            return False
+        plain = _typical(self.plain)
+        return plain < SHORTEST_CALL or (
+            self.has_enough(self.native) and _typical(self.native) > plain
+        )
+
+
+def _typical(times: list[float]) -> float:
+    """The mean without the longest, which may have been the first or have been interrupted."""
+    usual = sorted(times)[: max(len(times) * 9 // 10, 1)]
+    return sum(usual) / len(usual)
+
+
+class Watcher:
+    """One for each function of the script. `code` is the function's, with gates."""
+
+    def __init__(self, code: types.CodeType, budget: Budget) -> None:
+        self.whole, self.loops = stretches_of(code)
+        self.gates = {each.entrance: each.gate for each in (self.whole, *self.loops)}
+        self.code = gated(code, self.gates, self.take_over)
+        self.hot: list[Stretch] = []
+        self.paused_until: float | None = None
+        self._budget, self._trial = budget, Trial()
+        self._histories: dict[int, History] = {}
+        self._is_in_call = self._waits = False
+        self._pause, self._laps, self._laps_began = FIRST_PAUSE, 0, 0.0
+        if code.co_name != "__init__":
+            _ASSIGNED.update(self._stored(self.whole, "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))
+
+    @functools.cached_property
+    def dispatcher(self) -> Dispatcher:
+        """Of a function with no closure and no globals, so that it keeps nothing alive."""
+        cells = tuple(types.CellType() for _ in self.code.co_freevars)
+        function = types.FunctionType(self.code, {}, self.code.co_qualname, closure=cells)
+        dispatcher = dispatcher_of(jit(function))
+        dispatcher.context.is_automatic, dispatcher.capture = True, self._budget.capture
+        return dispatcher
+
+    def open(self, stretch: Stretch) -> None:
+        stretch.is_tried = True
+        self.hot.append(stretch)
+        self.reopen(waits=False)
+
+    def reopen(self, waits: bool) -> None:
+        self.paused_until, self._laps, self._waits = None, 0, waits
+        for stretch in self.hot:
+            stretch.gate[:] = [True]
+
+    def pause(self) -> None:
+        for stretch in self.hot:
+            stretch.gate.clear()
+        self.paused_until = time.perf_counter() + self._pause
+        self._pause *= PAUSE_GROWTH
+
+    def close(self, *stretches: Stretch) -> None:
+        self.hot = [each for each in self.hot if each not in stretches]
+        for stretch in stretches:
+            stretch.is_tried = True
+            stretch.gate.clear()
+
+    def postpone(self, point: int, seconds: float) -> None:
+        """Until the budget allows a trace that is longer than the one that was cut short."""
+        for stretch in [each for each in self.hot if point in each.points] or self.hot:
+            self.close(stretch)
+            stretch.is_tried, stretch.trace_time = False, 2.5 * seconds
+
+    def is_hot_at(self, point: int) -> bool:
+        return self.paused_until is None and any(point in each.points for each in self.hot)
+
+    def take_over(self, state: tuple[Any, ...]) -> tuple[bool, Any]:
+        stopped, scope, *cells = state
+        function = types.FunctionType(self.code, scope, closure=tuple(cells))
+        place = _session.place_of(function, stopped)
+        place.variables = dict(place.variables)
+        stopped[0].clear()  # the first frame must not keep the objects alive
+        stopped[1].clear()
+        if was_in_call := self._is_in_call:  # each level would use up more of the recursion limit
+            self.close(self.whole, *self.loops)
+        self._is_in_call = True
+        try:
+            return False, self._finish(place, stays_in_cpython=was_in_call)
+        except BaseException as error:  # noqa: BLE001 - the first frame raises it again
+            _session.hide_own_frames(error)
+            return True, error
+        finally:
+            self._is_in_call = was_in_call
+
+    def _finish(self, place: Place, stays_in_cpython: bool) -> Any:
+        dispatcher, trial = self.dispatcher, self._trial
+        dispatcher.context.calls += 1
+        is_whole = place.point == self.whole.entrance and self.whole in self.hot
+        is_timed = is_whole and not trial.has_enough(trial.native)
+        is_plain = is_timed and not trial.has_enough(trial.plain)
+        if is_plain:
+            self._history_at(place.point).observe(place.variables)
+        session = _Session(self, stays_in_cpython or is_plain)
+        graphs, began = len(dispatcher.variants), time.thread_time()
+        result = _session.finish(dispatcher, place, (), {}, session)
+        if is_timed and self.paused_until is None and graphs == len(dispatcher.variants):
+            (trial.plain if is_plain else trial.native).append(time.thread_time() - began)
+            if trial.has_failed:
+                self.close(self.whole)
+        return result
+
+    def prepare(self, place: Place) -> None:
+        """For a graph that may be run from there."""
+        if self._waits:
+            self._waits = False
+            GENERATE.drain(PATIENCE)
+        if place.function.__code__ is self.code and place.point in self.gates:
+            self._prepare_gate(place)
+        if self._laps % LAPS_JUDGED == 0:  # a loop that keeps coming back is better left to CPython
+            began, self._laps_began = self._laps_began, time.thread_time()
+            if self._laps and self._laps_began - began < LAPS_JUDGED * SHORTEST_LAP:
+                self.close(*(each for each in self.hot if each is not self.whole))
+        self._laps += 1
+
+    def _prepare_gate(self, place: Place) -> None:
+        plan = self.dispatcher.plan(self.code, False)
+        make_traceable(place.stack)
+        if place.point in plan.dropped:
+            self.close(*(each for each in self.hot if each.entrance == place.point))
+            return
+        if place.point not in plan.stops:
+            plan.add_stops([place.point])
+        plan.stops[place.point].history = self._history_at(place.point)
+
+    def _history_at(self, point: int) -> History:
+        if point not in self._histories:
+            loops = (loop for loop in self.loops if point in loop.points)
+            counters = _ASSIGNED.union(*(self._stored(loop, "STORE_FAST") for loop in loops))
+            self._histories[point] = History(counters)
+        return self._histories[point]
+
+    def _stored(self, stretch: Stretch, *kinds: str) -> set[str]:
+        units = listing_of(self.code).units
+        stores = (units[point] for point in stretch.points if units[point].name in kinds)
+        return {getattr(unit.argument, "name", unit.argument) for unit in stores}
+
+
+class _Session(_session.Session):
+    """Its frames go to graphs only within what is hot."""
+
+    def __init__(self, watcher: Watcher, stays_in_cpython: bool) -> None:
+        super().__init__(watcher.dispatcher)
+        self._watcher, self._stays_in_cpython = watcher, stays_in_cpython
+
+    def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        outcome = self._enter(start)
+        if not outcome.places:
+            return outcome.result
+        return self._resume(outcome.places, not outcome.has_failed)
+
+    def callee(self, target: Any) -> Any:
+        """Other functions have gates of their own."""
+        return super().callee(target) if self._shown else target
+
+    def _is_recording(self) -> bool:
+        self._dispatcher.records = False  # Tensors would behave otherwise under the recorder
+        return super()._is_recording()
+
+    def _note_exit(self, reason: SideExit) -> None:
+        if not isinstance(reason, NotCompiled):
+            super()._note_exit(reason)
+
+    def _enter(self, place: Place) -> Outcome:
+        watcher, outcome = self._watcher, Outcome(False, [place], has_failed=True)
+        if self._stays_in_cpython:
+            self._stays_in_cpython = False
+            return outcome
+        if not recorder.is_active() and is_alone():
+            watcher.prepare(place)
+            try:
+                outcome = super()._enter(place)
+            except OutOfTime as error:
+                place.error = error  # as it is inside a `try`
+            if isinstance(cut := place.error, OutOfTime):
+                place.error, outcome.has_failed = None, True
+                watcher.postpone(place.point, cut.seconds)
+                return outcome
+        if outcome.has_failed:
+            watcher.pause()
+        return outcome
+
+    def _step(self, places: Sequence[Place], may_stop: bool) -> Any:
+        if places[0].function.__code__ is self._watcher.code:
+            may_stop &= self._watcher.is_hot_at(places[0].point)
+        for place in places:
+            plan = self._dispatcher.plan(place.function.__code__, False)
+            if not may_stop or place.point in plan.dropped:
+                make_quick(place.stack)
+        return super()._step(places, may_stop)
+
+    def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
+        """The function's own stops all have gates, so that a frame can cool and heat up again."""
+        watcher = self._watcher
+        if plan.code is not watcher.code or plan.is_recording:
+            return super()._encoded(plan, start, may_stop)
+        key = start, may_stop, *watcher.hot
+        if (code := plan.encoded.get(key)) is None:
+            gates = {loop.entrance: loop.gate for loop in watcher.loops}
+            for stretch in watcher.hot if may_stop else ():
+                gates |= dict.fromkeys(stretch.points & plan.stops.keys(), stretch.gate)
+            gates = {point: gate for point, gate in gates.items() if point not in plan.dropped}
+            hooks = Hooks(_session.follow, (), gates=gates)
+            code = plan.encoded[key] = encode(plan.code, start, gates, hooks)
+        return code

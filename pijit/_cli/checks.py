@@ -1,0 +1,179 @@
+"""What `pijit doctor` looks at."""
+
+import enum
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit import _settings
+from pijit._errors import CompileError
+from pijit._jit import jit, stats
+from pijit.executor import cache
+from pijit.executor.c import loader, toolchain
+from pijit.tracer import cpython
+
+TIME_LIMIT = 20  # seconds, for another program to say what it is
+
+
+class Verdict(enum.Enum):
+    FINE = "ok"
+    NOTE = "note"
+    PROBLEM = "problem"  # it costs native speed
+
+
+class Finding(NamedTuple):
+    topic: str
+    verdict: Verdict
+    text: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        line = f"{self.topic:9} {self.verdict.value:8} {self.text}"
+        return f"{line}\n{'':18} remedy: {self.remedy}" if self.remedy else line
+
+
+def findings() -> Iterator[Finding]:
+    for check in (_python, _compiler, _native, _blas, _threads, _gpu, _mpi, _cache):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            finding = check()
+        yield finding
+        for warning in caught:
+            yield Finding(finding.topic, Verdict.NOTE, str(warning.message).removeprefix("pijit: "))
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def _python() -> Finding:
+    versions = ", ".join(f"{name} {_version(name)}" for name in ("pijit", "numpy", "bytecode"))
+    python = f"{platform.python_implementation()} {platform.python_version()}"
+    text = f"{python} on {platform.system()} {platform.machine()}; {versions}"
+    if cpython.IS_SUPPORTED:
+        return Finding("Python", Verdict.FINE, text)
+    return Finding("Python", Verdict.PROBLEM, text, "use CPython 3.11 to 3.15")
+
+
+def _compiler() -> Finding:
+    try:
+        command = toolchain.find_compiler()
+    except ValueError as error:
+        return Finding("compiler", Verdict.PROBLEM, f"CC cannot be read: {error}", "correct it")
+    if command:
+        name = (_output_of(*command, "--version") or ["it gives no version"])[0]
+        return Finding("compiler", Verdict.FINE, f"{shlex.join(command)}: {name}")
+    if chosen := _settings.compiler_command():
+        text, remedy = f"CC names {chosen[0]!r}, which is not found", "correct CC, or unset it"
+    else:
+        text, remedy = "none is found", "install GCC or Clang, or run `pip install ziglang`"
+    return Finding("compiler", Verdict.PROBLEM, f"{text}, so all runs on NumPy", remedy)
+
+
+def _sum_of_squares(x: Any) -> Any:
+    return (x * x).sum()
+
+
+def _native() -> Finding:
+    """The whole way of a call, with no help from the cache."""
+    if _settings.disabled():
+        return Finding("native", Verdict.PROBLEM, "PIJIT_DISABLE is set", "unset it")
+    if (backend := os.environ.get("PIJIT_BACKEND") or "c") != "c":
+        return Finding("native", Verdict.PROBLEM, f"PIJIT_BACKEND is {backend!r}", "unset it")
+    function, began = jit(_sum_of_squares, wait=True), time.perf_counter()
+    usual = os.environ.copy()
+    os.environ.update(PIJIT_CACHE_SIZE="0", PIJIT_STRICT="1")
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            is_right = function(np.arange(4.0)) == 14
+        reason = str(caught[0].message).removeprefix("pijit: ") if caught else "it did not run"
+    except (CompileError, ValueError) as error:
+        is_right, reason = False, str(error)
+    finally:
+        os.environ.clear()
+        os.environ.update(usual)
+    if is_right and stats(function).native_calls:
+        text = f"a test function was compiled and run in {time.perf_counter() - began:.1f} s"
+        return Finding("native", Verdict.FINE, text)
+    remedy = "set CC to a working GCC or Clang, and TMPDIR to a folder that allows programs"
+    return Finding("native", Verdict.PROBLEM, reason.strip(), remedy)
+
+
+def _blas() -> Finding:
+    built: Any = np.show_config("dicts")
+    library = built.get("Build Dependencies", {}).get("blas", {})
+    name = f"{library.get('name', 'unknown')} {library.get('version', '')}".strip()
+    if blas := loader.find_blas():
+        threads = "" if blas.set_threads else ", but cannot control its threads"
+        return Finding("BLAS", Verdict.FINE, f"NumPy's {name}; native code calls it{threads}")
+    text = f"native code cannot reach NumPy's ({name}), so matrix products are slower"
+    return Finding("BLAS", Verdict.NOTE, text, "install NumPy from PyPI or conda-forge")
+
+
+def _threads() -> Finding:
+    count, cores = _settings.thread_count(), os.cpu_count() or 1
+    text = f"{count} for native code, on a machine with {cores} logical core{'s' * (cores > 1)}"
+    if count > cores:
+        return Finding("threads", Verdict.NOTE, text, "lower PIJIT_NUM_THREADS, or unset it")
+    return Finding("threads", Verdict.FINE, text)
+
+
+def _gpu() -> Finding:
+    names = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    found = f"{', '.join(names) or 'no NVIDIA GPU is found'}; {_installed('cupy')}"
+    return Finding("GPU", Verdict.NOTE, f"{found}; pijit does not use a GPU yet")
+
+
+def _mpi() -> Finding:
+    launcher = shutil.which("mpiexec") or shutil.which("mpirun") or "no mpiexec is found"
+    found = f"{launcher}; {_installed('mpi4py')}"
+    return Finding("MPI", Verdict.NOTE, f"{found}; pijit does not use MPI yet")
+
+
+def _cache() -> Finding:
+    remedy = "set PIJIT_CACHE_DIR to a folder that you can write to"
+    try:
+        info = cache.info()
+        if not info.limit:
+            return Finding("cache", Verdict.NOTE, "it is switched off", "unset PIJIT_CACHE_SIZE")
+        if info.problem:
+            return Finding("cache", Verdict.PROBLEM, *info.problem.rsplit("; ", 1))
+        nearest = next(each for each in (info.folder, *info.folder.parents) if each.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        text = f"{_settings.cache_folder()} cannot be used: {error.strerror}"
+        return Finding("cache", Verdict.PROBLEM, text, remedy)
+    sizes = f"{megabytes(info.size)} of {megabytes(info.limit)}"
+    return Finding("cache", Verdict.FINE, f"{info.folder}: {info.entries} entries, {sizes}")
+
+
+def _version(distribution: str) -> str:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return "of unknown version"
+
+
+def _installed(package: str) -> str:
+    """Without importing it, which for mpi4py would start MPI."""
+    return f"{package} is {'' if importlib.util.find_spec(package) else 'not '}installed"
+
+
+def _output_of(*command: str) -> list[str]:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=TIME_LIMIT, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return done.stdout.strip().splitlines()

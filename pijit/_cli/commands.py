@@ -1,0 +1,187 @@
+"""The commands. Each docstring is that command's help."""
+
+import atexit
+import contextlib
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from pijit import _settings
+from pijit._cli import checks
+from pijit._cli.auto.rewrite import Rewriter
+from pijit._cli.ledger import Ledger
+from pijit._cli.sampling import Listener, Times, start_sampling
+from pijit._cli.script import Script, UsageError
+from pijit._cli.summary import summary
+from pijit._wrapper import OBSERVERS
+from pijit.dump import FORMATS, render, wants_colour
+from pijit.executor import cache as compile_cache
+from pijit.executor.profiler import profile
+
+Command = Callable[[Namespace], int]
+_EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in FORMATS}
+
+
+def run(options: Namespace) -> int:
+    """Run a script as Python would, then say what was compiled and where the time went."""
+    script, times = _script(options), Times()
+    trace = Path(options.profile).absolute() if options.profile else None
+    if trace:
+        _check_output(trace, script)
+    ledger, rewriter = _start(script, options, [] if options.quiet else [times.sample])
+    errors, process, began = _copy_of(2), os.getpid(), time.perf_counter()
+
+    def summarise() -> None:
+        if os.getpid() == process:
+            seconds = time.perf_counter() - began
+            with contextlib.suppress(OSError, ValueError, AttributeError):  # closed or replaced
+                sys.stdout.flush()
+            with contextlib.suppress(BrokenPipeError), errors:
+                errors.write(summary(ledger.rows(), times, seconds, _why_nothing(rewriter)))
+                errors.write(f"\n{profiled.summary()}" if profiled else "")
+
+    if not options.quiet:
+        atexit.register(summarise)  # after the script's threads and its own handlers
+    with profile() if trace else contextlib.nullcontext() as profiled:
+        ending = script.run(rewriter.rewritten if rewriter else None)
+    if trace and profiled and os.getpid() == process:
+        with _beside(ending):
+            _save(trace, profiled.save)
+    return _ended(ending)
+
+
+def dump(options: Namespace) -> int:
+    """Run a script, then show each stage of compiling its functions."""
+    script = _script(options)
+    path = Path(options.output).absolute() if options.output else None
+    format = options.format or _EXTENSIONS.get(path.suffix.lower() if path else "", "text")
+    if path:
+        _check_output(path, script)
+    else:  # standard output carries the dump alone
+        stream = _copy_of(1, None if format == "text" else "utf-8")
+        os.dup2(2, 1)
+    (ledger, rewriter), process = _start(script, options, []), os.getpid()
+    ending = script.run(rewriter.rewritten if rewriter else None)
+    if os.getpid() == process:
+        with _beside(ending):
+            if not (functions := ledger.functions()):
+                raise UsageError(f"nothing was compiled: {_why_nothing(rewriter)}")
+            text = _rendered(functions, format, options, colour=not path and wants_colour(stream))
+            if path:
+                _save(path, lambda file: file.write_text(text, "utf-8", "backslashreplace"))
+                print(f"pijit dump: wrote {path}", file=sys.stderr)
+            else:
+                with contextlib.suppress(BrokenPipeError), stream:
+                    stream.write(text)
+    return _ended(ending)
+
+
+def cache(options: Namespace) -> int:
+    """Show or empty the compile cache."""
+    try:
+        info = compile_cache.clear() if options.action == "clear" else compile_cache.info()
+    except OSError as error:
+        raise UsageError(
+            f"can't {'clear' if options.action == 'clear' else 'read'} the cache: {error}"
+        ) from None
+    size = checks.megabytes(info.size)
+    if options.action == "clear":
+        print(f"removed {info.entries} entries, {size}, from {info.folder}")
+        return 0
+    limit = checks.megabytes(info.limit) if info.limit else "0, so the cache is switched off"
+    print(f"folder:  {info.folder}\nentries: {info.entries}\nsize:    {size}\nlimit:   {limit}")
+    if info.problem:
+        print(f"it is not used: {info.problem}")
+    return 0
+
+
+def doctor(options: Namespace) -> int:
+    """Check this machine, and give the remedy for whatever is missing."""
+    findings = []
+    for finding in checks.findings():
+        print(finding, flush=True)
+        findings.append(finding)
+    return int(any(finding.verdict is checks.Verdict.PROBLEM for finding in findings))
+
+
+def _script(options: Namespace) -> Script:
+    words = options.script[options.script[:1] == ["--"] :]
+    if not words:
+        options.parser.error(f"the name of a {'module' if options.m else 'script'} is needed")
+    return Script(words[0], options.m, words[1:])
+
+
+def _start(
+    script: Script, options: Namespace, listeners: list[Listener]
+) -> tuple[Ledger, Rewriter | None]:
+    ledger = Ledger(keeps_functions=options.command is dump)
+    rewriter = Rewriter(script.folder) if options.auto and not _settings.disabled() else None
+    OBSERVERS.append(ledger.note)
+    if rewriter:
+        rewriter.install()
+    script.load()  # which imports the packages around a module
+    start_sampling([*listeners, rewriter.steering.sample] if rewriter else listeners)
+    return ledger, rewriter
+
+
+def _why_nothing(rewriter: Rewriter | None) -> str:
+    if _settings.disabled():
+        return "PIJIT_DISABLE is set"
+    if rewriter is None:
+        return "no jitted function was called; add @pijit.jit to one, or pass --auto"
+    return rewriter.obstacle or "no loop or function of the script ran for long enough"
+
+
+@contextlib.contextmanager
+def _beside(ending: BaseException | None) -> Iterator[None]:
+    """If the script has failed too, its exit status is the one that counts."""
+    try:
+        yield
+    except UsageError as error:
+        if ending is None or (isinstance(ending, SystemExit) and not ending.code):
+            raise
+        print(f"pijit: {error}", file=sys.stderr)
+
+
+def _copy_of(descriptor: int, encoding: str | None = None) -> TextIO:
+    """The script may close or redirect the original."""
+    encoding = encoding or sys.stderr.encoding
+    return os.fdopen(os.dup(descriptor), "w", encoding=encoding, errors="backslashreplace")
+
+
+def _ended(ending: BaseException | None) -> int:
+    """Python turns the exception into its own exit status. The traceback has been shown."""
+    if ending is None:
+        return 0
+    sys.excepthook = lambda *_: None
+    raise ending
+
+
+def _check_output(path: Path, script: Script) -> None:
+    """Before a long run, rather than after it."""
+    if path.is_dir():
+        raise UsageError(f"can't write to {str(path)!r}: it is a folder")
+    if not path.parent.is_dir():
+        raise UsageError(f"can't write to {str(path)!r}: its folder does not exist")
+    if path.suffix == ".py" or path.resolve() == script.path.resolve():
+        raise UsageError(f"won't write over Python source, {str(path)!r}")
+
+
+def _rendered(functions: list[Any], format: str, options: Namespace, colour: bool) -> str:
+    try:
+        return render(
+            functions, format, functions=options.function, stages=options.stage, colour=colour
+        )
+    except ValueError as error:  # a name that is not there
+        raise UsageError(str(error)) from None
+
+
+def _save(path: Path, write: Callable[[Path], object]) -> None:
+    try:
+        write(path)
+    except OSError as error:
+        raise UsageError(f"can't write to {str(path)!r}: {error.strerror}") from None

@@ -1,0 +1,102 @@
+"""Looking at the main thread's stack about a hundred times a second."""
+
+import _thread
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from types import FrameType
+
+from pijit.autograd import eager
+from pijit.executor.numpy_backend import NumpyCode
+from pijit.executor.program import Program
+from pijit.executor.queues import WorkQueue
+from pijit.ir.graph import Position
+from pijit.tracer.capture import capture
+from pijit.tracer.exits import library_of
+from pijit.tracer.resumption import Invocation
+
+INTERVAL = 0.005  # seconds; getting the GIL may take as long again
+
+Listener = Callable[[list[FrameType], float], None]  # the frames, innermost first, and their time
+
+_ACTIVITIES = {
+    capture.__code__: "tracing",
+    WorkQueue.drain.__code__: "waiting for pijit's queues",
+    NumpyCode.run.__code__: "the NumPy back end",
+    eager.call.__code__: "Tensors outside jit",
+}
+_CALLERS_OF_KERNELS = (Invocation.run.__code__, Program._run_soonest.__code__)
+
+
+def start_sampling(listeners: Sequence[Listener]) -> None:
+    """In a thread that `threading` does not list, here and in each forked child."""
+
+    def start() -> None:
+        _thread.start_new_thread(_sample_forever, (_thread.get_ident(), listeners))
+
+    if listeners:
+        start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=start)
+
+
+def _sample_forever(thread: int, listeners: Sequence[Listener]) -> None:
+    now = time.perf_counter()
+    while True:
+        time.sleep(INTERVAL)
+        before, now = now, time.perf_counter()
+        _sample(sys._current_frames().get(thread), now - before, listeners)
+
+
+def _sample(frame: FrameType | None, seconds: float, listeners: Sequence[Listener]) -> None:
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    for listener in listeners:
+        listener(frames, seconds)
+
+
+def line_of(frame: FrameType) -> int:
+    """The jump that ends a loop, where most samples fall, may have no line of its own."""
+    earlier = (line for start, _, line in frame.f_code.co_lines() if line and start < frame.f_lasti)
+    return frame.f_lineno or [frame.f_code.co_firstlineno, *earlier][-1]
+
+
+class Times:
+    """Seconds by what was going on, and by the user's innermost line."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[tuple[str, Position], float] = defaultdict(float)
+
+    def sample(self, frames: list[FrameType], seconds: float) -> None:
+        depth = next((depth for depth, frame in enumerate(frames) if _is_users(frame)), None)
+        if depth is not None:
+            code = frames[depth].f_code
+            line = Position(code.co_filename, line_of(frames[depth]), code.co_name)
+            self.seconds[_activity(frames[:depth]), line] += seconds
+
+
+def _is_users(frame: FrameType) -> bool:
+    """A graph's calls to Python are disguised as the user's, but belong to no module."""
+    name = frame.f_globals.get("__name__")
+    is_scripts = name == "__main__" and frame.f_globals is vars(sys.modules["__main__"])
+    is_own = name not in (None, "__main__") and library_of(frame.f_code.co_filename) is None
+    return is_scripts or is_own
+
+
+def _activity(callees: list[FrameType]) -> str:
+    codes = [frame.f_code for frame in reversed(callees)]
+    if not codes:
+        return "CPython"
+    if codes[0].co_filename.startswith("<frozen importlib"):
+        return "importing"
+    if library_of(codes[0].co_filename) != "pijit":
+        return "CPython"
+    if found := next((_ACTIVITIES[code] for code in codes if code in _ACTIVITIES), None):
+        return found
+    if codes[-1].co_filename.startswith("<pijit") or codes[-1] in _CALLERS_OF_KERNELS:
+        return "native code"
+    return "calls from native code" if _CALLERS_OF_KERNELS[0] in codes else "pijit's own Python"

@@ -1,0 +1,70 @@
+"""What `pijit run` says at the end."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pijit._cli.ledger import Row
+from pijit._cli.sampling import Times
+from pijit._reports import Report
+from pijit.ir.graph import Position
+
+MOST_ROWS, MOST_REPORTS, MOST_TIMES = 20, 10, 8
+SMALLEST_SHARE = 0.02
+
+
+def summary(rows: Sequence[Row], times: Times, seconds: float, if_empty: str) -> str:
+    reports = list({report: None for row in rows for report in row.reports})
+    parts = [
+        [f"pijit: the script took {seconds:.2f} s"],
+        _functions(rows) if rows else [f"  nothing was compiled: {if_empty}"],
+        _reports(reports),
+        _times(times, seconds),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+
+
+def _functions(rows: Sequence[Row]) -> list[str]:
+    cells = [["function", "at", "calls", "native", "compiled", "from cache", "breaks"]]
+    for row in sorted(rows, key=lambda row: -row.calls)[:MOST_ROWS]:
+        breaks = sum(map(_is_break, row.reports))
+        numbers = row.calls, row.native_calls, row.compiles, row.cache_hits, breaks
+        cells.append([row.name, str(row.home or ""), *(f"{number:,}" for number in numbers)])
+    return _table(cells, "<<>>>>>") + _more(len(rows) - MOST_ROWS)
+
+
+def _is_break(report: Report) -> bool:
+    return report.title == "graph break"
+
+
+def _reports(reports: list[Report]) -> list[str]:
+    lines = [
+        f"  {f'{each.position}: ' if each.position else ''}{each.title} [{each.id}]: {each.why}"
+        for each in sorted(reports, key=_is_break, reverse=True)
+    ]
+    lines = list(dict.fromkeys(lines))
+    advice = "  `pijit dump --stage breaks` gives the cost of each, and a fix"
+    return lines and [*lines[:MOST_REPORTS], *_more(len(lines) - MOST_REPORTS), advice]
+
+
+def _times(times: Times, total: float) -> list[str]:
+    """By function, with its busiest line."""
+    functions: dict[tuple[str, ...], dict[Position, float]] = defaultdict(dict)
+    for (activity, line), seconds in times.seconds.copy().items():
+        functions[activity, line.file, line.function][line] = seconds
+    cells = [["seconds", "share", "spent in", "under", "mostly at"]]
+    for (activity, *_), lines in sorted(functions.items(), key=lambda x: -sum(x[1].values())):
+        seconds = sum(lines.values())
+        if (share := seconds / total) >= SMALLEST_SHARE:
+            line = max(lines, key=lines.__getitem__)
+            cells.append([f"{seconds:.2f}", f"{share:.0%}", activity, line.function, str(line)])
+    return _table(cells[: 1 + MOST_TIMES], ">><<<") if cells[1:] else []
+
+
+def _table(cells: list[list[str]], alignments: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [f"{alignment}{width}" for alignment, width in zip(alignments, widths, strict=True)]
+    return ["  " + "  ".join(map(format, row, formats)).rstrip() for row in cells]
+
+
+def _more(count: int) -> list[str]:
+    return [f"  and {count} more"] * (count > 0)

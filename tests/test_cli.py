@@ -1,0 +1,203 @@
+"""The command line, with Python itself as the judge of how a script is run."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pijit._cli import commands, main
+
+SURROUNDINGS = """\
+import atexit, pickle, sys, threading, time
+import queue  # pijit imports the library's; the one beside the script must win
+class Own: pass
+print(__name__, __file__, sys.argv, sys.path[0], __package__, __spec__ and __spec__.name, __doc__)
+print(sorted(globals()), type(__builtins__), queue.__file__)
+print(pickle.loads(pickle.dumps(Own)) is Own)
+threading.Thread(target=lambda: (time.sleep(0.05), print("late"))).start()
+atexit.register(print, "last", file=sys.stderr)
+sys.exit(int(sys.argv[1]))
+"""
+
+RAISES = """\
+import json
+import numpy as np
+import pijit
+
+def main():
+    @pijit.jit(backend="numpy")
+    def größe(x):
+        return json.dumps(float(np.sum(x * x)))  # <b>é
+    print("é", größe(np.ones(3)))
+    größe(None)
+
+main()
+"""
+
+# It goes on until the loop has turned native, which makes a call many times quicker.
+HOT = """\
+import marshal, time
+import helper
+
+def main():
+    began, slowest = time.monotonic(), 0
+    while time.monotonic() < began + 200:
+        start = time.thread_time()
+        result = helper.logistic(0.3, 300_000)
+        taken = time.thread_time() - start
+        slowest = max(slowest, taken)
+        if taken < slowest / 8:
+            return result
+
+print(main(), type(main), bool(marshal.dumps(main.__code__)))
+"""
+
+LOGISTIC = """\
+def logistic(x, steps):
+    for _ in range(steps):
+        x = 3.9 * x - 3.9 * x * x
+    return x
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+
+
+def pijit(*arguments, **options):
+    return python("-m", "pijit", *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [(["früh/app.py"], ["--auto"]), (["-m", "früh"], [])],
+    ids=["script", "package"],
+)
+def test_a_script_sees_what_python_shows_it(folder, words, flags):
+    (folder / "früh").mkdir()
+    for name in ("app.py", "__main__.py"):
+        (folder / "früh" / name).write_text(SURROUNDINGS)
+    (folder / "früh" / "queue.py").touch()
+    words = [*words, "7", "--auto", "--", "-h"]
+    expected, actual = python(*words), pijit("run", *flags, *words)
+    assert (actual.returncode, actual.stdout) == (7, expected.stdout)
+    assert actual.stderr.startswith("last\npijit: the script took")
+    assert "nothing was compiled" in actual.stderr
+
+
+def test_a_script_that_raises_keeps_its_traceback_and_gets_its_summary(folder):
+    source = f"# coding: latin-1\n{RAISES}".replace("\n", "\r\n")
+    (folder / "app.py").write_bytes(source.encode("latin-1"))
+    done = pijit("run", "--profile", "trace.json", "app.py")
+    traceback, summary = done.stderr.split("pijit: the script took")
+    assert (done.returncode, done.stdout) == (1, "é 3.0\n")
+    assert traceback == python("app.py").stderr and "TypeError" in traceback
+    assert re.search(r"größe +app.py:7 +2 +0 +0 +0 +1\n", summary)
+    assert "app.py:9: graph break [opaque-call]" in summary and "forward ms" in summary
+    assert json.loads((folder / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_script_that_raises_gets_its_dump_apart_from_its_output(folder):
+    (folder / "app.py").write_text(RAISES, encoding="utf-8-sig")
+    done = pijit("dump", "--format", "json", "--stage", "source", "--stage", "breaks", "app.py")
+    dumped = json.loads(done.stdout)
+    (function,) = dumped["subjects"]
+    assert done.returncode == 1 and done.stderr.startswith("é 3.0\nTraceback")
+    assert (function["name"], dumped["stages"]) == ("größe", ["source", "breaks"])
+    assert "# <b>é" in str(function["source"]) and function["breaks"]
+
+
+def test_the_output_files_name_chooses_the_format(folder):
+    source = "import os, pijit\nos.chdir('/')\nprint(pijit.grad(abs, backend='numpy')(-2.0))\n"
+    done = pijit("dump", "-o", "graph.dot", "-", input=source)
+    assert (done.returncode, done.stdout) == (0, "-1.0\n")
+    assert "digraph" in (folder / "graph.dot").read_text()
+
+
+def test_auto_compiles_a_hot_loop_and_keeps_its_result(folder):
+    (folder / "app.py").write_text(HOT)
+    (folder / "helper.py").write_text(LOGISTIC)
+    exec(LOGISTIC, plain := {})
+    done = pijit("run", "--auto", "app.py")
+    assert done.stdout == f"{plain['logistic'](0.3, 300_000)} <class 'function'> True\n"
+    assert re.search(r"\n  (main|logistic) +\w+.py:\d +\d+ +[1-9]", done.stderr), done.stderr
+    assert re.search(r"% +CPython +logistic +helper.py:\d", done.stderr)
+
+
+def test_ctrl_c_ends_it_as_it_ends_python():
+    done = pijit("run", "-q", "-", input="raise KeyboardInterrupt")
+    assert done.returncode == -signal.SIGINT and done.stderr.endswith("\nKeyboardInterrupt\n")
+
+
+def test_a_syntax_error_gets_pythons_message_alone(folder):
+    (folder / "app.py").write_text("print('é' +)\n", encoding="utf-8")
+    done = pijit("run", "--auto", "app.py")
+    assert (done.returncode, done.stderr) == (1, python("app.py").stderr)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "a command is needed"),
+        (["runn"], "invalid choice: 'runn'"),
+        (["run"], "the name of a script is needed"),
+        (["run", "--atuo", "app.py"], "unknown option --atuo"),
+        (["run", "absent.py"], "can't open 'absent.py': No such file"),
+        (["run", "."], "can't find a __main__ module"),
+        (["run", "-m", "absent.inner"], "no module named 'absent.inner'"),
+        (["run", "-m", "app.py"], "takes the name of a module"),
+        (["dump", "--format", "pdf", "app.py"], "invalid choice: 'pdf'"),
+        (["dump", "--stage", "all", "app.py"], "invalid choice: 'all'"),
+        (["dump", "-o", "absent/out.html", "app.py"], "its folder does not exist"),
+        (["dump", "-o", "app.py", "out.html"], "won't write over Python source"),
+        (["cache", "purge"], "invalid choice: 'purge'"),
+    ],
+)
+def test_bad_input_gets_one_line(words, message, capfd, monkeypatch):
+    monkeypatch.setattr(commands, "OBSERVERS", [])
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(SystemExit) as ending:
+        sys.exit(main(words))
+    output, errors = capfd.readouterr()
+    assert (ending.value.code, output, errors.count("\n")) == (2, "", 1) and message in errors
+
+
+def test_the_cache_is_shown_and_cleared(cache_folder, capsys):
+    cache_folder.mkdir(0o700)
+    (cache_folder / f"{'0' * 64}.entry").write_bytes(b"x" * 200_000)
+    (cache_folder / "notes.txt").touch()
+    assert [main(["cache", action]) for action in ("info", "clear", "info")] == [0, 0, 0]
+    told = re.findall(r"entries: \d|removed \d|0\.2 MB", capsys.readouterr().out)
+    assert told == ["entries: 1", "0.2 MB", "removed 1", "0.2 MB", "entries: 0"]
+    assert os.listdir(cache_folder) == ["notes.txt"]  # noqa: PTH208
+
+
+def verdicts(text):
+    return dict(re.findall(r"^(\w+) +(\w+)", text, re.M))
+
+
+def test_the_doctor_finds_a_sound_machine_sound(capsys):
+    assert main(["doctor"]) == 0
+    found = verdicts(text := capsys.readouterr().out)
+    assert list(found) == "Python compiler native BLAS threads GPU MPI cache".split()
+    assert found["native"] == "ok" and "does not use MPI yet" in text
+
+
+def test_the_doctor_gives_remedies(cache_folder):
+    cache_folder.mkdir()
+    cache_folder.chmod(0o777)
+    done = pijit("doctor", env=os.environ | {"CC": "no-such-cc"})
+    problems = [topic for topic, verdict in verdicts(done.stdout).items() if verdict == "problem"]
+    assert (done.returncode, problems, done.stderr) == (1, ["compiler", "native", "cache"], "")
+    assert "remedy: correct CC" in done.stdout and "remedy: run `chmod go-w`" in done.stdout
