@@ -24,6 +24,36 @@ for name, module in sys.modules.items():
     assert name.partition(".")[0] != "pijit" or module.__file__.startswith(sys.argv[1]), module
 """
 
+# Under --strict, an `ignore` that silences nothing is an error too.
+TYPED = """
+from typing import Any, assert_type
+import pijit
+
+def f(x: float, *, name: str = "") -> float:
+    return x
+
+class Model:
+    @pijit.jit
+    def loss(self, x: float) -> int:
+        return 1
+
+assert_type(pijit.jit(f)(1.0, name=""), float)
+assert_type(pijit.jit(wait=True)(f)(1.0), float)
+assert_type(Model().loss(1.0), int)
+assert_type(pijit.value_and_grad(f)(1.0), tuple[float, Any])
+assert_type(pijit.vjp(f, 1.0)[0], float)
+assert_type(pijit.jvp(f, [1.0], [1.0])[0], float)
+assert_type(pijit.checkpoint(f)(1.0), float)
+assert_type(next(pijit.prefetch([1])), int)
+pijit.jit(f)("one")  # type: ignore[arg-type]
+pijit.grad(f)(1.0, nam="")  # type: ignore[call-arg]
+pijit.value_and_grad(f)()  # type: ignore[call-arg]
+pijit.jacobian(f)("one")  # type: ignore[arg-type]
+pijit.hessian(f)("one")  # type: ignore[arg-type]
+pijit.vjp(f, "one")  # type: ignore[arg-type]
+pijit.custom_vjp(f, lambda *_: ())("one")  # type: ignore[arg-type]
+"""
+
 
 def call(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -70,3 +100,7 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
     (project / "main.py").write_text(SCRIPT)
     command = site / "bin/pijit", "run", "main.py", site
     call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
+    if requirement is wheel:
+        (project / "typed.py").write_text(TYPED)
+        command = sys.executable, "-m", "mypy", "--strict", "typed.py"
+        call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})

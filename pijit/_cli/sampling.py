@@ -89,12 +89,11 @@ def _is_users(frame: FrameType) -> bool:
 
 def _activity(callees: list[FrameType]) -> str:
     codes = [frame.f_code for frame in reversed(callees)]
-    if not codes:
-        return "CPython"
-    if codes[0].co_filename.startswith("<frozen importlib"):
+    libraries = [library_of(code.co_filename) for code in codes]
+    if any(code.co_filename.startswith("<frozen importlib") for code in codes):
         return "importing"
-    if library_of(codes[0].co_filename) != "pijit":
-        return "CPython"
+    if "pijit" not in libraries:
+        return next(filter(None, libraries), "CPython").removesuffix(".py")
     if found := next((_ACTIVITIES[code] for code in codes if code in _ACTIVITIES), None):
         return found
     if codes[-1].co_filename.startswith("<pijit") or codes[-1] in _CALLERS_OF_KERNELS:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 from pijit._errors import GradientError
 from pijit._transforms.reverse import grad
@@ -19,11 +19,14 @@ from pijit._transforms.sweeps import (
 from pijit._trees import leaves, leaves_like, with_leaves
 from pijit.tracer.calls import INTRINSICS, Tracer
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-def jvp(f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+
+def jvp(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[R, Any]:
     """`f(*args)`, and its derivative along the tangents, which are nested like the arguments."""
     code: Any = getattr(f, "__code__", type(f))
-    result: tuple[Any, Any] = _jitted_jvp(code)(f, args, tangents)
+    result: tuple[R, Any] = _jitted_jvp(code)(f, args, tangents)
     return result
 
 
@@ -66,8 +69,8 @@ def _over_floats(sweep: Sweep, tree: Any, derive: Callable[[list[Any]], Sequence
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, **options: Unpack[JitOptions]
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, **options: Unpack[JitOptions]
+) -> Callable[P, Any]:
     """A jitted function that gives dense derivatives, with the result's axes first.
 
     In place of each float of the result stands a tree like the argument. `f` runs once.
@@ -76,20 +79,20 @@ def jacobian(
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         return swept(_jacobian, f, args, kwargs, argnums)
 
-    result: Callable[..., Any] = transformed(derivatives, f, jacobian, options, argnums=argnums)
+    result: Callable[P, Any] = transformed(derivatives, f, jacobian, options, argnums=argnums)
     return result
 
 
 def hessian(
-    f: Callable[..., Any], argnums: Argnums = 0, **options: Unpack[JitOptions]
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, **options: Unpack[JitOptions]
+) -> Callable[P, Any]:
     """The `jacobian` of the gradient of the scalar `f`."""
     gradient = grad(f, argnums)
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         return swept(_jacobian, gradient, args, kwargs, argnums)
 
-    result: Callable[..., Any] = transformed(derivatives, f, hessian, options, argnums=argnums)
+    result: Callable[P, Any] = transformed(derivatives, f, hessian, options, argnums=argnums)
     return result
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Unpack
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
 
 from pijit._errors import GradientError
 from pijit._jit import jit
@@ -27,16 +27,20 @@ from pijit.tracer.calls import INTRINSICS, Tracer
 from pijit.tracer.gradients import TracedSweep
 from pijit.tracer.values import Intrinsic
 
+P = ParamSpec("P")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
 
 def grad(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     argnums: Argnums | None = 0,
     *,
     has_aux: bool = False,
     weights: Any = None,
     memory_budget: int | None = None,
     **options: Unpack[JitOptions],
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """A jitted function that gives the gradient of the scalar `f`, nested like the argument.
 
     A tuple `argnums` gives a tuple. With `has_aux`, `f` returns `(value, aux)` and the result is
@@ -50,19 +54,19 @@ def grad(
         _, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
         return (gradients, aux) if has_aux else gradients
 
-    result: Callable[..., Any] = transformed(gradient, f, grad, options, **keywords)
+    result: Callable[P, Any] = transformed(gradient, f, grad, options, **keywords)
     return result
 
 
 def value_and_grad(
-    f: Callable[..., Any],
+    f: Callable[P, R],
     argnums: Argnums | None = 0,
     *,
     has_aux: bool = False,
     weights: Any = None,
     memory_budget: int | None = None,
     **options: Unpack[JitOptions],
-) -> Callable[..., Any]:
+) -> Callable[P, tuple[R, Any]]:
     """Like `grad`, but it gives `(value, gradient)`, or `((value, aux), gradient)`."""
     keywords = _keywords(argnums, has_aux, weights, memory_budget)
 
@@ -70,7 +74,7 @@ def value_and_grad(
         value, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
         return (value, aux) if has_aux else value, gradients
 
-    result: Callable[..., Any] = transformed(both, f, value_and_grad, options, **keywords)
+    result: Callable[P, tuple[R, Any]] = transformed(both, f, value_and_grad, options, **keywords)
     return result
 
 
@@ -114,14 +118,15 @@ def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords:
     return sweep.release(value), sweep.release(aux), gradients
 
 
-def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Callable[[*Args], R], *args: *Args) -> tuple[R, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)`, and a function from a cotangent of that to the gradients of all arguments."""
+    function: Any = f
     if recorder.is_active():
-        f = recorded(f)
+        function = recorded(f)
     elif not isinstance(f, Jitted):
         code: Any = getattr(f, "__code__", type(f))
-        f = functools.partial(_jitted_caller(code), f)
-    return _vjp(EagerSweep(args), f, args)
+        function = functools.partial(_jitted_caller(code), f)
+    return _vjp(EagerSweep(args), function, args)
 
 
 @functools.lru_cache(maxsize=256)
