@@ -28,7 +28,7 @@ class LateGate(Gate):
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
     monkeypatch.setattr(tracing, "CREDIT", 1000)
-    monkeypatch.setattr(watcher, "SHORTEST_LAP", 0)
+    monkeypatch.setattr(watcher, "SHORTEST_VISIT", 0)
     monkeypatch.setattr(watcher, "SHORTEST_CALL", 0)
     monkeypatch.setattr(watcher, "CALLS_TIMED", 3)
 

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
@@ -24,6 +25,14 @@ class Gate(list[bool]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
 
+class _CountingGate(Gate):
+    passes = 0
+
+    def __bool__(self) -> bool:
+        self.passes += 1
+        return len(self) > 0
+
+
 @dataclass(eq=False)
 class Stretch:
     """A loop or a whole function."""
@@ -35,6 +44,16 @@ class Stretch:
     samples: int = 0
     is_tried: bool = False
     trace_time: float = 0.1  # seconds that must be left for tracing before it is tried
+    lap: float = 0.0  # seconds from one pass to the next in CPython, if that is known
+    _counted_since: float = 0.0
+
+    def begin_counting(self) -> None:
+        self._counted_since, self.gate.__class__ = time.process_time(), _CountingGate
+
+    def end_counting(self) -> None:
+        if isinstance(gate := self.gate, _CountingGate):
+            self.lap = (time.process_time() - self._counted_since) / (gate.passes + 1)
+            gate.passes, self.gate.__class__ = 0, Gate
 
 
 def stretches_of(code: CodeType) -> tuple[Stretch, list[Stretch]]:

@@ -36,6 +36,7 @@ class Steering:
         self._watchers: dict[tuple[str, int, str], Watcher] = {}
         self._tried: dict[Watcher, None] = {}
         self._budget = Budget()
+        self._counted: Stretch | None = None
         self.is_stopped = False
 
     def watched(self, code: CodeType) -> CodeType:
@@ -44,6 +45,9 @@ class Steering:
 
     def sample(self, frames: list[FrameType], _: float) -> None:
         """The frames are innermost first."""
+        if self._counted:  # for one interval, as that slows a loop down
+            self._counted.end_counting()
+            self._counted = None
         if self.is_stopped:
             return
         watched = [(frame, w) for frame in frames if (w := self._watchers.get(_key(frame.f_code)))]
@@ -63,6 +67,9 @@ class Steering:
         for watcher, stretch in candidates:
             if stretch.trace_time < self._budget.left:
                 stretch.samples += 1
+                if stretch.samples == HOT - 1:
+                    self._counted = stretch
+                    stretch.begin_counting()
                 if stretch.samples >= HOT:
                     self._tried[watcher] = None
                     watcher.open(stretch)

@@ -108,8 +108,8 @@ class History(SizeHistory):
 
     def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
         label, ndim, axis = place
-        if label.startswith("operand "):  # what is left of a loop: its first number, or its rows
-            is_moving = label.endswith("[1]") and not axis
+        if label.startswith("operand "):  # a loop's item, or the first number or the rows left
+            is_moving = label.endswith("[1]") and not axis if "." in label else not ndim
         else:
             is_moving = not ndim and label.rpartition(".")[2] in self._counters
         return is_moving or super().has_changed(place, value)

@@ -3,6 +3,7 @@
 import functools
 import time
 import types
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,8 +25,8 @@ from pijit.tracer.resumption import Outcome, Place
 FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # seconds with closed gates after a setback, and each next
 # The compiler has a low priority. Where it finds no free core, the script takes turns with it.
 PATIENCE = 1.0  # seconds
-# Going to a graph and back takes some 15 µs, so it must not happen much more often than this.
-SHORTEST_LAP, LAPS_JUDGED = 60e-6, 200
+# Going to a graph and back takes some 15 µs, so a loop that does so more often must prove its gain.
+SHORTEST_VISIT, VISITS_JUDGED = 60e-6, 200
 SHORTEST_CALL, CALLS_TIMED, TIME_FOR_TIMING = 30e-6, 30, 0.02
 
 _ASSIGNED: set[str] = set()  # the attributes, globals and cells that any function assigns
@@ -70,7 +71,8 @@ class Watcher:
         self._budget, self._trial = budget, Trial()
         self._histories: dict[int, History] = {}
         self._is_in_call = self._waits = False
-        self._pause, self._laps, self._laps_began = FIRST_PAUSE, 0, 0.0
+        self._visits: Counter[int | None] = Counter()  # to graphs, by point; None is for callees
+        self._pause, self._visits_began = FIRST_PAUSE, 0.0
         if code.co_name != "__init__":
             _ASSIGNED.update(self._stored(self.whole, "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"))
 
@@ -89,7 +91,8 @@ class Watcher:
         self.reopen(waits=False)
 
     def reopen(self, waits: bool) -> None:
-        self.paused_until, self._laps, self._waits = None, 0, waits
+        self.paused_until, self._waits = None, waits
+        self._visits = Counter()
         for stretch in self.hot:
             stretch.gate[:] = [True]
 
@@ -154,23 +157,34 @@ class Watcher:
         if self._waits:
             self._waits = False
             GENERATE.drain(PATIENCE)
-        if place.function.__code__ is self.code and place.point in self.gates:
-            self._prepare_gate(place)
-        if self._laps % LAPS_JUDGED == 0:  # a loop that keeps coming back is better left to CPython
-            began, self._laps_began = self._laps_began, time.thread_time()
-            if self._laps and self._laps_began - began < LAPS_JUDGED * SHORTEST_LAP:
-                self.close(*(each for each in self.hot if each is not self.whole))
-        self._laps += 1
+        is_own = place.function.__code__ is self.code
+        if is_own:
+            self._prepare_stop(place)
+        if not self._visits:
+            self._visits_began = time.process_time()
+        self._visits[place.point if is_own else None] += 1
+        if self._visits.total() >= VISITS_JUDGED:
+            seconds = time.process_time() - self._visits_began
+            if seconds < VISITS_JUDGED * SHORTEST_VISIT:
+                self.close(*(loop for loop in self.hot if not self._gains(loop, seconds)))
+            self._visits.clear()
 
-    def _prepare_gate(self, place: Place) -> None:
+    def _gains(self, stretch: Stretch, seconds: float) -> bool:
+        """For certain, although it keeps coming back to CPython."""
+        inner = (loop.points for loop in self.loops if loop.entrance > stretch.entrance + 1)
+        laps = max(self._visits[point] for point in stretch.points.difference(*inner))
+        return stretch is self.whole or 1.5 * seconds < laps * stretch.lap
+
+    def _prepare_stop(self, place: Place) -> None:
         plan = self.dispatcher.plan(self.code, False)
-        make_traceable(place.stack)
-        if place.point in plan.dropped:
-            self.close(*(each for each in self.hot if each.entrance == place.point))
-            return
-        if place.point not in plan.stops:
-            plan.add_stops([place.point])
-        plan.stops[place.point].history = self._history_at(place.point)
+        if place.point in self.gates:
+            make_traceable(place.stack)
+            if place.point in plan.dropped:
+                self.close(*(each for each in self.hot if each.entrance == place.point))
+            elif place.point not in plan.stops:
+                plan.add_stops([place.point])
+        if point := plan.stops.get(place.point):
+            point.history = self._history_at(place.point)
 
     def _history_at(self, point: int) -> History:
         if point not in self._histories:
@@ -246,8 +260,10 @@ class _Session(_session.Session):
         key = start, may_stop, *watcher.hot
         if (code := plan.encoded.get(key)) is None:
             gates = {loop.entrance: loop.gate for loop in watcher.loops}
-            for stretch in watcher.hot if may_stop else ():
-                gates |= dict.fromkeys(stretch.points & plan.stops.keys(), stretch.gate)
+            for stretch in watcher.hot:
+                # With no graph from its head, a loop comes back by the stops in its body.
+                if may_stop or (stretch.entrance in plan.dropped and stretch is not watcher.whole):
+                    gates |= dict.fromkeys(stretch.points & plan.stops.keys(), stretch.gate)
             gates = {point: gate for point, gate in gates.items() if point not in plan.dropped}
             hooks = Hooks(_session.follow, (), gates=gates)
             code = plan.encoded[key] = encode(plan.code, start, gates, hooks)
