@@ -41,9 +41,15 @@ def gather_stencils(loop: Node, owners: dict[Value, Value]) -> None:
                     groups.append((*key, open_groups.setdefault(key, [])))
                 open_groups[key].append(_Point(node, view.attributes["starts"], factor))
             continue
-        effects = (each for each in all_nodes([node]) if each.primitive.effect in (Effect.READ, Effect.WRITE))
+        effects = (
+            each
+            for each in all_nodes([node])
+            if each.primitive.effect in (Effect.READ, Effect.WRITE)
+        )
         touched = {owners.get(each.inputs[0]) for each in effects}
-        open_groups = {key: group for key, group in open_groups.items() if owners[key[0]] not in touched}
+        open_groups = {
+            key: group for key, group in open_groups.items() if owners[key[0]] not in touched
+        }
     for base, source, points in groups:
         if len(points) >= FEWEST_POINTS and not buffers.is_growing(base):
             _gather(body, base, source, points)
@@ -70,7 +76,9 @@ def _unscaled(value: Value, producers: dict[Value, Node]) -> tuple[Value, float]
 
 
 def _gather(body: Graph, base: Value, source: Value, points: list[_Point]) -> None:
-    shifts = [[a - b for a, b in zip(each.starts, points[0].starts, strict=True)] for each in points]
+    shifts = [
+        [a - b for a, b in zip(each.starts, points[0].starts, strict=True)] for each in points
+    ]
     steps = [[step for step in shift if isinstance(step, int)] for shift in shifts]
     if steps != shifts:
         return
@@ -80,7 +88,9 @@ def _gather(body: Graph, base: Value, source: Value, points: list[_Point]) -> No
         return
 
     def box(of: Value, starts: Shape, borders: int) -> Value:
-        shape = tuple(dim + borders * width for dim, width in zip(source.shape, border, strict=True))
+        shape = tuple(
+            dim + borders * width for dim, width in zip(source.shape, border, strict=True)
+        )
         return move.window(of, starts=starts, steps=(1,) * len(shape), shape=shape)
 
     whole: list[Dim] = [dim + 2 * width for dim, width in zip(source.shape, border, strict=True)]

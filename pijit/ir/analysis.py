@@ -41,7 +41,9 @@ def has_host_effects(nodes: Iterable[Node]) -> bool:
     return any(node.primitive.effect is Effect.HOST for node in all_nodes(nodes))
 
 
-def buffer_owners(nodes: Iterable[Node], known: Mapping[Value, Value] | None = None) -> dict[Value, Value]:
+def buffer_owners(
+    nodes: Iterable[Node], known: Mapping[Value, Value] | None = None
+) -> dict[Value, Value]:
     """For each buffer that the nodes mention, the allocation or input whose memory it is."""
     owners = dict(known or {})
     for node in all_nodes(nodes):
