@@ -9,7 +9,7 @@
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112, TILE_UNIT = 16, TILE_WORK = 400000 };
 
 enum { TILE_ROWS = 6, PACKED_BYTES = 24576, MOST_THIN_COLUMNS = 32 };
-#define VECTOR_BYTES (__BIGGEST_ALIGNMENT__ < 32 ? 16 : 32)
+#define VECTOR_BYTES (__BIGGEST_ALIGNMENT__ < 16 ? 16 : __BIGGEST_ALIGNMENT__)
 
 #define T float
 #define NAME(name) thin_##name##_single
@@ -39,6 +39,7 @@ typedef struct {
     int64_t rows, columns, depth;
     pj_matrix result, left, right;
     int64_t tile_rows, tile_columns;
+    int adds;
 } product;
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -64,11 +65,11 @@ static int64_t leading(pj_matrix m, int64_t columns) {
         is_by_rows(p->right, p->columns) ? AS_IS : TRANSPOSED,                                    \
         least(p->tile_rows, p->rows - row), least(p->tile_columns, p->columns - column),          \
         p->depth, 1, element(p, p->left, row, 0), leading(p->left, p->depth),                     \
-        element(p, p->right, 0, column), leading(p->right, p->columns), 0,                        \
+        element(p, p->right, 0, column), leading(p->right, p->columns), p->adds,                  \
         element(p, p->result, row, column), p->result.row_stride)
 
 static int is_thin(const product *p) {
-    return p->columns <= MOST_THIN_COLUMNS && p->columns * p->itemsize > VECTOR_BYTES &&
+    return p->columns <= MOST_THIN_COLUMNS && p->columns * p->itemsize > VECTOR_BYTES / 2 &&
            p->rows >= 2 * TILE_ROWS;
 }
 
@@ -82,7 +83,7 @@ static int multiply_tile(const void *arguments, int64_t tile) {
         right.data = element(p, right, 0, column);
         (p->itemsize == 8 ? thin_multiply_double : thin_multiply_single)(
             least(p->tile_rows, p->rows - row), least(p->tile_columns, p->columns - column),
-            p->depth, result, left, right);
+            p->depth, result, left, right, p->adds);
     } else if (p->itemsize == 8)
         has_wide_integers ? GEMM(gemm_double, double, int64_t) : GEMM(gemm_double, double, int);
     else
@@ -104,9 +105,9 @@ static void choose_tiles(product *p) {
 }
 
 void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
-                pj_matrix left, pj_matrix right) {
+                pj_matrix left, pj_matrix right, int adds) {
     if (rows == 0 || columns == 0) return;
-    product p = {itemsize, rows, columns, depth, result, left, right, rows, columns};
+    product p = {itemsize, rows, columns, depth, result, left, right, rows, columns, adds};
     if (!set_threads && !is_thin(&p)) {
         multiply_tile(&p, 0);
         return;

@@ -18,4 +18,4 @@ int pj_is_interrupted(void);
 int pj_signal_handler_raised(void);
 
 void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
-                pj_matrix left, pj_matrix right);
+                pj_matrix left, pj_matrix right, int adds);

@@ -7,8 +7,9 @@
 #include "routines.h"
 
 #define PJ_NEST static __attribute__((hot, noinline)) int
-#define PJ_ALIGNED __attribute__((aligned(32)))
+#define PJ_ALIGNED __attribute__((aligned(64)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
+#define PJ_SWAP(a, b) do { void *held = a; a = b; b = held; } while (0)
 #define PJ_AT(place) (__builtin_expect(rt->mark != 0, 0) ? rt->mark(rt, place) : (void)0)
 
 /* A function that holds memory ends through its label `exit`. */

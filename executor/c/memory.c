@@ -8,6 +8,7 @@
 #include "internal.h"
 
 enum { SMALLEST_POOLED = 32 << 10, SMALLEST_HUGE = 4 << 20, MOST_IDLE_BLOCKS = 256 };
+enum { LINE = 64, SMALLEST_ALIGNED = 256 }; /* a vector across two cache lines is slow */
 
 typedef struct {
     void *allocation;
@@ -67,7 +68,11 @@ void *pj_allocate(double bytes) {
     if (!(bytes >= 0 && bytes < 0x1p53)) return NULL;
     header *block;
     if (bytes < SMALLEST_POOLED) {
-        if ((block = malloc(sizeof *block + (size_t)bytes))) *block = (header){block, bytes};
+        size_t spare = bytes < SMALLEST_ALIGNED ? 0 : LINE - sizeof *block;
+        char *allocation = malloc(sizeof *block + spare + (size_t)bytes);
+        if (!allocation) return NULL;
+        block = (header *)(allocation + (-(uintptr_t)(allocation + sizeof *block) & spare));
+        *block = (header){allocation, bytes};
     } else {
         pthread_mutex_lock(&lock);
         if ((block = pooled_block(size_class(bytes)))) live_bytes += block->capacity;
@@ -82,7 +87,7 @@ void pj_release(void *data) {
     if (!data) return;
     header *block = (header *)data - 1;
     if (block->capacity < SMALLEST_POOLED) {
-        free(block);
+        free(block->allocation);
         return;
     }
     pthread_mutex_lock(&lock);

@@ -23,7 +23,7 @@ typedef struct pj_runtime {
     void (*release)(void *data);
     int (*parallel)(pj_task *task, const void *arguments, int64_t chunks);
     void (*product)(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
-                    pj_matrix left, pj_matrix right);
+                    pj_matrix left, pj_matrix right, int adds);
     int (*is_interrupted)(void); /* by a signal handler, whose exception is then set */
     /* Takes the operands and then room for the results. Gives nonzero if Python raised. */
     int (*call_python)(const struct pj_runtime *rt, int slot, const pj_array *arrays);

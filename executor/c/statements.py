@@ -33,6 +33,7 @@ from pijit.executor.nests.ir import (
     Statement,
     Store,
     Strided,
+    Swap,
     apply,
     statements,
 )
@@ -102,9 +103,8 @@ class Speller:
                     f"{c_size(m.row_stride)}, {c_size(m.column_stride)}}}"
                     for m in statement.matrices
                 )
-                lines.append(
-                    f"rt->product({result.first.dtype.itemsize}, {', '.join([*sizes, *matrices])});"
-                )
+                arguments = [result.first.dtype.itemsize, *sizes, *matrices, int(statement.adds)]
+                lines.append(f"rt->product({', '.join(map(str, arguments))});")
             case Call():
                 lines += self._call(statement)
             case Check(value):
@@ -114,6 +114,8 @@ class Speller:
                 moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self.name(stack)}, {size})"
                 placed = f"{self.name(piece)} = {moved}"
                 lines.append(f"PJ_REQUIRE({placed}, PJ_NO_MEMORY);" if is_push else f"{placed};")
+            case Swap(buffers):
+                lines.append(f"PJ_SWAP({', '.join(map(self.name, buffers))});")
             case Reserve(buffer, value):
                 name, size = self.name(buffer), self.value(value, lines)
                 lines.append(f"PJ_RESERVE({name}, {size} * {buffer.dtype.itemsize});")

@@ -32,7 +32,7 @@ static void NAME(tile)(const T *left, int64_t down, int64_t across, const T *pan
 }
 
 static void NAME(multiply)(int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
-                           pj_matrix left, pj_matrix right) {
+                           pj_matrix left, pj_matrix right, int adds) {
     _Alignas(64) T packed[PACKED_BYTES / sizeof(T)];
     int64_t width = (columns + PANEL - 1) / PANEL * PANEL, most = PACKED_BYTES / sizeof(T) / width;
     int is_packed = right.column_stride != 1 || width != columns || right.row_stride > 2 * width;
@@ -52,7 +52,7 @@ static void NAME(multiply)(int64_t rows, int64_t columns, int64_t depth, pj_matr
                            is_packed ? width : right.row_stride, length,
                            (T *)result.data + row * result.row_stride + column, result.row_stride,
                            rows - row < TILE_ROWS ? rows - row : TILE_ROWS,
-                           columns - column < PANEL ? columns - column : PANEL, done > 0);
+                           columns - column < PANEL ? columns - column : PANEL, adds || done);
     }
 }
 

@@ -28,6 +28,7 @@ _EXACT = ["-ffp-contract=off", "-DPJ_EXACT"]  # each operation rounds as it does
 # Of each group, the first that the compiler accepts.
 _OPTIONAL = [
     [["-march=native"], ["-mcpu=native"]],
+    [["-mprefer-vector-width=512"]],  # the widest that the processor has
     # These passes of GCC turn selections into branches that it then fails to vectorise.
     [["-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops"]],
     [["-fno-tree-slp-vectorize"]],  # packing a few scalars costs more in shuffles than it saves

@@ -8,6 +8,7 @@ from pijit.executor.nests import calls as calls  # their rules register themselv
 from pijit.executor.nests import control as control
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
+from pijit.executor.nests.divisions import relieve_divider
 from pijit.executor.nests.fusion import fuse
 from pijit.executor.nests.ir import Control, Kernel, Scope, Statement, work
 from pijit.executor.nests.jamming import jam
@@ -17,6 +18,7 @@ from pijit.executor.nests.splitting import split
 from pijit.executor.nests.staging import stage
 from pijit.executor.nests.tapes import join_tapes
 from pijit.executor.nests.threads import parallelise
+from pijit.executor.nests.tiling import tile
 from pijit.executor.nests.vectors import vectorise
 from pijit.executor.rewrites import optimised
 from pijit.executor.rewrites.ranges import largest_values
@@ -25,6 +27,7 @@ from pijit.ir.graph import Graph
 Pass = Callable[[list[Statement], Scope], list[Statement]]  # on a body of whole nests
 PASSES: dict[str, Pass] = {
     "fusion": lambda body, _: fuse(body),
+    "tiling": lambda body, _: tile(body),
     "contraction": lambda body, scope: collapse(contract(body, scope.shared)),
     "scalar loops": overlap_trips,
     "threads": parallelise,
@@ -32,12 +35,13 @@ PASSES: dict[str, Pass] = {
     "jamming": lambda body, _: jam(body),
     "staging": lambda body, _: stage(body),
     "vectors": vectorise,
+    "divisions": lambda body, _: relieve_divider(body),
 }
 
 
 def stages(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Iterator[tuple[str, Kernel]]:
     """The kernel after each pass. It is one object, which the next pass changes."""
-    kernel = lower(optimised(graph), layouts, has_blas)
+    kernel = lower(optimised(graph), layouts, has_blas, can_swap=True)
     kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
     join_tapes(kernel.body)
     yield "lowering", kernel

@@ -60,10 +60,17 @@ def _loop(lowering: Lowering, node: Node) -> None:
         ):
             lowering.pass_uses([value])
             if value is not before and (target is not go_on or repeat.go_on):
-                lowering.overwrite(target, value)
+                _carry(lowering, target, value)
     lowering.body.append(repeat)
     for value, result in zip(node.outputs, [trips, *carried], strict=True):
         lowering.define(value, result)
+
+
+def _carry(lowering: Lowering, target: Formula, value: Value) -> None:
+    if lowering.gains_by_swap(target, target, value):
+        lowering.swap(target, lowering.store(lowering.formula(value), range(value.ndim)))
+    else:
+        lowering.overwrite(target, value)
 
 
 def _as_size(lowering: Lowering, value: Value, name: str) -> Dim:

@@ -17,11 +17,23 @@ from pijit.executor.nests.ir import (
     Reserve,
     Statement,
     Store,
+    Swap,
     parts,
     statements,
 )
 from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, coefficient, exact_quotient, is_nonnegative
+from pijit.ir.sizes import (
+    Dim,
+    Opaque,
+    Symbol,
+    as_atom,
+    coefficient,
+    exact_quotient,
+    is_nonnegative,
+    substitute,
+    symbols_in,
+)
+from pijit.ops import elementwise as el
 
 Ranges = tuple[tuple[Symbol, Dim], ...]  # inner variables, each from 0 to its extent
 
@@ -61,12 +73,14 @@ def _collect(body: list[Statement], inner: Ranges, found: Accesses) -> None:
                 corner = _ROW.size * matrix.row_stride + _COLUMN.size * matrix.column_stride
                 ranges = (*inner, (_ROW, matrix.rows), (_COLUMN, matrix.columns))
                 writes = matrix is statement.result
-                found[matrix.first.buffer].add(Access(matrix.first.offset + corner, ranges, writes))
+                combine = el.add if writes and statement.adds else None
+                whole = Access(matrix.first.offset + corner, ranges, writes, combine)
+                found[matrix.first.buffer].add(whole)
         elif isinstance(statement, Call):
             for array in statement.operands + statement.results:
                 found[array.first.buffer].add(Access(None, inner, array in statement.results))
-        elif isinstance(statement, Move):
-            for buffer in (statement.stack, statement.piece):
+        elif isinstance(statement, Move | Swap):
+            for buffer in statement.buffers:
                 found[buffer].add(Access(None, inner, writes=True))
         else:
             read(statement.value)
@@ -112,7 +126,26 @@ def _magnitude(dim: Dim | None) -> Dim | None:
     return dim if is_nonnegative(dim) else -dim if is_nonnegative(-dim) else None
 
 
+def _untiled(access: Access) -> Access:
+    """With one range in place of those of tiles and of a tile's elements. The last tile is short."""
+    offset, ranges = access.offset, dict(access.inner)
+    for variable, extent in access.inner:
+        match as_atom(extent):
+            case Opaque("min", int(length), rest) if offset is not None:
+                for tile in symbols_in(rest) & ranges.keys():
+                    step, jump = coefficient(offset, variable), coefficient(offset, tile)
+                    if (
+                        coefficient(rest, tile) == -length
+                        and step is not None
+                        and jump == length * step
+                    ):
+                        offset = substitute(offset, {tile: 0})
+                        ranges[variable] = substitute(rest, {tile: 0})
+    return access._replace(offset=offset, inner=tuple(ranges.items()))
+
+
 def span(access: Access, loop: Loop) -> Span | None:
+    access = _untiled(access)
     stride = None if access.offset is None else coefficient(access.offset, loop.variable)
     width = _magnitude(stride)
     if access.offset is None or stride is None or width is None or width == 0:

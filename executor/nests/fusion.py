@@ -68,8 +68,15 @@ def fuse(body: list[Statement]) -> list[Statement]:
             if earlier not in new.needs and _must_follow(new, earlier):
                 new.needs |= earlier.needs | {earlier}
         groups.append(new)
-        while partner := _find_partner(new, groups):
+        while partner := _find_partner(new, groups, groups[::-1], shares_writes=True):
             new = _merge(partner, new, groups)
+    # Only now, since this could pull a producer away from its consumer.
+    for group in [each for each in groups if isinstance(each.statement, Loop)]:
+        before = [each for each in groups if each.rank < group.rank]
+        before.sort(key=lambda each: -each.rank)
+        while group in groups and (partner := _find_partner(group, groups, before)):
+            before.remove(partner)
+            group = _merge(partner, group, groups)
     fused = [group.statement for group in _in_order(groups)]
     for statement in fused:
         if isinstance(statement, Loop):
@@ -92,21 +99,22 @@ def _must_follow(later: _Group, earlier: _Group) -> bool:
     )
 
 
-def _find_partner(new: _Group, groups: list[_Group]) -> _Group | None:
-    """Prefer a loop whose results `new` reads to one that merely reads the same data."""
+def _find_partner(
+    new: _Group, groups: list[_Group], nearest: list[_Group], shares_writes: bool = False
+) -> _Group | None:
     loop = new.statement
     if not isinstance(loop, Loop) or new.is_sequential:
         return None
     candidates = [
         other
-        for other in reversed(groups[-NEAREST_CANDIDATES:])
+        for other in nearest[:NEAREST_CANDIDATES]
         if other is not new
+        and (not shares_writes or other in new.needs or new in other.needs)
         and isinstance(other.statement, Loop)
         and other.statement.extent == loop.extent
         and not other.is_sequential
         and other.weight + new.weight <= LARGEST_BODY
     ]
-    candidates.sort(key=lambda other: other not in new.needs)
     return next((other for other in candidates if _can_merge(other, new, loop, groups)), None)
 
 

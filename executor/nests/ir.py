@@ -41,6 +41,7 @@ class Role(enum.Enum):
     GROWING = enum.auto()
     STACK = enum.auto()
     PIECE = enum.auto()  # lies on a stack
+    SWAPPED = enum.auto()  # scratch that trades its memory with another
 
 
 @dataclass(eq=False)
@@ -104,6 +105,9 @@ class Matrix(NamedTuple):
     row_stride: Dim
     column_stride: Dim
 
+    def turned(self) -> Matrix:
+        return Matrix(self.first, self.columns, self.rows, self.column_stride, self.row_stride)
+
 
 @dataclass(eq=False)
 class Product:
@@ -113,6 +117,7 @@ class Product:
     left: Matrix
     right: Matrix
     position: Position | None = None
+    adds: bool = False  # to the result
 
     @property
     def matrices(self) -> tuple[Matrix, Matrix, Matrix]:
@@ -186,6 +191,17 @@ class Move:
     piece: Buffer
     is_push: bool
 
+    @property
+    def buffers(self) -> tuple[Buffer, Buffer]:
+        return self.stack, self.piece
+
+
+@dataclass(eq=False)
+class Swap:
+    """Two buffers of one size trade their contents."""
+
+    buffers: tuple[Buffer, Buffer]
+
 
 @dataclass(eq=False)
 class Reserve:
@@ -230,7 +246,9 @@ class Tasks:
 
 
 Control: TypeAlias = Choice | Repeat | Tasks  # its bodies hold whole nests, as the kernel's does
-Statement: TypeAlias = Store | Product | Call | Check | Bind | Loop | Move | Reserve | Control
+Statement: TypeAlias = (
+    Store | Product | Call | Check | Bind | Loop | Move | Swap | Reserve | Control
+)
 
 
 @dataclass
@@ -309,7 +327,7 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
             yield from (matrix.first for matrix in statement.matrices)
         elif isinstance(statement, Call):
             yield from (array.first for array in statement.operands + statement.results)
-        elif not isinstance(statement, Loop | Move):
+        elif not isinstance(statement, Loop | Move | Swap):
             yield from parts(statement.value)
 
 
@@ -338,7 +356,7 @@ def rewrite(body: list[Statement], change: Callable[[Any], Any]) -> None:
         elif isinstance(statement, Call):
             for arrays in (statement.operands, statement.results):
                 arrays[:] = [array._replace(first=changed(array.first)) for array in arrays]
-        elif not isinstance(statement, Loop | Move):
+        elif not isinstance(statement, Loop | Move | Swap):
             statement.value = changed(statement.value)
 
 
@@ -396,7 +414,7 @@ def work(body: list[Statement], open_trips: int = LONG_LOOP) -> Dim:
     for statement in body:
         if isinstance(statement, Loop):
             trips = statement.extent if statement.usual is None else statement.usual
-            total += trips * work(statement.body)
+            total += trips * substitute(work(statement.body), {statement.variable: 0})
         elif isinstance(statement, Tasks):
             total += statement.work
         elif isinstance(statement, Control):

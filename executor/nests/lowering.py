@@ -25,6 +25,7 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
+    Swap,
     apply,
     estimate,
     expressions,
@@ -37,11 +38,13 @@ from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import FLOAT, DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops.control import push
+from pijit.ops.movement import window
 from pijit.ops.runtime import check
 
 LONGEST_UNROLLED = 4
 CHEAP = 2  # a formula of at most this cost is worth recomputing
 DEAREST_FORMULA = 120
+SMALLEST_SWAPPED = 1000  # elements
 
 Indices = Sequence[Dim]
 
@@ -142,9 +145,12 @@ def natural_order(formula: Formula) -> list[int]:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> None:
+    def __init__(
+        self, graph: Graph, layouts: Sequence[Layout], has_blas: bool, can_swap: bool
+    ) -> None:
         self.kernel = Kernel(graph, [], [], {}, [])
-        self.has_blas = has_blas
+        self.has_blas, self._can_swap = has_blas, can_swap
+        self.windows = {n.output: n for n in all_nodes(graph.nodes) if n.primitive is window}
         self.position: Position | None = None
         self.body = self.kernel.body
         self._memory_of = buffer_owners(graph.nodes)
@@ -231,13 +237,7 @@ class Lowering:
         if 0 in target.shape:
             return
         written = place(target, probes(target.shape))
-        read = [p for p in parts(self.formula(value).sample()) if isinstance(p, Element)]
-        clashes = (
-            is_picked or p.indirect or p.offset != written.offset
-            for p in read
-            if p.buffer is written.buffer
-        )
-        if any(clashes):
+        if self._clashes(target, value, is_picked):
             self.detach(value, written.buffer)
         self.before_writing(written.buffer)
         source = self.formula(value)
@@ -246,6 +246,26 @@ class Lowering:
             lambda at: [_update(place(target, at), source.at(at), combine, is_picked)],
             in_order=is_picked,  # the last of equal indices wins
         )
+
+    def _clashes(self, target: Formula, value: Value, is_picked: bool = False) -> bool:
+        written = place(target, probes(target.shape))
+        return any(
+            is_picked or part.indirect or part.offset != written.offset
+            for part in parts(self.formula(value).sample())
+            if isinstance(part, Element) and part.buffer is written.buffer
+        )
+
+    def gains_by_swap(self, whole: Formula, target: Formula, value: Value) -> bool:
+        """Whether `overwrite` would go through a copy, into a large buffer of the kernel's own."""
+        is_large = estimate(product(whole.shape)) >= SMALLEST_SWAPPED
+        is_own = _fills_a_buffer(whole)
+        return self._can_swap and is_large and is_own and self._clashes(target, value)
+
+    def swap(self, old: Formula, new: Formula) -> None:
+        (kept,), (other,) = old.reads, new.reads
+        self.before_writing(kept)
+        kept.role = other.role = Role.SWAPPED
+        self.body.append(Swap((kept, other)))
 
     def before_writing(self, buffer: Buffer) -> None:
         """Store each value that is still needed and would otherwise read the new contents."""
@@ -304,9 +324,8 @@ class Lowering:
     def output(self, value: Value) -> Buffer:
         """A fresh buffer in C order that holds the value."""
         formula = self.formula(value)
-        if is_short(value.type.size) or not _fills_a_buffer(
-            formula
-        ):  # the former stay in registers
+        stays_in_registers = is_short(value.type.size)
+        if stays_in_registers or not _fills_a_buffer(formula):
             formula = self.store(formula, range(value.ndim))
         buffer = place(formula, [0] * value.ndim).buffer
         buffer.role = Role.OUTPUT
@@ -376,6 +395,6 @@ def is_cheap_to_remake(formula: Formula) -> bool:
 
 def _fills_a_buffer(formula: Formula) -> bool:
     match formula.strided():
-        case Element(buffer, 0), strides if buffer.role is Role.SCRATCH:
+        case Element(buffer, 0), strides if buffer.role in (Role.SCRATCH, Role.SWAPPED):
             return buffer.size == product(formula.shape) and strides == dense_strides(formula.shape)
     return False

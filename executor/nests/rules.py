@@ -58,8 +58,10 @@ Rule = Callable[[Lowering, Node], Formula | None]
 RULES: dict[Primitive, Rule] = {}
 
 
-def lower(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Kernel:
-    lowering = Lowering(graph, layouts, has_blas)
+def lower(
+    graph: Graph, layouts: Sequence[Layout], has_blas: bool, can_swap: bool = False
+) -> Kernel:
+    lowering = Lowering(graph, layouts, has_blas, can_swap)
     lower_nodes(lowering, graph)
     lowering.kernel.outputs = [lowering.output(value) for value in graph.outputs]
     return lowering.kernel
@@ -310,7 +312,35 @@ def _write(lowering: Lowering, node: Node) -> None:
     if indices:
         target = _picked(lowering, target, indices, value.shape)
     combine = el.add if node.primitive is buffers.accumulate else None
+    if not (combine or indices) and _rewritten_elsewhere(lowering, view, value):
+        return
     lowering.overwrite(target, value, combine, is_picked=bool(indices))
+
+
+def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
+    """A stencil that replaces most of a buffer fills a new one, which then takes its place.
+
+    Only the border is copied, and not the whole result.
+    """
+    window = lowering.windows.get(view)
+    base = window.inputs[0] if window else view
+    starts = window.attributes["starts"] if window else (0,) * view.ndim
+    if window and set(window.attributes["steps"]) != {1}:
+        return False
+    old = lowering.formula(base)
+    is_most = 4 * estimate(view.type.size) >= 3 * estimate(base.type.size)
+    if not (is_most and lowering.gains_by_swap(old, lowering.formula(view), value)):
+        return False
+    new, ones = allocate(base.dtype, base.shape), (1,) * base.ndim
+    lowering.assign(_boxed(new, starts, ones, view.shape), lowering.formula(value))
+    for axis, (start, length) in enumerate(zip(starts, view.shape, strict=True)):
+        for first, end in ((0, start), (start + length, base.shape[axis])):
+            corner = (*starts[:axis], first, *[0] * (base.ndim - axis - 1))
+            shape = (*view.shape[:axis], end - first, *base.shape[axis + 1 :])
+            if end != first:
+                lowering.assign(*(_boxed(each, corner, ones, shape) for each in (new, old)))
+    lowering.swap(old, new)
+    return True
 
 
 @lowers(move.nonzero)

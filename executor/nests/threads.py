@@ -53,6 +53,8 @@ from pijit.ir.sizes import (
 CHUNK_WORK = 50_000
 MOST_CHUNKS = 64
 PARTIAL_WORK = 30  # a chunk must do this much for each element of its partial results
+FOLLOWING = 4  # times the work, for a loop that would else fetch its data from other cores
+SMALLEST_SPREAD = 4096  # elements
 CACHE_LINE = 16  # elements between partial results, so that threads share no line
 FEW_TRIPS = 8  # of an inner loop whose length only its run shows
 
@@ -63,15 +65,35 @@ Shared = dict[Buffer, Primitive | None]
 
 def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
     result: list[Statement] = []
+    spread = _spread_over_cores(body)
     for statement in body:
         if isinstance(statement, Loop):
-            result += _chunked(statement, carried(statement), work([statement]), scope)
+            follows = any(_sweeps(statement, buffer) for buffer in spread)
+            total = work([statement]) * (FOLLOWING if follows else 1)
+            result += _chunked(statement, carried(statement), total, scope)
         elif isinstance(statement, Repeat) and _may_be_shared(statement):
             shared = _between_trips(statement, outside_of(statement, body, scope.shared))
             result += _chunked(statement, shared, _likely_work(statement, scope), scope)
         else:
             result.append(statement)
     return result
+
+
+def _spread_over_cores(body: list[Statement]) -> set[Buffer]:
+    """The buffers that change, and of which the large loops leave a part in each core's cache."""
+    loops = (each for each in body if isinstance(each, Loop))
+    large = [each for each in loops if estimate(work([each])) >= 2 * CHUNK_WORK]
+    shared = (each for each in large if all(carried(each).values()))
+    swept = {buffer for each in shared for buffer in accesses([each]) if _sweeps(each, buffer)}
+    return (
+        {buffer for buffer, group in accesses(body).items() if is_written(group)} & swept
+        if swept
+        else swept
+    )
+
+
+def _sweeps(loop: Loop, buffer: Buffer) -> bool:
+    return estimate(buffer.size) >= SMALLEST_SPREAD and buffer in accesses([loop])
 
 
 def _may_be_shared(repeat: Repeat) -> bool:
@@ -104,7 +126,7 @@ def _between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
         buffer: only_combine(group)
         for buffer, group in accesses(repeat.bodies[0]).items()
         if is_written(group)
-        and (buffer in outside or buffer.role not in (Role.SCRATCH, Role.REGISTER))
+        and (buffer in outside or buffer.role not in (Role.SCRATCH, Role.REGISTER, Role.SWAPPED))
         if not stay_apart(map(plain, group), loop)
     }
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 
@@ -169,8 +169,8 @@ def larger(left: Dim, right: Dim) -> Dim:
 
 def without_floor(dim: Dim) -> Dim:
     """`x` for `max(x, 0)`."""
-    match list(terms_of(dim).items()):
-        case [((Opaque("max", inner, 0),), 1)]:
+    match as_atom(dim):
+        case Opaque("max", inner, 0):
             return inner
     return dim
 
@@ -222,12 +222,17 @@ def symbols_in(thing: Any) -> set[Symbol]:
     return set()
 
 
-def as_symbol(dim: Dim | None) -> Symbol | None:
+def as_atom(dim: Dim | None) -> Atom | None:
     if isinstance(dim, Size):
         match list(dim.terms.items()):
-            case [((Symbol() as symbol,), 1)]:
-                return symbol
+            case [((atom,), 1)]:
+                return atom
     return None
+
+
+def as_symbol(dim: Dim | None) -> Symbol | None:
+    atom = as_atom(dim)
+    return atom if isinstance(atom, Symbol) else None
 
 
 def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
@@ -248,6 +253,11 @@ def lower_bound(dim: Dim) -> float:
     """A number that `dim` is never below; minus infinity if none is known."""
     if not isinstance(dim, Size):
         return dim
+    if capped := next(filter(_is_capped, _only_subtracted(dim)), None):
+        assert isinstance(capped, Opaque)
+        cap = capped.left if isinstance(capped.left, int) else capped.right
+        below = cap - Symbol(repr(capped)).size
+        return lower_bound(_rebuild(dim, lambda a: below if a == capped else Size({(a,): 1})))
     bounds = {atom: _atom_bound(atom) for monomial in dim.terms for atom in monomial}
     if -math.inf in bounds.values():
         return -math.inf
@@ -255,6 +265,16 @@ def lower_bound(dim: Dim) -> float:
     shifted = terms_of(_rebuild(dim, lambda atom: Size({(atom,): 1}) + int(bounds[atom])))
     grows = all(factor > 0 for monomial, factor in shifted.items() if monomial)
     return shifted.get((), 0) if grows else -math.inf
+
+
+def _only_subtracted(dim: Size) -> Iterator[Atom]:
+    added = {atom for monomial, factor in dim.terms.items() if factor > 0 for atom in monomial}
+    return (atom for monomial in dim.terms for atom in monomial if atom not in added)
+
+
+def _is_capped(atom: Atom) -> bool:
+    is_minimum = isinstance(atom, Opaque) and atom.function == "min"
+    return is_minimum and any(isinstance(each, int) for each in atom)
 
 
 def _atom_bound(atom: Atom) -> float:

@@ -1,0 +1,107 @@
+"""Cuts products with very many rows into tiles, together with the loops over those rows.
+
+Fusion then takes each tile through the whole chain while it is in the cache.
+"""
+
+from dataclasses import replace
+
+from pijit.executor.nests.dependence import accesses, is_written
+from pijit.executor.nests.fusion import fuse
+from pijit.executor.nests.ir import (
+    Buffer,
+    Element,
+    Literal,
+    Loop,
+    Matrix,
+    Product,
+    Statement,
+    Store,
+    estimate,
+    loop_variable,
+    rewrite,
+    substituted,
+)
+from pijit.ir.sizes import Dim, Symbol, ceil_divide, smaller
+
+TILE_BYTES, FEWEST_TILES = 48 * 1024, 4
+FEWEST_ROWS, ROW_UNIT = 96, 48  # the unit suits the kernels of products
+
+
+def tile(body: list[Statement], depth: int = 0) -> list[Statement]:
+    for loop in body:
+        if isinstance(loop, Loop):
+            loop.body = tile(loop.body, depth + 1)
+    for count in dict.fromkeys(_long_side(each) for each in body if isinstance(each, Product)):
+        products = [s for s in body if isinstance(s, Product) and _long_side(s) == count]
+        length = min(map(_rows_that_fit, products))
+        if length < FEWEST_ROWS or estimate(count) < FEWEST_TILES * length:
+            continue
+        if loops := _loops_beside(products, count, body):
+            tiles = _Tiles(count, length, depth)
+            cut = {each: tiles.of_product(each) for each in products}
+            cut |= {each: [tiles.of_loop(each)] for each in loops}  # type: ignore[misc]
+            body = fuse([part for each in body for part in cut.get(each, [each])])  # type: ignore[call-overload]
+    return body
+
+
+def _long_side(product: Product) -> Dim:
+    return max(product.left.rows, product.left.columns, key=estimate)
+
+
+def _rows_that_fit(product: Product) -> int:
+    sides = map(estimate, (product.left.rows, product.left.columns, product.right.columns))
+    width = sum(sides) - estimate(_long_side(product))
+    return TILE_BYTES // (width * product.result.first.dtype.itemsize) // ROW_UNIT * ROW_UNIT
+
+
+def _loops_beside(products: list[Product], count: Dim, body: list[Statement]) -> list[Loop]:
+    """Those over the same rows that make the operands, or use the results, directly or not."""
+    written = {buffer for buffer, group in accesses(body).items() if is_written(group)}
+    reached: set[Buffer] = written & accesses([*products]).keys()
+    others = {
+        each: written & accesses([each]).keys()
+        for each in body
+        if isinstance(each, Loop) and each.extent == count
+    }
+    found: list[Loop] = []
+    while near := [loop for loop, buffers in others.items() if buffers & reached]:
+        found += near
+        reached = reached.union(*map(others.pop, near))
+    return found
+
+
+class _Tiles:
+    def __init__(self, count: Dim, length: int, depth: int) -> None:
+        self._depth, self._variable = depth, Symbol(f"tile{depth}")
+        self._count, self._length = ceil_divide(count, length), length
+        self._first = length * self._variable.size
+        is_even = isinstance(count, int) and count % length == 0
+        self._rows = length if is_even else smaller(length, count - self._first)
+
+    def _around(self, statement: Statement) -> Loop:
+        return Loop(self._variable, self._count, [statement])
+
+    def of_loop(self, loop: Loop) -> Loop:
+        places = {loop.variable: self._first + loop.variable.size}
+        rewrite(loop.body, lambda leaf: substituted(leaf, places))
+        return self._around(replace(loop, extent=self._rows, usual=self._length))
+
+    def of_product(self, product: Product) -> list[Statement]:
+        result, left, right = product.matrices
+        if _long_side(product) == left.rows:
+            return [
+                self._around(replace(product, result=self._down(result), left=self._down(left)))
+            ]
+        left = self._down(left.turned()).turned()
+        part = replace(product, left=left, right=self._down(right), adds=True)
+        return [self._zeroed(product), self._around(part)]
+
+    def _down(self, matrix: Matrix) -> Matrix:
+        first = replace(matrix.first, offset=matrix.first.offset + self._first * matrix.row_stride)
+        return matrix._replace(first=first, rows=self._rows)
+
+    def _zeroed(self, product: Product) -> Loop:
+        (first, rows, columns, *_), slot = product.result, loop_variable(self._depth)
+        target = Element(first.buffer, first.offset + slot.size)
+        zero = Store(target, Literal(0, first.dtype), position=product.position)
+        return Loop(slot, rows * columns, [zero])
