@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from pijit import _timeline
@@ -19,12 +20,14 @@ from pijit._locks import ForkSafeLock
 from pijit.executor.orders import Order
 from pijit.executor.queues import RUN
 
-# `pijit/__init__.py` is not run, since the worker needs neither the tracer nor the front door.
+# It takes this very copy of pijit, whichever the path would give by now. `pijit/__init__.py` is not
+# run, since the worker needs neither the tracer nor the front door.
+_FOLDERS = [Path(_timeline.__file__).parent, Path(__file__).parents[1]]
 _PROGRAM = """
-import importlib.util, os, sys
+import os, sys, types
 os.nice(8)
-will, *sys.path[:] = sys.argv[1:]
-sys.modules["pijit"] = importlib.util.module_from_spec(importlib.util.find_spec("pijit"))
+pijit = sys.modules["pijit"] = types.ModuleType("pijit")
+will, pijit.__path__, sys.path[:] = sys.argv[1], sys.argv[2:4], sys.argv[4:]
 from pijit.executor.service import serve
 serve(int(will))
 """
@@ -39,10 +42,11 @@ class _Worker:
             self.will = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
             self._socket, far_end = socket.socketpair()
             on_failure.enter_context(self._socket).settimeout(None)
+            arguments = map(str, [self.will.fileno(), *_FOLDERS, *sys.path])
             with far_end:
                 # Its own process group keeps the terminal's Ctrl-C away from it.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _PROGRAM, *map(str, [self.will.fileno(), *sys.path])],
+                    [sys.executable, "-c", _PROGRAM, *arguments],
                     stdin=far_end.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

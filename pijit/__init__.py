@@ -3,6 +3,12 @@
 The names in `__all__` are the public API. Every submodule is private.
 """
 
+from pathlib import Path as _Path
+
+# Python that is started in a clone imports this copy, whose other two packages lie beside it.
+if not _Path(__file__).with_name("tracer").is_dir():
+    __path__.append(str(_Path(__file__).parents[1]))
+
 from pijit._errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._jit import explain, jit, stats
 from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself

@@ -16,6 +16,7 @@ def caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("caches")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIJIT_CACHE_DIR", str(folder / "shared"))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # so that scripts start quickly
         yield folder
 
 

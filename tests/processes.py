@@ -48,10 +48,9 @@ def backward_is_right():
 
 
 def run(script, status=0, **environment):
-    inherited = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}  # for speed
     done = subprocess.run(
         [sys.executable, "-W", "always", "-c", PRELUDE + textwrap.dedent(script)],
-        env=inherited | environment,
+        env=os.environ | environment,
         capture_output=True,
         text=True,
         timeout=120,

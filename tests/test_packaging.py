@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import bytecode
+import numpy as np
 import pytest
+from processes import PRELUDE
 
 ROOT = Path(__file__).parent.parent
 
@@ -104,3 +107,11 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
         (project / "typed.py").write_text(TYPED)
         command = sys.executable, "-m", "mypy", "--strict", "typed.py"
         call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
+
+
+def test_python_in_the_clone_imports_the_source(cached_runtime):
+    """There it comes before an installed copy. With -S, no editable install helps."""
+    libraries = {str(Path(module.__file__).parents[1]) for module in (bytecode, np)}
+    script = PRELUDE + "assert runs_natively(2)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(libraries)}
+    call(sys.executable, "-S", "-c", script, cwd=ROOT, env=environment)
