@@ -8,7 +8,7 @@ from typing import Any
 from pijit._cli.auto.gates import Stretch
 from pijit._cli.auto.tracing import Budget
 from pijit._cli.auto.watcher import PATIENCE, Watcher
-from pijit._cli.sampling import line_of
+from pijit._cli.sampling import INTERVAL, line_of
 from pijit.executor.queues import GENERATE
 from pijit.tracer.exits import library_of
 
@@ -37,6 +37,7 @@ class Steering:
         self._tried: dict[Watcher, None] = {}
         self._budget = Budget()
         self._counted: Stretch | None = None
+        self._latest = 0.0  # the processor time of the last sample that counted
         self.is_stopped = False
 
     def watched(self, code: CodeType) -> CodeType:
@@ -45,6 +46,9 @@ class Steering:
 
     def sample(self, frames: list[FrameType], _: float) -> None:
         """The frames are innermost first."""
+        if (worked := time.process_time()) < self._latest + INTERVAL / 2:
+            return  # a call that sleeps, or waits for a core, is not a long one
+        self._latest = worked
         if self._counted:  # for one interval, as that slows a loop down
             self._counted.end_counting()
             self._counted = None
