@@ -12,10 +12,11 @@ from pijit.executor.nests import schedule
 from pijit.executor.orders import Form, Order, Terms, kernel_order
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.verifier import verify
+from pijit.ops import rounding
 
 
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
-    with _timeline.span("optimise", form["graph"]["name"]):
+    with _timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
         source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.has_blas))
     with _timeline.span("compile", graph.name):

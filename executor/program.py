@@ -108,6 +108,10 @@ class Program:
         return any(self._kernels.values())
 
     @property
+    def is_exact(self) -> bool:
+        return self._context.is_automatic
+
+    @property
     def layouts(self) -> list[Layouts]:
         """Those for which native code was asked."""
         return list(self._kernels)

@@ -85,6 +85,20 @@ def test_a_chaotic_loop_in_main_keeps_every_bit():
     """))  # fmt: skip
 
 
+def test_running_totals_are_added_in_order():
+    assert is_native(as_plain("""
+        def main(x):
+            total, bins = 0.0, np.zeros(2)
+            for i in range(6):
+                for j in range(len(x)):
+                    total += x[j] / (i + j + 1)
+                for j in range(len(x)):
+                    bins[1] -= x[j] ** 1.5
+            print(total, bins.tolist())
+        main(np.random.default_rng(0).random(5000))
+    """))  # fmt: skip
+
+
 def test_a_method_with_counters_and_a_closure_compiles_once():
     dispatcher = as_plain("""
         class Base:

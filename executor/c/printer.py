@@ -159,7 +159,7 @@ class _Printer:
     ) -> Iterator[str]:
         """Whole nests, with each buffer held from its first use to its last."""
         used = [*map(_shared_buffers, body), list(results)]
-        used = [[*each, *{b.stack for b in each if b.stack}.difference(each)] for each in used]
+        used = [[*dict.fromkeys([*each, *(b.stack for b in each if b.stack)])] for each in used]
         counts = Counter(buffer for buffers in used for buffer in buffers)
         last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
         own = {

@@ -37,6 +37,7 @@ from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import FLOAT, DType, Kind
 from pijit.ops import elementwise as el
+from pijit.ops import rounding
 from pijit.ops.control import push
 from pijit.ops.movement import window
 from pijit.ops.runtime import check
@@ -336,7 +337,8 @@ def _update(
     target: Element, value: Expression, combine: Primitive | None, is_picked: bool
 ) -> Store:
     """`total += x` becomes a store that may be reordered, where that changes only the rounding."""
-    is_free = not (combine or is_picked) and (target.dtype == FLOAT or target.dtype.kind in "iu")
+    may_round = target.dtype == FLOAT and not rounding.is_exact()
+    is_free = not (combine or is_picked) and (may_round or target.dtype.kind in "iu")
     match value:
         case Apply(
             el.add | el.subtract | el.maximum | el.minimum as step, (Element() as old, term)

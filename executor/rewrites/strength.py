@@ -7,6 +7,7 @@ import numpy as np
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ops import elementwise as el
+from pijit.ops import rounding
 
 LARGEST_HALF_POWER = 8
 _COMPARISONS = (el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal)
@@ -22,7 +23,8 @@ def in_cheaper_form(primitive: Primitive, inputs: tuple[Value, ...]) -> Value | 
     if first.literal is not None:
         return None
     if primitive is el.power and first.type.is_float and abs(number) < LARGEST_HALF_POWER:
-        return _half_power(first, float(number)) if number % 1 == 0.5 else None
+        is_half = number % 1 == 0.5 and not rounding.is_exact()
+        return _half_power(first, float(number)) if is_half else None
     return _narrow_comparison(primitive, first, number) if primitive in _COMPARISONS else None
 
 

@@ -12,6 +12,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import FLOAT, INT
 from pijit.ops import elementwise as el
+from pijit.ops import rounding
 
 _STARTS = {  # for floats and for integers
     el.add: (-0.0, 0),
@@ -22,10 +23,11 @@ _PREFERS = {el.maximum: el.greater, el.minimum: el.less}
 
 
 def separate_totals(graph: Graph) -> None:
+    dtypes = (INT,) if rounding.is_exact() else (FLOAT, INT)
     for loop in filter(repeats, all_nodes(graph.nodes)):
         (body,) = loop.regions
         for place, total in enumerate(body.inputs):
-            if place and not total.shape and total.dtype in (FLOAT, INT):
+            if place and not total.shape and total.dtype in dtypes:
                 found = (each for each in _STARTS if _is_total(body, place, each))
                 if (combine := next(found, None)) and body.outputs[place] is not total:
                     _separate(body, place, combine)

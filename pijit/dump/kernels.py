@@ -16,6 +16,7 @@ from pijit.executor.rewrites import optimised
 from pijit.ir.graph import Graph
 from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
+from pijit.ops import rounding
 
 _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 
@@ -28,7 +29,8 @@ def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) 
     found = []
     for layouts in program.layouts if "passes" in stages or "c" in stages else ():
         try:
-            found.append(_kernel(program, layouts, by_line, stages))
+            with rounding.exact(program.is_exact):
+                found.append(_kernel(program, layouts, by_line, stages))
         except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
             _settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
     return found

@@ -10,13 +10,13 @@ import numpy as np
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph, Node
 from pijit.ir.types import Kind
-from pijit.ops.functions.ufuncs import EXACT_POWERS
+from pijit.ops import rounding
 from pijit.tracer.attempt import Request
 from pijit.tracer.capture import Capture, capture
 from pijit.tracer.exits import Break
 from pijit.tracer.outside import SizeHistory
 
-CREDIT, SHARE = 0.4, 0.1  # tracing may take these seconds, and this share of the script's time
+CREDIT, SHARE = 1.1, 0.2  # tracing may take these seconds, and this share of the script's time
 SHORTEST_TRACE = 0.1  # seconds; each trace leaves as much for the next
 # Microseconds: what CPython takes for an operation, and native code for a call to Python.
 ON_ARRAYS, ON_NUMPY_SCALARS, ON_PYTHON_NUMBERS, HOST_CALL = 0.7, 0.07, 0.02, 1.5
@@ -38,12 +38,12 @@ class Budget:
         return CREDIT + SHARE * (time.perf_counter() - self._began) - self._spent
 
     def capture(self, request: Request, must_be_whole: bool) -> Capture:
-        began, token = time.thread_time(), EXACT_POWERS.set(True)
+        began = time.thread_time()
         steps = _steps_within(max(self.left - SHORTEST_TRACE, SHORTEST_TRACE))
         try:
-            captured = capture(request._replace(steps=steps), must_be_whole)
+            with rounding.exact():
+                captured = capture(request._replace(steps=steps), must_be_whole)
         finally:
-            EXACT_POWERS.reset(token)
             self._spent += time.thread_time() - began
         if call := _costly_call(captured.graph):
             reason = (

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
-from pijit.ops import complexes
+from pijit.ops import complexes, rounding
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import (
@@ -32,7 +31,6 @@ from pijit.ops.runtime import ensure, static_int
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 UNSIGNED = np.dtype(np.uint64)
 LARGEST_SMALL_POWER = 16
-EXACT_POWERS = ContextVar("pijit exact powers", default=False)  # by `pow`, wherever NumPy uses it
 _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
     np.absolute: el.hypot,
     np.isnan: lambda x, y: el.isnan(x) | el.isnan(y),
@@ -88,7 +86,7 @@ def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:
 def _power(x: Value, y: Value) -> Value:
     is_known = y.literal is not None and not y.shape and not y.literal.imag
     exponent = float(y.literal.real) if is_known else None
-    if EXACT_POWERS.get() and x.type.is_float and not (x.shape and exponent in (2, 0.5, -1)):
+    if rounding.is_exact() and x.type.is_float and not (x.shape and exponent in (2, 0.5, -1)):
         return el.power(x, y)
     if exponent == 1:
         return el.positive(x)
