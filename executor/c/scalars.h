@@ -68,13 +68,16 @@ PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
     return result;
 }
 
-/* `a / b` in a loop where b stays the same, so that the compiler takes its reciprocal out.
-   The scale keeps that in range. Where the correction is NaN, the first guess is already right. */
-PJ_INLINE double pj_by_reciprocal(double a, double b) {
+/* A factor for both sides of a division that keeps the divisor's reciprocal in range. */
+PJ_INLINE double pj_scale_for(double b) {
+    return __builtin_fabs(b) < 0x1p-900 ? 0x1p200 : __builtin_fabs(b) > 0x1p900 ? 0x1p-200 : 1;
+}
+
+/* `a / b`. Where the correction is NaN or zero, the first guess is already right. */
+PJ_INLINE double pj_by_reciprocal(double a, double b, double reciprocal) {
 #if (defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)) && !defined(PJ_EXACT)
-    double size = __builtin_fabs(b), scale = size < 0x1p-900 ? 0x1p200 : size > 0x1p900 ? 0x1p-200 : 1;
-    double top = a * scale, bottom = b * scale, reciprocal = 1 / bottom, guess = top * reciprocal;
-    double better = __builtin_fma(__builtin_fma(-guess, bottom, top), reciprocal, guess);
+    double guess = a * reciprocal;
+    double better = __builtin_fma(__builtin_fma(-guess, b, a), reciprocal, guess);
     return __builtin_fabs(better) > 0 ? better : guess;
 #else
     return a / b;

@@ -8,12 +8,15 @@ from dataclasses import replace
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
     Apply,
+    Buffer,
     Element,
     Expression,
     Literal,
     Loop,
+    Role,
     Statement,
     Store,
+    apply,
     estimate,
     expressions,
     work,
@@ -25,13 +28,15 @@ from pijit.ops import elementwise as el
 SHORTEST = 48  # trips
 DIVIDER_WORK = 20  # what the other units get done during one division
 
-_by_reciprocal = replace(el.divide, name="by_reciprocal", c="pj_by_reciprocal({0}, {1})")
+_scale_for = replace(el.fabs, name="scale_for", c="pj_scale_for({0})")
+_by_reciprocal = replace(el.divide, name="by_reciprocal", c="pj_by_reciprocal({0}, {1}, {2})")
 
 
 def relieve_divider(body: list[Statement]) -> list[Statement]:
-    for loop in loops_in([each for each in body if isinstance(each, Loop)]):
-        if loop.is_vector and loop.likely_extent >= SHORTEST and _waits_on_divider(loop):
-            _use_reciprocals(loop)
+    for parent in loops_in([each for each in body if isinstance(each, Loop)]):
+        for loop in [each for each in parent.body if isinstance(each, Loop)]:
+            if loop.is_vector and loop.likely_extent >= SHORTEST and _waits_on_divider(loop):
+                _use_reciprocals(loop, parent)
     return body
 
 
@@ -41,7 +46,7 @@ def _waits_on_divider(loop: Loop) -> bool:
     return count * DIVIDER_WORK >= estimate(work(loop.body))
 
 
-def _use_reciprocals(loop: Loop) -> None:
+def _use_reciprocals(loop: Loop, parent: Loop) -> None:
     touched = accesses(loop.body)
 
     def is_fixed(value: Expression) -> bool:
@@ -50,12 +55,21 @@ def _use_reciprocals(loop: Loop) -> None:
             return not (moves or is_written(touched[value.buffer]))
         return isinstance(value, Literal)
 
+    def beforehand(value: Expression) -> Element:
+        parent.private.append(register := Buffer(FLOAT, 1, Role.REGISTER))
+        parent.body.insert(parent.body.index(loop), Store(Element(register), value))
+        return Element(register)
+
     def changed(value: Expression) -> Expression:
         if not isinstance(value, Apply):
             return value
-        is_due = value.primitive is el.divide and value.dtype == FLOAT
-        primitive = _by_reciprocal if is_due and is_fixed(value.operands[1]) else value.primitive
-        return replace(value, primitive=primitive, operands=tuple(map(changed, value.operands)))
+        operands = tuple(map(changed, value.operands))
+        if value.primitive is not el.divide or value.dtype != FLOAT or not is_fixed(operands[1]):
+            return replace(value, operands=operands)
+        scale = beforehand(apply(_scale_for, operands[1]))
+        top = apply(el.multiply, operands[0], scale)
+        bottom = beforehand(apply(el.multiply, operands[1], scale))
+        return apply(_by_reciprocal, top, bottom, beforehand(apply(el.reciprocal, bottom)))
 
     for store in loop.body:
         assert isinstance(store, Store)

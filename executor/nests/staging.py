@@ -49,7 +49,9 @@ def stage(body: list[Statement]) -> list[Statement]:
 
 
 def _gains(loop: Loop) -> bool:
-    is_heavy = estimate(work(loop.body)) >= 2 * STAGE_WORK
+    steps = (part for part in expressions(loop.body) if isinstance(part, Apply))
+    has_long_chain = any(step.primitive.cost >= el.INLINED for step in steps)
+    is_heavy = has_long_chain and estimate(work(loop.body)) >= 2 * STAGE_WORK
     is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)
     return is_heavy and is_plain and loop.likely_extent >= SHORTEST and is_independent(loop)
 
