@@ -27,8 +27,11 @@ PJ_UNARY(cbrt) PJ_UNARY(erf) PJ_UNARY(erfc) PJ_BINARY(pow) PJ_BINARY(atan2) PJ_B
 /* Sizes. */
 PJ_INLINE int64_t pj_min(int64_t a, int64_t b) { return a < b ? a : b; }
 PJ_INLINE int64_t pj_max(int64_t a, int64_t b) { return a > b ? a : b; }
+/* Many processors divide 32 bits three times as fast as 64. */
+#define PJ_ARE_SMALL(a, b) (!__builtin_constant_p(b) && __builtin_expect(((uint64_t)(a | b) >> 32) == 0, 1))
 PJ_INLINE int64_t pj_floordiv(int64_t a, int64_t b) {
-    if (b == 0 || b == -1) return a * b;
+    if (b >= -1 && b <= 1) return a * b;
+    if (PJ_ARE_SMALL(a, b)) return (uint32_t)a / (uint32_t)b;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
@@ -46,6 +49,7 @@ PJ_INLINE int64_t pj_fmod_i(int64_t a, int64_t b) {
     return b == 0 ? pj_divided_by_zero() : b == -1 ? 0 : a % b;
 }
 PJ_INLINE int64_t pj_remainder_i(int64_t a, int64_t b) {
+    if (b && PJ_ARE_SMALL(a, b)) return (uint32_t)a % (uint32_t)b;
     int64_t rest = pj_fmod_i(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }

@@ -1,7 +1,8 @@
 """What statements read and write, and whether a loop's iterations can meet in memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from pijit.executor.nests.ir import (
@@ -27,11 +28,13 @@ from pijit.ir.sizes import (
     Opaque,
     Symbol,
     as_atom,
+    as_symbol,
     coefficient,
     exact_quotient,
     is_nonnegative,
     substitute,
     symbols_in,
+    without_floor,
 )
 from pijit.ops import elementwise as el
 
@@ -45,6 +48,11 @@ class Access(NamedTuple):
     inner: Ranges
     writes: bool = False
     combine: Primitive | None = None
+
+    def given(self, values: Mapping[Symbol, Dim]) -> "Access":
+        offset = None if self.offset is None else substitute(self.offset, values)
+        inner = tuple((index, substitute(extent, values)) for index, extent in self.inner)
+        return self._replace(offset=offset, inner=inner)
 
 
 Accesses = dict[Buffer, set[Access]]
@@ -167,8 +175,26 @@ def span(access: Access, loop: Loop) -> Span | None:
     return Span(stride, low, high, frozenset(over))
 
 
+def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access], Loop]:
+    """Within a loop of `max(n, 0)` trips, n is positive."""
+
+    def counts(access: Access) -> set[Symbol | None]:
+        extents = (loop.extent, *(extent for _, extent in access.inner))
+        return {as_symbol(without_floor(extent)) for extent in extents}
+
+    signed = (
+        each for each in set.intersection(*map(counts, group)) if each and each.minimum is None
+    )
+    if not (known := {each: each._replace(minimum=1).size for each in signed}):
+        return group, loop
+    return [access.given(known) for access in group], replace(
+        loop, extent=substitute(loop.extent, known)
+    )
+
+
 def stay_apart(group: Iterable[Access], loop: Loop) -> bool:
     """Whether no two iterations of the loop reach the same element through these accesses."""
+    group, loop = _given_that_they_run(list(group), loop)
     found = {span(access, loop) for access in group}
     spans = [each for each in found if each]
     if len(spans) < len(found) or len({each.stride for each in spans}) > 1:

@@ -116,10 +116,9 @@ def _between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
             meanings[bind.symbol] = substitute(meaning, meanings)
 
     def plain(access: Access) -> Access:
-        offset = None if access.offset is None else substitute(access.offset, meanings)
-        inner = tuple((index, substitute(extent, meanings)) for index, extent in access.inner)
-        is_known = unknown.isdisjoint(symbols_in((access.offset, offset, inner)))
-        return access._replace(offset=offset if is_known else None, inner=inner)
+        meant = access.given(meanings)
+        is_known = unknown.isdisjoint(symbols_in((access.offset, meant.offset, meant.inner)))
+        return meant if is_known else meant._replace(offset=None)
 
     loop = Loop(repeat.index, repeat.value.of, [])
     return {
