@@ -20,7 +20,7 @@ from pijit.executor.nests.ir import Loop, Product, Role, Tasks, statements
 def kernel_of(jitted, *args, has_blas=True):
     jitted(*args)
     graph = dispatcher_of(jitted).variants[-1].runner.graph
-    return schedule(graph, [layout_of(arg) for arg in args], has_blas)
+    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int], has_blas)
 
 
 def traced(function):
@@ -31,8 +31,8 @@ def scratch_sizes(kernel):
     return [buffer.size for buffer in accesses(kernel.body) if buffer.role is Role.SCRATCH]
 
 
-def vector_loops(kernel):
-    return [loop for loop in loops_in(kernel.body) if loop.is_vector]
+def vector_loops(body):
+    return [loop for loop in loops_in(body) if loop.is_vector]
 
 
 def tasks(kernel):
@@ -75,12 +75,12 @@ def test_a_short_last_axis_lives_in_registers():
 
 def test_loops_that_need_each_others_whole_result_stay_apart():
     kernel = kernel_of(traced(lambda x: (e := np.exp(x)) + e[::-1]), np.ones(100))
-    assert len(vector_loops(kernel)) == 2
+    assert len(vector_loops(kernel.body)) == 2
 
 
 def test_a_scan_is_neither_a_vector_nor_threaded():
     kernel = kernel_of(traced(np.cumsum), np.ones(1 << 20))
-    assert not vector_loops(kernel) and not tasks(kernel)
+    assert not vector_loops(kernel.body) and not tasks(kernel)
 
 
 def test_loops_follow_the_layout_of_the_input():

@@ -1,4 +1,4 @@
-"""Vectors, wavefronts, threads and split recurrences, against CPython and finite differences.
+"""Vectors, wavefronts, threads, tiles and the like, against CPython and finite differences.
 
 `PIJIT_TEST_PROGRAMS` sets how many run, and `PIJIT_TEST_SEED` the first seed.
 """
@@ -6,19 +6,21 @@
 import os
 
 import pytest
+import random_grids
+import random_sweeps
 from oracle import call_compiled, strictly
-from random_sweeps import generate
 from test_random_loops import assert_slopes
 
 import pijit
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "6"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "4"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_sweep(seed):
-    function, source, samples = generate(seed)
+@pytest.mark.parametrize("family", [random_sweeps, random_grids], ids=["elements", "arrays"])
+def test_sweep(family, seed):
+    function, source, samples = family.generate(seed)
     print(source)
     both = strictly(pijit.value_and_grad, function, "c", (0, 1, 2))
     jitted = strictly(pijit.jit, function, "c")

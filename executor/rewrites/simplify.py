@@ -26,6 +26,9 @@ _FOLDED = {
     *(el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal),
     *(el.bitwise_and, el.bitwise_or, el.invert, el.logical_and, el.logical_or, el.logical_not),
 }
+_FUNCTIONS = {primitive for primitive in el.UFUNCS.values() if primitive.cost > el.DIVISION}
+
+Evaluator = Callable[[Value], Value]
 
 
 def simplified(graph: Graph, truths: Mapping[Value, bool]) -> Graph:
@@ -47,6 +50,7 @@ class _Simplifier:
         self._settled, self._bounds, self._new = settled, bounds, dict[Value, Value]()
         self._numbers = itertools.count()
         self._chosen: dict[Value, Value] = {}  # selections that may always take one side
+        self._flattened: set[Node] = set()  # branches that become selections at any cost
 
     def _find(self, value: Value) -> Value:
         if _scalar(value) is not None:
@@ -89,7 +93,8 @@ class _Simplifier:
             return self.emit_all(node.regions[not condition.literal])
         sides = [self._region(region) for region in node.regions]
         current().position = node.position
-        if _speculation_cost(sides, self._bounds) > DEAREST_SPECULATION:
+        is_dear = _speculation_cost(sides, self._bounds) > DEAREST_SPECULATION
+        if is_dear and node not in self._flattened:
             return _copy(replace(node, regions=tuple(sides)), inputs)
         results = [_speculate(side, condition, not number) for number, side in enumerate(sides)]
         return [
@@ -104,6 +109,10 @@ class _Simplifier:
         self._new.update(zip(body.inputs, fresh, strict=True))
         outer, self._bounds = self._bounds, self._bounds.inside(fresh[0], inputs[0])
         region = self._region(body, fresh)
+        while shortcuts := _first_trip_shortcuts(region, inputs):
+            again = _Simplifier({}, self._bounds)
+            again._flattened = shortcuts
+            region = again._region(region, fresh)
         if needless := _needless_selections(region, inputs):
             again = _Simplifier({}, self._bounds)
             again._chosen = needless
@@ -135,7 +144,8 @@ def _elementwise(
     numbers = list(map(_scalar, inputs))
     if not primitive.cost:
         return inputs[0]
-    if primitive in _FOLDED and all(number is not None for number in numbers):
+    is_function = primitive in _FUNCTIONS and all(x.type.is_float for x in inputs)
+    if (primitive in _FOLDED or is_function) and all(number is not None for number in numbers):
         (result,) = result_types(primitive, inputs, attributes, ())
         try:
             with np.errstate(all="raise"):  # what warns is left to the running graph
@@ -219,25 +229,51 @@ def _speculate(side: Graph, condition: Value, when: bool) -> list[Value]:
     return [new.get(value, value) for value in side.outputs]
 
 
-def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
-    """Those that take one side in the first trip alone, when both sides are the same.
+def _tags(starts: Sequence[Value]) -> list[int]:
+    """They come from a variable whose type changes, as in `total = 0; total += x[i]`."""
+    return [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
 
-    They come from a variable whose type changes, as in `total = 0; total += x[i]`.
-    """
-    tags = [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
-    selections = [node for node in body.nodes if node.primitive is el.where]
-    if not tags or not selections:
-        return {}
+
+def _first_and_later(body: Graph, starts: Sequence[Value]) -> tuple[Evaluator, Evaluator]:
+    """What is known in the first trip, and in all the others."""
     evaluate = functools.partial(_evaluated, body)
     first = evaluate(dict(zip(body.inputs[1:], starts[1:], strict=True)))
-    steady = {k: first(body.outputs[k]) for k in tags}
+    steady = {k: first(body.outputs[k]) for k in _tags(starts)}
     while True:
         steady = {k: value for k, value in steady.items() if _scalar(value) is not None}
         later = evaluate({body.inputs[k]: value for k, value in steady.items()})
         if not (moving := [k for k in steady if later(body.outputs[k]) is not steady[k]]):
-            break
+            return first, later
         steady = {k: value for k, value in steady.items() if k not in moving}
-    needless = {}
+
+
+def _first_trip_shortcuts(body: Graph, starts: Sequence[Value]) -> set[Node]:
+    """The branches that only spare the first trip some arithmetic."""
+    branches = [node for node in body.nodes if node.regions and not repeats(node)]
+    branches = [node for node in branches if not all(side.nodes for side in node.regions)]
+    if not branches or not _tags(starts):
+        return set()
+    _, later = _first_and_later(body, starts)
+    return {
+        node
+        for node in branches
+        if (truth := _scalar(later(node.inputs[0]))) is not None
+        and not node.regions[bool(truth)].nodes
+        and all(map(_is_float_arithmetic, node.regions[not truth].nodes))
+        and not any(value.shape for value in node.outputs)
+    }
+
+
+def _is_float_arithmetic(node: Node) -> bool:
+    return node.primitive.is_elementwise and node.output.type.is_float
+
+
+def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
+    """Those that take one side in the first trip alone, when both sides are the same."""
+    selections = [node for node in body.nodes if node.primitive is el.where]
+    if not selections or not _tags(starts):
+        return {}
+    (first, later), needless = _first_and_later(body, starts), {}
     for node in selections:
         condition, *sides = node.inputs
         if _scalar(truth := later(condition)) is not None:
@@ -247,7 +283,7 @@ def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Va
     return needless
 
 
-def _evaluated(body: Graph, given: dict[Value, Value]) -> Callable[[Value], Value]:
+def _evaluated(body: Graph, given: dict[Value, Value]) -> Evaluator:
     """What its elementwise nodes come to. Equal values are then one object."""
     simplifier = _Simplifier({}, Bounds())
     simplifier._new = given

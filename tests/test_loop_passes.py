@@ -1,0 +1,158 @@
+"""Each pass for speed applies where it should, and leaves the results as they were."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from oracle import assert_same, call_compiled, strictly
+from test_nests import kernel_of, scratch_sizes, tasks, traced, vector_loops
+
+import pijit
+from pijit.executor.c.printer import print_kernel
+from pijit.executor.nests.ir import Check, Choice, Product, Repeat, Swap, statements
+
+RANDOM = np.random.default_rng(0)
+
+
+def found(kind, body):
+    return [each for each in statements(body) if isinstance(each, kind)]
+
+
+def with_gradient(function):
+    return pijit.value_and_grad(function, backend="numpy", fullgraph=True)
+
+
+def test_a_chain_over_many_rows_goes_tile_by_tile():
+    def loss(w, x):
+        return np.sum(np.tanh((x * x) @ w) ** 2)
+
+    kernel = kernel_of(with_gradient(loss), np.ones((16, 16)), np.ones((100_000, 16)))
+    assert [product.adds for product in found(Product, tasks(kernel))] == [False, True]
+    assert max(scratch_sizes(kernel)) < 20_000
+
+
+def diffuse(start, steps):
+    u = start.copy()
+    for _ in range(steps):
+        u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 2:])
+    return np.sum(u * u)
+
+
+def test_a_stencil_in_place_swaps_buffers_and_its_adjoint_gathers():
+    assert len(found(Swap, kernel_of(traced(diffuse), np.ones((50, 50)), 30).body)) == 1
+    _, backward = found(Repeat, kernel_of(with_gradient(diffuse), np.ones((50, 50)), 30).body)
+    assert len(vector_loops(backward.bodies[0])) == 2
+
+
+def test_a_loops_thin_products_become_large_ones():
+    def recur(w, xs):
+        h = np.zeros(40)
+        for x in xs:
+            h = np.tanh(w @ x + h)
+        return h.sum()
+
+    kernel = kernel_of(with_gradient(recur), np.ones((40, 20)), np.ones((100, 20)))
+    assert len(found(Product, kernel.body)) == 2
+    assert not found(Product, found(Repeat, kernel.body))
+
+
+def test_a_table_is_swept_along_diagonals_with_no_check_or_branch():
+    def warp(x, y):
+        table = np.zeros((len(x) + 1, len(y) + 1))
+        for i in range(len(x)):
+            for j in range(len(y)):
+                low = min(table[i, j], table[i, j + 1], table[i + 1, j])
+                table[i + 1, j + 1] = np.log(np.exp(low) + np.exp(x[i] - y[j]) + np.tanh(low))
+        return table
+
+    kernel = kernel_of(traced(warp), np.ones(99), np.ones(80))
+    assert vector_loops(found(Repeat, kernel.body)) and not found(Check | Choice, kernel.body)
+
+
+def test_what_a_recurrence_does_not_wait_for_runs_as_vectors():
+    def likelihood(returns):
+        variance, total = 1.0, 0.0
+        for r in returns:
+            total += np.log(variance) + np.exp(-variance) / variance
+            variance = 0.1 + 0.9 * variance + np.tanh(r) ** 2
+        return total
+
+    assert len(vector_loops(kernel_of(traced(likelihood), np.ones(1000)).body)) == 2
+
+
+def test_butterflies_of_a_run_time_width_need_no_copy():
+    def hadamard(x):
+        half = 1
+        while half < x.size:
+            pairs = x.reshape(-1, 2, half)
+            pairs[:, 0], pairs[:, 1] = pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]
+            half *= 2
+
+    assert set(scratch_sizes(kernel_of(traced(hadamard), np.ones(1 << 16)))) == {1}
+
+
+@pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
+def test_a_quotient_by_reciprocal_is_numpys_to_the_bit():
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 3.0, 49.0, 0.1, np.nextafter(2, 0)]
+    divisors = np.array([*special, 5e-324, -1e-310, 1.7e308, *RANDOM.lognormal(0, 9, 300)])
+    x = np.array([*special, *np.arange(500), *RANDOM.normal(size=3000), *divisors[13:]])
+
+    def quotients(x, divisors):
+        return x / divisors[:, None]
+
+    assert "pj_by_reciprocal" in print_kernel(kernel_of(traced(quotients), x, divisors))
+    actual = call_compiled(strictly(pijit.jit, quotients, "c"), "c", x, divisors)
+    expected = quotients(x, divisors)
+    is_subnormal = (expected != 0) & (np.abs(expected) < np.finfo(float).tiny)
+    assert_same(actual[~is_subnormal], expected[~is_subnormal], ulps=0, signed_zeros=True)
+    assert_same(actual[is_subnormal], expected[is_subnormal], ulps=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_thin_products_of_every_shape_and_layout(dtype):
+    def products(a, b):
+        return a @ b, a.T.copy().T @ b, a @ b.T.copy().T, a[:, 1:] @ b[1:]
+
+    jitted = strictly(pijit.jit, products, "c")
+    for rows, depth, columns in [(12, 5, 3), (13, 2, 9), (50, 700, 16), (31, 9, 17), (777, 30, 32)]:
+        a, b = (RANDOM.normal(size=s).astype(dtype) for s in [(rows, depth), (depth, columns)])
+        assert_same(call_compiled(jitted, "c", a, b), products(a, b), scale=depth)
+
+
+ENDLESS_ROWS = """
+import numpy as np, pijit
+
+def orbits(x, steps):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        z, step = x[i], 0
+        while step < steps and z < 9:
+            z, step = 3.9 * z * (1 - z), step + 1
+        out[i] = z
+    return out
+
+jitted, x = pijit.jit(orbits, wait=True), np.linspace(0.1, 0.9, 100_000)
+jitted(x, 2), jitted(x, 3)
+try:
+    print(flush=True)
+    jitted(x, 10**15)
+except KeyboardInterrupt:
+    print(np.allclose(jitted(x, 1), 3.9 * x * (1 - x)), pijit.stats(jitted).native_calls)
+"""
+
+
+@pytest.mark.usefixtures("cached_runtime")
+def test_ctrl_c_stops_a_users_loop_in_all_threads(monkeypatch):
+    scope = {}
+    exec(ENDLESS_ROWS.split("jitted")[0], scope)
+    assert tasks(kernel_of(traced(scope["orbits"]), np.full(5000, 9.0), 500))
+    monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
+    script = f"import signal; signal.signal(2, signal.default_int_handler)\n{ENDLESS_ROWS}"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read() == b"True 3\n"
