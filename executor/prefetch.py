@@ -16,7 +16,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from pijit import _timeline
-from pijit._trees import map_leaves
+from pijit._trees import leaves, map_leaves
 from pijit.executor.c import loader
 
 T = TypeVar("T")
@@ -25,25 +25,45 @@ CLOSING_PATIENCE = 2.0  # seconds, for a source that is in the middle of a batch
 
 def _own_copy(leaf: Any) -> Any:
     """The source may fill the same buffer again, and nothing tells whether it will."""
-    if isinstance(leaf, np.memmap):
-        return np.array(leaf)  # which does the reading
     if isinstance(leaf, np.ndarray):
-        return copy.deepcopy(leaf) if leaf.dtype.hasobject else leaf.copy(order="K")
-    if isinstance(leaf, dict | list):  # a subclass
+        return _array_copy(leaf)
+    if isinstance(leaf, dict | list | collections.deque):
         twin: Any = copy.copy(leaf)
         for key in leaf.keys() if isinstance(leaf, dict) else range(len(leaf)):
             twin[key] = map_leaves(_own_copy, leaf[key])
         return twin
-    if isinstance(leaf, type):
+    if isinstance(leaf, type | types.ModuleType):
         return leaf
-    if dataclasses.is_dataclass(leaf) or isinstance(leaf, types.SimpleNamespace):
-        twin, is_dataclass = copy.copy(leaf), dataclasses.is_dataclass(leaf)
-        for name in [f.name for f in dataclasses.fields(twin)] if is_dataclass else vars(leaf):
-            if hasattr(leaf, name):
-                object.__setattr__(twin, name, map_leaves(_own_copy, getattr(leaf, name)))
-        return twin
+    if dataclasses.is_dataclass(leaf):
+        return _with_copies(leaf, [field.name for field in dataclasses.fields(leaf)], _own_copy)
+    if isinstance(leaf, types.SimpleNamespace):
+        return _with_copies(leaf, vars(leaf), _own_copy)
     is_array_like = hasattr(leaf, "shape") and callable(getattr(leaf, "copy", None))
-    return leaf.copy() if is_array_like or isinstance(leaf, bytearray) else leaf
+    if is_array_like or isinstance(leaf, bytearray):
+        return leaf.copy()
+    # The other objects that it refers to are not followed: one may be the whole data set.
+    names = [
+        name
+        for name, value in getattr(leaf, "__dict__", {}).items()
+        if any(isinstance(each, np.ndarray) for each in leaves(value))
+    ]
+    return _with_copies(leaf, names, _array_copy) if names else leaf
+
+
+def _array_copy(leaf: Any) -> Any:
+    if isinstance(leaf, np.memmap):
+        return np.array(leaf)  # which does the reading
+    if isinstance(leaf, np.ndarray):
+        return copy.deepcopy(leaf) if leaf.dtype.hasobject else leaf.copy(order="K")
+    return leaf
+
+
+def _with_copies(holder: Any, names: Iterable[str], copied: Callable[[Any], Any]) -> Any:
+    twin = copy.copy(holder)
+    for name in names:
+        if hasattr(holder, name):
+            object.__setattr__(twin, name, map_leaves(copied, getattr(holder, name)))
+    return twin
 
 
 def _to_host(batch: Any) -> Any:

@@ -232,7 +232,8 @@ def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, fl
                 if node and node not in stored and node not in costs:
                     costs[node] = node.primitive.cost
                     pending.append(node)
-        return costs
+        placed = {node: cost for node, cost in costs.items() if node.position and cost}
+        return placed or costs  # a tape's push or pop has no line
 
     result = []
     for pairs in places:

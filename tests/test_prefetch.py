@@ -32,7 +32,15 @@ def test_nested_batches_of_changing_shapes_arrive_in_order():
     assert got[3]["x"][0].dtype == np.float32 and type(got[3]["x"][1]) is Pair
 
 
+class Batch:
+    def __init__(self, x):
+        self.parts, self.itself, self.lock = {"x": x}, self, threading.Lock()
+
+
 HOLDERS = {
+    "object": (Batch, lambda batch: batch.parts["x"]),
+    "deque": (lambda x: collections.deque([x]), lambda batch: batch[0]),
+    "UserDict": (lambda x: collections.UserDict(x=x), lambda batch: batch["x"]),
     "array": (lambda x: x, lambda batch: batch),
     "view": (lambda x: x[::2], lambda batch: batch),
     "dataclass": (Record, lambda batch: batch.x),
