@@ -1,4 +1,5 @@
 /* NumPy's arithmetic where C's differs. Integer helpers work in 64 bits; the caller narrows. */
+#ifndef PJ_DEVICE /* CUDA has its own forms of these */
 #include <stdint.h>
 
 #define PJ_INLINE static inline __attribute__((always_inline))
@@ -23,6 +24,7 @@ PJ_UNARY(sin) PJ_UNARY(cos) PJ_UNARY(tan) PJ_UNARY(asin) PJ_UNARY(acos) PJ_UNARY
 PJ_UNARY(sinh) PJ_UNARY(cosh) PJ_UNARY(asinh) PJ_UNARY(acosh) PJ_UNARY(atanh)
 PJ_UNARY(exp2) PJ_UNARY(expm1) PJ_UNARY(log2) PJ_UNARY(log10) PJ_UNARY(log1p)
 PJ_UNARY(cbrt) PJ_UNARY(erf) PJ_UNARY(erfc) PJ_BINARY(pow) PJ_BINARY(atan2) PJ_BINARY(hypot)
+#endif
 
 /* Sizes. */
 PJ_INLINE int64_t pj_min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -98,6 +100,7 @@ PJ_INLINE double pj_by_reciprocal(double a, double b, double reciprocal) {
 PJ_SMALL_POWER(f32, float) PJ_SMALL_POWER(f64, double)
 PJ_SMALL_POWER(i, int64_t) PJ_SMALL_POWER(u, uint64_t)
 
+#ifndef PJ_DEVICE
 PJ_INLINE float _Complex pj_complex_f32(float x, float y) { return __builtin_complex(x, y); }
 PJ_INLINE double _Complex pj_complex_f64(double x, double y) { return __builtin_complex(x, y); }
 
@@ -125,6 +128,7 @@ PJ_INLINE double _Complex pj_complex_f64(double x, double y) { return __builtin_
         return n > 0 ? result : pj_divide_##t(1, result);                          \
     }
 PJ_COMPLEX(c64, float, f) PJ_COMPLEX(c128, double, )
+#endif
 
 /* The remainder is exact and takes the divisor's sign; the quotient is found from it. */
 #define PJ_FLOAT_DIVISION(t, T, f)                                                 \

@@ -72,7 +72,7 @@ def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
             total = work([statement]) * (FOLLOWING if follows else 1)
             result += _chunked(statement, carried(statement), total, scope)
         elif isinstance(statement, Repeat) and _may_be_shared(statement):
-            shared = _between_trips(statement, outside_of(statement, body, scope.shared))
+            shared = between_trips(statement, outside_of(statement, body, scope.shared))
             result += _chunked(statement, shared, _likely_work(statement, scope), scope)
         else:
             result.append(statement)
@@ -105,7 +105,7 @@ def _may_be_shared(repeat: Repeat) -> bool:
     return largest < 2 * CHUNK_WORK or estimate(repeat.value.of) >= MOST_CHUNKS
 
 
-def _between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
+def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
     meanings: dict[Symbol, Dim] = {}
     unknown: set[Symbol] = set()
     for bind in (each for each in statements([repeat]) if isinstance(each, Bind)):
