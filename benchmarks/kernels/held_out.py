@@ -1,125 +1,126 @@
-"""Ten kernels that were written after the compiler's passes, to show how far those carry."""
-
-import math
+"""Kernels that no pass was written or tuned for. They show what speed a new program can expect."""
 
 import numpy as np
 
 from .registry import Array, kernel
 
 
-@kernel(lambda rng, n: (rng.normal(size=(n, n + 4)), rng.normal(size=(n + 4, n))), 120, (0, 1))
-def matmul_by_elements(a: Array, b: Array) -> Array:
-    c = np.zeros((a.shape[0], b.shape[1]))
-    for i in range(a.shape[0]):
-        for j in range(b.shape[1]):
-            for k in range(a.shape[1]):
-                c[i, j] += a[i, k] * b[k, j]
-    return c
+@kernel(lambda rng, n: (rng.normal(size=(100, n)), 100.0, 105.0, 0.2), 5000, (0,))
+def asian_option(noise: Array, spot: float, strike: float, volatility: float) -> float:
+    steps, paths = noise.shape
+    dt = 1 / steps
+    price, total = np.full(paths, spot), np.zeros(paths)
+    for step in range(steps):
+        price = price * np.exp(-0.5 * volatility**2 * dt + volatility * np.sqrt(dt) * noise[step])
+        total += price
+    return np.maximum(total / steps - strike, 0).mean()
 
 
-@kernel(lambda rng, n: (rng.integers(0, 4, n), rng.integers(0, 4, n + 7), 2, -1), 400)
-def smith_waterman(a: Array, b: Array, match: int, gap: int) -> int:
-    score = np.zeros((len(a) + 1, len(b) + 1), dtype=np.int64)
-    best = 0
-    for i in range(1, len(a) + 1):
-        for j in range(1, len(b) + 1):
-            diagonal = score[i - 1, j - 1] + (match if a[i - 1] == b[j - 1] else -1)
-            score[i, j] = max(0, diagonal, score[i - 1, j] + gap, score[i, j - 1] + gap)
-            best = max(best, score[i, j])
-    return int(best)
+@kernel(lambda rng, n: (rng.normal(size=(n, 2)).cumsum(axis=0), 0.1), 1000, (0,))
+def kalman_tracker(positions: Array, dt: float) -> Array:
+    move, look = np.eye(4), np.zeros((2, 4))
+    move[0, 2] = move[1, 3] = dt
+    look[0, 0] = look[1, 1] = 1
+    state, spread, track = np.zeros(4), np.eye(4), np.empty((len(positions), 4))
+    for t in range(len(positions)):
+        state = move @ state
+        spread = move @ spread @ move.T + 0.01 * np.eye(4)
+        gain = spread @ look.T @ np.linalg.inv(look @ spread @ look.T + np.eye(2))
+        state = state + gain @ (positions[t] - look @ state)
+        spread = spread - gain @ look @ spread
+        track[t] = state
+    return track
 
 
-@kernel(lambda rng, n: (rng.normal(size=n), np.linspace(-3, 3, 200), 0.3), 2000, (0, 2))
-def kernel_density(samples: Array, grid: Array, width: float) -> Array:
-    density = np.zeros(len(grid))
-    for i in range(len(grid)):
-        for sample in samples:
-            density[i] += math.exp(-0.5 * ((grid[i] - sample) / width) ** 2)
-    return density / (len(samples) * width * math.sqrt(2 * math.pi))
+@kernel(lambda rng, n: (rng.normal(size=(n, 12)),), 200, (0,))
+def pairwise_distances(points: Array) -> Array:
+    n, dimensions = points.shape
+    distances = np.zeros((n, n))
+    for i in range(n):
+        for j in range(i):
+            total = 0.0
+            for k in range(dimensions):
+                total += (points[i, k] - points[j, k]) ** 2
+            distances[i, j] = distances[j, i] = np.sqrt(total)
+    return distances
 
 
-@kernel(lambda rng, n: (100.0, 95.0, 0.05, 0.2, n), 1000, (0, 1, 2, 3))
-def american_put(spot: float, strike: float, rate: float, volatility: float, steps: int) -> float:
-    up = np.exp(volatility * np.sqrt(1 / steps))
-    growth = np.exp(rate / steps)
-    p = (growth - 1 / up) / (up - 1 / up)
-    prices = spot * up ** (2.0 * np.arange(steps + 1) - steps)
-    values = np.maximum(strike - prices, 0.0)
-    for _ in range(steps):
-        prices = prices[1:] / up
-        held = (p * values[1:] + (1 - p) * values[:-1]) / growth
-        values = np.maximum(held, strike - prices)
-    return values[0]
+@kernel(lambda rng, n: (rng.choice([-1, 1], (n, n)), rng.random((5, n, n)), 0.44), 80)
+def ising_metropolis(spins: Array, chances: Array, beta: float) -> None:
+    n = len(spins)
+    for chance in chances:
+        for i in range(n):
+            for j in range(n):
+                near = spins[i - 1, j] + spins[(i + 1) % n, j]
+                near += spins[i, j - 1] + spins[i, (j + 1) % n]
+                change = 2 * spins[i, j] * near
+                if change <= 0 or chance[i, j] < np.exp(-beta * change):
+                    spins[i, j] = -spins[i, j]
 
 
-@kernel(lambda rng, n: (1 + 0.1 * rng.random((n, n)), 0.3 * rng.random((n, n)), 40), 128, (0, 1))
-def gray_scott(u: Array, v: Array, steps: int) -> None:
-    for _ in range(steps):
-        uc, vc = u[1:-1, 1:-1], v[1:-1, 1:-1]
-        lu = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * uc
-        lv = v[:-2, 1:-1] + v[2:, 1:-1] + v[1:-1, :-2] + v[1:-1, 2:] - 4 * vc
-        reaction = uc * vc * vc
-        uc += 0.16 * lu - reaction + 0.035 * (1 - uc)
-        vc += 0.08 * lv + reaction - 0.1 * vc
+def _planck(x: float) -> float:
+    return x**3 / (np.exp(x) - 1)
+
+
+@kernel(lambda rng, n: (0.01, 20.0, 2 * n), 20_000)
+def simpson_rule(low: float, high: float, intervals: int) -> float:
+    step = (high - low) / intervals
+    total = _planck(low) + _planck(high)
+    for i in range(1, intervals):
+        total += (4 if i % 2 else 2) * _planck(low + i * step)
+    return total * step / 3
+
+
+@kernel(lambda rng, n: (rng.normal(size=n + 50).cumsum(), 50), 5000, (0,))
+def rolling_z_score(series: Array, window: int) -> Array:
+    scores = np.zeros(len(series))
+    for t in range(window, len(series)):
+        past = series[t - window : t]
+        scores[t] = (series[t] - past.mean()) / past.std()
+    return scores
+
+
+@kernel(lambda rng, n: (rng.random((n, 3)), rng.random(n), 0.2), 600, (0, 1))
+def smoothed_density(positions: Array, masses: Array, reach: float) -> Array:
+    density = np.empty(len(masses))
+    for i in range(len(masses)):
+        squares = np.sum((positions - positions[i]) ** 2, axis=1)
+        density[i] = np.sum(masses * np.where(squares < reach**2, (reach**2 - squares) ** 3, 0.0))
+    return density * 315 / (64 * np.pi * reach**9)
+
+
+@kernel(lambda rng, n: (rng.normal(size=(n, n, 8)), rng.normal(size=(4, 3, 3, 8))), 48, (0, 1))
+def convolution_layer(image: Array, filters: Array) -> Array:
+    count, side = filters.shape[:2]
+    out = np.empty((image.shape[0] - side + 1, image.shape[1] - side + 1, count))
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            for k in range(count):
+                out[i, j, k] = max(np.sum(image[i : i + side, j : j + side] * filters[k]), 0.0)
+    return out
+
+
+@kernel(lambda rng, n: (rng.random((n, n)), rng.random((n, 8)), rng.random((8, n))), 200, (0,))
+def nonnegative_factors(data: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    for _ in range(20):
+        right = right * (left.T @ data) / (left.T @ left @ right + 1e-9)
+        left = left * (data @ right.T) / (left @ (right @ right.T) + 1e-9)
+    return left, right
 
 
 @kernel(
-    lambda rng, n: (rng.random((8, 8)), rng.random((8, 5)), rng.integers(0, 5, n)), 5000, (0, 1)
+    lambda rng, n: (np.sort(rng.random(500)), rng.normal(size=500), rng.random(n)), 10_000, (1,)
 )
-def hidden_markov_forward(transition: Array, emission: Array, observed: Array) -> float:
-    belief = np.ones(len(transition)) / len(transition)
-    log_likelihood = 0.0
-    for symbol in observed:
-        belief = (belief @ transition) * emission[:, symbol]
-        evidence = belief.sum()
-        belief = belief / evidence
-        log_likelihood += np.log(evidence)
-    return log_likelihood
-
-
-@kernel(lambda rng, n: (rng.integers(0, n, 8 * n), rng.integers(0, n, 8 * n), n, 20), 5000)
-def page_rank(sources: Array, targets: Array, pages: int, rounds: int) -> Array:
-    degree = np.zeros(pages)
-    for source in sources:
-        degree[source] += 1
-    rank = np.full(pages, 1 / pages)
-    for _ in range(rounds):
-        following = np.full(pages, 0.15 / pages)
-        for link in range(len(sources)):
-            following[targets[link]] += 0.85 * rank[sources[link]] / degree[sources[link]]
-        rank = following
-    return rank
-
-
-@kernel(lambda rng, n: (rng.random((n, n)) < 0.4, 20), 200)
-def game_of_life(start: Array, generations: int) -> Array:
-    cells = start.astype(np.uint8)
-    for _ in range(generations):
-        rows = cells[:-2] + cells[1:-1] + cells[2:]
-        around = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] - cells[1:-1, 1:-1]
-        cells[1:-1, 1:-1] = (around == 3) | ((around == 2) & (cells[1:-1, 1:-1] == 1))
-    return cells
-
-
-@kernel(lambda rng, n: (rng.normal(size=(n, 20)), rng.random(n) < 0.5, 0.05, 3), 3000, (0, 2))
-def logistic_by_samples(features: Array, labels: Array, rate: float, epochs: int) -> Array:
-    weights = np.zeros(features.shape[1])
-    for _ in range(epochs):
-        for i in range(len(features)):
-            error = 1 / (1 + np.exp(-(features[i] @ weights))) - labels[i]
-            weights -= rate * error * features[i]
-    return weights
-
-
-@kernel(lambda rng, n: (rng.random((n, n)),), 400, (0,))
-def sobel_edges(image: Array) -> Array:
-    edges = np.zeros_like(image)
-    for i in range(1, image.shape[0] - 1):
-        for j in range(1, image.shape[1] - 1):
-            across = down = 0.0
-            for offset in range(-1, 2):
-                weight = 2 - abs(offset)
-                across += weight * (image[i + offset, j + 1] - image[i + offset, j - 1])
-                down += weight * (image[i + 1, j + offset] - image[i - 1, j + offset])
-            edges[i, j] = math.sqrt(across**2 + down**2)
-    return edges
+def table_lookup(knots: Array, values: Array, queries: Array) -> Array:
+    out = np.empty(len(queries))
+    for q in range(len(queries)):
+        low, high = 0, len(knots) - 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            if knots[middle] > queries[q]:
+                high = middle
+            else:
+                low = middle
+        share = (queries[q] - knots[low]) / (knots[high] - knots[low])
+        out[q] = values[low] + share * (values[high] - values[low])
+    return out
