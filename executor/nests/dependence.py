@@ -135,7 +135,7 @@ def _magnitude(dim: Dim | None) -> Dim | None:
 
 
 def _untiled(access: Access) -> Access:
-    """With one range in place of those of tiles and of a tile's elements. The last tile is short."""
+    """With one range for tiles and their elements together, since the last tile is short."""
     offset, ranges = access.offset, dict(access.inner)
     for variable, extent in access.inner:
         match as_atom(extent):

@@ -85,11 +85,8 @@ def _spread_over_cores(body: list[Statement]) -> set[Buffer]:
     large = [each for each in loops if estimate(work([each])) >= 2 * CHUNK_WORK]
     shared = (each for each in large if all(carried(each).values()))
     swept = {buffer for each in shared for buffer in accesses([each]) if _sweeps(each, buffer)}
-    return (
-        {buffer for buffer, group in accesses(body).items() if is_written(group)} & swept
-        if swept
-        else swept
-    )
+    touched = accesses(body) if swept else {}
+    return {buffer for buffer in swept if is_written(touched[buffer])}
 
 
 def _sweeps(loop: Loop, buffer: Buffer) -> bool:

@@ -38,9 +38,9 @@ def tile(body: list[Statement], depth: int = 0) -> list[Statement]:
             continue
         if loops := _loops_beside(products, count, body):
             tiles = _Tiles(count, length, depth)
-            cut = {each: tiles.of_product(each) for each in products}
-            cut |= {each: [tiles.of_loop(each)] for each in loops}  # type: ignore[misc]
-            body = fuse([part for each in body for part in cut.get(each, [each])])  # type: ignore[call-overload]
+            cut: dict[Statement, list[Statement]] = {p: tiles.of_product(p) for p in products}
+            cut |= {each: [tiles.of_loop(each)] for each in loops}
+            body = fuse([part for each in body for part in cut.get(each, [each])])
     return body
 
 
