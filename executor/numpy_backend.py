@@ -12,12 +12,12 @@ from pijit.executor.float_events import Event
 from pijit.executor.numpy_writer import Writer
 from pijit.executor.observing import Observer
 from pijit.ir.graph import Graph, Node
-from pijit.ir.sizes import render, symbols_in
+from pijit.ir.sizes import OPAQUE_FUNCTIONS, render, symbols_in
 from pijit.ir.types import Kind
 
 
 def _namespace() -> Namespace:
-    return Namespace(np=np, floordiv=lambda top, bottom: top // bottom if bottom else 0)
+    return Namespace(np=np, floordiv=OPAQUE_FUNCTIONS["floordiv"])
 
 
 def _inputs(graph: Graph) -> list[str]:

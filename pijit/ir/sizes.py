@@ -176,7 +176,7 @@ def without_floor(dim: Dim) -> Dim:
 
 
 OPAQUE_FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "floordiv": operator.floordiv,
+    "floordiv": lambda top, bottom: 0 if bottom == 0 else top // bottom,  # as running graphs do
     "min": smaller,
     "max": larger,
 }
