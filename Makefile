@@ -3,13 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-tracer lint bench
+.PHONY: demo test test-sanitized test-tracer lint bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# The same with the generated C under AddressSanitizer. It needs GCC on Linux.
+test-sanitized: $(VENV)/has-test
+	CC='env -u LD_PRELOAD gcc -fsanitize=address' LD_PRELOAD=$$(gcc -print-file-name=libasan.so):libstdc++.so.6 \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(BIN)/python -m pytest -n auto --dist worksteal
 
 # Only the decoder and the encoder depend on the Python version, so compiling C is left out.
 test-tracer: $(VENV)/has-pytest

@@ -10,6 +10,15 @@
 enum { SMALLEST_POOLED = 32 << 10, SMALLEST_HUGE = 4 << 20, MOST_IDLE_BLOCKS = 256 };
 enum { LINE = 64, SMALLEST_ALIGNED = 256 }; /* a vector across two cache lines is slow */
 
+/* AddressSanitizer cannot see by itself which part of a pooled block is in use. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define IN_USE(block, bytes) \
+    (ASAN_POISON_MEMORY_REGION(block + 1, block->capacity), ASAN_UNPOISON_MEMORY_REGION(block + 1, bytes))
+#else
+#define IN_USE(block, bytes) (void)0
+#endif
+
 typedef struct {
     void *allocation;
     size_t capacity;
@@ -79,6 +88,7 @@ void *pj_allocate(double bytes) {
         if (live_bytes > peak_bytes) peak_bytes = live_bytes;
         if (live_bytes > recent_peak_bytes) recent_peak_bytes = live_bytes;
         pthread_mutex_unlock(&lock);
+        if (block) IN_USE(block, (size_t)bytes);
     }
     return block ? block + 1 : NULL;
 }
@@ -90,6 +100,7 @@ void pj_release(void *data) {
         free(block->allocation);
         return;
     }
+    IN_USE(block, 0);
     pthread_mutex_lock(&lock);
     if (idle_count == MOST_IDLE_BLOCKS) drop_oldest();
     idle[idle_count++] = block;
@@ -99,7 +110,11 @@ void pj_release(void *data) {
     pthread_mutex_unlock(&lock);
 }
 
-size_t pj_capacity(void *data) { return ((header *)data - 1)->capacity; }
+size_t pj_capacity(void *data) {
+    header *block = (header *)data - 1;
+    IN_USE(block, block->capacity);
+    return block->capacity;
+}
 
 static void hold(void) { pthread_mutex_lock(&lock); }
 static void let_go(void) { pthread_mutex_unlock(&lock); }
