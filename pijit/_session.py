@@ -17,6 +17,7 @@ from pijit._errors import GradientError, SideExit
 from pijit._trees import leaves
 from pijit.autograd import recorder
 from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.tensor import Tensor
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
@@ -98,6 +99,7 @@ class Session:
         self.scope = contextlib.ExitStack()
         self.is_native: bool | None = None  # until a graph has run
         self._depth = self._shown = 0
+        self._is_outermost = False  # of those that record
 
     def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         dispatcher, function = self._dispatcher, self._dispatcher.function
@@ -121,12 +123,15 @@ class Session:
         self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
 
     def _lifted(self, result: Any) -> Any:
-        return recorder.handed_back(result) if recorder.is_active() else result
+        result = recorder.handed_back(result) if recorder.is_active() else result
+        return recorder.with_plain_items(result) if self._is_outermost else result
 
     def _is_recording(self) -> bool:
         if (self._dispatcher.records or self._shown) and not recorder.is_active():
             if WITHIN.get() is Within.NOTHING:
                 self.scope.enter_context(setting(WITHIN, Within.JIT))
+                self.scope.enter_context(surfacing_refusals())
+                self._is_outermost = True
             self.scope.enter_context(recorder.recording(follow))
         return recorder.is_active()
 

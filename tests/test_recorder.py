@@ -407,10 +407,56 @@ r = struct.unpack("d", b.tobytes()[:8])[0]
 r = pickle.loads(pickle.dumps(b))[0]
 r = json.loads(f"[{x[0]}]")[0]
 r = np.loadtxt(io.StringIO(f"{x[0]} 1"))[0]
+np.save(file := io.BytesIO(), x); file.seek(0); r = np.load(file)[0]
+np.save("state", b); r = np.load("state.npy")[0]
+np.savez("state", b=b); r = np.load("./state.npz")["b"][0]
+np.savetxt("state.txt", x); r = np.loadtxt("state.txt")[0]
+with open("state", "wb") as file: x.tofile(file) :: r = np.fromfile("state")[0]
 """)
-def test_a_round_trip_through_text_or_bytes_is_refused(code):
+def test_a_round_trip_through_text_bytes_or_a_file_is_refused(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(GradientError):
         grad(objective(code))(X)
+
+
+def test_saving_one_file_leaves_others_readable(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("data", X)
+    assert_followed(objective('np.save("state", x); r = np.load("data.npy") @ x'))
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: sum(x.tolist()),
+        lambda x: pijit.jit(lambda: (id(x), x.sum().item()))()[1],
+        lambda x: copy.copy(x).sum(),
+        lambda x: copy.deepcopy({"x": x})["x"].sum(),
+    ],
+)
+def test_items_and_copies_of_a_tensor_keep_the_gradient_after_a_break(total):
+    def f(x, log):
+        id(x)
+        log.append((x @ x).item())
+        return total(x) * x[0], x.tolist()
+
+    jitted, log = pijit.jit(f, backend="numpy"), []
+    for _ in range(2):
+        result, numbers = jitted(x := Tensor(X, requires_grad=True), log)
+        result.backward()
+        assert_same(x.grad, X[0] + np.array([X.sum(), 0, 0]))
+        assert_same([numbers, log[-1]], [X.tolist(), float(X @ X)])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_refusal_in_a_thread_reaches_the_jitted_caller():
+    def f(x):
+        buffer = np.zeros(3)
+        in_thread(lambda: buffer.__setitem__(..., 2 * x))
+        return buffer.sum() + x[0]
+
+    with pytest.raises(GradientError):
+        pijit.jit(f, backend="numpy")(Tensor(X, requires_grad=True))
 
 
 def test_parsing_is_not_folded_into_a_graph():

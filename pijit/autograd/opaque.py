@@ -33,6 +33,8 @@ def call(
     result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
+    if edges and result is None:
+        texts.note_files([*args[:2], kwargs.get("file"), kwargs.get("fname")])
     node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
 
     def box(data: Any, number: int) -> Any:

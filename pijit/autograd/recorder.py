@@ -24,7 +24,7 @@ from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import opaque, shadows, storage, texts
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, setting
-from pijit.autograd.refusals import refusal
+from pijit.autograd.refusals import expect_from_threads, refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
 from pijit.ops.functions import definition_of
@@ -71,7 +71,7 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
             yield
         shadows.check_mirrors(active)
     finally:
-        if WITHIN.get() is Within.TRANSFORM:
+        if WITHIN.get() is Within.TRANSFORM or active.has_items:
             restore_arrays(active.touched.values())
 
 
@@ -103,6 +103,14 @@ def lifted(tree: Any) -> Any:
 def handed_back(result: Any) -> Any:
     """Its lists and dicts are copies, as arrays are about to be put back into the originals."""
     return map_leaves(lift, result) if WITHIN.get() is Within.TRANSFORM else lifted(result)
+
+
+def with_plain_items(result: Any) -> Any:
+    """What `.item()` gave leaves a jitted call as a number."""
+    holder, active = [result], ACTIVE.get()
+    if active and active.has_items:
+        restore_arrays([holder])
+    return holder[0]
 
 
 def iterable(thing: Any) -> Any:
@@ -364,6 +372,9 @@ def _call_elsewhere(target: Any, /, *args: Any, **kwargs: Any) -> Any:
             "no gradient can be followed into another thread through a plain array "
             "that it was stored in; give the thread a copy of that array"
         )
+    for thing in shadows.reachable(target, args, kwargs) if WITHIN.get() is Within.JIT else ():
+        if type(thing) is Tensor and thing._slot:
+            expect_from_threads(thing._slot)
     return target(*args, **kwargs)
 
 

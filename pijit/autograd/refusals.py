@@ -21,6 +21,13 @@ def refusal(message: str, about: Slot | None = None) -> GradientError:
     return GradientError(message)
 
 
+def expect_from_threads(slot: Slot) -> None:
+    """A refusal about it in another thread will count as this call's."""
+    if (refused := _REFUSED.get()) is not None:
+        for source in leaves_behind(slot):
+            _BY_SOURCE.setdefault(source, refused)
+
+
 @contextmanager
 def surfacing_refusals(sources: Sequence[Slot] = ()) -> Iterator[None]:
     """NumPy turns some into a ValueError, and a handler would take a path that arrays do not."""
@@ -36,7 +43,7 @@ def surfacing_refusals(sources: Sequence[Slot] = ()) -> Iterator[None]:
             refusal(refused[0])  # an enclosing call must not swallow it either
         raise
     finally:
-        for source in sources:
+        for source in [each for each, owner in list(_BY_SOURCE.items()) if owner is refused]:
             _BY_SOURCE.pop(source, None)
     if refused:
         raise refusal(refused[0])

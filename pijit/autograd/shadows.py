@@ -29,6 +29,8 @@ class Recording:
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
     touched: dict[int, Any] = field(default_factory=dict)  # objects that may have been given one
     texts: deque[str | bytes] = field(default_factory=lambda: deque(maxlen=_MOST_TEXTS))
+    files: list[Any] = field(default_factory=list)  # that such values were written to
+    has_items: bool = False  # Tensors that stand for Python's numbers
 
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)
@@ -77,16 +79,17 @@ def hidden_in(*things: Any) -> list[Any]:
     active = ACTIVE.get()
     if active is None or not active.shadows:
         return []
-    found, seen, pending = [], set(), list(things)
+    arrays = (thing for thing in reachable(*things) if issubclass(type(thing), np.ndarray))
+    return [array for array in arrays if id(_owner(array)) in active.shadows]
+
+
+def reachable(*things: Any) -> Iterator[Any]:
+    seen, pending = {}, list(things)
     while pending:
-        if id(thing := pending.pop()) in seen:
-            continue
-        seen.add(id(thing))
-        if issubclass(type(thing), np.ndarray) and id(_owner(thing)) in active.shadows:
-            found.append(thing)
-        else:
+        if id(thing := pending.pop()) not in seen:
+            seen[id(thing)] = thing
+            yield thing
             pending += _held_by(thing)
-    return found
 
 
 def shadow_of(array: Any) -> Boxed:

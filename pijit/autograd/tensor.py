@@ -154,10 +154,14 @@ class Tensor(storage.Boxed):
         return Tensor._of(np.array(self._data, order="C") if self._base else self._data)
 
     def item(self, *position: Any) -> Any:
-        if self._slot and (WITHIN.get() is Within.TRANSFORM or is_watched(self._slot)):
+        if self._slot and (WITHIN.get() is not Within.NOTHING or is_watched(self._slot)):
             # The caller takes it for an array.
             number = np.arange(self.size).reshape(self.shape).item(*position)
-            return eager.call(Tensor, float, (self.ravel()[number],), {})
+            kind = complex if self.dtype.kind == "c" else float
+            item = eager.call(Tensor, kind, (self.ravel()[number],), {})
+            if type(item) is Tensor and (active := shadows.ACTIVE.get()):
+                item._is_stand_in = active.has_items = True
+            return item
         return np.asarray(self._data).item(*position)
 
     def _plain(self, conversion: str) -> Any:
@@ -209,7 +213,7 @@ class Tensor(storage.Boxed):
         return texts.noted(format(self._data, spec), self)
 
     def __repr__(self) -> str:
-        if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:
+        if self._is_stand_in and WITHIN.get() is not Within.NOTHING:
             return texts.noted(repr(self._data), self)
         text = np.array2string(np.asarray(self._data), separator=", ", prefix="Tensor(")
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
@@ -221,7 +225,8 @@ class Tensor(storage.Boxed):
         )
 
     def __copy__(self) -> Any:
-        if self._is_stand_in and WITHIN.get() is Within.TRANSFORM:
+        is_followed = WITHIN.get() is Within.JIT and self._slot and RECORDING.get()
+        if is_followed or (self._is_stand_in and WITHIN.get() is Within.TRANSFORM):
             return self.copy() if isinstance(self._data, np.ndarray) else self
         kind, args = self.__reduce__()
         return kind(*args)

@@ -1,7 +1,9 @@
-"""Numbers that leave a differentiated call as text or bytes must not come back as constants."""
+"""Numbers that leave a differentiated call as text, bytes or a file must not come back as constants."""
 
 import io
+import os
 import re
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,9 +29,23 @@ def noted(text: Text, source: Any) -> Text:
     return text
 
 
+def note_files(arguments: list[Any]) -> None:
+    """Those of a call that took a value with a gradient and gave nothing back."""
+    if active := ACTIVE.get():
+        active.files += filter(None, map(_file_named_by, arguments))
+
+
+def _file_named_by(thing: Any) -> Any:
+    """Without its suffix, which `np.save` may add."""
+    name = getattr(thing, "name", None) if isinstance(thing, io.IOBase) else thing
+    if isinstance(name, str | os.PathLike):
+        return Path(os.path.splitext(name)[0]).absolute()  # noqa: PTH122 - any text will do
+    return thing if isinstance(thing, io.IOBase) else None
+
+
 def are_about() -> bool:
     active = ACTIVE.get()
-    return bool(active and active.texts)
+    return bool(active and (active.texts or active.files))
 
 
 def call_unless_it_parses(function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,6 +63,8 @@ def call_unless_it_parses(function: Any, target: Any, /, *args: Any, **kwargs: A
 def _has_noted_numbers(thing: Any) -> bool:
     active = ACTIVE.get()
     assert active
+    if active.files and _file_named_by(thing) in active.files:
+        return True
     if type(thing) in (io.StringIO, io.BytesIO) and not thing.closed:
         thing = thing.getvalue()
     if type(thing) is str and (numbers := set(_FLOAT.findall(thing))):
@@ -59,6 +77,8 @@ def _has_noted_numbers(thing: Any) -> bool:
 
 
 def _is_inexact(thing: Any) -> bool:
+    if isinstance(thing, np.lib.npyio.NpzFile):
+        return True
     data = data_of(thing)
     is_numeric = isinstance(data, np.ndarray | np.generic | float | complex)
     return is_numeric and np.result_type(data).kind in "fc"
