@@ -1,7 +1,8 @@
-"""The compile cache: a folder of checksummed files, which many processes share without locks.
+"""The compile cache: a folder of checksummed files, which many processes share.
 
 An entry is one line of JSON (`version`, `key`, `sha256`) and then the data. It is renamed into
-place when it is complete, and its time of modification is that of its last use.
+place when it is complete, and its time of modification is that of its last use. So reading
+needs no lock. Building takes one, but only to spare others the same work.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import re
 import stat
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from pijit import _settings
 
 VERSION = 1
 ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
+BETWEEN_LOOKS = 0.01  # seconds
 
 _ENTRY, _UNFINISHED = ".entry", ".unfinished"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\{_ENTRY}|\.\w+\{_UNFINISHED})")
@@ -92,6 +95,34 @@ def load(folder: str, key: str) -> bytes | None:
     with contextlib.suppress(OSError):  # a read-only cache still serves
         os.utime(path)
     return data
+
+
+@contextlib.contextmanager
+def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
+    """Waits for so many seconds at most while another process builds this entry.
+
+    The system lifts the lock of one that dies. Where there are no locks, each builds for itself.
+    """
+    path = Path(folder, f"{key}.claim{_UNFINISHED}")
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, ImportError):
+            import fcntl
+
+            Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+            file, deadline = held.enter_context(path.open("ab")), time.monotonic() + patience
+            while time.monotonic() < deadline:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    time.sleep(BETWEEN_LOOKS)
+                else:
+                    held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a fork may share the file
+                    break
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def store(folder: str, key: str, data: bytes, limit: int) -> None:

@@ -1,10 +1,9 @@
 """A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
 
-import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,17 @@ from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
 from pijit.executor.observing import Observer
 from pijit.executor.profiler import Stopwatch, shares_of
 from pijit.executor.queues import GENERATE
-from pijit.ir.analysis import all_nodes, exits_after_outside_write, has_host_effects, repeats
+from pijit.ir.analysis import (
+    all_nodes,
+    exits_after_message,
+    exits_after_outside_write,
+    has_host_effects,
+    messages,
+    repeats,
+)
 from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
+from pijit.ops import journal
 from pijit.ops.host import HOST
 
 MOST_LAYOUTS = 8
@@ -41,7 +48,17 @@ class NotCompiled(SideExit):
 
 
 class _NativeCodeIsReady(Exception):
-    pass
+    received: Sequence[object] = ()
+
+
+def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
+    """A call that is to be done again takes along what its collectives received."""
+    with journal.noting() as received:
+        try:
+            return run(*inputs)
+        except (SideExit, _NativeCodeIsReady) as reason:
+            reason.received = received
+            raise
 
 
 class Program:
@@ -57,11 +74,13 @@ class Program:
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
-        self._acts = has_host_effects(graph.nodes)
-        self._has_effects = self._acts or bool(self._written)
+        self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
         self._must_undo = bool(self._written) and exits_after_outside_write(graph)
         self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
         self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
+        self._acts = self._has_slots and has_host_effects(graph.nodes)
+        self._communicates = bool(messages(graph.nodes))
+        self._must_note = self._communicates and exits_after_message(graph)
         self.matches = make_matcher(graph)
         self._kernels: dict[Layouts, loader.Kernel | None] = {}
         self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
@@ -142,19 +161,30 @@ class Program:
         if self._context.wait and not self._kernels.get(layouts):
             GENERATE.drain()
             GENERATE.raise_pending_error()
+        # With no code on its way, a journal would grow for nothing.
+        may_restart = not (self._communicates and GENERATE.is_idle)
         if not self._kernels.get(layouts):
             if self._context.is_automatic:
                 raise NotCompiled("the native code is not ready")
-            # A long loop starts again natively, which is sooner than going on.
-            with contextlib.suppress(_NativeCodeIsReady):
-                is_ready = functools.partial(self._kernels.get, layouts)
+            is_ready = functools.partial(self._kernels.get, layouts) if may_restart else None
+            try:
                 return self._run_on_numpy(inputs, is_ready, stopwatch)
+            except _NativeCodeIsReady as restart:  # for a long loop, sooner than going on
+                received = restart.received
+            with journal.replaying(received):
+                return self._run_natively(inputs, layouts, stopwatch)
+        return self._run_natively(inputs, layouts, stopwatch)
+
+    def _run_natively(
+        self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
+    ) -> Results | None:
         kernel = self._kernels[layouts]
         assert kernel
         entry = (
             functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
         )
         entry = functools.partial(self._undoing, entry) if self._must_undo else entry
+        entry = functools.partial(_noting, entry) if self._must_note else entry
         if not stopwatch:
             observing.offer_shortcut(self, entry)
         results: Results | None = entry(*map(aligned, inputs))
@@ -178,10 +208,11 @@ class Program:
         run: Callable[..., Any] = functools.partial(self._watched, code, observer, is_ready)
         if self._must_undo or (self._written and self._has_loops and is_ready):
             run = functools.partial(self._undoing, run)
+        if self._must_note or (self._communicates and self._has_loops and is_ready):
+            run = functools.partial(_noting, run)
         results: Results
-        results, events = (
-            run(*inputs) if self._has_loops or self._must_undo else code.run(inputs, observer)
-        )
+        is_plain = not (self._has_loops or self._must_undo or self._must_note)
+        results, events = code.run(inputs, observer) if is_plain else run(*inputs)
         if events:
             float_events.issue(events, can_rerun=not self._has_effects)
         return results

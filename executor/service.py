@@ -22,6 +22,7 @@ from pijit.executor.c import toolchain
 from pijit.executor.orders import Order
 
 LONGEST_AFTERLIFE = 60  # seconds that it may outlive its parent
+LONGEST_WAIT = 60  # seconds, for another process that builds the same and may be suspended
 
 Reply = dict[str, Any]
 
@@ -43,6 +44,13 @@ def _made(order: Order) -> bytes:
 
 
 def _fulfil(order: Order, reply: Reply, own_code: str) -> None:
+    """Of the processes that order the same thing at once, as MPI ranks do, only one makes it."""
+    folder, patience = order.terms.cache_folder, min(order.terms.time_limit, LONGEST_WAIT)
+    with cache.claimed(folder, order.key(), patience) if folder else contextlib.nullcontext():
+        _load_or_make(order, reply, own_code)
+
+
+def _load_or_make(order: Order, reply: Reply, own_code: str) -> None:
     """`own_code` is the hash of pijit's source from before this process imported it."""
     terms, key = order.terms, order.key()
     try:

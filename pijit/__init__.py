@@ -1,8 +1,10 @@
 """Native speed and gradients for plain NumPy code.
 
-The names in `__all__` are the public API. Every submodule is private.
+The names in `__all__` are the public API. Every submodule but `mpi` is private.
 """
 
+import importlib as _importlib
+import typing as _typing
 from pathlib import Path as _Path
 
 # Python that is started in a clone imports this copy, whose other two packages lie beside it.
@@ -50,3 +52,13 @@ __all__ = [
     "vjp",
     "wait",
 ]
+
+if _typing.TYPE_CHECKING:
+    from pijit import mpi as mpi
+else:
+
+    def __getattr__(name: str) -> object:
+        """Importing `mpi` starts MPI, so it waits for its first use."""
+        if name == "mpi":
+            return _importlib.import_module("pijit.mpi")
+        raise AttributeError(f"module 'pijit' has no attribute {name!r}")

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from pijit import _reports, _settings, _timeline
 from pijit._errors import GraphBreakError, SideExit
 from pijit._locks import ForkSafeLock
-from pijit.autograd import recorder
-from pijit.autograd.modes import no_grad
+from pijit._trees import leaves
+from pijit.autograd import recorder, turns
+from pijit.autograd.modes import NESTED, RECORDING, no_grad
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.sweep import keeps_history
@@ -21,6 +22,7 @@ from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.program import Context, Program
 from pijit.ir.analysis import has_host_effects, host_calls
 from pijit.ir.graph import Graph, Position
+from pijit.ops.collectives import transposed_results
 from pijit.tracer import cpython
 from pijit.tracer.attempt import Names, Request
 from pijit.tracer.capture import Capture, capture
@@ -71,6 +73,7 @@ class Dispatcher:
         self.reports: Counter[_reports.Report] = Counter()
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
+        self.takes_tensors = False  # and among its arguments
         self.idle_calls = 0  # since a graph last ran
         self.fault: tuple[Exception, Point] | None = None
 
@@ -304,7 +307,8 @@ class Point:
     def _add_variant(self, captured: Capture, call: Any) -> Entry:
         dispatcher, context = self._dispatcher, self._dispatcher.context
         runner: Program | RecordedGraph
-        if captured.boxed_inputs:
+        takes_turn = bool(transposed_results(captured.graph.nodes))
+        if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
             runner = RecordedGraph(captured.graph, captured.boxed_inputs, Tensor._of, context)
         else:
             runner = Program(captured.graph, context)
@@ -314,6 +318,8 @@ class Point:
         if is_transform and captured.boxed_inputs:
             acts = captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)
             entry = _with_plain_results(entry, acts)
+        elif takes_turn:
+            entry = _following_collectives(entry, captured, isinstance(runner, RecordedGraph))
         if self._latest:
             change = _what_changed(self._latest, captured.graph, call)
             dispatcher.report(_reports.of_recompile(self.position, change))
@@ -335,6 +341,27 @@ def _what_changed(earlier: Variant, graph: Graph, call: Any) -> str:
             return f"{new.name} was {old.type} and is now {new.type}"
     assumed = ", ".join(each.render() for each in earlier.runner.graph.assumptions)
     return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
+
+
+def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(type(leaf) is Tensor for leaf in leaves((args, kwargs)))
+
+
+def _following_collectives(entry: Entry, captured: Capture, is_recorded: bool) -> Entry:
+    """Leaves a call to the recorder if the graph would not transpose them as other ranks do."""
+    load, matches = captured.inputs(), make_matcher(captured.graph)
+
+    def enter(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        # A recorded backward pass takes what its collectives received as constants.
+        is_unfit = NESTED.get() if is_recorded else turns.follows_all() or has_tensors(args, kwargs)
+        if not (is_unfit and RECORDING.get()):
+            return entry(function, args, kwargs)
+        inputs = load(function, args, kwargs)
+        if inputs is MISS or not matches(*map(data_of, inputs) if is_recorded else inputs):
+            return MISS
+        raise SideExit("the gradient of its collectives is left to the recorder")
+
+    return enter
 
 
 def _with_plain_results(entry: Entry, acts: bool) -> Entry:

@@ -12,13 +12,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from pijit import _reports
-from pijit._dispatch import VOID, Dispatcher, Plan
+from pijit._dispatch import VOID, Dispatcher, Plan, has_tensors
 from pijit._errors import GradientError, SideExit
-from pijit._trees import leaves
-from pijit.autograd import recorder
+from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
-from pijit.autograd.tensor import Tensor
+from pijit.ops import collectives, journal
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
 from pijit.tracer.cpython.listing import listing_of
@@ -100,16 +99,20 @@ class Session:
         self.is_native: bool | None = None  # until a graph has run
         self._depth = self._shown = 0
         self._is_outermost = False  # of those that record
+        self._is_given_tensors = False
 
     def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         dispatcher, function = self._dispatcher, self._dispatcher.function
+        # A graph that ran had no need of them, but a collective in the rest of the call has.
+        may_matter = not isinstance(start, Outcome) or bool(collectives.TRANSPORT)
+        if may_matter and not dispatcher.options.is_transform and has_tensors(args, kwargs):
+            self._is_given_tensors = dispatcher.records = dispatcher.takes_tensors = True
         if isinstance(start, Outcome):
             return self._lifted(self._resume(self._noted(start).places, not start.has_failed))
         if isinstance(start, SideExit):
             self._note_exit(start)
         if dispatcher.options.is_transform:
             return function(*args, **kwargs)
-        dispatcher.records |= any(type(leaf) is Tensor for leaf in leaves((args, kwargs)))
         if self._is_recording():
             return self._lifted(follow(function)(*args, **kwargs))
         inner, rewrap = _unwrapped(function)
@@ -120,6 +123,8 @@ class Session:
     def _note_exit(self, reason: SideExit) -> None:
         """CPython redoes the graph's steps. The recorder can skip the prints among them."""
         self._shown = reason.shown
+        if reason.received:
+            self.scope.enter_context(journal.replaying(reason.received))
         self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
 
     def _lifted(self, result: Any) -> Any:
@@ -132,8 +137,16 @@ class Session:
                 self.scope.enter_context(setting(WITHIN, Within.JIT))
                 self.scope.enter_context(surfacing_refusals())
                 self._is_outermost = True
+            if self._is_on_tensors():
+                self.scope.enter_context(setting(turns.FOLLOWS_ALL, True))
             self.scope.enter_context(recorder.recording(follow))
         return recorder.is_active()
+
+    def _is_on_tensors(self) -> bool:
+        """A function that records, but was never given a Tensor, reaches them by itself."""
+        dispatcher = self._dispatcher
+        reaches_them = dispatcher.records and not dispatcher.takes_tensors
+        return self._is_given_tensors or (reaches_them and not dispatcher.options.is_transform)
 
     def _follows(self, function: Any) -> bool:
         library = self._dispatcher.options.library

@@ -1,5 +1,6 @@
 """Environment variables, and what happens when pijit itself is at fault."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -9,6 +10,8 @@ import warnings
 from pathlib import Path
 
 BACKENDS = ("c", "numpy")
+# How many ranks run on this host, as the launchers of MPICH, Open MPI and MVAPICH tell them.
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
 
 _warned: set[str] = set()
 
@@ -79,8 +82,23 @@ def thread_count() -> int:
         return int(text)
     if text:
         warn_once("threads", f"PIJIT_NUM_THREADS={text!r} is not a positive number; ignoring it")
+    return own_cores()
+
+
+def own_cores() -> int:
+    """Those that this process may use, or else its share of those of an MPI job on this host."""
+    counts = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+    ranks = next((int(text) for text in counts if text.isdecimal()), 1)
+    if ranks <= 1:
+        return _cores_of(0)
+    # The launcher may use all the job's cores, also where it binds each rank to some of them.
+    return max(min(_cores_of(0), _cores_of(os.getppid()) // ranks), 1)
+
+
+def _cores_of(process: int) -> int:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        with contextlib.suppress(OSError):  # it has ended
+            return len(os.sched_getaffinity(process))
     return os.cpu_count() or 1
 
 

@@ -34,6 +34,12 @@ class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
     _twin: Any
     _made_by: tuple[Any, ...]  # a function of the wrapped one, and its keywords
 
+    @property
+    def func(self) -> Any:
+        """Libraries such as Dask take a `partial` apart, to name and to hash it."""
+        inner = super().func
+        return inner if inner is self.plain else _Whole(self)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
         return types.MethodType(self, instance) if binds else self
@@ -57,6 +63,16 @@ class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
         if type(wrapped) is types.FunctionType and _named_as(wrapped) is self:
             wrapped = self._twin
         return _unpickled, (wrapped, *self._made_by)
+
+
+class _Whole:
+    """A jitted function that is not a `partial`."""
+
+    def __init__(self, jitted: Jitted) -> None:
+        self._jitted, self.__name__ = jitted, jitted._dispatcher.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(*args, **kwargs)
 
 
 def _named_as(function: Any) -> Any:

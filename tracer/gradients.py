@@ -12,6 +12,7 @@ from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import FLOAT, Kind, Type, type_of
 from pijit.ops import elementwise as el
+from pijit.ops.collectives import transposed_results
 from pijit.ops.functions.operands import as_operand, conformed, with_kind
 from pijit.tracer import arrays, regions
 from pijit.tracer.calls import Tracer
@@ -99,6 +100,8 @@ class TracedSweep:
         """The nodes from before the call that are no part of it. With weights, most may be."""
         if not self._weights:
             return set(nodes)
+        if transposed_results(nodes):
+            raise Unsupported("merge", "a collective comes before a gradient in weights")
         outer = [node for graph in self._tracer.builder.open_graphs[:-1] for node in graph.nodes]
         if dependents(outer, self._sources, lambda value: True) - {*self._sources}:
             raise Unsupported(

@@ -48,7 +48,7 @@ LARGEST_CONTAINER = 5000
 LARGEST_SYMBOLIC_INT = 2**40
 MOST_OPTIONS = 6
 
-_OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms.", "pijit.tracer.polyfills")
+_OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms.", "pijit.mpi.", "pijit.tracer.polyfills")
 
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from typing import Any
 
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
-from pijit.ir.analysis import all_nodes, has_host_effects
+from pijit.ir.analysis import all_nodes, has_host_effects, messages
 from pijit.ir.cloning import Copies
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import symbols_in
@@ -60,7 +60,10 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
         return tracer.call(f, args, kwargs)
     inputs = [memory.read(leaf) for leaf in leaves(args) if _is_inexact(leaf)]
     copies = stopped(tracer, args)
+    sent = len(messages(tracer.builder.graph.nodes))
     out = reader.force_all(tracer.call(f, copies, kwargs))
+    if len(messages(tracer.builder.graph.nodes)) > sent:
+        raise Unsupported("side-effect", "a function with a custom_vjp communicates")
     if any(isinstance(leaf, Array) and leaf.changed for leaf in leaves(copies)):
         raise Unsupported("array-write", "a function with a custom_vjp writes to its argument")
     results = [memory.read(leaf) for leaf in leaves(out) if _is_inexact(leaf)]

@@ -8,10 +8,12 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,12 @@ from pijit.executor.c import loader, toolchain
 from pijit.tracer import cpython
 
 TIME_LIMIT = 20  # seconds, for another program to say what it is
+_RANK = """
+from mpi4py import MPI
+ranks, (name, version) = MPI.COMM_WORLD.allreduce(1), MPI.get_vendor()
+if MPI.COMM_WORLD.rank == 0:
+    print(ranks, "ranks on", name, ".".join(map(str, version)))
+"""
 
 
 class Verdict(enum.Enum):
@@ -135,9 +143,19 @@ def _gpu() -> Finding:
 
 
 def _mpi() -> Finding:
-    launcher = shutil.which("mpiexec") or shutil.which("mpirun") or "no mpiexec is found"
-    found = f"{launcher}; {_installed('mpi4py')}"
-    return Finding("MPI", Verdict.NOTE, f"{found}; pijit does not use MPI yet")
+    """Two real ranks, as a launcher of another MPI than mpi4py's would start two lone ones."""
+    remedy = 'run `pip install "pijit[mpi]"`, or `"pijit[mpich]"` to get an MPI library too'
+    if not importlib.util.find_spec("mpi4py"):
+        return Finding("MPI", Verdict.NOTE, "mpi4py is not installed; pijit.mpi needs it", remedy)
+    beside_python = shutil.which("mpiexec", path=Path(sys.executable).parent)
+    launcher = beside_python or shutil.which("mpiexec") or shutil.which("mpirun")
+    if not launcher:
+        return Finding("MPI", Verdict.NOTE, "no mpiexec is found", remedy)
+    answers = _output_of(launcher, "-n", "2", sys.executable, "-c", _RANK)
+    if len(answers) == 1 and answers[0].startswith("2 "):
+        return Finding("MPI", Verdict.FINE, f"{launcher} ran {answers[0]}")
+    text = f"{launcher} {'starts ranks that do not meet' if answers else 'cannot run two ranks'}"
+    return Finding("MPI", Verdict.NOTE, text, "use the mpiexec of the MPI that mpi4py loads")
 
 
 def _cache() -> Finding:
@@ -165,7 +183,6 @@ def _version(distribution: str) -> str:
 
 
 def _installed(package: str) -> str:
-    """Without importing it, which for mpi4py would start MPI."""
     return f"{package} is {'' if importlib.util.find_spec(package) else 'not '}installed"
 
 

@@ -1,14 +1,16 @@
 """Backward passes. The caller plans one, and the run queue carries it out."""
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from pijit import _timeline
 from pijit._errors import GradientError
 from pijit._locks import ForkSafeLock
+from pijit.autograd import turns
 from pijit.autograd.modes import setting
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
 from pijit.autograd.storage import Boxed, Patch, data_of
@@ -18,6 +20,26 @@ from pijit.executor.queues import RUN
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
 
 _lock = ForkSafeLock()
+
+
+class Reduction(Protocol):
+    """Combines the gradients of some leaves with those of other ranks, during one pass."""
+
+    slots: Sequence[Slot]
+    may_overlap: bool  # with the caller's own code
+
+    def put(self, slot: Slot, gradient: Any) -> None:
+        """As soon as it is complete. It is None if the pass does not reach the leaf."""
+
+    def progress(self) -> None: ...
+
+    def results(self) -> dict[Slot, Any]: ...
+
+    def abandon(self, error: BaseException) -> None:
+        """The pass has failed on the run queue, while the other ranks wait for it."""
+
+
+REDUCTIONS: list[Callable[[], Reduction]] = []  # each `backward()` starts one of each
 
 
 def in_order(task: Callable[[], None], is_small: bool) -> None:
@@ -34,34 +56,73 @@ def in_order(task: Callable[[], None], is_small: bool) -> None:
 def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
     """Add the root's gradient to the `.grad` of the leaves and the retained Tensors."""
     RUN.raise_pending_error()
-    counts = count_dependencies([root])
-    sweep = _Pass([(root, seed)], counts, frozenset())
+    counts, due = count_dependencies([root]), turns.claim(retain_graph)
+    reached = counts
+    if due:
+        counts = count_dependencies([root, *map(Slot, due)])
+    sweep = _Pass([(root, seed)], counts, frozenset(), due, reached)
     if not retain_graph:
         for node in counts:
             node.pullback = None
-    in_order(sweep.synchronise, all(node.size <= LARGEST_INLINE for node in counts))
+    reductions = [start() for start in REDUCTIONS]
+    task = functools.partial(sweep.synchronise, reductions)
+    if due or not all(each.may_overlap for each in reductions):
+        RUN.drain()  # the caller's next messages must come after those of this pass
+        with turns.apart(follows_all=False):
+            task()
+    elif reductions:
+        RUN.submit(functools.partial(_abandoning_on_error, task, reductions))
+    else:
+        in_order(task, all(node.size <= LARGEST_INLINE for node in counts))
+
+
+def _abandoning_on_error(task: Callable[[], None], reductions: Sequence[Reduction]) -> None:
+    try:
+        task()
+    except BaseException as error:
+        for reduction in reductions:
+            reduction.abandon(error)
+        raise
 
 
 def gradients(
-    seeds: Sequence[tuple[Slot, Any]], sources: Sequence[Slot], records: bool
+    seeds: Sequence[tuple[Slot, Any]],
+    sources: Sequence[Slot],
+    records: bool,
+    due: Sequence[FunctionNode],
 ) -> list[Any]:
     """The gradient at each source, or None. It touches no `.grad` and frees nothing.
 
-    If it `records`, they are Tensors that can be differentiated again.
+    If it `records`, they are Tensors that can be differentiated again. The nodes that are `due`
+    run even if no gradient reaches them.
     """
     stops = frozenset(sources)
-    counts = count_dependencies((slot for slot, _ in seeds), stops)
+    counts = count_dependencies([*(slot for slot, _ in seeds), *map(Slot, due)], stops)
     consumers = collections.defaultdict(list)
     for node in counts:
         for slot in node.edges:
             consumers[None if slot in stops else slot.node or slot].append(node)
-    relevant, pending = {}, list(consumers[None])
+    relevant, pending = {}, [*consumers[None], *due]
     while pending:
         if (node := pending.pop()) not in relevant:
             relevant[node] = counts[node]
             pending += consumers[node]
-    totals = _Pass(seeds, relevant, stops).run(records)
+    totals = _Pass(seeds, relevant, stops, due, relevant).run(records)
     return [totals.get(source) for source in sources]
+
+
+def _freed_error(node: FunctionNode) -> GradientError:
+    return GradientError(
+        f"an earlier backward() freed the graph at {node.name}; "
+        "give it retain_graph=True to go through the graph again"
+    )
+
+
+def _take_only_zeros(node: FunctionNode, cotangents: dict[int, Any], records: bool) -> list[Any]:
+    """For a freed node behind a collective, such as the sum of a loss that is only reported."""
+    if any(cotangent.any() for cotangent in cotangents.values()):
+        raise _freed_error(node)
+    return []
 
 
 class _Pass:
@@ -72,19 +133,27 @@ class _Pass:
         seeds: Sequence[tuple[Slot, Any]],
         counts: dict[FunctionNode, int],
         stops: frozenset[Slot],
+        due: Sequence[FunctionNode],
+        reached: Container[FunctionNode],
     ) -> None:
+        """Those of the nodes that are not `reached` are there only for the ones that are `due`."""
+        self._due = set(due)
+        self._in_turn: list[FunctionNode] = []
+        self._reduced: dict[Slot, Reduction] = {}
+        self._reductions: Sequence[Reduction] = ()
+        self._uses: dict[Slot, int] = {}  # of each reduced leaf, by the nodes still to come
         self._seeds, self._counts, self._stops = seeds, dict(counts), stops
         self._pullbacks: dict[FunctionNode, Pullback] = {}
         self._hooks: dict[Slot, tuple[Hook, ...]] = {
             slot: slot.hooks for slot, _ in seeds if slot.hooks
         }
         for node in counts:
-            if node.pullback is None:
-                raise GradientError(
-                    f"an earlier backward() freed the graph at {node.name}; "
-                    "give it retain_graph=True to go through the graph again"
-                )
-            self._pullbacks[node] = node.pullback
+            if node.pullback is None and node in reached:
+                raise _freed_error(node)
+            self._pullbacks[node] = node.pullback or functools.partial(_take_only_zeros, node)
+            if node.turn:
+                self._in_turn.append(node)
+                self._counts[node] += 1  # so it is never ready, and waits for its turn
             for slot in node.edges:
                 if slot.hooks:
                     self._hooks[slot] = slot.hooks
@@ -118,10 +187,12 @@ class _Pass:
             send(slot, seed)
         kept, counts, stops = {}, self._counts, self._stops
         ready = [node for node, count in counts.items() if not count]
-        while ready:
-            node = ready.pop()
-            totals, pullback, edges = waiting.pop(node, None), self._pullbacks.pop(node), node.edges
-            if totals:
+        in_turn = sorted(self._in_turn, key=lambda node: node.turn)
+        self._hand_over(self._reduced, waiting[None])
+        while ready or in_turn:
+            node = (ready or in_turn).pop()
+            totals, pullback, edges = waiting.pop(node, {}), self._pullbacks.pop(node), node.edges
+            if totals or node in self._due:
                 cotangents = {}
                 for slot, total in (self._hooked(totals) if self._hooks else totals).items():
                     cotangents[slot.index] = total
@@ -136,12 +207,31 @@ class _Pass:
                     counts[source] -= 1
                     if not counts[source]:
                         ready.append(source)
+            if self._reductions:
+                self._hand_over(edges, waiting[None])
         ends = waiting[None]
         return ends if self._stops else kept | self._hooked(ends)
 
-    def synchronise(self) -> None:
+    def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Any]) -> None:
+        """The reduced leaves for which this use was the last."""
+        for slot in filter(self._reduced.__contains__, used):
+            self._uses[slot] -= 1
+            if not self._uses[slot]:
+                own = self._hooked({slot: ends.pop(slot)})[slot] if slot in ends else None
+                self._reduced[slot].put(slot, own)
+        for reduction in self._reductions:
+            reduction.progress()
+
+    def synchronise(self, reductions: Sequence[Reduction]) -> None:
         """Nothing is written unless the whole pass succeeds."""
+        if reductions:
+            self._reductions = reductions
+            self._reduced = {slot: each for each in reductions for slot in each.slots}
+            edges = (slot for node in self._counts for slot in node.edges)
+            self._uses = collections.Counter([*self._reduced, *edges])  # the start counts as one
         totals = self.run()
+        for reduction in reductions:
+            totals |= reduction.results()
         with _lock:
             for slot, total in totals.items():
                 tensor = slot.tensor()

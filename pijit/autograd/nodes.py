@@ -32,12 +32,13 @@ class Slot:
 class FunctionNode:
     """One recorded call: a NumPy function, or a jitted graph as a whole."""
 
-    __slots__ = ("edges", "name", "origin", "pullback", "size")
+    __slots__ = ("edges", "name", "origin", "pullback", "size", "turn")
 
     def __init__(self, name: str, edges: tuple[Slot, ...], pullback: Pullback, size: int) -> None:
         self.name, self.edges = name, edges
         self.pullback: Pullback | None = pullback  # None once a backward pass has freed it
         self.size = size  # of its arrays, in elements
+        self.turn = 0  # its place among those that may communicate; see `turns.py`
         self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
 
     def __repr__(self) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
-from pijit.autograd import eager, engine, recorder
+from pijit.autograd import eager, engine, recorder, turns
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
+from pijit.ops import collectives, journal
 from pijit.ops.functions import name_of
 from pijit.ops.overrides import MIXED_DERIVATIVE
 
@@ -43,17 +44,31 @@ def _is_inexact(leaf: Any) -> bool:
 def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwargs: Any) -> Any:
     """`follow` gives the form of a function that the recorder, if it runs, can see into."""
     args = recorder.lifted(args)
-    if not any(type(leaf) is Tensor for leaf in leaves(args)):
+    has_tensors = any(type(leaf) is Tensor for leaf in leaves(args))
+    if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
     plain = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, unboxed(args))
     pairs = list(zip(leaves(args), leaves(plain), strict=True))
-    out = recorder.lifted(follow(f)(*plain, **kwargs))
+    before = journal.count()
+    with turns.apart(follows_all=False) as recorded:  # the rule stands for its collectives too
+        out = recorder.lifted(follow(f)(*plain, **kwargs))
+    communicates = journal.count() > before and RECORDING.get()
+    if recorded:
+        raise GradientError(
+            f"{name_of(f)}() has a custom_vjp and communicates, so it must be given the Tensors "
+            "that it reads as arguments"
+        )
+    if not (has_tensors or communicates):
+        return out
     if any(_was_changed(original, recorder.lifted(copied)) for original, copied in pairs):
         raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
     rule = _Rule(follow, f, bprop, args, kwargs, out)
     node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
+    (turns.enlist if communicates else turns.keep_in_order)(node)
     results = [
-        Tensor._of(copy.copy(data_of(leaf)), Slot(node, number) if rule.edges else None)
+        Tensor._of(
+            copy.copy(data_of(leaf)), Slot(node, number) if rule.edges or communicates else None
+        )
         if _is_inexact(leaf)
         else leaf
         for number, leaf in enumerate(leaves(out))

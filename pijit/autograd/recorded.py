@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pijit._codegen import Namespace, tuple_text
+from pijit.autograd import turns
 from pijit.autograd.modes import NESTED, RECORDING
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.nodes import FunctionNode, Pullback, Slot
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
@@ -17,9 +18,11 @@ from pijit.executor import builds
 from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
-from pijit.ir.analysis import dependents
+from pijit.ir.analysis import dependents, messages
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Kind
+from pijit.ops import journal
+from pijit.ops.collectives import transposed_results
 from pijit.ops.elementwise import item
 
 Numbers = tuple[int, ...]
@@ -37,7 +40,10 @@ class RecordedGraph:
     ) -> None:
         self.graph, self.boxed, self.context = graph, boxed, context
         self.program = _program(graph, context)
-        self.boxed_outputs = _outputs_that_follow(graph, [graph.inputs[n] for n in boxed])
+        received = transposed_results(graph.nodes)
+        self.takes_turn = bool(received)
+        sources = [*(graph.inputs[n] for n in boxed), *received]
+        self.boxed_outputs = _outputs_that_follow(graph, sources)
         self.derivatives: dict[Numbers, Derivative] = {}
         self.box = box
         # Within the graph `.item()` keeps its gradient, but a result of it is the Tensor's own.
@@ -50,15 +56,16 @@ class RecordedGraph:
 
     def run(self, *inputs: Any) -> Results | None:
         wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()
-        if not wrt:
-            return self._run_unrecorded(*inputs)
+        is_due = self.takes_turn and (RECORDING.get() if self.boxed else turns.follows_all())
+        if not (wrt or is_due):
+            return self._run_unrecorded(*inputs) if self.boxed else self.program.run(*inputs)
         derivative = self.derivatives.get(wrt)
         if derivative is None:
             data = [x._data if n in self.boxed else x for n, x in enumerate(inputs)]
             if not self.program.matches(*data):
                 return None
             derivative = self.derivatives[wrt] = Derivative(self, wrt, data)
-        if not derivative.seeded:
+        if not (derivative.seeded or is_due):
             return self._run_unrecorded(*inputs)
         return (derivative.recomputing if NESTED.get() else derivative.passes).record(*inputs)
 
@@ -87,6 +94,23 @@ class RecordedGraph:
 
 def _program(graph: Graph, context: Context | None) -> Program:
     return Program(graph, context) if context else BareProgram(graph)
+
+
+class _Noting:
+    """A program whose results end with the journal of its collectives."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def run(self, *inputs: Any) -> Results | None:
+        with journal.noting() as received:
+            results = self._program.run(*inputs)
+        return results and (*results, received)
+
+
+def _replaying(received: list[Any], pullback: Pullback, *arguments: Any) -> Any:
+    with journal.replaying(received):
+        return pullback(*arguments)
 
 
 def _unpinned(array: Any) -> Any:
@@ -123,7 +147,7 @@ class Derivative:
             self.passes = Passes(self, saved, None)
             return
         self.passes = Passes(self, split.Saved.all_inputs(graph), replace(context, backend="numpy"))
-        if self.seeded:
+        if self.seeded or recorded.takes_turn:
             layouts = tuple(map(layout_of, data))
             adopt = functools.partial(self._adopt_split, layouts)
             forward = recorded.boxed_outputs, layouts
@@ -179,12 +203,17 @@ class Passes:
         sizes = [f"d{n}.size" for n, value in enumerate(graph.inputs) if value.shape]
         sizes += [f"out[{n + 1}].size" for n, value in enumerate(graph.outputs) if value.shape]
         pullback = f"{name(functools.partial)}({name(self._pull_back)}, [{', '.join(kept)}], edges)"
+        forward: Program | _Noting = self.forward
+        if messages(graph.nodes):
+            forward = _Noting(self.forward)
+            pullback = f"{name(functools.partial)}({name(_replaying)}, out[-1], {pullback})"
         size = " + ".join(sizes) or 0
         after = [
             f"edges = {tuple_text(f'x{n}._slot' for n in self._wrt)}",
             f"node = {name(FunctionNode)}({name(graph.name)}, edges, {pullback}, {size})",
         ]
-        return self._recorded.runner(namespace, self.forward, seeded, after)
+        after += [f"{name(turns.enlist)}(node)"] * self._recorded.takes_turn
+        return self._recorded.runner(namespace, forward, seeded, after)
 
     def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
         program = _program(backward.graph, self._context)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, recorder, shadows, storage
+from pijit.autograd import eager, engine, recorder, shadows, storage, turns
 from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies, leaves_behind
 from pijit.autograd.overrides import RULE_PREFIX
@@ -24,7 +24,11 @@ def keeps_history(args: Any) -> bool:
     if not RECORDING.get():
         return False
     is_nested = WITHIN.get() is not Within.NOTHING
-    return is_nested or any(isinstance(x, Tensor) and x.requires_grad for x in leaves(args))
+    return is_nested or _need_gradients(args)
+
+
+def _need_gradients(args: Any) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in leaves(args))
 
 
 class EagerSweep:
@@ -32,6 +36,9 @@ class EagerSweep:
 
     def __init__(self, args: Any) -> None:
         self._keeps_history = keeps_history(args)
+        # Whether an outer gradient will transpose its collectives.
+        self._shares_turns = self._keeps_history and (turns.follows_all() or _need_gradients(args))
+        self._due: list[FunctionNode] = []
         self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
         self._sources: list[Slot] = []
         self._primals: list[Any] = []  # the data at each source
@@ -99,6 +106,7 @@ class EagerSweep:
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._keeps_history or NESTED.get()),
                 surfacing_refusals(self._sources),
+                turns.apart(True, self._shares_turns) as self._due,
             ):
                 return function(*args, **kwargs)
         finally:
@@ -129,10 +137,13 @@ class EagerSweep:
         return map_leaves(lambda x: x if self._is_of_outer_interest(x) else unboxed(x), tree)
 
     def _is_of_outer_interest(self, leaf: Any) -> bool:
-        """Whether it depends on a Tensor other than those made here."""
+        """Whether it depends on a Tensor other than those made here, or on another rank's."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
-        return not leaves_behind(leaf._slot).issubset(self._inner)
+        if not leaves_behind(leaf._slot).issubset(self._inner):
+            return True
+        is_open = self._shares_turns and bool(self._due)
+        return is_open and any(node.turn for node in count_dependencies([leaf._slot]))
 
     def restore(self, original: Any, changed: Any) -> None:
         originals = {id(tensor): leaf for leaf, tensor, _ in self._watched}
@@ -141,16 +152,19 @@ class EagerSweep:
         (original.update if isinstance(original, dict) else original.extend)(contents)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
-        totals = self._swept([(out, recorder.lifted(dout)) for out, dout in seeds], self._sources)
+        seeds = [(out, recorder.lifted(dout)) for out, dout in seeds]
+        totals, _ = self._swept(seeds, self._sources, self._due)
         return list(map(self._shaped, totals, self._primals))
 
     def _swept(
         self,
         seeds: Sequence[tuple[Any, Any]],
         ends: Sequence[Slot],
+        due: Sequence[FunctionNode],
         what: str = "a cotangent",
         records: bool = False,
-    ) -> list[Any]:
+    ) -> tuple[list[Any], list[FunctionNode]]:
+        """The gradients, and the nodes that are due if this pass is reversed in turn."""
         # A pullback may be called under a gradient that began after its forward pass.
         is_outer = self._keeps_history or any(self._is_of_outer_interest(dx) for _, dx in seeds)
         records |= is_outer and RECORDING.get()
@@ -159,7 +173,8 @@ class EagerSweep:
             for x, dx in seeds
             if isinstance(x, Tensor) and x._slot
         ]
-        return engine.gradients(roots, ends, records)
+        with turns.apart(records, self._shares_turns) as recorded:
+            return engine.gradients(roots, ends, records, due), recorded
 
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """The pullback is linear, so its own pullback is the derivative itself."""
@@ -173,8 +188,8 @@ class EagerSweep:
             Tensor._of(np.zeros_like(data_of(x)), end) for x, end in zip(results, ends, strict=True)
         ]
         with setting(RECORDING, True), setting(NESTED, self._keeps_history or NESTED.get()):
-            gradients = self._swept(
-                list(zip(results, dummies, strict=True)), self._sources, records=True
+            gradients, due = self._swept(
+                list(zip(results, dummies, strict=True)), self._sources, self._due, records=True
             )
         given = recorder.lifted(list(tangents))
         for tangent, primal in zip(given, self._primals, strict=True):
@@ -182,7 +197,8 @@ class EagerSweep:
                 engine.as_gradient(unboxed(tangent), primal, "a tangent")
         self._inner.update(ends)
         seeds = [pair for pair in zip(gradients, given, strict=True) if pair[1] is not None]
-        return list(map(self._shaped, self._swept(seeds, ends, "a tangent"), map(data_of, results)))
+        totals, _ = self._swept(seeds, ends, due, "a tangent")
+        return list(map(self._shaped, totals, map(data_of, results)))
 
     def jacobian(self, results: Sequence[Any]) -> list[list[Any]]:
         return [self._blocks(result) for result in results]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pijit._errors import GradientError, Unsupported
 from pijit.bprop import recompute
 from pijit.bprop.reverse import active_values, backpropagate
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import all_nodes, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
 from pijit.ir.graph import Graph, Node, Value
@@ -31,10 +31,11 @@ class Linear:
         """A tape can be read only once. So in another region, loops and branches are run again."""
         if current().graph is self._home or not any(node.regions for node in self._nodes):
             return self._nodes, list(results)
-        if recompute.outer_buffers(self._nodes) or not can_repeat(self._nodes):
+        nodes = self._nodes
+        if recompute.outer_buffers(nodes) or messages(nodes) or not can_repeat(nodes):
             raise Unsupported("merge", "a function with loops and effects is pulled back in a loop")
         copies: Copies = {}
-        return emit_copies(self._nodes, copies), [copies.get(value, value) for value in results]
+        return emit_copies(nodes, copies), [copies.get(value, value) for value in results]
 
     def pull(self, results: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
         nodes, results = self._here(results)
@@ -68,6 +69,7 @@ class Linear:
         rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
         is_real = not any(source.type.is_complex for source in self._sources)
         is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
+        is_tall &= not messages(self._nodes)  # a column would move all ranks' inputs at once
         if not (is_tall and is_real and self._has_forward_mode(results, self._sources)):
             return [_stacked(out, self._sources, self._puller(out)) for out in results]
         by_source = [_stacked(x, results, self._pusher(results, x)) for x in self._sources]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pijit.bprop.messages import have_fixed_shapes
 from pijit.ir.analysis import all_nodes, buffer_owners
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat
@@ -38,7 +39,7 @@ def read_owners(nodes: Sequence[Node]) -> list[Value]:
 
 def can_recompute(nodes: Sequence[Node]) -> bool:
     stacks = {n.inputs[0] for n in all_nodes(nodes) if n.primitive in (control.push, control.pop)}
-    is_simple = stacks.isdisjoint(outer_buffers(nodes))
+    is_simple = stacks.isdisjoint(outer_buffers(nodes)) and have_fixed_shapes(nodes)
     return is_simple and can_repeat(nodes) and not any(map(buffers.is_growing, read_owners(nodes)))
 
 

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from pijit import _timeline
-from pijit.bprop import recompute, tape
+from pijit.bprop import messages, recompute, tape
 from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
@@ -18,13 +18,15 @@ from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import buffers, control, library
 from pijit.ops import elementwise as el
+from pijit.ops.collectives import is_transposed, transposed_results
 from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
 from pijit.ops.overrides import stop_gradient
 from pijit.ops.reductions import reduce_sum
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
-    """The floats and complex numbers that depend on the sources through such."""
+    """The floats and complex numbers that depend on the sources or other ranks through such."""
+    sources = [*sources, *transposed_results(nodes)]
     stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
     return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
@@ -54,10 +56,14 @@ def _graph_of(nodes: Sequence[Node]) -> Graph:
     return next((graph for graph in graphs if nodes and nodes[-1] in graph.nodes), graphs[-1])
 
 
+def _group_of(node: Node) -> tuple[int, ...]:
+    """A collective parts its group in two, and its result is kept."""
+    return () if node.primitive.communicates else node.groups[:1]
+
+
 def _sweep(nodes: Sequence[Node], forward: Graph, active: set[Value], adjoints: Adjoints) -> None:
-    runs = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.groups[:1])]
-    for run in reversed(runs):
-        if run[0].groups and recompute.can_recompute(run):
+    for run in reversed([list(run) for _, run in itertools.groupby(nodes, _group_of)]):
+        if _group_of(run[0]) and recompute.can_recompute(run):
             _sweep_a_copy(run, forward, active, adjoints)
         else:
             _sweep_in_turn(run, active, adjoints)
@@ -76,7 +82,8 @@ def _sweep_a_copy(
     for original, copy in copies.items():
         adjoints.hand_over(original, copy)
     active.update([copy for original, copy in copies.items() if original in active])
-    _sweep(copied, current().graph, active, adjoints)
+    with messages.recalled(nodes, copied, forward, adjoints.home):
+        _sweep(copied, current().graph, active, adjoints)
 
 
 def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) -> None:
@@ -90,6 +97,8 @@ def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) ->
                 adjoints.add(value, control.pop(adjoints.stack(stack), shape=value.shape))
         elif node.primitive in (buffers.allocate, buffers.write, buffers.accumulate):
             _reverse_write(node, active, adjoints)
+        elif is_transposed(node):
+            _reverse_collective(node, active, adjoints)
         elif any(value in active and adjoints.has(value) for value in node.outputs):
             (_reverse_node if len(node.outputs) == 1 else _apply_rule)(node, active, adjoints)
 
@@ -127,6 +136,15 @@ def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
         if primitive.is_elementwise and operand.shape != result.shape:
             contribution = expanded(contribution, result.shape)
         adjoints.add(operand, _unbroadcast(contribution, operand))
+
+
+def _reverse_collective(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    """The other ranks wait for it, so it runs on zeros too, and for an inactive operand."""
+    assert node.primitive.vjp
+    contribution = node.primitive.vjp(node, 0, adjoints.whole(node.output))
+    assert isinstance(contribution, Value)
+    if node.inputs[0] in active:
+        adjoints.add(node.inputs[0], contribution)
 
 
 def _reverse_write(node: Node, active: set[Value], adjoints: Adjoints) -> None:
@@ -170,7 +188,8 @@ def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None
     inner = list(all_nodes([node]))
     stacks = {n.inputs[0] for n in inner if n.primitive in (control.push, control.pop)}
     captured = [v for v in dict.fromkeys(node.captures()) if v.type.is_inexact]
-    if active.isdisjoint(node.outputs) and all(v.type.kind is not Kind.BUFFER for v in captured):
+    is_idle = active.isdisjoint(node.outputs) and not transposed_results([node])
+    if is_idle and all(v.type.kind is not Kind.BUFFER for v in captured):
         return
     for value in captured:
         if value.type.kind is Kind.BUFFER and value not in stacks:

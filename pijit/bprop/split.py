@@ -7,9 +7,10 @@ just the inputs needs no preparation; `values_worth_saving` finds a better choic
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pijit.bprop.messages import replace_by_replays
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.tape import DEAREST_RECOMPUTED
-from pijit.ir.analysis import pruned, with_own_regions
+from pijit.ir.analysis import messages, pruned, with_own_regions
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size
@@ -62,7 +63,10 @@ def saving_forward(
 
 
 def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved) -> Backward:
-    """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`."""
+    """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`.
+
+    It must run with the journal of the forward pass, if that has collectives.
+    """
     given = [graph.inputs[number] for number in saved.inputs]
     given += saved.values(graph)
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
@@ -81,12 +85,18 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
         gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt])
     found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
     builder.graph.outputs = list(found.values())
+    replace_by_replays(builder.graph, {node.output for node in messages(graph.nodes)})
     return Backward(pruned(builder.graph), tuple(found))
+
+
+def _saving(node: Node) -> int:
+    """What backward is spared if it is given the node's results."""
+    return 0 if node.groups or node.primitive.communicates else node.primitive.cost
 
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
     """The costly results that backward reads, and the inputs that it still needs beside them."""
-    costs = (node.primitive.cost * (not node.groups) for node in graph.nodes for _ in node.outputs)
+    costs = (_saving(node) for node in graph.nodes for _ in node.outputs)
     costly = tuple(number for number, cost in enumerate(costs) if cost > DEAREST_RECOMPUTED)
     everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)
     bprop = backward(graph, wrt, seeded, everything).graph

@@ -1,5 +1,6 @@
 """What depends on what in a graph, through values, memory and regions."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,9 +23,13 @@ def python_calls(graph: Graph) -> list[Node]:
 
 
 def host_calls(graph: Graph) -> list[Node]:
-    """Those of them that do so whenever they are reached."""
+    """Those of them that do so whenever they are reached, for want of a native form."""
     calls = (node for node in python_calls(graph) if node.primitive.is_call)
-    return [node for node in calls if not node.primitive.routine]
+    return [node for node in calls if not (node.primitive.routine or node.primitive.communicates)]
+
+
+def messages(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in all_nodes(nodes) if node.primitive.communicates]
 
 
 def repeats(node: Node) -> bool:
@@ -66,6 +71,11 @@ def exits_after_outside_write(graph: Graph) -> bool:
         if has_written and may_start_afresh(node):
             return True
     return False
+
+
+def exits_after_message(graph: Graph) -> bool:
+    later = itertools.dropwhile(lambda node: not messages([node]), graph.nodes)
+    return any(map(may_start_afresh, later))
 
 
 def dependents(

@@ -11,9 +11,12 @@ Copies = dict[Value, Value]
 
 
 def can_repeat(nodes: Iterable[Node]) -> bool:
-    """Whether copies would compute the same, which random draws would not."""
+    """Whether copies would compute the same, which random draws would not.
+
+    Collectives are copied as they are, so the caller must see to those.
+    """
     hosts = (node for node in all_nodes(nodes) if node.primitive.effect is Effect.HOST)
-    return not any(node.attributes["gives"] for node in hosts)
+    return not any(node.attributes.get("gives") for node in hosts)
 
 
 def emit_copies(nodes: Iterable[Node], copies: Copies) -> list[Node]:
@@ -38,7 +41,8 @@ def _cloned(nodes: Iterable[Node], copies: Copies) -> list[Node]:
     cloned = []
     for node in nodes:
         inputs, attributes = node.inputs, node.attributes
-        if node.primitive.effect is Effect.HOST:  # it succeeded the first time
+        if node.primitive.effect is Effect.HOST and not node.primitive.communicates:
+            # It succeeded the first time.
             copies.update({flag: current().literal(True, flag.dtype) for flag in node.outputs})
             continue
         if "slot" in attributes:

@@ -117,6 +117,7 @@ class Primitive:
     effect: Effect = Effect.NONE
     is_call: bool = False  # native code calls `numpy` through Python
     routine: str | None = None  # unless this function of `routines.h` takes the case
+    communicates: bool = False  # other ranks take part, so it must run exactly once
 
     def __post_init__(self) -> None:
         assert self.name not in PRIMITIVES, f"{self.name} is defined twice"

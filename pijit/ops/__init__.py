@@ -2,6 +2,7 @@
 
 from pijit.ops import (
     buffers,
+    collectives,
     complexes,
     control,
     convolution,
@@ -23,6 +24,7 @@ from pijit.ops import (
 
 __all__ = [
     "buffers",
+    "collectives",
     "complexes",
     "control",
     "convolution",

@@ -1,0 +1,63 @@
+"""The recorded nodes that have collectives in them.
+
+Every rank must transpose the same collectives in the same order, whichever of them its own result
+depends on. So a backward pass takes all that were recorded for it, the latest first.
+"""
+
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from pijit.autograd.modes import RECORDING, setting
+from pijit.autograd.nodes import FunctionNode
+
+# Within a call that is differentiated, or jitted and given Tensors. There a collective of plain
+# floats is recorded too, as it is when the whole call is one graph.
+FOLLOWS_ALL = ContextVar("pijit follows all collectives", default=False)
+
+
+class _Pending(threading.local):
+    def __init__(self) -> None:
+        self.nodes: list[FunctionNode] = []
+
+
+_pending, _turns = _Pending(), itertools.count(1)
+
+
+def follows_all() -> bool:
+    return FOLLOWS_ALL.get() and RECORDING.get()
+
+
+def keep_in_order(node: FunctionNode) -> None:
+    """For one that may communicate: it runs after all such that were recorded later."""
+    node.turn = next(_turns)
+
+
+def enlist(node: FunctionNode) -> None:
+    """It also runs if no gradient reaches it."""
+    keep_in_order(node)
+    _pending.nodes.append(node)
+
+
+def claim(retain_graph: bool) -> list[FunctionNode]:
+    """Those for a `backward()`."""
+    nodes = _pending.nodes.copy()
+    if not retain_graph:
+        _pending.nodes.clear()
+    return nodes
+
+
+@contextmanager
+def apart(follows_all: bool, is_shared: bool = False) -> Iterator[list[FunctionNode]]:
+    """Gives those enlisted meanwhile. If it `is_shared`, an outer gradient has them too."""
+    outer, own = _pending.nodes, list[FunctionNode]()
+    _pending.nodes = own
+    try:
+        with setting(FOLLOWS_ALL, follows_all):
+            yield own
+    finally:
+        _pending.nodes = outer
+        if is_shared:
+            outer += own

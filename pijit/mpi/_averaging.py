@@ -1,0 +1,154 @@
+"""Data parallelism: backward passes that average some gradients over the ranks as they go."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pijit import _timeline
+from pijit._trees import leaves
+from pijit.autograd import engine
+from pijit.autograd.nodes import Slot
+from pijit.autograd.tensor import Tensor
+from pijit.executor.queues import RUN
+from pijit.mpi import _job
+from pijit.mpi._calls import is_integer
+from pijit.mpi._collectives import Comm, group_of
+
+_averaged: set[int] = set()  # the ids of Tensors, which their `Averaging` keeps alive
+
+
+def data_parallel(
+    tensors: Iterable[Any], *, comm: Comm = None, bucket_bytes: int = 4_000_000
+) -> "Averaging":
+    """From now on each `backward()` averages these Tensors' gradients over the ranks.
+
+    They may be nested in lists, tuples and dicts, and are best listed in the order of their use.
+    Every rank must call this, and then `backward()` equally often. `.remove()` ends it.
+    """
+    is_tree = isinstance(tensors, Tensor | list | tuple | dict)
+    weights = leaves(tensors if is_tree or not isinstance(tensors, Iterable) else list(tensors))
+    for weight in weights:
+        if type(weight) is not Tensor:
+            raise TypeError(f"data_parallel() takes Tensors, not {type(weight).__name__}")
+        if not weight.is_leaf or weight.dtype.char not in "fdFD":
+            raise ValueError("data_parallel() takes leaves of float32, float64 or complex numbers")
+        if id(weight) in _averaged:
+            raise ValueError("a Tensor is averaged already, by an earlier data_parallel()")
+    if not is_integer(bucket_bytes) or bucket_bytes < 1:
+        raise ValueError(f"bucket_bytes must be a positive integer, not {bucket_bytes!r}")
+    weights = list({id(weight): weight for weight in weights}.values())  # some may be tied
+    group = group_of(comm)
+    RUN.drain()
+    _require_agreement(group, weights, bucket_bytes)
+    return Averaging(_in_buckets(weights[::-1], bucket_bytes), group.Dup())
+
+
+def _require_agreement(comm: MPI.Intracomm, weights: Sequence[Tensor], bucket_bytes: int) -> None:
+    own = [f"{len(weights)} Tensors", f"bucket_bytes={bucket_bytes}"]
+    own += [f"{each.dtype}{list(each.shape)} as Tensor {n}" for n, each in enumerate(weights)]
+    first, *others = comm.allgather(own)
+    for rank, other in enumerate(others, 1):
+        for expected, found in zip(first, other, strict=True):
+            if expected != found:
+                raise ValueError(
+                    f"data_parallel() is given {expected} on rank 0, but {found} on rank {rank}"
+                )
+
+
+def _in_buckets(weights: Sequence[Tensor], bucket_bytes: int) -> list[list[Tensor]]:
+    """Neighbours of one dtype share a bucket. One that is too large for any has its own."""
+    buckets: list[list[Tensor]] = []
+    room = 0
+    for weight in weights:
+        size = weight._data.nbytes
+        if size > room or not buckets or weight.dtype != buckets[-1][0].dtype:
+            buckets.append([])
+            room = bucket_bytes
+        buckets[-1].append(weight)
+        room -= size
+    return buckets
+
+
+class Averaging:
+    """What `data_parallel` gives. As a context manager it removes itself at the end."""
+
+    def __init__(self, buckets: list[list[Tensor]], comm: MPI.Intracomm) -> None:
+        """The communicator is its own, so that its messages never meet the caller's."""
+        self._buckets, self._comm = buckets, comm
+        self._may_overlap = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        _averaged.update(id(weight) for bucket in buckets for weight in bucket)
+        engine.REDUCTIONS.append(self._start)
+
+    def _start(self) -> "_Average":
+        return _Average([_Bucket(each) for each in self._buckets], self._comm, self._may_overlap)
+
+    def remove(self) -> None:
+        """Later backward passes are each rank's own again. Every rank must call it."""
+        if self._start in engine.REDUCTIONS:
+            engine.REDUCTIONS.remove(self._start)
+            _averaged.difference_update(id(each) for bucket in self._buckets for each in bucket)
+            RUN.drain()
+            self._comm.Free()
+
+    def __enter__(self) -> "Averaging":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+class _Bucket:
+    """Gradients end to end, and then for each a count of the ranks that have used its Tensor."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        ends = np.cumsum([weight._data.size for weight in weights])
+        self.buffer = np.zeros(ends[-1] + len(weights), weights[0].dtype)
+        *pieces, self._users = np.split(self.buffer, ends)
+        self._places = {  # a frozen Tensor keeps its place, since another rank may need that
+            weight._slot: (number, piece.reshape(weight.shape))
+            for number, (weight, piece) in enumerate(zip(weights, pieces, strict=True))
+            if weight._slot
+        }
+        self.slots, self.missing = list(self._places), len(self._places)
+
+    def put(self, slot: Slot, gradient: Any) -> None:
+        number, piece = self._places[slot]
+        if gradient is not None:
+            piece[...], self._users[number] = gradient, 1
+        self.missing -= 1
+
+    def means(self, ranks: int) -> dict[Slot, Any]:
+        with np.errstate(all="ignore"):
+            used = ((slot, piece) for slot, (n, piece) in self._places.items() if self._users[n])
+            return {slot: np.asarray(piece / ranks) for slot, piece in used}
+
+
+class _Average:
+    """Of one pass. Buckets leave in one order on all ranks, each as soon as it is full."""
+
+    def __init__(self, buckets: list[_Bucket], comm: MPI.Intracomm, may_overlap: bool) -> None:
+        self._buckets, self._comm, self.may_overlap = buckets, comm, may_overlap
+        self._homes = {slot: bucket for bucket in buckets for slot in bucket.slots}
+        self._requests: list[MPI.Request] = []
+        self.slots: Sequence[Slot] = list(self._homes)
+
+    def put(self, slot: Slot, gradient: Any) -> None:
+        self._homes[slot].put(slot, gradient)
+
+    def progress(self) -> None:
+        for bucket in self._buckets[len(self._requests) :]:
+            if bucket.missing:
+                break
+            self._requests.append(self._comm.Iallreduce(MPI.IN_PLACE, bucket.buffer))
+        MPI.Request.Testall(self._requests)  # most libraries move data only within their calls
+
+    def results(self) -> dict[Slot, Any]:
+        with _timeline.span("backward", "averaging over ranks"):
+            MPI.Request.Waitall(self._requests)
+        means = (bucket.means(self._comm.size) for bucket in self._buckets)
+        return {slot: mean for each in means for slot, mean in each.items()}
+
+    def abandon(self, error: BaseException) -> None:
+        _job.end_with(error)

@@ -1,0 +1,140 @@
+"""The ways into a collective: with plain data, with Tensors, and from a trace."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pijit._errors import WouldRaise
+from pijit.autograd import recorder, turns
+from pijit.autograd.recorded import RecordedGraph
+from pijit.autograd.storage import data_of
+from pijit.autograd.tensor import Tensor
+from pijit.ir.builder import Builder
+from pijit.ir.graph import PRIMITIVES, Graph, Primitive, Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import BOOL, INT, Kind, Type, type_of
+from pijit.mpi import _transport as _transport  # it registers itself
+from pijit.ops import collectives
+from pijit.ops import elementwise as el
+from pijit.ops.runtime import as_size, size_value
+from pijit.tracer import regions
+from pijit.tracer.attributes import load_attribute
+from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.handlers import HANDLERS
+from pijit.tracer.values import Array, Either, Outside, Source, class_of
+
+_SUMS = ("allreduce", "reduce_scatter")
+
+
+def _problem_with(name: str, type_: Type | None, what: str) -> str | None:
+    if type_ is None:
+        return f"{name}() takes a number, or an array or a Tensor of numbers, not {what}"
+    if name in _SUMS and type_.dtype == BOOL:
+        return f"{name}() adds numbers, not booleans; convert them to integers first"
+    return None
+
+
+def exchange(
+    name: str, x: Any, comm: Any, peers: tuple[int, ...], shape: Any = None, layout: Any = None
+) -> Any:
+    """Run the primitive of this name. `layout` is a mesh and a tensor map."""
+    x = recorder.lifted(x)
+    data = data_of(x)
+    what = f"an array of {data.dtype}" if type(data) is np.ndarray else f"a {type(data).__name__}"
+    if problem := _problem_with(name, type_ := type_of(data), what):
+        raise TypeError(problem)
+    assert type_
+    primitive, attributes = PRIMITIVES[name], _attributes(comm, shape, layout)
+    numbers = comm.py2f(), *map(int, shape if primitive is collectives.allgather else peers)
+    if type(x) is not Tensor and not (type_.is_inexact and turns.follows_all()):
+        return primitive.numpy(x, *numbers, **attributes)
+    graph = _recorded(primitive, type_, len(numbers), tuple(attributes.items()))
+    results = graph.run(x if type(x) is Tensor else Tensor._of(x), *numbers)
+    assert results
+    return results[1]
+
+
+def _attributes(comm: Any, shape: Any, layout: Any) -> dict[str, Any]:
+    blocks = {"mesh": layout[0], "tensor_map": layout[1], "shape": shape} if layout else {}
+    return {"ranks": comm.size} | blocks
+
+
+@functools.lru_cache(maxsize=1024)
+def _recorded(primitive: Primitive, type_: Type, count: int, attributes: Any) -> RecordedGraph:
+    with Builder(Graph(primitive.name)).active() as builder:
+        types = [type_, *[Type(INT, (), Kind.PYTHON)] * count]
+        inputs = [builder.add_input(each, f"x{number}") for number, each in enumerate(types)]
+        builder.graph.outputs = [primitive(*inputs, **dict(attributes))]
+    return RecordedGraph(builder.graph, [0], Tensor._of, None)
+
+
+def _exchange_traced(
+    tracer: Tracer, name: str, x: Any, comm: Any, peers: Any, shape: Any = None, layout: Any = None
+) -> Any:
+    if isinstance(x, Either):
+        again = functools.partial(_exchange_traced, tracer, name)
+        states = regions.for_each_alternative(
+            tracer, x, lambda each: {0: again(each, comm, peers, shape, layout)}
+        )
+        return states[0]
+    type_ = x.held.type if isinstance(x, Array) else Type(INT) if type(x) is Size else type_of(x)
+    if problem := _problem_with(name, type_, "this"):
+        raise WouldRaise(problem)
+    tracer.concrete(load_attribute(tracer, comm, "size"))
+    primitive = PRIMITIVES[name]
+    shape = shape and tuple(as_size(tracer.memory.value_of(each), 0) for each in shape)
+    numbers = [_number_of(tracer, comm), *(_peer(tracer, each) for each in peers)]
+    numbers += map(size_value, shape) if primitive is collectives.allgather else ()
+    attributes = _attributes(comm.real, shape, tracer.concrete(layout))
+    result = primitive(tracer.memory.value_of(x), *numbers, **attributes)
+    tracer.exits.has_acted = True
+    return Array(result)
+
+
+def _number_of(tracer: Tracer, comm: Outside) -> Value:
+    guards = tracer.reader.guards
+    source = Source(f"{guards.namespace.name(np.int64)}({guards.load(comm.source)}.py2f())", "comm")
+    return tracer.memory.value_of(tracer.reader.read(np.int64(comm.real.py2f()), source))
+
+
+def _peer(tracer: Tracer, peer: Any) -> Value:
+    """A constant becomes an input, so that the graph is the same on the other ranks."""
+    if not isinstance(peer, Array | Size):
+        number = np.int64(peer)
+        peer = tracer.reader.read(number, tracer.reader.fixed(number, "peer"))
+    return el.cast(tracer.memory.value_of(peer), INT)
+
+
+def as_shard(block: Any, layout: Any) -> Any:
+    """A copy, which a graph marks with its layout."""
+    return recorder.lifted(block).copy()
+
+
+def _as_shard_traced(tracer: Tracer, block: Any, layout: Any) -> Array:
+    mesh, tensor_map = tracer.concrete(layout)
+    value = tracer.memory.value_of(block)
+    return Array(collectives.shard(value, mesh=mesh, tensor_map=tensor_map, kind=value.type.kind))
+
+
+def is_integer(number: Any) -> bool:
+    return _is_integer_class(type(data_of(number)))
+
+
+def _is_integer_class(kind: type) -> bool:
+    return issubclass(kind, int | np.integer) and kind is not bool
+
+
+def _is_integer_traced(tracer: Tracer, number: Any) -> Any:
+    def answer(each: Any) -> dict[Any, Any]:
+        return {0: _is_integer_class(class_of(each))}
+
+    return regions.for_each_alternative(tracer, number, answer)[0]
+
+
+INTRINSICS[is_integer.__code__] = _is_integer_traced
+INTRINSICS[exchange.__code__] = _exchange_traced
+INTRINSICS[as_shard.__code__] = _as_shard_traced
+HANDLERS[MPI.Comm.Get_rank] = lambda tracer, comm: load_attribute(tracer, comm, "rank")
+HANDLERS[MPI.Comm.Get_size] = lambda tracer, comm: load_attribute(tracer, comm, "size")

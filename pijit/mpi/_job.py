@@ -1,0 +1,58 @@
+"""What a process does differently as one rank of a job."""
+
+import ctypes
+import os
+import sys
+import time
+from types import TracebackType
+
+from mpi4py import MPI
+
+from pijit import _settings
+from pijit.executor.c import loader
+
+_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS")
+LAST_WORDS = 0.2  # seconds for the launcher to pass the output on, which an abort cuts short
+
+
+def join() -> None:
+    _share_blas_threads()
+    show = sys.excepthook
+
+    def show_and_abort(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        """Else this rank would wait in `MPI_Finalize` for others that wait for its messages."""
+        if not _has_company():
+            show(kind, error, trace)
+            return
+        try:
+            print(f"pijit: rank {MPI.COMM_WORLD.rank} failed, which ends the job", file=sys.stderr)
+            show(kind, error, trace)
+            sys.stderr.flush()
+            sys.stdout.flush()
+            time.sleep(LAST_WORDS)
+        finally:
+            MPI.COMM_WORLD.Abort(1)
+
+    sys.excepthook = show_and_abort
+
+
+def end_with(error: BaseException) -> None:
+    """For an error in the background that leaves other ranks waiting."""
+    if _has_company():
+        sys.excepthook(type(error), error, error.__traceback__)
+        MPI.COMM_WORLD.Abort(1)  # if another hook has replaced ours
+
+
+def _has_company() -> bool:
+    return MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1
+
+
+def _share_blas_threads() -> None:
+    """OpenBLAS takes every core that it sees, however many ranks see them too."""
+    blas = loader.find_blas()
+    if blas and blas.get_threads and blas.set_threads and not any(map(os.getenv, _BLAS_THREADS)):
+        threads = ctypes.CFUNCTYPE(ctypes.c_int)(blas.get_threads)()
+        share = min(threads, _settings.own_cores())
+        ctypes.CFUNCTYPE(None, ctypes.c_int)(blas.set_threads)(share)

@@ -1,0 +1,96 @@
+"""Primitives that exchange arrays with other ranks. Each is linear, and has another as transpose.
+
+The ranks stay matched because a backward pass transposes every collective of floats, even where
+this rank has no use for the result: another one may have.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pijit.ir.analysis import messages
+from pijit.ir.graph import Effect, Node, Primitive, Value
+from pijit.ir.sizes import Shape
+from pijit.ir.types import Type, computed
+from pijit.ops import journal
+from pijit.ops.library import LIBRARY_COST, Rule
+from pijit.ops.runtime import size_value
+
+# By the primitives' names. `pijit.mpi` fills it, so that only its users need mpi4py.
+TRANSPORT: dict[str, Callable[..., Any]] = {}
+
+
+def _result_type(x: Type, *_: Type, shape: Shape | None = None, **__: Any) -> Type:
+    return computed(x.dtype, x.shape if shape is None else shape)
+
+
+def _primitive(name: str, infer: Any, numpy: Any, transpose: Rule | None) -> Primitive:
+    effects: dict[str, Any] = {"effect": Effect.HOST, "is_call": True, "communicates": True}
+    return Primitive(name, infer, numpy, transpose, cost=LIBRARY_COST, **effects)
+
+
+def _collective(name: str, transpose: Callable[..., Value]) -> Primitive:
+    """`transpose` takes the cotangent, and then the node's operands and attributes."""
+
+    def communicate(*operands: Any, shape: Any = None, **attributes: Any) -> Any:
+        return journal.received(lambda: TRANSPORT[name](*operands, **attributes))
+
+    def vjp(node: Node, _: int, cotangent: Value) -> Value:
+        return transpose(cotangent, *node.inputs, **node.attributes)
+
+    return _primitive(name, _result_type, communicate, vjp)
+
+
+def _gathered(dy: Value, x: Value, comm: Value, **attributes: Any) -> Value:
+    return allgather(dy, comm, *map(size_value, x.shape), **attributes | {"shape": x.shape})
+
+
+def _scattered(dy: Value, x: Value, comm: Value, *_: Value, **attributes: Any) -> Value:
+    return reduce_scatter(dy, comm, **attributes | {"shape": x.shape})
+
+
+# After the data come a communicator's number and the peers. They are operands, so that ranks which
+# differ only in those can share their code. The attribute `ranks` is the communicator's size.
+allreduce: Primitive = _collective("allreduce", lambda dy, x, comm, **kw: allreduce(dy, comm, **kw))
+bcast: Primitive = _collective("bcast", lambda dy, x, *to, **kw: reduce(dy, *to, **kw))
+reduce: Primitive = _collective("reduce", lambda dy, x, *to, **kw: bcast(dy, *to, **kw))
+sendrecv: Primitive = _collective(
+    "sendrecv", lambda dy, x, comm, dest, source, **kw: sendrecv(dy, comm, source, dest, **kw)
+)
+# These go between a whole array and its blocks under `mesh` and `tensor_map`. `shape` is that of
+# the result, which `allgather` also takes as operands.
+allgather = _collective("allgather", _scattered)
+reduce_scatter = _collective("reduce_scatter", _gathered)
+
+
+def _out_of_step() -> Any:
+    raise AssertionError("a backward pass repeats a collective that its forward pass did not make")
+
+
+# In place of a collective of the forward pass, in a backward graph that computes that pass again.
+replay = _primitive(
+    "replay",
+    lambda dtype, shape: computed(dtype, shape),
+    lambda **_: journal.received(_out_of_step),
+    None,
+)
+
+
+def is_transposed(node: Node) -> bool:
+    primitive = node.primitive
+    return primitive.communicates and primitive is not replay and node.output.type.is_inexact
+
+
+def transposed_results(nodes: Iterable[Node]) -> list[Value]:
+    """They may depend on another rank's inputs, so they have gradients whatever this one gave."""
+    return [node.output for node in messages(nodes) if is_transposed(node)]
+
+
+# A rank's block of an array. It sends nothing, and only shows the layout in dumps.
+shard = Primitive(
+    "shard",
+    lambda x, **_: x._replace(equals=None),
+    lambda x, **_: x.copy(),
+    lambda node, _, cotangent: cotangent,
+    c="{0}",
+    cost=0,
+)

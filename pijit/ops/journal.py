@@ -1,0 +1,62 @@
+"""What collectives have received, so that code can run again without the other ranks' help.
+
+A graph is run again after a side exit, when its native code arrives, and in a backward pass. The
+other ranks know nothing of that. So the second run is handed the first one's results, in order,
+and sends nothing until it has used them up.
+"""
+
+import collections
+import copy
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.due: collections.deque[Any] = collections.deque()
+        self.notes: list[Any] | None = None
+        self.count = 0
+
+
+_state = _State()
+
+
+def count() -> int:
+    """Of the collectives that this thread has passed."""
+    return _state.count
+
+
+def received(communicate: Callable[[], Any]) -> Any:
+    """The result of the next collective. Graphs reuse its memory, hence the copies."""
+    result = copy.copy(_state.due.popleft()) if _state.due else communicate()
+    _state.count += 1
+    if _state.notes is not None:
+        _state.notes.append(copy.copy(result))
+    return result
+
+
+@contextmanager
+def noting() -> Iterator[list[Any]]:
+    """Gathers the results. An outer one gets them too, unless the run is abandoned."""
+    outer, notes = _state.notes, list[Any]()
+    _state.notes = notes
+    try:
+        yield notes
+    finally:
+        _state.notes = outer
+    if outer is not None:
+        outer += notes
+
+
+@contextmanager
+def replaying(notes: Sequence[Any]) -> Iterator[None]:
+    """The next collectives give these results. What an error leaves unused is dropped."""
+    others = len(_state.due)
+    _state.due.extendleft(reversed(notes))
+    try:
+        yield
+    finally:
+        while len(_state.due) > others:
+            _state.due.popleft()
