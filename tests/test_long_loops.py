@@ -1,5 +1,6 @@
 """Loops that outlast the compiler, their memory, or the user's patience."""
 
+import os
 import subprocess
 import sys
 import warnings
@@ -55,6 +56,7 @@ except MemoryError:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="a sanitizer needs the address space")
 def test_a_tape_that_does_not_fit_raises_and_the_next_call_works():
     output = subprocess.check_output([sys.executable, "-c", TAPE_TOO_LARGE], text=True)
     assert output == "refused True 3\n"

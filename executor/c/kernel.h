@@ -17,6 +17,12 @@
 #define PJ_REQUIRE(holds, why) do if (__builtin_expect(!(holds), 0)) PJ_LEAVE(why); while (0)
 #define PJ_TRY(...) do if (__builtin_expect(status = (__VA_ARGS__), 0)) goto exit; while (0)
 
+#ifdef __SANITIZE_ADDRESS__ /* whose checks leave loops scalar */
+enum { PJ_LANES = 1 };
+#else
+enum { PJ_LANES = __BIGGEST_ALIGNMENT__ / sizeof(double) };
+#endif
+
 enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
 #define PJ_IS_UNDISTURBED(work) \
     (__builtin_expect((until_poll -= (work)) > 0, 1) || (until_poll = PJ_POLL_WORK, !rt->is_interrupted()))

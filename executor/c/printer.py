@@ -14,6 +14,7 @@ from pijit.executor.c.spelling import as_double, c_literal, c_size, c_type
 from pijit.executor.c.statements import Speller, indent, origin
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
+    LANES,
     TYPICAL_SIZE,
     UNDISTURBED,
     Bind,
@@ -364,7 +365,7 @@ def _is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
 
 def _free_symbols(statement: Statement, own: list[Buffer]) -> set[Symbol]:
     dims: list[Any] = [*addresses(expressions([statement])), *(buffer.size for buffer in own)]
-    bound: set[Symbol] = set()
+    bound = {LANES}
     for each in statements([statement]):
         match each:
             case Loop(variable, extent, _, start):

@@ -28,6 +28,7 @@ from pijit.ops import elementwise as el
 TYPICAL_SIZE = 1000
 CALL_WORK = 1000
 UNDISTURBED = Symbol("undisturbed")
+LANES = Symbol("PJ_LANES", 1)  # floats in a vector, which only the C compiler knows
 ENDLESS = 2**63 - 1
 LONG_LOOP = 100_000  # trips, for want of a better guess
 

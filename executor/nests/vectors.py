@@ -8,6 +8,7 @@ from collections import Counter
 
 from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
 from pijit.executor.nests.ir import (
+    LANES,
     Buffer,
     Element,
     Expression,
@@ -24,7 +25,8 @@ from pijit.ir.sizes import Dim, Symbol, ceil_divide, symbols_in, upper_bound
 from pijit.ir.types import BOOL, FLOAT
 from pijit.ops import elementwise as el
 
-SUM_BLOCK = 256  # terms, which the lanes of a vector share
+SUM_BLOCK = 32  # terms for each lane of a vector
+USUAL_LANES = 4
 PLAIN_TERMS = 16  # that are added up without compensation
 
 _BLOCK = Symbol("block")
@@ -91,12 +93,14 @@ def _in_blocks(loop: Loop, scope: Scope) -> Loop:
         return loop
     sums = (store.target for store in _running_totals(loop) if _is_careful_sum(store))
     terms = max(Counter((total.buffer, total.offset) for total in sums).values(), default=0)
-    length = max(SUM_BLOCK // max(terms, 1) // 16, 2) * 16
-    if not terms or upper_bound(loop.extent, scope.largest) <= length:
+    each_lane = max(SUM_BLOCK // max(terms, 1) // 4, 2) * 4
+    if not terms or upper_bound(loop.extent, scope.largest) <= each_lane:
         return loop
+    length, usual = each_lane * LANES.size, each_lane * USUAL_LANES
     blocks = Loop(_BLOCK, ceil_divide(loop.extent, length), [loop])
-    blocks.usual = None if loop.usual is None else ceil_divide(loop.usual, length)
+    blocks.usual = ceil_divide(loop.extent if loop.usual is None else loop.usual, usual)
     loop.restrict_to_piece(_BLOCK, length)
+    loop.usual = usual
     return blocks
 
 
