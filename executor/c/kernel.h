@@ -9,7 +9,6 @@
 #define PJ_NEST static __attribute__((hot, noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(64)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
-#define PJ_SWAP(a, b) do { void *held = a; a = b; b = held; } while (0)
 #define PJ_AT(place) (__builtin_expect(rt->mark != 0, 0) ? rt->mark(rt, place) : (void)0)
 
 /* A function that holds memory ends through its label `exit`. */
@@ -27,14 +26,25 @@ enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
 #define PJ_IS_UNDISTURBED(work) \
     (__builtin_expect((until_poll -= (work)) > 0, 1) || (until_poll = PJ_POLL_WORK, !rt->is_interrupted()))
 
-#define PJ_ROOM(T, name) T name##_room[1024 / sizeof(T)] PJ_ALIGNED
-#define PJ_ROOM_OR_POOL(name, bytes) ((bytes) <= sizeof name##_room ? name##_room : pj_new(rt, bytes))
-#define PJ_VACATE(name) (name == name##_room ? (void)0 : rt->release(name), name = 0)
-
 /* It tells the compiler that new memory overlaps no other. */
 static __attribute__((malloc, noinline, unused)) void *pj_new(const pj_runtime *rt, double bytes) {
     return rt->allocate(bytes);
 }
+
+/* A function notes its blocks in the struct `held`, which is all that a failure needs. Releasing the
+   variables instead would cost a copy of each at every place that can fail. */
+#define PJ_HOLD(name, bytes) PJ_REQUIRE(held.name = name = pj_new(rt, bytes), PJ_NO_MEMORY)
+#define PJ_LET_GO(name) pj_let_go(rt, &held.name, 1)
+#define PJ_LET_GO_OF_ALL() pj_let_go(rt, (void **)&held, sizeof held / sizeof(void *))
+#define PJ_SWAP(a, b) (a = held.b, b = held.a, held.a = a, held.b = b)
+static __attribute__((noinline, unused)) void pj_let_go(const pj_runtime *rt, void **blocks, int count) {
+    for (; count--; blocks++) PJ_RELEASE(*blocks);
+}
+
+/* Scratch that proves small uses room in the frame. */
+#define PJ_ROOM(T, name) T name##_room[1024 / sizeof(T)] PJ_ALIGNED
+#define PJ_OCCUPY(name, bytes) if ((bytes) <= sizeof name##_room) name = name##_room; else PJ_HOLD(name, bytes)
+#define PJ_VACATE(name) if (name != name##_room) PJ_LET_GO(name)
 
 /* OpenMP's own max and min would drop a NaN. */
 #pragma omp declare reduction(pj_maximum : float, double : omp_out = \

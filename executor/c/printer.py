@@ -151,8 +151,11 @@ class _Printer:
             )
             yield from [f"int64_t {name}_bytes = 0;"] * (buffer.role is Role.GROWING)
             yield from [f"PJ_ROOM({c_type(buffer.dtype)}, {name});"] * has_room
+        growing = [b for b in self._function.held if b.role in (Role.STACK, Role.GROWING)]
+        blocks = [f"*{self._c.name(b)}" for b in self._function.held if b not in growing]
+        yield from [f"struct {{ void {', '.join(blocks)}; }} held = {{0}};"] * bool(blocks)
         yield from [*lines, *ending, "return 0;", "exit:"]
-        yield from map(self._release, self._function.held)
+        yield from [*map(self._release, growing), *["PJ_LET_GO_OF_ALL();"] * bool(blocks)]
         yield "return status;"
 
     def _block(
@@ -198,14 +201,15 @@ class _Printer:
         self._function.held[buffer], name = has_room, self._c.name(buffer)
         if buffer.role not in (Role.STACK, Role.GROWING):
             size = as_double(buffer.size * buffer.dtype.itemsize)
-            memory = f"PJ_ROOM_OR_POOL({name}, {size})" if has_room else f"pj_new(rt, {size})"
-            yield f"PJ_REQUIRE({name} = {memory}, PJ_NO_MEMORY);"
+            yield f"PJ_{'OCCUPY' if has_room else 'HOLD'}({name}, {size});"
 
     def _release(self, buffer: Buffer) -> str:
         name = self._c.name(buffer)
         if buffer.role is Role.STACK:
             return f"pj_clear(rt, &{name});"
-        return f"PJ_VACATE({name});" if self._function.held[buffer] else f"PJ_RELEASE({name});"
+        if buffer.role is Role.GROWING:
+            return f"PJ_RELEASE({name});"
+        return f"PJ_VACATE({name});" if self._function.held[buffer] else f"PJ_LET_GO({name});"
 
     def _placed(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
         """With marks for the profiler around it, if it is long enough to be timed."""

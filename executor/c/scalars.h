@@ -31,10 +31,18 @@ PJ_INLINE int64_t pj_min(int64_t a, int64_t b) { return a < b ? a : b; }
 PJ_INLINE int64_t pj_max(int64_t a, int64_t b) { return a > b ? a : b; }
 /* Many processors divide 32 bits three times as fast as 64. */
 #define PJ_ARE_SMALL(a, b) (!__builtin_constant_p(b) && __builtin_expect(((uint64_t)(a | b) >> 32) == 0, 1))
-PJ_INLINE int64_t pj_floordiv(int64_t a, int64_t b) {
+PJ_INLINE int64_t pj_quotient(int64_t a, int64_t b) {
     if (b >= -1 && b <= 1) return a * b;
     if (PJ_ARE_SMALL(a, b)) return (uint32_t)a / (uint32_t)b;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+/* Sizes are divided in many places and seldom, so a call keeps the code short. */
+static __attribute__((const, noinline, unused)) int64_t pj_any_quotient(int64_t a, int64_t b) {
+    return pj_quotient(a, b);
+}
+PJ_INLINE int64_t pj_floordiv(int64_t a, int64_t b) {
+    if (!__builtin_constant_p(b)) return pj_any_quotient(a, b);
+    return b > 0 && !(b & (b - 1)) ? a >> __builtin_ctzll(b) : pj_quotient(a, b);
 }
 
 /* NumPy gives 0 and warns; the status flag carries the warning. */
@@ -45,7 +53,7 @@ static __attribute__((cold, unused)) int64_t pj_divided_by_zero(void) {
 }
 
 PJ_INLINE int64_t pj_floor_divide_i(int64_t a, int64_t b) {
-    return b ? pj_floordiv(a, b) : pj_divided_by_zero();
+    return b ? pj_quotient(a, b) : pj_divided_by_zero();
 }
 PJ_INLINE int64_t pj_fmod_i(int64_t a, int64_t b) {
     return b == 0 ? pj_divided_by_zero() : b == -1 ? 0 : a % b;
