@@ -134,6 +134,14 @@ def test_auto_compiles_a_hot_loop_and_keeps_its_result(folder):
     assert re.search(r"% +CPython +logistic +helper.py:\d", done.stderr)
 
 
+def test_the_time_of_a_first_native_call_is_told_apart(cached_runtime):
+    script = f"""{LOGISTIC}
+import pijit
+pijit.jit(logistic, wait=True)(0.3, 200_000_000)
+"""
+    assert re.search(r"% +native code +<module>", pijit("run", "-", input=script).stderr)
+
+
 def test_ctrl_c_ends_it_as_it_ends_python():
     done = pijit("run", "-q", "-", input="raise KeyboardInterrupt")
     assert done.returncode == -signal.SIGINT and done.stderr.endswith("\nKeyboardInterrupt\n")

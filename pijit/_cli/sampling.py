@@ -27,7 +27,8 @@ _ACTIVITIES = {
     NumpyCode.run.__code__: "the NumPy back end",
     eager.call.__code__: "Tensors outside jit",
 }
-_CALLERS_OF_KERNELS = (Invocation.run.__code__, Program._run_soonest.__code__)
+_INVOCATION = Invocation.run.__code__
+_CALLS_KERNELS = ("<pijit", Program.choose_and_run.__code__.co_filename)  # files
 
 
 def start_sampling(listeners: Sequence[Listener]) -> None:
@@ -80,11 +81,11 @@ class Times:
 
 
 def _is_users(frame: FrameType) -> bool:
-    """A graph's calls to Python are disguised as the user's, but belong to no module."""
+    """A graph's calls to Python and a named tuple's `__new__` belong to no module."""
     name = frame.f_globals.get("__name__")
     is_scripts = name == "__main__" and frame.f_globals is vars(sys.modules["__main__"])
-    is_own = name not in (None, "__main__") and library_of(frame.f_code.co_filename) is None
-    return is_scripts or is_own
+    is_module = name != "__main__" and name in sys.modules
+    return is_scripts or (is_module and library_of(frame.f_code.co_filename) is None)
 
 
 def _activity(callees: list[FrameType]) -> str:
@@ -96,6 +97,6 @@ def _activity(callees: list[FrameType]) -> str:
         return next(filter(None, libraries), "CPython").removesuffix(".py")
     if found := next((_ACTIVITIES[code] for code in codes if code in _ACTIVITIES), None):
         return found
-    if codes[-1].co_filename.startswith("<pijit") or codes[-1] in _CALLERS_OF_KERNELS:
+    if codes[-1].co_filename.startswith(_CALLS_KERNELS) or codes[-1] is _INVOCATION:
         return "native code"
-    return "calls from native code" if _CALLERS_OF_KERNELS[0] in codes else "pijit's own Python"
+    return "calls from native code" if _INVOCATION in codes else "pijit's own Python"
