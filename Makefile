@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-sanitized test-tracer lint bench
+.PHONY: demo test test-long test-sanitized test-tracer lint bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -11,7 +11,11 @@ demo: $(VENV)/has-examples
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal
 
-# The same with the generated C under AddressSanitizer. It needs GCC on Linux.
+# With more random programs, and with the C compiler's optimiser on for the largest kernels too.
+test-long: $(VENV)/has-test
+	PIJIT_TEST_LONG=1 PIJIT_TEST_PROGRAMS=12 $(BIN)/python -m pytest -n auto --dist worksteal --timeout 0
+
+# With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
 	CC='env -u LD_PRELOAD gcc -fsanitize=address' LD_PRELOAD=$$(gcc -print-file-name=libasan.so):libstdc++.so.6 \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
@@ -42,5 +46,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -1,4 +1,6 @@
 import itertools
+import os
+import shlex
 import shutil
 
 import numpy as np
@@ -62,6 +64,14 @@ def gated_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(compiler.path))
     yield compiler
     compiler.open()
+
+
+@pytest.fixture
+def unoptimised(loaded_runtime, monkeypatch):
+    """For huge programs whose point is the lowering. `make test-long` optimises them too."""
+    if not os.environ.get("PIJIT_TEST_LONG"):
+        compiler = os.environ.get("CC", "cc")
+        monkeypatch.setenv("CC", shlex.join(["sh", "-c", f'exec {compiler} "$@" -O0', "cc"]))
 
 
 @pytest.fixture

@@ -127,6 +127,7 @@ def check_values(expressions, backend, *samples, **closeness):
 
 
 @on_backends
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("table", TABLES)
 def test_values_with_static_and_then_symbolic_sizes(table, backend):
     closeness = closeness_of(table)
@@ -222,6 +223,7 @@ def objective_of(expressions, values):
 
 
 @on_backends
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("table", DIFFERENTIABLE)
 def test_gradients(table, backend):
     def check(expressions):

@@ -13,7 +13,7 @@ from random_programs import FLOATS, LARGEST_VALUE, generate
 import pijit
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "8"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "4"))
 
 pytestmark = [
     pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT)),

@@ -14,7 +14,7 @@ from test_random_loops import assert_slopes
 import pijit
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "4"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "3"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
