@@ -172,7 +172,10 @@ def span(access: Access, loop: Loop) -> Span | None:
             high += step * (extent - 1)
         else:
             low += step * (extent - 1)
-    return Span(stride, low, high, frozenset(over))
+    # Spans are compared across iterations, so they must not vary as that of `a[i * j]` does.
+    variables = {loop.variable, *dict(access.inner)}
+    is_steady = variables.isdisjoint(symbols_in((stride, low, *over)))
+    return Span(stride, low, high, frozenset(over)) if is_steady else None
 
 
 def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access], Loop]:

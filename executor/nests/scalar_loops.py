@@ -59,10 +59,15 @@ def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
 
 
 def _can_be_a_store(statement: Statement) -> bool:
-    """A check of floats guards no address, so it can wait. Its failure undoes the whole call."""
+    """A check of floats can wait until after the loop. Its failure undoes the whole call."""
     if isinstance(statement, Check):
         return any(part.dtype.kind == "f" for part in parts(statement.value))
     return isinstance(statement, Store)
+
+
+def _may_guard_an_address(body: list[Statement]) -> bool:
+    gathers = any(isinstance(part, Element) and part.indirect for part in expressions(body))
+    return gathers and any(isinstance(each, Check) for each in body)
 
 
 def _is_on_scalars(repeat: Repeat) -> bool:
@@ -88,14 +93,15 @@ def _without_names(repeat: Repeat) -> None:
 
 def _as_nest(repeat: Repeat, shared: set[Buffer], scope: Scope, failures: Element) -> Loop | None:
     """A copy. Scratch that nothing else uses is filled anew in each trip."""
-    if not all(map(_can_be_a_store, repeat.bodies[0])):
+    (body,) = repeat.bodies
+    if not all(map(_can_be_a_store, body)) or _may_guard_an_address(body):
         return None
     counts = Literal(0, INT), Literal(1, INT)
     stores: list[Statement] = [
         Store(failures, apply(el.where, each.value, *counts), el.add)
         if isinstance(each, Check)
         else replace(each)
-        for each in repeat.bodies[0]
+        for each in body
     ]
     shared = shared | {failures.buffer}
     loop = Loop(repeat.index, repeat.value.of, stores)

@@ -40,11 +40,10 @@ _BLOCK = Symbol("stage_block")
 
 def stage(body: list[Statement]) -> list[Statement]:
     for loop in body:
-        if isinstance(loop, Loop):
-            is_leaf = loop.is_innermost
-            loop.body = loop.body if is_leaf else stage(loop.body)
-            if is_leaf and _gains(loop):
-                _cut(loop)
+        if isinstance(loop, Loop) and not loop.is_innermost:
+            stage(loop.body)
+        elif isinstance(loop, Loop) and _gains(loop):
+            _cut(loop)
     return body
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pijit.executor.nests.ir import Bind, Control, Element, Move, Repeat, Statement, rewrite
-from pijit.ir.sizes import symbols_in
+from pijit.ir.sizes import Dim, symbols_in
 
 LONGEST_TAPE = 2**34  # elements; a longer loop is meant to be left early
 
@@ -22,7 +22,7 @@ def join_tapes(body: list[Statement]) -> None:
         by_stack[site.move.stack].append(site)
     for sites in by_stack.values():
         if [site.move.is_push for site in sites] == [True, False]:
-            while len(limits := set(map(_limit, sites))) == 1 and None not in limits:
+            while _are_in_twin_loops(*sites):
                 for site in sites:
                     _leave_loop(site)
 
@@ -36,7 +36,15 @@ def _sites(body: list[Statement], around: list[tuple[list[Statement], Control]])
                 yield from _sites(inner, [*around, (body, statement)])
 
 
-def _limit(site: _Site) -> Any:
+def _are_in_twin_loops(push: _Site, pop: _Site) -> bool:
+    """A loop around both, such as one that calls `grad`, empties the stack in each trip."""
+    limit = _limit(push)
+    return (
+        limit is not None and limit == _limit(pop) and push.around[-1][1] is not pop.around[-1][1]
+    )
+
+
+def _limit(site: _Site) -> Dim | None:
     """That of the loop around it, if each trip moves as much."""
     loop = site.around[-1][1] if site.around else None
     if not isinstance(loop, Repeat) or not loop.is_counted:

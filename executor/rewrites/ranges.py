@@ -14,6 +14,7 @@ import numpy as np
 from pijit.ir.analysis import repeats
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Atom, Dim, Symbol, as_symbol, terms_of
+from pijit.ir.types import FLOAT
 from pijit.ops import elementwise as el
 from pijit.ops import runtime
 
@@ -47,6 +48,10 @@ def _add(a: Range, b: Range) -> Range:
         high == CREEPING == a.high or abs(high) <= EXACT
     )
     return Range(low, high) if is_sound else ANY
+
+
+def _rounded(a: Range) -> Range:
+    return Range(int(float(a.low)), int(float(a.high)))
 
 
 def _negative(a: Range) -> Range:
@@ -183,7 +188,7 @@ class _Ranges:
         elif primitive in _RULES and all(operands):
             found = _RULES[primitive](*operands)
         if widest is None:  # only a double rounds so little that a bound of EXACT stays one
-            found = found if result.dtype == np.float64 and found != ANY else None
+            found = _rounded(found) if found and found != ANY and result.dtype == FLOAT else None
         elif found is None or found == ANY or found | widest != widest:
             found = widest
         self._values[result] = found

@@ -26,6 +26,7 @@ _FOLDED = {
     *(el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal),
     *(el.bitwise_and, el.bitwise_or, el.invert, el.logical_and, el.logical_or, el.logical_not),
 }
+_DIVISIONS = (el.divide, el.reciprocal)
 _FUNCTIONS = {primitive for primitive in el.UFUNCS.values() if primitive.cost > el.DIVISION}
 
 Evaluator = Callable[[Value], Value]
@@ -96,7 +97,10 @@ class _Simplifier:
         is_dear = _speculation_cost(sides, self._bounds) > DEAREST_SPECULATION
         if is_dear and node not in self._flattened:
             return _copy(replace(node, regions=tuple(sides)), inputs)
-        results = [_speculate(side, condition, not number) for number, side in enumerate(sides)]
+        results = [
+            _speculate(side, condition, not number, may_warn=not node.is_backward)
+            for number, side in enumerate(sides)
+        ]
         return [
             _elementwise(el.where, (condition, *pair), {}) for pair in zip(*results, strict=True)
         ]
@@ -210,8 +214,12 @@ def _node_cost(node: Node, bounds: Bounds) -> float:
     return 0 if is_free and not grows else np.inf
 
 
-def _speculate(side: Graph, condition: Value, when: bool) -> list[Value]:
+def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> list[Value]:
     """Emit its nodes so that they change nothing unless the condition is `when`."""
+
+    def selected(value: Value, idle: Value) -> Value:
+        return el.where(condition, *((value, idle) if when else (idle, value)))
+
     new: dict[Value, Value] = {}
     for node in side.nodes:
         current().position = node.position
@@ -220,9 +228,11 @@ def _speculate(side: Graph, condition: Value, when: bool) -> list[Value]:
             target, value = inputs
             is_write = node.primitive is buffers.write
             idle = buffers.read(target) if is_write else current().literal(-0.0, value.dtype)
-            pair = (value, idle) if when else (idle, value)
-            buffers.store(node.primitive, target, el.where(condition, *pair))
+            buffers.store(node.primitive, target, selected(value, idle))
         elif node.primitive.is_elementwise:
+            if node.primitive in _DIVISIONS and inputs[-1].literal is None and may_warn:
+                one = current().literal(1, inputs[-1].dtype)  # the branch may be there to avoid 0
+                inputs = (*inputs[:-1], selected(inputs[-1], one))
             new[node.output] = _elementwise(node.primitive, inputs, node.attributes)
         else:
             (new[node.output],) = _copy(node, inputs)
