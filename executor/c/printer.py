@@ -34,6 +34,7 @@ from pijit.executor.nests.ir import (
     expressions,
     parts,
     statements,
+    walks_an_array,
     work,
 )
 from pijit.ir.sizes import Dim, Symbol, larger, substitute, symbols_in, upper_bound
@@ -291,9 +292,8 @@ class _Printer:
             return False
         if any(isinstance(each, Call) and not each.leaves for each in statements(body)):
             return False
-        elements = (part for part in expressions(body) if isinstance(part, Element))
         is_short = upper_bound(repeat.value.of, self._kernel.largest) <= LONGEST_UNPOLLED
-        return is_short or any(repeat.index in symbols_in(each.offset) for each in elements)
+        return is_short or walks_an_array(body, repeat.index)
 
     def _nest(self, nest: Loop) -> str:
         name, parameters = (

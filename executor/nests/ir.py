@@ -17,6 +17,7 @@ from pijit.ir.sizes import (
     Dim,
     Shape,
     Symbol,
+    coefficient,
     exact_quotient,
     smaller,
     substitute,
@@ -330,6 +331,12 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
             yield from (array.first for array in statement.operands + statement.results)
         elif not isinstance(statement, Loop | Move | Swap):
             yield from parts(statement.value)
+
+
+def walks_an_array(body: list[Statement], index: Symbol) -> bool:
+    """Then the size of that array limits the number of trips."""
+    elements = (part for part in expressions(body) if isinstance(part, Element))
+    return any(coefficient(each.offset, index) not in (None, 0) for each in elements)
 
 
 def addresses(found: Iterator[Expression]) -> set[Dim]:

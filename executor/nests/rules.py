@@ -233,7 +233,7 @@ def _updatable(lowering: Lowering, node: Node) -> Formula:
     """The node's first operand in memory that the node may change."""
     total = node.inputs[0]
     lowering.updatable.add(node.output)
-    if total in lowering.updatable and lowering.uses[total] == 1:
+    if total in lowering.updatable and lowering.uses[total] == 1 and not lowering.is_used(total):
         return lowering.formula(total)
     return lowering.store(lowering.formula(total))
 

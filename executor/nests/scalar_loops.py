@@ -26,9 +26,10 @@ from pijit.executor.nests.ir import (
     rewrite,
     statements,
     substituted,
+    walks_an_array,
 )
 from pijit.executor.nests.vectors import is_independent
-from pijit.ir.sizes import Symbol, ceil_divide, symbols_in, upper_bound
+from pijit.ir.sizes import Symbol, ceil_divide, upper_bound
 from pijit.ir.types import BOOL, INT
 from pijit.ops import elementwise as el
 
@@ -114,9 +115,8 @@ def _as_nest(repeat: Repeat, shared: set[Buffer], scope: Scope, failures: Elemen
 def _one_loop(loop: Loop, scope: Scope) -> Statement | None:
     if not is_independent(loop):
         return recurrences.distributed(loop)
-    elements = (part for part in expressions(loop.body) if isinstance(part, Element))
     is_short = upper_bound(loop.extent, scope.largest) <= BETWEEN_POLLS
-    if is_short or any(loop.variable in symbols_in(each.offset) for each in elements):
+    if is_short or walks_an_array(loop.body, loop.variable):
         return loop
     piece, count = Symbol(f"{loop.variable.name}_piece"), ceil_divide(loop.extent, BETWEEN_POLLS)
     loop.restrict_to_piece(piece, BETWEEN_POLLS)

@@ -36,7 +36,7 @@ def tile(body: list[Statement], depth: int = 0) -> list[Statement]:
         length = min(map(_rows_that_fit, products))
         if length < FEWEST_ROWS or estimate(count) < FEWEST_TILES * length:
             continue
-        if loops := _loops_beside(products, count, body):
+        if loops := _loops_beside(products, count, body, depth):
             tiles = _Tiles(count, length, depth)
             cut: dict[Statement, list[Statement]] = {p: tiles.of_product(p) for p in products}
             cut |= {each: [tiles.of_loop(each)] for each in loops}
@@ -51,17 +51,21 @@ def _long_side(product: Product) -> Dim:
 def _rows_that_fit(product: Product) -> int:
     sides = map(estimate, (product.left.rows, product.left.columns, product.right.columns))
     width = sum(sides) - estimate(_long_side(product))
-    return TILE_BYTES // (width * product.result.first.dtype.itemsize) // ROW_UNIT * ROW_UNIT
+    return (
+        TILE_BYTES // (max(width, 1) * product.result.first.dtype.itemsize) // ROW_UNIT * ROW_UNIT
+    )
 
 
-def _loops_beside(products: list[Product], count: Dim, body: list[Statement]) -> list[Loop]:
+def _loops_beside(
+    products: list[Product], count: Dim, body: list[Statement], depth: int
+) -> list[Loop]:
     """Those over the same rows that make the operands, or use the results, directly or not."""
     written = {buffer for buffer, group in accesses(body).items() if is_written(group)}
     reached: set[Buffer] = written & accesses([*products]).keys()
     others = {
         each: written & accesses([each]).keys()
         for each in body
-        if isinstance(each, Loop) and each.extent == count
+        if isinstance(each, Loop) and (each.variable, each.extent) == (loop_variable(depth), count)
     }
     found: list[Loop] = []
     while near := [loop for loop, buffers in others.items() if buffers & reached]:

@@ -1,4 +1,4 @@
-"""Numbers that leave a differentiated call as text, bytes or a file must not come back as constants."""
+"""Numbers that leave a recorded call as text, bytes or a file must not return as constants."""
 
 import io
 import os
