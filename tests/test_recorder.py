@@ -402,6 +402,8 @@ def test_a_graph_hands_over_results_in_numpys_order(is_flattened_inside):
 r = float(str(x[0]))
 r = float("%r" % float(x[0]))
 r = sum(float(word) for word in f"{x[0]} {b[1]}".split())
+r = float.fromhex(float(x[0]).hex())
+r = operator.truediv(*float(x[0]).as_integer_ratio())
 r = np.frombuffer(x.tobytes())[1]
 r = struct.unpack("d", b.tobytes()[:8])[0]
 r = pickle.loads(pickle.dumps(b))[0]

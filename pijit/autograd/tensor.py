@@ -270,6 +270,8 @@ class Tensor(storage.Boxed):
     def __getattr__(self, name: str) -> Any:
         if name == "is_integer":
             return self._data.is_integer
+        if name in ("hex", "as_integer_ratio") and hasattr(self._data, name):
+            return lambda: getattr(self._plain(f".{name}()"), name)()
         descriptor = None if name.startswith("_") else vars(np.ndarray).get(name)
         if descriptor is None:
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
