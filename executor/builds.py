@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _settings, _timeline
+from pijit import _devices, _settings, _timeline
 from pijit._errors import CompileError
 from pijit._locks import ForkSafeLock
 from pijit.bprop import split
@@ -69,15 +69,25 @@ def request_kernel(
             _place(_Request(order, context, take, graph.name))
 
 
+def request_cuda(
+    graph: Graph, architecture: int, context: Context, take: Callable[[bytes], None]
+) -> None:
+    with _ordering(graph):
+        versions = np.__version__, _devices.cupy().cuda.nvrtc.getVersion()
+        terms = _terms()._replace(surroundings=repr(versions))
+        order = Order("cuda_kernels", [without_positions(serialize(graph))[0], architecture], terms)
+        _place(_Request(order, context, take, graph.name))
+
+
 def request_split(
     graph: Graph,
     wrt: Sequence[int],
     seeded: Sequence[int],
-    forward: tuple[Sequence[int], Sequence[Layout]],
+    forward: tuple[Sequence[int], Sequence[Layout]] | None,
     context: Context,
     take: Callable[[split.Saved, split.Backward], None],
 ) -> None:
-    """`forward` holds the unchanging outputs and the layouts that its kernel will be built for."""
+    """`forward` holds the unchanging outputs and the layouts that its C will be built for."""
 
     def read(result: bytes) -> None:
         saved, backward, reached = json.loads(result)
@@ -168,10 +178,10 @@ def _build(request: _Request) -> None:
 def _count(request: _Request, was_cached: bool) -> None:
     if was_cached:
         request.context.cache_hits += 1
-    elif request.needs_runtime:
-        request.context.compiles += 1
-    else:
+    elif request.order.job == "split_passes":
         request.context.background_bprops += 1
+    else:
+        request.context.compiles += 1
 
 
 def _result_of(reply: dict[str, Any]) -> bytes:
@@ -189,7 +199,8 @@ def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
     try:
         request.take(result())
     except CompileError as error:
-        _settings.report_fault(request.order.job, error, f"{request.name} stays on NumPy")
+        stage = "CuPy" if request.order.job == "cuda_kernels" else "NumPy"
+        _settings.report_fault(request.order.job, error, f"{request.name} stays on {stage}")
 
 
 def _load_runtime(library: bytes, terms: Terms) -> bool:

@@ -23,6 +23,13 @@ def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False)
         return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
 
 
+def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
+    from pijit.executor.cuda import compiler  # which the first build of C must not wait for
+
+    verify(graph := deserialize(form))
+    return compiler.build(graph, architecture).to_bytes()
+
+
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:
     """What forward should save, the backward graph that takes it, and what that reaches."""
     with _timeline.span("bprop", form["graph"]["name"]):
@@ -32,7 +39,9 @@ def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) ->
         return json.dumps([saved, serialize(backward.graph), backward.reached]).encode()
 
 
-JOBS: dict[str, Callable[..., bytes]] = {job.__name__: job for job in (kernel, split_passes)}
+JOBS: dict[str, Callable[..., bytes]] = {
+    job.__name__: job for job in (kernel, cuda_kernels, split_passes)
+}
 
 
 def sequels(order: Order, result: bytes) -> list[Order]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit._codegen import Namespace
+from pijit._devices import device_class
 from pijit.executor.float_events import Event
 from pijit.executor.numpy_writer import Writer
 from pijit.executor.observing import Observer
@@ -29,13 +30,20 @@ def _input_sizes(graph: Graph) -> Iterator[str]:
         yield f"{symbol.name} = v{number}" + ("" if axis is None else f".shape[{axis}]")
 
 
-def make_matcher(graph: Graph) -> Callable[..., bool]:
-    """A function that tells whether the graph was made for its arguments."""
-    namespace, known = _namespace(), graph.input_symbols().keys()
+def make_matcher(graph: Graph, is_resident: bool = False) -> Callable[..., bool]:
+    """A function that tells whether the graph was made for its arguments.
+
+    If it `is_resident`, a device array may stand for any of NumPy's arrays and scalars.
+    """
+    namespace, known, device = _namespace(), graph.input_symbols().keys(), device_class()
     types, sizes = [], [assumption.render() for assumption in graph.assumptions]
     for name, value in zip(_inputs(graph), graph.inputs, strict=True):
-        types.append(f"type({name}) is {namespace.name(value.type.python_class)}")
-        if value.type.python_class is np.ndarray:
+        may_be_on_device = is_resident and value.type.kind is not Kind.PYTHON
+        if may_be_on_device:
+            types.append(f"type({name}) in {namespace.name((value.type.python_class, device))}")
+        else:
+            types.append(f"type({name}) is {namespace.name(value.type.python_class)}")
+        if may_be_on_device or value.type.python_class is np.ndarray:
             types.append(f"{name}.dtype == {namespace.name(value.dtype)}")
             types.append(f"{name}.ndim == {value.ndim}")
         expected = {f"{name}.shape[{axis}]": dim for axis, dim in enumerate(value.shape)}

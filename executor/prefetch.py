@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import functools
 import operator
 import os
 import threading
@@ -18,26 +19,35 @@ import numpy as np
 from pijit import _timeline
 from pijit._trees import leaves, map_leaves
 from pijit.executor.c import loader
+from pijit.executor.cuda.batches import DeviceQueue
 
 T = TypeVar("T")
 CLOSING_PATIENCE = 2.0  # seconds, for a source that is in the middle of a batch
 
 
-def _own_copy(leaf: Any) -> Any:
-    """The source may fill the same buffer again, and nothing tells whether it will."""
+def _own_copy(batch: Any, place: Callable[[Any], Any] = lambda array: None) -> Any:
+    """The source may fill the same buffer again, and nothing tells whether it will.
+
+    `place` may give an array's copy, in other memory.
+    """
+    return map_leaves(functools.partial(_leaf_copy, place), batch)
+
+
+def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
-        return _array_copy(leaf)
+        return _array_copy(place, leaf)
     if isinstance(leaf, dict | list | collections.deque):
         twin: Any = copy.copy(leaf)
         for key in leaf.keys() if isinstance(leaf, dict) else range(len(leaf)):
-            twin[key] = map_leaves(_own_copy, leaf[key])
+            twin[key] = _own_copy(leaf[key], place)
         return twin
     if isinstance(leaf, type | types.ModuleType):
         return leaf
+    deep, shallow = (functools.partial(each, place) for each in (_leaf_copy, _array_copy))
     if dataclasses.is_dataclass(leaf):
-        return _with_copies(leaf, [field.name for field in dataclasses.fields(leaf)], _own_copy)
+        return _with_copies(leaf, [field.name for field in dataclasses.fields(leaf)], deep)
     if isinstance(leaf, types.SimpleNamespace):
-        return _with_copies(leaf, vars(leaf), _own_copy)
+        return _with_copies(leaf, vars(leaf), deep)
     is_array_like = hasattr(leaf, "shape") and callable(getattr(leaf, "copy", None))
     if is_array_like or isinstance(leaf, bytearray):
         return leaf.copy()
@@ -47,10 +57,12 @@ def _own_copy(leaf: Any) -> Any:
         for name, value in getattr(leaf, "__dict__", {}).items()
         if any(isinstance(each, np.ndarray) for each in leaves(value))
     ]
-    return _with_copies(leaf, names, _array_copy) if names else leaf
+    return _with_copies(leaf, names, shallow) if names else leaf
 
 
-def _array_copy(leaf: Any) -> Any:
+def _array_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and (placed := place(leaf)) is not None:
+        return placed
     if isinstance(leaf, np.memmap):
         return np.array(leaf)  # which does the reading
     if isinstance(leaf, np.ndarray):
@@ -66,15 +78,23 @@ def _with_copies(holder: Any, names: Iterable[str], copied: Callable[[Any], Any]
     return twin
 
 
-def _to_host(batch: Any) -> Any:
-    """Each array owns its block of the pool, and so gives it back with its last reader."""
-    runtime = loader.runtime()
-    with runtime.pooling() if runtime else contextlib.nullcontext():
-        return map_leaves(_own_copy, batch)
+class _HostQueue:
+    """`send` runs in the actor's thread, and `receive` in the consumer's."""
+
+    def send(self, batch: Any) -> Any:
+        """Each array owns its block of the pool, and so gives it back with its last reader."""
+        runtime = loader.runtime()
+        with runtime.pooling() if runtime else contextlib.nullcontext():
+            return _own_copy(batch)
+
+    def receive(self, sent: Any) -> Any:
+        return sent
 
 
-# How a batch enters each device's queue. It runs in the actor's thread.
-TRANSFERS: dict[str, Callable[[Any], Any]] = {"cpu": _to_host}
+_QUEUES: dict[str, Callable[[], _HostQueue | DeviceQueue]] = {
+    "cpu": _HostQueue,
+    "cuda": functools.partial(DeviceQueue, _own_copy),
+}
 
 
 class _Actor:
@@ -154,16 +174,15 @@ class Prefetcher(Generic[T]):
 
     __module__ = "pijit"
 
-    def __init__(self, actor: _Actor) -> None:
-        self._actor = actor
+    def __init__(self, actor: _Actor, receive: Callable[[Any], T]) -> None:
+        self._actor, self._receive = actor, receive
         weakref.finalize(self, actor.close)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        batch: T = self._actor.receive()
-        return batch
+        return self._receive(self._actor.receive())
 
     def close(self) -> None:
         """Drop the waiting batches and close the source, once it has made its present one."""
@@ -180,10 +199,11 @@ def prefetch(batches: Iterable[T], depth: int = 2, device: str | None = None) ->
     """Iterate over `batches` in a thread, at most `depth` ahead of the consumer.
 
     Each batch is a copy, so the source may reuse its buffers. An exception of the source is raised
-    after the batches that came before it.
+    after the batches that came before it. With `device="cuda"` its arrays arrive as CuPy's.
     """
     if operator.index(depth) < 1:
         raise ValueError(f"prefetch() needs a depth of at least 1, not {depth}")
-    if device not in (None, *TRANSFERS):
-        raise ValueError(f"device must be None or one of {', '.join(TRANSFERS)}, not {device!r}")
-    return Prefetcher(_Actor(iter(batches), TRANSFERS[device or "cpu"], depth))
+    if device not in (None, *_QUEUES):
+        raise ValueError(f"device must be None or one of {', '.join(_QUEUES)}, not {device!r}")
+    queue = _QUEUES[device or "cpu"]()
+    return Prefetcher(_Actor(iter(batches), queue.send, depth), queue.receive)

@@ -22,8 +22,8 @@ VERSION = 1
 MOST_LINES = 15  # in the summary
 PHASES = (
     *("trace", "bprop", "cache", "generate queue", "worker start", "optimise", "compile"),
-    *("forward", "forward + backward", "backward", "data load"),
-    *("data wait", "compile wait", "backward wait"),
+    *("forward", "forward + backward", "backward", "device", "data load"),
+    *("data wait", "compile wait", "backward wait", "device wait"),
 )
 
 Line = tuple[str, int, bool]  # the file, the line, and whether this is its backward pass

@@ -18,6 +18,7 @@ from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.sweep import keeps_history
 from pijit.autograd.tensor import Tensor, unboxed
+from pijit.executor.backends import program_for
 from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.program import Context, Program
 from pijit.ir.analysis import has_host_effects, host_calls
@@ -287,7 +288,7 @@ class Point:
         if self._plan and self._number is not None and not (self.entries or captured.raises):
             self._plan.drop(self._number)
             return None
-        load, matches = captured.inputs(), make_matcher(captured.graph)
+        load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
 
         def entry(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             inputs = load(function, args, kwargs)
@@ -309,9 +310,11 @@ class Point:
         runner: Program | RecordedGraph
         takes_turn = bool(transposed_results(captured.graph.nodes))
         if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
-            runner = RecordedGraph(captured.graph, captured.boxed_inputs, Tensor._of, context)
+            runner = RecordedGraph(
+                captured.graph, captured.boxed_inputs, Tensor._of, context, captured.is_resident
+            )
         else:
-            runner = Program(captured.graph, context)
+            runner = program_for(captured.graph, context, captured.is_resident)
         is_transform = dispatcher.options.is_transform and self._is_outermost
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)

@@ -32,7 +32,8 @@ def jit(
     """Run `f` as native code, which is built in the background while calls go on.
 
     `wait=True` compiles before running. `fullgraph=True` raises `GraphBreakError` where `f` would
-    otherwise run in CPython. `backend` is `"c"` or `"numpy"`.
+    otherwise run in CPython. `backend` is `"c"`, `"numpy"` or `"cuda"`. CuPy's arrays run on their
+    GPU without being told to.
     """
     if f is None:
         return functools.partial(jit, wait=wait, fullgraph=fullgraph, backend=backend)
@@ -51,7 +52,7 @@ class Stats:
     native_calls: int  # calls that ran at least one graph, and all their graphs as machine code
     graphs: int  # captured forward graphs
     breaks: int  # distinct places and reasons
-    compiles: int  # runs of the C compiler
+    compiles: int  # runs of the C compiler or of NVRTC
     background_bprops: int  # backward graphs that the generate queue built
     fallback_ops: int  # host calls inside its graphs
     cache_hits: int  # graphs loaded from disk

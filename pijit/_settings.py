@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-BACKENDS = ("c", "numpy")
+BACKENDS = ("c", "numpy", "cuda")
 # How many ranks run on this host, as the launchers of MPICH, Open MPI and MVAPICH tell them.
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
 

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from pijit import _session, _settings
+from pijit import _devices, _session, _settings
 from pijit._dispatch import VOID, Dispatcher, Options
 from pijit._errors import SideExit
 from pijit.executor.program import Context
@@ -125,6 +125,8 @@ def compiled(
         names, None if library == "pijit" else library, keywords["fullgraph"], is_transform
     )
     context = Context(_settings.choose_backend(keywords["backend"]), keywords["wait"])
+    if context.backend == "cuda" and not _settings.disabled():
+        _devices.require_gpu()
     dispatcher = Dispatcher(function, options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
     jitted = Jitted(function if is_lazy else _caller(dispatcher))

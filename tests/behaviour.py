@@ -70,5 +70,5 @@ def as_plain(function, *args, backend="numpy", calls=3):
 def assert_whole(function, *args, backend="numpy"):
     stats = as_plain(function, *args, backend=backend)
     assert stats.graphs and not stats.breaks, stats
-    assert stats.native_calls == stats.calls * (backend == "c"), stats
+    assert stats.native_calls == stats.calls * (backend != "numpy"), stats
     return stats

@@ -3,6 +3,7 @@ import os
 import shlex
 import shutil
 
+import gpu
 import numpy as np
 import pytest
 from processes import GatedCompiler, run
@@ -56,6 +57,20 @@ def cached_runtime(runtime_entries, cache_folder):
 @pytest.fixture(scope="session")
 def loaded_runtime():
     pijit.jit(np.negative, backend="c", wait=True)(np.ones(1))
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    return gpu.chosen_cupy()
+
+
+@pytest.fixture
+def machine(cupy):
+    """The emulator's counts and limits, which a real GPU does not have."""
+    if gpu.is_real():
+        pytest.skip("looks inside the emulator")
+    cupy._machine.counts.clear()
+    return cupy._machine
 
 
 @pytest.fixture

@@ -14,12 +14,12 @@ def strictly(transform, function, backend, *args):
 
 
 def call_compiled(function, backend, *args):
-    """Call it, and check that machine code gave the result exactly when the back end is C."""
+    """Call it, and check that machine code gave the result unless the back end is NumPy."""
     before = pijit.stats(function).native_calls
     result = function(*args)
     stats = pijit.stats(function)
     assert stats.graphs and not stats.breaks, stats
-    assert stats.native_calls - before == (backend == "c"), stats
+    assert stats.native_calls - before == (backend != "numpy"), stats
     return result
 
 

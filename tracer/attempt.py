@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._devices import is_array
 from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import pruned
@@ -168,9 +169,7 @@ class Attempt:
             tensors = [self.graph.inputs[number] for number in self.reader.boxed_inputs]
             bounded(list(self.graph.nodes), tensors, None)
         self._guard_writes()
-        self.fills_plain_arrays = any(
-            type(a.real) is np.ndarray for a in tracer.memory.copied.values()
-        )
+        self.fills_plain_arrays = any(is_array(a.real) for a in tracer.memory.copied.values())
         self.reader.identities.guard()
         self.graph = pruned(self.graph)
 
@@ -190,7 +189,9 @@ class Attempt:
             return
         reals = [tuple(array.real for array in some) for some in (written, only_read)]
         spans = overlaps.groups(*([x for x in some if type(x) is np.ndarray] for some in reals))
-        if spans or not reader.tensors.are_apart(*reals):
+        everything = reals[0] + reals[1]
+        meet = (overlaps.meets_on_device(x, everything[n + 1 :]) for n, x in enumerate(reals[0]))
+        if spans or any(meet) or not reader.tensors.are_apart(*reals):
             can_span = spans and strategy.writes is Writes.IN_PLACE and not strategy.spans
             if can_span and all(span.fits() for span in spans):
                 strategy.spans = spans

@@ -32,6 +32,7 @@ class Capture:
     guards: Guards
     input_variables: list[str]
     boxed_inputs: list[int]  # those that are Tensors
+    is_resident: bool  # some are on a device
     epilogue: list[str]
     slots: Slots
     breaks: list[Break]
@@ -96,6 +97,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         reader.guards,
         reader.input_variables,
         reader.boxed_inputs,
+        reader.is_resident,
         attempt.epilogue,
         attempt.tracer.slots,
         [why for why in dict.fromkeys(breaks) if why.kind != FOLLOWS],

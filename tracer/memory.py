@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit._devices import is_array
 from pijit._errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
@@ -312,7 +313,7 @@ class Memory:
             return True
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
-        is_plain = isinstance(owner.real, np.ndarray)
+        is_plain = is_array(owner.real)
         if not symbols_in((owner.held.shape, *sizes)) and (
             is_c_order or (owner.source and is_plain)
         ):
@@ -351,7 +352,7 @@ class Memory:
         assert outside.source
         data = self.reader.tensors.unbox(outside.real)
         path, data = ("{0}", outside.real) if data is None else ("{0}._data", data)
-        if not isinstance(data, np.ndarray):
+        if not is_array(data):
             return True
         is_contiguous = data.flags.c_contiguous
         self.reader.guards.require(

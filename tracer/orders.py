@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import is_on_device
 from pijit.ir.graph import Node, Value
 from pijit.ops import buffers, control
 from pijit.ops import elementwise as el
@@ -16,7 +17,7 @@ LONGEST_CHAIN = 200
 
 def order_of(array: Any) -> Order | None:
     """None for C order."""
-    if type(array) is not np.ndarray or array.flags.c_contiguous:
+    if not (type(array) is np.ndarray or is_on_device(array)) or array.flags.c_contiguous:
         return None
     order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
     return None if order == tuple(range(array.ndim)) else order

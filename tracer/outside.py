@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._devices import is_array, is_on_device
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
 from pijit.ir.builder import Builder
@@ -101,6 +102,7 @@ class Reader:
         self.boxed_inputs: list[int] = []
         self.arrays: dict[Value, Array] = {}  # by their values on entry
         self.boxed_class: type | None = None
+        self.is_resident = False  # an input is on a device
         self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
         self._read: dict[str, Any] = {}
         self._container_sources: dict[int, Source] = {}
@@ -201,7 +203,7 @@ class Reader:
         if kind is str and not source.is_trusted and self.history.is_unsettled(source.label, real):
             self.guards.require("type({0}) is {1}", source, str)
             return Text(Replay(str, (self._holding(Outside(real, source)),), {}))
-        if kind is float or isinstance(real, np.ndarray | np.number | np.bool_ | complex):
+        if kind is float or is_array(real) or isinstance(real, np.number | np.bool_ | complex):
             return self._array(real, source, source)
         if is_atom(real):
             return self.constant(real, source)
@@ -305,7 +307,7 @@ class Reader:
     def guard_foreign_array(self, real: Any, source: Source) -> None:
         """So that an array which can be compiled gets a trace of its own."""
         self.guards.require("type({0}) is {1}", source, type(real))
-        if type(real) is np.ndarray:
+        if type(real) is np.ndarray or is_on_device(real):
             self.guards.require("{0}.dtype.kind == {1}", source, real.dtype.kind)
             if real.dtype.kind in "biufc":
                 self.guards.require("{0}.dtype == {1}", source, real.dtype)
@@ -317,6 +319,11 @@ class Reader:
             self.guard_foreign_array(real, data_source)
             what = f"array of {real.dtype}" if type(real) is np.ndarray else type(real).__name__
             raise Unsupported("data-type", f"{source.label} is of a type not compiled: {what}")
+        if is_on_device(real):
+            self.is_resident = True
+            self.guards.require(
+                "type({0}) is {1}", data_source._replace(label=source.label), type(real)
+            )
         shape = tuple(
             self._dim(length, (source.label, len(type_.shape), axis))
             for axis, length in enumerate(np.shape(real))

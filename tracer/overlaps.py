@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from pijit._devices import is_on_device
 from pijit._errors import SideExit
 
 Layout = tuple[tuple[Any, ...], ...]  # of each array: offset, strides, shape, dtype and writability
@@ -63,10 +64,19 @@ def covering(arrays: Sequence[Any], layout: Layout) -> Any:
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owners=arrays))
 
 
+def meets_on_device(array: Any, others: Sequence[Any]) -> bool:
+    """Such arrays get no span, so CPython does the write."""
+    return is_on_device(array) and any(
+        np.may_share_memory(array, other) for other in others if is_on_device(other)
+    )
+
+
 def are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
     """A guard. What the graph must not write to at all is left to CPython."""
     for number, array in enumerate(written):
         if type(array) is not np.ndarray:
+            if meets_on_device(array, written[:number] + only_read):
+                return False
             continue
         if not array.flags.behaved:
             raise SideExit("a written array is read-only or unaligned")

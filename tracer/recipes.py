@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._devices import copy_beside, is_on_device
 from pijit._errors import Unsupported
 from pijit._trees import MAPPINGS
 from pijit.ir.graph import Position, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
 from pijit.ops import buffers
+from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
 from pijit.tracer import lists, resumption
@@ -69,6 +71,10 @@ class Recipe:
     def _take(self, value: Value) -> str:
         self.values.append(value)
         return f"out[{len(self.values)}]"
+
+    def _take_tag(self, tag: Value) -> str:
+        """As a Python int, which no back end leaves on a device."""
+        return self._take(with_kind(tag, Kind.PYTHON))
 
     def _take_contents(self, buffer: Value) -> str:
         return self._take(buffers.read(buffer))
@@ -130,7 +136,7 @@ class Recipe:
             case Array():
                 return self._array(thing)
             case Either(tag, alternatives):
-                return f"{self.items(alternatives)}[{self._take(tag)}]"
+                return f"{self.items(alternatives)}[{self._take_tag(tag)}]"
             case Rows():
                 return self.load(thing.source) if thing.source else self.rows(thing)
             case Range(start, stop, step):
@@ -190,7 +196,7 @@ class Recipe:
         if not array.aliases:
             return own
         choices = tuple_text([own, *map(self.expression, array.aliases)])
-        return f"{choices}[{self._take(array.alias_tag)}]"
+        return f"{choices}[{self._take_tag(array.alias_tag)}]"
 
     def _in_its_order(self, value: Value, buffer: Value | None) -> str:
         """Graphs give C order, so another is taken with its axes permuted."""
@@ -269,7 +275,7 @@ class SlotRecipe(Recipe):
         is_array = value.type.python_class is np.ndarray
         operand = f"operands[{len(self.values) - 1}]"
         if is_array:
-            return self.call(np.array, operand, "order='C'")
+            return self.call(copy_beside, operand, operand)
         return self.call(value.type.python_class, operand)
 
     def _take_contents(self, buffer: Value) -> str:
@@ -300,4 +306,4 @@ class Slots:
 
 
 def _is_foreign_array(real: Any) -> bool:
-    return issubclass(type(real), np.ndarray) and type_of(real) is None
+    return (issubclass(type(real), np.ndarray) or is_on_device(real)) and type_of(real) is None

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit import _settings
-from pijit._errors import CompileError
+from pijit._errors import CompileError, PijitError
 from pijit._jit import jit, stats
 from pijit.executor import cache
 from pijit.executor.c import loader, toolchain
@@ -93,12 +93,21 @@ def _sum_of_squares(x: Any) -> Any:
 
 
 def _native() -> Finding:
-    """The whole way of a call, with no help from the cache."""
     if _settings.disabled():
         return Finding("native", Verdict.PROBLEM, "PIJIT_DISABLE is set", "unset it")
-    if (backend := os.environ.get("PIJIT_BACKEND") or "c") != "c":
+    if (backend := os.environ.get("PIJIT_BACKEND") or "c") not in ("c", "cuda"):
         return Finding("native", Verdict.PROBLEM, f"PIJIT_BACKEND is {backend!r}", "unset it")
-    function, began = jit(_sum_of_squares, wait=True), time.perf_counter()
+    problem, seconds = _trial("c")
+    if not problem:
+        text = f"a test function was compiled and run in {seconds:.1f} s"
+        return Finding("native", Verdict.FINE, text)
+    remedy = "set CC to a working GCC or Clang, and TMPDIR to a folder that allows programs"
+    return Finding("native", Verdict.PROBLEM, problem, remedy)
+
+
+def _trial(backend: str) -> tuple[str | None, float]:
+    """The whole way of a call, with no help from the cache. Gives what went wrong, and the time."""
+    function, began = jit(_sum_of_squares, wait=True, backend=backend), time.perf_counter()
     usual = os.environ.copy()
     os.environ.update(PIJIT_CACHE_SIZE="0", PIJIT_STRICT="1")
     try:
@@ -110,11 +119,8 @@ def _native() -> Finding:
     finally:
         os.environ.clear()
         os.environ.update(usual)
-    if is_right and stats(function).native_calls:
-        text = f"a test function was compiled and run in {time.perf_counter() - began:.1f} s"
-        return Finding("native", Verdict.FINE, text)
-    remedy = "set CC to a working GCC or Clang, and TMPDIR to a folder that allows programs"
-    return Finding("native", Verdict.PROBLEM, reason.strip(), remedy)
+    has_run = is_right and stats(function).native_calls
+    return None if has_run else reason.strip(), time.perf_counter() - began
 
 
 def _blas() -> Finding:
@@ -139,7 +145,17 @@ def _threads() -> Finding:
 def _gpu() -> Finding:
     names = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
     found = f"{', '.join(names) or 'no NVIDIA GPU is found'}; {_installed('cupy')}"
-    return Finding("GPU", Verdict.NOTE, f"{found}; pijit does not use a GPU yet")
+    if not names:
+        return Finding("GPU", Verdict.NOTE, found)
+    remedy = "run `pip install pijit[cuda12]`, or `pijit[cuda13]` for CUDA 13"
+    try:
+        problem, seconds = _trial("cuda")
+    except (PijitError, RuntimeError) as error:  # no CuPy, no NVRTC, or too old a driver
+        problem, seconds = str(error).partition(";")[0], 0
+    if problem:
+        return Finding("GPU", Verdict.NOTE, f"{found}; {problem}", remedy)
+    text = f"{found}; a test function was compiled and run there in {seconds:.1f} s"
+    return Finding("GPU", Verdict.FINE, text)
 
 
 def _mpi() -> Finding:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit._devices import device_class, is_array, is_on_device
 from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit._trees import is_named_tuple, leaves, map_leaves
 from pijit.autograd import opaque, storage
@@ -85,7 +86,7 @@ def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[
     for number, place in views.items():
         if real[number] is storage.data_of(args[place]):
             outputs[number] = args[place]
-        elif type(real[number]) is np.ndarray:
+        elif type(real[number]) is np.ndarray or is_on_device(real[number]):
             storage.share(outputs[number], real[number], args[place])
             if not outputs[number]._base:
                 outputs[number] = storage.in_order(outputs[number], order_of(real[number]))
@@ -97,7 +98,7 @@ def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
     is_boxed = type(thing) is not float and issubclass(type(thing), Boxed)
     data = thing._data if is_boxed else thing
     kind = type(data)
-    if kind is np.ndarray:
+    if kind is np.ndarray or (kind is not float and is_on_device(data)):
         inputs.append(thing)
         return _OPERAND, is_boxed, kind, data.dtype, data.shape
     if is_boxed or (not is_option and issubclass(kind, _FLOATS)):
@@ -123,7 +124,7 @@ def _type_of(kind: type, dtype: Any, shape: tuple[int, ...]) -> Type:
 def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
     """Beside floats an integer acts as a float, so all its values can share one graph."""
     other: Any = storage.data_of(right if type(left) is int else left)
-    if not (other.dtype.kind == "f" if type(other) is np.ndarray else isinstance(other, _FLOATS)):
+    if not (other.dtype.kind == "f" if is_array(other) else isinstance(other, _FLOATS)):
         return left, right
     return (float(left), right) if type(left) is int else (left, float(right))
 
@@ -133,12 +134,14 @@ def _operation(
     kind: type[Boxed], target: Any, positional: Any, named: Any, is_retry: bool
 ) -> _Operation | None:
     boxed: list[int] = []
+    classes: set[type] = set()
 
     def argument(signature: Any) -> Any:
         container, *items = signature
         if container is _OPERAND:
             number = len(builder.graph.inputs)
             boxed.extend([number] * items[0])
+            classes.add(items[1])
             return builder.add_input(_type_of(*items[1:]), f"x{number}")
         if container is None:
             return items[-1]
@@ -160,9 +163,10 @@ def _operation(
             for number, value in enumerate(outputs)
             if isinstance(arg, Value) and arg in tensors and view_steps(value, arg) is not None
         }
-    recorded = RecordedGraph(pruned(builder.graph), boxed, kind._of, None)
+    is_resident = device_class() in classes
+    recorded = RecordedGraph(pruned(builder.graph), boxed, kind._of, None, is_resident)
     are_all_boxed = len(recorded.boxed_outputs) == len(leaves(result))
-    has_orders = are_all_boxed and any(value.ndim > 1 for value in outputs)
+    has_orders = are_all_boxed and not is_resident and any(value.ndim > 1 for value in outputs)
     return _Operation(recorded, result, views, {} if has_orders else None)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pijit import _timeline
+from pijit._devices import as_array, copy_beside, is_on_device
 from pijit._errors import GradientError
 from pijit._locks import ForkSafeLock
 from pijit.autograd import turns
@@ -70,6 +71,9 @@ def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
         RUN.drain()  # the caller's next messages must come after those of this pass
         with turns.apart(follows_all=False):
             task()
+    elif is_on_device(seed):  # the caller's stream is its queue
+        RUN.drain()
+        _abandoning_on_error(task, reductions)
     elif reductions:
         RUN.submit(functools.partial(_abandoning_on_error, task, reductions))
     else:
@@ -174,7 +178,7 @@ class _Pass:
             if type(gradient) is Patch:
                 totals[slot] = gradient.added_to(totals.get(slot))
             elif slot not in totals:
-                totals[slot] = gradient if records else np.asarray(gradient)
+                totals[slot] = gradient if records else as_array(gradient)
             elif records:
                 totals[slot] = totals[slot] + gradient
             else:
@@ -252,12 +256,12 @@ class _Pass:
 
 def _sum(a: Any, b: Any) -> Any:
     with np.errstate(all="ignore"):
-        return np.asarray(a + b)
+        return as_array(a + b)
 
 
 def as_gradient(given: Any, like: Any, what: str) -> Any:
     """A private copy, with the dtype and shape of the value that it is a gradient of."""
-    gradient = np.array(given, np.result_type(data_of(like)), order="C")
+    gradient = copy_beside(data := data_of(like), given, np.result_type(data))
     if gradient.shape != np.shape(like):
         raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")
     return gradient

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import copy_beside, is_on_device, to_host
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
 from pijit.autograd import storage, texts
@@ -24,7 +25,12 @@ ADVICE = "give it a derivative with pijit.custom_vjp"
 def call(
     kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any], hidden: Sequence[Boxed] = ()
 ) -> Any:
-    """It may also read the `hidden` Tensors' arrays, which are not among its arguments."""
+    """It may also read the `hidden` Tensors' arrays, which are not among its arguments.
+
+    For arrays on a device it runs on the host, where a write to them can be caught.
+    """
+    data = map(storage.data_of, leaves((args, kwargs)))
+    resident = next(filter(is_on_device, data), None)
     boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
     edges = [x._slot for x in (*boxed, *hidden) if x._slot and RECORDING.get()]
     name = f"{name_of(target)}()"
@@ -39,6 +45,7 @@ def call(
 
     def box(data: Any, number: int) -> Any:
         is_active = edges and np.result_type(data).kind in "fc"
+        data = data if resident is None else copy_beside(resident, data)
         return kind._of(data, Slot(node, number) if is_active else None)
 
     if written is not None:
@@ -82,6 +89,8 @@ def _view_among(tensors: list[Boxed], output: Any) -> Any:
     """A view needs no derivative of its own."""
     for tensor in tensors:
         root = storage.root_of(tensor)
+        if is_on_device(root._data):
+            continue
         if np.result_type(root._data) == output.dtype and np.may_share_memory(output, root._data):
             return storage.view_of(root, storage.Window.between(output, root._data))
     return None
@@ -103,7 +112,8 @@ def _run_guarded(
     """
 
     def guarded(leaf: Any) -> Any:
-        return _read_only(storage.data_of(leaf)) if is_active or isinstance(leaf, Boxed) else leaf
+        is_guarded = is_active or isinstance(leaf, Boxed) or is_on_device(leaf)
+        return _read_only(to_host(storage.data_of(leaf))) if is_guarded else leaf
 
     given, named = map_leaves(guarded, (args, kwargs))
     first = args[0] if args else None
@@ -118,7 +128,7 @@ def _run_guarded(
         if not is_active and name.endswith(".at()"):
             return function(*given, **named), None
         raise refusal(problem)
-    written = np.array(first._data)
+    written = np.array(to_host(first._data))
     try:
         return function(written, *given[1:], **named), written
     except (ValueError, TypeError) as error:

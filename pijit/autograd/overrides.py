@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import copy_beside, is_array
 from pijit._errors import GradientError
 from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
 from pijit.autograd import eager, engine, recorder, turns
@@ -24,7 +25,7 @@ def stopped(tree: Any) -> Any:
     def copied(leaf: Any) -> Any:
         if type(leaf) is Tensor:
             return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
-        return copy.copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+        return copy.copy(leaf) if is_array(leaf) else leaf
 
     return map_leaves(copied, tree)
 
@@ -35,10 +36,8 @@ def _is_active(leaf: Any) -> bool:
 
 def _is_inexact(leaf: Any) -> bool:
     data = data_of(leaf)
-    return (
-        isinstance(data, np.ndarray | np.number | float | complex)
-        and np.result_type(data).kind in "fc"
-    )
+    is_numeric = is_array(data) or isinstance(data, np.number | float | complex)
+    return is_numeric and np.result_type(data).kind in "fc"
 
 
 def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwargs: Any) -> Any:
@@ -47,7 +46,7 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     has_tensors = any(type(leaf) is Tensor for leaf in leaves(args))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
-    plain = map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, unboxed(args))
+    plain = map_leaves(lambda x: x.copy() if is_array(x) else x, unboxed(args))
     pairs = list(zip(leaves(args), leaves(plain), strict=True))
     before = journal.count()
     with turns.apart(follows_all=False) as recorded:  # the rule stands for its collectives too
@@ -80,14 +79,14 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
 
 def _was_changed(original: Any, copied: Any) -> bool:
     before = data_of(original)
-    return isinstance(before, np.ndarray) and before.tobytes() != data_of(copied).tobytes()
+    return is_array(before) and before.tobytes() != data_of(copied).tobytes()
 
 
 def _snapshot(leaf: Any) -> Any:
     """What later writes leave alone. A Tensor keeps its place in the recorded graph."""
     if type(leaf) is Tensor:
         return Tensor._of(copy.copy(leaf._data), leaf._slot)
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+    return leaf.copy() if is_array(leaf) else leaf
 
 
 def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
@@ -116,8 +115,8 @@ class _Rule:
             if not _is_inexact(leaf):
                 return None
             found = cotangents.get(number, np.zeros_like(data_of(leaf)))
-            found = found if type(found) is Tensor else np.array(found)
-            return found if isinstance(data_of(leaf), np.ndarray) else found[()]
+            found = found if type(found) is Tensor else copy_beside(found, found)
+            return found if is_array(data_of(leaf)) else found[()]
 
         dout = with_leaves(self.out, [cotangent(*pair) for pair in enumerate(leaves(self.out))])
         given = map_leaves(_snapshot, (*self._args, self.out))

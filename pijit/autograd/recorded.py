@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit._codegen import Namespace, tuple_text
+from pijit._devices import as_array, is_on_device, to_host
 from pijit.autograd import turns
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.nodes import FunctionNode, Pullback, Slot
@@ -15,6 +16,7 @@ from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
 from pijit.executor import builds
+from pijit.executor.backends import program_for
 from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
@@ -32,14 +34,20 @@ class RecordedGraph:
     """Like a `Program`, but the inputs numbered in `boxed` are Tensors, as is what they lead to.
 
     `box(data, slot)` makes a Tensor. A Tensor's data is not changed while backward holds it.
-    With no context, everything is done at once and on NumPy.
+    With no context, everything is done at once and on NumPy, or on CuPy if it `is_resident`.
     """
 
     def __init__(
-        self, graph: Graph, boxed: Sequence[int], box: Callable[..., Any], context: Context | None
+        self,
+        graph: Graph,
+        boxed: Sequence[int],
+        box: Callable[..., Any],
+        context: Context | None,
+        is_resident: bool,
     ) -> None:
         self.graph, self.boxed, self.context = graph, boxed, context
-        self.program = _program(graph, context)
+        self.is_resident = is_resident
+        self.program = _program(graph, context, is_resident)
         received = transposed_results(graph.nodes)
         self.takes_turn = bool(received)
         sources = [*(graph.inputs[n] for n in boxed), *received]
@@ -92,8 +100,21 @@ class RecordedGraph:
         return namespace.define("record", [f"x{n}" for n in numbers], body)
 
 
-def _program(graph: Graph, context: Context | None) -> Program:
-    return Program(graph, context) if context else BareProgram(graph)
+def _program(graph: Graph, context: Context | None, is_resident: bool) -> Program:
+    if context or is_resident:
+        return program_for(graph, context or Context("numpy"), is_resident)
+    return BareProgram(graph)
+
+
+def _homeward(pullback: Pullback, data: Sequence[Any]) -> Pullback:
+    """A Tensor on the host, such as a Python float's, gets its gradient there."""
+    on_host = {edge for edge, each in enumerate(data) if not is_on_device(each)}
+
+    def pull_back(cotangents: dict[int, Any], records: bool) -> Iterable[tuple[int, Any]]:
+        pairs = pullback(cotangents, records)
+        return [(edge, to_host(each) if edge in on_host else each) for edge, each in pairs]
+
+    return pull_back if on_host else pullback
 
 
 class _Noting:
@@ -118,7 +139,7 @@ def _unpinned(array: Any) -> Any:
 
 
 def _snapshot(data: Any) -> Any:
-    return data.copy() if type(data) is np.ndarray else data
+    return data.copy() if type(data) is np.ndarray or is_on_device(data) else data
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
@@ -150,7 +171,7 @@ class Derivative:
         if self.seeded or recorded.takes_turn:
             layouts = tuple(map(layout_of, data))
             adopt = functools.partial(self._adopt_split, layouts)
-            forward = recorded.boxed_outputs, layouts
+            forward = None if recorded.is_resident else (recorded.boxed_outputs, layouts)
             builds.request_split(graph, wrt, self.seeded, forward, context, adopt)
         if context.wait:
             GENERATE.drain()
@@ -185,7 +206,7 @@ class Passes:
         self._context, self._recorded, self._is_exact = context, recorded, is_exact
         self._recorded_backward: dict[tuple[Numbers, Numbers], RecordedGraph] = {}
         forward, places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
-        self.forward = _program(forward, context)
+        self.forward = _program(forward, context, recorded.is_resident)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
         self.record = self._recorder(derivative.seeded, places)
 
@@ -207,6 +228,8 @@ class Passes:
         if messages(graph.nodes):
             forward = _Noting(self.forward)
             pullback = f"{name(functools.partial)}({name(_replaying)}, out[-1], {pullback})"
+        if self._recorded.is_resident:
+            pullback = f"{name(_homeward)}({pullback}, {tuple_text(f'd{n}' for n in self._wrt)})"
         size = " + ".join(sizes) or 0
         after = [
             f"edges = {tuple_text(f'x{n}._slot' for n in self._wrt)}",
@@ -216,7 +239,7 @@ class Passes:
         return self._recorded.runner(namespace, forward, seeded, after)
 
     def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
-        program = _program(backward.graph, self._context)
+        program = _program(backward.graph, self._context, self._recorded.is_resident)
         self.backward[seeded] = program, [self._wrt.index(number) for number in backward.reached]
         return program
 
@@ -240,10 +263,12 @@ class Passes:
             given = inputs[number]
             is_boxed = isinstance(given, Boxed)
             inputs[number] = (
-                box(np.asarray(given._data), given._slot) if is_boxed else np.asarray(given)
+                box(as_array(given._data), given._slot) if is_boxed else as_array(given)
             )
         key = seeded, tuple(n for n, each in enumerate(inputs) if isinstance(each, Boxed))
         if key not in self._recorded_backward:
             graph = self.backward[seeded][0].graph
-            self._recorded_backward[key] = RecordedGraph(graph, key[1], box, context)
+            self._recorded_backward[key] = RecordedGraph(
+                graph, key[1], box, context, self._recorded.is_resident
+            )
         return self._recorded_backward[key].run(*inputs)

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from pijit._classes import class_attribute
+from pijit._devices import is_on_device
 from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import opaque, shadows, storage, texts
 from pijit.autograd.leftovers import restore_arrays
@@ -242,6 +243,9 @@ def _set_item(target: Any, key: Any, value: Any) -> None:
         target = shadows.for_writing(target, value)
     elif type(target) is Tensor:
         value = lifted(value)
+    elif is_on_device(target):
+        what = "a write into a plain CuPy array"
+        value = map_leaves(lambda x: x._plain(what) if type(x) is Tensor else x, value)
     elif method := _python_method(target, "setitem"):
         method(key, value)
         return

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit._devices import address_of, copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._errors import GradientError
 from pijit._trees import map_leaves
 from pijit.autograd.modes import RECORDING
@@ -31,7 +32,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def between(view: Any, base: Any) -> Window:
-        offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
+        offset = address_of(view) - address_of(base)
         return Window(view.shape, view.dtype, offset if view.size else 0, view.strides)
 
     @property
@@ -45,6 +46,8 @@ class Window(NamedTuple):
         return False
 
     def of(self, base: Any) -> Any:
+        if is_on_device(base):
+            return type(base)(self.shape, self.dtype, base.data + self.offset, self.strides)
         return np.ndarray(self.shape, self.dtype, base, self.offset, self.strides)
 
 
@@ -64,7 +67,7 @@ class Part(NamedTuple):
         if self.window and self.window.may_overlap_itself:
             return True
         items = self.key if type(self.key) is tuple else (self.key,)
-        return any(type(item) is np.ndarray and item.dtype.kind != "b" for item in items)
+        return any(is_array(item) and item.dtype.kind != "b" for item in items)
 
 
 class Patch(NamedTuple):
@@ -74,11 +77,11 @@ class Patch(NamedTuple):
     values: Any
 
     def added_to(self, total: Any) -> Any:
-        part = self.part
-        total = np.zeros(part.shape, part.dtype) if total is None else np.asarray(total, order="C")
+        part, module = self.part, module_of(self.values)
+        total = module.zeros(part.shape, part.dtype) if total is None else _in_c_order(total)
         target = part.within(total)
         if part.may_repeat:
-            np.add.at(target, part.key, self.values)
+            module.add.at(target, part.key, self.values)
         else:
             target[part.key] += self.values
         return total
@@ -98,6 +101,14 @@ class Boxed:
     @classmethod
     def _of(cls, data: Any, slot: Slot | None = None) -> Any:
         raise NotImplementedError
+
+
+def _in_c_order(data: Any) -> Any:
+    return module_of(data).asarray(data, order="C")
+
+
+def _is_writeable(array: Any) -> bool:
+    return type(array) is not np.ndarray or array.flags.writeable
 
 
 def data_of(thing: Any) -> Any:
@@ -122,6 +133,8 @@ def plain_key(key: Any) -> Any:
     if type(key) is slice:
         return slice(data_of(key.start), data_of(key.stop), data_of(key.step))
     key = map_leaves(data_of, key)
+    if is_on_device(key):
+        return key.copy()
     if isinstance(key, np.ndarray | list | range):
         return np.array(key, None if np.size(key) or isinstance(key, np.ndarray) else int)
     return key
@@ -135,7 +148,7 @@ def _slot_after(name: str, pullback: Any, size: int, *slots: Slot | None) -> Slo
 def get_item(tensor: Boxed, key: Any) -> Any:
     data = tensor._data
     result = _read(tensor, Part(np.shape(data), np.result_type(data), None, plain_key(key)))
-    if type(result._data) is np.ndarray:
+    if is_array(result._data):
         order = order_of(result._data)
         share(result, result._data, tensor)
         return result if result._base else in_order(result, order)
@@ -143,9 +156,19 @@ def get_item(tensor: Boxed, key: Any) -> Any:
 
 
 def _read(tensor: Boxed, part: Part) -> Any:
+    if is_on_device(tensor._data):
+        _check_indices(part)
     data = part.within(tensor._data)[part.key]
     pullback = functools.partial(_scatter_back, part)
     return tensor._of(data, _slot_after("getitem", pullback, data.size, tensor._slot))
+
+
+def _check_indices(part: Part) -> None:
+    """CuPy would wrap an array's indices around. NumPy raises, here for a stand-in."""
+    items = part.key if type(part.key) is tuple else (part.key,)
+    if any(is_array(item) and item.dtype.kind != "b" for item in items):
+        shape = part.window.shape if part.window else part.shape
+        np.broadcast_to(np.empty((), []), shape)[tuple(map(to_host, items))]
 
 
 def _scatter_back(part: Part, cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
@@ -167,17 +190,17 @@ def scattered(part: Part, values: Any) -> Any:
 
 def _taken(part: Part, whole: Any) -> Any:
     if not isinstance(whole, Boxed):
-        return np.array(part.within(np.asarray(whole, order="C"))[part.key])
-    taken = _read(whole._of(np.asarray(whole._data, order="C"), whole._slot), part)
-    taken._data = np.array(taken._data)
+        return module_of(whole).array(part.within(_in_c_order(whole))[part.key])
+    taken = _read(whole._of(_in_c_order(whole._data), whole._slot), part)
+    taken._data = module_of(taken._data).array(taken._data)
     return taken
 
 
 def share(view: Boxed, data: Any, parent: Boxed) -> None:
     """`data` is what NumPy made of the parent's array. If that is a view, so is the Tensor."""
     root = root_of(parent)
-    if type(root._data) is not np.ndarray or not np.may_share_memory(data, root._data):
-        view._data = np.asarray(view._data, order="C")
+    if not is_array(root._data) or not np.may_share_memory(data, root._data):
+        view._data = _in_c_order(view._data)
         return
     view._data, view._base = data, (root, Window.between(data, root._data))
     if root._views is None:
@@ -200,7 +223,7 @@ def in_order(tensor: Boxed, order: Order | None) -> Any:
     def transpose_back(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
         return [(0, cotangent.transpose(inverse)) for cotangent in cotangents.values()]
 
-    data = np.array(tensor._data.transpose(order), order="C")
+    data = tensor._data.transpose(order).copy()
     root = tensor._of(data, _slot_after("transpose", transpose_back, data.size, tensor._slot))
     return view_of(root, Window.between(data.transpose(inverse), data))
 
@@ -224,7 +247,7 @@ def laid_out(tensor: Boxed, like: Any) -> Any:
 def leave_base(tensor: Boxed) -> None:
     if tensor._base and tensor._base[0]._views:
         del tensor._base[0]._views[id(tensor)]
-        tensor._data, tensor._base = np.array(tensor._data, order="C"), None
+        tensor._data, tensor._base = tensor._data.copy(), None
 
 
 def set_item(tensor: Boxed, key: Any, value: Any) -> None:
@@ -232,18 +255,22 @@ def set_item(tensor: Boxed, key: Any, value: Any) -> None:
     root, window = tensor._base or (tensor, None)
     if RECORDING.get() and root._slot and root._slot.keeper and not root._slot.node:
         raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
-    if window and not tensor._data.flags.writeable:
+    if window and not _is_writeable(tensor._data):
         raise ValueError("assignment destination is read-only")
     part = Part(root._data.shape, root._data.dtype, window, key)
     data, slot = data_of(value), value._slot if isinstance(value, Boxed) else None
-    if type(data) is np.ndarray and np.may_share_memory(data, root._data):
+    if is_on_device(root._data):
+        _check_indices(part)
+        if slot and RECORDING.get() and part.may_repeat:
+            raise refusal("on a device, a write through index arrays has a gradient only under jit")
+    if type(data) is type(root._data) and np.may_share_memory(data, root._data):
         data = data.copy()
-    views = [(view, view._data.flags.writeable) for view in (root._views or {}).values()]
+    views = [(view, _is_writeable(view._data)) for view in (root._views or {}).values()]
     for view, _ in views:
         view._data = None
     try:
         if sys.getrefcount(root._data) > 2 or not (
-            root._data.flags.owndata and root._data.flags.writeable
+            root._data.flags.owndata and _is_writeable(root._data)
         ):
             root._data = root._data.copy()
         for whole in (root._data, root._mirror):
@@ -262,7 +289,8 @@ def _refresh(view: Boxed, is_writeable: bool) -> None:
     root, window = view._base
     fresh = _read(root, Part(root._data.shape, root._data.dtype, window, ...))
     view._data = fresh._data
-    view._data.flags.writeable = is_writeable
+    if not is_writeable:
+        view._data.flags.writeable = False
     if RECORDING.get():
         _replace_slot(view, fresh._slot)
 
@@ -286,13 +314,13 @@ def _take_and_clear(
         gradients.append(taken * _survivors(part) if part.may_repeat else taken)
     if to_old:
         if data_of(total) is not total:
-            rest = np.ones(part.shape, part.dtype)
+            rest = module_of(data_of(total)).ones(part.shape, part.dtype)
             if part.window and part.window.dtype != part.dtype:
                 raise refusal("a write to one part of complex numbers has no second derivative")
             part.within(rest)[part.key] = 0
             total = np.where(rest, total, 0)
         else:
-            total = np.array(total, order="C", copy=True if records else None)
+            total = copy_beside(total, total) if records else _in_c_order(total)
             part.within(total)[part.key] = 0
         gradients.insert(0, total)
     return list(enumerate(gradients))

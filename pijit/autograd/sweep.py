@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import as_array, is_array, is_on_device, module_of
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import eager, engine, recorder, shadows, storage, turns
@@ -53,6 +54,8 @@ class EagerSweep:
 
     def type_of(self, leaf: Any) -> Type | None:
         data = leaf._data if isinstance(leaf, Tensor) else leaf
+        if is_on_device(data):
+            return Type(data.dtype, data.shape)
         if not isinstance(data, np.ndarray | np.generic | int | float | complex):
             return None
         if type(data) not in (
@@ -76,12 +79,12 @@ class EagerSweep:
             )
         else:
             data = unboxed(leaf)
-            tensor = Tensor._of(data.copy() if isinstance(data, np.ndarray) else data, Slot())
+            tensor = Tensor._of(data.copy() if is_array(data) else data, Slot())
         assert tensor._slot
         self._sources.append(tensor._slot)
         self._primals.append(tensor._data)
         self._inner.add(tensor._slot)
-        if isinstance(like := data_of(leaf), np.ndarray) and not like.flags.c_contiguous:
+        if is_array(like := data_of(leaf)) and not like.flags.c_contiguous:
             with setting(RECORDING, True):
                 tensor = storage.laid_out(tensor, like)
         tensor._is_stand_in = True
@@ -112,20 +115,23 @@ class EagerSweep:
         finally:
             WATCHED.difference_update(self._sources)
             others = (*leaves((args, kwargs)), *used.values())
-            self._pass_on_writes([x for x in others if isinstance(x, np.ndarray)])
+            self._pass_on_writes([x for x in others if is_array(x)])
 
     def _pass_on_writes(self, other_arrays: list[Any]) -> None:
-        arrays = [leaf for leaf, _, _ in self._watched if isinstance(leaf, np.ndarray)]
+        arrays = [leaf for leaf, _, _ in self._watched if is_array(leaf)]
         for leaf, _, on_entry in self._watched:
-            if isinstance(leaf, np.ndarray) and leaf.tobytes() != on_entry.tobytes():
+            if is_array(leaf) and leaf.tobytes() != on_entry.tobytes():
                 raise GradientError("a differentiated array was changed through another name")
         for leaf, tensor, on_entry in self._watched:
             if tensor._data is on_entry:
                 continue
             everything = itertools.chain(arrays, other_arrays)
             if (
-                isinstance(leaf, np.ndarray)
-                and sum(np.shares_memory(leaf, x) for x in everything) > 1
+                is_array(leaf)
+                and sum(
+                    np.shares_memory(leaf, x) for x in everything if module_of(x) is module_of(leaf)
+                )
+                > 1
             ):
                 raise GradientError("a differentiated argument is written to, but overlaps another")
             recorder.overwrite(leaf, self.release(tensor))
@@ -221,10 +227,10 @@ class EagerSweep:
     def _shaped(self, total: Any, like: Any) -> Any:
         """An array for an array, and else a scalar."""
         if self._is_of_outer_interest(total):
-            total = Tensor._of(np.asarray(total._data), total._slot)
+            total = Tensor._of(as_array(total._data), total._slot)
         else:
-            total = np.zeros_like(like) if total is None else np.asarray(unboxed(total))
-        return total if isinstance(like, np.ndarray) else total[()]
+            total = np.zeros_like(like) if total is None else as_array(unboxed(total))
+        return total if is_array(like) else total[()]
 
 
 def _depends(node: FunctionNode, sources: set[Slot]) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import eager, engine, opaque, shadows, storage, texts
@@ -53,7 +54,7 @@ def _binary(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
 
     def in_place(self: Tensor, other: Any) -> Any:
         result = function(self, other)
-        return self._store(result) if isinstance(self._data, np.ndarray) else result
+        return self._store(result) if is_array(self._data) else result
 
     return _operator(function), _operator(function, reflected=True), in_place
 
@@ -70,7 +71,7 @@ class Tensor(storage.Boxed):
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         if isinstance(data, Tensor):
             data = data._plain("Tensor()") if WITHIN.get() is Within.TRANSFORM else data._data
-        self._data = np.array(data, order="C")
+        self._data = copy_beside(data, data)
         if self._data.dtype.kind not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
         self._slot = self._grad = self._base = self._views = self._mirror = self._origin = None
@@ -135,7 +136,7 @@ class Tensor(storage.Boxed):
         slot = self._needed_slot("backward()")
         if grad is None and math.prod(self.shape) != 1:
             raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
-        seed = np.ones(self.shape) if grad is None else unboxed(grad)
+        seed = module_of(self._data).ones(self.shape) if grad is None else unboxed(grad)
         engine.backward(slot, engine.as_gradient(seed, self._data, "the gradient"), retain_graph)
 
     def retain_grad(self) -> None:
@@ -148,10 +149,10 @@ class Tensor(storage.Boxed):
     # Leaving the graph
 
     def numpy(self) -> Any:
-        return np.array(self._data)
+        return np.array(to_host(self._data))
 
     def detach(self) -> Tensor:
-        return Tensor._of(np.array(self._data, order="C") if self._base else self._data)
+        return Tensor._of(copy_beside(self._data, self._data) if self._base else self._data)
 
     def item(self, *position: Any) -> Any:
         if self._slot and (WITHIN.get() is not Within.NOTHING or is_watched(self._slot)):
@@ -162,7 +163,7 @@ class Tensor(storage.Boxed):
             if type(item) is Tensor and (active := shadows.ACTIVE.get()):
                 item._is_stand_in = active.has_items = True
             return item
-        return np.asarray(self._data).item(*position)
+        return np.asarray(to_host(self._data)).item(*position)
 
     def _plain(self, conversion: str) -> Any:
         if self._slot is None or not RECORDING.get():
@@ -190,7 +191,7 @@ class Tensor(storage.Boxed):
         return int(self._data)
 
     def __index__(self) -> int:
-        return operator.index(self._data)
+        return operator.index(to_host(self._data))
 
     def __bool__(self) -> bool:
         return bool(self._data)
@@ -205,7 +206,7 @@ class Tensor(storage.Boxed):
         return math.ceil(self._data)
 
     def __hash__(self) -> int:
-        if WITHIN.get() is Within.TRANSFORM and not isinstance(self._data, np.ndarray):
+        if WITHIN.get() is Within.TRANSFORM and not is_array(self._data):
             return hash(self._plain("a dict key or a cache"))  # the caller takes it for a number
         return object.__hash__(self)
 
@@ -215,9 +216,10 @@ class Tensor(storage.Boxed):
     def __repr__(self) -> str:
         if self._is_stand_in and WITHIN.get() is not Within.NOTHING:
             return texts.noted(repr(self._data), self)
-        text = np.array2string(np.asarray(self._data), separator=", ", prefix="Tensor(")
+        text = np.array2string(np.asarray(to_host(self._data)), separator=", ", prefix="Tensor(")
+        device = f", device=cuda:{self._data.device.id}" if is_on_device(self._data) else ""
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
-        return f"Tensor({text}, dtype={self.dtype}{history * self.requires_grad})"
+        return f"Tensor({text}, dtype={self.dtype}{device}{history * self.requires_grad})"
 
     def __str__(self) -> str:
         return (
@@ -227,7 +229,7 @@ class Tensor(storage.Boxed):
     def __copy__(self) -> Any:
         is_followed = WITHIN.get() is Within.JIT and self._slot and RECORDING.get()
         if is_followed or (self._is_stand_in and WITHIN.get() is Within.TRANSFORM):
-            return self.copy() if isinstance(self._data, np.ndarray) else self
+            return self.copy() if is_array(self._data) else self
         kind, args = self.__reduce__()
         return kind(*args)
 
@@ -265,7 +267,7 @@ class Tensor(storage.Boxed):
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return unboxed(item) in self._data
+        return unboxed(item) in to_host(self._data)
 
     def __getattr__(self, name: str) -> Any:
         if name == "is_integer":
@@ -314,7 +316,7 @@ class Tensor(storage.Boxed):
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not isinstance(self._data, np.ndarray):
+        if not is_array(self._data):
             raise TypeError(
                 f"'{type(self._data).__name__}' object does not support item assignment"
             )
@@ -326,7 +328,7 @@ class Tensor(storage.Boxed):
     def _store(self, result: Any) -> Tensor:
         """As the `out` of a ufunc."""
         if result.dtype != self.dtype or result.shape != self.shape:
-            np.copyto(np.empty(self.shape, self.dtype), unboxed(result))  # for NumPy's own error
+            np.copyto(np.empty_like(self._data), unboxed(result))  # for NumPy's own error
         self[...] = result
         return self
 
@@ -337,7 +339,9 @@ def _fitted(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         value = eager.call(Tensor, np.array, (value, dtype), {})
     if value.shape == shape:
         return value
-    np.empty(shape, dtype)[()] = storage.data_of(value)  # for NumPy's own error
+    np.empty(shape, dtype)[()] = np.broadcast_to(
+        np.zeros((), dtype), value.shape
+    )  # for NumPy's own error
     return np.broadcast_to(value.reshape(value.shape[max(value.ndim - len(shape), 0) :]), shape)
 
 

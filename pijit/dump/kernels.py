@@ -23,6 +23,8 @@ _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 
 def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) -> list[Kernel]:
     """They are generated again, as the worker did, because it keeps only the library."""
+    from pijit.executor.cuda.program import DeviceProgram  # not with every `import pijit`
+
     by_line: dict[int, list[Place]] = defaultdict(list)
     for place in dict.fromkeys(places):
         by_line[place[1]].append(place)
@@ -30,7 +32,10 @@ def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) 
     for layouts in program.layouts if "passes" in stages or "c" in stages else ():
         try:
             with rounding.exact(program.is_exact):
-                found.append(_kernel(program, layouts, by_line, stages))
+                if isinstance(program, DeviceProgram):
+                    found.append(_device_kernel(program.kernel_graph, by_line, stages))
+                else:
+                    found.append(_kernel(program, layouts, by_line, stages))
         except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
             _settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
     return found
@@ -50,6 +55,28 @@ def _kernel(
             passes.append(Pass(name=name, code=None if latest == earlier else latest))
     c = (latest or _c_code(print_kernel(kernel), by_line)) if "c" in stages else None
     return Kernel(layouts=[layout.name.lower() for layout in layouts], passes=passes, c=c)
+
+
+def _device_kernel(
+    graph: Graph, by_line: dict[int, list[Place]], stages: Collection[str]
+) -> Kernel:
+    from pijit.executor.cuda.compiler import sources_of
+
+    serial = serialize(graph)
+    sources = sources_of(deserialize(serial))
+    code = _c_code(sources.cuda, by_line)
+    code["language"] = "cuda"
+    driver = Code(language="python", lines=sources.driver.splitlines(), origins=[])
+    passes = [
+        Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial)))),
+        Pass(name="placement", code=driver),
+        Pass(name="mapping", code=code),
+    ]
+    return Kernel(
+        layouts=["c"] * len(graph.inputs),
+        passes=passes if "passes" in stages else [],
+        c=code if "c" in stages else None,
+    )
 
 
 def _graph_code(graph: Graph) -> Code:

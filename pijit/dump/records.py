@@ -47,7 +47,7 @@ class Origin(TypedDict):
 
 
 class Code(TypedDict):
-    language: Literal["graph", "c"]
+    language: Literal["graph", "c", "cuda", "python"]
     lines: list[str]
     origins: list[Origin]
 
@@ -60,7 +60,7 @@ class Pass(TypedDict):
 class Kernel(TypedDict):
     layouts: list[str]  # of the graph's inputs
     passes: list[Pass]
-    c: Code | None
+    c: Code | None  # or CUDA
 
 
 class Program(TypedDict):

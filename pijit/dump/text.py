@@ -130,12 +130,12 @@ class _Writer:
         for each in kernel["passes"]:
             heading, code = f"{title}, after {each['name']}", each["code"]
             if code is None or code == kernel["c"]:
-                note = "the C below" if code else "no change"
+                note = f"the {code['language'].upper()} below" if code else "no change"
                 yield f"{self.paint(f'{heading}:', CYAN)} {note}"
             else:
                 yield from self.section(heading, self._code(code))
-        if kernel["c"]:
-            yield from self.section(f"C of {title}", self._code(kernel["c"]))
+        if code := kernel["c"]:
+            yield from self.section(f"{code['language'].upper()} of {title}", self._code(code))
 
     def _code(self, code: records.Code) -> Iterator[str]:
         for line in code["lines"]:

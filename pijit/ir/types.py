@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from pijit._devices import is_on_device
 from pijit.ir.sizes import Dim, Shape, product
 
 DType: TypeAlias = np.dtype[Any]
@@ -84,7 +85,7 @@ def computed(dtype: DType, shape: Shape) -> Type:
 def type_of(data: Any) -> Type | None:
     """The static type of a number or an array, or None if graphs cannot hold it."""
     kind = type(data)
-    if kind is np.ndarray:
+    if kind is np.ndarray or is_on_device(data):
         dtype = DTYPES.get(data.dtype)
         return None if dtype is None else Type(dtype, data.shape)
     if kind in PYTHON_DTYPES:

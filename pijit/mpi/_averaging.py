@@ -7,6 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 from pijit import _timeline
+from pijit._devices import is_on_device
 from pijit._trees import leaves
 from pijit.autograd import engine
 from pijit.autograd.nodes import Slot
@@ -32,6 +33,8 @@ def data_parallel(
     for weight in weights:
         if type(weight) is not Tensor:
             raise TypeError(f"data_parallel() takes Tensors, not {type(weight).__name__}")
+        if is_on_device(weight._data):
+            raise TypeError("data_parallel() takes Tensors on the host, not on a GPU")
         if not weight.is_leaf or weight.dtype.char not in "fdFD":
             raise ValueError("data_parallel() takes leaves of float32, float64 or complex numbers")
         if id(weight) in _averaged:

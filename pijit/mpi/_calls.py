@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from pijit._devices import copy_beside, is_on_device, to_host
 from pijit._errors import WouldRaise
 from pijit.autograd import recorder, turns
 from pijit.autograd.recorded import RecordedGraph
@@ -49,8 +50,9 @@ def exchange(
     primitive, attributes = PRIMITIVES[name], _attributes(comm, shape, layout)
     numbers = comm.py2f(), *map(int, shape if primitive is collectives.allgather else peers)
     if type(x) is not Tensor and not (type_.is_inexact and turns.follows_all()):
-        return primitive.numpy(x, *numbers, **attributes)
-    graph = _recorded(primitive, type_, len(numbers), tuple(attributes.items()))
+        result = primitive.numpy(to_host(x), *numbers, **attributes)
+        return copy_beside(x, result) if is_on_device(x) else result
+    graph = _recorded(primitive, type_, len(numbers), tuple(attributes.items()), is_on_device(data))
     results = graph.run(x if type(x) is Tensor else Tensor._of(x), *numbers)
     assert results
     return results[1]
@@ -62,12 +64,14 @@ def _attributes(comm: Any, shape: Any, layout: Any) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _recorded(primitive: Primitive, type_: Type, count: int, attributes: Any) -> RecordedGraph:
+def _recorded(
+    primitive: Primitive, type_: Type, count: int, attributes: Any, is_resident: bool
+) -> RecordedGraph:
     with Builder(Graph(primitive.name)).active() as builder:
         types = [type_, *[Type(INT, (), Kind.PYTHON)] * count]
         inputs = [builder.add_input(each, f"x{number}") for number, each in enumerate(types)]
         builder.graph.outputs = [primitive(*inputs, **dict(attributes))]
-    return RecordedGraph(builder.graph, [0], Tensor._of, None)
+    return RecordedGraph(builder.graph, [0], Tensor._of, None, is_resident)
 
 
 def _exchange_traced(

@@ -240,7 +240,7 @@ class CodePane extends Listing {
     const places = lines.map(() => []);
     for (const origin of origins) places.fill(origin.places, origin.start, origin.stop);
     this.total += lines.length;
-    return coloured(lines, language === "c" ? C : PYTHON).map((pieces, n) =>
+    return coloured(lines, ["c", "cuda"].includes(language) ? C : PYTHON).map((pieces, n) =>
       this.line(
         places[n],
         {},

@@ -1,0 +1,110 @@
+"""The device queue: how `prefetch` takes a batch to the GPU, beside the consumer's own work.
+
+Arrays go through pinned memory and a stream of the queue's own. Once graphs have been seen to read
+some places of a batch and never others, those others are not copied. They are still device arrays,
+which the GPU reads from the pinned memory should anything want them after all.
+"""
+
+import collections
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit import _devices
+
+TRIAL_BATCHES = 2  # that graphs must have read from, before anything is left out
+MOST_IN_FLIGHT = 64  # blocks that wait for the device to be done with them
+
+_NOTES: dict[int, Callable[[], None]] = {}  # by the address of an array that a queue has made
+
+
+def note_reads(arrays: Iterable[Any]) -> None:
+    """A graph is about to read these."""
+    for array in arrays if _NOTES else ():
+        if _devices.is_on_device(array) and (note := _NOTES.get(array.data.mem.ptr)):
+            note()
+
+
+class _Lease:
+    """It owns an array's memory, and so lives as long as the array or a view of it."""
+
+
+class _Sent(NamedTuple):
+    batch: Any
+    arrived: Any  # an event
+    readers: list[Any]  # the stream that it was handed to, once it has been
+
+
+class DeviceQueue:
+    """`send` runs in the actor's thread, and `receive` in the consumer's."""
+
+    def __init__(self, own_copy: Callable[[Any, Callable[[Any], Any]], Any]) -> None:
+        """`own_copy(batch, of_array)` copies a batch, with that function for its arrays."""
+        _devices.require_gpu()
+        self._cupy, self._own_copy = _devices.cupy(), own_copy
+        self._device = self._cupy.cuda.Device().id
+        self._stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._numbers = itertools.count()
+        self._places_read: set[int] = set()
+        self._batches_read: set[int] = set()
+        # A pool would hand a block out again while another stream is still using it.
+        self._in_flight: collections.deque[tuple[Any, Any]] = collections.deque()
+        weakref.finalize(self, _await_all, self._in_flight).atexit = False
+
+    def send(self, batch: Any) -> _Sent:
+        cuda, number = self._cupy.cuda, next(self._numbers)
+        places, readers = itertools.count(), list[Any]()
+        with cuda.Device(self._device):
+            flight = self._in_flight
+            while flight and (len(flight) > MOST_IN_FLIGHT or flight[0][0].done):
+                flight[0][0].synchronize()
+                flight.popleft()
+            batch = self._own_copy(batch, lambda x: self._array(x, number, next(places), readers))
+            return _Sent(batch, self._event(self._stream), readers)
+
+    def receive(self, sent: _Sent) -> Any:
+        """The consumer's stream waits for the copies, and its thread does not."""
+        with self._cupy.cuda.Device(self._device):
+            sent.readers.append(stream := self._cupy.cuda.get_current_stream())
+            stream.wait_event(sent.arrived)
+        return sent.batch
+
+    def _event(self, stream: Any) -> Any:
+        with self._cupy.cuda.Device(self._device):
+            return stream.record(self._cupy.cuda.Event(disable_timing=True))
+
+    def _array(self, source: Any, number: int, place: int, readers: list[Any]) -> Any:
+        cupy, cuda = self._cupy, self._cupy.cuda
+        if source.dtype.kind not in "biufc" or np.ma.isMaskedArray(source):
+            return None
+        dtype = source.dtype.newbyteorder("=")
+        if not source.size:
+            return cupy.empty(source.shape, dtype)
+        pinned = block = cuda.alloc_pinned_memory(source.nbytes)
+        np.ndarray(source.shape, dtype, pinned)[...] = source
+        if place in self._places_read or len(self._batches_read) < TRIAL_BATCHES:
+            with self._stream:  # whose part of the pool no other stream uses
+                block = cuda.alloc(source.nbytes)
+            block.copy_from_host_async(pinned.ptr, source.nbytes, self._stream)
+            self._in_flight.append((self._event(self._stream), pinned))
+        _NOTES[block.ptr] = lambda: self._note_read(number, place)
+        weakref.finalize(lease := _Lease(), self._retire, block, readers).atexit = False
+        memory = cuda.UnownedMemory(block.ptr, source.nbytes, lease, self._device)
+        return cupy.ndarray(source.shape, dtype, cuda.MemoryPointer(memory, 0))
+
+    def _note_read(self, number: int, place: int) -> None:
+        self._places_read.add(place)
+        if len(self._batches_read) < TRIAL_BATCHES:
+            self._batches_read.add(number)
+
+    def _retire(self, block: Any, readers: list[Any]) -> None:
+        del _NOTES[block.ptr]
+        self._in_flight.extend((self._event(stream), block) for stream in readers or [self._stream])
+
+
+def _await_all(in_flight: Iterable[tuple[Any, Any]]) -> None:
+    for event, _ in in_flight:
+        event.synchronize()

@@ -1,0 +1,66 @@
+"""A graph as native code on a device takes it.
+
+That code only finds out *that* a check has failed. The CuPy stage then runs the graph again, and
+leaves it in the right place with the right frames. So kernels need neither frames nor a host.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from pijit.ir.analysis import all_nodes, pruned
+from pijit.ir.graph import PRIMITIVES, Graph, Node, Value
+from pijit.ir.sizes import product
+from pijit.ir.types import Type
+from pijit.ops import host, runtime
+from pijit.ops import movement as move
+from pijit.ops import reductions as reduce
+from pijit.ops.library import library
+
+LONGEST_SERIAL_SCAN = 512
+ENOUGH_SCANS = 1024  # side by side, to keep a device busy with one thread each
+
+
+def _delegated(x: Any, of: str, types: tuple[Type, ...], **attributes: Any) -> Any:
+    return PRIMITIVES[of].numpy(x, **attributes)
+
+
+# A scan that CuPy does in parallel, where its loop nest would run in one thread.
+delegated = library("delegated", lambda x, types, **_: types, _delegated)
+
+
+def has_kernels(graph: Graph) -> bool:
+    """NVRTC lacks C's complex numbers."""
+    values = (value for node in all_nodes(graph.nodes) for value in node.inputs + node.outputs)
+    return not any(value.type.is_complex for value in (*values, *graph.inputs, *graph.outputs))
+
+
+def for_kernels(graph: Graph) -> Graph:
+    calls = (node for node in all_nodes(graph.nodes) if node.primitive is host.host)
+    return pruned(_region(graph, {value for node in calls for value in node.outputs}))
+
+
+def _region(graph: Graph, from_the_host: set[Value]) -> Graph:
+    nodes = (node for node in graph.nodes if node.primitive is not host.pause)
+    return replace(graph, nodes=[_node(node, from_the_host) for node in nodes])
+
+
+def _node(node: Node, from_the_host: set[Value]) -> Node:
+    if node.primitive is runtime.check:
+        if node.inputs[0] in from_the_host:  # a host call that raised must not be made again
+            return replace(node, attributes={"slot": None} | node.attributes)
+        reason = {"otherwise": node.attributes["otherwise"]}
+        return replace(node, inputs=node.inputs[:1], attributes=reason)
+    if _is_long_scan(node):
+        own = {"count": None} if node.primitive is move.nonzero else node.attributes
+        attributes = {"of": node.primitive.name, "types": (node.output.type,), **own}
+        return replace(node, primitive=delegated, attributes=attributes)
+    return replace(node, regions=tuple(_region(each, from_the_host) for each in node.regions))
+
+
+def _is_long_scan(node: Node) -> bool:
+    if node.primitive not in (reduce.cumsum, reduce.cumprod, move.nonzero):
+        return False
+    shape, axis = node.inputs[0].shape, node.attributes.get("axis", 0)
+    length, others = shape[axis], product(move.replaced(shape, axis))
+    is_long = not isinstance(length, int) or length > LONGEST_SERIAL_SCAN
+    return is_long and isinstance(others, int) and others < ENOUGH_SCANS

@@ -1,0 +1,170 @@
+"""Cuts fused nests into those that one launch does well.
+
+That is a perfect nest, or a *row nest*: parallel loops around stores and perfect nests, such as a
+softmax.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
+from pijit.executor.nests.ir import (
+    Choice,
+    Element,
+    Index,
+    Literal,
+    Loop,
+    Product,
+    Role,
+    Statement,
+    Store,
+    apply,
+    estimate,
+    statements,
+    work,
+)
+from pijit.ir.sizes import Dim, Symbol, symbols_in
+from pijit.ir.types import BOOL, INT
+from pijit.ops import elementwise as el
+
+ENOUGH_ROWS = 256
+BRIEF_ROW = 20_000  # work, which a block does in the time of a launch or two
+MOST_COLUMNS, FEWEST_CONTENDERS = 4096, 256
+LONGEST_SERIAL_SCATTER = 256
+
+
+def band_of(nest: Loop) -> list[Loop]:
+    """The loops from the top that each hold nothing but the next."""
+    band = [nest]
+    while len(body := band[-1].body) == 1 and isinstance(body[0], Loop) and not band[-1].private:
+        band.append(body[0])
+    return band
+
+
+def around(loops: Sequence[Loop], body: Sequence[Statement]) -> list[Statement]:
+    """New loops like these."""
+    inner = list(body)
+    for loop in reversed(loops):
+        inner = [Loop(loop.variable, loop.extent, inner, is_vector=loop.is_vector)]
+    return inner
+
+
+def trips(loops: Sequence[Loop]) -> int:
+    return math.prod(estimate(loop.extent) for loop in loops)
+
+
+def is_free(loop: Loop) -> bool:
+    """Whether its trips may run at once, given atomic updates of their totals."""
+    return loop.is_vector or None not in carried(loop).values()
+
+
+def is_sweep(statement: Statement) -> bool:
+    """Whether it is a perfect nest whose points may all run at once."""
+    band = band_of(statement) if isinstance(statement, Loop) else []
+    return bool(band) and not loops_in(band[-1].body) and all(map(is_free, band))
+
+
+def reduced_by(store: Store, loops: Sequence[Loop]) -> list[Loop]:
+    """The loops in all of whose trips it accumulates into the same element."""
+    if not store.combine or store.target.indirect:
+        return []
+    return [loop for loop in loops if loop.variable not in symbols_in(store.target.offset)]
+
+
+def cut(body: Sequence[Statement]) -> list[Statement]:
+    return [part for each in body for part in (_cut(each) if isinstance(each, Loop) else [each])]
+
+
+def _cut(nest: Loop) -> list[Statement]:
+    """Only fusion makes a nest imperfect, and it has shown that the parts may run apart."""
+    band = band_of(nest)
+    runs = itertools.groupby(band[-1].body, lambda each: isinstance(each, Store) or each)
+    parts = [list(run) for _, run in runs]
+    if len(parts) == 1 or _suits_rows(band):
+        return _with_columns_apart(nest)
+    return [each for part in parts for each in cut(around(band, part))]
+
+
+def _suits_rows(band: list[Loop]) -> bool:
+    body = band[-1].body
+    if any(isinstance(each, Product) for each in statements(body)):
+        return False
+    is_busy = trips(band) >= ENOUGH_ROWS or estimate(work(body)) <= BRIEF_ROW
+    return is_busy and all(isinstance(each, Store) or is_sweep(each) for each in body)
+
+
+def _leaves(nest: Loop, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[tuple[Loop, ...], Store]]:
+    for each in nest.body:
+        if isinstance(each, Loop):
+            yield from _leaves(each, (*outer, nest))
+        elif isinstance(each, Store):
+            yield (*outer, nest), each
+
+
+def _with_columns_apart(nest: Loop) -> list[Statement]:
+    """Among work by rows, a sum over the rows would have all threads queue for a few addresses."""
+    leaves, touched = list(_leaves(nest)), accesses([nest])
+    ways = {
+        (loops, tuple(reduced))
+        for loops, store in leaves
+        if 0 < len(reduced := reduced_by(store, loops)) < len(loops)
+    }
+    band, is_perfect = band_of(nest), is_sweep(nest)
+    if not is_free(nest) or (len(ways) <= 1 and is_perfect):
+        return [nest]
+    columns: dict[tuple[tuple[Loop, ...], Symbol | None], list[Statement]] = {}
+    for number, (loops, store) in enumerate(leaves):
+        reduced, total = reduced_by(store, loops), store.target.buffer
+        overwritten = {later.target.buffer for _, later in leaves[number + 1 :]} - {total}
+        is_by_rows = is_perfect and loops[-1] in reduced  # which the mapping then follows
+        if (
+            trips([loop for loop in reduced if loop in band]) >= FEWEST_CONTENDERS
+            and len(reduced) < len(loops)
+            and not is_by_rows
+            and estimate(total.size) <= MOST_COLUMNS
+            and only_combine(touched[total])
+            and overwritten.isdisjoint(accesses([store]))
+        ):
+            loops[-1].body.remove(store)
+            columns.setdefault((loops, reduced[-1].variable), []).append(store)
+    apart = [each for (loops, _), stores in columns.items() for each in around(loops, stores)]
+    return [*_without_empty_loops([nest]), *apart]
+
+
+def _without_empty_loops(body: list[Statement]) -> list[Statement]:
+    for loop in (each for each in body if isinstance(each, Loop)):
+        loop.body = _without_empty_loops(loop.body)
+    return [each for each in body if not isinstance(each, Loop) or each.body]
+
+
+def with_parallel_scatters(body: Sequence[Statement]) -> list[Statement]:
+    return [part for each in body for part in _scatter(each)]
+
+
+def _scatter(nest: Statement) -> list[Statement]:
+    """Of equal indices the last must win. So each first bids for its element with its turn."""
+    band = band_of(nest) if isinstance(nest, Loop) else []
+    stores = [each for each in (band[-1].body if band else ()) if isinstance(each, Store)]
+    targets = {each.target.buffer for each in stores}
+    if (
+        len(targets) != 1
+        or len(stores) < len(band[-1].body)
+        or any(each.combine or not each.target.indirect for each in stores)
+        or (target := targets.pop()).role is Role.GROWING
+        or trips(band) <= LONGEST_SERIAL_SCATTER
+    ):
+        return [nest]
+    winners = replace(target, dtype=INT, role=Role.SCRATCH)
+    point: Dim = 0
+    for loop in band:
+        point, loop.is_vector = point * loop.extent + loop.variable.size, True
+    steps: list[list[Statement]] = [[], [], []]
+    for number, store in enumerate(stores):
+        winner = Element(winners, store.target.offset, store.target.indirect)
+        turn = Index(point * len(stores) + number)
+        steps[0].append(Store(winner, Literal(0, INT), position=store.position))
+        steps[1].append(Store(winner, turn, el.maximum, store.position))
+        steps[2].append(Choice(apply(el.equal, winner, turn, dtype=BOOL), ([store], [])))
+    return [each for step in steps for each in around(band, step)]

@@ -1,0 +1,66 @@
+"""Device arrays: CuPy's, in a GPU's memory. CuPy is imported only when a GPU is asked for."""
+
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import PijitError
+
+
+def device_class() -> type | None:
+    """None until someone has imported CuPy."""
+    return getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def is_on_device(thing: Any) -> bool:
+    return "cupy" in sys.modules and type(thing) is device_class()
+
+
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray) or is_on_device(thing)
+
+
+def module_of(thing: Any) -> Any:
+    """The one that makes arrays where this one is."""
+    return np if type(thing) is np.ndarray or not is_on_device(thing) else sys.modules["cupy"]
+
+
+def as_array(thing: Any) -> Any:
+    return thing if type(thing) is np.ndarray or is_on_device(thing) else np.asarray(thing)
+
+
+def address_of(array: Any) -> int:
+    return int(array.data.ptr if is_on_device(array) else array.__array_interface__["data"][0])
+
+
+def to_host(thing: Any) -> Any:
+    """It waits for the current stream."""
+    return thing.get() if is_on_device(thing) else thing
+
+
+def copy_beside(like: Any, data: Any, dtype: Any = None) -> Any:
+    """A new array in C order, on the host or on the device as `like` is."""
+    module = module_of(like)
+    return module.array(to_host(data) if module is np else data, dtype, order="C")
+
+
+def cupy() -> Any:
+    try:
+        return sys.modules.get("cupy") or importlib.import_module("cupy")
+    except ImportError as error:
+        raise PijitError(
+            "a GPU needs CuPy, which cannot be imported; run `pip install pijit[cuda12]`, "
+            f"or `pijit[cuda13]` for CUDA 13 ({str(error).strip()})"
+        ) from error
+
+
+def require_gpu() -> None:
+    runtime = cupy().cuda.runtime
+    try:
+        problem = None if runtime.getDeviceCount() else "CUDA sees no device"
+    except runtime.CUDARuntimeError as error:
+        problem = str(error)
+    if problem:
+        raise PijitError(f"no NVIDIA GPU can be used ({problem}); see `pijit doctor`")

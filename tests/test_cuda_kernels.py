@@ -1,0 +1,88 @@
+"""Each kind of CUDA kernel, and the CuPy stage, against NumPy."""
+
+import cuda_samples
+import gpu
+import numpy as np
+import pytest
+from oracle import assert_same
+
+import pijit
+from pijit._trees import leaves
+from pijit._wrapper import dispatcher_of
+from pijit.executor.cuda import compiler, graphs
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+# What shows that a sample was mapped as its name says.
+SIGNS = {
+    "more_items_than_threads": [", 2048, 256, "],
+    "rows_of_each_width": ["pj_across<8>", "pj_across<32>", "pj_across<256>", "__shared__"],
+    "rows_too_long_for_shared_memory": ["500*team"],
+    "few_long_rows_and_columns": ["chunk * 256 + lane", "chunk * 1 + 0", "pj_atomic_add"],
+    "sums_both_ways": ["pj_across<256>", "chunks"],
+    "atomics_on_single_bytes": ["pj_atomic<int8_t>", "pj_atomic<uint8_t>"],
+    "gathers_and_scatters_with_equal_indices": ["pj_atomic_add", "pj_atomic<int64_t>"],
+    "scans_and_masks": ["run.call("],
+    "products_in_batches": ["run.product(", "in range(2):"],
+    "a_stencil_in_place": ["run.end_trip()"],
+    "independent_trips": ["? 0 : 600;", "? 0 : 700;", "goto done"],
+    "a_recurrence_in_one_thread": ["PJ_KERNEL(1)", "while ("],
+    "a_loop_that_the_device_ends": ["run.fetch(", "run.reserve("],
+}
+
+
+@pytest.mark.parametrize("name", cuda_samples.KERNELS)
+def test_kernels(name):
+    function, make = cuda_samples.KERNELS[name]
+    expected = leaves(function(*make()))
+    for results in gpu.on_both_stages(pijit.jit, function, *make()):
+        assert_same(leaves(results), expected, ulps=100, scale=1)
+
+
+@pytest.mark.parametrize("name", SIGNS)
+def test_mapping(name):
+    function, make = cuda_samples.KERNELS[name]
+    jitted = pijit.jit(function, backend="numpy")
+    jitted(*make())
+    sources = compiler.sources_of(
+        graphs.for_kernels(dispatcher_of(jitted).variants[0].runner.graph)
+    )
+    text = sources.cuda + sources.driver
+    assert [sign for sign in SIGNS[name] if sign not in text] == [], text
+
+
+def test_symbolic_sizes():
+    def function(x):
+        centred = x - x.mean(axis=1, keepdims=True)
+        return (
+            centred.sum(axis=0),
+            (centred**2).max(axis=1),
+            centred.T @ x,
+            x[x[:, 0] > 9].T @ x[:0],
+        )
+
+    jitted = pijit.jit(function, wait=True, fullgraph=True)
+    for shape in [(3, 4), (5, 6), (300, 41), (2, 90)]:
+        x = np.random.default_rng(0).normal(size=shape)
+        assert_same(gpu.resident(jitted)(x), function(x), scale=300)
+    assert (pijit.stats(jitted).graphs, pijit.stats(jitted).native_calls) == (2, 4)
+
+
+@np.errstate(all="ignore")
+def test_every_operation_on_special_values():
+    function, operands = cuda_samples.every_operation, cuda_samples.operands()
+    jitted = pijit.jit(function, wait=True, fullgraph=True)
+    results = zip(gpu.resident(jitted)(*operands), function(*operands), strict=True)
+    for operation, (found, expected) in zip(cuda_samples.OPERATIONS, results, strict=True):
+        print(operation)
+        assert_same(found, expected, ulps=200, scale=1)
+    assert pijit.stats(jitted).native_calls
+
+
+def test_complex_numbers_stay_on_cupy():
+    def function(x):
+        return np.sum(np.abs(np.fft.irfft(np.fft.rfft(x) * 1j)) ** 3)
+
+    x, gradient = np.sin(np.arange(16.0)), pijit.grad(function, wait=True, fullgraph=True)
+    assert_same(gpu.resident(gradient)(x), pijit.grad(function, backend="numpy")(x), scale=10)
+    assert not pijit.stats(gradient).compiles
