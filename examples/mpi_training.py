@@ -80,8 +80,14 @@ def plot(losses, path):
     figure.savefig(path)
 
 
-def main():
+def read_digits():
     from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return digits.data / 16, digits.target
+
+
+def main():
     from tqdm import trange
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -89,8 +95,8 @@ def main():
     parser.add_argument("--plot", default="mpi_training.png")
     options = parser.parse_args()
 
-    rng, digits = np.random.default_rng(0), load_digits()  # one seed, so the ranks agree
-    images, labels = digits.data / 16, digits.target
+    images, labels = MPI.COMM_WORLD.bcast(read_digits() if RANK == 0 else None)
+    rng = np.random.default_rng(0)  # one seed, so the ranks agree
     test, rest = np.split(rng.permutation(len(images)), [TEST_IMAGES])
     layers = make_layers(rng, [64, 96, 96, 10])
     with mpi.data_parallel(layers, bucket_bytes=100_000):
