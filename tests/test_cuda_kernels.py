@@ -25,7 +25,7 @@ SIGNS = {
     "scans_and_masks": ["run.call("],
     "products_in_batches": ["run.product(", "in range(2):"],
     "a_stencil_in_place": ["run.end_trip()"],
-    "independent_trips": ["? 0 : 600;", "? 0 : 700;", "goto done"],
+    "independent_trips": ["? 0 : 80;", "? 0 : 300;", "goto done"],
     "a_recurrence_in_one_thread": ["PJ_KERNEL(1)", "while ("],
     "a_loop_that_the_device_ends": ["run.fetch(", "run.reserve("],
 }

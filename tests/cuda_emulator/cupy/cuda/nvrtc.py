@@ -48,7 +48,8 @@ def compileProgram(prog, options):
     command += ["-include", Path(_machine.__file__).with_name("shim.h")]
     with tempfile.TemporaryDirectory() as folder:
         command += [*_SANITIZERS * _machine.IS_SANITIZED, "-o", f"{folder}/m.so", "-x", "c++", "-"]
-        done = subprocess.run([*command, "-lm"], input=source, capture_output=True, text=True)
+        command += ["-lm", *["-lubsan"] * _machine.IS_SANITIZED]
+        done = subprocess.run(command, input=source, capture_output=True, text=True)
         prog.log = done.stderr
         if done.returncode:
             raise NVRTCError("NVRTC_ERROR_COMPILATION")
