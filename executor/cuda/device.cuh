@@ -29,6 +29,7 @@ typedef bool _Bool;
 #define __builtin_fmod(x, y) fmod((double)(x), (double)(y))
 #define __builtin_copysign(x, y) copysign((double)(x), (double)(y))
 #define __builtin_constant_p(x) 1 /* nothing is gained by looking at a divisor */
+#define __builtin_ctzll(x) (__ffsll(x) - 1)
 #define __builtin_fabsf fabsf
 #define __builtin_sqrtf sqrtf
 #define __builtin_floorf floorf

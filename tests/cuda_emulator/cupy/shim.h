@@ -5,6 +5,7 @@
 #define __launch_bounds__(threads)
 #define __shared__ static /* blocks run one after the other */
 #define memcpy __builtin_memcpy
+#define __ffsll __builtin_ffsll
 
 #define UNARY(name) double name(double); float name##f(float);
 #define BINARY(name) double name(double, double); float name##f(float, float);
