@@ -53,13 +53,14 @@ def test_the_six_programs_and_their_gradients_compile():
 def test_each_operation_and_each_kind_of_kernel_compiles():
     run("""
     import cuda_samples
+    UNKNOWN = 999  # to NVRTC, which then stops at PTX and takes half the time
     everything = pijit.jit(cuda_samples.every_operation, backend="numpy", fullgraph=True)
     with np.errstate(all="ignore"):
-        compile_for_a_gpu(everything, *cuda_samples.operands())
+        compile_for_a_gpu(everything, *cuda_samples.operands(), architecture=UNKNOWN)
     shapes = cuda_samples.KERNELS.values()
     together = pijit.jit(lambda calls: [f(*args) for f, args in calls], backend="numpy")
     calls = [(function, make()) for function, make in shapes]
-    assert b".target sm_" in compile_for_a_gpu(together, calls, architecture=999)  # from the future
+    assert b".target sm_" in compile_for_a_gpu(together, calls, architecture=UNKNOWN)
     """)
 
 
