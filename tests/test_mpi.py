@@ -116,6 +116,16 @@ FAILURES = {
         mpi.allreduce(1)
         """,
     ),
+    "in a pass that nobody waits for": (
+        "ZeroDivisionError",
+        """
+        def culprit(gradient):
+            return mpi.allreduce(gradient * (1 // (1 - rank)))
+        w = pijit.Tensor(np.ones(40_000), requires_grad=True)
+        w.register_hook(culprit)
+        w.sum().backward()
+        """,
+    ),
 }
 
 

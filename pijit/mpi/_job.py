@@ -1,5 +1,6 @@
 """What a process does differently as one rank of a job."""
 
+import atexit
 import ctypes
 import os
 import sys
@@ -10,6 +11,7 @@ from mpi4py import MPI
 
 from pijit import _settings
 from pijit.executor.c import loader
+from pijit.executor.queues import RUN
 
 _BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS")
 LAST_WORDS = 0.2  # seconds for the launcher to pass the output on, which an abort cuts short
@@ -36,6 +38,16 @@ def join() -> None:
             MPI.COMM_WORLD.Abort(1)
 
     sys.excepthook = show_and_abort
+    atexit.register(_end_if_backward_failed)
+
+
+def _end_if_backward_failed() -> None:
+    """Nobody has asked for its gradients, but other ranks may wait for its messages."""
+    RUN.drain()
+    try:
+        RUN.raise_pending_error()
+    except Exception as error:  # noqa: BLE001 - it is shown, and ends the job
+        end_with(error)
 
 
 def end_with(error: BaseException) -> None:

@@ -20,6 +20,7 @@ def _carries(send: Callable[..., Any]) -> Callable[..., Any]:
 
     def transport(x: Any, comm: Any, *numbers: Any, ranks: int, **layout: Any) -> Any:
         RUN.drain()  # a hook of an earlier backward pass may have messages to send first
+        RUN.raise_pending_error()  # if it failed, the other ranks still wait for those
         result = send(MPI.Comm.f2py(comm), np.asarray(x, order="C"), *map(int, numbers), **layout)
         return result if result.ndim else result[()]
 

@@ -366,6 +366,14 @@ def check_backward_beside_the_callers_collectives():
     assert_close(w.grad, np.full(w.shape, 3.0 * SIZE))
 
 
+def check_nothing_is_sent_after_a_failed_pass():
+    w = pijit.Tensor(np.ones(40_000), requires_grad=True)  # enough for the run queue
+    w.register_hook(lambda gradient: 1 // 0)
+    np.sum(w * 2).backward()
+    with raises(ZeroDivisionError, "by zero"):
+        mpi.allreduce(1.0)
+
+
 def check_custom_rules():
     total = pijit.custom_vjp(mpi.allreduce, lambda x, out, dout: (mpi.allreduce(dout),))
     copied = pijit.custom_vjp(lambda x: x * 1, lambda x, out, dout: (mpi.allreduce(dout),))
