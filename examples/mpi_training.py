@@ -19,6 +19,8 @@ import pijit
 from pijit import mpi
 
 BATCH, RATE, TEST_IMAGES = 128, 0.3, 450
+WIDTHS = 64, 96, 96, 10
+BUCKET_BYTES = 50_000  # the first layer, whose gradients come last, then has a bucket to itself
 
 RANK, RANKS = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 SHARES = mpi.Layout((RANKS,), (0,))
@@ -98,8 +100,8 @@ def main():
     images, labels = MPI.COMM_WORLD.bcast(read_digits() if RANK == 0 else None)
     rng = np.random.default_rng(0)  # one seed, so the ranks agree
     test, rest = np.split(rng.permutation(len(images)), [TEST_IMAGES])
-    layers = make_layers(rng, [64, 96, 96, 10])
-    with mpi.data_parallel(layers, bucket_bytes=100_000):
+    layers = make_layers(rng, WIDTHS)
+    with mpi.data_parallel(layers, bucket_bytes=BUCKET_BYTES):
         losses = [
             train_step(layers, images, labels, rng.choice(rest, BATCH), RATE)
             for _ in trange(options.steps, desc="training", disable=RANK > 0)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from pathlib import Path
 
 import numpy as np
 from harness import RANK, SIZE, WORLD, assert_close, sent
@@ -16,6 +17,17 @@ BACKEND = "c" if (SIZE, RANK) == (3, 1) else "numpy"
 def assert_equal_to_rounding(found, expected):
     scale = np.abs(expected).max()
     assert_close(found / scale, expected / scale, 1e-12)
+
+
+def check_the_training_examples_buckets():
+    import mpi_training as training
+
+    layers = training.make_layers(np.random.default_rng(0), training.WIDTHS)
+    with mpi.data_parallel(layers, bucket_bytes=training.BUCKET_BYTES) as averaging:
+        buckets = averaging._start()._buckets
+    assert set(buckets[-1].slots) == {each._slot for each in layers[0]}  # the others leave sooner
+    sizes = ", ".join(f"{bucket.buffer.nbytes:,}" for bucket in buckets)
+    assert f"| {sizes} and 8 |" in (Path(__file__).parents[2] / "docs/mpi.md").read_text()
 
 
 def check_the_heat_example():
