@@ -79,6 +79,20 @@ def test_every_operation_on_special_values():
     assert pijit.stats(jitted).native_calls
 
 
+@np.errstate(all="ignore")
+def test_division_on_cupy_is_numpys():
+    def function(*arrays):
+        divisions = np.floor_divide, np.remainder, np.fmod
+        return [f(a, b) for x in arrays for a, b in [(x[:, None], x), (1, x)] for f in divisions]
+
+    floats = np.array([0.0, -0.0, 0.1, -0.1, 1.0, -7.0, 1e17, np.inf, -np.inf, np.nan])
+    arrays = floats, floats.astype(np.float32), np.array([0, 2, -7, 2**62 + 1, -(2**62) - 1])
+    jitted = pijit.jit(function, backend="numpy", fullgraph=True)
+    for found, expected in zip(gpu.resident(jitted)(*arrays), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+        assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
+
+
 def test_complex_numbers_stay_on_cupy():
     def function(x):
         return np.sum(np.abs(np.fft.irfft(np.fft.rfft(x) * 1j)) ** 3)

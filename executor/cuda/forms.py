@@ -43,6 +43,31 @@ def _special(name: str) -> Form:
     return form
 
 
+def _fmod(cupy: Any, a: Any, b: Any) -> Any:
+    """CuPy's takes integers through doubles."""
+    if a.dtype.kind == "f":
+        return cupy.fmod(a, b)
+    rest = cupy.remainder(a, b)
+    return cupy.where((rest != 0) & (cupy.less(a, 0) != (b < 0)), rest - b, rest)
+
+
+def _remainder(cupy: Any, a: Any, b: Any) -> Any:
+    """CuPy's, like its `//`, starts from the rounded quotient: it has `1 // 0.1` as 10, not 9."""
+    if a.dtype.kind != "f":
+        return cupy.remainder(a, b)
+    rest = cupy.fmod(a, b)
+    return cupy.copysign(cupy.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), b)
+
+
+def _floor_divide(cupy: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        return cupy.floor_divide(a, b)
+    rest, quotient = cupy.fmod(a, b), cupy.divide(a, b)
+    nearly = cupy.subtract(a, rest) / b - ((rest != 0) & ((rest < 0) != (b < 0)))
+    whole = (below := cupy.floor(nearly)) + (nearly - below > 0.5)
+    return cupy.where(cupy.equal(b, 0), quotient, cupy.copysign(whole, quotient))
+
+
 def _add_window(cupy: Any, total: Any, update: Any, starts: Any, steps: Any) -> Any:
     total = total.copy()
     window = move.window.numpy(total, starts, steps, update.shape)
@@ -133,6 +158,9 @@ FORMS: dict[Primitive, Form] = {
         )
     },
     PRIMITIVES["irfft"]: _transform("irfft"),
+    el.fmod: _fmod,
+    el.remainder: _remainder,
+    el.floor_divide: _floor_divide,
     el.where: _named("where"),
     el.mul_zero: lambda cupy, x, y: cupy.where((x == 0) | (y == 0), x.dtype.type(0), x * y),
     el.real_part: lambda cupy, z: z.real,

@@ -1,7 +1,8 @@
 """A stand-in for the part of CuPy that pijit and its tests use, for machines with no GPU.
 
 It has CuPy's awkward sides: no array turns into NumPy's by itself or mixes with one, a reduction
-gives an array without axes, array indices wrap around, and of equal indices any one wins.
+gives an array without axes, array indices wrap around, and of equal indices any one wins. Its
+`//` and `%` start from the rounded quotient.
 """
 
 import math
@@ -245,22 +246,40 @@ def _without_errors(function):
     return _lifted(call)
 
 
+def _floor_divide(a, b, **out):
+    is_float = np.result_type(a, b).kind == "f"
+    return np.floor(a / b, **out) if is_float else np.floor_divide(a, b, **out)
+
+
+def _remainder(a, b, **out):
+    is_float = np.result_type(a, b).kind == "f"
+    return np.subtract(a, np.floor(a / b) * b, **out) if is_float else np.remainder(a, b, **out)
+
+
+def _fmod(a, b):
+    """Integers go through doubles."""
+    dtype = np.result_type(a, b)
+    rest = np.fmod(a, b, dtype=float)
+    return (rest if dtype.kind == "f" else np.where(b == 0, 0, rest)).astype(dtype)
+
+
 def _namespace(module, names, lift=_lifted):
     return {name: lift(getattr(module, name)) for name in names.split()}
 
 
 _UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 fabs
-    floor floor_divide fmax fmin fmod greater greater_equal hypot invert isfinite isinf isnan
+    floor fmax fmin greater greater_equal hypot invert isfinite isinf isnan
     left_shift less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or
     logical_xor matmul maximum minimum multiply negative not_equal positive power reciprocal
-    remainder right_shift rint sign sin sinh sqrt square subtract tan tanh trunc"""
+    right_shift rint sign sin sinh sqrt square subtract tan tanh trunc"""
 _FUNCTIONS = """arange argsort broadcast_to concatenate cumsum empty empty_like eye mean ones
     ravel reshape round searchsorted sort stack sum transpose triu where zeros zeros_like"""
 globals().update(_namespace(np, _UFUNCS, ufunc), **_namespace(np, _FUNCTIONS))
 globals().update(
     _namespace(np, "may_share_memory ndim result_type shape shares_memory size", _about_memory)
 )
+floor_divide, remainder, fmod = map(ufunc, (_floor_divide, _remainder, _fmod))
 copyto = _lifted(np.copyto, writes_first=True)
 flatnonzero = _lifted(np.flatnonzero, waits=True)
 fft = types.SimpleNamespace(**_namespace(np.fft, "fft ifft rfft irfft"))
