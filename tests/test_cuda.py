@@ -246,6 +246,14 @@ def test_tensors_and_their_gradients_stay_on_the_device(cupy):
             w[cupy.asarray([4])]
 
 
+def test_a_broadcast_tensor_adds_up_its_gradient_after_a_write_to_its_base(cupy):
+    leaf = pijit.Tensor(cupy.arange(3.0), requires_grad=True)
+    rows = np.broadcast_to(base := leaf * 1, (4, 3))
+    base[0] = 5.0
+    rows.sum().backward()
+    assert leaf.grad.tolist() == [0, 4, 4]
+
+
 def test_a_training_step_waits_for_nothing(cupy, machine):
     w, loss = pijit.Tensor(cupy.asarray(np.ones(50_000)), True), pijit.jit(energy, wait=True)
     loss(w).backward()

@@ -81,7 +81,9 @@ class Patch(NamedTuple):
         total = module.zeros(part.shape, part.dtype) if total is None else _in_c_order(total)
         target = part.within(total)
         if part.may_repeat:
-            module.add.at(target, part.key, self.values)
+            needs_indices = part.key is ... and is_on_device(target)  # or CuPy uses no atomics
+            key = module.arange(len(target)) if needs_indices else part.key
+            module.add.at(target, key, self.values)
         else:
             target[part.key] += self.values
         return total

@@ -214,7 +214,14 @@ class ufunc:
         if self._function not in (np.add, np.maximum) or a.dtype.char not in "ifdIL":
             raise TypeError(f"cupy.{self._function.__name__}.at does not support {a.dtype}")
         key = _wrapped_around(indices, a.shape)
-        _lifted(lambda host, values: self._function.at(host, key, values), writes_first=True)(a, b)
+
+        def update(host, values):
+            if any(isinstance(item, np.ndarray) for item in key):
+                self._function.at(host, key, values)
+            else:  # only index arrays get atomics
+                host[key] = self._function(host[key], values)
+
+        _lifted(update, writes_first=True)(a, b)
 
 
 def array(obj, dtype=None, copy=True, order="K"):
