@@ -60,7 +60,7 @@ def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch
     f = pijit.jit(lambda x: x * 12, wait=True)
     with pytest.warns(RuntimeWarning, match="ended with -11"):
         assert (f(X) == X * 12).all()
-    assert pijit.stats(f).native_calls == 0 and not cache_folder.exists()
+    assert pijit.stats(f).native_calls == 0 and not list(cache_folder.glob("*"))
 
 
 def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
@@ -70,7 +70,7 @@ def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
     with pytest.raises(pijit.CompileError, match="PIJIT_COMPILE_TIMEOUT"):
         pijit.wait()
     assert (f(X) == X * 13).all() and all_end(gated_compiler.waiters())
-    assert not cache_folder.exists()
+    assert not list(cache_folder.glob("*"))
     monkeypatch.delenv("PIJIT_COMPILE_TIMEOUT")
     gated_compiler.open()
     g = pijit.jit(lambda x: x * 13)

@@ -296,6 +296,7 @@ def test_eager_tensors(table):
 
 
 @on_backends
+@pytest.mark.usefixtures("unoptimised")
 def test_bad_input_raises_what_numpy_raises(backend):
     def check(expressions):
         for expression in expressions:

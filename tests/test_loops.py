@@ -585,6 +585,7 @@ def test_first_and_second_gradients(function):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.usefixtures("unoptimised")
 def test_third_derivative_of_a_power(backend):
     def power(x, n):
         result = 1

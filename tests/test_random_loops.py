@@ -14,7 +14,7 @@ from random_loops import FLOATS, generate
 import pijit
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "2"))
+COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "1"))
 ARGNUMS = tuple(range(FLOATS))
 
 

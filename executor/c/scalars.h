@@ -42,7 +42,7 @@ static __attribute__((const, noinline, unused)) int64_t pj_any_quotient(int64_t 
 }
 PJ_INLINE int64_t pj_floordiv(int64_t a, int64_t b) {
     if (!__builtin_constant_p(b)) return pj_any_quotient(a, b);
-    return b > 0 && !(b & (b - 1)) ? a >> __builtin_ctzll(b) : pj_quotient(a, b);
+    return b > 0 && !(b & (b - 1)) ? (a & -b) / b : pj_quotient(a, b);
 }
 
 /* NumPy gives 0 and warns; the status flag carries the warning. */
