@@ -39,7 +39,7 @@ lint: $(VENV)/has-lint
 	cd build/typecheck && $(abspath $(BIN))/lint-imports --no-logo --config $(CURDIR)/pyproject.toml
 
 bench: $(VENV)/has-bench
-	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax
+	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax,numba
 	$(BIN)/python benchmarks/overheads.py
 
 $(BIN)/python:
