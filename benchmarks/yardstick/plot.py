@@ -29,7 +29,7 @@ def main() -> None:
         labels = [f"{ratio:.2f}x {peer}" for ratio, peer in zip(ratios, peers, strict=True)]
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", xlim=(0.08, 30), xlabel="speed against the fastest peer")
+        axes.set(xscale="log", xlim=(0.04, 30), xlabel="speed against the fastest peer")
         axes.set_xticks([0.25, 0.5, 1, 2, 4, 8], ["¼", "½", "1", "2", "4", "8"])
         axes.set_title(f"{report.TITLES[mode]}: {geometric_mean(ratios):.2f}x")
         axes.minorticks_off()
