@@ -47,9 +47,9 @@ def relax(x, steps):
 gradient, x = pijit.grad(relax, wait=True), np.ones(5_000_000)
 gradient(x, 5), gradient(x, 6)
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, -1))
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**28, -1))
 try:
-    gradient(x, 2500)
+    gradient(x, 900)
 except MemoryError:
     print("refused", np.allclose(gradient(x, 1), np.cos(x)), pijit.stats(gradient).native_calls)
 """
