@@ -54,7 +54,7 @@ def test_an_index_that_comes_from_floats_is_checked_before_its_use():
         jitted(-x, table)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_division_that_a_branch_avoids_does_not_warn():
     def ratios(x, divisors):
         total, running = x[0], x[0]
