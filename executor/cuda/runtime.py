@@ -14,6 +14,7 @@ from pijit.executor.cuda.clock import Clock
 from pijit.executor.cuda.replay import Launch, Launcher
 from pijit.executor.cuda.stored import Build
 from pijit.ir.graph import PRIMITIVES
+from pijit.ir.sizes import OPAQUE_FUNCTIONS
 from pijit.ir.types import DTYPES
 
 LAUNCHES_IN_A_RUN = 64  # of a loop, to the end of a trip
@@ -34,7 +35,7 @@ def _driver(source: str) -> Callable[..., tuple[Any, ...]]:
     scope: dict[str, Any] = {dtype.name: dtype.type for dtype in DTYPES} | {
         "np": np,
         "bits": _bits,
-        "floordiv": lambda top, bottom: top // bottom if bottom else 0,
+        "floordiv": OPAQUE_FUNCTIONS["floordiv"],
         "ops": {name: primitive.numpy for name, primitive in PRIMITIVES.items()},
     }
     exec(compile(source, "<pijit driver>", "exec"), scope)
