@@ -8,6 +8,8 @@ import numpy as np
 
 from pijit._errors import PijitError
 
+HOW_TO_INSTALL = 'run `pip install "pijit[cuda12]"`, or `"pijit[cuda13]"` for CUDA 13'
+
 
 def device_class() -> type | None:
     """None until someone has imported CuPy."""
@@ -51,8 +53,7 @@ def cupy() -> Any:
         return sys.modules.get("cupy") or importlib.import_module("cupy")
     except ImportError as error:
         raise PijitError(
-            "a GPU needs CuPy, which cannot be imported; run `pip install pijit[cuda12]`, "
-            f"or `pijit[cuda13]` for CUDA 13 ({str(error).strip()})"
+            f"a GPU needs CuPy, which cannot be imported; {HOW_TO_INSTALL} ({str(error).strip()})"
         ) from error
 
 

@@ -39,7 +39,8 @@ def chosen_cupy():
     if not is_real():
         if sys.platform != "linux" or not shutil.which("g++"):
             pytest.skip("needs an NVIDIA GPU, or Linux and g++ for the emulator")
-        for name in [name for name in sys.modules if name.split(".")[0] in ("cupy", "cupyx")]:
+        emulated = {folder.name for folder in EMULATOR.iterdir()}
+        for name in [name for name in sys.modules if name.split(".")[0] in emulated]:
             del sys.modules[name]
         sys.path.insert(0, str(EMULATOR))
         pijit.wait()

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import sys
 import threading
 
 import gpu
@@ -11,6 +12,7 @@ from behaviour import opaque
 from oracle import assert_same
 
 import pijit
+from pijit.executor.cuda import blas
 from pijit.executor.queues import GENERATE
 
 X = np.linspace(0.1, 2, 1000)
@@ -100,6 +102,38 @@ def test_a_loop_is_replayed_on_the_callers_stream_and_waits_for_nothing(cupy, ma
     machine.host_clock.update(machine.block_at(u.data.ptr).write)
     other.synchronize()
     assert_same(u.get(), expected, ulps=1000)
+
+
+def test_a_loop_with_products_is_replayed_whole_and_so_is_its_gradient(cupy, machine):
+    def recur(weights, state, steps):
+        for _ in range(steps):
+            state = np.tanh(state @ weights)
+        return state.sum()
+
+    weights, state = np.sin(X[:400]).reshape(20, 20) / 9, X[:160].reshape(8, 20)
+    for transform in (pijit.jit, pijit.grad):
+        made, counts = transform(recur, wait=True), []
+        for steps in (200, 400):
+            with cupy.cuda.Stream(non_blocking=True):
+                arguments = gpu.up((weights, state, steps))
+                for _ in range(4):
+                    machine.counts.clear()
+                    found = made(*arguments)
+                counts.append(machine.counts["launches"] + machine.counts["products"])
+                assert machine.counts["replays"] and not machine.counts["waits"]
+                expected = transform(recur, backend="numpy")(weights, state, steps)
+                assert_same(gpu.down(found), expected, ulps=1000, scale=1)
+        assert max(counts) < 10, counts
+
+
+def test_without_the_bindings_of_cublas_a_graph_stays_on_cupy(cupy, monkeypatch, unwarned):
+    monkeypatch.delenv("PIJIT_STRICT")
+    monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
+    blas.bindings.cache_clear()
+    jitted = pijit.jit(energy, wait=True)
+    with pytest.warns(Warning, match="stays on CuPy.*nvmath-python"):
+        assert_same(gpu.resident(jitted)(X), energy(X))
+    assert not pijit.stats(jitted).native_calls
 
 
 def test_pythons_numbers_steer_the_driver_without_a_wait(cupy, machine):

@@ -68,7 +68,7 @@ def test_each_operation_and_each_kind_of_kernel_compiles():
 def test_the_emulator_has_no_name_that_cupy_lacks():
     """Nor a method whose parameters differ, where the real one's can be read."""
     survey = """
-        import contextlib, inspect, json, re, types, cupy
+        import contextlib, inspect, json, re, types, cupy, nvmath.bindings.cublas
         def parameters(thing):
             if head := re.match(r"\\w+\\((.*)\\)", getattr(thing, "__doc__", None) or ""):
                 return [re.findall(r"\\w+", each.split("=")[0])[-1:] for each in head[1].split(",")]
@@ -76,22 +76,24 @@ def test_the_emulator_has_no_name_that_cupy_lacks():
                 return [[name] for name in inspect.signature(thing).parameters]
     """
     listing = """
-        found, pending = {}, [("cupy", cupy)]
+        found, pending = {}, [("cupy", cupy), ("nvmath.bindings.cublas", nvmath.bindings.cublas)]
         for path, owner in pending:
             for name, thing in vars(owner).items():
                 is_inner = isinstance(thing, types.ModuleType | type | types.SimpleNamespace)
                 home = getattr(thing, "__module__", None) or getattr(thing, "__name__", "cupy")
-                if name[0] == "_" or name in ("counts", "local", "Fault") or "cublas" in name[:6]:
+                if name[0] == "_" or name in ("counts", "local", "Fault") or thing is cupy:
                     continue
                 if is_inner and home.startswith("cupy"):
                     pending.append((f"{path}.{name}", thing))
                 elif not is_inner:
-                    is_plain = type(thing) is types.FunctionType and thing.__name__ == name
+                    is_plain = type(thing) is types.FunctionType
+                    is_plain = is_plain and (thing.__name__ == name or "cublas" in path)
                     found[f"{path}.{name}"] = parameters(thing) if is_plain else []
         print(json.dumps(found))
     """
     found = json.loads(processes.run(survey + listing, PYTHONPATH=str(gpu.EMULATOR)).stdout)
     assert {"cupy.cuda.Stream.begin_capture", "cupy.linalg.svd"} <= found.keys()
+    assert len(found["nvmath.bindings.cublas.dgemm_strided_batched"]) == 18
     comparison = f"""
         for path, emulated in {found}.items():
             real = eval(path)

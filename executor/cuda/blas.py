@@ -1,44 +1,75 @@
-"""Matrix products by cuBLAS, on the current stream and in the operands' full precision."""
+"""Matrix products by cuBLAS, in the operands' full precision.
 
-from typing import Any
+CuPy's wrappers refuse a stream that is being captured, so these call the bindings beneath them.
+"""
+
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit import _devices
+from pijit._errors import CompileError
 
 # A batch gives each product a few blocks. Alone, a deep product is also split along its depth.
 DEEP, FEW_PRODUCTS = 8192, 64
 
-Matrix = tuple[
-    int, int, int, int
-]  # its address; strides of rows, columns and the batch, in elements
+# Its address; and the strides of its rows, its columns and the batch, in elements.
+Matrix = tuple[int, int, int, int]
+
+_ONE_AND_ZERO = {kind: np.array([1, 0], kind) for kind in (np.float32, np.float64)}
 
 
-def multiply(
+@functools.cache
+def bindings() -> Any:
+    try:
+        return importlib.import_module("nvmath.bindings.cublas")
+    except ImportError as error:
+        raise CompileError(f"cuBLAS is called through nvmath-python: {error}") from error
+
+
+class Gemm(NamedTuple):
+    routine: str
+    handle: int  # CuPy's, for this thread and device
+    arguments: tuple[int, ...]
+
+    def enqueue(self, stream: Any) -> None:
+        cublas, current = bindings(), _devices.cupy().cuda.get_current_stream()
+        cublas.set_stream(self.handle, (stream or current).ptr)
+        try:
+            getattr(cublas, self.routine)(self.handle, *self.arguments)
+        finally:
+            if stream:  # which the handle outlives
+                cublas.set_stream(self.handle, current.ptr)
+
+
+def gemms(
     kind: Any, shape: tuple[int, int, int, int], result: Matrix, left: Matrix, right: Matrix
-) -> None:
+) -> Iterator[Gemm]:
     """`shape` is the batch, rows, columns and depth. With no depth, BLAS gives zeros."""
     batch, rows, columns, depth = shape
     if not batch * rows * columns:
         return
-    cuda, factors = _devices.cupy().cuda, np.array([1, 0], kind)
-    cublas, size = cuda.cublas, factors.itemsize
-    one, zero = factors.ctypes.data, factors.ctypes.data + size
+    handle, factors = _devices.cupy().cuda.get_cublas_handle(), _ONE_AND_ZERO[kind]
+    size, one = factors.itemsize, factors.ctypes.data
+    zero = one + size
 
     def form(matrix: Matrix, height: int, width: int) -> tuple[int, int]:
         if matrix[2] == 1:
-            return cublas.CUBLAS_OP_N, max(matrix[1], width, 1)
-        return cublas.CUBLAS_OP_T, max(matrix[2], height, 1)
+            return bindings().Operation.N, max(matrix[1], width, 1)
+        return bindings().Operation.T, max(matrix[2], height, 1)
 
     # cuBLAS goes by columns, so it finds the transpose of the result from those of the operands.
     (turn_a, pitch_a), (turn_b, pitch_b) = form(right, depth, columns), form(left, rows, depth)
-    head = cuda.get_cublas_handle(), turn_a, turn_b, columns, rows, depth, one
+    head = turn_a, turn_b, columns, rows, depth, one
     pitch, name = max(result[1], columns), "sgemm" if size == 4 else "dgemm"
     (a, *_, step_a), (b, *_, step_b), (c, *_, step) = right, left, result
     if batch == 1 or min(step_a, step_b) < 0 or (depth >= DEEP and batch <= FEW_PRODUCTS):
         for skip in range(0, batch * size, size):
             operands = a + skip * step_a, pitch_a, b + skip * step_b, pitch_b
-            getattr(cublas, name)(*head, *operands, zero, c + skip * step, pitch)
+            yield Gemm(name, handle, (*head, *operands, zero, c + skip * step, pitch))
     else:
-        batched = getattr(cublas, f"{name}StridedBatched")
-        batched(*head, a, pitch_a, step_a, b, pitch_b, step_b, zero, c, pitch, step, batch)
+        rest = a, pitch_a, step_a, b, pitch_b, step_b, zero, c, pitch, step, batch
+        yield Gemm(f"{name}_strided_batched", handle, (*head, *rest))

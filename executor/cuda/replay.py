@@ -10,11 +10,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pijit import _devices
+from pijit.executor.cuda.blas import Gemm
 
 FEWEST_LAUNCHES = 6  # that are worth a graph
 MOST_GRAPHS = 256
 
-Launch = tuple[int, int, int, tuple[int, ...]]  # the kernel's place, blocks, threads, arguments
+# A product; or a kernel's place, blocks, threads and arguments.
+Launch = Gemm | tuple[int, int, int, tuple[int, ...]]
 
 
 class Launcher:
@@ -38,8 +40,12 @@ class Launcher:
         self._one_by_one(launches, None)
 
     def _one_by_one(self, launches: tuple[Launch, ...], stream: Any) -> None:
-        for place, blocks, threads, arguments in launches:
-            self._kernels[place]((blocks,), (threads,), arguments, stream=stream)
+        for launch in launches:
+            if isinstance(launch, Gemm):
+                launch.enqueue(stream)
+            else:
+                place, blocks, threads, arguments = launch
+                self._kernels[place]((blocks,), (threads,), arguments, stream=stream)
 
     def _captured(self, launches: tuple[Launch, ...]) -> Any:
         """On a stream of its own, which no other thread can disturb."""

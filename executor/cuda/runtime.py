@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Code:
     """A build, loaded on the current device."""
 
     def __init__(self, build: Build) -> None:
+        blas.bindings()  # while the graph can still stay on CuPy
         cupy = _devices.cupy()
         module = cupy.cuda.Module()
         try:
@@ -137,11 +138,17 @@ class Run:
 
     def launch(self, place: int, blocks: int, threads: int, arguments: tuple[int, ...]) -> None:
         if blocks > 0:
-            self._waiting.append((place, blocks, threads, arguments))
             self._is_confirmed = not self._failed
-            if self._clock:
-                with self._clock.timing(place):
-                    self._flush()
+            self._gather(place, [(place, blocks, threads, arguments)])
+
+    def product(self, place: int, *operands: Any) -> None:
+        self._gather(place, blas.gemms(*operands))
+
+    def _gather(self, place: int, launches: Iterable[Launch]) -> None:
+        self._waiting += launches
+        if self._clock:
+            with self._clock.timing(place):
+                self._flush()
 
     def _flush(self) -> None:
         if self._waiting:
@@ -163,22 +170,13 @@ class Run:
         if not self._loops:
             self._flush()
 
-    def product(self, place: int, *operands: Any) -> None:
-        """CuPy lets no graph capture cuBLAS."""
-        self._flush()
-        with self._timing(place):
-            blas.multiply(*operands)
-
     def call(
         self, place: int, number: int, operands: Sequence[Any], results: Sequence[Any]
     ) -> None:
         self.confirm()
-        with self._timing(place):
+        with self._clock.timing(place) if self._clock else contextlib.nullcontext():
             for result, found in zip(results, self._caller(number, operands), strict=True):
                 result[...] = self._cupy.asarray(found)
-
-    def _timing(self, place: int) -> contextlib.AbstractContextManager[None]:
-        return self._clock.timing(place) if self._clock else contextlib.nullcontext()
 
     def watch_checks(self) -> int:
         """The address of a flag. A kernel sets it if a check fails, and later ones do nothing."""

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit import _settings
+from pijit import _devices, _settings
 from pijit._errors import CompileError, PijitError
 from pijit._jit import jit, stats
 from pijit.executor import cache
@@ -147,13 +147,12 @@ def _gpu() -> Finding:
     found = f"{', '.join(names) or 'no NVIDIA GPU is found'}; {_installed('cupy')}"
     if not names:
         return Finding("GPU", Verdict.NOTE, found)
-    remedy = "run `pip install pijit[cuda12]`, or `pijit[cuda13]` for CUDA 13"
     try:
         problem, seconds = _trial("cuda")
     except (PijitError, RuntimeError) as error:  # no CuPy, no NVRTC, or too old a driver
         problem, seconds = str(error).partition(";")[0], 0
     if problem:
-        return Finding("GPU", Verdict.NOTE, f"{found}; {problem}", remedy)
+        return Finding("GPU", Verdict.NOTE, f"{found}; {problem}", _devices.HOW_TO_INSTALL)
     text = f"{found}; a test function was compiled and run there in {seconds:.1f} s"
     return Finding("GPU", Verdict.FINE, text)
 

@@ -4,13 +4,14 @@ import ctypes
 import functools
 import subprocess
 import tempfile
+import threading
 import time
 import types
+import weakref
 from pathlib import Path
 
 from cupy import _machine
 from cupy._machine import Fault, counts, local
-from cupy.cuda import cublas as cublas
 from cupy.cuda import nvrtc as nvrtc
 
 
@@ -77,11 +78,23 @@ def get_elapsed_time(start_event, end_event):
     return 1e3 * (end_event._time - start_event._time)
 
 
+_STREAMS = weakref.WeakValueDictionary()  # by their `ptr`
+
+
 class Stream:
     """Even the default one is ordered with no other."""
 
     def __init__(self, null=False, non_blocking=False):
         self._timeline, self._is_null, self.device_id = _machine.Timeline(), null, local.device
+        self.ptr = self._timeline.number
+        _STREAMS[self.ptr] = self
+
+    def _submit(self, kind, work):
+        if self._timeline.captured is None:
+            counts[kind] += 1
+            work(self)
+        else:
+            self._timeline.captured.append(work)
 
     def __enter__(self):
         local.streams.append(self)
@@ -120,7 +133,7 @@ def get_current_stream():
 
 
 def get_cublas_handle():
-    return cublas._HANDLE
+    return threading.get_ident() * _machine.DEVICES + local.device
 
 
 class Graph:
@@ -227,16 +240,11 @@ class Function:
         self._most_threads = int(threads)
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
-        stream = stream or get_current_stream()
         assert all(type(each) is int and -(2**63) <= each < 2**63 for each in args)
         assert len(args) == len(self._parameters) and self._module._device == local.device
         assert 0 < block[0] <= self._most_threads and 0 < grid[0] < 2**31
         launch = functools.partial(self._run, *grid, *block, tuple(args))
-        if stream._timeline.captured is None:
-            counts["launches"] += 1
-            launch(stream)
-        else:
-            stream._timeline.captured.append(launch)
+        (stream or get_current_stream())._submit("launches", launch)
 
     def _run(self, blocks, threads, args, stream):
         pairs = list(zip(self._parameters, args, strict=True))
