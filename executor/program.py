@@ -61,6 +61,18 @@ def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
             raise
 
 
+def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]) -> None:
+    """None stands for code that is not yet delivered."""
+    with _requesting:  # a second thread that is to wait must find the request placed
+        if key not in delivered:
+            delivered[key] = None
+            try:
+                request(key)
+            except KeyboardInterrupt:
+                del delivered[key]  # so that the next call asks again
+                raise
+
+
 class Program:
     """`run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes.
 
@@ -105,17 +117,12 @@ class Program:
 
     def compile(self, layouts: Layouts) -> None:
         """Ask for native code, unless that was done before."""
-        if self._context.backend != "c" or len(self._kernels) >= MOST_LAYOUTS:
-            return
-        with _requesting:  # a second thread that is to wait must find the request placed
-            if layouts not in self._kernels:
-                self._kernels[layouts] = None
-                adopt = functools.partial(self._adopt, layouts)
-                try:
-                    builds.request_kernel(self.graph, layouts, self._context, adopt)
-                except KeyboardInterrupt:
-                    del self._kernels[layouts]  # so that the next call asks again
-                    raise
+        if self._context.backend == "c" and len(self._kernels) < MOST_LAYOUTS:
+            ask_once(self._kernels, layouts, self._request)
+
+    def _request(self, layouts: Layouts) -> None:
+        adopt = functools.partial(self._adopt, layouts)
+        builds.request_kernel(self.graph, layouts, self._context, adopt)
 
     def _adopt(self, layouts: Layouts, library: bytes) -> None:
         runtime = loader.runtime()

@@ -9,7 +9,6 @@ import numpy as np
 
 from pijit import _devices, _settings, _timeline
 from pijit._errors import CompileError, SideExit
-from pijit._locks import ForkSafeLock
 from pijit.executor import builds
 from pijit.executor.cuda import forms
 from pijit.executor.cuda.arguments import Arguments, Uses
@@ -22,14 +21,12 @@ from pijit.executor.debugger import DEBUGGERS
 from pijit.executor.layouts import Layout
 from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.profiler import Stopwatch, shares_of
-from pijit.executor.program import Context, Layouts, NotCompiled, Program, Results
+from pijit.executor.program import Context, Layouts, NotCompiled, Program, Results, ask_once
 from pijit.executor.queues import GENERATE
 from pijit.ir.analysis import exits_after_message, exits_after_outside_write, python_calls
 from pijit.ir.graph import Graph
 from pijit.ops import journal
 from pijit.ops.host import HOST
-
-_requesting = ForkSafeLock()
 
 
 class _KernelsAreReady(Exception):
@@ -75,16 +72,12 @@ class DeviceProgram(Program):
 
     def compile(self, layouts: Layouts = ()) -> None:
         """For the current device. One build serves all layouts."""
-        architecture = _architecture()
-        with _requesting:
-            if self._wants_kernels and architecture not in self._builds:
-                self._builds[architecture] = None
-                adopt = functools.partial(self._adopt_build, architecture)
-                try:
-                    builds.request_cuda(self.kernel_graph, architecture, self._context, adopt)
-                except KeyboardInterrupt:
-                    del self._builds[architecture]  # so that the next call asks again
-                    raise
+        if self._wants_kernels:
+            ask_once(self._builds, _architecture(), self._request_build)
+
+    def _request_build(self, architecture: int) -> None:
+        adopt = functools.partial(self._adopt_build, architecture)
+        builds.request_cuda(self.kernel_graph, architecture, self._context, adopt)
 
     def _adopt_build(self, architecture: int, stored: bytes) -> None:
         self._builds[architecture] = Build.from_bytes(stored)
