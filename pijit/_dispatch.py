@@ -36,6 +36,8 @@ from pijit.tracer.outside import SizeHistory
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8
+# Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
+MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
 # Going from CPython to a graph and back costs as much as this many operations on small arrays. A
 # point whose graphs save less is given up once it proves to be used often.
@@ -170,6 +172,7 @@ class Point:
         self._latest: Variant | None = None
         self._misses = self._voids = self._graphs = self._errors = self._visits = 0
         self._gain = 0.0
+        self._trace_seconds: list[float] = []
         self._shelved: list[Entry] = []
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
@@ -247,8 +250,9 @@ class Point:
             dispatcher.note_break(Break("python-version", reason, self.position))
             _settings.warn_once("python", f"{reason}; nothing is compiled")
             return None
-        if self._graphs >= MOST_GRAPHS:
-            reason = f"the guards of {MOST_GRAPHS} graphs all miss"
+        is_costly = sum(self._trace_seconds[FREE_TRACES:]) > MOST_RETRACING_SECONDS
+        if self._graphs >= MOST_GRAPHS or (is_costly and self._number is not None):
+            reason = f"the guards of {self._graphs} graphs all miss"
             self._give_up(Break("too-many-variants", reason, self.position))
             self._stay_in_cpython()
             return None
@@ -258,11 +262,13 @@ class Point:
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
+        start = time.thread_time()
         try:
             captured = dispatcher.capture(request, options.fullgraph)
         except Exception as error:  # noqa: BLE001 - reported by settle_fault
             dispatcher.fault = error, self
             return None
+        self._trace_seconds.append(time.thread_time() - start)
         return self._adopt(captured, is_recording, (function, args, kwargs))
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:

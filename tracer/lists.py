@@ -5,25 +5,31 @@ read accumulates, and that of a write takes and clears. A row is a copy, which i
 array that has been in such a list may no longer be written to.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pijit._errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
-from pijit.ir.sizes import Dim, Size, symbols_in
-from pijit.ir.types import Kind, Type
+from pijit.ir.sizes import Dim, Size, larger, symbols_in
+from pijit.ir.types import Kind, Type, type_of
 from pijit.ops import buffers
 from pijit.ops import movement as move
 from pijit.ops.functions.indexing import getitem, position_in
-from pijit.ops.functions.operands import from_python_numbers
+from pijit.ops.functions.operands import conformed, from_python_numbers
 from pijit.ops.runtime import as_size, require, size_value
+from pijit.tracer.iterators import LONGEST_UNROLLED
 from pijit.tracer.memory import owner_of
-from pijit.tracer.values import Array, Growing, Rows
+from pijit.tracer.values import Array, Growing, Rows, Source, Unread, class_of
 
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
+
+_NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 
 
 def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
@@ -38,7 +44,7 @@ def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
     return value
 
 
-def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any) -> None:
+def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any, count: Dim = 1) -> None:
     value, item = _item_value(tracer, item, rows), tracer.reader.force(item)
     if value.type.kind is Kind.ARRAY:
         owner = owner_of(item)
@@ -47,8 +53,10 @@ def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any) -> None:
         owner.is_shared = True
         rows.has_outer_items |= bool(owner.source or owner.replay or owner.aliases or owner.bases)
         rows.has_outer_items |= owner.may_be_outer
-    row = buffers.some_rows(rows.buffer, position, 1)
-    buffers.store(buffers.write, row, move.reshaped(value, row.shape))
+    rows.repetition = None
+    target = buffers.some_rows(rows.buffer, position, count)
+    row = move.reshaped(value, (1, *value.shape))
+    buffers.store(buffers.write, target, move.expanded(row, target.shape))
 
 
 def _new_rows(item: Type, length: Dim) -> Rows:
@@ -65,8 +73,65 @@ def _filled(tracer: "Tracer", items: Any, sample: Any, home: Graph) -> Rows:
         raise Unsupported("list", "the items of a list change shape at run time")
     with builder.back_in(home):
         rows: Rows = tracer.memory.note(_new_rows(type_, len(items)))
-        for position, item in enumerate(items):
-            _store(tracer, rows, position, item)
+        position = 0
+        for _, run in itertools.groupby(items, id):  # so `[0.0] * 100` takes one write
+            count = len(list(run))
+            _store(tracer, rows, position, items[position], count)
+            position += count
+    return rows
+
+
+def _packed(items: Any, kind: type) -> Any:
+    """As an array, if all are numbers of that class and fit."""
+    if set(map(type, items)) != {kind}:
+        return None
+    try:
+        return np.array(items, kind)
+    except OverflowError:
+        return None
+
+
+def _read_at_once(tracer: "Tracer", items: Any) -> Rows | None:
+    """A long outside sequence of numbers is one input, and not one input or guard for each."""
+    reader, guards = tracer.reader, tracer.reader.guards
+    if len(items) <= LONGEST_UNROLLED or (source := reader.source_of(items)) is None:
+        return None
+    places = (guards.child(source, f"[{index}]") for index in range(len(items)))
+    if not all(type(x) is Unread and x.source == at for x, at in zip(items, places, strict=True)):
+        return None
+    kind = type(items[0].real)
+    type_ = type_of(items[0].real) if kind in _NUMBERS else None
+    if type_ is None or (real := _packed([item.real for item in items], kind)) is None:
+        return None
+    name = guards.namespace.name
+    place = Source(f"{name(_packed)}({guards.load(source)}, {name(kind)})", source.label)
+    guards.require_text(
+        f"{guards.load(place)} is not None", f"all of {source.label} are {kind.__name__}"
+    )
+    with tracer.builder.back_in(tracer.builder.root):
+        rows: Rows = tracer.memory.note(_new_rows(type_, len(items)))
+        value = conformed(tracer.memory.read(reader.read(real, place)), (len(items),))
+        buffers.store(buffers.write, buffers.some_rows(rows.buffer, 0, len(items)), value)
+    return rows
+
+
+def repeated(tracer: "Tracer", items: Any, times: Any) -> Rows | None:
+    """`[number] * times`, if that is long. A short one stays a list, as it may be a shape."""
+    is_count = class_of(times) is int or issubclass(class_of(times), np.integer)
+    if not is_count or type(items) is not list or len(items) != 1:
+        return None
+    item = tracer.reader.force(items[0])
+    if not issubclass(class_of(item), int | float | np.number | np.bool_):
+        return None
+    count = _index(tracer, times)
+    if (hint := tracer.builder.hint(count)) is not None and hint <= LONGEST_UNROLLED:
+        return None
+    if type(count) is int and (tracer.strategy.unrolled or tracer.strategy.unrolls_all):
+        return None  # an unrolled loop may fill it with items of any type
+    count = larger(count, 0)
+    rows = _new_rows(_item_value(tracer, item, None).type, count)
+    _store(tracer, rows, 0, item, count)
+    rows.repetition = current().graph, item, count
     return rows
 
 
@@ -76,6 +141,9 @@ def for_reading(tracer: "Tracer", sequence: Any) -> Rows:
         return sequence
     if not sequence:
         raise Unsupported("list", "an empty list is read at run time")
+    if (rows := _read_at_once(tracer, sequence)) is not None:
+        return rows
+    _item_value(tracer, sequence[0], None)  # before a whole table is read in vain
     graphs, items = tracer.builder.open_graphs, [tracer.reader.force(item) for item in sequence]
     homes = (graphs[-1] if isinstance(x, Size) else tracer.memory.birthplace(x) for x in items)
     return _filled(
@@ -94,8 +162,9 @@ def for_changing(tracer: "Tracer", items: Any, new_item: Any) -> Rows:
         raise Unsupported("list", "a list changes while a loop goes over it")
     home = memory.birthplace(memory.note(items))
     assert home
-    rows = _filled(tracer, items, items[0] if items else new_item, home)
-    items[:], rows.source = [rows], tracer.reader.source_of(items)
+    if (rows := _read_at_once(tracer, items)) is None:
+        rows = _filled(tracer, items, items[0] if items else new_item, home)
+    items[:], rows.source, rows.replaces = [rows], tracer.reader.source_of(items), items
     memory.promoted.append(rows)
     return rows
 
@@ -107,6 +176,7 @@ def length(rows: Rows) -> Dim:
 def _resize(rows: Rows, new: Dim) -> None:
     if rows.is_iterated:
         raise Unsupported("list", "a list changes its length after a loop has begun to go over it")
+    rows.repetition = None
     buffers.store(buffers.write, rows.length, size_value(new))
 
 

@@ -55,6 +55,10 @@ def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
     args = tuple(tracer.concrete(arg) if isinstance(arg, Text) else arg for arg in args)
     if function is operator.add and any(isinstance(arg, Rows) for arg in args):
         return tracer.call_polyfill(polyfills.joined, *args)
+    if function is operator.mul:
+        items, times = args if type(args[0]) is list else args[::-1]
+        if (rows := lists.repeated(tracer, items, times)) is not None:
+            return rows
     has_array = any(map(arrays.is_mutable, args))
     if function in (operator.eq, operator.ne) and not has_array:
         equal = _plainly_equal(tracer, *args)
@@ -121,6 +125,10 @@ def call_special(tracer: "Tracer", owner: Any, name: str, *args: Any) -> Any:
     return tracer.call(method, args)
 
 
+def _is_new_list(thing: Any) -> bool:
+    return isinstance(thing, Rows) and thing.source is None
+
+
 @handles(operator.is_)
 def is_(tracer: "Tracer", left: Any, right: Any, /) -> bool:
     if left is right:
@@ -130,7 +138,7 @@ def is_(tracer: "Tracer", left: Any, right: Any, /) -> bool:
     if isinstance(left, Outside) and isinstance(right, Outside):
         tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
         return left.real is right.real
-    if isinstance(left, Instance) or isinstance(right, Instance):
+    if any(isinstance(side, Instance) or _is_new_list(side) for side in (left, right)):
         return False
     if not all(
         isinstance(side, bool | type | np.ufunc) or _is_named(side) for side in (left, right)

@@ -127,8 +127,9 @@ class Reader:
         self._spans.clear()
 
     def force(self, thing: Any) -> Any:
-        if type(thing) is list and thing and isinstance(thing[0], Rows):
-            return thing[0]
+        first = thing[0] if type(thing) is list and thing else None
+        if isinstance(first, Rows) and first.replaces is thing:
+            return first
         return self.read(thing.real, thing.source) if isinstance(thing, Unread) else thing
 
     def force_all(self, thing: Any) -> Any:

@@ -209,6 +209,9 @@ class Recipe:
         return taken if order == usual else f"{taken}.transpose({list(map(order.index, usual))})"
 
     def rows(self, rows: Rows) -> str:
+        if rows.repetition and rows.repetition[0] is self._reader.builder.graph:
+            _, item, count = rows.repetition
+            return f"([{self.expression(item)}] * {self.expression(count)})"
         self._shared += rows.item.kind is Kind.ARRAY
         if rows.has_outer_items or self._shared > 1:
             raise Unsupported("list", "a list that is handed back may share arrays with another")

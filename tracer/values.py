@@ -143,6 +143,8 @@ class Rows(Symbolic):
     has_outer_items: bool = False  # arrays that are also known by another name
     is_iterated: bool = False
     source: Source | None = None  # if it stands for an outside list
+    replaces: list[Any] | None = None  # the tracer's own list, which then holds only this
+    repetition: tuple[Graph, Any, Dim] | None = None  # where it is still `[item] * count`
 
 
 @dataclass(eq=False)
