@@ -172,3 +172,32 @@ def test_a_tensor_outside_jit_never_loses_its_gradient(kind, product):
         pijit.wait()
     pijit.jit(product, backend="numpy")(matrix, x).sum().backward()
     assert_same(x.grad, np.array([product(matrix, each).sum() for each in np.eye(3)]))
+
+
+@on_classes
+def test_stored_values_may_be_replaced(kind):
+    def function(x, matrix):
+        for _ in range(len(x)):
+            matrix.data = 2 * x
+            x = np.sin(matrix @ x)
+        return x.sum()
+
+    x, plain, given = np.array([0.1, 0.2, 0.3]), made(np.ones(3), kind), made(np.ones(3), kind)
+    assert_same(strictly(pijit.jit, function, "numpy")(x, given), function(x, plain))
+    assert_same(given.data, plain.data)
+    gradient = pijit.grad(function, backend="numpy")(x, given)
+    assert_gradients(lambda x: function(x, plain), [x], [gradient])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(sparse.csr_array, "indices"), (sparse.coo_array, "row")]
+)
+def test_indices_may_be_replaced(kind, name):
+    def function(x, matrix):
+        before = matrix @ x
+        setattr(matrix, name, np.array([1, 1, 2], np.int32))
+        return before, matrix @ x
+
+    x = np.array([1.0, 2.0, 4.0])
+    found = pijit.jit(function, backend="numpy")(x, made(np.ones(3), kind))
+    assert_same(found, function(x, made(np.ones(3), kind)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pijit._classes import ABSENT, class_attribute
 from pijit._errors import Unsupported, WouldRaise
-from pijit.tracer import hosts
+from pijit.tracer import hosts, sparse
 from pijit.tracer.attributes import of_class, special_method
 from pijit.tracer.handlers import handles
 from pijit.tracer.values import Instance, Made, Outside, Super, class_of
@@ -90,6 +90,7 @@ def _set_plainly(tracer: "Tracer", owner: Any, name: Any, value: Any, /) -> None
         or hosts.is_hosted(kind)
         or type(name) is not str
         or kind is functools.partial
+        or (sparse.is_sparse_class(kind) and name != "data")  # the rest is read as it was given
     ):
         raise Unsupported("side-effect", f".{name} of a {kind.__name__} is assigned")
     found = class_attribute(kind, name)

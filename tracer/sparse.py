@@ -82,7 +82,10 @@ def _opened(tracer: "Tracer", matrix: Sparse | Outside) -> Sparse:
         indices = [
             part(name) for name in (("indices", "indptr") if is_compressed else ("row", "col"))
         ]
-        return _assembled(tracer, kind, part("data"), indices, part("shape"), is_compressed)
+        data = tracer.reader.force(tracer.call(getattr, (matrix, "data")))  # it may be assigned
+        if not isinstance(data, Array) or data.held.ndim != 1:
+            raise Unsupported("data-type", "the .data of a sparse matrix is not a vector")
+        return _assembled(tracer, kind, data, indices, part("shape"), is_compressed)
     if matrix.birthplace not in tracer.builder.open_graphs:
         raise Unsupported(
             "merge", "a sparse matrix that is made in a branch or loop is used after it"
