@@ -68,10 +68,13 @@ class NumpyCode:
         parameters = ["observer", "poll", "pause", *_inputs(graph)]
         self._function = namespace.define("graph", parameters, writer.lines)
         self._nodes_by_line = writer.nodes_by_line
+        is_python = [value.type.kind is Kind.PYTHON for value in graph.outputs[:1]]
+        self._is_on_python_numbers = any(is_python)  # which raise errors, but never warn
 
     def bare(self, observer: Observer | None) -> Callable[..., tuple[Any, ...]]:
         """A function of the inputs, in which NumPy warns for itself."""
-        return functools.partial(self._function, observer, lambda: None, None)
+        function = functools.partial(self._function, observer, lambda: None, None)
+        return np.errstate(all="ignore")(function) if self._is_on_python_numbers else function
 
     def run(
         self,

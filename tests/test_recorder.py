@@ -161,6 +161,11 @@ def test_plain_python_is_followed(code):
     assert_followed(objective(code))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_error_of_math_comes_with_no_warning():
+    assert_followed(objective("try: r = math.log(-x[0])\nexcept ValueError: r = x[1]"))
+
+
 def test_sparse_products_after_a_break():
     def f(x):
         buffer = np.zeros(3)
@@ -534,3 +539,23 @@ def test_a_loop_with_a_break_over_a_buffer_that_it_fills():
         return buffer.sum()
 
     assert_followed(f)
+
+
+@each("""
+m = scipy.sparse.lil_array((3, 3)); m[0, 0] = x[0]; r = m.sum()
+m = SPARSE.copy(); m[0, 0] += x[0]; r = m.sum()
+m = SPARSE.copy(); m.setdiag(b); r = m.sum()
+p = np.poly1d([1.0, 2.0]); p[0] = x[1]; r = p(2.0)
+""")
+def test_stores_into_objects_of_compiled_libraries_are_refused(code):
+    with pytest.raises(GradientError, match="may keep values"):
+        grad(objective(code))(X)
+
+
+@each("""
+r = x[1] if x.__class__ is np.ndarray and x[0].__class__ is np.float64 else 0
+g = functools.singledispatch(lambda v: 0); g.register(np.ndarray, lambda v: v @ v); r = g(x)
+m = SPARSE.copy(); m.setdiag(c); np.testing.assert_array_less(x, 1); r = m.sum() * x[1]
+""")
+def test_classes_and_checks_are_as_on_arrays(code):
+    assert_followed(objective(code))

@@ -1,5 +1,6 @@
 """Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
 
+import os
 import types
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from pijit.tracer.orders import order_of
 
 _NUMERIC = (np.ndarray, np.generic, float, complex)
 _CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)
+_WRITE_ERRORS = (ValueError, TypeError, BufferError)
 ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
@@ -40,6 +42,11 @@ def call(
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
     if edges and result is None:
+        if not name.startswith("write") and any(map(_may_keep_values, leaves((args, kwargs)))):
+            raise refusal(
+                f"{name} may keep values in an object where no gradient can follow them; "
+                f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
+            )
         texts.note_files([*args[:2], kwargs.get("file"), kwargs.get("fname")])
     node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
 
@@ -66,6 +73,13 @@ def call(
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
             raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
     return with_leaves(result, outputs)
+
+
+def _may_keep_values(thing: Any) -> bool:
+    """Files are watched apart, as saving to one is usually the end of the values."""
+    is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
+    is_value = isinstance(thing, (Boxed, slice, *_NUMERIC, *_CARRY_NO_GRADIENT))
+    return not (is_file or is_value or is_on_device(thing) or thing is ...)
 
 
 def _without_derivative(kind: type[Boxed], name: str, operands: Iterable[Any]) -> FunctionNode:
@@ -121,7 +135,7 @@ def _run_guarded(
     if not name.endswith(".at()"):  # `ufunc.at` may ignore the flag
         try:
             return function(*given, **named), None
-        except (ValueError, TypeError) as error:
+        except _WRITE_ERRORS as error:
             if not _is_refused_write(error):
                 raise
     if not isinstance(first, Boxed):
@@ -131,7 +145,7 @@ def _run_guarded(
     written = np.array(to_host(first._data))
     try:
         return function(written, *given[1:], **named), written
-    except (ValueError, TypeError) as error:
+    except _WRITE_ERRORS as error:
         if not _is_refused_write(error):
             raise
         raise refusal(problem) from None

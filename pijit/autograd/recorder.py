@@ -198,6 +198,8 @@ def operate(step: tuple[Any, ...]) -> Any:
 def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
     """Properties, other descriptors and `__getattr__` must report here as well."""
     kind: Any = type(owner)
+    if kind is Tensor and name == "__class__" and not value:
+        return _inspect(type, owner)
     if kind is Tensor or kind is np.ndarray:
         return function(lift(owner), name, *value)
     found = class_attribute(kind, name)
