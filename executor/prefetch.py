@@ -41,6 +41,8 @@ def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
         for key in leaf.keys() if isinstance(leaf, dict) else range(len(leaf)):
             twin[key] = _own_copy(leaf[key], place)
         return twin
+    if isinstance(leaf, types.MappingProxyType):
+        return types.MappingProxyType(_own_copy(dict(leaf), place))
     if isinstance(leaf, type | types.ModuleType):
         return leaf
     deep, shallow = (functools.partial(each, place) for each in (_leaf_copy, _array_copy))
@@ -54,10 +56,20 @@ def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
     # The other objects that it refers to are not followed: one may be the whole data set.
     names = [
         name
-        for name, value in getattr(leaf, "__dict__", {}).items()
+        for name, value in _attributes(leaf).items()
         if any(isinstance(each, np.ndarray) for each in leaves(value))
     ]
     return _with_copies(leaf, names, shallow) if names else leaf
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    slots = [
+        name
+        for base in type(holder).__mro__
+        for name, member in (vars(base).items() if "__slots__" in vars(base) else ())
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+    return {**getattr(holder, "__dict__", {}), **{n: getattr(holder, n, None) for n in slots}}
 
 
 def _array_copy(place: Callable[[Any], Any], leaf: Any) -> Any:

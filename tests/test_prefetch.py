@@ -37,7 +37,19 @@ class Batch:
         self.parts, self.itself, self.lock = {"x": x}, self, threading.Lock()
 
 
+class Slotted:
+    __slots__ = ("__x", "unset")
+
+    def __init__(self, x):
+        self.__x = x
+
+    def get(self):
+        return self.__x
+
+
 HOLDERS = {
+    "slots": (Slotted, Slotted.get),
+    "proxy": (lambda x: types.MappingProxyType({"x": x}), lambda batch: batch["x"]),
     "object": (Batch, lambda batch: batch.parts["x"]),
     "deque": (lambda x: collections.deque([x]), lambda batch: batch[0]),
     "UserDict": (lambda x: collections.UserDict(x=x), lambda batch: batch["x"]),
