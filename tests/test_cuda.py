@@ -126,6 +126,20 @@ def test_a_loop_with_products_is_replayed_whole_and_so_is_its_gradient(cupy, mac
         assert max(counts) < 10, counts
 
 
+def test_a_loop_that_cannot_be_captured_is_launched(cupy, machine, monkeypatch, unwarned):
+    def refuse(stream):
+        raise RuntimeError("cudaErrorStreamCaptureUnsupported")
+
+    monkeypatch.setattr(cupy.cuda.Stream, "begin_capture", refuse)
+    jitted, u, expected = pijit.jit(diffuse, wait=True), cupy.asarray(X), X.copy()
+    machine.counts.clear()
+    with pytest.warns(Warning, match="not replayed.*CaptureUnsupported"):
+        jitted(u, 100)
+    diffuse(expected, 100)
+    assert machine.counts["launches"] and not machine.counts["replays"]
+    assert_same(u.get(), expected, ulps=1000)
+
+
 def test_without_the_bindings_of_cublas_a_graph_stays_on_cupy(cupy, monkeypatch, unwarned):
     monkeypatch.delenv("PIJIT_STRICT")
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)

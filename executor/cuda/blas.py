@@ -40,6 +40,8 @@ class Gemm(NamedTuple):
         cublas.set_stream(self.handle, (stream or current).ptr)
         try:
             getattr(cublas, self.routine)(self.handle, *self.arguments)
+        except cublas.cuBLASError as error:
+            raise RuntimeError(f"cuBLAS failed in {self.routine}: {error}") from error
         finally:
             if stream:  # which the handle outlives
                 cublas.set_stream(self.handle, current.ptr)

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from pijit import _devices
+from pijit import _devices, _settings
 from pijit.executor.cuda.blas import Gemm
 
 FEWEST_LAUNCHES = 6  # that are worth a graph
@@ -22,15 +22,16 @@ Launch = Gemm | tuple[int, int, int, tuple[int, ...]]
 class Launcher:
     def __init__(self, kernels: Mapping[int, Any]) -> None:
         self._kernels, self._lock = kernels, threading.Lock()
+        self._can_capture = True
         # A run that was seen once has None. One that comes back too seldom is never captured.
         self._graphs: OrderedDict[tuple[Launch, ...], Any] = OrderedDict()
 
     def launch(self, launches: tuple[Launch, ...]) -> None:
         """On the current stream."""
-        if len(launches) >= FEWEST_LAUNCHES:
+        if len(launches) >= FEWEST_LAUNCHES and self._can_capture:
             with self._lock:
-                if launches in self._graphs:
-                    graph = self._graphs.pop(launches) or self._captured(launches)
+                is_known = launches in self._graphs
+                if is_known and (graph := self._graphs.pop(launches) or self._captured(launches)):
                     self._graphs[launches] = graph
                     graph.launch()
                     return
@@ -48,11 +49,16 @@ class Launcher:
                 self._kernels[place]((blocks,), (threads,), arguments, stream=stream)
 
     def _captured(self, launches: tuple[Launch, ...]) -> Any:
-        """On a stream of its own, which no other thread can disturb."""
+        """None if CUDA refuses. A capture runs nothing, so the launches are then still due."""
         stream = _devices.cupy().cuda.Stream(non_blocking=True)
-        stream.begin_capture()
         try:
-            self._one_by_one(launches, stream)
-        finally:
-            graph = stream.end_capture()
+            stream.begin_capture()
+            try:
+                self._one_by_one(launches, stream)
+            finally:
+                graph = stream.end_capture()
+        except RuntimeError as error:  # as are those of CUDA's runtime and driver
+            self._can_capture = False
+            _settings.warn_once("capture", f"a loop is not replayed as a CUDA graph: {error}")
+            return None
         return graph

@@ -10,6 +10,10 @@ from cupy import _machine
 _streams = {}  # by handle
 
 
+class cuBLASError(Exception):
+    pass
+
+
 class Operation(enum.IntEnum):
     N, T = 0, 1
 
