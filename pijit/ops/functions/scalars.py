@@ -59,6 +59,7 @@ _ON_COMPLEX = {
     *(np.absolute, np.equal, np.not_equal),
 }
 _SAFE_INT = 2.0**62
+_OVERFLOW = "a Python int grows past 64 bits"
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -128,8 +129,12 @@ def _python(primitive: Primitive, *operands: Any) -> Value:
 
 
 def _ensure_small(ufunc: np.ufunc, operands: list[Value]) -> None:
+    if ufunc is np.floor_divide:  # only the least int64 over -1 grows
+        if operands[1].literal in (None, -1):
+            ensure(el.not_equal(operands[0], -(2**63)), _OVERFLOW)
+        return
     estimate = _python(el.UFUNCS[ufunc], *(el.cast(x, FLOAT) for x in operands))
-    ensure(el.fabs(estimate) < _SAFE_INT, "a Python int grows past 64 bits")
+    ensure(el.fabs(estimate) < _SAFE_INT, _OVERFLOW)
 
 
 def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
