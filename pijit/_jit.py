@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
+from pijit._reports import of_calls
 from pijit._session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
@@ -78,7 +79,7 @@ def explain(f: Callable[..., Any]) -> str:
     """Each break, fallback and recompile of the calls so far: its place, reason, cost and a fix."""
     dispatcher = dispatcher_of(f)
     context, reports = dispatcher.context, list(dispatcher.reports.items())
-    heading = f"{dispatcher.name}: {context.calls} calls, {context.native_calls} of them native"
+    heading = f"{dispatcher.name}: {of_calls(context.calls, context.native_calls)}"
     if not reports:
         return f"{heading}; no break, fallback or recompile\n"
     texts = (

@@ -109,3 +109,9 @@ def of_side_exit(position: Position | None, reason: str) -> Report:
         "CPython does the rest of such a call",
         "avoid the case, for example by testing for it or by using NumPy's fixed-width integers",
     )
+
+
+def of_calls(count: int, native: int) -> str:
+    if count == 1:
+        return f"1 call, {'native' if native else 'not native'}"
+    return f"{count} calls, {native} of them native"

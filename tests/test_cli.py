@@ -168,6 +168,7 @@ def test_a_syntax_error_gets_pythons_message_alone(folder):
         (["dump", "--stage", "all", "app.py"], "invalid choice: 'all'"),
         (["dump", "-o", "absent/out.html", "app.py"], "its folder does not exist"),
         (["dump", "-o", "app.py", "out.html"], "won't write over Python source"),
+        (["dump", "-o", "out.svg", "app.py"], "write a .dot file"),
         (["cache", "purge"], "invalid choice: 'purge'"),
     ],
 )
@@ -205,7 +206,8 @@ def test_the_doctor_finds_a_sound_machine_sound(capsys):
 def test_the_doctor_gives_remedies(cache_folder):
     cache_folder.mkdir()
     cache_folder.chmod(0o777)
-    done = pijit("doctor", env=os.environ | {"CC": "no-such-cc"})
+    done = pijit("doctor", env=os.environ | {"CC": "no-such-cc", "PIJIT_NUM_THREADS": "a"})
     problems = [topic for topic, verdict in verdicts(done.stdout).items() if verdict == "problem"]
     assert (done.returncode, problems, done.stderr) == (1, ["compiler", "native", "cache"], "")
+    assert verdicts(done.stdout)["threads"] == "note"
     assert "remedy: correct CC" in done.stdout and "remedy: run `chmod go-w`" in done.stdout

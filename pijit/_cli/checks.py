@@ -137,6 +137,9 @@ def _blas() -> Finding:
 def _threads() -> Finding:
     count, cores = _settings.thread_count(), os.cpu_count() or 1
     text = f"{count} for native code, on a machine with {cores} logical core{'s' * (cores > 1)}"
+    if (chosen := os.environ.get("PIJIT_NUM_THREADS")) and chosen.strip() != str(count):
+        text += f"; PIJIT_NUM_THREADS={chosen!r} is not used"
+        return Finding("threads", Verdict.NOTE, text, "set it to a positive number, or unset it")
     if count > cores:
         return Finding("threads", Verdict.NOTE, text, "lower PIJIT_NUM_THREADS, or unset it")
     return Finding("threads", Verdict.FINE, text)

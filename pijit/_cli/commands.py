@@ -24,6 +24,7 @@ from pijit.executor.profiler import profile
 
 Command = Callable[[Namespace], int]
 _EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in FORMATS}
+_PICTURES = (".svg", ".png", ".pdf", ".jpg", ".jpeg")
 
 
 def run(options: Namespace) -> int:
@@ -41,7 +42,8 @@ def run(options: Namespace) -> int:
             with contextlib.suppress(OSError, ValueError, AttributeError):  # closed or replaced
                 sys.stdout.flush()
             with contextlib.suppress(BrokenPipeError), errors:
-                errors.write(summary(ledger.rows(), times, seconds, _why_nothing(rewriter)))
+                why = _why_nothing(rewriter)
+                errors.write(summary(ledger.rows(), times, seconds, why, options.auto))
                 errors.write(f"\n{profiled.summary()}" if profiled else "")
 
     if not options.quiet:
@@ -61,6 +63,8 @@ def dump(options: Namespace) -> int:
     format = options.format or _EXTENSIONS.get(path.suffix.lower() if path else "", "text")
     if path:
         _check_output(path, script)
+        if not options.format and path.suffix.lower() in _PICTURES:
+            raise UsageError(f"can't draw {path.name!r}: write a .dot file for Graphviz, or .html")
     else:  # standard output carries the dump alone
         stream = _copy_of(1, None if format == "text" else "utf-8")
         os.dup2(2, 1)

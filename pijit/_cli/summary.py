@@ -12,12 +12,12 @@ MOST_ROWS, MOST_REPORTS, MOST_TIMES = 20, 10, 8
 SMALLEST_SHARE = 0.02
 
 
-def summary(rows: Sequence[Row], times: Times, seconds: float, if_empty: str) -> str:
+def summary(rows: Sequence[Row], times: Times, seconds: float, if_empty: str, is_auto: bool) -> str:
     reports = list({report: None for row in rows for report in row.reports})
     parts = [
         [f"pijit: the script took {seconds:.2f} s"],
         _functions(rows) if rows else [f"  nothing was compiled: {if_empty}"],
-        _reports(reports),
+        _reports(reports, is_auto),
         _times(times, seconds),
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
@@ -36,13 +36,13 @@ def _is_break(report: Report) -> bool:
     return report.title == "graph break"
 
 
-def _reports(reports: list[Report]) -> list[str]:
+def _reports(reports: list[Report], is_auto: bool) -> list[str]:
     lines = [
         f"  {f'{each.position}: ' if each.position else ''}{each.title} [{each.id}]: {each.why}"
         for each in sorted(reports, key=_is_break, reverse=True)
     ]
     lines = list(dict.fromkeys(lines))
-    advice = "  `pijit dump --stage breaks` gives the cost of each, and a fix"
+    advice = f"  `pijit dump{' --auto' * is_auto} --stage breaks` gives the cost of each, and a fix"
     return lines and [*lines[:MOST_REPORTS], *_more(len(lines) - MOST_REPORTS), advice]
 
 

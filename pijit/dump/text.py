@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from pijit._reports import Report
+from pijit._reports import Report, of_calls
 from pijit.dump import records
 from pijit.ir.graph import Position
 from pijit.ir.printer import GraphRecord, graph_lines
@@ -67,7 +67,7 @@ class _Writer:
         return [self.paint(f"{history['name']}, made by", BOLD), *_indented(lines)]
 
     def function(self, function: records.Function) -> Iterator[list[str]]:
-        counts = f"{function['calls']} calls, {function['native_calls']} of them native"
+        counts = of_calls(function["calls"], function["native_calls"])
         yield [self.paint(f"{function['name']}: {counts}", BOLD)]
         yield from map(self._break, function["breaks"])
         yield from map(self._excerpt, function["source"])

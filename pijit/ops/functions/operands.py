@@ -38,7 +38,9 @@ def as_operand(thing: Any) -> Value:
     if isinstance(thing, SEQUENCES):
         return from_nested(thing, None)
     type_ = type_of(thing)
-    if type_ is None or (type(thing) is int and not -(2**63) <= thing < 2**63):
+    if type(thing) is int and not -(2**63) <= thing < 2**63:
+        raise Unsupported("data-type", "a Python int needs more than 64 bits")
+    if type_ is None:
         raise Unsupported("data-type", f"this {type(thing).__name__} value is not compiled")
     return current().literal(thing, type_.dtype, type_.kind)
 
