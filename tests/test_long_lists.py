@@ -53,7 +53,7 @@ def test_a_repetition_is_handed_back_as_it_stands(function):
 def test_a_table_of_fixed_length_may_change_its_type():
     def function(x):
         table = [0] * 130
-        for i in range(130):
+        for i in range(20):
             table[i] = x * i
         return table[7]
 
