@@ -67,9 +67,22 @@ def by_hessian(f):
     return lambda *args: [hessian(*args) @ args[1]], lambda *args: [product(*args)]
 
 
+def by_descent(f):
+    def descent(gradient):
+        def steps(x, y, m, p, picks, n):
+            for _ in range(1 + n % 3):
+                dx, dy, dm, dp = gradient(x, y, m, p, picks, n)
+                x, y, m = x - 0.01 * np.sin(dx), y - 0.01 * np.sin(dy), m - 0.01 * np.sin(dm)
+            return x, y, m, dp
+
+        return steps
+
+    return pijit.jit(descent(pijit.grad(f, ARGNUMS)), backend="numpy"), descent(gradient_of(f))
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 @pytest.mark.parametrize(
-    "pair", [by_jvp, by_rows, by_columns, by_checkpoint, by_budget, by_hessian]
+    "pair", [by_jvp, by_rows, by_columns, by_checkpoint, by_budget, by_hessian, by_descent]
 )
 def test_agrees_with_grad(pair, seed):
     program = generate(seed, differentiable=True)
