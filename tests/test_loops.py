@@ -106,6 +106,12 @@ def int_outgrows_a_word(x):
     return product
 
 
+@case(MAY_BREAK)
+def constants_beyond_a_word(x):
+    n = len(x) + 1
+    return 10**20 // n, -n // 2**64, -(2**63) // -n, 2**64 % n, -n // 2**40 // 2**40
+
+
 @case(CAPTURED)
 def ranges_of_any_step(x):
     total = 0

@@ -59,6 +59,7 @@ _ON_COMPLEX = {
     *(np.absolute, np.equal, np.not_equal),
 }
 _SAFE_INT = 2.0**62
+_LARGEST_IN_SIZE = 2**40
 _OVERFLOW = "a Python int grows past 64 bits"
 _EXACT_IN_FLOAT = 2**53
 
@@ -109,6 +110,8 @@ def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Dim |
     }
     if function in relations:
         return current().decide(*relations[function])
+    if any(type(each) is int and abs(each) >= _LARGEST_IN_SIZE for each in (x, y)):
+        return None  # nothing checks a size's own constants for overflow
     if function in (operator.floordiv, operator.mod):
         require(y, "!=", 0, "integer division by zero")
     if function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
