@@ -178,8 +178,9 @@ def test_a_tensor_outside_jit_never_loses_its_gradient(kind, product):
 def test_stored_values_may_be_replaced(kind):
     def function(x, matrix):
         for _ in range(len(x)):
+            same = getattr(matrix, "to" + kind.__name__[:3])()
             matrix.data = 2 * x
-            x = np.sin(matrix @ x)
+            x = np.sin(matrix @ x + x @ same)
         return x.sum()
 
     x, plain, given = np.array([0.1, 0.2, 0.3]), made(np.ones(3), kind), made(np.ones(3), kind)

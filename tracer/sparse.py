@@ -125,8 +125,6 @@ def _transpose(tracer: "Tracer", matrix: Sparse) -> Sparse:
 
 
 def _convert(form: str, tracer: "Tracer", matrix: Sparse) -> Sparse:
-    if form == _format(matrix.stands_for):
-        return matrix
     copy = Array(tracer.memory.read(matrix.data))
     return _derived(matrix, stands_for=_in_format(matrix.stands_for, form), data=copy)
 
@@ -177,6 +175,8 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != arity:
             raise Unsupported("call-form", f"options of a sparse .{name}() are not compiled")
+        if name == f"to{_format(class_of(owner))}":
+            return owner
         return method(tracer, _opened(tracer, owner), *args)
 
     return Intrinsic(run)
