@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.ndimage
-import scipy.sparse
+import scipy.sparse.linalg
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 from oracle import assert_gradients, assert_same
@@ -185,6 +185,8 @@ def test_opaque_code_points_to_custom_vjp():
 @each("""
 r = {x[0]: 1}.popitem()[0]
 r = (SPARSE @ b).sum()
+m = SPARSE.copy(); m.data = m.data * x[0]; r = scipy.sparse.linalg.splu(m.tocsc()).solve(c)[0]
+m = scipy.sparse.eye_array(3).tocsr(); m.data = x; r = scipy.sparse.linalg.spsolve(m, c)[0]
 r = functools.lru_cache(lambda t: t * t)(x[0])
 try: c.flat[1] = x[0] :: except Exception: pass :: r = c.sum()
 """)
@@ -555,6 +557,7 @@ def test_stores_into_objects_of_compiled_libraries_are_refused(code):
 @each("""
 r = x[1] if x.__class__ is np.ndarray and x[0].__class__ is np.float64 else 0
 g = functools.singledispatch(lambda v: 0); g.register(np.ndarray, lambda v: v @ v); r = g(x)
+np.savez(io.BytesIO(), x=x, m=SPARSE); pickle.dump([x, SPARSE], io.BytesIO()); r = x[1]
 m = SPARSE.copy(); m.setdiag(c); np.testing.assert_array_less(x, 1); r = m.sum() * x[1]
 """)
 def test_classes_and_checks_are_as_on_arrays(code):

@@ -1,5 +1,6 @@
 """Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
 
+import inspect
 import os
 import types
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,7 @@ from pijit.tracer.orders import order_of
 _NUMERIC = (np.ndarray, np.generic, float, complex)
 _CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)
 _WRITE_ERRORS = (ValueError, TypeError, BufferError)
+_SAVERS = ("write", "dump", "save")
 ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
@@ -42,7 +44,7 @@ def call(
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
     if edges and result is None:
-        if not name.startswith("write") and any(map(_may_keep_values, leaves((args, kwargs)))):
+        if args and _may_keep_values(args[0]) and not name.startswith(_SAVERS):
             raise refusal(
                 f"{name} may keep values in an object where no gradient can follow them; "
                 f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
@@ -78,8 +80,8 @@ def call(
 def _may_keep_values(thing: Any) -> bool:
     """Files are watched apart, as saving to one is usually the end of the values."""
     is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
-    is_value = isinstance(thing, (Boxed, slice, *_NUMERIC, *_CARRY_NO_GRADIENT))
-    return not (is_file or is_value or is_on_device(thing) or thing is ...)
+    is_value = isinstance(thing, (Boxed, list, tuple, dict, range, *_NUMERIC, *_CARRY_NO_GRADIENT))
+    return not (is_file or is_value or is_on_device(thing) or inspect.isroutine(thing))
 
 
 def _without_derivative(kind: type[Boxed], name: str, operands: Iterable[Any]) -> FunctionNode:

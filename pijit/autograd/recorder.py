@@ -28,7 +28,7 @@ from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import expect_from_threads, refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
-from pijit.ops.functions import definition_of
+from pijit.ops.functions import definition_of, name_of
 from pijit.tracer import hosts, polyfills
 from pijit.tracer.exits import library_of
 from pijit.tracer.outside import Tensors
@@ -332,7 +332,13 @@ def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
         return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:  # an argument may hold one
+            if "Tensor" not in str(error):
+                raise
+            problem = f"no gradient can be followed through {name_of(function)}()"
+            raise refusal(f"{problem}; {opaque.ADVICE}") from error
     if function in WRITERS and args and type(args[0]) is np.ndarray:
         args = (shadows.for_writing(args[0], args[1:]), *args[1:])
     return call_on_tensors(function, args, kwargs)
