@@ -86,6 +86,8 @@ def _as_size(lowering: Lowering, value: Value, name: str) -> Dim:
 def _rows(lowering: Lowering, node: Node) -> Formula:
     rows = allocate(node.output.dtype, node.output.shape)
     _buffer(rows).role = Role.GROWING
+    # A buffer lives from its first use, which must not be in a loop that it carries rows round.
+    lowering.body.append(Reserve(_buffer(rows), Index(0)))
     return rows
 
 
