@@ -1,6 +1,7 @@
 """Lists of numbers that are too long to be traced item by item."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -106,3 +107,73 @@ def test_a_stop_that_keeps_missing_is_given_up_by_its_cost(monkeypatch):
     with pytest.warns(RuntimeWarning, match="too-many-variants"):
         assert_same(jitted(*arguments), function(*arguments))
     assert pijit.stats(jitted).graphs < 12
+
+
+def rolling_rows(x):
+    above = [1.0] * len(x)
+    for i in range(len(x)):
+        row = [0.5] * len(x)
+        for j in range(1, len(x)):
+            row[j] = math.sin(above[j] * row[j - 1] + x[i] * x[j]) / 2
+        above = row
+    return above[-1] + above[1]
+
+
+def growing_rows(x):
+    above = [float(x[0])]
+    for i in range(len(x)):
+        row = [1.0]
+        for each in above:
+            row.append(math.sin(each * x[i] + row[-1]) / 2)
+        if x[i] > -0.5:
+            above = row
+    return sum(above)
+
+
+def swapped_rows(x):
+    above, row = [1.0] * len(x), [0.5] * len(x)
+    for i in range(len(x)):
+        for j in range(1, len(x)):
+            row[j] = math.sin(above[j] * row[j - 1] + x[i] * x[j]) / 2
+        above, row = row, above
+    return above[-1] + row[1]
+
+
+@pytest.mark.parametrize("function", [rolling_rows, growing_rows, swapped_rows])
+def test_a_row_is_carried_round_a_loop(function):
+    x = np.sin(np.arange(130.0))
+    value, gradient = strictly(pijit.value_and_grad, function, "numpy")(x)
+    assert value == pytest.approx(function(x))
+    assert_gradients(function, [x], [gradient])
+
+
+def test_a_carried_row_outlives_a_trip_though_nothing_reads_it_afterwards():
+    x = np.sin(np.arange(130.0))
+    gradient = call_compiled(strictly(pijit.grad, rolling_rows, "c"), "c", x)
+    assert_gradients(rolling_rows, [x], [gradient])
+
+
+def test_a_carried_row_with_two_names_stays_one_list():
+    def function(x):
+        first = second = [0.0] * 200
+        for i in range(len(x)):
+            first[i] = float(x[i])
+            if second[i] > 0.5:
+                first = second = [second[i]] * 200
+        return first, first is second
+
+    x = np.sin(np.arange(150.0))
+    assert pijit.jit(function, backend="numpy")(x) == function(x)
+
+
+@pytest.mark.parametrize("length", [10, 150])
+def test_outside_lists_may_swap_names(length):
+    def function(a, b):
+        for _ in range(5):
+            for i in range(1, len(a)):
+                a[i] += b[i - 1]
+            a, b = b, a
+        return a[4]
+
+    given, plain = ([[1.0] * length, [2.0] * length] for _ in range(2))
+    assert (pijit.jit(function, backend="numpy")(*given), given) == (function(*plain), plain)

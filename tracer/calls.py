@@ -165,7 +165,9 @@ class Tracer:
                     return alternative
                 return map_parts(replaced, thing) if _first_either(thing) else thing
 
-            return self.call(*replaced((target, tuple(args), kwargs)))
+            result = self.call(*replaced((target, tuple(args), kwargs)))
+            is_filled = class_of(result) in (list, dict, set)  # with values of this branch
+            return self.memory.note(result) if is_filled else result
 
         dtype = _common_dtype(either, target, args) if is_atom(target) else None
         if dtype is not None and (number := regions.as_one_number(self, either, dtype)) is not None:

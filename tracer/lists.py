@@ -65,6 +65,12 @@ def _new_rows(item: Type, length: Dim) -> Rows:
     return Rows(buffer, buffers.allocate(size_value(length)), item._replace(equals=None))
 
 
+def holding(item: Type, values: Value) -> Rows:
+    rows = _new_rows(item, values.shape[0])
+    buffers.store(buffers.write, buffers.some_rows(rows.buffer, 0, values.shape[0]), values)
+    return rows
+
+
 def _filled(tracer: "Tracer", items: Any, sample: Any, home: Graph) -> Rows:
     """Made in the graph `home`, ahead of the regions that are open in it."""
     builder, type_ = tracer.builder, _item_value(tracer, sample, None).type
@@ -109,9 +115,8 @@ def _read_at_once(tracer: "Tracer", items: Any) -> Rows | None:
         f"{guards.load(place)} is not None", f"all of {source.label} are {kind.__name__}"
     )
     with tracer.builder.back_in(tracer.builder.root):
-        rows: Rows = tracer.memory.note(_new_rows(type_, len(items)))
         value = conformed(tracer.memory.read(reader.read(real, place)), (len(items),))
-        buffers.store(buffers.write, buffers.some_rows(rows.buffer, 0, len(items)), value)
+        rows: Rows = tracer.memory.note(holding(type_, value))
     return rows
 
 
@@ -221,9 +226,7 @@ def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
         None if bound is None else _index(tracer, bound)
         for bound in (key.start, key.stop, key.step)
     )
-    chosen = getitem(contents(rows), slice(*bounds))
-    part = _new_rows(rows.item, chosen.shape[0])
-    buffers.store(buffers.write, buffers.some_rows(part.buffer, 0, chosen.shape[0]), chosen)
+    part = holding(rows.item, getitem(contents(rows), slice(*bounds)))
     part.has_outer_items = True  # it shares its items with the whole
     return part
 

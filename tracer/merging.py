@@ -23,12 +23,14 @@ from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
+from pijit.tracer import lists
 from pijit.tracer.memory import Memory, owner_of
 from pijit.tracer.values import (
     Array,
     Either,
     Instance,
     Range,
+    Rows,
     Unread,
     class_of,
     is_atom,
@@ -81,14 +83,17 @@ class _Computed:
     varying: list[int] = field(default_factory=list)  # axes
     elements: Value | None = None
 
-    def send(self, value: Value) -> list[Value]:
+    def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
+        """Alternatives share the buffer, so one that is not chosen writes nothing to it."""
         if self.elements is None:
             return [value]
         size = value.type.size
-        buffers.make_room(self.elements, size)
-        buffers.store(
-            buffers.write, buffers.some_rows(self.elements, 0, size), reshaped(value, (size,))
-        )
+        flat = reshaped(value, (size,))
+        buffers.make_room(self.elements, size)  # its lengths may be passed on in any case
+        if is_chosen is not None:
+            size = as_size(el.where(is_chosen, size_value(size), 0), minimum=0)
+            flat = buffers.some_rows(flat, 0, size)
+        buffers.store(buffers.write, buffers.some_rows(self.elements, 0, size), flat)
         return [size_value(value.shape[axis]) for axis in self.varying]
 
     def receive(self, values: Iterator[Value]) -> Value:
@@ -109,6 +114,17 @@ class _Items:
 
     outline: tuple[Any, ...]  # its class, and then its keys or positions
     forms: list[Form]
+
+
+@dataclass(eq=False)
+class _Listed:
+    """A list of numbers that is made in the region, and whose items are the rows of a buffer."""
+
+    item: Type
+    carrier: _Computed
+
+
+_Option = _Kept | _Computed | _Items | _Listed
 
 
 def _outline(thing: Any) -> tuple[Any, ...] | None:
@@ -145,8 +161,12 @@ class Merger:
         for key, thing in state.items():
             self._forms.setdefault(key, Form(self)).admit(thing)
 
+    def settled(self, thing: Any) -> Any:
+        """The rows that a list has become, if it has."""
+        return self.memory.reader.force(thing) if type(thing) is list else thing
+
     def is_outside(self, thing: Any) -> bool:
-        thing = self.memory.reader.force(thing) if type(thing) is list else thing
+        thing = self.settled(thing)
         if isinstance(thing, Range):
             return all(map(self.is_outside, (thing.start, thing.stop, thing.step)))
         if isinstance(thing, Size):
@@ -189,13 +209,16 @@ class Merger:
 class Form:
     def __init__(self, merger: Merger) -> None:
         self._merger = merger
-        self.options: list[_Kept | _Computed | _Items] = []
+        self.options: list[_Option] = []
 
     def _find(self, thing: Any) -> int | None:
         for number, option in enumerate(self.options):
             match option:
-                case _Kept(kept) if _is_same(kept, thing):
+                case _Kept(kept) if _is_same(self._merger.settled(kept), thing):
                     return number
+                case _Listed(item) if isinstance(thing, Rows) and thing.item == item:
+                    if not self._merger.is_outside(thing):
+                        return number
                 case _Computed(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
                     if not self._merger.stays_itself(thing):
                         return number
@@ -210,23 +233,24 @@ class Form:
             for alternative in thing.alternatives:
                 self.admit(alternative)
             return
-        number = self._find(thing)
+        number = self._find(thing := self._merger.settled(thing))
         if number is None:
             self._merger.has_widened = True
             number = self._widen(thing)
         match self.options[number]:
             case _Computed() as option if option.type.kind is Kind.ARRAY:
                 self._admit_array(option, thing)
+            case _Listed():
+                self._claim(thing)
             case _Items(_, forms):
-                if (
-                    not isinstance(thing, tuple)
-                    and self._merger.owners.setdefault(id(thing), self) is not self
-                ):
-                    raise Unsupported(
-                        "merge", "an object that is made in a branch or loop has two names"
-                    )
+                self._claim(thing)
                 for form, item in zip(forms, _parts(thing), strict=True):
                     form.admit(item)
+
+    def _claim(self, thing: Any) -> None:
+        owners = self._merger.owners
+        if not isinstance(thing, tuple) and owners.setdefault(id(thing), self) is not self:
+            raise Unsupported("merge", "an object that is made in a branch or loop has two names")
 
     def _needs_reading(self, thing: Any) -> bool:
         """An outside value stays unread, and unguarded, while nothing else takes its place."""
@@ -254,12 +278,17 @@ class Form:
         self.options.append(self._new_option(thing, type_))
         return len(self.options) - 1
 
-    def _new_option(self, thing: Any, type_: Type | None) -> _Kept | _Computed | _Items:
+    def _new_option(self, thing: Any, type_: Type | None) -> _Option:
         merger = self._merger
         if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
             return _Kept(thing)
         if type_:
             return _Computed(type_)
+        if isinstance(thing, Rows) and thing.item.kind is not Kind.ARRAY:
+            with current().back_in(merger.outside[-1]):
+                elements = buffers.rows(dtype=thing.item.dtype, shape=())
+            vector = Type(thing.item.dtype, (0,))
+            return _Listed(thing.item, _Computed(vector, varying=[0], elements=elements))
         if outline := _outline(thing):
             return _Items(outline, [Form(merger) for _ in outline[1:]])
         if isinstance(thing, slice) and all(
@@ -301,40 +330,46 @@ class Form:
         tag = [_TAG] if len(self.options) > 1 else []
         return [*tag, *(type_ for option in self.options for type_ in _types(option))]
 
-    def flatten(self, thing: Any) -> Slots:
+    def flatten(self, thing: Any, is_chosen: Value | None = None) -> Slots:
         thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
         if isinstance(thing, Either):
-            slots, *others = (self._flatten_one(each, thing.number) for each in thing.alternatives)
-            for number, other in enumerate(others, 1):
-                pairs = zip(other, slots, strict=True)
-                slots = [_chosen(el.equal(thing.tag, number), *pair) for pair in pairs]
+            slots: Slots = []
+            for number, each in enumerate(thing.alternatives):
+                is_it = el.equal(thing.tag, number)
+                is_due = is_it if is_chosen is None else is_it & is_chosen
+                own = self._flatten_one(each, thing.number, is_due)
+                pairs = zip(own, slots or own, strict=True)
+                slots = [_chosen(is_it, *pair) for pair in pairs]
             return slots
-        return self._flatten_one(thing, None)
+        return self._flatten_one(thing, None, is_chosen)
 
-    def _flatten_one(self, thing: Any, shared: Value | None) -> Slots:
+    def _flatten_one(self, thing: Any, shared: Value | None, is_chosen: Value | None) -> Slots:
         if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
-            return self.flatten(thing)
-        found = self._find(thing)
+            return self.flatten(thing, is_chosen)
+        found = self._find(thing := self._merger.settled(thing))
         slots: Slots = [current().literal(found, INT)] if len(self.options) > 1 else []
         for number, option in enumerate(self.options):
             if _can_hold(option, thing):  # so that most uses can ignore the tag
                 dtype = _types(option)[0].dtype
                 is_held = shared is not None and shared.dtype == dtype
                 slots.append(shared if is_held else current().literal(thing, dtype))
+            elif number == found:
+                slots += self._slots(option, thing, is_chosen)
             else:
-                slots += (
-                    self._slots(option, thing) if number == found else [None] * len(_types(option))
-                )
+                slots += [None] * len(_types(option))
         return slots
 
-    def _slots(self, option: _Kept | _Computed | _Items, thing: Any) -> Slots:
+    def _slots(self, option: _Option, thing: Any, is_chosen: Value | None) -> Slots:
         if isinstance(option, _Items):
             pairs = zip(option.forms, _parts(thing), strict=True)
-            return [slot for form, item in pairs for slot in form.flatten(item)]
+            return [slot for form, item in pairs for slot in form.flatten(item, is_chosen)]
         if isinstance(option, _Kept):
             return []
+        if isinstance(option, _Listed):
+            return [*option.carrier.send(lists.contents(thing), is_chosen)]
         value = self._merger.memory.value_of(thing)
-        return [*option.send(value), *([_alias_tag(option, thing)] if option.aliases else [])]
+        tag = [_alias_tag(option, thing)] if option.aliases else []
+        return [*option.send(value, is_chosen), *tag]
 
     def rebuild(self, values: Iterator[Value]) -> Any:
         tag = next(values) if len(self.options) > 1 else None
@@ -349,10 +384,12 @@ class Form:
         )
         return Either(tag, things, varying[0][1].held if is_number else None)
 
-    def _rebuilt(self, option: _Kept | _Computed | _Items, values: Iterator[Value]) -> Any:
+    def _rebuilt(self, option: _Option, values: Iterator[Value]) -> Any:
         memory = self._merger.memory
         if isinstance(option, _Kept):
             return option.thing
+        if isinstance(option, _Listed):
+            return memory.note(lists.holding(option.item, option.carrier.receive(values)))
         if isinstance(option, _Items):
             items = [form.rebuild(values) for form in option.forms]
             return memory.note(_assembled(option.outline, items))
@@ -368,14 +405,16 @@ def _include(arrays: list[Array], array: Array) -> None:
         arrays.append(array)
 
 
-def _types(option: _Kept | _Computed | _Items) -> list[Type]:
+def _types(option: _Option) -> list[Type]:
+    if isinstance(option, _Listed):
+        return _types(option.carrier)
     if isinstance(option, _Computed):
         own = [_TAG] * len(option.varying) or [option.type]
         return [*own, _TAG] if option.aliases else own
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
 
 
-def _can_hold(option: _Kept | _Computed | _Items, thing: Any) -> bool:
+def _can_hold(option: _Option, thing: Any) -> bool:
     """Whether it is a number that can equal this constant."""
     if not isinstance(option, _Computed) or option.type.kind is Kind.ARRAY:
         return False
