@@ -29,6 +29,7 @@ from pijit.tracer.values import Array, Growing, Rows, Source, Unread, class_of
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
+LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 _NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 
 
@@ -133,6 +134,9 @@ def repeated(tracer: "Tracer", items: Any, times: Any) -> Rows | None:
         return None
     if type(count) is int and (tracer.strategy.unrolled or tracer.strategy.unrolls_all):
         return None  # an unrolled loop may fill it with items of any type
+    if tracer.builder.decide(count, "<", LONGEST_REPEATED) is False:
+        return None
+    require(count, "<", LONGEST_REPEATED, "a list may not fit in memory")
     count = larger(count, 0)
     rows = _new_rows(_item_value(tracer, item, None).type, count)
     _store(tracer, rows, 0, item, count)
