@@ -8,6 +8,7 @@ import importlib
 import itertools
 import math
 import operator
+import os
 import re
 
 import numpy as np
@@ -226,10 +227,13 @@ def objective_of(expressions, values):
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("table", DIFFERENTIABLE)
 def test_gradients(table, backend):
+    """Symbolic sizes cost C a second compile, which is left to `make test-long`."""
+    is_thorough = backend == "numpy" or os.environ.get("PIJIT_TEST_LONG")
+
     def check(expressions):
         objective, _, argnums = objective_of(expressions, inputs())
         gradient = strictly(pijit.grad, objective, backend, argnums)
-        for sizes in [(3, 4), (5, 7), (4, 9)]:
+        for sizes in [(3, 4), (5, 7), (4, 9)] if is_thorough else [(3, 4)]:
             _, args = function_of(expressions, inputs(*sizes))
             assert_gradients(objective, args, call_compiled(gradient, backend, *args))
 
