@@ -33,7 +33,9 @@ COMPILE = """
 
 def run(script):
     folders = ROOT / "tests", ROOT / "benchmarks/yardstick"
-    return processes.run(COMPILE + script, PYTHONPATH=os.pathsep.join(map(str, folders)))
+    path = os.pathsep.join(map(str, folders))
+    # Under a sanitizer NVRTC cannot find its own libraries.
+    return processes.run(COMPILE + script, PYTHONPATH=path, LD_PRELOAD="")
 
 
 @needs_cupy

@@ -55,7 +55,7 @@ def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch
         '[ $# -gt 0 ] && echo half > "$2"\nulimit -c 0\nkill -SEGV $$\n'
     )
     script.chmod(0o755)
-    monkeypatch.setenv("CC", str(script))
+    monkeypatch.setenv("CC", f"env -u LD_PRELOAD {script}")  # a sanitizer would catch the signal
     monkeypatch.setenv("PIJIT_STRICT", "0")
     f = pijit.jit(lambda x: x * 12, wait=True)
     with pytest.warns(RuntimeWarning, match="ended with -11"):

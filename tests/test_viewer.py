@@ -1,6 +1,7 @@
 """The HTML dump, driven in headless Chromium."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -21,9 +22,10 @@ def browser():
     if not path:
         pytest.skip("Chromium is not installed")
     api = pytest.importorskip("playwright.sync_api")
+    environment = os.environ | {"LD_PRELOAD": ""}  # it hangs under a sanitizer
     with (
         api.sync_playwright() as driver,
-        driver.chromium.launch(executable_path=path, args=OFFLINE) as browser,
+        driver.chromium.launch(executable_path=path, args=OFFLINE, env=environment) as browser,
     ):
         yield browser
 
