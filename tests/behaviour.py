@@ -54,8 +54,11 @@ def observed(function, args, file):
     return {"result": result, "arguments": args, "output": output.getvalue()}
 
 
-def as_plain(function, *args, backend="numpy", calls=3):
-    """Check that calls on one copy of the arguments go alike with `jit`, and give its stats."""
+def as_plain(function, *args, backend="numpy", calls=3, is_captured=True):
+    """Check that calls on one copy of the arguments go alike with `jit`, and give its stats.
+
+    Unless it `is_captured`, the tracer must have refused all of the function, and said why.
+    """
     jitted, histories = pijit.jit(function, wait=True, backend=backend), []
     for version in (jitted, function):
         np.random.seed(0)
@@ -64,11 +67,13 @@ def as_plain(function, *args, backend="numpy", calls=3):
         history = [copy.deepcopy(observed(version, own, file)) for _ in range(calls)]
         histories.append([*history, np.random.rand(), random.random()])
     assert_alike(*histories)
-    return pijit.stats(jitted)
+    stats = pijit.stats(jitted)
+    assert stats.graphs if is_captured else stats.breaks and not stats.graphs, pijit.explain(jitted)
+    return stats
 
 
 def assert_whole(function, *args, backend="numpy"):
     stats = as_plain(function, *args, backend=backend)
-    assert stats.graphs and not stats.breaks, stats
+    assert not stats.breaks, stats
     assert stats.native_calls == stats.calls * (backend != "numpy"), stats
     return stats

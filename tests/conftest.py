@@ -6,11 +6,16 @@ import shutil
 import gpu
 import numpy as np
 import pytest
+from memory_cap import cap_memory
 from processes import GatedCompiler, run
 
 import pijit
 
 _numbers = itertools.count()
+
+
+def pytest_configure():
+    cap_memory()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,8 @@ import types
 import unittest
 from pathlib import Path
 
+from memory_cap import cap_memory
+
 MODULES = """
     grammar scope exceptions generators with patma augassign binop bool class compare contains
     contextlib dataclasses decorators descr dict dictcomps dictviews enumerate exception_variations
@@ -37,6 +39,7 @@ def run_module(name, is_jitted, report):
     """In the child. Writes the tests that passed, the others' errors and the number of graphs."""
     import pijit
 
+    cap_memory()
     suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(f"test.{name}"))
     tests, jitted = list(cases(suite)), []
     for test in tests if is_jitted else ():

@@ -1,6 +1,8 @@
 """Scripts in a process of their own, and stand-ins for the compiler."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -57,6 +59,24 @@ def run(script, status=0, **environment):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+@contextlib.contextmanager
+def started(script):
+    """Gives its process, which does not outlast the block, however that ends."""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def kill_group_leader(member):
+    """Kill the child of this process that leads the group of `member`, and refuse any other."""
+    leader = os.getpgid(member)
+    is_own_child = f"PPid:\t{os.getpid()}\n" in Path(f"/proc/{leader}/status").read_text()
+    assert is_own_child, f"process {member} is not in the group of a child of this process"
+    os.kill(leader, signal.SIGKILL)
 
 
 def is_running(pid):

@@ -128,7 +128,7 @@ def test_an_error_at_a_break_has_the_users_frames():
     def failing(x):
         return work(x) + in_a_loop(work(x), opaque(2))
 
-    assert as_plain(failing, vector()).graphs
+    as_plain(failing, vector())
 
 
 def test_a_variable_that_is_unbound_stays_so_across_a_break():
@@ -138,7 +138,7 @@ def test_a_variable_that_is_unbound_stays_so_across_a_break():
         x[:] = work(x) * opaque(1)
         return work(x) + late
 
-    assert as_plain(maybe, vector()).graphs
+    as_plain(maybe, vector())
 
 
 def test_views_made_before_a_break_still_share_memory():
@@ -149,7 +149,7 @@ def test_views_made_before_a_break_still_share_memory():
         same[1] = 7
         return work(y), head, same is y
 
-    assert as_plain(viewing, vector()).graphs
+    as_plain(viewing, vector())
 
 
 def test_a_list_may_grow_while_a_broken_loop_goes_over_it():
@@ -161,7 +161,7 @@ def test_a_list_may_grow_while_a_broken_loop_goes_over_it():
                 queue.append(item + 2)
         return x, queue
 
-    assert as_plain(queueing, vector()).graphs
+    as_plain(queueing, vector())
 
 
 @pytest.mark.parametrize("view", [dict.items, dict.values, dict.keys])
@@ -174,7 +174,7 @@ def test_a_dict_may_change_while_a_broken_loop_goes_over_it(view, key):
             seen.append(item)
         return x, seen
 
-    assert as_plain(walking, vector(), {"a": 1.0, "b": 2.0}).graphs
+    as_plain(walking, vector(), {"a": 1.0, "b": 2.0})
 
 
 def test_an_iterator_with_a_name_is_shared_across_a_break():
@@ -212,7 +212,7 @@ def test_recursion_goes_through_breaks():
     def nested(x, depth):
         return work(nested(work(x), depth - 1)) * opaque(0.5) if depth else x
 
-    assert as_plain(nested, vector(), 25).graphs
+    as_plain(nested, vector(), 25)
 
 
 def test_locals_are_as_in_the_plain_function():
@@ -220,7 +220,7 @@ def test_locals_are_as_in_the_plain_function():
         y, _unused = work(x), 3
         return sorted(locals()), eval("y[0] + _unused"), y
 
-    as_plain(looking, vector())
+    as_plain(looking, vector(), is_captured=False)
 
 
 def test_a_warning_at_a_break_names_the_users_line():
@@ -340,7 +340,7 @@ def test_errors_of_built_in_steps_reach_the_handler():
 
     closed = io.StringIO()
     closed.close()
-    as_plain(failing, vector(), lambda: closed)
+    as_plain(failing, vector(), lambda: closed, is_captured=False)
 
 
 def test_code_that_patches_the_builtins_does_not_disturb_the_tracer():
@@ -352,7 +352,7 @@ def test_code_that_patches_the_builtins_does_not_disturb_the_tracer():
         finally:
             builtins.iter = original
 
-    as_plain(patching, vector())
+    as_plain(patching, vector(), is_captured=False)
 
 
 def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
@@ -366,7 +366,7 @@ def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
     monkeypatch.setattr(calls, "MOST_STEPS", 2000)
     monkeypatch.setattr(calls.Tracer, "step", lambda tracer: (steps.append(1), step(tracer)))
     monkeypatch.setattr(_dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
-    as_plain(late, vector(), calls=1)
+    as_plain(late, vector(), calls=1, is_captured=False)
     assert 1000 < len(steps) < 2020
 
 
@@ -376,7 +376,7 @@ def test_a_range_whose_bounds_are_found_in_a_branch():
         return sum(x[i] for i in steps)
 
     for sign in (1, -1):
-        as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]))
+        as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]), is_captured=False)
 
 
 def test_a_bound_may_be_either_kind_of_integer():

@@ -1,13 +1,12 @@
 """Kills, crashes, hangs, Ctrl-C, `fork` and exits in the middle of background work."""
 
 import importlib.util
-import os
 import signal
 import threading
 
 import numpy as np
 import pytest
-from processes import eventually, is_running, needs_proc, run
+from processes import eventually, is_running, kill_group_leader, needs_proc, run
 
 import pijit
 from pijit.executor.c import toolchain
@@ -31,8 +30,8 @@ def interrupt_when(condition):
     main = threading.main_thread().ident
 
     def interrupt():
-        eventually(condition)
-        signal.pthread_kill(main, signal.SIGINT)
+        if eventually(condition):  # else it would hit a later test
+            signal.pthread_kill(main, signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
 
@@ -41,7 +40,7 @@ def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
     f = pijit.jit(lambda x: x * 11)
     assert (f(X) == X * 11).all() and eventually(gated_compiler.waiters)
     waiters = gated_compiler.waiters()
-    os.kill(os.getpgid(waiters[0]), signal.SIGKILL)
+    kill_group_leader(waiters[0])
     assert all_end(waiters)
     gated_compiler.open()
     assert turns_native(f, X * 11)

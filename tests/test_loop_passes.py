@@ -2,11 +2,11 @@
 
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 from oracle import assert_same, call_compiled, strictly
+from processes import started
 from test_nests import kernel_of, scratch_sizes, tasks, traced, vector_loops
 
 import pijit
@@ -149,10 +149,11 @@ def test_ctrl_c_stops_a_users_loop_in_all_threads(monkeypatch):
     exec(ENDLESS_ROWS.split("jitted")[0], scope)
     assert tasks(kernel_of(traced(scope["orbits"]), np.full(5000, 9.0), 500))
     monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
-    script = f"import signal; signal.signal(2, signal.default_int_handler)\n{ENDLESS_ROWS}"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+    # The alarm ends it even if this process is killed.
+    start = "import signal; signal.signal(2, signal.default_int_handler); signal.alarm(200)"
+    with started(start + ENDLESS_ROWS) as process:
         process.stdout.readline()
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(0.5)
         process.send_signal(signal.SIGINT)
-        assert process.stdout.read() == b"True 3\n"
+        assert process.communicate(timeout=60)[0] == b"True 3\n"
