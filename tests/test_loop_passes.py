@@ -10,7 +10,6 @@ from processes import started
 from test_nests import kernel_of, scratch_sizes, tasks, traced, vector_loops
 
 import pijit
-from pijit.executor.c.printer import print_kernel
 from pijit.executor.nests.ir import Check, Choice, Product, Repeat, Swap, statements
 
 RANDOM = np.random.default_rng(0)
@@ -94,7 +93,7 @@ def test_butterflies_of_a_run_time_width_need_no_copy():
 
 
 @pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
-def test_a_quotient_by_reciprocal_is_numpys_to_the_bit():
+def test_a_quotient_by_a_fixed_divisor_is_numpys_to_the_bit():
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 3.0, 49.0, 0.1, np.nextafter(2, 0)]
     divisors = np.array([*special, 5e-324, -1e-310, 1.7e308, *RANDOM.lognormal(0, 9, 300)])
     x = np.array([*special, *np.arange(500), *RANDOM.normal(size=3000), *divisors[13:]])
@@ -102,12 +101,8 @@ def test_a_quotient_by_reciprocal_is_numpys_to_the_bit():
     def quotients(x, divisors):
         return x / divisors[:, None]
 
-    assert "pj_by_reciprocal" in print_kernel(kernel_of(traced(quotients), x, divisors))
     actual = call_compiled(strictly(pijit.jit, quotients, "c"), "c", x, divisors)
-    expected = quotients(x, divisors)
-    is_subnormal = (expected != 0) & (np.abs(expected) < np.finfo(float).tiny)
-    assert_same(actual[~is_subnormal], expected[~is_subnormal], ulps=0, signed_zeros=True)
-    assert_same(actual[is_subnormal], expected[is_subnormal], ulps=1)
+    assert_same(actual, quotients(x, divisors), ulps=0, signed_zeros=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -82,21 +82,14 @@ PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
     return result;
 }
 
-/* A factor for both sides of a division that keeps the divisor's reciprocal in range. */
-PJ_INLINE double pj_scale_for(double b) {
-    return __builtin_fabs(b) < 0x1p-900 ? 0x1p200 : __builtin_fabs(b) > 0x1p900 ? 0x1p-200 : 1;
-}
-
-/* `a / b`. Where the correction is NaN or zero, the first guess is already right. */
-PJ_INLINE double pj_by_reciprocal(double a, double b, double reciprocal) {
-#if (defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)) && !defined(PJ_EXACT)
-    double guess = a * reciprocal;
-    double better = __builtin_fma(__builtin_fma(-guess, b, a), reciprocal, guess);
-    return __builtin_fabs(better) > 0 ? better : guess;
+/* `a * b + c`, rounded once where the processor can. The compiler fuses nothing by itself. */
+#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+#define PJ_FMA(a, b, c) __builtin_fma(a, b, c)
+#define PJ_FMAf(a, b, c) __builtin_fmaf(a, b, c)
 #else
-    return a / b;
+#define PJ_FMA(a, b, c) ((a) * (b) + (c))
+#define PJ_FMAf PJ_FMA
 #endif
-}
 
 /* For a constant exponent from 1 to 31, of which only the needed products survive. */
 #define PJ_SMALL_POWER(t, T)                                                       \

@@ -19,12 +19,13 @@ _SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
 if sys.platform == "darwin":
     _SHARED += ["-undefined", "dynamic_lookup"]
 # Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
-# would be merged into a call that has no vector form.
+# would be merged into a call that has no vector form. With contraction, `r * r - x * x` would not
+# be 0 where `x == r`.
 _KERNEL = [
     *("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fwrapv", "-fno-builtin"),
-    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 ]
-_EXACT = ["-ffp-contract=off", "-DPJ_EXACT"]  # each operation rounds as it does in CPython
+_EXACT = ["-DPJ_EXACT"]  # `exp` and the like are the C library's, as in CPython
 # Of each group, the first that the compiler accepts.
 _OPTIONAL = [
     [["-march=native"], ["-mcpu=native"]],

@@ -17,26 +17,28 @@ PJ_INLINE double pj_int_to_double(int64_t x) {
 /* (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2 */
 PJ_INLINE double pj_exp_tail_f64(double r) {
     double r2 = r * r, r4 = r2 * r2;
-    double low = (0.5000000000000001 + r * 0.16666666666666669) +
-                 r2 * (0.04166666666662413 + r * 0.008333333333330062);
-    double middle = (0.0013888888917213717 + r * 0.00019841269863053618) +
-                    r2 * (2.4801521295954376e-05 + r * 2.7557268459997064e-06);
-    return low + r4 * (middle + r4 * (2.7620088445409746e-07 + r * 2.510038549551032e-08));
+    double low = PJ_FMA(r2, PJ_FMA(r, 0.008333333333330062, 0.04166666666662413),
+                        PJ_FMA(r, 0.16666666666666669, 0.5000000000000001));
+    double middle = PJ_FMA(r2, PJ_FMA(r, 2.7557268459997064e-06, 2.4801521295954376e-05),
+                           PJ_FMA(r, 0.00019841269863053618, 0.0013888888917213717));
+    double high = PJ_FMA(r, 2.510038549551032e-08, 2.7620088445409746e-07);
+    return PJ_FMA(r4, PJ_FMA(r4, high, middle), low);
 }
 PJ_INLINE float pj_exp_tail_f32(float r) {
-    float r2 = r * r;
-    return (0.5f + r * 0.16666577f) + r2 * ((0.041666555f + r * 0.008363179f) + r2 * 0.0013926184f);
+    float r2 = r * r, high = PJ_FMAf(r2, 0.0013926184f, PJ_FMAf(r, 0.008363179f, 0.041666555f));
+    return PJ_FMAf(r2, high, PJ_FMAf(r, 0.16666577f, 0.5f));
 }
 
 /* (2 atanh(s) / s - 2) / z for z = s^2 and |s| <= 3 - sqrt(8) */
 PJ_INLINE double pj_log_tail_f64(double z) {
     double z2 = z * z;
-    double low = (0.666666666666667 + z * 0.3999999999989889) +
-                 z2 * (0.28571428626253836 + z * 0.22222211089379496);
-    return low + z2 * z2 * ((0.1818289243253687 + z * 0.15331611722055008) + z2 * 0.14617807153417325);
+    double low = PJ_FMA(z2, PJ_FMA(z, 0.22222211089379496, 0.28571428626253836),
+                        PJ_FMA(z, 0.3999999999989889, 0.666666666666667));
+    double high = PJ_FMA(z2, 0.14617807153417325, PJ_FMA(z, 0.15331611722055008, 0.1818289243253687));
+    return PJ_FMA(z2 * z2, high, low);
 }
 PJ_INLINE float pj_log_tail_f32(float z) {
-    return 0.66666685f + z * (0.39988758f + z * 0.29580986f);
+    return PJ_FMAf(z, PJ_FMAf(z, 0.29580986f, 0.39988758f), 0.66666685f);
 }
 
 /* DIGITS and BIAS describe the format. LN2_HIGH has few enough digits that its multiples are
@@ -45,11 +47,11 @@ PJ_INLINE float pj_log_tail_f32(float z) {
     /* Writes x as k log(2) + r. Gives exp(r) - 1, with k in the low bits of *k. */ \
     PJ_INLINE T pj_exp_reduced_##t(T x, U *k) {                                    \
         const T ROUNDER = (T)((U)3 << (DIGITS - 1));                               \
-        T shifted = x * (T)1.4426950408889634 + ROUNDER;                           \
+        T shifted = PJ_FMA##f(x, (T)1.4426950408889634, ROUNDER);                  \
         T whole = shifted - ROUNDER;                                               \
-        T r = (x - whole * LN2_HIGH) - whole * LN2_LOW;                            \
+        T r = PJ_FMA##f(whole, -LN2_LOW, PJ_FMA##f(whole, -LN2_HIGH, x));          \
         *k = pj_bits_##t(shifted);                                                 \
-        return r + r * r * pj_exp_tail_##t(r);                                     \
+        return PJ_FMA##f(r * r, pj_exp_tail_##t(r), r);                            \
     }                                                                              \
     PJ_INLINE T pj_exp_##t(T x) {                                                  \
         /* Far below, skip the arithmetic: it is slow on subnormals. */            \
@@ -66,7 +68,7 @@ PJ_INLINE float pj_log_tail_f32(float z) {
         T size = __builtin_fabs##f(x);                                             \
         T small = pj_exp_reduced_##t(2 * (size > TANH_HIGH ? TANH_HIGH : size), &k); \
         T scale = pj_float_##t((k + BIAS) << DIGITS);                              \
-        T grown = scale * small + (scale - 1); /* exp(2 |x|) - 1 */                \
+        T grown = PJ_FMA##f(scale, small, scale - 1); /* exp(2 |x|) - 1 */         \
         return __builtin_copysign##f(grown / (grown + 2), x);                      \
     }                                                                              \
     PJ_INLINE T pj_log_##t(T x) {                                                  \
@@ -82,8 +84,8 @@ PJ_INLINE float pj_log_tail_f32(float z) {
         T special = x < 0 ? 0 : x - 1;                                             \
         T s = (ordinary ? d : special) / (ordinary ? 2 + d : 0);                   \
         T z = s * s, half_square = d * d / 2;                                      \
-        T rest = s * (half_square + z * pj_log_tail_##t(z)) + k * LN2_LOW;         \
-        return ordinary ? k * LN2_HIGH + (d - (half_square - rest)) : s;           \
+        T rest = PJ_FMA##f(s, PJ_FMA##f(z, pj_log_tail_##t(z), half_square), k * LN2_LOW); \
+        return ordinary ? PJ_FMA##f(k, LN2_HIGH, d - (half_square - rest)) : s;    \
     }                                                                              \
     PJ_INLINE T pj_logaddexp_##t(T a, T b) {                                       \
         T gap = a == b ? 0 : __builtin_fabs##f(a - b); /* equal infinities have no gap */ \

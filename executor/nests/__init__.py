@@ -8,10 +8,10 @@ from pijit.executor.nests import calls as calls  # their rules register themselv
 from pijit.executor.nests import control as control
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
-from pijit.executor.nests.divisions import relieve_divider
 from pijit.executor.nests.fusion import fuse
 from pijit.executor.nests.ir import Control, Kernel, Scope, Statement, work
 from pijit.executor.nests.jamming import jam
+from pijit.executor.nests.multiply_adds import fuse_multiply_adds
 from pijit.executor.nests.rules import lower
 from pijit.executor.nests.scalar_loops import overlap_trips
 from pijit.executor.nests.splitting import split
@@ -35,7 +35,7 @@ PASSES: dict[str, Pass] = {
     "jamming": lambda body, _: jam(body),
     "staging": lambda body, _: stage(body),
     "vectors": vectorise,
-    "divisions": lambda body, _: relieve_divider(body),
+    "multiply-adds": lambda body, _: fuse_multiply_adds(body),
 }
 
 

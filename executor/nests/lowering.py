@@ -37,7 +37,6 @@ from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import FLOAT, DType, Kind
 from pijit.ops import elementwise as el
-from pijit.ops import rounding
 from pijit.ops.control import push
 from pijit.ops.movement import window
 from pijit.ops.runtime import check
@@ -336,15 +335,19 @@ class Lowering:
 def _update(
     target: Element, value: Expression, combine: Primitive | None, is_picked: bool
 ) -> Store:
-    """`total += x` becomes a store that may be reordered, where that changes only the rounding."""
-    may_round = target.dtype == FLOAT and not rounding.is_exact()
-    is_free = not (combine or is_picked) and (may_round or target.dtype.kind in "iu")
+    """Give the store, as one that may be reordered if that cannot change the result."""
     match value:
         case Apply(
             el.add | el.subtract | el.maximum | el.minimum as step, (Element() as old, term)
         ):
             is_own = old.buffer is target.buffer and old.offset == target.offset
-            if is_free and is_own and not (old.indirect or target.indirect):
+            is_extreme = target.dtype == FLOAT and step in (el.maximum, el.minimum)
+            is_exact = target.dtype.kind in "iu" or is_extreme
+            if (
+                is_exact
+                and is_own
+                and not (combine or is_picked or old.indirect or target.indirect)
+            ):
                 if step is el.subtract:
                     return Store(target, apply(el.negative, term), el.add)
                 return Store(target, term, step)

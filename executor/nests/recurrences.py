@@ -1,7 +1,8 @@
 """Takes the costly steps that a recurrence does not wait for out of it, to run as vectors.
 
 The loop goes in blocks. What needs no earlier trip comes first, then the recurrence, and last what
-no later trip needs. Short arrays carry the values from one part to the next.
+no later trip needs. Of a sum of floats only the terms come there, and are then added in order.
+Short arrays carry the values from one part to the next.
 """
 
 from dataclasses import replace
@@ -45,7 +46,7 @@ def distributed(loop: Loop) -> Repeat | None:
         loop.extent if loop.extent == BLOCK else smaller(BLOCK, loop.extent - BLOCK * block.size)
     )
     places = {loop.variable: BLOCK * block.size + parted.slot.size}
-    for part in filter(None, (parted.early, parted.middle, parted.late)):
+    for part in filter(None, (parted.early, parted.middle, parted.late, parted.sums)):
         body: list[Statement] = [*part]
         rewrite(body, lambda leaf: substituted(leaf, places))
         private = [buffer for buffer in accesses(body) if buffer.role is Role.REGISTER]
@@ -62,13 +63,18 @@ class _Parts:
         self.slot, self._index = Symbol(f"{loop.variable.name}_slot"), loop.variable
         self.early, self.middle, self.late = list[Store](), list[Store](), list[Store]()
         self._changing = {b for b, group in accesses([*stores]).items() if is_written(group)}
+        self.sums: list[Store] = []
         late = _unawaited(loop, stores)
         self._own = {store.target.buffer for store in late}
         for store in stores:
-            if store in late:
-                self.late.append(replace(store, value=self._kept_for_later(store.value, store)))
-            else:
+            if store not in late:
                 self.middle.append(replace(store, value=self._found_earlier(store.value, store)))
+            elif step := _step_of_a_sum(store):
+                term = self._kept_for_later(step.operands[1], store)
+                operands = step.operands[0], self._carried_by(self.late, term, store)
+                self.sums.append(replace(store, value=replace(step, operands=operands)))
+            else:
+                self.late.append(replace(store, value=self._kept_for_later(store.value, store)))
 
     def _carried_by(self, part: list[Store], value: Expression, like: Store) -> Element:
         element = Element(Buffer(value.dtype, BLOCK), self.slot.size)
@@ -105,17 +111,31 @@ class _Parts:
         return self._carried_by(self.middle, value, store)
 
 
+def _step_of_a_sum(store: Store) -> Apply | None:
+    """Return `total + term`, if the store assigns that to a single `total`."""
+    total = store.target
+    match store.value:
+        case Apply(el.add | el.subtract, (Element(total.buffer, 0, None), term)) as step:
+            is_sum = total.offset == 0 and not store.combine and total.buffer not in _reads(term)
+            return step if is_sum else None
+    return None
+
+
 def _unawaited(loop: Loop, stores: list[Store]) -> list[Store]:
     """The stores that only such stores read, if together they are worth a loop of their own."""
     touched, dependent = accesses(loop.body), carried(loop)
     targets = [store.target.buffer for store in stores]
-    late = [
-        store
-        for store in stores
-        if targets.count(buffer := store.target.buffer) == 1
-        and (buffer in loop.private or len(touched[buffer]) == 1)
-        and (buffer not in dependent or (store.combine and store.target.offset == 0))
-    ]
+
+    def can_wait(store: Store) -> bool:
+        buffer = store.target.buffer
+        if _step_of_a_sum(store):
+            return all(buffer not in _reads(other.value) for other in stores if other is not store)
+        is_alone = buffer in loop.private or len(touched[buffer]) == 1
+        return is_alone and (
+            buffer not in dependent or bool(store.combine and store.target.offset == 0)
+        )
+
+    late = [each for each in stores if targets.count(each.target.buffer) == 1 and can_wait(each)]
     while True:
         needed = set().union(*(_reads(store.value) for store in stores if store not in late))
         if not (awaited := [store for store in late if store.target.buffer in needed]):

@@ -44,6 +44,7 @@ from pijit.executor.nests.lowering import (
     reading,
     slope,
 )
+from pijit.executor.nests.multiply_adds import fusable_product
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
@@ -451,7 +452,7 @@ def _matmul(lowering: Lowering, node: Node) -> Formula:
         .broadcast((*batch, depth, columns))
         .viewed(whole, lambda at: [*at[:-3], *at[-2:]])
     )
-    terms = _combined(whole, [a, b], 1, functools.partial(apply, el.multiply))
+    terms = _combined(whole, [a, b], 1, functools.partial(apply, fusable_product))
     total = _reduced(lowering, terms, [end - 1], el.add)
     return total.viewed(shape, lambda at: [*at[:-1], 0, at[-1]])
 

@@ -1,6 +1,7 @@
 """Finds a loop's running sums and extremes, however deep in branches and loops they are updated.
 
 Such a trip gives `total + f(0)` in place of `f(total)`. Its own part then waits for no other trip.
+A sum of floats is left alone, since its rounding depends on the order.
 """
 
 import math
@@ -12,30 +13,43 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import FLOAT, INT
 from pijit.ops import elementwise as el
-from pijit.ops import rounding
 
-_STARTS = {  # for floats and for integers
-    el.add: (-0.0, 0),
-    el.maximum: (-math.inf, np.iinfo(INT).min),
-    el.minimum: (math.inf, np.iinfo(INT).max),
+_STARTS = {
+    INT: {el.add: 0, el.maximum: np.iinfo(INT).min, el.minimum: np.iinfo(INT).max},
+    FLOAT: {el.maximum: -math.inf, el.minimum: math.inf},
 }
 _PREFERS = {el.maximum: el.greater, el.minimum: el.less}
+_NEVER_NEGATIVE = (el.absolute, el.fabs, el.square, el.exp, el.hypot)
 
 
 def separate_totals(graph: Graph) -> None:
-    dtypes = (INT,) if rounding.is_exact() else (FLOAT, INT)
     for loop in filter(repeats, all_nodes(graph.nodes)):
         (body,) = loop.regions
         for place, total in enumerate(body.inputs):
-            if place and not total.shape and total.dtype in dtypes:
-                found = (each for each in _STARTS if _is_total(body, place, each))
-                if (combine := next(found, None)) and body.outputs[place] is not total:
-                    _separate(body, place, combine)
+            if not place or total.shape or total.dtype not in _STARTS:
+                continue
+            found = (each for each in _STARTS[total.dtype] if _is_total(body, place, each))
+            is_open = _lacks_minus_zero(loop.inputs[place]) and body.outputs[place] is not total
+            if is_open and (combine := next(found, None)):
+                _separate(body, place, combine)
+
+
+def _lacks_minus_zero(value: Value) -> bool:
+    """Return whether it cannot be -0.0. Of two zeros, Python's `max` gives whichever came first."""
+    if value.literal is not None:
+        return not np.any((value.literal == 0) & np.signbit(value.literal))
+    node = current().producers.get(value)
+    if node is None or not value.type.is_float:
+        return not value.type.is_float
+    if node.primitive in (el.add, el.sqrt):
+        return any(map(_lacks_minus_zero, node.inputs))
+    is_square = node.primitive is el.multiply and node.inputs[0] is node.inputs[1]
+    return is_square or node.primitive in _NEVER_NEGATIVE
 
 
 def _separate(body: Graph, place: int, combine: Primitive) -> None:
     total = body.inputs[place]
-    start = current().literal(_STARTS[combine][total.dtype == INT], total.dtype)
+    start = current().literal(_STARTS[total.dtype][combine], total.dtype)
     for node in all_nodes(body.nodes):
         node.inputs = tuple(start if value is total else value for value in node.inputs)
         for region in node.regions:
@@ -66,6 +80,8 @@ def _followed(region: Graph, totals: set[Value], combine: Primitive) -> list[int
         elif totals.isdisjoint(node.uses()):
             continue
         elif node.primitive is _PREFERS.get(combine) and used == [False, True]:
+            if not _lacks_minus_zero(node.inputs[0]):
+                return None
             tests[node.output] = node.inputs
         elif (places := _passed_on(node, used, totals, combine)) is None:
             return None

@@ -1,6 +1,7 @@
-"""Exact mode, in which code on single floats rounds each step as CPython does.
+"""Exact mode, in which functions of single floats round as CPython's do.
 
-No power becomes a product or a root, no running total is reordered, and no multiply-add is fused.
+No power becomes a product or a root, and `exp` and the like are the C library's. The four
+operations and `sqrt` round as in CPython in any mode.
 """
 
 import contextlib

@@ -149,12 +149,11 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     dtype: DType = FLOAT if on_floats or ufunc is np.divide else INT
     if ufunc in _BITWISE and all(x.dtype == BOOL for x in operands):
         dtype = BOOL
-    if on_floats and ufunc in COMPARISONS:
-        for x in operands:
+    if (on_floats and ufunc in COMPARISONS) or (ufunc is np.divide and not on_floats):
+        for x in operands:  # which CPython compares and divides without rounding them first
             if x.dtype == INT and (x.literal is None or abs(x.literal) > _EXACT_IN_FLOAT):
-                ensure(
-                    el.absolute(x) <= _EXACT_IN_FLOAT, "an int is too large to compare as a float"
-                )
+                is_exact = (x <= _EXACT_IN_FLOAT) & (x >= -_EXACT_IN_FLOAT)
+                ensure(is_exact, "an int is too large to stand as a float")
     operands = [el.cast(x, dtype) for x in operands]
     last = operands[-1]
     if ufunc in _DIVIDING and not last.literal:
