@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-sanitized test-tracer lint bench
+.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,14 @@ test: $(VENV)/has-test
 # With more random programs and sizes, and with the C compiler's optimiser on for the largest kernels too.
 test-long: $(VENV)/has-test
 	PIJIT_TEST_LONG=1 PIJIT_TEST_PROGRAMS=12 $(BIN)/python -m pytest -n auto --dist worksteal --timeout 0
+
+# Beside each of conda-forge's builds of NumPy's BLAS. It needs micromamba.
+BLAS_pthreads := libopenblas=*=*pthreads*
+BLAS_openmp := libopenblas=*=*openmp*
+BLAS_mkl := libblas=*=*mkl
+BLAS_ENVS ?= build/blas
+test-blas: $(addprefix $(BLAS_ENVS)/,pthreads/has-pytest openmp/has-pytest mkl/has-pytest)
+	set -e; for env in $(^D); do $$env/bin/python -m pytest tests/test_products.py; done
 
 # With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
@@ -41,6 +49,12 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax,numba
 	$(BIN)/python benchmarks/overheads.py
+
+$(BLAS_ENVS)/%/has-pytest: pyproject.toml
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
+		python=3.11 numpy pip '$(BLAS_$*)'
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[pytest]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

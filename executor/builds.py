@@ -112,14 +112,13 @@ def _ordering(graph: Graph) -> Iterator[None]:
 
 
 def _terms() -> Terms:
-    compiler, has_blas = toolchain.find_compiler(), loader.find_blas() is not None
+    compiler = toolchain.find_compiler()
     program = compiler and fingerprints.program(compiler)
     return Terms(
         compiler,
-        has_blas,
         _settings.compile_time_limit(),
         _own_code(),
-        repr((fingerprints.machine(), np.__version__, program, has_blas)),
+        repr((fingerprints.machine(), np.__version__, program)),
         cache.usable_folder(),
         _settings.cache_size(),
     )

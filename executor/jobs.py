@@ -18,7 +18,7 @@ from pijit.ops import rounding
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
     with _timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
-        source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.has_blas))
+        source = print_kernel(schedule(graph, list(map(Layout, layouts))))
     with _timeline.span("compile", graph.name):
         return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
 

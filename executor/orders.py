@@ -17,7 +17,6 @@ class Terms(NamedTuple):
     """What the process that orders has settled, so that the worker need not share its settings."""
 
     compiler: list[str]  # empty if there is none
-    has_blas: bool
     time_limit: float  # for one run of the compiler, in seconds
     own_code: str
     surroundings: str  # all else that a result depends on

@@ -17,7 +17,6 @@ import pijit
 from pijit.dump import FORMATS, STAGES, kernels, render
 from pijit.executor import jobs
 from pijit.executor.c import toolchain
-from pijit.executor.c.loader import find_blas
 from pijit.executor.nests import PASSES
 from pijit.ir.printer import nodes_of
 from pijit.ir.serial import serialize
@@ -95,7 +94,7 @@ def test_c_is_what_the_worker_compiles(gradient, monkeypatch):
         toolchain, "build_kernel", lambda _, text, *rest: sources.append(text) or b""
     )
     runner = gradient._dispatcher.variants[0].runner
-    terms = SimpleNamespace(compiler=[], time_limit=None, has_blas=find_blas() is not None)
+    terms = SimpleNamespace(compiler=[], time_limit=None)
     jobs.kernel(terms, serialize(runner.graph), runner.layouts[0])
     (kernel,) = program(gradient)["kernels"]
     assert [kernel["c"]["lines"]] == [source.splitlines() for source in sources]

@@ -17,10 +17,10 @@ from pijit.executor.nests.dependence import accesses, loops_in
 from pijit.executor.nests.ir import Loop, Product, Role, Tasks, statements
 
 
-def kernel_of(jitted, *args, has_blas=True):
+def kernel_of(jitted, *args):
     jitted(*args)
     graph = dispatcher_of(jitted).variants[-1].runner.graph
-    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int], has_blas)
+    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int])
 
 
 def traced(function):
@@ -88,12 +88,10 @@ def test_loops_follow_the_layout_of_the_input():
     assert [loop.extent for loop in loops_in(kernel.body) if loop.is_innermost] == [30]
 
 
-@pytest.mark.parametrize(
-    ("side", "has_blas", "calls"), [(40, True, 1), (3, True, 0), (40, False, 0)]
-)
-def test_large_products_go_to_blas(side, has_blas, calls):
+@pytest.mark.parametrize(("side", "calls"), [(40, 1), (3, 0)])
+def test_large_products_go_to_the_runtime_library(side, calls):
     a = np.ones((side, side))
-    kernel = kernel_of(traced(lambda a, b: a.T @ b), a, a, has_blas=has_blas)
+    kernel = kernel_of(traced(lambda a, b: a.T @ b), a, a)
     assert sum(isinstance(s, Product) for s in statements(kernel.body)) == calls
 
 
@@ -125,15 +123,6 @@ def test_reshaped_nests_agree_with_numpy_at_static_and_symbolic_sizes():
         a, x = random.normal(size=(rows, rows + 9)), random.normal(size=rows + 9)
         assert_same(call_compiled(products, "c", a, x), both_products(a, x), scale=rows)
         assert_same(call_compiled(half, "c", x / 3, k), plain_half(x / 3, k), scale=10 * rows)
-
-
-def test_products_are_right_without_blas(monkeypatch):
-    pijit.jit(np.negative, wait=True)(1.0)  # the runtime library is set up with BLAS
-    monkeypatch.setattr("pijit.executor.c.loader.find_blas", lambda: None)
-    a = np.random.default_rng(0).normal(size=(2, 40, 30))
-    product = pijit.jit(lambda a: a @ a.mT, wait=True)
-    np.testing.assert_allclose(product(a), a @ a.mT, atol=1e-12)
-    assert pijit.stats(product).native_calls == 1
 
 
 def test_a_file_name_stays_a_comment():

@@ -19,3 +19,13 @@ int pj_signal_handler_raised(void);
 
 void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                 pj_matrix left, pj_matrix right, int adds);
+
+/* The arguments of `pj_product`. */
+typedef struct {
+    int itemsize;
+    int64_t rows, columns, depth;
+    pj_matrix result, left, right;
+    int adds;
+} pj_factors;
+
+int pj_accelerate(const pj_factors *product); /* gives 0 to decline */

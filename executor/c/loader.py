@@ -8,7 +8,7 @@ import json
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_char_p, c_int, c_size_t, c_void_p, py_object
+from ctypes import c_char_p, c_size_t, c_void_p, py_object
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,22 +24,8 @@ from pijit.ir.types import DTYPES, computed
 # What an entry's callback is told. A positive number holds floating-point status flags.
 OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
 
-# The prefix and suffix of BLAS names, and whether its integers have 64 bits.
-_BLAS_NAMINGS = [
-    ("scipy_", "64_", True),
-    ("scipy_", "", False),
-    ("", "64_", True),
-    ("", "$NEWLAPACK$ILP64", True),
-    ("", "", False),
-]
-
-
-class Blas(NamedTuple):
-    sgemm: int
-    dgemm: int
-    has_wide_integers: bool
-    get_threads: int | None
-    set_threads: int | None
+# Only Accelerate has these names. They take integers of 64 bits.
+_ACCELERATE = ("cblas_sgemm$NEWLAPACK$ILP64", "cblas_dgemm$NEWLAPACK$ILP64")
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
@@ -49,16 +35,10 @@ def _address(library: ctypes.CDLL, name: str) -> int | None:
         return None
 
 
-@functools.cache
-def find_blas() -> Blas | None:
-    """NumPy's own, found through the module that links it."""
+def find_accelerate() -> list[int]:
+    """The addresses of Accelerate's matrix products, or none unless it is NumPy's BLAS."""
     numpy = ctypes.CDLL(_multiarray_umath.__file__)
-    for prefix, suffix, is_wide in _BLAS_NAMINGS:
-        names = "cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads"
-        sgemm, dgemm, *threads = (_address(numpy, prefix + name + suffix) for name in names)
-        if sgemm and dgemm:
-            return Blas(sgemm, dgemm, is_wide, *threads)
-    return None
+    return [address for name in _ACCELERATE if (address := _address(numpy, name))]
 
 
 def _load(library: bytes) -> ctypes.PyDLL:
@@ -91,7 +71,7 @@ class Kernel(NamedTuple):
 
 
 class Runtime:
-    """The library that all kernels share: their entry, memory, threads and BLAS."""
+    """The library that all kernels share: their entry, memory, threads and matrix products."""
 
     def __init__(self, library: bytes) -> None:
         self._library = _load(library)
@@ -103,9 +83,8 @@ class Runtime:
         if not self._library.pj_set_up_entry(c_void_p(numpy_api), *samples):
             raise CompileError("this Python or NumPy lays its objects out in an unknown way")
         self._library.pj_set_up_threads(_settings.thread_count())
-        if blas := find_blas():
-            self._library.pj_set_up_blas.argtypes = [c_void_p, c_void_p, c_int, c_void_p, c_void_p]
-            self._library.pj_set_up_blas(*blas)
+        if products := find_accelerate():
+            self._library.pj_set_up_accelerate(*map(c_void_p, products))
         self._library.pj_set_up_pool(c_size_t(_settings.pool_size()))
         self._library.pj_make_entry.restype = py_object
         self._library.pj_keep_library.restype = py_object

@@ -13,7 +13,7 @@ from pijit import _settings
 from pijit._errors import CompileError
 
 HERE = Path(__file__).parent
-RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "blas.c")
+RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "product.c", "accelerate.c")
 
 _SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
 if sys.platform == "darwin":

@@ -32,7 +32,7 @@ lowers(delegated)(RULES[host])
 
 def sources_of(graph: Graph) -> Sources:
     """Of one that `for_kernels` gave. Its inputs are in C order."""
-    kernel = lower(optimised(graph), [Layout.C] * len(graph.inputs), has_blas=True, can_swap=True)
+    kernel = lower(optimised(graph), [Layout.C] * len(graph.inputs), can_swap=True)
     kernel.largest = largest_values(kernel.graph)
     join_tapes(kernel.body)
     _schedule(kernel.body, set())

@@ -39,9 +39,9 @@ PASSES: dict[str, Pass] = {
 }
 
 
-def stages(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Iterator[tuple[str, Kernel]]:
+def stages(graph: Graph, layouts: Sequence[Layout]) -> Iterator[tuple[str, Kernel]]:
     """The kernel after each pass. It is one object, which the next pass changes."""
-    kernel = lower(optimised(graph), layouts, has_blas, can_swap=True)
+    kernel = lower(optimised(graph), layouts, can_swap=True)
     kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
     join_tapes(kernel.body)
     yield "lowering", kernel
@@ -50,8 +50,8 @@ def stages(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Iterator[
         yield name, kernel
 
 
-def schedule(graph: Graph, layouts: Sequence[Layout], has_blas: bool) -> Kernel:
-    *_, (_, kernel) = stages(graph, layouts, has_blas)
+def schedule(graph: Graph, layouts: Sequence[Layout]) -> Kernel:
+    *_, (_, kernel) = stages(graph, layouts)
     return kernel
 
 

@@ -113,7 +113,7 @@ class Matrix(NamedTuple):
 
 @dataclass(eq=False)
 class Product:
-    """`result = left @ right` by BLAS."""
+    """`result = left @ right`, by the runtime library or cuBLAS."""
 
     result: Matrix
     left: Matrix

@@ -145,11 +145,9 @@ def natural_order(formula: Formula) -> list[int]:
 
 
 class Lowering:
-    def __init__(
-        self, graph: Graph, layouts: Sequence[Layout], has_blas: bool, can_swap: bool
-    ) -> None:
+    def __init__(self, graph: Graph, layouts: Sequence[Layout], can_swap: bool) -> None:
         self.kernel = Kernel(graph, [], [], {}, [])
-        self.has_blas, self._can_swap = has_blas, can_swap
+        self._can_swap = can_swap
         self.windows = {n.output: n for n in all_nodes(graph.nodes) if n.primitive is window}
         self.position: Position | None = None
         self.body = self.kernel.body

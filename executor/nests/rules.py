@@ -59,10 +59,8 @@ Rule = Callable[[Lowering, Node], Formula | None]
 RULES: dict[Primitive, Rule] = {}
 
 
-def lower(
-    graph: Graph, layouts: Sequence[Layout], has_blas: bool, can_swap: bool = False
-) -> Kernel:
-    lowering = Lowering(graph, layouts, has_blas, can_swap)
+def lower(graph: Graph, layouts: Sequence[Layout], can_swap: bool = False) -> Kernel:
+    lowering = Lowering(graph, layouts, can_swap)
     lower_nodes(lowering, graph)
     lowering.kernel.outputs = [lowering.output(value) for value in graph.outputs]
     return lowering.kernel
@@ -439,7 +437,7 @@ def _matmul(lowering: Lowering, node: Node) -> Formula:
     depth = left.shape[-1]
     is_worth_blas = estimate(rows * columns * depth) >= SMALLEST_BLAS_PRODUCT
     is_worth_blas &= rows != 1 and columns != 1 and not is_short(depth)
-    if lowering.has_blas and left.type.is_float and is_worth_blas:
+    if left.type.is_float and is_worth_blas:
         return _blas_product(lowering, node)
     whole, end = (*batch, rows, depth, columns), len(shape)
     factors = [

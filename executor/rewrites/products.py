@@ -1,4 +1,4 @@
-"""Turns a loop's thin matrix products into few large ones, which BLAS does far faster."""
+"""Turns a loop's thin matrix products into few large ones, which are far faster."""
 
 from collections import Counter
 

@@ -127,11 +127,8 @@ def _blas() -> Finding:
     built: Any = np.show_config("dicts")
     library = built.get("Build Dependencies", {}).get("blas", {})
     name = f"{library.get('name', 'unknown')} {library.get('version', '')}".strip()
-    if blas := loader.find_blas():
-        threads = "" if blas.set_threads else ", but cannot control its threads"
-        return Finding("BLAS", Verdict.FINE, f"NumPy's {name}; native code calls it{threads}")
-    text = f"native code cannot reach NumPy's ({name}), so matrix products are slower"
-    return Finding("BLAS", Verdict.NOTE, text, "install NumPy from PyPI or conda-forge")
+    use = "calls it too" if loader.find_accelerate() else "has its own matrix products"
+    return Finding("BLAS", Verdict.FINE, f"NumPy's {name}; native code {use}")
 
 
 def _threads() -> Finding:

@@ -8,7 +8,6 @@ from pathlib import PurePath
 
 from pijit import _settings
 from pijit.dump.records import Code, Kernel, Origin, Pass
-from pijit.executor.c.loader import find_blas
 from pijit.executor.c.printer import print_kernel
 from pijit.executor.nests import stages as kernel_stages
 from pijit.executor.program import Layouts, Program
@@ -49,7 +48,7 @@ def _kernel(
     if "passes" in stages:
         passes.append(Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial)))))
     latest: Code | None = None
-    for name, kernel in kernel_stages(deserialize(serial), layouts, find_blas() is not None):
+    for name, kernel in kernel_stages(deserialize(serial), layouts):
         if "passes" in stages:
             earlier, latest = latest, _c_code(print_kernel(kernel), by_line)
             passes.append(Pass(name=name, code=None if latest == earlier else latest))

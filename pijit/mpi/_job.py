@@ -1,24 +1,18 @@
 """What a process does differently as one rank of a job."""
 
 import atexit
-import ctypes
-import os
 import sys
 import time
 from types import TracebackType
 
 from mpi4py import MPI
 
-from pijit import _settings
-from pijit.executor.c import loader
 from pijit.executor.queues import RUN
 
-_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS")
 LAST_WORDS = 0.2  # seconds for the launcher to pass the output on, which an abort cuts short
 
 
 def join() -> None:
-    _share_blas_threads()
     show = sys.excepthook
 
     def show_and_abort(
@@ -59,12 +53,3 @@ def end_with(error: BaseException) -> None:
 
 def _has_company() -> bool:
     return MPI.Is_initialized() and not MPI.Is_finalized() and MPI.COMM_WORLD.size > 1
-
-
-def _share_blas_threads() -> None:
-    """OpenBLAS takes every core that it sees, however many ranks see them too."""
-    blas = loader.find_blas()
-    if blas and blas.get_threads and blas.set_threads and not any(map(os.getenv, _BLAS_THREADS)):
-        threads = ctypes.CFUNCTYPE(ctypes.c_int)(blas.get_threads)()
-        share = min(threads, _settings.own_cores())
-        ctypes.CFUNCTYPE(None, ctypes.c_int)(blas.set_threads)(share)

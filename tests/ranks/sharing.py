@@ -1,6 +1,8 @@
 """What the ranks of one host share: the compile cache and the cores."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 from harness import NEXT, PREVIOUS, RANK, SIZE, WORLD, assert_close, data
@@ -32,4 +34,9 @@ def check_unequal_graphs_are_kept_apart():
 def check_threads_keep_to_a_share_of_the_cores():
     share = max(len(os.sched_getaffinity(0)) // SIZE, 1)
     assert _settings.thread_count() == share
-    assert [pool["num_threads"] for pool in threadpool_info()] == [share]
+
+
+def check_blas_keeps_the_threads_of_a_process_without_pijit():
+    script = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])"
+    usual = int(subprocess.check_output([sys.executable, "-c", script]))
+    assert [pool["num_threads"] for pool in threadpool_info()] == [usual]

@@ -1,0 +1,8 @@
+/* What executor/c/product.c needs of the runtime library, with memory that a test can refuse. */
+#include <stdlib.h>
+
+int has_memory = 1;
+
+void *pj_allocate(double bytes) { return has_memory ? malloc(bytes) : NULL; }
+void pj_release(void *data) { free(data); }
+int pj_signal_handler_raised(void) { return 0; }
