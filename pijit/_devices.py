@@ -48,6 +48,29 @@ def copy_beside(like: Any, data: Any, dtype: Any = None) -> Any:
     return module.array(to_host(data) if module is np else data, dtype, order="C")
 
 
+def add_at(target: Any, key: Any, values: Any) -> None:
+    """As `np.add.at`, also for the dtypes that CuPy has no atomic addition for."""
+    module = module_of(target)
+    if module is np or target.dtype.kind == "f":
+        module.add.at(target, key, values)
+    elif target.dtype.kind == "c":
+        add_at(target.real, key, values.real)
+        add_at(target.imag, key, values.imag)
+    elif target.itemsize >= 4:
+        module.add.at(target.view(unsigned := f"u{target.itemsize}"), key, values.astype(unsigned))
+    else:  # only the elements that the key names may be stored
+        sums = module.zeros(target.shape, np.uint64)
+        module.add.at(sums, key, values.astype(np.uint64))
+        target[key] = target[key] + sums[key].astype(target.dtype)
+
+
+def shares_its_memory(array: Any) -> bool:
+    """Whether another device array was made from its address. Such a view has no `base`."""
+    return is_on_device(array) and (
+        sys.getrefcount(array.data) > 2 or sys.getrefcount(array.data.mem) > 2
+    )
+
+
 def cupy() -> Any:
     try:
         return sys.modules.get("cupy") or importlib.import_module("cupy")

@@ -55,7 +55,19 @@ def test_cupy_runs_until_the_kernels_are_ready_and_the_cache_keeps_them(cupy, he
         assert (stats.native_calls, stats.compiles, stats.cache_hits) == (1, compiles, 1 - compiles)
 
 
-def test_a_long_loop_moves_over_and_writes_and_prints_once(cupy, held_compiles, capsys):
+def test_a_long_loop_that_has_changed_nothing_moves_over(cupy, held_compiles):
+    def count(u):
+        while u[0] < 2000:
+            u = u + 1
+        return u
+
+    jitted = pijit.jit(count)
+    threading.Timer(0.1, held_compiles.set).start()
+    assert jitted(cupy.zeros((3,))).tolist() == [2000] * 3
+    assert pijit.stats(jitted).native_calls or gpu.is_real()  # which may be done before NVRTC is
+
+
+def test_a_long_loop_writes_and_prints_once(cupy, held_compiles, capsys):
     def count(u):
         print("start")
         while u[0] < 2000:
@@ -65,7 +77,6 @@ def test_a_long_loop_moves_over_and_writes_and_prints_once(cupy, held_compiles, 
     threading.Timer(0.1, held_compiles.set).start()
     jitted(u)
     assert u.tolist() == [2000] * 3 and capsys.readouterr().out == "start\n"
-    assert pijit.stats(jitted).native_calls or gpu.is_real()  # which may be done before NVRTC is
 
 
 def test_one_function_serves_the_host_and_the_device(cupy):
@@ -300,6 +311,34 @@ def test_a_broadcast_tensor_adds_up_its_gradient_after_a_write_to_its_base(cupy)
     base[0] = 5.0
     rows.sum().backward()
     assert leaf.grad.tolist() == [0, 4, 4]
+
+
+def test_a_write_to_a_tensor_leaves_the_views_that_backward_holds(cupy):
+    for length in (4, 4000):
+        leaf = pijit.Tensor(cupy.arange(float(length)), requires_grad=True)
+        view = (base := leaf * 1)[1:3]
+        base[0] = 5.0  # which makes the view anew, from its address
+        loss = (view * view).sum()
+        base[...] = 0.0
+        loss.backward()
+        assert leaf.grad[:4].tolist() == [0, 2, 4, 0]
+
+
+def test_a_write_to_a_tensor_that_nothing_holds_is_in_place(cupy):
+    base = pijit.Tensor(cupy.arange(4000.0), requires_grad=True) * 1
+    view, address = base[1:3], base._data.data.ptr
+    for _ in range(2):
+        base[0] = (view * view).sum()
+    assert base._data.data.ptr == address
+
+
+def test_the_gradient_of_complex_numbers_at_repeated_indices(cupy):
+    def gradient(place):
+        z = pijit.Tensor(place(np.exp(1j * X[:3])), requires_grad=True)
+        (z[place(np.array([0, 2, 0]))] * 1j).real.sum().backward()
+        return z.grad
+
+    assert_same(gradient(cupy.asarray).get(), gradient(np.asarray))
 
 
 def test_a_training_step_waits_for_nothing(cupy, machine):

@@ -25,7 +25,7 @@ COMPILE = """
     def compile_for_a_gpu(function, *args, architecture=90):
         function(*args)
         (variant,) = dispatcher_of(function).variants
-        build = compiler.build(graphs.for_kernels(variant.runner.graph), architecture)
+        build = compiler.build(graphs.for_kernels(variant.runner.graph, True), architecture)
         assert build.kernels and all(name.encode() in build.code for name in build.kernels.values())
         return build.code
 """
@@ -63,6 +63,18 @@ def test_each_operation_and_each_kind_of_kernel_compiles():
     together = pijit.jit(lambda calls: [f(*args) for f, args in calls], backend="numpy")
     calls = [(function, make()) for function, make in shapes]
     assert b".target sm_" in compile_for_a_gpu(together, calls, architecture=UNKNOWN)
+    """)
+
+
+@needs_cupy
+def test_nvrtc_fuses_no_product_with_a_sum():
+    run("""
+    for x in (X, X.astype(np.float32)):
+        cancelling = pijit.jit(lambda r, x: np.sqrt(r * r - x * x) / x, backend="numpy")
+        ptx = compile_for_a_gpu(cancelling, x + 2, x + 1, architecture=999).decode()
+        assert "fma." not in ptx and "ftz" not in ptx, ptx
+        for operation in ("mul", "sub", "sqrt", "div"):  # without `.rn` the driver may still fuse
+            assert f"{operation}.rn.f{8 * x.itemsize}" in ptx, ptx
     """)
 
 

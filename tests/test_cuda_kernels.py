@@ -45,7 +45,7 @@ def test_mapping(name):
     jitted = pijit.jit(function, backend="numpy")
     jitted(*make())
     sources = compiler.sources_of(
-        graphs.for_kernels(dispatcher_of(jitted).variants[0].runner.graph)
+        graphs.for_kernels(dispatcher_of(jitted).variants[0].runner.graph, is_resident=True)
     )
     text = sources.cuda + sources.driver
     assert [sign for sign in SIGNS[name] if sign not in text] == [], text
@@ -100,3 +100,34 @@ def test_complex_numbers_stay_on_cupy():
     x, gradient = np.sin(np.arange(16.0)), pijit.grad(function, wait=True, fullgraph=True)
     assert_same(gpu.resident(gradient)(x), pijit.grad(function, backend="numpy")(x), scale=10)
     assert not pijit.stats(gradient).compiles
+
+
+@pytest.mark.parametrize("length", [8, 9])
+def test_irfft_ignores_what_a_real_signal_cannot_have(length):
+    def function(z):
+        return np.fft.irfft(z, length, axis=0), np.fft.irfft(z.T, length), z * 1
+
+    z = np.exp(1j * np.arange(1.0, 11)).reshape(5, 2)
+    assert_same(gpu.resident(pijit.jit(function, fullgraph=True))(z), function(z), scale=1)
+
+
+@pytest.mark.parametrize("wait", [False, True])
+def test_subnormal_singles_of_numpys_arrays_are_kept(wait):
+    def function(x, places):
+        tiny, sums = np.exp(x), np.zeros(3, np.float32)
+        np.add.at(sums, places, tiny)
+        return tiny > 0, sums > 0, np.searchsorted(tiny[:1], tiny[:2] * 2)
+
+    x, places = np.full(900, -100, np.float32), np.arange(900) % 2
+    jitted = pijit.jit(function, backend="cuda", wait=wait, fullgraph=True)
+    assert_same(jitted(x, places), function(x, places))
+    assert pijit.stats(jitted).native_calls == wait
+
+
+def test_eigenvectors_and_ties_of_numpys_arrays_are_numpys():
+    def function(a, ties):
+        return np.linalg.eigh(a)[1], np.argsort(ties)
+
+    a, ties = np.array([[2.0, 1], [1, 3]]), np.arange(200) % 3
+    jitted = pijit.jit(function, backend="cuda", wait=True, fullgraph=True)
+    assert_same(jitted(a, ties), function(a, ties))

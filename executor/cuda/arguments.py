@@ -1,5 +1,6 @@
 """The inputs of one call on a device, and the nodes that reach outside the graph."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from pijit import _devices
 from pijit.executor.cuda import batches, forms
+from pijit.executor.cuda.mirrors import Mirror
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
 from pijit.ops import host, runtime
@@ -36,26 +38,22 @@ class Arguments:
     """
 
     def __init__(self, given: Sequence[Any], uses: Uses, is_resident: bool) -> None:
-        self._given, self._written, self._is_resident = given, uses.written, is_resident
-        self._originals: list[Any] = []
-        self.values, cupy = list(given), _devices.cupy()
+        self.values, self._is_resident = list(given), is_resident
+        self._mirrors: list[Mirror] = []
+        upload = functools.partial(_devices.cupy().array, order="C")
         for number in uses.read:
-            if not (_devices.is_on_device(each := given[number]) and each.flags.c_contiguous):
-                self.values[number] = cupy.array(each, order="C")
+            if _devices.is_on_device(each := given[number]) and each.flags.c_contiguous:
+                continue
+            if number in uses.written:
+                self._mirrors.append(mirror := Mirror(each, upload))
+                self.values[number] = mirror.values
+            else:
+                self.values[number] = upload(each)
         batches.note_reads(given[number] for number in uses.read)
 
-    def keep_originals(self) -> None:
-        self._originals = self._originals or [self.values[n].copy() for n in self._written]
-
-    def undo_writes(self) -> None:
-        for number, original in zip(self._written, self._originals, strict=False):
-            self.values[number][...] = original
-
     def pass_on_writes(self) -> None:
-        for number in self._written:
-            target, copy = self._given[number], self.values[number]
-            if target is not copy:
-                target[...] = copy if _devices.is_on_device(target) else copy.get()
+        for mirror in self._mirrors:
+            mirror.pass_on()
 
     def handed_out(self, value: Value, data: Any) -> Any:
         """As in CuPy, a NumPy scalar becomes an array without axes, so nothing waits for it."""
@@ -70,7 +68,8 @@ class Arguments:
             return () if operands[0] else self._leave(node, operands[1:])
         if node.primitive is host.host:  # its code may look at the caller's arrays
             self.pass_on_writes()
-        return forms.evaluate(node, operands, attributes)
+        may_use_cupy = self._is_resident or forms.agrees_with_numpy(node)
+        return forms.evaluate(node, operands, attributes, may_use_cupy)
 
     def _leave(self, node: Node, state: Sequence[Any]) -> None:
         if self._is_resident and node.attributes["otherwise"] == OUT_OF_BOUNDS:

@@ -24,8 +24,14 @@ from pijit.ops.host import host
 
 HERE = Path(__file__).parent
 OLDEST = 70  # compute capability; before it, the teams of one warp could not go their own ways
-# Never --use_fast_math: NaN, infinity, signed zero and subnormals are kept.
-OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--disable-warnings")
+# Never --use_fast_math: NaN, infinity, signed zero and subnormals are kept. NVRTC must not fuse a
+# product with a sum on its own, or they would round otherwise than in NumPy.
+OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--disable-warnings",
+    "--fmad=false",
+)
 
 lowers(delegated)(RULES[host])
 

@@ -95,7 +95,6 @@ template <int LANES, typename T, typename Combine> PJ_INLINE T pj_across(T value
     return value;
 }
 
-PJ_INLINE void pj_atomic_add(float *total, float term) { atomicAdd(total, term); }
 PJ_INLINE void pj_atomic_add(double *total, double term) { atomicAdd(total, term); }
 PJ_INLINE void pj_atomic_add(int32_t *total, int32_t term) { atomicAdd(total, term); }
 PJ_INLINE void pj_atomic_add(uint32_t *total, uint32_t term) { atomicAdd(total, term); }
@@ -123,4 +122,10 @@ template <typename T, typename Combine>
 PJ_INLINE void pj_atomic(T *target, T value, Combine combine) {
     if constexpr (sizeof(T) == 8) pj_update_word<uint64_t>(target, value, combine);
     else pj_update_word<uint32_t>(target, value, combine);
+}
+
+/* The hardware's addition takes subnormals for zero, which only a tiny term can tell. */
+PJ_INLINE void pj_atomic_add(float *total, float term) {
+    if (fabsf(term) < 0x1p-100f) pj_atomic(total, term, [](float a, float b) { return a + b; });
+    else atomicAdd(total, term);
 }

@@ -78,15 +78,8 @@ def _add_window(cupy: Any, total: Any, update: Any, starts: Any, steps: Any) -> 
 def _accumulate(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
     if not indices:
         cupy.add(buffer, value, out=buffer)
-    elif buffer.dtype.kind == "c":
-        cupy.add.at(buffer.real, indices, value.real)
-        cupy.add.at(buffer.imag, indices, value.imag)
-    elif buffer.dtype.itemsize >= 4 and buffer.dtype != np.int64:
-        cupy.add.at(buffer, indices, value)
-    else:  # CuPy has no atomic for it
-        sums = cupy.zeros(buffer.shape, np.uint64)
-        cupy.add.at(sums, indices, value.astype(np.uint64))
-        cupy.add(buffer, sums.astype(buffer.dtype), out=buffer)
+    else:
+        _devices.add_at(buffer, indices, value)
     return ()
 
 
@@ -140,9 +133,15 @@ def _unless_rejected(function: Callable[..., Any]) -> Form:
 
 
 def _transform(name: str) -> Form:
-    return lambda cupy, x, *ruler, **options: getattr(cupy.fft, name)(
-        x, *map(len, ruler), **options
-    )
+    return lambda cupy, x, **options: getattr(cupy.fft, name)(x, **options)
+
+
+def _irfft(cupy: Any, x: Any, ruler: Any, axis: int, norm: str) -> Any:
+    """NumPy ignores the imaginary parts that a real signal cannot have. cuFFT needs them zero."""
+    x = x.copy()
+    for end in (0,) if len(ruler) % 2 else (0, -1):
+        x.imag[(*[slice(None)] * axis, end)] = 0
+    return cupy.fft.irfft(x, len(ruler), axis, norm)
 
 
 FORMS: dict[Primitive, Form] = {
@@ -157,7 +156,7 @@ FORMS: dict[Primitive, Form] = {
             *(move.nonzero, buffers.reserve, overrides.stop_gradient),
         )
     },
-    PRIMITIVES["irfft"]: _transform("irfft"),
+    PRIMITIVES["irfft"]: _irfft,
     el.fmod: _fmod,
     el.remainder: _remainder,
     el.floor_divide: _floor_divide,
@@ -215,11 +214,27 @@ def results_of(node: Node, found: Any) -> Sequence[Any]:
     return found if isinstance(found, tuple | list) else (found,)[: len(node.outputs)]
 
 
-def evaluate(node: Node, operands: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
+def is_single(value: Value) -> bool:
+    """CuPy compiles its own kernels to take such numbers for zero if they are subnormal."""
+    return value.dtype.char in "fF"
+
+
+def agrees_with_numpy(node: Node) -> bool:
+    """Whether CuPy's result of this library call differs from NumPy's by rounding at most."""
+    if node.primitive is ordering.argsort:  # the order of ties is each algorithm's own
+        return node.attributes["algorithm"] in ("stable", "mergesort")
+    if node.primitive in (delegated, ordering.searchsorted, linalg.slogdet):
+        return not any(map(is_single, node.inputs))
+    return node.primitive not in (decompositions.eigh, decompositions.svd)  # as are vectors' signs
+
+
+def evaluate(
+    node: Node, operands: Sequence[Any], attributes: dict[str, Any], may_use_cupy: bool
+) -> Sequence[Any]:
     """Results with axes are on the device. Arithmetic on the host's scalars stays there."""
     primitive, found = node.primitive, None
     is_scalar = primitive.is_elementwise and not any(map(_devices.is_on_device, operands))
-    if primitive in FORMS and not (is_scalar and not node.output.shape):
+    if may_use_cupy and primitive in FORMS and not (is_scalar and not node.output.shape):
         by_value = np.generic if isinstance(primitive.numpy, np.ufunc) else ()
         given = (each if isinstance(each, by_value) else uploaded(each) for each in operands)
         found = FORMS[primitive](_devices.cupy(), *given, **attributes)

@@ -1,17 +1,14 @@
-"""A graph as native code on a device takes it.
-
-That code only finds out *that* a check has failed. The CuPy stage then runs the graph again, and
-leaves it in the right place with the right frames. So kernels need neither frames nor a host.
-"""
+"""A graph as native code on a device takes it."""
 
 from dataclasses import replace
 from typing import Any
 
+from pijit.executor.cuda.exits import with_device_exits
 from pijit.ir.analysis import all_nodes, pruned
-from pijit.ir.graph import PRIMITIVES, Graph, Node, Value
+from pijit.ir.graph import PRIMITIVES, Graph, Node
 from pijit.ir.sizes import product
 from pijit.ir.types import Type
-from pijit.ops import host, runtime
+from pijit.ops import host
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
 from pijit.ops.library import library
@@ -34,27 +31,21 @@ def has_kernels(graph: Graph) -> bool:
     return not any(value.type.is_complex for value in (*values, *graph.inputs, *graph.outputs))
 
 
-def for_kernels(graph: Graph) -> Graph:
-    calls = (node for node in all_nodes(graph.nodes) if node.primitive is host.host)
-    return pruned(_region(graph, {value for node in calls for value in node.outputs}))
+def for_kernels(graph: Graph, is_resident: bool) -> Graph:
+    return pruned(with_device_exits(_region(graph), is_resident))
 
 
-def _region(graph: Graph, from_the_host: set[Value]) -> Graph:
+def _region(graph: Graph) -> Graph:
     nodes = (node for node in graph.nodes if node.primitive is not host.pause)
-    return replace(graph, nodes=[_node(node, from_the_host) for node in nodes])
+    return replace(graph, nodes=list(map(_node, nodes)))
 
 
-def _node(node: Node, from_the_host: set[Value]) -> Node:
-    if node.primitive is runtime.check:
-        if node.inputs[0] in from_the_host:  # a host call that raised must not be made again
-            return replace(node, attributes={"slot": None} | node.attributes)
-        reason = {"otherwise": node.attributes["otherwise"]}
-        return replace(node, inputs=node.inputs[:1], attributes=reason)
+def _node(node: Node) -> Node:
     if _is_long_scan(node):
         own = {"count": None} if node.primitive is move.nonzero else node.attributes
         attributes = {"of": node.primitive.name, "types": (node.output.type,), **own}
         return replace(node, primitive=delegated, attributes=attributes)
-    return replace(node, regions=tuple(_region(each, from_the_host) for each in node.regions))
+    return replace(node, regions=tuple(map(_region, node.regions)))
 
 
 def _is_long_scan(node: Node) -> bool:

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from pijit.executor import builds
 from pijit.executor.cuda import forms
 from pijit.executor.cuda.arguments import Arguments, Uses
 from pijit.executor.cuda.clock import Clock
+from pijit.executor.cuda.exits import outside_changes
 from pijit.executor.cuda.graphs import for_kernels, has_kernels
+from pijit.executor.cuda.mirrors import Mirror
 from pijit.executor.cuda.runtime import CheckFailed, Code
 from pijit.executor.cuda.stage import Stage
 from pijit.executor.cuda.stored import Build
@@ -23,10 +26,11 @@ from pijit.executor.numpy_backend import make_matcher
 from pijit.executor.profiler import Stopwatch, shares_of
 from pijit.executor.program import Context, Layouts, NotCompiled, Program, Results, ask_once
 from pijit.executor.queues import GENERATE
-from pijit.ir.analysis import exits_after_message, exits_after_outside_write, python_calls
+from pijit.ir.analysis import all_nodes, python_calls
 from pijit.ir.graph import Graph
 from pijit.ops import journal
-from pijit.ops.host import HOST
+
+Runner = Callable[[Arguments, Clock | None], Results]
 
 
 class _KernelsAreReady(Exception):
@@ -43,12 +47,10 @@ class DeviceProgram(Program):
         self._builds: dict[int, Build | None] = {}  # by compute capability
         self._codes: dict[int, Code] = {}  # by device
         self._wants_kernels = context.backend != "numpy" and has_kernels(graph)
-        if self._communicates:  # kernels that fail a check would have the messages sent again
-            self._wants_kernels &= not exits_after_message(self.kernel_graph)
 
     @functools.cached_property
     def kernel_graph(self) -> Graph:
-        return for_kernels(self.graph)
+        return for_kernels(self.graph, self._is_resident)
 
     @functools.cached_property
     def _stage(self) -> Stage:
@@ -59,8 +61,16 @@ class DeviceProgram(Program):
         return python_calls(self.kernel_graph)
 
     @functools.cached_property
-    def _may_fail_after_writing(self) -> bool:
-        return self._must_undo or exits_after_outside_write(self.kernel_graph)
+    def _may_start_again(self) -> bool:
+        """Whether a long loop can move from CuPy to the kernels by doing so."""
+        changes = outside_changes(self.graph, self._is_resident)
+        return self._wants_kernels and not any(map(changes, self.graph.nodes))
+
+    @functools.cached_property
+    def _suits_cupy(self) -> bool:
+        """On NumPy's arrays the results must be NumPy's."""
+        values = (v for node in all_nodes(self.graph.nodes) for v in node.inputs + node.outputs)
+        return self._is_resident or not any(map(forms.is_single, values))
 
     @property
     def is_native(self) -> bool:
@@ -90,13 +100,26 @@ class DeviceProgram(Program):
         with self._device_of(inputs) as device:
             if DEBUGGERS.get() or not (self._is_resident or _are_floats_quiet()):
                 return self._run_on_the_host(inputs)
-            code = self._codes.get(device.id) or self._code_for(device.id)
-            if not _timeline.ACTIVE:
-                return self._run(inputs, code, None)
-            with (stopwatch := Stopwatch()).running(self.graph, self._has_backward):
-                results = self._run(inputs, code, clock := Clock())
-                self._charge(clock, stopwatch)
-                return results
+            try:
+                return self._run_on_the_device(inputs, device.id)
+            except CheckFailed:
+                return self._run_op_by_op(inputs, _go_on)
+
+    def _run_on_the_device(self, inputs: Sequence[Any], device: int) -> Results | None:
+        if not (self._codes.get(device) or self._code_for(device)):
+            with contextlib.suppress(_KernelsAreReady):
+                return self._run_op_by_op(inputs, self._poll if self._may_start_again else _go_on)
+        if code := self._codes.get(device) or self._code_for(device):
+            return self._run(inputs, functools.partial(self._launch, code))
+        return self._run_op_by_op(inputs, _go_on)
+
+    def _run_op_by_op(self, inputs: Sequence[Any], poll: Callable[[], None]) -> Results | None:
+        if not self._suits_cupy:
+            return self._run_on_the_host(inputs)
+        return self._run(inputs, lambda given, clock: (False, *self._stage.run(given, poll, clock)))
+
+    def _launch(self, code: Code, arguments: Arguments, clock: Clock | None) -> Results:
+        return True, *code.run(arguments.values, functools.partial(self._call, arguments), clock)
 
     def _device_of(self, inputs: Sequence[Any]) -> Any:
         devices, strays = dict[int, str | None](), []
@@ -133,54 +156,38 @@ class DeviceProgram(Program):
                 _settings.report_fault("cuda", error, f"{self.graph.name} stays on CuPy")
         return self._codes.get(device)
 
-    def _run(self, inputs: Sequence[Any], code: Code | None, clock: Clock | None) -> Results:
+    def _run(self, inputs: Sequence[Any], runner: Runner) -> Results:
+        if not _timeline.ACTIVE:
+            return self._run_and_hand_out(inputs, runner, None)
+        with (stopwatch := Stopwatch()).running(self.graph, self._has_backward):
+            results = self._run_and_hand_out(inputs, runner, clock := Clock())
+            self._charge(clock, stopwatch)
+            return results
+
+    def _run_and_hand_out(
+        self, inputs: Sequence[Any], runner: Runner, clock: Clock | None
+    ) -> Results:
         arguments = Arguments(inputs, self._uses, self._is_resident)
         noting: contextlib.AbstractContextManager[list[object]]
         noting = journal.noting() if self._must_note else contextlib.nullcontext([])
+        is_redone = False
         try:
             with noting as received, np.errstate(all="ignore"):  # as on the device
-                is_native, outputs = self._outputs(arguments, code, clock)
+                is_native, *outputs = runner(arguments, clock)
+        except (CheckFailed, _KernelsAreReady):
+            is_redone = True
+            raise
         except SideExit as reason:
-            reason.received = received
-            if not reason.has_frames:
-                arguments.undo_writes()
+            reason.received, is_redone = received, not reason.has_frames
             raise
         finally:
-            arguments.pass_on_writes()
+            if not is_redone:
+                arguments.pass_on_writes()
         return is_native, *map(arguments.handed_out, self.graph.outputs, outputs)
-
-    def _outputs(
-        self, arguments: Arguments, code: Code | None, clock: Clock | None
-    ) -> tuple[bool, Sequence[Any]]:
-        """A long loop starts again as kernels. Kernels that fail a check start again on CuPy."""
-        expects_kernels = not code and self._wants_kernels and self._has_loops
-        expects_kernels &= not self._communicates
-        if self._written and (expects_kernels or self._may_fail_after_writing):
-            arguments.keep_originals()
-        if self._acts:
-            HOST.get().may_repeat = True
-        if not code:
-            with contextlib.suppress(_KernelsAreReady):
-                poll = self._poll if expects_kernels else _go_on
-                return False, self._stage.run(arguments, poll, clock)
-            self._rewind(arguments)
-            code = self._code_for(_devices.cupy().cuda.Device().id)
-        if code:
-            with contextlib.suppress(CheckFailed):
-                return True, code.run(
-                    arguments.values, functools.partial(self._call, arguments), clock
-                )
-            self._rewind(arguments)
-        return False, self._stage.run(arguments, _go_on, clock)
 
     def _poll(self) -> None:
         if self.is_native and self._builds.get(_architecture()):
             raise _KernelsAreReady
-
-    def _rewind(self, arguments: Arguments) -> None:
-        arguments.undo_writes()
-        if self._acts:
-            HOST.get().rewind()
 
     def _call(self, arguments: Arguments, number: int, operands: Sequence[Any]) -> Any:
         node = self._calls[number]
@@ -196,18 +203,21 @@ class DeviceProgram(Program):
             stopwatch.times[node] += nanoseconds
 
     def _run_on_the_host(self, inputs: Sequence[Any]) -> Results | None:
-        """For the debugger, and for NumPy's arrays under an `errstate` that raises."""
+        """For the debugger, and for NumPy's arrays where only NumPy would do as NumPy does."""
         arguments = Arguments(inputs, Uses([], []), self._is_resident)
+        on_device = (n for n in self._uses.written if _devices.is_on_device(inputs[n]))
+        mirrors = {number: Mirror(inputs[number], _devices.to_host) for number in on_device}
         copies = [
             forms.downloaded(value, data) if _devices.is_on_device(data) else data
             for value, data in zip(self.graph.inputs, inputs, strict=True)
         ]
+        for number, mirror in mirrors.items():
+            copies[number] = mirror.values
         try:
             results = super().choose_and_run(*copies)
         finally:
-            for number in self._written:
-                if inputs[number] is not copies[number]:
-                    inputs[number][...] = forms.uploaded(copies[number])
+            for mirror in mirrors.values():
+                mirror.pass_on()
         return results and (False, *map(arguments.handed_out, self.graph.outputs, results[1:]))
 
 
@@ -216,7 +226,11 @@ def _architecture() -> int:
 
 
 def _are_floats_quiet() -> bool:
-    return {"ignore", "warn"}.issuperset(np.geterr().values())
+    """Whether a floating-point event cannot raise. A GPU would not notice it."""
+    modes = set(np.geterr().values()) - {"ignore"}
+    errors = (category for action, _, category, *_ in warnings.filters if action == "error")
+    is_strict = any(issubclass(RuntimeWarning, category) for category in errors)
+    return not modes or (modes == {"warn"} and not is_strict)
 
 
 def _go_on() -> None:

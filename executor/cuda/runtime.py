@@ -24,7 +24,7 @@ Caller = Callable[[int, Sequence[Any]], Sequence[Any]]  # of a graph's numbered 
 
 
 class CheckFailed(Exception):
-    pass
+    """An early check has failed, so nothing outside the graph has changed."""
 
 
 def _bits(scalar: Any) -> int:
@@ -84,8 +84,11 @@ class Run:
         self._is_confirmed = True
 
     def close(self) -> None:
-        """At once, since a traceback may keep this object."""
-        self._blocks.clear()
+        """After an error, the writes before it stand. A traceback must not keep the memory."""
+        try:
+            self._flush()
+        finally:
+            self._blocks.clear()
 
     def address_of(self, array: Any) -> int:
         address: int = array.data.ptr

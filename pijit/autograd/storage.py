@@ -13,13 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import address_of, copy_beside, is_array, is_on_device, module_of, to_host
+from pijit._devices import (
+    add_at,
+    address_of,
+    copy_beside,
+    is_array,
+    is_on_device,
+    module_of,
+    shares_its_memory,
+    to_host,
+)
 from pijit._errors import GradientError
 from pijit._trees import map_leaves
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.tracer.orders import Order, order_of
+
+SMALLEST_DEVICE_BLOCK = 512  # bytes; CuPy's pool rounds up to it
 
 
 class Window(NamedTuple):
@@ -83,7 +94,7 @@ class Patch(NamedTuple):
         if part.may_repeat:
             needs_indices = part.key is ... and is_on_device(target)  # or CuPy uses no atomics
             key = module.arange(len(target)) if needs_indices else part.key
-            module.add.at(target, key, self.values)
+            add_at(target, key, self.values)
         else:
             target[part.key] += self.values
         return total
@@ -123,6 +134,8 @@ def root_of(tensor: Boxed) -> Boxed:
 
 def is_small_view(array: Any) -> bool:
     """To hold on to one would make the next write copy all of its base."""
+    if is_on_device(array):
+        return bool(4 * max(array.nbytes, SMALLEST_DEVICE_BLOCK) <= array.data.mem.size)
     return type(array.base) is np.ndarray and 4 * array.size <= array.base.size
 
 
@@ -271,9 +284,8 @@ def set_item(tensor: Boxed, key: Any, value: Any) -> None:
     for view, _ in views:
         view._data = None
     try:
-        if sys.getrefcount(root._data) > 2 or not (
-            root._data.flags.owndata and _is_writeable(root._data)
-        ):
+        is_held = sys.getrefcount(root._data) > 2 or shares_its_memory(root._data)
+        if is_held or not (root._data.flags.owndata and _is_writeable(root._data)):
             root._data = root._data.copy()
         for whole in (root._data, root._mirror):
             if whole is not None:

@@ -2,9 +2,10 @@
 
 It has CuPy's awkward sides: no array turns into NumPy's by itself or mixes with one, a reduction
 gives an array without axes, array indices wrap around, and of equal indices any one wins. Its
-`//` and `%` start from the rounded quotient.
+`//` and `%` start from the rounded quotient, and it takes a subnormal `float32` for zero.
 """
 
+import functools
 import math
 import operator
 import types
@@ -67,6 +68,18 @@ def _lifted(function, writes_first=False, waits=False):
         return _wrapped(result, arrays) if out is None else out
 
     return call
+
+
+def _flushed(x):
+    if not isinstance(x, np.ndarray | np.generic) or x.dtype != np.float32:
+        return x
+    is_subnormal = (x != 0) & (abs(x) < np.finfo(x.dtype).tiny)
+    return np.where(is_subnormal, x * 0, x) if is_subnormal.any() else x
+
+
+def _flushing(function):
+    """CuPy compiles its own kernels with `-ftz=true`."""
+    return _lifted(lambda *args, **kwargs: _flushed(function(*map(_flushed, args), **kwargs)))
 
 
 def _wrapped_around(key, shape):
@@ -183,7 +196,7 @@ for _name in "shape dtype ndim size strides itemsize nbytes".split():
 for _name in "T real imag".split():
     setattr(ndarray, _name, property(_lifted(operator.attrgetter(_name))))
 for _name in """all any argmax argmin copy cumprod cumsum max mean min prod ravel reshape sum
-        transpose var""".split():
+        transpose var view""".split():
     setattr(ndarray, _name, _lifted(getattr(np.ndarray, _name)))
 for _name in "__bool__ __int__ __float__ __repr__ __str__ __format__ item tobytes tolist".split():
     setattr(ndarray, _name, _on_the_host(getattr(np.ndarray, _name)))
@@ -208,7 +221,7 @@ class ufunc:
         self._function = function
 
     def __call__(self, *args, **kwargs):
-        return _lifted(self._function)(*args, **kwargs)
+        return _flushing(self._function)(*args, **kwargs)
 
     def at(self, a, indices, b=None):
         if self._function not in (np.add, np.maximum) or a.dtype.char not in "ifdIL":
@@ -270,6 +283,19 @@ def _fmod(a, b):
     return (rest if dtype.kind == "f" else np.where(b == 0, 0, rest)).astype(dtype)
 
 
+def _irfft(a, n=None, axis=-1, norm=None):
+    """For cuFFT the result is undefined unless the spectrum is that of a real signal."""
+    signal = np.fft.irfft(a, n, axis, norm)
+    length = signal.shape[axis]
+    return signal + np.take(a, [0, 0 if length % 2 else length // 2], axis).imag.any()
+
+
+def _eigh(a, UPLO="L"):
+    """The signs of cuSOLVER's vectors need not be LAPACK's."""
+    values, vectors = np.linalg.eigh(a, UPLO)
+    return values, -vectors
+
+
 def _namespace(module, names, lift=_lifted):
     return {name: lift(getattr(module, name)) for name in names.split()}
 
@@ -280,8 +306,8 @@ _UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh b
     left_shift less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or
     logical_xor matmul maximum minimum multiply negative not_equal positive power reciprocal
     right_shift rint sign sin sinh sqrt square subtract tan tanh trunc"""
-_FUNCTIONS = """arange argsort broadcast_to concatenate cumsum empty empty_like eye mean ones
-    ravel reshape round searchsorted sort stack sum transpose triu where zeros zeros_like"""
+_FUNCTIONS = """arange broadcast_to concatenate cumsum empty empty_like eye mean ones
+    ravel reshape round sort stack sum transpose triu where zeros zeros_like"""
 globals().update(_namespace(np, _UFUNCS, ufunc), **_namespace(np, _FUNCTIONS))
 globals().update(
     _namespace(np, "may_share_memory ndim result_type shape shares_memory size", _about_memory)
@@ -289,8 +315,11 @@ globals().update(
 floor_divide, remainder, fmod = map(ufunc, (_floor_divide, _remainder, _fmod))
 copyto = _lifted(np.copyto, writes_first=True)
 flatnonzero = _lifted(np.flatnonzero, waits=True)
-fft = types.SimpleNamespace(**_namespace(np.fft, "fft ifft rfft irfft"))
+argsort = _lifted(functools.partial(np.argsort, kind="stable"))
+searchsorted = _flushing(np.searchsorted)
+fft = types.SimpleNamespace(**_namespace(np.fft, "fft ifft rfft"), irfft=_lifted(_irfft))
 linalg = types.SimpleNamespace(
-    **_namespace(np.linalg, "eigh eigvalsh slogdet svd"),
+    eigh=_lifted(_eigh),
+    **_namespace(np.linalg, "eigvalsh slogdet svd"),
     **_namespace(np.linalg, "inv solve", _without_errors),
 )

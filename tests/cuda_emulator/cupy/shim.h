@@ -41,6 +41,11 @@ template <typename T> static T atomicCAS(T *target, T expected, T wanted) {
 
 template <typename T> static void atomicAdd(T *total, T term) { *total += term; }
 
+static inline float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0 : x; }
+static inline void atomicAdd(float *total, float term) {
+    *total = flushed(flushed(*total) + flushed(term));
+}
+
 /* An argument, as whichever type its parameter has. */
 struct Word {
     long long bits;

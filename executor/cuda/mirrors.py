@@ -1,0 +1,29 @@
+"""A copy that a graph writes to in place of the caller's array."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pijit._devices import copy_beside, module_of
+
+
+class Mirror:
+    """Other threads may own the elements that the graph leaves alone, so those are not stored."""
+
+    def __init__(self, target: Any, copy: Callable[[Any], Any]) -> None:
+        """`copy` makes the graph's `values`, on the host or on the device."""
+        self._target, self._passed_on = target, copy_beside(target, target)
+        self.values = copy(self._passed_on)
+
+    def pass_on(self) -> None:
+        """Store in the caller's array what has changed since the last time."""
+        latest = copy_beside(self._target, self.values)
+        arrays = self._target, latest, self._passed_on
+        for target, new, old in zip(*map(_real_parts, arrays), strict=True):
+            bits = f"u{new.itemsize}"  # which tell NaNs and zeros apart too
+            changed = new.view(bits) != old.view(bits)
+            module_of(target).copyto(target.view(bits), new.view(bits), where=changed)
+        self._passed_on = latest
+
+
+def _real_parts(array: Any) -> tuple[Any, ...]:
+    return (array.real, array.imag) if array.dtype.kind == "c" else (array,)
