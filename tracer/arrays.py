@@ -1,11 +1,13 @@
 """Calls that become graph nodes: functions of arrays, and the ways to write into them."""
 
+import functools
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import leaves
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
@@ -17,11 +19,14 @@ from pijit.ops.functions.ufuncs import split_out
 from pijit.ops.movement import iota
 from pijit.ops.runtime import least
 from pijit.tracer import lists
+from pijit.tracer.orders import is_contiguous
+from pijit.tracer.probes import SHORT
 from pijit.tracer.values import (
     Array,
     Outside,
     Range,
     Replay,
+    Result,
     Rows,
     Sharing,
     class_of,
@@ -41,6 +46,11 @@ _SHARING = {
     **dict.fromkeys((np.broadcast_to, np.broadcast_arrays, np.einsum), Sharing.READ_ONLY),
     **dict.fromkeys((np.diag, np.diagonal, np.ndarray.diagonal), Sharing.READ_ONLY),
 }
+# Views whose nodes pass through a reshape that NumPy does not make, or makes by another rule.
+_STRIDED_VIEWS = {
+    *(np.einsum, np.diag, np.diagonal, np.ndarray.diagonal),
+    *(np.ascontiguousarray, np.ravel, np.ndarray.ravel, np.imag, np.ndarray.imag),
+}
 
 
 def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -52,18 +62,47 @@ def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, 
         return _fill_out(tracer, target, tracer.reader.force(out), result)
     definition = definition_of(target)
     assert definition
-    if not definition.may_alias:
-        return _stand_ins(result)
-    replay = Replay(as_callable(target), args, kwargs)
-    given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
-    bases = [(arg, value) for arg, value in given if is_mutable(arg)]
+    if definition.may_alias:
+        given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
+        bases = [(arg, value) for arg, value in given if is_mutable(arg)]
+        replay = Replay(as_callable(target), args, kwargs)
+        found = _maybe_views(tracer, target, result, replay, bases)
+    else:
+        found = _stand_ins(result)
+    for place, array in enumerate(leaves(found)):
+        if isinstance(array, Array) and _is_laid_out_by(target, array, (*args, *kwargs.values())):
+            is_plain = is_contiguous(target, values, array.held)
+            call = None if is_plain else Replay(target, *_as_they_are(tracer, (args, kwargs)))
+            array.origin = call and Result(call, place)
+    return found
+
+
+def _is_laid_out_by(target: Any, result: Array, given: tuple[Any, ...]) -> bool:
+    """The layout of most views follows from their nodes, and an argument keeps its own."""
+    is_new = not any(result is each for each in given)
+    return is_new and (not result.view or target in _STRIDED_VIEWS)
+
+
+def _as_they_are(tracer: "Tracer", thing: Any) -> Any:
+    """The arguments of a call, in containers that later code cannot change."""
+    if isinstance(thing, Rows):
+        return [lists.like_an_item(thing, Value(thing.item))] * SHORT
+    if isinstance(thing, Range | Outside):
+        return operands(tracer, thing, "a call")
+    return map_parts(functools.partial(_as_they_are, tracer), thing)
+
+
+def _maybe_views(
+    tracer: "Tracer", target: Any, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
+) -> Any:
     sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
         sharing = Sharing.READ_ONLY  # a part of complex numbers; CPython does a write to it
-    if target in (np.imag, np.ndarray.imag) and bases and not bases[0][1].type.is_complex:
-        zeros = tracer.memory.view(Array(result), result, (), Sharing.READ_ONLY)
-        zeros.replay = replay
-        return zeros
+    is_zeros = target in (np.imag, np.ndarray.imag) and bases and not bases[0][1].type.is_complex
+    if is_zeros or (target in (np.broadcast_to, np.diagonal) and not bases):
+        constant = tracer.memory.view(Array(result), result, (), Sharing.READ_ONLY)
+        constant.replay = replay
+        return constant
     if isinstance(result, Value):
         return _view_or_fresh(tracer, result, bases, replay, sharing)
     return type(result)(

@@ -65,6 +65,7 @@ class TracedSweep:
         self._sources.append(el.identity(self._value(leaf), distinct=True))
         watched = Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}))
         if arrays.is_mutable(leaf):
+            watched.origin = View(leaf, (), Sharing.ALWAYS)
             self._stand_ins.append((leaf, watched))
         return watched
 

@@ -24,6 +24,8 @@ from pijit.ops.functions.operands import conformed, from_python_numbers
 from pijit.ops.runtime import as_size, require, size_value
 from pijit.tracer.iterators import LONGEST_UNROLLED
 from pijit.tracer.memory import owner_of
+from pijit.tracer.orders import one_of
+from pijit.tracer.strides import Layout, c_layout
 from pijit.tracer.values import Array, Growing, Rows, Source, Unread, class_of
 
 if TYPE_CHECKING:
@@ -54,10 +56,28 @@ def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any, count: Dim = 
         owner.is_shared = True
         rows.has_outer_items |= bool(owner.source or owner.replay or owner.aliases or owner.bases)
         rows.has_outer_items |= owner.may_be_outer
+        _note_layouts(tracer, rows, item)
     rows.repetition = None
     target = buffers.some_rows(rows.buffer, position, count)
     row = move.reshaped(value, (1, *value.shape))
     buffers.store(buffers.write, target, move.expanded(row, target.shape))
+
+
+def _note_layouts(tracer: "Tracer", rows: Rows, item: Array) -> None:
+    """An open loop has read the items as they were known so far, so it is traced again."""
+    before = _layouts(rows)
+    new = (Layout.dense(each.order) for each in tracer.memory.orders.of(item).table.values())
+    rows.layouts = list(dict.fromkeys([*rows.layouts, *new]))
+    if rows.layouts != before:
+        tracer.memory.promoted.append(rows)
+
+
+def _layouts(rows: Rows) -> list[Layout]:
+    return rows.layouts or [c_layout(len(rows.item.shape))]
+
+
+def like_an_item(rows: Rows, value: Value) -> Array:
+    return Array(value, layout=one_of(_layouts(rows), None))
 
 
 def _new_rows(item: Type, length: Dim) -> Rows:
@@ -213,7 +233,7 @@ def feeds(source: tuple[Any, ...]) -> bool:
 
 def item_at(rows: Rows, position: Dim) -> Array:
     row = move.reshape(buffers.some_rows(rows.buffer, position, 1), shape=rows.item.shape)
-    item = Array(buffers.read(row, kind=rows.item.kind))
+    item = like_an_item(rows, buffers.read(row, kind=rows.item.kind))
     item.is_shared = rows.item.kind is Kind.ARRAY
     item.may_be_outer = item.is_shared
     return item
@@ -231,6 +251,7 @@ def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
         for bound in (key.start, key.stop, key.step)
     )
     part = holding(rows.item, getitem(contents(rows), slice(*bounds)))
+    part.layouts = list(rows.layouts)
     part.has_outer_items = True  # it shares its items with the whole
     return part
 

@@ -18,13 +18,13 @@ from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind, Type
 from pijit.ops import buffers
-from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, with_kind
-from pijit.ops.reductions import matmul
 from pijit.tracer.instructions import NULL
 from pijit.tracer.iterators import Counted
+from pijit.tracer.orders import Orders
 from pijit.tracer.outside import Reader
+from pijit.tracer.probes import blank
 from pijit.tracer.values import (
     Array,
     Cell,
@@ -110,6 +110,7 @@ class Memory:
         self._entries: dict[Entry, tuple[Any, dict[Any, Any]]] = {}
         self._journals: dict[Graph, dict[Entry, Any]] = {}  # what they held before each region
         self.reader, self._builder, self._roots = reader, reader.builder, roots
+        self.orders = Orders(reader)
         self.promoted: list[Array | Rows] = []  # to buffers
         self.list_iterators: list[Any] = []
         self._births: dict[int, tuple[Any, Graph]] = {}
@@ -237,7 +238,7 @@ class Memory:
             # Reading just this part keeps its gradient, and any copy of it, as small as it is.
             result = buffers.read(_apply(steps, self._buffer_of(base)), kind=result.type.kind)
         view = View(base, steps, sharing) if result.type.kind is Kind.ARRAY else None
-        return Array(result, view=view, held_since=self.now())
+        return Array(result, view=view, held_since=self.now(), origin=view)
 
     def replace(self, array: Array, value: Value) -> None:
         """Overwrite all of an array."""
@@ -307,62 +308,24 @@ class Memory:
     def _reshapes_in_place(self, array: Array, base: Array) -> bool:
         assert array.view and array.replay
         owner = owner_of(base)
-        is_c_order = self._is_in_c_order(owner)
+        layout, *others = self.orders.exactly(owner).table.values()
+        is_c_order = not others and layout.is_dense and layout.is_c_order
         keeps_order = all(step.primitive is move.reshape for step in array.view.steps)
         if is_c_order and base is owner and keeps_order:
             return True
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
-        is_plain = is_array(owner.real)
-        if not symbols_in((owner.held.shape, *sizes)) and (
-            is_c_order or (owner.source and is_plain)
-        ):
+        is_plain = owner.source and is_array(owner.real)
+        is_known = is_plain or (not others and layout.is_dense)
+        if is_known and not symbols_in((owner.held.shape, *sizes)):
             if owner.source and is_plain:
                 self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
-            sample = np.empty(np.array(owner.held.shape, int)) if is_c_order else owner.real
+            shape: Any = owner.held.shape
+            sample = owner.real if is_plain else blank(layout, shape, owner.held.dtype)
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
             if is_c_order or not is_view:
                 return bool(is_view)
         raise Unsupported("array-write", "a write may or may not reach a reshaped array")
-
-    def _is_in_c_order(self, owner: Array) -> bool:
-        """NumPy gives results the order of their operands, so this looks at all that led to it."""
-        if owner.source:
-            return self._is_contiguous(owner)
-        if owner.replay and isinstance(given := owner.replay.args[0], Array):
-            return not given.view and self._is_in_c_order(given)  # a differentiated argument
-        pending, seen = [owner.held], set()
-        while pending:
-            value = pending.pop()
-            node = self._builder.producers.get(value)
-            resets_order = node and node.primitive in (el.copy, matmul)
-            if value in seen or value.ndim < 2 or (resets_order and not _is_batched(node)):
-                continue
-            seen.add(value)
-            if (outside := self.reader.arrays.get(value)) is not None:
-                if not self._is_contiguous(outside):
-                    return False
-            elif node and not node.regions and node.primitive not in (move.transpose, move.gather):
-                pending += node.inputs
-            elif value.literal is None:
-                return False
-        return True
-
-    def _is_contiguous(self, outside: Array) -> bool:
-        assert outside.source
-        data = self.reader.tensors.unbox(outside.real)
-        path, data = ("{0}", outside.real) if data is None else ("{0}._data", data)
-        if not is_array(data):
-            return True
-        is_contiguous = data.flags.c_contiguous
-        self.reader.guards.require(
-            path + ".flags.c_contiguous is {1}", outside.source, is_contiguous
-        )
-        return bool(is_contiguous)
-
-
-def _is_batched(node: Node | None) -> bool:
-    return bool(node and node.primitive is matmul and node.output.ndim > 2)
 
 
 def _apply(steps: tuple[Node, ...], x: Value) -> Value:

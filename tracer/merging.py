@@ -25,6 +25,8 @@ from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer import lists
 from pijit.tracer.memory import Memory, owner_of
+from pijit.tracer.orders import number_among, one_of
+from pijit.tracer.strides import Layout
 from pijit.tracer.values import (
     Array,
     Either,
@@ -82,6 +84,12 @@ class _Computed:
     may_be_outer: bool = False
     varying: list[int] = field(default_factory=list)  # axes
     elements: Value | None = None
+    layouts: list[Layout] = field(default_factory=list)  # if several, a tag says which it has
+    is_layout_unknown: bool = False
+
+    @property
+    def has_layout_tag(self) -> bool:
+        return len(self.layouts) > 1 and not self.is_layout_unknown
 
     def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
         """Alternatives share the buffer, so one that is not chosen writes nothing to it."""
@@ -104,8 +112,8 @@ class _Computed:
         return reshaped(buffers.read(buffers.some_rows(self.elements, 0, product(shape))), shape)
 
     def extent(self) -> tuple[int, ...]:
-        counts = len(self.aliases), len(self.bases), len(self.varying)
-        return *counts, self.is_shared, self.may_be_outer
+        counts = len(self.aliases), len(self.bases), len(self.varying), len(self.layouts)
+        return *counts, self.is_shared, self.may_be_outer, self.is_layout_unknown
 
 
 @dataclass(eq=False)
@@ -300,7 +308,9 @@ class Form:
 
     def _admit_array(self, option: _Computed, array: Array) -> None:
         merger, owner = self._merger, owner_of(array)
-        before = option.extent()
+        before, choice = option.extent(), merger.memory.orders.of(array)
+        option.layouts = list(dict.fromkeys([*option.layouts, *choice.table.values()]))
+        option.is_layout_unknown |= any(tag is None for tag in choice.tags)
         for axis, (dim, usual) in enumerate(zip(array.held.shape, option.type.shape, strict=True)):
             if axis not in option.varying and (dim != usual or not merger.is_outside(dim)):
                 option.varying.append(axis)
@@ -368,8 +378,10 @@ class Form:
         if isinstance(option, _Listed):
             return [*option.carrier.send(lists.contents(thing), is_chosen)]
         value = self._merger.memory.value_of(thing)
-        tag = [_alias_tag(option, thing)] if option.aliases else []
-        return [*option.send(value, is_chosen), *tag]
+        tags = [_alias_tag(option, thing)] if option.aliases else []
+        if option.has_layout_tag:
+            tags.append(number_among(self._merger.memory.orders.of(thing), option.layouts))
+        return [*option.send(value, is_chosen), *tags]
 
     def rebuild(self, values: Iterator[Value]) -> Any:
         tag = next(values) if len(self.options) > 1 else None
@@ -396,6 +408,8 @@ class Form:
         array = Array(option.receive(values), held_since=memory.now())
         array.aliases, array.bases = list(option.aliases), list(option.bases)
         array.alias_tag = next(values) if option.aliases else None
+        if option.layouts:
+            array.layout = one_of(option.layouts, next(values) if option.has_layout_tag else None)
         array.is_shared, array.may_be_outer = option.is_shared, option.may_be_outer
         return array
 
@@ -410,7 +424,7 @@ def _types(option: _Option) -> list[Type]:
         return _types(option.carrier)
     if isinstance(option, _Computed):
         own = [_TAG] * len(option.varying) or [option.type]
-        return [*own, _TAG] if option.aliases else own
+        return own + [_TAG] * (bool(option.aliases) + option.has_layout_tag)
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
 
 

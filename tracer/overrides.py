@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
 from pijit.ir.analysis import all_nodes, has_host_effects, messages
@@ -15,7 +17,7 @@ from pijit.ops.movement import filled
 from pijit.ops.overrides import custom_vjp, stop_gradient
 from pijit.tracer import regions
 from pijit.tracer.calls import Tracer
-from pijit.tracer.values import Array, Either, Rows
+from pijit.tracer.values import Array, Either, Replay, Result, Rows
 
 
 def _is_inexact(leaf: Any) -> bool:
@@ -32,7 +34,7 @@ def stopped(tracer: Tracer, x: Any) -> Any:
             )[0]
         is_array = _is_inexact(leaf) or isinstance(leaf, Array)
         return (
-            Array(stop_gradient(value := tracer.memory.read(leaf), kind=value.type.kind))
+            _copy_of(leaf, stop_gradient(value := tracer.memory.read(leaf), kind=value.type.kind))
             if is_array
             else leaf
         )
@@ -80,10 +82,14 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     return _with_values(out, node.outputs)
 
 
+def _copy_of(leaf: Any, value: Value) -> Array:
+    return Array(value, origin=Result(Replay(np.copy, (leaf,), {})) if value.shape else None)
+
+
 def _with_values(tree: Any, values: Any) -> Any:
     remaining = iter(values)
     return with_leaves(
-        tree, [Array(next(remaining)) if _is_inexact(x) else x for x in leaves(tree)]
+        tree, [_copy_of(x, next(remaining)) if _is_inexact(x) else x for x in leaves(tree)]
     )
 
 

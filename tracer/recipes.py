@@ -22,7 +22,8 @@ from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
 from pijit.tracer import lists, resumption
 from pijit.tracer.iterators import Counted
-from pijit.tracer.orders import Orders
+from pijit.tracer.orders import number_among
+from pijit.tracer.strides import Order
 from pijit.tracer.values import (
     Array,
     Cell,
@@ -62,7 +63,7 @@ class Recipe:
         self.values: list[Value] = []
         self._reader, self._memory = tracer.reader, tracer.memory
         self.name = tracer.reader.guards.namespace.name
-        self._shared, self._orders = 0, Orders(tracer.reader)
+        self._shared = 0
         self._variables: dict[int, tuple[Any, str]] = {}
 
     def load(self, source: Source) -> str:
@@ -192,20 +193,25 @@ class Recipe:
         self._shared += array.is_shared
         if array.bases or array.may_be_outer or self._shared > 1:
             raise Unsupported("merge", "an array that is handed back may share memory with another")
-        own = self._in_its_order(value, array.buffer)
+        own = self._in_its_order(array, value)
         if not array.aliases:
             return own
         choices = tuple_text([own, *map(self.expression, array.aliases)])
         return f"{choices}[{self._take_tag(array.alias_tag)}]"
 
-    def _in_its_order(self, value: Value, buffer: Value | None) -> str:
+    def _in_its_order(self, array: Array, value: Value) -> str:
         """Graphs give C order, so another is taken with its axes permuted."""
-        usual = list(range(value.ndim))
-        order = list(self._orders.of(value))
-        if buffer is None:
+        choice, usual = self._memory.orders.of(array), list(range(value.ndim))
+        layouts = list(dict.fromkeys(choice.table.values()))
+        orders = tuple(layout.order for layout in layouts)
+        order = list(orders[0]) if len(set(orders)) == 1 else usual
+        if array.buffer is None:
             taken = self._take(transposed(value, order))
         else:
-            taken = self._take_contents(transposed(buffer, order))
+            taken = self._take_contents(transposed(array.buffer, order))
+        if len(set(orders)) > 1:
+            tag = self._take_tag(number_among(choice, layouts))
+            return self.call(_in_order, taken, f"{orders}[{tag}]")
         return taken if order == usual else f"{taken}.transpose({list(map(order.index, usual))})"
 
     def rows(self, rows: Rows) -> str:
@@ -215,7 +221,12 @@ class Recipe:
         self._shared += rows.item.kind is Kind.ARRAY
         if rows.has_outer_items or self._shared > 1:
             raise Unsupported("list", "a list that is handed back may share arrays with another")
-        taken = self._take_contents(lists.in_use(rows))
+        if len(orders := {layout.order for layout in rows.layouts}) > 1:
+            raise Unsupported("list", "the arrays of a list lie in different orders in memory")
+        order = [0, *(axis + 1 for axis in next(iter(orders), range(len(rows.item.shape))))]
+        taken = self._take_contents(transposed(lists.in_use(rows), order))
+        if order != sorted(order):
+            taken = f"{taken}.transpose({list(map(order.index, sorted(order)))})"
         return f"{taken}.tolist()" if rows.item.kind is Kind.PYTHON else f"list({taken})"
 
     def _iterator(self, iterator: Any) -> str:
@@ -231,6 +242,12 @@ class Recipe:
             function, args, *state = iterator.__reduce__()
             return self.name(_restored) + self.items([function, args, *state])
         raise Unsupported("iterator", "an iterator must be handed to CPython midway")
+
+
+def _in_order(array: Any, order: Order) -> Any:
+    if list(order) == sorted(order):
+        return array
+    return array.transpose(order).copy().transpose(list(map(order.index, sorted(order))))
 
 
 def _bind(function: Any, receiver: Any) -> Any:

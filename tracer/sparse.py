@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from pijit._errors import Unsupported
 from pijit.ir.builder import current
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Value
 from pijit.ir.types import FLOAT
 from pijit.ops.functions import sparse
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_operand, conformed
 from pijit.ops.runtime import require
 from pijit.tracer import arrays
+from pijit.tracer.orders import one_of
+from pijit.tracer.strides import Layout
 from pijit.tracer.values import Array, Intrinsic, Outside, Symbolic, class_of
 
 if TYPE_CHECKING:
@@ -130,7 +132,8 @@ def _convert(form: str, tracer: "Tracer", matrix: Sparse) -> Sparse:
 
 
 def _to_array(tracer: "Tracer", matrix: Sparse) -> Array:
-    return Array(sparse.to_dense(matrix.pattern, tracer.memory.read(matrix.data)))
+    dense = sparse.to_dense(matrix.pattern, tracer.memory.read(matrix.data))
+    return _laid(dense, is_fortran=_format(matrix.stands_for) == "csc")
 
 
 def _product(tracer: "Tracer", matrix: Sparse, dense: Any, is_left: bool = True) -> Array:
@@ -144,7 +147,12 @@ def _product(tracer: "Tracer", matrix: Sparse, dense: Any, is_left: bool = True)
         if current().decide(found.shape[0], "==", 1):
             raise Unsupported("call-form", problem)
         require(found.shape[0], "!=", 1, problem)
-    return Array(found)
+    return _laid(found, is_fortran=not is_left)
+
+
+def _laid(value: Value, is_fortran: bool) -> Array:
+    order = range(value.ndim)[:: -1 if is_fortran else 1]
+    return Array(value, layout=one_of([Layout.dense(order)], None))
 
 
 _PROPERTIES: dict[str, Callable[..., Any]] = {

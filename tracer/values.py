@@ -20,6 +20,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import Type
+from pijit.tracer.strides import Layout
 
 # Immutable, and told apart by their type and `==`.
 COMPARED = (int, str, bytes, range, np.dtype)
@@ -100,6 +101,20 @@ class View(NamedTuple):
     sharing: Sharing
 
 
+class Result(NamedTuple):
+    """Which of the results of a call, in the order of their leaves."""
+
+    call: Replay
+    place: int = 0
+
+
+class Choice(NamedTuple):
+    """An array's layout for each setting of some run-time tags. Most have one, and no tags."""
+
+    tags: tuple[Value | None, ...]
+    table: dict[tuple[int, ...], Layout]
+
+
 @dataclass(eq=False)
 class Array(Symbolic):
     """An array or a run-time scalar. `Memory` reads and writes it, by the times kept here."""
@@ -111,6 +126,8 @@ class Array(Symbolic):
     view: View | None = None
     held_since: int = 0
     birthplace: Graph = field(default_factory=lambda: current().graph)
+    origin: Result | View | None = None  # what its layout follows from; None for C order
+    layout: Choice | None = None  # once `Orders` has been asked
     # Only of an array that owns its memory:
     buffer: Value | None = None
     changed: int = 0
@@ -145,6 +162,7 @@ class Rows(Symbolic):
     source: Source | None = None  # if it stands for an outside list
     replaces: list[Any] | None = None  # the tracer's own list, which then holds only this
     repetition: tuple[Graph, Any, Dim] | None = None  # where it is still `[item] * count`
+    layouts: list[Layout] = field(default_factory=list)  # those that its items may have
 
 
 @dataclass(eq=False)

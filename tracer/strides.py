@@ -1,0 +1,167 @@
+"""How an array lies in memory, in a form that holds for any sizes, and what views do to that."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._devices import is_array
+from pijit.ir.builder import current
+from pijit.ir.graph import Node
+from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
+from pijit.ops import movement as move
+
+Order = tuple[int, ...]  # the axes, slowest first
+Strides = dict[int, Dim]  # in elements, slowest first, and only of the axes that step at all
+GAP = 2
+
+
+class Layout(NamedTuple):
+    """An axis that does not step, for its length is 1 or it is broadcast, keeps its own place."""
+
+    order: Order
+    # By axis, its stride over that of a dense array: 1, GAP for anything else, or 0; with its sign.
+    spacings: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, order: Iterable[int]) -> "Layout":
+        axes = tuple(order)
+        return cls(axes, (1,) * len(axes))
+
+    @property
+    def is_c_order(self) -> bool:
+        return self.order == tuple(range(len(self.order))) and 0 not in self.spacings
+
+    @property
+    def is_dense(self) -> bool:
+        return self == Layout.dense(self.order)
+
+    def strides(self, shape: Shape) -> Strides:
+        found: Strides = {}
+        extent: Dim = 1
+        for axis in reversed(self.order):
+            if self.spacings[axis] and shape[axis] != 1:
+                found[axis] = self.spacings[axis] * extent
+                extent = extent * abs(self.spacings[axis]) * _or_one(shape[axis])
+        return dict(reversed(found.items()))
+
+
+def _or_one(dim: Dim) -> Dim:
+    return 1 if dim == 0 else dim
+
+
+def c_layout(rank: int) -> Layout:
+    return Layout.dense(range(rank))
+
+
+def has_order(shape: Shape) -> bool:
+    """Whether its axes can lie in more than one order."""
+    return sum(dim != 1 for dim in shape) > 1
+
+
+def order_of(array: Any) -> Order | None:
+    """None for C order."""
+    layout = layout_of(array)
+    return None if layout is None or layout.order == tuple(range(array.ndim)) else layout.order
+
+
+def layout_of(array: Any) -> Layout | None:
+    """None for a C-contiguous array, and for anything that is not an array."""
+    if type(array) is not np.ndarray and not is_array(array):
+        return None
+    # An empty view counts as contiguous, but its strides still have a say in a concatenation.
+    if array.flags.c_contiguous and (array.size or array.ndim < 2 or not any(array.strides)):
+        return None
+    return _layout_by_bytes(array.shape, array.strides, array.itemsize)
+
+
+@functools.lru_cache(maxsize=1024)  # guards ask on every call
+def _layout_by_bytes(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> Layout:
+    stepping = [axis for axis, stride in enumerate(strides) if stride and shape[axis] != 1]
+    stepping.sort(key=lambda axis: -abs(strides[axis]))
+    return _layout({axis: strides[axis] for axis in stepping}, shape, unit)
+
+
+def _layout(strides: Strides, shape: Shape, unit: Dim = 1) -> Layout:
+    spacings = [int(dim == 1) for dim in shape]
+    for axis, stride in reversed(strides.items()):
+        sign = -1 if is_nonnegative(-stride) else 1
+        spacings[axis] = sign * (1 if _are_equal(sign * stride, unit, strides) else GAP)
+        unit = sign * stride * _or_one(shape[axis])
+    stepping = iter(strides)
+    order = tuple(next(stepping) if axis in strides else axis for axis in range(len(shape)))
+    return Layout(order, tuple(spacings))
+
+
+def _are_equal(left: Dim, right: Dim, strides: Strides) -> bool:
+    """In C order a gap changes no result's order, so the graph assumes nothing to rule one out."""
+    if left == right or list(strides) == sorted(strides) or type(left) is type(right) is int:
+        return left == right
+    return bool(current().decide(left, "==", right))
+
+
+def is_unit(dim: Dim) -> bool:
+    return current().hint(dim) == 1 and bool(current().decide(dim, "==", 1))
+
+
+def _pinned(shape: Shape) -> Shape:
+    return tuple(1 if is_unit(dim) else dim for dim in shape)
+
+
+def viewed(layout: Layout, shape: Shape, steps: Iterable[Node]) -> Layout:
+    """After these view nodes. As in NumPy, a reshape that the strides do not allow is a copy."""
+    shape = _pinned(shape)
+    strides = layout.strides(shape)
+    for step in steps:
+        before, shape = shape, _pinned(step.output.shape)
+        if step.primitive is move.transpose:
+            strides = {step.attributes["axes"].index(axis): n for axis, n in strides.items()}
+        elif step.primitive is move.window:
+            scales = step.attributes["steps"]
+            strides = {axis: n * scales[axis] for axis, n in strides.items() if shape[axis] != 1}
+        elif step.primitive is move.broadcast:
+            strides = {axis + len(shape) - len(before): n for axis, n in strides.items()}
+        elif step.primitive is move.reshape:
+            strides = _reshaped(strides, before, shape)
+        elif step.output.dtype != step.inputs[0].dtype:  # a part of complex numbers
+            strides = {axis: 2 * n for axis, n in strides.items()}
+    return _layout(strides, shape)
+
+
+def _reshaped(strides: Strides, old: Shape, new: Shape) -> Strides:
+    copied = c_layout(len(new)).strides(new)
+    if strides == c_layout(len(old)).strides(old) or 0 in old:
+        return copied
+    heirs: dict[int, Strides] = {}
+    for merged, split in _groups(old, new, strides):
+        if not any(axis in strides for axis in merged):
+            continue
+        if not all(axis in strides for axis in merged) or not all(
+            _are_joined(strides, slow, fast, old[fast]) for slow, fast in itertools.pairwise(merged)
+        ):
+            return copied
+        heirs[merged[0]] = {
+            axis: strides[merged[-1]] * product(new[axis + 1 : split[-1] + 1]) for axis in split
+        }
+    return {axis: n for first in strides for axis, n in heirs.get(first, {}).items()}
+
+
+def _are_joined(strides: Strides, slow: int, fast: int, length: Dim) -> bool:
+    is_next = (slow, fast) in itertools.pairwise(strides)
+    return is_next and _are_equal(strides[slow], strides[fast] * length, strides)
+
+
+def _groups(old: Shape, new: Shape, strides: Strides) -> list[tuple[list[int], list[int]]]:
+    """The runs of old axes and of new ones that hold the same elements. None has length 1."""
+    olds, news = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
+    cuts = [(0, 0)]
+    for i, j in itertools.product(range(1, len(olds)), range(1, len(news))):
+        fronts = product(old[: olds[i]]), product(new[: news[j]])
+        is_later = i > cuts[-1][0] and j > cuts[-1][1]
+        backs = product(old[olds[i] :]), product(new[news[j] :])
+        if is_later and (_are_equal(*fronts, strides) or _are_equal(*backs, strides)):
+            cuts.append((i, j))
+    ends = itertools.pairwise([*cuts, (len(olds), len(news))])
+    return [(olds[i:k], news[j:m]) for (i, j), (k, m) in ends if k > i and m > j]
