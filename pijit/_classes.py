@@ -1,5 +1,7 @@
-"""Looking into a class without running any of its code."""
+"""Looking into a class, and at what its objects keep, without running any of its code."""
 
+import contextlib
+import types
 from typing import Any
 
 ABSENT = object()
@@ -7,3 +9,27 @@ ABSENT = object()
 
 def class_attribute(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+
+
+def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
+    return {
+        name: member
+        for base in reversed(kind.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is types.MemberDescriptorType
+    }
+
+
+def dict_of(thing: object) -> dict[str, Any]:
+    """Its `__dict__`, or an empty dict if it has none."""
+    return object.__getattribute__(thing, "__dict__") if type(thing).__dictoffset__ else {}
+
+
+def attributes_of(thing: object) -> dict[str, Any]:
+    """What it keeps in its slots and in its `__dict__`."""
+    found = {}
+    for name, slot in slots_of(type(thing)).items():
+        with contextlib.suppress(AttributeError):  # it is not set
+            found[name] = slot.__get__(thing)
+    return found | dict_of(thing)

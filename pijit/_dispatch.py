@@ -16,7 +16,6 @@ from pijit.autograd import recorder, turns
 from pijit.autograd.modes import NESTED, RECORDING, no_grad
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
-from pijit.autograd.sweep import keeps_history
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.executor.backends import program_for
 from pijit.executor.numpy_backend import make_matcher
@@ -325,8 +324,7 @@ class Point:
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)
         if is_transform and captured.boxed_inputs:
-            acts = captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)
-            entry = _with_plain_results(entry, acts)
+            entry = _with_plain_results(entry, captured)
         elif takes_turn:
             entry = _following_collectives(entry, captured, isinstance(runner, RecordedGraph))
         if self._latest:
@@ -373,13 +371,23 @@ def _following_collectives(entry: Entry, captured: Capture, is_recorded: bool) -
     return enter
 
 
-def _with_plain_results(entry: Entry, acts: bool) -> Entry:
-    def enter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not keeps_history((args, kwargs)):
-            with no_grad():
-                return unboxed(entry(function, args, kwargs))
-        if acts:  # which only the recorder can follow
-            raise SideExit("a gradient that acts on the outside is differentiated through Tensors")
-        return entry(function, args, kwargs)
+def _with_plain_results(entry: Entry, captured: Capture) -> Entry:
+    """The entry of a transform that reads Tensors. It records only if one of them needs that."""
 
-    return enter
+    def unrecorded(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        with no_grad():
+            return unboxed(entry(function, args, kwargs))
+
+    if not captured.keeps_history:
+        return unrecorded
+    if not (captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)):
+        return entry
+    load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
+
+    def left_to_the_recorder(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        inputs = load(function, args, kwargs)
+        if inputs is MISS or not matches(*map(data_of, inputs)):
+            return MISS
+        raise SideExit("a gradient that acts on the outside is differentiated through Tensors")
+
+    return left_to_the_recorder

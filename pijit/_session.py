@@ -105,7 +105,7 @@ class Session:
         dispatcher, function = self._dispatcher, self._dispatcher.function
         # A graph that ran had no need of them, but a collective in the rest of the call has.
         may_matter = not isinstance(start, Outcome) or bool(collectives.TRANSPORT)
-        if may_matter and not dispatcher.options.is_transform and has_tensors(args, kwargs):
+        if may_matter and not dispatcher.options.is_transform and _meets_tensors(args, kwargs):
             self._is_given_tensors = dispatcher.records = dispatcher.takes_tensors = True
         if isinstance(start, Outcome):
             return self._lifted(self._resume(self._noted(start).places, not start.has_failed))
@@ -277,6 +277,12 @@ class Session:
                 raise
             place.error, outcome = error, VOID  # to be raised again inside the frame's `try`
         return Outcome(False, [place]) if not isinstance(outcome, Outcome) else self._noted(outcome)
+
+
+def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Only `vjp` calls without a recorder under a transform, and its Tensors may be in records."""
+    is_differentiated = WITHIN.get() is Within.TRANSFORM and not recorder.is_active()
+    return is_differentiated or has_tensors(args, kwargs)
 
 
 def _function_of(code: types.CodeType, like: types.FunctionType) -> types.FunctionType:

@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts."""
+"""Nested lists, tuples and dicts, as NumPy's functions take and give them."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -34,25 +34,5 @@ def with_leaves(tree: Any, new_leaves: Iterable[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def containers(tree: Any) -> list[Any]:
-    """Its lists, tuples and dicts, outermost first."""
-    if type(tree) not in SEQUENCES + MAPPINGS and not is_named_tuple(type(tree)):
-        return []
-    return [tree, *(inner for item in items_of(tree) for inner in containers(item))]
-
-
 def items_of(container: Any) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
-
-
-def leaves_like(tree: Any, other: Any) -> list[Any]:
-    """What `other` holds in place of each leaf of `tree`; ValueError if their nesting differs."""
-    if type(tree) in MAPPINGS:
-        if not isinstance(other, dict) or other.keys() != tree.keys():
-            raise ValueError(f"expected a dict with the keys {list(tree)}")
-        return [leaf for key in tree for leaf in leaves_like(tree[key], other[key])]
-    if type(tree) in SEQUENCES or is_named_tuple(type(tree)):
-        if not isinstance(other, SEQUENCES) or len(other) != len(tree):
-            raise ValueError(f"expected a sequence of {len(tree)} items")
-        return [leaf for pair in zip(tree, other, strict=True) for leaf in leaves_like(*pair)]
-    return [other]

@@ -94,10 +94,13 @@ def test_type_checks_see_arrays_and_floats(run):
     np.testing.assert_allclose(run(pijit.grad, f, X, 2.0, argnums=(0, 1))[0], np.full(3, 10.0))
 
 
-def test_tensor_read_by_closure_is_a_constant(run):
+def test_tensor_read_by_closure_keeps_its_gradient(run):
     w = Tensor(X * 2, requires_grad=True)
-    np.testing.assert_allclose(run(pijit.grad, lambda x: (x * w).sum(), X), X * 2, strict=True)
+    gradient = run(pijit.grad, lambda x: (x * w).sum(), X)
+    np.testing.assert_allclose(gradient.numpy(), X * 2, strict=True)
     assert w.grad is None
+    gradient.backward(X)
+    np.testing.assert_allclose(w.grad, X)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, uncaptured], ids=["captured", "uncaptured"])

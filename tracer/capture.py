@@ -33,6 +33,7 @@ class Capture:
     input_variables: list[str]
     boxed_inputs: list[int]  # those that are Tensors
     is_resident: bool  # some are on a device
+    keeps_history: bool  # a gradient may pass through the transform that it computes
     epilogue: list[str]
     slots: Slots
     breaks: list[Break]
@@ -98,6 +99,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         reader.input_variables,
         reader.boxed_inputs,
         reader.is_resident,
+        reader.keeps_history,
         attempt.epilogue,
         attempt.tracer.slots,
         [why for why in dict.fromkeys(breaks) if why.kind != FOLLOWS],

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit._errors import GradientError, Unsupported
+from pijit._nested import Parts
 from pijit._trees import leaves
 from pijit.bprop.budget import bounded
 from pijit.bprop.linear import Linear
+from pijit.bprop.reverse import active_values
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
@@ -14,9 +16,12 @@ from pijit.ir.types import FLOAT, Kind, Type, type_of
 from pijit.ops import elementwise as el
 from pijit.ops.collectives import transposed_results
 from pijit.ops.functions.operands import as_operand, conformed, with_kind
+from pijit.ops.overrides import stop_gradient
 from pijit.tracer import arrays, regions
 from pijit.tracer.calls import Tracer
 from pijit.tracer.memory import owner_of
+from pijit.tracer.nested import TracedTrees
+from pijit.tracer.overrides import copy_of
 from pijit.tracer.values import Array, Either, Replay, Sharing, View, class_of
 
 
@@ -34,8 +39,10 @@ class TracedSweep:
     def __init__(self, tracer: Tracer) -> None:
         self.memory_budget: int | None = None
         self._tracer, self._memory = tracer, tracer.memory
+        self.trees = TracedTrees(tracer)
         self._sources: list[Value] = []
         self._weights: list[Array] = []
+        self._given: list[Value] = []  # the arrays among the arguments, if there are weights
         self._stand_ins: list[tuple[Array, Array]] = []
         self._results: dict[int, Value] = {}  # as they were returned
         self._linear: Linear
@@ -44,9 +51,6 @@ class TracedSweep:
         if isinstance(thing, Either):
             thing = regions.as_one_number(self._tracer, thing, FLOAT)
         return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
-
-    def opened(self, tree: Any) -> Any:
-        return self._tracer.reader.force_all(tree)
 
     def constant(self, option: Any) -> Any:
         return self._tracer.concrete(option)
@@ -85,10 +89,14 @@ class TracedSweep:
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         graph, start = self._tracer.builder.graph, self._memory.now()
         earlier = self._unaffected(graph.nodes)
+        if self._weights:
+            given = leaves(self._tracer.reader.force_all((args, kwargs)))
+            self._given = [x.held for x in given if isinstance(x, Array)]
         self._tracer.open_sweeps += 1
-        result = self.opened(self._tracer.call(function, tuple(args), kwargs))
+        result = self._tracer.reader.force_all(self._tracer.call(function, tuple(args), kwargs))
         self._tracer.open_sweeps -= 1
-        floats = (x for x in leaves(result) if isinstance(x, Array | Either) and self.type_of(x))
+        results = self.trees.outline(result).leaves()
+        floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
         self._results = {id(x): self._value(x) for x in floats}
         nodes = [node for node in graph.nodes if node not in earlier]
         self._linear = Linear(bounded(nodes, self._sources, self.memory_budget), self._sources)
@@ -115,13 +123,15 @@ class TracedSweep:
         reader = self._tracer.reader
         for array in {id(each): each for each in reader.arrays.values()}.values():
             if array.source and self._is_tensor(array):
-                is_weight = any(array is weight for weight in self._weights)
-                if not is_weight:
+                if not (is_weight := self._is_weight(array)):
                     reader.guards.require("{0}.is_leaf is {1}", array.source, array.real.is_leaf)
                 if array.changed or not (is_weight or array.real.is_leaf):
                     raise Unsupported(
                         "array-write", f"{array.source.label} is changed or has a history"
                     )
+
+    def _is_weight(self, array: Array) -> bool:
+        return any(array is weight for weight in self._weights)
 
     def _pass_on_writes(self, start: int) -> None:
         owners = [owner_of(leaf) for leaf, _ in self._stand_ins]
@@ -136,11 +146,56 @@ class TracedSweep:
                 self._memory.replace(leaf, self._memory.read(watched))
             watched.view, watched.buffer = View(leaf, (), Sharing.ALWAYS), None
 
-    def release(self, tree: Any) -> Any:
-        return tree
+    def release(self, tree: Any, are_of_weights: bool = False) -> Any:
+        if self._tracer.open_sweeps or not self._tracer.reader.boxed_inputs:
+            return tree
+        outline = self.trees.outline(tree)
+        values = {x: self._value(x.thing) for x in outline.ends() if isinstance(x.thing, Array)}
+        plain = self._values_to_unbox(are_of_weights)
+        return outline.replacing(
+            {
+                end: copy_of(end.thing, stop_gradient(value, kind=value.type.kind, unboxes=True))
+                for end, value in values.items()
+                if value in plain
+            }
+        )
 
-    def restore(self, original: Any, changed: Any) -> None:
-        raise Unsupported("side-effect", "a list or dict that is differentiated is changed")
+    def _values_to_unbox(self, are_of_weights: bool) -> set[Value]:
+        """Those that follow from Tensors, but that no outer gradient can be about."""
+        tracer, reader, root = self._tracer, self._tracer.reader, self._tracer.builder.root
+        is_nested, guards = reader.tensors.is_nested, reader.guards
+        test = f"{guards.namespace.name(is_nested)}() is {is_nested()}"
+        guards.require_text(test, f"{'a' if is_nested() else 'no'} transform is around the call")
+        if is_nested() or (reader.tensors.lift and transposed_results(root.nodes)):
+            return set()
+        if tracer.builder.graph is not root:  # what later trips carry in is not known yet
+            if self._weights:
+                raise Unsupported("merge", "a gradient in weights is taken in a loop or a branch")
+            return set()
+        inputs = [root.inputs[number] for number in reader.boxed_inputs]
+        outer = [value for value in inputs if self._needs_history(reader.arrays[value])]
+        reader.keeps_history = bool(outer)
+        kept = active_values(root.nodes, outer) if outer else set()
+        if are_of_weights and kept.isdisjoint([*self._sources, *self._given]):
+            kept = set()  # they are arrays, as `.grad` is
+        # Whatever follows from such an argument is a Tensor, if only by way of a comparison.
+        kept |= dependents(root.nodes, kept.intersection(self._sources), lambda value: True)
+        return dependents(root.nodes, inputs, lambda value: True) - kept
+
+    def _needs_history(self, tensor: Array) -> bool:
+        if self._is_weight(tensor):
+            return False
+        assert tensor.source
+        test, guards = self._tracer.reader.tensors.needs_gradient, self._tracer.reader.guards
+        found = test(tensor.real)
+        guards.require_text(
+            f"{guards.namespace.name(test)}({guards.load(tensor.source)}) is {found}",
+            f"{tensor.source.label} needs {'a' if found else 'no'} gradient",
+        )
+        return found
+
+    def restore(self, container: Any, parts: Parts) -> None:
+        self.trees.refill(container, parts)
 
     def _as_returned(self, results: Sequence[Any]) -> list[Value]:
         return [self._results[id(x)] if id(x) in self._results else self._value(x) for x in results]
@@ -151,17 +206,19 @@ class TracedSweep:
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
         results = self._as_returned([result for result, _ in seeds])
         cotangents = [self._fitted(dx, x) for x, (_, dx) in zip(results, seeds, strict=True)]
-        return list(map(_like, self._linear.pull(results, cotangents), self._sources))
+        found = [*map(_like, self._linear.pull(results, cotangents), self._sources)]
+        of_weights, others = found[: len(self._weights)], found[len(self._weights) :]
+        return [*self.release(of_weights, are_of_weights=True), *self.release(others)]
 
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
         pairs = zip(tangents, self._sources, strict=True)
         fitted = [None if dx is None else self._fitted(dx, x) for dx, x in pairs]
         values = self._as_returned(results)
-        return list(map(_like, self._linear.push(values, fitted), values))
+        return [*self.release([*map(_like, self._linear.push(values, fitted), values)])]
 
     def jacobian(self, results: Sequence[Any]) -> list[list[Array]]:
         rows = self._linear.jacobian(self._as_returned(results))
-        return [list(map(_like, row, self._sources)) for row in rows]
+        return [*self.release([[*map(_like, row, self._sources)] for row in rows])]
 
 
 def _like(derivative: Value, primal: Value) -> Array:

@@ -15,6 +15,7 @@ from pijit.tracer.values import Instance, Made, Outside, Super, class_of
 if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
+_PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -24,7 +25,7 @@ def is_object(thing: Any) -> bool:
 
 
 def is_plain_class(kind: Any) -> bool:
-    is_usual = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
+    is_usual = type(kind).__call__ is type.__call__ and any(kind.__new__ is x for x in _PLAIN_NEW)
     return (
         is_usual and not hasattr(kind, "__del__") and not getattr(kind, "__abstractmethods__", ())
     )
@@ -33,7 +34,7 @@ def is_plain_class(kind: Any) -> bool:
 def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -> Instance:
     instance: Instance = tracer.memory.note(Instance(kind))
     source = tracer.reader.fixed(kind, kind.__name__)
-    tracer.reader.guards.require("{0}.__new__ is {1}", source, object.__new__)
+    tracer.reader.guards.require("{0}.__new__ is {1}", source, kind.__new__)
     initialise = of_class(tracer, kind, "__init__")
     if initialise is object.__init__ and (args or kwargs):
         raise WouldRaise(f"{kind.__name__}() takes no arguments")
@@ -42,9 +43,12 @@ def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -
     return instance
 
 
-@handles(types.SimpleNamespace)
-def namespace(tracer: "Tracer", /, **attributes: Any) -> Instance:
-    return Instance(types.SimpleNamespace, attributes)
+@handles(types.SimpleNamespace.__init__)
+def _fill_namespace(tracer: "Tracer", namespace: Any, /, **attributes: Any) -> None:
+    if not isinstance(namespace, Instance):
+        raise Unsupported("side-effect", "an outside namespace is initialised again")
+    for name, value in attributes.items():
+        tracer.memory.assign(namespace, namespace.attributes, name, value)
 
 
 @handles(functools.partial)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._contents import Code
 from pijit._devices import is_array, is_on_device
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
@@ -55,7 +56,7 @@ _EMPTY_CELL = types.CellType()  # it equals only another empty one
 T = TypeVar("T")
 
 
-class Wrapper:
+class Wrapper(Code):
     """A jitted function. Within a trace it is the `plain` one."""
 
     plain: Any
@@ -67,6 +68,8 @@ class Tensors(NamedTuple):
     unbox: Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
     overwrite: Callable[[Any, Any], None]  # an array or a Tensor, with either
     are_apart: Callable[[tuple[Any, ...], tuple[Any, ...]], bool]  # the written from all others
+    needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
+    is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
     # Only while the recorder runs:
     lift: Callable[[Any], Any] | None = None  # to a Tensor, of an array that has been given one
     touch: Callable[[Any], None] | None = None  # notes an object that may now hold a Tensor
@@ -103,6 +106,7 @@ class Reader:
         self.arrays: dict[Value, Array] = {}  # by their values on entry
         self.boxed_class: type | None = None
         self.is_resident = False  # an input is on a device
+        self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
         self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
         self._read: dict[str, Any] = {}
         self._container_sources: dict[int, Source] = {}

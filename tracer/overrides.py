@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
+from pijit._nested import Outline
 from pijit.ir.analysis import all_nodes, has_host_effects, messages
 from pijit.ir.cloning import Copies
 from pijit.ir.graph import Graph, Value
@@ -17,7 +17,8 @@ from pijit.ops.movement import filled
 from pijit.ops.overrides import custom_vjp, stop_gradient
 from pijit.tracer import regions
 from pijit.tracer.calls import Tracer
-from pijit.tracer.values import Array, Either, Replay, Result, Rows
+from pijit.tracer.nested import TracedTrees
+from pijit.tracer.values import Array, Either, Replay, Result, Rows, is_atom
 
 
 def _is_inexact(leaf: Any) -> bool:
@@ -27,19 +28,20 @@ def _is_inexact(leaf: Any) -> bool:
 
 
 def stopped(tracer: Tracer, x: Any) -> Any:
-    def copy(leaf: Any) -> Any:
-        if isinstance(leaf, Either):
-            return regions.for_each_alternative(
-                tracer, leaf, lambda each: {0: stopped(tracer, each)}
-            )[0]
-        is_array = _is_inexact(leaf) or isinstance(leaf, Array)
-        return (
-            _copy_of(leaf, stop_gradient(value := tracer.memory.read(leaf), kind=value.type.kind))
-            if is_array
-            else leaf
-        )
+    outline = TracedTrees(tracer).outline(x)
+    for leaf in outline.leaves():
+        is_object = not (isinstance(leaf, Array | Either) or is_atom(leaf))
+        if is_object and outline.trees.holds_floats(leaf):  # CPython sees if they have gradients
+            raise Unsupported("call-form", "stop_gradient() is given floats inside an object")
+    return outline.with_leaves([_stopped(tracer, leaf) for leaf in outline.leaves()])
 
-    return map_leaves(copy, tracer.reader.force_all(x))
+
+def _stopped(tracer: Tracer, leaf: Any) -> Any:
+    if isinstance(leaf, Either):
+        return regions.for_each_alternative(tracer, leaf, lambda x: {0: stopped(tracer, x)})[0]
+    if not (_is_inexact(leaf) or isinstance(leaf, Array)):
+        return leaf
+    return copy_of(leaf, stop_gradient(value := tracer.memory.read(leaf), kind=value.type.kind))
 
 
 def recomputed(tracer: Tracer, f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -53,25 +55,29 @@ def recomputed(tracer: Tracer, f: Any, args: Any, kwargs: dict[str, Any]) -> Any
 
 
 def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    reader, memory = tracer.reader, tracer.memory
-    args = reader.force_all(args)
+    reader, memory, trees = tracer.reader, tracer.memory, TracedTrees(tracer)
+    given = trees.outline(args)
     if reader.tensors.lift:  # the recorder knows whether it runs in forward mode
         raise Unsupported("opaque-call", "a function with a custom_vjp is called")
     # A rule may call its own function, which needs a rule only for a higher derivative.
     if tracer.open_sweeps + bool(reader.boxed_inputs) <= 0:
         return tracer.call(f, args, kwargs)
-    inputs = [memory.read(leaf) for leaf in leaves(args) if _is_inexact(leaf)]
-    copies = stopped(tracer, args)
+    inputs = [memory.read(leaf) for leaf in given.leaves() if _is_inexact(leaf)]
+    copies = {x: _stopped(tracer, x.thing) for x in given.ends() if isinstance(x.thing, Array)}
+    passed = given.replacing(copies)
     sent = len(messages(tracer.builder.graph.nodes))
-    out = reader.force_all(tracer.call(f, copies, kwargs))
+    out = trees.outline(tracer.call(f, passed, kwargs))
     if len(messages(tracer.builder.graph.nodes)) > sent:
         raise Unsupported("side-effect", "a function with a custom_vjp communicates")
-    if any(isinstance(leaf, Array) and leaf.changed for leaf in leaves(copies)):
+    if any(
+        copy.changed if part.parts is None else not part.holds(trees.parts(copy), copies)
+        for part, copy in copies.items()
+    ):
         raise Unsupported("array-write", "a function with a custom_vjp writes to its argument")
-    results = [memory.read(leaf) for leaf in leaves(out) if _is_inexact(leaf)]
+    results = [memory.read(leaf) for leaf in out.leaves() if _is_inexact(leaf)]
     if not inputs or not results:
-        return out
-    rule, others = _traced_rule(tracer, bprop, (args, kwargs), inputs, out, results)
+        return out.thing
+    rule, others = _traced_rule(tracer, bprop, (given, kwargs), inputs, out, results)
     symbols = set().union(*(node.symbols() for node in rule.nodes))
     symbols -= {node.binds() for node in all_nodes(rule.nodes)}
     inner = (region.inputs for node in all_nodes(rule.nodes) for region in node.regions)
@@ -82,19 +88,18 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     return _with_values(out, node.outputs)
 
 
-def _copy_of(leaf: Any, value: Value) -> Array:
+def copy_of(leaf: Any, value: Value) -> Array:
+    """An array with this value, which lies in memory as a copy of the leaf would."""
     return Array(value, origin=Result(Replay(np.copy, (leaf,), {})) if value.shape else None)
 
 
-def _with_values(tree: Any, values: Any) -> Any:
+def _with_values(tree: Outline, values: Any) -> Any:
     remaining = iter(values)
-    return with_leaves(
-        tree, [_copy_of(x, next(remaining)) if _is_inexact(x) else x for x in leaves(tree)]
-    )
+    return tree.mapped(_is_inexact, lambda leaf: copy_of(leaf, next(remaining)))
 
 
 def _traced_rule(
-    tracer: Tracer, bprop: Any, call: Any, inputs: list[Value], out: Any, results: list[Value]
+    tracer: Tracer, bprop: Any, call: Any, inputs: list[Value], out: Outline, results: list[Value]
 ) -> tuple[Graph, list[Value]]:
     """As a closed graph, and the other values that it reads."""
     (args, kwargs), rule, memory = call, Graph("rule"), tracer.memory
@@ -102,10 +107,15 @@ def _traced_rule(
     tracer.open_sweeps -= 1
     try:
         with tracer.builder.inside(rule), memory.journal(rule) as changed:
-            dout = map_leaves(lambda x: x if _is_inexact(x) else None, _with_values(out, douts))
+            each = iter(douts)
+            dout = out.with_leaves(
+                [Array(next(each)) if _is_inexact(x) else None for x in out.leaves()]
+            )
             passed = (*_with_values(args, given), _with_values(out, outs), dout)
-            gradients = tracer.reader.force_all(tracer.call(bprop, passed, kwargs))
-            pairs = zip(leaves(args), _gradient_leaves(args, gradients), strict=True)
+            gradients = tracer.call(bprop, passed, kwargs)
+            if gradients is None:
+                raise ValueError("expected a tuple of gradients")
+            pairs = zip(args.leaves(), args.leaves_of(gradients), strict=True)
             rule.outputs = [_like(tracer, dx, x.held) for x, dx in pairs if _is_inexact(x)]
     except (WouldRaise, ValueError) as error:  # it matters only if the gradient is needed
         raise Unsupported("opaque-call", f"a custom_vjp rule does not fit: {error}") from error
@@ -122,17 +132,6 @@ def _traced_rule(
     for graph in (rule, *(region for node in all_nodes(rule.nodes) for region in node.regions)):
         graph.outputs = [parameters.get(value, value) for value in graph.outputs]
     return rule, others
-
-
-def _gradient_leaves(args: tuple[Any, ...], gradients: Any) -> list[Any]:
-    if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
-        raise ValueError(f"expected a tuple of {len(args)} gradients")
-    pairs = zip(args, gradients, strict=True)
-    return [
-        g
-        for x, dx in pairs
-        for g in ([None] * len(leaves(x)) if dx is None else leaves_like(x, dx))
-    ]
 
 
 def _like(tracer: Tracer, gradient: Any, primal: Value) -> Value:

@@ -1,6 +1,7 @@
 """`jvp`, `jacobian` and `hessian`."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, Unpack
 
@@ -13,10 +14,10 @@ from pijit._transforms.sweeps import (
     is_float,
     linearize,
     positions_of,
+    require_no_floats,
     swept,
     transformed,
 )
-from pijit._trees import leaves, leaves_like, with_leaves
 from pijit.tracer.calls import INTRINSICS, Tracer
 
 P = ParamSpec("P")
@@ -31,7 +32,7 @@ def jvp(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any]) -> tu
 
 
 def _along(f: Any, args: Any, tangents: Any) -> Any:
-    if not isinstance(args, tuple | list):
+    if not isinstance(args, tuple | list) or tangents is None:
         raise GradientError("jvp() takes its arguments, and their tangents, in a tuple or a list")
     return swept(_jvp, f, args, {"tangents": tangents})
 
@@ -52,20 +53,25 @@ INTRINSICS[jvp.__code__] = _jvp_traced
 def _jvp(sweep: Sweep, f: Any, args: Any, given: dict[str, Any]) -> tuple[Any, Any]:
     args = list(args)
     try:
-        tangents = leaves_like(sweep.opened(args), sweep.opened(given["tangents"]))
+        tangents = sweep.trees.outline(args).leaves_of(given["tangents"])
     except ValueError as error:
         raise GradientError(f"the tangents are not nested like the arguments: {error}") from None
-    linearized = linearize(sweep, f, args, {}, range(len(args)))
-    pairs = zip(tangents, leaves(linearized.outline), strict=True)
-    watched = [tangent for tangent, is_watched in pairs if is_watched]
+    constants = {number for number, tangent in enumerate(tangents) if tangent is None}
+    linearized = linearize(sweep, f, args, {}, range(len(args)), constants)
+    watched = [*itertools.compress(tangents, linearized.are_watched)]
     out = linearized.result
     return sweep.release(out), _over_floats(sweep, out, functools.partial(sweep.push, watched))
 
 
 def _over_floats(sweep: Sweep, tree: Any, derive: Callable[[list[Any]], Sequence[Any]]) -> Any:
     """With what `derive` makes of its floats in their places, and None for the rest."""
-    derived = iter(derive([leaf for leaf in leaves(tree) if is_float(sweep, leaf)]))
-    return with_leaves(tree, [next(derived) if is_float(sweep, x) else None for x in leaves(tree)])
+    outline = sweep.trees.outline(tree)
+    floats = [end for end in outline.ends() if is_float(sweep, end.thing)]
+    derived = dict(zip(floats, derive([end.thing for end in floats]), strict=True))
+    for end in outline.ends():
+        if end not in derived:
+            require_no_floats(sweep, end, outline, "result")
+    return outline.with_leaves(map(derived.get, outline.ends()))
 
 
 def jacobian(

@@ -16,10 +16,10 @@ from pijit._transforms.sweeps import (
     linearize,
     positions_of,
     raised_by_the_plain_call,
+    require_no_floats,
     swept,
     transformed,
 )
-from pijit._trees import leaves, leaves_like, with_leaves
 from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
@@ -94,9 +94,9 @@ def _keywords(argnums: Any, has_aux: bool, weights: Any, memory_budget: Any) -> 
 def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords: Any) -> Any:
     argnums, has_aux = sweep.constant((keywords["argnums"], keywords["has_aux"]))
     sweep.memory_budget = sweep.constant(keywords["memory_budget"])
-    weights = sweep.opened(keywords["weights"])
-    count = 0 if weights is None else len(leaves(weights))
-    for weight in leaves(weights)[:count]:
+    weights = sweep.trees.outline(keywords["weights"])
+    count = 0 if weights.thing is None else len(weights.ends())
+    for weight in weights.leaves()[:count]:
         sweep.watch_weight(weight)
     positions = [] if argnums is None else positions_of(argnums, len(args))
     linearized = linearize(sweep, f, args, kwargs, positions)
@@ -112,8 +112,8 @@ def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords:
     pulled = sweep.pull([(value, 1.0)])
     gradients: Any = linearized.nested(pulled[count:])
     gradients = gradients if argnums is None or isinstance(argnums, Sequence) else gradients[0]
-    if weights is not None:
-        of_weights = with_leaves(weights, pulled[:count])
+    if weights.thing is not None:
+        of_weights = weights.with_leaves(pulled[:count])
         gradients = of_weights if argnums is None else (gradients, of_weights)
     return sweep.release(value), sweep.release(aux), gradients
 
@@ -150,15 +150,19 @@ INTRINSICS[vjp.__code__] = _vjp_traced
 
 def _vjp(sweep: Sweep, f: Any, args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     linearized = linearize(sweep, f, args, {}, range(len(args)))
-    out, results = linearized.result, leaves(linearized.result)
+    out = sweep.trees.outline(linearized.result)
 
     def pullback(dout: Any) -> tuple[Any, ...]:
         try:
-            cotangents = leaves_like(out, sweep.opened(dout))
+            cotangents = out.leaves_of(dout)
         except ValueError as error:
             raise GradientError(f"the cotangent is not nested like the result: {error}") from None
-        pairs = zip(results, cotangents, strict=True)
-        seeds = [(x, dx) for x, dx in pairs if dx is not None and is_float(sweep, x)]
+        seeds = []
+        for end, cotangent in zip(out.ends(), cotangents, strict=True):
+            if cotangent is not None and is_float(sweep, end.thing):
+                seeds.append((end.thing, cotangent))
+            elif cotangent is not None:
+                require_no_floats(sweep, end, out, "result")
         return linearized.nested(sweep.pull(seeds))
 
-    return sweep.release(with_leaves(out, results)), pullback
+    return sweep.release(linearized.result), pullback

@@ -3,14 +3,16 @@
 Traced, the sweep adds nodes to the graph; run for real, it records Tensors.
 """
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypedDict
 
 from pijit._errors import GradientError, WouldRaise
+from pijit._nested import Outline, Parts, Trees
 from pijit._session import recorded
-from pijit._trees import containers, items_of, leaves, with_leaves
+from pijit._trees import leaves
 from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
@@ -29,8 +31,9 @@ class JitOptions(TypedDict, total=False):
 class Sweep(Protocol):
     memory_budget: int | None  # bytes of tape
 
-    def opened(self, tree: Any) -> Any:
-        """The tree, ready to be walked."""
+    @property
+    def trees(self) -> Trees:
+        """What takes its arguments and results apart."""
 
     def constant(self, option: Any) -> Any: ...
 
@@ -47,8 +50,8 @@ class Sweep(Protocol):
     def release(self, tree: Any) -> Any:
         """A result of the call, as the caller should see it."""
 
-    def restore(self, original: Any, changed: Any) -> None:
-        """The function changed its copy of a list or dict."""
+    def restore(self, container: Any, parts: Parts) -> None:
+        """The function gave its copy of a list, a dict or a record these parts."""
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
         """From (result, cotangent) pairs to a gradient for each that is watched."""
@@ -104,40 +107,90 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
     return [operator.index(number) % count for number in numbers]
 
 
+def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
+    """For a leaf of the tree that gets None as its derivative."""
+    if sweep.trees.holds_floats(end.thing):
+        path = next(path for path, part in tree.paths() if part is end)
+        is_container = sweep.trees.parts(end.thing) is not None
+        raise GradientError(
+            f"{name}{path} is a {end.kind.__name__} that holds floats{' and itself' * is_container}"
+            ", so they cannot be differentiated; keep them in nested lists, tuples, dicts, named "
+            "tuples, dataclasses or SimpleNamespaces, or let the function reach the object by "
+            "closure if they are constants"
+        )
+
+
 class Linearized(NamedTuple):
     result: Any
     positions: Sequence[int]
-    outline: dict[int, Any]  # the chosen arguments, with True for each leaf that is watched
+    arguments: Outline  # of a dict of the chosen ones, by position
+    are_watched: list[bool]  # for each of its leaves
 
     def nested(self, derivatives: Sequence[Any]) -> tuple[Any, ...]:
         """One for each watched leaf, in the arguments' form. The other leaves get None."""
         found = iter(derivatives)
-        trees = with_leaves(
-            self.outline, [next(found) if x else None for x in leaves(self.outline)]
-        )
+        trees = self.arguments.with_leaves([next(found) if x else None for x in self.are_watched])
         return tuple(trees[position] for position in self.positions)
 
 
-def linearize(sweep: Sweep, f: Any, args: Any, kwargs: Any, positions: Sequence[int]) -> Linearized:
-    """Call `f` while watching the floats in some arguments."""
-    chosen = {position: sweep.opened(args[position]) for position in positions}
-    given = leaves(chosen)
-    are_floats = [is_float(sweep, leaf) for leaf in given]
-    if chosen and not any(are_floats):
-        places = ", ".join(map(str, chosen))
+def linearize(
+    sweep: Sweep,
+    f: Any,
+    args: Any,
+    kwargs: Any,
+    positions: Sequence[int],
+    constants: Container[int] = (),
+) -> Linearized:
+    """Call `f` while watching the floats in some arguments. The `constants` are leaves' numbers."""
+    chosen = sweep.trees.outline({position: args[position] for position in positions})
+    ends = chosen.ends()
+    are_floats = [is_float(sweep, end.thing) for end in ends]
+    for number, end in enumerate(ends):
+        if not are_floats[number] and number not in constants:
+            require_no_floats(sweep, end, chosen, "args")
+    if positions and not any(are_floats):
         raise GradientError(
-            f"argument {places} has no gradient: it is not a float or a float array, "
-            "nor a list, tuple or dict that holds one"
+            f"argument {', '.join(map(str, chosen.thing))} has no gradient: it is not a float or a "
+            "float array, nor a container that holds one"
         )
-    pairs = zip(given, are_floats, strict=True)
-    watched = with_leaves(chosen, [sweep.watch(x) if is_float else x for x, is_float in pairs])
-    outline = with_leaves(chosen, are_floats)
-    copies = [
-        (original, copy, [*copy, *items_of(copy)])
-        for original, copy in zip(containers(chosen), containers(watched), strict=True)
-    ]
+    are_watched = [x and number not in constants for number, x in enumerate(are_floats)]
+    copies = {end: sweep.watch(end.thing) for end in itertools.compress(ends, are_watched)}
+    watched = chosen.replacing(copies)
     result = sweep.call(f, [watched.get(n, arg) for n, arg in enumerate(args)], kwargs)
-    for original, copy, before in copies:
-        if list(map(id, [*copy, *items_of(copy)])) != list(map(id, before)):
-            sweep.restore(original, copy)
-    return Linearized(result, positions, outline)
+    _pass_on_changes(sweep, chosen, copies)
+    return Linearized(result, positions, chosen, are_watched)
+
+
+def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, Any]) -> None:
+    """The function had copies of the containers, and the caller must see what it did to them."""
+    trees, mutable = sweep.trees, [x for x in copies if x.parts and x is not chosen]
+    if not mutable:
+        return
+    originals = {id(copy): part.given for part, copy in copies.items()}
+
+    def put_back(part: Any) -> Any:
+        outline = trees.outline(part, closed=originals)
+        new = {}
+        for end in outline.ends():
+            found = (
+                originals[id(end.given)] if id(end.given) in originals else sweep.release(end.given)
+            )
+            new.update({} if found is end.given else {end: found})
+        return outline.replacing(new)
+
+    changes = []
+    for container in mutable:
+        parts = trees.parts(copies[container]) or {}
+        parts = {key: originals.get(id(part), part) for key, part in parts.items()}
+        is_changed = not container.holds(parts, {})
+        twins = (x for x in mutable if trees.identity(x.thing) == trees.identity(container.thing))
+        if not container.holds(trees.parts(container.thing), {}) or (
+            is_changed and len([*twins]) > 1
+        ):
+            path = next(path for path, part in chosen.paths() if part is container)
+            raise GradientError(f"args{path} is differentiated and changed, but has another name")
+        changes += [(container, parts)] * is_changed
+    for container, parts in changes:
+        own = {id(part.given) for part in (container.parts or {}).values()}
+        parts = {k: x if id(x) in own else put_back(x) for k, x in parts.items()}
+        sweep.restore(container.thing, parts)

@@ -6,16 +6,22 @@ import gc
 import operator
 import queue
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from pijit._classes import attributes_of, dict_of, slots_of
 from pijit._trees import is_named_tuple
 from pijit.autograd import shadows, storage
 from pijit.autograd.tensor import Tensor
 
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
+# Gives what the caller must find in place of a stand-in, or None if that is a copy of its array.
+OUTLIVING: ContextVar[Callable[[Tensor], Any]] = ContextVar(
+    "pijit outliving", default=lambda tensor: None
+)
 
 
 def restore_arrays(holders: Iterable[Any]) -> None:
@@ -58,16 +64,11 @@ class _Restorer:
 
     def _clean_attributes(self, holder: Any) -> None:
         """Without running any of its own code."""
-        if type(holder).__dictoffset__:
-            self.pending.append(object.__getattribute__(holder, "__dict__"))
-        for base in type(holder).__mro__:
-            for member in vars(base).values() if "__slots__" in vars(base) else ():
-                if type(member) is types.MemberDescriptorType:
-                    try:
-                        item = member.__get__(holder)
-                    except AttributeError:
-                        continue
-                    member.__set__(holder, self._plain(item))
+        self.pending.append(dict_of(holder))
+        attributes = attributes_of(holder)
+        for name, slot in slots_of(type(holder)).items():
+            if name in attributes:
+                slot.__set__(holder, self._plain(attributes[name]))
 
     def _replace(self, holder: Any, items: Iterable[tuple[Any, Any]], store: Any) -> None:
         for key, item in list(items):
@@ -77,7 +78,8 @@ class _Restorer:
     def _plain(self, item: Any) -> Any:
         kind = type(item)
         if kind is Tensor:
-            return self._array(item) if item._is_stand_in else item
+            found = OUTLIVING.get()(item) if item._is_stand_in else item
+            return self._array(item) if found is None else found
         if kind is tuple or is_named_tuple(kind):
             items = [self._plain(each) for each in item]
             return item if all(map(operator.is_, items, item)) else tuple.__new__(kind, items)

@@ -32,6 +32,11 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
+def is_nested() -> bool:
+    """Whether a transform that CPython runs may differentiate what is recorded now."""
+    return WITHIN.get() is Within.TRANSFORM and RECORDING.get()
+
+
 def no_grad() -> AbstractContextManager[None]:
     """A context, or a decorator, in which Tensors record nothing and leaves may be updated."""
     return setting(RECORDING, False)

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from pijit.autograd.modes import NESTED
 from pijit.executor.observing import TOOLS, present_position
 
 # From the cotangents of some outputs, by number, to the gradients along some edges, by number.
@@ -28,11 +29,16 @@ class Slot:
     def tensor(self) -> Any:
         return self.keeper() if self.keeper else None
 
+    @property
+    def is_trainable(self) -> bool:
+        """Whether a leaf of the user's lies behind it, and not only the sources of transforms."""
+        return self.node.is_trainable if self.node else self.keeper is not None
+
 
 class FunctionNode:
     """One recorded call: a NumPy function, or a jitted graph as a whole."""
 
-    __slots__ = ("edges", "name", "origin", "pullback", "size", "turn")
+    __slots__ = ("edges", "is_trainable", "name", "origin", "pullback", "size", "turn", "uses")
 
     def __init__(self, name: str, edges: tuple[Slot, ...], pullback: Pullback, size: int) -> None:
         self.name, self.edges = name, edges
@@ -40,6 +46,13 @@ class FunctionNode:
         self.size = size  # of its arrays, in elements
         self.turn = 0  # its place among those that may communicate; see `turns.py`
         self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
+        # Gives the numbers of the edges that an output varies with, if those may not be all.
+        self.uses: Callable[[int], list[int]] | None = None
+        self.is_trainable: bool = False
+        for slot in edges:  # `Slot.is_trainable`, spelt out because each operation pays for it
+            if slot.node.is_trainable if slot.node else slot.keeper:
+                self.is_trainable = True
+                break
 
     def __repr__(self) -> str:
         return f"<FunctionNode {self.name}>"
@@ -74,6 +87,19 @@ WATCHED: set[Slot] = set()  # the sources of the transforms whose function is ru
 def is_watched(slot: Slot) -> bool:
     """Whether it is part of a differentiated call, which may have handed it to another thread."""
     return bool(WATCHED) and not WATCHED.isdisjoint(leaves_behind(slot))
+
+
+def has_second_order(edges: Iterable[Slot]) -> bool:
+    """Whether the backward pass of a new node with these edges may be differentiated in turn.
+
+    Under a transform that is so once it meets a Tensor of the user's. The nodes before that need
+    no inputs for it, since their slopes do not vary with that Tensor.
+    """
+    if WATCHED:
+        for slot in edges:
+            if slot.is_trainable:
+                return True
+    return NESTED.get()
 
 
 def _describe(root: FunctionNode) -> Iterator[str]:

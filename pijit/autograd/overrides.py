@@ -2,16 +2,20 @@
 
 import copy
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from pijit._contents import contents
 from pijit._devices import copy_beside, is_array
 from pijit._errors import GradientError
-from pijit._trees import leaves, leaves_like, map_leaves, with_leaves
-from pijit.autograd import eager, engine, recorder, turns
-from pijit.autograd.modes import NESTED, RECORDING
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit._nested import TREES, Outline, is_record
+from pijit.autograd import eager, engine, turns
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
+from pijit.autograd.recorder import LIFTING, is_tensor, needs_gradient
+from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ops import collectives, journal
@@ -19,19 +23,27 @@ from pijit.ops.functions import name_of
 from pijit.ops.overrides import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
+# During a transform's backward pass: whether an outer gradient needs the history of a value.
+IS_OF_INTEREST: ContextVar[Callable[[Any], bool]] = ContextVar(
+    "pijit of interest", default=lambda leaf: False
+)
+
+
+class RuleHasHistory(Exception):
+    """A rule has read such a value by itself, so the pass must be done again, and recorded."""
 
 
 def stopped(tree: Any) -> Any:
-    def copied(leaf: Any) -> Any:
-        if type(leaf) is Tensor:
-            return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
-        return copy.copy(leaf) if is_array(leaf) else leaf
-
-    return map_leaves(copied, tree)
+    outline = TREES.outline(tree)
+    return outline.with_leaves(map(_stopped, outline.leaves()))
 
 
-def _is_active(leaf: Any) -> bool:
-    return type(leaf) is Tensor and leaf._slot is not None and RECORDING.get()
+def _stopped(leaf: Any) -> Any:
+    if is_tensor(leaf):
+        return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
+    if any(map(needs_gradient, contents(leaf))):
+        raise refusal(f"stop_gradient() cannot reach the values inside a {type(leaf).__name__}")
+    return copy.copy(leaf) if is_array(leaf) else leaf
 
 
 def _is_inexact(leaf: Any) -> bool:
@@ -42,15 +54,15 @@ def _is_inexact(leaf: Any) -> bool:
 
 def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwargs: Any) -> Any:
     """`follow` gives the form of a function that the recorder, if it runs, can see into."""
-    args = recorder.lifted(args)
-    has_tensors = any(type(leaf) is Tensor for leaf in leaves(args))
+    given = LIFTING.outline(args)
+    has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
-    plain = map_leaves(lambda x: x.copy() if is_array(x) else x, unboxed(args))
-    pairs = list(zip(leaves(args), leaves(plain), strict=True))
+    copies = {end: _plain_copy(end.thing) for end in _ends_to_copy(given)}
+    plain = given.replacing(copies)
     before = journal.count()
     with turns.apart(follows_all=False) as recorded:  # the rule stands for its collectives too
-        out = recorder.lifted(follow(f)(*plain, **kwargs))
+        result = follow(f)(*plain, **kwargs)
     communicates = journal.count() > before and RECORDING.get()
     if recorded:
         raise GradientError(
@@ -58,10 +70,11 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
             "that it reads as arguments"
         )
     if not (has_tensors or communicates):
-        return out
-    if any(_was_changed(original, recorder.lifted(copied)) for original, copied in pairs):
+        return result
+    if any(_was_changed(part, copies) for part in copies):
         raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
-    rule = _Rule(follow, f, bprop, args, kwargs, out)
+    out = LIFTING.outline(result)
+    rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
     node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
     (turns.enlist if communicates else turns.keep_in_order)(node)
     results = [
@@ -70,16 +83,31 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
         )
         if _is_inexact(leaf)
         else leaf
-        for number, leaf in enumerate(leaves(out))
+        for number, leaf in enumerate(out.leaves())
     ]
-    if NESTED.get():
-        rule.out = with_leaves(out, map(_snapshot, results))
-    return with_leaves(out, results)
+    if has_second_order(rule.edges):
+        rule.results = [*map(_snapshot, results)]
+    return out.with_leaves(results)
 
 
-def _was_changed(original: Any, copied: Any) -> bool:
-    before = data_of(original)
-    return is_array(before) and before.tobytes() != data_of(copied).tobytes()
+def _ends_to_copy(outline: Outline) -> list[Outline]:
+    """A record without Tensors stays itself, so the function may keep things there for its rule."""
+    if outline.parts is None:
+        return [outline] if is_tensor(outline.thing) or is_array(outline.thing) else []
+    if is_record(outline.kind) and not any(map(is_tensor, outline.leaves())):
+        return []
+    return [end for part in outline.parts.values() for end in _ends_to_copy(part)]
+
+
+def _plain_copy(leaf: Any) -> Any:
+    return leaf.copy() if is_array(leaf := data_of(leaf)) else leaf
+
+
+def _was_changed(part: Outline, copies: dict[Outline, Any]) -> bool:
+    if part.parts is not None:
+        return not part.holds(TREES.parts(copies[part]), copies)
+    before = data_of(part.thing)
+    return is_array(before) and before.tobytes() != copies[part].tobytes()
 
 
 def _snapshot(leaf: Any) -> Any:
@@ -98,16 +126,18 @@ def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, 
 
 
 class _Rule:
-    def __init__(self, follow: Any, f: Any, bprop: Any, args: Any, kwargs: Any, out: Any) -> None:
+    def __init__(
+        self, follow: Any, f: Any, bprop: Any, args: Outline, kwargs: Any, out: Outline
+    ) -> None:
         self._follow, self._name, self._bprop, self._kwargs = follow, name_of(f), bprop, kwargs
-        self._args, self.out = map_leaves(_snapshot, args), map_leaves(_snapshot, unboxed(out))
-        self._active = [n for n, leaf in enumerate(leaves(args)) if _is_active(leaf)]
+        given, results = args.leaves(), out.leaves()
+        self._args = TREES.outline(args.with_leaves(map(_snapshot, given)))
+        self.results = [_snapshot(data_of(leaf)) for leaf in results]
+        self._out = TREES.outline(out.with_leaves(self.results))
+        self._active = [n for n, leaf in enumerate(given) if needs_gradient(leaf)]
         # The function may also have read Tensors by itself. Their gradients are the usual ones.
-        self._passed = [n for n, leaf in enumerate(leaves(out)) if _is_active(leaf)]
-        sources = [
-            *(leaves(args)[n] for n in self._active),
-            *(leaves(out)[n] for n in self._passed),
-        ]
+        self._passed = [n for n, leaf in enumerate(results) if needs_gradient(leaf)]
+        sources = [*(given[n] for n in self._active), *(results[n] for n in self._passed)]
         self.edges = tuple(tensor._slot for tensor in sources)
 
     def pull_back(self, cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
@@ -118,13 +148,13 @@ class _Rule:
             found = found if type(found) is Tensor else copy_beside(found, found)
             return found if is_array(data_of(leaf)) else found[()]
 
-        dout = with_leaves(self.out, [cotangent(*pair) for pair in enumerate(leaves(self.out))])
-        given = map_leaves(_snapshot, (*self._args, self.out))
-        given = given if records else unboxed(given)
-        gradients = self._leaves(
-            recorder.lifted(self._follow(self._bprop)(*given, dout, **self._kwargs))
-        )
-        primals = leaves(self._args)
+        primals, copied = self._args.leaves(), _snapshot if records else _plain_copy
+        given = self._args.with_leaves(map(copied, primals))
+        out = self._out.with_leaves(map(copied, self.results))
+        dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self.results))
+        gradients = self._leaves(self._follow(self._bprop)(*given, out, dout, **self._kwargs))
+        if not records and any(IS_OF_INTEREST.get()(gradients[n]) for n in self._active):
+            raise RuleHasHistory
         found = [self._checked(gradients[n], primals[n], records) for n in self._active]
         passed = [cotangents.get(number) for number in self._passed]
         found += [self._marked(each) if records and each is not None else each for each in passed]
@@ -139,21 +169,20 @@ class _Rule:
 
     def _leaves(self, gradients: Any) -> list[Any]:
         problem = f"the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"
-        if not isinstance(gradients, tuple | list) or len(gradients) != len(self._args):
+        args = self._args.parts or {}
+        if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
             gave = (
                 f"{len(gradients)}"
                 if isinstance(gradients, tuple | list)
                 else f"a {type(data_of(gradients)).__name__}"
             )
             raise GradientError(
-                f"{problem} must give a tuple of {len(self._args)} gradients, but gave {gave}"
+                f"{problem} must give a tuple of {len(args)} gradients, but gave {gave}"
             )
         found: list[Any] = []
-        for number, (arg, gradient) in enumerate(zip(self._args, gradients, strict=True)):
+        for number, arg in args.items():
             try:
-                found += (
-                    [None] * len(leaves(arg)) if gradient is None else leaves_like(arg, gradient)
-                )
+                found += map(LIFTING.opened, arg.leaves_of(gradients[number]))
             except ValueError as error:
                 raise GradientError(f"{problem} does not fit argument {number}: {error}") from None
         return found
@@ -163,5 +192,5 @@ class _Rule:
             return None
         what = f"a gradient from the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"
         plain = engine.as_gradient(unboxed(gradient), primal._data, what)
-        is_kept = records and _is_active(gradient)
+        is_kept = records and needs_gradient(gradient)
         return eager.call(Tensor, np.array, (gradient, plain.dtype), {}) if is_kept else plain

@@ -1,6 +1,7 @@
 """Running a graph on Tensors, which records one FunctionNode for all of it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 
 from pijit._codegen import Namespace, tuple_text
 from pijit._devices import as_array, is_on_device, to_host
+from pijit._errors import GradientError
 from pijit.autograd import turns
-from pijit.autograd.modes import NESTED, RECORDING
-from pijit.autograd.nodes import FunctionNode, Pullback, Slot
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
@@ -20,12 +22,13 @@ from pijit.executor.backends import program_for
 from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
-from pijit.ir.analysis import dependents, messages
+from pijit.ir.analysis import all_nodes, dependents, messages
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Kind
 from pijit.ops import journal
 from pijit.ops.collectives import transposed_results
 from pijit.ops.elementwise import item
+from pijit.ops.overrides import stop_gradient
 
 Numbers = tuple[int, ...]
 
@@ -75,7 +78,8 @@ class RecordedGraph:
             derivative = self.derivatives[wrt] = Derivative(self, wrt, data)
         if not (derivative.seeded or is_due):
             return self._run_unrecorded(*inputs)
-        return (derivative.recomputing if NESTED.get() else derivative.passes).record(*inputs)
+        is_exact = has_second_order([inputs[n]._slot for n in wrt] if WATCHED else ())
+        return (derivative.recomputing if is_exact else derivative.passes).record(*inputs)
 
     @functools.cached_property
     def _run_unrecorded(self) -> Callable[..., Results | None]:
@@ -143,7 +147,9 @@ def _snapshot(data: Any) -> Any:
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
-    following = dependents(graph.nodes, sources, lambda value: True)
+    stops = (node for node in all_nodes(graph.nodes) if node.primitive is stop_gradient)
+    plain = {node.output for node in stops if "unboxes" in node.attributes}
+    following = dependents(graph.nodes, sources, lambda value: value not in plain)
     return [
         number
         for number, value in enumerate(graph.outputs)
@@ -182,6 +188,15 @@ class Derivative:
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
+    def edges_of(self, output: int) -> list[int]:
+        value = self.recorded.graph.outputs[output]
+        return [edge for edge, active in enumerate(self._active_by_edge) if value in active]
+
+    @functools.cached_property
+    def _active_by_edge(self) -> list[set[Value]]:
+        graph = self.recorded.graph
+        return [active_values(graph.nodes, [graph.inputs[n]]) & {*graph.outputs} for n in self.wrt]
+
     def _adopt_split(self, layouts: Layouts, saved: split.Saved, backward: split.Backward) -> None:
         passes = Passes(self, saved, self.recorded.context)
         program = passes.adopt(self.seeded, backward)
@@ -208,9 +223,9 @@ class Passes:
         forward, places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
         self.forward = _program(forward, context, recorded.is_resident)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
-        self.record = self._recorder(derivative.seeded, places)
+        self.record = self._recorder(derivative, places)
 
-    def _recorder(self, seeded: Numbers, places: list[int]) -> Callable[..., Results | None]:
+    def _recorder(self, derivative: Derivative, places: list[int]) -> Callable[..., Results | None]:
         namespace, graph, boxed = Namespace(), self._graph, self._recorded.boxed
         name = namespace.name
         # The user may change an outside array before backward reads it.
@@ -235,8 +250,9 @@ class Passes:
             f"edges = {tuple_text(f'x{n}._slot' for n in self._wrt)}",
             f"node = {name(FunctionNode)}({name(graph.name)}, edges, {pullback}, {size})",
         ]
+        after += [f"node.uses = {name(derivative.edges_of)}"] * bool(self._context)
         after += [f"{name(turns.enlist)}(node)"] * self._recorded.takes_turn
-        return self._recorded.runner(namespace, forward, seeded, after)
+        return self._recorded.runner(namespace, forward, derivative.seeded, after)
 
     def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
         program = _program(backward.graph, self._context, self._recorded.is_resident)
@@ -259,6 +275,8 @@ class Passes:
         box, context = self._recorded.box, self._recorded.context
         for number, slot in zip(self._wrt, slots, strict=True) if self._is_exact else ():
             inputs[number] = box(inputs[number], slot)
+        if not self._is_exact and any(slot.is_trainable for slot in slots):
+            self._box_to_refuse(inputs, slots)
         for number in range(-len(seeded), 0):
             given = inputs[number]
             is_boxed = isinstance(given, Boxed)
@@ -272,3 +290,18 @@ class Passes:
                 graph, key[1], box, context, self._recorded.is_resident
             )
         return self._recorded_backward[key].run(*inputs)
+
+    def _box_to_refuse(self, inputs: list[Any], slots: Sequence[Slot]) -> None:
+        """What was saved varies with the edges, but how it does has not been kept."""
+        node = FunctionNode("unfollowed", tuple(slots), _refuse_second_order, 0)
+        varying = [number in self._wrt for number in self._saved.inputs]
+        varying += [value.type.is_inexact for value in self._saved.values(self._graph)]
+        for number in itertools.compress(itertools.count(), varying):
+            inputs[number] = self._recorded.box(inputs[number], Slot(node, number))
+
+
+def _refuse_second_order(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    raise GradientError(
+        "a gradient in weights passed through a Tensor that was made from them before the call, "
+        "so it cannot be differentiated again; make that Tensor inside the function"
+    )

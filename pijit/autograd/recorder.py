@@ -21,10 +21,11 @@ import numpy as np
 
 from pijit._classes import class_attribute
 from pijit._devices import is_on_device
+from pijit._nested import Trees
 from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import opaque, shadows, storage, texts
 from pijit.autograd.leftovers import restore_arrays
-from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.modes import RECORDING, WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import expect_from_threads, refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
@@ -78,7 +79,15 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
 
 def tensors(is_recording: bool) -> Tensors:
     hooks = (lift, touch) if is_recording else ()
-    return Tensors(_data_of, overwrite, _are_apart, *hooks)
+    return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
+
+
+def needs_gradient(thing: Any) -> bool:
+    return type(thing) is Tensor and thing._slot is not None and RECORDING.get()
+
+
+def is_tensor(thing: Any) -> bool:
+    return type(thing) is Tensor
 
 
 def _data_of(thing: Any) -> Any:
@@ -101,9 +110,20 @@ def lifted(tree: Any) -> Any:
     return tree
 
 
+class _Lifting(Trees):
+    def opened(self, thing: Any) -> Any:
+        return lift(thing)
+
+
+LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that have them
+
+
 def handed_back(result: Any) -> Any:
-    """Its lists and dicts are copies, as arrays are about to be put back into the originals."""
-    return map_leaves(lift, result) if WITHIN.get() is Within.TRANSFORM else lifted(result)
+    """Its Tensors' containers are copies, as arrays are about to be put into the originals."""
+    outline = LIFTING.outline(result)
+    is_copied = WITHIN.get() is Within.TRANSFORM
+    ends = (end for end in outline.ends() if is_tensor(end.thing))
+    return outline.replacing({x: x.thing for x in ends if is_copied or x.thing is not x.given})
 
 
 def with_plain_items(result: Any) -> Any:

@@ -8,11 +8,13 @@ import numpy as np
 
 from pijit._devices import as_array, is_array, is_on_device, module_of
 from pijit._errors import GradientError
-from pijit._trees import leaves, map_leaves
+from pijit._nested import Parts
+from pijit._trees import leaves
 from pijit.autograd import eager, engine, recorder, shadows, storage, turns
-from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, setting
-from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies, leaves_behind
-from pijit.autograd.overrides import RULE_PREFIX
+from pijit.autograd.leftovers import OUTLIVING
+from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, is_nested, setting
+from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
+from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
@@ -20,34 +22,35 @@ from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Kind, Type
 
 
-def keeps_history(args: Any) -> bool:
-    """Whether a transform's results stay Tensors, because an outer gradient may pass through."""
-    if not RECORDING.get():
-        return False
-    is_nested = WITHIN.get() is not Within.NOTHING
-    return is_nested or _need_gradients(args)
-
-
-def _need_gradients(args: Any) -> bool:
-    return any(isinstance(x, Tensor) and x.requires_grad for x in leaves(args))
-
-
 class EagerSweep:
-    """One differentiated call, on real values."""
+    """One differentiated call, on real values.
+
+    A result stays a Tensor if it is of outer interest: if it depends on one that needs a gradient
+    and is neither a source nor a weight of this call.
+    """
 
     def __init__(self, args: Any) -> None:
-        self._keeps_history = keeps_history(args)
+        self.trees = recorder.LIFTING
+        self._may_keep, self._is_nested = RECORDING.get(), is_nested()
+        # Whether an outer gradient is known of before the call. Others show in what it records.
+        self._expects_outer = self._may_keep and WITHIN.get() is not Within.NOTHING
         # Whether an outer gradient will transpose its collectives.
-        self._shares_turns = self._keeps_history and (turns.follows_all() or _need_gradients(args))
+        self._shares_turns = self._expects_outer and turns.follows_all()
+        self._is_given_tensors = False  # that need a gradient
+        self._note_arguments(leaves(args))
+        self._has_company = bool(WATCHED)  # another transform, which may have started this thread
         self._due: list[FunctionNode] = []
         self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
-        self._sources: list[Slot] = []
+        self._originals: dict[int, Any] = {}  # by the ids of their stand-ins
+        self._sources: list[Slot] = []  # the weights come first
+        self._weight_count = 0
         self._primals: list[Any] = []  # the data at each source
-        self._inner: set[Slot] = set()  # the leaves that no outer gradient is about
+        self._inner: set[Slot] = set()  # known to lead to nothing that an outer gradient is about
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
-    def opened(self, tree: Any) -> Any:
-        return recorder.lifted(tree)
+    def _note_arguments(self, given: Sequence[Any]) -> None:
+        if any(map(recorder.needs_gradient, given)):
+            self._is_given_tensors = self._expects_outer = self._shares_turns = True
 
     def constant(self, option: Any) -> Any:
         return option
@@ -72,23 +75,25 @@ class EagerSweep:
         return Type(np.result_type(data), np.shape(data), Kind.ARRAY)
 
     def watch(self, leaf: Any) -> Tensor:
-        if isinstance(leaf, Tensor) and leaf.requires_grad and self._keeps_history:
+        if recorder.needs_gradient(leaf):
+            self._note_arguments([leaf])
             tensor: Tensor = +leaf
             tensor._data = (
                 np.asarray(tensor._data) if type(leaf._data) is np.ndarray else tensor._data
             )
         else:
             data = unboxed(leaf)
-            tensor = Tensor._of(data.copy() if is_array(data) else data, Slot())
+            tensor = Tensor._of(data.copy() if is_array(data) else data, source := Slot())
+            self._inner.add(source)
         assert tensor._slot
         self._sources.append(tensor._slot)
         self._primals.append(tensor._data)
-        self._inner.add(tensor._slot)
         if is_array(like := data_of(leaf)) and not like.flags.c_contiguous:
             with setting(RECORDING, True):
                 tensor = storage.laid_out(tensor, like)
         tensor._is_stand_in = True
         self._watched.append((leaf, tensor, tensor._data))
+        self._originals[id(tensor)] = leaf
         return tensor
 
     def watch_weight(self, weight: Any) -> None:
@@ -96,6 +101,9 @@ class EagerSweep:
             raise GradientError(f"weights must be Tensors, not {type(weight).__name__}")
         self._sources.append(weight._slot or Slot())
         self._primals.append(weight._data)
+        self._weight_count += 1
+        if not self._is_nested:
+            self._inner.add(self._sources[-1])
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         WATCHED.update(self._sources)
@@ -107,7 +115,8 @@ class EagerSweep:
                 ) as used,
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
-                setting(NESTED, self._keeps_history or NESTED.get()),
+                setting(NESTED, self._expects_outer or self._has_company or NESTED.get()),
+                setting(OUTLIVING, self._outliving),
                 surfacing_refusals(self._sources),
                 turns.apart(True, self._shares_turns) as self._due,
             ):
@@ -134,32 +143,80 @@ class EagerSweep:
                 > 1
             ):
                 raise GradientError("a differentiated argument is written to, but overlaps another")
-            recorder.overwrite(leaf, self.release(tensor))
+            can_follow = recorder.is_tensor(leaf) or recorder.is_active()
+            recorder.overwrite(leaf, self.release(tensor) if can_follow else unboxed(tensor))
 
     def release(self, tree: Any) -> Any:
         """As the caller should see it."""
-        if not self._keeps_history:
-            return unboxed(tree)
-        return map_leaves(lambda x: x if self._is_of_outer_interest(x) else unboxed(x), tree)
+        return self.trees.outline(tree).mapped(recorder.is_tensor, self._released)
+
+    def _released(self, tensor: Tensor) -> Any:
+        if not self._is_kept(tensor):
+            return unboxed(tensor)
+        tensor._is_stand_in &= self._is_nested
+        return tensor
+
+    def _outliving(self, tensor: Tensor) -> Any:
+        if id(tensor) in self._originals:
+            return self._originals[id(tensor)]
+        is_number = type(tensor._data) in (float, complex)  # as `float()` and `.item()` give
+        is_plain = is_number or storage.root_of(tensor)._mirror is not None
+        return self._released(tensor) if not is_plain and self._is_kept(tensor) else None
+
+    def _is_kept(self, leaf: Any) -> bool:
+        """Whether something that the function has computed is of outer interest."""
+        if not (self._may_keep and recorder.is_tensor(leaf) and leaf._slot):
+            return False
+        if self._expects_outer:
+            return self._is_of_outer_interest(leaf)
+        if not (leaf._slot.is_trainable or self._has_company) or not self._leads_out(leaf._slot):
+            return False
+        if self._due:
+            raise GradientError(
+                "a differentiated function that communicates must be given the Tensors that need "
+                "a gradient as arguments, or among `weights`; or call it under no_grad()"
+            )
+        return True
 
     def _is_of_outer_interest(self, leaf: Any) -> bool:
-        """Whether it depends on a Tensor other than those made here, or on another rank's."""
+        """Whether it depends on a Tensor other than this call's own, or on another rank's."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
-        if not leaves_behind(leaf._slot).issubset(self._inner):
+        if self._leads_out(leaf._slot):
             return True
         is_open = self._shares_turns and bool(self._due)
         return is_open and any(node.turn for node in count_dependencies([leaf._slot]))
 
-    def restore(self, original: Any, changed: Any) -> None:
-        originals = {id(tensor): leaf for leaf, tensor, _ in self._watched}
-        contents = map_leaves(lambda x: originals.get(id(x), self.release(x)), changed)
-        original.clear()
-        (original.update if isinstance(original, dict) else original.extend)(contents)
+    def _leads_out(self, root: Slot) -> bool:
+        """Graphs are asked which inputs matter only if that could change the answer."""
+        return self._walks_out(root, looks_inside=False) and self._walks_out(
+            root, looks_inside=True
+        )
+
+    def _walks_out(self, root: Slot, looks_inside: bool) -> bool:
+        seen, pending = set(), [root]
+        while pending:
+            if (slot := pending.pop()) in seen or slot in self._inner:
+                continue
+            if (node := slot.node) is None:
+                return True
+            seen.add(slot)
+            if looks_inside and node.uses:
+                pending += [node.edges[number] for number in node.uses(slot.index)]
+            else:
+                pending += node.edges
+        self._inner |= seen  # so that asking about many results takes one walk in all
+        return False
+
+    def restore(self, container: Any, parts: Parts) -> None:
+        self.trees.refill(container, parts)
+        recorder.touch(container)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
         seeds = [(out, recorder.lifted(dout)) for out, dout in seeds]
         totals, _ = self._swept(seeds, self._sources, self._due)
+        if not (self._is_nested or self._is_given_tensors):  # they are arrays, as `.grad` is
+            totals[: self._weight_count] = unboxed(totals[: self._weight_count])
         return list(map(self._shaped, totals, self._primals))
 
     def _swept(
@@ -172,15 +229,23 @@ class EagerSweep:
     ) -> tuple[list[Any], list[FunctionNode]]:
         """The gradients, and the nodes that are due if this pass is reversed in turn."""
         # A pullback may be called under a gradient that began after its forward pass.
-        is_outer = self._keeps_history or any(self._is_of_outer_interest(dx) for _, dx in seeds)
-        records |= is_outer and RECORDING.get()
+        records |= RECORDING.get() and (
+            self._expects_outer
+            or any(self._is_kept(x) or self._is_of_outer_interest(dx) for x, dx in seeds)
+        )
         roots = [
             (x._slot, _seed(dx, x, what, records))
             for x, dx in seeds
             if isinstance(x, Tensor) and x._slot
         ]
-        with turns.apart(records, self._shares_turns) as recorded:
-            return engine.gradients(roots, ends, records, due), recorded
+        try:
+            with (
+                turns.apart(records, self._shares_turns) as recorded,
+                setting(IS_OF_INTEREST, self._is_kept),
+            ):
+                return engine.gradients(roots, ends, records, due), recorded
+        except RuleHasHistory:
+            return self._swept(seeds, ends, due, what, records=True)
 
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """The pullback is linear, so its own pullback is the derivative itself."""
@@ -190,10 +255,12 @@ class EagerSweep:
         if any(node.name.startswith(RULE_PREFIX) and _depends(node, moved) for node in nodes):
             raise GradientError(NO_FORWARD_MODE)
         ends = [Slot() for _ in results]
+        self._inner.update(ends)
         dummies = [
             Tensor._of(np.zeros_like(data_of(x)), end) for x, end in zip(results, ends, strict=True)
         ]
-        with setting(RECORDING, True), setting(NESTED, self._keeps_history or NESTED.get()):
+        is_outer = self._expects_outer or NESTED.get() or any(map(self._is_kept, results))
+        with setting(RECORDING, True), setting(NESTED, is_outer):
             gradients, due = self._swept(
                 list(zip(results, dummies, strict=True)), self._sources, self._due, records=True
             )
@@ -201,7 +268,6 @@ class EagerSweep:
         for tangent, primal in zip(given, self._primals, strict=True):
             if tangent is not None:
                 engine.as_gradient(unboxed(tangent), primal, "a tangent")
-        self._inner.update(ends)
         seeds = [pair for pair in zip(gradients, given, strict=True) if pair[1] is not None]
         totals, _ = self._swept(seeds, ends, due, "a tangent")
         return list(map(self._shaped, totals, map(data_of, results)))

@@ -1,0 +1,64 @@
+"""The data that any object holds, as opposed to the code and services that it refers to."""
+
+import array
+import contextlib
+import enum
+import gc
+import logging
+import random
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+class Code:
+    """The base of pijit's own callables, whose insides are no data of the user's."""
+
+
+_INEXACT = re.compile("float|complex|^[<>][fc]", re.IGNORECASE)  # in the name of a dtype
+_NO_DATA = (
+    *(str, bytes, int, types.NoneType, enum.Enum),
+    *(type, types.ModuleType, types.FunctionType, types.CodeType, types.FrameType, Code),
+    *(np.ufunc, type(np.sum), np.dtype, np.random.Generator, np.random.RandomState),
+    *(random.Random, logging.Logger),
+)
+
+
+def contents(thing: object) -> Iterator[object]:
+    """The thing itself and all the data within it, each once."""
+    seen: dict[int, object] = {}
+    pending: list[Any] = [thing]
+    while pending:
+        if issubclass(type(thing := pending.pop()), _NO_DATA) or id(thing) in seen:
+            continue
+        seen[id(thing)] = thing
+        yield thing
+        pending += gc.get_referents(thing)
+        if issubclass(type(thing), np.ndarray):
+            pending += _items_of(np.asarray(thing))
+
+
+def _items_of(values: np.ndarray[Any, Any]) -> list[Any]:
+    if values.dtype.names:
+        return [values[name] for name in values.dtype.names]
+    return list(values.flat) if values.dtype == object else []
+
+
+def holds_floats(thing: object) -> bool:
+    """Whether a float, a complex number or an array of them is among its contents."""
+    return any(map(_is_inexact, contents(thing)))
+
+
+def _is_inexact(thing: Any) -> bool:
+    kind = type(thing)
+    if issubclass(kind, float | complex):
+        return True
+    if hasattr(kind, "dtype") and hasattr(kind, "__array__"):  # an array of any library
+        return bool(_INEXACT.search(str(getattr(thing, "dtype", ""))))
+    if issubclass(kind, array.array | memoryview) or hasattr(kind, "_b_base_"):  # as of ctypes
+        with contextlib.suppress(ValueError):  # it has been released
+            return memoryview(thing).format[-1] in "efdg"
+    return False

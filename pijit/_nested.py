@@ -1,0 +1,209 @@
+"""What transforms take and give: nested lists, tuples, dicts and records.
+
+A record is a dataclass or a `SimpleNamespace`. Its parts are the attributes that it keeps.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pijit._classes import ABSENT, attributes_of, class_attribute, dict_of, slots_of
+from pijit._contents import holds_floats
+from pijit._trees import MAPPINGS, SEQUENCES, is_named_tuple
+
+Parts = dict[Any, Any]  # by position, key or name
+
+
+def is_record(kind: type) -> bool:
+    """A copy of one is its attributes and no more: it has no state in C, and frees nothing."""
+    if issubclass(kind, types.SimpleNamespace):
+        base: type = types.SimpleNamespace
+    elif hasattr(kind, "__dataclass_fields__"):
+        base = object
+    else:
+        return False
+    return kind.__new__ is base.__new__ and class_attribute(kind, "__del__") is ABSENT
+
+
+def is_cached(kind: type, name: str) -> bool:
+    """Such an attribute is no part, so that its gradient reaches the fields that it is made of."""
+    return isinstance(class_attribute(kind, name), functools.cached_property)
+
+
+class _Cycle(Exception):
+    """Its argument is the identity of a container that lies within itself."""
+
+
+class Trees:
+    """Takes real objects apart, and makes new ones. The tracer has a subclass for its values."""
+
+    def opened(self, thing: Any) -> Any:
+        """What stands for a part when it is looked at."""
+        return thing
+
+    def class_of(self, thing: Any) -> type:
+        return type(thing)
+
+    def identity(self, thing: Any) -> int:
+        return id(thing)
+
+    def holds_floats(self, leaf: Any) -> bool:
+        return holds_floats(leaf)
+
+    def attributes(self, thing: Any) -> Parts | None:
+        """The parts of a record, or None for anything else."""
+        if not is_record(kind := type(thing)):
+            return None
+        return {name: x for name, x in attributes_of(thing).items() if not is_cached(kind, name)}
+
+    def record(self, kind: Any, attributes: Parts) -> Any:
+        """A new record, for which none of the class's code has run."""
+        made = kind.__new__(kind)
+        self.refill(made, attributes)
+        return made
+
+    def refill(self, container: Any, parts: Parts) -> None:
+        """Give a list, a dict or a record these parts in place of its own."""
+        if type(container) is list:
+            container[:] = parts.values()
+        elif type(container) in MAPPINGS:
+            container.clear()
+            container.update(parts)
+        else:
+            slots, table = slots_of(type(container)), dict_of(container)
+            for name in (self.attributes(container) or {}).keys() - parts.keys():
+                object.__delattr__(container, name)
+            for name, part in parts.items():
+                if name in slots:
+                    slots[name].__set__(container, part)
+                else:
+                    table[name] = part
+
+    def parts(self, thing: Any) -> Parts | None:
+        """None for a leaf."""
+        kind = type(thing)
+        if kind in MAPPINGS:
+            return dict(thing)
+        if kind in SEQUENCES or is_named_tuple(kind):
+            return dict(enumerate(thing))
+        return self.attributes(thing)
+
+    def built(self, kind: Any, parts: Parts) -> Any:
+        if kind in MAPPINGS:
+            return kind(parts)
+        if kind is list:
+            return list(parts.values())
+        if issubclass(kind, tuple):
+            return tuple.__new__(kind, parts.values())
+        return self.record(kind, parts)
+
+    def outline(self, tree: Any, closed: Container[int] = ()) -> Outline:
+        """A container is a leaf if it lies within itself, or if its id is among the `closed`."""
+        return self._outline(tree, closed, ())
+
+    def _outline(self, given: Any, closed: Container[int], around: tuple[int, ...]) -> Outline:
+        thing = self.opened(given)
+        parts = None if id(given) in closed else self.parts(thing)
+        if parts is None:
+            return Outline(self, given, thing, None)
+        identity = self.identity(thing)
+        if identity in around:
+            raise _Cycle(identity)
+        around += (identity,)
+        try:
+            inner = {key: self._outline(part, closed, around) for key, part in parts.items()}
+        except _Cycle as cycle:
+            if cycle.args != (identity,):
+                raise
+            return Outline(self, given, thing, None)
+        return Outline(self, given, thing, inner)
+
+
+@dataclass(slots=True, eq=False)
+class Outline:
+    """A tree as it was when it was taken apart, whatever is later done to its containers."""
+
+    trees: Trees
+    given: Any  # what its container held
+    thing: Any  # the same, opened
+    parts: dict[Any, Outline] | None
+
+    @property
+    def kind(self) -> type:
+        return self.trees.class_of(self.thing)
+
+    def ends(self) -> list[Outline]:
+        """The outlines of its leaves."""
+        if self.parts is None:
+            return [self]
+        return [end for part in self.parts.values() for end in part.ends()]
+
+    def leaves(self) -> list[Any]:
+        return [end.thing for end in self.ends()]
+
+    def paths(self) -> Iterator[tuple[str, Outline]]:
+        """Itself and all within it, each with the subscripts and attributes that lead there."""
+        yield "", self
+        for key, part in (self.parts or {}).items():
+            if is_named_tuple(self.kind):
+                step = f".{self.thing._fields[key]}"
+            else:
+                step = f".{key}" if is_record(self.kind) else f"[{key!r}]"
+            for rest, inner in part.paths():
+                yield step + rest, inner
+
+    def with_leaves(self, leaves: Iterable[Any]) -> Any:
+        """A new tree of the same classes."""
+        remaining = iter(leaves)
+        if self.parts is None:
+            return next(remaining)
+        parts = {key: part.with_leaves(remaining) for key, part in self.parts.items()}
+        return self.trees.built(self.kind, parts)
+
+    def replacing(self, new: dict[Outline, Any]) -> Any:
+        """The tree with new things at some ends. Only the containers around those are copied.
+
+        The copies are added to `new`.
+        """
+        if self.parts:
+            parts = {key: part.replacing(new) for key, part in self.parts.items()}
+            if any(part in new for part in self.parts.values()):
+                new[self] = self.trees.built(self.kind, parts)
+        return new.get(self, self.given)
+
+    def mapped(self, is_chosen: Callable[[Any], object], function: Callable[[Any], Any]) -> Any:
+        """The tree with the function's results in place of the chosen leaves."""
+        return self.replacing({x: function(x.thing) for x in self.ends() if is_chosen(x.thing)})
+
+    def holds(self, parts: Parts | None, new: Mapping[Outline, Any]) -> bool:
+        """Whether these are the very parts that `replacing(new)` has in this container."""
+        expected = {key: new.get(part, part.given) for key, part in (self.parts or {}).items()}
+        found = parts or {}
+        return [*found] == [*expected] and all(found[key] is expected[key] for key in found)
+
+    def leaves_of(self, other: Any) -> list[Any]:
+        """What `other` has in place of each leaf, where None stands for all the leaves below it.
+
+        It raises ValueError if the nesting differs.
+        """
+        other = self.trees.opened(other)
+        if self.parts is None or other is None:
+            return [other] * len(self.ends())
+        found = self.trees.parts(other)
+        if issubclass(self.kind, SEQUENCES):
+            if not isinstance(other, SEQUENCES) or len(other) != len(self.parts):
+                raise ValueError(f"expected a sequence of {len(self.parts)} items")
+            found = dict(enumerate(other))
+        elif found is None and isinstance(other, dict):  # of a subclass
+            found = other
+        if found is None or found.keys() != self.parts.keys():
+            what = "keys" if self.kind in MAPPINGS else "attributes"
+            raise ValueError(f"expected a {self.kind.__name__} with the {what} {[*self.parts]}")
+        return [leaf for key, part in self.parts.items() for leaf in part.leaves_of(found[key])]
+
+
+TREES = Trees()
