@@ -42,7 +42,7 @@ PJ_HELPER int pj_all_finite(const double *x, int64_t count) {
 
 PJ_INLINE void pj_subtract_row(double *restrict row, double times, const double *restrict other,
                                int64_t count) {
-    for (int64_t j = 0; j < count; j++) row[j] -= times * other[j];
+    for (int64_t j = 0; j < count; j++) row[j] = PJ_FMA(-times, other[j], row[j]);
 }
 
 PJ_INLINE void pj_swap_rows(double *x, int64_t first, int64_t second, int64_t columns) {
@@ -190,7 +190,7 @@ PJ_ROUTINE(pj_cholesky) {
             double least = PJ_DOUBTFUL * __builtin_fabs(l[j * n + j]);
             for (int64_t i = j; i < n; i++) {
                 double rest = l[i * n + j];
-                for (int64_t k = 0; k < j; k++) rest -= l[i * n + k] * l[j * n + k];
+                for (int64_t k = 0; k < j; k++) rest = PJ_FMA(-l[i * n + k], l[j * n + k], rest);
                 if (i == j && !(rest > least)) return 0;
                 l[j * n + i] = 0;
                 l[i * n + j] = i == j ? __builtin_sqrt(rest) : rest / l[j * n + j];

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pijit.executor.c.places import Places
-from pijit.executor.c.spelling import as_double, c_literal, c_size, c_type
+from pijit.executor.c.spelling import as_double, c_condition, c_literal, c_size, c_type
 from pijit.executor.c.statements import Speller, indent, origin
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
@@ -94,7 +94,7 @@ class _Printer:
         known = graph.input_symbols().keys()
         yield from self._entry_sizes()
         for assumption in graph.assumptions:
-            yield f"if (!({assumption.render('pj_')})) return -1;"
+            yield f"if (!({c_condition(assumption)})) return -1;"
         for number, value in enumerate(graph.inputs):
             expected = {f"in[{number}].shape[{axis}]": dim for axis, dim in enumerate(value.shape)}
             if value.type.equals is not None:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.graph import Primitive
-from pijit.ir.sizes import Dim, Symbol, render, substitute, symbols_in
+from pijit.ir.sizes import Atom, Condition, Dim, Symbol, render
 from pijit.ir.types import BOOL, DType
 from pijit.ops import elementwise as el
 
+_LARGEST = 2**63 - 1
 _REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
 _EXTREMES = (el.maximum, el.minimum)  # on floats these are declared in kernel.h, to keep NaN
 _BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&"}
@@ -30,15 +31,33 @@ def c_variable_type(dtype: DType) -> str:
 
 
 def c_size(dim: Dim) -> str:
-    return render(dim, "pj_")
+    """A size in 64 bits. C has no larger constants, and compilers differ on what they make of one.
+
+    A factor wraps around, as its product does. A constant alone, such as a bound or an estimate of
+    work, becomes the nearest that fits, which compares with any real size in the same way.
+    """
+    if isinstance(dim, int):
+        return str(max(-_LARGEST, min(dim, _LARGEST)))
+    return render(dim, _c_factor, _c_atom)
+
+
+def _c_factor(magnitude: int) -> str:
+    return str(magnitude) if magnitude <= _LARGEST else f"(int64_t){magnitude % 2**64}ULL"
+
+
+def _c_atom(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    return f"pj_{atom.function}({c_size(atom.left)}, {c_size(atom.right)})"
+
+
+def c_condition(condition: Condition) -> str:
+    return f"{c_size(condition.left)} {condition.relation} {c_size(condition.right)}"
 
 
 def as_double(dim: Dim) -> str:
-    """Evaluated without wrapping around."""
-    if isinstance(dim, int):
-        return repr(float(dim))
-    doubles = {symbol: Symbol(f"(double){symbol.name}", None).size for symbol in symbols_in(dim)}
-    return c_size(substitute(dim, doubles))
+    """A size whose sums and products do not wrap around."""
+    return render(dim, lambda size: repr(float(size)), lambda atom: f"(double){_c_atom(atom)}")
 
 
 def c_literal(value: Any, dtype: DType) -> str:

@@ -313,17 +313,19 @@ def is_nonnegative(dim: Dim) -> bool:
     return lower_bound(dim) >= 0
 
 
-def render(dim: Dim, prefix: str = "") -> str:
-    """An expression for Python or C. `prefix` goes before `floordiv`, `min` and `max`."""
+def _in_python(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    return f"{atom.function}({render(atom.left)}, {render(atom.right)})"
 
-    def text(atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return atom.name
-        return f"{prefix}{atom.function}({render(atom.left, prefix)}, {render(atom.right, prefix)})"
 
+def render(
+    dim: Dim, magnitude: Callable[[int], str] = str, text: Callable[[Atom], str] = _in_python
+) -> str:
+    """An expression for Python, or for a language that spells numbers and atoms otherwise."""
     parts = []
     for monomial, factor in sorted(terms_of(dim).items(), key=_rank, reverse=True):
-        number = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        number = [magnitude(abs(factor))] if abs(factor) != 1 or not monomial else []
         parts += ["-" if factor < 0 else "+", "*".join([*number, *map(text, monomial)])]
     return parts[0].strip("+") + " ".join(parts[1:])
 
@@ -357,5 +359,5 @@ class Condition(NamedTuple):
             return self.relation in (">=", "!=")
         return None
 
-    def render(self, prefix: str = "") -> str:
-        return f"{render(self.left, prefix)} {self.relation} {render(self.right, prefix)}"
+    def render(self) -> str:
+        return f"{render(self.left)} {self.relation} {render(self.right)}"

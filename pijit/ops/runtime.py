@@ -70,19 +70,25 @@ def as_size(number: Any, minimum: int | None = None) -> Dim:
     if isinstance(number, Size):
         return number
     if not isinstance(number, Value):
-        return static_int(number)
+        return _within_a_word(static_int(number))
     if number.shape or number.dtype.kind not in "iu":
         raise WouldRaise(f"{number.type} is not an integer")
     if number.type.equals is not None:
         return number.type.equals
     if number.literal is not None:
-        return int(number.literal)
+        return _within_a_word(int(number.literal))
     known = current().known
     if (measure, number) not in known:
         known[measure, number] = current().run_time_symbol(minimum)
         measure(el.cast(number, INT), binds=known[measure, number])
     measured: Size = known[measure, number]
     return measured
+
+
+def _within_a_word(number: int) -> int:
+    if abs(number) >= 2**63:
+        raise Unsupported("data-type", "a size or an index needs more than 64 bits")
+    return number
 
 
 def static_int(number: Any) -> int:

@@ -1,6 +1,7 @@
 """Reading by subscript: integers, slices, new axes, index arrays and masks."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -128,16 +129,21 @@ def position_in(index: Dim, dim: Dim) -> Dim:
     return position
 
 
+def _slice_part(part: Any) -> Dim:
+    """A bound or a step, which Python cuts down to a machine word."""
+    return as_size(max(-sys.maxsize, min(part, sys.maxsize)) if type(part) is int else part)
+
+
 def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
     """The start, step and length that `slice.indices` would give."""
-    step = 1 if index.step is None else as_size(index.step)
+    step = 1 if index.step is None else _slice_part(index.step)
     falling = is_falling(step)
     low, high = -falling, dim - falling
 
     def clamped(bound: Any, default: Dim) -> Dim:
         if bound is None:
             return default
-        return least(greatest(_from_end(as_size(bound), dim), low), high)
+        return least(greatest(_from_end(_slice_part(bound), dim), low), high)
 
     start = clamped(index.start, low + falling * dim)
     stop = clamped(index.stop, high - falling * dim)
