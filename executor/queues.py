@@ -3,6 +3,7 @@
 import atexit
 import collections
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -73,8 +74,27 @@ class WorkQueue:
                 self._changed.notify_all()
 
 
+def is_mpi_restricted() -> bool:
+    """Whether MPI is running, and forbids calls from a thread beside the program's own."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized():
+        return False
+    return bool(mpi.Query_thread() < mpi.THREAD_MULTIPLE)
+
+
+class _RunQueue(WorkQueue):
+    """Its tasks run the user's hooks and rules, which may call MPI."""
+
+    def submit(self, task: Callable[[], None]) -> None:
+        if is_mpi_restricted():
+            self.drain()
+            task()
+        else:
+            super().submit(task)
+
+
 GENERATE = WorkQueue("pijit generate queue", "compile wait")  # backward graphs and native code
-RUN = WorkQueue("pijit run queue", "backward wait")  # backward passes and assignments to `.grad`
+RUN = _RunQueue("pijit run queue", "backward wait")  # backward passes and assignments to `.grad`
 
 # A backward pass cannot be started again, nor be left running while Python shuts down.
 atexit.register(RUN.drain)

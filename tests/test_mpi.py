@@ -20,12 +20,18 @@ ROOT = Path(__file__).parents[1]
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 TIME_LIMIT = 200
 _OWN_CHOICES = ("PYTHONDONTWRITEBYTECODE", "_NUM_THREADS")
+_OPEN_MPI = {  # which by default refuses root, as in a container, and more ranks than cores
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def launch(ranks, *arguments, **environment):
     """The launcher ends its ranks when it is terminated, but cannot if it is killed."""
     inherited = {k: v for k, v in os.environ.items() if not k.endswith(_OWN_CHOICES)}
     inherited["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"  # a rank that waits leaves its core to others
+    inherited |= _OPEN_MPI
     command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, env=inherited | environment, text=True, **pipes) as job:
@@ -72,6 +78,53 @@ def test_ranks_agree_with_each_other_and_with_one_process(ranks, one_process, ca
     checks = *CHECKS[ranks].split(), "examples"
     output = succeeds(ranks, ROOT / "tests/ranks", *checks, ONE_PROCESS=one_process)
     assert output.endswith("passed check_the_heat_example\npassed check_the_training_example\n")
+
+
+def test_large_messages_go_in_pieces_and_none_meets_the_users():
+    output = succeeds(3, ROOT / "tests/ranks", "standard")
+    assert output.count("passed") == 6
+
+
+BESIDE_THREADS = """
+    import threading, mpi4py
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    import numpy as np, pijit
+    from mpi4py import MPI
+    from pijit import mpi
+    level = MPI.Init_thread(MPI.THREAD_{level})
+
+    def hook(gradient):
+        print(level == MPI.THREAD_{level}, threading.current_thread().name)
+        return mpi.allreduce(gradient)
+
+    def elsewhere():
+        try:
+            print(mpi.allreduce(7))
+        except RuntimeError as error:
+            print(error)
+
+    w = pijit.Tensor(np.ones(100_000), requires_grad=True)
+    w.register_hook(hook)
+    w.sum().backward()
+    with mpi.data_parallel(w):
+        w.sum().backward()
+    assert (w.grad == 2).all()
+    (thread := threading.Thread(target=elsewhere)).start()
+    thread.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("level", "thread", "answer"),
+    [
+        ("FUNNELED", "MainThread", "MPI was started for its main thread alone"),
+        ("SERIALIZED", "MainThread", "7"),
+        ("MULTIPLE", "pijit run queue", "7"),
+    ],
+)
+def test_no_thread_calls_mpi_unless_its_level_allows(level, thread, answer):
+    lines = succeeds(1, "-c", textwrap.dedent(BESIDE_THREADS.format(level=level))).splitlines()
+    assert lines[:2] == [f"True {thread}"] * 2 and lines[2].startswith(answer)
 
 
 def test_the_examples_and_the_manual_run(tmp_path):

@@ -12,10 +12,11 @@ from pijit._trees import leaves
 from pijit.autograd import engine
 from pijit.autograd.nodes import Slot
 from pijit.autograd.tensor import Tensor
-from pijit.executor.queues import RUN
+from pijit.executor.queues import RUN, is_mpi_restricted
 from pijit.mpi import _job
 from pijit.mpi._calls import is_integer
 from pijit.mpi._collectives import Comm, group_of
+from pijit.mpi._transport import pieces_of, require_fit_thread
 
 _averaged: set[int] = set()  # the ids of Tensors, which their `Averaging` keeps alive
 
@@ -43,6 +44,7 @@ def data_parallel(
         raise ValueError(f"bucket_bytes must be a positive integer, not {bucket_bytes!r}")
     weights = list({id(weight): weight for weight in weights}.values())  # some may be tied
     group = group_of(comm)
+    require_fit_thread()
     RUN.drain()
     _require_agreement(group, weights, bucket_bytes)
     return Averaging(_in_buckets(weights[::-1], bucket_bytes), group.Dup())
@@ -80,11 +82,12 @@ class Averaging:
     def __init__(self, buckets: list[list[Tensor]], comm: MPI.Intracomm) -> None:
         """The communicator is its own, so that its messages never meet the caller's."""
         self._buckets, self._comm = buckets, comm
-        self._may_overlap = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        self._may_overlap = not is_mpi_restricted()
         _averaged.update(id(weight) for bucket in buckets for weight in bucket)
         engine.REDUCTIONS.append(self._start)
 
     def _start(self) -> "_Average":
+        require_fit_thread()
         return _Average([_Bucket(each) for each in self._buckets], self._comm, self._may_overlap)
 
     def remove(self) -> None:
@@ -135,16 +138,19 @@ class _Average:
         self._buckets, self._comm, self.may_overlap = buckets, comm, may_overlap
         self._homes = {slot: bucket for bucket in buckets for slot in bucket.slots}
         self._requests: list[MPI.Request] = []
+        self._sent = 0  # buckets
         self.slots: Sequence[Slot] = list(self._homes)
 
     def put(self, slot: Slot, gradient: Any) -> None:
         self._homes[slot].put(slot, gradient)
 
     def progress(self) -> None:
-        for bucket in self._buckets[len(self._requests) :]:
+        for bucket in self._buckets[self._sent :]:
             if bucket.missing:
                 break
-            self._requests.append(self._comm.Iallreduce(MPI.IN_PLACE, bucket.buffer))
+            pieces = pieces_of(bucket.buffer)
+            self._requests += [self._comm.Iallreduce(MPI.IN_PLACE, piece) for piece in pieces]
+            self._sent += 1
         MPI.Request.Testall(self._requests)  # most libraries move data only within their calls
 
     def results(self) -> dict[Slot, Any]:

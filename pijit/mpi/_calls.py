@@ -17,6 +17,7 @@ from pijit.ir.graph import PRIMITIVES, Graph, Primitive, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import BOOL, INT, Kind, Type, type_of
 from pijit.mpi import _transport as _transport  # it registers itself
+from pijit.mpi._channels import number_of
 from pijit.ops import collectives
 from pijit.ops import elementwise as el
 from pijit.ops.runtime import as_size, size_value
@@ -48,7 +49,7 @@ def exchange(
         raise TypeError(problem)
     assert type_
     primitive, attributes = PRIMITIVES[name], _attributes(comm, shape, layout)
-    numbers = comm.py2f(), *map(int, shape if primitive is collectives.allgather else peers)
+    numbers = number_of(comm), *map(int, shape if primitive is collectives.allgather else peers)
     if type(x) is not Tensor and not (type_.is_inexact and turns.follows_all()):
         result = primitive.numpy(to_host(x), *numbers, **attributes)
         return copy_beside(x, result) if is_on_device(x) else result
@@ -99,8 +100,12 @@ def _exchange_traced(
 
 def _number_of(tracer: Tracer, comm: Outside) -> Value:
     guards = tracer.reader.guards
-    source = Source(f"{guards.namespace.name(np.int64)}({guards.load(comm.source)}.py2f())", "comm")
-    return tracer.memory.value_of(tracer.reader.read(np.int64(comm.real.py2f()), source))
+    source = Source(f"{guards.namespace.name(_as_input)}({guards.load(comm.source)})", "comm")
+    return tracer.memory.value_of(tracer.reader.read(_as_input(comm.real), source))
+
+
+def _as_input(comm: MPI.Comm) -> np.int64:
+    return np.int64(number_of(comm))
 
 
 def _peer(tracer: Tracer, peer: Any) -> Value:

@@ -7,21 +7,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import NDArray
 
 from pijit.executor.queues import RUN
 from pijit.mpi._blocks import Mesh, TensorMap, block_of, coordinates, shape_of
+from pijit.mpi._channels import Channel, channel
 from pijit.ops.collectives import TRANSPORT
 
-TAG = 32767  # of `sendrecv`; the largest that every MPI has
+LARGEST_PIECE = 2**30  # bytes; before MPI 4, counts and offsets are C ints
+
+Array = NDArray[Any]
 
 
-def _carries(send: Callable[..., Any]) -> Callable[..., Any]:
-    """`send` takes a communicator and an array in C order, and gives a new array."""
+def pieces_of(x: Array) -> list[Array]:
+    """Views of an array in C order that each fit in a message. Only the last is not full."""
+    if x.nbytes < LARGEST_PIECE:
+        return [x]
+    flat, length = x.reshape(-1), LARGEST_PIECE // x.itemsize
+    return [flat[start : start + length] for start in range(0, x.size + 1, length)]
+
+
+def require_fit_thread() -> None:
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+        raise RuntimeError(
+            "MPI was started for its main thread alone, but a collective is called from another; "
+            'set mpi4py.rc.thread_level = "multiple"'
+        )
+
+
+def _carries(send: Callable[..., Array]) -> Callable[..., Array]:
+    """`send` takes a channel and an array in C order, and gives a new array."""
 
     def transport(x: Any, comm: Any, *numbers: Any, ranks: int, **layout: Any) -> Any:
+        require_fit_thread()
         RUN.drain()  # a hook of an earlier backward pass may have messages to send first
         RUN.raise_pending_error()  # if it failed, the other ranks still wait for those
-        result = send(MPI.Comm.f2py(comm), np.asarray(x, order="C"), *map(int, numbers), **layout)
+        result = send(channel(int(comm)), np.asarray(x, order="C"), *map(int, numbers), **layout)
         return result if result.ndim else result[()]
 
     TRANSPORT[send.__name__.lstrip("_")] = transport
@@ -29,33 +50,52 @@ def _carries(send: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_carries
-def _allreduce(comm: MPI.Intracomm, x: Any) -> Any:
-    comm.Allreduce(x, total := np.empty_like(x))
+def _allreduce(ranks: Channel, x: Array) -> Array:
+    total = np.empty_like(x)
+    for own, summed in zip(pieces_of(x), pieces_of(total), strict=True):
+        ranks.whole().Allreduce(own, summed)
     return total
 
 
+def _spread(comm: MPI.Intracomm, x: Array, root: int) -> None:
+    for piece in pieces_of(x):
+        comm.Bcast(piece, root)
+
+
+def _sum_onto(comm: MPI.Intracomm, x: Array, total: Array, root: int) -> None:
+    """Only the root's `total` is used."""
+    own = pieces_of(x)
+    sums = pieces_of(total) if comm.rank == root else [None] * len(own)
+    for piece, summed in zip(own, sums, strict=True):
+        comm.Reduce(piece, summed, root=root)
+
+
 @_carries
-def _bcast(comm: MPI.Intracomm, x: Any, root: int) -> Any:
-    comm.Bcast(result := x.copy() if comm.rank == root else np.empty_like(x), root)
+def _bcast(ranks: Channel, x: Array, root: int) -> Array:
+    comm = ranks.whole()
+    _spread(comm, result := x.copy() if comm.rank == root else np.empty_like(x), root)
     return result
 
 
 @_carries
-def _reduce(comm: MPI.Intracomm, x: Any, root: int) -> Any:
-    total = np.zeros_like(x)
-    comm.Reduce(x, total if comm.rank == root else None, root=root)
+def _reduce(ranks: Channel, x: Array, root: int) -> Array:
+    _sum_onto(ranks.whole(), x, total := np.zeros_like(x), root)
     return total
 
 
 @_carries
-def _sendrecv(comm: MPI.Intracomm, x: Any, dest: int, source: int) -> Any:
-    result, status = np.zeros(x.shape, x.dtype), MPI.Status()
-    comm.Sendrecv(x, dest, TAG, result, source, TAG, status)
-    if source != MPI.PROC_NULL and status.count != x.nbytes:
-        raise ValueError(
-            f"sendrecv() on rank {comm.rank} expects {x.nbytes} bytes, for {x.dtype} of shape "
-            f"{x.shape}, but rank {source} sent {status.count}"
-        )
+def _sendrecv(ranks: Channel, x: Array, dest: int, source: int) -> Array:
+    """The tag tells the dtype, so that no bytes are taken for numbers of another kind."""
+    comm, result, status = ranks.whole(), np.zeros(x.shape, x.dtype), MPI.Status()
+    tag = ord(x.dtype.kind) * 100 + x.itemsize
+    for own, received in zip(pieces_of(x), pieces_of(result), strict=True):
+        comm.Sendrecv(own, dest, tag, received, source, MPI.ANY_TAG, status)
+        if source != MPI.PROC_NULL and (status.tag, status.count) != (tag, own.nbytes):
+            raise ValueError(
+                f"sendrecv() on rank {comm.rank} expects {x.nbytes} bytes, for {x.dtype} of shape "
+                f"{x.shape}, but rank {source} sent "
+                + ("fewer" if status.tag == tag else "another dtype")
+            )
     return result
 
 
@@ -65,6 +105,9 @@ class _Partition(NamedTuple):
     blocks: list[tuple[slice, ...]]
     counts: list[int]
     is_flat: bool  # they lie one after the other in the array's memory
+
+    def split(self, joined: Array) -> list[Array]:
+        return np.split(joined.reshape(-1), np.cumsum(self.counts[:-1], dtype=int))
 
 
 def _copy_held(mesh: Mesh, tensor_map: TensorMap, rank: int) -> int:
@@ -83,47 +126,42 @@ def _partition(shape: tuple[int, ...], mesh: Mesh, tensor_map: TensorMap) -> _Pa
     return _Partition(blocks, counts, all(axis is None for axis in tensor_map[1:]))
 
 
-def _free_groups(comm: MPI.Comm, key: int, groups: dict[Any, MPI.Comm]) -> None:
-    for group in groups.values():
-        group.Free()
-
-
-@functools.cache
-def _groups_key() -> int:
-    return MPI.Comm.Create_keyval(delete_fn=_free_groups)
-
-
-def _holders(comm: MPI.Intracomm, mesh: Mesh, tensor_map: TensorMap) -> Any:
-    """The ranks that share a copy with this one. Their communicator lives as long as `comm`."""
+def _holders(ranks: Channel, mesh: Mesh, tensor_map: TensorMap) -> MPI.Intracomm:
+    """The ranks that share a copy with this one."""
     copied = tuple(axis for axis, parts in enumerate(mesh) if parts > 1 and axis not in tensor_map)
     if not copied:
-        return comm
-    groups: Any = comm.Get_attr(_groups_key())
-    if groups is None:
-        comm.Set_attr(_groups_key(), groups := {})
-    if (mesh, copied) not in groups:
-        groups[mesh, copied] = comm.Split(_copy_held(mesh, tensor_map, comm.rank), comm.rank)
-    return groups[mesh, copied]
+        return ranks.whole()
+    return ranks.part((mesh, copied), _copy_held(mesh, tensor_map, ranks.whole().rank))
 
 
 @_carries
-def _allgather(comm: MPI.Intracomm, x: Any, *shape: int, mesh: Mesh, tensor_map: TensorMap) -> Any:
-    blocks, counts, is_flat = _partition(shape, mesh, tensor_map)
-    received = np.empty(sum(counts), x.dtype)
-    _holders(comm, mesh, tensor_map).Allgatherv(x, (received, counts))
-    if is_flat:
+def _allgather(ranks: Channel, x: Array, *shape: int, mesh: Mesh, tensor_map: TensorMap) -> Array:
+    partition, holders = _partition(shape, mesh, tensor_map), _holders(ranks, mesh, tensor_map)
+    received = np.empty(sum(partition.counts), x.dtype)
+    if received.nbytes < LARGEST_PIECE:
+        holders.Allgatherv(x, (received, partition.counts))
+    else:
+        parts = partition.split(received)
+        parts[holders.rank][...] = x.reshape(-1)
+        for holder, part in enumerate(parts):
+            _spread(holders, part, holder)
+    if partition.is_flat:
         return received.reshape(shape)
     whole = np.empty(shape, x.dtype)
-    for block, piece in zip(blocks, np.split(received, np.cumsum(counts[:-1])), strict=True):
-        whole[block] = piece.reshape(shape_of(block))
+    for block, part in zip(partition.blocks, partition.split(received), strict=True):
+        whole[block] = part.reshape(shape_of(block))
     return whole
 
 
 @_carries
-def _reduce_scatter(comm: MPI.Intracomm, x: Any, mesh: Mesh, tensor_map: TensorMap) -> Any:
-    blocks, counts, is_flat = _partition(x.shape, mesh, tensor_map)
-    holders = _holders(comm, mesh, tensor_map)
-    pieces = x if is_flat else np.concatenate([x[block].ravel() for block in blocks])
+def _reduce_scatter(ranks: Channel, x: Array, mesh: Mesh, tensor_map: TensorMap) -> Array:
+    partition, holders = _partition(x.shape, mesh, tensor_map), _holders(ranks, mesh, tensor_map)
+    blocks = partition.blocks
+    joined = x if partition.is_flat else np.concatenate([x[block].ravel() for block in blocks])
     total = np.empty(shape_of(blocks[holders.rank]), x.dtype)
-    holders.Reduce_scatter(pieces, total, counts)
+    if joined.nbytes < LARGEST_PIECE:
+        holders.Reduce_scatter(joined, total, partition.counts)
+    else:
+        for holder, part in enumerate(partition.split(joined)):
+            _sum_onto(holders, part, total, holder)
     return total

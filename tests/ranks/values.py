@@ -182,13 +182,6 @@ def check_bad_input_sends_nothing():
     assert not log
 
 
-def check_a_short_message_is_an_error():
-    request = WORLD.Isend(np.ones(2), RANK, 32767)
-    with raises(ValueError, "expects 24 bytes"):
-        mpi.sendrecv(np.ones(3), None, RANK)
-    request.Wait()
-
-
 def check_complex_gradients():
     def norm(z):
         return np.sum(np.abs(mpi.allreduce(z) * (1 + 2j)) ** 2)
