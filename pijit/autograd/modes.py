@@ -1,10 +1,10 @@
 """Per-thread state that decides what is recorded."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -17,6 +17,17 @@ class Within(enum.Enum):
     TRANSFORM = enum.auto()  # the same under `grad` or `vjp`, where arrays are Tensors in disguise
 
 
+class Onlooker(Protocol):
+    """It is shown the work on Tensors, in order to find the discrete choices in it."""
+
+    def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
+        """A `RecordedGraph` is about to run."""
+
+    def see_call(self, operands: Sequence[Any], result: Any) -> None:
+        """A call on these Tensors that is no graph has given a discrete result."""
+
+
+ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
 RECORDING = ContextVar("pijit recording", default=True)
 # Whether backward passes may be differentiated in turn, so that nodes must keep all their inputs.
 NESTED = ContextVar("pijit nested", default=False)

@@ -12,7 +12,7 @@ from pijit._devices import copy_beside, is_on_device, to_host
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
 from pijit.autograd import storage, texts
-from pijit.autograd.modes import RECORDING
+from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
@@ -51,6 +51,10 @@ def call(
             )
         texts.note_files([*args[:2], kwargs.get("file"), kwargs.get("fname")])
     node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
+    if onlooker := ONLOOKER.get():
+        for output in outputs:
+            if isinstance(output, (int, *_NUMERIC)) and np.asarray(output).dtype.kind in "biu":
+                onlooker.see_call((*boxed, *hidden), output)
 
     def box(data: Any, number: int) -> Any:
         is_active = edges and np.result_type(data).kind in "fc"

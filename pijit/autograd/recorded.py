@@ -12,7 +12,7 @@ from pijit._codegen import Namespace, tuple_text
 from pijit._devices import as_array, is_on_device, to_host
 from pijit._errors import GradientError
 from pijit.autograd import turns
-from pijit.autograd.modes import RECORDING
+from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
@@ -66,6 +66,8 @@ class RecordedGraph:
         return self.program.is_native
 
     def run(self, *inputs: Any) -> Results | None:
+        if onlooker := ONLOOKER.get():
+            onlooker.see_graph(self, inputs)
         wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()
         is_due = self.takes_turn and (RECORDING.get() if self.boxed else turns.follows_all())
         if not (wrt or is_due):

@@ -12,7 +12,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,13 @@ from pijit._devices import copy_beside, is_array, is_on_device, module_of, to_ho
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import eager, engine, opaque, shadows, storage, texts
-from pijit.autograd.modes import RECORDING, WITHIN, Within
+from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
 from pijit.ops.functions import definition_of
 
+T = TypeVar("T")
 _REMAINDERS = {
     bytes([step.opcode, step.arg or 0])
     for step in dis.get_instructions(compile("a %= a % a", "", "exec"))
@@ -187,23 +188,28 @@ class Tensor(storage.Boxed):
     def __complex__(self) -> complex:
         return complex(self._plain("a conversion to complex"))
 
+    def _discrete(self, result: T) -> T:
+        if onlooker := ONLOOKER.get():
+            onlooker.see_call((self,), result)
+        return result
+
     def __int__(self) -> int:
-        return int(self._data)
+        return self._discrete(int(self._data))
 
     def __index__(self) -> int:
         return operator.index(to_host(self._data))
 
     def __bool__(self) -> bool:
-        return bool(self._data)
+        return self._discrete(bool(self._data))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.numpy()[()], digits)
+        return self._discrete(round(self.numpy()[()], digits))
 
     def __floor__(self) -> Any:
-        return math.floor(self._data)
+        return self._discrete(math.floor(self._data))
 
     def __ceil__(self) -> Any:
-        return math.ceil(self._data)
+        return self._discrete(math.ceil(self._data))
 
     def __hash__(self) -> int:
         if WITHIN.get() is Within.TRANSFORM and not is_array(self._data):

@@ -1,0 +1,1 @@
+"""Derivatives of the solution of an ODE, whichever solver gave its values."""

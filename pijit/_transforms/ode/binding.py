@@ -1,0 +1,121 @@
+"""The user's right-hand side as a function of one vector: the values that have gradients."""
+
+import dataclasses
+import math
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pijit._nested import TREES, Trees
+from pijit._session import follow
+from pijit._transforms.ode.system import Floats, Slope
+from pijit._wrapper import code_of
+from pijit.autograd.recorder import LIFTING, is_tensor, needs_gradient
+from pijit.autograd.tensor import unboxed
+from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.nested import TracedTrees
+from pijit.tracer.values import Cell, Function
+
+
+class Binding:
+    """A function with its extra arguments. The `parameters` are in those and in its own closure."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Sequence[Any], is_time_first: bool
+    ) -> None:
+        cells = {n: LIFTING.outline(tree) for n, tree in _cells_of(function).items()}
+        active = {n: x for n, x in cells.items() if any(map(needs_gradient, x.leaves()))}
+        self._function, self._is_time_first = function, is_time_first
+        self._count, self._cells = len(args), tuple(active)
+        self._outlines = [*map(LIFTING.outline, args), *active.values()]
+        self.parameters = [x for each in self._outlines for x in each.leaves() if needs_gradient(x)]
+        plain = [each.mapped(is_tensor, unboxed) for each in self._outlines]
+        self.args = tuple(plain[: self._count])
+        self.function = _with_cells(function, self._cells, plain[self._count :])
+        # The caller may change its arrays before the gradient is asked for.
+        self._kept = [each.with_leaves(map(_copied, each.leaves())) for each in self._outlines]
+        held = (x for each in (*self._outlines, *cells.values()) for x in each.leaves())
+        self.family: Hashable = tuple(code_of(x) for x in (function, *held) if callable(x))
+
+    def plain_slope(self, y: Floats, t: float) -> Floats:
+        """What the function gives now, on the arguments as they were when it was bound."""
+        function = _with_cells(self._function, self._cells, self._kept[self._count :])
+        state = (t, y.copy()) if self._is_time_first else (y.copy(), t)
+        return np.array(unboxed(function(*state, *self._kept[: self._count])), float)
+
+    def slope(self, direction: float) -> Slope:
+        """In a time that is the user's times `direction`, so that it can always increase."""
+        function, cells, count = self._function, self._cells, self._count
+        is_time_first, parts, start = self._is_time_first, [], 0
+        for outline, kept in zip(self._outlines, self._kept, strict=True):
+            shapes = {
+                n: leaf.shape for n, leaf in enumerate(outline.leaves()) if needs_gradient(leaf)
+            }
+            spans = []
+            for shape in shapes.values():
+                spans.append((start, start := start + math.prod(shape), shape))
+            parts.append((kept, tuple(shapes), tuple(spans)))
+
+        def slope(y: Any, t: Any, p: Any) -> Any:
+            trees = [_filled(tree, places, _cut(p, spans)) for tree, places, spans in parts]
+            state = (t * direction, y.copy()) if is_time_first else (y.copy(), t * direction)
+            found = follow(_with_cells(function, cells, trees[count:]))(*state, *trees[:count])
+            return follow(np.array)(found, float).reshape(y.shape) * direction
+
+        return slope
+
+
+def _copied(leaf: Any) -> Any:
+    return (
+        leaf.copy() if isinstance(leaf, np.ndarray) else unboxed(leaf) if is_tensor(leaf) else leaf
+    )
+
+
+def _cut(p: Any, spans: Sequence[tuple[int, int, tuple[int, ...]]]) -> list[Any]:
+    return [p[a:b].reshape(shape).copy() if shape else p[a] for a, b, shape in spans]
+
+
+def _cells_of(function: Callable[..., Any]) -> dict[int, Any]:
+    """The contents of those that are not empty, by position."""
+    cells = function.__closure__ or () if type(function) is types.FunctionType else ()
+    return {n: cell.cell_contents for n, cell in enumerate(cells) if cell != types.CellType()}
+
+
+def _filled(tree: Any, places: Sequence[int], values: Sequence[Any], trees: Trees = TREES) -> Any:
+    """The tree with these values in place of the leaves with these numbers."""
+    if not places:
+        return tree
+    outline = trees.outline(tree)
+    ends = outline.ends()
+    return outline.replacing({ends[n]: value for n, value in zip(places, values, strict=True)})
+
+
+def _filled_traced(tracer: Tracer, tree: Any, places: Any, values: Any) -> Any:
+    return _filled(tree, tracer.concrete(places), values, TracedTrees(tracer))
+
+
+def _with_cells(function: Any, places: Sequence[int], contents: Sequence[Any]) -> Any:
+    """A copy of the function that has these contents in the cells with these numbers."""
+    if not places:
+        return function
+    closure = _closure(function.__closure__, places, list(map(types.CellType, contents)))
+    made = types.FunctionType(function.__code__, function.__globals__, closure=closure)
+    made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return made
+
+
+def _with_cells_traced(tracer: Tracer, function: Function, places: Any, contents: Any) -> Function:
+    if not (places := tracer.concrete(places)):
+        return function
+    closure = _closure(function.closure, places, list(map(Cell, contents)))
+    return dataclasses.replace(function, closure=closure, outside=None)
+
+
+def _closure(old: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(new[places.index(n)] if n in places else cell for n, cell in enumerate(old))
+
+
+INTRINSICS[_filled.__code__] = _filled_traced
+INTRINSICS[_with_cells.__code__] = _with_cells_traced

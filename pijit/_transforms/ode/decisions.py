@@ -1,0 +1,268 @@
+"""Noting each discrete choice that code makes on the floats in Tensors.
+
+All work on Tensors is a graph, be it a whole function or one eager operation, or else a call that
+pijit has no definition of. So this sees an `if`, a mask and an index alike.
+"""
+
+import collections
+import contextlib
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pijit._devices import to_host
+from pijit._errors import SideExit
+from pijit._transforms.ode import steps
+from pijit.autograd.modes import ONLOOKER, setting
+from pijit.autograd.recorded import RecordedGraph
+from pijit.autograd.storage import data_of
+from pijit.autograd.tensor import Tensor
+from pijit.executor.numpy_backend import NumpyCode
+from pijit.ir.analysis import all_nodes, dependents, pruned
+from pijit.ir.builder import Builder
+from pijit.ir.cloning import Copies, emit_copies
+from pijit.ir.graph import Graph, Node, Position, Value
+from pijit.ir.types import FLOAT, INT, Kind, Type
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.reductions import reduce_sum
+from pijit.tracer.exits import library_of
+
+
+class _Study:
+    """The steps in one graph. It holds a copy of that, which neither prints nor builds frames."""
+
+    def __init__(self, recorded: RecordedGraph) -> None:
+        self.graph, _ = _copied(recorded.graph)
+        self._boxed = recorded.boxed
+        self._noted: dict[tuple[tuple[int, ...], bool], set[Node]] = {}
+        self._pickers: dict[tuple[Node, int], RecordedGraph] = {}
+
+    @functools.cached_property
+    def code(self) -> NumpyCode:
+        return NumpyCode(self.graph, is_observed=True)
+
+    def noted(self, inputs: tuple[int, ...], by_sign: bool) -> set[Node]:
+        """The steps, or else the elementwise nodes, that are given floats from these inputs."""
+        if (inputs, by_sign) not in self._noted:
+            nodes, sources = self.graph.nodes, (self.graph.inputs[n] for n in inputs)
+            moved = dependents(nodes, sources, lambda value: value.type.is_inexact)
+            self._noted[inputs, by_sign] = {
+                node
+                for node in all_nodes(nodes)
+                if (node.primitive.is_elementwise if by_sign else steps.is_step(node))
+                and any(value in moved and value.type.is_inexact for value in node.inputs)
+            }
+        return self._noted[inputs, by_sign]
+
+    def picker(self, node: Node, operand: int) -> RecordedGraph:
+        """A graph that gives a `_digest` of the node's operand, at one of the node's turns.
+
+        It takes the turn and the range after the other inputs. Buffers carry it out of any region.
+        """
+        if (node, operand) not in self._pickers:
+            graph, copies = _copied(self.graph)
+            with Builder(graph).active() as builder:
+                integer = Type(INT, (), Kind.PYTHON)
+                turn, start, stop = (
+                    builder.add_input(integer, x) for x in ("turn", "start", "stop")
+                )
+                with _inserting(builder, graph.nodes, 0):
+                    count = buffers.allocate(builder.literal(0, INT))
+                    found = buffers.allocate(builder.literal(0, FLOAT))
+                copy = builder.producers[copies[node.outputs[0]]]
+                regions = (region for each in all_nodes(graph.nodes) for region in each.regions)
+                home = next((each for each in regions if copy in each.nodes), graph).nodes
+                with _inserting(builder, home, home.index(copy)):
+                    end = el.where(el.equal(buffers.read(count), turn), stop, start)
+                    digest = _digest(copy.inputs[operand], start, end)
+                    buffers.store(buffers.accumulate, found, digest)
+                    buffers.store(buffers.accumulate, count, builder.literal(1, INT))
+                graph.outputs = [buffers.read(found)]
+            made = RecordedGraph(pruned(graph), self._boxed, Tensor._of, None, False)
+            self._pickers[node, operand] = made
+        return self._pickers[node, operand]
+
+
+def _digest(array: Value, start: Value, stop: Value) -> Value:
+    """A sum of a range of the elements, whose weights begin with 1 and are unlikely to cancel."""
+    flat, places = move.reshape(array, shape=(array.type.size,)), move.iota(length=array.type.size)
+    flat = el.real_part(flat * (1 + 2j)) if flat.type.is_complex else flat
+    weighted = el.cast(flat, FLOAT) * el.cos(el.cast(places - start, FLOAT))
+    chosen = el.where((places >= start) & (places < stop), weighted, 0)
+    return move.reshaped(reduce_sum(chosen, axes=(0,)), ())
+
+
+def _copied(graph: Graph) -> tuple[Graph, Copies]:
+    copies: Copies = {}
+    copy = Graph(graph.name, list(graph.inputs), assumptions=graph.assumptions)
+    with Builder(copy).active():
+        emit_copies(graph.nodes, copies)
+    return copy, copies
+
+
+@contextlib.contextmanager
+def _inserting(builder: Builder, nodes: list[Node], place: int) -> Iterator[None]:
+    with builder.inside(added := Graph("added")):
+        yield
+    nodes[place:place] = added.nodes
+
+
+_STUDIES: weakref.WeakKeyDictionary[RecordedGraph, _Study] = weakref.WeakKeyDictionary()
+
+
+class Step(NamedTuple):
+    """One turn of a node in a run of its graph."""
+
+    study: _Study
+    inputs: Sequence[Any]
+    node: Node
+    turn: int
+    operands: steps.Arrays
+    signed: int | None = None  # the operand whose signs are the levels, if that is what is noted
+
+    def margin(self, change: steps.Change) -> steps.Margin | None:
+        if self.signed is None:
+            return steps.margin_of(self.node, change)
+        return steps.Margin((steps.Term(self.signed, change.element, 1.0),))
+
+    def digest(self, operand: int, start: int, stop: int) -> Any:
+        """A Tensor, if the operand depends on one. A range of one element gives that element."""
+        results = self.study.picker(self.node, operand).run(*self.inputs, self.turn, start, stop)
+        assert results
+        return results[1]
+
+
+class Decision(NamedTuple):
+    position: Position | None
+    levels: NDArray[Any]
+    has_gradient: bool  # it depends on a Tensor that needs one
+    step: Step | None  # None for a call that pijit has no definition of
+    arguments: Sequence[Tensor] = ()  # of such a call
+
+    def digests(self) -> list[Any]:
+        """For each float operand, a number that varies with all of its elements."""
+        if self.step:
+            floats = ((n, x) for n, x in enumerate(self.step.operands) if x.dtype.kind in "fc")
+            return [self.step.digest(n, 0, x.size) for n, x in floats]
+        return [
+            np.real(np.ravel(x) @ np.exp(1j * np.arange(1, x.size + 1))) for x in self.arguments
+        ]
+
+
+class Decisions:
+    """Those made inside `with decisions.noting():`, by their place and their turn there.
+
+    With `by_sign`, the sign of every operand counts as one. That finds what lies behind a jump that
+    no step makes, as in `x / abs(x)`.
+    """
+
+    def __init__(self, by_sign: bool = False) -> None:
+        self.by_sign = by_sign
+        self.made: dict[tuple[object, ...], Decision] = {}
+        self._turns: collections.Counter[object] = collections.Counter()
+
+    def noting(self) -> contextlib.AbstractContextManager[None]:
+        return setting(ONLOOKER, self)
+
+    def add(self, decision: Decision) -> None:
+        place = decision.position, decision.step and decision.step.node
+        self._turns[place] += 1
+        self.made[*place, self._turns[place]] = decision
+
+    def see_graph(self, recorded: RecordedGraph, inputs: Sequence[Any]) -> None:
+        if recorded not in _STUDIES:
+            _STUDIES[recorded] = _Study(recorded)
+        study = _STUDIES[recorded]
+        if not (noted := study.noted(tuple(recorded.boxed), self.by_sign)):
+            return
+        inputs = list(map(_snapshot, inputs))
+        if recorded.program.matches(*(data := tuple(map(data_of, inputs)))):
+            active = tuple(n for n in recorded.boxed if inputs[n].requires_grad)
+            moved = study.noted(active, self.by_sign)
+            with contextlib.suppress(SideExit):  # the real run leaves there too
+                study.code.run(data, _Observer(self, study, inputs, noted, moved))
+
+    def see_call(self, operands: Sequence[Any], result: Any) -> None:
+        floats = [_snapshot(each) for each in operands if each.dtype.kind in "fc"]
+        if floats and not self.by_sign:
+            has_gradient = any(each.requires_grad for each in floats)
+            self.add(Decision(_callers_line(), np.array(result), has_gradient, None, floats))
+
+    def agree_with(self, other: "Decisions") -> bool:
+        return self.made.keys() == other.made.keys() and not any(self.differences(other))
+
+    def differences(self, other: "Decisions") -> Iterator[tuple[Decision, Decision]]:
+        """The decisions that both have, and that went otherwise there, in the order made."""
+        for key, own in self.made.items():
+            theirs = other.made.get(key)
+            if theirs and not _are_equal(own.levels, theirs.levels):
+                yield own, theirs
+
+
+class _Observer:
+    def __init__(
+        self,
+        decisions: Decisions,
+        study: _Study,
+        inputs: Sequence[Any],
+        noted: set[Node],
+        moved: set[Node],
+    ) -> None:
+        self._decisions, self._study, self._inputs = decisions, study, inputs
+        self._turns, self._moved = dict.fromkeys(noted, 0), moved
+        self._operands: steps.Arrays = ()
+
+    def before(self, node: Node, inputs: tuple[Any, ...]) -> None:
+        if node in self._turns:
+            self._operands = list(map(np.array, inputs))
+
+    def after(self, node: Node, outputs: tuple[Any, ...]) -> None:
+        if node not in self._turns:
+            return
+        step = Step(self._study, self._inputs, node, self._turns[node], self._operands)
+        self._turns[node] += 1
+        if self._decisions.by_sign:
+            reals = ((n, x) for n, x in enumerate(step.operands) if x.dtype.kind == "f")
+            found = [(np.signbit(x), step._replace(signed=n)) for n, x in reals]
+        else:
+            found = [(steps.levels_of(node, step.operands, outputs[0]), step)]
+        position = _users_line(node.position) or _callers_line()
+        for levels, each in found:
+            self._decisions.add(Decision(position, levels, node in self._moved, each))
+
+
+def _are_equal(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """The bytes settle it quickly, except for zeros and NaNs that differ in sign."""
+    return one.tobytes() == other.tobytes() or np.array_equal(one, other, equal_nan=True)
+
+
+def _snapshot(thing: Any) -> Any:
+    """What later writes leave alone. A Tensor keeps its place in the recorded graph."""
+    data = to_host(data_of(thing))
+    data = data.copy() if type(data) is np.ndarray else data
+    return Tensor._of(data, thing._slot) if type(thing) is Tensor else data
+
+
+def _users_line(position: Position | None) -> Position | None:
+    """The innermost that is the user's own, or else the innermost of a library other than this."""
+    chain = []
+    while position:
+        chain.append(position)
+        position = position.caller
+    others = (each for each in chain if library_of(each.file) != "pijit")
+    return min(others, key=lambda each: library_of(each.file) is not None, default=None)
+
+
+def _callers_line() -> Position | None:
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame and library_of(frame.f_code.co_filename) is not None:
+        frame = frame.f_back
+    return frame and Position(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

@@ -1,0 +1,54 @@
+"""Adaptive integration along a known path, by halving panels with five Lobatto nodes.
+
+The nodes include both ends, so a kink or a jump anywhere in a panel shows in its error.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit._transforms.ode.system import Floats
+
+NODES = (1 + np.array([-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1])) / 2
+WEIGHTS: Floats = np.array([9, 49, 64, 49, 9]) / 180
+KNOTS_IN_A_PANEL = 4  # of a solver's steps, before any halving
+
+_NOISY_DEPTH, _MOST_DEPTH = 3, 48
+_MOST_HALVINGS = 50_000  # within one panel
+
+# From a quantity at one time to that at a later one. If its flag is set, it uses `jiggled` inputs.
+Advance = Callable[[Floats, float, float, bool], Floats]
+
+
+def jiggled(x: Floats) -> Floats:
+    """Each element moves by some units in the last place, to show what rounding can do."""
+    return x * (1 + 4e-15 * np.cos(1 + 2.4 * np.arange(len(x))))
+
+
+def nodes_of(start: float, stop: float) -> list[float]:
+    """Neighbours and halves get the very same times for the nodes that they share."""
+    return [start, *(start + (stop - start) * NODES[1:-1]).tolist(), stop]
+
+
+def marched(
+    advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
+) -> Iterator[Floats]:
+    """The quantity after each panel. `allowed` gives the error that it may gain in one."""
+    for panel in itertools.pairwise(edges):
+        pending, halvings = [(*panel, 0)], 0
+        while pending:
+            start, stop, depth = pending.pop()
+            middle = nodes_of(start, stop)[2]
+            whole = advance(found, start, stop, False)
+            halves = advance(advance(found, start, middle, False), middle, stop, False)
+            excess = np.abs(halves - whole) - allowed(halves)
+            if depth >= _NOISY_DEPTH and (excess > 0).any():  # no halving cures rounding
+                excess -= 32 * np.abs(advance(found, start, stop, True) - whole)
+            if (excess <= 0).all() or depth == _MOST_DEPTH or not start < middle < stop:
+                yield (found := halves)
+            elif (halvings := halvings + 1) > _MOST_HALVINGS:
+                raise GradientError("the derivative of an ODE's solution does not converge")
+            else:
+                pending += [(middle, stop, depth + 1), (start, middle, depth + 1)]

@@ -1,0 +1,131 @@
+"""The forward solution at all times, with its switches. Derivatives are integrated along it."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pijit._errors import GradientError
+from pijit._transforms.ode.probes import Probe, Prober
+from pijit._transforms.ode.search import Search
+from pijit._transforms.ode.stepping import Curve, Piece, Tolerances, between, pieces
+from pijit._transforms.ode.switches import Switch, refused
+from pijit._transforms.ode.system import Floats, System
+
+_TIGHTER = 100  # than the derivatives, whose equations take the path as exact
+_LEAST_GUIDE = 256  # points; a state at rest gives no hint of the times at which parameters act
+_SPARE_JUMPS = 500  # beyond one for each point of the guide
+_MOST_CROWDED = 50  # switches in a row that can hardly be told apart
+
+
+class Problem(NamedTuple):
+    """The times never decrease, and the first is that of `y0`."""
+
+    system: System
+    y0: Floats
+    times: Floats
+    p: Floats
+    tolerances: Tolerances
+    guide: Floats  # the times at which an earlier solve evaluated the slope
+
+
+class Leg(NamedTuple):
+    """A stretch with no switch inside. At its end come some outputs, and then perhaps a switch."""
+
+    start: float
+    stop: float
+    rows: list[int]
+    switch: Switch | None
+
+
+class Path:
+    """The times must not all be equal."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.switches: list[Switch] = []
+        self.state = Curve()
+        self._start, self._stop = float(problem.times[0]), float(problem.times[-1])
+        self._guide = np.union1d(problem.guide, np.linspace(self._start, self._stop, _LEAST_GUIDE))
+        self._prober = Prober(problem.system, problem.p, self._start, self._stop)
+        self._jumps = self._crowded = 0
+        reached = self._prober.probe(problem.y0, self._start)
+        while reached.t < self._stop:
+            reached = self._go_on(reached)
+        self.knots = np.array(self.state.knots)
+        self.values = np.array([self.state(t) for t in problem.times])
+        self.values[problem.times == self._start] = problem.y0
+        self.peaks = np.abs([problem.y0, *map(self.state, self.knots[::4]), *self.values]).max(0)
+
+    def _go_on(self, low: Probe) -> Probe:
+        """Integrate to the end, or until just after a jump, where the solver must start afresh."""
+        system, (rtol, atol) = self.problem.system, self.problem.tolerances
+        origin, stop = low.t, self._stop
+        guide = np.append(between(self._guide, origin, stop), stop) - origin
+
+        def slope(lapse: float, y: Floats) -> Floats:
+            return self._prober.slope(y, origin + lapse)
+
+        tolerances = Tolerances(max(rtol / _TIGHTER, 1e-13), atol / _TIGHTER)
+        for piece in pieces(slope, low.y, guide, tolerances, system.band):
+            end = stop if piece.stop >= guide[-1] else min(origin + piece.stop, stop)
+            if end <= low.t:
+                continue
+            state = functools.partial(_since, origin, piece.state)
+            while low.t < end:
+                switch, low = Search(self._prober, state, low, end).first_switch()
+                if switch:
+                    self._note(switch)
+                if switch and len(switch.jumps):
+                    self.state.append(Piece(low.t, state))
+                    return low
+            self.state.append(Piece(low.t, state))
+        return low
+
+    def _note(self, switch: Switch) -> None:
+        gap = switch.before - self.switches[-1].after if self.switches else np.inf
+        self._crowded = self._crowded + 1 if gap < 1e3 * (switch.after - switch.before) else 0
+        self._jumps += bool(len(switch.jumps))
+        if self._crowded > _MOST_CROWDED or self._jumps > _SPARE_JUMPS + len(self.problem.guide):
+            raise refused(switch.position, "it does so too often to be followed")
+        self.switches.append(switch)
+
+    def legs(self, rows: Iterable[int]) -> Iterator[Leg]:
+        """From the start to the last of these outputs. One at the time of a switch comes first."""
+        times, start = self.problem.times, self._start
+        switches = self.switches[::-1]
+        for row in rows:
+            while switches and switches[-1].after < times[row]:
+                switch = switches.pop()
+                yield Leg(start, max(start, switch.before), [], switch)
+                start = switch.after
+            stop = float(min(times[row], switches[-1].before) if switches else times[row])
+            yield Leg(start, stop := max(start, stop), [row], None)
+            start = stop
+
+    def evaluate(self, function: Callable[[Floats, float], Floats], t: float, leg: Leg) -> Floats:
+        """A derivative of the slope at a point of the path.
+
+        One that is infinite at an instant, like that of `sqrt(y)` at 0, is taken just beside it.
+        """
+        t = float(min(max(t, leg.start), leg.stop))
+        inward = (leg.start + leg.stop) / 2 - t or leg.stop - t
+        for share in (0, 1e-14, 1e-11, 1e-8):
+            found = function(self.state(t + share * inward), t + share * inward)
+            if np.isfinite(found).all():
+                return found
+        raise GradientError(
+            "the right-hand side of an ODE has no finite derivative on its solution"
+        )
+
+    @property
+    def faintest(self) -> Floats:
+        """The error allowed in each state that has decayed, as a share of its largest value."""
+        rtol, atol = self.problem.tolerances
+        shares: Floats = atol / np.maximum(self.peaks, atol / rtol)
+        return shares
+
+
+def _since(origin: float, state: Callable[[float], Floats], t: float) -> Floats:
+    return state(t - origin)

@@ -1,0 +1,100 @@
+"""Forward sensitivities, for few states and parameters: S' = J S + P along the path.
+
+The equation is linear, so an implicit step is one solve. The method is Lobatto IIIC, which has
+order 8 and damps stiff modes.
+"""
+
+import functools
+
+import numpy as np
+
+from pijit._transforms.ode import panels
+from pijit._transforms.ode.path import Path
+from pijit._transforms.ode.stepping import between
+from pijit._transforms.ode.system import Floats
+
+_MOST_PASSES = 4
+
+
+def _tableau() -> Floats:
+    """Its first column is the first weight, and each row integrates cubics up to its node."""
+    nodes, first, powers = panels.NODES, panels.WEIGHTS[0], np.arange(4)[:, None]
+    moments = nodes ** (powers + 1) / (powers + 1) - first * (powers == 0)
+    return np.column_stack([np.full(5, first), np.linalg.solve(nodes[1:] ** powers, moments).T])
+
+
+def sensitivities(path: Path, with_start: bool) -> Floats:
+    """By output and state, the derivatives in the parameters and then, if asked, in the start."""
+    return _Marcher(path, with_start).settled()
+
+
+class _Marcher:
+    def __init__(self, path: Path, with_start: bool) -> None:
+        self._path, self._tableau = path, _tableau()
+        size, self._count = len(path.problem.y0), len(path.problem.p)
+        self._first = np.eye(size, self._count + size * with_start, self._count)
+        self._legs = list(path.legs(range(len(path.problem.times))))
+        self._leg = self._legs[0]
+        self._jacobians = functools.lru_cache(64)(self._evaluate)
+        self._step = functools.lru_cache(2048)(self._solve)
+
+    def settled(self) -> Floats:
+        """Errors count against each element's largest value, whatever its units.
+
+        So a rough pass finds those, and passes follow until the guess was not far too large.
+        """
+        found, peaks = self._march(None)
+        for _ in range(_MOST_PASSES):
+            guess = peaks
+            found, peaks = self._march(guess)
+            if (guess <= 10 * peaks).all():
+                break
+        return found
+
+    def _march(self, guess: Floats | None) -> tuple[Floats, Floats]:
+        path, found, outputs = self._path, self._first, []
+        peaks, knots = np.abs(found), path.knots[:: panels.KNOTS_IN_A_PANEL]
+        rtol, faintest = path.problem.tolerances.relative, path.faintest[:, None]
+
+        def allowed(new: Floats) -> Floats:
+            if guess is None:
+                return np.full(new.shape, np.inf)
+            return rtol * np.abs(new) + faintest * np.fmax(guess, peaks)
+
+        for leg in self._legs:
+            self._leg, edges = leg, [leg.start, *between(knots, leg.start, leg.stop), leg.stop]
+            for found in panels.marched(self._advance, found, edges, allowed):  # noqa: B020
+                peaks = np.fmax(peaks, np.abs(found))
+            outputs += [found] * len(leg.rows)
+            if leg.switch:
+                delays = leg.switch.delays[:, : len(found)] @ found
+                delays[:, : self._count] += leg.switch.delays[:, len(found) :]
+                found = found + leg.switch.jumps.T @ delays
+        return np.array(outputs), peaks
+
+    def _advance(self, found: Floats, start: float, stop: float, is_jiggled: bool) -> Floats:
+        if start == stop:
+            return found
+        step, size = self._step(start, stop, is_jiggled), len(found)
+        new = step[:, :size] @ found
+        new[:, : self._count] += step[:, size:]
+        return new
+
+    def _solve(self, start: float, stop: float, is_jiggled: bool) -> Floats:
+        """The derivative of the state at `stop` in that at `start`, and then in the parameters."""
+        size = len(self._first)
+        both = np.array([self._jacobians(t, is_jiggled) for t in panels.nodes_of(start, stop)])
+        blocks = np.einsum("ab,bij->aibj", (stop - start) * self._tableau, both)
+        matrix = np.eye(5 * size) - blocks[..., :size].reshape(5 * size, -1)
+        forcing = blocks[..., size:].sum(axis=2).reshape(5 * size, self._count)
+        stages = np.linalg.solve(matrix, np.hstack([np.tile(np.eye(size), (5, 1)), forcing]))
+        return stages[-size:].astype(float)
+
+    def _evaluate(self, t: float, is_jiggled: bool) -> Floats:
+        system, p = self._path.problem.system, self._path.problem.p
+        moved = panels.jiggled if is_jiggled else np.asarray
+
+        def jacobians(y: Floats, t: float) -> Floats:
+            return np.concatenate(system.jacobians(moved(y), t, moved(p)), axis=1)
+
+        return self._path.evaluate(jacobians, t, self._leg)

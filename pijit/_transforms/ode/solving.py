@@ -1,0 +1,119 @@
+"""What the adapter of any solver does: run it on plain arrays, and give its values a gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pijit._errors import GradientError
+from pijit._session import follow
+from pijit._transforms.ode.binding import Binding
+from pijit._transforms.ode.decisions import Decisions
+from pijit._transforms.ode.path import Problem
+from pijit._transforms.ode.solution import TINY, Solution, Wanted
+from pijit._transforms.ode.stepping import Tolerances
+from pijit._transforms.ode.system import Floats, System
+from pijit._trees import leaves
+from pijit.autograd.recorder import lifted, needs_gradient
+from pijit.autograd.refusals import refusal
+from pijit.autograd.tensor import unboxed
+
+# The relative tolerance of derivatives is the user's, kept within these.
+_TIGHTEST, _LOOSEST = 1e-11, 1e-5
+_MOST_SAMPLES = 256
+
+
+def vector(tree: Any) -> Any:
+    """SciPy takes a number or a list where it takes a vector."""
+    return np.hstack([np.zeros(0), *map(np.ravel, leaves(lifted(tree)))])
+
+
+class Solve:
+    """One call of a solver, which must be given `watched` and `args` in place of the user's."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], is_time_first: bool
+    ) -> None:
+        self._name, self._is_time_first = name, is_time_first
+        self._binding = Binding(function, args, is_time_first)
+        self._visited: list[float] = []
+        # Points that the solver asked about. They crowd where the right-hand side switches.
+        self._samples: list[tuple[Floats, float]] = []
+        self._stride = 1
+        self.args = self._binding.args
+
+    def watched(self, *arguments: Any) -> Any:
+        """The right-hand side. No value with a gradient may affect it unseen, even by a test."""
+        y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
+        if len(self._visited) % self._stride == 0:
+            self._samples.append((np.array(y), t))
+        if len(self._samples) > _MOST_SAMPLES:
+            self._samples, self._stride = self._samples[::2], 2 * self._stride
+        self._visited.append(t)
+        decisions = Decisions()
+        with decisions.noting():
+            found = lifted(follow(self._binding.function)(*arguments))
+        tests = [f" at {each.position}" for each in decisions.made.values() if each.has_gradient]
+        if tests or any(map(needs_gradient, leaves(found))):
+            raise refusal(
+                f"the right-hand side of {self._name}() reaches a value with a gradient"
+                f"{''.join(tests[:1])} through an object, a global or another function; "
+                "pass that value in `args`"
+            )
+        return unboxed(found)
+
+    def differentiable(
+        self,
+        values: Floats,
+        y0: Any,
+        times: Any,
+        tolerances: tuple[ArrayLike, ArrayLike],
+        band: tuple[int, int] | None,
+        failure: str | None,
+    ) -> Any:
+        """The solver's values, a row for each time. The tolerances are relative and absolute."""
+        binding, start, times = self._binding, vector(y0), vector(times)
+        if (
+            not (binding.parameters or needs_gradient(start) or needs_gradient(times))
+            or not values.size
+        ):
+            return values
+        plain = unboxed(times)
+        direction = -1.0 if plain[-1] < plain[0] else 1.0
+        if any(each.dtype.kind == "c" for each in binding.parameters):
+            failure = "it has a complex parameter"
+        elif not (failure or np.isfinite(values).all()):
+            failure = "its solution is not finite"
+        p = vector([each.real for each in binding.parameters])
+        system = System(binding.slope(direction), binding.family, band)
+        rtol, atol = (np.broadcast_to(np.array(each, float), len(start)) for each in tolerances)
+        peaks = np.ones(len(start)) if failure else np.abs(values).max(axis=0)
+        # A solution that is small throughout would drown in the absolute tolerance.
+        absolute = np.maximum(atol * min(peaks.max() or 1, 1), TINY)
+        own = Tolerances(float(np.clip(rtol.min(), _TIGHTEST, _LOOSEST)), absolute)
+        guide = direction * np.array(self._visited)
+        problem = Problem(system, unboxed(start), direction * plain, unboxed(p), own, guide)
+        kept = values.copy()
+        slopes = [] if failure else self._sampled_slopes()
+
+        def check(solution: Solution) -> None:
+            if failure:
+                raise GradientError(f"a call of {self._name}() has no gradient: {failure}")
+            if not np.allclose(self._sampled_slopes(), slopes, 1e-9, 0, equal_nan=True):
+                raise GradientError(
+                    f"the right-hand side of {self._name}() gives other values than in the "
+                    "forward pass; pass what has changed since in `args`"
+                )
+            if (np.abs(solution.values - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
+                raise GradientError(
+                    f"the values of {self._name}() are too far from the solution to have its "
+                    "gradient; tighten the tolerances, or limit the step if it may miss a pulse"
+                )
+
+        solution = Solution(problem, Wanted(needs_gradient(start), needs_gradient(times)), check)
+        return solution.recorded(values, np.hstack([start, direction * times, p]))
+
+    def _sampled_slopes(self) -> list[Floats]:
+        with np.errstate(all="ignore"):
+            return [np.ravel(self._binding.plain_slope(y, t)) for y, t in self._samples]

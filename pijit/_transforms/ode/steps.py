@@ -1,0 +1,133 @@
+"""The primitives that make a step out of a float: comparisons, roundings, searches and signs.
+
+Each takes one of some discrete levels. Where the level of an element changes, a smooth quantity
+passes through zero. That is its margin, and it is linear in the elements of the operands.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pijit.ir.graph import Node, Primitive
+from pijit.ops import elementwise as el
+from pijit.ops import ordering, reductions, special
+
+Arrays = Sequence[NDArray[Any]]
+
+
+class Term(NamedTuple):
+    operand: int
+    element: int  # in C order
+    weight: float
+
+
+class Margin(NamedTuple):
+    terms: tuple[Term, ...]
+    threshold: float = 0.0
+
+
+class Change(NamedTuple):
+    """An element of a result goes from one level to another."""
+
+    operands: Arrays
+    element: int
+    old: float
+    new: float
+
+    def term(self, operand: int, weight: float = 1.0) -> Term:
+        """The element of an operand that an elementwise primitive takes for this one."""
+        shape = np.broadcast_shapes(*(each.shape for each in self.operands))
+        own = self.operands[operand].shape
+        index = np.unravel_index(self.element, shape)[len(shape) - len(own) :]
+        element = np.ravel_multi_index(index, own, "clip") if own else 0
+        return Term(operand, int(element), weight)
+
+    @property
+    def first_step(self) -> tuple[float, float]:
+        """The lower and the upper level, of the first step on the way if levels are integers."""
+        return (self.old, self.old + 1) if self.new > self.old else (self.old - 1, self.old)
+
+
+def _toward_zero(lower: float, upper: float) -> float:
+    return max(lower, upper, key=abs)
+
+
+def _rounded(edge: Callable[[float, float], float], change: Change) -> Margin:
+    return Margin((Term(0, change.element, 1.0),), edge(*change.first_step))
+
+
+def _nearest(change: Change) -> Margin:
+    return Margin((Term(0, change.element, 1.0),), (change.old + change.new) / 2)
+
+
+def _divided(edge: Callable[[float, float], float], change: Change) -> Margin:
+    return Margin((change.term(0), change.term(1, -edge(*change.first_step))))
+
+
+def _searched(table: int, change: Change) -> Margin:
+    passed = Term(table, int(change.first_step[0]), -1.0)
+    return Margin((Term(1 - table, change.element, 1.0), passed))
+
+
+def _overtaken(change: Change) -> Margin | None:
+    terms = Term(0, int(change.old), 1.0), Term(0, int(change.new), -1.0)
+    return Margin(terms) if change.operands[0].ndim == 1 else None
+
+
+_MARGINS: dict[Primitive, Callable[[Change], Margin | None]] = {
+    **dict.fromkeys(
+        (el.less, el.less_equal, el.greater, el.greater_equal),
+        lambda change: Margin((change.term(0), change.term(1, -1.0))),
+    ),
+    **dict.fromkeys((el.sign, el.arctan2), lambda change: Margin((change.term(0),))),
+    el.copysign: lambda change: Margin((change.term(1),)),
+    el.floor: functools.partial(_rounded, max),
+    el.ceil: functools.partial(_rounded, min),
+    **dict.fromkeys((el.trunc, el.convert), functools.partial(_rounded, _toward_zero)),
+    **dict.fromkeys((el.rint, special.round_decimal), _nearest),
+    **dict.fromkeys((el.floor_divide, el.remainder), functools.partial(_divided, max)),
+    el.fmod: functools.partial(_divided, _toward_zero),
+    ordering.searchsorted: functools.partial(_searched, 0),
+    ordering.digitize: functools.partial(_searched, 1),
+    **dict.fromkeys((reductions.argmax, reductions.argmin, ordering.argsort), _overtaken),
+}
+# For those whose result is not itself the level.
+_LEVELS: dict[Primitive, Callable[..., Any]] = {
+    el.remainder: np.floor_divide,
+    el.fmod: lambda x, y: np.rint((x - np.fmod(x, y)) / y),
+    el.copysign: lambda x, y: np.signbit(np.broadcast_arrays(x, y)[1]),
+    el.arctan2: lambda y, x: np.signbit(np.broadcast_arrays(y, x)[0]),
+}
+# On complex numbers they jump across the real axis or the imaginary one.
+_WITH_CUTS = (
+    *(el.log, el.log2, el.log10, el.log1p, el.sqrt, el.power),
+    *(el.arcsin, el.arccos, el.arctan, el.arcsinh, el.arccosh, el.arctanh),
+)
+
+
+def is_step(node: Node) -> bool:
+    """Whether its result may jump as a float operand varies smoothly."""
+    is_discrete = bool(node.outputs) and not any(v.type.is_inexact for v in node.outputs)
+    is_listed = node.primitive in _MARGINS and node.primitive is not el.convert
+    return not node.regions and (is_discrete or is_listed or _has_cut(node))
+
+
+def _has_cut(node: Node) -> bool:
+    return node.primitive in _WITH_CUTS and node.output.type.is_complex
+
+
+def levels_of(node: Node, operands: Arrays, result: Any) -> NDArray[Any]:
+    if _has_cut(node):
+        return np.signbit([operands[0].real, operands[0].imag])
+    return np.array(_LEVELS[node.primitive](*operands) if node.primitive in _LEVELS else result)
+
+
+def margin_of(node: Node, change: Change) -> Margin | None:
+    """None if it is not known."""
+    is_real = not any(value.type.is_complex for value in node.inputs)
+    is_truth = node.primitive is el.convert and node.output.dtype.kind == "b"
+    rule = _MARGINS.get(node.primitive)
+    return rule(change) if rule and is_real and not is_truth else None
