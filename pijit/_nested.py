@@ -5,10 +5,10 @@ A record is a dataclass or a `SimpleNamespace`. Its parts are the attributes tha
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from pijit._classes import ABSENT, attributes_of, class_attribute, dict_of, slots_of
@@ -32,6 +32,13 @@ def is_record(kind: type) -> bool:
 def is_cached(kind: type, name: str) -> bool:
     """Such an attribute is no part, so that its gradient reaches the fields that it is made of."""
     return isinstance(class_attribute(kind, name), functools.cached_property)
+
+
+def defaults_of(kind: type) -> Parts:
+    """The fields that a dataclass leaves to its class, as it does those with `init=False`."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    found = {field.name: class_attribute(kind, field.name) for field in fields if not field.init}
+    return {name: x for name, x in found.items() if x is not ABSENT and not hasattr(x, "__get__")}
 
 
 class _Cycle(Exception):
@@ -58,7 +65,8 @@ class Trees:
         """The parts of a record, or None for anything else."""
         if not is_record(kind := type(thing)):
             return None
-        return {name: x for name, x in attributes_of(thing).items() if not is_cached(kind, name)}
+        found = defaults_of(kind) | attributes_of(thing)
+        return {name: x for name, x in found.items() if not is_cached(kind, name)}
 
     def record(self, kind: Any, attributes: Parts) -> Any:
         """A new record, for which none of the class's code has run."""
@@ -75,7 +83,7 @@ class Trees:
             container.update(parts)
         else:
             slots, table = slots_of(type(container)), dict_of(container)
-            for name in (self.attributes(container) or {}).keys() - parts.keys():
+            for name in attributes_of(container).keys() - parts.keys():
                 object.__delattr__(container, name)
             for name, part in parts.items():
                 if name in slots:
@@ -123,7 +131,7 @@ class Trees:
         return Outline(self, given, thing, inner)
 
 
-@dataclass(slots=True, eq=False)
+@dataclasses.dataclass(slots=True, eq=False)
 class Outline:
     """A tree as it was when it was taken apart, whatever is later done to its containers."""
 

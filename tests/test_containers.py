@@ -190,15 +190,17 @@ def test_attributes_that_are_no_fields(way):
     class Spring:
         k: float
         turns: int = 3
+        rest: float = dataclasses.field(default=1.0, init=False)
 
         def __post_init__(self):
             self.scale = 5.0
 
-    gradient = way.of(pijit.grad, lambda p: p.k * p.scale * getattr(p, "extra", 1.0))
+    gradient = way.of(pijit.grad, lambda p: p.k * p.scale * p.rest * getattr(p, "extra", 1.0))
     spring = Spring(2.0)
-    assert vars(gradient(spring)) == {"k": 5.0, "turns": None, "scale": 2.0}
+    assert vars(gradient(spring)) == {"k": 5.0, "turns": None, "scale": 2.0, "rest": 10.0}
     spring.extra = 3.0
-    assert vars(gradient(spring)) == {"k": 15.0, "turns": None, "scale": 6.0, "extra": 10.0}
+    found = gradient(spring)
+    assert (found.k, found.scale, found.rest, found.extra) == (15.0, 6.0, 30.0, 10.0)
 
 
 def test_a_cached_property_passes_its_gradient_to_the_fields():

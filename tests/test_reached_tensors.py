@@ -204,6 +204,30 @@ def test_an_outer_gradient_in_weights(way):
     assert_plain(way.made(pijit.grad, lambda: inner()[0].sum(), None, weights=[w])()[0], 12 * W * W)
 
 
+def test_a_write_to_the_result_leaves_the_pullback_alone():
+    w = weight()
+    out, pullback = pijit.vjp(lambda x: np.sin(w * x), X)
+    out *= 2
+    assert_follows(pullback(X)[0], w, lambda w: X * w * np.cos(w * X))
+
+
+@quick_ways
+def test_a_tangent_in_a_record_keeps_its_gradient(way, monkeypatch):
+    monkeypatch.setenv("PIJIT_BACKEND", "numpy")
+    w, fixed = weight(), weight()
+    f = way.function(lambda p: np.sin(p.x * pijit.stop_gradient(fixed)))
+    _, along = pijit.jvp(f, [types.SimpleNamespace(x=X)], [types.SimpleNamespace(x=w * w)])
+    assert_follows(along, w, lambda w: w * w * W * np.cos(X * W))
+    assert fixed.grad is None
+
+
+def test_with_nothing_traced(monkeypatch):
+    monkeypatch.setenv("PIJIT_DISABLE", "1")
+    w = weight()
+    found = pijit.grad(lambda p: energy(p.x, w))(types.SimpleNamespace(x=X))
+    assert_follows(found.x, w, lambda w: slope(X, w))
+
+
 def test_python_steps_a_print_and_a_written_argument(capsys):
     w = weight()
 

@@ -5,7 +5,7 @@ from typing import Any
 from pijit._classes import attributes_of, class_attribute, dict_of, slots_of
 from pijit._contents import holds_floats
 from pijit._errors import Unsupported
-from pijit._nested import Parts, Trees, is_cached, is_record
+from pijit._nested import Parts, Trees, defaults_of, is_cached, is_record
 from pijit.ir.sizes import Size
 from pijit.tracer.attributes import load_attribute
 from pijit.tracer.calls import Tracer
@@ -44,9 +44,10 @@ class TracedTrees(Trees):
         if not isinstance(thing, Instance | Outside) or not is_record(kind := class_of(thing)):
             return None
         if isinstance(thing, Instance):
-            found = {name: x for name, x in thing.attributes.items() if x is not NULL}
-            return {name: x for name, x in found.items() if not is_cached(kind, name)}
-        names = [name for name in self._names_in(thing) if not is_cached(kind, name)]
+            own = [name for name, x in thing.attributes.items() if x is not NULL]
+        else:
+            own = self._names_in(thing)
+        names = [name for name in [*defaults_of(kind), *own] if not is_cached(kind, name)]
         for name in names:
             if name not in slots_of(kind) and hasattr(class_attribute(kind, name), "__set__"):
                 raise Unsupported("attribute", f".{name} of a {kind.__name__} is not plain data")
@@ -60,7 +61,7 @@ class TracedTrees(Trees):
         for name in slots_of(type(real)):
             if name not in names:
                 guards.require("not hasattr({0}, {1})", record.source, name)
-        return [*dict.fromkeys([*names, *self._stored_in(record)])]
+        return [*names, *self._stored_in(record)]
 
     def _stored_in(self, thing: Outside) -> list[str]:
         """The attributes that the trace has assigned, which the real object does not show yet."""

@@ -18,6 +18,8 @@ from pijit.autograd import shadows, storage
 from pijit.autograd.tensor import Tensor
 
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
+# Most of what a module's globals hold, which are gone through after each call.
+_COMMON = (types.FunctionType, types.ModuleType, type, str, int, float, np.ndarray)
 # Gives what the caller must find in place of a stand-in, or None if that is a copy of its array.
 OUTLIVING: ContextVar[Callable[[Tensor], Any]] = ContextVar(
     "pijit outliving", default=lambda tensor: None
@@ -72,7 +74,7 @@ class _Restorer:
 
     def _replace(self, holder: Any, items: Iterable[tuple[Any, Any]], store: Any) -> None:
         for key, item in list(items):
-            if (plain := self._plain(item)) is not item:
+            if type(item) not in _COMMON and (plain := self._plain(item)) is not item:
                 store(holder, key, plain)
 
     def _plain(self, item: Any) -> Any:

@@ -2,9 +2,9 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -34,13 +34,19 @@ NESTED = ContextVar("pijit nested", default=False)
 WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class setting(Generic[T]):
+    """A context in which the variable has the value. A generator would cost three times as much."""
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *error: object) -> None:
+        self._variable.reset(self._token)
 
 
 def is_nested() -> bool:
@@ -48,6 +54,8 @@ def is_nested() -> bool:
     return WITHIN.get() is Within.TRANSFORM and RECORDING.get()
 
 
-def no_grad() -> AbstractContextManager[None]:
+@contextmanager
+def no_grad() -> Iterator[None]:
     """A context, or a decorator, in which Tensors record nothing and leaves may be updated."""
-    return setting(RECORDING, False)
+    with setting(RECORDING, False):
+        yield

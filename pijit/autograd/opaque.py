@@ -11,7 +11,7 @@ import numpy as np
 from pijit._devices import copy_beside, is_on_device, to_host
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
-from pijit.autograd import storage, texts
+from pijit.autograd import round_trips, storage, texts
 from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
@@ -43,13 +43,19 @@ def call(
     result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
-    if edges and result is None:
-        if args and _may_keep_values(args[0]) and not name.startswith(_SAVERS):
-            raise refusal(
-                f"{name} may keep values in an object where no gradient can follow them; "
-                f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
-            )
-        texts.note_files([*args[:2], kwargs.get("file"), kwargs.get("fname")])
+    if (
+        edges
+        and result is None
+        and args
+        and _may_keep_values(args[0])
+        and not name.startswith(_SAVERS)
+    ):
+        raise refusal(
+            f"{name} may keep values in an object where no gradient can follow them; "
+            f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
+        )
+    if edges and (result is None or type(result) is int):
+        round_trips.note_opaque_call(target, args, kwargs)
     node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
     if onlooker := ONLOOKER.get():
         for output in outputs:

@@ -14,10 +14,10 @@ from pijit._nested import TREES, Outline, is_record
 from pijit.autograd import eager, engine, turns
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
-from pijit.autograd.recorder import LIFTING, is_tensor, needs_gradient
 from pijit.autograd.refusals import refusal
+from pijit.autograd.shadows import LIFTING
 from pijit.autograd.storage import data_of
-from pijit.autograd.tensor import Tensor, unboxed
+from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.ops import collectives, journal
 from pijit.ops.functions import name_of
 from pijit.ops.overrides import MIXED_DERIVATIVE

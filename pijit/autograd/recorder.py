@@ -9,6 +9,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import json
 import math
 import operator
 import queue
@@ -21,14 +22,29 @@ import numpy as np
 
 from pijit._classes import class_attribute
 from pijit._devices import is_on_device
-from pijit._nested import Trees
 from pijit._trees import SEQUENCES, leaves, map_leaves
-from pijit.autograd import opaque, shadows, storage, texts
+from pijit.autograd import (
+    disguises,
+    elsewhere,
+    opaque,
+    round_trips,
+    shadows,
+    showing,
+    storage,
+    texts,
+)
 from pijit.autograd.leftovers import restore_arrays
-from pijit.autograd.modes import RECORDING, WITHIN, Within, is_nested, setting
-from pijit.autograd.refusals import expect_from_threads, refusal
-from pijit.autograd.shadows import ACTIVE, Recording, lift
-from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, unboxed
+from pijit.autograd.modes import WITHIN, Within, is_nested, setting
+from pijit.autograd.refusals import refusal
+from pijit.autograd.shadows import ACTIVE, LIFTING, Recording, lift
+from pijit.autograd.tensor import (
+    WRITERS,
+    Tensor,
+    call_on_tensors,
+    is_tensor,
+    needs_gradient,
+    unboxed,
+)
 from pijit.ops.functions import definition_of, name_of
 from pijit.tracer import hosts, polyfills
 from pijit.tracer.exits import library_of
@@ -41,13 +57,13 @@ _STRUCTURAL = {
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
 }
 _READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
-_RUN_ELSEWHERE = ("threading.py", "concurrent", "multiprocessing", "joblib")
 _CONSUMERS = (iter, list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
 # The built-in functions that only call their argument's method of the same name.
 _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
 _HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
+_CACHED = type(functools.cache(id))
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
@@ -82,14 +98,6 @@ def tensors(is_recording: bool) -> Tensors:
     return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
 
 
-def needs_gradient(thing: Any) -> bool:
-    return type(thing) is Tensor and thing._slot is not None and RECORDING.get()
-
-
-def is_tensor(thing: Any) -> bool:
-    return type(thing) is Tensor
-
-
 def _data_of(thing: Any) -> Any:
     return thing._data if type(thing) is Tensor else None
 
@@ -108,14 +116,6 @@ def lifted(tree: Any) -> Any:
     if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
-
-
-class _Lifting(Trees):
-    def opened(self, thing: Any) -> Any:
-        return lift(thing)
-
-
-LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that have them
 
 
 def handed_back(result: Any) -> Any:
@@ -137,6 +137,7 @@ def with_plain_items(result: Any) -> Any:
 def iterable(thing: Any) -> Any:
     if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
         return (lift(thing)[index] for index in range(len(thing)))  # it may gain a shadow midway
+    thing = round_trips.iterated(thing)
     if method := _python_method(thing, "iter"):
         thing = method()
     is_stepped = _python_method(thing, "next") and not hasattr(thing, "send")
@@ -219,7 +220,7 @@ def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
     """Properties, other descriptors and `__getattr__` must report here as well."""
     kind: Any = type(owner)
     if kind is Tensor and name == "__class__" and not value:
-        return _inspect(type, owner)
+        return disguises.inspected(type, owner)
     if kind is Tensor or kind is np.ndarray:
         return function(lift(owner), name, *value)
     found = class_attribute(kind, name)
@@ -297,8 +298,11 @@ def shows(target: Any) -> bool:
 def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
     found = _stand_in(target, inner, variant)
-    is_watched = texts.are_about() and found is not target
-    return functools.partial(texts.call_unless_it_parses, found, target) if is_watched else found
+    if not (round_trips.have_begun() or shows(target)):  # showing a value may begin one
+        return found
+    is_ours = str(getattr(inner, "__module__", "")).startswith("pijit")
+    is_direct = is_ours or any(target is each for each in _READ_THEIR_CALLER) or not callable(found)
+    return found if is_direct else functools.partial(round_trips.watched, found, target)
 
 
 def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
@@ -319,22 +323,30 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         return functools.partial(_draw, function, *receiver)
     if is_hashable and function in _BY_METHOD:
         return functools.partial(_call_by_method, function)
-    if is_hashable and function in (eval, exec) and _has_shadows():
+    if (
+        is_hashable
+        and function in (eval, exec)
+        and (shadows.are_in_use() or round_trips.have_begun())
+    ):
         raise refusal(f"no gradient can be followed through {function.__name__}()")
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
-        return target if function is print else functools.partial(_show, target)
+        return target if function is print else functools.partial(showing.show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
     if library == "pijit" or (is_hashable and function in _READ_THEIR_CALLER):
         return target
     if definition_of(target) or definition_of(function) or library in _COMPILED_LIBRARIES:
         function, receiver = (target, ()) if definition_of(target) else (function, receiver)
-        return functools.partial(_call_numerical, function, *receiver)
+        call = functools.partial(_call_numerical, function, *receiver)
+        is_conversion = any(function is each for each in disguises.CONVERSIONS)
+        return functools.partial(disguises.converted, function, call) if is_conversion else call
     if library:
         for holder in receiver:
             touch(holder)
-        if library in _RUN_ELSEWHERE:
-            return functools.partial(_call_elsewhere, target)
-        return functools.partial(_call_library, target, functools.partial(variant, inner))
+        if library in elsewhere.LIBRARIES:
+            return functools.partial(elsewhere.call, target)
+        return functools.partial(_call_library, library, target, functools.partial(variant, inner))
+    if type(function) is _CACHED and WITHIN.get() is Within.TRANSFORM:
+        disguises.require_no_type_tests(function)
     if isinstance(target, type):
         return _constructor(target)
     owner = type(receiver[0]) if receiver and not isinstance(receiver[0], type) else target
@@ -343,15 +355,14 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
 
 
-def _show(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*unboxed(args), **unboxed(kwargs))
-
-
 def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = lifted((args, kwargs))
     if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
         return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
+        if WITHIN.get() is Within.TRANSFORM and not definition_of(function):
+            args = tuple(map(disguises.for_compiled_code, args))
+            kwargs = {name: disguises.for_compiled_code(x) for name, x in kwargs.items()}
         try:
             return function(*args, **kwargs)
         except TypeError as error:  # an argument may hold one
@@ -377,11 +388,6 @@ def _draw(function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _reporting(getattr(polyfills, function.__name__))(generator, size, **parameters)
 
 
-def _has_shadows() -> bool:
-    active = ACTIVE.get()
-    return bool(active and active.shadows)
-
-
 def _call_by_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and (method := _python_method(args[0], function.__name__)):
         return method(**kwargs)
@@ -392,22 +398,20 @@ def _call_by_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
 
 
-def _call_library(target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+def _call_library(
+    library: str, target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """One that has had a stand-in may keep it, so all its later calls are followed."""
+    active = ACTIVE.get()
+    if (
+        active
+        and library not in active.libraries
+        and disguises.are_within_reach(target, args, kwargs)
+    ):
+        active.libraries.add(library)
     is_involved = any(type(x) is Tensor or callable(x) for x in leaves((args, kwargs)))
-    return (variant() if is_involved or _has_shadows() else target)(*args, **kwargs)
-
-
-def _call_elsewhere(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The recorder does not run in other threads and processes."""
-    if shadows.hidden_in(target, args, kwargs):
-        raise refusal(
-            "no gradient can be followed into another thread through a plain array "
-            "that it was stored in; give the thread a copy of that array"
-        )
-    for thing in shadows.reachable(target, args, kwargs) if WITHIN.get() is Within.JIT else ():
-        if type(thing) is Tensor and thing._slot:
-            expect_from_threads(thing._slot)
-    return target(*args, **kwargs)
+    is_involved |= bool(active and (active.shadows or library in active.libraries))
+    return (variant() if is_involved else target)(*args, **kwargs)
 
 
 def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -443,19 +447,6 @@ def _constructor(kind: Any) -> Any:
     return kind if module == "pijit" else construct
 
 
-def _inspect(function: Any, thing: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The code must see the array or the number that a Tensor stands for."""
-    is_disguised = type(thing) is Tensor and thing._is_stand_in
-    return function(thing._data if is_disguised else thing, *args, **kwargs)
-
-
-def _deep_copy(thing: Any, memo: dict[int, Any] | None = None) -> Any:
-    memo = {} if memo is None else memo
-    for array in shadows.hidden_in(thing):
-        memo.setdefault(id(array), lift(array).copy())
-    return copy.deepcopy(thing, memo)
-
-
 def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any:
     return itertools.accumulate(
         iterable(iterable_), _reporting(func or operator.add), initial=initial
@@ -480,10 +471,11 @@ def _as_operation(function: Any, *operands: Any) -> Any:
 
 
 _RESTATED: dict[Any, Callable[..., Any]] = {
-    **{each: functools.partial(_inspect, each) for each in (type, isinstance, hasattr)},
+    **{each: functools.partial(disguises.inspected, each) for each in (type, isinstance, hasattr)},
+    **{each: functools.partial(showing.serialise, each) for each in (json.dump, json.dumps)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
     copy.copy: lambda thing: copy.copy(lift(thing)),
-    copy.deepcopy: _deep_copy,
+    copy.deepcopy: shadows.deep_copy,
     itertools.accumulate: _accumulate,
     itertools.starmap: _starmap,
     itertools.chain: lambda *parts: itertools.chain.from_iterable(map(iterable, parts)),

@@ -1,7 +1,10 @@
 """The Tensors that stand for plain arrays, once those hold values that have a gradient."""
 
 import contextlib
+import copy
+import ctypes
 import gc
+import mmap
 import sys
 import types
 from collections import deque
@@ -12,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from pijit._nested import Trees
 from pijit._trees import leaves
 from pijit.autograd import storage
 from pijit.autograd.modes import RECORDING, setting
+from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.tracer.exits import library_of
@@ -29,7 +34,11 @@ class Recording:
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
     touched: dict[int, Any] = field(default_factory=dict)  # objects that may have been given one
     texts: deque[str | bytes] = field(default_factory=lambda: deque(maxlen=_MOST_TEXTS))
-    files: list[Any] = field(default_factory=list)  # that such values were written to
+    outlets: Outlets = field(default_factory=Outlets)
+    has_answers: bool = False  # text or bytes that may stem from such values have been read back
+    handles: dict[int, Any] = field(default_factory=dict)  # objects that can read more of them
+    converted: dict[int, Boxed] = field(default_factory=dict)  # what libraries take for arrays
+    libraries: set[str] = field(default_factory=set)  # that have been given stand-ins
     has_items: bool = False  # Tensors that stand for Python's numbers
 
 
@@ -74,6 +83,14 @@ def lift(thing: Any) -> Any:
     return view
 
 
+class _Lifting(Trees):
+    def opened(self, thing: Any) -> Any:
+        return lift(thing)
+
+
+LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that have them
+
+
 def hidden_in(*things: Any) -> list[Any]:
     """The arrays with shadows that code which does not report could reach from these things."""
     active = ACTIVE.get()
@@ -81,6 +98,19 @@ def hidden_in(*things: Any) -> list[Any]:
         return []
     arrays = (thing for thing in reachable(*things) if issubclass(type(thing), np.ndarray))
     return [array for array in arrays if id(_owner(array)) in active.shadows]
+
+
+def are_in_use() -> bool:
+    active = ACTIVE.get()
+    return bool(active and active.shadows)
+
+
+def deep_copy(thing: Any, memo: dict[int, Any] | None = None) -> Any:
+    """`copy.deepcopy`, with copies of the shadows in place of the arrays that have them."""
+    memo = {} if memo is None else memo
+    for array in hidden_in(thing):
+        memo.setdefault(id(array), lift(array).copy())
+    return copy.deepcopy(thing, memo)
 
 
 def reachable(*things: Any) -> Iterator[Any]:
@@ -148,6 +178,8 @@ def for_writing(array: Any, value: Any) -> Any:
             or owner.dtype.kind not in "fc"
         ):
             raise refusal("no gradient can be followed into an array that is laid out like this")
+        if isinstance(getattr(owner.base, "obj", owner.base), mmap.mmap | ctypes.Array):
+            raise refusal("no gradient can be followed into memory that other processes may share")
         mirror = owner if owner.flags.c_contiguous else owner.T
         shadow = active.shadows[id(owner)] = sources[0]._of(np.array(mirror, order="C"))
         shadow._mirror = mirror

@@ -17,7 +17,7 @@ from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
 from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.storage import data_of
-from pijit.autograd.tensor import Tensor, unboxed
+from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Kind, Type
 
@@ -30,7 +30,7 @@ class EagerSweep:
     """
 
     def __init__(self, args: Any) -> None:
-        self.trees = recorder.LIFTING
+        self.trees = shadows.LIFTING
         self._may_keep, self._is_nested = RECORDING.get(), is_nested()
         # Whether an outer gradient is known of before the call. Others show in what it records.
         self._expects_outer = self._may_keep and WITHIN.get() is not Within.NOTHING
@@ -42,6 +42,7 @@ class EagerSweep:
         self._due: list[FunctionNode] = []
         self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
         self._originals: dict[int, Any] = {}  # by the ids of their stand-ins
+        self._as_returned: dict[int, tuple[Tensor, Tensor]] = {}  # the caller may write to them
         self._sources: list[Slot] = []  # the weights come first
         self._weight_count = 0
         self._primals: list[Any] = []  # the data at each source
@@ -49,7 +50,7 @@ class EagerSweep:
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
     def _note_arguments(self, given: Sequence[Any]) -> None:
-        if any(map(recorder.needs_gradient, given)):
+        if any(map(needs_gradient, given)):
             self._is_given_tensors = self._expects_outer = self._shares_turns = True
 
     def constant(self, option: Any) -> Any:
@@ -75,7 +76,7 @@ class EagerSweep:
         return Type(np.result_type(data), np.shape(data), Kind.ARRAY)
 
     def watch(self, leaf: Any) -> Tensor:
-        if recorder.needs_gradient(leaf):
+        if needs_gradient(leaf):
             self._note_arguments([leaf])
             tensor: Tensor = +leaf
             tensor._data = (
@@ -143,17 +144,18 @@ class EagerSweep:
                 > 1
             ):
                 raise GradientError("a differentiated argument is written to, but overlaps another")
-            can_follow = recorder.is_tensor(leaf) or recorder.is_active()
+            can_follow = is_tensor(leaf) or recorder.is_active()
             recorder.overwrite(leaf, self.release(tensor) if can_follow else unboxed(tensor))
 
     def release(self, tree: Any) -> Any:
         """As the caller should see it."""
-        return self.trees.outline(tree).mapped(recorder.is_tensor, self._released)
+        return self.trees.outline(tree).mapped(is_tensor, self._released)
 
     def _released(self, tensor: Tensor) -> Any:
         if not self._is_kept(tensor):
             return unboxed(tensor)
         tensor._is_stand_in &= self._is_nested
+        self._as_returned[id(tensor)] = tensor, Tensor._of(tensor._data, tensor._slot)
         return tensor
 
     def _outliving(self, tensor: Tensor) -> Any:
@@ -165,7 +167,7 @@ class EagerSweep:
 
     def _is_kept(self, leaf: Any) -> bool:
         """Whether something that the function has computed is of outer interest."""
-        if not (self._may_keep and recorder.is_tensor(leaf) and leaf._slot):
+        if not (self._may_keep and is_tensor(leaf) and leaf._slot):
             return False
         if self._expects_outer:
             return self._is_of_outer_interest(leaf)
@@ -213,7 +215,8 @@ class EagerSweep:
         recorder.touch(container)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
-        seeds = [(out, recorder.lifted(dout)) for out, dout in seeds]
+        returned = self._as_returned
+        seeds = [(returned.get(id(x), (x, x))[1], recorder.lifted(dx)) for x, dx in seeds]
         totals, _ = self._swept(seeds, self._sources, self._due)
         if not (self._is_nested or self._is_given_tensors):  # they are arrays, as `.grad` is
             totals[: self._weight_count] = unboxed(totals[: self._weight_count])
@@ -260,6 +263,7 @@ class EagerSweep:
             Tensor._of(np.zeros_like(data_of(x)), end) for x, end in zip(results, ends, strict=True)
         ]
         is_outer = self._expects_outer or NESTED.get() or any(map(self._is_kept, results))
+        is_outer |= any(map(self._is_of_outer_interest, tangents))
         with setting(RECORDING, True), setting(NESTED, is_outer):
             gradients, due = self._swept(
                 list(zip(results, dummies, strict=True)), self._sources, self._due, records=True

@@ -21,7 +21,7 @@ from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
 from pijit.autograd import eager, engine, opaque, shadows, storage, texts
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
-from pijit.autograd.nodes import FunctionNode, Hook, Slot, is_watched
+from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
 from pijit.ops.functions import definition_of
@@ -225,6 +225,7 @@ class Tensor(storage.Boxed):
         text = np.array2string(np.asarray(to_host(self._data)), separator=", ", prefix="Tensor(")
         device = f", device=cuda:{self._data.device.id}" if is_on_device(self._data) else ""
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
+        text = texts.noted(text, self)
         return f"Tensor({text}, dtype={self.dtype}{device}{history * self.requires_grad})"
 
     def __str__(self) -> str:
@@ -243,15 +244,19 @@ class Tensor(storage.Boxed):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        is_weight = self.is_leaf and WITHIN.get() is not Within.TRANSFORM
+        is_weight = self.is_leaf and not self._is_disguised()
         return Tensor, (self._data, self.requires_grad) if is_weight else (self._plain("a copy"),)
 
     # Behaving as an array
 
+    def _is_disguised(self) -> bool:
+        """A differentiated call may also have handed it to another thread."""
+        return WITHIN.get() is Within.TRANSFORM or (self._is_stand_in and bool(WATCHED))
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Under `grad`, `isinstance` must send the user's code the way that an array would go."""
-        is_disguised = WITHIN.get() is Within.TRANSFORM and not _is_ours(sys._getframe(1))
+        is_disguised = self._is_disguised() and not _is_ours(sys._getframe(1))
         return type(self._data if is_disguised else self)
 
     @property
@@ -438,6 +443,15 @@ def _is_percent_formatting(caller: types.FrameType) -> bool:
 
 def _is_ours(caller: types.FrameType) -> bool:
     return bool(caller.f_globals.get("__name__", "").startswith("pijit."))
+
+
+def is_tensor(thing: Any) -> bool:
+    return type(thing) is Tensor
+
+
+def needs_gradient(thing: Any) -> bool:
+    """Whether it is a Tensor whose uses are recorded now."""
+    return type(thing) is Tensor and thing._slot is not None and RECORDING.get()
 
 
 def unboxed(tree: Any) -> Any:

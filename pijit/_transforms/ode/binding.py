@@ -12,8 +12,8 @@ from pijit._nested import TREES, Trees
 from pijit._session import follow
 from pijit._transforms.ode.system import Floats, Slope
 from pijit._wrapper import code_of
-from pijit.autograd.recorder import LIFTING, is_tensor, needs_gradient
-from pijit.autograd.tensor import unboxed
+from pijit.autograd.shadows import LIFTING
+from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
 from pijit.tracer.calls import INTRINSICS, Tracer
 from pijit.tracer.nested import TracedTrees
 from pijit.tracer.values import Cell, Function

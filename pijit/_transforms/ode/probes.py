@@ -11,8 +11,7 @@ from pijit._transforms.ode.system import Floats, System
 from pijit.autograd import engine
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.nodes import Slot
-from pijit.autograd.recorder import needs_gradient
-from pijit.autograd.tensor import Tensor
+from pijit.autograd.tensor import Tensor, needs_gradient
 
 
 class Probe(NamedTuple):

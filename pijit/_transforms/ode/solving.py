@@ -15,9 +15,9 @@ from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
 from pijit._transforms.ode.system import Floats, System
 from pijit._trees import leaves
-from pijit.autograd.recorder import lifted, needs_gradient
+from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
-from pijit.autograd.tensor import unboxed
+from pijit.autograd.tensor import needs_gradient, unboxed
 
 # The relative tolerance of derivatives is the user's, kept within these.
 _TIGHTEST, _LOOSEST = 1e-11, 1e-5

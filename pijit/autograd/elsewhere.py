@@ -1,0 +1,71 @@
+"""Calls that hand work to other threads and processes, where the recorder does not run."""
+
+import functools
+import operator
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from pijit.autograd import disguises, shadows
+from pijit.autograd.modes import WITHIN, Within, setting
+from pijit.autograd.refusals import expect_from_threads, refusal
+from pijit.autograd.round_trips import Call
+from pijit.autograd.tensor import Tensor
+from pijit.ops.functions import name_of
+
+LIBRARIES = ("threading.py", "concurrent", "multiprocessing", "joblib")
+_TAKES_A_TASK = re.compile("submit|map|apply|delayed")
+
+
+def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of one of the `LIBRARIES`."""
+    if shadows.hidden_in(target, args, kwargs):
+        raise refusal(
+            "no gradient can be followed into another thread through a plain array "
+            "that it was stored in; give the thread a copy of that array"
+        )
+    about = Call(target, args)
+    leaves_the_process = about.is_channel and about.package != "joblib"  # which pickles if it does
+    is_given_gradients = leaves_the_process or WITHIN.get() is Within.JIT
+    for thing in shadows.reachable(target, args, kwargs) if is_given_gradients else ():
+        if type(thing) is Tensor and thing._slot:
+            if leaves_the_process:  # which could answer through shared memory
+                raise refusal(
+                    f"no gradient can be followed into the other process of {name_of(target)}(); "
+                    "use threads, or give it pijit.stop_gradient of the values"
+                )
+            expect_from_threads(thing._slot)
+    if WITHIN.get() is Within.TRANSFORM and not leaves_the_process:
+        if isinstance(about.receiver, threading.Thread) and about.name == "start":
+            _run_in_disguise(about.receiver)
+        elif _TAKES_A_TASK.search(about.name) and args and callable(args[0]):
+            args = (_Task(args[0]), *args[1:])
+    return target(*args, **kwargs)
+
+
+def _run_in_disguise(thread: threading.Thread) -> None:
+    task = _Task(thread.run)
+
+    def run() -> None:
+        del vars(thread)["run"]
+        task()
+
+    vars(thread)["run"] = run
+
+
+class _Task:
+    """It runs in another thread as under the transform: what it makes of stand-ins is one too."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_involved = disguises.are_within_reach(self._function, args, kwargs)
+        with setting(WITHIN, Within.TRANSFORM if is_involved else WITHIN.get()):
+            return disguises.unfollowed(self._function)(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the function itself."""
+        return operator.getitem, ([self._function], 0)

@@ -1,0 +1,24 @@
+"""Logs and JSON get the numbers that Tensors stand for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pijit._trees import leaves
+from pijit.autograd import round_trips, texts
+from pijit.autograd.shadows import LIFTING, lift
+from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
+
+
+def show(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    for leaf in filter(needs_gradient, map(lift, leaves(args))):
+        texts.noted("", leaf)  # the logger makes the text, but its files must be watched
+    return function(*unboxed(args), **unboxed(kwargs))
+
+
+def serialise(function: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:
+    """`json.dump` or `json.dumps`, whose encoder takes only real floats."""
+    outline = LIFTING.outline(obj)
+    text = function(outline.mapped(is_tensor, unboxed), *args, **kwargs)
+    if text is None and any(map(needs_gradient, outline.leaves())):
+        round_trips.note_opaque_call(function, args, {"file": kwargs.get("fp")})
+    return text and texts.noted(text, outline.leaves())
