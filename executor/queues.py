@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from pijit import _timeline
+from pijit.executor import blas
 
 
 class WorkQueue:
@@ -83,10 +84,10 @@ def is_mpi_restricted() -> bool:
 
 
 class _RunQueue(WorkQueue):
-    """Its tasks run the user's hooks and rules, which may call MPI."""
+    """Its tasks call NumPy's BLAS, and the user's hooks and rules, which may call MPI."""
 
     def submit(self, task: Callable[[], None]) -> None:
-        if is_mpi_restricted():
+        if is_mpi_restricted() or blas.forbids_background_calls():
             self.drain()
             task()
         else:

@@ -8,9 +8,12 @@ from processes import run
 
 import pijit
 
+# On a busy machine, threads that spin would keep each other waiting.
+PATIENT = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
+
 # Whole numbers make every product exact, and the expected ones come from no BLAS.
 PRODUCTS = """
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from threadpoolctl import ThreadpoolController
 
 pools = ThreadpoolController()
@@ -18,7 +21,7 @@ def counts():
     return tuple(pool.num_threads for pool in pools.lib_controllers)
 
 usual = counts()
-a, stack = (np.random.default_rng(0).integers(-9, 10, s) * 1.0 for s in [(300, 300), (8, 90, 90)])
+a, stack = (np.random.default_rng(0).integers(-9, 10, s) * 1.0 for s in [(300, 300), (2, 130, 130)])
 expected = np.einsum("ij,jk", a, a), np.einsum("nij,nkj->nik", stack, stack)
 
 def plain():
@@ -36,7 +39,7 @@ BESIDE_NUMPY = """
 with ThreadPoolExecutor(4) as threads:
     runs = [threads.submit(wrong, function, 60) for function in (plain, jitted) * 2]
     seen = {counts()}
-    while not all(each.done() for each in runs):
+    while wait(runs, 0.001).not_done:
         seen.add(counts())
 assert [each.result() for each in runs] == [0] * 4, [each.result() for each in runs]
 assert seen == {usual}, seen
@@ -46,7 +49,7 @@ assert pijit.stats(jitted).native_calls == 121
 UNDER_LIMITS = """
 with ThreadPoolExecutor(1) as threads:
     busy = threads.submit(wrong, jitted, 60)
-    while not busy.done():
+    while wait([busy], 0.001).not_done:
         for limit in (1, 3):
             with pools.limit(limits=limit):
                 limited = counts()
@@ -80,7 +83,24 @@ def shared_cache(tmp_path_factory):
 )
 def test_products_are_right_and_leave_blas_alone(script, shared_cache):
     threads = {f"{name}_NUM_THREADS": "2" for name in ("PIJIT", "OMP", "OPENBLAS", "MKL")}
-    run(PRODUCTS + script, PIJIT_CACHE_DIR=shared_cache, **threads)
+    run(PRODUCTS + script, PIJIT_CACHE_DIR=shared_cache, **threads, **PATIENT)
+
+
+def test_a_backward_pass_on_numpy_is_right_under_a_limit():
+    """With OpenMP, the limit holds in this thread alone."""
+    script = """
+    from threadpoolctl import threadpool_limits
+    a = np.random.default_rng(0).integers(-9, 10, (300, 300)) * 1.0
+    square = np.einsum("ij,jk", a, a)
+    total = pijit.jit(lambda w: (w @ a @ a).sum(), backend="numpy")
+    with threadpool_limits(2):
+        for _ in range(25):
+            w = pijit.Tensor(a, requires_grad=True)
+            total(w).backward()
+            assert np.array_equal(a @ a, square) and np.array_equal(a @ a, square)
+            assert (w.grad == square.sum(axis=1)).all()
+    """
+    run(script, OMP_NUM_THREADS="4", **PATIENT)
 
 
 def test_accelerate_is_given_the_wide_products(shared_cache):
@@ -88,9 +108,9 @@ def test_accelerate_is_given_the_wide_products(shared_cache):
     if np.show_config("dicts")["Build Dependencies"]["blas"]["name"] != "scipy-openblas":
         pytest.skip("needs NumPy's own wheel")
     script = """
-    from pijit.executor.c import loader
-    loader._ACCELERATE = "scipy_cblas_sgemm64_", "scipy_cblas_dgemm64_"
-    assert len(loader.find_accelerate()) == 2
+    from pijit.executor import blas
+    blas._ACCELERATE = "scipy_cblas_sgemm64_", "scipy_cblas_dgemm64_"
+    assert len(blas.find_accelerate()) == 2
     def products(a, b):
         return a @ b, b.T @ a.T, a[:, :40].T @ a[:, 5:], a[:, :600] @ a[3:, 100:].T
     random = np.random.default_rng(0)

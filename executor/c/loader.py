@@ -16,6 +16,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pijit import _settings
 from pijit._errors import CompileError
+from pijit.executor.blas import find_accelerate
 from pijit.executor.layouts import Layout
 from pijit.ir.analysis import python_calls
 from pijit.ir.graph import Graph, Node, Value
@@ -24,21 +25,12 @@ from pijit.ir.types import DTYPES, computed
 # What an entry's callback is told. A positive number holds floating-point status flags.
 OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
 
-# Only Accelerate has these names. They take integers of 64 bits.
-_ACCELERATE = ("cblas_sgemm$NEWLAPACK$ILP64", "cblas_dgemm$NEWLAPACK$ILP64")
-
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
     try:
         return ctypes.addressof(ctypes.c_char.in_dll(library, name))
     except ValueError:
         return None
-
-
-def find_accelerate() -> list[int]:
-    """The addresses of Accelerate's matrix products, or none unless it is NumPy's BLAS."""
-    numpy = ctypes.CDLL(_multiarray_umath.__file__)
-    return [address for name in _ACCELERATE if (address := _address(numpy, name))]
 
 
 def _load(library: bytes) -> ctypes.PyDLL:

@@ -21,8 +21,8 @@ import numpy as np
 from pijit import _devices, _settings
 from pijit._errors import CompileError, PijitError
 from pijit._jit import jit, stats
-from pijit.executor import cache
-from pijit.executor.c import loader, toolchain
+from pijit.executor import blas, cache
+from pijit.executor.c import toolchain
 from pijit.tracer import cpython
 
 TIME_LIMIT = 20  # seconds, for another program to say what it is
@@ -127,7 +127,9 @@ def _blas() -> Finding:
     built: Any = np.show_config("dicts")
     library = built.get("Build Dependencies", {}).get("blas", {})
     name = f"{library.get('name', 'unknown')} {library.get('version', '')}".strip()
-    use = "calls it too" if loader.find_accelerate() else "has its own matrix products"
+    use = "calls it too" if blas.find_accelerate() else "has its own matrix products"
+    if blas.forbids_background_calls():
+        use += "; `backward()` stays in the caller's thread, as this build needs"
     return Finding("BLAS", Verdict.FINE, f"NumPy's {name}; native code {use}")
 
 
