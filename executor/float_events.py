@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit._errors import SideExit
+from pijit._float_modes import CATEGORIES, raising
 from pijit.executor.observing import callers_position
 from pijit.ir.graph import Position
 
-CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the status flags
 _INVALID = 1 << CATEGORIES.index("invalid")
 
 _registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
@@ -26,6 +26,10 @@ def modes_of(flags: int) -> set[str]:
     """What the caller's `np.errstate` does about these status flags."""
     modes: Any = np.geterr()
     return {modes[category] for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
+
+
+def flags_that_raise() -> int:
+    return sum(1 << CATEGORIES.index(category) for category in raising())
 
 
 def _has_nan(values: list[Any]) -> bool:
@@ -51,7 +55,7 @@ def issue(events: Iterable[Event], can_rerun: bool) -> None:
     for event in events:
         mode = next(modes[name] for name in CATEGORIES if event.message.startswith(name))
         if mode not in ("ignore", "warn"):
-            raise SideExit(event.message)
+            raise (SideExit if can_rerun else FloatingPointError)(event.message)
         wanted += [event] * (mode == "warn")
     for message, position in wanted:
         file, line = (position or callers_position())[:2]

@@ -3,12 +3,14 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit._codegen import Namespace
 from pijit._devices import device_class
+from pijit.executor.continuation import Halt
 from pijit.executor.float_events import Event
 from pijit.executor.numpy_writer import Writer
 from pijit.executor.observing import Observer
@@ -63,11 +65,11 @@ def make_matcher(graph: Graph, is_resident: bool = False) -> Callable[..., bool]
 
 class NumpyCode:
     def __init__(self, graph: Graph, is_observed: bool = False) -> None:
-        namespace = _namespace()
+        self.graph, namespace = graph, _namespace()
         writer = Writer(graph, namespace, _input_sizes(graph), is_observed)
         parameters = ["observer", "poll", "pause", *_inputs(graph)]
         self._function = namespace.define("graph", parameters, writer.lines)
-        self._nodes_by_line = writer.nodes_by_line
+        self._nodes_by_line, self._names = writer.nodes_by_line, writer.names
         is_python = [value.type.kind is Kind.PYTHON for value in graph.outputs[:1]]
         self._is_on_python_numbers = any(is_python)  # which raise errors, but never warn
 
@@ -79,26 +81,43 @@ class NumpyCode:
     def run(
         self,
         inputs: tuple[Any, ...],
+        events: dict[Event, None],
         observer: Observer | None = None,
         poll: Callable[[], None] = lambda: None,
         pause: Callable[[int, tuple[Any, ...]], None] = lambda slot, state: None,
-    ) -> tuple[tuple[Any, ...], list[Event]]:
-        """The last two are called before iterations of loops, and may raise to end the run."""
-        log = _Log(self._function, self._nodes_by_line)
+    ) -> tuple[Any, ...]:
+        """Run the graph, and add to `events` what NumPy would warn of.
+
+        `poll` and `pause` are called before iterations of loops, and may raise to end the run.
+        """
+        log = _Log(self._function, self._nodes_by_line, events)
         with np.errstate(all="log", call=log):
-            return self._function(observer, poll, pause, *inputs), list(log.events)
+            results: tuple[Any, ...] = self._function(observer, poll, pause, *inputs)
+            return results
+
+    def halt(self) -> Halt:
+        """Return the state of the run whose `poll` is being called."""
+        frame = _frame_of(self._function)
+        held = dict(frame.f_locals)
+        values = {value: held[name] for value, name in self._names.items() if name in held}
+        return Halt(self._nodes_by_line[frame.f_lineno], values, held)
 
 
-class _Log:
-    def __init__(self, function: Any, nodes_by_line: dict[int, Node]) -> None:
-        self.events: dict[Event, None] = {}
-        self._function, self._nodes_by_line = function, nodes_by_line
+def _frame_of(function: Callable[..., Any]) -> FrameType:
+    frame = sys._getframe()
+    while frame.f_code is not function.__code__:
+        assert frame.f_back
+        frame = frame.f_back
+    return frame
+
+
+class _Log(NamedTuple):
+    function: Callable[..., Any]
+    nodes_by_line: dict[int, Node]
+    events: dict[Event, None]
 
     def write(self, message: str) -> None:
-        frame: Any = sys._getframe()
-        while frame.f_code is not self._function.__code__:
-            frame = frame.f_back
-        node = self._nodes_by_line.get(frame.f_lineno)
+        node = self.nodes_by_line.get(_frame_of(self.function).f_lineno)
         if node and can_warn(node):
             self.events[Event(message.removeprefix("Warning: ").strip(), node.position)] = None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit._codegen import Namespace, tuple_text
-from pijit.ir.analysis import buffer_owners, written_buffers
+from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render
 from pijit.ir.types import Kind
@@ -26,6 +26,21 @@ _SCALAR_FORMS = {
 }
 
 
+def _takes_an_element(node: Node) -> bool:
+    is_reshape = node.primitive is move.reshape
+    return is_reshape and not node.output.shape and node.output.type.kind is Kind.SCALAR
+
+
+def _may_keep(node: Node) -> bool:
+    """Return whether the node may hold on to the memory of an array that it uses, or hand it on."""
+    inner = list(all_nodes([node]))
+    if any(each.primitive in (control.push, host.pause) for each in inner):
+        return True
+    made = (value for each in inner[1:] for value in each.outputs)
+    may_be_a_view = any(value.type.kind is Kind.ARRAY and not value.shape for value in made)
+    return bool(node.regions) and (may_be_a_view or any(value.shape for value in node.outputs))
+
+
 def _shortcut(node: Node, operands: list[str], call: str) -> str:
     """Python's own syntax, which in a scalar loop is many times quicker than a call."""
     primitive = node.primitive
@@ -39,7 +54,7 @@ def _shortcut(node: Node, operands: list[str], call: str) -> str:
         boxes = zip(node.attributes["starts"], node.output.shape, strict=True)
         slices = (f"{render(start)}:{render(start + length)}" for start, length in boxes)
         return f"{operands[0]}[{', '.join(slices)}]"
-    if primitive is move.reshape and not node.output.shape and node.output.type.kind is Kind.SCALAR:
+    if _takes_an_element(node):
         return f"{operands[0]}.flat[0]"
     if primitive in _SCALAR_FORMS and all(v.type.is_float and not v.shape for v in node.inputs):
         return _SCALAR_FORMS[primitive].format(*operands)
@@ -59,13 +74,13 @@ class _Lifetimes:
             self._find_owners(node)
         end = len(graph.nodes)
         for step, node in enumerate(graph.nodes):
-            is_kept = node.regions or node.primitive in (control.push, host.pause)  # past this step
+            # A region may write before it reads, so what it uses must outlast it.
+            until = end + 1 if _may_keep(node) else step + bool(node.regions)
             for value in node.uses():
                 self.last_use[value] = step
                 owner = self.owners.get(value, value)
-                self.last_read[owner] = (
-                    end + 1 if is_kept else max(step, self.last_read.get(owner, 0))
-                )
+                kept = end + 1 if node.regions and not value.shape else until
+                self.last_read[owner] = max(kept, self.last_read.get(owner, 0))
         for value in graph.outputs:
             owner = self.owners.get(value, value)
             self.last_use[value], self.last_read[owner] = (
@@ -78,7 +93,7 @@ class _Lifetimes:
         if node.regions or node.primitive is control.pop:
             return  # the results may be anything that came before
         for value in node.outputs:
-            if not node.primitive.is_view:
+            if not node.primitive.is_view or _takes_an_element(node):
                 self.owners[value] = value
                 self.whole.add(value)
             elif node.inputs[0] in self.owners:
@@ -123,9 +138,9 @@ class Writer:
         self._is_observed = is_observed
         self.lines = list(lines)
         self.nodes_by_line: dict[int, Node] = {}
-        self._namespace, self._depth, self._numbers = namespace, 0, itertools.count()
+        self.namespace, self._depth, self._numbers = namespace, 0, itertools.count()
         self._memory_of = buffer_owners(graph.nodes)
-        self._names: dict[Value, str] = {}
+        self.names: dict[Value, str] = {}
         for value, name in zip(graph.inputs, self._define(graph.inputs), strict=True):
             if value.type.kind is Kind.PYTHON:
                 self._line(f"{name} = {namespace.name(value.dtype.type)}({name})")
@@ -137,11 +152,11 @@ class Writer:
         self.lines.append("    " * self._depth + text)
 
     def _define(self, values: Sequence[Value]) -> list[str]:
-        self._names.update({value: f"v{next(self._numbers)}" for value in values})
-        return [self._names[value] for value in values]
+        self.names.update({value: f"v{next(self._numbers)}" for value in values})
+        return [self.names[value] for value in values]
 
     def _use(self, value: Value) -> str:
-        return self._names[value] if value.literal is None else self._namespace.name(value.literal)
+        return self.names[value] if value.literal is None else self.namespace.name(value.literal)
 
     def _assign(self, names: Sequence[str], values: Sequence[Value]) -> None:
         self._line(f"{tuple_text(names)} = {tuple_text(map(self._use, values))}")
@@ -177,12 +192,13 @@ class Writer:
     def _loop(self, node: Node) -> None:
         (body,), limit = node.regions, self._use(node.inputs[0])
         index, *carried = self._define(body.inputs)
-        self._names.update(zip(node.outputs, [index, *carried], strict=True))
+        self.names.update(zip(node.outputs, [index, *carried], strict=True))
         self._assign(carried, node.inputs[1:])
         self._line(f"{index} = np.int64(0)")
         self._line(f"while {index} < {limit}:")
         self._depth += 1
         self._line("poll()")
+        self.nodes_by_line[len(self.lines) + 1] = node
         if symbol := as_symbol(body.inputs[0].type.equals):
             self._line(f"{symbol.name} = int({index})")
         self._nodes(body)
@@ -194,7 +210,7 @@ class Writer:
     def _attribute(self, item: Any) -> str:
         if isinstance(item, tuple):
             return tuple_text(map(self._attribute, item))
-        return render(item) if isinstance(item, int | Size) else self._namespace.name(item)
+        return render(item) if isinstance(item, int | Size) else self.namespace.name(item)
 
     def _call(self, node: Node, lifetimes: _Lifetimes, step: int) -> None:
         if symbol := node.binds():
@@ -203,7 +219,7 @@ class Writer:
         named = [f"{name}={self._attribute(item)}" for name, item in node.attributes.items()]
         if not self._is_observed and (spent := lifetimes.spent_operand(node, step)) is not None:
             named.append(f"out={self._use(spent)}")
-        call = f"{self._namespace.name(node.primitive.numpy)}({', '.join(operands + named)})"
+        call = f"{self.namespace.name(node.primitive.numpy)}({', '.join(operands + named)})"
         call = _shortcut(node, operands + named, call)
         if not self._is_observed and not lifetimes.borrowed.isdisjoint(node.outputs):
             call = operands[0]
@@ -215,11 +231,11 @@ class Writer:
 
     def _report(self, moment: str, node: Node, names: list[str]) -> None:
         if self._is_observed and node.primitive.effect is not Effect.EXIT:
-            self._line(f"observer.{moment}({self._namespace.name(node)}, {tuple_text(names)})")
+            self._line(f"observer.{moment}({self.namespace.name(node)}, {tuple_text(names)})")
 
     def _result(self, value: Value, lifetimes: _Lifetimes) -> str:
         if value.type.kind is not Kind.ARRAY:
-            return f"{self._namespace.name(value.type.python_class)}({self._use(value)})"
+            return f"{self.namespace.name(value.type.python_class)}({self._use(value)})"
         return (
             f"np.{'asarray' if lifetimes.claim(value) else 'array'}({self._use(value)}, order='C')"
         )

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pijit._locks import ForkSafeLock
 from pijit.executor import builds, float_events, observing
 from pijit.executor.builds import Context as Context
 from pijit.executor.c import loader
+from pijit.executor.continuation import Continuation, Halt
 from pijit.executor.debugger import DEBUGGERS, Stepper
 from pijit.executor.layouts import Layout, aligned, layout_of
 from pijit.executor.numpy_backend import NumpyCode, can_warn, make_matcher
@@ -23,7 +24,6 @@ from pijit.executor.queues import GENERATE
 from pijit.ir.analysis import (
     all_nodes,
     exits_after_message,
-    exits_after_outside_write,
     has_host_effects,
     messages,
     repeats,
@@ -47,8 +47,11 @@ class NotCompiled(SideExit):
     """An automatic function's graph has no native code yet."""
 
 
-class _NativeCodeIsReady(Exception):
-    received: Sequence[object] = ()
+class _Moves(Exception):
+    """Ends a run on the NumPy back end. `finish` gives its results from native code."""
+
+    def __init__(self, finish: Callable[[], Results | None]) -> None:
+        self.finish = finish
 
 
 def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
@@ -56,8 +59,8 @@ def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
     with journal.noting() as received:
         try:
             return run(*inputs)
-        except (SideExit, _NativeCodeIsReady) as reason:
-            reason.received = received
+        except SideExit as reason:
+            reason.received = [*received, *reason.received]  # a continuation's come last
             raise
 
 
@@ -87,10 +90,8 @@ class Program:
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
         self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
-        self._must_undo = bool(self._written) and exits_after_outside_write(graph)
         self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
         self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
-        self._acts = self._has_slots and has_host_effects(graph.nodes)
         self._communicates = bool(messages(graph.nodes))
         self._must_note = self._communicates and exits_after_message(graph)
         self.matches = make_matcher(graph)
@@ -98,6 +99,8 @@ class Program:
         self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
         self._events: dict[int, list[float_events.Event]] = {}
         self._next_rerun = -math.inf
+        self._build_seconds = 0.0  # from asking for the latest kernel to its arrival
+        self._continuations: dict[Node, tuple[Continuation, Program]] = {}
 
     @functools.cached_property
     def _numpy(self) -> NumpyCode:
@@ -121,10 +124,11 @@ class Program:
             ask_once(self._kernels, layouts, self._request)
 
     def _request(self, layouts: Layouts) -> None:
-        adopt = functools.partial(self._adopt, layouts)
+        adopt = functools.partial(self._adopt, layouts, time.monotonic())
         builds.request_kernel(self.graph, layouts, self._context, adopt)
 
-    def _adopt(self, layouts: Layouts, library: bytes) -> None:
+    def _adopt(self, layouts: Layouts, asked_at: float, library: bytes) -> None:
+        self._build_seconds = time.monotonic() - asked_at
         runtime = loader.runtime()
         assert runtime
         self._kernels[layouts] = runtime.kernel(library, self.graph, layouts, self._irregular)
@@ -168,19 +172,11 @@ class Program:
         if self._context.wait and not self._kernels.get(layouts):
             GENERATE.drain()
             GENERATE.raise_pending_error()
-        # With no code on its way, a journal would grow for nothing.
-        may_restart = not (self._communicates and GENERATE.is_idle)
-        if not self._kernels.get(layouts):
-            if self._context.is_automatic:
-                raise NotCompiled("the native code is not ready")
-            is_ready = functools.partial(self._kernels.get, layouts) if may_restart else None
-            try:
-                return self._run_on_numpy(inputs, is_ready, stopwatch)
-            except _NativeCodeIsReady as restart:  # for a long loop, sooner than going on
-                received = restart.received
-            with journal.replaying(received):
-                return self._run_natively(inputs, layouts, stopwatch)
-        return self._run_natively(inputs, layouts, stopwatch)
+        if self._kernels.get(layouts):
+            return self._run_natively(inputs, layouts, stopwatch)
+        if self._context.is_automatic:
+            raise NotCompiled("the native code is not ready")
+        return self._run_on_numpy(inputs, layouts, stopwatch)
 
     def _run_natively(
         self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
@@ -190,7 +186,6 @@ class Program:
         entry = (
             functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
         )
-        entry = functools.partial(self._undoing, entry) if self._must_undo else entry
         entry = functools.partial(_noting, entry) if self._must_note else entry
         if not stopwatch:
             observing.offer_shortcut(self, entry)
@@ -209,61 +204,71 @@ class Program:
             stopwatch.add_places(self._shares[layouts], spent.tolist())
 
     def _run_on_numpy(
-        self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None, observer: Observer | None
+        self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
     ) -> Results:
+        """A loop moves to native code once the kernel for the `awaited` layouts has arrived."""
         code = self._observed_numpy if observer else self._numpy
-        run: Callable[..., Any] = functools.partial(self._watched, code, observer, is_ready)
-        if self._must_undo or (self._written and self._has_loops and is_ready):
-            run = functools.partial(self._undoing, run)
-        if self._must_note or (self._communicates and self._has_loops and is_ready):
-            run = functools.partial(_noting, run)
-        results: Results
-        is_plain = not (self._has_loops or self._must_undo or self._must_note)
-        results, events = code.run(inputs, observer) if is_plain else run(*inputs)
+        events: dict[float_events.Event, None] = {}
+        results: Results | None
+        if self._has_loops or self._must_note:
+            run = functools.partial(self._watched, code, events, observer, awaited)
+            results = _noting(run, *inputs) if self._must_note else run(*inputs)
+        else:
+            results = code.run(inputs, events, observer)
         if events:
             float_events.issue(events, can_rerun=not self._has_effects)
+        assert results is not None, "native code must take what the NumPy back end does"
         return results
 
     def _watched(
         self,
         code: NumpyCode,
+        events: dict[float_events.Event, None],
         observer: Observer | None,
-        is_ready: Callable[[], Any] | None,
+        awaited: Layouts | None,
         *inputs: Any,
-    ) -> Any:
-        """A run that ends early if native code arrives, and can say where Ctrl-C found it."""
+    ) -> Results | None:
+        """Run on NumPy in a way that can move to native code, and say where Ctrl-C found it."""
         latest: list[tuple[int, tuple[Any, ...]]] = []
+        began = time.monotonic()
+        stopwatch = observer if isinstance(observer, Stopwatch) else None
 
         def poll() -> None:
-            if is_ready and is_ready():
-                if self._acts:
-                    HOST.get().rewind()
-                raise _NativeCodeIsReady
+            nonlocal awaited
+            if awaited is None or not self._kernels.get(awaited):
+                return
+            if not self._has_effects:  # so nothing can tell that it has run before
+                events.clear()
+                raise _Moves(functools.partial(self._run_natively, inputs, awaited, stopwatch))
+            # A run waits for a second compile once it has itself taken about as long as that will.
+            if time.monotonic() - began > self._build_seconds / 2:
+                awaited = None
+                self._move_on_natively(code.halt(), stopwatch)
 
         def pause(slot: int, state: tuple[Any, ...]) -> None:
             latest[:] = [(slot, state)]
 
-        if self._acts and is_ready:
-            HOST.get().may_repeat = True
         try:
-            return code.run(inputs, observer, poll, pause)
+            return code.run(inputs, events, observer, poll, pause)
+        except _Moves as move:
+            finish = move.finish
         except KeyboardInterrupt:
             for slot, state in latest:
                 HOST.get().call(slot, state)
             raise
+        return finish()
 
-    def _undoing(self, run: Callable[..., Any], *inputs: Any) -> Any:
-        """A call that is to be done again must first take back what it wrote."""
-        arrays = [inputs[number] for number in self._written if type(inputs[number]) is np.ndarray]
-        before = [array.copy(order="K") for array in arrays]
-        try:
-            return run(*inputs)
-        except (SideExit, _NativeCodeIsReady) as reason:
-            if isinstance(reason, SideExit) and reason.has_frames:
-                raise
-            for array, old in zip(arrays, before, strict=True):
-                array[...] = old
-            raise
+    def _move_on_natively(self, halt: Halt, stopwatch: Stopwatch | None) -> None:
+        """Compile the rest of the run and raise `_Moves`. If the compile fails, just return."""
+        if halt.loop not in self._continuations:
+            rest = Continuation(self.graph, halt.loop)
+            self._continuations.setdefault(halt.loop, (rest, Program(rest.graph, self._context)))
+        rest, program = self._continuations[halt.loop]
+        inputs = tuple(rest.inputs_at(halt))
+        program.compile(layouts := tuple(map(layout_of, inputs)))
+        GENERATE.drain()
+        if program._kernels.get(layouts):
+            raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
 
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
         """Native code calls this for all that is rare."""
@@ -273,9 +278,11 @@ class Program:
             raise SideExit("a check failed")
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
-        modes = float_events.modes_of(what) - {"ignore"}
-        if modes and self._can_warn:
-            events = self._events_behind(what, inputs, results, must_be_exact=modes != {"warn"})
+        raising = what & float_events.flags_that_raise()
+        if self._has_effects:  # its checks leave at such an error, so these flags are spurious
+            what, raising = what - raising, 0
+        if float_events.modes_of(what) - {"ignore"} and self._can_warn:
+            events = self._events_behind(what, inputs, results, must_be_exact=bool(raising))
             float_events.issue(events, can_rerun=not self._has_effects)
         return results
 
@@ -296,7 +303,8 @@ class Program:
             return float_events.unplaced(flags, self.graph.name, given, made)
         start = time.monotonic()
         if must_be_exact or flags not in self._events or start >= self._next_rerun:
-            self._events[flags] = self._numpy.run(inputs)[1]
+            self._numpy.run(inputs, events := dict[float_events.Event, None]())
+            self._events[flags] = list(events)
             earliest = max(self._next_rerun, start - RERUN_CREDIT)
             self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
         return self._events[flags]
@@ -312,7 +320,7 @@ class BareProgram(Program):
         return True
 
     def _run_on_numpy(
-        self, inputs: tuple[Any, ...], is_ready: Callable[[], Any] | None, observer: Observer | None
+        self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
     ) -> Results:
         if observer:
             return self._observed_numpy.bare(observer)(*inputs)

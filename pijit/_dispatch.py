@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pijit import _reports, _settings, _timeline
 from pijit._errors import GraphBreakError, SideExit
 from pijit._locks import ForkSafeLock
-from pijit._trees import leaves
+from pijit._trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import NESTED, RECORDING, no_grad
 from pijit.autograd.recorded import RecordedGraph
@@ -76,6 +76,7 @@ class Dispatcher:
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
+        self.open_calls = 0  # in all threads, of those that CPython takes part in
         self.idle_calls = 0  # since a graph last ran
         self.fault: tuple[Exception, Point] | None = None
 
@@ -351,7 +352,16 @@ def _what_changed(earlier: Variant, graph: Graph, call: Any) -> str:
 
 
 def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
-    return any(type(leaf) is Tensor for leaf in leaves((args, kwargs)))
+    """The arguments may nest deeper than Python recurses, or hold themselves."""
+    pending, seen = [*args, *kwargs.values()], set()
+    while pending:
+        kind = type(thing := pending.pop())
+        if kind is Tensor:
+            return True
+        if (kind in SEQUENCES + MAPPINGS or is_named_tuple(kind)) and id(thing) not in seen:
+            seen.add(id(thing))
+            pending += items_of(thing)
+    return False
 
 
 def _following_collectives(entry: Entry, captured: Capture, is_recorded: bool) -> Entry:

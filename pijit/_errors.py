@@ -44,4 +44,5 @@ class SideExit(Exception):
         super().__init__(reason)
         self.has_frames = has_frames  # to go on from; else the call is redone
         self.shown = 0  # how many prints and the like must then be skipped
+        self.draws: list[object] = []  # of each random draw: its generator, method and result
         self.received: list[object] = []  # from collectives, which must not be made again

@@ -14,10 +14,12 @@ from typing import Any
 from pijit import _reports
 from pijit._dispatch import VOID, Dispatcher, Plan, has_tensors
 from pijit._errors import GradientError, SideExit
+from pijit._redo import Redo
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.ops import collectives, journal
+from pijit.ops.functions import definition_of
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
 from pijit.tracer.cpython.listing import listing_of
@@ -78,18 +80,25 @@ def follow(target: Any) -> Any:
     return session.callee(target) if session and cpython.IS_SUPPORTED else target
 
 
-def _unwrapped(target: Any) -> tuple[Any, Callable[[Any], Any]]:
+def unwrapped(target: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The function that a callable leads to, and how to put another in its place."""
     kind = type(target)
     if kind is types.MethodType:
-        inner, rewrap = _unwrapped(target.__func__)
+        inner, rewrap = unwrapped(target.__func__)
         return inner, lambda new: types.MethodType(rewrap(new), target.__self__)
     if kind is functools.partial:
-        inner, rewrap = _unwrapped(target.func)
+        inner, rewrap = unwrapped(target.func)
         return inner, lambda new: functools.partial(rewrap(new), *target.args, **target.keywords)
     if isinstance(call := getattr(kind, "__call__", None), types.FunctionType):  # noqa: B004
         return call, lambda new: types.MethodType(new, target)
     return target, lambda new: new
+
+
+def _may_have_been_inlined(function: Any) -> bool:
+    """Return whether it is a library's Python, in which a graph may have made host calls."""
+    if type(function) is not types.FunctionType or definition_of(function):
+        return False
+    return library_of(function.__code__.co_filename) not in ("pijit", "numpy", "scipy", "random.py")
 
 
 class Session:
@@ -97,7 +106,8 @@ class Session:
         self._dispatcher = dispatcher
         self.scope = contextlib.ExitStack()
         self.is_native: bool | None = None  # until a graph has run
-        self._depth = self._shown = 0
+        self._depth = self._resumed = 0  # the open calls that it has followed, and gone on with
+        self._redo = Redo(follow)
         self._is_outermost = False  # of those that record
         self._is_given_tensors = False
 
@@ -115,14 +125,14 @@ class Session:
             return function(*args, **kwargs)
         if self._is_recording():
             return self._lifted(follow(function)(*args, **kwargs))
-        inner, rewrap = _unwrapped(function)
+        inner, rewrap = unwrapped(function)
         if start is not VOID or not dispatcher.plans or not self._follows(inner):
             return function(*args, **kwargs)
         return self._lifted(rewrap(functools.partial(self._run, inner, True))(*args, **kwargs))
 
     def _note_exit(self, reason: SideExit) -> None:
-        """CPython redoes the graph's steps. The recorder can skip the prints among them."""
-        self._shown = reason.shown
+        """CPython redoes the graph's steps. The recorder sees the host calls among them."""
+        self._redo.begin(reason)
         if reason.received:
             self.scope.enter_context(journal.replaying(reason.received))
         self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
@@ -132,7 +142,7 @@ class Session:
         return recorder.with_plain_items(result) if self._is_outermost else result
 
     def _is_recording(self) -> bool:
-        if (self._dispatcher.records or self._shown) and not recorder.is_active():
+        if (self._dispatcher.records or self._redo) and not recorder.is_active():
             if WITHIN.get() is Within.NOTHING:
                 self.scope.enter_context(setting(WITHIN, Within.JIT))
                 self.scope.enter_context(surfacing_refusals())
@@ -156,13 +166,16 @@ class Session:
 
     def _noted(self, outcome: Outcome) -> Outcome:
         self.is_native = outcome.is_native and self.is_native is not False
-        if outcome.has_failed and not outcome.places[-1].error:
+        if outcome.is_outdated:
+            site = tuple((place.function.__code__, place.point) for place in outcome.places)
+            self._dispatcher.follow(site, recorder.is_active())
+        if (outcome.has_failed or outcome.is_outdated) and not outcome.places[-1].error:
             self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, outcome.failure))
         return outcome
 
     def callee(self, target: Any) -> Any:
         """What CPython should call in its place."""
-        inner, rewrap = _unwrapped(target)
+        inner, rewrap = unwrapped(target)
         if not recorder.is_active():
             is_followed = self._follows(inner) and not suspends(inner.__code__)
             is_followed &= self._depth < DEEPEST_FOLLOWED
@@ -176,20 +189,17 @@ class Session:
             return rewrap(
                 functools.partial(self._call, plain) if is_transform else self.callee(plain)
             )
-        if self._shown and recorder.shows(target):
-            self._shown -= 1
-            return lambda *args, **kwargs: None
-        if not self._follows(inner):
+        if self._redo and (stand_in := self._redo.stand_in(target)):
+            return stand_in
+        if not (self._follows(inner) or (self._redo and _may_have_been_inlined(inner))):
             return recorder.intercepted(target, inner, lambda each: rewrap(self._variant(each)))
         recorder.touch_scopes(inner)
-        is_traced = not (suspends(inner.__code__) or self._shown) and self._depth < DEEPEST_FOLLOWED
+        is_traced = not (suspends(inner.__code__) or self._redo) and self._depth < DEEPEST_FOLLOWED
         return rewrap(functools.partial(self._call, inner) if is_traced else self._variant(inner))
 
     def _variant(self, function: types.FunctionType, may_stop: bool = False) -> types.FunctionType:
         plan = self._dispatcher.plan(function.__code__, self._is_recording())
-        made = _function_of(self._encoded(plan, None, may_stop), function)
-        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        return made
+        return function_like(function, self._encoded(plan, None, may_stop))
 
     def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
         cache = plan.encoded
@@ -235,11 +245,15 @@ class Session:
 
     def _resume(self, places: Sequence[Place], may_stop: bool, /, *_: Any, **__: Any) -> Any:
         """It also stands in for the call that an outer frame is in, whose arguments are spent."""
+        self._resumed += 1
         try:
+            may_stop &= self._resumed < DEEPEST_FOLLOWED
             return self._go_on(places[0].function, [self._step(places, may_stop)])
         except BaseException as error:
             hide_own_frames(error)
             raise
+        finally:
+            self._resumed -= 1
 
     def _step(self, places: Sequence[Place], may_stop: bool) -> Any:
         """Up to the outermost frame's next stop. The places let go of what they hold."""
@@ -287,6 +301,13 @@ def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
 
 def _function_of(code: types.CodeType, like: types.FunctionType) -> types.FunctionType:
     return types.FunctionType(code, like.__globals__, like.__name__, None, like.__closure__)
+
+
+def function_like(function: types.FunctionType, code: types.CodeType) -> types.FunctionType:
+    """Return a function that has other code, which takes the same arguments."""
+    made = _function_of(code, function)
+    made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return made
 
 
 def place_of(function: types.FunctionType, stopped: Stopped) -> Place:

@@ -11,6 +11,7 @@ from typing import Any
 from pijit import _devices, _session, _settings
 from pijit._dispatch import VOID, Dispatcher, Options
 from pijit._errors import SideExit
+from pijit._recursion import direct, is_deep
 from pijit.executor.program import Context
 from pijit.ir.graph import Position
 from pijit.tracer.attempt import Names
@@ -146,31 +147,38 @@ def _caller(dispatcher: Dispatcher) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         context.calls += 1
-        seen = len(entries)
+        if dispatcher.open_calls and is_deep(dispatcher):
+            return direct(function, dispatcher.options.library)(*args, **kwargs)
+        seen, result = len(entries), MISS
         try:
             for entry in entries:
                 result = entry(function, args, kwargs)
                 if result is not MISS:
+                    if result is not VOID and type(result) is not Outcome:
+                        return result
                     break
-            else:
-                if root.is_given_up and not (
-                    seen or is_transform or dispatcher.plans or dispatcher.records
-                ):
-                    result = MISS
-                else:
-                    result = root.enter(function, args, kwargs, seen)
         except SideExit as reason:
             result = reason.with_traceback(None)
-        else:
-            if result is MISS:
-                return function(*args, **kwargs)
-            if result is not VOID and type(result) is not Outcome:
-                return result
+        dispatcher.open_calls += 1
         try:
-            return _session.finish(dispatcher, result, args, kwargs)
-        except BaseException as error:
-            _session.hide_own_frames(error)
-            raise
+            if result is MISS:
+                has_others = seen or is_transform or dispatcher.plans or dispatcher.records
+                if root.is_given_up and not has_others:
+                    return function(*args, **kwargs)
+                try:
+                    result = root.enter(function, args, kwargs, seen)
+                except SideExit as reason:
+                    result = reason.with_traceback(None)
+                else:
+                    if result is not VOID and type(result) is not Outcome:
+                        return result
+            try:
+                return _session.finish(dispatcher, result, args, kwargs)
+            except BaseException as error:
+                _session.hide_own_frames(error)
+                raise
+        finally:
+            dispatcher.open_calls -= 1
 
     return call
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from pijit._codegen import tuple_text
 from pijit._devices import is_array
-from pijit._errors import SideExit, Unsupported, WouldRaise
+from pijit._errors import Unsupported, WouldRaise
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Position
 from pijit.ir.types import Kind
-from pijit.tracer import checkpoints, containers, overlaps
+from pijit.tracer import checkpoints, containers, float_errors, overlaps, stores
 from pijit.tracer.calls import Tracer
 from pijit.tracer.cpython.listing import Slot, listing_of
 from pijit.tracer.exits import Break, Broken, Site, TraceEnds, is_followed, library_of
@@ -80,7 +80,7 @@ class Attempt:
         self.tracer = Tracer(self.reader, strategy)
         self.failure: Failure | None = None
         self.is_whole, self.fills_plain_arrays = True, False
-        self.may_repeat = False  # a side exit may have CPython redo the host calls
+        self.may_be_redone = False  # by CPython, after a host call
         self.epilogue: list[str] = []
         self.graph = self._builder.root
 
@@ -164,27 +164,38 @@ class Attempt:
             strategy.has_tensors, strategy.has_hosts = True, self._request.is_transform
             strategy.writes, strategy.spans = Writes.BY_COPY, []
             raise TryAgain
-        self.may_repeat = checkpoints.attach(self.graph)
+        float_errors.raise_in_place(self.graph, self.reader.guards)
+        self._give_checks_their_frames()
         if self.reader.boxed_inputs and not self._request.is_transform:
             tensors = [self.graph.inputs[number] for number in self.reader.boxed_inputs]
             bounded(list(self.graph.nodes), tensors, None)
+        stores.spare_other_elements(self.graph, tracer.memory.marks)
         self._guard_writes()
         self.fills_plain_arrays = any(is_array(a.real) for a in tracer.memory.copied.values())
         self.reader.identities.guard()
         self.graph = pruned(self.graph)
 
+    def _give_checks_their_frames(self) -> None:
+        """Nothing outside is taken back, so what a redo would do twice is put off or left out."""
+        strategy, tracer = self._strategy, self.tracer
+        redone = checkpoints.attach(self.graph)
+        if redone.outside_writes:
+            strategy.writes, strategy.spans = Writes.BY_COPY, []
+            raise TryAgain
+        # Keeping each draw for the redo takes memory, as only a gradient's tape does anyway.
+        if redone.host_calls and tracer.exits.has_drawn and not tracer.has_swept:
+            strategy.has_hosts = False
+            raise TryAgain
+        self.may_be_redone = redone.host_calls
+
     def _guard_writes(self) -> None:
-        reader, memory, strategy = self.reader, self.tracer.memory, self._strategy
+        reader, strategy = self.reader, self._strategy
         arrays = [a for a in {id(a): a for a in reader.arrays.values()}.values() if _is_array(a)]
         written = [array for array in arrays if array.buffer is not None]
         only_read = [array for array in arrays if array.buffer is None]
         if not reader.guard_spans():
             strategy.writes, strategy.spans = Writes.NEVER, []
             raise TryAgain
-        if memory.has_written_outside or self.tracer.exits.has_acted:
-            reader.guards.statements.append(
-                f"{reader.guards.namespace.name(_require_quiet_floats)}()"
-            )
         if not written:
             return
         reals = [tuple(array.real for array in some) for some in (written, only_read)]
@@ -252,9 +263,3 @@ class Attempt:
 
 def _is_array(array: Array) -> bool:
     return array.held.type.kind is Kind.ARRAY
-
-
-def _require_quiet_floats() -> None:
-    """A graph with effects cannot be taken back if NumPy is to raise in the middle of it."""
-    if not {"ignore", "warn"}.issuperset(np.geterr().values()):
-        raise SideExit("floating-point errors raise")

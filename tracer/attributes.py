@@ -7,6 +7,7 @@ import inspect
 import keyword
 import math
 import types
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -180,7 +181,8 @@ def of_class(tracer: "Tracer", kind: type, name: str, part: str | None = None) -
 def _of_object(tracer: "Tracer", owner: Outside | Instance | Made, name: str) -> Any:
     kind = class_of(owner)
     found = class_attribute(kind, name)
-    if not isinstance(class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType):
+    is_plain = isinstance(class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType)
+    if not is_plain or kind in weakref.ProxyTypes:
         raise Unsupported("attribute", f"{kind.__name__} overrides attribute access")
     if name == "__dict__" or (hosts.is_hosted(kind) and not callable(found)):
         raise Unsupported("attribute", f".{name} of a {kind.__name__} may change behind the trace")

@@ -39,6 +39,7 @@ from pijit.tracer.attributes import load_attribute, special_method
 from pijit.tracer.cpython.encoder import can_be_split
 from pijit.tracer.effects import Effects
 from pijit.tracer.exits import Exits, is_followed, library_of
+from pijit.tracer.flags import Flags
 from pijit.tracer.flow import only_raises
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import Block
@@ -96,8 +97,9 @@ class Tracer:
         self.reader, self.builder, self.strategy = reader, reader.builder, strategy
         self.memory = Memory(reader, self._held, strategy.writes)
         self.effects, self.exits = Effects(self), Exits(self)
+        self.flags = Flags(self)
         self.slots = Slots(reader.guards.namespace.define)
-        self.has_looped = self.failed_in_region = False
+        self.has_looped = self.has_swept = self.failed_in_region = False
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[Frame] = []

@@ -40,7 +40,7 @@ class Capture:
     sites: list[Site]  # after which tracing should go on
     is_whole: bool  # it always reaches the end, unless a check fails
     fills_plain_arrays: bool  # with values that may have a gradient
-    may_repeat: bool
+    may_be_redone: bool
     is_void: bool
     gain: float
     raises: bool  # it stopped at an error that reaches the caller
@@ -54,7 +54,7 @@ class Capture:
         name = self.guards.namespace.name
         lines = [f"out = {name(runner)}.run({', '.join(self.input_variables)})"]
         if len(self.slots):
-            arguments = f"{name(self.slots.function)}, locals().copy(), {self.may_repeat}"
+            arguments = f"{name(self.slots.function)}, locals().copy(), {self.may_be_redone}"
             lines = [
                 f"invocation = {name(Invocation)}({arguments})",
                 f"out = invocation.run({name(runner)}, {tuple_text(self.input_variables)})",
@@ -106,7 +106,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         sites,
         is_whole=attempt.is_whole,
         fills_plain_arrays=attempt.fills_plain_arrays,
-        may_repeat=attempt.may_repeat,
+        may_be_redone=attempt.may_be_redone,
         is_void=is_void,
         gain=gain,
         raises=bool(failures) and failures[0].raises,

@@ -14,15 +14,23 @@ class _Valid(NamedTuple):
     depth: int
 
 
-def attach(graph: Graph) -> bool:
-    """Removes the checkpoints. Gives whether a check is left that would repeat a host call."""
+class Redone(NamedTuple):
+    """What may have happened before a check that got no frames, and so has the call redone."""
+
+    host_calls: bool
+    outside_writes: bool
+
+
+def attach(graph: Graph) -> Redone:
+    """Move the checkpoints' frames to the checks, and remove the checkpoints."""
     owners, inputs = buffer_owners(graph.nodes), set(graph.inputs)
-    has_acted = repeats_a_host_call = False
+    has_acted = has_written = redoes_calls = redoes_writes = False
 
     def surviving(valid: list[_Valid], node: Node) -> list[_Valid]:
-        nonlocal has_acted
+        nonlocal has_acted, has_written
         written, acts = set(written_buffers(node, owners)), has_host_effects([node])
         has_acted |= acts
+        has_written |= not written.isdisjoint(inputs)
         if acts or not written.isdisjoint(inputs):
             return []
         return [
@@ -30,7 +38,7 @@ def attach(graph: Graph) -> bool:
         ]
 
     def visit(region: Graph, valid: list[_Valid], depth: int) -> None:
-        nonlocal repeats_a_host_call
+        nonlocal redoes_calls, redoes_writes
         nodes, region.nodes = region.nodes, []
         for node in nodes:
             if node.primitive is checkpoint:
@@ -39,7 +47,8 @@ def attach(graph: Graph) -> bool:
             if node.primitive is check and "slot" not in node.attributes:
                 # The outermost keeps inner loops free of state; the latest has least to redo.
                 best = min(reversed(valid), key=lambda each: each.depth, default=None)
-                repeats_a_host_call |= best is None and has_acted
+                redoes_calls |= best is None and has_acted
+                redoes_writes |= best is None and has_written
                 if best and best.node:
                     attributes = node.attributes | best.node.attributes
                     node = replace(
@@ -52,4 +61,4 @@ def attach(graph: Graph) -> bool:
             region.nodes.append(node)
 
     visit(graph, [_Valid(None, -1)], 0)
-    return repeats_a_host_call
+    return Redone(redoes_calls, redoes_writes)

@@ -1,15 +1,17 @@
 """Changes to outside Python objects. They wait until the graph ends, or is left.
 
-Until then the trace reads back what it has stored. So objects of a class of which one is changed
-are guarded to be the same, or to differ, as they did in the trace.
+Only what has changed is stored, since other threads may own the rest. Until then the trace reads
+back what it has stored. So objects of a class of which one is changed are guarded to be the same,
+or to differ, as they did in the trace.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from pijit._classes import class_attribute
 from pijit._errors import Unsupported
+from pijit.ops import buffers
 from pijit.tracer import hosts, resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.recipes import Recipe
@@ -24,10 +26,12 @@ class Effects:
         self._tracer, self._reader = tracer, tracer.reader
         self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
         self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
+        self._on_entry: dict[Hashable, Any] = {}  # what those names and stand-ins held
+        self._assigned: set[tuple[int, str]] = set()  # the names that every path assigns
         self._may_gain: set[int] = set()  # objects to which only some paths add a name
 
     def __bool__(self) -> bool:
-        return bool(self._names or self._changed)
+        return bool(self._names or self._changed or self._tracer.memory.copied)
 
     def held(self) -> list[Any]:
         return [*self._reader.stored.values(), *self._changed.values()]
@@ -67,6 +71,9 @@ class Effects:
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
         self._names.setdefault(key, (setter, source))
+        self._on_entry.setdefault(key, self._reader.stored[key])
+        if self._tracer.builder.graph is self._tracer.builder.root:
+            self._assigned.add(key)
         self._tracer.memory.assign(None, self._reader.stored, key, value)
 
     def note_change(self, thing: Any) -> None:
@@ -75,36 +82,48 @@ class Effects:
         source = thing.source if is_sourced else self._reader.source_of(thing)
         if source and not isinstance(thing, Rows):
             self._changed[id(thing)] = thing
+            if id(thing) not in self._on_entry and not isinstance(thing, Growing):
+                self._on_entry[id(thing)] = (
+                    thing.content if isinstance(thing, Cell) else thing.copy()
+                )
             self._reader.identities.note_change_at(source)
 
     def write(self, recipe: Recipe) -> None:
         """Add the statements that carry them out."""
         for array in self._tracer.memory.copied.values():
             self._write_array(recipe, array)
-        for (owner, name), (setter, source) in self._names.items():
-            recipe.store(setter, recipe.load(source), name, self._reader.stored[owner, name])
+        for key, (setter, source) in self._names.items():
+            old = NULL if key in self._assigned else self._on_entry[key]
+            recipe.store(setter, recipe.load(source), key[1], self._reader.stored[key], old)
         for thing in self._changed.values():
-            recipe.statements.append(self._statement(recipe, thing))
-            recipe.touch(recipe.expression(thing))
+            self._write_changes(recipe, thing)
 
     def _write_array(self, recipe: Recipe, array: Array) -> None:
-        assert array.source
-        contents = recipe.expression(Array(self._tracer.memory.read(array)))
+        assert array.source and array.buffer is not None
+        memory = self._tracer.memory
+        parts = [memory.read(array)]
+        parts += [buffers.read(memory.marks[array.buffer])] if array.buffer in memory.marks else []
+        texts = (recipe.expression(Array(part)) for part in parts)
         overwrite = self._reader.tensors.overwrite
-        recipe.statements.append(recipe.call(overwrite, recipe.load(array.source), contents))
+        recipe.statements.append(recipe.call(overwrite, recipe.load(array.source), *texts))
 
-    def _statement(self, recipe: Recipe, thing: Any) -> str:
-        real = recipe.expression(thing)
+    def _write_changes(self, recipe: Recipe, thing: Any) -> None:
+        real, old = recipe.expression(thing), self._on_entry.get(id(thing), NULL)
         if isinstance(thing, Cell):
-            return recipe.call(resumption.fill_cell, real, recipe.expression(thing.content))
-        if isinstance(thing, Growing):
-            return f"{real}.extend({recipe.expression(thing.tail)})"
-        if isinstance(thing, dict):
-            return f"{real}.update({recipe.mapping(thing)})"
-        items = self._reader.force(thing)
-        return (
-            f"{real}[:] = {recipe.rows(items) if isinstance(items, Rows) else recipe.items(items)}"
-        )
+            recipe.store(setattr, real, "cell_contents", thing.content, old)
+        elif isinstance(thing, Growing):
+            recipe.statements.append(f"{real}.extend({recipe.expression(thing.tail)})")
+            recipe.touch(real)
+        elif isinstance(rows := self._reader.force(thing), Rows):
+            assert rows.source
+            before = recipe.load(Source(f"tuple({self._reader.guards.load(rows.source)})", ""))
+            update = recipe.call(resumption.store_items, real, recipe.rows(rows), before)
+            recipe.statements.append(update)
+            recipe.touch(real)
+        else:
+            for key in thing if isinstance(thing, dict) else range(len(thing)):
+                if thing[key] is not old[key]:
+                    recipe.store(operator.setitem, real, key, thing[key], old[key])
 
 
 def _own(real: Any, name: str) -> Any:

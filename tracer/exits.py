@@ -31,23 +31,27 @@ if TYPE_CHECKING:
 Site = tuple[tuple[CodeType, int], ...]
 
 FOLLOWS = "consequence"  # the kind of a break that only follows from one already reported
+_TRACER = Path(__file__).resolve().parent  # in a checkout the three packages lie side by side
+_OWN_FOLDERS = _TRACER, _TRACER.parent / "executor", Path(host.__file__).resolve().parents[1]
 _LIBRARIES = sorted(
-    {f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")}, reverse=True
+    {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")},
+    reverse=True,
 )
-_TRACER = Path(__file__).parent  # in a checkout the three packages lie side by side
-_OWN_FOLDERS = (f"{_TRACER}/", f"{_TRACER.parent}/executor/", f"{Path(host.__file__).parents[1]}/")
 
 
 @functools.lru_cache(maxsize=4096)
 def library_of(file: str) -> str | None:
     """The installed package that a file belongs to; None for the user's own."""
-    if file.startswith((*_OWN_FOLDERS, "<pijit ")):
+    if file.startswith("<"):
+        return "pijit" if file.startswith("<pijit ") else file if "<frozen" in file else None
+    path = Path(file).resolve()
+    if any(map(path.is_relative_to, _OWN_FOLDERS)):
         return "pijit"
-    _, marker, inside = file.rpartition("-packages/")
-    folder = next((each for each in _LIBRARIES if file.startswith(each)), None)
-    if marker or folder:
-        return (inside if marker else file.removeprefix(folder or "")).partition("/")[0]
-    return file if file.startswith("<frozen") else None
+    for spelling in (Path(file), path):  # some installers fill site-packages with links
+        folders = [each for each in spelling.parents if each.name.endswith("-packages")]
+        if folder := next(filter(spelling.is_relative_to, [*folders, *_LIBRARIES]), None):
+            return spelling.relative_to(folder).parts[0]
+    return None
 
 
 def is_followed(file: str, own_library: str | None) -> bool:
@@ -85,7 +89,7 @@ class Exits:
         self.last_site: Site = ()  # the latest that lies outside all regions
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
-        self.has_acted = self.wants_pause = False
+        self.has_acted = self.has_drawn = self.wants_pause = False
         self.began_in_try = False  # an error that just left the graph would be caught there
         self._noted: tuple[Graph, int] | None = None
 
@@ -100,10 +104,11 @@ class Exits:
         points = [frame.flow.is_point(frame.unit) for frame in self._tracer.frames[: len(chain)]]
         return chain[: [*points, False].index(False)]
 
-    def needs(self) -> tuple[bool, ...]:
+    def needs(self) -> tuple[int, ...]:
         """A loop is traced again if this changes, as its start must then be prepared too."""
         tracer = self._tracer
-        return self.has_acted, tracer.memory.has_written_outside, bool(tracer.effects)
+        has_written = tracer.memory.has_written_outside
+        return self.has_acted, has_written, bool(tracer.effects), tracer.flags.progress()
 
     def frames_matter(self) -> bool:
         """Whether an exception must pass through the frames, rather than just leave the graph."""
@@ -113,6 +118,8 @@ class Exits:
     def before_unit(self) -> None:
         tracer, strategy = self._tracer, self._tracer.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
+        if wants_pause:
+            tracer.flags.look_if_needed()
         frame = tracer.frames[-1]
         if not frame.can_resume or not frame.flow.is_point(frame.unit):
             return
@@ -136,7 +143,7 @@ class Exits:
             raise TraceEnds
         never = self._builder.literal(False, BOOL)
         can_leave = self._tracer.open_loops and not self._tracer.strategy.has_tensors
-        if can_leave and self._emit(check, never, otherwise="a graph break"):
+        if can_leave and self.leave_unless(never, "a graph break"):
             self.breaks_passed += 1
             raise PathEnds(why.reason)
         raise Broken(why)
@@ -148,8 +155,17 @@ class Exits:
 
     def raise_unless(self, succeeded: Value) -> None:
         """After a host call, whose error the invocation holds."""
-        if not self._emit(check, succeeded, otherwise="a host call raised"):
+        if not self.leave_unless(succeeded, "a host call raised"):
             ensure(succeeded, "a host call raised")
+
+    def can_leave(self) -> bool:
+        """Return whether CPython could go on from the present instruction."""
+        tracer = self._tracer
+        return not tracer.strategy.has_tensors and len(self.site()) == len(tracer.frames)
+
+    def leave_unless(self, holds: Value, reason: str) -> bool:
+        """Emit a check that carries the present frames, and return whether they can be made."""
+        return self._emit(check, holds, otherwise=reason)
 
     def _emit(self, primitive: Any, *operands: Value, **attributes: Any) -> bool:
         """A node that carries the present frames, if they can be made real."""

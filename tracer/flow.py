@@ -42,6 +42,19 @@ class Flow:
                 return code.co_firstlineno + header.instructions[0].line
         return None
 
+    def leaves(self, start: Block, header: Block) -> bool:
+        """Return whether no path from the block leads round that loop of this code."""
+        if header not in self.latches:
+            return False
+        latch, pending, seen = self.latches[header], [start], {start}
+        while pending:
+            if (block := pending.pop()) is latch:
+                return False
+            if self.ranks[header] <= self.ranks[block] < self.ranks[latch]:
+                pending += set(successors(block)) - seen
+                seen.update(pending)
+        return True
+
     def loop_starts(self) -> set[int]:
         """The points from which a trace would see each loop whole."""
         starts = set()

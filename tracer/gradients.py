@@ -93,6 +93,7 @@ class TracedSweep:
             given = leaves(self._tracer.reader.force_all((args, kwargs)))
             self._given = [x.held for x in given if isinstance(x, Array)]
         self._tracer.open_sweeps += 1
+        self._tracer.has_swept = True
         result = self._tracer.reader.force_all(self._tracer.call(function, tuple(args), kwargs))
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
@@ -143,7 +144,7 @@ class TracedSweep:
                 )
         for leaf, watched in self._stand_ins:
             if watched.changed:
-                self._memory.replace(leaf, self._memory.read(watched))
+                self._memory.write_back(leaf, watched)
             watched.view, watched.buffer = View(leaf, (), Sharing.ALWAYS), None
 
     def release(self, tree: Any, are_of_weights: bool = False) -> Any:

@@ -93,11 +93,12 @@ def call(
     passed = [*map(recipe.expression, args), *[f"**{recipe.mapping(named)}"] * bool(named)]
     result = f"invocation.made[{slot}]" if isinstance(gives, type) else "result"
     line = f"{result} = {recipe.expression(target)}({', '.join(passed)})"
-    if act is Act.DRAWS:
-        generator = passed[0] if real is not np.random.seed else recipe.name(np.random.mtrand._rand)
-        recipe.statements.append(f"invocation.before_drawing({generator})")
-    elif act is not Act.NOTHING:
-        line = f"if invocation.is_due({recipe.name(act)}): {line}"
+    if act is Act.SHOWS:
+        line += "; invocation.shown += 1"
+    elif act is Act.DRAWS and not (args and isinstance(args[0], Made)):  # a redo makes its own
+        generator = "None" if real is np.random.seed else passed[0]
+        line += f"; invocation.note_draw({generator}, {real.__name__!r}, result)"
+        tracer.exits.has_drawn = True
     types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
     results = [recipe.call(_converter(each), "result") for each in types]
     lines = [line]
@@ -166,13 +167,13 @@ class Ticker:
 
 def _progress_bar(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
     iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
-    bar: Made = call(tracer, target, args, kwargs, gives=target, act=Act.TICKS)
+    bar: Made = call(tracer, target, args, kwargs, gives=target)
     bar.iterable = iterable
     return bar
 
 
 def ticker_of(tracer: "Tracer", bar: Made) -> Made:
-    ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker, act=Act.TICKS)
+    ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker)
     return ticker
 
 
@@ -192,7 +193,7 @@ def _write(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> 
     return giving(int)(tracer, len, args[1:], {})
 
 
-show, _tick = partial(call, act=Act.SHOWS), partial(call, act=Act.TICKS)
+show = partial(call, act=Act.SHOWS)
 _LEVELS = "debug info warning error critical log"
 RULES.update({name: {} for name in _CONSULTED_CLASSES})
 register("builtins", "print", show)
@@ -205,5 +206,5 @@ for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
     register(_stream, "write", _write)
     register(_stream, "flush", show)
 register("tqdm.std.tqdm", "__init__", _progress_bar)
-register("tqdm.std.tqdm", "update close refresh set_description set_postfix set_postfix_str", _tick)
-register(f"{__name__}.Ticker", "__getitem__ close", _tick)
+register("tqdm.std.tqdm", "update close refresh set_description set_postfix set_postfix_str", call)
+register(f"{__name__}.Ticker", "__getitem__ close", call)

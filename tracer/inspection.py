@@ -2,6 +2,7 @@
 
 import abc
 import types
+import weakref
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,10 @@ def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
         for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
             if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
                 raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
-    if is_object(thing) and class_attribute(class_of(thing), "__class__") is not _OWN_CLASS:
+    if is_object(thing) and (
+        class_attribute(class_of(thing), "__class__") is not _OWN_CLASS
+        or class_of(thing) in weakref.ProxyTypes
+    ):
         raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
     answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
     boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None

@@ -51,6 +51,7 @@ class Frame:
         self.idle_call: list[Any] = []  # the operands of its present call, with nothing in them
         self.flow = flow_of(function.code)
         self.block, self.line = self.flow.entry, function.code.co_firstlineno
+        self.reads_before_line = tracer.reader.shared_reads
         self._walker = Walker(self)
 
     def run(self, point: int | None = None) -> Any:
@@ -73,7 +74,8 @@ class Frame:
         """Gives where control goes next."""
         self.block, outcome = block, None
         for op, argument, line, unit, is_first in block.instructions[start:]:
-            self.line = self.function.code.co_firstlineno + line
+            if self.line != (line := self.function.code.co_firstlineno + line):
+                self.line, self.reads_before_line = line, self.tracer.reader.shared_reads
             self.tracer.step()
             if is_first:
                 self.unit, self.stack_before = unit, tuple(self.stack)
@@ -160,6 +162,8 @@ def load_const(frame: Frame, constant: Any) -> None:
 @handles(Op.LOAD_LOCAL)
 def load_local(frame: Frame, name: str) -> None:
     frame.replace(0, regions.bound(frame.variables.get(name, NULL), name))
+    if type(loaded := frame.stack[-1]) is not tuple and frame.tracer.reader.source_of(loaded):
+        frame.tracer.reader.note_shared_read(loaded)
 
 
 @handles(Op.TAKE_LOCAL)
@@ -370,6 +374,8 @@ def _branch(frame: Frame, if_true: Block | None, if_false: Block | None) -> Bloc
     assert if_true and if_false
     truth = frame.tracer.call(bool, (frame.stack[-1],))
     frame.stack.pop()
+    if frame.tracer.open_loops:
+        frame.tracer.flags.note_branch(frame, truth, (if_true, if_false))
     if isinstance(truth, bool):
         return if_true if truth else if_false
     if only_raises(if_true) == only_raises(if_false):

@@ -16,8 +16,9 @@ from pijit._devices import is_array
 from pijit._errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
-from pijit.ir.types import Kind, Type
+from pijit.ir.types import BOOL, Kind, Type
 from pijit.ops import buffers
+from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, with_kind
 from pijit.tracer.instructions import NULL
@@ -97,7 +98,7 @@ class Writes(enum.Enum):
     """How the graph writes to outside arrays."""
 
     IN_PLACE = enum.auto()
-    BY_COPY = enum.auto()  # as a result, which is how a gradient can follow it
+    BY_COPY = enum.auto()  # at the end, so that a gradient can follow it or the call be redone
     NEVER = enum.auto()
 
 
@@ -107,6 +108,7 @@ class Memory:
         self._writes = writes
         self.has_written_outside = False
         self.copied: dict[int, Array] = {}  # outside arrays whose writes wait for the end
+        self.marks: dict[Value, Value] = {}  # which elements of a copy's buffer are written
         self._entries: dict[Entry, tuple[Any, dict[Any, Any]]] = {}
         self._journals: dict[Graph, dict[Entry, Any]] = {}  # what they held before each region
         self.reader, self._builder, self._roots = reader, reader.builder, roots
@@ -251,6 +253,15 @@ class Memory:
             array.held, array.changed = with_kind(value, Kind.ARRAY), self.now()
             array.held_since = self.now()
 
+    def write_back(self, array: Array, copy: Array) -> None:
+        """Store into the array the elements that have been written in its copy."""
+        if copy.buffer is None:
+            self.replace(array, self.read(copy))
+            return
+        contents, marks = self.read(copy), buffers.read(self.marks[copy.buffer])
+        target = self.for_writing(array)
+        buffers.store(buffers.write, target, el.where(marks, contents, buffers.read(target)))
+
     def for_writing(self, array: Array) -> Value:
         """The array as a buffer, which the caller is about to write to."""
         self._settle(array)
@@ -274,6 +285,9 @@ class Memory:
             else:
                 owner.buffer = buffers.allocate(owner.held)
                 self.copied |= {id(owner): owner} if owner.source else {}
+                if is_array(owner.real) or owner.replay:  # a copy, which is written back later
+                    marks = move.filled(owner.changed > 0, BOOL, owner.held.shape)
+                    self.marks[owner.buffer] = buffers.allocate(marks)
         self.promoted.append(owner)
 
     def _buffer_of(self, array: Array) -> Value:

@@ -7,6 +7,7 @@ the graph's own entry, so the guards here cover only the Python structure around
 import builtins
 import inspect
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -66,13 +67,20 @@ class Tensors(NamedTuple):
     """What the tracer needs of the layer above it."""
 
     unbox: Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
-    overwrite: Callable[[Any, Any], None]  # an array or a Tensor, with either
+    overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
     are_apart: Callable[[tuple[Any, ...], tuple[Any, ...]], bool]  # the written from all others
     needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
     is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
     # Only while the recorder runs:
     lift: Callable[[Any], Any] | None = None  # to a Tensor, of an array that has been given one
     touch: Callable[[Any], None] | None = None  # notes an object that may now hold a Tensor
+
+
+class SharedReads(NamedTuple):
+    """How often the trace has read data that another thread could change."""
+
+    total: int = 0
+    switches: int = 0  # of those, the bools and Nones
 
 
 class SizeHistory:
@@ -108,7 +116,9 @@ class Reader:
         self.is_resident = False  # an input is on a device
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
         self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
+        self.shared_reads = SharedReads()
         self._read: dict[str, Any] = {}
+        self._unchanging: set[str] = set()  # the expressions of the items of tuples
         self._container_sources: dict[int, Source] = {}
         self._shared: dict[int, tuple[Any, Source, Any]] = {}  # lists, dicts and cells, by real id
         self._dims: dict[int, Size] = {}
@@ -149,10 +159,19 @@ class Reader:
 
     def read(self, real: Any, source: Source, changes: bool = False) -> Any:
         """With `changes`, it is an integer that is symbolic from the first."""
+        is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
+        if not (is_own or source.is_trusted or source.expression in self._unchanging):
+            self.note_shared_read(real)
         if source.expression not in self._read:
             found = self._integer(real, source, True) if changes else self._read_anew(real, source)
             self._read[source.expression] = found
         return self._read[source.expression]
+
+    def note_shared_read(self, real: Any) -> None:
+        if not callable(real) and type(real) is not types.ModuleType:
+            total, switches = self.shared_reads
+            is_switch = real is None or type(real) in (bool, np.bool_)
+            self.shared_reads = SharedReads(total + 1, switches + is_switch)
 
     def read_global(self, scope: dict[str, Any], name: str) -> Any:
         if str(scope.get("__name__")).startswith(_OWN_INLINED_MODULES):
@@ -366,6 +385,8 @@ class Reader:
             steps = [f"[{index}]" for index in range(len(real))]
         else:
             steps = self._key_steps(real, source)
+        if isinstance(real, tuple):
+            self._unchanging.update(self.guards.child(source, step).expression for step in steps)
         remaining = iter(steps)
         copy = map_parts(
             lambda item: self.unread(item, self.guards.child(source, next(remaining))), real
@@ -413,7 +434,8 @@ class Reader:
 def intercepts_attributes(kind: type) -> bool:
     names = ("__getattribute__", "__class__")
     members = (vars(base).get(name) for base in kind.__mro__ for name in names)
-    return any(type(member) in (types.FunctionType, property) for member in members)
+    is_proxy = kind in weakref.ProxyTypes
+    return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
 
 
 def _is_bound(real: Any) -> bool:

@@ -17,6 +17,18 @@ def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
     return start
 
 
+def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+    """From 3.12, `sum` keeps what the additions of Python's own floats lose, and adds it last."""
+    lost = 0.0
+    for item in items:
+        total = start + item
+        if type(start) is float and type(item) is float:
+            larger, smaller = (start, item) if abs(start) >= abs(item) else (item, start)
+            lost += (larger - total) + smaller
+        start = total
+    return start + lost if type(start) is float and lost and math.isfinite(lost) else start
+
+
 def prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
@@ -89,7 +101,7 @@ def sequence_contains(items: Iterable[Any], wanted: Any) -> bool:
 
 
 POLYFILLS: dict[Any, Callable[..., Any]] = {
-    builtins.sum: sum_,
+    builtins.sum: compensated_sum if sum([1e99, 1.0, -1e99]) else sum_,
     builtins.any: any_,
     builtins.all: all_,
     builtins.map: map_,

@@ -4,7 +4,7 @@ import functools
 import gc
 import itertools
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
 from pijit.tracer import lists, resumption
+from pijit.tracer.instructions import NULL
 from pijit.tracer.iterators import Counted
 from pijit.tracer.orders import number_among
 from pijit.tracer.strides import Order
@@ -103,14 +104,17 @@ class Recipe:
     def _fill(self, thing: Any, variable: str) -> None:
         """What may lead back to the object is put in after it has been made."""
         if isinstance(thing, Cell) and not thing.source:
-            content = self.expression(thing.content)
-            self.statements.append(self.call(resumption.fill_cell, variable, content))
+            self.store(setattr, variable, "cell_contents", thing.content)
         if isinstance(thing, Instance) and thing.kind is not functools.partial:
             for name, value in thing.attributes.items():
                 self.store(object.__setattr__, variable, name, value)
 
-    def store(self, setter: Callable[..., None], owner: str, name: str, value: Any) -> None:
-        arguments = self.name(setter), owner, self.name(name), self.expression(value)
+    def store(
+        self, setter: Callable[..., None], owner: str, key: Hashable, value: Any, old: Any = NULL
+    ) -> None:
+        """Add a statement that stores the value, unless it proves to be the `old` one."""
+        values = self.expression(value), self.expression(old)
+        arguments = self.name(setter), owner, self.name(key), *values
         self.statements.append(self.call(resumption.store, *arguments))
         self.touch(owner)
 

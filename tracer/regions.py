@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from pijit.tracer.calls import Tracer
 
 DEEPEST_REGION = 18
-ENDLESS = 2**63 - 1
 
 
 @contextmanager
@@ -141,7 +140,10 @@ def repeat(
         break
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
         raise Unsupported("merge", "an array is written in a loop that also gives it another name")
-    operands = [size_value(ENDLESS if limit is None else limit), *merger.flatten(first | entries)]
+    operands = [
+        size_value(control.ENDLESS if limit is None else limit),
+        *merger.flatten(first | entries),
+    ]
     return _with_entries_put(
         tracer, merger.rebuild(control.emit(control.loop, operands, region)[1:])
     )

@@ -1,5 +1,6 @@
 """What a running graph hands to CPython: frames in progress, and the objects in them."""
 
+import copy
 import enum
 import functools
 import operator
@@ -9,9 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit._errors import SideExit
+from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.host import HOST
 from pijit.tracer.instructions import NULL
 from pijit.tracer.iterators import item_at
+
+_NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
 
 
 @dataclass(slots=True)
@@ -35,47 +39,38 @@ class Outcome:
     result: Any = None
     has_failed: bool = False  # then CPython does the rest, as the graph would only fail again
     failure: str = ""
+    is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
 
 
 class Act(enum.Enum):
-    """What it takes to repeat a run without repeating one of its host calls."""
+    """What it takes to redo a call without repeating one of its host calls."""
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it
-    TICKS = enum.auto()  # likewise, but a redo by CPython may show progress again
-    DRAWS = enum.auto()  # putting the generator back
+    DRAWS = enum.auto()  # handing over what was drawn
 
 
 class Invocation:
     """One run of a graph that has slots. Their code finds the guards' variables in `found`."""
 
     def __init__(
-        self, slots: Callable[[int], Any], found: dict[str, Any], may_repeat: bool
+        self, slots: Callable[[int], Any], found: dict[str, Any], may_be_redone: bool
     ) -> None:
-        self._slots, self.found, self.may_repeat = slots, found, may_repeat
+        self._slots, self.found = slots, found
         self.made: dict[int, Any] = {}  # the objects that host calls gave, by slot
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
-        self._reached = {Act.SHOWS: 0, Act.TICKS: 0}
-        self._done = self._reached.copy()
-        self._restorers: dict[int, Callable[[], None]] = {}
+        self.shown = 0
+        self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
+        self.is_outdated = False  # a look has found a change
+        self._may_be_redone, self._draws = may_be_redone, list[object]()
 
     def call(self, slot: int, values: tuple[Any, ...]) -> Any:
         return self._slots(slot)(self, values)
 
-    def is_due(self, act: Act) -> bool:
-        self._reached[act] += 1
-        return self._reached[act] > self._done[act]
-
-    def before_drawing(self, generator: Any) -> None:
-        if self.may_repeat and id(generator) not in self._restorers:
-            self._restorers[id(generator)] = _restorer(generator)
-
-    def rewind(self) -> None:
-        for restore in self._restorers.values():
-            restore()
-        self._done = {act: max(self._done[act], count) for act, count in self._reached.items()}
-        self._reached = dict.fromkeys(self._reached, 0)
+    def note_draw(self, generator: object, method: str, result: object) -> None:
+        if self._may_be_redone:
+            self._draws += generator, method, copy.copy(result)  # the graph may reuse its memory
 
     def run(self, runner: Any, inputs: tuple[Any, ...]) -> Any:
         """As `runner.run`, but leaving with frames gives an `Outcome`."""
@@ -87,25 +82,16 @@ class Invocation:
             if outcome:
                 outcome.is_native, outcome.failure = runner.is_native, str(error)
                 outcome.places[-1].error = self.error if isinstance(error, SideExit) else error
+                outcome.is_outdated = self.is_outdated
                 return outcome
             if isinstance(self.error, KeyboardInterrupt):
                 raise self.error from None
             if isinstance(error, SideExit):
-                self.rewind()
-                error.shown = self._done[Act.SHOWS]
+                error.shown, error.draws = self.shown, self._draws
             raise
         finally:
             self.error = None
             HOST.reset(token)
-
-
-def _restorer(generator: Any) -> Callable[[], None]:
-    if hasattr(generator, "bit_generator"):
-        bits = generator.bit_generator
-        return functools.partial(setattr, bits, "state", bits.state)
-    if hasattr(generator, "get_state"):
-        return functools.partial(generator.set_state, generator.get_state(legacy=False))
-    return functools.partial(generator.setstate, generator.getstate())
 
 
 class Cursor(map):  # type: ignore[type-arg]
@@ -131,14 +117,24 @@ def bound(variables: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if value is not NULL}
 
 
-def fill_cell(cell: types.CellType, content: Any) -> None:
-    if content is not NULL:
-        cell.cell_contents = content
+def is_unchanged(value: Any, old: Any) -> bool:
+    """Return whether they are one object or one number, which a graph gives as a new object."""
+    kind = type(value)
+    if value is old or kind is not type(old) or kind not in _NUMBERS:
+        return value is old
+    is_plain = value and value == value
+    return bool(value == old) if is_plain else repr(value) == repr(old)
 
 
-def store(setter: Callable[..., None], owner: Any, name: str, value: Any) -> None:
-    if value is not NULL:
-        setter(owner, name, value)
+def store(setter: Callable[..., None], owner: Any, key: Any, value: Any, old: Any) -> None:
+    if value is not NULL and not is_unchanged(value, old):
+        setter(owner, key, value)
+
+
+def store_items(target: list[Any], items: list[Any], before: tuple[Any, ...]) -> None:
+    for position, item in enumerate(items):
+        if not is_unchanged(item, before[position]):
+            target[position] = item
 
 
 def make_function(

@@ -178,6 +178,12 @@ int pj_signal_handler_raised(void) {
     return raised;
 }
 
+static int is_time_to_look(void) {
+    static _Thread_local int64_t next_look;
+    int64_t now = pj_now();
+    return now >= next_look && (next_look = now + NANOSECONDS_BETWEEN_LOOKS / 2);
+}
+
 /* It is valid only while the kernel waits. */
 static object *view_of(const slot *wanted, const pj_array *a, int flags) {
     Py_IncRef(wanted->dtype);
@@ -245,8 +251,8 @@ static void mark(const pj_runtime *rt, int place) {
 
 /* `self` is the tuple (signature as bytes, callback, functions for `call_python`, library). */
 static object *run_kernel(object *self, object *const *args, ssize_t count, int64_t *spent) {
-    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, pj_is_interrupted, call_python,
-                        PyTuple_GetItem(self, 2), spent ? mark : NULL},
+    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, pj_is_interrupted,
+                        is_time_to_look, call_python, PyTuple_GetItem(self, 2), spent ? mark : NULL},
                        spent};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();

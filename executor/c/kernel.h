@@ -24,7 +24,10 @@ enum { PJ_LANES = __BIGGEST_ALIGNMENT__ / sizeof(double) };
 
 enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
 #define PJ_IS_UNDISTURBED(work) \
-    (__builtin_expect((until_poll -= (work)) > 0, 1) || (until_poll = PJ_POLL_WORK, !rt->is_interrupted()))
+    (__builtin_expect((until_poll -= (work)) > 0, 1) || \
+     (until_poll = PJ_POLL_WORK, has_polled = 1, !rt->is_interrupted()))
+#define PJ_IS_LOOK_DUE(always) \
+    (__builtin_expect((always) || has_polled, 0) && (has_polled = 0, rt->is_time_to_look()))
 
 /* It tells the compiler that new memory overlaps no other. */
 static __attribute__((malloc, noinline, unused)) void *pj_new(const pj_runtime *rt, double bytes) {

@@ -15,6 +15,7 @@ from pijit.executor.c.statements import Speller, indent, origin
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
     LANES,
+    LOOK_IS_DUE,
     TYPICAL_SIZE,
     UNDISTURBED,
     Bind,
@@ -139,7 +140,7 @@ class _Printer:
         lines = list(self._block(body, outer, results))
         yield "int status;"
         everything = list(statements(body))
-        yield from ["int64_t until_poll = PJ_POLL_WORK;"] * any(
+        yield from ["int64_t until_poll = PJ_POLL_WORK, has_polled = 0;"] * any(
             isinstance(s, Repeat) for s in everything
         )
         elsewhere = statements([s for s in everything if isinstance(s, Tasks)])
@@ -272,6 +273,10 @@ class _Printer:
         lines = list(self._block(body, outer))
         self._function.open_loops -= 1
         each = _work_of_a_trip(repeat)
+        if repeat.looks:  # a call to Python may take far longer than its work says
+            calls = (s for s in statements(body) if isinstance(s, Call) and not s.leaves)
+            has_other_calls = int(any(call.operands or not call.results for call in calls))
+            lines[:0] = [f"_Bool {LOOK_IS_DUE.name} = PJ_IS_LOOK_DUE({has_other_calls});"]
         if self._is_brief(repeat):
             yield f"until_poll -= {c_size((limit - repeat.start) * each)};"
         elif repeat.pauses:

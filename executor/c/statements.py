@@ -35,6 +35,7 @@ from pijit.executor.nests.ir import (
     Strided,
     Swap,
     apply,
+    only_if,
     statements,
 )
 from pijit.ir.sizes import Dim, Symbol, coefficient, upper_bound
@@ -92,6 +93,9 @@ class Speller:
         match statement:
             case Loop():
                 lines += self._loop(statement)
+            case Store(target, Apply(primitive, operands)) if primitive is only_if:
+                condition, text = (self.value(operand, lines) for operand in operands[:2])
+                lines.append(f"if ({condition}) {self.element(target, lines)} = {text};")
             case Store(target, value, combine):
                 value = apply(combine, target, value) if combine else value
                 text = self.value(value, lines)

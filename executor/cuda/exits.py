@@ -9,7 +9,6 @@ late checks are rehearsed before the first write where that is possible, which m
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from pijit.executor.nests.ir import ENDLESS
 from pijit.ir.analysis import (
     all_nodes,
     buffer_owners,
@@ -82,7 +81,7 @@ def _rehearsed(graph: Graph, first: int) -> Graph | None:
 
     def is_obstacle(node: Node) -> bool:
         """A `while` loop may end only by a check, or because another thread sees its writes."""
-        is_endless = repeats(node) and node.inputs[0].literal == ENDLESS
+        is_endless = repeats(node) and node.inputs[0].literal == control.ENDLESS
         is_outdated = not written.isdisjoint(map(owners.get, node.inputs))
         return is_endless or is_outdated or node.primitive is control.pop
 

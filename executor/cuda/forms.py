@@ -173,6 +173,7 @@ FORMS: dict[Primitive, Form] = {
     buffers.read: lambda cupy, buffer: buffer.copy(),
     buffers.write: _write,
     buffers.accumulate: _accumulate,
+    buffers.write_where: lambda cupy, buffer, value, mask: cupy.copyto(buffer, value, where=mask),
     buffers.rows: _rows,
     buffers.strided: _strided,
     overrides.custom_vjp: lambda cupy, *operands, count, **_: operands[:count],

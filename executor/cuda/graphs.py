@@ -41,6 +41,9 @@ def _region(graph: Graph) -> Graph:
 
 
 def _node(node: Node) -> Node:
+    if node.primitive is host.look:  # the driver asks on every trip
+        attributes = node.attributes | {"types": (node.output.type,)}
+        return replace(node, primitive=host.host, attributes=attributes)
     if _is_long_scan(node):
         own = {"count": None} if node.primitive is move.nonzero else node.attributes
         attributes = {"of": node.primitive.name, "types": (node.output.type,), **own}

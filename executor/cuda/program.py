@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pijit import _devices, _settings, _timeline
+from pijit import _devices, _float_modes, _settings, _timeline
 from pijit._errors import CompileError, SideExit
 from pijit.executor import builds
 from pijit.executor.cuda import forms
@@ -98,7 +97,8 @@ class DeviceProgram(Program):
         if self._context.is_automatic:  # nobody asked, and a GPU rounds in its own way
             raise NotCompiled("the arrays are on a GPU")
         with self._device_of(inputs) as device:
-            if DEBUGGERS.get() or not (self._is_resident or _are_floats_quiet()):
+            # A GPU would not notice a floating-point event that is set to raise.
+            if DEBUGGERS.get() or (_float_modes.raising() and not self._is_resident):
                 return self._run_on_the_host(inputs)
             try:
                 return self._run_on_the_device(inputs, device.id)
@@ -223,14 +223,6 @@ class DeviceProgram(Program):
 
 def _architecture() -> int:
     return int(_devices.cupy().cuda.Device().compute_capability)
-
-
-def _are_floats_quiet() -> bool:
-    """Whether a floating-point event cannot raise. A GPU would not notice it."""
-    modes = set(np.geterr().values()) - {"ignore"}
-    errors = (category for action, _, category, *_ in warnings.filters if action == "error")
-    is_strict = any(issubclass(RuntimeWarning, category) for category in errors)
-    return not modes or (modes == {"warn"} and not is_strict)
 
 
 def _go_on() -> None:

@@ -12,7 +12,7 @@ from pijit.ir.sizes import Size, Symbol, as_symbol, substitute
 from pijit.ir.types import INT, Kind
 from pijit.ops import control, host, runtime
 
-_ON_THE_HOST = (control.stack, control.push, control.pop, runtime.size)
+_ON_THE_HOST = (control.stack, control.push, control.pop, runtime.size, host.look)
 
 
 class Stage:

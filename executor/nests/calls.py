@@ -1,10 +1,20 @@
 """Lowering the nodes that leave the kernel: library calls, host calls and side exits."""
 
-from pijit.executor.nests.ir import UNDISTURBED, Call, Check, Choice, Expression, Index, Strided
+from pijit.executor.nests.ir import (
+    LOOK_IS_DUE,
+    UNDISTURBED,
+    Call,
+    Check,
+    Choice,
+    Expression,
+    Index,
+    Literal,
+    Strided,
+)
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, is_short
 from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
-from pijit.ir.types import Kind
+from pijit.ir.types import BOOL, Kind
 from pijit.ops import host, runtime
 
 
@@ -38,6 +48,14 @@ def _check(lowering: Lowering, node: Node) -> None:
 @lowers(host.pause)
 def _pause(lowering: Lowering, node: Node) -> None:
     _leave_unless(Index(UNDISTURBED.size), lowering, node)
+
+
+@lowers(host.look)
+def _look(lowering: Lowering, node: Node) -> Formula:
+    answer = lowering.store(Formula((), lambda _: Literal(True, BOOL)))
+    asking = Call(node.attributes["call"], [], [_strided(answer)], True, position=node.position)
+    lowering.body.append(Choice(Index(LOOK_IS_DUE.size), ([asking], [])))
+    return answer
 
 
 def _is_small(value: Value) -> bool:

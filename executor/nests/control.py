@@ -12,6 +12,7 @@ from pijit.executor.nests.ir import (
 )
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, of_indices, place, reading
 from pijit.executor.nests.rules import converted, lower_nodes, lowers
+from pijit.ir.analysis import nodes_of_a_trip
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim, Symbol, as_symbol, product
 from pijit.ir.types import BOOL, INT
@@ -48,7 +49,8 @@ def _loop(lowering: Lowering, node: Node) -> None:
     repeat = Repeat(index, Index(_as_size(lowering, limit, f"{index.name}_limit")), ([],))
     repeat.go_on = None if region.outputs[0].literal else place(go_on, [])
     repeat.trips = place(trips, []) if lowering.is_used(node.outputs[0]) else None
-    repeat.pauses = any(each.primitive is host.pause for each in region.nodes)
+    own = {each.primitive for each in nodes_of_a_trip(region)}
+    repeat.pauses, repeat.looks = host.pause in own, host.look in own
     with lowering.inside(region, repeat.bodies[0]):
         formulas = [of_indices((), lambda _: index.size), *carried]
         for value, formula in zip(region.inputs, formulas, strict=True):

@@ -25,13 +25,17 @@ from pijit.ir.sizes import (
 )
 from pijit.ir.types import INT, DType
 from pijit.ops import elementwise as el
+from pijit.ops.control import ENDLESS
 
 TYPICAL_SIZE = 1000
 CALL_WORK = 1000
 UNDISTURBED = Symbol("undisturbed")
+LOOK_IS_DUE = Symbol("look_is_due")
 LANES = Symbol("PJ_LANES", 1)  # floats in a vector, which only the C compiler knows
-ENDLESS = 2**63 - 1
 LONG_LOOP = 100_000  # trips, for want of a better guess
+
+# As a store's value, with its target last: nothing is stored where the condition is false.
+only_if = replace(el.where, name="only_if")
 
 
 class Role(enum.Enum):
@@ -230,6 +234,7 @@ class Repeat:
     trips: Element | None = None  # where it leaves their number
     start: Dim = 0
     pauses: bool = False  # after Ctrl-C the body leaves by itself, on seeing `UNDISTURBED` false
+    looks: bool = False  # the body asks `LOOK_IS_DUE`
 
     @property
     def is_counted(self) -> bool:

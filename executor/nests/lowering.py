@@ -30,6 +30,7 @@ from pijit.executor.nests.ir import (
     estimate,
     expressions,
     loop_variable,
+    only_if,
     parts,
 )
 from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
@@ -245,6 +246,19 @@ class Lowering:
             in_order=is_picked,  # the last of equal indices wins
         )
 
+    def overwrite_where(self, target: Formula, value: Value, mask: Value) -> None:
+        (buffer,) = target.reads
+        for operand in (value, mask):
+            if self._clashes(target, operand):
+                self.detach(operand, buffer)
+        self.before_writing(buffer)
+        operands = self.formula(mask), self.formula(value), target
+
+        def store(at: Indices) -> list[Store]:
+            return [Store(place(target, at), apply(only_if, *(x.at(at) for x in operands)))]
+
+        self.nest(target.shape, store)
+
     def _clashes(self, target: Formula, value: Value, is_picked: bool = False) -> bool:
         written = place(target, probes(target.shape))
         return any(
@@ -341,6 +355,7 @@ def _update(
             is_own = old.buffer is target.buffer and old.offset == target.offset
             is_extreme = target.dtype == FLOAT and step in (el.maximum, el.minimum)
             is_exact = target.dtype.kind in "iu" or is_extreme
+            is_own &= old.buffer.role is not Role.INPUT  # a total is stored even after no trips
             if (
                 is_exact
                 and is_own

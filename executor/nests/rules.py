@@ -316,6 +316,13 @@ def _write(lowering: Lowering, node: Node) -> None:
     lowering.overwrite(target, value, combine, is_picked=bool(indices))
 
 
+@lowers(buffers.write_where)
+def _write_where(lowering: Lowering, node: Node) -> None:
+    view, value, mask = node.inputs
+    if 0 not in view.shape:
+        lowering.overwrite_where(lowering.formula(view), value, mask)
+
+
 def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
     """A stencil that replaces most of a buffer fills a new one, which then takes its place.
 

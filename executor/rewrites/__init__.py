@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pijit.executor.rewrites.bounds import Bounds
-from pijit.executor.rewrites.hoisting import hoist
+from pijit.executor.rewrites.hoisting import hoist, only_if_entered
 from pijit.executor.rewrites.products import Batcher
 from pijit.executor.rewrites.ranges import settled_comparisons
 from pijit.executor.rewrites.simplify import simplified
@@ -47,10 +47,11 @@ def _rewrite_loops(graph: Graph, bounds: Bounds, owners: dict[Value, Value]) -> 
         if not repeats(node):
             graph.nodes.append(node)
             continue
-        graph.nodes += hoist(node, bounds, owners)
-        with current().inside(graph):
+        hoisted = hoist(node, bounds, owners)
+        with current().inside(before := Graph("before", nodes=list(hoisted))):
             gather_stencils(node, owners)
             batcher = Batcher(node, bounds, owners)
             batcher.run()
-        graph.nodes += [node, *batcher.after.nodes]
+        steps = [*before.nodes, node, *batcher.after.nodes]
+        graph.nodes += only_if_entered(node, steps, bounds) if hoisted else steps
         owners |= buffer_owners(graph.nodes, owners)  # of the buffers that were just made

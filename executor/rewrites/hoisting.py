@@ -1,24 +1,28 @@
 """Moves array work that every trip repeats out of its loop. The C compiler moves scalars."""
 
-from pijit.executor.rewrites.bounds import Bounds
-from pijit.ir.analysis import written_buffers
-from pijit.ir.graph import Effect, Node, Value
+from pijit.executor.rewrites.bounds import Bounds, size_of
+from pijit.ir.analysis import all_nodes, written_buffers
+from pijit.ir.builder import current
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import symbols_in
-from pijit.ir.types import Kind
-from pijit.ops import buffers, reductions, runtime
+from pijit.ir.types import INT, Kind
+from pijit.ops import buffers, control, reductions, runtime
 from pijit.ops import movement as move
 
+LARGEST_RISKED = 1 << 22  # elements
 _TOTAL = {reductions.matmul, *reductions.COMBINERS, move.concatenate, move.iota, runtime.size}
 
 
 def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
-    """Gives the nodes that are taken out of its body. They run even if the loop does not."""
+    """Take those nodes out of the loop's body and return them, to be run if it has any trip."""
     (body,) = loop.regions
     written = set(written_buffers(loop, owners))
     varying, symbols = set(body.inputs), symbols_in(body.inputs[0].type)
-    invariant = []
+    invariant, may_have_left = [], False
     for node in body.nodes:
         is_same = varying.isdisjoint(node.inputs) and symbols.isdisjoint(node.symbols())
+        may_have_left |= any(each.primitive.effect is Effect.EXIT for each in all_nodes([node]))
+        is_same &= not (may_have_left and _may_not_fit(node))
         if is_same and _can_move(node, bounds, written, owners):
             invariant.append(node)
         else:
@@ -34,6 +38,32 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
             moved.append(node)
     body.nodes = [node for node in body.nodes if node not in moved]
     return moved[::-1]
+
+
+def _may_not_fit(node: Node) -> bool:
+    """Return whether a result may be far larger than the operands, which a check may forbid."""
+    sizes = {value.type.size for value in node.outputs} - {value.type.size for value in node.inputs}
+    is_part = node.primitive is move.window or node.primitive in reductions.COMBINERS
+    return not is_part and any(not isinstance(size, int) or size > LARGEST_RISKED for size in sizes)
+
+
+def only_if_entered(loop: Node, nodes: list[Node], bounds: Bounds) -> list[Node]:
+    """Return the nodes, which include the loop, in a branch that a loop of no trips skips."""
+    limit, trips = loop.inputs[0], size_of(loop.inputs[0])
+    is_entered = limit.literal > 0 if limit.literal is not None else False
+    is_entered |= trips is not None and bounds.is_never_negative(trips - 1)
+    work = (node for node in nodes if node is not loop and not node.primitive.is_view)
+    if is_entered or not any(value.shape for node in work for value in node.outputs):
+        return nodes
+    results, loop.outputs = loop.outputs, tuple(Value(value.type) for value in loop.outputs)
+    sides = (
+        Graph("entered", nodes=nodes, outputs=list(loop.outputs)),
+        Graph("skipped", outputs=[current().literal(0, INT), *loop.inputs[1:]]),
+    )
+    with current().inside(around := Graph("around")):
+        control.emit(control.branch, [limit > 0], *sides)
+    around.nodes[-1].outputs = results
+    return around.nodes
 
 
 def _can_move(node: Node, bounds: Bounds, written: set[Value], owners: dict[Value, Value]) -> bool:

@@ -17,6 +17,7 @@ from pijit.ir.sizes import Symbol
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import buffers, runtime
 from pijit.ops import elementwise as el
+from pijit.ops.movement import expanded
 
 DEAREST_SPECULATION = 40  # the cost of both sides of a branch, which then both run
 LONGEST_SPECULATED = 4  # elements
@@ -205,7 +206,8 @@ def _elements(value: Value) -> float:
 
 def _node_cost(node: Node, bounds: Bounds) -> float:
     primitive = node.primitive
-    if primitive in (buffers.write, buffers.accumulate) and len(node.inputs) == 2:
+    is_whole = primitive in (buffers.write, buffers.accumulate) and len(node.inputs) == 2
+    if is_whole or primitive is buffers.write_where:
         return 2 * _elements(node.inputs[1])
     if primitive.is_elementwise and primitive.cost <= el.DIVISION:
         return primitive.cost * _elements(node.output)
@@ -224,11 +226,15 @@ def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> lis
     for node in side.nodes:
         current().position = node.position
         inputs = tuple(new.get(value, value) for value in node.inputs)
-        if node.primitive.effect is Effect.WRITE:
-            target, value = inputs
-            is_write = node.primitive is buffers.write
+        if node.primitive.effect is Effect.WRITE and _is_outside(inputs[0]):
+            _write_only_if(condition if when else ~condition, node.primitive, *inputs)
+        elif node.primitive.effect is Effect.WRITE:
+            target, value, *mask = inputs
+            is_write = node.primitive is not buffers.accumulate
             idle = buffers.read(target) if is_write else current().literal(-0.0, value.dtype)
-            buffers.store(node.primitive, target, selected(value, idle))
+            value = el.where(*mask, value, idle) if mask else value
+            primitive = buffers.write if is_write else buffers.accumulate
+            buffers.store(primitive, target, selected(value, idle))
         elif node.primitive.is_elementwise:
             if node.primitive in _DIVISIONS and inputs[-1].literal is None and may_warn:
                 one = current().literal(1, inputs[-1].dtype)  # the branch may be there to avoid 0
@@ -237,6 +243,21 @@ def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> lis
         else:
             (new[node.output],) = _copy(node, inputs)
     return [new.get(value, value) for value in side.outputs]
+
+
+def _is_outside(buffer: Value) -> bool:
+    while (step := current().producers.get(buffer)) and step.primitive.is_view:
+        buffer = step.inputs[0]
+    return step is None
+
+
+def _write_only_if(
+    condition: Value, how: Primitive, target: Value, value: Value, *mask: Value
+) -> None:
+    """Putting the old value back instead would undo what another thread has just stored."""
+    value = buffers.read(target) + value if how is buffers.accumulate else value
+    condition = expanded(functools.reduce(el.bitwise_and, mask, condition), target.shape)
+    buffers.store(buffers.write_where, target, value, condition)
 
 
 def _tags(starts: Sequence[Value]) -> list[int]:

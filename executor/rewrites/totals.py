@@ -11,10 +11,10 @@ import numpy as np
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Primitive, Value
-from pijit.ir.types import FLOAT, INT
+from pijit.ir.types import FLOAT, INT, DType
 from pijit.ops import elementwise as el
 
-_STARTS = {
+_STARTS: dict[DType, dict[Primitive, float]] = {
     INT: {el.add: 0, el.maximum: np.iinfo(INT).min, el.minimum: np.iinfo(INT).max},
     FLOAT: {el.maximum: -math.inf, el.minimum: math.inf},
 }

@@ -102,8 +102,10 @@ def _data_of(thing: Any) -> Any:
     return thing._data if type(thing) is Tensor else None
 
 
-def overwrite(target: Any, value: Any) -> None:
-    _set_item(target, ..., value)
+def overwrite(target: Any, value: Any, mask: Any = None) -> None:
+    """Write a copy back to its original where the mask is true. Threads may share the rest."""
+    key = ... if mask is None or (mask := unboxed(mask)).all() else mask
+    _set_item(target, key, value if key is ... else value[key])
 
 
 def _are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:

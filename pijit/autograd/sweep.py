@@ -145,7 +145,9 @@ class EagerSweep:
             ):
                 raise GradientError("a differentiated argument is written to, but overlaps another")
             can_follow = is_tensor(leaf) or recorder.is_active()
-            recorder.overwrite(leaf, self.release(tensor) if can_follow else unboxed(tensor))
+            value = self.release(tensor) if can_follow else unboxed(tensor)
+            is_plain = type(leaf) is type(value) is np.ndarray
+            recorder.overwrite(leaf, value, _differing(value, on_entry) if is_plain else None)
 
     def release(self, tree: Any) -> Any:
         """As the caller should see it."""
@@ -312,3 +314,9 @@ def _seed(cotangent: Any, out: Tensor, what: str, records: bool) -> Any:
     plain = engine.as_gradient(unboxed(cotangent), out._data, what)
     is_kept = records and isinstance(cotangent, Tensor) and cotangent.requires_grad
     return eager.call(Tensor, np.array, (cotangent, plain.dtype), {}) if is_kept else plain
+
+
+def _differing(new: Any, old: Any) -> Any:
+    """Return the mask of the elements whose bits differ."""
+    new, old = (np.array(each, order="C")[..., None].view(np.uint8) for each in (new, old))
+    return np.asarray((new != old).any(axis=-1))

@@ -7,16 +7,22 @@ just the inputs needs no preparation; `values_worth_saving` finds a better choic
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from pijit.bprop.messages import replace_by_replays
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.tape import DEAREST_RECOMPUTED
-from pijit.ir.analysis import messages, pruned, with_own_regions
+from pijit.ir.analysis import all_nodes, messages, pruned, with_own_regions
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import INT, Kind, Type
+from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ops import host
 from pijit.ops.buffers import allocate
+from pijit.ops.elementwise import identity
 from pijit.ops.runtime import size_value
+
+_TRUE = Value(Type(BOOL, (), Kind.SCALAR), literal=np.True_)
 
 
 class Saved(NamedTuple):
@@ -72,6 +78,8 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
     # The checks were passed on the way forward.
     nodes = [with_own_regions(n) for n in graph.nodes if n.primitive.effect is not Effect.EXIT]
+    for look in (node for node in all_nodes(nodes) if node.primitive is host.look):
+        look.primitive, look.inputs, look.attributes = identity, (_TRUE,), {}
     for number, value in enumerate(given):
         if value.type.kind is Kind.BUFFER:  # the writes are done again, on a copy of its old self
             given[number] = Value(Type(value.dtype, value.shape), value.name)

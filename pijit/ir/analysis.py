@@ -17,6 +17,14 @@ def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from all_nodes(region.nodes)
 
 
+def nodes_of_a_trip(body: Graph) -> Iterator[Node]:
+    """Yield the nodes of a loop's body and of its branches, but not those in its inner loops."""
+    for node in body.nodes:
+        yield node
+        for side in () if repeats(node) else node.regions:
+            yield from nodes_of_a_trip(side)
+
+
 def python_calls(graph: Graph) -> list[Node]:
     """The nodes for which native code may return to Python. It knows them by their place here."""
     return [node for node in all_nodes(graph.nodes) if node.calls_python]
@@ -62,15 +70,6 @@ def buffer_owners(
 def written_buffers(node: Node, owners: Mapping[Value, Value]) -> list[Value]:
     writes = (each for each in all_nodes([node]) if each.primitive.effect is Effect.WRITE)
     return [owners[each.inputs[0]] for each in writes]
-
-
-def exits_after_outside_write(graph: Graph) -> bool:
-    owners, has_written = buffer_owners(graph.nodes), False
-    for node in graph.nodes:
-        has_written |= any(owner in graph.inputs for owner in written_buffers(node, owners))
-        if has_written and may_start_afresh(node):
-            return True
-    return False
 
 
 def exits_after_message(graph: Graph) -> bool:
@@ -182,6 +181,6 @@ class _Pruner:
 
 
 def with_own_regions(node: Node) -> Node:
-    """A copy whose regions may gain nodes without the original's doing so."""
+    """Return a copy that may be changed, in its regions too, without the original's changing."""
     regions = (replace(r, nodes=list(map(with_own_regions, r.nodes))) for r in node.regions)
-    return replace(node, regions=tuple(regions)) if node.regions else node
+    return replace(node, regions=tuple(regions))

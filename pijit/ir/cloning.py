@@ -41,7 +41,8 @@ def _cloned(nodes: Iterable[Node], copies: Copies) -> list[Node]:
     cloned = []
     for node in nodes:
         inputs, attributes = node.inputs, node.attributes
-        if node.primitive.effect is Effect.HOST and not node.primitive.communicates:
+        is_asked = "slot" in attributes and bool(node.outputs)
+        if is_asked or (node.primitive.effect is Effect.HOST and not node.primitive.communicates):
             # It succeeded the first time.
             copies.update({flag: current().literal(True, flag.dtype) for flag in node.outputs})
             continue

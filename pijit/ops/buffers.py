@@ -13,7 +13,7 @@ import numpy as np
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Dim
-from pijit.ir.types import Kind, Type
+from pijit.ir.types import BOOL, Kind, Type
 from pijit.ops.movement import gather, window
 
 ENDLESS_ROWS = 2**40
@@ -81,6 +81,21 @@ def _accumulate(buffer: Any, value: Any, *indices: Any) -> None:
 
 write = Primitive("write", _write_type, _write, effect=Effect.WRITE)
 accumulate = Primitive("accumulate", _write_type, _accumulate, effect=Effect.WRITE)
+
+
+def _write_where_type(buffer: Type, value: Type, mask: Type) -> tuple[Type, ...]:
+    assert (mask.dtype, mask.shape) == (BOOL, buffer.shape)
+    return _write_type(buffer, value)
+
+
+# It leaves the other elements untouched, since they may be another thread's. It has no derivative,
+# so it takes the place of a write only after differentiation.
+write_where = Primitive(
+    "write_where",
+    _write_where_type,
+    lambda buffer, value, mask: np.copyto(buffer, value, where=mask),
+    effect=Effect.WRITE,
+)
 
 
 # A buffer whose first axis has no end. Rows exist, as zeros, once room has been made for them.

@@ -12,6 +12,8 @@ from pijit.ir.graph import Effect, Graph, Primitive, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import BOOL, INT, DType, Kind, Type
 
+ENDLESS = 2**63 - 1  # the trip limit of a loop that only its body ends
+
 
 def _forms(values: Sequence[Any]) -> list[tuple[DType, Shape]]:
     return [(value.dtype, value.shape) for value in values]

@@ -214,7 +214,7 @@ class _Session(_session.Session):
 
     def callee(self, target: Any) -> Any:
         """Other functions have gates of their own."""
-        return super().callee(target) if self._shown else target
+        return super().callee(target) if self._redo else target
 
     def _is_recording(self) -> bool:
         self._dispatcher.records = False  # Tensors would behave otherwise under the recorder

@@ -1,0 +1,32 @@
+"""Which floating-point events would now be more than a warning."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the status flags
+
+_errstate = _multiarray_umath._extobj_contextvar.get  # `np.geterr` costs as much as a small call
+_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
+_latest: tuple[object, list[Any], frozenset[str]] = None, [], frozenset()
+
+
+def raising() -> frozenset[str]:
+    """Return the categories that `np.errstate` or a warning filter may turn into an exception."""
+    global _latest
+    state, filters, found = _latest
+    if state is not _errstate() or filters != _filters():
+        quiet = ("ignore",) if _warnings_may_raise() else ("ignore", "warn")
+        found = frozenset(name for name, mode in np.geterr().items() if mode not in quiet)
+        _latest = _errstate(), list(_filters()), found
+    return found
+
+
+def _warnings_may_raise() -> bool:
+    for action, message, category, module, line in _filters():
+        is_for_all = not (message or module or line)
+        if issubclass(RuntimeWarning, category) and (action == "error" or is_for_all):
+            return bool(action == "error")
+    return False

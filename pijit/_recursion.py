@@ -1,0 +1,56 @@
+"""Deep recursion, in which a jitted function must take no more stack than the plain one.
+
+A call through the wrapper takes several Python frames and some of C's stack. So from a small depth
+on, the function runs as a variant that calls itself, and the user's other functions, directly.
+"""
+
+import sys
+import traceback
+import types
+from typing import Any
+
+from pijit._dispatch import Dispatcher
+from pijit._session import function_like, unwrapped
+from pijit.tracer import cpython
+from pijit.tracer.cpython.encoder import Hooks, encode
+from pijit.tracer.cpython.memo import per_code
+from pijit.tracer.exits import is_followed
+from pijit.tracer.outside import Wrapper
+
+MOST_OWN_FRAMES = 30  # between the levels of a recursion, all together
+
+
+def is_deep(dispatcher: Dispatcher) -> bool:
+    """Return whether the function must now call itself directly. Its wrapper asks this."""
+    own, is_recursive, home = 0, False, dispatcher.home
+    if home is None or not _runs_plain(dispatcher):
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        own += frame.f_globals.get("__package__") == "pijit"
+        code = frame.f_code
+        is_recursive |= (code.co_filename, code.co_name) == (home.file, home.function)
+        if is_recursive and own >= MOST_OWN_FRAMES:
+            return True
+    return False
+
+
+def _runs_plain(dispatcher: Dispatcher) -> bool:
+    """Return whether it may do without the wrapper. With Tensors it needs the recorder."""
+    return cpython.IS_SUPPORTED and not (dispatcher.records or dispatcher.options.is_transform)
+
+
+def direct(target: Any, library: str | None = None) -> Any:
+    """Return what to call in the target's place, so that no wrapper comes between the levels."""
+    inner, rewrap = unwrapped(target)
+    if type(inner) is types.FunctionType and is_followed(inner.__code__.co_filename, library):
+        return rewrap(function_like(inner, _calling_directly(inner.__code__)))
+    if issubclass(type(inner), Wrapper):
+        dispatcher: Dispatcher = inner._dispatcher
+        if dispatcher.open_calls and _runs_plain(dispatcher):
+            return rewrap(direct(inner.plain, dispatcher.options.library))
+    return target
+
+
+@per_code
+def _calling_directly(code: types.CodeType) -> types.CodeType:
+    return encode(code, None, (), Hooks(direct, None))

@@ -1,0 +1,175 @@
+"""A loop sees what another thread or a signal handler sets, and keeps the work that it has done."""
+
+import contextlib
+import faulthandler
+import signal
+import threading
+import time
+import types
+
+import numpy as np
+import pytest
+from oracle import BACKENDS, call_compiled, strictly
+
+import pijit
+
+FOREVER = 10**15
+STOP = False
+
+
+class Control:
+    halted = False  # an instance gets its own only when it is set
+
+    def __init__(self):
+        self.stop, self.reason, self.count, self.level, self.limit = False, None, 0, 0.0, np.inf
+        self.event, self.table, self.requests = threading.Event(), {"stop": False}, []
+        self.cells, self.inner = np.zeros(2), types.SimpleNamespace(go=True)
+
+    def set_everything(self):
+        global STOP
+        self.halted = self.stop = self.table["stop"] = STOP = True
+        self.reason, self.count, self.level, self.limit = "asked", 1, 1.0, 0.0
+        self.cells[0], self.inner = 1, types.SimpleNamespace(go=False)
+        self.event.set()
+        self.requests.append("stop")
+
+    def check(self):
+        if self.stop:
+            raise InterruptedError
+
+
+TESTS = [
+    *("c.stop", "c.halted", "c.reason is not None", "c.count > 0", "c.level > 0.5", "STOP"),
+    *("c.event.is_set()", "c.table.get('stop')", "c.requests", "cells[0]", "not c.inner.go"),
+    "trips > c.limit",
+]
+FORMS = {
+    "for": "for _ in range(FOREVER):\n  if {}: break\n  {step}",
+    "while": "while x < 2 and not ({}):\n  {step}",
+    "later": "done = False\n while x < 2 and not done:\n  {step}\n  if {}: done = True",
+    "named": "for _ in range(FOREVER):\n  asked = {}\n  {step}\n  if asked: return trips",
+    "inner": "for _ in range(9):\n  while x < 2 and not {}:\n   {step}",
+    "outer": "while x < 2 and not {}:\n  k = 0\n  while k < 999 + x: k += 1\n  {step}; trips += k",
+    "written": "for _ in range(FOREVER):\n  cells[1] = x\n  if {}: break\n  {step}",
+    "continued": "while True:\n  {step}\n  if x > 0.5: continue\n  if {} or x > 2: break",
+    "swapped": "u, v = np.ones(9), np.ones(9)\n for _ in range(FOREVER):\n  if {}: break\n"
+    "  u[1:] = v[:-1]; u, v = v, u; {step}",
+}
+CASES = [("for", test) for test in TESTS] + [("while", "c.requests"), ("written", "cells[0]")]
+CASES += [(form, "c.stop") for form in FORMS if form != "for"]
+
+
+@contextlib.contextmanager
+def soon(act, after=lambda: True):
+    """Another thread acts once the compiler is done. A loop that misses it ends the tests."""
+    global STOP
+
+    def wait_and_act():
+        time.sleep(0.1)
+        while not after():
+            time.sleep(0.01)
+        pijit.wait()
+        time.sleep(0.1)
+        act()
+
+    thread = threading.Thread(target=wait_and_act)
+    faulthandler.dump_traceback_later(120, exit=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+        faulthandler.cancel_dump_traceback_later()
+        STOP = False
+
+
+@pytest.mark.parametrize(("form", "test"), CASES)
+def test_a_native_loop_sees_a_flag_and_keeps_its_work(form, test):
+    body = FORMS[form].format(test, step="x, trips = 3.9 * x * (1 - x), trips + 1")
+    exec(f"def search(x, c, cells):\n trips = 0\n {body}\n return trips", globals(), scope := {})
+    jitted, control = pijit.jit(scope["search"], wait=True), Control()
+    with soon(control.set_everything, lambda: pijit.stats(jitted).compiles):
+        assert jitted(0.3, control, control.cells) > 1000
+    assert pijit.stats(jitted).native_calls == 1 and not pijit.stats(jitted).breaks
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_flag_that_a_callee_raises_on(backend):
+    def search(x, control):
+        for _ in range(FOREVER):
+            control.check()
+            x = 3.9 * x * (1 - x)
+        return x
+
+    jitted, control = pijit.jit(search, wait=True, backend=backend), Control()
+    with soon(control.set_everything, lambda: pijit.stats(jitted).graphs):  # noqa: SIM117
+        with pytest.raises(InterruptedError):
+            jitted(0.3, control)
+    assert pijit.stats(jitted).graphs
+
+
+def test_a_signal_handler_sets_the_flag():
+    def search(x, control):
+        while not control.stop and x < 2:
+            x, control.count = 3.9 * x * (1 - x), control.count + 1
+
+    jitted, control = pijit.jit(search, wait=True), Control()
+    before = signal.signal(signal.SIGUSR1, lambda *_: setattr(control, "stop", True))
+    try:
+        with soon(
+            lambda: signal.raise_signal(signal.SIGUSR1), lambda: pijit.stats(jitted).compiles
+        ):
+            jitted(0.3, control)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert control.count > 1000
+
+
+def test_a_thread_that_waits_for_the_loops_own_changes_gets_to_see_them():
+    def search(x, control):
+        for _ in range(FOREVER):
+            if control.stop:
+                break
+            x, control.count = 3.9 * x * (1 - x), control.count + 1
+
+    jitted, control = pijit.jit(search, wait=True), Control()
+    with soon(lambda: setattr(control, "stop", True), lambda: control.count):
+        jitted(0.3, control)
+    assert control.count > 1000 and pijit.stats(jitted).compiles
+
+
+@pytest.mark.parametrize("on_tensors", [False, True])
+def test_a_differentiated_loop_ends_and_is_native_while_no_flag_is_set(on_tensors):
+    def power(w, control, n):
+        x, y = w * 1.0, 0.3
+        for _ in range(n):
+            if control.stop:
+                break
+            y = 3.9 * y * (1 - y)
+        return x * w * (y < 2)
+
+    def slope(n):
+        if not on_tensors:
+            return jitted(3.0, control, n)
+        jitted(w := pijit.Tensor(3.0, requires_grad=True), control, n).backward()
+        return w.grad
+
+    jitted, control = (pijit.jit if on_tensors else pijit.grad)(power, wait=True), Control()
+    assert slope(9) == slope(10) == 6 and pijit.stats(jitted).native_calls == 2
+    with soon(control.set_everything):
+        assert slope(10**11) == 6
+
+
+def test_a_loop_that_reads_only_limits_keeps_its_threads():
+    def orbits(x, control):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            z = x[i]
+            while z < control.limit:
+                z = z * z + 1
+            out[i] = z
+        return out
+
+    (control := Control()).limit = 9.0
+    call_compiled(jitted := strictly(pijit.jit, orbits, "c"), "c", np.ones(50_000), control)
+    assert "task" in pijit.dump(jitted, stages=["c"])
