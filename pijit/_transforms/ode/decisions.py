@@ -188,7 +188,7 @@ class Decisions:
             active = tuple(n for n in recorded.boxed if inputs[n].requires_grad)
             moved = study.noted(active, self.by_sign)
             with contextlib.suppress(SideExit):  # the real run leaves there too
-                study.code.run(data, _Observer(self, study, inputs, noted, moved))
+                study.code.run(data, {}, _Observer(self, study, inputs, noted, moved))
 
     def see_call(self, operands: Sequence[Any], result: Any) -> None:
         floats = [_snapshot(each) for each in operands if each.dtype.kind in "fc"]
