@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import logging
 import signal
 import types
 from typing import NamedTuple
@@ -257,3 +258,54 @@ def test_ctrl_c_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
     with ctrl_c(), pytest.raises(KeyboardInterrupt):
         jitted(state)
     assert state.count == state.time > 0
+
+
+def test_the_programs_own_streams_and_log_handlers_see_each_change(monkeypatch):
+    state, seen = types.SimpleNamespace(step=0), []
+
+    class Stream(io.StringIO):
+        def write(self, text):
+            seen.append(state.step)
+
+    def stepping(x, show):
+        for step in range(6):
+            state.step, x = step, np.sin(x) * 2 + 1
+            show("next")
+        return x
+
+    logger = logging.Logger("steps")
+    logger.addHandler(logging.NullHandler())
+    monkeypatch.setitem(logging.root.manager.loggerDict, "steps", logger)
+    jitted = pijit.jit(stepping, backend="numpy")
+    for show in (print, logger.error):
+        jitted(np.ones(3), show)
+    assert not pijit.stats(jitted).breaks
+    logger.addFilter(lambda record: seen.append(state.step))
+    jitted(np.ones(3), logger.error)
+    with contextlib.redirect_stdout(Stream()):
+        jitted(np.ones(3), print)
+    assert seen == [*range(6), *np.repeat(range(6), 2)]
+
+
+@pytest.mark.parametrize("place", ["attribute", "item", "key", "cell"])
+def test_an_object_is_finalised_where_it_is_let_go_of(place):
+    class Lease:
+        def __del__(self):
+            state.free += 1
+
+    def work(x):
+        nonlocal held
+        if place == "attribute":
+            state.lease = None
+        elif place == "cell":
+            held = None
+        else:
+            (items if place == "item" else table)[0] = None
+        return np.sin(x) * 2 + np.cos(x) * state.free
+
+    jitted = pijit.jit(work, backend="numpy")
+    for make, free in [(object, 0), (Lease, 1)]:
+        state = types.SimpleNamespace(free=0, lease=make())
+        held, items, table = make(), [make()], {0: make()}
+        assert jitted(np.zeros(1)) == free
+        state.lease = held = items = table = None

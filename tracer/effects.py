@@ -31,7 +31,11 @@ class Effects:
         self._may_gain: set[int] = set()  # objects to which only some paths add a name
 
     def __bool__(self) -> bool:
-        return bool(self._names or self._changed or self._tracer.memory.copied)
+        return self.are_in_objects() or bool(self._tracer.memory.copied)
+
+    def are_in_objects(self) -> bool:
+        """Return whether any of them is to something other than an array's elements."""
+        return bool(self._names or self._changed)
 
     def held(self) -> list[Any]:
         return [*self._reader.stored.values(), *self._changed.values()]
@@ -70,6 +74,7 @@ class Effects:
             self._may_gain.add(id(owner))
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
+        self._reader.note_release(self._reader.stored[key])
         self._names.setdefault(key, (setter, source))
         self._on_entry.setdefault(key, self._reader.stored[key])
         if self._tracer.builder.graph is self._tracer.builder.root:

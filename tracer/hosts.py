@@ -7,7 +7,8 @@ them: code that sleeps is often waiting for another thread to change something.
 import contextlib
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
 from pijit.ops.functions import name_of
 from pijit.ops.host import host
 from pijit.tracer import texts
+from pijit.tracer.exits import library_of
 from pijit.tracer.recipes import SlotRecipe
 from pijit.tracer.resumption import Act
 from pijit.tracer.values import Array, Function, Made, Outside, class_of
@@ -87,6 +89,8 @@ def call(
     )
     if not tracer.strategy.has_hosts:
         raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
+    if act is Act.SHOWS and tracer.effects.are_in_objects():
+        _require_plain_output(tracer, real)
     recipe, slot = SlotRecipe(tracer), len(tracer.slots)
     args = tuple(_argument(tracer, each) for each in args)
     named = {name: _argument(tracer, each) for name, each in kwargs.items()}
@@ -129,6 +133,42 @@ def call(
     if isinstance(gives, type):
         return Made(gives, slot)
     return Array(outputs[0]) if gives else None
+
+
+def _require_plain_output(tracer: "Tracer", real: Any) -> None:
+    """The user's own stream or log handler could read an object whose change still waits."""
+    test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
+    guards, is_own = tracer.reader.guards, test()
+    description = f"the output passes through {'some' if is_own else 'none'} of the program's code"
+    guards.require_text(f"{guards.namespace.name(test)}() is {is_own}", description)
+    if is_own:
+        raise Unsupported("side-effect", f"{description}, after an object has changed")
+
+
+def _has_own_streams() -> bool:
+    return _is_own(sys.stdout) or _is_own(sys.stderr)
+
+
+def _has_own_log_code() -> bool:
+    logging = sys.modules["logging"]
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
+    filters = [each for owner in (*loggers, *handlers) for each in getattr(owner, "filters", ())]
+    parts = [getattr(each, name, None) for each in handlers for name in ("formatter", "stream")]
+    return any(map(_is_own, [*handlers, *filters, *parts]))
+
+
+def _is_own(thing: Any) -> bool:
+    """Return whether it is a function of the program's, or has methods that are."""
+    if type(thing) is FunctionType:
+        return library_of(thing.__code__.co_filename) is None
+    return _has_own_methods(type(thing))
+
+
+@lru_cache(maxsize=256)
+def _has_own_methods(kind: type) -> bool:
+    members = (each for base in kind.__mro__ for each in vars(base).values())
+    return any(_is_own(each) for each in members if type(each) is FunctionType)
 
 
 def _converter(type_: Type) -> Callable[[Any], Any]:

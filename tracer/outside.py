@@ -173,6 +173,17 @@ class Reader:
             is_switch = real is None or type(real) in (bool, np.bool_)
             self.shared_reads = SharedReads(total + 1, switches + is_switch)
 
+    def note_release(self, thing: Any) -> None:
+        """A change lets go of this only when the graph ends, which a finaliser would notice."""
+        if not isinstance(thing, Unread | Outside) or type_of(thing.real) is not None:
+            return
+        is_watched = _has_finaliser(thing.real)
+        test = f"{self.guards.namespace.name(_has_finaliser)}({self.guards.load(thing.source)})"
+        description = f"{thing.source.label} has {'a' if is_watched else 'no'} finaliser"
+        self.guards.require_text(f"{test} is {is_watched}", description)
+        if is_watched:
+            raise Unsupported("side-effect", f"{description}, and is let go of")
+
     def read_global(self, scope: dict[str, Any], name: str) -> Any:
         if str(scope.get("__name__")).startswith(_OWN_INLINED_MODULES):
             real = scope[name] if name in scope else getattr(builtins, name)
@@ -436,6 +447,12 @@ def intercepts_attributes(kind: type) -> bool:
     members = (vars(base).get(name) for base in kind.__mro__ for name in names)
     is_proxy = kind in weakref.ProxyTypes
     return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
+
+
+def _has_finaliser(real: Any) -> bool:
+    """A weak reference shows the moment too. Classes have them only for Python's own use."""
+    is_referred_to = weakref.getweakrefcount(real) > 0 and not issubclass(type(real), type)
+    return is_referred_to or hasattr(type(real), "__del__")
 
 
 def _is_bound(real: Any) -> bool:

@@ -1,8 +1,8 @@
 """What collectives have received, so that code can run again without the other ranks' help.
 
-A graph is run again after a side exit, when its native code arrives, and in a backward pass. The
-other ranks know nothing of that. So the second run is handed the first one's results, in order,
-and sends nothing until it has used them up.
+A graph is run again after a side exit, and in a backward pass. The other ranks know nothing of
+that. So the second run is handed the first one's results, in order, and sends nothing until it has
+used them up.
 """
 
 import collections

@@ -71,7 +71,7 @@ def _even_edges_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return reduce_sum(cotangent * (shares if operand else 1 - shares), axes=(0,))
 
 
-# NumPy's own rounding of a bin's edge, which a fused multiply-add would change, decides the counts.
+# NumPy's own rounding of a bin's edge decides the counts.
 even_edges = library(
     "even_edges",
     lambda low, high, counter: Type(low.dtype, counter.shape),
