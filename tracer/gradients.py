@@ -100,7 +100,9 @@ class TracedSweep:
         floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
         self._results = {id(x): self._value(x) for x in floats}
         nodes = [node for node in graph.nodes if node not in earlier]
-        self._linear = Linear(bounded(nodes, self._sources, self.memory_budget), self._sources)
+        nodes = bounded(nodes, self._sources, self.memory_budget)
+        has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
+        self._linear = Linear(nodes, self._sources, self._tracer.open_sweeps + has_other_tensors)
         self._pass_on_writes(start)
         if self._weights:
             self._require_direct_use_of_weights()

@@ -266,7 +266,8 @@ class Passes:
     ) -> Iterable[tuple[int, Any]]:
         seeded = tuple(cotangents) if len(cotangents) == 1 else tuple(sorted(cotangents))
         if seeded not in self.backward:
-            self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved))
+            depth = int(self._is_exact)
+            self.adopt(seeded, split.backward(self._graph, self._wrt, seeded, self._saved, depth))
         program, edges = self.backward[seeded]
         inputs = [*saved, *map(cotangents.get, seeded)]
         results = self._record_backward(seeded, inputs, slots) if records else program.run(*inputs)

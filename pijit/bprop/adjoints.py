@@ -18,8 +18,9 @@ class Adjoints:
     region uses also get buffers, so that an iteration adds only to the part that it read.
     """
 
-    def __init__(self, home: Graph, outer: Adjoints | None = None) -> None:
+    def __init__(self, home: Graph, depth: int, outer: Adjoints | None = None) -> None:
         self.home = home  # the graph that the sweep started in
+        self.depth = depth  # how many more times the gradient may be differentiated
         self._totals: dict[Value, Value] = {}
         self._buffers: dict[Value, Value] = dict(outer._buffers) if outer else {}
         self._stacks: dict[Value, Value] = outer._stacks if outer else {}
@@ -45,6 +46,9 @@ class Adjoints:
 
     def replace(self, value: Value, total: Value) -> None:
         self._totals[value] = total
+
+    def take(self, value: Value) -> Value | None:
+        return self._totals.pop(value, None)
 
     def hand_over(self, original: Value, copy: Value) -> None:
         """To a value that is recomputed in its place. A buffer's adjoint is shared by the two."""

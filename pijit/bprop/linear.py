@@ -24,8 +24,10 @@ FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
 class Linear:
     """The derivative of some nodes in some of the values that they use. It can be applied often."""
 
-    def __init__(self, nodes: Sequence[Node], sources: Sequence[Value]) -> None:
+    def __init__(self, nodes: Sequence[Node], sources: Sequence[Value], depth: int) -> None:
+        """`depth` is how many more times its results may be differentiated."""
         self._nodes, self._sources, self._home = nodes, sources, current().graph
+        self._depth = depth
 
     def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
         """A tape can be read only once. So in another region, loops and branches are run again."""
@@ -39,7 +41,9 @@ class Linear:
 
     def pull(self, results: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
         nodes, results = self._here(results)
-        gradients = backpropagate(nodes, zip(results, cotangents, strict=True), self._sources)
+        gradients = backpropagate(
+            nodes, zip(results, cotangents, strict=True), self._sources, self._depth
+        )
         return _with_zeros(gradients, self._sources)
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
@@ -58,7 +62,9 @@ class Linear:
         graph, (nodes, outputs) = current().graph, self._here(results)
         dummies = [el.identity(move.filled(0, v.dtype, v.shape), distinct=True) for v in results]
         earlier = set(graph.nodes)
-        gradients = backpropagate(nodes, zip(outputs, dummies, strict=True), self._sources)
+        gradients = backpropagate(
+            nodes, zip(outputs, dummies, strict=True), self._sources, self._depth
+        )
         pairs = zip(gradients, tangents, strict=True)
         seeds = [(g, t) for g, t in pairs if g is not None and t is not None]
         backward = [node for node in graph.nodes if node not in earlier]

@@ -10,6 +10,11 @@ from collections.abc import Iterable, Sequence
 from pijit import _timeline
 from pijit.bprop import messages, recompute, tape
 from pijit.bprop.adjoints import Adjoints
+from pijit.bprop.kinks import KinkPiece, lifted_off_the_floor
+from pijit.bprop.pieces import Watcher
+from pijit.bprop.spectral import Rule, with_vectors
+from pijit.bprop.spectral_pieces import SpectralPiece
+from pijit.bprop.squares import Surroundings, is_size
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
@@ -19,9 +24,11 @@ from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops import buffers, control, library
 from pijit.ops import elementwise as el
 from pijit.ops.collectives import is_transposed, transposed_results
+from pijit.ops.curvatures import through_unknown, unknown_curvature
 from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
 from pijit.ops.overrides import stop_gradient
 from pijit.ops.reductions import reduce_sum
+from pijit.ops.spectra import SPECTRA
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
@@ -33,16 +40,20 @@ def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]
 
 @_timeline.span("bprop", "reverse transform")
 def backpropagate(
-    nodes: Sequence[Node], seeds: Iterable[tuple[Value, Value]], sources: Sequence[Value]
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Value, Value]],
+    sources: Sequence[Value],
+    depth: int = 0,
 ) -> list[Value | None]:
     """Emit the gradient of each source, given cotangents for some of the nodes' results.
 
-    A zero is symbolic: it is None, and costs no code.
+    A zero is symbolic: it is None, and costs no code. `depth` is how many more times the gradients
+    may be differentiated. If it is 0, they need to be right only in their values.
     """
     builder = current()
     outer = builder.position, builder.is_backward
     builder.is_backward = True
-    adjoints = Adjoints(builder.graph)
+    adjoints = Adjoints(builder.graph, depth)
     for result, cotangent in seeds:
         adjoints.add(result, cotangent)
     _sweep(nodes, _graph_of(nodes), active_values(nodes, sources), adjoints)
@@ -62,6 +73,8 @@ def _group_of(node: Node) -> tuple[int, ...]:
 
 
 def _sweep(nodes: Sequence[Node], forward: Graph, active: set[Value], adjoints: Adjoints) -> None:
+    if adjoints.depth:
+        nodes = [with_vectors(node, forward, active) for node in nodes]
     for run in reversed([list(run) for _, run in itertools.groupby(nodes, _group_of)]):
         if _group_of(run[0]) and recompute.can_recompute(run):
             _sweep_a_copy(run, forward, active, adjoints)
@@ -87,26 +100,70 @@ def _sweep_a_copy(
 
 
 def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) -> None:
+    live = [node for node in nodes if not active.isdisjoint(node.outputs)]
+    spectra = {
+        node: SpectralPiece(node, nodes, active, adjoints, backpropagate)
+        for node in live
+        if node.primitive in SPECTRA
+    }
+    around = Surroundings(nodes, active)
+    sizes = filter(is_size, live if adjoints.depth else ())
+    kinks = {node: KinkPiece(node, around, backpropagate) for node in sizes}
+    watcher = Watcher([*spectra.values(), *kinks.values()], adjoints)
     for node in reversed(nodes):
         current().position = node.position
-        if node.regions:
-            _reverse_control(node, active, adjoints)
-        elif node.primitive is control.push:
-            stack, value = node.inputs
-            if adjoints.has_stack(stack):
-                adjoints.add(value, control.pop(adjoints.stack(stack), shape=value.shape))
-        elif node.primitive in (buffers.allocate, buffers.write, buffers.accumulate):
-            _reverse_write(node, active, adjoints)
-        elif is_transposed(node):
-            _reverse_collective(node, active, adjoints)
-        elif any(value in active and adjoints.has(value) for value in node.outputs):
-            (_reverse_node if len(node.outputs) == 1 else _apply_rule)(node, active, adjoints)
+        with watcher.reversing(node):
+            if node in spectra:
+                _reverse_spectrum(spectra[node], adjoints)
+                continue
+            if node in kinks or (adjoints.depth and node.primitive is el.maximum):
+                _add_at_kink(node, kinks.get(node), around, adjoints)
+            _reverse_any(node, active, adjoints)
+
+
+def _add_at_kink(
+    node: Node, piece: KinkPiece | None, around: Surroundings, adjoints: Adjoints
+) -> None:
+    if not adjoints.has(node.output):
+        return
+    cotangent = adjoints.whole(node.output)
+    terms = lifted_off_the_floor(node, cotangent, around)
+    if piece and not terms:
+        cotangent, terms = piece.terms(cotangent, adjoints.depth)
+        adjoints.replace(node.output, cotangent)
+    for value, term in terms:
+        if value in around.active:
+            adjoints.add(value, _unbroadcast(term, value))
+
+
+def _reverse_spectrum(piece: SpectralPiece, adjoints: Adjoints) -> None:
+    slopes = [adjoints.whole(v) if adjoints.has(v) else None for v in piece.root.outputs[:-1]]
+    if any(slope is not None for slope in slopes):
+        adjoints.add(piece.root.inputs[0], Rule(piece, slopes, adjoints.depth > 0).gradient())
+
+
+def _reverse_any(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    if node.regions:
+        _reverse_control(node, active, adjoints)
+    elif node.primitive is control.push:
+        stack, value = node.inputs
+        if adjoints.has_stack(stack):
+            adjoints.add(value, control.pop(adjoints.stack(stack), shape=value.shape))
+    elif node.primitive in (buffers.allocate, buffers.write, buffers.accumulate):
+        _reverse_write(node, active, adjoints)
+    elif is_transposed(node):
+        _reverse_collective(node, active, adjoints)
+    elif any(value in active and adjoints.has(value) for value in node.outputs):
+        (_reverse_node if len(node.outputs) == 1 else _apply_rule)(node, active, adjoints)
 
 
 def _reverse_node(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     primitive, result = node.primitive, node.output
     if primitive is control.pop:
         buffers.store(control.push, adjoints.stack(node.inputs[0]), adjoints.whole(result))
+    elif primitive is unknown_curvature:
+        for operand, term in through_unknown(node, adjoints.whole(result), active):
+            adjoints.add(operand, term)
     elif primitive is buffers.read:
         buffers.store(buffers.accumulate, adjoints.buffer(node.inputs[0]), adjoints.whole(result))
     elif primitive in (window, gather) and adjoints.is_in_buffer(node.inputs[0]):
@@ -215,7 +272,7 @@ def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None
 def _reverse_region(
     forward: Graph, seeds: Iterable[tuple[Value, Value]], active: set[Value], outer: Adjoints
 ) -> Adjoints:
-    adjoints = Adjoints(outer.home, outer)
+    adjoints = Adjoints(outer.home, outer.depth, outer)
     for result, cotangent in seeds:
         if result in active:
             adjoints.add(result, cotangent)

@@ -68,10 +68,13 @@ def saving_forward(
     return forward, [places[value] for value in results + sizes]
 
 
-def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved) -> Backward:
+def backward(
+    graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved, depth: int = 0
+) -> Backward:
     """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`.
 
-    It must run with the journal of the forward pass, if that has collectives.
+    It must run with the journal of the forward pass, if that has collectives. `depth` is how many
+    more times it may be differentiated.
     """
     given = [graph.inputs[number] for number in saved.inputs]
     given += saved.values(graph)
@@ -90,7 +93,7 @@ def backward(graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Sav
             result = graph.outputs[number]
             cotangent = builder.add_input(Type(result.dtype, result.shape), f"dout{number}")
             seeds.append((result, cotangent))
-        gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt])
+        gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt], depth)
     found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
     builder.graph.outputs = list(found.values())
     replace_by_replays(builder.graph, {node.output for node in messages(graph.nodes)})

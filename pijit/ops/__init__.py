@@ -2,10 +2,12 @@
 
 from pijit.ops import (
     buffers,
+    clusters,
     collectives,
     complexes,
     control,
     convolution,
+    curvatures,
     decompositions,
     elementwise,
     fourier,
@@ -17,6 +19,7 @@ from pijit.ops import (
     ordering,
     overrides,
     reductions,
+    refusals,
     runtime,
     special,
     ufunc_calls,
@@ -24,10 +27,12 @@ from pijit.ops import (
 
 __all__ = [
     "buffers",
+    "clusters",
     "collectives",
     "complexes",
     "control",
     "convolution",
+    "curvatures",
     "decompositions",
     "elementwise",
     "fourier",
@@ -39,6 +44,7 @@ __all__ = [
     "ordering",
     "overrides",
     "reductions",
+    "refusals",
     "runtime",
     "special",
     "ufunc_calls",

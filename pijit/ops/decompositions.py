@@ -1,6 +1,7 @@
 """Eigenvalues, singular values, QR and least squares, on stacks in double precision.
 
-The attribute `is_tall` says that there are no fewer rows than columns.
+The attribute `is_tall` says that there are no fewer rows than columns. The derivatives of
+eigenvalues, singular values and their vectors are in `spectra.py`.
 
 Some results are a choice among many: the phase of a complex vector, or the basis that completes
 a square factor. An objective that depends on the choice has no gradient, and the rules refuse it.
@@ -13,14 +14,11 @@ import numpy as np
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, Type, computed
-from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
-from pijit.ops import movement as move
 from pijit.ops.library import checked, fallible, no_derivative
-from pijit.ops.linalg import Cotangents, solution, triangular_solution
+from pijit.ops.linalg import Cotangents, triangular_solution
 from pijit.ops.matrices import adjoint, chain
-from pijit.ops.reductions import argmax, swap_last
 
 # Less dependence on a choice than this may be rounding, which can come from float32.
 RELATIVE_NOISE, ABSOLUTE_NOISE = 1e-4, 1e-9
@@ -33,110 +31,55 @@ def _refusal(is_refused: Value, like: Value, of: str) -> Value:
     return no_derivative(is_refused, of=of, dtype=like.dtype)
 
 
-def _exceeds_noise(slopes: Value, cotangent: Value) -> Value:
+def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
+    """Such a zero, which raises if the objective has slopes in an arbitrary choice."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
-    return mat.magnitudes(slopes) > noise
+    return _refusal(mat.magnitudes(slopes) > noise, cotangent, of)
 
 
-def _turning(vectors: Value, cotangent: Value) -> Value:
-    """The objective's slope in the phase of each column."""
-    return mat.column_sums(complexes.imag_part(el.conjugate(vectors) * cotangent))
-
-
-def _without_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> Value:
+def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
     """The cotangent of the first columns alone. The span of the others follows from theirs."""
     if square.shape[-1] == rank:
         return cotangent
     basis, of_basis = (mat.columns_of(x, 0, rank) for x in (square, cotangent))
     rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))
-    mixing = chain(adjoint(rest), of_rest)
-    is_chosen = _exceeds_noise(mixing - adjoint(mixing), cotangent)
-    refusal = _refusal(is_chosen, square, f"the arbitrary basis that completes {of}()'s factor")
-    return of_basis - chain(rest, chain(adjoint(of_rest), basis)) + refusal
+    return of_basis - chain(rest, chain(adjoint(of_rest), basis))
 
 
-def _over_gaps(x: Value, values: Value) -> Value:
-    """x[i, j] / (values[j] - values[i]) off the diagonal. A zero stays zero over no gap."""
-    gaps = mat.as_row(values) - mat.as_column(values)
-    is_diagonal = el.equal(mat.heights(*x.shape[-2:]), 0)
-    weights = el.where(is_diagonal, 0, 1 / el.where(is_diagonal, 1, gaps))
-    return el.mul_zero(x, el.cast(weights, x.dtype))
+def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> list[Value]:
+    """Terms that raise if the objective depends on more of the other columns than their span."""
+    if square.shape[-1] == rank:
+        return []
+    rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))
+    mixing, what = (
+        chain(adjoint(rest), of_rest),
+        f"the arbitrary basis that completes {of}()'s factor",
+    )
+    return [unless_noise(mixing - adjoint(mixing), cotangent, what)]
 
 
-def _diagonal(values: Value, elsewhere: Value) -> Value:
-    spread = move.expanded(mat.as_row(el.cast(values, elsewhere.dtype)), elsewhere.shape)
-    return mat.on_diagonal(spread, elsewhere)
+def _eigh_type(a: Type, uplo: str) -> tuple[Type, ...]:
+    return Type(FLOAT, a.shape[:-1]), Type(a.dtype, a.shape)
 
 
-def _weighted(left: Value, weights: Value, right: Value) -> Value:
-    return chain(left * mat.as_row(el.cast(weights, left.dtype)), right)
+def _scipy_eigh(a: Any, uplo: str) -> tuple[Any, ...]:
+    import scipy.linalg
+
+    return tuple(scipy.linalg.eigh(a, lower=uplo == "L"))
 
 
-def _in_triangle(gradient: Value, uplo: str) -> Value:
-    if uplo == "L":
-        return mat.folded_down(gradient)
-    return swap_last(mat.folded_down(swap_last(gradient)))
-
-
-def _eigh_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    (values, vectors, _), (of_values, of_vectors, _) = node.outputs, cotangents
-    if of_vectors is None:
-        return _in_triangle(_weighted(vectors, of_values, adjoint(vectors)), **node.attributes)
-    inner = _over_gaps(chain(adjoint(vectors), of_vectors), values)
-    inner = inner if of_values is None else _diagonal(of_values, inner)
-    gradient = _in_triangle(chain(vectors, inner, adjoint(vectors)), **node.attributes)
-    if vectors.type.is_complex:
-        is_chosen = _exceeds_noise(_turning(vectors, of_vectors), of_vectors)
-        gradient += _refusal(is_chosen, vectors, "the arbitrary phases of eigh()'s vectors")
-    return gradient
-
-
-def _eigvalsh_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    _, vectors = checked(eigh, *node.inputs, **node.attributes)
-    return _in_triangle(_weighted(vectors, cotangents[0], adjoint(vectors)), **node.attributes)
-
-
-eigh = fallible(
-    "eigh",
-    lambda a, uplo: (Type(FLOAT, a.shape[:-1]), Type(a.dtype, a.shape)),
-    lambda a, uplo: np.linalg.eigh(a, uplo),
-    _eigh_vjp,
-)
+eigh = fallible("eigh", _eigh_type, lambda a, uplo: np.linalg.eigh(a, uplo))
+# SciPy's algorithm gives other signs than NumPy's, and other vectors for a repeated value.
+scipy_eigh = fallible("scipy_eigh", _eigh_type, _scipy_eigh)
 eigvalsh = fallible(
     "eigvalsh",
-    lambda a, uplo: (Type(FLOAT, a.shape[:-1]),),
+    lambda a, uplo: _eigh_type(a, uplo)[:1],
     lambda a, uplo: (np.linalg.eigvalsh(a, uplo),),
-    _eigvalsh_vjp,
 )
-
-
-def _without_normalisation(vectors: Value, cotangent: Value) -> Value:
-    """LAPACK gives each vector a length of 1, and makes its largest element real."""
-    real, imag = complexes.parts(vectors)
-    largest = argmax(el.where(el.equal(imag, 0), el.absolute(real), 0), axis=vectors.ndim - 2)
-    is_anchor = el.equal(mat.as_column(move.iota(length=vectors.shape[-2])), largest)
-    turn = _turning(vectors, cotangent) / mat.column_sums(el.where(is_anchor, real, 0))
-    stretch = mat.column_sums(el.real_part(el.conjugate(vectors) * cotangent))
-    turned_back = cotangent - complexes.make_complex(0, el.where(is_anchor, turn, 0))
-    return turned_back - vectors * el.cast(stretch, COMPLEX)
-
-
-def _eig_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    (values, vectors, _), (of_values, of_vectors, _) = node.outputs, cotangents
-    back, inner = adjoint(vectors), mat.zeros_like(vectors)
-    if of_vectors is not None and vectors.shape[-1] != 0:
-        inner = chain(back, _without_normalisation(vectors, of_vectors))
-        inner = _over_gaps(inner, el.conjugate(values))
-    inner = inner if of_values is None else _diagonal(of_values, inner)
-    gradient = solution(back, chain(inner, back))
-    return gradient if node.inputs[0].type.is_complex else el.real_part(gradient)
-
-
 eig = fallible(
     "eig",
     lambda a: (Type(COMPLEX, a.shape[:-1]), Type(COMPLEX, a.shape)),
     lambda a: tuple(part.astype(COMPLEX) for part in np.linalg.eig(a)),
-    _eig_vjp,
 )
 
 
@@ -150,50 +93,11 @@ def _svd_type(a: Type, is_tall: bool, is_full: bool = False) -> tuple[Type, ...]
     )
 
 
-def _through_vectors(u: Value, values: Value, of_u: Value) -> Value:
-    """The part of the gradient that comes through the left vectors, times the right ones."""
-    row = mat.as_row(el.cast(values, u.dtype))
-    overlap = chain(adjoint(u), of_u)
-    mixing = _over_gaps(overlap, el.square(values))
-    inner = (mixing + adjoint(mixing)) * row
-    if u.type.is_complex:  # a pair of vectors shares one phase, so each brings half
-        turning = complexes.make_complex(0, 0.5 * _turning(u, of_u))
-        inner = mat.on_diagonal(move.expanded(el.mul_zero(turning, 1 / row), inner.shape), inner)
-    if u.shape[-2] == u.shape[-1]:
-        return chain(u, inner)
-    return chain(u, inner) + el.mul_zero(of_u - chain(u, overlap), 1 / row)
-
-
-def _svd_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    (u, values, vh, _), (of_u, of_values, of_vh, _) = node.outputs, cotangents
-    rank, v = values.shape[-1], adjoint(vh)
-    of_u = None if of_u is None else _without_completion(u, of_u, rank, "svd")
-    of_v = None if of_vh is None else _without_completion(v, adjoint(of_vh), rank, "svd")
-    u, v = (mat.columns_of(x, 0, rank) for x in (u, v))
-    terms = [] if of_values is None else [_weighted(u, of_values, adjoint(v))]
-    if of_u is not None:
-        terms.append(chain(_through_vectors(u, values, of_u), adjoint(v)))
-    if of_v is not None:
-        terms.append(chain(u, adjoint(_through_vectors(v, values, of_v))))
-    used = [(x, of_x) for x, of_x in ((u, of_u), (v, of_v)) if of_x is not None]
-    if used and u.type.is_complex:
-        first, *others = (_turning(*pair) for pair in used)
-        is_chosen = _exceeds_noise(sum(others, first), used[0][1])
-        terms.append(_refusal(is_chosen, u, "the arbitrary phases of svd()'s vectors"))
-    return sum(terms[1:], terms[0])
-
-
-def _svdvals_gradient(a: Value, cotangent: Value, is_tall: bool) -> Value:
-    u, _, vh = checked(svd, a, is_tall=is_tall, is_full=False)
-    return _weighted(u, cotangent, vh)
-
-
-svd = fallible("svd", _svd_type, lambda a, is_tall, is_full: np.linalg.svd(a, is_full), _svd_vjp)
+svd = fallible("svd", _svd_type, lambda a, is_tall, is_full: np.linalg.svd(a, is_full))
 svdvals = fallible(
     "svdvals",
     lambda a, is_tall: _svd_type(a, is_tall)[1:2],
     lambda a, is_tall: (np.linalg.svdvals(a),),
-    lambda node, operand, of: _svdvals_gradient(node.inputs[0], of[0], **node.attributes),
 )
 
 
@@ -211,7 +115,8 @@ def _qr_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
     (a,), (q, r, _), (of_q, of_r, _) = node.inputs, node.outputs, cotangents
     rows, columns = a.shape[-2:]
     rank = columns if node.attributes["is_tall"] else rows
-    of_q = None if of_q is None else _without_completion(q, of_q, rank, "qr")
+    if of_q is not None:
+        of_q = sum(refused_completion(q, of_q, rank, "qr"), without_completion(q, of_q, rank))
     q, r = mat.columns_of(q, 0, rank), mat.rows_of(r, 0, rank)
     of_q = mat.zeros_like(q) if of_q is None else of_q
     of_r = mat.zeros_like(r) if of_r is None else mat.upper_part(mat.rows_of(of_r, 0, rank))
@@ -275,20 +180,17 @@ pinv = fallible(
 
 
 def _lstsq(a: Any, b: Any, cutoff: Any, is_tall: bool) -> tuple[Any, ...]:
-    x, _, rank, values = np.linalg.lstsq(a, b, cutoff)
-    return x, rank, values
+    x, _, rank, _ = np.linalg.lstsq(a, b, cutoff)
+    return x, rank
 
 
 def _lstsq_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value | None:
-    (a, b, cutoff), (of_x, _, of_values, _) = node.inputs, cotangents
-    terms = []
-    if operand == 1 and of_x is not None:
-        terms.append(chain(adjoint(checked(pinv, a, cutoff, **node.attributes)[0]), of_x))
-    if operand == 0 and of_x is not None:
-        terms.append(_pinv_gradient(a, cutoff, chain(of_x, adjoint(b)), **node.attributes))
-    if operand == 0 and of_values is not None:
-        terms.append(_svdvals_gradient(a, of_values, **node.attributes))
-    return sum(terms[1:], terms[0]) if terms else None
+    (a, b, cutoff), of_x = node.inputs, cotangents[0]
+    if operand == 1:
+        return chain(adjoint(checked(pinv, a, cutoff, **node.attributes)[0]), of_x)
+    if operand == 0:
+        return _pinv_gradient(a, cutoff, chain(of_x, adjoint(b)), **node.attributes)
+    return None
 
 
 lstsq = fallible(
@@ -296,7 +198,6 @@ lstsq = fallible(
     lambda a, b, cutoff, is_tall: (
         Type(a.dtype, (a.shape[1], b.shape[1])),
         computed(np.dtype(np.int32), ()),
-        _svd_type(a, is_tall)[1],
     ),
     _lstsq,
     _lstsq_vjp,

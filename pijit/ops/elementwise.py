@@ -198,6 +198,11 @@ def raised(x: Value, exponent: int) -> Value:
     return x if exponent == 1 else small_power(x, exponent=exponent)
 
 
+def _less_one(exponent: Value) -> Value:
+    """A literal stays one, so that a later derivative can see that the power is not a root."""
+    return exponent - 1 if exponent.literal is None else constant(exponent.literal - 1, exponent)
+
+
 def _share(wins: Value, ties: Value, like: Value) -> Value:
     """The slope of a maximum or minimum: a tie gives each side half."""
     return where(wins, 1, where(ties, constant(0.5, like), 0))
@@ -228,7 +233,7 @@ fmod = _ufunc(np.fmod, "pj_fmod_{t}({0}, {1})", 1, lambda x, y, out: (out - x) /
 power: Primitive = _ufunc(
     np.power,
     {"iu": "pj_integer_power({0}, {1})", "f": "pow{f}({0}, {1})", "c": "pj_power_{t}({0}, {1})"},
-    lambda x, y, out: mul_zero(y, power(x, y - 1)),
+    lambda x, y, out: mul_zero(y, power(x, _less_one(y))),
     lambda x, y, out: mul_zero(out, log(x)),
     cost=2 * LIBRARY,
 )

@@ -94,6 +94,10 @@ def column_sums(x: Value) -> Value:
     return reduce_sum(x, axes=(x.ndim - 2,))
 
 
+def column_lengths(x: Value) -> Value:
+    return el.sqrt(column_sums(el.square(magnitudes(x))))
+
+
 def columns_of(x: Value, start: Dim, stop: Dim) -> Value:
     if (start, stop) == (0, x.shape[-1]):
         return x

@@ -22,6 +22,10 @@ DIFFERENTIABLE = {
         sla.solve_banded((2, 0), A[:3] + [[3], [0], [0]], B.T)
         sla.solve_banded((1, 2), Q[:4] + [[0], [0], [3], [0]], v)
     """,
+    "scipy_spectra": """
+        sla.eigh(Sq)[0]; sla.eigh(Sq, lower=False)[1] ** 2; sla.eigh(Sq, eigvals_only=True)
+        sla.eigvalsh(Sq, lower=False, check_finite=False); abs(sla.eigh(Sq + 0.1j * Q)[1])
+    """,
     "scipy_complex": """
         sla.solve(Sq + 0.05j * Q, v, assume_a='sym').imag; sla.expm(Sq + 0.1j * Q).imag
         sla.solve(Sq + 0.05j * np.triu(Q, 1), v, assume_a='her').imag; sla.sqrtm(Sq + 0.1j * Q).imag

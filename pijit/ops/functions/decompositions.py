@@ -25,7 +25,7 @@ from pijit.ops.functions.linalg import (
 from pijit.ops.functions.operands import aligned, as_array, as_flag, conformed
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import squared_size, sum_
-from pijit.ops.library import checked
+from pijit.ops.library import checked, results
 from pijit.ops.runtime import as_size, ensure, require, size_value
 
 PINV_CUTOFF = 1e-15
@@ -164,7 +164,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     cutoff = _rounding_of(left, FLOAT) if rcond is None else el.cast(as_array(rcond), FLOAT)
     cutoff = conformed(cutoff, ())
     cutoff = el.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).epsneg)  # as in LAPACK
-    x, rank, values = checked(decompositions.lstsq, left, right, cutoff, is_tall=_is_tall(left))
+    x, rank = checked(decompositions.lstsq, left, right, cutoff, is_tall=_is_tall(left))
+    # Seldom used, and then not computed. It cannot fail where `lstsq` did not.
+    values, _ = results(decompositions.svdvals, left, is_tall=_is_tall(left))
     residuals = sum_(squared_size(right - mat.chain(left, x)), 0)
     if current().decide(columns, ">=", rows):
         residuals = move.along(residuals, 0, 0, 0)

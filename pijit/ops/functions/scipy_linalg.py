@@ -7,8 +7,8 @@ import scipy.linalg
 
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.graph import Primitive, Value
+from pijit.ops import decompositions, linalg, matrix_equations
 from pijit.ops import elementwise as el
-from pijit.ops import linalg, matrix_equations
 from pijit.ops import matrices as mat
 from pijit.ops.functions import linalg as numpy_linalg
 from pijit.ops.functions.linalg import (
@@ -149,6 +149,36 @@ def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
     """In double precision, unlike NumPy's."""
     return linalg.det(as_squares(_operand(a, check_finite))[0])
+
+
+def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Any) -> list[Value]:
+    x, dtype = as_squares(a)
+    parts = checked(primitive, x, uplo="L" if as_flag(lower) else "U")
+    return [narrowed(part, dtype) for part in parts]
+
+
+@implements(scipy.linalg.eigvalsh)
+def eigvalsh(
+    a: Any, *, lower: Any = True, overwrite_a: Any = False, check_finite: Any = True
+) -> Value:
+    return _hermitian_spectrum(decompositions.eigvalsh, _one_matrix(a, check_finite), lower)[0]
+
+
+@implements(scipy.linalg.eigh)
+def eigh(
+    a: Any,
+    *,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    overwrite_a: Any = False,
+    check_finite: Any = True,
+) -> Value | tuple[Value, ...]:
+    if as_flag(eigvals_only):
+        return eigvalsh(a, lower=lower, check_finite=check_finite)
+    x = _one_matrix(a, check_finite)
+    if x.dtype.char in "fF":
+        raise Unsupported("data-type", "SciPy chooses its vectors in single precision")
+    return tuple(_hermitian_spectrum(decompositions.scipy_eigh, x, lower))
 
 
 @implements(scipy.linalg.solve_banded)

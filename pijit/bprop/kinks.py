@@ -1,0 +1,161 @@
+"""Second derivatives where `abs`, `hypot` or a square root is zero.
+
+The slope of such a size n = |x| is taken to be 0 there. That is right for a smooth function f(n),
+but it loses the second derivative f''(0). So a gradient that will be differentiated again gains the
+term f''(0) x for the elementwise part of f. Where the rest of f may curve too, and x does move, the
+next derivative is refused. A gradient that is only evaluated gains nothing, and costs nothing.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from pijit.bprop.pieces import Backpropagate, Piece
+from pijit.bprop.squares import MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
+from pijit.ir.builder import current
+from pijit.ir.graph import Node, Value
+from pijit.ir.types import BOOL
+from pijit.ops import complexes
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.curvatures import unknown_curvature, unknown_factor, unless_marked
+from pijit.ops.overrides import stop_gradient
+from pijit.ops.reductions import matmul, reduce_sum
+from pijit.ops.refusals import anywhere
+
+HIGHEST_EXACT = 3  # f''(0) x is all that derivatives up to this order lack
+ROUNDINGS = 64  # by which terms may fail to cancel in a slope that is zero
+
+Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain
+
+
+def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> Terms:
+    """A sum of squares only touches zero, so `abs` or a maximum with 0 leaves it as it is."""
+    x, *others = node.inputs
+    if node.primitive is el.maximum:
+        x, floor = node.inputs if x.literal is None else node.inputs[::-1]
+        is_under_root = any(
+            is_size(n) and n.primitive not in SIZES and n.inputs[0] is node.output
+            for n in around.nodes
+        )
+        if (
+            floor.literal is None
+            or floor.literal.any()
+            or not (is_under_root or around.is_square(x))
+        ):
+            return []
+        return [(x, el.where(el.equal(x, 0), 0.5 * cotangent, 0))]
+    is_real = not others or _are_parts_of_a_squared_size(node, around)
+    is_touching = node.primitive in SIZES and is_real and around.is_square(x)
+    return [(x, el.where(el.equal(x, 0), cotangent, 0))] if is_touching else []
+
+
+def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
+    """As in `abs(z * conj(z))`."""
+    imag = around.producers.get(node.inputs[1])
+    product = (
+        imag and imag.primitive is complexes.imag_part and around.producers.get(imag.inputs[0])
+    )
+    return bool(product and product.primitive is el.multiply and len(set(product.inputs)) == 2)
+
+
+class KinkPiece(Piece):
+    """The nodes in which each element depends on one element of the size, and on no other kink."""
+
+    def __init__(self, root: Node, around: Surroundings, backpropagate: Backpropagate) -> None:
+        routes: dict[Value, Hashable] = {root.output: ()}  # the moves that led to each value
+        members, others = [], around.after_others(root)
+        pooled, unpooled = set[Value](), set[Value]()
+        for node in around.nodes:
+            primitive, used = node.primitive, [value for value in node.uses() if value in routes]
+            if not used or (primitive.is_elementwise and node.output not in around.active):
+                continue
+            route, *other_routes = {routes[value] for value in used}
+            is_merge = other_routes or any(v in others and v not in routes for v in node.inputs)
+            if primitive in MOVES:
+                route = route, primitive, node.inputs[1:], *node.attributes.items()
+            elif not primitive.is_elementwise or is_merge or is_size(node):
+                is_pooling = primitive in (reduce_sum, matmul) or (
+                    is_merge and primitive.is_elementwise
+                )
+                (pooled if is_pooling else unpooled).update(used)
+                continue
+            routes[node.output] = route
+            members.append(node)
+        super().__init__(root, members, backpropagate)
+        # Values that go only into sums, or meet other kinks. Later code that is smooth in x can
+        # then add to f''(0) only if it leaves n with no slope.
+        self._pooled, self._around = pooled - unpooled, around
+        is_input = root.inputs[0] in current().root.inputs
+        self._is_alone = is_input and root.primitive not in SIZES and not members
+        place = f" at {root.position}" if root.position else ""
+        self._of = (
+            f"the gradient of {root.primitive.name}(){place} where that is zero. If the result is "
+            "smooth there, write it with the square in place of the size"
+        )
+
+    def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
+        """The cotangent for the root's usual rule, and the terms beyond that rule."""
+        root, size = self.root, self.root.output
+        is_kink = el.equal(size, 0)
+        if root.primitive is el.power:
+            is_kink &= el.equal(root.inputs[1], 0.5)
+        if self._is_alone:
+            cotangent = unless_marked(cotangent, is_kink, self._of)
+        point, terms = [stop_gradient(size)], Terms()
+        (curvature,) = self.rates(point, self.cotangents, 0, move.filled(1, size.dtype, size.shape))
+        if curvature is not None:
+            curvature = el.where(is_kink & el.isfinite(curvature), curvature, 0)
+            noise = ROUNDINGS * float(np.finfo(size.dtype).eps) * el.absolute(curvature)
+            is_flat = el.absolute(cotangent) <= noise
+            cotangent -= stop_gradient(el.where(is_flat, cotangent, 0))
+            if root.primitive in SIZES:
+                terms += [(x, el.mul_zero(curvature, x)) for x in root.inputs]
+            else:
+                terms.append((root.inputs[0], el.where(is_flat, 0.5 * curvature, 0)))
+        masks = [self._may_curve(point, is_kink, is_pooled) for is_pooled in (True, False)]
+        if depth >= HIGHEST_EXACT:
+            masks[0] = is_kink
+        return cotangent, terms + self._unknown_terms(cotangent, is_kink, masks)
+
+    def _may_curve(self, point: list[Value], is_kink: Value, is_pooled: bool) -> Value | None:
+        """Where results of this kind have a slope in n, and cotangents that are not constants."""
+        seeds = {
+            value: unlike_numbers(value, offset)
+            for offset, (value, cotangent) in enumerate(self.cotangents.items())
+            if (value in self._pooled and value not in self.seeded) == is_pooled
+            and move.unexpanded(cotangent).literal is None
+        }
+        slope = self.pull(point, seeds)[0] if seeds else None
+        return None if slope is None else is_kink & el.not_equal(slope, 0)
+
+    def _unknown_terms(self, cotangent: Value, is_kink: Value, masks: list[Value | None]) -> Terms:
+        root, around, graph = self.root, self._around, current().graph
+        earlier, stirring = set(graph.nodes), Stirring(around)
+        if root.primitive in SIZES:
+            moved = stirring.of_factors(root.inputs, root.output)
+        else:
+            moved = stirring.of_squares(root.inputs[0])
+        nodes, terms = [node for node in graph.nodes if node not in earlier], Terms()
+        x = next(value for value in root.inputs if value in around.active)
+        if stirring.has_squares:  # then n is itself flat, and curves in a way that is not known
+            has_slope = el.not_equal(cotangent, 0)
+            is_unknown = is_kink & (has_slope | ~anywhere(has_slope))
+            carrier = el.mul_zero(cotangent, root.output)
+            terms.append((x, unknown_factor(carrier, is_unknown, of=self._of, moves="assumed")))
+        if all(mask is None for mask in masks):
+            return terms
+        given = [current().literal(False, BOOL) if mask is None else mask for mask in masks]
+        if moved is None or not around.after_sizes.isdisjoint(stirring.stand_ins):
+            moves, moved = (
+                "marked" if self._is_alone else "assumed",
+                move.expanded(x, root.output.shape),
+            )
+            return [
+                *terms,
+                (x, unknown_curvature(cotangent, moved, *given, of=self._of, moves=moves)),
+            ]
+        zero = unknown_curvature(cotangent, moved, *given, of=self._of, moves="shown")
+        found = self._backpropagate(nodes, [(moved, zero)], list(stirring.stand_ins.values()))
+        pairs = zip(stirring.stand_ins, found, strict=True)
+        return terms + [(value, each) for value, each in pairs if each is not None]

@@ -1,0 +1,86 @@
+"""The nodes just after one node, which its rule needs where the chain rule gives 0 / 0."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from pijit.bprop.adjoints import Adjoints
+from pijit.ir.analysis import with_own_regions
+from pijit.ir.builder import current
+from pijit.ir.cloning import Copies, emit_copies
+from pijit.ir.graph import Node, Value
+from pijit.ir.types import Kind
+from pijit.ops import elementwise as el
+
+Seeds = Iterable[tuple[Value, Value]]
+Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]
+
+
+class Piece:
+    """A function of the root's results, which can be pulled back again at other points.
+
+    Its own results are the values that other nodes use. The sweep notes their `cotangents`.
+    """
+
+    def __init__(self, root: Node, nodes: Sequence[Node], backpropagate: Backpropagate) -> None:
+        self.root, self.members, self._backpropagate = root, set(nodes), backpropagate
+        self._nodes = list(map(with_own_regions, nodes))  # before the sweep gives them a tape
+        made = (value for node in (root, *nodes) for value in node.outputs)
+        self.values = dict.fromkeys(
+            v for v in made if v.type.is_inexact and v.type.kind is not Kind.BUFFER
+        )
+        self.cotangents: dict[Value, Value] = {}
+        self.seeded: set[Value] = set()  # those whose users are not among the nodes being swept
+
+    def note(self, value: Value, contribution: Value) -> None:
+        total = self.cotangents.get(value)
+        self.cotangents[value] = contribution if total is None else total + contribution
+
+    def pull(self, point: Sequence[Value], cotangents: Mapping[Value, Value]) -> list[Value | None]:
+        """The cotangents of the root's first results, if those were `point`."""
+        return self._pull([el.identity(x, distinct=True) for x in point], cotangents)
+
+    def _pull(self, point: list[Value], cotangents: Mapping[Value, Value]) -> list[Value | None]:
+        copies: Copies = dict(zip(self.root.outputs, point, strict=False))
+        nodes = emit_copies(self._nodes, copies)
+        for node in nodes:
+            node.groups = ()
+        seeds = [(copies[value], cotangent) for value, cotangent in cotangents.items()]
+        return self._backpropagate(nodes, seeds, point)
+
+    def rates(
+        self, point: Sequence[Value], cotangents: Mapping[Value, Value], place: int, along: Value
+    ) -> list[Value | None]:
+        """How fast what `pull` gives changes as one part of the point moves.
+
+        Second derivatives are symmetric, so that is the gradient of the slope along the move.
+        """
+        graph, sources = current().graph, [el.identity(x, distinct=True) for x in point]
+        earlier = set(graph.nodes)
+        slope = self._pull(sources, cotangents)[place]
+        nodes = [node for node in graph.nodes if node not in earlier]
+        return self._backpropagate(nodes, [] if slope is None else [(slope, along)], sources)
+
+
+class Watcher:
+    """Tells pieces which part of their values' adjoints comes from outside them."""
+
+    def __init__(self, pieces: Iterable[Piece], adjoints: Adjoints) -> None:
+        self._adjoints, self._pieces = adjoints, dict[Value, list[Piece]]()
+        for piece in pieces:
+            for value in piece.values:
+                self._pieces.setdefault(value, []).append(piece)
+                if adjoints.has(value):
+                    piece.note(value, adjoints.narrow(value))
+                    piece.seeded.add(value)
+
+    @contextmanager
+    def reversing(self, node: Node) -> Iterator[None]:
+        used = dict.fromkeys(node.uses()) if self._pieces else {}
+        told = {v: [p for p in self._pieces.get(v, ()) if node not in p.members] for v in used}
+        before = {value: self._adjoints.take(value) for value, pieces in told.items() if pieces}
+        yield
+        for value, total in before.items():
+            for piece in told[value] if self._adjoints.has(value) else ():
+                piece.note(value, self._adjoints.narrow(value))
+            if total is not None:
+                self._adjoints.add(value, total)

@@ -1,0 +1,179 @@
+"""The gradient of a decomposition, also where its values are repeated.
+
+The usual formula divides by the gaps between values. For a smooth objective each numerator
+vanishes with its gap, and l'Hôpital's rule gives the quotient: how fast the numerator grows as the
+values move apart. That takes the code after the decomposition, in whatever way it is spelled. All
+of this sits in branches, which run only when some values are near each other.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from pijit.bprop.spectral_pieces import SpectralPiece
+from pijit.ir.builder import current, result_types
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.types import BOOL, FLOAT
+from pijit.ops import clusters, control
+from pijit.ops import decompositions as dec
+from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
+from pijit.ops import movement as move
+from pijit.ops.library import no_derivative, results
+from pijit.ops.overrides import stop_gradient
+from pijit.ops.refusals import anywhere, tripwire
+from pijit.ops.spectra import SPECTRA, Fraction, Slopes, are_defective, denominators
+
+
+def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
+    """The node that stands in `graph` for this one, if the gradient is to be differentiated.
+
+    The gradient of values alone is made of vectors. The next sweep must see both in one node.
+    """
+    if node.primitive not in (dec.eigvalsh, dec.svdvals) or node.inputs[0] not in active:
+        return node
+    producers = current().producers
+    if node in graph.nodes:  # or else an earlier sweep has replaced it
+        primitive = dec.eigh if node.primitive is dec.eigvalsh else dec.svd
+        attributes = node.attributes | ({} if primitive is dec.eigh else {"is_full": False})
+        outputs = [Value(each) for each in result_types(primitive, node.inputs, attributes, ())]
+        outputs[SPECTRA[primitive].place], outputs[-1] = node.outputs
+        whole = replace(node, primitive=primitive, attributes=attributes, outputs=tuple(outputs))
+        graph.nodes[graph.nodes.index(node)] = whole
+        producers.update(dict.fromkeys(outputs, whole))
+    active.update(producers[node.outputs[0]].outputs[:-1])
+    return producers[node.outputs[0]]
+
+
+def _only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
+    """What `compute` gives, or else zeros."""
+    with current().inside(taken := Graph("then")):
+        taken.outputs = compute()
+    with current().inside(skipped := Graph("else")):
+        skipped.outputs = [
+            mat.zeros_like(x) if x.shape else el.constant(0, x) for x in taken.outputs
+        ]
+    return control.emit(control.branch, [condition], taken, skipped)
+
+
+def _is_diagonal(x: Value) -> Value:
+    return el.equal(mat.heights(*x.shape[-2:]), 0)
+
+
+class Rule:
+    """For one node. It `is_nested` if the gradient may be differentiated in turn."""
+
+    def __init__(self, piece: SpectralPiece, slopes: Slopes, is_nested: bool) -> None:
+        self._piece, self._slopes, self._is_nested = piece, slopes, is_nested
+        self._node, self._spectrum = piece.root, SPECTRA[piece.root.primitive]
+        self._factors = piece.root.outputs[:-1]
+        self._values = self._factors[self._spectrum.place]
+        self._fractions = self._spectrum.fractions(self._factors, slopes)
+        self._overs = [fraction.over for fraction in self._fractions] or ["gaps"]
+        name = self._node.primitive.name.removeprefix("scipy_")
+        place = f" at {self._node.position}" if self._node.position else ""
+        self._of = (
+            f"{name}(){place} where values are repeated, or nearly: the result may depend on the "
+            "choice among their vectors or among the values. A function such as V f(w) V.T has a "
+            "gradient there if it is captured in one graph with the decomposition"
+        )
+
+    def gradient(self) -> Value:
+        is_crowded = anywhere(self._are_near(self._overs[0]))
+        for over in self._overs[1:]:
+            is_crowded |= anywhere(self._are_near(over))
+        if self._node.primitive is dec.eig:
+            is_crowded |= anywhere(are_defective(self._factors[1]))
+        zero, is_final, *masks = _only_if(is_crowded, self._judge)
+        limits = _only_if(is_crowded, self._limits) if self._fractions else ()
+        quotients = [
+            self._quotient(*each) for each in zip(self._fractions, masks, limits, strict=False)
+        ]
+        gradient = self._spectrum.gradient(self._node, self._slopes, quotients)
+        return tripwire(gradient + zero, is_final, of=f"the gradient of {self._of}")
+
+    def _are_near(self, over: str) -> Value:
+        scale = el.maximum(mat.largest_magnitudes(mat.as_row(self._values)), 1)
+        gaps = mat.magnitudes(denominators(over, self._values))
+        are_near = gaps <= clusters.nearness(self._piece.precision, 1 + self._is_nested) * scale
+        return are_near & ~_is_diagonal(gaps) if over == "gaps" else are_near
+
+    def _quotient(self, fraction: Fraction, takes_limit: Value, limit: Value) -> Value:
+        over, numerators = fraction
+        is_void = takes_limit | _is_diagonal(numerators) if over == "gaps" else takes_limit
+        weights = el.where(is_void, 0, 1 / el.where(is_void, 1, denominators(over, self._values)))
+        quotient = el.mul_zero(numerators, el.cast(weights, numerators.dtype))
+        return el.where(takes_limit, limit, quotient)
+
+    def _like_actual(self, slopes: Slopes) -> Slopes:
+        """With zeros for None wherever the actual pullback gave a cotangent."""
+        return [
+            None if actual is None else mat.zeros_like(actual) if found is None else found
+            for actual, found in zip(self._slopes, slopes, strict=True)
+        ]
+
+    def _limits(self) -> list[Value]:
+        values, place = self._values, self._spectrum.place
+        speeds = el.cast(move.iota(length=values.shape[-1]) + 1, values.dtype)
+        rates = self._piece.rates(self._factors, self._piece.cotangents, place, speeds)
+        limits = []
+        for over, numerators in self._spectrum.fractions(self._factors, self._like_actual(rates)):
+            below = el.cast(
+                denominators(over, move.expanded(speeds, values.shape)), numerators.dtype
+            )
+            limits.append(numerators / el.where(el.equal(below, 0), 1, below))
+        # A limit that is not zero holds only at this point, so its derivatives are refused.
+        return list(map(stop_gradient, limits)) if self._is_nested else limits
+
+    def _reading(self, factors: Sequence[Value], slopes: Slopes) -> list[list[Value]]:
+        """For each fraction: the values' cotangent, the size of the vectors', the numerators."""
+        values, slopes = self._values, self._like_actual(slopes)
+        sizes = move.filled(0, FLOAT, values.shape)
+        for each in self._spectrum.columns(slopes, values.shape[-1]):
+            sizes += move.reshaped(mat.column_lengths(each), values.shape)
+        of_values = slopes[self._spectrum.place]
+        if (
+            self._node.primitive is dec.eig
+            and factors is not self._factors
+            and of_values is not None
+        ):
+            # In V f(w) inv(V), all of the vectors' cotangent cancels, so it shows no scale.
+            sizes += mat.magnitudes(of_values * factors[0])
+        numerators = [each.numerators for each in self._spectrum.fractions(factors, slopes)]
+        return [
+            [mat.zeros_like(values) if of_values is None else of_values, sizes, each]
+            for each in numerators or [mat.zeros_like(denominators("gaps", values))]
+        ]
+
+    def _judge(self) -> list[Value]:
+        """A zero that may raise, whether derivatives are refused, and where limits are taken."""
+        piece, spectrum, values = self._piece, self._spectrum, self._values
+        cotangents = {
+            value: clusters.arbitrary(mat.zeros_like(value), seed=seed)
+            for seed, value in enumerate(piece.cotangents)
+        }
+        turn, swap, moved = results(clusters.probes, values, precision=piece.precision)
+        points = [spectrum.turned(self._factors, mixing) for mixing in (swap, turn)]
+        points.append([moved if x is values else x for x in points[-1]])
+        swapped, turned, shifted = (self._reading(x, piece.pull(x, cotangents)) for x in points)
+        actual = self._reading(self._factors, self._slopes)
+        vectors = spectrum.columns(self._factors, values.shape[-1]) or [mat.as_row(values)]
+        is_refused = is_final = current().literal(False, BOOL)
+        masks = []
+        for over, *readings in zip(self._overs, actual, turned, shifted, strict=True):
+            mask, now, later = results(
+                clusters.judgement,
+                *(values, denominators(over, values), vectors[0], swapped[0][0]),
+                *(part for reading in readings for part in reading),
+                over=over,
+                precision=piece.precision,
+                is_whole=piece.is_whole,
+                is_nested=self._is_nested,
+            )
+            masks.append(mask)
+            is_refused, is_final = is_refused | now, is_final | later
+        if self._node.primitive is dec.eig:
+            is_used = mat.as_row(el.not_equal(shifted[0][0], 0)) | bool(self._fractions)
+            is_lacking = anywhere(are_defective(self._factors[1]) & is_used)
+            is_refused, is_final = is_refused | is_lacking, is_final | is_lacking
+        zero = no_derivative(is_refused, of=self._of, dtype=self._node.inputs[0].dtype)
+        return [zero, is_final, *masks]

@@ -1,0 +1,150 @@
+"""Finding the nodes that make something of a decomposition which no choice of basis affects.
+
+The piece ends where the vectors have been multiplied together and summed over. That is a guess
+which keeps it small. The probes of `ops/clusters.py` find out whether it was right.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pijit.bprop.adjoints import Adjoints
+from pijit.bprop.pieces import Backpropagate, Piece
+from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
+from pijit.ir.graph import Effect, Node, Value
+from pijit.ir.types import FLOAT, Kind
+from pijit.ops import complexes, reductions
+from pijit.ops import elementwise as el
+from pijit.ops.overrides import custom_vjp
+from pijit.ops.spectra import SPECTRA
+
+_PRODUCTS = {el.multiply, el.mul_zero, el.divide, reductions.matmul}
+_CONTRACTIONS = {reductions.matmul, reductions.reduce_sum, reductions.reduce_prod}
+_CONTRACTIONS |= {reductions.reduce_max, reductions.reduce_min}
+_LINEAR = {el.add, el.subtract, el.negative, el.where, el.convert, el.conjugate, el.copy}
+_LINEAR |= {el.positive, complexes.make_complex}
+
+
+class _Form(NamedTuple):
+    degree: int  # in the vectors; 2 stands for any higher one too
+    is_summed: bool
+
+
+class SpectralPiece(Piece):
+    def __init__(
+        self,
+        root: Node,
+        nodes: Sequence[Node],
+        active: set[Value],
+        adjoints: Adjoints,
+        backpropagate: Backpropagate,
+    ) -> None:
+        nodes = [node for node in nodes if node.primitive.effect is not Effect.EXIT]
+        finder = _Finder(root, nodes, active, adjoints)
+        super().__init__(root, finder.members(), backpropagate)
+        self._forms, self._has_twin = finder.forms, bool(finder.twins)
+        narrow = [v.dtype for v in self.values if v.dtype.char in "fF"]
+        self.precision = narrow[0] if narrow else FLOAT
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a dependence on the basis is final, or what makes up for it cannot be seen."""
+        results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
+        return self._has_twin or [v.type.size for v in results] == [1]
+
+
+class _Finder:
+    def __init__(
+        self, root: Node, nodes: list[Node], active: set[Value], adjoints: Adjoints
+    ) -> None:
+        self._root, self._nodes, self._active = root, nodes, active
+        self._owners = buffer_owners(nodes)
+        self._used = {node: list(map(self._owner, node.uses())) for node in nodes}
+        self._users: dict[Value, list[Node]] = {}  # of each buffer
+        for node in nodes:
+            for value in (*self._used[node], *map(self._owner, node.outputs)):
+                if value.type.kind is Kind.BUFFER:
+                    self._users.setdefault(value, []).append(node)
+        made = {value for node in nodes for value in node.outputs}
+        # Buffers that cannot be made again within the piece.
+        self._foreign = {b for b in self._users if b not in made or adjoints.has_buffer(b)}
+        self._foreign |= {b for b in self._users if adjoints.has_stack(b)}
+        # Values from a second decomposition of the same matrix are these values by another name.
+        alike = (n for n in nodes if n.primitive in SPECTRA and n.inputs == root.inputs)
+        self.twins = [node for node in alike if node is not root]
+        self.forms: dict[Value, _Form] = {}
+
+    def _owner(self, value: Value) -> Value:
+        return self._owners.get(value, value)
+
+    def members(self) -> list[Node]:
+        while True:
+            count, needed = len(self._foreign), self._follow()
+            if count == len(self._foreign):
+                break
+        producers = {value: node for node in self._nodes for value in node.outputs}
+        members: set[Node] = set()
+        while needed:
+            if (node := needed.pop()) not in members and node is not self._root:
+                members.add(node)
+                for value in (*self._used[node], *map(self._owner, node.outputs)):
+                    needed += self._users.get(
+                        value, [producers[value]] if value in self.forms else []
+                    )
+        return [node for node in self._nodes if node in members]
+
+    def _follow(self) -> list[Node]:
+        """The nodes that use something not yet summed, or that add two terms of the result.
+
+        A node is left out if it also depends on the root by a way that cannot be repeated.
+        """
+        *factors, _ = self._root.outputs
+        place = SPECTRA[self._root.primitive].place
+        self.forms = {x: _Form(int(k != place), False) for k, x in enumerate(factors)}
+        hidden, needed = {value for node in self.twins for value in node.outputs[:-1]}, []
+        for node in self._nodes:
+            used = self._used[node]
+            forms = [self.forms[value] for value in used if value in self.forms]
+            is_hidden = not hidden.isdisjoint(used)
+            if not forms and not is_hidden:
+                continue
+            results = (*map(self._owner, node.outputs), *written_buffers(node, self._owners))
+            made = [value for value in results if value in self._active]
+            buffers = {value for value in (*used, *made) if value in self._users}
+            users = {node, *(user for buffer in buffers for user in self._users[buffer])}
+            is_apart = any(self._foreign.intersection(self._used[user]) for user in users)
+            if made and (is_hidden or is_apart or not all(map(self._can_repeat, users))):
+                hidden.update(made)
+                self._foreign |= buffers
+            elif made:
+                self.forms.update({value: _form_of(node, value, forms) for value in made})
+                terms = [f for f in forms if f.degree and node.primitive in (el.add, el.subtract)]
+                if len(terms) > 1 or not all(form.is_summed for form in forms):
+                    needed.append(node)
+        return needed
+
+    def _can_repeat(self, node: Node) -> bool:
+        """At other points, where a loop must still end and a check must still pass."""
+        inner = list(all_nodes([node]))
+        for primitive in (each.primitive for each in inner):
+            if primitive.effect is Effect.HOST or primitive in SPECTRA or primitive is custom_vjp:
+                return False
+        if not node.regions:
+            return True
+        sources = (value for value in self._used[node] if value in self._active)
+        varying = dependents([node], sources, lambda value: True)
+        tests = [n.inputs[0] for n in inner if "otherwise" in n.attributes]
+        tests += [n.regions[0].outputs[0] for n in inner if repeats(n)]
+        return varying.isdisjoint(tests)
+
+
+def _form_of(node: Node, result: Value, operands: list[_Form]) -> _Form:
+    primitive, degrees = node.primitive, [form.degree for form in operands]
+    is_curved = primitive.is_elementwise and not primitive.is_view and primitive not in _LINEAR
+    if primitive in _PRODUCTS:
+        degree = min(sum(degrees), 2)
+    else:
+        degree = min(max(degrees) * (2 if is_curved or node.regions else 1), 2)
+    if degree and result.type.size == 1:  # cheap to follow, and perhaps one term of a sum
+        return _Form(degree, False)
+    is_summed = primitive in _CONTRACTIONS and degree != 1
+    return _Form(degree, is_summed or all(form.is_summed for form in operands))

@@ -1,0 +1,156 @@
+"""What the nodes before a kink say about its operand: whether it is made of squares."""
+
+import functools
+from collections.abc import Sequence
+
+from pijit.ir.analysis import all_nodes, dependents
+from pijit.ir.graph import Node, Value
+from pijit.ops import complexes
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.reductions import matmul, reduce_sum
+
+SIZES = {el.absolute, el.fabs, el.hypot}
+PICKS = {el.maximum, el.minimum, el.fmax, el.fmin, el.copysign}
+MOVES = {move.reshape, move.transpose, move.broadcast, move.window, move.gather}
+_PASSING = {*MOVES, reduce_sum, el.identity, el.item, el.copy, el.positive, el.convert}
+
+
+def is_size(node: Node) -> bool:
+    """Whether it is `abs`, `hypot` or a square root, whose slopes jump where they are zero."""
+    if node.primitive is el.power:
+        exponent = node.inputs[1].literal
+        return node.output.type.is_float and (exponent is None or bool((exponent == 0.5).any()))
+    return node.primitive in (*SIZES, el.sqrt) and node.output.type.is_float
+
+
+def unlike_numbers(like: Value, offset: int) -> Value:
+    """Weights under which terms do not cancel by symmetry."""
+    places = el.cast(move.iota(length=like.type.size), like.dtype)
+    return move.reshaped(1 + 1 / (places + (1.37 + 0.61 * offset)), like.shape)
+
+
+class Surroundings:
+    """Of the kinks among some nodes."""
+
+    def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
+        self.nodes, self.active = nodes, active
+
+    @functools.cached_property
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @functools.cached_property
+    def _kinks(self) -> list[Node]:
+        live = (node for node in all_nodes(self.nodes) if not self.active.isdisjoint(node.outputs))
+        return [node for node in live if is_size(node) or node.primitive in PICKS]
+
+    def after_others(self, kink: Node) -> set[Value]:
+        """What depends on another kink, other than by way of this one."""
+        others = (node.output for node in self._kinks if node is not kink)
+        return dependents(self.nodes, others, lambda v: v in self.active and v is not kink.output)
+
+    @functools.cached_property
+    def after_sizes(self) -> set[Value]:
+        sizes = (node.output for node in self._kinks if is_size(node))
+        return dependents(self.nodes, sizes, self.active.__contains__)
+
+    def is_square(self, x: Value) -> bool:
+        """Whether it is a sum of squares. If that is real and zero, so is its slope."""
+        if (node := self.producers.get(x)) is None:
+            return False
+        primitive, operands = node.primitive, node.inputs
+        if primitive in (*_PASSING, el.real_part, complexes.imag_part):
+            return self.is_square(operands[0])
+        if primitive is el.add:
+            return all(map(self.is_square, operands))
+        if primitive is el.small_power:
+            return bool(node.attributes["exponent"] % 2 == 0)
+        if primitive in (el.multiply, el.divide):
+            a, b = operands if operands[0].literal is None else operands[::-1]
+            if b.literal is not None:
+                is_scaled = primitive is el.multiply or b is operands[1]
+                return (
+                    is_scaled
+                    and not b.type.is_complex
+                    and (b.literal > 0).all()
+                    and self.is_square(a)
+                )
+            return primitive is el.multiply and self._unconjugated(a) is self._unconjugated(b)
+        return primitive is el.square
+
+    def _unconjugated(self, x: Value) -> Value:
+        node = self.producers.get(x)
+        return node.inputs[0] if node and node.primitive is el.conjugate else x
+
+
+class Stirring:
+    """Builds a linear function of the things that are squared under a root.
+
+    It moves if they do. That tells the distance from a point to itself, which is 0 all around,
+    from one that is 0 just here.
+    """
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+        self.stand_ins: dict[Value, Value] = {}  # for each thing that is squared
+        self.has_squares = False  # whether some such thing is itself a square
+        self._count = 0
+
+    def of_factors(self, factors: Sequence[Value], like: Value) -> Value | None:
+        return self._total([self._of_factor(x) for x in factors if x in self._around.active], like)
+
+    def _of_factor(self, x: Value) -> Value | None:
+        node = self._around.producers.get(x)
+        if node and node.primitive in SIZES:
+            return self.of_factors(node.inputs, x)
+        if node and is_size(node):
+            return self.of_squares(node.inputs[0])
+        if x.type.is_complex:
+            return None
+        self._count += 1
+        self.has_squares |= self._around.is_square(x)
+        if x not in self.stand_ins:
+            self.stand_ins[x] = el.identity(x, distinct=True)
+        return self.stand_ins[x] * unlike_numbers(x, self._count)
+
+    def of_squares(self, x: Value) -> Value | None:
+        """None if it is not seen to be made of products."""
+        around, node = self._around, self._around.producers.get(x)
+        if node is None or any(value.type.is_complex for value in node.inputs):
+            return None
+        primitive, varying = node.primitive, [v for v in node.inputs if v in around.active]
+        if primitive in _PASSING:
+            inner = self.of_squares(node.inputs[0])
+            return None if inner is None else primitive(inner, *node.inputs[1:], **node.attributes)
+        if primitive in (el.add, el.subtract, el.negative, el.maximum, el.where):
+            return self._total(list(map(self.of_squares, varying)), x)
+        if primitive in (el.square, el.small_power) or (
+            primitive is el.power and len(varying) == 1
+        ):
+            self.has_squares |= node.attributes.get("exponent", 2) > 2
+            return self.of_factors(node.inputs[:1], x)
+        if primitive is el.divide or (primitive is el.multiply and len(varying) == 1):
+            return self._total([self.of_squares(varying[0])], x)
+        if primitive is el.multiply:
+            squares = [value for value in varying if around.is_square(value)]
+            return (
+                self._total([self.of_squares(squares[0])], x)
+                if len(squares) == 1
+                else self.of_factors(varying, x)
+            )
+        if primitive is matmul and len(varying) == 2:
+            left, right = map(self._of_factor, varying)
+            if left is not None and right is not None:
+                rows, columns = (
+                    reduce_sum(left, axes=(x.ndim - 1,)),
+                    reduce_sum(right, axes=(x.ndim - 2,)),
+                )
+                return self._total([rows, columns], x)
+        return None
+
+    def _total(self, terms: list[Value | None], like: Value) -> Value | None:
+        known = [term for term in terms if term is not None]
+        if not known or len(known) < len(terms):
+            return None
+        return move.expanded(sum(known[1:], known[0]), like.shape)

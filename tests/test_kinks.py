@@ -1,0 +1,193 @@
+"""Higher derivatives of smooth functions that pass through `abs`, a norm or a root at zero."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+from degenerate import (
+    assert_close,
+    assert_close_unless_none,
+    curvature_along,
+    direction_for,
+    products_with_the_hessian,
+    unless_refused,
+)
+from oracle import call_compiled, strictly
+
+import pijit
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of the masked divisions
+
+norm = np.linalg.norm
+ORIGIN, WEIGHTS = np.zeros(4), np.array([1.0, -2.0, 0.5, 3.0])
+DIRECTION = direction_for(ORIGIN)
+PLACES = np.array([[0.0, 0.0], [1.0, 0.3], [0.2, 2.0]])
+IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
+
+
+def distances(x):
+    points = PLACES * (1 + x[3]) + x[:3, None] * WEIGHTS[:2]
+    gaps = points[:, None] - points[None]
+    return np.sqrt(np.sum(gaps * gaps, -1))
+
+
+def matern(r):
+    return (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r)
+
+
+def softplus(x):
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+
+
+def in_a_loop(x):
+    total = 0.0
+    for i in range(6):
+        total += np.cos(norm(i * x)) * (1 + total) + abs(x[i % 4]) ** 2
+    return total
+
+
+def carried(x):
+    size = norm(x)
+    for _ in range(6):
+        size = np.sin(size)
+    return size * size
+
+
+def across_a_break(x):
+    size = norm(x)
+    os.getppid()
+    return size**2
+
+
+def diagonal_overwritten(x):
+    d = distances(x)
+    d[np.arange(3), np.arange(3)] = 1
+    return np.sum(1 / d)
+
+
+RIGHT = {
+    "norm": lambda x: norm(x) ** 2,
+    "abs": lambda x: np.sum(abs(x) ** 2 * WEIGHTS),
+    "spectrum": lambda x: np.sum(abs(np.fft.fft(x + 1)) ** 2 * WEIGHTS),
+    "hypot": lambda x: np.hypot(x[0], x[1]) ** 2,
+    "math": lambda x: (
+        math.hypot(x[0], x[1]) ** 2 + math.sqrt(x @ x) ** 2 + (float(x @ x) ** 0.5) ** 2
+    ),
+    "std": lambda x: np.std(x + 1) ** 2,
+    "root": lambda x: np.sqrt(np.sum(x * x)) ** 2,
+    "product": lambda x: norm(x) * norm(x),
+    "with a factor": lambda x: np.square(norm(x)) * (x[0] + 2),
+    "axis": lambda x: norm(x.reshape(2, 2), axis=1) ** 2 @ WEIGHTS[:2],
+    "pairs": lambda x: np.sum(norm(x.reshape(2, 1, 2) - x.reshape(1, 2, 2), axis=-1) ** 2),
+    "cosine": lambda x: np.cos(norm(x)),
+    "matern": lambda x: (matern(norm(x)) + x[0]) ** 2,
+    "softplus": lambda x: np.sum(softplus(x) ** 2),
+    "huber": lambda x: np.sum(np.where(abs(x) < 1, abs(x) ** 2 / 2, abs(x) - 0.5)),
+    "norm of norms": lambda x: norm(norm(abs(x).reshape(2, 2), axis=1)) ** 2,
+    "guarded root": lambda x: np.sqrt(np.maximum(x @ x, 0)) ** 2,
+    "size of a square": lambda x: np.sum(abs(x * x) + abs(np.fft.fft(x) * np.fft.fft(x).conj())),
+    "loop": in_a_loop,
+}
+PAIR_SUMS = {
+    "where": lambda x: np.sum(np.where(np.eye(3) > 0, 0, 1 / distances(x))) ** 2,
+    "triangle": lambda x: np.sum(1 / distances(x)[np.triu_indices(3, 1)]),
+    "overwritten": diagonal_overwritten,
+    "padded": lambda x: np.sum(1 / (distances(x) + np.eye(3))),
+}
+RIGHT |= PAIR_SUMS | {
+    "stress": lambda x: np.sum((distances(x) - 1.1 * (1 - np.eye(3))) ** 2),
+    "kernel": lambda x: np.linalg.slogdet(np.exp(-distances(x)) + matern(distances(x)))[1],
+}
+BEYOND_SIGHT = {
+    "dot": lambda x: abs(x) @ abs(x),
+    "two norms": lambda x: norm(x) * np.sqrt(x @ x),
+    "carried": carried,
+    "break": across_a_break,
+    "root of a fourth power": lambda x: np.sum(np.sqrt(x**4)),
+    "size of a complex square": lambda x: np.sum(abs(np.fft.fft(x) ** 2)),
+}
+
+
+def expected_of(function):
+    return curvature_along(function, ORIGIN, DIRECTION, step=2e-4)
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_second_derivatives_are_right_in_every_order_of_the_modes(name):
+    expected = expected_of(RIGHT[name])
+    for product in products_with_the_hessian(RIGHT[name], DIRECTION, backend="numpy"):
+        assert_close(product(ORIGIN), expected, 1e-3)
+
+
+@pytest.mark.parametrize("name", BEYOND_SIGHT)
+def test_what_the_rule_cannot_see_is_right_or_refused(name):
+    expected = expected_of(BEYOND_SIGHT[name])
+    for product in products_with_the_hessian(BEYOND_SIGHT[name], DIRECTION, backend="numpy"):
+        found = unless_refused(product, ORIGIN)
+        assert_close_unless_none(found, expected, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["norm", "root", "spectrum", "matern", "softplus", *PAIR_SUMS])
+def test_steps_that_are_recorded_one_by_one_are_right_or_refused(name, monkeypatch):
+    monkeypatch.setenv("PIJIT_DISABLE", "1")
+    function, expected = RIGHT[name], expected_of(RIGHT[name])
+    products = products_with_the_hessian(function, DIRECTION)
+    if name in PAIR_SUMS:
+        assert_close(products[0](ORIGIN), expected, 1e-3)
+    for found in (unless_refused(product, ORIGIN) for product in products):
+        assert_close_unless_none(found, expected, 1e-3)
+
+
+def test_a_root_that_is_recorded_alone_refuses_beside_others_that_are_not_zero(monkeypatch):
+    monkeypatch.setenv("PIJIT_DISABLE", "1")
+    hessian = pijit.hessian(lambda x: np.sum(np.sqrt(x * x) ** 2))
+    with pytest.raises(pijit.GradientError, match="where that is zero"):
+        hessian(np.array([0.0, 1.0]))
+
+
+def test_a_gradient_of_tensors_can_be_differentiated():
+    x = pijit.Tensor(ORIGIN, requires_grad=True)
+    (pijit.grad(RIGHT["norm"], backend="numpy")(x) @ WEIGHTS).backward()
+    assert_close(x.grad, 2 * WEIGHTS)
+
+
+@pytest.mark.parametrize("name", RIGHT if IS_LONG else ["loop"])
+def test_native_code_gives_the_same(name, unoptimised):
+    hessian = strictly(pijit.hessian, RIGHT[name], "c")
+    assert_close(call_compiled(hessian, "c", ORIGIN) @ DIRECTION, expected_of(RIGHT[name]), 1e-3)
+
+
+def test_native_code_refuses_only_at_the_kink(unoptimised):
+    hessian = strictly(pijit.hessian, BEYOND_SIGHT["dot"], "c")
+    assert_close(call_compiled(hessian, "c", WEIGHTS), 2 * np.eye(4))
+    with pytest.raises(pijit.GradientError, match="where that is zero"):
+        hessian(ORIGIN)
+
+
+def test_the_third_derivative_is_right_and_the_fourth_is_refused():
+    def derivative(function, order):
+        return derivative(pijit.grad(function, backend="numpy"), order - 1) if order else function
+
+    assert derivative(lambda x: abs(x) ** 2 * np.exp(x), 3)(0.0) == pytest.approx(6)
+    with pytest.raises(pijit.GradientError):
+        derivative(lambda x: np.cos(abs(x)), 4)(0.0)
+
+
+def test_true_kinks_keep_their_conventions():
+    def lasso(x):
+        return np.sum((x - WEIGHTS) ** 2) + 0.3 * np.mean(abs(x))
+
+    def network(x):
+        return np.sum((np.maximum(np.outer(WEIGHTS, x), 0) @ WEIGHTS - 1) ** 2)
+
+    assert_close(pijit.hessian(lasso, backend="numpy")(ORIGIN), 2 * np.eye(4))
+    half_slopes = np.outer(WEIGHTS, WEIGHTS) / 2
+    assert_close(pijit.hessian(network, backend="numpy")(ORIGIN), 2 * half_slopes.T @ half_slopes)
+
+
+def test_a_first_derivative_has_none_of_this():
+    gradient = pijit.grad(RIGHT["matern"], backend="numpy")
+    gradient(ORIGIN)
+    text = pijit.dump(gradient)
+    assert "sqrt" in text and "isfinite" not in text and "unknown" not in text
