@@ -18,7 +18,7 @@ from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
 from pijit.ops.movement import iota
 from pijit.ops.runtime import least
-from pijit.tracer import lists
+from pijit.tracer import crossings, lists, polyfills
 from pijit.tracer.orders import is_contiguous
 from pijit.tracer.probes import SHORT
 from pijit.tracer.values import (
@@ -46,6 +46,7 @@ _SHARING = {
     **dict.fromkeys((np.broadcast_to, np.broadcast_arrays, np.einsum), Sharing.READ_ONLY),
     **dict.fromkeys((np.diag, np.diagonal, np.ndarray.diagonal), Sharing.READ_ONLY),
 }
+_FILL_IN_STEPS = (np.concatenate, np.stack, np.ptp)  # they read on after a write to `out`
 # Views whose nodes pass through a reshape that NumPy does not make, or makes by another rule.
 _STRIDED_VIEWS = {
     *(np.einsum, np.diag, np.diagonal, np.ndarray.diagonal),
@@ -59,6 +60,10 @@ def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, 
     values, named_values = operands(tracer, (args, kwargs), name_of(target))
     result = apply(target, values, named_values)
     if out is not None:
+        if target in _FILL_IN_STEPS and crossings.shares_owner(
+            args, _writable(tracer.reader.force(out))
+        ):
+            crossings.refuse(f"an argument of {name_of(target)}()")
         return _fill_out(tracer, target, tracer.reader.force(out), result)
     definition = definition_of(target)
     assert definition
@@ -183,13 +188,29 @@ def update(tracer: "Tracer", target: Array, result: Value) -> Array:
     return target
 
 
-def set_item(tracer: "Tracer", owner: Any, key: Any, given: Any) -> None:
-    key, value = operands(tracer, (key, given), "an assignment")
-    buffer = tracer.memory.for_writing(_writable(owner))
+def set_item(tracer: "Tracer", owner: Any, index: Any, given: Any) -> None:
+    key, value = operands(tracer, (index, given), "an assignment")
+    _check_crossing(tracer, _writable(owner), *tracer.reader.force_all((index, given)))
+    buffer = tracer.memory.for_writing(owner)
     # `a[k] += v` ends by assigning the view that it has already updated.
     may_be_done = isinstance(given, Array) and given.view and _is_basic(key)
     if not (may_be_done and tracer.memory.is_view(given, assignment.Target(buffer, key).view)):
         assignment.setitem(buffer, key, value)
+
+
+def _check_crossing(tracer: "Tracer", array: Array, index: Any, given: Any) -> None:
+    is_own_mask = index is not array and crossings.shares_owner(index, array)
+    if not is_own_mask and not crossings.shares_owner(given, array):
+        return
+    key = operands(tracer, index, "an assignment")
+    if assignment.is_whole_mask(key, array.held.ndim):
+        crossings.refuse("a mask, or what is assigned under it,")
+    if _is_basic(key):
+        if not isinstance(given, Array):
+            crossings.refuse("an item of an assigned sequence")
+        target = call_definition(tracer, operator.getitem, (array, index), {})
+        if target.held.ndim == 1:
+            crossings.check_vector(tracer.memory, target, given)
 
 
 def _is_basic(key: Any) -> bool:
@@ -235,5 +256,9 @@ def copy_to(tracer: "Tracer", dst: Any, src: Any) -> None:
 
 
 def ufunc_at(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b: Any, /) -> None:
+    """Only sums in the array's own dtype may be done in any order, so the others become a loop."""
     key, value = operands(tracer, (indices, b), f"{ufunc.__name__}.at")
-    assignment.ufunc_at(ufunc, tracer.memory.for_writing(_writable(a)), key, value)
+    if assignment.is_plain_sum(ufunc, _writable(a).held, value):
+        assignment.ufunc_at(ufunc, tracer.memory.for_writing(a), key, value)
+    else:
+        tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)

@@ -217,22 +217,12 @@ def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: A
     tracer.call(getattr(class_of(owner), name), (owner, key, *value))
 
 
-def _ufunc_at_in_turn(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b: Any, /) -> None:
-    """Only sums may be done in any order, so the others become a loop."""
-    index = indices.held if isinstance(indices, Array) else None
-    if index is None or index.ndim != 1 or index.dtype.kind not in "iu" or not arrays.is_mutable(a):
-        raise Unsupported("call-form", f"{ufunc.__name__}.at() is compiled for one index vector")
-    tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)
-
-
 HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
 HANDLERS[np.ndarray.fill] = arrays.fill
 HANDLERS[np.ndarray.sort] = partial(arrays.reorder, np.sort)
 HANDLERS[np.ndarray.partition] = partial(arrays.reorder, np.partition)
 HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
 HANDLERS[np.copyto] = arrays.copy_to
-HANDLERS[np.add.at] = partial(arrays.ufunc_at, np.add)
-HANDLERS[np.subtract.at] = partial(arrays.ufunc_at, np.subtract)
-for _function in (np.multiply, np.divide, np.maximum, np.minimum, np.bitwise_or, np.bitwise_xor):
-    HANDLERS[_function.at] = partial(_ufunc_at_in_turn, _function)
+for _name in "add subtract multiply divide maximum minimum bitwise_or bitwise_xor".split():
+    HANDLERS[getattr(np, _name).at] = partial(arrays.ufunc_at, getattr(np, _name))
 HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")

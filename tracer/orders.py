@@ -86,7 +86,7 @@ class Orders:
 
     def _derived(self, array: Array) -> Choice:
         usual, origin = c_layout(array.held.ndim), array.origin
-        if array.source:
+        if array.source and not array.is_span:
             return one_of([self._guarded(array) or usual], None)
         if origin is None:
             return one_of([usual], None)

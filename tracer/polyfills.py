@@ -85,11 +85,13 @@ def max_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
 
 
 def ufunc_at(ufunc: Any, array: Any, indices: Any, operand: Any) -> None:
-    indices = np.array(indices)  # copies, as the writes may reach the originals
-    array[indices]  # NumPy checks them all before it writes
-    operands = np.broadcast_to(np.array(operand), indices.shape + array.shape[1:])
-    for index, each in zip(indices, operands, strict=True):
-        array[index] = ufunc(array[index], each)
+    """Places and operands are copied first, as the writes may reach the originals."""
+    lines = np.indices(array.shape, sparse=True)
+    places = [np.broadcast_to(line, array.shape)[indices].flatten() for line in lines]
+    operands = np.broadcast_to(np.array(operand), array[indices].shape).flatten()
+    for turn, each in enumerate(operands):
+        place = tuple([line[turn] for line in places])
+        array[place] = ufunc(array[place], each).astype(array.dtype)
 
 
 def sequences_equal(left: Any, right: Any) -> bool:

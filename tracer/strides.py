@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from pijit._devices import is_array
 from pijit.ir.builder import current
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
+from pijit.ops import buffers
 from pijit.ops import movement as move
 
 Order = tuple[int, ...]  # the axes, slowest first
@@ -79,9 +80,13 @@ def layout_of(array: Any) -> Layout | None:
 
 @functools.lru_cache(maxsize=1024)  # guards ask on every call
 def _layout_by_bytes(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> Layout:
+    return _layout(_stepping(shape, strides), shape, unit)
+
+
+def _stepping(shape: Shape, strides: tuple[int, ...]) -> Strides:
     stepping = [axis for axis, stride in enumerate(strides) if stride and shape[axis] != 1]
     stepping.sort(key=lambda axis: -abs(strides[axis]))
-    return _layout({axis: strides[axis] for axis in stepping}, shape, unit)
+    return {axis: strides[axis] for axis in stepping}
 
 
 def _layout(strides: Strides, shape: Shape, unit: Dim = 1) -> Layout:
@@ -110,30 +115,41 @@ def _pinned(shape: Shape) -> Shape:
     return tuple(1 if is_unit(dim) else dim for dim in shape)
 
 
-def viewed(layout: Layout, shape: Shape, steps: Iterable[Node]) -> Layout:
+def viewed(layout: Layout, shape: Shape, steps: Sequence[Node]) -> Layout:
     """After these view nodes. As in NumPy, a reshape that the strides do not allow is a copy."""
+    _, strides = placed(layout, shape, steps)
+    return _layout(strides, _pinned(steps[-1].output.shape if steps else shape))
+
+
+def placed(layout: Layout, shape: Shape, steps: Sequence[Node]) -> tuple[Dim | None, Strides]:
+    """Where such a view starts and its strides. It has no start if its elements are others."""
     shape = _pinned(shape)
-    strides = layout.strides(shape)
+    offset: Dim = 0
+    strides, is_copy = layout.strides(shape), False
     for step in steps:
-        before, shape = shape, _pinned(step.output.shape)
+        before, shape, attributes = shape, _pinned(step.output.shape), step.attributes
         if step.primitive is move.transpose:
-            strides = {step.attributes["axes"].index(axis): n for axis, n in strides.items()}
+            strides = {attributes["axes"].index(axis): n for axis, n in strides.items()}
         elif step.primitive is move.window:
-            scales = step.attributes["steps"]
+            offset += sum(n * attributes["starts"][axis] for axis, n in strides.items())
+            scales = attributes["steps"]
             strides = {axis: n * scales[axis] for axis, n in strides.items() if shape[axis] != 1}
         elif step.primitive is move.broadcast:
             strides = {axis + len(shape) - len(before): n for axis, n in strides.items()}
         elif step.primitive is move.reshape:
-            strides = _reshaped(strides, before, shape)
+            found = _reshaped(strides, before, shape)
+            is_copy |= found is None
+            strides = c_layout(len(shape)).strides(shape) if found is None else found
+        elif step.primitive is buffers.strided:
+            offset, strides = attributes["offset"], _stepping(shape, attributes["strides"])
         elif step.output.dtype != step.inputs[0].dtype:  # a part of complex numbers
-            strides = {axis: 2 * n for axis, n in strides.items()}
-    return _layout(strides, shape)
+            is_copy, strides = True, {axis: 2 * n for axis, n in strides.items()}
+    return None if is_copy else offset, strides
 
 
-def _reshaped(strides: Strides, old: Shape, new: Shape) -> Strides:
-    copied = c_layout(len(new)).strides(new)
+def _reshaped(strides: Strides, old: Shape, new: Shape) -> Strides | None:
     if strides == c_layout(len(old)).strides(old) or 0 in old:
-        return copied
+        return c_layout(len(new)).strides(new)
     heirs: dict[int, Strides] = {}
     for merged, split in _groups(old, new, strides):
         if not any(axis in strides for axis in merged):
@@ -141,7 +157,7 @@ def _reshaped(strides: Strides, old: Shape, new: Shape) -> Strides:
         if not all(axis in strides for axis in merged) or not all(
             _are_joined(strides, slow, fast, old[fast]) for slow, fast in itertools.pairwise(merged)
         ):
-            return copied
+            return None
         heirs[merged[0]] = {
             axis: strides[merged[-1]] * product(new[axis + 1 : split[-1] + 1]) for axis in split
         }

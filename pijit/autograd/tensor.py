@@ -19,7 +19,7 @@ import numpy as np
 from pijit._devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves
-from pijit.autograd import eager, engine, opaque, shadows, storage, texts
+from pijit.autograd import crossings, eager, engine, opaque, shadows, storage, texts
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
@@ -332,6 +332,8 @@ class Tensor(storage.Boxed):
                 f"'{type(self._data).__name__}' object does not support item assignment"
             )
         key = storage.plain_key(key)
+        if (origins := crossings.origins(self._data, key, storage.data_of(value))) is not None:
+            value = value[..., origins]
         if any(isinstance(leaf, Tensor) for leaf in leaves(value)):
             value = _fitted(value, np.shape(self._data[key]), self.dtype)
         storage.set_item(self, key, value)
@@ -360,17 +362,25 @@ def _refuse_method(name: str, *args: Any, **kwargs: Any) -> None:
     raise refusal(f".{name}() changes how an array is stored, which a Tensor cannot follow")
 
 
+def _dtype_at(a: Tensor, b: Any) -> Any:
+    """The dtype in which `ufunc.at` computes. It takes no Python number for weak."""
+    return np.result_type(a.dtype, *(getattr(x, "dtype", type(x)) for x in leaves(b)))
+
+
 def _add_at(sign: int, a: Tensor, indices: Any, b: Any) -> None:
+    is_exact = type(b) in (int, float) and np.array(b).astype(a.dtype).item() == b
+    if _dtype_at(a, b) != a.dtype and not is_exact:  # each sum is rounded by itself
+        return _in_turn(np.add if sign > 0 else np.subtract, a, indices, b)
     part = storage.Part(a.shape, a.dtype, None, storage.plain_key(indices))
     a += sign * storage.scattered(part, _fitted(b, np.shape(a._data[part.key]), a.dtype))
 
 
 def _in_turn(ufunc: np.ufunc, a: Tensor, indices: Any, b: Any) -> None:
     positions = np.arange(a.size).reshape(a.shape)[storage.plain_key(indices)]
-    operands = np.ravel(_fitted(b, positions.shape, a.dtype))
+    operands = np.ravel(_fitted(b, positions.shape, _dtype_at(a, b)))
     for position, operand in zip(positions.flat, operands, strict=True):
         index = np.unravel_index(position, a.shape)
-        a[index] = ufunc(a[index], operand)
+        a[index] = ufunc(a[index], operand).astype(a.dtype)
 
 
 def _copy_to(dst: Tensor, src: Any, casting: Any = "same_kind", where: Any = True) -> None:

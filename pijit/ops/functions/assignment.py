@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._errors import WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Shape
@@ -16,6 +16,7 @@ from pijit.ops.functions.indexing import getitem, nonzero
 from pijit.ops.functions.operands import (
     SEQUENCES,
     aligned,
+    as_array,
     as_element,
     as_operand,
     conformed,
@@ -53,6 +54,12 @@ def assigned(given: Any, dtype: DType, shape: Shape, *, is_basic: bool) -> Value
 
 def _is_mask(index: Any) -> bool:
     return isinstance(index, Value) and index.dtype == BOOL and index.ndim > 0
+
+
+def is_whole_mask(key: Any, rank: int) -> bool:
+    """Whether the subscript is one mask over all axes, for which NumPy has a loop of its own."""
+    items = _items(key)
+    return len(items) == 1 and _is_mask(items[0]) and items[0].ndim == rank
 
 
 def _items(key: Any) -> tuple[Any, ...]:
@@ -102,17 +109,27 @@ def setitem(buffer: Value, key: Any, given: Any) -> None:
         value = assigned(given, buffer.dtype, (), is_basic=False)
         buffers.store(buffers.write, buffer, el.where(mask, value, buffers.read(buffer)))
         return
-    if _is_mask(key) and key.ndim == buffer.ndim and as_operand(given).ndim > 1:
+    if is_whole_mask(key, buffer.ndim) and as_operand(given).ndim > 1:
         raise WouldRaise("assignment under a mask needs a 0 or 1-dimensional value")
     target = Target(buffer, key)
     is_basic = not target.indices or not target.shape
     target.store(buffers.write, assigned(given, buffer.dtype, target.shape, is_basic=is_basic))
 
 
+def is_plain_sum(ufunc: np.ufunc, array: Value, given: Any) -> bool:
+    """Whether `ufunc.at` adds or subtracts, and rounds as if the values had the array's dtype."""
+    value = as_array(given)
+    dtype = loop_dtypes(ufunc, [array, value])[0]
+    if ufunc not in (np.add, np.subtract) or dtype == array.dtype:
+        return ufunc in (np.add, np.subtract)
+    if dtype.kind in "iu":  # which wrap around in the same way at each step as at the end
+        return array.dtype.kind in "iu"
+    # Twice the digits leave room to round the sum of two such numbers twice with no harm.
+    is_float = array.type.is_float and not value.type.is_complex and value.literal is not None
+    return is_float and np.array_equal(el.cast(value, array.dtype).literal, value.literal)
+
+
 def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Any, given: Any) -> None:
-    target, value = Target(buffer, key), with_kind(as_operand(given), Kind.SCALAR)
-    dtypes = loop_dtypes(ufunc, [buffers.read(buffer), value])
-    if dtypes[0] != buffer.dtype and not (buffer.type.is_float and value.dtype != buffer.dtype):
-        raise Unsupported("call-form", f"{ufunc.__name__}.at() would compute in another dtype")
-    value = el.cast(value, buffer.dtype)
+    """For a plain sum."""
+    target, value = Target(buffer, key), el.cast(as_array(given), buffer.dtype)
     target.store(buffers.accumulate, _spread(value if ufunc is np.add else -value, target.shape))

@@ -1,0 +1,38 @@
+"""Assignments to a Tensor from its own memory, in which NumPy may read what it has just written."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+
+def origins(target: Any, key: Any, source: Any) -> Any:
+    """For each place that is written, which element of the source NumPy leaves there.
+
+    It is None where that is sure to be the element of the same position. Otherwise NumPy itself
+    makes the assignment on a numbering of the memory.
+    """
+    is_vector = type(source) is np.ndarray and source.ndim and source.size == source.shape[-1] > 1
+    if not is_vector or source.dtype != target.dtype or not np.may_share_memory(target, source):
+        return None
+    part = target[key]
+    is_view = np.may_share_memory(part, target)
+    if np.shape(part) != (source.size,) or (is_view and part.strides == source.strides[-1:]):
+        return None
+    if is_view:
+        target, key = part, ...
+    if not np.shares_memory(target, source):
+        return None
+    lows, highs = zip(byte_bounds(target), byte_bounds(source), strict=True)
+    numbers = np.empty((max(highs) - min(lows)) // source.itemsize, np.intp)
+
+    def numbered(array: Any) -> Any:
+        offset, *strides = (
+            count // array.itemsize * numbers.itemsize
+            for count in (array.ctypes.data - min(lows), *array.strides)
+        )
+        return np.ndarray(array.shape, np.intp, numbers, offset, strides)
+
+    numbered(source)[...] = np.arange(source.size)
+    numbered(target)[key] = numbered(source)
+    return numbered(target)[key].copy()
