@@ -45,7 +45,7 @@ def assert_same(actual, expected, *, ulps=16, scale=0.0, signed_zeros=False):
     slack = ulps * float(limits.eps)
     floor = slack * (scale + float(limits.tiny))
     np.testing.assert_allclose(actual, expected, rtol=slack, atol=floor)
-    if signed_zeros:
+    if signed_zeros and expected.dtype.kind == "f":
         zeros = expected == 0
         assert np.array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros])), (
             "a zero has the wrong sign"

@@ -151,7 +151,7 @@ FORMS: dict[Primitive, Form] = {
     **{
         primitive: _as_it_is(primitive)
         for primitive in (
-            *(el.convert, el.identity, el.item, el.copy, el.small_power, special.without_slope),
+            *(el.convert, el.identity, el.item, el.small_power, special.without_slope),
             *(move.reshape, move.transpose, move.window, move.broadcast, move.concatenate),
             *(move.nonzero, buffers.reserve, overrides.stop_gradient),
         )

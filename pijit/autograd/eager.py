@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import device_class, is_array, is_on_device
+from pijit._devices import device_class, is_array, is_on_device, to_host
 from pijit._errors import SideExit, Unsupported, WouldRaise
 from pijit._trees import is_named_tuple, leaves, map_leaves
 from pijit.autograd import opaque, storage
@@ -53,12 +53,13 @@ def call(
         operation = _operation(kind, target, positional, named or (), is_retry)
         results = operation and operation.recorded.run(*inputs)
     except (Unsupported, SideExit) as reason:
-        definition = definition_of(target)
-        if isinstance(reason, SideExit) and definition and definition.retry and not is_retry:
+        if isinstance(reason, SideExit) and not is_retry:
             return call(kind, target, args, kwargs, is_retry=True)
         operation = results = None
     if operation is None or results is None:
         return opaque.call(kind, target, args, kwargs)
+    if is_retry:  # for the warnings and errors that the graph was left for
+        _on_arrays(target, *map_leaves(lambda x: to_host(storage.data_of(x)), (args, kwargs)))
     outputs = results[1:]
     if operation.views:
         outputs = _share_views(target, args, kwargs, outputs, operation.views)

@@ -20,7 +20,7 @@ from pijit.ops.spectra import SPECTRA
 _PRODUCTS = {el.multiply, el.mul_zero, el.divide, reductions.matmul}
 _CONTRACTIONS = {reductions.matmul, reductions.reduce_sum, reductions.reduce_prod}
 _CONTRACTIONS |= {reductions.reduce_max, reductions.reduce_min}
-_LINEAR = {el.add, el.subtract, el.negative, el.where, el.convert, el.conjugate, el.copy}
+_LINEAR = {el.add, el.subtract, el.negative, el.where, el.convert, el.conjugate}
 _LINEAR |= {el.positive, complexes.make_complex}
 
 

@@ -13,7 +13,7 @@ from pijit.ops.reductions import matmul, reduce_sum
 SIZES = {el.absolute, el.fabs, el.hypot}
 PICKS = {el.maximum, el.minimum, el.fmax, el.fmin, el.copysign}
 MOVES = {move.reshape, move.transpose, move.broadcast, move.window, move.gather}
-_PASSING = {*MOVES, reduce_sum, el.identity, el.item, el.copy, el.positive, el.convert}
+_PASSING = {*MOVES, reduce_sum, el.identity, el.item, el.positive, el.convert}
 
 
 def is_size(node: Node) -> bool:

@@ -53,7 +53,7 @@ _ELEMENTWISE = {
     *(el.add, el.subtract, el.multiply, el.divide, el.negative, el.positive, el.conjugate),
     *(el.square, el.reciprocal, el.small_power, el.power, el.sqrt, el.exp, el.log),
     *(el.sin, el.cos, el.tan, el.sinh, el.cosh, el.tanh, el.equal, el.not_equal),
-    *(el.where, el.convert, el.identity, el.item, el.copy, el.real_part, imag_part),
+    *(el.where, el.convert, el.identity, el.item, el.real_part, imag_part),
 }
 _REAL_ONLY = {
     *(reduce.reduce_max, reduce.reduce_min, reduce.argmax, reduce.argmin),

@@ -172,8 +172,6 @@ def _itself(x: Any) -> Any:
 # The same numbers as another value, which may differ in kind or be differentiated apart.
 identity = Primitive("identity", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
 item = Primitive("item", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
-# Unlike other results, which follow their operands, NumPy gives this one C order.
-copy = Primitive("copy", _same, lambda x: x.copy(), chain_rule(1), "{0}", cost=0)
 
 
 def _small_power(x: Any, exponent: int) -> Any:

@@ -34,6 +34,17 @@ sylvester = fallible(
 )
 
 
+def _lyapunov_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
+    x, (of_q,) = node.outputs[0], checked(lyapunov, adjoint(node.inputs[0]), cotangents[0])
+    return of_q if operand else -(chain(of_q, adjoint(x)) + chain(adjoint(of_q), x))
+
+
+# The x of a @ x + x @ adjoint(a) = q. Unlike for the above, SciPy warns if that is not unique.
+lyapunov = fallible(
+    "lyapunov", like_last, lambda a, q: (_scipy().solve_continuous_lyapunov(a, q),), _lyapunov_vjp
+)
+
+
 def _sqrtm(a: Any) -> tuple[Any]:
     root = _scipy().sqrtm(a)
     if not np.can_cast(root.dtype, a.dtype):

@@ -7,10 +7,8 @@ import numpy as np
 from pijit.ir.graph import Contribution, Node, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import INT, Type, computed
-from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.library import fallible, library
-from pijit.ops.reductions import reduce_sum
 
 
 def on_axis(vector: Value, axis: int, rank: int) -> Value:
@@ -62,19 +60,4 @@ digitize = fallible(
     "digitize",
     lambda points, edges, right: (computed(INT, points.shape),),
     lambda points, edges, right: (np.digitize(points, edges, right),),
-)
-
-
-def _even_edges_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    counter = node.inputs[2]
-    shares = el.cast(counter, cotangent.dtype) / (counter.shape[0] - 1)
-    return reduce_sum(cotangent * (shares if operand else 1 - shares), axes=(0,))
-
-
-# NumPy's own rounding of a bin's edge decides the counts.
-even_edges = library(
-    "even_edges",
-    lambda low, high, counter: Type(low.dtype, counter.shape),
-    lambda low, high, counter: np.linspace(low, high, len(counter), dtype=low.dtype),
-    _even_edges_vjp,
 )

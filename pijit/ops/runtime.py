@@ -50,6 +50,25 @@ def ensure(holds: Value, otherwise: str) -> None:
         current().known[check, holds] = current().emit(check, (holds,), {"otherwise": otherwise})
 
 
+def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
+    """Leave unusual data to the library itself, which warns of them or has a rule of its own.
+
+    The definition's formula still holds there, so a call on Tensors is tried again without these.
+    """
+    if is_usual is not True and defer_unless not in current().known:
+        ensure(current().literal(False, BOOL) if is_usual is False else is_usual, otherwise)
+
+
+def never_defer() -> None:
+    current().known[defer_unless] = True
+
+
+def size_test(left: Dim, relation: str, right: Dim) -> Value | bool:
+    """A condition on sizes, which is a value if the data decide it."""
+    known = current().decide(left, relation, right)
+    return COMPARISONS[relation](size_value(left), size_value(right)) if known is None else known
+
+
 def size_value(dim: Dim) -> Value:
     if isinstance(dim, Size):
         return size(of=dim, dtype=INT, kind=Kind.PYTHON)
@@ -58,10 +77,10 @@ def size_value(dim: Dim) -> Value:
 
 def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
     """A condition on sizes without which NumPy raises."""
-    holds = current().decide(left, relation, right)
-    if holds is None:
-        ensure(COMPARISONS[relation](size_value(left), size_value(right)), otherwise)
-    elif not holds:
+    found = size_test(left, relation, right)
+    if isinstance(found, Value):
+        ensure(found, otherwise)
+    elif not found:
         raise WouldRaise(otherwise)
 
 

@@ -150,7 +150,7 @@ DISCRETE = {
         I1.cumsum(1); M.cumsum(); U1.max(0); M.min(); I.mean(); M.mean(0); A4.mean(1); I1.var()
         A4.std(0); U1.std(ddof=1); np.any(M); M.all(0); I.any(1, keepdims=True); np.all(E); E.any(0)
         np.logical_or.reduce(M); np.logical_and.reduce(I, 1); np.argmax(A); F.argmax(); I.argmax(0)
-        np.argmin(T, -1, keepdims=True); M.argmin(1); T.argmax(keepdims=True); z.argmax(); E.mean(0)
+        np.argmin(T, -1, keepdims=True); M.argmin(1); T.argmax(keepdims=True); z.argmax(); E.mean(1)
         I @ I.T; I1 @ I1.T; M @ M.T; A4 @ A4.T; A4 @ v; np.dot(A4, p); np.outer(I1, U1)
         G.astype('f4') @ H.astype('f4'); np.linalg.norm(I); np.linalg.norm(A4)
     """,

@@ -67,14 +67,14 @@ DIFFERENTIABLE = {
 }
 DISCRETE = {
     "typed_samples": """
-        np.nanvar(gaps, 0, ddof=2)
+        np.nanvar(gaps, 0, ddof=1)
         np.diff(M); np.diff(U1, axis=0); np.gradient(I); np.gradient(A4, p, axis=0); np.trapezoid(I)
         np.trapezoid(A4); np.polyval(j, I); np.polyval(A4[0], p); np.interp(I, [0, 2], [1j, 3])
         np.interp(edge_cases, [-1, 0, 1], [-np.inf, 2, np.inf])
         np.interp(I, [0, 1, 1, 2], v[:4], 8, 9); np.convolve(j, j); np.convolve(m, m)
         np.convolve(A4[0], A4[1]); np.correlate(v, u * 1j); np.average(I, weights=U1)
-        np.average(A4, 0, A4[:, 0]); np.ptp(I1); np.nanmax(I); np.nanmean(I); np.nanmin(gaps[:1], 0)
-        np.nanmean(gaps[:1], 0); np.nansum(A4); M.any(where=I > 0); np.all(I, 0, where=M)
+        np.average(A4, 0, A4[:, 0]); np.ptp(I1); np.nanmax(I); np.nanmean(I); np.nanmin(gaps[:2], 0)
+        np.nanmean(gaps[:2], 0); np.nansum(A4); M.any(where=I > 0); np.all(I, 0, where=M)
         np.add.reduce(I1, dtype=float); np.add.accumulate(I1); np.maximum.accumulate(U1)
         np.minimum.accumulate(gaps); np.maximum.accumulate(M, 1)
     """,

@@ -1,6 +1,7 @@
 """Differences, integrals, polynomials, interpolation and convolution of samples."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT
-from pijit.ops import convolution, ordering
+from pijit.ops import convolution, interpolation, ordering
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes
@@ -22,13 +23,13 @@ from pijit.ops.functions.operands import (
     as_operand,
     common_dtype,
     conformed,
-    with_kind,
 )
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import apply, implements
 from pijit.ops.functions.selecting import subscript
-from pijit.ops.functions.statistics import sum_
+from pijit.ops.functions.statistics import all_, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import ensure, greatest, least, require, size_value, static_int
+from pijit.ops.runtime import ensure, greatest, least, require, static_int
+from pijit.ops.special import without_slope
 
 _add, _subtract, _multiply, _divide = (
     functools.partial(call_ufunc, ufunc) for ufunc in (np.add, np.subtract, np.multiply, np.divide)
@@ -74,26 +75,72 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
 
 
 def _slopes(y: Value, axis: int, spacing: Any, edge_order: int) -> Value:
-    """Those of the parabola through each point and its neighbours."""
-    dim, steps = y.shape[axis], as_operand(spacing)
+    """Those of the parabola through each point and its neighbours, rounded as NumPy's are."""
+    dim, places = y.shape[axis], as_operand(spacing)
     require(dim, ">=", edge_order + 1, "too few points for a numerical gradient")
-    steps = steps if steps.type.is_inexact else with_kind(el.cast(steps, FLOAT), steps.type.kind)
-    if steps.shape:
-        steps = ordering.on_axis(diff(conformed(steps, (dim,))), axis, y.ndim)
-    chords = _divide(diff(y, axis=axis), steps)
-    later, earlier = _neighbours(chords, axis)
-    if steps.shape:
-        ahead, behind = (el.cast(each, chords.dtype) for each in _neighbours(steps, axis))
-        share = behind / (ahead + behind)
-        inner = earlier + share * (later - earlier)
+    if not places.shape:
+        return _even_slopes(y, axis, places, edge_order)
+    steps = diff(conformed(places if places.type.is_inexact else el.cast(places, FLOAT), (dim,)))
+    step = subscript(steps, 0, 0)
+    even = _even_slopes(y, axis, step, edge_order)
+    uneven = _uneven_slopes(y, axis, ordering.on_axis(steps, axis, y.ndim), edge_order)
+    # Equal steps take the shorter formula, but a change of any one coordinate leads to the other.
+    is_smooth = call_ufunc(np.isfinite, uneven)
+    moving = el.where(is_smooth, uneven, 0)
+    even = el.where(is_smooth, without_slope(even) - (without_slope(moving) - moving), even)
+    return el.where(all_(el.equal(steps, step)), even, uneven)
+
+
+def _chords(y: Value, axis: int, first: Value, last: Value) -> tuple[Value, Value]:
+    """The slopes of the first and the last, whose widths are given."""
+    rises = (diff(move.along(y, axis, start, 2), axis=axis) for start in (0, y.shape[axis] - 2))
+    return _divide(next(rises), first), _divide(next(rises), last)
+
+
+def _weighted(y: Value, axis: int, start: Dim, count: Dim, *weights: Value) -> Value:
+    terms = (_multiply(w, move.along(y, axis, start + k, count)) for k, w in enumerate(weights))
+    return functools.reduce(_add, terms)
+
+
+def _joined(y: Value, axis: int, *parts: Value) -> Value:
+    return move.concatenate(*(el.cast(part, y.dtype) for part in parts), axis=axis)
+
+
+def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
+    dim = y.shape[axis]
+    rise = move.along(y, axis, 2, dim - 2) - move.along(y, axis, 0, dim - 2)
+    inner = _divide(rise, apply(operator.mul, (2.0, step), {}))
+    if edge_order == 1:
+        first, last = _chords(y, axis, step, step)
+        return _joined(y, axis, first, inner, last)
+
+    def edge(start: Dim, *numbers: float) -> Value:
+        """Python's own division, which raises if the step is a Python zero."""
+        weights = (apply(operator.truediv, (number, step), {}) for number in numbers)
+        return _weighted(y, axis, start, 1, *weights)
+
+    return _joined(y, axis, edge(0, -1.5, 2.0, -0.5), inner, edge(dim - 3, 0.5, -2.0, 1.5))
+
+
+def _uneven_slopes(y: Value, axis: int, steps: Value, edge_order: int) -> Value:
+    dim, (ahead, behind) = y.shape[axis], _neighbours(steps, axis)
+    both = behind + ahead
+    scales = behind * both, behind * ahead, ahead * both
+
+    def slopes(start: Dim, count: Dim, *tops: Value) -> Value:
+        weights = (
+            move.along(top / scale, axis, start, count)
+            for top, scale in zip(tops, scales, strict=True)
+        )
+        return _weighted(y, axis, start, count, *weights)
+
+    inner = slopes(0, dim - 2, -ahead, ahead - behind, behind)
+    if edge_order == 1:
+        first, last = _chords(y, axis, *(move.along(steps, axis, at, 1) for at in (0, dim - 2)))
     else:
-        rise = move.along(y, axis, 2, dim - 2) - move.along(y, axis, 0, dim - 2)
-        inner = _divide(rise, steps) / 2
-    first, last = move.along(chords, axis, 0, 1), move.along(chords, axis, dim - 2, 1)
-    if edge_order == 2:  # a chord's slope is the mean of the parabola's at its two ends
-        first = 2 * first - move.along(inner, axis, 0, 1)
-        last = 2 * last - move.along(inner, axis, dim - 3, 1)
-    return el.cast(move.concatenate(first, inner, last, axis=axis), y.dtype)
+        first = slopes(0, 1, -(2 * behind + ahead), both, -behind)
+        last = slopes(dim - 3, 1, ahead, -both, 2 * ahead + behind)
+    return _joined(y, axis, first, inner, last)
 
 
 @implements(np.trapezoid)
@@ -127,20 +174,11 @@ def interp(
     if period is not None:
         points, knots, values = _one_period(points, knots, values, _scalar(period, knots))
         left = right = None
-    last = knots.shape[0] - 1
-    passed = ordering.searchsorted(knots, points, side="right")
-    low, high = el.maximum(passed - 1, 0), el.minimum(passed, last)
-    is_inside = low < high
-    start, base = move.gather(knots, low), move.gather(values, low)
-    width = el.where(is_inside, move.gather(knots, high) - start, 1)
-    share = el.cast(el.where(is_inside, points - start, 0) / width, values.dtype)
-    rise = move.gather(values, high) - el.where(call_ufunc(np.isinf, base), 0, base)
-    result = base + (rise * share if values.type.is_complex else el.mul_zero(rise, share))
-    if left is not None:
-        result = el.where(el.equal(passed, 0), _scalar(left, values), result)
-    if right is not None:
-        result = el.where(points > subscript(knots, 0, last), _scalar(right, values), result)
-    return el.where(el.isnan(points) & (size_value(last) > 0), np.nan, result)
+    ends = (
+        subscript(values, 0, place) if given is None else _scalar(given, values)
+        for given, place in ((left, 0), (right, -1))
+    )
+    return interpolation.interp(points, knots, values, *ends)
 
 
 def _scalar(number: Any, like: Value) -> Value:
@@ -150,14 +188,16 @@ def _scalar(number: Any, like: Value) -> Value:
 def _one_period(points: Value, knots: Value, values: Value, period: Value) -> tuple[Value, ...]:
     """All within one period, and one more knot at each end."""
     ensure(el.not_equal(period, 0), "the period must not be zero")
-    period, count = el.fabs(period), knots.shape[0]
-    places = move.iota(length=count + 2) - 1
-    order = move.gather(ordering.stable_order(knots % period, 0), places % count)
-    laps = el.cast(places // count, FLOAT)
+    period = el.fabs(period)
+    order = ordering.argsort(knots % period, axis=0, algorithm=None)
+    knots, values = move.gather(knots % period, order), move.gather(values, order)
+    (first, last), (own_first, own_last) = (
+        [move.along(each, 0, at, 1) for at in (0, knots.shape[0] - 1)] for each in (knots, values)
+    )
     return (
         points % period,
-        move.gather(knots % period, order) + laps * period,
-        move.gather(values, order),
+        move.concatenate(last - period, knots, first + period, axis=0),
+        move.concatenate(own_last, values, own_first, axis=0),
     )
 
 

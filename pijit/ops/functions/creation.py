@@ -30,7 +30,18 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.registry import implements
-from pijit.ops.runtime import as_size, ensure, greatest, require, size_value, static_int
+from pijit.ops.reductions import reduce_sum
+from pijit.ops.runtime import (
+    as_size,
+    defer_unless,
+    ensure,
+    greatest,
+    require,
+    size_value,
+    static_int,
+)
+
+_VANISHES = "arange()'s span vanishes beside its step"
 
 
 def _own_or(dtype: Any, default: DType) -> DType:
@@ -75,7 +86,7 @@ def copy(a: Any, order: Any = None) -> Value:
 @implements(np.ndarray.copy)
 def copy_method(a: Value, /, order: Any = None) -> Value:
     _c_order(order)
-    return el.copy(a) if order in (None, "C") else a
+    return a
 
 
 @implements(np.astype, np.ndarray.astype, may_alias=True)
@@ -160,7 +171,9 @@ def arange(
     summed = common_dtype(begin, stride) if natural.kind == "f" else natural
     second = el.cast(begin, summed) + el.cast(stride, summed)
     origin = fitted(begin, target)
-    return origin + counter * (el.cast(second, target) - origin)
+    points = origin + counter * (el.cast(second, target) - origin)
+    # The first is the start itself, also if that is -0.0 or the step is infinite.
+    return el.where(el.equal(counter, 0), origin, points) if target.kind == "f" else points
 
 
 def is_falling(step: Dim) -> Dim:
@@ -178,13 +191,15 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:
     if start.literal is None or stop.literal is None or step.literal is None:
-        steps = el.ceil((stop - start) / step)
+        steps = el.ceil(quotient := (stop - start) / step)
+        defer_unless(el.not_equal(quotient, 0) | el.equal(start, stop), _VANISHES)
         ensure(el.fabs(steps) < 2.0**53, "arange() cannot compute a length")
         return as_size(el.cast(el.maximum(steps, 0), INT), minimum=0)
     with np.errstate(all="ignore"):
         count = (stop.literal - start.literal) / step.literal
     if not np.isfinite(count):
         raise WouldRaise("arange() cannot compute a length")
+    defer_unless(bool(count != 0 or start.literal == stop.literal), _VANISHES)
     return max(0, math.ceil(count))
 
 
@@ -206,7 +221,7 @@ def linspace(
     counter = move.reshaped(move.iota(length=count), (count, *[1] * span.ndim))
     intervals = el.maximum(size_value(count - closed), 1)
     step = span / el.cast(intervals, natural)
-    points = el.cast(counter, natural) * step + low
+    points = _multiples(el.cast(counter, natural), step, span, el.cast(intervals, natural)) + low
     if closed:
         points = el.where(el.equal(counter, intervals), high, points)
     target = _own_or(dtype, natural)
@@ -220,6 +235,15 @@ def linspace(
     if has_step is None:
         raise Unsupported("run-time-value", "the type of linspace()'s step depends on the data")
     return points, step if has_step else math.nan
+
+
+def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Value:
+    """If any step is zero, as by underflow, NumPy takes shares of the spans instead."""
+    if not step.shape:
+        defer_unless(el.not_equal(step, 0) | el.equal(span, 0), "linspace()'s step underflows")
+        return counter * step
+    has_zero = reduce_sum(el.equal(step, 0), axes=tuple(range(step.ndim)))
+    return el.where(has_zero, counter / intervals * span, counter * step)
 
 
 def above_diagonal(rows: Dim, columns: Dim, k: Any) -> Value:

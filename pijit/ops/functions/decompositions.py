@@ -26,6 +26,7 @@ from pijit.ops.functions.operands import aligned, as_array, as_flag, conformed
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import squared_size, sum_
 from pijit.ops.library import checked, results
+from pijit.ops.ordering import argsort
 from pijit.ops.runtime import as_size, ensure, require, size_value
 
 PINV_CUTOFF = 1e-15
@@ -86,11 +87,10 @@ def _as_rectangles(a: Any) -> tuple[Value, DType]:
 
 
 def _descending(values: Value) -> Value:
-    """The permutation matrix that sorts a row. Of equal values, the later comes first."""
-    side, own, other = values.shape[-1], mat.as_column(values), mat.as_row(values)
-    is_ahead = (other > own) | (el.equal(other, own) & (mat.heights(side, side) > 0))
-    places = sum_(is_ahead, -1, keepdims=True)
-    return el.cast(el.equal(places, move.iota(length=side)), FLOAT)
+    """The permutation matrix that sorts a row. NumPy's own sort decides among equal values."""
+    order = move.flipped(argsort(values, axis=values.ndim - 1, algorithm=None), values.ndim - 1)
+    rows = mat.as_column(move.iota(length=values.shape[-1]))
+    return el.cast(el.equal(rows, mat.as_row(order)), FLOAT)
 
 
 def _hermitian_svd(x: Value, has_vectors: bool) -> tuple[Value, ...]:

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import operator
 import string
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -28,7 +29,8 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.registry import implements
-from pijit.ops.runtime import static_int
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import defer_unless, static_int
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the interleaved form numbers them
 GUESSED_LENGTH = 100  # of an axis whose length depends on the data
@@ -127,17 +129,30 @@ def _best_pair(terms: list[Term], output: Labels) -> tuple[int, int]:
     return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
+def _is_elementwise(result: Value) -> bool:
+    producer = current().producers.get(result)
+    return producer is not None and producer.primitive is el.multiply
+
+
 def contracted(terms: Iterable[Term], output: Labels, dtype: Any = None) -> Value:
     """The product of the terms, summed over the labels that the output lacks."""
     left = list(terms)
     dtype = common_dtype(*(term.value for term in left)) if dtype is None else dtype
     left = _broadcast([_diagonals(Term(el.cast(x, dtype), labels)) for x, labels in left])
-    left = [_summed(term, _needed_after(left, [n], output)) for n, term in enumerate(left)]
+    given, left = left, [_summed(x, _needed_after(left, [n], output)) for n, x in enumerate(left)]
+    is_factored = len(left) > 2 or (len(left) == 2 and any(map(operator.is_not, left, given)))
     while len(left) > 1:
         first, second = pair = _best_pair(left, output)
         left[first] = _product(left[first], left[second], _needed_after(left, pair, output))
         del left[second]
     ((result, labels),) = left
+    # A product taken out of a sum, or BLAS's scaling by a complex 1, changes where NaN arises.
+    if result.type.is_complex and len(given) > 1:
+        defer_unless(call_ufunc(np.isfinite, result), "a complex contraction is not finite")
+    elif result.type.is_float and is_factored:
+        defer_unless(~el.isinf(result), "a contraction in several steps is infinite")
+    if result.type.is_float and len(given) > 1 and _is_elementwise(result):
+        result += 0  # NumPy adds even a single product to a zero, so none is -0.0
     if not output:
         return with_kind(result, Kind.SCALAR)
     return move.transpose(result, axes=tuple(map(labels.index, output)))

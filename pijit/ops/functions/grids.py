@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Shape, Size
-from pijit.ir.types import BOOL, INT, DType
+from pijit.ir.types import BOOL, INT, DType, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
@@ -29,10 +30,10 @@ from pijit.ops.functions.operands import (
     fitted,
     with_kind,
 )
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import apply, implements
 from pijit.ops.functions.ufuncs import real
 from pijit.ops.ordering import on_axis
-from pijit.ops.runtime import as_size, require, static_int
+from pijit.ops.runtime import as_size, require, size_value, static_int
 
 SUBSCRIPTED = (np.r_, np.c_, np.mgrid, np.ogrid)  # definitions take these as they are
 
@@ -160,20 +161,28 @@ def concatenated(maker: Any, key: Any, /) -> Value:
 
 def _grid_line(span: slice, dtype: DType) -> Value:
     start, stop, step = _bounds(span)
-    if (count := _point_count(step)) is not None:
-        return el.cast(_spaced(start, stop, count), dtype)
-    counter = el.cast(move.iota(length=arange(start, stop, step).shape[0]), dtype)
+    if (count := _point_count(step)) is None:
+        count = arange(start, stop, step).shape[0]
+    else:  # unlike in linspace(), the last point is computed as the others are
+        width, intervals = apply(operator.sub, (stop, start), {}), size_value(count - 1)
+        step = apply(operator.truediv, (width, el.maximum(intervals, 1, kind=Kind.PYTHON)), {})
+        step = el.where(el.equal(intervals, 0), 1, step, kind=step.type.kind)
+    counter = el.cast(move.iota(length=count), dtype)
     return counter * fitted(as_operand(step), dtype) + fitted(as_operand(start), dtype)
+
+
+def _grid_dtype(spans: tuple[slice, ...]) -> DType:
+    numbers = [as_operand(bound) for span in spans for bound in _bounds(span)]
+    return common_dtype(as_operand(0), *(with_kind(real(x), x.type.kind) for x in numbers))
 
 
 @implements(type(np.mgrid).__getitem__)
 def grid(maker: Any, key: Any, /) -> Value | tuple[Value, ...]:
     if isinstance(key, slice):
-        return _from_slice(key)
+        is_counted = as_operand(_bounds(key)[2]).type.is_complex
+        return _grid_line(key, _grid_dtype((key,))) if is_counted else _from_slice(key)
     if not isinstance(key, tuple) or not all(isinstance(span, slice) for span in key):
         raise WouldRaise("a grid is made from slices")
-    numbers = [as_operand(bound) for span in key for bound in _bounds(span)]
-    reals = (with_kind(real(number), number.type.kind) for number in numbers)
-    dtype = common_dtype(as_operand(0), *reals)
+    dtype = _grid_dtype(key)
     found = _grid([_grid_line(span, dtype) for span in key], maker is np.ogrid)
     return tuple(found) if maker is np.ogrid else shapes.stack(found)

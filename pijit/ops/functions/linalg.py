@@ -25,10 +25,11 @@ from pijit.ops.functions.operands import (
 from pijit.ops.functions.products import matmul
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, ravel, reshape
-from pijit.ops.functions.statistics import sum_
+from pijit.ops.functions.statistics import max_, sum_
+from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.library import checked, results
 from pijit.ops.reductions import swap_last
-from pijit.ops.runtime import as_size, greatest, least, require, static_int
+from pijit.ops.runtime import as_size, defer_unless, greatest, least, require, static_int
 
 
 def result_dtype(*operands: Value) -> DType:
@@ -76,6 +77,11 @@ def as_system(a: Any, b: Any) -> tuple[Value, Value, DType]:
 
 def as_solution(x: Value, b: Any, dtype: DType) -> Value:
     return narrowed(move.reshaped(x, x.shape[:-1]) if as_array(b).ndim == 1 else x, dtype)
+
+
+def one_norms(x: Value) -> Value:
+    """The largest sum of a column's magnitudes, of each matrix, with the two axes kept."""
+    return max_(mat.column_sums(mat.magnitudes(x)), -1, keepdims=True, initial=0)
 
 
 @implements(np.linalg.solve)
@@ -127,7 +133,9 @@ def _positive_power(x: Value, exponent: int) -> Value:
 def cholesky(a: Any, /, *, upper: Any = False) -> Value:
     x, dtype = as_squares(a)
     if as_flag(upper):
-        return el.copy(swap_last(cholesky(swap_last(as_array(a)))))
+        factor = cholesky(swap_last(as_array(a)))
+        defer_unless(call_ufunc(np.isfinite, factor), "a Cholesky factor is not finite")
+        return swap_last(factor)
     return narrowed(checked(linalg.cholesky, x)[0], dtype)
 
 

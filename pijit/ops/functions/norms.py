@@ -19,7 +19,7 @@ from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, size
 from pijit.ops.functions.statistics import max_, min_, squared_size, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import ensure, require, size_value, static_int
+from pijit.ops.runtime import defer_unless, ensure, require, size_value, static_int
 
 # Before NumPy 2.3, a norm that is a maximum raises if there is nothing to choose from.
 LEAST_NORM = 0 if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else None
@@ -110,7 +110,9 @@ def cond(x: Any, p: Any = None) -> Value:
     a, dtype = as_matrices(x)
     require(product(a.shape[-2:]), ">=", 1, "cond is not defined on empty arrays")
     if p not in (None, 2, -2):
-        return narrowed(matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p), dtype)
+        found = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
+        defer_unless(~el.isnan(found), "a condition number is NaN")
+        return narrowed(found, dtype)
     values = svdvals(a)
     largest, smallest = max_(values, -1), min_(values, -1)
     ensure(smallest > 0, "the matrix is singular")

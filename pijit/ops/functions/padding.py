@@ -14,7 +14,14 @@ from pijit.ops import movement as move
 from pijit.ops.functions import statistics
 from pijit.ops.functions.creation import asarray, linspace
 from pijit.ops.functions.indexing import getitem
-from pijit.ops.functions.operands import SEQUENCES, as_element, as_length, as_operand, fitted
+from pijit.ops.functions.operands import (
+    SEQUENCES,
+    as_array,
+    as_element,
+    as_length,
+    as_operand,
+    fitted,
+)
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import require, size_value, static_int
 
@@ -109,7 +116,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     x, (margin, option) = asarray(array), _MODES[mode]
     if set(options) - {option}:
         raise WouldRaise(f"unsupported keyword arguments for mode {mode!r}")
-    settings = _pairs(options.get(option or "", _DEFAULTS.get(mode)), x.ndim)
+    given = options.get(option or "", _DEFAULTS.get(mode))
+    settings = _pairs(given, x.ndim)
+    if mode == "linear_ramp" and as_array(given).type.size in (1, 2):
+        settings = [list(map(as_array, pair)) for pair in settings]  # to NumPy, these are not weak
     for axis, widths in enumerate(_pairs(pad_width, x.ndim)):
         parts = [x]
         for is_after, width in zip((False, True), map(as_length, widths), strict=True):

@@ -16,6 +16,7 @@ from pijit.ops.functions.operands import aligned, as_array, common_shape, confor
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, ravel
 from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
+from pijit.ops.runtime import defer_unless
 
 
 def _result(x: Value, shape: Shape) -> Value:
@@ -44,11 +45,20 @@ def matmul(x1: Any, x2: Any, /) -> Value:
     return _result(reduce.matmul(left, right), (*batch, *a.shape[-2:-1], b.shape[-1]))
 
 
+def _scaled(x: Value, y: Value) -> Value:
+    """BLAS scales a vector or a matrix. It adds to zeros, and may skip a factor of zero."""
+    scaled = call_ufunc(np.multiply, x, y)
+    if not scaled.type.is_inexact or scaled.ndim > 2 or scaled.type.size == 1:
+        return scaled
+    defer_unless(~call_ufunc(np.isnan, scaled), "dot() with a scalar meets a NaN")
+    return scaled + 0
+
+
 @implements(np.dot, np.ndarray.dot)
 def dot(a: Any, b: Any) -> Value:
     x, y = as_array(a), as_array(b)
     if not x.shape or not y.shape:
-        return call_ufunc(np.multiply, x, y)
+        return _scaled(x, y)
     if y.ndim <= 2:
         return matmul(x, y)
     y = moveaxis(y, -2, 0)

@@ -22,6 +22,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
 from pijit.ops.complexes import refuse_what_is_real_only
+from pijit.ops.runtime import never_defer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,6 +117,8 @@ def apply(
     except TypeError as error:
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
     nodes = current().graph.nodes
+    if is_retry:
+        never_defer()
     function = definition.retry if is_retry and definition.retry else definition.function
     start, result = len(nodes), function(*args, **kwargs)
     refuse_what_is_real_only(nodes[start:])

@@ -6,16 +6,20 @@ import numpy as np
 import scipy.linalg
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
+from pijit.ir.types import FLOAT, DType
 from pijit.ops import decompositions, linalg, matrix_equations
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
+from pijit.ops import movement as move
 from pijit.ops.functions import linalg as numpy_linalg
 from pijit.ops.functions.linalg import (
     as_solution,
     as_squares,
     as_system,
     narrowed,
+    one_norms,
     result_dtype,
     widened,
 )
@@ -24,7 +28,11 @@ from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.library import checked
 from pijit.ops.reductions import swap_last
-from pijit.ops.runtime import ensure, static_int
+from pijit.ops.runtime import defer_unless, ensure, size_test, static_int
+
+_IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
+# A probe shows at least this share of the inverse's norm, but for one matrix in about 50 ** 4.
+_SAFE_SHARE = 1 / 50
 
 
 def _operand(a: Any, check_finite: Any = False) -> Value:
@@ -54,21 +62,44 @@ def _by_factor(lower: Value, b: Value) -> Value:
     return linalg.triangular_solution(mat.adjoint(lower), half_done, lower=False)
 
 
-def _structured_solution(a: Value, b: Value, structure: Any, lower: bool) -> Value:
-    """Only the part of `a` that the structure needs is read."""
+def _as_read(a: Value, structure: Any, lower: bool) -> Value:
+    """The matrix that `a` stands for. Only the part that the structure needs is read."""
     match structure:
         case None | "gen" | "general":
-            return linalg.solution(a, b)
-        case "pos" | "positive definite":
-            return _by_factor(checked(linalg.cholesky, a if lower else mat.adjoint(a))[0], b)
-        case "her" | "hermitian":
-            return linalg.solution(mat.hermitian_of(a if lower else mat.adjoint(a)), b)
+            return a
+        case "pos" | "positive definite" | "her" | "hermitian":
+            return mat.hermitian_of(a if lower else mat.adjoint(a))
         case "sym" | "symmetric":
             is_given = mat.heights(*a.shape[-2:]) * (-1 if lower else 1) >= 0
-            return linalg.solution(el.where(is_given, a, swap_last(a)), b)
-        case "lower triangular" | "upper triangular":
-            return linalg.triangular_solution(a, b, lower=structure.startswith("lower"))
+            return el.where(is_given, a, swap_last(a))
+        case "lower triangular":
+            return mat.lower_part(a)
+        case "upper triangular":
+            return mat.upper_part(a)
     raise Unsupported("call-form", f"assume_a={structure!r} is not compiled")
+
+
+def _structured_solution(a: Value, b: Value, structure: Any) -> Value:
+    if structure in ("pos", "positive definite"):
+        return _by_factor(checked(linalg.cholesky, a)[0], b)
+    if structure in ("lower triangular", "upper triangular"):
+        return linalg.triangular_solution(a, b, lower=structure.startswith("lower"))
+    return linalg.solution(a, b)
+
+
+def _probes(like: Value) -> Value:
+    """A few columns of numbers in [-1, 1] with no pattern that a matrix is likely to have."""
+    counter = el.cast(mat.as_column(move.iota(length=like.shape[-2])), FLOAT) + 1
+    turns = counter * counter * current().literal(_IRRATIONALS, FLOAT)
+    columns = el.cast(2 * (turns - el.floor(turns)) - 1, like.dtype)
+    return move.expanded(columns, (*like.shape[:-1], len(_IRRATIONALS)))
+
+
+def _defer_if_ill_conditioned(a: Value, undone: Value, dtype: DType) -> None:
+    """SciPy warns if the condition number exceeds 1 / eps. `undone` shows the inverse's norm."""
+    condition = one_norms(a) * one_norms(undone)
+    limit = _SAFE_SHARE / float(np.finfo(dtype).eps)
+    defer_unless(condition < limit, "a matrix may be ill-conditioned")
 
 
 @implements(scipy.linalg.solve)
@@ -87,7 +118,11 @@ def solve(
         if left.type.is_complex or assume_a not in (None, "gen", "general"):
             raise Unsupported("call-form", "transposed=True is compiled for general real matrices")
         left = swap_last(left)
-    return as_solution(_structured_solution(left, right, assume_a, as_flag(lower)), b, dtype)
+    left, count = _as_read(left, assume_a, as_flag(lower)), right.shape[-1]
+    # A few more columns cost far less than the inverse, or a second factorisation.
+    found = _structured_solution(left, mat.side_by_side(right, _probes(right)), assume_a)
+    _defer_if_ill_conditioned(left, mat.columns_of(found, count, found.shape[-1]), dtype)
+    return as_solution(mat.columns_of(found, 0, count), b, dtype)
 
 
 @implements(scipy.linalg.solve_triangular)
@@ -108,7 +143,13 @@ def solve_triangular(
         left, is_lower = swap_last(left) if form in (1, "T") else mat.adjoint(left), not is_lower
     if as_flag(unit_diagonal):
         left = el.where(el.equal(mat.heights(*left.shape[-2:]), 0), 1, left)
-    return as_solution(linalg.triangular_solution(left, right, lower=is_lower), b, dtype)
+    return as_solution(_finite(linalg.triangular_solution(left, right, lower=is_lower)), b, dtype)
+
+
+def _finite(x: Value) -> Value:
+    """LAPACK's own substitution decides which elements a NaN or an infinity reaches."""
+    defer_unless(call_ufunc(np.isfinite, x), "the solution of a triangular system is not finite")
+    return x
 
 
 @implements(scipy.linalg.cholesky)
@@ -135,14 +176,15 @@ def cho_solve(
 ) -> Value:
     c, lower = _pair(c_and_lower)
     factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
-    return as_solution(
-        _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right), b, dtype
-    )
+    found = _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right)
+    return as_solution(_finite(found), b, dtype)
 
 
 @implements(scipy.linalg.inv)
 def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
-    return numpy_linalg.inv(_operand(a, check_finite))
+    x, dtype = as_squares(_operand(a, check_finite))
+    _defer_if_ill_conditioned(x, inverse := linalg.inverse(x), dtype)
+    return narrowed(inverse, dtype)
 
 
 @implements(scipy.linalg.det)
@@ -196,6 +238,7 @@ def solve_banded(
     dtype, side = result_dtype(bands, right), bands.shape[1]
     bands = widened(conformed(bands, (below + above + 1, side)), dtype)
     right = widened(conformed(right, (side, right.shape[1])), dtype)
+    defer_unless(size_test(side, "!=", 1), "SciPy has a rule of its own for one equation")
     (x,) = checked(matrix_equations.banded_solve, bands, right, below=below, above=above)
     return as_solution(x, b, dtype)
 
@@ -212,7 +255,10 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Value:
 
 @implements(scipy.linalg.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Value:
-    return solve_sylvester(a, mat.adjoint(_one_matrix(a)), q)
+    left, given = (_one_matrix(each, check_finite=True) for each in (a, q))
+    dtype, left = result_dtype(left, given), as_squares(left)[0]
+    operands = (widened(each, dtype) for each in (left, conformed(given, left.shape)))
+    return narrowed(checked(matrix_equations.lyapunov, *operands)[0], dtype)
 
 
 def _matrix_function(primitive: Primitive, a: Value) -> Value:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import scipy.signal
 
 from pijit._errors import Unsupported, WouldRaise
@@ -13,7 +14,8 @@ from pijit.ops import movement as move
 from pijit.ops.convolution import convolved
 from pijit.ops.functions.operands import as_array, common_dtype
 from pijit.ops.functions.registry import implements
-from pijit.ops.runtime import require
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import defer_unless, require
 
 
 def _fits_in(kernel: Value, x: Value) -> bool:
@@ -21,6 +23,13 @@ def _fits_in(kernel: Value, x: Value) -> bool:
     if None in fits and False not in fits:
         raise Unsupported("run-time-value", "which operand is the larger depends on the data")
     return all(fits)
+
+
+def _finite(x: Value) -> Value:
+    """How far a NaN spreads depends on SciPy's padding, and on whether it takes an FFT."""
+    if x.type.is_inexact:
+        defer_unless(call_ufunc(np.isfinite, x), "a convolution is not finite")
+    return x
 
 
 @implements(scipy.signal.convolve)
@@ -40,8 +49,8 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Va
             x, kernel = kernel, x
             if not _fits_in(kernel, x):
                 raise WouldRaise("neither operand fits in the other")
-        return convolved(x, kernel, "valid", method)
-    full = convolved(x, kernel, "full", method)
+        return _finite(convolved(x, kernel, "valid", method))
+    full = _finite(convolved(x, kernel, "full", method))
     if mode == "full":
         return full
     starts = tuple((dim - 1) // 2 for dim in kernel.shape)

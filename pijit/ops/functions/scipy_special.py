@@ -28,9 +28,9 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.other_ufuncs import call_library
 from pijit.ops.functions.registry import implements
-from pijit.ops.functions.statistics import max_, sum_
+from pijit.ops.functions.statistics import any_, max_, sum_
 from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
-from pijit.ops.runtime import ensure, static_int
+from pijit.ops.runtime import defer_unless, ensure, size_test, static_int
 
 HIGHEST_POLYGAMMA = 100
 
@@ -57,7 +57,10 @@ def polygamma(n: Any, x: Any) -> Value:
     order = static_int(n)
     if not 0 <= order <= HIGHEST_POLYGAMMA:
         raise Unsupported("call-form", f"polygamma() is not compiled for order {order}")
-    return asarray(special.polygamma(el.cast(as_array(x), FLOAT), order=order))
+    points = el.cast(as_array(x), FLOAT)
+    if order:  # unlike digamma, the others ignore the sign of a zero
+        points = el.where(el.equal(points, 0), el.fabs(points), points)
+    return asarray(special.polygamma(points, order=order))
 
 
 @implements(scipy.special.multigammaln)
@@ -95,6 +98,10 @@ def logsumexp(
     given = _as_floats(as_operand(a), *([] if b is None else [as_operand(b)]))
     shape = common_shape((1,), *(each.shape for each in given))
     x, *weights = (shapes.broadcast_to(each, shape) for each in given)
+    if as_flag(return_sign) or isinstance(axis, tuple) or (axis is None and x.ndim > 1):
+        defer_unless(size_test(x.type.size, ">=", 1), "logsumexp() is given an empty array")
+    if weights:
+        defer_unless(el.isfinite(given[1]), "a weight of logsumexp() is not finite")
     counted = el.where(el.equal(weights[0], 0), -math.inf, x) if weights else x
     peak = _peak(counted, axis, initial=-math.inf)
     shift = _finite_or_zero(peak)
@@ -113,6 +120,10 @@ def logsumexp(
     is_near, far = el.fabs(excess) < 0.5, special.quiet_log(el.fabs(total))
     size = el.where(is_near, el.log1p(el.where(is_near, excess, 0)), far)
     size = size + move.reshaped(shift, size.shape)
+    if weights:  # where the result is not finite, SciPy takes the sum as it is written
+        is_void = el.equal(weights[0], 0) & ~(x <= math.log(np.finfo(x.dtype).max))
+        is_lost = any_(is_void, axis, keepdims=keepdims) & ~el.isfinite(size)
+        size, total = el.where(is_lost, math.nan, size), el.where(is_lost, math.nan, total)
     if as_flag(return_sign):
         return size, el.sign(total)
     return el.where(total < 0, math.nan, size) if weights else size

@@ -7,6 +7,7 @@ into the gradient.
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from pijit.ir.graph import Value
 from pijit.ir.sizes import product
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
 from pijit.ops import movement as move
 from pijit.ops import special
 from pijit.ops.functions import linalg, shapes
@@ -26,7 +28,9 @@ from pijit.ops.functions.creation import eye
 from pijit.ops.functions.operands import as_array, as_flag, broadcast_together, conformed, with_kind
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import sum_
-from pijit.ops.runtime import ensure
+from pijit.ops.library import results
+from pijit.ops.linalg import cholesky
+from pijit.ops.runtime import defer_unless, ensure, require
 from pijit.ops.ufunc_calls import (
     beta_log_density,
     gamma_log_density,
@@ -36,6 +40,7 @@ from pijit.ops.ufunc_calls import (
 
 Formula = Callable[..., Value]  # of the shape parameters, and then the standardised point
 LOG_TWO_PI = math.log(2 * math.pi)
+SMALLEST_EIGENVALUE = 1.001e6 * sys.float_info.epsilon  # SciPy's, and a margin for rounding
 
 
 class Family(NamedTuple):
@@ -140,7 +145,7 @@ for _name, _family in _FAMILIES.items():
 def _poisson(method: str, /, *args: Any, **kwargs: Any) -> Value:
     given, mu, loc = _bound(("k", "mu", "loc"), args, kwargs)
     k, is_valid = given - loc, mu >= 0
-    is_outside = (k < 0) | el.isinf(k)
+    is_outside = (k < 0) | el.isinf(k) if method in ("cdf", "sf") else k < 0
     count, mu = el.floor(el.where(is_outside, 0, k)), el.where(is_valid, mu, 1)
     if method in ("cdf", "sf"):
         found = scipy_special("gammaincc" if method == "cdf" else "gammainc", count + 1, mu)
@@ -158,6 +163,13 @@ for _method in ("pmf", "logpmf", "cdf", "sf"):
 
 def _squeezed(x: Value) -> Value:
     return with_kind(shapes.squeeze(x), Kind.SCALAR)
+
+
+def _defer_if_nearly_singular(cov: Value) -> None:
+    """SciPy refuses an eigenvalue that is this small beside the largest, which the norm bounds."""
+    least = linalg.one_norms(mat.hermitian_of(cov)) * SMALLEST_EIGENVALUE
+    _, is_definite = results(cholesky, special.without_slope(mat.on_diagonal(cov - least, cov)))
+    defer_unless(is_definite, "the covariance may be nearly singular")
 
 
 @implements(scipy.stats.multivariate_normal.logpdf)
@@ -180,12 +192,15 @@ def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = 
         spread = eye(size) * (conformed(spread, (size,)) if spread.shape else spread)
     spread = conformed(spread, (size, size))
     ensure(el.isfinite(spread), "the covariance is not finite")
+    require(size, ">=", 1, "a distribution has no dimensions")
+    _defer_if_nearly_singular(spread)
     if points.ndim < 2:
         points = shapes.reshape(points, (-1, 1) if is_univariate else (1, -1))
     deviations = shapes.broadcast_to(points, (*points.shape[:-1], size)) - centre
     rows = move.reshaped(deviations, (product(points.shape[:-1]), size))
     factor = linalg.cholesky(spread)
     distances = sum_(el.square(linalg.solve(factor, shapes.transpose(rows))), 0)
+    defer_unless(el.isfinite(distances), "a point or the mean is not finite")
     normaliser = sum_(el.log(diagonal(factor)) + LOG_TWO_PI / 2)
     return _squeezed(move.reshaped(-0.5 * distances - normaliser, points.shape[:-1]))
 
@@ -200,6 +215,7 @@ def dirichlet_logpdf(x: Any, alpha: Any) -> Value:
         points = move.concatenate(points, 1 - sum_(points, 0, keepdims=True), axis=0)
     points = conformed(points, (count, *points.shape[1:]))
     powers = move.reshaped(weights - 1, (count, *[1] * (points.ndim - 1)))
+    require(points.type.size, ">=", 1, "there are no points")
     ensure(weights > 0, "the parameters must be positive")
     ensure(el.where(powers < 0, points > 0, points >= 0) & (points <= 1), "a point is out of range")
     ensure(el.fabs(sum_(points, 0) - 1) <= 1e-9, "a point is off the simplex")

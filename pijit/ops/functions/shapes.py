@@ -329,6 +329,6 @@ def diag(v: Any, k: Any = 0) -> Value:
     if x.ndim != 1:
         raise WouldRaise("input must be 1- or 2-d")
     side = x.shape[0] + row + column
-    zeros = move.filled(0, x.dtype, (side * side,))
-    flat = move.add_window(zeros, x, starts=(row * side + column,), steps=(side + 1,))
-    return move.reshaped(flat, (side, side))
+    before, after = (move.filled(0, x.dtype, (count,)) for count in (column, row))
+    by_column = x if offset == 0 else conformed(move.concatenate(before, x, after, axis=0), (side,))
+    return el.where(el.equal(above_diagonal(side, side, offset), 0), by_column, 0)

@@ -17,7 +17,7 @@ from pijit.ops import library, ordering
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes, statistics
 from pijit.ops.functions.calculus import diff
-from pijit.ops.functions.creation import asarray
+from pijit.ops.functions.creation import asarray, linspace
 from pijit.ops.functions.indexing import flatnonzero, getitem
 from pijit.ops.functions.operands import (
     as_array,
@@ -34,7 +34,7 @@ from pijit.ops.functions.registry import implements
 from pijit.ops.functions.selecting import along_or_flat, as_indices
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.reductions import cumsum
-from pijit.ops.runtime import as_size, ensure, least, require, size_value
+from pijit.ops.runtime import as_size, defer_unless, ensure, least, require, size_test, size_value
 
 _SORTS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
@@ -103,6 +103,8 @@ def _ranked(a: Any, axis: Any, keepdims: Any) -> tuple[Value, Shape]:
     kept = [each for each in range(x.ndim) if each not in axes]
     count, rest = product(x.shape[each] for each in axes), tuple(x.shape[each] for each in kept)
     require(count, ">=", 1, "an empty array has no order statistics")
+    if axis is not None and len(axes) > 1:
+        defer_unless(size_test(x.type.size, ">=", 1), "NumPy cannot merge an empty array's axes")
     rows = move.reshaped(move.transposed(x, [*kept, *axes]), (*rest, count))
     ranked = shapes.moveaxis(ordering.sort(rows, axis=len(rest), algorithm=None), -1, 0)
     ones = tuple(1 if each in axes else dim for each, dim in enumerate(x.shape))
@@ -170,13 +172,12 @@ def _quantile(
         fraction = rank - el.floor(rank)
         dtype = ranked.dtype if is_weak(given) and ranked.type.is_float else None
         dtype = common_dtype(ranked, fraction) if dtype is None else dtype
-        fraction = move.reshaped(el.cast(fraction, dtype), rank.shape + (1,) * (ranked.ndim - 1))
-        below, above = el.cast(found, dtype), move.gather(ranked, el.minimum(low + 1, last))
-        above = el.cast(above, dtype)
+        fraction = move.reshaped(fraction, rank.shape + (1,) * (ranked.ndim - 1))
+        above = move.gather(ranked, el.minimum(low + 1, last))
         # Measured from the nearer end, as NumPy does to keep the result monotonic.
         is_late = fraction >= 0.5
-        start = el.where(is_late, above, below)
-        found = start + (above - below) * el.where(is_late, fraction - 1, fraction)
+        start, share = el.where(is_late, above, found), el.where(is_late, fraction - 1, fraction)
+        found = el.cast(start, dtype) + el.cast(above - found, dtype) * el.cast(share, dtype)
     return _unless_nan(found, ranked, rank.shape + shape)
 
 
@@ -249,7 +250,8 @@ def _even_edges(x: Value, count: Dim, limits: Any) -> Value:
     low, high = (el.cast(end, spacing_dtype) for end in ends)
     ensure(el.isfinite(low) & el.isfinite(high), "the range is not finite")
     margin = el.where(el.equal(low, high), el.constant(0.5, low), 0)
-    edges = ordering.even_edges(low - margin, high + margin, move.iota(length=count + 1))
+    edges = linspace(low - margin, high + margin, count + 1)
+    assert isinstance(edges, Value)
     edges = el.cast(edges, dtype)
     ensure(diff(edges) > 0, "the bins have no width")
     return edges
@@ -279,7 +281,11 @@ def histogram(
     # The first and last slots take what lies outside. The last bin includes its right edge.
     is_at_end = call_ufunc(np.equal, x, getitem(edges, -1))
     slots = el.where(is_at_end, size_value(count), ordering.searchsorted(edges, x, side="right"))
-    totals = move.along(_totals(slots, amounts, count + 2), 0, 1, count)
+    totals = _totals(slots, amounts, count + 2)
+    if shapes.ndim(bins):  # for which NumPy takes differences of a running total
+        defer_unless(call_ufunc(np.isfinite, totals), "the weights are not finite")
+        defer_unless(~call_ufunc(np.isnan, edges), "an edge is NaN")
+    totals = move.along(totals, 0, 1, count)
     if as_flag(density):
         heights = call_ufunc(np.divide, totals, el.cast(diff(edges), FLOAT))
         return call_ufunc(np.divide, heights, statistics.sum_(totals)), edges

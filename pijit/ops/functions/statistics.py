@@ -9,7 +9,7 @@ import numpy as np
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
-from pijit.ir.sizes import Dim, product
+from pijit.ir.sizes import Dim, Size, product
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
@@ -28,7 +28,7 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import require, size_value
+from pijit.ops.runtime import as_size, defer_unless, require, size_test, size_value
 
 
 def _axes(x: Value, axis: Any) -> tuple[int, ...]:
@@ -182,7 +182,17 @@ def mean(
 ) -> Value:
     x = as_array(a)
     total = sum_(x, axis, _float_dtype(x, dtype), out, keepdims, where=where)
-    return total / el.cast(_counted(x, axis, keepdims, where), total.dtype)
+    count = _counted(x, axis, keepdims, where)
+    defer_unless(_exceeds(count, 0), "a mean is taken of no elements")
+    return total / el.cast(count, total.dtype)
+
+
+def _exceeds(count: Value, least: Any) -> Value | bool:
+    """With no node if the sizes settle it."""
+    is_known = count.literal is not None or count.type.equals is not None
+    if is_known and isinstance(least, int | Size):
+        return size_test(as_size(count), ">=", least + 1)
+    return call_ufunc(np.greater, count, least)
 
 
 def _counted(x: Value, axis: Any, keepdims: Any, where: Any) -> Value:
@@ -212,6 +222,7 @@ def var(
     deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True, where=where))
     spread = sum_(squared_size(_masked(deviation, where, 0)), axis, dtype, out, keepdims)
     freedom = _counted(x, axis, keepdims, where)
+    defer_unless(_exceeds(freedom, ddof), "a variance has no degrees of freedom")
     if not isinstance(ddof, int) or ddof != 0:
         freedom = el.maximum(call_ufunc(np.subtract, freedom, ddof), 0)
     return spread / el.cast(freedom, spread.dtype)

@@ -19,15 +19,17 @@ from pijit.ops.functions.operands import (
     as_array,
     as_axes,
     as_flag,
+    as_operand,
     common_dtype,
     conformed,
+    fitted,
     with_kind,
 )
 from pijit.ops.functions.pointwise import isclose
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.scalars import to_bool
 from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import ensure
+from pijit.ops.runtime import defer_unless, ensure, require
 
 _COUNT_KIND = Kind.SCALAR if hasattr(np.count_nonzero(0), "dtype") else Kind.PYTHON  # by version
 
@@ -44,6 +46,7 @@ def average(
     axes = as_axes(axis, x.ndim)
     if weights is None:
         found = statistics.mean(x, tuple(axes), keepdims=keepdims)
+        require(found.type.size, ">=", 1, "NumPy divides by the number of averages")
         total = el.cast(as_array(product(x.shape[each] for each in axes)), found.dtype)
     else:
         w = as_array(weights)
@@ -135,10 +138,13 @@ def _extreme_number(
     x = as_array(a)
     if not x.type.is_float:
         return function(x, axis, out, keepdims, initial, where)
-    found = function(el.where(el.isnan(x), loser, x), axis, out, keepdims, initial, where)
+    is_void = statistics.all_(el.isnan(x), axis, keepdims=keepdims, where=where)
     if initial is not None:
-        return found
-    return el.where(statistics.all_(el.isnan(x), axis, keepdims=keepdims), math.nan, found)
+        start = conformed(fitted(as_operand(initial), x.dtype), ())
+        is_void, initial = is_void & el.isnan(start), el.where(el.isnan(start), loser, start)
+    found = function(el.where(el.isnan(x), loser, x), axis, out, keepdims, initial, where)
+    defer_unless(~is_void, "a slice is all NaN")
+    return el.where(is_void, math.nan, found)
 
 
 implements(np.nanmax)(functools.partial(_extreme_number, statistics.max_, -math.inf))

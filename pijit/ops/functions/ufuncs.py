@@ -126,14 +126,14 @@ def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     return out[0] if type(out) is tuple and len(out) == 1 else out, args, kwargs
 
 
-@implements(np.deg2rad, np.radians)
-def radians(x: Any, /) -> Value:
-    return call_ufunc(np.multiply, as_array(x), math.pi / 180, dtype=_float_dtype(x))
+def _in_other_unit(ufunc: np.ufunc, x: Any, /) -> Value:
+    """NumPy rounds the factor in its own way in single precision."""
+    dtype = _float_dtype(x)
+    return call_ufunc(np.multiply, as_array(x), ufunc(dtype.type(1)), dtype=dtype)
 
 
-@implements(np.rad2deg, np.degrees)
-def degrees(x: Any, /) -> Value:
-    return call_ufunc(np.multiply, as_array(x), 180 / math.pi, dtype=_float_dtype(x))
+for _ufunc in (np.deg2rad, np.radians, np.rad2deg, np.degrees):
+    implements(_ufunc)(functools.partial(_in_other_unit, _ufunc))
 
 
 def _float_dtype(x: Any) -> DType:
@@ -158,8 +158,10 @@ def clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) ->
     bounds = [(np.maximum, min), (np.minimum, max)]
     steps = [(ufunc, _bound(ufunc, bound, x.dtype)) for ufunc, bound in bounds if bound is not None]
     x = el.cast(x, common_dtype(x, *(bound for _, bound in steps)))
+    # Of two zeros, `maximum` and `minimum` give the second. Between two scalars NumPy keeps x.
+    keeps_ties = [bound.shape for _, bound in steps] == [(), ()]
     for ufunc, bound in steps:
-        x = call_ufunc(ufunc, x, bound)
+        x = call_ufunc(ufunc, *((bound, x) if keeps_ties else (x, bound)))
     return x if steps else call_ufunc(np.positive, x)
 
 
@@ -188,7 +190,7 @@ def round_(a: Any, decimals: Any = 0) -> Value:
         )
     if places == 0:
         return el.rint(x)
-    factor = 10.0 ** abs(places)
+    factor = math.prod([10.0] * min(abs(places), 309))  # as NumPy rounds it, up to infinity
     return el.rint(x * factor) / factor if places > 0 else el.rint(x / factor) * factor
 
 
