@@ -99,6 +99,17 @@ def steps_until(u, places, weights):
     return -1.0
 
 
+def counted_aside(u, places, weights):
+    seen, roots = np.zeros(70), []
+    seen[0] = u[0] = 2.0
+    for k in range(len(places)):
+        seen[places[k]] += 1
+        if k % 2 == 0:
+            roots.append(math.sqrt(weights[k]))
+            u[places[k]] = math.log(roots[-1] + 1)
+    return seen, len(roots)
+
+
 def scaled(u, places, weights):
     for k in range(len(u)):
         u[k] *= 2
@@ -109,7 +120,7 @@ def driver_of(jitted):
 
 
 @pytest.mark.parametrize("is_resident", [True, False])
-@pytest.mark.parametrize("function", [deposit, roots_in_place, steps_until])
+@pytest.mark.parametrize("function", [deposit, roots_in_place, steps_until, counted_aside])
 def test_a_check_that_fails_after_writes_leaves_just_those_writes(function, is_resident):
     jitted = pijit.jit(function, backend="cuda", wait=True)
     for bad in (0.0, -9.0):
@@ -133,6 +144,20 @@ def test_a_loop_in_place_stays_one_kernel_and_copies_no_argument(function, cupy,
         jitted(*arguments)
     assert 1 <= machine.counts["launches"] <= 3 and "while" not in driver_of(jitted)
     assert machine.counts["waits"] == (function is deposit)
+
+
+def test_the_gradient_of_a_loop_whose_checks_are_rehearsed():
+    def function(weights, cells, places):
+        deposit(cells, places, weights)
+        return np.sum(cells**2)
+
+    def run(gradient):
+        cells = np.ones(70)
+        return gradient(np.linspace(1, 2, 80), cells, np.arange(80) % 70), cells
+
+    on_device = pijit.grad(function, wait=True, fullgraph=True)
+    assert_alike(run(gpu.resident(on_device)), run(pijit.grad(function, backend="numpy")))
+    assert pijit.stats(on_device).native_calls
 
 
 def test_the_writes_before_an_error_of_the_driver_stand(cupy, machine, monkeypatch):

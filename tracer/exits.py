@@ -16,7 +16,8 @@ from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.graph import Graph, Position, Value
 from pijit.ir.types import BOOL
 from pijit.ops import host
-from pijit.ops.runtime import check, ensure
+from pijit.ops.functions.indexing import OUT_OF_BOUNDS
+from pijit.ops.runtime import BAD_INDEX_HERE, check, ensure
 from pijit.tracer import resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.recipes import Recipe, SlotRecipe
@@ -92,6 +93,7 @@ class Exits:
         self.has_acted = self.has_drawn = self.wants_pause = False
         self.began_in_try = False  # an error that just left the graph would be caught there
         self._noted: tuple[Graph, int] | None = None
+        self._builder.takes_check = self._checks_a_device_index
 
     def chain(self) -> Site:
         """Of the frames that call each other directly and can go on in CPython."""
@@ -157,6 +159,16 @@ class Exits:
         """After a host call, whose error the invocation holds."""
         if not self.leave_unless(succeeded, "a host call raised"):
             ensure(succeeded, "a host call raised")
+
+    def _checks_a_device_index(self, holds: Value, reason: str) -> bool:
+        """CuPy would wrap a bad index around, so the graph raises the error, in these frames."""
+        if reason != OUT_OF_BOUNDS or not (
+            self._tracer.reader.is_resident and self.frames_matter()
+        ):
+            return False
+        if not (self.can_leave() and self.leave_unless(holds, BAD_INDEX_HERE)):
+            ensure(holds, "only CPython can take a bad index to its handler")
+        return True
 
     def can_leave(self) -> bool:
         """Return whether CPython could go on from the present instruction."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._devices import is_array
 from pijit.ir.graph import Effect, Value
 from pijit.ops import host
 from pijit.ops.runtime import ensure
@@ -117,7 +118,7 @@ class Flags:
         while pending:
             value = pending.pop()
             if (array := self._reader.arrays.get(value)) is not None:
-                sources += [array.source] if array.source and type(array.real) is np.ndarray else []
+                sources += [array.source] if array.source and is_array(array.real) else []
             elif (node := builder.producers.get(value)) is not None:
                 is_pure = node.primitive.effect is Effect.NONE and not node.regions
                 if not is_pure or node.symbols() - builder.hints.keys():

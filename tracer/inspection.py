@@ -3,18 +3,20 @@
 import abc
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pijit._classes import class_attribute
+from pijit._devices import device_class
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer import polyfills
 from pijit.tracer.attributes import NoSuchAttribute, load_attribute
+from pijit.tracer.exits import library_of
 from pijit.tracer.handlers import HANDLERS, handles
 from pijit.tracer.objects import is_object
 from pijit.tracer.operators import is_python_number
@@ -35,7 +37,17 @@ _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 def type_(tracer: "Tracer", thing: Any, /) -> type:
     if isinstance(thing, Array) and tracer.reader.boxed_class:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    _refuse_if_cupy_differs(tracer, thing, lambda kind: kind)
     return _inspected_class(thing)
+
+
+def _refuse_if_cupy_differs(tracer: "Tracer", thing: Any, ask: Callable[[type], object]) -> None:
+    """In a trace on device arrays, any of NumPy's arrays and scalars may stand for CuPy's."""
+    is_numpys = isinstance(thing, Array) and not is_python_number(thing)
+    device = device_class() if is_numpys and tracer.reader.is_resident else None
+    is_own_code = device and library_of(tracer.frames[-1].function.code.co_filename) == "pijit"
+    if device and not is_own_code and ask(device) != ask(class_of(thing)):
+        raise Unsupported("run-time-value", "the code asks whether a value is CuPy's or NumPy's")
 
 
 def _inspected_class(thing: Any) -> type:
@@ -57,6 +69,7 @@ def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
     ):
         raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
     answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
+    _refuse_if_cupy_differs(tracer, thing, lambda kind: issubclass(kind, classes))
     boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
     if boxed_class and issubclass(boxed_class, classes) != answer:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
@@ -73,6 +86,7 @@ def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
     name = tracer.concrete(name)
     if not isinstance(name, str) or len(default) > 1:
         raise WouldRaise("getattr() takes a name and one default")
+    _refuse_if_cupy_differs(tracer, owner, lambda kind: hasattr(kind, name))
     depth = len(tracer.frames)
     try:
         return load_attribute(tracer, owner, name)
@@ -82,10 +96,15 @@ def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
         return default[0]
 
 
+def _has_attribute(tracer: "Tracer", name: Any, kind: type) -> bool:
+    return bool(tracer.evaluate(hasattr, kind, name))
+
+
 @handles(hasattr)
 def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
     if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
-        return bool(tracer.evaluate(hasattr, class_of(owner), name))
+        _refuse_if_cupy_differs(tracer, owner, partial(_has_attribute, tracer, name))
+        return _has_attribute(tracer, name, class_of(owner))
     absent = object()
     return getattr_(tracer, owner, name, absent) is not absent
 
@@ -97,6 +116,7 @@ def has_flag(tracer: "Tracer", kind: Any, flag: Any, /) -> bool:
 
 @handles(np.isscalar)
 def isscalar(tracer: "Tracer", element: Any) -> bool:
+    _refuse_if_cupy_differs(tracer, element, lambda kind: issubclass(kind, np.ScalarType))
     return issubclass(class_of(element), np.ScalarType)
 
 

@@ -8,13 +8,15 @@ from pijit import _devices, _timeline
 from pijit._errors import CompileError
 from pijit.executor.cuda.driver import Sources, print_sources
 from pijit.executor.cuda.graphs import delegated
+from pijit.executor.cuda.interrupts import has_pauses, pausing_only_in
+from pijit.executor.cuda.placement import Placement
 from pijit.executor.cuda.shaping import cut, with_parallel_scatters
 from pijit.executor.cuda.stored import Build
 from pijit.executor.layouts import Layout
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
-from pijit.executor.nests.ir import Buffer, Control, Statement
+from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement
 from pijit.executor.nests.rules import RULES, lower, lowers
 from pijit.executor.nests.tapes import join_tapes
 from pijit.executor.rewrites import optimised
@@ -38,11 +40,18 @@ lowers(delegated)(RULES[host])
 
 def sources_of(graph: Graph) -> Sources:
     """Of one that `for_kernels` gave. Its inputs are in C order."""
+    if has_pauses(graph):  # they must not keep a loop from being a kernel
+        plain = _scheduled(pausing_only_in(graph, ()))
+        graph = pausing_only_in(graph, Placement(plain).driven_loops(plain.body))
+    return print_sources(_scheduled(graph))
+
+
+def _scheduled(graph: Graph) -> Kernel:
     kernel = lower(optimised(graph), [Layout.C] * len(graph.inputs), can_swap=True)
     kernel.largest = largest_values(kernel.graph)
     join_tapes(kernel.body)
     _schedule(kernel.body, set())
-    return print_sources(kernel)
+    return kernel
 
 
 def _schedule(body: list[Statement], shared: set[Buffer]) -> None:

@@ -19,6 +19,7 @@ from pijit.executor.cuda.printer import DeviceSpeller, KernelPrinter
 from pijit.executor.cuda.shaping import band_of
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.ir import (
+    UNDISTURBED,
     Apply,
     Bind,
     Buffer,
@@ -301,6 +302,8 @@ class _Printer:
             case Literal(value):
                 is_float = expression.dtype.kind == "f"
                 return f"{kind}({repr(float(value)) if is_float else int(value)!r})"
+            case Index(of) if of == UNDISTURBED.size:
+                return "not run.interrupts"
             case Index(of):
                 return f"{kind}({render(of)})"
             case Element(buffer, offset) if buffer in self._on_host:

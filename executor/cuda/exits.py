@@ -20,7 +20,7 @@ from pijit.ir.analysis import (
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Effect, Graph, Node
-from pijit.ops import control
+from pijit.ops import control, host
 from pijit.ops.runtime import check
 
 Test = Callable[[Node], bool]
@@ -42,7 +42,7 @@ def with_device_exits(graph: Graph, is_resident: bool) -> Graph:
     changes = outside_changes(graph, is_resident)
     first = next((n for n, node in enumerate(graph.nodes) if changes(node)), len(graph.nodes))
     graph = _rehearsed(graph, first) or graph
-    late = set(_late_checks(graph.nodes, changes))
+    late = set(_late_checks(graph.nodes, outside_changes(graph, is_resident)))
 
     def settled(node: Node) -> list[Node]:
         if node in late:
@@ -77,7 +77,7 @@ def _rehearsed(graph: Graph, first: int) -> Graph | None:
 
     def harmless(node: Node) -> list[Node]:
         is_seen = node.primitive.effect is Effect.WRITE and owners[node.inputs[0]] in written
-        return [] if is_seen else [_without_frames(node)]
+        return [] if is_seen or node.primitive is host.pause else [_without_frames(node)]
 
     def is_obstacle(node: Node) -> bool:
         """A `while` loop may end only by a check, or because another thread sees its writes."""

@@ -36,13 +36,12 @@ def for_kernels(graph: Graph, is_resident: bool) -> Graph:
 
 
 def _region(graph: Graph) -> Graph:
-    nodes = (node for node in graph.nodes if node.primitive is not host.pause)
-    return replace(graph, nodes=list(map(_node, nodes)))
+    return replace(graph, nodes=list(map(_node, graph.nodes)))
 
 
 def _node(node: Node) -> Node:
     if node.primitive is host.look:  # the driver asks on every trip
-        attributes = node.attributes | {"types": (node.output.type,)}
+        attributes = node.attributes | {"types": (node.output.type,), "is_look": True}
         return replace(node, primitive=host.host, attributes=attributes)
     if _is_long_scan(node):
         own = {"count": None} if node.primitive is move.nonzero else node.attributes

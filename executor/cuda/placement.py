@@ -103,6 +103,12 @@ class Placement:
         is_kernel = statement in self._serial or statement in self.parallel
         return isinstance(statement, Control) and not is_kernel
 
+    def driven_loops(self, body: list[Statement]) -> set[Symbol]:
+        """Return the indices of the driver's loops, at every depth."""
+        controls = [each for each in body if isinstance(each, Control) and self.is_driven(each)]
+        inner = (self.driven_loops(inner) for each in controls for inner in each.bodies)
+        return {each.index for each in controls if isinstance(each, Repeat)}.union(*inner)
+
     def _classify(self, body: list[Statement], shared: set[Buffer]) -> bool:
         """Gives whether one thread should do all of it."""
         is_serial = True

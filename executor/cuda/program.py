@@ -11,14 +11,16 @@ from pijit import _devices, _float_modes, _settings, _timeline
 from pijit._errors import CompileError, SideExit
 from pijit.executor import builds
 from pijit.executor.cuda import forms
-from pijit.executor.cuda.arguments import Arguments, Uses
+from pijit.executor.cuda.arguments import Arguments, Uses, is_used_in_place
 from pijit.executor.cuda.clock import Clock
 from pijit.executor.cuda.exits import outside_changes
 from pijit.executor.cuda.graphs import for_kernels, has_kernels
+from pijit.executor.cuda.interrupts import has_pauses
 from pijit.executor.cuda.mirrors import Mirror
 from pijit.executor.cuda.runtime import CheckFailed, Code
 from pijit.executor.cuda.stage import Stage
 from pijit.executor.cuda.stored import Build
+from pijit.executor.cuda.waiting import polled_inputs
 from pijit.executor.debugger import DEBUGGERS
 from pijit.executor.layouts import Layout
 from pijit.executor.numpy_backend import make_matcher
@@ -45,7 +47,8 @@ class DeviceProgram(Program):
         self._is_resident, self._uses = is_resident, Uses.of(graph)
         self._builds: dict[int, Build | None] = {}  # by compute capability
         self._codes: dict[int, Code] = {}  # by device
-        self._wants_kernels = context.backend != "numpy" and has_kernels(graph)
+        self._polled = polled_inputs(graph) if self._written and self._has_loops else []
+        self._wants_kernels = context.backend != "numpy" and has_kernels(graph) and not self._polled
 
     @functools.cached_property
     def kernel_graph(self) -> Graph:
@@ -67,9 +70,13 @@ class DeviceProgram(Program):
 
     @functools.cached_property
     def _suits_cupy(self) -> bool:
-        """On NumPy's arrays the results must be NumPy's."""
+        """Whether to run op by op on the device. A caller with NumPy's arrays may be better off
+        without: for NumPy's own results, or in a loop that could never move to the kernels."""
+        if self._is_resident:
+            return True
         values = (v for node in all_nodes(self.graph.nodes) for v in node.inputs + node.outputs)
-        return self._is_resident or not any(map(forms.is_single, values))
+        is_stuck = self._wants_kernels and self._has_loops and not self._may_start_again
+        return not (is_stuck or self._polled or any(map(forms.is_single, values)))
 
     @property
     def is_native(self) -> bool:
@@ -100,6 +107,8 @@ class DeviceProgram(Program):
             # A GPU would not notice a floating-point event that is set to raise.
             if DEBUGGERS.get() or (_float_modes.raising() and not self._is_resident):
                 return self._run_on_the_host(inputs)
+            if self._is_resident and not all(is_used_in_place(inputs[n]) for n in self._polled):
+                raise SideExit("a loop may wait for an element of an array that must be copied")
             try:
                 return self._run_on_the_device(inputs, device.id)
             except CheckFailed:
@@ -150,7 +159,7 @@ class DeviceProgram(Program):
             GENERATE.raise_pending_error()
         if build := self._builds.get(_architecture()):
             try:
-                self._codes[device] = Code(build)
+                self._codes[device] = Code(build, has_pauses(self.graph))
             except CompileError as error:
                 self._builds[_architecture()] = None
                 _settings.report_fault("cuda", error, f"{self.graph.name} stays on CuPy")

@@ -11,6 +11,7 @@ from pijit import _devices
 from pijit._errors import CompileError
 from pijit.executor.cuda import blas
 from pijit.executor.cuda.clock import Clock
+from pijit.executor.cuda.interrupts import holding_ctrl_c
 from pijit.executor.cuda.replay import Launch, Launcher
 from pijit.executor.cuda.stored import Build
 from pijit.ir.graph import PRIMITIVES
@@ -46,7 +47,8 @@ def _driver(source: str) -> Callable[..., tuple[Any, ...]]:
 class Code:
     """A build, loaded on the current device."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Build, has_pauses: bool) -> None:
+        self._has_pauses = has_pauses
         blas.bindings()  # while the graph can still stay on CuPy
         cupy = _devices.cupy()
         module = cupy.cuda.Module()
@@ -65,7 +67,10 @@ class Code:
     def run(self, inputs: Sequence[Any], caller: Caller, clock: Clock | None) -> tuple[Any, ...]:
         """It raises `CheckFailed`, or else waits for the device only where it needs a value."""
         with contextlib.closing(Run(self, caller, clock)) as run:
-            return self._drive(run, *inputs)
+            if not self._has_pauses:
+                return self._drive(run, *inputs)
+            with holding_ctrl_c(run.interrupts):
+                return self._drive(run, *inputs)
 
 
 class Run:
@@ -76,6 +81,7 @@ class Run:
 
     def __init__(self, code: Code, caller: Caller, clock: Clock | None) -> None:
         self._code, self._caller, self._clock, self._cupy = code, caller, clock, _devices.cupy()
+        self.interrupts: list[KeyboardInterrupt] = []  # which wait for the head of a loop
         self._waiting: list[Launch] = []
         self._blocks: dict[int, Any] = {}  # CuPy's pointers, by their addresses
         self._sizes: dict[int, int] = {}  # of those that were taken here

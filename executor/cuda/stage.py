@@ -43,7 +43,12 @@ class Stage:
         ]
         try:
             return [each.copy() for each in run.region(graph, inputs)]  # a result is fresh memory
+        except KeyboardInterrupt:
+            if run.pause:
+                arguments.give_frames(*run.pause)
+            raise
         finally:
+            run.pause = None
             run.values.clear()  # a traceback must not hold on to the device's memory
 
 
@@ -60,11 +65,14 @@ class _Run:
         self._spent, self._arguments, self._poll, self._clock = spent, arguments, poll, clock
         self.values: dict[Value, Any] = {}
         self.sizes: dict[Symbol, int] = {}
+        self.pause: tuple[Node, list[Any]] | None = None  # the latest, with its state
 
     def region(self, graph: Graph, inputs: list[Any]) -> list[Any]:
         self.values.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            if node.primitive is not host.pause:
+            if node.primitive is host.pause:
+                self.pause = node, list(map(self._data, node.inputs))
+            else:
                 self.values.update(zip(node.outputs, self._results(node), strict=True))
             for value in self._spent[node]:
                 del self.values[value]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,8 @@ class Builder:
         self.open_graphs = [graph]  # the regions being built, outermost first
         self.position: Position | None = None
         self.is_backward = False
+        # Given a condition and its reason, it may emit the check in its own way, and says so.
+        self.takes_check: Callable[[Value, str], bool] = lambda holds, otherwise: False
         self._groups = itertools.count()
         self.changes = 0  # how many nodes that write or act have been emitted
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced

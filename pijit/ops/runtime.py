@@ -12,6 +12,7 @@ from pijit.ops import elementwise as el
 from pijit.ops.host import HOST
 from pijit.ops.reductions import reduce_prod
 
+BAD_INDEX_HERE = "an index is out of bounds at the instruction that the frames are at"
 COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
 
 
@@ -46,7 +47,7 @@ def ensure(holds: Value, otherwise: str) -> None:
     """Leave the graph at run time unless `holds` is true throughout."""
     if holds.type.size != 1:
         holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
-    if (check, holds) not in current().known:
+    if (check, holds) not in current().known and not current().takes_check(holds, otherwise):
         current().known[check, holds] = current().emit(check, (holds,), {"otherwise": otherwise})
 
 
