@@ -93,13 +93,13 @@ def a_stencil_in_place(u, steps):
 
 @sample((8, 10), (30,), range(30))
 def independent_trips(x, weights, index):
-    out, counts, total = np.zeros((8, 10)), np.zeros(30), 0.0
+    out, counts, total = np.zeros((8, 10)), np.zeros(30, int), 0
     for i in range(8):
         for j in range(10):
             out[i, j] = x[i, j] * weights[j] if x[i, j] > 4 else -1.0
     for k in range(300):
-        counts[index[k]] += weights[index[k]]
-        total += weights[index[k]]
+        counts[index[k]] += index[k]
+        total += index[k]
     return out, counts, total
 
 

@@ -51,6 +51,20 @@ def test_mapping(name):
     assert [sign for sign in SIGNS[name] if sign not in text] == [], text
 
 
+def test_a_loop_adds_floats_in_its_own_order():
+    def function(weights, index):
+        sums, total = np.zeros(3), 0.0
+        for k in range(len(index)):
+            sums[index[k]] += weights[k]
+            total += weights[k]
+        return sums, total
+
+    arguments = np.random.default_rng(0).lognormal(0, 9, 700), np.arange(700) % 3
+    jitted = pijit.jit(function, wait=True, fullgraph=True)
+    assert_same(gpu.resident(jitted)(*arguments), function(*arguments), ulps=0)
+    assert pijit.stats(jitted).native_calls
+
+
 def test_symbolic_sizes():
     def function(x):
         centred = x - x.mean(axis=1, keepdims=True)
