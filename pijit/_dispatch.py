@@ -13,7 +13,7 @@ from pijit._errors import GraphBreakError, SideExit
 from pijit._locks import ForkSafeLock
 from pijit._trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
 from pijit.autograd import recorder, turns
-from pijit.autograd.modes import NESTED, RECORDING, no_grad
+from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
@@ -314,14 +314,19 @@ class Point:
     def _add_variant(self, captured: Capture, call: Any) -> Entry:
         dispatcher, context = self._dispatcher, self._dispatcher.context
         runner: Program | RecordedGraph
+        is_transform = dispatcher.options.is_transform and self._is_outermost
         takes_turn = bool(transposed_results(captured.graph.nodes))
         if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
             runner = RecordedGraph(
-                captured.graph, captured.boxed_inputs, Tensor._of, context, captured.is_resident
+                captured.graph,
+                captured.boxed_inputs,
+                Tensor._of,
+                context,
+                captured.is_resident,
+                records=captured.keeps_history or not is_transform,
             )
         else:
             runner = program_for(captured.graph, context, captured.is_resident)
-        is_transform = dispatcher.options.is_transform and self._is_outermost
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)
         if is_transform and captured.boxed_inputs:
@@ -385,8 +390,7 @@ def _with_plain_results(entry: Entry, captured: Capture) -> Entry:
     """The entry of a transform that reads Tensors. It records only if one of them needs that."""
 
     def unrecorded(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        with no_grad():
-            return unboxed(entry(function, args, kwargs))
+        return unboxed(entry(function, args, kwargs))
 
     if not captured.keeps_history:
         return unrecorded

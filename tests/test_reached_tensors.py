@@ -106,6 +106,17 @@ def test_every_transform(way, is_jitted, name, monkeypatch):
     assert_plain(run(f), expected(X, W))
 
 
+@quick_ways
+def test_a_plain_call_does_not_decide_for_later_ones(way):
+    w = Tensor(W)
+    gradient = way.of(pijit.grad, lambda x: energy(x, w))
+    assert_plain(gradient(X), slope(X, W))
+    w.requires_grad = True
+    with pijit.no_grad():
+        assert_plain(gradient(X), slope(X, W))
+    assert_follows(gradient(X), w, lambda w: slope(X, w))
+
+
 def test_native_code_gives_the_history_of_every_transform():
     w = weight()
 

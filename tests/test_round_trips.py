@@ -13,6 +13,7 @@ import multiprocessing.pool
 import os
 import pathlib
 import pickle
+import shelve
 import shutil
 import sqlite3
 import struct
@@ -23,6 +24,7 @@ import time
 
 import numpy as np
 import pytest
+import tqdm
 from numpy.testing import assert_allclose
 
 import pijit
@@ -30,7 +32,7 @@ from pijit import GradientError, Tensor
 
 X = np.array([0.33, 0.74, 0.52])
 MODULES = (ast, concurrent, csv, decimal, gzip, json, logging, math, multiprocessing, os, pathlib)
-MODULES += (pickle, shutil, sqlite3, struct, subprocess, sys, tempfile, time)
+MODULES += (pickle, shelve, shutil, sqlite3, struct, subprocess, sys, tempfile, time, tqdm)
 
 
 def python(code):
@@ -89,6 +91,7 @@ with open("a", "w") as f: print(x[0], file=f) :: os.rename("a", "b"); r = np.loa
 with tempfile.TemporaryFile() as f: np.save(f, x); f.seek(0); r = np.load(f)[0]
 with tempfile.NamedTemporaryFile() as f: pickle.dump(x, f); f.seek(0); r = pickle.load(f)[0]
 with open("a", "w+b") as f: pickle.dump(x, f); f.seek(0); r = pickle.Unpickler(f).load()[0]
+with shelve.open("a") as db: db["x"] = x :: with shelve.open("a") as db: r = db["x"][0]
 struct.pack_into("d", b := bytearray(8), 0, x[0]); r = struct.unpack("d", b)[0]
 """)
 def test_numbers_from_files_are_refused(code):
@@ -157,6 +160,8 @@ with open("log", "a") as f: f.write(f"{{x[0]}}") :: with open("log", "a") as f: 
 with open("log", "w") as f: json.dump({{"x": x.tolist(), "y": x[0]}}, f) :: {LOAD}
 with open("log", "w") as f: csv.writer(f).writerow(x) :: {LOAD}
 with open("state", "wb") as f: pickle.dump({{"x": x}}, f) :: {LOAD}
+for y in (bar := tqdm.tqdm([0.5], file=open("log", "w"))): bar.set_description(f"{{x[0]}}"); bar.set_postfix(x=x[0]) :: bar.fp.close(); {LOAD}
+record = dict(label=f"{{x[0]}}", rate=0.125); r = record.get("rate") * np.load("data.npy") @ x
 time.sleep(0.03); np.save("state", x); os.replace("state.npy", "best.npy"); {LOAD}
 print(x); logging.warning("%s", x); r = np.load("data.npy") @ x * float(subprocess.check_output(["cat", "rate.txt"]))
 np.save("state", pijit.stop_gradient(x)); r = np.load("state.npy") @ x / 8

@@ -5,6 +5,7 @@ the first write may hold a copy, or another program's answer.
 """
 
 import collections
+import contextlib
 import io
 import itertools
 import logging
@@ -42,8 +43,8 @@ class Outlets:
         """Such values were written to the files among these."""
         found: dict[Hashable, object] = {}
         for thing in things:
-            if type(thing) is str or issubclass(type(thing), os.PathLike):
-                named = (_status(os.fsdecode(thing) + suffix) for suffix in _ADDED_SUFFIXES)
+            if name := _name_in(thing):
+                named = (_status(name + suffix) for suffix in _ADDED_SUFFIXES)
                 found |= {_inode(status): None for status in named if status}
             else:
                 files = files_in(thing)
@@ -57,8 +58,8 @@ class Outlets:
         """Whether it is, wraps or names a file that may hold such values."""
         if self.since is None:
             return False
-        is_name = type(thing) is str or issubclass(type(thing), os.PathLike)
-        return any(map(self._covers_file, [thing] if is_name else files_in(thing)))
+        name = _name_in(thing)
+        return any(map(self._covers_file, [name] if name else files_in(thing)))
 
     def _covers_file(self, file: Any) -> bool:
         if (status := _status(file)) is None:
@@ -69,6 +70,13 @@ class Outlets:
         changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
         lag = _TICK if changed % _SECOND else 2 * _SECOND  # some file systems keep whole seconds
         return changed > self.since - lag * self.may_have_spread
+
+
+def _name_in(thing: Any) -> str | None:
+    if issubclass(type(thing), str | os.PathLike):
+        with contextlib.suppress(AttributeError):  # a path that is still being made
+            return os.fsdecode(thing)
+    return None
 
 
 def files_in(thing: Any) -> list[Any]:
@@ -99,7 +107,7 @@ def _status(file: Any) -> os.stat_result | None:
         if issubclass(type(file), _BUFFERS):
             return None
         status = os.stat(file.fileno() if isinstance(file, io.IOBase) else file)  # noqa: PTH116
-    except (OSError, ValueError):  # it names nothing, or is closed
+    except (OSError, ValueError, AttributeError):  # it names nothing, is closed or is half made
         return None
     tests = stat.S_ISREG, stat.S_ISFIFO, stat.S_ISSOCK
     return status if any(test(status.st_mode) for test in tests) else None

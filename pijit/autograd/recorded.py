@@ -38,6 +38,7 @@ class RecordedGraph:
 
     `box(data, slot)` makes a Tensor. A Tensor's data is not changed while backward holds it.
     With no context, everything is done at once and on NumPy, or on CuPy if it `is_resident`.
+    Unless it `records`, its results have no history.
     """
 
     def __init__(
@@ -47,7 +48,9 @@ class RecordedGraph:
         box: Callable[..., Any],
         context: Context | None,
         is_resident: bool,
+        records: bool = True,
     ) -> None:
+        self._records = records
         self.graph, self.boxed, self.context = graph, boxed, context
         self.is_resident = is_resident
         self.program = _program(graph, context, is_resident)
@@ -66,6 +69,8 @@ class RecordedGraph:
         return self.program.is_native
 
     def run(self, *inputs: Any) -> Results | None:
+        if not self._records:
+            return self._run_unrecorded(*inputs)
         if onlooker := ONLOOKER.get():
             onlooker.see_graph(self, inputs)
         wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()

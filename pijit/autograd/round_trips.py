@@ -33,14 +33,17 @@ _CHANNELS = {
     *("_socket", "ssl", "_ssl", "http", "urllib", "urllib3", "requests", "httpx", "xmlrpc"),
     *("sqlite3", "_sqlite3", "zmq"),
 }
+_LOCAL = re.compile("Thread|dummy|Lock|urllib.parse")  # their parts that send no data
 _OS = {"os", "posix", "nt"}
 _OS_CHANNELS = re.compile("system|popen|spawn|putenv|read|write|fork")
 _ABOUT_FILES = {*_OS, "shutil", "time", "pathlib", "genericpath", "posixpath", "ntpath"}
+_STRUCTURAL = {"builtins", "collections", "_collections", "_operator", "itertools", "functools"}
+_CONVERT = {"float", "complex", "fromhex", "cast"}  # those of theirs that make numbers
 # These tell what a call does by its name, as the library may be any.
 _SPREADS = re.compile("copy|move|rename|replace|link|sleep")
 _WRITES = re.compile("write|dump|save|send|print|_into|^to_?[a-z]+$")
 _LOGS = re.compile("debug|info|warning|error|critical|exception|log")
-_READS = re.compile("read|recv|load|line|get|result|map|apply")
+_READS = re.compile("read|recv|load|line|get(?!attr)|result|map|apply")
 _TIDIES = re.compile("flush|close|sync|fileno|tell|__enter__|__exit__")
 _PARSED = (np.lib.npyio.NpzFile, decimal.Decimal, fractions.Fraction)
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, Boxed, os.PathLike, io.IOBase, type(None))
@@ -71,18 +74,22 @@ class Call:
         if receiver is None and args and "." in getattr(target, "__qualname__", ""):
             receiver = args[0]
         self.receiver = None if issubclass(type(receiver), types.ModuleType | type) else receiver
-        module = getattr(target, "__module__", None) or type(receiver).__module__
+        home = receiver if isinstance(receiver, type) else type(receiver)
+        module = getattr(target, "__module__", None) or home.__module__
         self.package = module.partition(".")[0]
         names = (base.__name__ for base in type(self.receiver).__mro__)
-        runs_threads = any("Thread" in name for name in (self.name, *names)) or ".dummy" in module
+        is_local = any(map(_LOCAL.search, (self.name, module, *names)))
         self.is_channel = (
-            (self.package in _CHANNELS and not runs_threads)
+            (self.package in _CHANNELS and not is_local)
             or module == "concurrent.futures.process"
             or (self.package in _OS and bool(_OS_CHANNELS.search(self.name)))
         )
         if self.package == "logging" and self.receiver is None:
             self.receiver = logging.root
         is_logged = issubclass(type(self.receiver), logging.Logger) and _LOGS.fullmatch(self.name)
+        self.only_passes_on = self.package in _STRUCTURAL and self.name not in _CONVERT
+        is_opening = self.is_channel or self.name.startswith(("read", "open", "fdopen"))
+        self.is_about_files = self.package in _ABOUT_FILES and not is_opening
         self.writes = bool(is_logged or _WRITES.search(self.name))
 
 
@@ -92,24 +99,22 @@ def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: 
         return function(*args, **kwargs)
     call, outlets = Call(target, args), active.outlets
     given = [call.receiver, *leaves((args, kwargs))]
-    has_numbers = any(texts.has_noted_numbers(active, x) for x in given[1:])
-    if has_numbers and call.is_channel:
+    parsed = [x for x in given if _may_stem_from_gradients(active, x)]
+    if parsed and call.is_channel:
         outlets.open()
     is_asked = call.is_channel and outlets.since is not None
     is_asked |= any(id(x) in active.handles for x in given)
-    is_read = not (call.writes or _TIDIES.search(call.name)) and any(map(outlets.covers, given))
-    is_parsed = has_numbers or (active.has_answers and any(map(texts.may_hold_numbers, given)))
+    is_read = any(map(outlets.covers, _read_by(call, given)))
+    is_read |= any(type(x) in (io.BytesIO, io.StringIO) for x in _read_by(call, parsed))
     result = function(*args, **kwargs)
     if call.writes and active.texts:
         outlets.add(given if call.package != "builtins" else [kwargs.get("file")])
-    is_about_files = call.package in _ABOUT_FILES and not call.name.startswith(
-        ("read", "open", "fdopen")
-    )
-    if is_about_files and not call.is_channel:
+    if call.is_about_files:
         outlets.may_have_spread |= bool(outlets.since and _SPREADS.search(call.name))
-    elif is_parsed or is_asked or is_read:
-        _require_no_floats(result, call, target)
-        if has_numbers and type(result) is bytes:
+    elif parsed or is_asked or is_read:
+        if not call.only_passes_on:
+            _require_no_floats(result, call, target)
+        if parsed and type(result) is bytes:
             active.texts.append(result)
         if is_asked or is_read:
             _note_answer(active, call, given, result, is_asked)
@@ -118,18 +123,42 @@ def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: 
     return result
 
 
+def _may_stem_from_gradients(active: Recording, thing: Any) -> bool:
+    if active.has_answers:
+        return texts.may_hold_numbers(thing)
+    return texts.has_noted_numbers(active, thing)
+
+
+def _read_by(call: Call, given: list[Any]) -> list[Any]:
+    """A progress bar wraps a file too, but none of its methods reads from that."""
+    if call.writes or _TIDIES.search(call.name):
+        return []
+    given = [x for x in given if _is_readable(x)]
+    if call.only_passes_on:
+        return [x for x in given if issubclass(type(x), io.IOBase)]
+    is_reading = _READS.search(call.name) or issubclass(
+        type(call.receiver), io.IOBase | os.PathLike
+    )
+    return [x for x in given if is_reading or x is not call.receiver]
+
+
 def _note_answer(active: Recording, call: Call, given: Any, result: Any, is_asked: bool) -> None:
     """From now on, any text may have come from the values that left."""
     active.outlets.may_have_spread |= is_asked
     files = (file for thing in (*given, result) for file in files_in(thing))
     is_open = any(_is_readable(file) and active.outlets.covers(file) for file in files)
-    active.has_answers |= is_asked or is_open or bool(_READS.search(call.name))
-    if call.package != "builtins":
+    is_reply = is_asked and not issubclass(type(result), int | types.NoneType)  # a mere status
+    active.has_answers |= is_reply or is_open or bool(_READS.search(call.name))
+    if not call.only_passes_on:
         active.handles |= {id(x): x for x in leaves(result) if not issubclass(type(x), _PLAIN)}
 
 
 def _is_readable(file: Any) -> bool:
-    return not isinstance(file, io.IOBase) or (not file.closed and file.readable())
+    """Anything but a file may be."""
+    try:
+        return not issubclass(type(file), io.IOBase) or bool(file.readable())
+    except (ValueError, AttributeError):  # it is closed, or is still being made
+        return False
 
 
 def _require_no_floats(result: Any, call: Call, target: Any) -> None:

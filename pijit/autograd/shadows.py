@@ -23,6 +23,7 @@ from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.tracer.exits import library_of
+from pijit.tracer.outside import Wrapper
 
 _HEAP_TYPE = 1 << 9
 _MOST_TEXTS = 4096  # made from values with a gradient
@@ -139,6 +140,8 @@ def _held_by(thing: Any) -> list[Any]:
         file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
         is_users = thing.__flags__ & _HEAP_TYPE and library_of(file) is None
         return [*vars(thing).values(), *thing.__bases__] if is_users else []
+    if issubclass(kind, Wrapper):
+        return [thing.plain]
     if kind is np.flatiter:
         return [thing.base]
     is_closed = issubclass(kind, Boxed | types.ModuleType | types.FrameType | Context)

@@ -20,6 +20,7 @@ from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Kind, Type
+from pijit.ops import collectives
 
 
 class EagerSweep:
@@ -107,6 +108,11 @@ class EagerSweep:
             self._inner.add(self._sources[-1])
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if collectives.TRANSPORT and self._may_keep and not self._shares_turns:
+            # Collectives must be recorded for an outer gradient from the start.
+            reached = filter(needs_gradient, shadows.reachable(function, args, kwargs))
+            if any(x._slot.is_trainable and self._leads_out(x._slot) for x in reached):
+                self._expects_outer = self._shares_turns = True
         WATCHED.update(self._sources)
         used: dict[int, Any] = {}
         try:
@@ -177,8 +183,8 @@ class EagerSweep:
             return False
         if self._due:
             raise GradientError(
-                "a differentiated function that communicates must be given the Tensors that need "
-                "a gradient as arguments, or among `weights`; or call it under no_grad()"
+                "a differentiated function that communicates has come upon a Tensor that needs a "
+                "gradient; pass it as an argument or among `weights`, or use no_grad()"
             )
         return True
 

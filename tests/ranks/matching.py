@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import types
 import warnings
 from unittest import mock
 
@@ -372,6 +373,25 @@ def check_nothing_is_sent_after_a_failed_pass():
     np.sum(w * 2).backward()
     with raises(ZeroDivisionError, "by zero"):
         mpi.allreduce(1.0)
+
+
+def check_tensors_that_a_communicating_function_reaches():
+    w = pijit.Tensor(X, requires_grad=True)
+
+    def loss(x, scale=w):
+        return np.sum(mpi.allreduce(x * scale) ** 2) / SIZE
+
+    ones, total = np.ones(4), mpi.allreduce(X)
+    for f in (loss, lambda x: (id(x), loss(x))[1]):
+        gradient, w.grad = pijit.grad(f, backend="numpy"), None
+        with pijit.no_grad():
+            assert_close(gradient(ones), 2 * total * X)
+        gradient(ones).sum().backward()
+        assert_close(w.grad, 4 * total)
+    module = types.ModuleType("settings")
+    module.w = w
+    with raises(pijit.GradientError, "as an argument"):
+        pijit.grad(lambda x: np.sum(mpi.allreduce(x * module.w)), backend="numpy")(ones)
 
 
 def check_custom_rules():
