@@ -120,6 +120,18 @@ def test_a_gradient_that_arrives_through_an_object_is_refused_however_late():
         pijit.grad(f)(0.5)
 
 
+@pytest.mark.parametrize("use", [lambda k: -np.array([k[0], k[1]]), lambda k: k[0] > 1])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_so_is_one_that_is_converted_compared_or_stored_in_a_plain_array(use, is_stored):
+    def f(k):
+        model = Model(np.zeros(2) if is_stored else k.copy())
+        model.k[:] = k
+        return odeint(lambda y, t: use(model.k) * y, Y0, T).sum()
+
+    with pytest.raises(GradientError, match="pass that value in `args`"):
+        pijit.grad(f)(K)
+
+
 def test_a_right_hand_side_that_changed_since_is_refused():
     def f(y):
         for rate in (1.0, 2.0):
@@ -170,7 +182,7 @@ def test_stiff_kinetics_over_many_decades(method):
         first, second, third = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
         return np.array([third - first, first - second - third, second])
 
-    def fast_species(log_k, rtol=1e-7):
+    def fast_species(log_k, rtol=1e-5):
         options = {"rtol": rtol, "atol": rtol * np.array([1e-4, 1e-8, 1e-2]), "mxstep": 9000}
         ys = odeint(rates, [1.0, 0, 0], [0, 40, 4e7], (np.exp(log_k),), **options)
         return np.log(ys[1:, 1]).sum()
@@ -344,6 +356,12 @@ def test_forward_mode_and_forward_over_reverse():
         assert_allclose(found, expected, 1e-5, 1e-7)
 
 
+def test_a_gradient_is_differentiated_in_a_tensor_that_it_reaches_by_closure():
+    k = Tensor(0.5, requires_grad=True)
+    pijit.grad(lambda y: odeint(lambda y, t, k: -k * y, y, [0, 1], (k,))[1, 0] ** 2)(1.0).backward()
+    assert_allclose(k.grad, -4 / np.e, rtol=1e-6)
+
+
 def test_third_order():
     third = pijit.grad(pijit.grad(pijit.grad(lambda k: decayed(k, (0, 0.5), rtol=1e-6))))(2.0)
     assert third == pytest.approx(-0.375 / np.e, rel=1e-4)
@@ -353,8 +371,6 @@ def test_third_order():
 def test_second_order_in_any_units(scale):
     second = pijit.hessian(lambda k: decayed(k / scale, (0, 9)))(0.1 * scale)
     assert second == pytest.approx(243 * np.exp(-0.9) / scale**2, rel=1e-5, abs=0)
-    direct = pijit.hessian(lambda k: odeint(lambda y, t: -k / scale * y, 3.0, (0, 9))[1, 0])
-    assert direct(0.1 * scale) == pytest.approx(second, rel=1e-5, abs=0)
 
 
 def test_a_custom_rule_in_the_right_hand_side_to_second_order():

@@ -140,6 +140,28 @@ def test_the_start_moves_a_switch_also_backwards_in_time():
     assert pijit.grad(last)(0.5) == pytest.approx(3 * 0.25 * np.exp(6), rel=1e-6)
 
 
+def test_a_state_that_stops_at_a_threshold():
+    def area(p):
+        return odeint(lambda y, t: [-p[0] if y[0] > 0 else 0, y[0]], [p[1], 0], [0, 3])[1, 1]
+
+    assert_allclose(pijit.grad(area)(np.array([1.0, 2])), [-2, 2], 1e-6)
+
+
+def test_dry_friction_from_rest():
+    def last(p):
+        return odeint(lambda y, t: [y[1], -y[0] - p[0] * np.sign(y[1])], [p[1], 0], [0, 8])[1, 0]
+
+    assert_allclose(pijit.grad(last)(np.array([0.05, 1])), [1 - 5 * np.cos(8), np.cos(8)], 1e-6)
+
+
+@pytest.mark.usefixtures("method")
+def test_a_kink_right_at_an_output():
+    def area(k):
+        return odeint(lambda y, t: np.maximum(t - k, 0), 0.0, [0, 1, 3]).sum()
+
+    assert pijit.grad(area)(1.0) == pytest.approx(-2, rel=1e-7)
+
+
 def test_controls_that_are_all_equal_so_that_the_state_shows_no_switch():
     def last(controls):
         return odeint(lambda y, t: controls[min(int(t), 39)] - 0.1 * y, 0.0, [0, 40])[1, 0]

@@ -85,7 +85,7 @@ class _Run:
         rtol = self._path.problem.tolerances.relative
 
         def advance(total: Floats, start: float, stop: float, is_jiggled: bool) -> Floats:
-            values = [integrand(lapse, is_jiggled) for lapse in panels.nodes_of(start, stop)]
+            values = [integrand(*node) for node in panels.nodes_of(start, stop, is_jiggled)]
             return total + (stop - start) * (panels.WEIGHTS @ np.array(values, np.float64))
 
         parts = panels.marched(advance, totals, self._edges, lambda x: rtol * (sizes + np.abs(x)))

@@ -15,7 +15,7 @@ NODES = (1 + np.array([-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1])) / 2
 WEIGHTS: Floats = np.array([9, 49, 64, 49, 9]) / 180
 KNOTS_IN_A_PANEL = 4  # of a solver's steps, before any halving
 
-_NOISY_DEPTH, _MOST_DEPTH = 3, 48
+_MOST_DEPTH = 48
 _MOST_HALVINGS = 50_000  # within one panel
 
 # From a quantity at one time to that at a later one. If its flag is set, it uses `jiggled` inputs.
@@ -27,9 +27,13 @@ def jiggled(x: Floats) -> Floats:
     return x * (1 + 4e-15 * np.cos(1 + 2.4 * np.arange(len(x))))
 
 
-def nodes_of(start: float, stop: float) -> list[float]:
-    """Neighbours and halves get the very same times for the nodes that they share."""
-    return [start, *(start + (stop - start) * NODES[1:-1]).tolist(), stop]
+def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, bool]]:
+    """The time of each, and whether to jiggle it. Neighbours and halves share the very same times.
+
+    The ends and the middle may be round numbers right at a kink, where a jiggle has a real effect.
+    """
+    times = [start, *(start + (stop - start) * NODES[1:-1]).tolist(), stop]
+    return [(t, is_jiggled and number % 2 == 1) for number, t in enumerate(times)]
 
 
 def marched(
@@ -40,11 +44,11 @@ def marched(
         pending, halvings = [(*panel, 0)], 0
         while pending:
             start, stop, depth = pending.pop()
-            middle = nodes_of(start, stop)[2]
+            middle = start + (stop - start) / 2
             whole = advance(found, start, stop, False)
             halves = advance(advance(found, start, middle, False), middle, stop, False)
             excess = np.abs(halves - whole) - allowed(halves)
-            if depth >= _NOISY_DEPTH and (excess > 0).any():  # no halving cures rounding
+            if (excess > 0).any():  # no halving cures rounding
                 excess -= 32 * np.abs(advance(found, start, stop, True) - whole)
             if (excess <= 0).all() or depth == _MOST_DEPTH or not start < middle < stop:
                 yield (found := halves)

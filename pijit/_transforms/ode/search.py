@@ -85,6 +85,7 @@ class Search:
                 high, right, is_steep = middle, slope, first
             else:
                 low, left, is_steep = middle, slope, second
+            rise = np.maximum(rise, np.abs(right - left))
         if _STEEP * (high - low) > self._stop - self._low.t and high - low > self._least:
             return None
         rounding = np.abs(self._prober.slope(jiggled(self._state(low)), low) - left)

@@ -83,7 +83,9 @@ class _Marcher:
     def _solve(self, start: float, stop: float, is_jiggled: bool) -> Floats:
         """The derivative of the state at `stop` in that at `start`, and then in the parameters."""
         size = len(self._first)
-        both = np.array([self._jacobians(t, is_jiggled) for t in panels.nodes_of(start, stop)])
+        both = np.array(
+            [self._jacobians(*node) for node in panels.nodes_of(start, stop, is_jiggled)]
+        )
         blocks = np.einsum("ab,bij->aibj", (stop - start) * self._tableau, both)
         matrix = np.eye(5 * size) - blocks[..., :size].reshape(5 * size, -1)
         forcing = blocks[..., size:].sum(axis=2).reshape(5 * size, self._count)

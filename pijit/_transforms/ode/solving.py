@@ -17,7 +17,9 @@ from pijit._transforms.ode.system import Floats, System
 from pijit._trees import leaves
 from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
+from pijit.autograd.shadows import ACTIVE
 from pijit.autograd.tensor import needs_gradient, unboxed
+from pijit.ir.graph import Position
 
 # The relative tolerance of derivatives is the user's, kept within these.
 _TIGHTEST, _LOOSEST = 1e-11, 1e-5
@@ -51,17 +53,27 @@ class Solve:
         if len(self._samples) > _MOST_SAMPLES:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
         self._visited.append(t)
-        decisions = Decisions()
-        with decisions.noting():
-            found = lifted(follow(self._binding.function)(*arguments))
-        tests = [f" at {each.position}" for each in decisions.made.values() if each.has_gradient]
-        if tests or any(map(needs_gradient, leaves(found))):
-            raise refusal(
-                f"the right-hand side of {self._name}() reaches a value with a gradient"
-                f"{''.join(tests[:1])} through an object, a global or another function; "
-                "pass that value in `args`"
-            )
+        function, decisions, recording = self._binding.function, Decisions(), ACTIVE.get()
+        # A Tensor shows itself in plain code too. An array with a shadow does not.
+        function = follow(function) if recording and recording.shadows else function
+        try:
+            with decisions.noting():
+                found = lifted(function(*arguments))
+        except GradientError as error:
+            raise self._hidden(None) from error
+        for decision in decisions.made.values():
+            if decision.has_gradient:
+                raise self._hidden(decision.position)
+        if any(map(needs_gradient, leaves(found))):
+            raise self._hidden(None)
         return unboxed(found)
+
+    def _hidden(self, position: Position | None) -> GradientError:
+        return refusal(
+            f"the right-hand side of {self._name}() reaches a value with a gradient "
+            f"{f'at {position} ' if position else ''}through an object, a global or another "
+            "function; pass that value in `args`"
+        )
 
     def differentiable(
         self,
