@@ -18,6 +18,7 @@ from pijit._transforms.ode import solution
 
 Y0, T, K = np.array([1.0, 0.5]), np.array([0.1, 0.4, 1.0]), np.array([1.1, 0.4])
 TIGHT = {"rtol": 1e-11, "atol": 1e-11}
+long = pytest.mark.skipif(not os.environ.get("PIJIT_TEST_LONG"), reason="it takes seconds")
 
 
 @pytest.fixture(autouse=True)
@@ -177,12 +178,13 @@ def test_a_fast_mode_between_sparse_outputs(absorb, method):
     assert_allclose(p * pijit.grad(solved)(p), p * pijit.grad(exact)(p), 1e-6, 1e-7)
 
 
+@long
 def test_stiff_kinetics_over_many_decades(method):
     def rates(y, t, k):
         first, second, third = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
         return np.array([third - first, first - second - third, second])
 
-    def fast_species(log_k, rtol=1e-5):
+    def fast_species(log_k, rtol=1e-7):
         options = {"rtol": rtol, "atol": rtol * np.array([1e-4, 1e-8, 1e-2]), "mxstep": 9000}
         ys = odeint(rates, [1.0, 0, 0], [0, 40, 4e7], (np.exp(log_k),), **options)
         return np.log(ys[1:, 1]).sum()
@@ -192,6 +194,7 @@ def test_stiff_kinetics_over_many_decades(method):
     assert_allclose(pijit.grad(fast_species)(log_k), expected, 1e-4)
 
 
+@long
 def test_a_relaxation_oscillator(method):
     def last(p, tolerance=1e-7):
         def slope(y, t):
@@ -226,8 +229,9 @@ def test_a_state_that_is_tiny_or_decays_far(method):
     assert pijit.grad(logarithm)(1.0) == pytest.approx(-40, rel=1e-5)
 
 
-def test_a_parameter_whose_derivative_is_only_rounding(method):
-    found = pijit.grad(lambda k: odeint(lambda y, t: -y * k / k, Y0, T).sum())(0.7)
+@pytest.mark.parametrize("k", [0.3, 0.7, 1.3])
+def test_a_parameter_whose_derivative_is_only_rounding(k, method):
+    found = pijit.grad(lambda k: odeint(lambda y, t: -y * k / k, Y0, T).sum())(k)
     assert found == pytest.approx(0, abs=1e-14)
 
 

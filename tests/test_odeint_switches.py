@@ -1,6 +1,7 @@
 """Gradients through `odeint` when the right-hand side switches."""
 
 import bisect
+import itertools
 import math
 import os
 
@@ -14,6 +15,7 @@ from test_odeint import Model, method, uncompiled  # noqa: F401 - two are fixtur
 
 import pijit
 from pijit import GradientError
+from pijit._transforms.ode import solution, stepping
 
 Y0, TIMES, P = np.array([0.2, 0.7]), np.array([0, 1.3, 5]), np.array([2.1, 0.3])
 GRID, TABLE = np.arange(7.0), np.array([0, 1, 0.5, 2, 1, 0, 1])
@@ -121,7 +123,7 @@ def test_a_switch_has_its_derivative(name):
     "name", ["state against parameter", "with another", "short window with no effect yet"]
 )
 def test_so_it_has_by_the_adjoint(name, monkeypatch):
-    monkeypatch.setattr(pijit._transforms.ode.solution, "MOST_FORWARD_STATES", 0)
+    monkeypatch.setattr(solution, "MOST_FORWARD_STATES", 0)
     check((JUMPS | WITHOUT_MOVING_JUMPS)[name])
 
 
@@ -138,6 +140,21 @@ def test_the_start_moves_a_switch_also_backwards_in_time():
         return odeint(lambda y, t: np.where(y > 1, -3.0 * y, -y), y0, [0, -2])[1, 0]
 
     assert pijit.grad(last)(0.5) == pytest.approx(3 * 0.25 * np.exp(6), rel=1e-6)
+
+
+def test_the_solver_does_not_stall_after_a_jump():
+    """Without restarts, LSODA keeps to a tiny step on some of these."""
+    for rate, tolerance in itertools.product((0.5, 0.9, 1.1), (1e-10, 1e-11, 1e-12)):
+        *_, last = stepping.pieces(
+            lambda t, y, rate=rate: np.where(y > 1.5, rate, 2.1) - 0.3 * y,
+            Y0,
+            np.linspace(0, 5, 256)[1:],
+            stepping.Tolerances(tolerance, np.full(2, tolerance)),
+            None,
+        )
+        crossed = np.log((7 - Y0) / 5.5) / 0.3
+        expected = rate / 0.3 + (1.5 - rate / 0.3) * np.exp(-0.3 * (5 - crossed))
+        assert_allclose(last.state(5.0), expected, 1e-7)
 
 
 def test_a_state_that_stops_at_a_threshold():

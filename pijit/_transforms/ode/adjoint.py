@@ -67,7 +67,7 @@ class _Run:
 
     def _integrand(self, lapse: float, is_jiggled: bool) -> Floats:
         system, p = self._path.problem.system, self._path.problem.p
-        moved = panels.jiggled if is_jiggled else np.asarray
+        moved = functools.partial(panels.jiggled, t=lapse) if is_jiggled else np.asarray
 
         def pull(y: Floats, t: float) -> Floats:
             return system.pull_to_parameters(moved(y), t, moved(p), moved(self.at(lapse)))

@@ -22,9 +22,13 @@ _MOST_HALVINGS = 50_000  # within one panel
 Advance = Callable[[Floats, float, float, bool], Floats]
 
 
-def jiggled(x: Floats) -> Floats:
-    """Each element moves by some units in the last place, to show what rounding can do."""
-    return x * (1 + 4e-15 * np.cos(1 + 2.4 * np.arange(len(x))))
+def jiggled(x: Floats, t: float) -> Floats:
+    """Each element moves by some units in the last place, to show what rounding can do.
+
+    Their number varies with the time, since rounding errors repeat at fixed distances.
+    """
+    shares = np.cos(hash(t) % 9973 + 2.4 * np.arange(len(x)))
+    return x * (1 + 2e-15 * (shares + np.sign(shares)))
 
 
 def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, bool]]:
@@ -40,6 +44,8 @@ def marched(
     advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
     """The quantity after each panel. `allowed` gives the error that it may gain in one."""
+    # Rounding shows only now and then in an element that is little else, so it is remembered.
+    floor = np.zeros(found.shape)
     for panel in itertools.pairwise(edges):
         pending, halvings = [(*panel, 0)], 0
         while pending:
@@ -47,9 +53,14 @@ def marched(
             middle = start + (stop - start) / 2
             whole = advance(found, start, stop, False)
             halves = advance(advance(found, start, middle, False), middle, stop, False)
-            excess = np.abs(halves - whole) - allowed(halves)
+            excess = np.abs(halves - whole) - allowed(halves) - floor
             if (excess > 0).any():  # no halving cures rounding
-                excess -= 32 * np.abs(advance(found, start, stop, True) - whole)
+                noise = 32 * np.abs(advance(found, start, stop, True) - whole)
+                is_mostly_noise = (excess > 0) & (noise > 1e-2 * np.abs(halves - found))
+                excess, floor = (
+                    excess - noise,
+                    np.where(is_mostly_noise, np.fmax(floor, noise), floor),
+                )
             if (excess <= 0).all() or depth == _MOST_DEPTH or not start < middle < stop:
                 yield (found := halves)
             elif (halvings := halvings + 1) > _MOST_HALVINGS:

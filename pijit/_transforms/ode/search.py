@@ -88,7 +88,7 @@ class Search:
             rise = np.maximum(rise, np.abs(right - left))
         if _STEEP * (high - low) > self._stop - self._low.t and high - low > self._least:
             return None
-        rounding = np.abs(self._prober.slope(jiggled(self._state(low)), low) - left)
+        rounding = np.abs(self._prober.slope(jiggled(self._state(low), low), low) - left)
         is_steep &= rise > 100 * (rounding + np.spacing(np.abs(left)))
         return (low, high) if is_steep.any() else None
 

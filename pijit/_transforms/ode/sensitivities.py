@@ -94,7 +94,7 @@ class _Marcher:
 
     def _evaluate(self, t: float, is_jiggled: bool) -> Floats:
         system, p = self._path.problem.system, self._path.problem.p
-        moved = panels.jiggled if is_jiggled else np.asarray
+        moved = functools.partial(panels.jiggled, t=t) if is_jiggled else np.asarray
 
         def jacobians(y: Floats, t: float) -> Floats:
             return np.concatenate(system.jacobians(moved(y), t, moved(p)), axis=1)
