@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 import os
 
 import numpy as np
@@ -91,6 +92,8 @@ WITHOUT_MOVING_JUMPS = {
 REFUSED = {
     "equality": lambda y, t, p: np.maximum(t, p[0]) == t,
     "truth": lambda y, t, p: bool(np.maximum(t - p[0], 0)),
+    "conversion by a builtin": lambda y, t, p: operator.methodcaller("__int__")(t / p[0]),
+    "opaque function": lambda y, t, p: np.lexsort(np.array([[t, p[0]]]))[0],
     "branch cut": lambda y, t, p: np.log(np.exp(1j * t * p[0])).imag,
     "order matters": lambda y, t, p: (t < p[0]) * (t < 7 * p[1]),
     "too often": lambda y, t, p: np.floor(p[0] * (t + 1) * 1e15) / 1e15 * (t > 1),

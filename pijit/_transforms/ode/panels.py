@@ -28,7 +28,8 @@ def jiggled(x: Floats, t: float) -> Floats:
     Their number varies with the time, since rounding errors repeat at fixed distances.
     """
     shares = np.cos(hash(t) % 9973 + 2.4 * np.arange(len(x)))
-    return x * (1 + 2e-15 * (shares + np.sign(shares)))
+    factors: Floats = 1 + 2e-15 * (shares + np.sign(shares))
+    return x * factors
 
 
 def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, bool]]:
