@@ -173,3 +173,16 @@ def test_a_loop_that_reads_only_limits_keeps_its_threads():
     (control := Control()).limit = 9.0
     call_compiled(jitted := strictly(pijit.jit, orbits, "c"), "c", np.ones(50_000), control)
     assert "task" in pijit.dump(jitted, stages=["c"])
+
+
+def test_a_look_does_not_take_the_back_ends_errstate_for_a_change(monkeypatch):
+    def search(x, control):
+        for _ in range(9):
+            if control.stop:
+                break
+            x = np.log(x + 2)
+        return x
+
+    monkeypatch.setattr("pijit.tracer.flags.BETWEEN_LOOKS", 0)
+    (jitted := pijit.jit(search, backend="numpy"))(np.ones(3), Control())
+    assert "side-exit" not in pijit.explain(jitted) and pijit.stats(jitted).graphs == 1

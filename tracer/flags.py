@@ -154,7 +154,7 @@ class _Lookout:
             looks[:] = looks or [now, now]
             return True
         looks[-1], found = now, invocation.found
-        values = self._reload(*(found[name] for name in PARAMETERS))
+        values = invocation.callers_context.run(self._reload, *(found[name] for name in PARAMETERS))
         before = (found[name] for name in (*self._inputs, *self._contents))
         invocation.is_outdated = values is MISS or not all(map(_is_same, values, before))
         if publishes and now - looks[0] > LONGEST_UNPUBLISHED:

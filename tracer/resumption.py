@@ -1,5 +1,6 @@
 """What a running graph hands to CPython: frames in progress, and the objects in them."""
 
+import contextvars
 import copy
 import enum
 import functools
@@ -63,6 +64,7 @@ class Invocation:
         self.shown = 0
         self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
         self.is_outdated = False  # a look has found a change
+        self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
         self._may_be_redone, self._draws = may_be_redone, list[object]()
 
     def call(self, slot: int, values: tuple[Any, ...]) -> Any:
