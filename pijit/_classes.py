@@ -4,7 +4,10 @@ import contextlib
 import types
 from typing import Any
 
+import numpy as np
+
 ABSENT = object()
+_BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
 def class_attribute(kind: type, name: str) -> Any:
@@ -33,3 +36,15 @@ def attributes_of(thing: object) -> dict[str, Any]:
         with contextlib.suppress(AttributeError):  # it is not set
             found[name] = slot.__get__(thing)
     return found | dict_of(thing)
+
+
+def split_method(target: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A bound method as its function and its object."""
+    owner = getattr(target, "__self__", None)
+    if type(target) is types.MethodType:
+        return target.__func__, (owner,)
+    if type(target) in _BOUND_IN_C and not isinstance(owner, types.ModuleType | np.ufunc):
+        function = getattr(type(owner), target.__name__, None)
+        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
+            return function, (owner,)
+    return target, ()

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import class_attribute
+from pijit._classes import class_attribute, split_method
 from pijit._devices import is_on_device
 from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import (
@@ -62,7 +62,6 @@ _CONSUMERS = (iter, list, tuple, set, sorted, zip, enumerate, collections.deque,
 _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
 _HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
-_BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 _CACHED = type(functools.cache(id))
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
@@ -280,20 +279,8 @@ def _set_item(target: Any, key: Any, value: Any) -> None:
     target[key] = value
 
 
-def _split(target: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A bound method as its function and its object."""
-    owner = getattr(target, "__self__", None)
-    if type(target) is types.MethodType:
-        return target.__func__, (owner,)
-    if type(target) in _BOUND_IN_C and not isinstance(owner, types.ModuleType | np.ufunc):
-        function = getattr(type(owner), target.__name__, None)
-        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
-            return function, (owner,)
-    return target, ()
-
-
 def shows(target: Any) -> bool:
-    function, receiver = _split(target)
+    function, receiver = split_method(target)
     return hosts.shows(function, type(receiver[0]) if receiver else object)
 
 
@@ -310,7 +297,7 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
 def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     if type(target) is functools.partial:
         return functools.partial(_reporting(target.func), *target.args, **target.keywords)
-    function, receiver = _split(target)
+    function, receiver = split_method(target)
     is_hashable = isinstance(function, collections.abc.Hashable)
     if is_hashable and function in _RESTATED:
         return functools.partial(_RESTATED[function], *receiver)
@@ -417,12 +404,12 @@ def _call_library(
 
 
 def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    for holder in _split(target)[1] or args[:1]:  # as in `heappush(holder, item)`
+    for holder in split_method(target)[1] or args[:1]:  # as in `heappush(holder, item)`
         if issubclass(type(holder), _HOLDERS):
             touch(holder)
     if "key" in kwargs and callable(kwargs["key"]):
         kwargs["key"] = _reporting(kwargs["key"])
-    is_consumer = any(_split(target)[0] is each for each in _CONSUMERS)
+    is_consumer = any(split_method(target)[0] is each for each in _CONSUMERS)
     return target(*map(iterable if is_consumer else lift, args), **kwargs)
 
 
