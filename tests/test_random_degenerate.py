@@ -40,7 +40,7 @@ FUNCTIONS = ["np.sin(w)", "np.exp(-w * w)", "w", "np.log(1 + w * w)", "w / (1 + 
 SPELLINGS = [
     *("(v * d) @ v.T", "v @ np.diag(d) @ v.T", "v.dot(d[:, None] * v.T)", "x * np.prod(1 + d)"),
     *("np.einsum('ik,k,jk->ij', v, d, v)", "v @ (d * (x @ v)).T", "x + ((v * d) @ v.T)[0, 1]"),
-    "x + np.sum((W @ v) ** 2 * d, 1)",
+    "x + np.sum((W @ v) ** 2 * d, 1) / 8",
 ]
 SVD = [
     *("(u * np.tanh(s)) @ vt", "(u * np.cos(s)) @ u.T", "vt.T @ np.diag(s * s) @ vt"),

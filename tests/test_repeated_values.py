@@ -126,6 +126,11 @@ SMOOTH = {
     "one element": of_eigh(lambda w, v: logarithm(w, v)[0, 1]),
     "normalised": of_eigh(lambda w, v: (v * (np.exp(w) / np.exp(w).sum())) @ v.T),
     "flat just here": of_eigh(lambda w, v: (v * (w - 1) ** 2) @ v.T),
+    "times zero": lambda a: of_eigh(lambda w, v: (v * np.exp(a[0, 1] * w)) @ v.T)(a),
+    "with a commuting factor": lambda a: of_eigh(lambda w, v: np.sum((v @ (w * (a @ v)).T) ** 2))(
+        a
+    ),
+    "cancelled": of_eigh(lambda w, v: logarithm(w, v) - logarithm(w, v).T),
     "term by term": of_eigh(term_by_term),
     "used in a loop": of_eigh(used_in_a_loop),
     "clipped in place": of_eigh(clipped_in_place),
@@ -183,7 +188,10 @@ def test_native_code_refuses_only_where_it_must(unoptimised):
         gradient(np.eye(3))
 
 
-@pytest.mark.parametrize("name", [*TWICE_SMOOTH, "diagonal matrix", "flat just here"])
+@pytest.mark.parametrize(
+    "name",
+    [*TWICE_SMOOTH, "diagonal matrix", "flat just here", "times zero", "with a commuting factor"],
+)
 def test_second_derivatives_are_right_or_refused(name):
     function, direction = (SMOOTH | TWICE_SMOOTH)[name], direction_for(WEIGHTS)
     products = products_with_the_hessian(function, direction, backend="numpy")

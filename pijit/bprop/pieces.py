@@ -35,12 +35,22 @@ class Piece:
         total = self.cotangents.get(value)
         self.cotangents[value] = contribution if total is None else total + contribution
 
-    def pull(self, point: Sequence[Value], cotangents: Mapping[Value, Value]) -> list[Value | None]:
-        """The cotangents of the root's first results, if those were `point`."""
-        return self._pull([el.identity(x, distinct=True) for x in point], cotangents)
+    def pull(
+        self,
+        point: Sequence[Value],
+        cotangents: Mapping[Value, Value],
+        stand_ins: Copies | None = None,
+    ) -> list[Value | None]:
+        """The cotangents of the root's first results, if those were `point`.
 
-    def _pull(self, point: list[Value], cotangents: Mapping[Value, Value]) -> list[Value | None]:
-        copies: Copies = dict(zip(self.root.outputs, point, strict=False))
+        The `stand_ins` replace values that the piece takes from outside.
+        """
+        return self._pull([el.identity(x, distinct=True) for x in point], cotangents, stand_ins)
+
+    def _pull(
+        self, point: list[Value], cotangents: Mapping[Value, Value], stand_ins: Copies | None = None
+    ) -> list[Value | None]:
+        copies = dict(zip(self.root.outputs, point, strict=False)) | (stand_ins or {})
         nodes = emit_copies(self._nodes, copies)
         for node in nodes:
             node.groups = ()

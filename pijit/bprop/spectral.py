@@ -100,9 +100,8 @@ class Rule:
     def _quotient(self, fraction: Fraction, takes_limit: Value, limit: Value) -> Value:
         over, numerators = fraction
         is_void = takes_limit | _is_diagonal(numerators) if over == "gaps" else takes_limit
-        weights = el.where(is_void, 0, 1 / el.where(is_void, 1, denominators(over, self._values)))
-        quotient = el.mul_zero(numerators, el.cast(weights, numerators.dtype))
-        return el.where(takes_limit, limit, quotient)
+        below = el.where(is_void, 1, denominators(over, self._values))
+        return el.where(is_void, limit, numerators / el.cast(below, numerators.dtype))
 
     def _like_actual(self, slopes: Slopes) -> Slopes:
         """With zeros for None wherever the actual pullback gave a cotangent."""
@@ -120,7 +119,8 @@ class Rule:
             below = el.cast(
                 denominators(over, move.expanded(speeds, values.shape)), numerators.dtype
             )
-            limits.append(numerators / el.where(el.equal(below, 0), 1, below))
+            is_void = el.equal(below, 0)  # on the diagonal
+            limits.append(el.where(is_void, 0, numerators / el.where(is_void, 1, below)))
         # A limit that is not zero holds only at this point, so its derivatives are refused.
         return list(map(stop_gradient, limits)) if self._is_nested else limits
 
@@ -152,9 +152,15 @@ class Rule:
             for seed, value in enumerate(piece.cotangents)
         }
         turn, swap, moved = results(clusters.probes, values, precision=piece.precision)
-        points = [spectrum.turned(self._factors, mixing) for mixing in (swap, turn)]
-        points.append([moved if x is values else x for x in points[-1]])
-        swapped, turned, shifted = (self._reading(x, piece.pull(x, cotangents)) for x in points)
+        first, second = (spectrum.turned(self._factors, mixing) for mixing in (swap, turn))
+        third = [moved if x is values else x for x in second]
+        # A parameter that is zero, as in exp(t * w), hides a coupling from first derivatives alone.
+        others = enumerate(piece.parameters() if self._is_nested else (), len(cotangents))
+        nudged = {value: clusters.nudged(value, seed=seed) for seed, value in others}
+        swapped, turned, shifted = (
+            self._reading(point, piece.pull(point, cotangents, stand_ins))
+            for point, stand_ins in ((first, {}), (second, {}), (third, nudged))
+        )
         actual = self._reading(self._factors, self._slopes)
         vectors = spectrum.columns(self._factors, values.shape[-1]) or [mat.as_row(values)]
         is_refused = is_final = current().literal(False, BOOL)

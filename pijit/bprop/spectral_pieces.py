@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pijit.bprop.adjoints import Adjoints
 from pijit.bprop.pieces import Backpropagate, Piece
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
+from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops import complexes, reductions
@@ -26,7 +27,7 @@ _LINEAR |= {el.positive, complexes.make_complex}
 
 class _Form(NamedTuple):
     degree: int  # in the vectors; 2 stands for any higher one too
-    is_summed: bool
+    sums: frozenset[Node] = frozenset()  # the contractions that it is made of, if of nothing else
 
 
 class SpectralPiece(Piece):
@@ -45,11 +46,30 @@ class SpectralPiece(Piece):
         narrow = [v.dtype for v in self.values if v.dtype.char in "fF"]
         self.precision = narrow[0] if narrow else FLOAT
 
+    def parameters(self) -> list[Value]:
+        """The floats that it takes from outside, but for constants and masks."""
+        made = {value for node in (self.root, *self.members) for value in node.outputs}
+        used = dict.fromkeys(v for node in self._nodes for v in node.uses() if v not in made)
+        return [value for value in used if _may_vary(value)]
+
     @property
     def is_whole(self) -> bool:
         """Whether a dependence on the basis is final, or what makes up for it cannot be seen."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
+
+
+def _may_vary(value: Value) -> bool:
+    producers, pending, seen = current().producers, [value], set[Value]()
+    while pending:
+        if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
+            continue
+        seen.add(each)
+        node = producers.get(each)
+        if node is None or node.regions or node.primitive.effect is not Effect.NONE:
+            return True
+        pending += node.inputs
+    return False
 
 
 class _Finder:
@@ -99,7 +119,7 @@ class _Finder:
         """
         *factors, _ = self._root.outputs
         place = SPECTRA[self._root.primitive].place
-        self.forms = {x: _Form(int(k != place), False) for k, x in enumerate(factors)}
+        self.forms = {x: _Form(int(k != place)) for k, x in enumerate(factors)}
         hidden, needed = {value for node in self.twins for value in node.outputs[:-1]}, []
         for node in self._nodes:
             used = self._used[node]
@@ -116,9 +136,10 @@ class _Finder:
                 hidden.update(made)
                 self._foreign |= buffers
             elif made:
-                self.forms.update({value: _form_of(node, value, forms) for value in made})
-                terms = [f for f in forms if f.degree and node.primitive in (el.add, el.subtract)]
-                if len(terms) > 1 or not all(form.is_summed for form in forms):
+                self.forms.update(dict.fromkeys(made, _form_of(node, forms)))
+                terms = {form.sums for form in forms if form.degree}
+                is_total = len(terms) > 1 and node.primitive in (el.add, el.subtract)
+                if is_total or not all(form.sums for form in forms):
                     needed.append(node)
         return needed
 
@@ -137,14 +158,13 @@ class _Finder:
         return varying.isdisjoint(tests)
 
 
-def _form_of(node: Node, result: Value, operands: list[_Form]) -> _Form:
+def _form_of(node: Node, operands: list[_Form]) -> _Form:
     primitive, degrees = node.primitive, [form.degree for form in operands]
     is_curved = primitive.is_elementwise and not primitive.is_view and primitive not in _LINEAR
     if primitive in _PRODUCTS:
         degree = min(sum(degrees), 2)
     else:
         degree = min(max(degrees) * (2 if is_curved or node.regions else 1), 2)
-    if degree and result.type.size == 1:  # cheap to follow, and perhaps one term of a sum
-        return _Form(degree, False)
-    is_summed = primitive in _CONTRACTIONS and degree != 1
-    return _Form(degree, is_summed or all(form.is_summed for form in operands))
+    if all(form.sums for form in operands):
+        return _Form(degree, frozenset().union(*(form.sums for form in operands)))
+    return _Form(degree, frozenset([node] if primitive in _CONTRACTIONS and degree != 1 else []))

@@ -35,7 +35,15 @@ def _arbitrary(like: Array, seed: int) -> Array:
     return np.array(real + 1j * imag if like.dtype.kind == "c" else real, like.dtype)
 
 
-arbitrary = library("arbitrary", lambda like, seed: Type(like.dtype, like.shape), _arbitrary)
+def _nudged(x: Array, seed: int) -> Array:
+    return np.array(x + SHIFT * _arbitrary(x, seed) * np.where(x == 0, 1, x), x.dtype)
+
+
+def _like(x: Type, seed: int) -> Type:
+    return Type(x.dtype, x.shape)
+
+
+arbitrary, nudged = library("arbitrary", _like, _arbitrary), library("nudged", _like, _nudged)
 
 
 def _largest(x: Array) -> Array:
