@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pijit.bprop.pieces import Backpropagate, Piece
+from pijit.bprop.pieces import Backpropagate, Piece, may_vary
 from pijit.bprop.squares import MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
@@ -124,7 +124,7 @@ class KinkPiece(Piece):
             value: unlike_numbers(value, offset)
             for offset, (value, cotangent) in enumerate(self.cotangents.items())
             if (value in self._pooled and value not in self.seeded) == is_pooled
-            and move.unexpanded(cotangent).literal is None
+            and may_vary(cotangent)
         }
         slope = self.pull(point, seeds)[0] if seeds else None
         return None if slope is None else is_kink & el.not_equal(slope, 0)

@@ -7,12 +7,26 @@ from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import with_own_regions
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
-from pijit.ir.graph import Node, Value
+from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import Kind
 from pijit.ops import elementwise as el
 
 Seeds = Iterable[tuple[Value, Value]]
 Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]
+
+
+def may_vary(value: Value) -> bool:
+    """Whether it follows from floats other than literals. Sizes and masks have no slope."""
+    producers, pending, seen = current().producers, [value], set[Value]()
+    while pending:
+        if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
+            continue
+        seen.add(each)
+        node = producers.get(each)
+        if node is None or node.regions or node.primitive.effect is not Effect.NONE:
+            return True
+        pending += node.inputs
+    return False
 
 
 class Piece:

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pijit.bprop.adjoints import Adjoints
-from pijit.bprop.pieces import Backpropagate, Piece
+from pijit.bprop.pieces import Backpropagate, Piece, may_vary
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
-from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops import complexes, reductions
@@ -50,26 +49,13 @@ class SpectralPiece(Piece):
         """The floats that it takes from outside, but for constants and masks."""
         made = {value for node in (self.root, *self.members) for value in node.outputs}
         used = dict.fromkeys(v for node in self._nodes for v in node.uses() if v not in made)
-        return [value for value in used if _may_vary(value)]
+        return [value for value in used if may_vary(value)]
 
     @property
     def is_whole(self) -> bool:
         """Whether a dependence on the basis is final, or what makes up for it cannot be seen."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
-
-
-def _may_vary(value: Value) -> bool:
-    producers, pending, seen = current().producers, [value], set[Value]()
-    while pending:
-        if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
-            continue
-        seen.add(each)
-        node = producers.get(each)
-        if node is None or node.regions or node.primitive.effect is not Effect.NONE:
-            return True
-        pending += node.inputs
-    return False
 
 
 class _Finder:
