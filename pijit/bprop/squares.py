@@ -25,9 +25,13 @@ def is_size(node: Node) -> bool:
 
 
 def unlike_numbers(like: Value, offset: int) -> Value:
-    """Weights under which terms do not cancel by symmetry."""
-    places = el.cast(move.iota(length=like.type.size), like.dtype)
-    return move.reshaped(1 + 1 / (places + (1.37 + 0.61 * offset)), like.shape)
+    """Weights under which terms do not cancel by symmetry: a product of one for each axis."""
+    weights = el.constant(1 + 1 / (1.83 + offset), like)
+    for axis, length in enumerate(like.shape):
+        places = el.cast(move.iota(length=length), like.dtype)
+        line = 1 + 1 / (places + (1.37 + 0.61 * offset + 0.29 * axis))
+        weights *= move.reshaped(line, (length, *[1] * (like.ndim - axis - 1)))
+    return weights
 
 
 class Surroundings:
