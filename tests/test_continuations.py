@@ -57,7 +57,7 @@ def trips(seed, backend):
     return random.Random(seed).sample(range(14), 5) if backend == "numpy" else [2 + seed % 5]
 
 
-SHARES = [("numpy", 8), ("c", 3)]
+SHARES = [("numpy", 6), ("c", 3)]
 
 
 @pytest.mark.usefixtures("unoptimised")
@@ -84,7 +84,7 @@ def test_values_and_writes(backend, share):
 @pytest.mark.parametrize(("backend", "share"), SHARES)
 def test_gradients_with_their_tapes(backend, share):
     moved = 0
-    for seed in range(FIRST, FIRST + COUNT * share // 2):
+    for seed in range(FIRST, FIRST + COUNT * share):
         program = generate(seed, differentiable=True)
         print(seed, program.source)
         both = pijit.value_and_grad(program.function(), ARGNUMS, backend="numpy")

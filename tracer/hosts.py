@@ -162,7 +162,8 @@ def _is_own(thing: Any) -> bool:
     """Return whether it is a function of the program's, or has methods that are."""
     if type(thing) is FunctionType:
         return library_of(thing.__code__.co_filename) is None
-    return _has_own_methods(type(thing))
+    kind: type = type(thing)
+    return _has_own_methods(kind)
 
 
 @lru_cache(maxsize=256)
