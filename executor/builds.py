@@ -121,6 +121,7 @@ def _terms() -> Terms:
         repr((fingerprints.machine(), np.__version__, program)),
         cache.usable_folder(),
         _settings.cache_size(),
+        _settings.strict(),
     )
 
 

@@ -18,7 +18,7 @@ from pijit.ops import rounding
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
     with _timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
-        source = print_kernel(schedule(graph, list(map(Layout, layouts))))
+        source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict))
     with _timeline.span("compile", graph.name):
         return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
 
@@ -27,7 +27,7 @@ def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
     from pijit.executor.cuda import compiler  # which the first build of C must not wait for
 
     verify(graph := deserialize(form))
-    return compiler.build(graph, architecture).to_bytes()
+    return compiler.build(graph, architecture, terms.is_strict).to_bytes()
 
 
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:

@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     surroundings: str  # all else that a result depends on
     cache_folder: str | None
     cache_size: int
+    is_strict: bool  # each pass is verified
 
 
 class Order(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,17 +11,20 @@ from oracle import assert_same, call_compiled, strictly
 
 import pijit
 from pijit._wrapper import dispatcher_of
+from pijit.executor import rewrites
 from pijit.executor.c.printer import print_kernel
 from pijit.executor.layouts import layout_of
-from pijit.executor.nests import schedule
+from pijit.executor.nests import PASSES, schedule
 from pijit.executor.nests.dependence import accesses, loops_in
-from pijit.executor.nests.ir import Loop, Product, Role, Tasks, statements
+from pijit.executor.nests.ir import Buffer, Element, Literal, Loop, Product, Role, Tasks, statements
+from pijit.ir.sizes import Symbol
+from pijit.ir.verifier import InvalidGraph
 
 
 def kernel_of(jitted, *args):
     jitted(*args)
     graph = dispatcher_of(jitted).variants[-1].runner.graph
-    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int])
+    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int], is_strict=True)
 
 
 def traced(function):
@@ -166,3 +170,37 @@ def test_sums_depend_neither_on_timing_nor_on_the_number_of_threads():
 
     one, five = run("1"), run("5")
     assert one == five and one.startswith("1 50 ")
+
+
+def _with_an_unbound_index(store, loop):
+    store.target = replace(store.target, offset=Symbol("stray").size)
+
+
+def _with_another_dtype(store, loop):
+    store.value = Literal(1, np.dtype(np.int8))
+
+
+def _with_a_register_of_another_loop(store, loop):
+    register = Buffer(store.target.dtype, 1, Role.REGISTER)
+    loop.body.append(Loop(Symbol("other"), 1, [], private=[register]))
+    loop.is_vector, store.value = False, Element(register)
+
+
+@pytest.mark.parametrize(
+    "spoil", [_with_an_unbound_index, _with_another_dtype, _with_a_register_of_another_loop]
+)
+def test_a_pass_that_spoils_a_nest_is_named_in_strict_mode(spoil, monkeypatch):
+    def faulty(body, scope):
+        (loop,) = vector_loops(body)
+        spoil(loop.body[-1], loop)
+        return body
+
+    monkeypatch.setitem(PASSES, "a faulty pass", faulty)
+    with pytest.raises(InvalidGraph, match="after a faulty pass"):
+        kernel_of(traced(lambda x: x * 2), np.ones(99))
+
+
+def test_a_rewrite_that_spoils_a_graph_is_named_in_strict_mode(monkeypatch):
+    monkeypatch.setattr(rewrites, "separate_totals", lambda graph: graph.inputs.clear())
+    with pytest.raises(InvalidGraph, match="after the separation of totals"):
+        kernel_of(traced(lambda x: x * 2), np.ones(99))

@@ -19,9 +19,11 @@ from pijit.executor.nests.fusion import fuse
 from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement
 from pijit.executor.nests.rules import RULES, lower, lowers
 from pijit.executor.nests.tapes import join_tapes
+from pijit.executor.nests.verifier import verify_kernel
 from pijit.executor.rewrites import optimised
 from pijit.executor.rewrites.ranges import largest_values
 from pijit.ir.graph import Graph
+from pijit.ir.verifier import blaming
 from pijit.ops.host import host
 
 HERE = Path(__file__).parent
@@ -38,19 +40,22 @@ OPTIONS = (
 lowers(delegated)(RULES[host])
 
 
-def sources_of(graph: Graph) -> Sources:
+def sources_of(graph: Graph, is_strict: bool = False) -> Sources:
     """Of one that `for_kernels` gave. Its inputs are in C order."""
     if has_pauses(graph):  # they must not keep a loop from being a kernel
-        plain = _scheduled(pausing_only_in(graph, ()))
+        plain = _scheduled(pausing_only_in(graph, ()), is_strict)
         graph = pausing_only_in(graph, Placement(plain).driven_loops(plain.body))
-    return print_sources(_scheduled(graph))
+    return print_sources(_scheduled(graph, is_strict))
 
 
-def _scheduled(graph: Graph) -> Kernel:
-    kernel = lower(optimised(graph), [Layout.C] * len(graph.inputs), can_swap=True)
+def _scheduled(graph: Graph, is_strict: bool) -> Kernel:
+    kernel = lower(optimised(graph, is_strict), [Layout.C] * len(graph.inputs), can_swap=True)
     kernel.largest = largest_values(kernel.graph)
     join_tapes(kernel.body)
     _schedule(kernel.body, set())
+    if is_strict:
+        with blaming("the passes for CUDA"):
+            verify_kernel(kernel)
     return kernel
 
 
@@ -65,9 +70,9 @@ def _schedule(body: list[Statement], shared: set[Buffer]) -> None:
             _schedule(inner, around.union(*others))
 
 
-def build(graph: Graph, architecture: int) -> Build:
+def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:
     with _timeline.span("optimise", graph.name):
-        sources = sources_of(graph)
+        sources = sources_of(graph, is_strict)
     with _timeline.span("compile", graph.name):
         code = _compiled(sources.cuda, architecture) if sources.kernels else b""
     return Build(code, sources.driver, sources.kernels, sources.constants, sources.places)

@@ -20,9 +20,11 @@ from pijit.executor.nests.tapes import join_tapes
 from pijit.executor.nests.threads import parallelise
 from pijit.executor.nests.tiling import tile
 from pijit.executor.nests.vectors import vectorise
+from pijit.executor.nests.verifier import verify_kernel
 from pijit.executor.rewrites import optimised
 from pijit.executor.rewrites.ranges import largest_values
 from pijit.ir.graph import Graph
+from pijit.ir.verifier import blaming
 
 Pass = Callable[[list[Statement], Scope], list[Statement]]  # on a body of whole nests
 PASSES: dict[str, Pass] = {
@@ -39,19 +41,27 @@ PASSES: dict[str, Pass] = {
 }
 
 
-def stages(graph: Graph, layouts: Sequence[Layout]) -> Iterator[tuple[str, Kernel]]:
-    """The kernel after each pass. It is one object, which the next pass changes."""
-    kernel = lower(optimised(graph), layouts, can_swap=True)
+def stages(
+    graph: Graph, layouts: Sequence[Layout], is_strict: bool = False
+) -> Iterator[tuple[str, Kernel]]:
+    """Yield the kernel after each pass. It is one object, which the next pass changes.
+
+    If it `is_strict`, the result of each rewrite and each pass is verified.
+    """
+    kernel = lower(optimised(graph, is_strict), layouts, can_swap=True)
     kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
     join_tapes(kernel.body)
-    yield "lowering", kernel
-    for name, step in PASSES.items():
-        _run_everywhere(step, kernel.body, Scope(set(), kernel.largest))
+    for name, step in {"lowering": None, **PASSES}.items():
+        if step:
+            _run_everywhere(step, kernel.body, Scope(set(), kernel.largest))
+        if is_strict:
+            with blaming(name):
+                verify_kernel(kernel)
         yield name, kernel
 
 
-def schedule(graph: Graph, layouts: Sequence[Layout]) -> Kernel:
-    *_, (_, kernel) = stages(graph, layouts)
+def schedule(graph: Graph, layouts: Sequence[Layout], is_strict: bool = False) -> Kernel:
+    *_, (_, kernel) = stages(graph, layouts, is_strict)
     return kernel
 
 

@@ -1,7 +1,7 @@
 """Rewrites of a graph on its way to native code. The NumPy back end runs the graph as it was."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pijit.executor.rewrites.bounds import Bounds
@@ -14,18 +14,40 @@ from pijit.executor.rewrites.totals import separate_totals
 from pijit.ir.analysis import buffer_owners, pruned, repeats
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Value
+from pijit.ir.verifier import blaming, verify
 
 
-def optimised(graph: Graph) -> Graph:
-    """A node that may return to Python gains the attribute `call`: its place in `python_calls`."""
+def optimised(graph: Graph, is_strict: bool = False) -> Graph:
+    """Return the graph after all rewrites. If it `is_strict`, the result of each is verified.
+
+    A node that may return to Python gains the attribute `call`: its place in `python_calls`.
+    """
     graph = _numbered(graph, itertools.count())
-    graph = pruned(simplified(graph, settled_comparisons(graph)))
+    for name, rewrite in _REWRITES.items():
+        graph = pruned(rewrite(graph))
+        if is_strict:
+            with blaming(name):
+                verify(graph)
+    return graph
+
+
+def _with_totals_apart(graph: Graph) -> Graph:
     with Builder(graph).active():
         separate_totals(graph)
-    graph = pruned(simplified(graph, {}))
+    return simplified(graph, {})
+
+
+def _with_loops_rewritten(graph: Graph) -> Graph:
     with Builder(graph).active():
         _rewrite_loops(graph, Bounds(), buffer_owners(graph.nodes))
-    return pruned(graph)
+    return graph
+
+
+_REWRITES: dict[str, Callable[[Graph], Graph]] = {
+    "simplification": lambda graph: simplified(graph, settled_comparisons(graph)),
+    "the separation of totals": _with_totals_apart,
+    "the rewrites of loops": _with_loops_rewritten,
+}
 
 
 def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:

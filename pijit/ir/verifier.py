@@ -1,12 +1,24 @@
 """Checks that a graph is well formed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pijit.ir.builder import result_types
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Symbol, symbols_in
 
 
 class InvalidGraph(Exception):
-    """A fault of whatever made the graph."""
+    """A graph, or a kernel that was made from one, is not well formed."""
+
+
+@contextmanager
+def blaming(step: str) -> Iterator[None]:
+    """Name the step whose result is being verified, in the error if there is one."""
+    try:
+        yield
+    except InvalidGraph as error:
+        raise InvalidGraph(f"after {step}, {error}") from error
 
 
 def verify(graph: Graph) -> None:
