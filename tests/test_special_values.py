@@ -19,8 +19,8 @@ from pijit._wrapper import dispatcher_of
 
 IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 NEVER_ENDS_ON_INFINITY = re.compile(r"svd\(|pinv|lstsq|polar")  # in LAPACK, under plain NumPy too
-# Which of two zeros is the greater, and the order of LAPACK's and an FFT's sums, are not defined.
-LEAVES_ZEROS_OPEN = re.compile(r"max|min|quantile|percentile|median|la\.|fft")
+# These leave open which of two zeros is the greater, or in what order zeros are added.
+LEAVES_ZEROS_OPEN = re.compile(r"max|min|quantile|percentile|median|la\.|fft|cov\(.*1j")
 MAGNIFY_ROUNDING = {"complex_least_squares", "scipy_complex"}  # a matrix of ones costs them digits
 
 
@@ -179,6 +179,12 @@ CASES = [
     *(
         ("stats.multivariate_normal.logpdf(x[0], cov=x)", with_least_eigenvalue(least))
         for least in (1e-13, 2.1e-10, 2.3e-10, -1e-13)
+    ),
+    ("x.sum(0), x.T @ abs(x), x.cumsum(0), x[0, 0].sum(), np.diag(x[0])", np.full((2, 3), -0.0)),
+    (
+        "special.gammaln(x), special.log_expit(x), special.xlogy(x, 2), "
+        "special.beta(x[:, None], x)",
+        np.array([-INF, -3, -1.5, -0.5, -0.0, 2, INF, NAN]),
     ),
     ("signal.convolve(x, x[:2], method='fft')", np.array([0, 1, NAN, 3])),
 ]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._devices import is_array
 from pijit._errors import Unsupported
 from pijit._trees import leaves
 from pijit.ir.builder import current
@@ -108,10 +109,14 @@ class Orders:
     def _guarded(self, outside: Array) -> Layout | None:
         assert outside.source
         data, guards = self._reader.tensors.unbox(outside.real), self._reader.guards
-        layout = layout_of(outside.real if data is None else data)
-        name, array = guards.namespace.name, guards.load(outside.source)
+        array = guards.load(outside.source) + "._data" * (data is not None)
+        real, name = outside.real if data is None else data, guards.namespace.name
+        layout = layout_of(real)
+        is_usual = layout is None and is_array(real) and real.size  # which has a quicker test
         guards.require_text(
-            f"{name(layout_of)}({array}{'._data' * (data is not None)}) == {name(layout)}",
+            f"{array}.flags.c_contiguous"
+            if is_usual
+            else f"{name(layout_of)}({array}) == {name(layout)}",
             f"{outside.source.label} has the same order in memory",
         )
         return layout

@@ -14,7 +14,7 @@ PJ_INLINE double pj_gammaln(double x) {
         return (x < 0 ? tail : 1) / (1 + tail);                                    \
     }                                                                              \
     PJ_INLINE T pj_log_expit_##t(T x) {                                            \
-        return (x < 0 ? x : 0) - log1p##f(pj_exp_##t(-__builtin_fabs##f(x)));      \
+        return (x < 0 ? x : (T)-0.0) - log1p##f(pj_exp_##t(-__builtin_fabs##f(x))); \
     }                                                                              \
     /* Near a half, the logarithm would magnify the rounding of the odds. */       \
     PJ_INLINE T pj_logit_##t(T x) {                                                \
@@ -22,9 +22,11 @@ PJ_INLINE double pj_gammaln(double x) {
         return pj_log_##t(odds) + 2 * atanh##f(x < (T)0.25 ? 0 : 2 * x - 1);       \
     }                                                                              \
     PJ_INLINE T pj_xlogy_##t(T x, T y) {                                           \
-        return x * pj_log_##t((x == 0) & (y == y) ? 1 : y);                        \
+        return (x == 0 ? 0 : x) * pj_log_##t((x == 0) & (y == y) ? 1 : y);         \
     }                                                                              \
-    PJ_INLINE T pj_xlog1py_##t(T x, T y) { return x * log1p##f((x == 0) & (y == y) ? 0 : y); }
+    PJ_INLINE T pj_xlog1py_##t(T x, T y) {                                         \
+        return (x == 0 ? 0 : x) * log1p##f((x == 0) & (y == y) ? 0 : y);           \
+    }
 PJ_LINKS(f32, float, f) PJ_LINKS(f64, double, )
 
 /* For x >= 0: the recurrence up to where the asymptotic series is exact. As `ops/special.py`. */
@@ -67,7 +69,8 @@ PJ_INLINE double pj_stirling_rest(double x) {
 }
 
 static __attribute__((const, unused)) double pj_beta_or_log(double a, double b, _Bool is_log) {
-    if (a != a || b != b) return PJ_NAN;
+    if (a == -PJ_INFINITY || b == -PJ_INFINITY) return PJ_INFINITY;
+    if (a != a || b != b) return pj_is_pole(a) || pj_is_pole(b) ? PJ_INFINITY : PJ_NAN;
     double low = a < b ? a : b, high = a < b ? b : a, sum = a + b;
     if (pj_is_pole(a) && pj_is_pole(b) && !is_log && __builtin_fmod(b, 2)) return -PJ_INFINITY;
     if (pj_is_pole(low)) {
@@ -77,7 +80,11 @@ static __attribute__((const, unused)) double pj_beta_or_log(double a, double b, 
         return is_log || __builtin_fmod(high, 2) == 0 ? mirrored : -mirrored;
     }
     if (pj_is_pole(high)) return PJ_INFINITY;
-    if (pj_is_pole(sum) || (high == PJ_INFINITY && low > 0)) return is_log ? -PJ_INFINITY : 0;
+    if (high == PJ_INFINITY && low < 0) /* the limit, with the sign of gamma(low) */
+        return is_log ? PJ_INFINITY : __builtin_copysign(PJ_INFINITY, tgamma(low));
+    if (pj_is_pole(sum) || (high == PJ_INFINITY && low < high))
+        return is_log ? -PJ_INFINITY
+                      : __builtin_copysign(0, tgamma(low)) * __builtin_copysign(1, tgamma(high));
     if (low > -80 && high < 80) {
         double beta = tgamma(high) / tgamma(sum) * tgamma(low);
         return is_log ? pj_log_f64(__builtin_fabs(beta)) : beta;

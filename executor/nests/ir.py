@@ -291,13 +291,22 @@ def apply(primitive: Primitive, *operands: Expression, dtype: DType | None = Non
     return Apply(primitive, operands, operands[-1].dtype if dtype is None else dtype)
 
 
-def neutral(combine: Primitive, dtype: DType) -> Literal:
-    """The value that `combine` starts from."""
+def neutral(combine: Primitive, dtype: DType, zero: float = 0.0) -> Literal:
+    """The value that `combine` starts from. Only a sum from -0.0 keeps the sign of a lone zero."""
+    if combine is el.add and dtype.kind == "f":
+        return Literal(zero, dtype)
     if combine in (el.add, el.multiply):
         return Literal(int(combine is el.multiply), dtype)
     low: Any = -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
     high: Any = math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
     return Literal(low if combine is el.maximum else high, dtype)
+
+
+def may_be_minus_zero(term: Expression) -> bool:
+    if isinstance(term, Apply) and term.dtype.kind == "f":
+        is_product = term.primitive in (el.square, el.multiply)
+        return not (is_product and term.operands[0] == term.operands[-1])
+    return term.dtype.kind in "fc"
 
 
 def parts(expression: Expression) -> Iterator[Expression]:

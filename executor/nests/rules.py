@@ -26,6 +26,7 @@ from pijit.executor.nests.ir import (
     apply,
     estimate,
     loop_variable,
+    may_be_minus_zero,
     neutral,
     parts,
 )
@@ -377,13 +378,14 @@ def _reduced(
 ) -> Formula:
     shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(source.shape))
     lengths = tuple(dim if axis in axes else 1 for axis, dim in enumerate(source.shape))
+    ones, term = (1,) * len(shape), source.sample()
     if is_short(product(lengths)):
-        ones = (1,) * len(shape)
         terms = [_boxed(source, starts, ones, shape) for starts in all_indices(lengths)]
+        if combine is el.add and may_be_minus_zero(term):
+            terms.insert(0, Formula(shape, lambda _: Literal(0, term.dtype)))  # as NumPy starts
         fold = functools.partial(functools.reduce, functools.partial(apply, combine))
         return _combined(shape, terms, len(terms) - 1, lambda *elements: fold(elements))
-    start = neutral(combine, source.sample().dtype)
-    total = _started(lowering, start, shape, natural_order(source))
+    total = _started(lowering, neutral(combine, term.dtype), shape, natural_order(source))
     spread = total.broadcast(source.shape)
     lowering.nest(
         source.shape,
@@ -398,9 +400,8 @@ def _reduction(lowering: Lowering, node: Node) -> Formula:
     source = lowering.formula(x)
     if combine in (el.maximum, el.minimum) and lowering.uses[x] > 1:
         source = lowering.stored(x)  # backward looks for the very number, so it is computed once
-    is_long = not is_short(product(x.shape[axis] for axis in axes))
     wide = np.promote_types(x.dtype, FLOAT) if x.type.is_inexact else x.dtype
-    if combine is el.add and wide != x.dtype and is_long:
+    if combine is el.add and wide != x.dtype and not is_short(product(x.shape[a] for a in axes)):
         return converted(_reduced(lowering, converted(source, wide), axes, combine), x.dtype)
     return _reduced(lowering, source, axes, combine, is_careful=combine is el.add)
 
@@ -425,7 +426,7 @@ def _scan(lowering: Lowering, node: Node) -> Formula:
     shape, dtype, axis = node.output.shape, node.output.dtype, node.attributes["axis"]
     *gains, source = map(lowering.formula, node.inputs)
     combine, order = reduce.COMBINERS.get(node.primitive, el.add), natural_order(source)
-    carry = _started(lowering, neutral(combine, dtype), move.replaced(shape, axis, 1), order)
+    carry = _started(lowering, neutral(combine, dtype, -0.0), move.replaced(shape, axis, 1), order)
     carry, result = carry.broadcast(shape), allocate(dtype, shape, order)
 
     def step(at: Indices) -> list[Store]:

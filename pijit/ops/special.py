@@ -100,7 +100,8 @@ _GAMMA = "tgamma({0})", lambda x, out: out * digamma(x)
 _GAMMALN = "pj_gammaln({0})", lambda x, out: digamma(x)
 math_gamma = _elementwise("gamma", functools.partial(_or_nan, math.gamma), *_GAMMA)
 math_lgamma = _elementwise("lgamma", functools.partial(_or_nan, math.lgamma), *_GAMMALN)
-gamma, gammaln = _scipy("gamma", *_GAMMA), _scipy("gammaln", *_GAMMALN)
+gamma = _scipy("gamma", *_GAMMA)
+gammaln = _scipy("gammaln", "{0} == -PJ_INFINITY ? {0} : pj_gammaln({0})", _GAMMALN[1])
 beta = _scipy(
     "beta",
     "pj_beta_or_log({0}, {1}, 0)",

@@ -20,6 +20,8 @@ from pijit.ops.runtime import defer_unless
 
 
 def _result(x: Value, shape: Shape) -> Value:
+    if x.type.is_complex:  # BLAS scales by a complex 1, which turns part of an infinity into NaN
+        defer_unless(~call_ufunc(np.isinf, x), "a product of complex matrices is infinite")
     return move.reshaped(x, shape) if shape else move.reshape(x, shape=(), kind=Kind.SCALAR)
 
 
