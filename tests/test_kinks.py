@@ -133,8 +133,8 @@ def test_steps_that_are_recorded_one_by_one_are_right_or_refused(name, monkeypat
     monkeypatch.setenv("PIJIT_DISABLE", "1")
     function, expected = RIGHT[name], expected_of(RIGHT[name])
     products = products_with_the_hessian(function, DIRECTION)
-    if name in PAIR_SUMS:
-        assert_close(products[0](ORIGIN), expected, 1e-3)
+    for product in products[:2] if name in PAIR_SUMS else ():
+        assert_close(product(ORIGIN), expected, 1e-3)
     for found in (unless_refused(product, ORIGIN) for product in products):
         assert_close_unless_none(found, expected, 1e-3)
 

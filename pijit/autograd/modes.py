@@ -31,6 +31,8 @@ ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=Non
 RECORDING = ContextVar("pijit recording", default=True)
 # Whether backward passes may be differentiated in turn, so that nodes must keep all their inputs.
 NESTED = ContextVar("pijit nested", default=False)
+# Whether the backward pass being recorded will be differentiated in its cotangents alone.
+TRANSPOSING = ContextVar("pijit transposing", default=False)
 WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 

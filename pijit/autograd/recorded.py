@@ -12,7 +12,7 @@ from pijit._codegen import Namespace, tuple_text
 from pijit._devices import as_array, is_on_device, to_host
 from pijit._errors import GradientError
 from pijit.autograd import turns
-from pijit.autograd.modes import ONLOOKER, RECORDING
+from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
 from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
@@ -281,7 +281,8 @@ class Passes:
 
     def _record_backward(self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]) -> Any:
         box, context = self._recorded.box, self._recorded.context
-        for number, slot in zip(self._wrt, slots, strict=True) if self._is_exact else ():
+        follows_inputs = self._is_exact and not TRANSPOSING.get()
+        for number, slot in zip(self._wrt, slots, strict=True) if follows_inputs else ():
             inputs[number] = box(inputs[number], slot)
         if not self._is_exact and any(slot.is_trainable for slot in slots):
             self._box_to_refuse(inputs, slots)

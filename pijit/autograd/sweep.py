@@ -12,7 +12,7 @@ from pijit._nested import Parts
 from pijit._trees import leaves
 from pijit.autograd import eager, engine, recorder, shadows, storage, turns
 from pijit.autograd.leftovers import OUTLIVING
-from pijit.autograd.modes import NESTED, RECORDING, WITHIN, Within, is_nested, setting
+from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
 from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory
 from pijit.autograd.refusals import surfacing_refusals
@@ -272,7 +272,11 @@ class EagerSweep:
         ]
         is_outer = self._expects_outer or NESTED.get() or any(map(self._is_kept, results))
         is_outer |= any(map(self._is_of_outer_interest, tangents))
-        with setting(RECORDING, True), setting(NESTED, is_outer):
+        with (
+            setting(RECORDING, True),
+            setting(NESTED, is_outer),
+            setting(TRANSPOSING, not is_outer),
+        ):
             gradients, due = self._swept(
                 list(zip(results, dummies, strict=True)), self._sources, self._due, records=True
             )
