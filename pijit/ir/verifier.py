@@ -60,8 +60,10 @@ def _verify_region(graph: Graph, outer: set[Value], outer_symbols: set[Symbol]) 
 
 
 def _verify_types(node: Node) -> None:
+    # The rewrites number the calls to Python, which is nothing to the primitives.
+    attributes = {name: item for name, item in node.attributes.items() if name != "call"}
     try:
-        expected = result_types(node.primitive, node.inputs, node.attributes, node.regions)
+        expected = result_types(node.primitive, node.inputs, attributes, node.regions)
     except (AssertionError, TypeError) as error:
         raise InvalidGraph(f"{node.primitive} rejects {node.inputs}: {error}") from error
     if [(t.dtype, t.shape) for t in expected] != [(v.dtype, v.shape) for v in node.outputs]:
