@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pijit import _settings
+from pijit._libraries import OWN_FOLDERS
 
 _CPU_FIELDS = (
     *("vendor_id", "cpu family", "model", "model name", "flags"),
@@ -19,12 +19,8 @@ _CPU_FIELDS = (
 
 def own_code() -> str:
     """A hash of all of pijit's source, as it is on disk now. It takes a few milliseconds."""
-    executor = Path(__file__).parent
-    # In a checkout the three packages lie side by side, and once installed the first holds all.
-    roots = [Path(_settings.__file__).parent]
-    roots += [] if executor.parent == roots[0] else [executor, executor.with_name("tracer")]
     digest = hashlib.sha256()
-    for root in roots:
+    for root in OWN_FOLDERS:
         for name, contents in _sources(str(root)):
             digest.update(f"{name} {len(contents)}\n".encode())
             digest.update(contents)

@@ -12,22 +12,23 @@ import socket
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from pijit import _timeline
+from pijit._libraries import OWN_FOLDERS
 from pijit._locks import ForkSafeLock
 from pijit.executor.orders import Order
 from pijit.executor.queues import RUN
 
 # It takes this very copy of pijit, whichever the path would give by now. `pijit/__init__.py` is not
 # run, since the worker needs neither the tracer nor the front door.
-_FOLDERS = [Path(_timeline.__file__).parent, Path(__file__).parents[1]]
+_FOLDERS = [OWN_FOLDERS[0], *(folder.parent for folder in OWN_FOLDERS[1:2])]
 _PROGRAM = """
 import os, sys, types
 os.nice(8)
 pijit = sys.modules["pijit"] = types.ModuleType("pijit")
-will, pijit.__path__, sys.path[:] = sys.argv[1], sys.argv[2:4], sys.argv[4:]
+end = sys.argv.index("--")
+will, pijit.__path__, sys.path[:] = sys.argv[1], sys.argv[2:end], sys.argv[end + 1 :]
 from pijit.executor.service import serve
 serve(int(will))
 """
@@ -42,7 +43,7 @@ class _Worker:
             self.will = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
             self._socket, far_end = socket.socketpair()
             on_failure.enter_context(self._socket).settimeout(None)
-            arguments = map(str, [self.will.fileno(), *_FOLDERS, *sys.path])
+            arguments = map(str, [self.will.fileno(), *_FOLDERS, "--", *sys.path])
             with far_end:
                 # Its own process group keeps the terminal's Ctrl-C away from it.
                 self._process = subprocess.Popen(

@@ -25,10 +25,10 @@ from pijit.ir.graph import Graph, Position
 from pijit.ops.collectives import transposed_results
 from pijit.tracer import cpython
 from pijit.tracer.attempt import Names, Request
+from pijit.tracer.breaks import Break, Site
 from pijit.tracer.capture import Capture, capture
 from pijit.tracer.cpython.encoder import can_be_split
 from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.exits import Break, Site
 from pijit.tracer.flow import flow_of
 from pijit.tracer.guards import MISS, Guards
 from pijit.tracer.outside import SizeHistory

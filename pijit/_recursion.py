@@ -10,11 +10,11 @@ import types
 from typing import Any
 
 from pijit._dispatch import Dispatcher
+from pijit._libraries import is_followed
 from pijit._session import function_like, unwrapped
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, encode
 from pijit.tracer.cpython.memo import per_code
-from pijit.tracer.exits import is_followed
 from pijit.tracer.outside import Wrapper
 
 MOST_OWN_FRAMES = 30  # between the levels of a recursion, all together

@@ -14,6 +14,7 @@ from typing import Any
 from pijit import _reports
 from pijit._dispatch import VOID, Dispatcher, Plan, has_tensors
 from pijit._errors import GradientError, SideExit
+from pijit._libraries import is_followed, library_of
 from pijit._redo import Redo
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
@@ -23,7 +24,6 @@ from pijit.ops.functions import definition_of
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
 from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.exits import is_followed, library_of
 from pijit.tracer.outside import Wrapper
 from pijit.tracer.resumption import Outcome, Place
 

@@ -11,12 +11,12 @@ from typing import Any
 from pijit import _devices, _session, _settings
 from pijit._dispatch import VOID, Dispatcher, Options
 from pijit._errors import SideExit
+from pijit._libraries import library_of
 from pijit._recursion import direct, is_deep
 from pijit.executor.program import Context
 from pijit.ir.graph import Position
 from pijit.tracer.attempt import Names
 from pijit.tracer.cpython.encoder import suspends
-from pijit.tracer.exits import library_of
 from pijit.tracer.guards import MISS
 from pijit.tracer.outside import Wrapper
 from pijit.tracer.resumption import Outcome

@@ -14,7 +14,7 @@ from oracle import BACKENDS
 
 import pijit
 from pijit import _dispatch
-from pijit.tracer import calls
+from pijit.tracer import tracing
 
 
 def work(x):
@@ -362,9 +362,9 @@ def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
             x = x + opaque(a + b)
         return x
 
-    steps, step = [], calls.Tracer.step
-    monkeypatch.setattr(calls, "MOST_STEPS", 2000)
-    monkeypatch.setattr(calls.Tracer, "step", lambda tracer: (steps.append(1), step(tracer)))
+    steps, step = [], tracing.Tracer.step
+    monkeypatch.setattr(tracing, "MOST_STEPS", 2000)
+    monkeypatch.setattr(tracing.Tracer, "step", lambda tracer: (steps.append(1), step(tracer)))
     monkeypatch.setattr(_dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
     as_plain(late, vector(), calls=1, is_captured=False)
     assert 1000 < len(steps) < 2020

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from pijit.ops.runtime import least
 from pijit.tracer import crossings, lists, polyfills
 from pijit.tracer.orders import is_contiguous
 from pijit.tracer.probes import SHORT
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Outside,
@@ -34,9 +35,6 @@ from pijit.tracer.values import (
     is_container,
     map_parts,
 )
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 _SHARING = {
     **dict.fromkeys(
@@ -54,7 +52,7 @@ _STRIDED_VIEWS = {
 }
 
 
-def call_definition(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
     values, named_values = operands(tracer, (args, kwargs), name_of(target))
@@ -88,7 +86,7 @@ def _is_laid_out_by(target: Any, result: Array, given: tuple[Any, ...]) -> bool:
     return is_new and (not result.view or target in _STRIDED_VIEWS)
 
 
-def _as_they_are(tracer: "Tracer", thing: Any) -> Any:
+def _as_they_are(tracer: Tracer, thing: Any) -> Any:
     """The arguments of a call, in containers that later code cannot change."""
     if isinstance(thing, Rows):
         return [lists.like_an_item(thing, Value(thing.item))] * SHORT
@@ -98,7 +96,7 @@ def _as_they_are(tracer: "Tracer", thing: Any) -> Any:
 
 
 def _maybe_views(
-    tracer: "Tracer", target: Any, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
+    tracer: Tracer, target: Any, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
 ) -> Any:
     sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
@@ -116,7 +114,7 @@ def _maybe_views(
     )
 
 
-def operands(tracer: "Tracer", thing: Any, user: str) -> Any:
+def operands(tracer: Tracer, thing: Any, user: str) -> Any:
     """With graph values in place of arrays."""
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
@@ -143,7 +141,7 @@ def _stand_ins(result: Any) -> Any:
 
 
 def _view_or_fresh(
-    tracer: "Tracer",
+    tracer: Tracer,
     result: Value,
     candidates: list[tuple[Array, Value]],
     replay: Replay,
@@ -173,7 +171,7 @@ def _writable(thing: Any) -> Array:
     return thing
 
 
-def _fill_out(tracer: "Tracer", target: Any, out: Any, result: Any) -> Array:
+def _fill_out(tracer: Tracer, target: Any, out: Any, result: Any) -> Array:
     type_ = _writable(out).held.type
     fits = isinstance(result, Value) and (result.dtype, result.shape) == (type_.dtype, type_.shape)
     if not isinstance(target, np.ufunc) and not fits:
@@ -183,12 +181,12 @@ def _fill_out(tracer: "Tracer", target: Any, out: Any, result: Any) -> Array:
     return update(tracer, out, result)
 
 
-def update(tracer: "Tracer", target: Array, result: Value) -> Array:
+def update(tracer: Tracer, target: Array, result: Value) -> Array:
     tracer.memory.replace(target, assignment.stored_as(result, target.held.type))
     return target
 
 
-def set_item(tracer: "Tracer", owner: Any, index: Any, given: Any) -> None:
+def set_item(tracer: Tracer, owner: Any, index: Any, given: Any) -> None:
     key, value = operands(tracer, (index, given), "an assignment")
     _check_crossing(tracer, _writable(owner), *tracer.reader.force_all((index, given)))
     buffer = tracer.memory.for_writing(owner)
@@ -198,7 +196,7 @@ def set_item(tracer: "Tracer", owner: Any, index: Any, given: Any) -> None:
         assignment.setitem(buffer, key, value)
 
 
-def _check_crossing(tracer: "Tracer", array: Array, index: Any, given: Any) -> None:
+def _check_crossing(tracer: Tracer, array: Array, index: Any, given: Any) -> None:
     is_own_mask = index is not array and crossings.shares_owner(index, array)
     if not is_own_mask and not crossings.shares_owner(given, array):
         return
@@ -221,13 +219,13 @@ def _is_basic(key: Any) -> bool:
     )
 
 
-def fill(tracer: "Tracer", owner: Any, value: Any, /) -> None:
+def fill(tracer: Tracer, owner: Any, value: Any, /) -> None:
     if as_operand(operands(tracer, value, "fill")).shape:
         raise WouldRaise("an array is filled with a sequence")
     set_item(tracer, owner, ..., value)
 
 
-def reorder(function: Any, tracer: "Tracer", owner: Any, /, *args: Any, **options: Any) -> None:
+def reorder(function: Any, tracer: Tracer, owner: Any, /, *args: Any, **options: Any) -> None:
     """The method that does in place what `function` does to a copy."""
     if any(each is None for each in (*args, options.get("axis", -1))):
         raise Unsupported("call-form", f".{function.__name__}() is compiled along one axis")
@@ -235,7 +233,7 @@ def reorder(function: Any, tracer: "Tracer", owner: Any, /, *args: Any, **option
     update(tracer, owner, tracer.memory.read(result))
 
 
-def fill_diagonal(tracer: "Tracer", a: Any, val: Any) -> None:
+def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
     shape = _writable(a).held.shape
     if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:
         raise Unsupported("call-form", "fill_diagonal() is compiled for a matrix and a scalar")
@@ -243,7 +241,7 @@ def fill_diagonal(tracer: "Tracer", a: Any, val: Any) -> None:
     set_item(tracer, a, (diagonal, diagonal), val)
 
 
-def copy_to(tracer: "Tracer", dst: Any, src: Any) -> None:
+def copy_to(tracer: Tracer, dst: Any, src: Any) -> None:
     value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
     natural = (
         np.result_type(value.type.python_class(), dtype)
@@ -255,7 +253,7 @@ def copy_to(tracer: "Tracer", dst: Any, src: Any) -> None:
     set_item(tracer, dst, ..., src)
 
 
-def ufunc_at(ufunc: np.ufunc, tracer: "Tracer", a: Any, indices: Any, b: Any, /) -> None:
+def ufunc_at(ufunc: np.ufunc, tracer: Tracer, a: Any, indices: Any, b: Any, /) -> None:
     """Only sums in the array's own dtype may be done in any order, so the others become a loop."""
     key, value = operands(tracer, (indices, b), f"{ufunc.__name__}.at")
     if assignment.is_plain_sum(ufunc, _writable(a).held, value):

@@ -9,20 +9,22 @@ import numpy as np
 from pijit._codegen import tuple_text
 from pijit._devices import is_array
 from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import is_followed, library_of
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Position
 from pijit.ir.types import Kind
 from pijit.tracer import checkpoints, containers, float_errors, overlaps, stores
-from pijit.tracer.calls import Tracer
+from pijit.tracer.breaks import Break, Broken, Site, TraceEnds
+from pijit.tracer.calls import PythonTracer
 from pijit.tracer.cpython.listing import Slot, listing_of
-from pijit.tracer.exits import Break, Broken, Site, TraceEnds, is_followed, library_of
 from pijit.tracer.flow import flow_of
 from pijit.tracer.instructions import NULL, Block
 from pijit.tracer.interpreter import Frame
 from pijit.tracer.memory import Writes
 from pijit.tracer.outside import Reader, SizeHistory, Tensors
+from pijit.tracer.paths import Walker
 from pijit.tracer.recipes import Recipe
 from pijit.tracer.resumption import Cursor, Outcome
 from pijit.tracer.strategy import Strategy, TryAgain
@@ -77,7 +79,7 @@ class Attempt:
         self._request, self._strategy = request, strategy
         self._builder = Builder(Graph(request.names.function))
         self.reader = Reader(self._builder, request.history, request.tensors, strategy.spans)
-        self.tracer = Tracer(self.reader, strategy)
+        self.tracer = PythonTracer(self.reader, strategy)
         self.failure: Failure | None = None
         self.is_whole, self.fills_plain_arrays = True, False
         self.may_be_redone = False  # by CPython, after a host call
@@ -153,7 +155,7 @@ class Attempt:
                 frame.stack.append(tracer.memory.note(containers.from_cursor(tracer, real, source)))
             else:
                 frame.stack.append(NULL if slot is Slot.NULL else reader.unread(real, source))
-        return frame.run(request.point)
+        return Walker(frame).result(request.point)
 
     def _finish(self, recipe: Recipe) -> None:
         """Some things show only once all has been traced, and need another attempt."""

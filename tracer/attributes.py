@@ -8,7 +8,7 @@ import keyword
 import math
 import types
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from pijit.tracer import hosts, regions, sparse
 from pijit.tracer.handlers import HANDLERS
 from pijit.tracer.instructions import NULL
 from pijit.tracer.outside import Wrapper
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Function,
@@ -40,9 +41,6 @@ from pijit.tracer.values import (
     is_cython_function,
 )
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
 _FIELD: type = type(vars(collections.namedtuple("Sample", "field"))["field"])
 # Descriptors that only fetch or bind, so that a guard may run them.
 _PASSIVE = (types.MemberDescriptorType, staticmethod, classmethod)
@@ -59,7 +57,7 @@ class NoSuchAttribute(WouldRaise):
     pass
 
 
-def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
+def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     if sparse.has_attribute(owner, name):
         return sparse.load_attribute(tracer, owner, name)
     match owner:
@@ -93,13 +91,13 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
     return found
 
 
-def _of_enum_member(tracer: "Tracer", member: enum.Enum, name: str) -> Any:
+def _of_enum_member(tracer: Tracer, member: enum.Enum, name: str) -> Any:
     source = tracer.reader.fixed(member, str(member))
     stored = f"_{name}_" if name in ("name", "value") else name
     return _of_object(tracer, Outside(member, source), stored)
 
 
-def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
+def _of_array(tracer: Tracer, owner: Array, name: str) -> Any:
     type_ = owner.held.type
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
@@ -112,7 +110,7 @@ def _of_array(tracer: "Tracer", owner: Array, name: str) -> Any:
     return Method(descriptor, owner)
 
 
-def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -> Any:
+def _of_namespace(tracer: Tracer, owner: types.ModuleType | type, name: str) -> Any:
     reader = tracer.reader
     source = reader.fixed(owner, getattr(owner, "__name__", "a module"))
     if not isinstance(owner, type):
@@ -135,7 +133,7 @@ def _of_namespace(tracer: "Tracer", owner: types.ModuleType | type, name: str) -
     )
 
 
-def _attribute_source(tracer: "Tracer", owner: Source, name: str) -> Source:
+def _attribute_source(tracer: Tracer, owner: Source, name: str) -> Source:
     guards = tracer.reader.guards
     if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
         return guards.child(owner, f".{name}")
@@ -155,7 +153,7 @@ def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -
         )
 
 
-def special_method(tracer: "Tracer", owner: Outside | Instance | Made, name: str) -> Any:
+def special_method(tracer: Tracer, owner: Outside | Instance | Made, name: str) -> Any:
     """A method that Python looks up on the class, or None."""
     kind = class_of(owner)
     if class_attribute(kind, name) is ABSENT:
@@ -169,7 +167,7 @@ def special_method(tracer: "Tracer", owner: Outside | Instance | Made, name: str
     return Method(_of_namespace(tracer, kind, name), owner)
 
 
-def of_class(tracer: "Tracer", kind: type, name: str, part: str | None = None) -> Any:
+def of_class(tracer: Tracer, kind: type, name: str, part: str | None = None) -> Any:
     """An attribute as the class gives it, or one of the functions of a property."""
     if part is None:
         return _of_namespace(tracer, kind, name)
@@ -178,7 +176,7 @@ def of_class(tracer: "Tracer", kind: type, name: str, part: str | None = None) -
     return reader.part(class_attribute(kind, name), source, part)
 
 
-def _of_object(tracer: "Tracer", owner: Outside | Instance | Made, name: str) -> Any:
+def _of_object(tracer: Tracer, owner: Outside | Instance | Made, name: str) -> Any:
     kind = class_of(owner)
     found = class_attribute(kind, name)
     is_plain = isinstance(class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType)
@@ -204,9 +202,7 @@ def _of_object(tracer: "Tracer", owner: Outside | Instance | Made, name: str) ->
     return _bound_to(tracer, owner, kind, name)
 
 
-def _own_attribute(
-    tracer: "Tracer", owner: Outside | Instance | Made, name: str, found: Any
-) -> Any:
+def _own_attribute(tracer: Tracer, owner: Outside | Instance | Made, name: str, found: Any) -> Any:
     """What the object itself keeps, or NULL."""
     if not isinstance(owner, Outside):
         own = owner.attributes if isinstance(owner, Instance) else {}
@@ -234,7 +230,7 @@ def _is_unknown_descriptor(found: Any) -> bool:
     return hasattr(type(found), "__set__") and not isinstance(found, _DATA)
 
 
-def _bound_to(tracer: "Tracer", owner: Any, kind: type, name: str) -> Any:
+def _bound_to(tracer: Tracer, owner: Any, kind: type, name: str) -> Any:
     """What the class has, as an instance sees it."""
     found = class_attribute(kind, name)
     if type(found) is property:
@@ -254,7 +250,7 @@ def _bound_to(tracer: "Tracer", owner: Any, kind: type, name: str) -> Any:
     return Method(member, owner) if is_method else member
 
 
-def _of_super(tracer: "Tracer", proxy: Super, name: str) -> Any:
+def _of_super(tracer: Tracer, proxy: Super, name: str) -> Any:
     order = class_of(proxy.receiver).__mro__
     holder = next(
         (base for base in order[order.index(proxy.after) + 1 :] if name in vars(base)), None
@@ -264,7 +260,7 @@ def _of_super(tracer: "Tracer", proxy: Super, name: str) -> Any:
     return _bound_to(tracer, proxy.receiver, holder, name)
 
 
-def _of_container(tracer: "Tracer", owner: Any, name: str) -> Any:
+def _of_container(tracer: Tracer, owner: Any, name: str) -> Any:
     kind = type(owner)
     found = class_attribute(kind, name)
     if isinstance(found, _FIELD | types.MemberDescriptorType):

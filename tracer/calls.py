@@ -1,12 +1,10 @@
-"""One trace: the state that its frames share, and the single path that every call takes."""
+"""The single path that every call takes, from a callable to what it means."""
 
 import cmath
 import functools
 import inspect
-import itertools
 import math
 import operator
-import time
 import types
 from collections import OrderedDict
 from collections.abc import Callable
@@ -15,13 +13,10 @@ from typing import Any
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import is_followed
 from pijit._trees import is_named_tuple
-from pijit.ir.graph import Position
-from pijit.ir.sizes import Size
 from pijit.ir.types import FLOAT, INT, DType, Kind
 from pijit.ops.functions import definition_of, name_of
-from pijit.ops.functions.operands import as_operand
-from pijit.ops.runtime import static_int
 from pijit.tracer import (
     arrays,
     containers,
@@ -33,21 +28,16 @@ from pijit.tracer import (
     sparse,
     texts,
 )
-from pijit.tracer import draws as draws  # the rules of these two register themselves
+from pijit.tracer import draws as draws  # the rules of these register themselves
 from pijit.tracer import inspection as inspection
+from pijit.tracer import opcodes as opcodes
 from pijit.tracer.attributes import load_attribute, special_method
 from pijit.tracer.cpython.encoder import can_be_split
-from pijit.tracer.effects import Effects
-from pijit.tracer.exits import Exits, is_followed, library_of
-from pijit.tracer.flags import Flags
 from pijit.tracer.flow import only_raises
 from pijit.tracer.handlers import HANDLERS
-from pijit.tracer.instructions import Block
 from pijit.tracer.interpreter import Frame, bind_arguments
-from pijit.tracer.memory import Memory
-from pijit.tracer.outside import Reader
-from pijit.tracer.recipes import Slots
-from pijit.tracer.strategy import Strategy
+from pijit.tracer.paths import Walker
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Either,
@@ -57,19 +47,11 @@ from pijit.tracer.values import (
     Made,
     Method,
     Outside,
-    Range,
-    Text,
     class_of,
     is_atom,
     is_container,
-    is_sequence,
     map_parts,
 )
-
-MOST_STEPS = 300_000  # in all attempts at one trace
-MOST_NODES = 3000
-MOST_SECONDS = 20  # of the processor, in all attempts
-DEEPEST_INLINING = 50
 
 # Python functions that the tracer replaces, by their code. Each takes the tracer first.
 INTRINSICS: dict[types.CodeType, Callable[..., Any]] = {}
@@ -88,52 +70,10 @@ _MOVE_ITEMS = {
 _PURE_RECEIVERS = (str, bytes, int, float, complex, range, np.dtype)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
-_USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Tracer:
-    def __init__(self, reader: Reader, strategy: Strategy) -> None:
-        self.reader, self.builder, self.strategy = reader, reader.builder, strategy
-        self.memory = Memory(reader, self._held, strategy.writes)
-        self.effects, self.exits = Effects(self), Exits(self)
-        self.flags = Flags(self)
-        self.slots = Slots(reader.guards.namespace.define)
-        self.has_looped = self.has_swept = self.failed_in_region = False
-        self.open_sweeps = 0  # differentiated calls
-        self.open_loops: list[Block] = []  # the headers of those being traced as loops
-        self.frames: list[Frame] = []
-        self._callers: list[Position | None] = []
-
-    def _held(self) -> list[Any]:
-        in_frames = (x for frame in self.frames for x in (*frame.variables.values(), *frame.stack))
-        return [*in_frames, *self.effects.held()]
-
-    def enter(self, frame: Frame) -> None:
-        if len(self.frames) >= DEEPEST_INLINING:
-            raise Unsupported("too-large", f"calls nest over {DEEPEST_INLINING} deep")
-        self.frames.append(frame)
-        self._callers.append(self.builder.position)
-
-    def leave(self) -> None:
-        self.frames.pop()
-        self.builder.position = self._callers.pop()
-
-    def step(self) -> None:
-        """Note where the innermost frame is, and keep the trace within bounds."""
-        frame = self.frames[-1]
-        code = frame.function.code
-        if library_of(code.co_filename) != "pijit":
-            position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
-            self.builder.position = position
-        steps = next(self.strategy.steps)
-        if steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
-            raise Unsupported(
-                "too-large", f"the trace passes {MOST_NODES} nodes or {MOST_STEPS} steps"
-            )
-        if steps % 64 == 0 and time.thread_time() - self.strategy.started > MOST_SECONDS:
-            raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
-
+class PythonTracer(Tracer):
     def call(
         self,
         target: Any,
@@ -141,7 +81,6 @@ class Tracer:
         kwargs: dict[str, Any] | None = None,
         is_tail: bool = False,
     ) -> Any:
-        """`is_tail` says that the result goes straight to a call in the user's code."""
         target, kwargs = self.reader.force(target), kwargs or {}
         if either := _first_either(_inspected(target, args, kwargs)):
             return self._call_with_either(either[0], target, args, kwargs)
@@ -176,14 +115,6 @@ class Tracer:
             return call_with(number)
         return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
 
-    def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        stand_in = Function(function.__code__, function.__globals__)
-        stand_in.defaults, stand_in.keyword_defaults = (
-            function.__defaults__,
-            function.__kwdefaults__,
-        )
-        return self.call(stand_in, args, kwargs)
-
     def _call_method(self, method: Method, args: Any, kwargs: Any, is_tail: bool) -> Any:
         match method:
             case Method(Function(outside=Outside() as function), Outside() as receiver):
@@ -211,7 +142,8 @@ class Tracer:
             is_tail and can_be_split(code) and is_followed(code.co_filename, self.strategy.library)
         )
         frame = Frame(self, function, bind_arguments(self, function, args, kwargs), can_resume)
-        return frame.generate() if code.co_flags & inspect.CO_GENERATOR else frame.run()
+        walker = Walker(frame)
+        return walker.generate() if code.co_flags & inspect.CO_GENERATOR else walker.result()
 
     def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:
         kind: Any = class_of(target)  # a hash of its own would run the user's code
@@ -289,66 +221,6 @@ class Tracer:
         except TypeError as error:
             raise Unsupported("call-form", f"pijit's {name}() {error}") from error
         return handler(self, *args, **kwargs)
-
-    def evaluate(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Run a step for real. If it fails here, it fails in the user's code as well."""
-        try:
-            with np.errstate(all="raise"):
-                return function(*args, **kwargs)
-        except FloatingPointError as error:
-            raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
-        except RecursionError:
-            raise
-        except (*_USERS_ERRORS, MemoryError, RuntimeError) as error:
-            raise WouldRaise(f"{type(error).__name__}: {error}") from error
-
-    def unpacked(self, iterable: Any, most: int | None = None) -> list[Any]:
-        """Its items, as a real list. It takes no more of them than CPython would."""
-        items = self.reader.force(iterable)
-        if not is_sequence(items) and not isinstance(items, Either):
-            items = itertools.islice(self.call(iter, (items,)), most)
-            return list(self.evaluate(list, items))
-        found = self.call(tuple, (items,))
-        if not isinstance(found, tuple):
-            raise Unsupported("merge", "what is unpacked varies in length")
-        return list(found)
-
-    def admit(self, result: Any) -> Any:
-        """The result of a real call, as one of the tracer's values."""
-        return self.as_array(result) if isinstance(result, np.ndarray) else result
-
-    def as_array(self, constant: Any) -> Array:
-        return Array(as_operand(constant))
-
-    def is_constant(self, thing: Any) -> bool:
-        thing = self.reader.force(thing)
-        if not is_container(thing):
-            return is_atom(thing) or isinstance(thing, set | frozenset)
-        parts: list[Any] = []
-        map_parts(parts.append, thing)
-        return all(map(self.is_constant, parts))
-
-    def concrete(self, thing: Any) -> Any:
-        """As a real object. The graph assumes the present value of a symbolic integer."""
-        thing = self.reader.force(thing)
-        if isinstance(thing, Size):
-            return static_int(thing)
-        if isinstance(thing, Text):
-            function, *arguments = thing.replay
-            args, kwargs = self.concrete(arguments)
-            return self.evaluate(function, *args, **kwargs)
-        if isinstance(thing, Outside) and type(thing.real) is str:
-            return self.reader.constant(thing.real, thing.source)
-        if isinstance(thing, Range):
-            return self.evaluate(range, *self.concrete((thing.start, thing.stop, thing.step)))
-        if is_container(thing):
-            return map_parts(self.concrete, thing)
-        if not self.is_constant(thing):
-            what = class_of(thing).__name__
-            raise Unsupported(
-                "run-time-value", f"a run-time {what} is used where Python needs its value"
-            )
-        return thing
 
 
 def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from pijit._codegen import tuple_text
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph
 from pijit.tracer.attempt import Attempt, Failure, Request
-from pijit.tracer.exits import FOLLOWS, Break, Site
+from pijit.tracer.breaks import FOLLOWS, Break, Site
 from pijit.tracer.guards import Guards
 from pijit.tracer.memory import Writes
 from pijit.tracer.recipes import Slots

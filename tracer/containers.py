@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import MAPPINGS
@@ -18,7 +18,9 @@ from pijit.tracer.iterators import Counted
 from pijit.tracer.objects import is_object
 from pijit.tracer.operators import call_special, getitem, is_run_time
 from pijit.tracer.resumption import Cursor
+from pijit.tracer.rows import length_of
 from pijit.tracer.strategy import TryAgain
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Growing,
@@ -32,10 +34,6 @@ from pijit.tracer.values import (
     class_of,
 )
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
-
 _HUGE = 2**40
 _READING = {"copy", "count", "get", "index", "indices", "items", "keys", "values"}
 _CHANGING = {
@@ -45,11 +43,11 @@ _CHANGING = {
 
 
 @handles(len)
-def len_(tracer: "Tracer", thing: Any, /) -> Any:
+def len_(tracer: Tracer, thing: Any, /) -> Any:
     if isinstance(thing, Array):
         return arrays.call_definition(tracer, len, (thing,), {})
     if isinstance(thing, Rows):
-        return lists.length(thing)
+        return length_of(thing)
     if isinstance(thing, Range | range):
         return range_length(thing.start, thing.stop, thing.step)
     if isinstance(thing, Growing):
@@ -66,7 +64,7 @@ def len_(tracer: "Tracer", thing: Any, /) -> Any:
 
 
 @handles(range)
-def range_(tracer: "Tracer", *bounds: Any) -> Any:
+def range_(tracer: Tracer, *bounds: Any) -> Any:
     if not any(isinstance(bound, Array | Size) for bound in bounds):
         return tracer.evaluate(range, *tracer.concrete(bounds))
     if len(bounds) > 3:
@@ -81,17 +79,17 @@ def range_(tracer: "Tracer", *bounds: Any) -> Any:
     return Range(start, stop, step)
 
 
-def _item(tracer: "Tracer", sequence: Any, position: Dim) -> Any:
+def _item(tracer: Tracer, sequence: Any, position: Dim) -> Any:
     is_rows = isinstance(sequence, Rows)
     return lists.item_at(sequence, position) if is_rows else getitem(tracer, sequence, position)
 
 
-def _new_counted(tracer: "Tracer", length: Dim, source: Any, *replay: Any) -> Counted:
+def _new_counted(tracer: Tracer, length: Dim, source: Any, *replay: Any) -> Counted:
     made_by = Replay(replay[0], replay[1:], {}) if replay else None
     return Counted(length, source, partial(_item, tracer), made_by)
 
 
-def from_cursor(tracer: "Tracer", cursor: Cursor, source: Source) -> Counted:
+def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
     """What is left of a loop that an earlier graph began."""
     reader = tracer.reader
     reader.guards.require("type({0}) is {1}", source, Cursor)
@@ -106,7 +104,7 @@ def from_cursor(tracer: "Tracer", cursor: Cursor, source: Source) -> Counted:
 
 
 @handles(iter)
-def iterate(tracer: "Tracer", thing: Any, /) -> Any:
+def iterate(tracer: Tracer, thing: Any, /) -> Any:
     if isinstance(thing, Made) and _is_counted(thing):
         inner = _counted(tracer, thing.iterable)
         return _new_counted(
@@ -139,14 +137,14 @@ def iterate(tracer: "Tracer", thing: Any, /) -> Any:
 
 
 @handles(next)
-def next_(tracer: "Tracer", iterator: Any, /, *default: Any) -> Any:
+def next_(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
     if isinstance(iterator, Symbolic):
         raise Unsupported("iterator", f"a {class_of(iterator).__name__} is advanced")
     tracer.memory.advance(iterator)
     return tracer.evaluate(next, iterator, *default)
 
 
-def _over_iterables(function: Any, tracer: "Tracer", *iterables: Any, **options: Any) -> Any:
+def _over_iterables(function: Any, tracer: Tracer, *iterables: Any, **options: Any) -> Any:
     if function is list and len(iterables) == 1 and isinstance(iterables[0], Rows):
         return lists.get(tracer, iterables[0], slice(None))
     iterators = [iterate(tracer, each) for each in iterables]
@@ -166,14 +164,14 @@ def _is_counted(thing: Any) -> bool:
     return is_fresh or isinstance(thing, Array | Range | range | Rows)
 
 
-def _counted(tracer: "Tracer", thing: Any) -> Counted:
+def _counted(tracer: Tracer, thing: Any) -> Counted:
     counted: Counted = iterate(tracer, thing)
     counted.is_spent = True  # only its items are used from here on
     return counted
 
 
 @handles(zip)
-def zip_(tracer: "Tracer", *iterables: Any, strict: Any = False) -> Any:
+def zip_(tracer: Tracer, *iterables: Any, strict: Any = False) -> Any:
     iterators = [id(each) for each in iterables if isinstance(each, Counted)]
     is_distinct = len(set(iterators)) == len(iterators)
     if not iterables or not all(map(_is_counted, iterables)) or not is_distinct:
@@ -187,7 +185,7 @@ def zip_(tracer: "Tracer", *iterables: Any, strict: Any = False) -> Any:
 
 
 @handles(enumerate)
-def enumerate_(tracer: "Tracer", iterable: Any, start: Any = 0) -> Any:
+def enumerate_(tracer: Tracer, iterable: Any, start: Any = 0) -> Any:
     if not _is_counted(iterable):
         return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
     inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))
@@ -196,7 +194,7 @@ def enumerate_(tracer: "Tracer", iterable: Any, start: Any = 0) -> Any:
 
 
 @handles(reversed)
-def reversed_(tracer: "Tracer", sequence: Any, /) -> Any:
+def reversed_(tracer: Tracer, sequence: Any, /) -> Any:
     if isinstance(sequence, Array | Range | range | Rows):
         inner = _counted(tracer, sequence)
         source = "reversed", inner.length - 1, inner.source
@@ -207,7 +205,7 @@ def reversed_(tracer: "Tracer", sequence: Any, /) -> Any:
 
 
 @handles(sorted)
-def sorted_(tracer: "Tracer", iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+def sorted_(tracer: Tracer, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     items = tracer.unpacked(iterable)
     ranks = tracer.concrete(items if key is None else [tracer.call(key, (item,)) for item in items])
     order = tracer.evaluate(
@@ -217,7 +215,7 @@ def sorted_(tracer: "Tracer", iterable: Any, /, *, key: Any = None, reverse: Any
 
 
 @handles(dict)
-def dict_(tracer: "Tracer", pairs: Any = (), /, **named: Any) -> dict[Any, Any]:
+def dict_(tracer: Tracer, pairs: Any = (), /, **named: Any) -> dict[Any, Any]:
     if type(pairs) in MAPPINGS:
         return {**pairs, **named}
     if is_object(pairs):
@@ -230,12 +228,12 @@ def dict_(tracer: "Tracer", pairs: Any = (), /, **named: Any) -> dict[Any, Any]:
 
 
 @handles(slice)
-def slice_(tracer: "Tracer", *parts: Any) -> Any:
+def slice_(tracer: Tracer, *parts: Any) -> Any:
     return tracer.evaluate(slice, *parts)
 
 
 def call_container_method(
-    tracer: "Tracer", method: Any, owner: Any, *args: Any, **kwargs: Any
+    tracer: Tracer, method: Any, owner: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """Methods of lists, tuples, dicts and sets run for real on the tracer's copies."""
     name = name_of(method)
@@ -273,7 +271,7 @@ def call_container_method(
     return tracer.evaluate(method, owner, *args, **kwargs)
 
 
-def _for_changing(tracer: "Tracer", owner: Any, name: str, args: tuple[Any, ...]) -> Any:
+def _for_changing(tracer: Tracer, owner: Any, name: str, args: tuple[Any, ...]) -> Any:
     """What takes the change. An outside container's length is guarded, so it must not change."""
     if isinstance(owner, Growing) and name in ("append", "extend"):
         tracer.effects.note_change(owner)

@@ -1,7 +1,7 @@
 """Random draws, as host calls on the caller's own stream. Their types are found from a sample."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from pijit.ops.functions.operands import as_operand, as_shape, common_shape
 from pijit.tracer import arrays, hosts, polyfills
 from pijit.tracer.operators import is_python_number
 from pijit.tracer.resumption import Act
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, class_of
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 _GENERATORS = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState")
 # The parameters that come before `size`.
@@ -52,17 +50,17 @@ def _bound(names: list[str], args: Any, kwargs: dict[str, Any]) -> dict[str, Any
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def _shape_of(tracer: "Tracer", thing: Any) -> Shape:
+def _shape_of(tracer: Tracer, thing: Any) -> Shape:
     return as_operand(arrays.operands(tracer, thing, "a random draw")).shape
 
 
-def _size(tracer: "Tracer", size: Any) -> Shape | None:
+def _size(tracer: Tracer, size: Any) -> Shape | None:
     size = tracer.reader.force(size)
     return None if size is None else as_shape(arrays.operands(tracer, size, "a random draw"))
 
 
 def _drawn(
-    tracer: "Tracer", target: Any, args: Any, kwargs: Any, shape: Shape, /, **like: Any
+    tracer: Tracer, target: Any, args: Any, kwargs: Any, shape: Shape, /, **like: Any
 ) -> Any:
     """`like` are arguments for which a spare generator gives the same kind of result."""
     is_legacy = issubclass(class_of(args[0]), np.random.RandomState)
@@ -77,7 +75,7 @@ def _ones(shape: Shape | None) -> tuple[int, ...] | None:
     return None if shape is None else (1,) * len(shape)
 
 
-def _distribution(names: list[str], tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _distribution(names: list[str], tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     given = tracer.reader.force_all(_bound([*names, "size", "dtype"], args[1:], kwargs))
     parameters = {name: given.pop(name) for name in names if given.get(name) is not None}
     given = {name: option for name, option in given.items() if name not in names}
@@ -94,13 +92,13 @@ def _distribution(names: list[str], tracer: "Tracer", target: Any, args: Any, kw
     return _drawn(tracer, target, args, kwargs, shape, **like)
 
 
-def _by_dimensions(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _by_dimensions(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     shape = _size(tracer, args[1:]) or ()
     return _drawn(tracer, target, args, kwargs, shape, method="random", size=_ones(shape) or None)
 
 
 def _of_vectors(
-    names: list[str], dtype: type, tracer: "Tracer", target: Any, args: Any, kwargs: Any
+    names: list[str], dtype: type, tracer: Tracer, target: Any, args: Any, kwargs: Any
 ) -> Any:
     """Each draw is as long as the parameter that is named last."""
     *names, vector = names
@@ -116,7 +114,7 @@ def _of_vectors(
     return _draw(tracer, target, args, kwargs, type_._replace(shape=shape))
 
 
-def _choice(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _choice(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     given = _bound(["a", "size", "replace", "p"], args[1:], kwargs)
     if "a" not in given or "axis" in given:
         raise Unsupported("call-form", "this form of choice() is not captured")
@@ -129,7 +127,7 @@ def _choice(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
     return _drawn(tracer, target, args, kwargs, size or (), a=2, size=_ones(size))
 
 
-def _permutation(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _permutation(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     if len(args) != 2 or kwargs:
         raise Unsupported("call-form", "a permutation is captured along the first axis")
     if target.__name__ == "shuffle":
@@ -143,7 +141,7 @@ def _permutation(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
     return _draw(tracer, target, args, {}, type_._replace(shape=_size(tracer, args[1]) or ()))
 
 
-def _new_generator(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _new_generator(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     for seed in map(tracer.reader.force, (*args, *kwargs.values())):
         if hosts.is_hosted(class_of(seed)):
             raise Unsupported("call-form", "a generator is made from another")
@@ -151,7 +149,7 @@ def _new_generator(tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any
     return hosts.call(tracer, target, args, kwargs, kind)
 
 
-def _of_python(kind: type, tracer: "Tracer", target: Any, args: Any, kwargs: Any) -> Any:
+def _of_python(kind: type, tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     numbers = [tracer.reader.force(each) for each in (*args[1:], *kwargs.values())]
     if not all(map(is_python_number, numbers)):
         raise Unsupported("call-form", "`random` is captured for Python's own numbers")

@@ -7,23 +7,24 @@ or to differ, as they did in the trace.
 
 import operator
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit._classes import class_attribute
 from pijit._errors import Unsupported
 from pijit.ops import buffers
-from pijit.tracer import hosts, resumption
+from pijit.tracer import resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.recipes import Recipe
+from pijit.tracer.trace import Trace
 from pijit.tracer.values import Array, Cell, Growing, Rows, Source
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
+# Host calls look into these, so a change to them cannot wait for the end of the graph.
+_CONSULTED_MODULES = ("sys", "logging")
 
 
 class Effects:
-    def __init__(self, tracer: "Tracer") -> None:
-        self._tracer, self._reader = tracer, tracer.reader
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._reader = trace, trace.reader
         self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
         self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
         self._on_entry: dict[Hashable, Any] = {}  # what those names and stand-ins held
@@ -31,7 +32,7 @@ class Effects:
         self._may_gain: set[int] = set()  # objects to which only some paths add a name
 
     def __bool__(self) -> bool:
-        return self.are_in_objects() or bool(self._tracer.memory.copied)
+        return self.are_in_objects() or bool(self._trace.memory.copied)
 
     def are_in_objects(self) -> bool:
         """Return whether any of them is to something other than an array's elements."""
@@ -41,7 +42,7 @@ class Effects:
         return [*self._reader.stored.values(), *self._changed.values()]
 
     def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
-        if (module := scope.get("__name__")) in hosts.CONSULTED_MODULES:
+        if (module := scope.get("__name__")) in _CONSULTED_MODULES:
             raise Unsupported("side-effect", f"{module}.{name} is assigned")
         reader, key = self._reader, (id(scope), name)
         source = reader.fixed(scope, "")
@@ -70,16 +71,16 @@ class Effects:
         """Attributes are listed in the order that they were made in, which must be the trace's."""
         if id(owner) in self._may_gain:
             raise Unsupported("side-effect", "the data decide the order of new attributes")
-        if self._tracer.builder.graph is not self._tracer.builder.root:
+        if self._trace.builder.graph is not self._trace.builder.root:
             self._may_gain.add(id(owner))
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
         self._reader.note_release(self._reader.stored[key])
         self._names.setdefault(key, (setter, source))
         self._on_entry.setdefault(key, self._reader.stored[key])
-        if self._tracer.builder.graph is self._tracer.builder.root:
+        if self._trace.builder.graph is self._trace.builder.root:
             self._assigned.add(key)
-        self._tracer.memory.assign(None, self._reader.stored, key, value)
+        self._trace.memory.assign(None, self._reader.stored, key, value)
 
     def note_change(self, thing: Any) -> None:
         """Of a cell, a list or a dict, if it stands for an outside one."""
@@ -95,7 +96,7 @@ class Effects:
 
     def write(self, recipe: Recipe) -> None:
         """Add the statements that carry them out."""
-        for array in self._tracer.memory.copied.values():
+        for array in self._trace.memory.copied.values():
             self._write_array(recipe, array)
         for key, (setter, source) in self._names.items():
             old = NULL if key in self._assigned else self._on_entry[key]
@@ -105,7 +106,7 @@ class Effects:
 
     def _write_array(self, recipe: Recipe, array: Array) -> None:
         assert array.source and array.buffer is not None
-        memory = self._tracer.memory
+        memory = self._trace.memory
         parts = [memory.read(array)]
         parts += [buffers.read(memory.marks[array.buffer])] if array.buffer in memory.marks else []
         texts = (recipe.expression(Array(part)) for part in parts)

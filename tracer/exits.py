@@ -5,88 +5,29 @@ call is simply redone. After it, the frames are noted at a checkpoint behind eve
 CPython redoes the steps from the last one.
 """
 
-import functools
 import itertools
-import sysconfig
-from pathlib import Path
-from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit.ir.graph import Graph, Position, Value
+from pijit._errors import Unsupported
+from pijit.ir.graph import Graph, Value
 from pijit.ir.types import BOOL
 from pijit.ops import host
 from pijit.ops.functions.indexing import OUT_OF_BOUNDS
 from pijit.ops.runtime import BAD_INDEX_HERE, check, ensure
 from pijit.tracer import resumption
+from pijit.tracer.breaks import Break, Broken, PathEnds, Site, TraceEnds
+from pijit.tracer.effects import Effects
 from pijit.tracer.instructions import NULL
-from pijit.tracer.recipes import Recipe, SlotRecipe
+from pijit.tracer.recipes import Recipe, SlotRecipe, Slots
 from pijit.tracer.resumption import Outcome, Place
+from pijit.tracer.trace import FrameState, Trace
 from pijit.tracer.values import Either, Outside, Unread
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-    from pijit.tracer.interpreter import Frame
-
-# The unit that each frame is at, outermost first. All but the last are calls.
-Site = tuple[tuple[CodeType, int], ...]
-
-FOLLOWS = "consequence"  # the kind of a break that only follows from one already reported
-_TRACER = Path(__file__).resolve().parent  # in a checkout the three packages lie side by side
-_OWN_FOLDERS = _TRACER, _TRACER.parent / "executor", Path(host.__file__).resolve().parents[1]
-_LIBRARIES = sorted(
-    {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")},
-    reverse=True,
-)
-
-
-@functools.lru_cache(maxsize=4096)
-def library_of(file: str) -> str | None:
-    """The installed package that a file belongs to; None for the user's own."""
-    if file.startswith("<"):
-        return "pijit" if file.startswith("<pijit ") else file if "<frozen" in file else None
-    path = Path(file).resolve()
-    if any(map(path.is_relative_to, _OWN_FOLDERS)):
-        return "pijit"
-    for spelling in (Path(file), path):  # some installers fill site-packages with links
-        folders = [each for each in spelling.parents if each.name.endswith("-packages")]
-        if folder := next(filter(spelling.is_relative_to, [*folders, *_LIBRARIES]), None):
-            return spelling.relative_to(folder).parts[0]
-    return None
-
-
-def is_followed(file: str, own_library: str | None) -> bool:
-    """A library's frames are left as they are, unless it is that of the jitted function."""
-    return library_of(file) in (None, own_library)
-
-
-class Break(NamedTuple):
-    kind: str
-    reason: str
-    position: Position | None
-    columns: tuple[int, int] | None = None
-    loop: int | None = None  # the line of the innermost loop around it
-
-
-class Broken(Unsupported):
-    """A break that an earlier attempt has found."""
-
-    def __init__(self, why: Break, is_here: bool = True) -> None:
-        super().__init__(why.kind, why.reason)
-        self.why, self.is_here = why, is_here
-
-
-class PathEnds(WouldRaise):
-    """The graph is always left here, for a break."""
-
-
-class TraceEnds(Exception):
-    """It has reached a break outside all regions."""
 
 
 class Exits:
-    def __init__(self, tracer: "Tracer") -> None:
-        self._tracer, self._builder = tracer, tracer.builder
+    def __init__(self, trace: Trace, effects: Effects, slots: Slots) -> None:
+        self.effects, self.slots = effects, slots
+        self._trace, self._builder = trace, trace.builder
         self.last_site: Site = ()  # the latest that lies outside all regions
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
@@ -97,35 +38,27 @@ class Exits:
 
     def chain(self) -> Site:
         """Of the frames that call each other directly and can go on in CPython."""
-        frames = itertools.takewhile(lambda frame: frame.can_resume, self._tracer.frames)
+        frames = itertools.takewhile(lambda frame: frame.can_resume, self._trace.frames)
         return tuple((frame.function.code, frame.unit) for frame in frames)
 
     def site(self) -> Site:
         """As much of the chain as is at points."""
         chain = self.chain()
-        points = [frame.flow.is_point(frame.unit) for frame in self._tracer.frames[: len(chain)]]
+        points = [frame.flow.is_point(frame.unit) for frame in self._trace.frames[: len(chain)]]
         return chain[: [*points, False].index(False)]
-
-    def needs(self) -> tuple[int, ...]:
-        """A loop is traced again if this changes, as its start must then be prepared too."""
-        tracer = self._tracer
-        has_written = tracer.memory.has_written_outside
-        return self.has_acted, has_written, bool(tracer.effects), tracer.flags.progress()
 
     def frames_matter(self) -> bool:
         """Whether an exception must pass through the frames, rather than just leave the graph."""
-        is_in_try = any(frame.block.handler for frame in self._tracer.frames)
-        return is_in_try or self.began_in_try or bool(self._tracer.effects)
+        is_in_try = any(frame.block.handler for frame in self._trace.frames)
+        return is_in_try or self.began_in_try or bool(self.effects)
 
     def before_unit(self) -> None:
-        tracer, strategy = self._tracer, self._tracer.strategy
+        trace, strategy = self._trace, self._trace.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
-        if wants_pause:
-            tracer.flags.look_if_needed()
-        frame = tracer.frames[-1]
+        frame = trace.frames[-1]
         if not frame.can_resume or not frame.flow.is_point(frame.unit):
             return
-        if len(site := self.site()) < len(tracer.frames):
+        if len(site := self.site()) < len(trace.frames):
             return
         if site in strategy.breaks:
             self._break(site, strategy.breaks[site])
@@ -135,7 +68,7 @@ class Exits:
             return
         if wants_pause and self.frames_matter():
             self._emit(host.pause)
-        has_effects = self.has_acted or tracer.memory.has_written_outside
+        has_effects = self.has_acted or trace.memory.has_written_outside
         if has_effects and self._noted != (now := (self._builder.graph, self._builder.changes)):
             self._noted = now if self._emit(host.checkpoint) else None
 
@@ -144,7 +77,7 @@ class Exits:
         if self._builder.graph is self._builder.root:
             raise TraceEnds
         never = self._builder.literal(False, BOOL)
-        can_leave = self._tracer.open_loops and not self._tracer.strategy.has_tensors
+        can_leave = self._trace.open_loops and not self._trace.strategy.has_tensors
         if can_leave and self.leave_unless(never, "a graph break"):
             self.breaks_passed += 1
             raise PathEnds(why.reason)
@@ -162,9 +95,7 @@ class Exits:
 
     def _checks_a_device_index(self, holds: Value, reason: str) -> bool:
         """CuPy would wrap a bad index around, so the graph raises the error, in these frames."""
-        if reason != OUT_OF_BOUNDS or not (
-            self._tracer.reader.is_resident and self.frames_matter()
-        ):
+        if reason != OUT_OF_BOUNDS or not (self._trace.reader.is_resident and self.frames_matter()):
             return False
         if not (self.can_leave() and self.leave_unless(holds, BAD_INDEX_HERE)):
             ensure(holds, "only CPython can take a bad index to its handler")
@@ -172,8 +103,8 @@ class Exits:
 
     def can_leave(self) -> bool:
         """Return whether CPython could go on from the present instruction."""
-        tracer = self._tracer
-        return not tracer.strategy.has_tensors and len(self.site()) == len(tracer.frames)
+        trace = self._trace
+        return not trace.strategy.has_tensors and len(self.site()) == len(trace.frames)
 
     def leave_unless(self, holds: Value, reason: str) -> bool:
         """Emit a check that carries the present frames, and return whether they can be made."""
@@ -183,21 +114,21 @@ class Exits:
         """A node that carries the present frames, if they can be made real."""
         recipe = self.recipe(SlotRecipe, "invocation.outcome =", "False", primitive is not check)
         if recipe:
-            attributes["slot"] = self._tracer.slots.add(recipe)
+            attributes["slot"] = self.slots.add(recipe)
             self._builder.emit(primitive, (*operands, *recipe.values), attributes)
         return recipe is not None
 
     def recipe(self, kind: Any, target: str, is_native: str, has_failed: bool) -> Any:
         """One that gives the frames as an `Outcome`, or None if they cannot be made real."""
-        frames = self._tracer.frames
+        frames = self._trace.frames
         if len(self.site()) < len(frames):
             return None
         # Code that CPython runs at a break may look into its caller's variables.
         for keeps_dead in [False] if has_failed else [True, False]:
-            recipe = kind(self._tracer)
+            recipe = kind(self._trace)
             try:
                 places = [_place(recipe, each, each is frames[-1], keeps_dead) for each in frames]
-                self._tracer.effects.write(recipe)
+                self.effects.write(recipe)
             except Unsupported:
                 continue
             parts = is_native, f"[{', '.join(places)}]", "None", str(has_failed)
@@ -206,7 +137,7 @@ class Exits:
         return None
 
 
-def _place(recipe: Recipe, frame: "Frame", is_innermost: bool, keeps_dead: bool) -> str:
+def _place(recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bool) -> str:
     live = frame.flow.live_before(frame.unit)
     variables = {
         name: thing if keeps_dead or name in live or isinstance(thing, Unread | Outside) else NULL

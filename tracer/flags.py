@@ -9,7 +9,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,16 +18,14 @@ from pijit._devices import is_array
 from pijit.ir.graph import Effect, Value
 from pijit.ops import host
 from pijit.ops.runtime import ensure
+from pijit.tracer.exits import Exits
 from pijit.tracer.flow import only_raises
 from pijit.tracer.guards import MISS, PARAMETERS, Guards
 from pijit.tracer.instructions import Block
 from pijit.tracer.recipes import SlotRecipe
 from pijit.tracer.resumption import Invocation, is_unchanged
+from pijit.tracer.trace import FrameState, Trace
 from pijit.tracer.values import Array, Source
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-    from pijit.tracer.interpreter import Frame
 
 BETWEEN_LOOKS, LONGEST_UNPUBLISHED = 0.01, 1.0  # seconds
 _REASON = "another thread or a signal handler may decide when a loop ends"
@@ -44,49 +42,52 @@ class _Sign(enum.IntEnum):
 class Flags:
     """Finds the loops that must look. Each is then traced again, with a look at its head."""
 
-    def __init__(self, tracer: "Tracer") -> None:
-        self._tracer, self._reader = tracer, tracer.reader
+    def __init__(self, trace: Trace, exits: Exits) -> None:
+        self._exits = exits
+        self._trace, self._reader = trace, trace.reader
         self._signs: dict[Block, _Sign] = {}  # by the loop's header
         self._switches_before: dict[Block, int] = {}  # that were read before its body began
         self._past_head: set[Block] = set()  # the loops whose trip has had an instruction
-        self._lookout = _Lookout(tracer.reader.guards, tracer.reader.input_variables)
+        self._lookout = _Lookout(trace.reader.guards, trace.reader.input_variables)
 
     def progress(self) -> int:
         """Return a number that grows whenever a loop proves to need more of a look."""
         return sum(self._signs.values())
 
     def begin_trip(self) -> None:
-        header = self._tracer.open_loops[-1]
+        header = self._trace.open_loops[-1]
         self._switches_before[header] = self._reader.shared_reads.switches
         self._past_head.discard(header)
 
     def look_if_needed(self) -> None:
         """Emit a look before a trip's first instruction, with which outer loops may begin too."""
-        tracer, (*outer, header) = self._tracer, self._tracer.open_loops
+        trace, (*outer, header) = self._trace, self._trace.open_loops
         self._past_head.add(header)
         loops = [header, *(each for each in outer if each not in self._past_head)]
         sign = max((self._signs[each] for each in loops if each in self._signs), default=None)
-        has_frames = tracer.exits.can_leave()
+        has_frames = self._exits.can_leave()
         if sign is None or (sign is _Sign.LIMIT and not has_frames):
             return
-        publishes = sign is _Sign.FLAG and has_frames and bool(tracer.effects)
-        recipe = SlotRecipe(tracer)
+        publishes = sign is _Sign.FLAG and has_frames and bool(self._exits.effects)
+        recipe = SlotRecipe(trace)
         looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(publishes))
         recipe.statements.append(f"return {looking}")
-        is_as_it_was = host.look(slot=tracer.slots.add(recipe))
-        if not (has_frames and tracer.exits.leave_unless(is_as_it_was, _REASON)):
+        is_as_it_was = host.look(slot=self._exits.slots.add(recipe))
+        if not (has_frames and self._exits.leave_unless(is_as_it_was, _REASON)):
             ensure(is_as_it_was, _REASON)
 
     def end_trip(self, may_end_early: bool) -> None:
         if may_end_early and self._has_read_a_switch():
             self._note(_Sign.SWITCH)
 
-    def note_branch(self, frame: "Frame", truth: bool | Array, sides: tuple[Block, Block]) -> None:
+    def note_branch(
+        self, frame: FrameState, truth: bool | Array, sides: tuple[Block, Block]
+    ) -> None:
         """Consider a test within a loop. Its `sides` are where it leads if true and if false."""
         reads, before = self._reader.shared_reads, frame.reads_before_line
         sides_to_come = [sides[truth]] if isinstance(truth, bool) else sides
         raising = [side for side in sides_to_come if only_raises(side)]
-        header = self._tracer.open_loops[-1]
+        header = self._trace.open_loops[-1]
         leaves = any(
             frame.flow.leaves(side, header) for side in sides_to_come if side not in raising
         )
@@ -100,20 +101,20 @@ class Flags:
             self._lookout.watch(arrays)
             if is_shared or arrays:
                 self._note(_Sign.FLAG)
-        elif is_shared and len(self._tracer.open_loops) == 1:  # an inner one would lose its threads
+        elif is_shared and len(self._trace.open_loops) == 1:  # an inner one would lose its threads
             self._note(_Sign.LIMIT)
 
     def _has_read_a_switch(self) -> bool:
-        before = self._switches_before[self._tracer.open_loops[-1]]
+        before = self._switches_before[self._trace.open_loops[-1]]
         return self._reader.shared_reads.switches > before
 
     def _note(self, sign: _Sign) -> None:
-        header = self._tracer.open_loops[-1]
+        header = self._trace.open_loops[-1]
         self._signs[header] = max(sign, self._signs.get(header, sign))
 
     def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:
         """Return the outside arrays behind the value, or None if it may differ between trips."""
-        builder, pending, seen = self._tracer.builder, [value], {value}
+        builder, pending, seen = self._trace.builder, [value], {value}
         sources = []
         while pending:
             value = pending.pop()

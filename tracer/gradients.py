@@ -18,10 +18,10 @@ from pijit.ops.collectives import transposed_results
 from pijit.ops.functions.operands import as_operand, conformed, with_kind
 from pijit.ops.overrides import stop_gradient
 from pijit.tracer import arrays, regions
-from pijit.tracer.calls import Tracer
 from pijit.tracer.memory import owner_of
 from pijit.tracer.nested import TracedTrees
 from pijit.tracer.overrides import copy_of
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Either, Replay, Sharing, View, class_of
 
 

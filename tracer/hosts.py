@@ -9,29 +9,26 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import library_of
 from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
 from pijit.ops.functions import name_of
 from pijit.ops.host import host
 from pijit.tracer import texts
-from pijit.tracer.exits import library_of
 from pijit.tracer.recipes import SlotRecipe
 from pijit.tracer.resumption import Act
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Function, Made, Outside, class_of
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
-Rule = Callable[["Tracer", Any, tuple[Any, ...], dict[str, Any]], Any]
+Rule = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
 # By the name of a module or a class, so that no library need be imported.
 RULES: dict[str, dict[str, Rule]] = {}
 _NAMES: set[str] = set()
 # Host calls look into these, so a change to them cannot wait for the end of the graph.
-CONSULTED_MODULES = ("sys", "logging")
 _CONSULTED_CLASSES = ("logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase")
 
 
@@ -50,7 +47,7 @@ def is_hosted(kind: type) -> bool:
     return bool(_bases(kind))
 
 
-def rule_for(tracer: "Tracer", real: Any, args: tuple[Any, ...]) -> Rule | None:
+def rule_for(tracer: Tracer, real: Any, args: tuple[Any, ...]) -> Rule | None:
     is_method = args and getattr(real, "__name__", None) in _NAMES
     return find_rule(real, class_of(tracer.reader.force(args[0])) if is_method else object)
 
@@ -74,7 +71,7 @@ def shows(real: Any, first: type) -> bool:
 
 
 def call(
-    tracer: "Tracer",
+    tracer: Tracer,
     target: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -135,7 +132,7 @@ def call(
     return Array(outputs[0]) if gives else None
 
 
-def _require_plain_output(tracer: "Tracer", real: Any) -> None:
+def _require_plain_output(tracer: Tracer, real: Any) -> None:
     """The user's own stream or log handler could read an object whose change still waits."""
     test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
     guards, is_own = tracer.reader.guards, test()
@@ -176,7 +173,7 @@ def _converter(type_: Type) -> Callable[[Any], Any]:
     return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
 
 
-def _argument(tracer: "Tracer", thing: Any) -> Any:
+def _argument(tracer: Tracer, thing: Any) -> Any:
     thing = tracer.reader.force(thing)
     is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
     if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
@@ -206,28 +203,19 @@ class Ticker:
     __del__ = close
 
 
-def _progress_bar(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
+def _progress_bar(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
     iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
     bar: Made = call(tracer, target, args, kwargs, gives=target)
     bar.iterable = iterable
     return bar
 
 
-def ticker_of(tracer: "Tracer", bar: Made) -> Made:
+def ticker_of(tracer: Tracer, bar: Made) -> Made:
     ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker)
     return ticker
 
 
-def end_progress(tracer: "Tracer", source: tuple[Any, ...]) -> None:
-    """After the loop over an iterator with this source."""
-    if source[0] == "progress":
-        tracer.call(tracer.call(getattr, (source[1], "close")))
-    for part in source[1:]:
-        if type(part) is tuple:
-            end_progress(tracer, part)
-
-
-def _write(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _write(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if len(args) != 2:
         raise WouldRaise("write() takes one argument")
     show(tracer, target, args, kwargs)

@@ -5,43 +5,40 @@ import types
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pijit._classes import class_attribute
 from pijit._devices import device_class
 from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import library_of
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer import polyfills
 from pijit.tracer.attributes import NoSuchAttribute, load_attribute
-from pijit.tracer.exits import library_of
 from pijit.tracer.handlers import HANDLERS, handles
 from pijit.tracer.objects import is_object
 from pijit.tracer.operators import is_python_number
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     class_of,
 )
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
 
 _OWN_CLASS = vars(object)["__class__"]
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
 @handles(type)
-def type_(tracer: "Tracer", thing: Any, /) -> type:
+def type_(tracer: Tracer, thing: Any, /) -> type:
     if isinstance(thing, Array) and tracer.reader.boxed_class:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
     _refuse_if_cupy_differs(tracer, thing, lambda kind: kind)
     return _inspected_class(thing)
 
 
-def _refuse_if_cupy_differs(tracer: "Tracer", thing: Any, ask: Callable[[type], object]) -> None:
+def _refuse_if_cupy_differs(tracer: Tracer, thing: Any, ask: Callable[[type], object]) -> None:
     """In a trace on device arrays, any of NumPy's arrays and scalars may stand for CuPy's."""
     is_numpys = isinstance(thing, Array) and not is_python_number(thing)
     device = device_class() if is_numpys and tracer.reader.is_resident else None
@@ -57,7 +54,7 @@ def _inspected_class(thing: Any) -> type:
 
 
 @handles(isinstance)
-def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
+def isinstance_(tracer: Tracer, thing: Any, classes: Any, /) -> Any:
     classes = tracer.concrete(classes)
     for each in leaves(classes):
         for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
@@ -77,12 +74,12 @@ def isinstance_(tracer: "Tracer", thing: Any, classes: Any, /) -> Any:
 
 
 @handles(callable)
-def callable_(tracer: "Tracer", thing: Any, /) -> bool:
+def callable_(tracer: Tracer, thing: Any, /) -> bool:
     return any("__call__" in vars(base) for base in class_of(thing).__mro__)
 
 
 @handles(getattr)
-def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
+def getattr_(tracer: Tracer, owner: Any, name: Any, /, *default: Any) -> Any:
     name = tracer.concrete(name)
     if not isinstance(name, str) or len(default) > 1:
         raise WouldRaise("getattr() takes a name and one default")
@@ -96,12 +93,12 @@ def getattr_(tracer: "Tracer", owner: Any, name: Any, /, *default: Any) -> Any:
         return default[0]
 
 
-def _has_attribute(tracer: "Tracer", name: Any, kind: type) -> bool:
+def _has_attribute(tracer: Tracer, name: Any, kind: type) -> bool:
     return bool(tracer.evaluate(hasattr, kind, name))
 
 
 @handles(hasattr)
-def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
+def hasattr_(tracer: Tracer, owner: Any, name: Any, /) -> bool:
     if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
         _refuse_if_cupy_differs(tracer, owner, partial(_has_attribute, tracer, name))
         return _has_attribute(tracer, name, class_of(owner))
@@ -110,17 +107,17 @@ def hasattr_(tracer: "Tracer", owner: Any, name: Any, /) -> bool:
 
 
 @handles(polyfills.has_flag)
-def has_flag(tracer: "Tracer", kind: Any, flag: Any, /) -> bool:
+def has_flag(tracer: Tracer, kind: Any, flag: Any, /) -> bool:
     return polyfills.has_flag(kind, flag)
 
 
 @handles(np.isscalar)
-def isscalar(tracer: "Tracer", element: Any) -> bool:
+def isscalar(tracer: Tracer, element: Any) -> bool:
     _refuse_if_cupy_differs(tracer, element, lambda kind: issubclass(kind, np.ScalarType))
     return issubclass(class_of(element), np.ScalarType)
 
 
-def _dtype_query(function: Any, tracer: "Tracer", *args: Any, **options: Any) -> Any:
+def _dtype_query(function: Any, tracer: Tracer, *args: Any, **options: Any) -> Any:
     def sample(thing: Any) -> Any:
         if is_python_number(thing):
             return class_of(thing)(1)

@@ -8,7 +8,7 @@ array that has been in such a list may no longer be written to.
 import itertools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pijit._errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size, larger, symbols_in
-from pijit.ir.types import Kind, Type, type_of
+from pijit.ir.types import Kind, type_of
 from pijit.ops import buffers
 from pijit.ops import movement as move
 from pijit.ops.functions.indexing import getitem, position_in
@@ -25,17 +25,16 @@ from pijit.ops.runtime import as_size, require, size_value
 from pijit.tracer.iterators import LONGEST_UNROLLED
 from pijit.tracer.memory import owner_of
 from pijit.tracer.orders import one_of
+from pijit.tracer.rows import contents, holding, length_of, new_rows
 from pijit.tracer.strides import Layout, c_layout
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Growing, Rows, Source, Unread, class_of
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 _NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 
 
-def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
+def _item_value(tracer: Tracer, item: Any, rows: Rows | None) -> Value:
     item = tracer.reader.force(item)
     if not isinstance(item, Array | Size | int | float) and not hasattr(type(item), "dtype"):
         raise Unsupported(
@@ -47,7 +46,7 @@ def _item_value(tracer: "Tracer", item: Any, rows: Rows | None) -> Value:
     return value
 
 
-def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any, count: Dim = 1) -> None:
+def _store(tracer: Tracer, rows: Rows, position: Dim, item: Any, count: Dim = 1) -> None:
     value, item = _item_value(tracer, item, rows), tracer.reader.force(item)
     if value.type.kind is Kind.ARRAY:
         owner = owner_of(item)
@@ -63,7 +62,7 @@ def _store(tracer: "Tracer", rows: Rows, position: Dim, item: Any, count: Dim = 
     buffers.store(buffers.write, target, move.expanded(row, target.shape))
 
 
-def _note_layouts(tracer: "Tracer", rows: Rows, item: Array) -> None:
+def _note_layouts(tracer: Tracer, rows: Rows, item: Array) -> None:
     """An open loop has read the items as they were known so far, so it is traced again."""
     before = _layouts(rows)
     new = (Layout.dense(each.order) for each in tracer.memory.orders.of(item).table.values())
@@ -80,26 +79,14 @@ def like_an_item(rows: Rows, value: Value) -> Array:
     return Array(value, layout=one_of(_layouts(rows), None))
 
 
-def _new_rows(item: Type, length: Dim) -> Rows:
-    buffer = buffers.rows(dtype=item.dtype, shape=item.shape)
-    buffers.make_room(buffer, length)
-    return Rows(buffer, buffers.allocate(size_value(length)), item._replace(equals=None))
-
-
-def holding(item: Type, values: Value) -> Rows:
-    rows = _new_rows(item, values.shape[0])
-    buffers.store(buffers.write, buffers.some_rows(rows.buffer, 0, values.shape[0]), values)
-    return rows
-
-
-def _filled(tracer: "Tracer", items: Any, sample: Any, home: Graph) -> Rows:
+def _filled(tracer: Tracer, items: Any, sample: Any, home: Graph) -> Rows:
     """Made in the graph `home`, ahead of the regions that are open in it."""
     builder, type_ = tracer.builder, _item_value(tracer, sample, None).type
     outer = builder.open_graphs[: builder.open_graphs.index(home) + 1]
     if not builder.are_bound_in(symbols_in(type_.shape), outer):
         raise Unsupported("list", "the items of a list change shape at run time")
     with builder.back_in(home):
-        rows: Rows = tracer.memory.note(_new_rows(type_, len(items)))
+        rows: Rows = tracer.memory.note(new_rows(type_, len(items)))
         position = 0
         for _, run in itertools.groupby(items, id):  # so `[0.0] * 100` takes one write
             count = len(list(run))
@@ -118,7 +105,7 @@ def _packed(items: Any, kind: type) -> Any:
         return None
 
 
-def _read_at_once(tracer: "Tracer", items: Any) -> Rows | None:
+def _read_at_once(tracer: Tracer, items: Any) -> Rows | None:
     """A long outside sequence of numbers is one input, and not one input or guard for each."""
     reader, guards = tracer.reader, tracer.reader.guards
     if len(items) <= LONGEST_UNROLLED or (source := reader.source_of(items)) is None:
@@ -141,7 +128,7 @@ def _read_at_once(tracer: "Tracer", items: Any) -> Rows | None:
     return rows
 
 
-def repeated(tracer: "Tracer", items: Any, times: Any) -> Rows | None:
+def repeated(tracer: Tracer, items: Any, times: Any) -> Rows | None:
     """`[number] * times`, if that is long. A short one stays a list, as it may be a shape."""
     is_count = class_of(times) is int or issubclass(class_of(times), np.integer)
     if not is_count or type(items) is not list or len(items) != 1:
@@ -158,13 +145,13 @@ def repeated(tracer: "Tracer", items: Any, times: Any) -> Rows | None:
         return None
     require(count, "<", LONGEST_REPEATED, "a list may not fit in memory")
     count = larger(count, 0)
-    rows = _new_rows(_item_value(tracer, item, None).type, count)
+    rows = new_rows(_item_value(tracer, item, None).type, count)
     _store(tracer, rows, 0, item, count)
     rows.repetition = current().graph, item, count
     return rows
 
 
-def for_reading(tracer: "Tracer", sequence: Any) -> Rows:
+def for_reading(tracer: Tracer, sequence: Any) -> Rows:
     """A copy of a list or a tuple, made as early as its items exist."""
     if isinstance(sequence, Rows):
         return sequence
@@ -180,7 +167,7 @@ def for_reading(tracer: "Tracer", sequence: Any) -> Rows:
     )
 
 
-def for_changing(tracer: "Tracer", items: Any, new_item: Any) -> Rows:
+def for_changing(tracer: Tracer, items: Any, new_item: Any) -> Rows:
     """From now on, `Reader.force` gives these rows to whoever holds the list."""
     if isinstance(items, Rows):
         return items
@@ -198,10 +185,6 @@ def for_changing(tracer: "Tracer", items: Any, new_item: Any) -> Rows:
     return rows
 
 
-def length(rows: Rows) -> Dim:
-    return as_size(buffers.read(rows.length), minimum=0)
-
-
 def _resize(rows: Rows, new: Dim) -> None:
     if rows.is_iterated:
         raise Unsupported("list", "a list changes its length after a loop has begun to go over it")
@@ -211,24 +194,11 @@ def _resize(rows: Rows, new: Dim) -> None:
 
 def stacked(rows: Rows) -> Value:
     """As `np.array` of the list."""
-    count = length(rows)
+    count = length_of(rows)
     if rows.item.shape or not rows.item.is_float or rows.item.dtype.itemsize != 8:
         require(count, ">=", 1, "an empty list has no type of item")
     value = contents(rows)
     return from_python_numbers(value) if rows.item.kind is Kind.PYTHON else value
-
-
-def contents(rows: Rows) -> Value:
-    return buffers.read(in_use(rows))
-
-
-def in_use(rows: Rows) -> Value:
-    return buffers.some_rows(rows.buffer, 0, length(rows))
-
-
-def feeds(source: tuple[Any, ...]) -> bool:
-    """Whether such a list is among the sources of an iterator."""
-    return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)
 
 
 def item_at(rows: Rows, position: Dim) -> Array:
@@ -239,13 +209,13 @@ def item_at(rows: Rows, position: Dim) -> Array:
     return item
 
 
-def _index(tracer: "Tracer", key: Any) -> Dim:
+def _index(tracer: Tracer, key: Any) -> Dim:
     return as_size(tracer.memory.read(key) if isinstance(key, Array) else key)
 
 
-def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
+def get(tracer: Tracer, rows: Rows, key: Any) -> Any:
     if not isinstance(key, slice):
-        return item_at(rows, position_in(_index(tracer, key), length(rows)))
+        return item_at(rows, position_in(_index(tracer, key), length_of(rows)))
     bounds = (
         None if bound is None else _index(tracer, bound)
         for bound in (key.start, key.stop, key.step)
@@ -256,7 +226,7 @@ def get(tracer: "Tracer", rows: Rows, key: Any) -> Any:
     return part
 
 
-def get_from_growing(tracer: "Tracer", growing: Growing, key: Any) -> Any:
+def get_from_growing(tracer: Tracer, growing: Growing, key: Any) -> Any:
     tail, reader = tracer.reader.force(growing.tail), tracer.reader
     index = tracer.concrete(key)
     if type(index) is int and index < 0 and (isinstance(tail, Rows) or -index <= len(tail)):
@@ -274,23 +244,23 @@ def get_from_growing(tracer: "Tracer", growing: Growing, key: Any) -> Any:
     raise Unsupported("list", f"{growing.source.label} grows, and is read by more than an index")
 
 
-def set_(tracer: "Tracer", rows: Rows, key: Any, item: Any) -> None:
+def set_(tracer: Tracer, rows: Rows, key: Any, item: Any) -> None:
     if isinstance(key, slice):
         raise Unsupported("list", "a slice of a list is assigned at run time")
-    _store(tracer, rows, position_in(_index(tracer, key), length(rows)), item)
+    _store(tracer, rows, position_in(_index(tracer, key), length_of(rows)), item)
 
 
-def append(tracer: "Tracer", rows: Rows, item: Any) -> None:
-    count = length(rows)
+def append(tracer: Tracer, rows: Rows, item: Any) -> None:
+    count = length_of(rows)
     buffers.make_room(rows.buffer, count + 1)
     _store(tracer, rows, count, item)
     _resize(rows, count + 1)
 
 
-def pop(tracer: "Tracer", rows: Rows, index: Any = -1) -> Array:
+def pop(tracer: Tracer, rows: Rows, index: Any = -1) -> Array:
     if type(index) is not int or index != -1:
         raise Unsupported("list", "a list is popped in the middle at run time")
-    last = position_in(-1, length(rows))
+    last = position_in(-1, length_of(rows))
     _resize(rows, last)
     return item_at(rows, last)
 

@@ -23,9 +23,9 @@ from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
-from pijit.tracer import lists
 from pijit.tracer.memory import Memory, owner_of
 from pijit.tracer.orders import number_among, one_of
+from pijit.tracer.rows import contents, holding
 from pijit.tracer.strides import Layout
 from pijit.tracer.values import (
     Array,
@@ -376,7 +376,7 @@ class Form:
         if isinstance(option, _Kept):
             return []
         if isinstance(option, _Listed):
-            return [*option.carrier.send(lists.contents(thing), is_chosen)]
+            return [*option.carrier.send(contents(thing), is_chosen)]
         value = self._merger.memory.value_of(thing)
         tags = [_alias_tag(option, thing)] if option.aliases else []
         if option.has_layout_tag:
@@ -401,7 +401,7 @@ class Form:
         if isinstance(option, _Kept):
             return option.thing
         if isinstance(option, _Listed):
-            return memory.note(lists.holding(option.item, option.carrier.receive(values)))
+            return memory.note(holding(option.item, option.carrier.receive(values)))
         if isinstance(option, _Items):
             items = [form.rebuild(values) for form in option.forms]
             return memory.note(_assembled(option.outline, items))

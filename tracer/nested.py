@@ -8,8 +8,8 @@ from pijit._errors import Unsupported
 from pijit._nested import Parts, Trees, defaults_of, is_cached, is_record
 from pijit.ir.sizes import Size
 from pijit.tracer.attributes import load_attribute
-from pijit.tracer.calls import Tracer
 from pijit.tracer.instructions import NULL
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Function,

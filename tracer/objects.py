@@ -3,17 +3,16 @@
 import functools
 import operator
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit._classes import ABSENT, class_attribute
 from pijit._errors import Unsupported, WouldRaise
 from pijit.tracer import hosts, sparse
 from pijit.tracer.attributes import of_class, special_method
+from pijit.tracer.cpython.decoder import free_variable
 from pijit.tracer.handlers import handles
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Instance, Made, Outside, Super, class_of
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
@@ -31,7 +30,7 @@ def is_plain_class(kind: Any) -> bool:
     )
 
 
-def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -> Instance:
+def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> Instance:
     instance: Instance = tracer.memory.note(Instance(kind))
     source = tracer.reader.fixed(kind, kind.__name__)
     tracer.reader.guards.require("{0}.__new__ is {1}", source, kind.__new__)
@@ -44,7 +43,7 @@ def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -
 
 
 @handles(types.SimpleNamespace.__init__)
-def _fill_namespace(tracer: "Tracer", namespace: Any, /, **attributes: Any) -> None:
+def _fill_namespace(tracer: Tracer, namespace: Any, /, **attributes: Any) -> None:
     if not isinstance(namespace, Instance):
         raise Unsupported("side-effect", "an outside namespace is initialised again")
     for name, value in attributes.items():
@@ -52,21 +51,21 @@ def _fill_namespace(tracer: "Tracer", namespace: Any, /, **attributes: Any) -> N
 
 
 @handles(functools.partial)
-def partial(tracer: "Tracer", function: Any, /, *args: Any, **keywords: Any) -> Instance:
+def partial(tracer: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Instance:
     if not tracer.call(callable, (function,)):
         raise WouldRaise("partial() needs a callable")
     return Instance(functools.partial, {"func": function, "args": args, "keywords": keywords})
 
 
 @handles(object.__init__)
-def _initialise(tracer: "Tracer", instance: Any, /) -> None:
+def _initialise(tracer: Tracer, instance: Any, /) -> None:
     pass
 
 
 @handles(super)
-def super_(tracer: "Tracer", *args: Any) -> Super:
+def super_(tracer: Tracer, *args: Any) -> Super:
     if not args:
-        args = tracer.frames[-1].implicit_super_arguments()
+        args = _implicit_super_arguments(tracer)
     if len(args) != 2 or not isinstance(args[0], type) or not is_object(args[1]):
         raise Unsupported("call-form", "super() is captured for an instance")
     if args[0] not in class_of(args[1]).__mro__:
@@ -75,7 +74,7 @@ def super_(tracer: "Tracer", *args: Any) -> Super:
 
 
 @handles(setattr)
-def set_attribute(tracer: "Tracer", owner: Any, name: Any, value: Any, /) -> None:
+def set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
     name = tracer.concrete(name)
     if type(owner) is types.ModuleType and type(name) is str and not hasattr(type(owner), name):
         return tracer.effects.set_global(vars(owner), name, value)
@@ -87,7 +86,7 @@ def set_attribute(tracer: "Tracer", owner: Any, name: Any, value: Any, /) -> Non
 
 
 @handles(object.__setattr__)
-def _set_plainly(tracer: "Tracer", owner: Any, name: Any, value: Any, /) -> None:
+def _set_plainly(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
     kind, name = class_of(owner), tracer.concrete(name)
     if (
         not isinstance(owner, Outside | Instance)
@@ -116,7 +115,7 @@ def _set_plainly(tracer: "Tracer", owner: Any, name: Any, value: Any, /) -> None
         tracer.effects.set_attribute(owner.real, owner.source, name, value)
 
 
-def operate(tracer: "Tracer", function: Any, args: tuple[Any, ...]) -> Any:
+def operate(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
     """An operator with such an object among its operands."""
     name, (left, *others) = function.__name__.strip("_"), args
     tries = [(left, f"__{name}__", others)]
@@ -144,3 +143,14 @@ def operate(tracer: "Tracer", function: Any, args: tuple[Any, ...]) -> Any:
         ):
             return result
     raise Unsupported("opaque-call", f"no Python method does the operator {name}")
+
+
+def _implicit_super_arguments(tracer: Tracer) -> tuple[Any, ...]:
+    """Return the class and the object, which a bare `super()` finds in its caller's frame."""
+    frame, force = tracer.frames[-1], tracer.reader.force
+    code, variables = frame.function.code, frame.variables
+    if "__class__" not in code.co_freevars or not code.co_argcount:
+        raise WouldRaise("super() is called outside a method")
+    first = variables.get(name := code.co_varnames[0])
+    first = force(first).content if name in code.co_cellvars else first
+    return force(force(variables[free_variable("__class__")]).content), force(first)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pijit.tracer import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.attributes import special_method
 from pijit.tracer.handlers import HANDLERS, handles
 from pijit.tracer.objects import is_object
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Growing,
@@ -31,10 +32,6 @@ from pijit.tracer.values import (
     is_sequence,
 )
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
-
 _IN_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
     for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
@@ -47,7 +44,7 @@ def is_python_number(thing: Any) -> bool:
     return class_of(thing) in (bool, int, float, complex)
 
 
-def _operate(function: Callable[..., Any], tracer: "Tracer", *args: Any) -> Any:
+def _operate(function: Callable[..., Any], tracer: Tracer, *args: Any) -> Any:
     if any(map(sparse.is_sparse, args)):
         return sparse.operate(tracer, function, *args)
     if any(map(is_object, args)):
@@ -80,7 +77,7 @@ def _mixes_none_and_number(args: tuple[Any, ...]) -> bool:
     return any(arg is None for arg in args) and any(isinstance(arg, Array | Size) for arg in args)
 
 
-def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
+def _plainly_equal(tracer: Tracer, *sides: Any) -> bool | None:
     """Equality that needs neither a graph node nor constants on both sides."""
     if len(sides) != 2:
         raise WouldRaise("a comparison takes two operands")
@@ -93,7 +90,7 @@ def _plainly_equal(tracer: "Tracer", *sides: Any) -> bool | None:
     return None
 
 
-def _operate_in_place(function: Callable[..., Any], tracer: "Tracer", left: Any, right: Any) -> Any:
+def _operate_in_place(function: Callable[..., Any], tracer: Tracer, left: Any, right: Any) -> Any:
     plain = _IN_PLACE[function]
     if arrays.is_mutable(left):
         result = tracer.memory.read(tracer.call(plain, (left, right)))
@@ -118,7 +115,7 @@ for _function in _IN_PLACE:
     HANDLERS[_function] = partial(_operate_in_place, _function)
 
 
-def call_special(tracer: "Tracer", owner: Any, name: str, *args: Any) -> Any:
+def call_special(tracer: Tracer, owner: Any, name: str, *args: Any) -> Any:
     method = special_method(tracer, owner, name)
     if method is None:
         raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
@@ -130,7 +127,7 @@ def _is_new_list(thing: Any) -> bool:
 
 
 @handles(operator.is_)
-def is_(tracer: "Tracer", left: Any, right: Any, /) -> bool:
+def is_(tracer: Tracer, left: Any, right: Any, /) -> bool:
     if left is right:
         return True
     if class_of(left) is not class_of(right):
@@ -152,7 +149,7 @@ def _is_named(thing: Any) -> bool:
 
 
 @handles(operator.truth, bool)
-def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
+def truth(tracer: Tracer, thing: Any = False, /) -> Any:
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
     if isinstance(thing, Text):
@@ -167,7 +164,7 @@ def truth(tracer: "Tracer", thing: Any = False, /) -> Any:
 
 
 @handles(operator.not_)
-def not_(tracer: "Tracer", thing: Any, /) -> Any:
+def not_(tracer: Tracer, thing: Any, /) -> Any:
     known = truth(tracer, thing)
     if isinstance(known, bool):
         return not known
@@ -175,7 +172,7 @@ def not_(tracer: "Tracer", thing: Any, /) -> Any:
 
 
 @handles(operator.contains)
-def contains(tracer: "Tracer", container: Any, item: Any, /) -> Any:
+def contains(tracer: Tracer, container: Any, item: Any, /) -> Any:
     if is_object(container):
         return truth(tracer, call_special(tracer, container, "__contains__", item))
     if is_sequence(container) and not tracer.is_constant((container, item)):
@@ -185,13 +182,13 @@ def contains(tracer: "Tracer", container: Any, item: Any, /) -> Any:
     return tracer.evaluate(operator.contains, container, tracer.concrete(item))
 
 
-def is_run_time(tracer: "Tracer", index: Any) -> bool:
+def is_run_time(tracer: Tracer, index: Any) -> bool:
     is_unknown = isinstance(index, Size) and tracer.builder.hint(index) is None
     return is_unknown or isinstance(index, Array)
 
 
 @handles(operator.getitem)
-def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
+def getitem(tracer: Tracer, owner: Any, key: Any, /) -> Any:
     if isinstance(owner, Array | np.generic):
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
     if is_object(owner):
@@ -206,7 +203,7 @@ def getitem(tracer: "Tracer", owner: Any, key: Any, /) -> Any:
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
 
 
-def _change_item(name: str, tracer: "Tracer", owner: Any, key: Any, /, *value: Any) -> None:
+def _change_item(name: str, tracer: Tracer, owner: Any, key: Any, /, *value: Any) -> None:
     if isinstance(owner, Array) and value:
         return arrays.set_item(tracer, owner, key, *value)
     if is_object(owner):

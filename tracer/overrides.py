@@ -16,8 +16,8 @@ from pijit.ops.functions.operands import conformed
 from pijit.ops.movement import filled
 from pijit.ops.overrides import custom_vjp, stop_gradient
 from pijit.tracer import regions
-from pijit.tracer.calls import Tracer
 from pijit.tracer.nested import TracedTrees
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Either, Replay, Result, Rows, is_atom
 
 

@@ -7,38 +7,28 @@ paths merge as early as they can, whatever `break`, `continue` and `return` do.
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit._errors import Unsupported
-from pijit.ir.graph import Graph, Value
+from pijit.ir.graph import Graph
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
 from pijit.ops.functions.operands import with_kind
-from pijit.tracer import hosts, regions
+from pijit.tracer import regions
 from pijit.tracer.flow import RETURNED
 from pijit.tracer.instructions import NULL, Block, Op
+from pijit.tracer.interpreter import Frame
 from pijit.tracer.iterators import LONGEST_UNROLLED, Counted
 from pijit.tracer.memory import owner_of
 from pijit.tracer.merging import State
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Unread
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-    from pijit.tracer.interpreter import Frame
-
 ALWAYS_UNROLLED = 4  # iterations
-
-
-class Split(NamedTuple):
-    """How a block ends if its condition is only known at run time."""
-
-    condition: Value
-    if_true: Block
-    if_false: Block
 
 
 class _At(NamedTuple):
@@ -73,7 +63,7 @@ class _Roles:
     The loop carries only which way round they are, and has a copy of its body for each way.
     """
 
-    def __init__(self, tracer: "Tracer", first: State) -> None:
+    def __init__(self, tracer: Tracer, first: State) -> None:
         self._tracer, self._first = tracer, first
         self._arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
         self._casts: list[_Cast] = []
@@ -109,11 +99,28 @@ class _Roles:
 
 
 class Walker:
-    def __init__(self, frame: "Frame") -> None:
+    def __init__(self, frame: Frame) -> None:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
         self._unrolling: dict[Block, tuple[int, Graph]] = {}  # trips so far, and where they began
 
-    def run(self, block: Block, start: int = 0) -> Block:
+    def result(self, point: int | None = None) -> Any:
+        """Trace the frame from its start, or from that point, and return what it returns."""
+        self._resume(*((self._flow.entry,) if point is None else self._flow.points[point]))
+        return self._frame.stack.pop()
+
+    def generate(self) -> Iterator[Any]:
+        block = self._flow.entry
+        while (block := self._resume(block)) is not RETURNED:
+            yield self._frame.stack.pop()
+            self._frame.stack.append(None)
+
+    def _resume(self, block: Block, start: int = 0) -> Block:
+        self._tracer.enter(self._frame)
+        block = self._run(block, start)
+        self._tracer.leave()
+        return block
+
+    def _run(self, block: Block, start: int = 0) -> Block:
         """From an instruction to the end, or to the block after a `yield`."""
         if start:
             outcome = self._run_block(block, start)
@@ -279,7 +286,7 @@ class Walker:
         iterator.is_spent, done = True, header.instructions[0].argument
         for above in (depth, depth + 1):
             state.pop(_OnStack(header, above), None)
-        hosts.end_progress(tracer, iterator.source)
+        end_progress(tracer, iterator.source)
         if done in exits:
             flags = (tracer.memory.value_of(state.pop(_At(block))) for block in (header, done))
             state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
@@ -304,3 +311,12 @@ def _add_flags(states: list[State]) -> None:
 def _with_known_flag(state: State) -> State:
     targets = _targets(state)
     return state | {_At(targets[0]): True} if len(targets) == 1 else state
+
+
+def end_progress(tracer: Tracer, source: tuple[Any, ...]) -> None:
+    """After the loop over an iterator with this source."""
+    if source[0] == "progress":
+        tracer.call(tracer.call(getattr, (source[1], "close")))
+    for part in source[1:]:
+        if type(part) is tuple:
+            end_progress(tracer, part)

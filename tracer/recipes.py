@@ -5,7 +5,7 @@ import gc
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from pijit.ops import buffers
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
-from pijit.tracer import lists, resumption
+from pijit.tracer import resumption
 from pijit.tracer.instructions import NULL
 from pijit.tracer.iterators import Counted
 from pijit.tracer.orders import number_among
+from pijit.tracer.rows import feeds, in_use
 from pijit.tracer.strides import Order
+from pijit.tracer.trace import Trace
 from pijit.tracer.values import (
     Array,
     Cell,
@@ -47,9 +49,6 @@ from pijit.tracer.values import (
     is_sequence,
 )
 
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
-
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
 _DICT_VIEWS: dict[type, Any] = {
     type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
@@ -59,11 +58,11 @@ _DICT_VIEWS: dict[type, Any] = {
 class Recipe:
     """For the end of a graph: it runs where the guards did, on the outputs `out`."""
 
-    def __init__(self, tracer: "Tracer") -> None:
+    def __init__(self, trace: Trace) -> None:
         self.statements: list[str] = []
         self.values: list[Value] = []
-        self._reader, self._memory = tracer.reader, tracer.memory
-        self.name = tracer.reader.guards.namespace.name
+        self._reader, self._memory = trace.reader, trace.memory
+        self.name = trace.reader.guards.namespace.name
         self._shared = 0
         self._variables: dict[int, tuple[Any, str]] = {}
 
@@ -228,14 +227,14 @@ class Recipe:
         if len(orders := {layout.order for layout in rows.layouts}) > 1:
             raise Unsupported("list", "the arrays of a list lie in different orders in memory")
         order = [0, *(axis + 1 for axis in next(iter(orders), range(len(rows.item.shape))))]
-        taken = self._take_contents(transposed(lists.in_use(rows), order))
+        taken = self._take_contents(transposed(in_use(rows), order))
         if order != sorted(order):
             taken = f"{taken}.transpose({list(map(order.index, sorted(order)))})"
         return f"{taken}.tolist()" if rows.item.kind is Kind.PYTHON else f"list({taken})"
 
     def _iterator(self, iterator: Any) -> str:
         if isinstance(iterator, Counted):
-            if iterator.is_looped and not iterator.is_spent and not lists.feeds(iterator.source):
+            if iterator.is_looped and not iterator.is_spent and not feeds(iterator.source):
                 ends = iterator.first + iterator.position, iterator.first + iterator.length
                 return self.name(resumption.Cursor.at) + self.items([iterator.source, *ends])
             if iterator.position == 0 and iterator.replay and not iterator.is_looped:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +15,18 @@ from pijit.ops import control
 from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.runtime import ensure, size_value
-from pijit.tracer.exits import PathEnds
+from pijit.tracer.breaks import PathEnds
 from pijit.tracer.instructions import NULL
 from pijit.tracer.memory import Entry
 from pijit.tracer.merging import Merger, State
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Either, class_of
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 DEEPEST_REGION = 18
 
 
 @contextmanager
-def _inside(tracer: "Tracer", region: Graph) -> Iterator[None]:
+def _inside(tracer: Tracer, region: Graph) -> Iterator[None]:
     if len(tracer.builder.open_graphs) > DEEPEST_REGION:
         raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
     try:
@@ -39,7 +37,7 @@ def _inside(tracer: "Tracer", region: Graph) -> Iterator[None]:
         raise
 
 
-def _or_exit(tracer: "Tracer", trace: Callable[[], State]) -> State | None:
+def _or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
     """Code that is certain to raise, but not certain to run, becomes a side exit."""
     depth, loops = len(tracer.frames), len(tracer.open_loops)
     try:
@@ -54,7 +52,7 @@ def _or_exit(tracer: "Tracer", trace: Callable[[], State]) -> State | None:
 
 
 def fork(
-    tracer: "Tracer",
+    tracer: Tracer,
     condition: Value,
     sides: tuple[Callable[[], State], Callable[[], State]],
     reconcile: Callable[[list[State]], None] = lambda states: None,
@@ -88,7 +86,7 @@ def fork(
     )
 
 
-def _with_entries_put(tracer: "Tracer", state: State) -> State:
+def _with_entries_put(tracer: Tracer, state: State) -> State:
     """Without them, as they are back where they belong."""
     for entry in [key for key in state if isinstance(key, Entry)]:
         tracer.memory.put(entry, state.pop(entry))
@@ -96,7 +94,7 @@ def _with_entries_put(tracer: "Tracer", state: State) -> State:
 
 
 def repeat(
-    tracer: "Tracer",
+    tracer: Tracer,
     limit: Dim | None,
     first: State,
     body: Callable[[Size, State], State],
@@ -117,7 +115,7 @@ def repeat(
 
     while True:
         merger.has_widened, promotions = False, len(memory.promoted)
-        needs, breaks = tracer.exits.needs(), tracer.exits.breaks_passed
+        needs, breaks = tracer.needs_at_loop_heads(), tracer.exits.breaks_passed
         region = Graph("body")
         with _inside(tracer, region):
             index = builder.loop_index(limit)
@@ -133,7 +131,7 @@ def repeat(
             merger.admit(state or {})
             merger.admit(first | entries)  # the body may have added to it
             outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
-            if merger.has_widened or outer_promoted or needs != tracer.exits.needs():
+            if merger.has_widened or outer_promoted or needs != tracer.needs_at_loop_heads():
                 continue
             flag = tracer.memory.value_of(state is not None and goes_on(state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
@@ -150,7 +148,7 @@ def repeat(
 
 
 def for_each_alternative(
-    tracer: "Tracer",
+    tracer: Tracer,
     thing: Any,
     use: Callable[[Any], State],
     reconcile: Callable[[list[State]], None] = lambda states: None,
@@ -181,7 +179,7 @@ def bound(either: Any, name: str) -> Any:
     return rest[0] if len(rest) == 1 else Either(tag, rest)
 
 
-def as_one_number(tracer: "Tracer", either: Either, dtype: DType) -> Array | None:
+def as_one_number(tracer: Tracer, either: Either, dtype: DType) -> Array | None:
     """A number whose type varies, for a use that would make it a float64 or an int64 anyway."""
     fitting = (int, float, np.int64) if dtype == FLOAT else (int, np.signedinteger)
     if not all(issubclass(class_of(each), fitting) for each in either.alternatives):

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pijit._errors import Unsupported
 from pijit.ir.builder import current
@@ -21,10 +21,8 @@ from pijit.ops.runtime import require
 from pijit.tracer import arrays
 from pijit.tracer.orders import one_of
 from pijit.tracer.strides import Layout
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Intrinsic, Outside, Symbolic, class_of
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 _TRANSPOSED_FORMATS = {"csr": "csc", "csc": "csr", "coo": "coo"}
 _NAMES = {f"{form}_{flavour}" for form in _TRANSPOSED_FORMATS for flavour in ("array", "matrix")}
@@ -59,7 +57,7 @@ def _in_format(kind: type, form: str) -> type:
 
 
 def _assembled(
-    tracer: "Tracer", kind: type, data: Array, indices: Any, shape: Any, is_compressed: bool
+    tracer: Tracer, kind: type, data: Array, indices: Any, shape: Any, is_compressed: bool
 ) -> Sparse:
     indices = tracer.reader.force_all(indices)
     first, second, shape = arrays.operands(tracer, (*indices, shape), kind.__name__)
@@ -72,7 +70,7 @@ def _assembled(
     return Sparse(kind, pattern, data, watched)
 
 
-def _opened(tracer: "Tracer", matrix: Sparse | Outside) -> Sparse:
+def _opened(tracer: Tracer, matrix: Sparse | Outside) -> Sparse:
     if isinstance(matrix, Outside):
         kind, part = (
             type(matrix.real),
@@ -101,7 +99,7 @@ def _derived(matrix: Sparse, **changes: Any) -> Sparse:
     return replace(matrix, birthplace=current().graph, **changes)
 
 
-def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -> Sparse:
+def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> Sparse:
     args, kwargs = tracer.reader.force_all((args, kwargs))
     options = dict(zip(("shape", "dtype", "copy"), args[1:], strict=False))
     is_plain = len(args) < 5 and set(kwargs) <= {"shape", "dtype", "copy"} - set(options)
@@ -121,22 +119,22 @@ def construct(tracer: "Tracer", kind: type, args: Any, kwargs: dict[str, Any]) -
     return _assembled(tracer, kind, stored, indices, options.get("shape"), is_compressed)
 
 
-def _transpose(tracer: "Tracer", matrix: Sparse) -> Sparse:
+def _transpose(tracer: Tracer, matrix: Sparse) -> Sparse:
     kind = _in_format(matrix.stands_for, _TRANSPOSED_FORMATS[_format(matrix.stands_for)])
     return _derived(matrix, stands_for=kind, pattern=matrix.pattern.transposed())
 
 
-def _convert(form: str, tracer: "Tracer", matrix: Sparse) -> Sparse:
+def _convert(form: str, tracer: Tracer, matrix: Sparse) -> Sparse:
     copy = Array(tracer.memory.read(matrix.data))
     return _derived(matrix, stands_for=_in_format(matrix.stands_for, form), data=copy)
 
 
-def _to_array(tracer: "Tracer", matrix: Sparse) -> Array:
+def _to_array(tracer: Tracer, matrix: Sparse) -> Array:
     dense = sparse.to_dense(matrix.pattern, tracer.memory.read(matrix.data))
     return _laid(dense, is_fortran=_format(matrix.stands_for) == "csc")
 
 
-def _product(tracer: "Tracer", matrix: Sparse, dense: Any, is_left: bool = True) -> Array:
+def _product(tracer: Tracer, matrix: Sparse, dense: Any, is_left: bool = True) -> Array:
     x = as_operand(arrays.operands(tracer, dense, "a sparse product"))
     if not x.shape:
         raise Unsupported("call-form", "a sparse matrix is in a matrix product with a scalar")
@@ -175,7 +173,7 @@ def has_attribute(owner: Any, name: str) -> bool:
     return (name in _PROPERTIES or name in _METHODS) and is_sparse(owner) and not is_plain
 
 
-def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
+def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     if name in _PROPERTIES:
         return _PROPERTIES[name](tracer, _opened(tracer, owner))
     method, arity = _METHODS[name]
@@ -190,7 +188,7 @@ def load_attribute(tracer: "Tracer", owner: Any, name: str) -> Any:
     return Intrinsic(run)
 
 
-def operate(tracer: "Tracer", function: Callable[..., Any], *args: Any) -> Any:
+def operate(tracer: Tracer, function: Callable[..., Any], *args: Any) -> Any:
     """An operator with a sparse operand."""
     is_left = is_sparse(args[0])
     matrix, others = _opened(tracer, args[0 if is_left else 1]), args[1:] if is_left else args[:1]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pijit.tracer.exits import Break, Site
+from pijit.tracer.breaks import Break, Site
 from pijit.tracer.instructions import Block
 from pijit.tracer.memory import Writes
 from pijit.tracer.overlaps import Span

@@ -2,13 +2,14 @@
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pijit._errors import Unsupported, WouldRaise
 from pijit._trees import leaves
 from pijit.ir.sizes import Size
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import (
     Array,
     Range,
@@ -19,9 +20,6 @@ from pijit.tracer.values import (
     is_container,
     map_parts,
 )
-
-if TYPE_CHECKING:
-    from pijit.tracer.calls import Tracer
 
 _FUNCTIONS = (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
 _ON_TEXT = {"center", "ljust", "lower", "lstrip", "rjust", "rstrip", "strip", "upper", "zfill"}
@@ -37,7 +35,7 @@ def formats(target: Any, args: tuple[Any, ...]) -> bool:
     return target in _FUNCTIONS or (owner is str and target.__name__ in METHODS)
 
 
-def snapshot(tracer: "Tracer", thing: Any) -> Any:
+def snapshot(tracer: Tracer, thing: Any) -> Any:
     """As it is now, whatever is later done to it. It must show the same wherever it is printed."""
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
@@ -49,7 +47,7 @@ def snapshot(tracer: "Tracer", thing: Any) -> Any:
     return thing
 
 
-def formatted(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) -> Text:
+def formatted(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Text:
     if getattr(target, "__name__", "") == "join":
         args = (*args[:-1], tracer.call(list, args[-1:]))
     args, kwargs = snapshot(tracer, (tuple(args), kwargs))
@@ -66,7 +64,7 @@ def formatted(tracer: "Tracer", target: Any, args: Any, kwargs: dict[str, Any]) 
     return Text(Replay(target, args, kwargs))
 
 
-def depends_on_the_run(tracer: "Tracer", arguments: Any) -> bool:
+def depends_on_the_run(tracer: Tracer, arguments: Any) -> bool:
     parts = leaves(tracer.reader.force_all(arguments))
     return not all(map(tracer.is_constant, parts))
 

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import FrameType
 
+from pijit._libraries import library_of
 from pijit.autograd import eager
 from pijit.executor.numpy_backend import NumpyCode
 from pijit.executor.program import Program
 from pijit.executor.queues import WorkQueue
 from pijit.ir.graph import Position
 from pijit.tracer.capture import capture
-from pijit.tracer.exits import library_of
 from pijit.tracer.resumption import Invocation
 
 INTERVAL = 0.005  # seconds; getting the GIL may take as long again

@@ -18,7 +18,8 @@ from pijit._transforms.sweeps import (
     swept,
     transformed,
 )
-from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.calls import INTRINSICS
+from pijit.tracer.tracing import Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")

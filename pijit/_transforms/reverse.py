@@ -23,8 +23,9 @@ from pijit._transforms.sweeps import (
 from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
-from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.calls import INTRINSICS
 from pijit.tracer.gradients import TracedSweep
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Intrinsic
 
 P = ParamSpec("P")

@@ -16,8 +16,9 @@ from pijit._trees import leaves
 from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
-from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.calls import INTRINSICS
 from pijit.tracer.gradients import TracedSweep
+from pijit.tracer.tracing import Tracer
 
 Argnums = int | Sequence[int]
 

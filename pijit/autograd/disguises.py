@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from pijit._classes import class_attribute
+from pijit._libraries import library_of
 from pijit.autograd import shadows
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
 from pijit.autograd.tensor import Tensor
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import Hooks, encode
-from pijit.tracer.exits import library_of
 
 CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 _AWARE = ("pijit", "numpy", "scipy")  # they meet Tensors only through NumPy's protocols

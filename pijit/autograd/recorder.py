@@ -22,6 +22,7 @@ import numpy as np
 
 from pijit._classes import class_attribute, split_method
 from pijit._devices import is_on_device
+from pijit._libraries import library_of
 from pijit._trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import (
     disguises,
@@ -47,7 +48,6 @@ from pijit.autograd.tensor import (
 )
 from pijit.ops.functions import definition_of, name_of
 from pijit.tracer import hosts, polyfills
-from pijit.tracer.exits import library_of
 from pijit.tracer.outside import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._libraries import library_of
 from pijit._nested import Trees
 from pijit._trees import leaves
 from pijit.autograd import storage
@@ -22,7 +23,6 @@ from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
-from pijit.tracer.exits import library_of
 from pijit.tracer.outside import Wrapper
 
 _HEAP_TYPE = 1 << 9

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 
 from pijit._dispatch import Dispatcher
+from pijit._libraries import library_of
 from pijit._wrapper import code_of
 from pijit.dump.records import Bytecode, Excerpt, Instruction
 from pijit.ir.printer import Place
-from pijit.tracer.exits import library_of
 
 
 def traced_code(dispatcher: Dispatcher, places: Iterable[Place]) -> list[CodeType]:

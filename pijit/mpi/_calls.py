@@ -23,8 +23,9 @@ from pijit.ops import elementwise as el
 from pijit.ops.runtime import as_size, size_value
 from pijit.tracer import regions
 from pijit.tracer.attributes import load_attribute
-from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.calls import INTRINSICS
 from pijit.tracer.handlers import HANDLERS
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Array, Either, Outside, Source, class_of
 
 _SUMS = ("allreduce", "reduce_scatter")

@@ -14,9 +14,9 @@ from typing import Any
 
 from pijit._cli.auto.company import waits_for_everyone
 from pijit._cli.auto.steering import Steering
+from pijit._libraries import library_of
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import can_be_split, has_loop
-from pijit.tracer.exits import library_of
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 

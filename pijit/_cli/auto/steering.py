@@ -9,8 +9,8 @@ from pijit._cli.auto.gates import Stretch
 from pijit._cli.auto.tracing import Budget
 from pijit._cli.auto.watcher import PATIENCE, Watcher
 from pijit._cli.sampling import INTERVAL, line_of
+from pijit._libraries import library_of
 from pijit.executor.queues import GENERATE
-from pijit.tracer.exits import library_of
 
 HOT = 4  # samples
 LONG_LIVED = 3  # samples of one frame

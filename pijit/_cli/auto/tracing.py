@@ -12,8 +12,8 @@ from pijit.ir.graph import Effect, Graph, Node
 from pijit.ir.types import Kind
 from pijit.ops import rounding
 from pijit.tracer.attempt import Request
+from pijit.tracer.breaks import Break
 from pijit.tracer.capture import Capture, capture
-from pijit.tracer.exits import Break
 from pijit.tracer.outside import SizeHistory
 
 CREDIT, SHARE = 1.1, 0.2  # tracing may take these seconds, and this share of the script's time

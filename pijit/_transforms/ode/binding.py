@@ -14,8 +14,9 @@ from pijit._transforms.ode.system import Floats, Slope
 from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
-from pijit.tracer.calls import INTRINSICS, Tracer
+from pijit.tracer.calls import INTRINSICS
 from pijit.tracer.nested import TracedTrees
+from pijit.tracer.tracing import Tracer
 from pijit.tracer.values import Cell, Function
 
 

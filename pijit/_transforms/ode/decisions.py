@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pijit._devices import to_host
 from pijit._errors import SideExit
+from pijit._libraries import library_of
 from pijit._transforms.ode import steps
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph
@@ -33,7 +34,6 @@ from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.reductions import reduce_sum
-from pijit.tracer.exits import library_of
 
 
 class _Study:

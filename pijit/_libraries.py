@@ -1,0 +1,34 @@
+"""Whose code a file holds: the user's, pijit's, or an installed package's."""
+
+import functools
+import sysconfig
+from pathlib import Path
+
+# In a checkout `tracer` and `executor` lie beside `pijit`, and once installed they lie within it.
+_PACKAGE = Path(__file__).resolve().parent
+_IS_CHECKOUT = not (_PACKAGE / "tracer").is_dir()
+OWN_FOLDERS = [_PACKAGE, *map(_PACKAGE.with_name, ["tracer", "executor"] * _IS_CHECKOUT)]
+_LIBRARIES = sorted(
+    {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")},
+    reverse=True,
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def library_of(file: str) -> str | None:
+    """The installed package that a file belongs to; None for the user's own."""
+    if file.startswith("<"):
+        return "pijit" if file.startswith("<pijit ") else file if "<frozen" in file else None
+    path = Path(file).resolve()
+    if any(map(path.is_relative_to, OWN_FOLDERS)):
+        return "pijit"
+    for spelling in (Path(file), path):  # some installers fill site-packages with links
+        folders = [each for each in spelling.parents if each.name.endswith("-packages")]
+        if folder := next(filter(spelling.is_relative_to, [*folders, *_LIBRARIES]), None):
+            return spelling.relative_to(folder).parts[0]
+    return None
+
+
+def is_followed(file: str, own_library: str | None) -> bool:
+    """A library's frames are left as they are, unless it is that of the jitted function."""
+    return library_of(file) in (None, own_library)
