@@ -217,6 +217,25 @@ def test_a_list_of_mixed_orders_is_left_to_cpython_where_that_shows():
         assert orders_in(found) == orders_in(function(a.T, b, n))
 
 
+def test_a_large_operand_with_no_name_takes_the_result():
+    def function(f, c):
+        named, listed = f * 2, [f * 3]
+        first = f * 2 + c, c * (f * 2), f * 2 - c, c - f * 2, c * 2 + f * 2, np.sort(f) / c
+        return *first, f * 2 < c, f[::-1] + c, c + listed[0], named + c
+
+    jitted = strictly(pijit.jit, function, "numpy")
+    for side in (182, 181, 200, 9):
+        c = np.ones((side, side))
+        assert_same_order(function, c.copy("F"), c, jitted=jitted)
+
+
+def test_a_count_of_tiles_that_only_the_data_know():
+    jitted = pijit.jit(np.tile, wait=True, backend="numpy")
+    for count in np.array([2, 1]):
+        args = np.ones((2, 3)).T, count
+        assert orders_in(jitted(*args)) == orders_in(np.tile(*args))
+
+
 @pytest.mark.parametrize("form", ["csr", "csc", "coo"])
 def test_sparse_products(form):
     dense = np.random.default_rng(0).random((3, 3))

@@ -18,7 +18,7 @@ from pijit.ops.functions.registry import view_steps
 from pijit.ops.functions.ufuncs import split_out
 from pijit.ops.movement import iota
 from pijit.ops.runtime import least
-from pijit.tracer import crossings, lists, polyfills
+from pijit.tracer import crossings, elision, lists, polyfills
 from pijit.tracer.orders import is_contiguous
 from pijit.tracer.probes import SHORT
 from pijit.tracer.tracing import Tracer
@@ -76,7 +76,9 @@ def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, An
         if isinstance(array, Array) and _is_laid_out_by(target, array, (*args, *kwargs.values())):
             is_plain = is_contiguous(target, values, array.held)
             call = None if is_plain else Replay(target, *_as_they_are(tracer, (args, kwargs)))
-            array.origin = call and Result(call, place)
+            takeable = elision.candidates(target, args, array.held.type) if call else []
+            reusable = tuple((x, tracer.memory.test_of_namelessness(x)) for x in takeable)
+            array.origin = call and Result(call, place, reusable)
     return found
 
 

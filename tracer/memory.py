@@ -211,6 +211,12 @@ class Memory:
         """An iterator that has not run out still holds its list."""
         return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
 
+    def test_of_namelessness(self, array: Array) -> Callable[[], bool]:
+        """Whether only the stack holds this operand now. The search waits until it is needed."""
+        roots = self._roots()
+        others = [each for each in roots if each is not array]
+        return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
+
     def _claim(self, owner: Array) -> None:
         """Before a write, make sure that no other name may stand for the same memory."""
         others = owner.aliases + owner.bases

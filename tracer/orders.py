@@ -20,6 +20,7 @@ from pijit.ir.graph import Node, Value
 from pijit.ir.types import BOOL, INT
 from pijit.ops import elementwise as el
 from pijit.ops.functions.scalars import OPERATORS
+from pijit.tracer import elision
 from pijit.tracer.outside import Reader
 from pijit.tracer.probes import probed
 from pijit.tracer.strides import Layout, c_layout, has_order, layout_of, viewed
@@ -144,6 +145,7 @@ def _sources(array: Array) -> Iterator[Array]:
     if isinstance(origin, View):
         yield _root(array)[0]
     elif isinstance(origin, Result):
+        yield from (operand for operand, _ in origin.reusable)
         for operand in leaves((origin.call.args, origin.call.kwargs)):
             if isinstance(operand, Array) and has_order(operand.held.shape):
                 yield operand
@@ -170,6 +172,11 @@ def _in_case(array: Array, sources: list[Array], case: dict[Value | None, int]) 
         root, steps = _root(array)
         return viewed(laid(root), root.held.shape, steps)
     assert isinstance(array.origin, Result)
+    is_mixed = any(not laid(operand).is_c_order for operand, _ in array.origin.reusable)
+    if is_mixed and elision.is_large(array.held.type) and elision.is_done_here():
+        for operand, is_nameless in array.origin.reusable:
+            if is_nameless():
+                return laid(operand)
     are_usual = all(laid(each).is_c_order for each in sources)
     if _is_elementwise(array.origin) and (are_usual or _decides_for_c(sources[-1], array)):
         return c_layout(array.held.ndim)

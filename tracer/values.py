@@ -106,6 +106,8 @@ class Result(NamedTuple):
 
     call: Replay
     place: int = 0
+    # The operands whose memory NumPy may reuse for it, each with a test that nothing refers to it.
+    reusable: tuple[tuple[Array, Callable[[], bool]], ...] = ()
 
 
 class Choice(NamedTuple):

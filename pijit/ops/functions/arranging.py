@@ -9,7 +9,7 @@ import numpy as np
 from pijit._errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Dim, smaller
+from pijit.ir.sizes import Dim, product, smaller
 from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
@@ -27,13 +27,24 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.selecting import along_or_flat, as_indices, subscript
-from pijit.ops.runtime import as_size, ensure, greatest, least, require, static_int
+from pijit.ops.runtime import (
+    as_size,
+    defer_unless,
+    ensure,
+    greatest,
+    least,
+    require,
+    size_test,
+    static_int,
+)
 
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Value:
     counts = as_shape(reps)
     x = array(A, ndmin=len(counts))
+    if x.ndim > 1 and isinstance(is_tiled := size_test(product(counts), "!=", 1), Value):
+        defer_unless(is_tiled, "a single tile keeps its order in memory")
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     spaced = move.reshaped(x, tuple(size for _, dim in pairs for size in (1, dim)))
     copies = move.expanded(spaced, tuple(itertools.chain(*pairs)))
