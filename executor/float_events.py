@@ -12,7 +12,6 @@ from pijit._float_modes import CATEGORIES, raising
 from pijit.executor.observing import callers_position
 from pijit.ir.graph import Position
 
-UNDERFLOW = 1 << CATEGORIES.index("under")
 _INVALID = 1 << CATEGORIES.index("invalid")
 
 _registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)

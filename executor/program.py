@@ -279,12 +279,8 @@ class Program:
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         raising = what & float_events.flags_that_raise()
-        if self._has_effects or self._has_loops or self._has_slots:
-            # Such a graph checks for those errors itself, so their flags are spurious.
-            what, raising = (
-                what - (raising & ~float_events.UNDERFLOW),
-                raising & float_events.UNDERFLOW,
-            )
+        if self._has_effects:  # it has checked each result, so these flags are spurious
+            what, raising = what - raising, 0
         if float_events.modes_of(what) - {"ignore"} and self._can_warn:
             events = self._events_behind(what, inputs, results, must_be_exact=bool(raising))
             float_events.issue(events, can_rerun=not self._has_effects)

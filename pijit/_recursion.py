@@ -4,10 +4,13 @@ A call through the wrapper takes several Python frames and some of C's stack. So
 on, the function runs as a variant that calls itself, and the user's other functions, directly.
 """
 
+import contextlib
+import functools
 import sys
 import traceback
 import types
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from pijit._dispatch import Dispatcher
 from pijit._libraries import is_followed
@@ -17,6 +20,8 @@ from pijit.tracer.cpython.encoder import Hooks, encode
 from pijit.tracer.cpython.memo import per_code
 from pijit.tracer.outside import Wrapper
 
+T = TypeVar("T")
+_PARTIAL: Any = functools.partial  # which a jitted function is; its state says what it calls
 MOST_OWN_FRAMES = 30  # between the levels of a recursion, all together
 
 
@@ -49,6 +54,21 @@ def direct(target: Any, library: str | None = None) -> Any:
         if dispatcher.open_calls and _runs_plain(dispatcher):
             return rewrap(direct(inner.plain, dispatcher.options.library))
     return target
+
+
+@contextlib.contextmanager
+def bypassed(jitted: Any, plain: T) -> Iterator[T]:
+    """Have the wrapper lead straight to `plain`, for callers that are compiled, as `lru_cache` is.
+
+    Other threads' calls run plain too meanwhile.
+    """
+    *_, (usual, *rest) = _PARTIAL.__reduce__(jitted)
+    _PARTIAL.__setstate__(jitted, (plain, *rest))
+    try:
+        yield plain
+    finally:
+        if getattr(usual, "__module__", None) == "pijit._wrapper":  # else another thread came first
+            _PARTIAL.__setstate__(jitted, (usual, *rest))
 
 
 @per_code

@@ -35,7 +35,8 @@ class Redo:
         """Return what to call in the target's place, if the graph has made that call."""
         if self._shown and recorder.shows(target):
             self._shown -= 1
-            return lambda *args, **kwargs: None
+            is_write = getattr(target, "__name__", None) == "write"
+            return len if is_write else lambda *args, **kwargs: None
         if not self._draws:
             return None
         if target is np.random.seed and self._draws[0] is None:

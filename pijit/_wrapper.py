@@ -5,6 +5,7 @@ import inspect
 import pickle
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from pijit import _devices, _session, _settings
 from pijit._dispatch import VOID, Dispatcher, Options
 from pijit._errors import SideExit
 from pijit._libraries import library_of
-from pijit._recursion import direct, is_deep
+from pijit._recursion import bypassed, direct, is_deep
 from pijit.executor.program import Context
 from pijit.ir.graph import Position
 from pijit.tracer.attempt import Names
@@ -130,7 +131,8 @@ def compiled(
         _devices.require_gpu()
     dispatcher = Dispatcher(function, options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
-    jitted = Jitted(function if is_lazy else _caller(dispatcher))
+    jitted = Jitted(function if is_lazy else _caller(dispatcher, lambda: itself()))
+    itself = weakref.ref(jitted)
     attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
     functools.update_wrapper(jitted, like, updated=attributes)
     jitted.plain, jitted._dispatcher, jitted._made_by = function, dispatcher, (make, keywords)
@@ -141,14 +143,15 @@ def compiled(
     return jitted
 
 
-def _caller(dispatcher: Dispatcher) -> Callable[..., Any]:
+def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[..., Any]:
     function, context, root = dispatcher.function, dispatcher.context, dispatcher.root
     entries, is_transform = root.entries, dispatcher.options.is_transform
 
     def call(*args: Any, **kwargs: Any) -> Any:
         context.calls += 1
         if dispatcher.open_calls and is_deep(dispatcher):
-            return direct(function, dispatcher.options.library)(*args, **kwargs)
+            with bypassed(wrapper(), direct(function, dispatcher.options.library)) as plain:
+                return plain(*args, **kwargs)
         seen, result = len(entries), MISS
         try:
             for entry in entries:

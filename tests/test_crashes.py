@@ -16,7 +16,7 @@ from processes import run
 import pijit
 
 RECURSION = """
-import sys
+import functools, sys
 warnings.simplefilter("ignore")
 
 @pijit.jit
@@ -41,6 +41,15 @@ class Chain:
     @pijit.jit
     def down(self, n, step=1):
         return str(n) if n == 0 else self.down(n - step)
+
+@functools.lru_cache
+@pijit.jit
+def cached(n):
+    return str(n) if n == 0 else cached(n - 1)
+
+assert cached(450) == "0"
+sys.setrecursionlimit(10**6)
+assert cached(10_000) == "0"
 
 for limit, depth in [(1000, 900), (10**6, 100_000)]:
     sys.setrecursionlimit(limit)
@@ -80,6 +89,9 @@ class Window:
         return 1
 
 
+HOLDER = Window()
+
+
 @pytest.mark.parametrize("is_alive", [False, True])
 @pytest.mark.parametrize("referent", [Window, set, lambda: np.ones(3)])
 @pytest.mark.parametrize(
@@ -91,6 +103,7 @@ class Window:
         lambda p: isinstance(p, Window | set | np.ndarray),
         lambda p: len([p, {"key": p}]),
         lambda p: p(),
+        lambda p: setattr(HOLDER, "parent", None),
         lambda p: np.sum(p) is None,
     ],
 )
@@ -102,6 +115,7 @@ def test_a_weak_proxy_acts_as_in_cpython(use, referent, is_alive):
     def function(x):
         return np.tanh(np.sin(x) * 2 + 1), use(proxy)
 
+    HOLDER.parent = proxy
     jitted = pijit.jit(function, backend="numpy")
     assert_alike(*(observed(each, (np.ones(3),), __file__) for each in (jitted, function)))
 

@@ -5,11 +5,14 @@ import faulthandler
 import signal
 import threading
 import time
+import tracemalloc
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import BACKENDS, call_compiled, strictly
+from processes import run
 
 import pijit
 
@@ -52,6 +55,10 @@ FORMS = {
     "outer": "while x < 2 and not {}:\n  k = 0\n  while k < 999 + x: k += 1\n  {step}; trips += k",
     "written": "for _ in range(FOREVER):\n  cells[1] = x\n  if {}: break\n  {step}",
     "continued": "while True:\n  {step}\n  if x > 0.5: continue\n  if {} or x > 2: break",
+    "copied": "for _ in range(FOREVER):\n  asked = c.count\n  {step}\n  if asked: break",
+    "computed": "done = False\n while not done:\n  {step}\n  done = c.count > 0 or x > 2",
+    "reset": "c.stop = False\n for _ in range(FOREVER):\n  if {}: break\n  {step}",
+    "found": "while not {}:\n  {step}\n  if x > 2: c.stop = True",
     "swapped": "u, v = np.ones(9), np.ones(9)\n for _ in range(FOREVER):\n  if {}: break\n"
     "  u[1:] = v[:-1]; u, v = v, u; {step}",
 }
@@ -90,7 +97,8 @@ def test_a_native_loop_sees_a_flag_and_keeps_its_work(form, test):
     jitted, control = pijit.jit(scope["search"], wait=True), Control()
     with soon(control.set_everything, lambda: pijit.stats(jitted).compiles):
         assert jitted(0.3, control, control.cells) > 1000
-    assert pijit.stats(jitted).native_calls == 1 and not pijit.stats(jitted).breaks
+    assert pijit.stats(jitted).native_calls == 1
+    assert pijit.stats(jitted).breaks == (form == "reset")  # so that the assignment is seen
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -138,26 +146,68 @@ def test_a_thread_that_waits_for_the_loops_own_changes_gets_to_see_them():
     assert control.count > 1000 and pijit.stats(jitted).compiles
 
 
+def test_a_thread_that_waits_for_the_loop_to_start_gets_to_stop_it():
+    def serve(x, control):
+        control.running = True
+        while control.running and x < 2:
+            x = 3.9 * x * (1 - x)
+        return x
+
+    (control := Control()).running = False
+    with soon(lambda: setattr(control, "running", False), lambda: control.running):
+        assert pijit.jit(serve, wait=True)(0.3, control) != 0.3
+    assert not control.running
+
+
+def growth(w, control, n):
+    total = 0.0 * w
+    for _ in range(n):
+        if control.stop:
+            break
+        total = total + w
+    return total
+
+
 @pytest.mark.parametrize("on_tensors", [False, True])
-def test_a_differentiated_loop_ends_and_is_native_while_no_flag_is_set(on_tensors):
-    def power(w, control, n):
-        x, y = w * 1.0, 0.3
-        for _ in range(n):
-            if control.stop:
-                break
-            y = 3.9 * y * (1 - y)
-        return x * w * (y < 2)
-
-    def slope(n):
-        if not on_tensors:
-            return jitted(3.0, control, n)
-        jitted(w := pijit.Tensor(3.0, requires_grad=True), control, n).backward()
-        return w.grad
-
-    jitted, control = (pijit.jit if on_tensors else pijit.grad)(power, wait=True), Control()
-    assert slope(9) == slope(10) == 6 and pijit.stats(jitted).native_calls == 2
+def test_a_differentiated_loop_that_is_stopped_keeps_its_trips(on_tensors):
+    control, w = Control(), pijit.Tensor(3.0, requires_grad=True)
     with soon(control.set_everything):
-        assert slope(10**11) == 6
+        if on_tensors:
+            (value := pijit.jit(growth)(w, control, FOREVER)).backward()
+            value, slope = value.item(), w.grad
+        else:
+            value, slope = pijit.value_and_grad(growth)(3.0, control, FOREVER)
+    assert value == 3 * slope > 0
+
+
+ALONE = """
+from test_flags import Control, growth
+gradient = pijit.grad(growth, wait=True, fullgraph=True)
+assert gradient(3.0, Control(), 9) == 9 and pijit.stats(gradient).native_calls == 1
+"""
+
+
+@pytest.mark.usefixtures("cached_runtime")
+def test_such_a_loop_is_native_where_nothing_could_set_the_flag():
+    run(ALONE, PYTHONPATH=str(Path(__file__).parent))
+
+
+def test_a_look_copies_no_large_array():
+    def search(x, a):
+        for _ in range(99):
+            if a[0] < 0 or a.min() < 0:
+                break
+            x = 3.9 * x * (1 - x)
+        return x
+
+    jitted, a = strictly(pijit.jit, search, "c"), np.ones(2_000_000)
+    call_compiled(jitted, "c", 0.3, a)
+    tracemalloc.start()
+    try:
+        call_compiled(jitted, "c", 0.3, a)
+        assert tracemalloc.get_traced_memory()[1] < a.nbytes / 10
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_loop_that_reads_only_limits_keeps_its_threads():

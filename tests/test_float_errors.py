@@ -48,9 +48,23 @@ def in_a_loop_with_prints(x, out):
     return np.isnan(total)
 
 
+def accumulated(x, out):
+    out[3] = 1.797e308
+    np.add.at(out, np.arange(6), x * 1e303)
+    out[0] = 1
+
+
+def beside_special_values(x, out):
+    out[0] = 1
+    np.stack([np.full(6, np.inf), x * 1e305 + 1e307]).sum(axis=1)
+    np.logaddexp(x, 0.0)
+    out[1] = 1
+
+
 def integers(x, out):
     counts = (x > 0) * 2**62
     counts // (x != 0)
+    abs(-2 * counts[0] * (x[3] < -9)), (-2 * counts) // np.where(x == np.inf, -1, 1)
     return counts[0] + counts[3] * (x[3] > 9)
 
 
@@ -87,7 +101,7 @@ def ending(function, odd, mode, capsys):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("function", [*PROGRAMS, integers])
+@pytest.mark.parametrize("function", [*PROGRAMS, accumulated, beside_special_values, integers])
 def test_errors_come_where_numpy_has_them(function, backend, capsys):
     jitted, errors = pijit.jit(function, wait=True, backend=backend), set()
     for mode in MODES if backend == "numpy" else ["invalid", "filter", "all"]:

@@ -3,8 +3,10 @@
 import contextlib
 import io
 import random
+import sys
 import tracemalloc
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +119,41 @@ def test_only_the_changed_parts_of_objects_are_stored(backend):
     assert type(table["mine"]) is type(few[0]) is np.float64 and repr(many[8:10]) == "[-0.0, 0.0]"
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_assignment_of_the_value_that_was_there_is_still_made(backend):
+    def work(x, items, table):
+        nonlocal state
+        print()
+        items[0], table["state"], state = 0, "idle", "idle"
+        return np.sin(x)
+
+    def meddle():
+        nonlocal state
+        items[0] = table["state"] = state = 7
+
+    items, table, state = [0], {"state": "idle"}, "idle"
+    with meddling(meddle):
+        call_compiled(strictly(pijit.jit, work, backend), backend, np.ones(3), items, table)
+    assert (items, table, state) == ([0], {"state": "idle"}, "idle")
+
+
+def test_threads_that_count_on_one_object_lose_nothing():
+    def work(out, tickets, tally):
+        row = tickets.next
+        tickets.next = row + 1
+        x = 0.3
+        for _ in range(100_000):
+            x = 3.9 * x * (1 - x)
+        out[row] += 1 + 0 * x
+        tally["done"] += 1
+
+    jitted, out = pijit.jit(work, wait=True), np.zeros(200)
+    tickets, tally = types.SimpleNamespace(next=0), {"done": 0}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: jitted(out, tickets, tally), out))
+    assert (out == 1).all() and tally["done"] == pijit.stats(jitted).native_calls == 200
+
+
 class Cells:
     """CPython cannot go on in the middle of an operator's method."""
 
@@ -169,7 +206,7 @@ def drawing(w, rng, n):
     total = rng.normal(w, scale=w * w).sum() + rng.uniform(w[0], 9.0) + rng.exponential(w[1])
     total += rng.choice(w) + rng.permutation(w)[0] * order[0] + rng.choice(5) + own.random()
     for _ in range(6):
-        print("drawing")
+        total += sys.stdout.write("drawing")
         total += np.random.rand() * w[2] + random.gauss(0, 1) + rng.normal(size=2)[1]
     return total * (int(n[0]) * 2**40 % 7) + rng.random()
 

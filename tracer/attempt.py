@@ -11,10 +11,11 @@ from pijit._devices import is_array
 from pijit._errors import Unsupported, WouldRaise
 from pijit._libraries import is_followed, library_of
 from pijit.bprop.budget import bounded
-from pijit.ir.analysis import pruned
+from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Position
 from pijit.ir.types import Kind
+from pijit.ops.host import look
 from pijit.tracer import checkpoints, containers, float_errors, overlaps, stores
 from pijit.tracer.breaks import Break, Broken, Site, TraceEnds
 from pijit.tracer.calls import PythonTracer
@@ -84,6 +85,7 @@ class Attempt:
         self.is_whole, self.fills_plain_arrays = True, False
         self.may_be_redone = False  # by CPython, after a host call
         self.epilogue: list[str] = []
+        self.updated: list[str] = []  # as in a `Capture`
         self.graph = self._builder.root
 
     def run(self) -> None:
@@ -175,6 +177,8 @@ class Attempt:
         self._guard_writes()
         self.fills_plain_arrays = any(is_array(a.real) for a in tracer.memory.copied.values())
         self.reader.identities.guard()
+        if not any(node.primitive is look for node in all_nodes(self.graph.nodes)):  # it may wait
+            self.updated = [*dict.fromkeys(map(self.reader.guards.load, tracer.effects.updated))]
         self.graph = pruned(self.graph)
 
     def _give_checks_their_frames(self) -> None:

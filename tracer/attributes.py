@@ -116,7 +116,7 @@ def _of_namespace(tracer: Tracer, owner: types.ModuleType | type, name: str) -> 
     if not isinstance(owner, type):
         reader.identities.note_namespace(vars(owner), reader.fixed(vars(owner), source.label))
         if (id(vars(owner)), name) in reader.stored:
-            return regions.bound(reader.stored[id(vars(owner)), name], name)
+            return regions.bound(reader.read_stored(vars(owner), name), name)
     else:
         if any(type(key) is not str for key in vars(owner)):  # a lookup would run their code
             raise Unsupported("attribute", f"{owner.__name__} has an unusual dict")
@@ -209,7 +209,7 @@ def _own_attribute(tracer: Tracer, owner: Outside | Instance | Made, name: str, 
         return NULL if _is_unknown_descriptor(found) else own.get(name, NULL)
     real, reader = owner.real, tracer.reader
     if (id(real), name) in reader.stored:
-        return reader.stored[id(real), name]
+        return reader.read_stored(real, name)
     own = vars(real) if type(real).__dictoffset__ else {}
     if type(own) is not dict or any(type(key) is not str for key in own):
         raise Unsupported("attribute", f"a {type(real).__name__} has an unusual dict")

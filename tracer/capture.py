@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pijit._codegen import tuple_text
+from pijit._company import claiming, has_other_threads
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph
 from pijit.tracer.attempt import Attempt, Failure, Request
 from pijit.tracer.breaks import FOLLOWS, Break, Site
-from pijit.tracer.guards import Guards
+from pijit.tracer.guards import MISS, Guards
 from pijit.tracer.memory import Writes
 from pijit.tracer.recipes import Slots
 from pijit.tracer.resumption import Invocation, Outcome
@@ -41,6 +42,9 @@ class Capture:
     is_whole: bool  # it always reaches the end, unless a check fails
     fills_plain_arrays: bool  # with values that may have a gradient
     may_be_redone: bool
+    updated: list[
+        str
+    ]  # the variables of the outside objects in which it reads what it then changes
     is_void: bool
     gain: float
     raises: bool  # it stopped at an error that reaches the caller
@@ -63,7 +67,24 @@ class Capture:
         lines.append("if out is None: return MISS")
         lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
         entry: Callable[..., Any] = self.guards.function(*lines, *self.epilogue)
-        return entry
+        return self._one_thread_at_a_time(entry) if self.updated else entry
+
+    def _one_thread_at_a_time(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        """The graph reads `done` when it starts and stores `done + 1` when it ends.
+
+        Another thread's call in between would be lost, so it waits.
+        """
+        load_owners = self.guards.function(f"return {tuple_text(self.updated)}")
+
+        def enter(*call: Any) -> Any:
+            if not has_other_threads():
+                return entry(*call)
+            if (owners := load_owners(*call)) is MISS:
+                return MISS
+            with claiming(owners):
+                return entry(*call)
+
+        return enter
 
     def inputs(self) -> Callable[..., Any]:
         """Likewise, but it gives the graph's inputs."""
@@ -107,6 +128,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         is_whole=attempt.is_whole,
         fills_plain_arrays=attempt.fills_plain_arrays,
         may_be_redone=attempt.may_be_redone,
+        updated=attempt.updated,
         is_void=is_void,
         gain=gain,
         raises=bool(failures) and failures[0].raises,

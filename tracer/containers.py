@@ -287,7 +287,8 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: tuple[Any, ...]) 
         is_kept = name == "__setitem__" and not isinstance(args[0], slice)
     if is_kept and not isinstance(owner, Growing):
         if name == "__setitem__" and not isinstance(owner, Rows) and tracer.is_constant(args[0]):
-            tracer.reader.note_release(tracer.evaluate(owner.__getitem__, tracer.concrete(args[0])))
+            tracer.evaluate(owner.__getitem__, key := tracer.concrete(args[0]))  # for its error
+            tracer.effects.note_item(owner, key, args[1])
         tracer.effects.note_change(owner)
         return owner
     growing = tracer.reader.history.growing

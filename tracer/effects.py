@@ -14,6 +14,7 @@ from pijit._errors import Unsupported
 from pijit.ops import buffers
 from pijit.tracer import resumption
 from pijit.tracer.instructions import NULL
+from pijit.tracer.outside import is_switch
 from pijit.tracer.recipes import Recipe
 from pijit.tracer.trace import Trace
 from pijit.tracer.values import Array, Cell, Growing, Rows, Source
@@ -28,7 +29,10 @@ class Effects:
         self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
         self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
         self._on_entry: dict[Hashable, Any] = {}  # what those names and stand-ins held
-        self._assigned: set[tuple[int, str]] = set()  # the names that every path assigns
+        self._assigned: set[tuple[int, Hashable]] = set()  # the places that every path assigns
+        self._seen: set[tuple[int, Hashable]] = set()  # those that any path does
+        self.updated: list[Source] = []  # the owners of what is changed after it has been read
+        self.has_set_a_switch = False  # outside all loops
         self._may_gain: set[int] = set()  # objects to which only some paths add a name
 
     def __bool__(self) -> bool:
@@ -75,12 +79,35 @@ class Effects:
             self._may_gain.add(id(owner))
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
-        self._reader.note_release(self._reader.stored[key])
+        self._note_assignment(key, source, self._reader.stored[key], value)
         self._names.setdefault(key, (setter, source))
         self._on_entry.setdefault(key, self._reader.stored[key])
-        if self._trace.builder.graph is self._trace.builder.root:
-            self._assigned.add(key)
         self._trace.memory.assign(None, self._reader.stored, key, value)
+
+    def note_item(self, thing: Any, key: Any, value: Any) -> None:
+        """Note that a cell's content, or a list's or a dict's item, is about to be assigned."""
+        is_cell = isinstance(thing, Cell)
+        if source := thing.source if is_cell else self._reader.source_of(thing):
+            old = thing.content if is_cell else thing[key]
+            key = key % len(thing) if type(thing) is list else key
+            self._note_assignment((id(thing), key), source, old, value)
+
+    def _note_assignment(
+        self, place: tuple[int, Hashable], owner: Source, old: Any, value: Any
+    ) -> None:
+        trace, is_first = self._trace, place not in self._seen
+        self._seen.add(place)
+        self._reader.note_release(old)
+        if is_first and self._reader.has_read(old):
+            self.updated.append(owner)
+        if trace.builder.graph is trace.builder.root:
+            self._assigned.add(place)
+        if is_switch(value) and not trace.open_loops:
+            if trace.strategy.sets_switches_at_once:
+                raise Unsupported(
+                    "side-effect", "another thread may wait for it, or change it again"
+                )
+            self.has_set_a_switch = True
 
     def note_change(self, thing: Any) -> None:
         """Of a cell, a list or a dict, if it stands for an outside one."""
@@ -116,6 +143,7 @@ class Effects:
     def _write_changes(self, recipe: Recipe, thing: Any) -> None:
         real, old = recipe.expression(thing), self._on_entry.get(id(thing), NULL)
         if isinstance(thing, Cell):
+            old = NULL if (id(thing), None) in self._assigned else old
             recipe.store(setattr, real, "cell_contents", thing.content, old)
         elif isinstance(thing, Growing):
             recipe.statements.append(f"{real}.extend({recipe.expression(thing.tail)})")
@@ -128,7 +156,9 @@ class Effects:
             recipe.touch(real)
         else:
             for key in thing if isinstance(thing, dict) else range(len(thing)):
-                if thing[key] is not old[key]:
+                if (id(thing), key) in self._assigned:
+                    recipe.store(operator.setitem, real, key, thing[key])
+                elif thing[key] is not old[key]:
                     recipe.store(operator.setitem, real, key, thing[key], old[key])
 
 

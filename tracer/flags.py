@@ -6,111 +6,153 @@ runs the guards again, and is left at its head if they find anything changed.
 
 import enum
 import functools
-import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pijit._codegen import tuple_text
+from pijit._company import has_other_threads, is_alone
 from pijit._devices import is_array
+from pijit._errors import Unsupported
 from pijit.ir.graph import Effect, Value
+from pijit.ir.sizes import symbols_in
 from pijit.ops import host
+from pijit.ops.movement import window
 from pijit.ops.runtime import ensure
 from pijit.tracer.exits import Exits
 from pijit.tracer.flow import only_raises
 from pijit.tracer.guards import MISS, PARAMETERS, Guards
 from pijit.tracer.instructions import Block
+from pijit.tracer.outside import SharedReads
 from pijit.tracer.recipes import SlotRecipe
 from pijit.tracer.resumption import Invocation, is_unchanged
+from pijit.tracer.strategy import TryAgain
 from pijit.tracer.trace import FrameState, Trace
 from pijit.tracer.values import Array, Source
 
 BETWEEN_LOOKS, LONGEST_UNPUBLISHED = 0.01, 1.0  # seconds
+LARGEST_FLAG_ARRAY = 4096  # elements; a look compares them with a copy from the start of the call
 _REASON = "another thread or a signal handler may decide when a loop ends"
 
 
 class _Sign(enum.IntEnum):
-    """How plainly a loop waits for the outside."""
+    """How plainly a loop waits for the outside, in rising order."""
 
-    LIMIT = enum.auto()  # an outside number takes part in the test that ends it
-    SWITCH = enum.auto()  # it reads a bool or None, and has a test that ends it
-    FLAG = enum.auto()  # the outside alone decides such a test
+    NONE = 0
+    READS = enum.auto()  # it may end early, and reads something that could be a flag
+    RAISES = enum.auto()  # it reads a switch, and has a test that could only ever change to raise
+    LEAVES = enum.auto()  # it has a way out that only a change outside could open
+
+
+@dataclass
+class _Trip:
+    """What one trace of a loop's body has shown."""
+
+    reads_before: SharedReads
+    follows_a_switch: bool  # whose assignment to the outside still waits
+    has_begun: bool = False  # an instruction has been traced, other than in an inner loop
+    may_end_early: bool = False
+    has_fixed_exit: bool = False  # a test that could end the loop, but is the same in every trip
+    has_fixed_raise: bool = False
+    tests_an_array: bool = False  # in such a test
 
 
 class Flags:
     """Finds the loops that must look. Each is then traced again, with a look at its head."""
 
     def __init__(self, trace: Trace, exits: Exits) -> None:
-        self._exits = exits
-        self._trace, self._reader = trace, trace.reader
+        self._trace, self._reader, self._exits = trace, trace.reader, exits
         self._signs: dict[Block, _Sign] = {}  # by the loop's header
-        self._switches_before: dict[Block, int] = {}  # that were read before its body began
-        self._past_head: set[Block] = set()  # the loops whose trip has had an instruction
+        self._trips: dict[Block, _Trip] = {}
         self._lookout = _Lookout(trace.reader.guards, trace.reader.input_variables)
 
-    def progress(self) -> int:
-        """Return a number that grows whenever a loop proves to need more of a look."""
-        return sum(self._signs.values())
-
     def begin_trip(self) -> None:
-        header = self._trace.open_loops[-1]
-        self._switches_before[header] = self._reader.shared_reads.switches
-        self._past_head.discard(header)
+        trip = _Trip(self._reader.shared_reads, self._exits.effects.has_set_a_switch)
+        self._trips[self._trace.open_loops[-1]] = trip
+
+    def end_trip(self, may_end_early: bool) -> None:
+        self._trips[self._trace.open_loops[-1]].may_end_early = may_end_early
 
     def look_if_needed(self) -> None:
         """Emit a look before a trip's first instruction, with which outer loops may begin too."""
-        trace, (*outer, header) = self._trace, self._trace.open_loops
-        self._past_head.add(header)
-        loops = [header, *(each for each in outer if each not in self._past_head)]
-        sign = max((self._signs[each] for each in loops if each in self._signs), default=None)
+        *outer, header = self._trace.open_loops
+        self._trips[header].has_begun = True
+        loops = [header, *(each for each in outer if not self._trips[each].has_begun)]
+        sign = max(self._signs.get(each, _Sign.NONE) for each in loops)
         has_frames = self._exits.can_leave()
-        if sign is None or (sign is _Sign.LIMIT and not has_frames):
+        # A redo would lose the trips made so far, which matters unless it ends in an error.
+        if sign is not _Sign.RAISES and not (sign and has_frames):
             return
-        publishes = sign is _Sign.FLAG and has_frames and bool(self._exits.effects)
-        recipe = SlotRecipe(trace)
-        looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(publishes))
+        patience = None
+        if has_frames and self._trips[header].follows_a_switch:
+            patience = 0.0
+        elif has_frames and sign > _Sign.READS and self._exits.effects:
+            patience = LONGEST_UNPUBLISHED
+        recipe = SlotRecipe(self._trace)
+        looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(patience))
         recipe.statements.append(f"return {looking}")
         is_as_it_was = host.look(slot=self._exits.slots.add(recipe))
-        if not (has_frames and self._exits.leave_unless(is_as_it_was, _REASON)):
+        if has_frames and self._exits.leave_unless(is_as_it_was, _REASON):
+            return
+        if sign is _Sign.RAISES:
             ensure(is_as_it_was, _REASON)
-
-    def end_trip(self, may_end_early: bool) -> None:
-        if may_end_early and self._has_read_a_switch():
-            self._note(_Sign.SWITCH)
+        elif sign is _Sign.LEAVES:
+            self._require_solitude()
 
     def note_branch(
         self, frame: FrameState, truth: bool | Array, sides: tuple[Block, Block]
     ) -> None:
         """Consider a test within a loop. Its `sides` are where it leads if true and if false."""
-        reads, before = self._reader.shared_reads, frame.reads_before_line
-        sides_to_come = [sides[truth]] if isinstance(truth, bool) else sides
-        raising = [side for side in sides_to_come if only_raises(side)]
         header = self._trace.open_loops[-1]
-        leaves = any(
-            frame.flow.leaves(side, header) for side in sides_to_come if side not in raising
-        )
-        if not leaves and not (raising and reads.switches > before.switches):
+        trip, untaken = self._trips[header], [sides[truth]] if isinstance(truth, bool) else sides
+        raising = [side for side in untaken if only_raises(side)]
+        leaves = any(frame.flow.leaves(side, header) for side in untaken if side not in raising)
+        if not (leaves or raising):
             return
-        is_shared = reads.total > before.total
-        if isinstance(truth, bool):
-            if is_shared or self._has_read_a_switch():
-                self._note(_Sign.FLAG)
-        elif (arrays := self._arrays_that_alone_decide(truth.held)) is not None:
-            self._lookout.watch(arrays)
-            if is_shared or arrays:
-                self._note(_Sign.FLAG)
-        elif is_shared and len(self._trace.open_loops) == 1:  # an inner one would lose its threads
-            self._note(_Sign.LIMIT)
+        arrays = [] if isinstance(truth, bool) else self._arrays_that_alone_decide(truth.held)
+        if arrays is not None:
+            trip.has_fixed_exit |= leaves
+            trip.has_fixed_raise |= bool(raising)
+            if leaves and arrays:
+                trip.tests_an_array = True
+                self._lookout.watch(arrays)
 
-    def _has_read_a_switch(self) -> bool:
-        before = self._switches_before[self._trace.open_loops[-1]]
-        return self._reader.shared_reads.switches > before
+    def must_trace_again(self) -> bool:
+        """Judge a loop whose variables have settled, and return whether it lacks its look."""
+        header, strategy = self._trace.open_loops[-1], self._trace.strategy
+        trip, now = self._trips[header], self._reader.shared_reads
+        reads, switches = (a > b for a, b in zip(now, trip.reads_before, strict=True))
+        sign = _Sign.NONE
+        if trip.has_fixed_exit and (reads or trip.tests_an_array):
+            sign = _Sign.LEAVES
+            if trip.follows_a_switch and not strategy.sets_switches_at_once:
+                strategy.sets_switches_at_once = True
+                raise TryAgain
+            if (switches or trip.tests_an_array) and not self._can_leave_the_loop():
+                self._require_solitude()
+        elif trip.has_fixed_raise and switches:
+            sign = _Sign.RAISES
+        # For a mere limit, an inner loop would cost the outer one its threads.
+        elif trip.may_end_early and (switches or (reads and len(self._trace.open_loops) == 1)):
+            sign = _Sign.READS
+        known = self._signs.get(header, _Sign.NONE)
+        self._signs[header] = max(sign, known)
+        return sign > known and (sign is _Sign.RAISES or self._can_leave_the_loop())
 
-    def _note(self, sign: _Sign) -> None:
-        header = self._trace.open_loops[-1]
-        self._signs[header] = max(sign, self._signs.get(header, sign))
+    def _can_leave_the_loop(self) -> bool:
+        trace = self._trace
+        return not trace.strategy.has_tensors and all(frame.can_resume for frame in trace.frames)
+
+    def _require_solitude(self) -> None:
+        """CPython cannot go on from this loop, so it must run it if a flag could change."""
+        guards, is_safe = self._reader.guards, is_alone()
+        description = f"there is {'no' if is_safe else 'a'} second thread or signal handler"
+        guards.require_text(f"{guards.namespace.name(is_alone)}() is {is_safe}", description)
+        if not is_safe:
+            raise Unsupported("side-effect", _REASON)
 
     def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:
         """Return the outside arrays behind the value, or None if it may differ between trips."""
@@ -118,8 +160,8 @@ class Flags:
         sources = []
         while pending:
             value = pending.pop()
-            if (array := self._reader.arrays.get(value)) is not None:
-                sources += [array.source] if array.source and is_array(array.real) else []
+            if (part := self._outside_part(value)) is not None:
+                sources += part
             elif (node := builder.producers.get(value)) is not None:
                 is_pure = node.primitive.effect is Effect.NONE and not node.regions
                 if not is_pure or node.symbols() - builder.hints.keys():
@@ -130,6 +172,20 @@ class Flags:
                 return None
         return sources
 
+    def _outside_part(self, value: Value) -> list[Source] | None:
+        """Return what to watch if the value is an input, or a fixed part of one, and else None."""
+        node, key = self._trace.builder.producers.get(value), ""
+        if node and node.primitive is window and node.inputs[0] in self._reader.arrays:
+            starts, steps, shape = (node.attributes[name] for name in ("starts", "steps", "shape"))
+            if not symbols_in((starts, shape)) and set(steps) == {1}:
+                slices = (f"{a}:{a + n}" for a, n in zip(starts, shape, strict=True))
+                value, key = node.inputs[0], f"[{', '.join(slices)}]"
+        if (array := self._reader.arrays.get(value)) is None:
+            return None
+        if array.source is None or not is_array(array.real):
+            return []
+        return [self._reader.guards.child(array.source, key) if key else array.source]
+
 
 class _Lookout:
     """The running graph's side of a look. It holds nothing of the trace but its guards."""
@@ -139,7 +195,8 @@ class _Lookout:
 
     def watch(self, arrays: list[Source]) -> None:
         for array in arrays:
-            contents = self._guards.load(self._guards.child(array, ".tobytes()"))
+            taking = f"{self._guards.namespace.name(_contents)}({self._guards.load(array)})"
+            contents = self._guards.load(Source(taking, array.label))
             self._contents += [contents] * (contents not in self._contents)
 
     @functools.cached_property
@@ -148,8 +205,8 @@ class _Lookout:
         reload: Callable[..., Any] = self._guards.function(f"return {variables}")
         return reload
 
-    def is_all_as_it_was(self, invocation: Invocation, publishes: bool) -> bool:
-        """If it `publishes`, the graph holds changes that the other thread may be waiting for."""
+    def is_all_as_it_was(self, invocation: Invocation, patience: float | None) -> bool:
+        """It says no after `patience` seconds, if a thread may wait for the graph's changes."""
         now, looks = time.monotonic(), invocation.looks
         if not looks or now - looks[-1] < BETWEEN_LOOKS:
             looks[:] = looks or [now, now]
@@ -158,8 +215,8 @@ class _Lookout:
         values = invocation.callers_context.run(self._reload, *(found[name] for name in PARAMETERS))
         before = (found[name] for name in (*self._inputs, *self._contents))
         invocation.is_outdated = values is MISS or not all(map(_is_same, values, before))
-        if publishes and now - looks[0] > LONGEST_UNPUBLISHED:
-            invocation.is_outdated |= _has_company()
+        if patience is not None and now - looks[0] > patience:
+            invocation.is_outdated |= has_other_threads()
         return not invocation.is_outdated
 
 
@@ -174,6 +231,5 @@ def _is_same(new: Any, old: Any) -> bool:
     )
 
 
-def _has_company() -> bool:
-    others = (each for each in threading.enumerate() if each is not threading.current_thread())
-    return any(not thread.name.startswith("pijit ") for thread in others)
+def _contents(array: Any) -> bytes:
+    return bytes(array.tobytes()) if array.size <= LARGEST_FLAG_ARRAY else b""

@@ -16,7 +16,9 @@ from pijit._errors import SideExit
 from pijit.ir.analysis import all_nodes, has_host_effects, repeats
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.sizes import is_nonnegative
 from pijit.ir.types import FLOAT, Kind
+from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
@@ -34,7 +36,13 @@ _MAY_SKIP_OPERANDS = {
     *(el.where, el.bitwise_and, el.bitwise_or, el.logical_and, el.logical_or),
     *(move.window, move.gather),
 }
-_WRAPPING = (el.add, el.subtract, el.multiply, el.negative)  # NumPy reports it for scalars alone
+_WRAPPING = (
+    el.add,
+    el.subtract,
+    el.multiply,
+    el.negative,
+    el.absolute,
+)  # NumPy reports it for scalars alone
 _INTEGER_DIVISIONS = (el.floor_divide, el.remainder, el.fmod)
 _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el.floor_divide)
 
@@ -49,7 +57,7 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     doubtful = {
         node
         for node in all_nodes(graph.nodes)
-        if _can_fail(node) and (node.output not in computed or _may_wrap(node))
+        if _can_fail(node) and (_is_unflagged(node) or node.output not in computed)
     }
     if not doubtful:
         return
@@ -72,6 +80,7 @@ def _fully_computed(graph: Graph) -> set[Value]:
     computed = set(graph.outputs)
     for node in reversed(graph.nodes):
         is_plain = node.primitive.effect is Effect.NONE and not (node.regions or node.is_backward)
+        is_plain &= all(is_nonnegative(value.type.size - 1) for value in node.outputs)
         if is_plain and node.primitive not in _MAY_SKIP_OPERANDS and computed & {*node.outputs}:
             computed.update(node.inputs)
     return computed
@@ -79,6 +88,8 @@ def _fully_computed(graph: Graph) -> set[Value]:
 
 def _can_fail(node: Node) -> bool:
     primitive = node.primitive
+    if primitive is buffers.accumulate:
+        return not node.is_backward and node.inputs[0].type.is_inexact
     if node.is_backward or not (primitive.is_elementwise or primitive in _TOTALS):
         return False
     if (
@@ -88,6 +99,15 @@ def _can_fail(node: Node) -> bool:
     if node.output.type.is_inexact:
         return primitive not in _QUIET and any(x.type.is_inexact for x in node.inputs)
     return _may_wrap(node) or _truncates(node) or primitive in _INTEGER_DIVISIONS
+
+
+def _is_unflagged(node: Node) -> bool:
+    """Return whether the status flags may not tell of its error, even if it is computed."""
+    return (
+        not node.outputs
+        or _may_wrap(node)
+        or (node.primitive is el.floor_divide and node.output.dtype.kind == "i")
+    )
 
 
 def _may_wrap(node: Node) -> bool:
@@ -106,20 +126,32 @@ def _add_checks(region: Graph, doubtful: set[Node], raising: frozenset[str]) -> 
         for inner in node.regions:
             with current().inside(inner):
                 _add_checks(inner, doubtful, raising)
-        region.nodes.append(node)
+        region.nodes += [node] * bool(node.outputs)
         if node in doubtful:
             current().position = node.position
             for failure in _failures(node, raising):
                 ensure(~failure, _REASON)
+        region.nodes += [node] * (not node.outputs)  # a write comes after its check
 
 
 def _failures(node: Node, raising: frozenset[str]) -> Iterator[Value]:
     """Emit masks that are true wherever the node may have had an error of those categories."""
+    if node.primitive is buffers.accumulate:
+        target, _, *indices = node.inputs
+        total = buffers.read(target)
+        before = move.gather(total, *indices) if indices else total
+        bound = call_ufunc(np.absolute, before) + _total(call_ufunc(np.absolute, node.inputs[1]))
+        yield ~call_ufunc(np.isfinite, bound)
+        return
     result = node.output
     if result.type.is_inexact:
         yield from _new_special_values(node, raising)
     elif node.primitive in _INTEGER_DIVISIONS:
         yield from [el.equal(node.inputs[1], 0)] * ("divide" in raising)
+        if "over" in raising and result.dtype.kind == "i":
+            yield el.equal(node.inputs[0], np.iinfo(result.dtype).min) & el.equal(
+                node.inputs[1], -1
+            )
     elif ("invalid" if _truncates(node) else "over") in raising:
         wide = [el.cast(x, FLOAT) for x in node.inputs]
         exact = el.trunc(*wide) if _truncates(node) else node.primitive(*wide, kind=Kind.PYTHON)
@@ -129,10 +161,11 @@ def _failures(node: Node, raising: frozenset[str]) -> Iterator[Value]:
 
 def _new_special_values(node: Node, raising: frozenset[str]) -> Iterator[Value]:
     def of_any_operand(masks: Iterator[Value]) -> Value:
-        if not node.primitive.is_elementwise:
-            masks = (move.reshaped(_anywhere(mask), ()) for mask in masks)
         return functools.reduce(operator.or_, masks)
 
+    if not node.primitive.is_elementwise or node.primitive is el.logaddexp:
+        yield ~call_ufunc(np.isfinite, node.output)  # one special operand does not excuse another
+        return
     operands = [x for x in node.inputs if x.type.is_inexact]
     if "invalid" in raising:
         yield call_ufunc(np.isnan, node.output) & ~of_any_operand(
@@ -147,5 +180,5 @@ def _new_special_values(node: Node, raising: frozenset[str]) -> Iterator[Value]:
         yield is_new
 
 
-def _anywhere(mask: Value) -> Value:
-    return reduce.reduce_sum(mask, axes=tuple(range(mask.ndim))) if mask.shape else mask
+def _total(x: Value) -> Value:
+    return move.reshaped(reduce.reduce_sum(x, axes=tuple(range(x.ndim))), ()) if x.shape else x

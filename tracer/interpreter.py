@@ -36,8 +36,7 @@ class Frame(FrameState):
         """Gives where control goes next."""
         self.block, outcome = block, None
         for op, argument, line, unit, is_first in block.instructions[start:]:
-            if self.line != (line := self.function.code.co_firstlineno + line):
-                self.line, self.reads_before_line = line, self.tracer.reader.shared_reads
+            self.line = self.function.code.co_firstlineno + line
             self.tracer.step()
             if is_first:
                 self.unit, self.stack_before = unit, tuple(self.stack)

@@ -79,7 +79,7 @@ def load_cell(frame: Frame, name: str) -> None:
 @handles(Op.STORE_CELL)
 def store_cell(frame: Frame, name: str) -> None:
     cell = frame.cell(name)
-    frame.tracer.reader.note_release(cell.content if cell.source else None)
+    frame.tracer.effects.note_item(cell, None, frame.stack[-1])
     frame.tracer.effects.note_change(cell)
     frame.tracer.memory.assign(cell, vars(cell), "content", frame.stack.pop())
 

@@ -53,6 +53,7 @@ MOST_OPTIONS = 6
 
 _OWN_INLINED_MODULES = ("pijit._jit", "pijit._transforms.", "pijit.mpi.", "pijit.tracer.polyfills")
 
+_PLAIN_NUMBERS = (bool, int, float, np.float64)
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ class SharedReads(NamedTuple):
     """How often the trace has read data that another thread could change."""
 
     total: int = 0
-    switches: int = 0  # of those, the bools and Nones
+    switches: int = 0  # of those, the ones for which `is_switch` holds
 
 
 class SizeHistory:
@@ -118,6 +119,7 @@ class Reader:
         self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
         self.shared_reads = SharedReads()
         self._read: dict[str, Any] = {}
+        self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
         self._container_sources: dict[int, Source] = {}
         self._shared: dict[int, tuple[Any, Source, Any]] = {}  # lists, dicts and cells, by real id
@@ -162,6 +164,7 @@ class Reader:
         is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
         if not (is_own or source.is_trusted or source.expression in self._unchanging):
             self.note_shared_read(real)
+        self._labels_read.add(source.label)
         if source.expression not in self._read:
             found = self._integer(real, source, True) if changes else self._read_anew(real, source)
             self._read[source.expression] = found
@@ -170,12 +173,20 @@ class Reader:
     def note_shared_read(self, real: Any) -> None:
         if not callable(real) and type(real) is not types.ModuleType:
             total, switches = self.shared_reads
-            is_switch = real is None or type(real) in (bool, np.bool_)
-            self.shared_reads = SharedReads(total + 1, switches + is_switch)
+            self.shared_reads = SharedReads(total + 1, switches + is_switch(real))
+
+    def read_stored(self, owner: Any, name: str) -> Any:
+        """Return what the trace has assigned to a global or an attribute."""
+        self.note_shared_read(stored := self.stored[id(owner), name])
+        return stored
+
+    def has_read(self, thing: Any) -> bool:
+        """Return whether the code has looked at an outside value, by whichever way to its place."""
+        return isinstance(thing, Unread) and thing.source.label in self._labels_read
 
     def note_release(self, thing: Any) -> None:
         """A change lets go of this only when the graph ends, which a finaliser would notice."""
-        if not isinstance(thing, Unread | Outside) or type_of(thing.real) is not None:
+        if not isinstance(thing, Unread | Outside) or type(thing.real) in _PLAIN_NUMBERS:
             return
         is_watched = _has_finaliser(thing.real)
         test = f"{self.guards.namespace.name(_has_finaliser)}({self.guards.load(thing.source)})"
@@ -190,7 +201,7 @@ class Reader:
             return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
         self.identities.note_namespace(scope, self.fixed(scope, "globals()"))
         if (id(scope), name) in self.stored:
-            return self.stored[id(scope), name]
+            return self.read_stored(scope, name)
         if name not in scope:
             self.guards.require("{1} not in {0}", self.fixed(scope, "globals()"), name)
             scope = scope.get("__builtins__", builtins)
@@ -447,6 +458,15 @@ def intercepts_attributes(kind: type) -> bool:
     members = (vars(base).get(name) for base in kind.__mro__ for name in names)
     is_proxy = kind in weakref.ProxyTypes
     return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
+
+
+def is_switch(value: Any) -> bool:
+    """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
+    return (
+        value is None
+        or type(value) in (bool, np.bool_, str)
+        or (type(value) is int and value in (0, 1))
+    )
 
 
 def _has_finaliser(real: Any) -> bool:

@@ -252,6 +252,7 @@ class Walker:
         roles = _Roles(tracer, first)
 
         def body(index: Size, state: State) -> State:
+            tracer.flags.begin_trip()
             state = roles.for_each(state, functools.partial(iteration, index))
             exits.extend(b for b in _targets(state) if b is not header and b not in exits)
             tracer.flags.end_trip(may_end_early=bool(exits))
@@ -263,7 +264,6 @@ class Walker:
             if iterator is not None:
                 iterator.position, iterator.has_item = index, True
             tracer.exits.wants_pause = True
-            tracer.flags.begin_trip()
             outcome = self._run_block(header)
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
             state = self._advance(state, self._flow.ranks[latch])

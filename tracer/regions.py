@@ -133,6 +133,8 @@ def repeat(
             outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
             if merger.has_widened or outer_promoted or needs != tracer.needs_at_loop_heads():
                 continue
+            if tracer.flags.must_trace_again():
+                continue
             flag = tracer.memory.value_of(state is not None and goes_on(state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
         break

@@ -6,9 +6,11 @@ import enum
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pijit._errors import SideExit
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
@@ -134,9 +136,15 @@ def store(setter: Callable[..., None], owner: Any, key: Any, value: Any, old: An
 
 
 def store_items(target: list[Any], items: list[Any], before: tuple[Any, ...]) -> None:
-    for position, item in enumerate(items):
-        if not is_unchanged(item, before[position]):
-            target[position] = item
+    """Store the items that differ from those before. All of them are of one type."""
+    positions: Iterable[int] = range(len(items))
+    if items and type(items[0]) in _NUMBERS:
+        new, old = (
+            np.array(each, type(items[0]))[:, None].view(np.uint8) for each in (items, before)
+        )
+        positions = np.flatnonzero((new != old).any(axis=1)).tolist()
+    for position in positions:
+        target[position] = items[position]
 
 
 def make_function(

@@ -25,6 +25,7 @@ class Strategy:
     unrolled: set[Block] = field(default_factory=set)
     unrolls_all: bool = False
     keeps_aliases: bool = False  # an array that may be an outer one gets a branch at each use
+    sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back
     steps: Iterator[int] = field(default_factory=itertools.count)  # copies count along

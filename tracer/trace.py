@@ -34,7 +34,6 @@ class FrameState:
         self.idle_call: list[Any] = []  # the operands of its present call, with nothing in them
         self.flow = flow_of(function.code)
         self.block, self.line = self.flow.entry, function.code.co_firstlineno
-        self.reads_before_line = trace.reader.shared_reads
 
 
 class Trace:

@@ -61,10 +61,10 @@ class Tracer(Trace, abc.ABC):
     def held(self) -> list[Any]:
         return [*super().held(), *self.effects.held()]
 
-    def needs_at_loop_heads(self) -> tuple[int, ...]:
+    def needs_at_loop_heads(self) -> tuple[bool, ...]:
         """A loop is traced again if this changes, as its start must then be prepared too."""
         has_written = self.memory.has_written_outside
-        return self.exits.has_acted, has_written, bool(self.effects), self.flags.progress()
+        return self.exits.has_acted, has_written, bool(self.effects)
 
     def step(self) -> None:
         """Note where the innermost frame is, and keep the trace within bounds."""

@@ -90,6 +90,6 @@ def type_of(data: Any) -> Type | None:
         return None if dtype is None else Type(dtype, data.shape)
     if kind in PYTHON_DTYPES:
         return Type(PYTHON_DTYPES[kind], (), Kind.PYTHON)
-    if isinstance(data, np.generic) and data.dtype in DTYPES and kind is DTYPES[data.dtype].type:
+    if issubclass(kind, np.generic) and data.dtype in DTYPES and kind is DTYPES[data.dtype].type:
         return Type(DTYPES[data.dtype], (), Kind.SCALAR)
     return None

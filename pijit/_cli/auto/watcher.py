@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pijit import _session
-from pijit._cli.auto.company import is_alone
 from pijit._cli.auto.gates import Stretch, make_quick, make_traceable, stretches_of
 from pijit._cli.auto.tracing import Budget, History, OutOfTime
+from pijit._company import is_alone
 from pijit._dispatch import Dispatcher, Plan
 from pijit._errors import SideExit
 from pijit._jit import jit

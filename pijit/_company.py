@@ -1,0 +1,46 @@
+"""Threads and signal handlers, which could change or read something behind a running graph."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
+import contextlib
+import os
+import signal
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+
+from pijit._locks import ForkSafeLock
+
+_SIGNALS = sorted(map(int, signal.valid_signals()))[:31]  # real-time signals are left out
+_OWN_THREADS = ("pijit generate queue", "pijit run queue")
+
+_claims: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
+_looking_up = ForkSafeLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_claims.clear)
+
+
+def has_other_threads() -> bool:
+    """Return whether any thread but this one may run the program's code."""
+    own = threading.get_ident()
+    for thread in threading.enumerate():
+        is_known = thread.ident == own or thread.name in _OWN_THREADS
+        if not (is_known or type(thread).__module__.startswith("tqdm.")):
+            return True
+    return False
+
+
+def is_alone() -> bool:
+    """Return whether the program has neither another thread nor a signal handler of its own."""
+    handlers = filter(callable, map(_signal.getsignal, _SIGNALS))
+    return not has_other_threads() and all(each is signal.default_int_handler for each in handlers)
+
+
+@contextlib.contextmanager
+def claiming(owners: Iterable[object]) -> Iterator[None]:
+    """Wait until no other thread has claimed one of these objects, and keep them meanwhile."""
+    with _looking_up:
+        locks = [_claims.setdefault(key, threading.RLock()) for key in sorted(map(id, owners))]
+    with contextlib.ExitStack() as held:
+        for lock in locks:
+            held.enter_context(lock)
+        yield
