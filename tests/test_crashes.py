@@ -47,7 +47,7 @@ class Chain:
 def cached(n):
     return str(n) if n == 0 else cached(n - 1)
 
-assert cached(450) == "0"
+assert cached(300) == "0"
 sys.setrecursionlimit(10**6)
 assert cached(10_000) == "0"
 

@@ -36,7 +36,7 @@ void *PyEval_SaveThread(void);
 int PyGILState_Ensure(void), PyErr_CheckSignals(void);
 void PyGILState_Release(int);
 void PyErr_Fetch(object **, object **, object **), PyErr_Restore(object *, object *, object *);
-object *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
+object *PyErr_Occurred(void), *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
 int PyTuple_SetItem(object *, ssize_t, object *);
 char *PyBytes_AsString(object *);
 object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double);
@@ -278,7 +278,7 @@ static object *run_kernel(object *self, object *const *args, ssize_t count, int6
     if (spent) mark(&watch.runtime, 0);
     int flags = status_flags();
     if (thread) PyEval_RestoreThread(thread);
-    if (exited == PJ_RAISED) return NULL;
+    if (exited == PJ_RAISED || (exited && PyErr_Occurred())) return NULL;
     if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);
 
     object *results = box_results(s, outputs, shapes);

@@ -136,6 +136,8 @@ class Speller:
         lines = ["pj_array arrays[] = {", *(arrays or ["    {0}"]), "};"]
         if call.leaves:
             lines += [f"{fails};", "PJ_LEAVE(PJ_RAISED);"]
+        elif call.defers_errors:
+            lines += [f"{fails};"]
         else:
             lines += [f"PJ_REQUIRE(!({fails}), PJ_RAISED);"]
         return ["{", *indent(lines), "}"]

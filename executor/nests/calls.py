@@ -9,9 +9,10 @@ from pijit.executor.nests.ir import (
     Expression,
     Index,
     Literal,
+    Store,
     Strided,
 )
-from pijit.executor.nests.lowering import Formula, Lowering, allocate, is_short
+from pijit.executor.nests.lowering import Formula, Lowering, allocate, is_short, place
 from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
 from pijit.ir.types import BOOL, Kind
@@ -54,7 +55,9 @@ def _pause(lowering: Lowering, node: Node) -> None:
 def _look(lowering: Lowering, node: Node) -> Formula:
     answer = lowering.store(Formula((), lambda _: Literal(True, BOOL)))
     asking = Call(node.attributes["call"], [], [_strided(answer)], True, position=node.position)
-    lowering.body.append(Choice(Index(LOOK_IS_DUE.size), ([asking], [])))
+    asking.defers_errors = True  # Ctrl-C may be noticed in it, and the answer then stays no
+    no = Store(place(answer, []), Literal(False, BOOL))
+    lowering.body.append(Choice(Index(LOOK_IS_DUE.size), ([no, asking], [])))
     return answer
 
 

@@ -154,6 +154,7 @@ class Call:
     routine: str | None = None
     leaves: bool = False  # it always ends the kernel
     position: Position | None = None
+    defers_errors: bool = False  # to the check that follows it, which has the frames
 
 
 @dataclass(eq=False)
