@@ -59,6 +59,7 @@ FORMS = {
     "computed": "done = False\n while not done:\n  {step}\n  done = c.count > 0 or x > 2",
     "reset": "c.stop = False\n for _ in range(FOREVER):\n  if {}: break\n  {step}",
     "found": "while not {}:\n  {step}\n  if x > 2: c.stop = True",
+    "limited": "for _ in range(9):\n  while trips < c.limit:\n   {step}",
     "swapped": "u, v = np.ones(9), np.ones(9)\n for _ in range(FOREVER):\n  if {}: break\n"
     "  u[1:] = v[:-1]; u, v = v, u; {step}",
 }
@@ -210,18 +211,17 @@ def test_a_look_copies_no_large_array():
         tracemalloc.stop()
 
 
-def test_a_loop_that_reads_only_limits_keeps_its_threads():
-    def orbits(x, control):
+def test_an_inner_loop_that_reads_only_a_constant_leaves_the_outer_one_its_threads():
+    def orbits(x):
         out = np.zeros(len(x))
         for i in range(len(x)):
             z = x[i]
-            while z < control.limit:
+            while z < FOREVER:
                 z = z * z + 1
             out[i] = z
         return out
 
-    (control := Control()).limit = 9.0
-    call_compiled(jitted := strictly(pijit.jit, orbits, "c"), "c", np.ones(50_000), control)
+    call_compiled(jitted := strictly(pijit.jit, orbits, "c"), "c", np.ones(50_000))
     assert "task" in pijit.dump(jitted, stages=["c"])
 
 

@@ -89,7 +89,7 @@ class Flags:
         patience = None
         if has_frames and self._trips[header].follows_a_switch:
             patience = 0.0
-        elif has_frames and sign > _Sign.READS and self._exits.effects:
+        elif has_frames and self._exits.effects:
             patience = LONGEST_UNPUBLISHED
         recipe = SlotRecipe(self._trace)
         looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(patience))
@@ -124,7 +124,7 @@ class Flags:
         """Judge a loop whose variables have settled, and return whether it lacks its look."""
         header, strategy = self._trace.open_loops[-1], self._trace.strategy
         trip, now = self._trips[header], self._reader.shared_reads
-        reads, switches = (a > b for a, b in zip(now, trip.reads_before, strict=True))
+        reads, switches, limits = (a > b for a, b in zip(now, trip.reads_before, strict=True))
         sign = _Sign.NONE
         if trip.has_fixed_exit and (reads or trip.tests_an_array):
             sign = _Sign.LEAVES
@@ -135,8 +135,10 @@ class Flags:
                 self._require_solitude()
         elif trip.has_fixed_raise and switches:
             sign = _Sign.RAISES
-        # For a mere limit, an inner loop would cost the outer one its threads.
-        elif trip.may_end_early and (switches or (reads and len(self._trace.open_loops) == 1)):
+        # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
+        elif trip.may_end_early and (
+            switches or limits or (reads and len(self._trace.open_loops) == 1)
+        ):
             sign = _Sign.READS
         known = self._signs.get(header, _Sign.NONE)
         self._signs[header] = max(sign, known)

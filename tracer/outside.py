@@ -6,6 +6,7 @@ the graph's own entry, so the guards here cover only the Python structure around
 
 import builtins
 import inspect
+import operator
 import types
 import weakref
 from collections.abc import Callable
@@ -82,6 +83,7 @@ class SharedReads(NamedTuple):
 
     total: int = 0
     switches: int = 0  # of those, the ones for which `is_switch` holds
+    limits: int = 0  # the numbers among them that are attributes
 
 
 class SizeHistory:
@@ -163,17 +165,17 @@ class Reader:
         """With `changes`, it is an integer that is symbolic from the first."""
         is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
         if not (is_own or source.is_trusted or source.expression in self._unchanging):
-            self.note_shared_read(real)
+            self.note_shared_read(real, is_attribute="." in source.label)
         self._labels_read.add(source.label)
         if source.expression not in self._read:
             found = self._integer(real, source, True) if changes else self._read_anew(real, source)
             self._read[source.expression] = found
         return self._read[source.expression]
 
-    def note_shared_read(self, real: Any) -> None:
+    def note_shared_read(self, real: Any, is_attribute: bool = False) -> None:
         if not callable(real) and type(real) is not types.ModuleType:
-            total, switches = self.shared_reads
-            self.shared_reads = SharedReads(total + 1, switches + is_switch(real))
+            counts = 1, is_switch(real), is_attribute and type(real) in _PLAIN_NUMBERS
+            self.shared_reads = SharedReads(*map(operator.add, self.shared_reads, counts))
 
     def read_stored(self, owner: Any, name: str) -> Any:
         """Return what the trace has assigned to a global or an attribute."""
