@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from pijit._cli.auto import company, tracing, watcher
+from pijit import _company
+from pijit._cli.auto import tracing, watcher
 from pijit._cli.auto.gates import Gate
 from pijit._cli.auto.rewrite import Rewriter
 
@@ -36,9 +37,9 @@ def unhurried(monkeypatch):
 @pytest.fixture(autouse=True)
 def alone(monkeypatch):
     """The test runner has a signal handler and threads of its own."""
-    threads, is_harmless = threading.enumerate(), company._is_harmless
-    monkeypatch.setattr(company, "_SIGNALS", set(company._SIGNALS) - {signal.SIGALRM})
-    monkeypatch.setattr(company, "_is_harmless", lambda each: each in threads or is_harmless(each))
+    names = [thread.name for thread in threading.enumerate()]
+    monkeypatch.setattr(_company, "_SIGNALS", set(_company._SIGNALS) - {signal.SIGALRM})
+    monkeypatch.setattr(_company, "_OWN_THREADS", (*_company._OWN_THREADS, *names))
 
 
 def output_of(code):

@@ -105,8 +105,7 @@ def test_any_edit_to_pijit_changes_its_hash(edited, tmp_path, monkeypatch):
     for name in ("pijit/ops/a.py", "executor/c/b.h", "tracer/c.py"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text("1")
-    monkeypatch.setattr(_settings, "__file__", str(tmp_path / "pijit/_settings.py"))
-    monkeypatch.setattr(fingerprints, "__file__", str(tmp_path / "executor/fingerprints.py"))
+    monkeypatch.setattr(fingerprints, "OWN_FOLDERS", list(tmp_path.iterdir()))
     before = fingerprints.own_code()
     assert fingerprints.own_code() == before
     (tmp_path / edited).write_text("2")
@@ -116,7 +115,7 @@ def test_any_edit_to_pijit_changes_its_hash(edited, tmp_path, monkeypatch):
 def test_call_goes_on_where_the_source_of_pijit_cannot_be_read(monkeypatch, unwarned):
     monkeypatch.setenv("PIJIT_STRICT", "0")
     monkeypatch.setattr(builds, "_own_code", fingerprints.own_code)
-    monkeypatch.setattr(_settings, "__file__", "/nonexistent/pijit.zip/_settings.py")
+    monkeypatch.setattr(fingerprints, "OWN_FOLDERS", ["/nonexistent/pijit.zip"])
     with pytest.warns(RuntimeWarning, match="stays on NumPy"):
         assert (pijit.jit(scaled)(X) == scaled(X)).all()
 

@@ -202,9 +202,13 @@ class _Lookout:
             self._contents += [contents] * (contents not in self._contents)
 
     @functools.cached_property
+    def _variables(self) -> list[str]:
+        """An input that the guards hold as a constant cannot change."""
+        return [*filter(self._guards.is_local, self._inputs), *self._contents]
+
+    @functools.cached_property
     def _reload(self) -> Callable[..., Any]:
-        variables = tuple_text([*self._inputs, *self._contents])
-        reload: Callable[..., Any] = self._guards.function(f"return {variables}")
+        reload: Callable[..., Any] = self._guards.function(f"return {tuple_text(self._variables)}")
         return reload
 
     def is_all_as_it_was(self, invocation: Invocation, patience: float | None) -> bool:
@@ -215,7 +219,7 @@ class _Lookout:
             return True
         looks[-1], found = now, invocation.found
         values = invocation.callers_context.run(self._reload, *(found[name] for name in PARAMETERS))
-        before = (found[name] for name in (*self._inputs, *self._contents))
+        before = (found[name] for name in self._variables)
         invocation.is_outdated = values is MISS or not all(map(_is_same, values, before))
         if patience is not None and now - looks[0] > patience:
             invocation.is_outdated |= has_other_threads()

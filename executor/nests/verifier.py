@@ -93,5 +93,5 @@ def _verify_store(target: Element, dtype: DType) -> None:
 def _verify_loop(loop: Loop, symbols: set[Symbol]) -> None:
     if loop.variable in symbols:
         raise InvalidGraph(f"a loop over {loop.variable.name} lies within another")
-    if any(isinstance(each, Move | Control | Call) for each in loop.body):
+    if any(isinstance(each, Move | Repeat | Call) for each in loop.body):
         raise InvalidGraph("a nest holds a statement that needs a function of its own")

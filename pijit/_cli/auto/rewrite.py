@@ -12,8 +12,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from pijit._cli.auto.company import waits_for_everyone
 from pijit._cli.auto.steering import Steering
+from pijit._cli.auto.waiting import waits_for_everyone
 from pijit._libraries import library_of
 from pijit.tracer import cpython
 from pijit.tracer.cpython.encoder import can_be_split, has_loop
