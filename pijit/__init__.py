@@ -21,10 +21,10 @@ from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
 from pijit.autograd.tensor import Tensor
 from pijit.dump import dump
-from pijit.executor.debugger import debug
-from pijit.executor.prefetch import prefetch
-from pijit.executor.profiler import profile
 from pijit.executor.queues import wait
+from pijit.executor.run.prefetch import prefetch
+from pijit.executor.tools.debugger import debug
+from pijit.executor.tools.profiler import profile
 
 __all__ = [
     "CompileError",

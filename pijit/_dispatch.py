@@ -17,21 +17,21 @@ from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
-from pijit.executor.backends import program_for
-from pijit.executor.numpy_backend import make_matcher
-from pijit.executor.program import Context, Program
+from pijit.executor.backends.numpy.code import make_matcher
+from pijit.executor.run.choice import program_for
+from pijit.executor.run.program import Context, Program
 from pijit.ir.analysis import has_host_effects, host_calls
 from pijit.ir.graph import Graph, Position
 from pijit.ops.collectives import transposed_results
-from pijit.tracer import cpython
-from pijit.tracer.attempt import Names, Request
-from pijit.tracer.breaks import Break, Site
-from pijit.tracer.capture import Capture, capture
-from pijit.tracer.cpython.encoder import can_be_split
-from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.flow import flow_of
-from pijit.tracer.guards import MISS, Guards
-from pijit.tracer.outside import SizeHistory
+from pijit.tracer.bytecode import cpython
+from pijit.tracer.bytecode.encoder import can_be_split
+from pijit.tracer.bytecode.flow import flow_of
+from pijit.tracer.bytecode.listing import listing_of
+from pijit.tracer.driver.attempt import Names, Request
+from pijit.tracer.driver.capture import Capture, capture
+from pijit.tracer.state.breaks import Break, Site
+from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.outside import SizeHistory
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8

@@ -9,7 +9,7 @@ from pijit._reports import of_calls
 from pijit._session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
-from pijit.tracer.calls import INTRINSICS
+from pijit.tracer.models.calls import INTRINSICS
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 from pijit._dispatch import Dispatcher
 from pijit._libraries import is_followed
 from pijit._session import function_like, unwrapped
-from pijit.tracer import cpython
-from pijit.tracer.cpython.encoder import Hooks, encode
-from pijit.tracer.cpython.memo import per_code
-from pijit.tracer.outside import Wrapper
+from pijit.tracer.bytecode import cpython
+from pijit.tracer.bytecode.encoder import Hooks, encode
+from pijit.tracer.bytecode.memo import per_code
+from pijit.tracer.state.outside import Wrapper
 
 T = TypeVar("T")
 _PARTIAL: Any = functools.partial  # which a jitted function is; its state says what it calls

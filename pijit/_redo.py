@@ -12,7 +12,7 @@ import numpy as np
 
 from pijit._errors import SideExit
 from pijit.autograd import recorder
-from pijit.tracer import polyfills
+from pijit.tracer.models import polyfills
 
 _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _CHOICE = ("a", "size", "replace", "p")

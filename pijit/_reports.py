@@ -5,7 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from pijit.ir.graph import Node, Position
-from pijit.tracer.breaks import Break
+from pijit.tracer.state.breaks import Break
 
 WIDTH = 88
 _STEP = "the result is unchanged, but CPython does this step"

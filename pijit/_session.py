@@ -21,11 +21,11 @@ from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.ops import collectives, journal
 from pijit.ops.functions import definition_of
-from pijit.tracer import cpython
-from pijit.tracer.cpython.encoder import Hooks, Start, Stopped, encode, suspends
-from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.outside import Wrapper
-from pijit.tracer.resumption import Outcome, Place
+from pijit.tracer.bytecode import cpython
+from pijit.tracer.bytecode.encoder import Hooks, Start, Stopped, encode, suspends
+from pijit.tracer.bytecode.listing import listing_of
+from pijit.tracer.deopt.resumption import Outcome, Place
+from pijit.tracer.state.outside import Wrapper
 
 DEEPEST_FOLLOWED = 16  # calls; deeper ones would use up the recursion limit too fast
 _SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=None)

@@ -14,13 +14,13 @@ from pijit._dispatch import VOID, Dispatcher, Options
 from pijit._errors import SideExit
 from pijit._libraries import library_of
 from pijit._recursion import bypassed, direct, is_deep
-from pijit.executor.program import Context
+from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
-from pijit.tracer.attempt import Names
-from pijit.tracer.cpython.encoder import suspends
-from pijit.tracer.guards import MISS
-from pijit.tracer.outside import Wrapper
-from pijit.tracer.resumption import Outcome
+from pijit.tracer.bytecode.encoder import suspends
+from pijit.tracer.deopt.resumption import Outcome
+from pijit.tracer.driver.attempt import Names
+from pijit.tracer.state.guards import MISS
+from pijit.tracer.state.outside import Wrapper
 
 _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
 OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one

@@ -17,7 +17,7 @@ import pytest
 
 import pijit
 from pijit._trees import leaves, map_leaves
-from pijit.executor import worker
+from pijit.executor.build import worker
 
 EMULATOR = Path(__file__).with_name("cuda_emulator")
 

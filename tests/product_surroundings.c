@@ -1,4 +1,4 @@
-/* What executor/c/product.c needs of the runtime library, with memory that a test can refuse. */
+/* What executor/backends/c/product.c needs of the runtime library, with memory that a test can refuse. */
 #include <stdlib.h>
 
 int has_memory = 1;

@@ -14,7 +14,7 @@ from oracle import BACKENDS
 
 import pijit
 from pijit import _dispatch
-from pijit.tracer import tracing
+from pijit.tracer.control import tracing
 
 
 def work(x):

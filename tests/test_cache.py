@@ -13,7 +13,7 @@ from processes import eventually, is_running, needs_proc, run
 
 import pijit
 from pijit import _settings
-from pijit.executor import builds, cache, fingerprints, worker
+from pijit.executor.build import builds, cache, fingerprints, worker
 
 pytestmark = pytest.mark.usefixtures("loaded_runtime")
 X = np.arange(4.0)

@@ -13,9 +13,9 @@ from random_loops import generate
 from test_random_loops import ARGNUMS, COUNT, FIRST, outcome
 
 import pijit
-from pijit.executor.continuation import Continuation
-from pijit.executor.numpy_backend import NumpyCode
-from pijit.executor.program import Context, Program
+from pijit.executor.backends.numpy.code import NumpyCode
+from pijit.executor.backends.numpy.continuation import Continuation
+from pijit.executor.run.program import Context, Program
 from pijit.ir.verifier import verify
 
 

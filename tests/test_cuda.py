@@ -12,7 +12,7 @@ from behaviour import opaque
 from oracle import assert_same
 
 import pijit
-from pijit.executor.cuda import blas
+from pijit.executor.backends.cuda import blas
 from pijit.executor.queues import GENERATE
 
 X = np.linspace(0.1, 2, 1000)

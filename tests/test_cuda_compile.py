@@ -20,7 +20,7 @@ needs_cupy = pytest.mark.skipif(
 COMPILE = """
     from programs import PROGRAMS
     from pijit._wrapper import dispatcher_of
-    from pijit.executor.cuda import compiler, graphs
+    from pijit.executor.backends.cuda import compiler, graphs
 
     def compile_for_a_gpu(function, *args, architecture=90):
         function(*args)

@@ -9,7 +9,7 @@ from oracle import assert_same
 import pijit
 from pijit._trees import leaves
 from pijit._wrapper import dispatcher_of
-from pijit.executor.cuda import compiler, graphs
+from pijit.executor.backends.cuda import compiler, graphs
 
 pytestmark = pytest.mark.usefixtures("cupy")
 

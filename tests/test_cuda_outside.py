@@ -12,7 +12,7 @@ from behaviour import assert_alike, observed, opaque
 
 import pijit
 from pijit._wrapper import dispatcher_of
-from pijit.executor.cuda import compiler
+from pijit.executor.backends.cuda import compiler
 
 pytestmark = pytest.mark.usefixtures("cupy")
 

@@ -15,8 +15,8 @@ from dumped_programs import HOSTILE, damped, hostile, line_of, load, relax
 
 import pijit
 from pijit.dump import FORMATS, STAGES, kernels, render
-from pijit.executor import jobs
-from pijit.executor.c import toolchain
+from pijit.executor.backends.c import toolchain
+from pijit.executor.build import jobs
 from pijit.executor.nests import PASSES
 from pijit.ir.printer import nodes_of
 from pijit.ir.serial import serialize

@@ -9,7 +9,7 @@ import pytest
 from processes import eventually, is_running, kill_group_leader, needs_proc, run
 
 import pijit
-from pijit.executor.c import toolchain
+from pijit.executor.backends.c import toolchain
 
 pytestmark = [needs_proc, pytest.mark.usefixtures("loaded_runtime")]
 X = np.arange(4.0)

@@ -233,6 +233,6 @@ def test_a_look_does_not_take_the_back_ends_errstate_for_a_change(monkeypatch):
             x = np.log(x + 2)
         return x
 
-    monkeypatch.setattr("pijit.tracer.flags.BETWEEN_LOOKS", 0)
+    monkeypatch.setattr("pijit.tracer.deopt.flags.BETWEEN_LOOKS", 0)
     (jitted := pijit.jit(search, backend="numpy"))(np.ones(3), Control())
     assert "side-exit" not in pijit.explain(jitted) and pijit.stats(jitted).graphs == 1

@@ -13,7 +13,7 @@ from pijit.ops.functions import registry
 
 def test_scipy_is_not_imported_until_the_user_does():
     script = """if True:
-        import sys, numpy as np, pijit, pijit.executor.jobs
+        import sys, numpy as np, pijit, pijit.executor.build.jobs
         pijit.jit(lambda x: np.i0(x), backend="numpy")(np.ones(2))
         assert not [name for name in sys.modules if "scipy" in name]
     """

@@ -11,7 +11,7 @@ import pytest
 from processes import needs_proc, run
 
 import pijit
-from pijit.executor.c import loader
+from pijit.executor.backends.c import loader
 from pijit.executor.queues import RUN
 
 pytestmark = pytest.mark.usefixtures("loaded_runtime")
@@ -74,7 +74,7 @@ def test_later_batches_do_not_disturb_pending_backward_passes(in_use):
 
 def test_changing_shapes_do_not_pile_up(cached_runtime):
     script = """
-        from pijit.executor.c import loader
+        from pijit.executor.backends.c import loader
         assert runs_natively(1234)
         for batch in pijit.prefetch(np.ones(5000 * n) for n in range(1, 100)):
             pass

@@ -12,7 +12,7 @@ from oracle import assert_same, call_compiled, strictly
 import pijit
 from pijit._wrapper import dispatcher_of
 from pijit.executor import rewrites
-from pijit.executor.c.printer import print_kernel
+from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.layouts import layout_of
 from pijit.executor.nests import PASSES, schedule
 from pijit.executor.nests.dependence import accesses, loops_in

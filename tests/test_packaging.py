@@ -12,6 +12,7 @@ import pytest
 from processes import PRELUDE
 
 ROOT = Path(__file__).parent.parent
+SHIPPED = (".py", ".c", ".h", ".cuh", ".typed", ".js", ".css", ".html", ".LICENSE")
 
 SCRIPT = """
 import sys
@@ -95,7 +96,7 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"pijit", "bin"}
     for folder, package in [("pijit", ""), ("tracer", "tracer"), ("executor", "executor")]:
         for file in (ROOT / folder).rglob("*"):
-            if file.suffix in (".py", ".c", ".h", ".typed", ".js", ".css", ".html", ".LICENSE"):
+            if file.suffix in SHIPPED:
                 assert (site / "pijit" / package / file.relative_to(ROOT / folder)).exists()
     project.mkdir()
     for name in ("executor.py", "tracer.py"):

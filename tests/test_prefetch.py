@@ -13,7 +13,7 @@ import pytest
 from processes import eventually, run
 
 import pijit
-from pijit.executor import prefetch
+from pijit.executor.run import prefetch
 
 Pair = collections.namedtuple("Pair", "x label")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pijit.executor.c import toolchain
+from pijit.executor.backends.c import toolchain
 
 # The compiler splits a vector that is wider than this processor's.
 WIDTHS = {16: ["-U__AVX__"], 32: ["-D__AVX__"], 64: ["-D__AVX512F__"]}

@@ -9,7 +9,7 @@ from oracle import assert_same, call_compiled, strictly
 
 import pijit
 from pijit._wrapper import dispatcher_of
-from pijit.executor.c.printer import print_kernel
+from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.layouts import Layout
 from pijit.executor.nests import schedule
 

@@ -21,7 +21,7 @@ from behaviour import as_plain, assert_alike, opaque, vector
 
 import pijit
 from pijit import _dispatch
-from pijit.tracer import cpython
+from pijit.tracer.bytecode import cpython
 
 jit = pijit.jit(backend="numpy")
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import pijit
-from pijit.executor import cache
+from pijit.executor.build import cache
 
 RACERS, VICTIMS = 8, 3
 

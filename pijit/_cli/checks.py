@@ -21,9 +21,10 @@ import numpy as np
 from pijit import _devices, _settings
 from pijit._errors import CompileError, PijitError
 from pijit._jit import jit, stats
-from pijit.executor import blas, cache
-from pijit.executor.c import toolchain
-from pijit.tracer import cpython
+from pijit.executor import blas
+from pijit.executor.backends.c import toolchain
+from pijit.executor.build import cache
+from pijit.tracer.bytecode import cpython
 
 TIME_LIMIT = 20  # seconds, for another program to say what it is
 _RANK = """

@@ -19,8 +19,8 @@ from pijit._cli.script import Script, UsageError
 from pijit._cli.summary import summary
 from pijit._wrapper import OBSERVERS
 from pijit.dump import FORMATS, render, wants_colour
-from pijit.executor import cache as compile_cache
-from pijit.executor.profiler import profile
+from pijit.executor.build import cache as compile_cache
+from pijit.executor.tools.profiler import profile
 
 Command = Callable[[Namespace], int]
 _EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in FORMATS}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pijit._reports import Report
 from pijit._wrapper import Jitted, dispatcher_of
-from pijit.executor.program import Context
+from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
 
 MOST_KEPT = 8  # of the functions that one definition gives

@@ -10,12 +10,12 @@ from types import FrameType
 
 from pijit._libraries import library_of
 from pijit.autograd import eager
-from pijit.executor.numpy_backend import NumpyCode
-from pijit.executor.program import Program
+from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.executor.queues import WorkQueue
+from pijit.executor.run.program import Program
 from pijit.ir.graph import Position
-from pijit.tracer.capture import capture
-from pijit.tracer.resumption import Invocation
+from pijit.tracer.deopt.resumption import Invocation
+from pijit.tracer.driver.capture import capture
 
 INTERVAL = 0.005  # seconds; getting the GIL may take as long again
 

@@ -18,8 +18,8 @@ from pijit._transforms.sweeps import (
     swept,
     transformed,
 )
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.tracing import Tracer
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models.calls import INTRINSICS
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -7,9 +7,9 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from pijit._session import follow
 from pijit._transforms.sweeps import JitOptions, transformed
 from pijit.autograd import overrides
-from pijit.tracer import overrides as traced
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.values import Intrinsic
+from pijit.tracer.models import overrides as traced
+from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.state.values import Intrinsic
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -23,10 +23,10 @@ from pijit._transforms.sweeps import (
 from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.gradients import TracedSweep
-from pijit.tracer.tracing import Tracer
-from pijit.tracer.values import Intrinsic
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.gradients import TracedSweep
+from pijit.tracer.state.values import Intrinsic
 
 P = ParamSpec("P")
 R = TypeVar("R")

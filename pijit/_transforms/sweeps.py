@@ -16,9 +16,9 @@ from pijit._trees import leaves
 from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.gradients import TracedSweep
-from pijit.tracer.tracing import Tracer
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.gradients import TracedSweep
 
 Argnums = int | Sequence[int]
 

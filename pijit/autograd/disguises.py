@@ -18,8 +18,8 @@ from pijit.autograd import shadows
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
 from pijit.autograd.tensor import Tensor
-from pijit.tracer import cpython
-from pijit.tracer.cpython.encoder import Hooks, encode
+from pijit.tracer.bytecode import cpython
+from pijit.tracer.bytecode.encoder import Hooks, encode
 
 CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 _AWARE = ("pijit", "numpy", "scipy")  # they meet Tensors only through NumPy's protocols

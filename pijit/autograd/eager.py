@@ -22,7 +22,7 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
 from pijit.ops.functions import apply, as_callable, definition_of, name_of
 from pijit.ops.functions.registry import view_steps
-from pijit.tracer.strides import Order, order_of
+from pijit.tracer.state.strides import Order, order_of
 
 _OPERAND = object()
 _FLOATS = (float, np.floating)

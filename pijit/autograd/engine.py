@@ -15,8 +15,9 @@ from pijit.autograd import turns
 from pijit.autograd.modes import setting
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
 from pijit.autograd.storage import Boxed, Patch, data_of
-from pijit.executor import debugger, observing
+from pijit.executor import observing
 from pijit.executor.queues import RUN
+from pijit.executor.tools import debugger
 
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
 

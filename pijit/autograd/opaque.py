@@ -17,7 +17,7 @@ from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
 from pijit.ops.functions import as_callable, name_of
-from pijit.tracer.strides import order_of
+from pijit.tracer.state.strides import order_of
 
 _NUMERIC = (np.ndarray, np.generic, float, complex)
 _CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)

@@ -17,11 +17,11 @@ from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_seco
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values
-from pijit.executor import builds
-from pijit.executor.backends import program_for
+from pijit.executor.build import builds
 from pijit.executor.layouts import Layout, layout_of
-from pijit.executor.program import BareProgram, Context, Layouts, Program, Results
 from pijit.executor.queues import GENERATE
+from pijit.executor.run.choice import program_for
+from pijit.executor.run.program import BareProgram, Context, Layouts, Program, Results
 from pijit.ir.analysis import all_nodes, dependents, messages
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Kind

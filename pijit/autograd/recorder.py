@@ -47,8 +47,8 @@ from pijit.autograd.tensor import (
     unboxed,
 )
 from pijit.ops.functions import definition_of, name_of
-from pijit.tracer import hosts, polyfills
-from pijit.tracer.outside import Tensors
+from pijit.tracer.models import hosts, polyfills
+from pijit.tracer.state.outside import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")
 # Their functions only pass objects on, or use them through their own methods.

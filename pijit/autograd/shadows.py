@@ -23,7 +23,7 @@ from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
-from pijit.tracer.outside import Wrapper
+from pijit.tracer.state.outside import Wrapper
 
 _HEAP_TYPE = 1 << 9
 _MOST_TEXTS = 4096  # made from values with a gradient

@@ -28,7 +28,7 @@ from pijit._trees import map_leaves
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
-from pijit.tracer.strides import Order, order_of
+from pijit.tracer.state.strides import Order, order_of
 
 SMALLEST_DEVICE_BLOCK = 512  # bytes; CuPy's pool rounds up to it
 

@@ -12,8 +12,8 @@ from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
 from pijit.dump import records, sources
 from pijit.dump.kernels import kernels
-from pijit.executor.program import Program
 from pijit.executor.queues import GENERATE, RUN
+from pijit.executor.run.program import Program
 from pijit.ir.analysis import all_nodes
 from pijit.ir.printer import (
     GraphRecord,

@@ -8,10 +8,10 @@ from pathlib import PurePath
 
 from pijit import _settings
 from pijit.dump.records import Code, Kernel, Origin, Pass
-from pijit.executor.c.printer import print_kernel
+from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.nests import stages as kernel_stages
-from pijit.executor.program import Layouts, Program
 from pijit.executor.rewrites import optimised
+from pijit.executor.run.program import Layouts, Program
 from pijit.ir.graph import Graph
 from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
@@ -22,7 +22,7 @@ _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 
 def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) -> list[Kernel]:
     """They are generated again, as the worker did, because it keeps only the library."""
-    from pijit.executor.cuda.program import DeviceProgram  # not with every `import pijit`
+    from pijit.executor.run.device_program import DeviceProgram  # not with every `import pijit`
 
     by_line: dict[int, list[Place]] = defaultdict(list)
     for place in dict.fromkeys(places):
@@ -59,7 +59,7 @@ def _kernel(
 def _device_kernel(
     graph: Graph, by_line: dict[int, list[Place]], stages: Collection[str]
 ) -> Kernel:
-    from pijit.executor.cuda.compiler import sources_of
+    from pijit.executor.backends.cuda.compiler import sources_of
 
     serial = serialize(graph)
     sources = sources_of(deserialize(serial))

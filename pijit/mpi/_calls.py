@@ -21,12 +21,12 @@ from pijit.mpi._channels import number_of
 from pijit.ops import collectives
 from pijit.ops import elementwise as el
 from pijit.ops.runtime import as_size, size_value
-from pijit.tracer import regions
-from pijit.tracer.attributes import load_attribute
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.handlers import HANDLERS
-from pijit.tracer.tracing import Tracer
-from pijit.tracer.values import Array, Either, Outside, Source, class_of
+from pijit.tracer.control import regions
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models.attributes import load_attribute
+from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.handlers import HANDLERS
+from pijit.tracer.state.values import Array, Either, Outside, Source, class_of
 
 _SUMS = ("allreduce", "reduce_scatter")
 

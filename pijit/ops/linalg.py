@@ -1,6 +1,6 @@
 """Linear systems and determinants. Operands are stacks of one shape, in double precision.
 
-Their routines are in `executor/c/linalg.h`.
+Their routines are in `executor/backends/c/linalg.h`.
 """
 
 from typing import Any

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.flow import flow_of
-from pijit.tracer.resumption import Cursor
+from pijit.tracer.bytecode.flow import flow_of
+from pijit.tracer.bytecode.listing import listing_of
+from pijit.tracer.deopt.resumption import Cursor
 
 _RANGE_ITERATOR = type(iter(range(0)))
 _ARRAY_ITERATOR = type(iter(np.empty(0)))

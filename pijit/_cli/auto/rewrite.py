@@ -15,8 +15,8 @@ from typing import Any
 from pijit._cli.auto.steering import Steering
 from pijit._cli.auto.waiting import waits_for_everyone
 from pijit._libraries import library_of
-from pijit.tracer import cpython
-from pijit.tracer.cpython.encoder import can_be_split, has_loop
+from pijit.tracer.bytecode import cpython
+from pijit.tracer.bytecode.encoder import can_be_split, has_loop
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 

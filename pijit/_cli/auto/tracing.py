@@ -11,10 +11,10 @@ from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph, Node
 from pijit.ir.types import Kind
 from pijit.ops import rounding
-from pijit.tracer.attempt import Request
-from pijit.tracer.breaks import Break
-from pijit.tracer.capture import Capture, capture
-from pijit.tracer.outside import SizeHistory
+from pijit.tracer.driver.attempt import Request
+from pijit.tracer.driver.capture import Capture, capture
+from pijit.tracer.state.breaks import Break
+from pijit.tracer.state.outside import SizeHistory
 
 CREDIT, SHARE = 1.1, 0.2  # tracing may take these seconds, and this share of the script's time
 SHORTEST_TRACE = 0.1  # seconds; each trace leaves as much for the next

@@ -16,11 +16,11 @@ from pijit._errors import SideExit
 from pijit._jit import jit
 from pijit._wrapper import dispatcher_of
 from pijit.autograd import recorder
-from pijit.executor.program import NotCompiled
 from pijit.executor.queues import GENERATE
-from pijit.tracer.cpython.encoder import Hooks, Start, encode, gated
-from pijit.tracer.cpython.listing import listing_of
-from pijit.tracer.resumption import Outcome, Place
+from pijit.executor.run.program import NotCompiled
+from pijit.tracer.bytecode.encoder import Hooks, Start, encode, gated
+from pijit.tracer.bytecode.listing import listing_of
+from pijit.tracer.deopt.resumption import Outcome, Place
 
 FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # seconds with closed gates after a setback, and each next
 # The compiler has a low priority. Where it finds no free core, the script takes turns with it.

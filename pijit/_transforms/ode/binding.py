@@ -14,10 +14,10 @@ from pijit._transforms.ode.system import Floats, Slope
 from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
-from pijit.tracer.calls import INTRINSICS
-from pijit.tracer.nested import TracedTrees
-from pijit.tracer.tracing import Tracer
-from pijit.tracer.values import Cell, Function
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.nested import TracedTrees
+from pijit.tracer.state.values import Cell, Function
 
 
 class Binding:

@@ -24,7 +24,7 @@ from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor
-from pijit.executor.numpy_backend import NumpyCode
+from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import Copies, emit_copies

@@ -1,0 +1,218 @@
+"""Spells expressions, and the statements that need no memory or function of their own."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pijit.executor.backends.c.spelling import (
+    c_form,
+    c_literal,
+    c_reduction,
+    c_size,
+    c_type,
+    c_variable_type,
+)
+from pijit.executor.nests.ir import (
+    Apply,
+    Bind,
+    Buffer,
+    Call,
+    Check,
+    Element,
+    Expression,
+    Index,
+    Kernel,
+    Literal,
+    Loop,
+    Move,
+    Product,
+    Reserve,
+    Role,
+    Statement,
+    Store,
+    Strided,
+    Swap,
+    apply,
+    only_if,
+    statements,
+)
+from pijit.ir.sizes import Dim, Symbol, coefficient, upper_bound
+from pijit.ir.types import BOOL, FLOAT, INT, DType, short_name
+from pijit.ops import elementwise as el
+
+LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
+LONGEST_KNOWN_STRIDE = 4
+
+_ONE = Symbol("pj_one")
+
+
+def indent(lines: Iterable[str]) -> Iterator[str]:
+    return (f"    {line}" for line in lines)
+
+
+def origin(statement: Statement) -> str | None:
+    """A comment that names the user's lines, in characters that cannot end it."""
+    leaves = (s for s in statements([statement]) if isinstance(s, Store | Product | Call))
+    places = dict.fromkeys(
+        re.sub(r"[^\w.:-]", "_", str(s.position), flags=re.A) for s in leaves if s.position
+    )
+    return f"/* {' '.join(places)} */" if places else None
+
+
+class Speller:
+    def __init__(self, kernel: Kernel) -> None:
+        self._largest, self._numbers = kernel.largest, itertools.count()
+        self._lanes: Symbol | None = None  # the variable of the vector loop being spelt
+        self.names = {buffer: f"in{number}" for number, buffer in enumerate(kernel.inputs)}
+        self.names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
+
+    def name(self, buffer: Buffer) -> str:
+        if buffer not in self.names:
+            prefix = "r" if buffer.role is Role.REGISTER else "b"
+            self.names[buffer] = f"{prefix}{len(self.names)}"
+        return self.names[buffer]
+
+    def fits(self, buffer: Buffer, limit: int = LARGEST_ON_STACK) -> bool:
+        return upper_bound(buffer.size, self._largest) * buffer.dtype.itemsize <= limit
+
+    def declaration(self, buffer: Buffer) -> str:
+        if buffer.role is Role.REGISTER:
+            return f"{c_variable_type(buffer.dtype)} {self.name(buffer)};"
+        size = max(int(upper_bound(buffer.size, self._largest)), 1)
+        return f"{c_type(buffer.dtype)} {self.name(buffer)}[{size}]{' PJ_ALIGNED' * (size > 1)};"
+
+    def body(self, loop: Loop) -> Iterator[str]:
+        yield from (self.declaration(buffer) for buffer in loop.private if self.fits(buffer))
+        for statement in loop.body:
+            yield from self.statement(statement)
+
+    def statement(self, statement: Statement) -> list[str]:
+        lines: list[str] = []
+        match statement:
+            case Loop():
+                lines += self._loop(statement)
+            case Store(target, Apply(primitive, operands)) if primitive is only_if:
+                condition, text = (self.value(operand, lines) for operand in operands[:2])
+                lines.append(f"if ({condition}) {self.element(target, lines)} = {text};")
+            case Store(target, value, combine):
+                value = apply(combine, target, value) if combine else value
+                text = self.value(value, lines)
+                lines.append(f"{self.element(target, lines)} = {text};")
+            case Product(result, left):
+                sizes = map(c_size, (result.rows, result.columns, left.columns))
+                matrices = (
+                    f"(pj_matrix){{(void *)&{self.element(m.first, lines)}, "
+                    f"{c_size(m.row_stride)}, {c_size(m.column_stride)}}}"
+                    for m in statement.matrices
+                )
+                arguments = [result.first.dtype.itemsize, *sizes, *matrices, int(statement.adds)]
+                lines.append(f"rt->product({', '.join(map(str, arguments))});")
+            case Call():
+                lines += self._call(statement)
+            case Check(value):
+                lines.append(f"PJ_REQUIRE({self.value(value, lines)}, PJ_SIDE_EXIT);")
+            case Move(stack, piece, is_push):
+                size = c_size(piece.size * piece.dtype.itemsize)
+                moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self.name(stack)}, {size})"
+                placed = f"{self.name(piece)} = {moved}"
+                lines.append(f"PJ_REQUIRE({placed}, PJ_NO_MEMORY);" if is_push else f"{placed};")
+            case Swap(buffers):
+                lines.append(f"PJ_SWAP({', '.join(map(self.name, buffers))});")
+            case Reserve(buffer, value):
+                name, size = self.name(buffer), self.value(value, lines)
+                lines.append(f"PJ_RESERVE({name}, {size} * {buffer.dtype.itemsize});")
+            case Bind(symbol, value):
+                lines.append(f"{symbol.name} = {self.value(value, lines)};")
+        return lines
+
+    def _call(self, call: Call) -> list[str]:
+        arrays = [f"    {self._strided(array)}," for array in call.operands + call.results]
+        fails = f"rt->call_python(rt, {call.slot}, arrays)"
+        if call.routine:
+            first, shape, _ = call.operands[0]
+            fails = f"!{call.routine}(rt, '{first.dtype.char}', {len(shape)}, arrays) && {fails}"
+        lines = ["pj_array arrays[] = {", *(arrays or ["    {0}"]), "};"]
+        if call.leaves:
+            lines += [f"{fails};", "PJ_LEAVE(PJ_RAISED);"]
+        elif call.defers_errors:
+            lines += [f"{fails};"]
+        else:
+            lines += [f"PJ_REQUIRE(!({fails}), PJ_RAISED);"]
+        return ["{", *indent(lines), "}"]
+
+    def _strided(self, array: Strided) -> str:
+        strides = [stride * array.first.dtype.itemsize for stride in array.strides]
+        shape, steps = (
+            f"(int64_t[]){{{', '.join(map(c_size, dims))}}}" if dims else "0"
+            for dims in (array.shape, strides)
+        )
+        return f"{{(void *)&{self.element(array.first, [])}, {shape}, {steps}}}"
+
+    def _loop(self, loop: Loop) -> Iterator[str]:
+        if loop.is_vector:
+            clauses = "".join(
+                f" reduction({c_reduction(combine, total.dtype)}: {self.name(total)})"
+                for total, combine in loop.reductions
+            )
+            yield f"#pragma omp simd{clauses}"
+        i, start, stop = loop.variable.name, c_size(loop.start), c_size(loop.start + loop.extent)
+        yield f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
+        self._lanes = loop.variable if loop.is_vector else None
+        yield from indent(self.body(loop))
+        self._lanes = None
+        yield "}"
+
+    def _as_float(self, whole: Expression, dtype: DType) -> str:
+        """In a form that has vector instructions."""
+        if whole.dtype == BOOL:
+            return f"{{0}} ? {c_literal(1, dtype)} : {c_literal(0, dtype)}"
+        return "pj_int_to_double({0})" if self._lanes and dtype == FLOAT else "{0}"
+
+    def element(self, element: Element, lines: list[str]) -> str:
+        if element.buffer.role is Role.REGISTER:
+            return self.name(element.buffer)
+        moved = f" + {self.value(element.indirect, lines)}" if element.indirect else ""
+        return f"{self.name(element.buffer)}[{c_size(self._offset(element))}{moved}]"
+
+    def _offset(self, element: Element) -> Dim:
+        """GCC vectorises an unknown stride, but gives up on a large one that it knows."""
+        stride = coefficient(element.offset, self._lanes) if self._lanes else 0
+        if self._lanes and isinstance(stride, int) and abs(stride) > LONGEST_KNOWN_STRIDE:
+            return element.offset + (_ONE.size - 1) * stride * self._lanes.size
+        return element.offset
+
+    def value(self, expression: Expression, lines: list[str]) -> str:
+        """A name or a literal. Each step has a variable of its exact type, so integers wrap."""
+        dtype = expression.dtype
+        match expression:
+            case Literal(value):
+                is_negative_zero = dtype.kind == "f" and value == 0 and np.signbit(value)
+                return (
+                    f"({c_type(dtype)})pj_negative_zero"
+                    if is_negative_zero
+                    else c_literal(value, dtype)
+                )
+            case Index(of):
+                text = c_size(of)
+            case Element():
+                text = self.element(expression, lines)
+                if expression.buffer.role is Role.REGISTER:
+                    return text
+            case Apply(el.convert, (operand,)) if dtype.kind == "f" and operand.dtype in (
+                BOOL,
+                INT,
+            ):
+                text = self._as_float(operand, dtype).format(self.value(operand, lines))
+            case Apply(primitive, operands, _, attributes):
+                own = operands[-1].dtype
+                text = c_form(primitive, own).format(
+                    *(self.value(operand, lines) for operand in operands),
+                    t=short_name(own) if own.kind in "fc" else "i" if own.kind == "i" else "u",
+                    f="f" * (own.char in "fF"),
+                    **attributes,
+                )
+        name = f"v{next(self._numbers)}"
+        lines.append(f"{c_variable_type(dtype)} {name} = {text};")
+        return name

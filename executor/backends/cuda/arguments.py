@@ -1,0 +1,112 @@
+"""The inputs of one call on a device, and the nodes that reach outside the graph."""
+
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from pijit import _devices
+from pijit._errors import SideExit
+from pijit.executor.backends.cuda import batches, forms
+from pijit.executor.backends.cuda.mirrors import Mirror
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.types import Kind
+from pijit.ops import host, runtime
+from pijit.ops.functions.indexing import OUT_OF_BOUNDS
+
+BETWEEN_COPIES = 1.0  # seconds
+
+
+class Uses(NamedTuple):
+    """The numbers of a graph's inputs, apart from Python's numbers."""
+
+    read: list[int]
+    written: list[int]
+
+    @staticmethod
+    def of(graph: Graph) -> "Uses":
+        used = {*graph.outputs, *(value for node in graph.nodes for value in node.uses())}
+        kinds = {n: value.type.kind for n, value in enumerate(graph.inputs) if value in used}
+        return Uses(
+            [n for n, kind in kinds.items() if kind is not Kind.PYTHON],
+            [n for n, kind in kinds.items() if kind is Kind.BUFFER],
+        )
+
+
+def is_used_in_place(array: Any) -> bool:
+    return _devices.is_on_device(array) and array.flags.c_contiguous
+
+
+class Arguments:
+    """`values` are in C order on the device, if the graph reads them. Others stand in as copies.
+
+    The caller `is_resident` if it has device arrays, and so takes them too.
+    """
+
+    def __init__(self, given: Sequence[Any], uses: Uses, is_resident: bool) -> None:
+        self.values, self._is_resident = list(given), is_resident
+        self._mirrors: list[Mirror] = []
+        self._passed_on = time.monotonic()
+        upload = functools.partial(_devices.cupy().array, order="C")
+        for number in uses.read:
+            if is_used_in_place(each := given[number]):
+                continue
+            if number in uses.written:
+                self._mirrors.append(mirror := Mirror(each, upload))
+                self.values[number] = mirror.values
+            else:
+                self.values[number] = upload(each)
+        batches.note_reads(given[number] for number in uses.read)
+
+    def pass_on_writes(self) -> None:
+        for mirror in self._mirrors:
+            mirror.pass_on()
+        self._passed_on = time.monotonic()
+
+    def handed_out(self, value: Value, data: Any) -> Any:
+        """As in CuPy, a NumPy scalar becomes an array without axes, so nothing waits for it."""
+        if self._is_resident and value.type.kind is not Kind.PYTHON:
+            return forms.uploaded(data)
+        data = forms.downloaded(value, data)
+        return data.item() if value.type.kind is Kind.PYTHON else data
+
+    def perform(self, node: Node, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        """Gives the node's results."""
+        if node.primitive is runtime.check:
+            return () if operands[0] else self._leave(node, operands[1:])
+        if node.primitive is host.pause:
+            self.give_frames(node, operands)
+            raise KeyboardInterrupt
+        if node.primitive is host.host and not self._is_an_early_look(node):
+            self.pass_on_writes()  # its code, or another thread, may look at the caller's arrays
+        may_use_cupy = self._is_resident or forms.agrees_with_numpy(node)
+        return forms.evaluate(node, operands, attributes, may_use_cupy)
+
+    def _is_an_early_look(self, node: Node) -> bool:
+        """A loop looks outside on every trip, which is too often to copy whole arrays."""
+        return "is_look" in node.attributes and time.monotonic() < self._passed_on + BETWEEN_COPIES
+
+    def give_frames(self, node: Node, state: Sequence[Any]) -> None:
+        """Prepare for CPython to go on from the frames of a check or a pause."""
+        values = node.inputs[len(node.inputs) - len(state) :]
+        frames = tuple(
+            self.handed_out(value, data)
+            if value.type.python_class is np.ndarray
+            else forms.downloaded(value, data)
+            for value, data in zip(values, state, strict=True)
+        )
+        self.pass_on_writes()
+        host.HOST.get().call(node.attributes["slot"], frames)
+
+    def _leave(self, node: Node, state: Sequence[Any]) -> NoReturn:
+        """CuPy would wrap a bad index around, so that error cannot be left to CPython."""
+        reason, has_frames = node.attributes["otherwise"], node.attributes.get("slot") is not None
+        is_bad_index = self._is_resident and reason in (OUT_OF_BOUNDS, runtime.BAD_INDEX_HERE)
+        if has_frames and not (is_bad_index and reason == OUT_OF_BOUNDS):
+            self.give_frames(node, state)
+        if is_bad_index:
+            place = f" at {node.position}, in {node.position.function}()" if node.position else ""
+            raise IndexError(OUT_OF_BOUNDS + place)
+        raise SideExit(reason, has_frames)

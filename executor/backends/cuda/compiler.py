@@ -1,0 +1,104 @@
+"""From a graph to its kernels and their driver. NVRTC needs no GPU, so the worker opens none."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from pijit import _devices, _timeline
+from pijit._errors import CompileError
+from pijit.executor.backends.cuda.driver import Sources, print_sources
+from pijit.executor.backends.cuda.graphs import delegated
+from pijit.executor.backends.cuda.interrupts import has_pauses, pausing_only_in
+from pijit.executor.backends.cuda.placement import Placement
+from pijit.executor.backends.cuda.shaping import cut, with_parallel_scatters
+from pijit.executor.backends.cuda.stored import Build
+from pijit.executor.layouts import Layout
+from pijit.executor.nests.contraction import collapse, contract
+from pijit.executor.nests.dependence import accesses
+from pijit.executor.nests.fusion import fuse
+from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement
+from pijit.executor.nests.rules import RULES, lower, lowers
+from pijit.executor.nests.tapes import join_tapes
+from pijit.executor.nests.verifier import verify_kernel
+from pijit.executor.rewrites import optimised
+from pijit.executor.rewrites.ranges import largest_values
+from pijit.ir.graph import Graph
+from pijit.ir.verifier import blaming
+from pijit.ops.host import host
+
+HERE = Path(__file__).parent
+OLDEST = 70  # compute capability; before it, the teams of one warp could not go their own ways
+# Never --use_fast_math: NaN, infinity, signed zero and subnormals are kept. NVRTC must not fuse a
+# product with a sum on its own, or they would round otherwise than in NumPy.
+OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--disable-warnings",
+    "--fmad=false",
+)
+
+lowers(delegated)(RULES[host])
+
+
+def sources_of(graph: Graph, is_strict: bool = False) -> Sources:
+    """Of one that `for_kernels` gave. Its inputs are in C order."""
+    if has_pauses(graph):  # they must not keep a loop from being a kernel
+        plain = _scheduled(pausing_only_in(graph, ()), is_strict)
+        graph = pausing_only_in(graph, Placement(plain).driven_loops(plain.body))
+    return print_sources(_scheduled(graph, is_strict))
+
+
+def _scheduled(graph: Graph, is_strict: bool) -> Kernel:
+    kernel = lower(optimised(graph, is_strict), [Layout.C] * len(graph.inputs), can_swap=True)
+    kernel.largest = largest_values(kernel.graph)
+    join_tapes(kernel.body)
+    _schedule(kernel.body, set())
+    if is_strict:
+        with blaming("the passes for CUDA"):
+            verify_kernel(kernel)
+    return kernel
+
+
+def _schedule(body: list[Statement], shared: set[Buffer]) -> None:
+    """`shared` are the buffers that are also used outside it."""
+    body[:] = with_parallel_scatters(collapse(contract(cut(fuse(body)), shared)))
+    uses = Counter(buffer for each in body for buffer in accesses([each]))
+    around = shared | {buffer for buffer, count in uses.items() if count > 1}
+    for control in (each for each in body if isinstance(each, Control)):
+        for inner in control.bodies:
+            others = (accesses(other) for other in control.bodies if other is not inner)
+            _schedule(inner, around.union(*others))
+
+
+def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:
+    with _timeline.span("optimise", graph.name):
+        sources = sources_of(graph, is_strict)
+    with _timeline.span("compile", graph.name):
+        code = _compiled(sources.cuda, architecture) if sources.kernels else b""
+    return Build(code, sources.driver, sources.kernels, sources.constants, sources.places)
+
+
+def _with_headers(source: str) -> str:
+    def contents(include: re.Match[str]) -> str:
+        return _with_headers((HERE / include[1]).read_text())
+
+    return re.sub(r'^#include "(.*)"$', contents, source, flags=re.M)
+
+
+def _compiled(source: str, architecture: int) -> bytes:
+    """Machine code; or PTX, which the driver finishes, for a GPU that NVRTC does not know."""
+    nvrtc = _devices.cupy().cuda.nvrtc
+    known = [each for each in nvrtc.getSupportedArchs() if OLDEST <= each <= architecture]
+    if not known:
+        raise CompileError(f"a GPU of compute capability {architecture / 10} is too old")
+    is_known = architecture in known
+    target = f"--gpu-architecture={'sm' if is_known else 'compute'}_{max(known)}"
+    program = nvrtc.createProgram(_with_headers(source), "pijit.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*OPTIONS, target))
+        code: bytes = (nvrtc.getCUBIN if is_known else nvrtc.getPTX)(program)
+    except nvrtc.NVRTCError as error:
+        raise CompileError(f"NVRTC failed: {nvrtc.getProgramLog(program)[-2000:]}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+    return code

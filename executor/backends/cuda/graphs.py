@@ -1,0 +1,59 @@
+"""A graph as native code on a device takes it."""
+
+from dataclasses import replace
+from typing import Any
+
+from pijit.executor.backends.cuda.exits import with_device_exits
+from pijit.ir.analysis import all_nodes, pruned
+from pijit.ir.graph import PRIMITIVES, Graph, Node
+from pijit.ir.sizes import product
+from pijit.ir.types import Type
+from pijit.ops import host
+from pijit.ops import movement as move
+from pijit.ops import reductions as reduce
+from pijit.ops.library import library
+
+LONGEST_SERIAL_SCAN = 512
+ENOUGH_SCANS = 1024  # side by side, to keep a device busy with one thread each
+
+
+def _delegated(x: Any, of: str, types: tuple[Type, ...], **attributes: Any) -> Any:
+    return PRIMITIVES[of].numpy(x, **attributes)
+
+
+# A scan that CuPy does in parallel, where its loop nest would run in one thread.
+delegated = library("delegated", lambda x, types, **_: types, _delegated)
+
+
+def has_kernels(graph: Graph) -> bool:
+    """NVRTC lacks C's complex numbers."""
+    values = (value for node in all_nodes(graph.nodes) for value in node.inputs + node.outputs)
+    return not any(value.type.is_complex for value in (*values, *graph.inputs, *graph.outputs))
+
+
+def for_kernels(graph: Graph, is_resident: bool) -> Graph:
+    return pruned(with_device_exits(_region(graph), is_resident))
+
+
+def _region(graph: Graph) -> Graph:
+    return replace(graph, nodes=list(map(_node, graph.nodes)))
+
+
+def _node(node: Node) -> Node:
+    if node.primitive is host.look:  # the driver asks on every trip
+        attributes = node.attributes | {"types": (node.output.type,), "is_look": True}
+        return replace(node, primitive=host.host, attributes=attributes)
+    if _is_long_scan(node):
+        own = {"count": None} if node.primitive is move.nonzero else node.attributes
+        attributes = {"of": node.primitive.name, "types": (node.output.type,), **own}
+        return replace(node, primitive=delegated, attributes=attributes)
+    return replace(node, regions=tuple(map(_region, node.regions)))
+
+
+def _is_long_scan(node: Node) -> bool:
+    if node.primitive not in (reduce.cumsum, reduce.cumprod, move.nonzero):
+        return False
+    shape, axis = node.inputs[0].shape, node.attributes.get("axis", 0)
+    length, others = shape[axis], product(move.replaced(shape, axis))
+    is_long = not isinstance(length, int) or length > LONGEST_SERIAL_SCAN
+    return is_long and isinstance(others, int) and others < ENOUGH_SCANS

@@ -1,0 +1,237 @@
+"""Native code and backward graphs: from the cache at once, or else from the generate queue."""
+
+import atexit
+import base64
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit import _devices, _settings, _timeline
+from pijit._errors import CompileError
+from pijit._locks import ForkSafeLock
+from pijit.bprop import split
+from pijit.executor.backends.c import loader, toolchain
+from pijit.executor.build import cache, fingerprints, worker
+from pijit.executor.build.orders import (
+    Order,
+    Terms,
+    kernel_order,
+    with_positions,
+    without_positions,
+)
+from pijit.executor.layouts import Layout
+from pijit.executor.queues import GENERATE, RUN
+from pijit.ir.graph import Graph
+from pijit.ir.serial import deserialize, serialize
+
+
+@dataclass(slots=True)
+class Context:
+    """The options and counters that all programs of one jitted function share."""
+
+    backend: str
+    wait: bool = False
+    is_automatic: bool = False  # nobody asked for it: it runs natively or not at all, and exactly
+    calls: int = 0
+    native_calls: int = 0
+    compiles: int = 0
+    cache_hits: int = 0
+    background_bprops: int = 0
+
+
+@dataclass(eq=False)
+class _Request:
+    order: Order
+    context: Context
+    take: Callable[[bytes], None]
+    name: str
+
+    @property
+    def needs_runtime(self) -> bool:
+        return self.order.job == "kernel"
+
+
+_pending: dict[_Request, None] = {}  # an ordered set
+_useless_compilers: set[tuple[str, ...]] = set()
+_loading = ForkSafeLock()
+_own_code = functools.cache(fingerprints.own_code)
+
+
+def request_kernel(
+    graph: Graph, layouts: Sequence[Layout], context: Context, take: Callable[[bytes], None]
+) -> None:
+    """`take` is given the library, by when the runtime is loaded."""
+    with _ordering(graph):
+        terms = _terms()
+        if not terms.compiler:
+            _warn_of_no_compiler(toolchain.why_no_compiler())
+        elif tuple(terms.compiler) not in _useless_compilers:
+            order = kernel_order(serialize(graph), layouts, terms, context.is_automatic)
+            _place(_Request(order, context, take, graph.name))
+
+
+def request_cuda(
+    graph: Graph, architecture: int, context: Context, take: Callable[[bytes], None]
+) -> None:
+    with _ordering(graph):
+        versions = np.__version__, _devices.cupy().cuda.nvrtc.getVersion()
+        terms = _terms()._replace(surroundings=repr(versions))
+        order = Order("cuda_kernels", [without_positions(serialize(graph))[0], architecture], terms)
+        _place(_Request(order, context, take, graph.name))
+
+
+def request_split(
+    graph: Graph,
+    wrt: Sequence[int],
+    seeded: Sequence[int],
+    forward: tuple[Sequence[int], Sequence[Layout]] | None,
+    context: Context,
+    take: Callable[[split.Saved, split.Backward], None],
+) -> None:
+    """`forward` holds the unchanging outputs and the layouts that its C will be built for."""
+
+    def read(result: bytes) -> None:
+        saved, backward, reached = json.loads(result)
+        backward = deserialize(with_positions(backward, positions))
+        take(split.Saved(*saved), split.Backward(backward, reached))
+
+    with _ordering(graph):
+        (form, positions), terms = without_positions(serialize(graph)), _terms()
+        sequel = forward if context.backend == "c" and terms.compiler else None
+        order = Order("split_passes", [form, list(wrt), list(seeded)], terms, sequel)
+        _place(_Request(order, context, read, graph.name))
+
+
+@contextlib.contextmanager
+def _ordering(graph: Graph) -> Iterator[None]:
+    """This part runs in the caller's thread, whose call must go on."""
+    try:
+        with _timeline.span("cache", graph.name):
+            yield
+    except (OSError, TypeError) as error:  # pijit's source is not in files; no serial form
+        _settings.report_fault("order", error, f"{graph.name} stays on NumPy")
+
+
+def _terms() -> Terms:
+    compiler = toolchain.find_compiler()
+    program = compiler and fingerprints.program(compiler)
+    return Terms(
+        compiler,
+        _settings.compile_time_limit(),
+        _own_code(),
+        repr((fingerprints.machine(), np.__version__, program)),
+        cache.usable_folder(),
+        _settings.cache_size(),
+        _settings.strict(),
+    )
+
+
+def _runtime_order(terms: Terms) -> Order:
+    return Order("runtime", [], terms)
+
+
+def _cached(order: Order) -> bytes | None:
+    return cache.load(order.terms.cache_folder, order.key()) if order.terms.cache_folder else None
+
+
+def _place(request: _Request) -> None:
+    result, terms = _cached(request.order), request.order.terms
+    if result and request.needs_runtime and not loader.runtime():
+        library = _cached(_runtime_order(terms))
+        result = result if library and _load_runtime(library, terms) else None
+    if result:
+        request.context.cache_hits += 1
+        _deliver(request, lambda: result)
+    else:
+        worker.start()
+        _pending[request] = None
+        GENERATE.submit(functools.partial(_build, request))
+
+
+def _orders_for(request: _Request) -> list[Order]:
+    """The runtime is built beside the first job that leads to native code."""
+    order = request.order
+    is_useless = tuple(order.terms.compiler) in _useless_compilers
+    if is_useless and request.needs_runtime:
+        return []
+    wants_runtime = (request.needs_runtime or order.sequel) and not is_useless
+    return [*[_runtime_order(order.terms)] * bool(wants_runtime and not loader.runtime()), order]
+
+
+def _build(request: _Request) -> None:
+    try:
+        if not (orders := _orders_for(request)):
+            return
+        with _timeline.span("generate queue", request.name):
+            *runtime, reply = worker.fulfil(orders)
+            for each in runtime:
+                try:
+                    _load_runtime(_result_of(each), request.order.terms)
+                except CompileError as error:
+                    _give_up_compiler(request.order.terms, error)
+            if loader.runtime() or not request.needs_runtime:
+                _count(request, reply["was_cached"])
+                _deliver(request, functools.partial(_result_of, reply))
+    finally:
+        _pending.pop(request, None)
+
+
+def _count(request: _Request, was_cached: bool) -> None:
+    if was_cached:
+        request.context.cache_hits += 1
+    elif request.order.job == "split_passes":
+        request.context.background_bprops += 1
+    else:
+        request.context.compiles += 1
+
+
+def _result_of(reply: dict[str, Any]) -> bytes:
+    if "error" in reply:
+        error = CompileError(reply["error"])
+        error.add_note(reply["traceback"])
+        raise error
+    if "cache_error" in reply:
+        message = f"the compile cache cannot be written to: {reply['cache_error']}"
+        _settings.warn_once("cache write", f"{message} (see PIJIT_CACHE_DIR)")
+    return base64.b64decode(reply["result"])
+
+
+def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
+    try:
+        request.take(result())
+    except CompileError as error:
+        stage = "CuPy" if request.order.job == "cuda_kernels" else "NumPy"
+        _settings.report_fault(request.order.job, error, f"{request.name} stays on {stage}")
+
+
+def _load_runtime(library: bytes, terms: Terms) -> bool:
+    """One serves the process, whichever compiler built it."""
+    try:
+        with _loading:
+            loader.start_runtime(library)
+    except CompileError as error:
+        _give_up_compiler(terms, error)
+    return loader.runtime() is not None
+
+
+def _give_up_compiler(terms: Terms, error: CompileError) -> None:
+    _useless_compilers.add(tuple(terms.compiler))
+    _warn_of_no_compiler(str(error))
+
+
+def _warn_of_no_compiler(reason: str) -> None:
+    _settings.warn_once("compiler", f"everything runs on the NumPy back end: {reason}")
+
+
+@atexit.register
+def _leave_the_rest_to_the_worker() -> None:
+    """So a script that is shorter than its compiles still fills the cache, and need not wait."""
+    RUN.drain()
+    requests = [each for each in list(_pending) if each.order.terms.cache_folder]
+    if orders := [order for request in requests for order in _orders_for(request)]:
+        worker.bequeath(orders)

@@ -1,0 +1,57 @@
+"""The jobs that need the whole compiler. Arguments are JSON data, and results are bytes."""
+
+import json
+from collections.abc import Callable
+
+from pijit import _timeline
+from pijit.bprop import split
+from pijit.executor.backends.c import toolchain
+from pijit.executor.backends.c.printer import print_kernel
+from pijit.executor.build.orders import Form, Order, Terms, kernel_order
+from pijit.executor.layouts import Layout
+from pijit.executor.nests import schedule
+from pijit.ir.serial import deserialize, serialize
+from pijit.ir.verifier import verify
+from pijit.ops import rounding
+
+
+def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
+    with _timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
+        verify(graph := deserialize(form))
+        source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict))
+    with _timeline.span("compile", graph.name):
+        return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
+
+
+def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
+    from pijit.executor.backends.cuda import (
+        compiler,  # which the first build of C must not wait for
+    )
+
+    verify(graph := deserialize(form))
+    return compiler.build(graph, architecture, terms.is_strict).to_bytes()
+
+
+def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:
+    """What forward should save, the backward graph that takes it, and what that reaches."""
+    with _timeline.span("bprop", form["graph"]["name"]):
+        graph = deserialize(form)
+        saved = split.values_worth_saving(graph, wrt, seeded)
+        backward = split.backward(graph, wrt, seeded, saved)
+        return json.dumps([saved, serialize(backward.graph), backward.reached]).encode()
+
+
+JOBS: dict[str, Callable[..., bytes]] = {
+    job.__name__: job for job in (kernel, cuda_kernels, split_passes)
+}
+
+
+def sequels(order: Order, result: bytes) -> list[Order]:
+    """The kernels that a process orders once its passes are split."""
+    (unchanging, layouts), (saved, backward, _) = order.sequel, json.loads(result)
+    graph = deserialize(order.arguments[0])
+    forward, _ = split.saving_forward(graph, split.Saved(*saved), unchanging)
+    return [
+        kernel_order(serialize(forward), layouts, order.terms),
+        kernel_order(backward, [Layout.C] * len(backward["graph"]["inputs"]), order.terms),
+    ]

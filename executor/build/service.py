@@ -1,0 +1,130 @@
+"""The worker process. It imports NumPy and the passes only once the C compiler is at work."""
+
+import base64
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import queue
+import signal
+import socket
+import subprocess
+import threading
+import time
+import traceback
+from types import ModuleType
+from typing import Any
+
+from pijit import _timeline
+from pijit.executor.backends.c import toolchain
+from pijit.executor.build import cache, fingerprints
+from pijit.executor.build.orders import Order
+
+LONGEST_AFTERLIFE = 60  # seconds that it may outlive its parent
+LONGEST_WAIT = 60  # seconds, for another process that builds the same and may be suspended
+
+Reply = dict[str, Any]
+
+
+@functools.cache
+def _jobs() -> ModuleType:
+    with _timeline.span("worker start", "imports"):
+        from pijit.executor.build import jobs
+
+    return jobs
+
+
+def _made(order: Order) -> bytes:
+    if order.job == "runtime":
+        with _timeline.span("compile", "the runtime library"):
+            return toolchain.build_runtime(order.terms.compiler, order.terms.time_limit)
+    result: bytes = _jobs().JOBS[order.job](order.terms, *order.arguments)
+    return result
+
+
+def _fulfil(order: Order, reply: Reply, own_code: str) -> None:
+    """Of the processes that order the same thing at once, as MPI ranks do, only one makes it."""
+    folder, patience = order.terms.cache_folder, min(order.terms.time_limit, LONGEST_WAIT)
+    with cache.claimed(folder, order.key(), patience) if folder else contextlib.nullcontext():
+        _load_or_make(order, reply, own_code)
+
+
+def _load_or_make(order: Order, reply: Reply, own_code: str) -> None:
+    """`own_code` is the hash of pijit's source from before this process imported it."""
+    terms, key = order.terms, order.key()
+    try:
+        # Another process may have been quicker.
+        result = cache.load(terms.cache_folder, key) if terms.cache_folder else None
+        reply["was_cached"] = result is not None
+        result = _made(order) if result is None else result
+    except Exception as error:  # noqa: BLE001 - raised again by whoever asked
+        is_stuck = isinstance(error.__cause__, subprocess.TimeoutExpired)
+        reply.update(error=str(error), traceback=traceback.format_exc(), is_stuck=is_stuck)
+        return
+    reply["result"] = base64.b64encode(result).decode()
+    if terms.cache_folder and not reply["was_cached"]:
+        try:
+            # If pijit was upgraded meanwhile, it is unknown which version made the result.
+            if terms.own_code == own_code == fingerprints.own_code():
+                cache.store(terms.cache_folder, key, result, terms.cache_size)
+        except OSError as error:
+            reply["cache_error"] = str(error)
+
+
+def fulfil(orders: list[Order], own_code: str) -> list[Reply]:
+    """All at once. The last one runs in this thread."""
+    replies: list[Reply] = [{} for _ in orders]
+    *others, last = ((*pair, own_code) for pair in zip(orders, replies, strict=True))
+    threads = [threading.Thread(target=_fulfil, args=each, daemon=True) for each in others]
+    for thread in threads:
+        thread.start()
+    _fulfil(*last)
+    for thread in threads:
+        thread.join()
+    return replies
+
+
+def _end() -> None:
+    """With any compiler that is left. This process leads their group."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _listen(parent: socket.socket, requests: queue.SimpleQueue[bytes]) -> None:
+    """A thread, which sees the parent end also while a compiler hangs."""
+    with contextlib.suppress(OSError):
+        for line in parent.makefile("rb"):
+            if line.endswith(b"\n"):
+                requests.put(line)
+    requests.put(b"")
+    time.sleep(LONGEST_AFTERLIFE)
+    _end()
+
+
+def _carry_out_will(descriptor: int, own_code: str) -> None:
+    """Fill the cache with what the parent had no time to wait for."""
+    text = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    orders = list(map(Order.read, json.loads(text or "[]")))
+    for order in orders:  # which grows meanwhile
+        (reply,) = fulfil([order], own_code)
+        if reply.get("is_stuck") or "cache_error" in reply:
+            return
+        if order.sequel and "result" in reply:
+            orders += _jobs().sequels(order, base64.b64decode(reply["result"]))
+
+
+def serve(will: int) -> None:
+    """Standard input is a socket, which closes when the parent ends."""
+    parent, requests = socket.socket(fileno=0), queue.SimpleQueue[bytes]()
+    try:
+        threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
+        own_code = fingerprints.own_code()
+        while request := requests.get():
+            with _timeline.recording(timeline := _timeline.Timeline()):
+                replies = fulfil(list(map(Order.read, json.loads(request))), own_code)
+            spans = list(map(dataclasses.astuple, timeline.spans))
+            with contextlib.suppress(OSError):
+                parent.sendall(json.dumps([replies, spans]).encode() + b"\n")
+        _carry_out_will(will, own_code)
+    finally:
+        _end()

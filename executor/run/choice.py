@@ -1,0 +1,13 @@
+"""Which back end runs a graph."""
+
+from pijit.executor.run.program import Context, Program
+from pijit.ir.graph import Graph
+
+
+def program_for(graph: Graph, context: Context, is_resident: bool) -> Program:
+    """`is_resident` says that the graph was traced on device arrays."""
+    if not is_resident and context.backend != "cuda":
+        return Program(graph, context)
+    from pijit.executor.run.device_program import DeviceProgram  # which most processes never need
+
+    return DeviceProgram(graph, context, is_resident)

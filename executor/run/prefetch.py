@@ -1,0 +1,221 @@
+"""`prefetch()`: a source of batches, run ahead as an actor with a bounded mailbox."""
+
+import collections
+import contextlib
+import contextvars
+import copy
+import dataclasses
+import functools
+import operator
+import os
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from pijit import _timeline
+from pijit._trees import leaves, map_leaves
+from pijit.executor.backends.c import loader
+from pijit.executor.backends.cuda.batches import DeviceQueue
+
+T = TypeVar("T")
+CLOSING_PATIENCE = 2.0  # seconds, for a source that is in the middle of a batch
+
+
+def _own_copy(batch: Any, place: Callable[[Any], Any] = lambda array: None) -> Any:
+    """The source may fill the same buffer again, and nothing tells whether it will.
+
+    `place` may give an array's copy, in other memory.
+    """
+    return map_leaves(functools.partial(_leaf_copy, place), batch)
+
+
+def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return _array_copy(place, leaf)
+    if isinstance(leaf, dict | list | collections.deque):
+        twin: Any = copy.copy(leaf)
+        for key in leaf.keys() if isinstance(leaf, dict) else range(len(leaf)):
+            twin[key] = _own_copy(leaf[key], place)
+        return twin
+    if isinstance(leaf, types.MappingProxyType):
+        return types.MappingProxyType(_own_copy(dict(leaf), place))
+    if isinstance(leaf, type | types.ModuleType):
+        return leaf
+    deep, shallow = (functools.partial(each, place) for each in (_leaf_copy, _array_copy))
+    if dataclasses.is_dataclass(leaf):
+        return _with_copies(leaf, [field.name for field in dataclasses.fields(leaf)], deep)
+    if isinstance(leaf, types.SimpleNamespace):
+        return _with_copies(leaf, vars(leaf), deep)
+    is_array_like = hasattr(leaf, "shape") and callable(getattr(leaf, "copy", None))
+    if is_array_like or isinstance(leaf, bytearray):
+        return leaf.copy()
+    # The other objects that it refers to are not followed: one may be the whole data set.
+    names = [
+        name
+        for name, value in _attributes(leaf).items()
+        if any(isinstance(each, np.ndarray) for each in leaves(value))
+    ]
+    return _with_copies(leaf, names, shallow) if names else leaf
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    slots = [
+        name
+        for base in type(holder).__mro__
+        for name, member in (vars(base).items() if "__slots__" in vars(base) else ())
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+    return {**getattr(holder, "__dict__", {}), **{n: getattr(holder, n, None) for n in slots}}
+
+
+def _array_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and (placed := place(leaf)) is not None:
+        return placed
+    if isinstance(leaf, np.memmap):
+        return np.array(leaf)  # which does the reading
+    if isinstance(leaf, np.ndarray):
+        return copy.deepcopy(leaf) if leaf.dtype.hasobject else leaf.copy(order="K")
+    return leaf
+
+
+def _with_copies(holder: Any, names: Iterable[str], copied: Callable[[Any], Any]) -> Any:
+    twin = copy.copy(holder)
+    for name in names:
+        if hasattr(holder, name):
+            object.__setattr__(twin, name, map_leaves(copied, getattr(holder, name)))
+    return twin
+
+
+class _HostQueue:
+    """`send` runs in the actor's thread, and `receive` in the consumer's."""
+
+    def send(self, batch: Any) -> Any:
+        """Each array owns its block of the pool, and so gives it back with its last reader."""
+        runtime = loader.runtime()
+        with runtime.pooling() if runtime else contextlib.nullcontext():
+            return _own_copy(batch)
+
+    def receive(self, sent: Any) -> Any:
+        return sent
+
+
+_QUEUES: dict[str, Callable[[], _HostQueue | DeviceQueue]] = {
+    "cpu": _HostQueue,
+    "cuda": functools.partial(DeviceQueue, _own_copy),
+}
+
+
+class _Actor:
+    """It holds no reference to the consumer, so dropping that can close it."""
+
+    def __init__(self, source: Iterator[Any], transfer: Callable[[Any], Any], depth: int) -> None:
+        self._source, self._transfer, self._depth = source, transfer, depth
+        self._mailbox: collections.deque[Any] = collections.deque()
+        self._changed = threading.Condition()
+        self._is_closed = self._has_ended = False
+        self._error: BaseException | None = None
+        self._process = os.getpid()
+        # The source sees the `np.errstate` and the like under which it was handed over.
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=[self._act], name="pijit prefetch"
+        )
+        self._thread.daemon = True
+        self._thread.start()
+
+    def _act(self) -> None:
+        try:
+            while self._await_room() and self._load():
+                pass
+            if self._is_closed and hasattr(self._source, "close"):
+                self._source.close()
+        except BaseException as error:  # noqa: BLE001 - raised in the consumer
+            self._error = error
+        with self._changed:
+            self._source, self._has_ended = iter(()), True
+            self._changed.notify_all()
+
+    def _await_room(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or len(self._mailbox) < self._depth)
+            return not self._is_closed
+
+    def _load(self) -> bool:
+        with _timeline.span("data load", "prefetch"):
+            try:
+                batch = next(self._source)
+            except StopIteration:
+                return False
+            batch = self._transfer(batch)
+        with self._changed:
+            self._mailbox.extend([] if self._is_closed else [batch])
+            self._changed.notify_all()
+        return True
+
+    def receive(self) -> Any:
+        if os.getpid() != self._process:
+            raise RuntimeError("prefetch() was called before a fork; call it in this process")
+        with self._changed:
+            if not self._has_news():
+                with _timeline.span("data wait", "prefetch"):
+                    self._changed.wait_for(self._has_news)
+            if self._mailbox:
+                self._changed.notify_all()
+                return self._mailbox.popleft()
+            error, self._error = self._error, None
+        raise error if error and not self._is_closed else StopIteration
+
+    def _has_news(self) -> bool:
+        return bool(self._mailbox) or self._has_ended or self._is_closed
+
+    def close(self, patience: float = 0) -> None:
+        if os.getpid() == self._process:
+            with self._changed:
+                self._is_closed = True
+                self._mailbox.clear()
+                self._changed.notify_all()
+            if patience and threading.current_thread() is not self._thread:
+                self._thread.join(patience)
+
+
+class Prefetcher(Generic[T]):
+    """The iterator that `prefetch` gives. It is also a context manager, which closes it."""
+
+    __module__ = "pijit"
+
+    def __init__(self, actor: _Actor, receive: Callable[[Any], T]) -> None:
+        self._actor, self._receive = actor, receive
+        weakref.finalize(self, actor.close)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        return self._receive(self._actor.receive())
+
+    def close(self) -> None:
+        """Drop the waiting batches and close the source, once it has made its present one."""
+        self._actor.close(CLOSING_PATIENCE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def prefetch(batches: Iterable[T], depth: int = 2, device: str | None = None) -> Prefetcher[T]:
+    """Iterate over `batches` in a thread, at most `depth` ahead of the consumer.
+
+    Each batch is a copy, so the source may reuse its buffers. An exception of the source is raised
+    after the batches that came before it. With `device="cuda"` its arrays arrive as CuPy's.
+    """
+    if operator.index(depth) < 1:
+        raise ValueError(f"prefetch() needs a depth of at least 1, not {depth}")
+    if device not in (None, *_QUEUES):
+        raise ValueError(f"device must be None or one of {', '.join(_QUEUES)}, not {device!r}")
+    queue = _QUEUES[device or "cpu"]()
+    return Prefetcher(_Actor(iter(batches), queue.send, depth), queue.receive)

@@ -1,0 +1,330 @@
+"""A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit import _timeline
+from pijit._errors import SideExit
+from pijit._locks import ForkSafeLock
+from pijit.executor import observing
+from pijit.executor.backends.c import loader
+from pijit.executor.backends.numpy import float_events
+from pijit.executor.backends.numpy.code import NumpyCode, can_warn, make_matcher
+from pijit.executor.backends.numpy.continuation import Continuation, Halt
+from pijit.executor.build import builds
+from pijit.executor.build.builds import Context as Context
+from pijit.executor.layouts import Layout, aligned, layout_of
+from pijit.executor.observing import Observer
+from pijit.executor.queues import GENERATE
+from pijit.executor.tools.debugger import DEBUGGERS, Stepper
+from pijit.executor.tools.profiler import Stopwatch, shares_of
+from pijit.ir.analysis import (
+    all_nodes,
+    exits_after_message,
+    has_host_effects,
+    messages,
+    repeats,
+)
+from pijit.ir.graph import Graph, Node
+from pijit.ir.types import Kind
+from pijit.ops import journal
+from pijit.ops.host import HOST
+
+MOST_LAYOUTS = 8
+RERUN_SHARE = 0.02
+RERUN_CREDIT = 2.0  # seconds
+
+Layouts = tuple[Layout, ...]
+Results = tuple[Any, ...]  # whether the run was native, and then the outputs
+
+_requesting = ForkSafeLock()
+
+
+class NotCompiled(SideExit):
+    """An automatic function's graph has no native code yet."""
+
+
+class _Moves(Exception):
+    """Ends a run on the NumPy back end. `finish` gives its results from native code."""
+
+    def __init__(self, finish: Callable[[], Results | None]) -> None:
+        self.finish = finish
+
+
+def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
+    """A call that is to be done again takes along what its collectives received."""
+    with journal.noting() as received:
+        try:
+            return run(*inputs)
+        except SideExit as reason:
+            reason.received = [*received, *reason.received]  # a continuation's come last
+            raise
+
+
+def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]) -> None:
+    """None stands for code that is not yet delivered."""
+    with _requesting:  # a second thread that is to wait must find the request placed
+        if key not in delivered:
+            delivered[key] = None
+            try:
+                request(key)
+            except KeyboardInterrupt:
+                del delivered[key]  # so that the next call asks again
+                raise
+
+
+class Program:
+    """`run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes.
+
+    It raises `SideExit` where CPython must redo the call.
+    """
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph = graph
+        self.run: Callable[..., Results | None] = self.choose_and_run
+        self._context = context
+        self._written = [
+            n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
+        ]
+        self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
+        self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
+        self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
+        self._communicates = bool(messages(graph.nodes))
+        self._must_note = self._communicates and exits_after_message(graph)
+        self.matches = make_matcher(graph)
+        self._kernels: dict[Layouts, loader.Kernel | None] = {}
+        self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
+        self._events: dict[int, list[float_events.Event]] = {}
+        self._next_rerun = -math.inf
+        self._build_seconds = 0.0  # from asking for the latest kernel to its arrival
+        self._continuations: dict[Node, tuple[Continuation, Program]] = {}
+
+    @functools.cached_property
+    def _numpy(self) -> NumpyCode:
+        return NumpyCode(self.graph)
+
+    @functools.cached_property
+    def _observed_numpy(self) -> NumpyCode:
+        return NumpyCode(self.graph, is_observed=True)
+
+    @functools.cached_property
+    def _has_backward(self) -> bool:
+        return any(node.is_backward for node in self.graph.nodes)
+
+    @functools.cached_property
+    def _can_warn(self) -> bool:
+        return any(map(can_warn, all_nodes(self.graph.nodes)))
+
+    def compile(self, layouts: Layouts) -> None:
+        """Ask for native code, unless that was done before."""
+        if self._context.backend == "c" and len(self._kernels) < MOST_LAYOUTS:
+            ask_once(self._kernels, layouts, self._request)
+
+    def _request(self, layouts: Layouts) -> None:
+        adopt = functools.partial(self._adopt, layouts, time.monotonic())
+        builds.request_kernel(self.graph, layouts, self._context, adopt)
+
+    def _adopt(self, layouts: Layouts, asked_at: float, library: bytes) -> None:
+        self._build_seconds = time.monotonic() - asked_at
+        runtime = loader.runtime()
+        assert runtime
+        self._kernels[layouts] = runtime.kernel(library, self.graph, layouts, self._irregular)
+
+    @property
+    def is_native(self) -> bool:
+        return any(self._kernels.values())
+
+    @property
+    def is_exact(self) -> bool:
+        return self._context.is_automatic
+
+    @property
+    def layouts(self) -> list[Layouts]:
+        """Those for which native code was asked."""
+        return list(self._kernels)
+
+    def choose_and_run(self, *inputs: Any) -> Results | None:
+        """What `run` is until there is a shortcut, and while a tool is in use."""
+        if not self._accepts(inputs):
+            return None
+        if DEBUGGERS.get():
+            results = self._run_on_numpy(inputs, None, stepper := Stepper(self.graph))
+            stepper.finish(results[1:])
+            return results
+        if not _timeline.ACTIVE:
+            return self._run_soonest(inputs, None)
+        stopwatch = Stopwatch()
+        with stopwatch.running(self.graph, self._has_backward):
+            return self._run_soonest(inputs, stopwatch)
+
+    def _accepts(self, inputs: tuple[Any, ...]) -> bool:
+        return self.matches(*inputs)
+
+    def _run_soonest(self, inputs: tuple[Any, ...], stopwatch: Stopwatch | None) -> Results | None:
+        if self._context.backend != "c":
+            return self._run_on_numpy(inputs, None, stopwatch)
+        layouts = tuple(map(layout_of, inputs))
+        self.compile(layouts)
+        GENERATE.resume()
+        if self._context.wait and not self._kernels.get(layouts):
+            GENERATE.drain()
+            GENERATE.raise_pending_error()
+        if self._kernels.get(layouts):
+            return self._run_natively(inputs, layouts, stopwatch)
+        if self._context.is_automatic:
+            raise NotCompiled("the native code is not ready")
+        return self._run_on_numpy(inputs, layouts, stopwatch)
+
+    def _run_natively(
+        self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
+    ) -> Results | None:
+        kernel = self._kernels[layouts]
+        assert kernel
+        entry = (
+            functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
+        )
+        entry = functools.partial(_noting, entry) if self._must_note else entry
+        if not stopwatch:
+            observing.offer_shortcut(self, entry)
+        results: Results | None = entry(*map(aligned, inputs))
+        return results
+
+    def _timed(
+        self, kernel: loader.Kernel, layouts: Layouts, stopwatch: Stopwatch, *inputs: Any
+    ) -> Any:
+        if layouts not in self._shares:
+            self._shares[layouts] = shares_of(self.graph, kernel.places())
+        spent = np.zeros(len(self._shares[layouts]), np.int64)
+        try:
+            return kernel.run_timed(spent, *inputs)
+        finally:
+            stopwatch.add_places(self._shares[layouts], spent.tolist())
+
+    def _run_on_numpy(
+        self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
+    ) -> Results:
+        """A loop moves to native code once the kernel for the `awaited` layouts has arrived."""
+        code = self._observed_numpy if observer else self._numpy
+        events: dict[float_events.Event, None] = {}
+        results: Results | None
+        if self._has_loops or self._must_note:
+            run = functools.partial(self._watched, code, events, observer, awaited)
+            results = _noting(run, *inputs) if self._must_note else run(*inputs)
+        else:
+            results = code.run(inputs, events, observer)
+        if events:
+            float_events.issue(events, can_rerun=not self._has_effects)
+        assert results is not None, "native code must take what the NumPy back end does"
+        return results
+
+    def _watched(
+        self,
+        code: NumpyCode,
+        events: dict[float_events.Event, None],
+        observer: Observer | None,
+        awaited: Layouts | None,
+        *inputs: Any,
+    ) -> Results | None:
+        """Run on NumPy in a way that can move to native code, and say where Ctrl-C found it."""
+        latest: list[tuple[int, tuple[Any, ...]]] = []
+        began = time.monotonic()
+        stopwatch = observer if isinstance(observer, Stopwatch) else None
+
+        def poll() -> None:
+            nonlocal awaited
+            if awaited is None or not self._kernels.get(awaited):
+                return
+            if not self._has_effects:  # so nothing can tell that it has run before
+                events.clear()
+                raise _Moves(functools.partial(self._run_natively, inputs, awaited, stopwatch))
+            # A run waits for a second compile once it has itself taken about as long as that will.
+            if time.monotonic() - began > self._build_seconds / 2:
+                awaited = None
+                self._move_on_natively(code.halt(), stopwatch)
+
+        def pause(slot: int, state: tuple[Any, ...]) -> None:
+            latest[:] = [(slot, state)]
+
+        try:
+            return code.run(inputs, events, observer, poll, pause)
+        except _Moves as move:
+            finish = move.finish
+        except KeyboardInterrupt:
+            for slot, state in latest:
+                HOST.get().call(slot, state)
+            raise
+        return finish()
+
+    def _move_on_natively(self, halt: Halt, stopwatch: Stopwatch | None) -> None:
+        """Compile the rest of the run and raise `_Moves`. If the compile fails, just return."""
+        if halt.loop not in self._continuations:
+            rest = Continuation(self.graph, halt.loop)
+            self._continuations.setdefault(halt.loop, (rest, Program(rest.graph, self._context)))
+        rest, program = self._continuations[halt.loop]
+        inputs = tuple(rest.inputs_at(halt))
+        program.compile(layouts := tuple(map(layout_of, inputs)))
+        GENERATE.drain()
+        if program._kernels.get(layouts):
+            raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
+
+    def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
+        """Native code calls this for all that is rare."""
+        if what == loader.OTHER_LAYOUT:
+            return self.choose_and_run(*inputs)
+        if what == loader.SIDE_EXIT:
+            raise SideExit("a check failed")
+        if what == loader.NO_MEMORY:
+            raise MemoryError(f"unable to allocate an array in {self.graph.name}")
+        raising = what & float_events.flags_that_raise()
+        if self._has_effects:  # it has checked each result, so these flags are spurious
+            what, raising = what - raising, 0
+        if float_events.modes_of(what) - {"ignore"} and self._can_warn:
+            events = self._events_behind(what, inputs, results, must_be_exact=bool(raising))
+            float_events.issue(events, can_rerun=not self._has_effects)
+        return results
+
+    def _events_behind(
+        self, flags: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
+    ) -> list[float_events.Event]:
+        """Flags cannot say which line set them, and vector code sets some that NumPy would not.
+
+        So NumPy runs the graph again, for a small share of the time; else its last answer stands.
+        """
+        if (
+            self._has_effects or self._has_slots or (self._has_loops and not must_be_exact)
+        ):  # no way, or far too slow
+            if self._has_backward:
+                return []
+            made = [*results, *(inputs[number] for number in self._written)]
+            given = [each for number, each in enumerate(inputs) if number not in self._written]
+            return float_events.unplaced(flags, self.graph.name, given, made)
+        start = time.monotonic()
+        if must_be_exact or flags not in self._events or start >= self._next_rerun:
+            self._numpy.run(inputs, events := dict[float_events.Event, None]())
+            self._events[flags] = list(events)
+            earliest = max(self._next_rerun, start - RERUN_CREDIT)
+            self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
+        return self._events[flags]
+
+
+class BareProgram(Program):
+    """For one eager operation, whose types are known to match. NumPy warns for itself."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, Context("numpy"))
+
+    def _accepts(self, inputs: tuple[Any, ...]) -> bool:
+        return True
+
+    def _run_on_numpy(
+        self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
+    ) -> Results:
+        if observer:
+            return self._observed_numpy.bare(observer)(*inputs)
+        observing.offer_shortcut(self, code := self._numpy.bare(None))
+        return code(*inputs)

@@ -1,0 +1,1 @@
+"""The profiler and the debugger watch programs run, and cost nothing while they are off."""

@@ -1,0 +1,287 @@
+"""Variants of a user's code that start in the middle, stop early, or report what they do.
+
+Each keeps the original instructions, lines and handlers, so CPython itself does the step at a
+break, and its errors and tracebacks are the genuine ones.
+"""
+
+import inspect
+import itertools
+import opcode
+import operator
+from collections.abc import Callable, Collection, Mapping
+from types import CodeType
+from typing import Any, NamedTuple
+
+from bytecode import Bytecode
+from bytecode.instr import CellVar, FreeVar, Instr, Label
+
+from pijit.tracer.bytecode.cpython import VERSION
+from pijit.tracer.bytecode.listing import (
+    UNGATED,
+    Slot,
+    Stack,
+    Unit,
+    applying,
+    instr,
+    listing_of,
+    load_local,
+    subscript,
+)
+
+_STATE = "<state>"  # no variable of the user's has this name
+_SPARE_SLOTS = 6
+_LOAD_CELL = "LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST"
+_INSPECT_THE_INTERPRETER = {
+    *("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "settrace"),
+    *("getrefcount", "get_objects", "get_referrers", "setrecursionlimit"),
+    *("extract_stack", "format_stack", "print_stack", "set_coroutine_origin_tracking_depth"),
+    *("builtins", "__builtins__"),  # which pijit's own code needs at each stop
+}
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_JUMPS_BACK = {number for name, number in opcode.opmap.items() if "BACKWARD" in name}
+_KEPT = (
+    *("argnames", "argcount", "posonlyargcount", "kwonlyargcount", "flags"),
+    *("name", "qualname", "cellvars", "freevars", "docstring"),
+)
+_ITERATING = {
+    "GET_ITER",
+    "UNPACK_SEQUENCE",
+    "UNPACK_EX",
+    "LIST_EXTEND",
+    "SET_UPDATE",
+    "GET_YIELD_FROM_ITER",
+}
+
+
+class Start(NamedTuple):
+    """The function takes a list, which it empties: these variables, and then the stack."""
+
+    point: int
+    variables: tuple[str, ...]
+    raises: bool = False  # the list's last item, at once
+
+
+class Stopped(tuple[Any, ...]):
+    """What a stop returns: the stack's objects from the top, `locals()`, cells and the point."""
+
+    __slots__ = ()
+
+
+class Hooks(NamedTuple):
+    callee: Callable[[Any], Any]  # gives what to call in a callable's place
+    calls: Collection[int] | None  # the units at which it is asked; None for all
+    # Each of these, if given, is told of every operation.
+    operate: Callable[[tuple[Any, ...]], Any] | None = None  # the operands, then the function
+    iterable: Callable[[Any], Any] | None = None
+    manager: Callable[[Any], Any] | None = None
+    gates: Mapping[int, object] = {}  # a stop with a gate is taken only while that is true
+
+
+def suspends(code: CodeType) -> bool:
+    return bool(code.co_flags & _SUSPENDS)
+
+
+def has_loop(code: CodeType) -> bool:
+    return not _JUMPS_BACK.isdisjoint(code.co_code[::2])
+
+
+def can_be_split(code: CodeType) -> bool:
+    """Whether a frame of it can go on in another, without its code noticing."""
+    is_shadowed = not set(code.co_freevars).isdisjoint(code.co_varnames + code.co_cellvars)
+    is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not suspends(code)
+    return is_function and not is_shadowed and _INSPECT_THE_INTERPRETER.isdisjoint(code.co_names)
+
+
+def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: Hooks) -> CodeType:
+    """With no start, it takes the original's arguments."""
+    listing, entry = listing_of(code), Label()
+    items: list[Any] = _prologue(code, start, entry) if start else []
+    stubs: list[Any] = []  # they lie outside all `try` blocks, as they empty the stack
+    first = next(unit.number for unit in listing.units if unit.name == "RESUME")
+    for item in listing.items:
+        if not isinstance(item, Unit):
+            items.append(item)
+        elif not start or item.number > first:
+            added: list[Any] = []
+            if item.number in stops:
+                added += _jump(stub := Label(), hooks.gates.get(item.number))
+                stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
+            if start and item.number == start.point:
+                added += _raising(entry) if start.raises else [entry]
+            items += _located([*added, *_hooked(item, hooks)], item)
+    return _assembled(code, listing.bytecode, start, items + stubs)
+
+
+def gated(code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any], Any]) -> CodeType:
+    """It runs as the original does, until it comes to a gate that is true.
+
+    There the frame lets go of its variables and calls `take_over((stopped, globals, *closure))`.
+    That gives `(False, result)`, or `(True, error)` to be raised without a trace of this frame.
+    """
+    listing = listing_of(code)
+    items: list[Any] = []
+    stubs: list[Any] = []
+    for item in listing.items:
+        if not isinstance(item, Unit):
+            items.append(item)
+            continue
+        if item.number in gates:
+            items += _located(_jump(stub := Label(), gates[item.number]), item)
+            stubs += _located([stub, *_stopped(code, item), *_handing_over(code, take_over)], item)
+        if item.name == "AS_CALLEE" and items[-1].name == "LOAD_ATTR":
+            items[-1] = _method_load(items[-1])
+        else:
+            items += item.instrs
+    made = _assembled(code, listing.bytecode, None, items + stubs)
+    UNGATED[made] = code
+    return made
+
+
+def _method_load(load: Instr) -> Instr:
+    """CPython's own form, which makes no bound method."""
+    if VERSION == (3, 11):
+        return Instr("LOAD_METHOD", load.arg, location=load.location)
+    argument: Any = load.arg
+    return Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
+
+
+def _handing_over(code: CodeType, take_over: Callable[[Any], Any]) -> list[Any]:
+    items: list[Any] = [instr("LOAD_CONST", globals), *applying(operator.call)]
+    items += [instr(_LOAD_CELL, FreeVar(name)) for name in code.co_freevars]
+    items.append(instr("BUILD_TUPLE", 2 + len(code.co_freevars)))
+    for name in code.co_varnames:
+        if name not in code.co_cellvars:
+            items += [instr("LOAD_CONST", None), instr("STORE_FAST", name)]
+    items += [*applying(take_over), instr("UNPACK_SEQUENCE", 2), *_jump_if_true(raises := Label())]
+    return [*items, instr("RETURN_VALUE"), raises, instr("RERAISE", 0)]
+
+
+def _jump(target: Label, gate: object | None) -> list[Instr]:
+    if gate is None:
+        return [instr("JUMP_FORWARD", target)]
+    return [instr("LOAD_CONST", gate), *_jump_if_true(target)]
+
+
+def _jump_if_true(target: Label) -> list[Instr]:
+    name = "POP_JUMP_FORWARD_IF_TRUE" if VERSION == (3, 11) else "POP_JUMP_IF_TRUE"
+    return [*([instr("TO_BOOL")] if VERSION >= (3, 13) else []), instr(name, target)]
+
+
+def _located(items: list[Any], unit: Unit) -> list[Any]:
+    for item in items:
+        if isinstance(item, Instr) and item.location is None:
+            item.location = unit.instrs[-1].location
+    return items
+
+
+def _raising(entry: Label) -> list[Any]:
+    usual = Label()
+    return [instr("JUMP_FORWARD", usual), entry, instr("RAISE_VARARGS", 1), usual]
+
+
+def _assembled(
+    code: CodeType, original: Bytecode, start: Start | None, items: list[Any]
+) -> CodeType:
+    made = Bytecode(items)
+    for name in _KEPT:
+        setattr(made, name, getattr(original, name))
+    made.first_lineno, made.filename = code.co_firstlineno, code.co_filename
+    if start:
+        made.argnames = [_parameter(code)]
+        made.argcount, made.posonlyargcount, made.kwonlyargcount = 1, 0, 0
+        made.flags &= ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    depth = code.co_stacksize + _SPARE_SLOTS + len(code.co_cellvars + code.co_freevars)
+    concrete = made.to_concrete_bytecode(compute_exception_stack_depths=False)
+    return concrete.to_code(stacksize=depth, compute_exception_stack_depths=False)
+
+
+def _parameter(code: CodeType) -> str:
+    """`super()` looks for its object in the first one."""
+    return code.co_varnames[0] if code.co_argcount else _STATE
+
+
+def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
+    unit, parameter = listing_of(code).units[start.point], _parameter(code)
+    assert unit.stack is not None
+    items = [instr("COPY_FREE_VARS", len(code.co_freevars))] if code.co_freevars else []
+    if parameter != _STATE:
+        items += [instr("LOAD_FAST", parameter), instr("STORE_FAST", _STATE)]
+        items += [instr("DELETE_FAST", parameter)]
+    items += [instr("MAKE_CELL", CellVar(name)) for name in code.co_cellvars]
+    items.append(instr("RESUME", 0))
+    numbers = itertools.count()
+
+    def next_item() -> list[Instr]:
+        return [load_local(_STATE), instr("LOAD_CONST", next(numbers)), subscript()]
+
+    for name in start.variables:
+        items += [*next_item(), instr("STORE_FAST", name)]
+    for slot in unit.stack + (Slot.OBJECT,) * start.raises:
+        items += [instr("PUSH_NULL")] if slot is Slot.NULL else next_item()
+    items += [load_local(_STATE), *applying(list.clear), instr("POP_TOP")]
+    return _located([*items, instr("DELETE_FAST", _STATE), instr("JUMP_FORWARD", entry)], unit)
+
+
+def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
+    assert unit.stack is not None
+    items = [instr("BUILD_LIST", 0)]
+    for slot in reversed(unit.stack):
+        taken = instr("STORE_FAST", _STATE) if slot is Slot.NULL else instr("LIST_APPEND", 1)
+        items += [instr("SWAP", 2), taken]
+    items += [instr("LOAD_CONST", locals), *applying(operator.call)]
+    items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
+    items += [instr("BUILD_TUPLE", len(code.co_cellvars)), instr("LOAD_CONST", unit.number)]
+    return [*items, instr("BUILD_TUPLE", 4), *applying(Stopped)]
+
+
+def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:
+    if unit.stack is None:
+        return unit.instrs
+    if unit.name in ("CALL", "CALL_FUNCTION_EX"):
+        if hooks.calls is not None and unit.number not in hooks.calls:
+            return unit.instrs
+        depth = _callee_depth(unit, unit.stack)
+        swap = [instr("SWAP", depth)] if depth > 1 else []
+        return [*_starred(unit, hooks), *swap, *applying(hooks.callee), *swap, *unit.instrs]
+    if hooks.iterable and unit.name in _ITERATING:
+        return [*applying(hooks.iterable), *unit.instrs]
+    if hooks.manager and unit.name == "BEFORE_WITH":
+        return [*applying(hooks.manager), *unit.instrs]
+    if hooks.operate is None:
+        return unit.instrs
+    match unit.name:
+        case "OPERATE":
+            return _operation(hooks, *unit.argument)
+        case "LOAD_ATTR":
+            return [instr("LOAD_CONST", unit.argument), *_operation(hooks, getattr, 2)]
+        case "STORE_SUBSCR":
+            return _store(hooks, operator.setitem)
+        case "STORE_ATTR":
+            return [instr("LOAD_CONST", unit.argument), *_store(hooks, setattr)]
+    return unit.instrs
+
+
+def _starred(unit: Unit, hooks: Hooks) -> list[Instr]:
+    """`f(*items)` iterates, too."""
+    if unit.name == "CALL" or hooks.iterable is None:
+        return []
+    swap = [instr("SWAP", 2)] if unit.argument else []
+    return [*swap, *applying(hooks.iterable), *swap]
+
+
+def _callee_depth(unit: Unit, stack: Stack) -> int:
+    depth: int = 2 + (unit.argument[0] if unit.name == "CALL" else 1 + unit.argument)
+    return depth - (stack[-depth] is Slot.NULL)
+
+
+def _operation(hooks: Hooks, function: Any, count: int) -> list[Instr]:
+    return [
+        instr("LOAD_CONST", function),
+        instr("BUILD_TUPLE", count + 1),
+        *applying(hooks.operate),
+    ]
+
+
+def _store(hooks: Hooks, function: Any) -> list[Instr]:
+    """The value lies under the target and the key, but comes last in the call."""
+    return [instr("SWAP", 2), instr("SWAP", 3), *_operation(hooks, function, 3), instr("POP_TOP")]

@@ -1,0 +1,154 @@
+"""What the control-flow graph says: the order of its blocks, its loops, and what is live where."""
+
+from dataclasses import dataclass
+from types import CodeType
+
+from pijit.tracer.bytecode.decoder import decode, free_variable
+from pijit.tracer.bytecode.instructions import BRANCHES, Block, Instruction, Op
+from pijit.tracer.bytecode.listing import listing_of
+from pijit.tracer.bytecode.memo import per_code
+
+RETURNED = Block()  # where a frame goes with its result on the stack
+_USES = {Op.LOAD_LOCAL, Op.TAKE_LOCAL, Op.DELETE_LOCAL, Op.MAKE_CELL, Op.LOAD_CELL, Op.STORE_CELL}
+
+
+def successors(block: Block) -> list[Block]:
+    targets = [each.argument for each in block.instructions if each.op in BRANCHES]
+    return [*targets, *([block.following] if block.following else [])]
+
+
+@dataclass
+class Flow:
+    entry: Block
+    ranks: dict[Block, int]  # every edge leads to a higher rank, except from a latch
+    latches: dict[Block, Block]  # for each loop's header, the one block that leads back to it
+    collecting: set[Block]  # the headers of loops that yield, or that are comprehensions
+    live: dict[Block, frozenset[str]]  # the variables that may be read from there on
+    points: dict[int, tuple[Block, int]]  # by unit, where in which block each begins
+    always_live: frozenset[str]
+
+    def is_point(self, unit: int) -> bool:
+        return unit in self.points
+
+    def live_before(self, point: int) -> frozenset[str]:
+        return _live_before(*self.points[point], self.live) | self.always_live
+
+    def loop_line(self, block: Block, code: CodeType) -> int | None:
+        """Where the innermost loop around a block begins."""
+        for header, latch in self.latches.items():
+            if self.ranks[header] <= self.ranks[block] <= self.ranks[latch]:
+                while not header.instructions and header.following:
+                    header = header.following
+                return code.co_firstlineno + header.instructions[0].line
+        return None
+
+    def leaves(self, start: Block, header: Block) -> bool:
+        """Return whether no path from the block leads round that loop of this code."""
+        if header not in self.latches:
+            return False
+        latch, pending, seen = self.latches[header], [start], {start}
+        while pending:
+            if (block := pending.pop()) is latch:
+                return False
+            if self.ranks[header] <= self.ranks[block] < self.ranks[latch]:
+                pending += set(successors(block)) - seen
+                seen.update(pending)
+        return True
+
+    def loop_starts(self) -> set[int]:
+        """The points from which a trace would see each loop whole."""
+        starts = set()
+        for point, (block, index) in self.points.items():
+            is_for = block.instructions[index][:2] == (Op.APPLY, (iter, 1))
+            is_while = (
+                not index and block in self.latches and block.instructions[0].op is not Op.NEXT
+            )
+            starts |= {point} if is_for or is_while else set()
+        return starts
+
+
+@per_code
+def flow_of(code: CodeType) -> Flow:
+    blocks = decode(code)
+    latches = _add_latches(blocks)
+    ranks = {block: rank for rank, block in enumerate([*blocks, RETURNED])}
+    collecting = {
+        header
+        for header, latch in latches.items()
+        for block in blocks[ranks[header] : ranks[latch]]
+        if any(each.op in (Op.YIELD, Op.GROW) for each in block.instructions)
+    }
+    units = listing_of(code).units
+    points = {
+        each.unit: (block, index)
+        for block in _reachable(blocks[0])
+        for index, each in enumerate(block.instructions)
+        if each.is_first and units[each.unit].is_point
+    }
+    always = set(code.co_cellvars)
+    if "__class__" in code.co_freevars:  # `super()` finds these in the frame
+        always |= {free_variable("__class__"), *code.co_varnames[: min(code.co_argcount, 1)]}
+    live = {block: names | always for block, names in _liveness([*blocks, RETURNED]).items()}
+    live[RETURNED] = frozenset()
+    return Flow(blocks[0], ranks, latches, collecting, live, points, frozenset(always))
+
+
+def _add_latches(blocks: list[Block]) -> dict[Block, Block]:
+    """Inner loops come first. `continue` in a `while` leads to a second header, just outside."""
+    reachable, latches = set(_reachable(blocks[0])), dict[Block, Block]()
+    for start in reversed(range(len(blocks))):
+        header = blocks[start]
+        sources = [b for b in blocks[start:] if b in reachable and header in successors(b)]
+        if not sources:
+            continue
+        end = blocks.index(sources[-1])
+        for inner, inner_latch in reversed(latches.items()):
+            if blocks.index(inner) <= end:
+                end = max(end, blocks.index(inner_latch))
+        latches[header] = latch = Block(
+            [Instruction(Op.JUMP, header, sources[-1].instructions[-1].line)]
+        )
+        for source in sources:
+            source.instructions[-1] = source.instructions[-1]._replace(argument=latch)
+        blocks.insert(end + 1, latch)
+    return latches
+
+
+def _reachable(start: Block) -> list[Block]:
+    found = {start: None}
+    pending = [start]
+    while pending:
+        new = [block for block in successors(pending.pop()) if block not in found]
+        found.update(dict.fromkeys(new))
+        pending += new
+    return list(found)
+
+
+def _liveness(blocks: list[Block]) -> dict[Block, frozenset[str]]:
+    live, changed = dict.fromkeys(blocks, frozenset[str]()), True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            names = _live_before(block, 0, live)
+            changed |= names != live[block]
+            live[block] = names
+    return live
+
+
+def _live_before(block: Block, index: int, live: dict[Block, frozenset[str]]) -> frozenset[str]:
+    names = set[str]().union(*(live[each] for each in successors(block)))
+    for op, name, *_ in reversed(block.instructions[index:]):
+        if op in _USES:
+            names.add(name)
+        elif op is Op.STORE_LOCAL:
+            names.discard(name)
+    return frozenset(names).union(live[block.handler] if block.handler else ())
+
+
+def only_raises(start: Block) -> bool:
+    """Whether every path from here ends in an exception that this frame does not handle."""
+    blocks = _reachable(start)
+    ops = {each.op for block in blocks for each in block.instructions}
+    return (
+        Op.RAISE in ops and not ops & {Op.RETURN, Op.YIELD} and not any(b.handler for b in blocks)
+    )

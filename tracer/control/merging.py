@@ -1,0 +1,455 @@
+"""Carrying the tracer's values out of a region, or round a loop.
+
+A `Form` covers everything that one variable may hold there. It turns each such thing into the same
+list of graph values, and rebuilds a stand-in from them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported
+from pijit._trees import MAPPINGS, items_of
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Size, product, symbols_in
+from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops.functions.operands import with_kind
+from pijit.ops.movement import filled, reshaped
+from pijit.ops.runtime import as_size, size_value
+from pijit.tracer.state.memory import Memory, owner_of
+from pijit.tracer.state.orders import number_among, one_of
+from pijit.tracer.state.rows import contents, holding
+from pijit.tracer.state.strides import Layout
+from pijit.tracer.state.values import (
+    Array,
+    Either,
+    Instance,
+    Range,
+    Rows,
+    Unread,
+    class_of,
+    is_atom,
+    is_sequence,
+)
+
+State = dict[Hashable, Any]
+Slots = list[Value | None]  # None where the value is never looked at
+
+_TAG = Type(INT, (), Kind.SCALAR)
+MOST_ALTERNATIVES = 6
+
+
+def _type_of(thing: Any) -> Type | None:
+    if isinstance(thing, Array):
+        return thing.held.type._replace(equals=None)
+    if isinstance(thing, Size):
+        return Type(INT, (), Kind.PYTHON)
+    return None if type(thing) is int and abs(thing) >= 2**63 else type_of(thing)
+
+
+def _differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
+    return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    is_comparable = type(a) is type(b) and (is_atom(a) or isinstance(a, Size))
+    return a is b or (is_comparable and a == b and repr(a) == repr(b))
+
+
+@dataclass(eq=False)
+class _Kept:
+    """One object that exists outside the region."""
+
+    thing: Any
+
+
+@dataclass(eq=False)
+class _Computed:
+    """A number or an array of one dtype and rank. An array may also be one of some outer ones.
+
+    If a length varies, the elements travel through a growing buffer, and the lengths as numbers.
+    """
+
+    type: Type
+    aliases: list[Array] = field(default_factory=list)
+    bases: list[Array] = field(default_factory=list)  # outer arrays that it may be a view of
+    is_shared: bool = False  # with another variable
+    may_be_outer: bool = False
+    varying: list[int] = field(default_factory=list)  # axes
+    elements: Value | None = None
+    layouts: list[Layout] = field(default_factory=list)  # if several, a tag says which it has
+    is_layout_unknown: bool = False
+
+    @property
+    def has_layout_tag(self) -> bool:
+        return len(self.layouts) > 1 and not self.is_layout_unknown
+
+    def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
+        """Alternatives share the buffer, so one that is not chosen writes nothing to it."""
+        if self.elements is None:
+            return [value]
+        size = value.type.size
+        flat = reshaped(value, (size,))
+        buffers.make_room(self.elements, size)  # its lengths may be passed on in any case
+        if is_chosen is not None:
+            size = as_size(el.where(is_chosen, size_value(size), 0), minimum=0)
+            flat = buffers.some_rows(flat, 0, size)
+        buffers.store(buffers.write, buffers.some_rows(self.elements, 0, size), flat)
+        return [size_value(value.shape[axis]) for axis in self.varying]
+
+    def receive(self, values: Iterator[Value]) -> Value:
+        if self.elements is None:
+            return with_kind(next(values), self.type.kind)
+        lengths = {axis: as_size(next(values), minimum=0) for axis in self.varying}
+        shape = tuple(lengths.get(axis, dim) for axis, dim in enumerate(self.type.shape))
+        return reshaped(buffers.read(buffers.some_rows(self.elements, 0, product(shape))), shape)
+
+    def extent(self) -> tuple[int, ...]:
+        counts = len(self.aliases), len(self.bases), len(self.varying), len(self.layouts)
+        return *counts, self.is_shared, self.may_be_outer, self.is_layout_unknown
+
+
+@dataclass(eq=False)
+class _Items:
+    """A sequence, dict or instance that is made in the region."""
+
+    outline: tuple[Any, ...]  # its class, and then its keys or positions
+    forms: list[Form]
+
+
+@dataclass(eq=False)
+class _Listed:
+    """A list of numbers that is made in the region, and whose items are the rows of a buffer."""
+
+    item: Type
+    carrier: _Computed
+
+
+_Option = _Kept | _Computed | _Items | _Listed
+
+
+def _outline(thing: Any) -> tuple[Any, ...] | None:
+    if isinstance(thing, Instance):
+        return thing.kind, *thing.attributes
+    if type(thing) in MAPPINGS:
+        return type(thing), *thing
+    return (type(thing), *range(len(thing))) if is_sequence(thing) else None
+
+
+def _parts(thing: Any) -> list[Any]:
+    return items_of(thing.attributes if isinstance(thing, Instance) else thing)
+
+
+def _assembled(outline: tuple[Any, ...], parts: list[Any]) -> Any:
+    kind, *keys = outline
+    if issubclass(kind, list | tuple):
+        return parts if kind is list else tuple.__new__(kind, parts)
+    named = dict(zip(keys, parts, strict=True))
+    return kind(named) if kind in MAPPINGS else Instance(kind, named)
+
+
+class Merger:
+    """The forms of several variables. It is made, and asked, outside the region."""
+
+    def __init__(self, memory: Memory, keeps_aliases: bool) -> None:
+        self.memory, self.has_widened, self._keeps_aliases = memory, False, keeps_aliases
+        self.outside = list(current().open_graphs)
+        self.owners: dict[int, Any] = {}  # the variable that first held each array or list
+        self._forms: dict[Hashable, Form] = {}
+
+    def admit(self, state: State) -> None:
+        self.owners = {}
+        for key, thing in state.items():
+            self._forms.setdefault(key, Form(self)).admit(thing)
+
+    def settled(self, thing: Any) -> Any:
+        """The rows that a list has become, if it has."""
+        return self.memory.reader.force(thing) if type(thing) is list else thing
+
+    def is_outside(self, thing: Any) -> bool:
+        thing = self.settled(thing)
+        if isinstance(thing, Range):
+            return all(map(self.is_outside, (thing.start, thing.stop, thing.step)))
+        if isinstance(thing, Size):
+            return current().are_bound_in(symbols_in(thing), self.outside)
+        return self.memory.birthplace(thing) in (None, *self.outside)
+
+    def stays_itself(self, thing: Any) -> bool:
+        """Whether an outer array is one of the alternatives, so that writes can reach it."""
+        is_array = self._keeps_aliases and class_of(thing) is np.ndarray
+        return is_array and self.is_outside(thing)
+
+    def types(self) -> list[Type]:
+        return [type_ for form in self._forms.values() for type_ in form.types()]
+
+    def flatten(self, state: State, unset: list[Value] | None = None) -> list[Value]:
+        """Where the state says nothing, the value is that in `unset`, or zero."""
+        slots: Slots = []
+        for key, form in self._forms.items():
+            slots += form.flatten(state[key]) if key in state else [None] * len(form.types())
+        defaults = unset or [filled(0, type_.dtype, type_.shape) for type_ in self.types()]
+        return [
+            default if slot is None else slot for slot, default in zip(slots, defaults, strict=True)
+        ]
+
+    def rebuild(self, values: list[Value] | tuple[Value, ...]) -> State:
+        remaining = iter(values)
+        return {key: form.rebuild(remaining) for key, form in self._forms.items()}
+
+    def outer_arrays(self) -> Iterator[Array]:
+        """Those that a carried array may share memory with."""
+        pending = list(self._forms.values())
+        while pending:
+            for option in pending.pop().options:
+                if isinstance(option, _Items):
+                    pending += option.forms
+                elif isinstance(option, _Computed):
+                    yield from option.aliases + option.bases
+
+
+class Form:
+    def __init__(self, merger: Merger) -> None:
+        self._merger = merger
+        self.options: list[_Option] = []
+
+    def _find(self, thing: Any) -> int | None:
+        for number, option in enumerate(self.options):
+            match option:
+                case _Kept(kept) if _is_same(self._merger.settled(kept), thing):
+                    return number
+                case _Listed(item) if isinstance(thing, Rows) and thing.item == item:
+                    if not self._merger.is_outside(thing):
+                        return number
+                case _Computed(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
+                    if not self._merger.stays_itself(thing):
+                        return number
+                case _Items(outline) if _outline(thing) == outline:
+                    if isinstance(thing, tuple) or not self._merger.is_outside(thing):
+                        return number
+        return None
+
+    def admit(self, thing: Any) -> None:
+        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        if isinstance(thing, Either):
+            for alternative in thing.alternatives:
+                self.admit(alternative)
+            return
+        number = self._find(thing := self._merger.settled(thing))
+        if number is None:
+            self._merger.has_widened = True
+            number = self._widen(thing)
+        match self.options[number]:
+            case _Computed() as option if option.type.kind is Kind.ARRAY:
+                self._admit_array(option, thing)
+            case _Listed():
+                self._claim(thing)
+            case _Items(_, forms):
+                self._claim(thing)
+                for form, item in zip(forms, _parts(thing), strict=True):
+                    form.admit(item)
+
+    def _claim(self, thing: Any) -> None:
+        owners = self._merger.owners
+        if not isinstance(thing, tuple) and owners.setdefault(id(thing), self) is not self:
+            raise Unsupported("merge", "an object that is made in a branch or loop has two names")
+
+    def _needs_reading(self, thing: Any) -> bool:
+        """An outside value stays unread, and unguarded, while nothing else takes its place."""
+        return any(not isinstance(o, _Kept) or o.thing is not thing for o in self.options)
+
+    def _widen(self, thing: Any) -> int:
+        reader, type_ = self._merger.memory.reader, _type_of(thing)
+        earlier = [o.thing for o in self.options if isinstance(o, _Kept)]
+        if any(reader.force(each) is not each for each in earlier):
+            self.options = [o for o in self.options if not isinstance(o, _Kept)]
+            for each in earlier:
+                self.admit(reader.force(each))
+            found = self._find(thing)
+            return self._widen(thing) if found is None else found
+        for number, option in enumerate(self.options):
+            kept = _type_of(option.thing) if isinstance(option, _Kept) else None
+            if kept and isinstance(option, _Kept) and _differ_only_in_lengths(kept, type_):
+                if self._merger.stays_itself(option.thing):
+                    continue
+                self.options[number] = _Computed(kept)
+                self.admit(option.thing)
+                return number
+        if len(self.options) == MOST_ALTERNATIVES:
+            raise Unsupported("merge", "a variable changes its type too often")
+        self.options.append(self._new_option(thing, type_))
+        return len(self.options) - 1
+
+    def _new_option(self, thing: Any, type_: Type | None) -> _Option:
+        merger = self._merger
+        if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
+            return _Kept(thing)
+        if type_:
+            return _Computed(type_)
+        if isinstance(thing, Rows) and thing.item.kind is not Kind.ARRAY:
+            with current().back_in(merger.outside[-1]):
+                elements = buffers.rows(dtype=thing.item.dtype, shape=())
+            vector = Type(thing.item.dtype, (0,))
+            return _Listed(thing.item, _Computed(vector, varying=[0], elements=elements))
+        if outline := _outline(thing):
+            return _Items(outline, [Form(merger) for _ in outline[1:]])
+        if isinstance(thing, slice) and all(
+            map(merger.is_outside, (thing.start, thing.stop, thing.step))
+        ):
+            return _Kept(thing)
+        what = class_of(thing).__name__
+        raise Unsupported("merge", f"a {what} that is made in a branch or loop is used after it")
+
+    def _admit_array(self, option: _Computed, array: Array) -> None:
+        merger, owner = self._merger, owner_of(array)
+        before, choice = option.extent(), merger.memory.orders.of(array)
+        option.layouts = list(dict.fromkeys([*option.layouts, *choice.table.values()]))
+        option.is_layout_unknown |= any(tag is None for tag in choice.tags)
+        for axis, (dim, usual) in enumerate(zip(array.held.shape, option.type.shape, strict=True)):
+            if axis not in option.varying and (dim != usual or not merger.is_outside(dim)):
+                option.varying.append(axis)
+        if option.varying and option.elements is None:
+            with current().back_in(merger.outside[-1]):
+                option.elements = buffers.rows(dtype=option.type.dtype, shape=())
+        if merger.is_outside(array):
+            _include(option.aliases, array)
+        elif merger.is_outside(owner):
+            _include(option.bases, owner)
+        else:
+            other = merger.owners.setdefault(id(owner), option)
+            if other is not option:
+                other.is_shared = option.is_shared = True
+            option.is_shared |= owner.is_shared
+            option.may_be_outer |= owner.may_be_outer
+            for alias in owner.aliases if array is owner else ():
+                self._admit_array(option, alias)
+            for base in owner.bases + ([] if array is owner else owner.aliases):
+                if merger.is_outside(base):
+                    _include(option.bases, base)
+                else:
+                    option.is_shared = True
+        merger.has_widened |= before != option.extent()
+
+    def types(self) -> list[Type]:
+        tag = [_TAG] if len(self.options) > 1 else []
+        return [*tag, *(type_ for option in self.options for type_ in _types(option))]
+
+    def flatten(self, thing: Any, is_chosen: Value | None = None) -> Slots:
+        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        if isinstance(thing, Either):
+            slots: Slots = []
+            for number, each in enumerate(thing.alternatives):
+                is_it = el.equal(thing.tag, number)
+                is_due = is_it if is_chosen is None else is_it & is_chosen
+                own = self._flatten_one(each, thing.number, is_due)
+                pairs = zip(own, slots or own, strict=True)
+                slots = [_chosen(is_it, *pair) for pair in pairs]
+            return slots
+        return self._flatten_one(thing, None, is_chosen)
+
+    def _flatten_one(self, thing: Any, shared: Value | None, is_chosen: Value | None) -> Slots:
+        if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
+            return self.flatten(thing, is_chosen)
+        found = self._find(thing := self._merger.settled(thing))
+        slots: Slots = [current().literal(found, INT)] if len(self.options) > 1 else []
+        for number, option in enumerate(self.options):
+            if _can_hold(option, thing):  # so that most uses can ignore the tag
+                dtype = _types(option)[0].dtype
+                is_held = shared is not None and shared.dtype == dtype
+                slots.append(shared if is_held else current().literal(thing, dtype))
+            elif number == found:
+                slots += self._slots(option, thing, is_chosen)
+            else:
+                slots += [None] * len(_types(option))
+        return slots
+
+    def _slots(self, option: _Option, thing: Any, is_chosen: Value | None) -> Slots:
+        if isinstance(option, _Items):
+            pairs = zip(option.forms, _parts(thing), strict=True)
+            return [slot for form, item in pairs for slot in form.flatten(item, is_chosen)]
+        if isinstance(option, _Kept):
+            return []
+        if isinstance(option, _Listed):
+            return [*option.carrier.send(contents(thing), is_chosen)]
+        value = self._merger.memory.value_of(thing)
+        tags = [_alias_tag(option, thing)] if option.aliases else []
+        if option.has_layout_tag:
+            tags.append(number_among(self._merger.memory.orders.of(thing), option.layouts))
+        return [*option.send(value, is_chosen), *tags]
+
+    def rebuild(self, values: Iterator[Value]) -> Any:
+        tag = next(values) if len(self.options) > 1 else None
+        things = [self._rebuilt(option, values) for option in self.options]
+        if tag is None:
+            return things[0]
+        varying = [
+            pair for pair in zip(self.options, things, strict=True) if not _is_constant(pair[1])
+        ]
+        is_number = len(varying) == 1 and all(
+            _can_hold(varying[0][0], each) for each in things if _is_constant(each)
+        )
+        return Either(tag, things, varying[0][1].held if is_number else None)
+
+    def _rebuilt(self, option: _Option, values: Iterator[Value]) -> Any:
+        memory = self._merger.memory
+        if isinstance(option, _Kept):
+            return option.thing
+        if isinstance(option, _Listed):
+            return memory.note(holding(option.item, option.carrier.receive(values)))
+        if isinstance(option, _Items):
+            items = [form.rebuild(values) for form in option.forms]
+            return memory.note(_assembled(option.outline, items))
+        array = Array(option.receive(values), held_since=memory.now())
+        array.aliases, array.bases = list(option.aliases), list(option.bases)
+        array.alias_tag = next(values) if option.aliases else None
+        if option.layouts:
+            array.layout = one_of(option.layouts, next(values) if option.has_layout_tag else None)
+        array.is_shared, array.may_be_outer = option.is_shared, option.may_be_outer
+        return array
+
+
+def _include(arrays: list[Array], array: Array) -> None:
+    if not any(each is array for each in arrays):
+        arrays.append(array)
+
+
+def _types(option: _Option) -> list[Type]:
+    if isinstance(option, _Listed):
+        return _types(option.carrier)
+    if isinstance(option, _Computed):
+        own = [_TAG] * len(option.varying) or [option.type]
+        return own + [_TAG] * (bool(option.aliases) + option.has_layout_tag)
+    return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
+
+
+def _can_hold(option: _Option, thing: Any) -> bool:
+    """Whether it is a number that can equal this constant."""
+    if not isinstance(option, _Computed) or option.type.kind is Kind.ARRAY:
+        return False
+    fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
+    return _is_constant(thing) and option.type.dtype in fitting
+
+
+def _is_constant(thing: Any) -> bool:
+    return type(thing) is float or (type(thing) is int and abs(thing) < 2**53)
+
+
+def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:
+    return a if b is None or a is b else b if a is None else el.where(condition, a, b)
+
+
+def _alias_tag(option: _Computed, array: Array) -> Value:
+    """0 for an array of the region's own, and else which of the outer ones it is, from 1."""
+    for number, alias in enumerate(option.aliases, 1):
+        if alias is array:
+            return current().literal(number, INT)
+    tag = current().literal(0, INT)
+    for number, alias in enumerate(array.aliases, 1):
+        tag = el.where(el.equal(array.alias_tag, number), _alias_tag(option, alias), tag)
+    return tag

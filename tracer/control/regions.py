@@ -1,0 +1,195 @@
+"""Tracing code that runs only sometimes, or many times, into the regions of a node."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit.ir.graph import Graph, Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type
+from pijit.ops import control
+from pijit.ops import elementwise as el
+from pijit.ops.functions.operands import with_kind
+from pijit.ops.runtime import ensure, size_value
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.control.merging import Merger, State
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.state.breaks import PathEnds
+from pijit.tracer.state.memory import Entry
+from pijit.tracer.state.values import Array, Either, class_of
+
+DEEPEST_REGION = 18
+
+
+@contextmanager
+def _inside(tracer: Tracer, region: Graph) -> Iterator[None]:
+    if len(tracer.builder.open_graphs) > DEEPEST_REGION:
+        raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
+    try:
+        with tracer.builder.inside(region):
+            yield
+    except Unsupported:
+        tracer.failed_in_region = True
+        raise
+
+
+def _or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
+    """Code that is certain to raise, but not certain to run, becomes a side exit."""
+    depth, loops = len(tracer.frames), len(tracer.open_loops)
+    try:
+        return trace()
+    except WouldRaise as error:
+        if not isinstance(error, PathEnds):
+            ensure(tracer.builder.literal(False, BOOL), str(error))
+        del tracer.open_loops[loops:]
+        while len(tracer.frames) > depth:
+            tracer.leave()
+        return None
+
+
+def fork(
+    tracer: Tracer,
+    condition: Value,
+    sides: tuple[Callable[[], State], Callable[[], State]],
+    reconcile: Callable[[list[State]], None] = lambda states: None,
+) -> State:
+    """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
+    position, merger = tracer.builder.position, Merger(tracer.memory, tracer.strategy.keeps_aliases)
+    regions = Graph("then"), Graph("else")
+    states: list[State | None] = []
+    changes, breaks = [], tracer.exits.breaks_passed
+    for region, side in zip(regions, sides, strict=True):
+        with _inside(tracer, region), tracer.memory.journal(region) as changed:
+            states.append(_or_exit(tracer, side))
+        changes.append(changed)
+    tracer.builder.position = position
+    survivors = [state for state in states if state is not None]
+    if not survivors:
+        tracer.exits.refuse_if_broken_since(breaks)
+        raise WouldRaise("both sides of a branch raise")
+    reconcile(survivors)
+    unchanged = {entry: tracer.memory.at(entry) for changed in changes for entry in changed}
+    for state, changed in zip(states, changes, strict=True):
+        if state is not None:
+            state.update(unchanged | changed)
+    for survivor in survivors:
+        merger.admit(survivor)
+    for region, state in zip(regions, states, strict=True):
+        with _inside(tracer, region):
+            region.outputs = merger.flatten(state or {})
+    return _with_entries_put(
+        tracer, merger.rebuild(control.emit(control.branch, [condition], *regions))
+    )
+
+
+def _with_entries_put(tracer: Tracer, state: State) -> State:
+    """Without them, as they are back where they belong."""
+    for entry in [key for key in state if isinstance(key, Entry)]:
+        tracer.memory.put(entry, state.pop(entry))
+    return state
+
+
+def repeat(
+    tracer: Tracer,
+    limit: Dim | None,
+    first: State,
+    body: Callable[[Size, State], State],
+    goes_on: Callable[[State], Any],
+) -> State:
+    """The state after a loop. The body is traced again until what it carries no longer widens."""
+    builder, memory = tracer.builder, tracer.memory
+    position, merger, start = (
+        builder.position,
+        Merger(memory, tracer.strategy.keeps_aliases),
+        memory.now(),
+    )
+    merger.admit(first)
+    entries: State = {}  # those that the body assigns, as they are before the loop
+
+    def iteration(index: Size, carried: list[Value]) -> State:
+        return body(index, _with_entries_put(tracer, merger.rebuild(carried)))
+
+    while True:
+        merger.has_widened, promotions = False, len(memory.promoted)
+        needs, breaks = tracer.needs_at_loop_heads(), tracer.exits.breaks_passed
+        region = Graph("body")
+        with _inside(tracer, region):
+            index = builder.loop_index(limit)
+            region.inputs = [Value(Type(INT, (), Kind.PYTHON, index)), *map(Value, merger.types())]
+            with memory.journal(region) as changed:
+                state = _or_exit(tracer, partial(iteration, index, region.inputs[1:]))
+            builder.position = position
+            if state is None:
+                tracer.exits.refuse_if_broken_since(breaks)
+            else:
+                state.update(changed)
+                entries.update({entry: memory.at(entry) for entry in changed})
+            merger.admit(state or {})
+            merger.admit(first | entries)  # the body may have added to it
+            outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
+            if merger.has_widened or outer_promoted or needs != tracer.needs_at_loop_heads():
+                continue
+            if tracer.flags.must_trace_again():
+                continue
+            flag = tracer.memory.value_of(state is not None and goes_on(state))
+            region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
+        break
+    if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
+        raise Unsupported("merge", "an array is written in a loop that also gives it another name")
+    operands = [
+        size_value(control.ENDLESS if limit is None else limit),
+        *merger.flatten(first | entries),
+    ]
+    return _with_entries_put(
+        tracer, merger.rebuild(control.emit(control.loop, operands, region)[1:])
+    )
+
+
+def for_each_alternative(
+    tracer: Tracer,
+    thing: Any,
+    use: Callable[[Any], State],
+    reconcile: Callable[[list[State]], None] = lambda states: None,
+) -> State:
+    """The state after `use` of whichever it is at run time."""
+    alternatives = thing.alternatives if isinstance(thing, Either) else [thing]
+
+    def from_number(number: int) -> State:
+        chosen = partial(use, alternatives[number])
+        if number == len(alternatives) - 1:
+            return chosen()
+        sides = chosen, partial(from_number, number + 1)
+        return fork(tracer, el.equal(thing.tag, number), sides, reconcile)
+
+    return from_number(0)
+
+
+def bound(either: Any, name: str) -> Any:
+    """The value of a variable, after a side exit for the case that it has none."""
+    if either is NULL:
+        raise WouldRaise(f"{name} is not bound")
+    if not isinstance(either, Either) or not any(each is NULL for each in either.alternatives):
+        return either
+    number = next(n for n, each in enumerate(either.alternatives) if each is NULL)
+    ensure(el.not_equal(either.tag, number), f"{name} is not bound")
+    rest = [each for each in either.alternatives if each is not NULL]
+    tag = el.where(either.tag > number, either.tag - 1, either.tag)
+    return rest[0] if len(rest) == 1 else Either(tag, rest)
+
+
+def as_one_number(tracer: Tracer, either: Either, dtype: DType) -> Array | None:
+    """A number whose type varies, for a use that would make it a float64 or an int64 anyway."""
+    fitting = (int, float, np.int64) if dtype == FLOAT else (int, np.signedinteger)
+    if not all(issubclass(class_of(each), fitting) for each in either.alternatives):
+        return None
+    if either.number is not None:
+        return Array(with_kind(el.cast(either.number, dtype), Kind.SCALAR))
+    numbers = (tracer.memory.value_of(each) for each in either.alternatives)
+    total, *others = (el.cast(number, dtype) for number in numbers)
+    for number, other in enumerate(others, 1):
+        total = el.where(el.equal(either.tag, number), other, total)
+    return Array(with_kind(total, Kind.SCALAR))

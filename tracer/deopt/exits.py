@@ -1,0 +1,163 @@
+"""Leaving a trace in the middle: where that is possible, and the frames that CPython then gets.
+
+A failed check needs frames only once the graph has acted on something outside. Before that, the
+call is simply redone. After it, the frames are noted at a checkpoint behind every write, and
+CPython redoes the steps from the last one.
+"""
+
+import itertools
+from typing import Any
+
+from pijit._errors import Unsupported
+from pijit.ir.graph import Graph, Value
+from pijit.ir.types import BOOL
+from pijit.ops import host
+from pijit.ops.functions.indexing import OUT_OF_BOUNDS
+from pijit.ops.runtime import BAD_INDEX_HERE, check, ensure
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.deopt import resumption
+from pijit.tracer.deopt.effects import Effects
+from pijit.tracer.deopt.recipes import Recipe, SlotRecipe, Slots
+from pijit.tracer.deopt.resumption import Outcome, Place
+from pijit.tracer.state.breaks import Break, Broken, PathEnds, Site, TraceEnds
+from pijit.tracer.state.trace import FrameState, Trace
+from pijit.tracer.state.values import Either, Outside, Unread
+
+
+class Exits:
+    def __init__(self, trace: Trace, effects: Effects, slots: Slots) -> None:
+        self.effects, self.slots = effects, slots
+        self._trace, self._builder = trace, trace.builder
+        self.last_site: Site = ()  # the latest that lies outside all regions
+        self.reached: dict[Site, Break] = {}
+        self.breaks_passed = 0
+        self.has_acted = self.has_drawn = self.wants_pause = False
+        self.began_in_try = False  # an error that just left the graph would be caught there
+        self._noted: tuple[Graph, int] | None = None
+        self._builder.takes_check = self._checks_a_device_index
+
+    def chain(self) -> Site:
+        """Of the frames that call each other directly and can go on in CPython."""
+        frames = itertools.takewhile(lambda frame: frame.can_resume, self._trace.frames)
+        return tuple((frame.function.code, frame.unit) for frame in frames)
+
+    def site(self) -> Site:
+        """As much of the chain as is at points."""
+        chain = self.chain()
+        points = [frame.flow.is_point(frame.unit) for frame in self._trace.frames[: len(chain)]]
+        return chain[: [*points, False].index(False)]
+
+    def frames_matter(self) -> bool:
+        """Whether an exception must pass through the frames, rather than just leave the graph."""
+        is_in_try = any(frame.block.handler for frame in self._trace.frames)
+        return is_in_try or self.began_in_try or bool(self.effects)
+
+    def before_unit(self) -> None:
+        trace, strategy = self._trace, self._trace.strategy
+        wants_pause, self.wants_pause = self.wants_pause, False
+        frame = trace.frames[-1]
+        if not frame.can_resume or not frame.flow.is_point(frame.unit):
+            return
+        if len(site := self.site()) < len(trace.frames):
+            return
+        if site in strategy.breaks:
+            self._break(site, strategy.breaks[site])
+        if self._builder.graph is self._builder.root:
+            self.last_site = site
+        if strategy.has_tensors:
+            return
+        if wants_pause and self.frames_matter():
+            self._emit(host.pause)
+        has_effects = self.has_acted or trace.memory.has_written_outside
+        if has_effects and self._noted != (now := (self._builder.graph, self._builder.changes)):
+            self._noted = now if self._emit(host.checkpoint) else None
+
+    def _break(self, site: Site, why: Break) -> None:
+        self.reached[site] = why
+        if self._builder.graph is self._builder.root:
+            raise TraceEnds
+        never = self._builder.literal(False, BOOL)
+        can_leave = self._trace.open_loops and not self._trace.strategy.has_tensors
+        if can_leave and self.leave_unless(never, "a graph break"):
+            self.breaks_passed += 1
+            raise PathEnds(why.reason)
+        raise Broken(why)
+
+    def refuse_if_broken_since(self, count: int) -> None:
+        """No path through a region is left, so it is better not to enter it."""
+        if self.breaks_passed > count:
+            raise Broken(next(reversed(self.reached.values())), is_here=False)
+
+    def raise_unless(self, succeeded: Value) -> None:
+        """After a host call, whose error the invocation holds."""
+        if not self.leave_unless(succeeded, "a host call raised"):
+            ensure(succeeded, "a host call raised")
+
+    def _checks_a_device_index(self, holds: Value, reason: str) -> bool:
+        """CuPy would wrap a bad index around, so the graph raises the error, in these frames."""
+        if reason != OUT_OF_BOUNDS or not (self._trace.reader.is_resident and self.frames_matter()):
+            return False
+        if not (self.can_leave() and self.leave_unless(holds, BAD_INDEX_HERE)):
+            ensure(holds, "only CPython can take a bad index to its handler")
+        return True
+
+    def can_leave(self) -> bool:
+        """Return whether CPython could go on from the present instruction."""
+        trace = self._trace
+        return not trace.strategy.has_tensors and len(self.site()) == len(trace.frames)
+
+    def leave_unless(self, holds: Value, reason: str) -> bool:
+        """Emit a check that carries the present frames, and return whether they can be made."""
+        return self._emit(check, holds, otherwise=reason)
+
+    def _emit(self, primitive: Any, *operands: Value, **attributes: Any) -> bool:
+        """A node that carries the present frames, if they can be made real."""
+        recipe = self.recipe(SlotRecipe, "invocation.outcome =", "False", primitive is not check)
+        if recipe:
+            attributes["slot"] = self.slots.add(recipe)
+            self._builder.emit(primitive, (*operands, *recipe.values), attributes)
+        return recipe is not None
+
+    def recipe(self, kind: Any, target: str, is_native: str, has_failed: bool) -> Any:
+        """One that gives the frames as an `Outcome`, or None if they cannot be made real."""
+        frames = self._trace.frames
+        if len(self.site()) < len(frames):
+            return None
+        # Code that CPython runs at a break may look into its caller's variables.
+        for keeps_dead in [False] if has_failed else [True, False]:
+            recipe = kind(self._trace)
+            try:
+                places = [_place(recipe, each, each is frames[-1], keeps_dead) for each in frames]
+                self.effects.write(recipe)
+            except Unsupported:
+                continue
+            parts = is_native, f"[{', '.join(places)}]", "None", str(has_failed)
+            recipe.statements.append(f"{target} {recipe.call(Outcome, *parts)}")
+            return recipe
+        return None
+
+
+def _place(recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bool) -> str:
+    live = frame.flow.live_before(frame.unit)
+    variables = {
+        name: thing if keeps_dead or name in live or isinstance(thing, Unread | Outside) else NULL
+        for name, thing in (frame.settled | frame.variables).items()
+        if name.isidentifier() or name.startswith(".")
+    }
+    mapping = recipe.mapping(variables)
+    if frame.inherits:
+        mapping = f"{recipe.load(frame.inherits)} | {mapping}"
+    if any(thing is NULL or isinstance(thing, Either) for thing in variables.values()):
+        mapping = recipe.call(resumption.bound, mapping)
+    stack, callee = list(frame.stack_before), None
+    if not is_innermost:
+        base = len(stack) - len(frame.idle_call)
+        stack[base:], callee = frame.idle_call, sum(thing is not NULL for thing in stack[:base])
+    return recipe.call(
+        Place,
+        recipe.expression(frame.function),
+        str(frame.unit),
+        f"[{', '.join(recipe.expression(thing) for thing in stack if thing is not NULL)}]",
+        mapping,
+        str(callee),
+    )

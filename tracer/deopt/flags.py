@@ -1,0 +1,241 @@
+"""Loops that end when another thread, or a signal handler, changes something outside.
+
+A graph takes the outside as it was when the call began. So such a loop *looks* now and then: it
+runs the guards again, and is left at its head if they find anything changed.
+"""
+
+import enum
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit._codegen import tuple_text
+from pijit._company import has_other_threads, is_alone
+from pijit._devices import is_array
+from pijit._errors import Unsupported
+from pijit.ir.graph import Effect, Value
+from pijit.ir.sizes import symbols_in
+from pijit.ops import host
+from pijit.ops.movement import window
+from pijit.ops.runtime import ensure
+from pijit.tracer.bytecode.flow import only_raises
+from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.deopt.exits import Exits
+from pijit.tracer.deopt.recipes import SlotRecipe
+from pijit.tracer.deopt.resumption import Invocation, is_unchanged
+from pijit.tracer.state.guards import MISS, PARAMETERS, Guards
+from pijit.tracer.state.outside import SharedReads
+from pijit.tracer.state.strategy import TryAgain
+from pijit.tracer.state.trace import FrameState, Trace
+from pijit.tracer.state.values import Array, Source
+
+BETWEEN_LOOKS, LONGEST_UNPUBLISHED = 0.01, 1.0  # seconds
+LARGEST_FLAG_ARRAY = 4096  # elements; a look compares them with a copy from the start of the call
+_REASON = "another thread or a signal handler may decide when a loop ends"
+
+
+class _Sign(enum.IntEnum):
+    """How plainly a loop waits for the outside, in rising order."""
+
+    NONE = 0
+    READS = enum.auto()  # it may end early, and reads something that could be a flag
+    RAISES = enum.auto()  # it reads a switch, and has a test that could only ever change to raise
+    LEAVES = enum.auto()  # it has a way out that only a change outside could open
+
+
+@dataclass
+class _Trip:
+    """What one trace of a loop's body has shown."""
+
+    reads_before: SharedReads
+    follows_a_switch: bool  # whose assignment to the outside still waits
+    has_begun: bool = False  # an instruction has been traced, other than in an inner loop
+    may_end_early: bool = False
+    has_fixed_exit: bool = False  # a test that could end the loop, but is the same in every trip
+    has_fixed_raise: bool = False
+    tests_an_array: bool = False  # in such a test
+
+
+class Flags:
+    """Finds the loops that must look. Each is then traced again, with a look at its head."""
+
+    def __init__(self, trace: Trace, exits: Exits) -> None:
+        self._trace, self._reader, self._exits = trace, trace.reader, exits
+        self._signs: dict[Block, _Sign] = {}  # by the loop's header
+        self._trips: dict[Block, _Trip] = {}
+        self._lookout = _Lookout(trace.reader.guards, trace.reader.input_variables)
+
+    def begin_trip(self) -> None:
+        trip = _Trip(self._reader.shared_reads, self._exits.effects.has_set_a_switch)
+        self._trips[self._trace.open_loops[-1]] = trip
+
+    def end_trip(self, may_end_early: bool) -> None:
+        self._trips[self._trace.open_loops[-1]].may_end_early = may_end_early
+
+    def look_if_needed(self) -> None:
+        """Emit a look before a trip's first instruction, with which outer loops may begin too."""
+        *outer, header = self._trace.open_loops
+        self._trips[header].has_begun = True
+        loops = [header, *(each for each in outer if not self._trips[each].has_begun)]
+        sign = max(self._signs.get(each, _Sign.NONE) for each in loops)
+        has_frames = self._exits.can_leave()
+        # A redo would lose the trips made so far, which matters unless it ends in an error.
+        if sign is not _Sign.RAISES and not (sign and has_frames):
+            return
+        patience = None
+        if has_frames and self._trips[header].follows_a_switch:
+            patience = 0.0
+        elif has_frames and self._exits.effects:
+            patience = LONGEST_UNPUBLISHED
+        recipe = SlotRecipe(self._trace)
+        looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(patience))
+        recipe.statements.append(f"return {looking}")
+        is_as_it_was = host.look(slot=self._exits.slots.add(recipe))
+        if has_frames and self._exits.leave_unless(is_as_it_was, _REASON):
+            return
+        if sign is _Sign.RAISES:
+            ensure(is_as_it_was, _REASON)
+        elif sign is _Sign.LEAVES:
+            self._require_solitude()
+
+    def note_branch(
+        self, frame: FrameState, truth: bool | Array, sides: tuple[Block, Block]
+    ) -> None:
+        """Consider a test within a loop. Its `sides` are where it leads if true and if false."""
+        header = self._trace.open_loops[-1]
+        trip, untaken = self._trips[header], [sides[truth]] if isinstance(truth, bool) else sides
+        raising = [side for side in untaken if only_raises(side)]
+        leaves = any(frame.flow.leaves(side, header) for side in untaken if side not in raising)
+        if not (leaves or raising):
+            return
+        arrays = [] if isinstance(truth, bool) else self._arrays_that_alone_decide(truth.held)
+        if arrays is not None:
+            trip.has_fixed_exit |= leaves
+            trip.has_fixed_raise |= bool(raising)
+            if leaves and arrays:
+                trip.tests_an_array = True
+                self._lookout.watch(arrays)
+
+    def must_trace_again(self) -> bool:
+        """Judge a loop whose variables have settled, and return whether it lacks its look."""
+        header, strategy = self._trace.open_loops[-1], self._trace.strategy
+        trip, now = self._trips[header], self._reader.shared_reads
+        reads, switches, limits = (a > b for a, b in zip(now, trip.reads_before, strict=True))
+        sign = _Sign.NONE
+        if trip.has_fixed_exit and (reads or trip.tests_an_array):
+            sign = _Sign.LEAVES
+            if trip.follows_a_switch and not strategy.sets_switches_at_once:
+                strategy.sets_switches_at_once = True
+                raise TryAgain
+            if (switches or trip.tests_an_array) and not self._can_leave_the_loop():
+                self._require_solitude()
+        elif trip.has_fixed_raise and switches:
+            sign = _Sign.RAISES
+        # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
+        elif trip.may_end_early and (
+            switches or limits or (reads and len(self._trace.open_loops) == 1)
+        ):
+            sign = _Sign.READS
+        known = self._signs.get(header, _Sign.NONE)
+        self._signs[header] = max(sign, known)
+        return sign > known and (sign is _Sign.RAISES or self._can_leave_the_loop())
+
+    def _can_leave_the_loop(self) -> bool:
+        trace = self._trace
+        return not trace.strategy.has_tensors and all(frame.can_resume for frame in trace.frames)
+
+    def _require_solitude(self) -> None:
+        """CPython cannot go on from this loop, so it must run it if a flag could change."""
+        guards, is_safe = self._reader.guards, is_alone()
+        description = f"there is {'no' if is_safe else 'a'} second thread or signal handler"
+        guards.require_text(f"{guards.namespace.name(is_alone)}() is {is_safe}", description)
+        if not is_safe:
+            raise Unsupported("side-effect", _REASON)
+
+    def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:
+        """Return the outside arrays behind the value, or None if it may differ between trips."""
+        builder, pending, seen = self._trace.builder, [value], {value}
+        sources = []
+        while pending:
+            value = pending.pop()
+            if (part := self._outside_part(value)) is not None:
+                sources += part
+            elif (node := builder.producers.get(value)) is not None:
+                is_pure = node.primitive.effect is Effect.NONE and not node.regions
+                if not is_pure or node.symbols() - builder.hints.keys():
+                    return None
+                pending += [each for each in node.inputs if each not in seen]
+                seen.update(node.inputs)
+            elif value.literal is None and value not in builder.root.inputs:
+                return None
+        return sources
+
+    def _outside_part(self, value: Value) -> list[Source] | None:
+        """Return what to watch if the value is an input, or a fixed part of one, and else None."""
+        node, key = self._trace.builder.producers.get(value), ""
+        if node and node.primitive is window and node.inputs[0] in self._reader.arrays:
+            starts, steps, shape = (node.attributes[name] for name in ("starts", "steps", "shape"))
+            if not symbols_in((starts, shape)) and set(steps) == {1}:
+                slices = (f"{a}:{a + n}" for a, n in zip(starts, shape, strict=True))
+                value, key = node.inputs[0], f"[{', '.join(slices)}]"
+        if (array := self._reader.arrays.get(value)) is None:
+            return None
+        if array.source is None or not is_array(array.real):
+            return []
+        return [self._reader.guards.child(array.source, key) if key else array.source]
+
+
+class _Lookout:
+    """The running graph's side of a look. It holds nothing of the trace but its guards."""
+
+    def __init__(self, guards: Guards, inputs: list[str]) -> None:
+        self._guards, self._inputs, self._contents = guards, inputs, list[str]()
+
+    def watch(self, arrays: list[Source]) -> None:
+        for array in arrays:
+            taking = f"{self._guards.namespace.name(_contents)}({self._guards.load(array)})"
+            contents = self._guards.load(Source(taking, array.label))
+            self._contents += [contents] * (contents not in self._contents)
+
+    @functools.cached_property
+    def _variables(self) -> list[str]:
+        """An input that the guards hold as a constant cannot change."""
+        return [*filter(self._guards.is_local, self._inputs), *self._contents]
+
+    @functools.cached_property
+    def _reload(self) -> Callable[..., Any]:
+        reload: Callable[..., Any] = self._guards.function(f"return {tuple_text(self._variables)}")
+        return reload
+
+    def is_all_as_it_was(self, invocation: Invocation, patience: float | None) -> bool:
+        """It says no after `patience` seconds, if a thread may wait for the graph's changes."""
+        now, looks = time.monotonic(), invocation.looks
+        if not looks or now - looks[-1] < BETWEEN_LOOKS:
+            looks[:] = looks or [now, now]
+            return True
+        looks[-1], found = now, invocation.found
+        values = invocation.callers_context.run(self._reload, *(found[name] for name in PARAMETERS))
+        before = (found[name] for name in self._variables)
+        invocation.is_outdated = values is MISS or not all(map(_is_same, values, before))
+        if patience is not None and now - looks[0] > patience:
+            invocation.is_outdated |= has_other_threads()
+        return not invocation.is_outdated
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    """Some guards make an array anew, as a view or from a list."""
+    if new is old or type(new) is not type(old) or type(new) not in (np.ndarray, bytes):
+        return is_unchanged(new, old)
+    if type(new) is bytes:
+        return bool(new == old)
+    return bool(
+        new.__array_interface__ == old.__array_interface__ or new.tobytes() == old.tobytes()
+    )
+
+
+def _contents(array: Any) -> bytes:
+    return bytes(array.tobytes()) if array.size <= LARGEST_FLAG_ARRAY else b""

@@ -1,0 +1,332 @@
+"""Python statements that make real objects from the tracer's values and a graph's numbers."""
+
+import functools
+import gc
+import itertools
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pijit._codegen import tuple_text
+from pijit._devices import copy_beside, is_on_device
+from pijit._errors import Unsupported
+from pijit._trees import MAPPINGS
+from pijit.ir.graph import Position, Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import Kind, type_of
+from pijit.ops import buffers
+from pijit.ops.functions.operands import with_kind
+from pijit.ops.movement import transposed
+from pijit.ops.runtime import size_value
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.deopt import resumption
+from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.orders import number_among
+from pijit.tracer.state.rows import feeds, in_use
+from pijit.tracer.state.strides import Order
+from pijit.tracer.state.trace import Trace
+from pijit.tracer.state.values import (
+    Array,
+    Cell,
+    Either,
+    Function,
+    Growing,
+    Instance,
+    Made,
+    Method,
+    Outside,
+    Range,
+    Replay,
+    Rows,
+    Source,
+    Super,
+    Text,
+    Unread,
+    class_of,
+    is_atom,
+    is_sequence,
+)
+
+_REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
+_DICT_VIEWS: dict[type, Any] = {
+    type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
+}
+
+
+class Recipe:
+    """For the end of a graph: it runs where the guards did, on the outputs `out`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.statements: list[str] = []
+        self.values: list[Value] = []
+        self._reader, self._memory = trace.reader, trace.memory
+        self.name = trace.reader.guards.namespace.name
+        self._shared = 0
+        self._variables: dict[int, tuple[Any, str]] = {}
+
+    def load(self, source: Source) -> str:
+        return self._reader.guards.load(source)
+
+    def _take(self, value: Value) -> str:
+        self.values.append(value)
+        return f"out[{len(self.values)}]"
+
+    def _take_tag(self, tag: Value) -> str:
+        """As a Python int, which no back end leaves on a device."""
+        return self._take(with_kind(tag, Kind.PYTHON))
+
+    def _take_contents(self, buffer: Value) -> str:
+        return self._take(buffers.read(buffer))
+
+    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self.name(function)}({', '.join(arguments)})"
+
+    def expression(self, thing: Any) -> str:
+        """One stand-in gives one object, however often it appears."""
+        if is_atom(thing):
+            return self.name(thing)
+        if type(thing) is list and not self._reader.source_of(thing):
+            thing = self._reader.force(thing)
+        if id(thing) not in self._variables:
+            self._define(thing, self._rebuild(thing))
+            self._fill(thing, self._variables[id(thing)][1])
+        return self._variables[id(thing)][1]
+
+    def _define(self, thing: Any, text: str) -> None:
+        if id(thing) not in self._variables:  # else it was reached through its own cell
+            variable = f"r{len(self._variables)}"
+            self._variables[id(thing)] = thing, variable
+            self.statements.append(f"{variable} = {text}")
+
+    def _fill(self, thing: Any, variable: str) -> None:
+        """What may lead back to the object is put in after it has been made."""
+        if isinstance(thing, Cell) and not thing.source:
+            self.store(setattr, variable, "cell_contents", thing.content)
+        if isinstance(thing, Instance) and thing.kind is not functools.partial:
+            for name, value in thing.attributes.items():
+                self.store(object.__setattr__, variable, name, value)
+
+    def store(
+        self, setter: Callable[..., None], owner: str, key: Hashable, value: Any, old: Any = NULL
+    ) -> None:
+        """Add a statement that stores the value, unless it proves to be the `old` one."""
+        values = self.expression(value), self.expression(old)
+        arguments = self.name(setter), owner, self.name(key), *values
+        self.statements.append(self.call(resumption.store, *arguments))
+        self.touch(owner)
+
+    def touch(self, owner: str) -> None:
+        if self._reader.tensors.touch:
+            self.statements.append(self.call(self._reader.tensors.touch, owner))
+
+    def items(self, items: Iterable[Any]) -> str:
+        return tuple_text([self.expression(item) for item in items])
+
+    def mapping(self, mapping: dict[Any, Any]) -> str:
+        pairs = (f"{self.name(key)}: {self.expression(item)}" for key, item in mapping.items())
+        return f"{{{', '.join(pairs)}}}"
+
+    def _rebuild(self, thing: Any) -> str:
+        match thing:
+            case Unread(real=real, source=source) if _is_foreign_array(real):
+                self._reader.guard_foreign_array(real, source)  # it may be why the graph ends
+                return self.load(source)
+            case Unread(source=source) | Outside(source=source) | Growing(source=source):
+                return self.load(source)
+            case Function(outside=Outside(source=source)) | Cell(source=Source() as source):
+                return self.load(source)
+            case Array():
+                return self._array(thing)
+            case Either(tag, alternatives):
+                return f"{self.items(alternatives)}[{self._take_tag(tag)}]"
+            case Rows():
+                return self.load(thing.source) if thing.source else self.rows(thing)
+            case Range(start, stop, step):
+                return f"range{self.items([start, stop, step])}"
+            case Size():
+                return self._take(size_value(thing))
+            case Replay(function, args, kwargs) | Text(Replay(function, args, kwargs)):
+                return f"{self.name(function)}(*{self.items(args)}, **{self.mapping(kwargs)})"
+            case slice():
+                return f"slice{self.items([thing.start, thing.stop, thing.step])}"
+            case Made(slot=slot):
+                return f"invocation.made[{slot}]"
+        if outside := self._reader.source_of(thing):
+            return self.load(outside)
+        return self._iterator(thing) if isinstance(thing, Iterator) else self._object(thing)
+
+    def _object(self, thing: Any) -> str:
+        kind = type(thing)
+        match thing:
+            case Cell():
+                return self.call(types.CellType)
+            case Instance(functools.partial, parts):
+                args, keywords = self.expression(parts["args"]), self.expression(parts["keywords"])
+                return self.call(
+                    functools.partial, self.expression(parts["func"]), f"*{args}", f"**{keywords}"
+                )
+            case Instance(kind):
+                return self.call(kind.__new__, self.name(kind))
+            case Super(after, receiver):
+                return f"super{self.items([after, receiver])}"
+            case Method(function, receiver):
+                return self.name(_bind) + self.items([function, receiver])
+            case Function(code, scope, closure, defaults, keyword_defaults):
+                parts = {"__defaults__": defaults, "__kwdefaults__": keyword_defaults}
+                made = self.items(closure), self.mapping(parts | thing.annotations)
+                return self.call(resumption.make_function, self.name(code), self.name(scope), *made)
+        if kind is tuple:
+            return self.items(thing)
+        if kind in (list, set, frozenset):
+            return f"{kind.__name__}({self.items(thing)})"
+        if is_sequence(thing):
+            return f"tuple.__new__({self.name(kind)}, {self.items(thing)})"
+        if kind in MAPPINGS:
+            return self.call(kind, self.mapping(thing))
+        raise Unsupported("result", f"a {class_of(thing).__name__} must be handed to CPython")
+
+    def _array(self, array: Array) -> str:
+        if array.source:
+            return self.load(array.source)
+        value = self._memory.read(array)  # this also finds out if a reshape was a copy
+        if array.replay:
+            return self.expression(array.replay)
+        self._shared += array.is_shared
+        if array.bases or array.may_be_outer or self._shared > 1:
+            raise Unsupported("merge", "an array that is handed back may share memory with another")
+        own = self._in_its_order(array, value)
+        if not array.aliases:
+            return own
+        choices = tuple_text([own, *map(self.expression, array.aliases)])
+        return f"{choices}[{self._take_tag(array.alias_tag)}]"
+
+    def _in_its_order(self, array: Array, value: Value) -> str:
+        """Graphs give C order, so another is taken with its axes permuted."""
+        choice, usual = self._memory.orders.of(array), list(range(value.ndim))
+        layouts = list(dict.fromkeys(choice.table.values()))
+        orders = tuple(layout.order for layout in layouts)
+        order = list(orders[0]) if len(set(orders)) == 1 else usual
+        if array.buffer is None:
+            taken = self._take(transposed(value, order))
+        else:
+            taken = self._take_contents(transposed(array.buffer, order))
+        if len(set(orders)) > 1:
+            tag = self._take_tag(number_among(choice, layouts))
+            return self.call(_in_order, taken, f"{orders}[{tag}]")
+        return taken if order == usual else f"{taken}.transpose({list(map(order.index, usual))})"
+
+    def rows(self, rows: Rows) -> str:
+        if rows.repetition and rows.repetition[0] is self._reader.builder.graph:
+            _, item, count = rows.repetition
+            return f"([{self.expression(item)}] * {self.expression(count)})"
+        self._shared += rows.item.kind is Kind.ARRAY
+        if rows.has_outer_items or self._shared > 1:
+            raise Unsupported("list", "a list that is handed back may share arrays with another")
+        if len(orders := {layout.order for layout in rows.layouts}) > 1:
+            raise Unsupported("list", "the arrays of a list lie in different orders in memory")
+        order = [0, *(axis + 1 for axis in next(iter(orders), range(len(rows.item.shape))))]
+        taken = self._take_contents(transposed(in_use(rows), order))
+        if order != sorted(order):
+            taken = f"{taken}.transpose({list(map(order.index, sorted(order)))})"
+        return f"{taken}.tolist()" if rows.item.kind is Kind.PYTHON else f"list({taken})"
+
+    def _iterator(self, iterator: Any) -> str:
+        if isinstance(iterator, Counted):
+            if iterator.is_looped and not iterator.is_spent and not feeds(iterator.source):
+                ends = iterator.first + iterator.position, iterator.first + iterator.length
+                return self.name(resumption.Cursor.at) + self.items([iterator.source, *ends])
+            if iterator.position == 0 and iterator.replay and not iterator.is_looped:
+                return self.expression(iterator.replay)
+        elif (view := _DICT_VIEWS.get(type(iterator))) and (progress := _progress(iterator)):
+            return self.name(_within_dict) + self.items([view, *progress])
+        elif type(iterator) in _REDUCIBLE:
+            function, args, *state = iterator.__reduce__()
+            return self.name(_restored) + self.items([function, args, *state])
+        raise Unsupported("iterator", "an iterator must be handed to CPython midway")
+
+
+def _in_order(array: Any, order: Order) -> Any:
+    if list(order) == sorted(order):
+        return array
+    return array.transpose(order).copy().transpose(list(map(order.index, sorted(order))))
+
+
+def _bind(function: Any, receiver: Any) -> Any:
+    if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
+        is_own = isinstance(receiver, function.__objclass__)
+        return function.__get__(receiver) if is_own else getattr(receiver, function.__name__)
+    return types.MethodType(function, receiver)
+
+
+def _progress(iterator: Any) -> tuple[dict[Any, Any], int] | None:
+    """The dict that it goes over, and how many items it has given. None if it is about to raise."""
+    try:
+        _, (remaining,) = iterator.__reduce__()
+    except RuntimeError:
+        return None
+    # `__reduce__` gives only a copy, which would miss what is changed later.
+    mapping = next((each for each in gc.get_referents(iterator) if type(each) is dict), {})
+    return mapping, len(mapping) - len(remaining)
+
+
+def _within_dict(view: Any, mapping: dict[Any, Any], taken: int) -> Any:
+    iterator = iter(view(mapping))
+    next(itertools.islice(iterator, taken, taken), None)
+    return iterator
+
+
+def _restored(function: Any, args: tuple[Any, ...], *state: Any) -> Any:
+    iterator = function(*args)
+    if state:
+        iterator.__setstate__(*state)
+    return iterator
+
+
+class SlotRecipe(Recipe):
+    """For the middle of a graph: a function of the `invocation` and of a node's operands."""
+
+    def load(self, source: Source) -> str:
+        variable = super().load(source)
+        is_local = self._reader.guards.is_local(variable)
+        return f"invocation.found[{variable!r}]" if is_local else variable
+
+    def _take(self, value: Value) -> str:
+        """The operands may lie in the graph's own memory, so they are copied."""
+        self.values.append(value)
+        is_array = value.type.python_class is np.ndarray
+        operand = f"operands[{len(self.values) - 1}]"
+        if is_array:
+            return self.call(copy_beside, operand, operand)
+        return self.call(value.type.python_class, operand)
+
+    def _take_contents(self, buffer: Value) -> str:
+        return self._take(buffer)
+
+
+class Slots:
+    """The code of a graph's slots. Most never run, so each is compiled when it first does."""
+
+    def __init__(self, define: Callable[..., Callable[..., Any]]) -> None:
+        self._define = define
+        self._texts: list[tuple[list[str], Position | None]] = []
+        self._functions: dict[int, Callable[..., Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def add(self, recipe: SlotRecipe, position: Position | None = None) -> int:
+        self._texts.append((recipe.statements, position))
+        return len(self._texts) - 1
+
+    def function(self, slot: int) -> Callable[..., Any]:
+        if slot not in self._functions:
+            statements, position = self._texts[slot]
+            parameters, disguise = ["invocation", "operands"], position and position[:3]
+            self._functions[slot] = self._define("slot", parameters, statements, disguise)
+        return self._functions[slot]
+
+
+def _is_foreign_array(real: Any) -> bool:
+    return (issubclass(type(real), np.ndarray) or is_on_device(real)) and type_of(real) is None

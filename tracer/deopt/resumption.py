@@ -1,0 +1,159 @@
+"""What a running graph hands to CPython: frames in progress, and the objects in them."""
+
+import contextvars
+import copy
+import enum
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import SideExit
+from pijit.ir.types import DTYPES, PYTHON_DTYPES
+from pijit.ops.host import HOST
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.state.iterators import item_at
+
+_NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
+
+
+@dataclass(slots=True)
+class Place:
+    """A frame that is about to run one unit of its code. Its stack holds no NULLs."""
+
+    function: types.FunctionType
+    point: int
+    stack: list[Any]
+    variables: dict[str, Any]  # a cell variable holds its cell
+    callee: int | None = None  # where on the stack the call in progress is, in an outer frame
+    error: BaseException | None = None  # to be raised there instead
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a graph ended: with the frames that are left, outermost first, or else a result."""
+
+    is_native: bool
+    places: Sequence[Place] = ()
+    result: Any = None
+    has_failed: bool = False  # then CPython does the rest, as the graph would only fail again
+    failure: str = ""
+    is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
+
+
+class Act(enum.Enum):
+    """What it takes to redo a call without repeating one of its host calls."""
+
+    NOTHING = enum.auto()
+    SHOWS = enum.auto()  # skipping it
+    DRAWS = enum.auto()  # handing over what was drawn
+
+
+class Invocation:
+    """One run of a graph that has slots. Their code finds the guards' variables in `found`."""
+
+    def __init__(
+        self, slots: Callable[[int], Any], found: dict[str, Any], may_be_redone: bool
+    ) -> None:
+        self._slots, self.found = slots, found
+        self.made: dict[int, Any] = {}  # the objects that host calls gave, by slot
+        self.outcome: Outcome | None = None
+        self.error: BaseException | None = None
+        self.shown = 0
+        self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
+        self.is_outdated = False  # a look has found a change
+        self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
+        self._may_be_redone, self._draws = may_be_redone, list[object]()
+
+    def call(self, slot: int, values: tuple[Any, ...]) -> Any:
+        return self._slots(slot)(self, values)
+
+    def note_draw(self, generator: object, method: str, result: object) -> None:
+        if self._may_be_redone:
+            self._draws += generator, method, copy.copy(result)  # the graph may reuse its memory
+
+    def run(self, runner: Any, inputs: tuple[Any, ...]) -> Any:
+        """As `runner.run`, but leaving with frames gives an `Outcome`."""
+        token = HOST.set(self)
+        try:
+            return runner.run(*inputs)
+        except BaseException as error:
+            outcome, self.outcome = self.outcome, None
+            if outcome:
+                outcome.is_native, outcome.failure = runner.is_native, str(error)
+                outcome.places[-1].error = self.error if isinstance(error, SideExit) else error
+                outcome.is_outdated = self.is_outdated
+                return outcome
+            if isinstance(self.error, KeyboardInterrupt):
+                raise self.error from None
+            if isinstance(error, SideExit):
+                error.shown, error.draws = self.shown, self._draws
+            raise
+        finally:
+            self.error = None
+            HOST.reset(token)
+
+
+class Cursor(map):  # type: ignore[type-arg]
+    """The iterator of a loop that a graph has left. A trace can take the loop up again."""
+
+    source: tuple[Any, ...]
+    stop: int
+    _positions: Iterator[int]
+
+    @staticmethod
+    def at(source: tuple[Any, ...], position: int, stop: int) -> "Cursor":
+        positions = iter(range(position, stop))
+        cursor = Cursor(functools.partial(item_at, operator.getitem, source), positions)
+        cursor.source, cursor.stop, cursor._positions = source, stop, positions
+        return cursor
+
+    @property
+    def position(self) -> int:
+        return self.stop - operator.length_hint(self._positions)
+
+
+def bound(variables: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in variables.items() if value is not NULL}
+
+
+def is_unchanged(value: Any, old: Any) -> bool:
+    """Return whether they are one object or one number, which a graph gives as a new object."""
+    kind = type(value)
+    if value is old or kind is not type(old) or kind not in _NUMBERS:
+        return value is old
+    is_plain = value and value == value
+    return bool(value == old) if is_plain else repr(value) == repr(old)
+
+
+def store(setter: Callable[..., None], owner: Any, key: Any, value: Any, old: Any) -> None:
+    if value is not NULL and not is_unchanged(value, old):
+        setter(owner, key, value)
+
+
+def store_items(target: list[Any], items: list[Any], before: tuple[Any, ...]) -> None:
+    """Store the items that differ from those before. All of them are of one type."""
+    positions: Iterable[int] = range(len(items))
+    if items and type(items[0]) in _NUMBERS:
+        new, old = (
+            np.array(each, type(items[0]))[:, None].view(np.uint8) for each in (items, before)
+        )
+        positions = np.flatnonzero((new != old).any(axis=1)).tolist()
+    for position in positions:
+        target[position] = items[position]
+
+
+def make_function(
+    code: types.CodeType, scope: dict[str, Any], closure: tuple[Any, ...], parts: dict[str, Any]
+) -> types.FunctionType:
+    function = types.FunctionType(code, scope, closure=closure)
+    for name, part in parts.items():
+        is_paired = name == "__annotations__"
+        setattr(
+            function, name, dict(zip(part[::2], part[1::2], strict=True)) if is_paired else part
+        )
+    return function

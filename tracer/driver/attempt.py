@@ -1,0 +1,274 @@
+"""One try at tracing a call, or the rest of a frame, with a given strategy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._codegen import tuple_text
+from pijit._devices import is_array
+from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import is_followed, library_of
+from pijit.bprop.budget import bounded
+from pijit.ir.analysis import all_nodes, pruned
+from pijit.ir.builder import Builder
+from pijit.ir.graph import Graph, Position
+from pijit.ir.types import Kind
+from pijit.ops.host import look
+from pijit.tracer.bytecode.flow import flow_of
+from pijit.tracer.bytecode.instructions import NULL, Block
+from pijit.tracer.bytecode.listing import Slot, listing_of
+from pijit.tracer.control.interpreter import Frame
+from pijit.tracer.control.paths import Walker
+from pijit.tracer.deopt import checkpoints
+from pijit.tracer.deopt.recipes import Recipe
+from pijit.tracer.deopt.resumption import Cursor, Outcome
+from pijit.tracer.driver import float_errors, stores
+from pijit.tracer.models import containers
+from pijit.tracer.models.calls import PythonTracer
+from pijit.tracer.state import overlaps
+from pijit.tracer.state.breaks import Break, Broken, Site, TraceEnds
+from pijit.tracer.state.memory import Writes
+from pijit.tracer.state.outside import Reader, SizeHistory, Tensors
+from pijit.tracer.state.strategy import Strategy, TryAgain
+from pijit.tracer.state.values import Array, Source
+
+
+class Names(NamedTuple):
+    """What the user calls a function and its positional parameters."""
+
+    function: str
+    parameters: list[str]
+
+    def source(self, position: int) -> Source:
+        expression = f"args[{position}]"
+        is_named = position < len(self.parameters)
+        return Source(expression, self.parameters[position] if is_named else expression)
+
+
+class Request(NamedTuple):
+    """With a point, `args` is the frame's stack there and `kwargs` its variables."""
+
+    function: Any
+    args: Any
+    kwargs: dict[str, Any]
+    point: int | None
+    names: Names
+    history: SizeHistory
+    tensors: Tensors
+    library: str | None
+    is_outermost: bool  # its graph's result is that of the jitted function
+    is_transform: bool  # so the Tensors that it reads seldom need a gradient of their own
+    steps: Iterator[int] | None = (
+        None  # counts the instructions traced, and may raise to end it all
+    )
+
+
+@dataclass
+class Failure:
+    why: Break
+    raises: bool = False  # the error reaches the caller, so this is no break
+    chain: Site = ()
+    site: Site = ()  # where a break would get round it
+    last_site: Site = ()  # likewise, outside all regions
+    open_loops: list[Block] = field(default_factory=list)
+    is_in_region: bool = False
+
+
+class Attempt:
+    """It ends with a `failure`, or else with a graph and the statements that follow it."""
+
+    def __init__(self, request: Request, strategy: Strategy) -> None:
+        self._request, self._strategy = request, strategy
+        self._builder = Builder(Graph(request.names.function))
+        self.reader = Reader(self._builder, request.history, request.tensors, strategy.spans)
+        self.tracer = PythonTracer(self.reader, strategy)
+        self.failure: Failure | None = None
+        self.is_whole, self.fills_plain_arrays = True, False
+        self.may_be_redone = False  # by CPython, after a host call
+        self.epilogue: list[str] = []
+        self.updated: list[str] = []  # as in a `Capture`
+        self.graph = self._builder.root
+
+    def run(self) -> None:
+        try:
+            with self._builder.active():
+                self._finish(self._traced())
+        except Unsupported as error:
+            self._fail(error)
+        except WouldRaise as error:
+            self._fail(Unsupported("exception", f"an exception is expected: {error}"))
+            assert self.failure
+            self.failure.raises = not any(frame.block.handler for frame in self.tracer.frames)
+        except RecursionError:
+            self._fail(Unsupported("too-large", "calls or containers nest too deeply"))
+        finally:
+            self.reader.release()
+            del self.tracer.strategy  # whose spans hold the caller's arrays
+
+    def _traced(self) -> Recipe:
+        try:
+            result = self._call() if self._request.point is None else self._resume()
+        except TraceEnds:
+            recipe: Recipe = self.tracer.exits.recipe(Recipe, "return", "out[0]", has_failed=False)
+            if recipe is None:
+                raise Broken(next(reversed(self.tracer.exits.reached.values()))) from None
+            self.is_whole = False
+            return recipe
+        recipe = Recipe(self.tracer)
+        text = recipe.expression(result)
+        self.tracer.effects.write(recipe)
+        if not self._request.is_outermost:
+            text = recipe.call(Outcome, "out[0]", "()", text)
+        recipe.statements.append(f"return {text}")
+        return recipe
+
+    def _call(self) -> Any:
+        request, reader = self._request, self.reader
+        reader.guards.require("len({0}) == {1}", Source("args", "args"), len(request.args))
+        test = "list({0}) == {1}" if request.kwargs else "not {0}"
+        reader.guards.require(test, Source("kwargs", "kwargs"), [*request.kwargs])
+        args = (reader.unread(x, request.names.source(n)) for n, x in enumerate(request.args))
+        return self.tracer.call(self._function(), tuple(args), self._named(), is_tail=True)
+
+    def _function(self) -> Any:
+        return self.reader.unread(self._request.function, Source("function", self.graph.name))
+
+    def _named(self) -> dict[str, Any]:
+        items = self._request.kwargs.items()
+        return {key: self.reader.unread(x, Source(f"kwargs[{key!r}]", key)) for key, x in items}
+
+    def _resume(self) -> Any:
+        request, reader, tracer = self._request, self.reader, self.tracer
+        assert request.point is not None
+        live = flow_of(request.function.__code__).live_before(request.point)
+        bound = live & request.kwargs.keys()
+        reader.guards.require(
+            "{0}.keys() & {1}[0] == {1}[1]", Source("kwargs", "variables"), (live, bound)
+        )
+        variables = {name: thing for name, thing in self._named().items() if name in bound}
+        frame = Frame(tracer, reader.force(self._function()), variables, can_resume=True)
+        frame.inherits = Source("kwargs", "variables")
+        given = enumerate(request.args)
+        unit = listing_of(request.function.__code__).units[request.point]
+        tracer.exits.began_in_try = unit.handler is not None
+        for slot in unit.stack or ():
+            number, real = (0, NULL) if slot is Slot.NULL else next(given)
+            source = Source(f"args[{number}]", f"operand {number}")
+            if type(real) is Cursor:
+                frame.stack.append(tracer.memory.note(containers.from_cursor(tracer, real, source)))
+            else:
+                frame.stack.append(NULL if slot is Slot.NULL else reader.unread(real, source))
+        return Walker(frame).result(request.point)
+
+    def _finish(self, recipe: Recipe) -> None:
+        """Some things show only once all has been traced, and need another attempt."""
+        strategy, tracer = self._strategy, self.tracer
+        self.graph.outputs, self.epilogue = recipe.values, recipe.statements
+        has_left = len(tracer.slots) or tracer.memory.has_written_outside
+        if self.reader.boxed_inputs and not strategy.has_tensors and has_left:
+            strategy.has_tensors, strategy.has_hosts = True, self._request.is_transform
+            strategy.writes, strategy.spans = Writes.BY_COPY, []
+            raise TryAgain
+        float_errors.raise_in_place(self.graph, self.reader.guards)
+        self._give_checks_their_frames()
+        if self.reader.boxed_inputs and not self._request.is_transform:
+            tensors = [self.graph.inputs[number] for number in self.reader.boxed_inputs]
+            bounded(list(self.graph.nodes), tensors, None)
+        stores.spare_other_elements(self.graph, tracer.memory.marks)
+        self._guard_writes()
+        self.fills_plain_arrays = any(is_array(a.real) for a in tracer.memory.copied.values())
+        self.reader.identities.guard()
+        if not any(node.primitive is look for node in all_nodes(self.graph.nodes)):  # it may wait
+            self.updated = [*dict.fromkeys(map(self.reader.guards.load, tracer.effects.updated))]
+        self.graph = pruned(self.graph)
+
+    def _give_checks_their_frames(self) -> None:
+        """Nothing outside is taken back, so what a redo would do twice is put off or left out."""
+        strategy, tracer = self._strategy, self.tracer
+        redone = checkpoints.attach(self.graph)
+        if redone.outside_writes:
+            strategy.writes, strategy.spans = Writes.BY_COPY, []
+            raise TryAgain
+        # Keeping each draw for the redo takes memory, as only a gradient's tape does anyway.
+        if redone.host_calls and tracer.exits.has_drawn and not tracer.has_swept:
+            strategy.has_hosts = False
+            raise TryAgain
+        self.may_be_redone = redone.host_calls
+
+    def _guard_writes(self) -> None:
+        reader, strategy = self.reader, self._strategy
+        arrays = [a for a in {id(a): a for a in reader.arrays.values()}.values() if _is_array(a)]
+        written = [array for array in arrays if array.buffer is not None]
+        only_read = [array for array in arrays if array.buffer is None]
+        if not reader.guard_spans():
+            strategy.writes, strategy.spans = Writes.NEVER, []
+            raise TryAgain
+        if not written:
+            return
+        reals = [tuple(array.real for array in some) for some in (written, only_read)]
+        spans = overlaps.groups(*([x for x in some if type(x) is np.ndarray] for some in reals))
+        everything = reals[0] + reals[1]
+        meet = (overlaps.meets_on_device(x, everything[n + 1 :]) for n, x in enumerate(reals[0]))
+        if spans or any(meet) or not reader.tensors.are_apart(*reals):
+            can_span = spans and strategy.writes is Writes.IN_PLACE and not strategy.spans
+            if can_span and all(span.fits() for span in spans):
+                strategy.spans = spans
+            else:
+                strategy.writes, strategy.spans = Writes.NEVER, []
+            raise TryAgain
+        names = [
+            tuple_text(reader.guards.load(a.source) for a in some if a.source)
+            for some in (written, only_read)
+        ]
+        for test in [overlaps.are_apart, *[reader.tensors.are_apart] * bool(reader.boxed_inputs)]:
+            condition = f"{reader.guards.namespace.name(test)}({', '.join(names)})"
+            reader.guards.require_text(condition, "no written array overlaps another")
+
+    def _fail(self, error: Unsupported) -> None:
+        tracer = self.tracer
+        why = error.why if isinstance(error, Broken) else self._described(error)
+        self.failure = Failure(
+            why,
+            chain=tracer.exits.chain(),
+            site=tracer.exits.site() if getattr(error, "is_here", True) else (),
+            last_site=tracer.exits.last_site,
+            open_loops=tracer.open_loops,
+            is_in_region=tracer.failed_in_region,
+        )
+        self.graph.nodes, self.graph.outputs = [], []
+
+    def _described(self, error: Unsupported) -> Break:
+        """At the user's own line, although it may have come to light inside a library."""
+        frames, kind, reason = list(self.tracer.frames), error.kind, str(error)
+        entered = None
+        while frames and not is_followed(
+            frames[-1].function.code.co_filename, self._strategy.library
+        ):
+            code = frames.pop().function.code
+            entered = entered if library_of(code.co_filename) == "pijit" else code.co_name
+        if entered and kind != "exception":
+            kind, reason = (
+                "opaque-call",
+                f"{entered}() is library code that pijit cannot trace ({reason})",
+            )
+        if not frames:
+            return Break(kind, reason, self._builder.position)
+        frame, code = frames[-1], frames[-1].function.code
+        location = listing_of(code).units[frame.unit].instrs[-1].location
+        is_one_line = (
+            location and location.lineno == location.end_lineno and location.end_col_offset
+        )
+        columns = (
+            (location.col_offset or 0, location.end_col_offset or 0)
+            if location and is_one_line
+            else None
+        )
+        loops = (each.flow.loop_line(each.block, each.function.code) for each in reversed(frames))
+        position = Position(code.co_filename, frame.line, code.co_name)
+        return Break(kind, reason, position, columns, next(filter(None, loops), None))
+
+
+def _is_array(array: Array) -> bool:
+    return array.held.type.kind is Kind.ARRAY

@@ -1,0 +1,200 @@
+"""Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pijit._codegen import tuple_text
+from pijit._company import claiming, has_other_threads
+from pijit.ir.analysis import all_nodes, repeats
+from pijit.ir.graph import Effect, Graph
+from pijit.tracer.deopt.recipes import Slots
+from pijit.tracer.deopt.resumption import Invocation, Outcome
+from pijit.tracer.driver.attempt import Attempt, Failure, Request
+from pijit.tracer.state.breaks import FOLLOWS, Break, Site
+from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.memory import Writes
+from pijit.tracer.state.strategy import Strategy, TryAgain
+
+MOST_ATTEMPTS = 24
+# A loop's result may be needed as a constant.
+_CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
+ELEMENTS_PER_OPERATION, SCALAR_OPERATION = 1000, 0.05
+
+
+@dataclass
+class Capture:
+    """A void one has no graph to run, but still states the inputs that led to that."""
+
+    graph: Graph
+    guards: Guards
+    input_variables: list[str]
+    boxed_inputs: list[int]  # those that are Tensors
+    is_resident: bool  # some are on a device
+    keeps_history: bool  # a gradient may pass through the transform that it computes
+    epilogue: list[str]
+    slots: Slots
+    breaks: list[Break]
+    sites: list[Site]  # after which tracing should go on
+    is_whole: bool  # it always reaches the end, unless a check fails
+    fills_plain_arrays: bool  # with values that may have a gradient
+    may_be_redone: bool
+    updated: list[
+        str
+    ]  # the variables of the outside objects in which it reads what it then changes
+    is_void: bool
+    gain: float
+    raises: bool  # it stopped at an error that reaches the caller
+
+    def entry(self, runner: Any, counters: Any) -> Callable[..., Any]:
+        """A function of `(function, args, kwargs)` that gives a result, an `Outcome` or `MISS`.
+
+        `runner.run(*inputs)` gives None for inputs of other types, or else whether it ran
+        natively followed by the outputs.
+        """
+        name = self.guards.namespace.name
+        lines = [f"out = {name(runner)}.run({', '.join(self.input_variables)})"]
+        if len(self.slots):
+            arguments = f"{name(self.slots.function)}, locals().copy(), {self.may_be_redone}"
+            lines = [
+                f"invocation = {name(Invocation)}({arguments})",
+                f"out = invocation.run({name(runner)}, {tuple_text(self.input_variables)})",
+                f"if type(out) is {name(Outcome)}: return out",
+            ]
+        lines.append("if out is None: return MISS")
+        lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
+        entry: Callable[..., Any] = self.guards.function(*lines, *self.epilogue)
+        return self._one_thread_at_a_time(entry) if self.updated else entry
+
+    def _one_thread_at_a_time(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        """The graph reads `done` when it starts and stores `done + 1` when it ends.
+
+        Another thread's call in between would be lost, so it waits.
+        """
+        load_owners = self.guards.function(f"return {tuple_text(self.updated)}")
+
+        def enter(*call: Any) -> Any:
+            if not has_other_threads():
+                return entry(*call)
+            if (owners := load_owners(*call)) is MISS:
+                return MISS
+            with claiming(owners):
+                return entry(*call)
+
+        return enter
+
+    def inputs(self) -> Callable[..., Any]:
+        """Likewise, but it gives the graph's inputs."""
+        load: Callable[..., Any] = self.guards.function(
+            f"return {tuple_text(self.input_variables)}"
+        )
+        return load
+
+
+def capture(request: Request, must_be_whole: bool) -> Capture:
+    strategy = Strategy(request.library, steps=request.steps or itertools.count())
+    if request.tensors.lift:
+        strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
+    failures: list[Failure] = []
+    for _ in range(MOST_ATTEMPTS):
+        attempt = _with_unrolling(request, strategy)
+        if attempt.failure is None:
+            break
+        failures.append(attempt.failure)
+        if must_be_whole or not _find_a_way_round(attempt.failure, strategy):
+            break
+    reached = attempt.tracer.exits.reached
+    is_partial = bool(failures) or not request.is_outermost
+    gain = _gain(attempt)
+    is_void = attempt.failure is not None or (is_partial and gain < 1)
+    # A failure that follows from a break is not one of its own.
+    breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
+    sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
+    reader = attempt.reader
+    return Capture(
+        attempt.graph,
+        reader.guards,
+        reader.input_variables,
+        reader.boxed_inputs,
+        reader.is_resident,
+        reader.keeps_history,
+        attempt.epilogue,
+        attempt.tracer.slots,
+        [why for why in dict.fromkeys(breaks) if why.kind != FOLLOWS],
+        sites,
+        is_whole=attempt.is_whole,
+        fills_plain_arrays=attempt.fills_plain_arrays,
+        may_be_redone=attempt.may_be_redone,
+        updated=attempt.updated,
+        is_void=is_void,
+        gain=gain,
+        raises=bool(failures) and failures[0].raises,
+    )
+
+
+def _attempted(request: Request, strategy: Strategy) -> Attempt:
+    while True:
+        attempt = Attempt(request, strategy)
+        try:
+            attempt.run()
+        except TryAgain:
+            continue
+        return attempt
+
+
+def _with_unrolling(request: Request, strategy: Strategy) -> Attempt:
+    """Loops stay loops where they can. One that cannot, as it fills a dict, is unrolled."""
+    first = attempt = _attempted(request, strategy)
+    if first.failure and first.failure.why.kind == "merge" and not strategy.keeps_aliases:
+        other = _attempted(request, replace(strategy, keeps_aliases=True))
+        if other.failure is None:
+            return other
+    trial = copy.copy(strategy)
+    while attempt.failure and attempt.failure.why.kind in _CURED_BY_UNROLLING:
+        if attempt.failure.why in strategy.breaks.values() or not attempt.tracer.has_looped:
+            break
+        left = [header for header in attempt.failure.open_loops if header not in trial.unrolled]
+        if not left and trial.unrolls_all:
+            break
+        trial.unrolled, trial.unrolls_all = trial.unrolled | set(left[-1:]), not left
+        attempt = _attempted(request, trial)
+    if attempt.failure:
+        return first
+    return attempt
+
+
+def _find_a_way_round(failure: Failure, strategy: Strategy) -> bool:
+    """Leave in place if the loops around can go on without it, or else before entering them."""
+    if failure.raises or failure.why.kind == "too-large":
+        return False
+    is_known = failure.why in strategy.breaks.values()
+    can_leave = not failure.is_in_region or (failure.open_loops and not strategy.has_tensors)
+    loops = [header for header in failure.open_loops if header not in strategy.broken_loops]
+    candidates = [failure.site[:depth] for depth in range(len(failure.site), 0, -1)]
+    candidates = [site for site in candidates if can_leave and site not in strategy.breaks]
+    if loops and (is_known or not candidates):
+        strategy.broken_loops[loops[-1]] = failure.why
+        return True
+    site = next(iter(candidates), failure.last_site)
+    if not site or site in strategy.breaks:
+        return False
+    strategy.breaks[site] = failure.why
+    return True
+
+
+def _gain(attempt: Attempt) -> float:
+    """Roughly what the graph saves CPython, in operations on small arrays."""
+    nodes = list(all_nodes(attempt.graph.nodes))
+    total = math.inf if any(map(repeats, nodes)) else 0.0
+    for node in nodes:
+        primitive, values = node.primitive, node.inputs + node.outputs
+        if primitive.cost and not primitive.is_view and primitive.effect is not Effect.EXIT:
+            hints = [
+                attempt.reader.builder.hint(value.type.size) for value in values if value.shape
+            ]
+            sizes = [ELEMENTS_PER_OPERATION if hint is None else hint for hint in hints]
+            total += 1 + max(sizes) / ELEMENTS_PER_OPERATION if sizes else SCALAR_OPERATION
+    return total

@@ -1,0 +1,184 @@
+"""Makes a graph raise floating-point errors where NumPy would, when they are set to raise.
+
+Native code sees only the status flags at its end. Those miss what it never computes, and come too
+late for a graph that has changed something. So such operations get a check of their results, which
+leaves them to CPython. The checks cost time, hence a graph for each set of raising categories.
+"""
+
+import functools
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from pijit import _float_modes
+from pijit._errors import SideExit
+from pijit.ir.analysis import all_nodes, has_host_effects, repeats
+from pijit.ir.builder import Builder, current
+from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.sizes import is_nonnegative
+from pijit.ir.types import FLOAT, Kind
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops import reductions as reduce
+from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.runtime import ensure
+from pijit.tracer.state.guards import Guards
+
+_REASON = "a floating-point error is set to raise"
+_TOTALS = {reduce.reduce_sum, reduce.reduce_prod, reduce.cumsum, reduce.cumprod, reduce.matmul}
+_QUIET = {
+    *(el.where, el.negative, el.absolute, el.fabs, el.sign, el.copysign, el.conjugate),
+    *(el.maximum, el.minimum, el.fmax, el.fmin, el.floor, el.ceil, el.trunc, el.rint, el.real_part),
+}
+_MAY_SKIP_OPERANDS = {
+    *(el.where, el.bitwise_and, el.bitwise_or, el.logical_and, el.logical_or),
+    *(move.window, move.gather),
+}
+_WRAPPING = (
+    el.add,
+    el.subtract,
+    el.multiply,
+    el.negative,
+    el.absolute,
+)  # NumPy reports it for scalars alone
+_INTEGER_DIVISIONS = (el.floor_divide, el.remainder, el.fmod)
+_WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el.floor_divide)
+
+
+def raise_in_place(graph: Graph, guards: Guards) -> None:
+    """Add the checks that the present settings need, and a guard on those settings."""
+    acts = has_host_effects(graph.nodes) or any(x.type.kind is Kind.BUFFER for x in graph.inputs)
+    is_simple = not acts and not any(
+        repeats(n) or "slot" in n.attributes for n in all_nodes(graph.nodes)
+    )
+    computed = _fully_computed(graph) if is_simple else set()
+    doubtful = {
+        node
+        for node in all_nodes(graph.nodes)
+        if _can_fail(node) and (_is_unflagged(node) or node.output not in computed)
+    }
+    if not doubtful:
+        return
+    raising, name = _float_modes.raising(), guards.namespace.name
+    description = f"the floating-point errors that raise are {sorted(raising) or 'none'}"
+    guards.require_text(f"{name(_float_modes.raising)}() == {name(raising)}", description)
+    if acts and "under" in raising:
+        guards.statements.append(f"{name(_leave_to_cpython)}()")
+    elif raising:
+        with Builder(graph).active():
+            _add_checks(graph, doubtful, raising)
+
+
+def _leave_to_cpython() -> None:
+    raise SideExit("underflow is set to raise, and a result does not show it")
+
+
+def _fully_computed(graph: Graph) -> set[Value]:
+    """Return the values of which native code is certain to compute every element."""
+    computed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        is_plain = node.primitive.effect is Effect.NONE and not (node.regions or node.is_backward)
+        is_plain &= all(is_nonnegative(value.type.size - 1) for value in node.outputs)
+        if is_plain and node.primitive not in _MAY_SKIP_OPERANDS and computed & {*node.outputs}:
+            computed.update(node.inputs)
+    return computed
+
+
+def _can_fail(node: Node) -> bool:
+    primitive = node.primitive
+    if primitive is buffers.accumulate:
+        return not node.is_backward and node.inputs[0].type.is_inexact
+    if node.is_backward or not (primitive.is_elementwise or primitive in _TOTALS):
+        return False
+    if (
+        node.output.type.kind is Kind.PYTHON or not primitive.cost
+    ):  # Python's own are checked anyway
+        return False
+    if node.output.type.is_inexact:
+        return primitive not in _QUIET and any(x.type.is_inexact for x in node.inputs)
+    return _may_wrap(node) or _truncates(node) or primitive in _INTEGER_DIVISIONS
+
+
+def _is_unflagged(node: Node) -> bool:
+    """Return whether the status flags may not tell of its error, even if it is computed."""
+    return (
+        not node.outputs
+        or _may_wrap(node)
+        or (node.primitive is el.floor_divide and node.output.dtype.kind == "i")
+    )
+
+
+def _may_wrap(node: Node) -> bool:
+    is_integer = node.output.dtype.kind in "iu" and not node.output.shape
+    return is_integer and node.primitive in _WRAPPING
+
+
+def _truncates(node: Node) -> bool:
+    is_cast = node.primitive is el.convert and node.inputs[0].type.is_float
+    return is_cast and node.output.dtype.kind in "iu"
+
+
+def _add_checks(region: Graph, doubtful: set[Node], raising: frozenset[str]) -> None:
+    nodes, region.nodes = region.nodes, []
+    for node in nodes:
+        for inner in node.regions:
+            with current().inside(inner):
+                _add_checks(inner, doubtful, raising)
+        region.nodes += [node] * bool(node.outputs)
+        if node in doubtful:
+            current().position = node.position
+            for failure in _failures(node, raising):
+                ensure(~failure, _REASON)
+        region.nodes += [node] * (not node.outputs)  # a write comes after its check
+
+
+def _failures(node: Node, raising: frozenset[str]) -> Iterator[Value]:
+    """Emit masks that are true wherever the node may have had an error of those categories."""
+    if node.primitive is buffers.accumulate:
+        target, _, *indices = node.inputs
+        total = buffers.read(target)
+        before = move.gather(total, *indices) if indices else total
+        bound = call_ufunc(np.absolute, before) + _total(call_ufunc(np.absolute, node.inputs[1]))
+        yield ~call_ufunc(np.isfinite, bound)
+        return
+    result = node.output
+    if result.type.is_inexact:
+        yield from _new_special_values(node, raising)
+    elif node.primitive in _INTEGER_DIVISIONS:
+        yield from [el.equal(node.inputs[1], 0)] * ("divide" in raising)
+        if "over" in raising and result.dtype.kind == "i":
+            yield el.equal(node.inputs[0], np.iinfo(result.dtype).min) & el.equal(
+                node.inputs[1], -1
+            )
+    elif ("invalid" if _truncates(node) else "over") in raising:
+        wide = [el.cast(x, FLOAT) for x in node.inputs]
+        exact = el.trunc(*wide) if _truncates(node) else node.primitive(*wide, kind=Kind.PYTHON)
+        limits = np.iinfo(result.dtype)
+        yield ~((exact >= float(limits.min)) & (exact < float(limits.max + 1)))
+
+
+def _new_special_values(node: Node, raising: frozenset[str]) -> Iterator[Value]:
+    def of_any_operand(masks: Iterator[Value]) -> Value:
+        return functools.reduce(operator.or_, masks)
+
+    if not node.primitive.is_elementwise or node.primitive is el.logaddexp:
+        yield ~call_ufunc(np.isfinite, node.output)  # one special operand does not excuse another
+        return
+    operands = [x for x in node.inputs if x.type.is_inexact]
+    if "invalid" in raising:
+        yield call_ufunc(np.isnan, node.output) & ~of_any_operand(
+            call_ufunc(np.isnan, x) for x in operands
+        )
+    if raising - {"invalid"}:  # with "under" alone, this still has every element computed
+        is_new = call_ufunc(np.isinf, node.output) & ~of_any_operand(
+            ~call_ufunc(np.isfinite, x) for x in operands
+        )
+        if node.primitive in _WITH_POLES and "divide" not in raising:  # as for `log(0)`
+            is_new &= ~of_any_operand(call_ufunc(np.equal, x, 0) for x in operands)
+        yield is_new
+
+
+def _total(x: Value) -> Value:
+    return move.reshaped(reduce.reduce_sum(x, axes=tuple(range(x.ndim))), ()) if x.shape else x

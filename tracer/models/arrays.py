@@ -1,0 +1,265 @@
+"""Calls that become graph nodes: functions of arrays, and the ways to write into them."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import leaves
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import Kind
+from pijit.ops.functions import apply, as_callable, assignment, definition_of, name_of
+from pijit.ops.functions.grids import SUBSCRIPTED
+from pijit.ops.functions.operands import as_operand
+from pijit.ops.functions.registry import view_steps
+from pijit.ops.functions.ufuncs import split_out
+from pijit.ops.movement import iota
+from pijit.ops.runtime import least
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import crossings, lists, polyfills
+from pijit.tracer.state import elision
+from pijit.tracer.state.orders import is_contiguous
+from pijit.tracer.state.probes import SHORT
+from pijit.tracer.state.values import (
+    Array,
+    Outside,
+    Range,
+    Replay,
+    Result,
+    Rows,
+    Sharing,
+    class_of,
+    is_atom,
+    is_container,
+    map_parts,
+)
+
+_SHARING = {
+    **dict.fromkeys(
+        (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.ravel, np.ascontiguousarray),
+        Sharing.BY_LAYOUT,
+    ),
+    **dict.fromkeys((np.broadcast_to, np.broadcast_arrays, np.einsum), Sharing.READ_ONLY),
+    **dict.fromkeys((np.diag, np.diagonal, np.ndarray.diagonal), Sharing.READ_ONLY),
+}
+_FILL_IN_STEPS = (np.concatenate, np.stack, np.ptp)  # they read on after a write to `out`
+# Views whose nodes pass through a reshape that NumPy does not make, or makes by another rule.
+_STRIDED_VIEWS = {
+    *(np.einsum, np.diag, np.diagonal, np.ndarray.diagonal),
+    *(np.ascontiguousarray, np.ravel, np.ndarray.ravel, np.imag, np.ndarray.imag),
+}
+
+
+def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    out, args, kwargs = split_out(target, args, kwargs)
+    args, kwargs = tracer.reader.force_all((args, kwargs))
+    values, named_values = operands(tracer, (args, kwargs), name_of(target))
+    result = apply(target, values, named_values)
+    if out is not None:
+        if target in _FILL_IN_STEPS and crossings.shares_owner(
+            args, _writable(tracer.reader.force(out))
+        ):
+            crossings.refuse(f"an argument of {name_of(target)}()")
+        return _fill_out(tracer, target, tracer.reader.force(out), result)
+    definition = definition_of(target)
+    assert definition
+    if definition.may_alias:
+        given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
+        bases = [(arg, value) for arg, value in given if is_mutable(arg)]
+        replay = Replay(as_callable(target), args, kwargs)
+        found = _maybe_views(tracer, target, result, replay, bases)
+    else:
+        found = _stand_ins(result)
+    for place, array in enumerate(leaves(found)):
+        if isinstance(array, Array) and _is_laid_out_by(target, array, (*args, *kwargs.values())):
+            is_plain = is_contiguous(target, values, array.held)
+            call = None if is_plain else Replay(target, *_as_they_are(tracer, (args, kwargs)))
+            takeable = elision.candidates(target, args, array.held.type) if call else []
+            reusable = tuple((x, tracer.memory.test_of_namelessness(x)) for x in takeable)
+            array.origin = call and Result(call, place, reusable)
+    return found
+
+
+def _is_laid_out_by(target: Any, result: Array, given: tuple[Any, ...]) -> bool:
+    """The layout of most views follows from their nodes, and an argument keeps its own."""
+    is_new = not any(result is each for each in given)
+    return is_new and (not result.view or target in _STRIDED_VIEWS)
+
+
+def _as_they_are(tracer: Tracer, thing: Any) -> Any:
+    """The arguments of a call, in containers that later code cannot change."""
+    if isinstance(thing, Rows):
+        return [lists.like_an_item(thing, Value(thing.item))] * SHORT
+    if isinstance(thing, Range | Outside):
+        return operands(tracer, thing, "a call")
+    return map_parts(functools.partial(_as_they_are, tracer), thing)
+
+
+def _maybe_views(
+    tracer: Tracer, target: Any, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
+) -> Any:
+    sharing = _SHARING.get(target, Sharing.ALWAYS)
+    if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
+        sharing = Sharing.READ_ONLY  # a part of complex numbers; CPython does a write to it
+    is_zeros = target in (np.imag, np.ndarray.imag) and bases and not bases[0][1].type.is_complex
+    if is_zeros or (target in (np.broadcast_to, np.diagonal) and not bases):
+        constant = tracer.memory.view(Array(result), result, (), Sharing.READ_ONLY)
+        constant.replay = replay
+        return constant
+    if isinstance(result, Value):
+        return _view_or_fresh(tracer, result, bases, replay, sharing)
+    return type(result)(
+        _view_or_fresh(tracer, part, bases, Replay(operator.getitem, (replay, index), {}), sharing)
+        for index, part in enumerate(result)
+    )
+
+
+def operands(tracer: Tracer, thing: Any, user: str) -> Any:
+    """With graph values in place of arrays."""
+    thing = tracer.reader.force(thing)
+    if isinstance(thing, Array):
+        return tracer.memory.read(thing)
+    if isinstance(thing, Rows):
+        return lists.stacked(thing)
+    if isinstance(thing, Range):
+        return tracer.concrete(thing)
+    if is_container(thing):
+        return map_parts(lambda part: operands(tracer, part, user), thing)
+    if isinstance(thing, Outside) and any(thing.real is maker for maker in SUBSCRIPTED):
+        return tracer.reader.constant(thing.real, thing.source)
+    if not is_atom(thing) and not isinstance(thing, Size):
+        raise Unsupported("data-type", f"{user}() is given a {class_of(thing).__name__}")
+    return thing
+
+
+def _stand_ins(result: Any) -> Any:
+    if not isinstance(result, Value):
+        return map_parts(_stand_ins, result)
+    if result.literal is not None and result.type.kind is not Kind.ARRAY:
+        return result.type.python_class(result.literal)
+    return Array(result)
+
+
+def _view_or_fresh(
+    tracer: Tracer,
+    result: Value,
+    candidates: list[tuple[Array, Value]],
+    replay: Replay,
+    sharing: Sharing,
+) -> Any:
+    found = [(base, view_steps(result, value)) for base, value in candidates]
+    views = [(base, steps) for base, steps in found if steps is not None]
+    if not views:
+        return _stand_ins(result)
+    base, steps = views[0]
+    if any(other is not base for other, _ in views):
+        raise Unsupported("call-form", "views are taken of equal arrays in one call")
+    if not steps and sharing is Sharing.ALWAYS:
+        return base
+    view = tracer.memory.view(base, result, steps, sharing)
+    view.replay = replay if view.view else None
+    return view
+
+
+def is_mutable(thing: Any) -> bool:
+    return class_of(thing) is np.ndarray
+
+
+def _writable(thing: Any) -> Array:
+    if not isinstance(thing, Array) or not is_mutable(thing):
+        raise WouldRaise(f"a {class_of(thing).__name__} cannot be written to")
+    return thing
+
+
+def _fill_out(tracer: Tracer, target: Any, out: Any, result: Any) -> Array:
+    type_ = _writable(out).held.type
+    fits = isinstance(result, Value) and (result.dtype, result.shape) == (type_.dtype, type_.shape)
+    if not isinstance(target, np.ufunc) and not fits:
+        raise Unsupported("call-form", "`out=` is compiled only if it has the result's own type")
+    if target in (np.dot, np.ndarray.dot) and out.view:
+        raise Unsupported("call-form", "dot() may refuse a view as `out=`")
+    return update(tracer, out, result)
+
+
+def update(tracer: Tracer, target: Array, result: Value) -> Array:
+    tracer.memory.replace(target, assignment.stored_as(result, target.held.type))
+    return target
+
+
+def set_item(tracer: Tracer, owner: Any, index: Any, given: Any) -> None:
+    key, value = operands(tracer, (index, given), "an assignment")
+    _check_crossing(tracer, _writable(owner), *tracer.reader.force_all((index, given)))
+    buffer = tracer.memory.for_writing(owner)
+    # `a[k] += v` ends by assigning the view that it has already updated.
+    may_be_done = isinstance(given, Array) and given.view and _is_basic(key)
+    if not (may_be_done and tracer.memory.is_view(given, assignment.Target(buffer, key).view)):
+        assignment.setitem(buffer, key, value)
+
+
+def _check_crossing(tracer: Tracer, array: Array, index: Any, given: Any) -> None:
+    is_own_mask = index is not array and crossings.shares_owner(index, array)
+    if not is_own_mask and not crossings.shares_owner(given, array):
+        return
+    key = operands(tracer, index, "an assignment")
+    if assignment.is_whole_mask(key, array.held.ndim):
+        crossings.refuse("a mask, or what is assigned under it,")
+    if _is_basic(key):
+        if not isinstance(given, Array):
+            crossings.refuse("an item of an assigned sequence")
+        target = call_definition(tracer, operator.getitem, (array, index), {})
+        if target.held.ndim == 1:
+            crossings.check_vector(tracer.memory, target, given)
+
+
+def _is_basic(key: Any) -> bool:
+    items = key if isinstance(key, tuple) else (key,)
+    return not any(
+        isinstance(x, list | tuple) or (isinstance(x, Value) and x.type.kind is Kind.ARRAY)
+        for x in items
+    )
+
+
+def fill(tracer: Tracer, owner: Any, value: Any, /) -> None:
+    if as_operand(operands(tracer, value, "fill")).shape:
+        raise WouldRaise("an array is filled with a sequence")
+    set_item(tracer, owner, ..., value)
+
+
+def reorder(function: Any, tracer: Tracer, owner: Any, /, *args: Any, **options: Any) -> None:
+    """The method that does in place what `function` does to a copy."""
+    if any(each is None for each in (*args, options.get("axis", -1))):
+        raise Unsupported("call-form", f".{function.__name__}() is compiled along one axis")
+    result = call_definition(tracer, function, (_writable(owner), *args), options)
+    update(tracer, owner, tracer.memory.read(result))
+
+
+def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
+    shape = _writable(a).held.shape
+    if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:
+        raise Unsupported("call-form", "fill_diagonal() is compiled for a matrix and a scalar")
+    diagonal = Array(iota(length=least(*shape)))
+    set_item(tracer, a, (diagonal, diagonal), val)
+
+
+def copy_to(tracer: Tracer, dst: Any, src: Any) -> None:
+    value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
+    natural = (
+        np.result_type(value.type.python_class(), dtype)
+        if value.type.kind is Kind.PYTHON
+        else value.dtype
+    )
+    if not np.can_cast(natural, dtype, "same_kind"):
+        raise WouldRaise(f"{value.dtype} cannot be copied into {dtype}")
+    set_item(tracer, dst, ..., src)
+
+
+def ufunc_at(ufunc: np.ufunc, tracer: Tracer, a: Any, indices: Any, b: Any, /) -> None:
+    """Only sums in the array's own dtype may be done in any order, so the others become a loop."""
+    key, value = operands(tracer, (indices, b), f"{ufunc.__name__}.at")
+    if assignment.is_plain_sum(ufunc, _writable(a).held, value):
+        assignment.ufunc_at(ufunc, tracer.memory.for_writing(a), key, value)
+    else:
+        tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)

@@ -1,0 +1,267 @@
+"""The single path that every call takes, from a callable to what it means."""
+
+import cmath
+import functools
+import inspect
+import math
+import operator
+import types
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import is_followed
+from pijit._trees import is_named_tuple
+from pijit.ir.types import FLOAT, INT, DType, Kind
+from pijit.ops.functions import definition_of, name_of
+from pijit.tracer.bytecode.encoder import can_be_split
+from pijit.tracer.bytecode.flow import only_raises
+from pijit.tracer.control import regions
+from pijit.tracer.control.interpreter import Frame, bind_arguments
+from pijit.tracer.control.paths import Walker
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import (
+    arrays,
+    containers,
+    hosts,
+    objects,
+    operators,
+    polyfills,
+    sparse,
+    texts,
+)
+from pijit.tracer.models import draws as draws  # the rules of these register themselves
+from pijit.tracer.models import inspection as inspection
+from pijit.tracer.models import opcodes as opcodes
+from pijit.tracer.models.attributes import load_attribute, special_method
+from pijit.tracer.models.handlers import HANDLERS
+from pijit.tracer.state.values import (
+    Array,
+    Either,
+    Function,
+    Instance,
+    Intrinsic,
+    Made,
+    Method,
+    Outside,
+    class_of,
+    is_atom,
+    is_container,
+    map_parts,
+)
+
+# Python functions that the tracer replaces, by their code. Each takes the tracer first.
+INTRINSICS: dict[types.CodeType, Callable[..., Any]] = {}
+
+_PURE = {
+    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr),
+    *(abs, divmod, pow, round, set, str),
+    *(np.broadcast_shapes, np.can_cast, np.dtype, np.finfo, np.iinfo, np.promote_types),
+    *(function for function in (*vars(math).values(), *vars(cmath).values()) if callable(function)),
+    np.issubdtype,
+}
+_MOVE_ITEMS = {
+    *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
+    *(operator.getitem, operator.setitem),
+}
+_PURE_RECEIVERS = (str, bytes, int, float, complex, range, np.dtype)
+_CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
+_DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
+_NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class PythonTracer(Tracer):
+    def call(
+        self,
+        target: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+        is_tail: bool = False,
+    ) -> Any:
+        target, kwargs = self.reader.force(target), kwargs or {}
+        if either := _first_either(_inspected(target, args, kwargs)):
+            return self._call_with_either(either[0], target, args, kwargs)
+        match target:
+            case Method():
+                result = self._call_method(target, args, kwargs, is_tail)
+            case Function():
+                result = self._call_function(target, args, kwargs, is_tail)
+            case Intrinsic():
+                result = target.run(*args, **kwargs)
+            case Outside() | Instance() | Made():
+                result = self._call_object(target, args, kwargs, is_tail)
+            case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
+                result = self._call_known(target, args, kwargs)
+            case _:
+                raise WouldRaise(f"a {class_of(target).__name__} is not callable")
+        return self.reader.force(result)
+
+    def _call_with_either(self, either: Either, target: Any, args: Any, kwargs: Any) -> Any:
+        def call_with(alternative: Any) -> Any:
+            def replaced(thing: Any) -> Any:
+                if thing is either:
+                    return alternative
+                return map_parts(replaced, thing) if _first_either(thing) else thing
+
+            result = self.call(*replaced((target, tuple(args), kwargs)))
+            is_filled = class_of(result) in (list, dict, set)  # with values of this branch
+            return self.memory.note(result) if is_filled else result
+
+        dtype = _common_dtype(either, target, args) if is_atom(target) else None
+        if dtype is not None and (number := regions.as_one_number(self, either, dtype)) is not None:
+            return call_with(number)
+        return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
+
+    def _call_method(self, method: Method, args: Any, kwargs: Any, is_tail: bool) -> Any:
+        match method:
+            case Method(Function(outside=Outside() as function), Outside() as receiver):
+                bound = types.MethodType(function.real, receiver.real)
+                if definition_of(bound):
+                    self.reader.constant(receiver.real, receiver.source)
+                    return self._call_known(bound, args, kwargs)
+        return self.call(method.function, (method.receiver, *args), kwargs, is_tail)
+
+    def _call_function(self, function: Function, args: Any, kwargs: Any, is_tail: bool) -> Any:
+        code = function.code
+        if code in INTRINSICS:
+            return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
+        if function.outside is not None:
+            real = function.outside.real
+            if definition_of(real) or real in _PURE or real in HANDLERS:
+                # A decorator gives many functions the same code.
+                self.reader.constant(real, function.outside.source)
+                return self._call_known(real, args, kwargs)
+            if rule := hosts.rule_for(self, real, args):
+                return rule(self, function, args, kwargs)
+        if code.co_flags & _NOT_INLINED:
+            raise Unsupported("statement", "asynchronous code is not captured")
+        can_resume = (
+            is_tail and can_be_split(code) and is_followed(code.co_filename, self.strategy.library)
+        )
+        frame = Frame(self, function, bind_arguments(self, function, args, kwargs), can_resume)
+        walker = Walker(frame)
+        return walker.generate() if code.co_flags & inspect.CO_GENERATOR else walker.result()
+
+    def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:
+        kind: Any = class_of(target)  # a hash of its own would run the user's code
+        if (
+            isinstance(target, Outside)
+            and kind.__hash__ is object.__hash__
+            and definition_of(target.real)
+        ):
+            self.reader.constant(target.real, target.source)
+            return self._call_known(target.real, args, kwargs)
+        if kind is functools.partial:
+            part = functools.partial(load_attribute, self, target)
+            named = self.call(dict, (part("keywords"),)) | kwargs
+            return self.call(part("func"), (*part("args"), *args), named, is_tail)
+        if isinstance(target, Outside) and inspect.isroutine(target.real):
+            raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
+        method = special_method(self, target, "__call__")
+        if method is None:
+            raise WouldRaise(f"a {class_of(target).__name__} is not callable")
+        return self.call(method, args, kwargs, is_tail)
+
+    def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if texts.formats(target, args := tuple(args)) and texts.depends_on_the_run(
+            self, (args, kwargs)
+        ):
+            return texts.formatted(self, target, args, kwargs)
+        if rule := hosts.rule_for(self, target, args):
+            return rule(self, target, tuple(map(self.reader.force, args)), kwargs)
+        if target in HANDLERS:
+            return self._run_handler(HANDLERS[target], name_of(target), args, kwargs)
+        if sparse.is_sparse_class(target):
+            return sparse.construct(self, target, args, kwargs)
+        if target in polyfills.POLYFILLS:
+            return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
+        if isinstance(target, type) and issubclass(target, BaseException):
+            if self.frames and only_raises(self.frames[-1].block):
+                raise WouldRaise(f"a {target.__name__} is raised")
+            raise Unsupported("exception", f"a {target.__name__} is made")
+        if isinstance(target, type) and objects.is_plain_class(target):
+            return objects.construct(self, target, args, kwargs)
+        if isinstance(target, type) and is_named_tuple(target) and "_fields" in vars(target):
+            return self.evaluate(target, *args, **kwargs)
+        if getattr(target, "__objclass__", None) in _CONTAINERS:
+            handler = containers.call_container_method
+            return self._run_handler(handler, name_of(target), (target, *args), kwargs)
+        owner = getattr(target, "__objclass__", type(getattr(target, "__self__", None)))
+        is_method_of_constant = issubclass(owner, _PURE_RECEIVERS)
+        is_pure = target in _PURE or is_method_of_constant
+        if is_pure and (not definition_of(target) or self.is_constant((args, kwargs))):
+            args = self.concrete(args)
+            if target in (float, complex) and self.reader.tensors.lift and _has_digits(args):
+                raise Unsupported("call-form", "the text may hold a number that has a gradient")
+            return self.admit(self.evaluate(target, *args, **self.concrete(kwargs)))
+        if not definition_of(target):
+            raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
+        result = arrays.call_definition(self, target, args, kwargs)
+        return self._folded(result, target, args, kwargs)
+
+    def _folded(self, result: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A scalar that NumPy computes from constants, such as `np.sqrt(2)`, is a constant."""
+        is_scalar = isinstance(result, Array) and not arrays.is_mutable(result)
+        if not is_scalar or not self.is_constant((args, kwargs)):
+            return result
+        try:
+            with np.errstate(all="raise"):
+                return target(*self.concrete(args), **self.concrete(kwargs))
+        except FloatingPointError:  # it must warn on every call
+            return result
+
+    def _run_handler(self, handler: Callable[..., Any], name: str, args: Any, kwargs: Any) -> Any:
+        args = [self.reader.force(arg) for arg in args]
+        kwargs = {key: self.reader.force(arg) for key, arg in kwargs.items()}
+        try:
+            _signature(handler).bind(self, *args, **kwargs)
+        except TypeError as error:
+            raise Unsupported("call-form", f"pijit's {name}() {error}") from error
+        return handler(self, *args, **kwargs)
+
+
+def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The part of a call that its outcome depends on. The rest is only passed on."""
+    if isinstance(target, Function | Method):
+        return ()
+    if is_atom(target) or isinstance(target, _DESCRIPTORS):
+        if getattr(target, "__objclass__", None) in _CONTAINERS:
+            return args[:1] if args and isinstance(args[0], Either) else ()
+        if target in (setattr, object.__setattr__):
+            return args[:2]
+        if target in _MOVE_ITEMS and args and is_container(args[0]):
+            return [arg for arg in args[1:2] if not is_container(arg)]
+    return target, args, kwargs
+
+
+def _first_either(thing: Any) -> list[Either]:
+    """The first value of varying type that a call would look at, if there is one."""
+    if isinstance(thing, Either):
+        return [thing]
+    parts: list[Any] = []
+    map_parts(parts.append, thing)
+    return next(filter(None, (_first_either(part) for part in parts)), [])
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
+    """The one that this call turns the number into, whichever type it has."""
+    if target in (range, float):
+        return INT if target is range else FLOAT
+    if target is operator.setitem:
+        met = args[:1] if args[-1] is either and _first_either(args[:-1]) is None else ()
+    else:
+        met = args if target in operators.ARITHMETIC or isinstance(target, np.ufunc) else ()
+    strong = [
+        x.held.dtype for x in met if isinstance(x, Array) and x.held.type.kind is not Kind.PYTHON
+    ]
+    return next((dtype for dtype in (FLOAT, INT) if dtype in strong), None)
+
+
+def _has_digits(args: Any) -> bool:
+    return any(type(arg) is str and any(map(str.isdigit, arg)) for arg in args)

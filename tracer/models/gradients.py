@@ -1,0 +1,231 @@
+"""Differentiating a call while it is traced: backward joins forward in the same graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pijit._errors import GradientError, Unsupported
+from pijit._nested import Parts
+from pijit._trees import leaves
+from pijit.bprop.budget import bounded
+from pijit.bprop.linear import Linear
+from pijit.bprop.reverse import active_values
+from pijit.ir.analysis import dependents
+from pijit.ir.graph import Node, Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import FLOAT, Kind, Type, type_of
+from pijit.ops import elementwise as el
+from pijit.ops.collectives import transposed_results
+from pijit.ops.functions.operands import as_operand, conformed, with_kind
+from pijit.ops.overrides import stop_gradient
+from pijit.tracer.control import regions
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import arrays
+from pijit.tracer.models.nested import TracedTrees
+from pijit.tracer.models.overrides import copy_of
+from pijit.tracer.state.memory import owner_of
+from pijit.tracer.state.values import Array, Either, Replay, Sharing, View, class_of
+
+
+def _itself(thing: Any) -> Any:
+    return thing
+
+
+class TracedSweep:
+    """One differentiated call, on the tracer's values.
+
+    The function gets a stand-in for each watched array, with memory of its own. So a gradient
+    belongs to an argument's position and to its value on entry. Writes are passed on afterwards.
+    """
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.memory_budget: int | None = None
+        self._tracer, self._memory = tracer, tracer.memory
+        self.trees = TracedTrees(tracer)
+        self._sources: list[Value] = []
+        self._weights: list[Array] = []
+        self._given: list[Value] = []  # the arrays among the arguments, if there are weights
+        self._stand_ins: list[tuple[Array, Array]] = []
+        self._results: dict[int, Value] = {}  # as they were returned
+        self._linear: Linear
+
+    def _value(self, thing: Any) -> Value:
+        if isinstance(thing, Either):
+            thing = regions.as_one_number(self._tracer, thing, FLOAT)
+        return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
+
+    def constant(self, option: Any) -> Any:
+        return self._tracer.concrete(option)
+
+    def type_of(self, leaf: Any) -> Type | None:
+        if isinstance(leaf, Array):
+            return leaf.held.type
+        if isinstance(leaf, Either):
+            kinds = [class_of(each) for each in leaf.alternatives]
+            if not all(issubclass(kind, float) for kind in kinds):
+                raise Unsupported("merge", "a value that is differentiated varies in type")
+            return Type(FLOAT, (), Kind.SCALAR)
+        return self._value(leaf).type if isinstance(leaf, Size) else type_of(leaf)
+
+    def watch(self, leaf: Any) -> Array:
+        self._sources.append(el.identity(self._value(leaf), distinct=True))
+        watched = Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}))
+        if arrays.is_mutable(leaf):
+            watched.origin = View(leaf, (), Sharing.ALWAYS)
+            self._stand_ins.append((leaf, watched))
+        return watched
+
+    def _is_tensor(self, array: Array) -> bool:
+        return self._tracer.reader.tensors.unbox(array.real) is not None
+
+    def watch_weight(self, weight: Any) -> None:
+        reader = self._tracer.reader
+        if not isinstance(weight, Array) or not weight.source or not self._is_tensor(weight):
+            raise GradientError("weights must be Tensors from outside the jitted function")
+        reader.guards.require("{0}.requires_grad is {1}", weight.source, weight.real.requires_grad)
+        reader.identities.note_change(weight.real)
+        is_frozen = not weight.real.requires_grad
+        self._sources.append(el.identity(weight.held, distinct=True) if is_frozen else weight.held)
+        self._weights.append(weight)
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        graph, start = self._tracer.builder.graph, self._memory.now()
+        earlier = self._unaffected(graph.nodes)
+        if self._weights:
+            given = leaves(self._tracer.reader.force_all((args, kwargs)))
+            self._given = [x.held for x in given if isinstance(x, Array)]
+        self._tracer.open_sweeps += 1
+        self._tracer.has_swept = True
+        result = self._tracer.reader.force_all(self._tracer.call(function, tuple(args), kwargs))
+        self._tracer.open_sweeps -= 1
+        results = self.trees.outline(result).leaves()
+        floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
+        self._results = {id(x): self._value(x) for x in floats}
+        nodes = [node for node in graph.nodes if node not in earlier]
+        nodes = bounded(nodes, self._sources, self.memory_budget)
+        has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
+        self._linear = Linear(nodes, self._sources, self._tracer.open_sweeps + has_other_tensors)
+        self._pass_on_writes(start)
+        if self._weights:
+            self._require_direct_use_of_weights()
+        return result
+
+    def _unaffected(self, nodes: list[Node]) -> set[Node]:
+        """The nodes from before the call that are no part of it. With weights, most may be."""
+        if not self._weights:
+            return set(nodes)
+        if transposed_results(nodes):
+            raise Unsupported("merge", "a collective comes before a gradient in weights")
+        outer = [node for graph in self._tracer.builder.open_graphs[:-1] for node in graph.nodes]
+        if dependents(outer, self._sources, lambda value: True) - {*self._sources}:
+            raise Unsupported(
+                "merge", "weights are used both before a loop and in a gradient in it"
+            )
+        return {node for node in nodes if node.outputs and node.outputs[0] in self._sources}
+
+    def _require_direct_use_of_weights(self) -> None:
+        """Only the recorder sees whether a Tensor with a history was made from a weight."""
+        reader = self._tracer.reader
+        for array in {id(each): each for each in reader.arrays.values()}.values():
+            if array.source and self._is_tensor(array):
+                if not (is_weight := self._is_weight(array)):
+                    reader.guards.require("{0}.is_leaf is {1}", array.source, array.real.is_leaf)
+                if array.changed or not (is_weight or array.real.is_leaf):
+                    raise Unsupported(
+                        "array-write", f"{array.source.label} is changed or has a history"
+                    )
+
+    def _is_weight(self, array: Array) -> bool:
+        return any(array is weight for weight in self._weights)
+
+    def _pass_on_writes(self, start: int) -> None:
+        owners = [owner_of(leaf) for leaf, _ in self._stand_ins]
+        for owner, (_, watched) in zip(owners, self._stand_ins, strict=True):
+            is_shared = owner.last_read > start or sum(other is owner for other in owners) > 1
+            if owner.changed > start or (watched.changed and is_shared):
+                raise Unsupported(
+                    "array-write", "a differentiated array is changed and has two names"
+                )
+        for leaf, watched in self._stand_ins:
+            if watched.changed:
+                self._memory.write_back(leaf, watched)
+            watched.view, watched.buffer = View(leaf, (), Sharing.ALWAYS), None
+
+    def release(self, tree: Any, are_of_weights: bool = False) -> Any:
+        if self._tracer.open_sweeps or not self._tracer.reader.boxed_inputs:
+            return tree
+        outline = self.trees.outline(tree)
+        values = {x: self._value(x.thing) for x in outline.ends() if isinstance(x.thing, Array)}
+        plain = self._values_to_unbox(are_of_weights)
+        return outline.replacing(
+            {
+                end: copy_of(end.thing, stop_gradient(value, kind=value.type.kind, unboxes=True))
+                for end, value in values.items()
+                if value in plain
+            }
+        )
+
+    def _values_to_unbox(self, are_of_weights: bool) -> set[Value]:
+        """Those that follow from Tensors, but that no outer gradient can be about."""
+        tracer, reader, root = self._tracer, self._tracer.reader, self._tracer.builder.root
+        is_nested, guards = reader.tensors.is_nested, reader.guards
+        test = f"{guards.namespace.name(is_nested)}() is {is_nested()}"
+        guards.require_text(test, f"{'a' if is_nested() else 'no'} transform is around the call")
+        if is_nested() or (reader.tensors.lift and transposed_results(root.nodes)):
+            return set()
+        if tracer.builder.graph is not root:  # what later trips carry in is not known yet
+            if self._weights:
+                raise Unsupported("merge", "a gradient in weights is taken in a loop or a branch")
+            return set()
+        inputs = [root.inputs[number] for number in reader.boxed_inputs]
+        outer = [value for value in inputs if self._needs_history(reader.arrays[value])]
+        reader.keeps_history = bool(outer)
+        kept = active_values(root.nodes, outer) if outer else set()
+        if are_of_weights and kept.isdisjoint([*self._sources, *self._given]):
+            kept = set()  # they are arrays, as `.grad` is
+        # Whatever follows from such an argument is a Tensor, if only by way of a comparison.
+        kept |= dependents(root.nodes, kept.intersection(self._sources), lambda value: True)
+        return dependents(root.nodes, inputs, lambda value: True) - kept
+
+    def _needs_history(self, tensor: Array) -> bool:
+        if self._is_weight(tensor):
+            return False
+        assert tensor.source
+        test, guards = self._tracer.reader.tensors.needs_gradient, self._tracer.reader.guards
+        found = test(tensor.real)
+        guards.require_text(
+            f"{guards.namespace.name(test)}({guards.load(tensor.source)}) is {found}",
+            f"{tensor.source.label} needs {'a' if found else 'no'} gradient",
+        )
+        return found
+
+    def restore(self, container: Any, parts: Parts) -> None:
+        self.trees.refill(container, parts)
+
+    def _as_returned(self, results: Sequence[Any]) -> list[Value]:
+        return [self._results[id(x)] if id(x) in self._results else self._value(x) for x in results]
+
+    def _fitted(self, given: Any, like: Value) -> Value:
+        return conformed(el.cast(self._value(given), like.dtype), like.shape)
+
+    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
+        results = self._as_returned([result for result, _ in seeds])
+        cotangents = [self._fitted(dx, x) for x, (_, dx) in zip(results, seeds, strict=True)]
+        found = [*map(_like, self._linear.pull(results, cotangents), self._sources)]
+        of_weights, others = found[: len(self._weights)], found[len(self._weights) :]
+        return [*self.release(of_weights, are_of_weights=True), *self.release(others)]
+
+    def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
+        pairs = zip(tangents, self._sources, strict=True)
+        fitted = [None if dx is None else self._fitted(dx, x) for dx, x in pairs]
+        values = self._as_returned(results)
+        return [*self.release([*map(_like, self._linear.push(values, fitted), values)])]
+
+    def jacobian(self, results: Sequence[Any]) -> list[list[Array]]:
+        rows = self._linear.jacobian(self._as_returned(results))
+        return [*self.release([[*map(_like, row, self._sources)] for row in rows])]
+
+
+def _like(derivative: Value, primal: Value) -> Array:
+    return Array(
+        with_kind(derivative, Kind.ARRAY if primal.type.kind is Kind.ARRAY else Kind.SCALAR)
+    )

@@ -1,0 +1,239 @@
+"""Calls that the running graph makes to Python, in order: printing, logging, timing, progress bars.
+
+They may act on the world, but not on anything that a trace reads. So `time.sleep` is not among
+them: code that sleeps is often waiting for another thread to change something.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import library_of
+from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
+from pijit.ops.functions import name_of
+from pijit.ops.host import host
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.deopt.recipes import SlotRecipe
+from pijit.tracer.deopt.resumption import Act
+from pijit.tracer.models import texts
+from pijit.tracer.state.values import Array, Function, Made, Outside, class_of
+
+Rule = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
+# By the name of a module or a class, so that no library need be imported.
+RULES: dict[str, dict[str, Rule]] = {}
+_NAMES: set[str] = set()
+# Host calls look into these, so a change to them cannot wait for the end of the graph.
+_CONSULTED_CLASSES = ("logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase")
+
+
+def register(owner: str, names: str, rule: Rule) -> None:
+    RULES.setdefault(owner, {}).update(dict.fromkeys(names.split(), rule))
+    _NAMES.update(names.split())
+
+
+def _bases(kind: type) -> Iterable[tuple[type, dict[str, Rule]]]:
+    named = ((base, f"{base.__module__}.{base.__name__}") for base in kind.__mro__)
+    return [(base, RULES[name]) for base, name in named if name in RULES]
+
+
+def is_hosted(kind: type) -> bool:
+    """Its objects change in host calls, so only their methods may be looked up."""
+    return bool(_bases(kind))
+
+
+def rule_for(tracer: Tracer, real: Any, args: tuple[Any, ...]) -> Rule | None:
+    is_method = args and getattr(real, "__name__", None) in _NAMES
+    return find_rule(real, class_of(tracer.reader.force(args[0])) if is_method else object)
+
+
+def find_rule(real: Any, first: type) -> Rule | None:
+    """`first` is the class of the first argument."""
+    if isinstance(real, type):
+        return next((rules["__init__"] for _, rules in _bases(real) if "__init__" in rules), None)
+    name = getattr(real, "__name__", None)
+    if name not in _NAMES:
+        return None
+    for base, rules in _bases(first):
+        if name in rules and getattr(base, name) is real:
+            return rules[name]
+    is_free = getattr(real, "__qualname__", None) == name
+    return RULES.get(getattr(real, "__module__", ""), {}).get(name) if is_free else None
+
+
+def shows(real: Any, first: type) -> bool:
+    return find_rule(real, first) in (show, _write)
+
+
+def call(
+    tracer: Tracer,
+    target: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    gives: Type | type | None = None,
+    act: Act = Act.NOTHING,
+) -> Any:
+    """`gives` is the type of a number or an array, or the class of another object."""
+    real = (
+        target.outside.real
+        if isinstance(target, Function) and target.outside is not None
+        else target
+    )
+    if not tracer.strategy.has_hosts:
+        raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
+    if act is Act.SHOWS and tracer.effects.are_in_objects():
+        _require_plain_output(tracer, real)
+    recipe, slot = SlotRecipe(tracer), len(tracer.slots)
+    args = tuple(_argument(tracer, each) for each in args)
+    named = {name: _argument(tracer, each) for name, each in kwargs.items()}
+    passed = [*map(recipe.expression, args), *[f"**{recipe.mapping(named)}"] * bool(named)]
+    result = f"invocation.made[{slot}]" if isinstance(gives, type) else "result"
+    line = f"{result} = {recipe.expression(target)}({', '.join(passed)})"
+    if act is Act.SHOWS:
+        line += "; invocation.shown += 1"
+    elif act is Act.DRAWS and not (args and isinstance(args[0], Made)):  # a redo makes its own
+        generator = "None" if real is np.random.seed else passed[0]
+        line += f"; invocation.note_draw({generator}, {real.__name__!r}, result)"
+        tracer.exits.has_drawn = True
+    types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
+    results = [recipe.call(_converter(each), "result") for each in types]
+    lines = [line]
+    if is_guarded := tracer.exits.frames_matter():
+        handler = [
+            "invocation.error = error.with_traceback(error.__traceback__.tb_next)",
+            f"return {', '.join([*['0'] * len(types), 'False'])}",
+        ]
+        lines = [
+            "try:",
+            f"    {line}",
+            "except BaseException as error:",
+            f"    {'; '.join(handler)}",
+        ]
+        types, results = (*types, Type(BOOL, (), Kind.SCALAR)), [*results, recipe.name(np.True_)]
+    recipe.statements += [*lines, f"return {', '.join(results)}"]
+    tracer.slots.add(recipe, tracer.builder.position)
+    attributes = {
+        "name": name_of(real),
+        "slot": slot,
+        "types": types,
+        "gives": isinstance(gives, Type),
+    }
+    outputs = tracer.builder.emit(host, tuple(recipe.values), attributes).outputs
+    tracer.exits.has_acted = True
+    if is_guarded:
+        tracer.exits.raise_unless(outputs[-1])
+    if isinstance(gives, type):
+        return Made(gives, slot)
+    return Array(outputs[0]) if gives else None
+
+
+def _require_plain_output(tracer: Tracer, real: Any) -> None:
+    """The user's own stream or log handler could read an object whose change still waits."""
+    test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
+    guards, is_own = tracer.reader.guards, test()
+    description = f"the output passes through {'some' if is_own else 'none'} of the program's code"
+    guards.require_text(f"{guards.namespace.name(test)}() is {is_own}", description)
+    if is_own:
+        raise Unsupported("side-effect", f"{description}, after an object has changed")
+
+
+def _has_own_streams() -> bool:
+    return _is_own(sys.stdout) or _is_own(sys.stderr)
+
+
+def _has_own_log_code() -> bool:
+    logging = sys.modules["logging"]
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
+    filters = [each for owner in (*loggers, *handlers) for each in getattr(owner, "filters", ())]
+    parts = [getattr(each, name, None) for each in handlers for name in ("formatter", "stream")]
+    return any(map(_is_own, [*handlers, *filters, *parts]))
+
+
+def _is_own(thing: Any) -> bool:
+    """Return whether it is a function of the program's, or has methods that are."""
+    if type(thing) is FunctionType:
+        return library_of(thing.__code__.co_filename) is None
+    kind: type = type(thing)
+    return _has_own_methods(kind)
+
+
+@lru_cache(maxsize=256)
+def _has_own_methods(kind: type) -> bool:
+    members = (each for base in kind.__mro__ for each in vars(base).values())
+    return any(_is_own(each) for each in members if type(each) is FunctionType)
+
+
+def _converter(type_: Type) -> Callable[[Any], Any]:
+    return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
+
+
+def _argument(tracer: Tracer, thing: Any) -> Any:
+    thing = tracer.reader.force(thing)
+    is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
+    if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
+        return thing
+    return texts.snapshot(tracer, thing)
+
+
+def giving(kind: type, act: Act = Act.NOTHING) -> Rule:
+    return partial(call, gives=Type(PYTHON_DTYPES[kind], (), Kind.PYTHON), act=act)
+
+
+class Ticker:
+    """Moves a progress bar on as the loop over it does. The graph finds the items by itself."""
+
+    def __init__(self, bar: Any) -> None:
+        self._items, self._left = iter(bar), len(bar.iterable)
+
+    def __getitem__(self, position: int) -> None:
+        next(self._items)
+        self._left -= 1
+
+    def close(self) -> None:
+        with contextlib.closing(self._items):
+            if not self._left:
+                next(self._items, None)
+
+    __del__ = close
+
+
+def _progress_bar(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
+    iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
+    bar: Made = call(tracer, target, args, kwargs, gives=target)
+    bar.iterable = iterable
+    return bar
+
+
+def ticker_of(tracer: Tracer, bar: Made) -> Made:
+    ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker)
+    return ticker
+
+
+def _write(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if len(args) != 2:
+        raise WouldRaise("write() takes one argument")
+    show(tracer, target, args, kwargs)
+    return giving(int)(tracer, len, args[1:], {})
+
+
+show = partial(call, act=Act.SHOWS)
+_LEVELS = "debug info warning error critical log"
+RULES.update({name: {} for name in _CONSULTED_CLASSES})
+register("builtins", "print", show)
+register("logging", _LEVELS, show)
+register("logging.Logger", _LEVELS, show)
+register("logging.Logger", "isEnabledFor", giving(bool))
+register("logging.LoggerAdapter", _LEVELS, show)
+register("time", "time perf_counter monotonic process_time", giving(float))
+for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
+    register(_stream, "write", _write)
+    register(_stream, "flush", show)
+register("tqdm.std.tqdm", "__init__", _progress_bar)
+register("tqdm.std.tqdm", "update close refresh set_description set_postfix set_postfix_str", call)
+register(f"{__name__}.Ticker", "__getitem__ close", call)

@@ -1,0 +1,128 @@
+"""The built-in functions that ask what a value is, or what it has."""
+
+import abc
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pijit._classes import class_attribute
+from pijit._devices import device_class
+from pijit._errors import Unsupported, WouldRaise
+from pijit._libraries import library_of
+from pijit._trees import leaves
+from pijit.ir.sizes import Size
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import polyfills
+from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
+from pijit.tracer.models.handlers import HANDLERS, handles
+from pijit.tracer.models.objects import is_object
+from pijit.tracer.models.operators import is_python_number
+from pijit.tracer.state.values import Array, class_of
+
+_OWN_CLASS = vars(object)["__class__"]
+_BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+@handles(type)
+def type_(tracer: Tracer, thing: Any, /) -> type:
+    if isinstance(thing, Array) and tracer.reader.boxed_class:
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    _refuse_if_cupy_differs(tracer, thing, lambda kind: kind)
+    return _inspected_class(thing)
+
+
+def _refuse_if_cupy_differs(tracer: Tracer, thing: Any, ask: Callable[[type], object]) -> None:
+    """In a trace on device arrays, any of NumPy's arrays and scalars may stand for CuPy's."""
+    is_numpys = isinstance(thing, Array) and not is_python_number(thing)
+    device = device_class() if is_numpys and tracer.reader.is_resident else None
+    is_own_code = device and library_of(tracer.frames[-1].function.code.co_filename) == "pijit"
+    if device and not is_own_code and ask(device) != ask(class_of(thing)):
+        raise Unsupported("run-time-value", "the code asks whether a value is CuPy's or NumPy's")
+
+
+def _inspected_class(thing: Any) -> type:
+    if isinstance(thing, Iterator):  # it may stand for one of another class
+        raise Unsupported("run-time-value", "the class of an iterator is inspected")
+    return class_of(thing)
+
+
+@handles(isinstance)
+def isinstance_(tracer: Tracer, thing: Any, classes: Any, /) -> Any:
+    classes = tracer.concrete(classes)
+    for each in leaves(classes):
+        for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
+            if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
+                raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
+    if is_object(thing) and (
+        class_attribute(class_of(thing), "__class__") is not _OWN_CLASS
+        or class_of(thing) in weakref.ProxyTypes
+    ):
+        raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
+    answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
+    _refuse_if_cupy_differs(tracer, thing, lambda kind: issubclass(kind, classes))
+    boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
+    if boxed_class and issubclass(boxed_class, classes) != answer:
+        raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
+    return answer
+
+
+@handles(callable)
+def callable_(tracer: Tracer, thing: Any, /) -> bool:
+    return any("__call__" in vars(base) for base in class_of(thing).__mro__)
+
+
+@handles(getattr)
+def getattr_(tracer: Tracer, owner: Any, name: Any, /, *default: Any) -> Any:
+    name = tracer.concrete(name)
+    if not isinstance(name, str) or len(default) > 1:
+        raise WouldRaise("getattr() takes a name and one default")
+    _refuse_if_cupy_differs(tracer, owner, lambda kind: hasattr(kind, name))
+    depth = len(tracer.frames)
+    try:
+        return load_attribute(tracer, owner, name)
+    except NoSuchAttribute:
+        if not default or len(tracer.frames) > depth:  # a property's frame may have handlers
+            raise
+        return default[0]
+
+
+def _has_attribute(tracer: Tracer, name: Any, kind: type) -> bool:
+    return bool(tracer.evaluate(hasattr, kind, name))
+
+
+@handles(hasattr)
+def hasattr_(tracer: Tracer, owner: Any, name: Any, /) -> bool:
+    if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
+        _refuse_if_cupy_differs(tracer, owner, partial(_has_attribute, tracer, name))
+        return _has_attribute(tracer, name, class_of(owner))
+    absent = object()
+    return getattr_(tracer, owner, name, absent) is not absent
+
+
+@handles(polyfills.has_flag)
+def has_flag(tracer: Tracer, kind: Any, flag: Any, /) -> bool:
+    return polyfills.has_flag(kind, flag)
+
+
+@handles(np.isscalar)
+def isscalar(tracer: Tracer, element: Any) -> bool:
+    _refuse_if_cupy_differs(tracer, element, lambda kind: issubclass(kind, np.ScalarType))
+    return issubclass(class_of(element), np.ScalarType)
+
+
+def _dtype_query(function: Any, tracer: Tracer, *args: Any, **options: Any) -> Any:
+    def sample(thing: Any) -> Any:
+        if is_python_number(thing):
+            return class_of(thing)(1)
+        return np.ones((), thing.held.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
+
+    return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
+
+
+_function: Any
+for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
+    HANDLERS[_function] = partial(_dtype_query, _function)

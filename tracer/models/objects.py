@@ -1,0 +1,156 @@
+"""Objects of the user's classes: making them, assigning to them, and their operators."""
+
+import functools
+import operator
+import types
+from typing import Any
+
+from pijit._classes import ABSENT, class_attribute
+from pijit._errors import Unsupported, WouldRaise
+from pijit.tracer.bytecode.decoder import free_variable
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import hosts, sparse
+from pijit.tracer.models.attributes import of_class, special_method
+from pijit.tracer.models.handlers import handles
+from pijit.tracer.state.values import Instance, Made, Outside, Super, class_of
+
+_PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
+_PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def is_object(thing: Any) -> bool:
+    return isinstance(thing, Outside | Instance | Made)
+
+
+def is_plain_class(kind: Any) -> bool:
+    is_usual = type(kind).__call__ is type.__call__ and any(kind.__new__ is x for x in _PLAIN_NEW)
+    return (
+        is_usual and not hasattr(kind, "__del__") and not getattr(kind, "__abstractmethods__", ())
+    )
+
+
+def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> Instance:
+    instance: Instance = tracer.memory.note(Instance(kind))
+    source = tracer.reader.fixed(kind, kind.__name__)
+    tracer.reader.guards.require("{0}.__new__ is {1}", source, kind.__new__)
+    initialise = of_class(tracer, kind, "__init__")
+    if initialise is object.__init__ and (args or kwargs):
+        raise WouldRaise(f"{kind.__name__}() takes no arguments")
+    if tracer.call(initialise, (instance, *args), kwargs) is not None:
+        raise WouldRaise("__init__() gives a result")
+    return instance
+
+
+@handles(types.SimpleNamespace.__init__)
+def _fill_namespace(tracer: Tracer, namespace: Any, /, **attributes: Any) -> None:
+    if not isinstance(namespace, Instance):
+        raise Unsupported("side-effect", "an outside namespace is initialised again")
+    for name, value in attributes.items():
+        tracer.memory.assign(namespace, namespace.attributes, name, value)
+
+
+@handles(functools.partial)
+def partial(tracer: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Instance:
+    if not tracer.call(callable, (function,)):
+        raise WouldRaise("partial() needs a callable")
+    return Instance(functools.partial, {"func": function, "args": args, "keywords": keywords})
+
+
+@handles(object.__init__)
+def _initialise(tracer: Tracer, instance: Any, /) -> None:
+    pass
+
+
+@handles(super)
+def super_(tracer: Tracer, *args: Any) -> Super:
+    if not args:
+        args = _implicit_super_arguments(tracer)
+    if len(args) != 2 or not isinstance(args[0], type) or not is_object(args[1]):
+        raise Unsupported("call-form", "super() is captured for an instance")
+    if args[0] not in class_of(args[1]).__mro__:
+        raise WouldRaise("super() is given an object of another class")
+    return Super(*args)
+
+
+@handles(setattr)
+def set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+    name = tracer.concrete(name)
+    if type(owner) is types.ModuleType and type(name) is str and not hasattr(type(owner), name):
+        return tracer.effects.set_global(vars(owner), name, value)
+    if not isinstance(owner, Outside | Instance):
+        raise Unsupported("side-effect", f".{name} of a {class_of(owner).__name__} is assigned")
+    setter = of_class(tracer, class_of(owner), "__setattr__")
+    is_plain = any(setter is each for each in _PLAIN_SETTERS)
+    tracer.call(object.__setattr__ if is_plain else setter, (owner, name, value))
+
+
+@handles(object.__setattr__)
+def _set_plainly(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+    kind, name = class_of(owner), tracer.concrete(name)
+    if (
+        not isinstance(owner, Outside | Instance)
+        or hosts.is_hosted(kind)
+        or type(name) is not str
+        or kind is functools.partial
+        or (sparse.is_sparse_class(kind) and name != "data")  # the rest is read as it was given
+    ):
+        raise Unsupported("side-effect", f".{name} of a {kind.__name__} is assigned")
+    found = class_attribute(kind, name)
+    if type(found) is property:
+        tracer.call(of_class(tracer, kind, name, "fset"), (owner, value))
+        return
+    is_slot = isinstance(found, types.MemberDescriptorType) and hasattr(
+        found.__objclass__, "__slots__"
+    )
+    is_described = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+    if not is_slot and (is_described or not kind.__dictoffset__):
+        raise Unsupported("side-effect", f".{name} of a {kind.__name__} is not plain data")
+    if found is ABSENT:
+        source = tracer.reader.fixed(kind, kind.__name__)
+        tracer.reader.guards.require("not hasattr({0}, {1})", source, name)
+    if isinstance(owner, Instance):
+        tracer.memory.assign(owner, owner.attributes, name, value)
+    else:
+        tracer.effects.set_attribute(owner.real, owner.source, name, value)
+
+
+def operate(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
+    """An operator with such an object among its operands."""
+    name, (left, *others) = function.__name__.strip("_"), args
+    tries = [(left, f"__{name}__", others)]
+    if others:
+        (right,) = others
+        plain = name[1:] if hasattr(operator, f"__{name[1:]}__") and name[0] == "i" else name
+        tries += [(left, f"__{plain}__", others)] * (plain != name)
+        if class_of(left) is not class_of(right) or plain in _MIRRORED:
+            tries.append((right, f"__{_MIRRORED.get(plain, f'r{plain}')}__", [left]))
+        is_number = class_of(left) in (bool, int, float, complex)
+        is_derived = issubclass(class_of(right), (class_of(left), int, float, complex))
+        if not (is_object(left) or is_number) or (
+            is_derived and is_object(right) and class_of(right) is not class_of(left)
+        ):
+            raise Unsupported("opaque-call", f"a {class_of(right).__name__} is a right operand")
+    for owner, method_name, rest in tries:
+        if not is_object(owner):
+            if owner is left:
+                continue  # Python's numbers decline other objects
+            break
+        method = special_method(tracer, owner, method_name)
+        if (
+            method is not None
+            and (result := tracer.call(method, tuple(rest))) is not NotImplemented
+        ):
+            return result
+    raise Unsupported("opaque-call", f"no Python method does the operator {name}")
+
+
+def _implicit_super_arguments(tracer: Tracer) -> tuple[Any, ...]:
+    """Return the class and the object, which a bare `super()` finds in its caller's frame."""
+    frame, force = tracer.frames[-1], tracer.reader.force
+    code, variables = frame.function.code, frame.variables
+    if "__class__" not in code.co_freevars or not code.co_argcount:
+        raise WouldRaise("super() is called outside a method")
+    first = variables.get(name := code.co_varnames[0])
+    first = force(first).content if name in code.co_cellvars else first
+    return force(force(variables[free_variable("__class__")]).content), force(first)

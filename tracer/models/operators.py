@@ -1,0 +1,225 @@
+"""Python's operators, on the tracer's values."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import MAPPINGS
+from pijit.ir.sizes import Size
+from pijit.ops.functions.operands import conformed
+from pijit.ops.functions.scalars import OPERATORS
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
+from pijit.tracer.models.attributes import special_method
+from pijit.tracer.models.handlers import HANDLERS, handles
+from pijit.tracer.models.objects import is_object
+from pijit.tracer.state.values import (
+    Array,
+    Growing,
+    Instance,
+    Outside,
+    Range,
+    Rows,
+    Symbolic,
+    Text,
+    class_of,
+    is_atom,
+    is_container,
+    is_sequence,
+)
+
+_IN_PLACE = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
+}
+
+ARITHMETIC = {*OPERATORS, *_IN_PLACE}
+
+
+def is_python_number(thing: Any) -> bool:
+    return class_of(thing) in (bool, int, float, complex)
+
+
+def _operate(function: Callable[..., Any], tracer: Tracer, *args: Any) -> Any:
+    if any(map(sparse.is_sparse, args)):
+        return sparse.operate(tracer, function, *args)
+    if any(map(is_object, args)):
+        return objects.operate(tracer, function, args)
+    args = tuple(tracer.concrete(arg) if isinstance(arg, Text) else arg for arg in args)
+    if function is operator.add and any(isinstance(arg, Rows) for arg in args):
+        return tracer.call_polyfill(polyfills.joined, *args)
+    if function is operator.mul:
+        items, times = args if type(args[0]) is list else args[::-1]
+        if (rows := lists.repeated(tracer, items, times)) is not None:
+            return rows
+    has_array = any(map(arrays.is_mutable, args))
+    if function in (operator.eq, operator.ne) and not has_array:
+        equal = _plainly_equal(tracer, *args)
+        if equal is not None:
+            return equal == (function is operator.eq)
+    has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
+    if function not in (operator.eq, operator.ne) and _mixes_none_and_number(args):
+        raise WouldRaise("None is an operand")
+    if has_array or (any(isinstance(arg, Array | Size) for arg in args) and not has_container):
+        return arrays.call_definition(tracer, function, args, {})
+    # Joining or repeating containers leaves their items alone. The rest needs constants.
+    joins = function in (operator.add, operator.mul, operator.or_)
+    joins &= not any(isinstance(arg, np.generic) for arg in args)
+    operands = [arg if joins and is_container(arg) else tracer.concrete(arg) for arg in args]
+    return tracer.admit(tracer.evaluate(function, *operands))
+
+
+def _mixes_none_and_number(args: tuple[Any, ...]) -> bool:
+    return any(arg is None for arg in args) and any(isinstance(arg, Array | Size) for arg in args)
+
+
+def _plainly_equal(tracer: Tracer, *sides: Any) -> bool | None:
+    """Equality that needs neither a graph node nor constants on both sides."""
+    if len(sides) != 2:
+        raise WouldRaise("a comparison takes two operands")
+    if all(map(is_sequence, sides)):
+        same_kind = isinstance(sides[0], list) == isinstance(sides[1], list)
+        return same_kind and bool(tracer.call_polyfill(polyfills.sequences_equal, *sides))
+    others = [side for side in sides if not is_python_number(side)]
+    if len(others) == 1 and (others[0] is None or type(others[0]) in (str, tuple, list)):
+        return False
+    return None
+
+
+def _operate_in_place(function: Callable[..., Any], tracer: Tracer, left: Any, right: Any) -> Any:
+    plain = _IN_PLACE[function]
+    if arrays.is_mutable(left):
+        result = tracer.memory.read(tracer.call(plain, (left, right)))
+        if plain is operator.matmul and result.ndim != left.held.ndim:
+            raise WouldRaise("`@=` must keep the shape of its target")
+        keeps_shape = conformed(result, left.held.shape) if plain is operator.matmul else result
+        return arrays.update(tracer, left, keeps_shape)
+    if is_object(left):
+        return objects.operate(tracer, function, (left, right))
+    if class_of(left) is list and plain is operator.add and class_of(right) in (list, tuple):
+        tracer.call(list.extend, (left, right))
+        return left
+    if isinstance(left, list | dict | set | Growing | Rows | sparse.Sparse):
+        raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
+    return tracer.call(plain, (left, right))
+
+
+_function: Any
+for _function in (*OPERATORS, operator.matmul):
+    HANDLERS[_function] = partial(_operate, _function)
+for _function in _IN_PLACE:
+    HANDLERS[_function] = partial(_operate_in_place, _function)
+
+
+def call_special(tracer: Tracer, owner: Any, name: str, *args: Any) -> Any:
+    method = special_method(tracer, owner, name)
+    if method is None:
+        raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
+    return tracer.call(method, args)
+
+
+def _is_new_list(thing: Any) -> bool:
+    return isinstance(thing, Rows) and thing.source is None
+
+
+@handles(operator.is_)
+def is_(tracer: Tracer, left: Any, right: Any, /) -> bool:
+    if left is right:
+        return True
+    if class_of(left) is not class_of(right):
+        return False
+    if isinstance(left, Outside) and isinstance(right, Outside):
+        tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
+        return left.real is right.real
+    if any(isinstance(side, Instance) or _is_new_list(side) for side in (left, right)):
+        return False
+    if not all(
+        isinstance(side, bool | type | np.ufunc) or _is_named(side) for side in (left, right)
+    ):
+        raise Unsupported("run-time-value", "the identity of two objects is compared")
+    return False
+
+
+def _is_named(thing: Any) -> bool:
+    return is_atom(thing) and hasattr(thing, "__name__" if callable(thing) else "name")
+
+
+@handles(operator.truth, bool)
+def truth(tracer: Tracer, thing: Any = False, /) -> Any:
+    if isinstance(thing, Array | Size):
+        return arrays.call_definition(tracer, bool, (thing,), {})
+    if isinstance(thing, Text):
+        return bool(tracer.concrete(thing))
+    if isinstance(thing, Range | Rows | Growing):
+        return truth(tracer, tracer.call(len, (thing,)))
+    if is_object(thing):
+        for name in ("__bool__", "__len__"):
+            if (method := special_method(tracer, thing, name)) is not None:
+                return truth(tracer, tracer.call(method))
+    return isinstance(thing, Symbolic) or bool(tracer.evaluate(bool, thing))
+
+
+@handles(operator.not_)
+def not_(tracer: Tracer, thing: Any, /) -> Any:
+    known = truth(tracer, thing)
+    if isinstance(known, bool):
+        return not known
+    return arrays.call_definition(tracer, operator.not_, (known,), {})
+
+
+@handles(operator.contains)
+def contains(tracer: Tracer, container: Any, item: Any, /) -> Any:
+    if is_object(container):
+        return truth(tracer, call_special(tracer, container, "__contains__", item))
+    if is_sequence(container) and not tracer.is_constant((container, item)):
+        return tracer.call_polyfill(polyfills.sequence_contains, container, item)
+    if not isinstance(container, dict | type({}.keys())):
+        container = tracer.concrete(container)
+    return tracer.evaluate(operator.contains, container, tracer.concrete(item))
+
+
+def is_run_time(tracer: Tracer, index: Any) -> bool:
+    is_unknown = isinstance(index, Size) and tracer.builder.hint(index) is None
+    return is_unknown or isinstance(index, Array)
+
+
+@handles(operator.getitem)
+def getitem(tracer: Tracer, owner: Any, key: Any, /) -> Any:
+    if isinstance(owner, Array | np.generic):
+        return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
+    if is_object(owner):
+        return call_special(tracer, owner, "__getitem__", key)
+    if isinstance(owner, Growing):
+        return lists.get_from_growing(tracer, owner, key)
+    if isinstance(owner, Rows) or (is_sequence(owner) and is_run_time(tracer, key)):
+        return lists.get(tracer, lists.for_reading(tracer, owner), key)
+    owner = tracer.concrete(owner) if isinstance(owner, Range | Text) else owner
+    if not is_container(owner) and not isinstance(owner, str | bytes | range):
+        raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
+    return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
+
+
+def _change_item(name: str, tracer: Tracer, owner: Any, key: Any, /, *value: Any) -> None:
+    if isinstance(owner, Array) and value:
+        return arrays.set_item(tracer, owner, key, *value)
+    if is_object(owner):
+        call_special(tracer, owner, name, key, *value)
+        return None
+    if class_of(owner) not in (list, *MAPPINGS):
+        raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
+    tracer.call(getattr(class_of(owner), name), (owner, key, *value))
+
+
+HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
+HANDLERS[np.ndarray.fill] = arrays.fill
+HANDLERS[np.ndarray.sort] = partial(arrays.reorder, np.sort)
+HANDLERS[np.ndarray.partition] = partial(arrays.reorder, np.partition)
+HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
+HANDLERS[np.copyto] = arrays.copy_to
+for _name in "add subtract multiply divide maximum minimum bitwise_or bitwise_xor".split():
+    HANDLERS[getattr(np, _name).at] = partial(arrays.ufunc_at, getattr(np, _name))
+HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")

@@ -1,0 +1,368 @@
+"""NumPy's memory model on the tracer's arrays: views, and writes that all views see.
+
+An array stays a pure value until part of it is written, or all of it if it came from outside.
+Then the array that owns the memory gets a buffer, and its views become views of that.
+"""
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator, MappingView
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._devices import is_array
+from pijit._errors import Unsupported
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import symbols_in
+from pijit.ir.types import BOOL, Kind, Type
+from pijit.ops import buffers
+from pijit.ops import elementwise as el
+from pijit.ops import movement as move
+from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.orders import Orders
+from pijit.tracer.state.outside import Reader
+from pijit.tracer.state.probes import blank
+from pijit.tracer.state.values import (
+    Array,
+    Cell,
+    Either,
+    Function,
+    Growing,
+    Instance,
+    Made,
+    Method,
+    Replay,
+    Rows,
+    Sharing,
+    Super,
+    Text,
+    View,
+    is_container,
+    map_parts,
+)
+
+_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
+
+
+class Entry(NamedTuple):
+    """A place in a dict that regions may assign. It is merged, or carried, as a variable is."""
+
+    owner: int  # the dict's id
+    key: Any
+
+
+def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
+    """Whether the caller or the code can still get at one of them. If in doubt, it can."""
+    owners = [owner_of(array) for array in arrays]
+    if any(owner.source or owner.replay or owner.aliases or owner.bases for owner in owners):
+        return True
+    pending, seen = list(roots), set()
+    while pending:
+        thing = pending.pop()
+        if id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        match thing:
+            case Array() if any(owner_of(thing) is owner for owner in owners):
+                return True
+            case Either(alternatives=parts):
+                pending += parts
+            case Counted(source=part) | Growing(tail=part) | Made(iterable=part):
+                pending.append(part)
+            case Cell() | Function() | Method() | Instance() | Super():
+                pending += [part for name, part in vars(thing).items() if name != "globals"]
+            case Iterator() | MappingView():
+                return True
+            case _ if is_container(thing):
+                map_parts(pending.append, thing)
+    return False
+
+
+def _views_above(array: Array) -> Iterator[Array]:
+    while array.view:
+        yield array
+        array = array.view.base
+
+
+def owner_of(array: Array) -> Array:
+    while array.view:
+        array = array.view.base
+    return array
+
+
+class Writes(enum.Enum):
+    """How the graph writes to outside arrays."""
+
+    IN_PLACE = enum.auto()
+    BY_COPY = enum.auto()  # at the end, so that a gradient can follow it or the call be redone
+    NEVER = enum.auto()
+
+
+class Memory:
+    def __init__(self, reader: Reader, roots: Callable[[], list[Any]], writes: Writes) -> None:
+        """`roots` gives all that the frames hold."""
+        self._writes = writes
+        self.has_written_outside = False
+        self.copied: dict[int, Array] = {}  # outside arrays whose writes wait for the end
+        self.marks: dict[Value, Value] = {}  # which elements of a copy's buffer are written
+        self._entries: dict[Entry, tuple[Any, dict[Any, Any]]] = {}
+        self._journals: dict[Graph, dict[Entry, Any]] = {}  # what they held before each region
+        self.reader, self._builder, self._roots = reader, reader.builder, roots
+        self.orders = Orders(reader)
+        self.promoted: list[Array | Rows] = []  # to buffers
+        self.list_iterators: list[Any] = []
+        self._births: dict[int, tuple[Any, Graph]] = {}
+        self._advanced: dict[int, Graph] = {}
+        self._clock = itertools.count(1)
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def read(self, array: Array) -> Value:
+        """What the array holds now."""
+        if not self._is_current(array):
+            self._settle(array)
+        owner = owner_of(array)
+        if owner.is_span and owner.buffer is None:
+            self._promote(owner)
+        owner.last_read = self.now()
+        others = owner.aliases + owner.bases
+        if any(self.has_changed_since(each, owner.held_since) for each in others):
+            raise Unsupported("merge", "an array is written while it may have another name")
+        return array.held if self._is_current(array) else self._contents(array)
+
+    def value_of(self, thing: Any) -> Value:
+        """Of an array, a size or a constant number."""
+        return self.read(thing) if isinstance(thing, Array) else as_operand(thing)
+
+    def _is_current(self, array: Array) -> bool:
+        """In a region, a buffer may be changed by a later step of an earlier iteration."""
+        owner = owner_of(array)
+        is_in_order = owner.buffer is None or array.birthplace is self._builder.graph
+        return is_in_order and array.held_since >= owner.changed
+
+    def has_changed_since(self, array: Array, time: int) -> bool:
+        owner = owner_of(array)
+        return owner.changed > time or any(
+            self.has_changed_since(each, time) for each in owner.aliases + owner.bases
+        )
+
+    def note(self, thing: Any, is_outside: Any = False) -> Any:
+        """Remember the region in which a changeable object was first seen."""
+        if isinstance(thing, _NOTED) and id(thing) not in self._births:
+            is_outside = is_outside or self.reader.source_of(thing)
+            is_outside = is_outside or getattr(thing, "outside", None) is not None
+            is_outside = is_outside or (isinstance(thing, Cell) and thing.source)
+            self._births[id(thing)] = (
+                thing,
+                self._builder.root if is_outside else self._builder.graph,
+            )
+        return thing
+
+    def birthplace(self, thing: Any) -> Graph | None:
+        if isinstance(thing, Array):
+            return thing.birthplace
+        return self._births[id(thing)][1] if id(thing) in self._births else None
+
+    def change(self, thing: Any) -> None:
+        """A trace changes Python objects for real, which is right only if it is done just once."""
+        if self.birthplace(self.note(thing)) is not self._builder.graph:
+            raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
+
+    def assign(self, owner: Any, entries: dict[Any, Any], key: Any, value: Any) -> None:
+        """Change a dict that belongs to `owner`, or to the outside if that is None."""
+        graphs, entry = self._builder.open_graphs, Entry(id(entries), key)
+        home = (owner is not None and self.birthplace(self.note(owner))) or graphs[0]
+        self._entries[entry] = owner, entries
+        for graph in graphs[graphs.index(home) + 1 :]:
+            self._journals[graph].setdefault(entry, entries.get(key, NULL))
+        entries[key] = value
+
+    def at(self, entry: Entry) -> Any:
+        return self._entries[entry][1].get(entry.key, NULL)
+
+    def put(self, entry: Entry, value: Any) -> None:
+        self.assign(*self._entries[entry], entry.key, value)
+
+    @contextmanager
+    def journal(self, region: Graph) -> Iterator[dict[Entry, Any]]:
+        """Takes back what is assigned within. It gives what the entries held at the end."""
+        before, after = self._journals.setdefault(region, {}), dict[Entry, Any]()
+        try:
+            yield after
+        finally:
+            for entry, value in before.items():
+                after[entry], self._entries[entry][1][entry.key] = self.at(entry), value
+            before.clear()
+
+    def advance(self, iterator: Any) -> None:
+        """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
+        graphs = self._builder.open_graphs
+        last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
+        if last not in graphs or any(graph.inputs for graph in graphs[graphs.index(last) + 1 :]):
+            raise Unsupported("merge", "an iterator is advanced in a branch or loop")
+        self._advanced[id(iterator)] = graphs[-1]
+
+    def is_being_iterated(self, items: list[Any]) -> bool:
+        """An iterator that has not run out still holds its list."""
+        return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
+
+    def test_of_namelessness(self, array: Array) -> Callable[[], bool]:
+        """Whether only the stack holds this operand now. The search waits until it is needed."""
+        roots = self._roots()
+        others = [each for each in roots if each is not array]
+        return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
+
+    def _claim(self, owner: Array) -> None:
+        """Before a write, make sure that no other name may stand for the same memory."""
+        others = owner.aliases + owner.bases
+        graphs = self._builder.open_graphs
+        # The next iteration of a loop may reach an outer array that this one no longer names.
+        loops = [depth for depth, graph in enumerate(graphs) if depth and graph.inputs]
+        is_outer = any(each.birthplace in graphs[: max(loops, default=0)] for each in others)
+        if owner.is_shared or is_outer or (others and _is_reachable(others, self._roots())):
+            raise Unsupported("merge", "an array is written while it may have another name")
+        owner.aliases, owner.bases = [], []
+
+    def _contents(self, array: Array) -> Value:
+        if self._is_in_buffer(array):
+            return buffers.read(self._buffer_of(array))
+        assert array.view
+        return with_kind(_apply(array.view.steps, self.read(array.view.base)), Kind.ARRAY)
+
+    def _is_in_buffer(self, array: Array) -> bool:
+        is_direct = all(
+            each.view and each.view.sharing is Sharing.ALWAYS for each in _views_above(array)
+        )
+        return is_direct and owner_of(array).buffer is not None
+
+    def view(self, base: Array, result: Value, steps: tuple[Node, ...], sharing: Sharing) -> Array:
+        """An array or a scalar that was taken from the value of `base` by view nodes alone."""
+        if sharing is Sharing.ALWAYS and self._is_in_buffer(base):
+            # Reading just this part keeps its gradient, and any copy of it, as small as it is.
+            result = buffers.read(_apply(steps, self._buffer_of(base)), kind=result.type.kind)
+        view = View(base, steps, sharing) if result.type.kind is Kind.ARRAY else None
+        return Array(result, view=view, held_since=self.now(), origin=view)
+
+    def replace(self, array: Array, value: Value) -> None:
+        """Overwrite all of an array."""
+        self._settle(array)
+        self._claim(owner_of(array))
+        is_here = array.birthplace is self._builder.graph
+        if array.view or array.buffer is not None or array.source or not is_here:
+            buffers.store(buffers.write, self.for_writing(array), value)
+        else:
+            array.held, array.changed = with_kind(value, Kind.ARRAY), self.now()
+            array.held_since = self.now()
+
+    def write_back(self, array: Array, copy: Array) -> None:
+        """Store into the array the elements that have been written in its copy."""
+        if copy.buffer is None:
+            self.replace(array, self.read(copy))
+            return
+        contents, marks = self.read(copy), buffers.read(self.marks[copy.buffer])
+        target = self.for_writing(array)
+        buffers.store(buffers.write, target, el.where(marks, contents, buffers.read(target)))
+
+    def for_writing(self, array: Array) -> Value:
+        """The array as a buffer, which the caller is about to write to."""
+        self._settle(array)
+        if any(
+            each.view and each.view.sharing is Sharing.READ_ONLY for each in _views_above(array)
+        ):
+            raise Unsupported("array-write", "a write goes through a view that may be read-only")
+        owner = owner_of(array)
+        self._claim(owner)
+        if owner.buffer is None:
+            self._promote(owner)
+        owner.changed = self.now()
+        return self._buffer_of(array)
+
+    def _promote(self, owner: Array) -> None:
+        if owner.source and self._writes is Writes.NEVER:
+            raise Unsupported("array-write", f"{owner.source.label} may overlap another array")
+        with self._builder.back_in(owner.birthplace):
+            if owner.source and self._writes is Writes.IN_PLACE:
+                owner.buffer, self.has_written_outside = self._as_input(owner), True
+            else:
+                owner.buffer = buffers.allocate(owner.held)
+                self.copied |= {id(owner): owner} if owner.source else {}
+                if is_array(owner.real) or owner.replay:  # a copy, which is written back later
+                    marks = move.filled(owner.changed > 0, BOOL, owner.held.shape)
+                    self.marks[owner.buffer] = buffers.allocate(marks)
+        self.promoted.append(owner)
+
+    def _buffer_of(self, array: Array) -> Value:
+        if array.view:
+            return _apply(array.view.steps, self._buffer_of(array.view.base))
+        assert array.buffer is not None
+        return array.buffer
+
+    def is_view(self, array: Array, buffer: Value) -> bool:
+        return self._is_in_buffer(array) and self._buffer_of(array) is buffer
+
+    def _as_input(self, owner: Array) -> Value:
+        """The input becomes a buffer. What used it so far uses a first read of that."""
+        graph, held = self._builder.root, owner.held
+        buffer = Value(Type(held.dtype, held.shape, Kind.BUFFER), held.name)
+        graph.inputs[graph.inputs.index(held)] = buffer
+        held.name = None
+        graph.nodes.insert(0, Node(buffers.read, (buffer,), {}, (held,)))
+        self.reader.arrays[buffer] = owner
+        self._builder.producers[held] = graph.nodes[0]
+        return buffer
+
+    def _settle(self, array: Array) -> None:
+        """Find out which reshapes above the array were views. It matters only after a write."""
+        for each in reversed(list(_views_above(array))):
+            assert each.view
+            if each.view.sharing is Sharing.BY_LAYOUT:
+                is_view = self._reshapes_in_place(each, each.view.base)
+                each.view = each.view._replace(sharing=Sharing.ALWAYS) if is_view else None
+                each.replay = each.replay if is_view else None
+
+    def _reshapes_in_place(self, array: Array, base: Array) -> bool:
+        assert array.view and array.replay
+        owner = owner_of(base)
+        layout, *others = self.orders.exactly(owner).table.values()
+        is_c_order = not others and layout.is_dense and layout.is_c_order
+        keeps_order = all(step.primitive is move.reshape for step in array.view.steps)
+        if is_c_order and base is owner and keeps_order:
+            return True
+        views = [each.view for each in _views_above(array) if each.view]
+        sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]
+        is_plain = owner.source and is_array(owner.real)
+        is_known = is_plain or (not others and layout.is_dense)
+        if is_known and not symbols_in((owner.held.shape, *sizes)):
+            if owner.source and is_plain:
+                self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
+            shape: Any = owner.held.shape
+            sample = owner.real if is_plain else blank(layout, shape, owner.held.dtype)
+            is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
+            if is_c_order or not is_view:
+                return bool(is_view)
+        raise Unsupported("array-write", "a write may or may not reach a reshaped array")
+
+
+def _apply(steps: tuple[Node, ...], x: Value) -> Value:
+    for step in steps:
+        x = buffers.viewed_like(step, x)
+    return x
+
+
+def _replayed(thing: Any, owner: Array, sample: Any) -> Any:
+    """Take a view for real, of a sample in place of its owner."""
+    if thing is owner:
+        return sample
+    if isinstance(thing, Array):
+        if thing.replay is None or owner_of(thing) is not owner:
+            raise Unsupported("array-write", "a write reaches a view that depends on the data")
+        thing = thing.replay
+    if isinstance(thing, Replay):
+        args, kwargs = _replayed((thing.args, thing.kwargs), owner, sample)
+        return thing.function(*args, **kwargs)
+    return map_parts(lambda part: _replayed(part, owner, sample), thing)

@@ -1,0 +1,499 @@
+"""Reading values from outside the traced code, with a guard on everything that is read.
+
+Arrays, floats and changing integers become graph inputs. Their dtypes and shapes are checked by
+the graph's own entry, so the guards here cover only the Python structure around them.
+"""
+
+import builtins
+import inspect
+import operator
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pijit._codegen import tuple_text
+from pijit._contents import Code
+from pijit._devices import is_array, is_on_device
+from pijit._errors import Unsupported, WouldRaise
+from pijit._trees import MAPPINGS
+from pijit.ir.builder import Builder
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import INT, Kind, Type, type_of
+from pijit.ops import buffers
+from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.state import overlaps
+from pijit.tracer.state.guards import Guards, Identities
+from pijit.tracer.state.overlaps import Span
+from pijit.tracer.state.values import (
+    Array,
+    Cell,
+    Function,
+    Growing,
+    Method,
+    Outside,
+    Replay,
+    Rows,
+    Sharing,
+    Source,
+    Text,
+    Unread,
+    View,
+    is_atom,
+    is_container,
+    is_sequence,
+    map_parts,
+)
+
+LARGEST_CONTAINER = 5000
+LARGEST_SYMBOLIC_INT = 2**40
+MOST_OPTIONS = 6
+
+_OWN_INLINED_MODULES = (
+    "pijit._jit",
+    "pijit._transforms.",
+    "pijit.mpi.",
+    "pijit.tracer.models.polyfills",
+)
+
+_PLAIN_NUMBERS = (bool, int, float, np.float64)
+_EMPTY_CELL = types.CellType()  # it equals only another empty one
+T = TypeVar("T")
+
+
+class Wrapper(Code):
+    """A jitted function. Within a trace it is the `plain` one."""
+
+    plain: Any
+
+
+class Tensors(NamedTuple):
+    """What the tracer needs of the layer above it."""
+
+    unbox: Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
+    overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
+    are_apart: Callable[[tuple[Any, ...], tuple[Any, ...]], bool]  # the written from all others
+    needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
+    is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
+    # Only while the recorder runs:
+    lift: Callable[[Any], Any] | None = None  # to a Tensor, of an array that has been given one
+    touch: Callable[[Any], None] | None = None  # notes an object that may now hold a Tensor
+
+
+class SharedReads(NamedTuple):
+    """How often the trace has read data that another thread could change."""
+
+    total: int = 0
+    switches: int = 0  # of those, the ones for which `is_switch` holds
+    limits: int = 0  # the numbers among them that are attributes
+
+
+class SizeHistory:
+    """The sizes and integers that earlier traces met. One that has changed becomes symbolic."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, int, int], int | None] = {}
+        self._texts: dict[str, set[int]] = {}
+        self.growing: set[str] = set()  # the lists and dicts that the code has added to
+
+    def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
+        if self._first.setdefault(place, value) != value:
+            self._first[place] = None
+        return self._first[place] is None
+
+    def is_unsettled(self, label: str, text: str) -> bool:
+        """Whether a string has had so many values that it is a message rather than an option."""
+        self._texts.setdefault(label, set()).add(hash(text))
+        return len(self._texts[label]) > MOST_OPTIONS
+
+
+class Reader:
+    def __init__(
+        self, builder: Builder, history: SizeHistory, tensors: Tensors, spans: list[Span]
+    ) -> None:
+        self.builder, self.guards = builder, Guards()
+        self.identities = Identities(self.guards)
+        self.history, self.tensors = history, tensors
+        self.input_variables: list[str] = []
+        self.boxed_inputs: list[int] = []
+        self.arrays: dict[Value, Array] = {}  # by their values on entry
+        self.boxed_class: type | None = None
+        self.is_resident = False  # an input is on a device
+        self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
+        self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
+        self.shared_reads = SharedReads()
+        self._read: dict[str, Any] = {}
+        self._labels_read: set[str] = set()
+        self._unchanging: set[str] = set()  # the expressions of the items of tuples
+        self._container_sources: dict[int, Source] = {}
+        self._shared: dict[int, tuple[Any, Source, Any]] = {}  # lists, dicts and cells, by real id
+        self._dims: dict[int, Size] = {}
+        self._holders: list[Any] = []
+        self._spans = {id(array): span for span in spans for array in span.arrays}
+        self._spanned: dict[int, tuple[Array, list[Array]]] = {}
+
+    def _holding(self, stand_in: T) -> T:
+        self._holders.append(stand_in)
+        return stand_in
+
+    def unread(self, real: Any, source: Source) -> Unread:
+        return self._holding(Unread(real, source))
+
+    def release(self) -> None:
+        """The stand-ins may linger in cycles, but the caller's objects must not."""
+        for holder in self._holders:
+            holder.real = None
+        self._shared.clear()
+        self._spans.clear()
+
+    def force(self, thing: Any) -> Any:
+        first = thing[0] if type(thing) is list and thing else None
+        if isinstance(first, Rows) and first.replaces is thing:
+            return first
+        return self.read(thing.real, thing.source) if isinstance(thing, Unread) else thing
+
+    def force_all(self, thing: Any) -> Any:
+        """With everything in its containers read."""
+        return map_parts(self.force_all, self.force(thing))
+
+    def source_of(self, container: Any) -> Source | None:
+        return self._container_sources.get(id(container))
+
+    def fixed(self, real: Any, label: str) -> Source:
+        """The source of an object whose identity is already guarded."""
+        return Source(self.guards.namespace.name(real), label)
+
+    def read(self, real: Any, source: Source, changes: bool = False) -> Any:
+        """With `changes`, it is an integer that is symbolic from the first."""
+        is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
+        if not (is_own or source.is_trusted or source.expression in self._unchanging):
+            self.note_shared_read(real, is_attribute="." in source.label)
+        self._labels_read.add(source.label)
+        if source.expression not in self._read:
+            found = self._integer(real, source, True) if changes else self._read_anew(real, source)
+            self._read[source.expression] = found
+        return self._read[source.expression]
+
+    def note_shared_read(self, real: Any, is_attribute: bool = False) -> None:
+        if not callable(real) and type(real) is not types.ModuleType:
+            counts = 1, is_switch(real), is_attribute and type(real) in _PLAIN_NUMBERS
+            self.shared_reads = SharedReads(*map(operator.add, self.shared_reads, counts))
+
+    def read_stored(self, owner: Any, name: str) -> Any:
+        """Return what the trace has assigned to a global or an attribute."""
+        self.note_shared_read(stored := self.stored[id(owner), name])
+        return stored
+
+    def has_read(self, thing: Any) -> bool:
+        """Return whether the code has looked at an outside value, by whichever way to its place."""
+        return isinstance(thing, Unread) and thing.source.label in self._labels_read
+
+    def note_release(self, thing: Any) -> None:
+        """A change lets go of this only when the graph ends, which a finaliser would notice."""
+        if not isinstance(thing, Unread | Outside) or type(thing.real) in _PLAIN_NUMBERS:
+            return
+        is_watched = _has_finaliser(thing.real)
+        test = f"{self.guards.namespace.name(_has_finaliser)}({self.guards.load(thing.source)})"
+        description = f"{thing.source.label} has {'a' if is_watched else 'no'} finaliser"
+        self.guards.require_text(f"{test} is {is_watched}", description)
+        if is_watched:
+            raise Unsupported("side-effect", f"{description}, and is let go of")
+
+    def read_global(self, scope: dict[str, Any], name: str) -> Any:
+        if str(scope.get("__name__")).startswith(_OWN_INLINED_MODULES):
+            real = scope[name] if name in scope else getattr(builtins, name)
+            return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
+        self.identities.note_namespace(scope, self.fixed(scope, "globals()"))
+        if (id(scope), name) in self.stored:
+            return self.read_stored(scope, name)
+        if name not in scope:
+            self.guards.require("{1} not in {0}", self.fixed(scope, "globals()"), name)
+            scope = scope.get("__builtins__", builtins)
+            scope = scope if isinstance(scope, dict) else vars(scope)
+        if name not in scope:
+            raise WouldRaise(f"name {name!r} is not defined")
+        return self.read(scope[name], self.guards.child(self.fixed(scope, ""), f"[{name!r}]", name))
+
+    def constant(self, real: Any, source: Source) -> Any:
+        if isinstance(real, range):
+            self._require_same_text("{0}", real, source)
+        elif type(real) in (int, str, bytes) or isinstance(real, np.dtype) or _is_bound(real):
+            self.guards.require("type({0}) is {1}", source, type(real))
+            self.guards.require("{0} == {1}", source, real)
+        else:
+            self.guards.require("{0} is {1}", source, real)
+        return real
+
+    def _require_same_text(self, expression: str, real: Any, source: Source) -> None:
+        """Where `==` is too lenient: it takes 1 for 1.0, and one empty range for another."""
+        self.guards.require(f"repr({expression}) == {{1}}", source, repr(real))
+
+    def _read_anew(self, real: Any, source: Source) -> Any:
+        if self.tensors.lift and type(real) is np.ndarray:
+            lifted = f"{self.guards.namespace.name(self.tensors.lift)}({self.guards.load(source)})"
+            real, source = self.tensors.lift(real), Source(lifted, source.label)
+        kind, data = type(real), self.tensors.unbox(real)
+        if data is not None:
+            if id(real) in self._shared:
+                return self._changeable(real, source)
+            self.identities.note(real, source)
+            self.guards.require("type({0}) is {1}", source, kind)
+            self.boxed_class = kind
+            self.boxed_inputs.append(len(self.input_variables))
+            array = self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
+            array.real, self._shared[id(real)] = real, (real, source, array)
+            return array
+        if intercepts_attributes(kind):  # even `isinstance` would run its code
+            self.guards.require("type({0}) is {1}", source, kind)
+            return self._outside(real, source)
+        if kind is int:
+            return self._integer(real, source)
+        if id(real) in self._spans:
+            return self._part_of_span(real, source)
+        if kind is str and not source.is_trusted and self.history.is_unsettled(source.label, real):
+            self.guards.require("type({0}) is {1}", source, str)
+            return Text(Replay(str, (self._holding(Outside(real, source)),), {}))
+        if kind is float or is_array(real) or isinstance(real, np.number | np.bool_ | complex):
+            return self._array(real, source, source)
+        if is_atom(real):
+            return self.constant(real, source)
+        self.guards.require("type({0}) is {1}", source, kind)
+        if kind in (list, types.CellType, *MAPPINGS):
+            return self._changeable(real, source)
+        if is_container(real):
+            return self._container(real, source)
+        if kind is types.BuiltinMethodType and is_atom(method := _unbound(real)):
+            self.guards.require("{0}.__name__ == {1}", source, real.__name__)
+            return Method(method, self.part(real, source, "__self__"))
+        if issubclass(kind, Wrapper):
+            return self.read(real.plain, self.guards.child(source, ".plain", source.label))
+        if kind is types.FunctionType:
+            return self._function(real, source)
+        if kind is types.MethodType:
+            return Method(self.part(real, source, "__func__"), self.part(real, source, "__self__"))
+        if kind in (set, frozenset) and all(type(item) in (int, str) for item in real):
+            # As a list, since equal sets may iterate in different orders.
+            self._require_same_text("list({0})", list(real), source)
+            self._container_sources[id(real)] = source
+            return real
+        return self._outside(real, source)
+
+    def _outside(self, real: Any, source: Source) -> Outside:
+        self.identities.note(real, source)
+        return self._holding(Outside(real, source))
+
+    def _changeable(self, real: Any, source: Source) -> Any:
+        """One stand-in serves all the ways to it, so that they all see a change."""
+        if id(real) in self._shared:
+            _, first, stand_in = self._shared[id(real)]
+            self.guards.require_identity(first, source, is_same=True)
+            return stand_in
+        self.identities.note(real, source)
+        if isinstance(real, types.CellType):
+            place = self.guards.child(source, ".cell_contents", source.label)
+            if real == _EMPTY_CELL:
+                self.guards.require("{0} == {1}", source, _EMPTY_CELL)
+            content = NULL if real == _EMPTY_CELL else self.unread(real.cell_contents, place)
+            stand_in = Cell(content, source)
+        elif source.label in self.history.growing or len(real) > LARGEST_CONTAINER:
+            stand_in = self._holding((Growing if type(real) is list else Outside)(real, source))
+        else:
+            stand_in = self._container(real, source)
+        self._shared[id(real)] = real, source, stand_in
+        return stand_in
+
+    def _part_of_span(self, real: Any, source: Source) -> Array:
+        span, size = self._spans[id(real)], real.itemsize
+        layout = overlaps.layout_of(span.arrays)
+        if id(span) not in self._spanned:
+            whole = overlaps.covering(span.arrays, layout)
+            place = Source(f"span{len(self._spanned)}", f"the memory of {source.label}")
+            base = self._holding(self._add_input(Type(real.dtype, whole.shape), place))
+            base.is_span, base.real, self._spanned[id(span)] = True, whole, (base, [])
+            self.arrays[base.held] = base
+        base, parts = self._spanned[id(span)]
+        offset, *_ = layout[list(map(id, span.arrays)).index(id(real))]
+        with self.builder.back_in(self.builder.root):
+            strides = tuple(stride // size for stride in real.strides)
+            held = buffers.strided(
+                base.held, offset=offset // size, strides=strides, shape=real.shape
+            )
+        sharing = Sharing.ALWAYS if real.flags.writeable else Sharing.READ_ONLY
+        view = View(base, (self.builder.producers[held],), sharing)
+        array = Array(held, source, real, view=view, held_since=-1, birthplace=self.builder.root)
+        parts.append(self._holding(array))
+        return array
+
+    def guard_spans(self) -> bool:
+        """Gives whether each was read in full, as its offsets assume."""
+        guards = self.guards
+        for base, parts in self._spanned.values():
+            assert base.source
+            reals = [part.real for part in parts]
+            if set(map(id, reals)) != set(map(id, self._spans[id(reals[0])].arrays)):
+                return False
+            sources = [part.source for part in parts if part.source]
+            arguments = (
+                tuple_text(map(guards.load, sources)),
+                guards.namespace.name(overlaps.layout_of(reals)),
+            )
+            cover = f"{guards.namespace.name(overlaps.covering)}({', '.join(arguments)})"
+            labels = " and ".join(source.label for source in sources)
+            guards.require_text(
+                f"({base.source.expression} := {cover}) is not None", f"{labels} overlap as before"
+            )
+        return True
+
+    def part(self, real: Any, source: Source, name: str) -> Any:
+        label = source.label if name in ("__func__", "__call__") else None
+        return self.read(getattr(real, name), self.guards.child(source, f".{name}", label))
+
+    def _add_input(self, type_: Type, source: Source) -> Array:
+        self.input_variables.append(self.guards.load(source))
+        return Array(
+            self.builder.add_input(type_, source.label), source, birthplace=self.builder.root
+        )
+
+    def guard_foreign_array(self, real: Any, source: Source) -> None:
+        """So that an array which can be compiled gets a trace of its own."""
+        self.guards.require("type({0}) is {1}", source, type(real))
+        if type(real) is np.ndarray or is_on_device(real):
+            self.guards.require("{0}.dtype.kind == {1}", source, real.dtype.kind)
+            if real.dtype.kind in "biufc":
+                self.guards.require("{0}.dtype == {1}", source, real.dtype)
+
+    def _array(self, real: Any, source: Source, data_source: Source) -> Array:
+        type_ = type_of(real)
+        if type_ is None:
+            self.boxed_inputs = [n for n in self.boxed_inputs if n < len(self.input_variables)]
+            self.guard_foreign_array(real, data_source)
+            what = f"array of {real.dtype}" if type(real) is np.ndarray else type(real).__name__
+            raise Unsupported("data-type", f"{source.label} is of a type not compiled: {what}")
+        if is_on_device(real):
+            self.is_resident = True
+            self.guards.require(
+                "type({0}) is {1}", data_source._replace(label=source.label), type(real)
+            )
+        shape = tuple(
+            self._dim(length, (source.label, len(type_.shape), axis))
+            for axis, length in enumerate(np.shape(real))
+        )
+        array = self._holding(self._add_input(type_._replace(shape=shape), source))
+        array.real, self.arrays[array.held] = real, array
+        return array
+
+    def _dim(self, length: int, place: tuple[str, int, int]) -> Dim:
+        if length < 2 or not self.history.has_changed(place, length):
+            return length
+        if length not in self._dims:  # equal lengths are assumed to stay equal
+            self._dims[length] = self.builder.input_symbol(length, minimum=2)
+        return self._dims[length]
+
+    def _integer(self, real: int, source: Source, changes: bool = False) -> Dim:
+        changes |= self.history.has_changed((source.label, 0, 0), real)
+        if not changes or abs(real) >= LARGEST_SYMBOLIC_INT:
+            self.constant(real, source)
+            return real
+        symbol = self.builder.input_symbol(real, minimum=0 if real >= 0 else None)
+        self.builder.decide(symbol, "<", LARGEST_SYMBOLIC_INT)
+        self.builder.decide(symbol, ">=", -LARGEST_SYMBOLIC_INT)
+        self._add_input(Type(INT, (), Kind.PYTHON, symbol), source)
+        return symbol
+
+    def _container(self, real: Any, source: Source) -> Any:
+        """A copy that holds unread items."""
+        if isinstance(real, slice):
+            return slice(*(self.part(real, source, name) for name in ("start", "stop", "step")))
+        if len(real) > LARGEST_CONTAINER:
+            return self._holding(Outside(real, source))
+        if is_sequence(real):
+            self.guards.require("len({0}) == {1}", source, len(real))
+            steps = [f"[{index}]" for index in range(len(real))]
+        else:
+            steps = self._key_steps(real, source)
+        if isinstance(real, tuple):
+            self._unchanging.update(self.guards.child(source, step).expression for step in steps)
+        remaining = iter(steps)
+        copy = map_parts(
+            lambda item: self.unread(item, self.guards.child(source, next(remaining))), real
+        )
+        if copy or type(copy) is not tuple:  # there is only one empty tuple
+            self._container_sources[id(copy)] = source
+        return copy
+
+    def _key_steps(self, real: Any, source: Source) -> list[str]:
+        assert type(real) in MAPPINGS
+        keys = list(real)
+        if all(type(key) is str for key in keys):
+            self.guards.require("list({0}) == {1}", source, keys)
+            return [f"[{key!r}]" for key in keys]
+        self.guards.require("[type(key) for key in {0}] == {1}", source, list(map(type, keys)))
+        if not all(map(_is_plain_key, keys)):
+            raise Unsupported("data-type", f"the keys of {source.label} are not constants")
+        self.guards.require("list({0}) == {1}", source, keys)
+        if not all(type(key) in (int, str) for key in keys):
+            self._require_same_text("list({0})", keys, source)
+        names = self.guards.namespace.name
+        return [f"[{key!r}]" if type(key) in (int, str) else f"[{names(key)}]" for key in keys]
+
+    def _function(self, real: types.FunctionType, source: Source) -> Any:
+        """Guarded by its code and by what it reads, so that equal closures share a graph."""
+        guards = self.guards
+        guards.require("{0}.__code__ is {1}", source, real.__code__)
+        if real.__code__.co_names or any(map(_is_code, real.__code__.co_consts)):
+            guards.require("{0}.__globals__ is {1}", source, real.__globals__)
+        cells = []
+        for index, name in enumerate(real.__code__.co_freevars):
+            assert real.__closure__
+            place = guards.child(source, f".__closure__[{index}]", name)
+            cells.append(self._changeable(real.__closure__[index], place))
+        return Function(
+            real.__code__,
+            real.__globals__,
+            tuple(cells),
+            self.unread(real.__defaults__, guards.child(source, ".__defaults__")),
+            self.unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
+            self._outside(real, source),
+        )
+
+
+def intercepts_attributes(kind: type) -> bool:
+    names = ("__getattribute__", "__class__")
+    members = (vars(base).get(name) for base in kind.__mro__ for name in names)
+    is_proxy = kind in weakref.ProxyTypes
+    return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
+
+
+def is_switch(value: Any) -> bool:
+    """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
+    return (
+        value is None
+        or type(value) in (bool, np.bool_, str)
+        or (type(value) is int and value in (0, 1))
+    )
+
+
+def _has_finaliser(real: Any) -> bool:
+    """A weak reference shows the moment too. Classes have them only for Python's own use."""
+    is_referred_to = weakref.getweakrefcount(real) > 0 and not issubclass(type(real), type)
+    return is_referred_to or hasattr(type(real), "__del__")
+
+
+def _is_bound(real: Any) -> bool:
+    """Such a method is made anew each time that it is looked up."""
+    return isinstance(real, types.BuiltinMethodType) and not inspect.ismodule(real.__self__)
+
+
+def _unbound(method: Any) -> Any:
+    return getattr(type(method.__self__), method.__name__, method)
+
+
+def _is_code(constant: Any) -> bool:
+    return isinstance(constant, types.CodeType)
+
+
+def _is_plain_key(key: Any) -> bool:
+    return all(map(_is_plain_key, key)) if type(key) is tuple else is_atom(key)

@@ -1,0 +1,39 @@
+"""The buffer behind a list that changes at run time: one row for each item."""
+
+from typing import Any
+
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim
+from pijit.ir.types import Type
+from pijit.ops import buffers
+from pijit.ops.runtime import as_size, size_value
+from pijit.tracer.state.values import Rows
+
+
+def new_rows(item: Type, length: Dim) -> Rows:
+    buffer = buffers.rows(dtype=item.dtype, shape=item.shape)
+    buffers.make_room(buffer, length)
+    return Rows(buffer, buffers.allocate(size_value(length)), item._replace(equals=None))
+
+
+def holding(item: Type, values: Value) -> Rows:
+    rows = new_rows(item, values.shape[0])
+    buffers.store(buffers.write, buffers.some_rows(rows.buffer, 0, values.shape[0]), values)
+    return rows
+
+
+def length_of(rows: Rows) -> Dim:
+    return as_size(buffers.read(rows.length), minimum=0)
+
+
+def contents(rows: Rows) -> Value:
+    return buffers.read(in_use(rows))
+
+
+def in_use(rows: Rows) -> Value:
+    return buffers.some_rows(rows.buffer, 0, length_of(rows))
+
+
+def feeds(source: tuple[Any, ...]) -> bool:
+    """Whether such a list is among the sources of an iterator."""
+    return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)

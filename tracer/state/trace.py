@@ -1,0 +1,61 @@
+"""What one trace knows so far: the outside, the memory, and the calls that it is in."""
+
+from typing import Any
+
+from pijit._errors import Unsupported
+from pijit.ir.graph import Position
+from pijit.tracer.bytecode.decoder import free_variable
+from pijit.tracer.bytecode.flow import flow_of
+from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.state.memory import Memory
+from pijit.tracer.state.outside import Reader
+from pijit.tracer.state.strategy import Strategy
+from pijit.tracer.state.values import Function, Source
+
+DEEPEST_INLINING = 50
+
+
+class FrameState:
+    """One call that is being traced, with all that CPython would need to go on with it."""
+
+    def __init__(
+        self, trace: "Trace", function: Function, variables: dict[str, Any], can_resume: bool
+    ) -> None:
+        self.function, self.variables = function, variables
+        self.can_resume = can_resume  # CPython could go on with it, and return to its caller's call
+        self.settled = dict(variables)  # those that no region assigns, even if they are dead
+        self.inherits: Source | None = None  # the variables of the real frame that it goes on from
+        self.home = trace.builder.graph
+        names = map(free_variable, function.code.co_freevars)
+        variables.update(zip(names, function.closure, strict=True))
+        self.stack: list[Any] = []
+        self.unit = 0
+        self.stack_before: tuple[Any, ...] = ()  # the unit
+        self.idle_call: list[Any] = []  # the operands of its present call, with nothing in them
+        self.flow = flow_of(function.code)
+        self.block, self.line = self.flow.entry, function.code.co_firstlineno
+
+
+class Trace:
+    def __init__(self, reader: Reader, strategy: Strategy) -> None:
+        self.reader, self.builder, self.strategy = reader, reader.builder, strategy
+        self.memory = Memory(reader, self.held, strategy.writes)
+        self.has_looped = self.has_swept = self.failed_in_region = False
+        self.open_sweeps = 0  # differentiated calls
+        self.open_loops: list[Block] = []  # the headers of those being traced as loops
+        self.frames: list[FrameState] = []
+        self._callers: list[Position | None] = []
+
+    def held(self) -> list[Any]:
+        """Return the values from which the code can still reach others."""
+        return [x for frame in self.frames for x in (*frame.variables.values(), *frame.stack)]
+
+    def enter(self, frame: FrameState) -> None:
+        if len(self.frames) >= DEEPEST_INLINING:
+            raise Unsupported("too-large", f"calls nest over {DEEPEST_INLINING} deep")
+        self.frames.append(frame)
+        self._callers.append(self.builder.position)
+
+    def leave(self) -> None:
+        self.frames.pop()
+        self.builder.position = self._callers.pop()

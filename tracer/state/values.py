@@ -1,0 +1,307 @@
+"""What the interpreter's stack holds.
+
+Constants stand for themselves. Tuples, lists, dicts, slices and iterators are real ones that
+hold other such values. A symbolic integer is a `Size`. The classes here cover the rest.
+"""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from pijit._errors import Unsupported
+from pijit._trees import MAPPINGS, is_named_tuple
+from pijit.ir.builder import current
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import Type
+from pijit.tracer.state.strides import Layout
+
+# Immutable, and told apart by their type and `==`.
+COMPARED = (int, str, bytes, range, np.dtype)
+NUMBERS = (float, complex, np.generic)
+# Told apart by identity.
+SINGULAR = (
+    bool,
+    type(None),
+    type(...),
+    type,
+    enum.Enum,
+    types.UnionType,
+    types.ModuleType,
+    types.CodeType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    type(NotImplemented),
+    np.ufunc,
+    np.finfo,
+    np.iinfo,
+    type(np.sum),
+)
+
+
+_HEAP_TYPE = 1 << 9
+
+
+class Source(NamedTuple):
+    """How a value is reached from the call. It yields both the guard and the reload."""
+
+    expression: str
+    label: str  # in the user's words
+    is_trusted: bool = False  # a part of pijit itself, which needs no guard
+
+
+class Symbolic:
+    """Real code must not judge these by the stand-in, which would be silently wrong."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Unsupported("opaque-call", "a built-in operation inspects a run-time value")
+
+    __eq__ = __hash__ = __bool__ = __str__ = __format__ = __iter__ = __len__ = _refuse
+
+
+@dataclass(eq=False)
+class Unread(Symbolic):
+    """An outside value that the code has not looked at, so that nothing is guarded yet."""
+
+    real: Any
+    source: Source
+
+
+@dataclass(eq=False)
+class Outside(Symbolic):
+    """An object of a guarded class, whose attributes are read through its source."""
+
+    real: Any
+    source: Source
+
+
+class Replay(NamedTuple):
+    """The call that made a view. Making it again on the real base gives NumPy's own aliasing."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Sharing(enum.Enum):
+    ALWAYS = enum.auto()
+    BY_LAYOUT = enum.auto()  # NumPy copies unless the strides allow a view
+    READ_ONLY = enum.auto()
+
+
+class View(NamedTuple):
+    base: Array
+    steps: tuple[Node, ...]
+    sharing: Sharing
+
+
+class Result(NamedTuple):
+    """Which of the results of a call, in the order of their leaves."""
+
+    call: Replay
+    place: int = 0
+    # The operands whose memory NumPy may reuse for it, each with a test that nothing refers to it.
+    reusable: tuple[tuple[Array, Callable[[], bool]], ...] = ()
+
+
+class Choice(NamedTuple):
+    """An array's layout for each setting of some run-time tags. Most have one, and no tags."""
+
+    tags: tuple[Value | None, ...]
+    table: dict[tuple[int, ...], Layout]
+
+
+@dataclass(eq=False)
+class Array(Symbolic):
+    """An array or a run-time scalar. `Memory` reads and writes it, by the times kept here."""
+
+    held: Value  # what it held when it was last read
+    source: Source | None = None
+    real: Any = None  # if it has a source
+    replay: Replay | None = None
+    view: View | None = None
+    held_since: int = 0
+    birthplace: Graph = field(default_factory=lambda: current().graph)
+    origin: Result | View | None = None  # what its layout follows from; None for C order
+    layout: Choice | None = None  # once `Orders` has been asked
+    # Only of an array that owns its memory:
+    buffer: Value | None = None
+    changed: int = 0
+    last_read: int = 0
+    is_span: bool = False  # it covers outside arrays that overlap
+    # Only of one that comes out of a branch or a loop:
+    aliases: list[Array] = field(default_factory=list)  # the arrays that it may be
+    alias_tag: Any = None  # which of them it is, from 1; 0 for none
+    bases: list[Array] = field(default_factory=list)  # those that it may be a view of
+    is_shared: bool = False  # it may share memory with another such array
+    may_be_outer: bool = False  # it came out of a list, and what it is identical to is unknown
+
+
+@dataclass(eq=False)
+class Either(Symbolic):
+    """One of several things of different types; `tag` says which."""
+
+    tag: Value
+    alternatives: list[Any]
+    number: Value | None = None  # a float64 or an int64 that equals it, whichever it is
+
+
+@dataclass(eq=False)
+class Rows(Symbolic):
+    """A list whose items, all of one type, are the rows of a buffer."""
+
+    buffer: Value
+    length: Value  # a buffer too
+    item: Type
+    has_outer_items: bool = False  # arrays that are also known by another name
+    is_iterated: bool = False
+    source: Source | None = None  # if it stands for an outside list
+    replaces: list[Any] | None = None  # the tracer's own list, which then holds only this
+    repetition: tuple[Graph, Any, Dim] | None = None  # where it is still `[item] * count`
+    layouts: list[Layout] = field(default_factory=list)  # those that its items may have
+
+
+@dataclass(eq=False)
+class Range(Symbolic):
+    """A range with a symbolic bound."""
+
+    start: Dim
+    stop: Dim
+    step: Dim
+
+
+@dataclass(eq=False)
+class Cell(Symbolic):
+    content: Any
+    source: Source | None = None  # of the real one, if it is from outside
+
+
+@dataclass(eq=False)
+class Function(Symbolic):
+    code: types.CodeType
+    globals: dict[str, Any]
+    closure: tuple[Cell, ...] = ()
+    defaults: Any = None
+    keyword_defaults: Any = None
+    outside: Outside | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)  # as CPython would attach them
+
+
+@dataclass(eq=False)
+class Instance(Symbolic):
+    """An object of a plain class, made during the trace."""
+
+    kind: type
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Super(Symbolic):
+    after: type
+    receiver: Any
+
+
+@dataclass(eq=False)
+class Growing(Symbolic):
+    """An outside list that the code adds to. Its length is not guarded."""
+
+    real: Any
+    source: Source
+    tail: list[Any] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Text(Symbolic):
+    """A string that depends on run-time values. It is made only where it is needed."""
+
+    replay: Replay
+
+
+@dataclass(eq=False)
+class Made(Symbolic):
+    """An object that a host call gives, such as a random generator."""
+
+    kind: type
+    slot: int
+    iterable: Any = None  # what it wraps, if it is a progress bar
+
+
+@dataclass(eq=False)
+class Method(Symbolic):
+    function: Any
+    receiver: Any
+
+
+@dataclass(eq=False)
+class Intrinsic(Symbolic):
+    """A callable that the tracer runs itself, on its own values."""
+
+    run: Callable[..., Any]
+
+
+def is_atom(thing: Any) -> bool:
+    """Whether it is a constant with no parts."""
+    if isinstance(thing, types.BuiltinFunctionType):
+        return is_atom(thing.__self__)
+    if isinstance(thing, SINGULAR) or is_cython_function(thing):
+        return True
+    # A user's subclass can have state and behaviour of its own.
+    return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
+
+
+def is_cython_function(thing: Any) -> bool:
+    return type(thing).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
+def is_sequence(thing: Any) -> bool:
+    return type(thing) in (list, tuple) or is_named_tuple(type(thing))
+
+
+def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
+    """Rebuild a container around changed items; anything else is returned as it is."""
+    kind = type(thing)
+    if kind is slice:
+        return slice(function(thing.start), function(thing.stop), function(thing.step))
+    if kind in MAPPINGS:
+        return kind({key: function(item) for key, item in thing.items()})
+    if kind is list:
+        return [function(item) for item in thing]
+    if is_sequence(thing):
+        return tuple.__new__(kind, [function(item) for item in thing])
+    return thing
+
+
+def is_container(thing: Any) -> bool:
+    return is_sequence(thing) or type(thing) in (*MAPPINGS, slice)
+
+
+def class_of(thing: Any) -> type:
+    """The class of the object that this stands for."""
+    match thing:
+        case Array():
+            return thing.held.type.python_class
+        case Size():
+            return int
+        case Rows() | Growing():
+            return list
+        case Instance() | Made():
+            return thing.kind
+        case Text():
+            return str
+        case Super():
+            return super
+        case Range():
+            return range
+        case Outside():
+            return type(thing.real)
+        case Function() | Intrinsic():
+            return types.FunctionType
+        case Method():
+            return types.MethodType
+    return getattr(thing, "stands_for", type(thing)) if isinstance(thing, Symbolic) else type(thing)
