@@ -2,16 +2,21 @@
 
 import array
 import contextlib
+import decimal
 import enum
+import fractions
 import gc
 import logging
 import random
 import re
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from pijit._libraries import library_of
 
 
 class Code:
@@ -48,13 +53,30 @@ def _items_of(values: np.ndarray[Any, Any]) -> list[Any]:
 
 
 def holds_floats(thing: object) -> bool:
-    """Whether a float, a complex number or an array of them is among its contents."""
-    return any(map(_is_inexact, contents(thing)))
+    """Whether a number that need not be whole, or an array of them, is among its contents.
+
+    What an object finds in a class of the user's counts too.
+    """
+    parts = list(contents(thing))
+    return any(map(_is_inexact, parts)) or any(map(shares_floats, set(map(type, parts))))
+
+
+def shares_floats(kind: type) -> bool:
+    """Return whether a class of the user's gives such numbers to each instance of this one."""
+    if issubclass(kind, _NO_DATA):
+        return False
+    found: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
+        if library_of(file) is None:
+            found |= vars(base)
+    data = [x for name, x in found.items() if not (name[:2] == "__" or hasattr(type(x), "__get__"))]
+    return any(map(_is_inexact, contents(data)))
 
 
 def _is_inexact(thing: Any) -> bool:
     kind = type(thing)
-    if issubclass(kind, float | complex):
+    if issubclass(kind, float | complex | fractions.Fraction | decimal.Decimal):
         return True
     if hasattr(kind, "dtype") and hasattr(kind, "__array__"):  # an array of any library
         return bool(_INEXACT.search(str(getattr(thing, "dtype", ""))))

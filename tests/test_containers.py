@@ -5,7 +5,9 @@ import array
 import collections
 import ctypes
 import dataclasses
+import decimal
 import enum
+import fractions
 import functools
 import logging
 import math
@@ -294,6 +296,14 @@ def test_leaves_that_hold_no_float_get_none(way):
     assert found == [6.0, *[None] * len(others)]
 
 
+class Shared:
+    rate = 1.5
+
+
+class Heir(Shared):
+    pass
+
+
 HIDING = {
     "object": Box({"a": [X]}),
     "method": Box(1.5).get,
@@ -311,7 +321,19 @@ HIDING = {
     "sparse": scipy.sparse.eye_array(2).tocsr(),
     "tensor": Box(Tensor(X)),
     "cycle": cyclic(1.5),
+    "class attribute": Shared(),
+    "inherited attribute": Box(Heir()),
+    "fraction": fractions.Fraction(3),
+    "decimal": decimal.Decimal("1.5"),
 }
+
+
+def test_a_class_attribute_is_refused_in_an_object_that_a_graph_makes():
+    def f(x):
+        return pijit.grad(lambda p: p[0].rate * p[1])([Heir(), x])[1]
+
+    with pytest.raises(GradientError, match="is a Heir"):
+        pijit.jit(f, backend="numpy", wait=True)(2.0)
 
 
 @pytest.mark.parametrize("name", HIDING)

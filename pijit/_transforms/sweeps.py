@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypedDict
 
+from pijit._contents import shares_floats
 from pijit._errors import GradientError, WouldRaise
 from pijit._nested import Outline, Parts, Trees
 from pijit._session import recorded
@@ -110,7 +111,7 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
 
 def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
     """For a leaf of the tree that gets None as its derivative."""
-    if sweep.trees.holds_floats(end.thing):
+    if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):
         path = next(path for path, part in tree.paths() if part is end)
         is_container = sweep.trees.parts(end.thing) is not None
         raise GradientError(
