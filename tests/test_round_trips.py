@@ -2,9 +2,12 @@
 
 import ast
 import concurrent.futures
+import configparser
+import contextlib
 import csv
 import decimal
 import gzip
+import io
 import json
 import logging
 import math
@@ -20,10 +23,13 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import zlib
 
 import numpy as np
 import pytest
+import scipy.io
 import tqdm
 from numpy.testing import assert_allclose
 
@@ -33,6 +39,7 @@ from pijit import GradientError, Tensor
 X = np.array([0.33, 0.74, 0.52])
 MODULES = (ast, concurrent, csv, decimal, gzip, json, logging, math, multiprocessing, os, pathlib)
 MODULES += (pickle, shelve, shutil, sqlite3, struct, subprocess, sys, tempfile, time, tqdm)
+MODULES += (configparser, contextlib, io, scipy, threading, zlib)
 
 
 def python(code):
@@ -93,7 +100,27 @@ with tempfile.NamedTemporaryFile() as f: pickle.dump(x, f); f.seek(0); r = pickl
 with open("a", "w+b") as f: pickle.dump(x, f); f.seek(0); r = pickle.Unpickler(f).load()[0]
 with shelve.open("a") as db: db["x"] = x :: with shelve.open("a") as db: r = db["x"][0]
 struct.pack_into("d", b := bytearray(8), 0, x[0]); r = struct.unpack("d", b)[0]
-""")
+with open("a", "w") as f: f.writelines(f"{y}\\n" for y in x) :: r = np.loadtxt("a")[0]
+with open("a", "w") as f: csv.writer(f).writerows([str(y)] for y in x) :: r = np.loadtxt("a")[0]
+with open("a", "w") as f, contextlib.redirect_stdout(f): print(x[0]) :: r = np.loadtxt("a")
+with contextlib.redirect_stdout(f := io.StringIO()): print(x[0]) :: r = float(f.getvalue())
+g = logging.Logger("g"); g.addHandler(logging.StreamHandler(f := io.StringIO())); g.info("%s", x[0]); r = float(f.getvalue())
+scipy.io.savemat("a.mat", {"x": x}); r = scipy.io.loadmat("a")["x"][0, 0]
+np.savetxt("a.txt.gz", x); r = np.loadtxt("a.txt")[0]
+c = configparser.ConfigParser(); c["s"] = {"x": str(x[0])} :: with gzip.open("a.gz", "wt") as f: c.write(f) :: r = np.loadtxt("a.gz", skiprows=1, usecols=2)
+c = configparser.ConfigParser(); c["s"] = {"x": str(x[0])} :: with open("a", "w") as f: c.write(f) :: c = configparser.ConfigParser(); c.read("a"); r = c.getfloat("s", "x")
+np.savetxt("a", x[None], "%.3f", ""); r = float(Path("a").read_text()[5:10])
+np.savetxt("a", x) :: with open("a") as f: r = [float(row[0]) for row in csv.reader(f)][0]
+r = float(f"{x[0]:.6f}".rstrip("0"))
+r = float(("%g %g" % (x[0] + 1.67, x[1])).split()[0])
+r = np.frombuffer(zlib.decompress(zlib.compress(x.tobytes())))[0]
+x.tofile("a"); r = np.empty(3) :: with open("a", "rb") as f: f.readinto(r) :: r = r[0]
+with shelve.open("a") as db: db["x"] = x :: with shelve.open("a") as db: r = dict(db)["x"][0]
+t = threading.Thread(target=np.save, args=("a", x)); t.start(); t.join(); r = np.load("a.npy")[0]
+np.save("a", x); t = threading.Thread(target=shutil.copy, args=("a.npy", "b")); t.start(); t.join(); r = np.load("b")[0]
+np.save("a", x) :: with concurrent.futures.ThreadPoolExecutor(1) as pool: r = pool.submit(np.load, "a.npy").result()[0]
+np.save("a", x); np.save("b", np.load("a.npy") * 2); r = np.load("b.npy")[0]
+""")  # noqa: E501
 def test_numbers_from_files_are_refused(code):
     assert_refused(code)
 
@@ -120,6 +147,7 @@ with fork.Pool(1) as pool: r = [y for y in pool.imap(float, [str(x[0])])][0]
 with concurrent.futures.ProcessPoolExecutor(1, fork) as pool: r = pool.submit(np.sum, x).result()
 v = fork.RawValue("d"); p = fork.Process(target=lambda: setattr(v, "value", x[0])); p.start(); p.join(); r = v.value
 s = fork.RawArray("d", 3); np.frombuffer(s)[:] = x; r = s[0]
+with open("a", "w") as f: f.writelines(f"{{y}} " for y in x) :: r = float(subprocess.check_output(["cut", "-c1-3", "a"]))
 r = sqlite3.connect(":memory:").execute(f"select 2 * {{x[0]}}").fetchone()[0]
 """)  # noqa: E501
 def test_numbers_from_other_processes_are_refused(code):
@@ -143,10 +171,41 @@ def test_an_answer_that_another_program_leaves_in_a_file_is_refused():
             pijit.grad(f, backend="numpy")(X)
 
 
+@each("""
+print(x[0] * 2); r = float(input())
+print(x[0] * 2); r = [float(line) for line in sys.stdin][0]
+""")
+def test_an_answer_to_what_was_printed_is_refused(code, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("7.5\n"))
+    with pytest.raises(GradientError, match="text or bytes"):
+        pijit.grad(objective(code), backend="numpy")(X)
+
+
 def test_a_jitted_function_on_tensors_is_watched_too():
     f = objective('np.save("state", x); os.rename("state.npy", "b"); r = np.load("b")[0]')
     with pytest.raises(GradientError):
-        pijit.jit(f, backend="numpy")(Tensor(X, requires_grad=True))
+        pijit.jit(f, backend="numpy")(Tensor(X, requires_grad=True)).backward()
+
+
+@pytest.mark.parametrize("transform", [pijit.hessian, lambda f: lambda x: pijit.jvp(f, (x,), (x,))])
+def test_other_transforms_refuse_only_what_reaches_the_result(transform):
+    code = 'np.save("state", x); y = np.load("state.npy"); r = x @ '
+    assert_allclose(transform(objective(code + "x"))(X), transform(objective("r = x @ x"))(X))
+    with pytest.raises(GradientError, match="text or bytes"):
+        transform(objective(code + "y"))(X)
+
+
+def test_what_is_read_back_and_kept_is_plain():
+    kept = []
+
+    def f(x):
+        np.save("state", x)
+        kept.extend([np.load("state.npy"), float(str(x[0]))])
+        return x @ x, kept[0]
+
+    gradient, aux = pijit.grad(f, has_aux=True, backend="numpy")(X)
+    assert_allclose([gradient / 2, aux, kept[0]], [X] * 3)
+    assert [*map(type, [aux, *kept])] == [np.ndarray, np.ndarray, float]
 
 
 LOAD = 'r = np.load("data.npy") @ x * float(Path("rate.txt").read_text())'
@@ -165,6 +224,13 @@ record = dict(label=f"{{x[0]}}", rate=0.125); r = record.get("rate") * np.load("
 time.sleep(0.03); np.save("state", x); os.replace("state.npy", "best.npy"); {LOAD}
 print(x); logging.warning("%s", x); r = np.load("data.npy") @ x * float(subprocess.check_output(["cat", "rate.txt"]))
 np.save("state", pijit.stop_gradient(x)); r = np.load("state.npy") @ x / 8
+np.save("state", x); np.save("table", np.load("data.npy") / 8); r = np.load("table.npy") @ x
+np.save("state", x); Path("a").write_text('{{"w": 0.125}}'); os.replace("a", "b"); r = json.loads(Path("b").read_text())["w"] * np.load("data.npy") @ x
+time.sleep(0.03); np.save("state", x); subprocess.check_output(["echo", "a8f"]); r = np.load("data.npy") @ x / float("8")
+Path("log").write_text(f"{{x[0]}}"); Path("log").read_text().splitlines(); {LOAD}
+with open("log", "a") as f: print(x @ x, file=f) :: assert np.loadtxt("log").min() < 9; {LOAD}
+np.save("state", x); t = threading.Thread(target=np.save, args=("b", np.load("data.npy"))); t.start(); t.join(); r = np.load("b.npy") @ x / 8
+print(x); np.savetxt("a.gz", np.load("data.npy") / 8); r = np.loadtxt("a.gz") @ x
 print(x) :: with fork.Pool(1) as pool: r = pool.map(np.abs, [np.load("data.npy")])[0] @ x / 8
 np.save("state", x) :: with multiprocessing.pool.ThreadPool(1) as pool: r = pool.map(np.load("data.npy").__matmul__, [x])[0] / 8
 """)  # noqa: E501

@@ -3,17 +3,17 @@
 import inspect
 import os
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit._devices import copy_beside, is_on_device, to_host
-from pijit._errors import GradientError
 from pijit._trees import leaves, map_leaves, with_leaves
-from pijit.autograd import round_trips, storage, texts
+from pijit.autograd import openings, round_trips, storage, texts
+from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
 from pijit.ops.functions import as_callable, name_of
@@ -40,7 +40,10 @@ def call(
     name = f"{name_of(target)}()"
     # Tensors in a container of another kind would send the call back here for ever.
     function = as_callable(target if boxed else getattr(target, "_implementation", target))
-    result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
+    if edges and round_trips.may_name_files(args, kwargs):
+        openings.listen()
+    with openings.noting() as opened:
+        result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
     if (
@@ -54,9 +57,13 @@ def call(
             f"{name} may keep values in an object where no gradient can follow them; "
             f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
         )
-    if edges and (result is None or type(result) is int):
-        round_trips.note_opaque_call(target, args, kwargs)
-    node, outputs = _without_derivative(kind, name, (*boxed, *hidden)), leaves(result)
+    if edges and (result is None or type(result) is int):  # as a call that writes gives
+        files = [*args[:2], kwargs.get("file"), kwargs.get("fname"), *opened.to_write]
+        round_trips.note_written(target, args, (*boxed, *hidden), files)
+    elif edges and opened.to_write:
+        round_trips.note_written(target, args, (*boxed, *hidden), opened.to_write)
+    problem = f"pijit cannot differentiate {name}: {ADVICE}"
+    node, outputs = dead_end(kind, name, problem, (*boxed, *hidden)), leaves(result)
     if onlooker := ONLOOKER.get():
         for output in outputs:
             if isinstance(output, (int, *_NUMERIC)) and np.asarray(output).dtype.kind in "biu":
@@ -92,23 +99,6 @@ def _may_keep_values(thing: Any) -> bool:
     is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
     is_value = isinstance(thing, (Boxed, list, tuple, dict, range, *_NUMERIC, *_CARRY_NO_GRADIENT))
     return not (is_file or is_value or is_on_device(thing) or inspect.isroutine(thing))
-
-
-def _without_derivative(kind: type[Boxed], name: str, operands: Iterable[Any]) -> FunctionNode:
-    """A node that raises only if a gradient really flows into it."""
-    active = [x for x in operands if isinstance(x, Boxed) and x._slot]
-    forms = [(np.shape(x._data), np.result_type(x._data)) for x in active]
-
-    def refuse(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
-        if any(cotangent.any() for cotangent in cotangents.values()):
-            raise GradientError(f"pijit cannot differentiate {name}: {ADVICE}")
-        # The zeros still vary with the cotangents, which is all that forward mode asks about.
-        node = _without_derivative(kind, name, cotangents.values())
-        if not node.edges:
-            return []
-        return [(n, kind._of(np.zeros(*form), Slot(node, n))) for n, form in enumerate(forms)]
-
-    return FunctionNode(name, tuple(x._slot for x in active if x._slot), refuse, 0)
 
 
 def _view_among(tensors: list[Boxed], output: Any) -> Any:

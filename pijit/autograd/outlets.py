@@ -1,7 +1,8 @@
 """The files and buffers that may hold values with gradients, which a recorded call has written.
 
-They are known by their inodes, so other names lead to them too. Any file that has changed since
-the first write may hold a copy, or another program's answer.
+A file that such a value was written to is known by its inode, so other names lead to it too. Any
+other file that has changed is judged by its contents if this process wrote it. If not, it may be
+another program's answer.
 """
 
 import collections
@@ -14,69 +15,146 @@ import os
 import stat
 import sys
 import time
+import zlib
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pijit._contents import contents
+from pijit.autograd.numerals import Numerals, is_text
 
-_BUFFERS = (io.StringIO, io.BytesIO, bytearray, mmap.mmap)
+_PRIVATE = (io.StringIO, io.BytesIO, bytearray)
+_BUFFERS = (*_PRIVATE, mmap.mmap)
 _NO_WRAPPERS = (list, tuple, dict, set, collections.deque, np.ndarray, np.generic, float)
 _MOST_PARTS = 64  # of an object that may wrap a file
-_ADDED_SUFFIXES = ("", ".npy", ".npz")
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}  # by how their files begin
+_HEAD = 4096  # bytes, which tell text from binary data
 _SECOND = 10**9
 _TICK = _SECOND // 50  # of the clock that stamps files
 
 
 class Outlets:
-    def __init__(self) -> None:
-        self.since: int | None = None  # when such a value first left the call, in nanoseconds
-        self.may_have_spread = False  # files have been copied, or another process has had time to
+    def __init__(self, numerals: Numerals) -> None:
+        self.own: set[str] = set()  # the paths that this process has opened for writing
+        self.may_have_spread = False  # another process or thread may have had such values
+        self.has_waited = False  # long enough for another program to answer
+        self._numerals = numerals
+        self._since = 0  # when such a value first became text or was written, in nanoseconds
         self._written: dict[Hashable, object] = {}  # a buffer keeps its id taken
+        self._clean: set[Hashable] = set()  # the versions of files whose contents are harmless
 
-    def open(self) -> None:
-        """A value with a gradient has left the call."""
-        self.since = self.since or time.time_ns()
+    def begin(self) -> None:
+        self._since = self._since or time.time_ns()
+
+    def have_any(self) -> bool:
+        """Return whether such a value may be where another program could get it."""
+        is_out = any(type(x) not in _PRIVATE for x in self._written.copy().values())
+        if is_out or self.may_have_spread:
+            return True
+        statuses = ((path, _status(path)) for path in self.own.copy())
+        return any(status and self._shows_numerals(path, status) for path, status in statuses)
+
+    def note_renamed(self, old: str, new: str | None) -> None:
+        if new and old in self.own:
+            self.own.add(new)
 
     def add(self, things: Iterable[Any]) -> None:
-        """Such values were written to the files among these."""
-        found: dict[Hashable, object] = {}
+        """Note that such values were written to the files that these are, wrap or name."""
         for thing in things:
-            if name := _name_in(thing):
-                named = (_status(name + suffix) for suffix in _ADDED_SUFFIXES)
-                found |= {_inode(status): None for status in named if status}
-            else:
-                files = files_in(thing)
-                found |= {_inode(status): None for status in map(_status, files) if status}
-                found |= {id(file): file for file in files if issubclass(type(file), _BUFFERS)}
-        if found:
-            self._written |= found
-            self.open()
+            path = path_of(thing)
+            files = [path] if path else [x for x in files_in(thing) if allows(x, "writable")]
+            self._written |= {_inode(status): None for status in map(_status, files) if status}
+            self._written |= {id(x): x for x in files if issubclass(type(x), _BUFFERS)}
+
+    def was_written(self, path: str) -> bool:
+        status = _status(path)
+        return status is not None and _inode(status) in self._written
 
     def covers(self, thing: Any) -> bool:
-        """Whether it is, wraps or names a file that may hold such values."""
-        if self.since is None:
+        """Return whether it is, wraps or names a readable file that may hold such values."""
+        if not self._since:
             return False
-        name = _name_in(thing)
-        return any(map(self._covers_file, [name] if name else files_in(thing)))
+        path = path_of(thing)
+        files = [path] if path else [x for x in files_in(thing) if allows(x, "readable")]
+        return any(map(self._covers_file, files))
 
     def _covers_file(self, file: Any) -> bool:
         if (status := _status(file)) is None:
             return id(file) in self._written
-        if _inode(status) in self._written or not stat.S_ISREG(status.st_mode):
+        if _inode(status) in self._written:
             return True
-        assert self.since
-        changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
-        lag = _TICK if changed % _SECOND else 2 * _SECOND  # some file systems keep whole seconds
-        return changed > self.since - lag * self.may_have_spread
+        if not stat.S_ISREG(status.st_mode):
+            return self.have_any()
+        changed, lag = _last_change(status)
+        if changed <= self._since - lag:
+            return False
+        path = file if type(file) is str else path_of(getattr(file, "name", None))
+        if self.may_have_spread or (path and self._shows_numerals(path, status)):
+            return True
+        is_new = changed > self._since or self.has_waited
+        return is_new and (not path or (path not in self.own and self.have_any()))
+
+    def _shows_numerals(self, path: str, status: os.stat_result) -> bool:
+        changed, lag = _last_change(status)
+        version = _inode(status), changed, status.st_size
+        if version in self._clean or not stat.S_ISREG(status.st_mode):
+            return False
+        is_settled = changed + lag < time.time_ns()
+        data = contents_of(path, also_binary=bool(self._numerals.dumps))
+        if data.startswith(tuple(_COMPRESSED)) or self._numerals.are_in(data):
+            return True
+        if is_settled:
+            self._clean.add(version)
+        return False
 
 
-def _name_in(thing: Any) -> str | None:
-    if issubclass(type(thing), str | os.PathLike):
-        with contextlib.suppress(AttributeError):  # a path that is still being made
-            return os.fsdecode(thing)
+def contents_of(path: str, also_binary: bool = False) -> bytes:
+    """Return the bytes of a regular file, unpacked if that can be done.
+
+    Of one that is not text, it gives only the first by default.
+    """
+    with contextlib.suppress(OSError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                head = file.read(_HEAD)
+                is_wanted = also_binary or is_text(head) or head.startswith(tuple(_COMPRESSED))
+                return _unpacked(head + file.read()) if is_wanted else head
+    return b""
+
+
+def _unpacked(data: bytes) -> bytes:
+    """Use only the modules that are loaded, as Python may have been built without them."""
+    for start, name in _COMPRESSED.items():
+        if data.startswith(start) and (module := sys.modules.get(name)):
+            own_error = zlib.error if name == "gzip" else getattr(module, "LZMAError", OSError)
+            with contextlib.suppress(OSError, EOFError, ValueError, own_error):  # it is unfinished
+                return bytes(module.decompress(data))
+    return data
+
+
+def _last_change(status: os.stat_result) -> tuple[int, int]:
+    """Return the time on the file, and how far that may lag behind the real one."""
+    changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
+    return changed, _TICK if changed % _SECOND else 2 * _SECOND  # some keep whole seconds
+
+
+def path_of(thing: Any) -> str | None:
+    """Return the absolute path that it spells, if it is text or a path."""
+    if issubclass(type(thing), str | bytes | os.PathLike):
+        # It may be still in the making, or not be a name, or the working directory may be gone.
+        with contextlib.suppress(AttributeError, ValueError, OSError):
+            return os.path.abspath(os.fsdecode(thing))  # noqa: PTH100 - links need not be followed
     return None
+
+
+def allows(file: Any, use: str) -> bool:
+    """Return whether a file is "readable" or "writable". A buffer is both."""
+    try:
+        return not issubclass(type(file), io.IOBase) or bool(getattr(file, use)())
+    except (ValueError, AttributeError):  # it is closed, or is still being made
+        return False
 
 
 def files_in(thing: Any) -> list[Any]:
@@ -89,16 +167,23 @@ def files_in(thing: Any) -> list[Any]:
     else:
         parts = itertools.islice(contents(thing), _MOST_PARTS)
     files = [x for x in parts if issubclass(type(x), (io.IOBase, *_BUFFERS))]
-    standard = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
-    return [] if any(file is x for file in files for x in standard) else files
+    return [] if any(map(_is_console, files)) else files
+
+
+def _is_console(file: Any) -> bool:
+    """A standard stream that was redirected to a named file is none."""
+    if file is sys.__stdout__ or file is sys.__stderr__:
+        return True
+    is_standard = file is sys.stdout or file is sys.stderr
+    return is_standard and not _status(path_of(getattr(file, "name", None)) or "")
 
 
 def _streams_of(logger: logging.Logger | None) -> list[Any]:
     streams = []
     while logger:
-        streams += [x.stream for x in logger.handlers if isinstance(x, logging.FileHandler)]
+        streams += [x.stream for x in logger.handlers if isinstance(x, logging.StreamHandler)]
         logger = logger.parent if logger.propagate else None
-    return streams
+    return [stream for stream in streams if not _is_console(stream)]
 
 
 def _status(file: Any) -> os.stat_result | None:

@@ -83,11 +83,13 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
         yield
         return
     active = Recording(callee)
+    shadows.LIVE[id(active)] = active
     try:
         with setting(ACTIVE, active):
             yield
         shadows.check_mirrors(active)
     finally:
+        del shadows.LIVE[id(active)]
         if WITHIN.get() is Within.TRANSFORM or active.has_items:
             restore_arrays(active.touched.values())
 
@@ -287,7 +289,7 @@ def shows(target: Any) -> bool:
 def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
     found = _stand_in(target, inner, variant)
-    if not (round_trips.have_begun() or shows(target)):  # showing a value may begin one
+    if not (round_trips.have_begun() or shows(target) or round_trips.may_begin(target)):
         return found
     is_ours = str(getattr(inner, "__module__", "")).startswith("pijit")
     is_direct = is_ours or any(target is each for each in _READ_THEIR_CALLER) or not callable(found)

@@ -1,30 +1,34 @@
 """A number that leaves a recorded call with a gradient must not return to it as a constant.
 
 It may go as text, through a file or by way of another process. Leaving is allowed, as logs and
-checkpoints need that. The call that would make floats of what comes back is refused.
+checkpoints need that. The floats that come back are marked: they can be used freely, but a gradient
+that flows into one raises an error.
 """
 
-import decimal
-import fractions
 import functools
 import io
 import logging
 import os
 import re
 import sys
+import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from pijit._classes import attributes_of
 from pijit._contents import holds_floats
+from pijit._nested import TREES
 from pijit._trees import leaves
-from pijit.autograd import texts
-from pijit.autograd.outlets import files_in
+from pijit.autograd import openings, texts
+from pijit.autograd.dead_ends import dead_end
+from pijit.autograd.nodes import Slot
+from pijit.autograd.outlets import allows, contents_of, files_in, path_of
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, Recording
-from pijit.autograd.storage import Boxed
+from pijit.autograd.storage import Boxed, data_of
 from pijit.ops.functions import name_of
 
 # The packages whose calls talk to other processes, and the functions of `os` that do.
@@ -38,29 +42,32 @@ _OS = {"os", "posix", "nt"}
 _OS_CHANNELS = re.compile("system|popen|spawn|putenv|read|write|fork")
 _ABOUT_FILES = {*_OS, "shutil", "time", "pathlib", "genericpath", "posixpath", "ntpath"}
 _STRUCTURAL = {"builtins", "collections", "_collections", "_operator", "itertools", "functools"}
-_CONVERT = {"float", "complex", "fromhex", "cast"}  # those of theirs that make numbers
-# These tell what a call does by its name, as the library may be any.
-_SPREADS = re.compile("copy|move|rename|replace|link|sleep")
-_WRITES = re.compile("write|dump|save|send|print|_into|^to_?[a-z]+$")
-_LOGS = re.compile("debug|info|warning|error|critical|exception|log")
-_READS = re.compile("read|recv|load|line|get(?!attr)|result|map|apply")
-_TIDIES = re.compile("flush|close|sync|fileno|tell|__enter__|__exit__")
-_PARSED = (np.lib.npyio.NpzFile, decimal.Decimal, fractions.Fraction)
+_CONVERT = {"float", "complex", "fromhex", "cast", "next"}  # those of theirs that make numbers
+_FILLERS = {"readinto", "readinto1", "recv_into", "recv_bytes_into", "readv", "read_direct"}
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, Boxed, os.PathLike, io.IOBase, type(None))
 
 
 def have_begun() -> bool:
     """Whether a value with a gradient has been made into text, or has left the call."""
     active = ACTIVE.get()
-    return bool(active and (active.texts or active.outlets.since))
+    return active is not None and active.departed is not None
 
 
-def note_opaque_call(target: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """It took a value with a gradient and gave back nothing but a count, as those that write do."""
-    if active := ACTIVE.get():
-        active.outlets.add([*args[:2], kwargs.get("file"), kwargs.get("fname")])
-        if Call(target, args).is_channel:
-            active.outlets.open()
+def may_begin(target: Any) -> bool:
+    """Return whether it opens a file or is a method of one, which may draw text from its input."""
+    is_compiled = type(target) is types.BuiltinFunctionType
+    return target is open or (is_compiled and issubclass(type(target.__self__), io.IOBase))
+
+
+def may_name_files(args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(issubclass(type(x), str | os.PathLike) for x in (*args, *kwargs.values()))
+
+
+def note_written(target: Any, args: Any, values: Iterable[Any], files: list[Any]) -> None:
+    """Note that a call has put the values into these files, or has sent them if it is a channel."""
+    for recording in texts.note_leaving(values):
+        recording.outlets.add(files)
+        recording.outlets.may_have_spread |= Call(target, args).is_channel
 
 
 class Call:
@@ -86,108 +93,135 @@ class Call:
         )
         if self.package == "logging" and self.receiver is None:
             self.receiver = logging.root
-        is_logged = issubclass(type(self.receiver), logging.Logger) and _LOGS.fullmatch(self.name)
         self.only_passes_on = self.package in _STRUCTURAL and self.name not in _CONVERT
-        is_opening = self.is_channel or self.name.startswith(("read", "open", "fdopen"))
-        self.is_about_files = self.package in _ABOUT_FILES and not is_opening
-        self.writes = bool(is_logged or _WRITES.search(self.name))
+        self.is_about_files = self.package in _ABOUT_FILES and not self.is_channel
 
 
 def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `function`, which stands in for `target`."""
+    """Call `function`, which stands in for `target`, and mark the floats that it brings back."""
     if (active := ACTIVE.get()) is None:  # it was handed to another thread
         return function(*args, **kwargs)
-    call, outlets = Call(target, args), active.outlets
+    call, outlets, departed = Call(target, args), active.outlets, active.departed
     given = [call.receiver, *leaves((args, kwargs))]
-    parsed = [x for x in given if _may_stem_from_gradients(active, x)]
-    if parsed and call.is_channel:
-        outlets.open()
-    is_asked = call.is_channel and outlets.since is not None
-    is_asked |= any(id(x) in active.handles for x in given)
-    is_read = any(map(outlets.covers, _read_by(call, given)))
-    is_read |= any(type(x) in (io.BytesIO, io.StringIO) for x in _read_by(call, parsed))
-    result = function(*args, **kwargs)
-    if call.writes and active.texts:
-        outlets.add(given if call.package != "builtins" else [kwargs.get("file")])
-    if call.is_about_files:
-        outlets.may_have_spread |= bool(outlets.since and _SPREADS.search(call.name))
-    elif parsed or is_asked or is_read:
-        if not call.only_passes_on:
-            _require_no_floats(result, call, target)
-        if parsed and type(result) is bytes:
-            active.texts.append(result)
-        if is_asked or is_read:
-            _note_answer(active, call, given, result, is_asked)
-    if target is input or any(x is sys.stdin for x in given):
-        active.has_answers = True
-    return result
+    parsed = [x for x in given if active.numerals.are_in(x)] if departed is not None else []
+    is_prompt = target is input or any(map(_is_standard_input, given))
+    is_asked = is_prompt or (call.is_channel and (bool(parsed) or outlets.have_any()))
+    is_asked &= departed is not None
+    is_read = is_asked or any(id(x) in active.handles for x in given)
+    is_read = is_read or any(map(outlets.covers, _read_by(call, given)))
+    outlets.may_have_spread |= is_asked
+    outlets.has_waited |= target is time.sleep and departed is not None
+    with openings.noting() as opened:
+        result = function(*args, **kwargs)
+    if target is open and allows(result, "writable") and (path := path_of(result.name)):
+        outlets.own.add(path)  # the audit hook may not be there yet
+    sources = [path for path in opened.to_read if outlets.covers(path)]
+    for path in sources:
+        active.numerals.add_answer(contents_of(path))
+    is_read |= bool(sources)
+    if parsed or is_read or active.departed is not departed:
+        outlets.add([*opened.to_write, *_written_by(call, target, given, kwargs)])
+    if is_read:
+        _note_answer(active, call, result, given)
+        if sources and not issubclass(type(call.receiver), _PLAIN):  # it may keep what it read
+            active.handles[id(call.receiver)] = call.receiver
+    elif parsed:
+        _note_rewritten(active, result)
+    if is_read and call.name in _FILLERS and holds_floats(args):
+        raise refusal(_problem(target))
+    is_drained = target is dict and any(id(x) in active.handles for x in args)
+    is_harmless = call.is_about_files or (call.only_passes_on and not is_drained)
+    if is_harmless or not (parsed or is_read):
+        return result
+    return _marked(active, result, target, is_read or bytes in map(type, parsed))
 
 
-def _may_stem_from_gradients(active: Recording, thing: Any) -> bool:
-    if active.has_answers:
-        return texts.may_hold_numbers(thing)
-    return texts.has_noted_numbers(active, thing)
+def _is_standard_input(thing: Any) -> bool:
+    """Whoever reads what is printed may answer there."""
+    return thing is not None and (thing is sys.stdin or thing is getattr(sys.stdin, "buffer", None))
 
 
 def _read_by(call: Call, given: list[Any]) -> list[Any]:
-    """A progress bar wraps a file too, but none of its methods reads from that."""
-    if call.writes or _TIDIES.search(call.name):
-        return []
-    given = [x for x in given if _is_readable(x)]
-    if call.only_passes_on:
+    """Return what it may read without the audit hook: open files, and names in compiled code."""
+    if call.only_passes_on or call.is_about_files or call.package in ("io", "_io"):
         return [x for x in given if issubclass(type(x), io.IOBase)]
-    is_reading = _READS.search(call.name) or issubclass(
-        type(call.receiver), io.IOBase | os.PathLike
+    return given
+
+
+def _written_by(call: Call, target: Any, given: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    if target is print:
+        return [kwargs.get("file") or sys.stdout]
+    return [] if call.only_passes_on else [x for x in given if not path_of(x)]
+
+
+def _note_rewritten(active: Recording, result: Any) -> None:
+    """Follow a number into another spelling, as `rstrip` or `zlib.compress` gives."""
+    if type(result) in (str, bytes) and not active.numerals.are_in(result):
+        active.numerals.add_answer(result)
+
+
+def _note_answer(active: Recording, call: Call, result: Any, given: Iterable[Any] = ()) -> None:
+    """Note the text in a result or in a buffer that was filled, and what may give more of it."""
+    for leaf in (*leaves(result), *(x for x in given if type(x) is bytearray)):
+        active.numerals.add_answer(leaf)
+        if not (call.only_passes_on or call.is_about_files or issubclass(type(leaf), _PLAIN)):
+            active.handles[id(leaf)] = leaf
+            for part in attributes_of(leaf).values():  # such as the output of `subprocess.run`
+                active.numerals.add_answer(part)
+
+
+def _marked(active: Recording, result: Any, target: Any, may_be_objects: bool) -> Any:
+    """Return the result with marked Tensors for its floats, or raise if they cannot be replaced."""
+    name, kind, problem = f"{name_of(target)}()", type(active.departed), _problem(target)
+
+    def has_floats(leaf: Any) -> bool:
+        if issubclass(type(leaf), np.lib.npyio.NpzFile):
+            return True
+        is_data = any(hasattr(type(leaf), x) for x in ("__float__", "__complex__", "__array__"))
+        is_data |= type(leaf) is memoryview
+        return (is_data or (may_be_objects and not _is_service(leaf))) and holds_floats(leaf)
+
+    def mark(leaf: Any) -> Boxed:
+        data = data_of(leaf)
+        is_number = type(data) in (float, complex) or issubclass(type(data), np.inexact)
+        if not (is_number or (type(data) is np.ndarray and data.dtype.kind in "fc")):
+            raise refusal(problem)
+        assert issubclass(kind, Boxed)
+        node = dead_end(kind, name, problem, [active.departed, leaf])
+        tensor: Any = kind._of(data if is_number else data.copy(), Slot(node))
+        if is_number and data is leaf:
+            tensor._is_stand_in = active.has_items = True
+        marked: Boxed = tensor
+        return marked
+
+    return TREES.outline(result).mapped(has_floats, mark)
+
+
+def _problem(target: Any) -> str:
+    return (
+        f"no gradient can be followed through the text or bytes that {name_of(target)}() "
+        "reads, which may come from a value that has one; pass the number itself, or "
+        "write out pijit.stop_gradient of it"
     )
-    return [x for x in given if is_reading or x is not call.receiver]
 
 
-def _note_answer(active: Recording, call: Call, given: Any, result: Any, is_asked: bool) -> None:
-    """From now on, any text may have come from the values that left."""
-    active.outlets.may_have_spread |= is_asked
-    files = (file for thing in (*given, result) for file in files_in(thing))
-    is_open = any(_is_readable(file) and active.outlets.covers(file) for file in files)
-    is_reply = is_asked and not issubclass(type(result), int | types.NoneType)  # a mere status
-    active.has_answers |= is_reply or is_open or bool(_READS.search(call.name))
-    if not call.only_passes_on:
-        active.handles |= {id(x): x for x in leaves(result) if not issubclass(type(x), _PLAIN)}
-
-
-def _is_readable(file: Any) -> bool:
-    """Anything but a file may be."""
-    try:
-        return not issubclass(type(file), io.IOBase) or bool(file.readable())
-    except (ValueError, AttributeError):  # it is closed, or is still being made
-        return False
-
-
-def _require_no_floats(result: Any, call: Call, target: Any) -> None:
-    """The floats in an object count only if it was read, as those in a `Popen` are its own."""
-    for leaf in leaves(result):
-        is_data = issubclass(type(leaf), float | complex | memoryview) or hasattr(
-            type(leaf), "__array__"
-        )
-        if issubclass(type(leaf), _PARSED) or (
-            (is_data or (_READS.search(call.name) and call.name.islower())) and holds_floats(leaf)
-        ):
-            raise refusal(
-                f"no gradient can be followed through the text or bytes that {name_of(target)}() "
-                "reads, which may come from a value that has one; pass the number itself, or "
-                "write out pijit.stop_gradient of it"
-            )
+def _is_service(thing: Any) -> bool:
+    """Return whether its floats are its own, as the timeouts of a process or a connection are."""
+    package = type(thing).__module__.partition(".")[0]
+    return package in _CHANNELS or package == "concurrent" or bool(files_in(thing))
 
 
 def iterated(thing: Any) -> Any:
     """What to iterate over in its place. A loop over a file or a pool's results makes no call."""
     active = ACTIVE.get()
-    if active is None or active.outlets.since is None:
+    if active is None or active.departed is None:
         return thing
-    if issubclass(type(thing), io.IOBase):
-        active.has_answers |= active.outlets.covers(thing) or thing is sys.stdin
-    return _checked(thing) if id(thing) in active.handles else thing
+    is_read = issubclass(type(thing), io.IOBase) and active.outlets.covers(thing)
+    is_read |= _is_standard_input(thing)
+    return _checked(active, thing) if is_read or id(thing) in active.handles else thing
 
 
-def _checked(items: Any) -> Iterator[Any]:
+def _checked(active: Recording, items: Any) -> Iterator[Any]:
     for item in items:
-        _require_no_floats(item, Call(map), next)
-        yield item
+        _note_answer(active, Call(next), item)
+        yield _marked(active, item, next, may_be_objects=True)

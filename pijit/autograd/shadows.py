@@ -7,7 +7,6 @@ import gc
 import mmap
 import sys
 import types
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
@@ -20,13 +19,13 @@ from pijit._nested import Trees
 from pijit._trees import leaves
 from pijit.autograd import storage
 from pijit.autograd.modes import RECORDING, setting
+from pijit.autograd.numerals import Numerals
 from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.tracer.state.outside import Wrapper
 
 _HEAP_TYPE = 1 << 9
-_MOST_TEXTS = 4096  # made from values with a gradient
 
 
 @dataclass
@@ -34,19 +33,29 @@ class Recording:
     callee: Callable[[Any], Any]
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
     touched: dict[int, Any] = field(default_factory=dict)  # objects that may have been given one
-    texts: deque[str | bytes] = field(default_factory=lambda: deque(maxlen=_MOST_TEXTS))
-    outlets: Outlets = field(default_factory=Outlets)
-    has_answers: bool = False  # text or bytes that may stem from such values have been read back
-    handles: dict[int, Any] = field(default_factory=dict)  # objects that can read more of them
+    departed: Boxed | None = None  # it depends on all that have become text or been written out
+    numerals: Numerals = field(default_factory=Numerals)
+    outlets: Outlets = field(init=False)
+    handles: dict[int, Any] = field(default_factory=dict)  # objects that may give such values back
     converted: dict[int, Boxed] = field(default_factory=dict)  # what libraries take for arrays
     libraries: set[str] = field(default_factory=set)  # that have been given stand-ins
     has_items: bool = False  # Tensors that stand for Python's numbers
 
+    def __post_init__(self) -> None:
+        self.outlets = Outlets(self.numerals)
+
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)
+LIVE: dict[int, Recording] = {}  # those of all threads, by id
 _NOTED: ContextVar[tuple[tuple[set[int], dict[int, Any]], ...]] = ContextVar(
     "pijit noted", default=()
 )
+
+
+def recordings() -> list[Recording]:
+    """Return this thread's recording. A thread that has none may be working for any other's."""
+    active = ACTIVE.get()
+    return [active] if active else list(LIVE.copy().values())
 
 
 def _owner(array: Any) -> Any:

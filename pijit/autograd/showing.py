@@ -6,12 +6,11 @@ from typing import Any
 from pijit._trees import leaves
 from pijit.autograd import round_trips, texts
 from pijit.autograd.shadows import LIFTING, lift
-from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
+from pijit.autograd.tensor import is_tensor, unboxed
 
 
 def show(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    for leaf in filter(needs_gradient, map(lift, leaves(args))):
-        texts.noted("", leaf)  # the logger makes the text, but its files must be watched
+    texts.note_leaving(map(lift, leaves(args)))  # the logger makes the text
     return function(*unboxed(args), **unboxed(kwargs))
 
 
@@ -19,6 +18,6 @@ def serialise(function: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any)
     """`json.dump` or `json.dumps`, whose encoder takes only real floats."""
     outline = LIFTING.outline(obj)
     text = function(outline.mapped(is_tensor, unboxed), *args, **kwargs)
-    if text is None and any(map(needs_gradient, outline.leaves())):
-        round_trips.note_opaque_call(function, args, {"file": kwargs.get("fp")})
+    if text is None:
+        round_trips.note_written(function, args, outline.leaves(), [*args[:1], kwargs.get("fp")])
     return text and texts.noted(text, outline.leaves())

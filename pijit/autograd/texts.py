@@ -1,53 +1,37 @@
-"""The text and bytes that a recorded call makes from values with gradients."""
+"""A recorded call remembers the values with gradients that become text, or are written out."""
 
-import io
-import re
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pijit._trees import leaves
+from pijit.autograd import openings
+from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
-from pijit.autograd.shadows import ACTIVE, Recording
+from pijit.autograd.nodes import Slot
+from pijit.autograd.shadows import Recording, recordings
 from pijit.autograd.storage import Boxed
-
-_FLOAT = re.compile(r"\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+")
-_NUMBER = re.compile(r"(?<!\w)\d")
-_SHORTEST_BYTES = 4
 
 Text = TypeVar("Text", bound=str | bytes)
 
 
 def noted(text: Text, source: Any) -> Text:
-    """`text` was made from `source`, which may hold Tensors."""
-    active = ACTIVE.get()
-    if active and RECORDING.get() and any(isinstance(x, Boxed) and x._slot for x in leaves(source)):
-        active.texts.append(text)
+    """Return `text`, which was made from `source`. That may hold Tensors."""
+    tensors = [x for x in leaves(source) if isinstance(x, Boxed) and x._slot]
+    for recording in note_leaving(tensors):
+        recording.numerals.add(text, [x._data for x in tensors])
     return text
 
 
-def has_noted_numbers(active: Recording, thing: Any) -> bool:
-    """Whether it is text or bytes that has one of the noted numbers in it."""
-    thing = _text_in(thing)
-    if type(thing) in (bytes, bytearray):
-        dumps = (text for text in active.texts if isinstance(text, bytes))
-        if len(thing) >= _SHORTEST_BYTES and any(thing in x or x in thing for x in dumps):
-            return True
-        thing = thing.decode("latin-1")
-    if type(thing) is not str or not (numbers := set(_FLOAT.findall(thing))):
-        return False
-    texts = (text for text in active.texts if isinstance(text, str))
-    return any(not numbers.isdisjoint(_FLOAT.findall(text)) for text in texts)
-
-
-def may_hold_numbers(thing: Any) -> bool:
-    thing = _text_in(thing)
-    return type(thing) in (bytes, bytearray) or (type(thing) is str and bool(_NUMBER.search(thing)))
-
-
-def _text_in(thing: Any) -> Any:
-    if type(thing) in (io.StringIO, io.BytesIO) and not thing.closed:
-        return thing.getvalue()
-    if type(thing) is np.ndarray and thing.dtype.kind in "SU":
-        return " ".join(map(str, thing.flat))
-    return thing
+def note_leaving(values: Iterable[Any]) -> list[Recording]:
+    """Note that the Tensors among these may come back, and return the recordings that care."""
+    tensors = [x for x in values if isinstance(x, Boxed) and x._slot]
+    concerned = recordings() if tensors and RECORDING.get() else []
+    for recording in concerned:
+        openings.listen()
+        recording.outlets.begin()
+        kind, problem = type(tensors[0]), "no gradient can be followed through text or bytes"
+        node = dead_end(kind, "text", problem, [recording.departed, *tensors])
+        recording.departed = kind._of(np.float64(0), Slot(node))
+    return concerned
