@@ -1,4 +1,4 @@
-"""Higher derivatives of smooth functions that pass through `abs`, a norm or a root at zero."""
+"""Derivatives of smooth functions that pass through `abs`, a norm or a root at zero."""
 
 import math
 import os
@@ -8,7 +8,9 @@ import pytest
 from degenerate import (
     assert_close,
     assert_close_unless_none,
+    by_tensors,
     curvature_along,
+    differences,
     direction_for,
     products_with_the_hessian,
     unless_refused,
@@ -191,3 +193,71 @@ def test_a_first_derivative_has_none_of_this():
     gradient(ORIGIN)
     text = pijit.dump(gradient)
     assert "sqrt" in text and "isfinite" not in text and "unknown" not in text
+
+
+def sigmoid(x):
+    e = np.exp(-abs(x))
+    return np.where(x >= 0, 1 / (1 + e), e / (1 + e))
+
+
+def sigmoid_by_a_branch(x):
+    result = np.zeros(4)
+    for _ in range(3):
+        for i in range(len(x)):
+            t = x[i]
+            e = math.exp(-abs(t))
+            result[i] += 1 / (1 + e) if t > 0 else e / (1 + e)
+    return result
+
+
+SELECTED = {
+    "sigmoid": sigmoid,
+    "sigmoid and softplus": lambda x: sigmoid(x) + softplus(x),
+    "branch": sigmoid_by_a_branch,
+    "checkpoint": pijit.checkpoint(sigmoid),
+    "difference": lambda x: np.where(x + 1 > 1 - x, 1, -1) * np.tanh(abs((1 - x) - (x + 1))),
+    "softplus": lambda x: x * (0 < x) + np.log1p(np.exp(-np.fabs(-x))),  # noqa: SIM300
+    "elu": lambda x: np.where(x > 0, x + x * x / 2, np.expm1(np.minimum(x, 0))),
+    "symlog": lambda x: np.copysign(np.arcsinh(abs(x)), x),
+    "falling size": lambda x: np.copysign(np.exp(-abs(x) * (2 + x[0])) - 1, x) * (1 + x[1]),
+    "sign": lambda x: np.sign(x) * abs(x),
+    "scaled sign": lambda x: -(2 + x[1]) * np.sign(3 * x) * np.sin(np.maximum(x, -x)),
+    "broadcast": lambda x: np.sign(x[0]) * np.tanh(abs(x[0]) * WEIGHTS),
+}
+
+
+@pytest.mark.parametrize("name", SELECTED)
+def test_a_kink_takes_the_side_of_a_selection(name):
+    def function(x):
+        return np.sum(WEIGHTS * (SELECTED[name](x) + 1) ** 2)
+
+    expected = differences(function, ORIGIN)
+    tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
+    assert_close(pijit.grad(function, backend="numpy")(ORIGIN), expected, 1e-3)
+    assert_close(by_tensors(pijit.jit(function, backend="numpy"), ORIGIN), expected, 1e-3)
+    assert_close(tangent(ORIGIN), expected @ DIRECTION, 1e-3)
+    if name != "falling size":  # which has no second derivative
+        for product in products_with_the_hessian(function, DIRECTION, backend="numpy"):
+            assert_close(product(ORIGIN), expected_of(function), 1e-3)
+
+
+def test_native_code_takes_the_same_sides(unoptimised):
+    def function(x):
+        return np.sum(sigmoid(x) + softplus(x)) + np.sum(SELECTED["symlog"](2 * x + x))
+
+    gradient = strictly(pijit.grad, function, "c")
+    for x in (ORIGIN, WEIGHTS):
+        assert_close(call_compiled(gradient, "c", x), differences(function, x), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sum(abs(x)) + np.sum(np.where(x < 0, x * x, 0)),
+        lambda x: np.sum(np.sign(x) * np.sqrt(abs(x))),
+        lambda x: np.sum(np.sign(x) * (1 + abs(x))),
+        lambda x: np.sum(np.sign(x[1:]) * np.maximum(abs(x[1:]) - x[0], 0)),
+    ],
+)
+def test_a_kink_that_no_selection_smooths_keeps_a_slope_of_zero(function):
+    assert not pijit.grad(function, backend="numpy")(ORIGIN).any()

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pijit import _settings
 from pijit.bprop import recompute
 from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
@@ -34,6 +35,7 @@ def bounded(nodes: Sequence[Node], sources: Iterable[Value], budget: int | None)
     """
     limit = budget or _settings.memory_budget()
     active, graph = active_values(nodes, sources), current().graph
+    take_sides(nodes, active)  # copies count as backward nodes
     result = []
     for node in nodes:
         replacement = _bounded(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pijit._errors import GradientError, Unsupported
 from pijit.bprop import recompute
 from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
@@ -36,6 +37,7 @@ class Linear:
         nodes = self._nodes
         if recompute.outer_buffers(nodes) or messages(nodes) or not can_repeat(nodes):
             raise Unsupported("merge", "a function with loops and effects is pulled back in a loop")
+        take_sides(nodes, active_values(nodes, self._sources))  # copies count as backward nodes
         copies: Copies = {}
         return emit_copies(nodes, copies), [copies.get(value, value) for value in results]
 

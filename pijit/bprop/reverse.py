@@ -12,6 +12,7 @@ from pijit.bprop import messages, recompute, tape
 from pijit.bprop.adjoints import Adjoints
 from pijit.bprop.kinks import KinkPiece, lifted_off_the_floor
 from pijit.bprop.pieces import Watcher
+from pijit.bprop.sides import restated, take_sides
 from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.bprop.squares import Surroundings, is_size
@@ -26,6 +27,7 @@ from pijit.ops import elementwise as el
 from pijit.ops.collectives import is_transposed, transposed_results
 from pijit.ops.curvatures import through_unknown, unknown_curvature
 from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
+from pijit.ops.one_sided import ODD
 from pijit.ops.overrides import stop_gradient
 from pijit.ops.reductions import reduce_sum
 from pijit.ops.spectra import SPECTRA
@@ -56,7 +58,9 @@ def backpropagate(
     adjoints = Adjoints(builder.graph, depth)
     for result, cotangent in seeds:
         adjoints.add(result, cotangent)
-    _sweep(nodes, _graph_of(nodes), active_values(nodes, sources), adjoints)
+    active = active_values(nodes, sources)
+    take_sides(nodes, active)
+    _sweep(nodes, _graph_of(nodes), active, adjoints)
     gradients = [adjoints.whole(source) if adjoints.has(source) else None for source in sources]
     builder.position, builder.is_backward = outer
     return gradients
@@ -164,6 +168,12 @@ def _reverse_node(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     elif primitive is unknown_curvature:
         for operand, term in through_unknown(node, adjoints.whole(result), active):
             adjoints.add(operand, term)
+    elif primitive in ODD.values():
+        again, nodes = restated(node, backpropagate)
+        active |= active_values(nodes, [v for n in nodes for v in n.inputs if v in active])
+        adjoints.add(again, adjoints.narrow(result))
+        for each in reversed(nodes):
+            _reverse_any(each, active, adjoints)
     elif primitive is buffers.read:
         buffers.store(buffers.accumulate, adjoints.buffer(node.inputs[0]), adjoints.whole(result))
     elif primitive in (window, gather) and adjoints.is_in_buffer(node.inputs[0]):
