@@ -18,6 +18,7 @@ from degenerate import (
 from oracle import assert_same, call_compiled, strictly
 
 import pijit
+from pijit.ops import clusters
 
 la = np.linalg
 WEIGHTS = np.cos(np.arange(9.0) ** 2).reshape(3, 3)
@@ -309,6 +310,8 @@ JORDAN = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 3.0]])
         (lambda a: la.eigh(a)[1][:, 0] @ VECTOR, turned(1, 1, 2)),
         (lambda a: la.eigh(a)[1][0, 0] ** 2, np.eye(3)),
         (lambda a: la.eigvalsh(a)[-1], np.eye(3)),
+        (lambda a: la.eigvalsh(a + a.T)[-1], np.eye(3)),
+        (lambda a: la.eigvals(a - a.T + np.eye(3) + 0j)[0].imag, np.eye(3)),
         (lambda a: la.svdvals(a) @ VECTOR, np.diag([2.0, 1.0, 1.0])),
         (lambda a: la.lstsq(a, VECTOR)[3][0], np.eye(3)),
         (of_eigh(lambda w, v: v / np.sqrt(w)), np.eye(3)),
@@ -332,6 +335,61 @@ def test_ties_in_a_maximum_still_share_and_an_unused_jordan_block_does_no_harm()
         assert_close(pijit.grad(function, backend="numpy")(np.eye(3)), np.eye(3) / 3)
     radius = pijit.grad(lambda a: abs(la.eigvals(a + 0j)).max(), backend="numpy")
     assert_close(radius(JORDAN), np.diag([0.0, 0.0, 1.0]))
+
+
+def doubled(p):
+    return np.kron(np.eye(2), np.array([[p[0], 1], [1, p[1]]]))
+
+
+def filled_in(p):
+    a = np.zeros((3, 3))
+    for i in range(3):
+        a[i, i] = p[i // 2] ** 2
+    return a
+
+
+def leslie_rate(p):
+    a = np.eye(5, k=-1) * p[0]
+    a[0, :2] = 1, p[1]
+    return abs(la.eigvals(a)).max()
+
+
+KEPT_EQUAL = {
+    "kron": lambda p: la.eigvalsh(doubled(p))[-1],
+    "levels": lambda p: np.sum((la.eigvalsh(filled_in(p)) - VECTOR) ** 2),
+    "singular values": lambda p: la.svdvals(np.diag([p[0], p[0], p[1], 1.5])[:, :3])[-1],
+    "general": lambda p: la.eigvals(np.diag([p[0], p[0], p[1]]) + 0j)[0].real,
+    "beside a Jordan block": leslie_rate,
+}
+
+
+@pytest.mark.parametrize("name", KEPT_EQUAL)
+def test_values_that_the_parameters_cannot_part_have_derivatives(name):
+    function, p, direction = KEPT_EQUAL[name], np.array([1.0, 2.0]), VECTOR[:2]
+    expected = differences(function, p)
+    assert_close(pijit.grad(function, backend="numpy")(p), expected)
+    assert_close(
+        pijit.jit(tangent_of(function, direction), backend="numpy")(p), expected @ direction
+    )
+
+
+def test_native_code_finds_out_whether_a_parameter_parts_equal_values(unoptimised):
+    def top(p):
+        return la.eigvalsh(doubled(p) + p[2] * (p[0] - 1) * np.eye(4, k=-2))[-1]
+
+    gradient, p = strictly(pijit.grad, top, "c"), np.array([1.0, 2.0, 0.0])
+    assert_close(call_compiled(gradient, "c", p), differences(top, p), 1e-4)
+    with pytest.raises(pijit.GradientError, match="repeated"):
+        gradient(np.array([1.0, 2.0, 1.0]))
+
+
+def test_harmless_spectra_are_not_probed(monkeypatch):
+    monkeypatch.setattr(clusters.probes, "numpy", None)
+    function, shape = SMOOTH["halves"], turned(1, 2, 3)
+    found = pijit.grad(function, backend="numpy")(1e-10 * shape)
+    assert_close(found * 1e-20, differences(function, shape))
+    of_stack = pijit.grad(lambda a: np.sum(la.svdvals(a) ** 2), backend="numpy")
+    assert_close(of_stack(np.stack([np.eye(3), shape])), 2 * np.stack([np.eye(3), shape]))
 
 
 def test_scipys_choice_of_vectors_is_kept():

@@ -6,6 +6,7 @@ values move apart. That takes the code after the decomposition, in whatever way 
 of this sits in branches, which run only when some values are near each other.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,10 +19,13 @@ from pijit.ops import decompositions as dec
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
+from pijit.ops.jordan import are_defective, completed_basis
 from pijit.ops.library import no_derivative, results
 from pijit.ops.overrides import stop_gradient
 from pijit.ops.refusals import anywhere, tripwire
-from pijit.ops.spectra import SPECTRA, Fraction, Slopes, are_defective, denominators
+from pijit.ops.spectra import SPECTRA, Fraction, Slopes, denominators
+
+CANCELLED = 100  # a numerator this many times `nearness` of its terms, or less, is in doubt
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
@@ -55,6 +59,19 @@ def _only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[V
     return control.emit(control.branch, [condition], taken, skipped)
 
 
+def _with_a_basis(node: Node, is_defective: Value) -> Node:
+    """Return a stand-in for a node of `eig`, whose vectors can be inverted."""
+    values, vectors, flag = node.outputs
+    with current().inside(taken := Graph("then")):
+        taken.outputs = [results(completed_basis, *node.inputs, values, vectors)[0]]
+    (basis,) = control.emit(control.branch, [is_defective], taken, Graph("else", outputs=[vectors]))
+    return replace(node, outputs=(values, basis, flag))
+
+
+def _any_of(masks: Sequence[Value]) -> Value:
+    return functools.reduce(el.bitwise_or, map(anywhere, masks))
+
+
 def _is_diagonal(x: Value) -> Value:
     return el.equal(mat.heights(*x.shape[-2:]), 0)
 
@@ -78,21 +95,48 @@ class Rule:
         )
 
     def gradient(self) -> Value:
-        is_crowded = anywhere(self._are_near(self._overs[0]))
-        for over in self._overs[1:]:
-            is_crowded |= anywhere(self._are_near(over))
-        if self._node.primitive is dec.eig:
-            is_crowded |= anywhere(are_defective(self._factors[1]))
+        is_crowded = _any_of([self._are_near(over, least_scale=1) for over in self._overs])
+        if not self._is_nested:
+            (is_crowded,) = _only_if(is_crowded, lambda: [self._needs_probes()])
+        node = self._node
+        if node.primitive is dec.eig:
+            is_defective = anywhere(are_defective(self._factors[1]))
+            is_crowded |= is_defective
+            node = node if self._fractions else _with_a_basis(node, is_defective)
         zero, is_final, *masks = _only_if(is_crowded, self._judge)
         limits = _only_if(is_crowded, self._limits) if self._fractions else ()
         quotients = [
             self._quotient(*each) for each in zip(self._fractions, masks, limits, strict=False)
         ]
-        gradient = self._spectrum.gradient(self._node, self._slopes, quotients)
+        gradient = self._spectrum.gradient(node, self._slopes, quotients)
         return tripwire(gradient + zero, is_final, of=f"the gradient of {self._of}")
 
-    def _are_near(self, over: str) -> Value:
-        scale = el.maximum(mat.largest_magnitudes(mat.as_row(self._values)), 1)
+    def _needs_probes(self) -> Value:
+        """Emit whether values that are near each other can harm a first derivative.
+
+        Small values that are well apart for their size can, if a numerator cancels as it does for
+        exp(w). Without the vectors, only equal values that have unequal cotangents can.
+        """
+        readings = self._reading(self._factors, self._slopes)
+        if not self._fractions:
+            slopes = readings[0][0]
+            gaps = denominators("gaps", self._values)
+            differ = el.not_equal(mat.as_row(slopes), mat.as_column(slopes)) | self._is_blind()
+            return anywhere(el.equal(gaps, 0) & ~_is_diagonal(gaps) & differ)
+        masks = []
+        for over, (_, sizes, numerators) in zip(self._overs, readings, strict=True):
+            noise = CANCELLED * clusters.nearness(self._piece.precision)
+            largest = mat.largest_magnitudes(mat.as_row(sizes))
+            cancels = ~(el.cast(mat.magnitudes(numerators), FLOAT) > noise * largest)
+            masks += [self._are_near(over, 0), self._are_near(over, 1) & cancels]
+        return _any_of(masks)
+
+    def _is_blind(self) -> Value:
+        """Emit whether all cotangents are zero, as they are when forward mode begins."""
+        return ~_any_of([el.not_equal(slope, 0) for slope in self._slopes if slope is not None])
+
+    def _are_near(self, over: str, least_scale: int) -> Value:
+        scale = el.maximum(mat.largest_magnitudes(mat.as_row(self._values)), least_scale)
         gaps = mat.magnitudes(denominators(over, self._values))
         are_near = gaps <= clusters.nearness(self._piece.precision, 1 + self._is_nested) * scale
         return are_near & ~_is_diagonal(gaps) if over == "gaps" else are_near
@@ -135,6 +179,7 @@ class Rule:
             self._node.primitive is dec.eig
             and factors is not self._factors
             and of_values is not None
+            and (self._fractions or self._is_nested)
         ):
             # In V f(w) inv(V), all of the vectors' cotangent cancels, so it shows no scale.
             sizes += mat.magnitudes(of_values * factors[0])
@@ -143,6 +188,21 @@ class Rule:
             [mat.zeros_like(values) if of_values is None else of_values, sizes, each]
             for each in numerators or [mat.zeros_like(denominators("gaps", values))]
         ]
+
+    def _may_part(self, must_stay: Value) -> Value:
+        """Emit whether the sources may move apart values that the gradient needs to stay equal."""
+        origin, node = self._piece.origin, self._node
+        if not origin.nodes:
+            return anywhere(must_stay)
+
+        def test() -> list[Value]:
+            is_general = node.primitive is dec.eig
+            dtype = self._values.dtype if is_general else node.inputs[0].dtype
+            inner = clusters.parting(must_stay, dtype=dtype, is_hermitian=not is_general)
+            cotangent = self._spectrum.gradient(node, [None] * 3, [inner, mat.zeros_like(inner)])
+            return [origin.feels(cotangent, self._piece.precision)]
+
+        return _only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
         """A zero that may raise, whether derivatives are refused, and where limits are taken."""
@@ -166,7 +226,7 @@ class Rule:
         is_refused = is_final = current().literal(False, BOOL)
         masks = []
         for over, *readings in zip(self._overs, actual, turned, shifted, strict=True):
-            mask, now, later = results(
+            mask, must_stay, now, later = results(
                 clusters.judgement,
                 *(values, denominators(over, values), vectors[0], swapped[0][0]),
                 *(part for reading in readings for part in reading),
@@ -177,9 +237,14 @@ class Rule:
             )
             masks.append(mask)
             is_refused, is_final = is_refused | now, is_final | later
+            if over == "gaps":
+                may_part = self._may_part(must_stay)
+                is_refused |= may_part & ~self._is_blind()
+                is_final |= may_part
         if self._node.primitive is dec.eig:
             is_used = mat.as_row(el.not_equal(shifted[0][0], 0)) | bool(self._fractions)
-            is_lacking = anywhere(are_defective(self._factors[1]) & is_used)
+            _, are_lacking = results(completed_basis, *self._node.inputs, *self._factors)
+            is_lacking = anywhere(mat.as_row(are_lacking) & is_used)
             is_refused, is_final = is_refused | is_lacking, is_final | is_lacking
         zero = no_derivative(is_refused, of=self._of, dtype=self._node.inputs[0].dtype)
         return [zero, is_final, *masks]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pijit.bprop.adjoints import Adjoints
 from pijit.bprop.pieces import Backpropagate, Piece, may_vary
+from pijit.bprop.splittings import Origin
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
@@ -42,6 +43,9 @@ class SpectralPiece(Piece):
         finder = _Finder(root, nodes, active, adjoints)
         super().__init__(root, finder.members(), backpropagate)
         self._forms, self._has_twin = finder.forms, bool(finder.twins)
+        # A gradient that is differentiated again is refused at equal values in any case.
+        earlier = [] if adjoints.depth else nodes[: nodes.index(root)]
+        self.origin = Origin(root.inputs[0], earlier, active, backpropagate)
         narrow = [v.dtype for v in self.values if v.dtype.char in "fF"]
         self.precision = narrow[0] if narrow else FLOAT
 

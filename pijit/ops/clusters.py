@@ -190,7 +190,7 @@ def _judge(
     precision: DType,
     is_whole: bool,
     is_nested: bool,
-) -> tuple[Array, np.bool_, np.bool_]:
+) -> tuple[Array, Array, np.bool_, np.bool_]:
     readings = [_Reading(*parts[start : start + 3]) for start in (0, 3, 6)]
     seen = _Evidence(values, denominators, readings, over, precision)
     actual, turned, gaps, is_tied = seen.actual, seen.turned, seen.gaps, seen.is_tied
@@ -200,7 +200,8 @@ def _judge(
     at_a_kink = is_singled_out & (gaps > 0) & ~seen.is_flat(turned)
     takes_limit = is_closed & (is_tied | seen.cancels(turned)) & ~at_a_kink
     is_split = is_singled_out & (gaps == 0)
-    is_refused = is_split & ((takes_limit & seen.is_coupled) | seen.differ(actual.slopes))
+    is_refused = is_split & takes_limit & seen.is_coupled
+    is_parted = is_split & (seen.differ(actual.slopes) | seen.is_blind)
 
     # Of code that is out of sight, only the actual cotangents tell. Vectors along the axes can
     # make those zero by chance, as for one element of a logarithm at the identity.
@@ -215,12 +216,15 @@ def _judge(
     is_refused |= is_open & seen.is_lost & (bool(is_whole) | ~is_dropped)
     is_refused |= is_doubtful & is_loose & ~is_unused
 
-    is_final = is_refused | ((is_doubtful | is_split) & seen.is_blind)
+    is_final = is_refused | (is_doubtful & seen.is_blind)
     if is_nested:
         is_final |= (takes_limit & seen.is_coupled) | (is_dropped & ~seen.is_idle)
         is_zero, is_inexact = _for_second_order(seen, is_loose)
         takes_limit, is_final = takes_limit | is_zero, is_final | is_inexact
-    return takes_limit | is_dropped, is_refused.any(), is_final.any()
+    must_stay = is_parted
+    if over == "gaps":  # with the rest of their clusters
+        must_stay = is_tied & (is_tied & is_parted.any(-1)[..., None, :]).any(-1)[..., None]
+    return takes_limit | is_dropped, must_stay, is_refused.any(), is_final.any()
 
 
 def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
@@ -247,10 +251,24 @@ def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
 
 def _judgement_type(*operands: Type, **_: object) -> tuple[Type, ...]:
     flag = Type(BOOL, (), Kind.SCALAR)
-    return Type(BOOL, operands[-1].shape), flag, flag
+    mask = Type(BOOL, operands[-1].shape)
+    return mask, mask, flag, flag
 
 
-# Its results say where the limit stands for the quotient, whether the gradient is refused, and
-# whether derivatives of the gradient are. Three readings follow the first four operands. The
-# probed code `is_whole` if nothing later can undo its dependence on the basis.
+# Its results say where the limit stands for the quotient, which values must stay equal for the
+# gradient to hold, whether that is refused, and whether its derivatives are. Three readings follow
+# the first four operands. The probed code `is_whole` if nothing later can undo its dependence on
+# the basis.
 judgement = library("judgement", _judgement_type, _judge)
+
+
+def _parting(are_tied: Array, dtype: DType, is_hermitian: bool) -> Array:
+    blocks = are_tied * _arbitrary(np.empty(are_tied.shape, dtype), seed=1)
+    blocks = blocks + blocks.conj().mT if is_hermitian else blocks
+    totals = (are_tied * blocks.diagonal(0, -2, -1)[..., None, :]).sum(-1)
+    means = totals / np.maximum(are_tied.sum(-1), 1)
+    return np.array(blocks - means[..., None] * np.eye(are_tied.shape[-1]), dtype)
+
+
+# An arbitrary matrix with a block for each cluster, whose trace is zero.
+parting = library("parting", lambda mask, dtype, is_hermitian: Type(dtype, mask.shape), _parting)

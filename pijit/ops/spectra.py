@@ -17,12 +17,9 @@ from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
 from pijit.ops.library import checked
-from pijit.ops.linalg import inverse, solution
+from pijit.ops.linalg import solution
 from pijit.ops.matrices import adjoint, chain
 from pijit.ops.reductions import argmax, swap_last
-
-# An eigenvalue that moves this much faster than its matrix may be a Jordan block's, rounded.
-WORST_CONDITION = 1e7
 
 Slopes = Sequence[Value | None]  # a cotangent for each factor; None stands for zero
 
@@ -140,12 +137,6 @@ class _General(_Eigen):
         inner = _with_diagonal(slopes[0], quotients[0] if quotients else mat.zeros_like(back))
         gradient = solution(back, chain(inner, back))
         return gradient if node.inputs[0].type.is_complex else el.real_part(gradient)
-
-
-def are_defective(vectors: Value) -> Value:
-    """For each eigenvalue of `eig`, as a row: whether it lacks a vector of its own."""
-    conditions = mat.column_sums(mat.magnitudes(swap_last(inverse(vectors))))
-    return ~(conditions < WORST_CONDITION)
 
 
 class _Singular:

@@ -1,0 +1,70 @@
+"""Whether the code before a decomposition can move equal values apart.
+
+One of several equal values, such as `w[-1]`, has no derivative in the matrix. It has one in the
+matrix's parameters if a symmetry keeps the values equal. Then every cotangent that would part them
+pulls back to zero, which a random one tests.
+"""
+
+from collections.abc import Sequence
+
+from pijit.bprop.pieces import Backpropagate
+from pijit.bprop.recompute import outer_buffers
+from pijit.ir.analysis import all_nodes, pruned, with_own_regions
+from pijit.ir.builder import current
+from pijit.ir.cloning import emit_copies
+from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.types import BOOL, DType
+from pijit.ops import clusters
+from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
+from pijit.ops.overrides import custom_vjp
+from pijit.ops.refusals import anywhere
+from pijit.ops.spectra import SPECTRA
+
+MOST_NODES = 200  # that are copied for the test, since every such gradient compiles them
+
+
+def _can_repeat(node: Node) -> bool:
+    primitive = node.primitive
+    return not (primitive.effect is Effect.HOST or primitive in SPECTRA or primitive is custom_vjp)
+
+
+class Origin:
+    """The nodes that make a matrix, as far back as they can be run again."""
+
+    def __init__(
+        self,
+        matrix: Value,
+        earlier: Sequence[Node],
+        active: set[Value],
+        backpropagate: Backpropagate,
+    ) -> None:
+        plain = [n for n in earlier if _can_repeat(n) and n.primitive.effect is not Effect.EXIT]
+        nodes = pruned(Graph("origin", [], plain, [matrix])).nodes
+        inner = list(all_nodes(nodes))
+        is_usable = len(inner) <= MOST_NODES and all(map(_can_repeat, inner))
+        is_usable &= not outer_buffers(nodes) and any(matrix in node.outputs for node in nodes)
+        self._matrix, self._active, self._backpropagate = matrix, active, backpropagate
+        self.nodes = list(map(with_own_regions, nodes)) if is_usable else []
+
+    def feels(self, cotangent: Value, precision: DType) -> Value:
+        """Emit whether a cotangent of the matrix reaches a source by more than rounding."""
+        ordinary = clusters.arbitrary(mat.zeros_like(cotangent), seed=0)
+        is_felt = current().literal(False, BOOL)
+        for found, usual in zip(self._pull(cotangent), self._pull(ordinary), strict=True):
+            if found is not None and usual is not None:
+                tiny = max(map(clusters.nearness, (precision, found.dtype)))
+                is_felt |= anywhere(
+                    ~el.less_equal(mat.magnitudes(found), tiny * mat.magnitudes(usual))
+                )
+        return is_felt
+
+    def _pull(self, cotangent: Value) -> list[Value | None]:
+        made = {value for node in self.nodes for value in node.outputs}
+        used = dict.fromkeys(v for node in self.nodes for v in node.uses() if v not in made)
+        copies = {v: el.identity(v, distinct=True) for v in used if v in self._active}
+        sources = list(copies.values())
+        nodes = emit_copies(self.nodes, copies)
+        for node in nodes:
+            node.groups = ()
+        return self._backpropagate(nodes, [(copies[self._matrix], cotangent)], sources)
