@@ -254,7 +254,7 @@ def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
     if target in (range, float):
         return INT if target is range else FLOAT
     if target is operator.setitem:
-        met = args[:1] if args[-1] is either and _first_either(args[:-1]) is None else ()
+        met = args[:1] if args[-1] is either and not _first_either(args[:-1]) else ()
     else:
         met = args if target in operators.ARITHMETIC or isinstance(target, np.ufunc) else ()
     strong = [
