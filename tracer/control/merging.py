@@ -15,7 +15,7 @@ import numpy as np
 from pijit._errors import Unsupported
 from pijit._trees import MAPPINGS, items_of
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size, product, symbols_in
 from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
 from pijit.ops import buffers
@@ -162,12 +162,12 @@ class Merger:
         self.memory, self.has_widened, self._keeps_aliases = memory, False, keeps_aliases
         self.outside = list(current().open_graphs)
         self.owners: dict[int, Any] = {}  # the variable that first held each array or list
-        self._forms: dict[Hashable, Form] = {}
+        self.forms: dict[Hashable, Form] = {}
 
     def admit(self, state: State) -> None:
         self.owners = {}
         for key, thing in state.items():
-            self._forms.setdefault(key, Form(self)).admit(thing)
+            self.forms.setdefault(key, Form(self)).admit(thing)
 
     def settled(self, thing: Any) -> Any:
         """The rows that a list has become, if it has."""
@@ -187,12 +187,12 @@ class Merger:
         return is_array and self.is_outside(thing)
 
     def types(self) -> list[Type]:
-        return [type_ for form in self._forms.values() for type_ in form.types()]
+        return [type_ for form in self.forms.values() for type_ in form.types()]
 
     def flatten(self, state: State, unset: list[Value] | None = None) -> list[Value]:
         """Where the state says nothing, the value is that in `unset`, or zero."""
         slots: Slots = []
-        for key, form in self._forms.items():
+        for key, form in self.forms.items():
             slots += form.flatten(state[key]) if key in state else [None] * len(form.types())
         defaults = unset or [filled(0, type_.dtype, type_.shape) for type_ in self.types()]
         return [
@@ -201,11 +201,11 @@ class Merger:
 
     def rebuild(self, values: list[Value] | tuple[Value, ...]) -> State:
         remaining = iter(values)
-        return {key: form.rebuild(remaining) for key, form in self._forms.items()}
+        return {key: form.rebuild(remaining) for key, form in self.forms.items()}
 
     def outer_arrays(self) -> Iterator[Array]:
         """Those that a carried array may share memory with."""
-        pending = list(self._forms.values())
+        pending = list(self.forms.values())
         while pending:
             for option in pending.pop().options:
                 if isinstance(option, _Items):
@@ -243,8 +243,10 @@ class Form:
             return
         number = self._find(thing := self._merger.settled(thing))
         if number is None:
-            self._merger.has_widened = True
+            is_new = not self.options
             number = self._widen(thing)
+            # A new variable that only names an outer thing adds nothing to what is carried.
+            self._merger.has_widened |= not (is_new and isinstance(self.options[0], _Kept))
         match self.options[number]:
             case _Computed() as option if option.type.kind is Kind.ARRAY:
                 self._admit_array(option, thing)
@@ -254,6 +256,32 @@ class Form:
                 self._claim(thing)
                 for form, item in zip(forms, _parts(thing), strict=True):
                     form.admit(item)
+
+    def widen_like(self, earlier: Form) -> None:
+        """Admit the computed values that the variable held in an earlier trace of the region."""
+        for option in earlier.options:
+            if isinstance(option, _Computed):
+                for example in self._examples(option):
+                    self.admit(example)
+            for own in self.options:
+                match own, option:
+                    case _Items(outline, forms), _Items() if outline == option.outline:
+                        for form, other in zip(forms, option.forms, strict=True):
+                            form.widen_like(other)
+
+    def _examples(self, option: _Computed) -> Iterator[Array]:
+        """The earlier trace's sizes may be gone, so the lengths are today's where there are any."""
+        types = (_type_of(o.thing) if isinstance(o, _Kept) else _carried(o) for o in self.options)
+        type_ = next(
+            (t for t in types if t and _differ_only_in_lengths(t, option.type)), option.type
+        )
+        if all(map(self._merger.is_outside, type_.shape)):
+            shape = tuple(n + (axis in option.varying) for axis, n in enumerate(type_.shape))
+            for layout in option.layouts or [None]:
+                example = Array(Value(type_._replace(shape=shape)), birthplace=Graph("example"))
+                example.layout = layout and one_of([layout], None)
+                example.is_shared, example.may_be_outer = option.is_shared, option.may_be_outer
+                yield example
 
     def _claim(self, thing: Any) -> None:
         owners = self._merger.owners
@@ -417,6 +445,10 @@ class Form:
 def _include(arrays: list[Array], array: Array) -> None:
     if not any(each is array for each in arrays):
         arrays.append(array)
+
+
+def _carried(option: _Option) -> Type | None:
+    return option.type if isinstance(option, _Computed) else None
 
 
 def _types(option: _Option) -> list[Type]:

@@ -22,13 +22,16 @@ from pijit.tracer.state.breaks import PathEnds
 from pijit.tracer.state.memory import Entry
 from pijit.tracer.state.values import Array, Either, class_of
 
-DEEPEST_REGION = 18
+# The NumPy back end writes Python, which allows 20 nested loops and 100 levels of indentation.
+DEEPEST_LOOP, DEEPEST_REGION = 18, 40
 
 
 @contextmanager
 def _inside(tracer: Tracer, region: Graph) -> Iterator[None]:
     if len(tracer.builder.open_graphs) > DEEPEST_REGION:
         raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
+    if len(tracer.open_loops) > DEEPEST_LOOP:
+        raise Unsupported("too-large", f"loops nest over {DEEPEST_LOOP} deep")
     try:
         with tracer.builder.inside(region):
             yield
@@ -102,16 +105,20 @@ def repeat(
 ) -> State:
     """The state after a loop. The body is traced again until what it carries no longer widens."""
     builder, memory = tracer.builder, tracer.memory
-    position, merger, start = (
-        builder.position,
-        Merger(memory, tracer.strategy.keeps_aliases),
-        memory.now(),
-    )
-    merger.admit(first)
-    entries: State = {}  # those that the body assigns, as they are before the loop
+    position, start = builder.position, memory.now()
+    merger = Merger(memory, tracer.strategy.keeps_aliases)
+    lesson = tracer.lesson.of_inner_loop(tracer.open_loops[-1], tracer.frames[:-1])
+    entries = lesson.entries(memory)  # those that the body assigns, as they are before the loop
+    merger.admit(first | entries)
+    guessed = lesson.prepare(merger, first | entries)
 
     def iteration(index: Size, carried: list[Value]) -> State:
-        return body(index, _with_entries_put(tracer, merger.rebuild(carried)))
+        outer, tracer.lesson = tracer.lesson, lesson
+        lesson.begin_trip()
+        try:
+            return body(index, _with_entries_put(tracer, merger.rebuild(carried)))
+        finally:
+            tracer.lesson = outer
 
     while True:
         merger.has_widened, promotions = False, len(memory.promoted)
@@ -130,6 +137,10 @@ def repeat(
                 entries.update({entry: memory.at(entry) for entry in changed})
             merger.admit(state or {})
             merger.admit(first | entries)  # the body may have added to it
+            for key in guessed.difference(state or (), first):  # this time, it has no such way out
+                del merger.forms[key]
+                merger.has_widened = True
+            guessed.clear()
             outer_promoted = any(merger.is_outside(array) for array in memory.promoted[promotions:])
             if merger.has_widened or outer_promoted or needs != tracer.needs_at_loop_heads():
                 continue
@@ -138,6 +149,7 @@ def repeat(
             flag = tracer.memory.value_of(state is not None and goes_on(state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
         break
+    lesson.learn(merger, first)
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
         raise Unsupported("merge", "an array is written in a loop that also gives it another name")
     operands = [

@@ -14,6 +14,7 @@ from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
 from pijit.ops.functions.operands import as_operand
 from pijit.ops.runtime import static_int
+from pijit.tracer.control.lessons import Lesson
 from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.deopt.flags import Flags
@@ -47,6 +48,7 @@ class Tracer(Trace, abc.ABC):
         self.effects, self.slots = Effects(self), Slots(reader.guards.namespace.define)
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)
+        self.lesson = Lesson()  # of the innermost open loop
 
     @abc.abstractmethod
     def call(

@@ -176,11 +176,17 @@ class Memory:
     def assign(self, owner: Any, entries: dict[Any, Any], key: Any, value: Any) -> None:
         """Change a dict that belongs to `owner`, or to the outside if that is None."""
         graphs, entry = self._builder.open_graphs, Entry(id(entries), key)
-        home = (owner is not None and self.birthplace(self.note(owner))) or graphs[0]
         self._entries[entry] = owner, entries
-        for graph in graphs[graphs.index(home) + 1 :]:
+        for graph in graphs[graphs.index(self._home_of(owner)) + 1 :]:
             self._journals[graph].setdefault(entry, entries.get(key, NULL))
         entries[key] = value
+
+    def _home_of(self, owner: Any) -> Graph:
+        return (owner is not None and self.birthplace(self.note(owner))) or self._builder.root
+
+    def is_in_scope(self, entry: Entry) -> bool:
+        """Return whether the entry's owner was made in a region that is still being traced."""
+        return self._home_of(self._entries[entry][0]) in self._builder.open_graphs
 
     def at(self, entry: Entry) -> Any:
         return self._entries[entry][1].get(entry.key, NULL)
@@ -281,6 +287,11 @@ class Memory:
             self._promote(owner)
         owner.changed = self.now()
         return self._buffer_of(array)
+
+    def expect_writes(self, array: Array) -> None:
+        """Give an array of the graph's own a buffer now, so that a loop is not traced twice."""
+        if array.held.shape and array.view is None and array.buffer is None and not array.source:
+            self._promote(array)
 
     def _promote(self, owner: Array) -> None:
         if owner.source and self._writes is Writes.NEVER:

@@ -1,0 +1,59 @@
+"""What a loop's variables settled to, kept for when the loops around it are traced again.
+
+Without it, each level of nested loops would double the time that tracing takes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.control.merging import Form, Merger, State
+from pijit.tracer.state.memory import Entry, Memory, owner_of
+from pijit.tracer.state.trace import FrameState
+from pijit.tracer.state.values import Array
+
+
+class Lesson:
+    """It stands for one place where a loop is met, and holds the lessons of the loops within."""
+
+    def __init__(self) -> None:
+        self._forms: dict[Hashable, Form] = {}
+        self._written: list[Hashable] = []  # the variables whose arrays the body writes into
+        self._inner: dict[Hashable, Lesson] = defaultdict(Lesson)
+        self._visits: Counter[Hashable] = Counter()
+
+    def begin_trip(self) -> None:
+        self._visits.clear()
+
+    def of_inner_loop(self, header: Block, callers: list[FrameState]) -> Lesson:
+        """A loop may be met twice in a trip, with other types, so each visit has its own lesson."""
+        place = header, *((frame.block, frame.unit) for frame in callers)
+        self._visits[place] += 1
+        return self._inner[place, self._visits[place]]
+
+    def learn(self, merger: Merger, first: State) -> None:
+        self._forms = merger.forms
+        arrays = {key: thing for key, thing in first.items() if isinstance(thing, Array)}
+        self._written = [key for key, x in arrays.items() if owner_of(x).buffer is not None]
+
+    def entries(self, memory: Memory) -> State:
+        """Return the attributes and items that the body assigned, as they are now."""
+        entries = (key for key in self._forms if isinstance(key, Entry))
+        return {entry: memory.at(entry) for entry in entries if memory.is_in_scope(entry)}
+
+    def prepare(self, merger: Merger, first: State) -> set[Hashable]:
+        """Widen the variables as last time, and return those that only the lesson knows of."""
+        for array in map(first.get, self._written):
+            if isinstance(array, Array):
+                merger.memory.expect_writes(array)
+        guessed = set()
+        for key, earlier in self._forms.items():
+            form = merger.forms.get(key) or Form(merger)
+            if key in first or not isinstance(key, Entry):
+                form.widen_like(earlier)
+            if form.options and key not in first:
+                merger.forms[key] = form
+                guessed.add(key)
+        return guessed
