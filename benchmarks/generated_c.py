@@ -44,7 +44,7 @@ def record(folder: Path, names: list[str]) -> None:
     for name, function, args in programs():
         if not names or name.removesuffix("_gradient") in names:
             function(*args)
-            (dumped,) = json.loads(pijit.dump(function, "json", stages=["c"]))["functions"]
+            (dumped,) = json.loads(pijit.dump(function, "json", stages=["c"]))["subjects"]
             graphs = (graph for variant in dumped["variants"] for graph in variant["programs"])
             sources = (kernel["c"]["lines"] for graph in graphs for kernel in graph["kernels"])
             text = "".join(f"{line}\n" for lines in sources for line in lines)
