@@ -332,8 +332,12 @@ def test_a_class_attribute_is_refused_in_an_object_that_a_graph_makes():
     def f(x):
         return pijit.grad(lambda p: p[0].rate * p[1])([Heir(), x])[1]
 
-    with pytest.raises(GradientError, match="is a Heir"):
-        pijit.jit(f, backend="numpy", wait=True)(2.0)
+    def nested(x):
+        return pijit.grad(lambda p: p[0].content.rate * p[1])([Box(Heir()), x])[1]
+
+    for function, kind in [(f, "Heir"), (nested, "Box")]:
+        with pytest.raises(GradientError, match=f"is a {kind}"):
+            pijit.jit(function, backend="numpy", wait=True)(2.0)
 
 
 @pytest.mark.parametrize("name", HIDING)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pijit._classes import attributes_of, class_attribute, dict_of, slots_of
-from pijit._contents import holds_floats
+from pijit._contents import holds_floats, shares_floats
 from pijit._errors import Unsupported
 from pijit._nested import Parts, Trees, defaults_of, is_cached, is_record
 from pijit.ir.sizes import Size
@@ -88,6 +88,8 @@ class TracedTrees(Trees):
             match thing := pending.pop():
                 case _ if id(thing) in seen:
                     continue
+                case Instance(kind=kind) if shares_floats(kind):
+                    return True
                 case Instance(attributes=held):
                     pending += self.outline(held).leaves()
                 case Method(receiver=held):
