@@ -20,7 +20,7 @@ def stored(monkeypatch):
 
 def test_tensors(stored):
     weight, frozen, scalar = stored["weight"], stored["frozen"], stored["scalar"]
-    assert_same(frozen.data, X.astype(np.float32))
+    assert_same(frozen.numpy(), X.astype(np.float32))
     assert not frozen.requires_grad
     (scalar * weight * frozen).sum().backward()
     assert_same(weight.grad, 2.5 * X)
