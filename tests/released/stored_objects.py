@@ -24,11 +24,10 @@ def decorated(x):
 
 
 def objects():
-    weight = pijit.Tensor(X)
     return {
-        "weight": weight,
-        "frozen": pijit.Tensor(X.astype(np.float32), requires_grad=False),
-        "scalar": pijit.Tensor(2.5),
+        "weight": pijit.Tensor(X, requires_grad=True),
+        "frozen": pijit.Tensor(X.astype(np.float32)),
+        "scalar": pijit.Tensor(2.5, requires_grad=True),
         "decorated": decorated,
         "jit": pijit.jit(cubes, backend="numpy", fullgraph=True),
         "grad": pijit.grad(cubes, argnums=(0, 1)),
