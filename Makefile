@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench
+.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench function-page
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -21,7 +21,7 @@ BLAS_openmp := libopenblas=*=*openmp*
 BLAS_mkl := libblas=*=*mkl
 BLAS_ENVS ?= build/blas
 test-blas: $(addprefix $(BLAS_ENVS)/,pthreads/has-pytest openmp/has-pytest mkl/has-pytest)
-	set -e; for env in $(^D); do $$env/bin/python -m pytest tests/test_products.py; done
+	set -e; for env in $(^D); do $$env/bin/python -m pytest tests/backends/test_products.py; done
 
 # With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
@@ -32,9 +32,8 @@ test-sanitized: $(VENV)/has-test
 # Only the decoder and the encoder depend on the Python version, so compiling C is left out.
 test-tracer: $(VENV)/has-pytest
 	$(BIN)/python -m pytest -n auto --dist worksteal -k 'not ([c] or [c- or -c])' \
-		tests/test_tracer.py tests/test_guards.py tests/test_loops.py \
-		tests/test_breaks.py tests/test_host_calls.py tests/test_effects.py \
-		tests/test_wrapper.py tests/test_explain.py tests/test_random_breaks.py
+		$(patsubst %,tests/tracer/test_%.py,tracer guards loops breaks host_calls effects wrapper explain) \
+		tests/fuzz/test_random_breaks.py
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links.
 lint: $(VENV)/has-lint
@@ -49,6 +48,9 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax,numba
 	$(BIN)/python benchmarks/overheads.py
+
+function-page: $(VENV)/has-test
+	PYTHONPATH=tests/support $(BIN)/python tests/ops/function_page.py
 
 $(BLAS_ENVS)/%/has-pytest: pyproject.toml
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge \

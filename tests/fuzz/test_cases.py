@@ -10,7 +10,7 @@ import run_semantics
 
 import pijit
 
-CASES = Path(__file__).with_name("cases")
+CASES = Path(__file__).parents[1] / "cases"
 SEMANTICS = run_semantics.discover(CASES / "semantics")
 GRADIENTS = {f"{c.path.stem}.{c.name}": c for c in run_gradients.find_cases(CASES / "gradients")}
 

@@ -23,7 +23,7 @@ from pijit.ops.library import no_derivative
 from pijit.ops.movement import filled
 from pijit.ops.ufunc_calls import SLOPES, ufunc_call
 
-PAGE = Path(__file__).parents[1] / "docs/functions.md"
+PAGE = Path(__file__).parents[2] / "docs/functions.md"
 RUNS = ("native", "C routine", "host call")
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
@@ -33,7 +33,7 @@ MODULES = [
 INTRODUCTION = """\
 # Supported functions
 
-These functions are captured in graphs. `python tests/function_page.py` writes this page from their
+These functions are captured in graphs. `make function-page` writes this page from their
 definitions.
 
 | runs as | meaning |

@@ -1,6 +1,6 @@
 """Runs CPython's own language tests with every test method under `jit(wait=True)`.
 
-    python tests/language_tests.py [test_grammar ...]
+    python tests/support/language_tests.py [test_grammar ...]
 
 Each module runs twice, each time in a process of its own: plain, and then jitted. The exit code is
 1 if a test that passes plain does not pass jitted. It needs a Python that has its `test` package.

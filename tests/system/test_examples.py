@@ -8,7 +8,7 @@ import pytest
 
 import pijit
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from processes import PRELUDE
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SHIPPED = (".py", ".c", ".h", ".cuh", ".typed", ".js", ".css", ".html", ".LICENSE")
 
 SCRIPT = """

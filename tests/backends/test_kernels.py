@@ -9,7 +9,7 @@ from oracle import assert_gradients, assert_same, scalar_of
 
 import pijit
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 from kernels import KERNELS
 
 SHORT, LONG = 9, 135  # lengths of the main axis

@@ -16,7 +16,7 @@ from processes import run
 import pijit
 from pijit import _settings
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 TIME_LIMIT = 200
 _OWN_CHOICES = ("PYTHONDONTWRITEBYTECODE", "_NUM_THREADS")

@@ -11,7 +11,7 @@ import gpu
 import processes
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PATH = [each for each in sys.path if each != str(gpu.EMULATOR)]
 needs_cupy = pytest.mark.skipif(
     not importlib.machinery.PathFinder.find_spec("cupy", PATH), reason="needs CuPy and NVRTC"
@@ -32,7 +32,7 @@ COMPILE = """
 
 
 def run(script):
-    folders = ROOT / "tests", ROOT / "benchmarks/yardstick"
+    folders = Path(__file__).parent, ROOT / "tests/support", ROOT / "benchmarks/yardstick"
     path = os.pathsep.join(map(str, folders))
     # Under a sanitizer NVRTC cannot find its own libraries.
     return processes.run(COMPILE + script, PYTHONPATH=path, LD_PRELOAD="")
@@ -141,7 +141,7 @@ def test_no_cupy_is_an_error_before_any_work():
 
 @gpu.needs_hardware
 def test_compute_sanitizer_is_clean():
-    tests = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/test_cuda_kernels.py"]
+    tests = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/backends/test_cuda_kernels.py"]
     done = subprocess.run(
         ["compute-sanitizer", "--error-exitcode=1", *tests], capture_output=True, text=True
     )

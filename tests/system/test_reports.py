@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-REPORTS = Path(__file__).with_name("reports")
+REPORTS = Path(__file__).parents[1] / "reports"
 SKIPPED = 77  # an exit status
 
 

@@ -160,7 +160,7 @@ assert np.allclose(slopes, [2, 2 * np.cos(1) - 2 * np.sin(1) + 2])
 
 
 def test_a_break_when_pijit_is_imported_through_a_relative_folder(tmp_path):
-    root, package = Path(__file__).parents[1], tmp_path / "folder" / "pijit"
+    root, package = Path(__file__).parents[2], tmp_path / "folder" / "pijit"
     shutil.copytree(root / "pijit", package)
     for name in ("tracer", "executor"):
         shutil.copytree(root / name, package / name)

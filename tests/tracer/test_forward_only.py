@@ -2,12 +2,12 @@
 
 import contextlib
 import io
+import os
 import random
 import sys
 import tracemalloc
 import types
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,7 +90,7 @@ assert pijit.grad(loss, backend="numpy")(a).sum() == len(a) - 3 and (a[:3] == 5)
 @pytest.mark.usefixtures("cached_runtime")
 def test_nothing_is_stored_where_the_source_stores_nothing():
     """The elements that are not the call's own lie in a page that any store would crash on."""
-    run(GUARDED, PYTHONPATH=str(Path(__file__).parent))
+    run(GUARDED, PYTHONPATH=os.pathsep.join(sys.path))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

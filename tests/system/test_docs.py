@@ -7,7 +7,7 @@ import pytest
 
 from pijit._cli import _parser
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")

@@ -2,12 +2,13 @@
 
 import contextlib
 import faulthandler
+import os
 import signal
+import sys
 import threading
 import time
 import tracemalloc
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,7 +191,7 @@ assert gradient(3.0, Control(), 9) == 9 and pijit.stats(gradient).native_calls =
 
 @pytest.mark.usefixtures("cached_runtime")
 def test_such_a_loop_is_native_where_nothing_could_set_the_flag():
-    run(ALONE, PYTHONPATH=str(Path(__file__).parent))
+    run(ALONE, PYTHONPATH=os.pathsep.join(sys.path))
 
 
 def test_a_look_copies_no_large_array():
