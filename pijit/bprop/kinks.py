@@ -1,4 +1,4 @@
-"""Second derivatives where `abs`, `hypot` or a square root is zero.
+"""Second derivatives where `abs`, `hypot`, a root or an arc cosine is zero.
 
 The slope of such a size n = |x| is taken to be 0 there. That is right for a smooth function f(n),
 but it loses the second derivative f''(0). So a gradient that will be differentiated again gains the
@@ -11,7 +11,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from pijit.bprop.pieces import Backpropagate, Piece, may_vary
-from pijit.bprop.squares import MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
+from pijit.bprop.squares import ARCS, MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import BOOL
@@ -30,21 +30,20 @@ Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain
 
 
 def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> Terms:
-    """A sum of squares only touches zero, so `abs` or a maximum with 0 leaves it as it is."""
+    """A sum of squares only touches zero, so `abs` or a maximum with 0 leaves it as it is.
+
+    So does a bound that keeps the operand of a root or an arc in its domain.
+    """
     x, *others = node.inputs
-    if node.primitive is el.maximum:
-        x, floor = node.inputs if x.literal is None else node.inputs[::-1]
-        is_under_root = any(
-            is_size(n) and n.primitive not in SIZES and n.inputs[0] is node.output
-            for n in around.nodes
-        )
-        if (
-            floor.literal is None
-            or floor.literal.any()
-            or not (is_under_root or around.is_square(x))
-        ):
+    if node.primitive in (el.maximum, el.minimum):
+        x, bound = node.inputs if x.literal is None else node.inputs[::-1]
+        if bound.literal is None:
             return []
-        return [(x, el.where(el.equal(x, 0), 0.5 * cotangent, 0))]
+        users = {n.primitive for n in around.nodes if is_size(n) and n.inputs[0] is node.output}
+        is_floor = node.primitive is el.maximum and not bound.literal.any()
+        is_guard = is_floor and bool(users.difference(SIZES, ARCS) or around.is_square(x))
+        is_guard |= not users.isdisjoint(ARCS) and bool((bound.literal == 1).all())
+        return [(x, el.where(el.equal(x, bound), 0.5 * cotangent, 0))] if is_guard else []
     is_real = not others or _are_parts_of_a_squared_size(node, around)
     is_touching = node.primitive in SIZES and is_real and around.is_square(x)
     return [(x, el.where(el.equal(x, 0), cotangent, 0))] if is_touching else []
@@ -97,7 +96,7 @@ class KinkPiece(Piece):
     def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
         """The cotangent for the root's usual rule, and the terms beyond that rule."""
         root, size = self.root, self.root.output
-        is_kink = el.equal(size, 0)
+        is_kink = is_zero = el.equal(size, 0)
         if root.primitive is el.power:
             is_kink &= el.equal(root.inputs[1], 0.5)
         if self._is_alone:
@@ -112,10 +111,14 @@ class KinkPiece(Piece):
             if root.primitive in SIZES:
                 terms += [(x, el.mul_zero(curvature, x)) for x in root.inputs]
             else:
-                terms.append((root.inputs[0], el.where(is_flat, 0.5 * curvature, 0)))
+                factor = 0.5 * ARCS.get(root.primitive, 1)
+                terms.append((root.inputs[0], el.where(is_flat, factor * curvature, 0)))
         masks = [self._may_curve(point, is_kink, is_pooled) for is_pooled in (True, False)]
         if depth >= HIGHEST_EXACT:
             masks[0] = is_kink
+        if self._around.is_root_of_powers(root):  # only a square root has a known term
+            is_other = is_zero & ~is_kink & (root.inputs[1] < 1)
+            masks[1] = is_other if masks[1] is None else masks[1] | is_other
         return cotangent, terms + self._unknown_terms(cotangent, is_kink, masks)
 
     def _may_curve(self, point: list[Value], is_kink: Value, is_pooled: bool) -> Value | None:
@@ -135,7 +138,7 @@ class KinkPiece(Piece):
         if root.primitive in SIZES:
             moved = stirring.of_factors(root.inputs, root.output)
         else:
-            moved = stirring.of_squares(root.inputs[0])
+            moved = None if root.primitive in ARCS else stirring.of_squares(root.inputs[0])
         nodes, terms = [node for node in graph.nodes if node not in earlier], Terms()
         x = next(value for value in root.inputs if value in around.active)
         if stirring.has_squares:  # then n is itself flat, and curves in a way that is not known

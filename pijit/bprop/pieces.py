@@ -7,9 +7,11 @@ from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import with_own_regions
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
-from pijit.ir.graph import Effect, Node, Value
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind
+from pijit.ops import control
 from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
 
 Seeds = Iterable[tuple[Value, Value]]
 Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]
@@ -27,6 +29,17 @@ def may_vary(value: Value) -> bool:
             return True
         pending += node.inputs
     return False
+
+
+def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
+    """What `compute` gives, or else zeros."""
+    with current().inside(taken := Graph("then")):
+        taken.outputs = compute()
+    with current().inside(skipped := Graph("else")):
+        skipped.outputs = [
+            mat.zeros_like(x) if x.shape else el.constant(0, x) for x in taken.outputs
+        ]
+    return control.emit(control.branch, [condition], taken, skipped)
 
 
 class Piece:

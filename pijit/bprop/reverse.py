@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from pijit import _timeline
 from pijit.bprop import messages, recompute, tape
 from pijit.bprop.adjoints import Adjoints
-from pijit.bprop.kinks import KinkPiece, lifted_off_the_floor
+from pijit.bprop.kinks import KinkPiece, Terms, lifted_off_the_floor
 from pijit.bprop.pieces import Watcher
+from pijit.bprop.polar import polar_pieces
 from pijit.bprop.sides import restated, take_sides
 from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
@@ -111,16 +112,20 @@ def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) ->
         if node.primitive in SPECTRA
     }
     around = Surroundings(nodes, active)
-    sizes = filter(is_size, live if adjoints.depth else ())
+    curved = live if adjoints.depth else []
+    sizes = (node for node in curved if is_size(node) or around.is_root_of_powers(node))
     kinks = {node: KinkPiece(node, around, backpropagate) for node in sizes}
-    watcher = Watcher([*spectra.values(), *kinks.values()], adjoints)
+    polars = list(polar_pieces(around, backpropagate))
+    watcher = Watcher([*spectra.values(), *kinks.values(), *polars], adjoints)
     for node in reversed(nodes):
         current().position = node.position
         with watcher.reversing(node):
+            for piece in (piece for piece in polars if piece.radius is node):
+                _add_terms(piece.terms(adjoints.depth > 0), active, adjoints)
             if node in spectra:
                 _reverse_spectrum(spectra[node], adjoints)
                 continue
-            if node in kinks or (adjoints.depth and node.primitive is el.maximum):
+            if node in kinks or (adjoints.depth and node.primitive in (el.maximum, el.minimum)):
                 _add_at_kink(node, kinks.get(node), around, adjoints)
             _reverse_any(node, active, adjoints)
 
@@ -135,8 +140,12 @@ def _add_at_kink(
     if piece and not terms:
         cotangent, terms = piece.terms(cotangent, adjoints.depth)
         adjoints.replace(node.output, cotangent)
+    _add_terms(terms, around.active, adjoints)
+
+
+def _add_terms(terms: Terms, active: set[Value], adjoints: Adjoints) -> None:
     for value, term in terms:
-        if value in around.active:
+        if value in active:
             adjoints.add(value, _unbroadcast(term, value))
 
 

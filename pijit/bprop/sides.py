@@ -2,20 +2,20 @@
 
 At x = 0, `where(x >= 0, f(abs(x)), g(abs(x)))` is the formula for positive x, so `abs` must have
 slope 1 there. A selection is a comparison, `sign` or `copysign`. If one meets a kink in the same
-quantity through elementwise steps, all such kinks become those of `ops/one_sided.py`. The result is
-the derivative from one side, which is the derivative if the whole is smooth.
+quantity through elementwise steps or indexing, all such kinks become those of `ops/one_sided.py`.
+The result is the derivative from one side, which is the derivative if the whole is smooth.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from pijit.bprop.pieces import Backpropagate
-from pijit.bprop.squares import Surroundings
+from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies
 from pijit.ir.graph import Node, Value
-from pijit.ops import control
+from pijit.ops import buffers, control
 from pijit.ops import elementwise as el
 from pijit.ops.movement import expanded
 from pijit.ops.one_sided import KINKS, ODD
@@ -23,6 +23,7 @@ from pijit.ops.one_sided import KINKS, ODD
 _SELECTIONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1, el.sign: 1}
 _SIZES = {KINKS[el.absolute], KINKS[el.fabs]}
 _SAME = {el.identity, el.item, el.positive, el.convert}
+_CARRIERS = {*MOVES, buffers.allocate, buffers.read, buffers.write}
 _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
@@ -74,7 +75,7 @@ def _above(x: Value, y: Value | None = None) -> _Side:
 
 
 def _sign_steps(x: Value) -> list[Node]:
-    """Return the nodes from a `sign` to `x`, if `x` is a multiple of one."""
+    """Return the nodes from `sign(y)` or `copysign(1, y)` to `x`, if `x` is a multiple of it."""
     pending = [(x, list[Node]())]
     seen = set[Value]()
     while pending:
@@ -82,7 +83,9 @@ def _sign_steps(x: Value) -> list[Node]:
         if value in seen or (node := current().producers.get(value)) is None:
             continue
         seen.add(value)
-        if node.primitive is el.sign:
+        if node.primitive is el.sign or (
+            node.primitive is el.copysign and _number(node.inputs[0]) == 1
+        ):
             return [node, *later]
         if node.primitive in _SCALINGS:
             factors = node.inputs[:1] if node.primitive is el.divide else node.inputs
@@ -91,7 +94,7 @@ def _sign_steps(x: Value) -> list[Node]:
 
 
 class _Meetings:
-    """Follows kinks and selections through the elementwise nodes after them."""
+    """Follows kinks and selections through elementwise nodes, indexing and memory."""
 
     def __init__(self, kinks: dict[Node, _Side], active: set[Value]) -> None:
         self._kinks, self._active = kinks, active
@@ -110,6 +113,9 @@ class _Meetings:
                 self._pass(node, [node.inputs[0], *(v for r in node.regions for v in r.outputs)])
             elif node.primitive.is_elementwise:
                 self._pass(node, node.inputs)
+            elif node.primitive in _CARRIERS or not any(v.type.is_inexact for v in node.outputs):
+                self._pass(node, node.inputs)  # as for the indices that a mask stands for
+                self._offset.update(v for v in node.outputs if v in self._kinked)
 
     def _pass(self, node: Node, operands: Sequence[Value]) -> None:
         kinked = {each for value in operands for each in self._kinked.get(value, ())}
@@ -120,7 +126,7 @@ class _Meetings:
             side = _above(*operands).times(_SELECTIONS[node.primitive])
             if node.primitive is not el.sign and side.between in self._quantities:
                 selected.add(side)
-        for value in node.outputs:
+        for value in node.inputs[:1] if node.primitive is buffers.write else node.outputs:
             self._selected[value] = selected
             if kinked and value in self._active:
                 self._kinked[value] = kinked
@@ -142,7 +148,7 @@ class _Meetings:
                 steps = _sign_steps(signed)
                 if not steps or steps[0].is_backward:
                     continue
-                signed = steps[0].inputs[0]
+                signed = steps[0].inputs[-1]
             if (side := _above(signed)).between in self._kinked[size]:
                 self.sides.add(side)
                 self.odd[node] = side, place
@@ -185,7 +191,7 @@ def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node
         signed = el.where(is_tie, el.sign(_rate(size, signed, backpropagate)), usual)
     elif steps := _sign_steps(signed):
         sign = steps[0].output
-        copies = {sign: el.where(el.equal(sign, 0) & el.equal(size, 0), 1, sign)}
+        copies = {sign: el.where(el.equal(steps[0].inputs[-1], 0) & el.equal(size, 0), 1, sign)}
         nodes = _emit_again(steps[1:], copies)
         signed = copies[signed]
     result = el.multiply(signed, size, distinct=True)

@@ -7,9 +7,10 @@ of this sits in branches, which run only when some values are near each other.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from pijit.bprop.pieces import only_if
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.ir.builder import current, result_types
 from pijit.ir.graph import Graph, Node, Value
@@ -46,17 +47,6 @@ def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
         producers.update(dict.fromkeys(outputs, whole))
     active.update(producers[node.outputs[0]].outputs[:-1])
     return producers[node.outputs[0]]
-
-
-def _only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
-    """What `compute` gives, or else zeros."""
-    with current().inside(taken := Graph("then")):
-        taken.outputs = compute()
-    with current().inside(skipped := Graph("else")):
-        skipped.outputs = [
-            mat.zeros_like(x) if x.shape else el.constant(0, x) for x in taken.outputs
-        ]
-    return control.emit(control.branch, [condition], taken, skipped)
 
 
 def _with_a_basis(node: Node, is_defective: Value) -> Node:
@@ -97,14 +87,14 @@ class Rule:
     def gradient(self) -> Value:
         is_crowded = _any_of([self._are_near(over, least_scale=1) for over in self._overs])
         if not self._is_nested:
-            (is_crowded,) = _only_if(is_crowded, lambda: [self._needs_probes()])
+            (is_crowded,) = only_if(is_crowded, lambda: [self._needs_probes()])
         node = self._node
         if node.primitive is dec.eig:
             is_defective = anywhere(are_defective(self._factors[1]))
             is_crowded |= is_defective
             node = node if self._fractions else _with_a_basis(node, is_defective)
-        zero, is_final, *masks = _only_if(is_crowded, self._judge)
-        limits = _only_if(is_crowded, self._limits) if self._fractions else ()
+        zero, is_final, *masks = only_if(is_crowded, self._judge)
+        limits = only_if(is_crowded, self._limits) if self._fractions else ()
         quotients = [
             self._quotient(*each) for each in zip(self._fractions, masks, limits, strict=False)
         ]
@@ -202,7 +192,7 @@ class Rule:
             cotangent = self._spectrum.gradient(node, [None] * 3, [inner, mat.zeros_like(inner)])
             return [origin.feels(cotangent, self._piece.precision)]
 
-        return _only_if(anywhere(must_stay), test)[0]
+        return only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
         """A zero that may raise, whether derivatives are refused, and where limits are taken."""

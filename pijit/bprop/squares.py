@@ -11,17 +11,19 @@ from pijit.ops import movement as move
 from pijit.ops.reductions import matmul, reduce_sum
 
 SIZES = {el.absolute, el.fabs, el.hypot}
+# Near 1, the square of each is this many times the distance of its operand from 1.
+ARCS = {el.arccos: -2.0, el.arccosh: 2.0}
 PICKS = {el.maximum, el.minimum, el.fmax, el.fmin, el.copysign}
 MOVES = {move.reshape, move.transpose, move.broadcast, move.window, move.gather}
 _PASSING = {*MOVES, reduce_sum, el.identity, el.item, el.positive, el.convert}
 
 
 def is_size(node: Node) -> bool:
-    """Whether it is `abs`, `hypot` or a square root, whose slopes jump where they are zero."""
+    """Whether it is `abs`, `hypot`, a square root or an arc, whose slopes jump at their zeros."""
     if node.primitive is el.power:
         exponent = node.inputs[1].literal
         return node.output.type.is_float and (exponent is None or bool((exponent == 0.5).any()))
-    return node.primitive in (*SIZES, el.sqrt) and node.output.type.is_float
+    return node.primitive in (*SIZES, *ARCS, el.sqrt) and node.output.type.is_float
 
 
 def unlike_numbers(like: Value, offset: int) -> Value:
@@ -83,6 +85,32 @@ class Surroundings:
             return primitive is el.multiply and self._unconjugated(a) is self._unconjugated(b)
         return primitive is el.square
 
+    def is_root_of_powers(self, node: Node) -> bool:
+        """Whether it may be a root of any order of something that only touches zero."""
+        if node.primitive is not el.power or not node.output.type.is_float:
+            return False
+        base, exponent = node.inputs[0], node.inputs[1].literal
+        is_root = exponent is None or bool(((exponent > 0) & (exponent < 1)).any())
+        return is_root and base in self.active and self._is_sum_of_powers(base)
+
+    def _is_sum_of_powers(self, x: Value) -> bool:
+        if (node := self.producers.get(x)) is None:
+            return False
+        if node.primitive in (*_PASSING, el.add):
+            terms = node.inputs if node.primitive is el.add else node.inputs[:1]
+            return all(map(self._is_sum_of_powers, terms))
+        if node.primitive is matmul:
+            return self._unmoved(node.inputs[0]) is self._unmoved(node.inputs[1])
+        if node.primitive in (el.power, el.small_power):
+            inner = self.producers.get(node.inputs[0])
+            return self.is_square(x) or (inner is not None and inner.primitive in SIZES)
+        return self.is_square(x)
+
+    def _unmoved(self, x: Value) -> Value:
+        while (node := self.producers.get(x)) and node.primitive in (move.reshape, move.transpose):
+            x = node.inputs[0]
+        return x
+
     def _unconjugated(self, x: Value) -> Value:
         node = self.producers.get(x)
         return node.inputs[0] if node and node.primitive is el.conjugate else x
@@ -109,7 +137,7 @@ class Stirring:
         if node and node.primitive in SIZES:
             return self.of_factors(node.inputs, x)
         if node and is_size(node):
-            return self.of_squares(node.inputs[0])
+            return None if node.primitive in ARCS else self.of_squares(node.inputs[0])
         if x.type.is_complex:
             return None
         self._count += 1

@@ -68,6 +68,10 @@ def diagonal_overwritten(x):
     return np.sum(1 / d)
 
 
+def quadrupoles(a, b):
+    return np.hypot(a, b) * np.cos(2 * np.arctan2(b, a))
+
+
 RIGHT = {
     "norm": lambda x: norm(x) ** 2,
     "abs": lambda x: np.sum(abs(x) ** 2 * WEIGHTS),
@@ -90,6 +94,11 @@ RIGHT = {
     "guarded root": lambda x: np.sqrt(np.maximum(x @ x, 0)) ** 2,
     "size of a square": lambda x: np.sum(abs(x * x) + abs(np.fft.fft(x) * np.fft.fft(x).conj())),
     "loop": in_a_loop,
+    "polar that stays zero": lambda x: np.sum(quadrupoles(*(PLACES * (1 + x[:2])).T)) ** 2,
+    "geodesic": lambda x: np.arccos(np.cos(x[0]) * np.cos(x[1])) ** 2,
+    "guarded arc": lambda x: np.sum(np.arccos(np.clip(np.cos(x), -1, 1)) ** 2 * WEIGHTS),
+    "hyperbolic": lambda x: np.cos(np.arccosh(1 + x @ x)),
+    "root that stays zero": lambda x: np.sum(norm(PLACES * (1 + x[:2]), 4, axis=1) ** 2),
 }
 PAIR_SUMS = {
     "where": lambda x: np.sum(np.where(np.eye(3) > 0, 0, 1 / distances(x))) ** 2,
@@ -106,6 +115,11 @@ BEYOND_SIGHT = {
     "two norms": lambda x: norm(x) * np.sqrt(x @ x),
     "carried": carried,
     "break": across_a_break,
+    "fourth root": lambda x: ((x @ x) ** 0.25) ** 4,
+    "other norm": lambda x: norm(x[:1], 4) ** 2 + x[1] ** 2,
+    "odd norm": lambda x: norm(x[:1], 3) ** 2,
+    "two arcs": lambda x: np.arccos(np.cos(x)) @ np.arccos(np.cos(x)),
+    "polar": lambda x: (np.hypot(x[0], x[1]) * np.sin(np.arctan2(x[1], x[0]))) ** 2,
     "root of a fourth power": lambda x: np.sum(np.sqrt(x**4)),
     "size of a complex square": lambda x: np.sum(abs(np.fft.fft(x) ** 2)),
 }
@@ -210,7 +224,15 @@ def sigmoid_by_a_branch(x):
     return result
 
 
+def sigmoid_by_a_mask(x):
+    result = 1 / (1 + np.exp(-abs(x)))
+    result[x < 0] = 1 - result[x < 0]
+    return result
+
+
 SELECTED = {
+    "mask": sigmoid_by_a_mask,
+    "negative zero": lambda x: np.copysign(1, -x) * np.tanh(abs(x)),
     "sigmoid": sigmoid,
     "sigmoid and softplus": lambda x: sigmoid(x) + softplus(x),
     "branch": sigmoid_by_a_branch,
@@ -241,9 +263,11 @@ def test_a_kink_takes_the_side_of_a_selection(name):
             assert_close(product(ORIGIN), expected_of(function), 1e-3)
 
 
-def test_native_code_takes_the_same_sides(unoptimised):
+def test_native_code_takes_the_same_sides_and_limits(unoptimised):
     def function(x):
-        return np.sum(sigmoid(x) + softplus(x)) + np.sum(SELECTED["symlog"](2 * x + x))
+        return np.sum(
+            sigmoid(x) + softplus(x) + SELECTED["symlog"](2 * x + x)
+        ) + turned_about_the_origin(x)
 
     gradient = strictly(pijit.grad, function, "c")
     for x in (ORIGIN, WEIGHTS):
@@ -261,3 +285,25 @@ def test_native_code_takes_the_same_sides(unoptimised):
 )
 def test_a_kink_that_no_selection_smooths_keeps_a_slope_of_zero(function):
     assert not pijit.grad(function, backend="numpy")(ORIGIN).any()
+
+
+def by_magnitude_and_phase(x):
+    z = np.fft.fft(x + 1)
+    half_turn = np.exp(0.5j * np.angle(z))
+    return np.fft.ifft(np.tanh(abs(z)) * half_turn * half_turn).real @ WEIGHTS
+
+
+def turned_about_the_origin(x):
+    a, b = -x[:2], x[2:]
+    angle = np.arctan2(b, a) + 0.3
+    points = np.sqrt(a**2 + b * b) * np.stack([np.cos(angle), np.sin(angle)])
+    return np.sin(points.ravel() @ WEIGHTS + 1)
+
+
+@pytest.mark.parametrize("function", [by_magnitude_and_phase, turned_about_the_origin])
+def test_polar_coordinates_have_derivatives_at_the_origin(function):
+    gradient = pijit.grad(function, backend="numpy")
+    tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
+    for x in (ORIGIN, WEIGHTS):
+        assert_close(gradient(x), differences(function, x), 1e-6)
+        assert_close(tangent(x), differences(function, x) @ DIRECTION, 1e-6)

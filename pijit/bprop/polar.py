@@ -1,0 +1,103 @@
+"""Polar coordinates at the origin, as in `abs(z) * exp(1j * angle(z))` where z is 0.
+
+The chain rule gives 0 there, since the radius r has slope 0 and the angle's cotangent vanishes with
+r. Along the ray that `arctan2` picks, the slope is that in r. Across it, l'Hôpital's rule gives the
+mixed second derivative in r and the angle. That is computed in a branch, only if some r is 0.
+"""
+
+from collections.abc import Iterator
+
+from pijit.bprop.kinks import Terms
+from pijit.bprop.pieces import Backpropagate, Piece, only_if
+from pijit.bprop.squares import MOVES, Surroundings
+from pijit.ir.analysis import dependents
+from pijit.ir.graph import Node, Value
+from pijit.ops import elementwise as el
+from pijit.ops import matrices as mat
+from pijit.ops import movement as move
+from pijit.ops.curvatures import unknown_factor
+from pijit.ops.refusals import anywhere
+
+
+def _squared(x: Value, around: Surroundings) -> Value | None:
+    """Return what `x` is the square of."""
+    if (node := around.producers.get(x)) is None:
+        return None
+    is_square = node.primitive is el.square or node.attributes == {"exponent": 2}
+    is_product = node.primitive is el.multiply and node.inputs[0] is node.inputs[1]
+    return node.inputs[0] if is_square or is_product else None
+
+
+def _legs(node: Node, around: Surroundings) -> set[Value | None]:
+    """Return the two coordinates, if the node computes a radius."""
+    if node.primitive is el.hypot:
+        return set(node.inputs)
+    total = around.producers.get(node.inputs[0]) if node.primitive is el.sqrt else None
+    if total is None or total.primitive is not el.add:
+        return set()
+    return {_squared(x, around) for x in total.inputs}
+
+
+def polar_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["PolarPiece"]:
+    live = [node for node in around.nodes if not around.active.isdisjoint(node.outputs)]
+    for angle in (node for node in live if node.primitive is el.arctan2):
+        for radius in (node for node in live if _legs(node, around) == set(angle.inputs)):
+            if (piece := PolarPiece(radius, angle, live, backpropagate)).products:
+                yield piece
+
+
+class PolarPiece(Piece):
+    """The nodes up to the products of a function of the radius and one of the angle."""
+
+    def __init__(
+        self, radius: Node, angle: Node, nodes: list[Node], backpropagate: Backpropagate
+    ) -> None:
+        self.radius, self._angle, self.products = radius, angle, list[Value]()
+        radial, angular, steps = {radius.output}, {angle.output}, []
+        for node in nodes:
+            is_radial, is_angular = (not x.isdisjoint(node.inputs) for x in (radial, angular))
+            if is_radial and is_angular:
+                if node.primitive is el.multiply:
+                    self.products.append(node.output)
+                    radial.add(node.output)
+                    steps.append(node)
+            elif (is_radial or is_angular) and (
+                node.primitive.is_elementwise or node.primitive in (*MOVES, move.concatenate)
+            ):
+                (radial if is_radial else angular).add(node.output)
+                steps.append(node)
+        needed, members = set(self.products), list[Node]()
+        for node in reversed(steps):
+            if node.output in needed:
+                needed.update(node.inputs)
+                members.insert(0, node)
+        both = Node(radius.primitive, (), {}, (radius.output, angle.output))
+        super().__init__(both, members, backpropagate)
+        mixed = dependents(members, self.products, self.values.__contains__)
+        self.values = {value: None for value in self.values if value in mixed}
+
+    def terms(self, is_nested: bool) -> Terms:
+        """Return what the adjoints of the coordinates gain."""
+        if not self.cotangents:
+            return []
+        is_origin = el.equal(self.radius.output, 0)
+        slopes = only_if(anywhere(is_origin), lambda: self._slopes(is_origin))
+        terms = list(zip(self._angle.inputs, slopes, strict=True))
+        if is_nested:
+            place = f" at {self._angle.position}" if self._angle.position else ""
+            of = f"the gradient of arctan2(){place} at the origin"
+            terms += [(x, unknown_factor(x, is_origin, of=of, moves="shown")) for x, _ in terms]
+        return terms
+
+    def _slopes(self, is_origin: Value) -> list[Value]:
+        radius, angle = point = self.root.outputs
+        found = (
+            self.pull(point, self.cotangents)[0],
+            self.rates(point, self.cotangents, 0, el.cast(is_origin, radius.dtype))[1],
+        )
+        along, across = (
+            mat.zeros_like(radius) if x is None else el.where(is_origin & el.isfinite(x), x, 0)
+            for x in found
+        )
+        cos, sin = el.cos(angle), el.sin(angle)
+        return [along * sin + across * cos, along * cos - across * sin]
