@@ -1,5 +1,6 @@
 """Sizes, and the verifier, printer and serial form of graphs."""
 
+import importlib
 import itertools
 import json
 import operator
@@ -186,6 +187,7 @@ def test_verifier_finds_an_unbound_size():
 
 
 def test_every_primitive_has_a_native_form():
+    importlib.import_module("pijit.executor.backends.cuda.compiler")  # which has one of its own
     assert [p for p in PRIMITIVES.values() if not p.is_elementwise and p not in RULES] == [
         host.checkpoint
     ]
