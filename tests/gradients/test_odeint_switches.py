@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from oracle import slope_along
 from scipy.integrate import odeint, solve_ivp
 from scipy.interpolate import interp1d
+from scipy.signal import square
 from test_odeint import Model, method, uncompiled  # noqa: F401 - two are fixtures
 
 import pijit
@@ -67,6 +68,10 @@ JUMPS = {
     "argmax": lambda y, t, p: TABLE[np.argmax(np.array([t, p[0]]))],
     "angle": lambda y, t, p: np.angle(np.exp(1j * t * p[0])),
     "end of a table": lambda y, t, p: np.interp(t - p[0], GRID, TABLE + 1, left=0),
+    "start of a table": lambda y, t, p: np.interp(t, GRID + p[0], TABLE + 1, left=0),
+    "table of the state": lambda y, t, p: np.interp(y, [0, 0.7 * p[0]], [2, 1.5], right=0.9),
+    "repeated knot": lambda y, t, p: np.interp(t - p[0], [-9, 1, 1, 9], [0, 1, 3, 2]),
+    "pole": lambda y, t, p: np.arctan(np.tan(t - p[0])),
     "quotient": lambda y, t, p: 2 - (y - p[0]) / abs(y - p[0]) / 2,
     "too steep to resolve": lambda y, t, p: np.tanh(1e15 * (t - p[0])),
     "steep": lambda y, t, p: np.tanh(1e9 * (t - p[0])) / 100,
@@ -85,6 +90,7 @@ WITHOUT_MOVING_JUMPS = {
     "max": lambda y, t, p: max(t - p[0], 0),
     "continuous where": lambda y, t, p: p[0] - np.where(y > 1, y - 1, 0),
     "interp": lambda y, t, p: np.interp(t - p[0], GRID, TABLE) + np.interp(y, GRID, TABLE),
+    "table of parameters": lambda y, t, p: np.interp(t, [1, 2], p, left=0) + FORCING(t),
     "opaque in the time": lambda y, t, p: p[0] * FORCING(t) + (FORCING(t) > 0.5),
     "opaque jump": lambda y, t, p: p[0] * STEPS(t),
     "starts on a threshold": lambda y, t, p: p[0] + np.sign(y - Y0) + (y == 0.2),
@@ -165,6 +171,31 @@ def test_a_state_that_stops_at_a_threshold():
         return odeint(lambda y, t: [-p[0] if y[0] > 0 else 0, y[0]], [p[1], 0], [0, 3])[1, 1]
 
     assert_allclose(pijit.grad(area)(np.array([1.0, 2])), [-2, 2], 1e-6)
+
+
+@pytest.mark.parametrize(("k", "tolerance"), [(0.667, 1e-9), (0.51, 1e-10), (1.216, 1e-12)])
+@pytest.mark.parametrize("sign", [np.sign, lambda x: x / (abs(x) + 1e-300)])
+def test_a_threshold_between_the_interpolants_of_two_steps(k, tolerance, sign):
+    def last(k):
+        def slope(y, t):
+            return 0.1 + (k - 0.1) * (1 - sign(y - 5)) / 2
+
+        options = {"rtol": tolerance, "atol": tolerance, "mxstep": 5000}
+        return odeint(slope, 0.5, np.linspace(0, 10, 21), **options)[-1, 0]
+
+    assert pijit.grad(last)(k) == pytest.approx(0.45 / k**2, rel=1e-6)
+
+
+def test_a_lag_before_a_table_starts():
+    def area(lag):
+        return odeint(lambda y, t: np.interp(t - lag, [0, 10], [1, 1.0], 0), 0.0, [0, 5])[1, 0]
+
+    assert pijit.grad(area)(1.7) == pytest.approx(-1, rel=1e-6)
+
+
+def test_a_jump_that_moves_for_no_visible_reason_is_refused():
+    with pytest.raises(GradientError, match="cannot tell what decides"):
+        pijit.grad(loss)(P, lambda y, t, p: square(p[0] * t))
 
 
 def test_dry_friction_from_rest():

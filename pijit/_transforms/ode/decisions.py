@@ -58,7 +58,7 @@ class _Study:
                 node
                 for node in all_nodes(nodes)
                 if (node.primitive.is_elementwise if by_sign else steps.is_step(node))
-                and any(value in moved and value.type.is_inexact for value in node.inputs)
+                and any(value in moved and value.type.is_inexact for value in steps.deciding(node))
             }
         return self._noted[inputs, by_sign]
 

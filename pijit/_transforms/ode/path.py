@@ -1,6 +1,5 @@
 """The forward solution at all times, with its switches. Derivatives are integrated along it."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -72,7 +71,7 @@ class Path:
             end = stop if piece.stop >= guide[-1] else min(origin + piece.stop, stop)
             if end <= low.t:
                 continue
-            state = functools.partial(_since, origin, piece.state)
+            state = _Joined(low, end, origin, piece.state)
             while low.t < end:
                 switch, low = Search(self._prober, state, low, end).first_switch()
                 if switch:
@@ -127,5 +126,26 @@ class Path:
         return shares
 
 
-def _since(origin: float, state: Callable[[float], Floats], t: float) -> Floats:
-    return state(t - origin)
+class _Joined:
+    """This is a step's interpolant, bent so that it starts exactly at the probe `low`.
+
+    A solver's own interpolants miss each other by its tolerance, and a threshold in such a gap
+    would be crossed within no step. The time of `state` is the lapse since `origin`.
+    """
+
+    def __init__(
+        self, low: Probe, stop: float, origin: float, state: Callable[[float], Floats]
+    ) -> None:
+        self._y, self._start, self._stop = low.y, low.t, stop
+        self._origin, self._state = origin, state
+        self._gap = low.y - state(low.t - origin)
+
+    def __call__(self, t: float) -> Floats:
+        if t <= self._start:
+            return self._y.copy()
+        remaining = (self._stop - t) / (self._stop - self._start)
+        if remaining >= 0:
+            return self._state(t - self._origin) + remaining * self._gap
+        # The padding of a switch can reach beyond the step, where a polynomial may turn back.
+        last = self._state(self._stop - self._origin)
+        return last + remaining * (self._y - last)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.panels import jiggled
 from pijit._transforms.ode.probes import Probe, Prober, margins, summands
 from pijit._transforms.ode.switches import Switch, switch_between
@@ -15,6 +16,7 @@ from pijit._transforms.ode.system import Floats
 _RESOLUTION, _PADDING = 1e-13, 1e-11
 # A state that starts on a threshold needs a share of the first step to outgrow its rounding.
 _AT_THE_START = 1e-5
+_ASIDE = 1e-7  # of a nudge
 _STEEP = 16  # times narrower than the step
 
 
@@ -39,11 +41,14 @@ class Search:
         """It comes with the probe that follows it, and None comes with that of the end."""
         high = self._probe(self._stop)
         if not self._low.decisions.agree_with(high.decisions):
-            before, after = map(self._probe, self._padded(*self._first_change(self._low, high)))
+            low, high = self._first_change(self._low, high)
+            before, after = map(self._probe, self._padded(low.t, high.t))
+            if not before.decisions.agree_with(low.decisions):  # no change may go unaccounted for
+                before = low
             return switch_between(self._prober, before, after), after
         if not (front := self._front()):
             return None, high
-        before, after = (self._probe(t, by_sign=True) for t in self._padded(*front))
+        before, after = (self._probe(t, by_sign=True) for t in self._around(*front))
         switch = switch_between(self._prober, before, after)
         if len(switch.jumps):
             return switch, self._probe(after.t)
@@ -56,7 +61,17 @@ class Search:
         before = start if is_at_start else max(low - padding, self._low.t)
         return before, min(high + padding, self._prober.stop)
 
-    def _first_change(self, low: Probe, high: Probe) -> tuple[float, float]:
+    def _around(self, low: float, high: float) -> tuple[float, float]:
+        """Return the padded ends of a front, without the padding where that crosses it again."""
+
+        def end(padded: float, own: float, other: float) -> float:
+            near, far = (np.abs(self._slope(padded) - self._slope(t)).max() for t in (own, other))
+            return own if far < near else padded
+
+        before, after = self._padded(low, high)
+        return end(before, low, high), end(after, high, low)
+
+    def _first_change(self, low: Probe, high: Probe) -> tuple[Probe, Probe]:
         """Each round tries the two sides of a secant's guess, and else the middle."""
         while (width := high.t - low.t) > self._least:
             guess, spread = low.t + width * _share(low, high), max(width / 4096, self._least / 4)
@@ -65,7 +80,7 @@ class Search:
                     middle = self._probe(t)
                     agrees = middle.decisions.agree_with(low.decisions)
                     low, high = (middle, high) if agrees else (low, middle)
-        return low.t, high.t
+        return low, high
 
     def _front(self) -> tuple[float, float] | None:
         """Where the slope makes most of the step's change at once, although no decision changes."""
@@ -88,7 +103,10 @@ class Search:
             rise = np.maximum(rise, np.abs(right - left))
         if _STEEP * (high - low) > self._stop - self._low.t and high - low > self._least:
             return None
-        rounding = np.abs(self._prober.slope(jiggled(self._state(low), low), low) - left)
+        # Rounding is measured a little aside, where a jiggle cannot cross the jump itself.
+        aside = self._state(low) + _ASIDE * nudge(self._state(low))
+        slope_at = self._prober.slope
+        rounding = np.abs(slope_at(jiggled(aside, low), low) - slope_at(aside, low))
         is_steep &= rise > 100 * (rounding + np.spacing(np.abs(left)))
         return (low, high) if is_steep.any() else None
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pijit.ir.graph import Node, Primitive
+from pijit.ir.graph import Node, Primitive, Value
 from pijit.ops import elementwise as el
-from pijit.ops import ordering, reductions, special
+from pijit.ops import interpolation, ordering, reductions, special
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -72,6 +72,22 @@ def _searched(table: int, change: Change) -> Margin:
     return Margin((Term(1 - table, change.element, 1.0), passed))
 
 
+def _table_edges(knots: NDArray[Any]) -> NDArray[Any]:
+    """Return the places where `interp` may jump: its two ends, and the knots that are repeated."""
+    return np.append(np.union1d(knots[:1], knots[1:][np.diff(knots) == 0]), knots[-1])
+
+
+def _edges_passed(points: NDArray[Any], knots: NDArray[Any], *values: NDArray[Any]) -> Any:
+    return np.searchsorted(_table_edges(knots)[:-1], points, "right") + (points > knots[-1])
+
+
+def _past_an_edge(change: Change) -> Margin:
+    """Equal knots that move apart open a ramp, which acts as a jump at its middle."""
+    knots = change.operands[1]
+    equal = np.flatnonzero(knots == _table_edges(knots)[int(change.first_step[0])]).tolist()
+    return Margin((Term(0, change.element, 1.0), *(Term(1, n, -1 / len(equal)) for n in equal)))
+
+
 def _overtaken(change: Change) -> Margin | None:
     terms = Term(0, int(change.old), 1.0), Term(0, int(change.new), -1.0)
     return Margin(terms) if change.operands[0].ndim == 1 else None
@@ -90,6 +106,8 @@ _MARGINS: dict[Primitive, Callable[[Change], Margin | None]] = {
     **dict.fromkeys((el.rint, special.round_decimal), _nearest),
     **dict.fromkeys((el.floor_divide, el.remainder), functools.partial(_divided, max)),
     el.fmod: functools.partial(_divided, _toward_zero),
+    el.tan: functools.partial(_rounded, lambda lower, upper: np.pi * (lower + upper) / 2),
+    interpolation.interp: _past_an_edge,
     ordering.searchsorted: functools.partial(_searched, 0),
     ordering.digitize: functools.partial(_searched, 1),
     **dict.fromkeys((reductions.argmax, reductions.argmin, ordering.argsort), _overtaken),
@@ -100,6 +118,8 @@ _LEVELS: dict[Primitive, Callable[..., Any]] = {
     el.fmod: lambda x, y: np.rint((x - np.fmod(x, y)) / y),
     el.copysign: lambda x, y: np.signbit(np.broadcast_arrays(x, y)[1]),
     el.arctan2: lambda y, x: np.signbit(np.broadcast_arrays(y, x)[0]),
+    el.tan: lambda x: np.rint(x.real / np.pi),
+    interpolation.interp: _edges_passed,
 }
 # On complex numbers they jump across the real axis or the imaginary one.
 _WITH_CUTS = (
@@ -113,6 +133,11 @@ def is_step(node: Node) -> bool:
     is_discrete = bool(node.outputs) and not any(v.type.is_inexact for v in node.outputs)
     is_listed = node.primitive in _MARGINS and node.primitive is not el.convert
     return not node.regions and (is_discrete or is_listed or _has_cut(node))
+
+
+def deciding(node: Node) -> Sequence[Value]:
+    """Return the operands on which its levels depend."""
+    return node.inputs[:2] if node.primitive is interpolation.interp else node.inputs
 
 
 def _has_cut(node: Node) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pijit._errors import GradientError
 from pijit._transforms.ode.decisions import Decision
+from pijit._transforms.ode.nudges import OUT_OF_RANGE, nudge
 from pijit._transforms.ode.probes import Probe, Prober, margins, summands
 from pijit._transforms.ode.system import Floats
 from pijit.ir.graph import Position
@@ -62,6 +63,8 @@ class _Crossing:
         position, rows = next((each.position for each in moving + changed), None), []
         if moving and (jump := self._jump()).any():
             rows = self._moving_jumps(jump, position)
+        elif not moving and (self._by_sign or not changed) and self._can_move():
+            raise refused(position, "pijit cannot tell what decides the time of that")
         table = np.reshape(rows, (len(rows), 2 * size + len(before.p)))
         return Switch(before.t, after.t, position, table[:, :size], table[:, size:])
 
@@ -95,6 +98,21 @@ class _Crossing:
         )
         smooth = np.fmax(np.fmax(*np.abs(sides)), _ROUNDING * np.abs(left))
         return np.where(np.abs(left - right) <= smooth, 0.0, left - right)
+
+    def _can_move(self) -> bool:
+        """Return whether there is a jump that is gone once the state and parameters are nudged."""
+        before, after = self._before, self._after
+        if not (jump := np.abs(self._jump())).any():
+            return False
+        by, by_p = np.split(nudge(np.hstack([before.y, before.p])), [self._size])
+        p = before.p + by_p
+        try:
+            left, right = (self._prober.slope(x.y + by, x.t, p) for x in (before, after))
+        except OUT_OF_RANGE:
+            return True
+        # A jump far below the smooth effect of the nudge is rounding, as in single precision.
+        is_gone = (10 * np.abs(left - right) < jump) & (np.abs(left - self._slope) < 10 * jump)
+        return bool(is_gone.any())
 
     def _moving_jumps(self, jump: Floats, position: Position | None) -> list[Floats]:
         """Each jump, followed by its delay."""
@@ -159,10 +177,10 @@ class _Crossing:
         """The jump of each, after a small perturbation has parted them. NaN if order matters."""
         before, size, delays = self._before, self._size, np.array([each.delay for each in causes])
         largest = np.abs(delays).max(axis=0)
-        nudge = np.random.default_rng(0).uniform(1, 2, len(largest))
-        nudge = np.where(largest > 0, nudge / largest, 0)
+        shift = np.random.default_rng(0).uniform(1, 2, len(largest))
+        shift = np.where(largest > 0, shift / largest, 0)
         width = max(self._width, *(abs(cause.wait) for cause in causes))
-        nudge *= 8 * width / np.diff(np.sort(delays @ nudge)).min()
+        shift *= 8 * width / np.diff(np.sort(delays @ shift)).min()
 
         def jump(cause: _Cause, by: Floats) -> Floats:
             waits = cause.wait + cause.delay @ by + np.array([-width, width])
@@ -170,7 +188,7 @@ class _Crossing:
             left, right = (self._prober.slope(y + x * self._slope, before.t + x, p) for x in waits)
             return left - right
 
-        one, other = (np.array([jump(cause, by) for cause in causes]) for by in (nudge, -nudge))
+        one, other = (np.array([jump(cause, by) for cause in causes]) for by in (shift, -shift))
         scale = np.abs(one).max(axis=0)
         is_jump = (total != 0) | (scale > _ALIKE * np.abs(self._slope))  # they may cancel
         one, other = one * is_jump, other * is_jump

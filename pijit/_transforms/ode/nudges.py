@@ -1,0 +1,19 @@
+"""Small moves of the state and the parameters, which show what a right-hand side depends on."""
+
+import numpy as np
+
+from pijit._transforms.ode.system import Floats
+
+# What a right-hand side may raise at a point that the solver never asked about.
+OUT_OF_RANGE = (ArithmeticError, AssertionError, LookupError, RuntimeError, ValueError)
+
+_SHARE = 1e-4
+
+
+def nudge(x: Floats, least: float = 0.0) -> Floats:
+    """Return a move by an uneven share of each element, or of `least` if the element is smaller.
+
+    Small elements grow and the others shrink, so signs and upper bounds are kept.
+    """
+    shares = _SHARE * (1 + np.cos(2.4 * np.arange(len(x))) / 2)
+    return shares * np.where(np.abs(x) > least, -x, np.where(x < 0, -1, 1) * (least or 1))
