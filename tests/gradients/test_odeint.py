@@ -133,14 +133,56 @@ def test_so_is_one_that_is_converted_compared_or_stored_in_a_plain_array(use, is
         pijit.grad(f)(K)
 
 
-def test_a_right_hand_side_that_changed_since_is_refused():
-    def f(y):
-        for rate in (1.0, 2.0):
-            y = odeint(lambda y, t: -rate * y, y, T)[-1]  # noqa: B023
-        return y.sum()
+WEIGHT = 0.0
+
+
+@pytest.mark.parametrize("way", ["closure", "helper", "global", "attribute", "array"])
+def test_a_right_hand_side_that_changed_since_is_differentiated_as_it_was(way, monkeypatch):
+    model, array = Model(0.0), np.zeros(1)
+
+    def total(k):
+        slope = {
+            "closure": lambda y, t, k: -(1 + k * weight) * y,
+            "helper": lambda y, t, k: -rate(k) * y,
+            "global": lambda y, t, k: -(1 + k * WEIGHT) * y,
+            "attribute": lambda y, t, k: -(1 + k * model.k) * y,
+            "array": lambda y, t, k: -(1 + k * array) * y,
+        }[way]
+
+        def rate(k):
+            return 1 + k * weight
+
+        found = 0.0
+        for weight in (1.0, 4.0):
+            model.k = array[0] = weight
+            monkeypatch.setitem(globals(), "WEIGHT", weight)
+            found += odeint(slope, 1.0, [0, 1], (k,), rtol=1e-6)[1, 0]
+        return found
+
+    assert pijit.grad(total)(0.0) == pytest.approx(-5 / np.e, rel=1e-4)
+
+
+@pytest.mark.parametrize("start", [(1.0, 1.0), (1.0, 0.0), (1.0, 1e-14), (0.0, 1.0)])
+def test_a_change_that_cannot_be_undone_is_refused_even_if_the_solution_hides_it(start):
+    table = np.ones(10_000)
+
+    def last(x):
+        found = odeint(lambda y, t: -(1 + x[1] * table[0]) * y, x[0], T)[-1, 0]
+        table[0] = 2
+        return found
 
     with pytest.raises(GradientError, match="other values than in the forward pass"):
-        pijit.grad(f)(Y0)
+        pijit.grad(last)(np.array(start))
+
+
+def test_a_right_hand_side_that_rejects_parameters_beside_its_own():
+    def slope(y, t, k):
+        if k < 1:
+            raise ValueError
+        return -k * y
+
+    found = pijit.grad(lambda k: odeint(slope, 1.0, [0, 1], (k,))[1, 0])(1.0)
+    assert found == pytest.approx(-1 / np.e, rel=1e-6)
 
 
 def test_errors_keep_their_types():

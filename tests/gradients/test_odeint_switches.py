@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from oracle import slope_along
 from scipy.integrate import odeint, solve_ivp
 from scipy.interpolate import interp1d
-from scipy.signal import square
+from scipy.special import gamma
 from test_odeint import Model, method, uncompiled  # noqa: F401 - two are fixtures
 
 import pijit
@@ -195,7 +195,7 @@ def test_a_lag_before_a_table_starts():
 
 def test_a_jump_that_moves_for_no_visible_reason_is_refused():
     with pytest.raises(GradientError, match="cannot tell what decides"):
-        pijit.grad(loss)(P, lambda y, t, p: square(p[0] * t))
+        pijit.grad(loss)(P, lambda y, t, p: np.arctan(gamma(-0.5 - t / p[0] / 2)))
 
 
 def test_dry_friction_from_rest():

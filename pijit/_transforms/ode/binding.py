@@ -1,15 +1,18 @@
 """The user's right-hand side as a function of one vector: the values that have gradients."""
 
+import copy
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit._nested import TREES, Trees
 from pijit._session import follow
+from pijit._transforms.ode.nudges import OUT_OF_RANGE
+from pijit._transforms.ode.snapshots import snapshot
 from pijit._transforms.ode.system import Floats, Slope
 from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
@@ -18,6 +21,8 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.calls import INTRINSICS
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.state.values import Cell, Function
+
+_Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
 
 
 class Binding:
@@ -39,25 +44,44 @@ class Binding:
         self._kept = [each.with_leaves(map(_copied, each.leaves())) for each in self._outlines]
         held = (x for each in (*self._outlines, *cells.values()) for x in each.leaves())
         self.family: Hashable = tuple(code_of(x) for x in (function, *held) if callable(x))
+        self._spans: list[tuple[tuple[int, ...], tuple[_Span, ...]]] = []
+        start = 0
+        for outline in self._outlines:
+            shapes = {n: x.shape for n, x in enumerate(outline.leaves()) if needs_gradient(x)}
+            spans = []
+            for shape in shapes.values():
+                spans.append((start, start := start + math.prod(shape), shape))
+            self._spans.append((tuple(shapes), tuple(spans)))
 
-    def plain_slope(self, y: Floats, t: float) -> Floats:
-        """What the function gives now, on the arguments as they were when it was bound."""
-        function = _with_cells(self._function, self._cells, self._kept[self._count :])
-        state = (t, y.copy()) if self._is_time_first else (y.copy(), t)
-        return np.array(unboxed(function(*state, *self._kept[: self._count])), float)
+    def frozen(self) -> "Binding":
+        """Return a binding of a `snapshot` of the function and its arguments."""
+        made = copy.copy(self)
+        made._function, made._kept = snapshot((self._function, self._kept))
+        return made
+
+    def plain_slopes(self, points: Iterable[tuple[Floats, float]], p: Floats) -> Floats:
+        """Return what the function gives now at each state and time, or NaN if it rejects them.
+
+        Its other arguments are as they were when it was bound.
+        """
+        pairs = zip(self._kept, self._spans, strict=True)
+        trees = [_filled(tree, places, _cut(p, spans)) for tree, (places, spans) in pairs]
+        function = _with_cells(self._function, self._cells, trees[self._count :])
+
+        def slope(y: Floats, t: float) -> Floats:
+            state = (t, y.copy()) if self._is_time_first else (y.copy(), t)
+            try:
+                return np.array(unboxed(function(*state, *trees[: self._count])), float).ravel()
+            except OUT_OF_RANGE:
+                return np.full(y.size, np.nan)
+
+        return np.array([slope(y, t) for y, t in points])
 
     def slope(self, direction: float) -> Slope:
         """In a time that is the user's times `direction`, so that it can always increase."""
         function, cells, count = self._function, self._cells, self._count
-        is_time_first, parts, start = self._is_time_first, [], 0
-        for outline, kept in zip(self._outlines, self._kept, strict=True):
-            shapes = {
-                n: leaf.shape for n, leaf in enumerate(outline.leaves()) if needs_gradient(leaf)
-            }
-            spans = []
-            for shape in shapes.values():
-                spans.append((start, start := start + math.prod(shape), shape))
-            parts.append((kept, tuple(shapes), tuple(spans)))
+        is_time_first = self._is_time_first
+        parts = [(kept, *spans) for kept, spans in zip(self._kept, self._spans, strict=True)]
 
         def slope(y: Any, t: Any, p: Any) -> Any:
             trees = [_filled(tree, places, _cut(p, spans)) for tree, places, spans in parts]
@@ -74,7 +98,7 @@ def _copied(leaf: Any) -> Any:
     )
 
 
-def _cut(p: Any, spans: Sequence[tuple[int, int, tuple[int, ...]]]) -> list[Any]:
+def _cut(p: Any, spans: Sequence[_Span]) -> list[Any]:
     return [p[a:b].reshape(shape).copy() if shape else p[a] for a, b, shape in spans]
 
 

@@ -16,4 +16,5 @@ def nudge(x: Floats, least: float = 0.0) -> Floats:
     Small elements grow and the others shrink, so signs and upper bounds are kept.
     """
     shares = _SHARE * (1 + np.cos(2.4 * np.arange(len(x))) / 2)
-    return shares * np.where(np.abs(x) > least, -x, np.where(x < 0, -1, 1) * (least or 1))
+    moves: Floats = shares * np.where(np.abs(x) > least, -x, np.where(x < 0, -1, 1) * (least or 1))
+    return moves

@@ -39,7 +39,10 @@ class Wanted(NamedTuple):
 
 
 class Solution:
-    """It is integrated when a derivative is first asked for. `check` may then refuse its path."""
+    """It is integrated when a derivative is first asked for.
+
+    Before that, `check` may replace its `problem`, and it may refuse the path.
+    """
 
     def __init__(
         self, problem: Problem, wanted: Wanted, check: Callable[["Solution"], None]

@@ -10,6 +10,7 @@ from pijit._errors import GradientError
 from pijit._session import follow
 from pijit._transforms.ode.binding import Binding
 from pijit._transforms.ode.decisions import Decisions
+from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.path import Problem
 from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
@@ -107,16 +108,24 @@ class Solve:
         guide = direction * np.array(self._visited)
         problem = Problem(system, unboxed(start), direction * plain, unboxed(p), own, guide)
         kept = values.copy()
-        slopes = [] if failure else self._sampled_slopes()
+        slopes = np.zeros(0) if failure else self._sampled_slopes(binding, problem.p)
+        frozen = binding.frozen()
+
+        def is_unchanged(candidate: Binding) -> bool:
+            found = self._sampled_slopes(candidate, problem.p)
+            return np.allclose(found, slopes, 1e-9, 0, equal_nan=True)
 
         def check(solution: Solution) -> None:
             if failure:
                 raise GradientError(f"a call of {self._name}() has no gradient: {failure}")
-            if not np.allclose(self._sampled_slopes(), slopes, 1e-9, 0, equal_nan=True):
-                raise GradientError(
-                    f"the right-hand side of {self._name}() gives other values than in the "
-                    "forward pass; pass what has changed since in `args`"
-                )
+            if not is_unchanged(binding):
+                if not is_unchanged(frozen):
+                    raise GradientError(
+                        f"the right-hand side of {self._name}() gives other values than in the "
+                        "forward pass; pass what has changed since in `args`"
+                    )
+                earlier = System(frozen.slope(direction), frozen.family, band)
+                solution.problem = problem._replace(system=earlier)
             if (np.abs(solution.values - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
                 raise GradientError(
                     f"the values of {self._name}() are too far from the solution to have its "
@@ -126,6 +135,14 @@ class Solve:
         solution = Solution(problem, Wanted(needs_gradient(start), needs_gradient(times)), check)
         return solution.recorded(values, np.hstack([start, direction * times, p]))
 
-    def _sampled_slopes(self) -> list[Floats]:
+    def _sampled_slopes(self, binding: Binding, p: Floats) -> Floats:
+        """Return the slopes at the samples and beside them.
+
+        A term that is zero all along the solution may still count in its derivatives.
+        """
         with np.errstate(all="ignore"):
-            return [np.ravel(self._binding.plain_slope(y, t)) for y, t in self._samples]
+            found = [binding.plain_slopes(self._samples, p)]
+            for least in (0.0, 1.0):
+                beside = [(y + nudge(y, least), t) for y, t in self._samples]
+                found.append(binding.plain_slopes(beside, p + nudge(p, least)))
+        return np.array(found)
