@@ -248,6 +248,13 @@ def test_a_relaxation_oscillator(method):
     assert_allclose(pijit.grad(last)(p), differences(lambda x: last(x, 1e-12), p, 1e-3), 1e-4)
 
 
+def test_a_very_stiff_system_at_rest_whose_steps_must_be_held_back(method):
+    def last(k):
+        return odeint(lambda y, t: [1e11 * (k - y[0]), y[0] - y[1]], [2, 2], [0, 1, 1e3])[2, 1]
+
+    assert pijit.grad(last)(2.0) == pytest.approx(1, rel=1e-4)
+
+
 def test_an_oscillator_at_rest_whose_state_gives_no_hint_of_its_derivative(method):
     def last(force):
         return odeint(lambda y, t: [y[1], force - 400 * y[0]], [0, 0], [0, 3])[1, 0]

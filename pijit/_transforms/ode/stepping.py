@@ -12,10 +12,10 @@ from pijit._transforms.ode.system import Floats
 
 _STRIDE = 8  # points of a guide that one step may pass
 _UNEVEN = 8  # how many times wider than another a stride may be, under one limit on the step
-_NEAREST = 1e-12  # as a share of the time; LSODA rejects a nearer limit
-_FIRST_STEP = 1e-8  # of the limit; LSODA starts with an explicit method, even on a stiff system
+_FIRST_STEP = 1e-14  # of the longest; LSODA restarts with an explicit method, even if stiff
 # Steps that pass no point. After a jump, LSODA can keep to the tiny step with which it crossed.
 _STEPS_TO_RESTART, _MOST_STEPS = 500, 20_000
+_INACCURATE = "an ODE could not be integrated accurately enough for a gradient"
 
 
 class Tolerances(NamedTuple):
@@ -26,6 +26,12 @@ class Tolerances(NamedTuple):
 class Piece(NamedTuple):
     stop: float
     state: Callable[[float], Floats]
+
+
+class _Step(NamedTuple):
+    piece: Piece
+    y: Floats  # at its end
+    is_paced: bool  # its solver has a limit on the step
 
 
 def pieces(
@@ -45,35 +51,49 @@ def pieces(
     times = guide.tolist()
     lower, upper = [min(each, len(y) - 1) for each in band] if band else (None, None)
     rtol, atol = tolerances
-    start = functools.partial(LSODA, slope, rtol=rtol, atol=atol, lband=lower, uband=upper)
-    t, passed, count, stop, longest = 0.0, 0, 0, times[-1], np.inf
-    solver = start(t, y, stop)
-    while t < times[-1]:
-        ahead = bisect.bisect(times, t * (1 + _NEAREST))
-        passed, count = ahead, count + 1 if ahead == passed else 0
-        if t >= stop or (count and not count % _STEPS_TO_RESTART):
-            stop, longest = times[-1], np.inf
-            solver = start(t, y, stop)
-        solver.step()
-        if longest == np.inf and solver.t > times[min(ahead + _STRIDE, len(times)) - 1]:
-            # LSODA's limits are fixed when it starts, so another solver takes this step again.
-            stop, longest = _even_stretch(t, times[ahead:])
-            first = max(_FIRST_STEP * longest, min(_NEAREST * t, longest))
-            solver = start(t, y, stop, first_step=first, max_step=longest)
+    options = {"rtol": rtol, "atol": atol, "lband": lower, "uband": upper}
+
+    def steps(origin: float, y: Floats, stop: float, longest: float = np.inf) -> Iterator[_Step]:
+        """Yield those of one solver. It counts time from `origin`, to resolve tiny steps."""
+        span = stop - origin
+        first = _FIRST_STEP * min(span, longest) if origin else None
+        solver = LSODA(
+            lambda lapse, y: slope(origin + lapse, y), 0.0, y, span, first, 0.0, longest, **options
+        )
+        while solver.status == "running":
             solver.step()
-        if solver.status == "failed" or count > _MOST_STEPS or not np.isfinite(solver.y).all():
-            raise GradientError("an ODE could not be integrated accurately enough for a gradient")
-        t, y = solver.t, solver.y
-        if times[-1] - t <= _NEAREST * t:
-            t = times[-1]
-        yield Piece(t, solver.dense_output())
+            if solver.status == "failed" or not np.isfinite(solver.y).all():
+                raise GradientError(_INACCURATE)
+            t = stop if solver.status == "finished" else min(origin + solver.t, stop)
+            state = functools.partial(_since, origin, solver.dense_output())
+            yield _Step(Piece(t, state), solver.y, longest < np.inf)
+
+    t, passed, count = 0.0, 0, 0
+    run = steps(t, y, times[-1])
+    while t < times[-1]:
+        ahead = bisect.bisect(times, t)
+        passed, count = ahead, count + 1 if ahead == passed else 0
+        if count > _MOST_STEPS:
+            raise GradientError(_INACCURATE)
+        is_stalled = count and not count % _STEPS_TO_RESTART
+        if is_stalled or not (step := next(run, None)):
+            step = next(run := steps(t, y, times[-1]))
+        if not step.is_paced and step.piece.stop > times[min(ahead + _STRIDE, len(times)) - 1]:
+            # LSODA's limits are fixed when it starts, so another solver takes this step again.
+            step = next(run := steps(t, y, *_even_stretch(t, times[ahead:])))
+        t, y = step.piece.stop, step.y
+        yield step.piece
+
+
+def _since(origin: float, state: Callable[[float], Floats], t: float) -> Floats:
+    return state(t - origin)
 
 
 def _even_stretch(start: float, times: Sequence[float]) -> tuple[float, float]:
     """Return the time up to which one limit on the step suits these points, and that limit."""
     stop, shortest, longest = start, np.inf, 0.0
     for edge in (*times[_STRIDE - 1 : -1 : _STRIDE], times[-1]):
-        if (width := edge - stop) <= _NEAREST * stop:
+        if not (width := edge - stop):
             continue
         if max(longest, width) > _UNEVEN * min(shortest, width):
             break
