@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from pijit._locks import ForkSafeLock
+from pijit._support.locks import ForkSafeLock
 from pijit.ir.graph import Node, Position
 
 TOOLS: list[object] = []  # that are in use, in any thread

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from pijit import _timeline
+from pijit._support import timeline
 from pijit.executor import blas
 
 
@@ -49,7 +49,7 @@ class WorkQueue:
         if not self._tasks or threading.current_thread() is self._thread:
             return True
         self.resume()
-        with _timeline.span(self._wait_phase, self._name), self._changed:
+        with timeline.span(self._wait_phase, self._name), self._changed:
             goal = self._finished + len(self._tasks)
             return self._changed.wait_for(lambda: self._finished >= goal, timeout)
 

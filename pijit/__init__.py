@@ -11,8 +11,8 @@ from pathlib import Path as _Path
 if not _Path(__file__).with_name("tracer").is_dir():
     __path__.append(str(_Path(__file__).parents[1]))
 
-from pijit._errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._jit import explain, jit, stats
+from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
 from pijit._transforms.forward import hessian, jacobian, jvp
 from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient

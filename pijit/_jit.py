@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
-from pijit._reports import of_calls
-from pijit._session import follow
+from pijit._runtime.reports import of_calls
+from pijit._runtime.session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
 from pijit.tracer.models.calls import INTRINSICS

@@ -9,11 +9,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from pijit import _devices, _session, _settings
-from pijit._dispatch import VOID, Dispatcher, Options
-from pijit._errors import SideExit
-from pijit._libraries import library_of
-from pijit._recursion import bypassed, direct, is_deep
+from pijit._runtime import session
+from pijit._runtime.dispatch import VOID, Dispatcher, Options
+from pijit._runtime.recursion import bypassed, direct, is_deep
+from pijit._support import devices, settings
+from pijit._support.errors import SideExit
+from pijit._support.libraries import library_of
 from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.encoder import suspends
@@ -126,9 +127,9 @@ def compiled(
     options = Options(
         names, None if library == "pijit" else library, keywords["fullgraph"], is_transform
     )
-    context = Context(_settings.choose_backend(keywords["backend"]), keywords["wait"])
-    if context.backend == "cuda" and not _settings.disabled():
-        _devices.require_gpu()
+    context = Context(settings.choose_backend(keywords["backend"]), keywords["wait"])
+    if context.backend == "cuda" and not settings.disabled():
+        devices.require_gpu()
     dispatcher = Dispatcher(function, options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
     jitted = Jitted(function if is_lazy else _caller(dispatcher, lambda: itself()))
@@ -176,9 +177,9 @@ def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[...,
                     if result is not VOID and type(result) is not Outcome:
                         return result
             try:
-                return _session.finish(dispatcher, result, args, kwargs)
+                return session.finish(dispatcher, result, args, kwargs)
             except BaseException as error:
-                _session.hide_own_frames(error)
+                session.hide_own_frames(error)
                 raise
         finally:
             dispatcher.open_calls -= 1

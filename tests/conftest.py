@@ -97,4 +97,4 @@ def unoptimised(loaded_runtime, monkeypatch):
 @pytest.fixture
 def unwarned(monkeypatch):
     """As in a process that has not yet given the warnings that come only once."""
-    monkeypatch.setattr("pijit._settings._warned", set())
+    monkeypatch.setattr("pijit._support.settings._warned", set())

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _devices, _settings, _timeline
-from pijit._errors import CompileError
-from pijit._locks import ForkSafeLock
+from pijit._support import devices, settings, timeline
+from pijit._support.errors import CompileError
+from pijit._support.locks import ForkSafeLock
 from pijit.bprop import split
 from pijit.executor.backends.c import loader, toolchain
 from pijit.executor.build import cache, fingerprints, worker
@@ -79,7 +79,7 @@ def request_cuda(
     graph: Graph, architecture: int, context: Context, take: Callable[[bytes], None]
 ) -> None:
     with _ordering(graph):
-        versions = np.__version__, _devices.cupy().cuda.nvrtc.getVersion()
+        versions = np.__version__, devices.cupy().cuda.nvrtc.getVersion()
         terms = _terms()._replace(surroundings=repr(versions))
         order = Order("cuda_kernels", [without_positions(serialize(graph))[0], architecture], terms)
         _place(_Request(order, context, take, graph.name))
@@ -111,10 +111,10 @@ def request_split(
 def _ordering(graph: Graph) -> Iterator[None]:
     """This part runs in the caller's thread, whose call must go on."""
     try:
-        with _timeline.span("cache", graph.name):
+        with timeline.span("cache", graph.name):
             yield
     except (OSError, TypeError) as error:  # pijit's source is not in files; no serial form
-        _settings.report_fault("order", error, f"{graph.name} stays on NumPy")
+        settings.report_fault("order", error, f"{graph.name} stays on NumPy")
 
 
 def _terms() -> Terms:
@@ -122,12 +122,12 @@ def _terms() -> Terms:
     program = compiler and fingerprints.program(compiler)
     return Terms(
         compiler,
-        _settings.compile_time_limit(),
+        settings.compile_time_limit(),
         _own_code(),
         repr((fingerprints.machine(), np.__version__, program)),
         cache.usable_folder(),
-        _settings.cache_size(),
-        _settings.strict(),
+        settings.cache_size(),
+        settings.strict(),
     )
 
 
@@ -167,7 +167,7 @@ def _build(request: _Request) -> None:
     try:
         if not (orders := _orders_for(request)):
             return
-        with _timeline.span("generate queue", request.name):
+        with timeline.span("generate queue", request.name):
             *runtime, reply = worker.fulfil(orders)
             for each in runtime:
                 try:
@@ -197,7 +197,7 @@ def _result_of(reply: dict[str, Any]) -> bytes:
         raise error
     if "cache_error" in reply:
         message = f"the compile cache cannot be written to: {reply['cache_error']}"
-        _settings.warn_once("cache write", f"{message} (see PIJIT_CACHE_DIR)")
+        settings.warn_once("cache write", f"{message} (see PIJIT_CACHE_DIR)")
     return base64.b64decode(reply["result"])
 
 
@@ -206,7 +206,7 @@ def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
         request.take(result())
     except CompileError as error:
         stage = "CuPy" if request.order.job == "cuda_kernels" else "NumPy"
-        _settings.report_fault(request.order.job, error, f"{request.name} stays on {stage}")
+        settings.report_fault(request.order.job, error, f"{request.name} stays on {stage}")
 
 
 def _load_runtime(library: bytes, terms: Terms) -> bool:
@@ -225,7 +225,7 @@ def _give_up_compiler(terms: Terms, error: CompileError) -> None:
 
 
 def _warn_of_no_compiler(reason: str) -> None:
-    _settings.warn_once("compiler", f"everything runs on the NumPy back end: {reason}")
+    settings.warn_once("compiler", f"everything runs on the NumPy back end: {reason}")
 
 
 @atexit.register

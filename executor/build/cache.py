@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pijit import _settings
+from pijit._support import settings
 
 VERSION = 1
 ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
@@ -36,9 +36,9 @@ class Info(NamedTuple):
 
 
 def info() -> Info:
-    folder = _settings.cache_folder()
+    folder = settings.cache_folder()
     sizes = [status.st_size for path, status in _files(folder) if path.suffix == _ENTRY]
-    return Info(folder, len(sizes), sum(sizes), _settings.cache_size(), _distrust(folder))
+    return Info(folder, len(sizes), sum(sizes), settings.cache_size(), _distrust(folder))
 
 
 def clear() -> Info:
@@ -50,11 +50,11 @@ def clear() -> Info:
 
 
 def usable_folder() -> str | None:
-    if not _settings.cache_size():
+    if not settings.cache_size():
         return None
-    folder = _settings.cache_folder()
+    folder = settings.cache_folder()
     if problem := _distrust(folder):
-        _settings.warn_once("cache folder", f"the compile cache is not used: {problem}")
+        settings.warn_once("cache folder", f"the compile cache is not used: {problem}")
         return None
     return str(folder)
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pijit._libraries import OWN_FOLDERS
+from pijit._support.libraries import OWN_FOLDERS
 
 _CPU_FIELDS = (
     *("vendor_id", "cpu family", "model", "model name", "flags"),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from pijit import _timeline
+from pijit._support import timeline
 from pijit.bprop import split
 from pijit.executor.backends.c import toolchain
 from pijit.executor.backends.c.printer import print_kernel
@@ -16,10 +16,10 @@ from pijit.ops import rounding
 
 
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
-    with _timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
+    with timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
         source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict))
-    with _timeline.span("compile", graph.name):
+    with timeline.span("compile", graph.name):
         return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
 
 
@@ -34,7 +34,7 @@ def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
 
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:
     """What forward should save, the backward graph that takes it, and what that reaches."""
-    with _timeline.span("bprop", form["graph"]["name"]):
+    with timeline.span("bprop", form["graph"]["name"]):
         graph = deserialize(form)
         saved = split.values_worth_saving(graph, wrt, seeded)
         backward = split.backward(graph, wrt, seeded, saved)

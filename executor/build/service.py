@@ -16,7 +16,7 @@ import traceback
 from types import ModuleType
 from typing import Any
 
-from pijit import _timeline
+from pijit._support import timeline
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import cache, fingerprints
 from pijit.executor.build.orders import Order
@@ -29,7 +29,7 @@ Reply = dict[str, Any]
 
 @functools.cache
 def _jobs() -> ModuleType:
-    with _timeline.span("worker start", "imports"):
+    with timeline.span("worker start", "imports"):
         from pijit.executor.build import jobs
 
     return jobs
@@ -37,7 +37,7 @@ def _jobs() -> ModuleType:
 
 def _made(order: Order) -> bytes:
     if order.job == "runtime":
-        with _timeline.span("compile", "the runtime library"):
+        with timeline.span("compile", "the runtime library"):
             return toolchain.build_runtime(order.terms.compiler, order.terms.time_limit)
     result: bytes = _jobs().JOBS[order.job](order.terms, *order.arguments)
     return result
@@ -120,9 +120,9 @@ def serve(will: int) -> None:
         threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
         own_code = fingerprints.own_code()
         while request := requests.get():
-            with _timeline.recording(timeline := _timeline.Timeline()):
+            with timeline.recording(noted := timeline.Timeline()):
                 replies = fulfil(list(map(Order.read, json.loads(request))), own_code)
-            spans = list(map(dataclasses.astuple, timeline.spans))
+            spans = list(map(dataclasses.astuple, noted.spans))
             with contextlib.suppress(OSError):
                 parent.sendall(json.dumps([replies, spans]).encode() + b"\n")
         _carry_out_will(will, own_code)

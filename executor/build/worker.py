@@ -14,9 +14,9 @@ import sys
 import tempfile
 from typing import Any
 
-from pijit import _timeline
-from pijit._libraries import OWN_FOLDERS
-from pijit._locks import ForkSafeLock
+from pijit._support import timeline
+from pijit._support.libraries import OWN_FOLDERS
+from pijit._support.locks import ForkSafeLock
 from pijit.executor.build.orders import Order
 from pijit.executor.queues import RUN
 
@@ -120,9 +120,9 @@ def fulfil(orders: list[Order]) -> list[dict[str, Any]]:
         except OSError:
             _stop_worker()
             continue
-        for timeline in list(_timeline.ACTIVE):
+        for each in list(timeline.ACTIVE):
             for fields in spans:
-                timeline.add(_timeline.Span(*fields))
+                each.add(timeline.Span(*fields))
         if any(reply.get("is_stuck") for reply in replies):
             _stop_worker()  # and with it all that the compiler started
         return replies

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _devices, _float_modes, _settings, _timeline
-from pijit._errors import CompileError, SideExit
+from pijit._support import devices, float_modes, settings, timeline
+from pijit._support.errors import CompileError, SideExit
 from pijit.executor.backends.cuda import forms
 from pijit.executor.backends.cuda.arguments import Arguments, Uses, is_used_in_place
 from pijit.executor.backends.cuda.clock import Clock
@@ -105,7 +105,7 @@ class DeviceProgram(Program):
             raise NotCompiled("the arrays are on a GPU")
         with self._device_of(inputs) as device:
             # A GPU would not notice a floating-point event that is set to raise.
-            if DEBUGGERS.get() or (_float_modes.raising() and not self._is_resident):
+            if DEBUGGERS.get() or (float_modes.raising() and not self._is_resident):
                 return self._run_on_the_host(inputs)
             if self._is_resident and not all(is_used_in_place(inputs[n]) for n in self._polled):
                 raise SideExit("a loop may wait for an element of an array that must be copied")
@@ -131,23 +131,23 @@ class DeviceProgram(Program):
         return True, *code.run(arguments.values, functools.partial(self._call, arguments), clock)
 
     def _device_of(self, inputs: Sequence[Any]) -> Any:
-        devices, strays = dict[int, str | None](), []
+        gpus, strays = dict[int, str | None](), []
         for value, data in zip(self.graph.inputs, inputs, strict=True):
-            if _devices.is_on_device(data):
-                devices.setdefault(data.device.id, value.name)
+            if devices.is_on_device(data):
+                gpus.setdefault(data.device.id, value.name)
         if self._context.backend != "cuda":
             read = (self.graph.inputs[n] for n in self._uses.read if type(inputs[n]) is np.ndarray)
             strays = [value.name for value in read if value.shape]
-        if len(devices) > 1 or (devices and strays):
-            places = [f"{name} is on GPU {device}" for device, name in devices.items()]
+        if len(gpus) > 1 or (gpus and strays):
+            places = [f"{name} is on GPU {device}" for device, name in gpus.items()]
             problem = f"{self.graph.name}() is given arrays on different devices"
-            if len(devices) > 1:
+            if len(gpus) > 1:
                 raise ValueError(f"{problem}: {', '.join(places)}")
             raise TypeError(
                 f"{problem}: {places[0]}, but {strays[0]} is a NumPy array; "
                 'move it with cupy.asarray(), or pass backend="cuda" to have it copied in each call'
             )
-        return _devices.cupy().cuda.Device(next(iter(devices), None))
+        return devices.cupy().cuda.Device(next(iter(gpus), None))
 
     def _code_for(self, device: int) -> Code | None:
         if not self._wants_kernels:
@@ -162,11 +162,11 @@ class DeviceProgram(Program):
                 self._codes[device] = Code(build, has_pauses(self.graph))
             except CompileError as error:
                 self._builds[_architecture()] = None
-                _settings.report_fault("cuda", error, f"{self.graph.name} stays on CuPy")
+                settings.report_fault("cuda", error, f"{self.graph.name} stays on CuPy")
         return self._codes.get(device)
 
     def _run(self, inputs: Sequence[Any], runner: Runner) -> Results:
-        if not _timeline.ACTIVE:
+        if not timeline.ACTIVE:
             return self._run_and_hand_out(inputs, runner, None)
         with (stopwatch := Stopwatch()).running(self.graph, self._has_backward):
             results = self._run_and_hand_out(inputs, runner, clock := Clock())
@@ -205,7 +205,7 @@ class DeviceProgram(Program):
     def _charge(self, clock: Clock, stopwatch: Stopwatch) -> None:
         """Kernels are timed by their places, and CuPy's ops by their nodes."""
         times = clock.read(self.graph.name)
-        if code := self._codes.get(_devices.cupy().cuda.Device().id):
+        if code := self._codes.get(devices.cupy().cuda.Device().id):
             spent = [times.pop(place, 0) for place in range(len(code.places))]
             stopwatch.add_places(shares_of(self.kernel_graph, code.places), spent)
         for node, nanoseconds in times.items():
@@ -214,10 +214,10 @@ class DeviceProgram(Program):
     def _run_on_the_host(self, inputs: Sequence[Any]) -> Results | None:
         """For the debugger, and for NumPy's arrays where only NumPy would do as NumPy does."""
         arguments = Arguments(inputs, Uses([], []), self._is_resident)
-        on_device = (n for n in self._uses.written if _devices.is_on_device(inputs[n]))
-        mirrors = {number: Mirror(inputs[number], _devices.to_host) for number in on_device}
+        on_device = (n for n in self._uses.written if devices.is_on_device(inputs[n]))
+        mirrors = {number: Mirror(inputs[number], devices.to_host) for number in on_device}
         copies = [
-            forms.downloaded(value, data) if _devices.is_on_device(data) else data
+            forms.downloaded(value, data) if devices.is_on_device(data) else data
             for value, data in zip(self.graph.inputs, inputs, strict=True)
         ]
         for number, mirror in mirrors.items():
@@ -231,7 +231,7 @@ class DeviceProgram(Program):
 
 
 def _architecture() -> int:
-    return int(_devices.cupy().cuda.Device().compute_capability)
+    return int(devices.cupy().cuda.Device().compute_capability)
 
 
 def _go_on() -> None:

@@ -16,8 +16,8 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from pijit import _timeline
-from pijit._trees import leaves, map_leaves
+from pijit._support import timeline
+from pijit._support.trees import leaves, map_leaves
 from pijit.executor.backends.c import loader
 from pijit.executor.backends.cuda.batches import DeviceQueue
 
@@ -144,7 +144,7 @@ class _Actor:
             return not self._is_closed
 
     def _load(self) -> bool:
-        with _timeline.span("data load", "prefetch"):
+        with timeline.span("data load", "prefetch"):
             try:
                 batch = next(self._source)
             except StopIteration:
@@ -160,7 +160,7 @@ class _Actor:
             raise RuntimeError("prefetch() was called before a fork; call it in this process")
         with self._changed:
             if not self._has_news():
-                with _timeline.span("data wait", "prefetch"):
+                with timeline.span("data wait", "prefetch"):
                     self._changed.wait_for(self._has_news)
             if self._mailbox:
                 self._changed.notify_all()

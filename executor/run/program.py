@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _timeline
-from pijit._errors import SideExit
-from pijit._locks import ForkSafeLock
+from pijit._support import timeline
+from pijit._support.errors import SideExit
+from pijit._support.locks import ForkSafeLock
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
 from pijit.executor.backends.numpy import float_events
@@ -156,7 +156,7 @@ class Program:
             results = self._run_on_numpy(inputs, None, stepper := Stepper(self.graph))
             stepper.finish(results[1:])
             return results
-        if not _timeline.ACTIVE:
+        if not timeline.ACTIVE:
             return self._run_soonest(inputs, None)
         stopwatch = Stopwatch()
         with stopwatch.running(self.graph, self._has_backward):

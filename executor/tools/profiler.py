@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from pijit import _timeline
+from pijit._support import timeline
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
 from pijit.executor.queues import RUN
@@ -29,7 +29,7 @@ PHASES = (
 Line = tuple[str, int, bool]  # the file, the line, and whether this is its backward pass
 
 
-class Profile(_timeline.Timeline):
+class Profile(timeline.Timeline):
     """What `profile()` recorded."""
 
     __module__ = "pijit"
@@ -42,7 +42,7 @@ class Profile(_timeline.Timeline):
 
     def summary(self) -> str:
         """Tables of the time by phase and by line, and the peak of memory."""
-        end = time.monotonic_ns() if self in _timeline.ACTIVE else self.end
+        end = time.monotonic_ns() if self in timeline.ACTIVE else self.end
         order = [*PHASES, *self.times]
         phases = [
             [phase, str(self.counts[phase]), _milliseconds(self.times[phase])]
@@ -144,7 +144,7 @@ def profile() -> Iterator[Profile]:
     """
     _note_memory()  # which ends the stretch whose peak the pool remembers
     result = Profile()
-    with observing.in_use(result), _timeline.recording(result):
+    with observing.in_use(result), timeline.recording(result):
         try:
             yield result
             RUN.drain()
@@ -163,7 +163,7 @@ def _process_peak() -> int:
 
 
 def _profiles() -> list[Profile]:
-    return [each for each in _timeline.ACTIVE if isinstance(each, Profile)]
+    return [each for each in timeline.ACTIVE if isinstance(each, Profile)]
 
 
 def _note_memory() -> None:
@@ -171,7 +171,7 @@ def _note_memory() -> None:
         use = runtime.pool_use()
         for each in _profiles():
             each.pool_peak = max(each.pool_peak, use.recent_peak)
-            if use.current != each.pool_now and len(each.pool_use) < _timeline.MOST_SPANS:
+            if use.current != each.pool_now and len(each.pool_use) < timeline.MOST_SPANS:
                 each.pool_use.append((time.monotonic_ns(), use.current))
             each.pool_now = use.current
 
@@ -199,7 +199,7 @@ class Stopwatch:
         in_backward = observing.IN_BACKWARD.get()
         phase = "backward" if in_backward else "forward + backward" if has_backward else "forward"
         try:
-            with _timeline.span(phase, graph.name):
+            with timeline.span(phase, graph.name):
                 yield
         finally:
             _note_memory()

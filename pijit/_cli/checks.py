@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit import _devices, _settings
-from pijit._errors import CompileError, PijitError
 from pijit._jit import jit, stats
+from pijit._support import devices, settings
+from pijit._support.errors import CompileError, PijitError
 from pijit.executor import blas
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import cache
@@ -82,7 +82,7 @@ def _compiler() -> Finding:
     if command:
         name = (_output_of(*command, "--version") or ["it gives no version"])[0]
         return Finding("compiler", Verdict.FINE, f"{shlex.join(command)}: {name}")
-    if chosen := _settings.compiler_command():
+    if chosen := settings.compiler_command():
         text, remedy = f"CC names {chosen[0]!r}, which is not found", "correct CC, or unset it"
     else:
         text, remedy = "none is found", "install GCC or Clang, or run `pip install ziglang`"
@@ -94,7 +94,7 @@ def _sum_of_squares(x: Any) -> Any:
 
 
 def _native() -> Finding:
-    if _settings.disabled():
+    if settings.disabled():
         return Finding("native", Verdict.PROBLEM, "PIJIT_DISABLE is set", "unset it")
     if (backend := os.environ.get("PIJIT_BACKEND") or "c") not in ("c", "cuda"):
         return Finding("native", Verdict.PROBLEM, f"PIJIT_BACKEND is {backend!r}", "unset it")
@@ -135,7 +135,7 @@ def _blas() -> Finding:
 
 
 def _threads() -> Finding:
-    count, cores = _settings.thread_count(), os.cpu_count() or 1
+    count, cores = settings.thread_count(), os.cpu_count() or 1
     text = f"{count} for native code, on a machine with {cores} logical core{'s' * (cores > 1)}"
     if (chosen := os.environ.get("PIJIT_NUM_THREADS")) and chosen.strip() != str(count):
         text += f"; PIJIT_NUM_THREADS={chosen!r} is not used"
@@ -155,7 +155,7 @@ def _gpu() -> Finding:
     except (PijitError, RuntimeError) as error:  # no CuPy, no NVRTC, or too old a driver
         problem, seconds = str(error).partition(";")[0], 0
     if problem:
-        return Finding("GPU", Verdict.NOTE, f"{found}; {problem}", _devices.HOW_TO_INSTALL)
+        return Finding("GPU", Verdict.NOTE, f"{found}; {problem}", devices.HOW_TO_INSTALL)
     text = f"{found}; a test function was compiled and run there in {seconds:.1f} s"
     return Finding("GPU", Verdict.FINE, text)
 
@@ -187,7 +187,7 @@ def _cache() -> Finding:
         nearest = next(each for each in (info.folder, *info.folder.parents) if each.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        text = f"{_settings.cache_folder()} cannot be used: {error.strerror}"
+        text = f"{settings.cache_folder()} cannot be used: {error.strerror}"
         return Finding("cache", Verdict.PROBLEM, text, remedy)
     sizes = f"{megabytes(info.size)} of {megabytes(info.limit)}"
     return Finding("cache", Verdict.FINE, f"{info.folder}: {info.entries} entries, {sizes}")

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from pijit import _settings
 from pijit._cli import checks
 from pijit._cli.auto.rewrite import Rewriter
 from pijit._cli.ledger import Ledger
 from pijit._cli.sampling import Listener, Times, start_sampling
 from pijit._cli.script import Script, UsageError
 from pijit._cli.summary import summary
+from pijit._support import settings
 from pijit._wrapper import OBSERVERS
 from pijit.dump import FORMATS, render, wants_colour
 from pijit.executor.build import cache as compile_cache
@@ -123,7 +123,7 @@ def _start(
     script: Script, options: Namespace, listeners: list[Listener]
 ) -> tuple[Ledger, Rewriter | None]:
     ledger = Ledger(keeps_functions=options.command is dump)
-    rewriter = Rewriter(script.folder) if options.auto and not _settings.disabled() else None
+    rewriter = Rewriter(script.folder) if options.auto and not settings.disabled() else None
     OBSERVERS.append(ledger.note)
     if rewriter:
         rewriter.install()
@@ -133,7 +133,7 @@ def _start(
 
 
 def _why_nothing(rewriter: Rewriter | None) -> str:
-    if _settings.disabled():
+    if settings.disabled():
         return "PIJIT_DISABLE is set"
     if rewriter is None:
         return "no jitted function was called; add @pijit.jit to one, or pass --auto"

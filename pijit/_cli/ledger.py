@@ -4,7 +4,7 @@ import weakref
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from pijit._reports import Report
+from pijit._runtime.reports import Report
 from pijit._wrapper import Jitted, dispatcher_of
 from pijit.executor.run.program import Context
 from pijit.ir.graph import Position

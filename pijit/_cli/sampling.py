@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import FrameType
 
-from pijit._libraries import library_of
+from pijit._support.libraries import library_of
 from pijit.autograd import eager
 from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.executor.queues import WorkQueue

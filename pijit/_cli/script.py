@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pijit._libraries import library_of
+from pijit._support.libraries import library_of
 
 Rewrite = Callable[[types.CodeType, bytes | str], types.CodeType]
 

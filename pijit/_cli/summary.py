@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pijit._cli.ledger import Row
 from pijit._cli.sampling import Times
-from pijit._reports import Report
+from pijit._runtime.reports import Report
 from pijit.ir.graph import Position
 
 MOST_ROWS, MOST_REPORTS, MOST_TIMES = 20, 10, 8

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit._transforms.reverse import grad
 from pijit._transforms.sweeps import (
     Argnums,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from pijit._session import follow
+from pijit._runtime.session import follow
 from pijit._transforms.sweeps import JitOptions, transformed
 from pijit.autograd import overrides
 from pijit.tracer.models import overrides as traced

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
 
-from pijit._errors import GradientError
 from pijit._jit import jit
-from pijit._session import follow, recorded
+from pijit._runtime.session import follow, recorded
+from pijit._support.errors import GradientError
 from pijit._transforms.sweeps import (
     Argnums,
     JitOptions,

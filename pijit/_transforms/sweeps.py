@@ -9,11 +9,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypedDict
 
-from pijit._contents import shares_floats
-from pijit._errors import GradientError, WouldRaise
-from pijit._nested import Outline, Parts, Trees
-from pijit._session import recorded
-from pijit._trees import leaves
+from pijit._runtime.session import recorded
+from pijit._support.contents import shares_floats
+from pijit._support.errors import GradientError, WouldRaise
+from pijit._support.nested import Outline, Parts, Trees
+from pijit._support.trees import leaves
 from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type

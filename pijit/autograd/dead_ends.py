@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import Boxed
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import class_attribute
-from pijit._libraries import library_of
+from pijit._support.classes import class_attribute
+from pijit._support.libraries import library_of
 from pijit.autograd import shadows
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE

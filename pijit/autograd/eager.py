@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import device_class, is_array, is_on_device, to_host
-from pijit._errors import SideExit, Unsupported, WouldRaise
-from pijit._trees import is_named_tuple, leaves, map_leaves
+from pijit._support.devices import device_class, is_array, is_on_device, to_host
+from pijit._support.errors import SideExit, Unsupported, WouldRaise
+from pijit._support.trees import is_named_tuple, leaves, map_leaves
 from pijit.autograd import opaque, storage
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import Boxed

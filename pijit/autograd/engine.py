@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pijit import _timeline
-from pijit._devices import as_array, copy_beside, is_on_device
-from pijit._errors import GradientError
-from pijit._locks import ForkSafeLock
+from pijit._support import timeline
+from pijit._support.devices import as_array, copy_beside, is_on_device
+from pijit._support.errors import GradientError
+from pijit._support.locks import ForkSafeLock
 from pijit.autograd import turns
 from pijit.autograd.modes import setting
 from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
@@ -167,7 +167,7 @@ class _Pass:
         """Visit each node once, when all its gradients are in. Gives those that are kept."""
         if not observing.TOOLS:
             return self._visit(records, checks_nan=False)
-        with _timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
+        with timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
             return self._visit(records, debugger.checks_nan())
 
     @np.errstate(all="ignore")

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import attributes_of, dict_of, slots_of
-from pijit._trees import is_named_tuple
+from pijit._support.classes import attributes_of, dict_of, slots_of
+from pijit._support.trees import is_named_tuple
 from pijit.autograd import shadows, storage
 from pijit.autograd.tensor import Tensor
 

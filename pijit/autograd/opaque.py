@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._devices import copy_beside, is_on_device, to_host
-from pijit._trees import leaves, map_leaves, with_leaves
+from pijit._support.devices import copy_beside, is_on_device, to_host
+from pijit._support.trees import leaves, map_leaves, with_leaves
 from pijit.autograd import openings, round_trips, storage, texts
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._contents import contents
+from pijit._support.contents import contents
 from pijit.autograd.numerals import Numerals, is_text
 
 _PRIVATE = (io.StringIO, io.BytesIO, bytearray)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._contents import contents
-from pijit._devices import copy_beside, is_array
-from pijit._errors import GradientError
-from pijit._nested import TREES, Outline, is_record
+from pijit._support.contents import contents
+from pijit._support.devices import copy_beside, is_array
+from pijit._support.errors import GradientError
+from pijit._support.nested import TREES, Outline, is_record
 from pijit.autograd import eager, engine, turns
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order

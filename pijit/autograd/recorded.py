@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit._codegen import Namespace, tuple_text
-from pijit._devices import as_array, is_on_device, to_host
-from pijit._errors import GradientError
+from pijit._support.codegen import Namespace, tuple_text
+from pijit._support.devices import as_array, is_on_device, to_host
+from pijit._support.errors import GradientError
 from pijit.autograd import turns
 from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
 from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order

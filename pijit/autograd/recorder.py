@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import class_attribute, split_method
-from pijit._devices import is_on_device
-from pijit._libraries import library_of
-from pijit._trees import SEQUENCES, leaves, map_leaves
+from pijit._support.classes import class_attribute, split_method
+from pijit._support.devices import is_on_device
+from pijit._support.libraries import library_of
+from pijit._support.trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import (
     disguises,
     elsewhere,

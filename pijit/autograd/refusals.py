@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit.autograd.modes import setting
 from pijit.autograd.nodes import Slot, leaves_behind
 

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import attributes_of
-from pijit._contents import holds_floats
-from pijit._nested import TREES
-from pijit._trees import leaves
+from pijit._support.classes import attributes_of
+from pijit._support.contents import holds_floats
+from pijit._support.nested import TREES
+from pijit._support.trees import leaves
 from pijit.autograd import openings, texts
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot

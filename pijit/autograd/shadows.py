@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit._libraries import library_of
-from pijit._nested import Trees
-from pijit._trees import leaves
+from pijit._support.libraries import library_of
+from pijit._support.nested import Trees
+from pijit._support.trees import leaves
 from pijit.autograd import storage
 from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.numerals import Numerals

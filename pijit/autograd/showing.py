@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pijit._trees import leaves
+from pijit._support.trees import leaves
 from pijit.autograd import round_trips, texts
 from pijit.autograd.shadows import LIFTING, lift
 from pijit.autograd.tensor import is_tensor, unboxed

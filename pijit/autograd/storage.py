@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import (
+from pijit._support.devices import (
     add_at,
     address_of,
     copy_beside,
@@ -23,8 +23,8 @@ from pijit._devices import (
     shares_its_memory,
     to_host,
 )
-from pijit._errors import GradientError
-from pijit._trees import map_leaves
+from pijit._support.errors import GradientError
+from pijit._support.trees import map_leaves
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal

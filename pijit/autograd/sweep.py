@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._devices import as_array, is_array, is_on_device, module_of
-from pijit._errors import GradientError
-from pijit._nested import Parts
-from pijit._trees import leaves
+from pijit._support.devices import as_array, is_array, is_on_device, module_of
+from pijit._support.errors import GradientError
+from pijit._support.nested import Parts
+from pijit._support.trees import leaves
 from pijit.autograd import eager, engine, recorder, shadows, storage, turns
 from pijit.autograd.leftovers import OUTLIVING
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting

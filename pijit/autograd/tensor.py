@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pijit._devices import copy_beside, is_array, is_on_device, module_of, to_host
-from pijit._errors import GradientError
-from pijit._trees import leaves, map_leaves
+from pijit._support.devices import copy_beside, is_array, is_on_device, module_of, to_host
+from pijit._support.errors import GradientError
+from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import crossings, eager, engine, opaque, shadows, storage, texts
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched

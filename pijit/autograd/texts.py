@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pijit._trees import leaves
+from pijit._support.trees import leaves
 from pijit.autograd import openings
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING

@@ -7,7 +7,7 @@ one piece. If even that is too much, the loop over the pieces is cut in turn.
 import math
 from collections.abc import Iterable, Sequence
 
-from pijit import _settings
+from pijit._support import settings
 from pijit.bprop import recompute
 from pijit.bprop.reverse import active_values, backpropagate
 from pijit.bprop.sides import take_sides
@@ -33,14 +33,12 @@ def bounded(nodes: Sequence[Node], sources: Iterable[Value], budget: int | None)
 
     Without a budget of the user's, a loop is cut only if its length is known when it is traced.
     """
-    limit = budget or _settings.memory_budget()
+    limit = budget or settings.memory_budget()
     active, graph = active_values(nodes, sources), current().graph
     take_sides(nodes, active)  # copies count as backward nodes
     result = []
     for node in nodes:
-        replacement = _bounded(
-            node, active, limit or _settings.default_memory_budget(), bool(limit)
-        )
+        replacement = _bounded(node, active, limit or settings.default_memory_budget(), bool(limit))
         if replacement != [node]:
             place = graph.nodes.index(node)
             graph.nodes[place : place + 1] = replacement

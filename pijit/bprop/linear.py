@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pijit._errors import GradientError, Unsupported
+from pijit._support.errors import GradientError, Unsupported
 from pijit.bprop import recompute
 from pijit.bprop.reverse import active_values, backpropagate
 from pijit.bprop.sides import take_sides

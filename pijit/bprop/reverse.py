@@ -7,7 +7,7 @@ gradient of a step costs as much as the step. Forward regions gain the pushes th
 import itertools
 from collections.abc import Iterable, Sequence
 
-from pijit import _timeline
+from pijit._support import timeline
 from pijit.bprop import messages, recompute, tape
 from pijit.bprop.adjoints import Adjoints
 from pijit.bprop.kinks import KinkPiece, Terms, lifted_off_the_floor
@@ -41,7 +41,7 @@ def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]
     return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
 
-@_timeline.span("bprop", "reverse transform")
+@timeline.span("bprop", "reverse transform")
 def backpropagate(
     nodes: Sequence[Node],
     seeds: Iterable[tuple[Value, Value]],

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pijit._dispatch import Dispatcher, Variant
-from pijit._reports import Report
+from pijit._runtime.dispatch import Dispatcher, Variant
+from pijit._runtime.reports import Report
 from pijit._wrapper import dispatcher_of
 from pijit.autograd.nodes import Slot, count_dependencies
 from pijit.autograd.recorded import RecordedGraph

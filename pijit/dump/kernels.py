@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
-from pijit import _settings
+from pijit._support import settings
 from pijit.dump.records import Code, Kernel, Origin, Pass
 from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.nests import stages as kernel_stages
@@ -36,7 +36,7 @@ def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) 
                 else:
                     found.append(_kernel(program, layouts, by_line, stages))
         except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
-            _settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
+            settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
     return found
 
 

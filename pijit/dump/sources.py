@@ -5,8 +5,8 @@ import linecache
 from collections.abc import Iterable, Iterator
 from types import CodeType
 
-from pijit._dispatch import Dispatcher
-from pijit._libraries import library_of
+from pijit._runtime.dispatch import Dispatcher
+from pijit._support.libraries import library_of
 from pijit._wrapper import code_of
 from pijit.dump.records import Bytecode, Excerpt, Instruction
 from pijit.ir.printer import Place

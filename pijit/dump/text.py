@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from pijit._reports import Report, of_calls
+from pijit._runtime.reports import Report, of_calls
 from pijit.dump import records
 from pijit.ir.graph import Position
 from pijit.ir.printer import GraphRecord, graph_lines

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pijit._devices import is_on_device
+from pijit._support.devices import is_on_device
 from pijit.ir.sizes import Dim, Shape, product
 
 DType: TypeAlias = np.dtype[Any]

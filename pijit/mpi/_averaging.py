@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from pijit import _timeline
-from pijit._devices import is_on_device
-from pijit._trees import leaves
+from pijit._support import timeline
+from pijit._support.devices import is_on_device
+from pijit._support.trees import leaves
 from pijit.autograd import engine
 from pijit.autograd.nodes import Slot
 from pijit.autograd.tensor import Tensor
@@ -154,7 +154,7 @@ class _Average:
         MPI.Request.Testall(self._requests)  # most libraries move data only within their calls
 
     def results(self) -> dict[Slot, Any]:
-        with _timeline.span("backward", "averaging over ranks"):
+        with timeline.span("backward", "averaging over ranks"):
             MPI.Request.Waitall(self._requests)
         means = (bucket.means(self._comm.size) for bucket in self._buckets)
         return {slot: mean for each in means for slot, mean in each.items()}

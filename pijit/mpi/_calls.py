@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from pijit._devices import copy_beside, is_on_device, to_host
-from pijit._errors import WouldRaise
+from pijit._support.devices import copy_beside, is_on_device, to_host
+from pijit._support.errors import WouldRaise
 from pijit.autograd import recorder, turns
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of

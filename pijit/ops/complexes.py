@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.analysis import all_nodes
 from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.types import Type, computed

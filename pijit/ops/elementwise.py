@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape

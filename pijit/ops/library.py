@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.types import BOOL, DType, Kind, Type

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from pijit._errors import SideExit, Unsupported, WouldRaise
+from pijit._support.errors import SideExit, Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Primitive, Value
 from pijit.ir.sizes import Dim, Size, larger, smaller

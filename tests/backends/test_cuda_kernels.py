@@ -7,7 +7,7 @@ import pytest
 from oracle import assert_same
 
 import pijit
-from pijit._trees import leaves
+from pijit._support.trees import leaves
 from pijit._wrapper import dispatcher_of
 from pijit.executor.backends.cuda import compiler, graphs
 

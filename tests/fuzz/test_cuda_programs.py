@@ -18,7 +18,7 @@ from test_cases import GRADIENTS, SEMANTICS
 from test_random_programs import FIRST, assert_close
 
 import pijit
-from pijit._trees import leaves
+from pijit._support.trees import leaves
 
 pytestmark = [
     pytest.mark.usefixtures("cupy"),

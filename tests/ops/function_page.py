@@ -13,7 +13,7 @@ import numpy as np
 from test_functions import TABLES, UFUNCS, function_of, inputs
 
 import pijit
-from pijit._trees import leaves
+from pijit._support.trees import leaves
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import Builder, current

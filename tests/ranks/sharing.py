@@ -9,7 +9,8 @@ from harness import NEXT, PREVIOUS, RANK, SIZE, WORLD, assert_close, data
 from threadpoolctl import threadpool_info
 
 import pijit
-from pijit import _settings, mpi
+from pijit import mpi
+from pijit._support import settings
 
 
 def compiles_in_all(f, *args):
@@ -33,7 +34,7 @@ def check_unequal_graphs_are_kept_apart():
 
 def check_threads_keep_to_a_share_of_the_cores():
     share = max(len(os.sched_getaffinity(0)) // SIZE, 1)
-    assert _settings.thread_count() == share
+    assert settings.thread_count() == share
 
 
 def check_blas_keeps_the_threads_of_a_process_without_pijit():

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit._trees import leaves, map_leaves
+from pijit._support.trees import leaves, map_leaves
 from pijit.executor.build import worker
 
 EMULATOR = Path(__file__).with_name("cuda_emulator")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pijit import _company
 from pijit._cli.auto import tracing, watcher
 from pijit._cli.auto.gates import Gate
 from pijit._cli.auto.rewrite import Rewriter
+from pijit._support import company
 
 
 class LateGate(Gate):
@@ -38,8 +38,8 @@ def unhurried(monkeypatch):
 def alone(monkeypatch):
     """The test runner has a signal handler and threads of its own."""
     names = [thread.name for thread in threading.enumerate()]
-    monkeypatch.setattr(_company, "_SIGNALS", set(_company._SIGNALS) - {signal.SIGALRM})
-    monkeypatch.setattr(_company, "_OWN_THREADS", (*_company._OWN_THREADS, *names))
+    monkeypatch.setattr(company, "_SIGNALS", set(company._SIGNALS) - {signal.SIGALRM})
+    monkeypatch.setattr(company, "_OWN_THREADS", (*company._OWN_THREADS, *names))
 
 
 def output_of(code):

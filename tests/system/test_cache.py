@@ -12,7 +12,7 @@ import pytest
 from processes import eventually, is_running, needs_proc, run
 
 import pijit
-from pijit import _settings
+from pijit._support import settings
 from pijit.executor.build import builds, cache, fingerprints, worker
 
 pytestmark = pytest.mark.usefixtures("loaded_runtime")
@@ -90,7 +90,7 @@ def test_other_surroundings_miss(monkeypatch):
         (builds, "_own_code", lambda: "another pijit"),
         (fingerprints, "machine", lambda: "another processor"),
         (np, "__version__", "2.0.0"),
-        (_settings, "compiler_command", lambda: ["cc", "-g"]),
+        (settings, "compiler_command", lambda: ["cc", "-g"]),
     ]
     for change in changes:
         with monkeypatch.context() as patch:

@@ -14,7 +14,7 @@ import pytest
 from processes import run
 
 import pijit
-from pijit import _settings
+from pijit._support import settings
 
 ROOT = Path(__file__).parents[2]
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
@@ -209,6 +209,6 @@ def test_threads_of_bound_and_unbound_ranks(own, launchers, ranks, threads, monk
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launchers if pid else own))
     monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
     monkeypatch.delenv("PIJIT_NUM_THREADS", raising=False)
-    assert _settings.thread_count() == threads
+    assert settings.thread_count() == threads
     monkeypatch.setenv("PIJIT_NUM_THREADS", "5")
-    assert _settings.thread_count() == 5
+    assert settings.thread_count() == 5

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pijit
-from pijit import _timeline
+from pijit._support import timeline
 
 pytestmark = pytest.mark.usefixtures("loaded_runtime")
 
@@ -136,7 +136,7 @@ def test_compile_that_is_still_running_is_cut_off(gated_compiler):
 
 
 def test_long_profile_keeps_totals_and_bounds_its_spans(monkeypatch, tmp_path):
-    monkeypatch.setattr(_timeline, "MOST_SPANS", 5)
+    monkeypatch.setattr(timeline, "MOST_SPANS", 5)
     f = pijit.jit(np.exp, backend="numpy")
     f(np.ones(2))
     with pijit.profile() as profile:

@@ -13,7 +13,7 @@ from behaviour import as_plain, assert_alike, assert_whole, opaque, vector
 from oracle import BACKENDS
 
 import pijit
-from pijit import _dispatch
+from pijit._runtime import dispatch
 from pijit.tracer.control import tracing
 
 
@@ -365,7 +365,7 @@ def test_the_attempts_to_get_round_breaks_share_one_limit(monkeypatch):
     steps, step = [], tracing.Tracer.step
     monkeypatch.setattr(tracing, "MOST_STEPS", 2000)
     monkeypatch.setattr(tracing.Tracer, "step", lambda tracer: (steps.append(1), step(tracer)))
-    monkeypatch.setattr(_dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
+    monkeypatch.setattr(dispatch.Dispatcher, "follow", lambda *_: None)  # so there is one trace
     as_plain(late, vector(), calls=1, is_captured=False)
     assert 1000 < len(steps) < 2020
 

@@ -9,7 +9,8 @@ import pytest
 from behaviour import opaque, vector
 
 import pijit
-from pijit import _reports, tracer
+from pijit import tracer
+from pijit._runtime import reports
 
 jit = pijit.jit(backend="numpy")
 
@@ -117,4 +118,4 @@ def test_every_kind_of_break_has_a_fix():
     folders = Path(tracer.__file__).parent, Path(pijit.__file__).parent
     sources = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
     kinds = set(re.findall(r'(?:Unsupported|Break)\(\s*"([\w-]+)",', sources))
-    assert kinds and kinds <= _reports._FIXES.keys()
+    assert kinds and kinds <= reports._FIXES.keys()

@@ -8,7 +8,7 @@ import pytest
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, strictly
 
 import pijit
-from pijit import _dispatch
+from pijit._runtime import dispatch
 
 
 def ways_to_pay(amount):
@@ -102,7 +102,7 @@ def test_a_stop_that_keeps_missing_is_given_up_by_its_cost(monkeypatch):
             x = np.sin(x) * np.cos(x) + rows[i][0]
         return x
 
-    monkeypatch.setattr(_dispatch, "MOST_RETRACING_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "MOST_RETRACING_SECONDS", 0)
     jitted, arguments = pijit.jit(function, backend="numpy"), ([[0.5]] * 200, np.ones(2000))
     with pytest.warns(RuntimeWarning, match="too-many-variants"):
         assert_same(jitted(*arguments), function(*arguments))

@@ -20,7 +20,7 @@ import pytest
 from behaviour import as_plain, assert_alike, opaque, vector
 
 import pijit
-from pijit import _dispatch
+from pijit._runtime import dispatch
 from pijit.tracer.bytecode import cpython
 
 jit = pijit.jit(backend="numpy")
@@ -272,12 +272,12 @@ def test_other_kinds_of_array_run_in_cpython(x):
 
 def test_one_that_keeps_missing_its_guards_gives_up_with_one_warning():
     jitted = jit(lambda x, kind: x * kind.scale)
-    kinds = [type("Kind", (), {"scale": n}) for n in range(_dispatch.MOST_GRAPHS * 2)]
+    kinds = [type("Kind", (), {"scale": n}) for n in range(dispatch.MOST_GRAPHS * 2)]
     with pytest.warns(RuntimeWarning, match="too-many-variants") as caught:
         for kind in kinds:
             assert_alike(jitted(vector(), kind), vector() * kind.scale)
     assert len(caught) == 1
-    assert pijit.stats(jitted).graphs == _dispatch.MOST_GRAPHS
+    assert pijit.stats(jitted).graphs == dispatch.MOST_GRAPHS
 
 
 def test_a_trace_that_is_too_deep_gives_up_with_one_warning():
@@ -294,7 +294,7 @@ def test_a_trace_that_is_too_deep_gives_up_with_one_warning():
 @pytest.mark.parametrize("action", ["always", "error"])
 def test_an_unknown_python_runs_plain_with_one_warning(action, monkeypatch, capsys):
     monkeypatch.setattr(cpython, "IS_SUPPORTED", False)
-    monkeypatch.setattr("pijit._settings._warned", set())
+    monkeypatch.setattr("pijit._support.settings._warned", set())
     functions = [jit(broken), jit(broken)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter(action)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pijit._errors import WouldRaise
+from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control.tracing import Tracer

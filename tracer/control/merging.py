@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
-from pijit._trees import MAPPINGS, items_of
+from pijit._support.errors import Unsupported
+from pijit._support.trees import MAPPINGS, items_of
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size, product, symbols_in

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of

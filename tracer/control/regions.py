@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type

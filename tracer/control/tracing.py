@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._libraries import library_of
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
 from pijit.ops.functions.operands import as_operand

@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from pijit._classes import class_attribute
-from pijit._errors import Unsupported
+from pijit._support.classes import class_attribute
+from pijit._support.errors import Unsupported
 from pijit.ops import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption

@@ -8,7 +8,7 @@ CPython redoes the steps from the last one.
 import itertools
 from typing import Any
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import BOOL
 from pijit.ops import host

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._codegen import tuple_text
-from pijit._company import has_other_threads, is_alone
-from pijit._devices import is_array
-from pijit._errors import Unsupported
+from pijit._support.codegen import tuple_text
+from pijit._support.company import has_other_threads, is_alone
+from pijit._support.devices import is_array
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Effect, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ops import host

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pijit._codegen import tuple_text
-from pijit._devices import copy_beside, is_on_device
-from pijit._errors import Unsupported
-from pijit._trees import MAPPINGS
+from pijit._support.codegen import tuple_text
+from pijit._support.devices import copy_beside, is_on_device
+from pijit._support.errors import Unsupported
+from pijit._support.trees import MAPPINGS
 from pijit.ir.graph import Position, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of

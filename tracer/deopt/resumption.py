@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import SideExit
+from pijit._support.errors import SideExit
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.host import HOST
 from pijit.tracer.bytecode.instructions import NULL

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._codegen import tuple_text
-from pijit._devices import is_array
-from pijit._errors import Unsupported, WouldRaise
-from pijit._libraries import is_followed, library_of
+from pijit._support.codegen import tuple_text
+from pijit._support.devices import is_array
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import is_followed, library_of
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder

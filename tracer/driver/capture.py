@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pijit._codegen import tuple_text
-from pijit._company import claiming, has_other_threads
+from pijit._support.codegen import tuple_text
+from pijit._support.company import claiming, has_other_threads
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph
 from pijit.tracer.deopt.recipes import Slots

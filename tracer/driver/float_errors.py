@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pijit import _float_modes
-from pijit._errors import SideExit
+from pijit._support import float_modes
+from pijit._support.errors import SideExit
 from pijit.ir.analysis import all_nodes, has_host_effects, repeats
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Effect, Graph, Node, Value
@@ -61,9 +61,9 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     }
     if not doubtful:
         return
-    raising, name = _float_modes.raising(), guards.namespace.name
+    raising, name = float_modes.raising(), guards.namespace.name
     description = f"the floating-point errors that raise are {sorted(raising) or 'none'}"
-    guards.require_text(f"{name(_float_modes.raising)}() == {name(raising)}", description)
+    guards.require_text(f"{name(float_modes.raising)}() == {name(raising)}", description)
     if acts and "under" in raising:
         guards.statements.append(f"{name(_leave_to_cpython)}()")
     elif raising:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import leaves
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import leaves
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import ABSENT, class_attribute
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.classes import ABSENT, class_attribute
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
 from pijit.ops.functions import definition_of

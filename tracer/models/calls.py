@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._libraries import is_followed
-from pijit._trees import is_named_tuple
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import is_followed
+from pijit._support.trees import is_named_tuple
 from pijit.ir.types import FLOAT, INT, DType, Kind
 from pijit.ops.functions import definition_of, name_of
 from pijit.tracer.bytecode.encoder import can_be_split

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import MAPPINGS
 from pijit.ir.sizes import Dim, Size, larger
 from pijit.ops.functions import name_of
 from pijit.ops.functions.creation import range_length

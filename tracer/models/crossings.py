@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
-from pijit._trees import leaves
+from pijit._support.errors import Unsupported
+from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.sizes import Shape
 from pijit.ir.types import type_of
 from pijit.ops.functions.operands import as_operand, as_shape, common_shape

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pijit._errors import GradientError, Unsupported
-from pijit._nested import Parts
-from pijit._trees import leaves
+from pijit._support.errors import GradientError, Unsupported
+from pijit._support.nested import Parts
+from pijit._support.trees import leaves
 from pijit.bprop.budget import bounded
 from pijit.bprop.linear import Linear
 from pijit.bprop.reverse import active_values

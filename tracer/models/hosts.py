@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._libraries import library_of
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
 from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
 from pijit.ops.functions import name_of
 from pijit.ops.host import host

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import class_attribute
-from pijit._devices import device_class
-from pijit._errors import Unsupported, WouldRaise
-from pijit._libraries import library_of
-from pijit._trees import leaves
+from pijit._support.classes import class_attribute
+from pijit._support.devices import device_class
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
+from pijit._support.trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import polyfills

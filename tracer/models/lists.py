@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size, larger, symbols_in

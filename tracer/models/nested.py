@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pijit._classes import attributes_of, class_attribute, dict_of, slots_of
-from pijit._contents import holds_floats, shares_floats
-from pijit._errors import Unsupported
-from pijit._nested import Parts, Trees, defaults_of, is_cached, is_record
+from pijit._support.classes import attributes_of, class_attribute, dict_of, slots_of
+from pijit._support.contents import holds_floats, shares_floats
+from pijit._support.errors import Unsupported
+from pijit._support.nested import Parts, Trees, defaults_of, is_cached, is_record
 from pijit.ir.sizes import Size
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.tracing import Tracer

@@ -5,8 +5,8 @@ import operator
 import types
 from typing import Any
 
-from pijit._classes import ABSENT, class_attribute
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.classes import ABSENT, class_attribute
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse

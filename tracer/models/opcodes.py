@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import MAPPINGS
 from pijit.ops.runtime import ensure
 from pijit.tracer.bytecode.flow import RETURNED, only_raises
 from pijit.tracer.bytecode.instructions import NULL, Block, Op

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import MAPPINGS
 from pijit.ir.sizes import Size
 from pijit.ops.functions.operands import conformed
 from pijit.ops.functions.scalars import OPERATORS

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._nested import Outline
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.nested import Outline
 from pijit.ir.analysis import all_nodes, has_host_effects, messages
 from pijit.ir.cloning import Copies
 from pijit.ir.graph import Graph, Value

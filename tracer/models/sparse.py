@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import FLOAT

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import leaves
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.values import (

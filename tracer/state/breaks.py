@@ -3,7 +3,7 @@
 from types import CodeType
 from typing import NamedTuple
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Position
 
 # The unit that each frame is at, outermost first. All but the last are calls.

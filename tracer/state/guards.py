@@ -5,8 +5,8 @@ import types
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from pijit._codegen import Namespace, tuple_text
-from pijit._errors import SideExit, Unsupported
+from pijit._support.codegen import Namespace, tuple_text
+from pijit._support.errors import SideExit, Unsupported
 from pijit.tracer.state.values import Source, is_atom
 
 MISS = object()

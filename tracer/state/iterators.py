@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.sizes import Dim
 from pijit.ops.runtime import static_int
 

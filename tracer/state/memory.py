@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import is_array
-from pijit._errors import Unsupported
+from pijit._support.devices import is_array
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import BOOL, Kind, Type

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit._devices import is_array
-from pijit._errors import Unsupported
-from pijit._trees import leaves
+from pijit._support.devices import is_array
+from pijit._support.errors import Unsupported
+from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import BOOL, INT

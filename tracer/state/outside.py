@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pijit._codegen import tuple_text
-from pijit._contents import Code
-from pijit._devices import is_array, is_on_device
-from pijit._errors import Unsupported, WouldRaise
-from pijit._trees import MAPPINGS
+from pijit._support.codegen import tuple_text
+from pijit._support.contents import Code
+from pijit._support.devices import is_array, is_on_device
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.trees import MAPPINGS
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size

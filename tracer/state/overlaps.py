@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from pijit._devices import is_on_device
-from pijit._errors import SideExit
+from pijit._support.devices import is_on_device
+from pijit._support.errors import SideExit
 
 Layout = tuple[tuple[Any, ...], ...]  # of each array: offset, strides, shape, dtype and writability
 

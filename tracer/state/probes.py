@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._errors import Unsupported
-from pijit._trees import leaves
+from pijit._support.errors import Unsupported
+from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import Kind, Type

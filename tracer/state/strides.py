@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._devices import is_array
+from pijit._support.devices import is_array
 from pijit.ir.builder import current
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product

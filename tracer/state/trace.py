@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.bytecode.flow import flow_of

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from pijit._errors import Unsupported
-from pijit._trees import MAPPINGS, is_named_tuple
+from pijit._support.errors import Unsupported
+from pijit._support.trees import MAPPINGS, is_named_tuple
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from pijit import _settings
-from pijit._errors import CompileError
+from pijit._support import settings
+from pijit._support.errors import CompileError
 from pijit.executor.blas import find_accelerate
 from pijit.executor.layouts import Layout
 from pijit.ir.analysis import python_calls
@@ -74,10 +74,10 @@ class Runtime:
         samples = map(py_object, (sample, sample.dtype, np.int16(7)))
         if not self._library.pj_set_up_entry(c_void_p(numpy_api), *samples):
             raise CompileError("this Python or NumPy lays its objects out in an unknown way")
-        self._library.pj_set_up_threads(_settings.thread_count())
+        self._library.pj_set_up_threads(settings.thread_count())
         if products := find_accelerate():
             self._library.pj_set_up_accelerate(*map(c_void_p, products))
-        self._library.pj_set_up_pool(c_size_t(_settings.pool_size()))
+        self._library.pj_set_up_pool(c_size_t(settings.pool_size()))
         self._library.pj_make_entry.restype = py_object
         self._library.pj_keep_library.restype = py_object
         self._library.pj_swap_allocator.restype = py_object

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pijit import _settings
-from pijit._errors import CompileError
+from pijit._support import settings
+from pijit._support.errors import CompileError
 
 HERE = Path(__file__).parent
 RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "product.c", "accelerate.c")
@@ -39,7 +39,7 @@ _OPTIONAL = [
 
 def find_compiler() -> list[str]:
     """`CC`, or else `cc`, or else the one in the `ziglang` package. Empty if there is none."""
-    chosen = _settings.compiler_command()
+    chosen = settings.compiler_command()
     name, *options = chosen or ["cc"]
     if found := shutil.which(name):
         return [str(Path(found).absolute()), *options]
@@ -49,7 +49,7 @@ def find_compiler() -> list[str]:
 
 
 def why_no_compiler() -> str:
-    if chosen := _settings.compiler_command():
+    if chosen := settings.compiler_command():
         return f"no C compiler called {chosen[0]!r} was found (see CC)"
     return "no C compiler was found; install one as `cc`, or run `pip install ziglang`"
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from pijit import _devices
-from pijit._errors import SideExit
+from pijit._support import devices
+from pijit._support.errors import SideExit
 from pijit.executor.backends.cuda import batches, forms
 from pijit.executor.backends.cuda.mirrors import Mirror
 from pijit.ir.graph import Graph, Node, Value
@@ -36,7 +36,7 @@ class Uses(NamedTuple):
 
 
 def is_used_in_place(array: Any) -> bool:
-    return _devices.is_on_device(array) and array.flags.c_contiguous
+    return devices.is_on_device(array) and array.flags.c_contiguous
 
 
 class Arguments:
@@ -49,7 +49,7 @@ class Arguments:
         self.values, self._is_resident = list(given), is_resident
         self._mirrors: list[Mirror] = []
         self._passed_on = time.monotonic()
-        upload = functools.partial(_devices.cupy().array, order="C")
+        upload = functools.partial(devices.cupy().array, order="C")
         for number in uses.read:
             if is_used_in_place(each := given[number]):
                 continue

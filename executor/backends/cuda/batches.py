@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit import _devices
+from pijit._support import devices
 
 TRIAL_BATCHES = 2  # that graphs must have read from, before anything is left out
 MOST_IN_FLIGHT = 64  # blocks that wait for the device to be done with them
@@ -24,7 +24,7 @@ _NOTES: dict[int, Callable[[], None]] = {}  # by the address of an array that a 
 def note_reads(arrays: Iterable[Any]) -> None:
     """A graph is about to read these."""
     for array in arrays if _NOTES else ():
-        if _devices.is_on_device(array) and (note := _NOTES.get(array.data.mem.ptr)):
+        if devices.is_on_device(array) and (note := _NOTES.get(array.data.mem.ptr)):
             note()
 
 
@@ -43,8 +43,8 @@ class DeviceQueue:
 
     def __init__(self, own_copy: Callable[[Any, Callable[[Any], Any]], Any]) -> None:
         """`own_copy(batch, of_array)` copies a batch, with that function for its arrays."""
-        _devices.require_gpu()
-        self._cupy, self._own_copy = _devices.cupy(), own_copy
+        devices.require_gpu()
+        self._cupy, self._own_copy = devices.cupy(), own_copy
         self._device = self._cupy.cuda.Device().id
         self._stream = self._cupy.cuda.Stream(non_blocking=True)
         self._numbers = itertools.count()

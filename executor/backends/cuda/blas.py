@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit import _devices
-from pijit._errors import CompileError
+from pijit._support import devices
+from pijit._support.errors import CompileError
 
 # A batch gives each product a few blocks. Alone, a deep product is also split along its depth.
 DEEP, FEW_PRODUCTS = 8192, 64
@@ -36,7 +36,7 @@ class Gemm(NamedTuple):
     arguments: tuple[int, ...]
 
     def enqueue(self, stream: Any) -> None:
-        cublas, current = bindings(), _devices.cupy().cuda.get_current_stream()
+        cublas, current = bindings(), devices.cupy().cuda.get_current_stream()
         cublas.set_stream(self.handle, (stream or current).ptr)
         try:
             getattr(cublas, self.routine)(self.handle, *self.arguments)
@@ -54,7 +54,7 @@ def gemms(
     batch, rows, columns, depth = shape
     if not batch * rows * columns:
         return
-    handle, factors = _devices.cupy().cuda.get_cublas_handle(), _ONE_AND_ZERO[kind]
+    handle, factors = devices.cupy().cuda.get_cublas_handle(), _ONE_AND_ZERO[kind]
     size, one = factors.itemsize, factors.ctypes.data
     zero = one + size
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from pijit import _devices, _timeline
+from pijit._support import devices, timeline
 
 FIRST_LANE = 2**30  # in a trace a device is a thread, with a number that no real one has
 
 
 class Clock:
     def __init__(self) -> None:
-        self._cuda = _devices.cupy().cuda
+        self._cuda = devices.cupy().cuda
         self._events: list[tuple[Hashable, Any, Any]] = []
 
     @contextlib.contextmanager
@@ -31,13 +31,13 @@ class Clock:
         if not events:
             return times
         last = events[-1][-1]
-        with _timeline.span("device wait", name):
+        with timeline.span("device wait", name):
             last.synchronize()
         now, device = time.monotonic_ns(), self._cuda.Device().id
         lane: dict[str, Any] = {"thread": FIRST_LANE + device, "thread_name": f"GPU {device}"}
         for what, start, end in events:
             length, ago = (round(1e6 * self._cuda.get_elapsed_time(start, x)) for x in (end, last))
             times[what] += length
-            for timeline in list(_timeline.ACTIVE):
-                timeline.add(_timeline.Span("device", name, now - ago, now - ago + length, **lane))
+            for each in list(timeline.ACTIVE):
+                each.add(timeline.Span("device", name, now - ago, now - ago + length, **lane))
         return times

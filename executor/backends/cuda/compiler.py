@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from pijit import _devices, _timeline
-from pijit._errors import CompileError
+from pijit._support import devices, timeline
+from pijit._support.errors import CompileError
 from pijit.executor.backends.cuda.driver import Sources, print_sources
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.executor.backends.cuda.interrupts import has_pauses, pausing_only_in
@@ -71,9 +71,9 @@ def _schedule(body: list[Statement], shared: set[Buffer]) -> None:
 
 
 def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:
-    with _timeline.span("optimise", graph.name):
+    with timeline.span("optimise", graph.name):
         sources = sources_of(graph, is_strict)
-    with _timeline.span("compile", graph.name):
+    with timeline.span("compile", graph.name):
         code = _compiled(sources.cuda, architecture) if sources.kernels else b""
     return Build(code, sources.driver, sources.kernels, sources.constants, sources.places)
 
@@ -87,7 +87,7 @@ def _with_headers(source: str) -> str:
 
 def _compiled(source: str, architecture: int) -> bytes:
     """Machine code; or PTX, which the driver finishes, for a GPU that NVRTC does not know."""
-    nvrtc = _devices.cupy().cuda.nvrtc
+    nvrtc = devices.cupy().cuda.nvrtc
     known = [each for each in nvrtc.getSupportedArchs() if OLDEST <= each <= architecture]
     if not known:
         raise CompileError(f"a GPU of compute capability {architecture / 10} is too old")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._codegen import tuple_text
+from pijit._support.codegen import tuple_text
 from pijit.executor.backends.c.statements import indent, origin
 from pijit.executor.backends.cuda.mapping import Launch, map_nest, map_repeat, map_serial
 from pijit.executor.backends.cuda.placement import Placement, bound_in, shared_buffers

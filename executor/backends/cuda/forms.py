@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _devices
+from pijit._support import devices
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.ir.graph import PRIMITIVES, Node, Primitive, Value
 from pijit.ir.types import Kind
@@ -79,7 +79,7 @@ def _accumulate(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
     if not indices:
         cupy.add(buffer, value, out=buffer)
     else:
-        _devices.add_at(buffer, indices, value)
+        devices.add_at(buffer, indices, value)
     return ()
 
 
@@ -202,12 +202,12 @@ FORMS: dict[Primitive, Form] = {
 
 
 def uploaded(data: Any) -> Any:
-    return _devices.cupy().asarray(data) if isinstance(data, np.ndarray | np.generic) else data
+    return devices.cupy().asarray(data) if isinstance(data, np.ndarray | np.generic) else data
 
 
 def downloaded(value: Value, data: Any) -> Any:
     """As the NumPy back end holds it."""
-    data = np.asarray(_devices.to_host(data), value.dtype)
+    data = np.asarray(devices.to_host(data), value.dtype)
     return data[()] if value.type.kind in (Kind.PYTHON, Kind.SCALAR) else data
 
 
@@ -234,11 +234,11 @@ def evaluate(
 ) -> Sequence[Any]:
     """Results with axes are on the device. Arithmetic on the host's scalars stays there."""
     primitive, found = node.primitive, None
-    is_scalar = primitive.is_elementwise and not any(map(_devices.is_on_device, operands))
+    is_scalar = primitive.is_elementwise and not any(map(devices.is_on_device, operands))
     if may_use_cupy and primitive in FORMS and not (is_scalar and not node.output.shape):
         by_value = np.generic if isinstance(primitive.numpy, np.ufunc) else ()
         given = (each if isinstance(each, by_value) else uploaded(each) for each in operands)
-        found = FORMS[primitive](_devices.cupy(), *given, **attributes)
+        found = FORMS[primitive](devices.cupy(), *given, **attributes)
     if found is None and (node.outputs or primitive not in FORMS):
         found = primitive.numpy(*map(downloaded, node.inputs, operands), **attributes)
     return list(map(_settled, node.outputs, results_of(node, found)))
@@ -247,7 +247,7 @@ def evaluate(
 def _settled(value: Value, data: Any) -> Any:
     if value.type.kind is Kind.BUFFER:
         return data
-    if _devices.is_on_device(data):
+    if devices.is_on_device(data):
         return data.astype(value.dtype, copy=False)
     data = np.asarray(data, value.dtype)
     return uploaded(data) if value.shape else data[()]

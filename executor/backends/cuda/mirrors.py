@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pijit._devices import copy_beside, module_of
+from pijit._support.devices import copy_beside, module_of
 
 
 class Mirror:

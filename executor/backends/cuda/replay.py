@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from pijit import _devices, _settings
+from pijit._support import devices, settings
 from pijit.executor.backends.cuda.blas import Gemm
 
 FEWEST_LAUNCHES = 6  # that are worth a graph
@@ -50,7 +50,7 @@ class Launcher:
 
     def _captured(self, launches: tuple[Launch, ...]) -> Any:
         """None if CUDA refuses. A capture runs nothing, so the launches are then still due."""
-        stream = _devices.cupy().cuda.Stream(non_blocking=True)
+        stream = devices.cupy().cuda.Stream(non_blocking=True)
         try:
             stream.begin_capture()
             try:
@@ -59,6 +59,6 @@ class Launcher:
                 graph = stream.end_capture()
         except RuntimeError as error:  # as are those of CUDA's runtime and driver
             self._can_capture = False
-            _settings.warn_once("capture", f"a loop is not replayed as a CUDA graph: {error}")
+            settings.warn_once("capture", f"a loop is not replayed as a CUDA graph: {error}")
             return None
         return graph

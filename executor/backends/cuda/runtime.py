@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit import _devices
-from pijit._errors import CompileError
+from pijit._support import devices
+from pijit._support.errors import CompileError
 from pijit.executor.backends.cuda import blas
 from pijit.executor.backends.cuda.clock import Clock
 from pijit.executor.backends.cuda.interrupts import holding_ctrl_c
@@ -50,7 +50,7 @@ class Code:
     def __init__(self, build: Build, has_pauses: bool) -> None:
         self._has_pauses = has_pauses
         blas.bindings()  # while the graph can still stay on CuPy
-        cupy = _devices.cupy()
+        cupy = devices.cupy()
         module = cupy.cuda.Module()
         try:
             if build.kernels:
@@ -80,7 +80,7 @@ class Run:
     """
 
     def __init__(self, code: Code, caller: Caller, clock: Clock | None) -> None:
-        self._code, self._caller, self._clock, self._cupy = code, caller, clock, _devices.cupy()
+        self._code, self._caller, self._clock, self._cupy = code, caller, clock, devices.cupy()
         self.interrupts: list[KeyboardInterrupt] = []  # which wait for the head of a loop
         self._waiting: list[Launch] = []
         self._blocks: dict[int, Any] = {}  # CuPy's pointers, by their addresses

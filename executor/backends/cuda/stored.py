@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._errors import CompileError
+from pijit._support.errors import CompileError
 
 VERSION = 1
 

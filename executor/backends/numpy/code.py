@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._codegen import Namespace
-from pijit._devices import device_class
+from pijit._support.codegen import Namespace
+from pijit._support.devices import device_class
 from pijit.executor.backends.numpy.continuation import Halt
 from pijit.executor.backends.numpy.float_events import Event
 from pijit.executor.backends.numpy.writer import Writer

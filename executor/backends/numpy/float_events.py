@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._errors import SideExit
-from pijit._float_modes import CATEGORIES, raising
+from pijit._support.errors import SideExit
+from pijit._support.float_modes import CATEGORIES, raising
 from pijit.executor.observing import callers_position
 from pijit.ir.graph import Position
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pijit._codegen import Namespace, tuple_text
+from pijit._support.codegen import Namespace, tuple_text
 from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render

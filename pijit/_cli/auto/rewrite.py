@@ -14,7 +14,7 @@ from typing import Any
 
 from pijit._cli.auto.steering import Steering
 from pijit._cli.auto.waiting import waits_for_everyone
-from pijit._libraries import library_of
+from pijit._support.libraries import library_of
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import can_be_split, has_loop
 

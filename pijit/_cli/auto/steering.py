@@ -9,7 +9,7 @@ from pijit._cli.auto.gates import Stretch
 from pijit._cli.auto.tracing import Budget
 from pijit._cli.auto.watcher import PATIENCE, Watcher
 from pijit._cli.sampling import INTERVAL, line_of
-from pijit._libraries import library_of
+from pijit._support.libraries import library_of
 from pijit.executor.queues import GENERATE
 
 HOT = 4  # samples

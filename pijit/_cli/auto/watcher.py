@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pijit import _session
 from pijit._cli.auto.gates import Stretch, make_quick, make_traceable, stretches_of
 from pijit._cli.auto.tracing import Budget, History, OutOfTime
-from pijit._company import is_alone
-from pijit._dispatch import Dispatcher, Plan
-from pijit._errors import SideExit
 from pijit._jit import jit
+from pijit._runtime import session
+from pijit._runtime.dispatch import Dispatcher, Plan
+from pijit._support.company import is_alone
+from pijit._support.errors import SideExit
 from pijit._wrapper import dispatcher_of
 from pijit.autograd import recorder
 from pijit.executor.queues import GENERATE
@@ -120,7 +120,7 @@ class Watcher:
     def take_over(self, state: tuple[Any, ...]) -> tuple[bool, Any]:
         stopped, scope, *cells = state
         function = types.FunctionType(self.code, scope, closure=tuple(cells))
-        place = _session.place_of(function, stopped)
+        place = session.place_of(function, stopped)
         place.variables = dict(place.variables)
         stopped[0].clear()  # the first frame must not keep the objects alive
         stopped[1].clear()
@@ -130,7 +130,7 @@ class Watcher:
         try:
             return False, self._finish(place, stays_in_cpython=was_in_call)
         except BaseException as error:  # noqa: BLE001 - the first frame raises it again
-            _session.hide_own_frames(error)
+            session.hide_own_frames(error)
             return True, error
         finally:
             self._is_in_call = was_in_call
@@ -143,9 +143,9 @@ class Watcher:
         is_plain = is_timed and not trial.has_enough(trial.plain)
         if is_plain:
             self._history_at(place.point).observe(place.variables)
-        session = _Session(self, stays_in_cpython or is_plain)
+        own = _Session(self, stays_in_cpython or is_plain)
         graphs, began = len(dispatcher.variants), time.thread_time()
-        result = _session.finish(dispatcher, place, (), {}, session)
+        result = session.finish(dispatcher, place, (), {}, own)
         if is_timed and self.paused_until is None and graphs == len(dispatcher.variants):
             (trial.plain if is_plain else trial.native).append(time.thread_time() - began)
             if trial.has_failed:
@@ -199,7 +199,7 @@ class Watcher:
         return {getattr(unit.argument, "name", unit.argument) for unit in stores}
 
 
-class _Session(_session.Session):
+class _Session(session.Session):
     """Its frames go to graphs only within what is hot."""
 
     def __init__(self, watcher: Watcher, stays_in_cpython: bool) -> None:
@@ -265,6 +265,6 @@ class _Session(_session.Session):
                 if may_stop or (stretch.entrance in plan.dropped and stretch is not watcher.whole):
                     gates |= dict.fromkeys(stretch.points & plan.stops.keys(), stretch.gate)
             gates = {point: gate for point, gate in gates.items() if point not in plan.dropped}
-            hooks = Hooks(_session.follow, (), gates=gates)
+            hooks = Hooks(session.follow, (), gates=gates)
             code = plan.encoded[key] = encode(plan.code, start, gates, hooks)
         return code

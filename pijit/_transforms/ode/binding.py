@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pijit._nested import TREES, Trees
-from pijit._session import follow
+from pijit._runtime.session import follow
+from pijit._support.nested import TREES, Trees
 from pijit._transforms.ode.nudges import OUT_OF_RANGE
 from pijit._transforms.ode.snapshots import snapshot
 from pijit._transforms.ode.system import Floats, Slope

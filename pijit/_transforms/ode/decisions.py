@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pijit._devices import to_host
-from pijit._errors import SideExit
-from pijit._libraries import library_of
+from pijit._support.devices import to_host
+from pijit._support.errors import SideExit
+from pijit._support.libraries import library_of
 from pijit._transforms.ode import steps
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit._transforms.ode.system import Floats
 
 NODES = (1 + np.array([-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1])) / 2

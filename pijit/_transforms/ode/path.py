@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit._transforms.ode.probes import Probe, Prober
 from pijit._transforms.ode.search import Search
 from pijit._transforms.ode.stepping import Curve, Piece, Tolerances, between, pieces

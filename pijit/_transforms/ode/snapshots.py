@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pijit._classes import ABSENT, attributes_of, class_attribute
-from pijit._libraries import library_of
-from pijit._nested import TREES
+from pijit._support.classes import ABSENT, attributes_of, class_attribute
+from pijit._support.libraries import library_of
+from pijit._support.nested import TREES
 
 _MOST_THINGS, _MOST_DEPTH = 2000, 12
 _MOST_PARTS, _MOST_ELEMENTS = 256, 4096  # of a container, and of an array

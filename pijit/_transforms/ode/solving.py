@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pijit._errors import GradientError
-from pijit._session import follow
+from pijit._runtime.session import follow
+from pijit._support.errors import GradientError
+from pijit._support.trees import leaves
 from pijit._transforms.ode.binding import Binding
 from pijit._transforms.ode.decisions import Decisions
 from pijit._transforms.ode.nudges import nudge
@@ -15,7 +16,6 @@ from pijit._transforms.ode.path import Problem
 from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
 from pijit._transforms.ode.system import Floats, System
-from pijit._trees import leaves
 from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit._transforms.ode.system import Floats
 
 _STRIDE = 8  # points of a guide that one step may pass

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pijit._errors import GradientError
+from pijit._support.errors import GradientError
 from pijit._transforms.ode.decisions import Decision
 from pijit._transforms.ode.nudges import OUT_OF_RANGE, nudge
 from pijit._transforms.ode.probes import Probe, Prober, margins, summands

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pijit._jit import jit
-from pijit._session import follow
+from pijit._runtime.session import follow
 from pijit._transforms.forward import jacobian
 from pijit._transforms.reverse import grad, vjp
 from pijit.autograd.storage import data_of

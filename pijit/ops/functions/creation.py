@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
-from pijit._errors import WouldRaise
+from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import product
 from pijit.ir.types import FLOAT, DType

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import larger, product
 from pijit.ir.types import INT

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Value
 from pijit.ops import library, ufunc_calls
 from pijit.ops.functions.operands import as_operand, broadcast_together, fitted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops import complexes

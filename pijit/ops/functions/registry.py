@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pijit._errors import Unsupported
+from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind

@@ -6,7 +6,7 @@ from typing import Any
 
 import scipy.fft
 
-from pijit._errors import WouldRaise
+from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.ops.functions import fourier
 from pijit.ops.functions.operands import as_array, as_axes, one_or_many

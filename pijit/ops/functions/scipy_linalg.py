@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
 from pijit.ir.types import FLOAT, DType

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ops import elementwise as el

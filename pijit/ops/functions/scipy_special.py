@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT
 from pijit.ops import elementwise as el

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import scipy.stats
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import product

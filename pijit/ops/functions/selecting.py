@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import WouldRaise
+from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, INT, Kind

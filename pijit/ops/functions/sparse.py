@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from pijit._errors import Unsupported, WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import INT

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import SideExit
+from pijit._support.errors import SideExit
 from pijit.autograd import recorder
 from pijit.tracer.models import polyfills
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._libraries import library_of
+from pijit._support.libraries import library_of
 
 
 class Code:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit import _reports, _settings, _timeline
-from pijit._errors import GraphBreakError, SideExit
-from pijit._locks import ForkSafeLock
-from pijit._trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
+from pijit._runtime import reports
+from pijit._support import settings, timeline
+from pijit._support.errors import GraphBreakError, SideExit
+from pijit._support.locks import ForkSafeLock
+from pijit._support.trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
@@ -72,7 +73,7 @@ class Dispatcher:
         self.capture: Callable[[Request, bool], Capture] = capture
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
-        self.reports: Counter[_reports.Report] = Counter()
+        self.reports: Counter[reports.Report] = Counter()
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
@@ -84,15 +85,15 @@ class Dispatcher:
         key = code, code.co_filename, is_recording  # equal code may come from two files
         return self.plans.get(key) or self.plans.setdefault(key, Plan(self, code, is_recording))
 
-    def report(self, report: _reports.Report) -> None:
+    def report(self, report: reports.Report) -> None:
         self.reports[report] += 1
-        if self.reports[report] == 1 and _settings.logs():
+        if self.reports[report] == 1 and settings.logs():
             print(report, file=sys.stderr)
 
     def note_break(self, why: Break) -> None:
         if why not in self.breaks:
             self.breaks[why] = None
-            self.report(_reports.of_break(why))
+            self.report(reports.of_break(why))
 
     def follow(self, site: Site, is_recording: bool) -> None:
         """Go on tracing after this site, also if CPython makes the calls that lead to it."""
@@ -108,9 +109,7 @@ class Dispatcher:
             self.note_break(
                 Break("internal-error", f"the tracer failed with {error!r}", point.position)
             )
-            _settings.report_fault(
-                "trace", error, f"{self.name} could not be traced and runs plain"
-            )
+            settings.report_fault("trace", error, f"{self.name} could not be traced and runs plain")
 
 
 class Plan:
@@ -192,11 +191,11 @@ class Point:
                         self._dispatcher.idle_calls = 0
                     return result
             seen += len(untried)
-            if self.is_given_up or _settings.disabled():
+            if self.is_given_up or settings.disabled():
                 return self._stay_in_cpython()
             with _tracing:
                 if len(self.entries) == seen:  # else another thread has traced meanwhile
-                    with _timeline.span("trace", self._names.function):
+                    with timeline.span("trace", self._names.function):
                         new = self._trace(function, args, kwargs)
                     break
         result = new(function, args, kwargs) if new else VOID
@@ -237,10 +236,10 @@ class Point:
     def _give_up(self, why: Break) -> None:
         self._dispatcher.note_break(why)
         if self._dispatcher.options.fullgraph:
-            raise GraphBreakError(str(_reports.of_break(why)))
+            raise GraphBreakError(str(reports.of_break(why)))
         self.is_given_up = True
         if not self._dispatcher.context.is_automatic:
-            _settings.warn(str(_reports.of_break(why)))
+            settings.warn(str(reports.of_break(why)))
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
         dispatcher, options = self._dispatcher, self._dispatcher.options
@@ -248,7 +247,7 @@ class Point:
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
             dispatcher.note_break(Break("python-version", reason, self.position))
-            _settings.warn_once("python", f"{reason}; nothing is compiled")
+            settings.warn_once("python", f"{reason}; nothing is compiled")
             return None
         is_costly = sum(self._trace_seconds[FREE_TRACES:]) > MOST_RETRACING_SECONDS
         if self._graphs >= MOST_GRAPHS or (is_costly and self._number is not None):
@@ -274,13 +273,13 @@ class Point:
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
         dispatcher = self._dispatcher
         breaks = [] if captured.raises else captured.breaks
-        if breaks and breaks[0].kind in _reports.GIVING_UP:
+        if breaks and breaks[0].kind in reports.GIVING_UP:
             self._give_up(breaks[0])
             return None
         for why in breaks:
             dispatcher.note_break(why)
         if breaks and dispatcher.options.fullgraph:
-            raise GraphBreakError(str(_reports.of_break(breaks[0])))
+            raise GraphBreakError(str(reports.of_break(breaks[0])))
         is_partial = captured.is_void or not captured.is_whole or not self._is_outermost
         is_partial |= captured.fills_plain_arrays and not dispatcher.options.is_transform
         if captured.boxed_inputs and is_partial and not is_recording:
@@ -335,9 +334,9 @@ class Point:
             entry = _following_collectives(entry, captured, isinstance(runner, RecordedGraph))
         if self._latest:
             change = _what_changed(self._latest, captured.graph, call)
-            dispatcher.report(_reports.of_recompile(self.position, change))
+            dispatcher.report(reports.of_recompile(self.position, change))
         for node in host_calls(captured.graph):
-            dispatcher.report(_reports.of_host_call(node))
+            dispatcher.report(reports.of_host_call(node))
         start = "the call" if self._is_outermost else str(self.position)
         self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
         self._gain = max(self._gain, captured.gain)

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from pijit import _reports
-from pijit._dispatch import VOID, Dispatcher, Plan, has_tensors
-from pijit._errors import GradientError, SideExit
-from pijit._libraries import is_followed, library_of
-from pijit._redo import Redo
+from pijit._runtime import reports
+from pijit._runtime.dispatch import VOID, Dispatcher, Plan, has_tensors
+from pijit._runtime.redo import Redo
+from pijit._support.errors import GradientError, SideExit
+from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
@@ -135,7 +135,7 @@ class Session:
         self._redo.begin(reason)
         if reason.received:
             self.scope.enter_context(journal.replaying(reason.received))
-        self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, str(reason)))
+        self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, str(reason)))
 
     def _lifted(self, result: Any) -> Any:
         result = recorder.handed_back(result) if recorder.is_active() else result
@@ -170,7 +170,7 @@ class Session:
             site = tuple((place.function.__code__, place.point) for place in outcome.places)
             self._dispatcher.follow(site, recorder.is_active())
         if (outcome.has_failed or outcome.is_outdated) and not outcome.places[-1].error:
-            self._dispatcher.report(_reports.of_side_exit(self._dispatcher.home, outcome.failure))
+            self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, outcome.failure))
         return outcome
 
     def callee(self, target: Any) -> Any:

@@ -12,9 +12,9 @@ import types
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pijit._dispatch import Dispatcher
-from pijit._libraries import is_followed
-from pijit._session import function_like, unwrapped
+from pijit._runtime.dispatch import Dispatcher
+from pijit._runtime.session import function_like, unwrapped
+from pijit._support.libraries import is_followed
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, encode
 from pijit.tracer.bytecode.memo import per_code

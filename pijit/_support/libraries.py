@@ -5,7 +5,7 @@ import sysconfig
 from pathlib import Path
 
 # In a checkout `tracer` and `executor` lie beside `pijit`, and once installed they lie within it.
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 _IS_CHECKOUT = not (_PACKAGE / "tracer").is_dir()
 OWN_FOLDERS = [_PACKAGE, *map(_PACKAGE.with_name, ["tracer", "executor"] * _IS_CHECKOUT)]
 _LIBRARIES = sorted(

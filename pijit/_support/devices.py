@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._errors import PijitError
+from pijit._support.errors import PijitError
 
 HOW_TO_INSTALL = 'run `pip install "pijit[cuda12]"`, or `"pijit[cuda13]"` for CUDA 13'
 

@@ -11,9 +11,9 @@ import types
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from pijit._classes import ABSENT, attributes_of, class_attribute, dict_of, slots_of
-from pijit._contents import holds_floats
-from pijit._trees import MAPPINGS, SEQUENCES, is_named_tuple
+from pijit._support.classes import ABSENT, attributes_of, class_attribute, dict_of, slots_of
+from pijit._support.contents import holds_floats
+from pijit._support.trees import MAPPINGS, SEQUENCES, is_named_tuple
 
 Parts = dict[Any, Any]  # by position, key or name
 

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 
-from pijit._locks import ForkSafeLock
+from pijit._support.locks import ForkSafeLock
 
 _SIGNALS = sorted(map(int, signal.valid_signals()))[:31]  # real-time signals are left out
 _OWN_THREADS = ("pijit generate queue", "pijit run queue")
