@@ -26,7 +26,7 @@ from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.state.memory import Memory, owner_of
 from pijit.tracer.state.orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding
-from pijit.tracer.state.strides import Layout
+from pijit.tracer.state.strides import Layout, c_layout
 from pijit.tracer.state.values import (
     Array,
     Either,
@@ -277,9 +277,9 @@ class Form:
         )
         if all(map(self._merger.is_outside, type_.shape)):
             shape = tuple(n + (axis in option.varying) for axis, n in enumerate(type_.shape))
-            for layout in option.layouts or [None]:
+            for layout in option.layouts or [c_layout(0)]:
                 example = Array(Value(type_._replace(shape=shape)), birthplace=Graph("example"))
-                example.layout = layout and one_of([layout], None)
+                example.layout = one_of([layout], None)
                 example.is_shared, example.may_be_outer = option.is_shared, option.may_be_outer
                 yield example
 
