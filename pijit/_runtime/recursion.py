@@ -31,7 +31,7 @@ def is_deep(dispatcher: Dispatcher) -> bool:
     if home is None or not _runs_plain(dispatcher):
         return False
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        own += frame.f_globals.get("__package__") == "pijit"
+        own += frame.f_globals.get("__package__") in ("pijit", __package__)
         code = frame.f_code
         is_recursive |= (code.co_filename, code.co_name) == (home.file, home.function)
         if is_recursive and own >= MOST_OWN_FRAMES:
