@@ -90,3 +90,15 @@ def test_a_product_of_quotients_that_wraps_to_zero_is_too_large_to_allocate():
     with pytest.raises((MemoryError, ValueError)):
         cube(3 << 22)
     assert cube(12).sum() == 96 and pijit.stats(cube).native_calls == 3
+
+
+@pytest.mark.filterwarnings("ignore:pijit")
+@pytest.mark.parametrize("step", [2**60, -(2**60)])
+def test_arange_rounds_a_wide_span_as_numpy_does(step):
+    def points(margin):
+        return np.arange(-margin * np.sign(step).item(), 4 * step, step)
+
+    for function in (points, lambda margin: np.arange(-margin, 2**62, 2**60)):
+        jitted = pijit.jit(function, wait=True, backend="numpy")
+        for margin in (5, 6, 7, 2**20):
+            assert jitted(margin).tolist() == function(margin).tolist()

@@ -37,6 +37,7 @@ from pijit.ops.runtime import (
     ensure,
     greatest,
     require,
+    size_test,
     size_value,
     static_int,
 )
@@ -160,7 +161,7 @@ def arange(
     if target == BOOL:
         raise Unsupported("data-type", "arange() of booleans is not compiled")
     if all(map(_is_integer, bounds)):
-        length = range_length(*map(as_size, bounds))
+        length = _integer_range_length(*map(as_size, bounds))
     else:
         length = _float_range_length(*(el.cast(x, common_dtype(*operands)) for x in operands))
     counter = el.cast(move.iota(length=length), target)
@@ -187,6 +188,14 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
     direction = 1 - 2 * is_falling(step)
     span, stride = (stop - start) * direction, step * direction
     return (greatest(span, 0) - 1) // stride + 1  # adding the stride first could overflow
+
+
+def _integer_range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
+    """NumPy divides in floats, which matters once the span passes 53 bits."""
+    if not isinstance(step, int) or abs(step) > 2**10:  # else no such array fits in memory
+        for span in (stop - start, start - stop):
+            defer_unless(size_test(span, "<", 2**53), "arange() rounds its length")
+    return range_length(start, stop, step)
 
 
 def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:
