@@ -98,3 +98,15 @@ def unoptimised(loaded_runtime, monkeypatch):
 def unwarned(monkeypatch):
     """As in a process that has not yet given the warnings that come only once."""
     monkeypatch.setattr("pijit._support.settings._warned", set())
+
+
+@pytest.fixture
+def uncompiled(strict, monkeypatch):
+    """For ODEs, whose derivatives follow the environment and would take long to compile."""
+    monkeypatch.setenv("PIJIT_BACKEND", "numpy")
+
+
+@pytest.fixture(params=["sensitivities", "adjoint"])
+def ode_method(request, monkeypatch):
+    if request.param == "adjoint":
+        monkeypatch.setattr("pijit._transforms.ode.solution.MOST_FORWARD_STATES", 0)

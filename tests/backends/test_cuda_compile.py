@@ -3,7 +3,6 @@
 import importlib.machinery
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -142,7 +141,4 @@ def test_no_cupy_is_an_error_before_any_work():
 @gpu.needs_hardware
 def test_compute_sanitizer_is_clean():
     tests = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/backends/test_cuda_kernels.py"]
-    done = subprocess.run(
-        ["compute-sanitizer", "--error-exitcode=1", *tests], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-3000:]
+    processes.call("compute-sanitizer", "--error-exitcode=1", *tests)

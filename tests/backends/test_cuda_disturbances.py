@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 import pytest
-from test_cuda_outside import Meanwhile, driver_of
+from gpu import Meanwhile, driver_of
 
 import pijit
 

@@ -1,7 +1,6 @@
 """A run on a GPU only moves forward, and stores only what the source does."""
 
 import contextlib
-import io
 import math
 import warnings
 
@@ -9,25 +8,11 @@ import gpu
 import numpy as np
 import pytest
 from behaviour import assert_alike, observed, opaque
+from gpu import Meanwhile, driver_of
 
 import pijit
-from pijit._wrapper import dispatcher_of
-from pijit.executor.backends.cuda import compiler
 
 pytestmark = pytest.mark.usefixtures("cupy")
-
-
-class Meanwhile(io.StringIO):
-    """Stands for another thread, which acts at the first `print`."""
-
-    def __init__(self, action):
-        super().__init__()
-        self._actions = [action]
-
-    def write(self, text):
-        while self._actions:
-            self._actions.pop()()
-        return super().write(text)
 
 
 def fill(out, row, numbers):
@@ -113,10 +98,6 @@ def counted_aside(u, places, weights):
 def scaled(u, places, weights):
     for k in range(len(u)):
         u[k] *= 2
-
-
-def driver_of(jitted):
-    return compiler.sources_of(dispatcher_of(jitted).variants[0].runner.kernel_graph).driver
 
 
 @pytest.mark.parametrize("is_resident", [True, False])

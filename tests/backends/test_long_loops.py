@@ -1,12 +1,13 @@
 """Loops that outlast the compiler, their memory, or the user's patience."""
 
 import os
-import subprocess
 import sys
 import warnings
 
 import numpy as np
 import pytest
+from oracle import slope_along
+from processes import python
 
 import pijit
 
@@ -31,9 +32,9 @@ def test_ufunc_at_applies_repeated_indices_in_turn(ufunc):
     rng = np.random.default_rng(0)
     values, index, direction = rng.uniform(0.2, 2, 9), rng.integers(-4, 4, 9), rng.normal(size=9)
     value, gradient = pijit.value_and_grad(scatter, wait=True, fullgraph=True)(values, index)
-    above, below = (scatter(values + step * direction, index) for step in (1e-6, -1e-6))
+    slope = slope_along(scatter, [values, index], 0, direction)
     assert value == pytest.approx(scatter(values, index))
-    assert gradient @ direction == pytest.approx((above - below) / 2e-6, rel=1e-6)
+    assert gradient @ direction == pytest.approx(slope, rel=1e-6)
 
 
 TAPE_TOO_LARGE = """
@@ -58,7 +59,7 @@ except MemoryError:
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="a sanitizer needs the address space")
 def test_a_tape_that_does_not_fit_raises_and_the_next_call_works():
-    output = subprocess.check_output([sys.executable, "-c", TAPE_TOO_LARGE], text=True)
+    output = python("-c", TAPE_TOO_LARGE).stdout
     assert output == "refused True 3\n"
 
 

@@ -5,9 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from oracle import assert_same, call_compiled, strictly
+from oracle import assert_same, call_compiled, captured, strictly
 from processes import started
-from test_nests import kernel_of, scratch_sizes, tasks, traced, vector_loops
+from scheduled import kernel_of, scratch_sizes, tasks, vector_loops
 
 import pijit
 from pijit.executor.nests.ir import Check, Choice, Product, Repeat, Swap, statements
@@ -40,7 +40,7 @@ def diffuse(start, steps):
 
 
 def test_a_stencil_in_place_swaps_buffers_and_its_adjoint_gathers():
-    assert len(found(Swap, kernel_of(traced(diffuse), np.ones((50, 50)), 30).body)) == 1
+    assert len(found(Swap, kernel_of(captured(diffuse), np.ones((50, 50)), 30).body)) == 1
     _, backward = found(Repeat, kernel_of(with_gradient(diffuse), np.ones((50, 50)), 30).body)
     assert len(vector_loops(backward.bodies[0])) == 2
 
@@ -66,7 +66,7 @@ def test_a_table_is_swept_along_diagonals_with_no_check_or_branch():
                 table[i + 1, j + 1] = np.log(np.exp(low) + np.exp(x[i] - y[j]) + np.tanh(low))
         return table
 
-    kernel = kernel_of(traced(warp), np.ones(99), np.ones(80))
+    kernel = kernel_of(captured(warp), np.ones(99), np.ones(80))
     assert vector_loops(found(Repeat, kernel.body)) and not found(Check | Choice, kernel.body)
 
 
@@ -78,7 +78,7 @@ def test_what_a_recurrence_does_not_wait_for_runs_as_vectors():
             variance = 0.1 + 0.9 * variance + np.tanh(r) ** 2
         return total
 
-    assert len(vector_loops(kernel_of(traced(likelihood), np.ones(1000)).body)) == 2
+    assert len(vector_loops(kernel_of(captured(likelihood), np.ones(1000)).body)) == 2
 
 
 def test_butterflies_of_a_run_time_width_need_no_copy():
@@ -89,7 +89,7 @@ def test_butterflies_of_a_run_time_width_need_no_copy():
             pairs[:, 0], pairs[:, 1] = pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]
             half *= 2
 
-    assert set(scratch_sizes(kernel_of(traced(hadamard), np.ones(1 << 16)))) == {1}
+    assert set(scratch_sizes(kernel_of(captured(hadamard), np.ones(1 << 16)))) == {1}
 
 
 @pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
@@ -142,7 +142,7 @@ except KeyboardInterrupt:
 def test_ctrl_c_stops_a_users_loop_in_all_threads(monkeypatch):
     scope = {}
     exec(ENDLESS_ROWS.split("jitted")[0], scope)
-    assert tasks(kernel_of(traced(scope["orbits"]), np.full(5000, 9.0), 500))
+    assert tasks(kernel_of(captured(scope["orbits"]), np.full(5000, 9.0), 500))
     monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
     # The alarm ends it even if this process is killed.
     start = "import signal; signal.signal(2, signal.default_int_handler); signal.alarm(200)"

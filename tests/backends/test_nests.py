@@ -1,46 +1,21 @@
 """What the loop-nest passes make of typical programs, and that native results are repeatable."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from oracle import assert_same, call_compiled, strictly
+from oracle import assert_same, call_compiled, captured, strictly
+from processes import python
+from scheduled import kernel_of, scratch_sizes, tasks, vector_loops
 
 import pijit
-from pijit._wrapper import dispatcher_of
 from pijit.executor import rewrites
 from pijit.executor.backends.c.printer import print_kernel
-from pijit.executor.layouts import layout_of
-from pijit.executor.nests import PASSES, schedule
-from pijit.executor.nests.dependence import accesses, loops_in
+from pijit.executor.nests import PASSES
+from pijit.executor.nests.dependence import loops_in
 from pijit.executor.nests.ir import Buffer, Element, Literal, Loop, Product, Role, Tasks, statements
 from pijit.ir.sizes import Symbol
 from pijit.ir.verifier import InvalidGraph
-
-
-def kernel_of(jitted, *args):
-    jitted(*args)
-    graph = dispatcher_of(jitted).variants[-1].runner.graph
-    return schedule(graph, [layout_of(arg) for arg in args if type(arg) is not int], is_strict=True)
-
-
-def traced(function):
-    return pijit.jit(function, backend="numpy", fullgraph=True)
-
-
-def scratch_sizes(kernel):
-    return [buffer.size for buffer in accesses(kernel.body) if buffer.role is Role.SCRATCH]
-
-
-def vector_loops(body):
-    return [loop for loop in loops_in(body) if loop.is_vector]
-
-
-def tasks(kernel):
-    return [each for each in statements(kernel.body) if isinstance(each, Tasks)]
 
 
 def threaded_vector_lengths(kernel):
@@ -62,7 +37,7 @@ def test_softmax_needs_scratch_for_one_row():
         e = np.exp(x - x.max(axis=-1, keepdims=True))
         return e / e.sum(axis=-1, keepdims=True)
 
-    kernel = kernel_of(traced(softmax), np.ones((8, 64, 100)))
+    kernel = kernel_of(captured(softmax), np.ones((8, 64, 100)))
     assert sum(isinstance(statement, Loop | Tasks) for statement in kernel.body) == 1
     assert scratch_sizes(kernel) == [100]
 
@@ -73,29 +48,29 @@ def test_a_short_last_axis_lives_in_registers():
         d -= np.round(d / 3)
         return np.sum(1 / (1 + np.sum(d * d, axis=-1)))
 
-    kernel = kernel_of(traced(energy), np.ones((100, 3)))
+    kernel = kernel_of(captured(energy), np.ones((100, 3)))
     assert len(threaded_vector_lengths(kernel)) == 1 and max(scratch_sizes(kernel)) < 2000
 
 
 def test_loops_that_need_each_others_whole_result_stay_apart():
-    kernel = kernel_of(traced(lambda x: (e := np.exp(x)) + e[::-1]), np.ones(100))
+    kernel = kernel_of(captured(lambda x: (e := np.exp(x)) + e[::-1]), np.ones(100))
     assert len(vector_loops(kernel.body)) == 2
 
 
 def test_a_scan_is_neither_a_vector_nor_threaded():
-    kernel = kernel_of(traced(np.cumsum), np.ones(1 << 20))
+    kernel = kernel_of(captured(np.cumsum), np.ones(1 << 20))
     assert not vector_loops(kernel.body) and not tasks(kernel)
 
 
 def test_loops_follow_the_layout_of_the_input():
-    kernel = kernel_of(traced(lambda x: x.max(axis=0)), np.ones((30, 50), order="F"))
+    kernel = kernel_of(captured(lambda x: x.max(axis=0)), np.ones((30, 50), order="F"))
     assert [loop.extent for loop in loops_in(kernel.body) if loop.is_innermost] == [30]
 
 
 @pytest.mark.parametrize(("side", "calls"), [(40, 1), (3, 0)])
 def test_large_products_go_to_the_runtime_library(side, calls):
     a = np.ones((side, side))
-    kernel = kernel_of(traced(lambda a, b: a.T @ b), a, a)
+    kernel = kernel_of(captured(lambda a, b: a.T @ b), a, a)
     assert sum(isinstance(s, Product) for s in statements(kernel.body)) == calls
 
 
@@ -104,7 +79,7 @@ def both_products(a, x):
 
 
 def test_a_matrix_times_a_vector_keeps_four_totals():
-    kernel = kernel_of(traced(lambda a, x: a @ x), np.ones((42, 50)), np.ones(50))
+    kernel = kernel_of(captured(lambda a, x: a @ x), np.ones((42, 50)), np.ones(50))
     assert [len(loop.reductions) for loop in loops_in(kernel.body) if loop.is_innermost] == [4, 1]
 
 
@@ -132,7 +107,7 @@ def test_reshaped_nests_agree_with_numpy_at_static_and_symbolic_sizes():
 def test_a_file_name_stays_a_comment():
     scope = {"np": np}
     exec(compile("f = lambda x: np.exp(x)", 'a*/ #error "\n/*\\.py', "exec"), scope)
-    assert "#error" not in print_kernel(kernel_of(traced(scope["f"]), np.ones(9)))
+    assert "#error" not in print_kernel(kernel_of(captured(scope["f"]), np.ones(9)))
     native = pijit.jit(scope["f"], wait=True)
     assert native(np.zeros(9)).tolist() == [1] * 9 and pijit.stats(native).native_calls == 1
 
@@ -165,8 +140,7 @@ print(len(results), pijit.stats(f).native_calls, *results)
 
 def test_sums_depend_neither_on_timing_nor_on_the_number_of_threads():
     def run(threads):
-        environment = os.environ | {"PIJIT_NUM_THREADS": threads}
-        return subprocess.check_output([sys.executable, "-c", SUMS], env=environment, text=True)
+        return python("-c", SUMS, environment={"PIJIT_NUM_THREADS": threads}).stdout
 
     one, five = run("1"), run("5")
     assert one == five and one.startswith("1 50 ")
@@ -197,10 +171,10 @@ def test_a_pass_that_spoils_a_nest_is_named_in_strict_mode(spoil, monkeypatch):
 
     monkeypatch.setitem(PASSES, "a faulty pass", faulty)
     with pytest.raises(InvalidGraph, match="after a faulty pass"):
-        kernel_of(traced(lambda x: x * 2), np.ones(99))
+        kernel_of(captured(lambda x: x * 2), np.ones(99))
 
 
 def test_a_rewrite_that_spoils_a_graph_is_named_in_strict_mode(monkeypatch):
     monkeypatch.setattr(rewrites, "separate_totals", lambda graph: graph.inputs.clear())
     with pytest.raises(InvalidGraph, match="after the separation of totals"):
-        kernel_of(traced(lambda x: x * 2), np.ones(99))
+        kernel_of(captured(lambda x: x * 2), np.ones(99))

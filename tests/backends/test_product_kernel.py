@@ -2,12 +2,12 @@
 
 import ctypes
 import itertools
-import subprocess
 from ctypes import c_int, c_int64, c_void_p
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import call
 
 from pijit.executor.backends.c import toolchain
 
@@ -29,7 +29,7 @@ def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("product") / "product.so"
     sources = [*SOURCES, Path(__file__).with_name("product_surroundings.c")]
     flags = ["-O1", "-w", "-shared", "-fPIC", "-pthread", *WIDTHS[request.param]]
-    subprocess.run([*toolchain.find_compiler(), *flags, *sources, "-o", path, "-lm"], check=True)
+    call(*toolchain.find_compiler(), *flags, *sources, "-o", path, "-lm")
     library = ctypes.CDLL(str(path))
     library.pj_product.argtypes = [c_int, *[c_int64] * 3, *[Matrix] * 3, c_int]
     return library

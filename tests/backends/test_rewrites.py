@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import assert_same, call_compiled, strictly
-from test_nests import kernel_of, tasks, traced
+from oracle import assert_same, call_compiled, captured, strictly
+from scheduled import kernel_of, tasks
 
 import pijit
 
@@ -38,7 +38,7 @@ def test_trips_that_meet_at_a_product_of_indices_stay_in_one_thread():
                 last[i * j] = np.sin(x[i]) + np.cos(x[j])
         return last
 
-    assert not tasks(kernel_of(traced(last_factors), np.ones(100)))
+    assert not tasks(kernel_of(captured(last_factors), np.ones(100)))
 
 
 def test_an_index_that_comes_from_floats_is_checked_before_its_use():

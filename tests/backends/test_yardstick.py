@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from oracle import central_difference
 from programs import PROGRAMS
 from trees import leaves, tree_map
 
 import pijit
 
 
-def slope_along(program, args, directions, step=1e-6):
+def slope_of(program, args, directions):
     wide = tree_map(lambda a: a.astype(float) if np.result_type(a) == "f4" else a, args)
 
     def at(distance):
@@ -17,7 +18,7 @@ def slope_along(program, args, directions, step=1e-6):
             array += distance * d
         return program.fn(*moved)
 
-    return (at(step) - at(-step)) / (2 * step)
+    return central_difference(at)
 
 
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=lambda program: program.name)
@@ -31,6 +32,6 @@ def test_value_and_gradient(program):
     rng = np.random.default_rng(0)
     directions = [rng.normal(size=gradient.shape) for gradient in leaves(gradients)]
     slope = sum(np.vdot(g, d) for g, d in zip(leaves(gradients), directions, strict=True))
-    expected = slope_along(program, args, directions)
+    expected = slope_of(program, args, directions)
     np.testing.assert_allclose(slope, expected, rtol=1e-3 if program.single else 1e-6)
     assert pijit.stats(both).native_calls == pijit.stats(value_only).native_calls == 1

@@ -8,15 +8,18 @@ import random
 import numpy as np
 import pytest
 from behaviour import assert_alike
+from loop_checks import ARGNUMS, outcome
 from oracle import assert_same
 from random_loops import generate
-from test_random_loops import ARGNUMS, COUNT, FIRST, outcome
+from seeds import FIRST, program_count
 
 import pijit
 from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.executor.backends.numpy.continuation import Continuation
 from pijit.executor.run.program import Context, Program
 from pijit.ir.verifier import verify
+
+COUNT = program_count(1)
 
 
 class Moved(Exception):

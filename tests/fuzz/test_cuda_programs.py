@@ -1,6 +1,8 @@
 """The acceptance cases, the yardstick and random programs, on the CUDA back end."""
 
+import break_checks
 import gpu
+import loop_checks
 import numpy as np
 import pytest
 import random_breaks
@@ -9,13 +11,11 @@ import random_programs
 import random_sweeps
 import run_gradients
 import run_semantics
-import test_random_breaks
-import test_random_loops
-import test_random_writes
+import write_checks
+from acceptance import GRADIENTS, SEMANTICS
 from oracle import assert_same, scalar_of
 from programs import PROGRAMS
-from test_cases import GRADIENTS, SEMANTICS
-from test_random_programs import FIRST, assert_close
+from seeds import FIRST
 
 import pijit
 from pijit._support.trees import leaves
@@ -103,22 +103,24 @@ def test_gradient_of_a_random_array_program(seed):
     native = pijit.grad(objective, argnums, wait=True)
     for sample in program.samples:
         expected = pijit.grad(objective, argnums, backend="numpy")(*sample)
-        assert_close(gpu.resident(native)(*sample), [each[()] for each in expected])
+        random_programs.assert_rounded_alike(
+            gpu.resident(native)(*sample), [each[()] for each in expected]
+        )
     assert pijit.stats(native).native_calls == len(program.samples)
 
 
 @seeds
-@pytest.mark.parametrize("check", [test_random_loops.check_values, test_random_loops.check_grad])
+@pytest.mark.parametrize("check", [loop_checks.check_values, loop_checks.check_grad])
 def test_random_loops_and_branches(check, seed):
-    program = random_loops.generate(seed, differentiable=check is test_random_loops.check_grad)
+    program = random_loops.generate(seed, differentiable=check is loop_checks.check_grad)
     print(program.source)
     check(program, "cuda")
 
 
 @seeds
-@pytest.mark.parametrize("test", [test_random_writes.test_values, test_random_writes.test_grad])
-def test_random_writes_to_views(test, seed):
-    test(seed + 1, "cuda")
+@pytest.mark.parametrize("check", [write_checks.check_values, write_checks.check_grad])
+def test_random_writes_to_views(check, seed):
+    check(seed + 1, "cuda")
 
 
 @seeds
@@ -128,7 +130,7 @@ def test_random_sweep(seed):
     both = pijit.value_and_grad(function, (0, 1, 2), wait=True, fullgraph=True)
     value, gradients = gpu.resident(both)(*samples[0])
     assert value == pytest.approx(function(*samples[0]), rel=1e-9, abs=1e-9)
-    test_random_loops.assert_slopes(function, samples[0], gradients)
+    loop_checks.assert_slopes(function, samples[0], gradients)
     assert pijit.stats(both).native_calls
 
 
@@ -137,4 +139,4 @@ def test_random_sweep(seed):
 def test_random_breaks_and_errors(seed):
     program = random_breaks.generate(seed)
     print(program.source)
-    test_random_breaks.check(program, "cuda")
+    break_checks.check(program, "cuda")

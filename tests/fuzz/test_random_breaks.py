@@ -3,51 +3,14 @@
 `PIJIT_TEST_PROGRAMS` sets how many each test runs, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import copy
-import os
-import random
-
-import numpy as np
 import pytest
-from behaviour import assert_alike, observed
+from break_checks import check
 from oracle import BACKENDS
 from random_breaks import generate
+from seeds import FIRST, program_count
 
-import pijit
-
-FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "2"))
+COUNT = program_count(2)
 SHARES = {"numpy": 8, "c": 0.5}  # in units of `COUNT`
-
-
-def history(program, transform):
-    """The transformed function, and all that can be seen after each of its calls."""
-    scope, seen = program.module(), []
-    function = transform(scope["main"])
-    box, rng = scope["Box"](0.75), np.random.default_rng(0)
-    np.random.seed(0)
-    random.seed(0)
-    for sample in program.samples:
-        args = (*copy.deepcopy(sample), box, [0.5], {"hits": 0, "level": 0.5}, rng)
-        state = observed(function, args, "<program>")
-        result = state["result"]
-        things = (*(result if type(result) is tuple else ()), *args, box.array)
-        arrays = [each for each in things if isinstance(each, np.ndarray)]
-        state |= {
-            "arguments": args[:-1],
-            "globals": [scope["COUNT"], scope["LEVEL"], scope["SEEN"], scope["counter"](0)],
-            "draws": [rng.random(), np.random.rand(), random.random()],
-            "sharing": [(a is b, np.shares_memory(a, b)) for a in arrays for b in arrays],
-        }
-        seen.append(copy.deepcopy(state))
-    return function, seen
-
-
-def check(program, backend):
-    _, expected = history(program, lambda function: function)
-    jitted, actual = history(program, pijit.jit(wait=True, backend=backend))
-    assert_alike(actual, expected, "calls")
-    return pijit.stats(jitted)
 
 
 @pytest.mark.filterwarnings("ignore:pijit. graph break .too-")

@@ -1,23 +1,23 @@
 """Random programs that are smooth, at points where their steps are not: right, or refused."""
 
-import os
 import random
 
 import numpy as np
 import pytest
 from degenerate import (
-    assert_close,
     by_tensors,
     curvature_along,
-    differences,
     direction_for,
+    fine_differences,
     products_with_the_hessian,
     unless_refused,
 )
+from oracle import assert_close
+from seeds import program_count
 
 import pijit
 
-PROGRAMS = 24 * int(os.environ.get("PIJIT_TEST_PROGRAMS", "1"))
+PROGRAMS = 24 * program_count(1)
 WEIGHTS = np.cos(np.arange(9.0) ** 2).reshape(3, 3)
 TURN = np.linalg.qr(WEIGHTS).Q
 POINTS = [
@@ -83,7 +83,7 @@ def test_derivatives_are_right_or_refused(seed):
     gradient = pijit.grad(program, backend="numpy")
     product = products_with_the_hessian(program, direction, backend="numpy")[seed % 3]
     for x in random.Random(seed).sample(POINTS, 2):
-        expected = differences(program, x, step=2e-4)
+        expected = fine_differences(program, x, step=2e-4)
         assert_close(gradient(x), expected, 1e-6)
         if (found := unless_refused(by_tensors, program, x)) is not None:
             assert_close(found, expected, 1e-6)

@@ -4,17 +4,16 @@
 """
 
 import math
-import os
 import random
 
 import numpy as np
 import pytest
 from oracle import BACKENDS, assert_gradients
+from seeds import FIRST, program_count
 
 import pijit
 
-FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "1"))
+COUNT = program_count(1)
 NAMES, LONG = "pqc", 140
 OPENING = ["s = 0.1", f"p = [0.5] * {LONG}", f"q = [float(x[0])] * {LONG}", "c = [0.1, 0.2, 0.3]"]
 RESULTS = ["s", "s + p[1]", "s + p[-1] * q[0] + c[2]", "s + sum(p) / 99"]

@@ -3,17 +3,15 @@
 `PIJIT_TEST_PROGRAMS` sets how many each test runs, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import os
-
 import numpy as np
 import pytest
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
-from random_programs import FLOATS, LARGEST_VALUE, generate
+from random_programs import FLOATS, LARGEST_VALUE, assert_rounded_alike, generate
+from seeds import FIRST, program_count
 
 import pijit
 
-FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "4"))
+COUNT = program_count(4)
 
 pytestmark = [
     pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT)),
@@ -51,7 +49,7 @@ def test_grad(seed):
         value, gradients = call_compiled(reference, "numpy", *sample)
         assert value == pytest.approx(objective(*sample), rel=1e-9, abs=1e-9)
         assert_matches_differences(function, sample, gradients)
-        assert_close(call_compiled(native, "c", *sample), (value, gradients))
+        assert_rounded_alike(call_compiled(native, "c", *sample), (value, gradients))
 
 
 def test_backward_through_jit(seed):
@@ -68,16 +66,8 @@ def test_backward_through_jit(seed):
         gradients = gradients_by("numpy", sample)
         assert_matches_differences(function, sample, gradients)
         for _ in range(2):  # before and after the split forward and backward pair is built
-            assert_close(gradients_by("c", sample), gradients)
+            assert_rounded_alike(gradients_by("c", sample), gradients)
             pijit.wait()
-
-
-def assert_close(actual, expected):
-    if isinstance(expected, tuple | list):
-        for pair in zip(actual, expected, strict=True):
-            assert_close(*pair)
-    else:
-        assert_same(actual, expected, ulps=10**7, scale=1 + np.max(abs(expected), initial=0))
 
 
 def assert_matches_differences(function, sample, gradients):

@@ -11,10 +11,13 @@ import pytest
 import random_loops
 import random_programs
 import random_writes
-from oracle import assert_same, scalar_of
-from test_random_programs import COUNT, FIRST
+from oracle import assert_close, assert_same, scalar_of
+from seeds import FIRST, program_count
 
 import pijit
+
+COUNT = program_count(4)
+CLOSENESS = {"tolerance": 1e-8, "scale": lambda top: 1 + top, "same": [np.shape]}
 
 
 def with_breaks(source, seed):
@@ -58,13 +61,6 @@ class Case:
         return pijit.value_and_grad(self.whole, self.argnums, backend="numpy")(*args)
 
 
-def assert_close(actual, expected, tolerance=1e-8):
-    for one, other in zip(actual, expected, strict=True):
-        assert np.shape(one) == np.shape(other)
-        scale = 1 + np.max(abs(other), initial=0)
-        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * scale)
-
-
 def check_grad(family, seed):
     case = Case(family, seed)
     value, gradients = case.expected(plain_args := case.arguments())
@@ -86,7 +82,7 @@ def check_second_order(family, seed):
 
         return pijit.grad(along, case.argnums, backend="numpy")(*case.arguments())
 
-    assert_close(steepness(case.objective), steepness(case.whole))
+    assert_close(steepness(case.objective), steepness(case.whole), **CLOSENESS)
 
 
 def check_on_tensors(case, function):
@@ -101,8 +97,8 @@ def check_on_tensors(case, function):
     result = function(*copies, *args[case.floats :])
     result.backward()
     found = [np.zeros(x.shape) if x.grad is None else x.grad for x in leaves]
-    assert_close([result.item(), *found], [value, *gradients])
-    assert_close([x.numpy() for x in copies], plain_args[: case.floats])
+    assert_close([result.item(), *found], [value, *gradients], **CLOSENESS)
+    assert_close([x.numpy() for x in copies], plain_args[: case.floats], **CLOSENESS)
 
 
 def check_backward(family, seed):

@@ -3,18 +3,16 @@
 `PIJIT_TEST_PROGRAMS` sets how many run, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import os
-
 import pytest
 import random_grids
 import random_sweeps
+from loop_checks import assert_slopes
 from oracle import call_compiled, strictly
-from test_random_loops import assert_slopes
+from seeds import FIRST, program_count
 
 import pijit
 
-FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "3"))
+COUNT = program_count(3)
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))

@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import assert_same
-from test_random_loops import COUNT, FIRST
+from seeds import FIRST, program_count
 
 import pijit
 
+COUNT = program_count(1)
 THREADS, SIZE = 3, 60
 # Thread `me` owns its row, its entries, and the cells where `owner` is `me`.
 STEPS = [

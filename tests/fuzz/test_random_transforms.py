@@ -3,17 +3,15 @@
 `PIJIT_TEST_PROGRAMS` sets how many each test runs, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import os
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from random_loops import FLOATS, generate
+from seeds import FIRST, program_count
 
 import pijit
 
-FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
-COUNT = int(os.environ.get("PIJIT_TEST_PROGRAMS", "3"))
+COUNT = program_count(3)
 ARGNUMS = tuple(range(FLOATS))
 
 

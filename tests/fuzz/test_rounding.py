@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from oracle import BACKENDS, assert_same, call_compiled, strictly
 from random_arithmetic import generate
-from test_random_loops import COUNT, FIRST
+from seeds import FIRST, program_count
 
 import pijit
+
+COUNT = program_count(1)
 
 
 def assert_bitwise(function, backend, *samples):

@@ -6,16 +6,15 @@ import os
 import numpy as np
 import pytest
 from degenerate import (
-    assert_close,
     assert_close_unless_none,
     by_tensors,
     curvature_along,
-    differences,
     direction_for,
+    fine_differences,
     products_with_the_hessian,
     unless_refused,
 )
-from oracle import call_compiled, strictly
+from oracle import assert_close, call_compiled, strictly
 
 import pijit
 
@@ -253,7 +252,7 @@ def test_a_kink_takes_the_side_of_a_selection(name):
     def function(x):
         return np.sum(WEIGHTS * (SELECTED[name](x) + 1) ** 2)
 
-    expected = differences(function, ORIGIN)
+    expected = fine_differences(function, ORIGIN)
     tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
     assert_close(pijit.grad(function, backend="numpy")(ORIGIN), expected, 1e-3)
     assert_close(by_tensors(pijit.jit(function, backend="numpy"), ORIGIN), expected, 1e-3)
@@ -271,7 +270,7 @@ def test_native_code_takes_the_same_sides_and_limits(unoptimised):
 
     gradient = strictly(pijit.grad, function, "c")
     for x in (ORIGIN, WEIGHTS):
-        assert_close(call_compiled(gradient, "c", x), differences(function, x), 1e-5)
+        assert_close(call_compiled(gradient, "c", x), fine_differences(function, x), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -305,5 +304,5 @@ def test_polar_coordinates_have_derivatives_at_the_origin(function):
     gradient = pijit.grad(function, backend="numpy")
     tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
     for x in (ORIGIN, WEIGHTS):
-        assert_close(gradient(x), differences(function, x), 1e-6)
-        assert_close(tangent(x), differences(function, x) @ DIRECTION, 1e-6)
+        assert_close(gradient(x), fine_differences(function, x), 1e-6)
+        assert_close(tangent(x), fine_differences(function, x) @ DIRECTION, 1e-6)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracle import differences
 
 import pijit
 from pijit import GradientError, Tensor
@@ -21,11 +22,6 @@ def in_way(way, transform, f, *args, **options):
     return transform(
         chosen, *args, wait=True, backend=backend, fullgraph=way != "broken", **options
     )
-
-
-def differences(f, x):
-    columns = [(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(x.size)]
-    return np.moveaxis(np.array(columns), 0, -1)
 
 
 def wide(x):

@@ -8,33 +8,18 @@ import types
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import slope_along
+from oracle import differences, slope_along
 from scipy.integrate import ODEintWarning, odeint
 from scipy.linalg import expm
 
 import pijit
 from pijit import GradientError, Tensor
-from pijit._transforms.ode import solution
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 Y0, T, K = np.array([1.0, 0.5]), np.array([0.1, 0.4, 1.0]), np.array([1.1, 0.4])
 TIGHT = {"rtol": 1e-11, "atol": 1e-11}
 long = pytest.mark.skipif(not os.environ.get("PIJIT_TEST_LONG"), reason="it takes seconds")
-
-
-@pytest.fixture(autouse=True)
-def uncompiled(strict, monkeypatch):
-    """The right-hand side's derivatives follow the environment, and compiling them takes long."""
-    monkeypatch.setenv("PIJIT_BACKEND", "numpy")
-
-
-@pytest.fixture(params=["sensitivities", "adjoint"])
-def method(request, monkeypatch):
-    if request.param == "adjoint":
-        monkeypatch.setattr(solution, "MOST_FORWARD_STATES", 0)
-
-
-def differences(f, p, step=1e-5):
-    return np.array([slope_along(f, [p], 0, unit, step) for unit in np.eye(len(p))])
 
 
 def predators(y, t, k, forcing, count):
@@ -61,7 +46,7 @@ def by_closure(y0, t, k, forcing):
 
 
 @pytest.mark.parametrize("f", [by_args, by_closure])
-def test_gradients_in_the_start_the_times_and_the_parameters(f, method):
+def test_gradients_in_the_start_the_times_and_the_parameters(f, ode_method):
     args = [Y0, T, K, 0.3]
     value, gradients = pijit.value_and_grad(f, (0, 1, 2, 3))(*args)
     assert value == pytest.approx(f(*args))
@@ -76,7 +61,7 @@ def decayed(k, times=(0, 1, 1, 2), **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"Dfun": lambda y, t, k: [[-k]], "atol": [1e-9]}])
-def test_scalars_repeated_times_and_options(options, method):
+def test_scalars_repeated_times_and_options(options, ode_method):
     found = pijit.grad(lambda k: decayed(k, **options))(0.5)
     assert found == pytest.approx(-6 / np.e, rel=1e-5)
 
@@ -203,7 +188,7 @@ def test_the_value_and_the_report_are_those_of_scipy():
 
 
 @pytest.mark.parametrize("absorb", [3.0, 3e7])
-def test_a_fast_mode_between_sparse_outputs(absorb, method):
+def test_a_fast_mode_between_sparse_outputs(absorb, ode_method):
     hours = np.array([0, 0.5, 2, 24])
 
     def solved(p):
@@ -221,7 +206,7 @@ def test_a_fast_mode_between_sparse_outputs(absorb, method):
 
 
 @long
-def test_stiff_kinetics_over_many_decades(method):
+def test_stiff_kinetics_over_many_decades(ode_method):
     def rates(y, t, k):
         first, second, third = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
         return np.array([third - first, first - second - third, second])
@@ -237,7 +222,7 @@ def test_stiff_kinetics_over_many_decades(method):
 
 
 @long
-def test_a_relaxation_oscillator(method):
+def test_a_relaxation_oscillator(ode_method):
     def last(p, tolerance=1e-7):
         def slope(y, t):
             return [y[1], p[0] * (1 - y[0] ** 2) * y[1] - y[0]]
@@ -248,14 +233,14 @@ def test_a_relaxation_oscillator(method):
     assert_allclose(pijit.grad(last)(p), differences(lambda x: last(x, 1e-12), p, 1e-3), 1e-4)
 
 
-def test_a_very_stiff_system_at_rest_whose_steps_must_be_held_back(method):
+def test_a_very_stiff_system_at_rest_whose_steps_must_be_held_back(ode_method):
     def last(k):
         return odeint(lambda y, t: [1e11 * (k - y[0]), y[0] - y[1]], [2, 2], [0, 1, 1e3])[2, 1]
 
     assert pijit.grad(last)(2.0) == pytest.approx(1, rel=1e-4)
 
 
-def test_an_oscillator_at_rest_whose_state_gives_no_hint_of_its_derivative(method):
+def test_an_oscillator_at_rest_whose_state_gives_no_hint_of_its_derivative(ode_method):
     def last(force):
         return odeint(lambda y, t: [y[1], force - 400 * y[0]], [0, 0], [0, 3])[1, 0]
 
@@ -263,7 +248,7 @@ def test_an_oscillator_at_rest_whose_state_gives_no_hint_of_its_derivative(metho
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
-def test_the_units_of_parameters_do_not_matter(scale, method):
+def test_the_units_of_parameters_do_not_matter(scale, ode_method):
     def last(rate, source):
         return odeint(lambda y, t: source - rate / scale * y, 1.0, [0, 2])[1, 0]
 
@@ -271,7 +256,7 @@ def test_the_units_of_parameters_do_not_matter(scale, method):
     assert_allclose(found, [-2 * np.exp(-2) / scale, 1 - np.exp(-2)], 1e-6)
 
 
-def test_a_state_that_is_tiny_or_decays_far(method):
+def test_a_state_that_is_tiny_or_decays_far(ode_method):
     def logarithm(k):
         return np.log(odeint(lambda y, t: -k * y, 1e-12, [0, 40], atol=1e-45, mxstep=900)[1, 0])
 
@@ -279,19 +264,19 @@ def test_a_state_that_is_tiny_or_decays_far(method):
 
 
 @pytest.mark.parametrize("k", [0.3, 0.7, 1.3])
-def test_a_parameter_whose_derivative_is_only_rounding(k, method):
+def test_a_parameter_whose_derivative_is_only_rounding(k, ode_method):
     found = pijit.grad(lambda k: odeint(lambda y, t: -y * k / k, Y0, T).sum())(k)
     assert found == pytest.approx(0, abs=1e-14)
 
 
-def test_an_infinite_jacobian_at_the_start(method):
+def test_an_infinite_jacobian_at_the_start(ode_method):
     def level(p):
         return odeint(lambda y, t: p[0] - p[1] * np.sqrt(y), 0.0, [0, 2], **TIGHT)[1, 0]
 
     assert_allclose(pijit.grad(level)(K), differences(level, K, 1e-4), 1e-5)
 
 
-def test_a_narrow_pulse_that_scipy_was_told_about(method):
+def test_a_narrow_pulse_that_scipy_was_told_about(ode_method):
     def last(p):
         def slope(y, t):
             return -p[0] * y * np.exp(-(((t - 70) / 0.01) ** 2))
@@ -340,7 +325,7 @@ def test_a_banded_system_with_its_jacobian():
 
 
 @pytest.mark.parametrize("times", [[2, 2, 1.5, 0.5, 0.5], [1, 1], [1], [1e9, 1e9 + 1]])
-def test_times_that_decrease_repeat_or_are_far_from_zero(times, method):
+def test_times_that_decrease_repeat_or_are_far_from_zero(times, ode_method):
     def solved(k, y0, t):
         return np.sum(odeint(lambda y, t: -k * y, y0, t)[:, 0] ** 2)
 
@@ -352,7 +337,7 @@ def test_times_that_decrease_repeat_or_are_far_from_zero(times, method):
         assert_allclose(*pair, 1e-5, 1e-12)
 
 
-def test_nothing_is_evaluated_beyond_a_critical_time(method):
+def test_nothing_is_evaluated_beyond_a_critical_time(ode_method):
     def last(k):
         return odeint(lambda y, t: k * math.sqrt(1 - t), 0.0, [0, 1], tcrit=[1.0], hmax=0.3)[1, 0]
 
@@ -369,7 +354,7 @@ def test_a_jacobian_that_closes_over_a_parameter():
     assert pijit.grad(last)(1e4) == pytest.approx(1e-8, rel=1e-5)
 
 
-def test_nested_arguments_and_a_right_hand_side_that_is_not_captured(method):
+def test_nested_arguments_and_a_right_hand_side_that_is_not_captured(ode_method):
     log = []
 
     def slope(y, t, named, log):
@@ -397,7 +382,7 @@ def forced_exactly(x):
 X = np.array([0.7, 1.5, 0.2, 1.1])
 
 
-def test_a_hessian_in_all_the_inputs(method):
+def test_a_hessian_in_all_the_inputs(ode_method):
     assert_allclose(pijit.hessian(forced)(X), pijit.hessian(forced_exactly)(X), 1e-5, 1e-7)
 
 

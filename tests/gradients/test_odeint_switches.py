@@ -13,16 +13,22 @@ from oracle import slope_along
 from scipy.integrate import odeint, solve_ivp
 from scipy.interpolate import interp1d
 from scipy.special import gamma
-from test_odeint import Model, method, uncompiled  # noqa: F401 - two are fixtures
 
 import pijit
 from pijit import GradientError
 from pijit._transforms.ode import solution, stepping
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 Y0, TIMES, P = np.array([0.2, 0.7]), np.array([0, 1.3, 5]), np.array([2.1, 0.3])
 GRID, TABLE = np.arange(7.0), np.array([0, 1, 0.5, 2, 1, 0, 1])
 FORCING = interp1d([0, 2.1, 9], [0, 1, 0])
 STEPS = interp1d([0, 2, 9], [1, -1, 0], "previous")
+
+
+class Model:
+    def __init__(self, k):
+        self.k = k
 
 
 def doses(y, t, p):
@@ -143,7 +149,7 @@ def test_any_other_is_refused_by_its_line(source):
         pijit.grad(loss)(P, source)
 
 
-@pytest.mark.usefixtures("method")
+@pytest.mark.usefixtures("ode_method")
 def test_the_start_moves_a_switch_also_backwards_in_time():
     def last(y0):
         return odeint(lambda y, t: np.where(y > 1, -3.0 * y, -y), y0, [0, -2])[1, 0]
@@ -205,7 +211,7 @@ def test_dry_friction_from_rest():
     assert_allclose(pijit.grad(last)(np.array([0.05, 1])), [1 - 5 * np.cos(8), np.cos(8)], 1e-6)
 
 
-@pytest.mark.usefixtures("method")
+@pytest.mark.usefixtures("ode_method")
 def test_a_kink_right_at_an_output():
     def area(k):
         return odeint(lambda y, t: np.maximum(t - k, 0), 0.0, [0, 1, 3]).sum()

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracle import differences
 from ways import NATIVE, all_ways, quick_ways
 
 import pijit
@@ -38,8 +39,8 @@ def assert_follows(result, w, expected):
     assert type(result) is Tensor and w.grad is None
     assert_allclose(result.numpy(), expected(W))
     np.sum(result**2).backward()
-    squares = [np.sum(expected(W + h) ** 2 - expected(W - h) ** 2) for h in 1e-6 * np.eye(3)]
-    assert_allclose(w.grad, np.array(squares) / 2e-6, rtol=1e-6, atol=1e-9)
+    squares = differences(lambda v: expected(v) ** 2, W).reshape(-1, W.size)
+    assert_allclose(w.grad, squares.sum(axis=0), rtol=1e-6, atol=1e-9)
     w.grad = None
 
 

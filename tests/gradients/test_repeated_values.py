@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 import scipy.linalg
 from degenerate import (
-    assert_close,
     assert_close_unless_none,
     by_tensors,
     curvature_along,
-    differences,
     direction_for,
+    fine_differences,
     products_with_the_hessian,
     unless_refused,
 )
-from oracle import assert_same, call_compiled, strictly
+from oracle import assert_close, assert_same, call_compiled, strictly
 
 import pijit
 from pijit.ops import clusters
@@ -169,7 +168,7 @@ def test_smooth_functions_have_the_right_gradient_in_both_modes(name):
     gradient = strictly(pijit.grad, function, "numpy")
     tangent = strictly(pijit.jit, tangent_of(function, direction), "numpy")
     for a in POINTS if IS_LONG else POINTS[::2]:
-        expected = differences(function, a)
+        expected = fine_differences(function, a)
         assert_close(gradient(a), expected)
         assert_close(tangent(a), np.sum(expected * direction))
 
@@ -178,13 +177,13 @@ def test_smooth_functions_have_the_right_gradient_in_both_modes(name):
 def test_native_code_gives_the_same(name, unoptimised):
     gradient = strictly(pijit.grad, SMOOTH[name], "c")
     for a in (np.eye(3), turned(1, 1 + 1e-11, 2), turned(1, 2, 3)):
-        assert_close(call_compiled(gradient, "c", a), differences(SMOOTH[name], a))
+        assert_close(call_compiled(gradient, "c", a), fine_differences(SMOOTH[name], a))
 
 
 def test_native_code_refuses_only_where_it_must(unoptimised):
     function = of_svd(lambda u, s, vt: u @ vt + u[:, 0] ** 2)
     gradient, a = strictly(pijit.grad, function, "c"), turned(2, 1, 1)
-    assert_close(call_compiled(gradient, "c", a), differences(function, a))
+    assert_close(call_compiled(gradient, "c", a), fine_differences(function, a))
     with pytest.raises(pijit.GradientError, match="repeated"):
         gradient(np.eye(3))
 
@@ -211,7 +210,7 @@ def test_steps_that_are_recorded_one_by_one_are_right_or_refused(name, monkeypat
     function, direction = (SMOOTH | TWICE_SMOOTH)[name], direction_for(WEIGHTS)
     product = products_with_the_hessian(function, direction)[0]
     for a in POINTS if IS_LONG else POINTS[::3]:
-        expected = differences(function, a)
+        expected = fine_differences(function, a)
         if name in TWICE_SMOOTH:
             assert_close(by_tensors(function, a), expected)
         for found, right in [
@@ -228,7 +227,7 @@ def test_a_break_between_the_decomposition_and_its_use_is_refused():
         return logarithm(w, v)[0, 1]
 
     gradient, apart = pijit.grad(of_eigh(across), backend="numpy"), turned(1, 2, 3)
-    assert_close(gradient(apart), differences(of_eigh(across), apart))
+    assert_close(gradient(apart), fine_differences(of_eigh(across), apart))
     assert pijit.stats(gradient).breaks
     with pytest.raises(pijit.GradientError, match="one graph"):
         gradient(np.eye(3))
@@ -246,7 +245,9 @@ def test_the_scale_of_the_matrix_does_not_matter():
         pijit.grad(SMOOTH[name], backend="numpy") for name in ("scaled columns", "diagonal matrix")
     )
     for scale in (1e-20, 1e-9, 1e12):
-        assert_close(of_log(scale * shape) * scale, differences(SMOOTH["scaled columns"], shape))
+        assert_close(
+            of_log(scale * shape) * scale, fine_differences(SMOOTH["scaled columns"], shape)
+        )
     for scale in (0, 1e-20, 1e-11):
         assert_close(of_exp(scale * shape), symmetric)
     assert_close(of_log(turned(1, 1, 1).astype("f4")), symmetric, 1e-5)
@@ -259,7 +260,7 @@ def test_zero_singular_values_have_limits_too():
 
     gradient = pijit.grad(shrunk, backend="numpy")
     for a in (np.zeros((3, 3)), np.outer(VECTOR, VECTOR) / 4):
-        assert_close(gradient(a), differences(shrunk, a))
+        assert_close(gradient(a), fine_differences(shrunk, a))
 
 
 def test_a_general_matrix_function_is_right_at_repeated_eigenvalues():
@@ -295,10 +296,10 @@ def test_principal_components_of_data_of_low_rank(function):
     direction = direction_for(dense)
     product = products_with_the_hessian(function, direction, backend="numpy")[1]
     for data in (dense, dense * [1, 0, 1, 0]):
-        expected = differences(function, data)
+        expected = fine_differences(function, data)
         assert_close(pijit.grad(function, backend="numpy")(data), expected, 1e-6)
         assert_close(product(data), curvature_along(function, data, direction), 1e-5)
-    assert_close(by_tensors(function, dense), differences(function, dense), 1e-6)
+    assert_close(by_tensors(function, dense), fine_differences(function, dense), 1e-6)
 
 
 JORDAN = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 3.0]])
@@ -366,7 +367,7 @@ KEPT_EQUAL = {
 @pytest.mark.parametrize("name", KEPT_EQUAL)
 def test_values_that_the_parameters_cannot_part_have_derivatives(name):
     function, p, direction = KEPT_EQUAL[name], np.array([1.0, 2.0]), VECTOR[:2]
-    expected = differences(function, p)
+    expected = fine_differences(function, p)
     assert_close(pijit.grad(function, backend="numpy")(p), expected)
     assert_close(
         pijit.jit(tangent_of(function, direction), backend="numpy")(p), expected @ direction
@@ -378,7 +379,7 @@ def test_native_code_finds_out_whether_a_parameter_parts_equal_values(unoptimise
         return la.eigvalsh(doubled(p) + p[2] * (p[0] - 1) * np.eye(4, k=-2))[-1]
 
     gradient, p = strictly(pijit.grad, top, "c"), np.array([1.0, 2.0, 0.0])
-    assert_close(call_compiled(gradient, "c", p), differences(top, p), 1e-4)
+    assert_close(call_compiled(gradient, "c", p), fine_differences(top, p), 1e-4)
     with pytest.raises(pijit.GradientError, match="repeated"):
         gradient(np.array([1.0, 2.0, 1.0]))
 
@@ -387,7 +388,7 @@ def test_harmless_spectra_are_not_probed(monkeypatch):
     monkeypatch.setattr(clusters.probes, "numpy", None)
     function, shape = SMOOTH["halves"], turned(1, 2, 3)
     found = pijit.grad(function, backend="numpy")(1e-10 * shape)
-    assert_close(found * 1e-20, differences(function, shape))
+    assert_close(found * 1e-20, fine_differences(function, shape))
     of_stack = pijit.grad(lambda a: np.sum(la.svdvals(a) ** 2), backend="numpy")
     assert_close(of_stack(np.stack([np.eye(3), shape])), 2 * np.stack([np.eye(3), shape]))
 

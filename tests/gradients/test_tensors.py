@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+from oracle import differences
 
 import pijit
 from pijit import GradientError, Tensor
@@ -21,11 +22,6 @@ def matrix():
 
 def leaf(data=None):
     return Tensor(matrix() if data is None else data, requires_grad=True)
-
-
-def finite_differences(f, x):
-    steps = 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
-    return np.reshape([(f(x + step) - f(x - step)) / 2e-6 for step in steps], x.shape)
 
 
 def score(*arrays):
@@ -230,7 +226,7 @@ def test_views_and_updates(update):
     loss = f(w)
     loss.backward()
     assert loss.item() == pytest.approx(f(matrix()))
-    np.testing.assert_allclose(w.grad, finite_differences(f, matrix()), atol=1e-6)
+    np.testing.assert_allclose(w.grad, differences(f, matrix()), atol=1e-6)
 
 
 WRITES = {
@@ -265,7 +261,7 @@ def test_writes_by_numpy_give_the_right_values_and_no_wrong_gradient(name):
         gradient = w.grad
     except GradientError:
         return
-    np.testing.assert_allclose(gradient, finite_differences(f, matrix()), atol=1e-6)
+    np.testing.assert_allclose(gradient, differences(f, matrix()), atol=1e-6)
 
 
 def test_write_into_a_plain_array_is_refused_even_if_nothing_changes():
@@ -311,7 +307,7 @@ def test_jitted_graph_is_one_node_before_and_after_the_split(backend):
         return loss + extra["hidden"][0].sum(), loss, extra
 
     jitted = pijit.jit(network, backend=backend, fullgraph=True)
-    expected = finite_differences(lambda w: f(network, w)[0], matrix())
+    expected = differences(lambda w: f(network, w)[0], matrix())
     weights, totals = [leaf(), leaf()], []
     for w in weights:
         total, loss, extra = f(jitted, w)
@@ -345,7 +341,7 @@ def test_jit_on_tensors_of_changing_size():
     for n in (3, 4, 5, 9):
         w = leaf(np.arange(float(n)))
         jitted(w).backward()
-        expected = finite_differences(jitted.__wrapped__, w.numpy())
+        expected = differences(jitted.__wrapped__, w.numpy())
         np.testing.assert_allclose(w.grad, expected, atol=1e-6)
     assert (pijit.stats(jitted).graphs, pijit.stats(jitted).native_calls) == (2, 4)
 

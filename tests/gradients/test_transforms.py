@@ -10,16 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from oracle import differences
 
 import pijit
 from pijit import GradientError, Tensor
 
 Params = collections.namedtuple("Params", "w b")
 X = np.array([0.3, -1.2, 0.8])
-
-
-def finite_differences(f, x):
-    return np.array([(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(x.size)])
 
 
 def uncaptured(f):
@@ -132,7 +129,7 @@ def test_nested_gradients_to_third_order():
     grad = functools.partial(pijit.grad, backend="numpy", fullgraph=True)
     assert grad(grad(grad(lambda s: np.sin(2 * s))))(0.4) == pytest.approx(-8 * math.cos(0.8))
     product = grad(lambda x: grad(lambda y: np.exp(y @ y))(x) @ X)(X)
-    expected = finite_differences(lambda x: 2 * np.exp(x @ x) * x @ X, X)
+    expected = differences(lambda x: 2 * np.exp(x @ x) * x @ X, X)
     np.testing.assert_allclose(product, expected, rtol=1e-6)
 
 
@@ -209,7 +206,7 @@ FOLLOWED = {
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_gradient_is_followed_across_a_break(name):
     got = pijit.grad(uncaptured(FOLLOWED[name]))(X)
-    np.testing.assert_allclose(got, finite_differences(FOLLOWED[name], X), atol=1e-6)
+    np.testing.assert_allclose(got, differences(FOLLOWED[name], X), atol=1e-6)
 
 
 def store_an_element(x):
@@ -288,7 +285,7 @@ RISKY = {
 @pytest.mark.parametrize("name", [*RISKY, "earlier pullback"])
 def test_gradient_is_right_or_refused(name):
     f = RISKY.get(name) or reuse_a_pullback()
-    expected = finite_differences(f, X)
+    expected = differences(f, X)
     for function in (f, uncaptured(f)):
         with contextlib.suppress(GradientError):
             got = pijit.grad(function, backend="numpy")(X)

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from test_functions import TABLES, UFUNCS, function_of, inputs
+from expressions import TABLES, UFUNCS, function_of, inputs
 
 import pijit
 from pijit._support.trees import leaves

@@ -4,6 +4,7 @@ import cmath
 
 import numpy as np
 import pytest
+from oracle import central_difference
 
 import pijit
 
@@ -59,7 +60,7 @@ def test_the_gradient_is_the_slope_along_the_real_plus_i_times_the_imaginary_axi
 
         slope = np.vdot(gradients[position], direction).real
         rounding = 10 * np.spacing(abs(at(0))) / step  # of the differences themselves
-        expected = (at(step) - at(-step)) / (2 * step)
+        expected = central_difference(at, step)
         np.testing.assert_allclose(slope, expected, rtol=1e-6, atol=rounding)
 
 

@@ -1,11 +1,9 @@
 """Definitions of callables from libraries that pijit itself never imports."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from oracle import strictly
+from processes import python
 
 import pijit
 from pijit.ops.functions import registry
@@ -17,7 +15,7 @@ def test_scipy_is_not_imported_until_the_user_does():
         pijit.jit(lambda x: np.i0(x), backend="numpy")(np.ones(2))
         assert not [name for name in sys.modules if "scipy" in name]
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    python("-c", script)
 
 
 class Scaler:

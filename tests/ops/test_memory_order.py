@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse
+from expressions import TABLES, check_together, function_of, inputs, lines
 from oracle import BACKENDS, assert_same, call_compiled, strictly
-from test_functions import TABLES, check_together, function_of, inputs, lines
 
 import pijit
 

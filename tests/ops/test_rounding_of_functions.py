@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 import pytest
+from expressions import check_together, function_of, lines
 from oracle import assert_same, call_compiled, strictly
-from test_functions import check_together, function_of, lines
 
 import pijit
 

@@ -1,13 +1,12 @@
 """Special functions where a plain formula would cancel, overflow or warn."""
 
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import BACKENDS, strictly
+from processes import python
 from scipy import special, stats
 
 import pijit
@@ -70,7 +69,7 @@ def test_math_gamma_is_differentiated_without_scipy():
         slope = pijit.grad(lambda x: math.lgamma(x), backend="numpy", fullgraph=True)(1.0)
         assert abs(slope + 0.5772156649015329) < 1e-15 and "scipy" not in sys.modules
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    python("-c", script)
 
 
 def test_the_worker_differentiates_a_library_ufunc():

@@ -11,8 +11,8 @@ import warnings
 
 import numpy as np
 import pytest
+from expressions import TABLES, function_of, inputs, lines
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
-from test_functions import TABLES, function_of, inputs, lines
 
 import pijit
 from pijit._wrapper import dispatcher_of

@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 import pytest
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
-from random_programs import _laid_out
+from random_programs import laid_out
 
 import pijit
 
@@ -257,7 +257,7 @@ def function_of(case):
 def arguments(layout="C", n=3, m=4):
     random = np.random.default_rng(n)
     a, b, v, key = (random.uniform(-1, 1, shape) for shape in [(n, m), (n, m), m, (n, m)])
-    floats = (_laid_out(array, layout) for array in (a, b, v))
+    floats = (laid_out(array, layout) for array in (a, b, v))
     return [*floats, 0.1 * n, np.array([2, 0, -1, 2, 0]), key > 0, 1 + n % 2]
 
 

@@ -4,11 +4,12 @@ import importlib
 import sys
 from pathlib import Path
 
+sys.path.extend(str(Path(__file__).parents[2] / each) for each in ("examples", "tests/support"))
+
 from harness import NEXT, PREVIOUS, RANK, SIZE
 
 from pijit import mpi
 
-sys.path.append(str(Path(__file__).parents[2] / "examples"))
 for argument in sys.argv[1:]:
     module, _, word = argument.partition(":")
     checks = vars(importlib.import_module(module)).items()

@@ -27,7 +27,7 @@ def check_unused_frozen_and_mixed_weights():
             loss = np.sum(weights["all"] * data(3)) + 3 * weights["frozen on one"]
             (loss + weights["last"].sum() if RANK == SIZE - 1 else loss).backward()
         assert_close(weights["all"].grad, 2 * mean_of(lambda rank: data(3, rank=rank) ** 2))
-        assert_close(weights["last"].grad, np.full((2, 2), 2 / SIZE, np.float32), 1e-6)
+        assert_close(weights["last"].grad, np.full((2, 2), 2 / SIZE, np.float32), tolerance=1e-6)
         assert weights["none"].grad is None
         if RANK != 1:
             assert_close(weights["frozen on one"].grad, 6 * mean_of(lambda rank: rank != 1))

@@ -16,7 +16,7 @@ BACKEND = "c" if (SIZE, RANK) == (3, 1) else "numpy"
 
 def assert_equal_to_rounding(found, expected):
     scale = np.abs(expected).max()
-    assert_close(found / scale, expected / scale, 1e-12)
+    assert_close(found / scale, expected / scale, tolerance=1e-12)
 
 
 def check_the_training_examples_buckets():

@@ -1,8 +1,10 @@
 """For the scripts that `test_mpi.py` starts. A failed check ends the job, as any error does."""
 
 import contextlib
+import functools
 
 import numpy as np
+import oracle
 from mpi4py import MPI
 
 from pijit.ops.collectives import TRANSPORT
@@ -11,18 +13,18 @@ WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
 
+assert_close = functools.partial(
+    oracle.assert_close,
+    tolerance=1e-11,
+    scale=lambda top: 1,
+    is_relative=True,
+    same=(np.shape, np.result_type),
+)
+
 
 def data(*shape, rank=RANK, seed=0):
     """Any rank can make any other's."""
     return np.random.default_rng([seed, rank]).uniform(0.2, 1.0, shape)
-
-
-def assert_close(found, expected, tolerance=1e-11):
-    assert (np.shape(found), np.result_type(found)) == (
-        np.shape(expected),
-        np.result_type(expected),
-    )
-    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
 @contextlib.contextmanager
@@ -47,10 +49,9 @@ def sent(on_each=lambda count: None):
 
 def assert_is_gradient(gradient, f, x):
     """Of the sum of all ranks' `f`, by central differences along a line in each rank's `x`."""
-    step = 1e-6
     for mover in range(SIZE):
         direction = (data(*x.shape, seed=7) - 0.5) * (mover == RANK)
-        change = WORLD.allreduce(f(x + step * direction) - f(x - step * direction)) / (2 * step)
+        change = WORLD.allreduce(oracle.slope_along(f, [x], 0, direction))
         if mover == RANK:
             np.testing.assert_allclose(np.sum(gradient * direction), change, rtol=1e-6, atol=1e-7)
 

@@ -20,6 +20,7 @@ from harness import (
     raises,
     sent,
 )
+from oracle import slope_along
 
 import pijit
 from pijit import mpi
@@ -259,10 +260,9 @@ def check_forward_mode():
 
         return run
 
-    direction, step = data(4, seed=3), 1e-6
+    direction = data(4, seed=3)
     tangent, _ = in_all_ways([way(each) for each in (calm, breaking, leaving)])
-    change = smooth(X + step * direction, calm) - smooth(X - step * direction, calm)
-    assert_close(tangent, change / (2 * step), 1e-6)
+    assert_close(tangent, slope_along(smooth, [X, calm], 0, direction), tolerance=1e-6)
 
 
 def check_second_order():

@@ -1,11 +1,10 @@
 """What the ranks of one host share: the compile cache and the cores."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 from harness import NEXT, PREVIOUS, RANK, SIZE, WORLD, assert_close, data
+from processes import python
 from threadpoolctl import threadpool_info
 
 import pijit
@@ -39,5 +38,5 @@ def check_threads_keep_to_a_share_of_the_cores():
 
 def check_blas_keeps_the_threads_of_a_process_without_pijit():
     script = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])"
-    usual = int(subprocess.check_output([sys.executable, "-c", script]))
+    usual = int(python("-c", script).stdout)
     assert [pool["num_threads"] for pool in threadpool_info()] == [usual]

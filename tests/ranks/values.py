@@ -59,7 +59,7 @@ def check_values_are_numpys():
         for f in (all_five, on_numpy(all_five)):
             for found, each in zip(f(xs[RANK]), expected, strict=True):
                 assert type(found) is type(each)
-                assert_close(found, each, 1e-6 if dtype is np.float32 else 1e-13)
+                assert_close(found, each, tolerance=1e-6 if dtype is np.float32 else 1e-13)
 
 
 def check_gradients_of_each():

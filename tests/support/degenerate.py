@@ -1,36 +1,32 @@
 """Judging derivatives at points where values coincide, against extrapolated differences."""
 
+import functools
+
 import numpy as np
+from oracle import assert_close, central_difference, differences
 
 import pijit
 
 STEP = 2e-3
 
 
-def along(function, x, direction, step=STEP):
-    """The derivative along a direction. Its error is of the fourth order in the step."""
-
-    def central(h):
-        return (function(x + h * direction) - function(x - h * direction)) / (2 * h)
-
-    return (4 * central(step / 2) - central(step)) / 3
+def _extrapolated(estimate, step):
+    """Combine two central differences into one whose error is of the fourth order in the step."""
+    return (4 * estimate(step / 2) - estimate(step)) / 3
 
 
-def differences(function, x, step=STEP):
+def fine_differences(function, x, step=STEP):
     """The dense derivative, with the result's axes first."""
-    units = np.eye(x.size).reshape(x.size, *x.shape)
-    columns = [along(function, x, unit, step) for unit in units]
-    return np.stack(columns, -1).reshape(np.shape(columns[0]) + x.shape)
+    return _extrapolated(functools.partial(differences, function, x), step)
 
 
 def curvature_along(function, x, direction, step=STEP):
     """The Hessian times a direction."""
-    return along(lambda y: differences(function, y, step / np.pi), x, direction, step)
 
+    def gradient(distance):
+        return fine_differences(function, x + distance * direction, step / np.pi)
 
-def assert_close(found, expected, tolerance=1e-7):
-    allowed = tolerance * max(1, np.abs(expected).max(initial=0))
-    np.testing.assert_allclose(found, expected, rtol=0, atol=allowed)
+    return _extrapolated(functools.partial(central_difference, gradient), step)
 
 
 def direction_for(x):

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import io
 import os
 import shutil
 import sys
@@ -17,6 +18,8 @@ import pytest
 
 import pijit
 from pijit._support.trees import leaves, map_leaves
+from pijit._wrapper import dispatcher_of
+from pijit.executor.backends.cuda import compiler
 from pijit.executor.build import worker
 
 EMULATOR = Path(__file__).with_name("cuda_emulator")
@@ -90,3 +93,20 @@ def on_both_stages(transform, function, *args, **options):
 
 def _copied(leaf):
     return leaf.copy() if type(leaf) is np.ndarray else leaf
+
+
+class Meanwhile(io.StringIO):
+    """Stands for another thread, which acts at the first `print`."""
+
+    def __init__(self, action):
+        super().__init__()
+        self._actions = [action]
+
+    def write(self, text):
+        while self._actions:
+            self._actions.pop()()
+        return super().write(text)
+
+
+def driver_of(jitted):
+    return compiler.sources_of(dispatcher_of(jitted).variants[0].runner.kernel_graph).driver

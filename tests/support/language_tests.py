@@ -11,7 +11,6 @@ import importlib
 import importlib.util
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import types
@@ -19,6 +18,7 @@ import unittest
 from pathlib import Path
 
 from memory_cap import cap_memory
+from processes import python
 
 MODULES = """
     grammar scope exceptions generators with patma augassign binop bool class compare contains
@@ -60,11 +60,9 @@ def run_module(name, is_jitted, report):
 def outcome(name, mode):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [sys.executable, Path(__file__).resolve(), "--child", name, mode, report]
-        environment = os.environ | {"PIJIT_STRICT": "1"}
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
-        )
+        command = Path(__file__).resolve(), "--child", name, mode, report
+        environment = {"PIJIT_STRICT": "1"}
+        done = python(*command, status=None, cwd=folder, environment=environment, timeout=600)
         if not report.exists():
             raise RuntimeError(
                 f"{name} ({mode}) ended with {done.returncode}:\n{done.stderr[-2000:]}"

@@ -13,6 +13,11 @@ def strictly(transform, function, backend, *args):
     return transform(function, *args, wait=True, fullgraph=True, backend=backend)
 
 
+def captured(function):
+    """`function` under `jit`, captured whole and left on the NumPy back end."""
+    return pijit.jit(function, backend="numpy", fullgraph=True)
+
+
 def call_compiled(function, backend, *args):
     """Call it, and check that machine code gave the result unless the back end is NumPy."""
     before = pijit.stats(function).native_calls
@@ -52,6 +57,36 @@ def assert_same(actual, expected, *, ulps=16, scale=0.0, signed_zeros=False):
         )
 
 
+def assert_close(
+    actual, expected, tolerance=1e-7, *, scale=lambda top: max(1, top), is_relative=False, same=()
+):
+    """Each element may be off by `tolerance` times `scale` of the largest expected magnitude.
+
+    If it `is_relative`, the element's own magnitude is added to that scale. Lists and tuples are
+    compared item by item. Each function in `same`, such as `np.shape`, must give the same for both.
+    """
+    if isinstance(expected, tuple | list):
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, tolerance, scale=scale, is_relative=is_relative, same=same)
+        return
+    for aspect in same:
+        assert aspect(actual) == aspect(expected), f"{aspect(actual)} is not {aspect(expected)}"
+    allowed = tolerance * scale(np.max(np.abs(expected), initial=0))
+    np.testing.assert_allclose(actual, expected, rtol=tolerance * is_relative, atol=allowed)
+
+
+def central_difference(function, step=STEP):
+    """The slope at 0 of a function of one number."""
+    return (function(step) - function(-step)) / (2 * step)
+
+
+def differences(function, x, step=STEP):
+    """The dense derivative by the array `x`, with the result's axes first."""
+    units = np.eye(x.size).reshape(x.size, *x.shape)
+    columns = [central_difference(lambda h, u=unit: function(x + h * u), step) for unit in units]
+    return np.stack(columns, -1).reshape(np.shape(columns[0]) + x.shape)
+
+
 def slope_along(function, args, position, direction, step=STEP):
     """The central difference of `function` as one argument moves along `direction`."""
 
@@ -63,7 +98,7 @@ def slope_along(function, args, position, direction, step=STEP):
             point = type(args[position])(point)
         return function(*args[:position], point, *args[position + 1 :])
 
-    return (moved(step) - moved(-step)) / (2 * step)
+    return central_difference(moved, step)
 
 
 def assert_gradients(function, args, gradients, *, tolerance=1e-6, step=STEP):

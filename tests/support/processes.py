@@ -49,16 +49,25 @@ def backward_is_right():
 """
 
 
-def run(script, status=0, **environment):
-    done = subprocess.run(
-        [sys.executable, "-W", "always", "-c", PRELUDE + textwrap.dedent(script)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == status, done.stderr
+def call(*command, status=0, environment=None, **options):
+    """Run a command to its end, and check its exit status unless `status` is None.
+
+    `environment` adds to this process's. The options are those of `subprocess.run`.
+    """
+    variables = os.environ | (environment or {})
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, **options)
+    assert status in (None, done.returncode), f"{done.returncode}: {done.stdout}{done.stderr}"
     return done
+
+
+def python(*arguments, **options):
+    return call(sys.executable, *arguments, **options)
+
+
+def run(script, status=0, **environment):
+    """Run a script behind `PRELUDE`, with every warning shown."""
+    source = PRELUDE + textwrap.dedent(script)
+    return python("-W", "always", "-c", source, status=status, environment=environment, timeout=120)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from oracle import assert_close
 
 PARAMETERS = ("a", "b", "c", "d", "e", "picks", "key_a", "key_c", "key_e")
 FLOATS = 5  # the leading parameters, which may be differentiated
@@ -59,6 +60,7 @@ KINKED = """
     np.exp({x} - {x}.max({axis}, keepdims=True))
 """
 SLICES = [":", ":", ":", "1:", ":-1", "::2", "::-1", "1::3", "-2::-2", ":2", "0", "-1"]
+FIELDS = ("key", "axis", "axes", "order", "slices", "small")
 
 
 class Program(NamedTuple):
@@ -71,7 +73,7 @@ class Program(NamedTuple):
         return scope["program"]
 
 
-def _laid_out(array, layout):
+def laid_out(array, layout):
     if layout == "strided":
         spaced = np.full([2 * size for size in array.shape], np.nan)
         view = spaced[(slice(None, None, -2),) + (slice(None, None, 2),) * (array.ndim - 1)]
@@ -80,29 +82,45 @@ def _laid_out(array, layout):
     return np.asarray(array, order=layout)
 
 
-def _sample(numbers, sizes, layouts):
+def arguments_for(numbers, sizes, layouts):
     n, m, k = sizes
     shapes = [(n, m), (n, m), (m,), (m, k), (k, n, m)]
     arrays = [numbers.uniform(-1, 1, shape) for shape in shapes]
     keys = [numbers.uniform(-1, 1, shape) for shape in shapes[::2]]
-    return [*map(_laid_out, arrays, layouts), numbers.integers(0, 1000, n + 1), *keys]
+    return [*map(laid_out, arrays, layouts), numbers.integers(0, 1000, n + 1), *keys]
 
 
-def _filled_in(form, choices, scope):
+def sizes_and_layouts(choices, large):
+    """The sizes of three samples, and the layout of each float parameter in all of them."""
+    sizes = [*choices.sample(SMALL, 2), choices.choice(LARGE if large else DEGENERATE + SMALL)]
+    return sizes, [choices.choice(["C", "C", "F", "strided"]) for _ in range(FLOATS)]
+
+
+def form_from(families, choices):
+    forms = choices.choice(families).strip().replace("\n", ";").split(";")
+    return choices.choice(forms).strip()
+
+
+def filled_in(form, choices, scope, fields, recency):
+    """The name that was chosen for {x}, and the form with that and its other `fields` filled in.
+
+    `recency` is the chance that an operand is drawn from the last three values.
+    """
     names = [name for name in scope if name not in ("np", *PARAMETERS[FLOATS:])]
-    x, y, z = (choices.choice(names[-3:] if choices.random() < 0.6 else names) for _ in range(3))
+    x, y, z = (choices.choice(names[-3:] if choices.random() < recency else names) for _ in "xyz")
     axes = list(range(np.ndim(scope[x])))
-    return form.format(
-        x=x,
-        y=y,
-        z=z,
-        key=choices.choice(PARAMETERS[FLOATS + 1 :]),
-        axis=choices.choice(axes or [None]),
-        axes=tuple(choices.sample(axes, choices.randint(min(1, len(axes)), len(axes)))),
-        order=tuple(choices.sample(axes, len(axes))),
-        slices=", ".join(choices.choice(SLICES) for _ in axes) or "()",
-        small=choices.randint(-3, 3),
-    )
+    draws = {
+        "key": lambda: choices.choice(PARAMETERS[FLOATS + 1 :]),
+        "axis": lambda: choices.choice(axes or [None]),
+        "axes": lambda: tuple(choices.sample(axes, choices.randint(min(1, len(axes)), len(axes)))),
+        "order": lambda: tuple(choices.sample(axes, len(axes))),
+        "slices": lambda: ", ".join(choices.choice(SLICES) for _ in axes) or "()",
+        "other": lambda: draws["slices"](),
+        "small": lambda: choices.randint(-3, 3),
+        "op": lambda: choices.choice(["=", "=", "=", "+=", "-=", "*="]),
+        "update": lambda: choices.choice(["+=", "-=", "*="]),
+    }
+    return x, form.format(x=x, y=y, z=z, **{field: draws[field]() for field in fields})
 
 
 def _largest_size(form, expression, scope):
@@ -115,17 +133,17 @@ def _largest_size(form, expression, scope):
     if "@" in form:
         left = first[::-1] if "{x}.T" in form else first
         right = shapes[1][::-1] if "{y}.T" in form else shapes[1]
-        batch = _broadcast_size([left[:-2], right[:-2]])
+        batch = broadcast_size([left[:-2], right[:-2]])
         return batch * math.prod(left[-2:-1]) * math.prod(right[1:][-1:])
     if "picks" in form or "argmax" in form:
         count = math.prod(shapes[1] if "picks" in form else shapes[1][:-1])
         return count * math.prod(first[:-1] if "..." in form else first[1:])
     if form == "{x} * {x}.T":
         shapes.append(first[::-1])
-    return max(_broadcast_size(shapes[:count]) for count in (2, 3))
+    return max(broadcast_size(shapes[:count]) for count in (2, 3))
 
 
-def _broadcast_size(shapes):
+def broadcast_size(shapes):
     try:
         return np.prod(np.broadcast_shapes(*shapes), dtype=float)
     except ValueError:
@@ -145,34 +163,47 @@ def _tried(form, expression, scope):
     return value if is_moderate and value.ndim <= 4 else None
 
 
+def assigned(name, form, expression, scopes):
+    """Bind the step's value in every scope if it is good in all of them, and say whether it was."""
+    values = []
+    for scope in scopes:
+        if (value := _tried(form, expression, scope)) is None:
+            return False
+        values.append(value)
+    for scope, value in zip(scopes, values, strict=True):
+        scope[name] = value
+    return True
+
+
+def source_of(lines, outputs):
+    head = f"def program({', '.join(PARAMETERS)}):"
+    return "\n    ".join([head, *lines, f"return {', '.join(outputs)},"])
+
+
 def generate(seed, *, large=False, smooth=False):
     """With `smooth` it has no kinks, at which finite differences would mislead."""
     choices, numbers = random.Random(seed), np.random.default_rng(seed)
-    sizes = choices.sample(SMALL, 2)
-    sizes.append(choices.choice(LARGE if large else DEGENERATE + SMALL))
-    layouts = [choices.choice(["C", "C", "F", "strided"]) for _ in range(FLOATS)]
-    samples = [_sample(numbers, each, layouts) for each in sizes]
+    sizes, layouts = sizes_and_layouts(choices, large)
+    samples = [arguments_for(numbers, each, layouts) for each in sizes]
     scopes = [{"np": np, **dict(zip(PARAMETERS, sample, strict=True))} for sample in samples]
     families = [ELEMENTWISE, ELEMENTWISE, REDUCING, MOVING, MOVING, PICKING, PRODUCTS, PRODUCTS]
     families += [] if smooth else [KINKED]
     steps, length = {}, choices.randint(4, 16)
     while len(steps) < length:
-        forms = choices.choice(families).strip().replace("\n", ";").split(";")
-        form = choices.choice(forms).strip()
-        expression = _filled_in(form, choices, scopes[0])
-        values = []
-        for scope in scopes:
-            if (value := _tried(form, expression, scope)) is None:
-                break
-            values.append(value)
-        else:
-            name = f"v{len(steps):02}"
+        name, form = f"v{len(steps):02}", form_from(families, choices)
+        _, expression = filled_in(form, choices, scopes[0], FIELDS, recency=0.6)
+        if assigned(name, form, expression, scopes):
             steps[name] = expression
-            for scope, value in zip(scopes, values, strict=True):
-                scope[name] = value
     used = " ".join(steps.values())
     outputs = [name for name in steps if name not in used or choices.random() < 0.15]
     lines = [f"{name} = {expression}" for name, expression in steps.items()]
-    lines = [f"def program({', '.join(PARAMETERS)}):", *lines, f"return {', '.join(outputs)},"]
     choices.shuffle(samples)
-    return Program("\n    ".join(lines), samples)
+    return Program(source_of(lines, outputs), samples)
+
+
+def assert_rounded_alike(actual, expected):
+    """Two back ends' results of one program have the same types, and differ only by rounding."""
+    tolerance, same = 10**7 * np.finfo(float).eps, (type, np.result_type, np.shape)
+    assert_close(
+        actual, expected, tolerance, scale=lambda top: 1 + top, is_relative=True, same=same
+    )

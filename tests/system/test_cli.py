@@ -4,10 +4,10 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
+from processes import python
 
 from pijit._cli import commands, main
 
@@ -70,12 +70,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def python(*arguments, **options):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
-
-
 def pijit(*arguments, **options):
-    return python("-m", "pijit", *arguments, **options)
+    return python("-m", "pijit", *arguments, status=None, **options)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +85,7 @@ def test_a_script_sees_what_python_shows_it(folder, words, flags):
         (folder / "früh" / name).write_text(SURROUNDINGS)
     (folder / "früh" / "queue.py").touch()
     words = [*words, "7", "--auto", "--", "-h"]
-    expected, actual = python(*words), pijit("run", *flags, *words)
+    expected, actual = python(*words, status=None), pijit("run", *flags, *words)
     assert (actual.returncode, actual.stdout) == (7, expected.stdout)
     assert actual.stderr.startswith("last\npijit: the script took")
     assert "nothing was compiled" in actual.stderr
@@ -101,7 +97,7 @@ def test_a_script_that_raises_keeps_its_traceback_and_gets_its_summary(folder):
     done = pijit("run", "--profile", "trace.json", "app.py")
     traceback, summary = done.stderr.split("pijit: the script took")
     assert (done.returncode, done.stdout) == (1, "é 3.0\n")
-    assert traceback == python("app.py").stderr and "TypeError" in traceback
+    assert traceback == python("app.py", status=None).stderr and "TypeError" in traceback
     assert re.search(r"größe +app.py:7 +2 +0 +0 +0 +1\n", summary)
     assert "app.py:9: graph break [opaque-call]" in summary and "forward ms" in summary
     assert json.loads((folder / "trace.json").read_text())["traceEvents"]
@@ -150,7 +146,7 @@ def test_ctrl_c_ends_it_as_it_ends_python():
 def test_a_syntax_error_gets_pythons_message_alone(folder):
     (folder / "app.py").write_text("print('é' +)\n", encoding="utf-8")
     done = pijit("run", "--auto", "app.py")
-    assert (done.returncode, done.stderr) == (1, python("app.py").stderr)
+    assert (done.returncode, done.stderr) == (1, python("app.py", status=None).stderr)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +202,7 @@ def test_the_doctor_finds_a_sound_machine_sound(capsys):
 def test_the_doctor_gives_remedies(cache_folder):
     cache_folder.mkdir()
     cache_folder.chmod(0o777)
-    done = pijit("doctor", env=os.environ | {"CC": "no-such-cc", "PIJIT_NUM_THREADS": "a"})
+    done = pijit("doctor", environment={"CC": "no-such-cc", "PIJIT_NUM_THREADS": "a"})
     problems = [topic for topic, verdict in verdicts(done.stdout).items() if verdict == "problem"]
     assert (done.returncode, problems, done.stderr) == (1, ["compiler", "native", "cache"], "")
     assert verdicts(done.stdout)["threads"] == "note"

@@ -1,11 +1,9 @@
 """Jitted functions as tasks on Dask's local cluster."""
 
-import subprocess
-import sys
-
 import numpy as np
 from dask.base import tokenize
 from dask.utils import funcname
+from processes import python
 
 import pijit
 
@@ -44,8 +42,7 @@ if __name__ == "__main__":
 
 def test_workers_run_natively_and_share_the_cache(tmp_path, cached_runtime):
     (script := tmp_path / "tasks.py").write_text(SCRIPT)
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
+    python(script, timeout=200)
 
 
 def test_dask_names_and_hashes_a_jitted_function():

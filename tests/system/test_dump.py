@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import shutil
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -12,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from dumped_programs import HOSTILE, damped, hostile, line_of, load, relax
+from processes import call
 
 import pijit
 from pijit.dump import FORMATS, STAGES, kernels, render
@@ -272,10 +272,8 @@ def drawn(subject):
     """The texts, nodes and edges that Graphviz draws."""
     if not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
-    done = subprocess.run(
-        ["dot", "-Tsvg"], input=pijit.dump(subject, "dot").encode(), capture_output=True, check=True
-    )
-    assert done.stderr == b""
+    done = call("dot", "-Tsvg", input=pijit.dump(subject, "dot"), encoding="utf-8")
+    assert done.stderr == ""
     root = ElementTree.fromstring(done.stdout)
     texts = [element.text for element in root.iterfind(".//{*}text")]
     return texts, *(len(root.findall(f".//*[@class='{kind}']")) for kind in ("node", "edge"))

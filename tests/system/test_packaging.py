@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import bytecode
 import numpy as np
 import pytest
-from processes import PRELUDE
+from processes import PRELUDE, call, python
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = (".py", ".c", ".h", ".cuh", ".typed", ".js", ".css", ".html", ".LICENSE")
@@ -59,11 +58,6 @@ pijit.custom_vjp(f, lambda *_: ())("one")  # type: ignore[arg-type]
 """
 
 
-def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 @pytest.fixture
 def source(tmp_path):
     """A copy, because building leaves files behind."""
@@ -76,7 +70,7 @@ def source(tmp_path):
 
 
 def wheel(source):
-    call(sys.executable, "-m", "build", cwd=source)  # by way of the source distribution
+    python("-m", "build", cwd=source)  # by way of the source distribution
     return str(next(source.glob("dist/*.whl")))
 
 
@@ -103,16 +97,16 @@ def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, t
         (project / name).write_text("OWNER = 'user'\n")
     (project / "main.py").write_text(SCRIPT)
     command = site / "bin/pijit", "run", "main.py", site
-    call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
+    call(*command, cwd=project, environment={"PYTHONPATH": str(site)})
     if requirement is wheel:
         (project / "typed.py").write_text(TYPED)
         command = sys.executable, "-m", "mypy", "--strict", "typed.py"
-        call(*command, cwd=project, env=os.environ | {"PYTHONPATH": str(site)})
+        call(*command, cwd=project, environment={"PYTHONPATH": str(site)})
 
 
 def test_python_in_the_clone_imports_the_source(cached_runtime):
     """There it comes before an installed copy. With -S, no editable install helps."""
     libraries = {str(Path(module.__file__).parents[1]) for module in (bytecode, np)}
     script = PRELUDE + "assert runs_natively(2)"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(libraries)}
-    call(sys.executable, "-S", "-c", script, cwd=ROOT, env=environment)
+    environment = {"PYTHONPATH": os.pathsep.join(libraries)}
+    python("-S", "-c", script, cwd=ROOT, environment=environment)

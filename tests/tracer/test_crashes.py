@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import weakref
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import numpy as np
 import pytest
 from behaviour import assert_alike, observed
 from oracle import call_compiled, strictly
-from processes import run
+from processes import python, run
 
 import pijit
 
@@ -164,4 +162,4 @@ def test_a_break_when_pijit_is_imported_through_a_relative_folder(tmp_path):
     shutil.copytree(root / "pijit", package)
     for name in ("tracer", "executor"):
         shutil.copytree(root / name, package / name)
-    subprocess.run([sys.executable, "-c", IMPORTED_ODDLY], cwd=tmp_path, check=True, timeout=100)
+    python("-c", IMPORTED_ODDLY, cwd=tmp_path, timeout=100)

@@ -2,9 +2,8 @@
 
 import contextlib
 import faulthandler
-import os
+import inspect
 import signal
-import sys
 import threading
 import time
 import tracemalloc
@@ -183,7 +182,7 @@ def test_a_differentiated_loop_that_is_stopped_keeps_its_trips(on_tensors):
 
 
 ALONE = """
-from test_flags import Control, growth
+import types
 gradient = pijit.grad(growth, wait=True, fullgraph=True)
 assert gradient(3.0, Control(), 9) == 9 and pijit.stats(gradient).native_calls == 1
 """
@@ -191,7 +190,7 @@ assert gradient(3.0, Control(), 9) == 9 and pijit.stats(gradient).native_calls =
 
 @pytest.mark.usefixtures("cached_runtime")
 def test_such_a_loop_is_native_where_nothing_could_set_the_flag():
-    run(ALONE, PYTHONPATH=os.pathsep.join(sys.path))
+    run(inspect.getsource(Control) + inspect.getsource(growth) + ALONE)
 
 
 def test_a_look_copies_no_large_array():

@@ -9,14 +9,11 @@ import weakref
 
 import numpy as np
 import pytest
+from oracle import captured
 
 import pijit
 
 X = np.arange(1.0, 4.0)
-
-
-def captured(f):
-    return pijit.jit(f, backend="numpy", fullgraph=True)
 
 
 def outcome(f, *args):

@@ -11,6 +11,7 @@ import traceback
 
 import numpy as np
 import pytest
+from oracle import captured
 
 import pijit
 
@@ -28,10 +29,6 @@ def each(cases):
 
 def matrix():
     return np.arange(1.0, 7.0).reshape(2, 3)
-
-
-def captured(f):
-    return pijit.jit(f, backend="numpy", fullgraph=True)
 
 
 def assert_same(got, expected):

@@ -56,6 +56,7 @@ MASKED = """
     {x}[{key} > 0] = {y}.sum() / (1 + {y}.size); {x}[..., {key} < 0] {op} {y}[..., {key} < 0]
 """
 READING = [pure.ELEMENTWISE, pure.ELEMENTWISE, pure.REDUCING, pure.MOVING, pure.PRODUCTS]
+FIELDS = ("slices", "other", "key", "axis", "axes", "order", "small", "op", "update")
 TABLE = np.sin(np.arange(12.0)).reshape(3, 4)
 
 
@@ -66,11 +67,11 @@ class Sample(NamedTuple):
 
     def arguments(self):
         """New arrays each time, with the same contents."""
-        return pure._sample(np.random.default_rng(self.seed), self.sizes, self.layouts)
+        return pure.arguments_for(np.random.default_rng(self.seed), self.sizes, self.layouts)
 
     def like(self, args):
         """Copies of `args` in this sample's layouts."""
-        floats = (pure._laid_out(x.copy(), y) for x, y in zip(args, self.layouts, strict=False))
+        floats = (pure.laid_out(x.copy(), y) for x, y in zip(args, self.layouts, strict=False))
         return [*floats, *args[FLOATS:]]
 
 
@@ -85,35 +86,10 @@ class Program(NamedTuple):
         return scope["program"]
 
 
-def _forms(family):
-    return [form.strip() for form in family.strip().replace("\n", ";").split(";")]
-
-
 def _scope_after(lines, sample):
     scope = {"table": TABLE.copy(), **dict(zip(PARAMETERS, sample.arguments(), strict=True))}
     exec("\n".join(lines), {"np": np}, scope)
     return {"np": np, **scope}
-
-
-def _filled_in(form, choices, scope):
-    names = [name for name in scope if name not in ("np", *PARAMETERS[FLOATS:])]
-    x, y, z = (choices.choice(names[-3:] if choices.random() < 0.5 else names) for _ in range(3))
-    axes = list(range(np.ndim(scope[x])))
-    slices, other = (", ".join(choices.choice(pure.SLICES) for _ in axes) or "()" for _ in "ab")
-    return x, form.format(
-        x=x,
-        y=y,
-        z=z,
-        key=choices.choice(PARAMETERS[FLOATS + 1 :]),
-        axis=choices.choice(axes or [None]),
-        axes=tuple(choices.sample(axes, choices.randint(min(1, len(axes)), len(axes)))),
-        order=tuple(choices.sample(axes, len(axes))),
-        slices=slices,
-        other=other,
-        small=choices.randint(-3, 3),
-        op=choices.choice(["=", "=", "=", "+=", "-=", "*="]),
-        update=choices.choice(["+=", "-=", "*="]),
-    )
 
 
 def _wrote(form, line, target, scope):
@@ -122,7 +98,7 @@ def _wrote(form, line, target, scope):
         return False
     words = set(re.findall(r"\w+", line)) - {"np"}
     shapes = [np.shape(scope[word]) for word in words if word in scope]
-    sizes = [pure._broadcast_size([one, other]) for one in shapes for other in shapes]
+    sizes = [pure.broadcast_size([one, other]) for one in shapes for other in shapes]
     if "picks %" in form:
         sizes = [len(scope["picks"]) * np.prod(s) / max(min(s), 1) for s in shapes if s]
     if max(sizes, default=0) > pure.MOST_ELEMENTS:
@@ -138,9 +114,7 @@ def _wrote(form, line, target, scope):
 def generate(seed, *, large=False, smooth=False, outside=(*PARAMETERS[:FLOATS], "table")):
     """It writes to no outside arrays but those named. With `smooth` it has no kinks."""
     choices = random.Random(seed)
-    sizes = choices.sample(pure.SMALL, 2)
-    sizes.append(choices.choice(pure.LARGE if large else pure.DEGENERATE + pure.SMALL))
-    layouts = [choices.choice(["C", "C", "F", "strided"]) for _ in range(FLOATS)]
+    sizes, layouts = pure.sizes_and_layouts(choices, large)
     samples = [Sample(3 * seed + place, each, layouts) for place, each in enumerate(sizes)]
     scopes = [_scope_after([], sample) for sample in samples]
     reading = READING + ([] if smooth else [pure.KINKED])
@@ -153,23 +127,15 @@ def generate(seed, *, large=False, smooth=False, outside=(*PARAMETERS[:FLOATS], 
         values = [VIEWS, VIEWS, VIEWS, FRESH, choices.choice(reading), choices.choice(reading)]
         values += [RESHAPES] * (choices.random() < 0.3) + [pure.PICKING] * is_local
         is_write = bool(lines) and choices.random() < 0.8
-        form = choices.choice(_forms(choices.choice(writes if is_write else values)))
+        form = pure.form_from(writes if is_write else values, choices)
         if not is_local and "picks" in form:
             continue
-        target, line = _filled_in(form, choices, scopes[0])
+        target, line = pure.filled_in(form, choices, scopes[0], FIELDS, recency=0.5)
         if is_write and line.startswith("table "):  # `table += 1` would also bind a global
             line = line.replace("table", "table[...]", 1)
         if not is_write:
-            results = []
-            for scope in scopes:
-                if (result := pure._tried(form, line, scope)) is None:
-                    break
-                results.append(result)
-            else:
-                name = f"v{len(lines):02}"
+            if pure.assigned(name := f"v{len(lines):02}", form, line, scopes):
                 lines.append(f"{name} = {line}")
-                for scope, result in zip(scopes, results, strict=True):
-                    scope[name] = result
             continue
         fixed = [name for name in (*PARAMETERS, "table") if is_local or name not in outside]
         if any(np.may_share_memory(s[target], s[name]) for s in scopes for name in fixed):
@@ -182,6 +148,5 @@ def generate(seed, *, large=False, smooth=False, outside=(*PARAMETERS[:FLOATS], 
             lines.append(line)
     names = [name for name in scopes[0] if name.startswith("v")]
     outputs = [name for name in names if choices.random() < 0.6] or names
-    head = f"def program({', '.join(PARAMETERS)}):"
     choices.shuffle(samples)
-    return Program("\n    ".join([head, *lines, f"return {', '.join(outputs)},"]), samples)
+    return Program(pure.source_of(lines, outputs), samples)
