@@ -11,6 +11,7 @@ from pijit._support.devices import is_on_device
 from pijit.ir.sizes import Dim, Shape, product
 
 DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], DType]  # the data of a value, as NumPy holds them
 
 BOOL = np.dtype(np.bool_)
 INT = np.dtype(np.int64)

@@ -6,24 +6,24 @@ Their derivatives move between values and adjoint buffers, so the reverse transf
 """
 
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Dim
-from pijit.ir.types import BOOL, Kind, Type
-from pijit.ops.movement import gather, window
+from pijit.ir.types import BOOL, Array, Kind, Type
+from pijit.ops.movement import gather_type, window
 
 ENDLESS_ROWS = 2**40
 
 
 @dataclass
 class _GrowingArray:
-    array: Any
+    array: Array
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: tuple[slice | EllipsisType, ...]) -> Array:
         return self.array[key]
 
     def reserve(self, count: int) -> None:
@@ -40,7 +40,7 @@ allocate = Primitive(
 )
 
 
-def _strided(x: Any, offset: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+def _strided(x: Array, offset: int, strides: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     steps = [stride * x.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(x[offset:], shape, steps)
 
@@ -60,19 +60,20 @@ read = Primitive("read", _read_type, np.array, cost=0, effect=Effect.READ)
 
 
 def _write_type(buffer: Type, value: Type, *indices: Type) -> tuple[Type, ...]:
-    target: Any = gather.infer(buffer, *indices) if indices else buffer
+    target = gather_type(buffer, *indices) if indices else buffer
     assert buffer.kind is Kind.BUFFER and value.kind is not Kind.BUFFER
     assert (value.dtype, value.shape) == (target.dtype, target.shape)
     return ()
 
 
-def _write(buffer: Any, value: Any, *indices: Any) -> None:
+def _write(buffer: Array, value: Array, *indices: Array) -> None:
     if indices and np.may_share_memory(buffer, value):
         value = value.copy()
-    buffer[(*indices, ...)] = value
+    key: tuple[Array | EllipsisType, ...] = (*indices, ...)
+    buffer[key] = value
 
 
-def _accumulate(buffer: Any, value: Any, *indices: Any) -> None:
+def _accumulate(buffer: Array, value: Array, *indices: Array) -> None:
     if indices:
         np.add.at(buffer, indices, value)
     else:

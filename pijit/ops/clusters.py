@@ -11,15 +11,12 @@ These primitives run only when some values are near each other, so NumPy compute
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pijit.ir.types import BOOL, FLOAT, DType, Kind, Type
+from pijit.ir.types import BOOL, FLOAT, Array, DType, Kind, Type
 from pijit.ops.library import library
-
-Array = NDArray[Any]
 
 ROUNDING = 64 * np.finfo(FLOAT).eps  # of LAPACK's values, relative to the largest
 SHIFT, SPLIT = 1e-3, 1e-6  # of the shifted probe

@@ -4,34 +4,35 @@ The ranks stay matched because a backward pass transposes every collective of fl
 this rank has no use for the result: another one may have.
 """
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import NoReturn
 
 from pijit.ir.analysis import messages
 from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Shape
-from pijit.ir.types import Type, computed
+from pijit.ir.types import Array, Type, computed
 from pijit.ops import journal
-from pijit.ops.library import LIBRARY_COST, Rule
+from pijit.ops.library import LIBRARY_COST
 from pijit.ops.runtime import size_value
 
 # By the primitives' names. `pijit.mpi` fills it, so that only its users need mpi4py.
-TRANSPORT: dict[str, Callable[..., Any]] = {}
+TRANSPORT: dict[str, Callable[..., object]] = {}
 
 
-def _result_type(x: Type, *_: Type, shape: Shape | None = None, **__: Any) -> Type:
+_primitive = functools.partial(
+    Primitive, cost=LIBRARY_COST, effect=Effect.HOST, is_call=True, communicates=True
+)
+
+
+def _result_type(x: Type, *_: Type, shape: Shape | None = None, **__: object) -> Type:
     return computed(x.dtype, x.shape if shape is None else shape)
-
-
-def _primitive(name: str, infer: Any, numpy: Any, transpose: Rule | None) -> Primitive:
-    effects: dict[str, Any] = {"effect": Effect.HOST, "is_call": True, "communicates": True}
-    return Primitive(name, infer, numpy, transpose, cost=LIBRARY_COST, **effects)
 
 
 def _collective(name: str, transpose: Callable[..., Value]) -> Primitive:
     """`transpose` takes the cotangent, and then the node's operands and attributes."""
 
-    def communicate(*operands: Any, shape: Any = None, **attributes: Any) -> Any:
+    def communicate(*operands: Array, shape: object = None, **attributes: object) -> object:
         return journal.received(lambda: TRANSPORT[name](*operands, **attributes))
 
     def vjp(node: Node, _: int, cotangent: Value) -> Value:
@@ -40,11 +41,11 @@ def _collective(name: str, transpose: Callable[..., Value]) -> Primitive:
     return _primitive(name, _result_type, communicate, vjp)
 
 
-def _gathered(dy: Value, x: Value, comm: Value, **attributes: Any) -> Value:
+def _gathered(dy: Value, x: Value, comm: Value, **attributes: object) -> Value:
     return allgather(dy, comm, *map(size_value, x.shape), **attributes | {"shape": x.shape})
 
 
-def _scattered(dy: Value, x: Value, comm: Value, *_: Value, **attributes: Any) -> Value:
+def _scattered(dy: Value, x: Value, comm: Value, *_: Value, **attributes: object) -> Value:
     return reduce_scatter(dy, comm, **attributes | {"shape": x.shape})
 
 
@@ -62,17 +63,12 @@ allgather = _collective("allgather", _scattered)
 reduce_scatter = _collective("reduce_scatter", _gathered)
 
 
-def _out_of_step() -> Any:
+def _out_of_step() -> NoReturn:
     raise AssertionError("a backward pass repeats a collective that its forward pass did not make")
 
 
 # In place of a collective of the forward pass, in a backward graph that computes that pass again.
-replay = _primitive(
-    "replay",
-    lambda dtype, shape: computed(dtype, shape),
-    lambda **_: journal.received(_out_of_step),
-    None,
-)
+replay = _primitive("replay", computed, lambda **_: journal.received(_out_of_step))
 
 
 def is_transposed(node: Node) -> bool:

@@ -4,14 +4,13 @@ As in PyTorch, the adjoint of z = x + iy is dL/dx + i dL/dy.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported
 from pijit.ir.analysis import all_nodes
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ir.types import Type, computed
+from pijit.ir.types import Array, Type, computed
 from pijit.ops import elementwise as el
 from pijit.ops import reductions as reduce
 
@@ -22,7 +21,7 @@ def _make_type(real: Type, imag: Type) -> Type:
     return computed(np.promote_types(real.dtype, np.complex64), shape)
 
 
-def _make(real: Any, imag: Any) -> Any:
+def _make(real: Array, imag: Array) -> Array:
     result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     result.real, result.imag = real, imag
     return result

@@ -2,16 +2,17 @@
 
 import functools
 import importlib
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Shape
-from pijit.ir.types import Type
+from pijit.ir.types import Array, Type
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.library import library
+from pijit.ops.runtime import static_int
 
 MOST_UNROLLED_TAPS = 9
 
@@ -21,7 +22,7 @@ def _shape(x: Shape, kernel: Shape, mode: str) -> Shape:
     return tuple(n + sign * (m - 1) for n, m in zip(x, kernel, strict=True))
 
 
-def _convolve(x: Any, kernel: Any, mode: Any, method: str) -> Any:
+def _convolve(x: Array, kernel: Array, mode: Literal["full", "valid"], method: str) -> object:
     if method == "numpy":
         return np.convolve(x, kernel, mode)
     found = importlib.import_module("scipy.signal").convolve(x, kernel, mode, method)
@@ -65,7 +66,7 @@ def convolved(x: Value, kernel: Value, mode: str, method: str) -> Value:
         return convolve(x, kernel, mode=mode, method=method)
     shape, ones = _shape(x.shape, kernel.shape, mode), (1,) * x.ndim
     total = move.filled(0, x.dtype, shape)
-    taps: Any = kernel.shape
+    taps = tuple(map(static_int, kernel.shape))
     for place in np.ndindex(taps):
         tap = move.window(kernel, starts=place, steps=ones, shape=ones)
         if mode == "full":

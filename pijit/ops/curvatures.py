@@ -10,10 +10,9 @@ The attribute `moves` says how that is found out:
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ir.types import Type, computed
+from pijit.ir.types import Array, Type, computed
 from pijit.ops import elementwise as el
 from pijit.ops.refusals import anywhere, refusal
 
@@ -22,7 +21,7 @@ def _zeros_type(*operands: Type, **_: object) -> Type:
     return computed(operands[0].dtype, el.broadcast_shape(*(x.shape for x in operands)))
 
 
-def _zeros(*operands: NDArray[np.generic], **_: object) -> NDArray[np.generic]:
+def _zeros(*operands: Array, **_: object) -> Array:
     return np.zeros(np.broadcast(*operands).shape, operands[0].dtype)[()]
 
 

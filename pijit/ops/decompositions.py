@@ -7,13 +7,11 @@ Some results are a choice among many: the phase of a complex vector, or the basi
 a square factor. An objective that depends on the choice has no gradient, and the rules refuse it.
 """
 
-from typing import Any
-
 import numpy as np
 
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim
-from pijit.ir.types import BOOL, COMPLEX, FLOAT, Type, computed
+from pijit.ir.types import BOOL, COMPLEX, FLOAT, Array, Type, computed
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops.library import checked, fallible, no_derivative
@@ -62,7 +60,7 @@ def _eigh_type(a: Type, uplo: str) -> tuple[Type, ...]:
     return Type(FLOAT, a.shape[:-1]), Type(a.dtype, a.shape)
 
 
-def _scipy_eigh(a: Any, uplo: str) -> tuple[Any, ...]:
+def _scipy_eigh(a: Array, uplo: str) -> tuple[Array, ...]:
     import scipy.linalg
 
     return tuple(scipy.linalg.eigh(a, lower=uplo == "L"))
@@ -137,7 +135,7 @@ qr = fallible(
 )
 
 
-def _pinv(a: Any, cutoff: Any, is_tall: bool) -> tuple[Any, Any]:
+def _pinv(a: Array, cutoff: Array, is_tall: bool) -> tuple[Array, Array]:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     is_kept = s > cutoff[..., None] * s[..., :1]
     reciprocals = np.divide(1, s, out=np.zeros_like(s), where=is_kept)
@@ -179,7 +177,7 @@ pinv = fallible(
 )
 
 
-def _lstsq(a: Any, b: Any, cutoff: Any, is_tall: bool) -> tuple[Any, ...]:
+def _lstsq(a: Array, b: Array, cutoff: float, is_tall: bool) -> tuple[Array, np.int32]:
     x, _, rank, _ = np.linalg.lstsq(a, b, cutoff)
     return x, rank
 

@@ -7,7 +7,6 @@ and `{f}` is libm's suffix. A slope takes the operands and then the result.
 import cmath
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape
-from pijit.ir.types import BOOL, DType, Kind, Type, computed
+from pijit.ir.types import BOOL, Array, DType, Kind, Type, computed
 
 Slope = Callable[..., Value] | float | None
 
@@ -34,7 +33,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def _uniform(*types: Type, **_: Any) -> Type:
+def _uniform(*types: Type, **_: object) -> Type:
     assert len({type.dtype for type in types}) == 1, f"mixed dtypes in {types}"
     assert all(type.kind is not Kind.BUFFER for type in types), "a buffer must be read first"
     return computed(types[0].dtype, broadcast_shape(*(type.shape for type in types)))
@@ -100,7 +99,7 @@ def conjugated(x: Value) -> Value:
     return conjugate(x) if x.type.is_complex else x
 
 
-def _mul_zero(x: Any, y: Any) -> Any:
+def _mul_zero(x: Array, y: Array) -> Array:
     result = x * y
     # The quickest tests for a NaN. On a long vector, BLAS would wake its threads.
     if cmath.isnan(np.vdot(result, result) if result.size < 4096 else result.min()):
@@ -165,7 +164,7 @@ def _same(x: Type) -> Type:
     return x._replace(equals=None)
 
 
-def _itself(x: Any) -> Any:
+def _itself(x: object) -> object:
     return x
 
 
@@ -174,7 +173,7 @@ identity = Primitive("identity", _same, _itself, chain_rule(1), "{0}", cost=0, i
 item = Primitive("item", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
 
 
-def _small_power(x: Any, exponent: int) -> Any:
+def _small_power(x: Array, exponent: int) -> Array:
     if exponent == 1:
         return x
     result = np.square(_small_power(x, exponent // 2))

@@ -12,13 +12,13 @@ from pijit.ir.types import BOOL, Kind, Type
 class Host(Protocol):
     """The Python side of one run of a graph."""
 
-    def call(self, slot: int, values: tuple[Any, ...]) -> Any: ...
+    def call(self, slot: int, values: tuple[Any, ...]) -> object: ...
 
 
 HOST: ContextVar[Host] = ContextVar("pijit host")
 
 
-def _call(*values: Any, slot: int, **_: Any) -> Any:
+def _call(*values: object, slot: int, **_: object) -> object:
     return HOST.get().call(slot, values)
 
 

@@ -1,18 +1,13 @@
 """Telling the eigenvalues of Jordan blocks, which have no derivative, from the others."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from pijit.ir.graph import Value
-from pijit.ir.types import BOOL, Type
+from pijit.ir.types import BOOL, Array, Type
 from pijit.ops import matrices as mat
 from pijit.ops.library import library
 from pijit.ops.linalg import inverse
 from pijit.ops.reductions import swap_last
-
-Array = NDArray[Any]
 
 # An eigenvalue that moves this much faster than its matrix may be a Jordan block's, rounded.
 WORST_CONDITION = 1e7

@@ -10,13 +10,12 @@ import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 
 class _State(threading.local):
     def __init__(self) -> None:
-        self.due: collections.deque[Any] = collections.deque()
-        self.notes: list[Any] | None = None
+        self.due: collections.deque[object] = collections.deque()
+        self.notes: list[object] | None = None
         self.count = 0
 
 
@@ -28,7 +27,7 @@ def count() -> int:
     return _state.count
 
 
-def received(communicate: Callable[[], Any]) -> Any:
+def received(communicate: Callable[[], object]) -> object:
     """The result of the next collective. Graphs reuse its memory, hence the copies."""
     result = copy.copy(_state.due.popleft()) if _state.due else communicate()
     _state.count += 1
@@ -38,9 +37,9 @@ def received(communicate: Callable[[], Any]) -> Any:
 
 
 @contextmanager
-def noting() -> Iterator[list[Any]]:
+def noting() -> Iterator[list[object]]:
     """Gathers the results. An outer one gets them too, unless the run is abandoned."""
-    outer, notes = _state.notes, list[Any]()
+    outer, notes = _state.notes, list[object]()
     _state.notes = notes
     try:
         yield notes
@@ -51,7 +50,7 @@ def noting() -> Iterator[list[Any]]:
 
 
 @contextmanager
-def replaying(notes: Sequence[Any]) -> Iterator[None]:
+def replaying(notes: Sequence[object]) -> Iterator[None]:
     """The next collectives give these results. What an error leaves unused is dropped."""
     others = len(_state.due)
     _state.due.extendleft(reversed(notes))

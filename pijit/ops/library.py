@@ -13,8 +13,8 @@ import numpy as np
 from pijit._support.errors import GradientError
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
-from pijit.ir.types import BOOL, DType, Kind, Type
-from pijit.ops.runtime import ensure
+from pijit.ir.types import BOOL, Array, DType, Kind, Type
+from pijit.ops.runtime import ensure, static_int
 
 LIBRARY_COST = 100
 Rule = Callable[[Node, int, Any], Contribution]
@@ -23,7 +23,7 @@ Rule = Callable[[Node, int, Any], Contribution]
 def library(
     name: str,
     infer: Callable[..., Type | tuple[Type, ...]],
-    numpy: Callable[..., Any],
+    numpy: Callable[..., object],
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
@@ -34,16 +34,16 @@ def library(
 def fallible(
     name: str,
     infer: Callable[..., tuple[Type, ...]],
-    numpy: Callable[..., tuple[Any, ...]],
+    numpy: Callable[..., tuple[object, ...]],
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
     """One that rejects some data, as `inv` does. A last result says whether it succeeded."""
 
-    def infer_with_flag(*operands: Type, **attributes: Any) -> tuple[Type, ...]:
+    def infer_with_flag(*operands: Type, **attributes: object) -> tuple[Type, ...]:
         return *infer(*operands, **attributes), Type(BOOL, (), Kind.SCALAR)
 
-    def attempt(*operands: Any, **attributes: Any) -> tuple[Any, ...]:
+    def attempt(*operands: Array, **attributes: object) -> tuple[object, ...]:
         try:
             return *numpy(*operands, **attributes), np.True_
         except ValueError:  # as `LinAlgError` is
@@ -53,17 +53,17 @@ def fallible(
     return library(name, infer_with_flag, attempt, vjp, routine)
 
 
-def _undefined(type_: Type) -> Any:
-    shape: Any = type_.shape
+def _undefined(type_: Type) -> Array:
+    shape = tuple(map(static_int, type_.shape))
     return np.full(shape, np.nan if type_.is_inexact else 0, type_.dtype)
 
 
-def results(primitive: Primitive, *operands: Any, **attributes: Any) -> tuple[Value, ...]:
+def results(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
     """Emit a node with several results."""
     return current().emit(primitive, operands, attributes).outputs
 
 
-def checked(primitive: Primitive, *operands: Any, **attributes: Any) -> tuple[Value, ...]:
+def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
     """The results of a fallible primitive. If it fails, CPython redoes the call and raises.
 
     A backward pass cannot be left that way, so there the results are NaN.
@@ -74,7 +74,7 @@ def checked(primitive: Primitive, *operands: Any, **attributes: Any) -> tuple[Va
     return tuple(found)
 
 
-def _refuse(*cotangents: Any, of: str, dtype: DType) -> Any:
+def _refuse(*cotangents: Array, of: str, dtype: DType) -> object:
     if any(cotangent.any() for cotangent in cotangents):
         raise GradientError(
             f"pijit cannot differentiate {of}; give it a derivative with pijit.custom_vjp, "

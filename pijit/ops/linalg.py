@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.graph import Node, Value
-from pijit.ir.types import FLOAT, Type, computed
+from pijit.ir.types import FLOAT, Array, Type, computed
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
@@ -20,7 +20,7 @@ SUBSTITUTION_BLOCK = 32
 Cotangents = tuple[Any, ...]  # None stands for zero
 
 
-def like_last(*operands: Type, **_: Any) -> tuple[Type]:
+def like_last(*operands: Type, **_: object) -> tuple[Type]:
     return (Type(operands[-1].dtype, operands[-1].shape),)
 
 
@@ -54,7 +54,7 @@ def _solve_upper_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
     return back if operand else mat.upper_part(chain(-back, adjoint(node.outputs[0])))
 
 
-def _substitute_back(u: Any, b: Any) -> Any:
+def _substitute_back(u: Array, b: Array) -> Array:
     """NumPy has no triangular solve, but elimination finds nothing to do in a triangle."""
     if u.shape[-1] <= SUBSTITUTION_BLOCK:
         return np.linalg.solve(np.triu(u), b)
@@ -109,15 +109,15 @@ slogdet = library(
 )
 
 
-def _products_of_the_others(x: Any) -> Any:
+def _products_of_the_others(x: Array) -> Array:
     """Along the last axis, and without dividing."""
     ones = np.ones_like(x[..., :1])
     before = np.cumprod(np.concatenate([ones, x[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, x[..., :0:-1]], -1), -1)
-    return before * after[..., ::-1]
+    return np.asarray(before * after[..., ::-1])
 
 
-def _rotated(a: Any) -> tuple[Any, Any, Any, Any]:
+def _rotated(a: Array) -> tuple[Array, Array, Array, Array]:
     """`(v, s, uh, phase)`, where `uh @ a @ v` is the diagonal `s` and det(a) is phase * det(s).
 
     The phase is NaN where a matrix is not finite.
@@ -128,7 +128,7 @@ def _rotated(a: Any) -> tuple[Any, Any, Any, Any]:
     return vh.mT.conj(), s, u.mT.conj(), phase
 
 
-def _adjugate(a: Any) -> Any:
+def _adjugate(a: Array) -> object:
     dets = np.linalg.det(a)[..., None, None]
     if np.all(np.isfinite(dets) & (abs(dets) >= np.finfo(FLOAT).tiny)):
         return dets * np.linalg.inv(a)  # their errors cancel, however near to singular
@@ -136,7 +136,7 @@ def _adjugate(a: Any) -> Any:
     return phase * (v * _products_of_the_others(s)[..., None, :]) @ uh
 
 
-def _adjugate_slope(a: Any, direction: Any) -> Any:
+def _adjugate_slope(a: Array, direction: Array) -> object:
     v, s, uh, phase = _rotated(a)
     is_diagonal, turned = np.eye(a.shape[-1], dtype=bool), uh @ direction @ v
     without_both = _products_of_the_others(np.where(is_diagonal, 1, s[..., None, :]))

@@ -4,11 +4,12 @@ SciPy is imported when one of these runs, by which time the user has imported it
 """
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from pijit.ir.graph import Node, Value
+from pijit.ir.types import Array
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
@@ -18,7 +19,7 @@ from pijit.ops.matrices import adjoint, chain
 from pijit.ops.reductions import reduce_sum
 
 
-def _scipy() -> Any:
+def _scipy() -> ModuleType:
     return importlib.import_module("scipy.linalg")
 
 
@@ -45,7 +46,7 @@ lyapunov = fallible(
 )
 
 
-def _sqrtm(a: Any) -> tuple[Any]:
+def _sqrtm(a: Array) -> tuple[Array]:
     root = _scipy().sqrtm(a)
     if not np.can_cast(root.dtype, a.dtype):
         raise ValueError("the root of a real matrix is complex")
@@ -96,7 +97,7 @@ def _banded_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
     return el.where(is_inside, -move.reshaped(products, bands.shape), 0)
 
 
-def _solve_banded(bands: Any, b: Any, below: int, above: int) -> tuple[Any]:
+def _solve_banded(bands: Array, b: Array, below: int, above: int) -> tuple[Array]:
     return (_scipy().solve_banded((below, above), bands, b, check_finite=False),)
 
 

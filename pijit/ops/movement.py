@@ -1,14 +1,16 @@
 """Primitives that move elements without computing. All are linear: each rule is a transpose."""
 
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape
-from pijit.ir.types import BOOL, INT, DType, Type
+from pijit.ir.types import BOOL, INT, Array, DType, Type
 from pijit.ops.elementwise import broadcast_shape
+
+Static = tuple[int, ...]  # sizes, once their symbols have values
 
 
 def _broadcast_type(x: Type, shape: Shape) -> Type:
@@ -31,7 +33,7 @@ def expanded(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else broadcast(x, shape=shape)
 
 
-def filled(number: Any, dtype: DType, shape: Shape) -> Value:
+def filled(number: object, dtype: DType, shape: Shape) -> Value:
     return broadcast(current().literal(number, dtype), shape=shape)
 
 
@@ -78,7 +80,7 @@ def transposed(x: Value, axes: list[int]) -> Value:
     return x if axes == sorted(axes) else transpose(x, axes=tuple(axes))
 
 
-def _slices(starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+def _slices(starts: Static, steps: Static, shape: Static) -> tuple[slice | EllipsisType, ...]:
     slices = []
     for start, step, length in zip(starts, steps, shape, strict=True):
         stop = start + step * length
@@ -130,7 +132,9 @@ def _updated_type(total: Type, update: Type, *_: Type, **__: Shape) -> Type:
     return Type(total.dtype, total.shape)
 
 
-def _add_window(total: Any, update: Any, starts: Any, steps: Any, out: Any = None) -> Any:
+def _add_window(
+    total: Array, update: Array, starts: Static, steps: Static, out: object = None
+) -> Array:
     total = total if out is total else np.array(total)
     total[_slices(starts, steps, update.shape)] += update
     return total
@@ -145,27 +149,27 @@ def _add_window_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 add_window = Primitive("add_window", _updated_type, _add_window, _add_window_vjp, takes_out=True)
 
 
-def _gather_type(x: Type, *indices: Type) -> Type:
+def gather_type(x: Type, *indices: Type) -> Type:
     assert all(index.dtype == INT for index in indices)
     picked = broadcast_shape(*(index.shape for index in indices))
     return Type(x.dtype, picked + x.shape[len(indices) :])
 
 
-def _gather(x: Any, *indices: Any) -> Any:
+def _gather(x: Array, *indices: Array) -> object:
     return x[tuple(map(np.asarray, indices))]  # scalar indices would give a view
 
 
 # Index arrays pick along the leading axes. They are known to be in range and not negative.
 gather = Primitive(
     "gather",
-    _gather_type,
+    gather_type,
     _gather,
     lambda node, operand, cotangent: lambda total: add_at(total, cotangent, *node.inputs[1:]),
     cost=4,
 )
 
 
-def _add_at(total: Any, update: Any, *indices: Any, out: Any = None) -> Any:
+def _add_at(total: Array, update: Array, *indices: Array, out: object = None) -> Array:
     total = total if out is total else np.array(total)
     np.add.at(total, indices, update)
     return total

@@ -1,7 +1,5 @@
 """Library primitives that sort and search."""
 
-from typing import Any
-
 import numpy as np
 
 from pijit.ir.graph import Contribution, Node, Value
@@ -37,11 +35,11 @@ def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution
     return lambda total: move.add_at(total, cotangent, *origins)
 
 
-def _same_type(x: Type, *_: Type, **__: Any) -> Type:
+def _same_type(x: Type, *_: Type, **__: object) -> Type:
     return Type(x.dtype, x.shape)
 
 
-def _positions_type(x: Type, *_: Type, **__: Any) -> Type:
+def _positions_type(x: Type, *_: Type, **__: object) -> Type:
     return Type(INT, x.shape)
 
 

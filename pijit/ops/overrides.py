@@ -1,13 +1,11 @@
 """Primitives that pass values on unchanged, but not their gradients."""
 
-from typing import Any
-
 import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Graph, Node, Primitive, Value
-from pijit.ir.types import Type
+from pijit.ir.types import Array, Type
 from pijit.ops import elementwise as el
 from pijit.ops.library import no_derivative
 from pijit.ops.movement import filled
@@ -34,20 +32,22 @@ _unfollowed = Primitive(
 )
 
 
-def _custom_type(*operands: Type, count: int, **_: Any) -> tuple[Type, ...]:
+def _custom_type(*operands: Type, count: int, **_: object) -> tuple[Type, ...]:
     return operands[:count]
 
 
-def _custom(*operands: Any, count: int, **_: Any) -> Any:
+def _custom(*operands: Array, count: int, **_: object) -> Array | tuple[Array, ...]:
     results = tuple(np.array(each)[()] for each in operands[:count])
     return results if count > 1 else results[0]
 
 
-def _custom_vjp(node: Node, operand: int, cotangent: Any) -> Value | None:
+def _custom_vjp(
+    node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]
+) -> Value | None:
     count, rule = node.attributes["count"], node.attributes["rule"]
-    cotangents = cotangent if count > 1 else (cotangent,)
+    cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
     if operand < count:  # for what the function reads apart from its arguments
-        given: Value | None = cotangents[operand]
+        given = cotangents[operand]
         arguments = node.inputs[count : count + len(rule.outputs)]
         for argument in arguments if given is not None else ():
             total = reduce_sum(argument, axes=tuple(range(argument.ndim)))

@@ -4,13 +4,12 @@ A reduction keeps its axes, with length 1.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.sizes import product, smaller
-from pijit.ir.types import INT, Type
+from pijit.ir.types import INT, Array, Type
 from pijit.ops import elementwise as el
 from pijit.ops.movement import (
     along,
@@ -23,6 +22,7 @@ from pijit.ops.movement import (
     unexpanded,
 )
 
+Rule = Callable[[Node, int, Value], Value]
 COMBINERS: dict[Primitive, Primitive] = {}  # the elementwise step of each reduction and scan
 
 
@@ -30,16 +30,13 @@ def _reduced_type(x: Type, axes: tuple[int, ...]) -> Type:
     return Type(x.dtype, tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape)))
 
 
-def _reduction(
-    name: str, step: Primitive, vjp: Callable[[Node, int, Value], Value], cost: int
-) -> Primitive:
-    ufunc: Any = step.numpy
+def _reduction(name: str, ufunc: np.ufunc, vjp: Rule, cost: int) -> Primitive:
 
-    def reduce(x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(x: Array, axes: tuple[int, ...]) -> object:
         return ufunc.reduce(x, axes, x.dtype, keepdims=True)
 
     primitive = Primitive(name, _reduced_type, reduce, vjp, cost=cost)
-    COMBINERS[primitive] = step
+    COMBINERS[primitive] = el.UFUNCS[ufunc]
     return primitive
 
 
@@ -70,14 +67,14 @@ def _delayed(x: Value, axis: int, first: float) -> Value:
     return concatenate(front, along(x, axis, 0, x.shape[axis] - lead), axis=axis)
 
 
-reduce_sum = _reduction("sum", el.add, lambda node, operand, ct: unexpanded(ct), cost=8)
-reduce_prod = _reduction("prod", el.multiply, _prod_vjp, cost=8)
+reduce_sum = _reduction("sum", np.add, lambda node, operand, ct: unexpanded(ct), cost=8)
+reduce_prod = _reduction("prod", np.multiply, _prod_vjp, cost=8)
 # Rated cheap so that backward finds them again from the very numbers it compares them with.
-reduce_max = _reduction("max", el.maximum, _extreme_vjp, cost=1)
-reduce_min = _reduction("min", el.minimum, _extreme_vjp, cost=1)
+reduce_max = _reduction("max", np.maximum, _extreme_vjp, cost=1)
+reduce_min = _reduction("min", np.minimum, _extreme_vjp, cost=1)
 
 
-def _arg_extreme(function: Callable[..., Any]) -> Primitive:
+def _arg_extreme(function: Callable[..., object]) -> Primitive:
     return Primitive(
         function.__name__,
         lambda x, axis: Type(INT, replaced(x.shape, axis, 1)),
@@ -89,12 +86,11 @@ def _arg_extreme(function: Callable[..., Any]) -> Primitive:
 argmax, argmin = _arg_extreme(np.argmax), _arg_extreme(np.argmin)
 
 
-def _scan(name: str, step: Primitive, vjp: Callable[[Node, int, Value], Value]) -> Primitive:
-    ufunc: Any = step.numpy
+def _scan(name: str, ufunc: np.ufunc, vjp: Rule) -> Primitive:
     primitive = Primitive(
         name, lambda x, axis: x, lambda x, axis: ufunc.accumulate(x, axis, x.dtype), vjp, cost=8
     )
-    COMBINERS[primitive] = step
+    COMBINERS[primitive] = el.UFUNCS[ufunc]
     return primitive
 
 
@@ -113,7 +109,7 @@ def _recurrence_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return el.scale(adjoint, _delayed(node.output, axis, node.primitive is cumprod))
 
 
-def _recurrence(gains: Any, drive: Any, axis: int) -> Any:
+def _recurrence(gains: Array, drive: Array, axis: int) -> Array:
     result = drive.copy()
     steps, step_gains = np.moveaxis(result, axis, 0), np.moveaxis(gains, axis, 0)
     for index in range(1, len(steps)):
@@ -132,10 +128,10 @@ def _running_extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return el.where(hit, flipped(shares, axis), 0)
 
 
-cummax = _scan("cummax", el.maximum, _running_extreme_vjp)
-cummin = _scan("cummin", el.minimum, _running_extreme_vjp)
-cumsum = _scan("cumsum", el.add, _cumsum_vjp)
-cumprod = _scan("cumprod", el.multiply, _recurrence_vjp)
+cummax = _scan("cummax", np.maximum, _running_extreme_vjp)
+cummin = _scan("cummin", np.minimum, _running_extreme_vjp)
+cumsum = _scan("cumsum", np.add, _cumsum_vjp)
+cumprod = _scan("cumprod", np.multiply, _recurrence_vjp)
 # y[i] = gains[i] * y[i - 1] + drive[i]: the derivative of cumprod, and of itself.
 recurrence = Primitive(
     "recurrence", lambda gains, drive, axis: drive, _recurrence, _recurrence_vjp, cost=8
@@ -158,7 +154,7 @@ def _matmul_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return matmul(cotangent, swap_last(b)) if operand == 0 else matmul(swap_last(a), cotangent)
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Array, b: Array) -> Array:
     # NumPy leaves BLAS for a slow loop when a matrix is a broadcast view.
     return np.matmul(*(x.copy() if 0 in x.strides[-2:] else x for x in (a, b)))
 

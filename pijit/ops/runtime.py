@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from pijit._support.errors import SideExit, Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Primitive, Value
@@ -16,12 +18,12 @@ BAD_INDEX_HERE = "an index is out of bounds at the instruction that the frames a
 COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
 
 
-def _check_type(holds: Type, *state: Type, **_: Any) -> tuple[Type, ...]:
+def _check_type(holds: Type, *state: Type, **_: object) -> tuple[Type, ...]:
     assert holds.dtype == BOOL and holds.size == 1
     return ()
 
 
-def _check(holds: Any, *state: Any, otherwise: str, slot: int | None = None) -> None:
+def _check(holds: np.bool_, *state: object, otherwise: str, slot: int | None = None) -> None:
     if not holds:
         if slot is not None:
             HOST.get().call(slot, state)
@@ -85,7 +87,7 @@ def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
         raise WouldRaise(otherwise)
 
 
-def as_size(number: Any, minimum: int | None = None) -> Dim:
+def as_size(number: object, minimum: int | None = None) -> Dim:
     """An integer argument as a size. `minimum` is a bound that the caller vouches for."""
     if isinstance(number, Size):
         return number

@@ -8,11 +8,11 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pijit.ir.graph import Primitive, Value
+from pijit.ir.types import Array
 from pijit.ops import elementwise as el
 from pijit.ops.library import library
 
@@ -21,11 +21,11 @@ SCIPY_UFUNCS: dict[str, Primitive] = {}  # by their names in `scipy.special`
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
-def _elementwise(name: str, numpy: Callable[..., Any], c: str, *slopes: el.Slope) -> Primitive:
+def _elementwise(name: str, numpy: Callable[..., object], c: str, *slopes: el.Slope) -> Primitive:
     return Primitive(name, el.add.infer, numpy, el.chain_rule(*slopes), c, 2 * el.LIBRARY)
 
 
-def _call_scipy(name: str, *operands: Any) -> Any:
+def _call_scipy(name: str, *operands: Array) -> object:
     return getattr(importlib.import_module("scipy.special"), name)(*operands)
 
 
@@ -35,7 +35,7 @@ def _scipy(name: str, c: str, *slopes: el.Slope) -> Primitive:
     return SCIPY_UFUNCS[name]
 
 
-def _polygamma_right(x: Any, order: int) -> Any:
+def _polygamma_right(x: Array, order: int) -> Array:
     """For x >= 0: the recurrence up to where the asymptotic series is exact."""
     steps = 10 + 3 * order
     passed = sum((1 / (x + k if k else x)) ** (order + 1) for k in reversed(range(steps)))
@@ -45,16 +45,15 @@ def _polygamma_right(x: Any, order: int) -> Any:
         for k, number in enumerate(_BERNOULLI, 1)
     )
     leading = inverse**order / order if order else -np.log(x + steps)
-    return (
-        (-1.0) ** (order + 1) * math.factorial(order) * (passed + series * inverse**order + leading)
-    )
+    factor = (-1.0) ** (order + 1) * math.factorial(order)
+    return np.asarray(factor * (passed + series * inverse**order + leading))
 
 
-def _polygamma(x: Any, order: int) -> Any:
+def _polygamma(x: Array, order: int) -> Array:
     wide, sign = np.asarray(x, float), (-1) ** order
     is_left = wide < 0
     with np.errstate(all="ignore"):
-        found = np.array(_polygamma_right(np.where(is_left, 1 - wide, wide), order))
+        found = _polygamma_right(np.where(is_left, 1 - wide, wide), order)
         if is_left.any():
             # The reflection formula's cotangent has period 1, so it is found from within (0, 1).
             left = wide[is_left]
@@ -88,7 +87,7 @@ def normal_density(x: Value) -> Value:
     return el.exp(-0.5 * (x * x)) / math.sqrt(2 * math.pi)
 
 
-def _or_nan(function: Callable[[float], float], x: Any) -> Any:
+def _or_nan(function: Callable[[float], float], x: float) -> np.float64:
     """The definition leaves the graph on a new NaN, and then CPython raises."""
     try:
         return np.float64(function(x))

@@ -7,12 +7,11 @@ import importlib
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pijit.ir.graph import Contribution, Node, Value
-from pijit.ir.types import DType, Type, computed
+from pijit.ir.types import Array, DType, Type, computed
 from pijit.ops import elementwise as el
 from pijit.ops import special
 from pijit.ops.library import library, missing
@@ -33,7 +32,7 @@ def full_name(ufunc: np.ufunc) -> str:
     return name
 
 
-def _call(*operands: Any, name: str, dtypes: tuple[DType, ...]) -> Any:
+def _call(*operands: Array, name: str, dtypes: tuple[DType, ...]) -> object:
     home, _, short = name.rpartition(".")
     ufunc = _HOMELESS.get(name) or getattr(importlib.import_module(home), short)
     return ufunc(*operands, signature=(*(x.dtype for x in operands), *dtypes))
@@ -44,7 +43,7 @@ def _types(*operands: Type, name: str, dtypes: tuple[DType, ...]) -> tuple[Type,
     return tuple(computed(dtype, shape) for dtype in dtypes)
 
 
-def _vjp(node: Node, operand: int, cotangent: Any) -> Contribution:
+def _vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
     slopes = SLOPES.get(node.attributes["name"])
     slope = slopes[operand] if slopes else None
     if slope is None or node.output.type.is_complex:

@@ -204,3 +204,11 @@ def test_products_and_factorisations_of_sizes_that_change_in_a_loop(backend):
         return total
 
     check_gradient(function, near_identity(5), backend)
+
+
+def test_tensorsolve_takes_its_axes_as_an_array():
+    def function(a, b):
+        return la.tensorsolve(a, b, axes=np.array([0]))
+
+    a = near_identity(6).reshape(6, 2, 3)
+    assert_same(strictly(pijit.jit, function, "numpy")(a, a[1]), function(a, a[1]), scale=1.0)

@@ -2,31 +2,25 @@
 
 import functools
 import itertools
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Dim, product, smaller
+from pijit.ir.sizes import Shape, product, smaller
 from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import ordering
 from pijit.ops.functions import shapes
+from pijit.ops.functions.arguments import Axis, Int, Ints, Operand, Results
 from pijit.ops.functions.creation import array, asarray
-from pijit.ops.functions.indexing import OUT_OF_BOUNDS, flatnonzero, getitem, position_in
-from pijit.ops.functions.operands import (
-    SEQUENCES,
-    as_array,
-    as_axes,
-    as_axis,
-    as_shape,
-    common_shape,
-)
+from pijit.ops.functions.indexing import OUT_OF_BOUNDS, flatnonzero, getitem, position_in, subscript
+from pijit.ops.functions.operands import as_array, common_shape
+from pijit.ops.functions.options import SEQUENCES, as_axes, as_axis, as_shape
 from pijit.ops.functions.registry import implements
-from pijit.ops.functions.selecting import along_or_flat, as_indices, subscript
+from pijit.ops.functions.selecting import along_or_flat, as_indices
 from pijit.ops.runtime import (
     as_size,
     defer_unless,
@@ -40,7 +34,7 @@ from pijit.ops.runtime import (
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Value:
+def tile(A: Operand, reps: Ints) -> Value:
     counts = as_shape(reps)
     x = array(A, ndmin=len(counts))
     if x.ndim > 1 and isinstance(is_tiled := size_test(product(counts), "!=", 1), Value):
@@ -52,7 +46,7 @@ def tile(A: Any, reps: Any) -> Value:
 
 
 @implements(np.array_split, may_alias=True)
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Value]:
+def array_split(ary: Operand, indices_or_sections: Ints, axis: Int = 0) -> list[Value]:
     if isinstance(indices_or_sections, SEQUENCES) or shapes.ndim(indices_or_sections):
         return shapes.split(ary, indices_or_sections, axis)
     x, count = as_array(ary), static_int(indices_or_sections)
@@ -63,7 +57,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Value
     return [move.along(x, cut, start, stop - start) for start, stop in itertools.pairwise(edges)]
 
 
-def _split_along(axis: int, least_rank: int, ary: Any, indices_or_sections: Any) -> list[Value]:
+def _split_along(
+    axis: int, least_rank: int, ary: Operand, indices_or_sections: Ints
+) -> list[Value]:
     require(shapes.ndim(ary), ">=", least_rank, "too few dimensions to split")
     return shapes.split(ary, indices_or_sections, min(axis, shapes.ndim(ary) - 1))
 
@@ -74,12 +70,12 @@ implements(np.dsplit, may_alias=True)(functools.partial(_split_along, 2, 3))
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Value:
+def append(arr: Operand, values: Operand, axis: Axis = None) -> Value:
     return shapes.concatenate([as_array(arr), as_array(values)], axis)
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
+def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: Axis = None) -> Value:
     x, at = along_or_flat(arr, axis)
     if isinstance(obj, slice) or as_array(obj).dtype.kind == "b" or shapes.ndim(obj) > 1:
         raise Unsupported("call-form", "insert() is compiled for an integer or a vector of them")
@@ -108,7 +104,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Value:
+def delete(arr: Operand, obj: Operand | slice, axis: Axis = None) -> Value:
     x, at = along_or_flat(arr, axis)
     dim = x.shape[at]
     if not isinstance(obj, slice) and not shapes.ndim(obj):
@@ -123,28 +119,28 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Value:
 
 
 @implements(np.atleast_3d, may_alias=True)
-def atleast_3d(*arys: Any) -> Any:
+def atleast_3d(*arys: Operand) -> Results:
     found = [move.reshaped(x, _three_axes(x.shape)) for x in map(asarray, arys)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def _three_axes(shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
+def _three_axes(shape: Shape) -> Shape:
     return (1,) * (2 - len(shape)) + shape + (1,) * (len(shape) < 3)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Value:
+def column_stack(tup: Operand) -> Value:
     return shapes.joined(tup, lambda shape: (*shape, 1, 1)[: max(2, len(shape))], 1)
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Value:
+def dstack(tup: Operand) -> Value:
     return shapes.joined(tup, _three_axes, 2)
 
 
 @implements(np.block)
-def block(arrays: Any) -> Value:
-    def measured(nest: Any) -> tuple[int, int]:
+def block(arrays: Operand) -> Value:
+    def measured(nest: Operand) -> tuple[int, int]:
         """The depth of the lists, and the highest rank in them."""
         if type(nest) is not list:
             if isinstance(nest, tuple):
@@ -158,8 +154,8 @@ def block(arrays: Any) -> Value:
             raise WouldRaise("the lists are empty or differ in depth")
         return found[0][0] + 1, max(rank for _, rank in found)
 
-    def assembled(nest: Any, depth: int, rank: int) -> Value:
-        if not depth:
+    def assembled(nest: Operand, depth: int, rank: int) -> Value:
+        if type(nest) is not list:
             return array(nest, ndmin=rank)
         return shapes.concatenate([assembled(item, depth - 1, rank) for item in nest], -depth)
 
@@ -168,14 +164,14 @@ def block(arrays: Any) -> Value:
 
 
 @implements(np.rollaxis, may_alias=True)
-def rollaxis(a: Any, axis: Any, start: Any = 0) -> Value:
+def rollaxis(a: Operand, axis: Int, start: Int = 0) -> Value:
     rank, place = shapes.ndim(a), static_int(start)
     moved, place = as_axis(axis, rank), rank if place == rank else as_axis(place, rank)
     return shapes.moveaxis(a, moved, place - (moved < place))
 
 
 @implements(np.rot90, may_alias=True)
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Value:
+def rot90(m: Operand, k: Int = 1, axes: Ints = (0, 1)) -> Value:
     x, plane = as_array(m), as_axes(axes, shapes.ndim(m))
     if len(plane) != 2:
         raise WouldRaise("a rotation takes two axes")
@@ -185,17 +181,17 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Value:
 
 
 @implements(np.flipud, may_alias=True)
-def flipud(m: Any) -> Value:
+def flipud(m: Operand) -> Value:
     return shapes.flip(m, 0)
 
 
 @implements(np.fliplr, may_alias=True)
-def fliplr(m: Any) -> Value:
+def fliplr(m: Operand) -> Value:
     return shapes.flip(m, 1)
 
 
 @implements(np.diagonal, np.ndarray.diagonal, may_alias=True)
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Value:
+def diagonal(a: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Value:
     x, shift = shapes.moveaxis(a, (axis1, axis2), (-2, -1)), as_size(offset)
     *batch, rows, columns = x.shape
     row, column = greatest(-shift, 0), greatest(shift, 0)
@@ -205,7 +201,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Value:
 
 
 @implements(np.broadcast_arrays, may_alias=True)
-def broadcast_arrays(*args: Any) -> tuple[Value, ...]:
+def broadcast_arrays(*args: Operand) -> tuple[Value, ...]:
     arrays = [asarray(each) for each in args]
     shape = common_shape((), *(x.shape for x in arrays))
     return tuple(x if x.shape == shape else shapes.broadcast_to(x, shape) for x in arrays)

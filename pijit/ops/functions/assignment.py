@@ -1,20 +1,20 @@
 """Writing by subscript. Each function takes a buffer and does what NumPy does to an array."""
 
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
 from pijit._support.errors import WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import BOOL, DType, Kind, Type
 from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Item, Key, Operand
 from pijit.ops.functions.indexing import getitem, nonzero
 from pijit.ops.functions.operands import (
-    SEQUENCES,
     aligned,
     as_array,
     as_element,
@@ -24,13 +24,14 @@ from pijit.ops.functions.operands import (
     from_nested,
     with_kind,
 )
+from pijit.ops.functions.options import SEQUENCES
 from pijit.ops.functions.ufuncs import loop_dtypes
 from pijit.ops.runtime import require
 
 
-def stored_as(result: Value, target: Type, casting: Any = "same_kind") -> Value:
+def stored_as(result: Value, target: Type) -> Value:
     """What an array of type `target` holds after it was the `out` of a function."""
-    if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, casting):
+    if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise WouldRaise(f"{result.type} cannot be stored into {target}")
     return with_kind(_spread(el.cast(result, target.dtype), target.shape), Kind.ARRAY)
 
@@ -39,7 +40,7 @@ def _spread(value: Value, shape: Shape) -> Value:
     return move.expanded(aligned(value, shape), shape)
 
 
-def assigned(given: Any, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
+def assigned(given: Operand, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
     """The right side of an assignment: any cast is allowed, and leading axes of 1 are dropped."""
     value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
     if is_basic:
@@ -52,17 +53,17 @@ def assigned(given: Any, dtype: DType, shape: Shape, *, is_basic: bool) -> Value
     return _spread(move.reshaped(fitted(value, dtype), value.shape[extra:]), shape)
 
 
-def _is_mask(index: Any) -> bool:
+def _is_mask(index: object) -> TypeGuard[Value]:
     return isinstance(index, Value) and index.dtype == BOOL and index.ndim > 0
 
 
-def is_whole_mask(key: Any, rank: int) -> bool:
+def is_whole_mask(key: Key, rank: int) -> bool:
     """Whether the subscript is one mask over all axes, for which NumPy has a loop of its own."""
     items = _items(key)
     return len(items) == 1 and _is_mask(items[0]) and items[0].ndim == rank
 
 
-def _items(key: Any) -> tuple[Any, ...]:
+def _items(key: Key) -> tuple[Item, ...]:
     items = key if isinstance(key, tuple) else (key,)
     return tuple(as_operand(x) if isinstance(x, SEQUENCES) and x else x for x in items)
 
@@ -70,7 +71,7 @@ def _items(key: Any) -> tuple[Any, ...]:
 class Target:
     """The part of a buffer that a subscript names."""
 
-    def __init__(self, buffer: Value, key: Any) -> None:
+    def __init__(self, buffer: Value, key: Key) -> None:
         named = getitem(buffer, _with_plain_masks(key, buffer))
         self.shape, self._order = named.shape, list(range(named.ndim))
         self.view = named
@@ -84,11 +85,11 @@ class Target:
             node = current().producers[node.inputs[0]]
         self.view, self.indices = node.inputs[0], node.inputs[1:]
 
-    def store(self, primitive: Any, value: Value) -> None:
+    def store(self, primitive: Primitive, value: Value) -> None:
         buffers.store(primitive, self.view, move.transposed(value, self._order), *self.indices)
 
 
-def _with_plain_masks(key: Any, buffer: Value) -> tuple[Any, ...]:
+def _with_plain_masks(key: Key, buffer: Value) -> tuple[Item, ...]:
     """A mask of several axes becomes index arrays, as the buffer's axes may not merge."""
     items = _items(key)
     if not any(_is_mask(item) and item.ndim > 1 for item in items):
@@ -98,7 +99,7 @@ def _with_plain_masks(key: Any, buffer: Value) -> tuple[Any, ...]:
     return tuple(index for part in parts for index in part)
 
 
-def setitem(buffer: Value, key: Any, given: Any) -> None:
+def setitem(buffer: Value, key: Key, given: Operand) -> None:
     items = _items(key)
     key = items[0] if len(items) == 1 else items
     is_scalar = not isinstance(given, SEQUENCES) and not as_operand(given).shape
@@ -116,7 +117,7 @@ def setitem(buffer: Value, key: Any, given: Any) -> None:
     target.store(buffers.write, assigned(given, buffer.dtype, target.shape, is_basic=is_basic))
 
 
-def is_plain_sum(ufunc: np.ufunc, array: Value, given: Any) -> bool:
+def is_plain_sum(ufunc: np.ufunc, array: Value, given: Operand) -> bool:
     """Whether `ufunc.at` adds or subtracts, and rounds as if the values had the array's dtype."""
     value = as_array(given)
     dtype = loop_dtypes(ufunc, [array, value])[0]
@@ -129,7 +130,7 @@ def is_plain_sum(ufunc: np.ufunc, array: Value, given: Any) -> bool:
     return is_float and np.array_equal(el.cast(value, array.dtype).literal, value.literal)
 
 
-def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Any, given: Any) -> None:
+def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Key, given: Operand) -> None:
     """For a plain sum."""
     target, value = Target(buffer, key), el.cast(as_array(given), buffer.dtype)
     target.store(buffers.accumulate, _spread(value if ufunc is np.add else -value, target.shape))

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -15,17 +14,12 @@ from pijit.ops import convolution, interpolation, ordering
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes
+from pijit.ops.functions.arguments import Axes, Int, Maybe, Operand, Results, Unset
 from pijit.ops.functions.creation import array, asarray
-from pijit.ops.functions.operands import (
-    as_array,
-    as_axes,
-    as_axis,
-    as_operand,
-    common_dtype,
-    conformed,
-)
+from pijit.ops.functions.indexing import subscript
+from pijit.ops.functions.operands import as_array, as_operand, common_dtype, conformed
+from pijit.ops.functions.options import as_axes, as_axis
 from pijit.ops.functions.registry import apply, implements
-from pijit.ops.functions.selecting import subscript
 from pijit.ops.functions.statistics import all_, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import ensure, greatest, least, require, static_int
@@ -43,7 +37,13 @@ def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
 
 
 @implements(np.diff, may_alias=True)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...) -> Any:
+def diff(
+    a: Operand,
+    n: Int = 1,
+    axis: Int = -1,
+    prepend: Operand | Unset = ...,
+    append: Operand | Unset = ...,
+) -> Value:
     order = static_int(n)
     require(order, ">=", 0, "the order must not be negative")
     if not order:
@@ -62,7 +62,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = .
 
 
 @implements(np.gradient)
-def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def gradient(f: Operand, *spacings: Operand, axis: Axes = None, edge_order: Int = 1) -> Results:
     y, order = as_array(f), static_int(edge_order)
     axes = as_axes(axis, y.ndim)
     if not spacings or (len(spacings) == 1 and not shapes.ndim(spacings[0])):
@@ -74,7 +74,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def _slopes(y: Value, axis: int, spacing: Any, edge_order: int) -> Value:
+def _slopes(y: Value, axis: int, spacing: Operand, edge_order: int) -> Value:
     """Those of the parabola through each point and its neighbours, rounded as NumPy's are."""
     dim, places = y.shape[axis], as_operand(spacing)
     require(dim, ">=", edge_order + 1, "too few points for a numerical gradient")
@@ -144,7 +144,7 @@ def _uneven_slopes(y: Value, axis: int, steps: Value, edge_order: int) -> Value:
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Value:
+def trapezoid(y: Operand, x: Maybe = None, dx: Operand = 1.0, axis: Int = -1) -> Value:
     heights = as_array(y)
     at = as_axis(axis, heights.ndim)
     if x is not None:
@@ -154,7 +154,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Value:
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Value:
+def polyval(p: Operand, x: Operand) -> Value:
     points = as_array(x)
     total = move.filled(0, points.dtype, points.shape)
     for coefficient in shapes.parts_of(asarray(p)):
@@ -164,7 +164,12 @@ def polyval(p: Any, x: Any) -> Value:
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: Operand,
+    xp: Operand,
+    fp: Operand,
+    left: Maybe = None,
+    right: Maybe = None,
+    period: Maybe = None,
 ) -> Value:
     points, knots, values = el.cast(as_array(x), FLOAT), asarray(xp, FLOAT), as_array(fp)
     values = el.cast(values, COMPLEX if values.type.is_complex else FLOAT)
@@ -181,7 +186,7 @@ def interp(
     return interpolation.interp(points, knots, values, *ends)
 
 
-def _scalar(number: Any, like: Value) -> Value:
+def _scalar(number: Operand, like: Value) -> Value:
     return el.cast(conformed(as_array(number), ()), like.dtype)
 
 
@@ -201,7 +206,7 @@ def _one_period(points: Value, knots: Value, values: Value, period: Value) -> tu
     )
 
 
-def _vectors(a: Any, v: Any, least_rank: int) -> tuple[Value, Value]:
+def _vectors(a: Operand, v: Operand, least_rank: int) -> tuple[Value, Value]:
     x, y = array(a, ndmin=least_rank), array(v, ndmin=least_rank)
     for each in (x, y):
         require(each.ndim, "==", 1, "the operands must be vectors")
@@ -210,7 +215,7 @@ def _vectors(a: Any, v: Any, least_rank: int) -> tuple[Value, Value]:
     return el.cast(x, dtype), el.cast(y, dtype)
 
 
-def _convolved(x: Value, y: Value, mode: Any, lag: Dim = 0) -> Value:
+def _convolved(x: Value, y: Value, mode: str, lag: Dim = 0) -> Value:
     """`lag` moves "same" to the later of two centres."""
     if mode not in ("full", "same", "valid"):
         raise Unsupported("call-form", f"mode={mode!r} is not compiled")
@@ -225,12 +230,12 @@ def _convolved(x: Value, y: Value, mode: Any, lag: Dim = 0) -> Value:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Value:
+def convolve(a: Operand, v: Operand, mode: str = "full") -> Value:
     return _convolved(*_vectors(a, v, 1), mode)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Value:
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Value:
     x, y = _vectors(a, v, 0)
     is_swapped = least(greatest(y.shape[0] - x.shape[0], 0), 1) if mode == "same" else 0
     return _convolved(x, move.flipped(el.conjugated(y), 0), mode, is_swapped)

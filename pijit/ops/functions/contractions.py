@@ -1,7 +1,7 @@
 """Products over chosen axes, and of many matrices."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Axis, Flag, Int, Ints, Operand
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.einsum import Term, contracted, likely_size
 from pijit.ops.functions.indexing import getitem
-from pijit.ops.functions.operands import SEQUENCES, as_array, as_axes, as_axis, as_flag, conformed
+from pijit.ops.functions.operands import as_array, conformed
+from pijit.ops.functions.options import SEQUENCES, as_axes, as_axis, as_flag
 from pijit.ops.functions.products import dot, matmul, outer
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import expand_dims, matrix_transpose, moveaxis, stack
@@ -25,7 +27,7 @@ implements(np.linalg.matrix_transpose, may_alias=True)(matrix_transpose)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
+def tensordot(a: Operand, b: Operand, axes: Int | Sequence[Ints] = 2) -> Value:
     x, y = as_array(a), as_array(b)
     if not isinstance(axes, SEQUENCES):
         axes = range(-static_int(axes), 0), range(static_int(axes))
@@ -42,20 +44,20 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Value:
+def inner(a: Operand, b: Operand, /) -> Value:
     x, y = as_array(a), as_array(b)
     return dot(x, matrix_transpose(y) if x.shape and y.ndim > 1 else y)
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: Any, x2: Any, /) -> Value:
+def outer_of_vectors(x1: Operand, x2: Operand, /) -> Value:
     if as_array(x1).ndim != 1 or as_array(x2).ndim != 1:
         raise WouldRaise("the arrays must be one-dimensional")
     return outer(x1, x2)
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Value:
+def kron(a: Operand, b: Operand) -> Value:
     x, y = as_array(a), as_array(b)
     rank = max(x.ndim, y.ndim)
     coarse, fine = ((1,) * (rank - each.ndim) + each.shape for each in (x, y))
@@ -66,7 +68,7 @@ def kron(a: Any, b: Any) -> Value:
 
 
 @implements(np.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1, keepdims: Any = False) -> Value:
+def vecdot(x1: Operand, x2: Operand, /, *, axis: Int = -1, keepdims: Flag = False) -> Value:
     x, y = (moveaxis(each, static_int(axis), -1) for each in (x1, x2))
     y = conformed(y, (*y.shape[:-1], x.shape[-1]))
     terms = [Term(each, range(-each.ndim, 0)) for each in (el.conjugated(x), y)]
@@ -75,18 +77,18 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1, keepdims: Any = False) -> Val
 
 
 @implements(np.linalg.vecdot)
-def vecdot_along(x1: Any, x2: Any, /, *, axis: Any = -1) -> Value:
+def vecdot_along(x1: Operand, x2: Operand, /, *, axis: Int = -1) -> Value:
     return vecdot(x1, x2, axis=axis)
 
 
-def matvec(x1: Any, x2: Any, /) -> Value:
+def matvec(x1: Operand, x2: Operand, /) -> Value:
     if as_array(x1).ndim < 2 or not as_array(x2).shape:
         raise WouldRaise("the operands have too few dimensions")
     columns = matmul(x1, expand_dims(x2, -1))
     return move.reshaped(columns, columns.shape[:-1])
 
 
-def vecmat(x1: Any, x2: Any, /) -> Value:
+def vecmat(x1: Operand, x2: Operand, /) -> Value:
     return matvec(matrix_transpose(x2), el.conjugated(as_array(x1)))
 
 
@@ -97,7 +99,7 @@ for _definition in (matvec, vecmat):
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+    a: Operand, b: Operand, axisa: Int = -1, axisb: Int = -1, axisc: Int = -1, axis: Axis = None
 ) -> Value:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -113,12 +115,12 @@ def cross(
 
 
 @implements(np.linalg.cross)
-def cross_along(x1: Any, x2: Any, /, *, axis: Any = -1) -> Value:
+def cross_along(x1: Operand, x2: Operand, /, *, axis: Int = -1) -> Value:
     return cross(x1, x2, axis=axis)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Value:
+def multi_dot(arrays: Operand) -> Value:
     if not isinstance(arrays, SEQUENCES):
         raise Unsupported("call-form", "multi_dot() is compiled for a list or a tuple")
     factors = list(map(as_array, arrays))

@@ -1,7 +1,5 @@
 """Covariance and correlation matrices."""
 
-from typing import Any
-
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
@@ -12,8 +10,10 @@ from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import DTypeArg, Flag, Int, Maybe, Operand
 from pijit.ops.functions.creation import asarray
-from pijit.ops.functions.operands import as_array, as_dtype, as_flag, conformed
+from pijit.ops.functions.operands import as_array, conformed
+from pijit.ops.functions.options import as_dtype, as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import concatenate, diag, squeeze
 from pijit.ops.functions.statistics import mean, sum_
@@ -39,13 +39,13 @@ def _variables(x: Value, rowvar: bool, transposes_one_row: bool) -> Value:
     return swap_last(x)
 
 
-def _weights(given: Any, data: Value) -> Value:
+def _weights(given: Operand, data: Value) -> Value:
     weights = conformed(el.cast(as_array(given), FLOAT), data.shape[1:])
     ensure(weights >= 0, "weights cannot be negative")
     return weights
 
 
-def _precision(arrays: list[Value], dtype: Any) -> DType:
+def _precision(arrays: list[Value], dtype: DTypeArg) -> DType:
     chosen = as_dtype(np.result_type(FLOAT, *(x.dtype for x in arrays)) if dtype is None else dtype)
     if chosen.kind not in "fc":
         raise Unsupported("call-form", "covariances are compiled only in floats")
@@ -54,15 +54,15 @@ def _precision(arrays: list[Value], dtype: Any) -> DType:
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
-    rowvar: Any = True,
-    bias: Any = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    m: Operand,
+    y: Maybe = None,
+    rowvar: Flag = True,
+    bias: Flag = False,
+    ddof: Int | None = None,
+    fweights: Maybe = None,
+    aweights: Maybe = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
 ) -> Value:
     parts = [_variables(as_array(m), as_flag(rowvar), TRANSPOSES_ONE_ROW)]
     require(parts[0].shape[0], ">=", 1, "there are no variables")
@@ -93,7 +93,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Value:
+def corrcoef(x: Operand, y: Maybe = None, rowvar: Flag = True, *, dtype: DTypeArg = None) -> Value:
     spread = cov(x, y, rowvar, dtype=dtype)
     if not spread.shape:
         return el.divide(spread, spread, kind=Kind.SCALAR)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,22 +12,18 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Int, Ints, Maybe, Operand
 from pijit.ops.functions.operands import (
-    SEQUENCES,
     aligned,
     as_array,
-    as_axis,
-    as_dtype,
-    as_flag,
-    as_length,
     as_operand,
-    as_shape,
     broadcast_together,
     common_dtype,
     fitted,
     from_nested,
     with_kind,
 )
+from pijit.ops.functions.options import SEQUENCES, as_axis, as_dtype, as_flag, as_length, as_shape
 from pijit.ops.functions.registry import implements
 from pijit.ops.reductions import reduce_sum
 from pijit.ops.runtime import (
@@ -45,17 +40,17 @@ from pijit.ops.runtime import (
 _VANISHES = "arange()'s span vanishes beside its step"
 
 
-def _own_or(dtype: Any, default: DType) -> DType:
+def _own_or(dtype: DTypeArg, default: DType) -> DType:
     return default if dtype is None else as_dtype(dtype)
 
 
-def _c_order(order: Any) -> None:
+def _c_order(order: str | None) -> None:
     if order not in (None, "C", "K"):
         raise Unsupported("call-form", f"arrays are not made with order={order!r}")
 
 
 @implements(np.asarray, np.asanyarray, may_alias=True)
-def asarray(a: Any, dtype: Any = None) -> Value:
+def asarray(a: Operand, dtype: DTypeArg = None) -> Value:
     if isinstance(a, SEQUENCES):
         return from_nested(a, None if dtype is None else as_dtype(dtype))
     x = as_operand(a)
@@ -63,7 +58,7 @@ def asarray(a: Any, dtype: Any = None) -> Value:
 
 
 @implements(np.array, may_alias=True)
-def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -> Value:
+def array(object: Operand, dtype: DTypeArg = None, *, copy: Flag = True, ndmin: Int = 0) -> Value:
     if copy is not True and copy is not None:
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
     x = asarray(object, dtype)
@@ -73,31 +68,33 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -
 
 
 @implements(np.ascontiguousarray, may_alias=True)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Value:
+def ascontiguousarray(a: Operand, dtype: DTypeArg = None) -> Value:
     x = asarray(a, dtype)
     return move.reshape(x, shape=x.shape or (1,))  # a view or a copy, as the layout decides
 
 
 @implements(np.copy)
-def copy(a: Any, order: Any = None) -> Value:
+def copy(a: Operand, order: str | None = None) -> Value:
     _c_order(order)
     return asarray(a)
 
 
 @implements(np.ndarray.copy)
-def copy_method(a: Value, /, order: Any = None) -> Value:
+def copy_method(a: Value, /, order: str | None = None) -> Value:
     _c_order(order)
     return a
 
 
 @implements(np.astype, np.ndarray.astype, may_alias=True)
-def astype(x: Any, /, dtype: Any, *, copy: Any = True) -> Value:
+def astype(x: Operand, /, dtype: DTypeArg, *, copy: Flag = True) -> Value:
     source, target = as_array(x), as_dtype(dtype)
     return el.convert(source, dtype=target) if source.dtype != target or as_flag(copy) else source
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> Value:
+def full(
+    shape: Ints, fill_value: Operand, dtype: DTypeArg = None, order: str | None = None
+) -> Value:
     _c_order(order)
     dims = as_shape(shape)
     return move.broadcast(aligned(asarray(fill_value, dtype), dims), shape=dims)
@@ -105,19 +102,24 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> V
 
 @implements(np.full_like)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, shape: Any = None
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeArg = None,
+    order: str | None = None,
+    *,
+    shape: Axes = None,
 ) -> Value:
     x = as_array(a)
     return full(x.shape if shape is None else shape, fill_value, _own_or(dtype, x.dtype), order)
 
 
-def _constant(number: int, shape: Any, dtype: Any = None, order: Any = None) -> Value:
+def _constant(number: int, shape: Ints, dtype: DTypeArg = None, order: str | None = None) -> Value:
     _c_order(order)
     return move.filled(number, _own_or(dtype, FLOAT), as_shape(shape))
 
 
 def _constant_like(
-    number: int, a: Any, dtype: Any = None, order: Any = None, *, shape: Any = None
+    number: int, a: Operand, dtype: DTypeArg = None, order: str | None = None, *, shape: Axes = None
 ) -> Value:
     x = as_array(a)
     return _constant(number, x.shape if shape is None else shape, _own_or(dtype, x.dtype), order)
@@ -130,23 +132,23 @@ implements(np.ones_like)(functools.partial(_constant_like, 1))
 
 
 @implements(np.ndarray)
-def ndarray(shape: Any, dtype: Any = None) -> Value:
+def ndarray(shape: Ints, dtype: DTypeArg = None) -> Value:
     return _constant(0, shape, dtype)
 
 
-def _is_integer(number: Any) -> bool:
+def _is_integer(number: object) -> bool:
     return isinstance(number, int | Size) or as_operand(number).dtype.kind in "iu"
 
 
 @implements(np.arange)
 def arange(
-    first: Any = None,
+    first: Maybe = None,
     /,
-    stop: Any = None,
-    step: Any = None,
-    dtype: Any = None,
+    stop: Maybe = None,
+    step: Maybe = None,
+    dtype: DTypeArg = None,
     *,
-    start: Any = None,
+    start: Maybe = None,
 ) -> Value:
     if (first is None and stop is None) or (first is not None and start is not None):
         raise WouldRaise("arange() needs a stop, and at most one start")
@@ -214,14 +216,14 @@ def _float_range_length(start: Value, stop: Value, step: Value) -> Dim:
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Value | tuple[Value, Any]:
+    start: Operand,
+    stop: Operand,
+    num: Int = 50,
+    endpoint: Flag = True,
+    retstep: Flag = False,
+    dtype: DTypeArg = None,
+    axis: Int = 0,
+) -> Value | tuple[Value, Value | float]:
     count, closed = as_length(num), as_flag(endpoint)
     low, high = broadcast_together(as_operand(start), as_operand(stop))
     natural = common_dtype(low, high, as_operand(1.0))
@@ -255,7 +257,7 @@ def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Va
     return el.where(has_zero, counter / intervals * span, counter * step)
 
 
-def above_diagonal(rows: Dim, columns: Dim, k: Any) -> Value:
+def above_diagonal(rows: Dim, columns: Dim, k: Int) -> Value:
     """How far each position of a matrix lies above its k-th diagonal."""
     row = move.reshaped(move.iota(length=rows), (rows, 1))
     offset = as_size(k)
@@ -263,17 +265,17 @@ def above_diagonal(rows: Dim, columns: Dim, k: Any) -> Value:
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+def eye(N: Int, M: Int | None = None, k: Int = 0, dtype: DTypeArg = None) -> Value:
     height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
     return el.cast(el.equal(height, 0), _own_or(dtype, FLOAT))
 
 
 @implements(np.identity)
-def identity(n: Any, dtype: Any = None) -> Value:
+def identity(n: Int, dtype: DTypeArg = None) -> Value:
     return eye(n, dtype=dtype)
 
 
 @implements(np.tri)
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+def tri(N: Int, M: Int | None = None, k: Int = 0, dtype: DTypeArg = None) -> Value:
     height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
     return el.cast(height <= 0, _own_or(dtype, FLOAT))

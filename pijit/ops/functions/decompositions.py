@@ -1,7 +1,5 @@
 """`numpy.linalg`: eigenvalues, singular values, QR and least squares."""
 
-from typing import Any
-
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
 
@@ -14,6 +12,7 @@ from pijit.ops import complexes, decompositions
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Flag, Maybe, Operand, Unset
 from pijit.ops.functions.linalg import (
     as_matrices,
     as_solution,
@@ -22,7 +21,8 @@ from pijit.ops.functions.linalg import (
     result_dtype,
     widened,
 )
-from pijit.ops.functions.operands import aligned, as_array, as_flag, conformed
+from pijit.ops.functions.operands import aligned, as_array, conformed
+from pijit.ops.functions.options import as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import squared_size, sum_
 from pijit.ops.library import checked, results
@@ -32,32 +32,32 @@ from pijit.ops.runtime import as_size, ensure, require, size_value
 PINV_CUTOFF = 1e-15
 
 
-def _triangle(uplo: Any) -> str:
+def _triangle(uplo: str) -> str:
     if uplo not in ("L", "U", "l", "u"):
         raise WouldRaise("UPLO must be 'L' or 'U'")
     return str(uplo).upper()
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: Any = "L") -> Any:
+def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     x, dtype = as_squares(a)
     parts = checked(decompositions.eigh, x, uplo=_triangle(UPLO))
     return EighResult._make(narrowed(part, dtype) for part in parts)
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: Any = "L") -> Value:
+def eigvalsh(a: Operand, UPLO: str = "L") -> Value:
     x, dtype = as_squares(a)
     return narrowed(checked(decompositions.eigvalsh, x, uplo=_triangle(UPLO))[0], dtype)
 
 
-def _complex_eig(a: Any) -> Any:
+def _complex_eig(a: Operand) -> EigResult:
     x, dtype = as_squares(a)
     return EigResult._make(narrowed(part, dtype) for part in checked(decompositions.eig, x))
 
 
 @implements(np.linalg.eig, retry=_complex_eig)
-def eig(a: Any) -> Any:
+def eig(a: Operand) -> EigResult:
     """Where NumPy gives real results for a real spectrum, the graph assumes one."""
     (x, dtype), found = as_squares(a), _complex_eig(a)
     if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
@@ -68,7 +68,7 @@ def eig(a: Any) -> Any:
 
 
 @implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
-def eigvals(a: Any) -> Any:
+def eigvals(a: Operand) -> object:
     """With the vectors, since a second solver for the gradient might choose another order."""
     return eig(a).eigenvalues
 
@@ -80,7 +80,7 @@ def _is_tall(x: Value) -> bool:
     return is_tall
 
 
-def _as_rectangles(a: Any) -> tuple[Value, DType]:
+def _as_rectangles(a: Operand) -> tuple[Value, DType]:
     """The rules are shorter, and safer at a singular matrix, if they can see a square."""
     x, _ = as_matrices(a)
     return (as_squares if current().decide(x.shape[-2], "==", x.shape[-1]) else as_matrices)(a)
@@ -94,36 +94,45 @@ def _descending(values: Value) -> Value:
 
 
 def _hermitian_svd(x: Value, has_vectors: bool) -> tuple[Value, ...]:
-    values, vectors = eigh(x) if has_vectors else (eigvalsh(x), None)
+    primitive = decompositions.eigh if has_vectors else decompositions.eigvalsh
+    values, *vectors = checked(primitive, as_squares(x)[0], uplo="L")
     order = _descending(el.absolute(values))
     signed = mat.chain(mat.as_row(values), order)
     sizes = move.reshaped(el.absolute(signed), values.shape)
-    if vectors is None:
+    if not vectors:
         return (sizes,)
-    u = mat.chain(vectors, el.cast(order, x.dtype))
+    u = mat.chain(*vectors, el.cast(order, x.dtype))
     return u, sizes, mat.adjoint(u * el.cast(el.copysign(1, signed), x.dtype))
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
-    (x, dtype), has_vectors = _as_rectangles(a), as_flag(compute_uv)
+def svd(
+    a: Operand, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False
+) -> Value | SVDResult:
+    if not as_flag(compute_uv):
+        return singular_values(a, hermitian)
+    x, dtype = _as_rectangles(a)
     if as_flag(hermitian):
-        parts = _hermitian_svd(x, has_vectors)
-    elif has_vectors:
-        parts = checked(decompositions.svd, x, is_tall=_is_tall(x), is_full=as_flag(full_matrices))
+        parts = _hermitian_svd(x, has_vectors=True)
     else:
-        parts = checked(decompositions.svdvals, x, is_tall=_is_tall(x))
-    found = [narrowed(part, dtype) for part in parts]
-    return SVDResult._make(found) if has_vectors else found[0]
+        parts = checked(decompositions.svd, x, is_tall=_is_tall(x), is_full=as_flag(full_matrices))
+    return SVDResult._make(narrowed(part, dtype) for part in parts)
+
+
+def singular_values(a: Operand, hermitian: Flag) -> Value:
+    x, dtype = _as_rectangles(a)
+    if as_flag(hermitian):
+        return narrowed(_hermitian_svd(x, has_vectors=False)[0], dtype)
+    return narrowed(checked(decompositions.svdvals, x, is_tall=_is_tall(x))[0], dtype)
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Any:
-    return svd(x, compute_uv=False)
+def svdvals(x: Operand, /) -> Value:
+    return singular_values(x, hermitian=False)
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: Any = "reduced") -> Any:
+def qr(a: Operand, mode: str = "reduced") -> Value | QRResult:
     if mode not in ("reduced", "complete", "r"):
         raise Unsupported("call-form", f"qr(mode={mode!r}) is not compiled")
     x, dtype = _as_rectangles(a)
@@ -137,7 +146,13 @@ def _rounding_of(x: Value, dtype: DType) -> Value:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = ...) -> Value:
+def pinv(
+    a: Operand,
+    rcond: Maybe = None,
+    hermitian: Flag = False,
+    *,
+    rtol: Maybe | Unset = ...,
+) -> Value:
     if rcond is not None and rtol is not ...:
         raise WouldRaise("`rtol` and `rcond` cannot both be set")
     x, dtype = as_matrices(a)
@@ -154,7 +169,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = ...) 
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
+def lstsq(a: Operand, b: Operand, rcond: Maybe = None) -> tuple[Value, ...]:
     left, right = as_array(a), as_array(b)
     if left.ndim != 2 or right.ndim not in (1, 2):
         raise WouldRaise("lstsq() takes a matrix, and a vector or a matrix")

@@ -6,7 +6,7 @@ import math
 import operator
 import string
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,20 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, product
-from pijit.ir.types import Kind
+from pijit.ir.types import DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
+from pijit.ops.functions.arguments import DTypeArg
 from pijit.ops.functions.operands import (
     aligned,
     as_array,
-    as_dtype,
     common_dtype,
     common_shape,
     conformed,
-    one_or_many,
     with_kind,
 )
+from pijit.ops.functions.options import as_dtype, one_or_many
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import defer_unless, static_int
@@ -35,6 +35,7 @@ from pijit.ops.runtime import defer_unless, static_int
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the interleaved form numbers them
 GUESSED_LENGTH = 100  # of an axis whose length depends on the data
 
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Labels = Sequence[int]  # the axes under an ellipsis count back from -1
 
 
@@ -134,7 +135,7 @@ def _is_elementwise(result: Value) -> bool:
     return producer is not None and producer.primitive is el.multiply
 
 
-def contracted(terms: Iterable[Term], output: Labels, dtype: Any = None) -> Value:
+def contracted(terms: Iterable[Term], output: Labels, dtype: DType | None = None) -> Value:
     """The product of the terms, summed over the labels that the output lacks."""
     left = list(terms)
     dtype = common_dtype(*(term.value for term in left)) if dtype is None else dtype
@@ -158,14 +159,14 @@ def contracted(terms: Iterable[Term], output: Labels, dtype: Any = None) -> Valu
     return move.transpose(result, axes=tuple(map(labels.index, output)))
 
 
-def _spelled(numbers: Any) -> str:
+def _spelled(numbers: object) -> str:
     labels = [each if each is ... else static_int(each) for each in one_or_many(numbers)]
     if any(each is not ... and not 0 <= each < len(LETTERS) for each in labels):
         raise WouldRaise("a subscript is out of range")
     return "".join("..." if each is ... else LETTERS[each] for each in labels)
 
 
-def _as_text(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+def _as_text(arguments: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
     if isinstance(arguments[0], str):
         return arguments[0], arguments[1:]
     inputs = ",".join(map(_spelled, arguments[1::2]))
@@ -203,7 +204,12 @@ def _parsed(text: str, operands: list[Value]) -> tuple[list[Term], list[int]]:
 
 @implements(np.einsum, may_alias=True)
 def einsum(
-    first: Any, /, *rest: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe"
+    first: object,
+    /,
+    *rest: object,
+    optimize: object = False,
+    dtype: DTypeArg = None,
+    casting: Casting = "safe",
 ) -> Value:
     """The order of work is always chosen here, whatever `optimize` asks for."""
     text, operands = _as_text((first, *rest))

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,36 +13,32 @@ from pijit.ir.sizes import Dim, smaller
 from pijit.ops import elementwise as el
 from pijit.ops import fourier
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Axes, Int, Operand, Unset
 from pijit.ops.functions.linalg import result_dtype
-from pijit.ops.functions.operands import (
-    SEQUENCES,
-    as_array,
-    as_axis,
-    as_extent,
-    as_operand,
-    one_or_many,
-)
+from pijit.ops.functions.operands import as_array, as_operand
+from pijit.ops.functions.options import SEQUENCES, as_axis, as_extent, one_or_many
 from pijit.ops.functions.registry import apply, implements
 from pijit.ops.functions.shapes import roll
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import require
 
 Transform = Callable[..., Value]
+_LISTED = (*SEQUENCES, type(None))
 
 
-def _norm(norm: Any) -> str:
+def _norm(norm: str | None) -> str:
     if norm is not None and norm not in fourier.OPPOSITE:
         raise WouldRaise(f"invalid norm {norm!r}")
     return norm or "backward"
 
 
-def _points(n: Any, default: Dim) -> Dim:
+def _points(n: Int | None, default: Dim) -> Dim:
     points = default if n is None else as_extent(n)
     require(points, ">=", 1, "invalid number of FFT data points")
     return points
 
 
-def _as_complex(a: Any) -> Value:
+def _as_complex(a: Operand) -> Value:
     x = as_array(a)
     return el.cast(x, np.promote_types(result_dtype(x), np.complex64))
 
@@ -59,23 +54,25 @@ def _resized(x: Value, axis: int, length: Dim) -> Value:
     return move.add_window(zeros, kept, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
 
 
-def _transformed(primitive: Primitive, x: Value, n: Any, axis: Any, norm: Any) -> Value:
+def _transformed(
+    primitive: Primitive, x: Value, n: Int | None, axis: Int, norm: str | None
+) -> Value:
     at = as_axis(axis, x.ndim)
     return primitive(_resized(x, at, _points(n, x.shape[at])), axis=at, norm=_norm(norm))
 
 
 @implements(np.fft.fft)
-def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def fft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     return _transformed(fourier.fft, _as_complex(a), n, axis, norm)
 
 
 @implements(np.fft.ifft)
-def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def ifft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     return _transformed(fourier.ifft, _as_complex(a), n, axis, norm)
 
 
 @implements(np.fft.rfft)
-def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def rfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     x = as_array(a)
     if x.type.is_complex:
         raise WouldRaise("rfft() takes real numbers")
@@ -83,7 +80,7 @@ def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
 
 
 @implements(np.fft.irfft)
-def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def irfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     x = _as_complex(a)
     at = as_axis(axis, x.ndim)
     points = _points(n, 2 * (x.shape[at] - 1))
@@ -91,18 +88,18 @@ def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
 
 
 @implements(np.fft.hfft)
-def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def hfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     return irfft(el.conjugated(as_array(a)), n, axis, fourier.OPPOSITE[_norm(norm)])
 
 
 @implements(np.fft.ihfft)
-def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def ihfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     return el.conjugate(rfft(a, n, axis, fourier.OPPOSITE[_norm(norm)]))
 
 
-def _lengths(x: Value, s: Any, axes: Any) -> list[tuple[Dim | None, int]]:
+def _lengths(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
     """For each axis to transform, the length asked for and its number."""
-    if not all(each is None or isinstance(each, SEQUENCES) for each in (s, axes)):
+    if not isinstance(s, _LISTED) or not isinstance(axes, _LISTED):
         raise Unsupported("call-form", "`s` and `axes` are compiled as lists or tuples")
     if s is not None and (axes is None or any(length is None for length in s)):
         raise Unsupported("call-form", "NumPy deprecates `s` without `axes`, or with None in it")
@@ -120,7 +117,12 @@ def _lengths(x: Value, s: Any, axes: Any) -> list[tuple[Dim | None, int]]:
 
 
 def over_axes(
-    last: Transform, default_axes: Any, a: Any, s: Any = None, axes: Any = ..., norm: Any = None
+    last: Transform,
+    default_axes: Axes,
+    a: Operand,
+    s: Axes = None,
+    axes: Axes | Unset = ...,
+    norm: str | None = None,
 ) -> Value:
     """`last` transforms the last axis. The others take the complex transform of its direction."""
     x = original = as_array(a)
@@ -143,7 +145,7 @@ for _name, _form in OVER_AXES.items():
     implements(getattr(np.fft, _name))(functools.partial(over_axes, *_form))
 
 
-def _shifted(direction: int, x: Any, axes: Any = None) -> Value:
+def _shifted(direction: int, x: Operand, axes: Axes = None) -> Value:
     a = as_array(x)
     if not a.shape:
         raise WouldRaise("a scalar has no axes to shift")
@@ -157,7 +159,7 @@ fftshift = implements(np.fft.fftshift)(functools.partial(_shifted, 1))
 ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 
-def _frequencies(bins: Value, n: Any, d: Any) -> Value:
+def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
     """Python's own operators, since a spacing of zero raises only if it is a Python number."""
     if isinstance(d, SEQUENCES):
         raise WouldRaise("the spacing is a sequence")
@@ -166,12 +168,12 @@ def _frequencies(bins: Value, n: Any, d: Any) -> Value:
 
 
 @implements(np.fft.fftfreq)
-def fftfreq(n: Any, d: Any = 1.0) -> Value:
+def fftfreq(n: Int, d: Operand = 1.0) -> Value:
     count = _points(n, default=0)
     bins = move.iota(length=count)
     return _frequencies(el.where(2 * bins < count, bins, bins - count), n, d)
 
 
 @implements(np.fft.rfftfreq)
-def rfftfreq(n: Any, d: Any = 1.0) -> Value:
+def rfftfreq(n: Int, d: Operand = 1.0) -> Value:
     return _frequencies(move.iota(length=_points(n, default=0) // 2 + 1), n, d)

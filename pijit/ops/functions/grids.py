@@ -3,33 +3,29 @@
 import functools
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Shape, Size
+from pijit.ir.sizes import Dim, Shape, Size
 from pijit.ir.types import BOOL, INT, DType, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes
+from pijit.ops.functions.arguments import DTypeArg, Flag, Int, Ints, Key, Operand, Results, Scalar
 from pijit.ops.functions.creation import above_diagonal, arange, array, asarray, linspace
 from pijit.ops.functions.indexing import flatnonzero, nonzero
 from pijit.ops.functions.operands import (
     LONGEST_LITERAL,
-    SEQUENCES,
-    as_dtype,
-    as_flag,
-    as_length,
     as_operand,
-    as_shape,
     common_dtype,
     fitted,
     with_kind,
 )
+from pijit.ops.functions.options import SEQUENCES, as_dtype, as_flag, as_length, as_shape
 from pijit.ops.functions.registry import apply, implements
 from pijit.ops.functions.ufuncs import real
 from pijit.ops.ordering import on_axis
@@ -47,7 +43,7 @@ def _grid(vectors: list[Value], is_sparse: bool) -> list[Value]:
 
 @implements(np.meshgrid)
 def meshgrid(
-    *xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy"
+    *xi: Operand, copy: Flag = True, sparse: Flag = False, indexing: str = "xy"
 ) -> tuple[Value, ...]:
     if indexing not in ("xy", "ij"):
         raise WouldRaise("indexing is 'xy' or 'ij'")
@@ -61,7 +57,7 @@ def meshgrid(
 
 
 @implements(np.indices)
-def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Value | tuple[Value, ...]:
+def indices(dimensions: Ints, dtype: DTypeArg = int, sparse: Flag = False) -> Results:
     if not shapes.ndim(dimensions):
         raise WouldRaise("the dimensions are not a sequence")
     counters = [el.cast(move.iota(length=dim), as_dtype(dtype)) for dim in as_shape(dimensions)]
@@ -70,8 +66,8 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Value | t
 
 
 @implements(np.ix_, may_alias=True)
-def ix_(*args: Any) -> tuple[Value, ...]:
-    def positions(given: Any) -> Value:
+def ix_(*args: Operand) -> tuple[Value, ...]:
+    def positions(given: Operand) -> Value:
         x = asarray(given)
         if x.ndim != 1:
             raise WouldRaise("a cross index must be 1-dimensional")
@@ -82,17 +78,18 @@ def ix_(*args: Any) -> tuple[Value, ...]:
     return tuple(_grid([positions(given) for given in args], is_sparse=True))
 
 
-def _triangle_indices(upper: bool, n: Any, k: Any = 0, m: Any = None) -> tuple[Value, ...]:
+def _triangle_indices(upper: bool, n: Int, k: Int = 0, m: Int | None = None) -> tuple[Value, ...]:
     rows, columns, offset = as_length(n), as_length(n if m is None else m), as_size(k)
     is_static = not any(isinstance(size, Size) for size in (rows, columns, offset))
     if is_static and static_int(rows * columns) <= LONGEST_LITERAL:  # so that the count is static
-        function: Any = np.triu_indices if upper else np.tril_indices
-        return tuple(current().literal(each, INT) for each in function(rows, offset, columns))
+        function = np.triu_indices if upper else np.tril_indices
+        found = function(*map(static_int, (rows, offset, columns)))
+        return tuple(current().literal(each, INT) for each in found)
     height = above_diagonal(rows, columns, offset)
     return nonzero(height >= 0 if upper else height <= 0)
 
 
-def _triangle_indices_from(upper: bool, arr: Any, k: Any = 0) -> tuple[Value, ...]:
+def _triangle_indices_from(upper: bool, arr: Operand, k: Int = 0) -> tuple[Value, ...]:
     shape = shapes.shape_of(arr)
     require(len(shape), "==", 2, "the array must be a matrix")
     return _triangle_indices(upper, shape[0], k, shape[1])
@@ -105,12 +102,12 @@ implements(np.tril_indices_from)(functools.partial(_triangle_indices_from, False
 
 
 @implements(np.diag_indices)
-def diag_indices(n: Any, ndim: Any = 2) -> tuple[Value, ...]:
+def diag_indices(n: Int, ndim: Int = 2) -> tuple[Value, ...]:
     return (arange(n),) * static_int(ndim)
 
 
 @implements(np.diag_indices_from)
-def diag_indices_from(arr: Any) -> tuple[Value, ...]:
+def diag_indices_from(arr: Operand) -> tuple[Value, ...]:
     shape: Shape = shapes.shape_of(arr)
     require(len(shape), ">=", 2, "the array must have at least two dimensions")
     for dim in shape:
@@ -118,23 +115,23 @@ def diag_indices_from(arr: Any) -> tuple[Value, ...]:
     return diag_indices(shape[0], len(shape))
 
 
-def _bounds(span: slice) -> tuple[Any, Any, Any]:
+def _bounds(span: slice) -> tuple[Scalar, Scalar, Scalar]:
     if span.stop is None:
         raise WouldRaise("a range needs a stop")
     return 0 if span.start is None else span.start, span.stop, 1 if span.step is None else span.step
 
 
-def _point_count(step: Any) -> Any:
+def _point_count(step: Operand) -> Dim | None:
     """An imaginary step is a number of points, the stop among them. None for a real one."""
     value = as_operand(step)
     if not value.type.is_complex:
         return None
     if value.literal is not None:
-        return math.floor(abs(value.literal))
+        return math.floor(float(abs(value.literal)))
     return as_size(el.cast(el.hypot(*complexes.parts(value)), INT))
 
 
-def _spaced(start: Any, stop: Any, count: Any) -> Value:
+def _spaced(start: Operand, stop: Operand, count: Dim) -> Value:
     points = linspace(start, stop, count)
     assert isinstance(points, Value)
     return points
@@ -147,7 +144,7 @@ def _from_slice(span: slice) -> Value:
 
 
 @implements(type(np.r_).__getitem__)
-def concatenated(maker: Any, key: Any, /) -> Value:
+def concatenated(maker: object, key: Key, /) -> Value:
     items = key if isinstance(key, tuple) else (key,)
     if not items or any(isinstance(item, str) for item in items):
         raise Unsupported("call-form", "r_ and c_ are compiled without directives")
@@ -171,18 +168,19 @@ def _grid_line(span: slice, dtype: DType) -> Value:
     return counter * fitted(as_operand(step), dtype) + fitted(as_operand(start), dtype)
 
 
-def _grid_dtype(spans: tuple[slice, ...]) -> DType:
+def _grid_dtype(*spans: slice) -> DType:
     numbers = [as_operand(bound) for span in spans for bound in _bounds(span)]
     return common_dtype(as_operand(0), *(with_kind(real(x), x.type.kind) for x in numbers))
 
 
 @implements(type(np.mgrid).__getitem__)
-def grid(maker: Any, key: Any, /) -> Value | tuple[Value, ...]:
+def grid(maker: object, key: Key, /) -> Results:
     if isinstance(key, slice):
         is_counted = as_operand(_bounds(key)[2]).type.is_complex
-        return _grid_line(key, _grid_dtype((key,))) if is_counted else _from_slice(key)
-    if not isinstance(key, tuple) or not all(isinstance(span, slice) for span in key):
+        return _grid_line(key, _grid_dtype(key)) if is_counted else _from_slice(key)
+    spans = [span for span in key if isinstance(span, slice)] if isinstance(key, tuple) else []
+    if not isinstance(key, tuple) or len(spans) < len(key):
         raise WouldRaise("a grid is made from slices")
-    dtype = _grid_dtype(key)
-    found = _grid([_grid_line(span, dtype) for span in key], maker is np.ogrid)
+    dtype = _grid_dtype(*spans)
+    found = _grid([_grid_line(span, dtype) for span in spans], maker is np.ogrid)
     return tuple(found) if maker is np.ogrid else shapes.stack(found)

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,16 @@ from pijit.ir.sizes import Dim, Size, product
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Int, Item, Key, Operand, Results
 from pijit.ops.functions.creation import is_falling, range_length
 from pijit.ops.functions.operands import (
-    SEQUENCES,
     as_array,
     as_operand,
     broadcast_together,
     conformed,
     is_weak,
 )
+from pijit.ops.functions.options import SEQUENCES
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import select
 from pijit.ops.reductions import reduce_sum
@@ -34,7 +36,7 @@ Index = Dim | Value | slice | None  # a `Value` is an index array or a mask
 
 
 @implements(operator.getitem, may_alias=True)
-def getitem(a: Any, key: Any, /) -> Value:
+def getitem(a: Operand, key: Key, /) -> Value:
     x = as_operand(a)
     if is_weak(x):
         raise WouldRaise(f"{x.type} is not subscriptable")
@@ -47,7 +49,13 @@ def getitem(a: Any, key: Any, /) -> Value:
     return _advanced(x, indices, in_place=picks[-1] - picks[0] + 1 == len(picks))
 
 
-def _as_index(item: Any) -> Any:
+def subscript(x: Value, axis: int, index: Item) -> Value:
+    """Index one axis, and keep the others whole."""
+    before: tuple[Item, ...] = (WHOLE,) * axis
+    return getitem(x, (*before, index))
+
+
+def _as_index(item: object) -> Index | EllipsisType:
     if item is None or item is ... or isinstance(item, slice | Size) or type(item) is int:
         return item
     if not isinstance(item, (*SEQUENCES, Value, np.generic, bool)):
@@ -62,7 +70,7 @@ def _as_index(item: Any) -> Any:
     return index if index.type.kind is Kind.ARRAY else as_size(index)
 
 
-def _axes_taken(index: Any) -> int:
+def _axes_taken(index: object) -> int:
     if isinstance(index, Value) and index.dtype == BOOL:
         return index.ndim
     return 0 if index is None or index is ... else 1
@@ -129,7 +137,7 @@ def position_in(index: Dim, dim: Dim) -> Dim:
     return position
 
 
-def _slice_part(part: Any) -> Dim:
+def _slice_part(part: Int) -> Dim:
     """A bound or a step, which Python cuts down to a machine word."""
     return as_size(max(-sys.maxsize, min(part, sys.maxsize)) if type(part) is int else part)
 
@@ -140,7 +148,7 @@ def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
     falling = is_falling(step)
     low, high = -falling, dim - falling
 
-    def clamped(bound: Any, default: Dim) -> Dim:
+    def clamped(bound: Int | None, default: Dim) -> Dim:
         if bound is None:
             return default
         return least(greatest(_from_end(_slice_part(bound), dim), low), high)
@@ -188,7 +196,7 @@ def _positions(index: Value, dim: Dim) -> Value:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Value:
+def flatnonzero(a: Operand) -> Value:
     x = as_array(a)
     mask = move.reshaped(el.cast(x, BOOL), (x.type.size,))
     count = move.reshaped(reduce_sum(el.cast(mask, INT), axes=(0,)), ())
@@ -196,7 +204,7 @@ def flatnonzero(a: Any) -> Value:
 
 
 @implements(np.nonzero, np.ndarray.nonzero)
-def nonzero(a: Any) -> tuple[Value, ...]:
+def nonzero(a: Operand) -> tuple[Value, ...]:
     shape, flat = as_array(a).shape, flatnonzero(a)
     if not shape:
         raise WouldRaise("nonzero() of a 0-d array")
@@ -208,7 +216,7 @@ def nonzero(a: Any) -> tuple[Value, ...]:
 
 
 @implements(np.where)
-def where(condition: Any, /, *choices: Any) -> Value | tuple[Value, ...]:
+def where(condition: Operand, /, *choices: Operand) -> Results:
     if len(choices) not in (0, 2):
         raise WouldRaise("either both or neither of x and y should be given")
     return select(condition, *choices) if choices else nonzero(condition)

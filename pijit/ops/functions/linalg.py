@@ -1,7 +1,5 @@
 """`numpy.linalg`: linear systems, powers, determinants and traces."""
 
-from typing import Any
-
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
@@ -13,15 +11,10 @@ from pijit.ops import elementwise as el
 from pijit.ops import linalg
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Int, Operand
 from pijit.ops.functions.creation import eye
-from pijit.ops.functions.operands import (
-    aligned,
-    as_array,
-    as_axes,
-    as_flag,
-    common_shape,
-    conformed,
-)
+from pijit.ops.functions.operands import aligned, as_array, common_shape, conformed
+from pijit.ops.functions.options import SEQUENCES, as_axes, as_flag, one_or_many
 from pijit.ops.functions.products import matmul
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, ravel, reshape
@@ -47,7 +40,7 @@ def narrowed(x: Value, dtype: DType) -> Value:
     return el.cast(x, np.promote_types(real, np.complex64) if x.type.is_complex else real)
 
 
-def as_matrices(a: Any) -> tuple[Value, DType]:
+def as_matrices(a: Operand) -> tuple[Value, DType]:
     """The stack in double precision, and the dtype that results are to have."""
     x = as_array(a)
     if x.ndim < 2:
@@ -55,12 +48,12 @@ def as_matrices(a: Any) -> tuple[Value, DType]:
     return widened(x, result_dtype(x)), result_dtype(x)
 
 
-def as_squares(a: Any) -> tuple[Value, DType]:
+def as_squares(a: Operand) -> tuple[Value, DType]:
     x, dtype = as_matrices(a)
     return conformed(x, (*x.shape[:-1], x.shape[-2])), dtype
 
 
-def as_system(a: Any, b: Any) -> tuple[Value, Value, DType]:
+def as_system(a: Operand, b: Operand) -> tuple[Value, Value, DType]:
     """Two stacks of one shape. A vector on the right becomes a column."""
     left, right = as_array(a), as_array(b)
     dtype = result_dtype(left, right)
@@ -75,7 +68,7 @@ def as_system(a: Any, b: Any) -> tuple[Value, Value, DType]:
     return left, right, dtype
 
 
-def as_solution(x: Value, b: Any, dtype: DType) -> Value:
+def as_solution(x: Value, b: Operand, dtype: DType) -> Value:
     return narrowed(move.reshaped(x, x.shape[:-1]) if as_array(b).ndim == 1 else x, dtype)
 
 
@@ -85,19 +78,19 @@ def one_norms(x: Value) -> Value:
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Value:
+def solve(a: Operand, b: Operand) -> Value:
     left, right, dtype = as_system(a, b)
     return as_solution(linalg.solution(left, right), b, dtype)
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Value:
+def inv(a: Operand) -> Value:
     x, dtype = as_squares(a)
     return narrowed(linalg.inverse(x), dtype)
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: Any = 2) -> Value:
+def tensorinv(a: Operand, ind: Int = 2) -> Value:
     x, cut = as_array(a), static_int(ind)
     require(cut, ">=", 1, "invalid ind argument")
     front, back = x.shape[:cut], x.shape[cut:]
@@ -105,16 +98,18 @@ def tensorinv(a: Any, ind: Any = 2) -> Value:
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Value:
+def tensorsolve(a: Operand, b: Operand, axes: Axes = None) -> Value:
     x, right = as_array(a), as_array(b)
     if axes is not None:
-        x = moveaxis(x, axes, range(-len(axes), 0))
+        if not isinstance(axes, SEQUENCES) and not as_array(axes).shape:
+            raise WouldRaise("the axes are not a sequence")
+        x = moveaxis(x, axes, range(-len(one_or_many(axes)), 0))
     shape = x.shape[right.ndim - x.ndim :]
     return reshape(solve(reshape(x, (product(shape),) * 2), ravel(right)), shape)
 
 
 @implements(np.linalg.matrix_power, may_alias=True)
-def matrix_power(a: Any, n: Any) -> Value:
+def matrix_power(a: Operand, n: Int) -> Value:
     x, exponent = as_array(a), static_int(n)
     shape = as_squares(x)[0].shape
     if exponent == 0:
@@ -130,7 +125,7 @@ def _positive_power(x: Value, exponent: int) -> Value:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: Any = False) -> Value:
+def cholesky(a: Operand, /, *, upper: Flag = False) -> Value:
     x, dtype = as_squares(a)
     if as_flag(upper):
         factor = cholesky(swap_last(as_array(a)))
@@ -140,19 +135,21 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Value:
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Value:
+def det(a: Operand) -> Value:
     x, dtype = as_squares(a)
     return narrowed(linalg.det(x), dtype)
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: Operand) -> tuple[Value, ...]:
     x, dtype = as_squares(a)
     return SlogdetResult._make(narrowed(part, dtype) for part in results(linalg.slogdet, x))
 
 
 @implements(np.trace, np.ndarray.trace)
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Value:
+def trace(
+    a: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1, dtype: DTypeArg = None
+) -> Value:
     x, shift = as_array(a), as_size(offset)
     pair = as_axes((axis1, axis2), x.ndim)
     x = move.transposed(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
@@ -162,5 +159,5 @@ def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = 
 
 
 @implements(np.linalg.trace)
-def trace_of_matrices(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Value:
+def trace_of_matrices(x: Operand, /, *, offset: Int = 0, dtype: DTypeArg = None) -> Value:
     return trace(x, offset, -2, -1, dtype)

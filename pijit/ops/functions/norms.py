@@ -1,7 +1,7 @@
 """Norms of vectors and matrices, and the measures that are made of singular values."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,25 +12,29 @@ from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
-from pijit.ops.functions.decompositions import svd, svdvals
+from pijit.ops.functions.arguments import Axes, Flag, Int, Maybe, Operand
+from pijit.ops.functions.decompositions import singular_values, svdvals
 from pijit.ops.functions.linalg import as_matrices, inv, narrowed, result_dtype
-from pijit.ops.functions.operands import as_array, as_axes, as_flag, as_operand
+from pijit.ops.functions.operands import as_array, as_operand
+from pijit.ops.functions.options import as_axes, as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, size
 from pijit.ops.functions.statistics import max_, min_, squared_size, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import defer_unless, ensure, require, size_value, static_int
 
+Order = float | str | Int | None
+
 # Before NumPy 2.3, a norm that is a maximum raises if there is nothing to choose from.
 LEAST_NORM = 0 if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else None
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
+def norm(x: Operand, ord: Order = None, axis: Axes = None, keepdims: Flag = False) -> Value:
     a = as_array(x)
     a, axes = el.cast(a, result_dtype(a)), as_axes(axis, a.ndim)
-    is_given = ord is None or isinstance(ord, str | float | Value)
-    order, rank = ord if is_given else static_int(ord), len(axes)
+    order = ord if ord is None or isinstance(ord, str | float | Value) else static_int(ord)
+    rank = len(axes)
     if rank not in (1, 2) and (order is not None or axis is not None):
         raise WouldRaise("improper number of dimensions to norm")
     if order is None or (rank, order) in ((1, 2), (2, "fro"), (2, "f")):
@@ -42,32 +46,31 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Va
     return _vector_norm(mat.magnitudes(a), order, axis, keepdims)
 
 
-def _with_axes(norms: Value, x: Value, axes: list[int], keepdims: Any) -> Value:
+def _with_axes(norms: Value, x: Value, axes: list[int], keepdims: Flag) -> Value:
     kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
     return move.reshaped(norms, kept) if as_flag(keepdims) else norms
 
 
-def _matrix_norm(x: Value, order: Any) -> Value:
+def _matrix_norm(x: Value, order: float | str | Value) -> Value:
     if isinstance(order, Value) and order.type.is_float and not order.shape:
         ensure(el.isinf(order), "the order of a matrix norm is a finite float")
         return el.where(order > 0, _matrix_norm(x, math.inf), _matrix_norm(x, -math.inf))
     if isinstance(order, Value):
         order = static_int(order)
+    if order not in ("nuc", 2, -2, 1, -1, math.inf, -math.inf):
+        raise WouldRaise("invalid norm order for matrices")
     if order in ("nuc", 2, -2):
         sizes = el.absolute(svdvals(x))  # for its slope of 0 at 0
-    elif order in (1, -1, math.inf, -math.inf):
-        sizes = sum_(mat.magnitudes(x), -2 if abs(order) == 1 else -1)
     else:
-        raise WouldRaise("invalid norm order for matrices")
-    if order == "nuc":
+        sizes = sum_(mat.magnitudes(x), -2 if order in (1, -1) else -1)
+    if isinstance(order, str):
         return sum_(sizes, -1)
     return max_(sizes, -1, initial=LEAST_NORM) if order > 0 else min_(sizes, -1)
 
 
-def _vector_norm(sizes: Value, order: float | Value, axis: Any, keepdims: Any) -> Value:
-    def total(function: Any, terms: Value, **options: Any) -> Value:
-        found: Value = function(terms, axis, keepdims=keepdims, **options)
-        return found
+def _vector_norm(sizes: Value, order: float | Value, axis: Axes, keepdims: Flag) -> Value:
+    def total(function: Callable[..., Value], terms: Value, **options: float) -> Value:
+        return function(terms, axis, keepdims=keepdims, **options)
 
     special = {
         0: lambda: total(sum_, el.cast(el.not_equal(sizes, 0), sizes.dtype)),
@@ -92,7 +95,9 @@ def _vector_norm(sizes: Value, order: float | Value, axis: Any, keepdims: Any) -
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Value:
+def vector_norm(
+    x: Operand, /, *, axis: Axes = None, keepdims: Flag = False, ord: Order = 2
+) -> Value:
     a = as_array(x)
     axes = as_axes(axis, a.ndim)
     moved = moveaxis(a, axes, range(len(axes)))
@@ -101,12 +106,12 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Value:
+def matrix_norm(x: Operand, /, *, keepdims: Flag = False, ord: Order = "fro") -> Value:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Value:
+def cond(x: Operand, p: Order = None) -> Value:
     a, dtype = as_matrices(x)
     require(product(a.shape[-2:]), ">=", 1, "cond is not defined on empty arrays")
     if p not in (None, 2, -2):
@@ -120,11 +125,13 @@ def cond(x: Any, p: Any = None) -> Value:
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Value:
+def matrix_rank(
+    A: Operand, tol: Maybe = None, hermitian: Flag = False, *, rtol: Maybe = None
+) -> Value:
     x = as_array(A)
     if x.ndim < 2 or (tol is not None and rtol is not None):
         raise Unsupported("call-form", "matrix_rank() is compiled for matrices and one tolerance")
-    values = svd(x, compute_uv=False, hermitian=hermitian)
+    values = singular_values(x, hermitian)
     if tol is None:
         if rtol is None:
             rtol = el.cast(size_value(larger(*x.shape[-2:])), values.dtype)

@@ -1,7 +1,6 @@
 """From Python arguments to graph operands: promotion, broadcasting, axes and shapes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,27 +8,17 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Shape, Size
-from pijit.ir.types import DTYPES, INT, DType, Kind, type_of
+from pijit.ir.types import INT, DType, Kind, type_of
 from pijit.ops import control
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.runtime import as_size, ensure, require, size_value, static_int
+from pijit.ops.functions.options import SEQUENCES, as_dtype
+from pijit.ops.runtime import ensure, require, size_value
 
-SEQUENCES = (list, tuple, range)
 LONGEST_LITERAL = 10_000
 
 
-def as_dtype(spec: Any) -> DType:
-    try:
-        dtype = np.dtype(spec)
-    except TypeError as error:
-        raise WouldRaise(str(error)) from error
-    if dtype not in DTYPES:
-        raise Unsupported("data-type", f"{dtype} values are not compiled")
-    return DTYPES[dtype]
-
-
-def as_operand(thing: Any) -> Value:
+def as_operand(thing: object) -> Value:
     """As a ufunc sees it: Python scalars stay weak."""
     if isinstance(thing, Value):
         return thing
@@ -45,7 +34,7 @@ def as_operand(thing: Any) -> Value:
     return current().literal(thing, type_.dtype, type_.kind)
 
 
-def as_array(thing: Any) -> Value:
+def as_array(thing: object) -> Value:
     """As `np.asarray` sees it: with a dtype of its own."""
     x = as_operand(thing)
     return with_kind(x, Kind.SCALAR) if is_weak(x) else x
@@ -63,7 +52,7 @@ def with_kind(x: Value, kind: Kind) -> Value:
     return el.identity(x, kind=kind)
 
 
-def _flat_items(nested: Any) -> tuple[Shape, list[Any]]:
+def _flat_items(nested: object) -> tuple[Shape, list[object]]:
     if not isinstance(nested, SEQUENCES):
         return (), [nested]
     if len(nested) > LONGEST_LITERAL:
@@ -75,7 +64,7 @@ def _flat_items(nested: Any) -> tuple[Shape, list[Any]]:
     return (len(parts), *inner), [item for _, items in parts for item in items]
 
 
-def from_nested(nested: Sequence[Any], dtype: DType | None) -> Value:
+def from_nested(nested: Sequence[object], dtype: DType | None) -> Value:
     outer, items = _flat_items(nested)
     parts = [as_operand(item) for item in items]
     if dtype is None:
@@ -181,53 +170,3 @@ def _stretched(x: Value, axis: int, length: Dim) -> Value:
 def broadcast_together(*operands: Value) -> list[Value]:
     shape = common_shape(*(x.shape for x in operands))
     return [aligned(x, shape) for x in operands]
-
-
-def as_axis(axis: Any, ndim: int) -> int:
-    if isinstance(axis, bool) or not -ndim <= (number := static_int(axis)) < ndim:
-        raise WouldRaise(f"axis {axis} is out of bounds for {ndim} dimensions")
-    return number % ndim
-
-
-def as_axes(axes: Any, ndim: int) -> list[int]:
-    if axes is None:
-        return list(range(ndim))
-    found = [as_axis(axis, ndim) for axis in one_or_many(axes)]
-    if len(set(found)) < len(found):
-        raise WouldRaise("an axis is repeated")
-    return found
-
-
-def one_or_many(thing: Any) -> list[Any]:
-    if isinstance(thing, Value) and thing.shape:
-        if thing.literal is None:
-            raise Unsupported("run-time-value", "an array is used as a list of sizes or axes")
-        return list(thing.literal)
-    return list(thing) if isinstance(thing, SEQUENCES) else [thing]
-
-
-def as_extent(number: Any) -> Dim:
-    if isinstance(number, bool):
-        raise WouldRaise("a boolean is not a dimension")
-    return as_size(number)
-
-
-def as_length(number: Any) -> Dim:
-    length = as_extent(number)
-    require(length, ">=", 0, "negative dimensions are not allowed")
-    return length
-
-
-def as_shape(shape: Any) -> Shape:
-    return tuple(map(as_length, one_or_many(shape)))
-
-
-def as_flag(flag: Any) -> bool:
-    return bool(static_int(flag) if isinstance(flag, Size | Value) else flag)
-
-
-def only_default(**options: Any) -> None:
-    """Refuse the options, None by default, that a definition takes only to keep its positions."""
-    for name, option in options.items():
-        if option is not None:
-            raise Unsupported("call-form", f"the {name} option is not compiled here")

@@ -12,16 +12,11 @@ from pijit.ir.sizes import Dim
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import statistics
+from pijit.ops.functions.arguments import Int, Operand
 from pijit.ops.functions.creation import asarray, linspace
-from pijit.ops.functions.indexing import getitem
-from pijit.ops.functions.operands import (
-    SEQUENCES,
-    as_array,
-    as_element,
-    as_length,
-    as_operand,
-    fitted,
-)
+from pijit.ops.functions.indexing import getitem, subscript
+from pijit.ops.functions.operands import as_array, as_element, as_operand, fitted
+from pijit.ops.functions.options import SEQUENCES, as_length
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import require, size_value, static_int
 
@@ -29,7 +24,7 @@ from pijit.ops.runtime import require, size_value, static_int
 Margin = Callable[[Value, int, Dim, bool, Any], Value]
 
 
-def _nested(thing: Any) -> Any:
+def _nested(thing: object) -> object:
     if isinstance(thing, Value) and thing.shape:
         if thing.literal is not None:
             return thing.literal.tolist()
@@ -37,10 +32,10 @@ def _nested(thing: Any) -> Any:
     return [_nested(item) for item in thing] if isinstance(thing, SEQUENCES) else thing
 
 
-def _pairs(given: Any, ndim: int) -> Any:
+def _pairs(given: object, ndim: int) -> list[list[object]]:
     """What is given for before and after each axis."""
     try:
-        return np.broadcast_to(np.array(_nested(given), object), (ndim, 2)).tolist()
+        return list(map(list, np.broadcast_to(np.array(_nested(given), object), (ndim, 2))))
     except ValueError as error:
         raise WouldRaise(str(error)) from error
 
@@ -49,18 +44,18 @@ def _spread(edge: Value, x: Value, axis: int, width: Dim) -> Value:
     return move.expanded(edge, move.replaced(x.shape, axis, width))
 
 
-def _constant(x: Value, axis: int, width: Dim, is_after: bool, number: Any) -> Value:
+def _constant(x: Value, axis: int, width: Dim, is_after: bool, number: Operand) -> Value:
     fill = as_operand(number)
     if fill.shape:
         raise WouldRaise("the constants are ragged")
     return _spread(fitted(as_element(fill, x.dtype), x.dtype), x, axis, width)
 
 
-def _edge(x: Value, axis: int, width: Dim, is_after: bool, _: Any = None) -> Value:
+def _edge(x: Value, axis: int, width: Dim, is_after: bool, _: object = None) -> Value:
     return _spread(move.along(x, axis, x.shape[axis] - 1 if is_after else 0, 1), x, axis, width)
 
 
-def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Any) -> Value:
+def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Operand) -> Value:
     edge = move.reshaped(_edge(x, axis, 1, is_after), move.replaced(x.shape, axis))
     ramp = linspace(end, edge, width, False, dtype=x.dtype, axis=axis)
     assert isinstance(ramp, Value)
@@ -68,19 +63,26 @@ def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Any) -> Value:
 
 
 def _statistic(
-    function: Callable[..., Value], x: Value, axis: int, width: Dim, is_after: bool, length: Any
+    function: Callable[..., Value],
+    x: Value,
+    axis: int,
+    width: Dim,
+    is_after: bool,
+    length: Int | None,
 ) -> Value:
     if length is not None:
         count = as_length(length)
         require(count, ">=", 1, "a statistic of no elements")
         ends = slice(-count, None) if is_after else slice(count)
-        x = getitem(x, (*[slice(None)] * axis, ends))
+        x = subscript(x, axis, ends)
     found = function(x, axis, keepdims=True)
     is_rounded = found.type.is_float and x.dtype.kind in "iu"
     return _spread(el.cast(el.rint(found) if is_rounded else found, x.dtype), x, axis, width)
 
 
-def _periodic(mode: str, x: Value, axis: int, width: Dim, is_after: bool, style: Any) -> Value:
+def _periodic(
+    mode: str, x: Value, axis: int, width: Dim, is_after: bool, style: str | None
+) -> Value:
     if style not in (None, "even"):
         raise Unsupported("call-form", f"pad(reflect_type={style!r}) is not compiled")
     length = size_value(x.shape[axis])
@@ -91,7 +93,7 @@ def _periodic(mode: str, x: Value, axis: int, width: Dim, is_after: bool, style:
         turn = 2 * length - (2 if mode == "reflect" else 1)  # a place and its image add up to it
         places = places % el.maximum(turn + int(mode == "symmetric"), 1)
         sources = el.minimum(places, turn - places)
-    return getitem(x, (*[slice(None)] * axis, sources))
+    return subscript(x, axis, sources)
 
 
 _MODES: dict[str, tuple[Margin, str | None]] = {
@@ -110,7 +112,7 @@ _DEFAULTS = {"constant": 0, "empty": 0, "linear_ramp": 0}
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Value:
+def pad(array: Operand, pad_width: Operand, mode: str = "constant", **options: object) -> Value:
     if not isinstance(mode, str) or mode not in _MODES or isinstance(pad_width, dict):
         raise Unsupported("call-form", f"this form of pad(mode={mode!r}) is not compiled")
     x, (margin, option) = asarray(array), _MODES[mode]

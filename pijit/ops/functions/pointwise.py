@@ -1,7 +1,6 @@
 """Elementwise functions that are compositions of the primitives."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
+from pijit.ops.functions.arguments import Flag, Maybe, Operand, Scalar
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import (
     aligned,
     as_array,
-    as_flag,
     as_operand,
     broadcast_together,
     common_dtype,
@@ -22,6 +21,7 @@ from pijit.ops.functions.operands import (
     fitted,
     with_kind,
 )
+from pijit.ops.functions.options import as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.scalars import to_float
 from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
@@ -30,13 +30,13 @@ from pijit.ops.runtime import ensure
 _SINC_SERIES_BELOW = 0.25
 
 
-def _loop_operands(ufunc: np.ufunc, *args: Any) -> list[Value]:
+def _loop_operands(ufunc: np.ufunc, *args: Operand) -> list[Value]:
     operands = broadcast_together(*map(as_operand, args))
     return list(map(fitted, operands, loop_dtypes(ufunc, operands)))
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Value:
+def sinc(x: Operand) -> Value:
     """Near zero it is a series, since the derivatives of the quotient cancel there."""
     angle = call_ufunc(np.multiply, as_array(x), math.pi)
     is_small = call_ufunc(np.absolute, angle) < _SINC_SERIES_BELOW
@@ -48,7 +48,7 @@ def sinc(x: Any) -> Value:
 
 
 @implements(np.logaddexp2)
-def logaddexp2(x1: Any, x2: Any, /) -> Value:
+def logaddexp2(x1: Operand, x2: Operand, /) -> Value:
     x, y = _loop_operands(np.logaddexp2, x1, x2)
     high, low = el.where(x > y, x, y), el.where(x > y, y, x)
     has_no_gap = el.isinf(x) & el.equal(x, y)
@@ -57,30 +57,34 @@ def logaddexp2(x1: Any, x2: Any, /) -> Value:
 
 
 @implements(np.heaviside)
-def heaviside(x1: Any, x2: Any, /) -> Value:
+def heaviside(x1: Operand, x2: Operand, /) -> Value:
     x, at_zero = _loop_operands(np.heaviside, x1, x2)
     return el.where(el.equal(x, 0), at_zero, el.maximum(el.sign(x), 0))
 
 
 @implements(np.signbit)
-def signbit(x: Any, /) -> Value:
+def signbit(x: Operand, /) -> Value:
     number = as_array(x)
     return el.copysign(1, number if number.type.is_float else el.cast(number, FLOAT)) < 0
 
 
 @implements(np.float_power)
-def float_power(x1: Any, x2: Any, /) -> Value:
+def float_power(x1: Operand, x2: Operand, /) -> Value:
     return call_ufunc(np.power, *_loop_operands(np.float_power, x1, x2))
 
 
 @implements(np.divmod)
-def divide_with_remainder(x1: Any, x2: Any, /) -> tuple[Value, Value]:
+def divide_with_remainder(x1: Operand, x2: Operand, /) -> tuple[Value, Value]:
     return call_ufunc(np.floor_divide, x1, x2), call_ufunc(np.remainder, x1, x2)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: Operand,
+    copy: Flag = True,
+    nan: Operand = 0.0,
+    posinf: Maybe = None,
+    neginf: Maybe = None,
 ) -> Value:
     if copy is not True:
         raise Unsupported("call-form", "nan_to_num() is compiled with copy=True")
@@ -102,7 +106,7 @@ def nan_to_num(
 
 
 @implements(np.real_if_close, may_alias=True)
-def real_if_close(a: Any, tol: Any = 100) -> Value:
+def real_if_close(a: Operand, tol: Operand = 100) -> Value:
     """The dtype depends on the data. The graph covers the real outcome, and leaves on the other."""
     z = asarray(a)
     if not z.type.is_complex:
@@ -115,7 +119,9 @@ def real_if_close(a: Any, tol: Any = 100) -> Value:
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Value:
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: Flag = False
+) -> Value:
     x, y = broadcast_together(as_operand(a), as_operand(b))
     dtype = common_dtype(x, y, as_operand(1.0))
     x, y = el.cast(x, dtype), el.cast(y, dtype)
@@ -130,7 +136,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
 
 
 @implements(math.isclose)
-def math_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Value:
+def math_isclose(a: Operand, b: Operand, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> Value:
     x, y, relative, absolute = map(to_float, (a, b, rel_tol, abs_tol))
     ensure(~((relative < 0) | (absolute < 0)), "tolerances must not be negative")
     are_finite = el.isfinite(x) & el.isfinite(y)

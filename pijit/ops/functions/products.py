@@ -1,7 +1,6 @@
 """Vector and matrix products."""
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from pijit.ir.types import Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
+from pijit.ops.functions.arguments import Operand
 from pijit.ops.functions.operands import aligned, as_array, common_shape, conformed
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.shapes import moveaxis, ravel
@@ -26,7 +26,7 @@ def _result(x: Value, shape: Shape) -> Value:
 
 
 @implements(np.matmul, operator.matmul)
-def matmul(x1: Any, x2: Any, /) -> Value:
+def matmul(x1: Operand, x2: Operand, /) -> Value:
     operands = [as_array(x1), as_array(x2)]
     a, b = map(el.cast, operands, loop_dtypes(np.matmul, operands))
     if not a.shape or not b.shape:
@@ -57,7 +57,7 @@ def _scaled(x: Value, y: Value) -> Value:
 
 
 @implements(np.dot, np.ndarray.dot)
-def dot(a: Any, b: Any) -> Value:
+def dot(a: Operand, b: Operand) -> Value:
     x, y = as_array(a), as_array(b)
     if not x.shape or not y.shape:
         return _scaled(x, y)
@@ -69,11 +69,11 @@ def dot(a: Any, b: Any) -> Value:
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Value:
+def vdot(a: Operand, b: Operand, /) -> Value:
     return matmul(el.conjugated(ravel(a)), ravel(b))
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Value:
+def outer(a: Operand, b: Operand) -> Value:
     x = ravel(a)
     return call_ufunc(np.multiply, move.reshaped(x, (*x.shape, 1)), ravel(b))

@@ -11,7 +11,7 @@ import operator
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,27 +24,27 @@ from pijit.ir.types import Kind
 from pijit.ops.complexes import refuse_what_is_real_only
 from pijit.ops.runtime import never_defer
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 
 class Definition(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable[..., object]
     may_alias: bool  # the real function can return its argument, or a view of it
-    retry: Callable[..., Any] | None = None  # for data that make `function` leave the graph
+    retry: Callable[..., object] | None = None  # for data that make `function` leave the graph
 
 
-DEFINITIONS: dict[Any, Definition] = {}
+DEFINITIONS: dict[object, Definition] = {}
 LAZY_MODULES = {
     module.name.replace("_", ".", 1): f"{__package__}.{module.name}"
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
     if module.name.startswith("scipy_")
 }
 _loaded: set[str] = set()
-_other_ufuncs: list[Callable[..., Any]] = []
+_other_ufuncs: list[Callable[..., object]] = []
 
 
 def implements(
-    *targets: Any, may_alias: bool = False, retry: Callable[..., Any] | None = None
+    *targets: object, may_alias: bool = False, retry: Callable[..., object] | None = None
 ) -> Callable[[F], F]:
     """Targets are functions, bound methods, or the descriptors in `ndarray`."""
 
@@ -61,7 +61,7 @@ def implements_other_ufuncs(function: F) -> F:
     return function
 
 
-def definition_of(target: Any) -> Definition | None:
+def definition_of(target: object) -> Definition | None:
     if not isinstance(target, Hashable):
         return None
     if target not in DEFINITIONS:
@@ -83,13 +83,14 @@ def load_lazy_modules() -> None:
             _loaded.add(package)
 
 
-def name_of(target: Any) -> str:
+def name_of(target: object) -> str:
+    name = str(getattr(target, "__name__", type(target).__name__))
     if isinstance(owner := getattr(target, "__self__", None), np.ufunc):
-        return f"{owner.__name__}.{target.__name__}"
-    return str(getattr(target, "__name__", type(target).__name__))
+        return f"{owner.__name__}.{name}"
+    return name
 
 
-def as_callable(target: Any) -> Any:
+def as_callable(target: object) -> Any:
     """Attributes and methods go by name, so that they also work on scalars and Tensors."""
     if isinstance(target, types.GetSetDescriptorType):
         return operator.attrgetter(target.__name__)
@@ -98,7 +99,7 @@ def as_callable(target: Any) -> Any:
     return target
 
 
-def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object) -> object:
     return getattr(receiver, name)(*args, **kwargs)
 
 
@@ -106,7 +107,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def apply(
-    target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_retry: bool = False
+    target: object, args: tuple[object, ...], kwargs: Mapping[str, object], is_retry: bool = False
 ) -> Any:
     """Emit the nodes for `target(*args, **kwargs)`."""
     definition = definition_of(target)

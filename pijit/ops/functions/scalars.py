@@ -20,6 +20,7 @@ from pijit.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, DType, Kind
 from pijit.ops import complexes, special
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Int, Maybe, Operand, Scalar
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_operand, is_weak, with_kind
 from pijit.ops.functions.registry import implements
@@ -64,11 +65,10 @@ _OVERFLOW = "a Python int grows past 64 bits"
 _EXACT_IN_FLOAT = 2**53
 
 
-def operate(function: Callable[..., Any], *args: Any) -> Any:
-    if all(type(arg) in (int, Size) for arg in args):
-        result = _operate_on_sizes(function, *args)
-        if result is not None:
-            return result
+def operate(function: Callable[..., Any], *args: Operand) -> Value | Dim:
+    sizes = [arg for arg in args if type(arg) is int or type(arg) is Size]
+    if len(sizes) == len(args) and (result := _operate_on_sizes(function, *sizes)) is not None:
+        return result
     ufunc, operands = OPERATORS[function], [as_operand(arg) for arg in args]
     if all(map(is_weak, operands)):
         return _operate_on_python_numbers(ufunc, operands)
@@ -89,16 +89,16 @@ implements(abs)(functools.partial(operate, operator.abs))
 
 
 @implements(pow)
-def power(base: Any, exp: Any) -> Any:
+def power(base: Operand, exp: Operand) -> Value | Dim:
     return operate(operator.pow, base, exp)
 
 
 @implements(divmod)
-def divide_with_remainder(x: Any, y: Any, /) -> tuple[Any, Any]:
+def divide_with_remainder(x: Operand, y: Operand, /) -> tuple[Value | Dim, Value | Dim]:
     return operate(operator.floordiv, x, y), operate(operator.mod, x, y)
 
 
-def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Dim | bool | None:
+def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value | Dim | None:
     """Stay symbolic, or give None."""
     relations = {
         operator.eq: (x, "==", y),
@@ -121,13 +121,13 @@ def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Dim |
             _ensure_small(OPERATORS[function], [as_operand(x), as_operand(y)])
         return result
     if function is operator.pow and isinstance(y, int) and 0 < y <= 4:
-        return functools.reduce(functools.partial(operate, operator.mul), [x] * y)
+        return x if y == 1 else operate(operator.mul, operate(operator.pow, x, y - 1), x)
     if function is operator.abs:
         return greatest(x, -x)
     return -x if function is operator.neg else None
 
 
-def _python(primitive: Primitive, *operands: Any) -> Value:
+def _python(primitive: Primitive, *operands: Scalar) -> Value:
     return primitive(*operands, kind=Kind.PYTHON)
 
 
@@ -187,13 +187,13 @@ def _finite(result: Value) -> Value:
 
 
 @implements(complex)
-def to_complex(real: Any = 0.0, imag: Any = None) -> Value:
+def to_complex(real: Operand = 0.0, imag: Maybe = None) -> Value:
     if imag is None:
         return with_kind(el.cast(_number(real), COMPLEX), Kind.PYTHON)
     return _python(complexes.make_complex, to_float(real), to_float(imag))
 
 
-def _cmath(ufunc: np.ufunc, z: Any, /) -> Value:
+def _cmath(ufunc: np.ufunc, z: Operand, /) -> Value:
     return _finite(call_ufunc(ufunc, to_complex(z)))
 
 
@@ -211,7 +211,7 @@ def _checked(primitive: Primitive, *operands: Value) -> Value:
     return result
 
 
-def _number(thing: Any) -> Value:
+def _number(thing: object) -> Value:
     x = as_operand(thing)
     if x.shape:
         raise WouldRaise("only 0-dimensional arrays can be converted to Python scalars")
@@ -219,12 +219,12 @@ def _number(thing: Any) -> Value:
 
 
 @implements(float)
-def to_float(x: Any, /) -> Value:
+def to_float(x: Operand, /) -> Value:
     return with_kind(el.cast(_number(x), FLOAT), Kind.PYTHON)
 
 
 @implements(int, math.trunc)
-def to_int(x: Any, /) -> Value | Size:
+def to_int(x: Operand, /) -> Value | Size:
     if isinstance(x, Size):
         return x
     number = _number(x)
@@ -234,17 +234,17 @@ def to_int(x: Any, /) -> Value | Size:
 
 
 @implements(bool)
-def to_bool(x: Any, /) -> Value | bool:
+def to_bool(x: Operand, /) -> Value | bool:
     if isinstance(x, Size):
-        truth: Value | bool = operate(operator.ne, x, 0)
-        return truth
+        truth = operate(operator.ne, x, 0)
+        return truth if isinstance(truth, Value) else bool(truth)
     value = as_operand(x)
     require(value.type.size, "==", 1, "the truth value of an array is ambiguous")
     return with_kind(el.cast(move.reshaped(value, ()), BOOL), Kind.PYTHON)
 
 
 @implements(operator.not_)
-def negate(x: Any, /) -> Value | bool:
+def negate(x: Operand, /) -> Value | bool:
     truth = to_bool(x)
     return not truth if isinstance(truth, bool) else _python(el.invert, truth)
 
@@ -256,7 +256,7 @@ def item(x: Value, /) -> Value:
     return _python(el.item, convert(move.reshaped(x, ())))
 
 
-def _to_whole(step: Primitive, x: Any, /) -> Value | Size:
+def _to_whole(step: Primitive, x: Operand, /) -> Value | Size:
     is_float = not isinstance(x, Size) and _number(x).type.is_float
     return to_int(step(to_float(x)) if is_float else x)
 
@@ -266,7 +266,7 @@ implements(math.ceil)(functools.partial(_to_whole, el.ceil))
 
 
 @implements(round)
-def round_(number: Any, ndigits: Any = None) -> Value | Size:
+def round_(number: Scalar, ndigits: Int | None = None) -> Value | Size:
     if isinstance(number, Value) and number.type.kind is Kind.ARRAY:
         raise WouldRaise("an array has no __round__")
     if ndigits is None:
@@ -281,13 +281,13 @@ def round_(number: Any, ndigits: Any = None) -> Value | Size:
     return _python(special.round_decimal, x if x.type.is_float else to_int(x), digits)
 
 
-def _math(primitive: Primitive, arity: int, *args: Any) -> Value:
+def _math(primitive: Primitive, arity: int, *args: Operand) -> Value:
     if len(args) != arity:
         raise Unsupported("call-form", f"{primitive.name}() is compiled for {arity} arguments")
     return _checked(primitive, *map(to_float, args))
 
 
-def _math_test(primitive: Primitive, x: Any, /) -> Value:
+def _math_test(primitive: Primitive, x: Operand, /) -> Value:
     return _python(primitive, to_float(x))
 
 
@@ -307,22 +307,22 @@ for _primitive in (el.isnan, el.isinf, el.isfinite):
 
 
 @implements(math.log)
-def log(x: Any, base: Any = None, /) -> Any:
+def log(x: Operand, base: Maybe = None, /) -> Value | Dim:
     natural = _math(el.log, 1, x)
     return natural if base is None else operate(operator.truediv, natural, log(base))
 
 
 @implements(math.radians)
-def radians(x: Any, /) -> Value:
+def radians(x: Operand, /) -> Value:
     return _python(el.multiply, to_float(x), math.pi / 180)
 
 
 @implements(math.degrees)
-def degrees(x: Any, /) -> Value:
+def degrees(x: Operand, /) -> Value:
     return _python(el.multiply, to_float(x), 180 / math.pi)
 
 
-def _numpy_scalar(dtype: DType, x: Any = 0, /) -> Value:
+def _numpy_scalar(dtype: DType, x: Operand = 0, /) -> Value:
     return with_kind(asarray(x, dtype), Kind.SCALAR)
 
 

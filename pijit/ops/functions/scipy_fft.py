@@ -2,19 +2,20 @@
 
 import functools
 import os
-from typing import Any
 
 import scipy.fft
 
 from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.ops.functions import fourier
-from pijit.ops.functions.operands import as_array, as_axes, one_or_many
+from pijit.ops.functions.arguments import Axes, Flag, Int, Operand, Unset
+from pijit.ops.functions.operands import as_array
+from pijit.ops.functions.options import as_axes, one_or_many
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import static_int
 
 
-def _check_workers(workers: Any) -> None:
+def _check_workers(workers: Int | None) -> None:
     """A negative number counts back from that of the processors."""
     count = 1 if workers is None else static_int(workers)
     if count == 0 or count < -(os.cpu_count() or 1):
@@ -23,12 +24,12 @@ def _check_workers(workers: Any) -> None:
 
 def _along_axis(
     transform: fourier.Transform,
-    x: Any,
-    n: Any = None,
-    axis: Any = -1,
-    norm: Any = None,
-    overwrite_x: Any = False,
-    workers: Any = None,
+    x: Operand,
+    n: Int | None = None,
+    axis: Int = -1,
+    norm: str | None = None,
+    overwrite_x: Flag = False,
+    workers: Int | None = None,
 ) -> Value:
     _check_workers(workers)
     return transform(x, n, axis, norm)
@@ -36,13 +37,13 @@ def _along_axis(
 
 def _over_axes(
     last: fourier.Transform,
-    default_axes: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = ...,
-    norm: Any = None,
-    overwrite_x: Any = False,
-    workers: Any = None,
+    default_axes: Axes,
+    x: Operand,
+    s: Axes = None,
+    axes: Axes | Unset = ...,
+    norm: str | None = None,
+    overwrite_x: Flag = False,
+    workers: Int | None = None,
 ) -> Value:
     _check_workers(workers)
     lengths, axes = None if s is None else one_or_many(s), default_axes if axes is ... else axes

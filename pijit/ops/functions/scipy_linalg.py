@@ -1,5 +1,6 @@
 """`scipy.linalg`. Its `overwrite_` options only permit a write, so they are ignored."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import matrices as mat
 from pijit.ops import movement as move
 from pijit.ops.functions import linalg as numpy_linalg
+from pijit.ops.functions.arguments import Flag, Int, Operand, Results
 from pijit.ops.functions.linalg import (
     as_solution,
     as_squares,
@@ -23,7 +25,8 @@ from pijit.ops.functions.linalg import (
     result_dtype,
     widened,
 )
-from pijit.ops.functions.operands import SEQUENCES, as_array, as_flag, conformed
+from pijit.ops.functions.operands import as_array, conformed
+from pijit.ops.functions.options import SEQUENCES, as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.library import checked
@@ -35,7 +38,7 @@ _IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
 _SAFE_SHARE = 1 / 50
 
 
-def _operand(a: Any, check_finite: Any = False) -> Value:
+def _operand(a: Operand, check_finite: Flag = False) -> Value:
     x = as_array(a)
     if x.dtype.itemsize < 4:
         raise Unsupported("data-type", f"SciPy's versions differ in how they promote {x.dtype}")
@@ -44,14 +47,14 @@ def _operand(a: Any, check_finite: Any = False) -> Value:
     return x
 
 
-def _one_matrix(a: Any, check_finite: Any = False) -> Value:
+def _one_matrix(a: Operand, check_finite: Flag = False) -> Value:
     x = _operand(a, check_finite)
     if x.ndim != 2:
         raise Unsupported("call-form", "this function of SciPy's is compiled for one matrix")
     return x
 
 
-def _pair(thing: Any) -> Any:
+def _pair(thing: object) -> Sequence[Any]:
     if not isinstance(thing, SEQUENCES) or len(thing) != 2:
         raise Unsupported("call-form", "a pair is compiled as a list or a tuple of two items")
     return thing
@@ -62,7 +65,7 @@ def _by_factor(lower: Value, b: Value) -> Value:
     return linalg.triangular_solution(mat.adjoint(lower), half_done, lower=False)
 
 
-def _as_read(a: Value, structure: Any, lower: bool) -> Value:
+def _as_read(a: Value, structure: str | None, lower: bool) -> Value:
     """The matrix that `a` stands for. Only the part that the structure needs is read."""
     match structure:
         case None | "gen" | "general":
@@ -79,7 +82,7 @@ def _as_read(a: Value, structure: Any, lower: bool) -> Value:
     raise Unsupported("call-form", f"assume_a={structure!r} is not compiled")
 
 
-def _structured_solution(a: Value, b: Value, structure: Any) -> Value:
+def _structured_solution(a: Value, b: Value, structure: str | None) -> Value:
     if structure in ("pos", "positive definite"):
         return _by_factor(checked(linalg.cholesky, a)[0], b)
     if structure in ("lower triangular", "upper triangular"):
@@ -104,14 +107,14 @@ def _defer_if_ill_conditioned(a: Value, undone: Value, dtype: DType) -> None:
 
 @implements(scipy.linalg.solve)
 def solve(
-    a: Any,
-    b: Any,
-    lower: Any = False,
-    overwrite_a: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
-    assume_a: Any = None,
-    transposed: Any = False,
+    a: Operand,
+    b: Operand,
+    lower: Flag = False,
+    overwrite_a: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+    assume_a: str | None = None,
+    transposed: Flag = False,
 ) -> Value:
     left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
     if as_flag(transposed):
@@ -127,13 +130,13 @@ def solve(
 
 @implements(scipy.linalg.solve_triangular)
 def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: Any = False,
-    unit_diagonal: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
+    a: Operand,
+    b: Operand,
+    trans: Int | str = 0,
+    lower: Flag = False,
+    unit_diagonal: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
 ) -> Value:
     left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
     form, is_lower = trans if isinstance(trans, str) else static_int(trans), as_flag(lower)
@@ -154,14 +157,14 @@ def _finite(x: Value) -> Value:
 
 @implements(scipy.linalg.cholesky)
 def cholesky(
-    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+    a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> Value:
     return numpy_linalg.cholesky(_operand(a, check_finite), upper=not as_flag(lower))
 
 
 @implements(scipy.linalg.cho_factor)
 def cho_factor(
-    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+    a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> tuple[Value, bool]:
     """The other triangle, which SciPy leaves open, keeps what it held."""
     factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
@@ -172,7 +175,10 @@ def cho_factor(
 
 @implements(scipy.linalg.cho_solve)
 def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True
+    c_and_lower: tuple[Operand, Flag],
+    b: Operand,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
 ) -> Value:
     c, lower = _pair(c_and_lower)
     factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
@@ -181,19 +187,19 @@ def cho_solve(
 
 
 @implements(scipy.linalg.inv)
-def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
+def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
     x, dtype = as_squares(_operand(a, check_finite))
     _defer_if_ill_conditioned(x, inverse := linalg.inverse(x), dtype)
     return narrowed(inverse, dtype)
 
 
 @implements(scipy.linalg.det)
-def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Value:
+def det(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
     """In double precision, unlike NumPy's."""
     return linalg.det(as_squares(_operand(a, check_finite))[0])
 
 
-def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Any) -> list[Value]:
+def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Flag) -> list[Value]:
     x, dtype = as_squares(a)
     parts = checked(primitive, x, uplo="L" if as_flag(lower) else "U")
     return [narrowed(part, dtype) for part in parts]
@@ -201,20 +207,20 @@ def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Any) -> list[Valu
 
 @implements(scipy.linalg.eigvalsh)
 def eigvalsh(
-    a: Any, *, lower: Any = True, overwrite_a: Any = False, check_finite: Any = True
+    a: Operand, *, lower: Flag = True, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> Value:
     return _hermitian_spectrum(decompositions.eigvalsh, _one_matrix(a, check_finite), lower)[0]
 
 
 @implements(scipy.linalg.eigh)
 def eigh(
-    a: Any,
+    a: Operand,
     *,
-    lower: Any = True,
-    eigvals_only: Any = False,
-    overwrite_a: Any = False,
-    check_finite: Any = True,
-) -> Value | tuple[Value, ...]:
+    lower: Flag = True,
+    eigvals_only: Flag = False,
+    overwrite_a: Flag = False,
+    check_finite: Flag = True,
+) -> Results:
     if as_flag(eigvals_only):
         return eigvalsh(a, lower=lower, check_finite=check_finite)
     x = _one_matrix(a, check_finite)
@@ -225,12 +231,12 @@ def eigh(
 
 @implements(scipy.linalg.solve_banded)
 def solve_banded(
-    l_and_u: Any,
-    ab: Any,
-    b: Any,
-    overwrite_ab: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
+    l_and_u: Sequence[Int],
+    ab: Operand,
+    b: Operand,
+    overwrite_ab: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
 ) -> Value:
     below, above = map(static_int, _pair(l_and_u))
     bands, right = _one_matrix(ab, check_finite), _operand(b, check_finite)
@@ -244,7 +250,7 @@ def solve_banded(
 
 
 @implements(scipy.linalg.solve_sylvester)
-def solve_sylvester(a: Any, b: Any, q: Any) -> Value:
+def solve_sylvester(a: Operand, b: Operand, q: Operand) -> Value:
     left, right, given = map(_one_matrix, (a, b, q))
     dtype = result_dtype(left, right, given)
     left, right = as_squares(left)[0], as_squares(right)[0]
@@ -254,7 +260,7 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Value:
 
 
 @implements(scipy.linalg.solve_continuous_lyapunov)
-def solve_continuous_lyapunov(a: Any, q: Any) -> Value:
+def solve_continuous_lyapunov(a: Operand, q: Operand) -> Value:
     left, given = (_one_matrix(each, check_finite=True) for each in (a, q))
     dtype, left = result_dtype(left, given), as_squares(left)[0]
     operands = (widened(each, dtype) for each in (left, conformed(given, left.shape)))
@@ -267,10 +273,10 @@ def _matrix_function(primitive: Primitive, a: Value) -> Value:
 
 
 @implements(scipy.linalg.sqrtm)
-def sqrtm(A: Any) -> Value:
+def sqrtm(A: Operand) -> Value:
     return _matrix_function(matrix_equations.sqrtm, _one_matrix(A))
 
 
 @implements(scipy.linalg.expm)
-def expm(A: Any) -> Value:
+def expm(A: Operand) -> Value:
     return _matrix_function(matrix_equations.expm, _operand(A))

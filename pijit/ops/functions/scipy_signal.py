@@ -1,7 +1,6 @@
 """Convolution and correlation of `scipy.signal`."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import scipy.signal
@@ -12,6 +11,7 @@ from pijit.ir.graph import Value
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.convolution import convolved
+from pijit.ops.functions.arguments import Operand
 from pijit.ops.functions.operands import as_array, common_dtype
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.ufuncs import call_ufunc
@@ -33,7 +33,7 @@ def _finite(x: Value) -> Value:
 
 
 @implements(scipy.signal.convolve)
-def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Value:
+def convolve(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto") -> Value:
     x, kernel = as_array(in1), as_array(in2)
     if mode not in ("full", "same", "valid") or method not in ("auto", "direct", "fft"):
         raise WouldRaise("an unknown mode or method")
@@ -58,6 +58,6 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Va
 
 
 @implements(scipy.signal.correlate)
-def correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Value:
+def correlate(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto") -> Value:
     kernel = el.conjugated(as_array(in2))
     return convolve(in1, functools.reduce(move.flipped, range(kernel.ndim), kernel), mode, method)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.special
@@ -15,17 +14,17 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import special
 from pijit.ops.functions import shapes
+from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Int, Maybe, Operand, Results
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import (
     as_array,
-    as_flag,
-    as_length,
     as_operand,
     broadcast_together,
     common_dtype,
     common_shape,
     fitted,
 )
+from pijit.ops.functions.options import as_flag, as_length
 from pijit.ops.functions.other_ufuncs import call_library
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import any_, max_, sum_
@@ -35,7 +34,9 @@ from pijit.ops.runtime import defer_unless, ensure, size_test, static_int
 HIGHEST_POLYGAMMA = 100
 
 
-def _native(ufunc: np.ufunc, emit: Callable[..., Value], *args: Any, dtype: Any = None) -> Any:
+def _native(
+    ufunc: np.ufunc, emit: Callable[..., Value], *args: Operand, dtype: DTypeArg = None
+) -> Results:
     if len(args) != ufunc.nin:
         raise WouldRaise(f"{ufunc.__name__}() takes {ufunc.nin} operands")
     operands = broadcast_together(*map(as_operand, args))
@@ -51,7 +52,7 @@ for _name, _emit in (special.SCIPY_UFUNCS | {"digamma": special.digamma}).items(
 
 
 @implements(scipy.special.polygamma)
-def polygamma(n: Any, x: Any) -> Value:
+def polygamma(n: Int, x: Operand) -> Value:
     if shapes.ndim(n) or as_operand(n).dtype.kind not in "iu" or as_array(x).dtype.itemsize < 8:
         raise Unsupported("call-form", "polygamma() is compiled for one integer order, in doubles")
     order = static_int(n)
@@ -64,7 +65,7 @@ def polygamma(n: Any, x: Any) -> Value:
 
 
 @implements(scipy.special.multigammaln)
-def multigammaln(a: Any, d: Any) -> Value:
+def multigammaln(a: Operand, d: Operand) -> Value:
     if as_operand(d).type.is_inexact:
         raise Unsupported("call-form", "multigammaln() is compiled for an integer dimension")
     x, count = _as_floats(as_array(a))[0], as_length(d)
@@ -82,7 +83,7 @@ def _as_floats(*operands: Value) -> list[Value]:
     return [el.cast(x, dtype) for x in operands]
 
 
-def _peak(x: Value, axis: Any, **options: Any) -> Value:
+def _peak(x: Value, axis: Axes, **options: float) -> Value:
     """The shift that keeps exponentials in range."""
     return special.without_slope(max_(x, axis, keepdims=True, **options))
 
@@ -93,7 +94,11 @@ def _finite_or_zero(x: Value) -> Value:
 
 @implements(scipy.special.logsumexp)
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+    a: Operand,
+    axis: Axes = None,
+    b: Maybe = None,
+    keepdims: Flag = False,
+    return_sign: Flag = False,
 ) -> Value | tuple[Value, Value]:
     given = _as_floats(as_operand(a), *([] if b is None else [as_operand(b)]))
     shape = common_shape((1,), *(each.shape for each in given))
@@ -130,14 +135,14 @@ def logsumexp(
 
 
 @implements(scipy.special.softmax)
-def softmax(x: Any, axis: Any = None) -> Value:
+def softmax(x: Operand, axis: Axes = None) -> Value:
     scores = as_array(x)
     terms = call_ufunc(np.exp, scores - _peak(scores, axis))
     return terms / sum_(terms, axis, keepdims=True)
 
 
 @implements(scipy.special.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Value:
+def log_softmax(x: Operand, axis: Axes = None) -> Value:
     scores = as_array(x)
     gaps = scores - _finite_or_zero(_peak(scores, axis))
     total = sum_(call_ufunc(np.exp, gaps), axis, keepdims=True)

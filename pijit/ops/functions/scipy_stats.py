@@ -9,7 +9,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import scipy.stats
 
@@ -23,9 +23,11 @@ from pijit.ops import matrices as mat
 from pijit.ops import movement as move
 from pijit.ops import special
 from pijit.ops.functions import linalg, shapes
+from pijit.ops.functions.arguments import Flag, Maybe, Operand
 from pijit.ops.functions.arranging import diagonal
 from pijit.ops.functions.creation import eye
-from pijit.ops.functions.operands import as_array, as_flag, broadcast_together, conformed, with_kind
+from pijit.ops.functions.operands import as_array, broadcast_together, conformed, with_kind
+from pijit.ops.functions.options import as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import sum_
 from pijit.ops.library import results
@@ -94,11 +96,13 @@ _FAMILIES = {
 }
 
 
-def _double(thing: Any) -> Value:
+def _double(thing: object) -> Value:
     return el.cast(as_array(thing), FLOAT)
 
 
-def _bound(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
+def _bound(
+    names: tuple[str, ...], args: tuple[Operand, ...], kwargs: dict[str, Operand]
+) -> list[Value]:
     given = dict(zip(names, args, strict=False))
     known = {"loc": 0.0, "scale": 1.0} | given | kwargs
     is_extra = len(args) > len(names) or not set(kwargs) <= set(names) - set(given)
@@ -107,7 +111,7 @@ def _bound(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     return broadcast_together(*(_double(known[name]) for name in names))
 
 
-def _continuous(family: Family, method: str, /, *args: Any, **kwargs: Any) -> Value:
+def _continuous(family: Family, method: str, /, *args: Operand, **kwargs: Operand) -> Value:
     x, *parameters, loc, scale = _bound(("x", *family.parameters, "loc", "scale"), args, kwargs)
     is_valid = functools.reduce(operator.and_, (each > 0 for each in (*parameters, scale)))
     *parameters, scale = (el.where(each > 0, each, 1) for each in (*parameters, scale))
@@ -142,7 +146,7 @@ for _name, _family in _FAMILIES.items():
         implements(_target)(functools.partial(_continuous, _family, _method))
 
 
-def _poisson(method: str, /, *args: Any, **kwargs: Any) -> Value:
+def _poisson(method: str, /, *args: Operand, **kwargs: Operand) -> Value:
     given, mu, loc = _bound(("k", "mu", "loc"), args, kwargs)
     k, is_valid = given - loc, mu >= 0
     is_outside = (k < 0) | el.isinf(k) if method in ("cdf", "sf") else k < 0
@@ -173,7 +177,9 @@ def _defer_if_nearly_singular(cov: Value) -> None:
 
 
 @implements(scipy.stats.multivariate_normal.logpdf)
-def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Value:
+def normal_logpdf(
+    x: Operand, mean: Maybe = None, cov: Maybe = 1, allow_singular: Flag = False
+) -> Value:
     if as_flag(allow_singular):
         raise Unsupported("call-form", "a singular covariance is not compiled")
     points, spread = _double(x), _double(1 if cov is None else cov)
@@ -206,7 +212,7 @@ def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = 
 
 
 @implements(scipy.stats.dirichlet.logpdf)
-def dirichlet_logpdf(x: Any, alpha: Any) -> Value:
+def dirichlet_logpdf(x: Operand, alpha: Operand) -> Value:
     points, weights = _double(x), _double(alpha)
     if weights.ndim != 1 or points.ndim not in (1, 2):
         raise WouldRaise("the parameters are a vector, and the points a vector or a matrix")
@@ -225,7 +231,7 @@ def dirichlet_logpdf(x: Any, alpha: Any) -> Value:
 
 def _exponential_of(logpdf: Formula) -> Formula:
     @functools.wraps(logpdf)
-    def pdf(*args: Any, **kwargs: Any) -> Value:
+    def pdf(*args: Operand, **kwargs: Operand) -> Value:
         return el.exp(logpdf(*args, **kwargs))
 
     return pdf

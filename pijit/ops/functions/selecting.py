@@ -1,7 +1,5 @@
 """Picking elements by position or by condition."""
 
-from typing import Any
-
 import numpy as np
 
 from pijit._support.errors import WouldRaise
@@ -12,42 +10,37 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import ordering
 from pijit.ops.functions import shapes
+from pijit.ops.functions.arguments import Axis, Operand
 from pijit.ops.functions.creation import asarray
-from pijit.ops.functions.indexing import OUT_OF_BOUNDS, flatnonzero, getitem, nonzero
+from pijit.ops.functions.indexing import OUT_OF_BOUNDS, flatnonzero, getitem, nonzero, subscript
 from pijit.ops.functions.operands import (
-    SEQUENCES,
     as_array,
-    as_axis,
     as_operand,
     broadcast_together,
     common_dtype,
     common_shape,
     fitted,
-    only_default,
     with_kind,
 )
+from pijit.ops.functions.options import SEQUENCES, as_axis, only_default
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import ensure, require
 
 
-def along_or_flat(a: Any, axis: Any) -> tuple[Value, int]:
+def along_or_flat(a: Operand, axis: Axis) -> tuple[Value, int]:
     """No axis means the flattened array."""
     x = shapes.ravel(a) if axis is None else as_array(a)
     return x, as_axis(0 if axis is None else axis, x.ndim)
 
 
-def subscript(x: Value, axis: int, index: Any) -> Value:
-    return getitem(x, (*[slice(None)] * axis, index))
-
-
-def as_indices(indices: Any) -> Value:
+def as_indices(indices: Operand) -> Value:
     found = as_array(indices)
     if found.type.is_inexact and not (isinstance(indices, SEQUENCES) and found.type.size == 0):
         raise WouldRaise("indices must be integers")
     return el.cast(found, INT)
 
 
-def _in_mode(indices: Value, length: Dim, mode: Any) -> Value:
+def _in_mode(indices: Value, length: Dim, mode: str) -> Value:
     if mode == "raise":
         return indices
     if mode not in ("wrap", "clip"):
@@ -57,28 +50,30 @@ def _in_mode(indices: Value, length: Dim, mode: Any) -> Value:
 
 
 @implements(np.take, np.ndarray.take)
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Value:
+def take(
+    a: Operand, indices: Operand, axis: Axis = None, out: object = None, mode: str = "raise"
+) -> Value:
     only_default(out=out)
     x, at = along_or_flat(a, axis)
     return subscript(x, at, _in_mode(as_indices(indices), x.shape[at], mode))
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Value:
+def take_along_axis(arr: Operand, indices: Operand, axis: Axis = -1) -> Value:
     (x, at), picks = along_or_flat(arr, axis), as_array(indices)
     if picks.ndim != x.ndim or picks.dtype.kind not in "iu":
         raise WouldRaise("`indices` must be integers with the rank of the array")
     return getitem(x, tuple(ordering.indices_along(x.shape, at, picks)))
 
 
-def _items(sequence: Any) -> list[Value]:
+def _items(sequence: Operand) -> list[Value]:
     """Python numbers stay weak."""
     parts = shapes.parts_of(sequence)
-    return parts if isinstance(sequence, Value) else [as_operand(item) for item in sequence]
+    return list(map(as_operand, sequence)) if isinstance(sequence, SEQUENCES) else parts
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
+def select(condlist: Operand, choicelist: Operand, default: Operand = 0) -> Value:
     masks, choices = _items(condlist), [*_items(choicelist), as_operand(default)]
     if len(masks) + 1 != len(choices) or any(mask.dtype != BOOL for mask in masks):
         raise WouldRaise("select() takes one boolean condition for each choice")
@@ -96,7 +91,7 @@ def _first_true(masks: list[Value], choices: list[Value]) -> Value:
 
 
 @implements(np.choose, np.ndarray.choose)
-def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Value:
+def choose(a: Operand, choices: Operand, out: object = None, mode: str = "raise") -> Value:
     only_default(out=out)
     options = _items(choices)
     picks = _in_mode(as_indices(a), len(options), mode)
@@ -107,7 +102,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Value:
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Value:
+def argwhere(a: Operand) -> Value:
     if not shapes.ndim(a):
         return move.filled(0, INT, (*flatnonzero(a).shape, 0))
     return shapes.stack(nonzero(a), 1)

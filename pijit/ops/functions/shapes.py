@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,23 +13,26 @@ from pijit.ir.sizes import Dim, Shape, product
 from pijit.ir.types import INT, DType, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.functions.creation import above_diagonal, asarray
-from pijit.ops.functions.indexing import getitem
+from pijit.ops.functions.arguments import Axes, Axis, DTypeArg, Int, Ints, Operand, Results
+from pijit.ops.functions.creation import above_diagonal, array, asarray
+from pijit.ops.functions.indexing import getitem, subscript
 from pijit.ops.functions.operands import (
-    SEQUENCES,
     aligned,
     as_array,
+    as_operand,
+    common_dtype,
+    conformed,
+    with_kind,
+)
+from pijit.ops.functions.options import (
+    SEQUENCES,
     as_axes,
     as_axis,
     as_dtype,
     as_extent,
     as_length,
-    as_operand,
     as_shape,
-    common_dtype,
-    conformed,
     one_or_many,
-    with_kind,
 )
 from pijit.ops.functions.registry import implements
 from pijit.ops.reductions import cumsum, reduce_sum
@@ -40,17 +42,17 @@ MOST_PARTS = 256
 
 
 @implements(np.shape, np.ndarray.shape)
-def shape_of(a: Any) -> Shape:
+def shape_of(a: Operand) -> Shape:
     return as_operand(a).shape
 
 
 @implements(np.ndim, np.ndarray.ndim)
-def ndim(a: Any) -> int:
+def ndim(a: Operand) -> int:
     return as_operand(a).ndim
 
 
 @implements(np.size, np.ndarray.size)
-def size(a: Any, axis: Any = None) -> Dim:
+def size(a: Operand, axis: Axes = None) -> Dim:
     x = as_operand(a)
     return product(x.shape[each] for each in as_axes(axis, x.ndim))
 
@@ -61,14 +63,14 @@ def dtype_of(x: Value) -> DType:
 
 
 @implements(len)
-def length(x: Any, /) -> Dim:
+def length(x: Operand, /) -> Dim:
     if not as_operand(x).shape:
         raise WouldRaise("len() of unsized object")
     return as_operand(x).shape[0]
 
 
 @implements(np.reshape, may_alias=True)
-def reshape(a: Any, /, shape: Any, order: Any = "C") -> Value:
+def reshape(a: Operand, /, shape: Ints, order: str = "C") -> Value:
     x, dims = as_array(a), [as_extent(dim) for dim in one_or_many(shape)]
     problem = f"cannot reshape {x.shape} into {tuple(dims)}"
     unknown = [axis for axis, dim in enumerate(dims) if current().decide(dim, "<", 0)]
@@ -87,12 +89,12 @@ def reshape(a: Any, /, shape: Any, order: Any = "C") -> Value:
 
 
 @implements(np.ndarray.reshape, may_alias=True)
-def reshape_method(x: Value, first: Any, /, *rest: Any, order: Any = "C") -> Value:
-    return reshape(x, (first, *rest) if rest else first, order)
+def reshape_method(x: Value, first: Ints, /, *rest: Int, order: str = "C") -> Value:
+    return reshape(x, (as_extent(first), *rest) if rest else first, order)
 
 
 @implements(np.ravel, np.ndarray.ravel, may_alias=True)
-def ravel(a: Any, order: Any = "C") -> Value:
+def ravel(a: Operand, order: str = "C") -> Value:
     return reshape(a, size(a), order)
 
 
@@ -100,7 +102,7 @@ implements(np.ndarray.flatten)(ravel)
 
 
 @implements(np.transpose, np.ndarray.T, may_alias=True)
-def transpose(a: Any, axes: Any = None) -> Value:
+def transpose(a: Operand, axes: Axes = None) -> Value:
     x = as_array(a)
     order = list(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -109,12 +111,12 @@ def transpose(a: Any, axes: Any = None) -> Value:
 
 
 @implements(np.ndarray.transpose, may_alias=True)
-def transpose_method(x: Value, /, *axes: Any) -> Value:
-    return transpose(x, axes[0] if len(axes) == 1 else axes or None)
+def transpose_method(x: Value, /, *axes: Axes) -> Value:
+    return transpose(x, as_axes(axes, x.ndim) if axes[1:] else axes[0] if axes else None)
 
 
 @implements(np.swapaxes, np.ndarray.swapaxes, may_alias=True)
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> Value:
+def swapaxes(a: Operand, axis1: Int, axis2: Int) -> Value:
     order = list(range(ndim(a)))
     first, second = as_axis(axis1, len(order)), as_axis(axis2, len(order))
     order[first], order[second] = second, first
@@ -122,12 +124,12 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Value:
 
 
 @implements(np.matrix_transpose, np.ndarray.mT, may_alias=True)
-def matrix_transpose(x: Any, /) -> Value:
+def matrix_transpose(x: Operand, /) -> Value:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis, may_alias=True)
-def moveaxis(a: Any, source: Any, destination: Any) -> Value:
+def moveaxis(a: Operand, source: Ints, destination: Ints) -> Value:
     sources, places = as_axes(source, ndim(a)), as_axes(destination, ndim(a))
     if len(sources) != len(places):
         raise WouldRaise("`source` and `destination` differ in length")
@@ -138,7 +140,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Value:
 
 
 @implements(np.expand_dims, may_alias=True)
-def expand_dims(a: Any, axis: Any) -> Value:
+def expand_dims(a: Operand, axis: Ints) -> Value:
     x = as_array(a)
     rank, dims = x.ndim + len(one_or_many(axis)), iter(x.shape)
     new = as_axes(one_or_many(axis), rank)
@@ -146,7 +148,7 @@ def expand_dims(a: Any, axis: Any) -> Value:
 
 
 @implements(np.squeeze, np.ndarray.squeeze, may_alias=True)
-def squeeze(a: Any, axis: Any = None) -> Value:
+def squeeze(a: Operand, axis: Axes = None) -> Value:
     x = as_array(a)
     axes = as_axes(axis, x.ndim)
     if axis is None:
@@ -159,7 +161,7 @@ def squeeze(a: Any, axis: Any = None) -> Value:
     return move.reshaped(x, tuple(dim for each, dim in enumerate(x.shape) if each not in axes))
 
 
-def _at_least(rank: int, *arrays: Any) -> Any:
+def _at_least(rank: int, *arrays: Operand) -> Results:
     found = [move.reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in map(asarray, arrays)]
     return found[0] if len(found) == 1 else tuple(found)
 
@@ -169,18 +171,18 @@ implements(np.atleast_2d, may_alias=True)(functools.partial(_at_least, 2))
 
 
 @implements(np.broadcast_to, may_alias=True)
-def broadcast_to(array: Any, shape: Any) -> Value:
+def broadcast_to(array: Operand, shape: Ints) -> Value:
     dims = as_shape(shape)
     return move.broadcast(aligned(as_array(array), dims), shape=dims)
 
 
 @implements(np.flip, may_alias=True)
-def flip(m: Any, axis: Any = None) -> Value:
+def flip(m: Operand, axis: Axes = None) -> Value:
     x = as_array(m)
     return with_kind(functools.reduce(move.flipped, as_axes(axis, x.ndim), x), Kind.SCALAR)
 
 
-def parts_of(arrays: Any) -> list[Value]:
+def parts_of(arrays: Operand) -> list[Value]:
     if isinstance(arrays, Value):
         count = static_int(length(arrays))
         if count > MOST_PARTS:
@@ -192,7 +194,7 @@ def parts_of(arrays: Any) -> list[Value]:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
+def concatenate(arrays: Operand, /, axis: Axis = 0, *, dtype: DTypeArg = None) -> Value:
     if isinstance(arrays, Value) and arrays.ndim > 1 and axis == 0 and dtype is None:
         require(length(arrays), ">=", 1, "need at least one array to concatenate")
         return move.reshape(arrays, shape=(product(arrays.shape[:2]), *arrays.shape[2:]))
@@ -211,7 +213,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
+def stack(arrays: Operand, axis: Int = 0, *, dtype: DTypeArg = None) -> Value:
     if isinstance(arrays, Value) and dtype is None:
         require(length(arrays), ">=", 1, "need at least one array to stack")
         return moveaxis(arrays, 0, static_int(axis))
@@ -220,7 +222,9 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
     return concatenate(parts, new, dtype=dtype)
 
 
-def joined(arrays: Any, reshape: Callable[[Shape], Shape], axis: int, dtype: Any = None) -> Value:
+def joined(
+    arrays: Operand, reshape: Callable[[Shape], Shape], axis: int, dtype: DTypeArg = None
+) -> Value:
     """The arrays, each reshaped, end to end. Their number may depend on the data."""
     if not isinstance(arrays, Value):
         parts = [move.reshaped(x, reshape(x.shape)) for x in parts_of(arrays)]
@@ -233,24 +237,23 @@ def joined(arrays: Any, reshape: Callable[[Shape], Shape], axis: int, dtype: Any
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Value:
+def vstack(tup: Operand, *, dtype: DTypeArg = None) -> Value:
     return joined(tup, lambda shape: (1,) * (2 - len(shape)) + shape, 0, dtype)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Value:
+def hstack(tup: Operand, *, dtype: DTypeArg = None) -> Value:
     rank = tup.ndim - 1 if isinstance(tup, Value) else parts_of(tup)[0].ndim
     return joined(tup, lambda shape: shape or (1,), int(rank > 1), dtype)
 
 
 @implements(np.split, may_alias=True)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Value]:
+def split(ary: Operand, indices_or_sections: Ints, axis: Int = 0) -> list[Value]:
     x = as_array(ary)
     cut = as_axis(axis, x.ndim)
     if isinstance(indices_or_sections, SEQUENCES) or ndim(indices_or_sections):
         edges = [None, *one_or_many(indices_or_sections), None]
-        before = (slice(None),) * cut
-        return [getitem(x, (*before, slice(*ends))) for ends in itertools.pairwise(edges)]
+        return [subscript(x, cut, slice(*ends)) for ends in itertools.pairwise(edges)]
     count = static_int(indices_or_sections)
     require(count, ">=", 1, "the number of sections must be positive")
     width = x.shape[cut] // count
@@ -259,7 +262,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Value]:
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Value:
+def roll(a: Operand, shift: Ints, axis: Axes = None) -> Value:
     x = asarray(a)
     if axis is None:
         return move.reshape(roll(ravel(x), shift, 0), shape=x.shape)
@@ -282,13 +285,12 @@ def _wrapped(shift: Dim, period: Dim) -> Dim:
 
 
 @implements(np.repeat, np.ndarray.repeat)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Value:
-    x = ravel(a) if axis is None else _at_least(1, a)
+def repeat(a: Operand, repeats: Operand, axis: Axis = None) -> Value:
+    x = ravel(a) if axis is None else array(a, copy=None, ndmin=1)
     at = as_axis(0 if axis is None else axis, x.ndim)
     dim = x.shape[at]
     if isinstance(repeats, SEQUENCES) or ndim(repeats):
-        sources = _repeated_positions(as_array(repeats), dim)
-        return getitem(x, (*(slice(None),) * at, sources))
+        return subscript(x, at, _repeated_positions(as_array(repeats), dim))
     count = as_length(repeats)
     spaced = move.reshaped(x, move.replaced(x.shape, at, dim, 1))
     copies = move.expanded(spaced, move.replaced(x.shape, at, dim, count))
@@ -306,7 +308,7 @@ def _repeated_positions(counts: Value, dim: Dim) -> Value:
     return cumsum(move.along(steps, 0, 0, total), axis=0)
 
 
-def _triangle(upper: bool, m: Any, k: Any = 0) -> Value:
+def _triangle(upper: bool, m: Operand, k: Int = 0) -> Value:
     x = as_array(m)
     if not x.shape:
         raise WouldRaise("a triangle needs at least one dimension")
@@ -319,7 +321,7 @@ implements(np.tril)(functools.partial(_triangle, False))
 
 
 @implements(np.diag, may_alias=True)
-def diag(v: Any, k: Any = 0) -> Value:
+def diag(v: Operand, k: Int = 0) -> Value:
     x, offset = as_array(v), as_size(k)
     row, column = greatest(-offset, 0), greatest(offset, 0)
     if x.ndim == 2:

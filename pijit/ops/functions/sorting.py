@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,20 +15,12 @@ from pijit.ops import elementwise as el
 from pijit.ops import library, ordering
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes, statistics
+from pijit.ops.functions.arguments import Axes, Axis, Flag, Int, Maybe, Operand, Results
 from pijit.ops.functions.calculus import diff
 from pijit.ops.functions.creation import asarray, linspace
 from pijit.ops.functions.indexing import flatnonzero, getitem
-from pijit.ops.functions.operands import (
-    as_array,
-    as_axes,
-    as_flag,
-    as_length,
-    as_operand,
-    common_dtype,
-    conformed,
-    is_weak,
-    only_default,
-)
+from pijit.ops.functions.operands import as_array, as_operand, common_dtype, conformed, is_weak
+from pijit.ops.functions.options import SEQUENCES, as_axes, as_flag, as_length, only_default
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.selecting import along_or_flat, as_indices
 from pijit.ops.functions.ufuncs import call_ufunc
@@ -41,12 +32,12 @@ _SORTS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
 def _sorted(
     primitive: Primitive,
-    a: Any,
-    axis: Any = -1,
-    kind: Any = None,
-    order: Any = None,
+    a: Operand,
+    axis: Axis = -1,
+    kind: str | None = None,
+    order: object = None,
     *,
-    stable: Any = None,
+    stable: Flag = None,
 ) -> Value:
     only_default(order=order)
     if kind not in _SORTS or (kind is not None and stable is not None):
@@ -59,7 +50,7 @@ implements(np.sort)(functools.partial(_sorted, ordering.sort))
 implements(np.argsort, np.ndarray.argsort)(functools.partial(_sorted, ordering.argsort))
 
 
-def _partitioned(primitive: Primitive, a: Any, kth: Any, axis: Any = -1) -> Value:
+def _partitioned(primitive: Primitive, a: Operand, kth: Operand, axis: Axis = -1) -> Value:
     (x, at), ranks = along_or_flat(a, axis), as_array(kth)
     if ranks.dtype.kind not in "iu" or ranks.ndim > 1:
         raise WouldRaise("kth must be an integer or a vector of them")
@@ -75,7 +66,7 @@ implements(np.argpartition, np.ndarray.argpartition)(
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Value:
+def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Maybe = None) -> Value:
     table = as_array(a)
     if table.ndim != 1 or side not in ("left", "right"):
         raise WouldRaise("searchsorted() takes a vector, and the side 'left' or 'right'")
@@ -87,14 +78,14 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Valu
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: Any = False) -> Value:
+def digitize(x: Operand, bins: Operand, right: Flag = False) -> Value:
     points, edges = as_array(x), as_array(bins)
     if edges.ndim != 1 or points.type.is_complex or edges.type.is_complex:
         raise WouldRaise("digitize() takes real numbers and a vector of edges")
     return library.checked(ordering.digitize, points, edges, right=as_flag(right))[0]
 
 
-def _ranked(a: Any, axis: Any, keepdims: Any) -> tuple[Value, Shape]:
+def _ranked(a: Operand, axis: Axes, keepdims: Flag) -> tuple[Value, Shape]:
     """The reduced axes merged into the first and sorted, and the shape that reducing leaves."""
     x = as_array(a)
     if x.type.is_complex:
@@ -117,14 +108,18 @@ def _unless_nan(found: Value, ranked: Value, shape: Shape) -> Value:
     return move.reshape(found, shape=shape, kind=Kind.SCALAR)
 
 
-def _leaves_input_alone(overwrite_input: Any) -> None:
+def _leaves_input_alone(overwrite_input: Flag) -> None:
     if as_flag(overwrite_input):
         raise Unsupported("call-form", "overwrite_input=True is not compiled")
 
 
 @implements(np.median)
 def median(
-    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+    a: Operand,
+    axis: Axes = None,
+    out: object = None,
+    overwrite_input: Flag = False,
+    keepdims: Flag = False,
 ) -> Value:
     only_default(out=out)
     _leaves_input_alone(overwrite_input)
@@ -147,13 +142,13 @@ _METHODS: dict[str, Callable[[Value], Value]] = {
 
 def _quantile(
     whole: int,
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    out: Any = None,
-    overwrite_input: Any = False,
-    method: Any = "linear",
-    keepdims: Any = False,
+    a: Operand,
+    q: Operand,
+    axis: Axes = None,
+    out: object = None,
+    overwrite_input: Flag = False,
+    method: str = "linear",
+    keepdims: Flag = False,
 ) -> Value:
     only_default(out=out)
     _leaves_input_alone(overwrite_input)
@@ -187,14 +182,14 @@ implements(np.percentile)(functools.partial(_quantile, 100))
 
 @implements(np.unique)
 def unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
+    ar: Operand,
+    return_index: Flag = False,
+    return_inverse: Flag = False,
+    return_counts: Flag = False,
+    axis: Axis = None,
     *,
-    equal_nan: Any = True,
-) -> Value | tuple[Value, ...]:
+    equal_nan: Flag = True,
+) -> Results:
     only_default(axis=axis)
     x = shapes.ravel(ar)
     if x.type.is_complex:
@@ -224,7 +219,7 @@ def _totals(bins: Value, weights: Value | None, count: Dim) -> Value:
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Value:
+def bincount(x: Operand, /, weights: Maybe = None, minlength: Int = 0) -> Value:
     bins = as_indices(x)
     require(bins.ndim, "==", 1, "bincount() takes a vector")
     ensure((bins >= 0) & (bins < 2**40), "a bin is negative, or too large to allocate")
@@ -233,7 +228,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Value:
     return _totals(bins, amounts, as_size(highest + 1, minimum=0))
 
 
-def _even_edges(x: Value, count: Dim, limits: Any) -> Value:
+def _even_edges(x: Value, count: Dim, limits: Maybe) -> Value:
     require(count, ">=", 1, "there must be at least one bin")
     if limits is None:
         sample = x
@@ -242,7 +237,7 @@ def _even_edges(x: Value, count: Dim, limits: Any) -> Value:
             sample = move.concatenate(x, el.cast(filler, x.dtype), axis=0)
         ends = [statistics.min_(sample), statistics.max_(sample)]
     else:
-        given = shapes.parts_of(limits) if isinstance(limits, Value) else limits
+        given = limits if isinstance(limits, SEQUENCES) else shapes.parts_of(limits)
         require(shapes.length(limits), "==", 2, "a range has two ends")
         ends = [conformed(as_operand(end), ()) for end in given]
     dtype = common_dtype(x, *ends, as_operand(1.0))
@@ -259,7 +254,11 @@ def _even_edges(x: Value, count: Dim, limits: Any) -> Value:
 
 @implements(np.histogram, may_alias=True)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: Operand,
+    bins: Operand | str = 10,
+    range: Maybe = None,
+    density: Flag = None,
+    weights: Maybe = None,
 ) -> tuple[Value, Value]:
     x = shapes.ravel(a)
     if isinstance(bins, str) or x.dtype.kind in "bc":

@@ -1,6 +1,6 @@
 """Sparse matrices as lists of entries. Entries at the same place add up."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
@@ -8,9 +8,11 @@ from pijit.ir.sizes import Dim
 from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import Ints, Operand
 from pijit.ops.functions.calculus import diff
 from pijit.ops.functions.indexing import getitem
-from pijit.ops.functions.operands import as_array, as_shape, common_dtype, conformed
+from pijit.ops.functions.operands import as_array, common_dtype, conformed
+from pijit.ops.functions.options import as_shape
 from pijit.ops.functions.selecting import as_indices
 from pijit.ops.functions.shapes import transpose
 from pijit.ops.functions.statistics import max_
@@ -29,7 +31,7 @@ class Pattern(NamedTuple):
         return Pattern(self.columns, self.rows, (self.shape[1], self.shape[0]))
 
 
-def _vector(indices: Any) -> Value:
+def _vector(indices: Operand) -> Value:
     found = as_indices(indices)
     require(found.ndim, "==", 1, "the indices must be a vector")
     return found
@@ -40,7 +42,7 @@ def _extent(indices: Value) -> Dim:
     return as_size(max_(indices) + 1, minimum=0)
 
 
-def _two_lengths(shape: Any) -> tuple[Dim, Dim]:
+def _two_lengths(shape: Ints) -> tuple[Dim, Dim]:
     dims = as_shape(shape)
     if len(dims) != 2:
         raise Unsupported("data-type", "sparse arrays are compiled with two axes")
@@ -51,7 +53,7 @@ def _ensure_within(indices: Value, length: Dim) -> None:
     ensure((indices >= 0) & (indices < length), "a sparse index is out of range")
 
 
-def from_coordinates(rows: Any, columns: Any, shape: Any) -> Pattern:
+def from_coordinates(rows: Operand, columns: Operand, shape: Ints | None) -> Pattern:
     first = _vector(rows)
     second = conformed(_vector(columns), first.shape)
     dims = (_extent(first), _extent(second)) if shape is None else _two_lengths(shape)
@@ -60,7 +62,9 @@ def from_coordinates(rows: Any, columns: Any, shape: Any) -> Pattern:
     return Pattern(first, second, dims)
 
 
-def from_compressed(indices: Any, indptr: Any, shape: Any, by_columns: bool) -> Pattern:
+def from_compressed(
+    indices: Operand, indptr: Operand, shape: Ints | None, by_columns: bool
+) -> Pattern:
     minor, starts = _vector(indices), _vector(indptr)
     (count,), lines = minor.shape, starts.shape[0] - 1
     require(lines, ">=", 0, "the index pointer is empty")
@@ -83,7 +87,7 @@ def to_dense(pattern: Pattern, data: Value) -> Value:
     return move.add_at(zeros, conformed(data, pattern.rows.shape), pattern.rows, pattern.columns)
 
 
-def times_dense(pattern: Pattern, data: Value, dense: Any) -> Value:
+def times_dense(pattern: Pattern, data: Value, dense: Operand) -> Value:
     x, (height, width) = as_array(dense), pattern.shape
     if not x.shape:
         raise WouldRaise("a scalar is not an operand of a matrix product")
@@ -96,5 +100,5 @@ def times_dense(pattern: Pattern, data: Value, dense: Any) -> Value:
     return move.add_at(move.filled(0, dtype, (height, *rest)), terms, pattern.rows)
 
 
-def dense_times(pattern: Pattern, data: Value, dense: Any) -> Value:
+def dense_times(pattern: Pattern, data: Value, dense: Operand) -> Value:
     return transpose(times_dense(pattern.transposed(), data, transpose(dense)))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,15 @@ from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
-from pijit.ops.functions.operands import (
-    aligned,
-    as_array,
-    as_axes,
-    as_axis,
-    as_dtype,
-    as_flag,
-    as_operand,
-    fitted,
-    only_default,
-)
+from pijit.ops.functions.arguments import Axes, Axis, DTypeArg, Flag, Int, Maybe, Operand, Scalar
+from pijit.ops.functions.operands import aligned, as_array, as_operand, fitted
+from pijit.ops.functions.options import as_axes, as_axis, as_dtype, as_flag, only_default
 from pijit.ops.functions.registry import implements
-from pijit.ops.functions.ufuncs import call_ufunc
+from pijit.ops.functions.ufuncs import UNSIGNED, call_ufunc
 from pijit.ops.runtime import as_size, defer_unless, require, size_test, size_value
 
 
-def _axes(x: Value, axis: Any) -> tuple[int, ...]:
+def _axes(x: Value, axis: Axes) -> tuple[int, ...]:
     if isinstance(axis, list):
         raise WouldRaise("axis must be an integer or a tuple")
     if not x.shape and axis is not None and not isinstance(axis, tuple):
@@ -40,48 +33,48 @@ def _axes(x: Value, axis: Any) -> tuple[int, ...]:
     return tuple(sorted(as_axes(axis, x.ndim)))
 
 
-def _count(x: Value, axis: Any) -> Dim:
+def _count(x: Value, axis: Axes) -> Dim:
     return product(x.shape[each] for each in as_axes(axis, x.ndim))
 
 
-def _finish(kept: Value, axes: tuple[int, ...], keepdims: Any) -> Value:
+def _finish(kept: Value, axes: tuple[int, ...], keepdims: Flag) -> Value:
     if as_flag(keepdims) and kept.shape:
         return kept
     shape = tuple(dim for axis, dim in enumerate(kept.shape) if axis not in axes)
     return move.reshape(kept, shape=shape, kind=Kind.SCALAR)
 
 
-def _reduce(primitive: Primitive, x: Value, axis: Any, keepdims: Any) -> Value:
+def _reduce(primitive: Primitive, x: Value, axis: Axes, keepdims: Flag) -> Value:
     axes = _axes(x, axis)
     return _finish(primitive(x, axes=axes), axes, keepdims)
 
 
-def _widened(x: Value, dtype: Any) -> Value:
+def _widened(x: Value, dtype: DTypeArg) -> Value:
     """Sums and products of small integers are taken in 64 bits."""
-    defaults = {"b": INT, "i": INT, "u": np.uint64}
+    defaults: dict[str, DType] = {"b": INT, "i": INT, "u": UNSIGNED}
     return el.cast(x, as_dtype(defaults.get(x.dtype.kind, x.dtype) if dtype is None else dtype))
 
 
-def as_mask(where: Any, x: Value) -> Value:
+def as_mask(where: Operand, x: Value) -> Value:
     mask = as_array(where)
     if mask.dtype != BOOL:
         raise WouldRaise("`where` must be boolean")
     return move.expanded(aligned(mask, x.shape), x.shape)
 
 
-def _masked(x: Value, where: Any, otherwise: Any) -> Value:
+def _masked(x: Value, where: Operand, otherwise: Operand) -> Value:
     return x if where is True else el.where(as_mask(where, x), x, otherwise)
 
 
 def _total(
     primitive: Primitive,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeArg = None,
+    out: object = None,
+    keepdims: Flag = False,
+    initial: Maybe = None,
+    where: Operand = True,
 ) -> Value:
     only_default(out=out)
     terms = _masked(as_array(a), where, primitive is reduce.reduce_prod)
@@ -89,13 +82,13 @@ def _total(
     return _with_initial(primitive, total, initial)
 
 
-def _with_initial(primitive: Primitive, total: Value, initial: Any) -> Value:
+def _with_initial(primitive: Primitive, total: Value, initial: Maybe) -> Value:
     if initial is None:
         return total
     return reduce.COMBINERS[primitive](total, _initial(initial, total))
 
 
-def _initial(initial: Any, like: Value) -> Value:
+def _initial(initial: Operand, like: Value) -> Value:
     if as_operand(initial).shape:
         raise WouldRaise("the initial value is not a scalar")
     return fitted(as_operand(initial), like.dtype)
@@ -103,12 +96,12 @@ def _initial(initial: Any, like: Value) -> Value:
 
 def _extreme(
     primitive: Primitive,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: Operand,
+    axis: Axes = None,
+    out: object = None,
+    keepdims: Flag = False,
+    initial: Maybe = None,
+    where: Operand = True,
 ) -> Value:
     only_default(out=out)
     x = as_array(a)
@@ -128,12 +121,12 @@ def _extreme(
 
 def _logical(
     primitive: Primitive,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    out: object = None,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
+    where: Operand = True,
 ) -> Value:
     return _total(primitive, a, axis, BOOL, out, keepdims, where=where)
 
@@ -146,7 +139,9 @@ any_ = implements(np.any, np.ndarray.any)(functools.partial(_logical, reduce.red
 all_ = implements(np.all, np.ndarray.all)(functools.partial(_logical, reduce.reduce_prod))
 
 
-def _ufunc_reduce(function: Any, array: Any, axis: Any = 0, **options: Any) -> Any:
+def _ufunc_reduce(
+    function: Callable[..., Value], array: Operand, axis: Axes = 0, **options: object
+) -> Value:
     if not set(options) <= set(inspect.signature(function).parameters):
         raise Unsupported("call-form", f"reduce() is not compiled with all of {list(options)}")
     return function(array, axis, **options)
@@ -163,7 +158,7 @@ for _ufunc, _function in [
     implements(_ufunc.reduce)(functools.partial(_ufunc_reduce, _function))
 
 
-def _float_dtype(x: Value, dtype: Any) -> DType:
+def _float_dtype(x: Value, dtype: DTypeArg) -> DType:
     chosen = as_dtype(dtype) if dtype is not None else x.dtype if x.type.is_inexact else FLOAT
     if chosen.kind not in "fc":
         raise Unsupported("call-form", "averages are compiled only in floats")
@@ -172,13 +167,13 @@ def _float_dtype(x: Value, dtype: Any) -> DType:
 
 @implements(np.mean, np.ndarray.mean)
 def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeArg = None,
+    out: object = None,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
+    where: Operand = True,
 ) -> Value:
     x = as_array(a)
     total = sum_(x, axis, _float_dtype(x, dtype), out, keepdims, where=where)
@@ -187,7 +182,7 @@ def mean(
     return total / el.cast(count, total.dtype)
 
 
-def _exceeds(count: Value, least: Any) -> Value | bool:
+def _exceeds(count: Value, least: Operand) -> Value | bool:
     """With no node if the sizes settle it."""
     is_known = count.literal is not None or count.type.equals is not None
     if is_known and isinstance(least, int | Size):
@@ -195,7 +190,7 @@ def _exceeds(count: Value, least: Any) -> Value | bool:
     return call_ufunc(np.greater, count, least)
 
 
-def _counted(x: Value, axis: Any, keepdims: Any, where: Any) -> Value:
+def _counted(x: Value, axis: Axes, keepdims: Flag, where: Operand) -> Value:
     count = size_value(_count(x, axis))
     return count if where is True else sum_(as_mask(where, x), axis, keepdims=keepdims)
 
@@ -209,14 +204,14 @@ def squared_size(x: Value) -> Value:
 
 @implements(np.var, np.ndarray.var)
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeArg = None,
+    out: object = None,
+    ddof: Scalar = 0,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
+    where: Operand = True,
 ) -> Value:
     x = as_array(a)
     deviation = call_ufunc(np.subtract, x, mean(x, axis, dtype, keepdims=True, where=where))
@@ -234,14 +229,16 @@ def std(*args: Any, **kwargs: Any) -> Value:
     return el.sqrt(var(*args, **kwargs))
 
 
-def _one_axis(x: Value, axis: Any) -> tuple[Value, int]:
+def _one_axis(x: Value, axis: Axis) -> tuple[Value, int]:
     """No axis means the flattened array."""
     if axis is None or not x.shape:
         x = move.reshaped(x, (x.type.size,))
     return x, as_axis(0 if axis is None else axis, x.ndim)
 
 
-def _arg_extreme(primitive: Primitive, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
+def _arg_extreme(
+    primitive: Primitive, a: Operand, axis: Axis = None, *, keepdims: Flag = False
+) -> Value:
     x, along = _one_axis(as_array(a), axis)
     require(x.shape[along], ">=", 1, f"an empty sequence has no {primitive.name}")
     found = primitive(x, axis=along)
@@ -254,7 +251,7 @@ implements(np.argmax, np.ndarray.argmax)(functools.partial(_arg_extreme, reduce.
 implements(np.argmin, np.ndarray.argmin)(functools.partial(_arg_extreme, reduce.argmin))
 
 
-def _running(primitive: Primitive, a: Any, axis: Any = None, dtype: Any = None) -> Value:
+def _running(primitive: Primitive, a: Operand, axis: Axis = None, dtype: DTypeArg = None) -> Value:
     x, along = _one_axis(_widened(as_array(a), dtype), axis)
     return primitive(x, axis=along)
 
@@ -263,7 +260,9 @@ implements(np.cumsum, np.ndarray.cumsum)(functools.partial(_running, reduce.cums
 implements(np.cumprod, np.ndarray.cumprod)(functools.partial(_running, reduce.cumprod))
 
 
-def _accumulate(primitive: Primitive, array: Any, axis: Any = 0, dtype: Any = None) -> Value:
+def _accumulate(
+    primitive: Primitive, array: Operand, axis: Int = 0, dtype: DTypeArg = None
+) -> Value:
     x = as_array(array)
     along, widens = as_axis(axis, x.ndim), primitive in (reduce.cumsum, reduce.cumprod)
     return primitive(_widened(x, dtype) if widens or dtype is not None else x, axis=along)

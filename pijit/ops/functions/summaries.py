@@ -15,16 +15,16 @@ from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import statistics
+from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Maybe, Operand, Scalar
 from pijit.ops.functions.operands import (
     as_array,
-    as_axes,
-    as_flag,
     as_operand,
     common_dtype,
     conformed,
     fitted,
     with_kind,
 )
+from pijit.ops.functions.options import as_axes, as_flag
 from pijit.ops.functions.pointwise import isclose
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.scalars import to_bool
@@ -40,7 +40,12 @@ def _equal_lengths(x: Value, y: Value) -> list[bool | None]:
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+    a: Operand,
+    axis: Axes = None,
+    weights: Maybe = None,
+    returned: Flag = False,
+    *,
+    keepdims: Flag = False,
 ) -> Value | tuple[Value, Value]:
     x = as_array(a)
     axes = as_axes(axis, x.ndim)
@@ -67,48 +72,48 @@ def average(
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Value:
+def ptp(a: Operand, axis: Axes = None, out: object = None, keepdims: Flag = False) -> Value:
     ends = (extreme(a, axis, out, keepdims) for extreme in (statistics.max_, statistics.min_))
     return call_ufunc(np.subtract, *ends)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
+def count_nonzero(a: Operand, axis: Axes = None, *, keepdims: Flag = False) -> Value:
     count = statistics.sum_(el.cast(as_array(a), BOOL), axis, INT, keepdims=keepdims)
     return with_kind(count, _COUNT_KIND) if axis is None and not as_flag(keepdims) else count
 
 
-def _numbers_in(x: Value, where: Any) -> Value:
+def _numbers_in(x: Value, where: Operand) -> Value:
     is_number = ~call_ufunc(np.isnan, x)
     return is_number if where is True else is_number & statistics.as_mask(where, x)
 
 
 def _skipping_nan(
-    function: Callable[..., Value], a: Any, *args: Any, where: Any = True, **options: Any
+    function: Callable[..., Value],
+    a: Operand,
+    *args: object,
+    where: Operand = True,
+    **options: object,
 ) -> Value:
     x = as_array(a)
     return function(x, *args, where=_numbers_in(x, where), **options)
 
 
-_function: Any
-for _target, _function in [
-    (np.nansum, statistics.sum_),
-    (np.nanprod, statistics.prod),
-    (np.nanmean, statistics.mean),
-]:
-    implements(_target)(functools.partial(_skipping_nan, _function))
+implements(np.nansum)(functools.partial(_skipping_nan, statistics.sum_))
+implements(np.nanprod)(functools.partial(_skipping_nan, statistics.prod))
+implements(np.nanmean)(functools.partial(_skipping_nan, statistics.mean))
 
 
 @implements(np.nanvar)
 def nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeArg = None,
+    out: object = None,
+    ddof: Scalar = 0,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
+    where: Operand = True,
 ) -> Value:
     x = as_array(a)
     counted = _numbers_in(x, where)
@@ -128,12 +133,12 @@ def nanstd(*args: Any, **kwargs: Any) -> Value:
 def _extreme_number(
     function: Callable[..., Value],
     loser: float,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: Operand,
+    axis: Axes = None,
+    out: object = None,
+    keepdims: Flag = False,
+    initial: Maybe = None,
+    where: Operand = True,
 ) -> Value:
     x = as_array(a)
     if not x.type.is_float:
@@ -158,7 +163,7 @@ def allclose(*args: Any, **kwargs: Any) -> Value | bool:
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Value | bool:
+def array_equal(a1: Operand, a2: Operand, equal_nan: Flag = False) -> Value | bool:
     x, y = as_array(a1), as_array(a2)
     if x.ndim != y.ndim:
         return False

@@ -14,19 +14,21 @@ from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
 from pijit.ops import complexes, rounding
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
+from pijit.ops.functions.arguments import DTypeArg, Int, Maybe, Operand, Unset
 from pijit.ops.functions.operands import (
     as_array,
-    as_dtype,
     as_operand,
     broadcast_together,
     common_dtype,
     fitted,
     is_weak,
-    only_default,
     with_kind,
 )
+from pijit.ops.functions.options import as_dtype, only_default
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import ensure, static_int
+
+Bound = Maybe | Unset
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 UNSIGNED = np.dtype(np.uint64)
@@ -39,19 +41,19 @@ _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
 }
 
 
-def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
+def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
     """Ask NumPy what it would cast the operands to."""
     return resolved_dtypes(ufunc, operands, dtype)[: ufunc.nin]
 
 
-def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -> list[DType]:
+def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
     """Those of the operands, and then those of the results."""
     weak = [is_weak(x) and x.dtype != BOOL for x in operands]
-    given: list[Any] = [
+    given = [
         x.type.python_class if is_python and not all(weak) else x.dtype
         for x, is_python in zip(operands, weak, strict=True)
     ]
-    options: Any = {}
+    options: dict[str, Any] = {}
     if dtype is not None:
         options["signature"] = (*[None] * ufunc.nin, *[as_dtype(dtype)] * ufunc.nout)
     try:
@@ -61,7 +63,7 @@ def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: Any = None) -
     return [as_dtype(dtype) for dtype in resolved]
 
 
-def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Value:
+def call_ufunc(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Value:
     if len(args) != ufunc.nin:
         raise WouldRaise(f"{ufunc.__name__}() takes {ufunc.nin} operands")
     operands = broadcast_together(*map(as_operand, args))
@@ -104,7 +106,7 @@ def _power(x: Value, y: Value) -> Value:
     return el.power(x, y)
 
 
-def _outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Value:
+def _outer(ufunc: np.ufunc, a: Operand, b: Operand, /, *, dtype: DTypeArg = None) -> Value:
     x, y = as_array(a), as_array(b)
     return call_ufunc(ufunc, move.reshaped(x, x.shape + (1,) * y.ndim), y, dtype=dtype)
 
@@ -115,7 +117,9 @@ for _ufunc in el.UFUNCS:
         implements(_ufunc.outer)(functools.partial(_outer, _ufunc))
 
 
-def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+def split_out(
+    target: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """Take a call's `out` argument, or None, from the rest: `(out, args, kwargs)`."""
     if isinstance(target, np.ufunc) and target.nout > 1:
         return None, args, kwargs  # no definition takes several
@@ -126,7 +130,7 @@ def split_out(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     return out[0] if type(out) is tuple and len(out) == 1 else out, args, kwargs
 
 
-def _in_other_unit(ufunc: np.ufunc, x: Any, /) -> Value:
+def _in_other_unit(ufunc: np.ufunc, x: Operand, /) -> Value:
     """NumPy rounds the factor in its own way in single precision."""
     dtype = _float_dtype(x)
     return call_ufunc(np.multiply, as_array(x), ufunc(dtype.type(1)), dtype=dtype)
@@ -136,13 +140,19 @@ for _ufunc in (np.deg2rad, np.radians, np.rad2deg, np.degrees):
     implements(_ufunc)(functools.partial(_in_other_unit, _ufunc))
 
 
-def _float_dtype(x: Any) -> DType:
+def _float_dtype(x: Operand) -> DType:
     return loop_dtypes(np.sin, [as_array(x)])[0]
 
 
 @implements(np.clip)
 def clip(
-    a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, *, min: Any = ..., max: Any = ...
+    a: Operand,
+    a_min: Bound = ...,
+    a_max: Bound = ...,
+    out: object = None,
+    *,
+    min: Bound = ...,
+    max: Bound = ...,
 ) -> Value:
     if a_min is ... and a_max is ...:
         a_min, a_max = (None if bound is ... else bound for bound in (min, max))
@@ -152,7 +162,7 @@ def clip(
 
 
 @implements(np.ndarray.clip)
-def clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Value:
+def clip_method(a: Operand, /, min: Maybe = None, max: Maybe = None, out: object = None) -> Value:
     only_default(out=out)
     x = as_array(a)
     bounds = [(np.maximum, min), (np.minimum, max)]
@@ -165,7 +175,7 @@ def clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) ->
     return x if steps else call_ufunc(np.positive, x)
 
 
-def _bound(ufunc: np.ufunc, given: Any, dtype: DType) -> Value:
+def _bound(ufunc: np.ufunc, given: Operand, dtype: DType) -> Value:
     """A Python int that no element can pass is allowed, even if their dtype cannot hold it."""
     bound = as_operand(given)
     if not (is_weak(bound) and bound.dtype == INT and dtype.kind in "iu"):
@@ -178,7 +188,7 @@ def _bound(ufunc: np.ufunc, given: Any, dtype: DType) -> Value:
 
 
 @implements(np.round, np.around, np.ndarray.round)
-def round_(a: Any, decimals: Any = 0) -> Value:
+def round_(a: Operand, decimals: Int = 0) -> Value:
     x, places = as_array(a), static_int(decimals)
     if x.type.is_complex:
         raise Unsupported("data-type", "rounding of complex numbers is not compiled")
@@ -194,7 +204,7 @@ def round_(a: Any, decimals: Any = 0) -> Value:
     return el.rint(x * factor) / factor if places > 0 else el.rint(x / factor) * factor
 
 
-def select(condition: Any, x: Any, y: Any) -> Value:
+def select(condition: Operand, x: Operand, y: Operand) -> Value:
     mask, first, second = broadcast_together(*map(as_operand, (condition, x, y)))
     dtype = common_dtype(first, second)
     chosen = fitted(first, dtype), fitted(second, dtype)
@@ -202,7 +212,7 @@ def select(condition: Any, x: Any, y: Any) -> Value:
 
 
 @implements(np.real, np.ndarray.real, may_alias=True)
-def real(val: Any) -> Value:
+def real(val: Operand) -> Value:
     x = as_operand(val)
     if x.type.is_complex:
         return el.real_part(x)
@@ -217,13 +227,13 @@ def conjugate(x: Value, /) -> Value:
 
 
 @implements(np.angle)
-def angle(z: Any) -> Value:
+def angle(z: Operand) -> Value:
     x = as_array(z)
     return call_ufunc(np.arctan2, *(complexes.parts(x)[::-1] if x.type.is_complex else (0, x)))
 
 
 @implements(np.imag, np.ndarray.imag, may_alias=True)
-def imag(val: Any) -> Value:
+def imag(val: Operand) -> Value:
     if as_operand(val).type.is_complex:
         return complexes.imag_part(as_operand(val))
     x = real(val)

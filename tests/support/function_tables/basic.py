@@ -176,6 +176,7 @@ BAD_INPUT = """
     np.flip(A, 2); np.broadcast_to(A, v.shape); np.concatenate([A, v]); np.concatenate([A, A.T])
     np.concatenate([]); np.concatenate([z, z]); np.stack([u, v]); np.split(v, 3); np.roll(A, 1, 2)
     np.repeat(v, -1); np.repeat(v, [1, 2]); np.repeat(u, I[:, 0] - 9); np.diag(T); np.where(M, A)
+    np.zeros(2, v); A.astype(p)
     np.where(m, A, B); A[99]; A[-99]; A[0, 0, 0]; A[..., ...]; A[p]; A[v]; A['x']; A[n + 1]
     A[k + 9]; A[j + 9]; A[j - 9]; A[j, j[1:]]; v[m]; A[M.T]; v[::0]; v[::k - k]; v[p:]; E[0]; E[j]
     p[0]; z[0]; np.clip(A, 0); np.clip(A, 0, 1, min=0); np.nonzero(z); A.mean(2); np.mean(z, 0)

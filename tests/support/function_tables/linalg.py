@@ -134,6 +134,7 @@ BAD_INPUT = """
     A.trace(p); la.matrix_power(A, 2); la.matrix_power(Q, p); la.matrix_power(0 * Q, -1)
     la.tensorinv(T); la.tensorsolve(T, v); la.eigh(A); la.eigh(Q, 'x'); la.eigvalsh(v); la.eig(A)
     la.eig(Q * np.nan); la.svd(v); la.svd(A * np.nan); la.svd(A, hermitian=True); la.qr(v)
+    la.tensorsolve(Sq[None], v[None], 2)
     la.qr(A, 'x'); la.pinv(A, 1, rtol=1); la.pinv(v); la.lstsq(A, v); la.lstsq(T, u); la.norm(A, 3)
     la.norm(v, 'nuc'); la.norm(A, 1, (0, 0)); la.norm(E, -2); la.matrix_norm(v); la.cond(E)
 """
