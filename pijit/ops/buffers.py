@@ -130,6 +130,6 @@ def store(primitive: Primitive, buffer: Value, value: Value, *indices: Value) ->
 
 def viewed_like(step: Node, x: Value) -> Value:
     """The view that `step` takes, taken of `x`."""
-    if x.type.kind is Kind.BUFFER:
-        return x if step.primitive.is_elementwise else step.primitive(x, **step.attributes)
+    if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
+        return x
     return step.primitive(x, **step.attributes)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pijit.ir.types import BOOL, FLOAT, Array, DType, Kind, Type
-from pijit.ops.library import library
+from pijit.ops.library import library, like_first
 
 ROUNDING = 64 * np.finfo(FLOAT).eps  # of LAPACK's values, relative to the largest
 SHIFT, SPLIT = 1e-3, 1e-6  # of the shifted probe
@@ -36,11 +36,8 @@ def _nudged(x: Array, seed: int) -> Array:
     return np.array(x + SHIFT * _arbitrary(x, seed) * np.where(x == 0, 1, x), x.dtype)
 
 
-def _like(x: Type, seed: int) -> Type:
-    return Type(x.dtype, x.shape)
-
-
-arbitrary, nudged = library("arbitrary", _like, _arbitrary), library("nudged", _like, _nudged)
+arbitrary = library("arbitrary", like_first, _arbitrary)
+nudged = library("nudged", like_first, _nudged)
 
 
 def _largest(x: Array) -> Array:

@@ -29,12 +29,12 @@ def _convolve(x: Array, kernel: Array, mode: Literal["full", "valid"], method: s
     return found.astype(x.dtype, copy=False)
 
 
-def _mirrored(x: Value) -> Value:
+def mirrored(x: Value) -> Value:
     return functools.reduce(move.flipped, range(x.ndim), el.conjugated(x))
 
 
 def _convolve_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    other, method = _mirrored(node.inputs[1 - operand]), node.attributes["method"]
+    other, method = mirrored(node.inputs[1 - operand]), node.attributes["method"]
     if node.attributes["mode"] == "full":
         return convolved(cotangent, other, "valid", method)
     if operand == 0:

@@ -24,15 +24,10 @@ RELATIVE_NOISE, ABSOLUTE_NOISE = 1e-4, 1e-9
 NEGLIGIBLE = 1e-6
 
 
-def _refusal(is_refused: Value, like: Value, of: str) -> Value:
-    """A zero to add to the gradient, which raises when it is computed if it must."""
-    return no_derivative(is_refused, of=of, dtype=like.dtype)
-
-
 def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
     """Such a zero, which raises if the objective has slopes in an arbitrary choice."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
-    return _refusal(mat.magnitudes(slopes) > noise, cotangent, of)
+    return no_derivative(mat.magnitudes(slopes) > noise, of=of, dtype=cotangent.dtype)
 
 
 def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
@@ -49,10 +44,8 @@ def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> l
     if square.shape[-1] == rank:
         return []
     rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))
-    mixing, what = (
-        chain(adjoint(rest), of_rest),
-        f"the arbitrary basis that completes {of}()'s factor",
-    )
+    mixing = chain(adjoint(rest), of_rest)
+    what = f"the arbitrary basis that completes {of}()'s factor"
     return [unless_noise(mixing - adjoint(mixing), cotangent, what)]
 
 
@@ -154,7 +147,8 @@ def _tall_pinv_gradient(a: Value, p: Value, cotangent: Value) -> Value:
 def _pinv_gradient(a: Value, cutoff: Value, cotangent: Value, is_tall: bool) -> Value:
     p, is_truncated = checked(pinv, a, cutoff, is_tall=is_tall)
     is_refused = mat.as_factor(is_truncated) & el.not_equal(cotangent, 0)
-    refusal = _refusal(is_refused, a, "a pseudo-inverse that drops sizeable singular values")
+    of = "a pseudo-inverse that drops sizeable singular values"
+    refusal = no_derivative(is_refused, of=of, dtype=a.dtype)
     if is_tall:
         return _tall_pinv_gradient(a, p, cotangent) + refusal
     return adjoint(_tall_pinv_gradient(adjoint(a), adjoint(p), adjoint(cotangent))) + refusal

@@ -20,6 +20,10 @@ LIBRARY_COST = 100
 Rule = Callable[[Node, int, Any], Contribution]
 
 
+def like_first(x: Type, *_: Type, **__: object) -> Type:
+    return Type(x.dtype, x.shape)
+
+
 def library(
     name: str,
     infer: Callable[..., Type | tuple[Type, ...]],

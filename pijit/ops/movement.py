@@ -182,6 +182,12 @@ def _add_at_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 add_at: Primitive = Primitive("add_at", _updated_type, _add_at, _add_at_vjp, cost=4, takes_out=True)
 
 
+def tally(bins: Value, count: Dim, weights: Value | None = None) -> Value:
+    """Add up the weights that fall into each of `count` bins. By default each weighs 1."""
+    amounts = filled(1, INT, bins.shape) if weights is None else weights
+    return add_at(filled(0, amounts.dtype, (count,)), amounts, bins)
+
+
 def _concatenate_type(*parts: Type, axis: int) -> Type:
     assert len({(part.dtype, replaced(part.shape, axis)) for part in parts}) == 1
     length = sum(part.shape[axis] for part in parts)

@@ -6,7 +6,7 @@ from pijit.ir.graph import Contribution, Node, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import INT, Type, computed
 from pijit.ops import movement as move
-from pijit.ops.library import fallible, library
+from pijit.ops.library import fallible, library, like_first
 
 
 def on_axis(vector: Value, axis: int, rank: int) -> Value:
@@ -35,21 +35,17 @@ def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution
     return lambda total: move.add_at(total, cotangent, *origins)
 
 
-def _same_type(x: Type, *_: Type, **__: object) -> Type:
-    return Type(x.dtype, x.shape)
-
-
 def _positions_type(x: Type, *_: Type, **__: object) -> Type:
     return Type(INT, x.shape)
 
 
 sort = library(
-    "sort", _same_type, lambda x, axis, algorithm: np.sort(x, axis, algorithm), _permutation_vjp
+    "sort", like_first, lambda x, axis, algorithm: np.sort(x, axis, algorithm), _permutation_vjp
 )
 argsort = library(
     "argsort", _positions_type, lambda x, axis, algorithm: np.argsort(x, axis, algorithm)
 )
-partition = library("partition", _same_type, np.partition, _permutation_vjp)
+partition = library("partition", like_first, np.partition, _permutation_vjp)
 argpartition = library("argpartition", _positions_type, np.argpartition)
 searchsorted = library(
     "searchsorted", lambda table, points, side: computed(INT, points.shape), np.searchsorted

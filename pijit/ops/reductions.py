@@ -140,9 +140,8 @@ recurrence = Primitive(
 
 def _matmul_type(a: Type, b: Type) -> Type:
     assert a.dtype == b.dtype and len(a.shape) == len(b.shape) >= 2 and a.shape[-1] == b.shape[-2]
-    return Type(
-        a.dtype, (*el.broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    )
+    batch = el.broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return Type(a.dtype, (*batch, a.shape[-2], b.shape[-1]))
 
 
 def swap_last(x: Value) -> Value:

@@ -105,10 +105,8 @@ class _Hermitian(_Eigen):
         else:
             gradient = swap_last(mat.folded_down(swap_last(whole)))
         if quotients and vectors.type.is_complex and (of_vectors := slopes[1]) is not None:
-            turning = _turning(vectors, of_vectors)
-            gradient += dec.unless_noise(
-                turning, of_vectors, "the arbitrary phases of eigh()'s vectors"
-            )
+            of = "the arbitrary phases of eigh()'s vectors"
+            gradient += dec.unless_noise(_turning(vectors, of_vectors), of_vectors, of)
         return gradient
 
 
@@ -198,10 +196,8 @@ class _Singular:
                 of_x = mat.columns_of(of_whole, 0, rank)
                 turnings.append((_turning(x, of_x), of_x))
         if turnings:
-            turning, of = (
-                _total([x for x, _ in turnings]),
-                "the arbitrary phases of svd()'s vectors",
-            )
+            turning = _total([x for x, _ in turnings])
+            of = "the arbitrary phases of svd()'s vectors"
             terms.append(dec.unless_noise(turning, turnings[0][1], of))
         return _total(terms)
 

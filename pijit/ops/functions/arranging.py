@@ -9,28 +9,18 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Shape, product, smaller
-from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import ordering
 from pijit.ops.functions import shapes
-from pijit.ops.functions.arguments import Axis, Int, Ints, Operand, Results
+from pijit.ops.functions.arguments import Axis, Int, Ints, Operand
 from pijit.ops.functions.creation import array, asarray
 from pijit.ops.functions.indexing import OUT_OF_BOUNDS, flatnonzero, getitem, position_in, subscript
 from pijit.ops.functions.operands import as_array, common_shape
 from pijit.ops.functions.options import SEQUENCES, as_axes, as_axis, as_shape
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.selecting import along_or_flat, as_indices
-from pijit.ops.runtime import (
-    as_size,
-    defer_unless,
-    ensure,
-    greatest,
-    least,
-    require,
-    size_test,
-    static_int,
-)
+from pijit.ops.runtime import as_size, defer_unless, ensure, require, size_test, static_int
 
 
 @implements(np.tile)
@@ -97,9 +87,8 @@ def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: Axis = Non
         return move.along(joined, at, 0, dim + count)
     ensure((places >= -dim) & (places <= dim), OUT_OF_BOUNDS)
     # A stable sort by place puts each new item ahead of the old one that has its place.
-    keys = move.concatenate(
-        el.where(places < 0, places + dim, places), move.iota(length=dim), axis=0
-    )
+    places = el.where(places < 0, places + dim, places)
+    keys = move.concatenate(places, move.iota(length=dim), axis=0)
     return subscript(move.concatenate(new, x, axis=at), at, ordering.stable_order(keys, 0))
 
 
@@ -114,18 +103,14 @@ def delete(arr: Operand, obj: Operand | slice, axis: Axis = None) -> Value:
         parts = move.along(x, at, 0, place), move.along(x, at, place + 1, dim - place - 1)
         return move.concatenate(*parts, axis=at)
     dropped = subscript(move.iota(length=dim), 0, obj)
-    hits = move.add_at(move.filled(0, INT, (dim,)), move.filled(1, INT, dropped.shape), dropped)
-    return subscript(x, at, flatnonzero(el.equal(hits, 0)))
-
-
-@implements(np.atleast_3d, may_alias=True)
-def atleast_3d(*arys: Operand) -> Results:
-    found = [move.reshaped(x, _three_axes(x.shape)) for x in map(asarray, arys)]
-    return found[0] if len(found) == 1 else tuple(found)
+    return subscript(x, at, flatnonzero(el.equal(move.tally(dropped, dim), 0)))
 
 
 def _three_axes(shape: Shape) -> Shape:
     return (1,) * (2 - len(shape)) + shape + (1,) * (len(shape) < 3)
+
+
+implements(np.atleast_3d, may_alias=True)(functools.partial(shapes.each_reshaped, _three_axes))
 
 
 @implements(np.column_stack)
@@ -194,8 +179,7 @@ def fliplr(m: Operand) -> Value:
 def diagonal(a: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Value:
     x, shift = shapes.moveaxis(a, (axis1, axis2), (-2, -1)), as_size(offset)
     *batch, rows, columns = x.shape
-    row, column = greatest(-shift, 0), greatest(shift, 0)
-    count = greatest(least(rows - row, columns - column), 0)
+    row, column, count = shapes.diagonal_span(rows, columns, shift)
     flat = move.reshaped(x, (*batch, rows * columns))
     return move.along(flat, len(batch), row * columns + column, count, columns + 1)
 

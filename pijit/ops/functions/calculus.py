@@ -14,20 +14,21 @@ from pijit.ops import convolution, interpolation, ordering
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes
-from pijit.ops.functions.arguments import Axes, Int, Maybe, Operand, Results, Unset
+from pijit.ops.functions.arguments import Axes, Int, Maybe, Operand, Results, Scalar, Unset
 from pijit.ops.functions.creation import array, asarray
 from pijit.ops.functions.indexing import subscript
 from pijit.ops.functions.operands import as_array, as_operand, common_dtype, conformed
 from pijit.ops.functions.options import as_axes, as_axis
-from pijit.ops.functions.registry import apply, implements
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.scalars import operate
 from pijit.ops.functions.statistics import all_, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import ensure, greatest, least, require, static_int
 from pijit.ops.special import without_slope
 
-_add, _subtract, _multiply, _divide = (
-    functools.partial(call_ufunc, ufunc) for ufunc in (np.add, np.subtract, np.multiply, np.divide)
-)
+_add = functools.partial(call_ufunc, np.add)
+_multiply = functools.partial(call_ufunc, np.multiply)
+_divide = functools.partial(call_ufunc, np.divide)
 
 
 def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
@@ -97,7 +98,7 @@ def _chords(y: Value, axis: int, first: Value, last: Value) -> tuple[Value, Valu
     return _divide(next(rises), first), _divide(next(rises), last)
 
 
-def _weighted(y: Value, axis: int, start: Dim, count: Dim, *weights: Value) -> Value:
+def _weighted(y: Value, axis: int, start: Dim, count: Dim, *weights: Scalar) -> Value:
     terms = (_multiply(w, move.along(y, axis, start + k, count)) for k, w in enumerate(weights))
     return functools.reduce(_add, terms)
 
@@ -109,14 +110,14 @@ def _joined(y: Value, axis: int, *parts: Value) -> Value:
 def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
     dim = y.shape[axis]
     rise = move.along(y, axis, 2, dim - 2) - move.along(y, axis, 0, dim - 2)
-    inner = _divide(rise, apply(operator.mul, (2.0, step), {}))
+    inner = _divide(rise, operate(operator.mul, 2.0, step))
     if edge_order == 1:
         first, last = _chords(y, axis, step, step)
         return _joined(y, axis, first, inner, last)
 
     def edge(start: Dim, *numbers: float) -> Value:
         """Python's own division, which raises if the step is a Python zero."""
-        weights = (apply(operator.truediv, (number, step), {}) for number in numbers)
+        weights = (operate(operator.truediv, number, step) for number in numbers)
         return _weighted(y, axis, start, 1, *weights)
 
     return _joined(y, axis, edge(0, -1.5, 2.0, -0.5), inner, edge(dim - 3, 0.5, -2.0, 1.5))
@@ -238,4 +239,4 @@ def convolve(a: Operand, v: Operand, mode: str = "full") -> Value:
 def correlate(a: Operand, v: Operand, mode: str = "valid") -> Value:
     x, y = _vectors(a, v, 0)
     is_swapped = least(greatest(y.shape[0] - x.shape[0], 0), 1) if mode == "same" else 0
-    return _convolved(x, move.flipped(el.conjugated(y), 0), mode, is_swapped)
+    return _convolved(x, convolution.mirrored(y), mode, is_swapped)

@@ -225,6 +225,19 @@ def linspace(
     axis: Int = 0,
 ) -> Value | tuple[Value, Value | float]:
     count, closed = as_length(num), as_flag(endpoint)
+    points, step = evenly_spaced(start, stop, count, closed, dtype, axis)
+    if not as_flag(retstep):
+        return points
+    has_step = current().decide(count - closed, ">=", 1)
+    if has_step is None:
+        raise Unsupported("run-time-value", "the type of linspace()'s step depends on the data")
+    return points, step if has_step else math.nan
+
+
+def evenly_spaced(
+    start: Operand, stop: Operand, count: Dim, closed: bool, dtype: DTypeArg = None, axis: Int = 0
+) -> tuple[Value, Value]:
+    """Return the points of `linspace`, and their step."""
     low, high = broadcast_together(as_operand(start), as_operand(stop))
     natural = common_dtype(low, high, as_operand(1.0))
     low, high = el.cast(low, natural), el.cast(high, natural)
@@ -239,13 +252,7 @@ def linspace(
     order = list(range(1, points.ndim))
     order.insert(as_axis(axis, points.ndim), 0)
     points = el.cast(el.floor(points) if target.kind in "iu" else points, target)
-    points = move.transposed(points, order)
-    if not as_flag(retstep):
-        return points
-    has_step = current().decide(count - closed, ">=", 1)
-    if has_step is None:
-        raise Unsupported("run-time-value", "the type of linspace()'s step depends on the data")
-    return points, step if has_step else math.nan
+    return move.transposed(points, order), step
 
 
 def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Value:

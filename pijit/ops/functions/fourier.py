@@ -17,7 +17,8 @@ from pijit.ops.functions.arguments import Axes, Int, Operand, Unset
 from pijit.ops.functions.linalg import result_dtype
 from pijit.ops.functions.operands import as_array, as_operand
 from pijit.ops.functions.options import SEQUENCES, as_axis, as_extent, one_or_many
-from pijit.ops.functions.registry import apply, implements
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.scalars import operate
 from pijit.ops.functions.shapes import roll
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import require
@@ -149,9 +150,8 @@ def _shifted(direction: int, x: Operand, axes: Axes = None) -> Value:
     a = as_array(x)
     if not a.shape:
         raise WouldRaise("a scalar has no axes to shift")
-    places = [
-        as_axis(axis, a.ndim) for axis in one_or_many(range(a.ndim) if axes is None else axes)
-    ]
+    listed = range(a.ndim) if axes is None else one_or_many(axes)
+    places = [as_axis(axis, a.ndim) for axis in listed]
     return roll(a, [direction * (a.shape[axis] // 2) for axis in places], places)
 
 
@@ -163,8 +163,8 @@ def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
     """Python's own operators, since a spacing of zero raises only if it is a Python number."""
     if isinstance(d, SEQUENCES):
         raise WouldRaise("the spacing is a sequence")
-    period = apply(operator.mul, (as_operand(n), d), {})
-    return call_ufunc(np.multiply, bins, apply(operator.truediv, (1.0, period), {}))
+    period = operate(operator.mul, as_operand(n), d)
+    return call_ufunc(np.multiply, bins, operate(operator.truediv, 1.0, period))
 
 
 @implements(np.fft.fftfreq)

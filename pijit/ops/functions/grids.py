@@ -9,14 +9,14 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Dim, Shape, Size
+from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, DType, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import shapes
 from pijit.ops.functions.arguments import DTypeArg, Flag, Int, Ints, Key, Operand, Results, Scalar
-from pijit.ops.functions.creation import above_diagonal, arange, array, asarray, linspace
+from pijit.ops.functions.creation import above_diagonal, arange, array, asarray, evenly_spaced
 from pijit.ops.functions.indexing import flatnonzero, nonzero
 from pijit.ops.functions.operands import (
     LONGEST_LITERAL,
@@ -26,7 +26,8 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.options import SEQUENCES, as_dtype, as_flag, as_length, as_shape
-from pijit.ops.functions.registry import apply, implements
+from pijit.ops.functions.registry import implements
+from pijit.ops.functions.scalars import operate
 from pijit.ops.functions.ufuncs import real
 from pijit.ops.ordering import on_axis
 from pijit.ops.runtime import as_size, require, size_value, static_int
@@ -108,7 +109,7 @@ def diag_indices(n: Int, ndim: Int = 2) -> tuple[Value, ...]:
 
 @implements(np.diag_indices_from)
 def diag_indices_from(arr: Operand) -> tuple[Value, ...]:
-    shape: Shape = shapes.shape_of(arr)
+    shape = shapes.shape_of(arr)
     require(len(shape), ">=", 2, "the array must have at least two dimensions")
     for dim in shape:
         require(dim, "==", shape[0], "all dimensions must be of equal length")
@@ -131,16 +132,12 @@ def _point_count(step: Operand) -> Dim | None:
     return as_size(el.cast(el.hypot(*complexes.parts(value)), INT))
 
 
-def _spaced(start: Operand, stop: Operand, count: Dim) -> Value:
-    points = linspace(start, stop, count)
-    assert isinstance(points, Value)
-    return points
-
-
 def _from_slice(span: slice) -> Value:
     start, stop, step = _bounds(span)
     count = _point_count(step)
-    return arange(start, stop, step) if count is None else _spaced(start, stop, count)
+    if count is None:
+        return arange(start, stop, step)
+    return evenly_spaced(start, stop, as_length(count), closed=True)[0]
 
 
 @implements(type(np.r_).__getitem__)
@@ -161,9 +158,9 @@ def _grid_line(span: slice, dtype: DType) -> Value:
     if (count := _point_count(step)) is None:
         count = arange(start, stop, step).shape[0]
     else:  # unlike in linspace(), the last point is computed as the others are
-        width, intervals = apply(operator.sub, (stop, start), {}), size_value(count - 1)
-        step = apply(operator.truediv, (width, el.maximum(intervals, 1, kind=Kind.PYTHON)), {})
-        step = el.where(el.equal(intervals, 0), 1, step, kind=step.type.kind)
+        width, intervals = operate(operator.sub, stop, start), size_value(count - 1)
+        ratio = operate(operator.truediv, width, el.maximum(intervals, 1, kind=Kind.PYTHON))
+        step = el.where(el.equal(intervals, 0), 1, ratio, kind=as_operand(ratio).type.kind)
     counter = el.cast(move.iota(length=count), dtype)
     return counter * fitted(as_operand(step), dtype) + fitted(as_operand(start), dtype)
 

@@ -175,9 +175,8 @@ def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
     )
     picked, ahead = result.ndim - len(others), min(picks) if in_place else 0
     axes = list(range(result.ndim))
-    return move.transposed(
-        result, axes[picked : picked + ahead] + axes[:picked] + axes[picked + ahead :]
-    )
+    order = axes[picked : picked + ahead] + axes[:picked] + axes[picked + ahead :]
+    return move.transposed(result, order)
 
 
 def _positions(index: Value, dim: Dim) -> Value:

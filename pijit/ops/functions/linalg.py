@@ -17,12 +17,12 @@ from pijit.ops.functions.operands import aligned, as_array, common_shape, confor
 from pijit.ops.functions.options import SEQUENCES, as_axes, as_flag, one_or_many
 from pijit.ops.functions.products import matmul
 from pijit.ops.functions.registry import implements
-from pijit.ops.functions.shapes import moveaxis, ravel, reshape
+from pijit.ops.functions.shapes import diagonal_span, moveaxis, ravel, reshape
 from pijit.ops.functions.statistics import max_, sum_
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.library import checked, results
 from pijit.ops.reductions import swap_last
-from pijit.ops.runtime import as_size, defer_unless, greatest, least, require, static_int
+from pijit.ops.runtime import as_size, defer_unless, require, static_int
 
 
 def result_dtype(*operands: Value) -> DType:
@@ -153,8 +153,8 @@ def trace(
     x, shift = as_array(a), as_size(offset)
     pair = as_axes((axis1, axis2), x.ndim)
     x = move.transposed(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
-    starts = greatest(-shift, 0), greatest(shift, 0)
-    steps = move.iota(length=greatest(least(x.shape[0] - starts[0], x.shape[1] - starts[1]), 0))
+    *starts, count = diagonal_span(x.shape[0], x.shape[1], shift)
+    steps = move.iota(length=count)
     return sum_(move.gather(x, *(steps if at == 0 else steps + at for at in starts)), 0, dtype)
 
 

@@ -78,9 +78,8 @@ def from_nested(nested: Sequence[object], dtype: DType | None) -> Value:
 
 
 def common_dtype(*operands: Value) -> DType:
-    return as_dtype(
-        np.result_type(*(x.type.python_class() if is_weak(x) else x.dtype for x in operands))
-    )
+    samples = (x.type.python_class() if is_weak(x) else x.dtype for x in operands)
+    return as_dtype(np.result_type(*samples))
 
 
 def as_element(value: Value, dtype: DType) -> Value:
@@ -127,17 +126,13 @@ def conformed(x: Value, shape: Shape) -> Value:
     return move.window(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
 
 
-def _is_one(dim: Dim) -> bool:
-    return bool(current().decide(dim, "==", 1))
-
-
 def common_shape(*shapes: Shape) -> Shape:
     rank, result = max(map(len, shapes)), []
     for axis in range(-rank, 0):
         dims = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis))
         dims = [dim for dim in dims if dim != 1]
         if len(dims) > 1:
-            dims = [dim for dim in dims if not _is_one(dim)]
+            dims = [dim for dim in dims if not current().decide(dim, "==", 1)]
         result.append(min(dims, key=lambda dim: isinstance(dim, Size), default=1))
     return tuple(result)
 

@@ -7,7 +7,7 @@ from pijit.ops import library, ufunc_calls
 from pijit.ops.functions.arguments import DTypeArg, Operand, Results
 from pijit.ops.functions.operands import as_operand, broadcast_together, fitted
 from pijit.ops.functions.registry import implements_other_ufuncs
-from pijit.ops.functions.ufuncs import resolved_dtypes
+from pijit.ops.functions.ufuncs import loop_dtypes
 
 
 @implements_other_ufuncs
@@ -15,7 +15,7 @@ def call_library(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Res
     if len(args) != ufunc.nin:
         raise Unsupported("call-form", f"{ufunc.__name__}() is compiled for {ufunc.nin} operands")
     operands = broadcast_together(*map(as_operand, args))
-    dtypes = resolved_dtypes(ufunc, operands, dtype)
+    dtypes = loop_dtypes(ufunc, operands, dtype)
     found = library.results(
         ufunc_calls.ufunc_call,
         *map(fitted, operands, dtypes),

@@ -13,7 +13,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions import statistics
 from pijit.ops.functions.arguments import Int, Operand
-from pijit.ops.functions.creation import asarray, linspace
+from pijit.ops.functions.creation import asarray, evenly_spaced
 from pijit.ops.functions.indexing import getitem, subscript
 from pijit.ops.functions.operands import as_array, as_element, as_operand, fitted
 from pijit.ops.functions.options import SEQUENCES, as_length
@@ -57,8 +57,7 @@ def _edge(x: Value, axis: int, width: Dim, is_after: bool, _: object = None) -> 
 
 def _ramp(x: Value, axis: int, width: Dim, is_after: bool, end: Operand) -> Value:
     edge = move.reshaped(_edge(x, axis, 1, is_after), move.replaced(x.shape, axis))
-    ramp = linspace(end, edge, width, False, dtype=x.dtype, axis=axis)
-    assert isinstance(ramp, Value)
+    ramp, _ = evenly_spaced(end, edge, width, closed=False, dtype=x.dtype, axis=axis)
     return move.flipped(ramp, axis) if is_after else ramp
 
 
@@ -128,8 +127,7 @@ def pad(array: Operand, pad_width: Operand, mode: str = "constant", **options: o
             if width != 0:
                 if margin is not _constant:
                     require(x.shape[axis], ">=", 1, "an empty axis is padded only with constants")
-                parts.insert(
-                    2 * is_after, margin(x, axis, width, is_after, settings[axis][is_after])
-                )
+                side = margin(x, axis, width, is_after, settings[axis][is_after])
+                parts.insert(2 * is_after, side)
         x = move.concatenate(*parts, axis=axis) if parts[1:] else x
     return x

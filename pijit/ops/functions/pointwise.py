@@ -18,21 +18,15 @@ from pijit.ops.functions.operands import (
     broadcast_together,
     common_dtype,
     conformed,
-    fitted,
     with_kind,
 )
 from pijit.ops.functions.options import as_flag
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.scalars import to_float
-from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
+from pijit.ops.functions.ufuncs import call_ufunc, loop_operands
 from pijit.ops.runtime import ensure
 
 _SINC_SERIES_BELOW = 0.25
-
-
-def _loop_operands(ufunc: np.ufunc, *args: Operand) -> list[Value]:
-    operands = broadcast_together(*map(as_operand, args))
-    return list(map(fitted, operands, loop_dtypes(ufunc, operands)))
 
 
 @implements(np.sinc)
@@ -49,7 +43,7 @@ def sinc(x: Operand) -> Value:
 
 @implements(np.logaddexp2)
 def logaddexp2(x1: Operand, x2: Operand, /) -> Value:
-    x, y = _loop_operands(np.logaddexp2, x1, x2)
+    x, y = loop_operands(np.logaddexp2, x1, x2)
     high, low = el.where(x > y, x, y), el.where(x > y, y, x)
     has_no_gap = el.isinf(x) & el.equal(x, y)
     gap = el.where(has_no_gap, 0, low) - el.where(has_no_gap, 0, high)
@@ -58,7 +52,7 @@ def logaddexp2(x1: Operand, x2: Operand, /) -> Value:
 
 @implements(np.heaviside)
 def heaviside(x1: Operand, x2: Operand, /) -> Value:
-    x, at_zero = _loop_operands(np.heaviside, x1, x2)
+    x, at_zero = loop_operands(np.heaviside, x1, x2)
     return el.where(el.equal(x, 0), at_zero, el.maximum(el.sign(x), 0))
 
 
@@ -70,7 +64,7 @@ def signbit(x: Operand, /) -> Value:
 
 @implements(np.float_power)
 def float_power(x1: Operand, x2: Operand, /) -> Value:
-    return call_ufunc(np.power, *_loop_operands(np.float_power, x1, x2))
+    return call_ufunc(np.power, *loop_operands(np.float_power, x1, x2))
 
 
 @implements(np.divmod)

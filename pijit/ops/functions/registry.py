@@ -24,13 +24,14 @@ from pijit.ir.types import Kind
 from pijit.ops.complexes import refuse_what_is_real_only
 from pijit.ops.runtime import never_defer
 
-F = TypeVar("F", bound=Callable[..., object])
+Function = Callable[..., object]
+F = TypeVar("F", bound=Function)
 
 
 class Definition(NamedTuple):
-    function: Callable[..., object]
+    function: Function
     may_alias: bool  # the real function can return its argument, or a view of it
-    retry: Callable[..., object] | None = None  # for data that make `function` leave the graph
+    retry: Function | None = None  # for data that make `function` leave the graph
 
 
 DEFINITIONS: dict[object, Definition] = {}
@@ -40,11 +41,11 @@ LAZY_MODULES = {
     if module.name.startswith("scipy_")
 }
 _loaded: set[str] = set()
-_other_ufuncs: list[Callable[..., object]] = []
+_other_ufuncs: list[Function] = []
 
 
 def implements(
-    *targets: object, may_alias: bool = False, retry: Callable[..., object] | None = None
+    *targets: object, may_alias: bool = False, retry: Function | None = None
 ) -> Callable[[F], F]:
     """Targets are functions, bound methods, or the descriptors in `ndarray`."""
 
@@ -59,6 +60,11 @@ def implements_other_ufuncs(function: F) -> F:
     """It takes the ufunc first, and serves each elementwise one that has no definition."""
     _other_ufuncs.append(function)
     return function
+
+
+def followed_by(step: Callable[[Value], object], first: Callable[..., Value]) -> Function:
+    """Make a definition with the signature of `first`, which applies `step` to its result."""
+    return functools.wraps(first)(lambda *args, **kwargs: step(first(*args, **kwargs)))
 
 
 def definition_of(target: object) -> Definition | None:

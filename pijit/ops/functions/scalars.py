@@ -23,7 +23,7 @@ from pijit.ops import movement as move
 from pijit.ops.functions.arguments import Int, Maybe, Operand, Scalar
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_operand, is_weak, with_kind
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import followed_by, implements
 from pijit.ops.functions.ufuncs import COMPARISONS, call_ufunc
 from pijit.ops.functions.ufuncs import round_ as round_array
 from pijit.ops.runtime import as_size, ensure, greatest, require, size_value, static_int
@@ -287,10 +287,6 @@ def _math(primitive: Primitive, arity: int, *args: Operand) -> Value:
     return _checked(primitive, *map(to_float, args))
 
 
-def _math_test(primitive: Primitive, x: Operand, /) -> Value:
-    return _python(primitive, to_float(x))
-
-
 for _name in (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "copysign", "cos"),
     *("cosh", "exp", "exp2", "expm1", "fabs", "fmod", "hypot", "log10", "log1p", "log2", "pow"),
@@ -303,7 +299,8 @@ implements(math.erfc)(functools.partial(_math, el.erfc, 1))
 implements(math.gamma)(functools.partial(_math, special.math_gamma, 1))
 implements(math.lgamma)(functools.partial(_math, special.math_lgamma, 1))
 for _primitive in (el.isnan, el.isinf, el.isfinite):
-    implements(getattr(math, _primitive.name))(functools.partial(_math_test, _primitive))
+    _test = functools.partial(_python, _primitive)
+    implements(getattr(math, _primitive.name))(followed_by(_test, to_float))
 
 
 @implements(math.log)

@@ -1,7 +1,5 @@
 """Convolution and correlation of `scipy.signal`."""
 
-import functools
-
 import numpy as np
 import scipy.signal
 
@@ -10,7 +8,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.convolution import convolved
+from pijit.ops.convolution import convolved, mirrored
 from pijit.ops.functions.arguments import Operand
 from pijit.ops.functions.operands import as_array, common_dtype
 from pijit.ops.functions.registry import implements
@@ -59,5 +57,4 @@ def convolve(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto
 
 @implements(scipy.signal.correlate)
 def correlate(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto") -> Value:
-    kernel = el.conjugated(as_array(in2))
-    return convolve(in1, functools.reduce(move.flipped, range(kernel.ndim), kernel), mode, method)
+    return convolve(in1, mirrored(as_array(in2)), mode, method)

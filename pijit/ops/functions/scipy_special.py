@@ -16,19 +16,12 @@ from pijit.ops import special
 from pijit.ops.functions import shapes
 from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Int, Maybe, Operand, Results
 from pijit.ops.functions.creation import asarray
-from pijit.ops.functions.operands import (
-    as_array,
-    as_operand,
-    broadcast_together,
-    common_dtype,
-    common_shape,
-    fitted,
-)
+from pijit.ops.functions.operands import as_array, as_operand, common_dtype, common_shape
 from pijit.ops.functions.options import as_flag, as_length
 from pijit.ops.functions.other_ufuncs import call_library
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import any_, max_, sum_
-from pijit.ops.functions.ufuncs import call_ufunc, loop_dtypes
+from pijit.ops.functions.ufuncs import call_ufunc, loop_operands
 from pijit.ops.runtime import defer_unless, ensure, size_test, static_int
 
 HIGHEST_POLYGAMMA = 100
@@ -39,8 +32,7 @@ def _native(
 ) -> Results:
     if len(args) != ufunc.nin:
         raise WouldRaise(f"{ufunc.__name__}() takes {ufunc.nin} operands")
-    operands = broadcast_together(*map(as_operand, args))
-    operands = list(map(fitted, operands, loop_dtypes(ufunc, operands, dtype)))
+    operands = loop_operands(ufunc, *args, dtype=dtype)
     if operands[0].type.is_complex:
         return call_library(ufunc, *operands)
     return emit(*operands)
@@ -114,9 +106,8 @@ def logsumexp(
     gaps, limit = x - shift, math.log(np.finfo(x.dtype).max) - 1
     terms = el.exp(el.where((gaps > limit) & (gaps < math.inf), limit, gaps))
     if weights:
-        terms = el.mul_zero(
-            weights[0], el.where(el.equal(weights[0], 0), _finite_or_zero(terms), terms)
-        )
+        terms = el.where(el.equal(weights[0], 0), _finite_or_zero(terms), terms)
+        terms = el.mul_zero(weights[0], terms)
     # The largest terms are summed apart, so that the others are not lost beside a 1.
     is_peak = el.equal(counted, peak)
     leading = sum_(el.where(is_peak, terms, 0), axis, keepdims=keepdims)

@@ -28,7 +28,7 @@ from pijit.ops.functions.arranging import diagonal
 from pijit.ops.functions.creation import eye
 from pijit.ops.functions.operands import as_array, broadcast_together, conformed, with_kind
 from pijit.ops.functions.options import as_flag
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import followed_by, implements
 from pijit.ops.functions.statistics import sum_
 from pijit.ops.library import results
 from pijit.ops.linalg import cholesky
@@ -86,13 +86,7 @@ _FAMILIES = {
         lambda df, x: scipy_special("gammainc", df / 2, x / 2),
         lambda df, x: scipy_special("gammaincc", df / 2, x / 2),
     ),
-    "beta": Family(
-        ("a", "b"),
-        (0, 1),
-        beta_log_density,
-        _special("betainc"),
-        _special("betaincc"),
-    ),
+    "beta": Family(("a", "b"), (0, 1), beta_log_density, _special("betainc"), _special("betaincc")),
 }
 
 
@@ -229,13 +223,5 @@ def dirichlet_logpdf(x: Operand, alpha: Operand) -> Value:
     return _squeezed(sum_(special.xlogy(powers, points), 0) - normaliser)
 
 
-def _exponential_of(logpdf: Formula) -> Formula:
-    @functools.wraps(logpdf)
-    def pdf(*args: Operand, **kwargs: Operand) -> Value:
-        return el.exp(logpdf(*args, **kwargs))
-
-    return pdf
-
-
-implements(scipy.stats.multivariate_normal.pdf)(_exponential_of(normal_logpdf))
-implements(scipy.stats.dirichlet.pdf)(_exponential_of(dirichlet_logpdf))
+implements(scipy.stats.multivariate_normal.pdf)(followed_by(el.exp, normal_logpdf))
+implements(scipy.stats.dirichlet.pdf)(followed_by(el.exp, dirichlet_logpdf))

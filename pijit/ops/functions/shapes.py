@@ -161,13 +161,21 @@ def squeeze(a: Operand, axis: Axes = None) -> Value:
     return move.reshaped(x, tuple(dim for each, dim in enumerate(x.shape) if each not in axes))
 
 
-def _at_least(rank: int, *arrays: Operand) -> Results:
-    found = [move.reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in map(asarray, arrays)]
+def each_reshaped(reshape: Callable[[Shape], Shape], *arrays: Operand) -> Results:
+    found = [move.reshaped(x, reshape(x.shape)) for x in map(asarray, arrays)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
-implements(np.atleast_1d, may_alias=True)(functools.partial(_at_least, 1))
-implements(np.atleast_2d, may_alias=True)(functools.partial(_at_least, 2))
+def _one_axis(shape: Shape) -> Shape:
+    return shape or (1,)
+
+
+def _two_axes(shape: Shape) -> Shape:
+    return (1,) * (2 - len(shape)) + shape
+
+
+implements(np.atleast_1d, may_alias=True)(functools.partial(each_reshaped, _one_axis))
+implements(np.atleast_2d, may_alias=True)(functools.partial(each_reshaped, _two_axes))
 
 
 @implements(np.broadcast_to, may_alias=True)
@@ -238,13 +246,13 @@ def joined(
 
 @implements(np.vstack)
 def vstack(tup: Operand, *, dtype: DTypeArg = None) -> Value:
-    return joined(tup, lambda shape: (1,) * (2 - len(shape)) + shape, 0, dtype)
+    return joined(tup, _two_axes, 0, dtype)
 
 
 @implements(np.hstack)
 def hstack(tup: Operand, *, dtype: DTypeArg = None) -> Value:
     rank = tup.ndim - 1 if isinstance(tup, Value) else parts_of(tup)[0].ndim
-    return joined(tup, lambda shape: shape or (1,), int(rank > 1), dtype)
+    return joined(tup, _one_axis, int(rank > 1), dtype)
 
 
 @implements(np.split, may_alias=True)
@@ -303,9 +311,12 @@ def _repeated_positions(counts: Value, dim: Dim) -> Value:
     counts = move.expanded(aligned(el.cast(counts, INT), (dim,)), (dim,))
     ensure((counts >= 0) & (counts < 2**31), "repeats may not be negative")
     total = as_size(move.reshaped(reduce_sum(counts, axes=(0,)), ()), minimum=0)
-    ones, ends = move.filled(1, INT, (dim,)), cumsum(counts, axis=0)
-    steps = move.add_at(move.filled(0, INT, (total + 1,)), ones, ends)
-    return cumsum(move.along(steps, 0, 0, total), axis=0)
+    return run_numbers(cumsum(counts, axis=0), total)
+
+
+def run_numbers(ends: Value, total: Dim) -> Value:
+    """For each of `total` places, return the number of its run, given where the runs end."""
+    return cumsum(move.along(move.tally(ends, total + 1), 0, 0, total), axis=0)
 
 
 def _triangle(upper: bool, m: Operand, k: Int = 0) -> Value:
@@ -320,16 +331,22 @@ implements(np.triu)(functools.partial(_triangle, True))
 implements(np.tril)(functools.partial(_triangle, False))
 
 
+def diagonal_span(rows: Dim, columns: Dim, offset: Dim) -> tuple[Dim, Dim, Dim]:
+    """Return the row and the column at which a diagonal starts, and its length."""
+    row, column = greatest(-offset, 0), greatest(offset, 0)
+    return row, column, greatest(least(rows - row, columns - column), 0)
+
+
 @implements(np.diag, may_alias=True)
 def diag(v: Operand, k: Int = 0) -> Value:
     x, offset = as_array(v), as_size(k)
-    row, column = greatest(-offset, 0), greatest(offset, 0)
     if x.ndim == 2:
         rows, columns = x.shape
-        count = greatest(least(rows - row, columns - column), 0)
+        row, column, count = diagonal_span(rows, columns, offset)
         return move.along(ravel(x), 0, row * columns + column, count, columns + 1)
     if x.ndim != 1:
         raise WouldRaise("input must be 1- or 2-d")
+    row, column = greatest(-offset, 0), greatest(offset, 0)
     side = x.shape[0] + row + column
     before, after = (move.filled(0, x.dtype, (count,)) for count in (column, row))
     by_column = x if offset == 0 else conformed(move.concatenate(before, x, after, axis=0), (side,))

@@ -17,7 +17,7 @@ from pijit.ops import movement as move
 from pijit.ops.functions import shapes, statistics
 from pijit.ops.functions.arguments import Axes, Axis, Flag, Int, Maybe, Operand, Results
 from pijit.ops.functions.calculus import diff
-from pijit.ops.functions.creation import asarray, linspace
+from pijit.ops.functions.creation import asarray, evenly_spaced
 from pijit.ops.functions.indexing import flatnonzero, getitem
 from pijit.ops.functions.operands import as_array, as_operand, common_dtype, conformed, is_weak
 from pijit.ops.functions.options import SEQUENCES, as_axes, as_flag, as_length, only_default
@@ -206,16 +206,11 @@ def unique(
         found.append(move.gather(ordering.stable_order(x, 0), starts))
     if as_flag(return_inverse):
         groups = cumsum(el.cast(is_new, INT), axis=0) - 1
-        inverse = _totals(ordering.stable_order(x, 0), groups, x.shape[0])
+        inverse = move.tally(ordering.stable_order(x, 0), x.shape[0], groups)
         found.append(move.reshape(inverse, shape=as_array(ar).shape))
     if as_flag(return_counts):
         found.append(diff(starts, append=x.shape[0]))
     return tuple(found) if found[1:] else found[0]
-
-
-def _totals(bins: Value, weights: Value | None, count: Dim) -> Value:
-    amounts = move.filled(1, INT, bins.shape) if weights is None else weights
-    return move.add_at(move.filled(0, amounts.dtype, (count,)), amounts, bins)
 
 
 @implements(np.bincount)
@@ -225,7 +220,7 @@ def bincount(x: Operand, /, weights: Maybe = None, minlength: Int = 0) -> Value:
     ensure((bins >= 0) & (bins < 2**40), "a bin is negative, or too large to allocate")
     highest = statistics.max_(bins, initial=as_length(minlength) - 1)
     amounts = None if weights is None else conformed(asarray(weights, FLOAT), bins.shape)
-    return _totals(bins, amounts, as_size(highest + 1, minimum=0))
+    return move.tally(bins, as_size(highest + 1, minimum=0), amounts)
 
 
 def _even_edges(x: Value, count: Dim, limits: Maybe) -> Value:
@@ -245,8 +240,7 @@ def _even_edges(x: Value, count: Dim, limits: Maybe) -> Value:
     low, high = (el.cast(end, spacing_dtype) for end in ends)
     ensure(el.isfinite(low) & el.isfinite(high), "the range is not finite")
     margin = el.where(el.equal(low, high), el.constant(0.5, low), 0)
-    edges = linspace(low - margin, high + margin, count + 1)
-    assert isinstance(edges, Value)
+    edges, _ = evenly_spaced(low - margin, high + margin, count + 1, closed=True)
     edges = el.cast(edges, dtype)
     ensure(diff(edges) > 0, "the bins have no width")
     return edges
@@ -280,7 +274,7 @@ def histogram(
     # The first and last slots take what lies outside. The last bin includes its right edge.
     is_at_end = call_ufunc(np.equal, x, getitem(edges, -1))
     slots = el.where(is_at_end, size_value(count), ordering.searchsorted(edges, x, side="right"))
-    totals = _totals(slots, amounts, count + 2)
+    totals = move.tally(slots, count + 2, amounts)
     if shapes.ndim(bins):  # for which NumPy takes differences of a running total
         defer_unless(call_ufunc(np.isfinite, totals), "the weights are not finite")
         defer_unless(~call_ufunc(np.isnan, edges), "an edge is NaN")

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
-from pijit.ir.types import INT
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.arguments import Ints, Operand
@@ -14,9 +13,8 @@ from pijit.ops.functions.indexing import getitem
 from pijit.ops.functions.operands import as_array, common_dtype, conformed
 from pijit.ops.functions.options import as_shape
 from pijit.ops.functions.selecting import as_indices
-from pijit.ops.functions.shapes import transpose
+from pijit.ops.functions.shapes import run_numbers, transpose
 from pijit.ops.functions.statistics import max_
-from pijit.ops.reductions import cumsum
 from pijit.ops.runtime import as_size, ensure, require
 
 
@@ -76,9 +74,7 @@ def from_compressed(
     ensure(diff(starts) >= 0, "the index pointer falls")
     spans_all = el.equal(getitem(starts, 0), 0) & el.equal(getitem(starts, -1), count)
     ensure(spans_all, "the index pointer does not span the entries")
-    ends, ones = move.along(starts, 0, 1, lines), move.filled(1, INT, (lines,))
-    steps = move.add_at(move.filled(0, INT, (count + 1,)), ones, ends)
-    pattern = Pattern(cumsum(move.along(steps, 0, 0, count), axis=0), minor, dims)
+    pattern = Pattern(run_numbers(move.along(starts, 0, 1, lines), count), minor, dims)
     return pattern.transposed() if by_columns else pattern
 
 

@@ -3,14 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
-from pijit.ir.sizes import Dim, Size, product
+from pijit.ir.sizes import Size
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
 from pijit.ops import complexes
 from pijit.ops import elementwise as el
@@ -19,7 +18,8 @@ from pijit.ops import reductions as reduce
 from pijit.ops.functions.arguments import Axes, Axis, DTypeArg, Flag, Int, Maybe, Operand, Scalar
 from pijit.ops.functions.operands import aligned, as_array, as_operand, fitted
 from pijit.ops.functions.options import as_axes, as_axis, as_dtype, as_flag, only_default
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import followed_by, implements
+from pijit.ops.functions.shapes import size
 from pijit.ops.functions.ufuncs import UNSIGNED, call_ufunc
 from pijit.ops.runtime import as_size, defer_unless, require, size_test, size_value
 
@@ -31,10 +31,6 @@ def _axes(x: Value, axis: Axes) -> tuple[int, ...]:
         as_axis(axis, 1)  # a ufunc reduces a scalar along axis 0 or -1
         return ()
     return tuple(sorted(as_axes(axis, x.ndim)))
-
-
-def _count(x: Value, axis: Axes) -> Dim:
-    return product(x.shape[each] for each in as_axes(axis, x.ndim))
 
 
 def _finish(kept: Value, axes: tuple[int, ...], keepdims: Flag) -> Value:
@@ -191,7 +187,7 @@ def _exceeds(count: Value, least: Operand) -> Value | bool:
 
 
 def _counted(x: Value, axis: Axes, keepdims: Flag, where: Operand) -> Value:
-    count = size_value(_count(x, axis))
+    count = size_value(size(x, axis))
     return count if where is True else sum_(as_mask(where, x), axis, keepdims=keepdims)
 
 
@@ -223,10 +219,7 @@ def var(
     return spread / el.cast(freedom, spread.dtype)
 
 
-@implements(np.std, np.ndarray.std)
-@functools.wraps(var)
-def std(*args: Any, **kwargs: Any) -> Value:
-    return el.sqrt(var(*args, **kwargs))
+implements(np.std, np.ndarray.std)(followed_by(el.sqrt, var))
 
 
 def _one_axis(x: Value, axis: Axis) -> tuple[Value, int]:

@@ -3,14 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
@@ -26,8 +24,9 @@ from pijit.ops.functions.operands import (
 )
 from pijit.ops.functions.options import as_axes, as_flag
 from pijit.ops.functions.pointwise import isclose
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import followed_by, implements
 from pijit.ops.functions.scalars import to_bool
+from pijit.ops.functions.shapes import size
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import defer_unless, ensure, require
 
@@ -52,7 +51,7 @@ def average(
     if weights is None:
         found = statistics.mean(x, tuple(axes), keepdims=keepdims)
         require(found.type.size, ">=", 1, "NumPy divides by the number of averages")
-        total = el.cast(as_array(product(x.shape[each] for each in axes)), found.dtype)
+        total = el.cast(as_array(size(x, axes)), found.dtype)
     else:
         w = as_array(weights)
         dtype = common_dtype(x, w, *([] if x.type.is_inexact else [as_array(1.0)]))
@@ -124,10 +123,7 @@ def nanvar(
     return el.where(is_free, found, math.nan)
 
 
-@implements(np.nanstd)
-@functools.wraps(nanvar)
-def nanstd(*args: Any, **kwargs: Any) -> Value:
-    return el.sqrt(nanvar(*args, **kwargs))
+implements(np.nanstd)(followed_by(el.sqrt, nanvar))
 
 
 def _extreme_number(
@@ -154,12 +150,7 @@ def _extreme_number(
 
 implements(np.nanmax)(functools.partial(_extreme_number, statistics.max_, -math.inf))
 implements(np.nanmin)(functools.partial(_extreme_number, statistics.min_, math.inf))
-
-
-@implements(np.allclose)
-@functools.wraps(isclose)
-def allclose(*args: Any, **kwargs: Any) -> Value | bool:
-    return to_bool(statistics.all_(isclose(*args, **kwargs)))
+implements(np.allclose)(followed_by(lambda close: to_bool(statistics.all_(close)), isclose))
 
 
 @implements(np.array_equal)

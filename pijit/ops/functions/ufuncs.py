@@ -42,11 +42,6 @@ _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
-    """Ask NumPy what it would cast the operands to."""
-    return resolved_dtypes(ufunc, operands, dtype)[: ufunc.nin]
-
-
-def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
     """Those of the operands, and then those of the results."""
     weak = [is_weak(x) and x.dtype != BOOL for x in operands]
     given = [
@@ -61,6 +56,12 @@ def resolved_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = No
     except TypeError as error:
         raise WouldRaise(str(error)) from error
     return [as_dtype(dtype) for dtype in resolved]
+
+
+def loop_operands(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> list[Value]:
+    """Broadcast the arguments, and cast them as the ufunc does."""
+    operands = broadcast_together(*map(as_operand, args))
+    return list(map(fitted, operands, loop_dtypes(ufunc, operands, dtype)))
 
 
 def call_ufunc(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Value:
@@ -78,8 +79,7 @@ def call_ufunc(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Value
 def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:
     """Exactly, whatever their ranges."""
     compare = el.UFUNCS[ufunc]
-    if np.promote_types(x.dtype, y.dtype).kind != "f":
-        dtype = np.promote_types(x.dtype, y.dtype)
+    if (dtype := np.promote_types(x.dtype, y.dtype)).kind != "f":
         return compare(el.cast(x, dtype), el.cast(y, dtype))
     signed, if_negative = (y, ufunc(0, -1)) if x.dtype == UNSIGNED else (x, ufunc(-1, 0))
     return el.where(signed < 0, if_negative, compare(el.cast(x, UNSIGNED), el.cast(y, UNSIGNED)))
@@ -132,16 +132,12 @@ def split_out(
 
 def _in_other_unit(ufunc: np.ufunc, x: Operand, /) -> Value:
     """NumPy rounds the factor in its own way in single precision."""
-    dtype = _float_dtype(x)
+    dtype = loop_dtypes(np.sin, [as_array(x)])[0]
     return call_ufunc(np.multiply, as_array(x), ufunc(dtype.type(1)), dtype=dtype)
 
 
 for _ufunc in (np.deg2rad, np.radians, np.rad2deg, np.degrees):
     implements(_ufunc)(functools.partial(_in_other_unit, _ufunc))
-
-
-def _float_dtype(x: Operand) -> DType:
-    return loop_dtypes(np.sin, [as_array(x)])[0]
 
 
 @implements(np.clip)
@@ -194,10 +190,10 @@ def round_(a: Operand, decimals: Int = 0) -> Value:
         raise Unsupported("data-type", "rounding of complex numbers is not compiled")
     if x.dtype == BOOL:
         raise Unsupported("data-type", "booleans round to float16, which is not compiled")
+    if not x.type.is_float and places >= 0:
+        return el.positive(x)
     if not x.type.is_float:
-        return (
-            el.positive(x) if places >= 0 else el.cast(round_(el.cast(x, FLOAT), places), x.dtype)
-        )
+        return el.cast(round_(el.cast(x, FLOAT), places), x.dtype)
     if places == 0:
         return el.rint(x)
     factor = math.prod([10.0] * min(abs(places), 309))  # as NumPy rounds it, up to infinity
@@ -221,9 +217,8 @@ def real(val: Operand) -> Value:
 
 @implements(np.ndarray.conj, np.ndarray.conjugate, may_alias=True)
 def conjugate(x: Value, /) -> Value:
-    return (
-        el.conjugate(x, kind=Kind.PYTHON if is_weak(x) else None) if x.type.is_complex else real(x)
-    )
+    kind = Kind.PYTHON if is_weak(x) else None
+    return el.conjugate(x, kind=kind) if x.type.is_complex else real(x)
 
 
 @implements(np.angle)
