@@ -45,7 +45,7 @@ def _strided(x: Array, offset: int, strides: tuple[int, ...], shape: tuple[int, 
     return np.lib.stride_tricks.as_strided(x[offset:], shape, steps)
 
 
-# Any view of a vector. Arguments that overlap are such views of one buffer.
+# A view of a vector with arbitrary strides. Arguments that overlap are such views of one buffer.
 strided = Primitive(
     "strided", lambda x, offset, strides, shape: x.view(shape), _strided, cost=0, is_view=True
 )
@@ -89,8 +89,8 @@ def _write_where_type(buffer: Type, value: Type, mask: Type) -> tuple[Type, ...]
     return _write_type(buffer, value)
 
 
-# It leaves the other elements untouched, since they may be another thread's. It has no derivative,
-# so it takes the place of a write only after differentiation.
+# A write that leaves the elements outside its mask untouched, since they may be another thread's.
+# It has no derivative, so it takes the place of `write` only after differentiation.
 write_where = Primitive(
     "write_where",
     _write_where_type,
@@ -110,6 +110,7 @@ reserve = Primitive("reserve", lambda buffer, count: (), _GrowingArray.reserve, 
 
 
 def make_room(buffer: Value, count: Dim) -> None:
+    """Grow a `rows` buffer until it has at least `count` rows."""
     current().emit(reserve, (buffer,), {"count": count})
 
 
@@ -118,7 +119,7 @@ def is_growing(buffer: Value) -> bool:
 
 
 def some_rows(buffer: Value, start: Dim, count: Dim) -> Value:
-    """Always a new view, since growing may have moved the rows."""
+    """Take a new view of these rows. An earlier view is not reused, as growing moves them."""
     inner = buffer.shape[1:]
     starts, steps = (start, *[0] * len(inner)), (1,) * buffer.ndim
     return window(buffer, starts=starts, steps=steps, shape=(count, *inner), distinct=True)
@@ -129,7 +130,7 @@ def store(primitive: Primitive, buffer: Value, value: Value, *indices: Value) ->
 
 
 def viewed_like(step: Node, x: Value) -> Value:
-    """The view that `step` takes, taken of `x`."""
+    """Take of `x` the same view that the node `step` takes of its operand."""
     if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
         return x
     return step.primitive(x, **step.attributes)

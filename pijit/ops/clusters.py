@@ -23,7 +23,7 @@ SHIFT, SPLIT = 1e-3, 1e-6  # of the shifted probe
 
 
 def nearness(precision: DType, order: int = 1) -> float:
-    """The relative gap below which quotients are too coarse for a derivative of this order."""
+    """Return the relative gap below which quotients are too coarse for a derivative's order."""
     return float(np.finfo(precision).eps ** (1 / (order + 1)))
 
 
@@ -41,12 +41,12 @@ nudged = library("nudged", like_first, _nudged)
 
 
 def _largest(x: Array) -> Array:
-    """In each row, with two axes in its place."""
+    """Return the largest magnitude in each row, with two axes of length 1 in the row's place."""
     return np.asarray(abs(x).max(-1, initial=0))[..., None, None]
 
 
 def _of_pairs(x: Array) -> Array:
-    """The larger magnitude in each pair."""
+    """Return a matrix whose element (i, j) is the larger of |x[i]| and |x[j]|."""
     return np.asarray(np.maximum(abs(x)[..., :, None], abs(x)[..., None, :]))
 
 
@@ -55,7 +55,7 @@ def _apart(x: Array) -> Array:
 
 
 def _clusters(values: Array, precision: DType) -> Array:
-    """For each pair, whether a chain of values that are alike joins the two."""
+    """Tell for each pair of values whether a chain of nearly equal values joins the two."""
     reach = np.maximum(nearness(precision) * _of_pairs(values), ROUNDING * _largest(values))
     are_alike, count = _apart(values) <= reach, values.shape[-1]
     labels = np.broadcast_to(np.arange(count), values.shape)
@@ -67,7 +67,7 @@ def _clusters(values: Array, precision: DType) -> Array:
 
 
 def _successors(are_tied: Array) -> Array:
-    """The next member of each value's cluster, in a ring."""
+    """Return the index of the next member of each value's cluster, going round in a ring."""
     later = np.triu(are_tied, 1)
     return np.asarray(np.where(later.any(-1), later.argmax(-1), are_tied.argmax(-1)))
 
@@ -87,20 +87,20 @@ def _probes_type(values: Type, precision: DType) -> tuple[Type, ...]:
     return mixing, mixing, Type(values.dtype, values.shape)
 
 
-# The mixings that give the turned and the swapped vectors, and the shifted values.
+# Its results are the mixings that turn and that swap the vectors, and then the shifted values.
 probes = library("probes", _probes_type, _probes)
 
 
 class _Reading(NamedTuple):
-    """What one pullback gave."""
+    """The cotangents that one pullback gave, of the actual factors or of a probe's."""
 
     slopes: Array  # the cotangent of the values
-    sizes: Array  # of the cotangent of each value's vectors
+    sizes: Array  # the size of the cotangent of each value's vectors
     numerators: Array
 
 
 class _Evidence:
-    """About each element of one fraction."""
+    """Tests of the readings, each of which gives a mask over the elements of one fraction."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class _Evidence:
         self.gaps = np.broadcast_to(abs(denominators), self.actual.numerators.shape)
         self.is_lost = self.gaps <= ROUNDING * self.scale
         self.is_tied = _clusters(values, precision) if over == "gaps" else self.is_lost
-        self.is_blind = not (self.actual.slopes.any() or self.actual.sizes.any())  # forward mode
+        self.is_blind = not (self.actual.slopes.any() or self.actual.sizes.any())  # as in jvp
         self.is_idle = (self.either(self.actual.sizes) == 0) & ~self.differ(self.actual.slopes)
 
     def is_near(self, order: int) -> Array:
@@ -124,11 +124,11 @@ class _Evidence:
         return is_near & ~np.eye(is_near.shape[-1], dtype=bool) if self.over == "gaps" else is_near
 
     def either(self, x: Array) -> Array:
-        """The larger magnitude among the values that an element is about."""
+        """Return for each element the larger magnitude of `x` at the values that it involves."""
         return abs(x)[..., None, :] if self.over == "values" else _of_pairs(x)
 
     def differ(self, slopes: Array) -> Array:
-        """Whether they tell the values of an element apart, or one from its own negative."""
+        """Tell where the slopes distinguish an element's two values, or one from its negative."""
         change = _apart(slopes) if self.over == "gaps" else self.either(slopes)
         return change > self.tiny * _largest(slopes)
 
@@ -140,13 +140,13 @@ class _Evidence:
         return np.asarray(abs(reading.numerators) <= self.noise(reading))
 
     def cancels(self, reading: _Reading, order: int = 1) -> Array:
-        """Whether the numerator is a difference of nearly equal terms."""
+        """Tell where the numerator is a difference of nearly equal terms."""
         change = np.maximum(abs(reading.numerators), self.gaps * self.either(reading.slopes))
         return np.asarray(change <= self.noise(reading, order))
 
     @functools.cached_property
     def is_open(self) -> Array:
-        """Whether some cotangent would keep the numerator from vanishing with the denominator."""
+        """Tell where some cotangent keeps the numerator from vanishing with the denominator."""
         turned, shifted = self.turned, self.shifted
         explained = (self.gaps + ROUNDING * self.scale) * _largest(turned.slopes)
         is_open: Array = ~(abs(turned.numerators) <= 10 * self.noise(turned) + 100 * explained)
@@ -157,13 +157,13 @@ class _Evidence:
 
     @functools.cached_property
     def is_coupled(self) -> Array:
-        """Whether the vectors are weighted by their values, so that the limit is not just zero."""
+        """Tell where vectors are weighted by their values, so that the limit is not just zero."""
         noise = 1e4 * self.tiny**2 * _largest(self.shifted.sizes)
         is_weighted = self.differ(self.turned.slopes) & (self.either(self.turned.sizes) > 0)
         return np.asarray(~(abs(self.shifted.numerators) <= noise) | is_weighted)
 
     def are_singled_out(self, swapped: Array) -> Array:
-        """Whether a cluster's values count by their places, as `w[-1]` does, or lie at a kink."""
+        """Tell where a cluster's values are used by position, as in `w[-1]`, or lie at a kink."""
         if self.over != "gaps":
             return np.zeros(self.gaps.shape, bool)
         slopes, is_tied = self.turned.slopes, self.is_tied
@@ -197,7 +197,7 @@ def _judge(
     is_refused = is_split & takes_limit & seen.is_coupled
     is_parted = is_split & (seen.differ(actual.slopes) | seen.is_blind)
 
-    # Of code that is out of sight, only the actual cotangents tell. Vectors along the axes can
+    # Only the actual cotangents reflect code that was not probed. Vectors along the axes can
     # make those zero by chance, as for one element of a logarithm at the identity.
     is_loose, may_be_aligned = seen.differ(turned.slopes), gaps == 0
     if over == "gaps":
@@ -222,9 +222,9 @@ def _judge(
 
 
 def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
-    """Where a quotient is zero all around, and where its derivative cannot be trusted.
+    """Return masks of where a quotient is zero all around, and where its derivative is unsafe.
 
-    That derivative divides by the square of the gap, so it needs a wider berth.
+    That derivative divides by the square of the gap, so wider gaps count as too small.
     """
     actual, turned, reach = seen.actual, seen.turned, nearness(seen.precision, 2)
     is_near, is_alike = seen.is_near(2), seen.gaps <= reach * seen.either(seen.values)

@@ -16,7 +16,7 @@ from pijit.ops import journal
 from pijit.ops.library import LIBRARY_COST
 from pijit.ops.runtime import size_value
 
-# By the primitives' names. `pijit.mpi` fills it, so that only its users need mpi4py.
+# The function that sends each primitive, by name. `pijit.mpi` fills it, as only it needs mpi4py.
 TRANSPORT: dict[str, Callable[..., object]] = {}
 
 
@@ -30,7 +30,7 @@ def _result_type(x: Type, *_: Type, shape: Shape | None = None, **__: object) ->
 
 
 def _collective(name: str, transpose: Callable[..., Value]) -> Primitive:
-    """`transpose` takes the cotangent, and then the node's operands and attributes."""
+    """Make a collective, whose rule is `transpose(cotangent, *operands, **attributes)`."""
 
     def communicate(*operands: Array, shape: object = None, **attributes: object) -> object:
         return journal.received(lambda: TRANSPORT[name](*operands, **attributes))
@@ -67,7 +67,7 @@ def _out_of_step() -> NoReturn:
     raise AssertionError("a backward pass repeats a collective that its forward pass did not make")
 
 
-# In place of a collective of the forward pass, in a backward graph that computes that pass again.
+# It gives a collective's noted result again, in a backward graph that recomputes the forward pass.
 replay = _primitive("replay", computed, lambda **_: journal.received(_out_of_step))
 
 
@@ -77,7 +77,10 @@ def is_transposed(node: Node) -> bool:
 
 
 def transposed_results(nodes: Iterable[Node]) -> list[Value]:
-    """They may depend on another rank's inputs, so they have gradients whatever this one gave."""
+    """Return the results of collectives of floats.
+
+    Each may depend on another rank's inputs, so it has a gradient whatever this rank gave.
+    """
     return [node.output for node in messages(nodes) if is_transposed(node)]
 
 

@@ -30,6 +30,7 @@ def _convolve(x: Array, kernel: Array, mode: Literal["full", "valid"], method: s
 
 
 def mirrored(x: Value) -> Value:
+    """Conjugate `x` and reverse each axis, which turns a convolution into a correlation."""
     return functools.reduce(move.flipped, range(x.ndim), el.conjugated(x))
 
 
@@ -56,9 +57,9 @@ def _is_short(kernel: Value) -> bool:
 
 
 def convolved(x: Value, kernel: Value, mode: str, method: str) -> Value:
-    """`mode` is "full", or "valid" for a kernel that fits in `x`.
+    """Emit a convolution. A short kernel becomes a sum of shifted copies, which fuses.
 
-    `method` is SciPy's, or "numpy". A short kernel becomes a sum of shifted copies, which fuses.
+    `mode` is "full", or "valid" for a kernel that fits in `x`. `method` is SciPy's, or "numpy".
     """
     if mode == "full" and _is_short(x) and not _is_short(kernel):
         x, kernel = kernel, x

@@ -34,7 +34,10 @@ def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
 
 
 def _times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
-    """It stays linear in the cotangent, because forward mode comes first with zeros."""
+    """Emit a zero for the cotangent times an unknown factor, which raises if that matters.
+
+    It stays linear in the cotangent, because forward mode first pulls back zeros.
+    """
     zero = _refused(node, _where_it_moves(node, is_unknown, cotangent))
     return unknown_factor(cotangent, is_unknown, **node.attributes) + zero
 
@@ -47,7 +50,7 @@ def _tangent_vjp(node: Node, operand: int, cotangent: Value) -> Value | None:
 # Its operands are the cotangent of n, `moved`, and two masks: of where the factor is unknown if
 # that cotangent is zero, and of where it is so in any case. `through_unknown` is its rule.
 unknown_curvature = Primitive("unknown_curvature", _zeros_type, _zeros, c="0")
-# Its transpose, which is part of the tangent of n. The first operand is the tangent of `moved`.
+# This is its transpose, and part of the tangent of n. It first takes the tangent of `moved`.
 _unknown_tangent = Primitive("unknown_tangent", _zeros_type, _zeros, _tangent_vjp, "0")
 # Zero times its first operand, in place of a factor that is unknown where the mask holds.
 unknown_factor = Primitive(
@@ -60,7 +63,10 @@ unknown_factor = Primitive(
 
 
 def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:
-    """Operands and what their adjoints gain. Nothing curves if n has a constant cotangent."""
+    """Differentiate an `unknown_curvature` node, into pairs of an operand and its cotangent.
+
+    There are none if the cotangent of n is a constant, since nothing curves then.
+    """
     of_size, moved, if_flat, always = node.inputs
     if of_size not in active:
         return []
@@ -80,4 +86,5 @@ def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tu
 
 
 def unless_marked(cotangent: Value, is_kink: Value, of: str) -> Value:
+    """Pass the cotangent on, but raise where a NaN mark has come back to a kink."""
     return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype)

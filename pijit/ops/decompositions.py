@@ -20,18 +20,21 @@ from pijit.ops.matrices import adjoint, chain
 
 # Less dependence on a choice than this may be rounding, which can come from float32.
 RELATIVE_NOISE, ABSOLUTE_NOISE = 1e-4, 1e-9
-# Of the smallest singular value that a pseudo-inverse keeps, the share that it may take for 0.
+# A pseudo-inverse may drop singular values up to this share of the smallest one that it keeps.
 NEGLIGIBLE = 1e-6
 
 
 def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
-    """Such a zero, which raises if the objective has slopes in an arbitrary choice."""
+    """Emit a zero that raises if the slopes along an arbitrary choice are more than rounding."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
     return no_derivative(mat.magnitudes(slopes) > noise, of=of, dtype=cotangent.dtype)
 
 
 def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
-    """The cotangent of the first columns alone. The span of the others follows from theirs."""
+    """Fold the cotangent of a square factor into that of its first `rank` columns.
+
+    This is possible because the span of the other columns follows from theirs.
+    """
     if square.shape[-1] == rank:
         return cotangent
     basis, of_basis = (mat.columns_of(x, 0, rank) for x in (square, cotangent))
@@ -40,7 +43,7 @@ def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
 
 
 def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> list[Value]:
-    """Terms that raise if the objective depends on more of the other columns than their span."""
+    """Emit zeros that raise if the objective needs more of the later columns than their span."""
     if square.shape[-1] == rank:
         return []
     rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))
@@ -137,7 +140,7 @@ def _pinv(a: Array, cutoff: Array, is_tall: bool) -> tuple[Array, Array]:
 
 
 def _tall_pinv_gradient(a: Value, p: Value, cotangent: Value) -> Value:
-    """Golub and Pereyra's formula for a constant rank, in an order that makes no large square."""
+    """Apply Golub and Pereyra's formula for a constant rank, without making a large square."""
     back, flipped = adjoint(p), adjoint(cotangent)
     left, right = chain(flipped, chain(p, back)), chain(back, chain(p, flipped))
     outside = left - chain(a, chain(p, left)) + right - chain(right, chain(p, a))

@@ -20,7 +20,7 @@ Slope = Callable[..., Value] | float | None
 
 UFUNCS: dict[np.ufunc, Primitive] = {}
 
-DIVISION, INLINED, LIBRARY = 4, 10, 25  # costs
+DIVISION, INLINED, LIBRARY = 4, 10, 25  # rough cycles for each element
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -44,6 +44,8 @@ def _predicate(*types: Type) -> Type:
 
 
 def chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
+    """Make the derivative rule of an elementwise primitive from its slope in each operand."""
+
     def vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
         slope = slopes[operand] if slopes else None
         if callable(slope):
@@ -54,7 +56,7 @@ def chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
 
 
 def _ufunc(ufunc: np.ufunc, c: str | Mapping[str, str], *slopes: Slope, cost: int = 1) -> Primitive:
-    """With no slopes it is a step function, whose derivative is zero."""
+    """Make the primitive for a ufunc. With no slopes it is a step, whose derivative is zero."""
     gives_bool = all(loop.endswith(("?", "O")) for loop in ufunc.types)
     infer = _predicate if gives_bool else _uniform
     vjp = chain_rule(*slopes)
@@ -81,7 +83,7 @@ def constant(number: float, like: Value) -> Value:
 
 
 def scale(cotangent: Value, slope: Value) -> Value:
-    """Their product, in which zero times anything is zero."""
+    """Multiply a cotangent by a slope, so that zero times anything, even NaN, is zero."""
     for factor, other in ((slope, cotangent), (cotangent, slope)):
         if factor.literal is None or factor.shape or factor.literal.imag:
             continue
@@ -101,7 +103,7 @@ def conjugated(x: Value) -> Value:
 
 def _mul_zero(x: Array, y: Array) -> Array:
     result = x * y
-    # The quickest tests for a NaN. On a long vector, BLAS would wake its threads.
+    # `vdot` finds a NaN quickest, but on a long vector BLAS would wake its threads.
     if cmath.isnan(np.vdot(result, result) if result.size < 4096 else result.min()):
         return np.where((x == 0) | (y == 0), result.dtype.type(0), result)
     return result
@@ -168,7 +170,7 @@ def _itself(x: object) -> object:
     return x
 
 
-# The same numbers as another value, which may differ in kind or be differentiated apart.
+# These pass their operand on as a new value, which may differ in kind or have its own gradient.
 identity = Primitive("identity", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
 item = Primitive("item", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
 
@@ -191,17 +193,17 @@ small_power = Primitive(
 
 
 def raised(x: Value, exponent: int) -> Value:
-    """A small positive power, as products."""
+    """Raise `x` to a small positive power by multiplying."""
     return x if exponent == 1 else small_power(x, exponent=exponent)
 
 
 def _less_one(exponent: Value) -> Value:
-    """A literal stays one, so that a later derivative can see that the power is not a root."""
+    """Subtract 1. A literal stays a literal, so a later derivative can see that it is no root."""
     return exponent - 1 if exponent.literal is None else constant(exponent.literal - 1, exponent)
 
 
 def _share(wins: Value, ties: Value, like: Value) -> Value:
-    """The slope of a maximum or minimum: a tie gives each side half."""
+    """Return the slope of a maximum or minimum in one operand. A tie gives each side half."""
     return where(wins, 1, where(ties, constant(0.5, like), 0))
 
 
@@ -326,7 +328,7 @@ hypot: Primitive = _libm(
 
 
 def _error_function(function: Callable[[float], float], sign: int) -> Primitive:
-    """NumPy lacks these, so they serve `math` alone."""
+    """Make the primitive for `math.erf` or `math.erfc`, for which NumPy has no ufunc."""
     slope = chain_rule(lambda x, out: sign * 2 / math.sqrt(math.pi) * exp(-(x * x)))
     name = function.__name__
     return Primitive(

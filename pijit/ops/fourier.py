@@ -11,7 +11,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.library import library
 
-# With which `norm` the transform in the other direction has the same factor.
+# For each `norm`, the one with which the transform in the other direction has the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -34,12 +34,15 @@ def _irfft_type(x: Type, ruler: Type, axis: int, norm: str) -> Type:
 
 
 def real_signal(spectrum: Value, length: Dim, axis: int, norm: str) -> Value:
-    """The spectrum has `length // 2 + 1` bins."""
+    """Emit the inverse of `rfft`, from a spectrum of `length // 2 + 1` bins."""
     return _irfft(spectrum, move.filled(False, BOOL, (length,)), axis=axis, norm=norm)
 
 
 def _with_pairs_times(factor: float, spectrum: Value, length: Dim, axis: int) -> Value:
-    """All but the first bin, and the last of an even length, stand for a mirror image too."""
+    """Scale the bins that also stand for a mirror image.
+
+    These are all but the first, and but the last if the length is even.
+    """
     bins = move.iota(length=spectrum.shape[axis])
     bins = move.reshaped(bins, bins.shape + (1,) * (spectrum.ndim - 1 - axis))
     return el.where((bins > 0) & (2 * bins < length), factor * spectrum, spectrum)

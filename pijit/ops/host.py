@@ -10,7 +10,7 @@ from pijit.ir.types import BOOL, Kind, Type
 
 
 class Host(Protocol):
-    """The Python side of one run of a graph."""
+    """The Python side of one run of a graph, which host nodes call."""
 
     def call(self, slot: int, values: tuple[Any, ...]) -> object: ...
 
@@ -26,13 +26,13 @@ def _look(slot: int) -> np.bool_:
     return np.bool_(_call(slot=slot))
 
 
-# Printing, a random draw or the like. Its results have the `types`.
+# It prints, draws random numbers or the like. The attribute `types` gives its results' types.
 host = Primitive(
     "host", lambda *_, types, **__: types, _call, cost=100, effect=Effect.HOST, is_call=True
 )
-# The frames at the start of an iteration, for the handlers that Ctrl-C must pass through.
+# It offers the frames at the start of an iteration, so that Ctrl-C can reach the user's handlers.
 pause = Primitive("pause", lambda *_, slot: (), _call, effect=Effect.EXIT)
-# Whether the outside is still as the guards found it. Native code asks only now and then.
+# It tells whether the outside is still as the guards found it. Native code asks only now and then.
 look = Primitive("look", lambda slot: Type(BOOL, (), Kind.SCALAR), _look, effect=Effect.EXIT)
-# Frames that the checks after it may resume from. The tracer removes it again.
+# It holds frames from which the checks after it may resume. The tracer removes it again.
 checkpoint = Primitive("checkpoint", lambda *_, slot: (), _call, effect=Effect.EXIT)

@@ -1,7 +1,7 @@
 """Piecewise linear interpolation.
 
-NumPy itself computes it, since its search decides what knots out of order give, and its second
-attempt what lies between infinities.
+NumPy itself computes it, because only its own search gives its results for knots that are out of
+order, and for values that are infinite.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from pijit.ops.library import library
 
 
 def _interp_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
-    """At a knot, the slope is that of the piece on its right."""
+    """Differentiate in one operand. At a knot, the slope is that of the piece on its right."""
     points, knots, values = node.inputs[:3]
     last, passed = knots.shape[0] - 1, ordering.searchsorted(knots, points, side="right")
     is_left = el.equal(passed, 0)
@@ -39,7 +39,7 @@ def _interp_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
     return lambda total: move.add_at(move.add_at(total, early, low), late, high)
 
 
-# Of the points, the knots, their values, and the values to the left and to the right of all knots.
+# It takes the points, the knots, their values, and the values left and right of all the knots.
 interp = library(
     "interp",
     lambda points, knots, values, left, right: computed(values.dtype, points.shape),

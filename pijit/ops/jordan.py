@@ -9,12 +9,12 @@ from pijit.ops.library import library
 from pijit.ops.linalg import inverse
 from pijit.ops.reductions import swap_last
 
-# An eigenvalue that moves this much faster than its matrix may be a Jordan block's, rounded.
+# An eigenvalue that moves this much faster than its matrix may come from a rounded Jordan block.
 WORST_CONDITION = 1e7
 
 
 def are_defective(vectors: Value) -> Value:
-    """For each eigenvalue of `eig`, as a row: whether it lacks a vector of its own."""
+    """Tell, as a row, which eigenvalues of `eig` lack a vector of their own."""
     conditions = mat.column_sums(mat.magnitudes(swap_last(inverse(vectors))))
     return ~(conditions < WORST_CONDITION)
 
@@ -27,7 +27,10 @@ def _lacking_by_inverse(vectors: Array) -> Array:
 
 
 def _completed(matrix: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
-    """Find the simple values by their left vectors, which need no inverse."""
+    """Return one matrix's basis, and which of its values have no derivative.
+
+    The simple values are found by their left vectors, which need no inverse.
+    """
     are_lacking = _lacking_by_inverse(vectors)
     if not are_lacking.any() or not np.isfinite(matrix).all():
         return vectors, are_lacking
@@ -49,7 +52,7 @@ def _completed_basis(matrix: Array, values: Array, vectors: Array) -> tuple[Arra
     return basis, are_lacking
 
 
-# The vectors of `eig`, and which values have no derivative. If the vectors of those spoil the
+# It gives the vectors of `eig`, and which values have no derivative. If their vectors spoil the
 # inverse for a simple value, a basis of their invariant subspace takes their place.
 completed_basis = library(
     "completed_basis",

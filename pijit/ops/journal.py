@@ -23,12 +23,15 @@ _state = _State()
 
 
 def count() -> int:
-    """Of the collectives that this thread has passed."""
+    """Return how many collectives this thread has passed."""
     return _state.count
 
 
 def received(communicate: Callable[[], object]) -> object:
-    """The result of the next collective. Graphs reuse its memory, hence the copies."""
+    """Return the next collective's result: one that is due to be replayed, or else a new one.
+
+    Notes are copies, because a graph reuses the memory of its results.
+    """
     result = copy.copy(_state.due.popleft()) if _state.due else communicate()
     _state.count += 1
     if _state.notes is not None:
@@ -38,7 +41,7 @@ def received(communicate: Callable[[], object]) -> object:
 
 @contextmanager
 def noting() -> Iterator[list[object]]:
-    """Gathers the results. An outer one gets them too, unless the run is abandoned."""
+    """Collect the results in a list. An outer `noting` gets them too, unless the block raises."""
     outer, notes = _state.notes, list[object]()
     _state.notes = notes
     try:
@@ -51,7 +54,7 @@ def noting() -> Iterator[list[object]]:
 
 @contextmanager
 def replaying(notes: Sequence[object]) -> Iterator[None]:
-    """The next collectives give these results. What an error leaves unused is dropped."""
+    """Make the next collectives give these results. Those left at the end are dropped."""
     others = len(_state.due)
     _state.due.extendleft(reversed(notes))
     try:

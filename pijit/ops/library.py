@@ -31,7 +31,10 @@ def library(
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
-    """`numpy` gives new arrays of exactly the inferred types, and leaves its operands alone."""
+    """Make a primitive that the function `numpy` computes.
+
+    It must give new arrays of exactly the inferred types, and leave its operands alone.
+    """
     return Primitive(name, infer, numpy, vjp, cost=LIBRARY_COST, is_call=True, routine=routine)
 
 
@@ -42,7 +45,7 @@ def fallible(
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
-    """One that rejects some data, as `inv` does. A last result says whether it succeeded."""
+    """Make one that may reject its data, as `inv` does. An added last result tells of success."""
 
     def infer_with_flag(*operands: Type, **attributes: object) -> tuple[Type, ...]:
         return *infer(*operands, **attributes), Type(BOOL, (), Kind.SCALAR)
@@ -68,7 +71,7 @@ def results(primitive: Primitive, *operands: Value, **attributes: object) -> tup
 
 
 def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
-    """The results of a fallible primitive. If it fails, CPython redoes the call and raises.
+    """Emit a fallible primitive and return its results. If it fails, CPython redoes the call.
 
     A backward pass cannot be left that way, so there the results are NaN.
     """
@@ -97,7 +100,7 @@ no_derivative = library(
 
 
 def missing(node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]) -> Value:
-    """The rule where there is none: it raises when a cotangent that is not zero arrives."""
+    """Stand in for a rule that is missing, and raise if a cotangent other than zero arrives."""
     cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
     place = f" at {node.position}" if node.position else ""
     return no_derivative(

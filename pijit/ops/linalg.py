@@ -33,7 +33,7 @@ def solution(a: Value, b: Value) -> Value:
 
 
 def triangular_solution(a: Value, b: Value, *, lower: bool) -> Value:
-    """Only that triangle of `a` is read."""
+    """Solve `a @ x = b`, reading only the lower or the upper triangle of `a`."""
     if not lower:
         return checked(solve_upper, a, b)[0]
     return mat.reversed_rows(checked(solve_upper, mat.half_turned(a), mat.reversed_rows(b))[0])
@@ -55,7 +55,10 @@ def _solve_upper_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
 
 
 def _substitute_back(u: Array, b: Array) -> Array:
-    """NumPy has no triangular solve, but elimination finds nothing to do in a triangle."""
+    """Solve an upper triangular system by halves.
+
+    NumPy has no triangular solve, but its elimination finds nothing to do in a triangle.
+    """
     if u.shape[-1] <= SUBSTITUTION_BLOCK:
         return np.linalg.solve(np.triu(u), b)
     half = u.shape[-1] // 2
@@ -110,7 +113,7 @@ slogdet = library(
 
 
 def _products_of_the_others(x: Array) -> Array:
-    """Along the last axis, and without dividing."""
+    """Return for each element the product of the others in its row, without dividing."""
     ones = np.ones_like(x[..., :1])
     before = np.cumprod(np.concatenate([ones, x[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, x[..., :0:-1]], -1), -1)
@@ -118,7 +121,7 @@ def _products_of_the_others(x: Array) -> Array:
 
 
 def _rotated(a: Array) -> tuple[Array, Array, Array, Array]:
-    """`(v, s, uh, phase)`, where `uh @ a @ v` is the diagonal `s` and det(a) is phase * det(s).
+    """Return `(v, s, uh, phase)`, with `uh @ a @ v == diag(s)` and `det(a) == phase * prod(s)`.
 
     The phase is NaN where a matrix is not finite.
     """

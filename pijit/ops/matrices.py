@@ -31,12 +31,12 @@ def as_column(x: Value) -> Value:
 
 
 def as_factor(x: Value) -> Value:
-    """One number for each matrix of a stack."""
+    """Add two axes to one number for each matrix, so that it broadcasts over the stack."""
     return move.reshaped(x, (*x.shape, 1, 1))
 
 
 def heights(rows: Dim, columns: Dim) -> Value:
-    """How far each position lies above the diagonal."""
+    """Return how far each position of a matrix lies above the diagonal."""
     return move.iota(length=columns) - as_column(move.iota(length=rows))
 
 
@@ -53,7 +53,7 @@ def upper_part(x: Value) -> Value:
 
 
 def traces(x: Value) -> Value:
-    """With the two axes kept."""
+    """Return the trace of each matrix, keeping the two axes."""
     return reduce_sum(on_diagonal(x), axes=(x.ndim - 2, x.ndim - 1))
 
 
@@ -62,18 +62,18 @@ def reversed_rows(x: Value) -> Value:
 
 
 def half_turned(x: Value) -> Value:
-    """It makes a lower triangle an upper one."""
+    """Reverse the rows and the columns, which makes a lower triangle an upper one."""
     return move.flipped(reversed_rows(x), x.ndim - 1)
 
 
 def folded_down(gradient: Value) -> Value:
-    """From the gradient of a Hermitian matrix, that of the lower triangle that stands for it."""
+    """Turn the gradient of a Hermitian matrix into that of the lower triangle that stores it."""
     both = gradient + adjoint(gradient)
     return lower_part(on_diagonal(0.5 * both, both))
 
 
 def hermitian_of(lower: Value) -> Value:
-    """The matrix that a lower triangle stands for."""
+    """Return the Hermitian matrix that has this lower triangle."""
     half = lower_part(on_diagonal(0.5 * lower, lower))
     return half + adjoint(half)
 
@@ -83,7 +83,7 @@ def magnitudes(x: Value) -> Value:
 
 
 def largest_magnitudes(x: Value) -> Value:
-    """Of each matrix, with the two axes kept. That of an empty one is 0."""
+    """Return the largest magnitude in each matrix, or 0 if it is empty, keeping the two axes."""
     *batch, rows, columns = x.shape
     flat = move.reshaped(magnitudes(x), (*batch, 1, rows * columns))
     flat = move.concatenate(flat, move.filled(0, flat.dtype, (*batch, 1, 1)), axis=x.ndim - 1)

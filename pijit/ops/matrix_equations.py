@@ -29,7 +29,7 @@ def _sylvester_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
     return of_q if operand == 2 else -(chain(back, of_q) if operand else chain(of_q, back))
 
 
-# The x of a @ x + x @ b = q.
+# It solves a @ x + x @ b = q.
 sylvester = fallible(
     "sylvester", like_last, lambda a, b, q: (_scipy().solve_sylvester(a, b, q),), _sylvester_vjp
 )
@@ -40,7 +40,7 @@ def _lyapunov_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
     return of_q if operand else -(chain(of_q, adjoint(x)) + chain(adjoint(of_q), x))
 
 
-# The x of a @ x + x @ adjoint(a) = q. Unlike for the above, SciPy warns if that is not unique.
+# It solves a @ x + x @ adjoint(a) = q. Unlike for `sylvester`, SciPy warns if x is not unique.
 lyapunov = fallible(
     "lyapunov", like_last, lambda a, q: (_scipy().solve_continuous_lyapunov(a, q),), _lyapunov_vjp
 )
@@ -62,9 +62,9 @@ sqrtm = fallible("sqrtm", like_last, _sqrtm, _sqrtm_vjp)
 
 
 def _expm_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    """The exponential of [[a, e], [0, a]] has the derivative along e in its corner."""
+    """Read the derivative along e from the corner of the exponential of [[a, e], [0, a]]."""
     back, side = adjoint(node.inputs[0]), node.inputs[0].shape[-1]
-    # A large e would cost accuracy. Rounding makes its unit a constant to later derivatives.
+    # A large e would cost accuracy, so it is scaled by a power of two, which has no slope.
     largest = mat.largest_magnitudes(cotangents[0])
     unit = el.cast(el.exp2(el.floor(el.log2(el.where(largest > 0, largest, 1)))), back.dtype)
     top = mat.side_by_side(back, cotangents[0] / unit)
@@ -77,7 +77,7 @@ expm = fallible("expm", like_last, lambda a: (_scipy().expm(a),), _expm_vjp)
 
 
 def _band_rows(bands: Value, above: int) -> tuple[Value, Value]:
-    """For each stored element, its row in the matrix or else 0, and whether it has one."""
+    """Return the row of each stored element, or 0 if it lies outside, and a mask of the others."""
     count, side = bands.shape
     rows = move.iota(length=side) + mat.as_column(move.iota(length=count)) - above
     is_inside = (rows >= 0) & (rows < side)

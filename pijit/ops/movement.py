@@ -38,6 +38,7 @@ def filled(number: object, dtype: DType, shape: Shape) -> Value:
 
 
 def unexpanded(x: Value) -> Value:
+    """Return what `x` was broadcast from, or else `x` itself."""
     producer = current().producers.get(x)
     return producer.inputs[0] if producer and producer.primitive is broadcast else x
 
@@ -110,11 +111,12 @@ window = Primitive(
 
 
 def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
+    """Put `dims` in the place of one axis of a shape. With none, the axis is dropped."""
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
 def along(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
-    """A window on one axis."""
+    """Take a window on one axis, and keep the others whole."""
     return window(
         x,
         starts=replaced((0,) * x.ndim, axis, start),

@@ -21,7 +21,7 @@ def _variant(plain: Primitive, vjp: Rule | None) -> Primitive:
 
 
 def _size_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """An infinite slope, as under a root, stays stopped at zero."""
+    """Differentiate |x| with one side's slope at 0, unless the cotangent there is not finite."""
     (x,) = node.inputs
     is_tie = el.equal(x, 0) & el.isfinite(cotangent)
     return el.mul_zero(cotangent, el.where(is_tie, node.attributes["side"], el.sign(x)))

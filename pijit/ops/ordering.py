@@ -14,7 +14,7 @@ def on_axis(vector: Value, axis: int, rank: int) -> Value:
 
 
 def indices_along(shape: Shape, axis: int, picks: Value) -> list[Value]:
-    """The index arrays that take `picks` along one axis, and keep the place on the others."""
+    """Return the index arrays that take `picks` along one axis, and stay in place on the others."""
     return [
         picks if each == axis else on_axis(move.iota(length=dim), each, len(shape))
         for each, dim in enumerate(shape)
@@ -26,7 +26,7 @@ def stable_order(x: Value, axis: int) -> Value:
 
 
 def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
-    """The operand's element of each rank went to the result's element of that rank."""
+    """Send the cotangent of each result back to the operand's element of the same rank."""
     x, axis = node.inputs[0], node.attributes["axis"]
     if node.primitive is partition:
         ends = indices_along(x.shape, axis, stable_order(node.output, axis))

@@ -48,7 +48,7 @@ def _extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _prod_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """The product of all the others, from both sides: dividing would fail at a zero."""
+    """Multiply by the product of the other elements. Dividing by each would fail at a zero."""
     (x,), axes = node.inputs, node.attributes["axes"]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order, last = [*kept, *axes], len(kept)
@@ -61,7 +61,7 @@ def _prod_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _delayed(x: Value, axis: int, first: float) -> Value:
-    """`x` moved one place along the axis, with `first` in front."""
+    """Move `x` one place on along the axis, and put `first` in front."""
     lead = smaller(1, x.shape[axis])
     front = filled(first, x.dtype, replaced(x.shape, axis, lead))
     return concatenate(front, along(x, axis, 0, x.shape[axis] - lead), axis=axis)
@@ -100,7 +100,7 @@ def _cumsum_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _recurrence_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """Also that of cumprod, which is a recurrence with no drive that starts from 1."""
+    """Differentiate a recurrence, or `cumprod`, which is one that starts at 1 and has no drive."""
     axis, gains = node.attributes["axis"], node.inputs[0]
     later_gains = _delayed(flipped(gains, axis), axis, 0)
     adjoint = flipped(recurrence(later_gains, flipped(cotangent, axis), axis=axis), axis)
@@ -118,7 +118,7 @@ def _recurrence(gains: Array, drive: Array, axis: int) -> Array:
 
 
 def _running_extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """Within a run of equal results, each is shared by the elements that have reached it so far."""
+    """Share each result's cotangent among the elements up to there that equal it."""
     (x,), out, axis = node.inputs, node.output, node.attributes["axis"]
     hit = el.equal(x, out)
     goes_on = el.cast(el.equal(out, _delayed(out, axis, 0)), x.dtype)

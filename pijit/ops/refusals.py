@@ -17,7 +17,7 @@ def anywhere(mask: Value) -> Value:
 
 
 def refusal(is_refused: Value, of: str, dtype: DType) -> Value:
-    """A zero to add to a gradient. Computing it raises `GradientError` if the mask holds at all."""
+    """Emit a zero to add to a gradient, which raises `GradientError` if the mask holds at all."""
     builder, condition = current(), anywhere(is_refused)
     with builder.inside(raising := Graph("then")):
         raising.outputs = [no_derivative(condition, of=of, dtype=dtype)]
@@ -31,7 +31,7 @@ def _tripwire_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return tripwire(cotangent + zero, is_armed, of=of)  # forward mode comes first with zeros
 
 
-# A gradient that is right as it stands. If a scalar flag is set, its derivatives are refused.
+# It passes a gradient on unchanged. If its scalar flag is set, derivatives of that are refused.
 tripwire: Primitive = Primitive(
     "tripwire",
     lambda x, is_armed, of: x,

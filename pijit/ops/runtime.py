@@ -30,9 +30,11 @@ def _check(holds: np.bool_, *state: object, otherwise: str, slot: int | None = N
         raise SideExit(otherwise, has_frames=slot is not None)
 
 
-# With a slot, CPython goes on from the frames that it builds from the state. Else it starts afresh.
+# It leaves the graph unless its first operand holds. With a `slot`, the other operands become
+# frames from which CPython goes on. Without one, CPython redoes the call.
 check = Primitive("check", _check_type, _check, effect=Effect.EXIT)
 
+# `size` turns a size into a value, and `measure` binds a new symbol to a value.
 size = Primitive(
     "size",
     lambda of, dtype: Type(dtype, (), Kind.SCALAR, of if dtype == INT else None),
@@ -56,18 +58,19 @@ def ensure(holds: Value, otherwise: str) -> None:
 def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
     """Leave unusual data to the library itself, which warns of them or has a rule of its own.
 
-    The definition's formula still holds there, so a call on Tensors is tried again without these.
+    The definition's formula still holds there, so a call on Tensors is retried without the check.
     """
     if is_usual is not True and defer_unless not in current().known:
         ensure(current().literal(False, BOOL) if is_usual is False else is_usual, otherwise)
 
 
 def never_defer() -> None:
+    """Make `defer_unless` emit nothing in the rest of this graph."""
     current().known[defer_unless] = True
 
 
 def size_test(left: Dim, relation: str, right: Dim) -> Value | bool:
-    """A condition on sizes, which is a value if the data decide it."""
+    """Compare two sizes. The answer is a bool, or a graph value if the data decide it."""
     known = current().decide(left, relation, right)
     return COMPARISONS[relation](size_value(left), size_value(right)) if known is None else known
 
@@ -79,7 +82,7 @@ def size_value(dim: Dim) -> Value:
 
 
 def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
-    """A condition on sizes without which NumPy raises."""
+    """Insist on a condition on sizes without which NumPy raises, now or at run time."""
     found = size_test(left, relation, right)
     if isinstance(found, Value):
         ensure(found, otherwise)
@@ -88,7 +91,7 @@ def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
 
 
 def as_size(number: object, minimum: int | None = None) -> Dim:
-    """An integer argument as a size. `minimum` is a bound that the caller vouches for."""
+    """Turn an integer argument into a size. `minimum` is a bound that the caller vouches for."""
     if isinstance(number, Size):
         return number
     if not isinstance(number, Value):
@@ -114,7 +117,7 @@ def _within_a_word(number: int) -> int:
 
 
 def static_int(number: Any) -> int:
-    """An integer that shapes the graph, such as an axis. The graph assumes its present value."""
+    """Read an integer that shapes the graph, such as an axis. The graph assumes its value."""
     if not isinstance(number, Size | Value):
         try:
             return operator.index(number)
@@ -129,7 +132,7 @@ def static_int(number: Any) -> int:
 
 
 def least(left: Dim, right: Dim) -> Dim:
-    """The smaller size. Assuming which one it is keeps later sizes comparable."""
+    """Return the smaller size. If it can, the graph assumes which, so later sizes stay simple."""
     is_left = current().decide(right, ">=", left)
     return smaller(left, right) if is_left is None else left if is_left else right
 

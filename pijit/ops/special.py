@@ -1,7 +1,7 @@
 """The special functions that native code computes itself, through `special.h`.
 
-Off native code SciPy computes those that only its users can reach. The gamma functions of `math`
-and all their derivatives do without it.
+The NumPy back end calls SciPy for those of `scipy.special`. The gamma functions of `math`, and all
+their derivatives, work without SciPy.
 """
 
 import functools
@@ -36,7 +36,7 @@ def _scipy(name: str, c: str, *slopes: el.Slope) -> Primitive:
 
 
 def _polygamma_right(x: Array, order: int) -> Array:
-    """For x >= 0: the recurrence up to where the asymptotic series is exact."""
+    """Compute polygamma for x >= 0, by the recurrence up to where its series is accurate."""
     steps = 10 + 3 * order
     passed = sum((1 / (x + k if k else x)) ** (order + 1) for k in reversed(range(steps)))
     inverse = 1 / (x + steps)
@@ -78,7 +78,7 @@ def digamma(x: Value) -> Value:
 
 
 def quiet_log(x: Value) -> Value:
-    """At 0 it does not warn, and has slope 0."""
+    """Emit a logarithm that does not warn at 0, and has a slope of 0 there."""
     is_zero = el.equal(x, 0)
     return el.where(is_zero, -math.inf, el.log(el.where(is_zero, 1, x)))
 
@@ -88,7 +88,10 @@ def normal_density(x: Value) -> Value:
 
 
 def _or_nan(function: Callable[[float], float], x: float) -> np.float64:
-    """The definition leaves the graph on a new NaN, and then CPython raises."""
+    """Call a function of `math`, and give NaN for its error.
+
+    The definition leaves the graph on a new NaN, and CPython then raises that error.
+    """
     try:
         return np.float64(function(x))
     except (ValueError, OverflowError):
@@ -133,7 +136,7 @@ xlog1py = _scipy(
     lambda x, y, out: el.mul_zero(x, 1 / (1 + y)),
 )
 
-# A shift that cancels in the result needs no derivative.
+# It passes a value on with no slope, which suits a shift that cancels in the result.
 without_slope = Primitive(
     "without_slope", el.identity.infer, el.identity.numpy, el.chain_rule(), "{0}", 0, is_view=True
 )

@@ -25,7 +25,7 @@ Slopes = Sequence[Value | None]  # a cotangent for each factor; None stands for 
 
 
 class Fraction(NamedTuple):
-    """Element (i, j) is over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
+    """A matrix of numerators. Element (i, j) is over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
 
     over: str  # "gaps", "sums" or "values"
     numerators: Value
@@ -37,20 +37,20 @@ def denominators(over: str, values: Value) -> Value:
 
 
 class Spectrum(Protocol):
-    """One decomposition. Its factors are the node's results, without the flag of success."""
+    """The rule of one decomposition, whose *factors* are its results but for the success flag."""
 
     place: int  # of the values among the factors
 
     def turned(self, factors: Sequence[Value], mixing: Value) -> list[Value]:
-        """The factors in another basis, whose vectors are the old ones times `mixing`."""
+        """Return the factors in another basis, whose vectors are the old ones times `mixing`."""
 
     def fractions(self, factors: Sequence[Value], slopes: Slopes) -> list[Fraction]:
-        """None at all if no vector has a cotangent. That over the gaps comes first."""
+        """List the fractions, first the one over gaps. There are none if no vector is used."""
 
     def gradient(self, node: Node, slopes: Slopes, quotients: Sequence[Value]) -> Value: ...
 
     def columns(self, factors: Slopes, rank: Dim) -> list[Value]:
-        """Those factors that are vectors, or their cotangents, with a column for each value."""
+        """Return those factors or cotangents that hold vectors, with a column for each value."""
 
 
 def _weighted(left: Value, weights: Value, right: Value) -> Value:
@@ -65,13 +65,13 @@ def _with_diagonal(values: Value | None, elsewhere: Value) -> Value:
 
 
 def _skew(vectors: Value, cotangent: Value) -> Value:
-    """Half the objective's slope as each pair of vectors turns in its plane."""
+    """Return half the objective's slope as each pair of vectors turns in its plane."""
     overlap = chain(adjoint(vectors), cotangent)
     return 0.5 * (overlap - adjoint(overlap))
 
 
 def _turning(vectors: Value, cotangent: Value) -> Value:
-    """The objective's slope in the phase of each column."""
+    """Return the objective's slope in the phase of each column."""
     return mat.column_sums(complexes.imag_part(el.conjugate(vectors) * cotangent))
 
 
@@ -111,7 +111,10 @@ class _Hermitian(_Eigen):
 
 
 def _without_normalisation(vectors: Value, cotangent: Value) -> Value:
-    """LAPACK gives each vector a length of 1, and makes its largest element real."""
+    """Pull a cotangent back through LAPACK's scaling of the vectors.
+
+    It gives each a length of 1, and makes its largest element real.
+    """
     real, imag = complexes.parts(vectors)
     largest = argmax(el.where(el.equal(imag, 0), el.absolute(real), 0), axis=vectors.ndim - 2)
     is_anchor = el.equal(mat.as_column(move.iota(length=vectors.shape[-2])), largest)
@@ -203,7 +206,7 @@ class _Singular:
 
 
 def _sides(factors: Slopes) -> tuple[Value | None, Value | None]:
-    """The left and the right singular vectors, both as columns."""
+    """Return the left and the right singular vectors, both as columns."""
     if len(factors) == 1:
         return None, None
     return factors[0], None if factors[2] is None else adjoint(factors[2])

@@ -56,7 +56,7 @@ ufunc_call = library("ufunc_call", _types, _call, _vjp)
 
 
 def scipy_special(name: str, *operands: Value) -> Value:
-    """For operands of one float dtype."""
+    """Call the ufunc `scipy.special.<name>` on operands of one float dtype."""
     return ufunc_call(*operands, name=f"scipy.special.{name}", dtypes=(operands[0].dtype,))
 
 
@@ -65,7 +65,7 @@ def _bessel(name: str, order: int, x: Value) -> Value:
 
 
 def _by_neighbours(name: str, below: float, above: float) -> Callable[..., Value]:
-    """The slope of a Bessel function mixes the orders next to its own, and has no pole at 0."""
+    """Make a Bessel function's slope from the orders next to its own, which has no pole at 0."""
 
     def slope(order: Value, x: Value, out: Value) -> Value:
         return below * scipy_special(name, order - 1, x) + above * scipy_special(name, order + 1, x)
@@ -82,7 +82,10 @@ def _scaled_k(order: Value, x: Value, out: Value) -> Value:
 
 
 def _inverse_mills(x: Value, out: Value) -> Value:
-    """Density over distribution. On the left both underflow, so their common factor is left out."""
+    """Divide the normal density by its distribution function.
+
+    Far left both underflow, so their common factor is left out there.
+    """
     is_left = x < 0
     scaled = scipy_special("erfcx", el.where(is_left, x, 0) * -math.sqrt(0.5))
     right = el.where(is_left, 0, x)
@@ -91,7 +94,7 @@ def _inverse_mills(x: Value, out: Value) -> Value:
 
 
 def _erfcx_slope(x: Value, out: Value) -> Value:
-    """Far right the two terms cancel, and a continued fraction gives their difference."""
+    """Return 2 x erfcx(x) - 2 / sqrt(pi), by a continued fraction where those terms cancel."""
     is_far = x > 8
     far = el.where(is_far, x, 8)
     fraction = far
@@ -101,7 +104,10 @@ def _erfcx_slope(x: Value, out: Value) -> Value:
 
 
 def _rgamma_slope(x: Value, out: Value) -> Value:
-    """On the left it is gamma(1 - x) sin(pi x) / pi, which has no 0 times infinity at the zeros."""
+    """Return the slope of 1 / gamma(x).
+
+    On the left it is taken of gamma(1 - x) sin(pi x) / pi, which avoids 0 times infinity.
+    """
     is_left = x < 0.5
     mirrored, angle = el.where(is_left, 1 - x, x), math.pi * x
     psi = special.digamma(mirrored)

@@ -126,7 +126,7 @@ def dstack(tup: Operand) -> Value:
 @implements(np.block)
 def block(arrays: Operand) -> Value:
     def measured(nest: Operand) -> tuple[int, int]:
-        """The depth of the lists, and the highest rank in them."""
+        """Return the depth of the lists, and the highest rank in them."""
         if type(nest) is not list:
             if isinstance(nest, tuple):
                 raise WouldRaise("only lists arrange blocks")

@@ -30,7 +30,7 @@ from pijit.ops.runtime import require
 
 
 def stored_as(result: Value, target: Type) -> Value:
-    """What an array of type `target` holds after it was the `out` of a function."""
+    """Return what an array of type `target` holds once it has been a function's `out`."""
     if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise WouldRaise(f"{result.type} cannot be stored into {target}")
     return with_kind(_spread(el.cast(result, target.dtype), target.shape), Kind.ARRAY)
@@ -41,7 +41,7 @@ def _spread(value: Value, shape: Shape) -> Value:
 
 
 def assigned(given: Operand, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
-    """The right side of an assignment: any cast is allowed, and leading axes of 1 are dropped."""
+    """Fit the right side of an assignment to its target. Leading axes of 1 are dropped."""
     value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
     if is_basic:
         value = as_element(value, dtype)
@@ -58,7 +58,7 @@ def _is_mask(index: object) -> TypeGuard[Value]:
 
 
 def is_whole_mask(key: Key, rank: int) -> bool:
-    """Whether the subscript is one mask over all axes, for which NumPy has a loop of its own."""
+    """Tell whether the subscript is one mask over all axes, for which NumPy has its own loop."""
     items = _items(key)
     return len(items) == 1 and _is_mask(items[0]) and items[0].ndim == rank
 
@@ -90,7 +90,7 @@ class Target:
 
 
 def _with_plain_masks(key: Key, buffer: Value) -> tuple[Item, ...]:
-    """A mask of several axes becomes index arrays, as the buffer's axes may not merge."""
+    """Turn each mask of several axes into index arrays, as a buffer's axes cannot be merged."""
     items = _items(key)
     if not any(_is_mask(item) and item.ndim > 1 for item in items):
         return items
@@ -118,7 +118,7 @@ def setitem(buffer: Value, key: Key, given: Operand) -> None:
 
 
 def is_plain_sum(ufunc: np.ufunc, array: Value, given: Operand) -> bool:
-    """Whether `ufunc.at` adds or subtracts, and rounds as if the values had the array's dtype."""
+    """Tell whether `ufunc.at` adds or subtracts, and rounds as it would in the array's dtype."""
     value = as_array(given)
     dtype = loop_dtypes(ufunc, [array, value])[0]
     if ufunc not in (np.add, np.subtract) or dtype == array.dtype:
@@ -131,6 +131,6 @@ def is_plain_sum(ufunc: np.ufunc, array: Value, given: Operand) -> bool:
 
 
 def ufunc_at(ufunc: np.ufunc, buffer: Value, key: Key, given: Operand) -> None:
-    """For a plain sum."""
+    """Emit `np.add.at` or `np.subtract.at`, for operands that pass `is_plain_sum`."""
     target, value = Target(buffer, key), el.cast(as_array(given), buffer.dtype)
     target.store(buffers.accumulate, _spread(value if ufunc is np.add else -value, target.shape))

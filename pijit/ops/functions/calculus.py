@@ -32,7 +32,7 @@ _divide = functools.partial(call_ufunc, np.divide)
 
 
 def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
-    """All but the first, and all but the last."""
+    """Return `x[1:]` and `x[:-1]` along an axis."""
     count = greatest(x.shape[axis] - 1, 0)
     return move.along(x, axis, 1, count), move.along(x, axis, 0, count)
 
@@ -76,7 +76,7 @@ def gradient(f: Operand, *spacings: Operand, axis: Axes = None, edge_order: Int 
 
 
 def _slopes(y: Value, axis: int, spacing: Operand, edge_order: int) -> Value:
-    """Those of the parabola through each point and its neighbours, rounded as NumPy's are."""
+    """Return the slope of the parabola through each point and its neighbours, as NumPy does."""
     dim, places = y.shape[axis], as_operand(spacing)
     require(dim, ">=", edge_order + 1, "too few points for a numerical gradient")
     if not places.shape:
@@ -93,7 +93,7 @@ def _slopes(y: Value, axis: int, spacing: Operand, edge_order: int) -> Value:
 
 
 def _chords(y: Value, axis: int, first: Value, last: Value) -> tuple[Value, Value]:
-    """The slopes of the first and the last, whose widths are given."""
+    """Return the slopes of the first and the last interval, whose widths are given."""
     rises = (diff(move.along(y, axis, start, 2), axis=axis) for start in (0, y.shape[axis] - 2))
     return _divide(next(rises), first), _divide(next(rises), last)
 
@@ -116,7 +116,7 @@ def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
         return _joined(y, axis, first, inner, last)
 
     def edge(start: Dim, *numbers: float) -> Value:
-        """Python's own division, which raises if the step is a Python zero."""
+        """Weigh three points. Python divides the weights, so a Python zero as step raises."""
         weights = (operate(operator.truediv, number, step) for number in numbers)
         return _weighted(y, axis, start, 1, *weights)
 
@@ -192,7 +192,7 @@ def _scalar(number: Operand, like: Value) -> Value:
 
 
 def _one_period(points: Value, knots: Value, values: Value, period: Value) -> tuple[Value, ...]:
-    """All within one period, and one more knot at each end."""
+    """Move the points and the knots into one period, and add a knot at each end."""
     ensure(el.not_equal(period, 0), "the period must not be zero")
     period = el.fabs(period)
     order = ordering.argsort(knots % period, axis=0, algorithm=None)
@@ -217,7 +217,7 @@ def _vectors(a: Operand, v: Operand, least_rank: int) -> tuple[Value, Value]:
 
 
 def _convolved(x: Value, y: Value, mode: str, lag: Dim = 0) -> Value:
-    """`lag` moves "same" to the later of two centres."""
+    """Convolve two vectors. A `lag` of 1 moves the mode "same" to the later of two centres."""
     if mode not in ("full", "same", "valid"):
         raise Unsupported("call-form", f"mode={mode!r} is not compiled")
     (n,), (m,) = x.shape, y.shape

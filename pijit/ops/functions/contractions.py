@@ -135,7 +135,7 @@ def multi_dot(arrays: Operand) -> Value:
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """The least work for this run of factors, and where to cut it for that."""
+        """Return the least work for this run of factors, and the cut that achieves it."""
 
         def work(cut: int) -> int:
             own = likely_size(edges[at] for at in (start, cut, stop))

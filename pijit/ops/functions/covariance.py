@@ -26,7 +26,7 @@ TRANSPOSES_ONE_ROW = np.lib.NumpyVersion(np.__version__) >= "2.2.0"
 
 
 def _variables(x: Value, rowvar: bool, transposes_one_row: bool) -> Value:
-    """One to a row."""
+    """Arrange the data as a matrix with one variable in each row."""
     if x.ndim > 2:
         raise WouldRaise("the data have more than 2 dimensions")
     if x.ndim < 2:
@@ -105,5 +105,5 @@ def corrcoef(x: Operand, y: Maybe = None, rowvar: Flag = True, *, dtype: DTypeAr
 
 
 def _within_one(x: Value) -> Value:
-    """Rounding may lead just outside."""
+    """Clip correlations to [-1, 1], since rounding may lead just outside."""
     return clip_method(x, -1, 1)

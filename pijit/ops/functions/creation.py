@@ -180,7 +180,7 @@ def arange(
 
 
 def is_falling(step: Dim) -> Dim:
-    """1 for a negative step and otherwise 0: a size, as it may depend on the data."""
+    """Return 1 for a negative step and otherwise 0. It is a size, as the data may decide it."""
     known = current().decide(step, "<", 0)
     return as_size(el.cast(size_value(step) < 0, INT), minimum=0) if known is None else int(known)
 
@@ -193,7 +193,7 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 
 def _integer_range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
-    """NumPy divides in floats, which matters once the span passes 53 bits."""
+    """Count as `range` does, and leave spans past 53 bits to NumPy, which divides in floats."""
     if not isinstance(step, int) or abs(step) > 2**10:  # else no such array fits in memory
         for span in (stop - start, start - stop):
             defer_unless(size_test(span, "<", 2**53), "arange() rounds its length")
@@ -256,7 +256,7 @@ def evenly_spaced(
 
 
 def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Value:
-    """If any step is zero, as by underflow, NumPy takes shares of the spans instead."""
+    """Multiply the counter by the step. If any step is zero, NumPy takes shares of the spans."""
     if not step.shape:
         defer_unless(el.not_equal(step, 0) | el.equal(span, 0), "linspace()'s step underflows")
         return counter * step
@@ -265,7 +265,7 @@ def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Va
 
 
 def above_diagonal(rows: Dim, columns: Dim, k: Int) -> Value:
-    """How far each position of a matrix lies above its k-th diagonal."""
+    """Return how far each position of a matrix lies above its k-th diagonal."""
     row = move.reshaped(move.iota(length=rows), (rows, 1))
     offset = as_size(k)
     return move.iota(length=columns) - (row if offset == 0 else row + offset)

@@ -69,7 +69,7 @@ def eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
 def eigvals(a: Operand) -> object:
-    """With the vectors, since a second solver for the gradient might choose another order."""
+    """Compute the vectors too, since a second solver for the gradient might order differently."""
     return eig(a).eigenvalues
 
 
@@ -81,13 +81,16 @@ def _is_tall(x: Value) -> bool:
 
 
 def _as_rectangles(a: Operand) -> tuple[Value, DType]:
-    """The rules are shorter, and safer at a singular matrix, if they can see a square."""
+    """Read a stack as `as_matrices` does, but give squares one size for both sides.
+
+    The rules are shorter, and safer at a singular matrix, if they can see a square.
+    """
     x, _ = as_matrices(a)
     return (as_squares if current().decide(x.shape[-2], "==", x.shape[-1]) else as_matrices)(a)
 
 
 def _descending(values: Value) -> Value:
-    """The permutation matrix that sorts a row. NumPy's own sort decides among equal values."""
+    """Return the permutation matrix that sorts a row downwards, breaking ties as NumPy does."""
     order = move.flipped(argsort(values, axis=values.ndim - 1, algorithm=None), values.ndim - 1)
     rows = mat.as_column(move.iota(length=values.shape[-1]))
     return el.cast(el.equal(rows, mat.as_row(order)), FLOAT)
@@ -180,7 +183,7 @@ def lstsq(a: Operand, b: Operand, rcond: Maybe = None) -> tuple[Value, ...]:
     cutoff = conformed(cutoff, ())
     cutoff = el.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).epsneg)  # as in LAPACK
     x, rank = checked(decompositions.lstsq, left, right, cutoff, is_tall=_is_tall(left))
-    # Seldom used, and then not computed. It cannot fail where `lstsq` did not.
+    # These need no check, since `lstsq` has succeeded. So they are dropped if they go unused.
     values, _ = results(decompositions.svdvals, left, is_tall=_is_tall(left))
     residuals = sum_(squared_size(right - mat.chain(left, x)), 0)
     if current().decide(columns, ">=", rows):

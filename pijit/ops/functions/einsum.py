@@ -48,7 +48,7 @@ class Term(NamedTuple):
         return dict(zip(self.labels, self.value.shape, strict=True))
 
     def grouped(self, *groups: Labels) -> Value:
-        """With one axis for each group of labels. One that it lacks counts as a length of 1."""
+        """Merge each group of labels into one axis. An absent label counts as a length of 1."""
         order = [self.labels.index(x) for group in groups for x in group if x in self.labels]
         shape = tuple(product(self.dims.get(label, 1) for label in group) for group in groups)
         return move.reshaped(move.transposed(self.value, order), shape)
@@ -58,13 +58,13 @@ class Term(NamedTuple):
 
 
 def likely_size(dims: Iterable[Dim]) -> int:
-    """For choosing an order of work, about which the graph need assume nothing."""
+    """Estimate a number of elements, to choose an order of work. The graph assumes nothing."""
     hints = map(current().hint, dims)
     return math.prod(GUESSED_LENGTH if hint is None else hint for hint in hints)
 
 
 def _diagonals(term: Term) -> Term:
-    """A view in which no label is repeated."""
+    """Take the diagonal over each repeated label, so that none is left repeated."""
     x, labels = term.value, list(term.labels)
     for first, second in itertools.combinations(range(x.ndim), 2):
         if labels[first] == labels[second]:
@@ -79,7 +79,7 @@ def _diagonals(term: Term) -> Term:
 
 
 def _broadcast(terms: list[Term]) -> list[Term]:
-    """Each label gets one length. An axis that is to be stretched to it is dropped instead."""
+    """Give each label one length, and drop each axis that would have to stretch to it."""
     dims = {
         label: common_shape(*((term.dims[label],) for term in terms if label in term.labels))[0]
         for label in dict.fromkeys(label for term in terms for label in term.labels)
@@ -119,7 +119,7 @@ def _needed_after(terms: list[Term], used: Collection[int], output: Labels) -> s
 
 
 def _best_pair(terms: list[Term], output: Labels) -> tuple[int, int]:
-    """Greedily, the one whose product most shrinks the data. Outer products come last."""
+    """Pick the two terms whose product most shrinks the data. Outer products come last."""
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
         a, b, needed = terms[pair[0]], terms[pair[1]], _needed_after(terms, pair, output)
@@ -136,7 +136,7 @@ def _is_elementwise(result: Value) -> bool:
 
 
 def contracted(terms: Iterable[Term], output: Labels, dtype: DType | None = None) -> Value:
-    """The product of the terms, summed over the labels that the output lacks."""
+    """Multiply the terms, and sum over the labels that the output lacks."""
     left = list(terms)
     dtype = common_dtype(*(term.value for term in left)) if dtype is None else dtype
     left = _broadcast([_diagonals(Term(el.cast(x, dtype), labels)) for x, labels in left])
@@ -176,7 +176,7 @@ def _as_text(arguments: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
 
 
 def _labels(subscripts: str, hidden: int) -> list[int]:
-    """With that many axes under an ellipsis."""
+    """Turn one operand's subscripts into labels, with `hidden` axes under its ellipsis."""
     before, dots, after = (part.replace(" ", "") for part in subscripts.partition("..."))
     if not set(before + after) <= set(LETTERS):
         raise WouldRaise(f"invalid subscripts {subscripts!r}")

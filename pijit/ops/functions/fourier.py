@@ -45,7 +45,7 @@ def _as_complex(a: Operand) -> Value:
 
 
 def _resized(x: Value, axis: int, length: Dim) -> Value:
-    """Cut short, or filled up with zeros."""
+    """Cut an axis short, or fill it up with zeros, to give it this length."""
     if x.shape[axis] == length:
         return x
     if current().decide(x.shape[axis], ">=", length):
@@ -99,7 +99,7 @@ def ihfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = N
 
 
 def _lengths(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
-    """For each axis to transform, the length asked for and its number."""
+    """Pair the length that is asked for with the number of each axis to transform."""
     if not isinstance(s, _LISTED) or not isinstance(axes, _LISTED):
         raise Unsupported("call-form", "`s` and `axes` are compiled as lists or tuples")
     if s is not None and (axes is None or any(length is None for length in s)):
@@ -125,7 +125,7 @@ def over_axes(
     axes: Axes | Unset = ...,
     norm: str | None = None,
 ) -> Value:
-    """`last` transforms the last axis. The others take the complex transform of its direction."""
+    """Transform the last axis with `last`, and the others with `fft` or `ifft` to match."""
     x = original = as_array(a)
     *others, final = _lengths(x, s, default_axes if axes is ... else axes)
     if last is not irfft:
@@ -136,7 +136,7 @@ def over_axes(
     return irfft(x, *final, norm) if last is irfft else x
 
 
-# By name, the transform of the last axis and the default axes.
+# Each transform over several axes, by name, has a transform for the last one and default axes.
 OVER_AXES = {
     f"{last.__name__}{suffix}": (last, axes)
     for last in (fft, ifft, rfft, irfft)
@@ -160,7 +160,7 @@ ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 
 def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
-    """Python's own operators, since a spacing of zero raises only if it is a Python number."""
+    """Divide by `n * d` with Python's operators, as a zero raises only if it is Python's."""
     if isinstance(d, SEQUENCES):
         raise WouldRaise("the spacing is a sequence")
     period = operate(operator.mul, as_operand(n), d)

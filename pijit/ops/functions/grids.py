@@ -36,7 +36,7 @@ SUBSCRIPTED = (np.r_, np.c_, np.mgrid, np.ogrid)  # definitions take these as th
 
 
 def _grid(vectors: list[Value], is_sparse: bool) -> list[Value]:
-    """Each vector along an axis of its own."""
+    """Lay each vector along an axis of its own, and unless `is_sparse` broadcast them."""
     shape = tuple(vector.shape[0] for vector in vectors)
     lines = [on_axis(vector, axis, len(shape)) for axis, vector in enumerate(vectors)]
     return lines if is_sparse else [move.expanded(line, shape) for line in lines]
@@ -123,7 +123,7 @@ def _bounds(span: slice) -> tuple[Scalar, Scalar, Scalar]:
 
 
 def _point_count(step: Operand) -> Dim | None:
-    """An imaginary step is a number of points, the stop among them. None for a real one."""
+    """Return the number of points that an imaginary step asks for, or None for a real step."""
     value = as_operand(step)
     if not value.type.is_complex:
         return None

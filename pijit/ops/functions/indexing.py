@@ -127,6 +127,7 @@ def _from_end(index: Dim, dim: Dim) -> Dim:
 
 
 def position_in(index: Dim, dim: Dim) -> Dim:
+    """Check an index against a length, and turn a negative one into its position."""
     position = _from_end(index, dim)
     if current().decide(position, ">=", 0) is None and current().decide(position, "<", dim) is None:
         unsigned = (el.cast(size_value(each), np.dtype(np.uint64)) for each in (position, dim))
@@ -138,12 +139,12 @@ def position_in(index: Dim, dim: Dim) -> Dim:
 
 
 def _slice_part(part: Int) -> Dim:
-    """A bound or a step, which Python cuts down to a machine word."""
+    """Read a slice's bound or step, cut down to a machine word as Python does."""
     return as_size(max(-sys.maxsize, min(part, sys.maxsize)) if type(part) is int else part)
 
 
 def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
-    """The start, step and length that `slice.indices` would give."""
+    """Return the start, the step and the length of a slice of an axis of length `dim`."""
     step = 1 if index.step is None else _slice_part(index.step)
     falling = is_falling(step)
     low, high = -falling, dim - falling
@@ -159,7 +160,7 @@ def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
 
 
 def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
-    """Index arrays that are neighbours leave their axes in place; others put them first."""
+    """Gather by index arrays, whose axes come first unless they stay `in_place`."""
     picks = {
         axis: as_operand(index)
         for axis, index in enumerate(indices)

@@ -30,18 +30,18 @@ def result_dtype(*operands: Value) -> DType:
 
 
 def widened(x: Value, dtype: DType) -> Value:
-    """NumPy works in double precision, whatever the dtype of the result."""
+    """Cast to double precision, in which NumPy works whatever the dtype of the result."""
     return el.cast(x, np.promote_types(dtype, FLOAT))
 
 
 def narrowed(x: Value, dtype: DType) -> Value:
-    """To the precision of `dtype`. What is real stays real."""
+    """Cast to the precision of `dtype`. What is real stays real."""
     real = np.finfo(dtype).dtype
     return el.cast(x, np.promote_types(real, np.complex64) if x.type.is_complex else real)
 
 
 def as_matrices(a: Operand) -> tuple[Value, DType]:
-    """The stack in double precision, and the dtype that results are to have."""
+    """Return a stack of matrices in double precision, and the dtype that results are to have."""
     x = as_array(a)
     if x.ndim < 2:
         raise WouldRaise("the array must be at least two-dimensional")
@@ -54,7 +54,7 @@ def as_squares(a: Operand) -> tuple[Value, DType]:
 
 
 def as_system(a: Operand, b: Operand) -> tuple[Value, Value, DType]:
-    """Two stacks of one shape. A vector on the right becomes a column."""
+    """Read the two sides of `a @ x = b` as stacks of one shape. A vector `b` becomes a column."""
     left, right = as_array(a), as_array(b)
     dtype = result_dtype(left, right)
     left, right = as_squares(left)[0], mat.as_column(right) if right.ndim == 1 else right
@@ -73,7 +73,7 @@ def as_solution(x: Value, b: Operand, dtype: DType) -> Value:
 
 
 def one_norms(x: Value) -> Value:
-    """The largest sum of a column's magnitudes, of each matrix, with the two axes kept."""
+    """Return each matrix's largest sum of magnitudes in a column, keeping the two axes."""
     return max_(mat.column_sums(mat.magnitudes(x)), -1, keepdims=True, initial=0)
 
 

@@ -19,7 +19,7 @@ LONGEST_LITERAL = 10_000
 
 
 def as_operand(thing: object) -> Value:
-    """As a ufunc sees it: Python scalars stay weak."""
+    """Turn an argument into a value as a ufunc sees it, so that a Python scalar stays weak."""
     if isinstance(thing, Value):
         return thing
     if isinstance(thing, Size):
@@ -35,12 +35,13 @@ def as_operand(thing: object) -> Value:
 
 
 def as_array(thing: object) -> Value:
-    """As `np.asarray` sees it: with a dtype of its own."""
+    """Turn an argument into a value as `np.asarray` sees it, with a dtype of its own."""
     x = as_operand(thing)
     return with_kind(x, Kind.SCALAR) if is_weak(x) else x
 
 
 def is_weak(x: Value) -> bool:
+    """Tell whether it is a Python number, whose dtype yields to that of an array."""
     return x.type.kind is Kind.PYTHON
 
 
@@ -83,7 +84,7 @@ def common_dtype(*operands: Value) -> DType:
 
 
 def as_element(value: Value, dtype: DType) -> Value:
-    """A NumPy scalar that is stored alone must fit a signed dtype, as a Python number must."""
+    """Make a NumPy scalar weak if it must fit the signed dtype into which it is stored."""
     if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
         return with_kind(value, Kind.PYTHON)
     return value
@@ -96,7 +97,7 @@ def from_python_numbers(x: Value) -> Value:
 
 
 def fitted(x: Value, dtype: DType) -> Value:
-    """Cast. NumPy refuses a Python number that an integer dtype cannot hold."""
+    """Cast to a dtype. As in NumPy, a Python number that an integer dtype cannot hold raises."""
     is_python = is_weak(x) or (from_python_numbers, x) in current().known
     if is_python and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
         problem = f"a Python number is out of bounds for {dtype}"
@@ -115,7 +116,7 @@ def fitted(x: Value, dtype: DType) -> Value:
 
 
 def conformed(x: Value, shape: Shape) -> Value:
-    """`x`, whose shape must equal `shape`, with its sizes written as they are there."""
+    """Require `x` to have this shape, and return it with its sizes spelled as they are there."""
     problem = f"shapes {x.shape} and {shape} do not match"
     if x.ndim != len(shape):
         raise WouldRaise(problem)
@@ -138,7 +139,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def aligned(x: Value, shape: Shape) -> Value:
-    """`x`, which must broadcast to `shape`, with each size written as 1 or as it is there."""
+    """Require `x` to broadcast to `shape`, and spell each of its sizes as 1 or as it is there."""
     if x.ndim > len(shape):
         raise WouldRaise(f"shape {x.shape} does not broadcast to {shape}")
     wanted = list(shape[len(shape) - x.ndim :])
@@ -151,7 +152,7 @@ def aligned(x: Value, shape: Shape) -> Value:
 
 
 def _stretched(x: Value, axis: int, length: Dim) -> Value:
-    """Only the running graph can tell whether this axis has that length or is to broadcast."""
+    """Broadcast an axis of which only the running graph can tell whether its length is 1."""
     shape, have = move.replaced(x.shape, axis, length), size_value(x.shape[axis])
     fits = el.equal(have, size_value(length))
     ensure(fits | el.equal(have, 1), f"shape {x.shape} does not broadcast to {shape}")

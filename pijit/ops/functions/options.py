@@ -42,6 +42,7 @@ def as_axes(axes: object, ndim: int) -> list[int]:
 
 
 def one_or_many(thing: object) -> list[Any]:
+    """List the items of a sequence or a constant array. Anything else is a list of one."""
     if isinstance(thing, Value) and thing.shape:
         if thing.literal is None:
             raise Unsupported("run-time-value", "an array is used as a list of sizes or axes")

@@ -20,7 +20,7 @@ from pijit.ops.functions.options import SEQUENCES, as_length
 from pijit.ops.functions.registry import implements
 from pijit.ops.runtime import require, size_value, static_int
 
-# (x, axis, width, whether it comes after x, the option's value for this side)
+# It takes x, the axis, the width, whether the margin comes after x, and that side's option.
 Margin = Callable[[Value, int, Dim, bool, Any], Value]
 
 
@@ -33,7 +33,7 @@ def _nested(thing: object) -> object:
 
 
 def _pairs(given: object, ndim: int) -> list[list[object]]:
-    """What is given for before and after each axis."""
+    """Broadcast an option to a pair for each axis: its value before, and its value after."""
     try:
         return list(map(list, np.broadcast_to(np.array(_nested(given), object), (ndim, 2))))
     except ValueError as error:

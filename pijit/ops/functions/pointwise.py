@@ -31,7 +31,7 @@ _SINC_SERIES_BELOW = 0.25
 
 @implements(np.sinc)
 def sinc(x: Operand) -> Value:
-    """Near zero it is a series, since the derivatives of the quotient cancel there."""
+    """Use a series near zero, since the derivatives of the quotient cancel there."""
     angle = call_ufunc(np.multiply, as_array(x), math.pi)
     is_small = call_ufunc(np.absolute, angle) < _SINC_SERIES_BELOW
     large, square = el.where(is_small, 1, angle), el.square(el.where(is_small, angle, 0))
@@ -101,7 +101,7 @@ def nan_to_num(
 
 @implements(np.real_if_close, may_alias=True)
 def real_if_close(a: Operand, tol: Operand = 100) -> Value:
-    """The dtype depends on the data. The graph covers the real outcome, and leaves on the other."""
+    """Return the real part, and leave the graph if the data would keep the result complex."""
     z = asarray(a)
     if not z.type.is_complex:
         return z

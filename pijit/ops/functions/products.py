@@ -48,7 +48,7 @@ def matmul(x1: Operand, x2: Operand, /) -> Value:
 
 
 def _scaled(x: Value, y: Value) -> Value:
-    """BLAS scales a vector or a matrix. It adds to zeros, and may skip a factor of zero."""
+    """Multiply by a scalar as BLAS does, which adds to zeros and may skip a factor of zero."""
     scaled = call_ufunc(np.multiply, x, y)
     if not scaled.type.is_inexact or scaled.ndim > 2 or scaled.type.size == 1:
         return scaled

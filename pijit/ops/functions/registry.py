@@ -47,7 +47,7 @@ _other_ufuncs: list[Function] = []
 def implements(
     *targets: object, may_alias: bool = False, retry: Function | None = None
 ) -> Callable[[F], F]:
-    """Targets are functions, bound methods, or the descriptors in `ndarray`."""
+    """Register a definition for functions, bound methods or the descriptors of `ndarray`."""
 
     def register(function: F) -> F:
         DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias, retry)))
@@ -57,7 +57,7 @@ def implements(
 
 
 def implements_other_ufuncs(function: F) -> F:
-    """It takes the ufunc first, and serves each elementwise one that has no definition."""
+    """Register the definition for elementwise ufuncs that have none. It takes the ufunc first."""
     _other_ufuncs.append(function)
     return function
 
@@ -97,7 +97,7 @@ def name_of(target: object) -> str:
 
 
 def as_callable(target: object) -> Any:
-    """Attributes and methods go by name, so that they also work on scalars and Tensors."""
+    """Make a descriptor of `ndarray` go by name, so that it works on scalars and Tensors too."""
     if isinstance(target, types.GetSetDescriptorType):
         return operator.attrgetter(target.__name__)
     if isinstance(target, types.MethodDescriptorType):
@@ -133,7 +133,7 @@ def apply(
 
 
 def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:
-    """The view nodes by which a definition reached `result` from `base`; None after a copy."""
+    """Return the view nodes that lead from `base` to `result`, or None if there is a copy."""
     steps: list[Node] = []
     while result is not base:
         node = current().producers.get(result)

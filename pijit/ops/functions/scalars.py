@@ -66,6 +66,7 @@ _EXACT_IN_FLOAT = 2**53
 
 
 def operate(function: Callable[..., Any], *args: Operand) -> Value | Dim:
+    """Emit one of Python's operators, on sizes, Python's numbers or arrays."""
     sizes = [arg for arg in args if type(arg) is int or type(arg) is Size]
     if len(sizes) == len(args) and (result := _operate_on_sizes(function, *sizes)) is not None:
         return result
@@ -78,7 +79,7 @@ def operate(function: Callable[..., Any], *args: Operand) -> Value | Dim:
 
 
 def _squares_booleans(base: Value, exponent: Value) -> bool:
-    """An array's `** 2` is `np.square`, which gives int8 where `np.power` gives int64."""
+    """Tell whether this is `mask ** 2`, which NumPy runs as `np.square` and so gives int8."""
     is_mask = base.dtype == BOOL and base.type.kind is Kind.ARRAY
     return is_mask and is_weak(exponent) and exponent.dtype == INT and static_int(exponent) == 2
 
@@ -99,7 +100,7 @@ def divide_with_remainder(x: Operand, y: Operand, /) -> tuple[Value | Dim, Value
 
 
 def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value | Dim | None:
-    """Stay symbolic, or give None."""
+    """Apply an operator to sizes with no node if possible. None means that it takes values."""
     relations = {
         operator.eq: (x, "==", y),
         operator.ne: (x, "!=", y),
@@ -181,7 +182,7 @@ def _operate_on_python_complexes(ufunc: np.ufunc, operands: list[Value]) -> Valu
 
 
 def _finite(result: Value) -> Value:
-    """Python's complex functions raise for most results that are not."""
+    """Leave the graph unless the result is finite, as Python's complex functions mostly raise."""
     ensure(call_ufunc(np.isfinite, result), "a complex result is not finite")
     return with_kind(result, Kind.PYTHON)
 
@@ -202,7 +203,7 @@ for _name in ("cos", "cosh", "exp", "log", "sin", "sinh", "sqrt", "tan", "tanh")
 
 
 def _checked(primitive: Primitive, *operands: Value) -> Value:
-    """As in `math`, a new NaN or infinity is an error."""
+    """Emit a primitive, and leave the graph on a new NaN or infinity, for which `math` raises."""
     result = _python(primitive, *operands)
     was_nan = functools.reduce(operator.or_, map(el.isnan, operands))
     was_finite = functools.reduce(operator.and_, map(el.isfinite, operands))

@@ -16,7 +16,7 @@ from pijit.ops.runtime import static_int
 
 
 def _check_workers(workers: Int | None) -> None:
-    """A negative number counts back from that of the processors."""
+    """Refuse a number that SciPy refuses. A negative one counts back from the processors'."""
     count = 1 if workers is None else static_int(workers)
     if count == 0 or count < -(os.cpu_count() or 1):
         raise WouldRaise("workers is out of range")

@@ -66,7 +66,7 @@ def _by_factor(lower: Value, b: Value) -> Value:
 
 
 def _as_read(a: Value, structure: str | None, lower: bool) -> Value:
-    """The matrix that `a` stands for. Only the part that the structure needs is read."""
+    """Return the matrix that `a` stands for, reading only the part that its structure needs."""
     match structure:
         case None | "gen" | "general":
             return a
@@ -91,7 +91,7 @@ def _structured_solution(a: Value, b: Value, structure: str | None) -> Value:
 
 
 def _probes(like: Value) -> Value:
-    """A few columns of numbers in [-1, 1] with no pattern that a matrix is likely to have."""
+    """Make a few columns of numbers in [-1, 1], with no pattern that a matrix is likely to have."""
     counter = el.cast(mat.as_column(move.iota(length=like.shape[-2])), FLOAT) + 1
     turns = counter * counter * current().literal(_IRRATIONALS, FLOAT)
     columns = el.cast(2 * (turns - el.floor(turns)) - 1, like.dtype)
@@ -99,7 +99,10 @@ def _probes(like: Value) -> Value:
 
 
 def _defer_if_ill_conditioned(a: Value, undone: Value, dtype: DType) -> None:
-    """SciPy warns if the condition number exceeds 1 / eps. `undone` shows the inverse's norm."""
+    """Leave a matrix to SciPy if its condition number may pass 1 / eps, at which SciPy warns.
+
+    `undone` is the inverse, or the inverse times the probes, which shows its norm.
+    """
     condition = one_norms(a) * one_norms(undone)
     limit = _SAFE_SHARE / float(np.finfo(dtype).eps)
     defer_unless(condition < limit, "a matrix may be ill-conditioned")
@@ -150,7 +153,7 @@ def solve_triangular(
 
 
 def _finite(x: Value) -> Value:
-    """LAPACK's own substitution decides which elements a NaN or an infinity reaches."""
+    """Leave a solution that is not finite to LAPACK, which decides how far a NaN reaches."""
     defer_unless(call_ufunc(np.isfinite, x), "the solution of a triangular system is not finite")
     return x
 
@@ -166,7 +169,7 @@ def cholesky(
 def cho_factor(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> tuple[Value, bool]:
-    """The other triangle, which SciPy leaves open, keeps what it held."""
+    """Keep the elements of `a` in the other triangle, whose contents SciPy does not promise."""
     factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
     heights = mat.heights(*factor.shape)
     given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
@@ -195,7 +198,7 @@ def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Val
 
 @implements(scipy.linalg.det)
 def det(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
-    """In double precision, unlike NumPy's."""
+    """Return the determinant in double precision, as SciPy does and NumPy does not."""
     return linalg.det(as_squares(_operand(a, check_finite))[0])
 
 

@@ -24,7 +24,7 @@ def _fits_in(kernel: Value, x: Value) -> bool:
 
 
 def _finite(x: Value) -> Value:
-    """How far a NaN spreads depends on SciPy's padding, and on whether it takes an FFT."""
+    """Leave a result that is not finite to SciPy, whose method decides how far a NaN spreads."""
     if x.type.is_inexact:
         defer_unless(call_ufunc(np.isfinite, x), "a convolution is not finite")
     return x

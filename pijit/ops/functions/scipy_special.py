@@ -76,7 +76,7 @@ def _as_floats(*operands: Value) -> list[Value]:
 
 
 def _peak(x: Value, axis: Axes, **options: float) -> Value:
-    """The shift that keeps exponentials in range."""
+    """Return the maximum, with no slope, as the shift that keeps exponentials in range."""
     return special.without_slope(max_(x, axis, keepdims=True, **options))
 
 

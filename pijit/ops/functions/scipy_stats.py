@@ -40,7 +40,7 @@ from pijit.ops.ufunc_calls import (
     student_log_density,
 )
 
-Formula = Callable[..., Value]  # of the shape parameters, and then the standardised point
+Formula = Callable[..., Value]  # takes the shape parameters, and then the standardised point
 LOG_TWO_PI = math.log(2 * math.pi)
 SMALLEST_EIGENVALUE = 1.001e6 * sys.float_info.epsilon  # SciPy's, and a margin for rounding
 
@@ -127,7 +127,7 @@ def _continuous(family: Family, method: str, /, *args: Operand, **kwargs: Operan
 
 
 def _log_tail(family: Family, method: str, *operands: Value) -> Value:
-    """A probability near 1 is known better from the other tail."""
+    """Return `logcdf` or `logsf`. A probability near 1 is taken from the other tail."""
     own, other = family.cdf(*operands), family.sf(*operands)
     own, other = (own, other) if method == "logcdf" else (other, own)
     is_large = own > 0.5
@@ -164,7 +164,7 @@ def _squeezed(x: Value) -> Value:
 
 
 def _defer_if_nearly_singular(cov: Value) -> None:
-    """SciPy refuses an eigenvalue that is this small beside the largest, which the norm bounds."""
+    """Leave a covariance to SciPy if an eigenvalue may be small enough for it to refuse."""
     least = linalg.one_norms(mat.hermitian_of(cov)) * SMALLEST_EIGENVALUE
     _, is_definite = results(cholesky, special.without_slope(mat.on_diagonal(cov - least, cov)))
     defer_unless(is_definite, "the covariance may be nearly singular")

@@ -28,7 +28,7 @@ from pijit.ops.runtime import ensure, require
 
 
 def along_or_flat(a: Operand, axis: Axis) -> tuple[Value, int]:
-    """No axis means the flattened array."""
+    """Return the array and the number of its axis. With no axis, the array is flattened."""
     x = shapes.ravel(a) if axis is None else as_array(a)
     return x, as_axis(0 if axis is None else axis, x.ndim)
 
@@ -67,7 +67,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: Axis = -1) -> Value:
 
 
 def _items(sequence: Operand) -> list[Value]:
-    """Python numbers stay weak."""
+    """List the parts of a sequence or an array, and keep Python's numbers weak."""
     parts = shapes.parts_of(sequence)
     return list(map(as_operand, sequence)) if isinstance(sequence, SEQUENCES) else parts
 
@@ -81,7 +81,7 @@ def select(condlist: Operand, choicelist: Operand, default: Operand = 0) -> Valu
 
 
 def _first_true(masks: list[Value], choices: list[Value]) -> Value:
-    """The last choice has no mask."""
+    """Pick the first choice whose mask holds, or else the last choice, which has no mask."""
     dtype = common_dtype(*choices)
     operands = broadcast_together(*masks, *(fitted(choice, dtype) for choice in choices))
     result = operands.pop()

@@ -233,7 +233,7 @@ def stack(arrays: Operand, axis: Int = 0, *, dtype: DTypeArg = None) -> Value:
 def joined(
     arrays: Operand, reshape: Callable[[Shape], Shape], axis: int, dtype: DTypeArg = None
 ) -> Value:
-    """The arrays, each reshaped, end to end. Their number may depend on the data."""
+    """Reshape each of the arrays and concatenate them. Their number may depend on the data."""
     if not isinstance(arrays, Value):
         parts = [move.reshaped(x, reshape(x.shape)) for x in parts_of(arrays)]
         return concatenate(parts, axis, dtype=dtype)

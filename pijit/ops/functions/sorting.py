@@ -86,7 +86,7 @@ def digitize(x: Operand, bins: Operand, right: Flag = False) -> Value:
 
 
 def _ranked(a: Operand, axis: Axes, keepdims: Flag) -> tuple[Value, Shape]:
-    """The reduced axes merged into the first and sorted, and the shape that reducing leaves."""
+    """Merge the reduced axes into a first one and sort it. Also return the shape of the result."""
     x = as_array(a)
     if x.type.is_complex:
         raise Unsupported("data-type", "order statistics of complex numbers are not compiled")
@@ -130,7 +130,7 @@ def median(
     return _unless_nan(statistics.mean(middle, 0), ranked, shape)
 
 
-# From the exact rank, which is fractional, to the one that is used.
+# Each method turns the exact rank, which is fractional, into the one that it uses.
 _METHODS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda rank: rank,
     "midpoint": lambda rank: 0.5 * (el.floor(rank) + el.ceil(rank)),

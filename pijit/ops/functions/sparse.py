@@ -19,7 +19,7 @@ from pijit.ops.runtime import as_size, ensure, require
 
 
 class Pattern(NamedTuple):
-    """Where each stored value lies. The indices are known to be in range."""
+    """The row and the column of each stored value, which are known to be in range."""
 
     rows: Value
     columns: Value

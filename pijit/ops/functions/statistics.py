@@ -46,7 +46,7 @@ def _reduce(primitive: Primitive, x: Value, axis: Axes, keepdims: Flag) -> Value
 
 
 def _widened(x: Value, dtype: DTypeArg) -> Value:
-    """Sums and products of small integers are taken in 64 bits."""
+    """Cast to `dtype`, or else to that of NumPy's sums, which take small integers to 64 bits."""
     defaults: dict[str, DType] = {"b": INT, "i": INT, "u": UNSIGNED}
     return el.cast(x, as_dtype(defaults.get(x.dtype.kind, x.dtype) if dtype is None else dtype))
 
@@ -179,7 +179,7 @@ def mean(
 
 
 def _exceeds(count: Value, least: Operand) -> Value | bool:
-    """With no node if the sizes settle it."""
+    """Tell whether `count > least`, with no node if the sizes settle it."""
     is_known = count.literal is not None or count.type.equals is not None
     if is_known and isinstance(least, int | Size):
         return size_test(as_size(count), ">=", least + 1)
@@ -223,7 +223,7 @@ implements(np.std, np.ndarray.std)(followed_by(el.sqrt, var))
 
 
 def _one_axis(x: Value, axis: Axis) -> tuple[Value, int]:
-    """No axis means the flattened array."""
+    """Return the array and the number of its axis. With no axis, the array is flattened."""
     if axis is None or not x.shape:
         x = move.reshaped(x, (x.type.size,))
     return x, as_axis(0 if axis is None else axis, x.ndim)

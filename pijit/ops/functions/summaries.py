@@ -30,7 +30,8 @@ from pijit.ops.functions.shapes import size
 from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import defer_unless, ensure, require
 
-_COUNT_KIND = Kind.SCALAR if hasattr(np.count_nonzero(0), "dtype") else Kind.PYTHON  # by version
+# Older versions of NumPy count in a Python int.
+_COUNT_KIND = Kind.SCALAR if hasattr(np.count_nonzero(0), "dtype") else Kind.PYTHON
 
 
 def _equal_lengths(x: Value, y: Value) -> list[bool | None]:

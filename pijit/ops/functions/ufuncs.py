@@ -42,7 +42,7 @@ _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
-    """Those of the operands, and then those of the results."""
+    """Ask NumPy for the dtypes to which it casts the operands, and then those of the results."""
     weak = [is_weak(x) and x.dtype != BOOL for x in operands]
     given = [
         x.type.python_class if is_python and not all(weak) else x.dtype
@@ -77,7 +77,7 @@ def call_ufunc(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Value
 
 
 def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:
-    """Exactly, whatever their ranges."""
+    """Compare exactly, even a signed integer with a `uint64`, which would promote to floats."""
     compare = el.UFUNCS[ufunc]
     if (dtype := np.promote_types(x.dtype, y.dtype)).kind != "f":
         return compare(el.cast(x, dtype), el.cast(y, dtype))
@@ -120,7 +120,7 @@ for _ufunc in el.UFUNCS:
 def split_out(
     target: object, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    """Take a call's `out` argument, or None, from the rest: `(out, args, kwargs)`."""
+    """Separate a call's `out`, or None, from its other arguments: `(out, args, kwargs)`."""
     if isinstance(target, np.ufunc) and target.nout > 1:
         return None, args, kwargs  # no definition takes several
     kwargs = dict(kwargs)
@@ -131,7 +131,7 @@ def split_out(
 
 
 def _in_other_unit(ufunc: np.ufunc, x: Operand, /) -> Value:
-    """NumPy rounds the factor in its own way in single precision."""
+    """Convert angles by the ufunc's own factor, which it rounds in its own way in float32."""
     dtype = loop_dtypes(np.sin, [as_array(x)])[0]
     return call_ufunc(np.multiply, as_array(x), ufunc(dtype.type(1)), dtype=dtype)
 
@@ -172,7 +172,7 @@ def clip_method(a: Operand, /, min: Maybe = None, max: Maybe = None, out: object
 
 
 def _bound(ufunc: np.ufunc, given: Operand, dtype: DType) -> Value:
-    """A Python int that no element can pass is allowed, even if their dtype cannot hold it."""
+    """Read a bound of `clip`. A Python int beyond the dtype's range becomes that range's end."""
     bound = as_operand(given)
     if not (is_weak(bound) and bound.dtype == INT and dtype.kind in "iu"):
         return bound
