@@ -9,7 +9,7 @@ from pijit._runtime.reports import of_calls
 from pijit._runtime.session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
-from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.registry import handles
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,9 +42,7 @@ def jit(
 
 
 # Within a trace everything is inlined anyway.
-INTRINSICS[follow.__code__] = INTRINSICS[compiled.__code__] = (
-    lambda tracer, function, *_, **keywords: function
-)
+handles(follow, compiled)(lambda tracer, function, *_, **keywords: function)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pijit._transforms.sweeps import (
     transformed,
 )
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.registry import handles
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,11 +44,9 @@ def _jitted_jvp(code: Any) -> Any:
     return transformed(_along, lambda f, args, tangents: None, jvp, {})
 
 
+@handles(jvp)
 def _jvp_traced(tracer: Tracer, f: Any, args: Any, tangents: Any) -> Any:
     return tracer.call_polyfill(_along, f, args, tangents)
-
-
-INTRINSICS[jvp.__code__] = _jvp_traced
 
 
 def _jvp(sweep: Sweep, f: Any, args: Any, given: dict[str, Any]) -> tuple[Any, Any]:

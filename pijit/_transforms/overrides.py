@@ -8,7 +8,7 @@ from pijit._runtime.session import follow
 from pijit._transforms.sweeps import JitOptions, transformed
 from pijit.autograd import overrides
 from pijit.tracer.models import overrides as traced
-from pijit.tracer.models.calls import INTRINSICS
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Intrinsic
 
 P = ParamSpec("P")
@@ -57,9 +57,11 @@ def _recomputed(f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return follow(f)(*args, **kwargs)
 
 
-INTRINSICS[stop_gradient.__code__] = traced.stopped
-INTRINSICS[_with_rule.__code__] = traced.with_rule
-INTRINSICS[_recomputed.__code__] = traced.recomputed
-INTRINSICS[custom_vjp.__code__] = lambda tracer, f, bprop: Intrinsic(
-    lambda *args, **kwargs: traced.with_rule(tracer, f, bprop, args, kwargs)
+handles(stop_gradient)(traced.stopped)
+handles(_with_rule)(traced.with_rule)
+handles(_recomputed)(traced.recomputed)
+handles(custom_vjp)(
+    lambda tracer, f, bprop: Intrinsic(
+        lambda *args, **kwargs: traced.with_rule(tracer, f, bprop, args, kwargs)
+    )
 )

@@ -24,8 +24,8 @@ from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.calls import INTRINSICS
 from pijit.tracer.models.gradients import TracedSweep
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Intrinsic
 
 P = ParamSpec("P")
@@ -140,13 +140,11 @@ def _jitted_caller(code: Any) -> Callable[..., Any]:
     return jit(call)
 
 
+@handles(vjp)
 def _vjp_traced(tracer: Tracer, f: Any, *args: Any) -> Any:
     with raised_by_the_plain_call():
         out, pullback = _vjp(TracedSweep(tracer), f, args)
     return out, Intrinsic(raised_by_the_plain_call()(pullback))
-
-
-INTRINSICS[vjp.__code__] = _vjp_traced
 
 
 def _vjp(sweep: Sweep, f: Any, args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:

@@ -18,8 +18,8 @@ from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.calls import INTRINSICS
 from pijit.tracer.models.gradients import TracedSweep
+from pijit.tracer.models.registry import handles
 
 Argnums = int | Sequence[int]
 
@@ -85,13 +85,13 @@ def raised_by_the_plain_call() -> Iterator[None]:
         raise WouldRaise(str(error)) from error
 
 
+@handles(swept)
 def _swept_traced(tracer: Tracer, method: Any, f: Any, *arguments: Any) -> Any:
     with raised_by_the_plain_call():
         return method.outside.real(TracedSweep(tracer), f, *arguments)
 
 
-INTRINSICS[swept.__code__] = _swept_traced
-INTRINSICS[transformed.__code__] = lambda tracer, function, *_, **keywords: function
+handles(transformed)(lambda tracer, function, *_, **keywords: function)
 
 
 def is_float(sweep: Sweep, leaf: Any) -> bool:

@@ -48,6 +48,7 @@ from pijit.autograd.tensor import (
 )
 from pijit.ops.functions import definition_of, name_of
 from pijit.tracer.models import hosts, polyfills
+from pijit.tracer.models.registry import Polyfill, model_of
 from pijit.tracer.state.outside import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")
@@ -303,8 +304,8 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     is_hashable = isinstance(function, collections.abc.Hashable)
     if is_hashable and function in _RESTATED:
         return functools.partial(_RESTATED[function], *receiver)
-    if is_hashable and function in polyfills.POLYFILLS:
-        return variant(polyfills.POLYFILLS[function])
+    if is_hashable and isinstance(model := model_of(function), Polyfill):
+        return variant(model.function)
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
             return functools.partial(replacement, target)

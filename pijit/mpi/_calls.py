@@ -24,8 +24,7 @@ from pijit.ops.runtime import as_size, size_value
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute
-from pijit.tracer.models.calls import INTRINSICS
-from pijit.tracer.models.handlers import HANDLERS
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Array, Either, Outside, Source, class_of
 
 _SUMS = ("allreduce", "reduce_scatter")
@@ -76,6 +75,7 @@ def _recorded(
     return RecordedGraph(builder.graph, [0], Tensor._of, None, is_resident)
 
 
+@handles(exchange)
 def _exchange_traced(
     tracer: Tracer, name: str, x: Any, comm: Any, peers: Any, shape: Any = None, layout: Any = None
 ) -> Any:
@@ -122,6 +122,7 @@ def as_shard(block: Any, layout: Any) -> Any:
     return recorder.lifted(block).copy()
 
 
+@handles(as_shard)
 def _as_shard_traced(tracer: Tracer, block: Any, layout: Any) -> Array:
     mesh, tensor_map = tracer.concrete(layout)
     value = tracer.memory.value_of(block)
@@ -136,6 +137,7 @@ def _is_integer_class(kind: type) -> bool:
     return issubclass(kind, int | np.integer) and kind is not bool
 
 
+@handles(is_integer)
 def _is_integer_traced(tracer: Tracer, number: Any) -> Any:
     def answer(each: Any) -> dict[Any, Any]:
         return {0: _is_integer_class(class_of(each))}
@@ -143,8 +145,5 @@ def _is_integer_traced(tracer: Tracer, number: Any) -> Any:
     return regions.for_each_alternative(tracer, number, answer)[0]
 
 
-INTRINSICS[is_integer.__code__] = _is_integer_traced
-INTRINSICS[exchange.__code__] = _exchange_traced
-INTRINSICS[as_shard.__code__] = _as_shard_traced
-HANDLERS[MPI.Comm.Get_rank] = lambda tracer, comm: load_attribute(tracer, comm, "rank")
-HANDLERS[MPI.Comm.Get_size] = lambda tracer, comm: load_attribute(tracer, comm, "size")
+handles(MPI.Comm.Get_rank)(lambda tracer, comm: load_attribute(tracer, comm, "rank"))
+handles(MPI.Comm.Get_size)(lambda tracer, comm: load_attribute(tracer, comm, "size"))

@@ -20,6 +20,7 @@ from pijit.ops.movement import iota
 from pijit.ops.runtime import least
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import crossings, lists, polyfills
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state import elision
 from pijit.tracer.state.orders import is_contiguous
 from pijit.tracer.state.probes import SHORT
@@ -222,6 +223,7 @@ def _is_basic(key: Any) -> bool:
     )
 
 
+@handles(np.ndarray.fill)
 def fill(tracer: Tracer, owner: Any, value: Any, /) -> None:
     if as_operand(operands(tracer, value, "fill")).shape:
         raise WouldRaise("an array is filled with a sequence")
@@ -236,6 +238,7 @@ def reorder(function: Any, tracer: Tracer, owner: Any, /, *args: Any, **options:
     update(tracer, owner, tracer.memory.read(result))
 
 
+@handles(np.fill_diagonal)
 def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
     shape = _writable(a).held.shape
     if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:
@@ -244,6 +247,7 @@ def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
     set_item(tracer, a, (diagonal, diagonal), val)
 
 
+@handles(np.copyto)
 def copy_to(tracer: Tracer, dst: Any, src: Any) -> None:
     value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
     natural = (
@@ -263,3 +267,9 @@ def ufunc_at(ufunc: np.ufunc, tracer: Tracer, a: Any, indices: Any, b: Any, /) -
         assignment.ufunc_at(ufunc, tracer.memory.for_writing(a), key, value)
     else:
         tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)
+
+
+handles(np.ndarray.sort)(functools.partial(reorder, np.sort))
+handles(np.ndarray.partition)(functools.partial(reorder, np.partition))
+for _name in "add subtract multiply divide maximum minimum bitwise_or bitwise_xor".split():
+    handles(getattr(np, _name).at)(functools.partial(ufunc_at, getattr(np, _name)))

@@ -22,7 +22,7 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
-from pijit.tracer.models.handlers import HANDLERS
+from pijit.tracer.models.registry import model_of
 from pijit.tracer.state.outside import Wrapper
 from pijit.tracer.state.values import (
     Array,
@@ -103,7 +103,7 @@ def _of_array(tracer: Tracer, owner: Array, name: str) -> Any:
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
         raise NoSuchAttribute(name)
-    is_defined = definition_of(descriptor) or descriptor in HANDLERS
+    is_defined = definition_of(descriptor) or model_of(descriptor)
     if not is_defined or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
         raise Unsupported("attribute", f"pijit has no definition of .{name} on arrays")
     if isinstance(descriptor, types.GetSetDescriptorType):

@@ -1,14 +1,11 @@
 """The single path that every call takes, from a callable to what it means."""
 
-import cmath
 import functools
 import inspect
-import math
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,12 +21,10 @@ from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import (
-    arrays,
+    constants,
     containers,
-    hosts,
     objects,
     operators,
-    polyfills,
     sparse,
     texts,
 )
@@ -37,7 +32,7 @@ from pijit.tracer.models import draws as draws  # the rules of these register th
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models.attributes import load_attribute, special_method
-from pijit.tracer.models.handlers import HANDLERS
+from pijit.tracer.models.registry import Handler, Model, model_of
 from pijit.tracer.state.values import (
     Array,
     Either,
@@ -53,21 +48,10 @@ from pijit.tracer.state.values import (
     map_parts,
 )
 
-# Python functions that the tracer replaces, by their code. Each takes the tracer first.
-INTRINSICS: dict[types.CodeType, Callable[..., Any]] = {}
-
-_PURE = {
-    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr),
-    *(abs, divmod, pow, round, set, str),
-    *(np.broadcast_shapes, np.can_cast, np.dtype, np.finfo, np.iinfo, np.promote_types),
-    *(function for function in (*vars(math).values(), *vars(cmath).values()) if callable(function)),
-    np.issubdtype,
-}
 _MOVE_ITEMS = {
     *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
     *(operator.getitem, operator.setitem),
 }
-_PURE_RECEIVERS = (str, bytes, int, float, complex, range, np.dtype)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -126,16 +110,12 @@ class PythonTracer(Tracer):
 
     def _call_function(self, function: Function, args: Any, kwargs: Any, is_tail: bool) -> Any:
         code = function.code
-        if code in INTRINSICS:
-            return self._run_handler(INTRINSICS[code], code.co_name, args, kwargs)
         if function.outside is not None:
             real = function.outside.real
-            if definition_of(real) or real in _PURE or real in HANDLERS:
+            if self._entered_model(real, args) or definition_of(real):
                 # A decorator gives many functions the same code.
                 self.reader.constant(real, function.outside.source)
                 return self._call_known(real, args, kwargs)
-            if rule := hosts.rule_for(self, real, args):
-                return rule(self, function, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
         can_resume = (
@@ -170,57 +150,42 @@ class PythonTracer(Tracer):
             self, (args, kwargs)
         ):
             return texts.formatted(self, target, args, kwargs)
-        if rule := hosts.rule_for(self, target, args):
-            return rule(self, target, tuple(map(self.reader.force, args)), kwargs)
-        if target in HANDLERS:
-            return self._run_handler(HANDLERS[target], name_of(target), args, kwargs)
-        if sparse.is_sparse_class(target):
-            return sparse.construct(self, target, args, kwargs)
-        if target in polyfills.POLYFILLS:
-            return self.call_polyfill(polyfills.POLYFILLS[target], *args, **kwargs)
-        if isinstance(target, type) and issubclass(target, BaseException):
-            if self.frames and only_raises(self.frames[-1].block):
-                raise WouldRaise(f"a {target.__name__} is raised")
-            raise Unsupported("exception", f"a {target.__name__} is made")
-        if isinstance(target, type) and objects.is_plain_class(target):
-            return objects.construct(self, target, args, kwargs)
-        if isinstance(target, type) and is_named_tuple(target) and "_fields" in vars(target):
-            return self.evaluate(target, *args, **kwargs)
-        if getattr(target, "__objclass__", None) in _CONTAINERS:
-            handler = containers.call_container_method
-            return self._run_handler(handler, name_of(target), (target, *args), kwargs)
-        owner = getattr(target, "__objclass__", type(getattr(target, "__self__", None)))
-        is_method_of_constant = issubclass(owner, _PURE_RECEIVERS)
-        is_pure = target in _PURE or is_method_of_constant
-        if is_pure and (not definition_of(target) or self.is_constant((args, kwargs))):
-            args = self.concrete(args)
-            if target in (float, complex) and self.reader.tensors.lift and _has_digits(args):
-                raise Unsupported("call-form", "the text may hold a number that has a gradient")
-            return self.admit(self.evaluate(target, *args, **self.concrete(kwargs)))
-        if not definition_of(target):
-            raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
-        result = arrays.call_definition(self, target, args, kwargs)
-        return self._folded(result, target, args, kwargs)
+        model = self._entered_model(target, args) or _model_by_kind(target)
+        return model(self, target, args, kwargs)
 
-    def _folded(self, result: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """A scalar that NumPy computes from constants, such as `np.sqrt(2)`, is a constant."""
-        is_scalar = isinstance(result, Array) and not arrays.is_mutable(result)
-        if not is_scalar or not self.is_constant((args, kwargs)):
-            return result
-        try:
-            with np.errstate(all="raise"):
-                return target(*self.concrete(args), **self.concrete(kwargs))
-        except FloatingPointError:  # it must warn on every call
-            return result
+    def _entered_model(self, real: Any, args: tuple[Any, ...]) -> Model | None:
+        return model_of(real, lambda: class_of(self.reader.force(args[0])) if args else object)
 
-    def _run_handler(self, handler: Callable[..., Any], name: str, args: Any, kwargs: Any) -> Any:
-        args = [self.reader.force(arg) for arg in args]
-        kwargs = {key: self.reader.force(arg) for key, arg in kwargs.items()}
-        try:
-            _signature(handler).bind(self, *args, **kwargs)
-        except TypeError as error:
-            raise Unsupported("call-form", f"pijit's {name}() {error}") from error
-        return handler(self, *args, **kwargs)
+
+def _model_by_kind(target: Any) -> Model:
+    """Return the model for a callable that has no entry of its own."""
+    if sparse.is_sparse_class(target):
+        return sparse.construct
+    if isinstance(target, type):
+        if issubclass(target, BaseException):
+            return _make_exception
+        if objects.is_plain_class(target):
+            return objects.construct
+        if is_named_tuple(target) and "_fields" in vars(target):
+            return lambda tracer, kind, args, kwargs: tracer.evaluate(kind, *args, **kwargs)
+    owner = getattr(target, "__objclass__", None)
+    if owner in _CONTAINERS:
+        return _call_container_method
+    if issubclass(owner or type(getattr(target, "__self__", None)), constants.CLASSES):
+        return constants.call_pure
+    if not definition_of(target):
+        raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
+    return constants.call_folded
+
+
+def _make_exception(tracer: Tracer, kind: type, *_: object) -> NoReturn:
+    if tracer.frames and only_raises(tracer.frames[-1].block):
+        raise WouldRaise(f"a {kind.__name__} is raised")
+    raise Unsupported("exception", f"a {kind.__name__} is made")
+
+
+def _call_container_method(tracer: Tracer, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return Handler(containers.call_container_method)(tracer, method, (method, *args), kwargs)
 
 
 def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -246,9 +211,6 @@ def _first_either(thing: Any) -> list[Either]:
     return next(filter(None, (_first_either(part) for part in parts)), [])
 
 
-_signature = functools.cache(inspect.signature)
-
-
 def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
     """The one that this call turns the number into, whichever type it has."""
     if target in (range, float):
@@ -261,7 +223,3 @@ def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
         x.held.dtype for x in met if isinstance(x, Array) and x.held.type.kind is not Kind.PYTHON
     ]
     return next((dtype for dtype in (FLOAT, INT) if dtype in strong), None)
-
-
-def _has_digits(args: Any) -> bool:
-    return any(type(arg) is str and any(map(str.isdigit, arg)) for arg in args)

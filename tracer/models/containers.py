@@ -15,9 +15,9 @@ from pijit.ops.runtime import as_size, least, require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
 from pijit.tracer.models import arrays, hosts, lists, polyfills
-from pijit.tracer.models.handlers import HANDLERS, handles
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import call_special, getitem, is_run_time
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.rows import length_of
 from pijit.tracer.state.strategy import TryAgain
@@ -153,7 +153,7 @@ def _over_iterables(function: Any, tracer: Tracer, *iterables: Any, **options: A
 
 _function: Any
 for _function in (list, tuple, itertools.chain, itertools.product, itertools.pairwise):
-    HANDLERS[_function] = partial(_over_iterables, _function)
+    handles(_function)(partial(_over_iterables, _function))
 
 
 def _is_counted(thing: Any) -> bool:

@@ -6,7 +6,7 @@ them: code that sleeps is often waiting for another thread to change something.
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
@@ -22,68 +22,38 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import texts
-from pijit.tracer.state.values import Array, Function, Made, Outside, class_of
+from pijit.tracer.models.registry import Model, dotted_name, model_of, register_names
+from pijit.tracer.state.values import Array, Made, Outside, class_of
 
-Rule = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
-# By the name of a module or a class, so that no library need be imported.
-RULES: dict[str, dict[str, Rule]] = {}
-_NAMES: set[str] = set()
-# Host calls look into these, so a change to them cannot wait for the end of the graph.
-_CONSULTED_CLASSES = ("logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase")
+# The classes whose objects host calls change or look into, by their dotted names.
+_HOSTED = {"logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase"}
 
 
-def register(owner: str, names: str, rule: Rule) -> None:
-    RULES.setdefault(owner, {}).update(dict.fromkeys(names.split(), rule))
-    _NAMES.update(names.split())
-
-
-def _bases(kind: type) -> Iterable[tuple[type, dict[str, Rule]]]:
-    named = ((base, f"{base.__module__}.{base.__name__}") for base in kind.__mro__)
-    return [(base, RULES[name]) for base, name in named if name in RULES]
+def register(owner: str, names: str, model: Model) -> None:
+    """Enter a model for some host calls of a module or a class."""
+    register_names(owner, names, model)
+    _HOSTED.add(owner)
 
 
 def is_hosted(kind: type) -> bool:
-    """Its objects change in host calls, so only their methods may be looked up."""
-    return bool(_bases(kind))
-
-
-def rule_for(tracer: Tracer, real: Any, args: tuple[Any, ...]) -> Rule | None:
-    is_method = args and getattr(real, "__name__", None) in _NAMES
-    return find_rule(real, class_of(tracer.reader.force(args[0])) if is_method else object)
-
-
-def find_rule(real: Any, first: type) -> Rule | None:
-    """`first` is the class of the first argument."""
-    if isinstance(real, type):
-        return next((rules["__init__"] for _, rules in _bases(real) if "__init__" in rules), None)
-    name = getattr(real, "__name__", None)
-    if name not in _NAMES:
-        return None
-    for base, rules in _bases(first):
-        if name in rules and getattr(base, name) is real:
-            return rules[name]
-    is_free = getattr(real, "__qualname__", None) == name
-    return RULES.get(getattr(real, "__module__", ""), {}).get(name) if is_free else None
+    """Return whether host calls use its objects, of which a trace may then touch only methods."""
+    return not _HOSTED.isdisjoint(map(dotted_name, kind.__mro__))
 
 
 def shows(real: Any, first: type) -> bool:
-    return find_rule(real, first) in (show, _write)
+    """Return whether a call prints or logs, given the class of its first argument."""
+    return isinstance(real, Hashable) and model_of(real, lambda: first) in (show, _write)
 
 
 def call(
     tracer: Tracer,
-    target: Any,
+    real: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     gives: Type | type | None = None,
     act: Act = Act.NOTHING,
 ) -> Any:
-    """`gives` is the type of a number or an array, or the class of another object."""
-    real = (
-        target.outside.real
-        if isinstance(target, Function) and target.outside is not None
-        else target
-    )
+    """Emit a host call. `gives` is the type of its number or array, or the class of its object."""
     if not tracer.strategy.has_hosts:
         raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
     if act is Act.SHOWS and tracer.effects.are_in_objects():
@@ -93,7 +63,7 @@ def call(
     named = {name: _argument(tracer, each) for name, each in kwargs.items()}
     passed = [*map(recipe.expression, args), *[f"**{recipe.mapping(named)}"] * bool(named)]
     result = f"invocation.made[{slot}]" if isinstance(gives, type) else "result"
-    line = f"{result} = {recipe.expression(target)}({', '.join(passed)})"
+    line = f"{result} = {recipe.name(real)}({', '.join(passed)})"
     if act is Act.SHOWS:
         line += "; invocation.shown += 1"
     elif act is Act.DRAWS and not (args and isinstance(args[0], Made)):  # a redo makes its own
@@ -181,7 +151,7 @@ def _argument(tracer: Tracer, thing: Any) -> Any:
     return texts.snapshot(tracer, thing)
 
 
-def giving(kind: type, act: Act = Act.NOTHING) -> Rule:
+def giving(kind: type, act: Act = Act.NOTHING) -> Model:
     return partial(call, gives=Type(PYTHON_DTYPES[kind], (), Kind.PYTHON), act=act)
 
 
@@ -224,7 +194,6 @@ def _write(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> An
 
 show = partial(call, act=Act.SHOWS)
 _LEVELS = "debug info warning error critical log"
-RULES.update({name: {} for name in _CONSULTED_CLASSES})
 register("builtins", "print", show)
 register("logging", _LEVELS, show)
 register("logging.Logger", _LEVELS, show)

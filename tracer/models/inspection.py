@@ -18,9 +18,9 @@ from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import polyfills
 from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
-from pijit.tracer.models.handlers import HANDLERS, handles
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import is_python_number
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Array, class_of
 
 _OWN_CLASS = vars(object)["__class__"]
@@ -125,4 +125,4 @@ def _dtype_query(function: Any, tracer: Tracer, *args: Any, **options: Any) -> A
 
 _function: Any
 for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
-    HANDLERS[_function] = partial(_dtype_query, _function)
+    handles(_function)(partial(_dtype_query, _function))

@@ -11,7 +11,7 @@ from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
-from pijit.tracer.models.handlers import handles
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Instance, Made, Outside, Super, class_of
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)

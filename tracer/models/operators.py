@@ -15,8 +15,8 @@ from pijit.ops.functions.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method
-from pijit.tracer.models.handlers import HANDLERS, handles
 from pijit.tracer.models.objects import is_object
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import (
     Array,
     Growing,
@@ -110,9 +110,9 @@ def _operate_in_place(function: Callable[..., Any], tracer: Tracer, left: Any, r
 
 _function: Any
 for _function in (*OPERATORS, operator.matmul):
-    HANDLERS[_function] = partial(_operate, _function)
+    handles(_function)(partial(_operate, _function))
 for _function in _IN_PLACE:
-    HANDLERS[_function] = partial(_operate_in_place, _function)
+    handles(_function)(partial(_operate_in_place, _function))
 
 
 def call_special(tracer: Tracer, owner: Any, name: str, *args: Any) -> Any:
@@ -214,12 +214,5 @@ def _change_item(name: str, tracer: Tracer, owner: Any, key: Any, /, *value: Any
     tracer.call(getattr(class_of(owner), name), (owner, key, *value))
 
 
-HANDLERS[operator.setitem] = partial(_change_item, "__setitem__")
-HANDLERS[np.ndarray.fill] = arrays.fill
-HANDLERS[np.ndarray.sort] = partial(arrays.reorder, np.sort)
-HANDLERS[np.ndarray.partition] = partial(arrays.reorder, np.partition)
-HANDLERS[np.fill_diagonal] = arrays.fill_diagonal
-HANDLERS[np.copyto] = arrays.copy_to
-for _name in "add subtract multiply divide maximum minimum bitwise_or bitwise_xor".split():
-    HANDLERS[getattr(np, _name).at] = partial(arrays.ufunc_at, getattr(np, _name))
-HANDLERS[operator.delitem] = partial(_change_item, "__delitem__")
+handles(operator.setitem)(partial(_change_item, "__setitem__"))
+handles(operator.delitem)(partial(_change_item, "__delitem__"))

@@ -1,12 +1,13 @@
 """Built-in functions restated in plain Python, for the tracer to inline."""
 
-import builtins
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+
+from pijit.tracer.models.registry import restates
 
 _MISSING = type("_MISSING", (), {})
 
@@ -29,12 +30,17 @@ def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
     return start + lost if type(start) is float and lost and math.isfinite(lost) else start
 
 
+restates(sum)(compensated_sum if sum([1e99, 1.0, -1e99]) else sum_)
+
+
+@restates(math.prod)
 def prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
     return start
 
 
+@restates(any)
 def any_(items: Iterable[Any], /) -> bool:
     for item in items:  # noqa: SIM110
         if item:
@@ -42,6 +48,7 @@ def any_(items: Iterable[Any], /) -> bool:
     return False
 
 
+@restates(all)
 def all_(items: Iterable[Any], /) -> bool:
     for item in items:  # noqa: SIM110
         if not item:
@@ -49,14 +56,17 @@ def all_(items: Iterable[Any], /) -> bool:
     return True
 
 
+@restates(map)
 def map_(function: Callable[..., Any], /, *iterables: Iterable[Any]) -> Iterator[Any]:
     return (function(*items) for items in zip(*iterables, strict=False))
 
 
+@restates(filter)
 def filter_(function: Callable[[Any], Any] | None, items: Iterable[Any], /) -> Iterator[Any]:
     return (item for item in items if (item if function is None else function(item)))
 
 
+@restates(functools.reduce)
 def reduce(function: Callable[..., Any], items: Iterable[Any], total: Any = _MISSING, /) -> Any:
     for item in items:
         total = item if total is _MISSING else function(total, item)
@@ -76,10 +86,12 @@ def _best(args: tuple[Any, ...], beats: Callable[[Any, Any], Any], key: Any, def
     return best
 
 
+@restates(min)
 def min_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
     return _best(args, lambda rank, best: rank < best, key, default)
 
 
+@restates(max)
 def max_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
     return _best(args, lambda rank, best: rank > best, key, default)
 
@@ -100,19 +112,6 @@ def sequences_equal(left: Any, right: Any) -> bool:
 
 def sequence_contains(items: Iterable[Any], wanted: Any) -> bool:
     return any(item == wanted for item in items)
-
-
-POLYFILLS: dict[Any, Callable[..., Any]] = {
-    builtins.sum: compensated_sum if sum([1e99, 1.0, -1e99]) else sum_,
-    builtins.any: any_,
-    builtins.all: all_,
-    builtins.map: map_,
-    builtins.filter: filter_,
-    builtins.min: min_,
-    builtins.max: max_,
-    functools.reduce: reduce,
-    math.prod: prod,
-}
 
 
 def extend(items: Any, more: Iterable[Any]) -> None:

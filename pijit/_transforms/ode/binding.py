@@ -18,8 +18,8 @@ from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.calls import INTRINSICS
 from pijit.tracer.models.nested import TracedTrees
+from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Cell, Function
 
 _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
@@ -117,6 +117,7 @@ def _filled(tree: Any, places: Sequence[int], values: Sequence[Any], trees: Tree
     return outline.replacing({ends[n]: value for n, value in zip(places, values, strict=True)})
 
 
+@handles(_filled)
 def _filled_traced(tracer: Tracer, tree: Any, places: Any, values: Any) -> Any:
     return _filled(tree, tracer.concrete(places), values, TracedTrees(tracer))
 
@@ -131,6 +132,7 @@ def _with_cells(function: Any, places: Sequence[int], contents: Sequence[Any]) -
     return made
 
 
+@handles(_with_cells)
 def _with_cells_traced(tracer: Tracer, function: Function, places: Any, contents: Any) -> Function:
     if not (places := tracer.concrete(places)):
         return function
@@ -140,7 +142,3 @@ def _with_cells_traced(tracer: Tracer, function: Function, places: Any, contents
 
 def _closure(old: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(new[places.index(n)] if n in places else cell for n, cell in enumerate(old))
-
-
-INTRINSICS[_filled.__code__] = _filled_traced
-INTRINSICS[_with_cells.__code__] = _with_cells_traced

@@ -1,0 +1,53 @@
+"""Calls whose results follow from constants alone, which the tracer makes for real."""
+
+import cmath
+import math
+from typing import Any
+
+import numpy as np
+
+from pijit._support.errors import Unsupported
+from pijit.ops.functions import definition_of
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import arrays
+from pijit.tracer.models.registry import register
+from pijit.tracer.state.values import Array
+
+CLASSES = (str, bytes, int, float, complex, range, np.dtype)  # whose methods are all pure
+_MATH = (*vars(math).values(), *vars(cmath).values())
+
+
+def call_pure(tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a call that has no effects, or emit its definition if an argument is not constant."""
+    if definition_of(target) and not tracer.is_constant((args, kwargs)):
+        return arrays.call_definition(tracer, target, args, kwargs)
+    args = tracer.concrete(args)
+    if target in (float, complex) and tracer.reader.tensors.lift and _has_digits(args):
+        raise Unsupported("call-form", "the text may hold a number that has a gradient")
+    return tracer.admit(tracer.evaluate(target, *args, **tracer.concrete(kwargs)))
+
+
+def _has_digits(args: tuple[object, ...]) -> bool:
+    return any(type(arg) is str and any(map(str.isdigit, arg)) for arg in args)
+
+
+def call_folded(tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Emit a definition. A scalar from constants, such as `np.sqrt(2)`, is a constant."""
+    result = arrays.call_definition(tracer, target, args, kwargs)
+    is_scalar = isinstance(result, Array) and not arrays.is_mutable(result)
+    if not is_scalar or not tracer.is_constant((args, kwargs)):
+        return result
+    try:
+        with np.errstate(all="raise"):
+            return target(*tracer.concrete(args), **tracer.concrete(kwargs))
+    except FloatingPointError:  # it must warn on every call
+        return result
+
+
+register(
+    call_pure,
+    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr, set),
+    *(str, abs, divmod, pow, round, np.broadcast_shapes, np.can_cast, np.dtype, np.finfo),
+    *(np.iinfo, np.issubdtype, np.promote_types),
+    *(each for each in _MATH if callable(each) and each is not math.prod),
+)

@@ -1,0 +1,102 @@
+"""The one table that says what a real callable means to the tracer.
+
+The meaning is a *model*: a function that traces a call. It is entered under the callable itself, or
+under a dotted name if its library need not be imported. NumPy's and SciPy's functions need no
+entry, since `pijit.ops` defines them for Tensors too.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from pijit._support.errors import Unsupported
+from pijit.ops.functions import name_of
+from pijit.tracer.control.tracing import Tracer
+
+# It takes the tracer, the real callable, and the call's positional and named arguments.
+Model: TypeAlias = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
+F = TypeVar("F", bound=Callable[..., object])
+
+_MODELS: dict[Hashable, Model] = {}
+_NAMES: set[str] = set()  # the last parts of the dotted names
+_signature = functools.cache(inspect.signature)
+
+
+@dataclass
+class Handler:
+    """A model whose function takes the tracer, and then the callable's own arguments."""
+
+    function: Callable[..., Any]
+
+    def __call__(
+        self, tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        args = tuple(map(tracer.reader.force, args))
+        kwargs = {name: tracer.reader.force(arg) for name, arg in kwargs.items()}
+        try:
+            _signature(self.function).bind(tracer, *args, **kwargs)
+        except TypeError as error:
+            raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
+        return self.function(tracer, *args, **kwargs)
+
+
+@dataclass
+class Polyfill:
+    """A model whose function is plain Python, which is traced in the callable's place."""
+
+    function: Callable[..., Any]
+
+    def __call__(
+        self, tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return tracer.call_polyfill(self.function, *args, **kwargs)
+
+
+def register(model: Model, *targets: Hashable) -> None:
+    assert _MODELS.keys().isdisjoint(targets), "a callable has two models"
+    _MODELS.update(dict.fromkeys(targets, model))
+
+
+def register_names(owner: str, names: str, model: Model) -> None:
+    """Enter a model for some functions of a module, or for some methods of a class."""
+    register(model, *((owner, name) for name in names.split()))
+    _NAMES.update(names.split())
+
+
+def handles(*targets: Hashable) -> Callable[[F], F]:
+    """Return a decorator that makes a function the `Handler` of these callables."""
+    return lambda function: _registered(Handler(function), function, targets)
+
+
+def restates(*targets: Hashable) -> Callable[[F], F]:
+    """Return a decorator that makes a function the `Polyfill` of these callables."""
+    return lambda function: _registered(Polyfill(function), function, targets)
+
+
+def _registered(model: Model, function: F, targets: tuple[Hashable, ...]) -> F:
+    register(model, *targets)
+    return function
+
+
+def model_of(real: Any, class_of_first: Callable[[], type] = lambda: object) -> Model | None:
+    """Return the model that is entered for a callable, if any is.
+
+    The class of the call's first argument is asked for only if the callable may be its method.
+    """
+    if real in _MODELS:
+        return _MODELS[real]
+    kind, name = (real, "__init__") if isinstance(real, type) else (None, name_of(real))
+    if name not in _NAMES:
+        return None
+    for base in (kind or class_of_first()).__mro__:
+        model = _MODELS.get((dotted_name(base), name))
+        if model and (kind or getattr(base, name) is real):
+            return model
+    is_free = getattr(real, "__qualname__", None) == name
+    return _MODELS.get((getattr(real, "__module__", None), name)) if is_free else None
+
+
+def dotted_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
