@@ -14,6 +14,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, Array, Kind, Type
+from pijit.ops.elementwise import view
 from pijit.ops.movement import gather_type, window
 
 ENDLESS_ROWS = 2**40
@@ -46,9 +47,7 @@ def _strided(x: Array, offset: int, strides: tuple[int, ...], shape: tuple[int, 
 
 
 # A view of a vector with arbitrary strides. Arguments that overlap are such views of one buffer.
-strided = Primitive(
-    "strided", lambda x, offset, strides, shape: x.view(shape), _strided, cost=0, is_view=True
-)
+strided = view("strided", lambda x, offset, strides, shape: x.view(shape), _strided)
 
 
 def _read_type(buffer: Type) -> Type:

@@ -18,8 +18,8 @@ import numpy as np
 from pijit.ir.types import BOOL, FLOAT, Array, DType, Kind, Type
 from pijit.ops.library import library, like_first
 
-ROUNDING = 64 * np.finfo(FLOAT).eps  # of LAPACK's values, relative to the largest
-SHIFT, SPLIT = 1e-3, 1e-6  # of the shifted probe
+ROUNDING = 64 * np.finfo(FLOAT).eps  # LAPACK's error in a value, relative to the largest
+SHIFT, SPLIT = 1e-3, 1e-6  # how far the shifted probe moves the values, and parts them
 
 
 def nearness(precision: DType, order: int = 1) -> float:

@@ -13,6 +13,7 @@ from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import Array, Type, computed
 from pijit.ops import journal
+from pijit.ops.elementwise import marker
 from pijit.ops.library import LIBRARY_COST
 from pijit.ops.runtime import size_value
 
@@ -85,11 +86,4 @@ def transposed_results(nodes: Iterable[Node]) -> list[Value]:
 
 
 # A rank's block of an array. It sends nothing, and only shows the layout in dumps.
-shard = Primitive(
-    "shard",
-    lambda x, **_: x._replace(equals=None),
-    lambda x, **_: x.copy(),
-    lambda node, _, cotangent: cotangent,
-    c="{0}",
-    cost=0,
-)
+shard = marker("shard", lambda node, _, cotangent: cotangent)

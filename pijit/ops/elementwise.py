@@ -5,6 +5,7 @@ and `{f}` is libm's suffix. A slope takes the operands and then the result.
 """
 
 import cmath
+import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -21,6 +22,9 @@ Slope = Callable[..., Value] | float | None
 UFUNCS: dict[np.ufunc, Primitive] = {}
 
 DIVISION, INLINED, LIBRARY = 4, 10, 25  # rough cycles for each element
+
+# It makes a primitive that costs nothing, and whose result shares its first operand's memory.
+view = functools.partial(Primitive, cost=0, is_view=True)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -162,7 +166,7 @@ def cast(x: Value, dtype: DType) -> Value:
     return convert(x, dtype=dtype) if x.literal is None else current().literal(x.literal, dtype)
 
 
-def _same(x: Type) -> Type:
+def _same(x: Type, **_: object) -> Type:
     return x._replace(equals=None)
 
 
@@ -171,8 +175,13 @@ def _itself(x: object) -> object:
 
 
 # These pass their operand on as a new value, which may differ in kind or have its own gradient.
-identity = Primitive("identity", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
-item = Primitive("item", _same, _itself, chain_rule(1), "{0}", cost=0, is_view=True)
+identity = view("identity", _same, _itself, chain_rule(1), "{0}")
+item = view("item", _same, _itself, chain_rule(1), "{0}")
+
+
+def marker(name: str, vjp: Callable[[Node, int, Value], Value] | None = None) -> Primitive:
+    """Make a primitive that copies its operand, so that a node can stand at that place."""
+    return Primitive(name, _same, lambda x, **_: x.copy(), vjp, "{0}", cost=0)
 
 
 def _small_power(x: Array, exponent: int) -> Array:
@@ -202,16 +211,14 @@ def _less_one(exponent: Value) -> Value:
     return exponent - 1 if exponent.literal is None else constant(exponent.literal - 1, exponent)
 
 
-def _share(wins: Value, ties: Value, like: Value) -> Value:
-    """Return the slope of a maximum or minimum in one operand. A tie gives each side half."""
-    return where(wins, 1, where(ties, constant(0.5, like), 0))
+def _pick(ufunc: np.ufunc, test: str, wins: Callable[[Value, Value], Value]) -> Primitive:
+    """Make a maximum or minimum, which is its first operand if the C `test` holds."""
 
+    def share(x: Value, y: Value, is_won: Value) -> Value:
+        return where(is_won, 1, where(equal(x, y), constant(0.5, x), 0))
 
-def _pick_slopes(wins: Callable[[Value, Value], Value]) -> tuple[Slope, Slope]:
-    return (
-        lambda x, y, out: _share(wins(x, y), equal(x, y), out),
-        lambda x, y, out: _share(wins(y, x), equal(x, y), out),
-    )
+    slopes = lambda x, y, _: share(x, y, wins(x, y)), lambda x, y, _: share(x, y, wins(y, x))
+    return _ufunc(ufunc, f"({test}) ? {{0}} : {{1}}", *slopes)
 
 
 add = _ufunc(np.add, "{0} + {1}", 1, 1)
@@ -265,22 +272,11 @@ copysign: Primitive = _ufunc(
     None,
 )
 
-maximum = _ufunc(
-    np.maximum, "(({0} > {1}) | ({0} != {0})) ? {0} : {1}", *_pick_slopes(lambda x, y: x > y)
-)
-minimum = _ufunc(
-    np.minimum, "(({0} < {1}) | ({0} != {0})) ? {0} : {1}", *_pick_slopes(lambda x, y: x < y)
-)
-fmax = _ufunc(
-    np.fmax,
-    "(({0} > {1}) | ({1} != {1})) ? {0} : {1}",
-    *_pick_slopes(lambda x, y: (x > y) | isnan(y)),
-)
-fmin = _ufunc(
-    np.fmin,
-    "(({0} < {1}) | ({1} != {1})) ? {0} : {1}",
-    *_pick_slopes(lambda x, y: (x < y) | isnan(y)),
-)
+# A tie gives each side half of the slope.
+maximum = _pick(np.maximum, "({0} > {1}) | ({0} != {0})", lambda x, y: x > y)
+minimum = _pick(np.minimum, "({0} < {1}) | ({0} != {0})", lambda x, y: x < y)
+fmax = _pick(np.fmax, "({0} > {1}) | ({1} != {1})", lambda x, y: (x > y) | isnan(y))
+fmin = _pick(np.fmin, "({0} < {1}) | ({1} != {1})", lambda x, y: (x < y) | isnan(y))
 
 exp = _ufunc(np.exp, _or_complex("pj_exp_{t}({0})", "exp"), lambda x, out: out, cost=INLINED)
 log: Primitive = _ufunc(

@@ -134,7 +134,7 @@ def _rotated(a: Array) -> tuple[Array, Array, Array, Array]:
 def _adjugate(a: Array) -> object:
     dets = np.linalg.det(a)[..., None, None]
     if np.all(np.isfinite(dets) & (abs(dets) >= np.finfo(FLOAT).tiny)):
-        return dets * np.linalg.inv(a)  # their errors cancel, however near to singular
+        return dets * np.linalg.inv(a)  # the two errors cancel, even if nearly singular
     v, s, uh, phase = _rotated(a)
     return phase * (v * _products_of_the_others(s)[..., None, :]) @ uh
 

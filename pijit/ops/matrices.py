@@ -44,8 +44,8 @@ def on_diagonal(x: Value, elsewhere: Value | float = 0) -> Value:
     return el.where(el.equal(heights(*x.shape[-2:]), 0), x, elsewhere)
 
 
-def lower_part(x: Value, highest: int = 0) -> Value:
-    return el.where(heights(*x.shape[-2:]) <= highest, x, 0)
+def lower_part(x: Value) -> Value:
+    return el.where(heights(*x.shape[-2:]) <= 0, x, 0)
 
 
 def upper_part(x: Value) -> Value:

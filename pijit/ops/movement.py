@@ -8,7 +8,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape
 from pijit.ir.types import BOOL, INT, Array, DType, Type
-from pijit.ops.elementwise import broadcast_shape
+from pijit.ops.elementwise import broadcast_shape, view
 
 Static = tuple[int, ...]  # sizes, once their symbols have values
 
@@ -19,13 +19,8 @@ def _broadcast_type(x: Type, shape: Shape) -> Type:
 
 
 # The reverse transform undoes broadcasting for every primitive, so this rule has nothing to do.
-broadcast = Primitive(
-    "broadcast",
-    _broadcast_type,
-    np.broadcast_to,
-    lambda node, operand, cotangent: cotangent,
-    cost=0,
-    is_view=True,
+broadcast = view(
+    "broadcast", _broadcast_type, np.broadcast_to, lambda node, operand, cotangent: cotangent
 )
 
 
@@ -48,13 +43,8 @@ def _reshape_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return reshaped(cotangent, node.inputs[0].shape) if narrow.shape else narrow
 
 
-reshape = Primitive(
-    "reshape",
-    lambda x, shape: x.view(shape),
-    lambda x, shape: x.reshape(shape),
-    _reshape_vjp,
-    cost=0,
-    is_view=True,
+reshape = view(
+    "reshape", lambda x, shape: x.view(shape), lambda x, shape: x.reshape(shape), _reshape_vjp
 )
 
 
@@ -67,13 +57,11 @@ def _transpose_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return transpose(cotangent, axes=tuple(map(axes.index, range(len(axes)))))
 
 
-transpose = Primitive(
+transpose = view(
     "transpose",
     lambda x, axes: x.view(tuple(x.shape[axis] for axis in axes)),
     lambda x, axes: x.transpose(axes),
     _transpose_vjp,
-    cost=0,
-    is_view=True,
 )
 
 
@@ -100,13 +88,11 @@ def _window_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
 
 
 # A strided box of elements, known to lie inside the operand.
-window = Primitive(
+window = view(
     "window",
     _window_type,
     lambda x, starts, steps, shape: x[_slices(starts, steps, shape)],
     _window_vjp,
-    cost=0,
-    is_view=True,
 )
 
 

@@ -12,13 +12,7 @@ from pijit.ops.movement import filled
 from pijit.ops.reductions import reduce_sum
 
 # With the attribute `unboxes`, its result is a plain array even if it is made from a Tensor.
-stop_gradient = Primitive(
-    "stop_gradient",
-    lambda x, **_: x._replace(equals=None),
-    lambda x, **_: x.copy(),
-    c="{0}",
-    cost=0,
-)
+stop_gradient = el.marker("stop_gradient")
 MIXED_DERIVATIVE = (
     "a function with a custom_vjp both in an argument and in a value that it reads by itself"
 )

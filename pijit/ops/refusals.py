@@ -32,12 +32,6 @@ def _tripwire_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 # It passes a gradient on unchanged. If its scalar flag is set, derivatives of that are refused.
-tripwire: Primitive = Primitive(
-    "tripwire",
-    lambda x, is_armed, of: x,
-    lambda x, is_armed, of: x,
-    _tripwire_vjp,
-    "{0}",
-    cost=0,
-    is_view=True,
+tripwire: Primitive = el.view(
+    "tripwire", lambda x, is_armed, of: x, lambda x, is_armed, of: x, _tripwire_vjp, "{0}"
 )

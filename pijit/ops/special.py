@@ -137,9 +137,7 @@ xlog1py = _scipy(
 )
 
 # It passes a value on with no slope, which suits a shift that cancels in the result.
-without_slope = Primitive(
-    "without_slope", el.identity.infer, el.identity.numpy, el.chain_rule(), "{0}", 0, is_view=True
-)
+without_slope = el.view("without_slope", el.identity.infer, lambda x: x, el.chain_rule(), "{0}")
 
 # Python rounds the exact decimal value, which scaling by a power of ten does not.
 round_decimal = library(

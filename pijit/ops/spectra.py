@@ -39,7 +39,7 @@ def denominators(over: str, values: Value) -> Value:
 class Spectrum(Protocol):
     """The rule of one decomposition, whose *factors* are its results but for the success flag."""
 
-    place: int  # of the values among the factors
+    place: int  # the index of the values among the factors
 
     def turned(self, factors: Sequence[Value], mixing: Value) -> list[Value]:
         """Return the factors in another basis, whose vectors are the old ones times `mixing`."""

@@ -16,7 +16,7 @@ from pijit.ops import elementwise as el
 from pijit.ops import special
 from pijit.ops.library import library, missing
 
-Slope = Callable[..., Value] | None  # of the operands and the result; None if it is not known
+Slope = Callable[..., Value] | None  # takes the operands and the result; None if it is not known
 
 _HOMES = ("numpy", "scipy.special")
 _HOMELESS: dict[str, np.ufunc] = {}

@@ -33,7 +33,7 @@ from pijit.ops.functions.ufuncs import call_ufunc
 from pijit.ops.runtime import defer_unless, static_int
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the interleaved form numbers them
-GUESSED_LENGTH = 100  # of an axis whose length depends on the data
+GUESSED_LENGTH = 100  # assumed for an axis whose length depends on the data
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Labels = Sequence[int]  # the axes under an ellipsis count back from -1

@@ -89,7 +89,7 @@ def _periodic(
     if mode == "wrap":
         sources = places % length
     else:
-        turn = 2 * length - (2 if mode == "reflect" else 1)  # a place and its image add up to it
+        turn = 2 * length - (2 if mode == "reflect" else 1)  # a place plus its mirror image
         places = places % el.maximum(turn + int(mode == "symmetric"), 1)
         sources = el.minimum(places, turn - places)
     return subscript(x, axis, sources)

@@ -18,10 +18,9 @@ from pijit.ops.functions.arguments import Axes, DTypeArg, Flag, Int, Maybe, Oper
 from pijit.ops.functions.creation import asarray
 from pijit.ops.functions.operands import as_array, as_operand, common_dtype, common_shape
 from pijit.ops.functions.options import as_flag, as_length
-from pijit.ops.functions.other_ufuncs import call_library
 from pijit.ops.functions.registry import implements
 from pijit.ops.functions.statistics import any_, max_, sum_
-from pijit.ops.functions.ufuncs import call_ufunc, loop_operands
+from pijit.ops.functions.ufuncs import call_library, call_ufunc, loop_operands
 from pijit.ops.runtime import defer_unless, ensure, size_test, static_int
 
 HIGHEST_POLYGAMMA = 100

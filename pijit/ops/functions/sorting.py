@@ -227,7 +227,7 @@ def _even_edges(x: Value, count: Dim, limits: Maybe) -> Value:
     require(count, ">=", 1, "there must be at least one bin")
     if limits is None:
         sample = x
-        if not current().decide(x.shape[0], ">=", 1):  # no data count as the range from 0 to 1
+        if not current().decide(x.shape[0], ">=", 1):  # without data, the range is 0 to 1
             filler = move.iota(length=2 - 2 * least(x.shape[0], 1))
             sample = move.concatenate(x, el.cast(filler, x.dtype), axis=0)
         ends = [statistics.min_(sample), statistics.max_(sample)]

@@ -11,10 +11,10 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
-from pijit.ops import complexes, rounding
+from pijit.ops import complexes, library, rounding, ufunc_calls
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
-from pijit.ops.functions.arguments import DTypeArg, Int, Maybe, Operand, Unset
+from pijit.ops.functions.arguments import DTypeArg, Int, Maybe, Operand, Results, Unset
 from pijit.ops.functions.operands import (
     as_array,
     as_operand,
@@ -25,7 +25,7 @@ from pijit.ops.functions.operands import (
     with_kind,
 )
 from pijit.ops.functions.options import as_dtype, only_default
-from pijit.ops.functions.registry import implements
+from pijit.ops.functions.registry import implements, implements_other_ufuncs
 from pijit.ops.runtime import ensure, static_int
 
 Bound = Maybe | Unset
@@ -115,6 +115,21 @@ for _ufunc in el.UFUNCS:
     implements(_ufunc)(functools.partial(call_ufunc, _ufunc))
     if _ufunc.nin == 2:
         implements(_ufunc.outer)(functools.partial(_outer, _ufunc))
+
+
+@implements_other_ufuncs
+def call_library(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Results:
+    if len(args) != ufunc.nin:
+        raise Unsupported("call-form", f"{ufunc.__name__}() is compiled for {ufunc.nin} operands")
+    operands = broadcast_together(*map(as_operand, args))
+    dtypes = loop_dtypes(ufunc, operands, dtype)
+    found = library.results(
+        ufunc_calls.ufunc_call,
+        *map(fitted, operands, dtypes),
+        name=ufunc_calls.full_name(ufunc),
+        dtypes=tuple(dtypes[ufunc.nin :]),
+    )
+    return found if ufunc.nout > 1 else found[0]
 
 
 def split_out(
