@@ -82,6 +82,23 @@ PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
     return result;
 }
 
+/* C leaves the cast of a float to the type `I` undefined if it is out of range. NumPy then gives what
+   the processor does, on x86-64 by way of a signed type. Adding -0 keeps the compiler from folding. */
+#define PJ_HIDDEN(x) ((x) + (__typeof__(x))pj_negative_zero)
+#if defined(PJ_DEVICE)
+#define PJ_CAST(I, x) (I)(x)
+#elif defined(__x86_64__)
+PJ_INLINE uint64_t pj_to_uint64(double x) {
+    _Bool is_high = x >= 0x1p63;
+    return (int64_t)PJ_HIDDEN(x - (is_high ? 0x1p63 : 0)) ^ (uint64_t)is_high << 63;
+}
+#define PJ_CAST(I, x)                                                              \
+    _Generic((I)0, uint64_t: pj_to_uint64(x), int64_t: (int64_t)PJ_HIDDEN(x),      \
+             uint32_t: (int64_t)PJ_HIDDEN(x), default: (int32_t)PJ_HIDDEN(x))
+#else
+#define PJ_CAST(I, x) (I)PJ_HIDDEN(x)
+#endif
+
 /* `a * b + c`, rounded once where the processor can. The compiler fuses nothing by itself. */
 #if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
 #define PJ_FMA(a, b, c) __builtin_fma(a, b, c)

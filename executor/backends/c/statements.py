@@ -205,6 +205,8 @@ class Speller:
                 INT,
             ):
                 text = self._as_float(operand, dtype).format(self.value(operand, lines))
+            case Apply(el.convert, (operand,)) if dtype.kind in "iu" and operand.dtype.kind == "f":
+                text = f"PJ_CAST({c_type(dtype)}, {self.value(operand, lines)})"
             case Apply(primitive, operands, _, attributes):
                 own = operands[-1].dtype
                 text = c_form(primitive, own).format(

@@ -1,0 +1,54 @@
+"""What C leaves to the compiler must come out as in NumPy, with GCC and with Clang."""
+
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+from oracle import call_compiled, strictly
+
+import pijit
+
+INTEGERS = ("i1", "u1", "i2", "u2", "i4", "i8", "u8")
+NEAR = [-1.5, -300.0, 70000.0, -2e9, 3e9]
+FAR = [5e9, -3e9, 1e19, 2e19, -1e19, np.inf, -np.inf, np.nan]
+
+
+@pytest.fixture(params=["cc", "clang"], autouse=True)
+def compiler(request, loaded_runtime, monkeypatch):
+    if not shutil.which(request.param):
+        pytest.skip(f"needs {request.param}")
+    monkeypatch.setenv("CC", request.param)
+
+
+def test_floats_beyond_an_integer_type_are_cast_as_in_numpy():
+    def casts(x, y, near):
+        constant = np.where(x < 0, np.nan, 1e30)
+        wide = [each.astype(kind) for each in (x, y, constant) for kind in INTEGERS]
+        return *wide, near.astype("u4")  # further out, NumPy's own depends on the element's place
+
+    x = np.tile(NEAR + FAR, 5)
+    args = x, x.astype("f4"), np.tile(NEAR, 9)
+    with np.errstate(invalid="ignore"):
+        found = call_compiled(strictly(pijit.jit, casts, "c"), "c", *args)
+        for one, other in zip(found, casts(*args), strict=True):
+            np.testing.assert_array_equal(one, other, strict=True)
+
+
+def test_logarithms_warn_only_where_numpy_does():
+    def logs(x, y, out):
+        for n in range(len(x)):
+            out[n] += np.log(x[n] + out[n - 1] ** 2)
+        return np.log(x), np.log(y)
+
+    def warned(function, *args):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function(*args, np.zeros(37))
+        return {str(each.message).split()[0] for each in caught}
+
+    jitted, x = strictly(pijit.jit, logs, "c"), np.linspace(0.5, 3, 37)
+    call_compiled(jitted, "c", x, x.astype("f4"), np.zeros(37))
+    for special in (1.0, 0.0, -1.0, np.inf, np.nan):
+        x[20] = special
+        assert warned(jitted, x, x.astype("f4")) == warned(logs, x, x.astype("f4"))
