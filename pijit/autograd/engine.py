@@ -13,7 +13,14 @@ from pijit._support.errors import GradientError
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import turns
 from pijit.autograd.modes import setting
-from pijit.autograd.nodes import FunctionNode, Hook, Pullback, Slot, count_dependencies
+from pijit.autograd.nodes import (
+    ForegroundNode,
+    FunctionNode,
+    Hook,
+    Pullback,
+    Slot,
+    count_dependencies,
+)
 from pijit.autograd.storage import Boxed, Patch, data_of
 from pijit.executor import observing
 from pijit.executor.queues import RUN
@@ -72,8 +79,8 @@ def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
         RUN.drain()  # the caller's next messages must come after those of this pass
         with turns.apart(follows_all=False):
             task()
-    elif is_on_device(seed):  # the caller's stream is its queue
-        RUN.drain()
+    elif is_on_device(seed) or ForegroundNode in map(type, counts):
+        RUN.drain()  # on a device, the caller's stream is its queue
         _abandoning_on_error(task, reductions)
     elif reductions:
         RUN.submit(functools.partial(_abandoning_on_error, task, reductions))

@@ -61,6 +61,12 @@ class FunctionNode:
         return "\n".join(_describe(self))
 
 
+class ForegroundNode(FunctionNode):
+    """Its pullback reads the user's variables, so it must not run while the caller goes on."""
+
+    __slots__ = ()
+
+
 def count_dependencies(
     roots: Iterable[Slot], stops: frozenset[Slot] = frozenset()
 ) -> dict[FunctionNode, int]:

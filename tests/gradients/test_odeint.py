@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import threading
 import types
 
 import numpy as np
@@ -145,6 +146,32 @@ def test_a_right_hand_side_that_changed_since_is_differentiated_as_it_was(way, m
         return found
 
     assert pijit.grad(total)(0.0) == pytest.approx(-5 / np.e, rel=1e-4)
+
+
+@pytest.mark.usefixtures("method")
+def test_a_right_hand_side_that_changes_between_backward_passes():
+    def solved(k, end):
+        return odeint(lambda y, t: -k * weight * y, 1.0, [0, end], rtol=1e-6)[1, 0]
+
+    weight = 1.0
+    pullback = pijit.vjp(solved, 1.0, 1.0)[1]
+    for weight in (1.0, 4.0):  # noqa: B007
+        assert_allclose(pullback(1.0), -1 / np.e, 1e-4)
+
+
+def test_backward_ends_before_the_caller_can_change_the_right_hand_side():
+    def total(k):
+        return np.sum(np.ones(50_000) * odeint(slope, 1.0, [0, 1], (k,))[1, 0])
+
+    def slope(y, t, k):
+        threads.add(threading.current_thread())
+        os.getpid()
+        return -k * y
+
+    threads = set()
+    pijit.jit(total)(k := Tensor(1.0, requires_grad=True)).backward()
+    assert k.grad == pytest.approx(-50_000 / np.e, rel=1e-6)
+    assert threads == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("start", [(1.0, 1.0), (1.0, 0.0), (1.0, 1e-14), (0.0, 1.0)])

@@ -204,6 +204,22 @@ def test_a_jump_that_moves_for_no_visible_reason_is_refused():
         pijit.grad(loss)(P, lambda y, t, p: np.arctan(gamma(-0.5 - t / p[0] / 2)))
 
 
+@pytest.mark.parametrize(("delay", "unit"), [(1e-9, 1.0), (1e-20, 1.0), (1.0, 1e9)])
+def test_so_is_one_whose_parameter_is_tiny_beside_the_time(delay, unit):
+    def slope(y, t, delay):
+        return np.arctan(gamma(-0.5 - (t - delay) / unit / 4)) / unit
+
+    with pytest.raises(GradientError, match="cannot tell what decides"):
+        pijit.grad(lambda x: odeint(slope, 1.0, [0, 3 * unit], (x,))[1, 0])(delay)
+
+
+def test_a_fixed_jump_that_a_tiny_parameter_scales_is_not_refused():
+    def last(k):
+        return odeint(lambda y, t: np.exp(-k * 1e9) * np.maximum(STEPS(t), 0), 0.0, [0, 3])[1, 0]
+
+    assert pijit.grad(last)(1e-9) == pytest.approx(-2e9 / np.e, rel=1e-6)
+
+
 def test_dry_friction_from_rest():
     def last(p):
         return odeint(lambda y, t: [y[1], -y[0] - p[0] * np.sign(y[1])], [p[1], 0], [0, 8])[1, 0]

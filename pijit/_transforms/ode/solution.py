@@ -19,7 +19,7 @@ from pijit._transforms.ode.switches import refused
 from pijit._transforms.ode.system import Floats, interleaved
 from pijit.autograd import engine
 from pijit.autograd.modes import NESTED
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.nodes import ForegroundNode, Slot
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor
 
@@ -39,16 +39,13 @@ class Wanted(NamedTuple):
 
 
 class Solution:
-    """It is integrated when a derivative is first asked for.
+    """The problem is integrated when a derivative is first asked for.
 
-    Before that, `check` may replace its `problem`, and it may refuse the path.
+    `check` is given the values that this finds, and raises if they are not the solver's.
     """
 
-    def __init__(
-        self, problem: Problem, wanted: Wanted, check: Callable[["Solution"], None]
-    ) -> None:
+    def __init__(self, problem: Problem, wanted: Wanted, check: Callable[[Floats], None]) -> None:
         self.problem, self._wanted, self._check = problem, wanted, check
-        self._is_checked = False
         self._tangent: tuple[bytes, Solution] | None = None  # the latest, by its inputs
 
     @functools.cached_property
@@ -66,9 +63,9 @@ class Solution:
         return _result(values, inputs, functools.partial(self._pull_back, inputs))
 
     def _pull_back(self, inputs: Tensor, cotangent: Any, records: bool) -> Any:
-        if not self._is_checked:
-            self._check(self)
-            self._is_checked = True
+        if self._wanted.times or "_sensitivities" not in vars(self):  # else no slope is needed
+            self.problem.system.renew()
+            self._check(self.values)
         gradient = self._pull(data_of(cotangent))
         if not records:
             return gradient
@@ -110,6 +107,7 @@ class Solution:
         """The derivative of the values along a direction."""
         inputs = inputs if records else data_of(inputs)
         (y0, times, p), (dy0, dtimes, dp) = self._parts(inputs), self._parts(direction)
+        self.problem.system.renew()
         slope = self.problem.system.slope_of_tensors
         if self._wanted.times:
             dy0 = dy0 - slope(y0, times[0], p) * dtimes[0]
@@ -142,10 +140,11 @@ class Solution:
         units = np.abs(self.values).max(axis=0) + atol / rtol
         # The tangent's size beside the state's is known only afterwards. Too small does no harm.
         size = max(np.abs(y0[1::2] / units).max(), np.abs(p[1::2]).max(initial=0)) or 1.0
+        (doubled := system.with_tangent()).renew()
         while True:
             tolerances = Tolerances(rtol, interleaved(atol, np.maximum(size * atol, TINY)))
-            problem = Problem(system.with_tangent(), y0, times, p, tolerances, guide)
-            tangent = Solution(problem, self._wanted._replace(start=True), lambda solution: None)
+            problem = Problem(doubled, y0, times, p, tolerances, guide)
+            tangent = Solution(problem, self._wanted._replace(start=True), lambda values: None)
             guess, size = size, np.abs(tangent.values[:, 1::2] / units).max()
             if not 0 < size < guess / 100:
                 self._tangent = inputs.tobytes(), tangent
@@ -160,7 +159,8 @@ def _result(values: Floats, source: Any, pull_back: Callable[[Any, bool], Any]) 
         found = _apart(pull_back, cotangents[0], records)
         return [] if found is None else [(0, found)]
 
-    return Tensor._of(values.copy(), Slot(FunctionNode("ODE", (source._slot,), along_the_edge, 0)))
+    node = ForegroundNode("ODE", (source._slot,), along_the_edge, 0)
+    return Tensor._of(values.copy(), Slot(node))
 
 
 def _apart(function: Callable[..., T], *args: Any) -> T:

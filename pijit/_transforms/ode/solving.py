@@ -15,7 +15,7 @@ from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.path import Problem
 from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
-from pijit._transforms.ode.system import Floats, System
+from pijit._transforms.ode.system import Floats, Slope, System
 from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
@@ -99,7 +99,7 @@ class Solve:
         elif not (failure or np.isfinite(values).all()):
             failure = "its solution is not finite"
         p = vector([each.real for each in binding.parameters])
-        system = System(binding.slope(direction), binding.family, band)
+        system = System(self._slope_finder(unboxed(p), direction, failure), binding.family, band)
         rtol, atol = (np.broadcast_to(np.array(each, float), len(start)) for each in tolerances)
         peaks = np.ones(len(start)) if failure else np.abs(values).max(axis=0)
         # A solution that is small throughout would drown in the absolute tolerance.
@@ -108,25 +108,9 @@ class Solve:
         guide = direction * np.array(self._visited)
         problem = Problem(system, unboxed(start), direction * plain, unboxed(p), own, guide)
         kept = values.copy()
-        slopes = np.zeros(0) if failure else self._sampled_slopes(binding, problem.p)
-        frozen = binding.frozen()
 
-        def is_unchanged(candidate: Binding) -> bool:
-            found = self._sampled_slopes(candidate, problem.p)
-            return np.allclose(found, slopes, 1e-9, 0, equal_nan=True)
-
-        def check(solution: Solution) -> None:
-            if failure:
-                raise GradientError(f"a call of {self._name}() has no gradient: {failure}")
-            if not is_unchanged(binding):
-                if not is_unchanged(frozen):
-                    raise GradientError(
-                        f"the right-hand side of {self._name}() gives other values than in the "
-                        "forward pass; pass what has changed since in `args`"
-                    )
-                earlier = System(frozen.slope(direction), frozen.family, band)
-                solution.problem = problem._replace(system=earlier)
-            if (np.abs(solution.values - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
+        def check(found: Floats) -> None:
+            if (np.abs(found - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
                 raise GradientError(
                     f"the values of {self._name}() are too far from the solution to have its "
                     "gradient; tighten the tolerances, or limit the step if it may miss a pulse"
@@ -134,6 +118,26 @@ class Solve:
 
         solution = Solution(problem, Wanted(needs_gradient(start), needs_gradient(times)), check)
         return solution.recorded(values, np.hstack([start, direction * times, p]))
+
+    def _slope_finder(
+        self, p: Floats, direction: float, failure: str | None
+    ) -> Callable[[], Slope]:
+        """Return a function that picks the right-hand side, or its copy if that one has changed."""
+        slopes = np.zeros(0) if failure else self._sampled_slopes(self._binding, p)
+        candidates = self._binding, self._binding.frozen()
+
+        def find_slope() -> Slope:
+            if failure:
+                raise GradientError(f"a call of {self._name}() has no gradient: {failure}")
+            for binding in candidates:
+                if np.allclose(self._sampled_slopes(binding, p), slopes, 1e-9, 0, equal_nan=True):
+                    return binding.slope(direction)
+            raise GradientError(
+                f"the right-hand side of {self._name}() gives other values than in the "
+                "forward pass; pass what has changed since in `args`"
+            )
+
+        return find_slope
 
     def _sampled_slopes(self, binding: Binding, p: Floats) -> Floats:
         """Return the slopes at the samples and beside them.

@@ -19,6 +19,7 @@ from pijit.ir.graph import Position
 _ROUNDING = 1e-13  # relative, of a slope or a margin
 _ALIKE = 1e-5  # relative, of quantities that are measured on the two sides of a switch
 _WIDER = 30  # than a switch, are the stretches beside it that show what smooth change looks like
+_RUNG = 16  # times larger is each nudge than the last, so that one leaves a jump in those stretches
 
 
 class Switch(NamedTuple):
@@ -104,15 +105,29 @@ class _Crossing:
         before, after = self._before, self._after
         if not (jump := np.abs(self._jump())).any():
             return False
-        by, by_p = np.split(nudge(np.hstack([before.y, before.p])), [self._size])
-        p = before.p + by_p
-        try:
-            left, right = (self._prober.slope(x.y + by, x.t, p) for x in (before, after))
-        except OUT_OF_RANGE:
-            return True
-        # A jump far below the smooth effect of the nudge is rounding, as in single precision.
-        is_gone = (10 * np.abs(left - right) < jump) & (np.abs(left - self._slope) < 10 * jump)
-        return bool(is_gone.any())
+        near = (before.y, before.t), (after.y, after.t)
+        far = self._beside(before, after), self._beside(after, before)
+        point = np.hstack([before.y, before.p])
+        # A share of a tiny element moves the jump too little, so ever larger nudges follow.
+        rungs = max(1, after.t - self._prober.start) / _RUNG ** np.arange(20.0)[::-1]
+        for least in (0.0, *rungs[rungs > np.abs(point).min()]):
+            try:
+                left, right = self._nudged_slopes(near, nudge(point, least))
+                # A jump far below the smooth effect of the nudge is rounding, as in float32.
+                is_gone = 10 * np.abs(left - right) < jump
+                is_gone &= np.abs(left - self._slope) < 10 * jump
+                if least and is_gone.any():  # it must have moved, and not have faded
+                    left, right = self._nudged_slopes(far, nudge(point, least))
+                    is_gone &= 2 * np.abs(left - right) > jump
+            except OUT_OF_RANGE:
+                return not least
+            if is_gone.any():
+                return True
+        return False
+
+    def _nudged_slopes(self, points: Iterable[tuple[Floats, float]], by: Floats) -> list[Floats]:
+        p = self._before.p + by[self._size :]
+        return [self._prober.slope(y + by[: self._size], t, p) for y, t in points]
 
     def _moving_jumps(self, jump: Floats, position: Position | None) -> list[Floats]:
         """Each jump, followed by its delay."""

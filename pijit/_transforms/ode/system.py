@@ -22,12 +22,19 @@ class System:
 
     Systems with the same `family` share their graphs, so a fit compiles once. The `band` is the
     number of diagonals of the Jacobian in `y` that lie below and above the main one.
+    `find_slope` returns a function that at present gives what the solver was given.
     """
 
-    def __init__(self, slope: Slope, family: Hashable, band: tuple[int, int] | None) -> None:
+    def __init__(
+        self, find_slope: Callable[[], Slope], family: Hashable, band: tuple[int, int] | None
+    ) -> None:
         self.band = band
-        self._slope, self._family = slope, family
-        kernels = _kernels(family)
+        self._find_slope, self._family = find_slope, family
+
+    def renew(self) -> None:
+        """Find the slope. This must come first, and again whenever the user's code has run."""
+        self._slope = slope = self._find_slope()
+        kernels = _kernels(self._family)
         self._jitted = kernels.slope
         self.slope_of_tensors = functools.partial(kernels.slope_of_tensors, slope)
         self.jacobians = functools.partial(kernels.jacobians, slope)
@@ -40,18 +47,20 @@ class System:
 
     def with_tangent(self) -> "System":
         """The system in which each state and each parameter is followed by its tangent."""
-        slope = self._slope
-
-        def both(y: Any, t: Any, p: Any) -> Any:
-            # Two reverse sweeps, as a right-hand side with a custom rule has no forward mode.
-            def pulled(weights: Any) -> Any:
-                return vjp(lambda y, p: slope(y, t, p), y[::2], p[::2])[1](weights)
-
-            (tangent,) = vjp(pulled, np.zeros(len(y) // 2))[1]((y[1::2], p[1::2]))
-            return interleaved(slope(y[::2], t, p[::2]), tangent)
-
         band = self.band and (2 * self.band[0] + 1, 2 * self.band[1] + 1)
-        return System(both, (self._family,), band)
+        return System(lambda: _with_tangent(self._find_slope()), (self._family,), band)
+
+
+def _with_tangent(slope: Slope) -> Slope:
+    def both(y: Any, t: Any, p: Any) -> Any:
+        # Two reverse sweeps, as a right-hand side with a custom rule has no forward mode.
+        def pulled(weights: Any) -> Any:
+            return vjp(lambda y, p: slope(y, t, p), y[::2], p[::2])[1](weights)
+
+        (tangent,) = vjp(pulled, np.zeros(len(y) // 2))[1]((y[1::2], p[1::2]))
+        return interleaved(slope(y[::2], t, p[::2]), tangent)
+
+    return both
 
 
 def interleaved(values: Any, tangents: Any) -> Any:
