@@ -7,7 +7,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from pijit._runtime import session
 from pijit._runtime.dispatch import VOID, Dispatcher, Options
@@ -27,21 +27,21 @@ _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdef
 OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one
 
 
-class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
-    """As a `partial` it is cheap to call. Unlike a function, it can say how it is pickled."""
+class Decorated(functools.partial, Wrapper):  # type: ignore[type-arg]
+    """A `partial` that stands for a function: it is as cheap to call, and can be pickled."""
 
-    __module__ = "pijit"
     __wrapped__: Any
     __qualname__: str
-    _dispatcher: Dispatcher
     _twin: Any
     _made_by: tuple[Any, ...]  # a function of the wrapped one, and its keywords
 
-    @property
-    def func(self) -> Any:
-        """Libraries such as Dask take a `partial` apart, to name and to hash it."""
-        inner = super().func
-        return inner if inner is self.plain else _Whole(self)
+    def imitate(self, like: Any, plain: Any, make: Any, keywords: dict[str, Any]) -> None:
+        """Take the name of `like`, as the result of `make(like, **keywords)` that runs `plain`."""
+        functools.update_wrapper(self, like, updated=())
+        self.plain, self._made_by = plain, (make, keywords)
+        # What `custom_vjp` runs is a function with the name of `like`, whatever that is.
+        named = next((each.plain for each in (self, like) if type(each) is Decorated), like)
+        self._twin = _twin_of(named) if type(named) is types.FunctionType else None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
@@ -50,22 +50,35 @@ class Jitted(functools.partial, Wrapper):  # type: ignore[type-arg]
     def __getattr__(self, name: str) -> Any:
         if name in _FORWARDED:
             return getattr(self.__wrapped__, name)
-        raise AttributeError(f"a jitted function has no attribute {name!r}")
+        raise AttributeError(f"a function has no attribute {name!r}")
 
-    def __repr__(self) -> str:
-        return f"<jitted {self._dispatcher.name}>"
-
-    def __copy__(self, *_: Any) -> "Jitted":
+    def __copy__(self, *_: Any) -> Self:
         return self
 
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The wrapped function may have lost its name to this one. Then a twin gets one."""
-        wrapped = self.__wrapped__
-        if type(wrapped) is types.FunctionType and _named_as(wrapped) is self:
-            wrapped = self._twin
-        return _unpickled, (wrapped, *self._made_by)
+        """Pickle by reference to the wrapped function.
+
+        A decorator rebinds that function's name to this object, so pickle cannot find it. A copy
+        under another name then stands in for it.
+        """
+        is_rebound = self._twin and _named_as(self._twin) is self
+        return _unpickled, (self._twin if is_rebound else self.__wrapped__, *self._made_by)
+
+
+class Jitted(Decorated):
+    __module__ = "pijit"
+    _dispatcher: Dispatcher
+
+    @property
+    def func(self) -> Any:
+        """Libraries such as Dask take a `partial` apart, to name and to hash it."""
+        inner = super().func
+        return inner if inner is self.plain else _Whole(self)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._dispatcher.name}>"
 
 
 class _Whole:
@@ -134,11 +147,9 @@ def compiled(
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
     jitted = Jitted(function if is_lazy else _caller(dispatcher, lambda: itself()))
     itself = weakref.ref(jitted)
-    attributes = functools.WRAPPER_UPDATES if isinstance(like, types.FunctionType) else ()
-    functools.update_wrapper(jitted, like, updated=attributes)
-    jitted.plain, jitted._dispatcher, jitted._made_by = function, dispatcher, (make, keywords)
-    if type(like) is types.FunctionType:
-        jitted._twin = _twin_of(like)  # another process looks it up by name
+    vars(jitted).update(vars(like) if isinstance(like, types.FunctionType) else {})
+    jitted.imitate(like, function, make, keywords)
+    jitted._dispatcher = dispatcher
     for observer in OBSERVERS:
         observer(jitted)
     return jitted

@@ -49,7 +49,7 @@ def direct(target: Any, library: str | None = None) -> Any:
     inner, rewrap = unwrapped(target)
     if type(inner) is types.FunctionType and is_followed(inner.__code__.co_filename, library):
         return rewrap(function_like(inner, _calling_directly(inner.__code__)))
-    if issubclass(type(inner), Wrapper):
+    if issubclass(type(inner), Wrapper) and hasattr(inner, "_dispatcher"):
         dispatcher: Dispatcher = inner._dispatcher
         if dispatcher.open_calls and _runs_plain(dispatcher):
             return rewrap(direct(inner.plain, dispatcher.options.library))

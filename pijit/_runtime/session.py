@@ -183,7 +183,8 @@ class Session:
         if isinstance(inner, Wrapper):
             plain = inner.plain
             is_transform = (
-                type(plain) is types.FunctionType
+                hasattr(inner, "_dispatcher")
+                and type(plain) is types.FunctionType
                 and library_of(plain.__code__.co_filename) == "pijit"
             )
             return rewrap(

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from pijit._runtime.session import follow
 from pijit._transforms.sweeps import JitOptions, transformed
+from pijit._wrapper import Decorated
 from pijit.autograd import overrides
 from pijit.tracer.models import overrides as traced
 from pijit.tracer.models.registry import handles
@@ -35,7 +36,9 @@ def custom_vjp(f: Callable[P, T], bprop: Callable[..., tuple[Any, ...]]) -> Call
         result: T = _with_rule(f, bprop, args, kwargs)
         return result
 
-    return call
+    decorated = Decorated(call)
+    decorated.imitate(f, call, functools.partial(custom_vjp, bprop=bprop), {})
+    return decorated
 
 
 def _with_rule(f: Any, bprop: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -154,6 +154,34 @@ def test_it_pickles():
         assert_alike(pickle.loads(pickle.dumps(jitted))(vector()), jitted(vector()))
 
 
+def tripled(x, out, dout):
+    return (3 * dout,)
+
+
+@functools.partial(pijit.custom_vjp, bprop=tripled)
+def ruled(x):
+    return x
+
+
+@jit
+@functools.partial(pijit.custom_vjp, bprop=tripled)
+def ruled_inside(x):
+    return x
+
+
+@functools.partial(pijit.custom_vjp, bprop=tripled)
+@jit
+def ruled_outside(x):
+    return x
+
+
+def test_a_function_with_a_rule_pickles():
+    unnamed = [pijit.custom_vjp(f, tripled) for f in (np.sin, broken)]
+    for function in (ruled, ruled_inside, ruled_outside, unnamed[0], jit(unnamed[0])):
+        assert pijit.grad(pickle.loads(pickle.dumps(function)), backend="numpy")(1.0) == 3
+    assert_alike(pickle.loads(pickle.dumps(unnamed[1]))(vector()), broken(vector()))
+
+
 def test_spawned_workers_run_it():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         for jitted in (decorated, jit(broken)):

@@ -65,7 +65,7 @@ T = TypeVar("T")
 
 
 class Wrapper(Code):
-    """A jitted function. Within a trace it is the `plain` one."""
+    """A function that pijit has wrapped. Within a trace it is the `plain` one."""
 
     plain: Any
 
