@@ -15,6 +15,7 @@ import numpy as np
 from pijit._support.classes import attributes_of, dict_of, slots_of
 from pijit._support.trees import is_named_tuple
 from pijit.autograd import shadows, storage
+from pijit.autograd.seals import Sealed, unsealed
 from pijit.autograd.tensor import Tensor
 
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
@@ -82,6 +83,8 @@ class _Restorer:
         if kind is Tensor:
             found = OUTLIVING.get()(item) if item._is_stand_in else item
             return self._array(item) if found is None else found
+        if kind is Sealed:
+            return unsealed(item)
         if kind is tuple or is_named_tuple(kind):
             items = [self._plain(each) for each in item]
             return item if all(map(operator.is_, items, item)) else tuple.__new__(kind, items)

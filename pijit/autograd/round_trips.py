@@ -19,15 +19,16 @@ from typing import Any
 import numpy as np
 
 from pijit._support.classes import attributes_of
-from pijit._support.contents import holds_floats
+from pijit._support.contents import contents, holds_floats
 from pijit._support.nested import TREES
-from pijit._support.trees import leaves
+from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, texts
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot
 from pijit.autograd.outlets import allows, contents_of, files_in, path_of
 from pijit.autograd.refusals import refusal
-from pijit.autograd.shadows import ACTIVE, Recording
+from pijit.autograd.seals import Sealed, is_sealed, unsealed
+from pijit.autograd.shadows import ACTIVE, LIVE, Recording, lift
 from pijit.autograd.storage import Boxed, data_of
 from pijit.ops.functions import name_of
 
@@ -44,6 +45,7 @@ _ABOUT_FILES = {*_OS, "shutil", "time", "pathlib", "genericpath", "posixpath", "
 _STRUCTURAL = {"builtins", "collections", "_collections", "_operator", "itertools", "functools"}
 _CONVERT = {"float", "complex", "fromhex", "cast", "next"}  # those of theirs that make numbers
 _FILLERS = {"readinto", "readinto1", "recv_into", "recv_bytes_into", "readv", "read_direct"}
+_EXPOSING = {"__array__", "__float__", "__complex__", "__reduce_ex__"}  # compiled code calls these
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, Boxed, os.PathLike, io.IOBase, type(None))
 
 
@@ -99,15 +101,18 @@ class Call:
 
 def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function`, which stands in for `target`, and mark the floats that it brings back."""
-    if (active := ACTIVE.get()) is None:  # it was handed to another thread
+    active = ACTIVE.get()  # None if it was handed to another thread
+    if active is None or _handles_other_text(active, target, (*args, *kwargs.values())):
         return function(*args, **kwargs)
     call, outlets, departed = Call(target, args), active.outlets, active.departed
     given = [call.receiver, *leaves((args, kwargs))]
+    if is_unsealed := any(map(is_sealed, given)) and not (call.only_passes_on or target is print):
+        function, (args, kwargs) = target, _unsealed_arguments(target, args, kwargs)
     parsed = [x for x in given if active.numerals.are_in(x)] if departed is not None else []
     is_prompt = target is input or any(map(_is_standard_input, given))
     is_asked = is_prompt or (call.is_channel and (bool(parsed) or outlets.have_any()))
     is_asked &= departed is not None
-    is_read = is_asked or any(id(x) in active.handles for x in given)
+    is_read = is_asked or is_unsealed or any(id(x) in active.handles for x in given)
     is_read = is_read or any(map(outlets.covers, _read_by(call, given)))
     outlets.may_have_spread |= is_asked
     outlets.has_waited |= target is time.sleep and departed is not None
@@ -123,17 +128,55 @@ def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: 
         outlets.add([*opened.to_write, *_written_by(call, target, given, kwargs)])
     if is_read:
         _note_answer(active, call, result, given)
-        if sources and not issubclass(type(call.receiver), _PLAIN):  # it may keep what it read
-            active.handles[id(call.receiver)] = call.receiver
+        if (sources or is_unsealed) and not issubclass(type(call.receiver), _PLAIN):
+            active.handles[id(call.receiver)] = call.receiver  # it may keep what it read
     elif parsed:
         _note_rewritten(active, result)
     if is_read and call.name in _FILLERS and holds_floats(args):
+        raise refusal(_problem(target))
+    if is_unsealed and _may_have_filled(given, result):
         raise refusal(_problem(target))
     is_drained = target is dict and any(id(x) in active.handles for x in args)
     is_harmless = call.is_about_files or (call.only_passes_on and not is_drained)
     if is_harmless or not (parsed or is_read):
         return result
-    return _marked(active, result, target, is_read or bytes in map(type, parsed))
+    return _marked(active, result, target, is_read or bytes in map(type, parsed), is_unsealed)
+
+
+def _handles_other_text(active: Recording, target: Any, args: tuple[Any, ...]) -> bool:
+    """Return whether it only splits or parses text that has none of the numbers that left."""
+    if type(target) is types.BuiltinFunctionType and type(target.__self__) is str:
+        args = (target.__self__, *args)
+    elif target is not float and target is not int:
+        return False
+    return all(type(x) is int or (type(x) is str and not active.numerals.are_in(x)) for x in args)
+
+
+def _unsealed_arguments(target: Any, *arguments: Any) -> Any:
+    """Return the arguments with real objects and arrays, since the call's result will be marked."""
+    if any(type(x) in (types.FunctionType, types.MethodType) for x in leaves(arguments)):
+        raise refusal(_problem(target))  # a callback would get unmarked floats
+    texts.note_leaving(leaves(arguments := map_leaves(lift, arguments)))
+    return map_leaves(lambda x: data_of(unsealed(x)), arguments)
+
+
+def _may_have_filled(given: list[Any], result: Any) -> bool:
+    """Return whether a call seems to have written into an argument that is not sealed."""
+    targets = [data_of(x) for x in given if not is_sealed(x) and hasattr(type(x), "__setitem__")]
+    if result is None:  # as from `b.update(a)` or `np.copyto(b, a)`
+        return holds_floats([x for x in targets if any(x is data_of(y) for y in given[:2])])
+    arrays, results = (
+        [x for x in xs if type(x) is np.ndarray] for xs in (targets, contents(result))
+    )
+    return any(np.may_share_memory(x, y) for x in arrays for y in results)
+
+
+def _use_sealed(active: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if id(active) not in LIVE:  # the proxy has outlived its call
+        args, kwargs = map_leaves(unsealed, (args, kwargs))
+    elif ACTIVE.get() is not active or function.__name__ in _EXPOSING:
+        raise refusal(_problem(type(unsealed(args[0]))), getattr(active.departed, "_slot", None))
+    return watched(function, function, *args, **kwargs)
 
 
 def _is_standard_input(thing: Any) -> bool:
@@ -170,22 +213,28 @@ def _note_answer(active: Recording, call: Call, result: Any, given: Iterable[Any
                 active.numerals.add_answer(part)
 
 
-def _marked(active: Recording, result: Any, target: Any, may_be_objects: bool) -> Any:
-    """Return the result with marked Tensors for its floats, or raise if they cannot be replaced."""
+def _marked(
+    active: Recording, result: Any, target: Any, may_be_objects: bool, is_from_sealed: bool = False
+) -> Any:
+    """Return the result with marked Tensors for its floats, and seals on objects that hold any."""
     name, kind, problem = f"{name_of(target)}()", type(active.departed), _problem(target)
 
     def has_floats(leaf: Any) -> bool:
-        if issubclass(type(leaf), np.lib.npyio.NpzFile):
-            return True
+        if issubclass(type(leaf), np.lib.npyio.NpzFile | Sealed):
+            return not is_sealed(leaf)
         is_data = any(hasattr(type(leaf), x) for x in ("__float__", "__complex__", "__array__"))
         is_data |= type(leaf) is memoryview
+        if is_from_sealed and not is_data:  # an iterator, say, may hide what it holds
+            return not issubclass(type(leaf), (*_PLAIN, type, np.dtype, types.NotImplementedType))
         return (is_data or (may_be_objects and not _is_service(leaf))) and holds_floats(leaf)
 
-    def mark(leaf: Any) -> Boxed:
+    def mark(leaf: Any) -> Boxed | Sealed:
         data = data_of(leaf)
         is_number = type(data) in (float, complex) or issubclass(type(data), np.inexact)
-        if not (is_number or (type(data) is np.ndarray and data.dtype.kind in "fc")):
-            raise refusal(problem)
+        is_array = type(data) is np.ndarray and type(data.base) is not np.memmap
+        if not (is_number or (is_array and data.dtype.kind in "fc")):
+            active.has_items = True
+            return Sealed(leaf, functools.partial(_use_sealed, active))
         assert issubclass(kind, Boxed)
         node = dead_end(kind, name, problem, [active.departed, leaf])
         tensor: Any = kind._of(data if is_number else data.copy(), Slot(node))

@@ -16,6 +16,7 @@ from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within,
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
 from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory
 from pijit.autograd.refusals import surfacing_refusals
+from pijit.autograd.seals import is_sealed, unsealed
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
@@ -157,6 +158,7 @@ class EagerSweep:
 
     def release(self, tree: Any) -> Any:
         """As the caller should see it."""
+        tree = tree if self._is_nested else self.trees.outline(tree).mapped(is_sealed, unsealed)
         return self.trees.outline(tree).mapped(is_tensor, self._released)
 
     def _released(self, tensor: Tensor) -> Any:

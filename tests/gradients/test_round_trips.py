@@ -240,6 +240,69 @@ def test_logs_and_checkpoints_leave_other_data_readable(code):
         assert_allclose(gradient(X), X / 8 + [1, 0, 0])
 
 
+READS = {
+    "frame": 'np.savetxt("a", x, header="a", comments=""); t = pd.read_csv("a"); c = t["a"]',
+    "archive": 'np.savez("a", a=x); t = np.load("a.npz"); c = t.f.a',
+    "map": 'np.save("a", x); c = np.load("a.npy", mmap_mode="r+"); t = {"a": c}',
+}
+
+
+def reading(way, code):
+    pytest.importorskip("pandas")
+    return f"import pandas as pd; {READS[way]} :: {code}"
+
+
+@pytest.mark.parametrize("way", READS)
+@each("""
+r = c[0]
+r = x @ c
+r = (c * x).sum()
+r = np.sum(c)
+r = max(c)
+r = np.asarray(c)[1]
+r = math.exp(c.mean())
+r = (lambda a: a[0])(**t)
+r = float(str(c.tolist()).split()[1][:-1])
+b = np.zeros(3); b[:] = c; r = b[0]
+b = np.zeros(3); np.copyto(b, c); r = b[0]
+b = np.zeros(3); np.add(c, 1, out=b); r = b[0]
+r = pd.concat([pd.Series(c), pd.Series([1.0])]).values[0]
+b = []; pd.Series(c).map(lambda y: b.append(y)); r = b[0]
+b = pd.Series(np.zeros(3)); b.update(c); r = b.values[0]
+r = pickle.loads(pickle.dumps(c))[0]
+pd.Series(c).to_csv("b"); r = np.loadtxt("b", delimiter=",", skiprows=1)[0, 1]
+with concurrent.futures.ThreadPoolExecutor(1) as pool: r = pool.submit(lambda: t["a"][0]).result()
+""")
+def test_a_gradient_into_an_object_that_was_read_back_is_refused(way, code):
+    assert_refused(reading(way, code))
+
+
+@pytest.mark.parametrize("way", READS)
+@each("""
+print(t, c, f"{c.min():.2f}", len(c), c.shape, [*t], bool(iter(t)), np.mean(c[c > c.min()]))
+assert abs(c * 2 - 1).max() < 1 and max(c) == c[1] and np.allclose(c, [0.33, 0.74, 0.52])
+pd.concat([t, t]).to_csv("b") if isinstance(t, pd.DataFrame) else np.save("b", c)
+""")
+def test_an_object_that_was_read_back_may_be_used_apart_from_the_result(way, code):
+    f = objective(reading(way, f"{code}; r = x @ x"))
+    assert_allclose(pijit.grad(f, backend="numpy")(X), 2 * X + [1, 0, 0])
+
+
+def test_the_caller_gets_the_real_object_that_was_read_back():
+    kept = []
+
+    def f(x):
+        np.save("state", x)
+        kept.append(mapped := np.load("state.npy", mmap_mode="r+"))
+        mapped[:] = np.full(3, 4.0)
+        mapped += 1
+        return x @ x, mapped
+
+    results = pijit.grad(f, has_aux=True)(X)[1], pijit.jit(f)(Tensor(X, requires_grad=True))[1]
+    assert {*map(type, [*results, *kept])} == {np.memmap}
+    assert np.load("state.npy")[0] == 5
+
+
 def test_what_is_logged_is_the_plain_numbers_and_does_not_return():
     logger = logging.Logger("fit")
     logger.addHandler(handler := logging.FileHandler("log"))

@@ -1,0 +1,68 @@
+"""Objects, such as data frames, whose floats came back to a recorded call and cannot be replaced.
+
+The call gets a proxy. Every use of the object then passes through one function, which marks the
+floats that come out, even if compiled code or another thread asks for them.
+"""
+
+import builtins
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()
+_SPECIAL = [
+    *(side + name for name in _ARITHMETIC for side in ("", "r", "i")),
+    *("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert", "round", "hash"),
+    *("getitem", "setitem", "delitem", "setattr", "delattr", "contains", "len", "reversed"),
+    *("iter", "next", "enter", "exit", "call", "array_ufunc", "array_function"),
+    *("bool", "int", "float", "complex", "str", "repr", "format"),
+]
+
+
+class Sealed:
+    """`use(function, self, *args)` makes each call, with the real object in place of the proxy."""
+
+    __slots__ = ("__weakref__", "_parts")
+
+    def __init__(self, thing: object, use: Callable[..., object]) -> None:
+        object.__setattr__(self, "_parts", (thing, use))
+
+    def __getattribute__(self, name: str) -> object:
+        thing, use = object.__getattribute__(self, "_parts")
+        if name == "__class__":
+            return type(thing)
+        if name in ("__array_struct__", "__array_interface__"):  # they would show its memory
+            raise AttributeError(name)
+        if inspect.isroutine(getattr(type(thing), name, None)):
+            return functools.partial(_call_method, name, self)
+        return use(lambda real: getattr(real, name), self)
+
+
+def is_sealed(thing: object) -> bool:
+    return type(thing) is Sealed
+
+
+def unsealed(thing: Any) -> Any:
+    return object.__getattribute__(thing, "_parts")[0] if type(thing) is Sealed else thing
+
+
+def _call_method(name: str, sealed: Sealed, /, *args: object, **kwargs: object) -> object:
+    def method(real: object, /, *args: object, **kwargs: object) -> object:
+        if hasattr(real, name):
+            return getattr(real, name)(*args, **kwargs)
+        if generic := getattr(operator, name, None) or getattr(builtins, name.strip("_"), None):
+            return generic(real, *args)  # it falls back on another method, or raises
+        raise TypeError(f"a {type(real).__name__} has no {name}")
+
+    method.__name__ = method.__qualname__ = name
+    return object.__getattribute__(sealed, "_parts")[1](method, sealed, *args, **kwargs)
+
+
+def _forwarding(name: str) -> Callable[..., object]:
+    return lambda self, /, *args, **kwargs: _call_method(name, self, *args, **kwargs)
+
+
+for _name in _SPECIAL:
+    setattr(Sealed, f"__{_name}__", _forwarding(f"__{_name}__"))
