@@ -33,10 +33,14 @@ class Flow:
     def live_before(self, point: int) -> frozenset[str]:
         return _live_before(*self.points[point], self.live) | self.always_live
 
+    def is_in_loop(self, block: Block, header: Block) -> bool:
+        latch = self.latches.get(header)
+        return latch is not None and self.ranks[header] <= self.ranks[block] <= self.ranks[latch]
+
     def loop_line(self, block: Block, code: CodeType) -> int | None:
         """Where the innermost loop around a block begins."""
-        for header, latch in self.latches.items():
-            if self.ranks[header] <= self.ranks[block] <= self.ranks[latch]:
+        for header in self.latches:
+            if self.is_in_loop(block, header):
                 while not header.instructions and header.following:
                     header = header.following
                 return code.co_firstlineno + header.instructions[0].line

@@ -10,8 +10,9 @@ from collections.abc import Hashable
 
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.control.merging import Form, Merger, State
-from pijit.tracer.state.memory import Entry, Memory, owner_of
+from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.trace import FrameState
+from pijit.tracer.state.transaction import Entry, Transaction
 from pijit.tracer.state.values import Array
 
 
@@ -38,10 +39,10 @@ class Lesson:
         arrays = {key: thing for key, thing in first.items() if isinstance(thing, Array)}
         self._written = [key for key, x in arrays.items() if owner_of(x).buffer is not None]
 
-    def entries(self, memory: Memory) -> State:
+    def entries(self, transaction: Transaction) -> State:
         """Return the attributes and items that the body assigned, as they are now."""
         entries = (key for key in self._forms if isinstance(key, Entry))
-        return {entry: memory.at(entry) for entry in entries if memory.is_in_scope(entry)}
+        return {entry: transaction.at(entry) for entry in entries if transaction.is_in_scope(entry)}
 
     def prepare(self, merger: Merger, first: State) -> set[Hashable]:
         """Widen the variables as last time, and return those that only the lesson knows of."""

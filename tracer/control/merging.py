@@ -23,10 +23,12 @@ from pijit.ops import elementwise as el
 from pijit.ops.functions.operands import with_kind
 from pijit.ops.movement import filled, reshaped
 from pijit.ops.runtime import as_size, size_value
-from pijit.tracer.state.memory import Memory, owner_of
+from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding
+from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout
+from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import (
     Array,
     Either,
@@ -158,8 +160,9 @@ def _assembled(outline: tuple[Any, ...], parts: list[Any]) -> Any:
 class Merger:
     """The forms of several variables. It is made, and asked, outside the region."""
 
-    def __init__(self, memory: Memory, keeps_aliases: bool) -> None:
-        self.memory, self.has_widened, self._keeps_aliases = memory, False, keeps_aliases
+    def __init__(self, trace: Trace) -> None:
+        self.memory, self.has_widened = trace.memory, False
+        self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
         self.outside = list(current().open_graphs)
         self.owners: dict[int, Any] = {}  # the variable that first held each array or list
         self.forms: dict[Hashable, Form] = {}

@@ -24,6 +24,7 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.interpreter import Frame
 from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.values import Array, Unread
@@ -142,8 +143,24 @@ class Walker:
 
     def _step(self, block: Block) -> Block | State:
         if block in self._flow.latches and self._stays_a_loop(block):
-            return self._loop(block)
+            return self._loop_or_first_trip(block)
         return self._run_block(block)
+
+    def _loop_or_first_trip(self, header: Block) -> Block | State:
+        """Trace a whole loop. If only unrolling it can help, roll it back and begin that."""
+        tracer, frame, strategy = self._tracer, self._frame, self._tracer.strategy
+        mark = tracer.mark()
+        for part in ("variables", "settled", "stack"):
+            tracer.transaction.replace(vars(frame), part, getattr(frame, part).copy())
+        try:
+            return self._loop(header)
+        except Unsupported as error:
+            failure = failure_of(tracer.exits, error)
+            if strategy.must_unroll(header) or not strategy.may_unroll_for(failure):
+                raise
+        tracer.roll_back(mark)
+        strategy.unrolled[header] = failure
+        return self._step(header)
 
     def _run_block(self, block: Block, start: int = 0) -> Block | State:
         outcome = self._frame.run_block(block, start)
@@ -242,7 +259,9 @@ class Walker:
         tracer, latch, iterator = self._tracer, self._flow.latches[header], self._iterator(header)
         if iterator is not None:
             tracer.memory.advance(iterator)
-            iterator.is_looped, depth = True, self._frame.iterator_depth()
+            depth = self._frame.iterator_depth()
+            for name, value in {"is_looped": True, "position": 0, "has_item": False}.items():
+                tracer.transaction.replace(vars(iterator), name, value)
         first = {
             k: tracer.reader.force(x) if _is_unread_array(x) else x
             for k, x in self._snapshot(header).items()

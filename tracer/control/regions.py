@@ -18,8 +18,8 @@ from pijit.ops.runtime import ensure, size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.state.breaks import PathEnds
-from pijit.tracer.state.memory import Entry
+from pijit.tracer.state.breaks import Aliased, PathEnds
+from pijit.tracer.state.transaction import Entry
 from pijit.tracer.state.values import Array, Either, class_of
 
 # The NumPy back end writes Python, which allows 20 nested loops and 100 levels of indentation.
@@ -27,7 +27,7 @@ DEEPEST_LOOP, DEEPEST_REGION = 18, 40
 
 
 @contextmanager
-def _inside(tracer: Tracer, region: Graph) -> Iterator[None]:
+def inside(tracer: Tracer, region: Graph) -> Iterator[None]:
     if len(tracer.builder.open_graphs) > DEEPEST_REGION:
         raise Unsupported("too-large", f"branches and loops nest over {DEEPEST_REGION} deep")
     if len(tracer.open_loops) > DEEPEST_LOOP:
@@ -40,18 +40,21 @@ def _inside(tracer: Tracer, region: Graph) -> Iterator[None]:
         raise
 
 
-def _or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
-    """Code that is certain to raise, but not certain to run, becomes a side exit."""
-    depth, loops = len(tracer.frames), len(tracer.open_loops)
+def or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
+    """Return the state after a region's code, with the entries that it assigns.
+
+    If the code is certain to raise, it becomes a side exit and there is no state.
+    """
+    mark = tracer.mark()
     try:
-        return trace()
+        with tracer.transaction.assignments() as assigned:
+            state = trace()
     except WouldRaise as error:
         if not isinstance(error, PathEnds):
             ensure(tracer.builder.literal(False, BOOL), str(error))
-        del tracer.open_loops[loops:]
-        while len(tracer.frames) > depth:
-            tracer.leave()
+        tracer.unwind(mark)
         return None
+    return state | assigned
 
 
 def fork(
@@ -61,38 +64,41 @@ def fork(
     reconcile: Callable[[list[State]], None] = lambda states: None,
 ) -> State:
     """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
-    position, merger = tracer.builder.position, Merger(tracer.memory, tracer.strategy.keeps_aliases)
+    position, merger = tracer.builder.position, Merger(tracer)
     regions = Graph("then"), Graph("else")
     states: list[State | None] = []
-    changes, breaks = [], tracer.exits.breaks_passed
+    breaks = tracer.exits.breaks_passed
     for region, side in zip(regions, sides, strict=True):
-        with _inside(tracer, region), tracer.memory.journal(region) as changed:
-            states.append(_or_exit(tracer, side))
-        changes.append(changed)
+        with inside(tracer, region):
+            states.append(or_exit(tracer, side))
     tracer.builder.position = position
     survivors = [state for state in states if state is not None]
     if not survivors:
         tracer.exits.refuse_if_broken_since(breaks)
         raise WouldRaise("both sides of a branch raise")
     reconcile(survivors)
-    unchanged = {entry: tracer.memory.at(entry) for changed in changes for entry in changed}
-    for state, changed in zip(states, changes, strict=True):
-        if state is not None:
-            state.update(unchanged | changed)
+    unchanged = entries_before(tracer, *survivors)
     for survivor in survivors:
+        survivor.update(unchanged | survivor)
         merger.admit(survivor)
     for region, state in zip(regions, states, strict=True):
-        with _inside(tracer, region):
+        with inside(tracer, region):
             region.outputs = merger.flatten(state or {})
     return _with_entries_put(
         tracer, merger.rebuild(control.emit(control.branch, [condition], *regions))
     )
 
 
+def entries_before(tracer: Tracer, *states: State) -> State:
+    """Return the entries that regions have assigned, with what they hold outside those regions."""
+    entries = (key for state in states for key in state if isinstance(key, Entry))
+    return {entry: tracer.transaction.at(entry) for entry in entries}
+
+
 def _with_entries_put(tracer: Tracer, state: State) -> State:
-    """Without them, as they are back where they belong."""
+    """Assign the state's entries where they belong, and return the state without them."""
     for entry in [key for key in state if isinstance(key, Entry)]:
-        tracer.memory.put(entry, state.pop(entry))
+        tracer.transaction.put(entry, state.pop(entry))
     return state
 
 
@@ -106,9 +112,11 @@ def repeat(
     """The state after a loop. The body is traced again until what it carries no longer widens."""
     builder, memory = tracer.builder, tracer.memory
     position, start = builder.position, memory.now()
-    merger = Merger(memory, tracer.strategy.keeps_aliases)
+    merger = Merger(tracer)
     lesson = tracer.lesson.of_inner_loop(tracer.open_loops[-1], tracer.frames[:-1])
-    entries = lesson.entries(memory)  # those that the body assigns, as they are before the loop
+    entries = lesson.entries(
+        tracer.transaction
+    )  # those that the body assigns, as they are before the loop
     merger.admit(first | entries)
     guessed = lesson.prepare(merger, first | entries)
 
@@ -124,17 +132,15 @@ def repeat(
         merger.has_widened, promotions = False, len(memory.promoted)
         needs, breaks = tracer.needs_at_loop_heads(), tracer.exits.breaks_passed
         region = Graph("body")
-        with _inside(tracer, region):
+        with inside(tracer, region):
             index = builder.loop_index(limit)
             region.inputs = [Value(Type(INT, (), Kind.PYTHON, index)), *map(Value, merger.types())]
-            with memory.journal(region) as changed:
-                state = _or_exit(tracer, partial(iteration, index, region.inputs[1:]))
+            state = or_exit(tracer, partial(iteration, index, region.inputs[1:]))
             builder.position = position
             if state is None:
                 tracer.exits.refuse_if_broken_since(breaks)
             else:
-                state.update(changed)
-                entries.update({entry: memory.at(entry) for entry in changed})
+                entries |= entries_before(tracer, state)
             merger.admit(state or {})
             merger.admit(first | entries)  # the body may have added to it
             for key in guessed.difference(state or (), first):  # this time, it has no such way out
@@ -151,7 +157,7 @@ def repeat(
         break
     lesson.learn(merger, first)
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
-        raise Unsupported("merge", "an array is written in a loop that also gives it another name")
+        raise Aliased("an array is written in a loop that also gives it another name")
     operands = [
         size_value(control.ENDLESS if limit is None else limit),
         *merger.flatten(first | entries),

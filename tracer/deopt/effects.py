@@ -33,7 +33,7 @@ class Effects:
         self._seen: set[tuple[int, Hashable]] = set()  # those that any path does
         self.updated: list[Source] = []  # the owners of what is changed after it has been read
         self.has_set_a_switch = False  # outside all loops
-        self._may_gain: set[int] = set()  # objects to which only some paths add a name
+        self._may_gain: dict[int, bool] = {}  # by id, whether only some paths give an object a name
 
     def __bool__(self) -> bool:
         return self.are_in_objects() or bool(self._trace.memory.copied)
@@ -73,10 +73,10 @@ class Effects:
 
     def _note_new_name(self, owner: Any) -> None:
         """Attributes are listed in the order that they were made in, which must be the trace's."""
-        if id(owner) in self._may_gain:
+        if self._may_gain.setdefault(id(owner), False):
             raise Unsupported("side-effect", "the data decide the order of new attributes")
         if self._trace.builder.graph is not self._trace.builder.root:
-            self._may_gain.add(id(owner))
+            self._trace.transaction.replace(self._may_gain, id(owner), True)
 
     def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
         self._note_assignment(key, source, self._reader.stored[key], value)

@@ -27,7 +27,7 @@ from pijit.tracer.state.values import Either, Outside, Unread
 class Exits:
     def __init__(self, trace: Trace, effects: Effects, slots: Slots) -> None:
         self.effects, self.slots = effects, slots
-        self._trace, self._builder = trace, trace.builder
+        self.trace, self._builder = trace, trace.builder
         self.last_site: Site = ()  # the latest that lies outside all regions
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
@@ -38,22 +38,22 @@ class Exits:
 
     def chain(self) -> Site:
         """Of the frames that call each other directly and can go on in CPython."""
-        frames = itertools.takewhile(lambda frame: frame.can_resume, self._trace.frames)
+        frames = itertools.takewhile(lambda frame: frame.can_resume, self.trace.frames)
         return tuple((frame.function.code, frame.unit) for frame in frames)
 
     def site(self) -> Site:
         """As much of the chain as is at points."""
         chain = self.chain()
-        points = [frame.flow.is_point(frame.unit) for frame in self._trace.frames[: len(chain)]]
+        points = [frame.flow.is_point(frame.unit) for frame in self.trace.frames[: len(chain)]]
         return chain[: [*points, False].index(False)]
 
     def frames_matter(self) -> bool:
         """Whether an exception must pass through the frames, rather than just leave the graph."""
-        is_in_try = any(frame.block.handler for frame in self._trace.frames)
+        is_in_try = any(frame.block.handler for frame in self.trace.frames)
         return is_in_try or self.began_in_try or bool(self.effects)
 
     def before_unit(self) -> None:
-        trace, strategy = self._trace, self._trace.strategy
+        trace, strategy = self.trace, self.trace.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
         frame = trace.frames[-1]
         if not frame.can_resume or not frame.flow.is_point(frame.unit):
@@ -77,7 +77,7 @@ class Exits:
         if self._builder.graph is self._builder.root:
             raise TraceEnds
         never = self._builder.literal(False, BOOL)
-        can_leave = self._trace.open_loops and not self._trace.strategy.has_tensors
+        can_leave = self.trace.open_loops and not self.trace.strategy.has_tensors
         if can_leave and self.leave_unless(never, "a graph break"):
             self.breaks_passed += 1
             raise PathEnds(why.reason)
@@ -95,7 +95,7 @@ class Exits:
 
     def _checks_a_device_index(self, holds: Value, reason: str) -> bool:
         """CuPy would wrap a bad index around, so the graph raises the error, in these frames."""
-        if reason != OUT_OF_BOUNDS or not (self._trace.reader.is_resident and self.frames_matter()):
+        if reason != OUT_OF_BOUNDS or not (self.trace.reader.is_resident and self.frames_matter()):
             return False
         if not (self.can_leave() and self.leave_unless(holds, BAD_INDEX_HERE)):
             ensure(holds, "only CPython can take a bad index to its handler")
@@ -103,7 +103,7 @@ class Exits:
 
     def can_leave(self) -> bool:
         """Return whether CPython could go on from the present instruction."""
-        trace = self._trace
+        trace = self.trace
         return not trace.strategy.has_tensors and len(self.site()) == len(trace.frames)
 
     def leave_unless(self, holds: Value, reason: str) -> bool:
@@ -120,12 +120,12 @@ class Exits:
 
     def recipe(self, kind: Any, target: str, is_native: str, has_failed: bool) -> Any:
         """One that gives the frames as an `Outcome`, or None if they cannot be made real."""
-        frames = self._trace.frames
+        frames = self.trace.frames
         if len(self.site()) < len(frames):
             return None
         # Code that CPython runs at a break may look into its caller's variables.
         for keeps_dead in [False] if has_failed else [True, False]:
-            recipe = kind(self._trace)
+            recipe = kind(self.trace)
             try:
                 places = [_place(recipe, each, each is frames[-1], keeps_dead) for each in frames]
                 self.effects.write(recipe)

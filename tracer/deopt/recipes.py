@@ -22,6 +22,7 @@ from pijit.ops.movement import transposed
 from pijit.ops.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
+from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.orders import number_among
 from pijit.tracer.state.rows import feeds, in_use
@@ -195,7 +196,7 @@ class Recipe:
             return self.expression(array.replay)
         self._shared += array.is_shared
         if array.bases or array.may_be_outer or self._shared > 1:
-            raise Unsupported("merge", "an array that is handed back may share memory with another")
+            raise Aliased("an array that is handed back may share memory with another")
         own = self._in_its_order(array, value)
         if not array.aliases:
             return own

@@ -1,7 +1,6 @@
 """One try at tracing a call, or the rest of a frame, with a given strategy."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,26 +8,26 @@ import numpy as np
 from pijit._support.codegen import tuple_text
 from pijit._support.devices import is_array
 from pijit._support.errors import Unsupported, WouldRaise
-from pijit._support.libraries import is_followed, library_of
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder
-from pijit.ir.graph import Graph, Position
+from pijit.ir.graph import Graph
 from pijit.ir.types import Kind
 from pijit.ops.host import look
 from pijit.tracer.bytecode.flow import flow_of
-from pijit.tracer.bytecode.instructions import NULL, Block
+from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.bytecode.listing import Slot, listing_of
 from pijit.tracer.control.interpreter import Frame
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.deopt import checkpoints
+from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.deopt.recipes import Recipe
 from pijit.tracer.deopt.resumption import Cursor, Outcome
 from pijit.tracer.driver import float_errors, stores
 from pijit.tracer.models import containers
 from pijit.tracer.models.calls import PythonTracer
 from pijit.tracer.state import overlaps
-from pijit.tracer.state.breaks import Break, Broken, Site, TraceEnds
+from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.outside import Reader, SizeHistory, Tensors
 from pijit.tracer.state.strategy import Strategy, TryAgain
@@ -65,17 +64,6 @@ class Request(NamedTuple):
     )
 
 
-@dataclass
-class Failure:
-    why: Break
-    raises: bool = False  # the error reaches the caller, so this is no break
-    chain: Site = ()
-    site: Site = ()  # where a break would get round it
-    last_site: Site = ()  # likewise, outside all regions
-    open_loops: list[Block] = field(default_factory=list)
-    is_in_region: bool = False
-
-
 class Attempt:
     """It ends with a `failure`, or else with a graph and the statements that follow it."""
 
@@ -95,14 +83,9 @@ class Attempt:
         try:
             with self._builder.active():
                 self._finish(self._traced())
-        except Unsupported as error:
-            self._fail(error)
-        except WouldRaise as error:
-            self._fail(Unsupported("exception", f"an exception is expected: {error}"))
-            assert self.failure
-            self.failure.raises = not any(frame.block.handler for frame in self.tracer.frames)
-        except RecursionError:
-            self._fail(Unsupported("too-large", "calls or containers nest too deeply"))
+        except (Unsupported, WouldRaise, RecursionError) as error:
+            self.failure = failure_of(self.tracer.exits, error)
+            self.graph.nodes, self.graph.outputs = [], []
         finally:
             self.reader.release()
             del self.tracer.strategy  # whose spans hold the caller's arrays
@@ -225,49 +208,6 @@ class Attempt:
         for test in [overlaps.are_apart, *[reader.tensors.are_apart] * bool(reader.boxed_inputs)]:
             condition = f"{reader.guards.namespace.name(test)}({', '.join(names)})"
             reader.guards.require_text(condition, "no written array overlaps another")
-
-    def _fail(self, error: Unsupported) -> None:
-        tracer = self.tracer
-        why = error.why if isinstance(error, Broken) else self._described(error)
-        self.failure = Failure(
-            why,
-            chain=tracer.exits.chain(),
-            site=tracer.exits.site() if getattr(error, "is_here", True) else (),
-            last_site=tracer.exits.last_site,
-            open_loops=tracer.open_loops,
-            is_in_region=tracer.failed_in_region,
-        )
-        self.graph.nodes, self.graph.outputs = [], []
-
-    def _described(self, error: Unsupported) -> Break:
-        """At the user's own line, although it may have come to light inside a library."""
-        frames, kind, reason = list(self.tracer.frames), error.kind, str(error)
-        entered = None
-        while frames and not is_followed(
-            frames[-1].function.code.co_filename, self._strategy.library
-        ):
-            code = frames.pop().function.code
-            entered = entered if library_of(code.co_filename) == "pijit" else code.co_name
-        if entered and kind != "exception":
-            kind, reason = (
-                "opaque-call",
-                f"{entered}() is library code that pijit cannot trace ({reason})",
-            )
-        if not frames:
-            return Break(kind, reason, self._builder.position)
-        frame, code = frames[-1], frames[-1].function.code
-        location = listing_of(code).units[frame.unit].instrs[-1].location
-        is_one_line = (
-            location and location.lineno == location.end_lineno and location.end_col_offset
-        )
-        columns = (
-            (location.col_offset or 0, location.end_col_offset or 0)
-            if location and is_one_line
-            else None
-        )
-        loops = (each.flow.loop_line(each.block, each.function.code) for each in reversed(frames))
-        position = Position(code.co_filename, frame.line, code.co_name)
-        return Break(kind, reason, position, columns, next(filter(None, loops), None))
 
 
 def _is_array(array: Array) -> bool:

@@ -1,10 +1,9 @@
 """Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
-import copy
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pijit._support.codegen import tuple_text
@@ -13,15 +12,13 @@ from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
-from pijit.tracer.driver.attempt import Attempt, Failure, Request
-from pijit.tracer.state.breaks import FOLLOWS, Break, Site
+from pijit.tracer.driver.attempt import Attempt, Request
+from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site
 from pijit.tracer.state.guards import MISS, Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.strategy import Strategy, TryAgain
 
-MOST_ATTEMPTS = 24
-# A loop's result may be needed as a constant.
-_CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
+MOST_BREAKS = 24
 ELEMENTS_PER_OPERATION, SCALAR_OPERATION = 1000, 0.05
 
 
@@ -42,9 +39,7 @@ class Capture:
     is_whole: bool  # it always reaches the end, unless a check fails
     fills_plain_arrays: bool  # with values that may have a gradient
     may_be_redone: bool
-    updated: list[
-        str
-    ]  # the variables of the outside objects in which it reads what it then changes
+    updated: list[str]  # the guards' variables for the objects that it reads and then changes
     is_void: bool
     gain: float
     raises: bool  # it stopped at an error that reaches the caller
@@ -98,14 +93,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     strategy = Strategy(request.library, steps=request.steps or itertools.count())
     if request.tensors.lift:
         strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
-    failures: list[Failure] = []
-    for _ in range(MOST_ATTEMPTS):
-        attempt = _with_unrolling(request, strategy)
-        if attempt.failure is None:
-            break
-        failures.append(attempt.failure)
-        if must_be_whole or not _find_a_way_round(attempt.failure, strategy):
-            break
+    attempt, failures = _last_attempt(request, strategy, must_be_whole)
     reached = attempt.tracer.exits.reached
     is_partial = bool(failures) or not request.is_outermost
     gain = _gain(attempt)
@@ -135,54 +123,32 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     )
 
 
-def _attempted(request: Request, strategy: Strategy) -> Attempt:
+def _last_attempt(
+    request: Request, strategy: Strategy, must_be_whole: bool
+) -> tuple[Attempt, list[Failure]]:
+    """Trace until an attempt succeeds, and also return the failures that needed a break.
+
+    A failure is first met with cures. If none leads to success, it gets a break, and they are
+    dropped again.
+    """
+    failures: list[Failure] = []
+    uncured: Attempt | None = None
     while True:
         attempt = Attempt(request, strategy)
         try:
             attempt.run()
         except TryAgain:
             continue
-        return attempt
-
-
-def _with_unrolling(request: Request, strategy: Strategy) -> Attempt:
-    """Loops stay loops where they can. One that cannot, as it fills a dict, is unrolled."""
-    first = attempt = _attempted(request, strategy)
-    if first.failure and first.failure.why.kind == "merge" and not strategy.keeps_aliases:
-        other = _attempted(request, replace(strategy, keeps_aliases=True))
-        if other.failure is None:
-            return other
-    trial = copy.copy(strategy)
-    while attempt.failure and attempt.failure.why.kind in _CURED_BY_UNROLLING:
-        if attempt.failure.why in strategy.breaks.values() or not attempt.tracer.has_looped:
-            break
-        left = [header for header in attempt.failure.open_loops if header not in trial.unrolled]
-        if not left and trial.unrolls_all:
-            break
-        trial.unrolled, trial.unrolls_all = trial.unrolled | set(left[-1:]), not left
-        attempt = _attempted(request, trial)
-    if attempt.failure:
-        return first
-    return attempt
-
-
-def _find_a_way_round(failure: Failure, strategy: Strategy) -> bool:
-    """Leave in place if the loops around can go on without it, or else before entering them."""
-    if failure.raises or failure.why.kind == "too-large":
-        return False
-    is_known = failure.why in strategy.breaks.values()
-    can_leave = not failure.is_in_region or (failure.open_loops and not strategy.has_tensors)
-    loops = [header for header in failure.open_loops if header not in strategy.broken_loops]
-    candidates = [failure.site[:depth] for depth in range(len(failure.site), 0, -1)]
-    candidates = [site for site in candidates if can_leave and site not in strategy.breaks]
-    if loops and (is_known or not candidates):
-        strategy.broken_loops[loops[-1]] = failure.why
-        return True
-    site = next(iter(candidates), failure.last_site)
-    if not site or site in strategy.breaks:
-        return False
-    strategy.breaks[site] = failure.why
-    return True
+        if attempt.failure is None:
+            return attempt, failures
+        uncured = uncured or attempt
+        if strategy.add_a_cure(attempt.failure, attempt.tracer.has_looped):
+            continue
+        attempt, uncured = uncured, None
+        assert attempt.failure
+        failures.append(attempt.failure)
+        if must_be_whole or len(failures) == MOST_BREAKS or not strategy.add_a_break(failures[-1]):
+            return attempt, failures
 
 
 def _gain(attempt: Attempt) -> float:

@@ -27,6 +27,7 @@ from pijit.tracer.state.iterators import LONGEST_UNROLLED
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.rows import contents, holding, length_of, new_rows
+from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout
 from pijit.tracer.state.values import Array, Growing, Rows, Source, Unread, class_of
 
@@ -52,7 +53,7 @@ def _store(tracer: Tracer, rows: Rows, position: Dim, item: Any, count: Dim = 1)
         owner = owner_of(item)
         if owner.buffer is not None and owner.birthplace is not current().graph:
             raise Unsupported("list", "an array that is written to is put in a list at run time")
-        owner.is_shared = True
+        tracer.transaction.replace(vars(owner), "is_shared", True)
         rows.has_outer_items |= bool(owner.source or owner.replay or owner.aliases or owner.bases)
         rows.has_outer_items |= owner.may_be_outer
         _note_layouts(tracer, rows, item)
@@ -139,8 +140,8 @@ def repeated(tracer: Tracer, items: Any, times: Any) -> Rows | None:
     count = _index(tracer, times)
     if (hint := tracer.builder.hint(count)) is not None and hint <= LONGEST_UNROLLED:
         return None
-    if type(count) is int and (tracer.strategy.unrolled or tracer.strategy.unrolls_all):
-        return None  # an unrolled loop may fill it with items of any type
+    if type(count) is int and tracer.strategy.cures & {Cure.KEEP_LISTS, Cure.UNROLL_ALL}:
+        return None
     if tracer.builder.decide(count, "<", LONGEST_REPEATED) is False:
         return None
     require(count, "<", LONGEST_REPEATED, "a list may not fit in memory")
@@ -180,7 +181,8 @@ def for_changing(tracer: Tracer, items: Any, new_item: Any) -> Rows:
     assert home
     if (rows := _read_at_once(tracer, items)) is None:
         rows = _filled(tracer, items, items[0] if items else new_item, home)
-    items[:], rows.source, rows.replaces = [rows], tracer.reader.source_of(items), items
+    rows.source, rows.replaces = tracer.reader.source_of(items), items
+    tracer.transaction.replace(items, slice(None), [rows])
     memory.promoted.append(rows)
     return rows
 

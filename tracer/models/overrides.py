@@ -102,11 +102,11 @@ def _traced_rule(
     tracer: Tracer, bprop: Any, call: Any, inputs: list[Value], out: Outline, results: list[Value]
 ) -> tuple[Graph, list[Value]]:
     """As a closed graph, and the other values that it reads."""
-    (args, kwargs), rule, memory = call, Graph("rule"), tracer.memory
+    (args, kwargs), rule = call, Graph("rule")
     outs, douts, given = ([Value(v.type) for v in each] for each in (results, results, inputs))
     tracer.open_sweeps -= 1
     try:
-        with tracer.builder.inside(rule), memory.journal(rule) as changed:
+        with tracer.builder.inside(rule), tracer.transaction.assignments() as changed:
             each = iter(douts)
             dout = out.with_leaves(
                 [Array(next(each)) if _is_inexact(x) else None for x in out.leaves()]

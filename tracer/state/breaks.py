@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Position
+from pijit.tracer.bytecode.instructions import Block
 
 # The unit that each frame is at, outermost first. All but the last are calls.
 Site = tuple[tuple[CodeType, int], ...]
@@ -17,6 +18,26 @@ class Break(NamedTuple):
     position: Position | None
     columns: tuple[int, int] | None = None
     loop: int | None = None  # the line of the innermost loop around it
+
+
+class Failure(NamedTuple):
+    """Why some code could not be traced, and the places where a break would get round it."""
+
+    why: Break
+    error: type[Exception]
+    raises: bool  # the error reaches the caller, so this is no break
+    chain: Site  # the frames that CPython could go on with
+    site: Site  # as many of them as are at points
+    last_site: Site  # the latest such site outside all regions
+    open_loops: list[Block]
+    is_in_region: bool
+
+
+class Aliased(Unsupported):
+    """An array that comes out of a region may also have another name, and here that matters."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("merge", reason)
 
 
 class Broken(Unsupported):
@@ -32,4 +53,4 @@ class PathEnds(WouldRaise):
 
 
 class TraceEnds(Exception):
-    """It has reached a break outside all regions."""
+    """The trace has reached a break outside all regions."""

@@ -7,8 +7,7 @@ Then the array that owns the memory gets a buffer, and its views become views of
 import enum
 import itertools
 from collections.abc import Callable, Iterator, MappingView
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +20,12 @@ from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops.functions.operands import as_operand, with_kind
-from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.orders import Orders
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.probes import blank
+from pijit.tracer.state.transaction import Transaction
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -46,13 +46,6 @@ from pijit.tracer.state.values import (
 )
 
 _NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
-
-
-class Entry(NamedTuple):
-    """A place in a dict that regions may assign. It is merged, or carried, as a variable is."""
-
-    owner: int  # the dict's id
-    key: Any
 
 
 def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
@@ -109,8 +102,7 @@ class Memory:
         self.has_written_outside = False
         self.copied: dict[int, Array] = {}  # outside arrays whose writes wait for the end
         self.marks: dict[Value, Value] = {}  # which elements of a copy's buffer are written
-        self._entries: dict[Entry, tuple[Any, dict[Any, Any]]] = {}
-        self._journals: dict[Graph, dict[Entry, Any]] = {}  # what they held before each region
+        self.transaction = Transaction(reader.builder)
         self.reader, self._builder, self._roots = reader, reader.builder, roots
         self.orders = Orders(reader)
         self.promoted: list[Array | Rows] = []  # to buffers
@@ -132,7 +124,7 @@ class Memory:
         owner.last_read = self.now()
         others = owner.aliases + owner.bases
         if any(self.has_changed_since(each, owner.held_since) for each in others):
-            raise Unsupported("merge", "an array is written while it may have another name")
+            raise Aliased("an array is written while it may have another name")
         return array.held if self._is_current(array) else self._contents(array)
 
     def value_of(self, thing: Any) -> Value:
@@ -175,35 +167,8 @@ class Memory:
 
     def assign(self, owner: Any, entries: dict[Any, Any], key: Any, value: Any) -> None:
         """Change a dict that belongs to `owner`, or to the outside if that is None."""
-        graphs, entry = self._builder.open_graphs, Entry(id(entries), key)
-        self._entries[entry] = owner, entries
-        for graph in graphs[graphs.index(self._home_of(owner)) + 1 :]:
-            self._journals[graph].setdefault(entry, entries.get(key, NULL))
-        entries[key] = value
-
-    def _home_of(self, owner: Any) -> Graph:
-        return (owner is not None and self.birthplace(self.note(owner))) or self._builder.root
-
-    def is_in_scope(self, entry: Entry) -> bool:
-        """Return whether the entry's owner was made in a region that is still being traced."""
-        return self._home_of(self._entries[entry][0]) in self._builder.open_graphs
-
-    def at(self, entry: Entry) -> Any:
-        return self._entries[entry][1].get(entry.key, NULL)
-
-    def put(self, entry: Entry, value: Any) -> None:
-        self.assign(*self._entries[entry], entry.key, value)
-
-    @contextmanager
-    def journal(self, region: Graph) -> Iterator[dict[Entry, Any]]:
-        """Takes back what is assigned within. It gives what the entries held at the end."""
-        before, after = self._journals.setdefault(region, {}), dict[Entry, Any]()
-        try:
-            yield after
-        finally:
-            for entry, value in before.items():
-                after[entry], self._entries[entry][1][entry.key] = self.at(entry), value
-            before.clear()
+        home = None if owner is None else self.birthplace(self.note(owner))
+        self.transaction.assign(entries, key, value, home or self._builder.root)
 
     def advance(self, iterator: Any) -> None:
         """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
@@ -231,7 +196,7 @@ class Memory:
         loops = [depth for depth, graph in enumerate(graphs) if depth and graph.inputs]
         is_outer = any(each.birthplace in graphs[: max(loops, default=0)] for each in others)
         if owner.is_shared or is_outer or (others and _is_reachable(others, self._roots())):
-            raise Unsupported("merge", "an array is written while it may have another name")
+            raise Aliased("an array is written while it may have another name")
         owner.aliases, owner.bases = [], []
 
     def _contents(self, array: Array) -> Value:

@@ -1,18 +1,29 @@
 """What the attempts at one trace have learnt, and the next one must do differently."""
 
+import enum
 import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pijit.tracer.bytecode.instructions import Block
-from pijit.tracer.state.breaks import Break, Site
+from pijit.tracer.state.breaks import Aliased, Break, Failure, Site
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
+
+_CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
 
 
 class TryAgain(Exception):
     """The strategy, or the history of sizes, has changed."""
+
+
+class Cure(enum.Enum):
+    """A way to trace that makes a larger graph, and so is taken only if it spares a break."""
+
+    KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
+    KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
+    UNROLL_ALL = enum.auto()  # a loop's result may be needed as a constant
 
 
 @dataclass
@@ -22,14 +33,55 @@ class Strategy:
     has_hosts: bool = True
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
-    unrolled: set[Block] = field(default_factory=set)
-    unrolls_all: bool = False
-    keeps_aliases: bool = False  # an array that may be an outer one gets a branch at each use
+    cures: set[Cure] = field(default_factory=set)
+    unrolled: dict[Block, Failure] = field(default_factory=dict)  # and why each is no loop
     sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back
-    steps: Iterator[int] = field(default_factory=itertools.count)  # copies count along
+    steps: Iterator[int] = field(default_factory=itertools.count)
     started: float = field(default_factory=time.thread_time)
 
     def must_unroll(self, header: Block) -> bool:
-        return self.unrolls_all or header in self.unrolled
+        return Cure.UNROLL_ALL in self.cures or header in self.unrolled
+
+    def may_unroll_for(self, failure: Failure) -> bool:
+        """Return whether unrolling a loop is the next thing to try against this failure."""
+        is_open = failure.why not in self.breaks.values() and not self._needs_aliases(failure)
+        return is_open and failure.why.kind in _CURED_BY_UNROLLING
+
+    def _needs_aliases(self, failure: Failure) -> bool:
+        return failure.error is Aliased and Cure.KEEP_ALIASES not in self.cures
+
+    def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
+        """Take up the mildest untried cure that may help, and return whether there is one."""
+        may_unroll = has_looped and self.may_unroll_for(failure)
+        may_help = {
+            Cure.KEEP_ALIASES: self._needs_aliases(failure),
+            Cure.KEEP_LISTS: may_unroll and failure.why.kind == "list",
+            Cure.UNROLL_ALL: may_unroll,
+        }
+        untried = [cure for cure in Cure if may_help[cure] and cure not in self.cures]
+        self.cures.update(untried[:1])
+        return bool(untried)
+
+    def add_a_break(self, failure: Failure) -> bool:
+        """Plan a break that gets round the failure, and return whether there is a place for one.
+
+        The graph is left in place if the loops around can go on without it, or else before them.
+        """
+        if failure.raises or failure.why.kind == "too-large":
+            return False
+        self.cures, self.unrolled = set(), {}
+        is_known = failure.why in self.breaks.values()
+        can_leave = not failure.is_in_region or (failure.open_loops and not self.has_tensors)
+        loops = [header for header in failure.open_loops if header not in self.broken_loops]
+        candidates = [failure.site[:depth] for depth in range(len(failure.site), 0, -1)]
+        candidates = [site for site in candidates if can_leave and site not in self.breaks]
+        if loops and (is_known or not candidates):
+            self.broken_loops[loops[-1]] = failure.why
+            return True
+        site = next(iter(candidates), failure.last_site)
+        if not site or site in self.breaks:
+            return False
+        self.breaks[site] = failure.why
+        return True

@@ -1,6 +1,6 @@
 """What one trace knows so far: the outside, the memory, and the calls that it is in."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pijit._support.errors import Unsupported
 from pijit.ir.graph import Position
@@ -36,10 +36,21 @@ class FrameState:
         self.block, self.line = self.flow.entry, function.code.co_firstlineno
 
 
+class Mark(NamedTuple):
+    """A moment in a trace that it can return to."""
+
+    changes: int
+    frames: int
+    loops: int
+    sweeps: int
+    position: Position | None
+
+
 class Trace:
     def __init__(self, reader: Reader, strategy: Strategy) -> None:
         self.reader, self.builder, self.strategy = reader, reader.builder, strategy
         self.memory = Memory(reader, self.held, strategy.writes)
+        self.transaction = self.memory.transaction
         self.has_looped = self.has_swept = self.failed_in_region = False
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
@@ -59,3 +70,18 @@ class Trace:
     def leave(self) -> None:
         self.frames.pop()
         self.builder.position = self._callers.pop()
+
+    def mark(self) -> Mark:
+        counts = len(self.frames), len(self.open_loops), self.open_sweeps
+        return Mark(self.transaction.mark(), *counts, self.builder.position)
+
+    def unwind(self, mark: Mark) -> None:
+        """Leave the calls and loops that an exception has cut short since the mark."""
+        del self.frames[mark.frames :], self._callers[mark.frames :], self.open_loops[mark.loops :]
+        self.open_sweeps, self.builder.position = mark.sweeps, mark.position
+
+    def roll_back(self, mark: Mark) -> None:
+        """Forget a region that was begun after the mark, and has failed."""
+        self.unwind(mark)
+        self.transaction.roll_back(mark.changes)
+        self.failed_in_region = False

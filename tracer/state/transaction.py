@@ -1,0 +1,86 @@
+"""The log of what a trace changes in its own objects, by which those changes are taken back.
+
+A branch or a loop is traced once but may run any number of times. So what it assigns is taken back
+when it ends, and becomes one of its results. A region that cannot be traced is rolled back
+altogether, and tracing goes on from before it. Guards, inputs and buffers that it added stay, since
+they can only be needless.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from pijit.ir.builder import Builder
+from pijit.ir.graph import Graph
+from pijit.tracer.bytecode.instructions import NULL
+
+
+class Entry(NamedTuple):
+    """A place in a dict that regions may assign. It is merged, or carried, as a variable is."""
+
+    table: int  # the dict's id
+    key: Hashable
+
+
+class _Change(NamedTuple):
+    table: Any
+    key: object
+    old: object
+    entry: Entry | None = None
+
+
+class Transaction:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._log: list[_Change] = []
+        self._tables: dict[int, tuple[dict[Any, Any], Graph]] = {}  # each with its birthplace
+
+    def mark(self) -> int:
+        return len(self._log)
+
+    def roll_back(self, mark: int) -> None:
+        _undo(self._log[mark:])
+        del self._log[mark:]
+
+    def replace(self, table: Any, key: object, value: object) -> None:
+        """Set `table[key]` for the rest of the trace, unless this is rolled back."""
+        self._log.append(_Change(table, key, table[key]))
+        table[key] = value
+
+    def assign(self, table: dict[Any, Any], key: Hashable, value: object, home: Graph) -> None:
+        """Set `table[key]` as the user's code does. The table was made in the region `home`."""
+        self._tables[id(table)] = table, home
+        self.put(Entry(id(table), key), value)
+
+    def put(self, entry: Entry, value: object) -> None:
+        table, _ = self._tables[entry.table]
+        self._log.append(_Change(table, entry.key, self.at(entry), entry))
+        table[entry.key] = value
+
+    def at(self, entry: Entry) -> Any:
+        return self._tables[entry.table][0].get(entry.key, NULL)
+
+    def is_in_scope(self, entry: Entry) -> bool:
+        """Return whether the entry's table was made in a region that is still being traced."""
+        return self._tables[entry.table][1] in self._builder.open_graphs
+
+    @contextmanager
+    def assignments(self) -> Iterator[dict[Hashable, Any]]:
+        """Take back afterwards what the present region assigns outside itself meanwhile.
+
+        The dict that this gives is then filled with what those entries held at the end.
+        """
+        mark, assigned = self.mark(), dict[Hashable, Any]()
+        try:
+            yield assigned
+        finally:
+            changes, around = self._log[mark:], self._builder.open_graphs[:-1]
+            outer = (c.entry for c in changes if c.entry and self._tables[id(c.table)][1] in around)
+            assigned.update({entry: self.at(entry) for entry in outer})
+            _undo([change for change in changes if change.entry in assigned])
+            self._log[mark:] = [change for change in changes if change.entry not in assigned]
+
+
+def _undo(changes: list[_Change]) -> None:
+    for table, key, old, _ in reversed(changes):
+        table[key] = old
