@@ -1,4 +1,8 @@
-"""Rewrites of a graph on its way to native code. The NumPy back end runs the graph as it was."""
+"""These rewrites change a graph on its way to native code.
+
+A traced graph enters, and a cheaper one with the same results leaves. The NumPy back end runs the
+graph as it was. Start at `optimised`, which applies the steps in `_REWRITES` in order.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What is known of the symbols at one place in a graph, and which views are then in bounds."""
+"""Tracks what is known of the symbols at one place in a graph, and which views are in bounds."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pijit.ops import movement as move
 
 
 def size_of(value: Value) -> Dim | None:
-    """The size that an integer holds."""
+    """Return the size that an integer value holds, or None if that is unknown."""
     if value.literal is None:
         return value.type.equals
     is_modest = value.dtype == INT and not value.shape and abs(int(value.literal)) < 2**32
@@ -61,7 +61,7 @@ class Bounds:
         return is_nonnegative(dim)
 
     def is_safe_view(self, node: Node) -> bool:
-        """Whether it stays within its operand, whatever checks and branches come before it."""
+        """Return whether the view stays within its operand, whatever checks come before it."""
         if node.primitive is move.reshape:
             return product(node.output.shape) == product(node.inputs[0].shape)
         if node.primitive is not move.window:

@@ -14,7 +14,7 @@ _TOTAL = {reductions.matmul, *reductions.COMBINERS, move.concatenate, move.iota,
 
 
 def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
-    """Take those nodes out of the loop's body and return them, to be run if it has any trip."""
+    """Take the repeated nodes out of the loop's body. Return them, to be run if it has a trip."""
     (body,) = loop.regions
     written = set(written_buffers(loop, owners))
     varying, symbols = set(body.inputs), symbols_in(body.inputs[0].type)
@@ -31,9 +31,8 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
     needed: set[Value] = set()
     moved = []
     for node in reversed(invariant):
-        if node.output in needed or (
-            node.output.shape and node.output.type.kind is not Kind.BUFFER
-        ):
+        is_array = node.output.shape and node.output.type.kind is not Kind.BUFFER
+        if is_array or node.output in needed:
             needed.update(node.inputs)
             moved.append(node)
     body.nodes = [node for node in body.nodes if node not in moved]

@@ -1,7 +1,5 @@
 """Turns a loop's thin matrix products into few large ones, which are far faster."""
 
-from collections import Counter
-
 from pijit.executor.rewrites.bounds import Bounds, size_of
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
@@ -18,16 +16,18 @@ LONGEST_ROW_TO_TURN = 100
 
 
 class Batcher:
-    """What comes before the loop goes into the graph being built, and the rest into `after`."""
+    """Batches the products of one loop.
+
+    What must come before the loop goes into the graph being built, and the rest into `after`.
+    """
 
     def __init__(self, loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> None:
         (self._body,), self._loop, self._owners = loop.regions, loop, owners
         self._bounds = bounds.inside(self._body.inputs[0], loop.inputs[0])
         self._producers = {value: node for node in self._body.nodes for value in node.outputs}
         self._own = {*self._producers, *self._body.inputs}
-        self._symbols = symbols_in(
-            (self._body.inputs[0].type, *(n.binds() for n in self._body.nodes))
-        )
+        bound = (node.binds() for node in self._body.nodes)
+        self._symbols = symbols_in((self._body.inputs[0].type, *bound))
         self._trips, self.after = size_of(loop.inputs[0]), Graph("after")
         index = as_symbol(self._body.inputs[0].type.equals)
         assert index
@@ -50,7 +50,7 @@ class Batcher:
         self._body.nodes = nodes
 
     def _ahead(self, node: Node, instead: Graph) -> bool:
-        """The product of a fixed matrix and this trip's rows of another."""
+        """Return whether a fixed matrix could be multiplied by all trips' rows before the loop."""
         left, right = node.inputs
         is_left = right not in self._own
         thin, fixed = (left, right) if is_left else (right, left)
@@ -72,7 +72,7 @@ class Batcher:
         return True
 
     def _for_all_trips(self, value: Value, trips: Dim) -> Value | None:
-        """Stacked, if it is one row of an outer array."""
+        """Stack the value's versions in all trips, if it is a row of an array outside the loop."""
         node = self._producers.get(value)
         while node and node.primitive is move.reshape:
             node = self._producers.get(node.inputs[0])
@@ -88,7 +88,7 @@ class Batcher:
         return move.window(node.inputs[0], **box)
 
     def _with_long_rows(self, node: Node) -> None:
-        """Short dot products spend their time adding across a vector. Columns need none of that."""
+        """Store a fixed matrix by columns, since short dot products waste time adding up lanes."""
         matrix, vector = node.inputs
         rows, length = matrix.shape
         source = current().producers.get(matrix)
@@ -99,7 +99,7 @@ class Batcher:
             node.inputs = swap_last(buffers.read(buffers.allocate(swap_last(matrix)))), vector
 
     def _afterwards(self, node: Node, instead: Graph) -> None:
-        """A sum of thin products is the product of their stacked factors."""
+        """Replace a sum of thin products by one product of stacked factors, after the loop."""
         target, value, *indices = node.inputs
         source, is_turned = self._producers.get(value), False
         if source and source.primitive is move.transpose and source.attributes["axes"] == (1, 0):
@@ -124,12 +124,11 @@ class Batcher:
             buffers.store(buffers.accumulate, target, matmul(swap_last(left), right))
 
     def _only_adds(self, target: Value) -> bool:
-        uses = Counter(
-            node.primitive
+        return all(
+            node.primitive is buffers.accumulate or node.primitive.is_view
             for node in all_nodes(self._body.nodes)
             if node.inputs and self._owners.get(node.inputs[0]) is self._owners[target]
         )
-        return all(each is buffers.accumulate or each.is_view for each in uses)
 
     def _count(self) -> Dim:
         if self._trips is None:

@@ -1,4 +1,4 @@
-"""The ranges of whole numbers, and the comparisons that they settle.
+"""Finds the ranges of whole numbers, and the comparisons that they settle.
 
 That removes the overflow checks of counters, and many checks and wrap-arounds of indices.
 """
@@ -99,7 +99,7 @@ _RULES: dict[Primitive, Callable[..., Range]] = {
     **dict.fromkeys((el.convert, el.identity, el.item, runtime.measure), lambda a: a),
 }
 _ON_SIZES = {"min": el.minimum, "max": el.maximum, "floordiv": el.floor_divide}
-# Each as `less`, with whether its operands are swapped and whether it is negated.
+# To restate each as `less`: whether its operands are swapped, and whether it is negated.
 _ORDERINGS = {
     el.less: (False, False),
     el.greater: (True, False),
@@ -113,7 +113,7 @@ def settled_comparisons(graph: Graph) -> dict[Value, bool]:
 
 
 def largest_values(graph: Graph) -> dict[Symbol, int]:
-    """Of the symbols that the graph binds."""
+    """Return an upper bound for each symbol that the graph binds."""
     return _Ranges(graph).largest
 
 
@@ -169,9 +169,8 @@ class _Ranges:
                 for region in node.regions:
                     self.visit(region)
                 for place, result in enumerate(node.outputs):
-                    self._values[result] = _joined(
-                        *(self._of(r.outputs[place]) for r in node.regions)
-                    )
+                    sides = (self._of(region.outputs[place]) for region in node.regions)
+                    self._values[result] = _joined(*sides)
             elif len(node.outputs) == 1 and not node.output.shape:
                 self._visit_scalar(node)
 
@@ -208,8 +207,9 @@ class _Ranges:
             before = [self._values[value] for value in carried]
             for value, old, new in zip(carried, before, body.outputs[1:], strict=True):
                 both = _joined(old, self._of(new))
-                is_moving = old and both and round_ >= PATIENCE
-                self._values[value] = _widened(old, both, value) if is_moving else both
+                if old and both and round_ >= PATIENCE:
+                    both = _widened(old, both, value)
+                self._values[value] = both
             if before == [self._values[value] for value in carried]:
                 break
         self._values.update(zip(node.outputs[1:], before, strict=True))
@@ -227,8 +227,7 @@ def _joined(a: Range | None, b: Range | None) -> Range | None:
     return a | b if a and b else None
 
 
-def _widened(old: Range | None, new: Range | None, value: Value) -> Range | None:
-    assert old and new
+def _widened(old: Range, new: Range, value: Value) -> Range | None:
     widest = _of_dtype(value)
     low = old.low if new.low == old.low else min(new.low, -CREEPING)
     high = old.high if new.high == old.high else max(new.high, CREEPING)

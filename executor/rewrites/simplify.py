@@ -2,9 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -34,25 +33,31 @@ Evaluator = Callable[[Value], Value]
 
 
 def simplified(graph: Graph, truths: Mapping[Value, bool]) -> Graph:
-    """`truths` are comparisons whose outcome is known."""
+    """Return a simpler graph with the same results. `truths` are comparisons of known outcome."""
     result = replace(graph, nodes=[])
     with Builder(result).active() as builder:
         known = {value: builder.literal(truth, BOOL) for value, truth in truths.items()}
-        result.outputs = _Simplifier(known, Bounds()).emit_all(graph)
+        result.outputs = _Simplifier(Bounds(), known).emit_all(graph)
     return result
 
 
-def _scalar(value: Value) -> Any:
-    """Its number, if it is a literal with no axes."""
+def _scalar(value: Value) -> np.generic | None:
+    """Return the number of a literal with no axes, and None for any other value."""
     return None if value.shape else value.literal
 
 
 class _Simplifier:
-    def __init__(self, settled: dict[Value, Value], bounds: Bounds) -> None:
-        self._settled, self._bounds, self._new = settled, bounds, dict[Value, Value]()
-        self._numbers = itertools.count()
-        self._chosen: dict[Value, Value] = {}  # selections that may always take one side
-        self._flattened: set[Node] = set()  # branches that become selections at any cost
+    """Emits simpler copies of nodes into the graph being built.
+
+    A result in `equal` is replaced by its value there. A branch in `flattened` becomes selections
+    at any cost.
+    """
+
+    def __init__(
+        self, bounds: Bounds, equal: Mapping[Value, Value], flattened: Container[Node] = ()
+    ) -> None:
+        self._bounds, self._equal, self._flattened = bounds, equal, flattened
+        self._new, self._numbers = dict[Value, Value](), itertools.count()
 
     def _find(self, value: Value) -> Value:
         if _scalar(value) is not None:
@@ -67,10 +72,8 @@ class _Simplifier:
 
     def _emit(self, node: Node) -> Sequence[Value]:
         inputs, first = tuple(map(self._find, node.inputs)), next(iter(node.outputs), None)
-        if first in self._settled:
-            return [self._settled[node.output]]
-        if first in self._chosen:
-            return [self._find(self._chosen[node.output])]
+        if first in self._equal:
+            return [self._find(self._equal[node.output])]
         if node.regions:
             return (self._loop if repeats(node) else self._branch)(node, inputs)
         if node.primitive.is_elementwise:
@@ -115,13 +118,9 @@ class _Simplifier:
         outer, self._bounds = self._bounds, self._bounds.inside(fresh[0], inputs[0])
         region = self._region(body, fresh)
         while shortcuts := _first_trip_shortcuts(region, inputs):
-            again = _Simplifier({}, self._bounds)
-            again._flattened = shortcuts
-            region = again._region(region, fresh)
+            region = _Simplifier(self._bounds, {}, shortcuts)._region(region, fresh)
         if needless := _needless_selections(region, inputs):
-            again = _Simplifier({}, self._bounds)
-            again._chosen = needless
-            region = again._region(region, fresh)
+            region = _Simplifier(self._bounds, needless)._region(region, fresh)
         self._bounds = outer
         return _copy(replace(node, regions=(region,)), inputs)
 
@@ -144,7 +143,7 @@ def _copy(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
 
 
 def _elementwise(
-    primitive: Primitive, inputs: tuple[Value, ...], attributes: dict[str, Any]
+    primitive: Primitive, inputs: tuple[Value, ...], attributes: dict[str, object]
 ) -> Value:
     numbers = list(map(_scalar, inputs))
     if not primitive.cost:
@@ -194,9 +193,8 @@ def _is_identity_of_addition(value: Value) -> bool:
 def _speculation_cost(sides: Sequence[Graph], bounds: Bounds) -> float:
     nodes = [node for side in sides for node in side.nodes]
     results = [value for side in sides for value in side.outputs]
-    return sum(_node_cost(node, bounds) for node in nodes) + sum(
-        _elements(value) - 1 for value in results
-    )
+    selections = sum(_elements(value) - 1 for value in results)
+    return selections + sum(_node_cost(node, bounds) for node in nodes)
 
 
 def _elements(value: Value) -> float:
@@ -217,7 +215,7 @@ def _node_cost(node: Node, bounds: Bounds) -> float:
 
 
 def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> list[Value]:
-    """Emit its nodes so that they change nothing unless the condition is `when`."""
+    """Emit one side of a branch so that it changes nothing unless the condition is `when`."""
 
     def selected(value: Value, idle: Value) -> Value:
         return el.where(condition, *((value, idle) if when else (idle, value)))
@@ -254,19 +252,22 @@ def _is_outside(buffer: Value) -> bool:
 def _write_only_if(
     condition: Value, how: Primitive, target: Value, value: Value, *mask: Value
 ) -> None:
-    """Putting the old value back instead would undo what another thread has just stored."""
+    """Emit a masked write. Writing the old value back could undo another thread's store."""
     value = buffers.read(target) + value if how is buffers.accumulate else value
     condition = expanded(functools.reduce(el.bitwise_and, mask, condition), target.shape)
     buffers.store(buffers.write_where, target, value, condition)
 
 
 def _tags(starts: Sequence[Value]) -> list[int]:
-    """They come from a variable whose type changes, as in `total = 0; total += x[i]`."""
+    """Return the places of the carried integers that start as constants, and so may be tags.
+
+    A tag comes from a variable whose type changes, as in `total = 0; total += x[i]`.
+    """
     return [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
 
 
 def _first_and_later(body: Graph, starts: Sequence[Value]) -> tuple[Evaluator, Evaluator]:
-    """What is known in the first trip, and in all the others."""
+    """Return evaluators of the body's values in the first trip, and in all later ones."""
     evaluate = functools.partial(_evaluated, body)
     first = evaluate(dict(zip(body.inputs[1:], starts[1:], strict=True)))
     steady = {k: first(body.outputs[k]) for k in _tags(starts)}
@@ -279,7 +280,7 @@ def _first_and_later(body: Graph, starts: Sequence[Value]) -> tuple[Evaluator, E
 
 
 def _first_trip_shortcuts(body: Graph, starts: Sequence[Value]) -> set[Node]:
-    """The branches that only spare the first trip some arithmetic."""
+    """Return the branches that only spare the first trip some arithmetic."""
     branches = [node for node in body.nodes if node.regions and not repeats(node)]
     branches = [node for node in branches if not all(side.nodes for side in node.regions)]
     if not branches or not _tags(starts):
@@ -300,7 +301,7 @@ def _is_float_arithmetic(node: Node) -> bool:
 
 
 def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
-    """Those that take one side in the first trip alone, when both sides are the same."""
+    """Map selections to their usual side, where they take the other only when both are equal."""
     selections = [node for node in body.nodes if node.primitive is el.where]
     if not selections or not _tags(starts):
         return {}
@@ -315,8 +316,8 @@ def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Va
 
 
 def _evaluated(body: Graph, given: dict[Value, Value]) -> Evaluator:
-    """What its elementwise nodes come to. Equal values are then one object."""
-    simplifier = _Simplifier({}, Bounds())
+    """Return a function that simplifies a value of the body. Equal values become one object."""
+    simplifier = _Simplifier(Bounds(), {})
     simplifier._new = given
     nodes = [node for node in body.nodes if node.primitive.is_elementwise]
     simplifier._region(Graph(body.name, nodes=nodes))

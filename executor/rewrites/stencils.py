@@ -11,12 +11,13 @@ from typing import NamedTuple
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
-from pijit.ir.sizes import Dim, Shape, Symbol, symbols_in
+from pijit.ir.sizes import Shape, Symbol, symbols_in
 from pijit.ops import buffers
 from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 
 FEWEST_POINTS, WIDEST_BORDER, FEWEST_ELEMENTS = 2, 8, 64
+_ON_MEMORY = (Effect.READ, Effect.WRITE)
 
 
 class _Point(NamedTuple):
@@ -26,7 +27,7 @@ class _Point(NamedTuple):
 
 
 def gather_stencils(loop: Node, owners: dict[Value, Value]) -> None:
-    """The bordered arrays are made ahead of the loop, in the graph being built."""
+    """Rewrite the loop's stencils, and emit their bordered arrays into the graph being built."""
     (body,) = loop.regions
     producers = {value: node for node in body.nodes for value in node.outputs}
     own = symbols_in((body.inputs[0].type, *(node.binds() for node in body.nodes)))
@@ -41,11 +42,7 @@ def gather_stencils(loop: Node, owners: dict[Value, Value]) -> None:
                     groups.append((*key, open_groups.setdefault(key, [])))
                 open_groups[key].append(_Point(node, view.attributes["starts"], factor))
             continue
-        effects = (
-            each
-            for each in all_nodes([node])
-            if each.primitive.effect in (Effect.READ, Effect.WRITE)
-        )
+        effects = (each for each in all_nodes([node]) if each.primitive.effect in _ON_MEMORY)
         touched = {owners.get(each.inputs[0]) for each in effects}
         open_groups = {
             key: group for key, group in open_groups.items() if owners[key[0]] not in touched
@@ -87,14 +84,13 @@ def _gather(body: Graph, base: Value, source: Value, points: list[_Point]) -> No
     if not 0 < max(border) <= WIDEST_BORDER:
         return
 
-    def box(of: Value, starts: Shape, borders: int) -> Value:
-        shape = tuple(
-            dim + borders * width for dim, width in zip(source.shape, border, strict=True)
-        )
-        return move.window(of, starts=starts, steps=(1,) * len(shape), shape=shape)
+    def widened(borders: int) -> Shape:
+        return tuple(dim + borders * width for dim, width in zip(source.shape, border, strict=True))
 
-    whole: list[Dim] = [dim + 2 * width for dim, width in zip(source.shape, border, strict=True)]
-    bordered = buffers.allocate(move.filled(0, source.dtype, tuple(whole)))
+    def box(of: Value, starts: Shape, borders: int) -> Value:
+        return move.window(of, starts=starts, steps=(1,) * source.ndim, shape=widened(borders))
+
+    bordered = buffers.allocate(move.filled(0, source.dtype, widened(2)))
     current().position = points[-1].node.position
     with current().inside(instead := Graph("instead")):
         buffers.store(buffers.write, box(bordered, border, 0), source)

@@ -1,4 +1,4 @@
-"""Cheaper forms of elementwise operations with a constant operand."""
+"""Finds cheaper forms of elementwise operations that have a constant operand."""
 
 import math
 
@@ -29,7 +29,7 @@ def in_cheaper_form(primitive: Primitive, inputs: tuple[Value, ...]) -> Value | 
 
 
 def _half_power(x: Value, exponent: float) -> Value:
-    """As `pow` has it, minus zero and minus infinity count as positive."""
+    """Compute the power from a square root. As in `pow`, -0 and -infinity count as positive."""
     root = el.fabs(el.sqrt(el.where(el.equal(x, -math.inf), math.inf, x)))
     whole = int(abs(exponent))
     power = root * el.raised(el.fabs(x), whole) if whole else root
@@ -37,7 +37,7 @@ def _half_power(x: Value, exponent: float) -> Value:
 
 
 def _narrow_comparison(primitive: Primitive, x: Value, number: int) -> Value | None:
-    """Small integers are widened to meet a Python int, which they need not be if it fits."""
+    """Compare small integers with a Python int that fits their type, without widening them."""
     source = current().producers.get(x)
     if source is None or source.primitive is not el.convert or x.dtype.kind != "i":
         return None

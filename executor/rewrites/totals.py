@@ -61,7 +61,7 @@ def _separate(body: Graph, place: int, combine: Primitive) -> None:
 def _is_total(
     body: Graph, place: int, combine: Primitive, outer: frozenset[Value] = frozenset()
 ) -> bool:
-    """Whether that carried value is only combined with others. No `outer` total may be used."""
+    """Return whether that carried value is only combined with others, and no `outer` one used."""
     if any(value in outer for node in body.nodes for value in node.uses()):
         return False
     reached = _followed(body, {body.inputs[place]}, combine)
@@ -69,7 +69,7 @@ def _is_total(
 
 
 def _followed(region: Graph, totals: set[Value], combine: Primitive) -> list[int] | None:
-    """The places of the outputs that are totals. None if one is used in any other way."""
+    """Return the places of the outputs that are totals, or None if one is used in another way."""
     totals, tests = set(totals), dict[Value, tuple[Value, ...]]()
     for node in region.nodes:
         used = [value in totals for value in node.inputs]
@@ -96,12 +96,9 @@ def _passed_on(
 ) -> list[int] | None:
     if repeats(node):
         places = [place for place, is_used in enumerate(used) if is_used]
-        is_total = len(places) == 1 and not used[0]
-        return (
-            places
-            if is_total and _is_total(node.regions[0], places[0], combine, frozenset(totals))
-            else None
-        )
+        if len(places) != 1 or used[0]:
+            return None
+        return places if _is_total(node.regions[0], places[0], combine, frozenset(totals)) else None
     if node.regions:
         then, otherwise = (_followed(region, totals, combine) for region in node.regions)
         return then if then == otherwise else None
