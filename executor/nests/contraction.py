@@ -1,26 +1,23 @@
 """Shrinks what fusion has made local, and merges loops that walk memory as one."""
 
-from dataclasses import replace
-from typing import Any
-
 from pijit.executor.nests.dependence import Access, accesses, loops_in, span
+from pijit.executor.nests.edits import rewrite_elements, substitute_in
 from pijit.executor.nests.ir import (
     Buffer,
     Element,
-    Index,
     Loop,
     Role,
     Statement,
     addresses,
     expressions,
     inside,
-    rewrite,
+    substituted,
 )
-from pijit.ir.sizes import Dim, coefficient, is_nonnegative, substitute
+from pijit.ir.sizes import Dim, coefficient, is_nonnegative
 
 
 def contract(body: list[Statement], shared: set[Buffer]) -> list[Statement]:
-    """Scratch that one loop both fills and uses, a piece an iteration, needs room for one piece."""
+    """Shrink scratch to one piece where each trip of a loop fills a piece and uses it up."""
     own = [b for b in accesses(body) if b.role is Role.SCRATCH and b not in shared]
     _contract_into_loops(body, own)
     for loop in loops_in([statement for statement in body if isinstance(statement, Loop)]):
@@ -29,7 +26,7 @@ def contract(body: list[Statement], shared: set[Buffer]) -> list[Statement]:
 
 
 def _contract_into_loops(body: list[Statement], buffers: list[Buffer]) -> list[Buffer]:
-    """Gives the buffers that stay at this level."""
+    """Make buffers private to the loops that can own them, and return the rest."""
     touched = [accesses(inside(statement)) for statement in body]
     homes = {
         buffer: [n for n, found in enumerate(touched) if buffer in found] for buffer in buffers
@@ -60,35 +57,28 @@ def _piece_size(group: set[Access], loop: Loop) -> Dim | None:
 
 
 def _shrink(loop: Loop, sizes: dict[Buffer, Dim]) -> None:
-    def change(leaf: Any) -> Any:
-        if isinstance(leaf, Element) and leaf.buffer in sizes:
-            return replace(leaf, offset=substitute(leaf.offset, {loop.variable: 0}))
-        return leaf
-
-    rewrite(loop.body, change)
+    rewrite_elements(loop.body, sizes, lambda element: substituted(element, {loop.variable: 0}))
     for buffer, size in sizes.items():
         buffer.size = size
 
 
 def keep_in_registers(loop: Loop) -> None:
-    """A private buffer that is only addressed by constants becomes one variable an element."""
+    """Turn each private buffer whose addresses are all constant into one register an element."""
     touched = accesses(loop.body) if loop.private else {}
     fixed = {b for b in loop.private if all(isinstance(a.offset, int) for a in touched[b])}
     registers: dict[tuple[Buffer, Dim], Buffer] = {}
 
-    def change(leaf: Any) -> Any:
-        if not isinstance(leaf, Element) or leaf.buffer not in fixed:
-            return leaf
-        register = Buffer(leaf.dtype, 1, Role.REGISTER)
-        return Element(registers.setdefault((leaf.buffer, leaf.offset), register))
+    def change(element: Element) -> Element:
+        register = Buffer(element.dtype, 1, Role.REGISTER)
+        return Element(registers.setdefault((element.buffer, element.offset), register))
 
     if fixed:
-        rewrite(loop.body, change)
+        rewrite_elements(loop.body, fixed, change)
         loop.private = [b for b in loop.private if b not in fixed] + list(registers.values())
 
 
 def collapse(body: list[Statement]) -> list[Statement]:
-    """Longer loops make better vectors and share more evenly among threads."""
+    """Merge nested loops that walk memory as one. Longer loops suit vectors and threads better."""
     return [_collapsed(s) if isinstance(s, Loop) else s for s in body]
 
 
@@ -101,12 +91,6 @@ def _collapsed(outer: Loop) -> Loop:
         step = coefficient(address, inner.variable)
         if step is None or coefficient(address, outer.variable) != step * inner.extent:
             return outer
-
-    def change(leaf: Any) -> Any:
-        if isinstance(leaf, Index):
-            return Index(substitute(leaf.of, {outer.variable: 0}))
-        return replace(leaf, offset=substitute(leaf.offset, {outer.variable: 0}))
-
-    rewrite(inner.body, change)
+    substitute_in(inner.body, {outer.variable: 0})
     inner.extent = outer.extent * inner.extent
     return inner

@@ -1,10 +1,11 @@
-"""What statements read and write, and whether a loop's iterations can meet in memory."""
+"""Finds what statements read and write, and whether a loop's trips can meet in memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
     Buffer,
     Call,
@@ -113,14 +114,16 @@ def is_written(group: Iterable[Access]) -> bool:
 
 
 def only_combine(group: Iterable[Access]) -> Primitive | None:
-    """The operation that all of these accumulate with, in which case their order is free."""
+    """Return the one operation that all of these accumulate with. Their order is then free."""
     combines = {access.combine for access in group}
     return combines.pop() if len(combines) == 1 else None
 
 
 class Span(NamedTuple):
-    """In iteration i, an access stays within `stride * i + [low, high]`, plus multiples of the
-    `strides_over`, which each step over all iterations at once."""
+    """In trip i, an access stays within `stride * i + [low, high]`.
+
+    Multiples of the `strides_over` may be added to that. Each steps over all the trips at once.
+    """
 
     stride: Dim
     low: Dim
@@ -135,18 +138,15 @@ def _magnitude(dim: Dim | None) -> Dim | None:
 
 
 def _untiled(access: Access) -> Access:
-    """With one range for tiles and their elements together, since the last tile is short."""
+    """Merge the ranges of tiles and of their elements into one, since the last tile is short."""
     offset, ranges = access.offset, dict(access.inner)
     for variable, extent in access.inner:
         match as_atom(extent):
             case Opaque("min", int(length), rest) if offset is not None:
                 for tile in symbols_in(rest) & ranges.keys():
                     step, jump = coefficient(offset, variable), coefficient(offset, tile)
-                    if (
-                        coefficient(rest, tile) == -length
-                        and step is not None
-                        and jump == length * step
-                    ):
+                    is_tiled = coefficient(rest, tile) == -length
+                    if is_tiled and step is not None and jump == length * step:
                         offset = substitute(offset, {tile: 0})
                         ranges[variable] = substitute(rest, {tile: 0})
     return access._replace(offset=offset, inner=tuple(ranges.items()))
@@ -179,7 +179,7 @@ def span(access: Access, loop: Loop) -> Span | None:
 
 
 def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access], Loop]:
-    """Within a loop of `max(n, 0)` trips, n is positive."""
+    """Restate both with n known to be positive, as it is inside a loop of `max(n, 0)` trips."""
 
     def counts(access: Access) -> set[Symbol | None]:
         extents = (loop.extent, *(extent for _, extent in access.inner))
@@ -190,13 +190,12 @@ def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access],
     )
     if not (known := {each: each._replace(minimum=1).size for each in signed}):
         return group, loop
-    return [access.given(known) for access in group], replace(
-        loop, extent=substitute(loop.extent, known)
-    )
+    loop = replace(loop, extent=substitute(loop.extent, known))
+    return [access.given(known) for access in group], loop
 
 
 def stay_apart(group: Iterable[Access], loop: Loop) -> bool:
-    """Whether no two iterations of the loop reach the same element through these accesses."""
+    """Return whether no two trips of the loop reach the same element through these accesses."""
     group, loop = _given_that_they_run(list(group), loop)
     found = {span(access, loop) for access in group}
     spans = [each for each in found if each]
@@ -217,8 +216,8 @@ def stay_apart(group: Iterable[Access], loop: Loop) -> bool:
 
 
 def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
-    """The buffers through which iterations depend on each other, with their `only_combine`."""
-    private = {buffer for inner in loops_in([loop]) for buffer in inner.private}
+    """Return the buffers through which trips depend on each other, with their `only_combine`."""
+    private = private_in([loop])
     return {
         buffer: only_combine(group)
         for buffer, group in accesses(loop.body).items()
@@ -227,9 +226,17 @@ def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
 
 
 def loops_in(body: list[Statement]) -> list[Loop]:
-    return [statement for statement in statements(body) if isinstance(statement, Loop)]
+    return of_kind(Loop, statements(body))
+
+
+def private_in(body: list[Statement]) -> set[Buffer]:
+    return {buffer for loop in loops_in(body) for buffer in loop.private}
+
+
+def written_in(body: list[Statement]) -> set[Buffer]:
+    return {buffer for buffer, group in accesses(body).items() if is_written(group)}
 
 
 def outside_of(statement: Statement, body: list[Statement], shared: set[Buffer]) -> set[Buffer]:
-    """The buffers that are used outside it. `shared` are those used outside its body."""
+    """Return the buffers used outside the statement, given those `shared` beyond its body."""
     return shared.union(accesses([other for other in body if other is not statement]))

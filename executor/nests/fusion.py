@@ -8,13 +8,7 @@ import graphlib
 import heapq
 from dataclasses import dataclass, field
 
-from pijit.executor.nests.dependence import (
-    Accesses,
-    accesses,
-    carried,
-    is_written,
-    stay_apart,
-)
+from pijit.executor.nests.dependence import Accesses, accesses, carried, is_written, stay_apart
 from pijit.executor.nests.ir import (
     Bind,
     Call,
@@ -33,6 +27,8 @@ NEAREST_CANDIDATES = 40
 
 @dataclass(eq=False)
 class _Group:
+    """A statement, which may be a merger of several loops, and the groups that it must follow."""
+
     statement: Statement
     rank: int
     touched: Accesses  # as the loop's body sees them
@@ -48,7 +44,7 @@ class _Group:
 
 
 def _is_sequential(statement: Statement) -> bool:
-    """A recurrence or a scatter would hold back whatever was fused with it."""
+    """Return whether it is a recurrence or a scatter, which would hold back a fused loop."""
     if not isinstance(statement, Loop):
         return False
     touched = accesses(statement.body)
@@ -70,7 +66,7 @@ def fuse(body: list[Statement]) -> list[Statement]:
         groups.append(new)
         while partner := _find_partner(new, groups, groups[::-1], shares_writes=True):
             new = _merge(partner, new, groups)
-    # Only now, since this could pull a producer away from its consumer.
+    # Loops that only read the same data merge last, or a producer could lose its consumer.
     for group in [each for each in groups if isinstance(each.statement, Loop)]:
         before = [each for each in groups if each.rank < group.rank]
         before.sort(key=lambda each: -each.rank)
@@ -123,10 +119,9 @@ def _can_merge(a: _Group, b: _Group, loop: Loop, groups: list[_Group]) -> bool:
         buffer: a.touched[buffer] | b.touched[buffer]
         for buffer in a.touched.keys() & b.touched.keys()
     }
-    if any(a in between.needs and between in b.needs for between in groups):
-        return False
-    if any(b in between.needs and between in a.needs for between in groups):
-        return False
+    for first, last in ((a, b), (b, a)):
+        if any(first in between.needs and between in last.needs for between in groups):
+            return False
     if not all(stay_apart(group, loop) for group in shared.values() if is_written(group)):
         return False
     return any(is_written(group) or stay_apart(group, loop) for group in shared.values())
@@ -150,7 +145,7 @@ def _merge(a: _Group, b: _Group, groups: list[_Group]) -> _Group:
 
 
 def _in_order(groups: list[_Group]) -> list[_Group]:
-    """As near to the order of the source as the dependences allow."""
+    """Sort the groups as near to the order of the source as their dependences allow."""
     sorter = graphlib.TopologicalSorter({group: group.needs for group in groups})
     sorter.prepare()
     ready: list[tuple[int, _Group]] = []

@@ -4,9 +4,9 @@ A row that does one product an element waits on memory, or on its own running to
 swept together share their loads and stores, and each has a total of its own.
 """
 
-from pijit.executor.nests.dependence import carried, loops_in
+from pijit.executor.nests.dependence import carried, loops_in, private_in
+from pijit.executor.nests.edits import of_kind, with_loops_replaced
 from pijit.executor.nests.ir import (
-    Buffer,
     Element,
     Loop,
     Role,
@@ -25,35 +25,26 @@ HEAVIEST_ELEMENT, HEAVIEST_ROW = 10, 100  # work
 
 
 def jam(body: list[Statement]) -> list[Statement]:
-    result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, Loop) and _gains(statement):
-            result += _jammed(statement)
-            continue
-        if isinstance(statement, Loop):
-            statement.body = jam(statement.body)
-        result.append(statement)
-    return result
+    return with_loops_replaced(body, _gains, _jammed)
 
 
 def _gains(loop: Loop) -> bool:
-    sweeps = [each for each in loop.body if isinstance(each, Loop)]
-    stores: list[Statement] = [each for each in loop.body if isinstance(each, Store)]
+    sweeps, stores = of_kind(Loop, loop.body), of_kind(Store, loop.body)
     if not sweeps or len(sweeps) + len(stores) < len(loop.body):
         return False
     return (
         all(each.is_innermost and estimate(work(each.body)) <= HEAVIEST_ELEMENT for each in sweeps)
-        and estimate(work(stores)) <= HEAVIEST_ROW
+        and estimate(work([*stores])) <= HEAVIEST_ROW
         and all(each.likely_extent >= SHORTEST for each in (loop, *sweeps))
-        and all(b.role is Role.REGISTER for each in loops_in([loop]) for b in each.private)
+        and all(buffer.role is Role.REGISTER for buffer in private_in([loop]))
         and all(_is_multiply_add(each, loop) for each in sweeps)
         and all(carried(loop).values())
     )
 
 
 def _is_multiply_add(sweep: Loop, rows: Loop) -> bool:
-    """It accumulates, and goes along something that all the rows share."""
-    elements = [part for part in expressions(sweep.body) if isinstance(part, Element)]
+    """Return whether the sweep accumulates, and walks an array that all the rows share."""
+    elements = of_kind(Element, expressions(sweep.body))
     variables = [symbols_in(each.offset) & {rows.variable, sweep.variable} for each in elements]
     return (
         {sweep.variable} in variables
@@ -63,10 +54,10 @@ def _is_multiply_add(sweep: Loop, rows: Loop) -> bool:
     )
 
 
-def _jammed(loop: Loop) -> list[Statement]:
+def _jammed(loop: Loop) -> list[Loop]:
     first = loop.start + ROWS * loop.variable.size
     rows = [copied(loop, first + row) for row in range(ROWS)]
-    private: list[Buffer] = [buffer for row in rows for buffer in row.private]
+    private = [buffer for row in rows for buffer in row.private]
     together = Loop(loop.variable, loop.extent // ROWS, [], private=private)
     together.usual = None if loop.usual is None else loop.usual // ROWS
     for original, *copies in zip(loop.body, *(row.body for row in rows), strict=True):

@@ -6,9 +6,9 @@ Short arrays carry the values from one part to the next.
 """
 
 from dataclasses import replace
-from typing import Any
 
-from pijit.executor.nests.dependence import accesses, carried, is_written
+from pijit.executor.nests.dependence import accesses, carried, written_in
+from pijit.executor.nests.edits import of_kind, substitute_in
 from pijit.executor.nests.ir import (
     Apply,
     Buffer,
@@ -20,11 +20,10 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
+    addresses,
     cost_of,
     expressions,
     parts,
-    rewrite,
-    substituted,
 )
 from pijit.ir.sizes import Symbol, ceil_divide, smaller, symbols_in
 from pijit.ir.types import BOOL
@@ -35,20 +34,18 @@ LIGHTEST = el.INLINED  # the cost of what is worth taking out
 
 
 def distributed(loop: Loop) -> Repeat | None:
-    stores: list[Any] = loop.body
+    """Return the loop as blocks of separate parts, or None if nothing can leave the recurrence."""
     if any(isinstance(part, Element) and part.indirect for part in expressions(loop.body)):
         return None
-    parted = _Parts(loop, stores)
+    parted = _Parts(loop, of_kind(Store, loop.body))
     if not parted.early and not parted.late:
         return None
     block, nests = Symbol(f"{loop.variable.name}_block"), list[Statement]()
-    extent = (
-        loop.extent if loop.extent == BLOCK else smaller(BLOCK, loop.extent - BLOCK * block.size)
-    )
+    extent = BLOCK if loop.extent == BLOCK else smaller(BLOCK, loop.extent - BLOCK * block.size)
     places = {loop.variable: BLOCK * block.size + parted.slot.size}
     for part in filter(None, (parted.early, parted.middle, parted.late, parted.sums)):
         body: list[Statement] = [*part]
-        rewrite(body, lambda leaf: substituted(leaf, places))
+        substitute_in(body, places)
         private = [buffer for buffer in accesses(body) if buffer.role is Role.REGISTER]
         nests.append(Loop(parted.slot, extent, body, private=private, usual=BLOCK))
     return Repeat(block, Index(ceil_divide(loop.extent, BLOCK)), (nests,))
@@ -62,7 +59,7 @@ class _Parts:
     def __init__(self, loop: Loop, stores: list[Store]) -> None:
         self.slot, self._index = Symbol(f"{loop.variable.name}_slot"), loop.variable
         self.early, self.middle, self.late = list[Store](), list[Store](), list[Store]()
-        self._changing = {b for b, group in accesses([*stores]).items() if is_written(group)}
+        self._changing = written_in(loop.body)
         self.sums: list[Store] = []
         late = _unawaited(loop, stores)
         self._own = {store.target.buffer for store in late}
@@ -89,15 +86,12 @@ class _Parts:
         return replace(value, operands=tuple(self._found_earlier(x, store) for x in value.operands))
 
     def _varies(self, value: Expression) -> bool:
-        leaves = (part for part in parts(value) if isinstance(part, Element | Index))
-        places = (leaf.of if isinstance(leaf, Index) else leaf.offset for leaf in leaves)
-        return self._index in symbols_in(tuple(places))
+        return self._index in symbols_in(tuple(addresses(parts(value))))
 
     def _kept_for_later(self, value: Expression, store: Store) -> Expression:
         if isinstance(value, Apply):
-            return replace(
-                value, operands=tuple(self._kept_for_later(x, store) for x in value.operands)
-            )
+            operands = tuple(self._kept_for_later(x, store) for x in value.operands)
+            return replace(value, operands=operands)
         if not isinstance(value, Element) or (self._changing - self._own).isdisjoint(_reads(value)):
             return value
         for earlier in reversed(self.middle):
@@ -122,7 +116,7 @@ def _step_of_a_sum(store: Store) -> Apply | None:
 
 
 def _unawaited(loop: Loop, stores: list[Store]) -> list[Store]:
-    """The stores that only such stores read, if together they are worth a loop of their own."""
+    """Return the stores that no later trip waits for, if they are worth a loop of their own."""
     touched, dependent = accesses(loop.body), carried(loop)
     targets = [store.target.buffer for store in stores]
 
@@ -142,9 +136,6 @@ def _unawaited(loop: Loop, stores: list[Store]) -> list[Store]:
             break
         late = [store for store in late if store not in awaited]
     steps = (part for store in late for part in parts(store.value) if isinstance(part, Apply))
-    return (
-        late
-        if any(step.primitive.cost >= el.DIVISION for step in steps)
-        and sum(cost_of(store.value) for store in late) >= 2 * LIGHTEST
-        else []
-    )
+    has_dear_step = any(step.primitive.cost >= el.DIVISION for step in steps)
+    is_heavy = sum(cost_of(store.value) for store in late) >= 2 * LIGHTEST
+    return late if has_dear_step and is_heavy else []

@@ -1,11 +1,11 @@
 """Turns the user's loops over single elements into nests, where their trips can overlap."""
 
 from dataclasses import replace
-from typing import Any
 
 from pijit.executor.nests import recurrences, wavefronts
 from pijit.executor.nests.contraction import keep_in_registers
 from pijit.executor.nests.dependence import accesses, outside_of
+from pijit.executor.nests.edits import of_kind, substitute_in
 from pijit.executor.nests.ir import (
     Bind,
     Buffer,
@@ -23,9 +23,7 @@ from pijit.executor.nests.ir import (
     expressions,
     parts,
     polynomial,
-    rewrite,
     statements,
-    substituted,
     walks_an_array,
 )
 from pijit.executor.nests.vectors import is_independent
@@ -41,7 +39,7 @@ def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, Repeat) and _is_on_scalars(statement):
-            _without_names(statement)
+            _inline_symbols(statement)
             inner = statement.bodies[0]
             shared = outside_of(statement, body, scope.shared)
             failures, nest = Element(Buffer(INT, 1)), None
@@ -60,7 +58,10 @@ def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
 
 
 def _can_be_a_store(statement: Statement) -> bool:
-    """A check of floats can wait until after the loop. Its failure undoes the whole call."""
+    """Return whether it is a store, or a check of floats.
+
+    Such a check can count its failures until after the loop, since one undoes the whole call.
+    """
     if isinstance(statement, Check):
         return any(part.dtype.kind == "f" for part in parts(statement.value))
     return isinstance(statement, Store)
@@ -80,20 +81,20 @@ def _is_on_scalars(repeat: Repeat) -> bool:
     )
 
 
-def _without_names(repeat: Repeat) -> None:
-    """With their meanings in place of its symbols, so that addresses show how they move."""
+def _inline_symbols(repeat: Repeat) -> None:
+    """Put their meanings in place of the loop's symbols, so that addresses show how they move."""
     (body,) = repeat.bodies
-    while bind := next((each for each in body if isinstance(each, Bind)), None):
+    for bind in of_kind(Bind, body):
         body.remove(bind)
-        meaning: Any = {bind.symbol: polynomial(bind.value)}
-        rewrite(body, lambda leaf, meaning=meaning: substituted(leaf, meaning))  # type: ignore[misc]
-    for inner in body:
-        if isinstance(inner, Repeat):
-            _without_names(inner)
+        meaning = polynomial(bind.value)
+        assert meaning is not None
+        substitute_in(body, {bind.symbol: meaning})
+    for inner in of_kind(Repeat, body):
+        _inline_symbols(inner)
 
 
 def _as_nest(repeat: Repeat, shared: set[Buffer], scope: Scope, failures: Element) -> Loop | None:
-    """A copy. Scratch that nothing else uses is filled anew in each trip."""
+    """Return a copy of the user's loop as a `Loop` of stores, or None if it does not suit one."""
     (body,) = repeat.bodies
     if not all(map(_can_be_a_store, body)) or _may_guard_an_address(body):
         return None

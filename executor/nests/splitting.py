@@ -4,11 +4,11 @@ So a triangle that is cut out of a square by a mask costs half of the square.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from pijit.executor.nests.dependence import accesses
+from pijit.executor.nests.edits import of_kind, with_loops_replaced
 from pijit.executor.nests.ir import (
     Apply,
     Buffer,
@@ -30,7 +30,7 @@ from pijit.ops import elementwise as el
 
 SHORTEST, LIGHTEST = 16, 8  # trips, and work in each
 _FOLDED = (el.add, el.subtract, el.multiply, el.negative)
-# Each as `sign * (left - right) - margin >= 0`.
+# Each comparison is restated as `sign * (left - right) - margin >= 0`.
 _ORDERINGS = {
     el.greater_equal: (1, 0),
     el.greater: (1, 1),
@@ -40,16 +40,7 @@ _ORDERINGS = {
 
 
 def split(body: list[Statement]) -> list[Statement]:
-    result: list[Statement] = []
-    for statement in body:
-        if not isinstance(statement, Loop):
-            result.append(statement)
-        elif statement.is_innermost:
-            result += _pieces(statement)
-        else:
-            statement.body = split(statement.body)
-            result.append(statement)
-    return result
+    return with_loops_replaced(body, lambda loop: loop.is_innermost, _pieces)
 
 
 def _pieces(loop: Loop) -> list[Loop]:
@@ -72,7 +63,7 @@ def _pieces(loop: Loop) -> list[Loop]:
 
 
 def _gap(expression: Expression) -> Dim | None:
-    """A size that is not negative just where this comparison holds."""
+    """Return a size that is at least zero exactly where this comparison of integers holds."""
     if not isinstance(expression, Apply) or expression.primitive not in _ORDERINGS:
         return None
     left, right = map(polynomial, expression.operands)
@@ -81,8 +72,8 @@ def _gap(expression: Expression) -> Dim | None:
 
 
 def _given(loop: Loop, gap: Dim, holds: bool) -> Loop:
-    """A copy for the iterations in which the test has this outcome."""
-    piece, known = copied(loop, loop.variable.size), dict[Buffer, Literal]()
+    """Return a copy of the loop, simplified for the trips in which `gap >= 0` equals `holds`."""
+    piece, known = copied(loop, loop.variable.size), dict[Buffer, Expression]()
     registers = {buffer for buffer in piece.private if buffer.role is Role.REGISTER}
 
     def simpler(expression: Expression) -> Expression:
@@ -94,7 +85,7 @@ def _given(loop: Loop, gap: Dim, holds: bool) -> Loop:
             return Literal(holds, expression.dtype)
         return _folded(replace(expression, operands=tuple(map(simpler, expression.operands))))
 
-    stores: list[Any] = piece.body
+    stores = of_kind(Store, piece.body)
     for store in stores:
         store.value = simpler(store.value)
         known.pop(store.target.buffer, None)
@@ -125,7 +116,7 @@ def _folded(step: Apply) -> Expression:
 
 
 def _without_idle_stores(stores: list[Store], registers: set[Buffer]) -> list[Statement]:
-    """Those that add zero to a total, and those to a register that nothing reads afterwards."""
+    """Drop the stores that add zero, and those to a register that nothing reads afterwards."""
     kept: list[Statement] = []
     needed: set[Buffer] = set()
     for store in reversed(stores):

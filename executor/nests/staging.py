@@ -7,11 +7,11 @@ the narrowest type, and the wide ones would then spill.
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from pijit.executor.nests.dependence import accesses, is_written
+from pijit.executor.nests.dependence import accesses, written_in
+from pijit.executor.nests.edits import of_kind, rewrite_elements, with_loops_replaced
 from pijit.executor.nests.ir import (
     Apply,
     Buffer,
@@ -24,11 +24,10 @@ from pijit.executor.nests.ir import (
     apply,
     estimate,
     expressions,
-    rewrite,
     work,
 )
 from pijit.executor.nests.vectors import is_independent
-from pijit.ir.sizes import Symbol, ceil_divide, symbols_in
+from pijit.ir.sizes import Dim, Symbol, ceil_divide, symbols_in
 from pijit.ir.types import BOOL, DType
 from pijit.ops import elementwise as el
 
@@ -39,24 +38,19 @@ _BLOCK = Symbol("stage_block")
 
 
 def stage(body: list[Statement]) -> list[Statement]:
-    for loop in body:
-        if isinstance(loop, Loop) and not loop.is_innermost:
-            stage(loop.body)
-        elif isinstance(loop, Loop) and _gains(loop):
-            _cut(loop)
-    return body
+    return with_loops_replaced(body, lambda loop: loop.is_innermost and _gains(loop), _cut)
 
 
 def _gains(loop: Loop) -> bool:
-    steps = (part for part in expressions(loop.body) if isinstance(part, Apply))
+    steps = of_kind(Apply, expressions(loop.body))
     has_long_chain = any(step.primitive.cost >= el.INLINED for step in steps)
     is_heavy = has_long_chain and estimate(work(loop.body)) >= 2 * STAGE_WORK
     is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)
     return is_heavy and is_plain and loop.likely_extent >= SHORTEST and is_independent(loop)
 
 
-def _cut(loop: Loop) -> None:
-    """The loop becomes the one over blocks."""
+def _cut(loop: Loop) -> list[Loop]:
+    """Turn the loop into one over blocks, whose body is a loop for each stage."""
     variable, registers = loop.variable, set(loop.private)
     piece = Loop(variable, loop.extent, [], loop.start)
     piece.restrict_to_piece(_BLOCK, BLOCK)
@@ -71,27 +65,21 @@ def _cut(loop: Loop) -> None:
         if count > 1
     }
 
-    def change(leaf: Any) -> Any:
-        if not isinstance(leaf, Element) or leaf.buffer not in arrays:
-            return leaf
-        return Element(arrays[leaf.buffer], variable.size - piece.start)
-
-    def read(leaf: Any) -> Any:
-        return _converted(change(leaf), leaf.dtype)
+    def in_array(register: Element) -> Element:
+        return Element(arrays[register.buffer], variable.size - piece.start)
 
     loop.body = []
     for stores in stages:
-        for store in stores:
-            assert isinstance(store, Store)
-            target = change(store.target)
-            rewrite([store], read)
-            store.target = target if isinstance(store.target, Apply) else store.target
-            store.value = _converted(store.value, target.dtype)
+        for store in of_kind(Store, stores):
+            store.target = in_array(store.target) if store.target.buffer in arrays else store.target
+            rewrite_elements([store], arrays, lambda each: _converted(in_array(each), each.dtype))
+            store.value = _converted(store.value, store.target.dtype)
         private = [buffer for buffer in accesses(stores) if buffer in registers]
         loop.body.append(replace(piece, body=stores, private=private, reductions=[]))
     loop.usual = None if loop.usual is None else ceil_divide(loop.usual, BLOCK)
     loop.variable, loop.start, loop.extent = _BLOCK, 0, ceil_divide(loop.extent, BLOCK)
     loop.private, loop.is_vector = list(arrays.values()), False
+    return [loop]
 
 
 def _converted(value: Expression, dtype: DType) -> Expression:
@@ -106,8 +94,8 @@ def _in_register(
     return Element(register)
 
 
-def _with_named_steps(body: list[Any], registers: set[Buffer]) -> list[Statement]:
-    """Each costly function gets a store of its own, after which a stage can end."""
+def _with_named_steps(body: list[Statement], registers: set[Buffer]) -> list[Statement]:
+    """Give each costly function a store of its own, after which a stage can end."""
     stores: list[Statement] = []
 
     def shortened(value: Expression, store: Store) -> Expression:
@@ -117,7 +105,7 @@ def _with_named_steps(body: list[Any], registers: set[Buffer]) -> list[Statement
         is_named = step.primitive.cost >= el.INLINED and value is not store.value
         return _in_register(step, store, stores, registers) if is_named else step
 
-    for store in body:
+    for store in of_kind(Store, body):
         stores.append(replace(store, value=shortened(store.value, store)))
     return stores
 
@@ -134,20 +122,18 @@ def _grouped(stores: list[Statement]) -> list[list[Statement]]:
 def _widened(
     loop: Loop, stages: list[list[Statement]], wide: DType, registers: set[Buffer]
 ) -> list[Statement]:
-    """A first stage that loads the narrow elements, which the others then take from it."""
-    touched, first = accesses(loop.body), list[Statement]()
-    loaded: dict[tuple[Buffer, Any], Element] = {}
+    """Return a first stage that loads the narrow elements, and make the others read it."""
+    unchanged = accesses(loop.body).keys() - written_in(loop.body) - registers
+    narrow, first = {b for b in unchanged if b.dtype.itemsize <= 2}, list[Statement]()
+    loaded: dict[tuple[Buffer, Dim], Element] = {}
 
-    def change(leaf: Any) -> Any:
-        is_narrow = isinstance(leaf, Element) and leaf.dtype.itemsize <= 2 and not leaf.indirect
-        if not is_narrow or leaf.buffer in registers or is_written(touched[leaf.buffer]):
-            return leaf
-        if loop.variable not in symbols_in(leaf.offset):
+    def change(leaf: Element) -> Expression:
+        if leaf.indirect or loop.variable not in symbols_in(leaf.offset):
             return leaf
         if (key := (leaf.buffer, leaf.offset)) not in loaded:
             loaded[key] = _in_register(_converted(leaf, wide), Store(leaf, leaf), first, registers)
         return _converted(loaded[key], leaf.dtype)
 
     for stores in stages:
-        rewrite(stores, change)
+        rewrite_elements(stores, narrow, change)
     return first

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pijit.executor.nests.ir import Bind, Control, Element, Move, Repeat, Statement, rewrite
+from pijit.executor.nests.edits import of_kind, rewrite_elements
+from pijit.executor.nests.ir import Bind, Control, Move, Repeat, Statement
 from pijit.ir.sizes import Dim, symbols_in
 
 LONGEST_TAPE = 2**34  # elements; a longer loop is meant to be left early
@@ -37,7 +38,10 @@ def _sites(body: list[Statement], around: list[tuple[list[Statement], Control]])
 
 
 def _are_in_twin_loops(push: _Site, pop: _Site) -> bool:
-    """A loop around both, such as one that calls `grad`, empties the stack in each trip."""
+    """Return whether the push and the pop are in two loops with the same number of trips.
+
+    One loop around both, such as one that calls `grad`, empties the stack in each trip.
+    """
     limit = _limit(push)
     return (
         limit is not None and limit == _limit(pop) and push.around[-1][1] is not pop.around[-1][1]
@@ -45,11 +49,11 @@ def _are_in_twin_loops(push: _Site, pop: _Site) -> bool:
 
 
 def _limit(site: _Site) -> Dim | None:
-    """That of the loop around it, if each trip moves as much."""
+    """Return the trips of the loop around a push or a pop, if each moves the same amount."""
     loop = site.around[-1][1] if site.around else None
     if not isinstance(loop, Repeat) or not loop.is_counted:
         return None
-    own = {loop.index, *(each.symbol for each in loop.bodies[0] if isinstance(each, Bind))}
+    own = {loop.index, *(each.symbol for each in of_kind(Bind, loop.bodies[0]))}
     size = site.move.piece.size * loop.value.of
     is_possible = not isinstance(size, int) or size < LONGEST_TAPE
     return loop.value.of if is_possible and own.isdisjoint(symbols_in(size)) else None
@@ -60,12 +64,7 @@ def _leave_loop(site: _Site) -> None:
     assert isinstance(loop, Repeat)
     trips, piece = loop.value.of, move.piece
     skipped = piece.size * (loop.index.size if move.is_push else trips - 1 - loop.index.size)
-
-    def change(leaf: Any) -> Any:
-        is_moved = isinstance(leaf, Element) and leaf.buffer is piece
-        return replace(leaf, offset=leaf.offset + skipped) if is_moved else leaf
-
     loop.bodies[0].remove(move)
-    rewrite(loop.bodies[0], change)
+    rewrite_elements(loop.bodies[0], {piece}, lambda x: replace(x, offset=x.offset + skipped))
     piece.size *= trips
     body.insert(body.index(loop), move)

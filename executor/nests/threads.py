@@ -4,8 +4,8 @@ The chunks depend on the sizes alone, and their partial results are combined in 
 result depends neither on timing nor on the number of threads.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pijit.executor.nests.dependence import (
     Access,
@@ -15,7 +15,9 @@ from pijit.executor.nests.dependence import (
     only_combine,
     outside_of,
     stay_apart,
+    written_in,
 )
+from pijit.executor.nests.edits import of_kind, rewrite_elements
 from pijit.executor.nests.ir import (
     Bind,
     Buffer,
@@ -34,7 +36,6 @@ from pijit.executor.nests.ir import (
     estimate,
     neutral,
     polynomial,
-    rewrite,
     statements,
     work,
 )
@@ -73,20 +74,18 @@ def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
             result += _chunked(statement, carried(statement), total, scope)
         elif isinstance(statement, Repeat) and _may_be_shared(statement):
             shared = between_trips(statement, outside_of(statement, body, scope.shared))
-            result += _chunked(statement, shared, _likely_work(statement, scope), scope)
+            result += _chunked(statement, shared, _likely_work(statement), scope)
         else:
             result.append(statement)
     return result
 
 
 def _spread_over_cores(body: list[Statement]) -> set[Buffer]:
-    """The buffers that change, and of which the large loops leave a part in each core's cache."""
-    loops = (each for each in body if isinstance(each, Loop))
-    large = [each for each in loops if estimate(work([each])) >= 2 * CHUNK_WORK]
+    """Return the written buffers of which the large loops leave a part in each core's cache."""
+    large = [each for each in of_kind(Loop, body) if estimate(work([each])) >= 2 * CHUNK_WORK]
     shared = (each for each in large if all(carried(each).values()))
     swept = {buffer for each in shared for buffer in accesses([each]) if _sweeps(each, buffer)}
-    touched = accesses(body) if swept else {}
-    return {buffer for buffer in swept if is_written(touched[buffer])}
+    return swept & written_in(body) if swept else set()
 
 
 def _sweeps(loop: Loop, buffer: Buffer) -> bool:
@@ -94,18 +93,19 @@ def _sweeps(loop: Loop, buffer: Buffer) -> bool:
 
 
 def _may_be_shared(repeat: Repeat) -> bool:
-    """A few trips of large nests are better shared within each nest."""
+    """Return whether threads may share its trips. A few large nests are better shared singly."""
     inner = list(statements(repeat.bodies[0]))
     if not repeat.is_counted or any(isinstance(each, Call | Move | Reserve) for each in inner):
         return False
-    largest = max((estimate(work([each])) for each in inner if isinstance(each, Loop)), default=0)
+    largest = max((estimate(work([each])) for each in of_kind(Loop, inner)), default=0)
     return largest < 2 * CHUNK_WORK or estimate(repeat.value.of) >= MOST_CHUNKS
 
 
 def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
+    """Return what `carried` would, for one of the user's loops."""
     meanings: dict[Symbol, Dim] = {}
     unknown: set[Symbol] = set()
-    for bind in (each for each in statements([repeat]) if isinstance(each, Bind)):
+    for bind in of_kind(Bind, statements([repeat])):
         meaning = polynomial(bind.value)
         if meaning is None or bind.symbol in meanings:
             unknown.add(bind.symbol)
@@ -127,8 +127,8 @@ def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
     }
 
 
-def _likely_work(repeat: Repeat, scope: Scope) -> Dim:
-    """In terms of what is known before the loop."""
+def _likely_work(repeat: Repeat) -> Dim:
+    """Estimate the loop's work, in terms of the sizes that are known before it."""
     guesses: dict[Symbol, Dim] = {}
     for each in statements([repeat]):
         if isinstance(each, Repeat):
@@ -178,21 +178,17 @@ def _chunked(loop: Loop | Repeat, shared: Shared, total_work: Dim, scope: Scope)
 
 
 def _privatise(tasks: Tasks, total: Buffer, combine: Primitive) -> Loop:
-    """Give each chunk its own copy of a total. Gives the loop that combines them."""
+    """Give each chunk its own copy of a total, and return the loop that combines the copies."""
     pitch, chunk, (body,) = total.size + CACHE_LINE, tasks.index.size, tasks.bodies
     own, partials = replace(total, role=Role.SCRATCH), Buffer(total.dtype, tasks.value.of * pitch)
 
-    def change(leaf: Any) -> Any:
-        is_total = isinstance(leaf, Element) and leaf.buffer is total
-        return replace(leaf, buffer=own) if is_total else leaf
-
-    def each_slot(make: Any) -> list[Statement]:
+    def each_slot(make: Callable[[Dim], Store]) -> list[Statement]:
         return [make(0)] if total.size == 1 else [Loop(_SLOT, total.size, [make(_SLOT.size)])]
 
     def partial(slot: Dim) -> Element:
         return Element(partials, chunk * pitch + slot)
 
-    rewrite(body, change)
+    rewrite_elements(body, {total}, lambda element: replace(element, buffer=own))
     body[:0] = each_slot(lambda slot: Store(Element(own, slot), neutral(combine, total.dtype)))
     body += each_slot(lambda slot: Store(partial(slot), Element(own, slot)))
     merge = each_slot(lambda slot: Store(Element(total, slot), partial(slot), combine))

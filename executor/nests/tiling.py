@@ -5,10 +5,10 @@ Fusion then takes each tile through the whole chain while it is in the cache.
 
 from dataclasses import replace
 
-from pijit.executor.nests.dependence import accesses, is_written
+from pijit.executor.nests.dependence import accesses, written_in
+from pijit.executor.nests.edits import of_kind, substitute_in
 from pijit.executor.nests.fusion import fuse
 from pijit.executor.nests.ir import (
-    Buffer,
     Element,
     Literal,
     Loop,
@@ -18,8 +18,6 @@ from pijit.executor.nests.ir import (
     Store,
     estimate,
     loop_variable,
-    rewrite,
-    substituted,
 )
 from pijit.ir.sizes import Dim, Symbol, ceil_divide, smaller
 
@@ -28,11 +26,10 @@ FEWEST_ROWS, ROW_UNIT = 96, 48  # the unit suits the kernels of products
 
 
 def tile(body: list[Statement], depth: int = 0) -> list[Statement]:
-    for loop in body:
-        if isinstance(loop, Loop):
-            loop.body = tile(loop.body, depth + 1)
-    for count in dict.fromkeys(_long_side(each) for each in body if isinstance(each, Product)):
-        products = [s for s in body if isinstance(s, Product) and _long_side(s) == count]
+    for loop in of_kind(Loop, body):
+        loop.body = tile(loop.body, depth + 1)
+    for count in dict.fromkeys(map(_long_side, of_kind(Product, body))):
+        products = [each for each in of_kind(Product, body) if _long_side(each) == count]
         length = min(map(_rows_that_fit, products))
         if length < FEWEST_ROWS or estimate(count) < FEWEST_TILES * length:
             continue
@@ -51,17 +48,16 @@ def _long_side(product: Product) -> Dim:
 def _rows_that_fit(product: Product) -> int:
     sides = map(estimate, (product.left.rows, product.left.columns, product.right.columns))
     width = sum(sides) - estimate(_long_side(product))
-    return (
-        TILE_BYTES // (max(width, 1) * product.result.first.dtype.itemsize) // ROW_UNIT * ROW_UNIT
-    )
+    row_bytes = max(width, 1) * product.result.first.dtype.itemsize
+    return TILE_BYTES // row_bytes // ROW_UNIT * ROW_UNIT
 
 
 def _loops_beside(
     products: list[Product], count: Dim, body: list[Statement], depth: int
 ) -> list[Loop]:
-    """Those over the same rows that make the operands, or use the results, directly or not."""
-    written = {buffer for buffer, group in accesses(body).items() if is_written(group)}
-    reached: set[Buffer] = written & accesses([*products]).keys()
+    """Return the loops over the same rows that lead to the operands or follow from the results."""
+    written = written_in(body)
+    reached = written & accesses([*products]).keys()
     others = {
         each: written & accesses([each]).keys()
         for each in body
@@ -86,16 +82,14 @@ class _Tiles:
         return Loop(self._variable, self._count, [statement])
 
     def of_loop(self, loop: Loop) -> Loop:
-        places = {loop.variable: self._first + loop.variable.size}
-        rewrite(loop.body, lambda leaf: substituted(leaf, places))
+        substitute_in(loop.body, {loop.variable: self._first + loop.variable.size})
         return self._around(replace(loop, extent=self._rows, usual=self._length))
 
     def of_product(self, product: Product) -> list[Statement]:
         result, left, right = product.matrices
         if _long_side(product) == left.rows:
-            return [
-                self._around(replace(product, result=self._down(result), left=self._down(left)))
-            ]
+            part = replace(product, result=self._down(result), left=self._down(left))
+            return [self._around(part)]
         left = self._down(left.turned()).turned()
         part = replace(product, left=left, right=self._down(right), adds=True)
         return [self._zeroed(product), self._around(part)]

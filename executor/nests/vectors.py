@@ -5,8 +5,10 @@ not grow with its length.
 """
 
 from collections import Counter
+from dataclasses import replace
 
-from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
+from pijit.executor.nests.dependence import accesses, carried, only_combine, private_in
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
     LANES,
     Buffer,
@@ -33,7 +35,7 @@ _BLOCK = Symbol("block")
 
 
 def vectorise(body: list[Statement], scope: Scope) -> list[Statement]:
-    """A top-level loop is wrapped in a loop of one trip, which owns its registers."""
+    """Apply the pass to each nest, within a new loop of one trip that owns its registers."""
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, Loop):
@@ -52,23 +54,21 @@ def _vectorise_body(parent: Loop, scope: Scope) -> None:
         loop = _in_blocks(statement, scope)
         if not loop.is_innermost:
             _vectorise_body(loop, scope)
-        parent.body += _with_totals_in_registers(
-            loop, parent, upper_bound(loop.extent, scope.largest) > PLAIN_TERMS
-        )
+        is_long = upper_bound(loop.extent, scope.largest) > PLAIN_TERMS
+        parent.body += _with_totals_in_registers(loop, parent, is_long)
         registers = {register for register, _ in loop.reductions}
         if loop.is_innermost and carried(loop).keys() <= registers:
             loop.is_vector = True
 
 
 def _running_totals(loop: Loop) -> list[Store]:
-    """The loop's own stores that accumulate into the same element in every iteration."""
+    """Return the loop's own stores that accumulate into the same element in every trip."""
     touched = accesses(loop.body)
-    private = {buffer for inner in loops_in([loop]) for buffer in inner.private}
+    private = private_in([loop])
     return [
         store
-        for store in loop.body
-        if isinstance(store, Store)
-        and store.target.buffer not in private
+        for store in of_kind(Store, loop.body)
+        if store.target.buffer not in private
         and only_combine(touched[store.target.buffer])
         and not store.target.indirect
         and loop.variable not in symbols_in(store.target.offset)
@@ -76,10 +76,9 @@ def _running_totals(loop: Loop) -> list[Store]:
 
 
 def is_independent(loop: Loop) -> bool:
-    """Whether its trips share nothing but running totals."""
+    """Return whether the loop's trips share nothing but running totals."""
     totals = _running_totals(loop)
-    writes = [each for each in loop.body if isinstance(each, Store) and each not in totals]
-    others = {store.target.buffer for store in writes}
+    others = {store.target.buffer for store in of_kind(Store, loop.body) if store not in totals}
     return carried(loop).keys() <= {store.target.buffer for store in totals} - others
 
 
@@ -88,7 +87,7 @@ def _is_careful_sum(store: Store) -> bool:
 
 
 def _in_blocks(loop: Loop, scope: Scope) -> Loop:
-    """An innermost loop with a long sum becomes a loop over its blocks."""
+    """Return a loop over blocks for an innermost loop with a long sum, and any other as it is."""
     if not loop.is_innermost or _BLOCK in symbols_in(loop.start):
         return loop
     sums = (store.target for store in _running_totals(loop) if _is_careful_sum(store))
@@ -125,15 +124,7 @@ def _with_totals_in_registers(loop: Loop, parent: Loop, is_long: bool) -> list[S
             error = register(parent, target, el.add) if compensate else None
             totals[key] = total, error
             loop.reductions.append((total.buffer, combine))
-            after.append(
-                Store(
-                    target,
-                    _corrected(total, error) if error else total,
-                    combine,
-                    store.position,
-                    store.is_careful,
-                )
-            )
+            after.append(replace(store, value=_corrected(total, error) if error else total))
         store.target, error = totals[key]
         if error:
             place = loop.body.index(store)
@@ -147,7 +138,7 @@ def _with_totals_in_registers(loop: Loop, parent: Loop, is_long: bool) -> list[S
 
 
 def _rounding_error(a: Expression, b: Expression) -> Expression:
-    """What `a + b` loses (Knuth's two-sum)."""
+    """Return what `a + b` loses to rounding, by Knuth's two-sum."""
     total = apply(el.add, a, b)
     b_kept = apply(el.subtract, total, a)
     a_kept = apply(el.subtract, total, b_kept)

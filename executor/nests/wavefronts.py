@@ -8,7 +8,8 @@ import itertools
 from typing import NamedTuple
 
 from pijit.executor.nests.dependence import Access, accesses, is_written, only_combine
-from pijit.executor.nests.ir import Index, Loop, Repeat, estimate, rewrite, substituted, work
+from pijit.executor.nests.edits import substitute_in
+from pijit.executor.nests.ir import Index, Loop, Repeat, estimate, work
 from pijit.ir.sizes import (
     Dim,
     Symbol,
@@ -34,6 +35,7 @@ class _Walk(NamedTuple):
 
 
 def skewed(outer: Repeat, row: Loop) -> Repeat | None:
+    """Return the two loops as strips of rows, or None if no lag keeps their order of accesses."""
     if outer.index in symbols_in(row.extent):
         return None
     is_heavy = estimate(work(row.body)) >= LIGHTEST_VECTOR
@@ -63,14 +65,13 @@ def _walk(access: Access, down: Symbol, across: Symbol) -> _Walk | None:
 
 
 def _stays_later(a: _Walk, b: _Walk, below: int, lag: int, columns: Dim) -> bool:
-    """Whether `b`, that many rows below `a`, reaches an element of its only in a later step."""
+    """Return whether `b`, that many rows `below`, meets an element of `a` only in later steps."""
     gap, step = a.first - b.first - a.down * below, abs(a.across)
     if step == 0:
         return is_nonnegative(gap - 1) or is_nonnegative(-gap - 1)
     ahead = gap if a.across > 0 else -gap  # `step` times the difference in columns
-    never_meet = is_nonnegative(-ahead - step * columns) or (
-        isinstance(gap, int) and gap % step != 0
-    )
+    is_out_of_step = isinstance(gap, int) and gap % step != 0
+    never_meet = is_out_of_step or is_nonnegative(-ahead - step * columns)
     return never_meet or is_nonnegative(ahead + step * lag * below - 1)
 
 
@@ -81,7 +82,7 @@ def _strips(outer: Repeat, row: Loop, rows: int, lag: int, is_vector: bool) -> R
     count = smaller(height, step.size // lag + 1) - top
     own = top + lane.size
     places = {outer.index: rows * strip.size + own, row.variable: step.size - lag * own}
-    rewrite(row.body, lambda leaf: substituted(leaf, places))
+    substitute_in(row.body, places)
     lanes = Loop(lane, count, row.body, is_vector=is_vector, private=row.private, usual=rows)
     steps = Loop(step, row.extent + lag * (height - 1), [lanes], usual=row.extent)
     return Repeat(strip, Index(ceil_divide(outer.value.of, rows)), ([steps],))
