@@ -1,4 +1,4 @@
-"""Native code and backward graphs: from the cache at once, or else from the generate queue."""
+"""Gets native code and backward graphs: from the cache at once, or else by the generate queue."""
 
 import atexit
 import base64
@@ -7,7 +7,6 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from pijit._support.errors import CompileError
 from pijit._support.locks import ForkSafeLock
 from pijit.bprop import split
 from pijit.executor.backends.c import loader, toolchain
-from pijit.executor.build import cache, fingerprints, worker
+from pijit.executor.build import cache, client, fingerprints
 from pijit.executor.build.orders import (
     Order,
+    Reply,
     Terms,
     kernel_order,
     with_positions,
@@ -65,7 +65,7 @@ _own_code = functools.cache(fingerprints.own_code)
 def request_kernel(
     graph: Graph, layouts: Sequence[Layout], context: Context, take: Callable[[bytes], None]
 ) -> None:
-    """`take` is given the library, by when the runtime is loaded."""
+    """Ask for a graph's C kernel. `take` is given the library once the runtime is loaded."""
     with _ordering(graph):
         terms = _terms()
         if not terms.compiler:
@@ -93,7 +93,10 @@ def request_split(
     context: Context,
     take: Callable[[split.Saved, split.Backward], None],
 ) -> None:
-    """`forward` holds the unchanging outputs and the layouts that its C will be built for."""
+    """Ask for a graph's backward pass, and for what its forward pass should save.
+
+    `forward` holds the unchanging outputs and the layouts that its C will be built for.
+    """
 
     def read(result: bytes) -> None:
         saved, backward, reached = json.loads(result)
@@ -109,11 +112,11 @@ def request_split(
 
 @contextlib.contextmanager
 def _ordering(graph: Graph) -> Iterator[None]:
-    """This part runs in the caller's thread, whose call must go on."""
+    """Report an error in placing an order as a fault, so that the caller's call can go on."""
     try:
         with timeline.span("cache", graph.name):
             yield
-    except (OSError, TypeError) as error:  # pijit's source is not in files; no serial form
+    except (OSError, TypeError) as error:  # pijit is not in files, or the graph has no serial form
         settings.report_fault("order", error, f"{graph.name} stays on NumPy")
 
 
@@ -131,10 +134,6 @@ def _terms() -> Terms:
     )
 
 
-def _runtime_order(terms: Terms) -> Order:
-    return Order("runtime", [], terms)
-
-
 def _cached(order: Order) -> bytes | None:
     return cache.load(order.terms.cache_folder, order.key()) if order.terms.cache_folder else None
 
@@ -142,25 +141,26 @@ def _cached(order: Order) -> bytes | None:
 def _place(request: _Request) -> None:
     result, terms = _cached(request.order), request.order.terms
     if result and request.needs_runtime and not loader.runtime():
-        library = _cached(_runtime_order(terms))
+        library = _cached(Order("runtime", [], terms))
         result = result if library and _load_runtime(library, terms) else None
     if result:
         request.context.cache_hits += 1
         _deliver(request, lambda: result)
     else:
-        worker.start()
+        client.start()
         _pending[request] = None
         GENERATE.submit(functools.partial(_build, request))
 
 
 def _orders_for(request: _Request) -> list[Order]:
-    """The runtime is built beside the first job that leads to native code."""
+    """Return the request's order, behind one for the runtime library if that is still needed."""
     order = request.order
     is_useless = tuple(order.terms.compiler) in _useless_compilers
     if is_useless and request.needs_runtime:
         return []
     wants_runtime = (request.needs_runtime or order.sequel) and not is_useless
-    return [*[_runtime_order(order.terms)] * bool(wants_runtime and not loader.runtime()), order]
+    runtime = Order("runtime", [], order.terms)
+    return [runtime, order] if wants_runtime and not loader.runtime() else [order]
 
 
 def _build(request: _Request) -> None:
@@ -168,7 +168,7 @@ def _build(request: _Request) -> None:
         if not (orders := _orders_for(request)):
             return
         with timeline.span("generate queue", request.name):
-            *runtime, reply = worker.fulfil(orders)
+            *runtime, reply = client.fulfil(orders)
             for each in runtime:
                 try:
                     _load_runtime(_result_of(each), request.order.terms)
@@ -190,7 +190,7 @@ def _count(request: _Request, was_cached: bool) -> None:
         request.context.compiles += 1
 
 
-def _result_of(reply: dict[str, Any]) -> bytes:
+def _result_of(reply: Reply) -> bytes:
     if "error" in reply:
         error = CompileError(reply["error"])
         error.add_note(reply["traceback"])
@@ -210,7 +210,7 @@ def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
 
 
 def _load_runtime(library: bytes, terms: Terms) -> bool:
-    """One serves the process, whichever compiler built it."""
+    """Load it unless one is loaded, whichever compiler built that. Return whether one now is."""
     try:
         with _loading:
             loader.start_runtime(library)
@@ -230,8 +230,8 @@ def _warn_of_no_compiler(reason: str) -> None:
 
 @atexit.register
 def _leave_the_rest_to_the_worker() -> None:
-    """So a script that is shorter than its compiles still fills the cache, and need not wait."""
+    """Hand pending orders over at exit, so that a short script fills the cache without a wait."""
     RUN.drain()
     requests = [each for each in list(_pending) if each.order.terms.cache_folder]
     if orders := [order for request in requests for order in _orders_for(request)]:
-        worker.bequeath(orders)
+        client.bequeath(orders)

@@ -1,8 +1,8 @@
-"""The compile cache: a folder of checksummed files, which many processes share.
+"""Keeps the compile cache, a folder of checksummed files that many processes share.
 
 An entry is one line of JSON (`version`, `key`, `sha256`) and then the data. It is renamed into
-place when it is complete, and its time of modification is that of its last use. So reading
-needs no lock. Building takes one, but only to spare others the same work.
+place when it is complete, and its time of modification is that of its last use. So reading needs no
+lock. Building takes one, but only to spare others the same work.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from pijit._support import settings
 
 VERSION = 1
 ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
-BETWEEN_LOOKS = 0.01  # seconds
+BETWEEN_TRIES = 0.01  # seconds
 
 _ENTRY, _UNFINISHED = ".entry", ".unfinished"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\{_ENTRY}|\.\w+\{_UNFINISHED})")
@@ -42,7 +42,7 @@ def info() -> Info:
 
 
 def clear() -> Info:
-    """Remove the entries and nothing else. Gives what there was."""
+    """Remove the entries and nothing else, and return what there was."""
     before = info()
     for path, _ in _files(before.folder):
         path.unlink(missing_ok=True)
@@ -69,7 +69,7 @@ def _distrust(folder: Path) -> str | None:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Entries are machine code, so whoever can write them could run anything as this user."""
+    """Return whether no other user can write to it. Entries are code that this user will run."""
     if not hasattr(os, "geteuid"):
         return True
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -81,7 +81,7 @@ def _header(key: str, data: bytes) -> bytes:
 
 
 def load(folder: str, key: str) -> bytes | None:
-    """None unless the entry is there, whole, and of this version."""
+    """Return an entry's data, or None unless it is there, whole, and of this version."""
     path = Path(folder, key + _ENTRY)
     try:
         with path.open("rb") as file:
@@ -99,7 +99,7 @@ def load(folder: str, key: str) -> bytes | None:
 
 @contextlib.contextmanager
 def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
-    """Waits for so many seconds at most while another process builds this entry.
+    """Hold an entry's lock, after waiting at most `patience` seconds for another builder.
 
     The system lifts the lock of one that dies. Where there are no locks, each builds for itself.
     """
@@ -114,7 +114,7 @@ def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    time.sleep(BETWEEN_LOOKS)
+                    time.sleep(BETWEEN_TRIES)
                 else:
                     held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a fork may share the file
                     break
@@ -126,7 +126,7 @@ def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
 
 
 def store(folder: str, key: str, data: bytes, limit: int) -> None:
-    """Then remove the least recently used entries beyond `limit` bytes. It may raise OSError."""
+    """Write an entry, and drop the least recently used beyond `limit` bytes, or raise OSError."""
     contents = _header(key, data) + b"\n" + data
     if len(contents) > limit:
         return

@@ -1,4 +1,4 @@
-"""What compiled code depends on beside its graph. Nothing here starts a process."""
+"""Identifies what compiled code depends on beside its graph, without starting a process."""
 
 import ctypes
 import functools
@@ -18,7 +18,7 @@ _CPU_FIELDS = (
 
 
 def own_code() -> str:
-    """A hash of all of pijit's source, as it is on disk now. It takes a few milliseconds."""
+    """Return a hash of all of pijit's source as it is on disk now, in a few milliseconds."""
     digest = hashlib.sha256()
     for root in OWN_FOLDERS:
         for name, contents in _sources(str(root)):
@@ -39,7 +39,7 @@ def _sources(folder: str) -> Iterator[tuple[str, bytes]]:
 
 
 def program(command: Sequence[str]) -> str:
-    """The command, whose first word is a path, and the version of the file there."""
+    """Identify a command, whose first word is a path, and the version of the file there."""
     path = Path(command[0]).resolve()
     status = path.stat()
     return repr((list(command), str(path), status.st_size, status.st_mtime_ns))
@@ -53,7 +53,7 @@ def machine() -> str:
 
 
 def _processor() -> str:
-    """Code is built for this very model. If that is unknown, only this host may load it."""
+    """Identify the processor's model, for which code is built, or else this host."""
     if sys.platform == "darwin":
         name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
         ask = ctypes.CDLL(None).sysctlbyname

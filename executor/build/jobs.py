@@ -1,4 +1,4 @@
-"""The jobs that need the whole compiler. Arguments are JSON data, and results are bytes."""
+"""Holds the worker's jobs that need the passes. Arguments are JSON, and results are bytes."""
 
 import json
 from collections.abc import Callable
@@ -24,16 +24,14 @@ def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False)
 
 
 def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
-    from pijit.executor.backends.cuda import (
-        compiler,  # which the first build of C must not wait for
-    )
+    from pijit.executor.backends.cuda import compiler  # late, so that builds of C need not wait
 
     verify(graph := deserialize(form))
     return compiler.build(graph, architecture, terms.is_strict).to_bytes()
 
 
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:
-    """What forward should save, the backward graph that takes it, and what that reaches."""
+    """Return what forward should save, the backward graph, and the inputs that it reaches."""
     with timeline.span("bprop", form["graph"]["name"]):
         graph = deserialize(form)
         saved = split.values_worth_saving(graph, wrt, seeded)
@@ -47,7 +45,8 @@ JOBS: dict[str, Callable[..., bytes]] = {
 
 
 def sequels(order: Order, result: bytes) -> list[Order]:
-    """The kernels that a process orders once its passes are split."""
+    """Return the orders for kernels that a process would place once its passes are split."""
+    assert order.sequel
     (unchanging, layouts), (saved, backward, _) = order.sequel, json.loads(result)
     graph = deserialize(order.arguments[0])
     forward, _ = split.saving_forward(graph, split.Saved(*saved), unchanging)

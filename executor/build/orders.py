@@ -1,20 +1,21 @@
-"""A piece of work for the worker, as plain data. Its hash is its key in the compile cache."""
+"""Defines orders for the worker, and its replies, as plain data."""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 Form = dict[str, Any]  # of a graph, as `serialize` gives it
+Positions = list[list[object] | None]  # each in its serial form
 
 _NODE = "<node>"
 _MENTION = re.compile(rf"{_NODE}:(\d+)")
 
 
 class Terms(NamedTuple):
-    """What the process that orders has settled, so that the worker need not share its settings."""
+    """The settings of the process that orders, which the worker therefore need not share."""
 
     compiler: list[str]  # empty if there is none
     time_limit: float  # for one run of the compiler, in seconds
@@ -29,7 +30,8 @@ class Order(NamedTuple):
     job: str
     arguments: list[Any]
     terms: Terms
-    sequel: Any = None  # says what would be ordered next, if this process should end first
+    # From a split's unchanging outputs and layouts, the worker can order its kernels by itself.
+    sequel: tuple[Sequence[int], Sequence[int]] | None = None
 
     @staticmethod
     def read(fields: list[Any]) -> "Order":
@@ -37,20 +39,27 @@ class Order(NamedTuple):
         return Order(job, arguments, Terms(*terms), sequel)
 
     def key(self) -> str:
+        """Return the hash under which the compile cache keeps the result."""
         text = json.dumps([self.job, self.arguments, self.terms.own_code, self.terms.surroundings])
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def kernel_order(form: Form, layouts: Any, terms: Terms, is_exact: bool = False) -> Order:
+class Reply(TypedDict, total=False):
+    result: str  # in base 64
+    was_cached: bool
+    cache_error: str
+    error: str
+    traceback: str
+    is_stuck: bool  # the compiler ran out of time, and may still be running
+
+
+def kernel_order(form: Form, layouts: Iterable[int], terms: Terms, is_exact: bool = False) -> Order:
     return Order("kernel", [without_positions(form)[0], list(map(int, layouts)), is_exact], terms)
 
 
-def without_positions(form: Form) -> tuple[Form, list[Any]]:
-    """Each node gets its number in place of its line, so that code which only moved still hits.
-
-    Also gives the positions, by those numbers.
-    """
-    positions: list[Any] = []
+def without_positions(form: Form) -> tuple[Form, Positions]:
+    """Swap positions for node numbers, so moved code still hits the cache. Return them too."""
+    positions: Positions = []
 
     def numbered(node: Form) -> Form:
         positions.append(node["position"])
@@ -59,12 +68,12 @@ def without_positions(form: Form) -> tuple[Form, list[Any]]:
     return form | {"graph": _with_nodes(form["graph"], numbered)}, positions
 
 
-def with_positions(form: Form, positions: list[Any]) -> Form:
-    """For a graph that was derived from a numbered one. Its messages may mention places too."""
+def with_positions(form: Form, positions: Positions) -> Form:
+    """Put the positions back into a graph, and its messages, derived from a numbered one."""
 
     def described(mention: re.Match[str]) -> str:
         position = positions[int(mention[1])]
-        return f"{PurePath(position[1]).name}:{position[2]}" if position else "?"
+        return f"{PurePath(str(position[1])).name}:{position[2]}" if position else "?"
 
     def restored(node: Form) -> Form:
         attributes = {
@@ -78,7 +87,7 @@ def with_positions(form: Form, positions: list[Any]) -> Form:
 
 
 def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
-    """Nodes are visited as `all_nodes` gives them, and then those of graphs among attributes."""
+    """Change each node, in the order of `all_nodes`, and then those of graphs in attributes."""
     nodes: list[Form] = []
 
     def copied(region: Form) -> Form:

@@ -1,143 +1,130 @@
-"""The generate queue's worker process, seen from the parent.
+"""Runs in the worker process. It imports NumPy and the passes only once `cc` is at work."""
 
-Heavy Python work in a thread would hold the GIL against the user's own code, so it goes to a
-process. Only the generate queue's thread asks it.
-"""
-
+import base64
 import contextlib
+import dataclasses
+import functools
 import json
 import os
+import queue
 import signal
 import socket
 import subprocess
-import sys
-import tempfile
-from typing import Any
+import threading
+import time
+import traceback
+from types import ModuleType
 
 from pijit._support import timeline
-from pijit._support.libraries import OWN_FOLDERS
-from pijit._support.locks import ForkSafeLock
-from pijit.executor.build.orders import Order
-from pijit.executor.queues import RUN
+from pijit.executor.backends.c import toolchain
+from pijit.executor.build import cache, fingerprints
+from pijit.executor.build.orders import Order, Reply
 
-# It takes this very copy of pijit, whichever the path would give by now. `pijit/__init__.py` is not
-# run, since the worker needs neither the tracer nor the front door.
-_FOLDERS = [OWN_FOLDERS[0], *(folder.parent for folder in OWN_FOLDERS[1:2])]
-_PROGRAM = """
-import os, sys, types
-os.nice(8)
-pijit = sys.modules["pijit"] = types.ModuleType("pijit")
-end = sys.argv.index("--")
-will, pijit.__path__, sys.path[:] = sys.argv[1], sys.argv[2:end], sys.argv[end + 1 :]
-from pijit.executor.build.service import serve
-serve(int(will))
-"""
+LONGEST_AFTERLIFE = 60  # seconds that it may outlive its parent
+LONGEST_WAIT = 60  # seconds, for another process that builds the same and may be suspended
 
 
-class _Worker:
-    def __init__(self) -> None:
-        if getattr(sys, "frozen", False) or not sys.executable or os.name != "posix":
-            raise OSError("there is no Python to start")
-        with contextlib.ExitStack() as on_failure:
-            # Unlike the socket, a file takes any amount without a wait for the worker.
-            self.will = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
-            self._socket, far_end = socket.socketpair()
-            on_failure.enter_context(self._socket).settimeout(None)
-            arguments = map(str, [self.will.fileno(), *_FOLDERS, "--", *sys.path])
-            with far_end:
-                # Its own process group keeps the terminal's Ctrl-C away from it.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-c", _PROGRAM, *arguments],
-                    stdin=far_end.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    pass_fds=[self.will.fileno()],
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                    process_group=0,
-                )
-            self._files = on_failure.pop_all()
+@functools.cache
+def _jobs() -> ModuleType:
+    with timeline.span("worker start", "imports"):
+        from pijit.executor.build import jobs
 
-    def ask(self, request: str) -> tuple[list[dict[str, Any]], list[Any]]:
-        """Gives the replies, and the spans of the worker's time."""
-        self._socket.sendall(f"{request}\n".encode())
-        pieces = [b""]
-        while not pieces[-1].endswith(b"\n"):
-            pieces.append(self._socket.recv(1 << 20))
-            if not pieces[-1]:
-                self._kill()
-                raise OSError("the worker process ended")
-        replies, spans = json.loads(b"".join(pieces))
-        return replies, spans
-
-    def _kill(self) -> None:
-        """Its compilers too."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-
-    def stop(self) -> None:
-        """In a forked child, which cannot wait for the process, this only lets go of it."""
-        self._files.close()
-        if self._process.poll() is None:
-            self._kill()
+    return jobs
 
 
-_worker: _Worker | None = None
-_lock = ForkSafeLock()
+def _made(order: Order) -> bytes:
+    if order.job == "runtime":
+        with timeline.span("compile", "the runtime library"):
+            return toolchain.build_runtime(order.terms.compiler, order.terms.time_limit)
+    result: bytes = _jobs().JOBS[order.job](order.terms, *order.arguments)
+    return result
 
 
-def _started() -> _Worker:
-    global _worker
-    with _lock:
-        _worker = _worker or _Worker()
-        return _worker
+def _fulfil(order: Order, reply: Reply, own_code: str) -> None:
+    """Fill in the reply. Of processes that order the same thing at once, only one makes it."""
+    folder, patience = order.terms.cache_folder, min(order.terms.time_limit, LONGEST_WAIT)
+    with cache.claimed(folder, order.key(), patience) if folder else contextlib.nullcontext():
+        _load_or_make(order, reply, own_code)
 
 
-def _stop_worker() -> None:
-    global _worker
-    worker, _worker = _worker, None
-    if worker:
-        worker.stop()
-
-
-def _before_fork() -> None:
-    """A child that took along the socket of a worker being started would keep that worker alive."""
-    RUN.drain()  # first, as a backward pass may be waiting for the worker
-    _lock.__enter__()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_lock.__exit__, after_in_child=_stop_worker
-    )
-
-
-def fulfil(orders: list[Order]) -> list[dict[str, Any]]:
-    """Have them done side by side in the worker, or here if none can be started."""
-    for _ in range(2):  # one that died is replaced
+def _load_or_make(order: Order, reply: Reply, own_code: str) -> None:
+    """Fill in the reply. `own_code` is the hash of pijit's source before it was imported here."""
+    terms, key = order.terms, order.key()
+    try:
+        # Another process may have been quicker.
+        result = cache.load(terms.cache_folder, key) if terms.cache_folder else None
+        reply["was_cached"] = result is not None
+        result = _made(order) if result is None else result
+    except Exception as error:  # noqa: BLE001 - raised again by whoever asked
+        is_stuck = isinstance(error.__cause__, subprocess.TimeoutExpired)
+        reply |= {"error": str(error), "traceback": traceback.format_exc(), "is_stuck": is_stuck}
+        return
+    reply["result"] = base64.b64encode(result).decode()
+    if terms.cache_folder and not reply["was_cached"]:
         try:
-            replies, spans = _started().ask(json.dumps(orders))
-        except OSError:
-            _stop_worker()
-            continue
-        for each in list(timeline.ACTIVE):
-            for fields in spans:
-                each.add(timeline.Span(*fields))
-        if any(reply.get("is_stuck") for reply in replies):
-            _stop_worker()  # and with it all that the compiler started
-        return replies
-    from pijit.executor.build import service
-
-    return service.fulfil(orders, orders[0].terms.own_code)
+            # If pijit was upgraded meanwhile, it is unknown which version made the result.
+            if terms.own_code == own_code == fingerprints.own_code():
+                cache.store(terms.cache_folder, key, result, terms.cache_size)
+        except OSError as error:
+            reply["cache_error"] = str(error)
 
 
-def start() -> None:
-    """Early, and in the caller's thread: another would wait for the GIL at each system call."""
-    with contextlib.suppress(OSError):  # `fulfil` deals with that
-        _started()
+def fulfil(orders: list[Order], own_code: str) -> list[Reply]:
+    """Carry out all the orders at once, the last in this thread, and return their replies."""
+    replies: list[Reply] = [{} for _ in orders]
+    *others, last = ((*pair, own_code) for pair in zip(orders, replies, strict=True))
+    threads = [threading.Thread(target=_fulfil, args=each, daemon=True) for each in others]
+    for thread in threads:
+        thread.start()
+    _fulfil(*last)
+    for thread in threads:
+        thread.join()
+    return replies
 
 
-def bequeath(orders: list[Order]) -> None:
-    """Leave work for the worker to do when this process has ended."""
-    with contextlib.suppress(OSError):  # then a later run does it
-        _started().will.write(json.dumps(orders).encode())
+def _end() -> None:
+    """Kill this process and any compiler that is left, all of which are in its group."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _listen(parent: socket.socket, requests: queue.SimpleQueue[bytes]) -> None:
+    """Pass on the parent's requests. This thread sees the parent end even if a compiler hangs."""
+    with contextlib.suppress(OSError):
+        for line in parent.makefile("rb"):
+            if line.endswith(b"\n"):
+                requests.put(line)
+    requests.put(b"")
+    time.sleep(LONGEST_AFTERLIFE)
+    _end()
+
+
+def _carry_out_will(descriptor: int, own_code: str) -> None:
+    """Fill the cache with what the parent had no time to wait for."""
+    text = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    orders = list(map(Order.read, json.loads(text or "[]")))
+    for order in orders:  # which grows meanwhile
+        (reply,) = fulfil([order], own_code)
+        if reply.get("is_stuck") or "cache_error" in reply:
+            return
+        if order.sequel and "result" in reply:
+            orders += _jobs().sequels(order, base64.b64decode(reply["result"]))
+
+
+def serve(will: int) -> None:
+    """Answer orders on standard input, a socket that closes when the parent ends.
+
+    The file descriptor `will` then holds the orders that the parent left behind.
+    """
+    parent, requests = socket.socket(fileno=0), queue.SimpleQueue[bytes]()
+    try:
+        threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
+        own_code = fingerprints.own_code()
+        while request := requests.get():
+            with timeline.recording(noted := timeline.Timeline()):
+                replies = fulfil(list(map(Order.read, json.loads(request))), own_code)
+            spans = list(map(dataclasses.astuple, noted.spans))
+            with contextlib.suppress(OSError):
+                parent.sendall(json.dumps([replies, spans]).encode() + b"\n")
+        _carry_out_will(will, own_code)
+    finally:
+        _end()

@@ -20,7 +20,7 @@ import pijit
 from pijit._support.trees import leaves, map_leaves
 from pijit._wrapper import dispatcher_of
 from pijit.executor.backends.cuda import compiler
-from pijit.executor.build import worker
+from pijit.executor.build import client
 
 EMULATOR = Path(__file__).with_name("cuda_emulator")
 
@@ -47,7 +47,7 @@ def chosen_cupy():
             del sys.modules[name]
         sys.path.insert(0, str(EMULATOR))
         pijit.wait()
-        worker._stop_worker()  # the next one gets the new path
+        client._stop_worker()  # the next one gets the new path
     return importlib.import_module("cupy")
 
 

@@ -13,7 +13,7 @@ from processes import eventually, is_running, needs_proc, run
 
 import pijit
 from pijit._support import settings
-from pijit.executor.build import builds, cache, fingerprints, worker
+from pijit.executor.build import builds, cache, client, fingerprints
 
 pytestmark = pytest.mark.usefixtures("loaded_runtime")
 X = np.arange(4.0)
@@ -187,8 +187,8 @@ def test_full_or_read_only_folder_warns_once_and_still_serves(fault, monkeypatch
 
     assert outcome() == MISS
     monkeypatch.setattr(cache, "tempfile", types.SimpleNamespace(mkstemp=failing))
-    monkeypatch.setattr(worker, "_started", no_worker)
-    monkeypatch.setattr(worker, "_stop_worker", lambda: None)
+    monkeypatch.setattr(client, "_started", no_worker)
+    monkeypatch.setattr(client, "_stop_worker", lambda: None)
     with pytest.warns(RuntimeWarning, match=os.strerror(fault)) as caught:
         for _ in range(2):
             assert compiles_and_hits(np.square, X, expected=X**2) == MISS
