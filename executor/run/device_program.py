@@ -1,4 +1,4 @@
-"""A graph that runs on a GPU: on CuPy at once, and as kernels when the generate queue delivers."""
+"""Runs a graph on a GPU: on CuPy at once, and as kernels when the generate queue delivers."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ from pijit.executor.backends.cuda.graphs import for_kernels, has_kernels
 from pijit.executor.backends.cuda.interrupts import has_pauses
 from pijit.executor.backends.cuda.mirrors import Mirror
 from pijit.executor.backends.cuda.runtime import CheckFailed, Code
-from pijit.executor.backends.cuda.stage import Stage
+from pijit.executor.backends.cuda.stage import Stage, spent_after
 from pijit.executor.backends.cuda.stored import Build
 from pijit.executor.backends.cuda.waiting import polled_inputs
 from pijit.executor.backends.numpy.code import make_matcher
@@ -28,9 +28,10 @@ from pijit.executor.run.program import Context, Layouts, NotCompiled, Program, R
 from pijit.executor.tools.debugger import DEBUGGERS
 from pijit.executor.tools.profiler import Stopwatch, shares_of
 from pijit.ir.analysis import all_nodes, python_calls
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ops import journal
 
+Poll = Callable[[], None]
 Runner = Callable[[Arguments, Clock | None], Results]
 
 
@@ -39,7 +40,7 @@ class _KernelsAreReady(Exception):
 
 
 class DeviceProgram(Program):
-    """Unless it `is_resident`, it takes and gives NumPy's arrays, and copies them both ways."""
+    """A program for a GPU. Unless it `is_resident`, it copies NumPy's arrays there and back."""
 
     def __init__(self, graph: Graph, context: Context, is_resident: bool) -> None:
         super().__init__(graph, context)
@@ -55,23 +56,26 @@ class DeviceProgram(Program):
         return for_kernels(self.graph, self._is_resident)
 
     @functools.cached_property
-    def _stage(self) -> Stage:
-        return Stage(self.graph)
+    def _spent(self) -> dict[Node, list[Value]]:
+        return spent_after(self.graph)
 
     @functools.cached_property
-    def _calls(self) -> list[Any]:
+    def _calls(self) -> list[Node]:
         return python_calls(self.kernel_graph)
 
     @functools.cached_property
     def _may_start_again(self) -> bool:
-        """Whether a long loop can move from CuPy to the kernels by doing so."""
+        """Whether a long loop may move from CuPy to the kernels by starting the graph again."""
         changes = outside_changes(self.graph, self._is_resident)
         return self._wants_kernels and not any(map(changes, self.graph.nodes))
 
     @functools.cached_property
     def _suits_cupy(self) -> bool:
-        """Whether to run op by op on the device. A caller with NumPy's arrays may be better off
-        without: for NumPy's own results, or in a loop that could never move to the kernels."""
+        """Whether to run op by op on the device, and not on the host, until there are kernels.
+
+        A caller with NumPy's arrays is better off on the host if CuPy's results would differ, or if
+        a loop could never move to the kernels.
+        """
         if self._is_resident:
             return True
         values = (v for node in all_nodes(self.graph.nodes) for v in node.inputs + node.outputs)
@@ -87,23 +91,22 @@ class DeviceProgram(Program):
         return [(Layout.C,) * len(self.graph.inputs)] if self._builds else []
 
     def compile(self, layouts: Layouts = ()) -> None:
-        """For the current device. One build serves all layouts."""
+        """Ask for kernels for the current device. One build serves all layouts."""
         if self._wants_kernels:
             ask_once(self._builds, _architecture(), self._request_build)
 
     def _request_build(self, architecture: int) -> None:
-        adopt = functools.partial(self._adopt_build, architecture)
+        def adopt(stored: bytes) -> None:
+            self._builds[architecture] = Build.from_bytes(stored)
+
         builds.request_cuda(self.kernel_graph, architecture, self._context, adopt)
 
-    def _adopt_build(self, architecture: int, stored: bytes) -> None:
-        self._builds[architecture] = Build.from_bytes(stored)
-
-    def choose_and_run(self, *inputs: Any) -> Results | None:
+    def choose_and_run(self, *inputs: object) -> Results | None:
         if not self.matches(*inputs):
             return None
         if self._context.is_automatic:  # nobody asked, and a GPU rounds in its own way
             raise NotCompiled("the arrays are on a GPU")
-        with self._device_of(inputs) as device:
+        with devices.cupy().cuda.Device(self._device_of(inputs)) as device:
             # A GPU would not notice a floating-point event that is set to raise.
             if DEBUGGERS.get() or (float_modes.raising() and not self._is_resident):
                 return self._run_on_the_host(inputs)
@@ -114,23 +117,27 @@ class DeviceProgram(Program):
             except CheckFailed:
                 return self._run_op_by_op(inputs, _go_on)
 
-    def _run_on_the_device(self, inputs: Sequence[Any], device: int) -> Results | None:
-        if not (self._codes.get(device) or self._code_for(device)):
+    def _run_on_the_device(self, inputs: Sequence[object], device: int) -> Results | None:
+        if not self._code_for(device):
             with contextlib.suppress(_KernelsAreReady):
                 return self._run_op_by_op(inputs, self._poll if self._may_start_again else _go_on)
-        if code := self._codes.get(device) or self._code_for(device):
+        if code := self._code_for(device):
             return self._run(inputs, functools.partial(self._launch, code))
         return self._run_op_by_op(inputs, _go_on)
 
-    def _run_op_by_op(self, inputs: Sequence[Any], poll: Callable[[], None]) -> Results | None:
+    def _run_op_by_op(self, inputs: Sequence[object], poll: Poll) -> Results | None:
         if not self._suits_cupy:
             return self._run_on_the_host(inputs)
-        return self._run(inputs, lambda given, clock: (False, *self._stage.run(given, poll, clock)))
+        return self._run(inputs, functools.partial(self._step_through, poll))
+
+    def _step_through(self, poll: Poll, arguments: Arguments, clock: Clock | None) -> Results:
+        return False, *Stage(self._spent, arguments, poll, clock).run(self.graph)
 
     def _launch(self, code: Code, arguments: Arguments, clock: Clock | None) -> Results:
         return True, *code.run(arguments.values, functools.partial(self._call, arguments), clock)
 
-    def _device_of(self, inputs: Sequence[Any]) -> Any:
+    def _device_of(self, inputs: Sequence[Any]) -> int | None:
+        """Return the number of the GPU that holds the inputs, if any. Raise if they are mixed."""
         gpus, strays = dict[int, str | None](), []
         for value, data in zip(self.graph.inputs, inputs, strict=True):
             if devices.is_on_device(data):
@@ -147,11 +154,11 @@ class DeviceProgram(Program):
                 f"{problem}: {places[0]}, but {strays[0]} is a NumPy array; "
                 'move it with cupy.asarray(), or pass backend="cuda" to have it copied in each call'
             )
-        return devices.cupy().cuda.Device(next(iter(gpus), None))
+        return next(iter(gpus), None)
 
     def _code_for(self, device: int) -> Code | None:
-        if not self._wants_kernels:
-            return None
+        if device in self._codes or not self._wants_kernels:
+            return self._codes.get(device)
         self.compile()
         GENERATE.resume()
         if self._context.wait and not self._builds.get(_architecture()):
@@ -165,7 +172,7 @@ class DeviceProgram(Program):
                 settings.report_fault("cuda", error, f"{self.graph.name} stays on CuPy")
         return self._codes.get(device)
 
-    def _run(self, inputs: Sequence[Any], runner: Runner) -> Results:
+    def _run(self, inputs: Sequence[object], runner: Runner) -> Results:
         if not timeline.ACTIVE:
             return self._run_and_hand_out(inputs, runner, None)
         with (stopwatch := Stopwatch()).running(self.graph, self._has_backward):
@@ -174,7 +181,7 @@ class DeviceProgram(Program):
             return results
 
     def _run_and_hand_out(
-        self, inputs: Sequence[Any], runner: Runner, clock: Clock | None
+        self, inputs: Sequence[object], runner: Runner, clock: Clock | None
     ) -> Results:
         arguments = Arguments(inputs, self._uses, self._is_resident)
         noting: contextlib.AbstractContextManager[list[object]]
@@ -198,21 +205,23 @@ class DeviceProgram(Program):
         if self.is_native and self._builds.get(_architecture()):
             raise _KernelsAreReady
 
-    def _call(self, arguments: Arguments, number: int, operands: Sequence[Any]) -> Any:
+    def _call(
+        self, arguments: Arguments, number: int, operands: Sequence[object]
+    ) -> Sequence[object]:
         node = self._calls[number]
         return arguments.perform(node, operands, node.attributes)
 
     def _charge(self, clock: Clock, stopwatch: Stopwatch) -> None:
-        """Kernels are timed by their places, and CuPy's ops by their nodes."""
+        """Add the device's times to the stopwatch: kernels by place, and CuPy's ops by node."""
         times = clock.read(self.graph.name)
         if code := self._codes.get(devices.cupy().cuda.Device().id):
             spent = [times.pop(place, 0) for place in range(len(code.places))]
             stopwatch.add_places(shares_of(self.kernel_graph, code.places), spent)
-        for node, nanoseconds in times.items():
-            stopwatch.times[node] += nanoseconds
+        for node in (each for each in times if isinstance(each, Node)):
+            stopwatch.times[node] += times[node]
 
     def _run_on_the_host(self, inputs: Sequence[Any]) -> Results | None:
-        """For the debugger, and for NumPy's arrays where only NumPy would do as NumPy does."""
+        """Run on the NumPy back end, for the debugger or where CuPy would act differently."""
         arguments = Arguments(inputs, Uses([], []), self._is_resident)
         on_device = (n for n in self._uses.written if devices.is_on_device(inputs[n]))
         mirrors = {number: Mirror(inputs[number], devices.to_host) for number in on_device}

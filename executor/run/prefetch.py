@@ -1,4 +1,4 @@
-"""`prefetch()`: a source of batches, run ahead as an actor with a bounded mailbox."""
+"""Implements `prefetch()`, which runs a source of batches ahead in a thread of its own."""
 
 import collections
 import contextlib
@@ -19,21 +19,19 @@ import numpy as np
 from pijit._support import timeline
 from pijit._support.trees import leaves, map_leaves
 from pijit.executor.backends.c import loader
-from pijit.executor.backends.cuda.batches import DeviceQueue
+from pijit.executor.backends.cuda.batches import DeviceQueue, Placer
 
 T = TypeVar("T")
 CLOSING_PATIENCE = 2.0  # seconds, for a source that is in the middle of a batch
 
 
-def _own_copy(batch: Any, place: Callable[[Any], Any] = lambda array: None) -> Any:
-    """The source may fill the same buffer again, and nothing tells whether it will.
-
-    `place` may give an array's copy, in other memory.
-    """
-    return map_leaves(functools.partial(_leaf_copy, place), batch)
+def _own_copy(batch: T, place: Placer = lambda array: None) -> T:
+    """Copy a batch, whose buffers the source may fill again. `place` may copy its arrays."""
+    twin: T = map_leaves(functools.partial(_leaf_copy, place), batch)
+    return twin
 
 
-def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
+def _leaf_copy(place: Placer, leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         return _array_copy(place, leaf)
     if isinstance(leaf, dict | list | collections.deque):
@@ -62,7 +60,7 @@ def _leaf_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
     return _with_copies(leaf, names, shallow) if names else leaf
 
 
-def _attributes(holder: Any) -> dict[str, Any]:
+def _attributes(holder: object) -> dict[str, object]:
     slots = [
         name
         for base in type(holder).__mro__
@@ -72,7 +70,7 @@ def _attributes(holder: Any) -> dict[str, Any]:
     return {**getattr(holder, "__dict__", {}), **{n: getattr(holder, n, None) for n in slots}}
 
 
-def _array_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
+def _array_copy(place: Placer, leaf: object) -> object:
     if isinstance(leaf, np.ndarray) and (placed := place(leaf)) is not None:
         return placed
     if isinstance(leaf, np.memmap):
@@ -82,7 +80,7 @@ def _array_copy(place: Callable[[Any], Any], leaf: Any) -> Any:
     return leaf
 
 
-def _with_copies(holder: Any, names: Iterable[str], copied: Callable[[Any], Any]) -> Any:
+def _with_copies(holder: T, names: Iterable[str], copied: Callable[[object], object]) -> T:
     twin = copy.copy(holder)
     for name in names:
         if hasattr(holder, name):
@@ -90,40 +88,32 @@ def _with_copies(holder: Any, names: Iterable[str], copied: Callable[[Any], Any]
     return twin
 
 
-class _HostQueue:
-    """`send` runs in the actor's thread, and `receive` in the consumer's."""
-
-    def send(self, batch: Any) -> Any:
-        """Each array owns its block of the pool, and so gives it back with its last reader."""
-        runtime = loader.runtime()
-        with runtime.pooling() if runtime else contextlib.nullcontext():
-            return _own_copy(batch)
-
-    def receive(self, sent: Any) -> Any:
-        return sent
+def _send_on_the_host(batch: T) -> Callable[[], T]:
+    """Copy a batch into the pool. Each array owns its block, and gives it back when it dies."""
+    runtime = loader.runtime()
+    with runtime.pooling() if runtime else contextlib.nullcontext():
+        twin = _own_copy(batch)
+    return lambda: twin
 
 
-_QUEUES: dict[str, Callable[[], _HostQueue | DeviceQueue]] = {
-    "cpu": _HostQueue,
-    "cuda": functools.partial(DeviceQueue, _own_copy),
-}
+class _Actor(Generic[T]):
+    """The thread that loads batches, and its bounded mailbox of functions that each give one.
 
+    It holds no reference to the consumer, so dropping the consumer can close it.
+    """
 
-class _Actor:
-    """It holds no reference to the consumer, so dropping that can close it."""
-
-    def __init__(self, source: Iterator[Any], transfer: Callable[[Any], Any], depth: int) -> None:
-        self._source, self._transfer, self._depth = source, transfer, depth
-        self._mailbox: collections.deque[Any] = collections.deque()
+    def __init__(
+        self, source: Iterator[T], send: Callable[[T], Callable[[], T]], depth: int
+    ) -> None:
+        self._source, self._send, self._depth = source, send, depth
+        self._mailbox: collections.deque[Callable[[], T]] = collections.deque()
         self._changed = threading.Condition()
         self._is_closed = self._has_ended = False
         self._error: BaseException | None = None
         self._process = os.getpid()
         # The source sees the `np.errstate` and the like under which it was handed over.
-        self._thread = threading.Thread(
-            target=contextvars.copy_context().run, args=[self._act], name="pijit prefetch"
-        )
-        self._thread.daemon = True
+        act = functools.partial(contextvars.copy_context().run, self._act)
+        self._thread = threading.Thread(target=act, name="pijit prefetch", daemon=True)
         self._thread.start()
 
     def _act(self) -> None:
@@ -149,13 +139,13 @@ class _Actor:
                 batch = next(self._source)
             except StopIteration:
                 return False
-            batch = self._transfer(batch)
+            take = self._send(batch)
         with self._changed:
-            self._mailbox.extend([] if self._is_closed else [batch])
+            self._mailbox.extend([] if self._is_closed else [take])
             self._changed.notify_all()
         return True
 
-    def receive(self) -> Any:
+    def receive(self) -> Callable[[], T]:
         if os.getpid() != self._process:
             raise RuntimeError("prefetch() was called before a fork; call it in this process")
         with self._changed:
@@ -186,15 +176,16 @@ class Prefetcher(Generic[T]):
 
     __module__ = "pijit"
 
-    def __init__(self, actor: _Actor, receive: Callable[[Any], T]) -> None:
-        self._actor, self._receive = actor, receive
+    def __init__(self, actor: _Actor[T]) -> None:
+        self._actor = actor
         weakref.finalize(self, actor.close)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        return self._receive(self._actor.receive())
+        take = self._actor.receive()
+        return take()
 
     def close(self) -> None:
         """Drop the waiting batches and close the source, once it has made its present one."""
@@ -215,7 +206,7 @@ def prefetch(batches: Iterable[T], depth: int = 2, device: str | None = None) ->
     """
     if operator.index(depth) < 1:
         raise ValueError(f"prefetch() needs a depth of at least 1, not {depth}")
-    if device not in (None, *_QUEUES):
-        raise ValueError(f"device must be None or one of {', '.join(_QUEUES)}, not {device!r}")
-    queue = _QUEUES[device or "cpu"]()
-    return Prefetcher(_Actor(iter(batches), queue.send, depth), queue.receive)
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"device must be None or one of cpu, cuda, not {device!r}")
+    send = DeviceQueue[T](_own_copy).send if device == "cuda" else _send_on_the_host
+    return Prefetcher(_Actor(iter(batches), send, depth))

@@ -1,4 +1,4 @@
-"""The inputs of one call on a device, and the nodes that reach outside the graph."""
+"""Brings one call's inputs to a device, and performs the nodes that reach outside the graph."""
 
 import functools
 import time
@@ -20,7 +20,7 @@ BETWEEN_COPIES = 1.0  # seconds
 
 
 class Uses(NamedTuple):
-    """The numbers of a graph's inputs, apart from Python's numbers."""
+    """The numbers of the inputs that a graph reads and writes, leaving out Python's scalars."""
 
     read: list[int]
     written: list[int]
@@ -40,9 +40,10 @@ def is_used_in_place(array: Any) -> bool:
 
 
 class Arguments:
-    """`values` are in C order on the device, if the graph reads them. Others stand in as copies.
+    """Holds a call's inputs as `values`, in C order on the device if the graph reads them.
 
-    The caller `is_resident` if it has device arrays, and so takes them too.
+    An input that is not already so is copied. If the caller `is_resident`, it passed device arrays,
+    and gets its results as device arrays too.
     """
 
     def __init__(self, given: Sequence[Any], uses: Uses, is_resident: bool) -> None:
@@ -65,15 +66,17 @@ class Arguments:
             mirror.pass_on()
         self._passed_on = time.monotonic()
 
-    def handed_out(self, value: Value, data: Any) -> Any:
-        """As in CuPy, a NumPy scalar becomes an array without axes, so nothing waits for it."""
+    def handed_out(self, value: Value, data: object) -> object:
+        """Convert a result for the caller. A scalar stays on the device as an array, as in CuPy."""
         if self._is_resident and value.type.kind is not Kind.PYTHON:
             return forms.uploaded(data)
-        data = forms.downloaded(value, data)
-        return data.item() if value.type.kind is Kind.PYTHON else data
+        on_host = forms.downloaded(value, data)
+        return on_host.item() if value.type.kind is Kind.PYTHON else on_host
 
-    def perform(self, node: Node, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        """Gives the node's results."""
+    def perform(
+        self, node: Node, operands: Sequence[object], attributes: dict[str, object]
+    ) -> Sequence[object]:
+        """Run one node on CuPy or on the host, and return its results."""
         if node.primitive is runtime.check:
             return () if operands[0] else self._leave(node, operands[1:])
         if node.primitive is host.pause:
@@ -85,10 +88,10 @@ class Arguments:
         return forms.evaluate(node, operands, attributes, may_use_cupy)
 
     def _is_an_early_look(self, node: Node) -> bool:
-        """A loop looks outside on every trip, which is too often to copy whole arrays."""
+        """Return whether it is a look that comes too soon to copy whole arrays back again."""
         return "is_look" in node.attributes and time.monotonic() < self._passed_on + BETWEEN_COPIES
 
-    def give_frames(self, node: Node, state: Sequence[Any]) -> None:
+    def give_frames(self, node: Node, state: Sequence[object]) -> None:
         """Prepare for CPython to go on from the frames of a check or a pause."""
         values = node.inputs[len(node.inputs) - len(state) :]
         frames = tuple(
@@ -100,8 +103,8 @@ class Arguments:
         self.pass_on_writes()
         host.HOST.get().call(node.attributes["slot"], frames)
 
-    def _leave(self, node: Node, state: Sequence[Any]) -> NoReturn:
-        """CuPy would wrap a bad index around, so that error cannot be left to CPython."""
+    def _leave(self, node: Node, state: Sequence[object]) -> NoReturn:
+        """Take a side exit. A bad index raises here, since CuPy would wrap it around in CPython."""
         reason, has_frames = node.attributes["otherwise"], node.attributes.get("slot") is not None
         is_bad_index = self._is_resident and reason in (OUT_OF_BOUNDS, runtime.BAD_INDEX_HERE)
         if has_frames and not (is_bad_index and reason == OUT_OF_BOUNDS):

@@ -1,4 +1,4 @@
-"""The device queue: how `prefetch` takes a batch to the GPU, beside the consumer's own work.
+"""Takes the batches of `prefetch` to the GPU, beside the consumer's own work.
 
 Arrays go through pinned memory and a stream of the queue's own. Once graphs have been seen to read
 some places of a batch and never others, those others are not copied. They are still device arrays,
@@ -6,23 +6,28 @@ which the GPU reads from the pinned memory should anything want them after all.
 """
 
 import collections
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from pijit._support import devices
+from pijit.executor.backends.cuda.handles import Event, Pointer, Stream
 
 TRIAL_BATCHES = 2  # that graphs must have read from, before anything is left out
 MOST_IN_FLIGHT = 64  # blocks that wait for the device to be done with them
+
+T = TypeVar("T")
+Placer = Callable[[np.ndarray], object]  # returns a copy of an array, or None to decline
 
 _NOTES: dict[int, Callable[[], None]] = {}  # by the address of an array that a queue has made
 
 
 def note_reads(arrays: Iterable[Any]) -> None:
-    """A graph is about to read these."""
+    """Tell the queues that made any of these arrays that a graph is about to read them."""
     for array in arrays if _NOTES else ():
         if devices.is_on_device(array) and (note := _NOTES.get(array.data.mem.ptr)):
             note()
@@ -32,16 +37,8 @@ class _Lease:
     """It owns an array's memory, and so lives as long as the array or a view of it."""
 
 
-class _Sent(NamedTuple):
-    batch: Any
-    arrived: Any  # an event
-    readers: list[Any]  # the stream that it was handed to, once it has been
-
-
-class DeviceQueue:
-    """`send` runs in the actor's thread, and `receive` in the consumer's."""
-
-    def __init__(self, own_copy: Callable[[Any, Callable[[Any], Any]], Any]) -> None:
+class DeviceQueue(Generic[T]):
+    def __init__(self, own_copy: Callable[[T, Placer], T]) -> None:
         """`own_copy(batch, of_array)` copies a batch, with that function for its arrays."""
         devices.require_gpu()
         self._cupy, self._own_copy = devices.cupy(), own_copy
@@ -51,32 +48,33 @@ class DeviceQueue:
         self._places_read: set[int] = set()
         self._batches_read: set[int] = set()
         # A pool would hand a block out again while another stream is still using it.
-        self._in_flight: collections.deque[tuple[Any, Any]] = collections.deque()
+        self._in_flight: collections.deque[tuple[Event, object]] = collections.deque()
         weakref.finalize(self, _await_all, self._in_flight).atexit = False
 
-    def send(self, batch: Any) -> _Sent:
+    def send(self, batch: T) -> Callable[[], T]:
+        """Start copying a batch. Return the function by which the consumer's thread takes it."""
         cuda, number = self._cupy.cuda, next(self._numbers)
-        places, readers = itertools.count(), list[Any]()
+        places, readers = itertools.count(), list[Stream]()
         with cuda.Device(self._device):
             flight = self._in_flight
             while flight and (len(flight) > MOST_IN_FLIGHT or flight[0][0].done):
                 flight[0][0].synchronize()
                 flight.popleft()
             batch = self._own_copy(batch, lambda x: self._array(x, number, next(places), readers))
-            return _Sent(batch, self._event(self._stream), readers)
+            return functools.partial(self._receive, batch, self._event(self._stream), readers)
 
-    def receive(self, sent: _Sent) -> Any:
-        """The consumer's stream waits for the copies, and its thread does not."""
+    def _receive(self, batch: T, arrived: Event, readers: list[Stream]) -> T:
+        """Return the batch. The consumer's stream waits for the copies, and its thread does not."""
         with self._cupy.cuda.Device(self._device):
-            sent.readers.append(stream := self._cupy.cuda.get_current_stream())
-            stream.wait_event(sent.arrived)
-        return sent.batch
+            readers.append(stream := self._cupy.cuda.get_current_stream())
+            stream.wait_event(arrived)
+        return batch
 
-    def _event(self, stream: Any) -> Any:
+    def _event(self, stream: Stream) -> Event:
         with self._cupy.cuda.Device(self._device):
             return stream.record(self._cupy.cuda.Event(disable_timing=True))
 
-    def _array(self, source: Any, number: int, place: int, readers: list[Any]) -> Any:
+    def _array(self, source: np.ndarray, number: int, place: int, readers: list[Stream]) -> object:
         cupy, cuda = self._cupy, self._cupy.cuda
         if source.dtype.kind not in "biufc" or np.ma.isMaskedArray(source):
             return None
@@ -86,7 +84,7 @@ class DeviceQueue:
         pinned = block = cuda.alloc_pinned_memory(source.nbytes)
         np.ndarray(source.shape, dtype, pinned)[...] = source
         if place in self._places_read or len(self._batches_read) < TRIAL_BATCHES:
-            with self._stream:  # whose part of the pool no other stream uses
+            with self._stream:  # no other stream uses its part of the pool
                 block = cuda.alloc(source.nbytes)
             block.copy_from_host_async(pinned.ptr, source.nbytes, self._stream)
             self._in_flight.append((self._event(self._stream), pinned))
@@ -100,11 +98,11 @@ class DeviceQueue:
         if len(self._batches_read) < TRIAL_BATCHES:
             self._batches_read.add(number)
 
-    def _retire(self, block: Any, readers: list[Any]) -> None:
+    def _retire(self, block: Pointer, readers: list[Stream]) -> None:
         del _NOTES[block.ptr]
         self._in_flight.extend((self._event(stream), block) for stream in readers or [self._stream])
 
 
-def _await_all(in_flight: Iterable[tuple[Any, Any]]) -> None:
+def _await_all(in_flight: Iterable[tuple[Event, object]]) -> None:
     for event, _ in in_flight:
         event.synchronize()

@@ -1,4 +1,4 @@
-"""Matrix products by cuBLAS, in the operands' full precision.
+"""Multiplies matrices by cuBLAS, in the operands' full precision.
 
 CuPy's wrappers refuse a stream that is being captured, so these call the bindings beneath them.
 """
@@ -6,24 +6,27 @@ CuPy's wrappers refuse a stream that is being captured, so these call the bindin
 import functools
 import importlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from pijit._support import devices
 from pijit._support.errors import CompileError
+from pijit.executor.backends.cuda.handles import Stream
 
-# A batch gives each product a few blocks. Alone, a deep product is also split along its depth.
+# A few deep products go one by one, since cuBLAS then also splits each along its depth.
 DEEP, FEW_PRODUCTS = 8192, 64
 
-# Its address; and the strides of its rows, its columns and the batch, in elements.
+# A matrix is its address, and the strides in elements of its rows, its columns and the batch.
 Matrix = tuple[int, int, int, int]
+Sizes = tuple[int, int, int, int]  # the batch, rows, columns and depth of a product
 
-_ONE_AND_ZERO = {kind: np.array([1, 0], kind) for kind in (np.float32, np.float64)}
+_ONE_AND_ZERO = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
 
 
 @functools.cache
-def bindings() -> Any:
+def bindings() -> ModuleType:
     try:
         return importlib.import_module("nvmath.bindings.cublas")
     except ImportError as error:
@@ -35,7 +38,7 @@ class Gemm(NamedTuple):
     handle: int  # CuPy's, for this thread and device
     arguments: tuple[int, ...]
 
-    def enqueue(self, stream: Any) -> None:
+    def enqueue(self, stream: Stream | None) -> None:
         cublas, current = bindings(), devices.cupy().cuda.get_current_stream()
         cublas.set_stream(self.handle, (stream or current).ptr)
         try:
@@ -43,19 +46,17 @@ class Gemm(NamedTuple):
         except cublas.cuBLASError as error:
             raise RuntimeError(f"cuBLAS failed in {self.routine}: {error}") from error
         finally:
-            if stream:  # which the handle outlives
+            if stream:  # the handle must not keep a stream that is about to be freed
                 cublas.set_stream(self.handle, current.ptr)
 
 
-def gemms(
-    kind: Any, shape: tuple[int, int, int, int], result: Matrix, left: Matrix, right: Matrix
-) -> Iterator[Gemm]:
-    """`shape` is the batch, rows, columns and depth. With no depth, BLAS gives zeros."""
+def gemms(kind: type, shape: Sizes, result: Matrix, left: Matrix, right: Matrix) -> Iterator[Gemm]:
+    """Yield the calls that make up a product. With no depth, BLAS writes zeros."""
     batch, rows, columns, depth = shape
     if not batch * rows * columns:
         return
-    handle, factors = devices.cupy().cuda.get_cublas_handle(), _ONE_AND_ZERO[kind]
-    size, one = factors.itemsize, factors.ctypes.data
+    handle, size = devices.cupy().cuda.get_cublas_handle(), np.dtype(kind).itemsize
+    one = _ONE_AND_ZERO[size].ctypes.data
     zero = one + size
 
     def form(matrix: Matrix, height: int, width: int) -> tuple[int, int]:

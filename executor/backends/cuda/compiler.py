@@ -1,4 +1,4 @@
-"""From a graph to its kernels and their driver. NVRTC needs no GPU, so the worker opens none."""
+"""Turns a graph into kernels and their driver. NVRTC needs no GPU, so the worker opens none."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pijit._support import devices, timeline
 from pijit._support.errors import CompileError
-from pijit.executor.backends.cuda.driver import Sources, print_sources
+from pijit.executor.backends.cuda.driver import DriverPrinter
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.executor.backends.cuda.interrupts import has_pauses, pausing_only_in
 from pijit.executor.backends.cuda.placement import Placement
@@ -40,12 +40,12 @@ OPTIONS = (
 lowers(delegated)(RULES[host])
 
 
-def sources_of(graph: Graph, is_strict: bool = False) -> Sources:
-    """Of one that `for_kernels` gave. Its inputs are in C order."""
-    if has_pauses(graph):  # they must not keep a loop from being a kernel
+def sources_of(graph: Graph, is_strict: bool = False) -> Build:
+    """Return the CUDA and the driver for a graph from `for_kernels`, with inputs in C order."""
+    if has_pauses(graph):  # a pause must not keep a loop from being a kernel
         plain = _scheduled(pausing_only_in(graph, ()), is_strict)
         graph = pausing_only_in(graph, Placement(plain).driven_loops(plain.body))
-    return print_sources(_scheduled(graph, is_strict))
+    return DriverPrinter(_scheduled(graph, is_strict)).sources()
 
 
 def _scheduled(graph: Graph, is_strict: bool) -> Kernel:
@@ -60,7 +60,7 @@ def _scheduled(graph: Graph, is_strict: bool) -> Kernel:
 
 
 def _schedule(body: list[Statement], shared: set[Buffer]) -> None:
-    """`shared` are the buffers that are also used outside it."""
+    """Apply the passes to a body and those within it. `shared` buffers are used outside it too."""
     body[:] = with_parallel_scatters(collapse(contract(cut(fuse(body)), shared)))
     uses = Counter(buffer for each in body for buffer in accesses([each]))
     around = shared | {buffer for buffer, count in uses.items() if count > 1}
@@ -75,7 +75,7 @@ def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:
         sources = sources_of(graph, is_strict)
     with timeline.span("compile", graph.name):
         code = _compiled(sources.cuda, architecture) if sources.kernels else b""
-    return Build(code, sources.driver, sources.kernels, sources.constants, sources.places)
+    return sources._replace(code=code)
 
 
 def _with_headers(source: str) -> str:
@@ -86,7 +86,7 @@ def _with_headers(source: str) -> str:
 
 
 def _compiled(source: str, architecture: int) -> bytes:
-    """Machine code; or PTX, which the driver finishes, for a GPU that NVRTC does not know."""
+    """Return machine code, or PTX for CUDA to finish if NVRTC does not know this GPU."""
     nvrtc = devices.cupy().cuda.nvrtc
     known = [each for each in nvrtc.getSupportedArchs() if OLDEST <= each <= architecture]
     if not known:

@@ -7,17 +7,18 @@ on the device, or a NumPy scalar if it stays on the host. There a piece of tape 
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit._support.codegen import tuple_text
 from pijit.executor.backends.c.statements import indent, origin
-from pijit.executor.backends.cuda.mapping import Launch, map_nest, map_repeat, map_serial
+from pijit.executor.backends.cuda.mapping import Launch, map_nest, map_repeat
 from pijit.executor.backends.cuda.placement import Placement, bound_in, shared_buffers
 from pijit.executor.backends.cuda.printer import DeviceSpeller, KernelPrinter
 from pijit.executor.backends.cuda.shaping import band_of
-from pijit.executor.nests.dependence import accesses, is_written, loops_in
+from pijit.executor.backends.cuda.stored import Build
+from pijit.executor.nests.dependence import accesses, is_written, loops_in, private_in
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
     UNDISTURBED,
     Apply,
@@ -59,19 +60,7 @@ LONGEST_SERIAL_LOCAL = 32  # elements
 Step = list[Statement]  # one statement, or a run of them for one thread
 
 
-class Sources(NamedTuple):
-    cuda: str
-    driver: str
-    kernels: dict[int, str]  # their names, by place
-    constants: list[Any]  # arrays that the driver finds on the device
-    places: list[list[list[int]]]  # of each launch or library call, pairs of a line and its work
-
-
-def print_sources(kernel: Kernel) -> Sources:
-    return _Printer(kernel).sources()
-
-
-class _Printer:
+class DriverPrinter:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._placement = kernel, Placement(kernel)
         self._on_host = self._placement.on_host
@@ -80,7 +69,7 @@ class _Printer:
         self._cuda, self._kernels = ['#include "device.cuh"', ""], dict[int, str]()
         self._places: list[list[list[int]]] = []
 
-    def sources(self) -> Sources:
+    def sources(self) -> Build:
         kernel, used = self._kernel, accesses(self._kernel.body)
         constants = [buffer for buffer in used if buffer.role is Role.CONSTANT]
         symbols = kernel.graph.input_symbols()
@@ -102,7 +91,7 @@ class _Printer:
         )
         lines += ["run.confirm()", f"return {tuple_text(results)}"]
         head = f"def drive({', '.join(['run', *map(self._name, kernel.inputs)])}):"
-        return Sources(
+        return Build(
             "\n".join(self._cuda),
             "\n".join([head, *indent(lines), ""]),
             self._kernels,
@@ -117,7 +106,7 @@ class _Printer:
         known: set[Symbol],
         results: Sequence[Buffer] = (),
     ) -> Iterator[str]:
-        """Each buffer is held from its first use to its last."""
+        """Yield the lines of a body, which hold each buffer from its first use to its last."""
         runs = itertools.groupby(body, lambda each: self._placement.is_serial(each) or each)
         steps, known = [list(run) for _, run in runs], set(known)
         used = [*map(shared_buffers, steps), list(results)]
@@ -141,7 +130,7 @@ class _Printer:
         return not is_given and (buffer not in self._on_host or buffer.role is Role.STACK)
 
     def _stays_inside(self, buffer: Buffer, step: Step) -> bool:
-        """For one that only this step uses."""
+        """Return whether a buffer that only this step uses can be private to the step."""
         placement, (first, *_) = self._placement, step
         if placement.is_serial(first):
             # CUDA sets a kernel's local memory aside for as many threads as the device can hold.
@@ -172,7 +161,9 @@ class _Printer:
     ) -> Iterator[str]:
         placement, (first, *_) = self._placement, step
         match first:
-            case _ if placement.is_serial(first) or self._is_launched(first):
+            case _ if placement.is_serial(first) or first in placement.parallel:
+                yield from self._launch(step, inner, known)
+            case Loop() if not isinstance(band_of(first)[-1].body[0], Product):
                 yield from self._launch(step, inner, known)
             case Loop() | Product():
                 yield from self._products(first)
@@ -202,18 +193,12 @@ class _Printer:
                 size = f"{buffer.dtype.itemsize} * ({self._integer(value)})"
                 yield f"{rows} = run.reserve({rows}, {size})"
             case Choice(value, bodies):
-                for opening, body in zip(
-                    (f"if {self._scalar(value)}:", "else:"), bodies, strict=True
-                ):
+                openings = f"if {self._scalar(value)}:", "else:"
+                for opening, body in zip(openings, bodies, strict=True):
                     yield opening
                     yield from indent(list(self._block(body, outer, known)) or ["pass"])
             case Repeat():
                 yield from self._repeat(first, outer, known)
-
-    def _is_launched(self, statement: Statement) -> bool:
-        if isinstance(statement, Loop):
-            return not isinstance(band_of(statement)[-1].body[0], Product)
-        return statement in self._placement.parallel
 
     def _repeat(self, repeat: Repeat, outer: set[Buffer], known: set[Symbol]) -> Iterator[str]:
         index = repeat.index.name
@@ -226,10 +211,10 @@ class _Printer:
         yield from [f"{self._name(repeat.trips.buffer)} = int64({index})"] if repeat.trips else []
 
     def _launch(self, step: Step, private: list[Buffer], known: set[Symbol]) -> Iterator[str]:
-        """What it uses is found first, because mapping rewrites the statements."""
-        touched, place = accesses(step), self._place(step)
+        """Print a step as a kernel, and yield the driver's lines that launch it."""
+        touched, place = accesses(step), self._place(step)  # before mapping rewrites the step
         buffers = {b: is_written(touched[b]) for b in shared_buffers(step) if b not in private}
-        binds = {each.symbol for each in statements(step) if isinstance(each, Bind)}
+        binds = {each.symbol for each in of_kind(Bind, statements(step))}
         sizes = sorted(_symbols(step) - bound_in(step) | (binds & known))
         comments = dict.fromkeys(filter(None, map(origin, step)))
         launch = self._mapped(step, private)
@@ -251,16 +236,16 @@ class _Printer:
 
     def _mapped(self, step: Step, private: list[Buffer]) -> Launch:
         if self._placement.is_serial(first := step[0]):
-            return map_serial(step, private)
+            return Launch([], private, list(step))
         if isinstance(first, Repeat):
             return map_repeat(first, self._placement)
         assert isinstance(first, Loop)
         return map_nest(first, self._placement)
 
     def _products(self, nest: Loop | Product) -> Iterator[str]:
-        """cuBLAS takes one loop around them as a batch, and the driver runs the others."""
+        """Yield calls of cuBLAS, which takes the longest loop as a batch. Python runs the rest."""
         loops = sorted(loops_in([nest]), key=lambda loop: estimate(loop.extent))
-        (product,) = (each for each in statements([nest]) if isinstance(each, Product))
+        (product,) = of_kind(Product, statements([nest]))
         batch = loops.pop() if loops else Loop(Symbol("once"), 1, [])
         matrices = []
         for matrix in product.matrices:
@@ -296,7 +281,7 @@ class _Printer:
         return f"int({self._scalar(value)})" if size is None else render(size)
 
     def _scalar(self, expression: Expression) -> str:
-        """A NumPy scalar. One from the device waits for all that was launched."""
+        """Spell it as a NumPy scalar. Fetching one from the device waits for all launches."""
         kind = expression.dtype.name
         match expression:
             case Literal(value):
@@ -324,9 +309,8 @@ def _sizes(dims: Sequence[Dim]) -> str:
 
 
 def _symbols(step: Step) -> set[Symbol]:
-    loops = loops_in(step)
-    dims = [*addresses(expressions(step)), *(loop.extent for loop in loops)]
-    return symbols_in((*dims, *(buffer.size for loop in loops for buffer in loop.private)))
+    dims = [*addresses(expressions(step)), *(loop.extent for loop in loops_in(step))]
+    return symbols_in((*dims, *(buffer.size for buffer in private_in(step))))
 
 
 def _work_by_line(body: list[Statement], trips: int = 1) -> Counter[int]:

@@ -1,4 +1,4 @@
-"""How kernels leave a graph, without ever having to take back what they did outside it.
+"""Lets kernels leave a graph without ever having to take back what they did outside it.
 
 A check is *early* if nothing outside can have changed before it. A kernel that fails one only sets
 a flag, and the graph is run again op by op. Any other check is *late*: the driver waits for its
@@ -27,7 +27,7 @@ Test = Callable[[Node], bool]
 
 
 def outside_changes(graph: Graph, is_resident: bool) -> Test:
-    """A test of whether a node does what cannot be done again.
+    """Return a test of whether a node does something that cannot be done again.
 
     Unless the caller `is_resident`, the graph writes to copies, which can be thrown away.
     """
@@ -38,7 +38,7 @@ def outside_changes(graph: Graph, is_resident: bool) -> Test:
 
 
 def with_device_exits(graph: Graph, is_resident: bool) -> Graph:
-    """Early checks lose their frames, and each late one becomes a call to Python."""
+    """Return the graph with its early checks bare of frames, and late ones as calls to Python."""
     changes = outside_changes(graph, is_resident)
     first = next((n for n, node in enumerate(graph.nodes) if changes(node)), len(graph.nodes))
     graph = _rehearsed(graph, first) or graph
@@ -49,7 +49,7 @@ def with_device_exits(graph: Graph, is_resident: bool) -> Graph:
             return [replace(node, attributes={"slot": None} | node.attributes)]
         return [_without_frames(node)]
 
-    return replace(graph, nodes=_mapped(graph.nodes, settled))
+    return replace(graph, nodes=mapped(graph.nodes, settled))
 
 
 def _late_checks(nodes: Iterable[Node], changes: Test) -> Iterator[Node]:
@@ -64,9 +64,9 @@ def _late_checks(nodes: Iterable[Node], changes: Test) -> Iterator[Node]:
 
 
 def _rehearsed(graph: Graph, first: int) -> Graph | None:
-    """With a copy of the checks from this node on, and of what they need, in front of it.
+    """Return the graph with copies of the later checks, and of what they need, before `first`.
 
-    None if no loop gains by that, or if the checks depend on what those nodes do.
+    Return None if no loop gains by that, or if the checks depend on what the later nodes do.
     """
     nodes, owners = graph.nodes[first:], buffer_owners(graph.nodes)
     in_loops = all_nodes(filter(repeats, all_nodes(nodes)))
@@ -80,12 +80,12 @@ def _rehearsed(graph: Graph, first: int) -> Graph | None:
         return [] if is_seen or node.primitive is host.pause else [_without_frames(node)]
 
     def is_obstacle(node: Node) -> bool:
-        """A `while` loop may end only by a check, or because another thread sees its writes."""
+        # A `while` loop may end only by a check, or because another thread sees its writes.
         is_endless = repeats(node) and node.inputs[0].literal == control.ENDLESS
         is_outdated = not written.isdisjoint(map(owners.get, node.inputs))
         return is_endless or is_outdated or node.primitive is control.pop
 
-    needed = pruned(replace(graph, nodes=_mapped(nodes, harmless), outputs=[])).nodes
+    needed = pruned(replace(graph, nodes=mapped(nodes, harmless), outputs=[])).nodes
     if any(map(is_obstacle, all_nodes(needed))):
         return None
     result = replace(graph, nodes=graph.nodes[:first])
@@ -93,7 +93,7 @@ def _rehearsed(graph: Graph, first: int) -> Graph | None:
         copies = emit_copies(needed, {})
     for copy, original in zip(all_nodes(copies), all_nodes(needed), strict=True):
         copy.is_backward = original.is_backward
-    result.nodes += _mapped(nodes, lambda node: [] if _is_check(node) else [node])
+    result.nodes += mapped(nodes, lambda node: [] if _is_check(node) else [node])
     return result
 
 
@@ -108,10 +108,10 @@ def _without_frames(node: Node) -> Node:
     return replace(node, inputs=node.inputs[:1], attributes=reason)
 
 
-def _mapped(nodes: Iterable[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
-    """Each node without regions, at any depth, is replaced by those that `change` gives."""
+def mapped(nodes: Iterable[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
+    """Replace each node without regions, at any depth, by those that `change` returns."""
     result = []
     for node in nodes:
-        regions = tuple(replace(each, nodes=_mapped(each.nodes, change)) for each in node.regions)
+        regions = tuple(replace(each, nodes=mapped(each.nodes, change)) for each in node.regions)
         result += [replace(node, regions=regions)] if regions else change(node)
     return result

@@ -1,7 +1,9 @@
-"""Each primitive on device arrays: by CuPy where that does what NumPy does, else on the host."""
+"""Computes each primitive on device arrays, by CuPy where that does as NumPy does."""
 
 import importlib
+import operator
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from pijit._support import devices
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.ir.graph import PRIMITIVES, Node, Primitive, Value
+from pijit.ir.sizes import Shape
 from pijit.ir.types import Kind
 from pijit.ops import (
     buffers,
@@ -24,42 +27,41 @@ from pijit.ops import elementwise as el
 from pijit.ops import movement as move
 from pijit.ops import reductions as reduce
 
-Form = Callable[..., Any]  # takes `cupy` first, and gives None to leave the case to the host
+Form = Callable[..., object]  # takes `cupy` first, and returns None to leave the case to the host
+Array = np.ndarray  # the forms use only what CuPy's arrays have in common with NumPy's
 
 
 def _as_it_is(primitive: Primitive) -> Form:
-    """Its NumPy form uses only methods, and functions that NumPy hands over to CuPy."""
+    """Reuse a NumPy form that calls only methods, and functions that NumPy hands over to CuPy."""
     return lambda cupy, *operands, **attributes: primitive.numpy(*operands, **attributes)
 
 
 def _named(name: str) -> Form:
-    return lambda cupy, *operands: getattr(cupy, name)(*operands)
+    function_of = operator.attrgetter(name)
+    return lambda cupy, *operands, **attributes: function_of(cupy)(*operands, **attributes)
 
 
 def _special(name: str) -> Form:
-    def form(cupy: Any, *operands: Any) -> Any:
-        return getattr(importlib.import_module("cupyx.scipy.special"), name)(*operands)
-
-    return form
+    return lambda cupy, *xs: getattr(importlib.import_module("cupyx.scipy.special"), name)(*xs)
 
 
-def _fmod(cupy: Any, a: Any, b: Any) -> Any:
-    """CuPy's takes integers through doubles."""
+def _fmod(cupy: ModuleType, a: Array, b: Array) -> object:
+    """Compute `fmod` exactly for integers too, which CuPy takes through doubles."""
     if a.dtype.kind == "f":
         return cupy.fmod(a, b)
     rest = cupy.remainder(a, b)
     return cupy.where((rest != 0) & (cupy.less(a, 0) != (b < 0)), rest - b, rest)
 
 
-def _remainder(cupy: Any, a: Any, b: Any) -> Any:
-    """CuPy's, like its `//`, starts from the rounded quotient: it has `1 // 0.1` as 10, not 9."""
+def _remainder(cupy: ModuleType, a: Array, b: Array) -> object:
+    """Compute `%` as NumPy does. CuPy rounds the quotient first: its `1 // 0.1` is 10, not 9."""
     if a.dtype.kind != "f":
         return cupy.remainder(a, b)
     rest = cupy.fmod(a, b)
     return cupy.copysign(cupy.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), b)
 
 
-def _floor_divide(cupy: Any, a: Any, b: Any) -> Any:
+def _floor_divide(cupy: ModuleType, a: Array, b: Array) -> object:
     if a.dtype.kind != "f":
         return cupy.floor_divide(a, b)
     rest, quotient = cupy.fmod(a, b), cupy.divide(a, b)
@@ -68,14 +70,16 @@ def _floor_divide(cupy: Any, a: Any, b: Any) -> Any:
     return cupy.where(cupy.equal(b, 0), quotient, cupy.copysign(whole, quotient))
 
 
-def _add_window(cupy: Any, total: Any, update: Any, starts: Any, steps: Any) -> Any:
+def _add_window(
+    cupy: ModuleType, total: Array, update: Array, starts: Shape, steps: Shape
+) -> object:
     total = total.copy()
     window = move.window.numpy(total, starts, steps, update.shape)
     cupy.add(window, update, out=window)
     return total
 
 
-def _accumulate(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
+def _accumulate(cupy: ModuleType, buffer: Array, value: Array, *indices: Array) -> tuple[()]:
     if not indices:
         cupy.add(buffer, value, out=buffer)
     else:
@@ -83,17 +87,15 @@ def _accumulate(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
     return ()
 
 
-def _add_at(cupy: Any, total: Any, update: Any, *indices: Any) -> Any:
+def _add_at(cupy: ModuleType, total: Array, update: Array, *indices: Array) -> object:
     _accumulate(cupy, total := total.copy(), update, *indices)
     return total
 
 
-def _write(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
-    """CuPy would let any of equal indices win, so each is given the last one's value."""
-    picked, rest = (
-        value.shape[: value.ndim - buffer.ndim + len(indices)],
-        buffer.shape[len(indices) :],
-    )
+def _write(cupy: ModuleType, buffer: Array, value: Array, *indices: Array) -> tuple[()]:
+    """Write so that the last of equal indices wins. CuPy would let any of them win."""
+    rest = buffer.shape[len(indices) :]
+    picked = value.shape[: value.ndim - len(rest)]
     if indices and (count := int(np.prod(picked))) > 1:
         winners = cupy.zeros(buffer.shape[: len(indices)], np.uint64)
         cupy.maximum.at(winners, indices, cupy.arange(count, dtype=np.uint64).reshape(picked))
@@ -102,52 +104,48 @@ def _write(cupy: Any, buffer: Any, value: Any, *indices: Any) -> tuple[()]:
     return ()
 
 
-def _rows(cupy: Any, **attributes: Any) -> Any:
+def _rows(cupy: ModuleType, **attributes: object) -> object:
     rows = buffers.rows.numpy(**attributes)
     rows.array = cupy.asarray(rows.array)
     return rows
 
 
-def _strided(cupy: Any, x: Any, offset: int, strides: Any, shape: Any) -> Any:
+def _strided(cupy: ModuleType, x: Array, offset: int, strides: Shape, shape: Shape) -> object:
     steps = tuple(stride * x.itemsize for stride in strides)
     return cupy.ndarray(shape, x.dtype, x[offset:].data, steps)
 
 
-def _complex(cupy: Any, real: Any, imag: Any) -> Any:
+def _complex(cupy: ModuleType, real: Array, imag: Array) -> object:
     shape = np.broadcast_shapes(real.shape, imag.shape)
     result = cupy.empty(shape, np.promote_types(real.dtype, np.complex64))
     result.real[...], result.imag[...] = real, imag
     return result
 
 
-def _unless_rejected(function: Callable[..., Any]) -> Form:
-    """Where NumPy raises, CuPy gives numbers that are not finite. NumPy then judges the case."""
+def _unless_rejected(function: Callable[..., Array | tuple[Array, ...]]) -> Form:
+    """Leave numbers that are not finite to NumPy, since CuPy returns them where NumPy raises."""
 
-    def form(cupy: Any, *operands: Any, **attributes: Any) -> Any:
-        found = function(cupy.linalg, *operands, **attributes)
-        found = tuple(found) if isinstance(found, tuple) else (found,)
+    def form(cupy: ModuleType, *operands: Array, **attributes: object) -> object:
+        result = function(cupy.linalg, *operands, **attributes)
+        found = result if isinstance(result, tuple) else (result,)
         is_fine = all(cupy.isfinite(each).all() for each in (*operands, *found))
         return (*found, np.True_) if is_fine else None
 
     return form
 
 
-def _transform(name: str) -> Form:
-    return lambda cupy, x, **options: getattr(cupy.fft, name)(x, **options)
-
-
-def _irfft(cupy: Any, x: Any, ruler: Any, axis: int, norm: str) -> Any:
-    """NumPy ignores the imaginary parts that a real signal cannot have. cuFFT needs them zero."""
+def _irfft(cupy: ModuleType, x: Array, ruler: Array, axis: int, norm: str) -> object:
+    """Zero the imaginary parts that a real signal cannot have, which only NumPy ignores."""
     x = x.copy()
     for end in (0,) if len(ruler) % 2 else (0, -1):
-        x.imag[(*[slice(None)] * axis, end)] = 0
+        x.imag[(slice(None),) * axis + (end,)] = 0
     return cupy.fft.irfft(x, len(ruler), axis, norm)
 
 
 FORMS: dict[Primitive, Form] = {
     **{primitive: _named(ufunc.__name__) for ufunc, primitive in el.UFUNCS.items()},
     **{primitive: _special(name) for name, primitive in special.SCIPY_UFUNCS.items()},
-    **{each: _transform(each.name) for each in (fourier.fft, fourier.ifft, fourier.rfft)},
+    **{each: _named(f"fft.{each.name}") for each in (fourier.fft, fourier.ifft, fourier.rfft)},
     **{
         primitive: _as_it_is(primitive)
         for primitive in (
@@ -201,27 +199,23 @@ FORMS: dict[Primitive, Form] = {
 }
 
 
-def uploaded(data: Any) -> Any:
+def uploaded(data: object) -> object:
     return devices.cupy().asarray(data) if isinstance(data, np.ndarray | np.generic) else data
 
 
-def downloaded(value: Value, data: Any) -> Any:
-    """As the NumPy back end holds it."""
-    data = np.asarray(devices.to_host(data), value.dtype)
-    return data[()] if value.type.kind in (Kind.PYTHON, Kind.SCALAR) else data
-
-
-def results_of(node: Node, found: Any) -> Sequence[Any]:
-    return found if isinstance(found, tuple | list) else (found,)[: len(node.outputs)]
+def downloaded(value: Value, data: object) -> np.ndarray | np.generic:
+    """Return the data on the host, as the NumPy back end would hold it."""
+    array = np.asarray(devices.to_host(data), value.dtype)
+    return array[()] if value.type.kind in (Kind.PYTHON, Kind.SCALAR) else array
 
 
 def is_single(value: Value) -> bool:
-    """CuPy compiles its own kernels to take such numbers for zero if they are subnormal."""
+    """Return whether it has single precision, whose subnormals CuPy's kernels take for zero."""
     return value.dtype.char in "fF"
 
 
 def agrees_with_numpy(node: Node) -> bool:
-    """Whether CuPy's result of this library call differs from NumPy's by rounding at most."""
+    """Return whether CuPy's result of this library call differs from NumPy's only by rounding."""
     if node.primitive is ordering.argsort:  # the order of ties is each algorithm's own
         return node.attributes["algorithm"] in ("stable", "mergesort")
     if node.primitive in (delegated, ordering.searchsorted, linalg.slogdet):
@@ -230,9 +224,9 @@ def agrees_with_numpy(node: Node) -> bool:
 
 
 def evaluate(
-    node: Node, operands: Sequence[Any], attributes: dict[str, Any], may_use_cupy: bool
-) -> Sequence[Any]:
-    """Results with axes are on the device. Arithmetic on the host's scalars stays there."""
+    node: Node, operands: Sequence[object], attributes: dict[str, object], may_use_cupy: bool
+) -> Sequence[object]:
+    """Return a node's results, on the device unless they are computed from the host's scalars."""
     primitive, found = node.primitive, None
     is_scalar = primitive.is_elementwise and not any(map(devices.is_on_device, operands))
     if may_use_cupy and primitive in FORMS and not (is_scalar and not node.output.shape):
@@ -241,10 +235,11 @@ def evaluate(
         found = FORMS[primitive](devices.cupy(), *given, **attributes)
     if found is None and (node.outputs or primitive not in FORMS):
         found = primitive.numpy(*map(downloaded, node.inputs, operands), **attributes)
-    return list(map(_settled, node.outputs, results_of(node, found)))
+    results = found if isinstance(found, tuple | list) else [found]
+    return list(map(_settled, node.outputs, results))
 
 
-def _settled(value: Value, data: Any) -> Any:
+def _settled(value: Value, data: Any) -> object:
     if value.type.kind is Kind.BUFFER:
         return data
     if devices.is_on_device(data):

@@ -1,9 +1,8 @@
-"""A graph as native code on a device takes it."""
+"""Prepares a graph for kernels, by handing to the driver the nodes that a kernel cannot do."""
 
 from dataclasses import replace
-from typing import Any
 
-from pijit.executor.backends.cuda.exits import with_device_exits
+from pijit.executor.backends.cuda.exits import mapped, with_device_exits
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.graph import PRIMITIVES, Graph, Node
 from pijit.ir.sizes import product
@@ -17,29 +16,27 @@ LONGEST_SERIAL_SCAN = 512
 ENOUGH_SCANS = 1024  # side by side, to keep a device busy with one thread each
 
 
-def _delegated(x: Any, of: str, types: tuple[Type, ...], **attributes: Any) -> Any:
+def _delegated(x: object, of: str, types: tuple[Type, ...], **attributes: object) -> object:
     return PRIMITIVES[of].numpy(x, **attributes)
 
 
-# A scan that CuPy does in parallel, where its loop nest would run in one thread.
+# This stands for a scan that CuPy does in parallel, where its loop nest would run in one thread.
 delegated = library("delegated", lambda x, types, **_: types, _delegated)
 
 
 def has_kernels(graph: Graph) -> bool:
-    """NVRTC lacks C's complex numbers."""
+    """Return whether the graph can become kernels. NVRTC lacks C's complex numbers."""
     values = (value for node in all_nodes(graph.nodes) for value in node.inputs + node.outputs)
     return not any(value.type.is_complex for value in (*values, *graph.inputs, *graph.outputs))
 
 
 def for_kernels(graph: Graph, is_resident: bool) -> Graph:
-    return pruned(with_device_exits(_region(graph), is_resident))
+    graph = replace(graph, nodes=mapped(graph.nodes, lambda node: [_for_the_driver(node)]))
+    return pruned(with_device_exits(graph, is_resident))
 
 
-def _region(graph: Graph) -> Graph:
-    return replace(graph, nodes=list(map(_node, graph.nodes)))
-
-
-def _node(node: Node) -> Node:
+def _for_the_driver(node: Node) -> Node:
+    """Turn a look or a long scan into a call of Python, and return any other node as it is."""
     if node.primitive is host.look:  # the driver asks on every trip
         attributes = node.attributes | {"types": (node.output.type,), "is_look": True}
         return replace(node, primitive=host.host, attributes=attributes)
@@ -47,7 +44,7 @@ def _node(node: Node) -> Node:
         own = {"count": None} if node.primitive is move.nonzero else node.attributes
         attributes = {"of": node.primitive.name, "types": (node.output.type,), **own}
         return replace(node, primitive=delegated, attributes=attributes)
-    return replace(node, regions=tuple(map(_region, node.regions)))
+    return node
 
 
 def _is_long_scan(node: Node) -> bool:

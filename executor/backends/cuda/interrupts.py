@@ -1,7 +1,7 @@
-"""Ctrl-C in a driver whose caller has handlers, or changes to objects, that it must pass through.
+"""Holds Ctrl-C back in a driver whose caller has handlers, or changes to objects, still to do.
 
-It is held until the head of a loop, where the frames are known. Only the driver's own loops stop
-for it: a kernel cannot be interrupted.
+It is raised at the head of a loop, where the frames are known. Only the driver's own loops stop for
+it: a kernel cannot be interrupted.
 """
 
 import signal
@@ -25,13 +25,13 @@ def has_pauses(graph: Graph) -> bool:
 
 
 def pausing_only_in(graph: Graph, loops: Container[Symbol | None]) -> Graph:
-    """The loops are known by their indices. Other pauses keep their numbers as checks that hold."""
+    """Keep the pauses of the loops with these indices. Others become checks that hold."""
     may_pause = bool(graph.inputs) and as_symbol(graph.inputs[0].type.equals) in loops
 
     def changed(node: Node) -> Node:
         if node.primitive is host.pause and not may_pause:
             holds = Value(Type(BOOL), literal=np.True_)
-            return replace(node, primitive=runtime.check, inputs=(holds,))
+            return replace(node, primitive=runtime.check, inputs=(holds,))  # keeps its number
         return replace(node, regions=tuple(pausing_only_in(each, loops) for each in node.regions))
 
     return replace(graph, nodes=list(map(changed, graph.nodes)))
@@ -39,7 +39,7 @@ def pausing_only_in(graph: Graph, loops: Container[Symbol | None]) -> Graph:
 
 @contextmanager
 def holding_ctrl_c(held: list[KeyboardInterrupt]) -> Iterator[None]:
-    """The first one goes into the list, and is raised at the end. A second is raised at once."""
+    """Put the first Ctrl-C in `held` and raise it after the block. A second is raised at once."""
     usual = signal.getsignal(signal.SIGINT)
     if not callable(usual) or threading.current_thread() is not threading.main_thread():
         yield

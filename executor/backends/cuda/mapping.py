@@ -8,7 +8,7 @@ is then added by one lane, atomically if others may meet it there.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pijit.executor.backends.cuda.placement import Placement, bound_in
 from pijit.executor.backends.cuda.shaping import (
@@ -20,6 +20,7 @@ from pijit.executor.backends.cuda.shaping import (
     trips,
 )
 from pijit.executor.nests.dependence import carried
+from pijit.executor.nests.edits import of_kind, rewrite_elements
 from pijit.executor.nests.ir import (
     Buffer,
     Check,
@@ -29,7 +30,6 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
-    rewrite,
     statements,
 )
 from pijit.ir.sizes import (
@@ -85,21 +85,15 @@ class Launch:
         return smaller(ceil_divide(self.items * self.chunks * self.team, BLOCK), MOST_BLOCKS)
 
 
-def map_serial(body: list[Statement], private: list[Buffer]) -> Launch:
-    return Launch([], private, list(body))
-
-
 def map_repeat(repeat: Repeat, placement: Placement) -> Launch:
-    """A thread for each trip."""
-    chain = [repeat]
-    while inner := placement.joined(chain[-1]):
-        chain.append(inner)
+    """Give each trip of one of the user's loops a thread of its own."""
+    chain = placement.chain_from(repeat)
     loops = [Loop(each.index, larger(each.value.of, 0), []) for each in chain]
     body = [each for loop in chain for each in loop.bodies[0] if each not in chain]
     shared = {buffer for each in chain for buffer in placement.independent[each].totals}
     launch = Launch(loops, placement.independent[repeat].scratch, list(body))
     _gather_by_block(launch, body, shared)
-    launch.atomic |= _updates(body, shared)
+    launch.atomic.update(_updates(body, shared))
     return launch
 
 
@@ -109,49 +103,43 @@ def map_nest(nest: Loop, placement: Placement) -> Launch:
     outer = _item_loops(band)
     inner = [loop for loop in band if loop not in outer]
     if not outer:
-        return map_serial([nest], [])
-    anywhere = {buffer for loop in band for buffer in carried(loop)}
+        return Launch([], [], [nest])
+    anywhere = _carried_by(band)
     if inner:
-        body = around(inner, body)
-        band_of(_loop(body[0]))[-1].private, private = private, []
-    items = band_of(_loop(around(outer, body)[0]))[: len(outer)]
-    items[-1].private = private
-    between_items = anywhere & {buffer for loop in items for buffer in carried(loop)}
+        body, private = [around(inner, body, private)], []
+    items = band_of(around(outer, body, private))[: len(outer)]
+    between_items = anywhere & _carried_by(items)
     launch = Launch(outer, private, list(body))
     if is_sweep(nest) and inner:
         launch.team = _team_for(trips(inner), trips(outer)) if band[-1] in inner else 1
         launch.chunks = _chunks(launch, product(loop.extent for loop in inner))
         between_items = between_items if launch.chunks == 1 else anywhere
-    sweeps = {each: band_of(_loop(each)) for each in body if is_sweep(each)}
+    sweeps = {each: band_of(each) for each in body if is_sweep(each)}
     if not inner and sweeps and all(isinstance(s, Store) or s in sweeps for s in body):
         launch.team = _team_for(max(map(trips, sweeps.values())), trips(outer))
     if inner and not is_sweep(nest):
         sweeps = {}
-    between_lanes = {
-        each: {buffer for loop in loops for buffer in carried(loop)}
-        for each, loops in sweeps.items()
-    }
+    between_lanes = {each: _carried_by(loops) for each, loops in sweeps.items()}
     _gather_by_block(launch, body, between_items)
     launch.steps = [
         _sweep(launch, sweeps[each], between_lanes[each]) if each in sweeps else each
         for each in body
     ]
-    flushes = [total for each in launch.steps if isinstance(each, Sweep) for total in each.totals]
-    launch.atomic |= _updates([*body, *flushes], between_items)
+    flushes = [total for sweep in of_kind(Sweep, launch.steps) for total in sweep.totals]
+    launch.atomic.update(_updates([*body, *flushes], between_items))
     _house_private_arrays(launch, [*body, *flushes], placement)
     return launch
 
 
-def _loop(statement: Statement) -> Loop:
-    assert isinstance(statement, Loop)
-    return statement
+def _carried_by(loops: list[Loop]) -> set[Buffer]:
+    return {buffer for loop in loops for buffer in carried(loop)}
 
 
 def _item_loops(band: list[Loop]) -> list[Loop]:
     body = band[-1].body
     if not all(map(is_free, band)):
         return [loop for loop in band if _is_free_outermost(loop, band)]
-    stores = [each for each in body if isinstance(each, Store)]
+    stores = of_kind(Store, body)
     ways = [reduced_by(store, band) for store in stores if len(stores) == len(body)]
     ways = [way for way in ways if 0 < len(way) < len(band)]
     # Along the innermost loop, neighbouring threads would meet in the same element.
@@ -160,9 +148,8 @@ def _item_loops(band: list[Loop]) -> list[Loop]:
 
 
 def _is_free_outermost(loop: Loop, band: list[Loop]) -> bool:
-    moved = _loop(around([loop, *(each for each in band if each is not loop)], band[-1].body)[0])
-    band_of(moved)[-1].private = band[-1].private
-    return is_free(moved)
+    order = [loop, *(each for each in band if each is not loop)]
+    return is_free(around(order, band[-1].body, band[-1].private))
 
 
 def _team_for(points: int, items: int) -> int:
@@ -176,34 +163,34 @@ def _chunks(launch: Launch, points: Dim) -> Dim:
     return larger(smaller(smaller(room, points // (launch.team * SHORTEST_CHUNK)), MOST_CHUNKS), 1)
 
 
-def _updates(body: list[Statement], buffers: set[Buffer]) -> set[Store]:
-    stores = (each for each in statements(body) if isinstance(each, Store) and each.combine)
-    return {store for store in stores if store.target.buffer in buffers}
+def _updates(body: list[Statement], buffers: set[Buffer]) -> list[Store]:
+    stores = of_kind(Store, statements(body))
+    return [store for store in stores if store.combine and store.target.buffer in buffers]
 
 
 def _gathered(body: list[Statement], buffers: set[Buffer], varying: set[Symbol]) -> list[Store]:
-    """Turns the updates of each fixed element to a register. Gives the stores that add those."""
+    """Send the updates of each fixed element to a register. Return the stores that add those."""
     totals: dict[tuple[Buffer, Dim], Store] = {}
-    updates = _updates(body, buffers)
-    for store in (each for each in statements(body) if isinstance(each, Store) and each in updates):
+    for store in _updates(body, buffers):
         target = store.target
         if not target.indirect and varying.isdisjoint(symbols_in(target.offset)):
-            register = Element(Buffer(target.dtype, 1, Role.REGISTER))
-            total = totals.setdefault(
-                (target.buffer, target.offset), replace(store, value=register)
-            )
+            fresh = replace(store, value=Element(Buffer(target.dtype, 1, Role.REGISTER)))
+            total = totals.setdefault((target.buffer, target.offset), fresh)
             assert isinstance(total.value, Element)
             store.target = total.value
     return list(totals.values())
 
 
 def _gather_by_block(launch: Launch, body: list[Statement], shared: set[Buffer]) -> None:
-    """Not under a branch or in a loop of the user's, which may keep a bad index from being used."""
+    """Gather the shared totals over a whole block, which then adds each of them once.
+
+    An element of an array is left out if a check, a branch or one of the user's loops may be what
+    keeps a bad index from being used.
+    """
     varying = {loop.variable for loop in launch.loops} | bound_in(body)
     is_guarded = any(isinstance(each, Check) for each in statements(body))
-    certain: list[Statement]
     certain = [each for each in body if isinstance(each, Store | Loop) and not is_guarded]
-    launch.totals = _gathered(certain, shared, varying)
+    launch.totals = _gathered([*certain], shared, varying)
     launch.totals += _gathered(body, {buffer for buffer in shared if buffer.size == 1}, varying)
     launch.atomic.update(launch.totals)
 
@@ -211,12 +198,12 @@ def _gather_by_block(launch: Launch, body: list[Statement], shared: set[Buffer])
 def _sweep(launch: Launch, loops: Sequence[Loop], between_lanes: set[Buffer]) -> Sweep:
     body = loops[-1].body
     totals = _gathered(body, between_lanes, {loop.variable for loop in loops})
-    launch.atomic |= _updates(body, between_lanes) if launch.team > 1 else set()
+    launch.atomic.update(_updates(body, between_lanes) if launch.team > 1 else ())
     return Sweep(list(loops), loops[-1].private, body, totals)
 
 
 def _house_private_arrays(launch: Launch, body: list[Statement], placement: Placement) -> None:
-    """In one thread's own memory, in its block's, or else in a slice of the device's."""
+    """Put each in a thread's own memory, in its block's, or else in a slice of the device's."""
     teams, room = BLOCK // launch.team, float(SHARED_MEMORY)
     kept = []
     for buffer in launch.private:
@@ -229,13 +216,10 @@ def _house_private_arrays(launch: Launch, body: list[Statement], placement: Plac
         else:
             launch.scratch.append(buffer)
 
-    def change(leaf: Any) -> Any:
-        is_moved = isinstance(leaf, Element) and leaf.buffer in launch.scratch
-        return (
-            replace(leaf, offset=leaf.offset + TEAM.size * leaf.buffer.size) if is_moved else leaf
-        )
+    def in_its_slice(element: Element) -> Element:
+        return replace(element, offset=element.offset + TEAM.size * element.buffer.size)
 
-    rewrite(body, change)
+    rewrite_elements(body, launch.scratch, in_its_slice)
     launch.private = kept
     for buffer in launch.scratch:
         buffer.size *= smaller(launch.items, MOST_BLOCKS * teams)

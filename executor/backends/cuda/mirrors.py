@@ -1,15 +1,16 @@
-"""A copy that a graph writes to in place of the caller's array."""
+"""Keeps a copy that a graph writes to in place of the caller's array."""
 
 from collections.abc import Callable
-from typing import Any
+
+import numpy as np
 
 from pijit._support.devices import copy_beside, module_of
 
 
 class Mirror:
-    """Other threads may own the elements that the graph leaves alone, so those are not stored."""
+    """Passes on only the elements that the graph changed, since other threads may own the rest."""
 
-    def __init__(self, target: Any, copy: Callable[[Any], Any]) -> None:
+    def __init__(self, target: np.ndarray, copy: Callable[[object], object]) -> None:
         """`copy` makes the graph's `values`, on the host or on the device."""
         self._target, self._passed_on = target, copy_beside(target, target)
         self.values = copy(self._passed_on)
@@ -25,5 +26,5 @@ class Mirror:
         self._passed_on = latest
 
 
-def _real_parts(array: Any) -> tuple[Any, ...]:
+def _real_parts(array: np.ndarray) -> tuple[np.ndarray, ...]:
     return (array.real, array.imag) if array.dtype.kind == "c" else (array,)

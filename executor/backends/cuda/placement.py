@@ -6,9 +6,10 @@ numbers and from sizes stay on the host, where a branch on them waits for nothin
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
-from pijit.executor.nests.dependence import accesses, is_written, loops_in, outside_of
+from pijit.executor.nests.dependence import accesses, is_written, loops_in, outside_of, private_in
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
     Bind,
     Buffer,
@@ -38,7 +39,7 @@ from pijit.executor.nests.threads import between_trips
 from pijit.ir.sizes import Symbol, lower_bound, symbols_in, upper_bound
 from pijit.ir.types import Kind
 
-# The work of a nest that one thread does: on its own, and to keep a loop around it in one kernel.
+# One thread does a nest of this much work, or of more if that keeps a loop around it in one kernel.
 LARGEST_SERIAL, LARGEST_IN_A_SERIAL_LOOP = 64, 400
 LARGEST_LOCAL = 2048  # bytes, for a buffer of one thread
 FEWEST_PARALLEL_TRIPS = 64
@@ -46,7 +47,7 @@ NEST_WORK_PER_TRIP = 500  # above this, a thread for each trip is slower than la
 
 
 class Trips(NamedTuple):
-    """Of a loop whose trips are independent."""
+    """What is known of a loop whose trips are independent."""
 
     trips: int  # about how many, with those of the loops that join it
     totals: set[Buffer]  # which they share
@@ -54,7 +55,7 @@ class Trips(NamedTuple):
 
 
 def shared_buffers(body: list[Statement]) -> list[Buffer]:
-    private = {buffer for loop in loops_in(body) for buffer in loop.private}
+    private = private_in(body)
     return [buffer for buffer in accesses(body) if buffer not in private]
 
 
@@ -93,24 +94,24 @@ class Placement:
         return upper_bound(buffer.size, self.largest) * buffer.dtype.itemsize <= LARGEST_LOCAL
 
     def is_serial(self, statement: Statement) -> bool:
-        """Whether one thread on the device does it."""
+        """Return whether one thread on the device does the statement."""
         if isinstance(statement, Store | Check):
             return not self._is_for_the_host(statement)
         return statement in self._serial
 
-    def is_driven(self, statement: Statement) -> bool:
-        """Whether it is a branch or a loop of the driver."""
+    def _is_driven(self, statement: Statement) -> TypeGuard[Control]:
+        """Return whether it is a branch or a loop that the driver runs."""
         is_kernel = statement in self._serial or statement in self.parallel
         return isinstance(statement, Control) and not is_kernel
 
     def driven_loops(self, body: list[Statement]) -> set[Symbol]:
         """Return the indices of the driver's loops, at every depth."""
-        controls = [each for each in body if isinstance(each, Control) and self.is_driven(each)]
+        controls = [each for each in body if self._is_driven(each)]
         inner = (self.driven_loops(inner) for each in controls for inner in each.bodies)
         return {each.index for each in controls if isinstance(each, Repeat)}.union(*inner)
 
     def _classify(self, body: list[Statement], shared: set[Buffer]) -> bool:
-        """Gives whether one thread should do all of it."""
+        """Place each statement, and return whether one thread should do the whole body."""
         is_serial = True
         for each in body:
             size = upper_bound(work([each]), self.largest) if isinstance(each, Loop) else 0
@@ -139,13 +140,12 @@ class Placement:
         if not repeat.is_counted or _needs_the_host(body):
             return False
         scratch = [b for b in shared_buffers(body) if b.role is Role.SCRATCH and b not in outside]
-        private = (buffer for loop in loops_in(body) for buffer in loop.private)
-        if not all(map(self.fits_a_thread, (*scratch, *private))):
+        if not all(map(self.fits_a_thread, (*scratch, *private_in(body)))):
             return False
         totals = between_trips(repeat, outside)
         if any(combine is None and not _is_flag(b, body) for b, combine in totals.items()):
             return False
-        if inner := self.joined(repeat):
+        if inner := self._joined(repeat):
             trips *= self.independent[inner].trips
         self.independent[repeat] = Trips(trips, set(totals), scratch)
         largest = max((estimate(work([each])) for each in loops_in(body)), default=0)
@@ -153,59 +153,55 @@ class Placement:
             self.independent[each].trips > trips
             for each in self.parallel.intersection(statements(body))
         )
-        if (
-            trips >= FEWEST_PARALLEL_TRIPS
-            and largest <= NEST_WORK_PER_TRIP * trips
-            and not has_wider
-        ):
+        is_worth_it = trips >= FEWEST_PARALLEL_TRIPS and largest <= NEST_WORK_PER_TRIP * trips
+        if is_worth_it and not has_wider:
             self.parallel.add(repeat)
         return repeat in self.parallel
 
-    def joined(self, outer: Repeat) -> Repeat | None:
-        """A loop of independent trips that ends this one's body, and can be flattened with it.
+    def chain_from(self, repeat: Repeat) -> list[Repeat]:
+        """Return the loop, and the inner ones that can be flattened with it."""
+        inner = self._joined(repeat)
+        return [repeat, *(self.chain_from(inner) if inner else ())]
 
-        What stands before it is done again in each of its trips, so there must be one.
-        """
+    def _joined(self, outer: Repeat) -> Repeat | None:
+        """Return an independent loop that ends this one's body, if the two can be flattened."""
         if not outer.bodies[0]:
             return None
         *first, last = outer.bodies[0]
         if not isinstance(last, Repeat) or last not in self.independent:
             return None
-        chain = [last]
-        while inner := self.joined(chain[-1]):
-            chain.append(inner)
-        limits = tuple(each.value.of for each in chain)
+        limits = tuple(each.value.of for each in self.chain_from(last))
         is_regular = bound_in([outer]).isdisjoint(symbols_in(limits))
+        # What stands before it is done in each of its trips, and so not at all if it has none.
         may_be_skipped = Bind if min(map(lower_bound, limits)) < 1 else Bind | Check
         return last if is_regular and all(isinstance(x, may_be_skipped) for x in first) else None
 
     def _driven(self, body: list[Statement]) -> Iterator[Statement]:
-        """What the driver does or launches, at every depth."""
+        """Yield what the driver does or launches, at every depth."""
         for each in body:
-            if isinstance(each, Control) and self.is_driven(each):
+            if self._is_driven(each):
                 for inner in each.bodies:
                     yield from self._driven(inner)
             else:
                 yield each
 
     def _name_what_the_host_reads(self, body: list[Statement]) -> None:
-        """So that the driver fetches one element at most, and writes only scalars of its own."""
+        """Add stores, so that the driver fetches single elements and writes only its scalars."""
         old, body[:] = list(body), []
         for each in old:
-            is_driven = self.is_driven(each)
             is_read = each not in self._serial
             if is_read and isinstance(each, Bind | Reserve | Choice) and not _is_plain(each.value):
                 body.append(Store(named := Element(Buffer(each.value.dtype, 1)), each.value))
                 each.value = named
             body.append(each)
-            if is_driven and isinstance(each, Repeat) and each.trips:
+            if self._is_driven(each) and isinstance(each, Repeat) and each.trips:
                 body.append(Store(each.trips, count := Element(Buffer(each.trips.dtype, 1))))
                 each.trips = count
-            for inner in each.bodies if is_driven and isinstance(each, Control) else ():
+            for inner in each.bodies if self._is_driven(each) else ():
                 self._name_what_the_host_reads(inner)
 
     def _keep_on_the_host(self, kernel: Kernel) -> None:
-        """The scalars that no kernel writes, and the tapes that none touches."""
+        """Fill `on_host` with the scalars that no kernel writes and the tapes that none touches."""
         ends = kernel.inputs + kernel.outputs, kernel.graph.inputs + kernel.graph.outputs
         found, used = self.on_host, accesses(kernel.body)
         found |= {b for b, value in zip(*ends, strict=True) if value.type.kind is Kind.PYTHON}
@@ -230,8 +226,8 @@ def _is_plain(value: Expression) -> bool:
 
 
 def _is_flag(buffer: Buffer, body: list[Statement]) -> bool:
-    """Whether it is only ever set to one constant, as the tag of `total = 0.0` is."""
-    stores = (each for each in statements(body) if isinstance(each, Store))
+    """Return whether the buffer is only ever set to one constant, as the tag of `t = 0.0` is."""
+    stores = of_kind(Store, statements(body))
     values = [each.value for each in stores if each.target.buffer is buffer and not each.combine]
     constants = {each.value if isinstance(each, Literal) else None for each in values}
     is_only_set = all(each.writes and not each.combine for each in accesses(body)[buffer])

@@ -38,7 +38,7 @@ class DeviceSpeller(Speller):
         return super().element(element, lines)
 
     def value(self, expression: Expression, lines: list[str]) -> str:
-        """NVRTC has no `-fwrapv`, so integers are added and multiplied without a sign."""
+        """Spell integer arithmetic without a sign, since NVRTC has no `-fwrapv`."""
         match expression:
             case Apply(primitive, operands, dtype) if (
                 primitive in _MAY_OVERFLOW and dtype.kind in "iu"
@@ -52,7 +52,7 @@ class DeviceSpeller(Speller):
 
 
 class KernelPrinter:
-    """Each parameter is a word of 64 bits: an address, a size, or the bits of a host's scalar."""
+    """Prints one launch. Each parameter has 64 bits: an address, a size or a host's scalar."""
 
     def __init__(self, launch: Launch, speller: DeviceSpeller, placement: Placement) -> None:
         self._launch, self._c, self._placement = launch, speller, placement
@@ -64,7 +64,7 @@ class KernelPrinter:
         sizes: Sequence[Symbol],
         bound: Sequence[Symbol],
     ) -> Iterator[str]:
-        """`buffers` says of each whether it is written. It finds the `bound` sizes itself."""
+        """Yield its lines. `buffers` says which are written. It finds the `bound` sizes itself."""
         launch, parameters, lines = self._launch, list[str](), list[str]()
         for buffer, is_written in buffers.items():
             own, kind = self._c.name(buffer), c_type(buffer.dtype)
@@ -113,7 +113,7 @@ class KernelPrinter:
             yield from _only_if("threadIdx.x == 0", self._statement(total_store))
 
     def _counter(self, count: Dim) -> str:
-        """Dividing in 32 bits is several times quicker."""
+        """Return the C type for counting that far. Dividing in 32 bits is several times quicker."""
         return "uint32_t" if upper_bound(count, self._placement.largest) < 2**31 else "int64_t"
 
     def _item(self) -> Iterator[str]:
@@ -127,7 +127,7 @@ class KernelPrinter:
             yield from [f"pj_sync<{launch.team}>();"] * (launch.team > 1)
 
     def _once(self, statement: Statement) -> list[str]:
-        """For a team. Each lane has its own copy of an item's registers."""
+        """Have one lane of a team do it, or all if it writes a register, which each lane has."""
         is_copied = isinstance(statement, Store) and statement.target.buffer in self._launch.private
         lines = self._statement(statement)
         return lines if self._launch.team == 1 or is_copied else _only_if("lane == 0", lines)
@@ -149,9 +149,8 @@ class KernelPrinter:
         for total in totals:
             assert isinstance(total.value, Element) and total.combine
             yield self._c.declaration(total.value.buffer)
-            yield from self._statement(
-                Store(total.value, neutral(total.combine, total.value.dtype))
-            )
+            start = neutral(total.combine, total.value.dtype)
+            yield from self._statement(Store(total.value, start))
 
     def _across(self, total: Store, lanes: int) -> str:
         name = self._c.value(total.value, [])
@@ -163,7 +162,7 @@ class KernelPrinter:
             yield from self._statement(statement)
 
     def _statement(self, statement: Statement) -> list[str]:
-        """As one thread does it."""
+        """Return the lines by which one thread does the statement."""
         lines: list[str] = []
         match statement:
             case Store(target, value) if statement in self._launch.atomic:

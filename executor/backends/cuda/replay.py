@@ -6,41 +6,42 @@ of a loop repeat within a call, or else from one call to the next, as long as th
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from pijit._support import devices, settings
 from pijit.executor.backends.cuda.blas import Gemm
+from pijit.executor.backends.cuda.handles import Stream
 
 FEWEST_LAUNCHES = 6  # that are worth a graph
 MOST_GRAPHS = 256
 
-# A product; or a kernel's place, blocks, threads and arguments.
+# A launch is a product, or a kernel's place, blocks, threads and arguments.
 Launch = Gemm | tuple[int, int, int, tuple[int, ...]]
+Replay = Callable[[], object]
 
 
 class Launcher:
-    def __init__(self, kernels: Mapping[int, Any]) -> None:
+    def __init__(self, kernels: Mapping[int, Callable[..., None]]) -> None:
         self._kernels, self._lock = kernels, threading.Lock()
         self._can_capture = True
-        # A run that was seen once has None. One that comes back too seldom is never captured.
-        self._graphs: OrderedDict[tuple[Launch, ...], Any] = OrderedDict()
+        # A run that was seen once maps to None. One that comes back too seldom is never captured.
+        self._graphs: OrderedDict[tuple[Launch, ...], Replay | None] = OrderedDict()
 
     def launch(self, launches: tuple[Launch, ...]) -> None:
-        """On the current stream."""
+        """Launch them on the current stream, as one CUDA graph if this run was seen before."""
         if len(launches) >= FEWEST_LAUNCHES and self._can_capture:
             with self._lock:
                 is_known = launches in self._graphs
-                if is_known and (graph := self._graphs.pop(launches) or self._captured(launches)):
-                    self._graphs[launches] = graph
-                    graph.launch()
+                if is_known and (replay := self._graphs.pop(launches) or self._captured(launches)):
+                    self._graphs[launches] = replay
+                    replay()
                     return
                 self._graphs[launches] = None
                 if len(self._graphs) > MOST_GRAPHS:
                     self._graphs.popitem(last=False)
         self._one_by_one(launches, None)
 
-    def _one_by_one(self, launches: tuple[Launch, ...], stream: Any) -> None:
+    def _one_by_one(self, launches: tuple[Launch, ...], stream: Stream | None) -> None:
         for launch in launches:
             if isinstance(launch, Gemm):
                 launch.enqueue(stream)
@@ -48,17 +49,17 @@ class Launcher:
                 place, blocks, threads, arguments = launch
                 self._kernels[place]((blocks,), (threads,), arguments, stream=stream)
 
-    def _captured(self, launches: tuple[Launch, ...]) -> Any:
-        """None if CUDA refuses. A capture runs nothing, so the launches are then still due."""
+    def _captured(self, launches: tuple[Launch, ...]) -> Replay | None:
+        """Capture the launches without running them. Return None if CUDA refuses."""
         stream = devices.cupy().cuda.Stream(non_blocking=True)
         try:
             stream.begin_capture()
             try:
                 self._one_by_one(launches, stream)
             finally:
-                graph = stream.end_capture()
-        except RuntimeError as error:  # as are those of CUDA's runtime and driver
+                replay: Replay = stream.end_capture().launch
+        except RuntimeError as error:  # CuPy's errors from CUDA are of this class
             self._can_capture = False
             settings.warn_once("capture", f"a loop is not replayed as a CUDA graph: {error}")
             return None
-        return graph
+        return replay

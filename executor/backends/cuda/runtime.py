@@ -1,4 +1,4 @@
-"""What a driver calls: memory, launches and libraries on the current device and stream."""
+"""Serves a driver with memory, launches and libraries, on the current device and stream."""
 
 import contextlib
 from collections import defaultdict
@@ -11,28 +11,30 @@ from pijit._support import devices
 from pijit._support.errors import CompileError
 from pijit.executor.backends.cuda import blas
 from pijit.executor.backends.cuda.clock import Clock
+from pijit.executor.backends.cuda.handles import DeviceArray, Pointer
 from pijit.executor.backends.cuda.interrupts import holding_ctrl_c
 from pijit.executor.backends.cuda.replay import Launch, Launcher
 from pijit.executor.backends.cuda.stored import Build
 from pijit.ir.graph import PRIMITIVES
-from pijit.ir.sizes import OPAQUE_FUNCTIONS
+from pijit.ir.sizes import OPAQUE_FUNCTIONS, Shape
 from pijit.ir.types import DTYPES
 
 LAUNCHES_IN_A_RUN = 64  # of a loop, to the end of a trip
 MOST_IDLE = 32 * 2**20  # bytes that a call keeps for reuse while it takes more
 
-Caller = Callable[[int, Sequence[Any]], Sequence[Any]]  # of a graph's numbered Python calls
+Caller = Callable[[int, Sequence[object]], Sequence[object]]  # performs a numbered Python call
+Driver = Callable[..., tuple[object, ...]]
 
 
 class CheckFailed(Exception):
     """An early check has failed, so nothing outside the graph has changed."""
 
 
-def _bits(scalar: Any) -> int:
+def _bits(scalar: np.generic) -> int:
     return int.from_bytes(scalar.tobytes(), "little", signed=True)
 
 
-def _driver(source: str) -> Callable[..., tuple[Any, ...]]:
+def _driver(source: str) -> Driver:
     scope: dict[str, Any] = {dtype.name: dtype.type for dtype in DTYPES} | {
         "np": np,
         "bits": _bits,
@@ -40,12 +42,12 @@ def _driver(source: str) -> Callable[..., tuple[Any, ...]]:
         "ops": {name: primitive.numpy for name, primitive in PRIMITIVES.items()},
     }
     exec(compile(source, "<pijit driver>", "exec"), scope)
-    drive: Callable[..., tuple[Any, ...]] = scope["drive"]
+    drive: Driver = scope["drive"]
     return drive
 
 
 class Code:
-    """A build, loaded on the current device."""
+    """A build that is loaded on the current device."""
 
     def __init__(self, build: Build, has_pauses: bool) -> None:
         self._has_pauses = has_pauses
@@ -64,8 +66,10 @@ class Code:
             cupy.cuda.get_current_stream().synchronize()
         self._drive = _driver(build.driver)
 
-    def run(self, inputs: Sequence[Any], caller: Caller, clock: Clock | None) -> tuple[Any, ...]:
-        """It raises `CheckFailed`, or else waits for the device only where it needs a value."""
+    def run(
+        self, inputs: Sequence[object], caller: Caller, clock: Clock | None
+    ) -> tuple[object, ...]:
+        """Run the driver, which waits for the device only for values, or raise `CheckFailed`."""
         with contextlib.closing(Run(self, caller, clock)) as run:
             if not self._has_pauses:
                 return self._drive(run, *inputs)
@@ -74,32 +78,31 @@ class Code:
 
 
 class Run:
-    """One call. Launches gather until something else needs the stream.
+    """The state of one call. Launches gather here until something else needs the stream.
 
-    So memory goes back to CuPy's pool only after that, or another thread could get in before them.
+    Memory goes back to CuPy's pool only after that, or another thread could use it before they do.
     """
 
     def __init__(self, code: Code, caller: Caller, clock: Clock | None) -> None:
         self._code, self._caller, self._clock, self._cupy = code, caller, clock, devices.cupy()
         self.interrupts: list[KeyboardInterrupt] = []  # which wait for the head of a loop
         self._waiting: list[Launch] = []
-        self._blocks: dict[int, Any] = {}  # CuPy's pointers, by their addresses
+        self._blocks: dict[int, Pointer] = {}  # CuPy's pointers, by their addresses
         self._sizes: dict[int, int] = {}  # of those that were taken here
         self._idle: defaultdict[int, list[int]] = defaultdict(list)  # by size
         self._idle_bytes = self._failed = self._loops = 0
         self._is_confirmed = True
 
     def close(self) -> None:
-        """After an error, the writes before it stand. A traceback must not keep the memory."""
+        """Launch what is left, even after an error, and free what a traceback would keep."""
         try:
             self._flush()
         finally:
             self._blocks.clear()
 
-    def address_of(self, array: Any) -> int:
-        address: int = array.data.ptr
-        self._blocks[address] = array.data
-        return address
+    def address_of(self, array: DeviceArray) -> int:
+        self._blocks[array.data.ptr] = array.data
+        return array.data.ptr
 
     def constant(self, number: int) -> int:
         return self.address_of(self._code.constants[number])
@@ -115,9 +118,9 @@ class Run:
                 del self._blocks[address]
             self._idle.clear()
             self._idle_bytes = 0
-        block = self._cupy.cuda.alloc(size)
+        block: Pointer = self._cupy.cuda.alloc(size)
         self._blocks[block.ptr], self._sizes[block.ptr] = block, size
-        return int(block.ptr)
+        return block.ptr
 
     def give(self, address: int) -> None:
         self._idle[size := self._sizes[address]].append(address)
@@ -127,7 +130,7 @@ class Run:
         return Tape(self)
 
     def reserve(self, address: int, size: int, needed: int) -> tuple[int, int]:
-        """A list's rows move to a block twice as large, whose rest is zeros."""
+        """Return the address and size of a list's rows, which move to a larger block if need be."""
         if needed <= size:
             return address, size
         larger = self._blocks[self.take(2 * needed)]
@@ -139,19 +142,21 @@ class Run:
         return larger.ptr, 2 * needed
 
     def array(
-        self, address: int, kind: Any, shape: tuple[int, ...], skipped: int = 0, strides: Any = None
-    ) -> Any:
+        self, address: int, kind: type, shape: Shape, skipped: int = 0, strides: Shape | None = None
+    ) -> DeviceArray:
         if 0 in shape:
-            return self._cupy.empty(shape, kind)
-        return self._cupy.ndarray(shape, kind, self._blocks[address] + skipped, strides)
+            array: DeviceArray = self._cupy.empty(shape, kind)
+        else:
+            array = self._cupy.ndarray(shape, kind, self._blocks[address] + skipped, strides)
+        return array
 
     def launch(self, place: int, blocks: int, threads: int, arguments: tuple[int, ...]) -> None:
         if blocks > 0:
             self._is_confirmed = not self._failed
             self._gather(place, [(place, blocks, threads, arguments)])
 
-    def product(self, place: int, *operands: Any) -> None:
-        self._gather(place, blas.gemms(*operands))
+    def product(self, place: int, kind: type, sizes: blas.Sizes, *matrices: blas.Matrix) -> None:
+        self._gather(place, blas.gemms(kind, sizes, *matrices))
 
     def _gather(self, place: int, launches: Iterable[Launch]) -> None:
         self._waiting += launches
@@ -165,7 +170,7 @@ class Run:
             self._code.launcher.launch(launches)
 
     def begin_loop(self) -> None:
-        """Runs are cut where an outermost loop begins and ends, so that they repeat."""
+        """Cut the run of launches where an outermost loop begins, so that its runs repeat."""
         if not self._loops:
             self._flush()
         self._loops += 1
@@ -180,7 +185,7 @@ class Run:
             self._flush()
 
     def call(
-        self, place: int, number: int, operands: Sequence[Any], results: Sequence[Any]
+        self, place: int, number: int, operands: Sequence[object], results: Sequence[DeviceArray]
     ) -> None:
         self.confirm()
         with self._clock.timing(place) if self._clock else contextlib.nullcontext():
@@ -188,29 +193,29 @@ class Run:
                 result[...] = self._cupy.asarray(found)
 
     def watch_checks(self) -> int:
-        """The address of a flag. A kernel sets it if a check fails, and later ones do nothing."""
+        """Return the address of a flag that a failed check sets. Later kernels then do nothing."""
         self._failed = self.take(4)
         self._blocks[self._failed].memset_async(0, 4, self._cupy.cuda.get_current_stream())
         return self._failed
 
-    def require(self, holds: Any) -> None:
+    def require(self, holds: object) -> None:
         if not holds:
             raise CheckFailed
 
     def confirm(self) -> None:
-        """Before anything that kernels have computed is used outside them."""
+        """Raise if a kernel has failed a check. This must precede any use of results outside."""
         self._flush()
         if not self._is_confirmed:
             self._is_confirmed = True
             self.require(not self.array(self._failed, np.int32, ()).get())
 
-    def fetch(self, address: int, kind: Any, skipped: int) -> Any:
+    def fetch(self, address: int, kind: type, skipped: int) -> object:
         self.confirm()
         return self.array(address, kind, (), skipped).get()[()]
 
 
 class Tape:
-    """A stack of pieces. One that is popped stays valid until the next is."""
+    """A stack of pieces of device memory. One that is popped stays valid until the next pop."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._pieces, self._popped = run, list[int](), list[int]()

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pijit.executor.nests.dependence import accesses, carried, loops_in, only_combine
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
+    Buffer,
     Choice,
     Element,
     Index,
@@ -35,20 +37,24 @@ MOST_COLUMNS, FEWEST_CONTENDERS = 4096, 256
 LONGEST_SERIAL_SCATTER = 256
 
 
-def band_of(nest: Loop) -> list[Loop]:
-    """The loops from the top that each hold nothing but the next."""
-    band = [nest]
-    while len(body := band[-1].body) == 1 and isinstance(body[0], Loop) and not band[-1].private:
-        band.append(body[0])
-    return band
+def band_of(nest: Statement) -> list[Loop]:
+    """Return the statement's outer loops, as far as each holds nothing but the next."""
+    if not isinstance(nest, Loop):
+        return []
+    return [nest, *(band_of(nest.body[0]) if len(nest.body) == 1 and not nest.private else [])]
 
 
-def around(loops: Sequence[Loop], body: Sequence[Statement]) -> list[Statement]:
-    """New loops like these."""
-    inner = list(body)
-    for loop in reversed(loops):
-        inner = [Loop(loop.variable, loop.extent, inner, is_vector=loop.is_vector)]
-    return inner
+def around(
+    loops: Sequence[Loop], body: Sequence[Statement], private: Sequence[Buffer] = ()
+) -> Loop:
+    """Return new loops like these around the body. The innermost owns the `private` buffers."""
+    outer, *inner = loops
+    nest = Loop(outer.variable, outer.extent, [], is_vector=outer.is_vector)
+    if inner:
+        nest.body = [around(inner, body, private)]
+    else:
+        nest.body, nest.private = list(body), list(private)
+    return nest
 
 
 def trips(loops: Sequence[Loop]) -> int:
@@ -56,18 +62,18 @@ def trips(loops: Sequence[Loop]) -> int:
 
 
 def is_free(loop: Loop) -> bool:
-    """Whether its trips may run at once, given atomic updates of their totals."""
+    """Return whether the loop's trips may run at once, given atomic updates of their totals."""
     return loop.is_vector or None not in carried(loop).values()
 
 
 def is_sweep(statement: Statement) -> bool:
-    """Whether it is a perfect nest whose points may all run at once."""
-    band = band_of(statement) if isinstance(statement, Loop) else []
+    """Return whether it is a perfect nest whose points may all run at once."""
+    band = band_of(statement)
     return bool(band) and not loops_in(band[-1].body) and all(map(is_free, band))
 
 
 def reduced_by(store: Store, loops: Sequence[Loop]) -> list[Loop]:
-    """The loops in all of whose trips it accumulates into the same element."""
+    """Return the loops in all of whose trips the store accumulates into the same element."""
     if not store.combine or store.target.indirect:
         return []
     return [loop for loop in loops if loop.variable not in symbols_in(store.target.offset)]
@@ -78,13 +84,13 @@ def cut(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _cut(nest: Loop) -> list[Statement]:
-    """Only fusion makes a nest imperfect, and it has shown that the parts may run apart."""
+    """Cut a nest into its parts, unless it suits rows. Fusion has shown that they can part."""
     band = band_of(nest)
     runs = itertools.groupby(band[-1].body, lambda each: isinstance(each, Store) or each)
     parts = [list(run) for _, run in runs]
     if len(parts) == 1 or _suits_rows(band):
         return _with_columns_apart(nest)
-    return [each for part in parts for each in cut(around(band, part))]
+    return [each for part in parts for each in _cut(around(band, part))]
 
 
 def _suits_rows(band: list[Loop]) -> bool:
@@ -104,7 +110,7 @@ def _leaves(nest: Loop, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[tuple[Lo
 
 
 def _with_columns_apart(nest: Loop) -> list[Statement]:
-    """Among work by rows, a sum over the rows would have all threads queue for a few addresses."""
+    """Give sums over the rows nests of their own, or all threads would queue for a few cells."""
     leaves, touched = list(_leaves(nest)), accesses([nest])
     ways = {
         (loops, tuple(reduced))
@@ -129,12 +135,12 @@ def _with_columns_apart(nest: Loop) -> list[Statement]:
         ):
             loops[-1].body.remove(store)
             columns.setdefault((loops, reduced[-1].variable), []).append(store)
-    apart = [each for (loops, _), stores in columns.items() for each in around(loops, stores)]
+    apart = [around(loops, stores) for (loops, _), stores in columns.items()]
     return [*_without_empty_loops([nest]), *apart]
 
 
 def _without_empty_loops(body: list[Statement]) -> list[Statement]:
-    for loop in (each for each in body if isinstance(each, Loop)):
+    for loop in of_kind(Loop, body):
         loop.body = _without_empty_loops(loop.body)
     return [each for each in body if not isinstance(each, Loop) or each.body]
 
@@ -144,9 +150,9 @@ def with_parallel_scatters(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _scatter(nest: Statement) -> list[Statement]:
-    """Of equal indices the last must win. So each first bids for its element with its turn."""
-    band = band_of(nest) if isinstance(nest, Loop) else []
-    stores = [each for each in (band[-1].body if band else ()) if isinstance(each, Store)]
+    """Make a scatter parallel. Each index first bids for its element, so that the last wins."""
+    band = band_of(nest)
+    stores = of_kind(Store, band[-1].body if band else ())
     targets = {each.target.buffer for each in stores}
     if (
         len(targets) != 1
@@ -167,4 +173,4 @@ def _scatter(nest: Statement) -> list[Statement]:
         steps[0].append(Store(winner, Literal(0, INT), position=store.position))
         steps[1].append(Store(winner, turn, el.maximum, store.position))
         steps[2].append(Choice(apply(el.equal, winner, turn, dtype=BOOL), ([store], [])))
-    return [each for step in steps for each in around(band, step)]
+    return [around(band, step) for step in steps]

@@ -1,8 +1,8 @@
-"""A built graph, as the worker sends it and the compile cache keeps it."""
+"""Defines the form in which the worker sends CUDA code, and the compile cache keeps it."""
 
 import base64
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,15 @@ VERSION = 1
 
 
 class Build(NamedTuple):
-    code: bytes  # a CUDA module
+    cuda: str  # the kernels' source, which is not stored
     driver: str
-    kernels: dict[int, str]
-    constants: list[Any]
-    places: list[list[list[int]]]
+    kernels: dict[int, str]  # their names, by place
+    constants: list[np.ndarray]  # which the driver finds on the device
+    places: list[list[list[int]]]  # of each launch or library call, pairs of a line and its work
+    code: bytes = b""  # the CUDA module, once it is compiled
 
     def to_bytes(self) -> bytes:
-        """A line of JSON, and then the module."""
+        """Return a line of JSON, followed by the module."""
         header = {
             "version": VERSION,
             "driver": self.driver,
@@ -39,4 +40,5 @@ class Build(NamedTuple):
         if header["version"] != VERSION:
             raise CompileError(f"CUDA code has version {header['version']}, not {VERSION}")
         constants = [np.frombuffer(base64.b64decode(x), dtype) for dtype, x in header["constants"]]
-        return Build(code, header["driver"], dict(header["kernels"]), constants, header["places"])
+        kernels = dict(header["kernels"])
+        return Build("", header["driver"], kernels, constants, header["places"], code)

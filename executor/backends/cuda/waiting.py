@@ -31,7 +31,7 @@ def polled_inputs(graph: Graph) -> list[int]:
 
 
 def _overwrites(node: Node) -> bool:
-    """What a loop sets in every trip is no other thread's flag."""
+    """Return whether the node sets a whole buffer, which is then no other thread's flag."""
     return node.primitive in (buffers.write, buffers.accumulate) and len(node.inputs) == 2
 
 
