@@ -1,4 +1,4 @@
-"""What pijit must know of NumPy's BLAS, whose settings it never changes."""
+"""Finds out what pijit must know of NumPy's BLAS, whose settings it never changes."""
 
 import ctypes
 import functools
@@ -25,7 +25,7 @@ def find_accelerate() -> list[int]:
 
 @functools.cache
 def forbids_background_calls() -> bool:
-    """Whether a call from a thread of pijit's could upset the program's own.
+    """Return whether a call from one of pijit's threads could upset the program's own calls.
 
     OpenBLAS on OpenMP has one thread count for the process, and resets it to the OpenMP count of
     each thread that calls. Under a limit these differ, and a reset frees the buffers of products

@@ -1,7 +1,6 @@
-"""How an input lies in memory. Native code is specialised on it; `entry.c` checks the same."""
+"""Classifies how an input lies in memory. Native code is built for that; `entry.c` checks it."""
 
 import enum
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ class Layout(enum.IntEnum):
     STRIDED = 3
 
 
-def layout_of(data: Any) -> Layout:
+def layout_of(data: object) -> Layout:
     if type(data) is not np.ndarray or data.flags.c_contiguous:
         return Layout.C
     if data.flags.f_contiguous:
@@ -21,5 +20,5 @@ def layout_of(data: Any) -> Layout:
     return Layout.ROWS if data.strides[-1] == data.itemsize else Layout.STRIDED
 
 
-def aligned(data: Any) -> Any:
+def aligned(data: object) -> object:
     return data.copy() if type(data) is np.ndarray and not data.flags.aligned else data

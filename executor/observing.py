@@ -1,4 +1,4 @@
-"""How the profiler and the debugger get between a program and its code.
+"""Lets the profiler and the debugger get between a program and its code.
 
 A steady call jumps straight to its code and tests nothing. A tool takes all those shortcuts away
 when it starts, and each program sets its own up again once no tool is left.
@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Protocol
 
 from pijit._support.locks import ForkSafeLock
 from pijit.ir.graph import Node, Position
@@ -20,25 +20,28 @@ ORIGIN: ContextVar[Position | None] = ContextVar("pijit origin", default=None)
 IN_BACKWARD = ContextVar("pijit in backward", default=False)
 
 
+Entry = Callable[..., tuple[object, ...] | None]  # runs a graph, or refuses its inputs
+
+
 class Observer(Protocol):
-    """Of one run on the NumPy back end."""
+    """Is told of each node in one run on the NumPy back end."""
 
-    def before(self, node: Node, inputs: tuple[Any, ...]) -> None: ...
+    def before(self, node: Node, inputs: tuple[object, ...]) -> None: ...
 
-    def after(self, node: Node, outputs: tuple[Any, ...]) -> None: ...
+    def after(self, node: Node, outputs: tuple[object, ...]) -> None: ...
 
 
 class Runnable(Protocol):
-    run: Callable[..., Any]
+    run: Entry
 
-    def choose_and_run(self, *inputs: Any) -> Any: ...
+    def choose_and_run(self, *inputs: object) -> tuple[object, ...] | None: ...
 
 
 _with_shortcuts: weakref.WeakSet[Runnable] = weakref.WeakSet()
 _lock = ForkSafeLock()
 
 
-def offer_shortcut(program: Runnable, code: Callable[..., Any]) -> None:
+def offer_shortcut(program: Runnable, code: Entry) -> None:
     with _lock:
         if not TOOLS:
             program.run = code
@@ -59,7 +62,7 @@ def in_use(tool: object) -> Iterator[None]:
 
 
 def callers_position() -> Position:
-    """The innermost frame that is not pijit's."""
+    """Return the position of the innermost frame that is not pijit's."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "pijit.").startswith("pijit."):
         frame = frame.f_back
@@ -67,5 +70,5 @@ def callers_position() -> Position:
 
 
 def present_position() -> Position | None:
-    """What stands for the nodes that know no line, such as those of an eager operation."""
+    """Return the position to report for a node that has none, such as an eager operation's."""
     return ORIGIN.get() if IN_BACKWARD.get() else callers_position()

@@ -1,4 +1,4 @@
-"""The two background queues. Each is one thread that runs its tasks in order."""
+"""Holds the two background queues. Each is one thread that runs its tasks in order."""
 
 import atexit
 import collections
@@ -23,7 +23,7 @@ class WorkQueue:
             os.register_at_fork(after_in_child=self._forget_thread)
 
     def _forget_thread(self) -> None:
-        """A forked child has no thread, and starts the interrupted task again when it resumes."""
+        """Start out with no thread. A forked child does too, and redoes the interrupted task."""
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
@@ -54,7 +54,7 @@ class WorkQueue:
             return self._changed.wait_for(lambda: self._finished >= goal, timeout)
 
     def raise_pending_error(self) -> None:
-        """Each error of a task surfaces once, in one of the program's own threads."""
+        """Raise the oldest error of a task, once, unless this is the queue's own thread."""
         if self._errors and threading.current_thread() is not self._thread:
             with self._changed:
                 error = self._errors.popleft() if self._errors else None
@@ -76,7 +76,7 @@ class WorkQueue:
 
 
 def is_mpi_restricted() -> bool:
-    """Whether MPI is running, and forbids calls from a thread beside the program's own."""
+    """Return whether MPI is running, and forbids calls from a thread beside the program's own."""
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized():
         return False
@@ -84,7 +84,7 @@ def is_mpi_restricted() -> bool:
 
 
 class _RunQueue(WorkQueue):
-    """Its tasks call NumPy's BLAS, and the user's hooks and rules, which may call MPI."""
+    """Its tasks may call BLAS and MPI, so they run in the caller where those forbid a thread."""
 
     def submit(self, task: Callable[[], None]) -> None:
         if is_mpi_restricted() or blas.forbids_background_calls():

@@ -1,7 +1,9 @@
 """Shrinks what fusion has made local, and merges loops that walk memory as one."""
 
+from functools import partial
+
 from pijit.executor.nests.dependence import Access, accesses, loops_in, span
-from pijit.executor.nests.edits import rewrite_elements, substitute_in
+from pijit.executor.nests.edits import of_kind, rewrite_elements, substitute_in
 from pijit.executor.nests.ir import (
     Buffer,
     Element,
@@ -20,7 +22,7 @@ def contract(body: list[Statement], shared: set[Buffer]) -> list[Statement]:
     """Shrink scratch to one piece where each trip of a loop fills a piece and uses it up."""
     own = [b for b in accesses(body) if b.role is Role.SCRATCH and b not in shared]
     _contract_into_loops(body, own)
-    for loop in loops_in([statement for statement in body if isinstance(statement, Loop)]):
+    for loop in loops_in([*of_kind(Loop, body)]):
         keep_in_registers(loop)
     return body
 
@@ -39,7 +41,9 @@ def _contract_into_loops(body: list[Statement], buffers: list[Buffer]) -> list[B
         pieces = {buffer: _piece_size(touched[number][buffer], loop) for buffer in local}
         shrunk = {buffer: size for buffer, size in pieces.items() if size is not None}
         if shrunk:
-            _shrink(loop, shrunk)
+            rewrite_elements(loop.body, shrunk, partial(substituted, values={loop.variable: 0}))
+            for buffer, size in shrunk.items():
+                buffer.size = size
             loop.private = _contract_into_loops(loop.body, list(shrunk))
             moved.update(shrunk)
     return [buffer for buffer in buffers if buffer not in moved]
@@ -54,12 +58,6 @@ def _piece_size(group: set[Access], loop: Loop) -> Dim | None:
             return None
         strides.add(each.stride)
     return strides.pop() if len(strides) == 1 else None
-
-
-def _shrink(loop: Loop, sizes: dict[Buffer, Dim]) -> None:
-    rewrite_elements(loop.body, sizes, lambda element: substituted(element, {loop.variable: 0}))
-    for buffer, size in sizes.items():
-        buffer.size = size
 
 
 def keep_in_registers(loop: Loop) -> None:

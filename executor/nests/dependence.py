@@ -185,9 +185,8 @@ def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access],
         extents = (loop.extent, *(extent for _, extent in access.inner))
         return {as_symbol(without_floor(extent)) for extent in extents}
 
-    signed = (
-        each for each in set.intersection(*map(counts, group)) if each and each.minimum is None
-    )
+    common = set.intersection(*map(counts, group))
+    signed = (each for each in common if each and each.minimum is None)
     if not (known := {each: each._replace(minimum=1).size for each in signed}):
         return group, loop
     loop = replace(loop, extent=substitute(loop.extent, known))

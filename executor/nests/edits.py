@@ -8,23 +8,17 @@ from pijit.executor.nests.ir import (
     Element,
     Expression,
     Loop,
-    Role,
     Statement,
     rewrite,
     substituted,
 )
 from pijit.ir.sizes import Dim, Symbol
-from pijit.ir.types import DType
 
 T = TypeVar("T")
 
 
 def of_kind(kind: type[T], things: Iterable[object]) -> list[T]:
     return [each for each in things if isinstance(each, kind)]
-
-
-def new_register(dtype: DType) -> Element:
-    return Element(Buffer(dtype, 1, Role.REGISTER))
 
 
 def substitute_in(body: list[Statement], values: Mapping[Symbol, Dim]) -> None:

@@ -6,9 +6,9 @@ elementwise objective becomes one sweep with its gradient.
 
 import graphlib
 import heapq
-from dataclasses import dataclass, field
 
-from pijit.executor.nests.dependence import Accesses, accesses, carried, is_written, stay_apart
+from pijit.executor.nests.dependence import accesses, carried, is_written, stay_apart
+from pijit.executor.nests.edits import of_kind
 from pijit.executor.nests.ir import (
     Bind,
     Call,
@@ -25,32 +25,23 @@ LARGEST_BODY = 1500  # expression parts; C compilers slow down sharply on huge l
 NEAREST_CANDIDATES = 40
 
 
-@dataclass(eq=False)
 class _Group:
-    """A statement, which may be a merger of several loops, and the groups that it must follow."""
+    """A statement, which may be several loops merged, and the groups that it must follow."""
 
-    statement: Statement
-    rank: int
-    touched: Accesses  # as the loop's body sees them
-    weight: int
-    is_sequential: bool
-    needs: set["_Group"] = field(default_factory=set)  # directly or not
-
-    @staticmethod
-    def of(statement: Statement, rank: int) -> "_Group":
-        body = inside(statement)
-        weight = len(list(expressions(body)))
-        return _Group(statement, rank, accesses(body), weight, _is_sequential(statement))
+    def __init__(self, statement: Statement, rank: int) -> None:
+        self.statement, self.rank = statement, rank
+        self.touched = accesses(inside(statement))  # as the loop's body sees them
+        self.weight = len(list(expressions(inside(statement))))
+        self.is_sequential = isinstance(statement, Loop) and _is_sequential(statement)
+        self.needs: set[_Group] = set()  # directly or not
 
 
-def _is_sequential(statement: Statement) -> bool:
+def _is_sequential(loop: Loop) -> bool:
     """Return whether it is a recurrence or a scatter, which would hold back a fused loop."""
-    if not isinstance(statement, Loop):
-        return False
-    touched = accesses(statement.body)
+    touched = accesses(loop.body)
     return any(
         combine is None or any(access.offset is None for access in touched[buffer])
-        for buffer, combine in carried(statement).items()
+        for buffer, combine in carried(loop).items()
     )
 
 
@@ -59,7 +50,7 @@ def fuse(body: list[Statement]) -> list[Statement]:
         return body
     groups: list[_Group] = []
     for rank, statement in enumerate(body):
-        new = _Group.of(statement, rank)
+        new = _Group(statement, rank)
         for earlier in groups:
             if earlier not in new.needs and _must_follow(new, earlier):
                 new.needs |= earlier.needs | {earlier}
@@ -74,9 +65,8 @@ def fuse(body: list[Statement]) -> list[Statement]:
             before.remove(partner)
             group = _merge(partner, group, groups)
     fused = [group.statement for group in _in_order(groups)]
-    for statement in fused:
-        if isinstance(statement, Loop):
-            statement.body = fuse(statement.body)
+    for loop in of_kind(Loop, fused):
+        loop.body = fuse(loop.body)
     return fused
 
 

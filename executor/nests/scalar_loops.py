@@ -58,10 +58,7 @@ def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
 
 
 def _can_be_a_store(statement: Statement) -> bool:
-    """Return whether it is a store, or a check of floats.
-
-    Such a check can count its failures until after the loop, since one undoes the whole call.
-    """
+    """Return whether it is a store, or a check of floats, which can wait for the loop's end."""
     if isinstance(statement, Check):
         return any(part.dtype.kind == "f" for part in parts(statement.value))
     return isinstance(statement, Store)

@@ -42,10 +42,8 @@ def _are_in_twin_loops(push: _Site, pop: _Site) -> bool:
 
     One loop around both, such as one that calls `grad`, empties the stack in each trip.
     """
-    limit = _limit(push)
-    return (
-        limit is not None and limit == _limit(pop) and push.around[-1][1] is not pop.around[-1][1]
-    )
+    is_as_long = (limit := _limit(push)) is not None and limit == _limit(pop)
+    return is_as_long and push.around[-1][1] is not pop.around[-1][1]
 
 
 def _limit(site: _Site) -> Dim | None:

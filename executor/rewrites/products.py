@@ -16,10 +16,7 @@ LONGEST_ROW_TO_TURN = 100
 
 
 class Batcher:
-    """Batches the products of one loop.
-
-    What must come before the loop goes into the graph being built, and the rest into `after`.
-    """
+    """Batches one loop's products. New nodes go in the graph being built, or `after` the loop."""
 
     def __init__(self, loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> None:
         (self._body,), self._loop, self._owners = loop.regions, loop, owners

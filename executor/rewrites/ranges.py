@@ -130,7 +130,7 @@ class _Ranges:
                     low = max(low, right) if relation == ">=" else low
                     high = min(high, right) if relation == "<" else high
             self._symbols[symbol] = Range(low, high)
-        self.visit(graph)
+        self._visit(graph)
 
     def _bind(self, symbol: Symbol | None, found: Range) -> None:
         if symbol:
@@ -161,13 +161,13 @@ class _Ranges:
             return self._symbols.get(atom, ANY)
         return _RULES[_ON_SIZES[atom.function]](self._of_size(atom.left), self._of_size(atom.right))
 
-    def visit(self, graph: Graph) -> None:
+    def _visit(self, graph: Graph) -> None:
         for node in graph.nodes:
             if repeats(node):
                 self._visit_loop(node)
             elif node.regions:
                 for region in node.regions:
-                    self.visit(region)
+                    self._visit(region)
                 for place, result in enumerate(node.outputs):
                     sides = (self._of(region.outputs[place]) for region in node.regions)
                     self._values[result] = _joined(*sides)
@@ -203,7 +203,7 @@ class _Ranges:
             start = start if value.dtype.kind in "iu" else None
             self._values[value] = _joined(self._values.get(value, start), start)
         for round_ in itertools.count():
-            self.visit(body)
+            self._visit(body)
             before = [self._values[value] for value in carried]
             for value, old, new in zip(carried, before, body.outputs[1:], strict=True):
                 both = _joined(old, self._of(new))

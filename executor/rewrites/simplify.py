@@ -259,10 +259,7 @@ def _write_only_if(
 
 
 def _tags(starts: Sequence[Value]) -> list[int]:
-    """Return the places of the carried integers that start as constants, and so may be tags.
-
-    A tag comes from a variable whose type changes, as in `total = 0; total += x[i]`.
-    """
+    """Return the places of carried integers that may be tags, as in `t = 0; t += x[i]`."""
     return [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
 
 

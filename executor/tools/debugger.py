@@ -1,4 +1,4 @@
-"""`debug()`: graphs run one op at a time, with callbacks and a check for new NaNs."""
+"""Implements `debug()`, which runs graphs op by op, with callbacks and a check for new NaNs."""
 
 import contextlib
 import linecache
@@ -19,7 +19,7 @@ from pijit.ops import control
 
 @dataclass(frozen=True)
 class Event:
-    """One op. Its arrays are read-only, and `outputs` is empty before it has run."""
+    """Describes one op. Its arrays are read-only, and `outputs` is empty before it has run."""
 
     op: str
     source: str  # "file:line"; in a backward pass, that of the op that is differentiated
@@ -29,6 +29,7 @@ class Event:
 
 
 Callback = Callable[[Event], object]
+Mask = np.ndarray | np.bool_
 
 
 class Debugger(NamedTuple):
@@ -71,15 +72,15 @@ def checks_nan() -> bool:
     return any(debugger.check_nan for debugger in DEBUGGERS.get())
 
 
-def _nans(data: Any) -> Any:
-    """A mask, or None if there are none."""
+def _nans(data: object) -> Mask | None:
+    """Return a mask of the NaNs in the data, or None if it has none."""
     if not isinstance(data, np.ndarray | np.inexact | float | complex):
         return None
     mask = np.isnan(data) if np.result_type(data).kind in "fc" else np.False_
     return mask if mask.any() else None
 
 
-def _read_only(data: Any) -> Any:
+def _read_only(data: object) -> object:
     if isinstance(data, np.ndarray):
         data = data.view()
         data.flags.writeable = False
@@ -97,21 +98,21 @@ def _message(op: str, position: Position | None, is_backward: bool, operands: st
     return "\n".join(lines)
 
 
-def _operands_at(where: Any, inputs: Sequence[Any]) -> str:
-    """Of the first element that an elementwise op turned into a NaN."""
+def _operands_at(where: Mask, inputs: Sequence[Any]) -> str:
+    """Describe the operands of the first element that an elementwise op turned into a NaN."""
     index = tuple(map(int, np.unravel_index(np.argmax(where), np.shape(where))))
     values = ", ".join(str(np.broadcast_to(each, np.shape(where))[index]) for each in inputs)
     return f" from ({values})" + f" for element {list(index)}" * bool(index)
 
 
-def check_sum(total: Any, gradient: Any, position: Position | None) -> None:
-    """Before the backward engine adds them."""
+def check_sum(total: np.ndarray, gradient: np.ndarray, position: Position | None) -> None:
+    """Raise if adding these two gradients would make a new NaN."""
     if _nans(total) is None and _nans(gradient) is None and _nans(total + gradient) is not None:
         raise FloatingPointError(_message("adding gradients", position, True, ""))
 
 
 class Stepper:
-    """The observer of one run.
+    """Observes one run for the debuggers that are in use.
 
     A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. And
     where Python's own numbers get one, a check may follow that has CPython raise its `ValueError`.
@@ -123,29 +124,31 @@ class Stepper:
         self._in_backward, self._here = observing.IN_BACKWARD.get(), observing.present_position()
         self._errstate: Any = np.geterr() | {"call": np.geterrcall()}
         self._owners = buffer_owners(graph.nodes)
-        self._inputs: tuple[Any, ...] = ()
-        self._overwritten_nans: Any = None
+        self._inputs: tuple[object, ...] = ()
+        self._overwritten_nans: Mask | None = None
         # For a value with a NaN, the message about the op to blame; None if it came from outside.
         self._causes: dict[Value, str | None] = dict.fromkeys(graph.inputs)
         self._latest_cause: str | None = None  # for a value that came through a region or a tape
 
-    def before(self, node: Node, inputs: tuple[Any, ...]) -> None:
+    def before(self, node: Node, inputs: tuple[object, ...]) -> None:
         self._inputs = inputs
         if self._checks and node.primitive.effect is Effect.WRITE:
             self._overwritten_nans = _nans(inputs[0])
         self._tell([each.before for each in self._debuggers], node, ())
 
-    def after(self, node: Node, outputs: tuple[Any, ...]) -> None:
+    def after(self, node: Node, outputs: tuple[object, ...]) -> None:
         self._tell([each.after for each in self._debuggers], node, outputs)
         if self._checks:
             self._check(node, outputs)
 
-    def finish(self, outputs: Sequence[Any]) -> None:
+    def finish(self, outputs: Sequence[object]) -> None:
         for value, data in zip(self._graph.outputs, outputs, strict=True):
             if self._checks and _nans(data) is not None and (cause := self._cause_of(value)):
                 raise FloatingPointError(cause)
 
-    def _tell(self, callbacks: list[Callback | None], node: Node, outputs: tuple[Any, ...]) -> None:
+    def _tell(
+        self, callbacks: list[Callback | None], node: Node, outputs: tuple[object, ...]
+    ) -> None:
         if any(callbacks):
             position = node.position or self._here
             event = Event(
@@ -164,15 +167,13 @@ class Stepper:
             return None
         return self._causes.get(self._owners.get(value, value), self._latest_cause)
 
-    def _check(self, node: Node, outputs: tuple[Any, ...]) -> None:
+    def _check(self, node: Node, outputs: tuple[object, ...]) -> None:
         primitive, is_write = node.primitive, node.primitive.effect is Effect.WRITE
         if primitive.is_view and node.inputs[0] in self._owners:
             return  # looking at the whole buffer would make an element's access cost as much
-        values, outputs = (
-            (node.inputs[:1], self._inputs[:1]) if is_write else (node.outputs, outputs)
-        )
-        made = [(v, mask) for v, mask in zip(values, map(_nans, outputs), strict=True)]
-        made = [(value, mask) for value, mask in made if mask is not None]
+        values, data = (node.inputs[:1], self._inputs[:1]) if is_write else (node.outputs, outputs)
+        masks = zip(values, map(_nans, data), strict=True)
+        made = [(value, mask) for value, mask in masks if mask is not None]
         if not made or primitive is control.pop:
             return
         given = list(map(_nans, self._inputs))

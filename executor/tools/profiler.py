@@ -1,4 +1,4 @@
-"""`profile()`: where the time and the memory go."""
+"""Implements `profile()`, which records where the time and the memory go."""
 
 import contextlib
 import json
@@ -7,16 +7,15 @@ import os
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 from pijit._support import timeline
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
 from pijit.executor.queues import RUN
 from pijit.ir.analysis import all_nodes
-from pijit.ir.graph import Graph, Node, Position
+from pijit.ir.graph import Graph, Node
 
 VERSION = 1
 MOST_LINES = 15  # in the summary
@@ -30,7 +29,7 @@ Line = tuple[str, int, bool]  # the file, the line, and whether this is its back
 
 
 class Profile(timeline.Timeline):
-    """What `profile()` recorded."""
+    """Holds what `profile()` recorded."""
 
     __module__ = "pijit"
 
@@ -41,7 +40,7 @@ class Profile(timeline.Timeline):
         self.pool_peak = self.pool_now = self.process_peak = 0
 
     def summary(self) -> str:
-        """Tables of the time by phase and by line, and the peak of memory."""
+        """Return tables of the time by phase and by line, and the peak of memory."""
         end = time.monotonic_ns() if self in timeline.ACTIVE else self.end
         order = [*PHASES, *self.times]
         phases = [
@@ -61,7 +60,7 @@ class Profile(timeline.Timeline):
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def _by_line(self) -> list[tuple[str, int, int, int]]:
-        """The file, the line and the times forward and backward. The longest come first."""
+        """Return each file and line with its times forward and backward, the longest first."""
         lines = self.lines.copy()
         rows = {(*line[:2], lines[*line[:2], False], lines[*line[:2], True]) for line in lines}
         return sorted(rows, key=lambda row: (-row[2] - row[3], row))
@@ -101,11 +100,10 @@ class Profile(timeline.Timeline):
         trace = {"traceEvents": list(self._events()), "displayTimeUnit": "ms", "otherData": totals}
         Path(path).write_text(json.dumps(trace))
 
-    def _events(self) -> Iterator[dict[str, Any]]:
+    def _events(self) -> Iterator[Mapping[str, object]]:
         spans, own = list(self.spans), os.getpid()
-        for (process, thread), name in {
-            (s.process, s.thread): s.thread_name for s in spans
-        }.items():
+        threads = {(span.process, span.thread): span.thread_name for span in spans}
+        for (process, thread), name in threads.items():
             place = {"ph": "M", "pid": process, "tid": thread}
             title = "program" if process == own else "pijit worker"
             yield place | {"name": "process_name", "args": {"name": title}}
@@ -183,10 +181,10 @@ class Stopwatch:
         self.times: dict[Node | None, float] = defaultdict(float)
         self._start, self._here = 0, observing.present_position()
 
-    def before(self, node: Node, inputs: tuple[Any, ...]) -> None:
+    def before(self, node: Node, inputs: tuple[object, ...]) -> None:
         self._start = time.monotonic_ns()
 
-    def after(self, node: Node, outputs: tuple[Any, ...]) -> None:
+    def after(self, node: Node, outputs: tuple[object, ...]) -> None:
         self.times[node] += time.monotonic_ns() - self._start
 
     def add_places(self, shares: Sequence[dict[Node, float]], spent: Sequence[int]) -> None:
@@ -206,16 +204,13 @@ class Stopwatch:
             for each in _profiles():
                 for node, spent in self.times.items():
                     is_backward = in_backward or bool(node and node.is_backward)
-                    file, line = _place((node and node.position) or self._here)
+                    position = (node and node.position) or self._here
+                    file, line = (position.file, position.line) if position else ("", 0)
                     each.lines[file, line, is_backward] += round(spent)
 
 
-def _place(position: Position | None) -> tuple[str, int]:
-    return (position.file, position.line) if position else ("", 0)
-
-
 def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, float]]:
-    """For each place of a kernel, the nodes whose work is done there, with fractions of it.
+    """Return, for each place of a kernel, the nodes that work there, with their shares of it.
 
     The kernel lists the nodes that store there, by number. Each of them also computes those of its
     operands that are stored nowhere.

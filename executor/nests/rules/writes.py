@@ -79,9 +79,9 @@ def _write_where(lowering: Lowering, node: Node) -> None:
 
 
 def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
-    """Let a stencil that replaces most of a buffer fill a new one, and return whether it did.
+    """Return whether a stencil could fill a new buffer, which replaces the old one.
 
-    The new buffer takes the old one's place, so only the border is copied, and not the result.
+    Only the border is then copied, and not the whole result.
     """
     window = lowering.windows.get(view)
     base = window.inputs[0] if window else view
