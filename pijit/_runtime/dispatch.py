@@ -14,6 +14,7 @@ from pijit._support.errors import GraphBreakError, SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit._support.trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
 from pijit.autograd import recorder, turns
+from pijit.autograd.joints import JoiningGraph
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
@@ -316,7 +317,7 @@ class Point:
         is_transform = dispatcher.options.is_transform and self._is_outermost
         takes_turn = bool(transposed_results(captured.graph.nodes))
         if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
-            runner = RecordedGraph(
+            runner = JoiningGraph(
                 captured.graph,
                 captured.boxed_inputs,
                 Tensor._of,

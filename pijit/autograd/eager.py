@@ -13,7 +13,7 @@ import numpy as np
 from pijit._support.devices import device_class, is_array, is_on_device, to_host
 from pijit._support.errors import SideExit, Unsupported, WouldRaise
 from pijit._support.trees import is_named_tuple, leaves, map_leaves
-from pijit.autograd import opaque, storage
+from pijit.autograd import joints, opaque, storage
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import Boxed
 from pijit.ir.analysis import pruned
@@ -34,6 +34,7 @@ _ARITHMETIC = {
 
 class _Operation(NamedTuple):
     recorded: RecordedGraph
+    follower: joints.Follower
     result: Any  # with a Value wherever an output goes
     views: dict[int, int]  # from an output to the argument that it may be a view of
     # Of each output in memory, by the inputs' strides. None if no output has two axes.
@@ -69,6 +70,8 @@ def call(
             operation.orders[key] = list(map(order_of, _on_arrays(target, args, kwargs)))
         if any(orders := operation.orders[key]):
             outputs = tuple(map(storage.in_order, outputs, orders))
+    if joints.PASTS or operation.follower.probe:
+        operation.follower.follow(inputs, outputs)
     if type(operation.result) is Value:
         return outputs[0]
     remaining = iter(outputs)
@@ -168,7 +171,9 @@ def _operation(
     recorded = RecordedGraph(pruned(builder.graph), boxed, kind._of, None, is_resident)
     are_all_boxed = len(recorded.boxed_outputs) == len(leaves(result))
     has_orders = are_all_boxed and not is_resident and any(value.ndim > 1 for value in outputs)
-    return _Operation(recorded, result, views, {} if has_orders else None)
+    return _Operation(
+        recorded, joints.Follower(recorded), result, views, {} if has_orders else None
+    )
 
 
 _IMMUTABLE = (

@@ -178,6 +178,9 @@ class Derivative:
         self.seeded = tuple(n for n in recorded.boxed_outputs if graph.outputs[n] in active)
         if context is None:
             saved = split.values_worth_saving(graph, wrt, self.seeded)
+            # Python's numbers cost nothing to keep, and `eager_call_behind` wants them.
+            numbers = {n for n, x in enumerate(graph.inputs) if x.type.kind is Kind.PYTHON}
+            saved = saved._replace(inputs=tuple(sorted({*saved.inputs, *numbers.difference(wrt)})))
             self.passes = Passes(self, saved, None)
             return
         self.passes = Passes(self, split.Saved.all_inputs(graph), replace(context, backend="numpy"))
@@ -307,6 +310,26 @@ class Passes:
         varying += [value.type.is_inexact for value in self._saved.values(self._graph)]
         for number in itertools.compress(itertools.count(), varying):
             inputs[number] = self._recorded.box(inputs[number], Slot(node, number))
+
+
+def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[Any]] | None:
+    """Return the elementwise call that made a value, and its inputs, if they are still known.
+
+    An input that has a gradient is given by its slot.
+    """
+    pullback = slot.node and slot.node.pullback
+    if not isinstance(pullback, functools.partial):
+        return None
+    passes = getattr(pullback.func, "__self__", None)
+    if not isinstance(passes, Passes) or passes._context:
+        return None
+    kept, edges = pullback.args
+    inputs = dict(zip(passes._saved.inputs, kept, strict=False))
+    inputs.update(zip(passes._wrt, edges, strict=True))
+    is_elementwise = all(node.primitive.is_elementwise for node in passes._graph.nodes)
+    if not is_elementwise or len(inputs) < len(passes._graph.inputs):
+        return None
+    return passes._recorded, [inputs[number] for number in sorted(inputs)]
 
 
 def _refuse_second_order(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:

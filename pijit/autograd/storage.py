@@ -178,6 +178,13 @@ def _read(tensor: Boxed, part: Part) -> Any:
     return tensor._of(data, _slot_after("getitem", pullback, data.size, tensor._slot))
 
 
+def part_read_by(node: FunctionNode) -> Part | None:
+    match node.pullback:
+        case functools.partial(args=(Part() as part,)):
+            return part
+    return None
+
+
 def _check_indices(part: Part) -> None:
     """CuPy would wrap an array's indices around. NumPy raises, here for a stand-in."""
     items = part.key if type(part.key) is tuple else (part.key,)

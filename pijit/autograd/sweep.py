@@ -10,7 +10,7 @@ from pijit._support.devices import as_array, is_array, is_on_device, module_of
 from pijit._support.errors import GradientError
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
-from pijit.autograd import eager, engine, recorder, shadows, storage, turns
+from pijit.autograd import eager, engine, joints, recorder, shadows, storage, turns
 from pijit.autograd.leftovers import OUTLIVING
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
@@ -131,6 +131,7 @@ class EagerSweep:
                 return function(*args, **kwargs)
         finally:
             WATCHED.difference_update(self._sources)
+            joints.forget_conditions()
             others = (*leaves((args, kwargs)), *used.values())
             self._pass_on_writes([x for x in others if is_array(x)])
 

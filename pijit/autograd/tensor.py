@@ -19,7 +19,7 @@ import numpy as np
 from pijit._support.devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._support.errors import GradientError
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import crossings, eager, engine, opaque, shadows, storage, texts
+from pijit.autograd import crossings, eager, engine, joints, opaque, shadows, storage, texts
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
@@ -135,6 +135,7 @@ class Tensor(storage.Boxed):
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
         """Add this Tensor's gradient to the leaves' `.grad`. It may return before that is done."""
         slot = self._needed_slot("backward()")
+        joints.forget_conditions()
         if grad is None and math.prod(self.shape) != 1:
             raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
         seed = module_of(self._data).ones(self.shape) if grad is None else unboxed(grad)
@@ -200,6 +201,7 @@ class Tensor(storage.Boxed):
         return operator.index(to_host(self._data))
 
     def __bool__(self) -> bool:
+        joints.note_condition(self)
         return self._discrete(bool(self._data))
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -298,14 +300,20 @@ class Tensor(storage.Boxed):
         return call_on_tensors(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return call_on_tensors(
-            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        if method != "__call__":
+            return call_on_tensors(getattr(ufunc, method), args, kwargs)
+        return (
+            call_on_tensors(ufunc, args, kwargs) if kwargs else eager.call(Tensor, ufunc, args, {})
         )
 
     def tolist(self) -> Any:
         return [row.tolist() for row in self] if self.shape else self.item()
 
-    __getitem__ = storage.get_item
+    def __getitem__(self, key: Any) -> Any:
+        if joints.PASTS:
+            joints.select(key, self)
+        return storage.get_item(self, key)
+
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)
     __mul__, __rmul__, __imul__ = _binary(operator.mul)
@@ -331,6 +339,8 @@ class Tensor(storage.Boxed):
             raise TypeError(
                 f"'{type(self._data).__name__}' object does not support item assignment"
             )
+        if joints.PASTS:
+            joints.select(key, self)
         key = storage.plain_key(key)
         if (origins := crossings.origins(self._data, key, storage.data_of(value))) is not None:
             value = value[..., origins]

@@ -16,7 +16,8 @@ from pijit.bprop.polar import polar_pieces
 from pijit.bprop.sides import restated, take_sides
 from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
-from pijit.bprop.squares import Surroundings, is_size
+from pijit.bprop.squares import PICKS, Surroundings, is_size
+from pijit.bprop.ties import tie_pieces, where_it_touches
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
@@ -116,16 +117,19 @@ def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) ->
     sizes = (node for node in curved if is_size(node) or around.is_root_of_powers(node))
     kinks = {node: KinkPiece(node, around, backpropagate) for node in sizes}
     polars = list(polar_pieces(around, backpropagate))
-    watcher = Watcher([*spectra.values(), *kinks.values(), *polars], adjoints)
+    ties = {piece.root: piece for piece in tie_pieces(around, backpropagate)} if curved else {}
+    watcher = Watcher([*spectra.values(), *kinks.values(), *ties.values(), *polars], adjoints)
     for node in reversed(nodes):
         current().position = node.position
         with watcher.reversing(node):
             for piece in (piece for piece in polars if piece.radius is node):
                 _add_terms(piece.terms(adjoints.depth > 0), active, adjoints)
+            if node in ties:
+                _add_terms(ties[node].terms(), active, adjoints)
             if node in spectra:
                 _reverse_spectrum(spectra[node], adjoints)
                 continue
-            if node in kinks or (adjoints.depth and node.primitive in (el.maximum, el.minimum)):
+            if node in kinks or (adjoints.depth and node.primitive in PICKS):
                 _add_at_kink(node, kinks.get(node), around, adjoints)
             _reverse_any(node, active, adjoints)
 
@@ -137,9 +141,11 @@ def _add_at_kink(
         return
     cotangent = adjoints.whole(node.output)
     terms = lifted_off_the_floor(node, cotangent, around)
-    if piece and not terms:
-        cotangent, terms = piece.terms(cotangent, adjoints.depth)
-        adjoints.replace(node.output, cotangent)
+    if not terms:
+        if piece:
+            cotangent, terms = piece.terms(cotangent, adjoints.depth)
+            adjoints.replace(node.output, cotangent)
+        terms += where_it_touches(node, cotangent, around, backpropagate)
     _add_terms(terms, around.active, adjoints)
 
 

@@ -1,11 +1,13 @@
 """Making the kinks in a quantity take the side that a selection on it takes.
 
 At x = 0, `where(x >= 0, f(abs(x)), g(abs(x)))` is the formula for positive x, so `abs` must have
-slope 1 there. A selection is a comparison, `sign` or `copysign`. If one meets a kink in the same
-quantity through elementwise steps or indexing, all such kinks become those of `ops/one_sided.py`.
-The result is the derivative from one side, which is the derivative if the whole is smooth.
+slope 1 there. A selection is a comparison, `sign`, `copysign`, `signbit` or `heaviside`. If one
+meets a kink in the same quantity through elementwise steps or indexing, all such kinks become those
+of `ops/one_sided.py`. The result is the derivative from one side, which is the derivative if the
+whole is smooth.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,40 +16,42 @@ from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies
-from pijit.ir.graph import Node, Value
+from pijit.ir.graph import Node, Primitive, Value
 from pijit.ops import buffers, control
 from pijit.ops import elementwise as el
 from pijit.ops.movement import expanded
-from pijit.ops.one_sided import KINKS, ODD
+from pijit.ops.one_sided import BY_SIGN_BIT, KINKS, ODD, compared
 
-_SELECTIONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1, el.sign: 1}
+COMPARISONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1}  # a tie's side
 _SIZES = {KINKS[el.absolute], KINKS[el.fabs]}
 _SAME = {el.identity, el.item, el.positive, el.convert}
 _CARRIERS = {*MOVES, buffers.allocate, buffers.read, buffers.write}
 _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """One sign of the difference between two things."""
 
-    between: frozenset[Hashable]
+    between: frozenset[Value | float]
     sign: int
 
-    def times(self, sign: int) -> "_Side":
-        return _Side(self.between, self.sign * sign)
+    def times(self, sign: int) -> "Side":
+        return Side(self.between, self.sign * sign)
 
 
 def _number(x: Value) -> float | None:
+    if (node := current().producers.get(x)) and node.primitive in _SAME:
+        return _number(node.inputs[0])
     is_number = x.literal is not None and not x.shape and not x.type.is_complex
     return float(x.literal) if is_number else None
 
 
-def _unscaled(x: Value) -> tuple[Value, int]:
+def unscaled(x: Value) -> tuple[Value, int]:
     """Return what `x` is a constant multiple of, and the sign of that constant."""
     sign = 1
     while (node := current().producers.get(x)) and node.primitive in _SCALINGS:
         inner, *others = node.inputs
-        if node.primitive is el.multiply and inner.literal is not None:
+        if node.primitive is el.multiply and _number(inner) is not None:
             inner, others = others[0], [inner]
         factor = _number(others[0]) if others else -1 if node.primitive is el.negative else 1
         if not factor or not inner.type.is_float:
@@ -56,22 +60,42 @@ def _unscaled(x: Value) -> tuple[Value, int]:
     return x, sign
 
 
-def _above(x: Value, y: Value | None = None) -> _Side:
+def _above(x: Value, y: Value | None = None) -> Side:
     """Return the side on which `x` is greater than `y`, or than zero."""
     if y is not None and _number(x) == 0:
         return _above(y).times(-1)
     sign = 1
     if y is None or _number(y) == 0:
-        x, sign = _unscaled(x)
+        x, sign = unscaled(x)
         node = current().producers.get(x)
         if node is None or node.primitive is not el.subtract:
-            return _Side(frozenset([x]), sign)
+            return Side(frozenset([x]), sign)
         return _above(*node.inputs).times(sign)
-    (left, sign), (right, other_sign) = _unscaled(x), _unscaled(y)
+    (left, sign), (right, other_sign) = unscaled(x), unscaled(y)
     if left is right and sign != other_sign:
         return _above(x)
-    ends = [v if _number(v) is None else _number(v) for v in (x, y)]
-    return _Side(frozenset(ends), 1 if hash(ends[0]) < hash(ends[1]) else -1)
+    ends = [v if (number := _number(v)) is None else number for v in (x, y)]
+    return Side(frozenset(ends), 1 if hash(ends[0]) < hash(ends[1]) else -1)
+
+
+def _operands_if(x: Value, primitive: Primitive) -> Sequence[Value]:
+    node = current().producers.get(x)
+    return node.inputs if node and node.primitive is primitive else ()
+
+
+def _selected_by(node: Node) -> Side | None:
+    """Return the side whose formula holds at a tie, if the node tells two sides apart."""
+    if node.primitive in COMPARISONS:
+        x, y = node.inputs
+        if _number(y) == 0 and (of_signbit := _operands_if(x, el.copysign)):
+            side = _above(unscaled(of_signbit[1])[0])  # a difference is +0 at a tie
+            return side if len(side.between) > 1 else side.times(BY_SIGN_BIT)
+        return _above(x, y).times(COMPARISONS[node.primitive])
+    if node.primitive is el.where and (step := _operands_if(node.inputs[2], el.maximum)):
+        of_heaviside, at_zero = _operands_if(step[0], el.sign), _number(node.inputs[1])
+        if of_heaviside and at_zero in (0, 1):
+            return _above(*of_heaviside).times(1 if at_zero else -1)
+    return None
 
 
 def _sign_steps(x: Value) -> list[Node]:
@@ -93,22 +117,59 @@ def _sign_steps(x: Value) -> list[Node]:
     return []
 
 
-class _Meetings:
+def kinks_among(around: Surroundings) -> dict[Node, Side]:
+    """Map each kink to the side on which its first operand is positive, or the greater one."""
+    return {
+        node: _above(*compared(node))
+        for node in around.nodes
+        if node.primitive in KINKS and not around.active.isdisjoint(compared(node))
+        if not any(map(around.is_square, compared(node)))  # a square has only one side
+    }
+
+
+class Meetings:
     """Follows kinks and selections through elementwise nodes, indexing and memory."""
 
-    def __init__(self, kinks: dict[Node, _Side], active: set[Value]) -> None:
-        self._kinks, self._active = kinks, active
-        self._quantities = {side.between for side in kinks.values()}
-        self._kinked: dict[Value, set[Hashable]] = {}
-        self._selected: dict[Value, set[_Side]] = {}
+    def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
+        self.kinks, self._active = kinks_among(Surroundings(list(all_nodes(nodes)), active)), active
+        self._quantities = {side.between for side in self.kinks.values()}
+        self._kinked: dict[Value, set[Node]] = {}  # the kinks that each value follows from
+        self._unmet: dict[Value, set[Node]] = {}  # those of them that no selection has met yet
+        self._selected: dict[Value, set[Side]] = {}
         self._offset: set[Value] = set()  # kinked values that can leave zero while x stays there
-        self.sides: set[_Side] = set()  # of the selections that have met a kink
-        self.odd: dict[Node, tuple[_Side, int]] = {}  # each with the operand that has the sign
+        self._signs: dict[Hashable, set[int]] = defaultdict(set)  # that each quantity has met
+        self._first_signs: dict[Node, set[int]] = defaultdict(set)  # that each kink has met first
+        self.joints: set[Node] = set()  # where those first meetings are
+        self.odd: dict[Node, int] = {}  # each with the operand that has the sign
+        self._follow(nodes if self.kinks else ())
 
-    def follow(self, nodes: Sequence[Node]) -> None:
+    def side_for(self, kink: Node) -> dict[str, object]:
+        """Return the attributes of the kink's one-sided form, or none if it stays as it is.
+
+        Where selections disagree, each kink follows the first on its way. If that leaves one of
+        them with no side or with both, the derivative at a tie is refused.
+        """
+        own = self.kinks[kink]
+        signs = self._signs[own.between]
+        if len(signs) > 1:
+            firsts = [
+                self._first_signs[k] for k, s in self.kinks.items() if s.between == own.between
+            ]
+            if any(firsts) and any(len(each) != 1 for each in firsts):
+                place = f" at {kink.position}" if kink.position else ""
+                of = f"{kink.primitive.name}(){place} at a tie that is selected from both sides"
+                return {
+                    "side": None,
+                    "of": f"{of}. Compare in one way throughout",
+                    "moves": "shown",
+                }
+            signs = self._first_signs[kink]
+        return {"side": min(signs) * own.sign} if signs else {}
+
+    def _follow(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             for region in node.regions:
-                self.follow(region.nodes)
+                self._follow(region.nodes)
             if node.primitive is control.branch:
                 self._pass(node, [node.inputs[0], *(v for r in node.regions for v in r.outputs)])
             elif node.primitive.is_elementwise:
@@ -119,27 +180,41 @@ class _Meetings:
 
     def _pass(self, node: Node, operands: Sequence[Value]) -> None:
         kinked = {each for value in operands for each in self._kinked.get(value, ())}
+        unmet = {each for value in operands for each in self._unmet.get(value, ())}
         selected = {each for value in operands for each in self._selected.get(value, ())}
-        if node in self._kinks:
-            kinked.add(self._kinks[node].between)
-        elif node.primitive in _SELECTIONS and not node.is_backward:
-            side = _above(*operands).times(_SELECTIONS[node.primitive])
-            if node.primitive is not el.sign and side.between in self._quantities:
-                selected.add(side)
-        for value in node.inputs[:1] if node.primitive is buffers.write else node.outputs:
-            self._selected[value] = selected
-            if kinked and value in self._active:
-                self._kinked[value] = kinked
-                self.sides.update(side for side in selected if side.between in kinked)
+        if node in self.kinks:
+            kinked.add(node)
+            unmet.add(node)
+        elif not node.is_backward and (side := _selected_by(node)):
+            selected.update([side] if side.between in self._quantities else ())
+        if kinked and node.primitive in ODD and not node.is_backward:
+            unmet -= self._made_odd_by(node)
+        results = node.inputs[:1] if node.primitive is buffers.write else node.outputs
+        self._selected.update(dict.fromkeys(results, selected))
+        for value in filter(self._active.__contains__, results if kinked else ()):
+            self._kinked[value] = kinked
+            self._unmet[value] = unmet - self._meet(node, kinked, unmet, selected)
         is_shifted = node.primitive in (el.add, el.subtract) and any(
             value in self._active and value not in self._kinked for value in operands
         )
         if kinked and (is_shifted or not self._offset.isdisjoint(operands)):
             self._offset.update(node.outputs)
-        if kinked and node.primitive in ODD and not node.is_backward:
-            self._note_if_odd(node)
 
-    def _note_if_odd(self, node: Node) -> None:
+    def _meet(self, node: Node, kinks: set[Node], unmet: set[Node], sides: set[Side]) -> set[Node]:
+        """Note the sides that these kinks meet in the node, and return the kinks that meet any."""
+        met = set()
+        for kink in kinks if sides else ():
+            between = self.kinks[kink].between
+            signs = {side.sign for side in sides if side.between == between}
+            self._signs[between] |= signs
+            if signs and kink in unmet:
+                self._first_signs[kink].update(signs if len(signs) == 1 else ())
+                self.joints.add(node)
+                met.add(kink)
+        return met
+
+    def _made_odd_by(self, node: Node) -> set[Node]:
+        """Return the kinks in x, if the node gives the sign of x to a function of them."""
         for place in (1,) if node.primitive is el.copysign else (0, 1):
             signed, size = node.inputs[place], node.inputs[1 - place]
             if size not in self._kinked or size in self._offset:
@@ -149,32 +224,20 @@ class _Meetings:
                 if not steps or steps[0].is_backward:
                     continue
                 signed = steps[0].inputs[-1]
-            if (side := _above(signed)).between in self._kinked[size]:
-                self.sides.add(side)
-                self.odd[node] = side, place
+            if met := self._meet(node, self._kinked[size], self._kinked[size], {_above(signed)}):
+                self.odd[node] = place
+                return met
+        return set()
 
 
 def take_sides(nodes: Sequence[Node], active: set[Value]) -> None:
     """Change the nodes in place, so that later sweeps and copies keep to the same sides."""
-    everything = list(all_nodes(nodes))
-    around = Surroundings(everything, active)
-    kinks = {
-        node: _above(*node.inputs)
-        for node in everything
-        if node.primitive in KINKS and node.output in active
-        if not any(map(around.is_square, node.inputs))  # a square has only one side
-    }
-    if not kinks:
-        return
-    meetings = _Meetings(kinks, active)
-    meetings.follow(nodes)
-    agreed = {side for side in meetings.sides if side.times(-1) not in meetings.sides}
-    for node, side in kinks.items():
-        for sign in (sign for sign in (1, -1) if side.times(sign) in agreed):
-            node.primitive, node.attributes = KINKS[node.primitive], {"side": sign}
-    for node, (side, place) in meetings.odd.items():
-        if side in agreed:
-            node.primitive, node.attributes = ODD[node.primitive], {"signed": place}
+    meetings = Meetings(nodes, active)
+    for node in meetings.kinks:
+        if node not in meetings.odd and (attributes := meetings.side_for(node)):
+            node.primitive, node.attributes = KINKS[node.primitive], attributes
+    for node, place in meetings.odd.items():
+        node.primitive, node.attributes = ODD[node.primitive], {"signed": place}
 
 
 def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node]]:
@@ -192,13 +255,13 @@ def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node
     elif steps := _sign_steps(signed):
         sign = steps[0].output
         copies = {sign: el.where(el.equal(steps[0].inputs[-1], 0) & el.equal(size, 0), 1, sign)}
-        nodes = _emit_again(steps[1:], copies)
+        nodes = emit_again(steps[1:], copies)
         signed = copies[signed]
     result = el.multiply(signed, size, distinct=True)
     return result, [*nodes, current().producers[result]]
 
 
-def _emit_again(nodes: Iterable[Node], copies: Copies) -> list[Node]:
+def emit_again(nodes: Iterable[Node], copies: Copies) -> list[Node]:
     """Emit those elementwise nodes that use one of the `copies`, which may be wider."""
     emitted = []
     for node in nodes:
@@ -223,7 +286,7 @@ def _rate(size: Value, signed: Value, backpropagate: Backpropagate) -> Value:
             steps.add(node)
             pending += node.inputs
     sources = list(copies.values())
-    nodes = _emit_again([node for node in producers.values() if node in steps], copies)
+    nodes = emit_again([node for node in producers.values() if node in steps], copies)
     one = el.constant(1, size)
     rates = backpropagate(nodes, [(copies.get(size, size), one)], sources)
     return sum((rate for rate in rates if rate is not None), el.constant(0, size))

@@ -16,6 +16,15 @@ ARCS = {el.arccos: -2.0, el.arccosh: 2.0}
 PICKS = {el.maximum, el.minimum, el.fmax, el.fmin, el.copysign}
 MOVES = {move.reshape, move.transpose, move.broadcast, move.window, move.gather}
 _PASSING = {*MOVES, reduce_sum, el.identity, el.item, el.positive, el.convert}
+_STRAIGHT = {*_PASSING, *PICKS, el.add, el.subtract, el.negative, el.where}
+
+
+def is_curved(node: Node, active: set[Value]) -> bool:
+    """Return whether an elementwise node may have a second derivative in the active values."""
+    varying = [value in active for value in node.inputs]
+    if node.primitive in (el.multiply, el.mul_zero, el.divide):
+        return varying[1] and (varying[0] or node.primitive is el.divide)
+    return node.primitive not in _STRAIGHT
 
 
 def is_size(node: Node) -> bool:

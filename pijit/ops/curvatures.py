@@ -33,7 +33,7 @@ def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
     return mask & el.not_equal(cotangent, 0) if node.attributes["moves"] == "shown" else mask
 
 
-def _times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
+def times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
     """Emit a zero for the cotangent times an unknown factor, which raises if that matters.
 
     It stays linear in the cotangent, because forward mode first pulls back zeros.
@@ -57,7 +57,7 @@ unknown_factor = Primitive(
     "unknown_factor",
     _zeros_type,
     _zeros,
-    lambda node, operand, cotangent: _times_unknown(node, node.inputs[1], cotangent),
+    lambda node, operand, cotangent: times_unknown(node, node.inputs[1], cotangent),
     "0",
 )
 
@@ -76,12 +76,12 @@ def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tu
     is_flat = el.equal(of_size, 0)
     is_unknown = always | (if_flat & is_flat)
     if node.attributes["moves"] != "marked":
-        return [(moved, _times_unknown(node, is_unknown, cotangent))]
+        return [(moved, times_unknown(node, is_unknown, cotangent))]
     # With zeros throughout, this may be forward mode, which would give the NaN as its result.
     mark = el.where(is_unknown & is_flat, el.constant(np.nan, of_size), 0)
     return [
         (of_size, mark),
-        (moved, _times_unknown(node, is_unknown & ~anywhere(~is_flat), cotangent)),
+        (moved, times_unknown(node, is_unknown & ~anywhere(~is_flat), cotangent)),
     ]
 
 

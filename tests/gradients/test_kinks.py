@@ -97,6 +97,15 @@ RIGHT = {
     "geodesic": lambda x: np.arccos(np.cos(x[0]) * np.cos(x[1])) ** 2,
     "guarded arc": lambda x: np.sum(np.arccos(np.clip(np.cos(x), -1, 1)) ** 2 * WEIGHTS),
     "hyperbolic": lambda x: np.cos(np.arccosh(1 + x @ x)),
+    "larger times smaller": lambda x: (
+        np.maximum(x[0], x[1:]) * np.minimum(x[1:], x[0]) @ x[1:]
+        + np.maximum(x[0], x[1]) * np.minimum(x[1], x[0])
+    ),
+    "both halves": lambda x: np.sum(np.maximum(x, 0) ** 2) + np.sum(np.fmax(-2 * x, 0) ** 2) / 4,
+    "larger of two signs": lambda x: np.cos(np.maximum(x, -x)) @ WEIGHTS,
+    "copied sign": lambda x: np.copysign(x, WEIGHTS) ** 2 @ WEIGHTS,
+    "touching": lambda x: abs(np.cos(x) - 1) @ WEIGHTS + np.maximum(x[0], np.expm1(x[0])),
+    "touching in a plane": lambda x: np.minimum(np.cos(x[0]) * np.cos(x[1:]), 1) @ WEIGHTS[1:],
     "root that stays zero": lambda x: np.sum(norm(PLACES * (1 + x[:2]), 4, axis=1) ** 2),
 }
 PAIR_SUMS = {
@@ -185,6 +194,8 @@ def test_the_third_derivative_is_right_and_the_fourth_is_refused():
         return derivative(pijit.grad(function, backend="numpy"), order - 1) if order else function
 
     assert derivative(lambda x: abs(x) ** 2 * np.exp(x), 3)(0.0) == pytest.approx(6)
+    halves = derivative(lambda x: (np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2) * np.exp(x), 3)
+    assert halves(0.0) == pytest.approx(6)
     with pytest.raises(pijit.GradientError):
         derivative(lambda x: np.cos(abs(x)), 4)(0.0)
 
@@ -197,6 +208,12 @@ def test_true_kinks_keep_their_conventions():
         return np.sum((np.maximum(np.outer(WEIGHTS, x), 0) @ WEIGHTS - 1) ** 2)
 
     assert_close(pijit.hessian(lasso, backend="numpy")(ORIGIN), 2 * np.eye(4))
+    for function, curvatures in [
+        (lambda x: np.sum(np.maximum(x, 0) ** 2 + 3 * np.minimum(x, 0) ** 2), 2 * np.eye(4)),
+        (lambda x: np.sum(np.maximum(x, 0) * x), np.eye(4)),
+        (lambda x: np.sum(np.maximum(x * x[::-1], 0)), np.eye(4)[::-1]),
+    ]:
+        assert_close(pijit.hessian(function, backend="numpy")(ORIGIN), curvatures)
     half_slopes = np.outer(WEIGHTS, WEIGHTS) / 2
     assert_close(pijit.hessian(network, backend="numpy")(ORIGIN), 2 * half_slopes.T @ half_slopes)
 
@@ -244,6 +261,10 @@ SELECTED = {
     "sign": lambda x: np.sign(x) * abs(x),
     "scaled sign": lambda x: -(2 + x[1]) * np.sign(3 * x) * np.sin(np.maximum(x, -x)),
     "broadcast": lambda x: np.sign(x[0]) * np.tanh(abs(x[0]) * WEIGHTS),
+    "threshold": lambda x: np.where((y := x + 1) > 1.0, 1, -1) * np.tanh(abs(y - 1)),
+    "sign bit": lambda x: np.where(np.signbit(y := x * WEIGHTS), -1, 1) * np.tanh(abs(y)),
+    "step": lambda x: (2 * np.heaviside(x, 0) - 1) * np.tanh(abs(x)),
+    "opposite sides": lambda x: sigmoid(x) * SELECTED["elu"](x) + sigmoid(x),
 }
 
 
@@ -256,10 +277,79 @@ def test_a_kink_takes_the_side_of_a_selection(name):
     tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
     assert_close(pijit.grad(function, backend="numpy")(ORIGIN), expected, 1e-3)
     assert_close(by_tensors(pijit.jit(function, backend="numpy"), ORIGIN), expected, 1e-3)
+    if name != "branch":  # whose `math.exp` takes no Tensors
+        assert_close(by_tensors(function, ORIGIN), expected, 1e-3)
     assert_close(tangent(ORIGIN), expected @ DIRECTION, 1e-3)
     if name != "falling size":  # which has no second derivative
         for product in products_with_the_hessian(function, DIRECTION, backend="numpy"):
             assert_close(product(ORIGIN), expected_of(function), 1e-3)
+
+
+def sigmoid_across_a_break(x):
+    e = np.exp(-abs(x - 1))
+    os.getppid()
+    return np.where(x >= 1, 1 / (1 + e), e / (1 + e)) @ np.arange(len(x))
+
+
+def symlog_across_a_break(x):
+    sign = np.sign(y := np.cumsum(x - 1))
+    os.getppid()
+    return np.sum(np.exp(sign * np.log1p(abs(y))))
+
+
+def branch_across_a_break(x):
+    size = np.tanh(abs(t := x[0] - 1))
+    if t >= 0:
+        os.getppid()
+        return np.exp(size)
+    return np.exp(-size)
+
+
+def elements_across_a_break(x):
+    total, x = 0.0, x - 1
+    for i in range(len(x)):
+        e, size = np.exp(-abs(x[i])), math.tanh(abs(t := float(x[i])))
+        os.getppid()
+        total += (1 / (1 + e) if x[i] >= 0 else e / (1 + e)) + (size if t > 0 else -size)
+    return total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [sigmoid_across_a_break, symlog_across_a_break, branch_across_a_break, elements_across_a_break],
+)
+def test_a_kink_meets_its_selection_across_a_break(function):
+    gradient = pijit.grad(function, backend="numpy")
+    for x in (np.ones(4), np.ones(3)):  # the second length is a symbol
+        assert_close(gradient(x), fine_differences(function, x, 1e-6), 1e-4)
+
+
+def test_recorded_steps_take_sides_in_every_order_of_the_modes(monkeypatch):
+    def function(x):
+        return np.sum(sigmoid(x) ** 2) + (max(x[0], 0) + np.log1p(np.exp(-abs(x[0])))) ** 2
+
+    monkeypatch.setenv("PIJIT_DISABLE", "1")
+    for product in products_with_the_hessian(function, DIRECTION):
+        assert_close(product(ORIGIN), expected_of(function), 1e-3)
+
+
+def test_a_step_before_a_joint_still_gets_the_gradient_that_it_retains():
+    x = pijit.Tensor(0.0, requires_grad=True)
+    size = abs(x)
+    result = np.where(x >= 0, 2 * size, -2 * size)
+    size.retain_grad()
+    result.backward()
+    assert size.grad == 2
+
+
+def test_a_kink_that_is_selected_from_both_sides_is_refused_at_its_tie():
+    def function(x):
+        return np.sum(sigmoid(x) + np.where(x > 0, abs(x), -abs(x)))
+
+    gradient = pijit.grad(function, backend="numpy")
+    assert_close(gradient(WEIGHTS), fine_differences(function, WEIGHTS))
+    with pytest.raises(pijit.GradientError, match="both sides"):
+        gradient(ORIGIN)
 
 
 def test_native_code_takes_the_same_sides_and_limits(unoptimised):
@@ -278,12 +368,15 @@ def test_native_code_takes_the_same_sides_and_limits(unoptimised):
     [
         lambda x: np.sum(abs(x)) + np.sum(np.where(x < 0, x * x, 0)),
         lambda x: np.sum(np.sign(x) * np.sqrt(abs(x))),
+        lambda x: np.sum(np.where(x > 0, x, 0) + np.where(x < 0, x, 0) + abs(x)),
+        lambda x: np.sum(np.heaviside(x, 0.5) * np.exp(-abs(x))),
         lambda x: np.sum(np.sign(x) * (1 + abs(x))),
         lambda x: np.sum(np.sign(x[1:]) * np.maximum(abs(x[1:]) - x[0], 0)),
     ],
 )
 def test_a_kink_that_no_selection_smooths_keeps_a_slope_of_zero(function):
     assert not pijit.grad(function, backend="numpy")(ORIGIN).any()
+    assert not by_tensors(function, ORIGIN).any()
 
 
 def by_magnitude_and_phase(x):
@@ -305,4 +398,5 @@ def test_polar_coordinates_have_derivatives_at_the_origin(function):
     tangent = pijit.jit(lambda x: pijit.jvp(function, [x], [DIRECTION])[1], backend="numpy")
     for x in (ORIGIN, WEIGHTS):
         assert_close(gradient(x), fine_differences(function, x), 1e-6)
+        assert_close(by_tensors(function, x), fine_differences(function, x), 1e-6)
         assert_close(tangent(x), fine_differences(function, x) @ DIRECTION, 1e-6)

@@ -1,0 +1,146 @@
+"""Joining graphs that ran one after another, where a kink in one meets a selection in another.
+
+`sides.py` and `polar.py` see only one graph. This finds the ties that leave a graph through its
+results, and builds the single graph in which they meet. `autograd/joints.py` decides when.
+"""
+
+import collections
+import enum
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import Any
+
+from pijit.bprop.polar import polar_pieces
+from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.sides import COMPARISONS, Meetings
+from pijit.bprop.squares import MOVES, Surroundings
+from pijit.ir.analysis import all_nodes, messages, pruned
+from pijit.ir.builder import Builder, current
+from pijit.ir.cloning import can_repeat, emit_copies
+from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.sizes import Dim, Size, Symbol, substitute
+from pijit.ir.types import Kind
+from pijit.ops import control
+from pijit.ops import elementwise as el
+from pijit.ops.movement import concatenate
+from pijit.ops.one_sided import KINKS
+
+DEAREST_PROBE = 4  # the cost of the nodes that may be run again to look for one tie
+
+
+class Tie(enum.IntFlag):
+    """The two kinds of step that must see each other. A radius is a kink, and an angle selects."""
+
+    NONE = 0
+    KINK = 1
+    SELECTION = 2
+    BOTH = 3
+
+
+_CARRIERS = {*MOVES, concatenate, control.branch}
+_KINDS = dict.fromkeys((*KINKS, el.hypot, el.sqrt), Tie.KINK)
+_KINDS |= dict.fromkeys((*COMPARISONS, el.sign, el.copysign, el.arctan2), Tie.SELECTION)
+
+
+def _is_at_a_tie(node: Node) -> Value:
+    x, y = (*node.inputs, 0)[:2]
+    if node.primitive in (el.hypot, el.arctan2):
+        return el.equal(x, 0) & el.equal(y, 0)
+    return el.equal(y, 0) if node.primitive is el.copysign else el.equal(x, y)
+
+
+def _cone(ends: Sequence[Value], stops: Container[Value]) -> tuple[set[Node], set[Value]]:
+    """Return the nodes that lead to some values element by element, and where those begin."""
+    nodes, starts, pending = set[Node](), set[Value](), list(ends)
+    while pending:
+        value = pending.pop()
+        node = None if value in stops else current().producers.get(value)
+        if node and (node.primitive.is_elementwise or node.primitive in _CARRIERS):
+            pending += () if node in nodes else node.uses()
+            nodes.add(node)
+        elif value.literal is None:
+            starts.add(value)
+    return nodes, starts
+
+
+class Seams:
+    """How ties enter and leave one graph, whose inputs numbered in `boxed` may have gradients.
+
+    `probe` takes the graph's inputs and its `probed_outputs`. It gives a mask for each tie that can
+    leave, and `probed` has that tie's kind and the outputs that it leads to.
+    """
+
+    def __init__(self, graph: Graph, boxed: Sequence[int]) -> None:
+        active = active_values(graph.nodes, (graph.inputs[n] for n in boxed))
+        steps = [
+            node
+            for node in all_nodes(graph.nodes)
+            if boxed and node.primitive in _KINDS and not node.is_backward
+            if any(value in active and value.type.is_float for value in node.inputs)
+        ]
+        self.kinds = Tie(sum({_KINDS[node.primitive] for node in steps}))
+        self.can_be_joined = can_repeat(graph.nodes) and not messages(graph.nodes)
+        self.can_be_joined &= all(value.type.kind is not Kind.BUFFER for value in graph.inputs)
+        self.probed: list[tuple[Tie, set[int]]] = []
+        given, used = {*graph.inputs, *graph.outputs}, set[Value]()
+        probe = Graph("ties", [], [n for n in graph.nodes if n.primitive.effect is Effect.NONE])
+        with Builder(probe).active():
+            reached = collections.defaultdict[Node | Value, set[int]](set)
+            for number, value in enumerate(graph.outputs):
+                nodes, starts = _cone([value], ())
+                for each in nodes | starts:
+                    reached[each].add(number)
+            for node in filter(reached.__contains__, steps):
+                nodes, starts = _cone(node.inputs, given)
+                is_cheap = sum(each.primitive.cost for each in nodes) <= DEAREST_PROBE
+                if is_cheap and starts <= given and not any(each.regions for each in nodes):
+                    self.probed.append((_KINDS[node.primitive], reached[node]))
+                    probe.outputs.append(_is_at_a_tie(node))
+                    used |= starts
+        self.reached = [reached[value] for value in graph.inputs]  # the outputs that each leads to
+        self.probed_outputs = sorted(map(graph.outputs.index, used.difference(graph.inputs)))
+        probe.inputs = [*graph.inputs, *(graph.outputs[n] for n in self.probed_outputs)]
+        self.probe = pruned(probe)
+
+
+def _fixed(thing: Any, sizes: Mapping[Symbol, Dim]) -> Any:
+    """Return a type or a node's attribute, with numbers in place of these symbols."""
+    if not isinstance(thing, tuple):
+        return substitute(thing, sizes) if isinstance(thing, Size) else thing
+    return getattr(thing, "_make", tuple)(_fixed(item, sizes) for item in thing)
+
+
+class Joiner:
+    """Copies graphs into the one being built. Their equal steps are shared, as in a trace."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Node] = {}
+
+    def append(self, graph: Graph, operands: Sequence[Value]) -> list[Value]:
+        """Emit the graph's nodes without its checks, for operands of fixed sizes."""
+        copies = dict(zip(graph.inputs, operands, strict=True))
+        sizes = {
+            symbol: int(operands[n].literal) if axis is None else operands[n].shape[axis]
+            for symbol, (n, axis) in graph.input_symbols().items()
+        }
+        for node in (node for node in graph.nodes if node.primitive.effect is not Effect.EXIT):
+            for copy in all_nodes(emit_copies([node], copies)):
+                copy.attributes = {key: _fixed(x, sizes) for key, x in copy.attributes.items()}
+                copy.is_backward, copy.groups = node.is_backward, ()
+                for value in (*copy.outputs, *(x for each in copy.regions for x in each.inputs)):
+                    value.type = _fixed(value.type, sizes)
+                if node.primitive.effect is Effect.NONE and not node.regions:
+                    copies.update(zip(node.outputs, self._shared(copy).outputs, strict=True))
+        return [copies.get(value, value) for value in graph.outputs]
+
+    def _shared(self, node: Node) -> Node:
+        operands = (x if x.literal is None else (x.type, x.literal.tobytes()) for x in node.inputs)
+        return self._known.setdefault((node.primitive, *operands, *node.attributes.items()), node)
+
+
+def joints(graph: Graph, boxed: Sequence[int]) -> set[Node]:
+    """Return the nodes in which a kink first meets a selection, or a radius meets its angle."""
+    active = active_values(graph.nodes, (graph.inputs[n] for n in boxed))
+    with Builder(graph).active() as builder:
+        pieces = polar_pieces(Surroundings(graph.nodes, active), backpropagate)
+        products = {builder.producers[value] for piece in pieces for value in piece.products}
+        return Meetings(graph.nodes, active).joints | products
