@@ -12,7 +12,7 @@ from pijit.executor.layouts import Layout
 from pijit.executor.nests import schedule
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.verifier import verify
-from pijit.ops import rounding
+from pijit.ops.primitives import rounding
 
 
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:

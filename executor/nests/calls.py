@@ -16,7 +16,7 @@ from pijit.executor.nests.lowering import Formula, Lowering, allocate, is_short,
 from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
 from pijit.ir.types import BOOL, Kind
-from pijit.ops import host, runtime
+from pijit.ops.primitives import host, runtime
 
 
 def _strided(formula: Formula) -> Strided:

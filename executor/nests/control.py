@@ -16,7 +16,7 @@ from pijit.ir.analysis import nodes_of_a_trip
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim, Symbol, as_symbol, product
 from pijit.ir.types import BOOL, INT
-from pijit.ops import buffers, control, host
+from pijit.ops.primitives import buffers, control, host
 
 
 def _buffer(formula: Formula) -> Buffer:

@@ -37,7 +37,7 @@ from pijit.ir.sizes import (
     symbols_in,
     without_floor,
 )
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 Ranges = tuple[tuple[Symbol, Dim], ...]  # inner variables, each from 0 to its extent
 

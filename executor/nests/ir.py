@@ -24,8 +24,8 @@ from pijit.ir.sizes import (
     symbols_in,
 )
 from pijit.ir.types import INT, DType
-from pijit.ops import elementwise as el
-from pijit.ops.control import ENDLESS
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.control import ENDLESS
 
 TYPICAL_SIZE = 1000
 CALL_WORK = 1000

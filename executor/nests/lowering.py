@@ -37,10 +37,10 @@ from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import FLOAT, DType, Kind
-from pijit.ops import elementwise as el
-from pijit.ops.control import push
-from pijit.ops.movement import window
-from pijit.ops.runtime import check
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.control import push
+from pijit.ops.primitives.movement import window
+from pijit.ops.primitives.runtime import check
 
 LONGEST_UNROLLED = 4
 CHEAP = 2  # a formula of at most this cost is worth recomputing

@@ -6,7 +6,7 @@ No other product is fused: the user's own are rounded before they are used, as i
 from dataclasses import replace
 
 from pijit.executor.nests.ir import Apply, Statement, Store, apply, statements
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 fusable_product = replace(el.multiply, name="fusable_product")
 _multiply_add = replace(el.multiply, name="multiply_add", c="PJ_FMA{f}({0}, {1}, {2})")

@@ -27,7 +27,7 @@ from pijit.executor.nests.ir import (
 )
 from pijit.ir.sizes import Symbol, ceil_divide, smaller, symbols_in
 from pijit.ir.types import BOOL
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 BLOCK = 128
 LIGHTEST = el.INLINED  # the cost of what is worth taking out

@@ -29,7 +29,7 @@ from pijit.executor.nests.ir import (
 from pijit.executor.nests.vectors import is_independent
 from pijit.ir.sizes import Symbol, ceil_divide, upper_bound
 from pijit.ir.types import BOOL, INT
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 SHORTEST = 8  # trips
 BETWEEN_POLLS = 1 << 20  # trips, unless the size of an array limits them

@@ -26,7 +26,7 @@ from pijit.executor.nests.ir import (
     work,
 )
 from pijit.ir.sizes import Dim, coefficient, larger, smaller, substitute
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 SHORTEST, LIGHTEST = 16, 8  # trips, and work in each
 _FOLDED = (el.add, el.subtract, el.multiply, el.negative)

@@ -29,7 +29,7 @@ from pijit.executor.nests.ir import (
 from pijit.executor.nests.vectors import is_independent
 from pijit.ir.sizes import Dim, Symbol, ceil_divide, symbols_in
 from pijit.ir.types import BOOL, DType
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 BLOCK, SHORTEST = 64, 16
 STAGE_WORK = 45

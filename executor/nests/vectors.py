@@ -25,7 +25,7 @@ from pijit.executor.nests.ir import (
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Dim, Symbol, ceil_divide, symbols_in, upper_bound
 from pijit.ir.types import BOOL, FLOAT
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 SUM_BLOCK = 32  # terms for each lane of a vector
 USUAL_LANES = 4

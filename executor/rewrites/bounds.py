@@ -16,7 +16,7 @@ from pijit.ir.sizes import (
     without_floor,
 )
 from pijit.ir.types import INT
-from pijit.ops import movement as move
+from pijit.ops.primitives import movement as move
 
 
 def size_of(value: Value) -> Dim | None:

@@ -6,8 +6,8 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import INT, Kind
-from pijit.ops import buffers, control, reductions, runtime
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers, control, reductions, runtime
+from pijit.ops.primitives import movement as move
 
 LARGEST_RISKED = 1 << 22  # elements
 _TOTAL = {reductions.matmul, *reductions.COMBINERS, move.concatenate, move.iota, runtime.size}

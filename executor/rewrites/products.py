@@ -5,9 +5,9 @@ from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, as_symbol, coefficient, substitute, symbols_in
-from pijit.ops import buffers, runtime
-from pijit.ops import movement as move
-from pijit.ops.reductions import matmul, swap_last
+from pijit.ops.primitives import buffers, runtime
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.reductions import matmul, swap_last
 
 THINNEST_SIDE = 8  # above this, the product of one trip is fast enough
 FEWEST_TRIPS, SMALLEST_MATRIX = 8, 64

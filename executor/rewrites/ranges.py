@@ -15,8 +15,8 @@ from pijit.ir.analysis import repeats
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Atom, Dim, Symbol, as_symbol, terms_of
 from pijit.ir.types import FLOAT
-from pijit.ops import elementwise as el
-from pijit.ops import runtime
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import runtime
 
 EXACT = 2**52  # floats hold such numbers too
 # A number that starts within EXACT and takes steps of at most STEP would need years to get here.

@@ -14,9 +14,9 @@ from pijit.ir.builder import Builder, current, result_types
 from pijit.ir.graph import Effect, Graph, Node, Primitive, Value
 from pijit.ir.sizes import Symbol
 from pijit.ir.types import BOOL, INT, Kind
-from pijit.ops import buffers, runtime
-from pijit.ops import elementwise as el
-from pijit.ops.movement import expanded
+from pijit.ops.primitives import buffers, runtime
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import expanded
 
 DEAREST_SPECULATION = 40  # the cost of both sides of a branch, which then both run
 LONGEST_SPECULATED = 4  # elements

@@ -12,9 +12,9 @@ from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Shape, Symbol, symbols_in
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 
 FEWEST_POINTS, WIDEST_BORDER, FEWEST_ELEMENTS = 2, 8, 64
 _ON_MEMORY = (Effect.READ, Effect.WRITE)

@@ -6,8 +6,8 @@ import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Value
-from pijit.ops import elementwise as el
-from pijit.ops import rounding
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import rounding
 
 LARGEST_HALF_POWER = 8
 _COMPARISONS = (el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal)

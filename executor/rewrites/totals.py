@@ -12,7 +12,7 @@ from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import FLOAT, INT, DType
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 _STARTS: dict[DType, dict[Primitive, float]] = {
     INT: {el.add: 0, el.maximum: np.iinfo(INT).min, el.minimum: np.iinfo(INT).max},

@@ -29,7 +29,7 @@ from pijit.executor.tools.debugger import DEBUGGERS
 from pijit.executor.tools.profiler import Stopwatch, shares_of
 from pijit.ir.analysis import all_nodes, python_calls
 from pijit.ir.graph import Graph, Node, Value
-from pijit.ops import journal
+from pijit.ops.primitives import journal
 
 Poll = Callable[[], None]
 Runner = Callable[[Arguments, Clock | None], Results]

@@ -32,8 +32,8 @@ from pijit.ir.analysis import (
 )
 from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
-from pijit.ops import journal
-from pijit.ops.host import HOST
+from pijit.ops.primitives import journal
+from pijit.ops.primitives.host import HOST
 
 MOST_LAYOUTS = 8
 RERUN_SHARE = 0.02

@@ -14,7 +14,7 @@ from pijit.executor.backends.numpy.code import can_warn
 from pijit.executor.queues import RUN
 from pijit.ir.analysis import buffer_owners
 from pijit.ir.graph import Effect, Graph, Node, Position, Value
-from pijit.ops import control
+from pijit.ops.primitives import control
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, Program
 from pijit.ir.analysis import has_host_effects, host_calls
 from pijit.ir.graph import Graph, Position
-from pijit.ops.collectives import transposed_results
+from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import can_be_split
 from pijit.tracer.bytecode.flow import flow_of

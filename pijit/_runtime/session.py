@@ -19,8 +19,8 @@ from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
-from pijit.ops import collectives, journal
-from pijit.ops.functions import definition_of
+from pijit.ops.numpy.registry import definition_of
+from pijit.ops.primitives import collectives, journal
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, Start, Stopped, encode, suspends
 from pijit.tracer.bytecode.listing import listing_of

@@ -20,8 +20,7 @@ from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
-from pijit.ops.functions import apply, as_callable, definition_of, name_of
-from pijit.ops.functions.registry import view_steps
+from pijit.ops.numpy.registry import apply, as_callable, definition_of, name_of, view_steps
 from pijit.tracer.state.strides import Order, order_of
 
 _OPERAND = object()

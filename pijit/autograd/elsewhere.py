@@ -12,7 +12,7 @@ from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import expect_from_threads, refusal
 from pijit.autograd.round_trips import Call
 from pijit.autograd.tensor import Tensor
-from pijit.ops.functions import name_of
+from pijit.ops.numpy.registry import name_of
 
 LIBRARIES = ("threading.py", "concurrent", "multiprocessing", "joblib")
 _TAKES_A_TASK = re.compile("submit|map|apply|delayed")

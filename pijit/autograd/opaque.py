@@ -16,7 +16,7 @@ from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
-from pijit.ops.functions import as_callable, name_of
+from pijit.ops.numpy.registry import as_callable, name_of
 from pijit.tracer.state.strides import order_of
 
 _NUMERIC = (np.ndarray, np.generic, float, complex)

@@ -18,9 +18,9 @@ from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
-from pijit.ops import collectives, journal
-from pijit.ops.functions import name_of
-from pijit.ops.overrides import MIXED_DERIVATIVE
+from pijit.ops.numpy.registry import name_of
+from pijit.ops.primitives import collectives, journal
+from pijit.ops.primitives.overrides import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
 # During a transform's backward pass: whether an outer gradient needs the history of a value.

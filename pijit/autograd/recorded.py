@@ -25,10 +25,10 @@ from pijit.executor.run.program import BareProgram, Context, Layouts, Program, R
 from pijit.ir.analysis import all_nodes, dependents, messages
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Kind
-from pijit.ops import journal
-from pijit.ops.collectives import transposed_results
-from pijit.ops.elementwise import item
-from pijit.ops.overrides import stop_gradient
+from pijit.ops.primitives import journal
+from pijit.ops.primitives.collectives import transposed_results
+from pijit.ops.primitives.elementwise import item
+from pijit.ops.primitives.overrides import stop_gradient
 
 Numbers = tuple[int, ...]
 

@@ -46,7 +46,7 @@ from pijit.autograd.tensor import (
     needs_gradient,
     unboxed,
 )
-from pijit.ops.functions import definition_of, name_of
+from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.models import hosts, polyfills
 from pijit.tracer.models.registry import Polyfill, model_of
 from pijit.tracer.state.outside import Tensors

@@ -20,7 +20,7 @@ from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Type, type_of
-from pijit.ops.functions import apply
+from pijit.ops.numpy.registry import apply
 
 DEEPEST = 3  # calls that are looked through to find that two operands are the same quantity
 JOINT = "joint"

@@ -30,7 +30,7 @@ from pijit.autograd.refusals import refusal
 from pijit.autograd.seals import Sealed, is_sealed, unsealed
 from pijit.autograd.shadows import ACTIVE, LIVE, Recording, lift
 from pijit.autograd.storage import Boxed, data_of
-from pijit.ops.functions import name_of
+from pijit.ops.numpy.registry import name_of
 
 # The packages whose calls talk to other processes, and the functions of `os` that do.
 _CHANNELS = {

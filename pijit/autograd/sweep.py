@@ -21,7 +21,7 @@ from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Kind, Type
-from pijit.ops import collectives
+from pijit.ops.primitives import collectives
 
 
 class EagerSweep:

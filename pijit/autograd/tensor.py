@@ -24,7 +24,7 @@ from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
-from pijit.ops.functions import definition_of
+from pijit.ops.numpy.registry import definition_of
 
 T = TypeVar("T")
 _REMAINDERS = {

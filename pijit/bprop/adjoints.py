@@ -6,8 +6,8 @@ from pijit.bprop.tape import new_stack
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
-from pijit.ops import buffers
-from pijit.ops.movement import expanded, filled
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives.movement import expanded, filled
 
 
 class Adjoints:

@@ -17,10 +17,10 @@ from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, substitute, symbols_in
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, control
-from pijit.ops import elementwise as el
-from pijit.ops.movement import filled
-from pijit.ops.runtime import measure
+from pijit.ops.primitives import buffers, control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import filled
+from pijit.ops.primitives.runtime import measure
 
 UNKNOWN_SIZE = 1000  # stands for a length, or an inner loop's trips, that the data decide
 ENDLESS_FROM = 2**62

@@ -15,13 +15,13 @@ from pijit.bprop.squares import ARCS, MOVES, SIZES, Stirring, Surroundings, is_s
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import BOOL
-from pijit.ops import complexes
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.curvatures import unknown_curvature, unknown_factor, unless_marked
-from pijit.ops.overrides import stop_gradient
-from pijit.ops.reductions import matmul, reduce_sum
-from pijit.ops.refusals import anywhere
+from pijit.ops.primitives import complexes
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.curvatures import unknown_curvature, unknown_factor, unless_marked
+from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.reductions import matmul, reduce_sum
+from pijit.ops.primitives.refusals import anywhere
 
 HIGHEST_EXACT = 3  # f''(0) x is all that derivatives up to this order lack
 ROUNDINGS = 64  # by which terms may fail to cancel in a slope that is zero

@@ -12,11 +12,11 @@ from pijit.ir.cloning import Copies, can_repeat, emit_copies
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, control
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.overrides import custom_vjp
-from pijit.ops.runtime import size_value
+from pijit.ops.primitives import buffers, control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.runtime import size_value
 
 NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
 FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1

@@ -10,7 +10,7 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, collectives, control
+from pijit.ops.primitives import buffers, collectives, control
 
 
 def have_fixed_shapes(nodes: Sequence[Node]) -> bool:

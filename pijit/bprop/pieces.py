@@ -9,9 +9,9 @@ from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind
-from pijit.ops import control
-from pijit.ops import elementwise as el
-from pijit.ops import matrices as mat
+from pijit.ops.primitives import control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
 
 Seeds = Iterable[tuple[Value, Value]]
 Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]

@@ -12,11 +12,11 @@ from pijit.bprop.pieces import Backpropagate, Piece, only_if
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
-from pijit.ops import elementwise as el
-from pijit.ops import matrices as mat
-from pijit.ops import movement as move
-from pijit.ops.curvatures import unknown_factor
-from pijit.ops.refusals import anywhere
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.curvatures import unknown_factor
+from pijit.ops.primitives.refusals import anywhere
 
 
 def _squared(x: Value, around: Surroundings) -> Value | None:

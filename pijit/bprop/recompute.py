@@ -8,8 +8,8 @@ from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind, Type
-from pijit.ops import buffers, control
-from pijit.ops.movement import filled
+from pijit.ops.primitives import buffers, control
+from pijit.ops.primitives.movement import filled
 
 
 def outer_buffers(nodes: Sequence[Node]) -> list[Value]:

@@ -24,15 +24,15 @@ from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, control, library
-from pijit.ops import elementwise as el
-from pijit.ops.collectives import is_transposed, transposed_results
-from pijit.ops.curvatures import through_unknown, unknown_curvature
-from pijit.ops.movement import expanded, filled, gather, iota, reshaped, window
-from pijit.ops.one_sided import ODD
-from pijit.ops.overrides import stop_gradient
-from pijit.ops.reductions import reduce_sum
-from pijit.ops.spectra import SPECTRA
+from pijit.ops.primitives import buffers, control, library
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.collectives import is_transposed, transposed_results
+from pijit.ops.primitives.curvatures import through_unknown, unknown_curvature
+from pijit.ops.primitives.movement import expanded, filled, gather, iota, reshaped, window
+from pijit.ops.primitives.one_sided import ODD
+from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.reductions import reduce_sum
+from pijit.ops.primitives.spectra import SPECTRA
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:

@@ -19,10 +19,10 @@ from pijit.ir.cloning import can_repeat, emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, substitute
 from pijit.ir.types import Kind
-from pijit.ops import control
-from pijit.ops import elementwise as el
-from pijit.ops.movement import concatenate
-from pijit.ops.one_sided import KINKS
+from pijit.ops.primitives import control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import concatenate
+from pijit.ops.primitives.one_sided import KINKS
 
 DEAREST_PROBE = 4  # the cost of the nodes that may be run again to look for one tie
 

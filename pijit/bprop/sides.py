@@ -3,8 +3,8 @@
 At x = 0, `where(x >= 0, f(abs(x)), g(abs(x)))` is the formula for positive x, so `abs` must have
 slope 1 there. A selection is a comparison, `sign`, `copysign`, `signbit` or `heaviside`. If one
 meets a kink in the same quantity through elementwise steps or indexing, all such kinks become those
-of `ops/one_sided.py`. The result is the derivative from one side, which is the derivative if the
-whole is smooth.
+of `ops/primitives/one_sided.py`. The result is the derivative from one side, which is the
+derivative if the whole is smooth.
 """
 
 from collections import defaultdict
@@ -17,10 +17,10 @@ from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ops import buffers, control
-from pijit.ops import elementwise as el
-from pijit.ops.movement import expanded
-from pijit.ops.one_sided import BY_SIGN_BIT, KINKS, ODD, compared
+from pijit.ops.primitives import buffers, control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import expanded
+from pijit.ops.primitives.one_sided import BY_SIGN_BIT, KINKS, ODD, compared
 
 COMPARISONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1}  # a tie's side
 _SIZES = {KINKS[el.absolute], KINKS[el.fabs]}

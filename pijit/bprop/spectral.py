@@ -15,16 +15,16 @@ from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.ir.builder import current, result_types
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import BOOL, FLOAT
-from pijit.ops import clusters, control
-from pijit.ops import decompositions as dec
-from pijit.ops import elementwise as el
-from pijit.ops import matrices as mat
-from pijit.ops import movement as move
-from pijit.ops.jordan import are_defective, completed_basis
-from pijit.ops.library import no_derivative, results
-from pijit.ops.overrides import stop_gradient
-from pijit.ops.refusals import anywhere, tripwire
-from pijit.ops.spectra import SPECTRA, Fraction, Slopes, denominators
+from pijit.ops.primitives import clusters, control
+from pijit.ops.primitives import decompositions as dec
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.jordan import are_defective, completed_basis
+from pijit.ops.primitives.library import no_derivative, results
+from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.refusals import anywhere, tripwire
+from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
 
 CANCELLED = 100  # a numerator this many times `nearness` of its terms, or less, is in doubt
 

@@ -1,7 +1,7 @@
 """Finding the nodes that make something of a decomposition which no choice of basis affects.
 
 The piece ends where the vectors have been multiplied together and summed over. That is a guess
-which keeps it small. The probes of `ops/clusters.py` find out whether it was right.
+which keeps it small. The probes of `ops/primitives/clusters.py` find out whether it was right.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from pijit.bprop.splittings import Origin
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
-from pijit.ops import complexes, reductions
-from pijit.ops import elementwise as el
-from pijit.ops.overrides import custom_vjp
-from pijit.ops.spectra import SPECTRA
+from pijit.ops.primitives import complexes, reductions
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.spectra import SPECTRA
 
 _PRODUCTS = {el.multiply, el.mul_zero, el.divide, reductions.matmul}
 _CONTRACTIONS = {reductions.matmul, reductions.reduce_sum, reductions.reduce_prod}

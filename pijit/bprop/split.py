@@ -17,10 +17,10 @@ from pijit.ir.builder import Builder
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import host
-from pijit.ops.buffers import allocate
-from pijit.ops.elementwise import identity
-from pijit.ops.runtime import size_value
+from pijit.ops.primitives import host
+from pijit.ops.primitives.buffers import allocate
+from pijit.ops.primitives.elementwise import identity
+from pijit.ops.primitives.runtime import size_value
 
 _TRUE = Value(Type(BOOL, (), Kind.SCALAR), literal=np.True_)
 

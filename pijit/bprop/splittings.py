@@ -14,12 +14,12 @@ from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import BOOL, DType
-from pijit.ops import clusters
-from pijit.ops import elementwise as el
-from pijit.ops import matrices as mat
-from pijit.ops.overrides import custom_vjp
-from pijit.ops.refusals import anywhere
-from pijit.ops.spectra import SPECTRA
+from pijit.ops.primitives import clusters
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.refusals import anywhere
+from pijit.ops.primitives.spectra import SPECTRA
 
 MOST_NODES = 200  # that are copied for the test, since every such gradient compiles them
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.graph import Node, Value
-from pijit.ops import complexes
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.reductions import matmul, reduce_sum
+from pijit.ops.primitives import complexes
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.reductions import matmul, reduce_sum
 
 SIZES = {el.absolute, el.fabs, el.hypot}
 # Near 1, the square of each is this many times the distance of its operand from 1.

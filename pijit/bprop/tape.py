@@ -11,8 +11,8 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Symbol, as_symbol, symbols_in
 from pijit.ir.types import DType, Kind, Type
-from pijit.ops import control
-from pijit.ops.runtime import measure
+from pijit.ops.primitives import control
+from pijit.ops.primitives.runtime import measure
 
 DEAREST_RECOMPUTED = 7  # the cost of a primitive
 

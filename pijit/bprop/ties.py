@@ -17,12 +17,12 @@ from pijit.bprop.squares import PICKS, Surroundings, is_curved, is_size
 from pijit.ir.analysis import dependents
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.one_sided import KINKS, compared
-from pijit.ops.overrides import stop_gradient
-from pijit.ops.reductions import reduce_sum
-from pijit.ops.refusals import anywhere
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.one_sided import KINKS, compared
+from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.reductions import reduce_sum
+from pijit.ops.primitives.refusals import anywhere
 
 DIRECTIONS = 12  # in all of which an operand must curve the same way, to be seen to only touch
 

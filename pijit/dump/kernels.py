@@ -15,7 +15,7 @@ from pijit.executor.run.program import Layouts, Program
 from pijit.ir.graph import Graph
 from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
-from pijit.ops import rounding
+from pijit.ops.primitives import rounding
 
 _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 

@@ -18,9 +18,9 @@ from pijit.ir.sizes import Size
 from pijit.ir.types import BOOL, INT, Kind, Type, type_of
 from pijit.mpi import _transport as _transport  # it registers itself
 from pijit.mpi._channels import number_of
-from pijit.ops import collectives
-from pijit.ops import elementwise as el
-from pijit.ops.runtime import as_size, size_value
+from pijit.ops.primitives import collectives
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, size_value
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute

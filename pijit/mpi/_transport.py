@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pijit.executor.queues import RUN
 from pijit.mpi._blocks import Mesh, TensorMap, block_of, coordinates, shape_of
 from pijit.mpi._channels import Channel, channel
-from pijit.ops.collectives import TRANSPORT
+from pijit.ops.primitives.collectives import TRANSPORT
 
 LARGEST_PIECE = 2**30  # bytes; before MPI 4, counts and offsets are C ints
 

@@ -1,57 +1,6 @@
-"""The primitives, each defined once, and NumPy's functions written in terms of them. Private."""
+"""What the nodes of a graph do, and which nodes a call of NumPy or SciPy becomes. Private.
 
-from pijit.ops import (
-    buffers,
-    clusters,
-    collectives,
-    complexes,
-    control,
-    convolution,
-    curvatures,
-    decompositions,
-    elementwise,
-    fourier,
-    host,
-    interpolation,
-    jordan,
-    library,
-    linalg,
-    matrix_equations,
-    movement,
-    one_sided,
-    ordering,
-    overrides,
-    reductions,
-    refusals,
-    runtime,
-    special,
-    ufunc_calls,
-)
-
-__all__ = [
-    "buffers",
-    "clusters",
-    "collectives",
-    "complexes",
-    "control",
-    "convolution",
-    "curvatures",
-    "decompositions",
-    "elementwise",
-    "fourier",
-    "host",
-    "interpolation",
-    "jordan",
-    "library",
-    "linalg",
-    "matrix_equations",
-    "movement",
-    "one_sided",
-    "ordering",
-    "overrides",
-    "reductions",
-    "refusals",
-    "runtime",
-    "special",
-    "ufunc_calls",
-]
+A call enters with graph values in place of its arrays, and leaves as nodes in the graph that is
+being built. `numpy` and `scipy` hold the definitions that spell calls, and `primitives` the
+operations in which they are spelled. Start with `apply` in `numpy/registry.py`.
+"""

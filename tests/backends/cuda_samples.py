@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.special
 
-from pijit.ops.elementwise import UFUNCS
-from pijit.ops.special import SCIPY_UFUNCS
+from pijit.ops.primitives.elementwise import UFUNCS
+from pijit.ops.primitives.special import SCIPY_UFUNCS
 
 KERNELS = {}  # by name: the function, and one that makes its arguments
 

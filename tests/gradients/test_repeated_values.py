@@ -17,7 +17,7 @@ from degenerate import (
 from oracle import assert_close, assert_same, call_compiled, strictly
 
 import pijit
-from pijit.ops import clusters
+from pijit.ops.primitives import clusters
 
 la = np.linalg
 WEIGHTS = np.cos(np.arange(9.0) ** 2).reshape(3, 3)

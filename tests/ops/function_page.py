@@ -18,10 +18,10 @@ from pijit.bprop.reverse import backpropagate
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Value
-from pijit.ops.functions import registry
-from pijit.ops.library import no_derivative
-from pijit.ops.movement import filled
-from pijit.ops.ufunc_calls import SLOPES, ufunc_call
+from pijit.ops.numpy import registry
+from pijit.ops.primitives.library import no_derivative
+from pijit.ops.primitives.movement import filled
+from pijit.ops.primitives.ufunc_calls import SLOPES, ufunc_call
 
 PAGE = Path(__file__).parents[2] / "docs/functions.md"
 RUNS = ("native", "C routine", "host call")

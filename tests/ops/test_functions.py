@@ -24,7 +24,7 @@ from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
 
 import pijit
-from pijit.ops.functions import registry
+from pijit.ops.numpy import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 on_backends = pytest.mark.parametrize("backend", BACKENDS)

@@ -19,9 +19,9 @@ from pijit.ir.serial import deserialize, serialize
 from pijit.ir.sizes import Condition, Symbol
 from pijit.ir.types import BOOL, FLOAT, Type
 from pijit.ir.verifier import InvalidGraph, verify
-from pijit.ops import control, host, runtime
-from pijit.ops import elementwise as el
-from pijit.ops.functions import apply
+from pijit.ops.numpy.registry import apply
+from pijit.ops.primitives import control, host, runtime
+from pijit.ops.primitives import elementwise as el
 
 N, M, K = Symbol("n", 2), Symbol("m", 0), Symbol("k", None)
 POINTS = [

@@ -6,7 +6,7 @@ from oracle import strictly
 from processes import python
 
 import pijit
-from pijit.ops.functions import registry
+from pijit.ops.numpy import registry
 
 
 def test_scipy_is_not_imported_until_the_user_does():

@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 from mpi4py import MPI
 
-from pijit.ops.collectives import TRANSPORT
+from pijit.ops.primitives.collectives import TRANSPORT
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size

@@ -8,8 +8,8 @@ import re
 import numpy as np
 from function_tables import TOPICS
 
-from pijit.ops import elementwise
-from pijit.ops.functions import registry
+from pijit.ops.numpy import registry
+from pijit.ops.primitives import elementwise
 
 
 def inputs(rows=3, columns=4):

@@ -18,11 +18,11 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size, product, symbols_in
 from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops.functions.operands import with_kind
-from pijit.ops.movement import filled, reshaped
-from pijit.ops.runtime import as_size, size_value
+from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import filled, reshaped
+from pijit.ops.primitives.runtime import as_size, size_value
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding

@@ -17,7 +17,7 @@ from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
-from pijit.ops.functions.operands import with_kind
+from pijit.ops.numpy.operands import with_kind
 from pijit.tracer.bytecode.flow import RETURNED
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import regions

@@ -11,10 +11,10 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind, Type
-from pijit.ops import control
-from pijit.ops import elementwise as el
-from pijit.ops.functions.operands import with_kind
-from pijit.ops.runtime import ensure, size_value
+from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import control
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.tracing import Tracer

@@ -12,8 +12,8 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
-from pijit.ops.functions.operands import as_operand
-from pijit.ops.runtime import static_int
+from pijit.ops.numpy.operands import as_operand
+from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.control.lessons import Lesson
 from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.exits import Exits

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pijit.ir.analysis import buffer_owners, has_host_effects, repeats, written_buffers
 from pijit.ir.graph import Graph, Node
-from pijit.ops.host import checkpoint
-from pijit.ops.runtime import check
+from pijit.ops.primitives.host import checkpoint
+from pijit.ops.primitives.runtime import check
 
 
 class _Valid(NamedTuple):

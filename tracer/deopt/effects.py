@@ -11,7 +11,7 @@ from typing import Any
 
 from pijit._support.classes import class_attribute
 from pijit._support.errors import Unsupported
-from pijit.ops import buffers
+from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.recipes import Recipe

@@ -11,9 +11,9 @@ from typing import Any
 from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import BOOL
-from pijit.ops import host
-from pijit.ops.functions.indexing import OUT_OF_BOUNDS
-from pijit.ops.runtime import BAD_INDEX_HERE, check, ensure
+from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
+from pijit.ops.primitives import host
+from pijit.ops.primitives.runtime import BAD_INDEX_HERE, check, ensure
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.effects import Effects

@@ -19,9 +19,9 @@ from pijit._support.devices import is_array
 from pijit._support.errors import Unsupported
 from pijit.ir.graph import Effect, Value
 from pijit.ir.sizes import symbols_in
-from pijit.ops import host
-from pijit.ops.movement import window
-from pijit.ops.runtime import ensure
+from pijit.ops.primitives import host
+from pijit.ops.primitives.movement import window
+from pijit.ops.primitives.runtime import ensure
 from pijit.tracer.bytecode.flow import only_raises
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.deopt.exits import Exits

@@ -16,10 +16,10 @@ from pijit._support.trees import MAPPINGS
 from pijit.ir.graph import Position, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
-from pijit.ops import buffers
-from pijit.ops.functions.operands import with_kind
-from pijit.ops.movement import transposed
-from pijit.ops.runtime import size_value
+from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives.movement import transposed
+from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.state.breaks import Aliased

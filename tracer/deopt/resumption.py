@@ -14,7 +14,7 @@ import numpy as np
 
 from pijit._support.errors import SideExit
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
-from pijit.ops.host import HOST
+from pijit.ops.primitives.host import HOST
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state.iterators import item_at
 

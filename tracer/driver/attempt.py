@@ -13,7 +13,7 @@ from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph
 from pijit.ir.types import Kind
-from pijit.ops.host import look
+from pijit.ops.primitives.host import look
 from pijit.tracer.bytecode.flow import flow_of
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.bytecode.listing import Slot, listing_of

@@ -18,12 +18,12 @@ from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import is_nonnegative
 from pijit.ir.types import FLOAT, Kind
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops import reductions as reduce
-from pijit.ops.functions.ufuncs import call_ufunc
-from pijit.ops.runtime import ensure
+from pijit.ops.numpy.ufuncs import call_ufunc
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives import reductions as reduce
+from pijit.ops.primitives.runtime import ensure
 from pijit.tracer.state.guards import Guards
 
 _REASON = "a floating-point error is set to raise"

@@ -9,9 +9,9 @@ from pijit.ir.analysis import buffer_owners
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import BOOL
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops.movement import expanded, filled
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import expanded, filled
 
 
 def spare_other_elements(graph: Graph, marks: Mapping[Value, Value]) -> None:

@@ -11,13 +11,13 @@ from pijit._support.trees import leaves
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
-from pijit.ops.functions import apply, as_callable, assignment, definition_of, name_of
-from pijit.ops.functions.grids import SUBSCRIPTED
-from pijit.ops.functions.operands import as_operand
-from pijit.ops.functions.registry import view_steps
-from pijit.ops.functions.ufuncs import split_out
-from pijit.ops.movement import iota
-from pijit.ops.runtime import least
+from pijit.ops.numpy import assignment
+from pijit.ops.numpy.grids import SUBSCRIPTED
+from pijit.ops.numpy.operands import as_operand
+from pijit.ops.numpy.registry import apply, as_callable, definition_of, name_of, view_steps
+from pijit.ops.numpy.ufuncs import split_out
+from pijit.ops.primitives.movement import iota
+from pijit.ops.primitives.runtime import least
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import crossings, lists, polyfills
 from pijit.tracer.models.registry import handles

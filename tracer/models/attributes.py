@@ -16,8 +16,8 @@ from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind
-from pijit.ops.functions import definition_of
-from pijit.ops.runtime import size_value
+from pijit.ops.numpy.registry import definition_of
+from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer

@@ -13,7 +13,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import is_followed
 from pijit._support.trees import is_named_tuple
 from pijit.ir.types import FLOAT, INT, DType, Kind
-from pijit.ops.functions import definition_of, name_of
+from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.bytecode.encoder import can_be_split
 from pijit.tracer.bytecode.flow import only_raises
 from pijit.tracer.control import regions

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.errors import Unsupported
-from pijit.ops.functions import definition_of
+from pijit.ops.numpy.registry import definition_of
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.models.registry import register

@@ -9,9 +9,9 @@ from typing import Any
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
 from pijit.ir.sizes import Dim, Size, larger
-from pijit.ops.functions import name_of
-from pijit.ops.functions.creation import range_length
-from pijit.ops.runtime import as_size, least, require
+from pijit.ops.numpy.creation import range_length
+from pijit.ops.numpy.registry import name_of
+from pijit.ops.primitives.runtime import as_size, least, require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
 from pijit.tracer.models import arrays, hosts, lists, polyfills

@@ -13,9 +13,9 @@ from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim
-from pijit.ops import elementwise as el
-from pijit.ops.movement import iota
-from pijit.ops.runtime import ensure, size_value
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import iota
+from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.state.memory import Memory, owner_of
 from pijit.tracer.state.strides import Layout, c_layout, placed
 from pijit.tracer.state.values import Array, class_of

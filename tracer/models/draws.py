@@ -8,8 +8,9 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.sizes import Shape
 from pijit.ir.types import type_of
-from pijit.ops.functions.operands import as_operand, common_shape
-from pijit.ops.functions.options import as_shape
+from pijit.ops.numpy.broadcasting import common_shape
+from pijit.ops.numpy.operands import as_operand
+from pijit.ops.numpy.options import as_shape
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import arrays, hosts, polyfills

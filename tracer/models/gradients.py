@@ -13,10 +13,11 @@ from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import FLOAT, Kind, Type, type_of
-from pijit.ops import elementwise as el
-from pijit.ops.collectives import transposed_results
-from pijit.ops.functions.operands import as_operand, conformed, with_kind
-from pijit.ops.overrides import stop_gradient
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.operands import as_operand, with_kind
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.collectives import transposed_results
+from pijit.ops.primitives.overrides import stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays

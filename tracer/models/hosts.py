@@ -16,8 +16,8 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
 from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
-from pijit.ops.functions import name_of
-from pijit.ops.host import host
+from pijit.ops.numpy.registry import name_of
+from pijit.ops.primitives.host import host
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Act

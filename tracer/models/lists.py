@@ -17,11 +17,12 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size, larger, symbols_in
 from pijit.ir.types import Kind, type_of
-from pijit.ops import buffers
-from pijit.ops import movement as move
-from pijit.ops.functions.indexing import getitem, position_in
-from pijit.ops.functions.operands import conformed, from_python_numbers
-from pijit.ops.runtime import as_size, require, size_value
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.indexing import getitem, position_in
+from pijit.ops.numpy.operands import from_python_numbers
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.runtime import as_size, require, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
 from pijit.tracer.state.memory import owner_of

@@ -10,7 +10,7 @@ from typing import Any
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
-from pijit.ops.runtime import ensure
+from pijit.ops.primitives.runtime import ensure
 from pijit.tracer.bytecode.flow import RETURNED, only_raises
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import regions

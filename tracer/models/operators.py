@@ -10,8 +10,8 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
 from pijit.ir.sizes import Size
-from pijit.ops.functions.operands import conformed
-from pijit.ops.functions.scalars import OPERATORS
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method

@@ -11,10 +11,10 @@ from pijit.ir.cloning import Copies
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind
-from pijit.ops import elementwise as el
-from pijit.ops.functions.operands import conformed
-from pijit.ops.movement import filled
-from pijit.ops.overrides import custom_vjp, stop_gradient
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import filled
+from pijit.ops.primitives.overrides import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees

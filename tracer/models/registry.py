@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from pijit._support.errors import Unsupported
-from pijit.ops.functions import name_of
+from pijit.ops.numpy.registry import name_of
 from pijit.tracer.control.tracing import Tracer
 
 # It takes the tracer, the real callable, and the call's positional and named arguments.

@@ -14,10 +14,11 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import FLOAT
-from pijit.ops.functions import sparse
-from pijit.ops.functions.creation import asarray
-from pijit.ops.functions.operands import as_operand, conformed
-from pijit.ops.runtime import require
+from pijit.ops.numpy import sparse
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.creation import asarray
+from pijit.ops.numpy.operands import as_operand
+from pijit.ops.primitives.runtime import require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.state.orders import one_of

@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit._support.errors import Unsupported
 from pijit.ir.sizes import Dim
-from pijit.ops.runtime import static_int
+from pijit.ops.primitives.runtime import static_int
 
 LONGEST_UNROLLED = 128
 

@@ -16,10 +16,10 @@ from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ir.types import BOOL, Kind, Type
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.functions.operands import as_operand, with_kind
+from pijit.ops.numpy.operands import as_operand, with_kind
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.orders import Orders

@@ -18,8 +18,8 @@ from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import BOOL, INT
-from pijit.ops import elementwise as el
-from pijit.ops.functions.scalars import OPERATORS
+from pijit.ops.numpy.scalars import OPERATORS
+from pijit.ops.primitives import elementwise as el
 from pijit.tracer.state import elision
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.probes import probed

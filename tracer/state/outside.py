@@ -23,7 +23,7 @@ from pijit.ir.builder import Builder
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
-from pijit.ops import buffers
+from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.guards import Guards, Identities

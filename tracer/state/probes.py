@@ -15,7 +15,7 @@ from pijit._support.trees import leaves
 from pijit.ir.builder import current
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import Kind, Type
-from pijit.ops.functions import as_callable, name_of
+from pijit.ops.numpy.registry import as_callable, name_of
 from pijit.tracer.state.strides import Layout, c_layout, is_unit, layout_of
 from pijit.tracer.state.values import Array, Result, map_parts
 

@@ -5,8 +5,8 @@ from typing import Any
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Type
-from pijit.ops import buffers
-from pijit.ops.runtime import as_size, size_value
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives.runtime import as_size, size_value
 from pijit.tracer.state.values import Rows
 
 

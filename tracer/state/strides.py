@@ -11,8 +11,8 @@ from pijit._support.devices import is_array
 from pijit.ir.builder import current
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim, Shape, is_nonnegative, product
-from pijit.ops import buffers
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import movement as move
 
 Order = tuple[int, ...]  # the axes, slowest first
 Strides = dict[int, Dim]  # in elements, slowest first, and only of the axes that step at all

@@ -1,5 +1,6 @@
-/* The routines of pijit/ops/linalg.py, on stacks of float64 matrices. As in NumPy, float32 is
-   widened first. They decline whatever LAPACK might judge differently, so they never fail. */
+/* The routines of pijit/ops/primitives/linalg.py, on stacks of float64 matrices. As in NumPy,
+   float32 is widened first. They decline whatever LAPACK might judge differently, so they never
+   fail. */
 
 #define PJ_ROUTINE(name) \
     static __attribute__((noinline, unused)) int name(const pj_runtime *rt, char dtype, int ndim, \

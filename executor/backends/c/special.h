@@ -29,7 +29,8 @@ PJ_INLINE double pj_gammaln(double x) {
     }
 PJ_LINKS(f32, float, f) PJ_LINKS(f64, double, )
 
-/* For x >= 0: the recurrence up to where the asymptotic series is exact. As `ops/special.py`. */
+/* For x >= 0: the recurrence up to where the asymptotic series is exact.
+   As `ops/primitives/special.py`. */
 static __attribute__((const, unused)) double pj_polygamma_right(double x, int order) {
     static const double BERNOULLI[] = {1. / 6,  -1. / 30,     1. / 42, -1. / 30,
                                        5. / 66, -691. / 2730, 7. / 6};

@@ -8,7 +8,7 @@ import numpy as np
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Atom, Condition, Dim, Symbol, render
 from pijit.ir.types import BOOL, DType
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 _LARGEST = 2**63 - 1
 _REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}

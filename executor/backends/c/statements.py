@@ -40,7 +40,7 @@ from pijit.executor.nests.ir import (
 )
 from pijit.ir.sizes import Dim, Symbol, coefficient, upper_bound
 from pijit.ir.types import BOOL, FLOAT, INT, DType, short_name
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 LARGEST_ON_STACK = 8192  # bytes, for a buffer private to a loop
 LONGEST_KNOWN_STRIDE = 4

@@ -13,8 +13,8 @@ from pijit.executor.backends.cuda import batches, forms
 from pijit.executor.backends.cuda.mirrors import Mirror
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
-from pijit.ops import host, runtime
-from pijit.ops.functions.indexing import OUT_OF_BOUNDS
+from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
+from pijit.ops.primitives import host, runtime
 
 BETWEEN_COPIES = 1.0  # seconds
 

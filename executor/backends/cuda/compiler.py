@@ -24,7 +24,7 @@ from pijit.executor.rewrites import optimised
 from pijit.executor.rewrites.ranges import largest_values
 from pijit.ir.graph import Graph
 from pijit.ir.verifier import blaming
-from pijit.ops.host import host
+from pijit.ops.primitives.host import host
 
 HERE = Path(__file__).parent
 OLDEST = 70  # compute capability; before it, the teams of one warp could not go their own ways

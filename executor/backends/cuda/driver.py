@@ -53,7 +53,7 @@ from pijit.executor.nests.ir import (
     work,
 )
 from pijit.ir.sizes import Dim, Symbol, coefficient, render, substitute, symbols_in
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 LONGEST_SERIAL_LOCAL = 32  # elements
 

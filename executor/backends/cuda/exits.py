@@ -20,8 +20,8 @@ from pijit.ir.analysis import (
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Effect, Graph, Node
-from pijit.ops import control, host
-from pijit.ops.runtime import check
+from pijit.ops.primitives import control, host
+from pijit.ops.primitives.runtime import check
 
 Test = Callable[[Node], bool]
 

@@ -13,7 +13,7 @@ from pijit.executor.backends.cuda.graphs import delegated
 from pijit.ir.graph import PRIMITIVES, Node, Primitive, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import Kind
-from pijit.ops import (
+from pijit.ops.primitives import (
     buffers,
     complexes,
     decompositions,
@@ -23,9 +23,9 @@ from pijit.ops import (
     overrides,
     special,
 )
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops import reductions as reduce
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives import reductions as reduce
 
 Form = Callable[..., object]  # takes `cupy` first, and returns None to leave the case to the host
 Array = np.ndarray  # the forms use only what CuPy's arrays have in common with NumPy's

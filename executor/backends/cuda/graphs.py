@@ -7,10 +7,10 @@ from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.graph import PRIMITIVES, Graph, Node
 from pijit.ir.sizes import product
 from pijit.ir.types import Type
-from pijit.ops import host
-from pijit.ops import movement as move
-from pijit.ops import reductions as reduce
-from pijit.ops.library import library
+from pijit.ops.primitives import host
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives import reductions as reduce
+from pijit.ops.primitives.library import library
 
 LONGEST_SERIAL_SCAN = 512
 ENOUGH_SCANS = 1024  # side by side, to keep a device busy with one thread each

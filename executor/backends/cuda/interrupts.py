@@ -17,7 +17,7 @@ from pijit.ir.analysis import all_nodes
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Symbol, as_symbol
 from pijit.ir.types import BOOL, Type
-from pijit.ops import host, runtime
+from pijit.ops.primitives import host, runtime
 
 
 def has_pauses(graph: Graph) -> bool:

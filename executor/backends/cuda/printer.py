@@ -22,7 +22,7 @@ from pijit.executor.nests.ir import (
     neutral,
 )
 from pijit.ir.sizes import Dim, Symbol, product, upper_bound
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 _MAY_OVERFLOW = (el.add, el.subtract, el.multiply, el.negative, el.square)
 

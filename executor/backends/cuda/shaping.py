@@ -29,7 +29,7 @@ from pijit.executor.nests.ir import (
 )
 from pijit.ir.sizes import Dim, Symbol, symbols_in
 from pijit.ir.types import BOOL, INT
-from pijit.ops import elementwise as el
+from pijit.ops.primitives import elementwise as el
 
 ENOUGH_ROWS = 256
 BRIEF_ROW = 20_000  # work, which a block does in the time of a launch or two

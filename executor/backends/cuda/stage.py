@@ -10,7 +10,7 @@ from pijit.executor.backends.cuda.clock import Clock
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Size, Symbol, as_symbol, substitute
 from pijit.ir.types import INT, Kind
-from pijit.ops import control, host, runtime
+from pijit.ops.primitives import control, host, runtime
 
 _ON_THE_HOST = (control.stack, control.push, control.pop, runtime.size, host.look)
 

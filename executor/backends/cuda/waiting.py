@@ -6,8 +6,8 @@ Kernels keep such an element in a register, and a copy of the array never change
 from pijit.ir.analysis import all_nodes, buffer_owners, repeats
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import symbols_in
-from pijit.ops import buffers, control
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers, control
+from pijit.ops.primitives import movement as move
 
 
 def polled_inputs(graph: Graph) -> list[int]:

@@ -16,9 +16,9 @@ from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, as_symbol, substitute, symbols_in
 from pijit.ir.types import BOOL, INT, Kind, Type
-from pijit.ops import buffers, control, runtime
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers, control, runtime
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 
 
 class Halt(NamedTuple):

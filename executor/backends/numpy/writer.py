@@ -12,9 +12,9 @@ from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render
 from pijit.ir.types import Kind
-from pijit.ops import buffers, control, host, runtime
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers, control, host, runtime
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 
 _WHOLE_VIEWS = (move.reshape, el.identity)
 _SCALAR_FORMS = {

@@ -44,9 +44,9 @@ from pijit.executor.nests.rules.table import (
 from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.sizes import Shape, is_nonnegative, product
 from pijit.ir.types import BOOL, FLOAT
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops import reductions as reduce
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives import reductions as reduce
 
 SMALLEST_BLAS_PRODUCT = 1000  # multiplications
 

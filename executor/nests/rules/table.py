@@ -9,8 +9,8 @@ from pijit.executor.nests.lowering import Formula, Indices, Lowering, place
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.sizes import Dim, Shape
 from pijit.ir.types import DType
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 
 Rule = Callable[[Lowering, Node], Formula | None]
 RULES: dict[Primitive, Rule] = {}

@@ -16,8 +16,8 @@ from pijit.executor.nests.rules.table import boxed, converted, in_memory, lowers
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim, Shape, product
 from pijit.ir.types import Kind
-from pijit.ops import buffers, overrides, runtime
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers, overrides, runtime
+from pijit.ops.primitives import movement as move
 
 
 @lowers(move.broadcast)

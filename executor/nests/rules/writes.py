@@ -6,9 +6,9 @@ from pijit.executor.nests.rules.table import boxed, lowers, picked
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import INT
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 
 
 @lowers(move.concatenate)

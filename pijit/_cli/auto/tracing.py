@@ -10,7 +10,7 @@ import numpy as np
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Effect, Graph, Node
 from pijit.ir.types import Kind
-from pijit.ops import rounding
+from pijit.ops.primitives import rounding
 from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture, capture
 from pijit.tracer.state.breaks import Break

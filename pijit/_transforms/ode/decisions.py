@@ -30,10 +30,10 @@ from pijit.ir.builder import Builder
 from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Graph, Node, Position, Value
 from pijit.ir.types import FLOAT, INT, Kind, Type
-from pijit.ops import buffers
-from pijit.ops import elementwise as el
-from pijit.ops import movement as move
-from pijit.ops.reductions import reduce_sum
+from pijit.ops.primitives import buffers
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.reductions import reduce_sum
 
 
 class _Study:

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ops import elementwise as el
-from pijit.ops import interpolation, ordering, reductions, special
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import interpolation, ordering, reductions, special
 
 Arrays = Sequence[NDArray[Any]]
 

@@ -1,0 +1,139 @@
+"""The table from real callables to their definitions, and `apply`, which emits a call."""
+
+import functools
+import importlib
+import inspect
+import operator
+import pkgutil
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pijit._support.errors import Unsupported
+from pijit.ir.builder import current
+from pijit.ir.graph import Node, Value
+from pijit.ir.types import Kind
+from pijit.ops.primitives.complexes import refuse_what_is_real_only
+from pijit.ops.primitives.runtime import never_defer
+
+Function = Callable[..., object]
+F = TypeVar("F", bound=Function)
+
+
+class Definition(NamedTuple):
+    function: Function
+    may_alias: bool  # the real function can return its argument, or a view of it
+    retry: Function | None = None  # for data that make `function` leave the graph
+
+
+DEFINITIONS: dict[object, Definition] = {}
+LAZY_MODULES = {
+    f"scipy.{module.name}": f"pijit.ops.scipy.{module.name}"
+    for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / "scipy")])
+}
+_loaded: set[str] = set()
+_other_ufuncs: list[Function] = []
+
+
+def implements(
+    *targets: object, may_alias: bool = False, retry: Function | None = None
+) -> Callable[[F], F]:
+    """Register a definition for functions, bound methods or the descriptors of `ndarray`."""
+
+    def register(function: F) -> F:
+        DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias, retry)))
+        return function
+
+    return register
+
+
+def implements_other_ufuncs(function: F) -> F:
+    """Register the definition for elementwise ufuncs that have none. It takes the ufunc first."""
+    _other_ufuncs.append(function)
+    return function
+
+
+def followed_by(step: Callable[[Value], object], first: Callable[..., Value]) -> Function:
+    """Make a definition with the signature of `first`, which applies `step` to its result."""
+    return functools.wraps(first)(lambda *args, **kwargs: step(first(*args, **kwargs)))
+
+
+def definition_of(target: object) -> Definition | None:
+    if not isinstance(target, Hashable):
+        return None
+    if target not in DEFINITIONS:
+        load_lazy_modules()
+        if target not in DEFINITIONS and isinstance(target, np.ufunc) and not target.signature:
+            return _any_ufunc(target)
+    return DEFINITIONS.get(target)
+
+
+@functools.cache
+def _any_ufunc(ufunc: np.ufunc) -> Definition:
+    return Definition(functools.partial(_other_ufuncs[0], ufunc), may_alias=False)
+
+
+def load_lazy_modules() -> None:
+    for package, module in LAZY_MODULES.items():
+        if package not in _loaded and sys.modules.get(package):
+            importlib.import_module(module)
+            _loaded.add(package)
+
+
+def name_of(target: object) -> str:
+    name = str(getattr(target, "__name__", type(target).__name__))
+    if isinstance(owner := getattr(target, "__self__", None), np.ufunc):
+        return f"{owner.__name__}.{name}"
+    return name
+
+
+def as_callable(target: object) -> Any:
+    """Make a descriptor of `ndarray` go by name, so that it works on scalars and Tensors too."""
+    if isinstance(target, types.GetSetDescriptorType):
+        return operator.attrgetter(target.__name__)
+    if isinstance(target, types.MethodDescriptorType):
+        return functools.partial(_call_method, target.__name__)
+    return target
+
+
+def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object) -> object:
+    return getattr(receiver, name)(*args, **kwargs)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def apply(
+    target: object, args: tuple[object, ...], kwargs: Mapping[str, object], is_retry: bool = False
+) -> Any:
+    """Emit the nodes for `target(*args, **kwargs)`."""
+    definition = definition_of(target)
+    if definition is None:
+        raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
+    try:
+        _signature(definition.function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
+    nodes = current().graph.nodes
+    if is_retry:
+        never_defer()
+    function = definition.retry if is_retry and definition.retry else definition.function
+    start, result = len(nodes), function(*args, **kwargs)
+    refuse_what_is_real_only(nodes[start:])
+    return result
+
+
+def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:
+    """Return the view nodes that lead from `base` to `result`, or None if there is a copy."""
+    steps: list[Node] = []
+    while result is not base:
+        node = current().producers.get(result)
+        if node is None or not node.primitive.is_view:
+            return None
+        steps.append(node)
+        result = node.inputs[0]
+    return tuple(reversed(steps)) if base.type.kind is Kind.ARRAY else None

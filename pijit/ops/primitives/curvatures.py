@@ -1,0 +1,90 @@
+"""Zeros in a gradient that stand for a term f''(0) x whose factor is not known.
+
+The term is for a size n = |x| at x = 0; see `bprop/kinks.py`. Its derivative is refused if x moves.
+The attribute `moves` says how that is found out:
+
+- "shown": the operand `moved` moves if x does.
+- "assumed": there is no telling.
+- "marked": n is a square root that was recorded by itself, so nothing around it is in sight. Its
+  tangent is taken to be NaN, which a mask stops. If that comes back to n, `unless_marked` raises.
+"""
+
+import numpy as np
+
+from pijit.ir.graph import Node, Primitive, Value
+from pijit.ir.types import Array, Type, computed
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.refusals import anywhere, refusal
+
+
+def _zeros_type(*operands: Type, **_: object) -> Type:
+    return computed(operands[0].dtype, el.broadcast_shape(*(x.shape for x in operands)))
+
+
+def _zeros(*operands: Array, **_: object) -> Array:
+    return np.zeros(np.broadcast(*operands).shape, operands[0].dtype)[()]
+
+
+def _refused(node: Node, mask: Value) -> Value:
+    return refusal(mask, node.attributes["of"], node.output.dtype)
+
+
+def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
+    return mask & el.not_equal(cotangent, 0) if node.attributes["moves"] == "shown" else mask
+
+
+def times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
+    """Emit a zero for the cotangent times an unknown factor, which raises if that matters.
+
+    It stays linear in the cotangent, because forward mode first pulls back zeros.
+    """
+    zero = _refused(node, _where_it_moves(node, is_unknown, cotangent))
+    return unknown_factor(cotangent, is_unknown, **node.attributes) + zero
+
+
+def _tangent_vjp(node: Node, operand: int, cotangent: Value) -> Value | None:
+    _, _, if_flat, always = node.inputs
+    return _refused(node, always | (if_flat & el.equal(cotangent, 0))) if operand == 1 else None
+
+
+# Its operands are the cotangent of n, `moved`, and two masks: of where the factor is unknown if
+# that cotangent is zero, and of where it is so in any case. `through_unknown` is its rule.
+unknown_curvature = Primitive("unknown_curvature", _zeros_type, _zeros, c="0")
+# This is its transpose, and part of the tangent of n. It first takes the tangent of `moved`.
+_unknown_tangent = Primitive("unknown_tangent", _zeros_type, _zeros, _tangent_vjp, "0")
+# Zero times its first operand, in place of a factor that is unknown where the mask holds.
+unknown_factor = Primitive(
+    "unknown_factor",
+    _zeros_type,
+    _zeros,
+    lambda node, operand, cotangent: times_unknown(node, node.inputs[1], cotangent),
+    "0",
+)
+
+
+def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:
+    """Differentiate an `unknown_curvature` node, into pairs of an operand and its cotangent.
+
+    There are none if the cotangent of n is a constant, since nothing curves then.
+    """
+    of_size, moved, if_flat, always = node.inputs
+    if of_size not in active:
+        return []
+    if moved not in active:
+        masks = (_where_it_moves(node, mask, cotangent) for mask in (if_flat, always))
+        return [(of_size, _unknown_tangent(cotangent, moved, *masks, **node.attributes))]
+    is_flat = el.equal(of_size, 0)
+    is_unknown = always | (if_flat & is_flat)
+    if node.attributes["moves"] != "marked":
+        return [(moved, times_unknown(node, is_unknown, cotangent))]
+    # With zeros throughout, this may be forward mode, which would give the NaN as its result.
+    mark = el.where(is_unknown & is_flat, el.constant(np.nan, of_size), 0)
+    return [
+        (of_size, mark),
+        (moved, times_unknown(node, is_unknown & ~anywhere(~is_flat), cotangent)),
+    ]
+
+
+def unless_marked(cotangent: Value, is_kink: Value, of: str) -> Value:
+    """Pass the cotangent on, but raise where a NaN mark has come back to a kink."""
+    return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype)

@@ -1,0 +1,110 @@
+"""Primitives that a library computes, such as a factorisation or a transform.
+
+No loop nest spells them. Native code calls their C `routine`, if they have one and it takes the
+case, and otherwise calls `numpy` through Python. So their attributes hold no symbolic sizes: those
+are passed as operands.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pijit._support.errors import GradientError
+from pijit.ir.builder import current
+from pijit.ir.graph import Contribution, Node, Primitive, Value
+from pijit.ir.types import BOOL, Array, DType, Kind, Type
+from pijit.ops.primitives.runtime import ensure, static_int
+
+LIBRARY_COST = 100
+Rule = Callable[[Node, int, Any], Contribution]
+
+
+def like_first(x: Type, *_: Type, **__: object) -> Type:
+    return Type(x.dtype, x.shape)
+
+
+def library(
+    name: str,
+    infer: Callable[..., Type | tuple[Type, ...]],
+    numpy: Callable[..., object],
+    vjp: Rule | None = None,
+    routine: str | None = None,
+) -> Primitive:
+    """Make a primitive that the function `numpy` computes.
+
+    It must give new arrays of exactly the inferred types, and leave its operands alone.
+    """
+    return Primitive(name, infer, numpy, vjp, cost=LIBRARY_COST, is_call=True, routine=routine)
+
+
+def fallible(
+    name: str,
+    infer: Callable[..., tuple[Type, ...]],
+    numpy: Callable[..., tuple[object, ...]],
+    vjp: Rule | None = None,
+    routine: str | None = None,
+) -> Primitive:
+    """Make one that may reject its data, as `inv` does. An added last result tells of success."""
+
+    def infer_with_flag(*operands: Type, **attributes: object) -> tuple[Type, ...]:
+        return *infer(*operands, **attributes), Type(BOOL, (), Kind.SCALAR)
+
+    def attempt(*operands: Array, **attributes: object) -> tuple[object, ...]:
+        try:
+            return *numpy(*operands, **attributes), np.True_
+        except ValueError:  # as `LinAlgError` is
+            types = (Type(each.dtype, each.shape) for each in operands)
+            return *(_undefined(each) for each in infer(*types, **attributes)), np.False_
+
+    return library(name, infer_with_flag, attempt, vjp, routine)
+
+
+def _undefined(type_: Type) -> Array:
+    shape = tuple(map(static_int, type_.shape))
+    return np.full(shape, np.nan if type_.is_inexact else 0, type_.dtype)
+
+
+def results(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
+    """Emit a node with several results."""
+    return current().emit(primitive, operands, attributes).outputs
+
+
+def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
+    """Emit a fallible primitive and return its results. If it fails, CPython redoes the call.
+
+    A backward pass cannot be left that way, so there the results are NaN.
+    """
+    *found, succeeded = results(primitive, *operands, **attributes)
+    if not current().is_backward:
+        ensure(succeeded, f"{primitive.name} rejects its data")
+    return tuple(found)
+
+
+def _refuse(*cotangents: Array, of: str, dtype: DType) -> object:
+    if any(cotangent.any() for cotangent in cotangents):
+        raise GradientError(
+            f"pijit cannot differentiate {of}; give it a derivative with pijit.custom_vjp, "
+            "or leave it out with pijit.stop_gradient"
+        )
+    return dtype.type(0)
+
+
+def _refusal_vjp(node: Node, operand: int, cotangent: Value) -> Value:
+    return no_derivative(cotangent, of=node.attributes["of"], dtype=node.inputs[operand].dtype)
+
+
+no_derivative = library(
+    "no_derivative", lambda *_, of, dtype: Type(dtype, (), Kind.SCALAR), _refuse, _refusal_vjp
+)
+
+
+def missing(node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]) -> Value:
+    """Stand in for a rule that is missing, and raise if a cotangent other than zero arrives."""
+    cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
+    place = f" at {node.position}" if node.position else ""
+    return no_derivative(
+        *(each for each in cotangents if each is not None),
+        of=f"{node.attributes.get('name', node.primitive.name)}(){place}",
+        dtype=node.inputs[operand].dtype,
+    )

@@ -1,0 +1,57 @@
+"""Library primitives that sort and search."""
+
+import numpy as np
+
+from pijit.ir.graph import Contribution, Node, Value
+from pijit.ir.sizes import Shape
+from pijit.ir.types import INT, Type, computed
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.library import fallible, library, like_first
+
+
+def on_axis(vector: Value, axis: int, rank: int) -> Value:
+    return move.reshape(vector, shape=move.replaced((1,) * rank, axis, vector.shape[0]))
+
+
+def indices_along(shape: Shape, axis: int, picks: Value) -> list[Value]:
+    """Return the index arrays that take `picks` along one axis, and stay in place on the others."""
+    return [
+        picks if each == axis else on_axis(move.iota(length=dim), each, len(shape))
+        for each, dim in enumerate(shape)
+    ]
+
+
+def stable_order(x: Value, axis: int) -> Value:
+    return argsort(x, axis=axis, algorithm="stable")
+
+
+def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
+    """Send the cotangent of each result back to the operand's element of the same rank."""
+    x, axis = node.inputs[0], node.attributes["axis"]
+    if node.primitive is partition:
+        ends = indices_along(x.shape, axis, stable_order(node.output, axis))
+        cotangent = move.gather(cotangent, *ends)
+    origins = indices_along(x.shape, axis, stable_order(x, axis))
+    return lambda total: move.add_at(total, cotangent, *origins)
+
+
+def _positions_type(x: Type, *_: Type, **__: object) -> Type:
+    return Type(INT, x.shape)
+
+
+sort = library(
+    "sort", like_first, lambda x, axis, algorithm: np.sort(x, axis, algorithm), _permutation_vjp
+)
+argsort = library(
+    "argsort", _positions_type, lambda x, axis, algorithm: np.argsort(x, axis, algorithm)
+)
+partition = library("partition", like_first, np.partition, _permutation_vjp)
+argpartition = library("argpartition", _positions_type, np.argpartition)
+searchsorted = library(
+    "searchsorted", lambda table, points, side: computed(INT, points.shape), np.searchsorted
+)
+digitize = fallible(
+    "digitize",
+    lambda points, edges, right: (computed(INT, points.shape),),
+    lambda points, edges, right: (np.digitize(points, edges, right),),
+)

@@ -1,0 +1,286 @@
+"""`scipy.linalg`. Its `overwrite_` options only permit a write, so they are ignored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Primitive, Value
+from pijit.ir.types import FLOAT, DType
+from pijit.ops.numpy import linalg as numpy_linalg
+from pijit.ops.numpy.arguments import Flag, Int, Operand, Results
+from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.linalg import (
+    as_solution,
+    as_squares,
+    as_system,
+    narrowed,
+    one_norms,
+    result_dtype,
+    widened,
+)
+from pijit.ops.numpy.operands import as_array
+from pijit.ops.numpy.options import SEQUENCES, as_flag
+from pijit.ops.numpy.registry import implements
+from pijit.ops.numpy.ufuncs import call_ufunc
+from pijit.ops.primitives import decompositions, linalg, matrix_equations
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.library import checked
+from pijit.ops.primitives.reductions import swap_last
+from pijit.ops.primitives.runtime import defer_unless, ensure, size_test, static_int
+
+_IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
+# A probe shows at least this share of the inverse's norm, but for one matrix in about 50 ** 4.
+_SAFE_SHARE = 1 / 50
+
+
+def _operand(a: Operand, check_finite: Flag = False) -> Value:
+    x = as_array(a)
+    if x.dtype.itemsize < 4:
+        raise Unsupported("data-type", f"SciPy's versions differ in how they promote {x.dtype}")
+    if x.type.is_inexact and as_flag(check_finite):
+        ensure(call_ufunc(np.isfinite, x), "the array must be finite")
+    return x
+
+
+def _one_matrix(a: Operand, check_finite: Flag = False) -> Value:
+    x = _operand(a, check_finite)
+    if x.ndim != 2:
+        raise Unsupported("call-form", "this function of SciPy's is compiled for one matrix")
+    return x
+
+
+def _pair(thing: object) -> Sequence[Any]:
+    if not isinstance(thing, SEQUENCES) or len(thing) != 2:
+        raise Unsupported("call-form", "a pair is compiled as a list or a tuple of two items")
+    return thing
+
+
+def _by_factor(lower: Value, b: Value) -> Value:
+    half_done = linalg.triangular_solution(lower, b, lower=True)
+    return linalg.triangular_solution(mat.adjoint(lower), half_done, lower=False)
+
+
+def _as_read(a: Value, structure: str | None, lower: bool) -> Value:
+    """Return the matrix that `a` stands for, reading only the part that its structure needs."""
+    match structure:
+        case None | "gen" | "general":
+            return a
+        case "pos" | "positive definite" | "her" | "hermitian":
+            return mat.hermitian_of(a if lower else mat.adjoint(a))
+        case "sym" | "symmetric":
+            is_given = mat.heights(*a.shape[-2:]) * (-1 if lower else 1) >= 0
+            return el.where(is_given, a, swap_last(a))
+        case "lower triangular":
+            return mat.lower_part(a)
+        case "upper triangular":
+            return mat.upper_part(a)
+    raise Unsupported("call-form", f"assume_a={structure!r} is not compiled")
+
+
+def _structured_solution(a: Value, b: Value, structure: str | None) -> Value:
+    if structure in ("pos", "positive definite"):
+        return _by_factor(checked(linalg.cholesky, a)[0], b)
+    if structure in ("lower triangular", "upper triangular"):
+        return linalg.triangular_solution(a, b, lower=structure.startswith("lower"))
+    return linalg.solution(a, b)
+
+
+def _probes(like: Value) -> Value:
+    """Make a few columns of numbers in [-1, 1], with no pattern that a matrix is likely to have."""
+    counter = el.cast(mat.as_column(move.iota(length=like.shape[-2])), FLOAT) + 1
+    turns = counter * counter * current().literal(_IRRATIONALS, FLOAT)
+    columns = el.cast(2 * (turns - el.floor(turns)) - 1, like.dtype)
+    return move.expanded(columns, (*like.shape[:-1], len(_IRRATIONALS)))
+
+
+def _defer_if_ill_conditioned(a: Value, undone: Value, dtype: DType) -> None:
+    """Leave a matrix to SciPy if its condition number may pass 1 / eps, at which SciPy warns.
+
+    `undone` is the inverse, or the inverse times the probes, which shows its norm.
+    """
+    condition = one_norms(a) * one_norms(undone)
+    limit = _SAFE_SHARE / float(np.finfo(dtype).eps)
+    defer_unless(condition < limit, "a matrix may be ill-conditioned")
+
+
+@implements(scipy.linalg.solve)
+def solve(
+    a: Operand,
+    b: Operand,
+    lower: Flag = False,
+    overwrite_a: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+    assume_a: str | None = None,
+    transposed: Flag = False,
+) -> Value:
+    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    if as_flag(transposed):
+        if left.type.is_complex or assume_a not in (None, "gen", "general"):
+            raise Unsupported("call-form", "transposed=True is compiled for general real matrices")
+        left = swap_last(left)
+    left, count = _as_read(left, assume_a, as_flag(lower)), right.shape[-1]
+    # A few more columns cost far less than the inverse, or a second factorisation.
+    found = _structured_solution(left, mat.side_by_side(right, _probes(right)), assume_a)
+    _defer_if_ill_conditioned(left, mat.columns_of(found, count, found.shape[-1]), dtype)
+    return as_solution(mat.columns_of(found, 0, count), b, dtype)
+
+
+@implements(scipy.linalg.solve_triangular)
+def solve_triangular(
+    a: Operand,
+    b: Operand,
+    trans: Int | str = 0,
+    lower: Flag = False,
+    unit_diagonal: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    form, is_lower = trans if isinstance(trans, str) else static_int(trans), as_flag(lower)
+    if form not in (0, 1, 2, "N", "T", "C"):
+        raise WouldRaise(f"invalid trans {trans!r}")
+    if form not in (0, "N"):
+        left, is_lower = swap_last(left) if form in (1, "T") else mat.adjoint(left), not is_lower
+    if as_flag(unit_diagonal):
+        left = el.where(el.equal(mat.heights(*left.shape[-2:]), 0), 1, left)
+    return as_solution(_finite(linalg.triangular_solution(left, right, lower=is_lower)), b, dtype)
+
+
+def _finite(x: Value) -> Value:
+    """Leave a solution that is not finite to LAPACK, which decides how far a NaN reaches."""
+    defer_unless(call_ufunc(np.isfinite, x), "the solution of a triangular system is not finite")
+    return x
+
+
+@implements(scipy.linalg.cholesky)
+def cholesky(
+    a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
+) -> Value:
+    return numpy_linalg.cholesky(_operand(a, check_finite), upper=not as_flag(lower))
+
+
+@implements(scipy.linalg.cho_factor)
+def cho_factor(
+    a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
+) -> tuple[Value, bool]:
+    """Keep the elements of `a` in the other triangle, whose contents SciPy does not promise."""
+    factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
+    heights = mat.heights(*factor.shape)
+    given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
+    return el.where(heights <= 0 if as_flag(lower) else heights >= 0, factor, given), as_flag(lower)
+
+
+@implements(scipy.linalg.cho_solve)
+def cho_solve(
+    c_and_lower: tuple[Operand, Flag],
+    b: Operand,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    c, lower = _pair(c_and_lower)
+    factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
+    found = _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right)
+    return as_solution(_finite(found), b, dtype)
+
+
+@implements(scipy.linalg.inv)
+def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
+    x, dtype = as_squares(_operand(a, check_finite))
+    _defer_if_ill_conditioned(x, inverse := linalg.inverse(x), dtype)
+    return narrowed(inverse, dtype)
+
+
+@implements(scipy.linalg.det)
+def det(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
+    """Return the determinant in double precision, as SciPy does and NumPy does not."""
+    return linalg.det(as_squares(_operand(a, check_finite))[0])
+
+
+def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Flag) -> list[Value]:
+    x, dtype = as_squares(a)
+    parts = checked(primitive, x, uplo="L" if as_flag(lower) else "U")
+    return [narrowed(part, dtype) for part in parts]
+
+
+@implements(scipy.linalg.eigvalsh)
+def eigvalsh(
+    a: Operand, *, lower: Flag = True, overwrite_a: Flag = False, check_finite: Flag = True
+) -> Value:
+    return _hermitian_spectrum(decompositions.eigvalsh, _one_matrix(a, check_finite), lower)[0]
+
+
+@implements(scipy.linalg.eigh)
+def eigh(
+    a: Operand,
+    *,
+    lower: Flag = True,
+    eigvals_only: Flag = False,
+    overwrite_a: Flag = False,
+    check_finite: Flag = True,
+) -> Results:
+    if as_flag(eigvals_only):
+        return eigvalsh(a, lower=lower, check_finite=check_finite)
+    x = _one_matrix(a, check_finite)
+    if x.dtype.char in "fF":
+        raise Unsupported("data-type", "SciPy chooses its vectors in single precision")
+    return tuple(_hermitian_spectrum(decompositions.scipy_eigh, x, lower))
+
+
+@implements(scipy.linalg.solve_banded)
+def solve_banded(
+    l_and_u: Sequence[Int],
+    ab: Operand,
+    b: Operand,
+    overwrite_ab: Flag = False,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    below, above = map(static_int, _pair(l_and_u))
+    bands, right = _one_matrix(ab, check_finite), _operand(b, check_finite)
+    right = _one_matrix(mat.as_column(right) if right.ndim == 1 else right)
+    dtype, side = result_dtype(bands, right), bands.shape[1]
+    bands = widened(conformed(bands, (below + above + 1, side)), dtype)
+    right = widened(conformed(right, (side, right.shape[1])), dtype)
+    defer_unless(size_test(side, "!=", 1), "SciPy has a rule of its own for one equation")
+    (x,) = checked(matrix_equations.banded_solve, bands, right, below=below, above=above)
+    return as_solution(x, b, dtype)
+
+
+@implements(scipy.linalg.solve_sylvester)
+def solve_sylvester(a: Operand, b: Operand, q: Operand) -> Value:
+    left, right, given = map(_one_matrix, (a, b, q))
+    dtype = result_dtype(left, right, given)
+    left, right = as_squares(left)[0], as_squares(right)[0]
+    operands = left, right, conformed(given, (left.shape[0], right.shape[0]))
+    (x,) = checked(matrix_equations.sylvester, *(widened(each, dtype) for each in operands))
+    return narrowed(x, dtype)
+
+
+@implements(scipy.linalg.solve_continuous_lyapunov)
+def solve_continuous_lyapunov(a: Operand, q: Operand) -> Value:
+    left, given = (_one_matrix(each, check_finite=True) for each in (a, q))
+    dtype, left = result_dtype(left, given), as_squares(left)[0]
+    operands = (widened(each, dtype) for each in (left, conformed(given, left.shape)))
+    return narrowed(checked(matrix_equations.lyapunov, *operands)[0], dtype)
+
+
+def _matrix_function(primitive: Primitive, a: Value) -> Value:
+    x, dtype = as_squares(a)
+    return narrowed(checked(primitive, x)[0], dtype)
+
+
+@implements(scipy.linalg.sqrtm)
+def sqrtm(A: Operand) -> Value:
+    return _matrix_function(matrix_equations.sqrtm, _one_matrix(A))
+
+
+@implements(scipy.linalg.expm)
+def expm(A: Operand) -> Value:
+    return _matrix_function(matrix_equations.expm, _operand(A))
