@@ -87,7 +87,7 @@ def with_positions(form: Form, positions: Positions) -> Form:
 
 
 def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
-    """Change each node, in the order of `all_nodes`, and then those of graphs in attributes."""
+    """Change each node, in the order of `every_node`, and then those of custom rules."""
     nodes: list[Form] = []
 
     def copied(region: Form) -> Form:
@@ -95,13 +95,15 @@ def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
         for node in map(change, region["nodes"]):
             nodes.append(node)
             node["regions"] = list(map(copied, node["regions"]))
+            copy_attribute(node, "function")
             copies.append(node)
         return region | {"nodes": copies}
 
+    def copy_attribute(node: Form, name: str) -> None:
+        if name in node["attributes"]:
+            node["attributes"] = node["attributes"] | {name: copied(node["attributes"][name])}
+
     result = copied(graph)
     for node in nodes:  # which grows meanwhile
-        node["attributes"] = {
-            name: copied(item) if isinstance(item, dict) else item
-            for name, item in node["attributes"].items()
-        }
+        copy_attribute(node, "rule")
     return result

@@ -1,15 +1,21 @@
-"""Loop nests: graphs lowered to loops over flat buffers, and the passes that schedule them."""
+"""Loop nests: graphs lowered to loops over flat buffers, and the passes that schedule them.
+
+A graph enters, and a `Kernel` leaves, which a back end only has to spell. Start at `stages`, and
+then read `ir.py` and `lowering.py`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from pijit.executor.layouts import Layout
 from pijit.executor.nests import calls as calls  # their rules register themselves
 from pijit.executor.nests import control as control
+from pijit.executor.nests import functions as functions
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
-from pijit.executor.nests.ir import Control, Kernel, Scope, Statement, work
+from pijit.executor.nests.ir import Control, Invoke, Kernel, Scope, Statement, statements, work
 from pijit.executor.nests.jamming import jam
 from pijit.executor.nests.multiply_adds import fuse_multiply_adds
 from pijit.executor.nests.rules import lower
@@ -41,32 +47,47 @@ PASSES: dict[str, Pass] = {
 }
 
 
+class Target(NamedTuple):
+    passes: dict[str, Pass]
+    has_functions: bool
+
+
+CPU = Target(PASSES, has_functions=True)
+
+
 def stages(
-    graph: Graph, layouts: Sequence[Layout], is_strict: bool = False
+    graph: Graph, layouts: Sequence[Layout], is_strict: bool = False, target: Target = CPU
 ) -> Iterator[tuple[str, Kernel]]:
     """Yield the kernel after each pass. It is one object, which the next pass changes.
 
     If it `is_strict`, the result of each rewrite and each pass is verified.
     """
-    kernel = lower(optimised(graph, is_strict), layouts, can_swap=True)
-    kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
-    join_tapes(kernel.body)
-    for name, step in {"lowering": None, **PASSES}.items():
-        if step:
-            _run_everywhere(step, kernel.body, Scope(set(), kernel.largest))
-        if is_strict:
-            with blaming(name):
-                verify_kernel(kernel)
-        yield name, kernel
+    whole = lower(optimised(graph, is_strict, target.has_functions), layouts, can_swap=True)
+    kernels = [whole]
+    for kernel in kernels:  # which grows meanwhile
+        kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)
+        join_tapes(kernel.body)
+        called = (each.function for each in statements(kernel.body) if isinstance(each, Invoke))
+        kernels += [each for each in dict.fromkeys(called) if each is not kernel]
+    for name, step in {"lowering": None, **target.passes}.items():
+        for kernel in kernels:
+            if step:
+                _run_everywhere(step, kernel.body, Scope(set(), kernel.largest))
+            if is_strict:
+                with blaming(name):
+                    verify_kernel(kernel)
+        yield name, whole
 
 
-def schedule(graph: Graph, layouts: Sequence[Layout], is_strict: bool = False) -> Kernel:
-    *_, (_, kernel) = stages(graph, layouts, is_strict)
+def schedule(
+    graph: Graph, layouts: Sequence[Layout], is_strict: bool = False, target: Target = CPU
+) -> Kernel:
+    *_, (_, kernel) = stages(graph, layouts, is_strict, target)
     return kernel
 
 
 def _run_everywhere(step: Pass, body: list[Statement], scope: Scope) -> None:
-    """Also within the branches and loops that it leaves as they were."""
+    """Apply a pass to a body, and within the branches and loops that it leaves as they were."""
     controls = [statement for statement in body if isinstance(statement, Control)]
     uses = Counter(buffer for each in body if controls for buffer in accesses([each]))
     around = scope.shared | {buffer for buffer, count in uses.items() if count > 1}

@@ -19,7 +19,7 @@ from pijit.ir.types import BOOL, Kind
 from pijit.ops.primitives import host, runtime
 
 
-def _strided(formula: Formula) -> Strided:
+def strided(formula: Formula) -> Strided:
     found = formula.strided()
     assert found
     return Strided(found[0], formula.shape, tuple(found[1]))
@@ -28,10 +28,10 @@ def _strided(formula: Formula) -> Strided:
 @lowers(*(primitive for primitive in PRIMITIVES.values() if primitive.is_call))
 def _call(lowering: Lowering, node: Node) -> None:
     results = [allocate(value.dtype, value.shape) for value in node.outputs]
-    operands = [_strided(in_memory(lowering, value)) for value in node.inputs]
+    operands = [strided(in_memory(lowering, value)) for value in node.inputs]
     is_ordered = node.primitive.effect is Effect.HOST
     slot, routine = node.attributes["call"], node.primitive.routine
-    arrays = operands, list(map(_strided, results))
+    arrays = operands, list(map(strided, results))
     lowering.body.append(Call(slot, *arrays, is_ordered, routine, position=node.position))
     for value, result in zip(node.outputs, results, strict=True):
         lowering.define(value, result)
@@ -54,7 +54,7 @@ def _pause(lowering: Lowering, node: Node) -> None:
 @lowers(host.look)
 def _look(lowering: Lowering, node: Node) -> Formula:
     answer = lowering.store(Formula((), lambda _: Literal(True, BOOL)))
-    asking = Call(node.attributes["call"], [], [_strided(answer)], True, position=node.position)
+    asking = Call(node.attributes["call"], [], [strided(answer)], True, position=node.position)
     asking.defers_errors = True  # Ctrl-C may be noticed in it, and the answer then stays no
     no = Store(place(answer, []), Literal(False, BOOL))
     lowering.body.append(Choice(Index(LOOK_IS_DUE.size), ([no, asking], [])))
@@ -73,6 +73,6 @@ def _leave_unless(holds: Expression, lowering: Lowering, node: Node) -> None:
             lowering.store(lowering.formula(x)) if _is_small(x) else in_memory(lowering, x)
             for x in node.inputs
         ]
-        call = Call(node.attributes["call"], list(map(_strided, state)), [], True, leaves=True)
+        call = Call(node.attributes["call"], list(map(strided, state)), [], True, leaves=True)
         lowering.body.append(call)
     lowering.body.append(choice)

@@ -126,6 +126,7 @@ def _push(lowering: Lowering, node: Node) -> None:
 
 @lowers(control.pop)
 def _pop(lowering: Lowering, node: Node) -> Formula:
-    return converted(
-        _piece(lowering, node.inputs[0], node.output, is_push=False), node.output.dtype
-    )
+    piece = _piece(lowering, node.inputs[0], node.output, is_push=False)
+    if lowering.kernel.is_recursive:  # an inner call's pops may free the piece
+        piece = lowering.store(piece)
+    return converted(piece, node.output.dtype)

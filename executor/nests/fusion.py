@@ -14,6 +14,7 @@ from pijit.executor.nests.ir import (
     Call,
     Check,
     Control,
+    Invoke,
     Loop,
     Role,
     Statement,
@@ -76,6 +77,8 @@ def _is_barrier(statement: Statement) -> bool:
 
 
 def _must_follow(later: _Group, earlier: _Group) -> bool:
+    if isinstance(later.statement, Invoke):
+        return True
     writes_outside = (b.role is Role.INPUT and is_written(a) for b, a in earlier.touched.items())
     if _is_barrier(earlier.statement) or (_is_barrier(later.statement) and any(writes_outside)):
         return True

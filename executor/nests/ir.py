@@ -155,6 +155,15 @@ class Call:
     leaves: bool = False  # it always ends the kernel
     position: Position | None = None
     defers_errors: bool = False  # to the check that follows it, which has the frames
+    work: int = CALL_WORK
+
+
+@dataclass(eq=False, kw_only=True)
+class Invoke(Call):
+    """Calls a function of the kernel. Its `results` begin with the buffers that it may change."""
+
+    function: Kernel
+    sizes: list[Dim]  # for the function's `symbols`
 
 
 @dataclass(eq=False)
@@ -259,7 +268,7 @@ Statement: TypeAlias = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Kernel:
     graph: Graph
     inputs: list[Buffer]
@@ -268,6 +277,8 @@ class Kernel:
     body: list[Statement]
     work: Dim = 0
     largest: dict[Symbol, int] = field(default_factory=dict)  # upper bounds, where any are known
+    symbols: list[Symbol] = field(default_factory=list)  # those that a function is given
+    is_recursive: bool = False
 
 
 class Scope(NamedTuple):
@@ -448,7 +459,7 @@ def work(body: list[Statement], open_trips: int = LONG_LOOP) -> Dim:
         elif isinstance(statement, Product):
             total += statement.result.rows * statement.result.columns * statement.left.columns // 3
         elif isinstance(statement, Call):
-            total += 0 if statement.leaves else CALL_WORK
+            total += 0 if statement.leaves else statement.work
         else:
             total += sum(_cost(part) for part in expressions([statement]))
     return total

@@ -6,7 +6,7 @@ costs little where it was not needed: fusion and contraction turn such a buffer 
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ from pijit.executor.nests.ir import (
     only_if,
     parts,
 )
-from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
+from pijit.ir.analysis import all_nodes, buffer_owners, recurs, written_buffers
 from pijit.ir.graph import Effect, Graph, Node, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Shape, Symbol, coefficient, product, substitute
 from pijit.ir.types import FLOAT, DType, Kind
@@ -147,7 +147,8 @@ def natural_order(formula: Formula) -> list[int]:
 
 class Lowering:
     def __init__(self, graph: Graph, layouts: Sequence[Layout], can_swap: bool) -> None:
-        self.kernel = Kernel(graph, [], [], {}, [])
+        self.kernel = Kernel(graph, [], [], {}, [], is_recursive=recurs(graph.nodes))
+        self.functions: dict[Hashable, Kernel] = {}  # by their graphs, and how they get buffers
         self._can_swap = can_swap
         self.windows = {n.output: n for n in all_nodes(graph.nodes) if n.primitive is window}
         self.position: Position | None = None

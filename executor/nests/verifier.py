@@ -10,6 +10,7 @@ from pijit.executor.nests.ir import (
     Choice,
     Control,
     Element,
+    Invoke,
     Kernel,
     Loop,
     Move,
@@ -76,6 +77,7 @@ def _verify_uses(statement: Statement, symbols: set[Symbol], hidden: set[Buffer]
         sizes = list(addresses(iter(used)))
     matrices = statement.matrices if isinstance(statement, Product) else ()
     arrays = statement.operands + statement.results if isinstance(statement, Call) else []
+    sizes += statement.sizes if isinstance(statement, Invoke) else []
     if unbound := symbols_in((*sizes, *matrices, *arrays)) - symbols:
         names = ", ".join(sorted(symbol.name for symbol in unbound))
         raise InvalidGraph(f"a {type(statement).__name__} uses {names}, which nothing binds")

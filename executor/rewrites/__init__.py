@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pijit.executor.rewrites.bounds import Bounds
 from pijit.executor.rewrites.hoisting import hoist, only_if_entered
+from pijit.executor.rewrites.outlining import outlined
 from pijit.executor.rewrites.products import Batcher
 from pijit.executor.rewrites.ranges import settled_comparisons
 from pijit.executor.rewrites.simplify import simplified
@@ -17,22 +18,27 @@ from pijit.executor.rewrites.stencils import gather_stencils
 from pijit.executor.rewrites.totals import separate_totals
 from pijit.ir.analysis import buffer_owners, pruned, repeats
 from pijit.ir.builder import Builder, current
+from pijit.ir.functions import with_functions
 from pijit.ir.graph import Graph, Value
 from pijit.ir.verifier import blaming, verify
 
 
-def optimised(graph: Graph, is_strict: bool = False) -> Graph:
+def optimised(graph: Graph, is_strict: bool = False, may_call: bool = True) -> Graph:
     """Return the graph after all rewrites. If it `is_strict`, the result of each is verified.
 
     A node that may return to Python gains the attribute `call`: its place in `python_calls`.
     """
-    graph = _numbered(graph, itertools.count())
-    for name, rewrite in _REWRITES.items():
-        graph = pruned(rewrite(graph))
-        if is_strict:
-            with blaming(name):
-                verify(graph)
-    return graph
+    rewrites = {"outlining": outlined, **_REWRITES} if may_call else _REWRITES
+
+    def rewritten(graph: Graph, rewrites: dict[str, Callable[[Graph], Graph]]) -> Graph:
+        for name, rewrite in rewrites.items():
+            graph = pruned(rewrite(graph))
+            if is_strict:
+                with blaming(name):
+                    verify(graph)
+        return with_functions(graph, lambda function: rewritten(function, _REWRITES))
+
+    return rewritten(_numbered(graph, itertools.count()), rewrites)
 
 
 def _with_totals_apart(graph: Graph) -> Graph:
@@ -58,6 +64,8 @@ def _numbered(graph: Graph, numbers: Iterator[int]) -> Graph:
     nodes = []
     for node in graph.nodes:
         attributes = node.attributes | ({"call": next(numbers)} if node.calls_python else {})
+        if node.function:
+            attributes["function"] = _numbered(node.function, numbers)
         regions = tuple(_numbered(region, numbers) for region in node.regions)
         nodes.append(replace(node, attributes=attributes, regions=regions))
     return replace(graph, nodes=nodes)

@@ -21,7 +21,7 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
     invariant, may_have_left = [], False
     for node in body.nodes:
         is_same = varying.isdisjoint(node.inputs) and symbols.isdisjoint(node.symbols())
-        may_have_left |= any(each.primitive.effect is Effect.EXIT for each in all_nodes([node]))
+        may_have_left |= any(each.may_exit for each in all_nodes([node]))
         is_same &= not (may_have_left and _may_not_fit(node))
         if is_same and _can_move(node, bounds, written, owners):
             invariant.append(node)

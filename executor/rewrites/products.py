@@ -124,7 +124,7 @@ class Batcher:
         return all(
             node.primitive is buffers.accumulate or node.primitive.is_view
             for node in all_nodes(self._body.nodes)
-            if node.inputs and self._owners.get(node.inputs[0]) is self._owners[target]
+            if self._owners[target] in map(self._owners.get, node.inputs)
         )
 
     def _count(self) -> Dim:

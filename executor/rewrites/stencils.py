@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
-from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Shape, Symbol, symbols_in
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 
 FEWEST_POINTS, WIDEST_BORDER, FEWEST_ELEMENTS = 2, 8, 64
-_ON_MEMORY = (Effect.READ, Effect.WRITE)
 
 
 class _Point(NamedTuple):
@@ -42,8 +41,8 @@ def gather_stencils(loop: Node, owners: dict[Value, Value]) -> None:
                     groups.append((*key, open_groups.setdefault(key, [])))
                 open_groups[key].append(_Point(node, view.attributes["starts"], factor))
             continue
-        effects = (each for each in all_nodes([node]) if each.primitive.effect in _ON_MEMORY)
-        touched = {owners.get(each.inputs[0]) for each in effects}
+        inner = (each for each in all_nodes([node]) if not each.primitive.is_view)
+        touched = {owners.get(value) for each in inner for value in each.inputs}
         open_groups = {
             key: group for key, group in open_groups.items() if owners[key[0]] not in touched
         }

@@ -80,6 +80,7 @@ class DeviceProgram(Program):
             return True
         values = (v for node in all_nodes(self.graph.nodes) for v in node.inputs + node.outputs)
         is_stuck = self._wants_kernels and self._has_loops and not self._may_start_again
+        is_stuck |= any(node.function for node in all_nodes(self.graph.nodes))
         return not (is_stuck or self._polled or any(map(forms.is_single, values)))
 
     @property

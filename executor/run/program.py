@@ -25,10 +25,11 @@ from pijit.executor.tools.debugger import DEBUGGERS, Stepper
 from pijit.executor.tools.profiler import Stopwatch, shares_of
 from pijit.ir.analysis import (
     all_nodes,
+    every_node,
     exits_after_message,
     has_host_effects,
+    may_run_long,
     messages,
-    repeats,
 )
 from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
@@ -92,7 +93,7 @@ class Program:
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
         self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
-        self._has_loops = any(map(repeats, all_nodes(graph.nodes)))
+        self._has_loops = may_run_long(graph)
         self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
         self._communicates = bool(messages(graph.nodes))
         self._must_note = self._communicates and exits_after_message(graph)
@@ -118,7 +119,7 @@ class Program:
 
     @functools.cached_property
     def _can_warn(self) -> bool:
-        return any(map(can_warn, all_nodes(self.graph.nodes)))
+        return any(map(can_warn, every_node(self.graph)))
 
     def compile(self, layouts: Layouts) -> None:
         """Ask for native code, unless that was done before."""
@@ -235,7 +236,7 @@ class Program:
         began = time.monotonic()
         stopwatch = observer if isinstance(observer, Stopwatch) else None
 
-        def poll() -> None:
+        def poll(can_halt: bool) -> None:
             nonlocal awaited
             if awaited is None or not self._kernels.get(awaited):
                 return
@@ -243,7 +244,7 @@ class Program:
                 events.clear()
                 raise _Moves(functools.partial(self._run_natively, inputs, awaited, stopwatch))
             # A run waits for a second compile once it has itself taken about as long as that will.
-            if time.monotonic() - began > self._build_seconds / 2:
+            if can_halt and time.monotonic() - began > self._build_seconds / 2:
                 awaited = None
                 self._move_on_natively(code.halt(), stopwatch)
 

@@ -12,7 +12,7 @@ import numpy as np
 from pijit.executor import observing
 from pijit.executor.backends.numpy.code import can_warn
 from pijit.executor.queues import RUN
-from pijit.ir.analysis import buffer_owners
+from pijit.ir.analysis import buffer_owners, every_node
 from pijit.ir.graph import Effect, Graph, Node, Position, Value
 from pijit.ops.primitives import control
 
@@ -123,7 +123,7 @@ class Stepper:
         self._graph, self._debuggers, self._checks = graph, DEBUGGERS.get(), checks_nan()
         self._in_backward, self._here = observing.IN_BACKWARD.get(), observing.present_position()
         self._errstate: Any = np.geterr() | {"call": np.geterrcall()}
-        self._owners = buffer_owners(graph.nodes)
+        self._owners = buffer_owners(every_node(graph))
         self._inputs: tuple[object, ...] = ()
         self._overwritten_nans: Mask | None = None
         # For a value with a NaN, the message about the op to blame; None if it came from outside.

@@ -14,7 +14,7 @@ from pijit._support import timeline
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
 from pijit.executor.queues import RUN
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import every_node
 from pijit.ir.graph import Graph, Node
 
 VERSION = 1
@@ -215,7 +215,7 @@ def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, fl
     The kernel lists the nodes that store there, by number. Each of them also computes those of its
     operands that are stored nowhere.
     """
-    nodes = list(all_nodes(graph.nodes))
+    nodes = list(every_node(graph))
     producers = {value: node for node in nodes if not node.regions for value in node.outputs}
     stored = {nodes[number] for pairs in places for number, _ in pairs}
 

@@ -32,7 +32,7 @@ class Linear:
 
     def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
         """A tape can be read only once. So in another region, loops and branches are run again."""
-        if current().graph is self._home or not any(node.regions for node in self._nodes):
+        if current().graph is self._home or not any(n.regions or n.function for n in self._nodes):
             return self._nodes, list(results)
         nodes = self._nodes
         if recompute.outer_buffers(nodes) or messages(nodes) or not can_repeat(nodes):

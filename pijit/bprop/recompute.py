@@ -33,13 +33,12 @@ def _owner(buffer: Value) -> Value:
 def read_owners(nodes: Sequence[Node]) -> list[Value]:
     """The outer buffers whose contents they depend on."""
     owners, outer = buffer_owners(nodes), set(outer_buffers(nodes))
-    reads = (owners[n.inputs[0]] for n in all_nodes(nodes) if n.primitive.effect is Effect.READ)
+    reads = (owners[each] for node in all_nodes(nodes) for each in node.buffers(Effect.READ))
     return list(dict.fromkeys(_owner(buffer) for buffer in reads if buffer in outer))
 
 
 def can_recompute(nodes: Sequence[Node]) -> bool:
-    stacks = {n.inputs[0] for n in all_nodes(nodes) if n.primitive in (control.push, control.pop)}
-    is_simple = stacks.isdisjoint(outer_buffers(nodes)) and have_fixed_shapes(nodes)
+    is_simple = not any(map(control.is_stack, outer_buffers(nodes))) and have_fixed_shapes(nodes)
     return is_simple and can_repeat(nodes) and not any(map(buffers.is_growing, read_owners(nodes)))
 
 

@@ -18,9 +18,10 @@ from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.bprop.squares import PICKS, Surroundings, is_size
 from pijit.bprop.ties import tie_pieces, where_it_touches
-from pijit.ir.analysis import all_nodes, dependents
+from pijit.ir.analysis import all_nodes, dependents, recurs
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
+from pijit.ir.functions import opened, reclose
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import BOOL, INT, Kind, Type
@@ -162,8 +163,10 @@ def _reverse_spectrum(piece: SpectralPiece, adjoints: Adjoints) -> None:
 
 
 def _reverse_any(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    if node.regions:
+    if node.regions or node.function:
         _reverse_control(node, active, adjoints)
+    elif node.recurs:
+        _reverse_recur(node, active, adjoints)
     elif node.primitive is control.push:
         stack, value = node.inputs
         if adjoints.has_stack(stack):
@@ -267,14 +270,13 @@ def _unbroadcast(contribution: Value, operand: Value) -> Value:
 
 
 def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    inner = list(all_nodes([node]))
-    stacks = {n.inputs[0] for n in inner if n.primitive in (control.push, control.pop)}
-    captured = [v for v in dict.fromkeys(node.captures()) if v.type.is_inexact]
-    is_idle = active.isdisjoint(node.outputs) and not transposed_results([node])
+    outer = node.inputs[node.attributes["count"] :] if node.function else node.captures()
+    captured = [v for v in dict.fromkeys(outer) if v.type.is_inexact]
+    is_idle = active.isdisjoint(node.outputs) and not (transposed_results([node]) or recurs([node]))
     if is_idle and all(v.type.kind is not Kind.BUFFER for v in captured):
         return
     for value in captured:
-        if value.type.kind is Kind.BUFFER and value not in stacks:
+        if value.type.kind is Kind.BUFFER and not control.is_stack(value):
             adjoints.buffer(value)  # it must outlive the region
     moved = [
         value
@@ -285,9 +287,7 @@ def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None
     ]
     for value in moved:
         adjoints.move_to_buffer(value)
-    starts = (_reverse_loop if node.primitive is control.loop else _reverse_branch)(
-        node, active, adjoints
-    )
+    starts = _CONTROL[node.primitive](node, active, adjoints)
     for value in moved:
         adjoints.move_back(value)
     for value, adjoint in starts:
@@ -341,3 +341,53 @@ def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints) -> list[tu
     _, *starts = control.emit(control.loop, [trips, *ends], backward)
     pairs = zip((node.inputs[k] for k in places), starts, strict=True)
     return [(value, adjoint) for value, adjoint in pairs if value in active]
+
+
+def _inexact(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value.type.is_inexact]
+
+
+def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints) -> list[tuple[Value, Value]]:
+    """Call a function from the cotangents of all inexact results to those of all such arguments."""
+    forward = opened(node)
+    _activate(forward, node, active)
+    backward = Graph(f"{forward.name}_backward")
+    backward.inputs = [Value(Type(v.dtype, v.shape)) for v in _inexact(forward.outputs)]
+    with current().inside(backward):
+        seeds = zip(_inexact(forward.outputs), backward.inputs, strict=True)
+        inner = _reverse_region(forward, seeds, active, adjoints)
+        backward.outputs = list(map(inner.whole, _inexact(forward.inputs)))
+    tape.supply(forward, backward, adjoints.home, None)
+    reclose(node, forward)
+    starts = control.emit_call(backward, list(map(adjoints.whole, _inexact(node.outputs))))
+    pairs = zip(_inexact(node.inputs[: len(forward.inputs)]), starts, strict=True)
+    return [(value, adjoint) for value, adjoint in pairs if value in active]
+
+
+def _activate(function: Graph, call: Node, active: set[Value]) -> None:
+    """Add the active values of an opened function, whose inputs come from any of its calls."""
+    calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
+    sources, count = active.intersection(call.inputs), -1
+    while count < len(sources):
+        count = len(sources)
+        active |= active_values(function.nodes, sources)
+        flows = (pair for each in calls for pair in zip(each.inputs, function.inputs, strict=False))
+        sources |= {parameter for argument, parameter in flows if argument in active}
+    take_sides(function.nodes, active)
+
+
+def _reverse_recur(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    """Undo an inner call even if no gradient reaches it, since it has left values on the tape."""
+    arguments = _inexact(node.inputs[: node.attributes["count"]])
+    cotangents = list(map(adjoints.whole, _inexact(node.outputs)))
+    starts = control.emit_recur(cotangents, [Type(v.dtype, v.shape) for v in arguments])
+    for value, adjoint in zip(arguments, starts, strict=True):
+        if value in active:
+            adjoints.add(value, adjoint)
+
+
+_CONTROL = {
+    control.branch: _reverse_branch,
+    control.loop: _reverse_loop,
+    control.call: _reverse_call,
+}

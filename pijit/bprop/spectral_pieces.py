@@ -137,7 +137,10 @@ class _Finder:
         """At other points, where a loop must still end and a check must still pass."""
         inner = list(all_nodes([node]))
         for primitive in (each.primitive for each in inner):
-            if primitive.effect is Effect.HOST or primitive in SPECTRA or primitive is custom_vjp:
+            if primitive.effect in (Effect.HOST, Effect.CALL) or primitive in (
+                *SPECTRA,
+                custom_vjp,
+            ):
                 return False
         if not node.regions:
             return True

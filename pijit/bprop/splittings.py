@@ -26,7 +26,9 @@ MOST_NODES = 200  # that are copied for the test, since every such gradient comp
 
 def _can_repeat(node: Node) -> bool:
     primitive = node.primitive
-    return not (primitive.effect is Effect.HOST or primitive in SPECTRA or primitive is custom_vjp)
+    return not (
+        primitive.effect in (Effect.HOST, Effect.CALL) or primitive in (*SPECTRA, custom_vjp)
+    )
 
 
 class Origin:

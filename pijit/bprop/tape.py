@@ -6,7 +6,7 @@ recomputed. The rest goes on the tape: one stack for each value.
 
 from dataclasses import replace
 
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import all_nodes, recurs
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Symbol, as_symbol, symbols_in
@@ -21,6 +21,7 @@ def new_stack(home: Graph, dtype: DType) -> Value:
     """At the start of the graph, so that it precedes the forward pass."""
     stack = Value(Type(dtype, (), Kind.BUFFER))
     home.nodes.insert(0, Node(control.stack, (), {"dtype": dtype}, (stack,), is_backward=True))
+    current().adopt(home.nodes[:1])
     return stack
 
 
@@ -31,7 +32,7 @@ def supply(forward: Graph, backward: Graph, home: Graph, index: Value | None) ->
 
 class _Supplier:
     def __init__(self, forward: Graph, home: Graph, index: Value | None) -> None:
-        self._forward, self._home = forward, home
+        self._forward, self._home, self._recurs = forward, home, recurs(forward.nodes)
         self._producers: dict[Value, Node | None] = dict.fromkeys(forward.inputs)
         self._producers |= {value: node for node in forward.nodes for value in node.outputs}
         self._binders = {node.binds(): node.inputs[0] for node in forward.nodes if node.binds()}
@@ -84,6 +85,8 @@ class _Supplier:
     def _taped(self, value: Value, producer: Node | None) -> Node:
         stack, nodes = new_stack(self._home, value.dtype), self._forward.nodes
         place = nodes.index(producer) + 1 if producer else 0
+        if self._recurs:  # backward pops first, so the inner calls' values must lie below
+            place = len(nodes)
         nodes.insert(place, Node(control.push, (stack, value), {}, (), is_backward=True))
         popped = Value(Type(value.dtype, value.shape))
         return Node(control.pop, (stack,), {"shape": value.shape}, (popped,), is_backward=True)

@@ -14,7 +14,7 @@ from pijit.dump import records, sources
 from pijit.dump.kernels import kernels
 from pijit.executor.queues import GENERATE, RUN
 from pijit.executor.run.program import Program
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import every_node
 from pijit.ir.printer import (
     GraphRecord,
     NodeRecord,
@@ -65,7 +65,7 @@ _NAME_ATTRIBUTES = ("__name__", "__qualname__")
 
 def _places(dispatcher: Dispatcher) -> set[Place]:
     graphs = (variant.runner.graph for variant in list(dispatcher.variants))
-    positions = {node.position for graph in graphs for node in all_nodes(graph.nodes)}
+    positions = {node.position for graph in graphs for node in every_node(graph)}
     positions |= {dispatcher.home, *(report.position for report in list(dispatcher.reports))}
     return {place for position in positions for place in places_of(position)}
 

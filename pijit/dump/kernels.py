@@ -67,7 +67,7 @@ def _device_kernel(
     code["language"] = "cuda"
     driver = Code(language="python", lines=sources.driver.splitlines(), origins=[])
     passes = [
-        Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial)))),
+        Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial), may_call=False))),
         Pass(name="placement", code=driver),
         Pass(name="mapping", code=code),
     ]

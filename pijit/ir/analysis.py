@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.graph import Effect, Graph, Node, Regions, Value
 from pijit.ir.sizes import Symbol, symbols_in
 from pijit.ir.types import Kind
 
@@ -17,6 +17,14 @@ def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from all_nodes(region.nodes)
 
 
+def every_node(graph: Graph) -> Iterator[Node]:
+    """Yield the nodes of a graph, each followed by those in its regions or its function."""
+    for node in all_nodes(graph.nodes):
+        yield node
+        if node.function:
+            yield from every_node(node.function)
+
+
 def nodes_of_a_trip(body: Graph) -> Iterator[Node]:
     """Yield the nodes of a loop's body and of its branches, but not those in its inner loops."""
     for node in body.nodes:
@@ -27,7 +35,7 @@ def nodes_of_a_trip(body: Graph) -> Iterator[Node]:
 
 def python_calls(graph: Graph) -> list[Node]:
     """The nodes for which native code may return to Python. It knows them by their place here."""
-    return [node for node in all_nodes(graph.nodes) if node.calls_python]
+    return [node for node in every_node(graph) if node.calls_python]
 
 
 def host_calls(graph: Graph) -> list[Node]:
@@ -41,12 +49,21 @@ def messages(nodes: Iterable[Node]) -> list[Node]:
 
 
 def repeats(node: Node) -> bool:
-    return any(region.inputs for region in node.regions)
+    return node.primitive.regions is Regions.BODY
+
+
+def may_run_long(graph: Graph) -> bool:
+    """Return whether it has a loop or a call, so that its sizes do not limit its time."""
+    return any(repeats(node) or node.function for node in all_nodes(graph.nodes))
+
+
+def recurs(nodes: Iterable[Node]) -> bool:
+    return any(node.recurs for node in all_nodes(nodes))
 
 
 def may_start_afresh(node: Node) -> bool:
     """Whether it has a side exit that knows no frames, after which CPython redoes the call."""
-    exits = (each for each in all_nodes([node]) if each.primitive.effect is Effect.EXIT)
+    exits = (each for each in all_nodes([node]) if each.may_exit)
     return any("slot" not in each.attributes for each in exits)
 
 
@@ -68,8 +85,7 @@ def buffer_owners(
 
 
 def written_buffers(node: Node, owners: Mapping[Value, Value]) -> list[Value]:
-    writes = (each for each in all_nodes([node]) if each.primitive.effect is Effect.WRITE)
-    return [owners[each.inputs[0]] for each in writes]
+    return [owners[each] for inner in all_nodes([node]) for each in inner.buffers(Effect.WRITE)]
 
 
 def exits_after_message(graph: Graph) -> bool:
@@ -138,7 +154,7 @@ class _Pruner:
         effect, symbol = node.primitive.effect, node.binds()
         is_seen = effect is Effect.WRITE and self._owners[node.inputs[0]] in self._observed
         binds_needed = symbol in self._symbols and symbol not in self._bound
-        is_seen |= effect in (Effect.EXIT, Effect.HOST)
+        is_seen |= effect in (Effect.EXIT, Effect.HOST, Effect.CALL)
         if is_seen or binds_needed or self._needed & {*node.outputs}:
             self.need(node.inputs)
             if self._has_binders:

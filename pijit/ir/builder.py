@@ -37,6 +37,7 @@ class Builder:
 
     def __init__(self, graph: Graph) -> None:
         self.open_graphs = [graph]  # the regions being built, outermost first
+        self.repeating: set[Graph] = set()  # the regions that may run many times
         self.position: Position | None = None
         self.is_backward = False
         # Given a condition and its reason, it may emit the check in its own way, and says so.
@@ -44,7 +45,8 @@ class Builder:
         self._groups = itertools.count()
         self.changes = 0  # how many nodes that write or act have been emitted
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
-        self.producers = {value: node for node in all_nodes(graph.nodes) for value in node.outputs}
+        self.producers: dict[Value, Node] = {}
+        self.adopt(graph.nodes)
         self._scopes: dict[Symbol, Graph] = {}  # where the other symbols are bound
         self._limits: dict[Symbol, Dim | None] = {}  # of the open loops' indices
         self._literals: dict[Hashable, Value] = {}
@@ -89,6 +91,10 @@ class Builder:
         finally:
             BUILDING.reset(token)
 
+    def adopt(self, nodes: Iterable[Node]) -> None:
+        """Note the producers among nodes that were not emitted here."""
+        self.producers.update({value: node for node in all_nodes(nodes) for value in node.outputs})
+
     def add_input(self, type: Type, name: str) -> Value:
         self.root.inputs.append(Value(type, name))
         return self.root.inputs[-1]
@@ -124,7 +130,7 @@ class Builder:
             primitive, inputs, attributes, outputs, regions, self.position, self.is_backward
         )
         self.graph.nodes.append(node)
-        self.changes += primitive.effect in (Effect.WRITE, Effect.HOST)
+        self.changes += primitive.effect in (Effect.WRITE, Effect.HOST, Effect.CALL)
         self.producers.update(dict.fromkeys(outputs, node))
         if primitive.effect is Effect.NONE and not regions and not distinct:
             self.known[key] = node
@@ -155,6 +161,7 @@ class Builder:
     def loop_index(self, limit: Dim | None) -> Size:
         """Of the loop whose body is being built. There the limit is known to be positive."""
         index = self.run_time_symbol(minimum=0)
+        self.repeating.add(self.graph)
         self._limits[next(reversed(self._scopes))] = None if limit is None else without_floor(limit)
         return index
 

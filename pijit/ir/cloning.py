@@ -1,57 +1,60 @@
 """Copies of nodes, with values of their own. Symbols keep their names, and are bound again."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import all_nodes, recurs
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 
 Copies = dict[Value, Value]
+Adapter = Callable[[Node, Copies], Node | None]  # gives what to copy in a node's place, if anything
+
+
+def copied(region: Graph, copies: Copies, adapt: Adapter = lambda node, _: node) -> Graph:
+    """Return a copy of a region, with what `copies` has in place of outer values and inputs.
+
+    `copies` gains the other values of the region.
+    """
+    inputs = [copies.setdefault(value, Value(value.type)) for value in region.inputs]
+    nodes = []
+    for node in filter(None, (adapt(each, copies) for each in region.nodes)):
+        copy = replace(node, inputs=tuple(copies.get(value, value) for value in node.inputs))
+        copies.update({value: Value(value.type) for r in node.regions for value in r.inputs})
+        copy.regions = tuple(copied(inner, copies, adapt) for inner in node.regions)
+        copy.outputs = tuple(Value(value.type) for value in node.outputs)
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+        nodes.append(copy)
+    return Graph(region.name, inputs, nodes, [copies.get(v, v) for v in region.outputs])
 
 
 def can_repeat(nodes: Iterable[Node]) -> bool:
-    """Whether copies would compute the same, which random draws would not.
+    """Return whether copies elsewhere would compute the same, unlike draws and recursive calls.
 
     Collectives are copied as they are, so the caller must see to those.
     """
+    nodes = list(nodes)
     hosts = (node for node in all_nodes(nodes) if node.primitive.effect is Effect.HOST)
-    return not any(node.attributes.get("gives") for node in hosts)
+    return not (recurs(nodes) or any(node.attributes.get("gives") for node in hosts))
 
 
 def emit_copies(nodes: Iterable[Node], copies: Copies) -> list[Node]:
-    """Into the graph being built, without host calls or frames. `copies` gains their values."""
-    cloned = _cloned(nodes, copies)
-    builder = current()
-    builder.graph.nodes += cloned
-    builder.producers.update({value: node for node in all_nodes(cloned) for value in node.outputs})
-    return cloned
+    """Run the nodes again as part of a backward pass, and so without host calls or frames."""
+    again = copied(Graph("again", nodes=list(nodes)), copies, _for_a_second_run).nodes
+    current().graph.nodes += again
+    current().adopt(again)
+    return again
 
 
-def _cloned(nodes: Iterable[Node], copies: Copies) -> list[Node]:
-    def fresh(values: Iterable[Value]) -> list[Value]:
-        made = {value: Value(value.type) for value in values}
-        copies.update(made)
-        return list(made.values())
-
-    def region(original: Graph) -> Graph:
-        inputs, body = fresh(original.inputs), _cloned(original.nodes, copies)
-        return Graph(original.name, inputs, body, [copies.get(v, v) for v in original.outputs])
-
-    cloned = []
-    for node in nodes:
-        inputs, attributes = node.inputs, node.attributes
-        is_asked = "slot" in attributes and bool(node.outputs)
-        if is_asked or (node.primitive.effect is Effect.HOST and not node.primitive.communicates):
-            # It succeeded the first time.
-            copies.update({flag: current().literal(True, flag.dtype) for flag in node.outputs})
-            continue
-        if "slot" in attributes:
-            if "otherwise" not in attributes:
-                continue
-            inputs, attributes = inputs[:1], {"otherwise": attributes["otherwise"]}
-        copy = replace(node, inputs=tuple(copies.get(v, v) for v in inputs), attributes=attributes)
-        copy.regions = tuple(map(region, node.regions))
-        copy.outputs, copy.is_backward = tuple(fresh(node.outputs)), True
-        cloned.append(copy)
-    return cloned
+def _for_a_second_run(node: Node, copies: Copies) -> Node | None:
+    is_asked = "slot" in node.attributes and bool(node.outputs)
+    if is_asked or (node.primitive.effect is Effect.HOST and not node.primitive.communicates):
+        # It succeeded the first time.
+        copies.update({flag: current().literal(True, flag.dtype) for flag in node.outputs})
+        return None
+    if "slot" in node.attributes:
+        if "otherwise" not in node.attributes:
+            return None
+        reason = {"otherwise": node.attributes["otherwise"]}
+        node = replace(node, inputs=node.inputs[:1], attributes=reason)
+    return replace(node, is_backward=True)

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from pijit.ir.sizes import Condition, Shape, Symbol, as_symbol, symbols_in
-from pijit.ir.types import DType, Type
+from pijit.ir.types import DType, Kind, Type
 
 
 class Position(NamedTuple):
@@ -85,6 +85,14 @@ class Effect(enum.Enum):
     READ = "read"  # of the buffer that is its first operand
     WRITE = "write"  # likewise
     HOST = "host"  # does something outside the graph, such as printing
+    CALL = "call"  # may exit, and may read and write each buffer among its operands
+
+
+class Regions(enum.Enum):
+    """What the regions of a node are."""
+
+    SIDES = "sides"  # one of the two runs, once
+    BODY = "body"  # it runs any number of times, with the index and the carried values as inputs
 
 
 # What a derivative rule gives one operand: nothing, a value to add to its adjoint, or a function
@@ -115,6 +123,7 @@ class Primitive:
     is_view: bool = False  # NumPy's result may share the first operand's memory
     takes_out: bool = False  # `numpy` can put its result in a spent operand, passed as `out=`
     effect: Effect = Effect.NONE
+    regions: Regions | None = None
     is_call: bool = False  # native code calls `numpy` through Python
     routine: str | None = None  # unless this function of `routines.h` takes the case
     communicates: bool = False  # other ranks take part, so it must run exactly once
@@ -156,11 +165,28 @@ class Node:
         yield from self.captures()
 
     def captures(self) -> Iterator[Value]:
-        """The outer values that its regions use."""
+        """Yield the outer values that its regions use."""
         for region in self.regions:
-            inner = {*region.inputs, *(out for node in region.nodes for out in node.outputs)}
-            used = [*(value for node in region.nodes for value in node.uses()), *region.outputs]
-            yield from (value for value in used if value not in inner and value.literal is None)
+            yield from region.captures()
+
+    @property
+    def function(self) -> Graph | None:
+        """The graph that it calls, unless that is the one in which it lies."""
+        return self.attributes.get("function")
+
+    @property
+    def recurs(self) -> bool:
+        return self.primitive.effect is Effect.CALL and self.function is None
+
+    @property
+    def may_exit(self) -> bool:
+        return self.primitive.effect in (Effect.EXIT, Effect.CALL)
+
+    def buffers(self, effect: Effect) -> tuple[Value, ...]:
+        """Return the operands that it may `READ`, or those that it may `WRITE`."""
+        if self.primitive.effect is Effect.CALL:
+            return tuple(value for value in self.inputs if value.type.kind is Kind.BUFFER)
+        return self.inputs[:1] if self.primitive.effect is effect else ()
 
     @property
     def calls_python(self) -> bool:
@@ -187,6 +213,12 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     assumptions: list[Condition] = field(default_factory=list)
+
+    def captures(self) -> Iterator[Value]:
+        """Yield the values that it uses but does not define, once for each use."""
+        inner = {*self.inputs, *(out for node in self.nodes for out in node.outputs)}
+        used = [*(value for node in self.nodes for value in node.uses()), *self.outputs]
+        return (value for value in used if value not in inner and value.literal is None)
 
     def input_symbols(self) -> dict[Symbol, tuple[int, int | None]]:
         """Where each symbol is found on entry: an input, and its axis unless it is an integer."""

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from pijit.ir.analysis import buffer_owners
+from pijit.ir.analysis import buffer_owners, every_node
 from pijit.ir.graph import Effect, Graph, Node, Position, Value
 from pijit.ir.types import short_name
 
@@ -93,7 +93,8 @@ class _Recorder:
         self._wishes: dict[Value, str] = {}
         self._taken: set[str] = set()
         self._numbers, self._ids = itertools.count(), itertools.count()
-        self._owners = buffer_owners(root.nodes)
+        self._owners = buffer_owners(every_node(root))
+        self._shown: set[Graph] = set()  # a function is written out only at its first call
         self._writers: dict[Value, set[int]] = {}
 
     def graph(self, graph: Graph, is_backward: bool) -> GraphRecord:
@@ -124,7 +125,9 @@ class _Recorder:
 
     def _regions(self, node: Node, is_backward: bool) -> list[GraphRecord]:
         """One side of a branch does not follow the other's writes; what comes next follows both."""
-        rules = (item for item in node.attributes.values() if isinstance(item, Graph))
+        graphs = (item for item in node.attributes.values() if isinstance(item, Graph))
+        rules = [graph for graph in graphs if graph not in self._shown]
+        self._shown.update(rules)
         before, records = self._writers, []
         merged: dict[Value, set[int]] = {}
         for region in (*node.regions, *rules):
@@ -136,14 +139,10 @@ class _Recorder:
         return records
 
     def _latest_writers(self, node: Node, number: int) -> list[int]:
-        effect = node.primitive.effect
-        if effect not in (Effect.READ, Effect.WRITE):
-            return []
-        owner = self._owners.get(node.inputs[0], node.inputs[0])
-        writers = sorted(self._writers.get(owner, ()))
-        if effect is Effect.WRITE:
-            self._writers[owner] = {number}
-        return writers
+        touched = (*node.buffers(Effect.READ), *node.buffers(Effect.WRITE))
+        writers = {n for x in touched for n in self._writers.get(self._owners.get(x, x), ())}
+        self._writers |= {self._owners.get(x, x): {number} for x in node.buffers(Effect.WRITE)}
+        return sorted(writers)
 
     def _define(self, value: Value) -> ValueRecord:
         wish = value.name or self._wishes.get(value)

@@ -222,6 +222,11 @@ def symbols_in(thing: Any) -> set[Symbol]:
     return set()
 
 
+def in_order_of_age(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """Sort symbols so that of those with one prefix, the first that was made comes first."""
+    return sorted(symbols, key=lambda symbol: (len(symbol.name), symbol.name))
+
+
 def as_atom(dim: Dim | None) -> Atom | None:
     if isinstance(dim, Size):
         match list(dim.terms.items()):

@@ -1,11 +1,13 @@
 """Checks that a graph is well formed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import result_types
 from pijit.ir.graph import Graph, Node, Value
-from pijit.ir.sizes import Symbol, symbols_in
+from pijit.ir.sizes import Shape, Symbol, symbols_in
+from pijit.ir.types import DType, Type
 
 
 class InvalidGraph(Exception):
@@ -52,11 +54,25 @@ def _verify_region(graph: Graph, outer: set[Value], outer_symbols: set[Symbol]) 
             raise InvalidGraph(f"{node.primitive} uses {_names(unbound)}, which nothing binds")
         for region in node.regions:
             _verify_region(region, defined, symbols)
+        if node.function:
+            _verify_function(node.function, node.inputs)
         _verify_types(node)
         for value in node.outputs:
             define(value)
     for value in graph.outputs:
         use(value, f"the result of {graph.name}")
+
+
+def _verify_function(function: Graph, operands: tuple[Value, ...]) -> None:
+    _verify_region(function, set(), set())
+    for node in (each for each in all_nodes(function.nodes) if each.recurs):
+        own = [*function.inputs[: len(operands)], *function.outputs]
+        if forms([*node.inputs, *node.outputs]) != forms(own):
+            raise InvalidGraph(f"{function.name} calls itself with other types")
+
+
+def forms(values: Iterable[Value | Type]) -> list[tuple[DType, Shape]]:
+    return [(value.dtype, value.shape) for value in values]
 
 
 def _verify_types(node: Node) -> None:
@@ -66,7 +82,7 @@ def _verify_types(node: Node) -> None:
         expected = result_types(node.primitive, node.inputs, attributes, node.regions)
     except (AssertionError, TypeError) as error:
         raise InvalidGraph(f"{node.primitive} rejects {node.inputs}: {error}") from error
-    if [(t.dtype, t.shape) for t in expected] != [(v.dtype, v.shape) for v in node.outputs]:
+    if forms(expected) != forms(node.outputs):
         raise InvalidGraph(f"{node.primitive} gives {expected}, not {node.outputs}")
 
 

@@ -206,15 +206,31 @@ class Merger:
         remaining = iter(values)
         return {key: form.rebuild(remaining) for key, form in self.forms.items()}
 
-    def outer_arrays(self) -> Iterator[Array]:
-        """Those that a carried array may share memory with."""
-        pending = list(self.forms.values())
-        while pending:
-            for option in pending.pop().options:
-                if isinstance(option, _Items):
-                    pending += option.forms
-                elif isinstance(option, _Computed):
-                    yield from option.aliases + option.bases
+    def _all_forms(self) -> list[Form]:
+        forms = list(self.forms.values())
+        for form in forms:  # which grows meanwhile
+            forms += [part for o in form.options if isinstance(o, _Items) for part in o.forms]
+        return forms
+
+    def _computed(self) -> list[_Computed]:
+        return [o for form in self._all_forms() for o in form.options if isinstance(o, _Computed)]
+
+    def outer_arrays(self) -> list[Array]:
+        """Return the arrays that a carried one may share memory with."""
+        return [array for option in self._computed() for array in option.aliases + option.bases]
+
+    def has_shared_arrays(self) -> bool:
+        return any(option.is_shared for option in self._computed())
+
+    def pass_by_value(self) -> bool:
+        """Forbid writes to the carried arrays, whose originals live on beside them.
+
+        Return False if that is not enough, since other changeable objects are carried too.
+        """
+        for option in self._computed():
+            option.is_shared = option.type.kind is Kind.ARRAY
+        forms = self._all_forms()
+        return all(_is_value(o, len(form.options) == 1) for form in forms for o in form.options)
 
 
 class Form:
@@ -443,6 +459,13 @@ class Form:
             array.layout = one_of(option.layouts, next(values) if option.has_layout_tag else None)
         array.is_shared, array.may_be_outer = option.is_shared, option.may_be_outer
         return array
+
+
+def _is_value(option: _Option, is_alone: bool) -> bool:
+    if isinstance(option, _Kept):
+        return is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size)
+    is_tuple = isinstance(option, _Items) and issubclass(option.outline[0], tuple)
+    return is_tuple or isinstance(option, _Computed)
 
 
 def _include(arrays: list[Array], array: Array) -> None:

@@ -84,7 +84,7 @@ def fork(
     for region, state in zip(regions, states, strict=True):
         with inside(tracer, region):
             region.outputs = merger.flatten(state or {})
-    return _with_entries_put(
+    return with_entries_put(
         tracer, merger.rebuild(control.emit(control.branch, [condition], *regions))
     )
 
@@ -95,7 +95,7 @@ def entries_before(tracer: Tracer, *states: State) -> State:
     return {entry: tracer.transaction.at(entry) for entry in entries}
 
 
-def _with_entries_put(tracer: Tracer, state: State) -> State:
+def with_entries_put(tracer: Tracer, state: State) -> State:
     """Assign the state's entries where they belong, and return the state without them."""
     for entry in [key for key in state if isinstance(key, Entry)]:
         tracer.transaction.put(entry, state.pop(entry))
@@ -124,7 +124,7 @@ def repeat(
         outer, tracer.lesson = tracer.lesson, lesson
         lesson.begin_trip()
         try:
-            return body(index, _with_entries_put(tracer, merger.rebuild(carried)))
+            return body(index, with_entries_put(tracer, merger.rebuild(carried)))
         finally:
             tracer.lesson = outer
 
@@ -162,7 +162,7 @@ def repeat(
         size_value(control.ENDLESS if limit is None else limit),
         *merger.flatten(first | entries),
     ]
-    return _with_entries_put(
+    return with_entries_put(
         tracer, merger.rebuild(control.emit(control.loop, operands, region)[1:])
     )
 

@@ -4,7 +4,7 @@ import abc
 import itertools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -37,9 +37,17 @@ from pijit.tracer.state.values import (
 )
 
 MOST_STEPS = 300_000  # in all attempts at one trace
-MOST_NODES = 3000
 MOST_SECONDS = 20  # of the processor, in all attempts
 _USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+
+class OpenFunction(Protocol):
+    """A recursive function whose body is being traced."""
+
+    function: Function
+    outer_frames: int
+
+    def call_itself(self, function: Function, variables: dict[str, Any]) -> Any: ...
 
 
 class Tracer(Trace, abc.ABC):
@@ -49,6 +57,7 @@ class Tracer(Trace, abc.ABC):
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
+        self.open_functions: list[OpenFunction] = []
 
     @abc.abstractmethod
     def call(
@@ -76,10 +85,8 @@ class Tracer(Trace, abc.ABC):
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
         steps = next(self.strategy.steps)
-        if steps > MOST_STEPS or len(self.builder.graph.nodes) > MOST_NODES:
-            raise Unsupported(
-                "too-large", f"the trace passes {MOST_NODES} nodes or {MOST_STEPS} steps"
-            )
+        if steps > MOST_STEPS:
+            raise Unsupported("too-large", f"tracing takes over {MOST_STEPS} instructions")
         if steps % 64 == 0 and time.thread_time() - self.strategy.started > MOST_SECONDS:
             raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
 

@@ -55,6 +55,11 @@ def attach(graph: Graph) -> Redone:
                         node, inputs=node.inputs + best.node.inputs, attributes=attributes
                     )
             after = surviving(valid, node)
+            if node.function:  # whose checks can have no frames
+                redoes_calls, redoes_writes = (
+                    redoes_calls or has_acted,
+                    redoes_writes or has_written,
+                )
             for inner in node.regions:
                 visit(inner, after if repeats(node) else valid, depth + 1)
             valid = after

@@ -48,6 +48,9 @@ def _described(trace: Trace, kind: str, reason: str) -> Break:
     if entered and kind != "exception":
         kind = "opaque-call"
         reason = f"{entered}() is library code that pijit cannot trace ({reason})"
+    causes = filter(None, (trace.strategy.inlined.get(frame.function.code) for frame in frames))
+    if kind == "too-large" and (cause := next(causes, None)):
+        reason += f", in a recursion that must be inlined: {cause}"
     if not frames:
         return Break(kind, reason, trace.builder.position)
     frame, code, columns = frames[-1], frames[-1].function.code, None

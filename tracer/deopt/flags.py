@@ -100,7 +100,7 @@ class Flags:
         if sign is _Sign.RAISES:
             ensure(is_as_it_was, _REASON)
         elif sign is _Sign.LEAVES:
-            self._require_solitude()
+            self.require_solitude()
 
     def note_branch(
         self, frame: FrameState, truth: bool | Array, sides: tuple[Block, Block]
@@ -132,7 +132,7 @@ class Flags:
                 strategy.sets_switches_at_once = True
                 raise TryAgain
             if (switches or trip.tests_an_array) and not self._can_leave_the_loop():
-                self._require_solitude()
+                self.require_solitude()
         elif trip.has_fixed_raise and switches:
             sign = _Sign.RAISES
         # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
@@ -148,7 +148,7 @@ class Flags:
         trace = self._trace
         return not trace.strategy.has_tensors and all(frame.can_resume for frame in trace.frames)
 
-    def _require_solitude(self) -> None:
+    def require_solitude(self) -> None:
         """CPython cannot go on from this loop, so it must run it if a flag could change."""
         guards, is_safe = self._reader.guards, is_alone()
         description = f"there is {'no' if is_safe else 'a'} second thread or signal handler"

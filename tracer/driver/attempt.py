@@ -11,6 +11,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.bprop.budget import bounded
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import Builder
+from pijit.ir.functions import with_functions
 from pijit.ir.graph import Graph
 from pijit.ir.types import Kind
 from pijit.ops.primitives.host import look
@@ -165,7 +166,7 @@ class Attempt:
         self.reader.identities.guard()
         if not any(node.primitive is look for node in all_nodes(self.graph.nodes)):  # it may wait
             self.updated = [*dict.fromkeys(map(self.reader.guards.load, tracer.effects.updated))]
-        self.graph = pruned(self.graph)
+        self.graph = _all_pruned(self.graph)
 
     def _give_checks_their_frames(self) -> None:
         """Nothing outside is taken back, so what a redo would do twice is put off or left out."""
@@ -208,6 +209,10 @@ class Attempt:
         for test in [overlaps.are_apart, *[reader.tensors.are_apart] * bool(reader.boxed_inputs)]:
             condition = f"{reader.guards.namespace.name(test)}({', '.join(names)})"
             reader.guards.require_text(condition, "no written array overlaps another")
+
+
+def _all_pruned(graph: Graph) -> Graph:
+    return with_functions(pruned(graph), _all_pruned)
 
 
 def _is_array(array: Array) -> bool:

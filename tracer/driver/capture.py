@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit._support.codegen import tuple_text
 from pijit._support.company import claiming, has_other_threads
-from pijit.ir.analysis import all_nodes, repeats
+from pijit.ir.analysis import all_nodes, may_run_long
 from pijit.ir.graph import Effect, Graph
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
@@ -154,7 +154,7 @@ def _last_attempt(
 def _gain(attempt: Attempt) -> float:
     """Roughly what the graph saves CPython, in operations on small arrays."""
     nodes = list(all_nodes(attempt.graph.nodes))
-    total = math.inf if any(map(repeats, nodes)) else 0.0
+    total = math.inf if may_run_long(attempt.graph) else 0.0
     for node in nodes:
         primitive, values = node.primitive, node.inputs + node.outputs
         if primitive.cost and not primitive.is_view and primitive.effect is not Effect.EXIT:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pijit._support import float_modes
 from pijit._support.errors import SideExit
-from pijit.ir.analysis import all_nodes, has_host_effects, repeats
+from pijit.ir.analysis import all_nodes, every_node, has_host_effects, may_run_long
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import is_nonnegative
@@ -50,13 +50,12 @@ _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el
 def raise_in_place(graph: Graph, guards: Guards) -> None:
     """Add the checks that the present settings need, and a guard on those settings."""
     acts = has_host_effects(graph.nodes) or any(x.type.kind is Kind.BUFFER for x in graph.inputs)
-    is_simple = not acts and not any(
-        repeats(n) or "slot" in n.attributes for n in all_nodes(graph.nodes)
-    )
+    has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
+    is_simple = not (acts or has_slots or may_run_long(graph))
     computed = _fully_computed(graph) if is_simple else set()
     doubtful = {
         node
-        for node in all_nodes(graph.nodes)
+        for node in every_node(graph)
         if _can_fail(node) and (_is_unflagged(node) or node.output not in computed)
     }
     if not doubtful:
@@ -67,8 +66,9 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     if acts and "under" in raising:
         guards.statements.append(f"{name(_leave_to_cpython)}()")
     elif raising:
-        with Builder(graph).active():
-            _add_checks(graph, doubtful, raising)
+        for each in [graph, *(node.function for node in every_node(graph) if node.function)]:
+            with Builder(each).active():
+                _add_checks(each, doubtful, raising)
 
 
 def _leave_to_cpython() -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from pijit.ir.analysis import buffer_owners
 from pijit.ir.builder import Builder, current
+from pijit.ir.functions import opened, reclose
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import BOOL
 from pijit.ops.primitives import buffers
@@ -29,6 +30,12 @@ def spare_other_elements(graph: Graph, marks: Mapping[Value, Value]) -> None:
             for inner in node.regions:
                 with current().inside(inner):
                     visit(inner)
+            if node.function and not shared.isdisjoint(node.buffers(Effect.WRITE)):
+                function = opened(node)
+                owners.update(buffer_owners(function.nodes, owners))
+                with current().inside(function):
+                    visit(function)
+                reclose(node, function)
             current().position, first = node.position, next(iter(node.inputs), None)
             is_shared = node.primitive is buffers.write and owners[node.inputs[0]] in shared
             region.nodes.append(_masked(node, unchanged) if is_shared else node)
@@ -36,7 +43,7 @@ def spare_other_elements(graph: Graph, marks: Mapping[Value, Value]) -> None:
                 _mirror(region.nodes[-1], mirrors)
             if node.primitive is buffers.read:
                 unchanged[node.output] = node.inputs[0]
-            elif node.regions or node.primitive.effect is Effect.WRITE:
+            elif node.regions or node.buffers(Effect.WRITE):
                 unchanged.clear()
 
     if any(owner in shared for owner in owners.values()):

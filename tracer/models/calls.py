@@ -16,7 +16,7 @@ from pijit.ir.types import FLOAT, INT, DType, Kind
 from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.bytecode.encoder import can_be_split
 from pijit.tracer.bytecode.flow import only_raises
-from pijit.tracer.control import regions
+from pijit.tracer.control import recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
@@ -121,9 +121,10 @@ class PythonTracer(Tracer):
         can_resume = (
             is_tail and can_be_split(code) and is_followed(code.co_filename, self.strategy.library)
         )
-        frame = Frame(self, function, bind_arguments(self, function, args, kwargs), can_resume)
-        walker = Walker(frame)
-        return walker.generate() if code.co_flags & inspect.CO_GENERATOR else walker.result()
+        variables = bind_arguments(self, function, args, kwargs)
+        if code.co_flags & inspect.CO_GENERATOR:
+            return Walker(Frame(self, function, variables, can_resume)).generate()
+        return recursion.call(self, function, variables, can_resume)
 
     def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:
         kind: Any = class_of(target)  # a hash of its own would run the user's code

@@ -6,10 +6,9 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.nested import Outline
-from pijit.ir.analysis import all_nodes, has_host_effects, messages
-from pijit.ir.cloning import Copies
+from pijit.ir.analysis import has_host_effects, messages
+from pijit.ir.functions import closed, free_symbols
 from pijit.ir.graph import Graph, Value
-from pijit.ir.sizes import symbols_in
 from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.primitives import elementwise as el
@@ -78,11 +77,7 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     if not inputs or not results:
         return out.thing
     rule, others = _traced_rule(tracer, bprop, (given, kwargs), inputs, out, results)
-    symbols = set().union(*(node.symbols() for node in rule.nodes))
-    symbols -= {node.binds() for node in all_nodes(rule.nodes)}
-    inner = (region.inputs for node in all_nodes(rule.nodes) for region in node.regions)
-    symbols -= symbols_in(tuple(value.type.equals for values in inner for value in values))
-    sizes = tuple(symbol.size for symbol in sorted(symbols, key=repr))
+    sizes = tuple(symbol.size for symbol in free_symbols(rule))
     attributes = {"count": len(results), "rule": rule, "sizes": sizes, "distinct": True}
     node = tracer.builder.emit(custom_vjp, (*results, *inputs, *others), attributes)
     return _with_values(out, node.outputs)
@@ -120,17 +115,10 @@ def _traced_rule(
     except (WouldRaise, ValueError) as error:  # it matters only if the gradient is needed
         raise Unsupported("opaque-call", f"a custom_vjp rule does not fit: {error}") from error
     tracer.open_sweeps += 1
-    own = {*outs, *douts, *given, *(value for node in rule.nodes for value in node.outputs)}
-    used = [*(value for node in rule.nodes for value in node.uses()), *rule.outputs]
-    others = [value for value in dict.fromkeys(used) if value not in own and value.literal is None]
+    rule.inputs = [*outs, *douts, *given]
+    rule, others = closed(rule)
     if changed or has_host_effects(rule.nodes) or any(v.type.kind is Kind.BUFFER for v in others):
         raise Unsupported("side-effect", "a custom_vjp rule has effects, or reads a written array")
-    parameters: Copies = {value: Value(value.type) for value in others}
-    rule.inputs = [*outs, *douts, *given, *parameters.values()]
-    for node in all_nodes(rule.nodes):
-        node.inputs = tuple(parameters.get(value, value) for value in node.inputs)
-    for graph in (rule, *(region for node in all_nodes(rule.nodes) for region in node.regions)):
-        graph.outputs = [parameters.get(value, value) for value in graph.outputs]
     return rule, others
 
 

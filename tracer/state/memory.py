@@ -109,6 +109,7 @@ class Memory:
         self.list_iterators: list[Any] = []
         self._births: dict[int, tuple[Any, Graph]] = {}
         self._advanced: dict[int, Graph] = {}
+        self.latest_call = 0  # the time of a recursive call, which may have written to any buffer
         self._clock = itertools.count(1)
 
     def now(self) -> int:
@@ -135,6 +136,7 @@ class Memory:
         """In a region, a buffer may be changed by a later step of an earlier iteration."""
         owner = owner_of(array)
         is_in_order = owner.buffer is None or array.birthplace is self._builder.graph
+        is_in_order &= owner.buffer is None or array.held_since >= self.latest_call
         return is_in_order and array.held_since >= owner.changed
 
     def has_changed_since(self, array: Array, time: int) -> bool:
@@ -174,7 +176,7 @@ class Memory:
         """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
-        if last not in graphs or any(graph.inputs for graph in graphs[graphs.index(last) + 1 :]):
+        if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:
             raise Unsupported("merge", "an iterator is advanced in a branch or loop")
         self._advanced[id(iterator)] = graphs[-1]
 
@@ -193,7 +195,7 @@ class Memory:
         others = owner.aliases + owner.bases
         graphs = self._builder.open_graphs
         # The next iteration of a loop may reach an outer array that this one no longer names.
-        loops = [depth for depth, graph in enumerate(graphs) if depth and graph.inputs]
+        loops = [depth for depth, graph in enumerate(graphs) if graph in self._builder.repeating]
         is_outer = any(each.birthplace in graphs[: max(loops, default=0)] for each in others)
         if owner.is_shared or is_outer or (others and _is_reachable(others, self._roots())):
             raise Aliased("an array is written while it may have another name")

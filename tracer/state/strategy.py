@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import CodeType
 
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.state.breaks import Aliased, Break, Failure, Site
@@ -23,7 +24,7 @@ class Cure(enum.Enum):
 
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
     KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
-    UNROLL_ALL = enum.auto()  # a loop's result may be needed as a constant
+    UNROLL_ALL = enum.auto()  # the result of a loop or a recursion may be needed as a constant
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Strategy:
     spans: list[Span] = field(default_factory=list)
     cures: set[Cure] = field(default_factory=set)
     unrolled: dict[Block, Failure] = field(default_factory=dict)  # and why each is no loop
+    recursive: set[CodeType] = field(default_factory=set)  # the functions that are not inlined
+    inlined: dict[CodeType, str] = field(default_factory=dict)  # those that must be, and why
     sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back

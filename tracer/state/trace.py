@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from pijit._support.errors import Unsupported
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.bytecode.flow import flow_of
@@ -11,8 +10,6 @@ from pijit.tracer.state.memory import Memory
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy
 from pijit.tracer.state.values import Function, Source
-
-DEEPEST_INLINING = 50
 
 
 class FrameState:
@@ -25,7 +22,8 @@ class FrameState:
         self.can_resume = can_resume  # CPython could go on with it, and return to its caller's call
         self.settled = dict(variables)  # those that no region assigns, even if they are dead
         self.inherits: Source | None = None  # the variables of the real frame that it goes on from
-        self.home = trace.builder.graph
+        self.home, self.values_before = trace.builder.graph, len(trace.builder.producers)
+        self.reentries = 0  # the calls of its own function that have been made within it
         names = map(free_variable, function.code.co_freevars)
         variables.update(zip(names, function.closure, strict=True))
         self.stack: list[Any] = []
@@ -62,8 +60,6 @@ class Trace:
         return [x for frame in self.frames for x in (*frame.variables.values(), *frame.stack)]
 
     def enter(self, frame: FrameState) -> None:
-        if len(self.frames) >= DEEPEST_INLINING:
-            raise Unsupported("too-large", f"calls nest over {DEEPEST_INLINING} deep")
         self.frames.append(frame)
         self._callers.append(self.builder.position)
 

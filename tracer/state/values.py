@@ -277,6 +277,13 @@ def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
     return thing
 
 
+def leaves_of(thing: Any) -> list[Any]:
+    """Return what lies in nested containers, with all alternatives of what varies in type."""
+    parts: list[Any] = list(thing.alternatives) if isinstance(thing, Either) else []
+    map_parts(parts.append, thing)
+    return [leaf for part in parts for leaf in leaves_of(part)] if parts else [thing]
+
+
 def is_container(thing: Any) -> bool:
     return is_sequence(thing) or type(thing) in (*MAPPINGS, slice)
 

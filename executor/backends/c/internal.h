@@ -14,6 +14,7 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);
 int64_t pj_now(void); /* in nanoseconds */
 int pj_thread_count(void);
 int pj_is_in_task(void);
+uintptr_t pj_stack_limit(void);
 int pj_is_interrupted(void);
 int pj_signal_handler_raised(void);
 

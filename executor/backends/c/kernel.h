@@ -29,6 +29,17 @@ enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
 #define PJ_IS_LOOK_DUE(always) \
     (__builtin_expect((always) || has_polled, 0) && (has_polled = 0, rt->is_time_to_look()))
 
+/* What all levels of a recursion share. Each begins by descending. */
+typedef struct {
+    int64_t until_poll;
+    uintptr_t stack_limit;
+} pj_recursion;
+#define PJ_FIRST_CALL &(pj_recursion){PJ_POLL_WORK, rt->stack_limit()}
+#define PJ_DESCEND(work) \
+    if ((uintptr_t)__builtin_frame_address(0) < recursion->stack_limit) return PJ_SIDE_EXIT; \
+    if (__builtin_expect((recursion->until_poll -= (work)) < 0, 0) && \
+        (recursion->until_poll = PJ_POLL_WORK, rt->is_interrupted())) return PJ_RAISED
+
 /* It tells the compiler that new memory overlaps no other. */
 static __attribute__((malloc, noinline, unused)) void *pj_new(const pj_runtime *rt, double bytes) {
     return rt->allocate(bytes);

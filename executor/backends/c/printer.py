@@ -24,6 +24,7 @@ from pijit.executor.nests.ir import (
     Choice,
     Control,
     Element,
+    Invoke,
     Kernel,
     Loop,
     Product,
@@ -32,6 +33,7 @@ from pijit.executor.nests.ir import (
     Statement,
     Tasks,
     addresses,
+    estimate,
     expressions,
     parts,
     statements,
@@ -41,6 +43,8 @@ from pijit.executor.nests.ir import (
 from pijit.ir.sizes import Dim, Symbol, larger, substitute, symbols_in, upper_bound
 
 LARGEST_IN_FRAME = 4096  # bytes, for a buffer that lives across loops
+LARGEST_FRAME, LARGEST_RECURSIVE_FRAME = 256 << 10, 2048  # bytes, for all of those
+LARGEST_NUMBER = 16  # bytes
 LARGEST_INLINED = 200  # work
 LONGEST_UNPOLLED = 100_000  # trips, unless the size of an array limits them
 UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
@@ -57,6 +61,7 @@ class _Function:
     is_task: bool
     held: dict[Buffer, bool] = field(default_factory=dict)  # and whether it has room of its own
     open_loops: int = 0
+    frame_left: int = LARGEST_FRAME  # bytes
 
 
 class _Printer:
@@ -64,6 +69,7 @@ class _Printer:
         self._kernel, self._c, self._places = kernel, Speller(kernel), Places()
         self._numbers, self._functions = itertools.count(), list[str]()
         self._function = _Function(is_task=False)
+        self._defined: dict[Kernel, str] = {}  # the names of the graph's functions
 
     def module(self) -> Iterator[str]:
         run = list(self._run())
@@ -136,7 +142,9 @@ class _Printer:
         given: set[Symbol],
         results: Sequence[Buffer] = (),
         ending: Sequence[str] = (),
+        parting: Sequence[str] = (),
     ) -> Iterator[str]:
+        """Yield a C function's body. `ending` follows success, and `parting` any outcome."""
         lines = list(self._block(body, outer, results))
         yield "int status;"
         everything = list(statements(body))
@@ -156,7 +164,7 @@ class _Printer:
         growing = [b for b in self._function.held if b.role in (Role.STACK, Role.GROWING)]
         blocks = [f"*{self._c.name(b)}" for b in self._function.held if b not in growing]
         yield from [f"struct {{ void {', '.join(blocks)}; }} held = {{0}};"] * bool(blocks)
-        yield from [*lines, *ending, "return 0;", "exit:"]
+        yield from [*lines, *ending, *parting, "return 0;", "exit:", *parting]
         yield from [*map(self._release, growing), *["PJ_LET_GO_OF_ALL();"] * bool(blocks)]
         yield "return status;"
 
@@ -176,7 +184,7 @@ class _Printer:
             or step == len(body)
             or not _is_within_one_body(buffer, body[step])
         }
-        in_frame = {b for b in own if b.role is Role.SCRATCH and self._c.fits(b, LARGEST_IN_FRAME)}
+        in_frame = {b for b in own if b.role is Role.SCRATCH and self._takes_room_in_frame(b)}
         pooled = {b for b in own if b not in in_frame and b.role is not Role.PIECE}
         yield from (self._c.declaration(buffer) for buffer in own if buffer in in_frame)
         yield from (f"{c_type(b.dtype)} *{self._c.name(b)};" for b in own if b.role is Role.PIECE)
@@ -196,10 +204,17 @@ class _Printer:
                     self._release(b) for b in buffers if b in pooled and last_use[b] == step
                 )
 
+    def _takes_room_in_frame(self, buffer: Buffer) -> bool:
+        size = self._c.most_bytes(buffer)
+        fits = size <= min(LARGEST_IN_FRAME, max(self._function.frame_left, LARGEST_NUMBER))
+        self._function.frame_left -= int(size) if fits else 0
+        return fits
+
     def _hold(self, buffer: Buffer) -> Iterator[str]:
         """Scratch that a loop takes again and again stays off the pool if it proves small."""
         is_frequent = self._function.open_loops > 0 or self._function.is_task
         has_room = is_frequent and buffer.role is Role.SCRATCH and not isinstance(buffer.size, int)
+        has_room &= not self._kernel.is_recursive
         self._function.held[buffer], name = has_room, self._c.name(buffer)
         if buffer.role not in (Role.STACK, Role.GROWING):
             size = as_double(buffer.size * buffer.dtype.itemsize)
@@ -246,6 +261,8 @@ class _Printer:
                 return self._choice(statement, outer)
             case Repeat():
                 return ["{", *indent(self._repeat(statement, outer)), "}"]
+            case Invoke():
+                return [self._invoke(statement)]
             case Tasks():
                 return [self._tasks(statement, outer)]
             case Loop() if not self._is_tiny(statement):
@@ -340,6 +357,47 @@ class _Printer:
         ]
         arguments = f"&(struct {name}_arguments){{{', '.join(parameters)}}}"
         return f"PJ_TRY(rt->parallel({name}_entry, {arguments}, {c_size(tasks.value.of)}));"
+
+    def _invoke(self, invoke: Invoke) -> str:
+        function, arrays = invoke.function, invoke.operands + invoke.results
+        if function not in self._defined:
+            self._define_function(function)
+        is_first = function.is_recursive and function is not self._kernel
+        arguments = ["rt", "PJ_FIRST_CALL" if is_first else "recursion" * function.is_recursive]
+        for buffer, array in zip(function.inputs, arrays, strict=True):
+            state = self._changing_state(buffer, self._c.name(array.first.buffer))
+            arguments += [f"&{name}" for name in state]
+            arguments += [] if state else [f"(void *)&{self._c.element(array.first, [])}"]
+        arguments += map(c_size, invoke.sizes)
+        return f"PJ_TRY({self._defined[function]}({', '.join(filter(None, arguments))}));"
+
+    def _changing_state(self, buffer: Buffer, name: str) -> dict[str, str]:
+        """Return the variables of a stack or a growing buffer, with their types."""
+        if buffer.role is Role.GROWING:
+            return {name: f"{c_type(buffer.dtype)} *", f"{name}_bytes": "int64_t"}
+        return {name: "pj_stack"} if buffer.role is Role.STACK else {}
+
+    def _define_function(self, kernel: Kernel) -> None:
+        """It works on copies of the variables that it may change, and hands them back."""
+        self._defined[kernel] = name = f"function{next(self._numbers)}"
+        outer = self._kernel, self._function, self._c.largest
+        self._kernel, self._c.largest = kernel, kernel.largest
+        frame = LARGEST_RECURSIVE_FRAME if kernel.is_recursive else LARGEST_FRAME // 2
+        self._function = _Function(is_task=True, frame_left=frame)
+        parameters, lines, state = ["const pj_runtime *rt"], [], dict[str, str]()
+        if kernel.is_recursive:
+            parameters.append("pj_recursion *recursion")
+            lines.append(f"PJ_DESCEND({max(estimate(work(kernel.body, open_trips=0)), 1)});")
+        for buffer in kernel.inputs:
+            state |= (own := self._changing_state(buffer, self._c.name(buffer)))
+            plain = f"{c_type(buffer.dtype)} *restrict {self._c.name(buffer)}"
+            parameters += [f"{kind} *{each}_at" for each, kind in own.items()] or [plain]
+        parameters += [f"int64_t {symbol.name}" for symbol in kernel.symbols]
+        lines += [f"{kind} {each} = *{each}_at;" for each, kind in state.items()]
+        parting = [f"*{each}_at = {each};" for each in state]
+        lines += self._whole_body(kernel.body, {*kernel.inputs}, {*kernel.symbols}, parting=parting)
+        self._define(f"{name}({', '.join(parameters)})", lines)
+        self._kernel, self._function, self._c.largest = outer
 
     def _parameters(self, statement: Statement, buffers: list[Buffer]) -> dict[str, str]:
         parameters, touched = {"rt": "const pj_runtime *rt"}, accesses([statement])

@@ -26,6 +26,7 @@ typedef struct pj_runtime {
                     pj_matrix left, pj_matrix right, int adds);
     int (*is_interrupted)(void); /* by a signal handler, whose exception is then set */
     int (*is_time_to_look)(void); /* at the outside values that decide when a loop ends */
+    uintptr_t (*stack_limit)(void); /* below which a recursion must not go on */
     /* Takes the operands and then room for the results. Gives nonzero if Python raised. */
     int (*call_python)(const struct pj_runtime *rt, int slot, const pj_array *arrays);
     void *functions; /* those that it calls */

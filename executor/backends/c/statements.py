@@ -63,7 +63,7 @@ def origin(statement: Statement) -> str | None:
 
 class Speller:
     def __init__(self, kernel: Kernel) -> None:
-        self._largest, self._numbers = kernel.largest, itertools.count()
+        self.largest, self._numbers = kernel.largest, itertools.count()
         self._lanes: Symbol | None = None  # the variable of the vector loop being spelt
         self.names = {buffer: f"in{number}" for number, buffer in enumerate(kernel.inputs)}
         self.names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
@@ -74,13 +74,16 @@ class Speller:
             self.names[buffer] = f"{prefix}{len(self.names)}"
         return self.names[buffer]
 
-    def fits(self, buffer: Buffer, limit: int = LARGEST_ON_STACK) -> bool:
-        return upper_bound(buffer.size, self._largest) * buffer.dtype.itemsize <= limit
+    def fits(self, buffer: Buffer) -> bool:
+        return self.most_bytes(buffer) <= LARGEST_ON_STACK
+
+    def most_bytes(self, buffer: Buffer) -> float:
+        return upper_bound(buffer.size, self.largest) * buffer.dtype.itemsize
 
     def declaration(self, buffer: Buffer) -> str:
         if buffer.role is Role.REGISTER:
             return f"{c_variable_type(buffer.dtype)} {self.name(buffer)};"
-        size = max(int(upper_bound(buffer.size, self._largest)), 1)
+        size = max(int(upper_bound(buffer.size, self.largest)), 1)
         return f"{c_type(buffer.dtype)} {self.name(buffer)}[{size}]{' PJ_ALIGNED' * (size > 1)};"
 
     def body(self, loop: Loop) -> Iterator[str]:

@@ -1,4 +1,5 @@
 /* The thread pool. The caller works too, and never waits for a helper that has not joined in. */
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -148,4 +149,27 @@ static void forget_helpers(void) {
 void pj_set_up_threads(int count) {
     thread_count = count < MOST_THREADS ? count : MOST_THREADS;
     pthread_atfork(NULL, NULL, forget_helpers);
+}
+
+enum { SPARE_STACK = 512 << 10 }; /* bytes, for what the deepest level of a recursion calls */
+
+static void find_stack(uintptr_t *low, size_t *size) {
+#ifdef __APPLE__
+    *size = pthread_get_stacksize_np(pthread_self());
+    *low = (uintptr_t)pthread_get_stackaddr_np(pthread_self()) - *size;
+#else
+    pthread_attr_t attributes;
+    void *start;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return;
+    if (!pthread_attr_getstack(&attributes, &start, size)) *low = (uintptr_t)start;
+    pthread_attr_destroy(&attributes);
+#endif
+}
+
+/* On a stack that is not the thread's own, as a coroutine's may be, there is no room at all. */
+uintptr_t pj_stack_limit(void) {
+    static _Thread_local uintptr_t low;
+    static _Thread_local size_t size;
+    if (!low) find_stack(&low, &size);
+    return (uintptr_t)__builtin_frame_address(0) - low < size ? low + SPARE_STACK : UINTPTR_MAX;
 }

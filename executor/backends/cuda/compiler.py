@@ -1,7 +1,6 @@
 """Turns a graph into kernels and their driver. NVRTC needs no GPU, so the worker opens none."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 from pijit._support import devices, timeline
@@ -13,17 +12,12 @@ from pijit.executor.backends.cuda.placement import Placement
 from pijit.executor.backends.cuda.shaping import cut, with_parallel_scatters
 from pijit.executor.backends.cuda.stored import Build
 from pijit.executor.layouts import Layout
+from pijit.executor.nests import Target, schedule
 from pijit.executor.nests.contraction import collapse, contract
-from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
-from pijit.executor.nests.ir import Buffer, Control, Kernel, Statement
-from pijit.executor.nests.rules import RULES, lower, lowers
-from pijit.executor.nests.tapes import join_tapes
-from pijit.executor.nests.verifier import verify_kernel
-from pijit.executor.rewrites import optimised
-from pijit.executor.rewrites.ranges import largest_values
+from pijit.executor.nests.ir import Kernel, Scope, Statement
+from pijit.executor.nests.rules import RULES, lowers
 from pijit.ir.graph import Graph
-from pijit.ir.verifier import blaming
 from pijit.ops.primitives.host import host
 
 HERE = Path(__file__).parent
@@ -49,25 +43,14 @@ def sources_of(graph: Graph, is_strict: bool = False) -> Build:
 
 
 def _scheduled(graph: Graph, is_strict: bool) -> Kernel:
-    kernel = lower(optimised(graph, is_strict), [Layout.C] * len(graph.inputs), can_swap=True)
-    kernel.largest = largest_values(kernel.graph)
-    join_tapes(kernel.body)
-    _schedule(kernel.body, set())
-    if is_strict:
-        with blaming("the passes for CUDA"):
-            verify_kernel(kernel)
-    return kernel
+    return schedule(graph, [Layout.C] * len(graph.inputs), is_strict, _DEVICE)
 
 
-def _schedule(body: list[Statement], shared: set[Buffer]) -> None:
-    """Apply the passes to a body and those within it. `shared` buffers are used outside it too."""
-    body[:] = with_parallel_scatters(collapse(contract(cut(fuse(body)), shared)))
-    uses = Counter(buffer for each in body for buffer in accesses([each]))
-    around = shared | {buffer for buffer, count in uses.items() if count > 1}
-    for control in (each for each in body if isinstance(each, Control)):
-        for inner in control.bodies:
-            others = (accesses(other) for other in control.bodies if other is not inner)
-            _schedule(inner, around.union(*others))
+def _shaped(body: list[Statement], scope: Scope) -> list[Statement]:
+    return with_parallel_scatters(collapse(contract(cut(fuse(body)), scope.shared)))
+
+
+_DEVICE = Target({"the passes for CUDA": _shaped}, has_functions=False)
 
 
 def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:

@@ -25,7 +25,9 @@ delegated = library("delegated", lambda x, types, **_: types, _delegated)
 
 
 def has_kernels(graph: Graph) -> bool:
-    """Return whether the graph can become kernels. NVRTC lacks C's complex numbers."""
+    """Return whether the graph can become kernels, which have no complex numbers and no calls."""
+    if any(node.function for node in all_nodes(graph.nodes)):
+        return False
     values = (value for node in all_nodes(graph.nodes) for value in node.inputs + node.outputs)
     return not any(value.type.is_complex for value in (*values, *graph.inputs, *graph.outputs))
 

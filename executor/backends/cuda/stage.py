@@ -1,12 +1,14 @@
 """Runs a graph on CuPy op by op, so that a call need not wait until its kernels are built."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.executor.backends.cuda import forms
 from pijit.executor.backends.cuda.arguments import Arguments
 from pijit.executor.backends.cuda.clock import Clock
+from pijit.ir.functions import bindings
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Size, Symbol, as_symbol, substitute
 from pijit.ir.types import INT, Kind
@@ -22,7 +24,7 @@ def spent_after(region: Graph) -> dict[Node, list[Value]]:
     for node in reversed(region.nodes):
         spent[node] = [v for v in dict.fromkeys([*node.uses(), *node.outputs]) if v in own]
         own.difference_update(spent[node])
-        for inner in node.regions:
+        for inner in filter(None, (*node.regions, node.function)):
             spent |= spent_after(inner)
     return spent
 
@@ -41,6 +43,7 @@ class Stage:
         self._values: dict[Value, Any] = {}  # one without axes may be a NumPy scalar
         self._sizes: dict[Symbol, int] = {}
         self._pause: tuple[Node, list[object]] | None = None  # the latest, with its state
+        self._recur: Callable[..., list[object]]  # calls the function that this stage runs
 
     def run(self, graph: Graph) -> list[object]:
         for symbol, (number, axis) in graph.input_symbols().items():
@@ -82,6 +85,13 @@ class Stage:
             return self._region(node.regions[0 if operands[0] else 1], [])
         if primitive is control.loop:
             return self._loop(node.regions[0], int(operands[0]), operands[1:])
+        if node.function:
+            sizes = [substitute(size, self._sizes) for size in node.attributes["sizes"]]
+            call = functools.partial(self._call, node.function, bindings(node.function, sizes))
+            results: Sequence[object] = primitive.numpy(call, *operands, *sizes)
+            return results
+        if node.recurs:
+            return self._recur(*operands)
         if symbol := node.binds():
             self._sizes[symbol] = int(operands[0])
             return [INT.type(self._sizes[symbol])]
@@ -91,6 +101,13 @@ class Stage:
         is_timed = self._clock and primitive.cost
         with self._clock.timing(node) if self._clock and is_timed else contextlib.nullcontext():
             return self._arguments.perform(node, operands, attributes)
+
+    def _call(self, function: Graph, sizes: dict[Symbol, Any], *inputs: object) -> list[object]:
+        self._poll()
+        inner = Stage(self._spent, self._arguments, self._poll, self._clock)
+        inner._sizes = dict(sizes)
+        inner._recur = lambda *operands: self._call(function, sizes, *operands, *sizes.values())
+        return inner._region(function, list(inputs))
 
     def _loop(self, body: Graph, limit: int, carried: list[object]) -> list[object]:
         index, symbol, go_on = 0, as_symbol(body.inputs[0].type.equals), True

@@ -75,7 +75,7 @@ class NumpyCode:
 
     def bare(self, observer: Observer | None) -> Callable[..., tuple[Any, ...]]:
         """A function of the inputs, in which NumPy warns for itself."""
-        function = functools.partial(self._function, observer, lambda: None, None)
+        function = functools.partial(self._function, observer, lambda can_halt: None, None)
         return np.errstate(all="ignore")(function) if self._is_on_python_numbers else function
 
     def run(
@@ -83,7 +83,7 @@ class NumpyCode:
         inputs: tuple[Any, ...],
         events: dict[Event, None],
         observer: Observer | None = None,
-        poll: Callable[[], None] = lambda: None,
+        poll: Callable[[bool], None] = lambda can_halt: None,
         pause: Callable[[int, tuple[Any, ...]], None] = lambda slot, state: None,
     ) -> tuple[Any, ...]:
         """Run the graph, and add to `events` what NumPy would warn of.
@@ -105,7 +105,7 @@ class NumpyCode:
 
 def _frame_of(function: Callable[..., Any]) -> FrameType:
     frame = sys._getframe()
-    while frame.f_code is not function.__code__:
+    while frame.f_globals is not function.__globals__:
         assert frame.f_back
         frame = frame.f_back
     return frame

@@ -108,13 +108,13 @@ class Continuation:
                 scope.sizes.setdefault(symbol, symbol.size)
             attributes = {key: self._resized(item, scope) for key, item in node.attributes.items()}
             copy = replace(node, inputs=inputs, attributes=attributes)
-            copy.regions = tuple(self._region(each, _Scope(scope)) for each in node.regions)
+            copy.regions = tuple(self._region(node, each, _Scope(scope)) for each in node.regions)
             copy.outputs = tuple(self._defined(value, scope) for value in node.outputs)
             copies.append(copy)
         return copies
 
-    def _region(self, region: Graph, scope: _Scope) -> Graph:
-        if region.inputs:
+    def _region(self, node: Node, region: Graph, scope: _Scope) -> Graph:
+        if repeats(node):
             self._rename_symbols(region, scope)
         inputs = [self._defined(value, scope) for value in region.inputs]
         nodes = self._copies(region.nodes, scope)

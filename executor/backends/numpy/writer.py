@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pijit._support.codegen import Namespace, tuple_text
-from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
+from pijit.ir.analysis import all_nodes, buffer_owners, every_node, written_buffers
+from pijit.ir.functions import bindings
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Size, as_symbol, render
 from pijit.ir.types import Kind
@@ -16,6 +17,7 @@ from pijit.ops.primitives import buffers, control, host, runtime
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 
+_KEEPING = (control.push, control.call, control.recur, host.pause)
 _WHOLE_VIEWS = (move.reshape, el.identity)
 _SCALAR_FORMS = {
     **{el.add: "{0} + {1}", el.subtract: "{0} - {1}", el.negative: "-{0}"},
@@ -34,7 +36,7 @@ def _takes_an_element(node: Node) -> bool:
 def _may_keep(node: Node) -> bool:
     """Return whether the node may hold on to the memory of an array that it uses, or hand it on."""
     inner = list(all_nodes([node]))
-    if any(each.primitive in (control.push, host.pause) for each in inner):
+    if any(each.primitive in _KEEPING for each in inner):
         return True
     made = (value for each in inner[1:] for value in each.outputs)
     may_be_a_view = any(value.type.kind is Kind.ARRAY and not value.shape for value in made)
@@ -90,7 +92,7 @@ class _Lifetimes:
         self._find_borrowed(graph, memory_of)
 
     def _find_owners(self, node: Node) -> None:
-        if node.regions or node.primitive is control.pop:
+        if node.regions or node.primitive in (control.pop, control.call, control.recur):
             return  # the results may be anything that came before
         for value in node.outputs:
             if not node.primitive.is_view or _takes_an_element(node):
@@ -127,8 +129,9 @@ class _Lifetimes:
 
 
 class Writer:
-    """The inputs are `v0`, `v1`... Each loop iteration calls `poll`, and may call `pause`.
+    """The inputs are `v0`, `v1`... Each trip of a loop calls `poll`, and may call `pause`.
 
+    `poll` is told whether the run could go on from there, which within a function it cannot.
     If it `is_observed`, each op is reported to `observer`, and no value's memory is reused.
     """
 
@@ -139,7 +142,8 @@ class Writer:
         self.lines = list(lines)
         self.nodes_by_line: dict[int, Node] = {}
         self.namespace, self._depth, self._numbers = namespace, 0, itertools.count()
-        self._memory_of = buffer_owners(graph.nodes)
+        self._memory_of = buffer_owners(every_node(graph))
+        self._recursing: tuple[str, list[str]] | None = None  # the name and sizes of the function
         self.names: dict[Value, str] = {}
         for value, name in zip(graph.inputs, self._define(graph.inputs), strict=True):
             if value.type.kind is Kind.PYTHON:
@@ -169,6 +173,8 @@ class Writer:
                 self._loop(node)
             elif node.primitive is control.branch:
                 self._branch(node)
+            elif node.primitive.effect is Effect.CALL:
+                self._call_of_function(node)
             else:
                 self._call(node, lifetimes, step)
             done = [
@@ -197,7 +203,7 @@ class Writer:
         self._line(f"{index} = np.int64(0)")
         self._line(f"while {index} < {limit}:")
         self._depth += 1
-        self._line("poll()")
+        self._line(f"poll({not self._recursing})")
         self.nodes_by_line[len(self.lines) + 1] = node
         if symbol := as_symbol(body.inputs[0].type.equals):
             self._line(f"{symbol.name} = int({index})")
@@ -206,6 +212,29 @@ class Writer:
         self._line(f"{index} = {index} + 1")
         self._line("if not go_on: break")
         self._depth -= 1
+
+    def _call_of_function(self, node: Node) -> None:
+        operands = list(map(self._use, node.inputs))
+        if node.function:
+            name, sizes = self._function(node.function, node), map(render, node.attributes["sizes"])
+            call = self.namespace.name(node.primitive.numpy) + tuple_text([name, *operands, *sizes])
+        else:
+            assert self._recursing
+            call = self._recursing[0] + tuple_text([*operands, *self._recursing[1]])
+        self._line(f"{tuple_text(self._define(node.outputs))} = {call}")
+
+    def _function(self, function: Graph, call: Node) -> str:
+        """Write the definition of a function, and return its name."""
+        sizes = [symbol.name for symbol in bindings(function, call.attributes["sizes"])]
+        name, outer = f"f{next(self._numbers)}", self._recursing
+        parameters = self._define(function.inputs[: len(call.inputs)])
+        self._line(f"def {name}{tuple_text([*parameters, *sizes])}:")
+        self._recursing, self._depth = (name, sizes), self._depth + 1
+        self._line("poll(False)")
+        self._nodes(function)
+        self._line(f"return {tuple_text(map(self._use, function.outputs))}")
+        self._recursing, self._depth = outer, self._depth - 1
+        return name
 
     def _attribute(self, item: Any) -> str:
         if isinstance(item, tuple):
