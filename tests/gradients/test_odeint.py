@@ -148,7 +148,7 @@ def test_a_right_hand_side_that_changed_since_is_differentiated_as_it_was(way, m
     assert pijit.grad(total)(0.0) == pytest.approx(-5 / np.e, rel=1e-4)
 
 
-@pytest.mark.usefixtures("method")
+@pytest.mark.usefixtures("ode_method")
 def test_a_right_hand_side_that_changes_between_backward_passes():
     def solved(k, end):
         return odeint(lambda y, t: -k * weight * y, 1.0, [0, end], rtol=1e-6)[1, 0]
