@@ -1,9 +1,9 @@
-"""`jit`, `stats` and `explain`."""
+"""`jit` wraps a function, and `stats` and `explain` tell what became of its calls."""
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import ParamSpec, TypeVar, overload
 
 from pijit._runtime.reports import of_calls
 from pijit._runtime.session import follow
@@ -28,8 +28,8 @@ def jit(
 
 
 def jit(
-    f: Any = None, *, wait: bool = False, fullgraph: bool = False, backend: str | None = None
-) -> Any:
+    f: object = None, *, wait: bool = False, fullgraph: bool = False, backend: str | None = None
+) -> object:
     """Run `f` as native code, which is built in the background while calls go on.
 
     `wait=True` compiles before running. `fullgraph=True` raises `GraphBreakError` where `f` would
@@ -57,8 +57,8 @@ class Stats:
     cache_hits: int  # graphs loaded from disk
 
 
-def stats(f: Callable[..., Any]) -> Stats:
-    """The counters of a jitted or transformed function."""
+def stats(f: Callable[..., object]) -> Stats:
+    """Return the counters of a jitted or transformed function."""
     dispatcher = dispatcher_of(f)
     context = dispatcher.context
     return Stats(
@@ -73,8 +73,8 @@ def stats(f: Callable[..., Any]) -> Stats:
     )
 
 
-def explain(f: Callable[..., Any]) -> str:
-    """Each break, fallback and recompile of the calls so far: its place, reason, cost and a fix."""
+def explain(f: Callable[..., object]) -> str:
+    """Describe each break, fallback and recompile so far: its place, reason, cost and a fix."""
     dispatcher = dispatcher_of(f)
     context, reports = dispatcher.context, list(dispatcher.reports.items())
     heading = f"{dispatcher.name}: {of_calls(context.calls, context.native_calls)}"

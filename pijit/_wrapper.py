@@ -13,6 +13,7 @@ from pijit._runtime import session
 from pijit._runtime.dispatch import VOID, Dispatcher, Options
 from pijit._runtime.recursion import bypassed, direct, is_deep
 from pijit._support import devices, settings
+from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
 from pijit._support.libraries import library_of
 from pijit.executor.run.program import Context
@@ -99,10 +100,8 @@ def _named_as(function: Any) -> Any:
 
 
 def _twin_of(function: types.FunctionType) -> types.FunctionType:
-    parts = function.__name__, function.__defaults__, function.__closure__
-    twin = types.FunctionType(function.__code__, function.__globals__, *parts)
-    twin.__kwdefaults__, twin.__module__ = function.__kwdefaults__, function.__module__
-    twin.__qualname__ = f"{function.__qualname__}._twin"
+    twin = function_like(function, function.__code__)
+    twin.__module__, twin.__qualname__ = function.__module__, f"{function.__qualname__}._twin"
     return twin
 
 

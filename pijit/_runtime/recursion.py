@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pijit._runtime.dispatch import Dispatcher
-from pijit._runtime.session import function_like, unwrapped
+from pijit._runtime.session import unwrapped
+from pijit._support.codegen import function_like
 from pijit._support.libraries import is_followed
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, encode

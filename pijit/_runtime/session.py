@@ -14,6 +14,7 @@ from typing import Any
 from pijit._runtime import reports
 from pijit._runtime.dispatch import VOID, Dispatcher, Plan, has_tensors
 from pijit._runtime.redo import Redo
+from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, SideExit
 from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import recorder, turns
@@ -266,7 +267,7 @@ class Session:
         state = [*place.variables.values(), *place.stack, place.error]
         place.variables, place.stack, place.error = {}, [], None
         plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
-        return _function_of(self._encoded(plan, start, may_stop), place.function)(state)
+        return function_like(place.function, self._encoded(plan, start, may_stop))(state)
 
     def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
         """`latest` holds what the frame last gave, so that nothing else keeps its objects alive."""
@@ -298,17 +299,6 @@ def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
     """Only `vjp` calls without a recorder under a transform, and its Tensors may be in records."""
     is_differentiated = WITHIN.get() is Within.TRANSFORM and not recorder.is_active()
     return is_differentiated or has_tensors(args, kwargs)
-
-
-def _function_of(code: types.CodeType, like: types.FunctionType) -> types.FunctionType:
-    return types.FunctionType(code, like.__globals__, like.__name__, None, like.__closure__)
-
-
-def function_like(function: types.FunctionType, code: types.CodeType) -> types.FunctionType:
-    """Return a function that has other code, which takes the same arguments."""
-    made = _function_of(code, function)
-    made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    return made
 
 
 def place_of(function: types.FunctionType, stopped: Stopped) -> Place:

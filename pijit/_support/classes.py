@@ -1,4 +1,4 @@
-"""Looking into a class, and at what its objects keep, without running any of its code."""
+"""These functions look into classes and their objects without running any of their code."""
 
 import contextlib
 import types
@@ -25,12 +25,11 @@ def slots_of(kind: type) -> dict[str, types.MemberDescriptorType]:
 
 
 def dict_of(thing: object) -> dict[str, Any]:
-    """Its `__dict__`, or an empty dict if it has none."""
     return object.__getattribute__(thing, "__dict__") if type(thing).__dictoffset__ else {}
 
 
 def attributes_of(thing: object) -> dict[str, Any]:
-    """What it keeps in its slots and in its `__dict__`."""
+    """Return what the object keeps in its slots and in its `__dict__`, by name."""
     found = {}
     for name, slot in slots_of(type(thing)).items():
         with contextlib.suppress(AttributeError):  # it is not set
@@ -39,7 +38,7 @@ def attributes_of(thing: object) -> dict[str, Any]:
 
 
 def split_method(target: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A bound method as its function and its object."""
+    """Return `(function, (owner,))` for a bound method, and `(target, ())` for anything else."""
     owner = getattr(target, "__self__", None)
     if type(target) is types.MethodType:
         return target.__func__, (owner,)

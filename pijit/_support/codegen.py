@@ -1,6 +1,7 @@
-"""Writing Python functions as text."""
+"""These tools make Python functions from generated text or code."""
 
 import ast
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,17 +9,17 @@ from typing import Any
 class Namespace:
     """The globals of a generated function. Objects enter by name, never by their `repr`."""
 
-    def __init__(self, **known: Any) -> None:
+    def __init__(self, **known: object) -> None:
         self._globals = known
         self._names: dict[int, str] = {}
 
-    def name(self, thing: Any) -> str:
+    def name(self, thing: object) -> str:
         if id(thing) not in self._names:
             self._names[id(thing)] = name = f"k{len(self._names)}"
             self._globals[name] = thing
         return self._names[id(thing)]
 
-    def objects(self) -> list[Any]:
+    def objects(self) -> list[object]:
         return list(self._globals.values())
 
     def define(
@@ -33,7 +34,7 @@ class Namespace:
         With the file, line and function of a `disguise`, it shows in logs and tracebacks as that.
         """
         source = "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
-        scope: dict[str, Callable[..., Any]] = {}
+        scope: dict[str, types.FunctionType] = {}
         if disguise is None:
             exec(compile(source, f"<pijit {name}>", "exec"), self._globals, scope)
             return scope[name]
@@ -44,6 +45,14 @@ class Namespace:
         exec(compile(tree, file, "exec"), self._globals, scope)
         scope[name].__code__ = scope[name].__code__.replace(co_name=function, co_qualname=function)
         return scope[name]
+
+
+def function_like(function: types.FunctionType, code: types.CodeType) -> types.FunctionType:
+    """Return a function with other code, but the same globals, closure and defaults."""
+    parts = function.__name__, function.__defaults__, function.__closure__
+    made = types.FunctionType(code, function.__globals__, *parts)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
 
 
 def tuple_text(items: Iterable[str]) -> str:

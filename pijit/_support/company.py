@@ -1,4 +1,4 @@
-"""Threads and signal handlers, which could change or read something behind a running graph."""
+"""Other threads and signal handlers could change or read something behind a running graph."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
 import contextlib

@@ -1,4 +1,4 @@
-"""The data that any object holds, as opposed to the code and services that it refers to."""
+"""These functions find the data in an object, and skip the code and services that it refers to."""
 
 import array
 import contextlib
@@ -20,7 +20,7 @@ from pijit._support.libraries import library_of
 
 
 class Code:
-    """The base of pijit's own callables, whose insides are no data of the user's."""
+    """This is the base of pijit's own callables, whose insides are no data of the user's."""
 
 
 _INEXACT = re.compile("float|complex|^[<>][fc]", re.IGNORECASE)  # in the name of a dtype
@@ -33,9 +33,9 @@ _NO_DATA = (
 
 
 def contents(thing: object) -> Iterator[object]:
-    """The thing itself and all the data within it, each once."""
+    """Yield the thing itself and all the data within it, each once."""
     seen: dict[int, object] = {}
-    pending: list[Any] = [thing]
+    pending = [thing]
     while pending:
         if issubclass(type(thing := pending.pop()), _NO_DATA) or id(thing) in seen:
             continue
@@ -43,17 +43,13 @@ def contents(thing: object) -> Iterator[object]:
         yield thing
         pending += gc.get_referents(thing)
         if issubclass(type(thing), np.ndarray):
-            pending += _items_of(np.asarray(thing))
-
-
-def _items_of(values: np.ndarray[Any, Any]) -> list[Any]:
-    if values.dtype.names:
-        return [values[name] for name in values.dtype.names]
-    return list(values.flat) if values.dtype == object else []
+            values = np.asarray(thing)
+            pending += [values[name] for name in values.dtype.names or ()]
+            pending += list(values.flat) if values.dtype == object else []
 
 
 def holds_floats(thing: object) -> bool:
-    """Whether a number that need not be whole, or an array of them, is among its contents.
+    """Return whether a number that need not be whole, or an array of them, is among its contents.
 
     What an object finds in a class of the user's counts too.
     """
@@ -65,7 +61,7 @@ def shares_floats(kind: type) -> bool:
     """Return whether a class of the user's gives such numbers to each instance of this one."""
     if issubclass(kind, _NO_DATA):
         return False
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for base in reversed(kind.__mro__):
         file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
         if library_of(file) is None:

@@ -2,9 +2,11 @@
 
 import importlib
 import sys
+import types
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pijit._support.errors import PijitError
 
@@ -12,24 +14,24 @@ HOW_TO_INSTALL = 'run `pip install "pijit[cuda12]"`, or `"pijit[cuda13]"` for CU
 
 
 def device_class() -> type | None:
-    """None until someone has imported CuPy."""
+    """Return `cupy.ndarray`, or None until someone has imported CuPy."""
     return getattr(sys.modules.get("cupy"), "ndarray", None)
 
 
-def is_on_device(thing: Any) -> bool:
+def is_on_device(thing: object) -> bool:
     return "cupy" in sys.modules and type(thing) is device_class()
 
 
-def is_array(thing: Any) -> bool:
+def is_array(thing: object) -> bool:
     return isinstance(thing, np.ndarray) or is_on_device(thing)
 
 
-def module_of(thing: Any) -> Any:
-    """The one that makes arrays where this one is."""
+def module_of(thing: object) -> types.ModuleType:
+    """Return `cupy` for a device array, and `numpy` for anything else."""
     return np if type(thing) is np.ndarray or not is_on_device(thing) else sys.modules["cupy"]
 
 
-def as_array(thing: Any) -> Any:
+def as_array(thing: object) -> Any:
     return thing if type(thing) is np.ndarray or is_on_device(thing) else np.asarray(thing)
 
 
@@ -38,18 +40,18 @@ def address_of(array: Any) -> int:
 
 
 def to_host(thing: Any) -> Any:
-    """It waits for the current stream."""
+    """Return a device array as NumPy's, after waiting for the current stream, or else `thing`."""
     return thing.get() if is_on_device(thing) else thing
 
 
-def copy_beside(like: Any, data: Any, dtype: Any = None) -> Any:
-    """A new array in C order, on the host or on the device as `like` is."""
+def copy_beside(like: object, data: object, dtype: DTypeLike | None = None) -> Any:
+    """Return a new array in C order, on the host or on the device as `like` is."""
     module = module_of(like)
     return module.array(to_host(data) if module is np else data, dtype, order="C")
 
 
-def add_at(target: Any, key: Any, values: Any) -> None:
-    """As `np.add.at`, also for the dtypes that CuPy has no atomic addition for."""
+def add_at(target: Any, key: object, values: Any) -> None:
+    """Do as `np.add.at` does, also for the dtypes that CuPy has no atomic addition for."""
     module = module_of(target)
     if module is np or target.dtype.kind == "f":
         module.add.at(target, key, values)
@@ -65,13 +67,13 @@ def add_at(target: Any, key: Any, values: Any) -> None:
 
 
 def shares_its_memory(array: Any) -> bool:
-    """Whether another device array was made from its address. Such a view has no `base`."""
+    """Return whether another device array was made from its address, which leaves no `base`."""
     return is_on_device(array) and (
         sys.getrefcount(array.data) > 2 or sys.getrefcount(array.data.mem) > 2
     )
 
 
-def cupy() -> Any:
+def cupy() -> types.ModuleType:
     try:
         return sys.modules.get("cupy") or importlib.import_module("cupy")
     except ImportError as error:

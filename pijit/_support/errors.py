@@ -2,27 +2,23 @@
 
 
 class PijitError(Exception):
-    """Base of pijit's own errors. Errors of the user's code keep their types."""
-
-    __module__ = "pijit"
+    """This is the base of pijit's own errors. Errors of the user's code keep their types."""
 
 
 class GraphBreakError(PijitError):
     """A function jitted with `fullgraph=True` could not be captured whole."""
 
-    __module__ = "pijit"
-
 
 class GradientError(PijitError):
     """The gradient that was asked for does not exist, or cannot be followed."""
-
-    __module__ = "pijit"
 
 
 class CompileError(PijitError):
     """Native code could not be built or loaded."""
 
-    __module__ = "pijit"
+
+for _public in (PijitError, GraphBreakError, GradientError, CompileError):
+    _public.__module__ = "pijit"  # as tracebacks and pickles name them
 
 
 class Unsupported(Exception):
@@ -42,7 +38,7 @@ class SideExit(Exception):
 
     def __init__(self, reason: str, has_frames: bool = False) -> None:
         super().__init__(reason)
-        self.has_frames = has_frames  # to go on from; else the call is redone
+        self.has_frames = has_frames  # from which CPython goes on; without them it redoes the call
         self.shown = 0  # how many prints and the like must then be skipped
         self.draws: list[object] = []  # of each random draw: its generator, method and result
-        self.received: list[object] = []  # from collectives, which must not be made again
+        self.received: list[object] = []  # the results of collectives, which must not run again

@@ -1,7 +1,6 @@
-"""Which floating-point events would now be more than a warning."""
+"""`raising` tells which floating-point events would now be more than a warning."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
@@ -10,7 +9,7 @@ CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the 
 
 _errstate = _multiarray_umath._extobj_contextvar.get  # `np.geterr` costs as much as a small call
 _filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
-_latest: tuple[object, list[Any], frozenset[str]] = None, [], frozenset()
+_latest: tuple[object, list[object], frozenset[str]] = None, [], frozenset()
 
 
 def raising() -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Whose code a file holds: the user's, pijit's, or an installed package's."""
+"""These functions tell whose code a file holds: the user's, pijit's, or an installed package's."""
 
 import functools
 import sysconfig
@@ -16,7 +16,7 @@ _LIBRARIES = sorted(
 
 @functools.lru_cache(maxsize=4096)
 def library_of(file: str) -> str | None:
-    """The installed package that a file belongs to; None for the user's own."""
+    """Return the installed package that a file belongs to, or None if it is the user's own."""
     if file.startswith("<"):
         return "pijit" if file.startswith("<pijit ") else file if "<frozen" in file else None
     path = Path(file).resolve()
@@ -30,5 +30,5 @@ def library_of(file: str) -> str | None:
 
 
 def is_followed(file: str, own_library: str | None) -> bool:
-    """A library's frames are left as they are, unless it is that of the jitted function."""
+    """Return whether the file is the user's, or belongs to the jitted function's own library."""
     return library_of(file) in (None, own_library)

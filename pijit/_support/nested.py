@@ -1,4 +1,4 @@
-"""What transforms take and give: nested lists, tuples, dicts and records.
+"""Transforms take and give trees: nested lists, tuples, dicts and records.
 
 A record is a dataclass or a `SimpleNamespace`. Its parts are the attributes that it keeps.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from pijit._support.classes import ABSENT, attributes_of, class_attribute, dict_of, slots_of
@@ -19,7 +19,7 @@ Parts = dict[Any, Any]  # by position, key or name
 
 
 def is_record(kind: type) -> bool:
-    """A copy of one is its attributes and no more: it has no state in C, and frees nothing."""
+    """Return whether the class is a record's, with no state in C and no finaliser."""
     if issubclass(kind, types.SimpleNamespace):
         base: type = types.SimpleNamespace
     elif hasattr(kind, "__dataclass_fields__"):
@@ -30,12 +30,12 @@ def is_record(kind: type) -> bool:
 
 
 def is_cached(kind: type, name: str) -> bool:
-    """Such an attribute is no part, so that its gradient reaches the fields that it is made of."""
+    """Return whether the attribute is a cached property, whose gradient belongs to the fields."""
     return isinstance(class_attribute(kind, name), functools.cached_property)
 
 
 def defaults_of(kind: type) -> Parts:
-    """The fields that a dataclass leaves to its class, as it does those with `init=False`."""
+    """Return the fields that a dataclass leaves to its class, such as those with `init=False`."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     found = {field.name: class_attribute(kind, field.name) for field in fields if not field.init}
     return {name: x for name, x in found.items() if x is not ABSENT and not hasattr(x, "__get__")}
@@ -46,30 +46,30 @@ class _Cycle(Exception):
 
 
 class Trees:
-    """Takes real objects apart, and makes new ones. The tracer has a subclass for its values."""
+    """It takes real objects apart, and makes new ones. The tracer has a subclass for its values."""
 
-    def opened(self, thing: Any) -> Any:
-        """What stands for a part when it is looked at."""
+    def opened(self, thing: object) -> Any:
+        """Return what stands for a part when it is looked at. Here that is the part itself."""
         return thing
 
-    def class_of(self, thing: Any) -> type:
+    def class_of(self, thing: object) -> type:
         return type(thing)
 
-    def identity(self, thing: Any) -> int:
+    def identity(self, thing: object) -> int:
         return id(thing)
 
-    def holds_floats(self, leaf: Any) -> bool:
+    def holds_floats(self, leaf: object) -> bool:
         return holds_floats(leaf)
 
-    def attributes(self, thing: Any) -> Parts | None:
-        """The parts of a record, or None for anything else."""
+    def attributes(self, thing: object) -> Parts | None:
+        """Return the parts of a record, or None for anything else."""
         if not is_record(kind := type(thing)):
             return None
         found = defaults_of(kind) | attributes_of(thing)
         return {name: x for name, x in found.items() if not is_cached(kind, name)}
 
     def record(self, kind: Any, attributes: Parts) -> Any:
-        """A new record, for which none of the class's code has run."""
+        """Make a record without running any of its class's code."""
         made = kind.__new__(kind)
         self.refill(made, attributes)
         return made
@@ -92,7 +92,7 @@ class Trees:
                     table[name] = part
 
     def parts(self, thing: Any) -> Parts | None:
-        """None for a leaf."""
+        """Return what a container holds, or None for a leaf."""
         kind = type(thing)
         if kind in MAPPINGS:
             return dict(thing)
@@ -100,7 +100,7 @@ class Trees:
             return dict(enumerate(thing))
         return self.attributes(thing)
 
-    def built(self, kind: Any, parts: Parts) -> Any:
+    def built(self, kind: type, parts: Parts) -> Any:
         if kind in MAPPINGS:
             return kind(parts)
         if kind is list:
@@ -109,11 +109,11 @@ class Trees:
             return tuple.__new__(kind, parts.values())
         return self.record(kind, parts)
 
-    def outline(self, tree: Any, closed: Container[int] = ()) -> Outline:
-        """A container is a leaf if it lies within itself, or if its id is among the `closed`."""
+    def outline(self, tree: object, closed: Container[int] = ()) -> Outline:
+        """Take a tree apart. A container within itself is a leaf, as is one with a `closed` id."""
         return self._outline(tree, closed, ())
 
-    def _outline(self, given: Any, closed: Container[int], around: tuple[int, ...]) -> Outline:
+    def _outline(self, given: object, closed: Container[int], around: tuple[int, ...]) -> Outline:
         thing = self.opened(given)
         parts = None if id(given) in closed else self.parts(thing)
         if parts is None:
@@ -145,7 +145,7 @@ class Outline:
         return self.trees.class_of(self.thing)
 
     def ends(self) -> list[Outline]:
-        """The outlines of its leaves."""
+        """Return the outlines of its leaves."""
         if self.parts is None:
             return [self]
         return [end for part in self.parts.values() for end in part.ends()]
@@ -153,19 +153,17 @@ class Outline:
     def leaves(self) -> list[Any]:
         return [end.thing for end in self.ends()]
 
-    def paths(self) -> Iterator[tuple[str, Outline]]:
-        """Itself and all within it, each with the subscripts and attributes that lead there."""
-        yield "", self
+    def path_to(self, inner: Outline) -> str | None:
+        """Return the subscripts and attributes that lead to a part, or None if it is not within."""
         for key, part in (self.parts or {}).items():
-            if is_named_tuple(self.kind):
-                step = f".{self.thing._fields[key]}"
-            else:
-                step = f".{key}" if is_record(self.kind) else f"[{key!r}]"
-            for rest, inner in part.paths():
-                yield step + rest, inner
+            if (rest := part.path_to(inner)) is not None:
+                if is_named_tuple(self.kind):
+                    return f".{self.thing._fields[key]}{rest}"
+                return f".{key}{rest}" if is_record(self.kind) else f"[{key!r}]{rest}"
+        return "" if inner is self else None
 
-    def with_leaves(self, leaves: Iterable[Any]) -> Any:
-        """A new tree of the same classes."""
+    def with_leaves(self, leaves: Iterable[object]) -> Any:
+        """Return a new tree of the same classes, with these leaves."""
         remaining = iter(leaves)
         if self.parts is None:
             return next(remaining)
@@ -173,9 +171,9 @@ class Outline:
         return self.trees.built(self.kind, parts)
 
     def replacing(self, new: dict[Outline, Any]) -> Any:
-        """The tree with new things at some ends. Only the containers around those are copied.
+        """Return the tree with new things at some ends.
 
-        The copies are added to `new`.
+        Only the containers around those are copied, and the copies are added to `new`.
         """
         if self.parts:
             parts = {key: part.replacing(new) for key, part in self.parts.items()}
@@ -183,20 +181,20 @@ class Outline:
                 new[self] = self.trees.built(self.kind, parts)
         return new.get(self, self.given)
 
-    def mapped(self, is_chosen: Callable[[Any], object], function: Callable[[Any], Any]) -> Any:
-        """The tree with the function's results in place of the chosen leaves."""
+    def mapped(self, is_chosen: Callable[[Any], object], function: Callable[[Any], object]) -> Any:
+        """Return the tree with the function's results in place of the chosen leaves."""
         return self.replacing({x: function(x.thing) for x in self.ends() if is_chosen(x.thing)})
 
-    def holds(self, parts: Parts | None, new: Mapping[Outline, Any]) -> bool:
-        """Whether these are the very parts that `replacing(new)` has in this container."""
+    def holds(self, parts: Parts | None, new: Mapping[Outline, object]) -> bool:
+        """Return whether these are the very parts that `replacing(new)` has in this container."""
         expected = {key: new.get(part, part.given) for key, part in (self.parts or {}).items()}
         found = parts or {}
         return [*found] == [*expected] and all(found[key] is expected[key] for key in found)
 
     def leaves_of(self, other: Any) -> list[Any]:
-        """What `other` has in place of each leaf, where None stands for all the leaves below it.
+        """Return what `other` has for each leaf, or raise ValueError if its nesting differs.
 
-        It raises ValueError if the nesting differs.
+        None stands for all the leaves below it.
         """
         other = self.trees.opened(other)
         if self.parts is None or other is None:

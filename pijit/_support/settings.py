@@ -1,4 +1,4 @@
-"""Environment variables, and what happens when pijit itself is at fault."""
+"""These functions read pijit's environment variables, and report its own faults."""
 
 import contextlib
 import os
@@ -41,7 +41,6 @@ def choose_backend(requested: str | None) -> str:
 
 
 def compiler_command() -> list[str]:
-    """Empty unless the user chose one."""
     return shlex.split(os.environ.get("CC", ""))
 
 
@@ -49,10 +48,7 @@ def compile_time_limit() -> float:
     text = os.environ.get("PIJIT_COMPILE_TIMEOUT", "")
     if re.fullmatch(r"\d{1,6}(\.\d*)?", text) and float(text) > 0:
         return float(text)
-    if text:
-        warn_once(
-            "timeout", f"PIJIT_COMPILE_TIMEOUT={text!r} is not a time in seconds; ignoring it"
-        )
+    _ignore("PIJIT_COMPILE_TIMEOUT", "a time in seconds")
     return 300.0
 
 
@@ -67,26 +63,19 @@ def cache_folder() -> Path:
 
 
 def cache_size() -> int:
-    size = _size("PIJIT_CACHE_SIZE", minimum=0)
-    return 250 * 10**6 if size is None else size
+    return _size("PIJIT_CACHE_SIZE", default=250 * 10**6)
 
 
 def pool_size() -> int:
-    size = _size("PIJIT_POOL_SIZE", minimum=0)
-    return 10**9 if size is None else size
+    return _size("PIJIT_POOL_SIZE", default=10**9)
 
 
 def thread_count() -> int:
+    """Return the user's choice, or else this process's share of the cores that its job may use."""
     text = os.environ.get("PIJIT_NUM_THREADS", "")
     if text.isdecimal() and int(text) > 0:
         return int(text)
-    if text:
-        warn_once("threads", f"PIJIT_NUM_THREADS={text!r} is not a positive number; ignoring it")
-    return own_cores()
-
-
-def own_cores() -> int:
-    """Those that this process may use, or else its share of those of an MPI job on this host."""
+    _ignore("PIJIT_NUM_THREADS", "a positive number")
     counts = (os.environ.get(name, "") for name in _LOCAL_RANKS)
     ranks = next((int(text) for text in counts if text.isdecimal()), 1)
     if ranks <= 1:
@@ -102,28 +91,31 @@ def _cores_of(process: int) -> int:
     return os.cpu_count() or 1
 
 
-def _size(name: str, minimum: int) -> int | None:
-    text = os.environ.get(name, "")
-    match = re.fullmatch(r"(\d{1,18}) ?([KMG]?)B?", text.upper())
+def _size(name: str, default: int, minimum: int = 0) -> int:
+    match = re.fullmatch(r"(\d{1,18}) ?([KMG]?)B?", os.environ.get(name, "").upper())
     if match and int(match[1]) >= minimum:
         return int(match[1]) * {"": 1, "K": 10**3, "M": 10**6, "G": 10**9}[match[2]]
-    if text:
-        warn_once(name, f"{name}={text!r} is not a size such as 300MB; ignoring it")
-    return None
+    _ignore(name, "a size such as 300MB")
+    return default
+
+
+def _ignore(name: str, expected: str) -> None:
+    if text := os.environ.get(name):
+        warn_once(name, f"{name}={text!r} is not {expected}; ignoring it")
 
 
 def memory_budget() -> int | None:
-    return _size("PIJIT_MEMORY_BUDGET", minimum=1)
+    return _size("PIJIT_MEMORY_BUDGET", default=0, minimum=1) or None
 
 
 def default_memory_budget() -> int:
-    """A quarter of the machine's memory."""
+    """Return a quarter of the machine's memory."""
     known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 if known else 2**32
 
 
 def warn(message: str) -> None:
-    """Advice, which must not fail the call even where warnings are errors."""
+    """Give advice as a warning, or print it where a warning would fail the call."""
     try:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     except RuntimeWarning:
@@ -137,7 +129,7 @@ def warn_once(topic: str, message: str) -> None:
 
 
 def report_fault(topic: str, error: Exception, consequence: str) -> None:
-    """A fault of pijit's own warns once and the caller falls back; strict mode raises it."""
+    """Warn once of a fault of pijit's own, so that the caller falls back. Raise it if strict."""
     if strict():
         raise error
     warn_once(topic, f"{consequence}: {type(error).__name__}: {error}")

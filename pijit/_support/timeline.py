@@ -1,4 +1,4 @@
-"""Spans of time, which every stage reports while a profile is being taken."""
+"""While a profile is being taken, every stage reports its spans of time here."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ class Timeline:
         self._open: set[Span] = set()
 
     def add(self, span: Span) -> None:
-        """Whatever part of it lies after the start."""
+        """Add the part of the span that lies after the timeline's start."""
         if span.start < self.start:
             span = replace(span, start=self.start)
         if span.end >= span.start:
@@ -51,7 +51,7 @@ _INNERMOST: ContextVar[Span | None] = ContextVar("pijit span", default=None)
 
 @contextlib.contextmanager
 def recording(timeline: Timeline) -> Iterator[None]:
-    """Spans that are still open at the end are cut off there."""
+    """Add the block's spans to the timeline, and cut off those that are open at its end."""
     ACTIVE.append(timeline)
     try:
         yield
@@ -65,7 +65,7 @@ def recording(timeline: Timeline) -> Iterator[None]:
 
 @contextlib.contextmanager
 def span(phase: str, name: str) -> Iterator[None]:
-    """Also a decorator. It costs a microsecond, so a hot path looks at `ACTIVE` first."""
+    """Time a block or a function. That costs a microsecond, so a hot path tests `ACTIVE` first."""
     if not ACTIVE:
         yield
         return

@@ -1,7 +1,7 @@
-"""Nested lists, tuples and dicts, as NumPy's functions take and give them."""
+"""These functions go through nested lists, tuples and dicts, such as NumPy's functions take."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 SEQUENCES = (list, tuple)
@@ -12,7 +12,7 @@ def is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: Any) -> Any:
     kind = type(tree)
     if kind in SEQUENCES:
         return kind([map_leaves(function, item) for item in tree])
@@ -23,15 +23,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
+def leaves(tree: object) -> list[Any]:
+    found: list[object] = []
     map_leaves(found.append, tree)
     return found
-
-
-def with_leaves(tree: Any, new_leaves: Iterable[Any]) -> Any:
-    remaining = iter(new_leaves)
-    return map_leaves(lambda _: next(remaining), tree)
 
 
 def items_of(container: Any) -> list[Any]:

@@ -1,6 +1,5 @@
-"""`scipy.integrate.odeint` in differentiated code. SciPy gives the values, and `ode` the rest."""
+"""This stands in for SciPy's `odeint` in differentiated code, and adds gradients to its values."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,17 +9,11 @@ from pijit.autograd import recorder
 from pijit.autograd.modes import no_grad
 from pijit.autograd.tensor import unboxed
 
-_DEFAULT_TOLERANCE = 1.49012e-8
+_DEFAULTS = {"rtol": 1.49012e-8, "atol": 1.49012e-8, "ml": -1, "mu": -1}
 _SUCCESSES = ("Integration successful", "Nothing was done")
 
 
-def _without_gradient(jacobian: Callable[..., Any], *arguments: Any) -> Any:
-    """The user's Jacobian only steers the solver, so it may read any Tensor."""
-    with no_grad():
-        return unboxed(jacobian(*arguments))
-
-
-def _odeint(solver: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+def _odeint(solver: Callable[..., Any], /, *given: object, **named: object) -> object:
     options = inspect.signature(solver).bind(*given, **named).arguments
     func, y0, t = (options.pop(name) for name in ("func", "y0", "t"))
     args = options.pop("args", ())
@@ -28,16 +21,13 @@ def _odeint(solver: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
         return solver(*unboxed(given), **unboxed(named))  # it raises
     options = unboxed(options)
     solve = Solve("odeint", func, args, bool(options.get("tfirst")))
-    if callable(jacobian := options.get("Dfun")):
-        options["Dfun"] = functools.partial(_without_gradient, jacobian)
+    if callable(jacobian := options.get("Dfun")):  # it only steers, so it may read any Tensor
+        options["Dfun"] = no_grad()(lambda *arguments: unboxed(jacobian(*arguments)))
     values, report = solver(
         solve.watched, unboxed(y0), unboxed(t), solve.args, **options | {"full_output": True}
     )
-    rtol, atol = (
-        _DEFAULT_TOLERANCE if options.get(name) is None else options[name]
-        for name in ("rtol", "atol")
-    )
-    lower, upper = (-1 if options.get(name) is None else options[name] for name in ("ml", "mu"))
+    chosen = {name: x for name, x in options.items() if x is not None}
+    rtol, atol, lower, upper = (chosen.get(name, x) for name, x in _DEFAULTS.items())
     band = (max(lower, 0), max(upper, 0)) if max(lower, upper) >= 0 else None
     has_failed = not report["message"].startswith(_SUCCESSES)
     failure = f"the solver failed with {report['message']!r}" if has_failed else None

@@ -1,25 +1,15 @@
-"""`grad`, `value_and_grad` and `vjp`."""
+"""`grad`, `value_and_grad` and `vjp` pull cotangents back through a function."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
 
 from pijit._jit import jit
 from pijit._runtime.session import follow, recorded
 from pijit._support.errors import GradientError
-from pijit._transforms.sweeps import (
-    Argnums,
-    JitOptions,
-    Sweep,
-    is_float,
-    linearize,
-    positions_of,
-    raised_by_the_plain_call,
-    require_no_floats,
-    swept,
-    transformed,
-)
+from pijit._transforms import sweeps
+from pijit._transforms.sweeps import Argnums, Arguments, Function, JitOptions, Keywords, Sweep
 from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
@@ -31,18 +21,19 @@ from pijit.tracer.state.values import Intrinsic
 P = ParamSpec("P")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
+Pullback = Callable[[object], tuple[Any, ...]]
 
 
 def grad(
-    f: Callable[P, Any],
+    f: Callable[P, object],
     argnums: Argnums | None = 0,
     *,
     has_aux: bool = False,
-    weights: Any = None,
+    weights: object = None,
     memory_budget: int | None = None,
     **options: Unpack[JitOptions],
 ) -> Callable[P, Any]:
-    """A jitted function that gives the gradient of the scalar `f`, nested like the argument.
+    """Return a jitted function that gives the gradient of the scalar `f`, nested like its argument.
 
     A tuple `argnums` gives a tuple. With `has_aux`, `f` returns `(value, aux)` and the result is
     `(gradient, aux)`. With `weights`, Tensors that `f` reaches by itself, the gradient is
@@ -51,12 +42,11 @@ def grad(
     """
     keywords = _keywords(argnums, has_aux, weights, memory_budget)
 
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        _, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
+    def gradient(*args: object, **kwargs: object) -> object:
+        _, aux, gradients = sweeps.swept(_value_aux_gradients, f, args, kwargs, keywords)
         return (gradients, aux) if has_aux else gradients
 
-    result: Callable[P, Any] = transformed(gradient, f, grad, options, **keywords)
-    return result
+    return sweeps.transformed(gradient, f, grad, options, **keywords)
 
 
 def value_and_grad(
@@ -64,22 +54,21 @@ def value_and_grad(
     argnums: Argnums | None = 0,
     *,
     has_aux: bool = False,
-    weights: Any = None,
+    weights: object = None,
     memory_budget: int | None = None,
     **options: Unpack[JitOptions],
 ) -> Callable[P, tuple[R, Any]]:
-    """Like `grad`, but it gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    """Do as `grad` does, but give `(value, gradient)`, or `((value, aux), gradient)`."""
     keywords = _keywords(argnums, has_aux, weights, memory_budget)
 
-    def both(*args: Any, **kwargs: Any) -> Any:
-        value, aux, gradients = swept(_value_aux_gradients, f, args, kwargs, keywords)
+    def both(*args: object, **kwargs: object) -> Any:
+        value, aux, gradients = sweeps.swept(_value_aux_gradients, f, args, kwargs, keywords)
         return (value, aux) if has_aux else value, gradients
 
-    result: Callable[P, tuple[R, Any]] = transformed(both, f, value_and_grad, options, **keywords)
-    return result
+    return sweeps.transformed(both, f, value_and_grad, options, **keywords)
 
 
-def _keywords(argnums: Any, has_aux: bool, weights: Any, memory_budget: Any) -> dict[str, Any]:
+def _keywords(argnums: object, has_aux: bool, weights: Any, memory_budget: int | None) -> Keywords:
     if argnums is None and weights is None:
         raise GradientError("with argnums=None there must be weights")
     if memory_budget is not None and not 1 <= memory_budget < math.inf:
@@ -92,15 +81,17 @@ def _keywords(argnums: Any, has_aux: bool, weights: Any, memory_budget: Any) -> 
     }
 
 
-def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords: Any) -> Any:
+def _value_aux_gradients(
+    sweep: Sweep, f: Function, args: Arguments, kwargs: Keywords, keywords: Keywords
+) -> tuple[object, object, object]:
     argnums, has_aux = sweep.constant((keywords["argnums"], keywords["has_aux"]))
     sweep.memory_budget = sweep.constant(keywords["memory_budget"])
     weights = sweep.trees.outline(keywords["weights"])
     count = 0 if weights.thing is None else len(weights.ends())
     for weight in weights.leaves()[:count]:
         sweep.watch_weight(weight)
-    positions = [] if argnums is None else positions_of(argnums, len(args))
-    linearized = linearize(sweep, f, args, kwargs, positions)
+    positions = [] if argnums is None else sweeps.positions_of(argnums, len(args))
+    linearized = sweeps.linearize(sweep, f, args, kwargs, positions)
     value, aux = linearized.result, None
     if has_aux:
         if not isinstance(value, tuple | list) or len(value) != 2:
@@ -111,57 +102,54 @@ def _value_aux_gradients(sweep: Sweep, f: Any, args: Any, kwargs: Any, keywords:
         found = type(value).__name__ if type_ is None else f"{type_.dtype} of shape {type_.shape}"
         raise GradientError(f"a gradient needs a function that returns one float, not {found}")
     pulled = sweep.pull([(value, 1.0)])
-    gradients: Any = linearized.nested(pulled[count:])
-    gradients = gradients if argnums is None or isinstance(argnums, Sequence) else gradients[0]
+    nested = linearized.nested(pulled[count:])
+    gradients = nested if argnums is None or isinstance(argnums, Sequence) else nested[0]
     if weights.thing is not None:
         of_weights = weights.with_leaves(pulled[:count])
         gradients = of_weights if argnums is None else (gradients, of_weights)
     return sweep.release(value), sweep.release(aux), gradients
 
 
-def vjp(f: Callable[[*Args], R], *args: *Args) -> tuple[R, Callable[[Any], tuple[Any, ...]]]:
-    """`f(*args)`, and a function from a cotangent of that to the gradients of all arguments."""
-    function: Any = f
+def vjp(f: Callable[[*Args], R], *args: *Args) -> tuple[R, Pullback]:
+    """Return `f(*args)`, and a function from its cotangent to the gradients of all arguments."""
+    function: Function = f
     if recorder.is_active():
         function = recorded(f)
     elif not isinstance(f, Jitted):
-        code: Any = getattr(f, "__code__", type(f))
-        function = functools.partial(_jitted_caller(code), f)
+        function = functools.partial(_jitted_caller(sweeps.family_of(f)), f)
     return _vjp(EagerSweep(args), function, args)
 
 
 @functools.lru_cache(maxsize=256)
-def _jitted_caller(code: Any) -> Callable[..., Any]:
-    """Functions with the same code share their graphs, so `vjp` in a loop compiles once."""
-
-    def call(function: Callable[..., Any], *args: Any) -> Any:
+def _jitted_caller(family: Hashable) -> Function:
+    def call(function: Function, *args: object) -> object:
         return follow(function)(*args)
 
     return jit(call)
 
 
 @handles(vjp)
-def _vjp_traced(tracer: Tracer, f: Any, *args: Any) -> Any:
-    with raised_by_the_plain_call():
+def _vjp_traced(tracer: Tracer, f: Function, *args: object) -> tuple[object, Intrinsic]:
+    with sweeps.raised_by_the_plain_call():
         out, pullback = _vjp(TracedSweep(tracer), f, args)
-    return out, Intrinsic(raised_by_the_plain_call()(pullback))
+    return out, Intrinsic(sweeps.raised_by_the_plain_call()(pullback))
 
 
-def _vjp(sweep: Sweep, f: Any, args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    linearized = linearize(sweep, f, args, {}, range(len(args)))
+def _vjp(sweep: Sweep, f: Function, args: Arguments) -> tuple[Any, Pullback]:
+    linearized = sweeps.linearize(sweep, f, args, {}, range(len(args)))
     out = sweep.trees.outline(linearized.result)
 
-    def pullback(dout: Any) -> tuple[Any, ...]:
+    def pullback(dout: object) -> tuple[object, ...]:
         try:
             cotangents = out.leaves_of(dout)
         except ValueError as error:
             raise GradientError(f"the cotangent is not nested like the result: {error}") from None
         seeds = []
         for end, cotangent in zip(out.ends(), cotangents, strict=True):
-            if cotangent is not None and is_float(sweep, end.thing):
+            if cotangent is not None and sweeps.is_float(sweep, end.thing):
                 seeds.append((end.thing, cotangent))
             elif cotangent is not None:
-                require_no_floats(sweep, end, out, "result")
+                sweeps.require_no_floats(sweep, end, out, "result")
         return linearized.nested(sweep.pull(seeds))
 
     return sweep.release(linearized.result), pullback

@@ -1,13 +1,13 @@
-"""What all transforms share. Each is plain Python around a `Sweep`.
+"""Each transform is plain Python around a `Sweep`, which makes one differentiated call.
 
-Traced, the sweep adds nodes to the graph; run for real, it records Tensors.
+In a trace the sweep adds nodes to the graph. When CPython runs it, it records Tensors.
 """
 
 import itertools
 import operator
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar
 
 from pijit._runtime.session import recorded
 from pijit._support.contents import shares_floats
@@ -22,6 +22,11 @@ from pijit.tracer.models.gradients import TracedSweep
 from pijit.tracer.models.registry import handles
 
 Argnums = int | Sequence[int]
+Function = Callable[..., object]
+Arguments = Sequence[object]
+Keywords = dict[str, object]
+F = TypeVar("F", bound=Function)
+T = TypeVar("T")
 
 
 class JitOptions(TypedDict, total=False):
@@ -34,47 +39,50 @@ class Sweep(Protocol):
     memory_budget: int | None  # bytes of tape
 
     @property
-    def trees(self) -> Trees:
-        """What takes its arguments and results apart."""
+    def trees(self) -> Trees: ...
 
-    def constant(self, option: Any) -> Any: ...
+    def constant(self, option: object) -> Any: ...
 
-    def type_of(self, leaf: Any) -> Type | None: ...
+    def type_of(self, leaf: object) -> Type | None: ...
 
-    def watch(self, leaf: Any) -> Any:
-        """What the function gets in place of a leaf that is differentiated."""
+    def watch(self, leaf: object) -> object:
+        """Return what the function gets in place of a leaf that is differentiated."""
 
-    def watch_weight(self, weight: Any) -> None:
-        """A Tensor that the function reaches by itself."""
+    def watch_weight(self, weight: object) -> None:
+        """Watch a Tensor that the function reaches by itself."""
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+    def call(self, function: Function, args: Arguments, kwargs: Keywords) -> object: ...
 
-    def release(self, tree: Any) -> Any:
-        """A result of the call, as the caller should see it."""
+    def release(self, tree: object) -> Any:
+        """Return a result of the call as the caller should see it."""
 
-    def restore(self, container: Any, parts: Parts) -> None:
-        """The function gave its copy of a list, a dict or a record these parts."""
+    def restore(self, container: object, parts: Parts) -> None:
+        """Give a list, a dict or a record the parts that the function has left in its copy."""
 
-    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
-        """From (result, cotangent) pairs to a gradient for each that is watched."""
+    def pull(self, seeds: Sequence[tuple[object, object]]) -> Sequence[object]:
+        """Return the gradient of each watched leaf, given pairs of a result and its cotangent."""
 
-    def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """From a tangent, or None, for each that is watched to one for each of the results."""
+    def push(self, tangents: Sequence[object], results: Sequence[object]) -> Sequence[object]:
+        """Return the tangent of each result, given one or None for each watched leaf."""
 
-    def jacobian(self, results: Sequence[Any]) -> list[list[Any]]:
-        """For each of the results, its derivative in each that is watched."""
+    def jacobian(self, results: Sequence[object]) -> Sequence[Sequence[object]]:
+        """Return the derivative of each result in each watched leaf."""
 
 
-def transformed(function: Any, f: Any, make: Any, options: JitOptions, **keywords: Any) -> Any:
-    """`function`, jitted, as the result of `make(f, **keywords, **options)`."""
+def transformed(function: F, f: object, make: Function, options: JitOptions, **keywords: Any) -> F:
+    """Jit `function` as the result of `make(f, **keywords, **options)`."""
     if unknown := options.keys() - JitOptions.__optional_keys__:
         raise TypeError(f"{make.__name__}() got an unexpected keyword argument {min(unknown)!r}")
     defaults = JitOptions(wait=False, fullgraph=False, backend=None)
-    return compiled(function, f, make, **(defaults | options), **keywords)
+    jitted: F = compiled(function, f, make, **(defaults | options), **keywords)
+    return jitted
 
 
-def swept(method: Callable[..., Any], f: Any, args: Any, kwargs: Any, *options: Any) -> Any:
-    return method(EagerSweep((args, kwargs)), recorded(f), args, kwargs, *options)
+def swept(
+    method: Callable[..., T], f: Function, args: Arguments, kwargs: Keywords, *rest: object
+) -> T:
+    """Call `method` with a new sweep, which is a `TracedSweep` within a trace."""
+    return method(EagerSweep((args, kwargs)), recorded(f), args, kwargs, *rest)
 
 
 @contextmanager
@@ -86,15 +94,21 @@ def raised_by_the_plain_call() -> Iterator[None]:
 
 
 @handles(swept)
-def _swept_traced(tracer: Tracer, method: Any, f: Any, *arguments: Any) -> Any:
+def _swept_traced(tracer: Tracer, method: Any, *arguments: object) -> object:
     with raised_by_the_plain_call():
-        return method.outside.real(TracedSweep(tracer), f, *arguments)
+        return method.outside.real(TracedSweep(tracer), *arguments)
 
 
 handles(transformed)(lambda tracer, function, *_, **keywords: function)
 
 
-def is_float(sweep: Sweep, leaf: Any) -> bool:
+def family_of(f: object) -> Hashable:
+    """Return the key under which functions share graphs, so a lambda in a loop compiles once."""
+    kind: type = type(f)
+    return getattr(f, "__code__", kind)
+
+
+def is_float(sweep: Sweep, leaf: object) -> bool:
     type_ = sweep.type_of(leaf)
     return type_ is not None and type_.is_inexact
 
@@ -110,12 +124,11 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
 
 
 def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
-    """For a leaf of the tree that gets None as its derivative."""
+    """Raise if a leaf that would get None as its derivative holds floats."""
     if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):
-        path = next(path for path, part in tree.paths() if part is end)
-        is_container = sweep.trees.parts(end.thing) is not None
+        itself = " and itself" * (sweep.trees.parts(end.thing) is not None)
         raise GradientError(
-            f"{name}{path} is a {end.kind.__name__} that holds floats{' and itself' * is_container}"
+            f"{name}{tree.path_to(end)} is a {end.kind.__name__} that holds floats{itself}"
             ", so they cannot be differentiated; keep them in nested lists, tuples, dicts, named "
             "tuples, dataclasses or SimpleNamespaces, or let the function reach the object by "
             "closure if they are constants"
@@ -123,13 +136,13 @@ def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> N
 
 
 class Linearized(NamedTuple):
-    result: Any
+    result: object
     positions: Sequence[int]
     arguments: Outline  # of a dict of the chosen ones, by position
     are_watched: list[bool]  # for each of its leaves
 
-    def nested(self, derivatives: Sequence[Any]) -> tuple[Any, ...]:
-        """One for each watched leaf, in the arguments' form. The other leaves get None."""
+    def nested(self, derivatives: Sequence[object]) -> tuple[object, ...]:
+        """Nest the watched leaves' derivatives like the arguments. The other leaves get None."""
         found = iter(derivatives)
         trees = self.arguments.with_leaves([next(found) if x else None for x in self.are_watched])
         return tuple(trees[position] for position in self.positions)
@@ -137,9 +150,9 @@ class Linearized(NamedTuple):
 
 def linearize(
     sweep: Sweep,
-    f: Any,
-    args: Any,
-    kwargs: Any,
+    f: Function,
+    args: Arguments,
+    kwargs: Keywords,
     positions: Sequence[int],
     constants: Container[int] = (),
 ) -> Linearized:
@@ -163,22 +176,20 @@ def linearize(
     return Linearized(result, positions, chosen, are_watched)
 
 
-def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, Any]) -> None:
-    """The function had copies of the containers, and the caller must see what it did to them."""
+def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object]) -> None:
+    """Do to the caller's containers what the function has done to its copies of them."""
     trees, mutable = sweep.trees, [x for x in copies if x.parts and x is not chosen]
     if not mutable:
         return
     originals = {id(copy): part.given for part, copy in copies.items()}
 
-    def put_back(part: Any) -> Any:
+    def original_of(thing: object) -> object:
+        return originals[id(thing)] if id(thing) in originals else sweep.release(thing)
+
+    def put_back(part: object) -> object:
         outline = trees.outline(part, closed=originals)
-        new = {}
-        for end in outline.ends():
-            found = (
-                originals[id(end.given)] if id(end.given) in originals else sweep.release(end.given)
-            )
-            new.update({} if found is end.given else {end: found})
-        return outline.replacing(new)
+        new = {end: original_of(end.given) for end in outline.ends()}
+        return outline.replacing({end: x for end, x in new.items() if x is not end.given})
 
     changes = []
     for container in mutable:
@@ -186,10 +197,9 @@ def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, Any]) 
         parts = {key: originals.get(id(part), part) for key, part in parts.items()}
         is_changed = not container.holds(parts, {})
         twins = (x for x in mutable if trees.identity(x.thing) == trees.identity(container.thing))
-        if not container.holds(trees.parts(container.thing), {}) or (
-            is_changed and len([*twins]) > 1
-        ):
-            path = next(path for path, part in chosen.paths() if part is container)
+        is_shared = is_changed and len([*twins]) > 1
+        if is_shared or not container.holds(trees.parts(container.thing), {}):
+            path = chosen.path_to(container)
             raise GradientError(f"args{path} is differentiated and changed, but has another name")
         changes += [(container, parts)] * is_changed
     for container, parts in changes:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.classes import class_attribute
+from pijit._support.codegen import function_like
 from pijit._support.libraries import library_of
 from pijit.autograd import shadows
 from pijit.autograd.refusals import refusal
@@ -131,10 +132,7 @@ def _variant(function: types.FunctionType) -> types.FunctionType:
     code = function.__code__
     if _is_aware(function) or not cpython.IS_SUPPORTED:
         return function
-    parts = function.__name__, function.__defaults__, function.__closure__
-    made = types.FunctionType(_encoded(code, code.co_filename), function.__globals__, *parts)
-    made.__kwdefaults__ = function.__kwdefaults__
-    return made
+    return function_like(function, _encoded(code, code.co_filename))
 
 
 @functools.lru_cache(maxsize=1024)

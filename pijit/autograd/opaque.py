@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.devices import copy_beside, is_on_device, to_host
-from pijit._support.trees import leaves, map_leaves, with_leaves
+from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, round_trips, storage, texts
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING
@@ -91,7 +91,8 @@ def call(
             texts.noted(output, (*boxed, *hidden))
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
             raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
-    return with_leaves(result, outputs)
+    remaining = iter(outputs)
+    return map_leaves(lambda _: next(remaining), result)
 
 
 def _may_keep_values(thing: Any) -> bool:

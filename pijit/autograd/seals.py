@@ -36,7 +36,7 @@ class Sealed:
         if name in ("__array_struct__", "__array_interface__"):  # they would show its memory
             raise AttributeError(name)
         if inspect.isroutine(getattr(type(thing), name, None)):
-            return functools.partial(_call_method, name, self)
+            return functools.partial(_call_method, self, name)
         return use(lambda real: getattr(real, name), self)
 
 
@@ -48,7 +48,7 @@ def unsealed(thing: Any) -> Any:
     return object.__getattribute__(thing, "_parts")[0] if type(thing) is Sealed else thing
 
 
-def _call_method(name: str, sealed: Sealed, /, *args: object, **kwargs: object) -> object:
+def _call_method(sealed: Sealed, name: str, /, *args: object, **kwargs: object) -> object:
     def method(real: object, /, *args: object, **kwargs: object) -> object:
         if hasattr(real, name):
             return getattr(real, name)(*args, **kwargs)
@@ -60,9 +60,5 @@ def _call_method(name: str, sealed: Sealed, /, *args: object, **kwargs: object) 
     return object.__getattribute__(sealed, "_parts")[1](method, sealed, *args, **kwargs)
 
 
-def _forwarding(name: str) -> Callable[..., object]:
-    return lambda self, /, *args, **kwargs: _call_method(name, self, *args, **kwargs)
-
-
 for _name in _SPECIAL:
-    setattr(Sealed, f"__{_name}__", _forwarding(f"__{_name}__"))
+    setattr(Sealed, f"__{_name}__", functools.partialmethod(_call_method, f"__{_name}__"))

@@ -1,4 +1,4 @@
-"""The adjoint, for many states or parameters. It runs backwards along the stored path.
+"""For many states or parameters, the adjoint runs backwards along the stored path.
 
 The parameters' gradients are integrals of it. They are taken apart from its own equation, so the
 solver's work does not grow with their number, and each has an error bound in its own units.
@@ -17,7 +17,7 @@ from pijit._transforms.ode.system import Floats
 
 
 def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
-    """The gradients in the start and in the parameters, given a cotangent for each output."""
+    """Return the gradients in the start and the parameters, given a cotangent for each output."""
     size = len(path.problem.y0)
     adjoint, totals, runs = np.zeros(size), np.zeros(len(path.problem.p)), []
     for leg in reversed(list(path.legs(np.flatnonzero(cotangents.any(axis=1))))):
@@ -36,15 +36,15 @@ def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
 
 
 class _Run:
-    """The adjoint over one leg. Its time is the lapse back from the leg's end."""
+    """It holds the adjoint over one leg. Its time is the lapse back from the leg's end."""
 
     def __init__(self, path: Path, leg: Leg, last: Floats) -> None:
         self._path, self._leg, self._scale = path, leg, float(np.abs(last).max())
-        system, _, _, p, (rtol, atol), _ = path.problem
+        system, (rtol, atol) = path.problem.system, path.problem.tolerances
         guide = leg.stop - np.append(between(path.knots, leg.start, leg.stop)[::-1], leg.start)
 
         def slope(lapse: float, adjoint: Floats) -> Floats:
-            pull = functools.partial(system.pull_to_state, p=p, weights=adjoint)
+            pull = functools.partial(system.pull_to_state, weights=adjoint)
             return path.evaluate(pull, leg.stop - lapse, leg)
 
         # An adjoint's units are the inverse of its state's. The largest state asks for most.
@@ -52,30 +52,22 @@ class _Run:
         least = 1e-2 * path.faintest.min() * np.abs(unit * units).max() / units.max()
         tolerances = Tolerances(rtol / 10, np.full(len(last), least))
         band = system.band and (system.band[1], system.band[0])
-        self._curve = Curve(list(pieces(slope, unit, guide, tolerances, band)))
+        self._curve = Curve(pieces(slope, unit, guide, tolerances, band))
         stride = panels.KNOTS_IN_A_PANEL
-        edges = [
-            0.0,
-            guide[-1],
-            *guide[stride::stride],
-            *self._curve.knots[2 * stride :: 2 * stride],
-        ]
-        self._edges = np.unique(edges).tolist()
+        own_edges = [piece.stop for piece in self._curve[2 * stride :: 2 * stride]]
+        self._edges = np.unique([0.0, guide[-1], *guide[stride::stride], *own_edges]).tolist()
 
     def at(self, lapse: float) -> Floats:
         return self._scale * self._curve(lapse)
 
     def _integrand(self, lapse: float, is_jiggled: bool) -> Floats:
-        system, p = self._path.problem.system, self._path.problem.p
+        system = self._path.problem.system
         moved = functools.partial(panels.jiggled, t=lapse) if is_jiggled else np.asarray
-
-        def pull(y: Floats, t: float) -> Floats:
-            return system.pull_to_parameters(moved(y), t, moved(p), moved(self.at(lapse)))
-
-        return self._path.evaluate(pull, self._leg.stop - lapse, self._leg)
+        pull = functools.partial(system.pull_to_parameters, weights=moved(self.at(lapse)))
+        return self._path.evaluate(pull, self._leg.stop - lapse, self._leg, moved)
 
     def rough_sizes(self) -> Floats:
-        """The integrals of the integrands' absolute values, by the midpoint rule."""
+        """Return the integrals of the integrands' absolute values, by the midpoint rule."""
         pairs = itertools.pairwise(self._edges)
         parts = ((b - a) * np.abs(self._integrand((a + b) / 2, False)) for a, b in pairs)
         return sum(parts, np.zeros(len(self._path.problem.p)))

@@ -1,10 +1,10 @@
-"""The user's right-hand side as a function of one vector: the values that have gradients."""
+"""A `Binding` gathers the values with gradients that a right-hand side reads into one vector."""
 
 import copy
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,41 +12,42 @@ import numpy as np
 from pijit._runtime.session import follow
 from pijit._support.nested import TREES, Trees
 from pijit._transforms.ode.nudges import OUT_OF_RANGE
-from pijit._transforms.ode.snapshots import snapshot
+from pijit._transforms.ode.snapshots import Snapshot
 from pijit._transforms.ode.system import Floats, Slope
+from pijit._transforms.sweeps import Arguments, Function, T
 from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Cell, Function
+from pijit.tracer.state import values as traced
 
 _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
 
 
 class Binding:
-    """A function with its extra arguments. The `parameters` are in those and in its own closure."""
+    """It holds a function and its extra arguments. The `parameters` are in those or its closure."""
 
-    def __init__(
-        self, function: Callable[..., Any], args: Sequence[Any], is_time_first: bool
-    ) -> None:
-        cells = {n: LIFTING.outline(tree) for n, tree in _cells_of(function).items()}
+    def __init__(self, function: Function, args: Arguments, is_time_first: bool) -> None:
+        closure = function.__closure__ or () if type(function) is types.FunctionType else ()
+        filled = {n: cell for n, cell in enumerate(closure) if cell != types.CellType()}
+        cells = {n: LIFTING.outline(cell.cell_contents) for n, cell in filled.items()}
         active = {n: x for n, x in cells.items() if any(map(needs_gradient, x.leaves()))}
         self._function, self._is_time_first = function, is_time_first
         self._count, self._cells = len(args), tuple(active)
-        self._outlines = [*map(LIFTING.outline, args), *active.values()]
-        self.parameters = [x for each in self._outlines for x in each.leaves() if needs_gradient(x)]
-        plain = [each.mapped(is_tensor, unboxed) for each in self._outlines]
+        outlines = [*map(LIFTING.outline, args), *active.values()]
+        self.parameters = [x for each in outlines for x in each.leaves() if needs_gradient(x)]
+        plain = [each.mapped(is_tensor, unboxed) for each in outlines]
         self.args = tuple(plain[: self._count])
         self.function = _with_cells(function, self._cells, plain[self._count :])
         # The caller may change its arrays before the gradient is asked for.
-        self._kept = [each.with_leaves(map(_copied, each.leaves())) for each in self._outlines]
-        held = (x for each in (*self._outlines, *cells.values()) for x in each.leaves())
+        self._kept = [each.with_leaves(map(_copied, each.leaves())) for each in outlines]
+        held = (x for each in (*outlines, *cells.values()) for x in each.leaves())
         self.family: Hashable = tuple(code_of(x) for x in (function, *held) if callable(x))
         self._spans: list[tuple[tuple[int, ...], tuple[_Span, ...]]] = []
         start = 0
-        for outline in self._outlines:
+        for outline in outlines:
             shapes = {n: x.shape for n, x in enumerate(outline.leaves()) if needs_gradient(x)}
             spans = []
             for shape in shapes.values():
@@ -54,9 +55,9 @@ class Binding:
             self._spans.append((tuple(shapes), tuple(spans)))
 
     def frozen(self) -> "Binding":
-        """Return a binding of a `snapshot` of the function and its arguments."""
+        """Return a binding of a `Snapshot` of the function and its arguments."""
         made = copy.copy(self)
-        made._function, made._kept = snapshot((self._function, self._kept))
+        made._function, made._kept = Snapshot().copy((self._function, self._kept))
         return made
 
     def plain_slopes(self, points: Iterable[tuple[Floats, float]], p: Floats) -> Floats:
@@ -78,12 +79,12 @@ class Binding:
         return np.array([slope(y, t) for y, t in points])
 
     def slope(self, direction: float) -> Slope:
-        """In a time that is the user's times `direction`, so that it can always increase."""
+        """Return the slope in a time that always increases: the user's, times `direction`."""
         function, cells, count = self._function, self._cells, self._count
         is_time_first = self._is_time_first
         parts = [(kept, *spans) for kept, spans in zip(self._kept, self._spans, strict=True)]
 
-        def slope(y: Any, t: Any, p: Any) -> Any:
+        def slope(y: Floats, t: float, p: Floats) -> Any:
             trees = [_filled(tree, places, _cut(p, spans)) for tree, places, spans in parts]
             state = (t * direction, y.copy()) if is_time_first else (y.copy(), t * direction)
             found = follow(_with_cells(function, cells, trees[count:]))(*state, *trees[:count])
@@ -92,24 +93,18 @@ class Binding:
         return slope
 
 
-def _copied(leaf: Any) -> Any:
-    return (
-        leaf.copy() if isinstance(leaf, np.ndarray) else unboxed(leaf) if is_tensor(leaf) else leaf
-    )
+def _copied(leaf: object) -> object:
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
+    return unboxed(leaf) if is_tensor(leaf) else leaf
 
 
-def _cut(p: Any, spans: Sequence[_Span]) -> list[Any]:
+def _cut(p: Floats, spans: Sequence[_Span]) -> list[Floats]:
     return [p[a:b].reshape(shape).copy() if shape else p[a] for a, b, shape in spans]
 
 
-def _cells_of(function: Callable[..., Any]) -> dict[int, Any]:
-    """The contents of those that are not empty, by position."""
-    cells = function.__closure__ or () if type(function) is types.FunctionType else ()
-    return {n: cell.cell_contents for n, cell in enumerate(cells) if cell != types.CellType()}
-
-
-def _filled(tree: Any, places: Sequence[int], values: Sequence[Any], trees: Trees = TREES) -> Any:
-    """The tree with these values in place of the leaves with these numbers."""
+def _filled(tree: object, places: Sequence[int], values: Arguments, trees: Trees = TREES) -> object:
+    """Return the tree with these values in place of the leaves with these numbers."""
     if not places:
         return tree
     outline = trees.outline(tree)
@@ -118,12 +113,12 @@ def _filled(tree: Any, places: Sequence[int], values: Sequence[Any], trees: Tree
 
 
 @handles(_filled)
-def _filled_traced(tracer: Tracer, tree: Any, places: Any, values: Any) -> Any:
+def _filled_traced(tracer: Tracer, tree: object, places: object, values: Arguments) -> object:
     return _filled(tree, tracer.concrete(places), values, TracedTrees(tracer))
 
 
-def _with_cells(function: Any, places: Sequence[int], contents: Sequence[Any]) -> Any:
-    """A copy of the function that has these contents in the cells with these numbers."""
+def _with_cells(function: Any, places: Sequence[int], contents: Arguments) -> Any:
+    """Return a copy of the function that has these contents in the cells with these numbers."""
     if not places:
         return function
     closure = _closure(function.__closure__, places, list(map(types.CellType, contents)))
@@ -133,12 +128,14 @@ def _with_cells(function: Any, places: Sequence[int], contents: Sequence[Any]) -
 
 
 @handles(_with_cells)
-def _with_cells_traced(tracer: Tracer, function: Function, places: Any, contents: Any) -> Function:
-    if not (places := tracer.concrete(places)):
+def _with_cells_traced(
+    tracer: Tracer, function: traced.Function, places: object, contents: Arguments
+) -> object:
+    if not (numbers := tracer.concrete(places)):
         return function
-    closure = _closure(function.closure, places, list(map(Cell, contents)))
+    closure = _closure(function.closure, numbers, list(map(traced.Cell, contents)))
     return dataclasses.replace(function, closure=closure, outside=None)
 
 
-def _closure(old: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> tuple[Any, ...]:
+def _closure(old: Sequence[T], places: Sequence[int], new: Sequence[T]) -> tuple[T, ...]:
     return tuple(new[places.index(n)] if n in places else cell for n, cell in enumerate(old))

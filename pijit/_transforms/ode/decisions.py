@@ -1,4 +1,4 @@
-"""Noting each discrete choice that code makes on the floats in Tensors.
+"""`Decisions` notes each discrete choice that code makes on the floats in Tensors.
 
 All work on Tensors is a graph, be it a whole function or one eager operation, or else a call that
 pijit has no definition of. So this sees an `if`, a mask and an index alike.
@@ -6,6 +6,7 @@ pijit has no definition of. So this sees an `if`, a mask and an index alike.
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import sys
 import types
@@ -14,7 +15,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pijit._support.devices import to_host
 from pijit._support.errors import SideExit
@@ -29,7 +29,8 @@ from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Graph, Node, Position, Value
-from pijit.ir.types import FLOAT, INT, Kind, Type
+from pijit.ir.printer import places_of
+from pijit.ir.types import FLOAT, INT, Array, Kind, Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
@@ -37,7 +38,7 @@ from pijit.ops.primitives.reductions import reduce_sum
 
 
 class _Study:
-    """The steps in one graph. It holds a copy of that, which neither prints nor builds frames."""
+    """It finds the steps in a graph, on a copy that neither prints nor builds frames."""
 
     def __init__(self, recorded: RecordedGraph) -> None:
         self.graph, _ = _copied(recorded.graph)
@@ -50,7 +51,7 @@ class _Study:
         return NumpyCode(self.graph, is_observed=True)
 
     def noted(self, inputs: tuple[int, ...], by_sign: bool) -> set[Node]:
-        """The steps, or else the elementwise nodes, that are given floats from these inputs."""
+        """Return the steps, or `by_sign` the elementwise nodes, that get floats from the inputs."""
         if (inputs, by_sign) not in self._noted:
             nodes, sources = self.graph.nodes, (self.graph.inputs[n] for n in inputs)
             moved = dependents(nodes, sources, lambda value: value.type.is_inexact)
@@ -63,7 +64,7 @@ class _Study:
         return self._noted[inputs, by_sign]
 
     def picker(self, node: Node, operand: int) -> RecordedGraph:
-        """A graph that gives a `_digest` of the node's operand, at one of the node's turns.
+        """Return a graph that gives a `_digest` of the node's operand, at one of the node's turns.
 
         It takes the turn and the range after the other inputs. Buffers carry it out of any region.
         """
@@ -71,9 +72,8 @@ class _Study:
             graph, copies = _copied(self.graph)
             with Builder(graph).active() as builder:
                 integer = Type(INT, (), Kind.PYTHON)
-                turn, start, stop = (
-                    builder.add_input(integer, x) for x in ("turn", "start", "stop")
-                )
+                names = "turn", "start", "stop"
+                turn, start, stop = (builder.add_input(integer, name) for name in names)
                 with _inserting(builder, graph.nodes, 0):
                     count = buffers.allocate(builder.literal(0, INT))
                     found = buffers.allocate(builder.literal(0, FLOAT))
@@ -92,7 +92,7 @@ class _Study:
 
 
 def _digest(array: Value, start: Value, stop: Value) -> Value:
-    """A sum of a range of the elements, whose weights begin with 1 and are unlikely to cancel."""
+    """Return a sum of a range of elements, with weights that begin with 1 and hardly cancel."""
     flat, places = move.reshape(array, shape=(array.type.size,)), move.iota(length=array.type.size)
     flat = el.real_part(flat * (1 + 2j)) if flat.type.is_complex else flat
     weighted = el.cast(flat, FLOAT) * el.cos(el.cast(places - start, FLOAT))
@@ -119,22 +119,17 @@ _STUDIES: weakref.WeakKeyDictionary[RecordedGraph, _Study] = weakref.WeakKeyDict
 
 
 class Step(NamedTuple):
-    """One turn of a node in a run of its graph."""
+    """This is one turn of a node in a run of its graph."""
 
     study: _Study
-    inputs: Sequence[Any]
+    inputs: Sequence[Tensor]
     node: Node
     turn: int
     operands: steps.Arrays
     signed: int | None = None  # the operand whose signs are the levels, if that is what is noted
 
-    def margin(self, change: steps.Change) -> steps.Margin | None:
-        if self.signed is None:
-            return steps.margin_of(self.node, change)
-        return steps.Margin((steps.Term(self.signed, change.element, 1.0),))
-
-    def digest(self, operand: int, start: int, stop: int) -> Any:
-        """A Tensor, if the operand depends on one. A range of one element gives that element."""
+    def digest(self, operand: int, start: int, stop: int) -> object:
+        """Return the operand's `_digest`, with its gradient. That of one element is the element."""
         results = self.study.picker(self.node, operand).run(*self.inputs, self.turn, start, stop)
         assert results
         return results[1]
@@ -142,13 +137,13 @@ class Step(NamedTuple):
 
 class Decision(NamedTuple):
     position: Position | None
-    levels: NDArray[Any]
+    levels: Array
     has_gradient: bool  # it depends on a Tensor that needs one
     step: Step | None  # None for a call that pijit has no definition of
     arguments: Sequence[Tensor] = ()  # of such a call
 
-    def digests(self) -> list[Any]:
-        """For each float operand, a number that varies with all of its elements."""
+    def digests(self) -> list[object]:
+        """Return a number for each float operand, which varies with all of its elements."""
         if self.step:
             floats = ((n, x) for n, x in enumerate(self.step.operands) if x.dtype.kind in "fc")
             return [self.step.digest(n, 0, x.size) for n, x in floats]
@@ -158,7 +153,7 @@ class Decision(NamedTuple):
 
 
 class Decisions:
-    """Those made inside `with decisions.noting():`, by their place and their turn there.
+    """It holds those made inside `with decisions.noting():`, by their place and turn there.
 
     With `by_sign`, the sign of every operand counts as one. That finds what lies behind a jump that
     no step makes, as in `x / abs(x)`.
@@ -177,7 +172,7 @@ class Decisions:
         self._turns[place] += 1
         self.made[*place, self._turns[place]] = decision
 
-    def see_graph(self, recorded: RecordedGraph, inputs: Sequence[Any]) -> None:
+    def see_graph(self, recorded: RecordedGraph, inputs: Sequence[Tensor]) -> None:
         if recorded not in _STUDIES:
             _STUDIES[recorded] = _Study(recorded)
         study = _STUDIES[recorded]
@@ -186,11 +181,11 @@ class Decisions:
         inputs = list(map(_snapshot, inputs))
         if recorded.program.matches(*(data := tuple(map(data_of, inputs)))):
             active = tuple(n for n in recorded.boxed if inputs[n].requires_grad)
-            moved = study.noted(active, self.by_sign)
+            moved, turns = study.noted(active, self.by_sign), dict.fromkeys(noted, 0)
             with contextlib.suppress(SideExit):  # the real run leaves there too
-                study.code.run(data, {}, _Observer(self, study, inputs, noted, moved))
+                study.code.run(data, {}, _Observer(self, study, inputs, turns, moved))
 
-    def see_call(self, operands: Sequence[Any], result: Any) -> None:
+    def see_call(self, operands: Sequence[Tensor], result: object) -> None:
         floats = [_snapshot(each) for each in operands if each.dtype.kind in "fc"]
         if floats and not self.by_sign:
             has_gradient = any(each.requires_grad for each in floats)
@@ -200,31 +195,27 @@ class Decisions:
         return self.made.keys() == other.made.keys() and not any(self.differences(other))
 
     def differences(self, other: "Decisions") -> Iterator[tuple[Decision, Decision]]:
-        """The decisions that both have, and that went otherwise there, in the order made."""
+        """Yield the decisions that both have but that went otherwise there, in the order made."""
         for key, own in self.made.items():
             theirs = other.made.get(key)
             if theirs and not _are_equal(own.levels, theirs.levels):
                 yield own, theirs
 
 
+@dataclasses.dataclass
 class _Observer:
-    def __init__(
-        self,
-        decisions: Decisions,
-        study: _Study,
-        inputs: Sequence[Any],
-        noted: set[Node],
-        moved: set[Node],
-    ) -> None:
-        self._decisions, self._study, self._inputs = decisions, study, inputs
-        self._turns, self._moved = dict.fromkeys(noted, 0), moved
-        self._operands: steps.Arrays = ()
+    _decisions: Decisions
+    _study: _Study
+    _inputs: Sequence[Tensor]
+    _turns: dict[Node, int]  # how often each noted node has run
+    _moved: set[Node]  # those that depend on a Tensor that needs a gradient
+    _operands: steps.Arrays = ()
 
-    def before(self, node: Node, inputs: tuple[Any, ...]) -> None:
+    def before(self, node: Node, inputs: tuple[object, ...]) -> None:
         if node in self._turns:
             self._operands = list(map(np.array, inputs))
 
-    def after(self, node: Node, outputs: tuple[Any, ...]) -> None:
+    def after(self, node: Node, outputs: tuple[object, ...]) -> None:
         if node not in self._turns:
             return
         step = Step(self._study, self._inputs, node, self._turns[node], self._operands)
@@ -239,24 +230,21 @@ class _Observer:
             self._decisions.add(Decision(position, levels, node in self._moved, each))
 
 
-def _are_equal(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """The bytes settle it quickly, except for zeros and NaNs that differ in sign."""
+def _are_equal(one: Array, other: Array) -> bool:
+    """Compare the bytes first, which is quick, but tells the signs of zeros and NaNs apart."""
     return one.tobytes() == other.tobytes() or np.array_equal(one, other, equal_nan=True)
 
 
-def _snapshot(thing: Any) -> Any:
-    """What later writes leave alone. A Tensor keeps its place in the recorded graph."""
+def _snapshot(thing: object) -> Any:
+    """Return a copy that later writes leave alone. A Tensor keeps its gradient."""
     data = to_host(data_of(thing))
     data = data.copy() if type(data) is np.ndarray else data
     return Tensor._of(data, thing._slot) if type(thing) is Tensor else data
 
 
 def _users_line(position: Position | None) -> Position | None:
-    """The innermost that is the user's own, or else the innermost of a library other than this."""
-    chain = []
-    while position:
-        chain.append(position)
-        position = position.caller
+    """Return the innermost line of the user's, or else of a library other than pijit."""
+    chain = (Position(*place) for place in places_of(position))
     others = (each for each in chain if library_of(each.file) != "pijit")
     return min(others, key=lambda each: library_of(each.file) is not None, default=None)
 

@@ -1,10 +1,10 @@
-"""Small moves of the state and the parameters, which show what a right-hand side depends on."""
+"""Small moves of the state and the parameters show what a right-hand side depends on."""
 
 import numpy as np
 
 from pijit._transforms.ode.system import Floats
 
-# What a right-hand side may raise at a point that the solver never asked about.
+# A right-hand side may raise these at a point that the solver never asked about.
 OUT_OF_RANGE = (ArithmeticError, AssertionError, LookupError, RuntimeError, ValueError)
 
 _SHARE = 1e-4

@@ -1,4 +1,4 @@
-"""Adaptive integration along a known path, by halving panels with five Lobatto nodes.
+"""`marched` integrates along a known path, by halving panels with five Lobatto nodes.
 
 The nodes include both ends, so a kink or a jump anywhere in a panel shows in its error.
 """
@@ -18,12 +18,12 @@ KNOTS_IN_A_PANEL = 4  # of a solver's steps, before any halving
 _MOST_DEPTH = 48
 _MOST_HALVINGS = 50_000  # within one panel
 
-# From a quantity at one time to that at a later one. If its flag is set, it uses `jiggled` inputs.
+# It takes a quantity from one time to a later one. If its flag is set, it uses `jiggled` inputs.
 Advance = Callable[[Floats, float, float, bool], Floats]
 
 
 def jiggled(x: Floats, t: float) -> Floats:
-    """Each element moves by some units in the last place, to show what rounding can do.
+    """Move each element by some units in the last place, to show what rounding can do.
 
     Their number varies with the time, since rounding errors repeat at fixed distances.
     """
@@ -33,7 +33,7 @@ def jiggled(x: Floats, t: float) -> Floats:
 
 
 def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, bool]]:
-    """The time of each, and whether to jiggle it. Neighbours and halves share the very same times.
+    """Return the time of each node, and whether to jiggle it. Neighbours share the very same times.
 
     The ends and the middle may be round numbers right at a kink, where a jiggle has a real effect.
     """
@@ -44,7 +44,7 @@ def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, b
 def marched(
     advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
-    """The quantity after each panel. `allowed` gives the error that it may gain in one."""
+    """Yield the quantity after each panel. `allowed` gives the error that it may gain in one."""
     # Rounding shows only now and then in an element that is little else, so it is remembered.
     floor = np.zeros(found.shape)
     for panel in itertools.pairwise(edges):
@@ -58,10 +58,8 @@ def marched(
             if (excess > 0).any():  # no halving cures rounding
                 noise = 32 * np.abs(advance(found, start, stop, True) - whole)
                 is_mostly_noise = (excess > 0) & (noise > 1e-2 * np.abs(halves - found))
-                excess, floor = (
-                    excess - noise,
-                    np.where(is_mostly_noise, np.fmax(floor, noise), floor),
-                )
+                floor = np.where(is_mostly_noise, np.fmax(floor, noise), floor)
+                excess = excess - noise
             if (excess <= 0).all() or depth == _MOST_DEPTH or not start < middle < stop:
                 yield (found := halves)
             elif (halvings := halvings + 1) > _MOST_HALVINGS:

@@ -1,4 +1,4 @@
-"""The forward solution at all times, with its switches. Derivatives are integrated along it."""
+"""A `Path` is the solution at all times, with its switches. Derivatives are taken along it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -8,14 +8,16 @@ import numpy as np
 from pijit._support.errors import GradientError
 from pijit._transforms.ode.probes import Probe, Prober
 from pijit._transforms.ode.search import Search
-from pijit._transforms.ode.stepping import Curve, Piece, Tolerances, between, pieces
+from pijit._transforms.ode.stepping import Curve, Interpolant, Piece, Tolerances, between, pieces
 from pijit._transforms.ode.switches import Switch, refused
-from pijit._transforms.ode.system import Floats, System
+from pijit._transforms.ode.system import Floats, Slope, System
 
 _TIGHTER = 100  # than the derivatives, whose equations take the path as exact
 _LEAST_GUIDE = 256  # points; a state at rest gives no hint of the times at which parameters act
 _SPARE_JUMPS = 500  # beyond one for each point of the guide
 _MOST_CROWDED = 50  # switches in a row that can hardly be told apart
+
+Move = Callable[[Floats], Floats]
 
 
 class Problem(NamedTuple):
@@ -30,7 +32,7 @@ class Problem(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """A stretch with no switch inside. At its end come some outputs, and then perhaps a switch."""
+    """A leg has no switch inside. At its end come some outputs, and then perhaps a switch."""
 
     start: float
     stop: float
@@ -39,7 +41,7 @@ class Leg(NamedTuple):
 
 
 class Path:
-    """The times must not all be equal."""
+    """It integrates a problem whose times are not all equal."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -52,7 +54,7 @@ class Path:
         reached = self._prober.probe(problem.y0, self._start)
         while reached.t < self._stop:
             reached = self._go_on(reached)
-        self.knots = np.array(self.state.knots)
+        self.knots = np.array([piece.stop for piece in self.state])
         self.values = np.array([self.state(t) for t in problem.times])
         self.values[problem.times == self._start] = problem.y0
         self.peaks = np.abs([problem.y0, *map(self.state, self.knots[::4]), *self.values]).max(0)
@@ -71,7 +73,7 @@ class Path:
             end = stop if piece.stop >= guide[-1] else min(origin + piece.stop, stop)
             if end <= low.t:
                 continue
-            state = _Joined(low, end, origin, piece.state)
+            state = _joined(low, end, origin, piece.state)
             while low.t < end:
                 switch, low = Search(self._prober, state, low, end).first_switch()
                 if switch:
@@ -91,7 +93,7 @@ class Path:
         self.switches.append(switch)
 
     def legs(self, rows: Iterable[int]) -> Iterator[Leg]:
-        """From the start to the last of these outputs. One at the time of a switch comes first."""
+        """Yield the legs up to the last of these outputs. One at a switch comes before that."""
         times, start = self.problem.times, self._start
         switches = self.switches[::-1]
         for row in rows:
@@ -103,15 +105,16 @@ class Path:
             yield Leg(start, stop := max(start, stop), [row], None)
             start = stop
 
-    def evaluate(self, function: Callable[[Floats, float], Floats], t: float, leg: Leg) -> Floats:
-        """A derivative of the slope at a point of the path.
+    def evaluate(self, function: Slope, t: float, leg: Leg, moved: Move = np.asarray) -> Floats:
+        """Evaluate a derivative of the slope on the path, with the state and parameters `moved`.
 
         One that is infinite at an instant, like that of `sqrt(y)` at 0, is taken just beside it.
         """
         t = float(min(max(t, leg.start), leg.stop))
         inward = (leg.start + leg.stop) / 2 - t or leg.stop - t
         for share in (0, 1e-14, 1e-11, 1e-8):
-            found = function(self.state(t + share * inward), t + share * inward)
+            time = t + share * inward
+            found = function(moved(self.state(time)), time, moved(self.problem.p))
             if np.isfinite(found).all():
                 return found
         raise GradientError(
@@ -120,32 +123,28 @@ class Path:
 
     @property
     def faintest(self) -> Floats:
-        """The error allowed in each state that has decayed, as a share of its largest value."""
+        """This is the error allowed in each state that has decayed, as a share of its peak."""
         rtol, atol = self.problem.tolerances
         shares: Floats = atol / np.maximum(self.peaks, atol / rtol)
         return shares
 
 
-class _Joined:
-    """This is a step's interpolant, bent so that it starts exactly at the probe `low`.
+def _joined(low: Probe, stop: float, origin: float, state: Interpolant) -> Interpolant:
+    """Return a step's interpolant, bent so that it starts exactly at the probe `low`.
 
     A solver's own interpolants miss each other by its tolerance, and a threshold in such a gap
     would be crossed within no step. The time of `state` is the lapse since `origin`.
     """
+    y, start, gap = low.y, low.t, low.y - state(low.t - origin)
 
-    def __init__(
-        self, low: Probe, stop: float, origin: float, state: Callable[[float], Floats]
-    ) -> None:
-        self._y, self._start, self._stop = low.y, low.t, stop
-        self._origin, self._state = origin, state
-        self._gap = low.y - state(low.t - origin)
-
-    def __call__(self, t: float) -> Floats:
-        if t <= self._start:
-            return self._y.copy()
-        remaining = (self._stop - t) / (self._stop - self._start)
+    def bent(t: float) -> Floats:
+        if t <= start:
+            return y.copy()
+        remaining = (stop - t) / (stop - start)
         if remaining >= 0:
-            return self._state(t - self._origin) + remaining * self._gap
+            return state(t - origin) + remaining * gap
         # The padding of a switch can reach beyond the step, where a polynomial may turn back.
-        last = self._state(self._stop - self._origin)
-        return last + remaining * (self._y - last)
+        last = state(stop - origin)
+        return last + remaining * (y - last)
+
+    return bent

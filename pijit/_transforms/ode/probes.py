@@ -1,4 +1,4 @@
-"""Evaluating a right-hand side at one point, to see which way its decisions go."""
+"""A probe evaluates a right-hand side on Tensors at one point, to see how its decisions go."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,8 +15,6 @@ from pijit.autograd.tensor import Tensor, needs_gradient
 
 
 class Probe(NamedTuple):
-    """One evaluation on Tensors."""
-
     y: Floats
     t: float
     p: Floats
@@ -24,7 +22,7 @@ class Probe(NamedTuple):
     slots: tuple[Slot, Slot, Slot]  # of y, p and t
 
     def gradient(self, terms: list[tuple[Any, float]]) -> Floats:
-        """That of a weighted sum of numbers from it: in the state, the parameters and the time."""
+        """Return the gradient of a weighted sum of its numbers, in `y`, `p` and `t`."""
         seeds = [(x._slot, np.array(weight)) for x, weight in terms if needs_gradient(x)]
         found = engine.gradients(seeds, self.slots, False, [])
         pairs = zip(found, (len(self.y), len(self.p), 1), strict=True)
@@ -32,7 +30,7 @@ class Probe(NamedTuple):
 
 
 class Prober(NamedTuple):
-    """For a system between the times `start` and `stop`, beyond which it may be undefined."""
+    """It evaluates a system between `start` and `stop`, beyond which that may be undefined."""
 
     system: System
     p: Floats
@@ -43,7 +41,7 @@ class Prober(NamedTuple):
         return self.system.slope(y, self._inside(t), self.p if p is None else p)
 
     def probe(self, y: Floats, t: float, by_sign: bool = False, is_timed: bool = False) -> Probe:
-        """Unless it `is_timed`, the time needs no gradient, so that any library may read it."""
+        """Make a probe. Unless it `is_timed`, the time has no gradient, for any library to read."""
         slots, decisions = (Slot(), Slot(), Slot()), Decisions(by_sign)
         with setting(WITHIN, Within.TRANSFORM), decisions.noting():
             time = Tensor._of(self._inside(t), slots[2] if is_timed else None)
@@ -56,18 +54,19 @@ class Prober(NamedTuple):
 
 
 def margins(old: Decision, new: Decision) -> Iterator[steps.Margin | None]:
-    """One for each element that has changed, or None where it is not known."""
+    """Yield the margin of each element that has changed, or None where it is not known."""
     if not old.step or old.levels.shape != new.levels.shape:
         yield None
         return
     for element in np.flatnonzero(old.levels != new.levels):
         levels = float(old.levels.flat[element].real), float(new.levels.flat[element].real)
         change = steps.Change(old.step.operands, int(element), *levels)
-        yield old.step.margin(change) if np.isfinite(levels).all() else None
+        is_known = np.isfinite(levels).all()
+        yield steps.margin_of(old.step.node, change, old.step.signed) if is_known else None
 
 
 def summands(margin: steps.Margin, decision: Decision) -> Floats:
-    """The terms whose sum is the margin when this decision is made."""
+    """Return the terms whose sum is the margin when this decision is made."""
     assert decision.step
     operands = decision.step.operands
     terms = [weight * operands[n].flat[element] for n, element, weight in margin.terms]

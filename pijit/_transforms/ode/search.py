@@ -1,14 +1,14 @@
-"""Finding the switches within one step of a solver."""
+"""A `Search` finds the switches within one step of a solver."""
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 
 from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.panels import jiggled
 from pijit._transforms.ode.probes import Probe, Prober, margins, summands
-from pijit._transforms.ode.switches import Switch, switch_between
+from pijit._transforms.ode.stepping import Interpolant
+from pijit._transforms.ode.switches import Crossing, Switch
 from pijit._transforms.ode.system import Floats
 
 # As shares of the time that has passed: how closely a switch is found, and the time on each side
@@ -21,11 +21,9 @@ _STEEP = 16  # times narrower than the step
 
 
 class Search:
-    """From the probe `low` to the time `stop`, along the solver's interpolant `state`."""
+    """It goes from the probe `low` to the time `stop`, along the solver's interpolant `state`."""
 
-    def __init__(
-        self, prober: Prober, state: Callable[[float], Floats], low: Probe, stop: float
-    ) -> None:
+    def __init__(self, prober: Prober, state: Interpolant, low: Probe, stop: float) -> None:
         self._prober, self._state, self._low, self._stop = prober, state, low, stop
         self._elapsed = stop - prober.start
         self._grain = 2 * float(np.spacing(max(abs(low.t), abs(stop))))
@@ -38,18 +36,18 @@ class Search:
         return self._prober.slope(self._state(t), t)
 
     def first_switch(self) -> tuple[Switch | None, Probe]:
-        """It comes with the probe that follows it, and None comes with that of the end."""
+        """Return the first switch and the probe after it, or None and the probe of the end."""
         high = self._probe(self._stop)
         if not self._low.decisions.agree_with(high.decisions):
             low, high = self._first_change(self._low, high)
             before, after = map(self._probe, self._padded(low.t, high.t))
             if not before.decisions.agree_with(low.decisions):  # no change may go unaccounted for
                 before = low
-            return switch_between(self._prober, before, after), after
+            return Crossing(self._prober, before, after).switch(), after
         if not (front := self._front()):
             return None, high
         before, after = (self._probe(t, by_sign=True) for t in self._around(*front))
-        switch = switch_between(self._prober, before, after)
+        switch = Crossing(self._prober, before, after).switch()
         if len(switch.jumps):
             return switch, self._probe(after.t)
         # It may be steep but smooth. Derivatives are then sure to be sampled on it.
@@ -72,7 +70,7 @@ class Search:
         return end(before, low, high), end(after, high, low)
 
     def _first_change(self, low: Probe, high: Probe) -> tuple[Probe, Probe]:
-        """Each round tries the two sides of a secant's guess, and else the middle."""
+        """Return close probes around the first change, found by secants or else by halving."""
         while (width := high.t - low.t) > self._least:
             guess, spread = low.t + width * _share(low, high), max(width / 4096, self._least / 4)
             for t in (guess - spread, guess + spread, low.t + width / 2):
@@ -83,7 +81,7 @@ class Search:
         return low, high
 
     def _front(self) -> tuple[float, float] | None:
-        """Where the slope makes most of the step's change at once, although no decision changes."""
+        """Return the times between which the slope makes most of the step's change at once."""
         low, high = self._low.t, self._stop
         left, right = self._slope(low), self._slope(high)
         rise = np.abs(right - left)
@@ -112,7 +110,7 @@ class Search:
 
 
 def _share(low: Probe, high: Probe) -> float:
-    """How far from one to the other the first change comes, if its margin is linear in time."""
+    """Return how far between the probes the first change comes, if its margin is linear."""
     for old, new in itertools.islice(low.decisions.differences(high.decisions), 1):
         if margin := next(margins(old, new)):
             start, end = (float(summands(margin, each).sum()) for each in (old, new))

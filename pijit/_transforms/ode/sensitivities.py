@@ -1,4 +1,4 @@
-"""Forward sensitivities, for few states and parameters: S' = J S + P along the path.
+"""For few states and parameters, the sensitivities S' = J S + P are carried along the path.
 
 The equation is linear, so an implicit step is one solve. The method is Lobatto IIIC, which has
 order 8 and damps stiff modes.
@@ -17,18 +17,13 @@ _MOST_PASSES = 4
 
 
 def _tableau() -> Floats:
-    """Its first column is the first weight, and each row integrates cubics up to its node."""
+    """Return the method's matrix: the first weight, then what integrates cubics up to each node."""
     nodes, first, powers = panels.NODES, panels.WEIGHTS[0], np.arange(4)[:, None]
     moments = nodes ** (powers + 1) / (powers + 1) - first * (powers == 0)
     return np.column_stack([np.full(5, first), np.linalg.solve(nodes[1:] ** powers, moments).T])
 
 
-def sensitivities(path: Path, with_start: bool) -> Floats:
-    """By output and state, the derivatives in the parameters and then, if asked, in the start."""
-    return _Marcher(path, with_start).settled()
-
-
-class _Marcher:
+class Sensitivities:
     def __init__(self, path: Path, with_start: bool) -> None:
         self._path, self._tableau = path, _tableau()
         size, self._count = len(path.problem.y0), len(path.problem.p)
@@ -39,9 +34,10 @@ class _Marcher:
         self._step = functools.lru_cache(2048)(self._solve)
 
     def settled(self) -> Floats:
-        """Errors count against each element's largest value, whatever its units.
+        """Return the derivatives in the parameters, and then in the start, by output and state.
 
-        So a rough pass finds those, and passes follow until the guess was not far too large.
+        Errors count against each element's largest value, whatever its units. So a rough pass finds
+        those, and passes follow until the guess was not far too large.
         """
         found, peaks = self._march(None)
         for _ in range(_MOST_PASSES):
@@ -81,11 +77,10 @@ class _Marcher:
         return new
 
     def _solve(self, start: float, stop: float, is_jiggled: bool) -> Floats:
-        """The derivative of the state at `stop` in that at `start`, and then in the parameters."""
+        """Return the derivative of the state at `stop` in that at `start`, then in `p`."""
         size = len(self._first)
-        both = np.array(
-            [self._jacobians(*node) for node in panels.nodes_of(start, stop, is_jiggled)]
-        )
+        nodes = panels.nodes_of(start, stop, is_jiggled)
+        both = np.array([self._jacobians(*node) for node in nodes])
         blocks = np.einsum("ab,bij->aibj", (stop - start) * self._tableau, both)
         matrix = np.eye(5 * size) - blocks[..., :size].reshape(5 * size, -1)
         forcing = blocks[..., size:].sum(axis=2).reshape(5 * size, self._count)
@@ -93,10 +88,5 @@ class _Marcher:
         return stages[-size:].astype(float)
 
     def _evaluate(self, t: float, is_jiggled: bool) -> Floats:
-        system, p = self._path.problem.system, self._path.problem.p
         moved = functools.partial(panels.jiggled, t=t) if is_jiggled else np.asarray
-
-        def jacobians(y: Floats, t: float) -> Floats:
-            return np.concatenate(system.jacobians(moved(y), t, moved(p)), axis=1)
-
-        return self._path.evaluate(jacobians, t, self._leg)
+        return self._path.evaluate(self._path.problem.system.jacobians, t, self._leg, moved)

@@ -1,4 +1,4 @@
-"""A copy of a right-hand side and of what it reaches, which later assignments leave alone.
+"""A snapshot is a copy of a right-hand side and what it reaches, which assignments leave alone.
 
 A loop often rebinds a variable that the right-hand side of an earlier solve closes over. The copy
 is bounded, and shares whatever is large or belongs to a library, so its results must be checked.
@@ -18,16 +18,12 @@ _MOST_THINGS, _MOST_DEPTH = 2000, 12
 _MOST_PARTS, _MOST_ELEMENTS = 256, 4096  # of a container, and of an array
 
 
-def snapshot(thing: Any) -> Any:
-    return _Copier().copy(thing, _MOST_DEPTH)
-
-
-class _Copier:
+class Snapshot:
     def __init__(self) -> None:
         # By identity. Each original is kept, so that its identity is not reused.
-        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._copies: dict[int, tuple[object, object]] = {}
 
-    def copy(self, thing: Any, depth: int) -> Any:
+    def copy(self, thing: object, depth: int = _MOST_DEPTH) -> Any:
         if id(thing) not in self._copies:
             if not depth or len(self._copies) > _MOST_THINGS:
                 return thing
@@ -35,7 +31,7 @@ class _Copier:
             self._copies[id(thing)] = thing, self._made(thing, depth - 1)
         return self._copies[id(thing)][1]
 
-    def _made(self, thing: Any, depth: int) -> Any:
+    def _made(self, thing: Any, depth: int) -> object:
         kind = type(thing)
         if kind is np.ndarray:
             return thing.copy("K") if thing.size <= _MOST_ELEMENTS else thing
@@ -57,9 +53,8 @@ class _Copier:
         code, names = function.__code__, dict(function.__globals__)
         names |= {name: self.copy(names[name], depth) for name in code.co_names if name in names}
         closure = tuple(self.copy(cell, depth) for cell in function.__closure__ or ())
-        made = types.FunctionType(
-            code, names, None, self.copy(function.__defaults__, depth), closure
-        )
+        made = types.FunctionType(code, names, closure=closure)
+        made.__defaults__ = self.copy(function.__defaults__, depth)
         made.__kwdefaults__ = self.copy(function.__kwdefaults__, depth)
         vars(made).update(vars(function))
         return made

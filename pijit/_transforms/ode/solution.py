@@ -1,4 +1,4 @@
-"""A solver's values as a Tensor with derivatives of any order.
+"""A `Solution` makes a solver's values a Tensor with derivatives of any order.
 
 All inputs are one vector: the start, the times and the parameters. The derivative along a direction
 is the solution of a system twice as large, whose gradient then gives the second order, and so on.
@@ -7,13 +7,13 @@ is the solution of a system twice as large, whose gradient then gives the second
 import contextvars
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pijit._transforms.ode.adjoint import pulled_back
 from pijit._transforms.ode.path import Path, Problem
-from pijit._transforms.ode.sensitivities import sensitivities
+from pijit._transforms.ode.sensitivities import Sensitivities
 from pijit._transforms.ode.stepping import Tolerances
 from pijit._transforms.ode.switches import refused
 from pijit._transforms.ode.system import Floats, interleaved
@@ -28,11 +28,9 @@ MOST_FORWARD_STATES, MOST_FORWARD_PARAMETERS = 16, 32
 
 TINY = 1e-150  # the least absolute tolerance, whose square is still a float
 
-T = TypeVar("T")
-
 
 class Wanted(NamedTuple):
-    """Which inputs need gradients, besides the parameters."""
+    """It says which inputs need gradients, besides the parameters."""
 
     start: bool
     times: bool
@@ -50,7 +48,7 @@ class Solution:
 
     @functools.cached_property
     def path(self) -> Path | None:
-        """None if no time passes."""
+        """This is the solution at all times, or None if no time passes."""
         return Path(self.problem) if self.problem.times[-1] > self.problem.times[0] else None
 
     @property
@@ -58,11 +56,11 @@ class Solution:
         problem = self.problem
         return self.path.values if self.path else np.tile(problem.y0, (len(problem.times), 1))
 
-    def recorded(self, values: Floats, inputs: Any) -> Any:
-        """The values, as a result of the inputs if those are a Tensor that needs a gradient."""
+    def recorded(self, values: Floats, inputs: Floats) -> Any:
+        """Return the values, as a result of the inputs if those need a gradient."""
         return _result(values, inputs, functools.partial(self._pull_back, inputs))
 
-    def _pull_back(self, inputs: Tensor, cotangent: Any, records: bool) -> Any:
+    def _pull_back(self, inputs: Floats, cotangent: Floats, records: bool) -> Any:
         if self._wanted.times or "_sensitivities" not in vars(self):  # else no slope is needed
             self.problem.system.renew()
             self._check(self.values)
@@ -78,7 +76,7 @@ class Solution:
     @functools.cached_property
     def _sensitivities(self) -> Floats:
         assert self.path
-        return sensitivities(self.path, with_start=any(self._wanted))
+        return Sensitivities(self.path, with_start=any(self._wanted)).settled()
 
     def _pull(self, cotangents: Floats) -> Floats:
         system, y0, times, p, *_ = self.problem
@@ -99,12 +97,12 @@ class Solution:
             by_times = np.array([system.slope(y, t, p) @ weights for y, t, weights in rows])
         return np.hstack([by_start + cotangents[0], by_times, by_p])
 
-    def _parts(self, inputs: Any) -> tuple[Any, Any, Any]:
+    def _parts(self, inputs: Floats) -> tuple[Floats, Floats, Floats]:
         size, count = len(self.problem.y0), len(self.problem.times)
         return inputs[:size], inputs[size : size + count], inputs[size + count :]
 
-    def _push(self, inputs: Any, direction: Any, records: bool) -> Any:
-        """The derivative of the values along a direction."""
+    def _push(self, inputs: Floats, direction: Floats, records: bool) -> Any:
+        """Return the derivative of the values along a direction."""
         inputs = inputs if records else data_of(inputs)
         (y0, times, p), (dy0, dtimes, dp) = self._parts(inputs), self._parts(direction)
         self.problem.system.renew()
@@ -119,8 +117,10 @@ class Solution:
         slopes = np.stack([slope(both[n, ::2], times[n], p) for n in range(len(times))])
         return both[:, 1::2] + slopes * dtimes[:, None]
 
-    def _curvature(self, inputs: Tensor, cotangent: Any, direction: Any, records: bool) -> Any:
-        """The gradient, in the inputs alone, of `cotangent` times what `_push` gives."""
+    def _curvature(
+        self, inputs: Floats, cotangent: Floats, direction: Floats, records: bool
+    ) -> Any:
+        """Return the gradient, in the inputs alone, of `cotangent` times what `_push` gives."""
         own: Any = +inputs
         pushed = self._push(own, direction, True)
         seed = cotangent if records else np.array(data_of(cotangent))
@@ -151,20 +151,17 @@ class Solution:
                 return tangent
 
 
-def _result(values: Floats, source: Any, pull_back: Callable[[Any, bool], Any]) -> Any:
+def _result(
+    values: Floats, source: object, pull_back: Callable[[Floats, bool], Floats | None]
+) -> Any:
     if type(source) is not Tensor or source._slot is None:
         return values.copy()
 
-    def along_the_edge(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
-        found = _apart(pull_back, cotangents[0], records)
+    def along_the_edge(cotangents: dict[int, Floats], records: bool) -> list[tuple[int, Floats]]:
+        context = contextvars.Context()  # its calls are no part of the transform around it
+        context.run(NESTED.set, True)
+        found = context.run(np.errstate(all="ignore")(pull_back), cotangents[0], records)
         return [] if found is None else [(0, found)]
 
     node = ForegroundNode("ODE", (source._slot,), along_the_edge, 0)
     return Tensor._of(values.copy(), Slot(node))
-
-
-def _apart(function: Callable[..., T], *args: Any) -> T:
-    """The calls that it makes on the way are no part of the transform or jitted call around it."""
-    context = contextvars.Context()
-    context.run(NESTED.set, True)
-    return context.run(np.errstate(all="ignore")(function), *args)

@@ -1,6 +1,6 @@
-"""What the adapter of any solver does: run it on plain arrays, and give its values a gradient."""
+"""A solver's adapter uses a `Solve` to run it on plain arrays, and give its values a gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pijit._transforms.ode.path import Problem
 from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
 from pijit._transforms.ode.system import Floats, Slope, System
+from pijit._transforms.sweeps import Arguments, Function
 from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
@@ -27,17 +28,15 @@ _TIGHTEST, _LOOSEST = 1e-11, 1e-5
 _MOST_SAMPLES = 256
 
 
-def vector(tree: Any) -> Any:
-    """SciPy takes a number or a list where it takes a vector."""
+def vector(tree: object) -> Floats:
+    """Return a number, a list or an array as one vector, as SciPy takes it."""
     return np.hstack([np.zeros(0), *map(np.ravel, leaves(lifted(tree)))])
 
 
 class Solve:
-    """One call of a solver, which must be given `watched` and `args` in place of the user's."""
+    """This is one call of a solver, which must be given `watched` and `args` for the user's."""
 
-    def __init__(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], is_time_first: bool
-    ) -> None:
+    def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
         self._name, self._is_time_first = name, is_time_first
         self._binding = Binding(function, args, is_time_first)
         self._visited: list[float] = []
@@ -46,8 +45,8 @@ class Solve:
         self._stride = 1
         self.args = self._binding.args
 
-    def watched(self, *arguments: Any) -> Any:
-        """The right-hand side. No value with a gradient may affect it unseen, even by a test."""
+    def watched(self, *arguments: Any) -> object:
+        """Call the right-hand side, which no value with a gradient may affect unseen."""
         y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
         if len(self._visited) % self._stride == 0:
             self._samples.append((np.array(y), t))
@@ -62,11 +61,9 @@ class Solve:
                 found = lifted(function(*arguments))
         except GradientError as error:
             raise self._hidden(None) from error
-        for decision in decisions.made.values():
-            if decision.has_gradient:
-                raise self._hidden(decision.position)
-        if any(map(needs_gradient, leaves(found))):
-            raise self._hidden(None)
+        moved = [each.position for each in decisions.made.values() if each.has_gradient]
+        if moved or any(map(needs_gradient, leaves(found))):
+            raise self._hidden(moved[0] if moved else None)
         return unboxed(found)
 
     def _hidden(self, position: Position | None) -> GradientError:
@@ -79,18 +76,16 @@ class Solve:
     def differentiable(
         self,
         values: Floats,
-        y0: Any,
-        times: Any,
+        y0: object,
+        given_times: object,
         tolerances: tuple[ArrayLike, ArrayLike],
         band: tuple[int, int] | None,
         failure: str | None,
-    ) -> Any:
-        """The solver's values, a row for each time. The tolerances are relative and absolute."""
-        binding, start, times = self._binding, vector(y0), vector(times)
-        if (
-            not (binding.parameters or needs_gradient(start) or needs_gradient(times))
-            or not values.size
-        ):
+    ) -> object:
+        """Give a gradient to the solver's values. The tolerances are relative and absolute."""
+        binding, start, times = self._binding, vector(y0), vector(given_times)
+        wanted = Wanted(needs_gradient(start), needs_gradient(times))
+        if not (values.size and (binding.parameters or any(wanted))):
             return values
         plain = unboxed(times)
         direction = -1.0 if plain[-1] < plain[0] else 1.0
@@ -116,8 +111,8 @@ class Solve:
                     "gradient; tighten the tolerances, or limit the step if it may miss a pulse"
                 )
 
-        solution = Solution(problem, Wanted(needs_gradient(start), needs_gradient(times)), check)
-        return solution.recorded(values, np.hstack([start, direction * times, p]))
+        inputs = np.hstack([start, direction * times, p])
+        return Solution(problem, wanted, check).recorded(values, inputs)
 
     def _slope_finder(
         self, p: Floats, direction: float, failure: str | None

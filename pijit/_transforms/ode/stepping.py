@@ -1,7 +1,8 @@
-"""Integrating with SciPy's LSODA, which copes with stiffness, one interpolated step at a time."""
+"""`pieces` integrates with SciPy's LSODA, which copes with stiffness, one step at a time."""
 
 import bisect
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,10 @@ _UNEVEN = 8  # how many times wider than another a stride may be, under one limi
 _FIRST_STEP = 1e-14  # of the longest; LSODA restarts with an explicit method, even if stiff
 # Steps that pass no point. After a jump, LSODA can keep to the tiny step with which it crossed.
 _STEPS_TO_RESTART, _MOST_STEPS = 500, 20_000
+_STOP = operator.attrgetter("stop")
 _INACCURATE = "an ODE could not be integrated accurately enough for a gradient"
+
+Interpolant = Callable[[float], Floats]
 
 
 class Tolerances(NamedTuple):
@@ -25,7 +29,7 @@ class Tolerances(NamedTuple):
 
 class Piece(NamedTuple):
     stop: float
-    state: Callable[[float], Floats]
+    state: Interpolant
 
 
 class _Step(NamedTuple):
@@ -41,7 +45,7 @@ def pieces(
     tolerances: Tolerances,
     band: tuple[int, int] | None,
 ) -> Iterator[Piece]:
-    """From time 0, where floats are densest, to the last of the increasing times in `guide`.
+    """Yield the steps from time 0, where floats are densest, to the last time in `guide`.
 
     The guide is where an earlier solve has looked. Keeping to its pace, this one cannot step over
     a pulse that the other has found.
@@ -54,7 +58,7 @@ def pieces(
     options = {"rtol": rtol, "atol": atol, "lband": lower, "uband": upper}
 
     def steps(origin: float, y: Floats, stop: float, longest: float = np.inf) -> Iterator[_Step]:
-        """Yield those of one solver. It counts time from `origin`, to resolve tiny steps."""
+        """Yield one solver's steps. It counts time from `origin`, to resolve tiny steps."""
         span = stop - origin
         first = _FIRST_STEP * min(span, longest) if origin else None
         solver = LSODA(
@@ -85,7 +89,7 @@ def pieces(
         yield step.piece
 
 
-def _since(origin: float, state: Callable[[float], Floats], t: float) -> Floats:
+def _since(origin: float, state: Interpolant, t: float) -> Floats:
     return state(t - origin)
 
 
@@ -101,21 +105,13 @@ def _even_stretch(start: float, times: Sequence[float]) -> tuple[float, float]:
     return stop, shortest
 
 
-class Curve:
-    """Pieces end to end, as one function of the time."""
-
-    def __init__(self, parts: Sequence[Piece] = ()) -> None:
-        self.knots = [piece.stop for piece in parts]
-        self._states = [piece.state for piece in parts]
-
-    def append(self, piece: Piece) -> None:
-        self.knots.append(piece.stop)
-        self._states.append(piece.state)
+class Curve(list[Piece]):
+    """It joins its pieces end to end, as one function of the time."""
 
     def __call__(self, t: float) -> Floats:
-        return self._states[min(bisect.bisect_left(self.knots, t), len(self.knots) - 1)](t)
+        return self[bisect.bisect_left(self, t, hi=len(self) - 1, key=_STOP)].state(t)
 
 
 def between(times: Floats, start: float, stop: float) -> Floats:
-    """Those of the increasing times that lie strictly inside."""
+    """Return those of the increasing times that lie strictly between the two."""
     return times[np.searchsorted(times, start, "right") : np.searchsorted(times, stop)]

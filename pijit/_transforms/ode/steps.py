@@ -1,4 +1,4 @@
-"""The primitives that make a step out of a float: comparisons, roundings, searches and signs.
+"""Some primitives make a step out of a float: comparisons, roundings, searches and signs.
 
 Each takes one of some discrete levels. Where the level of an element changes, a smooth quantity
 passes through zero. That is its margin, and it is linear in the elements of the operands.
@@ -6,16 +6,16 @@ passes through zero. That is its margin, and it is linear in the elements of the
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pijit.ir.graph import Node, Primitive, Value
+from pijit.ir.types import Array
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import interpolation, ordering, reductions, special
 
-Arrays = Sequence[NDArray[Any]]
+Arrays = Sequence[Array]
 
 
 class Term(NamedTuple):
@@ -38,7 +38,7 @@ class Change(NamedTuple):
     new: float
 
     def term(self, operand: int, weight: float = 1.0) -> Term:
-        """The element of an operand that an elementwise primitive takes for this one."""
+        """Return the element of an operand that an elementwise primitive takes for this one."""
         shape = np.broadcast_shapes(*(each.shape for each in self.operands))
         own = self.operands[operand].shape
         index = np.unravel_index(self.element, shape)[len(shape) - len(own) :]
@@ -47,7 +47,7 @@ class Change(NamedTuple):
 
     @property
     def first_step(self) -> tuple[float, float]:
-        """The lower and the upper level, of the first step on the way if levels are integers."""
+        """These are the lower and upper level of the first step, if levels are integers."""
         return (self.old, self.old + 1) if self.new > self.old else (self.old - 1, self.old)
 
 
@@ -72,17 +72,17 @@ def _searched(table: int, change: Change) -> Margin:
     return Margin((Term(1 - table, change.element, 1.0), passed))
 
 
-def _table_edges(knots: NDArray[Any]) -> NDArray[Any]:
+def _table_edges(knots: Array) -> Array:
     """Return the places where `interp` may jump: its two ends, and the knots that are repeated."""
     return np.append(np.union1d(knots[:1], knots[1:][np.diff(knots) == 0]), knots[-1])
 
 
-def _edges_passed(points: NDArray[Any], knots: NDArray[Any], *values: NDArray[Any]) -> Any:
+def _edges_passed(points: Array, knots: Array, *values: Array) -> object:
     return np.searchsorted(_table_edges(knots)[:-1], points, "right") + (points > knots[-1])
 
 
 def _past_an_edge(change: Change) -> Margin:
-    """Equal knots that move apart open a ramp, which acts as a jump at its middle."""
+    """Return the distance to a table's edge. Equal knots that part act as a jump at their mean."""
     knots = change.operands[1]
     equal = np.flatnonzero(knots == _table_edges(knots)[int(change.first_step[0])]).tolist()
     return Margin((Term(0, change.element, 1.0), *(Term(1, n, -1 / len(equal)) for n in equal)))
@@ -112,8 +112,8 @@ _MARGINS: dict[Primitive, Callable[[Change], Margin | None]] = {
     ordering.digitize: functools.partial(_searched, 1),
     **dict.fromkeys((reductions.argmax, reductions.argmin, ordering.argsort), _overtaken),
 }
-# For those whose result is not itself the level.
-_LEVELS: dict[Primitive, Callable[..., Any]] = {
+# These give the level where the result itself is not that.
+_LEVELS: dict[Primitive, Callable[..., object]] = {
     el.remainder: np.floor_divide,
     el.fmod: lambda x, y: np.rint((x - np.fmod(x, y)) / y),
     el.copysign: lambda x, y: np.signbit(np.broadcast_arrays(x, y)[1]),
@@ -129,7 +129,7 @@ _WITH_CUTS = (
 
 
 def is_step(node: Node) -> bool:
-    """Whether its result may jump as a float operand varies smoothly."""
+    """Return whether its result may jump as a float operand varies smoothly."""
     is_discrete = bool(node.outputs) and not any(v.type.is_inexact for v in node.outputs)
     is_listed = node.primitive in _MARGINS and node.primitive is not el.convert
     return not node.regions and (is_discrete or is_listed or _has_cut(node))
@@ -144,14 +144,16 @@ def _has_cut(node: Node) -> bool:
     return node.primitive in _WITH_CUTS and node.output.type.is_complex
 
 
-def levels_of(node: Node, operands: Arrays, result: Any) -> NDArray[Any]:
+def levels_of(node: Node, operands: Arrays, result: object) -> Array:
     if _has_cut(node):
         return np.signbit([operands[0].real, operands[0].imag])
     return np.array(_LEVELS[node.primitive](*operands) if node.primitive in _LEVELS else result)
 
 
-def margin_of(node: Node, change: Change) -> Margin | None:
-    """None if it is not known."""
+def margin_of(node: Node, change: Change, signed: int | None) -> Margin | None:
+    """Return what passes zero in a change of the node or of its `signed` operand, if known."""
+    if signed is not None:
+        return Margin((Term(signed, change.element, 1.0),))
     is_real = not any(value.type.is_complex for value in node.inputs)
     is_truth = node.primitive is el.convert and node.output.dtype.kind == "b"
     rule = _MARGINS.get(node.primitive)

@@ -1,4 +1,4 @@
-"""What a switch of the right-hand side does to the derivatives of the solution.
+"""A `Crossing` finds what a switch of the right-hand side does to the solution's derivatives.
 
 If the slope jumps from f to g at a time that a perturbation delays by d, the state after it is
 perturbed by (f - g) d. The delay follows from the margin of the decision that changed.
@@ -44,17 +44,16 @@ def refused(position: Position | None, problem: str) -> GradientError:
     )
 
 
-def switch_between(prober: Prober, before: Probe, after: Probe) -> Switch:
-    """The two probes must be as close as rounding allows."""
-    return _Crossing(prober, before, after).switch()
+class Crossing:
+    """It lies between two probes, which must be as close as rounding allows."""
 
-
-class _Crossing:
     def __init__(self, prober: Prober, before: Probe, after: Probe) -> None:
         self._prober, self._before, self._after = prober, before, after
         self._size, self._width = len(before.y), after.t - before.t
         self._by_sign, self._is_at_start = before.decisions.by_sign, before.t == prober.start
         self._slope = prober.slope(before.y, before.t)
+        dy, dt = _WIDER * (after.y - before.y), _WIDER * self._width
+        self._outer = (before.y - dy, before.t - dt), (after.y + dy, after.t + dt)
 
     def switch(self) -> Switch:
         before, after, size = self._before, self._after, self._size
@@ -69,13 +68,10 @@ class _Crossing:
         table = np.reshape(rows, (len(rows), 2 * size + len(before.p)))
         return Switch(before.t, after.t, position, table[:, :size], table[:, size:])
 
-    def _beside(self, side: Probe, other: Probe) -> tuple[Floats, float]:
-        return side.y + _WIDER * (side.y - other.y), side.t + _WIDER * (side.t - other.t)
-
     def _passing_zero(self) -> list[Decision]:
-        """The signs that change because a number with a gradient passes zero, and does not jump."""
+        """Return the signs that change as a number with a gradient passes smoothly through 0."""
         before, after = self._before.decisions, self._after.decisions
-        later = self._prober.probe(*self._beside(self._after, self._before), by_sign=True)
+        later = self._prober.probe(*self._outer[1], by_sign=True)
         beyond = {
             id(after.made[key]): x for key, x in later.decisions.made.items() if key in after.made
         }
@@ -83,21 +79,18 @@ class _Crossing:
         for old, new in before.differences(after):
             for margin in margins(old, new) if old.has_gradient and id(new) in beyond else ():
                 if margin:
-                    first, second, third = (
-                        summands(margin, x).sum() for x in (old, new, beyond[id(new)])
-                    )
+                    turns = old, new, beyond[id(new)]
+                    first, second, third = (summands(margin, x).sum() for x in turns)
                     found += [old] * bool(abs(second - first) <= abs(third - second))
         return found
 
     def _jump(self) -> Floats:
-        """It is zero where the slope changes more on the two sides, as it does around a kink."""
-        before, after, slope = self._before, self._after, self._prober.slope
+        """Return the jump in the slope, or 0 where it changes more on the sides, as at a kink."""
+        after, slope = self._after, self._prober.slope
         left, right = self._slope, slope(after.y, after.t)
-        sides = (
-            slope(*self._beside(before, after)) - left,
-            slope(*self._beside(after, before)) - right,
-        )
-        smooth = np.fmax(np.fmax(*np.abs(sides)), _ROUNDING * np.abs(left))
+        earlier, later = (slope(*point) for point in self._outer)
+        sides = np.fmax(np.abs(earlier - left), np.abs(later - right))
+        smooth = np.fmax(sides, _ROUNDING * np.abs(left))
         return np.where(np.abs(left - right) <= smooth, 0.0, left - right)
 
     def _can_move(self) -> bool:
@@ -106,7 +99,6 @@ class _Crossing:
         if not (jump := np.abs(self._jump())).any():
             return False
         near = (before.y, before.t), (after.y, after.t)
-        far = self._beside(before, after), self._beside(after, before)
         point = np.hstack([before.y, before.p])
         # A share of a tiny element moves the jump too little, so ever larger nudges follow.
         rungs = max(1, after.t - self._prober.start) / _RUNG ** np.arange(20.0)[::-1]
@@ -117,7 +109,7 @@ class _Crossing:
                 is_gone = 10 * np.abs(left - right) < jump
                 is_gone &= np.abs(left - self._slope) < 10 * jump
                 if least and is_gone.any():  # it must have moved, and not have faded
-                    left, right = self._nudged_slopes(far, nudge(point, least))
+                    left, right = self._nudged_slopes(self._outer, nudge(point, least))
                     is_gone &= 2 * np.abs(left - right) > jump
             except OUT_OF_RANGE:
                 return not least
@@ -130,7 +122,7 @@ class _Crossing:
         return [self._prober.slope(y + by[: self._size], t, p) for y, t in points]
 
     def _moving_jumps(self, jump: Floats, position: Position | None) -> list[Floats]:
-        """Each jump, followed by its delay."""
+        """Return a row for each jump whose time can move: the jump, followed by its delay."""
         try:
             causes = _distinct(self._causes())
         except GradientError as error:
@@ -151,7 +143,7 @@ class _Crossing:
         return list(np.hstack([jumps, delays]))
 
     def _causes(self) -> Iterator[_Cause]:
-        """Of the changes, those that do not merely follow from another."""
+        """Yield the changes of decisions that do not merely follow from another."""
         sides, size = (self._before, self._after), self._size
         before, after = (self._prober.probe(x.y, x.t, self._by_sign, is_timed=True) for x in sides)
         for old, new in before.decisions.differences(after.decisions):
@@ -166,20 +158,14 @@ class _Crossing:
                 smooth = np.abs(by_y) @ np.abs(after.y - before.y) + abs(by_t) * self._width
                 change = abs(summands(margin, new).sum() - parts.sum())
                 is_smooth = change <= 10 * smooth + _ROUNDING * np.abs(parts).sum()
-                speed, most = (
-                    by_y @ self._slope + by_t,
-                    np.abs(by_y) @ np.abs(self._slope) + abs(by_t),
-                )
+                speed = by_y @ self._slope + by_t
+                is_crossed = abs(speed) > _ALIKE**2 * (np.abs(by_y) @ abs(self._slope) + abs(by_t))
                 # A solution that starts on a threshold is differentiated on the side that it takes.
-                if (
-                    is_smooth
-                    and abs(speed) > _ALIKE**2 * most
-                    and (by_p.any() or not self._is_at_start)
-                ):
+                if is_smooth and is_crossed and (by_p.any() or not self._is_at_start):
                     yield _Cause(-normal[:-1] / speed, -parts.sum() / speed)
 
     def _without_margin(self, *sides: tuple[Decision, Probe]) -> Iterator[_Cause]:
-        """It is harmless if it depends on the time alone, or on other decisions alone."""
+        """Raise for a decision with no margin, unless it follows from the time or other ones."""
         if self._is_at_start:
             return
         found = [probe.gradient([(x, 1.0)]) for each, probe in sides for x in each.digests()]
@@ -189,7 +175,7 @@ class _Crossing:
             yield _Cause(np.zeros(len(found[0]) - 1), self._width / 2)
 
     def _separated(self, causes: list[_Cause], total: Floats) -> Floats:
-        """The jump of each, after a small perturbation has parted them. NaN if order matters."""
+        """Return each cause's jump once a perturbation parts them, or NaN if the order matters."""
         before, size, delays = self._before, self._size, np.array([each.delay for each in causes])
         largest = np.abs(delays).max(axis=0)
         shift = np.random.default_rng(0).uniform(1, 2, len(largest))
@@ -215,7 +201,7 @@ def _are_alike(one: Floats, other: Floats, scale: Floats) -> bool:
 
 
 def _distinct(causes: Iterable[_Cause]) -> list[_Cause]:
-    """One threshold is often tested in several places."""
+    """Return the causes without repeats, as one threshold is often tested in several places."""
     found: list[_Cause] = []
     for cause in causes:
         if not any(_are_alike(cause.delay, each.delay, np.abs(each.delay)) for each in found):

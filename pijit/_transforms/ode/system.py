@@ -1,8 +1,8 @@
-"""A right-hand side `slope(y, t, p)` on float vectors, and its jitted derivatives."""
+"""A `System` is a right-hand side `slope(y, t, p)` on vectors, with its jitted derivatives."""
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,16 @@ from pijit._transforms.forward import jacobian
 from pijit._transforms.reverse import grad, vjp
 from pijit.autograd.storage import data_of
 
-Floats = NDArray[np.float64]
-Slope = Callable[[Any, Any, Any], Any]  # it is given arrays, Tensors or the tracer's values
+Floats = NDArray[np.float64]  # or a Tensor or a stand-in for them, in recorded or traced code
+Slope = Callable[[Floats, float, Floats], Floats]
 
 
 class System:
-    """Its functions all take `(y, t, p)`, and the last two then take an adjoint state.
+    """Its functions all take `(y, t, p)`, and the two that pull back then take an adjoint state.
 
-    Systems with the same `family` share their graphs, so a fit compiles once. The `band` is the
-    number of diagonals of the Jacobian in `y` that lie below and above the main one.
-    `find_slope` returns a function that at present gives what the solver was given.
+    `find_slope` returns a function that at present gives what the solver was given. Systems with
+    the same `family` share their graphs, so a fit compiles once. The `band` is the number of
+    diagonals of the Jacobian in `y` that lie below and above the main one.
     """
 
     def __init__(
@@ -33,28 +33,29 @@ class System:
 
     def renew(self) -> None:
         """Find the slope. This must come first, and again whenever the user's code has run."""
-        self._slope = slope = self._find_slope()
-        kernels = _kernels(self._family)
-        self._jitted = kernels.slope
-        self.slope_of_tensors = functools.partial(kernels.slope_of_tensors, slope)
-        self.jacobians = functools.partial(kernels.jacobians, slope)
-        self.pull_to_state = functools.partial(kernels.pull_to_state, slope)
-        self.pull_to_parameters = functools.partial(kernels.pull_to_parameters, slope)
+        slope = self._find_slope()
+        kernels = [functools.partial(kernel, slope) for kernel in _kernels(self._family)]
+        self._slope, self.slope_of_tensors, self._jacobians = kernels[:3]
+        self.pull_to_state, self.pull_to_parameters = kernels[3:]
 
     def slope(self, y: Floats, t: float, p: Floats) -> Floats:
-        found: Floats = data_of(self._jitted(self._slope, y, t, p))  # it may read frozen Tensors
+        found: Floats = data_of(self._slope(y, t, p))  # it may read frozen Tensors
         return found
 
+    def jacobians(self, y: Floats, t: float, p: Floats) -> Floats:
+        """Return the slope's derivatives in the state and in the parameters, side by side."""
+        return np.concatenate(self._jacobians(y, t, p), axis=1)
+
     def with_tangent(self) -> "System":
-        """The system in which each state and each parameter is followed by its tangent."""
+        """Return the system in which each state and each parameter is followed by its tangent."""
         band = self.band and (2 * self.band[0] + 1, 2 * self.band[1] + 1)
         return System(lambda: _with_tangent(self._find_slope()), (self._family,), band)
 
 
 def _with_tangent(slope: Slope) -> Slope:
-    def both(y: Any, t: Any, p: Any) -> Any:
+    def both(y: Floats, t: float, p: Floats) -> Floats:
         # Two reverse sweeps, as a right-hand side with a custom rule has no forward mode.
-        def pulled(weights: Any) -> Any:
+        def pulled(weights: object) -> object:
             return vjp(lambda y, p: slope(y, t, p), y[::2], p[::2])[1](weights)
 
         (tangent,) = vjp(pulled, np.zeros(len(y) // 2))[1]((y[1::2], p[1::2]))
@@ -63,30 +64,18 @@ def _with_tangent(slope: Slope) -> Slope:
     return both
 
 
-def interleaved(values: Any, tangents: Any) -> Any:
+def interleaved(values: Floats, tangents: Floats) -> Floats:
     return np.stack([values, tangents], axis=1).reshape(-1)
 
 
-class _Kernels(NamedTuple):
-    slope: Callable[..., Floats]
-    slope_of_tensors: Callable[..., Any]  # apart, so that plain calls never start the recorder
-    jacobians: Callable[..., tuple[Floats, Floats]]
-    pull_to_state: Callable[..., Floats]
-    pull_to_parameters: Callable[..., Floats]
-
-
 @functools.lru_cache(maxsize=64)
-def _kernels(family: Hashable) -> _Kernels:
-    def right_hand_side(slope: Slope, y: Any, t: Any, p: Any) -> Any:
+def _kernels(family: Hashable) -> list[Callable[..., Any]]:
+    def right_hand_side(slope: Slope, y: Floats, t: float, p: Floats) -> object:
         return follow(slope)(y, t, p)
 
-    def weighted(slope: Slope, y: Any, t: Any, p: Any, weights: Floats) -> Any:
+    def weighted(slope: Slope, y: Floats, t: float, p: Floats, weights: Floats) -> object:
         return np.sum(follow(slope)(y, t, p) * weights)
 
-    return _Kernels(
-        jit(right_hand_side),
-        jit(right_hand_side),
-        jacobian(right_hand_side, (1, 3)),
-        grad(weighted, 1),
-        grad(weighted, 3),
-    )
+    # Tensors get a slope of their own, so that plain calls never start the recorder.
+    slopes = jit(right_hand_side), jit(right_hand_side)
+    return [*slopes, jacobian(right_hand_side, (1, 3)), grad(weighted, 1), grad(weighted, 3)]
