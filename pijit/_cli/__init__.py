@@ -1,12 +1,15 @@
-"""The command line."""
+"""The `pijit` command takes its arguments here, and returns an exit status from `main`.
+
+Start reading at `commands.py`. `run` and `dump` start a `script.py`, and note what it jits in a
+`ledger.py`. `auto` finds the hot code of a script with no decorators.
+"""
 
 import argparse
-import importlib.metadata
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pijit._cli import commands
+from pijit._cli import checks, commands
 from pijit._cli.script import UsageError
 from pijit.dump import FORMATS, STAGES
 
@@ -16,27 +19,21 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
-        print(f"pijit {importlib.metadata.version('pijit')}")
-        parser.exit()
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     options, unknown = _parser().parse_known_args(arguments)
     if unknown:
         options.parser.error(f"unknown option {unknown[0]}")
     try:
-        status: int = options.command(options)
+        return int(options.command(options))
     except UsageError as error:
         print(f"{options.parser.prog}: {error}", file=sys.stderr)
         return 2
-    return status
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pijit", description="Native speed and gradients for plain NumPy code.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    version = f"pijit {checks.version_of('pijit')}"
+    parser.add_argument("--version", action="version", version=version)
     parser.set_defaults(parser=parser, command=lambda _: parser.error("a command is needed"))
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
 

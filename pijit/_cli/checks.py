@@ -1,4 +1,4 @@
-"""What `pijit doctor` looks at."""
+"""Each of these checks gives one finding of `pijit doctor`."""
 
 import enum
 import importlib.metadata
@@ -66,7 +66,7 @@ def megabytes(size: int) -> str:
 
 
 def _python() -> Finding:
-    versions = ", ".join(f"{name} {_version(name)}" for name in ("pijit", "numpy", "bytecode"))
+    versions = ", ".join(f"{name} {version_of(name)}" for name in ("pijit", "numpy", "bytecode"))
     python = f"{platform.python_implementation()} {platform.python_version()}"
     text = f"{python} on {platform.system()} {platform.machine()}; {versions}"
     if cpython.IS_SUPPORTED:
@@ -89,10 +89,6 @@ def _compiler() -> Finding:
     return Finding("compiler", Verdict.PROBLEM, f"{text}, so all runs on NumPy", remedy)
 
 
-def _sum_of_squares(x: Any) -> Any:
-    return (x * x).sum()
-
-
 def _native() -> Finding:
     if settings.disabled():
         return Finding("native", Verdict.PROBLEM, "PIJIT_DISABLE is set", "unset it")
@@ -107,8 +103,8 @@ def _native() -> Finding:
 
 
 def _trial(backend: str) -> tuple[str | None, float]:
-    """The whole way of a call, with no help from the cache. Gives what went wrong, and the time."""
-    function, began = jit(_sum_of_squares, wait=True, backend=backend), time.perf_counter()
+    """Compile and run a function without the cache. Return what went wrong, and the time taken."""
+    function, began = jit(lambda x: (x * x).sum(), wait=True, backend=backend), time.perf_counter()
     usual = os.environ.copy()
     os.environ.update(PIJIT_CACHE_SIZE="0", PIJIT_STRICT="1")
     try:
@@ -147,7 +143,8 @@ def _threads() -> Finding:
 
 def _gpu() -> Finding:
     names = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
-    found = f"{', '.join(names) or 'no NVIDIA GPU is found'}; {_installed('cupy')}"
+    cupy = f"cupy is {'' if importlib.util.find_spec('cupy') else 'not '}installed"
+    found = f"{', '.join(names) or 'no NVIDIA GPU is found'}; {cupy}"
     if not names:
         return Finding("GPU", Verdict.NOTE, found)
     try:
@@ -161,7 +158,7 @@ def _gpu() -> Finding:
 
 
 def _mpi() -> Finding:
-    """Two real ranks, as a launcher of another MPI than mpi4py's would start two lone ones."""
+    """Start two ranks and see that they meet, which they do not under another MPI's launcher."""
     remedy = 'run `pip install "pijit[mpi]"`, or `"pijit[mpich]"` to get an MPI library too'
     if not importlib.util.find_spec("mpi4py"):
         return Finding("MPI", Verdict.NOTE, "mpi4py is not installed; pijit.mpi needs it", remedy)
@@ -193,15 +190,11 @@ def _cache() -> Finding:
     return Finding("cache", Verdict.FINE, f"{info.folder}: {info.entries} entries, {sizes}")
 
 
-def _version(distribution: str) -> str:
+def version_of(distribution: str) -> str:
     try:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return "of unknown version"
-
-
-def _installed(package: str) -> str:
-    return f"{package} is {'' if importlib.util.find_spec(package) else 'not '}installed"
 
 
 def _output_of(*command: str) -> list[str]:

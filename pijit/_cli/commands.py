@@ -1,4 +1,4 @@
-"""The commands. Each docstring is that command's help."""
+"""Each public function here is a command, and its docstring is that command's help."""
 
 import atexit
 import contextlib
@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from pijit._cli import checks
 from pijit._cli.auto.rewrite import Rewriter
@@ -74,7 +74,11 @@ def dump(options: Namespace) -> int:
         with _beside(ending):
             if not (functions := ledger.functions()):
                 raise UsageError(f"nothing was compiled: {_why_nothing(rewriter)}")
-            text = _rendered(functions, format, options, colour=not path and wants_colour(stream))
+            names = {"functions": options.function, "stages": options.stage}
+            try:
+                text = render(functions, format, not path and wants_colour(stream), **names)
+            except ValueError as error:  # a name that is not there
+                raise UsageError(str(error)) from None
             if path:
                 _save(path, lambda file: file.write_text(text, "utf-8", "backslashreplace"))
                 print(f"pijit dump: wrote {path}", file=sys.stderr)
@@ -86,14 +90,13 @@ def dump(options: Namespace) -> int:
 
 def cache(options: Namespace) -> int:
     """Show or empty the compile cache."""
+    clears = options.action == "clear"
     try:
-        info = compile_cache.clear() if options.action == "clear" else compile_cache.info()
+        info = compile_cache.clear() if clears else compile_cache.info()
     except OSError as error:
-        raise UsageError(
-            f"can't {'clear' if options.action == 'clear' else 'read'} the cache: {error}"
-        ) from None
+        raise UsageError(f"can't {'clear' if clears else 'read'} the cache: {error}") from None
     size = checks.megabytes(info.size)
-    if options.action == "clear":
+    if clears:
         print(f"removed {info.entries} entries, {size}, from {info.folder}")
         return 0
     limit = checks.megabytes(info.limit) if info.limit else "0, so the cache is switched off"
@@ -105,11 +108,11 @@ def cache(options: Namespace) -> int:
 
 def doctor(options: Namespace) -> int:
     """Check this machine, and give the remedy for whatever is missing."""
-    findings = []
+    verdicts = set()
     for finding in checks.findings():
         print(finding, flush=True)
-        findings.append(finding)
-    return int(any(finding.verdict is checks.Verdict.PROBLEM for finding in findings))
+        verdicts.add(finding.verdict)
+    return int(checks.Verdict.PROBLEM in verdicts)
 
 
 def _script(options: Namespace) -> Script:
@@ -142,7 +145,7 @@ def _why_nothing(rewriter: Rewriter | None) -> str:
 
 @contextlib.contextmanager
 def _beside(ending: BaseException | None) -> Iterator[None]:
-    """If the script has failed too, its exit status is the one that counts."""
+    """Only print a usage error in the block if the script has failed, whose exit status counts."""
     try:
         yield
     except UsageError as error:
@@ -152,13 +155,13 @@ def _beside(ending: BaseException | None) -> Iterator[None]:
 
 
 def _copy_of(descriptor: int, encoding: str | None = None) -> TextIO:
-    """The script may close or redirect the original."""
+    """Open a copy of a standard stream, since the script may close or redirect the original."""
     encoding = encoding or sys.stderr.encoding
     return os.fdopen(os.dup(descriptor), "w", encoding=encoding, errors="backslashreplace")
 
 
 def _ended(ending: BaseException | None) -> int:
-    """Python turns the exception into its own exit status. The traceback has been shown."""
+    """Return 0, or raise the script's exception again in silence, for Python to exit by it."""
     if ending is None:
         return 0
     sys.excepthook = lambda *_: None
@@ -166,22 +169,13 @@ def _ended(ending: BaseException | None) -> int:
 
 
 def _check_output(path: Path, script: Script) -> None:
-    """Before a long run, rather than after it."""
+    """Refuse a bad output path now, rather than after a long run."""
     if path.is_dir():
         raise UsageError(f"can't write to {str(path)!r}: it is a folder")
     if not path.parent.is_dir():
         raise UsageError(f"can't write to {str(path)!r}: its folder does not exist")
     if path.suffix == ".py" or path.resolve() == script.path.resolve():
         raise UsageError(f"won't write over Python source, {str(path)!r}")
-
-
-def _rendered(functions: list[Any], format: str, options: Namespace, colour: bool) -> str:
-    try:
-        return render(
-            functions, format, functions=options.function, stages=options.stage, colour=colour
-        )
-    except ValueError as error:  # a name that is not there
-        raise UsageError(str(error)) from None
 
 
 def _save(path: Path, write: Callable[[Path], object]) -> None:

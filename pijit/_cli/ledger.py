@@ -1,7 +1,7 @@
-"""What became of the functions that a script has jitted, those that it has dropped included."""
+"""The ledger counts the calls of the functions that a script jits, even of those that it drops."""
 
 import weakref
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from pijit._runtime.reports import Report
@@ -16,18 +16,12 @@ MOST_KEPT = 8  # of the functions that one definition gives
 class Row:
     name: str
     home: Position | None
+    kept: deque[Jitted]
     calls: int = 0
     native_calls: int = 0
     compiles: int = 0
     cache_hits: int = 0
     reports: Counter[Report] = field(default_factory=Counter)
-
-    def add(self, context: Context, reports: Counter[Report]) -> None:
-        self.calls += context.calls
-        self.native_calls += context.native_calls
-        self.compiles += context.compiles
-        self.cache_hits += context.cache_hits
-        self.reports.update(reports)
 
 
 class Ledger:
@@ -36,28 +30,31 @@ class Ledger:
     def __init__(self, keeps_functions: bool) -> None:
         self._rows: dict[tuple[str, Position | None], Row] = {}
         self._unsettled: dict[object, tuple[Row, Context, Counter[Report]]] = {}
-        self._kept: dict[int, deque[Jitted]] = defaultdict(
-            lambda: deque(maxlen=MOST_KEPT * keeps_functions)
-        )
+        self._most_kept = MOST_KEPT * keeps_functions
 
     def note(self, jitted: Jitted) -> None:
         dispatcher = dispatcher_of(jitted)
         key = dispatcher.name, dispatcher.home
-        row = self._rows.setdefault(key, Row(*key))
-        self._kept[id(row)].append(jitted)
+        row = self._rows.setdefault(key, Row(*key, deque(maxlen=self._most_kept)))
+        row.kept.append(jitted)
         reference = weakref.ref(dispatcher, self._settle)
         self._unsettled[reference] = row, dispatcher.context, dispatcher.reports
 
     def _settle(self, reference: object) -> None:
         if found := self._unsettled.pop(reference, None):
-            found[0].add(*found[1:])
+            row, context, reports = found
+            row.calls += context.calls
+            row.native_calls += context.native_calls
+            row.compiles += context.compiles
+            row.cache_hits += context.cache_hits
+            row.reports.update(reports)
 
     def rows(self) -> list[Row]:
-        """Of the functions that were called. Later calls are not counted."""
+        """Return a row for each function that was called. Later calls are not counted."""
         for reference in list(self._unsettled):
             self._settle(reference)
         return [row for row in self._rows.values() if row.calls]
 
     def functions(self) -> list[Jitted]:
-        kept = (jitted for each in list(self._kept.values()) for jitted in each)
+        kept = (jitted for row in list(self._rows.values()) for jitted in row.kept)
         return [jitted for jitted in kept if dispatcher_of(jitted).context.calls]

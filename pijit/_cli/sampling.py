@@ -1,4 +1,4 @@
-"""Looking at the main thread's stack about a hundred times a second."""
+"""A thread looks at the main thread's stack about a hundred times a second."""
 
 import _thread
 import os
@@ -32,7 +32,7 @@ _CALLS_KERNELS = ("<pijit", Program.choose_and_run.__code__.co_filename)  # file
 
 
 def start_sampling(listeners: Sequence[Listener]) -> None:
-    """In a thread that `threading` does not list, here and in each forked child."""
+    """Start a thread that `threading` does not list, here and in each forked child."""
 
     def start() -> None:
         _thread.start_new_thread(_sample_forever, (_thread.get_ident(), listeners))
@@ -61,13 +61,13 @@ def _sample(frame: FrameType | None, seconds: float, listeners: Sequence[Listene
 
 
 def line_of(frame: FrameType) -> int:
-    """The jump that ends a loop, where most samples fall, may have no line of its own."""
+    """Return the frame's line, or the last before it: the jump that ends a loop may have none."""
     earlier = (line for start, _, line in frame.f_code.co_lines() if line and start < frame.f_lasti)
     return frame.f_lineno or [frame.f_code.co_firstlineno, *earlier][-1]
 
 
 class Times:
-    """Seconds by what was going on, and by the user's innermost line."""
+    """It adds up the seconds by what was going on, and by the user's innermost line."""
 
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, Position], float] = defaultdict(float)
@@ -81,7 +81,7 @@ class Times:
 
 
 def _is_users(frame: FrameType) -> bool:
-    """A graph's calls to Python and a named tuple's `__new__` belong to no module."""
+    """Return whether it runs a module of the user's. Generated code belongs to no module."""
     name = frame.f_globals.get("__name__")
     is_scripts = name == "__main__" and frame.f_globals is vars(sys.modules["__main__"])
     is_module = name != "__main__" and name in sys.modules

@@ -1,4 +1,4 @@
-"""Running a script or a module as `python` would."""
+"""A `Script` runs a file, a folder or a module as `python` would."""
 
 import builtins
 import importlib.machinery
@@ -47,7 +47,7 @@ class Script:
             raise SystemExit(1) from None
 
     def run(self, rewrite: Rewrite | None) -> BaseException | None:
-        """Gives the exception that ended it, whose traceback has been shown."""
+        """Run it, and return the exception that ended it, if any, after showing the traceback."""
         vars(self._main)["__builtins__"] = builtins
         if sys.version_info < (3, 14):
             self._main.__annotations__ = {}
@@ -111,7 +111,7 @@ def _find_module(name: str) -> importlib.machinery.ModuleSpec:
 
 
 def _unshadow(folder: Path) -> None:
-    """A module beside the script comes before one of that name that only pijit has imported."""
+    """Forget each module that pijit has imported whose name one beside the script has too."""
     for module in pkgutil.iter_modules([str(folder)]):
         file = getattr(sys.modules.get(module.name), "__file__", None)
         if file and module.name not in ("__main__", "pijit") and not file.startswith(str(folder)):
@@ -119,7 +119,7 @@ def _unshadow(folder: Path) -> None:
 
 
 def _show(error: BaseException, is_own: Callable[[str | None], bool]) -> None:
-    """Without the frames above the script's."""
+    """Show the traceback without the frames above the script's."""
     step = error.__traceback__
     while step and is_own(library_of(step.tb_frame.f_code.co_filename)):
         step = step.tb_next

@@ -1,4 +1,4 @@
-"""What `pijit run` says at the end."""
+"""`summary` gives the text that `pijit run` prints at the end."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def _reports(reports: list[Report], is_auto: bool) -> list[str]:
 
 
 def _times(times: Times, total: float) -> list[str]:
-    """By function, with its busiest line."""
+    """Return a table of the time spent under each function, with its busiest line."""
     functions: dict[tuple[str, ...], dict[Position, float]] = defaultdict(dict)
     for (activity, line), seconds in times.seconds.copy().items():
         functions[activity, line.file, line.function][line] = seconds

@@ -1,14 +1,14 @@
-"""Showing what was captured and recorded. Only `dump` is public.
+"""`dump` takes a jitted function or a Tensor, and gives text that shows what pijit made of it.
 
-`collect.py` turns the subjects into the records of `records.py`, and each format spells those.
-The modules load on first use, so that `import pijit` stays quick.
+Start reading at `records.py`. `collect.py` fills those records, and each format spells them. The
+modules load on first use, so that `import pijit` stays quick.
 """
 
 import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from pijit.dump.records import Document
 
@@ -19,21 +19,23 @@ Names = str | Iterable[str] | None
 
 
 def dump(
-    f_or_tensor: Any,
+    f_or_tensor: object,
     format: str = "text",
     file: TextIO | str | os.PathLike[str] | None = None,
     *,
     functions: Names = None,
     stages: Names = None,
 ) -> str:
-    """Every stage of a jitted function, or the FunctionNodes behind a Tensor.
+    """Show every stage of a jitted function, or the FunctionNodes behind a Tensor.
 
     `format` is "text", "dot", "json" or "html". The result is returned, and also written to `file`,
     a path or an open file; a terminal gets colours. In a notebook it displays as the HTML viewer.
     `functions` and `stages` keep only those that they name. The stages are "source", "bytecode",
     "guards", "graph", "bprop", "passes", "c" and "breaks".
     """
-    document = _document([f_or_tensor], format, functions, stages)
+    if format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    document = _document([f_or_tensor], functions, stages)
     text = _spelled(document, format, colour=False)
     if isinstance(file, str | os.PathLike):
         Path(file).write_text(text, encoding="utf-8")
@@ -54,28 +56,21 @@ class _Displayed(str):
         return framed(as_html(self.document))
 
 
-def render(
-    subjects: Iterable[Any],
-    format: str,
-    *,
-    functions: Names = None,
-    stages: Names = None,
-    colour: bool = False,
-) -> str:
-    """Several jitted functions and Tensors in one dump. An unknown name raises `ValueError`."""
-    return _spelled(_document(subjects, format, functions, stages), format, colour)
+def render(subjects: Iterable[object], format: str, colour: bool = False, **names: Names) -> str:
+    """Dump several jitted functions and Tensors together. An unknown name raises `ValueError`."""
+    return _spelled(_document(subjects, **names), format, colour)
 
 
-def wants_colour(file: Any) -> bool:
+def wants_colour(file: TextIO) -> bool:
     is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return not is_refused and hasattr(file, "isatty") and bool(file.isatty())
 
 
-def _document(subjects: Iterable[Any], format: str, functions: Names, stages: Names) -> Document:
+def _document(
+    subjects: Iterable[object], functions: Names = None, stages: Names = None
+) -> Document:
     from pijit.dump.collect import collect
 
-    if format not in FORMATS:
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     wanted = STAGES if stages is None else _listed(stages)
     for stage in wanted:
         if stage not in STAGES:

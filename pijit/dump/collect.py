@@ -1,8 +1,7 @@
-"""From jitted functions and Tensors to records, keeping the stages and functions asked for."""
+"""`collect` turns jitted functions and Tensors into records of the stages that are asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from pijit._runtime.dispatch import Dispatcher, Variant
 from pijit._runtime.reports import Report
@@ -27,8 +26,7 @@ from pijit.ir.printer import (
 from pijit.ir.types import Type
 
 
-@dataclass
-class _Filter:
+class _Filter(NamedTuple):
     stages: Collection[str]
     functions: Collection[str] | None
 
@@ -37,19 +35,20 @@ class _Filter:
 
 
 def collect(
-    subjects: Iterable[Any], functions: Collection[str] | None, stages: Collection[str]
+    subjects: Iterable[object], functions: Collection[str] | None, stages: Collection[str]
 ) -> records.Document:
-    """A name in `functions` picks a jitted function whole, or the part that was inlined from it."""
+    """Return the records. A name in `functions` picks a jitted function, or one inlined into it."""
     chosen, whole = _Filter(stages, functions), _Filter(stages, None)
     found: list[records.Function | records.History] = []
     offered: set[str] = set()
     for subject in subjects:
         if isinstance(subject, Tensor):
-            names = _recorded_names(subject)
+            names = {node.name for node in count_dependencies([Slot(subject.grad_fn)])}
             found += [_history(subject, chosen)] if chosen.admits(*names) else []
         else:
             dispatcher = dispatcher_of(subject)
-            own = {dispatcher.name, *(getattr(subject, key, "") for key in _NAME_ATTRIBUTES)} - {""}
+            aliases = getattr(subject, "__name__", ""), getattr(subject, "__qualname__", "")
+            own = {dispatcher.name, *aliases} - {""}
             names = own | {function for _, _, function in _places(dispatcher)}
             if chosen.admits(*names):
                 found.append(_function(dispatcher, whole if chosen.admits(*own) else chosen))
@@ -58,9 +57,6 @@ def collect(
         choices = ", ".join(sorted(offered)) or "none"
         raise ValueError(f"there is no function {min(unknown)!r} to dump; there are: {choices}")
     return records.Document(version=records.VERSION, stages=list(stages), subjects=found)
-
-
-_NAME_ATTRIBUTES = ("__name__", "__qualname__")
 
 
 def _places(dispatcher: Dispatcher) -> set[Place]:
@@ -112,7 +108,7 @@ def _variant(variant: Variant, chosen: _Filter) -> records.Variant:
 
 
 def _programs(runner: Program | RecordedGraph) -> Iterator[tuple[str, bool, Program]]:
-    """Each with its title, and whether it is a backward pass."""
+    """Yield the title of each program, whether it is a backward pass, and the program."""
     if not isinstance(runner, RecordedGraph):
         yield "forward", False, runner
         return
@@ -148,17 +144,13 @@ def _program(title: str, is_backward: bool, program: Program, chosen: _Filter) -
 
 
 def _keeping(graph: GraphRecord, is_shown: Callable[[NodeRecord], bool]) -> GraphRecord:
-    """The nodes that are shown, and the loops and branches around them."""
+    """Return the graph with only the nodes that are shown, and the regions around them."""
     nodes = []
     for node in graph["nodes"]:
         regions = [_keeping(region, is_shown) for region in node["regions"]]
         if is_shown(node) or any(region["nodes"] for region in regions):
             nodes.append(node | {"regions": regions})
     return graph | {"nodes": nodes}
-
-
-def _recorded_names(tensor: Tensor) -> set[str]:
-    return {node.name for node in count_dependencies([Slot(tensor.grad_fn)])}
 
 
 def _history(tensor: Tensor, chosen: _Filter) -> records.History:
@@ -176,7 +168,7 @@ def _history(tensor: Tensor, chosen: _Filter) -> records.History:
 
 
 def _function_nodes(root: Slot) -> GraphRecord:
-    """Numbered as in `print(tensor.grad_fn)`."""
+    """Return the nodes behind a slot as a graph, numbered as in `print(tensor.grad_fn)`."""
     counts = count_dependencies([root])
     nodes = {
         node: NodeRecord(

@@ -1,11 +1,11 @@
-"""A dump's graphs and breaks in Graphviz's DOT language."""
+"""`as_dot` spells a dump's graphs and breaks in Graphviz's DOT language."""
 
 import itertools
 import textwrap
 from collections.abc import Iterable, Iterator
 
 from pijit.dump import records
-from pijit.dump.text import printable
+from pijit.dump.text import indented, printable
 from pijit.ir.graph import Position
 from pijit.ir.printer import GraphRecord, NodeRecord, node_text
 
@@ -24,15 +24,11 @@ STYLE = (
 def as_dot(document: records.Document) -> str:
     writer = _Writer()
     clusters = [line for subject in document["subjects"] for line in writer.subject(subject)]
-    return "\n".join(["digraph pijit {", *_indented([*STYLE, *clusters, *writer.edges]), "}\n"])
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+    return "\n".join(["digraph pijit {", *indented([*STYLE, *clusters, *writer.edges]), "}\n"])
 
 
 def _quoted(*lines: str) -> str:
-    """Graphviz gives a meaning to backslashes and to HTML's entities, even in plain strings."""
+    """Return the lines as one DOT string, in which backslashes and HTML's entities mean nothing."""
     texts = (printable(line)[:LONGEST_TEXT] for line in lines if line)
     escaped = (t.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for t in texts)
     return '"' + "\\n".join(escaped) + '"'
@@ -63,7 +59,7 @@ class _Writer:
         return self._cluster(subject["name"], lines or [self._box(VALUE, "no graph")])
 
     def _cluster(self, title: str, lines: Iterable[str]) -> list[str]:
-        body = _indented([f"label={_quoted(title)}", *lines])
+        body = indented([f"label={_quoted(title)}", *lines])
         return [f"subgraph cluster{next(self._numbers)} {{", *body, "}"]
 
     def _box(self, fill: str, *lines: str, name: str = "", more: str = "") -> str:
@@ -82,7 +78,7 @@ class _Writer:
         return list(self._region(graph, is_backward, owner=None))
 
     def _region(self, graph: GraphRecord, is_backward: bool, owner: str | None) -> Iterator[str]:
-        """A region's results flow to the node that owns it."""
+        """Yield the boxes of a graph. A region's results flow to the node that owns it."""
         for value in graph["inputs"]:
             self._makers[value["name"]] = name = f"n{next(self._numbers)}"
             yield self._box(VALUE, _short(value["name"]), value["type"], name=name)

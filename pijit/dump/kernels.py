@@ -1,4 +1,4 @@
-"""A program after each pass, and the user's lines that its parts come from."""
+"""`kernels` shows a program after each pass, with the user's lines that its parts come from."""
 
 import itertools
 import re
@@ -17,14 +17,15 @@ from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
 from pijit.ops.primitives import rounding
 
+ByLine = dict[int, list[Place]]
 _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 
 
 def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) -> list[Kernel]:
-    """They are generated again, as the worker did, because it keeps only the library."""
+    """Generate the program's code again, since the worker keeps only the compiled library."""
     from pijit.executor.run.device_program import DeviceProgram  # not with every `import pijit`
 
-    by_line: dict[int, list[Place]] = defaultdict(list)
+    by_line: ByLine = defaultdict(list)
     for place in dict.fromkeys(places):
         by_line[place[1]].append(place)
     found = []
@@ -40,15 +41,10 @@ def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) 
     return found
 
 
-def _kernel(
-    program: Program, layouts: Layouts, by_line: dict[int, list[Place]], stages: Collection[str]
-) -> Kernel:
-    serial = serialize(program.graph)
-    passes: list[Pass] = []
-    if "passes" in stages:
-        passes.append(Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial)))))
+def _kernel(program: Program, layouts: Layouts, by_line: ByLine, stages: Collection[str]) -> Kernel:
+    passes = [_rewrites(program.graph)] if "passes" in stages else []
     latest: Code | None = None
-    for name, kernel in kernel_stages(deserialize(serial), layouts):
+    for name, kernel in kernel_stages(_copy(program.graph), layouts):
         if "passes" in stages:
             earlier, latest = latest, _c_code(print_kernel(kernel), by_line)
             passes.append(Pass(name=name, code=None if latest == earlier else latest))
@@ -56,40 +52,36 @@ def _kernel(
     return Kernel(layouts=[layout.name.lower() for layout in layouts], passes=passes, c=c)
 
 
-def _device_kernel(
-    graph: Graph, by_line: dict[int, list[Place]], stages: Collection[str]
-) -> Kernel:
+def _device_kernel(graph: Graph, by_line: ByLine, stages: Collection[str]) -> Kernel:
     from pijit.executor.backends.cuda.compiler import sources_of
 
-    serial = serialize(graph)
-    sources = sources_of(deserialize(serial))
+    sources = sources_of(_copy(graph))
     code = _c_code(sources.cuda, by_line)
     code["language"] = "cuda"
     driver = Code(language="python", lines=sources.driver.splitlines(), origins=[])
-    passes = [
-        Pass(name="rewrites", code=_graph_code(optimised(deserialize(serial), may_call=False))),
-        Pass(name="placement", code=driver),
-        Pass(name="mapping", code=code),
-    ]
-    return Kernel(
-        layouts=["c"] * len(graph.inputs),
-        passes=passes if "passes" in stages else [],
-        c=code if "c" in stages else None,
-    )
+    later = Pass(name="placement", code=driver), Pass(name="mapping", code=code)
+    passes = [_rewrites(graph, may_call=False), *later] if "passes" in stages else []
+    layouts = ["c"] * len(graph.inputs)
+    return Kernel(layouts=layouts, passes=passes, c=code if "c" in stages else None)
 
 
-def _graph_code(graph: Graph) -> Code:
-    rows = list(graph_lines(record_graph(graph)))
+def _copy(graph: Graph) -> Graph:
+    return deserialize(serialize(graph))
+
+
+def _rewrites(graph: Graph, may_call: bool = True) -> Pass:
+    rows = list(graph_lines(record_graph(optimised(_copy(graph), may_call=may_call))))
     origins = [
         Origin(start=number, stop=number + 1, places=node["places"][:1])
         for number, (_, _, node) in enumerate(rows)
         if node and node["places"]
     ]
-    return Code(language="graph", lines=[code + note for code, note, _ in rows], origins=origins)
+    lines = [code + note for code, note, _ in rows]
+    return Pass(name="rewrites", code=Code(language="graph", lines=lines, origins=origins))
 
 
-def _c_code(text: str, by_line: dict[int, list[Place]]) -> Code:
-    """A comment that names lines holds until the next one, or the end of its C function."""
+def _c_code(text: str, by_line: ByLine) -> Code:
+    """Return C with its origins. A comment that names lines holds up to the next, or a last `}`."""
     lines = text.splitlines()
     comments = {n: found[1] for n, line in enumerate(lines) if (found := _ORIGIN.fullmatch(line))}
     ends = sorted({*comments, *(n for n, line in enumerate(lines) if line == "}"), len(lines)})
@@ -101,8 +93,8 @@ def _c_code(text: str, by_line: dict[int, list[Place]]) -> Code:
     return Code(language="c", lines=lines, origins=origins)
 
 
-def _meant(word: str, by_line: dict[int, list[Place]]) -> list[Place]:
-    """In a comment, `_` stands for any character of a file's name that is not safe there."""
+def _meant(word: str, by_line: ByLine) -> list[Place]:
+    """Return the places that a `file:line` in a comment names. There `_` may be any character."""
     name, _, line = word.rpartition(":")
     pattern = re.compile(re.escape(name).replace("_", "."), re.DOTALL)
     return [place for place in by_line[int(line)] if pattern.fullmatch(PurePath(place[0]).name)]

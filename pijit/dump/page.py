@@ -1,4 +1,4 @@
-"""A dump as one HTML file: the viewer's own files, and the records as data."""
+"""`as_html` makes one page of the viewer's own files, with a dump's records as its data."""
 
 import html
 import json
@@ -26,7 +26,7 @@ def as_html(document: records.Document) -> str:
 
 
 def framed(page: str) -> str:
-    """In a frame, the page and the notebook cannot reach each other's styles or scripts."""
+    """Put the page in a frame, where it and a notebook cannot reach each other's styles or code."""
     style = f"width:100%;height:{NOTEBOOK_HEIGHT}px;border:1px solid #8884;border-radius:8px"
     options = f'title="pijit dump" sandbox="allow-scripts" style="{style}"'
     return f'<iframe {options} srcdoc="{html.escape(page)}"></iframe>'

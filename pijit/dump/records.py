@@ -1,4 +1,4 @@
-"""What a dump holds. Every format is made from these records, and the JSON is exactly them."""
+"""Every format of a dump is made from these records, and the JSON is exactly them."""
 
 from typing import Literal, TypedDict
 

@@ -1,4 +1,4 @@
-"""The source and the bytecode of the functions that a trace went through."""
+"""These functions find the source and the bytecode of what a trace went through."""
 
 import dis
 import linecache
@@ -13,9 +13,10 @@ from pijit.ir.printer import Place
 
 
 def traced_code(dispatcher: Dispatcher, places: Iterable[Place]) -> list[CodeType]:
-    """The user's functions that are guarded, and all others that hold one of the places."""
-    known = [code_of(dispatcher.function), *(plan.code for plan in list(dispatcher.plans.values()))]
-    known += [x for each in list(dispatcher.variants) for x in each.guards.namespace.objects()]
+    """Return the user's functions that are guarded, and all others that hold one of the places."""
+    planned = [plan.code for plan in list(dispatcher.plans.values())]
+    guarded = [x for each in list(dispatcher.variants) for x in each.guards.namespace.objects()]
+    known = [code_of(dispatcher.function), *planned, *guarded]
     outermost = [code for code in known if isinstance(code, CodeType)]
     named = {(file, function) for file, _, function in places}
     home = dispatcher.home
@@ -40,7 +41,7 @@ def _last_line(code: CodeType) -> int:
 
 
 def excerpts(codes: list[CodeType]) -> list[Excerpt]:
-    """A line appears once: a function inside another has no excerpt of its own."""
+    """Return the source of each function, except of those that lie inside another."""
     found: dict[int, Excerpt] = {}  # by id, because equal code may come from two files
     shown: set[tuple[str, int]] = set()
     for code in sorted(codes, key=lambda code: (code.co_firstlineno, code.co_qualname.count("."))):

@@ -1,4 +1,4 @@
-"""A dump as text, with colours if asked."""
+"""`as_text` spells a dump as text, with colours if asked."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,23 +19,18 @@ _KEYWORD = re.compile(
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that no name or comment can steer a terminal."""
+    """Spell out control characters, so that no name or comment can steer a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def as_text(document: records.Document, colour: bool) -> str:
-    writer = _Writer(colour)
-    sections = [
-        "\n".join(section)
-        for subject in document["subjects"]
-        for section in (
-            writer.function(subject) if subject["kind"] == "function" else [writer.history(subject)]
-        )
-    ]
-    return "\n\n".join(sections) + "\n" if sections else ""
+    writer, sections = _Writer(colour), list[list[str]]()
+    for each in document["subjects"]:
+        sections += writer.function(each) if each["kind"] == "function" else [writer.history(each)]
+    return "\n".join("\n".join(section) + "\n" for section in sections)
 
 
-def _indented(lines: Iterable[str]) -> list[str]:
+def indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" if line else "" for line in lines]
 
 
@@ -50,7 +45,7 @@ class _Writer:
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour and code and text else text
 
     def section(self, title: str, lines: Iterable[str], code: int = CYAN) -> list[str]:
-        return [self.paint(f"{title}:", code), *_indented(lines)]
+        return [self.paint(f"{title}:", code), *indented(lines)]
 
     def history(self, history: records.History) -> list[str]:
         graph = history["graph"]
@@ -64,7 +59,7 @@ class _Writer:
             call = f"{self.paint(node['op'], BLUE)}({', '.join(node['inputs'])})"
             lines.append(f"#{node['id']} {call}  {note}")
         lines += [f"{leaf['name']} {leaf['type']}".rstrip() for leaf in graph["inputs"]]
-        return [self.paint(f"{history['name']}, made by", BOLD), *_indented(lines)]
+        return [self.paint(f"{history['name']}, made by", BOLD), *indented(lines)]
 
     def function(self, function: records.Function) -> Iterator[list[str]]:
         counts = of_calls(function["calls"], function["native_calls"])
@@ -73,7 +68,7 @@ class _Writer:
         yield from map(self._excerpt, function["source"])
         yield from map(self._bytecode, function["bytecode"])
         for number, variant in enumerate(function["variants"], 1):
-            if body := _indented(self._variant(variant)):
+            if body := indented(self._variant(variant)):
                 yield [self.paint(f"variant {number}, from {variant['start']}", BOLD), *body]
 
     def _break(self, each: records.Break) -> list[str]:

@@ -1,6 +1,8 @@
 """Differentiable collectives, layouts and data parallelism, for programs started by `mpiexec`.
 
-The gradient that a rank gets is that of the sum of all ranks' objectives, in its own inputs.
+They take and give arrays, numbers or Tensors. A rank's gradient is that of the sum of all ranks'
+objectives, in its own inputs. Start reading at `_collectives.py`, whose calls go through
+`_calls.py` to the messages of `_transport.py`.
 """
 
 try:

@@ -1,7 +1,7 @@
 """Data parallelism: backward passes that average some gradients over the ranks as they go."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
 
 import numpy as np
 from mpi4py import MPI
@@ -13,6 +13,7 @@ from pijit.autograd import engine
 from pijit.autograd.nodes import Slot
 from pijit.autograd.tensor import Tensor
 from pijit.executor.queues import RUN, is_mpi_restricted
+from pijit.ir.types import Array
 from pijit.mpi import _job
 from pijit.mpi._calls import is_integer
 from pijit.mpi._collectives import Comm, group_of
@@ -22,7 +23,7 @@ _averaged: set[int] = set()  # the ids of Tensors, which their `Averaging` keeps
 
 
 def data_parallel(
-    tensors: Iterable[Any], *, comm: Comm = None, bucket_bytes: int = 4_000_000
+    tensors: Iterable[object], *, comm: Comm = None, bucket_bytes: int = 4_000_000
 ) -> "Averaging":
     """From now on each `backward()` averages these Tensors' gradients over the ranks.
 
@@ -63,7 +64,7 @@ def _require_agreement(comm: MPI.Intracomm, weights: Sequence[Tensor], bucket_by
 
 
 def _in_buckets(weights: Sequence[Tensor], bucket_bytes: int) -> list[list[Tensor]]:
-    """Neighbours of one dtype share a bucket. One that is too large for any has its own."""
+    """Group neighbours of one dtype into buckets. A Tensor that fits none gets its own."""
     buckets: list[list[Tensor]] = []
     room = 0
     for weight in weights:
@@ -76,12 +77,11 @@ def _in_buckets(weights: Sequence[Tensor], bucket_bytes: int) -> list[list[Tenso
     return buckets
 
 
-class Averaging:
-    """What `data_parallel` gives. As a context manager it removes itself at the end."""
+class Averaging(AbstractContextManager["Averaging"]):
+    """`data_parallel` returns this. As a context manager it removes itself at the end."""
 
     def __init__(self, buckets: list[list[Tensor]], comm: MPI.Intracomm) -> None:
-        """The communicator is its own, so that its messages never meet the caller's."""
-        self._buckets, self._comm = buckets, comm
+        self._buckets, self._comm = buckets, comm  # on its own `comm`, no message is the caller's
         self._may_overlap = not is_mpi_restricted()
         _averaged.update(id(weight) for bucket in buckets for weight in bucket)
         engine.REDUCTIONS.append(self._start)
@@ -91,48 +91,34 @@ class Averaging:
         return _Average([_Bucket(each) for each in self._buckets], self._comm, self._may_overlap)
 
     def remove(self) -> None:
-        """Later backward passes are each rank's own again. Every rank must call it."""
+        """Stop averaging later backward passes. Every rank must call this."""
         if self._start in engine.REDUCTIONS:
             engine.REDUCTIONS.remove(self._start)
             _averaged.difference_update(id(each) for bucket in self._buckets for each in bucket)
             RUN.drain()
             self._comm.Free()
 
-    def __enter__(self) -> "Averaging":
-        return self
-
     def __exit__(self, *error: object) -> None:
         self.remove()
 
 
 class _Bucket:
-    """Gradients end to end, and then for each a count of the ranks that have used its Tensor."""
+    """Its buffer holds gradients end to end, then a count for each of the ranks that had one."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         ends = np.cumsum([weight._data.size for weight in weights])
         self.buffer = np.zeros(ends[-1] + len(weights), weights[0].dtype)
-        *pieces, self._users = np.split(self.buffer, ends)
-        self._places = {  # a frozen Tensor keeps its place, since another rank may need that
-            weight._slot: (number, piece.reshape(weight.shape))
-            for number, (weight, piece) in enumerate(zip(weights, pieces, strict=True))
+        *pieces, users = np.split(self.buffer, ends)
+        self.slots = {  # a frozen Tensor keeps its place, since another rank may need that
+            weight._slot: (piece.reshape(weight.shape), count)
+            for weight, piece, count in zip(weights, pieces, users[:, None], strict=True)
             if weight._slot
         }
-        self.slots, self.missing = list(self._places), len(self._places)
-
-    def put(self, slot: Slot, gradient: Any) -> None:
-        number, piece = self._places[slot]
-        if gradient is not None:
-            piece[...], self._users[number] = gradient, 1
-        self.missing -= 1
-
-    def means(self, ranks: int) -> dict[Slot, Any]:
-        with np.errstate(all="ignore"):
-            used = ((slot, piece) for slot, (n, piece) in self._places.items() if self._users[n])
-            return {slot: np.asarray(piece / ranks) for slot, piece in used}
+        self.missing = len(self.slots)
 
 
 class _Average:
-    """Of one pass. Buckets leave in one order on all ranks, each as soon as it is full."""
+    """It averages one pass. Buckets leave in one order on all ranks, each as soon as it is full."""
 
     def __init__(self, buckets: list[_Bucket], comm: MPI.Intracomm, may_overlap: bool) -> None:
         self._buckets, self._comm, self.may_overlap = buckets, comm, may_overlap
@@ -141,8 +127,11 @@ class _Average:
         self._sent = 0  # buckets
         self.slots: Sequence[Slot] = list(self._homes)
 
-    def put(self, slot: Slot, gradient: Any) -> None:
-        self._homes[slot].put(slot, gradient)
+    def put(self, slot: Slot, gradient: Array | None) -> None:
+        piece, count = self._homes[slot].slots[slot]
+        if gradient is not None:
+            piece[...], count[...] = gradient, 1
+        self._homes[slot].missing -= 1
 
     def progress(self) -> None:
         for bucket in self._buckets[self._sent :]:
@@ -153,11 +142,12 @@ class _Average:
             self._sent += 1
         MPI.Request.Testall(self._requests)  # most libraries move data only within their calls
 
-    def results(self) -> dict[Slot, Any]:
+    def results(self) -> dict[Slot, Array]:
         with timeline.span("backward", "averaging over ranks"):
             MPI.Request.Waitall(self._requests)
-        means = (bucket.means(self._comm.size) for bucket in self._buckets)
-        return {slot: mean for each in means for slot, mean in each.items()}
+        places = (place for bucket in self._buckets for place in bucket.slots.items())
+        with np.errstate(all="ignore"):
+            return {slot: np.asarray(x / self._comm.size) for slot, (x, count) in places if count}
 
     def abandon(self, error: BaseException) -> None:
         _job.end_with(error)

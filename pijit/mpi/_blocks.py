@@ -1,11 +1,12 @@
-"""Which block of an array each rank of a mesh holds. The tracer follows this code too."""
+"""These functions find the block of an array that a rank holds. The tracer follows them too."""
 
 Mesh = tuple[int, ...]
 TensorMap = tuple[int | None, ...]
+Split = tuple[Mesh, TensorMap]
 
 
 def coordinates(mesh: Mesh, rank: int) -> tuple[int, ...]:
-    """Ranks fill the mesh in C order."""
+    """Return the rank's place in the mesh, which the ranks fill in C order."""
     found: tuple[int, ...] = ()
     for parts in mesh[::-1]:
         found, rank = (rank % parts, *found), rank // parts
@@ -15,7 +16,7 @@ def coordinates(mesh: Mesh, rank: int) -> tuple[int, ...]:
 def block_of(
     shape: tuple[int, ...], mesh: Mesh, tensor_map: TensorMap, rank: int
 ) -> tuple[slice, ...]:
-    """As in `np.array_split`, the first blocks along an axis take what is left over."""
+    """Return the rank's slices. As in `np.array_split`, the first blocks take what is left over."""
     place, block = coordinates(mesh, rank), []
     for length, axis in zip(shape, tensor_map, strict=True):
         parts, number = (1, 0) if axis is None else (mesh[axis], place[axis])

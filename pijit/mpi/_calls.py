@@ -1,4 +1,4 @@
-"""The ways into a collective: with plain data, with Tensors, and from a trace."""
+"""`exchange` runs a collective on plain data, records it on Tensors, or adds it to a trace."""
 
 import functools
 from typing import Any
@@ -14,9 +14,10 @@ from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor
 from pijit.ir.builder import Builder
 from pijit.ir.graph import PRIMITIVES, Graph, Primitive, Value
-from pijit.ir.sizes import Size
+from pijit.ir.sizes import Shape, Size
 from pijit.ir.types import BOOL, INT, Kind, Type, type_of
 from pijit.mpi import _transport as _transport  # it registers itself
+from pijit.mpi._blocks import Split
 from pijit.mpi._channels import number_of
 from pijit.ops.primitives import collectives
 from pijit.ops.primitives import elementwise as el
@@ -27,6 +28,7 @@ from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Array, Either, Outside, Source, class_of
 
+Ints = tuple[int, ...]
 _SUMS = ("allreduce", "reduce_scatter")
 
 
@@ -39,9 +41,9 @@ def _problem_with(name: str, type_: Type | None, what: str) -> str | None:
 
 
 def exchange(
-    name: str, x: Any, comm: Any, peers: tuple[int, ...], shape: Any = None, layout: Any = None
+    name: str, x: object, comm: MPI.Comm, peers: Ints, shape: Ints = (), layout: Split | None = None
 ) -> Any:
-    """Run the primitive of this name. `layout` is a mesh and a tensor map."""
+    """Run the primitive of this name. One with a `layout` gives a result of this `shape`."""
     x = recorder.lifted(x)
     data = data_of(x)
     what = f"an array of {data.dtype}" if type(data) is np.ndarray else f"a {type(data).__name__}"
@@ -53,44 +55,47 @@ def exchange(
     if type(x) is not Tensor and not (type_.is_inexact and turns.follows_all()):
         result = primitive.numpy(to_host(x), *numbers, **attributes)
         return copy_beside(x, result) if is_on_device(x) else result
-    graph = _recorded(primitive, type_, len(numbers), tuple(attributes.items()), is_on_device(data))
+    graph = _recorded(primitive, type_, len(numbers), is_on_device(data), **attributes)
     results = graph.run(x if type(x) is Tensor else Tensor._of(x), *numbers)
     assert results
     return results[1]
 
 
-def _attributes(comm: Any, shape: Any, layout: Any) -> dict[str, Any]:
+def _attributes(comm: MPI.Comm, shape: Shape, layout: Split | None) -> dict[str, object]:
     blocks = {"mesh": layout[0], "tensor_map": layout[1], "shape": shape} if layout else {}
-    return {"ranks": comm.size} | blocks
+    return {"ranks": comm.size, **blocks}
 
 
 @functools.lru_cache(maxsize=1024)
 def _recorded(
-    primitive: Primitive, type_: Type, count: int, attributes: Any, is_resident: bool
+    primitive: Primitive, type_: Type, count: int, is_resident: bool, **attributes: object
 ) -> RecordedGraph:
     with Builder(Graph(primitive.name)).active() as builder:
         types = [type_, *[Type(INT, (), Kind.PYTHON)] * count]
         inputs = [builder.add_input(each, f"x{number}") for number, each in enumerate(types)]
-        builder.graph.outputs = [primitive(*inputs, **dict(attributes))]
+        builder.graph.outputs = [primitive(*inputs, **attributes)]
     return RecordedGraph(builder.graph, [0], Tensor._of, None, is_resident)
 
 
 @handles(exchange)
 def _exchange_traced(
-    tracer: Tracer, name: str, x: Any, comm: Any, peers: Any, shape: Any = None, layout: Any = None
-) -> Any:
+    tracer: Tracer,
+    name: str,
+    x: object,
+    comm: Outside,
+    peers: tuple[object, ...],
+    lengths: tuple[object, ...] = (),
+    layout: object = None,
+) -> object:
     if isinstance(x, Either):
-        again = functools.partial(_exchange_traced, tracer, name)
-        states = regions.for_each_alternative(
-            tracer, x, lambda each: {0: again(each, comm, peers, shape, layout)}
-        )
-        return states[0]
+        again, rest = functools.partial(_exchange_traced, tracer, name), (peers, lengths, layout)
+        return regions.for_each_alternative(tracer, x, lambda y: {0: again(y, comm, *rest)})[0]
     type_ = x.held.type if isinstance(x, Array) else Type(INT) if type(x) is Size else type_of(x)
     if problem := _problem_with(name, type_, "this"):
         raise WouldRaise(problem)
     tracer.concrete(load_attribute(tracer, comm, "size"))
     primitive = PRIMITIVES[name]
-    shape = shape and tuple(as_size(tracer.memory.value_of(each), 0) for each in shape)
+    shape = tuple(as_size(tracer.memory.value_of(each), 0) for each in lengths)
     numbers = [_number_of(tracer, comm), *(_peer(tracer, each) for each in peers)]
     numbers += map(size_value, shape) if primitive is collectives.allgather else ()
     attributes = _attributes(comm.real, shape, tracer.concrete(layout))
@@ -110,26 +115,26 @@ def _as_input(comm: MPI.Comm) -> np.int64:
 
 
 def _peer(tracer: Tracer, peer: Any) -> Value:
-    """A constant becomes an input, so that the graph is the same on the other ranks."""
+    """Return a rank as a value. A constant becomes an input, so all ranks have the same graph."""
     if not isinstance(peer, Array | Size):
         number = np.int64(peer)
         peer = tracer.reader.read(number, tracer.reader.fixed(number, "peer"))
     return el.cast(tracer.memory.value_of(peer), INT)
 
 
-def as_shard(block: Any, layout: Any) -> Any:
-    """A copy, which a graph marks with its layout."""
+def as_shard(block: object, layout: Split) -> Any:
+    """Return a copy of the block, which a graph marks with its layout."""
     return recorder.lifted(block).copy()
 
 
 @handles(as_shard)
-def _as_shard_traced(tracer: Tracer, block: Any, layout: Any) -> Array:
+def _as_shard_traced(tracer: Tracer, block: object, layout: object) -> Array:
     mesh, tensor_map = tracer.concrete(layout)
     value = tracer.memory.value_of(block)
     return Array(collectives.shard(value, mesh=mesh, tensor_map=tensor_map, kind=value.type.kind))
 
 
-def is_integer(number: Any) -> bool:
+def is_integer(number: object) -> bool:
     return _is_integer_class(type(data_of(number)))
 
 
@@ -138,11 +143,8 @@ def _is_integer_class(kind: type) -> bool:
 
 
 @handles(is_integer)
-def _is_integer_traced(tracer: Tracer, number: Any) -> Any:
-    def answer(each: Any) -> dict[Any, Any]:
-        return {0: _is_integer_class(class_of(each))}
-
-    return regions.for_each_alternative(tracer, number, answer)[0]
+def _is_integer_traced(tracer: Tracer, x: object) -> object:
+    return regions.for_each_alternative(tracer, x, lambda y: {0: _is_integer_class(class_of(y))})[0]
 
 
 handles(MPI.Comm.Get_rank)(lambda tracer, comm: load_attribute(tracer, comm, "rank"))

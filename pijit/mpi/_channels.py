@@ -1,4 +1,4 @@
-"""pijit's own communicators, on which its messages cannot meet the user's."""
+"""pijit sends on communicators of its own, where its messages cannot meet the user's."""
 
 import functools
 import itertools
@@ -8,20 +8,20 @@ from mpi4py import MPI
 
 
 class Channel:
-    """Stands for one of the user's communicators, and lives as long as that does."""
+    """It stands for one of the user's communicators, and lives as long as that does."""
 
     def __init__(self, users: MPI.Comm) -> None:
         self._users = MPI.Intracomm(users)
         self._made: dict[Hashable, MPI.Intracomm] = {}
 
     def whole(self) -> MPI.Intracomm:
-        """All ranks must ask for it together the first time."""
+        """Return a communicator of all ranks, which must ask for it together the first time."""
         if None not in self._made:
             self._made[None] = self._users.Dup()
         return self._made[None]
 
     def part(self, name: Hashable, colour: int) -> MPI.Intracomm:
-        """The ranks that gave this colour when the name was first asked for, by all together."""
+        """Return one of the ranks with this colour. All must first ask for each name together."""
         if name not in self._made:
             self._made[name] = MPI.Intracomm(self.whole().Split(colour, self.whole().rank))
         return self._made[name]
@@ -41,7 +41,7 @@ def _key() -> int:
 
 
 def number_of(comm: MPI.Comm) -> int:
-    """What a graph knows it by. Unlike MPI's handle, that is never given to another one."""
+    """Return the number by which graphs know it. Unlike MPI's handle, that is never reused."""
     number = comm.Get_attr(_key())
     if number is None:
         comm.Set_attr(_key(), number := next(_numbers))

@@ -1,9 +1,10 @@
-"""The five collectives. They check their arguments in plain Python, which the tracer follows."""
+"""The five collectives check their arguments in plain Python, which the tracer follows."""
 
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import ArrayLike
 
 from pijit.mpi._blocks import TensorMap, block_of, shape_of
 from pijit.mpi._calls import exchange, is_integer
@@ -19,7 +20,7 @@ def group_of(comm: Comm) -> MPI.Intracomm:
     return comm
 
 
-def _rank(number: Any, name: str, group: MPI.Intracomm) -> Any:
+def _rank(number: int, name: str, group: MPI.Intracomm) -> int:
     if not is_integer(number):
         raise TypeError(f"{name} must be an integer, not {number!r}")
     if not 0 <= number < group.size:
@@ -27,7 +28,7 @@ def _rank(number: Any, name: str, group: MPI.Intracomm) -> Any:
     return number
 
 
-def _peer(number: Any, name: str, group: MPI.Intracomm) -> Any:
+def _peer(number: int | None, name: str, group: MPI.Intracomm) -> int:
     if number is None or (is_integer(number) and number == MPI.PROC_NULL):
         return MPI.PROC_NULL
     return _rank(number, name, group)
@@ -41,15 +42,15 @@ def _along(axis: int, ndim: int) -> TensorMap:
     return tuple([0 if each == axis % ndim else None for each in range(ndim)])
 
 
-def allreduce(x: Any, *, comm: Comm = None) -> Any:
-    """The sum of all ranks' `x`, on every rank."""
+def allreduce(x: ArrayLike, *, comm: Comm = None) -> Any:
+    """Return the sum of all ranks' `x`, on every rank."""
     return exchange("allreduce", x, group_of(comm), ())
 
 
-def allgather(x: Any, axis: int = 0, *, comm: Comm = None) -> Any:
-    """All ranks' `x`, joined along an axis. They have one shape; `Layout` takes uneven ones.
+def allgather(x: ArrayLike, axis: int = 0, *, comm: Comm = None) -> Any:
+    """Return all ranks' `x`, joined along an axis. Numbers are joined into a vector.
 
-    Numbers are joined into a vector.
+    They must have one shape; `Layout` takes uneven ones.
     """
     group = group_of(comm)
     if len(np.shape(x)) == 0:
@@ -61,21 +62,21 @@ def allgather(x: Any, axis: int = 0, *, comm: Comm = None) -> Any:
     return exchange("allgather", x, group, (), shape, ((group.size,), tensor_map))
 
 
-def reduce_scatter(x: Any, axis: int = 0, *, comm: Comm = None) -> Any:
-    """This rank's part of the sum of all ranks' `x`, which is cut as `np.array_split` would."""
+def reduce_scatter(x: ArrayLike, axis: int = 0, *, comm: Comm = None) -> Any:
+    """Return this rank's part of the sum of all ranks' `x`, cut as by `np.array_split`."""
     group, whole = group_of(comm), np.shape(x)
     mesh, tensor_map = (group.size,), _along(axis, len(whole))
     shape = shape_of(block_of(whole, mesh, tensor_map, group.rank))
     return exchange("reduce_scatter", x, group, (), shape, (mesh, tensor_map))
 
 
-def bcast(x: Any, root: int = 0, *, comm: Comm = None) -> Any:
-    """The root's `x`, on every rank. On the others `x` gives only the shape and the dtype."""
+def bcast(x: ArrayLike, root: int = 0, *, comm: Comm = None) -> Any:
+    """Return the root's `x` on every rank. On the others `x` gives only the shape and dtype."""
     group = group_of(comm)
     return exchange("bcast", x, group, (_rank(root, "root", group),))
 
 
-def sendrecv(x: Any, dest: int | None, source: int | None, *, comm: Comm = None) -> Any:
+def sendrecv(x: ArrayLike, dest: int | None, source: int | None, *, comm: Comm = None) -> Any:
     """Send `x` to `dest`, and give what `source` sends, which has the same shape and dtype.
 
     None or `MPI.PROC_NULL` stands for nobody: nothing is sent, or the result is zeros.

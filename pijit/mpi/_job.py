@@ -1,4 +1,4 @@
-"""What a process does differently as one rank of a job."""
+"""An uncaught error on one rank ends the whole job."""
 
 import atexit
 import sys
@@ -18,7 +18,7 @@ def join() -> None:
     def show_and_abort(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        """Else this rank would wait in `MPI_Finalize` for others that wait for its messages."""
+        """Abort, or this rank would wait in `MPI_Finalize` for others that wait for it."""
         if not _has_company():
             show(kind, error, trace)
             return
@@ -36,7 +36,7 @@ def join() -> None:
 
 
 def _end_if_backward_failed() -> None:
-    """Nobody has asked for its gradients, but other ranks may wait for its messages."""
+    """End the job if a pass failed unnoticed, since other ranks may wait for its messages."""
     RUN.drain()
     try:
         RUN.raise_pending_error()
@@ -45,7 +45,7 @@ def _end_if_backward_failed() -> None:
 
 
 def end_with(error: BaseException) -> None:
-    """For an error in the background that leaves other ranks waiting."""
+    """Show an error from the background that leaves other ranks waiting, and abort the job."""
     if _has_company():
         sys.excepthook(type(error), error, error.__traceback__)
         MPI.COMM_WORLD.Abort(1)  # if another hook has replaced ours

@@ -1,10 +1,11 @@
-"""How an array is spread over a mesh of ranks."""
+"""A `Layout` says how an array is spread over a mesh of ranks."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pijit.mpi._blocks import block_of, shape_of
 from pijit.mpi._calls import as_shard, exchange, is_integer
@@ -26,9 +27,8 @@ class Layout:
         self.comm = group_of(comm)
         if not isinstance(mesh, (tuple, list)) or not all([is_integer(n) for n in mesh]):
             raise TypeError(f"mesh must be a tuple of integers, such as (2, 3), not {mesh!r}")
-        if not isinstance(tensor_map, (tuple, list)) or not all(
-            [axis is None or is_integer(axis) for axis in tensor_map]
-        ):
+        is_sequence = isinstance(tensor_map, (tuple, list))
+        if not (is_sequence and all([axis is None or is_integer(axis) for axis in tensor_map])):
             raise TypeError(f"tensor_map must be a tuple of mesh axes and None, not {tensor_map!r}")
         self.mesh = tuple([int(parts) for parts in mesh])
         self.tensor_map = tuple([None if axis is None else int(axis) for axis in tensor_map])
@@ -59,15 +59,15 @@ class Layout:
         return block_of(tuple(shape), self.mesh, self.tensor_map, self.comm.rank)
 
     def slice_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """The shape of this rank's block of an array of that shape."""
+        """Return the shape of this rank's block of an array of that shape."""
         return shape_of(self._block(shape))
 
     def shard(self, x: Any) -> Any:
-        """A copy of this rank's block of the whole array `x`. Nothing is sent."""
+        """Return a copy of this rank's block of the whole array `x`. Nothing is sent."""
         return as_shard(x[self._block(np.shape(x))], (self.mesh, self.tensor_map))
 
-    def gather(self, local: Any, shape: Sequence[int] | None = None) -> Any:
-        """The whole array, on every rank. Without its `shape`, one more collective finds that."""
+    def gather(self, local: ArrayLike, shape: Sequence[int] | None = None) -> Any:
+        """Return the whole array on every rank. Without `shape`, one more collective finds it."""
         own = np.shape(local)
         self._require_axes(own)
         if shape is None:
@@ -82,11 +82,9 @@ class Layout:
         layout = self.mesh, self.tensor_map
         return exchange("allgather", local, self.comm, (), tuple(shape), layout)
 
-    def _whole_shape(self, own: tuple[int, ...]) -> tuple[int, ...]:
+    def _whole_shape(self, own: tuple[int, ...]) -> list[int]:
         totals = allreduce(np.array(own, np.int64), comm=self.comm)
-        return tuple(
-            [
-                own[k] if axis is None else int(totals[k]) // (self.comm.size // self.mesh[axis])
-                for k, axis in enumerate(self.tensor_map)
-            ]
-        )
+        return [
+            own[k] if axis is None else int(totals[k]) // (self.comm.size // self.mesh[axis])
+            for k, axis in enumerate(self.tensor_map)
+        ]

@@ -1,26 +1,25 @@
-"""The collectives on plain arrays: the only code of `pijit.mpi` that sends graphs' messages."""
+"""These functions send all the messages of collectives, on plain arrays."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from pijit.executor.queues import RUN
+from pijit.ir.types import Array
 from pijit.mpi._blocks import Mesh, TensorMap, block_of, coordinates, shape_of
 from pijit.mpi._channels import Channel, channel
 from pijit.ops.primitives.collectives import TRANSPORT
 
 LARGEST_PIECE = 2**30  # bytes; before MPI 4, counts and offsets are C ints
 
-Array = NDArray[Any]
-
 
 def pieces_of(x: Array) -> list[Array]:
-    """Views of an array in C order that each fit in a message. Only the last is not full."""
+    """Cut an array in C order into views that each fit in a message. Only the last is not full."""
     if x.nbytes < LARGEST_PIECE:
         return [x]
     flat, length = x.reshape(-1), LARGEST_PIECE // x.itemsize
@@ -36,9 +35,9 @@ def require_fit_thread() -> None:
 
 
 def _carries(send: Callable[..., Array]) -> Callable[..., Array]:
-    """`send` takes a channel and an array in C order, and gives a new array."""
+    """Register `send`, which takes a channel and an array in C order, for its primitive."""
 
-    def transport(x: Any, comm: Any, *numbers: Any, ranks: int, **layout: Any) -> Any:
+    def transport(x: ArrayLike, comm: int, *numbers: int, ranks: int, **layout: object) -> object:
         require_fit_thread()
         RUN.drain()  # a hook of an earlier backward pass may have messages to send first
         RUN.raise_pending_error()  # if it failed, the other ranks still wait for those
@@ -63,7 +62,7 @@ def _spread(comm: MPI.Intracomm, x: Array, root: int) -> None:
 
 
 def _sum_onto(comm: MPI.Intracomm, x: Array, total: Array, root: int) -> None:
-    """Only the root's `total` is used."""
+    """Add up all ranks' `x` in the root's `total`."""
     own = pieces_of(x)
     sums = pieces_of(total) if comm.rank == root else [None] * len(own)
     for piece, summed in zip(own, sums, strict=True):
@@ -85,7 +84,7 @@ def _reduce(ranks: Channel, x: Array, root: int) -> Array:
 
 @_carries
 def _sendrecv(ranks: Channel, x: Array, dest: int, source: int) -> Array:
-    """The tag tells the dtype, so that no bytes are taken for numbers of another kind."""
+    """Exchange arrays. The tag tells the dtype, so no bytes are taken for other numbers."""
     comm, result, status = ranks.whole(), np.zeros(x.shape, x.dtype), MPI.Status()
     tag = ord(x.dtype.kind) * 100 + x.itemsize
     for own, received in zip(pieces_of(x), pieces_of(result), strict=True):
@@ -100,7 +99,7 @@ def _sendrecv(ranks: Channel, x: Array, dest: int, source: int) -> Array:
 
 
 class _Partition(NamedTuple):
-    """The blocks of the ranks that hold one copy of an array between them."""
+    """These are the blocks of the ranks that hold one copy of an array between them."""
 
     blocks: list[tuple[slice, ...]]
     counts: list[int]
@@ -111,7 +110,7 @@ class _Partition(NamedTuple):
 
 
 def _copy_held(mesh: Mesh, tensor_map: TensorMap, rank: int) -> int:
-    """Each place on the mesh axes that split nothing has a copy of its own."""
+    """Return which copy of the array the rank has a block of: its place on the unused axes."""
     number = 0
     for axis, place in enumerate(coordinates(mesh, rank)):
         number = number if axis in tensor_map else number * mesh[axis] + place
@@ -127,7 +126,7 @@ def _partition(shape: tuple[int, ...], mesh: Mesh, tensor_map: TensorMap) -> _Pa
 
 
 def _holders(ranks: Channel, mesh: Mesh, tensor_map: TensorMap) -> MPI.Intracomm:
-    """The ranks that share a copy with this one."""
+    """Return the communicator of the ranks that share a copy of the array with this one."""
     copied = tuple(axis for axis, parts in enumerate(mesh) if parts > 1 and axis not in tensor_map)
     if not copied:
         return ranks.whole()

@@ -1,4 +1,4 @@
-// Elements and small helpers. Strings only ever become text nodes, so a user's text cannot become markup.
+// These helpers make elements. Strings only become text nodes, so a user's text is never markup.
 "use strict";
 
 function filled(element, attributes, children) {
@@ -34,7 +34,7 @@ const placeText = ([file, line]) => `${baseName(file)}:${line}`;
 // A line has one colour wherever it shows. The golden angle keeps neighbours apart.
 const tint = (place) => place && `--hue:${Math.round(place[1] * 137.5) % 360}`;
 
-/** A menu, or nothing if there is no choice. */
+/** Return a menu, or nothing if there is no choice. */
 function menu(label, names, chosen, onChoice) {
   if (names.length < 2) return null;
   const options = names.map((name) => html("option", {}, name));

@@ -1,4 +1,4 @@
-// An outline as SVG.
+// This file draws an outline as SVG.
 "use strict";
 
 const ROW = 17;
@@ -16,7 +16,7 @@ const CHARACTER = (() => {
 })();
 const widthOf = (text, font) => text.length * CHARACTER * FONT_SIZES[font];
 
-/** The operands that no edge shows, with a dot in place of each that one does. */
+/** Return the operands that no edge shows, with a dot in place of each that one does. */
 function operandsText(node, item) {
   const isFirst = node === item.nodes[0]; // edges end at the top of a card
   const isDrawn = (name) => (isFirst && item.drawn.has(name)) || item.makes.includes(name);
@@ -69,7 +69,7 @@ function measure(item, room) {
   return [Math.max(head, item.inner.width + 2 * PAD), HEAD + item.inner.height + 2 * PAD];
 }
 
-/** The size of a section, which is laid out again only when an item's size has changed. */
+/** Return the size of a section, which is laid out again only when an item's size has changed. */
 function arrange(section, room) {
   for (const item of section.items) [item.width, item.height] = measure(item, room);
   const key = String([room, section.items.map((item) => [item.width, item.height])]);
@@ -77,7 +77,7 @@ function arrange(section, room) {
   return section.size;
 }
 
-/** What is on screen: the element of each op, group and edge. */
+/** It holds the element that is on screen for each op, group and edge. */
 class Drawing {
   constructor(outline, room, { onOp, onToggle, onHover }) {
     Object.assign(this, { onOp, onToggle, onHover });

@@ -1,4 +1,4 @@
-// A pane that shows one side of a graph: zooming, folding, lighting and hovering.
+// This pane shows one side of a graph, and handles zooming, folding, lighting and hovering.
 "use strict";
 
 const SMALLEST_SCALE = 0.03;
@@ -113,7 +113,7 @@ class GraphPane {
     this.resize(Math.min(1, this.widthScale(), (this.box.clientHeight - 1) / this.drawing.height));
   }
 
-  /** The point under the mouse, or else the middle, stays where it is. */
+  /** Zoom so that the point under the mouse, or else the middle, stays where it is. */
   zoom(scale, mouse) {
     const box = this.box.getBoundingClientRect();
     const [x, y] = mouse ?? [box.left + box.width / 2, box.top + box.height / 2];
@@ -179,7 +179,7 @@ class GraphPane {
     }
   }
 
-  /** To the next lit op that is out of sight. */
+  /** Scroll to the next lit op that is out of sight. */
   next() {
     const box = this.box.getBoundingClientRect();
     const isInSight = (node) => {

@@ -1,4 +1,4 @@
-// Where the items of a section go, and the paths of its edges.
+// This file finds where the items of a section go, and the paths of its edges.
 //
 // dagre orders the items and the edges within ranks, and places them. It knows no limit on width,
 // and a pane is narrow: so the ranks are chosen before it runs, and its result is squeezed after.
@@ -50,7 +50,7 @@ function connectedParts(items, edges) {
   }));
 }
 
-/** Ranks in which edges are short and no rank is wider than the room. Items come in order. */
+/** Choose ranks with short edges, none wider than the room. Items come in order. */
 function chooseRanks({ items, edges }, room) {
   const above = new Map(items.map((item) => [item, []]));
   const below = new Map(items.map((item) => [item, []]));
@@ -160,7 +160,7 @@ function squeeze(ranks, room) {
   return width;
 }
 
-/** Straight down within a rank and curved between two, so that it crosses no box. */
+/** Return a path that crosses no box: straight down within a rank, and curved between two. */
 function route({ from, to, slots }, left, top) {
   const port = ({ slot, width, isOpen }, towards) => {
     const reach = isOpen ? width / 2 - 14 : width / 4;

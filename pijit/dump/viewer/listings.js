@@ -1,4 +1,4 @@
-// The panes of text: source, generated C, and breaks, guards and bytecode.
+// These panes show text: source, generated C, and breaks, guards and bytecode.
 "use strict";
 
 const BLOCK = 100; // lines
@@ -21,7 +21,7 @@ const C = new RegExp(
   "gm",
 );
 
-/** For each line, its pieces with their colours. A string may run over several lines. */
+/** Return each line's pieces with their colours. A string may run over several lines. */
 function coloured(lines, language) {
   const [text, result] = [lines.join("\n"), [[]]];
   const add = (piece, kind) =>
@@ -50,7 +50,7 @@ function inBlocks(lines) {
   });
 }
 
-/** The part of an element's text between two offsets. */
+/** Return the part of an element's text between two offsets. */
 function rangeOf(element, offsets) {
   const range = new Range();
   const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
@@ -87,7 +87,7 @@ function advice(each, parts) {
   );
 }
 
-/** Lines that come from the user's places, and light up with them. */
+/** It shows lines that come from the user's places, and light up with them. */
 class Listing {
   constructor(element, page) {
     Object.assign(this, { element, page, box: element.querySelector(".scroll"), linked: [] });
@@ -258,7 +258,7 @@ class CodePane extends Listing {
     this.count.disabled = !this.lit.length;
   }
 
-  /** To the next lit line below those in sight, or back to the first. */
+  /** Scroll to the next lit line below those in sight, or back to the first. */
   next() {
     const { bottom } = this.box.getBoundingClientRect();
     this.goTo(

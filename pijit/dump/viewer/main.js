@@ -1,4 +1,4 @@
-// The page: which function and variant it shows, and what is selected.
+// The page keeps track of the function and variant that it shows, and of what is selected.
 "use strict";
 
 const nodesOfVariant = ({ programs }) =>
@@ -51,7 +51,7 @@ class Page {
     ];
   }
 
-  /** In the variant where a line has the most, since variants may repeat one another. */
+  /** Count each line's ops in the variant where it has most, as variants may repeat each other. */
   opsByLine() {
     const most = new Map();
     for (const variant of this.variants) {
@@ -75,7 +75,7 @@ class Page {
     return most;
   }
 
-  /** The forward graphs and the backward ones. Under `grad`, one graph holds both. */
+  /** Return the forward graphs and the backward ones. Under `grad`, one graph holds both. */
   sidesOf({ programs }) {
     const [forward, backward] = [[], []];
     for (const { title, graph, is_backward: isBackward } of programs.filter((each) => each.graph)) {

@@ -1,4 +1,4 @@
-// A graph as a tree of small graphs. Each is laid out alone, which keeps large graphs quick.
+// An outline cuts a graph into a tree of small ones. Each is laid out alone, which is quick.
 //
 // A section is a list of items, in program order, and the edges between them. An item is a pill
 // (an input or the results), a card (a chain of ops from one line) or a group of sections (a loop,
@@ -19,7 +19,7 @@ const madeBy = (node) => [node.id, ...node.outputs.map((value) => value.name)];
 const neededBy = (node) => [...node.inputs, ...node.after];
 
 class Outline {
-  /** Of the nodes that are `isShown`, and the loops and branches around them. */
+  /** Outline the nodes that are `isShown`, and the loops and branches around them. */
   constructor(graph, isShown, sourceText) {
     this.graph = graph;
     this.isShown = isShown;
@@ -162,7 +162,7 @@ class Outline {
     return this.group("piece", title, [this.section(items)]);
   }
 
-  /** From the outside in, while the drawing stays small. Calls and pieces wait to be asked. */
+  /** Unfold groups from the outside in, while the drawing stays small. Calls and pieces wait. */
   openSome() {
     let shown = this.root.items.length;
     const pending = [this.root];
@@ -188,7 +188,7 @@ function card(node) {
   return { kind: "card", nodes: [node], makes: madeBy(node), needs: neededBy(node) };
 }
 
-/** Neighbours from the same inlined call. A push goes with its value, a pop with its first use. */
+/** Group neighbours by their inlined call. A push goes with its value, a pop with its use. */
 function runsByCall(nodes, depth) {
   const runs = [];
   const pops = new Set(nodes.filter((node) => node.op === "pop"));
