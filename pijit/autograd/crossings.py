@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from pijit.ir.types import Array
 
-def origins(target: Any, key: Any, source: Any) -> Any:
-    """For each place that is written, which element of the source NumPy leaves there.
+
+def origins(target: Array, key: Any, source: Any) -> Array | None:
+    """Return, for each place that is written, which element of the source NumPy leaves there.
 
     It is None where that is sure to be the element of the same position. Otherwise NumPy itself
     makes the assignment on a numbering of the memory.
@@ -26,7 +28,7 @@ def origins(target: Any, key: Any, source: Any) -> Any:
     lows, highs = zip(byte_bounds(target), byte_bounds(source), strict=True)
     numbers = np.empty((max(highs) - min(lows)) // source.itemsize, np.intp)
 
-    def numbered(array: Any) -> Any:
+    def numbered(array: Array) -> Array:
         offset, *strides = (
             count // array.itemsize * numbers.itemsize
             for count in (array.ctypes.data - min(lows), *array.strides)
@@ -35,4 +37,4 @@ def origins(target: Any, key: Any, source: Any) -> Any:
 
     numbered(source)[...] = np.arange(source.size)
     numbered(target)[key] = numbered(source)
-    return numbered(target)[key].copy()
+    return np.array(numbered(target)[key], order="C")

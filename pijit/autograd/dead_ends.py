@@ -1,21 +1,23 @@
 """Nodes for values that vary with others in a way that no derivative is known for."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import GradientError
+from pijit.autograd.aliases import Cotangents, Gradients
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import Boxed
 
 
-def dead_end(kind: type[Boxed], name: str, problem: str, operands: Iterable[Any]) -> FunctionNode:
+def dead_end(
+    kind: type[Boxed], name: str, problem: str, operands: Iterable[object]
+) -> FunctionNode:
     """Return a node that raises the problem only if a gradient really flows into it."""
     active = [x for x in operands if isinstance(x, Boxed) and x._slot]
     forms = [(np.shape(x._data), np.result_type(x._data)) for x in active]
 
-    def refuse(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    def refuse(cotangents: Cotangents, records: bool) -> Gradients:
         if any(cotangent.any() for cotangent in cotangents.values()):
             raise GradientError(problem)
         # The zeros still vary with the cotangents, which is all that forward mode asks about.

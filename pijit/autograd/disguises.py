@@ -7,7 +7,6 @@ such as a thread's, runs in a variant whose calls of `type` come here.
 import functools
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from pijit._support.classes import class_attribute
 from pijit._support.codegen import function_like
 from pijit._support.libraries import library_of
 from pijit.autograd import shadows
+from pijit.autograd.aliases import Function
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
 from pijit.autograd.tensor import Tensor
@@ -26,8 +26,8 @@ CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 _AWARE = ("pijit", "numpy", "scipy")  # they meet Tensors only through NumPy's protocols
 
 
-def inspected(function: Callable[..., Any], thing: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`type`, `isinstance` or `hasattr`."""
+def inspected(function: Function, thing: object, /, *args: object, **kwargs: object) -> object:
+    """Call `type`, `isinstance` or `hasattr`, with a stand-in's data in its place."""
     if type(thing) is not Tensor:
         return function(thing, *args, **kwargs)
     if thing._is_stand_in:
@@ -41,8 +41,8 @@ def inspected(function: Callable[..., Any], thing: Any, /, *args: Any, **kwargs:
     return answer
 
 
-def converted(function: Any, follow: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """One of the `CONVERSIONS`, of which `follow` is the form that keeps the gradient.
+def converted(function: Function, follow: Function, /, *args: object, **kwargs: object) -> object:
+    """Call one of the `CONVERSIONS`, or `follow`, which is its form that keeps the gradient.
 
     A library may convert the user's Tensor again and again, until it has an array.
     """
@@ -64,13 +64,13 @@ def _is_in_a_library() -> bool:
     return library is not None
 
 
-def are_within_reach(*things: Any) -> bool:
-    """Whether code that is given these things could come upon a stand-in."""
+def are_within_reach(*things: object) -> bool:
+    """Return whether code that is given these things could come upon a stand-in."""
     return any(type(x) is Tensor and x._is_stand_in for x in shadows.reachable(*things))
 
 
-def for_compiled_code(thing: Any) -> Any:
-    """An argument of a compiled function, which may call it back."""
+def for_compiled_code(thing: object) -> object:
+    """Return what to pass to a compiled function, which may call its argument back."""
     if not callable(thing):
         return thing
     method = class_attribute(type(thing), "__call__")
@@ -78,8 +78,8 @@ def for_compiled_code(thing: Any) -> Any:
     return unfollowed(thing) if is_python and are_within_reach(thing) else thing
 
 
-def require_no_type_tests(cached: Any) -> None:
-    """A function behind `functools.cache` cannot be replaced by a variant."""
+def require_no_type_tests(cached: Function) -> None:
+    """Refuse a cached function that may ask a stand-in's type, since no variant can replace it."""
     functions = (x for x in shadows.reachable(cached) if type(x) is types.FunctionType)
     if any("type" in x.__code__.co_names for x in functions) and are_within_reach(cached):
         raise refusal(
@@ -88,12 +88,12 @@ def require_no_type_tests(cached: Any) -> None:
         )
 
 
-def _is_python(thing: Any) -> bool:
+def _is_python(thing: object) -> bool:
     return type(thing) in (types.FunctionType, types.MethodType, functools.partial)
 
 
 def unfollowed(target: Any) -> Any:
-    """What such code calls in the target's place."""
+    """Return the form of a callable in which `type` sees through stand-ins."""
     kind = type(target)
     if target is type or target is isinstance or target is hasattr:
         return functools.partial(inspected, target)
@@ -112,19 +112,21 @@ def unfollowed(target: Any) -> Any:
     return types.MethodType(_variant(method), target) if is_python else target
 
 
-def _by_name(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The code may have looked the method up on what `type` gave."""
+def _by_name(
+    method: types.MethodDescriptorType, owner: object, /, *args: object, **kwargs: object
+) -> object:
+    """Call an array's method, which the code may have looked up on the type of a stand-in."""
     bound = getattr(owner, method.__name__) if type(owner) is Tensor else method.__get__(owner)
     return bound(*args, **kwargs)
 
 
-def _constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _constructed(kind: type[object], /, *args: object, **kwargs: object) -> object:
     made = object.__new__(kind)
     unfollowed(kind.__init__)(made, *args, **kwargs)
     return made
 
 
-def _is_aware(function: Any) -> bool:
+def _is_aware(function: types.FunctionType) -> bool:
     return library_of(function.__code__.co_filename) in _AWARE
 
 
@@ -137,5 +139,5 @@ def _variant(function: types.FunctionType) -> types.FunctionType:
 
 @functools.lru_cache(maxsize=1024)
 def _encoded(code: types.CodeType, file: str) -> types.CodeType:
-    """Equal code may come from two files."""
+    """Encode the variant. The file is part of the key, since equal code may come from two."""
     return encode(code, None, (), Hooks(unfollowed, None))

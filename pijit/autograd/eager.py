@@ -6,7 +6,8 @@ Each call is a small graph, built from the same definitions as in a trace and ca
 import functools
 import operator
 import types
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from pijit._support.devices import device_class, is_array, is_on_device, to_host
 from pijit._support.errors import SideExit, Unsupported, WouldRaise
 from pijit._support.trees import is_named_tuple, leaves, map_leaves
 from pijit.autograd import joints, opaque, storage
+from pijit.autograd.aliases import Arguments, Keywords
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import Boxed
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
-from pijit.ir.types import Type, type_of
+from pijit.ir.types import Array, DType, Type, type_of
 from pijit.ops.numpy.registry import apply, as_callable, definition_of, name_of, view_steps
 from pijit.tracer.state.strides import Order, order_of
+
+Signature: TypeAlias = tuple[Any, ...]  # a tag or a container's class, and then the details
 
 _OPERAND = object()
 _FLOATS = (float, np.floating)
@@ -34,17 +38,17 @@ _ARITHMETIC = {
 class _Operation(NamedTuple):
     recorded: RecordedGraph
     follower: joints.Follower
-    result: Any  # with a Value wherever an output goes
+    result: object  # with a Value wherever an output goes
     views: dict[int, int]  # from an output to the argument that it may be a view of
-    # Of each output in memory, by the inputs' strides. None if no output has two axes.
-    orders: dict[Any, list[Order | None]] | None
+    # The outputs' orders in memory, by the inputs' strides. It is None if no output has two axes.
+    orders: dict[object, list[Order | None]] | None
 
 
 def call(
-    kind: Any, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_retry: bool = False
+    kind: type, target: object, args: Arguments, kwargs: Keywords, is_retry: bool = False
 ) -> Any:
-    """`target(*args, **kwargs)`, recorded. Its results are of `kind`, a subclass of `Boxed`."""
-    inputs: list[Any] = []
+    """Call `target` and record that. Its results are Tensors of the class `kind`."""
+    inputs: list[object] = []
     try:
         if len(args) == 2 and int in (type(args[0]), type(args[1])) and target in _ARITHMETIC:
             args = _with_floats(*args)
@@ -77,14 +81,20 @@ def call(
     return map_leaves(lambda x: next(remaining) if isinstance(x, Value) else x, operation.result)
 
 
-def _on_arrays(target: Any, args: Any, kwargs: Any) -> list[Any]:
+def _on_arrays(target: object, args: Arguments, kwargs: Keywords) -> list[Array]:
     given, named = map_leaves(storage.data_of, (args, kwargs))
     with np.errstate(all="ignore"):  # the graph has warned
         return leaves(as_callable(target)(*given, **named))
 
 
-def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[int, int]) -> Any:
-    """NumPy itself says which results are views, and gives them."""
+def _share_views(
+    target: object,
+    args: tuple[Any, ...],
+    kwargs: Keywords,
+    outputs: Sequence[Boxed],
+    views: dict[int, int],
+) -> tuple[Boxed, ...]:
+    """Return the outputs, each sharing its argument's memory where NumPy's own result would."""
     real, outputs = _on_arrays(target, args, kwargs), list(outputs)
     for number, place in views.items():
         if real[number] is storage.data_of(args[place]):
@@ -93,11 +103,14 @@ def _share_views(target: Any, args: Any, kwargs: Any, outputs: Any, views: dict[
             storage.share(outputs[number], real[number], args[place])
             if not outputs[number]._base:
                 outputs[number] = storage.in_order(outputs[number], order_of(real[number]))
-    return outputs
+    return tuple(outputs)
 
 
-def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
-    """Arrays and floats join `inputs`. Integers and options shape the graph, so they stay."""
+def _signature(thing: Any, inputs: list[object], is_option: bool) -> Signature:
+    """Return an argument's part of the cache's key, and add its arrays and floats to `inputs`.
+
+    Integers and options shape the graph, so their values are in the key.
+    """
     is_boxed = type(thing) is not float and issubclass(type(thing), Boxed)
     data = thing._data if is_boxed else thing
     kind = type(data)
@@ -117,16 +130,16 @@ def _signature(thing: Any, inputs: list[Any], is_option: bool) -> Any:
     return None, kind, thing
 
 
-def _type_of(kind: type, dtype: Any, shape: tuple[int, ...]) -> Type:
+def _type_of(kind: type, dtype: DType | None, shape: tuple[int, ...]) -> Type:
     type_ = type_of(kind(0) if dtype is None else np.empty(0, dtype))
     if type_ is None:
         raise Unsupported("data-type", "graphs cannot hold this type")
     return type_._replace(shape=shape)
 
 
-def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
-    """Beside floats an integer acts as a float, so all its values can share one graph."""
-    other: Any = storage.data_of(right if type(left) is int else left)
+def _with_floats(left: Any, right: Any) -> Arguments:
+    """Make a float of an integer that meets floats, so that all its values share one graph."""
+    other = storage.data_of(right if type(left) is int else left)
     if not (other.dtype.kind == "f" if is_array(other) else isinstance(other, _FLOATS)):
         return left, right
     return (float(left), right) if type(left) is int else (left, float(right))
@@ -134,12 +147,16 @@ def _with_floats(left: Any, right: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def _operation(
-    kind: type[Boxed], target: Any, positional: Any, named: Any, is_retry: bool
+    kind: type[Boxed],
+    target: object,
+    positional: Signature,
+    named: Sequence[tuple[str, Signature]],
+    is_retry: bool,
 ) -> _Operation | None:
     boxed: list[int] = []
     classes: set[type] = set()
 
-    def argument(signature: Any) -> Any:
+    def argument(signature: Signature) -> Any:
         container, *items = signature
         if container is _OPERAND:
             number = len(builder.graph.inputs)

@@ -4,10 +4,9 @@ import functools
 import operator
 import re
 import threading
-from collections.abc import Callable
-from typing import Any
 
 from pijit.autograd import disguises, shadows
+from pijit.autograd.aliases import Function
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import expect_from_threads, refusal
 from pijit.autograd.round_trips import Call
@@ -18,7 +17,7 @@ LIBRARIES = ("threading.py", "concurrent", "multiprocessing", "joblib")
 _TAKES_A_TASK = re.compile("submit|map|apply|delayed")
 
 
-def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(target: Function, /, *args: object, **kwargs: object) -> object:
     """Call a function of one of the `LIBRARIES`."""
     if shadows.hidden_in(target, args, kwargs):
         raise refusal(
@@ -26,11 +25,11 @@ def call(target: Any, /, *args: Any, **kwargs: Any) -> Any:
             "that it was stored in; give the thread a copy of that array"
         )
     about = Call(target, args)
-    leaves_the_process = about.is_channel and about.package != "joblib"  # which pickles if it does
+    leaves_the_process = about.is_channel and about.package != "joblib"  # joblib would pickle
     is_given_gradients = leaves_the_process or WITHIN.get() is Within.JIT
     for thing in shadows.reachable(target, args, kwargs) if is_given_gradients else ():
         if type(thing) is Tensor and thing._slot:
-            if leaves_the_process:  # which could answer through shared memory
+            if leaves_the_process:  # the other one could answer through shared memory
                 raise refusal(
                     f"no gradient can be followed into the other process of {name_of(target)}(); "
                     "use threads, or give it pijit.stop_gradient of the values"
@@ -55,17 +54,17 @@ def _run_in_disguise(thread: threading.Thread) -> None:
 
 
 class _Task:
-    """It runs in another thread as under the transform: what it makes of stand-ins is one too."""
+    """A function for another thread, in which what it makes of stand-ins is a stand-in too."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         is_involved = disguises.are_within_reach(self._function, args, kwargs)
         with setting(WITHIN, Within.TRANSFORM if is_involved else WITHIN.get()):
             return disguises.unfollowed(self._function)(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process gets the function itself."""
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle as the plain function, which is all that another process needs."""
         return operator.getitem, ([self._function], 0)

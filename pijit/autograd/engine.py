@@ -12,6 +12,7 @@ from pijit._support.devices import as_array, copy_beside, is_on_device
 from pijit._support.errors import GradientError
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import turns
+from pijit.autograd.aliases import Cotangents, Data, Gradients
 from pijit.autograd.modes import setting
 from pijit.autograd.nodes import (
     ForegroundNode,
@@ -25,6 +26,7 @@ from pijit.autograd.storage import Boxed, Patch, data_of
 from pijit.executor import observing
 from pijit.executor.queues import RUN
 from pijit.executor.tools import debugger
+from pijit.ir.types import Array
 
 LARGEST_INLINE = 30_000  # elements in a node; below this a hand-off costs more than it gains
 
@@ -37,15 +39,15 @@ class Reduction(Protocol):
     slots: Sequence[Slot]
     may_overlap: bool  # with the caller's own code
 
-    def put(self, slot: Slot, gradient: Any) -> None:
-        """As soon as it is complete. It is None if the pass does not reach the leaf."""
+    def put(self, slot: Slot, gradient: Array | None) -> None:
+        """Take a leaf's complete gradient, which is None if the pass does not reach the leaf."""
 
     def progress(self) -> None: ...
 
-    def results(self) -> dict[Slot, Any]: ...
+    def results(self) -> dict[Slot, Array]: ...
 
     def abandon(self, error: BaseException) -> None:
-        """The pass has failed on the run queue, while the other ranks wait for it."""
+        """Deal with a pass that has failed on the run queue while the other ranks wait for it."""
 
 
 REDUCTIONS: list[Callable[[], Reduction]] = []  # each `backward()` starts one of each
@@ -62,7 +64,7 @@ def in_order(task: Callable[[], None], is_small: bool) -> None:
         RUN.submit(task)
 
 
-def backward(root: Slot, seed: Any, retain_graph: bool) -> None:
+def backward(root: Slot, seed: Array, retain_graph: bool) -> None:
     """Add the root's gradient to the `.grad` of the leaves and the retained Tensors."""
     RUN.raise_pending_error()
     counts, due = count_dependencies([root]), turns.claim(retain_graph)
@@ -98,12 +100,12 @@ def _abandoning_on_error(task: Callable[[], None], reductions: Sequence[Reductio
 
 
 def gradients(
-    seeds: Sequence[tuple[Slot, Any]],
+    seeds: Sequence[tuple[Slot, Array]],
     sources: Sequence[Slot],
     records: bool,
     due: Sequence[FunctionNode],
 ) -> list[Any]:
-    """The gradient at each source, or None. It touches no `.grad` and frees nothing.
+    """Return the gradient at each source, or None. It touches no `.grad` and frees nothing.
 
     If it `records`, they are Tensors that can be differentiated again. The nodes that are `due`
     run even if no gradient reaches them.
@@ -130,25 +132,25 @@ def _freed_error(node: FunctionNode) -> GradientError:
     )
 
 
-def _take_only_zeros(node: FunctionNode, cotangents: dict[int, Any], records: bool) -> list[Any]:
-    """For a freed node behind a collective, such as the sum of a loss that is only reported."""
+def _take_only_zeros(node: FunctionNode, cotangents: Cotangents, records: bool) -> Gradients:
+    """Stand in for a freed pullback behind a collective, such as the sum of a reported loss."""
     if any(cotangent.any() for cotangent in cotangents.values()):
         raise _freed_error(node)
     return []
 
 
 class _Pass:
-    """It takes the pullbacks and hooks as they are now, so later changes cannot affect it."""
+    """One backward pass. It takes the pullbacks and hooks at once, so later changes miss it."""
 
     def __init__(
         self,
-        seeds: Sequence[tuple[Slot, Any]],
+        seeds: Sequence[tuple[Slot, Array]],
         counts: dict[FunctionNode, int],
         stops: frozenset[Slot],
         due: Sequence[FunctionNode],
         reached: Container[FunctionNode],
     ) -> None:
-        """Those of the nodes that are not `reached` are there only for the ones that are `due`."""
+        """A node that is not `reached` from the seeds is counted only for one that is `due`."""
         self._due = set(due)
         self._in_turn: list[FunctionNode] = []
         self._reduced: dict[Slot, Reduction] = {}
@@ -170,16 +172,16 @@ class _Pass:
                 if slot.hooks:
                     self._hooks[slot] = slot.hooks
 
-    def run(self, records: bool = False) -> dict[Slot, Any]:
-        """Visit each node once, when all its gradients are in. Gives those that are kept."""
+    def run(self, records: bool = False) -> dict[Slot, Array]:
+        """Visit each node once, when all its gradients are in, and return those that are kept."""
         if not observing.TOOLS:
             return self._visit(records, checks_nan=False)
         with timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
             return self._visit(records, debugger.checks_nan())
 
     @np.errstate(all="ignore")
-    def _visit(self, records: bool, checks_nan: bool) -> dict[Slot, Any]:
-        waiting: dict[FunctionNode | None, dict[Slot, Any]] = collections.defaultdict(dict)
+    def _visit(self, records: bool, checks_nan: bool) -> dict[Slot, Array]:
+        waiting: dict[FunctionNode | None, dict[Slot, Array]] = collections.defaultdict(dict)
 
         def send(slot: Slot, gradient: Any) -> None:
             totals = waiting[None if slot in self._stops else slot.node]
@@ -224,8 +226,8 @@ class _Pass:
         ends = waiting[None]
         return ends if self._stops else kept | self._hooked(ends)
 
-    def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Any]) -> None:
-        """The reduced leaves for which this use was the last."""
+    def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Array]) -> None:
+        """Give the reductions the gradients of the leaves for which this use was the last."""
         for slot in filter(self._reduced.__contains__, used):
             self._uses[slot] -= 1
             if not self._uses[slot]:
@@ -235,7 +237,7 @@ class _Pass:
             reduction.progress()
 
     def synchronise(self, reductions: Sequence[Reduction]) -> None:
-        """Nothing is written unless the whole pass succeeds."""
+        """Run the pass and the reductions, and add to `.grad` only if all of that succeeds."""
         if reductions:
             self._reductions = reductions
             self._reduced = {slot: each for each in reductions for slot in each.slots}
@@ -244,13 +246,12 @@ class _Pass:
         totals = self.run()
         for reduction in reductions:
             totals |= reduction.results()
-        with _lock:
+        with _lock, np.errstate(all="ignore"):
             for slot, total in totals.items():
-                tensor = slot.tensor()
-                if tensor is not None:
-                    tensor._grad = total if tensor._grad is None else _sum(tensor._grad, total)
+                if (tensor := slot.tensor()) is not None:
+                    tensor._grad = total if tensor._grad is None else as_array(tensor._grad + total)
 
-    def _hooked(self, totals: dict[Slot, Any]) -> dict[Slot, Any]:
+    def _hooked(self, totals: dict[Slot, Any]) -> dict[Slot, Array]:
         for slot, total in totals.items():
             for hook in self._hooks.get(slot, ()):
                 replacement = hook(given := totals[slot].copy())
@@ -262,13 +263,8 @@ class _Pass:
         return totals
 
 
-def _sum(a: Any, b: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return as_array(a + b)
-
-
-def as_gradient(given: Any, like: Any, what: str) -> Any:
-    """A private copy, with the dtype and shape of the value that it is a gradient of."""
+def as_gradient(given: object, like: Data, what: str) -> Any:
+    """Return a private copy, with the dtype and shape of the value that it is a gradient of."""
     gradient = copy_beside(data := data_of(like), given, np.result_type(data))
     if gradient.shape != np.shape(like):
         raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")

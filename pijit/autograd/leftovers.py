@@ -15,20 +15,20 @@ import numpy as np
 from pijit._support.classes import attributes_of, dict_of, slots_of
 from pijit._support.trees import is_named_tuple
 from pijit.autograd import shadows, storage
+from pijit.autograd.aliases import Data
 from pijit.autograd.seals import Sealed, unsealed
+from pijit.autograd.storage import Boxed
 from pijit.autograd.tensor import Tensor
 
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
-# Most of what a module's globals hold, which are gone through after each call.
+# These hold no stand-ins. They fill a module's globals, which are searched after each call.
 _COMMON = (types.FunctionType, types.ModuleType, type, str, int, float, np.ndarray)
-# Gives what the caller must find in place of a stand-in, or None if that is a copy of its array.
-OUTLIVING: ContextVar[Callable[[Tensor], Any]] = ContextVar(
-    "pijit outliving", default=lambda tensor: None
-)
+# It gives what the caller must find in place of a stand-in, or None for a copy of its array.
+OUTLIVING = ContextVar[Callable[[Tensor], object]]("pijit outliving", default=lambda tensor: None)
 
 
-def restore_arrays(holders: Iterable[Any]) -> None:
-    """It looks into nested containers too, but into other objects only if they are given."""
+def restore_arrays(holders: Iterable[object]) -> None:
+    """Replace the stand-ins in these objects, and in the containers within them, by arrays."""
     restorer = _Restorer()
     for holder in holders:
         restorer.clean(holder)
@@ -38,9 +38,9 @@ def restore_arrays(holders: Iterable[Any]) -> None:
 
 class _Restorer:
     def __init__(self) -> None:
-        self.pending: list[Any] = []
-        self._seen: dict[int, Any] = {}
-        self._arrays: dict[int, tuple[Tensor, Any]] = {}  # the Tensor keeps its id taken
+        self.pending: list[object] = []
+        self._seen: dict[int, object] = {}
+        self._arrays: dict[int, tuple[Boxed, Data]] = {}  # the Tensor keeps its id taken
 
     def clean(self, holder: Any) -> None:
         if id(holder) in self._seen:
@@ -65,20 +65,22 @@ class _Restorer:
         elif kind is not Tensor:
             self._clean_attributes(holder)
 
-    def _clean_attributes(self, holder: Any) -> None:
-        """Without running any of its own code."""
+    def _clean_attributes(self, holder: object) -> None:
+        """Restore an object's attributes, without running any of its own code."""
         self.pending.append(dict_of(holder))
         attributes = attributes_of(holder)
         for name, slot in slots_of(type(holder)).items():
             if name in attributes:
                 slot.__set__(holder, self._plain(attributes[name]))
 
-    def _replace(self, holder: Any, items: Iterable[tuple[Any, Any]], store: Any) -> None:
+    def _replace(
+        self, holder: object, items: Iterable[tuple[object, object]], store: Callable[..., None]
+    ) -> None:
         for key, item in list(items):
             if type(item) not in _COMMON and (plain := self._plain(item)) is not item:
                 store(holder, key, plain)
 
-    def _plain(self, item: Any) -> Any:
+    def _plain(self, item: Any) -> object:
         kind = type(item)
         if kind is Tensor:
             found = OUTLIVING.get()(item) if item._is_stand_in else item
@@ -92,8 +94,8 @@ class _Restorer:
             self.pending.append(item)
         return item
 
-    def _array(self, tensor: Any) -> Any:
-        """Those that were one object, or shared memory, still do."""
+    def _array(self, tensor: Boxed) -> Any:
+        """Return a stand-in's array. Stand-ins that were one object, or shared memory, still do."""
         if id(tensor) not in self._arrays:
             root = storage.root_of(tensor)
             if root._mirror is not None:

@@ -18,13 +18,13 @@ class Within(enum.Enum):
 
 
 class Onlooker(Protocol):
-    """It is shown the work on Tensors, in order to find the discrete choices in it."""
+    """A watcher of the work on Tensors, which looks for the discrete choices in it."""
 
-    def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
-        """A `RecordedGraph` is about to run."""
+    def see_graph(self, recorded: Any, inputs: Sequence[object]) -> None:
+        """Take note that a `RecordedGraph` is about to run."""
 
-    def see_call(self, operands: Sequence[Any], result: Any) -> None:
-        """A call on these Tensors that is no graph has given a discrete result."""
+    def see_call(self, operands: Sequence[Any], result: object) -> None:
+        """Take note that a call on these Tensors, which is no graph, gave a discrete result."""
 
 
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
@@ -52,7 +52,7 @@ class setting(Generic[T]):
 
 
 def is_nested() -> bool:
-    """Whether a transform that CPython runs may differentiate what is recorded now."""
+    """Return whether a transform that CPython runs may differentiate what is recorded now."""
     return WITHIN.get() is Within.TRANSFORM and RECORDING.get()
 
 

@@ -6,14 +6,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from pijit.autograd.aliases import Cotangents, Gradients
 from pijit.autograd.modes import NESTED
 from pijit.executor.observing import TOOLS, present_position
+from pijit.ir.types import Array
 
-# From the cotangents of some outputs, by number, to the gradients along some edges, by number.
-# It may change the cotangents, and gives arrays that nothing else holds. But if its flag says that
-# the pass is recorded, it changes nothing and both may be Tensors.
-Pullback: TypeAlias = Callable[[dict[int, Any], bool], Iterable[tuple[int, Any]]]
-Hook: TypeAlias = Callable[[Any], Any]
+# A pullback may change the cotangents, and gives arrays that nothing else holds. But if its flag
+# says that the pass is recorded, it changes nothing.
+Pullback: TypeAlias = Callable[[Cotangents, bool], Gradients]
+Hook: TypeAlias = Callable[[Array], object]
 
 
 class Slot:
@@ -31,7 +32,7 @@ class Slot:
 
     @property
     def is_trainable(self) -> bool:
-        """Whether a leaf of the user's lies behind it, and not only the sources of transforms."""
+        """It is true if a leaf of the user's lies behind it, and not only transforms' sources."""
         return self.node.is_trainable if self.node else self.keeper is not None
 
 
@@ -46,7 +47,7 @@ class FunctionNode:
         self.size = size  # of its arrays, in elements
         self.turn = 0  # its place among those that may communicate; see `turns.py`
         self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
-        # Gives the numbers of the edges that an output varies with, if those may not be all.
+        # It gives the numbers of the edges that an output varies with, if those may not be all.
         self.uses: Callable[[int], list[int]] | None = None
         self.is_trainable: bool = False
         for slot in edges:  # `Slot.is_trainable`, spelt out because each operation pays for it
@@ -70,7 +71,7 @@ class ForegroundNode(FunctionNode):
 def count_dependencies(
     roots: Iterable[Slot], stops: frozenset[Slot] = frozenset()
 ) -> dict[FunctionNode, int]:
-    """The nodes behind the roots, each with the number of edges that lead to it from the others."""
+    """Map each node behind the roots to the number of edges that lead to it from the others."""
     counts = {slot.node: 0 for slot in roots if slot.node and slot not in stops}
     pending = list(counts)
     while pending:
@@ -91,12 +92,12 @@ WATCHED: set[Slot] = set()  # the sources of the transforms whose function is ru
 
 
 def is_watched(slot: Slot) -> bool:
-    """Whether it is part of a differentiated call, which may have handed it to another thread."""
+    """Return whether a slot is part of a differentiated call, in this thread or another."""
     return bool(WATCHED) and not WATCHED.isdisjoint(leaves_behind(slot))
 
 
 def has_second_order(edges: Iterable[Slot]) -> bool:
-    """Whether the backward pass of a new node with these edges may be differentiated in turn.
+    """Return whether the backward pass of a new node with these edges may be differentiated.
 
     Under a transform that is so once it meets a Tensor of the user's. The nodes before that need
     no inputs for it, since their slopes do not vary with that Tensor.
@@ -109,7 +110,7 @@ def has_second_order(edges: Iterable[Slot]) -> bool:
 
 
 def _describe(root: FunctionNode) -> Iterator[str]:
-    """Each node once, with the number of gradients that it waits for."""
+    """Yield a line for each node, with the number of gradients that it waits for."""
     counts = count_dependencies([Slot(root)])
     numbers = {node: number for number, node in enumerate(counts)}
     leaves: dict[Slot, str] = {}

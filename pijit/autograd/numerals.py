@@ -32,7 +32,7 @@ class Numerals:
             ]
         self._numbers.update(floats, integers)
 
-    def add_answer(self, thing: Any) -> None:
+    def add_answer(self, thing: object) -> None:
         """Note text or bytes that came back, in which any number may stem from such values."""
         if type(thing := _text_in(thing)) is bytes:
             self._add_bytes(thing)
@@ -44,7 +44,7 @@ class Numerals:
         if len(dump) >= _SHORTEST_BYTES or not dump.isascii():
             self.dumps.add(dump)
 
-    def are_in(self, thing: Any) -> bool:
+    def are_in(self, thing: object) -> bool:
         """Return whether it is text or bytes with one of the noted numbers in it."""
         thing = _text_in(thing)
         is_binary = type(thing) is bytes and len(thing) >= _SHORTEST_BYTES
@@ -60,12 +60,12 @@ def is_text(data: bytes) -> bool:
     return b"\0" not in data
 
 
-def _numbers_in(thing: Any) -> set[str]:
+def _numbers_in(thing: object) -> set[str]:
     text = _decoded(thing)
     return {*_FLOAT.findall(text), *_INTEGER.findall(text)} if text else set()
 
 
-def _decoded(thing: Any) -> str:
+def _decoded(thing: object) -> str:
     if type(thing) is bytes and is_text(thing):
         thing = thing.decode("latin-1")
     return thing.lower() if type(thing) is str else ""

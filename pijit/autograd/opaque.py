@@ -11,11 +11,13 @@ import numpy as np
 from pijit._support.devices import copy_beside, is_on_device, to_host
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, round_trips, storage, texts
+from pijit.autograd.aliases import Arguments, Data, Function, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
+from pijit.ir.types import Array
 from pijit.ops.numpy.registry import as_callable, name_of
 from pijit.tracer.state.strides import order_of
 
@@ -27,9 +29,13 @@ ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
 def call(
-    kind: type[Boxed], target: Any, args: Any, kwargs: dict[str, Any], hidden: Sequence[Boxed] = ()
-) -> Any:
-    """It may also read the `hidden` Tensors' arrays, which are not among its arguments.
+    kind: type[Boxed],
+    target: object,
+    args: tuple[Any, ...],
+    kwargs: Keywords,
+    hidden: Sequence[Boxed] = (),
+) -> object:
+    """Call `target` on the Tensors' arrays. It may also read those of the `hidden` Tensors.
 
     For arrays on a device it runs on the host, where a write to them can be caught.
     """
@@ -46,13 +52,8 @@ def call(
         result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
         raise refusal("no gradient can be followed through a view with another dtype")
-    if (
-        edges
-        and result is None
-        and args
-        and _may_keep_values(args[0])
-        and not name.startswith(_SAVERS)
-    ):
+    is_method = result is None and args and not name.startswith(_SAVERS)
+    if edges and is_method and _may_keep_values(args[0]):
         raise refusal(
             f"{name} may keep values in an object where no gradient can follow them; "
             f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
@@ -69,7 +70,7 @@ def call(
             if isinstance(output, (int, *_NUMERIC)) and np.asarray(output).dtype.kind in "biu":
                 onlooker.see_call((*boxed, *hidden), output)
 
-    def box(data: Any, number: int) -> Any:
+    def box(data: Data, number: int) -> Any:
         is_active = edges and np.result_type(data).kind in "fc"
         data = data if resident is None else copy_beside(resident, data)
         return kind._of(data, Slot(node, number) if is_active else None)
@@ -84,9 +85,8 @@ def call(
                 tensor = storage.in_order(box(output.copy(), number), order_of(output))
             outputs[number] = tensor
         elif isinstance(output, _NUMERIC) and not isinstance(output, np.ndarray):
-            outputs[number] = (
-                box(output, number) if np.result_type(output).kind in "biufc" else output
-            )
+            if np.result_type(output).kind in "biufc":
+                outputs[number] = box(output, number)
         elif isinstance(output, str | bytes):
             texts.noted(output, (*boxed, *hidden))
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
@@ -95,15 +95,15 @@ def call(
     return map_leaves(lambda _: next(remaining), result)
 
 
-def _may_keep_values(thing: Any) -> bool:
-    """Files are watched apart, as saving to one is usually the end of the values."""
+def _may_keep_values(thing: object) -> bool:
+    """Return whether it is an object that could store floats. Files are watched apart."""
     is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
     is_value = isinstance(thing, (Boxed, list, tuple, dict, range, *_NUMERIC, *_CARRY_NO_GRADIENT))
     return not (is_file or is_value or is_on_device(thing) or inspect.isroutine(thing))
 
 
-def _view_among(tensors: list[Boxed], output: Any) -> Any:
-    """A view needs no derivative of its own."""
+def _view_among(tensors: list[Boxed], output: Array) -> Any:
+    """Return the output as a view of one of the Tensors, if it is one, and so keep its gradient."""
     for tensor in tensors:
         root = storage.root_of(tensor)
         if is_on_device(root._data):
@@ -113,7 +113,7 @@ def _view_among(tensors: list[Boxed], output: Any) -> Any:
     return None
 
 
-def _read_only(data: Any) -> Any:
+def _read_only(data: object) -> object:
     if isinstance(data, np.ndarray):
         data = data.view()
         data.flags.writeable = False
@@ -121,14 +121,14 @@ def _read_only(data: Any) -> Any:
 
 
 def _run_guarded(
-    function: Any, name: str, args: Any, kwargs: dict[str, Any], is_active: bool
-) -> tuple[Any, Any]:
-    """The result, and new data for the first argument if the call writes to that Tensor.
+    function: Function, name: str, args: Arguments, kwargs: Keywords, is_active: bool
+) -> tuple[Any, Array | None]:
+    """Return the result, and new data for the first argument if the call writes to that Tensor.
 
     Read-only views find the writes. Comparing would miss one that leaves the same numbers.
     """
 
-    def guarded(leaf: Any) -> Any:
+    def guarded(leaf: object) -> object:
         is_guarded = is_active or isinstance(leaf, Boxed) or is_on_device(leaf)
         return _read_only(to_host(storage.data_of(leaf))) if is_guarded else leaf
 

@@ -60,7 +60,7 @@ class Outlets:
         if new and old in self.own:
             self.own.add(new)
 
-    def add(self, things: Iterable[Any]) -> None:
+    def add(self, things: Iterable[object]) -> None:
         """Note that such values were written to the files that these are, wrap or name."""
         for thing in things:
             path = path_of(thing)
@@ -72,7 +72,7 @@ class Outlets:
         status = _status(path)
         return status is not None and _inode(status) in self._written
 
-    def covers(self, thing: Any) -> bool:
+    def covers(self, thing: object) -> bool:
         """Return whether it is, wraps or names a readable file that may hold such values."""
         if not self._since:
             return False
@@ -80,7 +80,7 @@ class Outlets:
         files = [path] if path else [x for x in files_in(thing) if allows(x, "readable")]
         return any(map(self._covers_file, files))
 
-    def _covers_file(self, file: Any) -> bool:
+    def _covers_file(self, file: object) -> bool:
         if (status := _status(file)) is None:
             return id(file) in self._written
         if _inode(status) in self._written:
@@ -113,7 +113,7 @@ class Outlets:
 def contents_of(path: str, also_binary: bool = False) -> bytes:
     """Return the bytes of a regular file, unpacked if that can be done.
 
-    Of one that is not text, it gives only the first by default.
+    Of a file that is not text, it returns only the head unless `also_binary` is set.
     """
     with contextlib.suppress(OSError):
         if Path(path).is_file():
@@ -149,7 +149,7 @@ def path_of(thing: Any) -> str | None:
     return None
 
 
-def allows(file: Any, use: str) -> bool:
+def allows(file: object, use: str) -> bool:
     """Return whether a file is "readable" or "writable". A buffer is both."""
     try:
         return not issubclass(type(file), io.IOBase) or bool(getattr(file, use)())
@@ -157,9 +157,9 @@ def allows(file: Any, use: str) -> bool:
         return False
 
 
-def files_in(thing: Any) -> list[Any]:
-    """The open files and buffers that it is or wraps, or none if it shows things on the console."""
-    parts: Iterable[Any]
+def files_in(thing: Any) -> list[object]:
+    """Return the open files and buffers that it is or wraps, unless one is the console."""
+    parts: Iterable[object]
     if issubclass(type(thing), logging.Logger):
         parts = _streams_of(thing)
     elif issubclass(type(thing), _NO_WRAPPERS):
@@ -170,15 +170,15 @@ def files_in(thing: Any) -> list[Any]:
     return [] if any(map(_is_console, files)) else files
 
 
-def _is_console(file: Any) -> bool:
-    """A standard stream that was redirected to a named file is none."""
+def _is_console(file: object) -> bool:
+    """Return whether it is a standard stream that was not redirected to a named file."""
     if file is sys.__stdout__ or file is sys.__stderr__:
         return True
     is_standard = file is sys.stdout or file is sys.stderr
     return is_standard and not _status(path_of(getattr(file, "name", None)) or "")
 
 
-def _streams_of(logger: logging.Logger | None) -> list[Any]:
+def _streams_of(logger: logging.Logger | None) -> list[object]:
     streams = []
     while logger:
         streams += [x.stream for x in logger.handlers if isinstance(x, logging.StreamHandler)]
@@ -187,7 +187,7 @@ def _streams_of(logger: logging.Logger | None) -> list[Any]:
 
 
 def _status(file: Any) -> os.stat_result | None:
-    """Of a regular file, a pipe or a socket, by its name or as an open file."""
+    """Return the status of a regular file, a pipe or a socket, which is named or open."""
     try:
         if issubclass(type(file), _BUFFERS):
             return None

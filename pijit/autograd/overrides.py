@@ -12,33 +12,33 @@ from pijit._support.devices import copy_beside, is_array
 from pijit._support.errors import GradientError
 from pijit._support.nested import TREES, Outline, is_record
 from pijit.autograd import eager, engine, turns
+from pijit.autograd.aliases import Arguments, Cotangents, Function, Gradients, Keywords
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
+from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of
 from pijit.ops.primitives import collectives, journal
 from pijit.ops.primitives.overrides import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
-# During a transform's backward pass: whether an outer gradient needs the history of a value.
-IS_OF_INTEREST: ContextVar[Callable[[Any], bool]] = ContextVar(
-    "pijit of interest", default=lambda leaf: False
-)
+# In a transform's backward pass, it says whether an outer gradient needs the history of a value.
+IS_OF_INTEREST = ContextVar[Callable[[object], bool]]("pijit of interest", default=lambda x: False)
 
 
 class RuleHasHistory(Exception):
-    """A rule has read such a value by itself, so the pass must be done again, and recorded."""
+    """A rule has read a value of outer interest, so the pass must be done again, and recorded."""
 
 
-def stopped(tree: Any) -> Any:
+def stopped(tree: object) -> Any:
     outline = TREES.outline(tree)
     return outline.with_leaves(map(_stopped, outline.leaves()))
 
 
-def _stopped(leaf: Any) -> Any:
+def _stopped(leaf: object) -> object:
     if is_tensor(leaf):
         return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
     if any(map(needs_gradient, contents(leaf))):
@@ -46,14 +46,23 @@ def _stopped(leaf: Any) -> Any:
     return copy.copy(leaf) if is_array(leaf) else leaf
 
 
-def _is_inexact(leaf: Any) -> bool:
+def _is_inexact(leaf: object) -> bool:
     data = data_of(leaf)
     is_numeric = is_array(data) or isinstance(data, np.number | float | complex)
     return is_numeric and np.result_type(data).kind in "fc"
 
 
-def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwargs: Any) -> Any:
-    """`follow` gives the form of a function that the recorder, if it runs, can see into."""
+def with_rule(
+    follow: Callable[[Function], Function],
+    f: Function,
+    bprop: Function,
+    args: Arguments,
+    kwargs: Keywords,
+) -> object:
+    """Call `f`, and record one node whose pullback calls `bprop`.
+
+    `follow` gives the form of a function that the recorder, if it runs, can see into.
+    """
     given = LIFTING.outline(args)
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
@@ -77,21 +86,21 @@ def with_rule(follow: Callable[[Any], Any], f: Any, bprop: Any, args: Any, kwarg
     rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
     node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
     (turns.enlist if communicates else turns.keep_in_order)(node)
-    results = [
-        Tensor._of(
-            copy.copy(data_of(leaf)), Slot(node, number) if rule.edges or communicates else None
-        )
-        if _is_inexact(leaf)
-        else leaf
-        for number, leaf in enumerate(out.leaves())
-    ]
+    results = out.leaves()
+    for number, leaf in enumerate(results):
+        if _is_inexact(leaf):
+            slot = Slot(node, number) if rule.edges or communicates else None
+            results[number] = Tensor._of(copy.copy(data_of(leaf)), slot)
     if has_second_order(rule.edges):
         rule.results = [*map(_snapshot, results)]
     return out.with_leaves(results)
 
 
 def _ends_to_copy(outline: Outline) -> list[Outline]:
-    """A record without Tensors stays itself, so the function may keep things there for its rule."""
+    """Return the arrays and Tensors in an argument, but for those in records without Tensors.
+
+    Such a record stays itself, so that the function may keep things there for its rule.
+    """
     if outline.parts is None:
         return [outline] if is_tensor(outline.thing) or is_array(outline.thing) else []
     if is_record(outline.kind) and not any(map(is_tensor, outline.leaves())):
@@ -99,7 +108,7 @@ def _ends_to_copy(outline: Outline) -> list[Outline]:
     return [end for part in outline.parts.values() for end in _ends_to_copy(part)]
 
 
-def _plain_copy(leaf: Any) -> Any:
+def _plain_copy(leaf: Any) -> object:
     return leaf.copy() if is_array(leaf := data_of(leaf)) else leaf
 
 
@@ -110,14 +119,14 @@ def _was_changed(part: Outline, copies: dict[Outline, Any]) -> bool:
     return is_array(before) and before.tobytes() != copies[part].tobytes()
 
 
-def _snapshot(leaf: Any) -> Any:
-    """What later writes leave alone. A Tensor keeps its place in the recorded graph."""
+def _snapshot(leaf: object) -> object:
+    """Return a copy that later writes leave alone. A Tensor keeps its slot."""
     if type(leaf) is Tensor:
         return Tensor._of(copy.copy(leaf._data), leaf._slot)
-    return leaf.copy() if is_array(leaf) else leaf
+    return _plain_copy(leaf)
 
 
-def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+def _refuse_mixed(cotangents: Cotangents, records: bool) -> Gradients:
     if cotangents[0].any():
         raise GradientError(
             f"pijit cannot differentiate {MIXED_DERIVATIVE}; pass it as an argument"
@@ -127,7 +136,13 @@ def _refuse_mixed(cotangents: dict[int, Any], records: bool) -> list[tuple[int, 
 
 class _Rule:
     def __init__(
-        self, follow: Any, f: Any, bprop: Any, args: Outline, kwargs: Any, out: Outline
+        self,
+        follow: Callable[[Function], Function],
+        f: Function,
+        bprop: Function,
+        args: Outline,
+        kwargs: Keywords,
+        out: Outline,
     ) -> None:
         self._follow, self._name, self._bprop, self._kwargs = follow, name_of(f), bprop, kwargs
         given, results = args.leaves(), out.leaves()
@@ -140,8 +155,8 @@ class _Rule:
         sources = [*(given[n] for n in self._active), *(results[n] for n in self._passed)]
         self.edges = tuple(tensor._slot for tensor in sources)
 
-    def pull_back(self, cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
-        def cotangent(number: int, leaf: Any) -> Any:
+    def pull_back(self, cotangents: Cotangents, records: bool) -> Gradients:
+        def cotangent(number: int, leaf: object) -> object:
             if not _is_inexact(leaf):
                 return None
             found = cotangents.get(number, np.zeros_like(data_of(leaf)))
@@ -160,26 +175,26 @@ class _Rule:
         found += [self._marked(each) if records and each is not None else each for each in passed]
         return [(edge, gradient) for edge, gradient in enumerate(found) if gradient is not None]
 
-    def _marked(self, cotangent: Any) -> Any:
-        """It ran on plain arguments, so how its other gradients vary with them is lost."""
+    def _marked(self, cotangent: Array) -> Array:
+        """Return the cotangent of a Tensor that `f` read by itself, refusing mixed derivatives.
+
+        `f` ran on plain arguments, so it is not known how this gradient varies with them.
+        """
         if not self._active:
             return cotangent
         node = FunctionNode("unfollowed", self.edges[: len(self._active)], _refuse_mixed, 0)
         return cotangent + Tensor._of(np.zeros_like(data_of(cotangent)), Slot(node))
 
-    def _leaves(self, gradients: Any) -> list[Any]:
+    def _leaves(self, gradients: Any) -> list[object]:
         problem = f"the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"
         args = self._args.parts or {}
-        if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
-            gave = (
-                f"{len(gradients)}"
-                if isinstance(gradients, tuple | list)
-                else f"a {type(data_of(gradients)).__name__}"
-            )
+        is_sequence = isinstance(gradients, tuple | list)
+        gave = len(gradients) if is_sequence else f"a {type(data_of(gradients)).__name__}"
+        if gave != len(args):
             raise GradientError(
                 f"{problem} must give a tuple of {len(args)} gradients, but gave {gave}"
             )
-        found: list[Any] = []
+        found: list[object] = []
         for number, arg in args.items():
             try:
                 found += map(LIFTING.opened, arg.leaves_of(gradients[number]))
@@ -187,10 +202,14 @@ class _Rule:
                 raise GradientError(f"{problem} does not fit argument {number}: {error}") from None
         return found
 
-    def _checked(self, gradient: Any, primal: Tensor, records: bool) -> Any:
+    def _checked(self, gradient: object, primal: Tensor, records: bool) -> Any:
         if gradient is None:
             return None
         what = f"a gradient from the custom_vjp rule {name_of(self._bprop)}() of {self._name}()"
-        plain = engine.as_gradient(unboxed(gradient), primal._data, what)
-        is_kept = records and needs_gradient(gradient)
-        return eager.call(Tensor, np.array, (gradient, plain.dtype), {}) if is_kept else plain
+        return as_cotangent(gradient, primal, what, records and needs_gradient(gradient))
+
+
+def as_cotangent(given: object, of: Tensor, what: str, is_kept: bool) -> Any:
+    """Return a copy with the dtype and shape of a Tensor. If it `is_kept`, so is its history."""
+    plain = engine.as_gradient(unboxed(given), of._data, what)
+    return eager.call(Tensor, np.array, (given, plain.dtype), {}) if is_kept else plain

@@ -12,6 +12,7 @@ from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.devices import as_array, is_on_device, to_host
 from pijit._support.errors import GradientError
 from pijit.autograd import turns
+from pijit.autograd.aliases import Cotangents, Data, Function, Gradients
 from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
 from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
@@ -24,7 +25,7 @@ from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import BareProgram, Context, Layouts, Program, Results
 from pijit.ir.analysis import all_nodes, dependents, messages
 from pijit.ir.graph import Graph, Value
-from pijit.ir.types import Kind
+from pijit.ir.types import Array, Kind
 from pijit.ops.primitives import journal
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.elementwise import item
@@ -45,7 +46,7 @@ class RecordedGraph:
         self,
         graph: Graph,
         boxed: Sequence[int],
-        box: Callable[..., Any],
+        box: Function,
         context: Context | None,
         is_resident: bool,
         records: bool = True,
@@ -93,9 +94,9 @@ class RecordedGraph:
         return self.runner(Namespace(), self.program, (), [])
 
     def runner(
-        self, namespace: Namespace, program: Any, seeded: Numbers, after: list[str]
+        self, namespace: Namespace, program: "Program | _Noting", seeded: Numbers, after: list[str]
     ) -> Callable[..., Results | None]:
-        """Generated, since it is most of what a small operation costs.
+        """Generate the function that runs a program and boxes its results, which is the hot path.
 
         The inputs are `x0`, `x1`..., and their data `d0`, `d1`... `after` makes `node` from `out`.
         """
@@ -117,11 +118,11 @@ def _program(graph: Graph, context: Context | None, is_resident: bool) -> Progra
     return BareProgram(graph)
 
 
-def _homeward(pullback: Pullback, data: Sequence[Any]) -> Pullback:
-    """A Tensor on the host, such as a Python float's, gets its gradient there."""
+def _homeward(pullback: Pullback, data: Sequence[object]) -> Pullback:
+    """Wrap a pullback so that a Tensor on the host gets its gradient there."""
     on_host = {edge for edge, each in enumerate(data) if not is_on_device(each)}
 
-    def pull_back(cotangents: dict[int, Any], records: bool) -> Iterable[tuple[int, Any]]:
+    def pull_back(cotangents: Cotangents, records: bool) -> Gradients:
         pairs = pullback(cotangents, records)
         return [(edge, to_host(each) if edge in on_host else each) for edge, each in pairs]
 
@@ -134,23 +135,21 @@ class _Noting:
     def __init__(self, program: Program) -> None:
         self._program = program
 
-    def run(self, *inputs: Any) -> Results | None:
+    def run(self, *inputs: object) -> Results | None:
         with journal.noting() as received:
             results = self._program.run(*inputs)
         return results and (*results, received)
 
 
-def _replaying(received: list[Any], pullback: Pullback, *arguments: Any) -> Any:
+def _replaying(
+    received: list[Array], pullback: Pullback, cotangents: Cotangents, records: bool
+) -> Gradients:
     with journal.replaying(received):
-        return pullback(*arguments)
+        return pullback(cotangents, records)
 
 
-def _unpinned(array: Any) -> Any:
-    return _snapshot(array) if is_small_view(array) else array
-
-
-def _snapshot(data: Any) -> Any:
-    return data.copy() if type(data) is np.ndarray or is_on_device(data) else data
+def _unpinned(array: Array) -> Array:
+    return array.copy() if is_small_view(array) else array
 
 
 def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
@@ -171,7 +170,7 @@ class Derivative:
     the inputs and recomputes the rest.
     """
 
-    def __init__(self, recorded: RecordedGraph, wrt: Numbers, data: Sequence[Any]) -> None:
+    def __init__(self, recorded: RecordedGraph, wrt: Numbers, data: Sequence[object]) -> None:
         graph, context = recorded.graph, recorded.context
         active = active_values(graph.nodes, (graph.inputs[number] for number in wrt))
         self.recorded, self.wrt = recorded, wrt
@@ -194,7 +193,7 @@ class Derivative:
 
     @functools.cached_property
     def recomputing(self) -> "Passes":
-        """Their backward is a function of the inputs alone, so it can be differentiated in them."""
+        """Their backward takes only the inputs, so it can be differentiated in those."""
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
@@ -238,9 +237,9 @@ class Passes:
     def _recorder(self, derivative: Derivative, places: list[int]) -> Callable[..., Results | None]:
         namespace, graph, boxed = Namespace(), self._graph, self._recorded.boxed
         name = namespace.name
-        # The user may change an outside array before backward reads it.
+        # The user may change an outside array before backward reads it, so that is copied.
         kept = [
-            f"{name(_unpinned if n in boxed else _snapshot)}(d{n})"
+            (f"{name(_unpinned)}(d{n})" if n in boxed else f"d{n}.copy()")
             if graph.inputs[n].type.python_class is np.ndarray
             else f"d{n}"
             for n in self._saved.inputs
@@ -270,8 +269,8 @@ class Passes:
         return program
 
     def _pull_back(
-        self, saved: list[Any], slots: tuple[Slot, ...], cotangents: dict[int, Any], records: bool
-    ) -> Iterable[tuple[int, Any]]:
+        self, saved: list[Data], slots: tuple[Slot, ...], cotangents: Cotangents, records: bool
+    ) -> Gradients:
         seeded = tuple(cotangents) if len(cotangents) == 1 else tuple(sorted(cotangents))
         if seeded not in self.backward:
             depth = int(self._is_exact)
@@ -282,7 +281,9 @@ class Passes:
         assert results is not None, f"{program.graph.name} was given other types than it expects"
         return zip(edges, results[1:], strict=False)
 
-    def _record_backward(self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]) -> Any:
+    def _record_backward(
+        self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]
+    ) -> Results | None:
         box, context = self._recorded.box, self._recorded.context
         follows_inputs = self._is_exact and not TRANSPOSING.get()
         for number, slot in zip(self._wrt, slots, strict=True) if follows_inputs else ():
@@ -303,8 +304,11 @@ class Passes:
             )
         return self._recorded_backward[key].run(*inputs)
 
-    def _box_to_refuse(self, inputs: list[Any], slots: Sequence[Slot]) -> None:
-        """What was saved varies with the edges, but how it does has not been kept."""
+    def _box_to_refuse(self, inputs: list[object], slots: Sequence[Slot]) -> None:
+        """Make Tensors of the saved values, which raise if a second derivative flows into them.
+
+        They vary with the edges, but how they do has not been kept.
+        """
         node = FunctionNode("unfollowed", tuple(slots), _refuse_second_order, 0)
         varying = [number in self._wrt for number in self._saved.inputs]
         varying += [value.type.is_inexact for value in self._saved.values(self._graph)]
@@ -312,7 +316,7 @@ class Passes:
             inputs[number] = self._recorded.box(inputs[number], Slot(node, number))
 
 
-def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[Any]] | None:
+def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
     """Return the elementwise call that made a value, and its inputs, if they are still known.
 
     An input that has a gradient is given by its slot.
@@ -332,7 +336,7 @@ def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[Any]] | None:
     return passes._recorded, [inputs[number] for number in sorted(inputs)]
 
 
-def _refuse_second_order(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+def _refuse_second_order(cotangents: Cotangents, records: bool) -> Gradients:
     raise GradientError(
         "a gradient in weights passed through a Tensor that was made from them before the call, "
         "so it cannot be differentiated again; make that Tensor inside the function"

@@ -34,6 +34,7 @@ from pijit.autograd import (
     storage,
     texts,
 )
+from pijit.autograd.aliases import Arguments, Data, Function
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import refusal
@@ -69,8 +70,8 @@ _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponentia
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
-# By module and name, as pijit does not import these. Each takes the original first.
-REPLACED: dict[tuple[str, str], Callable[..., Any]] = {}
+# Stand-ins for functions that pijit does not import, by module and name. Each takes the original.
+REPLACED: dict[tuple[str, str], Function] = {}
 
 
 def is_active() -> bool:
@@ -78,8 +79,11 @@ def is_active() -> bool:
 
 
 @contextlib.contextmanager
-def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
-    """`callee` gives the form of a callable that reports here. An inner one joins the outer."""
+def recording(callee: Callable[[Function], Function]) -> Iterator[None]:
+    """Record within the block, or join the recording that is running.
+
+    `callee` gives the form of a callable that reports here.
+    """
     if is_active():
         yield
         return
@@ -96,42 +100,46 @@ def recording(callee: Callable[[Any], Any]) -> Iterator[None]:
 
 
 def tensors(is_recording: bool) -> Tensors:
+    """Return what the tracer needs to know about Tensors."""
     hooks = (lift, touch) if is_recording else ()
     return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
 
 
-def _data_of(thing: Any) -> Any:
+def _data_of(thing: object) -> Data | None:
     return thing._data if type(thing) is Tensor else None
 
 
-def overwrite(target: Any, value: Any, mask: Any = None) -> None:
+def overwrite(target: object, value: Any, mask: Any = None) -> None:
     """Write a copy back to its original where the mask is true. Threads may share the rest."""
     key = ... if mask is None or (mask := unboxed(mask)).all() else mask
     _set_item(target, key, value if key is ... else value[key])
 
 
-def _are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
+def _are_apart(written: Arguments, only_read: Arguments) -> bool:
     roots = [id(storage.root_of(x)) if type(x) is Tensor else None for x in written + only_read]
     return all(root is None or roots.count(root) == 1 for root in roots[: len(written)])
 
 
-def lifted(tree: Any) -> Any:
-    """With shadows in place of the arrays that have them. It stays the same if there are none."""
+def lifted(tree: object) -> Any:
+    """Return a tree with shadows in place of the arrays that have them, or the tree itself."""
     if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
 
 
-def handed_back(result: Any) -> Any:
-    """Its Tensors' containers are copies, as arrays are about to be put into the originals."""
+def handed_back(result: object) -> object:
+    """Return a call's result with copies of the containers that hold Tensors.
+
+    Arrays are about to be put into the originals.
+    """
     outline = LIFTING.outline(result)
     is_copied = WITHIN.get() is Within.TRANSFORM
     ends = (end for end in outline.ends() if is_tensor(end.thing))
     return outline.replacing({x: x.thing for x in ends if is_copied or x.thing is not x.given})
 
 
-def with_plain_items(result: Any) -> Any:
-    """What `.item()` gave leaves a jitted call as a number."""
+def with_plain_items(result: object) -> object:
+    """Return a jitted call's result with numbers in place of the Tensors that `.item()` gave."""
     holder, active = [result], ACTIVE.get()
     if active and active.has_items:
         restore_arrays([holder])
@@ -139,6 +147,7 @@ def with_plain_items(result: Any) -> Any:
 
 
 def iterable(thing: Any) -> Any:
+    """Return what a loop should iterate over, so that its items keep their gradients."""
     if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
         return (lift(thing)[index] for index in range(len(thing)))  # it may gain a shadow midway
     thing = round_trips.iterated(thing)
@@ -148,7 +157,7 @@ def iterable(thing: Any) -> Any:
     return _stepped(thing) if is_stepped else lift(thing)
 
 
-def _stepped(iterator: Any) -> Iterator[Any]:
+def _stepped(iterator: object) -> Iterator[object]:
     with contextlib.suppress(StopIteration):
         while step := _python_method(iterator, "next"):
             yield step()
@@ -157,30 +166,31 @@ def _stepped(iterator: Any) -> Iterator[Any]:
 class _Manager:
     """A context manager whose methods report here."""
 
-    def __init__(self, enter: Any, leave: Any) -> None:
+    def __init__(self, enter: Function, leave: Function) -> None:
         self._enter, self._leave = enter, leave
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         return self._enter()
 
-    def __exit__(self, *error: Any) -> Any:
+    def __exit__(self, *error: object) -> object:
         return self._leave(*error)
 
 
-def manager(thing: Any) -> Any:
+def manager(thing: object) -> object:
     enter, leave = _python_method(thing, "enter"), _python_method(thing, "exit")
     return _Manager(enter, leave) if enter and leave else thing
 
 
-def _python_method(thing: Any, name: str) -> Any:
-    """Its special method in the form that reports here, if that is written in Python."""
+def _python_method(thing: object, name: str) -> Function | None:
+    """Return a special method in the form that reports here, if it is written in Python."""
     method = getattr(type(thing), f"__{name}__", None)
     if type(method) is not types.FunctionType or type(thing) is Tensor:
         return None
     return functools.partial(_reporting(method), thing)
 
 
-def touch(holder: Any) -> None:
+def touch(holder: object) -> None:
+    """Note an object that may now hold a stand-in, which must be replaced when the call ends."""
     if active := ACTIVE.get():
         active.touched[id(holder)] = holder
 
@@ -190,13 +200,13 @@ def touch_scopes(function: types.FunctionType) -> None:
         touch(holder)
 
 
-def _reporting(function: Any) -> Any:
+def _reporting(function: Function) -> Function:
     active = ACTIVE.get()
     return active.callee(function) if active else function
 
 
 def operate(step: tuple[Any, ...]) -> Any:
-    """An operator, a subscript or an attribute. The function comes after its operands."""
+    """Apply an operator, a subscript or an attribute access. It follows its operands in `step`."""
     *operands, function = step
     first = operands[0]
     if function is operator.setitem:
@@ -220,8 +230,8 @@ def operate(step: tuple[Any, ...]) -> Any:
     return function(*map(lift, operands))
 
 
-def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
-    """Properties, other descriptors and `__getattr__` must report here as well."""
+def _access(function: Function, owner: object, name: str, *value: object) -> Any:
+    """Get or set an attribute, so that properties, descriptors and `__getattr__` report here."""
     kind: Any = type(owner)
     if kind is Tensor and name == "__class__" and not value:
         return disguises.inspected(type, owner)
@@ -244,7 +254,7 @@ def _access(function: Any, owner: Any, name: str, *value: Any) -> Any:
     return fallback(name)
 
 
-def _by_python_method(name: str, operands: list[Any]) -> Any:
+def _by_python_method(name: str, operands: list[object]) -> object:
     owner, *others = operands
     if name[1:] in _REFLECTED and not hasattr(type(owner), f"__{name}__"):  # `+=` with only `+`
         name = name[1:]
@@ -254,15 +264,15 @@ def _by_python_method(name: str, operands: list[Any]) -> Any:
     return method(*others) if method else NotImplemented
 
 
-def _defers(left: Any, right: Any) -> bool:
-    """Whether a number or an array leaves an operator to its right operand."""
+def _defers(left: object, right: object) -> bool:
+    """Return whether a number or an array leaves an operator to its right operand."""
     if type(left) not in _NUMBERS or type(right) in _NUMBERS:
         return False
     is_python = type(left._data if type(left) is Tensor else left) in (int, float)
     return is_python or getattr(type(right), "__array_ufunc__", True) is None
 
 
-def _set_item(target: Any, key: Any, value: Any) -> None:
+def _set_item(target: Any, key: object, value: object) -> None:
     if type(target) is np.ndarray:
         if target.dtype == object:
             touch(target)
@@ -282,13 +292,18 @@ def _set_item(target: Any, key: Any, value: Any) -> None:
     target[key] = value
 
 
-def shows(target: Any) -> bool:
+def shows(target: object) -> bool:
     function, receiver = split_method(target)
     return hosts.shows(function, type(receiver[0]) if receiver else object)
 
 
-def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
-    """For what is not the user's own Python. `variant(inner)` is its form that reports here."""
+def intercepted(
+    target: Function, inner: Any, variant: Callable[[types.FunctionType], Function]
+) -> object:
+    """Return what to call in place of something that is not the user's own Python.
+
+    `inner` is the function behind it, and `variant` gives the form of one that reports here.
+    """
     found = _stand_in(target, inner, variant)
     if not (round_trips.have_begun() or shows(target) or round_trips.may_begin(target)):
         return found
@@ -297,14 +312,14 @@ def intercepted(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     return found if is_direct else functools.partial(round_trips.watched, found, target)
 
 
-def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
+def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> Any:
     if type(target) is functools.partial:
         return functools.partial(_reporting(target.func), *target.args, **target.keywords)
     function, receiver = split_method(target)
-    is_hashable = isinstance(function, collections.abc.Hashable)
-    if is_hashable and function in _RESTATED:
+    key = function if isinstance(function, collections.abc.Hashable) else None
+    if key in _RESTATED:
         return functools.partial(_RESTATED[function], *receiver)
-    if is_hashable and isinstance(model := model_of(function), Polyfill):
+    if key is not None and isinstance(model := model_of(key), Polyfill):
         return variant(model.function)
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
@@ -313,18 +328,14 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
         return variant(inner)
     if receiver and type(receiver[0]) in _GENERATORS and function.__name__ in _RESCALED:
         return functools.partial(_draw, function, *receiver)
-    if is_hashable and function in _BY_METHOD:
+    if key in _BY_METHOD:
         return functools.partial(_call_by_method, function)
-    if (
-        is_hashable
-        and function in (eval, exec)
-        and (shadows.are_in_use() or round_trips.have_begun())
-    ):
+    if key in (eval, exec) and (shadows.are_in_use() or round_trips.have_begun()):
         raise refusal(f"no gradient can be followed through {function.__name__}()")
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
         return target if function is print else functools.partial(showing.show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
-    if library == "pijit" or (is_hashable and function in _READ_THEIR_CALLER):
+    if library == "pijit" or key in _READ_THEIR_CALLER:
         return target
     if definition_of(target) or definition_of(function) or library in _COMPILED_LIBRARIES:
         function, receiver = (target, ()) if definition_of(target) else (function, receiver)
@@ -347,7 +358,8 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Any]) -> Any:
     return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
 
 
-def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> object:
+    """Call a function that computes on numbers, and record that if it is given Tensors."""
     args, kwargs = lifted((args, kwargs))
     if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
         return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
@@ -367,8 +379,8 @@ def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_on_tensors(function, args, kwargs)
 
 
-def _draw(function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A standard draw that is then scaled is the same draw, and has a gradient."""
+def _draw(function: Function, generator: object, /, *args: object, **kwargs: object) -> object:
+    """Draw from a standard distribution and scale that, which gives the same with a gradient."""
     args, kwargs = lifted((args, kwargs))
     if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
         return _call_numerical(function, generator, *args, **kwargs)
@@ -380,33 +392,35 @@ def _draw(function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _reporting(getattr(polyfills, function.__name__))(generator, size, **parameters)
 
 
-def _call_by_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_by_method(function: Function, /, *args: object, **kwargs: object) -> object:
     if len(args) == 1 and (method := _python_method(args[0], function.__name__)):
         return method(**kwargs)
     if function is next and args and _python_method(args[0], "next"):
         return next(_stepped(args[0]), *args[1:])
-    return (_call_numerical if definition_of(function) else _call_structural)(
-        function, *args, **kwargs
-    )
+    call = _call_numerical if definition_of(function) else _call_structural
+    return call(function, *args, **kwargs)
 
 
 def _call_library(
-    library: str, target: Any, variant: Callable[[], Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    """One that has had a stand-in may keep it, so all its later calls are followed."""
+    library: str,
+    target: Function,
+    variant: Callable[[], Function],
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    """Call a library's Python, and follow it if it may meet a stand-in or have kept one."""
     active = ACTIVE.get()
-    if (
-        active
-        and library not in active.libraries
-        and disguises.are_within_reach(target, args, kwargs)
-    ):
+    is_new = active and library not in active.libraries
+    if active and is_new and disguises.are_within_reach(target, args, kwargs):
         active.libraries.add(library)
     is_involved = any(type(x) is Tensor or callable(x) for x in leaves((args, kwargs)))
     is_involved |= bool(active and (active.shadows or library in active.libraries))
     return (variant() if is_involved else target)(*args, **kwargs)
 
 
-def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_structural(target: Function, /, *args: object, **kwargs: object) -> object:
+    """Call a builtin that only passes objects on, and note the containers that it may fill."""
     for holder in split_method(target)[1] or args[:1]:  # as in `heappush(holder, item)`
         if issubclass(type(holder), _HOLDERS):
             touch(holder)
@@ -416,7 +430,7 @@ def _call_structural(target: Any, /, *args: Any, **kwargs: Any) -> Any:
     return target(*map(iterable if is_consumer else lift, args), **kwargs)
 
 
-def _constructor(kind: Any) -> Any:
+def _constructor(kind: Any) -> object:
     module = kind.__module__.partition(".")[0]
     if module in _COMPILED_LIBRARIES:
         return functools.partial(_call_numerical, kind)
@@ -425,12 +439,9 @@ def _constructor(kind: Any) -> Any:
             return functools.partial(_call_numerical, kind)
         return functools.partial(_call_structural, kind) if module in _STRUCTURAL else kind
 
-    def construct(*args: Any, **kwargs: Any) -> Any:
-        made = (
-            kind.__new__(kind)
-            if kind.__new__ is object.__new__
-            else kind.__new__(kind, *args, **kwargs)
-        )
+    def construct(*args: object, **kwargs: object) -> object:
+        is_plain = kind.__new__ is object.__new__
+        made = kind.__new__(kind) if is_plain else kind.__new__(kind, *args, **kwargs)
         if isinstance(made, kind):
             _reporting(type(made).__init__)(made, *args, **kwargs)
         touch(made)
@@ -439,17 +450,19 @@ def _constructor(kind: Any) -> Any:
     return kind if module == "pijit" else construct
 
 
-def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any:
+def _accumulate(
+    iterable_: object, func: Function | None = None, *, initial: object = None
+) -> object:
     return itertools.accumulate(
         iterable(iterable_), _reporting(func or operator.add), initial=initial
     )
 
 
-def _starmap(function: Any, rows: Any, /) -> Any:
+def _starmap(function: Function, rows: object, /) -> object:
     return itertools.starmap(_reporting(function), map(iterable, iterable(rows)))
 
 
-def _get_attribute(owner: Any, name: str, /, *default: Any) -> Any:
+def _get_attribute(owner: object, name: str, /, *default: object) -> object:
     try:
         return _access(getattr, owner, name)
     except AttributeError:
@@ -458,11 +471,11 @@ def _get_attribute(owner: Any, name: str, /, *default: Any) -> Any:
     return default[0]
 
 
-def _as_operation(function: Any, *operands: Any) -> Any:
+def _as_operation(function: Function, *operands: object) -> object:
     return operate((*operands, function))
 
 
-_RESTATED: dict[Any, Callable[..., Any]] = {
+_RESTATED: dict[object, Function] = {
     **{each: functools.partial(disguises.inspected, each) for each in (type, isinstance, hasattr)},
     **{each: functools.partial(showing.serialise, each) for each in (json.dump, json.dumps)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
@@ -475,15 +488,9 @@ _RESTATED: dict[Any, Callable[..., Any]] = {
         map(iterable, iterable(parts))
     ),
     **{
-        function: functools.partial(_as_operation, function)
+        getattr(owner, f"__{name}__"): functools.partial(_as_operation, getattr(operator, name))
         for name in _OPERATORS
-        for function in [getattr(operator, name)]
-    },
-    **{
-        getattr(np.ndarray, f"__{name}__"): functools.partial(
-            _as_operation, getattr(operator, name)
-        )
-        for name in _OPERATORS
+        for owner in (operator, np.ndarray)
     },
     setattr: functools.partial(_as_operation, setattr),
     getattr: _get_attribute,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pijit._support.trees import leaves
+from pijit.autograd.aliases import Cotangents, Gradients
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot
 from pijit.autograd.recorded import RecordedGraph, eager_call_behind
@@ -142,8 +143,8 @@ def _subscript(whole: Type, key: int | tuple[int, ...]) -> RecordedGraph:
 
 
 def _by_either_edge(
-    bypassed: list[Slot | None], cotangents: dict[int, Any], records: bool
-) -> list[tuple[int, Any]]:
+    bypassed: list[Slot | None], cotangents: Cotangents, records: bool
+) -> Gradients:
     """Pass a gradient to the joined graph, or to the single calls if a hook waits among them."""
     is_awaited = any(slot.hooks or slot.keeper for slot in bypassed if slot)
     return [(0 if is_awaited else 1, cotangents[0])]

@@ -13,7 +13,7 @@ import re
 import sys
 import time
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from pijit._support.contents import contents, holds_floats
 from pijit._support.nested import TREES
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, texts
+from pijit.autograd.aliases import Arguments, Function, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot
 from pijit.autograd.outlets import allows, contents_of, files_in, path_of
@@ -50,7 +51,7 @@ _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, Boxed, os.PathLike, io
 
 
 def have_begun() -> bool:
-    """Whether a value with a gradient has been made into text, or has left the call."""
+    """Return whether a value with a gradient has been made into text, or has left the call."""
     active = ACTIVE.get()
     return active is not None and active.departed is not None
 
@@ -61,11 +62,13 @@ def may_begin(target: Any) -> bool:
     return target is open or (is_compiled and issubclass(type(target.__self__), io.IOBase))
 
 
-def may_name_files(args: Any, kwargs: dict[str, Any]) -> bool:
+def may_name_files(args: Arguments, kwargs: Keywords) -> bool:
     return any(issubclass(type(x), str | os.PathLike) for x in (*args, *kwargs.values()))
 
 
-def note_written(target: Any, args: Any, values: Iterable[Any], files: list[Any]) -> None:
+def note_written(
+    target: object, args: Arguments, values: Iterable[object], files: Iterable[object]
+) -> None:
     """Note that a call has put the values into these files, or has sent them if it is a channel."""
     for recording in texts.note_leaving(values):
         recording.outlets.add(files)
@@ -75,7 +78,7 @@ def note_written(target: Any, args: Any, values: Iterable[Any], files: list[Any]
 class Call:
     """What the name and the home of a callable say about a call of it."""
 
-    def __init__(self, target: Any, args: tuple[Any, ...] = ()) -> None:
+    def __init__(self, target: Any, args: Arguments = ()) -> None:
         while type(target) is functools.partial:
             target, args = target.func, (*target.args, *args)
         self.name = str(getattr(target, "__name__", ""))
@@ -99,7 +102,7 @@ class Call:
         self.is_about_files = self.package in _ABOUT_FILES and not self.is_channel
 
 
-def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def watched(function: Function, target: Function, /, *args: object, **kwargs: object) -> object:
     """Call `function`, which stands in for `target`, and mark the floats that it brings back."""
     active = ACTIVE.get()  # None if it was handed to another thread
     if active is None or _handles_other_text(active, target, (*args, *kwargs.values())):
@@ -143,7 +146,7 @@ def watched(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: 
     return _marked(active, result, target, is_read or bytes in map(type, parsed), is_unsealed)
 
 
-def _handles_other_text(active: Recording, target: Any, args: tuple[Any, ...]) -> bool:
+def _handles_other_text(active: Recording, target: object, args: Arguments) -> bool:
     """Return whether it only splits or parses text that has none of the numbers that left."""
     if type(target) is types.BuiltinFunctionType and type(target.__self__) is str:
         args = (target.__self__, *args)
@@ -152,7 +155,7 @@ def _handles_other_text(active: Recording, target: Any, args: tuple[Any, ...]) -
     return all(type(x) is int or (type(x) is str and not active.numerals.are_in(x)) for x in args)
 
 
-def _unsealed_arguments(target: Any, *arguments: Any) -> Any:
+def _unsealed_arguments(target: object, *arguments: object) -> Any:
     """Return the arguments with real objects and arrays, since the call's result will be marked."""
     if any(type(x) in (types.FunctionType, types.MethodType) for x in leaves(arguments)):
         raise refusal(_problem(target))  # a callback would get unmarked floats
@@ -160,7 +163,7 @@ def _unsealed_arguments(target: Any, *arguments: Any) -> Any:
     return map_leaves(lambda x: data_of(unsealed(x)), arguments)
 
 
-def _may_have_filled(given: list[Any], result: Any) -> bool:
+def _may_have_filled(given: list[object], result: object) -> bool:
     """Return whether a call seems to have written into an argument that is not sealed."""
     targets = [data_of(x) for x in given if not is_sealed(x) and hasattr(type(x), "__setitem__")]
     if result is None:  # as from `b.update(a)` or `np.copyto(b, a)`
@@ -171,7 +174,9 @@ def _may_have_filled(given: list[Any], result: Any) -> bool:
     return any(np.may_share_memory(x, y) for x in arrays for y in results)
 
 
-def _use_sealed(active: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _use_sealed(
+    active: Recording, function: Function, /, *args: object, **kwargs: object
+) -> object:
     if id(active) not in LIVE:  # the proxy has outlived its call
         args, kwargs = map_leaves(unsealed, (args, kwargs))
     elif ACTIVE.get() is not active or function.__name__ in _EXPOSING:
@@ -179,31 +184,33 @@ def _use_sealed(active: Recording, function: Any, /, *args: Any, **kwargs: Any) 
     return watched(function, function, *args, **kwargs)
 
 
-def _is_standard_input(thing: Any) -> bool:
-    """Whoever reads what is printed may answer there."""
+def _is_standard_input(thing: object) -> bool:
+    """Return whether it is the stream on which a reader of what was printed may answer."""
     return thing is not None and (thing is sys.stdin or thing is getattr(sys.stdin, "buffer", None))
 
 
-def _read_by(call: Call, given: list[Any]) -> list[Any]:
+def _read_by(call: Call, given: list[object]) -> list[object]:
     """Return what it may read without the audit hook: open files, and names in compiled code."""
     if call.only_passes_on or call.is_about_files or call.package in ("io", "_io"):
         return [x for x in given if issubclass(type(x), io.IOBase)]
     return given
 
 
-def _written_by(call: Call, target: Any, given: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+def _written_by(call: Call, target: object, given: list[object], kwargs: Keywords) -> list[object]:
     if target is print:
         return [kwargs.get("file") or sys.stdout]
     return [] if call.only_passes_on else [x for x in given if not path_of(x)]
 
 
-def _note_rewritten(active: Recording, result: Any) -> None:
+def _note_rewritten(active: Recording, result: object) -> None:
     """Follow a number into another spelling, as `rstrip` or `zlib.compress` gives."""
     if type(result) in (str, bytes) and not active.numerals.are_in(result):
         active.numerals.add_answer(result)
 
 
-def _note_answer(active: Recording, call: Call, result: Any, given: Iterable[Any] = ()) -> None:
+def _note_answer(
+    active: Recording, call: Call, result: object, given: Iterable[object] = ()
+) -> None:
     """Note the text in a result or in a buffer that was filled, and what may give more of it."""
     for leaf in (*leaves(result), *(x for x in given if type(x) is bytearray)):
         active.numerals.add_answer(leaf)
@@ -214,12 +221,16 @@ def _note_answer(active: Recording, call: Call, result: Any, given: Iterable[Any
 
 
 def _marked(
-    active: Recording, result: Any, target: Any, may_be_objects: bool, is_from_sealed: bool = False
-) -> Any:
+    active: Recording,
+    result: object,
+    target: object,
+    may_be_objects: bool,
+    is_from_sealed: bool = False,
+) -> object:
     """Return the result with marked Tensors for its floats, and seals on objects that hold any."""
     name, kind, problem = f"{name_of(target)}()", type(active.departed), _problem(target)
 
-    def has_floats(leaf: Any) -> bool:
+    def has_floats(leaf: object) -> bool:
         if issubclass(type(leaf), np.lib.npyio.NpzFile | Sealed):
             return not is_sealed(leaf)
         is_data = any(hasattr(type(leaf), x) for x in ("__float__", "__complex__", "__array__"))
@@ -228,7 +239,7 @@ def _marked(
             return not issubclass(type(leaf), (*_PLAIN, type, np.dtype, types.NotImplementedType))
         return (is_data or (may_be_objects and not _is_service(leaf))) and holds_floats(leaf)
 
-    def mark(leaf: Any) -> Boxed | Sealed:
+    def mark(leaf: object) -> Boxed | Sealed:
         data = data_of(leaf)
         is_number = type(data) in (float, complex) or issubclass(type(data), np.inexact)
         is_array = type(data) is np.ndarray and type(data.base) is not np.memmap
@@ -246,7 +257,7 @@ def _marked(
     return TREES.outline(result).mapped(has_floats, mark)
 
 
-def _problem(target: Any) -> str:
+def _problem(target: object) -> str:
     return (
         f"no gradient can be followed through the text or bytes that {name_of(target)}() "
         "reads, which may come from a value that has one; pass the number itself, or "
@@ -254,14 +265,14 @@ def _problem(target: Any) -> str:
     )
 
 
-def _is_service(thing: Any) -> bool:
+def _is_service(thing: object) -> bool:
     """Return whether its floats are its own, as the timeouts of a process or a connection are."""
     package = type(thing).__module__.partition(".")[0]
     return package in _CHANNELS or package == "concurrent" or bool(files_in(thing))
 
 
-def iterated(thing: Any) -> Any:
-    """What to iterate over in its place. A loop over a file or a pool's results makes no call."""
+def iterated(thing: Any) -> object:
+    """Return a file or a pool's results as items that are marked, since a loop makes no call."""
     active = ACTIVE.get()
     if active is None or active.departed is None:
         return thing
@@ -270,7 +281,7 @@ def iterated(thing: Any) -> Any:
     return _checked(active, thing) if is_read or id(thing) in active.handles else thing
 
 
-def _checked(active: Recording, items: Any) -> Iterator[Any]:
+def _checked(active: Recording, items: Iterable[object]) -> Iterator[object]:
     for item in items:
         _note_answer(active, Call(next), item)
         yield _marked(active, item, next, may_be_objects=True)

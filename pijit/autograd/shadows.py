@@ -18,11 +18,13 @@ from pijit._support.libraries import library_of
 from pijit._support.nested import Trees
 from pijit._support.trees import leaves
 from pijit.autograd import storage
+from pijit.autograd.aliases import Function
 from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.numerals import Numerals
 from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
+from pijit.ir.types import Array
 from pijit.tracer.state.outside import Wrapper
 
 _HEAP_TYPE = 1 << 9
@@ -30,13 +32,15 @@ _HEAP_TYPE = 1 << 9
 
 @dataclass
 class Recording:
-    callee: Callable[[Any], Any]
+    callee: Callable[[Function], Function]
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
-    touched: dict[int, Any] = field(default_factory=dict)  # objects that may have been given one
+    touched: dict[int, object] = field(default_factory=dict)  # objects that may have been given one
     departed: Boxed | None = None  # it depends on all that have become text or been written out
     numerals: Numerals = field(default_factory=Numerals)
     outlets: Outlets = field(init=False)
-    handles: dict[int, Any] = field(default_factory=dict)  # objects that may give such values back
+    handles: dict[int, object] = field(
+        default_factory=dict
+    )  # objects that may give such values back
     converted: dict[int, Boxed] = field(default_factory=dict)  # what libraries take for arrays
     libraries: set[str] = field(default_factory=set)  # that have been given stand-ins
     has_items: bool = False  # Tensors that stand for Python's numbers
@@ -47,9 +51,7 @@ class Recording:
 
 ACTIVE: ContextVar[Recording | None] = ContextVar("pijit recorder", default=None)
 LIVE: dict[int, Recording] = {}  # those of all threads, by id
-_NOTED: ContextVar[tuple[tuple[set[int], dict[int, Any]], ...]] = ContextVar(
-    "pijit noted", default=()
-)
+_NOTED = ContextVar[tuple[tuple[set[int], dict[int, Array]], ...]]("pijit noted", default=())
 
 
 def recordings() -> list[Recording]:
@@ -58,7 +60,7 @@ def recordings() -> list[Recording]:
     return [active] if active else list(LIVE.copy().values())
 
 
-def _owner(array: Any) -> Any:
+def _owner(array: Array) -> Array:
     owner, below = array, array.base
     while below is not None:
         owner = below if isinstance(below, np.ndarray) else owner
@@ -67,14 +69,15 @@ def _owner(array: Any) -> Any:
 
 
 @contextlib.contextmanager
-def noting_uses(arrays: Iterable[Any]) -> Iterator[dict[int, Any]]:
-    """Gives the plain arrays with the same memory as these that recorded code comes to use."""
-    used: dict[int, Any] = {}
+def noting_uses(arrays: Iterable[Array]) -> Iterator[dict[int, Array]]:
+    """Collect the plain arrays with the same memory as these that recorded code comes to use."""
+    used: dict[int, Array] = {}
     with setting(_NOTED, (*_NOTED.get(), ({id(_owner(array)) for array in arrays}, used))):
         yield used
 
 
-def lift(thing: Any) -> Any:
+def lift(thing: object) -> Any:
+    """Return the Tensor that stands for a plain array, if it has one, or else the thing itself."""
     if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None:
         return thing
     for owners, used in _NOTED.get():
@@ -94,15 +97,15 @@ def lift(thing: Any) -> Any:
 
 
 class _Lifting(Trees):
-    def opened(self, thing: Any) -> Any:
+    def opened(self, thing: object) -> object:
         return lift(thing)
 
 
 LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that have them
 
 
-def hidden_in(*things: Any) -> list[Any]:
-    """The arrays with shadows that code which does not report could reach from these things."""
+def hidden_in(*things: object) -> list[Array]:
+    """Return the arrays with shadows that unfollowed code could reach from these things."""
     active = ACTIVE.get()
     if active is None or not active.shadows:
         return []
@@ -115,15 +118,15 @@ def are_in_use() -> bool:
     return bool(active and active.shadows)
 
 
-def deep_copy(thing: Any, memo: dict[int, Any] | None = None) -> Any:
-    """`copy.deepcopy`, with copies of the shadows in place of the arrays that have them."""
+def deep_copy(thing: object, memo: dict[int, object] | None = None) -> object:
+    """Copy deeply, with copies of the shadows in place of the arrays that have them."""
     memo = {} if memo is None else memo
     for array in hidden_in(thing):
         memo.setdefault(id(array), lift(array).copy())
     return copy.deepcopy(thing, memo)
 
 
-def reachable(*things: Any) -> Iterator[Any]:
+def reachable(*things: object) -> Iterator[Any]:
     seen, pending = {}, list(things)
     while pending:
         if id(thing := pending.pop()) not in seen:
@@ -132,14 +135,14 @@ def reachable(*things: Any) -> Iterator[Any]:
             pending += _held_by(thing)
 
 
-def shadow_of(array: Any) -> Boxed:
+def shadow_of(array: Array) -> Boxed:
     active = ACTIVE.get()
     assert active
     return active.shadows[id(_owner(array))]
 
 
-def _held_by(thing: Any) -> list[Any]:
-    """Of code, only the user's is looked into, or this would visit the whole process."""
+def _held_by(thing: Any) -> list[object]:
+    """Return what an object refers to. Libraries' code would lead everywhere, so it is left out."""
     kind = type(thing)
     if kind is types.FunctionType:
         is_users = library_of(thing.__code__.co_filename) is None
@@ -168,27 +171,19 @@ def check_mirrors(recording: Recording) -> None:
 
 
 def array_behind(tensor: Boxed) -> Any:
-    """The reverse of `lift`."""
+    """Return the plain array that a shadow, or a view of one, stands for."""
     if tensor._origin is not None:
         return tensor._origin
     return tensor._base[1].of(tensor._base[0]._mirror) if tensor._base else tensor._mirror
 
 
-def for_writing(array: Any, value: Any) -> Any:
-    """What takes the write: the array's shadow if it has one, or needs one for this value."""
+def for_writing(array: Array, value: object) -> Any:
+    """Return the array, or its shadow if it has one or needs one to take this value."""
     sources = [x for x in leaves(value) if isinstance(x, Boxed) and x._slot and RECORDING.get()]
     active, owner = ACTIVE.get(), _owner(array)
-    if (
-        active
-        and sources
-        and array.dtype.kind in "fc"
-        and array.flags.writeable
-        and id(owner) not in active.shadows
-    ):
-        if (
-            not (owner.flags.c_contiguous or owner.flags.f_contiguous)
-            or owner.dtype.kind not in "fc"
-        ):
+    can_take_them = array.dtype.kind in "fc" and array.flags.writeable
+    if active and sources and can_take_them and id(owner) not in active.shadows:
+        if not owner.flags.forc or owner.dtype.kind not in "fc":
             raise refusal("no gradient can be followed into an array that is laid out like this")
         if isinstance(getattr(owner.base, "obj", owner.base), mmap.mmap | ctypes.Array):
             raise refusal("no gradient can be followed into memory that other processes may share")

@@ -25,30 +25,32 @@ from pijit._support.devices import (
 )
 from pijit._support.errors import GradientError
 from pijit._support.trees import map_leaves
+from pijit.autograd.aliases import Cotangents, Data, Gradients
 from pijit.autograd.modes import RECORDING
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.nodes import FunctionNode, Pullback, Slot
 from pijit.autograd.refusals import refusal
+from pijit.ir.types import Array, DType
 from pijit.tracer.state.strides import Order, order_of
 
 SMALLEST_DEVICE_BLOCK = 512  # bytes; CuPy's pool rounds up to it
 
 
 class Window(NamedTuple):
-    """A view of a C-ordered array, in bytes. Of its gradient, the same view is the view's."""
+    """A view of a C-ordered array, in bytes. It also finds the view's part of the gradient."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     offset: int
     strides: tuple[int, ...]
 
     @staticmethod
-    def between(view: Any, base: Any) -> Window:
+    def between(view: Array, base: Array) -> Window:
         offset = address_of(view) - address_of(base)
         return Window(view.shape, view.dtype, offset if view.size else 0, view.strides)
 
     @property
     def may_overlap_itself(self) -> bool:
-        """As a broadcast array and sliding windows do."""
+        """It is true for a broadcast array and for sliding windows."""
         reach = self.dtype.itemsize
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride < reach:
@@ -66,11 +68,11 @@ class Part(NamedTuple):
     """Some elements of an array of this shape and dtype."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     window: Window | None
     key: Any
 
-    def within(self, whole: Any) -> Any:
+    def within(self, whole: Array) -> Array:
         return whole if self.window is None else self.window.of(whole)
 
     @property
@@ -85,9 +87,9 @@ class Patch(NamedTuple):
     """A gradient that is zero outside a part."""
 
     part: Part
-    values: Any
+    values: Array
 
-    def added_to(self, total: Any) -> Any:
+    def added_to(self, total: Array | None) -> Any:
         part, module = self.part, module_of(self.values)
         total = module.zeros(part.shape, part.dtype) if total is None else _in_c_order(total)
         target = part.within(total)
@@ -101,7 +103,7 @@ class Patch(NamedTuple):
 
 
 class Boxed:
-    """What the layers under `Tensor` know of one. If it is no view, its array is in C order."""
+    """The base of `Tensor`, for the modules below it. Unless it is a view, it is in C order."""
 
     __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_origin", "_slot", "_views")
     _data: Any
@@ -109,22 +111,22 @@ class Boxed:
     _base: tuple[Boxed, Window] | None
     _views: weakref.WeakValueDictionary[int, Boxed] | None
     _mirror: Any  # a plain array that it stands for, which gets all its writes too
-    _origin: Any  # the view of such an array that it stands for
+    _origin: Array | None  # the view of such an array that it stands for
 
     @classmethod
-    def _of(cls, data: Any, slot: Slot | None = None) -> Any:
+    def _of(cls, data: Data, slot: Slot | None = None) -> Any:
         raise NotImplementedError
 
 
-def _in_c_order(data: Any) -> Any:
+def _in_c_order(data: Data) -> Any:
     return module_of(data).asarray(data, order="C")
 
 
-def _is_writeable(array: Any) -> bool:
+def _is_writeable(array: Array) -> bool:
     return type(array) is not np.ndarray or array.flags.writeable
 
 
-def data_of(thing: Any) -> Any:
+def data_of(thing: object) -> Any:
     return thing._data if isinstance(thing, Boxed) else thing
 
 
@@ -133,14 +135,14 @@ def root_of(tensor: Boxed) -> Boxed:
 
 
 def is_small_view(array: Any) -> bool:
-    """To hold on to one would make the next write copy all of its base."""
+    """Return whether it is far smaller than its base, which a write copies while it is held."""
     if is_on_device(array):
         return bool(4 * max(array.nbytes, SMALLEST_DEVICE_BLOCK) <= array.data.mem.size)
     return type(array.base) is np.ndarray and 4 * array.size <= array.base.size
 
 
-def plain_key(key: Any) -> Any:
-    """A subscript that nothing can change any more."""
+def plain_key(key: object) -> Any:
+    """Return a copy of a subscript that has no Tensors, and that nothing else can change."""
     if type(key) is int:
         return key
     if type(key) is tuple:
@@ -155,12 +157,12 @@ def plain_key(key: Any) -> Any:
     return key
 
 
-def _slot_after(name: str, pullback: Any, size: int, *slots: Slot | None) -> Slot | None:
+def _slot_after(name: str, pullback: Pullback, size: int, *slots: Slot | None) -> Slot | None:
     edges = tuple([slot for slot in slots if slot])
     return Slot(FunctionNode(name, edges, pullback, size)) if edges and RECORDING.get() else None
 
 
-def get_item(tensor: Boxed, key: Any) -> Any:
+def get_item(tensor: Boxed, key: object) -> Any:
     data = tensor._data
     result = _read(tensor, Part(np.shape(data), np.result_type(data), None, plain_key(key)))
     if is_array(result._data):
@@ -186,31 +188,31 @@ def part_read_by(node: FunctionNode) -> Part | None:
 
 
 def _check_indices(part: Part) -> None:
-    """CuPy would wrap an array's indices around. NumPy raises, here for a stand-in."""
+    """Raise NumPy's error for an index that is out of range, which CuPy would wrap around."""
     items = part.key if type(part.key) is tuple else (part.key,)
     if any(is_array(item) and item.dtype.kind != "b" for item in items):
         shape = part.window.shape if part.window else part.shape
         np.broadcast_to(np.empty((), []), shape)[tuple(map(to_host, items))]
 
 
-def _scatter_back(part: Part, cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+def _scatter_back(part: Part, cotangents: Cotangents, records: bool) -> Gradients:
     (cotangent,) = cotangents.values()
     return [(0, scattered(part, cotangent) if records else Patch(part, cotangent))]
 
 
-def scattered(part: Part, values: Any) -> Any:
-    """Zeros, with the values added in."""
+def scattered(part: Part, values: Array | Boxed) -> Any:
+    """Return zeros of the whole shape, with the values added into the part."""
     data = Patch(part, data_of(values)).added_to(None)
     if not isinstance(values, Boxed):
         return data
 
-    def gather_back(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    def gather_back(cotangents: Cotangents, records: bool) -> Gradients:
         return [(0, _taken(part, *cotangents.values()))]
 
     return values._of(data, _slot_after("scatter", gather_back, data.size, values._slot))
 
 
-def _taken(part: Part, whole: Any) -> Any:
+def _taken(part: Part, whole: Array | Boxed) -> Any:
     if not isinstance(whole, Boxed):
         return module_of(whole).array(part.within(_in_c_order(whole))[part.key])
     taken = _read(whole._of(_in_c_order(whole._data), whole._slot), part)
@@ -218,8 +220,8 @@ def _taken(part: Part, whole: Any) -> Any:
     return taken
 
 
-def share(view: Boxed, data: Any, parent: Boxed) -> None:
-    """`data` is what NumPy made of the parent's array. If that is a view, so is the Tensor."""
+def share(view: Boxed, data: Array, parent: Boxed) -> None:
+    """Make a Tensor a view of `parent`, if `data`, which NumPy made of that one's array, is one."""
     root = root_of(parent)
     if not is_array(root._data) or not np.may_share_memory(data, root._data):
         view._data = _in_c_order(view._data)
@@ -237,12 +239,12 @@ def view_of(root: Boxed, window: Window) -> Any:
 
 
 def in_order(tensor: Boxed, order: Order | None) -> Any:
-    """With these axes from slowest to fastest in memory, which decides what a reshape shares."""
+    """Return a copy whose axes have this order in memory, which decides what a reshape shares."""
     if order is None:
         return tensor
     inverse = np.argsort(order).tolist()
 
-    def transpose_back(cotangents: dict[int, Any], records: bool) -> list[tuple[int, Any]]:
+    def transpose_back(cotangents: Cotangents, records: bool) -> Gradients:
         return [(0, cotangent.transpose(inverse)) for cotangent in cotangents.values()]
 
     data = tensor._data.transpose(order).copy()
@@ -250,9 +252,11 @@ def in_order(tensor: Boxed, order: Order | None) -> Any:
     return view_of(root, Window.between(data.transpose(inverse), data))
 
 
-def laid_out(tensor: Boxed, like: Any) -> Any:
-    """A copy that `reshape` and `ravel` treat as they do `like`: its axes have gaps in the same
-    places, and the same order and directions."""
+def laid_out(tensor: Boxed, like: Array) -> Any:
+    """Return a copy that `reshape` and `ravel` treat as they do `like`.
+
+    Its axes have gaps in the same places, and the same order and directions.
+    """
     strides, offset, step, dense = [0] * like.ndim, 0, like.itemsize, like.itemsize
     for axis in sorted(range(like.ndim), key=lambda axis: abs(like.strides[axis])):
         size, stride = like.shape[axis], like.strides[axis]
@@ -272,8 +276,8 @@ def leave_base(tensor: Boxed) -> None:
         tensor._data, tensor._base = tensor._data.copy(), None
 
 
-def set_item(tensor: Boxed, key: Any, value: Any) -> None:
-    """If the value is a Tensor, it already has the dtype and shape of the part."""
+def set_item(tensor: Boxed, key: Any, value: object) -> None:
+    """Write to a part. A value that is a Tensor must already have that part's dtype and shape."""
     root, window = tensor._base or (tensor, None)
     if RECORDING.get() and root._slot and root._slot.keeper and not root._slot.node:
         raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
@@ -326,8 +330,8 @@ def _replace_slot(tensor: Boxed, slot: Slot | None) -> None:
 
 
 def _take_and_clear(
-    part: Part, to_old: bool, to_value: bool, cotangents: dict[int, Any], records: bool
-) -> list[tuple[int, Any]]:
+    part: Part, to_old: bool, to_value: bool, cotangents: Cotangents, records: bool
+) -> Gradients:
     (total,) = cotangents.values()
     gradients = []
     if to_value:
@@ -347,9 +351,9 @@ def _take_and_clear(
     return list(enumerate(gradients))
 
 
-def _survivors(part: Part) -> Any:
-    """Where an index is repeated, only the last value written counts."""
-    view = part.within(np.empty(part.shape, part.dtype))
+def _survivors(part: Part) -> Array:
+    """Return a mask of the values that stay written. At a repeated index, that is the last."""
+    view: Any = part.within(np.empty(part.shape, part.dtype))
     addresses: Any = sum(
         np.broadcast_to(stride * index, view.shape)[part.key]
         for stride, index in zip(view.strides, np.indices(view.shape, sparse=True), strict=True)

@@ -1,6 +1,5 @@
 """Differentiating a call by running it on Tensors, where it is not traced as a whole."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,17 +9,18 @@ from pijit._support.devices import as_array, is_array, is_on_device, module_of
 from pijit._support.errors import GradientError
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
-from pijit.autograd import eager, engine, joints, recorder, shadows, storage, turns
+from pijit.autograd import engine, joints, recorder, shadows, storage, turns
+from pijit.autograd.aliases import Data, Function, Keywords
 from pijit.autograd.leftovers import OUTLIVING
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
-from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory
+from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory, as_cotangent
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.seals import is_sealed, unsealed
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
-from pijit.ir.types import Kind, Type
+from pijit.ir.types import PYTHON_DTYPES, Array, Kind, Type
 from pijit.ops.primitives import collectives
 
 
@@ -31,7 +31,7 @@ class EagerSweep:
     and is neither a source nor a weight of this call.
     """
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: object) -> None:
         self.trees = shadows.LIFTING
         self._may_keep, self._is_nested = RECORDING.get(), is_nested()
         # Whether an outer gradient is known of before the call. Others show in what it records.
@@ -42,20 +42,20 @@ class EagerSweep:
         self._note_arguments(leaves(args))
         self._has_company = bool(WATCHED)  # another transform, which may have started this thread
         self._due: list[FunctionNode] = []
-        self._watched: list[tuple[Any, Tensor, Any]] = []  # each with its data on entry
-        self._originals: dict[int, Any] = {}  # by the ids of their stand-ins
+        self._watched: list[tuple[Any, Tensor, Array]] = []  # each with its data on entry
+        self._originals: dict[int, object] = {}  # by the ids of their stand-ins
         self._as_returned: dict[int, tuple[Tensor, Tensor]] = {}  # the caller may write to them
         self._sources: list[Slot] = []  # the weights come first
         self._weight_count = 0
-        self._primals: list[Any] = []  # the data at each source
+        self._primals: list[Data] = []  # the data at each source
         self._inner: set[Slot] = set()  # known to lead to nothing that an outer gradient is about
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
-    def _note_arguments(self, given: Sequence[Any]) -> None:
+    def _note_arguments(self, given: Sequence[object]) -> None:
         if any(map(needs_gradient, given)):
             self._is_given_tensors = self._expects_outer = self._shares_turns = True
 
-    def constant(self, option: Any) -> Any:
+    def constant(self, option: object) -> object:
         return option
 
     def type_of(self, leaf: Any) -> Type | None:
@@ -64,14 +64,7 @@ class EagerSweep:
             return Type(data.dtype, data.shape)
         if not isinstance(data, np.ndarray | np.generic | int | float | complex):
             return None
-        if type(data) not in (
-            np.ndarray,
-            type(np.asarray(data)[()]),
-            int,
-            float,
-            complex,
-            bool,
-        ):
+        if type(data) not in (np.ndarray, type(np.asarray(data)[()]), *PYTHON_DTYPES):
             raise GradientError(
                 f"{type(data).__name__} of {np.result_type(data)} is not differentiated"
             )
@@ -81,9 +74,8 @@ class EagerSweep:
         if needs_gradient(leaf):
             self._note_arguments([leaf])
             tensor: Tensor = +leaf
-            tensor._data = (
-                np.asarray(tensor._data) if type(leaf._data) is np.ndarray else tensor._data
-            )
+            if type(leaf._data) is np.ndarray:
+                tensor._data = np.asarray(tensor._data)
         else:
             data = unboxed(leaf)
             tensor = Tensor._of(data.copy() if is_array(data) else data, source := Slot())
@@ -99,7 +91,7 @@ class EagerSweep:
         self._originals[id(tensor)] = leaf
         return tensor
 
-    def watch_weight(self, weight: Any) -> None:
+    def watch_weight(self, weight: object) -> None:
         if not isinstance(weight, Tensor):
             raise GradientError(f"weights must be Tensors, not {type(weight).__name__}")
         self._sources.append(weight._slot or Slot())
@@ -108,19 +100,17 @@ class EagerSweep:
         if not self._is_nested:
             self._inner.add(self._sources[-1])
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Function, args: Sequence[object], kwargs: Keywords) -> object:
         if collectives.TRANSPORT and self._may_keep and not self._shares_turns:
             # Collectives must be recorded for an outer gradient from the start.
             reached = filter(needs_gradient, shadows.reachable(function, args, kwargs))
             if any(x._slot.is_trainable and self._leads_out(x._slot) for x in reached):
                 self._expects_outer = self._shares_turns = True
         WATCHED.update(self._sources)
-        used: dict[int, Any] = {}
+        arrays, used = (x for x, _, _ in self._watched if type(x) is np.ndarray), dict[int, Array]()
         try:
             with (
-                shadows.noting_uses(
-                    x for x, _, _ in self._watched if type(x) is np.ndarray
-                ) as used,
+                shadows.noting_uses(arrays) as used,
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._expects_outer or self._has_company or NESTED.get()),
@@ -136,48 +126,42 @@ class EagerSweep:
             self._pass_on_writes([x for x in others if is_array(x)])
 
     def _pass_on_writes(self, other_arrays: list[Any]) -> None:
-        arrays = [leaf for leaf, _, _ in self._watched if is_array(leaf)]
+        arrays = [leaf for leaf, _, _ in self._watched if is_array(leaf)] + other_arrays
         for leaf, _, on_entry in self._watched:
             if is_array(leaf) and leaf.tobytes() != on_entry.tobytes():
                 raise GradientError("a differentiated array was changed through another name")
         for leaf, tensor, on_entry in self._watched:
             if tensor._data is on_entry:
                 continue
-            everything = itertools.chain(arrays, other_arrays)
-            if (
-                is_array(leaf)
-                and sum(
-                    np.shares_memory(leaf, x) for x in everything if module_of(x) is module_of(leaf)
-                )
-                > 1
-            ):
+            nearby = (x for x in arrays if module_of(x) is module_of(leaf))
+            if is_array(leaf) and sum(np.shares_memory(leaf, x) for x in nearby) > 1:
                 raise GradientError("a differentiated argument is written to, but overlaps another")
             can_follow = is_tensor(leaf) or recorder.is_active()
             value = self.release(tensor) if can_follow else unboxed(tensor)
             is_plain = type(leaf) is type(value) is np.ndarray
             recorder.overwrite(leaf, value, _differing(value, on_entry) if is_plain else None)
 
-    def release(self, tree: Any) -> Any:
-        """As the caller should see it."""
+    def release(self, tree: object) -> object:
+        """Return a result as the caller should see it, with Tensors only where needed."""
         tree = tree if self._is_nested else self.trees.outline(tree).mapped(is_sealed, unsealed)
         return self.trees.outline(tree).mapped(is_tensor, self._released)
 
-    def _released(self, tensor: Tensor) -> Any:
+    def _released(self, tensor: Tensor) -> object:
         if not self._is_kept(tensor):
             return unboxed(tensor)
         tensor._is_stand_in &= self._is_nested
         self._as_returned[id(tensor)] = tensor, Tensor._of(tensor._data, tensor._slot)
         return tensor
 
-    def _outliving(self, tensor: Tensor) -> Any:
+    def _outliving(self, tensor: Tensor) -> object:
         if id(tensor) in self._originals:
             return self._originals[id(tensor)]
         is_number = type(tensor._data) in (float, complex)  # as `float()` and `.item()` give
         is_plain = is_number or storage.root_of(tensor)._mirror is not None
         return self._released(tensor) if not is_plain and self._is_kept(tensor) else None
 
-    def _is_kept(self, leaf: Any) -> bool:
-        """Whether something that the function has computed is of outer interest."""
+    def _is_kept(self, leaf: object) -> bool:
+        """Return whether something that the function has computed is of outer interest."""
         if not (self._may_keep and is_tensor(leaf) and leaf._slot):
             return False
         if self._expects_outer:
@@ -191,8 +175,8 @@ class EagerSweep:
             )
         return True
 
-    def _is_of_outer_interest(self, leaf: Any) -> bool:
-        """Whether it depends on a Tensor other than this call's own, or on another rank's."""
+    def _is_of_outer_interest(self, leaf: object) -> bool:
+        """Return whether it depends on a Tensor that is not this call's, or on another rank."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
         if self._leads_out(leaf._slot):
@@ -201,10 +185,11 @@ class EagerSweep:
         return is_open and any(node.turn for node in count_dependencies([leaf._slot]))
 
     def _leads_out(self, root: Slot) -> bool:
-        """Graphs are asked which inputs matter only if that could change the answer."""
-        return self._walks_out(root, looks_inside=False) and self._walks_out(
-            root, looks_inside=True
-        )
+        """Return whether a slot depends on a leaf that is not this call's own.
+
+        Graphs are asked which of their inputs matter only if that could change the answer.
+        """
+        return all(self._walks_out(root, looks_inside) for looks_inside in (False, True))
 
     def _walks_out(self, root: Slot, looks_inside: bool) -> bool:
         seen, pending = set(), [root]
@@ -221,11 +206,11 @@ class EagerSweep:
         self._inner |= seen  # so that asking about many results takes one walk in all
         return False
 
-    def restore(self, container: Any, parts: Parts) -> None:
+    def restore(self, container: object, parts: Parts) -> None:
         self.trees.refill(container, parts)
         recorder.touch(container)
 
-    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Any]:
+    def pull(self, seeds: Sequence[tuple[object, object]]) -> list[object]:
         returned = self._as_returned
         seeds = [(returned.get(id(x), (x, x))[1], recorder.lifted(dx)) for x, dx in seeds]
         totals, _ = self._swept(seeds, self._sources, self._due)
@@ -235,20 +220,20 @@ class EagerSweep:
 
     def _swept(
         self,
-        seeds: Sequence[tuple[Any, Any]],
+        seeds: Sequence[tuple[object, object]],
         ends: Sequence[Slot],
         due: Sequence[FunctionNode],
         what: str = "a cotangent",
         records: bool = False,
-    ) -> tuple[list[Any], list[FunctionNode]]:
-        """The gradients, and the nodes that are due if this pass is reversed in turn."""
+    ) -> tuple[list[object], list[FunctionNode]]:
+        """Return the gradients, and the nodes that are due if this pass is reversed in turn."""
         # A pullback may be called under a gradient that began after its forward pass.
         records |= RECORDING.get() and (
             self._expects_outer
             or any(self._is_kept(x) or self._is_of_outer_interest(dx) for x, dx in seeds)
         )
         roots = [
-            (x._slot, _seed(dx, x, what, records))
+            (x._slot, as_cotangent(dx, x, what, records and is_tensor(dx) and dx.requires_grad))
             for x, dx in seeds
             if isinstance(x, Tensor) and x._slot
         ]
@@ -261,8 +246,8 @@ class EagerSweep:
         except RuleHasHistory:
             return self._swept(seeds, ends, due, what, records=True)
 
-    def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """The pullback is linear, so its own pullback is the derivative itself."""
+    def push(self, tangents: Sequence[object], results: Sequence[object]) -> list[object]:
+        """Return the results' tangents. The pullback is linear, so its own pullback gives them."""
         roots = [x._slot for x in results if isinstance(x, Tensor) and x._slot]
         nodes = count_dependencies(roots, frozenset(self._sources))
         moved = {x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}
@@ -291,10 +276,10 @@ class EagerSweep:
         totals, _ = self._swept(seeds, ends, due, "a tangent")
         return list(map(self._shaped, totals, map(data_of, results)))
 
-    def jacobian(self, results: Sequence[Any]) -> list[list[Any]]:
-        return [self._blocks(result) for result in results]
+    def jacobian(self, results: Sequence[object]) -> list[list[object]]:
+        return list(map(self._blocks, results))
 
-    def _blocks(self, result: Any) -> list[Any]:
+    def _blocks(self, result: object) -> list[Any]:
         shape, rows = np.shape(data_of(result)), []
         for position in np.ndindex(shape):
             unit = np.zeros(shape)
@@ -302,15 +287,13 @@ class EagerSweep:
             rows.append(self.pull([(result, unit)]))
         if not shape:
             return rows[0]
-        return [
-            (
-                np.stack([row[n] for row in rows]) if rows else np.zeros(0, np.result_type(x))
-            ).reshape(shape + np.shape(x))
-            for n, x in enumerate(self._primals)
-        ]
+        if not rows:
+            return [np.zeros(shape + np.shape(x), np.result_type(x)) for x in self._primals]
+        blocks = zip(self._primals, *rows, strict=True)
+        return [np.stack(parts).reshape(shape + np.shape(x)) for x, *parts in blocks]
 
-    def _shaped(self, total: Any, like: Any) -> Any:
-        """An array for an array, and else a scalar."""
+    def _shaped(self, total: Any, like: Data) -> object:
+        """Return a gradient as an array or a scalar, as its primal is. None becomes zeros."""
         if self._is_of_outer_interest(total):
             total = Tensor._of(as_array(total._data), total._slot)
         else:
@@ -319,17 +302,11 @@ class EagerSweep:
 
 
 def _depends(node: FunctionNode, sources: set[Slot]) -> bool:
-    """Under an outer gradient the sources are not leaves."""
+    """Return whether a source lies behind the node. Under an outer gradient it is no leaf."""
     return any(not sources.isdisjoint(each.edges) for each in count_dependencies([Slot(node)]))
 
 
-def _seed(cotangent: Any, out: Tensor, what: str, records: bool) -> Any:
-    plain = engine.as_gradient(unboxed(cotangent), out._data, what)
-    is_kept = records and isinstance(cotangent, Tensor) and cotangent.requires_grad
-    return eager.call(Tensor, np.array, (cotangent, plain.dtype), {}) if is_kept else plain
-
-
-def _differing(new: Any, old: Any) -> Any:
+def _differing(new: Any, old: Array) -> Array:
     """Return the mask of the elements whose bits differ."""
     new, old = (np.array(each, order="C")[..., None].view(np.uint8) for each in (new, old))
     return np.asarray((new != old).any(axis=-1))

@@ -12,18 +12,21 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from pijit._support.devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._support.errors import GradientError
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import crossings, eager, engine, joints, opaque, shadows, storage, texts
+from pijit.autograd.aliases import Arguments, Data, Function, Keywords
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
+from pijit.ir.types import Array, DType
 from pijit.ops.numpy.registry import definition_of
 
 T = TypeVar("T")
@@ -43,17 +46,17 @@ class HookHandle:
         self._slot.hooks = tuple(hook for hook in self._slot.hooks if hook is not self._hook)
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
+def _operator(function: Function, reflected: bool = False) -> Function:
+    def method(*operands: object) -> object:
         return eager.call(Tensor, function, operands[::-1] if reflected else operands, {})
 
     return method
 
 
-def _binary(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
-    """The plain, reflected and in-place methods."""
+def _binary(function: Function) -> tuple[Function, ...]:
+    """Return the plain, the reflected and the in-place method for an operator."""
 
-    def in_place(self: Tensor, other: Any) -> Any:
+    def in_place(self: Tensor, other: object) -> object:
         result = function(self, other)
         return self._store(result) if is_array(self._data) else result
 
@@ -66,10 +69,10 @@ class Tensor(storage.Boxed):
     __module__ = "pijit"
     __slots__ = ("_grad", "_is_stand_in")
 
-    _grad: Any
+    _grad: Array | None
     _is_stand_in: bool  # it was made under a transform, and the code takes it for an array
 
-    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+    def __init__(self, data: object, requires_grad: bool = False) -> None:
         if isinstance(data, Tensor):
             data = data._plain("Tensor()") if WITHIN.get() is Within.TRANSFORM else data._data
         self._data = copy_beside(data, data)
@@ -80,7 +83,7 @@ class Tensor(storage.Boxed):
         self.requires_grad = requires_grad
 
     @classmethod
-    def _of(cls, data: Any, slot: Slot | None = None) -> Tensor:
+    def _of(cls, data: Data, slot: Slot | None = None) -> Tensor:
         tensor = object.__new__(Tensor)
         tensor._data, tensor._slot = data, slot
         tensor._grad = tensor._base = tensor._views = tensor._mirror = tensor._origin = None
@@ -115,14 +118,14 @@ class Tensor(storage.Boxed):
         return self.grad_fn is None
 
     @property
-    def grad(self) -> Any:
+    def grad(self) -> Array | None:
         """The accumulated gradient as an array, or None. It waits for pending backward passes."""
         RUN.drain()
         RUN.raise_pending_error()
         return self._grad
 
     @grad.setter
-    def grad(self, gradient: Any) -> None:
+    def grad(self, gradient: object) -> None:
         if gradient is not None:
             gradient = engine.as_gradient(gradient, self._data, "the gradient")
         engine.in_order(functools.partial(setattr, self, "_grad", gradient), is_small=True)
@@ -132,7 +135,7 @@ class Tensor(storage.Boxed):
             raise GradientError(f"{action} needs a Tensor that depends on one with requires_grad")
         return self._slot
 
-    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
+    def backward(self, grad: object = None, retain_graph: bool = False) -> None:
         """Add this Tensor's gradient to the leaves' `.grad`. It may return before that is done."""
         slot = self._needed_slot("backward()")
         joints.forget_conditions()
@@ -145,7 +148,7 @@ class Tensor(storage.Boxed):
         self._needed_slot("retain_grad()").keeper = weakref.ref(self)
 
     def register_hook(self, hook: Hook) -> HookHandle:
-        """`hook(gradient)` runs once in each backward pass, and may return a replacement."""
+        """Have `hook(gradient)` run once in each backward pass. It may return a replacement."""
         return HookHandle(self._needed_slot("register_hook()"), hook)
 
     # Leaving the graph
@@ -176,7 +179,7 @@ class Tensor(storage.Boxed):
             advice = f"this happens in code that pijit cannot follow, so {opaque.ADVICE}"
         raise refusal(f"no gradient can be followed through {conversion}; {advice}", self._slot)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor becomes an array only by copying")
         return np.array(self._plain("a conversion to a plain array"), dtype)
@@ -231,28 +234,27 @@ class Tensor(storage.Boxed):
         return f"Tensor({text}, dtype={self.dtype}{device}{history * self.requires_grad})"
 
     def __str__(self) -> str:
-        return (
-            texts.noted(str(self._data), self) if WITHIN.get() is Within.TRANSFORM else repr(self)
-        )
+        is_disguised = WITHIN.get() is Within.TRANSFORM
+        return texts.noted(str(self._data), self) if is_disguised else repr(self)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> Tensor:
         is_followed = WITHIN.get() is Within.JIT and self._slot and RECORDING.get()
         if is_followed or (self._is_stand_in and WITHIN.get() is Within.TRANSFORM):
             return self.copy() if is_array(self._data) else self
         kind, args = self.__reduce__()
         return kind(*args)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
         return self.__copy__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Tensor], tuple[Any, ...]]:
         is_weight = self.is_leaf and not self._is_disguised()
         return Tensor, (self._data, self.requires_grad) if is_weight else (self._plain("a copy"),)
 
     # Behaving as an array
 
     def _is_disguised(self) -> bool:
-        """A differentiated call may also have handed it to another thread."""
+        """Return whether the code takes it for an array, here or in a thread that was handed it."""
         return WITHIN.get() is Within.TRANSFORM or (self._is_stand_in and bool(WATCHED))
 
     @property  # type: ignore[misc]
@@ -266,20 +268,20 @@ class Tensor(storage.Boxed):
         return tuple(np.shape(self._data))
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: object) -> None:
         raise refusal("no gradient can be followed through setting .shape; use .reshape()")
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return np.result_type(self._data)
 
     def __len__(self) -> int:
         return len(self._data)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return unboxed(item) in to_host(self._data)
 
     def __getattr__(self, name: str) -> Any:
@@ -296,20 +298,23 @@ class Tensor(storage.Boxed):
             return eager.call(Tensor, descriptor, (self,), {})
         return lambda *args, **kwargs: call_on_tensors(descriptor, (self, *args), kwargs)
 
-    def __array_function__(self, function: Any, classes: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Function, classes: object, args: Arguments, kwargs: Keywords
+    ) -> object:
         return call_on_tensors(function, args, kwargs)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            return call_on_tensors(getattr(ufunc, method), args, kwargs)
-        return (
-            call_on_tensors(ufunc, args, kwargs) if kwargs else eager.call(Tensor, ufunc, args, {})
-        )
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+    ) -> object:
+        if method == "__call__" and not kwargs:
+            return eager.call(Tensor, ufunc, args, {})
+        target = ufunc if method == "__call__" else getattr(ufunc, method)
+        return call_on_tensors(target, args, kwargs)
 
     def tolist(self) -> Any:
         return [row.tolist() for row in self] if self.shape else self.item()
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if joints.PASTS:
             joints.select(key, self)
         return storage.get_item(self, key)
@@ -334,7 +339,7 @@ class Tensor(storage.Boxed):
     __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Any) -> None:
         if not is_array(self._data):
             raise TypeError(
                 f"'{type(self._data).__name__}' object does not support item assignment"
@@ -348,36 +353,35 @@ class Tensor(storage.Boxed):
             value = _fitted(value, np.shape(self._data[key]), self.dtype)
         storage.set_item(self, key, value)
 
-    def _store(self, result: Any) -> Tensor:
-        """As the `out` of a ufunc."""
+    def _store(self, result: Tensor) -> Tensor:
+        """Write a result into this Tensor, as into the `out` of a ufunc."""
         if result.dtype != self.dtype or result.shape != self.shape:
             np.copyto(np.empty_like(self._data), unboxed(result))  # for NumPy's own error
         self[...] = result
         return self
 
 
-def _fitted(value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    """The right side of an assignment, as a Tensor of exactly the target's shape and dtype."""
+def _fitted(value: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    """Return the right side of an assignment as a Tensor of the target's shape and dtype."""
     if not isinstance(value, Tensor) or value.dtype != dtype:
         value = eager.call(Tensor, np.array, (value, dtype), {})
     if value.shape == shape:
         return value
-    np.empty(shape, dtype)[()] = np.broadcast_to(
-        np.zeros((), dtype), value.shape
-    )  # for NumPy's own error
+    zeros = np.broadcast_to(np.zeros((), dtype), value.shape)
+    np.empty(shape, dtype)[()] = zeros  # for NumPy's own error
     return np.broadcast_to(value.reshape(value.shape[max(value.ndim - len(shape), 0) :]), shape)
 
 
-def _refuse_method(name: str, *args: Any, **kwargs: Any) -> None:
+def _refuse_method(name: str, *args: object, **kwargs: object) -> None:
     raise refusal(f".{name}() changes how an array is stored, which a Tensor cannot follow")
 
 
-def _dtype_at(a: Tensor, b: Any) -> Any:
-    """The dtype in which `ufunc.at` computes. It takes no Python number for weak."""
+def _dtype_at(a: Tensor, b: object) -> DType:
+    """Return the dtype in which `ufunc.at` computes. It takes no Python number for weak."""
     return np.result_type(a.dtype, *(getattr(x, "dtype", type(x)) for x in leaves(b)))
 
 
-def _add_at(sign: int, a: Tensor, indices: Any, b: Any) -> None:
+def _add_at(sign: int, a: Tensor, indices: object, b: object) -> None:
     is_exact = type(b) in (int, float) and np.array(b).astype(a.dtype).item() == b
     if _dtype_at(a, b) != a.dtype and not is_exact:  # each sum is rounded by itself
         return _in_turn(np.add if sign > 0 else np.subtract, a, indices, b)
@@ -385,7 +389,7 @@ def _add_at(sign: int, a: Tensor, indices: Any, b: Any) -> None:
     a += sign * storage.scattered(part, _fitted(b, np.shape(a._data[part.key]), a.dtype))
 
 
-def _in_turn(ufunc: np.ufunc, a: Tensor, indices: Any, b: Any) -> None:
+def _in_turn(ufunc: np.ufunc, a: Tensor, indices: object, b: object) -> None:
     positions = np.arange(a.size).reshape(a.shape)[storage.plain_key(indices)]
     operands = np.ravel(_fitted(b, positions.shape, _dtype_at(a, b)))
     for position, operand in zip(positions.flat, operands, strict=True):
@@ -393,13 +397,15 @@ def _in_turn(ufunc: np.ufunc, a: Tensor, indices: Any, b: Any) -> None:
         a[index] = ufunc(a[index], operand).astype(a.dtype)
 
 
-def _copy_to(dst: Tensor, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copy_to(
+    dst: Tensor, src: ArrayLike, casting: Any = "same_kind", where: ArrayLike = True
+) -> None:
     np.copyto(dst.numpy(), unboxed(src), casting, unboxed(where))  # for NumPy's own errors
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
-def _place(function: Any, name: str, a: Tensor, /, *args: Any, **kwargs: Any) -> None:
-    """For a function that only moves its argument `name` into `a`. A trial shows where to."""
+def _place(function: Function, name: str, a: Tensor, /, *args: object, **kwargs: object) -> None:
+    """Apply a function that only moves its argument `name` into `a`. A trial shows where to."""
     sources = np.full(a.shape, -1)
     call = inspect.signature(function).bind(sources, *args, **kwargs)
     values = eager.call(Tensor, np.array, (call.arguments[name], a.dtype), {})
@@ -409,7 +415,7 @@ def _place(function: Any, name: str, a: Tensor, /, *args: Any, **kwargs: Any) ->
 
 
 # The functions that write into their first argument.
-WRITERS: dict[Any, Callable[..., None]] = {
+WRITERS: dict[object, Callable[..., None]] = {
     np.add.at: functools.partial(_add_at, 1),
     np.subtract.at: functools.partial(_add_at, -1),
     **{
@@ -426,7 +432,7 @@ WRITERS: dict[Any, Callable[..., None]] = {
 }
 
 
-def call_on_tensors(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_on_tensors(target: object, args: Arguments, kwargs: Keywords) -> Any:
     if target in WRITERS and args and isinstance(args[0], Tensor):
         return WRITERS[target](*args, **kwargs)
     is_known = isinstance(getattr(target, "__self__", target), np.ufunc) or definition_of(target)
@@ -443,7 +449,7 @@ def call_on_tensors(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return tuple(_stored(*pair, mask) for pair in zip(result, outs, strict=True))
 
 
-def _stored(result: Any, out: Any, mask: Any) -> Any:
+def _stored(result: Any, out: Any, mask: Any) -> object:
     if out is None:
         return result
     target = shadows.for_writing(out, result) if type(out) is np.ndarray else out
@@ -457,7 +463,7 @@ def _stored(result: Any, out: Any, mask: Any) -> Any:
 
 
 def _is_percent_formatting(caller: types.FrameType) -> bool:
-    """`"%f" % tensor` asks for a float like `math.exp` does, but makes only text of it."""
+    """Return whether the caller is at `"%f" % x`, which asks for a float only to make text."""
     return caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _REMAINDERS
 
 
@@ -465,17 +471,17 @@ def _is_ours(caller: types.FrameType) -> bool:
     return bool(caller.f_globals.get("__name__", "").startswith("pijit."))
 
 
-def is_tensor(thing: Any) -> bool:
+def is_tensor(thing: object) -> TypeGuard[Tensor]:
     return type(thing) is Tensor
 
 
-def needs_gradient(thing: Any) -> bool:
-    """Whether it is a Tensor whose uses are recorded now."""
+def needs_gradient(thing: object) -> bool:
+    """Return whether it is a Tensor whose uses are recorded now."""
     return type(thing) is Tensor and thing._slot is not None and RECORDING.get()
 
 
-def unboxed(tree: Any) -> Any:
-    """With copies of their data in place of Tensors."""
+def unboxed(tree: object) -> Any:
+    """Return a tree with copies of their data in place of its Tensors."""
     return map_leaves(
         lambda leaf: copy.copy(leaf._data) if isinstance(leaf, Tensor) else leaf, tree
     )

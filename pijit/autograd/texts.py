@@ -1,7 +1,7 @@
 """A recorded call remembers the values with gradients that become text, or are written out."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pijit.autograd.storage import Boxed
 Text = TypeVar("Text", bound=str | bytes)
 
 
-def noted(text: Text, source: Any) -> Text:
+def noted(text: Text, source: object) -> Text:
     """Return `text`, which was made from `source`. That may hold Tensors."""
     tensors = [x for x in leaves(source) if isinstance(x, Boxed) and x._slot]
     for recording in note_leaving(tensors):
@@ -24,7 +24,7 @@ def noted(text: Text, source: Any) -> Text:
     return text
 
 
-def note_leaving(values: Iterable[Any]) -> list[Recording]:
+def note_leaving(values: Iterable[object]) -> list[Recording]:
     """Note that the Tensors among these may come back, and return the recordings that care."""
     tensors = [x for x in values if isinstance(x, Boxed) and x._slot]
     concerned = recordings() if tensors and RECORDING.get() else []

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.nodes import FunctionNode
 
-# Within a call that is differentiated, or jitted and given Tensors. There a collective of plain
-# floats is recorded too, as it is when the whole call is one graph.
+# It is set in a call that is differentiated, or jitted and given Tensors. There a collective of
+# plain floats is recorded too, as it is when the whole call is one graph.
 FOLLOWS_ALL = ContextVar("pijit follows all collectives", default=False)
 
 
@@ -31,18 +31,18 @@ def follows_all() -> bool:
 
 
 def keep_in_order(node: FunctionNode) -> None:
-    """For one that may communicate: it runs after all such that were recorded later."""
+    """Make a node that may communicate run after all such nodes that are recorded later."""
     node.turn = next(_turns)
 
 
 def enlist(node: FunctionNode) -> None:
-    """It also runs if no gradient reaches it."""
+    """Keep a node in order, and make it run even if no gradient reaches it."""
     keep_in_order(node)
     _pending.nodes.append(node)
 
 
 def claim(retain_graph: bool) -> list[FunctionNode]:
-    """Those for a `backward()`."""
+    """Return the enlisted nodes for a `backward()`, and forget them unless it retains the graph."""
     nodes = _pending.nodes.copy()
     if not retain_graph:
         _pending.nodes.clear()
@@ -51,7 +51,7 @@ def claim(retain_graph: bool) -> list[FunctionNode]:
 
 @contextmanager
 def apart(follows_all: bool, is_shared: bool = False) -> Iterator[list[FunctionNode]]:
-    """Gives those enlisted meanwhile. If it `is_shared`, an outer gradient has them too."""
+    """Collect the nodes that the block enlists. If it `is_shared`, an outer gradient does too."""
     outer, own = _pending.nodes, list[FunctionNode]()
     _pending.nodes = own
     try:
