@@ -193,7 +193,7 @@ class Derivative:
 
     @functools.cached_property
     def recomputing(self) -> "Passes":
-        """Their backward takes only the inputs, so it can be differentiated in those."""
+        """These passes save only the inputs, so their backward can be differentiated in those."""
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pijit.bprop.pieces import Backpropagate, Piece, may_vary
+from pijit.bprop.pieces import Backpropagate, Piece, described, may_vary
 from pijit.bprop.squares import ARCS, MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
@@ -25,14 +25,16 @@ from pijit.ops.primitives.refusals import anywhere
 
 HIGHEST_EXACT = 3  # f''(0) x is all that derivatives up to this order lack
 ROUNDINGS = 64  # by which terms may fail to cancel in a slope that is zero
+_POOLING = (reduce_sum, matmul)
 
 Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain
 
 
 def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> Terms:
-    """A sum of squares only touches zero, so `abs` or a maximum with 0 leaves it as it is.
+    """Return the terms that undo a kink which cannot bend, because its operand stays on one side.
 
-    So does a bound that keeps the operand of a root or an arc in its domain.
+    That is so for `abs` or a maximum with 0 of a sum of squares, and for a bound that keeps the
+    operand of a root or an arc in its domain.
     """
     x, *others = node.inputs
     if node.primitive in (el.maximum, el.minimum):
@@ -50,11 +52,11 @@ def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> 
 
 
 def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
-    """As in `abs(z * conj(z))`."""
+    """Return whether a `hypot` takes the two parts of a product, as in `abs(z * conj(z))`."""
     imag = around.producers.get(node.inputs[1])
-    product = (
-        imag and imag.primitive is complexes.imag_part and around.producers.get(imag.inputs[0])
-    )
+    if not imag or imag.primitive is not complexes.imag_part:
+        return False
+    product = around.producers.get(imag.inputs[0])
     return bool(product and product.primitive is el.multiply and len(set(product.inputs)) == 2)
 
 
@@ -74,27 +76,24 @@ class KinkPiece(Piece):
             if primitive in MOVES:
                 route = route, primitive, node.inputs[1:], *node.attributes.items()
             elif not primitive.is_elementwise or is_merge or is_size(node):
-                is_pooling = primitive in (reduce_sum, matmul) or (
-                    is_merge and primitive.is_elementwise
-                )
+                is_pooling = is_merge if primitive.is_elementwise else primitive in _POOLING
                 (pooled if is_pooling else unpooled).update(used)
                 continue
             routes[node.output] = route
             members.append(node)
         super().__init__(root, members, backpropagate)
-        # Values that go only into sums, or meet other kinks. Later code that is smooth in x can
+        # These values go only into sums, or meet other kinks. Later code that is smooth in x can
         # then add to f''(0) only if it leaves n with no slope.
         self._pooled, self._around = pooled - unpooled, around
         is_input = root.inputs[0] in current().root.inputs
         self._is_alone = is_input and root.primitive not in SIZES and not members
-        place = f" at {root.position}" if root.position else ""
         self._of = (
-            f"the gradient of {root.primitive.name}(){place} where that is zero. If the result is "
+            f"the gradient of {described(root)} where that is zero. If the result is "
             "smooth there, write it with the square in place of the size"
         )
 
     def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
-        """The cotangent for the root's usual rule, and the terms beyond that rule."""
+        """Return the cotangent for the root's usual rule, and the terms beyond that rule."""
         root, size = self.root, self.root.output
         is_kink = is_zero = el.equal(size, 0)
         if root.primitive is el.power:
@@ -122,7 +121,7 @@ class KinkPiece(Piece):
         return cotangent, terms + self._unknown_terms(cotangent, is_kink, masks)
 
     def _may_curve(self, point: list[Value], is_kink: Value, is_pooled: bool) -> Value | None:
-        """Where results of this kind have a slope in n, and cotangents that are not constants."""
+        """Emit where the pooled results, or the others, have a slope and cotangents that vary."""
         seeds = {
             value: unlike_numbers(value, offset)
             for offset, (value, cotangent) in enumerate(self.cotangents.items())
@@ -133,6 +132,7 @@ class KinkPiece(Piece):
         return None if slope is None else is_kink & el.not_equal(slope, 0)
 
     def _unknown_terms(self, cotangent: Value, is_kink: Value, masks: list[Value | None]) -> Terms:
+        """Return zeros whose derivative is refused where the masks hold and the operand moves."""
         root, around, graph = self.root, self._around, current().graph
         earlier, stirring = set(graph.nodes), Stirring(around)
         if root.primitive in SIZES:
@@ -150,14 +150,10 @@ class KinkPiece(Piece):
             return terms
         given = [current().literal(False, BOOL) if mask is None else mask for mask in masks]
         if moved is None or not around.after_sizes.isdisjoint(stirring.stand_ins):
-            moves, moved = (
-                "marked" if self._is_alone else "assumed",
-                move.expanded(x, root.output.shape),
-            )
-            return [
-                *terms,
-                (x, unknown_curvature(cotangent, moved, *given, of=self._of, moves=moves)),
-            ]
+            moves = "marked" if self._is_alone else "assumed"
+            moved = move.expanded(x, root.output.shape)
+            zero = unknown_curvature(cotangent, moved, *given, of=self._of, moves=moves)
+            return [*terms, (x, zero)]
         zero = unknown_curvature(cotangent, moved, *given, of=self._of, moves="shown")
         found = self._backpropagate(nodes, [(moved, zero)], list(stirring.stand_ins.values()))
         pairs = zip(stirring.stand_ins, found, strict=True)

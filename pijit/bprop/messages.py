@@ -14,7 +14,7 @@ from pijit.ops.primitives import buffers, collectives, control
 
 
 def have_fixed_shapes(nodes: Sequence[Node]) -> bool:
-    """Whether each collective gives the same shape throughout one run of these nodes."""
+    """Return whether each collective gives the same shape throughout one run of these nodes."""
     inner = list(all_nodes(nodes))
     indices = tuple(value.type for node in inner for r in node.regions for value in r.inputs[:1])
     varying = symbols_in(indices) | {node.binds() for node in inner}
@@ -25,7 +25,7 @@ def have_fixed_shapes(nodes: Sequence[Node]) -> bool:
 def recalled(
     nodes: Sequence[Node], copied: Sequence[Node], forward: Graph, home: Graph
 ) -> Iterator[None]:
-    """Around the sweep over `copied`, which end the graph being built.
+    """Let the block sweep over `copied`, the last nodes of the graph, and then silence them.
 
     The sweep sees their collectives, and so transposes them. Afterwards each is a pop of what its
     original, among the `nodes` of `forward`, received.
@@ -45,7 +45,7 @@ def recalled(
 
 
 def _noted(node: Node, group: Sequence[Node], forward: Graph, home: Graph) -> tuple[Value, Value]:
-    """A stack of the node's results, and how many of them one run of its group adds."""
+    """Push the node's results onto a stack. Return that, and how many one run of its group adds."""
     zero, one = (current().literal(number, INT) for number in (0, 1))
     stack = new_stack(home, node.output.dtype)
     counter, count = Value(Type(INT, (), Kind.BUFFER)), Value(Type(INT))
@@ -63,7 +63,7 @@ def _noted(node: Node, group: Sequence[Node], forward: Graph, home: Graph) -> tu
 
 
 def _turned(source: Value, target: Value, count: Value, like: Node) -> Node:
-    """A loop that moves results from one stack to another, which brings the earliest on top."""
+    """Return a loop that moves results to another stack, which brings the earliest on top."""
     index, moved = Type(INT, (), Kind.PYTHON), Value(Type(source.dtype, like.output.shape))
     steps = [
         Node(control.pop, (source,), {"shape": moved.shape}, (moved,), is_backward=True),
@@ -74,7 +74,7 @@ def _turned(source: Value, target: Value, count: Value, like: Node) -> Node:
 
 
 def replace_by_replays(graph: Graph, results: set[Value]) -> None:
-    """The collectives that give these results take them from the journal instead."""
+    """Make the collectives that give these results take them from the journal instead."""
     for place, node in enumerate(graph.nodes):
         for region in node.regions:
             replace_by_replays(region, results)

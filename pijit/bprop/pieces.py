@@ -18,7 +18,7 @@ Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | 
 
 
 def may_vary(value: Value) -> bool:
-    """Whether it follows from floats other than literals. Sizes and masks have no slope."""
+    """Return whether it follows from floats other than literals. Sizes and masks have no slope."""
     producers, pending, seen = current().producers, [value], set[Value]()
     while pending:
         if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
@@ -31,8 +31,27 @@ def may_vary(value: Value) -> bool:
     return False
 
 
+def cone(ends: Iterable[Value], passes: Callable[[Node], bool]) -> tuple[set[Node], list[Value]]:
+    """Walk back from some values, and return the nodes passed and the variables that feed them."""
+    nodes, starts, pending = set[Node](), list[Value](), list(ends)
+    while pending:
+        node = current().producers.get(value := pending.pop())
+        if node is None or not passes(node):
+            starts.append(value)
+        elif node not in nodes:
+            nodes.add(node)
+            pending += node.uses()
+    return nodes, [value for value in dict.fromkeys(starts) if value.literal is None]
+
+
+def described(node: Node) -> str:
+    """Return the name and the place of a node's call, for an error."""
+    name = node.primitive.name.removeprefix("scipy_")
+    return f"{name}() at {node.position}" if node.position else f"{name}()"
+
+
 def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
-    """What `compute` gives, or else zeros."""
+    """Emit a branch that gives what `compute` emits if the condition holds, and zeros if not."""
     with current().inside(taken := Graph("then")):
         taken.outputs = compute()
     with current().inside(skipped := Graph("else")):
@@ -68,7 +87,7 @@ class Piece:
         cotangents: Mapping[Value, Value],
         stand_ins: Copies | None = None,
     ) -> list[Value | None]:
-        """The cotangents of the root's first results, if those were `point`.
+        """Emit the cotangents that the root's first results would have if they were `point`.
 
         The `stand_ins` replace values that the piece takes from outside.
         """
@@ -87,7 +106,7 @@ class Piece:
     def rates(
         self, point: Sequence[Value], cotangents: Mapping[Value, Value], place: int, along: Value
     ) -> list[Value | None]:
-        """How fast what `pull` gives changes as one part of the point moves.
+        """Emit how fast the results of `pull` change as one part of the point moves.
 
         Second derivatives are symmetric, so that is the gradient of the slope along the move.
         """
@@ -112,6 +131,7 @@ class Watcher:
 
     @contextmanager
     def reversing(self, node: Node) -> Iterator[None]:
+        """Note what the block, which reverses the node, adds to the adjoints of pieces' values."""
         used = dict.fromkeys(node.uses()) if self._pieces else {}
         told = {v: [p for p in self._pieces.get(v, ()) if node not in p.members] for v in used}
         before = {value: self._adjoints.take(value) for value, pieces in told.items() if pieces}

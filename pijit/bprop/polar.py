@@ -8,7 +8,7 @@ mixed second derivative in r and the angle. That is computed in a branch, only i
 from collections.abc import Iterator
 
 from pijit.bprop.kinks import Terms
-from pijit.bprop.pieces import Backpropagate, Piece, only_if
+from pijit.bprop.pieces import Backpropagate, Piece, described, only_if
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
@@ -39,6 +39,7 @@ def _legs(node: Node, around: Surroundings) -> set[Value | None]:
 
 
 def polar_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["PolarPiece"]:
+    """Yield a piece for each radius and angle of the same coordinates that meet in a product."""
     live = [node for node in around.nodes if not around.active.isdisjoint(node.outputs)]
     for angle in (node for node in live if node.primitive is el.arctan2):
         for radius in (node for node in live if _legs(node, around) == set(angle.inputs)):
@@ -84,8 +85,7 @@ class PolarPiece(Piece):
         slopes = only_if(anywhere(is_origin), lambda: self._slopes(is_origin))
         terms = list(zip(self._angle.inputs, slopes, strict=True))
         if is_nested:
-            place = f" at {self._angle.position}" if self._angle.position else ""
-            of = f"the gradient of arctan2(){place} at the origin"
+            of = f"the gradient of {described(self._angle)} at the origin"
             terms += [(x, unknown_factor(x, is_origin, of=of, moves="shown")) for x, _ in terms]
         return terms
 

@@ -6,15 +6,16 @@ results, and builds the single graph in which they meet. `autograd/joints.py` de
 
 import collections
 import enum
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from pijit.bprop.pieces import cone
 from pijit.bprop.polar import polar_pieces
 from pijit.bprop.reverse import active_values, backpropagate
 from pijit.bprop.sides import COMPARISONS, Meetings
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes, messages, pruned
-from pijit.ir.builder import Builder, current
+from pijit.ir.builder import Builder
 from pijit.ir.cloning import can_repeat, emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, substitute
@@ -48,18 +49,8 @@ def _is_at_a_tie(node: Node) -> Value:
     return el.equal(y, 0) if node.primitive is el.copysign else el.equal(x, y)
 
 
-def _cone(ends: Sequence[Value], stops: Container[Value]) -> tuple[set[Node], set[Value]]:
-    """Return the nodes that lead to some values element by element, and where those begin."""
-    nodes, starts, pending = set[Node](), set[Value](), list(ends)
-    while pending:
-        value = pending.pop()
-        node = None if value in stops else current().producers.get(value)
-        if node and (node.primitive.is_elementwise or node.primitive in _CARRIERS):
-            pending += () if node in nodes else node.uses()
-            nodes.add(node)
-        elif value.literal is None:
-            starts.add(value)
-    return nodes, starts
+def _carries(node: Node) -> bool:
+    return node.primitive.is_elementwise or node.primitive in _CARRIERS
 
 
 class Seams:
@@ -86,16 +77,22 @@ class Seams:
         with Builder(probe).active():
             reached = collections.defaultdict[Node | Value, set[int]](set)
             for number, value in enumerate(graph.outputs):
-                nodes, starts = _cone([value], ())
-                for each in nodes | starts:
+                nodes, starts = cone([value], _carries)
+                for each in nodes.union(starts):
                     reached[each].add(number)
             for node in filter(reached.__contains__, steps):
-                nodes, starts = _cone(node.inputs, given)
+                nodes, starts = cone(
+                    node.inputs, lambda n: _carries(n) and given.isdisjoint(n.outputs)
+                )
                 is_cheap = sum(each.primitive.cost for each in nodes) <= DEAREST_PROBE
-                if is_cheap and starts <= given and not any(each.regions for each in nodes):
+                if (
+                    is_cheap
+                    and given.issuperset(starts)
+                    and not any(each.regions for each in nodes)
+                ):
                     self.probed.append((_KINDS[node.primitive], reached[node]))
                     probe.outputs.append(_is_at_a_tie(node))
-                    used |= starts
+                    used.update(starts)
         self.reached = [reached[value] for value in graph.inputs]  # the outputs that each leads to
         self.probed_outputs = sorted(map(graph.outputs.index, used.difference(graph.inputs)))
         probe.inputs = [*graph.inputs, *(graph.outputs[n] for n in self.probed_outputs)]

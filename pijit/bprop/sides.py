@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from pijit.bprop.pieces import Backpropagate
+from pijit.bprop.pieces import Backpropagate, described
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
@@ -152,17 +152,11 @@ class Meetings:
         own = self.kinks[kink]
         signs = self._signs[own.between]
         if len(signs) > 1:
-            firsts = [
-                self._first_signs[k] for k, s in self.kinks.items() if s.between == own.between
-            ]
-            if any(firsts) and any(len(each) != 1 for each in firsts):
-                place = f" at {kink.position}" if kink.position else ""
-                of = f"{kink.primitive.name}(){place} at a tie that is selected from both sides"
-                return {
-                    "side": None,
-                    "of": f"{of}. Compare in one way throughout",
-                    "moves": "shown",
-                }
+            alike = (node for node, side in self.kinks.items() if side.between == own.between)
+            counts = {len(self._first_signs[node]) for node in alike}
+            if counts not in ({0}, {1}):
+                of = f"{described(kink)} at a tie that comparisons select from both sides"
+                return {"side": None, "of": of, "moves": "shown"}
             signs = self._first_signs[kink]
         return {"side": min(signs) * own.sign} if signs else {}
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.bprop.pieces import only_if
+from pijit.bprop.pieces import described, only_if
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.ir.builder import current, result_types
 from pijit.ir.graph import Graph, Node, Value
@@ -30,9 +30,9 @@ CANCELLED = 100  # a numerator this many times `nearness` of its terms, or less,
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
-    """The node that stands in `graph` for this one, if the gradient is to be differentiated.
+    """Replace a node that gives only values by one that gives vectors too, and return that.
 
-    The gradient of values alone is made of vectors. The next sweep must see both in one node.
+    The gradient of the values is made of vectors, and a next sweep must see both in one node.
     """
     if node.primitive not in (dec.eigvalsh, dec.svdvals) or node.inputs[0] not in active:
         return node
@@ -67,7 +67,7 @@ def _is_diagonal(x: Value) -> Value:
 
 
 class Rule:
-    """For one node. It `is_nested` if the gradient may be differentiated in turn."""
+    """The gradient of one decomposition. It `is_nested` if it may be differentiated in turn."""
 
     def __init__(self, piece: SpectralPiece, slopes: Slopes, is_nested: bool) -> None:
         self._piece, self._slopes, self._is_nested = piece, slopes, is_nested
@@ -76,12 +76,10 @@ class Rule:
         self._values = self._factors[self._spectrum.place]
         self._fractions = self._spectrum.fractions(self._factors, slopes)
         self._overs = [fraction.over for fraction in self._fractions] or ["gaps"]
-        name = self._node.primitive.name.removeprefix("scipy_")
-        place = f" at {self._node.position}" if self._node.position else ""
         self._of = (
-            f"{name}(){place} where values are repeated, or nearly: the result may depend on the "
-            "choice among their vectors or among the values. A function such as V f(w) V.T has a "
-            "gradient there if it is captured in one graph with the decomposition"
+            f"{described(piece.root)} where values are repeated, or nearly: the result may depend "
+            "on the choice among their vectors or among the values. A function such as V f(w) V.T "
+            "has a gradient there if it is captured in one graph with the decomposition"
         )
 
     def gradient(self) -> Value:
@@ -138,13 +136,14 @@ class Rule:
         return el.where(is_void, limit, numerators / el.cast(below, numerators.dtype))
 
     def _like_actual(self, slopes: Slopes) -> Slopes:
-        """With zeros for None wherever the actual pullback gave a cotangent."""
+        """Return the slopes with zeros for None wherever the actual pullback gave a cotangent."""
         return [
             None if actual is None else mat.zeros_like(actual) if found is None else found
             for actual, found in zip(self._slopes, slopes, strict=True)
         ]
 
     def _limits(self) -> list[Value]:
+        """Emit the quotient of each fraction by l'Hôpital's rule."""
         values, place = self._values, self._spectrum.place
         speeds = el.cast(move.iota(length=values.shape[-1]) + 1, values.dtype)
         rates = self._piece.rates(self._factors, self._piece.cotangents, place, speeds)
@@ -159,7 +158,7 @@ class Rule:
         return list(map(stop_gradient, limits)) if self._is_nested else limits
 
     def _reading(self, factors: Sequence[Value], slopes: Slopes) -> list[list[Value]]:
-        """For each fraction: the values' cotangent, the size of the vectors', the numerators."""
+        """Emit the values' cotangent, the size of the vectors', and each fraction's numerators."""
         values, slopes = self._values, self._like_actual(slopes)
         sizes = move.filled(0, FLOAT, values.shape)
         for each in self._spectrum.columns(slopes, values.shape[-1]):
@@ -195,7 +194,7 @@ class Rule:
         return only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
-        """A zero that may raise, whether derivatives are refused, and where limits are taken."""
+        """Emit a zero that may raise, whether derivatives are refused, and where limits apply."""
         piece, spectrum, values = self._piece, self._spectrum, self._values
         cotangents = {
             value: clusters.arbitrary(mat.zeros_like(value), seed=seed)

@@ -50,14 +50,14 @@ class SpectralPiece(Piece):
         self.precision = narrow[0] if narrow else FLOAT
 
     def parameters(self) -> list[Value]:
-        """The floats that it takes from outside, but for constants and masks."""
+        """Return the floats that it takes from outside, but for constants and masks."""
         made = {value for node in (self.root, *self.members) for value in node.outputs}
         used = dict.fromkeys(v for node in self._nodes for v in node.uses() if v not in made)
         return [value for value in used if may_vary(value)]
 
     @property
     def is_whole(self) -> bool:
-        """Whether a dependence on the basis is final, or what makes up for it cannot be seen."""
+        """It is true if no later code can be seen to undo a dependence on the basis."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
 
@@ -103,7 +103,7 @@ class _Finder:
         return [node for node in self._nodes if node in members]
 
     def _follow(self) -> list[Node]:
-        """The nodes that use something not yet summed, or that add two terms of the result.
+        """Return the nodes that use something not yet summed, or add two terms of the result.
 
         A node is left out if it also depends on the root by a way that cannot be repeated.
         """
@@ -134,7 +134,7 @@ class _Finder:
         return needed
 
     def _can_repeat(self, node: Node) -> bool:
-        """At other points, where a loop must still end and a check must still pass."""
+        """Return whether it can run at other points, where loops must end and checks must pass."""
         inner = list(all_nodes([node]))
         for primitive in (each.primitive for each in inner):
             if primitive.effect in (Effect.HOST, Effect.CALL) or primitive in (

@@ -28,7 +28,7 @@ def is_curved(node: Node, active: set[Value]) -> bool:
 
 
 def is_size(node: Node) -> bool:
-    """Whether it is `abs`, `hypot`, a square root or an arc, whose slopes jump at their zeros."""
+    """Return whether it is `abs`, `hypot`, a square root or an arc, whose slopes jump at zero."""
     if node.primitive is el.power:
         exponent = node.inputs[1].literal
         return node.output.type.is_float and (exponent is None or bool((exponent == 0.5).any()))
@@ -36,7 +36,7 @@ def is_size(node: Node) -> bool:
 
 
 def unlike_numbers(like: Value, offset: int) -> Value:
-    """Weights under which terms do not cancel by symmetry: a product of one for each axis."""
+    """Emit weights under which terms do not cancel by symmetry, with a factor for each axis."""
     weights = el.constant(1 + 1 / (1.83 + offset), like)
     for axis, length in enumerate(like.shape):
         places = el.cast(move.iota(length=length), like.dtype)
@@ -46,7 +46,7 @@ def unlike_numbers(like: Value, offset: int) -> Value:
 
 
 class Surroundings:
-    """Of the kinks among some nodes."""
+    """Answers questions about the nodes before and after the kinks in a list of nodes."""
 
     def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
         self.nodes, self.active = nodes, active
@@ -61,7 +61,7 @@ class Surroundings:
         return [node for node in live if is_size(node) or node.primitive in PICKS]
 
     def after_others(self, kink: Node) -> set[Value]:
-        """What depends on another kink, other than by way of this one."""
+        """Return what depends on another kink, other than by way of this one."""
         others = (node.output for node in self._kinks if node is not kink)
         return dependents(self.nodes, others, lambda v: v in self.active and v is not kink.output)
 
@@ -71,7 +71,7 @@ class Surroundings:
         return dependents(self.nodes, sizes, self.active.__contains__)
 
     def is_square(self, x: Value) -> bool:
-        """Whether it is a sum of squares. If that is real and zero, so is its slope."""
+        """Return whether it is a sum of squares. If that is real and zero, so is its slope."""
         if (node := self.producers.get(x)) is None:
             return False
         primitive, operands = node.primitive, node.inputs
@@ -85,17 +85,13 @@ class Surroundings:
             a, b = operands if operands[0].literal is None else operands[::-1]
             if b.literal is not None:
                 is_scaled = primitive is el.multiply or b is operands[1]
-                return (
-                    is_scaled
-                    and not b.type.is_complex
-                    and (b.literal > 0).all()
-                    and self.is_square(a)
-                )
+                is_positive = not b.type.is_complex and bool((b.literal > 0).all())
+                return is_scaled and is_positive and self.is_square(a)
             return primitive is el.multiply and self._unconjugated(a) is self._unconjugated(b)
         return primitive is el.square
 
     def is_root_of_powers(self, node: Node) -> bool:
-        """Whether it may be a root of any order of something that only touches zero."""
+        """Return whether it may be a root of any order of something that only touches zero."""
         if node.primitive is not el.power or not node.output.type.is_float:
             return False
         base, exponent = node.inputs[0], node.inputs[1].literal
@@ -156,7 +152,7 @@ class Stirring:
         return self.stand_ins[x] * unlike_numbers(x, self._count)
 
     def of_squares(self, x: Value) -> Value | None:
-        """None if it is not seen to be made of products."""
+        """Emit the function for a sum of products, or return None if `x` is not seen to be one."""
         around, node = self._around, self._around.producers.get(x)
         if node is None or any(value.type.is_complex for value in node.inputs):
             return None
@@ -175,19 +171,14 @@ class Stirring:
             return self._total([self.of_squares(varying[0])], x)
         if primitive is el.multiply:
             squares = [value for value in varying if around.is_square(value)]
-            return (
-                self._total([self.of_squares(squares[0])], x)
-                if len(squares) == 1
-                else self.of_factors(varying, x)
-            )
+            if len(squares) == 1:
+                return self._total([self.of_squares(squares[0])], x)
+            return self.of_factors(varying, x)
         if primitive is matmul and len(varying) == 2:
             left, right = map(self._of_factor, varying)
             if left is not None and right is not None:
-                rows, columns = (
-                    reduce_sum(left, axes=(x.ndim - 1,)),
-                    reduce_sum(right, axes=(x.ndim - 2,)),
-                )
-                return self._total([rows, columns], x)
+                rows = reduce_sum(left, axes=(x.ndim - 1,))
+                return self._total([rows, reduce_sum(right, axes=(x.ndim - 2,))], x)
         return None
 
     def _total(self, terms: list[Value | None], like: Value) -> Value | None:

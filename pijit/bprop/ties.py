@@ -5,13 +5,14 @@ elementwise nodes around the kink are differentiated twice to find out, in a bra
 at a tie. A true kink, such as that of a ReLU, is left as it is.
 """
 
+import collections
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from pijit.bprop.kinks import ROUNDINGS, Terms
-from pijit.bprop.pieces import Backpropagate, Piece, only_if
+from pijit.bprop.pieces import Backpropagate, Piece, cone, only_if
 from pijit.bprop.sides import Side, emit_again, kinks_among, unscaled
 from pijit.bprop.squares import PICKS, Surroundings, is_curved, is_size
 from pijit.ir.analysis import dependents
@@ -58,14 +59,8 @@ def where_it_touches(
     if kink.primitive not in KINKS:
         return []
     operands, shape, dtype = compared(kink), kink.output.shape, kink.output.dtype
-    steps, sources, pending = set[Node](), dict[Value, None](), list(operands)
-    while pending:
-        if (x := pending.pop()) in around.active and (node := around.producers.get(x)) not in steps:
-            if node and _is_smooth(node):
-                steps.add(node)
-                pending += node.inputs
-            else:
-                sources[x] = None
+    steps, starts = cone(operands, lambda node: _is_smooth(node, around))
+    sources = [x for x in starts if x in around.active]
     if not any(is_curved(node, around.active) for node in steps):
         return []
     is_tie = el.equal(*(*operands, 0)[:2])
@@ -73,11 +68,10 @@ def where_it_touches(
     def sides() -> list[Value]:
         drawn = np.random.default_rng(0).normal(size=(len(sources), DIRECTIONS, *[1] * len(shape)))
         speeds = (move.expanded(current().literal(x, dtype), (DIRECTIONS, *shape)) for x in drawn)
+        moves = dict(zip(sources, speeds, strict=True))
         seeds = {x: el.constant(sign, x) for x, sign in zip(operands, (1, -1), strict=False)}
         nodes = [node for node in around.nodes if node in steps]
-        slope, curvature = _along(
-            nodes, dict(zip(sources, speeds, strict=True)), seeds, backpropagate
-        )
+        slope, curvature = _along(nodes, moves, seeds, backpropagate)
         is_flat = _are_close(slope * slope, el.constant(0, slope), curvature * curvature)
         votes = reduce_sum(el.where(is_flat, el.sign(curvature), 0), axes=(0,))
         return [stop_gradient(move.reshaped(el.trunc(votes / DIRECTIONS), shape))]
@@ -91,10 +85,12 @@ def where_it_touches(
     return [(operands[0], gain * el.copysign(1, kink.inputs[1]) if is_signed else gain)]
 
 
-def _is_smooth(node: Node) -> bool:
+def _is_smooth(node: Node, around: Surroundings) -> bool:
+    if not node.primitive.is_elementwise or node.output not in around.active:
+        return False
     is_kink = is_size(node) or node.primitive in (*PICKS, *KINKS.values())
     is_real = not any(value.type.is_complex for value in node.inputs)
-    return node.primitive.is_elementwise and is_real and not is_kink
+    return node.output in around.producers and is_real and not is_kink
 
 
 def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["TiePiece"]:
@@ -106,15 +102,18 @@ def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["
     for node, side in kinks_among(around).items():
         groups.setdefault(side.between, {})[node] = side
     steps = [n for n in around.nodes if n.primitive.is_elementwise and n.output in active]
-    operands = [x for node in steps for x in node.inputs if x in active]
     made = {node.output: place for place, node in enumerate(steps)}
+    uses = collections.defaultdict[Value | float, list[Value]](list)  # of each value, in any scale
+    for x in (x for node in steps for x in node.inputs if x in active):
+        uses[unscaled(x)[0]].append(x)
     for between, kinks in groups.items():
         picks = {node: side for node, side in kinks.items() if node.primitive in PICKS}
-        if len(between) == 1:
-            ends = [x for x in operands if unscaled(x)[0] in between][:1]
-        else:
-            ends = [x for x in operands if x in between]
-        if not (picks and ends):
+        ends = [x for x in between if isinstance(x, Value) and x in active]
+        ends = ends if len(between) > 1 else uses[next(iter(between))][:1]
+        signs = sum(node.primitive is el.copysign for node in picks)  # each has two ways in itself
+        if not (picks and ends) or signs + sum(len(uses[unscaled(x)[0]]) for x in ends) <= len(
+            ends
+        ):
             continue
         moved = max(ends, key=lambda x: made.get(x, -1))  # the other does not follow from this
         other = 0 if len(between) == 1 else next(x for x in between if x is not moved)
@@ -124,8 +123,7 @@ def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["
         later = [node for node in steps if node.output in picked]
         curved = {node.output for node in later if is_curved(node, active)}
         ways = sum(x in moving and x not in picked for node in later for x in node.inputs)
-        ways += sum(node.primitive is el.copysign for node in picks)
-        if ways > 1 and curved and curved.isdisjoint(sized):  # or else `kinks.py` sees to it
+        if ways + signs > 1 and curved and curved.isdisjoint(sized):  # `kinks.py` has the others
             members = [node for node in steps if not moving.isdisjoint(node.inputs)]
             yield TiePiece(picks, members, picked, (moved, other), backpropagate)
 
