@@ -26,9 +26,10 @@ def _call(lowering: Lowering, node: Node) -> None:
     function, cost = lowering.kernel, CALL_WORK
     sizes: list[Dim] = [symbol.size for symbol in function.symbols]
     if node.function:
-        key = node.function, *map(_passing, operands)
+        passing = [*map(_passing, node.inputs, operands)]
+        key = node.function, *passing
         if key not in lowering.functions:
-            lowering.functions[key] = _lowered(node, node.function, [*map(_passing, operands)])
+            lowering.functions[key] = _lowered(node, node.function, passing)
         function = lowering.functions[key]
         strides = (strides_of(operands[n])[axis] for n, axis in function.strides.values())
         sizes = [*node.attributes["sizes"], *strides]
@@ -49,13 +50,19 @@ def _is_buffer(value: Value) -> bool:
 def _handed_over(lowering: Lowering, value: Value) -> Formula:
     """Return an operand in memory. A buffer stays as it lies, and the rest is put in C order."""
     formula = in_memory(lowering, value)
-    is_usable = _is_buffer(value) or _passing(formula) == (Layout.C, Role.INPUT)
+    is_usable = _is_buffer(value) or _is_dense(formula)
     return formula if is_usable else lowering.store(formula, range(value.ndim))
 
 
-def _passing(operand: Formula) -> Passing:
-    role = place(operand, [0] * len(operand.shape)).buffer.role
-    layout = Layout.C if strides_of(operand) == dense_strides(operand.shape) else Layout.STRIDED
+def _is_dense(operand: Formula) -> bool:
+    return strides_of(operand) == dense_strides(operand.shape)
+
+
+def _passing(value: Value, operand: Formula) -> Passing:
+    if not _is_buffer(value):
+        return Layout.C, Role.INPUT
+    role = place(operand, [0] * value.ndim).buffer.role
+    layout = Layout.C if _is_dense(operand) else Layout.STRIDED
     return layout, role if role in (Role.STACK, Role.GROWING) else Role.INPUT
 
 

@@ -149,7 +149,7 @@ class Lowering:
     def __init__(self, graph: Graph, layouts: Sequence[Layout], can_swap: bool) -> None:
         self.kernel = Kernel(graph, [], [], {}, [], is_recursive=recurs(graph.nodes))
         self.functions: dict[Hashable, Kernel] = {}  # by their graphs, and how they get buffers
-        self._can_swap = can_swap
+        self._can_swap, self._outputs = can_swap, set(graph.outputs)
         self.windows = {n.output: n for n in all_nodes(graph.nodes) if n.primitive is window}
         self.position: Position | None = None
         self.body = self.kernel.body
@@ -178,7 +178,7 @@ class Lowering:
 
     def define(self, value: Value, formula: Formula) -> None:
         self._formulas[value] = formula
-        is_output = value in self.kernel.graph.outputs
+        is_output = value in self._outputs
         if value in self._taped and not is_output:
             return  # its place on the tape will hold it
         if is_output and formula.cost:

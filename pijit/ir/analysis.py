@@ -102,8 +102,9 @@ def dependents(
     reached, owners = set(sources), buffer_owners(nodes)
 
     def visit(node: Node) -> None:
-        if not node.regions and any(owners.get(value, value) in reached for value in node.inputs):
-            reached.update(filter(carries, (*node.outputs, *written_buffers(node, owners))))
+        if not node.regions and not reached.isdisjoint(map(owners.get, node.inputs, node.inputs)):
+            written = (owners[buffer] for buffer in node.buffers(Effect.WRITE))
+            reached.update(filter(carries, (*node.outputs, *written)))
         size = -1
         while node.regions and size != len(reached):
             size = len(reached)

@@ -119,13 +119,14 @@ class Builder:
         """
         kind, distinct = attributes.pop("kind", None), attributes.pop("distinct", False)
         regions = attributes.pop("regions", ())
-        inputs = tuple(o if isinstance(o, Value) else self._lift(o, operands) for o in operands)
+        inputs = tuple([o if isinstance(o, Value) else self._lift(o, operands) for o in operands])
         key = primitive, inputs, tuple(attributes.items()), kind
-        if not distinct and key in self.known:
-            equal: Node = self.known[key]
-            return equal
+        for known in () if distinct else self.known.maps:
+            if key in known:
+                equal: Node = known[key]
+                return equal
         types = result_types(primitive, inputs, attributes, regions)
-        outputs = tuple(Value(_as_kind(each, kind)) for each in types)
+        outputs = tuple([Value(_as_kind(each, kind) if kind else each) for each in types])
         node = Node(
             primitive, inputs, attributes, outputs, regions, self.position, self.is_backward
         )
@@ -170,6 +171,8 @@ class Builder:
 
     def hint(self, dim: Dim) -> int | None:
         """Its value in the call being traced, unless that depends on the data."""
+        if isinstance(dim, int):
+            return dim
         value = substitute(dim, self.hints) if symbols_in(dim) <= self.hints.keys() else None
         return value if isinstance(value, int) else None
 
@@ -212,9 +215,9 @@ class Builder:
         return bool(self.decide(dim, ">=", 0))
 
 
-def _as_kind(type: Type, kind: Kind | None) -> Type:
-    is_open = kind and not type.shape and Kind.BUFFER not in (kind, type.kind)
-    return type._replace(kind=kind) if kind and is_open else type
+def _as_kind(type: Type, kind: Kind) -> Type:
+    is_open = not type.shape and Kind.BUFFER not in (kind, type.kind)
+    return type._replace(kind=kind) if is_open else type
 
 
 def result_types(
@@ -224,5 +227,5 @@ def result_types(
     regions: tuple[Graph, ...],
 ) -> tuple[Type, ...]:
     extra = {"regions": regions} if regions else {}
-    types = primitive.infer(*(value.type for value in inputs), **attributes, **extra)
+    types = primitive.infer(*[value.type for value in inputs], **attributes, **extra)
     return (types,) if isinstance(types, Type) else types

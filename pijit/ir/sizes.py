@@ -218,7 +218,7 @@ def symbols_in(thing: Any) -> set[Symbol]:
     if isinstance(thing, Size):
         return set(thing.symbols)
     if isinstance(thing, tuple):
-        return set().union(*map(symbols_in, thing))
+        return set().union(*[symbols_in(x) for x in thing if isinstance(x, tuple | Size)])
     return set()
 
 

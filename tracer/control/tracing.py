@@ -34,6 +34,7 @@ from pijit.tracer.state.values import (
     is_container,
     is_sequence,
     map_parts,
+    parts_of,
 )
 
 MOST_STEPS = 300_000  # in all attempts at one trace
@@ -132,9 +133,7 @@ class Tracer(Trace, abc.ABC):
         thing = self.reader.force(thing)
         if not is_container(thing):
             return is_atom(thing) or isinstance(thing, set | frozenset)
-        parts: list[Any] = []
-        map_parts(parts.append, thing)
-        return all(map(self.is_constant, parts))
+        return all(map(self.is_constant, parts_of(thing)))
 
     def concrete(self, thing: Any) -> Any:
         """As a real object. The graph assumes the present value of a symbolic integer."""

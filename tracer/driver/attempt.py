@@ -171,6 +171,8 @@ class Attempt:
     def _give_checks_their_frames(self) -> None:
         """Nothing outside is taken back, so what a redo would do twice is put off or left out."""
         strategy, tracer = self._strategy, self.tracer
+        if not (tracer.exits.has_acted or tracer.memory.has_written_outside):
+            return
         redone = checkpoints.attach(self.graph)
         if redone.outside_writes:
             strategy.writes, strategy.spans = Writes.BY_COPY, []

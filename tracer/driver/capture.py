@@ -96,7 +96,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     attempt, failures = _last_attempt(request, strategy, must_be_whole)
     reached = attempt.tracer.exits.reached
     is_partial = bool(failures) or not request.is_outermost
-    gain = _gain(attempt)
+    gain = _gain(attempt) if is_partial else math.inf
     is_void = attempt.failure is not None or (is_partial and gain < 1)
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]

@@ -53,12 +53,12 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
     is_simple = not (acts or has_slots or may_run_long(graph))
     computed = _fully_computed(graph) if is_simple else set()
-    doubtful = {
+    doubtful = (
         node
         for node in every_node(graph)
         if _can_fail(node) and (_is_unflagged(node) or node.output not in computed)
-    }
-    if not doubtful:
+    )
+    if (first := next(doubtful, None)) is None:
         return
     raising, name = float_modes.raising(), guards.namespace.name
     description = f"the floating-point errors that raise are {sorted(raising) or 'none'}"
@@ -66,9 +66,10 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     if acts and "under" in raising:
         guards.statements.append(f"{name(_leave_to_cpython)}()")
     elif raising:
+        checked = {first, *doubtful}
         for each in [graph, *(node.function for node in every_node(graph) if node.function)]:
             with Builder(each).active():
-                _add_checks(each, doubtful, raising)
+                _add_checks(each, checked, raising)
 
 
 def _leave_to_cpython() -> None:

@@ -46,6 +46,7 @@ from pijit.tracer.state.values import (
     is_atom,
     is_container,
     map_parts,
+    parts_of,
 )
 
 _MOVE_ITEMS = {
@@ -204,12 +205,13 @@ def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _first_either(thing: Any) -> list[Either]:
-    """The first value of varying type that a call would look at, if there is one."""
+    """Return a list of the first value of varying type in some nested containers, if any."""
     if isinstance(thing, Either):
         return [thing]
-    parts: list[Any] = []
-    map_parts(parts.append, thing)
-    return next(filter(None, (_first_either(part) for part in parts)), [])
+    for part in parts_of(thing):
+        if found := _first_either(part):
+            return found
+    return []
 
 
 def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:

@@ -1,5 +1,6 @@
 """Differentiating a call while it is traced: backward joins forward in the same graph."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ class TracedSweep:
         self.trees = TracedTrees(tracer)
         self._sources: list[Value] = []
         self._weights: list[Array] = []
+        self._weight_ids: set[int] = set()
         self._given: list[Value] = []  # the arrays among the arguments, if there are weights
         self._stand_ins: list[tuple[Array, Array]] = []
         self._results: dict[int, Value] = {}  # as they were returned
@@ -87,6 +89,7 @@ class TracedSweep:
         is_frozen = not weight.real.requires_grad
         self._sources.append(el.identity(weight.held, distinct=True) if is_frozen else weight.held)
         self._weights.append(weight)
+        self._weight_ids.add(id(weight))
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         graph, start = self._tracer.builder.graph, self._memory.now()
@@ -121,7 +124,8 @@ class TracedSweep:
             raise Unsupported(
                 "merge", "weights are used both before a loop and in a gradient in it"
             )
-        return {node for node in nodes if node.outputs and node.outputs[0] in self._sources}
+        sources = set(self._sources)
+        return {node for node in nodes if node.outputs and node.outputs[0] in sources}
 
     def _require_direct_use_of_weights(self) -> None:
         """Only the recorder sees whether a Tensor with a history was made from a weight."""
@@ -136,12 +140,13 @@ class TracedSweep:
                     )
 
     def _is_weight(self, array: Array) -> bool:
-        return any(array is weight for weight in self._weights)
+        return id(array) in self._weight_ids
 
     def _pass_on_writes(self, start: int) -> None:
         owners = [owner_of(leaf) for leaf, _ in self._stand_ins]
+        counts = Counter(map(id, owners))
         for owner, (_, watched) in zip(owners, self._stand_ins, strict=True):
-            is_shared = owner.last_read > start or sum(other is owner for other in owners) > 1
+            is_shared = owner.last_read > start or counts[id(owner)] > 1
             if owner.changed > start or (watched.changed and is_shared):
                 raise Unsupported(
                     "array-write", "a differentiated array is changed and has two names"

@@ -5,14 +5,11 @@ under a dotted name if its library need not be imported. NumPy's and SciPy's fun
 entry, since `pijit.ops` defines them for Tensors too.
 """
 
-import functools
-import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from pijit._support.errors import Unsupported
-from pijit.ops.numpy.registry import name_of
+from pijit.ops.numpy.registry import name_of, require_fit
 from pijit.tracer.control.tracing import Tracer
 
 # It takes the tracer, the real callable, and the call's positional and named arguments.
@@ -21,7 +18,6 @@ F = TypeVar("F", bound=Callable[..., object])
 
 _MODELS: dict[Hashable, Model] = {}
 _NAMES: set[str] = set()  # the last parts of the dotted names
-_signature = functools.cache(inspect.signature)
 
 
 @dataclass
@@ -35,10 +31,7 @@ class Handler:
     ) -> Any:
         args = tuple(map(tracer.reader.force, args))
         kwargs = {name: tracer.reader.force(arg) for name, arg in kwargs.items()}
-        try:
-            _signature(self.function).bind(tracer, *args, **kwargs)
-        except TypeError as error:
-            raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
+        require_fit(target, self.function, 1 + len(args), *kwargs)
         return self.function(tracer, *args, **kwargs)
 
 

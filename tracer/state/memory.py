@@ -41,8 +41,8 @@ from pijit.tracer.state.values import (
     Super,
     Text,
     View,
-    is_container,
     map_parts,
+    parts_of,
 )
 
 _NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
@@ -70,8 +70,8 @@ def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
                 pending += [part for name, part in vars(thing).items() if name != "globals"]
             case Iterator() | MappingView():
                 return True
-            case _ if is_container(thing):
-                map_parts(pending.append, thing)
+            case _:
+                pending += parts_of(thing)
     return False
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -277,10 +277,18 @@ def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
     return thing
 
 
+def parts_of(thing: Any) -> Collection[Any]:
+    """Return the items of a container, and nothing for anything else."""
+    kind = type(thing)
+    if kind is slice:
+        return thing.start, thing.stop, thing.step
+    parts: Collection[Any] = thing.values() if kind in MAPPINGS else thing
+    return parts if kind in MAPPINGS or is_sequence(thing) else ()
+
+
 def leaves_of(thing: Any) -> list[Any]:
     """Return what lies in nested containers, with all alternatives of what varies in type."""
-    parts: list[Any] = list(thing.alternatives) if isinstance(thing, Either) else []
-    map_parts(parts.append, thing)
+    parts = thing.alternatives if isinstance(thing, Either) else parts_of(thing)
     return [leaf for part in parts for leaf in leaves_of(part)] if parts else [thing]
 
 

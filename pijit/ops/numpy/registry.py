@@ -104,7 +104,19 @@ def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object
     return getattr(receiver, name)(*args, **kwargs)
 
 
-_signature = functools.cache(inspect.signature)
+def require_fit(target: object, function: Callable[..., object], count: int, *names: str) -> None:
+    """Raise unless the target's stand-in takes `count` arguments by position, and these by name."""
+    if problem := _misfit(function, count, names):
+        raise Unsupported("call-form", f"pijit's {name_of(target)}() {problem}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _misfit(function: Callable[..., object], count: int, names: tuple[str, ...]) -> str | None:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def apply(
@@ -114,10 +126,7 @@ def apply(
     definition = definition_of(target)
     if definition is None:
         raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
-    try:
-        _signature(definition.function).bind(*args, **kwargs)
-    except TypeError as error:
-        raise Unsupported("call-form", f"pijit's {name_of(target)}() {error}") from error
+    require_fit(target, definition.function, len(args), *kwargs)
     nodes = current().graph.nodes
     if is_retry:
         never_defer()
