@@ -20,7 +20,7 @@ _FIXES = {
     "statement": "move the statement to the caller",
     "exception": "test for the case with `if`, instead of catching the error",
     "iterator": "loop over a range, an array or a list",
-    "long-loop": "loop over a range or an array, and not through a generator or a comprehension",
+    "long-loop": "loop over the range or the array itself, or use NumPy on all of it",
     "list": "keep items of one type and shape in the list, or fill an array",
     "merge": "copy the array before writing to it, or make the object before the branch or loop",
     "array-write": "write to a copy, or to the array itself and not to another name for it",

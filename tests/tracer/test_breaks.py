@@ -376,7 +376,7 @@ def test_a_range_whose_bounds_are_found_in_a_branch():
         return sum(x[i] for i in steps)
 
     for sign in (1, -1):
-        as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]), is_captured=False)
+        as_plain(summing, sign * np.arange(1.0, 7), np.array([2, 4]))
 
 
 def test_a_bound_may_be_either_kind_of_integer():

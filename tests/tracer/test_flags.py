@@ -17,7 +17,7 @@ from processes import run
 import pijit
 
 FOREVER = 10**15
-STOP = False
+STOP, LIMIT = False, FOREVER
 
 
 class Control:
@@ -29,7 +29,8 @@ class Control:
         self.cells, self.inner = np.zeros(2), types.SimpleNamespace(go=True)
 
     def set_everything(self):
-        global STOP
+        global STOP, LIMIT
+        LIMIT = 0
         self.halted = self.stop = self.table["stop"] = STOP = True
         self.reason, self.count, self.level, self.limit = "asked", 1, 1.0, 0.0
         self.cells[0], self.inner = 1, types.SimpleNamespace(go=False)
@@ -60,6 +61,7 @@ FORMS = {
     "reset": "c.stop = False\n for _ in range(FOREVER):\n  if {}: break\n  {step}",
     "found": "while not {}:\n  {step}\n  if x > 2: c.stop = True",
     "limited": "for _ in range(9):\n  while trips < c.limit:\n   {step}",
+    "limited by a global": "for _ in range(9):\n  while trips < LIMIT:\n   {step}",
     "swapped": "u, v = np.ones(9), np.ones(9)\n for _ in range(FOREVER):\n  if {}: break\n"
     "  u[1:] = v[:-1]; u, v = v, u; {step}",
 }
@@ -70,7 +72,7 @@ CASES += [(form, "c.stop") for form in FORMS if form != "for"]
 @contextlib.contextmanager
 def soon(act, after=lambda: True):
     """Another thread acts once the compiler is done. A loop that misses it ends the tests."""
-    global STOP
+    global STOP, LIMIT
 
     def wait_and_act():
         time.sleep(0.1)
@@ -88,7 +90,7 @@ def soon(act, after=lambda: True):
     finally:
         thread.join()
         faulthandler.cancel_dump_traceback_later()
-        STOP = False
+        STOP, LIMIT = False, FOREVER
 
 
 @pytest.mark.parametrize(("form", "test"), CASES)
@@ -211,7 +213,9 @@ def test_a_look_copies_no_large_array():
         tracemalloc.stop()
 
 
-def test_an_inner_loop_that_reads_only_a_constant_leaves_the_outer_one_its_threads():
+def test_an_inner_loop_that_reads_only_a_constant_leaves_the_outer_one_its_threads(monkeypatch):
+    monkeypatch.setattr("pijit.tracer.deopt.flags.is_alone", lambda: True)  # but for pytest
+
     def orbits(x):
         out = np.zeros(len(x))
         for i in range(len(x)):
@@ -236,3 +240,18 @@ def test_a_look_does_not_take_the_back_ends_errstate_for_a_change(monkeypatch):
     monkeypatch.setattr("pijit.tracer.deopt.flags.BETWEEN_LOOKS", 0)
     (jitted := pijit.jit(search, backend="numpy"))(np.ones(3), Control())
     assert "side-exit" not in pijit.explain(jitted) and pijit.stats(jitted).graphs == 1
+
+
+def test_a_loop_over_a_generator_sees_a_flag():
+    def orbit(x):
+        while True:
+            yield (x := 3.9 * x * (1 - x))
+
+    def search(x, control):
+        for x in orbit(x):  # noqa: B020
+            if control.stop or x > 2:
+                return x
+
+    jitted, control = pijit.jit(search), Control()
+    with soon(control.set_everything):
+        assert 0 < jitted(0.3, control) < 1

@@ -37,6 +37,13 @@ class Flow:
         latch = self.latches.get(header)
         return latch is not None and self.ranks[header] <= self.ranks[block] <= self.ranks[latch]
 
+    def ways_out(self, header: Block) -> list[Block]:
+        """Return the blocks outside a loop that its body leads to."""
+        body = [block for block in self.ranks if self.is_in_loop(block, header)][1:]
+        found = [target for block in body for target in successors(block)]
+        found += [RETURNED for block in body for each in block.instructions if each.op is Op.RETURN]
+        return [block for block in dict.fromkeys(found) if not self.is_in_loop(block, header)]
+
     def loop_line(self, block: Block, code: CodeType) -> int | None:
         """Where the innermost loop around a block begins."""
         for header in self.latches:

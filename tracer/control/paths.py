@@ -7,8 +7,8 @@ paths merge as early as they can, whatever `break`, `continue` and `return` do.
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,98 +22,69 @@ from pijit.tracer.bytecode.flow import RETURNED
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import regions
 from pijit.tracer.control.interpreter import Frame
+from pijit.tracer.control.locations import (
+    At,
+    OnStack,
+    add_flags,
+    moved,
+    targets_of,
+    with_known_flag,
+)
 from pijit.tracer.control.merging import State
-from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.control.roles import NamesAreSwapped, Roles
+from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
+from pijit.tracer.state.breaks import Suspended
 from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted
-from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.values import Array, Unread
+from pijit.tracer.state.values import Array, Symbolic, Unread
 
-ALWAYS_UNROLLED = 4  # iterations
-
-
-class _At(NamedTuple):
-    """In a state: whether the frame is at this block. Each block that it may be at has one."""
-
-    block: Block
+ALWAYS_UNROLLED = 4  # trips
+DEEPEST_RESUMED = 16  # branches that a generator may have been followed into
+# Instructions. A loop that would pass the first is better left to CPython than unrolled.
+LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
 
 
-class _OnStack(NamedTuple):
-    block: Block
-    depth: int
+class _Unrolling(NamedTuple):
+    """A loop that is being traced trip by trip."""
 
-
-def _targets(state: State) -> list[Block]:
-    return [key.block for key in state if isinstance(key, _At)]
-
-
-class _NamesAreSwapped(Exception):
-    pass
-
-
-@dataclass(eq=False)
-class _Cast:
-    """Which array each name stands for."""
-
-    arrays: dict[Any, Array]
-
-
-class _Roles:
-    """Variables of a loop that trade written arrays among themselves, as in `u, v = v, u`.
-
-    The loop carries only which way round they are, and has a copy of its body for each way.
-    """
-
-    def __init__(self, tracer: Tracer, first: State) -> None:
-        self._tracer, self._first = tracer, first
-        self._arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
-        self._casts: list[_Cast] = []
-
-    def packed(self, state: State) -> State:
-        def is_known(thing: Any) -> bool:
-            return any(thing is array for array in self._arrays.values())
-
-        if not self._casts:
-            moved = [
-                k for k, x in self._arrays.items() if is_known(state.get(k)) and state[k] is not x
-            ]
-            if not any(owner_of(self._arrays[key]).buffer is not None for key in moved):
-                return state
-            self._casts.append(_Cast({key: self._first.pop(key) for key in moved}))
-            self._first[_Cast] = self._casts[0]
-            raise _NamesAreSwapped
-        arrays = {key: state.pop(key, None) for key in self._casts[0].arrays}
-        if not all(map(is_known, arrays.values())):
-            raise Unsupported("merge", "arrays trade names in only some iterations of a loop")
-        same = (c for c in self._casts if all(c.arrays[key] is x for key, x in arrays.items()))
-        if (cast := next(same, None)) is None:
-            self._casts.append(cast := _Cast(arrays))
-        return state | {_Cast: cast}
-
-    def for_each(self, state: State, use: Callable[[State], State]) -> State:
-        if not self._casts:
-            return use(state)
-        rest = {key: thing for key, thing in state.items() if key is not _Cast}
-        return regions.for_each_alternative(
-            self._tracer, state[_Cast], lambda cast: use(rest | cast.arrays), _add_flags
-        )
+    trips: int
+    region: Graph  # that it began in
+    steps_before: int
 
 
 class Walker:
     def __init__(self, frame: Frame) -> None:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
-        self._unrolling: dict[Block, tuple[int, Graph]] = {}  # trips so far, and where they began
+        self._unrolling: dict[Block, _Unrolling] = {}
 
     def result(self, point: int | None = None) -> Any:
         """Trace the frame from its start, or from that point, and return what it returns."""
         self._resume(*((self._flow.entry,) if point is None else self._flow.points[point]))
         return self._frame.stack.pop()
 
-    def generate(self) -> Iterator[Any]:
-        block = self._flow.entry
+    def generator(self) -> Iterator[Any]:
+        """Return a real generator that traces the frame up to each `yield` in turn."""
+        generator = self._items()
+        self._tracer.generators[generator] = self._push_items
+        return generator
+
+    def _items(self) -> Iterator[Any]:
+        block, depth = self._flow.entry, len(self._tracer.builder.open_graphs)
+        if self._frame.consume:
+            raise Unsupported("iterator", "a generator is used after a loop over it")
         while (block := self._resume(block)) is not RETURNED:
             yield self._frame.stack.pop()
             self._frame.stack.append(None)
+            if len(self._tracer.builder.open_graphs) > depth + DEEPEST_RESUMED:
+                raise Suspended("a generator is resumed in ever deeper branches")
+
+    def _push_items(self, consume: Callable[[Any], Any]) -> None:
+        self._frame.consume = consume
+        self.result()
+
+    def _suspends(self, block: Block) -> bool:
+        is_yield = bool(block.instructions) and block.instructions[-1].op is Op.YIELD
+        return is_yield and not self._frame.consume
 
     def _resume(self, block: Block, start: int = 0) -> Block:
         self._tracer.enter(self._frame)
@@ -122,12 +93,12 @@ class Walker:
         return block
 
     def _run(self, block: Block, start: int = 0) -> Block:
-        """From an instruction to the end, or to the block after a `yield`."""
+        """Trace from an instruction to the end or to a `yield`, and return the block after it."""
         if start:
             outcome = self._run_block(block, start)
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         while block is not RETURNED:
-            if block.instructions and block.instructions[-1].op is Op.YIELD:
+            if self._suspends(block):
                 following = self._frame.run_block(block)
                 assert isinstance(following, Block)
                 return following
@@ -136,14 +107,17 @@ class Walker:
         return block
 
     def _rejoined(self, state: State) -> Block:
-        while len(targets := _targets(state)) > 1:
+        while len(targets := targets_of(state)) > 1:
             state = self._split(state, self._flow.ranks[RETURNED])
         self._restore(state, targets[0])
         return targets[0]
 
     def _step(self, block: Block) -> Block | State:
-        if block in self._flow.latches and self._stays_a_loop(block):
-            return self._loop_or_first_trip(block)
+        if block in self._flow.latches:
+            if self._tracer.can_push(self._iterator(block)):
+                return self._loop_over_generator(block)
+            if self._stays_a_loop(block):
+                return self._loop_or_first_trip(block)
         return self._run_block(block)
 
     def _loop_or_first_trip(self, header: Block) -> Block | State:
@@ -167,49 +141,49 @@ class Walker:
         if isinstance(outcome, Block):
             return outcome
         condition = with_kind(outcome.condition, Kind.PYTHON)
-        flags = {_At(outcome.if_true): Array(condition)}
-        flags[_At(outcome.if_false)] = Array(with_kind(~condition, Kind.PYTHON))
+        flags = {At(outcome.if_true): Array(condition)}
+        flags[At(outcome.if_false)] = Array(with_kind(~condition, Kind.PYTHON))
         state = self._snapshot(outcome.if_true) | self._snapshot(outcome.if_false)
         return state | flags if outcome.if_true is not outcome.if_false else state
 
     def _advance(self, state: State, limit: int) -> State:
         """Go on until every path has reached a block of at least this rank."""
         ranks = self._flow.ranks
-        while min(ranks[block] for block in _targets(state)) < limit:
-            if len(targets := _targets(state)) > 1:
+        while min(ranks[block] for block in targets_of(state)) < limit:
+            if len(targets := targets_of(state)) > 1:
                 state = self._split(state, limit)
                 continue
             self._restore(state, targets[0])
             outcome: Block | State = targets[0]
             while isinstance(outcome, Block) and ranks[outcome] < limit:
-                if outcome.instructions and outcome.instructions[-1].op is Op.YIELD:
-                    raise Unsupported("statement", "a `yield` depends on a run-time condition")
+                if self._suspends(outcome):
+                    raise Suspended("a `yield` lies in a run-time loop or branch")
                 outcome = self._step(outcome)
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
         return state
 
     def _split(self, state: State, limit: int) -> State:
         ranks = self._flow.ranks
-        first, *others = sorted(_targets(state), key=ranks.__getitem__)
+        first, *others = sorted(targets_of(state), key=ranks.__getitem__)
         reached = [limit]
 
         def first_path() -> State:
             result = self._advance(self._only(state, [first]), min(limit, ranks[others[0]]))
-            reached.extend(ranks[block] for block in _targets(result))
+            reached.extend(ranks[block] for block in targets_of(result))
             return result
 
         def other_paths() -> State:
             rest = self._only(state, others)
             return self._advance(rest, min(reached)) if reached[1:] else rest
 
-        condition = self._tracer.memory.value_of(state[_At(first)])
-        return _with_known_flag(
-            regions.fork(self._tracer, condition, (first_path, other_paths), _add_flags)
+        condition = self._tracer.memory.value_of(state[At(first)])
+        return with_known_flag(
+            regions.fork(self._tracer, condition, (first_path, other_paths), add_flags)
         )
 
     def _only(self, state: State, blocks: list[Block]) -> State:
         live = frozenset[str]().union(*(self._flow.live[block] for block in blocks))
-        return _with_known_flag(
+        return with_known_flag(
             {
                 key: thing
                 for key, thing in state.items()
@@ -219,17 +193,18 @@ class Walker:
 
     def _snapshot(self, block: Block) -> State:
         frame = self._frame
+        stack = frame.stack[-1:] if block is RETURNED else frame.stack
         state: State = {
             name: frame.variables.get(name, NULL) for name in sorted(self._flow.live[block])
         }
-        state |= {_OnStack(block, depth): thing for depth, thing in enumerate(frame.stack)}
-        return state | {_At(block): True}
+        state |= {OnStack(block, depth): thing for depth, thing in enumerate(stack)}
+        return state | {At(block): True}
 
     def _restore(self, state: State, block: Block) -> None:
         frame = self._frame
         frame.variables = {name: state[name] for name in self._flow.live[block]}
         frame.stack = []
-        while (key := _OnStack(block, len(frame.stack))) in state:
+        while (key := OnStack(block, len(frame.stack))) in state:
             frame.stack.append(state[key])
 
     def _iterator(self, header: Block) -> Any:
@@ -237,26 +212,75 @@ class Walker:
         return self._frame.stack[self._frame.iterator_depth()] if is_for else None
 
     def _stays_a_loop(self, header: Block) -> bool:
-        builder, iterator = self._tracer.builder, self._iterator(header)
-        strategy = self._tracer.strategy
-        must_unroll = header in self._flow.collecting or strategy.must_unroll(header)
-        if header in strategy.broken_loops:  # its first iteration leads to the break
+        tracer, iterator = self._tracer, self._iterator(header)
+        if header in tracer.strategy.broken_loops:  # its first iteration leads to the break
             return False
-        if iterator is not None:
-            if not isinstance(iterator, Counted) or not iterator.is_new:
-                return False
-            length = builder.hint(iterator.length) if must_unroll else iterator.length
-            longest = LONGEST_UNROLLED if must_unroll else ALWAYS_UNROLLED
-            return not isinstance(length, int) or length > longest
-        is_back = self._frame.block is self._flow.latches[header]
-        trips, place = (
-            self._unrolling[header] if is_back and header in self._unrolling else (0, builder.graph)
-        )
-        self._unrolling[header] = trips + 1, place
-        return not must_unroll or trips >= LONGEST_UNROLLED or place is not builder.graph
+        so_far = self._unrolling.get(header)
+        if so_far is None or self._frame.block is not self._flow.latches[header]:
+            so_far = _Unrolling(0, tracer.builder.graph, tracer.steps)
+        self._unrolling[header] = so_far._replace(trips=so_far.trips + 1)
+        collects = header in self._flow.collecting and not self._frame.consume
+        prefers_trips = collects or tracer.strategy.must_unroll(header)
+        if iterator is None:
+            is_short = so_far.trips < LONGEST_UNROLLED and so_far.region is tracer.builder.graph
+            return not (prefers_trips and is_short)
+        if not isinstance(iterator, Counted) or not iterator.is_new:
+            self._limit_unrolling(header, so_far, iterator)
+            return False
+        if header in tracer.strategy.unrolled and iterator.can_be_listed():
+            return False
+        length = tracer.builder.hint(iterator.length) if prefers_trips else iterator.length
+        longest = LONGEST_UNROLLED if prefers_trips else ALWAYS_UNROLLED
+        return not isinstance(length, int) or length > longest
+
+    def _limit_unrolling(self, header: Block, so_far: _Unrolling, iterator: Any) -> None:
+        """Give up as soon as the trips so far show that all of them would take too long."""
+        spent = self._tracer.steps - so_far.steps_before
+        if spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic):
+            most = LARGEST_UNROLLING if header in self._tracer.strategy.unrolled else MOST_STEPS
+            if spent + spent / so_far.trips * operator.length_hint(iterator) > most:
+                raise Unsupported("too-large", f"a loop unrolls to over {most} instructions")
+
+    def _rest_of_trip(self, header: Block, start: int) -> State:
+        """Go on from that instruction of a loop's header, until the loop is left or repeats."""
+        latch, outcome = self._flow.latches[header], self._run_block(header, start)
+        state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
+        state = self._advance(state, self._flow.ranks[latch])
+        return {moved(key, latch, header): thing for key, thing in state.items()}
+
+    def _loop_over_generator(self, header: Block) -> State:
+        """Trace the generator's frame, with this loop's body in place of each `yield`.
+
+        This frame's state lies in entries meanwhile, so that the generator's regions carry it.
+        """
+        tracer, frame, home = self._tracer, self._frame, self._tracer.builder.graph
+        generator, depth = self._iterator(header), frame.iterator_depth()
+        exits = self._flow.ways_out(header)
+        held = {At(block): False for block in exits} | self._snapshot(header)
+
+        def consume(item: Any) -> Any:
+            self._restore(held, header)
+            frame.stack.append(item)
+            tracer.enter(frame)
+            state = {At(header): False} | self._rest_of_trip(header, start=1)
+            tracer.leave()
+            for key, thing in state.items():
+                if thing is not held.get(key, NULL):
+                    tracer.transaction.assign(held, key, thing, home)
+            return state[At(header)]
+
+        tracer.memory.advance(generator)
+        tracer.transaction.replace(vars(frame), "fed_loops", (*frame.fed_loops, header))
+        tracer.generators.pop(generator)(consume)
+        frame.fed_loops = frame.fed_loops[:-1]
+        state = {k: regions.if_bound(x) if isinstance(k, OnStack) else x for k, x in held.items()}
+        exits = [block for block in exits if held[At(block)] is not False]
+        if held[At(header)] is False:
+            return self._only(state, exits)
+        return self._after_the_items(state, header, depth, exits)
 
     def _loop(self, header: Block) -> State:
-        tracer, latch, iterator = self._tracer, self._flow.latches[header], self._iterator(header)
+        tracer, iterator = self._tracer, self._iterator(header)
         if iterator is not None:
             tracer.memory.advance(iterator)
             depth = self._frame.iterator_depth()
@@ -268,32 +292,29 @@ class Walker:
         }
         exits: list[Block] = []
 
-        roles = _Roles(tracer, first)
+        roles = Roles(tracer, first)
 
         def body(index: Size, state: State) -> State:
             tracer.flags.begin_trip()
             state = roles.for_each(state, functools.partial(iteration, index))
-            exits.extend(b for b in _targets(state) if b is not header and b not in exits)
+            exits.extend(b for b in targets_of(state) if b is not header and b not in exits)
             tracer.flags.end_trip(may_end_early=bool(exits))
-            first.update({_At(block): False for block in exits})
-            return {_At(block): False for block in [header, *exits]} | state
+            first.update({At(block): False for block in exits})
+            return {At(block): False for block in [header, *exits]} | state
 
         def iteration(index: Size, state: State) -> State:
             self._restore(state, header)
             if iterator is not None:
                 iterator.position, iterator.has_item = index, True
             tracer.exits.wants_pause = True
-            outcome = self._run_block(header)
-            state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
-            state = self._advance(state, self._flow.ranks[latch])
-            return roles.packed({_moved(key, latch, header): thing for key, thing in state.items()})
+            return roles.packed(self._rest_of_trip(header, start=0))
 
         tracer.open_loops.append(header)
         tracer.has_looped = True
         limit = None if iterator is None else iterator.length
         while True:
-            with contextlib.suppress(_NamesAreSwapped):
-                state = regions.repeat(tracer, limit, first, body, lambda state: state[_At(header)])
+            with contextlib.suppress(NamesAreSwapped):
+                state = regions.repeat(tracer, limit, first, body, lambda state: state[At(header)])
                 break
         state = roles.for_each(state, lambda unpacked: unpacked)
         tracer.open_loops.pop()
@@ -301,15 +322,21 @@ class Walker:
             if not exits:
                 raise Unsupported("statement", "a loop has no way out")
             return self._only(state, exits)
-        # The paths that are still at the header have run out of items.
-        iterator.is_spent, done = True, header.instructions[0].argument
-        for above in (depth, depth + 1):
-            state.pop(_OnStack(header, above), None)
+        iterator.is_spent = True
         end_progress(tracer, iterator.source)
+        return self._after_the_items(state, header, depth, exits)
+
+    def _after_the_items(
+        self, state: State, header: Block, depth: int, exits: list[Block]
+    ) -> State:
+        """Move on the paths that are still at a loop's header, as its iterator has run out."""
+        tracer, done = self._tracer, header.instructions[0].argument
+        for above in (depth, depth + 1):
+            state.pop(OnStack(header, above), None)
         if done in exits:
-            flags = (tracer.memory.value_of(state.pop(_At(block))) for block in (header, done))
-            state[_At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
-        state = {_moved(key, header, done): thing for key, thing in state.items()}
+            flags = (tracer.memory.value_of(state.pop(At(block))) for block in (header, done))
+            state[At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
+        state = {moved(key, header, done): thing for key, thing in state.items()}
         return self._only(state, [*exits, done])
 
 
@@ -317,23 +344,8 @@ def _is_unread_array(thing: Any) -> bool:
     return isinstance(thing, Unread) and type_of(thing.real) is not None and np.ndim(thing.real) > 0
 
 
-def _moved(key: Any, old: Block, new: Block) -> Any:
-    return key._replace(block=new) if getattr(key, "block", None) is old else key
-
-
-def _add_flags(states: list[State]) -> None:
-    for block in [block for state in states for block in _targets(state)]:
-        for state in states:
-            state.setdefault(_At(block), False)
-
-
-def _with_known_flag(state: State) -> State:
-    targets = _targets(state)
-    return state | {_At(targets[0]): True} if len(targets) == 1 else state
-
-
 def end_progress(tracer: Tracer, source: tuple[Any, ...]) -> None:
-    """After the loop over an iterator with this source."""
+    """Close the progress bars in an iterator's source, after the loop over it."""
     if source[0] == "progress":
         tracer.call(tracer.call(getattr, (source[1], "close")))
     for part in source[1:]:

@@ -187,16 +187,26 @@ def for_each_alternative(
 
 
 def bound(either: Any, name: str) -> Any:
-    """The value of a variable, after a side exit for the case that it has none."""
+    """Return the value of a variable, after a side exit for the case that it has none."""
     if either is NULL:
         raise WouldRaise(f"{name} is not bound")
-    if not isinstance(either, Either) or not any(each is NULL for each in either.alternatives):
+    if (number := _unbound_case(either)) is not None:
+        ensure(el.not_equal(either.tag, number), f"{name} is not bound")
+    return if_bound(either)
+
+
+def if_bound(either: Any) -> Any:
+    """Return the value of a variable, for a use that is reached only if it has one."""
+    if (number := _unbound_case(either)) is None:
         return either
-    number = next(n for n, each in enumerate(either.alternatives) if each is NULL)
-    ensure(el.not_equal(either.tag, number), f"{name} is not bound")
     rest = [each for each in either.alternatives if each is not NULL]
     tag = el.where(either.tag > number, either.tag - 1, either.tag)
     return rest[0] if len(rest) == 1 else Either(tag, rest)
+
+
+def _unbound_case(thing: object) -> int | None:
+    alternatives = thing.alternatives if isinstance(thing, Either) else []
+    return next((number for number, each in enumerate(alternatives) if each is NULL), None)
 
 
 def as_one_number(tracer: Tracer, either: Either, dtype: DType) -> Array | None:

@@ -1,6 +1,7 @@
 """The tracer, as the code that it runs sees it. What a call means is left to `calls.py`."""
 
 import abc
+import inspect
 import itertools
 import time
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.deopt.flags import Flags
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.state.outside import Reader
-from pijit.tracer.state.strategy import Strategy
+from pijit.tracer.state.strategy import Cure, Strategy
 from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import (
     Array,
@@ -59,6 +60,9 @@ class Tracer(Trace, abc.ABC):
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
         self.open_functions: list[OpenFunction] = []
+        # For each, a function that traces all of it, given what consumes its items.
+        self.generators: dict[object, Callable[[Callable[[Any], Any]], None]] = {}
+        self.steps = 0  # the instructions traced so far, in all attempts
 
     @abc.abstractmethod
     def call(
@@ -85,11 +89,17 @@ class Tracer(Trace, abc.ABC):
         if library_of(code.co_filename) != "pijit":
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
-        steps = next(self.strategy.steps)
+        steps = self.steps = next(self.strategy.steps)
         if steps > MOST_STEPS:
             raise Unsupported("too-large", f"tracing takes over {MOST_STEPS} instructions")
         if steps % 64 == 0 and time.thread_time() - self.strategy.started > MOST_SECONDS:
             raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
+
+    def can_push(self, thing: object) -> bool:
+        """Return whether it is a generator that a loop over it should be traced within."""
+        if Cure.PUSH_ITEMS not in self.strategy.cures or not inspect.isgenerator(thing):
+            return False
+        return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED
 
     def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         stand_in = Function(function.__code__, function.__globals__)

@@ -6,6 +6,7 @@ runs the guards again, and is left at its head if they find anything changed.
 
 import enum
 import functools
+import operator
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -109,7 +110,8 @@ class Flags:
         header = self._trace.open_loops[-1]
         trip, untaken = self._trips[header], [sides[truth]] if isinstance(truth, bool) else sides
         raising = [side for side in untaken if only_raises(side)]
-        leaves = any(frame.flow.leaves(side, header) for side in untaken if side not in raising)
+        ways = (side for side in untaken if side not in raising)
+        leaves = any(frame.flow.leaves(way, h) for way in ways for h in (header, *frame.fed_loops))
         if not (leaves or raising):
             return
         arrays = [] if isinstance(truth, bool) else self._arrays_that_alone_decide(truth.held)
@@ -124,7 +126,7 @@ class Flags:
         """Judge a loop whose variables have settled, and return whether it lacks its look."""
         header, strategy = self._trace.open_loops[-1], self._trace.strategy
         trip, now = self._trips[header], self._reader.shared_reads
-        reads, switches, limits = (a > b for a, b in zip(now, trip.reads_before, strict=True))
+        reads, switches, limits, far_limits = map(operator.gt, now, trip.reads_before)
         sign = _Sign.NONE
         if trip.has_fixed_exit and (reads or trip.tests_an_array):
             sign = _Sign.LEAVES
@@ -135,11 +137,10 @@ class Flags:
                 self.require_solitude()
         elif trip.has_fixed_raise and switches:
             sign = _Sign.RAISES
-        # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
-        elif trip.may_end_early and (
-            switches or limits or (reads and len(self._trace.open_loops) == 1)
-        ):
-            sign = _Sign.READS
+        elif trip.may_end_early and reads:
+            # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
+            is_likely = switches or limits or len(self._trace.open_loops) == 1
+            sign = _Sign.READS if is_likely or (far_limits and not self._is_alone()) else sign
         known = self._signs.get(header, _Sign.NONE)
         self._signs[header] = max(sign, known)
         return sign > known and (sign is _Sign.RAISES or self._can_leave_the_loop())
@@ -150,11 +151,14 @@ class Flags:
 
     def require_solitude(self) -> None:
         """CPython cannot go on from this loop, so it must run it if a flag could change."""
-        guards, is_safe = self._reader.guards, is_alone()
-        description = f"there is {'no' if is_safe else 'a'} second thread or signal handler"
-        guards.require_text(f"{guards.namespace.name(is_alone)}() is {is_safe}", description)
-        if not is_safe:
+        if not self._is_alone():
             raise Unsupported("side-effect", _REASON)
+
+    def _is_alone(self) -> bool:
+        guards, found = self._reader.guards, is_alone()
+        description = f"there is {'no' if found else 'a'} second thread or signal handler"
+        guards.require_text(f"{guards.namespace.name(is_alone)}() is {found}", description)
+        return found
 
     def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:
         """Return the outside arrays behind the value, or None if it may differ between trips."""

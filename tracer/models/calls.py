@@ -124,7 +124,7 @@ class PythonTracer(Tracer):
         )
         variables = bind_arguments(self, function, args, kwargs)
         if code.co_flags & inspect.CO_GENERATOR:
-            return Walker(Frame(self, function, variables, can_resume)).generate()
+            return Walker(Frame(self, function, variables, can_resume)).generator()
         return recursion.call(self, function, variables, can_resume)
 
     def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:

@@ -147,6 +147,8 @@ def next_(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
 def _over_iterables(function: Any, tracer: Tracer, *iterables: Any, **options: Any) -> Any:
     if function is list and len(iterables) == 1 and isinstance(iterables[0], Rows):
         return lists.get(tracer, iterables[0], slice(None))
+    if function is list and len(iterables) == 1 and tracer.can_push(iterables[0]):
+        return tracer.call_polyfill(polyfills.listed, *iterables)
     iterators = [iterate(tracer, each) for each in iterables]
     return tracer.evaluate(function, *iterators, **tracer.concrete(options))
 

@@ -296,9 +296,17 @@ def return_(frame: Frame, _: None) -> Block:
 
 
 @handles(Op.YIELD)
-def yield_(frame: Frame, _: None) -> None:
+def yield_(frame: Frame, _: None) -> Block | Split | None:
     if frame.block.handler:  # closing the generator would run it
         raise Unsupported("statement", "a `yield` inside `try` is not captured")
+    if frame.consume is None:
+        return None
+    goes_on, following = frame.consume(frame.stack[-1]), frame.block.following
+    frame.stack[-1] = None
+    assert following
+    if isinstance(goes_on, bool):
+        return following if goes_on else RETURNED
+    return Split(goes_on.held, following, RETURNED)
 
 
 @handles(Op.RAISE)

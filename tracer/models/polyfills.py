@@ -58,6 +58,8 @@ def all_(items: Iterable[Any], /) -> bool:
 
 @restates(map)
 def map_(function: Callable[..., Any], /, *iterables: Iterable[Any]) -> Iterator[Any]:
+    if len(iterables) == 1:  # `zip` could not pass on the items of a run-time generator
+        return (function(item) for item in iterables[0])
     return (function(*items) for items in zip(*iterables, strict=False))
 
 
@@ -76,14 +78,17 @@ def reduce(function: Callable[..., Any], items: Iterable[Any], total: Any = _MIS
 
 
 def _best(args: tuple[Any, ...], beats: Callable[[Any, Any], Any], key: Any, default: Any) -> Any:
-    best, best_rank = default, _MISSING
+    """`best` starts unbound, so that a run-time loop never mixes a marker with the items."""
+    best_rank, has_best = None, False
     for item in args[0] if len(args) == 1 else args:
         rank = item if key is None else key(item)
-        if best_rank is _MISSING or beats(rank, best_rank):
-            best, best_rank = item, rank
-    if best is _MISSING:
+        if not has_best or beats(rank, best_rank):
+            best, best_rank, has_best = item, rank, True
+    if has_best:
+        return best
+    if default is _MISSING:
         raise ValueError
-    return best
+    return default
 
 
 @restates(min)
@@ -117,6 +122,12 @@ def sequence_contains(items: Iterable[Any], wanted: Any) -> bool:
 def extend(items: Any, more: Iterable[Any]) -> None:
     for item in more[:] if more is items else more:
         items.append(item)
+
+
+def listed(items: Iterable[Any]) -> list[Any]:
+    found: list[Any] = []
+    extend(found, items)
+    return found
 
 
 def joined(left: Any, right: Any) -> list[Any]:

@@ -40,6 +40,13 @@ class Aliased(Unsupported):
         super().__init__("merge", reason)
 
 
+class Suspended(Unsupported):
+    """A generator would have to pause within a region."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("iterator", reason)
+
+
 class Broken(Unsupported):
     """A break that an earlier attempt has found."""
 

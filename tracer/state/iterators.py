@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pijit._support.errors import Unsupported
+from pijit.ir.builder import current
 from pijit.ir.sizes import Dim
 from pijit.ops.primitives.runtime import static_int
 
-LONGEST_UNROLLED = 128
+LONGEST_UNROLLED = 128  # trips of a loop that collects items; a longer one stays a loop if it can
+LARGEST_CONTAINER = 5000  # items that the tracer holds one by one
 
 
 def item_at(getitem: Callable[[Any, Any], Any], source: tuple[Any, ...], position: Any) -> Any:
@@ -46,6 +48,15 @@ class Counted:
     def is_new(self) -> bool:
         return self.position == 0 and not self.is_spent
 
+    def can_be_listed(self) -> bool:
+        """Return whether its items may be taken one by one. A length that varies must be short."""
+        length = current().hint(self.length)
+        longest = LARGEST_CONTAINER if isinstance(self.length, int) else LONGEST_UNROLLED
+        return length is not None and length <= longest
+
+    def __length_hint__(self) -> int:
+        return current().hint(self.length - self.position) or 0
+
     def __iter__(self) -> Counted:
         return self
 
@@ -53,10 +64,9 @@ class Counted:
         if not self.has_item:
             if self.is_spent or not isinstance(self.position, int):
                 raise Unsupported("iterator", "an iterator is used in or after a loop over it")
-            if static_int(self.length) > LONGEST_UNROLLED:
-                raise Unsupported(
-                    "long-loop", f"over {LONGEST_UNROLLED} items must be taken one by one"
-                )
+            if not self.can_be_listed():
+                static_int(self.length)  # which raises if the data decide it
+                raise Unsupported("long-loop", "too many items must be taken one by one")
             if self.position == static_int(self.length):
                 raise StopIteration
         item = item_at(self.getitem, self.source, self.first + self.position)

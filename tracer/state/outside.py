@@ -27,6 +27,7 @@ from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.guards import Guards, Identities
+from pijit.tracer.state.iterators import LARGEST_CONTAINER
 from pijit.tracer.state.overlaps import Span
 from pijit.tracer.state.values import (
     Array,
@@ -48,9 +49,9 @@ from pijit.tracer.state.values import (
     map_parts,
 )
 
-LARGEST_CONTAINER = 5000
 LARGEST_SYMBOLIC_INT = 2**40
 MOST_OPTIONS = 6
+FAR_OFF = 10**8
 
 _OWN_INLINED_MODULES = (
     "pijit._jit",
@@ -89,6 +90,7 @@ class SharedReads(NamedTuple):
     total: int = 0
     switches: int = 0  # of those, the ones for which `is_switch` holds
     limits: int = 0  # the numbers among them that are attributes
+    far_limits: int = 0  # the numbers that are huge or not positive, which a loop may never reach
 
 
 class SizeHistory:
@@ -179,7 +181,9 @@ class Reader:
 
     def note_shared_read(self, real: Any, is_attribute: bool = False) -> None:
         if not callable(real) and type(real) is not types.ModuleType:
-            counts = 1, is_switch(real), is_attribute and type(real) in _PLAIN_NUMBERS
+            is_number = type(real) in _PLAIN_NUMBERS
+            is_far_off = is_number and not 0 < real < FAR_OFF
+            counts = 1, is_switch(real), is_number and is_attribute, is_far_off
             self.shared_reads = SharedReads(*map(operator.add, self.shared_reads, counts))
 
     def read_stored(self, owner: Any, name: str) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from pijit.tracer.bytecode.instructions import Block
-from pijit.tracer.state.breaks import Aliased, Break, Failure, Site
+from pijit.tracer.state.breaks import Aliased, Break, Failure, Site, Suspended
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
 
@@ -20,11 +20,15 @@ class TryAgain(Exception):
 
 
 class Cure(enum.Enum):
-    """A way to trace that makes a larger graph, and so is taken only if it spares a break."""
+    """A way to trace that has a cost, and so is taken only if it spares a break."""
 
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
+    PUSH_ITEMS = enum.auto()  # a loop over a generator is traced within it, at each `yield`
     KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
     UNROLL_ALL = enum.auto()  # the result of a loop or a recursion may be needed as a constant
+
+
+_CURES: dict[type[Exception], Cure] = {Aliased: Cure.KEEP_ALIASES, Suspended: Cure.PUSH_ITEMS}
 
 
 @dataclass
@@ -49,21 +53,16 @@ class Strategy:
 
     def may_unroll_for(self, failure: Failure) -> bool:
         """Return whether unrolling a loop is the next thing to try against this failure."""
-        is_open = failure.why not in self.breaks.values() and not self._needs_aliases(failure)
+        has_own_cure = failure.error in _CURES and _CURES[failure.error] not in self.cures
+        is_open = failure.why not in self.breaks.values() and not has_own_cure
         return is_open and failure.why.kind in _CURED_BY_UNROLLING
-
-    def _needs_aliases(self, failure: Failure) -> bool:
-        return failure.error is Aliased and Cure.KEEP_ALIASES not in self.cures
 
     def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
         """Take up the mildest untried cure that may help, and return whether there is one."""
-        may_unroll = has_looped and self.may_unroll_for(failure)
-        may_help = {
-            Cure.KEEP_ALIASES: self._needs_aliases(failure),
-            Cure.KEEP_LISTS: may_unroll and failure.why.kind == "list",
-            Cure.UNROLL_ALL: may_unroll,
-        }
-        untried = [cure for cure in Cure if may_help[cure] and cure not in self.cures]
+        hopeful = [_CURES[failure.error]] if failure.error in _CURES else []
+        if has_looped and self.may_unroll_for(failure):
+            hopeful += [*[Cure.KEEP_LISTS] * (failure.why.kind == "list"), Cure.UNROLL_ALL]
+        untried = [cure for cure in hopeful if cure not in self.cures]
         self.cures.update(untried[:1])
         return bool(untried)
 

@@ -1,5 +1,6 @@
 """What one trace knows so far: the outside, the memory, and the calls that it is in."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pijit.ir.graph import Position
@@ -26,6 +27,9 @@ class FrameState:
         self.reentries = 0  # the calls of its own function that have been made within it
         names = map(free_variable, function.code.co_freevars)
         variables.update(zip(names, function.closure, strict=True))
+        # Of a generator: it takes each item in place of a `yield`, and says whether to go on.
+        self.consume: Callable[[Any], Any] | None = None
+        self.fed_loops: tuple[Block, ...] = ()  # its loops whose trips such a generator is making
         self.stack: list[Any] = []
         self.unit = 0
         self.stack_before: tuple[Any, ...] = ()  # the unit

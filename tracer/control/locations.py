@@ -1,0 +1,36 @@
+"""The keys of a state that say where a frame is, and what lies on its stack there."""
+
+from typing import Any, NamedTuple
+
+from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.control.merging import State
+
+
+class At(NamedTuple):
+    """The key of a flag that says whether the frame is at this block, if it may be there."""
+
+    block: Block
+
+
+class OnStack(NamedTuple):
+    block: Block
+    depth: int
+
+
+def targets_of(state: State) -> list[Block]:
+    return [key.block for key in state if isinstance(key, At)]
+
+
+def moved(key: Any, old: Block, new: Block) -> Any:
+    return key._replace(block=new) if getattr(key, "block", None) is old else key
+
+
+def add_flags(states: list[State]) -> None:
+    for block in [block for state in states for block in targets_of(state)]:
+        for state in states:
+            state.setdefault(At(block), False)
+
+
+def with_known_flag(state: State) -> State:
+    targets = targets_of(state)
+    return state | {At(targets[0]): True} if len(targets) == 1 else state

@@ -1,0 +1,62 @@
+"""Loops whose variables trade written arrays among themselves, as in `u, v = v, u`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pijit._support.errors import Unsupported
+from pijit.tracer.control import regions
+from pijit.tracer.control.locations import add_flags
+from pijit.tracer.control.merging import State
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.state.memory import owner_of
+from pijit.tracer.state.values import Array
+
+
+class NamesAreSwapped(Exception):
+    """The loop must be traced again, now that the names are known to move."""
+
+
+@dataclass(eq=False)
+class _Cast:
+    """Which array each name stands for."""
+
+    arrays: dict[Any, Array]
+
+
+class Roles:
+    """The loop carries only which way round the names are, and has a body for each way."""
+
+    def __init__(self, tracer: Tracer, first: State) -> None:
+        self._tracer, self._first = tracer, first
+        self._arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
+        self._casts: list[_Cast] = []
+
+    def packed(self, state: State) -> State:
+        def is_known(thing: Any) -> bool:
+            return any(thing is array for array in self._arrays.values())
+
+        if not self._casts:
+            moved = [
+                k for k, x in self._arrays.items() if is_known(state.get(k)) and state[k] is not x
+            ]
+            if not any(owner_of(self._arrays[key]).buffer is not None for key in moved):
+                return state
+            self._casts.append(_Cast({key: self._first.pop(key) for key in moved}))
+            self._first[_Cast] = self._casts[0]
+            raise NamesAreSwapped
+        arrays = {key: state.pop(key, None) for key in self._casts[0].arrays}
+        if not all(map(is_known, arrays.values())):
+            raise Unsupported("merge", "arrays trade names in only some iterations of a loop")
+        same = (c for c in self._casts if all(c.arrays[key] is x for key, x in arrays.items()))
+        if (cast := next(same, None)) is None:
+            self._casts.append(cast := _Cast(arrays))
+        return state | {_Cast: cast}
+
+    def for_each(self, state: State, use: Callable[[State], State]) -> State:
+        if not self._casts:
+            return use(state)
+        rest = {key: thing for key, thing in state.items() if key is not _Cast}
+        return regions.for_each_alternative(
+            self._tracer, state[_Cast], lambda cast: use(rest | cast.arrays), add_flags
+        )
