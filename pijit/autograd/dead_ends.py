@@ -10,20 +10,17 @@ from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import Boxed
 
 
-def dead_end(
-    kind: type[Boxed], name: str, problem: str, operands: Iterable[object]
-) -> FunctionNode:
+def dead_end(name: str, problem: str, operands: Iterable[object]) -> FunctionNode:
     """Return a node that raises the problem only if a gradient really flows into it."""
     active = [x for x in operands if isinstance(x, Boxed) and x._slot]
-    forms = [(np.shape(x._data), np.result_type(x._data)) for x in active]
+    forms = [(x._of, np.shape(x._data), np.result_type(x._data)) for x in active]
 
     def refuse(cotangents: Cotangents, records: bool) -> Gradients:
         if any(cotangent.any() for cotangent in cotangents.values()):
             raise GradientError(problem)
         # The zeros still vary with the cotangents, which is all that forward mode asks about.
-        node = dead_end(kind, name, problem, cotangents.values())
-        if not node.edges:
-            return []
-        return [(n, kind._of(np.zeros(*form), Slot(node, n))) for n, form in enumerate(forms)]
+        node = dead_end(name, problem, cotangents.values())
+        for n, (box, shape, dtype) in enumerate(forms if node.edges else ()):
+            yield n, box(np.zeros(shape, dtype), Slot(node, n))
 
     return FunctionNode(name, tuple(x._slot for x in active if x._slot), refuse, 0)

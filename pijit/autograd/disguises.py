@@ -1,7 +1,8 @@
 """Code that asks what a Tensor is must hear of the array or the number that it stands for.
 
 `isinstance` asks the Tensor itself, but `type` does not. So code that the recorder does not follow,
-such as a thread's, runs in a variant whose calls of `type` come here.
+such as a thread's, runs in a variant whose calls of `type` come here. Logs and JSON
+are given the numbers themselves.
 """
 
 import functools
@@ -14,11 +15,12 @@ import numpy as np
 from pijit._support.classes import class_attribute
 from pijit._support.codegen import function_like
 from pijit._support.libraries import library_of
-from pijit.autograd import shadows
+from pijit._support.trees import leaves
+from pijit.autograd import round_trips, shadows, texts
 from pijit.autograd.aliases import Function
 from pijit.autograd.refusals import refusal
-from pijit.autograd.shadows import ACTIVE
-from pijit.autograd.tensor import Tensor
+from pijit.autograd.shadows import ACTIVE, LIFTING, lift
+from pijit.autograd.tensor import Tensor, is_tensor, unboxed
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, encode
 
@@ -39,6 +41,20 @@ def inspected(function: Function, thing: object, /, *args: object, **kwargs: obj
             "compute with NumPy's functions, or give it .numpy() to leave the gradient behind"
         )
     return answer
+
+
+def show(function: Function, /, *args: object, **kwargs: object) -> object:
+    texts.note_leaving(map(lift, leaves(args)))  # the logger makes the text
+    return function(*unboxed(args), **unboxed(kwargs))
+
+
+def serialise(function: Function, obj: object, *args: object, **kwargs: object) -> object:
+    """Call `json.dump` or `json.dumps` with real floats, since their encoder takes no others."""
+    outline = LIFTING.outline(obj)
+    text = function(outline.mapped(is_tensor, unboxed), *args, **kwargs)
+    if text is None:
+        round_trips.note_written(function, args, outline.leaves(), [*args[:1], kwargs.get("fp")])
+    return text and texts.noted(text, outline.leaves())
 
 
 def converted(function: Function, follow: Function, /, *args: object, **kwargs: object) -> object:

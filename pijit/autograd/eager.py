@@ -66,7 +66,7 @@ def call(
         _on_arrays(target, *map_leaves(lambda x: to_host(storage.data_of(x)), (args, kwargs)))
     outputs = results[1:]
     if operation.views:
-        outputs = _share_views(target, args, kwargs, outputs, operation.views)
+        outputs = _share_views(_on_arrays(target, args, kwargs), args, outputs, operation.views)
     elif operation.orders is not None:
         key = tuple([getattr(storage.data_of(x), "strides", None) for x in inputs])
         if key not in operation.orders:
@@ -88,14 +88,10 @@ def _on_arrays(target: object, args: Arguments, kwargs: Keywords) -> list[Array]
 
 
 def _share_views(
-    target: object,
-    args: tuple[Any, ...],
-    kwargs: Keywords,
-    outputs: Sequence[Boxed],
-    views: dict[int, int],
+    real: list[Array], args: tuple[Any, ...], made: Sequence[Boxed], views: dict[int, int]
 ) -> tuple[Boxed, ...]:
-    """Return the outputs, each sharing its argument's memory where NumPy's own result would."""
-    real, outputs = _on_arrays(target, args, kwargs), list(outputs)
+    """Return the outputs, each sharing its argument's memory where NumPy's `real` result does."""
+    outputs = list(made)
     for number, place in views.items():
         if real[number] is storage.data_of(args[place]):
             outputs[number] = args[place]
@@ -147,11 +143,7 @@ def _with_floats(left: Any, right: Any) -> Arguments:
 
 @functools.lru_cache(maxsize=4096)
 def _operation(
-    kind: type[Boxed],
-    target: object,
-    positional: Signature,
-    named: Sequence[tuple[str, Signature]],
-    is_retry: bool,
+    kind: type[Boxed], target: object, positional: Signature, named: Signature, is_retry: bool
 ) -> _Operation | None:
     boxed: list[int] = []
     classes: set[type] = set()

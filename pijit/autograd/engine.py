@@ -12,16 +12,9 @@ from pijit._support.devices import as_array, copy_beside, is_on_device
 from pijit._support.errors import GradientError
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import turns
-from pijit.autograd.aliases import Cotangents, Data, Gradients
+from pijit.autograd.aliases import Cotangents, Data, Gradients, Hook, Pullback
 from pijit.autograd.modes import setting
-from pijit.autograd.nodes import (
-    ForegroundNode,
-    FunctionNode,
-    Hook,
-    Pullback,
-    Slot,
-    count_dependencies,
-)
+from pijit.autograd.nodes import ForegroundNode, FunctionNode, Slot, count_dependencies
 from pijit.autograd.storage import Boxed, Patch, data_of
 from pijit.executor import observing
 from pijit.executor.queues import RUN

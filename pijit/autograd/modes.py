@@ -20,7 +20,7 @@ class Within(enum.Enum):
 class Onlooker(Protocol):
     """A watcher of the work on Tensors, which looks for the discrete choices in it."""
 
-    def see_graph(self, recorded: Any, inputs: Sequence[object]) -> None:
+    def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
         """Take note that a `RecordedGraph` is about to run."""
 
     def see_call(self, operands: Sequence[Any], result: object) -> None:

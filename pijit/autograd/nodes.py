@@ -4,17 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-from pijit.autograd.aliases import Cotangents, Gradients
+from pijit.autograd.aliases import Hook, Pullback
 from pijit.autograd.modes import NESTED
 from pijit.executor.observing import TOOLS, present_position
-from pijit.ir.types import Array
-
-# A pullback may change the cotangents, and gives arrays that nothing else holds. But if its flag
-# says that the pass is recorded, it changes nothing.
-Pullback: TypeAlias = Callable[[Cotangents, bool], Gradients]
-Hook: TypeAlias = Callable[[Array], object]
 
 
 class Slot:

@@ -29,11 +29,7 @@ ADVICE = "give it a derivative with pijit.custom_vjp"
 
 
 def call(
-    kind: type[Boxed],
-    target: object,
-    args: tuple[Any, ...],
-    kwargs: Keywords,
-    hidden: Sequence[Boxed] = (),
+    kind: type[Boxed], target: object, args: Any, kwargs: Keywords, hidden: Sequence[Boxed] = ()
 ) -> object:
     """Call `target` on the Tensors' arrays. It may also read those of the `hidden` Tensors.
 
@@ -64,7 +60,7 @@ def call(
     elif edges and opened.to_write:
         round_trips.note_written(target, args, (*boxed, *hidden), opened.to_write)
     problem = f"pijit cannot differentiate {name}: {ADVICE}"
-    node, outputs = dead_end(kind, name, problem, (*boxed, *hidden)), leaves(result)
+    node, outputs = dead_end(name, problem, (*boxed, *hidden)), leaves(result)
     if onlooker := ONLOOKER.get():
         for output in outputs:
             if isinstance(output, (int, *_NUMERIC)) and np.asarray(output).dtype.kind in "biu":

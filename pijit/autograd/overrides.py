@@ -12,7 +12,7 @@ from pijit._support.devices import copy_beside, is_array
 from pijit._support.errors import GradientError
 from pijit._support.nested import TREES, Outline, is_record
 from pijit.autograd import eager, engine, turns
-from pijit.autograd.aliases import Arguments, Cotangents, Function, Gradients, Keywords
+from pijit.autograd.aliases import Arguments, Cotangents, Follow, Function, Gradients, Keywords
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
 from pijit.autograd.refusals import refusal
@@ -53,16 +53,9 @@ def _is_inexact(leaf: object) -> bool:
 
 
 def with_rule(
-    follow: Callable[[Function], Function],
-    f: Function,
-    bprop: Function,
-    args: Arguments,
-    kwargs: Keywords,
+    follow: Follow, f: Function, bprop: Function, args: Arguments, kwargs: Keywords
 ) -> object:
-    """Call `f`, and record one node whose pullback calls `bprop`.
-
-    `follow` gives the form of a function that the recorder, if it runs, can see into.
-    """
+    """Call `f`, and record one node whose pullback calls `bprop`."""
     given = LIFTING.outline(args)
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
@@ -137,7 +130,7 @@ def _refuse_mixed(cotangents: Cotangents, records: bool) -> Gradients:
 class _Rule:
     def __init__(
         self,
-        follow: Callable[[Function], Function],
+        follow: Follow,
         f: Function,
         bprop: Function,
         args: Outline,

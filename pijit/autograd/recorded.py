@@ -12,9 +12,9 @@ from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.devices import as_array, is_on_device, to_host
 from pijit._support.errors import GradientError
 from pijit.autograd import turns
-from pijit.autograd.aliases import Cotangents, Data, Function, Gradients
+from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Pullback
 from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
-from pijit.autograd.nodes import WATCHED, FunctionNode, Pullback, Slot, has_second_order
+from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.reverse import active_values

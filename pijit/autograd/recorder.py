@@ -24,29 +24,13 @@ from pijit._support.classes import class_attribute, split_method
 from pijit._support.devices import is_on_device
 from pijit._support.libraries import library_of
 from pijit._support.trees import SEQUENCES, leaves, map_leaves
-from pijit.autograd import (
-    disguises,
-    elsewhere,
-    opaque,
-    round_trips,
-    shadows,
-    showing,
-    storage,
-    texts,
-)
-from pijit.autograd.aliases import Arguments, Data, Function
+from pijit.autograd import disguises, elsewhere, opaque, round_trips, shadows, storage, texts
+from pijit.autograd.aliases import Arguments, Data, Follow, Function
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, LIFTING, Recording, lift
-from pijit.autograd.tensor import (
-    WRITERS,
-    Tensor,
-    call_on_tensors,
-    is_tensor,
-    needs_gradient,
-    unboxed,
-)
+from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradient, unboxed
 from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.models import hosts, polyfills
 from pijit.tracer.models.registry import Polyfill, model_of
@@ -79,7 +63,7 @@ def is_active() -> bool:
 
 
 @contextlib.contextmanager
-def recording(callee: Callable[[Function], Function]) -> Iterator[None]:
+def recording(callee: Follow) -> Iterator[None]:
     """Record within the block, or join the recording that is running.
 
     `callee` gives the form of a callable that reports here.
@@ -134,7 +118,7 @@ def handed_back(result: object) -> object:
     """
     outline = LIFTING.outline(result)
     is_copied = WITHIN.get() is Within.TRANSFORM
-    ends = (end for end in outline.ends() if is_tensor(end.thing))
+    ends = (end for end in outline.ends() if type(end.thing) is Tensor)
     return outline.replacing({x: x.thing for x in ends if is_copied or x.thing is not x.given})
 
 
@@ -330,10 +314,11 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
         return functools.partial(_draw, function, *receiver)
     if key in _BY_METHOD:
         return functools.partial(_call_by_method, function)
-    if key in (eval, exec) and (shadows.are_in_use() or round_trips.have_begun()):
+    active = ACTIVE.get()
+    if key in (eval, exec) and active and (active.shadows or active.departed is not None):
         raise refusal(f"no gradient can be followed through {function.__name__}()")
     if shows(target) and WITHIN.get() is Within.TRANSFORM:
-        return target if function is print else functools.partial(showing.show, target)
+        return target if function is print else functools.partial(disguises.show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
     if library == "pijit" or key in _READ_THEIR_CALLER:
         return target
@@ -362,7 +347,7 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
     """Call a function that computes on numbers, and record that if it is given Tensors."""
     args, kwargs = lifted((args, kwargs))
     if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
-        return opaque.call(Tensor, function, args, kwargs, [*map(shadows.shadow_of, hidden)])
+        return opaque.call(Tensor, function, args, kwargs, [shadow for _, shadow in hidden])
     if not any(type(leaf) is Tensor for leaf in leaves((args, kwargs))):
         if WITHIN.get() is Within.TRANSFORM and not definition_of(function):
             args = tuple(map(disguises.for_compiled_code, args))
@@ -477,7 +462,7 @@ def _as_operation(function: Function, *operands: object) -> object:
 
 _RESTATED: dict[object, Function] = {
     **{each: functools.partial(disguises.inspected, each) for each in (type, isinstance, hasattr)},
-    **{each: functools.partial(showing.serialise, each) for each in (json.dump, json.dumps)},
+    **{each: functools.partial(disguises.serialise, each) for each in (json.dump, json.dumps)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
     copy.copy: lambda thing: copy.copy(lift(thing)),
     copy.deepcopy: shadows.deep_copy,

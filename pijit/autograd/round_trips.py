@@ -228,7 +228,7 @@ def _marked(
     is_from_sealed: bool = False,
 ) -> object:
     """Return the result with marked Tensors for its floats, and seals on objects that hold any."""
-    name, kind, problem = f"{name_of(target)}()", type(active.departed), _problem(target)
+    name, departed, problem = f"{name_of(target)}()", active.departed, _problem(target)
 
     def has_floats(leaf: object) -> bool:
         if issubclass(type(leaf), np.lib.npyio.NpzFile | Sealed):
@@ -239,20 +239,19 @@ def _marked(
             return not issubclass(type(leaf), (*_PLAIN, type, np.dtype, types.NotImplementedType))
         return (is_data or (may_be_objects and not _is_service(leaf))) and holds_floats(leaf)
 
-    def mark(leaf: object) -> Boxed | Sealed:
+    def mark(leaf: object) -> object:
         data = data_of(leaf)
         is_number = type(data) in (float, complex) or issubclass(type(data), np.inexact)
         is_array = type(data) is np.ndarray and type(data.base) is not np.memmap
         if not (is_number or (is_array and data.dtype.kind in "fc")):
             active.has_items = True
             return Sealed(leaf, functools.partial(_use_sealed, active))
-        assert issubclass(kind, Boxed)
-        node = dead_end(kind, name, problem, [active.departed, leaf])
-        tensor: Any = kind._of(data if is_number else data.copy(), Slot(node))
+        assert departed is not None
+        node = dead_end(name, problem, [departed, leaf])
+        tensor = departed._of(data if is_number else data.copy(), Slot(node))
         if is_number and data is leaf:
             tensor._is_stand_in = active.has_items = True
-        marked: Boxed = tensor
-        return marked
+        return tensor
 
     return TREES.outline(result).mapped(has_floats, mark)
 

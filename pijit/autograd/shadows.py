@@ -7,7 +7,7 @@ import gc
 import mmap
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,7 @@ from pijit._support.libraries import library_of
 from pijit._support.nested import Trees
 from pijit._support.trees import leaves
 from pijit.autograd import storage
-from pijit.autograd.aliases import Function
+from pijit.autograd.aliases import Follow
 from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.numerals import Numerals
 from pijit.autograd.outlets import Outlets
@@ -32,7 +32,7 @@ _HEAP_TYPE = 1 << 9
 
 @dataclass
 class Recording:
-    callee: Callable[[Function], Function]
+    callee: Follow
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
     touched: dict[int, object] = field(default_factory=dict)  # objects that may have been given one
     departed: Boxed | None = None  # it depends on all that have become text or been written out
@@ -104,24 +104,19 @@ class _Lifting(Trees):
 LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that have them
 
 
-def hidden_in(*things: object) -> list[Array]:
-    """Return the arrays with shadows that unfollowed code could reach from these things."""
+def hidden_in(*things: object) -> list[tuple[Array, Boxed]]:
+    """Return the arrays that unfollowed code could reach from these things, with their shadows."""
     active = ACTIVE.get()
     if active is None or not active.shadows:
         return []
     arrays = (thing for thing in reachable(*things) if issubclass(type(thing), np.ndarray))
-    return [array for array in arrays if id(_owner(array)) in active.shadows]
-
-
-def are_in_use() -> bool:
-    active = ACTIVE.get()
-    return bool(active and active.shadows)
+    return [(x, active.shadows[key]) for x in arrays if (key := id(_owner(x))) in active.shadows]
 
 
 def deep_copy(thing: object, memo: dict[int, object] | None = None) -> object:
     """Copy deeply, with copies of the shadows in place of the arrays that have them."""
     memo = {} if memo is None else memo
-    for array in hidden_in(thing):
+    for array, _ in hidden_in(thing):
         memo.setdefault(id(array), lift(array).copy())
     return copy.deepcopy(thing, memo)
 
@@ -133,12 +128,6 @@ def reachable(*things: object) -> Iterator[Any]:
             seen[id(thing)] = thing
             yield thing
             pending += _held_by(thing)
-
-
-def shadow_of(array: Array) -> Boxed:
-    active = ACTIVE.get()
-    assert active
-    return active.shadows[id(_owner(array))]
 
 
 def _held_by(thing: Any) -> list[object]:

@@ -25,9 +25,9 @@ from pijit._support.devices import (
 )
 from pijit._support.errors import GradientError
 from pijit._support.trees import map_leaves
-from pijit.autograd.aliases import Cotangents, Data, Gradients
+from pijit.autograd.aliases import Cotangents, Data, Gradients, Pullback
 from pijit.autograd.modes import RECORDING
-from pijit.autograd.nodes import FunctionNode, Pullback, Slot
+from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
 from pijit.ir.types import Array, DType
 from pijit.tracer.state.strides import Order, order_of

@@ -21,9 +21,9 @@ from pijit._support.devices import copy_beside, is_array, is_on_device, module_o
 from pijit._support.errors import GradientError
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import crossings, eager, engine, joints, opaque, shadows, storage, texts
-from pijit.autograd.aliases import Arguments, Data, Function, Keywords
+from pijit.autograd.aliases import Arguments, Data, Function, Hook, Keywords
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
-from pijit.autograd.nodes import WATCHED, FunctionNode, Hook, Slot, is_watched
+from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, is_watched
 from pijit.autograd.refusals import refusal
 from pijit.executor.queues import RUN
 from pijit.ir.types import Array, DType

@@ -31,7 +31,7 @@ def note_leaving(values: Iterable[object]) -> list[Recording]:
     for recording in concerned:
         openings.listen()
         recording.outlets.begin()
-        kind, problem = type(tensors[0]), "no gradient can be followed through text or bytes"
-        node = dead_end(kind, "text", problem, [recording.departed, *tensors])
-        recording.departed = kind._of(np.float64(0), Slot(node))
+        problem = "no gradient can be followed through text or bytes"
+        node = dead_end("text", problem, [recording.departed, *tensors])
+        recording.departed = tensors[0]._of(np.float64(0), Slot(node))
     return concerned

@@ -12,6 +12,8 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.spectra import SPECTRA
 
 Seeds = Iterable[tuple[Value, Value]]
 Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]
@@ -29,6 +31,12 @@ def may_vary(value: Value) -> bool:
             return True
         pending += node.inputs
     return False
+
+
+def can_run_again(node: Node) -> bool:
+    """Return whether a copy of the node, apart from its regions, can be pulled back by itself."""
+    has_own_rule = node.primitive in (*SPECTRA, custom_vjp)
+    return not has_own_rule and node.primitive.effect not in (Effect.HOST, Effect.CALL)
 
 
 def cone(ends: Iterable[Value], passes: Callable[[Node], bool]) -> tuple[set[Node], list[Value]]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from pijit.bprop.pieces import Backpropagate, described
+from pijit.bprop.pieces import Backpropagate, cone, described
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes
 from pijit.ir.builder import current
@@ -269,16 +269,13 @@ def emit_again(nodes: Iterable[Node], copies: Copies) -> list[Node]:
 def _rate(size: Value, signed: Value, backpropagate: Backpropagate) -> Value:
     """Emit the slope of each element of `size` in the absolute value of `signed`."""
     producers, between = current().producers, _above(signed).between
-    steps, pending, copies = set[Node](), [size], Copies()
-    while pending:
-        node = producers.get(pending.pop())
-        if node is None or node in steps or not node.primitive.is_elementwise:
-            continue
-        if node.primitive in _SIZES and _above(*node.inputs).between == between:
-            copies[node.output] = el.identity(expanded(node.output, size.shape), distinct=True)
-        else:
-            steps.add(node)
-            pending += node.inputs
+
+    def is_the_size(node: Node) -> bool:
+        return node.primitive in _SIZES and _above(*node.inputs).between == between
+
+    steps, starts = cone([size], lambda n: n.primitive.is_elementwise and not is_the_size(n))
+    sizes = (x for x in starts if x in producers and is_the_size(producers[x]))
+    copies = {x: el.identity(expanded(x, size.shape), distinct=True) for x in sizes}
     sources = list(copies.values())
     nodes = emit_again([node for node in producers.values() if node in steps], copies)
     one = el.constant(1, size)

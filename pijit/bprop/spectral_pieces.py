@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pijit.bprop.adjoints import Adjoints
-from pijit.bprop.pieces import Backpropagate, Piece, may_vary
+from pijit.bprop.pieces import Backpropagate, Piece, can_run_again, may_vary
 from pijit.bprop.splittings import Origin
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops.primitives import complexes, reductions
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.overrides import custom_vjp
 from pijit.ops.primitives.spectra import SPECTRA
 
 _PRODUCTS = {el.multiply, el.mul_zero, el.divide, reductions.matmul}
@@ -136,12 +135,8 @@ class _Finder:
     def _can_repeat(self, node: Node) -> bool:
         """Return whether it can run at other points, where loops must end and checks must pass."""
         inner = list(all_nodes([node]))
-        for primitive in (each.primitive for each in inner):
-            if primitive.effect in (Effect.HOST, Effect.CALL) or primitive in (
-                *SPECTRA,
-                custom_vjp,
-            ):
-                return False
+        if not all(map(can_run_again, inner)):
+            return False
         if not node.regions:
             return True
         sources = (value for value in self._used[node] if value in self._active)

@@ -7,7 +7,7 @@ pulls back to zero, which a random one tests.
 
 from collections.abc import Sequence
 
-from pijit.bprop.pieces import Backpropagate
+from pijit.bprop.pieces import Backpropagate, can_run_again
 from pijit.bprop.recompute import outer_buffers
 from pijit.ir.analysis import all_nodes, pruned, with_own_regions
 from pijit.ir.builder import current
@@ -17,18 +17,9 @@ from pijit.ir.types import BOOL, DType
 from pijit.ops.primitives import clusters
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
-from pijit.ops.primitives.overrides import custom_vjp
 from pijit.ops.primitives.refusals import anywhere
-from pijit.ops.primitives.spectra import SPECTRA
 
 MOST_NODES = 200  # that are copied for the test, since every such gradient compiles them
-
-
-def _can_repeat(node: Node) -> bool:
-    primitive = node.primitive
-    return not (
-        primitive.effect in (Effect.HOST, Effect.CALL) or primitive in (*SPECTRA, custom_vjp)
-    )
 
 
 class Origin:
@@ -41,10 +32,10 @@ class Origin:
         active: set[Value],
         backpropagate: Backpropagate,
     ) -> None:
-        plain = [n for n in earlier if _can_repeat(n) and n.primitive.effect is not Effect.EXIT]
+        plain = [n for n in earlier if can_run_again(n) and n.primitive.effect is not Effect.EXIT]
         nodes = pruned(Graph("origin", [], plain, [matrix])).nodes
         inner = list(all_nodes(nodes))
-        is_usable = len(inner) <= MOST_NODES and all(map(_can_repeat, inner))
+        is_usable = len(inner) <= MOST_NODES and all(map(can_run_again, inner))
         is_usable &= not outer_buffers(nodes) and any(matrix in node.outputs for node in nodes)
         self._matrix, self._active, self._backpropagate = matrix, active, backpropagate
         self.nodes = list(map(with_own_regions, nodes)) if is_usable else []
