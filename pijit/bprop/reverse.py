@@ -175,7 +175,7 @@ def _reverse_any(node: Node, active: set[Value], adjoints: Adjoints) -> None:
         _reverse_write(node, active, adjoints)
     elif is_transposed(node):
         _reverse_collective(node, active, adjoints)
-    elif any(value in active and adjoints.has(value) for value in node.outputs):
+    elif any(map(adjoints.has, active.intersection(node.outputs))):
         (_reverse_node if len(node.outputs) == 1 else _apply_rule)(node, active, adjoints)
 
 
@@ -259,6 +259,8 @@ def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
 
 def _unbroadcast(contribution: Value, operand: Value) -> Value:
     """Sum over the axes along which the operand was broadcast."""
+    if contribution.shape == operand.shape:
+        return contribution
     extra = contribution.ndim - operand.ndim
     axes = tuple(
         axis

@@ -75,10 +75,10 @@ def buffer_owners(
     nodes: Iterable[Node], known: Mapping[Value, Value] | None = None
 ) -> dict[Value, Value]:
     """For each buffer that the nodes mention, the allocation or input whose memory it is."""
-    owners = dict(known or {})
+    owners, buffer = dict(known or {}), Kind.BUFFER
     for node in all_nodes(nodes):
         for value in node.inputs + node.outputs:
-            if value.type.kind is Kind.BUFFER and value not in owners:
+            if value.type.kind is buffer and value not in owners:
                 is_view = node.primitive.is_view and value in node.outputs
                 owners[value] = owners[node.inputs[0]] if is_view else value
     return owners
@@ -133,7 +133,7 @@ class _Pruner:
     def __init__(self, graph: Graph) -> None:
         self._given, self._bound = set(graph.inputs), graph.input_symbols().keys()
         self._owners = buffer_owners(graph.nodes)
-        self._has_binders = any(node.binds() for node in all_nodes(graph.nodes))
+        self._has_binders = any("binds" in node.attributes for node in all_nodes(graph.nodes))
         self._needed: set[Value] = set()
         self._symbols: set[Symbol] = set()
         self._observed = {value for value in graph.inputs if value.type.kind is Kind.BUFFER}
@@ -152,16 +152,18 @@ class _Pruner:
         return [node for node in reversed(kept) if node]
 
     def _plain(self, node: Node) -> Node | None:
-        effect, symbol = node.primitive.effect, node.binds()
-        is_seen = effect is Effect.WRITE and self._owners[node.inputs[0]] in self._observed
-        binds_needed = symbol in self._symbols and symbol not in self._bound
-        is_seen |= effect in (Effect.EXIT, Effect.HOST, Effect.CALL)
-        if is_seen or binds_needed or self._needed & {*node.outputs}:
+        if not self._needed.isdisjoint(node.outputs) or self._matters_by_itself(node):
             self.need(node.inputs)
             if self._has_binders:
                 self._symbols |= node.symbols()
             return node
         return None
+
+    def _matters_by_itself(self, node: Node) -> bool:
+        effect, symbol = node.primitive.effect, node.binds()
+        is_seen = effect is Effect.WRITE and self._owners[node.inputs[0]] in self._observed
+        is_seen |= effect in (Effect.EXIT, Effect.HOST, Effect.CALL)
+        return is_seen or (symbol in self._symbols and symbol not in self._bound)
 
     def _control(self, node: Node) -> Node | None:
         is_loop = repeats(node)

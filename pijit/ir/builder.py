@@ -50,6 +50,7 @@ class Builder:
         self._scopes: dict[Symbol, Graph] = {}  # where the other symbols are bound
         self._limits: dict[Symbol, Dim | None] = {}  # of the open loops' indices
         self._literals: dict[Hashable, Value] = {}
+        self._types: dict[Hashable, list[Type]] = {}  # of results, by all that they follow from
         self.known: ChainMap[Hashable, Any] = ChainMap()  # what need not be emitted again
 
     @property
@@ -100,6 +101,14 @@ class Builder:
         return self.root.inputs[-1]
 
     def literal(self, data: Any, dtype: DType, kind: Kind = Kind.SCALAR) -> Value:
+        if type(data) in (int, float) and abs(data) > 0:  # zeros and NaN have no sound equality
+            number = type(data) is int, data, dtype, kind
+            if number not in self._literals:
+                self._literals[number] = self._literal(data, dtype, kind)
+            return self._literals[number]
+        return self._literal(data, dtype, kind)
+
+    def _literal(self, data: Any, dtype: DType, kind: Kind) -> Value:
         with np.errstate(all="ignore"):
             array = np.array(data, dtype, order="C")
         type = Type(dtype, array.shape, Kind.ARRAY if array.ndim else kind)
@@ -119,22 +128,28 @@ class Builder:
         """
         kind, distinct = attributes.pop("kind", None), attributes.pop("distinct", False)
         regions = attributes.pop("regions", ())
-        inputs = tuple([o if isinstance(o, Value) else self._lift(o, operands) for o in operands])
-        key = primitive, inputs, tuple(attributes.items()), kind
+        inputs = tuple([o if type(o) is Value else self._lift(o, operands) for o in operands])
+        items = tuple(attributes.items())
+        key = primitive, inputs, items, kind
         for known in () if distinct else self.known.maps:
             if key in known:
                 equal: Node = known[key]
                 return equal
-        types = result_types(primitive, inputs, attributes, regions)
-        outputs = tuple([Value(_as_kind(each, kind) if kind else each) for each in types])
+        form = primitive, tuple([value.type for value in inputs]), items, kind, regions
+        if (types := self._types.get(form)) is None:
+            found = result_types(primitive, inputs, attributes, regions)
+            types = self._types[form] = [_as_kind(each, kind) if kind else each for each in found]
+        outputs = tuple(map(Value, types))
         node = Node(
             primitive, inputs, attributes, outputs, regions, self.position, self.is_backward
         )
-        self.graph.nodes.append(node)
-        self.changes += primitive.effect in (Effect.WRITE, Effect.HOST, Effect.CALL)
-        self.producers.update(dict.fromkeys(outputs, node))
-        if primitive.effect is Effect.NONE and not regions and not distinct:
-            self.known[key] = node
+        self.open_graphs[-1].nodes.append(node)
+        for value in outputs:
+            self.producers[value] = node
+        if primitive.effect is not Effect.NONE:
+            self.changes += primitive.effect in (Effect.WRITE, Effect.HOST, Effect.CALL)
+        elif not regions and not distinct:
+            self.known.maps[0][key] = node
         return node
 
     def _lift(self, number: Any, operands: tuple[Any, ...]) -> Value:

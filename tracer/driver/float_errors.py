@@ -26,6 +26,7 @@ from pijit.ops.primitives import reductions as reduce
 from pijit.ops.primitives.runtime import ensure
 from pijit.tracer.state.guards import Guards
 
+LARGEST_UNGUARDED = 2000  # nodes; beside more, the guard on the settings costs nothing
 _REASON = "a floating-point error is set to raise"
 _TOTALS = {reduce.reduce_sum, reduce.reduce_prod, reduce.cumsum, reduce.cumprod, reduce.matmul}
 _QUIET = {
@@ -50,8 +51,8 @@ _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el
 def raise_in_place(graph: Graph, guards: Guards) -> None:
     """Add the checks that the present settings need, and a guard on those settings."""
     acts = has_host_effects(graph.nodes) or any(x.type.kind is Kind.BUFFER for x in graph.inputs)
-    has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
-    is_simple = not (acts or has_slots or may_run_long(graph))
+    is_simple = len(graph.nodes) <= LARGEST_UNGUARDED and not (acts or may_run_long(graph))
+    is_simple = is_simple and not any("slot" in n.attributes for n in all_nodes(graph.nodes))
     computed = _fully_computed(graph) if is_simple else set()
     doubtful = (
         node

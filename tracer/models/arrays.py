@@ -57,7 +57,9 @@ _STRIDED_VIEWS = {
 def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
-    values, named_values = operands(tracer, (args, kwargs), name_of(target))
+    user = name_of(target)
+    values = tuple([operands(tracer, arg, user) for arg in args])
+    named_values = operands(tracer, kwargs, user) if kwargs else {}
     result = apply(target, values, named_values)
     if out is not None:
         if target in _FILL_IN_STEPS and crossings.shares_owner(

@@ -152,10 +152,10 @@ class Reader:
         self._spans.clear()
 
     def force(self, thing: Any) -> Any:
-        first = thing[0] if type(thing) is list and thing else None
-        if isinstance(first, Rows) and first.replaces is thing:
+        kind = type(thing)
+        if kind is list and thing and type(first := thing[0]) is Rows and first.replaces is thing:
             return first
-        return self.read(thing.real, thing.source) if isinstance(thing, Unread) else thing
+        return self.read(thing.real, thing.source) if kind is Unread else thing
 
     def force_all(self, thing: Any) -> Any:
         """With everything in its containers read."""

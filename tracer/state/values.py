@@ -260,7 +260,8 @@ def is_cython_function(thing: Any) -> bool:
 
 
 def is_sequence(thing: Any) -> bool:
-    return type(thing) in (list, tuple) or is_named_tuple(type(thing))
+    kind = type(thing)
+    return kind is list or kind is tuple or (issubclass(kind, tuple) and is_named_tuple(kind))
 
 
 def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
