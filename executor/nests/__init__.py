@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pijit.executor.layouts import Layout
-from pijit.executor.nests import calls as calls  # their rules register themselves
+from pijit.executor.nests import callbacks as callbacks  # their rules register themselves
 from pijit.executor.nests import control as control
 from pijit.executor.nests import functions as functions
 from pijit.executor.nests.contraction import collapse, contract

@@ -1,4 +1,4 @@
-"""Lowering branches, loops, and the memory that grows in them."""
+"""Lowers branches, loops, and the memory that grows in them."""
 
 from pijit.executor.nests.ir import (
     Bind,
@@ -106,7 +106,7 @@ def _stack(lowering: Lowering, node: Node) -> Formula:
 
 
 def _piece(lowering: Lowering, stack: Value, like: Value, is_push: bool) -> Formula:
-    """A single flag takes a whole word, since a byte among floats spoils a vector loop."""
+    """Push or pop room for a value. A lone flag takes a word, since a byte spoils a vector loop."""
     piece = allocate(INT if like.dtype == BOOL and not like.shape else like.dtype, like.shape)
     buffer = _buffer(piece)
     buffer.role, buffer.stack = Role.PIECE, _buffer(lowering.formula(stack))

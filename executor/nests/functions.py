@@ -1,7 +1,7 @@
-"""Lowering calls. A function becomes a kernel of its own, which fills results that it is handed."""
+"""Lowers calls. A function becomes a kernel of its own, which fills results that it is handed."""
 
 from pijit.executor.layouts import Layout
-from pijit.executor.nests.calls import strided
+from pijit.executor.nests.callbacks import strided
 from pijit.executor.nests.ir import CALL_WORK, LONG_LOOP, Invoke, Kernel, Role, estimate, work
 from pijit.executor.nests.lowering import Formula, Lowering, allocate, dense_strides, place
 from pijit.executor.nests.rules import in_memory, lower_nodes, lowers

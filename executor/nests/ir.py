@@ -1,5 +1,7 @@
-"""The loop-nest IR. An address is a polynomial in loop variables and sizes, plus an optional
-run-time part. A loop's variable is named by its depth, so fusing loops renames nothing.
+"""Defines the loop-nest IR, whose statements store expressions into flat buffers.
+
+An address is a polynomial in loop variables and sizes, plus an optional run-time part. A loop's
+variable is named by its depth, so fusing loops renames nothing.
 """
 
 from __future__ import annotations
@@ -55,8 +57,8 @@ class Buffer:
     dtype: DType
     size: Dim
     role: Role = Role.SCRATCH
-    data: Any = None  # of a constant
-    stack: Buffer | None = None  # of a piece
+    data: Any = None  # the elements of a constant
+    stack: Buffer | None = None  # the one that a piece lies on
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,7 @@ class Apply:
     primitive: Primitive
     operands: tuple[Expression, ...]
     dtype: DType
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, object] = field(default_factory=dict)
 
 
 Expression: TypeAlias = Literal | Index | Element | Apply
@@ -103,7 +105,7 @@ class Store:
 
 
 class Matrix(NamedTuple):
-    """One of its two strides is 1."""
+    """Says where a matrix lies in a buffer. One of its two strides is 1."""
 
     first: Element
     rows: Dim
@@ -117,13 +119,13 @@ class Matrix(NamedTuple):
 
 @dataclass(eq=False)
 class Product:
-    """`result = left @ right`, by the runtime library or cuBLAS."""
+    """Computes `result = left @ right`, by the runtime library or cuBLAS."""
 
     result: Matrix
     left: Matrix
     right: Matrix
     position: Position | None = None
-    adds: bool = False  # to the result
+    adds: bool = False  # it is `result += left @ right`
 
     @property
     def matrices(self) -> tuple[Matrix, Matrix, Matrix]:
@@ -132,7 +134,7 @@ class Product:
 
 @dataclass(eq=False)
 class Check:
-    """A side exit, unless the value is true."""
+    """Takes a side exit unless the value is true."""
 
     value: Expression
 
@@ -179,7 +181,7 @@ class Loop:
     body: list[Statement]
     start: Dim = 0
     is_vector: bool = False
-    private: list[Buffer] = field(default_factory=list)  # to each iteration
+    private: list[Buffer] = field(default_factory=list)  # each iteration has its own
     reductions: list[tuple[Buffer, Primitive]] = field(default_factory=list)  # of a vector loop
     usual: Dim | None = None  # the extent to plan with, if it varies from one piece to the next
 
@@ -235,7 +237,7 @@ class Choice:
 
 @dataclass(eq=False)
 class Repeat:
-    """One of the user's loops. It runs in order, from `start` to `value`, while `go_on` is set."""
+    """Runs one of the user's loops in order, from `start` to `value`, while `go_on` is set."""
 
     index: Symbol
     value: Index
@@ -248,18 +250,18 @@ class Repeat:
 
     @property
     def is_counted(self) -> bool:
-        """Whether all of its trips are known beforehand."""
+        """Return whether the number of trips is known before the first."""
         return not (self.go_on or self.trips or self.pauses) and self.value.of != ENDLESS
 
 
 @dataclass(eq=False)
 class Tasks:
-    """`value` chunks of work, which the thread pool does in any order."""
+    """Has the thread pool do `value` chunks of work, in any order."""
 
     index: Symbol
     value: Index
     bodies: tuple[list[Statement]]
-    work: Dim  # of all together
+    work: Dim  # that of all chunks together
 
 
 Control: TypeAlias = Choice | Repeat | Tasks  # its bodies hold whole nests, as the kernel's does
@@ -282,7 +284,7 @@ class Kernel:
 
 
 class Scope(NamedTuple):
-    """What a pass is told about a body."""
+    """Tells a pass what lies around a body."""
 
     shared: set[Buffer]  # those that are also used outside it
     largest: dict[Symbol, int]
@@ -293,7 +295,7 @@ def loop_variable(depth: int) -> Symbol:
 
 
 def estimate(dim: Dim) -> int:
-    """A size to plan with."""
+    """Return a number to plan with, by giving each symbol a typical size."""
     guess = substitute(dim, dict.fromkeys(symbols_in(dim), TYPICAL_SIZE))
     assert isinstance(guess, int)
     return guess
@@ -304,13 +306,13 @@ def apply(primitive: Primitive, *operands: Expression, dtype: DType | None = Non
 
 
 def neutral(combine: Primitive, dtype: DType, zero: float = 0.0) -> Literal:
-    """The value that `combine` starts from. Only a sum from -0.0 keeps the sign of a lone zero."""
+    """Return the start of a reduction. Only a sum from -0.0 keeps the sign of a lone zero."""
     if combine is el.add and dtype.kind == "f":
         return Literal(zero, dtype)
     if combine in (el.add, el.multiply):
         return Literal(int(combine is el.multiply), dtype)
-    low: Any = -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
-    high: Any = math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    low = -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
+    high = math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max
     return Literal(low if combine is el.maximum else high, dtype)
 
 
@@ -322,7 +324,7 @@ def may_be_minus_zero(term: Expression) -> bool:
 
 
 def parts(expression: Expression) -> Iterator[Expression]:
-    """The expression and all that it contains."""
+    """Yield the expression and all that it contains."""
     pending = [expression]
     while pending:
         yield (part := pending.pop())
@@ -333,12 +335,12 @@ def parts(expression: Expression) -> Iterator[Expression]:
 
 
 def inside(statement: Statement) -> list[Statement]:
-    """A loop's body, or else the statement itself."""
+    """Return a loop's body, or else a list of the statement itself."""
     return statement.body if isinstance(statement, Loop) else [statement]
 
 
 def statements(body: list[Statement]) -> Iterator[Statement]:
-    """At every depth."""
+    """Yield the statements of a body at every depth."""
     for statement in body:
         yield statement
         if isinstance(statement, Loop):
@@ -360,13 +362,13 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
 
 
 def walks_an_array(body: list[Statement], index: Symbol) -> bool:
-    """Then the size of that array limits the number of trips."""
+    """Return whether a loop's index moves through an array, whose size then limits the trips."""
     elements = (part for part in expressions(body) if isinstance(part, Element))
     return any(coefficient(each.offset, index) not in (None, 0) for each in elements)
 
 
 def addresses(found: Iterator[Expression]) -> set[Dim]:
-    """The polynomials in some expressions."""
+    """Return the polynomials in some expressions."""
     leaves = (part for part in found if isinstance(part, Element | Index))
     return {leaf.of if isinstance(leaf, Index) else leaf.offset for leaf in leaves}
 
@@ -401,7 +403,7 @@ def substituted(leaf: Element | Index, values: Mapping[Symbol, Dim]) -> Element 
 
 
 def polynomial(expression: Expression) -> Dim | None:
-    """An integer as a size, if it is one."""
+    """Return an integer expression as a size, or None if it is not one."""
     match expression:
         case _ if expression.dtype != INT:
             return None
@@ -419,28 +421,27 @@ def polynomial(expression: Expression) -> Dim | None:
 
 
 def copied(loop: Loop, at: Dim) -> Loop:
-    """A nest of stores with private buffers of its own, and `at` in place of its variable."""
+    """Copy a nest of stores, with private buffers of its own and `at` in place of its variable."""
     fresh: dict[Buffer, Buffer] = {}
 
-    def copy(each: Any) -> Any:
-        if not isinstance(each, Loop):
-            return replace(each)
+    def copy(each: Loop) -> Loop:
         fresh.update({buffer: replace(buffer) for buffer in each.private})
         private = [fresh[buffer] for buffer in each.private]
-        return replace(each, body=[*map(copy, each.body)], private=private, reductions=[])
+        body = [copy(inner) if isinstance(inner, Loop) else replace(inner) for inner in each.body]
+        return replace(each, body=body, private=private, reductions=[])
 
     def change(leaf: Element | Index) -> Element | Index:
         if isinstance(leaf, Element):
             leaf = replace(leaf, buffer=fresh.get(leaf.buffer, leaf.buffer))
         return substituted(leaf, {loop.variable: at})
 
-    result: Loop = copy(loop)
+    result = copy(loop)
     rewrite(result.body, change)
     return result
 
 
 def work(body: list[Statement], open_trips: int = LONG_LOOP) -> Dim:
-    """A rough count of operations. Ten of them take about a nanosecond.
+    """Return a rough count of operations. Ten of them take about a nanosecond.
 
     `open_trips` stands for those of a loop that may end at any time.
     """

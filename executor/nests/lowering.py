@@ -1,4 +1,4 @@
-"""The state of lowering a graph: which values are formulas, which are stored, and in what order.
+"""Tracks which values of a graph are formulas, and stores the others in nests of loops.
 
 A value stays a formula of its indices until storing it is cheaper than recomputing it. Storing
 costs little where it was not needed: fusion and contraction turn such a buffer into a register.
@@ -70,7 +70,7 @@ class Formula(NamedTuple):
         return self.at(probes(self.shape))
 
     def strided(self) -> tuple[Element, list[Dim]] | None:
-        """Its first element and its strides, if it only reads a buffer."""
+        """Return the first element and the strides, or None unless it only reads a buffer."""
         element = self.sample()
         if not isinstance(element, Element) or element.indirect:
             return None
@@ -94,7 +94,7 @@ def slope(offset: Dim, axis: int) -> Dim:
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> list[Dim]:
-    """`order` lists the axes from slowest to fastest."""
+    """Return the strides of a gapless array, whose axes `order` lists from slowest to fastest."""
     order = range(len(shape)) if order is None else order
     strides = {axis: product(shape[a] for a in order[n + 1 :]) for n, axis in enumerate(order)}
     return [0 if dim == 1 else strides[axis] for axis, dim in enumerate(shape)]
@@ -118,7 +118,7 @@ def place(formula: Formula, indices: Indices) -> Element:
 
 
 def axis_order(rank: int, samples: Sequence[Expression]) -> list[int]:
-    """The loop order, outermost first, that walks most of the memory most nearly in order."""
+    """Return the loop order, outermost first, that walks the most memory nearly in order."""
     voters = [
         (estimate(part.buffer.size), [abs(estimate(slope(part.offset, a))) for a in range(rank)])
         for part in samples
@@ -187,7 +187,7 @@ class Lowering:
             self.stored(value)
 
     def move_into(self, value: Value, target: Formula) -> None:
-        """A costly value is read from there afterwards."""
+        """Store a value in `target`, and read it from there afterwards if it is costly."""
         formula = self.formula(value)
         self.assign(target, formula)
         if formula.cost and value not in self.updatable:
@@ -200,7 +200,7 @@ class Lowering:
         self._uses_left.subtract(values)
 
     def before_regions(self, node: Node) -> None:
-        """A region may run any number of times, so what it takes from outside is settled first."""
+        """Store the costly or endangered values that a node's regions take from outside."""
         for owner in dict.fromkeys(written_buffers(node, self._memory_of)):
             for buffer in self._formulas[owner].reads if owner in self._formulas else ():
                 self.before_writing(buffer)
@@ -220,7 +220,7 @@ class Lowering:
 
     @contextmanager
     def aside(self, body: list[Statement]) -> Iterator[None]:
-        """For code that seldom runs. What it stores is not there for the rest."""
+        """Emit into a body that seldom runs, and then forget what was stored there."""
         outer = self.body, self._formulas
         self.body, self._formulas = body, dict(self._formulas)
         yield
@@ -233,7 +233,7 @@ class Lowering:
         combine: Primitive | None = None,
         is_picked: bool = False,
     ) -> None:
-        """Each element may be computed from the one that it replaces, but from no other."""
+        """Write a value to `target`, through a copy if it reads other elements of that buffer."""
         if 0 in target.shape:
             return
         written = place(target, probes(target.shape))
@@ -269,7 +269,7 @@ class Lowering:
         )
 
     def gains_by_swap(self, whole: Formula, target: Formula, value: Value) -> bool:
-        """Whether `overwrite` would go through a copy, into a large buffer of the kernel's own."""
+        """Return whether `overwrite` would copy into a large buffer of the kernel's own."""
         is_large = estimate(product(whole.shape)) >= SMALLEST_SWAPPED
         is_own = _fills_a_buffer(whole)
         return self._can_swap and is_large and is_own and self._clashes(target, value)
@@ -292,13 +292,13 @@ class Lowering:
             self._formulas[value] = self.store(self.formula(value))
 
     def stored(self, value: Value) -> Formula:
-        """The value as plain reads of memory."""
+        """Return the value as plain reads of memory, storing it first if need be."""
         if self.formula(value).cost:
             self._formulas[value] = self.store(self.formula(value))
         return self._formulas[value]
 
     def spread(self, value: Value, shape: Shape) -> Formula:
-        """Broadcast, without repeating costly work."""
+        """Broadcast a value, without repeating costly work."""
         formula = self.formula(value)
         if formula.cost > CHEAP and product(shape) != value.type.size:
             formula = self.stored(value)
@@ -335,7 +335,7 @@ class Lowering:
         self.body += nest
 
     def output(self, value: Value) -> Buffer:
-        """A fresh buffer in C order that holds the value."""
+        """Return a fresh buffer in C order that holds the value."""
         formula = self.formula(value)
         stays_in_registers = is_short(value.type.size)
         if stays_in_registers or not _fills_a_buffer(formula):
@@ -348,7 +348,7 @@ class Lowering:
 def _update(
     target: Element, value: Expression, combine: Primitive | None, is_picked: bool
 ) -> Store:
-    """Give the store, as one that may be reordered if that cannot change the result."""
+    """Return the store, as one that may be reordered if that cannot change the result."""
     match value:
         case Apply(
             el.add | el.subtract | el.maximum | el.minimum as step, (Element() as old, term)
@@ -373,7 +373,7 @@ def _uses(graph: Graph) -> Counter[Value]:
 
 
 def _usual_uses(graph: Graph) -> Counter[Value]:
-    """A side exit can afford to compute its frame's values again."""
+    """Count each value's uses apart from side exits, which can afford to compute it again."""
     exits = (node for node in graph.nodes if node.primitive.effect is Effect.EXIT)
     states = (node.inputs[node.primitive is check :] for node in exits)
     return _uses(graph) - Counter(value for state in states for value in state)
@@ -399,7 +399,7 @@ def of_indices(shape: Shape, index: Callable[[Indices], Dim]) -> Formula:
 
 
 def _streams(formula: Formula) -> int:
-    """How many buffers it reads that are about as large as itself."""
+    """Count the buffers that a formula reads and that are about as large as itself."""
     size = estimate(product(formula.shape))
     return sum(4 * estimate(buffer.size) > size for buffer in formula.reads)
 

@@ -38,7 +38,7 @@ def verify_kernel(kernel: Kernel) -> None:
 
 
 def _verify_body(body: list[Statement], symbols: set[Symbol], hidden: set[Buffer]) -> None:
-    """`hidden` holds the buffers that are private to loops which are not around this body."""
+    """Check a body, which must not use the `hidden` buffers that are private to other loops."""
     symbols = set(symbols)
     for statement in body:
         _verify_uses(statement, symbols, hidden)

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pijit.executor.rewrites.bounds import Bounds
 from pijit.executor.rewrites.hoisting import hoist, only_if_entered
 from pijit.executor.rewrites.outlining import outlined
-from pijit.executor.rewrites.products import Batcher
 from pijit.executor.rewrites.ranges import settled_comparisons
 from pijit.executor.rewrites.simplify import simplified
 from pijit.executor.rewrites.stencils import gather_stencils
+from pijit.executor.rewrites.thin_products import Batcher
 from pijit.executor.rewrites.totals import separate_totals
 from pijit.ir.analysis import buffer_owners, pruned, repeats
 from pijit.ir.builder import Builder, current

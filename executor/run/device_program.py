@@ -10,16 +10,16 @@ import numpy as np
 from pijit._support import devices, float_modes, settings, timeline
 from pijit._support.errors import CompileError, SideExit
 from pijit.executor.backends.cuda import forms
-from pijit.executor.backends.cuda.arguments import Arguments, Uses, is_used_in_place
 from pijit.executor.backends.cuda.clock import Clock
 from pijit.executor.backends.cuda.exits import outside_changes
 from pijit.executor.backends.cuda.graphs import for_kernels, has_kernels
 from pijit.executor.backends.cuda.interrupts import has_pauses
+from pijit.executor.backends.cuda.launching import CheckFailed, Code
 from pijit.executor.backends.cuda.mirrors import Mirror
-from pijit.executor.backends.cuda.runtime import CheckFailed, Code
+from pijit.executor.backends.cuda.spin_loops import polled_inputs
 from pijit.executor.backends.cuda.stage import Stage, spent_after
 from pijit.executor.backends.cuda.stored import Build
-from pijit.executor.backends.cuda.waiting import polled_inputs
+from pijit.executor.backends.cuda.transfers import Arguments, Uses, is_used_in_place
 from pijit.executor.backends.numpy.code import make_matcher
 from pijit.executor.build import builds
 from pijit.executor.layouts import Layout

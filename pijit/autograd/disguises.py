@@ -16,7 +16,7 @@ from pijit._support.classes import class_attribute
 from pijit._support.codegen import function_like
 from pijit._support.libraries import library_of
 from pijit._support.trees import leaves
-from pijit.autograd import round_trips, shadows, texts
+from pijit.autograd import printed, round_trips, shadows
 from pijit.autograd.aliases import Function
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, LIFTING, lift
@@ -44,7 +44,7 @@ def inspected(function: Function, thing: object, /, *args: object, **kwargs: obj
 
 
 def show(function: Function, /, *args: object, **kwargs: object) -> object:
-    texts.note_leaving(map(lift, leaves(args)))  # the logger makes the text
+    printed.note_leaving(map(lift, leaves(args)))  # the logger makes the text
     return function(*unboxed(args), **unboxed(kwargs))
 
 
@@ -54,7 +54,7 @@ def serialise(function: Function, obj: object, *args: object, **kwargs: object) 
     text = function(outline.mapped(is_tensor, unboxed), *args, **kwargs)
     if text is None:
         round_trips.note_written(function, args, outline.leaves(), [*args[:1], kwargs.get("fp")])
-    return text and texts.noted(text, outline.leaves())
+    return text and printed.noted(text, outline.leaves())
 
 
 def converted(function: Function, follow: Function, /, *args: object, **kwargs: object) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pijit._support.devices import copy_beside, is_on_device, to_host
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import openings, round_trips, storage, texts
+from pijit.autograd import openings, printed, round_trips, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING
@@ -84,7 +84,7 @@ def call(
             if np.result_type(output).kind in "biufc":
                 outputs[number] = box(output, number)
         elif isinstance(output, str | bytes):
-            texts.noted(output, (*boxed, *hidden))
+            printed.noted(output, (*boxed, *hidden))
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
             raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
     remaining = iter(outputs)

@@ -17,7 +17,7 @@ from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
-from pijit.bprop.reverse import active_values
+from pijit.bprop.adjoints import active_values
 from pijit.executor.build import builds
 from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.queues import GENERATE

@@ -24,7 +24,7 @@ from pijit._support.classes import class_attribute, split_method
 from pijit._support.devices import is_on_device
 from pijit._support.libraries import library_of
 from pijit._support.trees import SEQUENCES, leaves, map_leaves
-from pijit.autograd import disguises, elsewhere, opaque, round_trips, shadows, storage, texts
+from pijit.autograd import disguises, elsewhere, opaque, printed, round_trips, shadows, storage
 from pijit.autograd.aliases import Arguments, Data, Follow, Function
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, is_nested, setting
@@ -196,7 +196,7 @@ def operate(step: tuple[Any, ...]) -> Any:
     if function is operator.setitem:
         return _set_item(*operands)
     if function is operator.mod and type(first) is str:
-        return texts.noted(first % unboxed(operands[1]), operands[1])
+        return printed.noted(first % unboxed(operands[1]), operands[1])
     if function in (setattr, operator.iadd, operator.ior) and type(first) not in _NUMBERS:
         touch(first)
     if function in (getattr, setattr):

@@ -22,7 +22,7 @@ from pijit._support.classes import attributes_of
 from pijit._support.contents import contents, holds_floats
 from pijit._support.nested import TREES
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import openings, texts
+from pijit.autograd import openings, printed
 from pijit.autograd.aliases import Arguments, Function, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot
@@ -70,7 +70,7 @@ def note_written(
     target: object, args: Arguments, values: Iterable[object], files: Iterable[object]
 ) -> None:
     """Note that a call has put the values into these files, or has sent them if it is a channel."""
-    for recording in texts.note_leaving(values):
+    for recording in printed.note_leaving(values):
         recording.outlets.add(files)
         recording.outlets.may_have_spread |= Call(target, args).is_channel
 
@@ -159,7 +159,7 @@ def _unsealed_arguments(target: object, *arguments: object) -> Any:
     """Return the arguments with real objects and arrays, since the call's result will be marked."""
     if any(type(x) in (types.FunctionType, types.MethodType) for x in leaves(arguments)):
         raise refusal(_problem(target))  # a callback would get unmarked floats
-    texts.note_leaving(leaves(arguments := map_leaves(lift, arguments)))
+    printed.note_leaving(leaves(arguments := map_leaves(lift, arguments)))
     return map_leaves(lambda x: data_of(unsealed(x)), arguments)
 
 

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from pijit._support.devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._support.errors import GradientError
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import crossings, eager, engine, joints, opaque, shadows, storage, texts
+from pijit.autograd import crossings, eager, engine, joints, opaque, printed, shadows, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Hook, Keywords
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, is_watched
@@ -222,20 +222,20 @@ class Tensor(storage.Boxed):
         return object.__hash__(self)
 
     def __format__(self, spec: str) -> str:
-        return texts.noted(format(self._data, spec), self)
+        return printed.noted(format(self._data, spec), self)
 
     def __repr__(self) -> str:
         if self._is_stand_in and WITHIN.get() is not Within.NOTHING:
-            return texts.noted(repr(self._data), self)
+            return printed.noted(repr(self._data), self)
         text = np.array2string(np.asarray(to_host(self._data)), separator=", ", prefix="Tensor(")
         device = f", device=cuda:{self._data.device.id}" if is_on_device(self._data) else ""
         history = f", grad_fn={self.grad_fn!r}" if self.grad_fn else ", requires_grad=True"
-        text = texts.noted(text, self)
+        text = printed.noted(text, self)
         return f"Tensor({text}, dtype={self.dtype}{device}{history * self.requires_grad})"
 
     def __str__(self) -> str:
         is_disguised = WITHIN.get() is Within.TRANSFORM
-        return texts.noted(str(self._data), self) if is_disguised else repr(self)
+        return printed.noted(str(self._data), self) if is_disguised else repr(self)
 
     def __copy__(self) -> Tensor:
         is_followed = WITHIN.get() is Within.JIT and self._slot and RECORDING.get()

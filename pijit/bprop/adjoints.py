@@ -1,13 +1,25 @@
-"""The adjoints of one region's values and buffers."""
+"""Holds the adjoints of one region's values and buffers: the sums of their cotangents so far."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from pijit.bprop.tape import new_stack
+from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers
+from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.movement import expanded, filled
+from pijit.ops.primitives.overrides import stop_gradient
+
+
+def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
+    """Return the inexact values that depend on the sources, or on other ranks, differentiably."""
+    sources = [*sources, *transposed_results(nodes)]
+    stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
+    return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
 
 class Adjoints:
@@ -51,7 +63,7 @@ class Adjoints:
         return self._totals.pop(value, None)
 
     def hand_over(self, original: Value, copy: Value) -> None:
-        """To a value that is recomputed in its place. A buffer's adjoint is shared by the two."""
+        """Give a value's adjoint to its recomputed copy. A buffer shares it with the copy."""
         if original.type.kind is not Kind.BUFFER:
             if original in self._totals:
                 self._totals[copy] = self._totals.pop(original)

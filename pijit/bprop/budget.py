@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from pijit._support import settings
 from pijit.bprop import recompute
-from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.adjoints import active_values
+from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.builder import current
@@ -29,7 +30,7 @@ GROWTH = 2  # a stack's segments may hold this many times its contents
 
 
 def bounded(nodes: Sequence[Node], sources: Iterable[Value], budget: int | None) -> list[Node]:
-    """The nodes, which are in the graph being built, after such loops have been cut there.
+    """Cut the loops among these nodes of the graph being built, and return the new nodes.
 
     Without a budget of the user's, a loop is cut only if its length is known when it is traced.
     """
@@ -77,7 +78,7 @@ def _guess(dim: Dim) -> int:
 
 
 def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
-    """Of the values that one run of these nodes makes, or of those that it puts on a tape."""
+    """Return the size of the values that one run of the nodes makes, or of those that it tapes."""
     total: Dim = 0
     for node in nodes:
         values = node.inputs[1:] * (node.primitive is control.push) if only_pushed else node.outputs
@@ -92,7 +93,7 @@ def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
 
 
 def _piece_length(loop: Node, trips: Dim | None, active: set[Value], budget: int) -> int | None:
-    """None if the whole tape fits. The graph then assumes that it does."""
+    """Return the trips in a piece, or None if the whole tape fits, which is then assumed."""
 
     def fits(per_trip: Dim) -> bool:
         return trips is not None and bool(current().decide(trips * per_trip, "<", budget))
@@ -113,7 +114,7 @@ def _state_bytes(loop: Node) -> Dim:
 
 
 def _taped_bytes(loop: Node, active: set[Value]) -> Dim:
-    """For one trip. They are found by differentiating a copy, which is then dropped."""
+    """Return what one trip puts on the tape, by differentiating a copy that is then dropped."""
     copies: Copies = {}
     with current().inside(trial := Graph("trial")):
         (copy,) = emit_copies([loop], copies)
@@ -140,7 +141,7 @@ def _cut_until_it_fits(loop: Node, trips: Dim | None, length: int, budget: int) 
 
 
 def _in_pieces(loop: Node, length: int) -> list[Node]:
-    """The last of these nodes is a loop over the pieces, with the same results as the original."""
+    """Return nodes that end in a loop over pieces, which has the results of the original."""
     builder, (body,), (limit, *starts) = current(), loop.regions, loop.inputs
     counter, flag = Type(INT, (), Kind.PYTHON), Type(BOOL, (), Kind.SCALAR)
     index, *carried = body.inputs

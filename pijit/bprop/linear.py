@@ -1,10 +1,11 @@
-"""Forward mode and dense Jacobians, both made of reverse sweeps."""
+"""Makes forward mode and dense Jacobians out of reverse sweeps."""
 
 from collections.abc import Callable, Sequence
 
 from pijit._support.errors import GradientError, Unsupported
 from pijit.bprop import recompute
-from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.adjoints import active_values
+from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, messages
 from pijit.ir.builder import current
@@ -23,7 +24,7 @@ FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
 
 
 class Linear:
-    """The derivative of some nodes in some of the values that they use. It can be applied often."""
+    """Applies the derivative of some nodes with respect to `sources`, any number of times."""
 
     def __init__(self, nodes: Sequence[Node], sources: Sequence[Value], depth: int) -> None:
         """`depth` is how many more times its results may be differentiated."""
@@ -31,7 +32,7 @@ class Linear:
         self._depth = depth
 
     def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
-        """A tape can be read only once. So in another region, loops and branches are run again."""
+        """Return nodes and results to sweep here: copies, if their tape lies in another region."""
         if current().graph is self._home or not any(n.regions or n.function for n in self._nodes):
             return self._nodes, list(results)
         nodes = self._nodes
@@ -49,7 +50,7 @@ class Linear:
         return _with_zeros(gradients, self._sources)
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
-        """Whether no path from these sources to the results passes a custom rule."""
+        """Return whether no path from these sources to the results passes a custom rule."""
         active = active_values(self._nodes, sources)
         rules = (node for node in all_nodes(self._nodes) if node.primitive is custom_vjp)
         entered = (n for n in rules if not active.isdisjoint(n.inputs[len(n.outputs) :]))
@@ -57,7 +58,7 @@ class Linear:
         return beyond.isdisjoint(results)
 
     def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
-        """The pullback is linear, so its own pullback is the derivative itself."""
+        """Return the results' tangents, by pulling back through the pullback, which is linear."""
         moved = [x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None]
         if not self._has_forward_mode(results, moved):
             raise GradientError(NO_FORWARD_MODE)
@@ -73,7 +74,7 @@ class Linear:
         return _with_zeros(backpropagate(backward, seeds, dummies), results)
 
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
-        """By rows, or by columns if there are far fewer of those."""
+        """Return a block for each result and source. It goes by columns if those are far fewer."""
         rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
         is_real = not any(source.type.is_complex for source in self._sources)
         is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
@@ -110,7 +111,7 @@ def _axes_rotated(x: Value, count: int) -> Value:
 def _stacked(
     seeded: Value, targets: Sequence[Value], apply: Callable[[Value], list[Value]]
 ) -> list[Value]:
-    """What `apply` gives for each unit vector in the seeded value's place, with its axes first."""
+    """Stack what `apply` gives for each unit vector shaped like `seeded`, whose axes come first."""
     builder, count = current(), seeded.type.size
     tables = [buffers.allocate(move.filled(0, t.dtype, (count, *t.shape))) for t in targets]
     with builder.inside(body := Graph("body")):

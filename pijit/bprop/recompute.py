@@ -1,4 +1,4 @@
-"""Running forward nodes again within a backward pass, so that their values need no tape."""
+"""Runs forward nodes again within a backward pass, so that their values need no tape."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from pijit.ops.primitives.movement import filled
 
 
 def outer_buffers(nodes: Sequence[Node]) -> list[Value]:
-    """The buffers, and views of them, that these nodes use but do not make."""
+    """Return the buffers, and views of them, that these nodes use but do not make."""
     made = {value for node in nodes for value in node.outputs}
     used = (value for node in nodes for value in node.uses() if value.type.kind is Kind.BUFFER)
     return [value for value in dict.fromkeys(used) if value not in made]
@@ -31,7 +31,7 @@ def _owner(buffer: Value) -> Value:
 
 
 def read_owners(nodes: Sequence[Node]) -> list[Value]:
-    """The outer buffers whose contents they depend on."""
+    """Return the whole outer buffers that these nodes read from."""
     owners, outer = buffer_owners(nodes), set(outer_buffers(nodes))
     reads = (owners[each] for node in all_nodes(nodes) for each in node.buffers(Effect.READ))
     return list(dict.fromkeys(_owner(buffer) for buffer in reads if buffer in outer))

@@ -1,15 +1,16 @@
-"""The reverse sweep. It emits ordinary nodes, so its result can be differentiated again.
+"""Sweeps over nodes in reverse, and emits ordinary nodes that can be differentiated again.
 
 A read reverses to an accumulation, a write to taking and clearing, and a push to a pop. So the
-gradient of a step costs as much as the step. Forward regions gain the pushes that fill the tape.
+gradient of a step costs as much as the step. `control_flow.py` reverses regions and calls.
 """
 
 import itertools
 from collections.abc import Iterable, Sequence
 
 from pijit._support import timeline
-from pijit.bprop import messages, recompute, tape
-from pijit.bprop.adjoints import Adjoints
+from pijit.bprop import messages, recompute
+from pijit.bprop.adjoints import Adjoints, active_values
+from pijit.bprop.control_flow import reverse_control, reverse_recur
 from pijit.bprop.kinks import KinkPiece, Terms, lifted_off_the_floor
 from pijit.bprop.pieces import Watcher
 from pijit.bprop.polar import polar_pieces
@@ -18,29 +19,19 @@ from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.bprop.squares import PICKS, Surroundings, is_size
 from pijit.bprop.ties import tie_pieces, where_it_touches
-from pijit.ir.analysis import all_nodes, dependents, recurs
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
-from pijit.ir.functions import opened, reclose
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import product
-from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ir.types import INT
 from pijit.ops.primitives import buffers, control, library
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.collectives import is_transposed, transposed_results
+from pijit.ops.primitives.collectives import is_transposed
 from pijit.ops.primitives.curvatures import through_unknown, unknown_curvature
 from pijit.ops.primitives.movement import expanded, filled, gather, iota, reshaped, window
 from pijit.ops.primitives.one_sided import ODD
-from pijit.ops.primitives.overrides import stop_gradient
 from pijit.ops.primitives.reductions import reduce_sum
 from pijit.ops.primitives.spectra import SPECTRA
-
-
-def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
-    """The floats and complex numbers that depend on the sources or other ranks through such."""
-    sources = [*sources, *transposed_results(nodes)]
-    stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
-    return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
 
 @timeline.span("bprop", "reverse transform")
@@ -75,7 +66,7 @@ def _graph_of(nodes: Sequence[Node]) -> Graph:
 
 
 def _group_of(node: Node) -> tuple[int, ...]:
-    """A collective parts its group in two, and its result is kept."""
+    """Return the group that a node is recomputed with. A collective is never recomputed."""
     return () if node.primitive.communicates else node.groups[:1]
 
 
@@ -164,9 +155,9 @@ def _reverse_spectrum(piece: SpectralPiece, adjoints: Adjoints) -> None:
 
 def _reverse_any(node: Node, active: set[Value], adjoints: Adjoints) -> None:
     if node.regions or node.function:
-        _reverse_control(node, active, adjoints)
+        reverse_control(node, active, adjoints, _sweep)
     elif node.recurs:
-        _reverse_recur(node, active, adjoints)
+        reverse_recur(node, active, adjoints)
     elif node.primitive is control.push:
         stack, value = node.inputs
         if adjoints.has_stack(stack):
@@ -224,7 +215,7 @@ def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
 
 
 def _reverse_collective(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    """The other ranks wait for it, so it runs on zeros too, and for an inactive operand."""
+    """Transpose a collective even on zeros or an inactive operand, as other ranks wait for it."""
     assert node.primitive.vjp
     contribution = node.primitive.vjp(node, 0, adjoints.whole(node.output))
     assert isinstance(contribution, Value)
@@ -248,7 +239,7 @@ def _reverse_write(node: Node, active: set[Value], adjoints: Adjoints) -> None:
 
 
 def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
-    """Where an index is repeated, only the last value written counts."""
+    """Return a mask of the written values that no later one at an equal index replaces."""
     trailing = target.ndim - len(indices)
     picked = value.shape[: value.ndim - trailing]
     turns = reshaped(iota(length=product(picked)), picked)
@@ -269,127 +260,3 @@ def _unbroadcast(contribution: Value, operand: Value) -> Value:
     )
     total = reduce_sum(contribution, axes=axes) if axes else contribution
     return reshaped(total, total.shape[max(extra, 0) :])
-
-
-def _reverse_control(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    outer = node.inputs[node.attributes["count"] :] if node.function else node.captures()
-    captured = [v for v in dict.fromkeys(outer) if v.type.is_inexact]
-    is_idle = active.isdisjoint(node.outputs) and not (transposed_results([node]) or recurs([node]))
-    if is_idle and all(v.type.kind is not Kind.BUFFER for v in captured):
-        return
-    for value in captured:
-        if value.type.kind is Kind.BUFFER and not control.is_stack(value):
-            adjoints.buffer(value)  # it must outlive the region
-    moved = [
-        value
-        for value in captured
-        if value in active
-        and value.type.kind is not Kind.BUFFER
-        and not adjoints.is_in_buffer(value)
-    ]
-    for value in moved:
-        adjoints.move_to_buffer(value)
-    starts = _CONTROL[node.primitive](node, active, adjoints)
-    for value in moved:
-        adjoints.move_back(value)
-    for value, adjoint in starts:
-        adjoints.add(value, adjoint)
-
-
-def _reverse_region(
-    forward: Graph, seeds: Iterable[tuple[Value, Value]], active: set[Value], outer: Adjoints
-) -> Adjoints:
-    adjoints = Adjoints(outer.home, outer.depth, outer)
-    for result, cotangent in seeds:
-        if result in active:
-            adjoints.add(result, cotangent)
-    position = current().position
-    _sweep(forward.nodes, forward, active, adjoints)
-    current().position = position
-    return adjoints
-
-
-def _reverse_branch(
-    node: Node, active: set[Value], adjoints: Adjoints
-) -> list[tuple[Value, Value]]:
-    cotangents = {k: adjoints.narrow(v) for k, v in enumerate(node.outputs) if adjoints.has(v)}
-    regions = [Graph(forward.name) for forward in node.regions]
-    for forward, backward in zip(node.regions, regions, strict=True):
-        with current().inside(backward):
-            seeds = [(forward.outputs[k], cotangent) for k, cotangent in cotangents.items()]
-            _reverse_region(forward, seeds, active, adjoints)
-        tape.supply(forward, backward, adjoints.home, None)
-    control.emit(control.branch, node.inputs, *regions)
-    return []
-
-
-def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints) -> list[tuple[Value, Value]]:
-    """Gives the carried values' starts with their adjoints."""
-    builder, (forward,) = current(), node.regions
-    trips = node.inputs[0] if forward.outputs[0].literal else node.outputs[0]
-    places = [k for k, value in enumerate(forward.inputs) if value in active]
-    ends = [adjoints.whole(node.outputs[k]) for k in places]
-    backward = Graph("backward", [Value(Type(INT, (), Kind.PYTHON))])
-    backward.inputs += [Value(Type(end.dtype, end.shape)) for end in ends]
-    with builder.inside(backward):
-        index = trips - 1 - backward.inputs[0]
-        counting, backward.nodes = backward.nodes, []
-        seeds = zip((forward.outputs[k] for k in places), backward.inputs[1:], strict=True)
-        inner = _reverse_region(forward, seeds, active, adjoints)
-        backward.outputs = [builder.literal(True, BOOL)]
-        backward.outputs += [inner.whole(forward.inputs[k]) for k in places]
-    tape.supply(forward, backward, adjoints.home, index)
-    backward.nodes[:0] = counting
-    _, *starts = control.emit(control.loop, [trips, *ends], backward)
-    pairs = zip((node.inputs[k] for k in places), starts, strict=True)
-    return [(value, adjoint) for value, adjoint in pairs if value in active]
-
-
-def _inexact(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.type.is_inexact]
-
-
-def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints) -> list[tuple[Value, Value]]:
-    """Call a function from the cotangents of all inexact results to those of all such arguments."""
-    forward = opened(node)
-    _activate(forward, node, active)
-    backward = Graph(f"{forward.name}_backward")
-    backward.inputs = [Value(Type(v.dtype, v.shape)) for v in _inexact(forward.outputs)]
-    with current().inside(backward):
-        seeds = zip(_inexact(forward.outputs), backward.inputs, strict=True)
-        inner = _reverse_region(forward, seeds, active, adjoints)
-        backward.outputs = list(map(inner.whole, _inexact(forward.inputs)))
-    tape.supply(forward, backward, adjoints.home, None)
-    reclose(node, forward)
-    starts = control.emit_call(backward, list(map(adjoints.whole, _inexact(node.outputs))))
-    pairs = zip(_inexact(node.inputs[: len(forward.inputs)]), starts, strict=True)
-    return [(value, adjoint) for value, adjoint in pairs if value in active]
-
-
-def _activate(function: Graph, call: Node, active: set[Value]) -> None:
-    """Add the active values of an opened function, whose inputs come from any of its calls."""
-    calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
-    sources, count = active.intersection(call.inputs), -1
-    while count < len(sources):
-        count = len(sources)
-        active |= active_values(function.nodes, sources)
-        flows = (pair for each in calls for pair in zip(each.inputs, function.inputs, strict=False))
-        sources |= {parameter for argument, parameter in flows if argument in active}
-    take_sides(function.nodes, active)
-
-
-def _reverse_recur(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    """Undo an inner call even if no gradient reaches it, since it has left values on the tape."""
-    arguments = _inexact(node.inputs[: node.attributes["count"]])
-    cotangents = list(map(adjoints.whole, _inexact(node.outputs)))
-    starts = control.emit_recur(cotangents, [Type(v.dtype, v.shape) for v in arguments])
-    for value, adjoint in zip(arguments, starts, strict=True):
-        if value in active:
-            adjoints.add(value, adjoint)
-
-
-_CONTROL = {
-    control.branch: _reverse_branch,
-    control.loop: _reverse_loop,
-    control.call: _reverse_call,
-}

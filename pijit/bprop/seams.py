@@ -9,9 +9,10 @@ import enum
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from pijit.bprop.adjoints import active_values
 from pijit.bprop.pieces import cone
 from pijit.bprop.polar import polar_pieces
-from pijit.bprop.reverse import active_values, backpropagate
+from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import COMPARISONS, Meetings
 from pijit.bprop.squares import MOVES, Surroundings
 from pijit.ir.analysis import all_nodes, messages, pruned
@@ -43,7 +44,7 @@ _KINDS |= dict.fromkeys((*COMPARISONS, el.sign, el.copysign, el.arctan2), Tie.SE
 
 
 def _is_at_a_tie(node: Node) -> Value:
-    x, y = (*node.inputs, 0)[:2]
+    x, y = node.inputs[0], node.inputs[1] if node.inputs[1:] else 0
     if node.primitive in (el.hypot, el.arctan2):
         return el.equal(x, 0) & el.equal(y, 0)
     return el.equal(y, 0) if node.primitive is el.copysign else el.equal(x, y)

@@ -1,4 +1,4 @@
-"""A graph's forward and backward passes as separate graphs, which user code may run between.
+"""Makes separate graphs of the forward and backward passes, so that user code can run between.
 
 Backward takes some saved values of the forward graph, and recomputes the rest from them. Saving
 just the inputs needs no preparation; `values_worth_saving` finds a better choice.
@@ -26,7 +26,7 @@ _TRUE = Value(Type(BOOL, (), Kind.SCALAR), literal=np.True_)
 
 
 class Saved(NamedTuple):
-    """What backward is given. Values are numbered, so that this holds in another process."""
+    """Says what backward is given. Values are numbered, so that this holds in another process."""
 
     inputs: tuple[int, ...]
     results: tuple[int, ...] = ()  # counted over the outputs of all nodes
@@ -53,7 +53,7 @@ class Backward(NamedTuple):
 def saving_forward(
     graph: Graph, saved: Saved, unchanging: Sequence[int]
 ) -> tuple[Graph, list[int]]:
-    """The graph with the saved results and sizes among its outputs, and where they are.
+    """Return the graph with the saved results and sizes among its outputs, and their places.
 
     The outputs numbered in `unchanging` are never written to, so backward may share them.
     """
@@ -71,7 +71,7 @@ def saving_forward(
 def backward(
     graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved, depth: int = 0
 ) -> Backward:
-    """The gradients of the inputs `wrt`, given cotangents for the outputs `seeded`.
+    """Return a graph from cotangents of the outputs `seeded` to gradients of the inputs `wrt`.
 
     It must run with the journal of the forward pass, if that has collectives. `depth` is how many
     more times it may be differentiated.
@@ -101,12 +101,12 @@ def backward(
 
 
 def _saving(node: Node) -> int:
-    """What backward is spared if it is given the node's results."""
+    """Return the cost that backward is spared if it is given the node's results."""
     return 0 if node.groups or node.primitive.communicates else node.primitive.cost
 
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
-    """The costly results that backward reads, and the inputs that it still needs beside them."""
+    """Choose the costly results that backward reads, and the inputs that it needs beside them."""
     costs = (_saving(node) for node in graph.nodes for _ in node.outputs)
     costly = tuple(number for number, cost in enumerate(costs) if cost > DEAREST_RECOMPUTED)
     everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)

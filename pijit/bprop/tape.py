@@ -18,7 +18,7 @@ DEAREST_RECOMPUTED = 7  # the cost of a primitive
 
 
 def new_stack(home: Graph, dtype: DType) -> Value:
-    """At the start of the graph, so that it precedes the forward pass."""
+    """Make a stack at the very start of `home`, so that it precedes the forward pass."""
     stack = Value(Type(dtype, (), Kind.BUFFER))
     home.nodes.insert(0, Node(control.stack, (), {"dtype": dtype}, (stack,), is_backward=True))
     current().adopt(home.nodes[:1])
@@ -26,7 +26,10 @@ def new_stack(home: Graph, dtype: DType) -> Value:
 
 
 def supply(forward: Graph, backward: Graph, home: Graph, index: Value | None) -> None:
-    """`index` is the forward iteration that `backward` is to undo, if `forward` is a loop body."""
+    """Make `backward` recompute or pop each value of `forward` that it uses.
+
+    The stacks are made in `home`. If `forward` is a loop's body, `index` is the trip to undo.
+    """
     _Supplier(forward, home, index).complete(backward)
 
 

@@ -63,7 +63,7 @@ def where_it_touches(
     sources = [x for x in starts if x in around.active]
     if not any(is_curved(node, around.active) for node in steps):
         return []
-    is_tie = el.equal(*(*operands, 0)[:2])
+    is_tie = el.equal(operands[0], operands[1] if operands[1:] else 0)
 
     def sides() -> list[Value]:
         drawn = np.random.default_rng(0).normal(size=(len(sources), DIRECTIONS, *[1] * len(shape)))

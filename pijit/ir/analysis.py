@@ -1,4 +1,4 @@
-"""What depends on what in a graph, through values, memory and regions."""
+"""Finds what depends on what in a graph, through values, memory and regions."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from pijit.ir.types import Kind
 
 
 def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
-    """In order, each followed by those in its regions."""
+    """Yield the nodes in order, each followed by those in its regions."""
     for node in nodes:
         yield node
         for region in node.regions:
@@ -34,12 +34,12 @@ def nodes_of_a_trip(body: Graph) -> Iterator[Node]:
 
 
 def python_calls(graph: Graph) -> list[Node]:
-    """The nodes for which native code may return to Python. It knows them by their place here."""
+    """Return the nodes for which native code may call Python, in the order that numbers them."""
     return [node for node in every_node(graph) if node.calls_python]
 
 
 def host_calls(graph: Graph) -> list[Node]:
-    """Those of them that do so whenever they are reached, for want of a native form."""
+    """Return the nodes that always call Python, because they have no native form."""
     calls = (node for node in python_calls(graph) if node.primitive.is_call)
     return [node for node in calls if not (node.primitive.routine or node.primitive.communicates)]
 
@@ -53,7 +53,7 @@ def repeats(node: Node) -> bool:
 
 
 def may_run_long(graph: Graph) -> bool:
-    """Return whether it has a loop or a call, so that its sizes do not limit its time."""
+    """Return whether a graph has a loop or a call, so that its sizes do not limit its time."""
     return any(repeats(node) or node.function for node in all_nodes(graph.nodes))
 
 
@@ -62,7 +62,7 @@ def recurs(nodes: Iterable[Node]) -> bool:
 
 
 def may_start_afresh(node: Node) -> bool:
-    """Whether it has a side exit that knows no frames, after which CPython redoes the call."""
+    """Return whether a node has a side exit without frames, after which CPython redoes the call."""
     exits = (each for each in all_nodes([node]) if each.may_exit)
     return any("slot" not in each.attributes for each in exits)
 
@@ -74,7 +74,7 @@ def has_host_effects(nodes: Iterable[Node]) -> bool:
 def buffer_owners(
     nodes: Iterable[Node], known: Mapping[Value, Value] | None = None
 ) -> dict[Value, Value]:
-    """For each buffer that the nodes mention, the allocation or input whose memory it is."""
+    """Map each buffer that the nodes mention to the allocation or input whose memory it is."""
     owners, buffer = dict(known or {}), Kind.BUFFER
     for node in all_nodes(nodes):
         for value in node.inputs + node.outputs:
@@ -98,7 +98,7 @@ def dependents(
     sources: Iterable[Value],
     carries: Callable[[Value], bool],
 ) -> set[Value]:
-    """What depends on the sources by way of values that `carries`."""
+    """Return all that depends on the sources, by way of the values that `carries` accepts."""
     reached, owners = set(sources), buffer_owners(nodes)
 
     def visit(node: Node) -> None:
@@ -123,7 +123,7 @@ def dependents(
 
 
 def pruned(graph: Graph) -> Graph:
-    """Without what nothing needs. An input stands in for a node that computes it."""
+    """Return the graph without the nodes that nothing needs, or whose results are inputs."""
     pruner = _Pruner(graph)
     pruner.need(graph.outputs)
     return replace(graph, nodes=pruner.keep(graph.nodes))
@@ -200,6 +200,6 @@ class _Pruner:
 
 
 def with_own_regions(node: Node) -> Node:
-    """Return a copy that may be changed, in its regions too, without the original's changing."""
+    """Return a copy of a node that can be changed, even in its regions, without changing it."""
     regions = (replace(r, nodes=list(map(with_own_regions, r.nodes))) for r in node.regions)
     return replace(node, regions=tuple(regions))

@@ -1,4 +1,4 @@
-"""Appending nodes to a graph, and deciding conditions on its sizes."""
+"""Appends nodes to a graph, and decides conditions on its sizes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from pijit.ir.analysis import all_nodes
-from pijit.ir.graph import BUILDING, PRIMITIVES, Effect, Graph, Node, Position, Primitive, Value
+from pijit.ir.graph import (
+    BUILDING,
+    PRIMITIVES,
+    Effect,
+    Graph,
+    Node,
+    Position,
+    Primitive,
+    Scalar,
+    Value,
+)
 from pijit.ir.sizes import (
     Condition,
     Dim,
@@ -40,7 +50,7 @@ class Builder:
         self.repeating: set[Graph] = set()  # the regions that may run many times
         self.position: Position | None = None
         self.is_backward = False
-        # Given a condition and its reason, it may emit the check in its own way, and says so.
+        # A hook that may emit a check in its own way, and returns whether it has done so.
         self.takes_check: Callable[[Value, str], bool] = lambda holds, otherwise: False
         self._groups = itertools.count()
         self.changes = 0  # how many nodes that write or act have been emitted
@@ -48,9 +58,9 @@ class Builder:
         self.producers: dict[Value, Node] = {}
         self.adopt(graph.nodes)
         self._scopes: dict[Symbol, Graph] = {}  # where the other symbols are bound
-        self._limits: dict[Symbol, Dim | None] = {}  # of the open loops' indices
+        self._limits: dict[Symbol, Dim | None] = {}  # the open loops' trips, by their indices
         self._literals: dict[Hashable, Value] = {}
-        self._types: dict[Hashable, list[Type]] = {}  # of results, by all that they follow from
+        self._types: dict[Hashable, list[Type]] = {}  # results' types, by what decides them
         self.known: ChainMap[Hashable, Any] = ChainMap()  # what need not be emitted again
 
     @property
@@ -108,7 +118,7 @@ class Builder:
             return self._literals[number]
         return self._literal(data, dtype, kind)
 
-    def _literal(self, data: Any, dtype: DType, kind: Kind) -> Value:
+    def _literal(self, data: object, dtype: DType, kind: Kind) -> Value:
         with np.errstate(all="ignore"):
             array = np.array(data, dtype, order="C")
         type = Type(dtype, array.shape, Kind.ARRAY if array.ndim else kind)
@@ -119,7 +129,7 @@ class Builder:
         return self._literals[key]
 
     def emit(
-        self, primitive: Primitive, operands: tuple[Any, ...], attributes: dict[str, Any]
+        self, primitive: Primitive, operands: tuple[Scalar, ...], attributes: dict[str, Any]
     ) -> Node:
         """Add a node, or find its equal. Plain numbers take the dtype of the other operands.
 
@@ -152,7 +162,7 @@ class Builder:
             self.known.maps[0][key] = node
         return node
 
-    def _lift(self, number: Any, operands: tuple[Any, ...]) -> Value:
+    def _lift(self, number: Scalar, operands: tuple[Scalar, ...]) -> Value:
         dtypes = [operand.dtype for operand in operands if isinstance(operand, Value)]
         dtype = next((dtype for dtype in dtypes if dtype != BOOL), BOOL)
         if isinstance(number, Size):
@@ -175,7 +185,7 @@ class Builder:
         return symbol.size
 
     def loop_index(self, limit: Dim | None) -> Size:
-        """Of the loop whose body is being built. There the limit is known to be positive."""
+        """Return a new index for the loop body being built, in which `limit` is positive."""
         index = self.run_time_symbol(minimum=0)
         self.repeating.add(self.graph)
         self._limits[next(reversed(self._scopes))] = None if limit is None else without_floor(limit)
@@ -185,14 +195,14 @@ class Builder:
         return all(self._scopes.get(symbol, self.root) in graphs for symbol in symbols)
 
     def hint(self, dim: Dim) -> int | None:
-        """Its value in the call being traced, unless that depends on the data."""
+        """Return a size's value in the call being traced, or None if it depends on the data."""
         if isinstance(dim, int):
             return dim
         value = substitute(dim, self.hints) if symbols_in(dim) <= self.hints.keys() else None
         return value if isinstance(value, int) else None
 
     def decide(self, left: Dim, relation: str, right: Dim) -> bool | None:
-        """Whether this holds, which the graph assumes from here on; None if the data decide."""
+        """Return whether a relation holds, and assume that. Return None if the data decide."""
         condition = Condition(left, relation, right)
         if (settled := condition.settle()) is not None:
             return settled
@@ -215,7 +225,7 @@ class Builder:
         return None
 
     def _is_never_negative(self, dim: Dim) -> bool:
-        """In any iteration of the open loops, which is to say at the worst end of each."""
+        """Test a size for all trips of the open loops, by trying the worst end of each."""
         for index, limit in reversed(self._limits.items()):
             slope = coefficient(dim, index)
             if slope is not None and is_nonnegative(slope):

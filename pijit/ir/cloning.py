@@ -1,4 +1,4 @@
-"""Copies of nodes, with values of their own. Symbols keep their names, and are bound again."""
+"""Copies nodes, giving them values of their own. Symbols keep their names, and are bound again."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -29,7 +29,7 @@ def copied(region: Graph, copies: Copies, adapt: Adapter = lambda node, _: node)
 
 
 def can_repeat(nodes: Iterable[Node]) -> bool:
-    """Return whether copies elsewhere would compute the same, unlike draws and recursive calls.
+    """Return whether copies of the nodes would compute the same. Draws and `recur` would not.
 
     Collectives are copied as they are, so the caller must see to those.
     """
@@ -39,7 +39,7 @@ def can_repeat(nodes: Iterable[Node]) -> bool:
 
 
 def emit_copies(nodes: Iterable[Node], copies: Copies) -> list[Node]:
-    """Run the nodes again as part of a backward pass, and so without host calls or frames."""
+    """Emit the nodes again for a backward pass, without their host calls and their frames."""
     again = copied(Graph("again", nodes=list(nodes)), copies, _for_a_second_run).nodes
     current().graph.nodes += again
     current().adopt(again)

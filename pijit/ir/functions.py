@@ -1,4 +1,4 @@
-"""Functions: graphs that a `call` node runs, and that use nothing but their inputs.
+"""A function is a graph that a `call` node runs, and that uses nothing but its inputs.
 
 A function is built *open*, as a region that uses outer values and symbols freely. Closing it gives
 it an input for each of those. So a call's operands are its `count` arguments and then those values,
@@ -19,7 +19,7 @@ from pijit.ir.types import INT, Kind, Type
 
 
 def closed(region: Graph) -> tuple[Graph, list[Value]]:
-    """Return a copy with an input for each outer value that it uses, and those values.
+    """Return a copy of a region with an input for each outer value it uses, and those values.
 
     It takes views of outer buffers by itself, so that no two of its inputs share memory.
     """
@@ -74,7 +74,7 @@ def bindings(function: Graph, sizes: Sequence[Dim]) -> dict[Symbol, Dim]:
 
 
 def free_symbols(graph: Graph) -> list[Symbol]:
-    """Return the symbols that it mentions without having bound them, in order of appearance."""
+    """Return the symbols that a graph mentions without binding them, in order of appearance."""
     free: dict[Symbol, None] = {}
     bound: set[Symbol | None] = set()
 

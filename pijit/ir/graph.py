@@ -1,4 +1,4 @@
-"""Values, primitives, nodes and graphs."""
+"""Defines the parts of the IR: values, primitives, nodes and graphs."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from pijit.ir.sizes import Condition, Shape, Symbol, as_symbol, symbols_in
+import numpy as np
+
+from pijit.ir.sizes import Condition, Shape, Size, Symbol, as_symbol, symbols_in
 from pijit.ir.types import DType, Kind, Type
 
 
 class Position(NamedTuple):
-    """A line of the user's code, and the inlined call that led to it."""
+    """A position is a line of the user's code, with the inlined call that led to it."""
 
     file: str
     line: int
@@ -26,17 +28,17 @@ class Position(NamedTuple):
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
-    def method(*operands: Any) -> Value:
+    def method(*operands: Scalar) -> Value:
         return PRIMITIVES[name](*(operands[::-1] if reflected else operands))
 
     return method
 
 
 class Value:
-    """An SSA value: a graph input, a node's output or a literal.
+    """A value is a graph's input, a node's output or a literal. It is defined once.
 
-    The operators emit one primitive each, with no promotion, so that derivative rules read like
-    the maths. `==` is identity.
+    The operators emit one primitive each, with no promotion, so that derivative rules read like the
+    maths. `==` is identity.
     """
 
     __slots__ = ("literal", "name", "type")
@@ -89,11 +91,13 @@ class Effect(enum.Enum):
 
 
 class Regions(enum.Enum):
-    """What the regions of a node are."""
+    """Says how a node runs its regions."""
 
     SIDES = "sides"  # one of the two runs, once
     BODY = "body"  # it runs any number of times, with the index and the carried values as inputs
 
+
+Scalar: TypeAlias = Value | Size | complex | np.generic  # as an operand, a number becomes a literal
 
 # What a derivative rule gives one operand: nothing, a value to add to its adjoint, or a function
 # that adds to part of the adjoint so far.
@@ -104,7 +108,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 class Emitter(Protocol):
     def emit(
-        self, primitive: Primitive, operands: tuple[Any, ...], attributes: dict[str, Any]
+        self, primitive: Primitive, operands: tuple[Scalar, ...], attributes: dict[str, Any]
     ) -> Node: ...
 
 
@@ -118,14 +122,14 @@ class Primitive:
     numpy: Callable[..., Any]  # (*operands, **attributes); the reference for other back ends
     # (node, operand, cotangent); with several results, a tuple of cotangents with None for zero
     vjp: Callable[[Node, int, Any], Contribution] | None = None
-    c: str | Mapping[str, str] | None = None  # of an elementwise one; may differ by dtype kind
+    c: str | Mapping[str, str] | None = None  # the C form if elementwise, maybe by dtype kind
     cost: int = 1  # rough cycles an element, for fusion, threading and what backward saves
     is_view: bool = False  # NumPy's result may share the first operand's memory
     takes_out: bool = False  # `numpy` can put its result in a spent operand, passed as `out=`
     effect: Effect = Effect.NONE
     regions: Regions | None = None
     is_call: bool = False  # native code calls `numpy` through Python
-    routine: str | None = None  # unless this function of `routines.h` takes the case
+    routine: str | None = None  # a function of `routines.h` that is tried before `numpy`
     communicates: bool = False  # other ranks take part, so it must run exactly once
 
     def __post_init__(self) -> None:
@@ -139,7 +143,7 @@ class Primitive:
     def is_elementwise(self) -> bool:
         return self.c is not None
 
-    def __call__(self, *operands: Any, **attributes: Any) -> Value:
+    def __call__(self, *operands: Scalar, **attributes: object) -> Value:
         """Emit a node with one output into the graph being built."""
         return BUILDING.get().emit(self, operands, attributes).output
 
@@ -171,7 +175,7 @@ class Node:
 
     @property
     def function(self) -> Graph | None:
-        """The graph that it calls, unless that is the one in which it lies."""
+        """Return the function that this node calls. A `recur` node names none."""
         return self.attributes.get("function")
 
     @property
@@ -190,15 +194,15 @@ class Node:
 
     @property
     def calls_python(self) -> bool:
-        """A `slot` is the number of a Python function that comes with the graph."""
+        """Return whether native code may call Python here. A `slot` numbers such a function."""
         return self.primitive.is_call or "slot" in self.attributes
 
     def binds(self) -> Symbol | None:
-        """The symbol whose value this node finds at run time."""
+        """Return the symbol whose value this node finds at run time, if there is one."""
         return as_symbol(self.attributes.get("binds"))
 
     def symbols(self) -> set[Symbol]:
-        """All the symbols that it mentions."""
+        """Return the symbols in the node's types, attributes and regions."""
         types = tuple(value.type for value in self.inputs + self.outputs)
         inner = (node.symbols() for region in self.regions for node in region.nodes)
         return symbols_in((types, tuple(self.attributes.values()))).union(*inner)
@@ -221,7 +225,7 @@ class Graph:
         return (value for value in used if value not in inner and value.literal is None)
 
     def input_symbols(self) -> dict[Symbol, tuple[int, int | None]]:
-        """Where each symbol is found on entry: an input, and its axis unless it is an integer."""
+        """Map each symbol that an input gives to that input's number and axis (None for an int)."""
         found: dict[Symbol, tuple[int, int | None]] = {}
         for index, value in enumerate(self.inputs):
             for axis, dim in [(None, value.type.equals), *enumerate(value.shape)]:

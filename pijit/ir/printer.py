@@ -1,8 +1,8 @@
-"""Graphs as plain data in which every value has a name, and that data as text."""
+"""Turns a graph into plain data in which every value has a name, and that data into text."""
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def places_of(position: Position | None) -> list[Place]:
 def graph_lines(
     graph: GraphRecord, keyword: str = "graph", indent: str = ""
 ) -> Iterator[tuple[str, str, NodeRecord | None]]:
-    """The code of each line, its comment, and the node that it shows."""
+    """Yield the code of each line, its comment, and the node that it shows."""
     yield f"{indent}{keyword} {graph['name']}({_defined(graph['inputs'])}):", "", None
     yield from ((f"{indent}  assume {each}", "", None) for each in graph["assumptions"])
     for node in graph["nodes"]:
@@ -124,7 +124,7 @@ class _Recorder:
         )
 
     def _regions(self, node: Node, is_backward: bool) -> list[GraphRecord]:
-        """One side of a branch does not follow the other's writes; what comes next follows both."""
+        """Record a node's inner graphs. Later nodes follow the writes of both sides of a branch."""
         graphs = (item for item in node.attributes.values() if isinstance(item, Graph))
         rules = [graph for graph in graphs if graph not in self._shown]
         self._shown.update(rules)
@@ -161,7 +161,7 @@ class _Recorder:
         return str(value.literal)
 
 
-def _attribute(item: Any) -> str:
+def _attribute(item: object) -> str:
     if isinstance(item, Graph):
         return item.name
     return short_name(item) if isinstance(item, np.dtype) else repr(item)

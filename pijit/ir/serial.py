@@ -1,4 +1,4 @@
-"""A stable form of graphs that is plain JSON data: equal graphs give equal forms."""
+"""Converts graphs to plain JSON data and back. Equal graphs give equal data."""
 
 import base64
 from typing import Any
@@ -14,7 +14,7 @@ VERSION = 1
 _RECORDS = {record.__name__: record for record in (Condition, Opaque, Position, Symbol, Type)}
 
 
-def serialize(graph: Graph) -> dict[str, Any]:
+def serialize(graph: Graph) -> dict[str, object]:
     return {"version": VERSION, "graph": _write_graph(graph, {})}
 
 
@@ -24,12 +24,12 @@ def deserialize(form: dict[str, Any]) -> Graph:
     return _read_graph(form["graph"], [])
 
 
-def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, Any]:
-    def define(value: Value) -> Any:
+def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, object]:
+    def define(value: Value) -> object:
         numbers[value] = len(numbers)
         return _write((value.type, value.name))
 
-    def use(value: Value) -> Any:
+    def use(value: Value) -> object:
         if value.literal is None:
             return numbers[value]
         return [_write(value.type), base64.b64encode(value.literal.tobytes()).decode()]
@@ -56,11 +56,11 @@ def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, Any]:
 
 
 def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
-    def define(item: Any) -> Value:
+    def define(item: object) -> Value:
         values.append(Value(*_read(item)))
         return values[-1]
 
-    def use(item: Any) -> Value:
+    def use(item: int | list[str]) -> Value:
         if isinstance(item, int):
             return values[item]
         type = _read(item[0])
@@ -86,8 +86,8 @@ def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
     return graph
 
 
-def _write(item: Any) -> Any:
-    """Anything but a JSON scalar becomes a list that starts with a tag."""
+def _write(item: object) -> object:
+    """Return an item as JSON data, in which all but a scalar or a graph is a tagged list."""
     if item is None or isinstance(item, int | str):
         return item
     if isinstance(item, tuple):
@@ -103,7 +103,7 @@ def _write(item: Any) -> Any:
     raise TypeError(f"{item!r} has no serial form")
 
 
-def _read(item: Any) -> Any:
+def _read(item: object) -> Any:
     if isinstance(item, dict):
         return _read_graph(item, [])
     if not isinstance(item, list):

@@ -1,8 +1,8 @@
-"""Symbolic integers: polynomials over symbols, in a normal form.
+"""A size is a symbolic integer: a polynomial over symbols, kept in a normal form.
 
-They describe array extents in graphs and addresses in loop nests. Arithmetic that loses its
-symbols gives a plain `int`, so static shapes cost nothing. `==` compares the forms; whether two
-different forms are equal at run time is a `Condition`.
+They describe array extents in graphs and addresses in loop nests. Arithmetic that loses its symbols
+gives a plain `int`, so static shapes cost nothing. `==` compares the forms; whether two different
+forms are equal at run time is a `Condition`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 
 class Symbol(NamedTuple):
@@ -24,7 +24,7 @@ class Symbol(NamedTuple):
 
 
 class Opaque(NamedTuple):
-    """A non-polynomial operation, which takes part in polynomials as if it were a symbol."""
+    """Stands for a `min`, `max` or `floordiv`, which polynomials treat as if it were a symbol."""
 
     function: str
     left: Dim
@@ -134,7 +134,7 @@ def _floordiv(top: Dim, bottom: Dim) -> Dim:
 
 
 def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
-    """`top / bottom`, if it can be seen to leave no remainder."""
+    """Return `top / bottom` if it can be seen to leave no remainder, and otherwise None."""
     if bottom == 0:
         return None
     leading, divisor = max(terms_of(bottom).items(), key=_rank)
@@ -168,7 +168,7 @@ def larger(left: Dim, right: Dim) -> Dim:
 
 
 def without_floor(dim: Dim) -> Dim:
-    """`x` for `max(x, 0)`."""
+    """Return `x` for `max(x, 0)`, and any other size as it is."""
     match as_atom(dim):
         case Opaque("max", inner, 0):
             return inner
@@ -211,8 +211,8 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     return _rebuild(dim, replace)
 
 
-def symbols_in(thing: Any) -> set[Symbol]:
-    """The symbols in a size, or in tuples of anything."""
+def symbols_in(thing: object) -> set[Symbol]:
+    """Return the symbols in a size, or in the sizes within nested tuples."""
     if isinstance(thing, Symbol):
         return {thing}
     if isinstance(thing, Size):
@@ -241,7 +241,7 @@ def as_symbol(dim: Dim | None) -> Symbol | None:
 
 
 def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
-    """The slope of `dim` in `symbol`, or None if it is not linear in it."""
+    """Return the slope of `dim` in `symbol`, or None if it is not linear in it."""
     slope = []
     for monomial, factor in terms_of(dim).items():
         rest = tuple(atom for atom in monomial if atom != symbol)
@@ -255,7 +255,7 @@ def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
 
 @functools.lru_cache(maxsize=4096)
 def lower_bound(dim: Dim) -> float:
-    """A number that `dim` is never below; minus infinity if none is known."""
+    """Return a number that `dim` is never below, or minus infinity if none is known."""
     if not isinstance(dim, Size):
         return dim
     if capped := next(filter(_is_capped, _only_subtracted(dim)), None):
@@ -294,7 +294,7 @@ def _atom_bound(atom: Atom) -> float:
 
 
 def upper_bound(dim: Dim, largest: Mapping[Symbol, int]) -> float:
-    """A number that `dim` is never above, given those of some symbols. It may be infinite."""
+    """Return a number that `dim` is never above, given some symbols' maxima. It may be infinite."""
 
     def of_atom(atom: Atom) -> float:
         if isinstance(atom, Symbol):
@@ -327,7 +327,7 @@ def _in_python(atom: Atom) -> str:
 def render(
     dim: Dim, magnitude: Callable[[int], str] = str, text: Callable[[Atom], str] = _in_python
 ) -> str:
-    """An expression for Python, or for a language that spells numbers and atoms otherwise."""
+    """Spell a size for Python, or for a language with other spellings of numbers and atoms."""
     parts = []
     for monomial, factor in sorted(terms_of(dim).items(), key=_rank, reverse=True):
         number = [magnitude(abs(factor))] if abs(factor) != 1 or not monomial else []
@@ -335,7 +335,7 @@ def render(
     return parts[0].strip("+") + " ".join(parts[1:])
 
 
-RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
     ">=": operator.ge,
@@ -353,10 +353,10 @@ class Condition(NamedTuple):
         return Condition(self.left, _OPPOSITES[self.relation], self.right)
 
     def settle(self) -> bool | None:
-        """Its truth, if that is the same for all values of the symbols."""
+        """Return the condition's truth if that is the same for all values of the symbols."""
         gap = self.left - self.right
         if isinstance(gap, int):
-            return bool(RELATIONS[self.relation](gap, 0))
+            return RELATIONS[self.relation](gap, 0)
         if is_nonnegative(-gap - 1):
             return self.relation in ("<", "!=")
         least = lower_bound(gap)

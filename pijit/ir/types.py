@@ -1,4 +1,4 @@
-"""The types of graph values."""
+"""Defines the types of graph values."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pijit.ir.sizes import Dim, Shape, product
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[tuple[Any, ...], DType]  # the data of a value, as NumPy holds them
+Number: TypeAlias = complex | np.number | np.bool_
 
 BOOL = np.dtype(np.bool_)
 INT = np.dtype(np.int64)
@@ -25,7 +26,7 @@ PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 class Kind(enum.Enum):
-    """What a value is to Python. Buffers apart, it decides only promotion and boxing."""
+    """Says what a value is to Python. Except for buffers, it decides only promotion and boxing."""
 
     PYTHON = "python"  # a weak scalar: bool, int, float or complex
     SCALAR = "scalar"  # a NumPy scalar
@@ -53,7 +54,7 @@ class Type(NamedTuple):
 
     @property
     def is_inexact(self) -> bool:
-        """Whether it can have a gradient."""
+        """Return whether a value of this type can have a gradient."""
         return self.dtype.kind in "fc"
 
     @property
@@ -79,12 +80,12 @@ def short_name(dtype: DType) -> str:
 
 
 def computed(dtype: DType, shape: Shape) -> Type:
-    """The type of a computed result, which NumPy makes a scalar when it has no axes."""
+    """Return the type of a computed result, which NumPy makes a scalar when it has no axes."""
     return Type(dtype, shape, Kind.ARRAY if shape else Kind.SCALAR)
 
 
 def type_of(data: Any) -> Type | None:
-    """The static type of a number or an array, or None if graphs cannot hold it."""
+    """Return the static type of a number or an array, or None if graphs cannot hold it."""
     kind = type(data)
     if kind is np.ndarray or is_on_device(data):
         dtype = DTYPES.get(data.dtype)

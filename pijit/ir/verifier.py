@@ -24,7 +24,7 @@ def blaming(step: str) -> Iterator[None]:
 
 
 def verify(graph: Graph) -> None:
-    """Values and symbols are defined once, before use and in scope; types follow the rules."""
+    """Raise unless each value and symbol is defined once and before its uses, and types agree."""
     if unbound := symbols_in(tuple(graph.assumptions)) - graph.input_symbols().keys():
         raise InvalidGraph(f"an assumption is about {_names(unbound)}, which no input gives")
     _verify_region(graph, set(), set())

@@ -12,7 +12,7 @@ from behaviour import opaque
 from oracle import assert_same
 
 import pijit
-from pijit.executor.backends.cuda import blas
+from pijit.executor.backends.cuda import cublas
 from pijit.executor.queues import GENERATE
 
 X = np.linspace(0.1, 2, 1000)
@@ -154,7 +154,7 @@ def test_a_loop_that_cannot_be_captured_is_launched(cupy, machine, monkeypatch, 
 def test_without_the_bindings_of_cublas_a_graph_stays_on_cupy(cupy, monkeypatch, unwarned):
     monkeypatch.delenv("PIJIT_STRICT")
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
-    blas.bindings.cache_clear()
+    cublas.bindings.cache_clear()
     jitted = pijit.jit(energy, wait=True)
     with pytest.warns(Warning, match="stays on CuPy.*nvmath-python"):
         assert_same(gpu.resident(jitted)(X), energy(X))

@@ -7,9 +7,9 @@ from typing import Any
 from pijit._support.errors import GradientError, Unsupported
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
+from pijit.bprop.adjoints import active_values
 from pijit.bprop.budget import bounded
 from pijit.bprop.linear import Linear
-from pijit.bprop.reverse import active_values
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Size

@@ -1,4 +1,4 @@
-"""Loading compiled libraries into this process."""
+"""Loads compiled libraries into this process."""
 
 import contextlib
 import ctypes
@@ -44,7 +44,7 @@ def _load(library: bytes) -> ctypes.PyDLL:
 
 
 class PoolUse(NamedTuple):
-    """In bytes."""
+    """Counts the bytes in the memory pool."""
 
     current: int
     recent_peak: int  # since the last look
@@ -54,16 +54,16 @@ class PoolUse(NamedTuple):
 class Kernel(NamedTuple):
     run: Callable[..., Any]  # a builtin function
     run_timed: Callable[..., Any]  # first takes an int64 array, for the nanoseconds at each place
-    place_table: int  # its address
+    place_table: int  # the address of the JSON that `places` reads
 
     def places(self) -> list[list[list[int]]]:
-        """As `places.py` wrote them."""
+        """Return the pairs of a line and its estimated work, for each place that is timed."""
         places: list[list[list[int]]] = json.loads(ctypes.string_at(self.place_table))
         return places
 
 
 class Runtime:
-    """The library that all kernels share: their entry, memory, threads and matrix products."""
+    """Wraps the library that all kernels share for their entry, memory, threads and products."""
 
     def __init__(self, library: bytes) -> None:
         self._library = _load(library)
@@ -83,9 +83,13 @@ class Runtime:
         self._library.pj_swap_allocator.restype = py_object
 
     def kernel(
-        self, contents: bytes, graph: Graph, layouts: Sequence[Layout], callback: Callable[..., Any]
+        self,
+        contents: bytes,
+        graph: Graph,
+        layouts: Sequence[Layout],
+        callback: Callable[..., object],
     ) -> Kernel:
-        """Its library is unloaded with the last of the builtin functions."""
+        """Load a graph's library. It is unloaded when the last of the kernel's functions dies."""
         library = _load(contents)
         keeper = self._library.pj_keep_library(c_void_p(library._handle))
         addresses = _address(library, "pj_match"), _address(library, "pj_run")
@@ -101,7 +105,7 @@ class Runtime:
 
     @contextlib.contextmanager
     def pooling(self) -> Iterator[None]:
-        """The arrays that this thread makes meanwhile are in the pool."""
+        """Make NumPy take this thread's new arrays from the pool."""
         before = self._library.pj_swap_allocator(None)
         try:
             yield
@@ -117,12 +121,12 @@ def runtime() -> Runtime | None:
 
 
 def start_runtime(library: bytes) -> None:
-    """It is never unloaded, since arrays give their memory back to it."""
+    """Load the shared library for good, since arrays give their memory back to it."""
     global _runtime
     _runtime = _runtime or Runtime(library)
 
 
-def _python_call(node: Node) -> tuple[bytes, Callable[..., Any]]:
+def _python_call(node: Node) -> tuple[bytes, Callable[..., object]]:
     function = functools.partial(node.primitive.numpy, **node.attributes)
     results = [Value(computed(value.dtype, value.shape)) for value in node.outputs]
     return _signature(node.inputs, results), function
@@ -134,7 +138,7 @@ def _signature(
     layouts: Sequence[Layout] = (),
     addresses: tuple[int | None, int | None] = (0, 0),
 ) -> bytes:
-    """Laid out as in `entry.c`."""
+    """Pack the types of a function's inputs and outputs in the form that `entry.c` reads."""
     fields = [*addresses, len(inputs), len(outputs), sum(value.ndim for value in outputs)]
     padded = itertools.chain(layouts, itertools.repeat(Layout.C))
     for value, layout in zip([*inputs, *outputs], padded, strict=False):

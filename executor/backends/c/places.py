@@ -1,4 +1,4 @@
-"""The parts of a kernel that the profiler times, and the source lines that each stands for.
+"""Divides a kernel into the places that the profiler times, and finds each one's source lines.
 
 A large nest, a library call and an outermost loop of the user's are each a place. Small statements
 belong to the place around them, so the body of a scalar loop has no mark in it.
@@ -19,14 +19,14 @@ class Places:
 
     @contextmanager
     def entered(self) -> Iterator[tuple[str, str]]:
-        """Gives the statements that start a new place and that return from it."""
+        """Begin a new place, and yield the C statements that enter it and that leave it."""
         outer, self._current = self._current, len(self._work)
         self._work.append(Counter())
         yield f"PJ_AT({self._current});", f"PJ_AT({outer});"
         self._current = outer
 
     def charge(self, statement: Statement, trips: int = 1) -> None:
-        """Add it to the current place. The bodies of branches and loops are charged separately."""
+        """Add a statement's work to the current place, without that of branches and user loops."""
         if isinstance(statement, Loop):
             for inner in statement.body:
                 self.charge(inner, trips * max(estimate(statement.extent), 1))
@@ -36,7 +36,7 @@ class Places:
             )
 
     def table(self) -> str:
-        """For each place, pairs of a line and its estimated work, as JSON in a C string."""
+        """Return a C string of JSON that has each place's lines with their estimated work."""
         pairs = [list(lines.items()) for lines in self._work]
         text = json.dumps(pairs, separators=(",", ":"))
         return f'const char pj_places[] = "{text}";'

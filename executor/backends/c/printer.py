@@ -1,14 +1,16 @@
-"""Prints a kernel as C: its functions, its control flow and how it holds memory.
-
-Every decision about loops was made before.
-"""
+"""Prints a kernel as C functions and control flow. Every decision about loops was made before."""
 
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
+from pijit.executor.backends.c.frames import (
+    LARGEST_FRAME,
+    LARGEST_RECURSIVE_FRAME,
+    Frame,
+    is_within_one_body,
+    shared_buffers,
+)
 from pijit.executor.backends.c.places import Places
 from pijit.executor.backends.c.spelling import as_double, c_condition, c_literal, c_size, c_type
 from pijit.executor.backends.c.statements import Speller, indent, origin
@@ -23,7 +25,6 @@ from pijit.executor.nests.ir import (
     Call,
     Choice,
     Control,
-    Element,
     Invoke,
     Kernel,
     Loop,
@@ -35,16 +36,12 @@ from pijit.executor.nests.ir import (
     addresses,
     estimate,
     expressions,
-    parts,
     statements,
     walks_an_array,
     work,
 )
 from pijit.ir.sizes import Dim, Symbol, larger, substitute, symbols_in, upper_bound
 
-LARGEST_IN_FRAME = 4096  # bytes, for a buffer that lives across loops
-LARGEST_FRAME, LARGEST_RECURSIVE_FRAME = 256 << 10, 2048  # bytes, for all of those
-LARGEST_NUMBER = 16  # bytes
 LARGEST_INLINED = 200  # work
 LONGEST_UNPOLLED = 100_000  # trips, unless the size of an array limits them
 UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
@@ -54,21 +51,11 @@ def print_kernel(kernel: Kernel) -> str:
     return "\n".join(_Printer(kernel).module()) + "\n"
 
 
-@dataclass
-class _Function:
-    """One whose body holds whole nests."""
-
-    is_task: bool
-    held: dict[Buffer, bool] = field(default_factory=dict)  # and whether it has room of its own
-    open_loops: int = 0
-    frame_left: int = LARGEST_FRAME  # bytes
-
-
 class _Printer:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._c, self._places = kernel, Speller(kernel), Places()
         self._numbers, self._functions = itertools.count(), list[str]()
-        self._function = _Function(is_task=False)
+        self._frame = Frame(self._c, is_task=False)
         self._defined: dict[Kernel, str] = {}  # the names of the graph's functions
 
     def module(self) -> Iterator[str]:
@@ -114,7 +101,7 @@ class _Printer:
         yield f"return __builtin_fabs({as_double(total)});"
 
     def _run(self) -> Iterator[str]:
-        """The inputs become parameters, since only there do compilers heed `restrict`."""
+        """Yield the entry's body. It passes the inputs on, as only parameters heed `restrict`."""
         kernel = self._kernel
         lines = list(self._entry_sizes())
         for symbol, (number, axis) in kernel.strides.items():
@@ -154,25 +141,16 @@ class _Printer:
         elsewhere = statements([s for s in everything if isinstance(s, Tasks)])
         bound = {s.symbol for s in set(everything).difference(elsewhere) if isinstance(s, Bind)}
         yield from (f"int64_t {symbol.name};" for symbol in sorted(bound - given, key=repr))
-        for buffer, has_room in self._function.held.items():
-            is_stack, name = buffer.role is Role.STACK, self._c.name(buffer)
-            yield (
-                f"pj_stack {name} = {{0}};" if is_stack else f"{c_type(buffer.dtype)} *{name} = 0;"
-            )
-            yield from [f"int64_t {name}_bytes = 0;"] * (buffer.role is Role.GROWING)
-            yield from [f"PJ_ROOM({c_type(buffer.dtype)}, {name});"] * has_room
-        growing = [b for b in self._function.held if b.role in (Role.STACK, Role.GROWING)]
-        blocks = [f"*{self._c.name(b)}" for b in self._function.held if b not in growing]
-        yield from [f"struct {{ void {', '.join(blocks)}; }} held = {{0}};"] * bool(blocks)
+        yield from self._frame.declarations()
         yield from [*lines, *ending, *parting, "return 0;", "exit:", *parting]
-        yield from [*map(self._release, growing), *["PJ_LET_GO_OF_ALL();"] * bool(blocks)]
+        yield from self._frame.release_all()
         yield "return status;"
 
     def _block(
         self, body: list[Statement], outer: set[Buffer], results: Sequence[Buffer] = ()
     ) -> Iterator[str]:
-        """Whole nests, with each buffer held from its first use to its last."""
-        used = [*map(_shared_buffers, body), list(results)]
+        """Yield a body of whole nests, holding each buffer from its first use to its last."""
+        used = [*map(shared_buffers, body), list(results)]
         used = [[*dict.fromkeys([*each, *(b.stack for b in each if b.stack)])] for each in used]
         counts = Counter(buffer for buffers in used for buffer in buffers)
         last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
@@ -180,19 +158,17 @@ class _Printer:
             buffer: None
             for buffer, step in last_use.items()
             if buffer not in outer and buffer.role not in (Role.INPUT, Role.CONSTANT)
-            if counts[buffer] > 1
-            or step == len(body)
-            or not _is_within_one_body(buffer, body[step])
+            if counts[buffer] > 1 or step == len(body) or not is_within_one_body(buffer, body[step])
         }
-        in_frame = {b for b in own if b.role is Role.SCRATCH and self._takes_room_in_frame(b)}
+        in_frame = {b for b in own if b.role is Role.SCRATCH and self._frame.takes_room(b)}
         pooled = {b for b in own if b not in in_frame and b.role is not Role.PIECE}
         yield from (self._c.declaration(buffer) for buffer in own if buffer in in_frame)
         yield from (f"{c_type(b.dtype)} *{self._c.name(b)};" for b in own if b.role is Role.PIECE)
         comment = None
         for step, buffers in enumerate(used):
             for buffer in buffers:
-                if buffer in pooled and buffer not in self._function.held:
-                    yield from self._hold(buffer)
+                if buffer in pooled and buffer not in self._frame.held:
+                    yield from self._frame.hold(buffer, self._kernel.is_recursive)
             if step < len(body):
                 earlier, comment = (
                     comment,
@@ -201,35 +177,11 @@ class _Printer:
                 yield from [comment] if comment and comment != earlier else []
                 yield from self._placed(body[step], outer | own.keys())
                 yield from (
-                    self._release(b) for b in buffers if b in pooled and last_use[b] == step
+                    self._frame.release(b) for b in buffers if b in pooled and last_use[b] == step
                 )
 
-    def _takes_room_in_frame(self, buffer: Buffer) -> bool:
-        size = self._c.most_bytes(buffer)
-        fits = size <= min(LARGEST_IN_FRAME, max(self._function.frame_left, LARGEST_NUMBER))
-        self._function.frame_left -= int(size) if fits else 0
-        return fits
-
-    def _hold(self, buffer: Buffer) -> Iterator[str]:
-        """Scratch that a loop takes again and again stays off the pool if it proves small."""
-        is_frequent = self._function.open_loops > 0 or self._function.is_task
-        has_room = is_frequent and buffer.role is Role.SCRATCH and not isinstance(buffer.size, int)
-        has_room &= not self._kernel.is_recursive
-        self._function.held[buffer], name = has_room, self._c.name(buffer)
-        if buffer.role not in (Role.STACK, Role.GROWING):
-            size = as_double(buffer.size * buffer.dtype.itemsize)
-            yield f"PJ_{'OCCUPY' if has_room else 'HOLD'}({name}, {size});"
-
-    def _release(self, buffer: Buffer) -> str:
-        name = self._c.name(buffer)
-        if buffer.role is Role.STACK:
-            return f"pj_clear(rt, &{name});"
-        if buffer.role is Role.GROWING:
-            return f"PJ_RELEASE({name});"
-        return f"PJ_VACATE({name});" if self._function.held[buffer] else f"PJ_LET_GO({name});"
-
     def _placed(self, statement: Statement, outer: set[Buffer]) -> Iterator[str]:
-        """With marks for the profiler around it, if it is long enough to be timed."""
+        """Yield a statement, between marks for the profiler if it is long enough to be timed."""
         if self._is_timed(statement):
             with self._places.entered() as (enter, leave):
                 self._places.charge(statement)
@@ -239,10 +191,10 @@ class _Printer:
             yield from self._top_level(statement, outer)
 
     def _is_timed(self, statement: Statement) -> bool:
-        if self._function.is_task:
+        if self._frame.is_task:
             return False
         if isinstance(statement, Repeat):
-            return not self._function.open_loops
+            return not self._frame.open_loops
         if isinstance(statement, Loop):
             return not self._is_tiny(statement)
         return isinstance(statement, Tasks | Product) or (
@@ -250,7 +202,7 @@ class _Printer:
         )
 
     def _is_tiny(self, nest: Loop) -> bool:
-        """Then a call would cost more than its own function gains."""
+        """Return whether a nest is too small to gain from a C function of its own."""
         private = (buffer for loop in loops_in([nest]) for buffer in loop.private)
         size = upper_bound(work([nest]), self._kernel.largest)
         return size <= LARGEST_INLINED and all(map(self._c.fits, private))
@@ -284,11 +236,11 @@ class _Printer:
         ]
 
     def _repeat(self, repeat: Repeat, outer: set[Buffer]) -> Iterator[str]:
-        """It looks for Ctrl-C after so much work. A brief loop leaves that to the one around it."""
+        """Yield a user's loop. It polls for Ctrl-C, unless it is brief enough not to matter."""
         (body,), index, limit = repeat.bodies, repeat.index.name, repeat.value.of
-        self._function.open_loops += 1
+        self._frame.open_loops += 1
         lines = list(self._block(body, outer))
-        self._function.open_loops -= 1
+        self._frame.open_loops -= 1
         each = _work_of_a_trip(repeat)
         if repeat.looks:  # a call to Python may take far longer than its work says
             calls = (s for s in statements(body) if isinstance(s, Call) and not s.leaves)
@@ -320,7 +272,7 @@ class _Printer:
     def _nest(self, nest: Loop) -> str:
         name, parameters = (
             f"nest{next(self._numbers)}",
-            self._parameters(nest, _shared_buffers(nest)),
+            self._parameters(nest, shared_buffers(nest)),
         )
         private = (buffer for loop in loops_in([nest]) for buffer in loop.private)
         pooled = {self._c.name(b): b for b in private if not self._c.fits(b)}
@@ -340,11 +292,11 @@ class _Printer:
     def _tasks(self, tasks: Tasks, outer: set[Buffer]) -> str:
         name, chunk = f"task{next(self._numbers)}", tasks.index.name
         given = (Role.INPUT, Role.CONSTANT)
-        buffers = [b for b in _shared_buffers(tasks) if b in outer or b.role in given]
+        buffers = [b for b in shared_buffers(tasks) if b in outer or b.role in given]
         parameters = self._parameters(tasks, buffers)
-        caller, self._function = self._function, _Function(is_task=True)
+        caller, self._frame = self._frame, Frame(self._c, is_task=True)
         lines = list(self._whole_body(tasks.bodies[0], outer, set()))
-        self._function = caller
+        self._frame = caller
         self._define(f"{name}(int64_t {chunk}, {', '.join(parameters.values())})", lines)
         fields = " ".join(f"{declaration};" for declaration in parameters.values())
         self._functions += [
@@ -378,12 +330,12 @@ class _Printer:
         return {name: "pj_stack"} if buffer.role is Role.STACK else {}
 
     def _define_function(self, kernel: Kernel) -> None:
-        """It works on copies of the variables that it may change, and hands them back."""
+        """Define a function, which copies the variables that it may change and hands them back."""
         self._defined[kernel] = name = f"function{next(self._numbers)}"
-        outer = self._kernel, self._function, self._c.largest
+        outer = self._kernel, self._frame, self._c.largest
         self._kernel, self._c.largest = kernel, kernel.largest
-        frame = LARGEST_RECURSIVE_FRAME if kernel.is_recursive else LARGEST_FRAME // 2
-        self._function = _Function(is_task=True, frame_left=frame)
+        room = LARGEST_RECURSIVE_FRAME if kernel.is_recursive else LARGEST_FRAME // 2
+        self._frame = Frame(self._c, is_task=True, bytes_left=room)
         parameters, lines, state = ["const pj_runtime *rt"], [], dict[str, str]()
         if kernel.is_recursive:
             parameters.append("pj_recursion *recursion")
@@ -397,7 +349,7 @@ class _Printer:
         parting = [f"*{each}_at = {each};" for each in state]
         lines += self._whole_body(kernel.body, {*kernel.inputs}, {*kernel.symbols}, parting=parting)
         self._define(f"{name}({', '.join(parameters)})", lines)
-        self._kernel, self._function, self._c.largest = outer
+        self._kernel, self._frame, self._c.largest = outer
 
     def _parameters(self, statement: Statement, buffers: list[Buffer]) -> dict[str, str]:
         parameters, touched = {"rt": "const pj_runtime *rt"}, accesses([statement])
@@ -417,21 +369,8 @@ def _work_of_a_trip(repeat: Repeat) -> Dim:
     return larger(substitute(total, dict.fromkeys(unknown, TYPICAL_SIZE)), 1)
 
 
-def _shared_buffers(statement: Statement) -> list[Buffer]:
-    private = {buffer for loop in loops_in([statement]) for buffer in loop.private}
-    return [buffer for buffer in accesses([statement]) if buffer not in private]
-
-
-def _is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
-    if not isinstance(statement, Control) or buffer.role is Role.STACK:
-        return False
-    own = (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ()
-    bare = {part.buffer for part in (*own, *parts(statement.value)) if isinstance(part, Element)}
-    return buffer not in bare and sum(buffer in accesses(body) for body in statement.bodies) == 1
-
-
 def _free_symbols(statement: Statement, own: list[Buffer]) -> set[Symbol]:
-    dims: list[Any] = [*addresses(expressions([statement])), *(buffer.size for buffer in own)]
+    dims: list[object] = [*addresses(expressions([statement])), *(buffer.size for buffer in own)]
     bound = {LANES}
     for each in statements([statement]):
         match each:

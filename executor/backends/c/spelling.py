@@ -1,13 +1,12 @@
-"""How types, sizes, numbers and operations are spelt in C."""
+"""Spells types, sizes, numbers and operations in C."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from pijit.ir.graph import Primitive
 from pijit.ir.sizes import Atom, Condition, Dim, Symbol, render
-from pijit.ir.types import BOOL, DType
+from pijit.ir.types import BOOL, DType, Number
 from pijit.ops.primitives import elementwise as el
 
 _LARGEST = 2**63 - 1
@@ -17,7 +16,7 @@ _BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&
 
 
 def c_type(dtype: DType) -> str:
-    """How an element is stored."""
+    """Return the C type of an element in memory."""
     if dtype.kind == "c":
         return f"{c_type(np.finfo(dtype).dtype)} _Complex"
     if dtype.kind == "f":
@@ -26,12 +25,12 @@ def c_type(dtype: DType) -> str:
 
 
 def c_variable_type(dtype: DType) -> str:
-    """A byte among doubles would make each vector 32 elements long, and spill them all."""
+    """Return the C type of a variable. A byte among doubles would make vectors long, and spill."""
     return "_Bool" if dtype == BOOL else c_type(dtype)
 
 
 def c_size(dim: Dim) -> str:
-    """A size in 64 bits. C has no larger constants, and compilers differ on what they make of one.
+    """Spell a size in 64 bits. C has no larger constants, and compilers differ on such.
 
     A factor wraps around, as its product does. A constant alone, such as a bound or an estimate of
     work, becomes the nearest that fits, which compares with any real size in the same way.
@@ -56,24 +55,24 @@ def c_condition(condition: Condition) -> str:
 
 
 def as_double(dim: Dim) -> str:
-    """A size whose sums and products do not wrap around."""
+    """Spell a size in floating point, so that its sums and products do not wrap around."""
     return render(dim, lambda size: repr(float(size)), lambda atom: f"(double){_c_atom(atom)}")
 
 
-def c_literal(value: Any, dtype: DType) -> str:
+def c_literal(value: Number, dtype: DType) -> str:
     if dtype.kind == "c":
         part = np.finfo(dtype).dtype
         real, imag = (f"({c_type(part)}){c_literal(x, part)}" for x in (value.real, value.imag))
         return f"__builtin_complex({real}, {imag})"
     if dtype.kind == "f":
-        number = float(value)
+        number = float(value.real)
         if not math.isfinite(number):
             return "PJ_NAN" if math.isnan(number) else f"({'-' * (number < 0)}PJ_INFINITY)"
         text = repr(number) + "f" * (dtype.itemsize == 4)
-    elif int(value) == -(2**63):
+    elif int(value.real) == -(2**63):
         return "INT64_MIN"
     else:
-        text = str(int(value)) + (
+        text = str(int(value.real)) + (
             ("UL" if dtype.kind == "u" else "L") if dtype.itemsize == 8 else ""
         )
         text += "U" * (dtype.kind == "u" and dtype.itemsize == 4)

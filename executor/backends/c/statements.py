@@ -53,7 +53,7 @@ def indent(lines: Iterable[str]) -> Iterator[str]:
 
 
 def origin(statement: Statement) -> str | None:
-    """A comment that names the user's lines, in characters that cannot end it."""
+    """Return a C comment that names the user's lines, in characters that cannot end it."""
     leaves = (s for s in statements([statement]) if isinstance(s, Store | Product | Call))
     places = dict.fromkeys(
         re.sub(r"[^\w.:-]", "_", str(s.position), flags=re.A) for s in leaves if s.position
@@ -168,7 +168,7 @@ class Speller:
         yield "}"
 
     def _as_float(self, whole: Expression, dtype: DType) -> str:
-        """In a form that has vector instructions."""
+        """Return a template that converts an integer to a float, and that can be vectorised."""
         if whole.dtype == BOOL:
             return f"{{0}} ? {c_literal(1, dtype)} : {c_literal(0, dtype)}"
         return "pj_int_to_double({0})" if self._lanes and dtype == FLOAT else "{0}"
@@ -180,14 +180,14 @@ class Speller:
         return f"{self.name(element.buffer)}[{c_size(self._offset(element))}{moved}]"
 
     def _offset(self, element: Element) -> Dim:
-        """GCC vectorises an unknown stride, but gives up on a large one that it knows."""
+        """Return an offset with any large stride hidden, since GCC vectorises only unknown ones."""
         stride = coefficient(element.offset, self._lanes) if self._lanes else 0
         if self._lanes and isinstance(stride, int) and abs(stride) > LONGEST_KNOWN_STRIDE:
             return element.offset + (_ONE.size - 1) * stride * self._lanes.size
         return element.offset
 
     def value(self, expression: Expression, lines: list[str]) -> str:
-        """A name or a literal. Each step has a variable of its exact type, so integers wrap."""
+        """Return a name or a literal, adding a typed variable to `lines` for each step."""
         dtype = expression.dtype
         match expression:
             case Literal(value):

@@ -1,4 +1,4 @@
-"""Running the C compiler."""
+"""Finds and runs the C compiler."""
 
 import functools
 import importlib.util
@@ -38,7 +38,7 @@ _OPTIONAL = [
 
 
 def find_compiler() -> list[str]:
-    """`CC`, or else `cc`, or else the one in the `ziglang` package. Empty if there is none."""
+    """Return the command for `CC`, else `cc`, else the `ziglang` package, else an empty list."""
     chosen = settings.compiler_command()
     name, *options = chosen or ["cc"]
     if found := shutil.which(name):

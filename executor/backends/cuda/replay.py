@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
 from pijit._support import devices, settings
-from pijit.executor.backends.cuda.blas import Gemm
+from pijit.executor.backends.cuda.cublas import Gemm
 from pijit.executor.backends.cuda.handles import Stream
 
 FEWEST_LAUNCHES = 6  # that are worth a graph

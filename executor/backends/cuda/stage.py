@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pijit.executor.backends.cuda import forms
-from pijit.executor.backends.cuda.arguments import Arguments
 from pijit.executor.backends.cuda.clock import Clock
+from pijit.executor.backends.cuda.transfers import Arguments
 from pijit.ir.functions import bindings
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Size, Symbol, as_symbol, substitute

@@ -1,4 +1,4 @@
-"""A graph as straight Python that calls NumPy: ready at once, and the reference for native code."""
+"""Runs a graph as generated Python that calls NumPy, and tests whether arguments fit a graph."""
 
 import functools
 import sys
@@ -33,7 +33,7 @@ def _input_sizes(graph: Graph) -> Iterator[str]:
 
 
 def make_matcher(graph: Graph, is_resident: bool = False) -> Callable[..., bool]:
-    """A function that tells whether the graph was made for its arguments.
+    """Return a function that tells whether the graph was made for its arguments.
 
     If it `is_resident`, a device array may stand for any of NumPy's arrays and scalars.
     """
@@ -74,13 +74,13 @@ class NumpyCode:
         self._is_on_python_numbers = any(is_python)  # which raise errors, but never warn
 
     def bare(self, observer: Observer | None) -> Callable[..., tuple[Any, ...]]:
-        """A function of the inputs, in which NumPy warns for itself."""
+        """Return a function of the inputs, in which NumPy issues its own warnings."""
         function = functools.partial(self._function, observer, lambda can_halt: None, None)
         return np.errstate(all="ignore")(function) if self._is_on_python_numbers else function
 
     def run(
         self,
-        inputs: tuple[Any, ...],
+        inputs: tuple[object, ...],
         events: dict[Event, None],
         observer: Observer | None = None,
         poll: Callable[[bool], None] = lambda can_halt: None,
@@ -103,7 +103,7 @@ class NumpyCode:
         return Halt(self._nodes_by_line[frame.f_lineno], values, held)
 
 
-def _frame_of(function: Callable[..., Any]) -> FrameType:
+def _frame_of(function: Callable[..., object]) -> FrameType:
     frame = sys._getframe()
     while frame.f_globals is not function.__globals__:
         assert frame.f_back
@@ -112,7 +112,7 @@ def _frame_of(function: Callable[..., Any]) -> FrameType:
 
 
 class _Log(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable[..., object]
     nodes_by_line: dict[int, Node]
     events: dict[Event, None]
 
@@ -123,6 +123,6 @@ class _Log(NamedTuple):
 
 
 def can_warn(node: Node) -> bool:
-    """Backward never warns, and nor does arithmetic on Python's own numbers."""
+    """Return whether a node may warn. Backward nodes and Python's own numbers never do."""
     is_forward = not node.is_backward and not node.regions
     return is_forward and all(v.type.kind is not Kind.PYTHON for v in node.outputs)

@@ -1,4 +1,4 @@
-"""The rest of a run that is at the head of a loop, as a graph of its own.
+"""Makes a graph of the rest of a run that has reached the head of a loop.
 
 A run that has changed something outside cannot start again when its native code arrives. It moves
 there by this graph, whose inputs are the values and sizes that the run holds at that moment.
@@ -15,14 +15,14 @@ from pijit.ir.analysis import all_nodes, nodes_of_a_trip, pruned, repeats
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, as_symbol, substitute, symbols_in
-from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ir.types import BOOL, INT, Array, Kind, Type
 from pijit.ops.primitives import buffers, control, runtime
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 
 
 class Halt(NamedTuple):
-    """A run on the NumPy back end that is about to begin a trip of `loop`."""
+    """Holds the state of a run on the NumPy back end that is about to begin a trip of `loop`."""
 
     loop: Node
     values: Mapping[Value, Any]
@@ -30,7 +30,7 @@ class Halt(NamedTuple):
 
 
 class _Scope:
-    """What stands for the original graph's values and symbols in a part of the new one."""
+    """Maps the original graph's values and symbols to those in one part of the new graph."""
 
     def __init__(self, outer: "_Scope | None" = None) -> None:
         self.values: dict[Value, Value] = dict(outer.values) if outer else {}
@@ -45,7 +45,7 @@ class Continuation:
         nodes = list(all_nodes(original.nodes))
         self._producers = {value: node for node in nodes for value in node.outputs}
         self._pushed = {n.inputs[0]: n.inputs[1] for n in nodes if n.primitive is control.push}
-        self._getters: list[Callable[[Halt], Any]] = []
+        self._getters: list[Callable[[Halt], object]] = []
         self._held = _Scope()  # what is taken from the halted run
         graph = Graph(original.name, assumptions=original.assumptions)
         with Builder(graph).active():
@@ -56,7 +56,7 @@ class Continuation:
             graph.outputs = [el.identity(value, kind=like.type.kind) for value, like in pairs]
         self.graph = pruned(graph)
 
-    def inputs_at(self, halt: Halt) -> list[Any]:
+    def inputs_at(self, halt: Halt) -> list[object]:
         return [get(halt) for get in self._getters]
 
     def _rest_of(self, region: Graph, path: Sequence[Node]) -> list[Value]:
@@ -170,7 +170,7 @@ class Continuation:
             return self._rows(value, type_)
         return buffers.allocate(self._new_array(type_, lambda halt: halt.values[value]))
 
-    def _apart(self, data: Any, halt: Halt) -> Any:
+    def _apart(self, data: Array, halt: Halt) -> Array:
         """Copy the data if the NumPy back end has left it in memory that the graph writes to."""
         written = (halt.values[x] for x in self._original.inputs if x.type.kind is Kind.BUFFER)
         return data.copy() if any(np.may_share_memory(data, each) for each in written) else data
@@ -190,7 +190,7 @@ class Continuation:
         def lengths(halt: Halt) -> list[int]:
             return [each.size for each in halt.values[value]]
 
-        def elements(halt: Halt) -> Any:
+        def elements(halt: Halt) -> object:
             pieces = halt.values[value]
             return np.concatenate(pieces, axis=None) if pieces and has_axes else pieces
 
@@ -222,11 +222,11 @@ class Continuation:
         self._new_input(Type(INT, (), Kind.PYTHON, size := self._new_symbol()), get)
         return size
 
-    def _new_array(self, like: Type, get: Callable[[Halt], Any]) -> Value:
+    def _new_array(self, like: Type, get: Callable[[Halt], object]) -> Value:
         form = Type(like.dtype, like.shape)
         return self._new_input(form, lambda halt: np.asarray(get(halt), like.dtype))
 
-    def _new_input(self, type_: Type, get: Callable[[Halt], Any]) -> Value:
+    def _new_input(self, type_: Type, get: Callable[[Halt], object]) -> Value:
         self._getters.append(get)
         return current().add_input(type_, f"held{len(self._getters)}")
 

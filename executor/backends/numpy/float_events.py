@@ -1,9 +1,9 @@
-"""Floating-point warnings: noted while a graph runs, then issued at the user's line."""
+"""Issues the floating-point warnings that were noted during a run, at the user's line."""
 
 import collections
 import warnings
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from pijit._support.errors import SideExit
 from pijit._support.float_modes import CATEGORIES, raising
 from pijit.executor.observing import callers_position
 from pijit.ir.graph import Position
+from pijit.ir.types import Array
 
 _INVALID = 1 << CATEGORIES.index("invalid")
 
-_registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
+_Registry = dict[str | tuple[str, type[Warning], int], int]  # what `warnings` has shown of a file
+_registries: dict[str, _Registry] = collections.defaultdict(dict)
 
 
 class Event(NamedTuple):
@@ -23,21 +25,21 @@ class Event(NamedTuple):
 
 
 def modes_of(flags: int) -> set[str]:
-    """What the caller's `np.errstate` does about these status flags."""
-    modes: Any = np.geterr()
-    return {modes[category] for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
+    """Return what the caller's `np.errstate` does about these status flags."""
+    modes: Mapping[str, object] = np.geterr()
+    return {str(modes[category]) for bit, category in enumerate(CATEGORIES) if flags >> bit & 1}
 
 
 def flags_that_raise() -> int:
     return sum(1 << CATEGORIES.index(category) for category in raising())
 
 
-def _has_nan(values: list[Any]) -> bool:
+def _has_nan(values: list[Array]) -> bool:
     return any(np.isnan(value).any() for value in values)
 
 
-def unplaced(flags: int, name: str, given: list[Any], made: list[Any]) -> list[Event]:
-    """What the flags alone say. Comparing a NaN sets "invalid" too, so that needs a new NaN."""
+def unplaced(flags: int, name: str, given: list[Array], made: list[Array]) -> list[Event]:
+    """Return events without lines. Comparing a NaN sets "invalid" too, so that needs a new NaN."""
     if flags & _INVALID and (_has_nan(given) or not _has_nan(made)):
         flags -= _INVALID
     texts = ("divide by zero", "overflow", "underflow", "invalid value")
@@ -49,8 +51,8 @@ def unplaced(flags: int, name: str, given: list[Any], made: list[Any]) -> list[E
 
 
 def issue(events: Iterable[Event], can_rerun: bool) -> None:
-    """Anything but a plain warning is left to NumPy itself, inside the user's own handlers."""
-    modes: Any = np.geterr()
+    """Warn of each event. In any other mode of `np.errstate`, leave so that NumPy can act."""
+    modes: Mapping[str, object] = np.geterr()
     wanted = []
     for event in events:
         mode = next(modes[name] for name in CATEGORIES if event.message.startswith(name))

@@ -5,7 +5,6 @@ Values are deleted when they are spent, and their memory is reused where NumPy a
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pijit._support.codegen import Namespace, tuple_text
 from pijit.ir.analysis import all_nodes, buffer_owners, every_node, written_buffers
@@ -44,7 +43,7 @@ def _may_keep(node: Node) -> bool:
 
 
 def _shortcut(node: Node, operands: list[str], call: str) -> str:
-    """Python's own syntax, which in a scalar loop is many times quicker than a call."""
+    """Return Python's own syntax for a node if it has any, since that is quicker than `call`."""
     primitive = node.primitive
     if primitive is host.pause:
         return f"pause({node.attributes['slot']}, {tuple_text(operands[:-1])})"
@@ -64,7 +63,7 @@ def _shortcut(node: Node, operands: list[str], call: str) -> str:
 
 
 class _Lifetimes:
-    """When the values of one region are last used, and whose memory they are in."""
+    """Knows when the values of one region are last used, and whose memory they are in."""
 
     def __init__(self, graph: Graph, memory_of: dict[Value, Value]) -> None:
         self.owners: dict[Value, Value] = {}  # the computed array that a value is, or is a view of
@@ -124,15 +123,17 @@ class _Lifetimes:
         return None
 
     def claim(self, value: Value) -> bool:
-        """Whether a result can be handed out as it is. A second result needs its own copy."""
+        """Return whether a result needs no copy, which is true of only one result per memory."""
         return value in self.whole and self.last_read.pop(self.owners[value], None) is not None
 
 
 class Writer:
-    """The inputs are `v0`, `v1`... Each trip of a loop calls `poll`, and may call `pause`.
+    """Writes the body of a function whose inputs are `v0`, `v1` and so on.
 
-    `poll` is told whether the run could go on from there, which within a function it cannot.
-    If it `is_observed`, each op is reported to `observer`, and no value's memory is reused.
+    Each trip of a loop calls `poll`, and may call `pause`.
+
+    `poll` is told whether the run could go on from there, which within a function it cannot. If it
+    `is_observed`, each op is reported to `observer`, and no value's memory is reused.
     """
 
     def __init__(
@@ -236,7 +237,7 @@ class Writer:
         self._recursing, self._depth = outer, self._depth - 1
         return name
 
-    def _attribute(self, item: Any) -> str:
+    def _attribute(self, item: object) -> str:
         if isinstance(item, tuple):
             return tuple_text(map(self._attribute, item))
         return render(item) if isinstance(item, int | Size) else self.namespace.name(item)

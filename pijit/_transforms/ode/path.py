@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pijit._support.errors import GradientError
-from pijit._transforms.ode.probes import Probe, Prober
+from pijit._transforms.ode.evaluations import Probe, Prober
 from pijit._transforms.ode.search import Search
 from pijit._transforms.ode.stepping import Curve, Interpolant, Piece, Tolerances, between, pieces
 from pijit._transforms.ode.switches import Switch, refused

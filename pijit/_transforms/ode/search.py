@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
+from pijit._transforms.ode.evaluations import Probe, Prober, margins, summands
 from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.panels import jiggled
-from pijit._transforms.ode.probes import Probe, Prober, margins, summands
 from pijit._transforms.ode.stepping import Interpolant
 from pijit._transforms.ode.switches import Crossing, Switch
 from pijit._transforms.ode.system import Floats

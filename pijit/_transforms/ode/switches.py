@@ -11,8 +11,8 @@ import numpy as np
 
 from pijit._support.errors import GradientError
 from pijit._transforms.ode.decisions import Decision
+from pijit._transforms.ode.evaluations import Probe, Prober, margins, summands
 from pijit._transforms.ode.nudges import OUT_OF_RANGE, nudge
-from pijit._transforms.ode.probes import Probe, Prober, margins, summands
 from pijit._transforms.ode.system import Floats
 from pijit.ir.graph import Position
 

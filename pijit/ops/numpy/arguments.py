@@ -11,11 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pijit.ir.graph import Value
+from pijit.ir.graph import Scalar, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import DType
 
-Scalar: TypeAlias = complex | np.generic | Size | Value
 Operand: TypeAlias = Scalar | Sequence["Operand"]  # what NumPy calls array-like
 Maybe: TypeAlias = Operand | None  # an operand that may be left out
 Int: TypeAlias = int | np.integer | Size | Value

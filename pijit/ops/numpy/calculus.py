@@ -7,11 +7,11 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Scalar, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT
 from pijit.ops.numpy import shapes
-from pijit.ops.numpy.arguments import Axes, Int, Maybe, Operand, Results, Scalar, Unset
+from pijit.ops.numpy.arguments import Axes, Int, Maybe, Operand, Results, Unset
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.creation import array, asarray
 from pijit.ops.numpy.indexing import subscript

@@ -1,5 +1,7 @@
 """`numpy.linalg`: eigenvalues, singular values, QR and least squares."""
 
+from typing import cast
+
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
 
@@ -65,7 +67,7 @@ def eig(a: Operand) -> EigResult:
         return found
     exact_values, _ = checked(decompositions.eig, x)
     ensure(el.equal(complexes.imag_part(exact_values), 0), "a real matrix has complex eigenvalues")
-    return EigResult._make(map(el.real_part, found))
+    return EigResult._make(map(el.real_part, cast("tuple[Value, ...]", found)))
 
 
 @implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)

@@ -8,11 +8,11 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Scalar, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, DType, Kind
 from pijit.ops.numpy import shapes
-from pijit.ops.numpy.arguments import DTypeArg, Flag, Int, Ints, Key, Operand, Results, Scalar
+from pijit.ops.numpy.arguments import DTypeArg, Flag, Int, Ints, Key, Operand, Results
 from pijit.ops.numpy.creation import above_diagonal, arange, array, asarray, evenly_spaced
 from pijit.ops.numpy.indexing import flatnonzero, nonzero
 from pijit.ops.numpy.operands import LONGEST_LITERAL, as_operand, common_dtype, fitted, with_kind

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from pijit._support.errors import Unsupported
-from pijit.ir.graph import Value
+from pijit.ir.graph import Scalar, Value
 from pijit.ir.types import FLOAT, Kind
-from pijit.ops.numpy.arguments import Flag, Maybe, Operand, Scalar
+from pijit.ops.numpy.arguments import Flag, Maybe, Operand
 from pijit.ops.numpy.broadcasting import aligned, broadcast_together, conformed
 from pijit.ops.numpy.creation import asarray
 from pijit.ops.numpy.operands import as_array, as_operand, common_dtype, with_kind

@@ -14,10 +14,10 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Primitive, Value
+from pijit.ir.graph import Primitive, Scalar, Value
 from pijit.ir.sizes import Dim, Size, terms_of
 from pijit.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, DType, Kind
-from pijit.ops.numpy.arguments import Int, Maybe, Operand, Scalar
+from pijit.ops.numpy.arguments import Int, Maybe, Operand
 from pijit.ops.numpy.creation import asarray
 from pijit.ops.numpy.operands import as_operand, is_weak, with_kind
 from pijit.ops.numpy.registry import followed_by, implements

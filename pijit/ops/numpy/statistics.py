@@ -8,10 +8,10 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Primitive, Value
+from pijit.ir.graph import Primitive, Scalar, Value
 from pijit.ir.sizes import Size
 from pijit.ir.types import BOOL, FLOAT, INT, DType, Kind
-from pijit.ops.numpy.arguments import Axes, Axis, DTypeArg, Flag, Int, Maybe, Operand, Scalar
+from pijit.ops.numpy.arguments import Axes, Axis, DTypeArg, Flag, Int, Maybe, Operand
 from pijit.ops.numpy.broadcasting import aligned
 from pijit.ops.numpy.operands import as_array, as_operand, fitted
 from pijit.ops.numpy.options import as_axes, as_axis, as_dtype, as_flag, only_default
@@ -59,7 +59,7 @@ def as_mask(where: Operand, x: Value) -> Value:
     return move.expanded(aligned(mask, x.shape), x.shape)
 
 
-def _masked(x: Value, where: Operand, otherwise: Operand) -> Value:
+def _masked(x: Value, where: Operand, otherwise: Scalar) -> Value:
     return x if where is True else el.where(as_mask(where, x), x, otherwise)
 
 

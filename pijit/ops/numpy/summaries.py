@@ -8,10 +8,10 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Scalar, Value
 from pijit.ir.types import BOOL, INT, Kind
 from pijit.ops.numpy import statistics
-from pijit.ops.numpy.arguments import Axes, DTypeArg, Flag, Maybe, Operand, Scalar
+from pijit.ops.numpy.arguments import Axes, DTypeArg, Flag, Maybe, Operand
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.operands import as_array, as_operand, common_dtype, fitted, with_kind
 from pijit.ops.numpy.options import as_axes, as_flag

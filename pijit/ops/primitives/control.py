@@ -1,4 +1,4 @@
-"""Branches, loops and calls, and the stacks on which a forward pass leaves values for backward.
+"""Defines branches, loops and calls, and the stacks that a backward pass takes values from.
 
 Result k of a branch or a loop is output k of a region. A loop also lines its operands up with its
 body's inputs: the trip limit and the index come first, as do "go on" and the number of trips made.
@@ -6,7 +6,6 @@ body's inputs: the trip limit and the index come first, as do "go on" and the nu
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from pijit._support.errors import SideExit
 from pijit.ir.builder import current
@@ -52,7 +51,7 @@ def _call(function: Callable[..., object], *inputs: object) -> object:
         raise SideExit(TOO_DEEP) from None
 
 
-def _by_the_back_end(*_: Any) -> None:
+def _by_the_back_end(*_: object) -> None:
     raise AssertionError("each back end spells control flow itself")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pijit._support import devices
 from pijit._support.errors import CompileError
-from pijit.executor.backends.cuda import blas
+from pijit.executor.backends.cuda import cublas
 from pijit.executor.backends.cuda.clock import Clock
 from pijit.executor.backends.cuda.handles import DeviceArray, Pointer
 from pijit.executor.backends.cuda.interrupts import holding_ctrl_c
@@ -51,7 +51,7 @@ class Code:
 
     def __init__(self, build: Build, has_pauses: bool) -> None:
         self._has_pauses = has_pauses
-        blas.bindings()  # while the graph can still stay on CuPy
+        cublas.bindings()  # while the graph can still stay on CuPy
         cupy = devices.cupy()
         module = cupy.cuda.Module()
         try:
@@ -155,8 +155,10 @@ class Run:
             self._is_confirmed = not self._failed
             self._gather(place, [(place, blocks, threads, arguments)])
 
-    def product(self, place: int, kind: type, sizes: blas.Sizes, *matrices: blas.Matrix) -> None:
-        self._gather(place, blas.gemms(kind, sizes, *matrices))
+    def product(
+        self, place: int, kind: type, sizes: cublas.Sizes, *matrices: cublas.Matrix
+    ) -> None:
+        self._gather(place, cublas.gemms(kind, sizes, *matrices))
 
     def _gather(self, place: int, launches: Iterable[Launch]) -> None:
         self._waiting += launches

@@ -1,4 +1,4 @@
-"""Lowering the nodes that leave the kernel: library calls, host calls and side exits."""
+"""Lowers the nodes that leave the kernel: library calls, host calls and side exits."""
 
 from pijit.executor.nests.ir import (
     LOOK_IS_DUE,

@@ -1,0 +1,80 @@
+"""Decides where a C function keeps each buffer, and spells taking and releasing that memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pijit.executor.backends.c.spelling import as_double, c_type
+from pijit.executor.backends.c.statements import Speller
+from pijit.executor.nests.dependence import accesses, loops_in
+from pijit.executor.nests.ir import Buffer, Control, Element, Repeat, Role, Statement, parts
+
+LARGEST_IN_FRAME = 4096  # bytes, for a buffer that lives across loops
+LARGEST_FRAME, LARGEST_RECURSIVE_FRAME = 256 << 10, 2048  # bytes, for all of those
+LARGEST_NUMBER = 16  # bytes
+
+
+@dataclass
+class Frame:
+    """Tracks the memory of one C function whose body holds whole nests."""
+
+    c: Speller
+    is_task: bool
+    bytes_left: int = LARGEST_FRAME
+    held: dict[Buffer, bool] = field(default_factory=dict)  # and whether it has room of its own
+    open_loops: int = 0
+
+    def takes_room(self, buffer: Buffer) -> bool:
+        size = self.c.most_bytes(buffer)
+        fits = size <= min(LARGEST_IN_FRAME, max(self.bytes_left, LARGEST_NUMBER))
+        self.bytes_left -= int(size) if fits else 0
+        return fits
+
+    def hold(self, buffer: Buffer, is_recursive: bool) -> Iterator[str]:
+        """Take a buffer's memory. Scratch that is taken often avoids the pool if it is small."""
+        is_frequent = (self.open_loops > 0 or self.is_task) and not is_recursive
+        has_room = is_frequent and buffer.role is Role.SCRATCH and not isinstance(buffer.size, int)
+        self.held[buffer], name = has_room, self.c.name(buffer)
+        if not _grows(buffer):
+            size = as_double(buffer.size * buffer.dtype.itemsize)
+            yield f"PJ_{'OCCUPY' if has_room else 'HOLD'}({name}, {size});"
+
+    def release(self, buffer: Buffer) -> str:
+        name = self.c.name(buffer)
+        if buffer.role is Role.STACK:
+            return f"pj_clear(rt, &{name});"
+        if buffer.role is Role.GROWING:
+            return f"PJ_RELEASE({name});"
+        return f"PJ_VACATE({name});" if self.held[buffer] else f"PJ_LET_GO({name});"
+
+    def declarations(self) -> Iterator[str]:
+        for buffer, has_room in self.held.items():
+            name, kind = self.c.name(buffer), c_type(buffer.dtype)
+            yield (
+                f"pj_stack {name} = {{0}};" if buffer.role is Role.STACK else f"{kind} *{name} = 0;"
+            )
+            yield from [f"int64_t {name}_bytes = 0;"] * (buffer.role is Role.GROWING)
+            yield from [f"PJ_ROOM({kind}, {name});"] * has_room
+        if blocks := [f"*{self.c.name(buffer)}" for buffer in self.held if not _grows(buffer)]:
+            yield f"struct {{ void {', '.join(blocks)}; }} held = {{0}};"
+
+    def release_all(self) -> Iterator[str]:
+        yield from map(self.release, filter(_grows, self.held))
+        if not all(map(_grows, self.held)):
+            yield "PJ_LET_GO_OF_ALL();"
+
+
+def _grows(buffer: Buffer) -> bool:
+    return buffer.role in (Role.STACK, Role.GROWING)
+
+
+def shared_buffers(statement: Statement) -> list[Buffer]:
+    private = {buffer for loop in loops_in([statement]) for buffer in loop.private}
+    return [buffer for buffer in accesses([statement]) if buffer not in private]
+
+
+def is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
+    if not isinstance(statement, Control) or buffer.role is Role.STACK:
+        return False
+    own = (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ()
+    bare = {part.buffer for part in (*own, *parts(statement.value)) if isinstance(part, Element)}
+    return buffer not in bare and sum(buffer in accesses(body) for body in statement.bodies) == 1

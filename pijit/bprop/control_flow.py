@@ -1,0 +1,142 @@
+"""Reverses branches, loops and calls, each into a node of its own kind.
+
+The forward regions gain the pushes that fill the tape, and the backward ones pop from it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from pijit.bprop import tape
+from pijit.bprop.adjoints import Adjoints, active_values
+from pijit.bprop.sides import take_sides
+from pijit.ir.analysis import all_nodes, recurs
+from pijit.ir.builder import current
+from pijit.ir.functions import opened, reclose
+from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ops.primitives import control
+from pijit.ops.primitives.collectives import transposed_results
+
+Sweep = Callable[[Sequence[Node], Graph, set[Value], Adjoints], None]  # reverses a region's nodes
+Pairs = Iterable[tuple[Value, Value]]  # values with their cotangents
+
+
+def reverse_control(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> None:
+    outer = node.inputs[node.attributes["count"] :] if node.function else node.captures()
+    captured = [v for v in dict.fromkeys(outer) if v.type.is_inexact]
+    is_idle = active.isdisjoint(node.outputs) and not (transposed_results([node]) or recurs([node]))
+    if is_idle and all(v.type.kind is not Kind.BUFFER for v in captured):
+        return
+    for value in captured:
+        if value.type.kind is Kind.BUFFER and not control.is_stack(value):
+            adjoints.buffer(value)  # it must outlive the region
+    moved = [
+        value
+        for value in captured
+        if value in active
+        and value.type.kind is not Kind.BUFFER
+        and not adjoints.is_in_buffer(value)
+    ]
+    for value in moved:
+        adjoints.move_to_buffer(value)
+    starts = _CONTROL[node.primitive](node, active, adjoints, sweep)
+    for value in moved:
+        adjoints.move_back(value)
+    for value, adjoint in starts:
+        adjoints.add(value, adjoint)
+
+
+def _reverse_region(
+    forward: Graph, seeds: Pairs, active: set[Value], outer: Adjoints, sweep: Sweep
+) -> Adjoints:
+    adjoints = Adjoints(outer.home, outer.depth, outer)
+    for result, cotangent in seeds:
+        if result in active:
+            adjoints.add(result, cotangent)
+    position = current().position
+    sweep(forward.nodes, forward, active, adjoints)
+    current().position = position
+    return adjoints
+
+
+def _reverse_branch(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
+    cotangents = {k: adjoints.narrow(v) for k, v in enumerate(node.outputs) if adjoints.has(v)}
+    regions = [Graph(forward.name) for forward in node.regions]
+    for forward, backward in zip(node.regions, regions, strict=True):
+        with current().inside(backward):
+            seeds = [(forward.outputs[k], cotangent) for k, cotangent in cotangents.items()]
+            _reverse_region(forward, seeds, active, adjoints, sweep)
+        tape.supply(forward, backward, adjoints.home, None)
+    control.emit(control.branch, node.inputs, *regions)
+    return []
+
+
+def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
+    """Emit the backward loop, and return the carried values' starts with their adjoints."""
+    builder, (forward,) = current(), node.regions
+    trips = node.inputs[0] if forward.outputs[0].literal else node.outputs[0]
+    places = [k for k, value in enumerate(forward.inputs) if value in active]
+    ends = [adjoints.whole(node.outputs[k]) for k in places]
+    backward = Graph("backward", [Value(Type(INT, (), Kind.PYTHON))])
+    backward.inputs += [Value(Type(end.dtype, end.shape)) for end in ends]
+    with builder.inside(backward):
+        index = trips - 1 - backward.inputs[0]
+        counting, backward.nodes = backward.nodes, []
+        seeds = zip((forward.outputs[k] for k in places), backward.inputs[1:], strict=True)
+        inner = _reverse_region(forward, seeds, active, adjoints, sweep)
+        backward.outputs = [builder.literal(True, BOOL)]
+        backward.outputs += [inner.whole(forward.inputs[k]) for k in places]
+    tape.supply(forward, backward, adjoints.home, index)
+    backward.nodes[:0] = counting
+    _, *starts = control.emit(control.loop, [trips, *ends], backward)
+    pairs = zip((node.inputs[k] for k in places), starts, strict=True)
+    return [(value, adjoint) for value, adjoint in pairs if value in active]
+
+
+def _inexact(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value.type.is_inexact]
+
+
+def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
+    """Emit a call that maps the cotangents of all inexact results to those of the arguments."""
+    forward = opened(node)
+    _activate(forward, node, active)
+    backward = Graph(f"{forward.name}_backward")
+    backward.inputs = [Value(Type(v.dtype, v.shape)) for v in _inexact(forward.outputs)]
+    with current().inside(backward):
+        seeds = zip(_inexact(forward.outputs), backward.inputs, strict=True)
+        inner = _reverse_region(forward, seeds, active, adjoints, sweep)
+        backward.outputs = list(map(inner.whole, _inexact(forward.inputs)))
+    tape.supply(forward, backward, adjoints.home, None)
+    reclose(node, forward)
+    starts = control.emit_call(backward, list(map(adjoints.whole, _inexact(node.outputs))))
+    pairs = zip(_inexact(node.inputs[: len(forward.inputs)]), starts, strict=True)
+    return [(value, adjoint) for value, adjoint in pairs if value in active]
+
+
+def _activate(function: Graph, call: Node, active: set[Value]) -> None:
+    """Add the active values of an opened function, whose inputs come from any of its calls."""
+    calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
+    sources, count = active.intersection(call.inputs), -1
+    while count < len(sources):
+        count = len(sources)
+        active |= active_values(function.nodes, sources)
+        flows = (pair for each in calls for pair in zip(each.inputs, function.inputs, strict=False))
+        sources |= {parameter for argument, parameter in flows if argument in active}
+    take_sides(function.nodes, active)
+
+
+def reverse_recur(node: Node, active: set[Value], adjoints: Adjoints) -> None:
+    """Undo an inner call even if no gradient reaches it, since it has left values on the tape."""
+    arguments = _inexact(node.inputs[: node.attributes["count"]])
+    cotangents = list(map(adjoints.whole, _inexact(node.outputs)))
+    starts = control.emit_recur(cotangents, [Type(v.dtype, v.shape) for v in arguments])
+    for value, adjoint in zip(arguments, starts, strict=True):
+        if value in active:
+            adjoints.add(value, adjoint)
+
+
+_CONTROL = {
+    control.branch: _reverse_branch,
+    control.loop: _reverse_loop,
+    control.call: _reverse_call,
+}
