@@ -26,7 +26,7 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Array, Either, Outside, Source, class_of
+from pijit.tracer.state.values import Args, Array, Either, Outside, Source, Thing, class_of
 
 Ints = tuple[int, ...]
 _SUMS = ("allreduce", "reduce_scatter")
@@ -81,12 +81,12 @@ def _recorded(
 def _exchange_traced(
     tracer: Tracer,
     name: str,
-    x: object,
+    x: Thing,
     comm: Outside,
-    peers: tuple[object, ...],
-    lengths: tuple[object, ...] = (),
-    layout: object = None,
-) -> object:
+    peers: Args,
+    lengths: Args = (),
+    layout: Thing = None,
+) -> Thing:
     if isinstance(x, Either):
         again, rest = functools.partial(_exchange_traced, tracer, name), (peers, lengths, layout)
         return regions.for_each_alternative(tracer, x, lambda y: {0: again(y, comm, *rest)})[0]
@@ -128,7 +128,7 @@ def as_shard(block: object, layout: Split) -> Any:
 
 
 @handles(as_shard)
-def _as_shard_traced(tracer: Tracer, block: object, layout: object) -> Array:
+def _as_shard_traced(tracer: Tracer, block: Thing, layout: Thing) -> Array:
     mesh, tensor_map = tracer.concrete(layout)
     value = tracer.memory.value_of(block)
     return Array(collectives.shard(value, mesh=mesh, tensor_map=tensor_map, kind=value.type.kind))
@@ -143,7 +143,7 @@ def _is_integer_class(kind: type) -> bool:
 
 
 @handles(is_integer)
-def _is_integer_traced(tracer: Tracer, x: object) -> object:
+def _is_integer_traced(tracer: Tracer, x: Thing) -> Thing:
     return regions.for_each_alternative(tracer, x, lambda y: {0: _is_integer_class(class_of(y))})[0]
 
 

@@ -1,4 +1,4 @@
-"""From a listing's units to blocks of our instructions."""
+"""The decoder turns a listing's units into blocks of the tracer's own instructions."""
 
 import itertools
 import operator
@@ -6,13 +6,13 @@ from collections import defaultdict
 from types import CodeType
 from typing import Any
 
-from bytecode.instr import FreeVar, Label, TryBegin, TryEnd
+from bytecode.instr import CellVar, FreeVar, Label, TryBegin, TryEnd
 
 from pijit.tracer.bytecode.cpython import VERSION
 from pijit.tracer.bytecode.instructions import BRANCHES, EXITS, NULL, Block, Instruction, Op
-from pijit.tracer.bytecode.listing import CALLEE, Slot, Unit, listing_of
+from pijit.tracer.bytecode.listing import CALLEE, StackItem, Unit, listing_of
 
-Step = tuple[Op] | tuple[Op, Any]
+Step = tuple[Op] | tuple[Op, object]
 
 _FUNCTION_PARTS = {
     16: "__annotate__",
@@ -23,13 +23,13 @@ _FUNCTION_PARTS = {
 }
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
 _PUSH_NULL: Step = (Op.LOAD_CONST, NULL)
-_AS_CALLEE: list[Step] = [_PUSH_NULL, *[(Op.SWAP, 2)] * (CALLEE[0] is Slot.NULL)]
+_AS_CALLEE: list[Step] = [_PUSH_NULL, *[(Op.SWAP, 2)] * (CALLEE[0] is StackItem.NULL)]
 _NOT: Step = (Op.APPLY, (operator.not_, 1))
 _IS_NONE: list[Step] = [(Op.LOAD_CONST, None), (Op.APPLY, (operator.is_, 2))]
 _FORMAT: Step = (Op.APPLY, (format, 2))
 
 
-def _slice(items: list[Any]) -> slice:
+def _slice(items: list[object]) -> slice:
     return slice(*items)
 
 
@@ -83,18 +83,18 @@ _GROWING = {
 
 
 def free_variable(name: str) -> str:
-    """Its slot. An inlined comprehension may have a local of the same name."""
+    """Return a free variable's key, which no local of an inlined comprehension shares."""
     return f"{name} (free)"
 
 
-def _variable(argument: Any) -> str:
+def _variable(argument: str | CellVar | FreeVar) -> str:
     if isinstance(argument, FreeVar):
         return free_variable(argument.name)
     return argument if isinstance(argument, str) else argument.name
 
 
 def decode(code: CodeType) -> list[Block]:
-    """The code's control-flow graph, in the order of the code. Lines count from its first."""
+    """Return the code's blocks in their order. Lines count from the code's first."""
     labelled: dict[Label, Block] = defaultdict(Block)
     blocks = [block := Block()]
     line = 0
@@ -197,11 +197,11 @@ def _data(name: str, argument: Any) -> list[Step]:
     return []
 
 
-def _alternating_pairs(items: list[Any]) -> list[tuple[Any, Any]]:
+def _alternating_pairs(items: list[object]) -> list[tuple[object, object]]:
     return list(zip(items[::2], items[1::2], strict=True))
 
 
-def _keys_last(items: list[Any]) -> dict[Any, Any]:
+def _keys_last(items: list[Any]) -> dict[object, object]:
     return dict(zip(items[-1], items[:-1], strict=True))
 
 

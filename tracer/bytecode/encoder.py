@@ -1,4 +1,4 @@
-"""Variants of a user's code that start in the middle, stop early, or report what they do.
+"""The encoder makes variants of a user's code that start midway, stop early, or report steps.
 
 Each keeps the original instructions, lines and handlers, so CPython itself does the step at a
 break, and its errors and tracebacks are the genuine ones.
@@ -8,18 +8,18 @@ import inspect
 import itertools
 import opcode
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode
-from bytecode.instr import CellVar, FreeVar, Instr, Label
+from bytecode.instr import CellVar, FreeVar, Instr, Label, TryBegin, TryEnd
 
 from pijit.tracer.bytecode.cpython import VERSION
 from pijit.tracer.bytecode.listing import (
     UNGATED,
-    Slot,
     Stack,
+    StackItem,
     Unit,
     applying,
     instr,
@@ -29,7 +29,7 @@ from pijit.tracer.bytecode.listing import (
 )
 
 _STATE = "<state>"  # no variable of the user's has this name
-_SPARE_SLOTS = 6
+_SPARE_DEPTH = 6
 _LOAD_CELL = "LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST"
 _INSPECT_THE_INTERPRETER = {
     *("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "settrace"),
@@ -53,8 +53,14 @@ _ITERATING = {
 }
 
 
+Item = Instr | Label | TryBegin | TryEnd
+
+
 class Start(NamedTuple):
-    """The function takes a list, which it empties: these variables, and then the stack."""
+    """This says where a variant starts.
+
+    It takes and empties a list: the variables, then the stack.
+    """
 
     point: int
     variables: tuple[str, ...]
@@ -62,18 +68,18 @@ class Start(NamedTuple):
 
 
 class Stopped(tuple[Any, ...]):
-    """What a stop returns: the stack's objects from the top, `locals()`, cells and the point."""
+    """A stop returns this: the stack from the top, `locals()`, cells and the point."""
 
     __slots__ = ()
 
 
 class Hooks(NamedTuple):
-    callee: Callable[[Any], Any]  # gives what to call in a callable's place
+    callee: Callable[[Any], object]  # gives what to call in a callable's place
     calls: Collection[int] | None  # the units at which it is asked; None for all
     # Each of these, if given, is told of every operation.
-    operate: Callable[[tuple[Any, ...]], Any] | None = None  # the operands, then the function
-    iterable: Callable[[Any], Any] | None = None
-    manager: Callable[[Any], Any] | None = None
+    operate: Callable[[tuple[Any, ...]], object] | None = None  # the operands, then the function
+    iterable: Callable[[Any], object] | None = None
+    manager: Callable[[Any], object] | None = None
     gates: Mapping[int, object] = {}  # a stop with a gate is taken only while that is true
 
 
@@ -86,23 +92,26 @@ def has_loop(code: CodeType) -> bool:
 
 
 def can_be_split(code: CodeType) -> bool:
-    """Whether a frame of it can go on in another, without its code noticing."""
+    """Return whether a frame of it can go on in another, without its code noticing."""
     is_shadowed = not set(code.co_freevars).isdisjoint(code.co_varnames + code.co_cellvars)
     is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not suspends(code)
     return is_function and not is_shadowed and _INSPECT_THE_INTERPRETER.isdisjoint(code.co_names)
 
 
 def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: Hooks) -> CodeType:
-    """With no start, it takes the original's arguments."""
+    """Return a variant of the code with these stops and hooks.
+
+    With no start, it begins as usual.
+    """
     listing, entry = listing_of(code), Label()
-    items: list[Any] = _prologue(code, start, entry) if start else []
-    stubs: list[Any] = []  # they lie outside all `try` blocks, as they empty the stack
+    items: list[Item] = [*_prologue(code, start, entry)] if start else []
+    stubs: list[Item] = []  # they lie outside all `try` blocks, as they empty the stack
     first = next(unit.number for unit in listing.units if unit.name == "RESUME")
     for item in listing.items:
         if not isinstance(item, Unit):
             items.append(item)
         elif not start or item.number > first:
-            added: list[Any] = []
+            added: list[Item] = []
             if item.number in stops:
                 added += _jump(stub := Label(), hooks.gates.get(item.number))
                 stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
@@ -112,15 +121,17 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
     return _assembled(code, listing.bytecode, start, items + stubs)
 
 
-def gated(code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any], Any]) -> CodeType:
-    """It runs as the original does, until it comes to a gate that is true.
+def gated(
+    code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any], object]
+) -> CodeType:
+    """Return code that runs as the original does, until it comes to a gate that is true.
 
     There the frame lets go of its variables and calls `take_over((stopped, globals, *closure))`.
     That gives `(False, result)`, or `(True, error)` to be raised without a trace of this frame.
     """
     listing = listing_of(code)
-    items: list[Any] = []
-    stubs: list[Any] = []
+    items: list[Item] = []
+    stubs: list[Item] = []
     for item in listing.items:
         if not isinstance(item, Unit):
             items.append(item)
@@ -128,8 +139,12 @@ def gated(code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any]
         if item.number in gates:
             items += _located(_jump(stub := Label(), gates[item.number]), item)
             stubs += _located([stub, *_stopped(code, item), *_handing_over(code, take_over)], item)
-        if item.name == "AS_CALLEE" and items[-1].name == "LOAD_ATTR":
-            items[-1] = _method_load(items[-1])
+        if (
+            item.name == "AS_CALLEE"
+            and isinstance(last := items[-1], Instr)
+            and last.name == "LOAD_ATTR"
+        ):
+            items[-1] = _method_load(last)
         else:
             items += item.instrs
     made = _assembled(code, listing.bytecode, None, items + stubs)
@@ -138,15 +153,15 @@ def gated(code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any]
 
 
 def _method_load(load: Instr) -> Instr:
-    """CPython's own form, which makes no bound method."""
+    """Return CPython's own instruction for loading a method, which makes no bound method."""
     if VERSION == (3, 11):
         return Instr("LOAD_METHOD", load.arg, location=load.location)
     argument: Any = load.arg
     return Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
 
 
-def _handing_over(code: CodeType, take_over: Callable[[Any], Any]) -> list[Any]:
-    items: list[Any] = [instr("LOAD_CONST", globals), *applying(operator.call)]
+def _handing_over(code: CodeType, take_over: Callable[[Any], object]) -> list[Item]:
+    items: list[Item] = [instr("LOAD_CONST", globals), *applying(operator.call)]
     items += [instr(_LOAD_CELL, FreeVar(name)) for name in code.co_freevars]
     items.append(instr("BUILD_TUPLE", 2 + len(code.co_freevars)))
     for name in code.co_varnames:
@@ -167,20 +182,20 @@ def _jump_if_true(target: Label) -> list[Instr]:
     return [*([instr("TO_BOOL")] if VERSION >= (3, 13) else []), instr(name, target)]
 
 
-def _located(items: list[Any], unit: Unit) -> list[Any]:
+def _located(items: Sequence[Item], unit: Unit) -> Sequence[Item]:
     for item in items:
         if isinstance(item, Instr) and item.location is None:
             item.location = unit.instrs[-1].location
     return items
 
 
-def _raising(entry: Label) -> list[Any]:
+def _raising(entry: Label) -> list[Item]:
     usual = Label()
     return [instr("JUMP_FORWARD", usual), entry, instr("RAISE_VARARGS", 1), usual]
 
 
 def _assembled(
-    code: CodeType, original: Bytecode, start: Start | None, items: list[Any]
+    code: CodeType, original: Bytecode, start: Start | None, items: list[Item]
 ) -> CodeType:
     made = Bytecode(items)
     for name in _KEPT:
@@ -190,17 +205,17 @@ def _assembled(
         made.argnames = [_parameter(code)]
         made.argcount, made.posonlyargcount, made.kwonlyargcount = 1, 0, 0
         made.flags &= ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    depth = code.co_stacksize + _SPARE_SLOTS + len(code.co_cellvars + code.co_freevars)
+    depth = code.co_stacksize + _SPARE_DEPTH + len(code.co_cellvars + code.co_freevars)
     concrete = made.to_concrete_bytecode(compute_exception_stack_depths=False)
     return concrete.to_code(stacksize=depth, compute_exception_stack_depths=False)
 
 
 def _parameter(code: CodeType) -> str:
-    """`super()` looks for its object in the first one."""
+    """Return the name of a variant's parameter. `super()` looks for its object there."""
     return code.co_varnames[0] if code.co_argcount else _STATE
 
 
-def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
+def _prologue(code: CodeType, start: Start, entry: Label) -> Sequence[Item]:
     unit, parameter = listing_of(code).units[start.point], _parameter(code)
     assert unit.stack is not None
     items = [instr("COPY_FREE_VARS", len(code.co_freevars))] if code.co_freevars else []
@@ -216,8 +231,8 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
 
     for name in start.variables:
         items += [*next_item(), instr("STORE_FAST", name)]
-    for slot in unit.stack + (Slot.OBJECT,) * start.raises:
-        items += [instr("PUSH_NULL")] if slot is Slot.NULL else next_item()
+    for item in unit.stack + (StackItem.OBJECT,) * start.raises:
+        items += [instr("PUSH_NULL")] if item is StackItem.NULL else next_item()
     items += [load_local(_STATE), *applying(list.clear), instr("POP_TOP")]
     return _located([*items, instr("DELETE_FAST", _STATE), instr("JUMP_FORWARD", entry)], unit)
 
@@ -225,8 +240,8 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> list[Any]:
 def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
     assert unit.stack is not None
     items = [instr("BUILD_LIST", 0)]
-    for slot in reversed(unit.stack):
-        taken = instr("STORE_FAST", _STATE) if slot is Slot.NULL else instr("LIST_APPEND", 1)
+    for item in reversed(unit.stack):
+        taken = instr("STORE_FAST", _STATE) if item is StackItem.NULL else instr("LIST_APPEND", 1)
         items += [instr("SWAP", 2), taken]
     items += [instr("LOAD_CONST", locals), *applying(operator.call)]
     items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
@@ -262,7 +277,7 @@ def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:
 
 
 def _starred(unit: Unit, hooks: Hooks) -> list[Instr]:
-    """`f(*items)` iterates, too."""
+    """Return the instructions that pass the `items` of `f(*items)` through the iterable hook."""
     if unit.name == "CALL" or hooks.iterable is None:
         return []
     swap = [instr("SWAP", 2)] if unit.argument else []
@@ -271,10 +286,10 @@ def _starred(unit: Unit, hooks: Hooks) -> list[Instr]:
 
 def _callee_depth(unit: Unit, stack: Stack) -> int:
     depth: int = 2 + (unit.argument[0] if unit.name == "CALL" else 1 + unit.argument)
-    return depth - (stack[-depth] is Slot.NULL)
+    return depth - (stack[-depth] is StackItem.NULL)
 
 
-def _operation(hooks: Hooks, function: Any, count: int) -> list[Instr]:
+def _operation(hooks: Hooks, function: object, count: int) -> list[Instr]:
     return [
         instr("LOAD_CONST", function),
         instr("BUILD_TUPLE", count + 1),
@@ -282,6 +297,6 @@ def _operation(hooks: Hooks, function: Any, count: int) -> list[Instr]:
     ]
 
 
-def _store(hooks: Hooks, function: Any) -> list[Instr]:
-    """The value lies under the target and the key, but comes last in the call."""
+def _store(hooks: Hooks, function: object) -> list[Instr]:
+    """Return the instructions for a hooked store, whose value lies under the target and the key."""
     return [instr("SWAP", 2), instr("SWAP", 3), *_operation(hooks, function, 3), instr("POP_TOP")]

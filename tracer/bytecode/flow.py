@@ -1,4 +1,4 @@
-"""What the control-flow graph says: the order of its blocks, its loops, and what is live where."""
+"""This analyses the control-flow graph: the order of its blocks, its loops, and what is live."""
 
 from dataclasses import dataclass
 from types import CodeType
@@ -45,7 +45,7 @@ class Flow:
         return [block for block in dict.fromkeys(found) if not self.is_in_loop(block, header)]
 
     def loop_line(self, block: Block, code: CodeType) -> int | None:
-        """Where the innermost loop around a block begins."""
+        """Return the line at which the innermost loop around a block begins."""
         for header in self.latches:
             if self.is_in_loop(block, header):
                 while not header.instructions and header.following:
@@ -67,7 +67,7 @@ class Flow:
         return True
 
     def loop_starts(self) -> set[int]:
-        """The points from which a trace would see each loop whole."""
+        """Return the points from which a trace would see each loop whole."""
         starts = set()
         for point, (block, index) in self.points.items():
             is_for = block.instructions[index][:2] == (Op.APPLY, (iter, 1))
@@ -105,7 +105,10 @@ def flow_of(code: CodeType) -> Flow:
 
 
 def _add_latches(blocks: list[Block]) -> dict[Block, Block]:
-    """Inner loops come first. `continue` in a `while` leads to a second header, just outside."""
+    """Give each loop one block that jumps back, and return those by header, inner first.
+
+    A `continue` in a `while` leads to a second header, just outside the first.
+    """
     reachable, latches = set(_reachable(blocks[0])), dict[Block, Block]()
     for start in reversed(range(len(blocks))):
         header = blocks[start]
@@ -157,7 +160,7 @@ def _live_before(block: Block, index: int, live: dict[Block, frozenset[str]]) ->
 
 
 def only_raises(start: Block) -> bool:
-    """Whether every path from here ends in an exception that this frame does not handle."""
+    """Return whether every path from here ends in an exception that this frame does not handle."""
     blocks = _reachable(start)
     ops = {each.op for block in blocks for each in block.instructions}
     return (

@@ -1,4 +1,4 @@
-"""The tracer's own instruction set, the same on every Python version."""
+"""This is the tracer's own instruction set, the same on every Python version."""
 
 import enum
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Op(enum.Enum):
-    """Each comment gives the argument. Cells are kept in local variables, as in CPython."""
+    """These are the operations; each comment gives the argument. Cells lie in local variables."""
 
     LOAD_CONST = enum.auto()  # the constant
     LOAD_LOCAL = enum.auto()  # name
@@ -31,9 +31,9 @@ class Op(enum.Enum):
     BUILD = enum.auto()  # (function of a list of items, item count)
     GROW = enum.auto()  # (method name, operand count, depth of the container under them)
     UNPACK = enum.auto()  # (count before the star, count after it or None)
-    # Under the arguments of a call lie two slots, of which one may be NULL.
+    # Under the arguments of a call lie two items, of which one may be NULL.
     CALL = enum.auto()  # (argument count, keyword names)
-    CALL_UNPACKED = enum.auto()  # whether there is a slot, maybe NULL, for the keywords
+    CALL_UNPACKED = enum.auto()  # whether there is an item, maybe NULL, for the keywords
     MAKE_FUNCTION = enum.auto()
     SET_FUNCTION_PART = enum.auto()  # name of the part
     JUMP = enum.auto()  # block
@@ -67,7 +67,7 @@ class Instruction(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Block:
-    """A node of the control-flow graph. Only its last instruction can branch."""
+    """A block is a node of the control-flow graph. Only its last instruction can branch."""
 
     instructions: list[Instruction] = field(default_factory=list)
     following: "Block | None" = None  # where control falls through to

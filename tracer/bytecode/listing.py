@@ -1,7 +1,7 @@
-"""A code object as a list of units, which the decoder and the encoder share.
+"""A listing gives a code object as a list of units, which the decoder and the encoder share.
 
-A unit is a few of CPython's instructions that a frame never stops within. Units are respelt so
-that the stack holds only objects, and NULLs in places that are known in advance.
+A unit is a few of CPython's instructions that a frame never stops within. Units are respelt so that
+the stack holds only objects, and NULLs in places that are known in advance.
 """
 
 import enum
@@ -18,15 +18,17 @@ from pijit.tracer.bytecode.cpython import VERSION
 from pijit.tracer.bytecode.memo import per_code
 
 
-class Slot(enum.Enum):
+class StackItem(enum.Enum):
     OBJECT = enum.auto()
     NULL = enum.auto()
     HIDDEN = enum.auto()  # an exception being handled, or a variable that a comprehension shadows
 
 
-Stack = tuple[Slot, ...]
+Stack = tuple[StackItem, ...]
 # What a call needs under its arguments.
-CALLEE = (Slot.OBJECT, Slot.NULL) if VERSION >= (3, 13) else (Slot.NULL, Slot.OBJECT)
+CALLEE = (
+    (StackItem.OBJECT, StackItem.NULL) if VERSION >= (3, 13) else (StackItem.NULL, StackItem.OBJECT)
+)
 
 _ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
 _BINARY = [getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i") for name in _ARITHMETIC]
@@ -42,11 +44,11 @@ _COMMON_CONSTANTS = (
 )
 _NO_POINTS = {"COPY_FREE_VARS", "MAKE_CELL", "RESUME", "NOP", "NOT_TAKEN", "END_FOR"}
 _LEAVES: dict[str, Stack] = {
-    "PUSH_NULL": (Slot.NULL,),
-    "LOAD_FAST_AND_CLEAR": (Slot.HIDDEN,),
-    "LOAD_SPECIAL": (Slot.OBJECT, Slot.HIDDEN),
-    "PUSH_EXC_INFO": (Slot.HIDDEN, Slot.OBJECT),
-    "CALL_FUNCTION_EX": (Slot.OBJECT,),
+    "PUSH_NULL": (StackItem.NULL,),
+    "LOAD_FAST_AND_CLEAR": (StackItem.HIDDEN,),
+    "LOAD_SPECIAL": (StackItem.OBJECT, StackItem.HIDDEN),
+    "PUSH_EXC_INFO": (StackItem.HIDDEN, StackItem.OBJECT),
+    "CALL_FUNCTION_EX": (StackItem.OBJECT,),
 }
 
 
@@ -62,8 +64,8 @@ class Unit:
 
     @property
     def is_point(self) -> bool:
-        """Whether a frame can stop before it, and go on from there in another function."""
-        is_plain = self.stack is not None and Slot.HIDDEN not in self.stack
+        """Return whether a frame can stop before it, and go on from there in another function."""
+        is_plain = self.stack is not None and StackItem.HIDDEN not in self.stack
         return is_plain and self.name not in _NO_POINTS
 
     @property
@@ -75,8 +77,8 @@ def instr(name: str, *argument: Any) -> Instr:
     return Instr(name, *argument)
 
 
-def applying(function: Any) -> list[Instr]:
-    """Replaces the top of the stack by the function's result for it."""
+def applying(function: object) -> list[Instr]:
+    """Return instructions that replace the top of the stack by the function's result for it."""
     call = [instr("PRECALL", 0)] if VERSION == (3, 11) else []
     return [instr("LOAD_CONST", function), instr("SWAP", 2), *call, instr("CALL", 0)]
 
@@ -85,16 +87,16 @@ def subscript() -> Instr:
     return instr("BINARY_SUBSCR") if VERSION < (3, 14) else instr("BINARY_OP", BinaryOp(26))
 
 
-def load_local(variable: Any) -> Instr:
+def load_local(variable: object) -> Instr:
     is_checked = VERSION > (3, 11) and isinstance(variable, str)
     return instr("LOAD_FAST_CHECK" if is_checked else "LOAD_FAST", variable)
 
 
 def _as_callee() -> list[Instr]:
-    return [instr("PUSH_NULL"), *[instr("SWAP", 2)] * (CALLEE[0] is Slot.NULL)]
+    return [instr("PUSH_NULL"), *[instr("SWAP", 2)] * (CALLEE[0] is StackItem.NULL)]
 
 
-def _exit_method(manager: Any) -> Any:
+def _exit_method(manager: Any) -> object:
     found = [vars(base)["__exit__"] for base in type(manager).__mro__ if "__exit__" in vars(base)]
     if not found:
         with manager:  # for CPython's own error
@@ -121,13 +123,13 @@ class Listing:
         self._find_stacks()
 
     def successors(self, unit: Unit) -> list[Unit]:
-        """Unless it raises. The one that it jumps to comes first."""
+        """Return the units that may follow this one unless it raises, the jump's target first."""
         numbers = [self._labelled[unit.target]] if unit.target else []
         numbers += [] if unit.instrs[-1].is_final() else [unit.number + 1]
         return [self.units[number] for number in numbers]
 
     def points_after(self, number: int, points: Container[int]) -> set[int]:
-        """The first that each way on from a unit reaches, also that through its handler."""
+        """Return the first of `points` on each path from a unit, also through its handler."""
         start, seen = self.units[number], set[Unit]()
         pending = self.successors(start)
         pending += [self._first_of(start.handler)] if start.handler else []
@@ -149,21 +151,23 @@ class Listing:
                 continue
             unit.stack = stack
             if handler := unit.handler:
-                caught = stack[: handler.stack_depth] + (Slot.HIDDEN,) * (1 + handler.push_lasti)
+                caught = stack[: handler.stack_depth] + (StackItem.HIDDEN,) * (
+                    1 + handler.push_lasti
+                )
                 pending.append((self._first_of(handler), caught))
             for way, following in enumerate(self.successors(unit)):
                 pending.append((following, _after(unit, stack, bool(unit.target) and not way)))
 
 
 def _after(unit: Unit, stack: Stack, jumps: bool) -> Stack:
-    slots = list(stack)
+    items = list(stack)
     if unit.name == "SWAP":
-        slots[-1], slots[-unit.argument] = slots[-unit.argument], slots[-1]
-        return tuple(slots)
+        items[-1], items[-unit.argument] = items[-unit.argument], items[-1]
+        return tuple(items)
     growth = sum(each.stack_effect(jumps) for each in unit.instrs)
     growth = 1 if unit.name == "RETURN_GENERATOR" else growth  # the value that starts it
-    slots = (slots + [Slot.OBJECT] * growth)[: len(stack) + growth]
-    return (*slots[: len(slots) - len(unit.leaves)], *unit.leaves)
+    items = (items + [StackItem.OBJECT] * growth)[: len(stack) + growth]
+    return (*items[: len(items) - len(unit.leaves)], *unit.leaves)
 
 
 UNGATED: dict[CodeType, CodeType] = {}  # code with gates is read as the code that it was made from
@@ -212,10 +216,10 @@ def _units(group: list[Instr]) -> list[Unit]:
             return [unit for each in group for unit in _units([each])]
         exit_method = [*applying(_exit_method), instr("PUSH_NULL")]
         instrs = [first, *exit_method, *group[2:]]
-        return [Unit("BEFORE_WITH", None, instrs, (*CALLEE, Slot.OBJECT))]
+        return [Unit("BEFORE_WITH", None, instrs, (*CALLEE, StackItem.OBJECT))]
     if last.name in ("CALL", "CALL_KW"):
         keywords = argument if name in ("KW_NAMES", "LOAD_CONST") else ()
-        return [Unit("CALL", (last.arg, keywords), group, (Slot.OBJECT,))]
+        return [Unit("CALL", (last.arg, keywords), group, (StackItem.OBJECT,))]
     if "_FAST" in name and name not in ("DELETE_FAST", "LOAD_FAST_AND_CLEAR"):
         actions = [word for word in name.split("_") if word in ("LOAD", "STORE")]
         variables = argument if len(actions) == 2 else [argument]
@@ -237,7 +241,7 @@ def _respelt(name: str, argument: Any) -> list[Unit]:
             return [slicing, Unit("STORE_SUBSCR", None, [instr("STORE_SUBSCR")])]
         case "GET_ITER" if VERSION >= (3, 15) and not argument:
             instrs = [*applying(iter), instr("PUSH_NULL")]
-            return [Unit(name, None, instrs, (Slot.OBJECT, Slot.NULL))]
+            return [Unit(name, None, instrs, (StackItem.OBJECT, StackItem.NULL))]
         case "LOAD_ATTR" | "LOAD_METHOD" if VERSION == (3, 11):
             is_call, attribute, load = name == "LOAD_METHOD", argument, instr("LOAD_ATTR", argument)
             name = "LOAD_ATTR"

@@ -1,4 +1,4 @@
-"""What is worked out once for each code object, and forgotten with it."""
+"""This caches results for each code object, and forgets them with it."""
 
 import functools
 import weakref
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def per_code(compute: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
-    """The result must not hold the code. Equal code may die apart, so identity is the key."""
+    """Cache a function by the identity of its code argument. No result may hold that code."""
     known: dict[int, tuple[T, weakref.ref[CodeType]]] = {}
 
     @functools.wraps(compute)

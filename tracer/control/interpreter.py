@@ -1,4 +1,4 @@
-"""Runs the instructions of one block on the tracer's values, by the handlers in `opcodes.py`."""
+"""A frame runs the instructions of one block, by the handlers in `models/opcodes.py`."""
 
 import inspect
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from pijit.ir.graph import Value
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.trace import FrameState
-from pijit.tracer.state.values import Cell, Function
+from pijit.tracer.state.values import Args, Function, Kwargs, Thing
 
 
 class Split(NamedTuple):
-    """How a block ends if its condition is only known at run time."""
+    """A block ends in a split if its condition is known only at run time."""
 
     condition: Value
     if_true: Block
@@ -27,13 +27,13 @@ _HANDLERS: dict[Op, Handler] = {}
 
 class Frame(FrameState):
     def __init__(
-        self, tracer: Tracer, function: Function, variables: dict[str, Any], can_resume: bool
+        self, tracer: Tracer, function: Function, variables: dict[str, Thing], can_resume: bool
     ) -> None:
         super().__init__(tracer, function, variables, can_resume)
         self.tracer = tracer
 
     def run_block(self, block: Block, start: int = 0) -> Block | Split:
-        """Gives where control goes next."""
+        """Trace a block from instruction `start`, and return where control goes next."""
         self.block, outcome = block, None
         for op, argument, line, unit, is_first in block.instructions[start:]:
             self.line = self.function.code.co_firstlineno + line
@@ -49,28 +49,24 @@ class Frame(FrameState):
         return outcome
 
     def iterator_depth(self) -> int:
-        """Of a loop's, counted from the bottom. A NULL may lie on it."""
+        """Return the index on the stack of the loop's iterator. A NULL may lie above it."""
         return len(self.stack) - 1 - (self.stack[-1] is NULL)
 
-    def assign(self, name: str, value: Any) -> None:
+    def assign(self, name: str, value: Thing) -> None:
         self.variables[name] = value
         self.settled[name] = value if self.tracer.builder.graph is self.home else NULL
 
-    def cell(self, name: str) -> Cell:
-        cell: Cell = self.tracer.reader.force(self.variables[name])
-        return cell
-
-    def peek(self, count: int) -> list[Any]:
+    def peek(self, count: int) -> list[Thing]:
         return self.stack[len(self.stack) - count :]
 
-    def replace(self, count: int, *results: Any) -> None:
+    def replace(self, count: int, *results: Thing) -> None:
         force, note = self.tracer.reader.force, self.tracer.memory.note
         self.stack[len(self.stack) - count :] = [note(force(result)) for result in results]
 
 
 def bind_arguments(
-    tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
+    tracer: Tracer, function: Function, args: Args, kwargs: Kwargs
+) -> dict[str, Thing]:
     code, force = function.code, tracer.reader.force
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
@@ -91,7 +87,7 @@ def bind_arguments(
             raise WouldRaise(f"{code.co_name}() got {name} twice")
         variables[name] = kwargs[name]
     if any(name not in variables for name in positional):
-        defaults = force(function.defaults) or ()
+        defaults: Any = force(function.defaults) or ()
         variables = dict(zip(positional[::-1], defaults[::-1], strict=False)) | variables
     if any(name not in variables for name in keyword_only):
         defaults = force(function.keyword_defaults) or {}

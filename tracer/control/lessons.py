@@ -1,4 +1,4 @@
-"""What a loop's variables settled to, kept for when the loops around it are traced again.
+"""A lesson keeps the types that a loop settled to, for when the loops around it are traced again.
 
 Without it, each level of nested loops would double the time that tracing takes.
 """
@@ -17,7 +17,7 @@ from pijit.tracer.state.values import Array
 
 
 class Lesson:
-    """It stands for one place where a loop is met, and holds the lessons of the loops within."""
+    """A lesson belongs to one visit of a loop, and holds the lessons of the loops within it."""
 
     def __init__(self) -> None:
         self._forms: dict[Hashable, Form] = {}
@@ -29,7 +29,7 @@ class Lesson:
         self._visits.clear()
 
     def of_inner_loop(self, header: Block, callers: list[FrameState]) -> Lesson:
-        """A loop may be met twice in a trip, with other types, so each visit has its own lesson."""
+        """Return the lesson for this visit of a loop, which may recur with other types."""
         place = header, *((frame.block, frame.unit) for frame in callers)
         self._visits[place] += 1
         return self._inner[place, self._visits[place]]

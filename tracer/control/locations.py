@@ -1,13 +1,14 @@
-"""The keys of a state that say where a frame is, and what lies on its stack there."""
+"""These keys of a state say where a frame is, and what lies on its stack there."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.control.merging import State
 
 
 class At(NamedTuple):
-    """The key of a flag that says whether the frame is at this block, if it may be there."""
+    """This is the key of a flag that says whether the frame is at this block."""
 
     block: Block
 
@@ -21,8 +22,8 @@ def targets_of(state: State) -> list[Block]:
     return [key.block for key in state if isinstance(key, At)]
 
 
-def moved(key: Any, old: Block, new: Block) -> Any:
-    return key._replace(block=new) if getattr(key, "block", None) is old else key
+def moved(key: Hashable, old: Block, new: Block) -> Hashable:
+    return key._replace(block=new) if isinstance(key, At | OnStack) and key.block is old else key
 
 
 def add_flags(states: list[State]) -> None:

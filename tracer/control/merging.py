@@ -1,4 +1,4 @@
-"""Carrying the tracer's values out of a region, or round a loop.
+"""A merger carries the tracer's values out of a region, or round a loop.
 
 A `Form` covers everything that one variable may hold there. It turns each such thing into the same
 list of graph values, and rebuilds a stand-in from them.
@@ -35,20 +35,21 @@ from pijit.tracer.state.values import (
     Instance,
     Range,
     Rows,
+    Thing,
     Unread,
     class_of,
     is_atom,
     is_sequence,
 )
 
-State = dict[Hashable, Any]
-Slots = list[Value | None]  # None where the value is never looked at
+State = dict[Hashable, Thing]
+Carried = list[Value | None]  # None where the value is never looked at
 
 _TAG = Type(INT, (), Kind.SCALAR)
 MOST_ALTERNATIVES = 6
 
 
-def _type_of(thing: Any) -> Type | None:
+def _type_of(thing: Thing) -> Type | None:
     if isinstance(thing, Array):
         return thing.held.type._replace(equals=None)
     if isinstance(thing, Size):
@@ -60,21 +61,21 @@ def _differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
     return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def _is_same(a: Thing, b: Thing) -> bool:
     is_comparable = type(a) is type(b) and (is_atom(a) or isinstance(a, Size))
     return a is b or (is_comparable and a == b and repr(a) == repr(b))
 
 
 @dataclass(eq=False)
 class _Kept:
-    """One object that exists outside the region."""
+    """The variable holds one object that exists outside the region."""
 
-    thing: Any
+    thing: Thing
 
 
 @dataclass(eq=False)
 class _Computed:
-    """A number or an array of one dtype and rank. An array may also be one of some outer ones.
+    """The variable holds a number or an array of one dtype and rank, perhaps an outer array.
 
     If a length varies, the elements travel through a growing buffer, and the lengths as numbers.
     """
@@ -94,7 +95,10 @@ class _Computed:
         return len(self.layouts) > 1 and not self.is_layout_unknown
 
     def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
-        """Alternatives share the buffer, so one that is not chosen writes nothing to it."""
+        """Return the values that carry this one out.
+
+        If it is not chosen, the buffer is left alone.
+        """
         if self.elements is None:
             return [value]
         size = value.type.size
@@ -120,7 +124,7 @@ class _Computed:
 
 @dataclass(eq=False)
 class _Items:
-    """A sequence, dict or instance that is made in the region."""
+    """The variable holds a sequence, dict or instance that is made in the region."""
 
     outline: tuple[Any, ...]  # its class, and then its keys or positions
     forms: list[Form]
@@ -128,7 +132,7 @@ class _Items:
 
 @dataclass(eq=False)
 class _Listed:
-    """A list of numbers that is made in the region, and whose items are the rows of a buffer."""
+    """The variable holds a list of numbers that is made in the region and lives in a buffer."""
 
     item: Type
     carrier: _Computed
@@ -137,19 +141,19 @@ class _Listed:
 _Option = _Kept | _Computed | _Items | _Listed
 
 
-def _outline(thing: Any) -> tuple[Any, ...] | None:
+def _outline(thing: Thing) -> tuple[Any, ...] | None:
     if isinstance(thing, Instance):
         return thing.kind, *thing.attributes
-    if type(thing) in MAPPINGS:
+    if type(thing) in MAPPINGS and isinstance(thing, dict):
         return type(thing), *thing
     return (type(thing), *range(len(thing))) if is_sequence(thing) else None
 
 
-def _parts(thing: Any) -> list[Any]:
+def _parts(thing: Thing) -> list[Thing]:
     return items_of(thing.attributes if isinstance(thing, Instance) else thing)
 
 
-def _assembled(outline: tuple[Any, ...], parts: list[Any]) -> Any:
+def _assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
     kind, *keys = outline
     if issubclass(kind, list | tuple):
         return parts if kind is list else tuple.__new__(kind, parts)
@@ -158,13 +162,15 @@ def _assembled(outline: tuple[Any, ...], parts: list[Any]) -> Any:
 
 
 class Merger:
-    """The forms of several variables. It is made, and asked, outside the region."""
+    """A merger holds the forms of a region's variables. It is made outside that region."""
 
     def __init__(self, trace: Trace) -> None:
         self.memory, self.has_widened = trace.memory, False
         self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
         self.outside = list(current().open_graphs)
-        self.owners: dict[int, Any] = {}  # the variable that first held each array or list
+        self.owners: dict[
+            int, Form | _Computed
+        ] = {}  # the variable that first held each array or list
         self.forms: dict[Hashable, Form] = {}
 
     def admit(self, state: State) -> None:
@@ -172,11 +178,11 @@ class Merger:
         for key, thing in state.items():
             self.forms.setdefault(key, Form(self)).admit(thing)
 
-    def settled(self, thing: Any) -> Any:
-        """The rows that a list has become, if it has."""
+    def settled(self, thing: Thing) -> Thing:
+        """Return the `Rows` that a list has become, or else the thing itself."""
         return self.memory.reader.force(thing) if type(thing) is list else thing
 
-    def is_outside(self, thing: Any) -> bool:
+    def is_outside(self, thing: Thing) -> bool:
         thing = self.settled(thing)
         if isinstance(thing, Range):
             return all(map(self.is_outside, (thing.start, thing.stop, thing.step)))
@@ -184,8 +190,8 @@ class Merger:
             return current().are_bound_in(symbols_in(thing), self.outside)
         return self.memory.birthplace(thing) in (None, *self.outside)
 
-    def stays_itself(self, thing: Any) -> bool:
-        """Whether an outer array is one of the alternatives, so that writes can reach it."""
+    def stays_itself(self, thing: Thing) -> bool:
+        """Return whether an outer array is one of the alternatives, so that writes can reach it."""
         is_array = self._keeps_aliases and class_of(thing) is np.ndarray
         return is_array and self.is_outside(thing)
 
@@ -193,13 +199,17 @@ class Merger:
         return [type_ for form in self.forms.values() for type_ in form.types()]
 
     def flatten(self, state: State, unset: list[Value] | None = None) -> list[Value]:
-        """Where the state says nothing, the value is that in `unset`, or zero."""
-        slots: Slots = []
+        """Return the graph values that carry a state.
+
+        Unused ones come from `unset`, or are zero.
+        """
+        carried: Carried = []
         for key, form in self.forms.items():
-            slots += form.flatten(state[key]) if key in state else [None] * len(form.types())
+            carried += form.flatten(state[key]) if key in state else [None] * len(form.types())
         defaults = unset or [filled(0, type_.dtype, type_.shape) for type_ in self.types()]
         return [
-            default if slot is None else slot for slot, default in zip(slots, defaults, strict=True)
+            default if value is None else value
+            for value, default in zip(carried, defaults, strict=True)
         ]
 
     def rebuild(self, values: list[Value] | tuple[Value, ...]) -> State:
@@ -238,7 +248,7 @@ class Form:
         self._merger = merger
         self.options: list[_Option] = []
 
-    def _find(self, thing: Any) -> int | None:
+    def _find(self, thing: Thing) -> int | None:
         for number, option in enumerate(self.options):
             match option:
                 case _Kept(kept) if _is_same(self._merger.settled(kept), thing):
@@ -254,7 +264,7 @@ class Form:
                         return number
         return None
 
-    def admit(self, thing: Any) -> None:
+    def admit(self, thing: Thing) -> None:
         thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
         if isinstance(thing, Either):
             for alternative in thing.alternatives:
@@ -268,6 +278,7 @@ class Form:
             self._merger.has_widened |= not (is_new and isinstance(self.options[0], _Kept))
         match self.options[number]:
             case _Computed() as option if option.type.kind is Kind.ARRAY:
+                assert isinstance(thing, Array)
                 self._admit_array(option, thing)
             case _Listed():
                 self._claim(thing)
@@ -289,7 +300,7 @@ class Form:
                             form.widen_like(other)
 
     def _examples(self, option: _Computed) -> Iterator[Array]:
-        """The earlier trace's sizes may be gone, so the lengths are today's where there are any."""
+        """Yield arrays like those that the option held in an earlier trace, in today's lengths."""
         types = (_type_of(o.thing) if isinstance(o, _Kept) else _carried(o) for o in self.options)
         type_ = next(
             (t for t in types if t and _differ_only_in_lengths(t, option.type)), option.type
@@ -302,16 +313,16 @@ class Form:
                 example.is_shared, example.may_be_outer = option.is_shared, option.may_be_outer
                 yield example
 
-    def _claim(self, thing: Any) -> None:
+    def _claim(self, thing: Thing) -> None:
         owners = self._merger.owners
         if not isinstance(thing, tuple) and owners.setdefault(id(thing), self) is not self:
             raise Unsupported("merge", "an object that is made in a branch or loop has two names")
 
-    def _needs_reading(self, thing: Any) -> bool:
-        """An outside value stays unread, and unguarded, while nothing else takes its place."""
+    def _needs_reading(self, thing: Thing) -> bool:
+        """Return whether the thing must be read, as it has to merge with another."""
         return any(not isinstance(o, _Kept) or o.thing is not thing for o in self.options)
 
-    def _widen(self, thing: Any) -> int:
+    def _widen(self, thing: Thing) -> int:
         reader, type_ = self._merger.memory.reader, _type_of(thing)
         earlier = [o.thing for o in self.options if isinstance(o, _Kept)]
         if any(reader.force(each) is not each for each in earlier):
@@ -333,7 +344,7 @@ class Form:
         self.options.append(self._new_option(thing, type_))
         return len(self.options) - 1
 
-    def _new_option(self, thing: Any, type_: Type | None) -> _Option:
+    def _new_option(self, thing: Thing, type_: Type | None) -> _Option:
         merger = self._merger
         if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
             return _Kept(thing)
@@ -370,7 +381,7 @@ class Form:
             _include(option.bases, owner)
         else:
             other = merger.owners.setdefault(id(owner), option)
-            if other is not option:
+            if other is not option and isinstance(other, _Computed):
                 other.is_shared = option.is_shared = True
             option.is_shared |= owner.is_shared
             option.may_be_outer |= owner.may_be_outer
@@ -387,50 +398,53 @@ class Form:
         tag = [_TAG] if len(self.options) > 1 else []
         return [*tag, *(type_ for option in self.options for type_ in _types(option))]
 
-    def flatten(self, thing: Any, is_chosen: Value | None = None) -> Slots:
+    def flatten(self, thing: Thing, is_chosen: Value | None = None) -> Carried:
         thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
         if isinstance(thing, Either):
-            slots: Slots = []
+            carried: Carried = []
             for number, each in enumerate(thing.alternatives):
                 is_it = el.equal(thing.tag, number)
                 is_due = is_it if is_chosen is None else is_it & is_chosen
                 own = self._flatten_one(each, thing.number, is_due)
-                pairs = zip(own, slots or own, strict=True)
-                slots = [_chosen(is_it, *pair) for pair in pairs]
-            return slots
+                pairs = zip(own, carried or own, strict=True)
+                carried = [_chosen(is_it, *pair) for pair in pairs]
+            return carried
         return self._flatten_one(thing, None, is_chosen)
 
-    def _flatten_one(self, thing: Any, shared: Value | None, is_chosen: Value | None) -> Slots:
+    def _flatten_one(self, thing: Thing, shared: Value | None, is_chosen: Value | None) -> Carried:
         if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
             return self.flatten(thing, is_chosen)
         found = self._find(thing := self._merger.settled(thing))
-        slots: Slots = [current().literal(found, INT)] if len(self.options) > 1 else []
+        carried: Carried = [current().literal(found, INT)] if len(self.options) > 1 else []
         for number, option in enumerate(self.options):
             if _can_hold(option, thing):  # so that most uses can ignore the tag
                 dtype = _types(option)[0].dtype
                 is_held = shared is not None and shared.dtype == dtype
-                slots.append(shared if is_held else current().literal(thing, dtype))
+                carried.append(shared if is_held else current().literal(thing, dtype))
             elif number == found:
-                slots += self._slots(option, thing, is_chosen)
+                carried += self._carried_by(option, thing, is_chosen)
             else:
-                slots += [None] * len(_types(option))
-        return slots
+                carried += [None] * len(_types(option))
+        return carried
 
-    def _slots(self, option: _Option, thing: Any, is_chosen: Value | None) -> Slots:
+    def _carried_by(self, option: _Option, thing: Thing, is_chosen: Value | None) -> Carried:
         if isinstance(option, _Items):
             pairs = zip(option.forms, _parts(thing), strict=True)
-            return [slot for form, item in pairs for slot in form.flatten(item, is_chosen)]
+            return [value for form, item in pairs for value in form.flatten(item, is_chosen)]
         if isinstance(option, _Kept):
             return []
         if isinstance(option, _Listed):
+            assert isinstance(thing, Rows)
             return [*option.carrier.send(contents(thing), is_chosen)]
         value = self._merger.memory.value_of(thing)
+        if not isinstance(thing, Array):
+            return [value]
         tags = [_alias_tag(option, thing)] if option.aliases else []
         if option.has_layout_tag:
             tags.append(number_among(self._merger.memory.orders.of(thing), option.layouts))
         return [*option.send(value, is_chosen), *tags]
 
-    def rebuild(self, values: Iterator[Value]) -> Any:
+    def rebuild(self, values: Iterator[Value]) -> Thing:
         tag = next(values) if len(self.options) > 1 else None
         things = [self._rebuilt(option, values) for option in self.options]
         if tag is None:
@@ -441,9 +455,10 @@ class Form:
         is_number = len(varying) == 1 and all(
             _can_hold(varying[0][0], each) for each in things if _is_constant(each)
         )
-        return Either(tag, things, varying[0][1].held if is_number else None)
+        number = varying[0][1] if is_number else None
+        return Either(tag, things, number.held if isinstance(number, Array) else None)
 
-    def _rebuilt(self, option: _Option, values: Iterator[Value]) -> Any:
+    def _rebuilt(self, option: _Option, values: Iterator[Value]) -> Thing:
         memory = self._merger.memory
         if isinstance(option, _Kept):
             return option.thing
@@ -486,15 +501,15 @@ def _types(option: _Option) -> list[Type]:
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
 
 
-def _can_hold(option: _Option, thing: Any) -> bool:
-    """Whether it is a number that can equal this constant."""
+def _can_hold(option: _Option, thing: Thing) -> bool:
+    """Return whether the option is a number of a dtype that can hold this constant."""
     if not isinstance(option, _Computed) or option.type.kind is Kind.ARRAY:
         return False
     fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
     return _is_constant(thing) and option.type.dtype in fitting
 
 
-def _is_constant(thing: Any) -> bool:
+def _is_constant(thing: Thing) -> bool:
     return type(thing) is float or (type(thing) is int and abs(thing) < 2**53)
 
 
@@ -503,7 +518,7 @@ def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:
 
 
 def _alias_tag(option: _Computed, array: Array) -> Value:
-    """0 for an array of the region's own, and else which of the outer ones it is, from 1."""
+    """Emit the number, from 1, of the outer array that this one is, or 0 if it is none."""
     for number, alias in enumerate(option.aliases, 1):
         if alias is array:
             return current().literal(number, INT)

@@ -1,4 +1,4 @@
-"""Takes a frame through its control-flow graph.
+"""The walker takes a frame through its control-flow graph.
 
 While conditions are known, there is one path. A run-time condition makes several, and the one at
 the lowest-ranked block always goes first, in a branch, until it has caught up with the next. So
@@ -9,7 +9,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,8 @@ from pijit.tracer.control.roles import NamesAreSwapped, Roles
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.state.breaks import Suspended
-from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted
-from pijit.tracer.state.values import Array, Symbolic, Unread
+from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed
+from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
 
 ALWAYS_UNROLLED = 4  # trips
 DEEPEST_RESUMED = 16  # branches that a generator may have been followed into
@@ -45,7 +45,7 @@ LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
 
 
 class _Unrolling(NamedTuple):
-    """A loop that is being traced trip by trip."""
+    """This is the progress of a loop that is being traced trip by trip."""
 
     trips: int
     region: Graph  # that it began in
@@ -57,18 +57,18 @@ class Walker:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
         self._unrolling: dict[Block, _Unrolling] = {}
 
-    def result(self, point: int | None = None) -> Any:
+    def result(self, point: int | None = None) -> Thing:
         """Trace the frame from its start, or from that point, and return what it returns."""
         self._resume(*((self._flow.entry,) if point is None else self._flow.points[point]))
         return self._frame.stack.pop()
 
-    def generator(self) -> Iterator[Any]:
+    def generator(self) -> Iterator[Thing]:
         """Return a real generator that traces the frame up to each `yield` in turn."""
         generator = self._items()
         self._tracer.generators[generator] = self._push_items
         return generator
 
-    def _items(self) -> Iterator[Any]:
+    def _items(self) -> Iterator[Thing]:
         block, depth = self._flow.entry, len(self._tracer.builder.open_graphs)
         if self._frame.consume:
             raise Unsupported("iterator", "a generator is used after a loop over it")
@@ -78,7 +78,7 @@ class Walker:
             if len(self._tracer.builder.open_graphs) > depth + DEEPEST_RESUMED:
                 raise Suspended("a generator is resumed in ever deeper branches")
 
-    def _push_items(self, consume: Callable[[Any], Any]) -> None:
+    def _push_items(self, consume: Callable[[Thing], Thing]) -> None:
         self._frame.consume = consume
         self.result()
 
@@ -207,7 +207,7 @@ class Walker:
         while (key := OnStack(block, len(frame.stack))) in state:
             frame.stack.append(state[key])
 
-    def _iterator(self, header: Block) -> Any:
+    def _iterator(self, header: Block) -> Thing:
         is_for = header.instructions and header.instructions[0].op is Op.NEXT
         return self._frame.stack[self._frame.iterator_depth()] if is_for else None
 
@@ -233,7 +233,7 @@ class Walker:
         longest = LONGEST_UNROLLED if prefers_trips else ALWAYS_UNROLLED
         return not isinstance(length, int) or length > longest
 
-    def _limit_unrolling(self, header: Block, so_far: _Unrolling, iterator: Any) -> None:
+    def _limit_unrolling(self, header: Block, so_far: _Unrolling, iterator: Thing) -> None:
         """Give up as soon as the trips so far show that all of them would take too long."""
         spent = self._tracer.steps - so_far.steps_before
         if spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic):
@@ -258,7 +258,7 @@ class Walker:
         exits = self._flow.ways_out(header)
         held = {At(block): False for block in exits} | self._snapshot(header)
 
-        def consume(item: Any) -> Any:
+        def consume(item: Thing) -> Thing:
             self._restore(held, header)
             frame.stack.append(item)
             tracer.enter(frame)
@@ -281,6 +281,7 @@ class Walker:
 
     def _loop(self, header: Block) -> State:
         tracer, iterator = self._tracer, self._iterator(header)
+        assert iterator is None or isinstance(iterator, Counted)
         if iterator is not None:
             tracer.memory.advance(iterator)
             depth = self._frame.iterator_depth()
@@ -340,11 +341,11 @@ class Walker:
         return self._only(state, [*exits, done])
 
 
-def _is_unread_array(thing: Any) -> bool:
+def _is_unread_array(thing: Thing) -> bool:
     return isinstance(thing, Unread) and type_of(thing.real) is not None and np.ndim(thing.real) > 0
 
 
-def end_progress(tracer: Tracer, source: tuple[Any, ...]) -> None:
+def end_progress(tracer: Tracer, source: Feed) -> None:
     """Close the progress bars in an iterator's source, after the loop over it."""
     if source[0] == "progress":
         tracer.call(tracer.call(getattr, (source[1], "close")))

@@ -1,4 +1,4 @@
-"""Calls of Python functions. They are inlined, unless they are part of a large recursion.
+"""A call of a Python function is inlined, unless it is part of a large recursion.
 
 Such a recursion becomes a function of the graph from its second level on. That is traced like a
 loop's body, again and again until the types of its arguments and results settle. If it has no such
@@ -7,7 +7,6 @@ form, as when it walks a tree of objects, it is inlined after all.
 
 import sys
 from functools import partial
-from typing import Any
 
 from pijit._support.errors import Unsupported
 from pijit._support.libraries import library_of
@@ -25,7 +24,7 @@ from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.strategy import Cure, TryAgain
 from pijit.tracer.state.trace import FrameState
-from pijit.tracer.state.values import Array, Function, leaves_of
+from pijit.tracer.state.values import Array, Function, Thing, leaves_of
 
 # Up to these, inlining pays: equal calls share their nodes, and all of them fuse.
 DEEPEST_INLINED, MOST_INLINED, MOST_INLINED_VALUES = 30, 400, 1000
@@ -33,7 +32,9 @@ MOST_REENTRIES = 2000  # of a recursion that can only be inlined
 _RESULT = "result"
 
 
-def call(tracer: Tracer, function: Function, variables: dict[str, Any], can_resume: bool) -> Any:
+def call(
+    tracer: Tracer, function: Function, variables: dict[str, Thing], can_resume: bool
+) -> Thing:
     """Trace a call of a function that is no generator, and return its result."""
     code, strategy, opened = function.code, tracer.strategy, tracer.open_functions
     if any(each.function.code is code for each in opened):
@@ -68,7 +69,7 @@ def _is_large(tracer: Tracer, levels: list[FrameState]) -> bool:
 
 
 class _Recursion:
-    """The entries that the function assigns are passed in and out like arguments and results."""
+    """This traces a recursive function once. Entries that it assigns go in and out by value."""
 
     def __init__(self, tracer: Tracer, function: Function) -> None:
         self.function, self.outer_frames = function, len(tracer.frames)
@@ -78,7 +79,7 @@ class _Recursion:
         self._depth = Value(Type(INT, (), Kind.PYTHON))  # in frames, as Python would count them
         self._has_recurred = self._lacks_results = False
 
-    def first_call(self, variables: State) -> Any:
+    def first_call(self, variables: State) -> Thing:
         tracer, memory = self._tracer, self._tracer.memory
         if any(frame.block.handler for frame in tracer.frames):
             raise Unsupported("statement", "it lies in a `try`, which Ctrl-C would skip")
@@ -144,7 +145,7 @@ class _Recursion:
         if not self._arguments.pass_by_value():
             raise Unsupported("merge", "it passes on objects that differ in each call")
 
-    def call_itself(self, function: Function, variables: dict[str, Any]) -> Any:
+    def call_itself(self, function: Function, variables: dict[str, Thing]) -> Thing:
         tracer = self._tracer
         if function is not self.function or tracer.open_sweeps != self._sweeps:
             raise Unsupported(
@@ -166,5 +167,5 @@ class _Recursion:
                     owner_of(array).is_shared = True
         return self._returned(outputs)
 
-    def _returned(self, outputs: tuple[Value, ...]) -> Any:
+    def _returned(self, outputs: tuple[Value, ...]) -> Thing:
         return regions.with_entries_put(self._tracer, self._results.rebuild(outputs))[_RESULT]

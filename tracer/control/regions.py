@@ -1,4 +1,4 @@
-"""Tracing code that runs only sometimes, or many times, into the regions of a node."""
+"""Code that runs only sometimes, or many times, is traced into the regions of a node."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.transaction import Entry
-from pijit.tracer.state.values import Array, Either, class_of
+from pijit.tracer.state.values import Array, Either, Thing, class_of
 
 # The NumPy back end writes Python, which allows 20 nested loops and 100 levels of indentation.
 DEEPEST_LOOP, DEEPEST_REGION = 18, 40
@@ -107,16 +107,14 @@ def repeat(
     limit: Dim | None,
     first: State,
     body: Callable[[Size, State], State],
-    goes_on: Callable[[State], Any],
+    goes_on: Callable[[State], Thing],
 ) -> State:
-    """The state after a loop. The body is traced again until what it carries no longer widens."""
+    """Emit a loop and return the state after it. The body is traced until its types settle."""
     builder, memory = tracer.builder, tracer.memory
     position, start = builder.position, memory.now()
     merger = Merger(tracer)
     lesson = tracer.lesson.of_inner_loop(tracer.open_loops[-1], tracer.frames[:-1])
-    entries = lesson.entries(
-        tracer.transaction
-    )  # those that the body assigns, as they are before the loop
+    entries = lesson.entries(tracer.transaction)
     merger.admit(first | entries)
     guessed = lesson.prepare(merger, first | entries)
 
@@ -169,16 +167,17 @@ def repeat(
 
 def for_each_alternative(
     tracer: Tracer,
-    thing: Any,
+    thing: Thing,
     use: Callable[[Any], State],
     reconcile: Callable[[list[State]], None] = lambda states: None,
 ) -> State:
-    """The state after `use` of whichever it is at run time."""
-    alternatives = thing.alternatives if isinstance(thing, Either) else [thing]
+    """Trace `use` on each alternative in a branch, and return the merged state."""
+    if not isinstance(thing, Either):
+        return use(thing)
 
     def from_number(number: int) -> State:
-        chosen = partial(use, alternatives[number])
-        if number == len(alternatives) - 1:
+        chosen = partial(use, thing.alternatives[number])
+        if number == len(thing.alternatives) - 1:
             return chosen()
         sides = chosen, partial(from_number, number + 1)
         return fork(tracer, el.equal(thing.tag, number), sides, reconcile)
@@ -186,31 +185,30 @@ def for_each_alternative(
     return from_number(0)
 
 
-def bound(either: Any, name: str) -> Any:
+def bound(either: Thing, name: str) -> Thing:
     """Return the value of a variable, after a side exit for the case that it has none."""
     if either is NULL:
         raise WouldRaise(f"{name} is not bound")
-    if (number := _unbound_case(either)) is not None:
+    if isinstance(either, Either) and (number := _unbound_case(either)) is not None:
         ensure(el.not_equal(either.tag, number), f"{name} is not bound")
     return if_bound(either)
 
 
-def if_bound(either: Any) -> Any:
+def if_bound(either: Thing) -> Thing:
     """Return the value of a variable, for a use that is reached only if it has one."""
-    if (number := _unbound_case(either)) is None:
+    if not isinstance(either, Either) or (number := _unbound_case(either)) is None:
         return either
     rest = [each for each in either.alternatives if each is not NULL]
     tag = el.where(either.tag > number, either.tag - 1, either.tag)
     return rest[0] if len(rest) == 1 else Either(tag, rest)
 
 
-def _unbound_case(thing: object) -> int | None:
-    alternatives = thing.alternatives if isinstance(thing, Either) else []
-    return next((number for number, each in enumerate(alternatives) if each is NULL), None)
+def _unbound_case(either: Either) -> int | None:
+    return next((number for number, each in enumerate(either.alternatives) if each is NULL), None)
 
 
 def as_one_number(tracer: Tracer, either: Either, dtype: DType) -> Array | None:
-    """A number whose type varies, for a use that would make it a float64 or an int64 anyway."""
+    """Return a number of varying type as one of this dtype, or None if it may not fit."""
     fitting = (int, float, np.int64) if dtype == FLOAT else (int, np.signedinteger)
     if not all(issubclass(class_of(each), fitting) for each in either.alternatives):
         return None

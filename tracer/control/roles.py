@@ -1,8 +1,8 @@
-"""Loops whose variables trade written arrays among themselves, as in `u, v = v, u`."""
+"""This handles loops whose variables trade written arrays, as in `u, v = v, u`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeGuard
 
 from pijit._support.errors import Unsupported
 from pijit.tracer.control import regions
@@ -10,7 +10,7 @@ from pijit.tracer.control.locations import add_flags
 from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.values import Array
+from pijit.tracer.state.values import Array, Symbolic, Thing
 
 
 class NamesAreSwapped(Exception):
@@ -18,14 +18,14 @@ class NamesAreSwapped(Exception):
 
 
 @dataclass(eq=False)
-class _Cast:
-    """Which array each name stands for."""
+class _Cast(Symbolic):
+    """A cast says which array each name stands for."""
 
-    arrays: dict[Any, Array]
+    arrays: dict[Hashable, Array]
 
 
 class Roles:
-    """The loop carries only which way round the names are, and has a body for each way."""
+    """This gives a loop one body for each cast, so that it carries only which cast applies."""
 
     def __init__(self, tracer: Tracer, first: State) -> None:
         self._tracer, self._first = tracer, first
@@ -33,7 +33,7 @@ class Roles:
         self._casts: list[_Cast] = []
 
     def packed(self, state: State) -> State:
-        def is_known(thing: Any) -> bool:
+        def is_known(thing: Thing) -> TypeGuard[Array]:
             return any(thing is array for array in self._arrays.values())
 
         if not self._casts:
@@ -42,11 +42,14 @@ class Roles:
             ]
             if not any(owner_of(self._arrays[key]).buffer is not None for key in moved):
                 return state
-            self._casts.append(_Cast({key: self._first.pop(key) for key in moved}))
+            self._casts.append(_Cast({key: self._arrays[key] for key in moved}))
+            for key in moved:
+                del self._first[key]
             self._first[_Cast] = self._casts[0]
             raise NamesAreSwapped
-        arrays = {key: state.pop(key, None) for key in self._casts[0].arrays}
-        if not all(map(is_known, arrays.values())):
+        named = {key: state.pop(key, None) for key in self._casts[0].arrays}
+        arrays = {key: x for key, x in named.items() if is_known(x)}
+        if len(arrays) < len(named):
             raise Unsupported("merge", "arrays trade names in only some iterations of a loop")
         same = (c for c in self._casts if all(c.arrays[key] is x for key, x in arrays.items()))
         if (cast := next(same, None)) is None:

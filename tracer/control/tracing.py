@@ -1,4 +1,4 @@
-"""The tracer, as the code that it runs sees it. What a call means is left to `calls.py`."""
+"""This is the tracer as models and control flow use it. `models/calls.py` adds what calls mean."""
 
 import abc
 import inspect
@@ -24,12 +24,15 @@ from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Cure, Strategy
 from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import (
+    Args,
     Array,
     Either,
     Function,
+    Kwargs,
     Outside,
     Range,
     Text,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -44,12 +47,12 @@ _USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, Ty
 
 
 class OpenFunction(Protocol):
-    """A recursive function whose body is being traced."""
+    """This is a recursive function whose body is being traced."""
 
     function: Function
     outer_frames: int
 
-    def call_itself(self, function: Function, variables: dict[str, Any]) -> Any: ...
+    def call_itself(self, function: Function, variables: dict[str, Thing]) -> Thing: ...
 
 
 class Tracer(Trace, abc.ABC):
@@ -61,24 +64,24 @@ class Tracer(Trace, abc.ABC):
         self.lesson = Lesson()  # of the innermost open loop
         self.open_functions: list[OpenFunction] = []
         # For each, a function that traces all of it, given what consumes its items.
-        self.generators: dict[object, Callable[[Callable[[Any], Any]], None]] = {}
+        self.generators: dict[object, Callable[[Callable[[Thing], Thing]], None]] = {}
         self.steps = 0  # the instructions traced so far, in all attempts
 
     @abc.abstractmethod
     def call(
         self,
-        target: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        target: Thing,
+        args: Args = (),
+        kwargs: Kwargs | None = None,
         is_tail: bool = False,
-    ) -> Any:
+    ) -> Thing:
         """Trace a call. `is_tail` says that the result goes straight to one in the user's code."""
 
-    def held(self) -> list[Any]:
+    def held(self) -> list[Thing]:
         return [*super().held(), *self.effects.held()]
 
     def needs_at_loop_heads(self) -> tuple[bool, ...]:
-        """A loop is traced again if this changes, as its start must then be prepared too."""
+        """Return what the heads of loops must prepare for. A change retraces the loop."""
         has_written = self.memory.has_written_outside
         return self.exits.has_acted, has_written, bool(self.effects)
 
@@ -101,19 +104,19 @@ class Tracer(Trace, abc.ABC):
             return False
         return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED
 
-    def call_polyfill(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        stand_in = Function(function.__code__, function.__globals__)
-        stand_in.defaults, stand_in.keyword_defaults = (
-            function.__defaults__,
-            function.__kwdefaults__,
-        )
+    def call_polyfill(
+        self, function: Callable[..., object], /, *args: Thing, **kwargs: Thing
+    ) -> Thing:
+        defaults = function.__defaults__, function.__kwdefaults__
+        stand_in = Function(function.__code__, function.__globals__, (), *defaults)
         return self.call(stand_in, args, kwargs)
 
-    def evaluate(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Thing:
         """Run a step for real. If it fails here, it fails in the user's code as well."""
         try:
             with np.errstate(all="raise"):
-                return function(*args, **kwargs)
+                result: Thing = function(*args, **kwargs)
+                return result
         except FloatingPointError as error:
             raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
         except RecursionError:
@@ -121,39 +124,46 @@ class Tracer(Trace, abc.ABC):
         except (*_USERS_ERRORS, MemoryError, RuntimeError) as error:
             raise WouldRaise(f"{type(error).__name__}: {error}") from error
 
-    def unpacked(self, iterable: Any, most: int | None = None) -> list[Any]:
-        """Its items, as a real list. It takes no more of them than CPython would."""
+    def unpacked(self, iterable: Thing, most: int | None = None) -> list[Thing]:
+        """Return a real list of an iterable's items, taking no more of them than CPython would."""
         items = self.reader.force(iterable)
         if not is_sequence(items) and not isinstance(items, Either):
-            items = itertools.islice(self.call(iter, (items,)), most)
-            return list(self.evaluate(list, items))
-        found = self.call(tuple, (items,))
+            items = self.evaluate(itertools.islice, self.call(iter, (items,)), most)
+            found = self.evaluate(tuple, items)
+        else:
+            found = self.call(tuple, (items,))
         if not isinstance(found, tuple):
             raise Unsupported("merge", "what is unpacked varies in length")
         return list(found)
 
-    def admit(self, result: Any) -> Any:
-        """The result of a real call, as one of the tracer's values."""
+    def as_dict(self, *mapping: Thing) -> dict[Any, Thing]:
+        """Return a real dict with the items of a mapping."""
+        found = self.call(dict, mapping)
+        if not isinstance(found, dict):
+            raise Unsupported("merge", "the keys of a dict vary at run time")
+        return found
+
+    def admit(self, result: Thing) -> Thing:
+        """Return the result of a real call as one of the tracer's values."""
         return self.as_array(result) if isinstance(result, np.ndarray) else result
 
-    def as_array(self, constant: Any) -> Array:
+    def as_array(self, constant: Thing) -> Array:
         return Array(as_operand(constant))
 
-    def is_constant(self, thing: Any) -> bool:
+    def is_constant(self, thing: Thing) -> bool:
         thing = self.reader.force(thing)
         if not is_container(thing):
             return is_atom(thing) or isinstance(thing, set | frozenset)
         return all(map(self.is_constant, parts_of(thing)))
 
-    def concrete(self, thing: Any) -> Any:
-        """As a real object. The graph assumes the present value of a symbolic integer."""
+    def concrete(self, thing: Thing) -> Any:
+        """Return the real object that a thing stands for. A size is assumed to keep its value."""
         thing = self.reader.force(thing)
         if isinstance(thing, Size):
             return static_int(thing)
         if isinstance(thing, Text):
-            function, *arguments = thing.replay
-            args, kwargs = self.concrete(arguments)
-            return self.evaluate(function, *args, **kwargs)
+            function, args, kwargs = thing.replay
+            return self.evaluate(function, *self.concrete(args), **self.concrete(kwargs))
         if isinstance(thing, Outside) and type(thing.real) is str:
             return self.reader.constant(thing.real, thing.source)
         if isinstance(thing, Range):

@@ -1,4 +1,4 @@
-"""Gives each check the frames of a checkpoint that nothing has outdated."""
+"""This pass gives each check the frames of a checkpoint that nothing has outdated."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +15,9 @@ class _Valid(NamedTuple):
 
 
 class Redone(NamedTuple):
-    """What may have happened before a check that got no frames, and so has the call redone."""
+    """This says what may have happened before a check that got no frames, and so has the call
+    redone.
+    """
 
     host_calls: bool
     outside_writes: bool
@@ -56,10 +58,8 @@ def attach(graph: Graph) -> Redone:
                     )
             after = surviving(valid, node)
             if node.function:  # whose checks can have no frames
-                redoes_calls, redoes_writes = (
-                    redoes_calls or has_acted,
-                    redoes_writes or has_written,
-                )
+                redoes_calls |= has_acted
+                redoes_writes |= has_written
             for inner in node.regions:
                 visit(inner, after if repeats(node) else valid, depth + 1)
             valid = after

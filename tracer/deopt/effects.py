@@ -1,4 +1,4 @@
-"""Changes to outside Python objects. They wait until the graph ends, or is left.
+"""Changes to outside Python objects wait here until the graph ends, or is left.
 
 Only what has changed is stored, since other threads may own the rest. Until then the trace reads
 back what it has stored. So objects of a class of which one is changed are guarded to be the same,
@@ -17,7 +17,7 @@ from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.recipes import Recipe
 from pijit.tracer.state.outside import is_switch
 from pijit.tracer.state.trace import Trace
-from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source
+from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source, Thing
 
 # Host calls look into these, so a change to them cannot wait for the end of the graph.
 _CONSULTED_MODULES = ("sys", "logging")
@@ -27,7 +27,7 @@ class Effects:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._reader = trace, trace.reader
         self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
-        self._changed: dict[int, Any] = {}  # the stand-ins of cells, lists and dicts
+        self._changed: dict[int, Thing] = {}  # the stand-ins of cells, lists and dicts
         self._on_entry: dict[Hashable, Any] = {}  # what those names and stand-ins held
         self._assigned: set[tuple[int, Hashable]] = set()  # the places that every path assigns
         self._seen: set[tuple[int, Hashable]] = set()  # those that any path does
@@ -42,10 +42,10 @@ class Effects:
         """Return whether any of them is to something other than an array's elements."""
         return bool(self._names or self._changed)
 
-    def held(self) -> list[Any]:
+    def held(self) -> list[Thing]:
         return [*self._reader.stored.values(), *self._changed.values()]
 
-    def set_global(self, scope: dict[str, Any], name: str, value: Any) -> None:
+    def set_global(self, scope: dict[str, Any], name: str, value: Thing) -> None:
         if (module := scope.get("__name__")) in _CONSULTED_MODULES:
             raise Unsupported("side-effect", f"{module}.{name} is assigned")
         reader, key = self._reader, (id(scope), name)
@@ -57,8 +57,8 @@ class Effects:
             reader.stored[key] = reader.unread(scope[name], place) if name in scope else NULL
         self._store(key, operator.setitem, source, value)
 
-    def set_attribute(self, real: Any, source: Source, name: str, value: Any) -> None:
-        """One that the object itself keeps, in its dict or in a slot."""
+    def set_attribute(self, real: object, source: Source, name: str, value: Thing) -> None:
+        """Note an assignment to an attribute in an outside object's dict or `__slots__`."""
         reader, key = self._reader, (id(real), name)
         if key not in reader.stored:
             # Which value it had matters only if the store may not happen.
@@ -71,20 +71,22 @@ class Effects:
         reader.identities.note_namespace(real, source, is_changed=True)
         self._store(key, object.__setattr__, source, value)
 
-    def _note_new_name(self, owner: Any) -> None:
-        """Attributes are listed in the order that they were made in, which must be the trace's."""
+    def _note_new_name(self, owner: object) -> None:
+        """Refuse a new attribute if the data would decide its order among the others."""
         if self._may_gain.setdefault(id(owner), False):
             raise Unsupported("side-effect", "the data decide the order of new attributes")
         if self._trace.builder.graph is not self._trace.builder.root:
             self._trace.transaction.replace(self._may_gain, id(owner), True)
 
-    def _store(self, key: tuple[int, str], setter: Any, source: Source, value: Any) -> None:
+    def _store(
+        self, key: tuple[int, str], setter: Callable[..., None], source: Source, value: Thing
+    ) -> None:
         self._note_assignment(key, source, self._reader.stored[key], value)
         self._names.setdefault(key, (setter, source))
         self._on_entry.setdefault(key, self._reader.stored[key])
         self._trace.memory.assign(None, self._reader.stored, key, value)
 
-    def note_item(self, thing: Any, key: Any, value: Any) -> None:
+    def note_item(self, thing: Any, key: Any, value: Thing) -> None:
         """Note that a cell's content, or a list's or a dict's item, is about to be assigned."""
         is_cell = isinstance(thing, Cell)
         if source := thing.source if is_cell else self._reader.source_of(thing):
@@ -93,7 +95,7 @@ class Effects:
             self._note_assignment((id(thing), key), source, old, value)
 
     def _note_assignment(
-        self, place: tuple[int, Hashable], owner: Source, old: Any, value: Any
+        self, place: tuple[int, Hashable], owner: Source, old: Thing, value: Thing
     ) -> None:
         trace, is_first = self._trace, place not in self._seen
         self._seen.add(place)
@@ -110,10 +112,9 @@ class Effects:
             self.has_set_a_switch = True
 
     def note_change(self, thing: Any) -> None:
-        """Of a cell, a list or a dict, if it stands for an outside one."""
-        is_sourced = isinstance(thing, Cell | Growing | Rows)
-        source = thing.source if is_sourced else self._reader.source_of(thing)
-        if source and not isinstance(thing, Rows):
+        """Note that a cell, a list or a dict changes, if it stands for an outside one."""
+        is_sourced = isinstance(thing, Cell | Growing)
+        if source := thing.source if is_sourced else self._reader.source_of(thing):
             self._changed[id(thing)] = thing
             if id(thing) not in self._on_entry and not isinstance(thing, Growing):
                 self._on_entry[id(thing)] = (
@@ -122,7 +123,7 @@ class Effects:
             self._reader.identities.note_change_at(source)
 
     def write(self, recipe: Recipe) -> None:
-        """Add the statements that carry them out."""
+        """Add to the recipe the statements that carry out all waiting changes."""
         for array in self._trace.memory.copied.values():
             self._write_array(recipe, array)
         for key, (setter, source) in self._names.items():
@@ -162,8 +163,8 @@ class Effects:
                     recipe.store(operator.setitem, real, key, thing[key], old[key])
 
 
-def _own(real: Any, name: str) -> Any:
-    """NULL if the object does not keep it, so that storing that changes nothing."""
+def _own(real: object, name: str) -> object:
+    """Return an attribute that the object itself keeps, or NULL if it has none."""
     if hasattr(class_attribute(type(real), name), "__set__"):
         return getattr(real, name, NULL)
     return vars(real).get(name, NULL)

@@ -1,4 +1,4 @@
-"""Leaving a trace in the middle: where that is possible, and the frames that CPython then gets.
+"""This decides where a graph can be left in the middle, and which frames CPython then gets.
 
 A failed check needs frames only once the graph has acted on something outside. Before that, the
 call is simply redone. After it, the frames are noted at a checkpoint behind every write, and
@@ -6,10 +6,10 @@ CPython redoes the steps from the last one.
 """
 
 import itertools
-from typing import Any
+from typing import TypeVar
 
 from pijit._support.errors import Unsupported
-from pijit.ir.graph import Graph, Value
+from pijit.ir.graph import Graph, Primitive, Value
 from pijit.ir.types import BOOL
 from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
 from pijit.ops.primitives import host
@@ -22,6 +22,8 @@ from pijit.tracer.deopt.resumption import Outcome, Place
 from pijit.tracer.state.breaks import Break, Broken, PathEnds, Site, TraceEnds
 from pijit.tracer.state.trace import FrameState, Trace
 from pijit.tracer.state.values import Either, Outside, Unread
+
+R = TypeVar("R", bound=Recipe)
 
 
 class Exits:
@@ -37,18 +39,22 @@ class Exits:
         self._builder.takes_check = self._checks_a_device_index
 
     def chain(self) -> Site:
-        """Of the frames that call each other directly and can go on in CPython."""
+        """Return the position of each frame, outermost first, as far as CPython can go on with
+        them.
+        """
         frames = itertools.takewhile(lambda frame: frame.can_resume, self.trace.frames)
         return tuple((frame.function.code, frame.unit) for frame in frames)
 
     def site(self) -> Site:
-        """As much of the chain as is at points."""
+        """Return the outer part of the chain whose frames are all at points."""
         chain = self.chain()
         points = [frame.flow.is_point(frame.unit) for frame in self.trace.frames[: len(chain)]]
         return chain[: [*points, False].index(False)]
 
     def frames_matter(self) -> bool:
-        """Whether an exception must pass through the frames, rather than just leave the graph."""
+        """Return whether an exception must pass through the frames, rather than just leave the
+        graph.
+        """
         is_in_try = any(frame.block.handler for frame in self.trace.frames)
         return is_in_try or self.began_in_try or bool(self.effects)
 
@@ -84,17 +90,20 @@ class Exits:
         raise Broken(why)
 
     def refuse_if_broken_since(self, count: int) -> None:
-        """No path through a region is left, so it is better not to enter it."""
+        """Raise if the region has met a break, for use when no path leads through it."""
         if self.breaks_passed > count:
             raise Broken(next(reversed(self.reached.values())), is_here=False)
 
     def raise_unless(self, succeeded: Value) -> None:
-        """After a host call, whose error the invocation holds."""
+        """Emit a check that raises the error of a host call, unless that has succeeded."""
         if not self.leave_unless(succeeded, "a host call raised"):
             ensure(succeeded, "a host call raised")
 
     def _checks_a_device_index(self, holds: Value, reason: str) -> bool:
-        """CuPy would wrap a bad index around, so the graph raises the error, in these frames."""
+        """Take over an index check on a device if need be, and return whether it did.
+
+        CuPy would wrap a bad index around, so the graph itself raises the error in these frames.
+        """
         if reason != OUT_OF_BOUNDS or not (self.trace.reader.is_resident and self.frames_matter()):
             return False
         if not (self.can_leave() and self.leave_unless(holds, BAD_INDEX_HERE)):
@@ -110,16 +119,16 @@ class Exits:
         """Emit a check that carries the present frames, and return whether they can be made."""
         return self._emit(check, holds, otherwise=reason)
 
-    def _emit(self, primitive: Any, *operands: Value, **attributes: Any) -> bool:
-        """A node that carries the present frames, if they can be made real."""
+    def _emit(self, primitive: Primitive, *operands: Value, **attributes: object) -> bool:
+        """Emit a node that carries the present frames, and return whether they can be made."""
         recipe = self.recipe(SlotRecipe, "invocation.outcome =", "False", primitive is not check)
         if recipe:
             attributes["slot"] = self.slots.add(recipe)
             self._builder.emit(primitive, (*operands, *recipe.values), attributes)
         return recipe is not None
 
-    def recipe(self, kind: Any, target: str, is_native: str, has_failed: bool) -> Any:
-        """One that gives the frames as an `Outcome`, or None if they cannot be made real."""
+    def recipe(self, kind: type[R], target: str, is_native: str, has_failed: bool) -> R | None:
+        """Return a recipe that gives the frames as an `Outcome`, or None if they cannot be made."""
         frames = self.trace.frames
         if len(self.site()) < len(frames):
             return None

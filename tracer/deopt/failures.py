@@ -1,4 +1,4 @@
-"""Turning the exception that ended a trace into a failure, in the user's own names and lines."""
+"""This turns the exception that ended a trace into a failure, in the user's own names and lines."""
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import is_followed, library_of

@@ -1,4 +1,4 @@
-"""Loops that end when another thread, or a signal handler, changes something outside.
+"""Some loops end when another thread, or a signal handler, changes something outside.
 
 A graph takes the outside as it was when the call began. So such a loop *looks* now and then: it
 runs the guards again, and is left at its head if they find anything changed.
@@ -8,7 +8,7 @@ import enum
 import functools
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ _REASON = "another thread or a signal handler may decide when a loop ends"
 
 
 class _Sign(enum.IntEnum):
-    """How plainly a loop waits for the outside, in rising order."""
+    """This says how plainly a loop waits for the outside, in rising order."""
 
     NONE = 0
     READS = enum.auto()  # it may end early, and reads something that could be a flag
@@ -50,7 +50,7 @@ class _Sign(enum.IntEnum):
 
 @dataclass
 class _Trip:
-    """What one trace of a loop's body has shown."""
+    """This records what one trace of a loop's body has shown."""
 
     reads_before: SharedReads
     follows_a_switch: bool  # whose assignment to the outside still waits
@@ -62,7 +62,7 @@ class _Trip:
 
 
 class Flags:
-    """Finds the loops that must look. Each is then traced again, with a look at its head."""
+    """This finds the loops that must look. Each is then traced again, with a look at its head."""
 
     def __init__(self, trace: Trace, exits: Exits) -> None:
         self._trace, self._reader, self._exits = trace, trace.reader, exits
@@ -150,7 +150,7 @@ class Flags:
         return not trace.strategy.has_tensors and all(frame.can_resume for frame in trace.frames)
 
     def require_solitude(self) -> None:
-        """CPython cannot go on from this loop, so it must run it if a flag could change."""
+        """Refuse the loop if another thread or a signal handler could change a flag."""
         if not self._is_alone():
             raise Unsupported("side-effect", _REASON)
 
@@ -194,7 +194,7 @@ class Flags:
 
 
 class _Lookout:
-    """The running graph's side of a look. It holds nothing of the trace but its guards."""
+    """This does the looks of a running graph. It holds nothing of the trace but its guards."""
 
     def __init__(self, guards: Guards, inputs: list[str]) -> None:
         self._guards, self._inputs, self._contents = guards, inputs, list[str]()
@@ -207,16 +207,21 @@ class _Lookout:
 
     @functools.cached_property
     def _variables(self) -> list[str]:
-        """An input that the guards hold as a constant cannot change."""
+        """List the guards' variables that a look compares. Constant inputs cannot change."""
         return [*filter(self._guards.is_local, self._inputs), *self._contents]
 
     @functools.cached_property
-    def _reload(self) -> Callable[..., Any]:
-        reload: Callable[..., Any] = self._guards.function(f"return {tuple_text(self._variables)}")
+    def _reload(self) -> Callable[..., Iterable[object]]:
+        reload: Callable[..., Iterable[object]] = self._guards.function(
+            f"return {tuple_text(self._variables)}"
+        )
         return reload
 
     def is_all_as_it_was(self, invocation: Invocation, patience: float | None) -> bool:
-        """It says no after `patience` seconds, if a thread may wait for the graph's changes."""
+        """Return whether the outside is unchanged, and False after `patience` seconds.
+
+        That limit holds only beside other threads, which may be waiting for the graph's changes.
+        """
         now, looks = time.monotonic(), invocation.looks
         if not looks or now - looks[-1] < BETWEEN_LOOKS:
             looks[:] = looks or [now, now]
@@ -231,7 +236,7 @@ class _Lookout:
 
 
 def _is_same(new: Any, old: Any) -> bool:
-    """Some guards make an array anew, as a view or from a list."""
+    """Return whether a reloaded value is unchanged. Guards make some arrays anew each time."""
     if new is old or type(new) is not type(old) or type(new) not in (np.ndarray, bytes):
         return is_unchanged(new, old)
     if type(new) is bytes:

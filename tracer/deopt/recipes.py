@@ -1,10 +1,10 @@
-"""Python statements that make real objects from the tracer's values and a graph's numbers."""
+"""A recipe is Python code that makes real objects from stand-ins and a graph's results."""
 
 import functools
 import gc
 import itertools
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ from pijit.tracer.state.values import (
     Source,
     Super,
     Text,
+    Thing,
     Unread,
     class_of,
     is_atom,
@@ -51,13 +52,13 @@ from pijit.tracer.state.values import (
 )
 
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
-_DICT_VIEWS: dict[type, Any] = {
+_DICT_VIEWS: dict[type, Callable[..., object]] = {
     type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
 }
 
 
 class Recipe:
-    """For the end of a graph: it runs where the guards did, on the outputs `out`."""
+    """This recipe runs when a graph ends, in the guards' scope, with the outputs in `out`."""
 
     def __init__(self, trace: Trace) -> None:
         self.statements: list[str] = []
@@ -65,7 +66,7 @@ class Recipe:
         self._reader, self._memory = trace.reader, trace.memory
         self.name = trace.reader.guards.namespace.name
         self._shared = 0
-        self._variables: dict[int, tuple[Any, str]] = {}
+        self._variables: dict[int, tuple[Thing, str]] = {}
 
     def load(self, source: Source) -> str:
         return self._reader.guards.load(source)
@@ -75,17 +76,17 @@ class Recipe:
         return f"out[{len(self.values)}]"
 
     def _take_tag(self, tag: Value) -> str:
-        """As a Python int, which no back end leaves on a device."""
+        """Return an expression for a tag as a Python int, which no back end leaves on a device."""
         return self._take(with_kind(tag, Kind.PYTHON))
 
     def _take_contents(self, buffer: Value) -> str:
         return self._take(buffers.read(buffer))
 
-    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+    def call(self, function: Callable[..., object], *arguments: str) -> str:
         return f"{self.name(function)}({', '.join(arguments)})"
 
-    def expression(self, thing: Any) -> str:
-        """One stand-in gives one object, however often it appears."""
+    def expression(self, thing: Thing) -> str:
+        """Return an expression for the real object. A stand-in gives one object in all its uses."""
         if is_atom(thing):
             return self.name(thing)
         if type(thing) is list and not self._reader.source_of(thing):
@@ -95,14 +96,14 @@ class Recipe:
             self._fill(thing, self._variables[id(thing)][1])
         return self._variables[id(thing)][1]
 
-    def _define(self, thing: Any, text: str) -> None:
+    def _define(self, thing: Thing, text: str) -> None:
         if id(thing) not in self._variables:  # else it was reached through its own cell
             variable = f"r{len(self._variables)}"
             self._variables[id(thing)] = thing, variable
             self.statements.append(f"{variable} = {text}")
 
-    def _fill(self, thing: Any, variable: str) -> None:
-        """What may lead back to the object is put in after it has been made."""
+    def _fill(self, thing: Thing, variable: str) -> None:
+        """Store the parts that may lead back to an object, now that it has been made."""
         if isinstance(thing, Cell) and not thing.source:
             self.store(setattr, variable, "cell_contents", thing.content)
         if isinstance(thing, Instance) and thing.kind is not functools.partial:
@@ -110,7 +111,12 @@ class Recipe:
                 self.store(object.__setattr__, variable, name, value)
 
     def store(
-        self, setter: Callable[..., None], owner: str, key: Hashable, value: Any, old: Any = NULL
+        self,
+        setter: Callable[..., None],
+        owner: str,
+        key: Hashable,
+        value: Thing,
+        old: Thing = NULL,
     ) -> None:
         """Add a statement that stores the value, unless it proves to be the `old` one."""
         values = self.expression(value), self.expression(old)
@@ -122,14 +128,14 @@ class Recipe:
         if self._reader.tensors.touch:
             self.statements.append(self.call(self._reader.tensors.touch, owner))
 
-    def items(self, items: Iterable[Any]) -> str:
+    def items(self, items: Iterable[Thing]) -> str:
         return tuple_text([self.expression(item) for item in items])
 
-    def mapping(self, mapping: dict[Any, Any]) -> str:
+    def mapping(self, mapping: Mapping[Any, Thing]) -> str:
         pairs = (f"{self.name(key)}: {self.expression(item)}" for key, item in mapping.items())
         return f"{{{', '.join(pairs)}}}"
 
-    def _rebuild(self, thing: Any) -> str:
+    def _rebuild(self, thing: Thing) -> str:
         match thing:
             case Unread(real=real, source=source) if _is_foreign_array(real):
                 self._reader.guard_foreign_array(real, source)  # it may be why the graph ends
@@ -158,7 +164,7 @@ class Recipe:
             return self.load(outside)
         return self._iterator(thing) if isinstance(thing, Iterator) else self._object(thing)
 
-    def _object(self, thing: Any) -> str:
+    def _object(self, thing: Thing) -> str:
         kind = type(thing)
         match thing:
             case Cell():
@@ -178,13 +184,13 @@ class Recipe:
                 parts = {"__defaults__": defaults, "__kwdefaults__": keyword_defaults}
                 made = self.items(closure), self.mapping(parts | thing.annotations)
                 return self.call(resumption.make_function, self.name(code), self.name(scope), *made)
-        if kind is tuple:
+        if type(thing) is tuple:
             return self.items(thing)
-        if kind in (list, set, frozenset):
+        if type(thing) is list or type(thing) is set or type(thing) is frozenset:
             return f"{kind.__name__}({self.items(thing)})"
         if is_sequence(thing):
             return f"tuple.__new__({self.name(kind)}, {self.items(thing)})"
-        if kind in MAPPINGS:
+        if kind in MAPPINGS and isinstance(thing, dict):
             return self.call(kind, self.mapping(thing))
         raise Unsupported("result", f"a {class_of(thing).__name__} must be handed to CPython")
 
@@ -198,13 +204,13 @@ class Recipe:
         if array.bases or array.may_be_outer or self._shared > 1:
             raise Aliased("an array that is handed back may share memory with another")
         own = self._in_its_order(array, value)
-        if not array.aliases:
+        if not array.aliases or array.alias_tag is None:
             return own
         choices = tuple_text([own, *map(self.expression, array.aliases)])
         return f"{choices}[{self._take_tag(array.alias_tag)}]"
 
     def _in_its_order(self, array: Array, value: Value) -> str:
-        """Graphs give C order, so another is taken with its axes permuted."""
+        """Return an expression for the array in NumPy's layout. Graphs give only C order."""
         choice, usual = self._memory.orders.of(array), list(range(value.ndim))
         layouts = list(dict.fromkeys(choice.table.values()))
         orders = tuple(layout.order for layout in layouts)
@@ -248,21 +254,21 @@ class Recipe:
         raise Unsupported("iterator", "an iterator must be handed to CPython midway")
 
 
-def _in_order(array: Any, order: Order) -> Any:
+def _in_order(array: Any, order: Order) -> object:
     if list(order) == sorted(order):
         return array
     return array.transpose(order).copy().transpose(list(map(order.index, sorted(order))))
 
 
-def _bind(function: Any, receiver: Any) -> Any:
+def _bind(function: Any, receiver: object) -> object:
     if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
         is_own = isinstance(receiver, function.__objclass__)
         return function.__get__(receiver) if is_own else getattr(receiver, function.__name__)
     return types.MethodType(function, receiver)
 
 
-def _progress(iterator: Any) -> tuple[dict[Any, Any], int] | None:
-    """The dict that it goes over, and how many items it has given. None if it is about to raise."""
+def _progress(iterator: Any) -> tuple[dict[object, Thing], int] | None:
+    """Return an iterator's dict and how many items it has given, or None if it would raise."""
     try:
         _, (remaining,) = iterator.__reduce__()
     except RuntimeError:
@@ -272,13 +278,15 @@ def _progress(iterator: Any) -> tuple[dict[Any, Any], int] | None:
     return mapping, len(mapping) - len(remaining)
 
 
-def _within_dict(view: Any, mapping: dict[Any, Any], taken: int) -> Any:
+def _within_dict(
+    view: Callable[..., Iterable[object]], mapping: dict[object, object], taken: int
+) -> object:
     iterator = iter(view(mapping))
     next(itertools.islice(iterator, taken, taken), None)
     return iterator
 
 
-def _restored(function: Any, args: tuple[Any, ...], *state: Any) -> Any:
+def _restored(function: Any, args: tuple[object, ...], *state: object) -> object:
     iterator = function(*args)
     if state:
         iterator.__setstate__(*state)
@@ -286,7 +294,7 @@ def _restored(function: Any, args: tuple[Any, ...], *state: Any) -> Any:
 
 
 class SlotRecipe(Recipe):
-    """For the middle of a graph: a function of the `invocation` and of a node's operands."""
+    """This recipe runs in mid-graph, as a function of the `invocation` and a node's operands."""
 
     def load(self, source: Source) -> str:
         variable = super().load(source)
@@ -294,7 +302,7 @@ class SlotRecipe(Recipe):
         return f"invocation.found[{variable!r}]" if is_local else variable
 
     def _take(self, value: Value) -> str:
-        """The operands may lie in the graph's own memory, so they are copied."""
+        """Return an expression for a copy of an operand, which may lie in the graph's memory."""
         self.values.append(value)
         is_array = value.type.python_class is np.ndarray
         operand = f"operands[{len(self.values) - 1}]"
@@ -307,12 +315,12 @@ class SlotRecipe(Recipe):
 
 
 class Slots:
-    """The code of a graph's slots. Most never run, so each is compiled when it first does."""
+    """This holds the code of a graph's slots. Most never run, so each is compiled on first use."""
 
-    def __init__(self, define: Callable[..., Callable[..., Any]]) -> None:
+    def __init__(self, define: Callable[..., Callable[..., object]]) -> None:
         self._define = define
         self._texts: list[tuple[list[str], Position | None]] = []
-        self._functions: dict[int, Callable[..., Any]] = {}
+        self._functions: dict[int, Callable[..., object]] = {}
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -321,7 +329,7 @@ class Slots:
         self._texts.append((recipe.statements, position))
         return len(self._texts) - 1
 
-    def function(self, slot: int) -> Callable[..., Any]:
+    def function(self, slot: int) -> Callable[..., object]:
         if slot not in self._functions:
             statements, position = self._texts[slot]
             parameters, disguise = ["invocation", "operands"], position and position[:3]
@@ -329,5 +337,5 @@ class Slots:
         return self._functions[slot]
 
 
-def _is_foreign_array(real: Any) -> bool:
+def _is_foreign_array(real: object) -> bool:
     return (issubclass(type(real), np.ndarray) or is_on_device(real)) and type_of(real) is None

@@ -1,4 +1,4 @@
-"""What a running graph hands to CPython: frames in progress, and the objects in them."""
+"""A running graph hands these to CPython: frames in progress, and the objects in them."""
 
 import contextvars
 import copy
@@ -16,37 +16,37 @@ from pijit._support.errors import SideExit
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.primitives.host import HOST
 from pijit.tracer.bytecode.instructions import NULL
-from pijit.tracer.state.iterators import item_at
+from pijit.tracer.state.iterators import Feed, item_at
 
 _NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
 
 
 @dataclass(slots=True)
 class Place:
-    """A frame that is about to run one unit of its code. Its stack holds no NULLs."""
+    """A place is a real frame that is about to run one unit. Its stack holds no NULLs."""
 
     function: types.FunctionType
     point: int
-    stack: list[Any]
-    variables: dict[str, Any]  # a cell variable holds its cell
+    stack: list[object]
+    variables: dict[str, object]  # a cell variable holds its cell
     callee: int | None = None  # where on the stack the call in progress is, in an outer frame
     error: BaseException | None = None  # to be raised there instead
 
 
 @dataclass(slots=True)
 class Outcome:
-    """How a graph ended: with the frames that are left, outermost first, or else a result."""
+    """An outcome holds the frames that a graph leaves, outermost first, or else its result."""
 
     is_native: bool
     places: Sequence[Place] = ()
-    result: Any = None
+    result: object = None
     has_failed: bool = False  # then CPython does the rest, as the graph would only fail again
     failure: str = ""
     is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
 
 
 class Act(enum.Enum):
-    """What it takes to redo a call without repeating one of its host calls."""
+    """This says what it takes to redo a call without repeating one of its host calls."""
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it
@@ -54,13 +54,16 @@ class Act(enum.Enum):
 
 
 class Invocation:
-    """One run of a graph that has slots. Their code finds the guards' variables in `found`."""
+    """This is one run of a graph that has slots. They find the guards' variables in `found`."""
 
     def __init__(
-        self, slots: Callable[[int], Any], found: dict[str, Any], may_be_redone: bool
+        self,
+        slots: Callable[[int], Callable[..., object]],
+        found: dict[str, object],
+        may_be_redone: bool,
     ) -> None:
         self._slots, self.found = slots, found
-        self.made: dict[int, Any] = {}  # the objects that host calls gave, by slot
+        self.made: dict[int, object] = {}  # the objects that host calls gave, by slot
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
         self.shown = 0
@@ -69,15 +72,15 @@ class Invocation:
         self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
         self._may_be_redone, self._draws = may_be_redone, list[object]()
 
-    def call(self, slot: int, values: tuple[Any, ...]) -> Any:
+    def call(self, slot: int, values: tuple[object, ...]) -> object:
         return self._slots(slot)(self, values)
 
     def note_draw(self, generator: object, method: str, result: object) -> None:
         if self._may_be_redone:
             self._draws += generator, method, copy.copy(result)  # the graph may reuse its memory
 
-    def run(self, runner: Any, inputs: tuple[Any, ...]) -> Any:
-        """As `runner.run`, but leaving with frames gives an `Outcome`."""
+    def run(self, runner: Any, inputs: tuple[object, ...]) -> object:
+        """Return what `runner.run` does, or an `Outcome` if the graph is left with frames."""
         token = HOST.set(self)
         try:
             return runner.run(*inputs)
@@ -99,14 +102,14 @@ class Invocation:
 
 
 class Cursor(map):  # type: ignore[type-arg]
-    """The iterator of a loop that a graph has left. A trace can take the loop up again."""
+    """This is the real iterator of a loop that a graph has left. A trace can take it up again."""
 
-    source: tuple[Any, ...]
+    source: Feed
     stop: int
     _positions: Iterator[int]
 
     @staticmethod
-    def at(source: tuple[Any, ...], position: int, stop: int) -> "Cursor":
+    def at(source: Feed, position: int, stop: int) -> "Cursor":
         positions = iter(range(position, stop))
         cursor = Cursor(functools.partial(item_at, operator.getitem, source), positions)
         cursor.source, cursor.stop, cursor._positions = source, stop, positions
@@ -117,11 +120,11 @@ class Cursor(map):  # type: ignore[type-arg]
         return self.stop - operator.length_hint(self._positions)
 
 
-def bound(variables: dict[str, Any]) -> dict[str, Any]:
+def bound(variables: dict[str, object]) -> dict[str, object]:
     return {name: value for name, value in variables.items() if value is not NULL}
 
 
-def is_unchanged(value: Any, old: Any) -> bool:
+def is_unchanged(value: object, old: object) -> bool:
     """Return whether they are one object or one number, which a graph gives as a new object."""
     kind = type(value)
     if value is old or kind is not type(old) or kind not in _NUMBERS:
@@ -130,12 +133,14 @@ def is_unchanged(value: Any, old: Any) -> bool:
     return bool(value == old) if is_plain else repr(value) == repr(old)
 
 
-def store(setter: Callable[..., None], owner: Any, key: Any, value: Any, old: Any) -> None:
+def store(
+    setter: Callable[..., None], owner: object, key: object, value: object, old: object
+) -> None:
     if value is not NULL and not is_unchanged(value, old):
         setter(owner, key, value)
 
 
-def store_items(target: list[Any], items: list[Any], before: tuple[Any, ...]) -> None:
+def store_items(target: list[object], items: list[object], before: tuple[object, ...]) -> None:
     """Store the items that differ from those before. All of them are of one type."""
     positions: Iterable[int] = range(len(items))
     if items and type(items[0]) in _NUMBERS:
@@ -148,7 +153,10 @@ def store_items(target: list[Any], items: list[Any], before: tuple[Any, ...]) ->
 
 
 def make_function(
-    code: types.CodeType, scope: dict[str, Any], closure: tuple[Any, ...], parts: dict[str, Any]
+    code: types.CodeType,
+    scope: dict[str, object],
+    closure: tuple[types.CellType, ...],
+    parts: dict[str, Any],
 ) -> types.FunctionType:
     function = types.FunctionType(code, scope, closure=closure)
     for name, part in parts.items():

@@ -1,5 +1,5 @@
-"""The driver captures one call, from a function and its arguments to a graph and its guards.
+"""The driver captures one call: a `Request` enters, and a graph with its guards leaves.
 
-An attempt traces the function once. If it fails, `capture.py` tries again with a strategy that
-avoids the failure, and then finishes the graph with the passes in this folder.
+An attempt traces the function once, and finishes the graph with the passes in this folder. Start
+with `capture.py`, which meets each failure with another attempt and a strategy that avoids it.
 """

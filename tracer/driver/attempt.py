@@ -1,6 +1,6 @@
-"""One try at tracing a call, or the rest of a frame, with a given strategy."""
+"""An attempt traces a call, or the rest of a frame, once with a given strategy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives.host import look
 from pijit.tracer.bytecode.flow import flow_of
 from pijit.tracer.bytecode.instructions import NULL
-from pijit.tracer.bytecode.listing import Slot, listing_of
+from pijit.tracer.bytecode.listing import StackItem, listing_of
 from pijit.tracer.control.interpreter import Frame
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.deopt import checkpoints
@@ -32,11 +32,11 @@ from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.outside import Reader, SizeHistory, Tensors
 from pijit.tracer.state.strategy import Strategy, TryAgain
-from pijit.tracer.state.values import Array, Source
+from pijit.tracer.state.values import Array, Function, Source, Thing
 
 
 class Names(NamedTuple):
-    """What the user calls a function and its positional parameters."""
+    """This says what the user calls a function and its positional parameters."""
 
     function: str
     parameters: list[str]
@@ -48,11 +48,14 @@ class Names(NamedTuple):
 
 
 class Request(NamedTuple):
-    """With a point, `args` is the frame's stack there and `kwargs` its variables."""
+    """A request says what to trace.
+
+    From a point, `args` is the stack and `kwargs` the variables.
+    """
 
     function: Any
-    args: Any
-    kwargs: dict[str, Any]
+    args: Sequence[object]
+    kwargs: Mapping[str, object]
     point: int | None
     names: Names
     history: SizeHistory
@@ -60,13 +63,11 @@ class Request(NamedTuple):
     library: str | None
     is_outermost: bool  # its graph's result is that of the jitted function
     is_transform: bool  # so the Tensors that it reads seldom need a gradient of their own
-    steps: Iterator[int] | None = (
-        None  # counts the instructions traced, and may raise to end it all
-    )
+    steps: Iterator[int] | None = None  # counts the traced instructions; it may raise to stop
 
 
 class Attempt:
-    """It ends with a `failure`, or else with a graph and the statements that follow it."""
+    """An attempt ends with a `failure`, or else with a graph and the statements that follow it."""
 
     def __init__(self, request: Request, strategy: Strategy) -> None:
         self._request, self._strategy = request, strategy
@@ -95,7 +96,7 @@ class Attempt:
         try:
             result = self._call() if self._request.point is None else self._resume()
         except TraceEnds:
-            recipe: Recipe = self.tracer.exits.recipe(Recipe, "return", "out[0]", has_failed=False)
+            recipe = self.tracer.exits.recipe(Recipe, "return", "out[0]", has_failed=False)
             if recipe is None:
                 raise Broken(next(reversed(self.tracer.exits.reached.values()))) from None
             self.is_whole = False
@@ -108,7 +109,7 @@ class Attempt:
         recipe.statements.append(f"return {text}")
         return recipe
 
-    def _call(self) -> Any:
+    def _call(self) -> Thing:
         request, reader = self._request, self.reader
         reader.guards.require("len({0}) == {1}", Source("args", "args"), len(request.args))
         test = "list({0}) == {1}" if request.kwargs else "not {0}"
@@ -116,14 +117,14 @@ class Attempt:
         args = (reader.unread(x, request.names.source(n)) for n, x in enumerate(request.args))
         return self.tracer.call(self._function(), tuple(args), self._named(), is_tail=True)
 
-    def _function(self) -> Any:
+    def _function(self) -> Thing:
         return self.reader.unread(self._request.function, Source("function", self.graph.name))
 
-    def _named(self) -> dict[str, Any]:
+    def _named(self) -> dict[str, Thing]:
         items = self._request.kwargs.items()
         return {key: self.reader.unread(x, Source(f"kwargs[{key!r}]", key)) for key, x in items}
 
-    def _resume(self) -> Any:
+    def _resume(self) -> Thing:
         request, reader, tracer = self._request, self.reader, self.tracer
         assert request.point is not None
         live = flow_of(request.function.__code__).live_before(request.point)
@@ -132,22 +133,24 @@ class Attempt:
             "{0}.keys() & {1}[0] == {1}[1]", Source("kwargs", "variables"), (live, bound)
         )
         variables = {name: thing for name, thing in self._named().items() if name in bound}
-        frame = Frame(tracer, reader.force(self._function()), variables, can_resume=True)
+        function = reader.force(self._function())
+        assert isinstance(function, Function)
+        frame = Frame(tracer, function, variables, can_resume=True)
         frame.inherits = Source("kwargs", "variables")
         given = enumerate(request.args)
         unit = listing_of(request.function.__code__).units[request.point]
         tracer.exits.began_in_try = unit.handler is not None
-        for slot in unit.stack or ():
-            number, real = (0, NULL) if slot is Slot.NULL else next(given)
+        for item in unit.stack or ():
+            number, real = (0, NULL) if item is StackItem.NULL else next(given)
             source = Source(f"args[{number}]", f"operand {number}")
             if type(real) is Cursor:
                 frame.stack.append(tracer.memory.note(containers.from_cursor(tracer, real, source)))
             else:
-                frame.stack.append(NULL if slot is Slot.NULL else reader.unread(real, source))
+                frame.stack.append(NULL if item is StackItem.NULL else reader.unread(real, source))
         return Walker(frame).result(request.point)
 
     def _finish(self, recipe: Recipe) -> None:
-        """Some things show only once all has been traced, and need another attempt."""
+        """Complete the graph and its guards, or raise `TryAgain` if the strategy must change."""
         strategy, tracer = self._strategy, self.tracer
         self.graph.outputs, self.epilogue = recipe.values, recipe.statements
         has_left = len(tracer.slots) or tracer.memory.has_written_outside
@@ -169,7 +172,7 @@ class Attempt:
         self.graph = _all_pruned(self.graph)
 
     def _give_checks_their_frames(self) -> None:
-        """Nothing outside is taken back, so what a redo would do twice is put off or left out."""
+        """Attach frames to the checks, and retry if a redo would repeat an effect."""
         strategy, tracer = self._strategy, self.tracer
         if not (tracer.exits.has_acted or tracer.memory.has_written_outside):
             return

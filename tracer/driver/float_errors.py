@@ -1,4 +1,4 @@
-"""Makes a graph raise floating-point errors where NumPy would, when they are set to raise.
+"""This pass makes a graph raise floating-point errors where NumPy would, if they are set to.
 
 Native code sees only the status flags at its end. Those miss what it never computes, and come too
 late for a graph that has changed something. So such operations get a check of their results, which
@@ -37,13 +37,8 @@ _MAY_SKIP_OPERANDS = {
     *(el.where, el.bitwise_and, el.bitwise_or, el.logical_and, el.logical_or),
     *(move.window, move.gather),
 }
-_WRAPPING = (
-    el.add,
-    el.subtract,
-    el.multiply,
-    el.negative,
-    el.absolute,
-)  # NumPy reports it for scalars alone
+# NumPy reports that these wrap around for scalars alone.
+_WRAPPING = (el.add, el.subtract, el.multiply, el.negative, el.absolute)
 _INTEGER_DIVISIONS = (el.floor_divide, el.remainder, el.fmod)
 _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el.floor_divide)
 
@@ -94,10 +89,8 @@ def _can_fail(node: Node) -> bool:
         return not node.is_backward and node.inputs[0].type.is_inexact
     if node.is_backward or not (primitive.is_elementwise or primitive in _TOTALS):
         return False
-    if (
-        node.output.type.kind is Kind.PYTHON or not primitive.cost
-    ):  # Python's own are checked anyway
-        return False
+    if node.output.type.kind is Kind.PYTHON or not primitive.cost:
+        return False  # Python's own numbers are checked anyway
     if node.output.type.is_inexact:
         return primitive not in _QUIET and any(x.type.is_inexact for x in node.inputs)
     return _may_wrap(node) or _truncates(node) or primitive in _INTEGER_DIVISIONS

@@ -1,4 +1,4 @@
-"""Keeps a graph from storing into the elements of an outside array that the source leaves alone.
+"""This pass keeps a graph from storing into outside elements that the user's code leaves alone.
 
 Another thread may own those. Both steps come after differentiation, which knows only plain writes.
 """

@@ -1,8 +1,8 @@
-"""Calls that become graph nodes: functions of arrays, and the ways to write into them."""
+"""These models turn calls into graph nodes: functions of arrays, and writes into arrays."""
 
 import functools
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -25,13 +25,17 @@ from pijit.tracer.state import elision
 from pijit.tracer.state.orders import is_contiguous
 from pijit.tracer.state.probes import SHORT
 from pijit.tracer.state.values import (
+    Args,
     Array,
+    Kwargs,
     Outside,
     Range,
     Replay,
     Result,
     Rows,
     Sharing,
+    Target,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -54,7 +58,7 @@ _STRIDED_VIEWS = {
 }
 
 
-def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
     user = name_of(target)
@@ -62,18 +66,17 @@ def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, An
     named_values = operands(tracer, kwargs, user) if kwargs else {}
     result = apply(target, values, named_values)
     if out is not None:
-        if target in _FILL_IN_STEPS and crossings.shares_owner(
-            args, _writable(tracer.reader.force(out))
-        ):
+        out = _writable(tracer.reader.force(out))
+        if target in _FILL_IN_STEPS and crossings.shares_owner(args, out):
             crossings.refuse(f"an argument of {name_of(target)}()")
-        return _fill_out(tracer, target, tracer.reader.force(out), result)
+        return _fill_out(tracer, target, out, result)
     definition = definition_of(target)
     assert definition
     if definition.may_alias:
         given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
         bases = [(arg, value) for arg, value in given if is_mutable(arg)]
         replay = Replay(as_callable(target), args, kwargs)
-        found = _maybe_views(tracer, target, result, replay, bases)
+        found: Thing = _maybe_views(tracer, target, result, replay, bases)
     else:
         found = _stand_ins(result)
     for place, array in enumerate(leaves(found)):
@@ -86,14 +89,14 @@ def call_definition(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, An
     return found
 
 
-def _is_laid_out_by(target: Any, result: Array, given: tuple[Any, ...]) -> bool:
-    """The layout of most views follows from their nodes, and an argument keeps its own."""
+def _is_laid_out_by(target: Target, result: Array, given: Args) -> bool:
+    """Return whether the call decides the result's layout, as it does not for most views."""
     is_new = not any(result is each for each in given)
     return is_new and (not result.view or target in _STRIDED_VIEWS)
 
 
-def _as_they_are(tracer: Tracer, thing: Any) -> Any:
-    """The arguments of a call, in containers that later code cannot change."""
+def _as_they_are(tracer: Tracer, thing: Thing) -> Any:
+    """Return a call's arguments in new containers, which later code cannot change."""
     if isinstance(thing, Rows):
         return [lists.like_an_item(thing, Value(thing.item))] * SHORT
     if isinstance(thing, Range | Outside):
@@ -102,7 +105,7 @@ def _as_they_are(tracer: Tracer, thing: Any) -> Any:
 
 
 def _maybe_views(
-    tracer: Tracer, target: Any, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
+    tracer: Tracer, target: Target, result: Any, replay: Replay, bases: list[tuple[Array, Value]]
 ) -> Any:
     sharing = _SHARING.get(target, Sharing.ALWAYS)
     if isinstance(result, Value) and any(value.dtype != result.dtype for _, value in bases):
@@ -120,8 +123,8 @@ def _maybe_views(
     )
 
 
-def operands(tracer: Tracer, thing: Any, user: str) -> Any:
-    """With graph values in place of arrays."""
+def operands(tracer: Tracer, thing: Thing, user: str) -> Any:
+    """Return the thing with graph values in place of arrays. Errors name the function `user`."""
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return tracer.memory.read(thing)
@@ -138,7 +141,7 @@ def operands(tracer: Tracer, thing: Any, user: str) -> Any:
     return thing
 
 
-def _stand_ins(result: Any) -> Any:
+def _stand_ins(result: object) -> Any:
     if not isinstance(result, Value):
         return map_parts(_stand_ins, result)
     if result.literal is not None and result.type.kind is not Kind.ARRAY:
@@ -167,18 +170,18 @@ def _view_or_fresh(
     return view
 
 
-def is_mutable(thing: Any) -> bool:
+def is_mutable(thing: Thing) -> TypeGuard[Array]:
     return class_of(thing) is np.ndarray
 
 
-def _writable(thing: Any) -> Array:
+def _writable(thing: Thing) -> Array:
     if not isinstance(thing, Array) or not is_mutable(thing):
         raise WouldRaise(f"a {class_of(thing).__name__} cannot be written to")
     return thing
 
 
-def _fill_out(tracer: Tracer, target: Any, out: Any, result: Any) -> Array:
-    type_ = _writable(out).held.type
+def _fill_out(tracer: Tracer, target: Target, out: Array, result: Any) -> Array:
+    type_ = out.held.type
     fits = isinstance(result, Value) and (result.dtype, result.shape) == (type_.dtype, type_.shape)
     if not isinstance(target, np.ufunc) and not fits:
         raise Unsupported("call-form", "`out=` is compiled only if it has the result's own type")
@@ -192,17 +195,17 @@ def update(tracer: Tracer, target: Array, result: Value) -> Array:
     return target
 
 
-def set_item(tracer: Tracer, owner: Any, index: Any, given: Any) -> None:
+def set_item(tracer: Tracer, owner: Thing, index: Thing, given: Thing) -> None:
     key, value = operands(tracer, (index, given), "an assignment")
-    _check_crossing(tracer, _writable(owner), *tracer.reader.force_all((index, given)))
+    _check_crossing(tracer, owner := _writable(owner), *tracer.reader.force_all((index, given)))
     buffer = tracer.memory.for_writing(owner)
     # `a[k] += v` ends by assigning the view that it has already updated.
-    may_be_done = isinstance(given, Array) and given.view and _is_basic(key)
-    if not (may_be_done and tracer.memory.is_view(given, assignment.Target(buffer, key).view)):
+    view = given if isinstance(given, Array) and given.view and _is_basic(key) else None
+    if view is None or not tracer.memory.is_view(view, assignment.Target(buffer, key).view):
         assignment.setitem(buffer, key, value)
 
 
-def _check_crossing(tracer: Tracer, array: Array, index: Any, given: Any) -> None:
+def _check_crossing(tracer: Tracer, array: Array, index: Thing, given: Thing) -> None:
     is_own_mask = index is not array and crossings.shares_owner(index, array)
     if not is_own_mask and not crossings.shares_owner(given, array):
         return
@@ -213,11 +216,11 @@ def _check_crossing(tracer: Tracer, array: Array, index: Any, given: Any) -> Non
         if not isinstance(given, Array):
             crossings.refuse("an item of an assigned sequence")
         target = call_definition(tracer, operator.getitem, (array, index), {})
-        if target.held.ndim == 1:
+        if isinstance(target, Array) and target.held.ndim == 1:
             crossings.check_vector(tracer.memory, target, given)
 
 
-def _is_basic(key: Any) -> bool:
+def _is_basic(key: Thing) -> bool:
     items = key if isinstance(key, tuple) else (key,)
     return not any(
         isinstance(x, list | tuple) or (isinstance(x, Value) and x.type.kind is Kind.ARRAY)
@@ -226,22 +229,24 @@ def _is_basic(key: Any) -> bool:
 
 
 @handles(np.ndarray.fill)
-def fill(tracer: Tracer, owner: Any, value: Any, /) -> None:
+def fill(tracer: Tracer, owner: Thing, value: Thing, /) -> None:
     if as_operand(operands(tracer, value, "fill")).shape:
         raise WouldRaise("an array is filled with a sequence")
     set_item(tracer, owner, ..., value)
 
 
-def reorder(function: Any, tracer: Tracer, owner: Any, /, *args: Any, **options: Any) -> None:
-    """The method that does in place what `function` does to a copy."""
+def reorder(
+    function: Target, tracer: Tracer, owner: Thing, /, *args: Thing, **options: Thing
+) -> None:
+    """Trace a method that does in place what `function` does to a copy."""
     if any(each is None for each in (*args, options.get("axis", -1))):
         raise Unsupported("call-form", f".{function.__name__}() is compiled along one axis")
     result = call_definition(tracer, function, (_writable(owner), *args), options)
-    update(tracer, owner, tracer.memory.read(result))
+    update(tracer, _writable(owner), tracer.memory.value_of(result))
 
 
 @handles(np.fill_diagonal)
-def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
+def fill_diagonal(tracer: Tracer, a: Thing, val: Thing) -> None:
     shape = _writable(a).held.shape
     if len(shape) != 2 or as_operand(operands(tracer, val, "fill_diagonal")).shape:
         raise Unsupported("call-form", "fill_diagonal() is compiled for a matrix and a scalar")
@@ -250,7 +255,7 @@ def fill_diagonal(tracer: Tracer, a: Any, val: Any) -> None:
 
 
 @handles(np.copyto)
-def copy_to(tracer: Tracer, dst: Any, src: Any) -> None:
+def copy_to(tracer: Tracer, dst: Thing, src: Thing) -> None:
     value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
     natural = (
         np.result_type(value.type.python_class(), dtype)
@@ -262,11 +267,11 @@ def copy_to(tracer: Tracer, dst: Any, src: Any) -> None:
     set_item(tracer, dst, ..., src)
 
 
-def ufunc_at(ufunc: np.ufunc, tracer: Tracer, a: Any, indices: Any, b: Any, /) -> None:
-    """Only sums in the array's own dtype may be done in any order, so the others become a loop."""
+def ufunc_at(ufunc: np.ufunc, tracer: Tracer, a: Thing, indices: Thing, b: Thing, /) -> None:
+    """Trace `ufunc.at` as a loop, unless it is a plain sum, whose order is free."""
     key, value = operands(tracer, (indices, b), f"{ufunc.__name__}.at")
     if assignment.is_plain_sum(ufunc, _writable(a).held, value):
-        assignment.ufunc_at(ufunc, tracer.memory.for_writing(a), key, value)
+        assignment.ufunc_at(ufunc, tracer.memory.for_writing(_writable(a)), key, value)
     else:
         tracer.call_polyfill(polyfills.ufunc_at, ufunc, a, indices, b)
 

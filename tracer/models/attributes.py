@@ -1,4 +1,4 @@
-"""Attribute lookup, without running any of the user's code for real."""
+"""This looks attributes up without running any of the user's code for real."""
 
 import cmath
 import collections
@@ -8,7 +8,6 @@ import keyword
 import math
 import types
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -31,11 +30,13 @@ from pijit.tracer.state.values import (
     Instance,
     Made,
     Method,
+    Object,
     Outside,
     Rows,
     Source,
     Super,
     Text,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -58,7 +59,7 @@ class NoSuchAttribute(WouldRaise):
     pass
 
 
-def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
+def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
     if sparse.has_attribute(owner, name):
         return sparse.load_attribute(tracer, owner, name)
     match owner:
@@ -86,19 +87,19 @@ def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
         raise Unsupported("attribute", f".{name} of this object is not captured")
     if not hasattr(owner, name):
         raise NoSuchAttribute(name)
-    found = getattr(owner, name)
+    found: Thing = getattr(owner, name)
     if not tracer.is_constant(found):
         raise Unsupported("attribute", f".{name} of a {type(owner).__name__} is not captured")
     return found
 
 
-def _of_enum_member(tracer: Tracer, member: enum.Enum, name: str) -> Any:
+def _of_enum_member(tracer: Tracer, member: enum.Enum, name: str) -> Thing:
     source = tracer.reader.fixed(member, str(member))
     stored = f"_{name}_" if name in ("name", "value") else name
     return _of_object(tracer, Outside(member, source), stored)
 
 
-def _of_array(tracer: Tracer, owner: Array, name: str) -> Any:
+def _of_array(tracer: Tracer, owner: Array, name: str) -> Thing:
     type_ = owner.held.type
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
@@ -111,7 +112,7 @@ def _of_array(tracer: Tracer, owner: Array, name: str) -> Any:
     return Method(descriptor, owner)
 
 
-def _of_namespace(tracer: Tracer, owner: types.ModuleType | type, name: str) -> Any:
+def _of_namespace(tracer: Tracer, owner: types.ModuleType | type, name: str) -> Thing:
     reader = tracer.reader
     source = reader.fixed(owner, getattr(owner, "__name__", "a module"))
     if not isinstance(owner, type):
@@ -141,12 +142,12 @@ def _attribute_source(tracer: Tracer, owner: Source, name: str) -> Source:
     return Source(f"getattr({guards.load(owner)}, {name!r})", f"{owner.label}.{name}")
 
 
-def _is_function(found: Any) -> bool:
-    """A jitted one binds as the plain one does."""
+def _is_function(found: object) -> bool:
+    """Return whether it is a Python function, jitted or not, and so binds as a method."""
     return _is_function(found.plain) if isinstance(found, Wrapper) else inspect.isfunction(found)
 
 
-def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -> None:
+def _refuse_active(found: object, name: str, also_passive: tuple[type, ...] = ()) -> None:
     is_passive = isinstance(found, _PASSIVE + _BUILT_IN + also_passive) or is_cython_function(found)
     if hasattr(type(found), "__get__") and not (is_passive or _is_function(found)):
         raise Unsupported(
@@ -154,8 +155,8 @@ def _refuse_active(found: Any, name: str, also_passive: tuple[type, ...] = ()) -
         )
 
 
-def special_method(tracer: Tracer, owner: Outside | Instance | Made, name: str) -> Any:
-    """A method that Python looks up on the class, or None."""
+def special_method(tracer: Tracer, owner: Object, name: str) -> Thing:
+    """Return a bound method that Python looks up on the class, or None if it has none."""
     kind = class_of(owner)
     if class_attribute(kind, name) is ABSENT:
         source = tracer.reader.fixed(kind, kind.__name__)
@@ -168,8 +169,8 @@ def special_method(tracer: Tracer, owner: Outside | Instance | Made, name: str) 
     return Method(_of_namespace(tracer, kind, name), owner)
 
 
-def of_class(tracer: Tracer, kind: type, name: str, part: str | None = None) -> Any:
-    """An attribute as the class gives it, or one of the functions of a property."""
+def of_class(tracer: Tracer, kind: type, name: str, part: str | None = None) -> Thing:
+    """Return an attribute as the class gives it, or with `part` a function of that property."""
     if part is None:
         return _of_namespace(tracer, kind, name)
     reader = tracer.reader
@@ -177,7 +178,7 @@ def of_class(tracer: Tracer, kind: type, name: str, part: str | None = None) -> 
     return reader.part(class_attribute(kind, name), source, part)
 
 
-def _of_object(tracer: Tracer, owner: Outside | Instance | Made, name: str) -> Any:
+def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
     kind = class_of(owner)
     found = class_attribute(kind, name)
     is_plain = isinstance(class_attribute(kind, "__getattribute__"), types.WrapperDescriptorType)
@@ -203,8 +204,8 @@ def _of_object(tracer: Tracer, owner: Outside | Instance | Made, name: str) -> A
     return _bound_to(tracer, owner, kind, name)
 
 
-def _own_attribute(tracer: Tracer, owner: Outside | Instance | Made, name: str, found: Any) -> Any:
-    """What the object itself keeps, or NULL."""
+def _own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> Thing:
+    """Return an attribute that the object itself keeps, or NULL if it has none."""
     if not isinstance(owner, Outside):
         own = owner.attributes if isinstance(owner, Instance) else {}
         return NULL if _is_unknown_descriptor(found) else own.get(name, NULL)
@@ -217,7 +218,7 @@ def _own_attribute(tracer: Tracer, owner: Outside | Instance | Made, name: str, 
     reader.identities.note_namespace(real, owner.source)
     is_stored = name in own
     if isinstance(found, _DATA):
-        is_stored = tracer.evaluate(hasattr, real, name)
+        is_stored = bool(tracer.evaluate(hasattr, real, name))
         reader.guards.require(f"hasattr({{0}}, {{1}}) is {is_stored}", owner.source, name)
     elif _is_unknown_descriptor(found):
         return NULL
@@ -227,12 +228,12 @@ def _own_attribute(tracer: Tracer, owner: Outside | Instance | Made, name: str, 
     return reader.read(getattr(real, name), source) if is_stored else NULL
 
 
-def _is_unknown_descriptor(found: Any) -> bool:
+def _is_unknown_descriptor(found: object) -> bool:
     return hasattr(type(found), "__set__") and not isinstance(found, _DATA)
 
 
-def _bound_to(tracer: Tracer, owner: Any, kind: type, name: str) -> Any:
-    """What the class has, as an instance sees it."""
+def _bound_to(tracer: Tracer, owner: Thing, kind: type, name: str) -> Thing:
+    """Return an attribute of a class as its instance `owner` sees it."""
     found = class_attribute(kind, name)
     if type(found) is property:
         return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
@@ -251,7 +252,7 @@ def _bound_to(tracer: Tracer, owner: Any, kind: type, name: str) -> Any:
     return Method(member, owner) if is_method else member
 
 
-def _of_super(tracer: Tracer, proxy: Super, name: str) -> Any:
+def _of_super(tracer: Tracer, proxy: Super, name: str) -> Thing:
     order = class_of(proxy.receiver).__mro__
     holder = next(
         (base for base in order[order.index(proxy.after) + 1 :] if name in vars(base)), None
@@ -261,7 +262,7 @@ def _of_super(tracer: Tracer, proxy: Super, name: str) -> Any:
     return _bound_to(tracer, proxy.receiver, holder, name)
 
 
-def _of_container(tracer: Tracer, owner: Any, name: str) -> Any:
+def _of_container(tracer: Tracer, owner: Thing, name: str) -> Thing:
     kind = type(owner)
     found = class_attribute(kind, name)
     if isinstance(found, _FIELD | types.MemberDescriptorType):

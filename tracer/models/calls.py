@@ -1,4 +1,4 @@
-"""The single path that every call takes, from a callable to what it means."""
+"""Every call takes this one path from a callable to its model."""
 
 import functools
 import inspect
@@ -34,14 +34,19 @@ from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, model_of
 from pijit.tracer.state.values import (
+    Args,
     Array,
     Either,
     Function,
     Instance,
     Intrinsic,
+    Kwargs,
     Made,
     Method,
+    Object,
     Outside,
+    Target,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -61,14 +66,14 @@ _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 class PythonTracer(Tracer):
     def call(
         self,
-        target: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        target: Thing,
+        args: Args = (),
+        kwargs: Kwargs | None = None,
         is_tail: bool = False,
-    ) -> Any:
+    ) -> Thing:
         target, kwargs = self.reader.force(target), kwargs or {}
-        if either := _first_either(_inspected(target, args, kwargs)):
-            return self._call_with_either(either[0], target, args, kwargs)
+        if (either := _first_either(_inspected(target, args, kwargs))) is not None:
+            return self._call_with_either(either, target, args, kwargs)
         match target:
             case Method():
                 result = self._call_method(target, args, kwargs, is_tail)
@@ -84,12 +89,12 @@ class PythonTracer(Tracer):
                 raise WouldRaise(f"a {class_of(target).__name__} is not callable")
         return self.reader.force(result)
 
-    def _call_with_either(self, either: Either, target: Any, args: Any, kwargs: Any) -> Any:
-        def call_with(alternative: Any) -> Any:
-            def replaced(thing: Any) -> Any:
+    def _call_with_either(self, either: Either, target: Thing, args: Args, kwargs: Kwargs) -> Thing:
+        def call_with(alternative: Thing) -> Thing:
+            def replaced(thing: Thing) -> Any:
                 if thing is either:
                     return alternative
-                return map_parts(replaced, thing) if _first_either(thing) else thing
+                return thing if _first_either(thing) is None else map_parts(replaced, thing)
 
             result = self.call(*replaced((target, tuple(args), kwargs)))
             is_filled = class_of(result) in (list, dict, set)  # with values of this branch
@@ -100,7 +105,7 @@ class PythonTracer(Tracer):
             return call_with(number)
         return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
 
-    def _call_method(self, method: Method, args: Any, kwargs: Any, is_tail: bool) -> Any:
+    def _call_method(self, method: Method, args: Args, kwargs: Kwargs, is_tail: bool) -> Thing:
         match method:
             case Method(Function(outside=Outside() as function), Outside() as receiver):
                 bound = types.MethodType(function.real, receiver.real)
@@ -109,7 +114,9 @@ class PythonTracer(Tracer):
                     return self._call_known(bound, args, kwargs)
         return self.call(method.function, (method.receiver, *args), kwargs, is_tail)
 
-    def _call_function(self, function: Function, args: Any, kwargs: Any, is_tail: bool) -> Any:
+    def _call_function(
+        self, function: Function, args: Args, kwargs: Kwargs, is_tail: bool
+    ) -> Thing:
         code = function.code
         if function.outside is not None:
             real = function.outside.real
@@ -127,7 +134,7 @@ class PythonTracer(Tracer):
             return Walker(Frame(self, function, variables, can_resume)).generator()
         return recursion.call(self, function, variables, can_resume)
 
-    def _call_object(self, target: Any, args: Any, kwargs: dict[str, Any], is_tail: bool) -> Any:
+    def _call_object(self, target: Object, args: Args, kwargs: Kwargs, is_tail: bool) -> Thing:
         kind: Any = class_of(target)  # a hash of its own would run the user's code
         if (
             isinstance(target, Outside)
@@ -138,8 +145,8 @@ class PythonTracer(Tracer):
             return self._call_known(target.real, args, kwargs)
         if kind is functools.partial:
             part = functools.partial(load_attribute, self, target)
-            named = self.call(dict, (part("keywords"),)) | kwargs
-            return self.call(part("func"), (*part("args"), *args), named, is_tail)
+            named = self.as_dict(part("keywords")) | kwargs
+            return self.call(part("func"), (*self.unpacked(part("args")), *args), named, is_tail)
         if isinstance(target, Outside) and inspect.isroutine(target.real):
             raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
         method = special_method(self, target, "__call__")
@@ -147,7 +154,7 @@ class PythonTracer(Tracer):
             raise WouldRaise(f"a {class_of(target).__name__} is not callable")
         return self.call(method, args, kwargs, is_tail)
 
-    def _call_known(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_known(self, target: Any, args: Args, kwargs: Kwargs) -> Thing:
         if texts.formats(target, args := tuple(args)) and texts.depends_on_the_run(
             self, (args, kwargs)
         ):
@@ -155,11 +162,11 @@ class PythonTracer(Tracer):
         model = self._entered_model(target, args) or _model_by_kind(target)
         return model(self, target, args, kwargs)
 
-    def _entered_model(self, real: Any, args: tuple[Any, ...]) -> Model | None:
+    def _entered_model(self, real: object, args: Args) -> Model | None:
         return model_of(real, lambda: class_of(self.reader.force(args[0])) if args else object)
 
 
-def _model_by_kind(target: Any) -> Model:
+def _model_by_kind(target: Target) -> Model:
     """Return the model for a callable that has no entry of its own."""
     if sparse.is_sparse_class(target):
         return sparse.construct
@@ -186,12 +193,12 @@ def _make_exception(tracer: Tracer, kind: type, *_: object) -> NoReturn:
     raise Unsupported("exception", f"a {kind.__name__} is made")
 
 
-def _call_container_method(tracer: Tracer, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_container_method(tracer: Tracer, method: Target, args: Args, kwargs: Kwargs) -> Thing:
     return Handler(containers.call_container_method)(tracer, method, (method, *args), kwargs)
 
 
-def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The part of a call that its outcome depends on. The rest is only passed on."""
+def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
+    """Return the parts of a call that decide its outcome. The rest is only passed on."""
     if isinstance(target, Function | Method):
         return ()
     if is_atom(target) or isinstance(target, _DESCRIPTORS):
@@ -204,22 +211,22 @@ def _inspected(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return target, args, kwargs
 
 
-def _first_either(thing: Any) -> list[Either]:
-    """Return a list of the first value of varying type in some nested containers, if any."""
+def _first_either(thing: Thing) -> Either | None:
+    """Return the first value of varying type in some nested containers, if any."""
     if isinstance(thing, Either):
-        return [thing]
+        return thing
     for part in parts_of(thing):
-        if found := _first_either(part):
+        if (found := _first_either(part)) is not None:
             return found
-    return []
+    return None
 
 
-def _common_dtype(either: Either, target: Any, args: Any) -> DType | None:
-    """The one that this call turns the number into, whichever type it has."""
+def _common_dtype(either: Either, target: Thing, args: Args) -> DType | None:
+    """Return the dtype that the call gives a number of varying type in any case, if any."""
     if target in (range, float):
         return INT if target is range else FLOAT
     if target is operator.setitem:
-        met = args[:1] if args[-1] is either and not _first_either(args[:-1]) else ()
+        met = args[:1] if args[-1] is either and _first_either(args[:-1]) is None else ()
     else:
         met = args if target in operators.ARITHMETIC or isinstance(target, np.ufunc) else ()
     strong = [

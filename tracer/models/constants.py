@@ -1,8 +1,8 @@
-"""Calls whose results follow from constants alone, which the tracer makes for real."""
+"""The tracer makes these calls for real, since their results follow from constants alone."""
 
 import cmath
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from pijit.ops.numpy.registry import definition_of
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.models.registry import register
-from pijit.tracer.state.values import Array
+from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
 
 CLASSES = (str, bytes, int, float, complex, range, np.dtype)  # whose methods are all pure
 _MATH = (*vars(math).values(), *vars(cmath).values())
 
 
-def call_pure(tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_pure(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     """Make a call that has no effects, or emit its definition if an argument is not constant."""
     if definition_of(target) and not tracer.is_constant((args, kwargs)):
         return arrays.call_definition(tracer, target, args, kwargs)
@@ -31,7 +31,7 @@ def _has_digits(args: tuple[object, ...]) -> bool:
     return any(type(arg) is str and any(map(str.isdigit, arg)) for arg in args)
 
 
-def call_folded(tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_folded(tracer: Tracer, target: Callable[..., Thing], args: Args, kwargs: Kwargs) -> Thing:
     """Emit a definition. A scalar from constants, such as `np.sqrt(2)`, is a constant."""
     result = arrays.call_definition(tracer, target, args, kwargs)
     is_scalar = isinstance(result, Array) and not arrays.is_mutable(result)

@@ -1,8 +1,8 @@
-"""The built-in functions and methods that make, walk and change containers."""
+"""These are the models of the builtins and methods that make, walk and change containers."""
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,10 +18,11 @@ from pijit.tracer.models import arrays, hosts, lists, polyfills
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import call_special, getitem, is_run_time
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.iterators import Counted, Feed
 from pijit.tracer.state.rows import length_of
 from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import (
+    Args,
     Array,
     Growing,
     Made,
@@ -31,6 +32,7 @@ from pijit.tracer.state.values import (
     Source,
     Symbolic,
     Text,
+    Thing,
     class_of,
 )
 
@@ -43,7 +45,7 @@ _CHANGING = {
 
 
 @handles(len)
-def len_(tracer: Tracer, thing: Any, /) -> Any:
+def len_(tracer: Tracer, thing: Thing, /) -> Any:
     if isinstance(thing, Array):
         return arrays.call_definition(tracer, len, (thing,), {})
     if isinstance(thing, Rows):
@@ -54,7 +56,7 @@ def len_(tracer: Tracer, thing: Any, /) -> Any:
         source = Source(
             f"len({tracer.reader.guards.load(thing.source)})", f"len({thing.source.label})"
         )
-        known = tracer.reader.read(len(thing.real), source, changes=True)
+        known = tracer.reader.changing_integer(len(thing.real), source)
         return known + len_(tracer, tracer.reader.force(thing.tail))
     if is_object(thing):
         length = as_size(arrays.operands(tracer, call_special(tracer, thing, "__len__"), "len"))
@@ -64,7 +66,7 @@ def len_(tracer: Tracer, thing: Any, /) -> Any:
 
 
 @handles(range)
-def range_(tracer: Tracer, *bounds: Any) -> Any:
+def range_(tracer: Tracer, *bounds: Thing) -> Thing:
     if not any(isinstance(bound, Array | Size) for bound in bounds):
         return tracer.evaluate(range, *tracer.concrete(bounds))
     if len(bounds) > 3:
@@ -79,22 +81,23 @@ def range_(tracer: Tracer, *bounds: Any) -> Any:
     return Range(start, stop, step)
 
 
-def _item(tracer: Tracer, sequence: Any, position: Dim) -> Any:
-    is_rows = isinstance(sequence, Rows)
-    return lists.item_at(sequence, position) if is_rows else getitem(tracer, sequence, position)
+def _item(tracer: Tracer, sequence: Thing, position: Dim) -> Thing:
+    if isinstance(sequence, Rows):
+        return lists.item_at(sequence, position)
+    return getitem(tracer, sequence, position)
 
 
-def _new_counted(tracer: Tracer, length: Dim, source: Any, *replay: Any) -> Counted:
+def _new_counted(tracer: Tracer, length: Dim, source: Feed, *replay: Any) -> Counted:
     made_by = Replay(replay[0], replay[1:], {}) if replay else None
     return Counted(length, source, partial(_item, tracer), made_by)
 
 
 def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
-    """What is left of a loop that an earlier graph began."""
+    """Return an iterator over what is left of a loop that an earlier graph began."""
     reader = tracer.reader
     reader.guards.require("type({0}) is {1}", source, Cursor)
     first, stop = (
-        reader.read(getattr(cursor, name), reader.guards.child(source, f".{name}"), changes=True)
+        reader.changing_integer(getattr(cursor, name), reader.guards.child(source, f".{name}"))
         for name in ("position", "stop")
     )
     parts = reader.force_all(reader.part(cursor, source, "source"))
@@ -104,7 +107,7 @@ def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
 
 
 @handles(iter)
-def iterate(tracer: Tracer, thing: Any, /) -> Any:
+def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Made) and _is_counted(thing):
         inner = _counted(tracer, thing.iterable)
         return _new_counted(
@@ -132,19 +135,22 @@ def iterate(tracer: Tracer, thing: Any, /) -> Any:
     if isinstance(thing, Iterator):
         tracer.memory.advance(thing)
     iterator = tracer.evaluate(iter, tracer.concrete(thing) if isinstance(thing, Text) else thing)
-    tracer.memory.list_iterators += [iterator] * (type(thing) is list)
+    if type(thing) is list and isinstance(iterator, Iterator):
+        tracer.memory.list_iterators.append(iterator)
     return iterator
 
 
 @handles(next)
-def next_(tracer: Tracer, iterator: Any, /, *default: Any) -> Any:
+def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
     if isinstance(iterator, Symbolic):
         raise Unsupported("iterator", f"a {class_of(iterator).__name__} is advanced")
     tracer.memory.advance(iterator)
     return tracer.evaluate(next, iterator, *default)
 
 
-def _over_iterables(function: Any, tracer: Tracer, *iterables: Any, **options: Any) -> Any:
+def _over_iterables(
+    function: Callable[..., Thing], tracer: Tracer, *iterables: Thing, **options: Thing
+) -> Thing:
     if function is list and len(iterables) == 1 and isinstance(iterables[0], Rows):
         return lists.get(tracer, iterables[0], slice(None))
     if function is list and len(iterables) == 1 and tracer.can_push(iterables[0]):
@@ -153,27 +159,31 @@ def _over_iterables(function: Any, tracer: Tracer, *iterables: Any, **options: A
     return tracer.evaluate(function, *iterators, **tracer.concrete(options))
 
 
-_function: Any
+_function: Callable[..., Thing]
 for _function in (list, tuple, itertools.chain, itertools.product, itertools.pairwise):
     handles(_function)(partial(_over_iterables, _function))
 
 
-def _is_counted(thing: Any) -> bool:
-    """Whether it can be iterated over by position. An iterator that has a name may be shared."""
+def _is_counted(thing: Thing) -> bool:
+    """Return whether it can be iterated over by position.
+
+    An iterator that has a name may be shared.
+    """
     if isinstance(thing, Made):
         return isinstance(thing.iterable, Array | Range | range)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
     return is_fresh or isinstance(thing, Array | Range | range | Rows)
 
 
-def _counted(tracer: Tracer, thing: Any) -> Counted:
-    counted: Counted = iterate(tracer, thing)
+def _counted(tracer: Tracer, thing: Thing) -> Counted:
+    counted = iterate(tracer, thing)
+    assert isinstance(counted, Counted)
     counted.is_spent = True  # only its items are used from here on
     return counted
 
 
 @handles(zip)
-def zip_(tracer: Tracer, *iterables: Any, strict: Any = False) -> Any:
+def zip_(tracer: Tracer, *iterables: Thing, strict: Thing = False) -> Thing:
     iterators = [id(each) for each in iterables if isinstance(each, Counted)]
     is_distinct = len(set(iterators)) == len(iterators)
     if not iterables or not all(map(_is_counted, iterables)) or not is_distinct:
@@ -187,7 +197,7 @@ def zip_(tracer: Tracer, *iterables: Any, strict: Any = False) -> Any:
 
 
 @handles(enumerate)
-def enumerate_(tracer: Tracer, iterable: Any, start: Any = 0) -> Any:
+def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
     if not _is_counted(iterable):
         return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
     inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))
@@ -196,7 +206,7 @@ def enumerate_(tracer: Tracer, iterable: Any, start: Any = 0) -> Any:
 
 
 @handles(reversed)
-def reversed_(tracer: Tracer, sequence: Any, /) -> Any:
+def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
     if isinstance(sequence, Array | Range | range | Rows):
         inner = _counted(tracer, sequence)
         source = "reversed", inner.length - 1, inner.source
@@ -207,37 +217,38 @@ def reversed_(tracer: Tracer, sequence: Any, /) -> Any:
 
 
 @handles(sorted)
-def sorted_(tracer: Tracer, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+def sorted_(
+    tracer: Tracer, iterable: Thing, /, *, key: Thing = None, reverse: Thing = False
+) -> Thing:
     items = tracer.unpacked(iterable)
     ranks = tracer.concrete(items if key is None else [tracer.call(key, (item,)) for item in items])
-    order = tracer.evaluate(
+    order: Any = tracer.evaluate(
         sorted, range(len(items)), key=ranks.__getitem__, reverse=tracer.concrete(reverse)
     )
     return [items[index] for index in order]
 
 
 @handles(dict)
-def dict_(tracer: Tracer, pairs: Any = (), /, **named: Any) -> dict[Any, Any]:
-    if type(pairs) in MAPPINGS:
+def dict_(tracer: Tracer, pairs: Thing = (), /, **named: Thing) -> Thing:
+    if type(pairs) in MAPPINGS and isinstance(pairs, dict):
         return {**pairs, **named}
     if is_object(pairs):
         raise Unsupported("opaque-call", f"a dict is made from a {class_of(pairs).__name__}")
     items = [tracer.unpacked(pair) for pair in tracer.unpacked(pairs)]
-    result: dict[Any, Any] = tracer.evaluate(
+    return tracer.evaluate(
         dict, [[*tracer.concrete(item[:1]), *item[1:]] for item in items], **named
     )
-    return result
 
 
 @handles(slice)
-def slice_(tracer: Tracer, *parts: Any) -> Any:
+def slice_(tracer: Tracer, *parts: Thing) -> Thing:
     return tracer.evaluate(slice, *parts)
 
 
 def call_container_method(
-    tracer: Tracer, method: Any, owner: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """Methods of lists, tuples, dicts and sets run for real on the tracer's copies."""
+    tracer: Tracer, method: Any, owner: Thing, *args: Thing, **kwargs: Thing
+) -> Thing:
+    """Trace a method of a list, tuple, dict or set, mostly by running it on a copy."""
     name = name_of(method)
     if not issubclass(class_of(owner), method.__objclass__) or is_object(owner):
         raise Unsupported("opaque-call", f"{class_of(owner).__name__}.{name}() is not captured")
@@ -247,8 +258,9 @@ def call_container_method(
     if name == "extend" and (is_later or any(isinstance(x, Rows) for x in (owner, *args))):
         return tracer.call_polyfill(polyfills.extend, owner, *args)
     if name == "__setitem__" and isinstance(owner, dict) and tracer.concrete(args[0]) in owner:
-        return tracer.memory.assign(owner, owner, tracer.concrete(args[0]), args[1])
-    if class_of(owner) is list and name in lists.METHODS:
+        tracer.memory.assign(owner, owner, tracer.concrete(args[0]), args[1])
+        return None
+    if isinstance(owner, list | Rows) and name in lists.METHODS:
         is_placed_late = name == "__setitem__" and is_run_time(tracer, args[0])
         if isinstance(owner, Rows) or is_later or is_placed_late:
             rows = lists.for_changing(tracer, owner, args[-1] if args and name != "pop" else None)
@@ -273,8 +285,8 @@ def call_container_method(
     return tracer.evaluate(method, owner, *args, **kwargs)
 
 
-def _for_changing(tracer: Tracer, owner: Any, name: str, args: tuple[Any, ...]) -> Any:
-    """What takes the change. An outside container's length is guarded, so it must not change."""
+def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
+    """Return the container that takes a change. An outside one keeps its guarded length."""
     if isinstance(owner, Growing) and name in ("append", "extend"):
         tracer.effects.note_change(owner)
         return tracer.reader.force(tracer.memory.note(owner.tail, is_outside=True))

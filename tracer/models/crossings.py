@@ -1,10 +1,10 @@
-"""Assignments whose source lies in the array that they write to.
+"""This handles assignments whose source lies in the array that they write to.
 
 A graph reads the whole source first. So does NumPy, except into a vector, under a mask and from a
 sequence, where it may read what it has just written. CPython does those in which that can show.
 """
 
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,18 +18,18 @@ from pijit.ops.primitives.movement import iota
 from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.state.memory import Memory, owner_of
 from pijit.tracer.state.strides import Layout, c_layout, placed
-from pijit.tracer.state.values import Array, class_of
+from pijit.tracer.state.values import Array, Thing, class_of
 
 Line = tuple[Dim, Dim]  # where its first element lies in the owner's memory, and its stride
 
 
-def shares_owner(things: Any, target: Array) -> bool:
-    """Whether an array among them, other than a scalar, may share memory with the target."""
+def shares_owner(things: Thing, target: Array) -> bool:
+    """Return whether an array among them, other than a scalar, may share memory with the target."""
     arrays = (x for x in leaves(things) if isinstance(x, Array) and class_of(x) is np.ndarray)
     return any(owner_of(array) is owner_of(target) for array in arrays)
 
 
-def refuse(what: str) -> None:
+def refuse(what: str) -> NoReturn:
     raise Unsupported("array-write", f"{what} may share memory with the array that is written")
 
 
@@ -45,7 +45,7 @@ def check_vector(memory: Memory, target: Array, source: Array) -> None:
     layout, *others = memory.orders.exactly(owner).table.values()
     written, read = _line(target, layout), _line(source, layout)
     if others or not written or not read:
-        return refuse("the source of an assignment")
+        refuse("the source of an assignment")
     if not _are_apart(written, read, length):
         _ensure_read_in_time(written, read, length)
 
@@ -60,7 +60,7 @@ def _line(view: Array, layout: Layout) -> Line | None:
 
 
 def _are_apart(one: Line, other: Line, length: Dim) -> bool:
-    """As far as the sizes show it, without a node."""
+    """Return whether the sizes alone show that two lines of this length do not meet."""
     ends = [(start, start + (length - 1) * stride) for start, stride in (one, other)]
     return any(
         all(current().decide(low, "<", high) for low in lower for high in higher)
@@ -69,7 +69,9 @@ def _are_apart(one: Line, other: Line, length: Dim) -> bool:
 
 
 def _ensure_read_in_time(written: Line, read: Line, length: Dim) -> None:
-    """NumPy copies towards higher addresses, unless the source starts lower than the target.
+    """Emit a check that NumPy would read no element after it has overwritten it.
+
+    NumPy copies towards higher addresses, unless the source starts lower than the target.
 
     If the two run in opposite directions, it copies the source first.
     """

@@ -1,4 +1,4 @@
-"""Random draws, as host calls on the caller's own stream. Their types are found from a sample."""
+"""Random draws become host calls on the caller's own stream. A sample shows their types."""
 
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import arrays, hosts, polyfills
 from pijit.tracer.models.operators import is_python_number
-from pijit.tracer.state.values import Array, class_of
+from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing, class_of
 
 _GENERATORS = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState")
 # The parameters that come before `size`.
@@ -38,7 +38,7 @@ _DISTRIBUTIONS = {
     "triangular": "left mode right",
 }
 _SAMPLES = {"low": 1, "high": 3, "left": 1, "right": 3, "p": 0.5}  # any other is 2
-_RESCALED = {
+_RESCALED: dict[str, Target] = {
     "normal": polyfills.normal,
     "uniform": polyfills.uniform,
     "exponential": polyfills.exponential,
@@ -46,28 +46,35 @@ _RESCALED = {
 _draw = partial(hosts.call, act=Act.DRAWS)
 
 
-def _bound(names: list[str], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def _bound(names: list[str], args: Args, kwargs: Kwargs) -> dict[str, Thing]:
     if len(args) > len(names) or kwargs.keys() & names[: len(args)] or "out" in kwargs:
         raise Unsupported("call-form", "this form of a random draw is not captured")
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def _shape_of(tracer: Tracer, thing: Any) -> Shape:
+def _shape_of(tracer: Tracer, thing: Thing) -> Shape:
     return as_operand(arrays.operands(tracer, thing, "a random draw")).shape
 
 
-def _size(tracer: Tracer, size: Any) -> Shape | None:
+def _size(tracer: Tracer, size: Thing) -> Shape | None:
     size = tracer.reader.force(size)
     return None if size is None else as_shape(arrays.operands(tracer, size, "a random draw"))
 
 
 def _drawn(
-    tracer: Tracer, target: Any, args: Any, kwargs: Any, shape: Shape, /, **like: Any
-) -> Any:
-    """`like` are arguments for which a spare generator gives the same kind of result."""
+    tracer: Tracer,
+    target: Target,
+    args: Args,
+    kwargs: Kwargs,
+    shape: Shape,
+    /,
+    method: str = "",
+    **like: Any,
+) -> Thing:
+    """Emit a draw, with the type that a spare generator gives for the arguments `like`."""
     is_legacy = issubclass(class_of(args[0]), np.random.RandomState)
     spare = np.random.RandomState(0) if is_legacy else np.random.default_rng(0)
-    type_ = type_of(tracer.evaluate(getattr(spare, like.pop("method", target.__name__)), **like))
+    type_ = type_of(tracer.evaluate(getattr(spare, method or target.__name__), **like))
     if type_ is None:
         raise Unsupported("data-type", "a random draw is of a type that is not compiled")
     return _draw(tracer, target, args, kwargs, type_._replace(shape=shape))
@@ -77,7 +84,9 @@ def _ones(shape: Shape | None) -> tuple[int, ...] | None:
     return None if shape is None else (1,) * len(shape)
 
 
-def _distribution(names: list[str], tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _distribution(
+    names: list[str], tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
+) -> Thing:
     given = tracer.reader.force_all(_bound([*names, "size", "dtype"], args[1:], kwargs))
     parameters = {name: given.pop(name) for name in names if given.get(name) is not None}
     given = {name: option for name, option in given.items() if name not in names}
@@ -94,15 +103,15 @@ def _distribution(names: list[str], tracer: Tracer, target: Any, args: Any, kwar
     return _drawn(tracer, target, args, kwargs, shape, **like)
 
 
-def _by_dimensions(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _by_dimensions(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     shape = _size(tracer, args[1:]) or ()
     return _drawn(tracer, target, args, kwargs, shape, method="random", size=_ones(shape) or None)
 
 
 def _of_vectors(
-    names: list[str], dtype: type, tracer: Tracer, target: Any, args: Any, kwargs: Any
-) -> Any:
-    """Each draw is as long as the parameter that is named last."""
+    names: list[str], dtype: type, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
+) -> Thing:
+    """Emit a draw of vectors, each as long as the parameter that is named last."""
     *names, vector = names
     given = _bound([*names, "size"], args[1:], kwargs)
     if any(name not in given for name in names):
@@ -116,7 +125,7 @@ def _of_vectors(
     return _draw(tracer, target, args, kwargs, type_._replace(shape=shape))
 
 
-def _choice(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _choice(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     given = _bound(["a", "size", "replace", "p"], args[1:], kwargs)
     if "a" not in given or "axis" in given:
         raise Unsupported("call-form", "this form of choice() is not captured")
@@ -129,7 +138,7 @@ def _choice(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     return _drawn(tracer, target, args, kwargs, size or (), a=2, size=_ones(size))
 
 
-def _permutation(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _permutation(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     if len(args) != 2 or kwargs:
         raise Unsupported("call-form", "a permutation is captured along the first axis")
     if target.__name__ == "shuffle":
@@ -143,7 +152,7 @@ def _permutation(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     return _draw(tracer, target, args, {}, type_._replace(shape=_size(tracer, args[1]) or ()))
 
 
-def _new_generator(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _new_generator(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     for seed in map(tracer.reader.force, (*args, *kwargs.values())):
         if hosts.is_hosted(class_of(seed)):
             raise Unsupported("call-form", "a generator is made from another")
@@ -151,7 +160,7 @@ def _new_generator(tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
     return hosts.call(tracer, target, args, kwargs, kind)
 
 
-def _of_python(kind: type, tracer: Tracer, target: Any, args: Any, kwargs: Any) -> Any:
+def _of_python(kind: type, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     numbers = [tracer.reader.force(each) for each in (*args[1:], *kwargs.values())]
     if not all(map(is_python_number, numbers)):
         raise Unsupported("call-form", "`random` is captured for Python's own numbers")

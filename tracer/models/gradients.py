@@ -1,4 +1,4 @@
-"""Differentiating a call while it is traced: backward joins forward in the same graph."""
+"""This differentiates a call while it is traced, so that one graph holds forward and backward."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,15 +25,15 @@ from pijit.tracer.models import arrays
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.overrides import copy_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.values import Array, Either, Replay, Sharing, View, class_of
+from pijit.tracer.state.values import Array, Either, Replay, Sharing, Thing, View, class_of
 
 
-def _itself(thing: Any) -> Any:
+def _itself(thing: Thing) -> Thing:
     return thing
 
 
 class TracedSweep:
-    """One differentiated call, on the tracer's values.
+    """This is one differentiated call, on the tracer's values.
 
     The function gets a stand-in for each watched array, with memory of its own. So a gradient
     belongs to an argument's position and to its value on entry. Writes are passed on afterwards.
@@ -51,7 +51,7 @@ class TracedSweep:
         self._results: dict[int, Value] = {}  # as they were returned
         self._linear: Linear
 
-    def _value(self, thing: Any) -> Value:
+    def _value(self, thing: Thing) -> Value:
         if isinstance(thing, Either):
             thing = regions.as_one_number(self._tracer, thing, FLOAT)
         return as_operand(arrays.operands(self._tracer, thing, "a gradient"))
@@ -91,7 +91,7 @@ class TracedSweep:
         self._weights.append(weight)
         self._weight_ids.add(id(weight))
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Thing:
         graph, start = self._tracer.builder.graph, self._memory.now()
         earlier = self._unaffected(graph.nodes)
         if self._weights:
@@ -99,7 +99,9 @@ class TracedSweep:
             self._given = [x.held for x in given if isinstance(x, Array)]
         self._tracer.open_sweeps += 1
         self._tracer.has_swept = True
-        result = self._tracer.reader.force_all(self._tracer.call(function, tuple(args), kwargs))
+        result: Thing = self._tracer.reader.force_all(
+            self._tracer.call(function, tuple(args), kwargs)
+        )
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
         floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
@@ -114,7 +116,7 @@ class TracedSweep:
         return result
 
     def _unaffected(self, nodes: list[Node]) -> set[Node]:
-        """The nodes from before the call that are no part of it. With weights, most may be."""
+        """Return the earlier nodes that are no part of the call. With weights, few are."""
         if not self._weights:
             return set(nodes)
         if transposed_results(nodes):
@@ -128,7 +130,7 @@ class TracedSweep:
         return {node for node in nodes if node.outputs and node.outputs[0] in sources}
 
     def _require_direct_use_of_weights(self) -> None:
-        """Only the recorder sees whether a Tensor with a history was made from a weight."""
+        """Refuse Tensors that have changed, or that may come from a weight."""
         reader = self._tracer.reader
         for array in {id(each): each for each in reader.arrays.values()}.values():
             if array.source and self._is_tensor(array):
@@ -171,7 +173,7 @@ class TracedSweep:
         )
 
     def _values_to_unbox(self, are_of_weights: bool) -> set[Value]:
-        """Those that follow from Tensors, but that no outer gradient can be about."""
+        """Return the values that follow from Tensors, but that no outer gradient needs."""
         tracer, reader, root = self._tracer, self._tracer.reader, self._tracer.builder.root
         is_nested, guards = reader.tensors.is_nested, reader.guards
         test = f"{guards.namespace.name(is_nested)}() is {is_nested()}"
@@ -204,13 +206,13 @@ class TracedSweep:
         )
         return found
 
-    def restore(self, container: Any, parts: Parts) -> None:
+    def restore(self, container: object, parts: Parts) -> None:
         self.trees.refill(container, parts)
 
-    def _as_returned(self, results: Sequence[Any]) -> list[Value]:
+    def _as_returned(self, results: Sequence[Thing]) -> list[Value]:
         return [self._results[id(x)] if id(x) in self._results else self._value(x) for x in results]
 
-    def _fitted(self, given: Any, like: Value) -> Value:
+    def _fitted(self, given: Thing, like: Value) -> Value:
         return conformed(el.cast(self._value(given), like.dtype), like.shape)
 
     def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:

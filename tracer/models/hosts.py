@@ -1,4 +1,4 @@
-"""Calls that the running graph makes to Python, in order: printing, logging, timing, progress bars.
+"""A running graph calls Python, in order, for printing, logging, timing and progress bars.
 
 They may act on the world, but not on anything that a trace reads. So `time.sleep` is not among
 them: code that sleeps is often waiting for another thread to change something.
@@ -6,7 +6,7 @@ them: code that sleeps is often waiting for another thread to change something.
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
@@ -23,7 +23,7 @@ from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import texts
 from pijit.tracer.models.registry import Model, dotted_name, model_of, register_names
-from pijit.tracer.state.values import Array, Made, Outside, class_of
+from pijit.tracer.state.values import Args, Array, Kwargs, Made, Outside, Target, Thing, class_of
 
 # The classes whose objects host calls change or look into, by their dotted names.
 _HOSTED = {"logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase"}
@@ -40,19 +40,19 @@ def is_hosted(kind: type) -> bool:
     return not _HOSTED.isdisjoint(map(dotted_name, kind.__mro__))
 
 
-def shows(real: Any, first: type) -> bool:
+def shows(real: object, first: type) -> bool:
     """Return whether a call prints or logs, given the class of its first argument."""
     return isinstance(real, Hashable) and model_of(real, lambda: first) in (show, _write)
 
 
 def call(
     tracer: Tracer,
-    real: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    real: Target,
+    args: Args,
+    kwargs: Kwargs,
     gives: Type | type | None = None,
     act: Act = Act.NOTHING,
-) -> Any:
+) -> Thing:
     """Emit a host call. `gives` is the type of its number or array, or the class of its object."""
     if not tracer.strategy.has_hosts:
         raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
@@ -102,8 +102,8 @@ def call(
     return Array(outputs[0]) if gives else None
 
 
-def _require_plain_output(tracer: Tracer, real: Any) -> None:
-    """The user's own stream or log handler could read an object whose change still waits."""
+def _require_plain_output(tracer: Tracer, real: object) -> None:
+    """Refuse output through the user's own code, which could miss a waiting change."""
     test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
     guards, is_own = tracer.reader.guards, test()
     description = f"the output passes through {'some' if is_own else 'none'} of the program's code"
@@ -125,7 +125,7 @@ def _has_own_log_code() -> bool:
     return any(map(_is_own, [*handlers, *filters, *parts]))
 
 
-def _is_own(thing: Any) -> bool:
+def _is_own(thing: Thing) -> bool:
     """Return whether it is a function of the program's, or has methods that are."""
     if type(thing) is FunctionType:
         return library_of(thing.__code__.co_filename) is None
@@ -139,16 +139,17 @@ def _has_own_methods(kind: type) -> bool:
     return any(_is_own(each) for each in members if type(each) is FunctionType)
 
 
-def _converter(type_: Type) -> Callable[[Any], Any]:
+def _converter(type_: Type) -> Target:
     return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
 
 
-def _argument(tracer: Tracer, thing: Any) -> Any:
+def _argument(tracer: Tracer, thing: Thing) -> Thing:
     thing = tracer.reader.force(thing)
     is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
     if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
         return thing
-    return texts.snapshot(tracer, thing)
+    frozen: Thing = texts.snapshot(tracer, thing)
+    return frozen
 
 
 def giving(kind: type, act: Act = Act.NOTHING) -> Model:
@@ -156,7 +157,7 @@ def giving(kind: type, act: Act = Act.NOTHING) -> Model:
 
 
 class Ticker:
-    """Moves a progress bar on as the loop over it does. The graph finds the items by itself."""
+    """A ticker moves a progress bar on as its loop goes. The graph finds the items by itself."""
 
     def __init__(self, bar: Any) -> None:
         self._items, self._left = iter(bar), len(bar.iterable)
@@ -173,19 +174,19 @@ class Ticker:
     __del__ = close
 
 
-def _progress_bar(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Made:
+def _progress_bar(tracer: Tracer, target: type, args: Args, kwargs: Kwargs) -> Made:
     iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
-    bar: Made = call(tracer, target, args, kwargs, gives=target)
+    bar = call(tracer, target, args, kwargs, gives=target)
+    assert isinstance(bar, Made)
     bar.iterable = iterable
     return bar
 
 
-def ticker_of(tracer: Tracer, bar: Made) -> Made:
-    ticker: Made = call(tracer, Ticker, (bar,), {}, gives=Ticker)
-    return ticker
+def ticker_of(tracer: Tracer, bar: Made) -> Thing:
+    return call(tracer, Ticker, (bar,), {}, gives=Ticker)
 
 
-def _write(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _write(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     if len(args) != 2:
         raise WouldRaise("write() takes one argument")
     show(tracer, target, args, kwargs)

@@ -1,11 +1,10 @@
-"""The built-in functions that ask what a value is, or what it has."""
+"""These are the models of the builtins that ask what a value is, or what it has."""
 
 import abc
 import types
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -21,22 +20,22 @@ from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import is_python_number
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Array, class_of
+from pijit.tracer.state.values import Array, Symbolic, Target, Thing, class_of
 
 _OWN_CLASS = vars(object)["__class__"]
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
 @handles(type)
-def type_(tracer: Tracer, thing: Any, /) -> type:
+def type_(tracer: Tracer, thing: Thing, /) -> type:
     if isinstance(thing, Array) and tracer.reader.boxed_class:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
     _refuse_if_cupy_differs(tracer, thing, lambda kind: kind)
     return _inspected_class(thing)
 
 
-def _refuse_if_cupy_differs(tracer: Tracer, thing: Any, ask: Callable[[type], object]) -> None:
-    """In a trace on device arrays, any of NumPy's arrays and scalars may stand for CuPy's."""
+def _refuse_if_cupy_differs(tracer: Tracer, thing: Thing, ask: Callable[[type], object]) -> None:
+    """Refuse a question that CuPy's arrays answer otherwise, if any is an input."""
     is_numpys = isinstance(thing, Array) and not is_python_number(thing)
     device = device_class() if is_numpys and tracer.reader.is_resident else None
     is_own_code = device and library_of(tracer.frames[-1].function.code.co_filename) == "pijit"
@@ -44,14 +43,14 @@ def _refuse_if_cupy_differs(tracer: Tracer, thing: Any, ask: Callable[[type], ob
         raise Unsupported("run-time-value", "the code asks whether a value is CuPy's or NumPy's")
 
 
-def _inspected_class(thing: Any) -> type:
+def _inspected_class(thing: Thing) -> type:
     if isinstance(thing, Iterator):  # it may stand for one of another class
         raise Unsupported("run-time-value", "the class of an iterator is inspected")
     return class_of(thing)
 
 
 @handles(isinstance)
-def isinstance_(tracer: Tracer, thing: Any, classes: Any, /) -> Any:
+def isinstance_(tracer: Tracer, thing: Thing, classes: Thing, /) -> Thing:
     classes = tracer.concrete(classes)
     for each in leaves(classes):
         for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
@@ -71,12 +70,12 @@ def isinstance_(tracer: Tracer, thing: Any, classes: Any, /) -> Any:
 
 
 @handles(callable)
-def callable_(tracer: Tracer, thing: Any, /) -> bool:
+def callable_(tracer: Tracer, thing: Thing, /) -> bool:
     return any("__call__" in vars(base) for base in class_of(thing).__mro__)
 
 
 @handles(getattr)
-def getattr_(tracer: Tracer, owner: Any, name: Any, /, *default: Any) -> Any:
+def getattr_(tracer: Tracer, owner: Thing, name: Thing, /, *default: Thing) -> Thing:
     name = tracer.concrete(name)
     if not isinstance(name, str) or len(default) > 1:
         raise WouldRaise("getattr() takes a name and one default")
@@ -90,32 +89,32 @@ def getattr_(tracer: Tracer, owner: Any, name: Any, /, *default: Any) -> Any:
         return default[0]
 
 
-def _has_attribute(tracer: Tracer, name: Any, kind: type) -> bool:
+def _has_attribute(tracer: Tracer, name: Thing, kind: type) -> bool:
     return bool(tracer.evaluate(hasattr, kind, name))
 
 
 @handles(hasattr)
-def hasattr_(tracer: Tracer, owner: Any, name: Any, /) -> bool:
+def hasattr_(tracer: Tracer, owner: Thing, name: Thing, /) -> bool:
     if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
         _refuse_if_cupy_differs(tracer, owner, partial(_has_attribute, tracer, name))
         return _has_attribute(tracer, name, class_of(owner))
-    absent = object()
+    absent = Symbolic()
     return getattr_(tracer, owner, name, absent) is not absent
 
 
 @handles(polyfills.has_flag)
-def has_flag(tracer: Tracer, kind: Any, flag: Any, /) -> bool:
+def has_flag(tracer: Tracer, kind: type, flag: int, /) -> bool:
     return polyfills.has_flag(kind, flag)
 
 
 @handles(np.isscalar)
-def isscalar(tracer: Tracer, element: Any) -> bool:
+def isscalar(tracer: Tracer, element: Thing) -> bool:
     _refuse_if_cupy_differs(tracer, element, lambda kind: issubclass(kind, np.ScalarType))
     return issubclass(class_of(element), np.ScalarType)
 
 
-def _dtype_query(function: Any, tracer: Tracer, *args: Any, **options: Any) -> Any:
-    def sample(thing: Any) -> Any:
+def _dtype_query(function: Target, tracer: Tracer, *args: Thing, **options: Thing) -> Thing:
+    def sample(thing: Thing) -> object:
         if is_python_number(thing):
             return class_of(thing)(1)
         return np.ones((), thing.held.dtype) if isinstance(thing, Array) else tracer.concrete(thing)
@@ -123,6 +122,6 @@ def _dtype_query(function: Any, tracer: Tracer, *args: Any, **options: Any) -> A
     return tracer.evaluate(function, *map(sample, args), **tracer.concrete(options))
 
 
-_function: Any
+_function: Callable[..., object]
 for _function in (np.result_type, np.iscomplexobj, np.isrealobj):
     handles(_function)(partial(_dtype_query, _function))

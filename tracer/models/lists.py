@@ -1,4 +1,4 @@
-"""Tensor arrays: lists that change in a loop or a branch, or are indexed by run-time values.
+"""This traces lists that change in a loop or a branch, or are indexed by run-time values.
 
 The items, which must share one type, become the rows of a buffer that grows. So the gradient of a
 read accumulates, and that of a write takes and clears. A row is a copy, which is right because an
@@ -7,10 +7,10 @@ array that has been in such a list may no longer be written to.
 
 import itertools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
@@ -30,13 +30,13 @@ from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.rows import contents, holding, length_of, new_rows
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout
-from pijit.tracer.state.values import Array, Growing, Rows, Source, Unread, class_of
+from pijit.tracer.state.values import Array, Growing, Rows, Source, Thing, Unread, class_of
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 _NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 
 
-def _item_value(tracer: Tracer, item: Any, rows: Rows | None) -> Value:
+def _item_value(tracer: Tracer, item: Thing, rows: Rows | None) -> Value:
     item = tracer.reader.force(item)
     if not isinstance(item, Array | Size | int | float) and not hasattr(type(item), "dtype"):
         raise Unsupported(
@@ -48,9 +48,9 @@ def _item_value(tracer: Tracer, item: Any, rows: Rows | None) -> Value:
     return value
 
 
-def _store(tracer: Tracer, rows: Rows, position: Dim, item: Any, count: Dim = 1) -> None:
+def _store(tracer: Tracer, rows: Rows, position: Dim, item: Thing, count: Dim = 1) -> None:
     value, item = _item_value(tracer, item, rows), tracer.reader.force(item)
-    if value.type.kind is Kind.ARRAY:
+    if isinstance(item, Array) and value.type.kind is Kind.ARRAY:
         owner = owner_of(item)
         if owner.buffer is not None and owner.birthplace is not current().graph:
             raise Unsupported("list", "an array that is written to is put in a list at run time")
@@ -65,7 +65,7 @@ def _store(tracer: Tracer, rows: Rows, position: Dim, item: Any, count: Dim = 1)
 
 
 def _note_layouts(tracer: Tracer, rows: Rows, item: Array) -> None:
-    """An open loop has read the items as they were known so far, so it is traced again."""
+    """Add an item's layouts to the list's. A new one has open loops traced again."""
     before = _layouts(rows)
     new = (Layout.dense(each.order) for each in tracer.memory.orders.of(item).table.values())
     rows.layouts = list(dict.fromkeys([*rows.layouts, *new]))
@@ -81,14 +81,14 @@ def like_an_item(rows: Rows, value: Value) -> Array:
     return Array(value, layout=one_of(_layouts(rows), None))
 
 
-def _filled(tracer: Tracer, items: Any, sample: Any, home: Graph) -> Rows:
-    """Made in the graph `home`, ahead of the regions that are open in it."""
+def _filled(tracer: Tracer, items: Sequence[Thing], sample: Thing, home: Graph) -> Rows:
+    """Return rows that hold the items, made in the graph `home` ahead of its open regions."""
     builder, type_ = tracer.builder, _item_value(tracer, sample, None).type
     outer = builder.open_graphs[: builder.open_graphs.index(home) + 1]
     if not builder.are_bound_in(symbols_in(type_.shape), outer):
         raise Unsupported("list", "the items of a list change shape at run time")
     with builder.back_in(home):
-        rows: Rows = tracer.memory.note(new_rows(type_, len(items)))
+        rows = tracer.memory.note(new_rows(type_, len(items)))
         position = 0
         for _, run in itertools.groupby(items, id):  # so `[0.0] * 100` takes one write
             count = len(list(run))
@@ -97,8 +97,8 @@ def _filled(tracer: Tracer, items: Any, sample: Any, home: Graph) -> Rows:
     return rows
 
 
-def _packed(items: Any, kind: type) -> Any:
-    """As an array, if all are numbers of that class and fit."""
+def _packed(items: Sequence[object], kind: type) -> NDArray[np.generic] | None:
+    """Return the items as an array if all are numbers of that class and fit, and else None."""
     if set(map(type, items)) != {kind}:
         return None
     try:
@@ -107,17 +107,19 @@ def _packed(items: Any, kind: type) -> Any:
         return None
 
 
-def _read_at_once(tracer: Tracer, items: Any) -> Rows | None:
-    """A long outside sequence of numbers is one input, and not one input or guard for each."""
+def _read_at_once(tracer: Tracer, items: Sequence[Thing]) -> Rows | None:
+    """Read a long outside sequence of numbers as one input, or return None if it is none."""
     reader, guards = tracer.reader, tracer.reader.guards
     if len(items) <= LONGEST_UNROLLED or (source := reader.source_of(items)) is None:
         return None
     places = (guards.child(source, f"[{index}]") for index in range(len(items)))
-    if not all(type(x) is Unread and x.source == at for x, at in zip(items, places, strict=True)):
+    pairs = zip(items, places, strict=True)
+    reals = [x.real for x, at in pairs if type(x) is Unread and x.source == at]
+    if len(reals) < len(items):
         return None
-    kind = type(items[0].real)
-    type_ = type_of(items[0].real) if kind in _NUMBERS else None
-    if type_ is None or (real := _packed([item.real for item in items], kind)) is None:
+    kind = type(reals[0])
+    type_ = type_of(reals[0]) if kind in _NUMBERS else None
+    if type_ is None or (real := _packed(reals, kind)) is None:
         return None
     name = guards.namespace.name
     place = Source(f"{name(_packed)}({guards.load(source)}, {name(kind)})", source.label)
@@ -125,13 +127,12 @@ def _read_at_once(tracer: Tracer, items: Any) -> Rows | None:
         f"{guards.load(place)} is not None", f"all of {source.label} are {kind.__name__}"
     )
     with tracer.builder.back_in(tracer.builder.root):
-        value = conformed(tracer.memory.read(reader.read(real, place)), (len(items),))
-        rows: Rows = tracer.memory.note(holding(type_, value))
-    return rows
+        value = conformed(tracer.memory.value_of(reader.read(real, place)), (len(items),))
+        return tracer.memory.note(holding(type_, value))
 
 
-def repeated(tracer: Tracer, items: Any, times: Any) -> Rows | None:
-    """`[number] * times`, if that is long. A short one stays a list, as it may be a shape."""
+def repeated(tracer: Tracer, items: Thing, times: Thing) -> Rows | None:
+    """Return `[number] * times` as rows, or None if it is short and so may be a shape."""
     is_count = class_of(times) is int or issubclass(class_of(times), np.integer)
     if not is_count or type(items) is not list or len(items) != 1:
         return None
@@ -153,8 +154,8 @@ def repeated(tracer: Tracer, items: Any, times: Any) -> Rows | None:
     return rows
 
 
-def for_reading(tracer: Tracer, sequence: Any) -> Rows:
-    """A copy of a list or a tuple, made as early as its items exist."""
+def for_reading(tracer: Tracer, sequence: Sequence[Thing] | Rows) -> Rows:
+    """Return a list or a tuple as rows, which are copied as early as its items exist."""
     if isinstance(sequence, Rows):
         return sequence
     if not sequence:
@@ -169,8 +170,8 @@ def for_reading(tracer: Tracer, sequence: Any) -> Rows:
     )
 
 
-def for_changing(tracer: Tracer, items: Any, new_item: Any) -> Rows:
-    """From now on, `Reader.force` gives these rows to whoever holds the list."""
+def for_changing(tracer: Tracer, items: list[Thing] | Rows, new_item: Thing) -> Rows:
+    """Turn a list into rows, which `Reader.force` then gives to whoever holds the list."""
     if isinstance(items, Rows):
         return items
     if not items and new_item is None:
@@ -196,7 +197,7 @@ def _resize(rows: Rows, new: Dim) -> None:
 
 
 def stacked(rows: Rows) -> Value:
-    """As `np.array` of the list."""
+    """Return the value that `np.array` would make of the list."""
     count = length_of(rows)
     if rows.item.shape or not rows.item.is_float or rows.item.dtype.itemsize != 8:
         require(count, ">=", 1, "an empty list has no type of item")
@@ -212,11 +213,11 @@ def item_at(rows: Rows, position: Dim) -> Array:
     return item
 
 
-def _index(tracer: Tracer, key: Any) -> Dim:
+def _index(tracer: Tracer, key: Thing) -> Dim:
     return as_size(tracer.memory.read(key) if isinstance(key, Array) else key)
 
 
-def get(tracer: Tracer, rows: Rows, key: Any) -> Any:
+def get(tracer: Tracer, rows: Rows, key: Thing) -> Thing:
     if not isinstance(key, slice):
         return item_at(rows, position_in(_index(tracer, key), length_of(rows)))
     bounds = (
@@ -229,8 +230,9 @@ def get(tracer: Tracer, rows: Rows, key: Any) -> Any:
     return part
 
 
-def get_from_growing(tracer: Tracer, growing: Growing, key: Any) -> Any:
+def get_from_growing(tracer: Tracer, growing: Growing, key: Thing) -> Thing:
     tail, reader = tracer.reader.force(growing.tail), tracer.reader
+    assert isinstance(tail, list | Rows)
     index = tracer.concrete(key)
     if type(index) is int and index < 0 and (isinstance(tail, Rows) or -index <= len(tail)):
         return tracer.call(operator.getitem, (tail, index))
@@ -247,20 +249,20 @@ def get_from_growing(tracer: Tracer, growing: Growing, key: Any) -> Any:
     raise Unsupported("list", f"{growing.source.label} grows, and is read by more than an index")
 
 
-def set_(tracer: Tracer, rows: Rows, key: Any, item: Any) -> None:
+def set_(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
     if isinstance(key, slice):
         raise Unsupported("list", "a slice of a list is assigned at run time")
     _store(tracer, rows, position_in(_index(tracer, key), length_of(rows)), item)
 
 
-def append(tracer: Tracer, rows: Rows, item: Any) -> None:
+def append(tracer: Tracer, rows: Rows, item: Thing) -> None:
     count = length_of(rows)
     buffers.make_room(rows.buffer, count + 1)
     _store(tracer, rows, count, item)
     _resize(rows, count + 1)
 
 
-def pop(tracer: Tracer, rows: Rows, index: Any = -1) -> Array:
+def pop(tracer: Tracer, rows: Rows, index: Thing = -1) -> Array:
     if type(index) is not int or index != -1:
         raise Unsupported("list", "a list is popped in the middle at run time")
     last = position_in(-1, length_of(rows))
@@ -268,4 +270,4 @@ def pop(tracer: Tracer, rows: Rows, index: Any = -1) -> Array:
     return item_at(rows, last)
 
 
-METHODS: dict[str, Callable[..., Any]] = {"append": append, "pop": pop, "__setitem__": set_}
+METHODS: dict[str, Callable[..., Thing]] = {"append": append, "pop": pop, "__setitem__": set_}

@@ -1,4 +1,4 @@
-"""The nested arguments and results of transforms, among the tracer's values."""
+"""This opens the nested arguments and results of transforms among the tracer's values."""
 
 from typing import Any
 
@@ -20,27 +20,28 @@ from pijit.tracer.state.values import (
     Outside,
     Range,
     Text,
+    Thing,
     class_of,
     is_atom,
 )
 
 
 class TracedTrees(Trees):
-    """An outside record is read through guards, and a new one is an `Instance`."""
+    """These trees read an outside record through guards, and make a new one an `Instance`."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._reader = tracer, tracer.reader
 
-    def opened(self, thing: Any) -> Any:
+    def opened(self, thing: Any) -> Thing:
         return self._reader.force(thing)
 
-    def class_of(self, thing: Any) -> type:
+    def class_of(self, thing: object) -> type:
         return class_of(thing)
 
-    def identity(self, thing: Any) -> int:
+    def identity(self, thing: object) -> int:
         return id(thing.real if isinstance(thing, Outside) else thing)
 
-    def attributes(self, thing: Any) -> Parts | None:
+    def attributes(self, thing: object) -> Parts | None:
         if not isinstance(thing, Instance | Outside) or not is_record(kind := class_of(thing)):
             return None
         if isinstance(thing, Instance):
@@ -64,14 +65,16 @@ class TracedTrees(Trees):
         return [*names, *self._stored_in(record)]
 
     def _stored_in(self, thing: Outside) -> list[str]:
-        """The attributes that the trace has assigned, which the real object does not show yet."""
+        """Return the attributes that the trace has assigned, which the real object does not show
+        yet.
+        """
         stored = self._reader.stored.items()
         return [name for (owner, name), x in stored if owner == id(thing.real) and x is not NULL]
 
-    def record(self, kind: Any, attributes: Parts) -> Any:
+    def record(self, kind: type, attributes: Parts) -> Thing:
         return Instance(kind, attributes)
 
-    def built(self, kind: Any, parts: Parts) -> Any:
+    def built(self, kind: type, parts: Parts) -> object:
         return self._tracer.memory.note(super().built(kind, parts))
 
     def refill(self, container: Any, parts: Parts) -> None:
@@ -99,7 +102,7 @@ class TracedTrees(Trees):
             seen.add(id(thing))
         return False
 
-    def _is_or_holds_floats(self, thing: Any) -> bool:
+    def _is_or_holds_floats(self, thing: Thing) -> bool:
         if isinstance(thing, Array):
             return thing.held.type.is_inexact
         if thing is NULL or isinstance(thing, Function | Intrinsic | Made | Range | Size | Text):

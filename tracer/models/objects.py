@@ -1,9 +1,9 @@
-"""Objects of the user's classes: making them, assigning to them, and their operators."""
+"""These models make objects of the user's classes, assign to them, and apply their operators."""
 
 import functools
 import operator
 import types
-from typing import Any
+from typing import Any, TypeGuard
 
 from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
@@ -12,14 +12,25 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Instance, Made, Outside, Super, class_of
+from pijit.tracer.state.values import (
+    Args,
+    Instance,
+    Kwargs,
+    Made,
+    Object,
+    Outside,
+    Super,
+    Target,
+    Thing,
+    class_of,
+)
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def is_object(thing: Any) -> bool:
+def is_object(thing: Thing) -> TypeGuard[Object]:
     return isinstance(thing, Outside | Instance | Made)
 
 
@@ -30,7 +41,7 @@ def is_plain_class(kind: Any) -> bool:
     )
 
 
-def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> Instance:
+def construct(tracer: Tracer, kind: type, args: Args, kwargs: Kwargs) -> Instance:
     instance: Instance = tracer.memory.note(Instance(kind))
     source = tracer.reader.fixed(kind, kind.__name__)
     tracer.reader.guards.require("{0}.__new__ is {1}", source, kind.__new__)
@@ -43,7 +54,7 @@ def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> 
 
 
 @handles(types.SimpleNamespace.__init__)
-def _fill_namespace(tracer: Tracer, namespace: Any, /, **attributes: Any) -> None:
+def _fill_namespace(tracer: Tracer, namespace: Thing, /, **attributes: Thing) -> None:
     if not isinstance(namespace, Instance):
         raise Unsupported("side-effect", "an outside namespace is initialised again")
     for name, value in attributes.items():
@@ -51,30 +62,30 @@ def _fill_namespace(tracer: Tracer, namespace: Any, /, **attributes: Any) -> Non
 
 
 @handles(functools.partial)
-def partial(tracer: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Instance:
+def partial(tracer: Tracer, function: Thing, /, *args: Thing, **keywords: Thing) -> Instance:
     if not tracer.call(callable, (function,)):
         raise WouldRaise("partial() needs a callable")
     return Instance(functools.partial, {"func": function, "args": args, "keywords": keywords})
 
 
 @handles(object.__init__)
-def _initialise(tracer: Tracer, instance: Any, /) -> None:
+def _initialise(tracer: Tracer, instance: Thing, /) -> None:
     pass
 
 
 @handles(super)
-def super_(tracer: Tracer, *args: Any) -> Super:
+def super_(tracer: Tracer, *args: Thing) -> Super:
     if not args:
         args = _implicit_super_arguments(tracer)
     if len(args) != 2 or not isinstance(args[0], type) or not is_object(args[1]):
         raise Unsupported("call-form", "super() is captured for an instance")
     if args[0] not in class_of(args[1]).__mro__:
         raise WouldRaise("super() is given an object of another class")
-    return Super(*args)
+    return Super(args[0], args[1])
 
 
 @handles(setattr)
-def set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> None:
     name = tracer.concrete(name)
     if type(owner) is types.ModuleType and type(name) is str and not hasattr(type(owner), name):
         return tracer.effects.set_global(vars(owner), name, value)
@@ -86,7 +97,7 @@ def set_attribute(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
 
 
 @handles(object.__setattr__)
-def _set_plainly(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
+def _set_plainly(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> None:
     kind, name = class_of(owner), tracer.concrete(name)
     if (
         not isinstance(owner, Outside | Instance)
@@ -115,8 +126,8 @@ def _set_plainly(tracer: Tracer, owner: Any, name: Any, value: Any, /) -> None:
         tracer.effects.set_attribute(owner.real, owner.source, name, value)
 
 
-def operate(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
-    """An operator with such an object among its operands."""
+def operate(tracer: Tracer, function: Target, args: Args) -> Thing:
+    """Trace an operator that has an object of the user's among its operands."""
     name, (left, *others) = function.__name__.strip("_"), args
     tries = [(left, f"__{name}__", others)]
     if others:
@@ -145,12 +156,12 @@ def operate(tracer: Tracer, function: Any, args: tuple[Any, ...]) -> Any:
     raise Unsupported("opaque-call", f"no Python method does the operator {name}")
 
 
-def _implicit_super_arguments(tracer: Tracer) -> tuple[Any, ...]:
+def _implicit_super_arguments(tracer: Tracer) -> Args:
     """Return the class and the object, which a bare `super()` finds in its caller's frame."""
     frame, force = tracer.frames[-1], tracer.reader.force
     code, variables = frame.function.code, frame.variables
     if "__class__" not in code.co_freevars or not code.co_argcount:
         raise WouldRaise("super() is called outside a method")
     first = variables.get(name := code.co_varnames[0])
-    first = force(first).content if name in code.co_cellvars else first
-    return force(force(variables[free_variable("__class__")]).content), force(first)
+    first = frame.cell(name).content if name in code.co_cellvars else first
+    return force(frame.cell(free_variable("__class__")).content), force(first)

@@ -1,12 +1,11 @@
-"""What each of the tracer's instructions does to a frame. It knows neither NumPy nor the version.
+"""These handlers say what each of the tracer's instructions does to a frame.
 
 A handler changes the stack last, so that a failure leaves the frame as it was before the
 instruction, ready for CPython to redo it.
 """
 
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
@@ -21,13 +20,13 @@ from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.state.breaks import FOLLOWS, Broken
 from pijit.tracer.state.iterators import Counted
-from pijit.tracer.state.values import Cell, Function, Symbolic, class_of
+from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing, class_of
 
 _EXHAUSTED = object()
 
 
 @handles(Op.LOAD_CONST)
-def load_const(frame: Frame, constant: Any) -> None:
+def load_const(frame: Frame, constant: Thing) -> None:
     frame.stack.append(constant)
 
 
@@ -82,7 +81,7 @@ def store_cell(frame: Frame, name: str) -> None:
     cell = frame.cell(name)
     frame.tracer.effects.note_item(cell, None, frame.stack[-1])
     frame.tracer.effects.note_change(cell)
-    frame.tracer.memory.assign(cell, vars(cell), "content", frame.stack.pop())
+    frame.tracer.memory.assign(cell, cell.__dict__, "content", frame.stack.pop())
 
 
 @handles(Op.LOAD_ATTRIBUTE)
@@ -120,7 +119,7 @@ def swap(frame: Frame, depth: int) -> None:
 
 
 @handles(Op.APPLY)
-def apply(frame: Frame, argument: tuple[Any, int]) -> None:
+def apply(frame: Frame, argument: tuple[Thing, int]) -> None:
     function, count = argument
     frame.replace(count, frame.tracer.call(function, tuple(frame.peek(count))))
 
@@ -132,7 +131,7 @@ def polyfill(frame: Frame, argument: tuple[str, int]) -> None:
 
 
 @handles(Op.STORE)
-def store(frame: Frame, function: Any) -> None:
+def store(frame: Frame, function: Thing) -> None:
     value, target, key = frame.peek(3)
     frame.tracer.call(function, (target, key, value))
     frame.replace(3)
@@ -160,7 +159,7 @@ def enter(frame: Frame, _: None) -> None:
 
 
 @handles(Op.BUILD)
-def build(frame: Frame, argument: tuple[Any, int]) -> None:
+def build(frame: Frame, argument: tuple[Callable[[list[Thing]], Thing], int]) -> None:
     make, count = argument
     frame.replace(count, make(frame.peek(count)))
 
@@ -171,8 +170,8 @@ def grow(frame: Frame, argument: tuple[str, int, int]) -> None:
     container = frame.tracer.reader.force(frame.stack[-count - depth])
     operands = frame.peek(count)
     if method == "merge":
-        method, operands = "update", [frame.tracer.call(dict, tuple(operands))]
-        if frame.tracer.call(dict, (container,)).keys() & operands[0].keys():
+        method, operands = "update", [more := frame.tracer.as_dict(*operands)]
+        if frame.tracer.as_dict(container).keys() & more.keys():
             raise WouldRaise("a keyword argument is given twice")
     frame.tracer.call(getattr(class_of(container), method), (container, *operands))
     frame.replace(count)
@@ -191,12 +190,12 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
     frame.stack[-1:] = items[::-1]  # each is read, and guarded, only if it is used
 
 
-def _call(frame: Frame, idle: list[Any], args: list[Any], kwargs: dict[str, Any]) -> None:
-    """`idle` is what could lie above the callee for a call that ignores its arguments."""
+def _call(frame: Frame, idle: list[Thing], args: list[Thing], kwargs: Kwargs) -> None:
+    """Trace the call on top of the stack. `idle` replaces its arguments if CPython resumes it."""
     operands = frame.peek(len(idle) + 2)
     pairs = zip(operands, [None, None, *idle], strict=True)
     frame.idle_call = [NULL if operand is NULL else empty for operand, empty in pairs]
-    function, *bound = (slot for slot in operands[:2] if slot is not NULL)
+    function, *bound = (each for each in operands[:2] if each is not NULL)
     frame.replace(len(operands), frame.tracer.call(function, (*bound, *args), kwargs, is_tail=True))
 
 
@@ -213,10 +212,10 @@ def call_unpacked(frame: Frame, has_keywords: bool) -> None:
     mappings = [frame.tracer.reader.force(each) for each in keywords if each is not NULL]
     if any(class_of(each) not in MAPPINGS for each in mappings):
         raise Unsupported("call-form", "keywords come from something other than a dict")
-    kwargs = frame.tracer.call(dict, tuple(mappings))
+    kwargs = frame.tracer.as_dict(*mappings)
     if not all(isinstance(name, str) for name in kwargs):
         raise WouldRaise("keywords must be strings")
-    _call(frame, [(), {}][: 1 + has_keywords], frame.tracer.unpacked(args), kwargs)
+    _call(frame, [(), {}] if has_keywords else [()], frame.tracer.unpacked(args), kwargs)
 
 
 @handles(Op.MAKE_FUNCTION)
@@ -227,10 +226,10 @@ def make_function(frame: Frame, _: None) -> None:
 @handles(Op.SET_FUNCTION_PART)
 def set_function_part(frame: Frame, name: str) -> None:
     part, function = map(frame.tracer.reader.force, frame.peek(2))
-    if function.outside is not None:
+    if not isinstance(function, Function) or function.outside is not None:
         raise Unsupported("statement", "a function is half made")
     if name == "closure":
-        function.closure = tuple(map(frame.tracer.reader.force, part))
+        function.closure = frame.tracer.reader.force_all(part)
     elif name.startswith("__"):
         function.annotations[name] = part
     else:
@@ -246,6 +245,7 @@ def jump(frame: Frame, target: Block) -> Block:
 def _branch(frame: Frame, if_true: Block | None, if_false: Block | None) -> Block | Split:
     assert if_true and if_false
     truth = frame.tracer.call(bool, (frame.stack[-1],))
+    assert isinstance(truth, bool | Array)
     frame.stack.pop()
     if frame.tracer.open_loops:
         frame.tracer.flags.note_branch(frame, truth, (if_true, if_false))
@@ -306,7 +306,7 @@ def yield_(frame: Frame, _: None) -> Block | Split | None:
     assert following
     if isinstance(goes_on, bool):
         return following if goes_on else RETURNED
-    return Split(goes_on.held, following, RETURNED)
+    return Split(frame.tracer.memory.value_of(goes_on), following, RETURNED)
 
 
 @handles(Op.RAISE)

@@ -1,9 +1,8 @@
-"""Python's operators, on the tracer's values."""
+"""These are the models of Python's operators."""
 
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,17 @@ from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import (
+    Args,
     Array,
     Growing,
     Instance,
+    Object,
     Outside,
     Range,
     Rows,
     Symbolic,
     Text,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -40,11 +42,11 @@ _IN_PLACE = {
 ARITHMETIC = {*OPERATORS, *_IN_PLACE}
 
 
-def is_python_number(thing: Any) -> bool:
+def is_python_number(thing: Thing) -> bool:
     return class_of(thing) in (bool, int, float, complex)
 
 
-def _operate(function: Callable[..., Any], tracer: Tracer, *args: Any) -> Any:
+def _operate(function: Callable[..., Thing], tracer: Tracer, *args: Thing) -> Thing:
     if any(map(sparse.is_sparse, args)):
         return sparse.operate(tracer, function, *args)
     if any(map(is_object, args)):
@@ -73,12 +75,12 @@ def _operate(function: Callable[..., Any], tracer: Tracer, *args: Any) -> Any:
     return tracer.admit(tracer.evaluate(function, *operands))
 
 
-def _mixes_none_and_number(args: tuple[Any, ...]) -> bool:
+def _mixes_none_and_number(args: Args) -> bool:
     return any(arg is None for arg in args) and any(isinstance(arg, Array | Size) for arg in args)
 
 
-def _plainly_equal(tracer: Tracer, *sides: Any) -> bool | None:
-    """Equality that needs neither a graph node nor constants on both sides."""
+def _plainly_equal(tracer: Tracer, *sides: Thing) -> bool | None:
+    """Return whether two things are equal if their kinds or items tell, and else None."""
     if len(sides) != 2:
         raise WouldRaise("a comparison takes two operands")
     if all(map(is_sequence, sides)):
@@ -90,10 +92,12 @@ def _plainly_equal(tracer: Tracer, *sides: Any) -> bool | None:
     return None
 
 
-def _operate_in_place(function: Callable[..., Any], tracer: Tracer, left: Any, right: Any) -> Any:
+def _operate_in_place(
+    function: Callable[..., Thing], tracer: Tracer, left: Thing, right: Thing
+) -> Thing:
     plain = _IN_PLACE[function]
     if arrays.is_mutable(left):
-        result = tracer.memory.read(tracer.call(plain, (left, right)))
+        result = tracer.memory.value_of(tracer.call(plain, (left, right)))
         if plain is operator.matmul and result.ndim != left.held.ndim:
             raise WouldRaise("`@=` must keep the shape of its target")
         keeps_shape = conformed(result, left.held.shape) if plain is operator.matmul else result
@@ -108,26 +112,25 @@ def _operate_in_place(function: Callable[..., Any], tracer: Tracer, left: Any, r
     return tracer.call(plain, (left, right))
 
 
-_function: Any
 for _function in (*OPERATORS, operator.matmul):
     handles(_function)(partial(_operate, _function))
 for _function in _IN_PLACE:
     handles(_function)(partial(_operate_in_place, _function))
 
 
-def call_special(tracer: Tracer, owner: Any, name: str, *args: Any) -> Any:
+def call_special(tracer: Tracer, owner: Object, name: str, *args: Thing) -> Thing:
     method = special_method(tracer, owner, name)
     if method is None:
         raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
     return tracer.call(method, args)
 
 
-def _is_new_list(thing: Any) -> bool:
+def _is_new_list(thing: Thing) -> bool:
     return isinstance(thing, Rows) and thing.source is None
 
 
 @handles(operator.is_)
-def is_(tracer: Tracer, left: Any, right: Any, /) -> bool:
+def is_(tracer: Tracer, left: Thing, right: Thing, /) -> bool:
     if left is right:
         return True
     if class_of(left) is not class_of(right):
@@ -144,12 +147,12 @@ def is_(tracer: Tracer, left: Any, right: Any, /) -> bool:
     return False
 
 
-def _is_named(thing: Any) -> bool:
+def _is_named(thing: Thing) -> bool:
     return is_atom(thing) and hasattr(thing, "__name__" if callable(thing) else "name")
 
 
 @handles(operator.truth, bool)
-def truth(tracer: Tracer, thing: Any = False, /) -> Any:
+def truth(tracer: Tracer, thing: Thing = False, /) -> Thing:
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
     if isinstance(thing, Text):
@@ -164,7 +167,7 @@ def truth(tracer: Tracer, thing: Any = False, /) -> Any:
 
 
 @handles(operator.not_)
-def not_(tracer: Tracer, thing: Any, /) -> Any:
+def not_(tracer: Tracer, thing: Thing, /) -> Thing:
     known = truth(tracer, thing)
     if isinstance(known, bool):
         return not known
@@ -172,7 +175,7 @@ def not_(tracer: Tracer, thing: Any, /) -> Any:
 
 
 @handles(operator.contains)
-def contains(tracer: Tracer, container: Any, item: Any, /) -> Any:
+def contains(tracer: Tracer, container: Thing, item: Thing, /) -> Thing:
     if is_object(container):
         return truth(tracer, call_special(tracer, container, "__contains__", item))
     if is_sequence(container) and not tracer.is_constant((container, item)):
@@ -182,13 +185,13 @@ def contains(tracer: Tracer, container: Any, item: Any, /) -> Any:
     return tracer.evaluate(operator.contains, container, tracer.concrete(item))
 
 
-def is_run_time(tracer: Tracer, index: Any) -> bool:
+def is_run_time(tracer: Tracer, index: Thing) -> bool:
     is_unknown = isinstance(index, Size) and tracer.builder.hint(index) is None
     return is_unknown or isinstance(index, Array)
 
 
 @handles(operator.getitem)
-def getitem(tracer: Tracer, owner: Any, key: Any, /) -> Any:
+def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
     if isinstance(owner, Array | np.generic):
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
     if is_object(owner):
@@ -203,7 +206,7 @@ def getitem(tracer: Tracer, owner: Any, key: Any, /) -> Any:
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
 
 
-def _change_item(name: str, tracer: Tracer, owner: Any, key: Any, /, *value: Any) -> None:
+def _change_item(name: str, tracer: Tracer, owner: Thing, key: Thing, /, *value: Thing) -> None:
     if isinstance(owner, Array) and value:
         return arrays.set_item(tracer, owner, key, *value)
     if is_object(owner):

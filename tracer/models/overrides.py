@@ -1,6 +1,7 @@
-"""`stop_gradient`, `custom_vjp` and `checkpoint`, on the tracer's values."""
+"""This traces `stop_gradient`, `custom_vjp` and `checkpoint`."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,16 +18,26 @@ from pijit.ops.primitives.overrides import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
-from pijit.tracer.state.values import Array, Either, Replay, Result, Rows, is_atom
+from pijit.tracer.state.values import (
+    Args,
+    Array,
+    Either,
+    Kwargs,
+    Replay,
+    Result,
+    Rows,
+    Thing,
+    is_atom,
+)
 
 
-def _is_inexact(leaf: Any) -> bool:
+def _is_inexact(leaf: Thing) -> TypeGuard[Array]:
     if isinstance(leaf, Either | Rows):
         raise Unsupported("merge", "a value whose gradient is overridden varies in type or length")
     return isinstance(leaf, Array) and leaf.held.type.is_inexact
 
 
-def stopped(tracer: Tracer, x: Any) -> Any:
+def stopped(tracer: Tracer, x: Thing) -> Any:
     outline = TracedTrees(tracer).outline(x)
     for leaf in outline.leaves():
         is_object = not (isinstance(leaf, Array | Either) or is_atom(leaf))
@@ -35,15 +46,15 @@ def stopped(tracer: Tracer, x: Any) -> Any:
     return outline.with_leaves([_stopped(tracer, leaf) for leaf in outline.leaves()])
 
 
-def _stopped(tracer: Tracer, leaf: Any) -> Any:
+def _stopped(tracer: Tracer, leaf: Thing) -> Thing:
     if isinstance(leaf, Either):
         return regions.for_each_alternative(tracer, leaf, lambda x: {0: stopped(tracer, x)})[0]
     if not (_is_inexact(leaf) or isinstance(leaf, Array)):
         return leaf
-    return copy_of(leaf, stop_gradient(value := tracer.memory.read(leaf), kind=value.type.kind))
+    return copy_of(leaf, stop_gradient(value := tracer.memory.value_of(leaf), kind=value.type.kind))
 
 
-def recomputed(tracer: Tracer, f: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def recomputed(tracer: Tracer, f: Thing, args: Args, kwargs: Kwargs) -> Thing:
     nodes = tracer.builder.graph.nodes
     last = nodes[-1] if nodes else None
     result = tracer.call(f, args, kwargs)
@@ -53,7 +64,7 @@ def recomputed(tracer: Tracer, f: Any, args: Any, kwargs: dict[str, Any]) -> Any
     return result
 
 
-def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def with_rule(tracer: Tracer, f: Thing, bprop: Thing, args: Args, kwargs: Kwargs) -> Any:
     reader, memory, trees = tracer.reader, tracer.memory, TracedTrees(tracer)
     given = trees.outline(args)
     if reader.tensors.lift:  # the recorder knows whether it runs in forward mode
@@ -69,7 +80,7 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     if len(messages(tracer.builder.graph.nodes)) > sent:
         raise Unsupported("side-effect", "a function with a custom_vjp communicates")
     if any(
-        copy.changed if part.parts is None else not part.holds(trees.parts(copy), copies)
+        copy.changed if isinstance(copy, Array) else not part.holds(trees.parts(copy), copies)
         for part, copy in copies.items()
     ):
         raise Unsupported("array-write", "a function with a custom_vjp writes to its argument")
@@ -83,20 +94,25 @@ def with_rule(tracer: Tracer, f: Any, bprop: Any, args: Any, kwargs: dict[str, A
     return _with_values(out, node.outputs)
 
 
-def copy_of(leaf: Any, value: Value) -> Array:
-    """An array with this value, which lies in memory as a copy of the leaf would."""
+def copy_of(leaf: Thing, value: Value) -> Array:
+    """Return an array with this value that lies in memory as a copy of the leaf would."""
     return Array(value, origin=Result(Replay(np.copy, (leaf,), {})) if value.shape else None)
 
 
-def _with_values(tree: Outline, values: Any) -> Any:
+def _with_values(tree: Outline, values: Iterable[Value]) -> Any:
     remaining = iter(values)
     return tree.mapped(_is_inexact, lambda leaf: copy_of(leaf, next(remaining)))
 
 
 def _traced_rule(
-    tracer: Tracer, bprop: Any, call: Any, inputs: list[Value], out: Outline, results: list[Value]
+    tracer: Tracer,
+    bprop: Thing,
+    call: tuple[Outline, Kwargs],
+    inputs: list[Value],
+    out: Outline,
+    results: list[Value],
 ) -> tuple[Graph, list[Value]]:
-    """As a closed graph, and the other values that it reads."""
+    """Trace a `custom_vjp` rule, and return its closed graph and the other values it reads."""
     (args, kwargs), rule = call, Graph("rule")
     outs, douts, given = ([Value(v.type) for v in each] for each in (results, results, inputs))
     tracer.open_sweeps -= 1
@@ -122,7 +138,7 @@ def _traced_rule(
     return rule, others
 
 
-def _like(tracer: Tracer, gradient: Any, primal: Value) -> Value:
+def _like(tracer: Tracer, gradient: Thing, primal: Value) -> Value:
     if gradient is None:
         return filled(0, primal.dtype, primal.shape)
     return conformed(el.cast(tracer.memory.value_of(gradient), primal.dtype), primal.shape)

@@ -1,25 +1,26 @@
-"""Built-in functions restated in plain Python, for the tracer to inline."""
+"""These functions restate builtins in plain Python, for the tracer to inline."""
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pijit.tracer.models.registry import restates
 
+T = TypeVar("T")
 _MISSING = type("_MISSING", (), {})
 
 
-def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
+def sum_(items: Iterable[Any], /, start: Any = 0) -> object:
     for item in items:
         start = start + item
     return start
 
 
-def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    """From 3.12, `sum` keeps what the additions of Python's own floats lose, and adds it last."""
+def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> object:
+    """Sum as Python does from 3.12, adding last what the additions of floats have lost."""
     lost = 0.0
     for item in items:
         total = start + item
@@ -34,14 +35,14 @@ restates(sum)(compensated_sum if sum([1e99, 1.0, -1e99]) else sum_)
 
 
 @restates(math.prod)
-def prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+def prod(items: Iterable[Any], /, *, start: Any = 1) -> object:
     for item in items:
         start = start * item
     return start
 
 
 @restates(any)
-def any_(items: Iterable[Any], /) -> bool:
+def any_(items: Iterable[object], /) -> bool:
     for item in items:  # noqa: SIM110
         if item:
             return True
@@ -49,7 +50,7 @@ def any_(items: Iterable[Any], /) -> bool:
 
 
 @restates(all)
-def all_(items: Iterable[Any], /) -> bool:
+def all_(items: Iterable[object], /) -> bool:
     for item in items:  # noqa: SIM110
         if not item:
             return False
@@ -57,19 +58,21 @@ def all_(items: Iterable[Any], /) -> bool:
 
 
 @restates(map)
-def map_(function: Callable[..., Any], /, *iterables: Iterable[Any]) -> Iterator[Any]:
+def map_(function: Callable[..., T], /, *iterables: Iterable[object]) -> Iterator[T]:
     if len(iterables) == 1:  # `zip` could not pass on the items of a run-time generator
         return (function(item) for item in iterables[0])
     return (function(*items) for items in zip(*iterables, strict=False))
 
 
 @restates(filter)
-def filter_(function: Callable[[Any], Any] | None, items: Iterable[Any], /) -> Iterator[Any]:
+def filter_(function: Callable[[T], object] | None, items: Iterable[T], /) -> Iterator[T]:
     return (item for item in items if (item if function is None else function(item)))
 
 
 @restates(functools.reduce)
-def reduce(function: Callable[..., Any], items: Iterable[Any], total: Any = _MISSING, /) -> Any:
+def reduce(
+    function: Callable[..., object], items: Iterable[object], total: object = _MISSING, /
+) -> object:
     for item in items:
         total = item if total is _MISSING else function(total, item)
     if total is _MISSING:
@@ -77,8 +80,8 @@ def reduce(function: Callable[..., Any], items: Iterable[Any], total: Any = _MIS
     return total
 
 
-def _best(args: tuple[Any, ...], beats: Callable[[Any, Any], Any], key: Any, default: Any) -> Any:
-    """`best` starts unbound, so that a run-time loop never mixes a marker with the items."""
+def _best(args: tuple[Any, ...], beats: Callable[..., object], key: Any, default: object) -> object:
+    """Return the item that beats all others. `best` starts unbound, so its type never varies."""
     best_rank, has_best = None, False
     for item in args[0] if len(args) == 1 else args:
         rank = item if key is None else key(item)
@@ -92,17 +95,17 @@ def _best(args: tuple[Any, ...], beats: Callable[[Any, Any], Any], key: Any, def
 
 
 @restates(min)
-def min_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
+def min_(*args: object, key: object = None, default: object = _MISSING) -> object:
     return _best(args, lambda rank, best: rank < best, key, default)
 
 
 @restates(max)
-def max_(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
+def max_(*args: object, key: object = None, default: object = _MISSING) -> object:
     return _best(args, lambda rank, best: rank > best, key, default)
 
 
-def ufunc_at(ufunc: Any, array: Any, indices: Any, operand: Any) -> None:
-    """Places and operands are copied first, as the writes may reach the originals."""
+def ufunc_at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any) -> None:
+    """Do `ufunc.at` in a loop, on copies of the indices and operands that no write can reach."""
     lines = np.indices(array.shape, sparse=True)
     places = [np.broadcast_to(line, array.shape)[indices].flatten() for line in lines]
     operands = np.broadcast_to(np.array(operand), array[indices].shape).flatten()
@@ -111,26 +114,26 @@ def ufunc_at(ufunc: Any, array: Any, indices: Any, operand: Any) -> None:
         array[place] = ufunc(array[place], each).astype(array.dtype)
 
 
-def sequences_equal(left: Any, right: Any) -> bool:
+def sequences_equal(left: Sequence[object], right: Sequence[object]) -> bool:
     return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=True))
 
 
-def sequence_contains(items: Iterable[Any], wanted: Any) -> bool:
+def sequence_contains(items: Iterable[object], wanted: object) -> bool:
     return any(item == wanted for item in items)
 
 
-def extend(items: Any, more: Iterable[Any]) -> None:
+def extend(items: list[T], more: Iterable[T]) -> None:
     for item in more[:] if more is items else more:
         items.append(item)
 
 
-def listed(items: Iterable[Any]) -> list[Any]:
-    found: list[Any] = []
+def listed(items: Iterable[T]) -> list[T]:
+    found: list[T] = []
     extend(found, items)
     return found
 
 
-def joined(left: Any, right: Any) -> list[Any]:
+def joined(left: object, right: object) -> list[object]:
     if type(left) is not list or type(right) is not list:
         raise TypeError
     items = left[:]
@@ -138,42 +141,47 @@ def joined(left: Any, right: Any) -> list[Any]:
     return items
 
 
+Shape = tuple[int, ...] | None
 # Random draws, restated so that a gradient can follow their parameters.
 
 
-def normal(generator: Any, size: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def normal(
+    generator: np.random.Generator, size: Shape, loc: float = 0.0, scale: float = 1.0
+) -> object:
     if np.any(scale < 0):
         raise ValueError
     return _like_a_draw(loc + scale * np.asarray(generator.standard_normal(size)), size)
 
 
-def uniform(generator: Any, size: Any, low: Any = 0.0, high: Any = 1.0) -> Any:
+def uniform(
+    generator: np.random.Generator, size: Shape, low: float = 0.0, high: float = 1.0
+) -> object:
     if not np.all(np.isfinite(high - low) & (high >= low)):
         raise ValueError
     return _like_a_draw(low + (high - low) * np.asarray(generator.random(size)), size)
 
 
-def exponential(generator: Any, size: Any, scale: Any = 1.0) -> Any:
+def exponential(generator: np.random.Generator, size: Shape, scale: float = 1.0) -> object:
     if np.any(scale < 0):
         raise ValueError
     return _like_a_draw(scale * np.asarray(generator.standard_exponential(size)), size)
 
 
-def _like_a_draw(value: Any, size: Any) -> Any:
+def _like_a_draw(value: Any, size: Shape) -> object:
     if size is not None and np.shape(value) != size:
         raise ValueError
     return float(value) if size is None else np.asarray(value)
 
 
-def choice(generator: Any, a: Any, **options: Any) -> Any:
+def choice(generator: np.random.Generator, a: Any, **options: Any) -> object:
     return np.asarray(a)[generator.choice(len(a), **options)]
 
 
-def permutation(generator: Any, x: Any) -> Any:
+def permutation(generator: np.random.Generator, x: Any) -> object:
     return np.asarray(x)[generator.permutation(len(x))]
 
 
-def shuffle(generator: Any, x: Any) -> None:
+def shuffle(generator: np.random.Generator, x: Any) -> None:
     x[...] = permutation(generator, x)
 
 
@@ -186,15 +194,17 @@ def has_flag(kind: type, flag: int) -> bool:
     return bool(kind.__flags__ & flag)
 
 
-def matches_sequence(subject: Any) -> bool:
+def matches_sequence(subject: object) -> bool:
     return has_flag(type(subject), _IS_SEQUENCE)
 
 
-def matches_mapping(subject: Any) -> bool:
+def matches_mapping(subject: object) -> bool:
     return has_flag(type(subject), _IS_MAPPING)
 
 
-def matched_values(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def matched_values(
+    subject: Mapping[object, object], keys: tuple[object, ...]
+) -> tuple[object, ...] | None:
     if len(set(keys)) < len(keys):
         raise ValueError
     values = []
@@ -205,7 +215,9 @@ def matched_values(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | Non
     return tuple(values)
 
 
-def matched_attributes(subject: Any, kind: Any, names: Any, count: int) -> tuple[Any, ...] | None:
+def matched_attributes(
+    subject: object, kind: object, names: tuple[str, ...], count: int
+) -> tuple[object, ...] | None:
     if not isinstance(kind, type):
         raise TypeError
     if not isinstance(subject, kind):

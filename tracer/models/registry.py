@@ -1,4 +1,4 @@
-"""The one table that says what a real callable means to the tracer.
+"""This one table says what a real callable means to the tracer.
 
 The meaning is a *model*: a function that traces a call. It is entered under the callable itself, or
 under a dotted name if its library need not be imported. NumPy's and SciPy's functions need no
@@ -11,10 +11,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from pijit.ops.numpy.registry import name_of, require_fit
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.state.values import Args, Kwargs, Target, Thing
 
 # It takes the tracer, the real callable, and the call's positional and named arguments.
-Model: TypeAlias = Callable[[Tracer, Any, tuple[Any, ...], dict[str, Any]], Any]
-F = TypeVar("F", bound=Callable[..., object])
+Model: TypeAlias = Callable[[Tracer, Any, Args, dict[str, Thing]], Thing]
+F = TypeVar("F", bound=Target)
 
 _MODELS: dict[Hashable, Model] = {}
 _NAMES: set[str] = set()  # the last parts of the dotted names
@@ -22,28 +23,25 @@ _NAMES: set[str] = set()  # the last parts of the dotted names
 
 @dataclass
 class Handler:
-    """A model whose function takes the tracer, and then the callable's own arguments."""
+    """This is a model whose function takes the tracer, and then the callable's own arguments."""
 
     function: Callable[..., Any]
 
-    def __call__(
-        self, tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def __call__(self, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
         args = tuple(map(tracer.reader.force, args))
         kwargs = {name: tracer.reader.force(arg) for name, arg in kwargs.items()}
         require_fit(target, self.function, 1 + len(args), *kwargs)
-        return self.function(tracer, *args, **kwargs)
+        result: Thing = self.function(tracer, *args, **kwargs)
+        return result
 
 
 @dataclass
 class Polyfill:
-    """A model whose function is plain Python, which is traced in the callable's place."""
+    """This is a model whose function is plain Python, which is traced in the callable's place."""
 
-    function: Callable[..., Any]
+    function: Target
 
-    def __call__(
-        self, tracer: Tracer, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def __call__(self, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
         return tracer.call_polyfill(self.function, *args, **kwargs)
 
 
@@ -73,7 +71,7 @@ def _registered(model: Model, function: F, targets: tuple[Hashable, ...]) -> F:
     return function
 
 
-def model_of(real: Any, class_of_first: Callable[[], type] = lambda: object) -> Model | None:
+def model_of(real: object, class_of_first: Callable[[], type] = lambda: object) -> Model | None:
     """Return the model that is entered for a callable, if any is.
 
     The class of the call's first argument is asked for only if the callable may be its method.

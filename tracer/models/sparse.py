@@ -1,4 +1,4 @@
-"""SciPy's CSR, CSC and COO matrices, as operands of products.
+"""This traces SciPy's CSR, CSC and COO matrices as operands of products.
 
 One from outside stays an `Outside`, whose arrays are read as graph inputs at each use.
 """
@@ -23,7 +23,16 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.strides import Layout
-from pijit.tracer.state.values import Array, Intrinsic, Outside, Symbolic, class_of
+from pijit.tracer.state.values import (
+    Args,
+    Array,
+    Intrinsic,
+    Kwargs,
+    Outside,
+    Symbolic,
+    Thing,
+    class_of,
+)
 
 _TRANSPOSED_FORMATS = {"csr": "csc", "csc": "csr", "coo": "coo"}
 _NAMES = {f"{form}_{flavour}" for form in _TRANSPOSED_FORMATS for flavour in ("array", "matrix")}
@@ -38,13 +47,13 @@ class Sparse(Symbolic):
     birthplace: Graph = field(default_factory=lambda: current().graph)
 
 
-def is_sparse_class(kind: Any) -> bool:
+def is_sparse_class(kind: object) -> bool:
     if not isinstance(kind, type) or kind.__name__ not in _NAMES:
         return False
     return getattr(sys.modules.get("scipy.sparse"), kind.__name__, None) is kind
 
 
-def is_sparse(thing: Any) -> bool:
+def is_sparse(thing: Thing) -> bool:
     return is_sparse_class(class_of(thing))
 
 
@@ -58,7 +67,7 @@ def _in_format(kind: type, form: str) -> type:
 
 
 def _assembled(
-    tracer: Tracer, kind: type, data: Array, indices: Any, shape: Any, is_compressed: bool
+    tracer: Tracer, kind: type, data: Array, indices: Thing, shape: Thing, is_compressed: bool
 ) -> Sparse:
     indices = tracer.reader.force_all(indices)
     first, second, shape = arrays.operands(tracer, (*indices, shape), kind.__name__)
@@ -71,14 +80,14 @@ def _assembled(
     return Sparse(kind, pattern, data, watched)
 
 
-def _opened(tracer: Tracer, matrix: Sparse | Outside) -> Sparse:
+def _opened(tracer: Tracer, matrix: Thing) -> Sparse:
     if isinstance(matrix, Outside):
         kind, part = (
             type(matrix.real),
             functools.partial(tracer.reader.part, matrix.real, matrix.source),
         )
         is_compressed = _format(kind) != "coo"
-        if len(part("shape")) != 2:
+        if len(tracer.unpacked(part("shape"))) != 2:
             raise Unsupported("data-type", "sparse arrays are compiled with two axes")
         indices = [
             part(name) for name in (("indices", "indptr") if is_compressed else ("row", "col"))
@@ -87,6 +96,7 @@ def _opened(tracer: Tracer, matrix: Sparse | Outside) -> Sparse:
         if not isinstance(data, Array) or data.held.ndim != 1:
             raise Unsupported("data-type", "the .data of a sparse matrix is not a vector")
         return _assembled(tracer, kind, data, indices, part("shape"), is_compressed)
+    assert isinstance(matrix, Sparse)
     if matrix.birthplace not in tracer.builder.open_graphs:
         raise Unsupported(
             "merge", "a sparse matrix that is made in a branch or loop is used after it"
@@ -100,7 +110,7 @@ def _derived(matrix: Sparse, **changes: Any) -> Sparse:
     return replace(matrix, birthplace=current().graph, **changes)
 
 
-def construct(tracer: Tracer, kind: type, args: Any, kwargs: dict[str, Any]) -> Sparse:
+def construct(tracer: Tracer, kind: type, args: Args, kwargs: Kwargs) -> Sparse:
     args, kwargs = tracer.reader.force_all((args, kwargs))
     options = dict(zip(("shape", "dtype", "copy"), args[1:], strict=False))
     is_plain = len(args) < 5 and set(kwargs) <= {"shape", "dtype", "copy"} - set(options)
@@ -135,7 +145,7 @@ def _to_array(tracer: Tracer, matrix: Sparse) -> Array:
     return _laid(dense, is_fortran=_format(matrix.stands_for) == "csc")
 
 
-def _product(tracer: Tracer, matrix: Sparse, dense: Any, is_left: bool = True) -> Array:
+def _product(tracer: Tracer, matrix: Sparse, dense: Thing, is_left: bool = True) -> Array:
     x = as_operand(arrays.operands(tracer, dense, "a sparse product"))
     if not x.shape:
         raise Unsupported("call-form", "a sparse matrix is in a matrix product with a scalar")
@@ -154,13 +164,13 @@ def _laid(value: Value, is_fortran: bool) -> Array:
     return Array(value, layout=one_of([Layout.dense(order)], None))
 
 
-_PROPERTIES: dict[str, Callable[..., Any]] = {
+_PROPERTIES: dict[str, Callable[..., Thing]] = {
     "T": _transpose,
     "shape": lambda tracer, matrix: matrix.pattern.shape,
     "ndim": lambda tracer, matrix: 2,
     "dtype": lambda tracer, matrix: matrix.data.held.dtype,
 }
-_METHODS: dict[str, tuple[Callable[..., Any], int]] = {  # with the number of arguments
+_METHODS: dict[str, tuple[Callable[..., Thing], int]] = {  # with the number of arguments
     "dot": (_product, 1),
     "toarray": (_to_array, 0),
     "transpose": (_transpose, 0),
@@ -168,18 +178,18 @@ _METHODS: dict[str, tuple[Callable[..., Any], int]] = {  # with the number of ar
 }
 
 
-def has_attribute(owner: Any, name: str) -> bool:
-    """The rest of an outside matrix is read like any other object."""
+def has_attribute(owner: Thing, name: str) -> bool:
+    """Return whether it is a sparse matrix, and this file has a model of that attribute."""
     is_plain = isinstance(owner, Outside) and name in ("shape", "ndim")
     return (name in _PROPERTIES or name in _METHODS) and is_sparse(owner) and not is_plain
 
 
-def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
+def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
     if name in _PROPERTIES:
         return _PROPERTIES[name](tracer, _opened(tracer, owner))
     method, arity = _METHODS[name]
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Thing, **kwargs: Thing) -> Thing:
         if kwargs or len(args) != arity:
             raise Unsupported("call-form", f"options of a sparse .{name}() are not compiled")
         if name == f"to{_format(class_of(owner))}":
@@ -189,8 +199,8 @@ def load_attribute(tracer: Tracer, owner: Any, name: str) -> Any:
     return Intrinsic(run)
 
 
-def operate(tracer: Tracer, function: Callable[..., Any], *args: Any) -> Any:
-    """An operator with a sparse operand."""
+def operate(tracer: Tracer, function: Callable[..., Thing], *args: Thing) -> Thing:
+    """Trace an operator that has a sparse operand."""
     is_left = is_sparse(args[0])
     matrix, others = _opened(tracer, args[0 if is_left else 1]), args[1:] if is_left else args[:1]
     is_scalar = not any(as_operand(x).shape for x in arrays.operands(tracer, others, "an operator"))

@@ -1,4 +1,4 @@
-"""Strings that are formatted from run-time values, for a message or a result."""
+"""This traces strings that are formatted from run-time values, for a message or a result."""
 
 import math
 import operator
@@ -11,10 +11,14 @@ from pijit._support.trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.values import (
+    Args,
     Array,
+    Kwargs,
     Range,
     Replay,
+    Target,
     Text,
+    Thing,
     class_of,
     is_atom,
     is_container,
@@ -26,7 +30,7 @@ _ON_TEXT = {"center", "ljust", "lower", "lstrip", "rjust", "rstrip", "strip", "u
 METHODS = {"format", "join", *_ON_TEXT}
 
 
-def formats(target: Any, args: tuple[Any, ...]) -> bool:
+def formats(target: Target, args: Args) -> bool:
     if target in (operator.add, operator.mul, operator.iadd):
         return any(class_of(arg) is str for arg in args) and not any(map(is_container, args))
     if target is operator.mod:
@@ -35,8 +39,8 @@ def formats(target: Any, args: tuple[Any, ...]) -> bool:
     return target in _FUNCTIONS or (owner is str and target.__name__ in METHODS)
 
 
-def snapshot(tracer: Tracer, thing: Any) -> Any:
-    """As it is now, whatever is later done to it. It must show the same wherever it is printed."""
+def snapshot(tracer: Tracer, thing: Thing) -> Any:
+    """Return a copy of a thing to print, which later changes to the original do not reach."""
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return Array(tracer.memory.read(thing))
@@ -47,7 +51,7 @@ def snapshot(tracer: Tracer, thing: Any) -> Any:
     return thing
 
 
-def formatted(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) -> Text:
+def formatted(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Text:
     if getattr(target, "__name__", "") == "join":
         args = (*args[:-1], tracer.call(list, args[-1:]))
     args, kwargs = snapshot(tracer, (tuple(args), kwargs))
@@ -64,13 +68,13 @@ def formatted(tracer: Tracer, target: Any, args: Any, kwargs: dict[str, Any]) ->
     return Text(Replay(target, args, kwargs))
 
 
-def depends_on_the_run(tracer: Tracer, arguments: Any) -> bool:
+def depends_on_the_run(tracer: Tracer, arguments: Thing) -> bool:
     parts = leaves(tracer.reader.force_all(arguments))
     return not all(map(tracer.is_constant, parts))
 
 
-def _sample(thing: Any, integer: int, real: float) -> Any:
-    """With these numbers in place of the run-time ones."""
+def _sample(thing: Thing, integer: int, real: float) -> Any:
+    """Return a real object like the thing, with these numbers in place of the run-time ones."""
     if isinstance(thing, Array):
         number = np.array(real if thing.held.type.is_float else integer).astype(thing.held.dtype)
         kind = class_of(thing)

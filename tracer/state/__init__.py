@@ -1,5 +1,6 @@
 """This folder holds what a trace knows: its stand-in values, their memory, and the guards.
 
-Objects from outside the call are read lazily through `outside.py`, which guards only what the
-code looks at. `memory.py` tracks writes and aliases, and can undo those of one region.
+Real objects enter through `outside.py`, which guards only what the code looks at, and leave as the
+`Thing`s of `values.py`; start reading there. `memory.py` tracks writes and aliases,
+`transaction.py` takes changes back, and `trace.py` holds it all together.
 """

@@ -1,4 +1,4 @@
-"""Where a trace hands over to CPython and why, and the exceptions that end a path there."""
+"""These records say where and why a trace hands over to CPython; the exceptions end it there."""
 
 from types import CodeType
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Break(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why some code could not be traced, and the places where a break would get round it."""
+    """A failure says why some code could not be traced, and where a break would get round it."""
 
     why: Break
     error: type[Exception]
@@ -48,7 +48,7 @@ class Suspended(Unsupported):
 
 
 class Broken(Unsupported):
-    """A break that an earlier attempt has found."""
+    """The trace has reached a break that an earlier attempt planned, but cannot leave there."""
 
     def __init__(self, why: Break, is_here: bool = True) -> None:
         super().__init__(why.kind, why.reason)
@@ -56,7 +56,7 @@ class Broken(Unsupported):
 
 
 class PathEnds(WouldRaise):
-    """The graph is always left here, for a break."""
+    """This path through a region always leaves the graph, so tracing it stops here."""
 
 
 class TraceEnds(Exception):

@@ -5,32 +5,32 @@ The result then has that operand's order in memory, whatever the other's is.
 
 import functools
 import operator
-from typing import Any
 
 import numpy as np
 
 from pijit.ir.builder import current
 from pijit.ir.types import Type
-from pijit.tracer.state.values import Array, Result
+from pijit.tracer.state.values import Args, Array, Result, Target
 
 LEAST_BYTES = 2**18
 _COMMUTING = (operator.add, operator.mul, operator.and_, operator.or_, operator.xor)
 _OTHERS = (operator.sub, operator.truediv, operator.floordiv, operator.lshift, operator.rshift)
 
 
-def candidates(target: Any, args: tuple[Any, ...], result: Type) -> list[Array]:
-    """The operands that it may take, the likelier first."""
-    if target not in _COMMUTING + _OTHERS or not all(isinstance(x, Array) for x in args):
+def candidates(target: Target, args: Args, result: Type) -> list[Array]:
+    """Return the operands whose memory NumPy may reuse for the result, the likelier first."""
+    arrays = [x for x in args if isinstance(x, Array)]
+    if target not in _COMMUTING + _OTHERS or len(arrays) < len(args):
         return []
     is_small = isinstance(result.size, int) and not is_large(result)
-    if is_small or any(x.held.shape != result.shape for x in args):
+    if is_small or any(x.held.shape != result.shape for x in arrays):
         return []
-    takeable = args if target in _COMMUTING else args[:1]
+    takeable = arrays if target in _COMMUTING else arrays[:1]
     return [x for x in takeable if x.held.dtype == result.dtype and _owns_its_memory(x)]
 
 
 def _owns_its_memory(array: Array) -> bool:
-    """What a subscript or `einsum` makes in an order other than C's is a transposed view."""
+    """Return whether it is no view. A subscript or `einsum` out of C order gives one."""
     if array.view or not isinstance(array.origin, Result):
         return not (array.view or array.source or array.origin)
     return array.origin.call.function not in (operator.getitem, np.einsum)
@@ -42,6 +42,6 @@ def is_large(type_: Type) -> bool:
 
 @functools.cache
 def is_done_here() -> bool:
-    """It depends on the platform and on Python's version."""
+    """Return whether NumPy reuses operands on this platform and version of Python."""
     plain = np.zeros((2, LEAST_BYTES), np.uint8)
     return bool((plain.copy("F") + plain).flags.f_contiguous)

@@ -1,4 +1,4 @@
-"""Iterators whose items follow from their position, so that a loop over one can stay a loop."""
+"""A counted iterator's items follow from their position, so a loop over one can stay a loop."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.sizes import Dim
 from pijit.ops.primitives.runtime import static_int
+from pijit.tracer.state.values import Replay, Thing
 
 LONGEST_UNROLLED = 128  # trips of a loop that collects items; a longer one stays a loop if it can
 LARGEST_CONTAINER = 5000  # items that the tracer holds one by one
 
 
-def item_at(getitem: Callable[[Any, Any], Any], source: tuple[Any, ...], position: Any) -> Any:
-    """A source is a nest of tuples. This serves the tracer's values and real ones alike."""
+Feed = tuple[Any, ...]  # a kind and its parts, which are real objects in a running `Cursor`
+
+
+def item_at(getitem: Callable[[Any, Dim], Thing], source: Feed, position: Dim) -> Any:
+    """Return the item of a feed at a position. It serves stand-ins and real objects alike."""
     match source:
         case "range", start, step:
             return start + position * step
@@ -35,9 +39,9 @@ def item_at(getitem: Callable[[Any, Any], Any], source: tuple[Any, ...], positio
 @dataclass(eq=False)
 class Counted:
     length: Dim
-    source: tuple[Any, ...]
-    getitem: Callable[[Any, Any], Any]
-    replay: Any = None  # the call that made it
+    source: Feed
+    getitem: Callable[[Thing, Dim], Thing]
+    replay: Replay | None = None  # the call that made it
     first: Dim = 0  # how many items of the source were taken before the trace began
     position: Dim = 0
     is_spent: bool = False  # by a loop that may have stopped anywhere
@@ -60,7 +64,7 @@ class Counted:
     def __iter__(self) -> Counted:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Thing:
         if not self.has_item:
             if self.is_spent or not isinstance(self.position, int):
                 raise Unsupported("iterator", "an iterator is used in or after a loop over it")
@@ -69,6 +73,6 @@ class Counted:
                 raise Unsupported("long-loop", "too many items must be taken one by one")
             if self.position == static_int(self.length):
                 raise StopIteration
-        item = item_at(self.getitem, self.source, self.first + self.position)
+        item: Thing = item_at(self.getitem, self.source, self.first + self.position)
         self.position, self.has_item = self.position + 1, False
         return item

@@ -1,13 +1,13 @@
-"""NumPy's memory model on the tracer's arrays: views, and writes that all views see.
+"""This is NumPy's memory model for the tracer's arrays: views, and writes that all views see.
 
-An array stays a pure value until part of it is written, or all of it if it came from outside.
-Then the array that owns the memory gets a buffer, and its views become views of that.
+An array stays a pure value until part of it is written, or all of it if it came from outside. Then
+the array that owns the memory gets a buffer, and its views become views of that.
 """
 
 import enum
 import itertools
-from collections.abc import Callable, Iterator, MappingView
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, MappingView
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from pijit.ops.numpy.operands import as_operand, with_kind
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.orders import Orders
@@ -40,16 +41,18 @@ from pijit.tracer.state.values import (
     Sharing,
     Super,
     Text,
+    Thing,
     View,
     map_parts,
     parts_of,
 )
 
+T = TypeVar("T", bound=Thing)
 _NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
 
 
-def _is_reachable(arrays: list[Array], roots: list[Any]) -> bool:
-    """Whether the caller or the code can still get at one of them. If in doubt, it can."""
+def _is_reachable(arrays: list[Array], roots: list[Thing]) -> bool:
+    """Return whether the caller or the code may still get at one of the arrays."""
     owners = [owner_of(array) for array in arrays]
     if any(owner.source or owner.replay or owner.aliases or owner.bases for owner in owners):
         return True
@@ -88,7 +91,7 @@ def owner_of(array: Array) -> Array:
 
 
 class Writes(enum.Enum):
-    """How the graph writes to outside arrays."""
+    """This says how the graph writes to outside arrays."""
 
     IN_PLACE = enum.auto()
     BY_COPY = enum.auto()  # at the end, so that a gradient can follow it or the call be redone
@@ -96,8 +99,8 @@ class Writes(enum.Enum):
 
 
 class Memory:
-    def __init__(self, reader: Reader, roots: Callable[[], list[Any]], writes: Writes) -> None:
-        """`roots` gives all that the frames hold."""
+    def __init__(self, reader: Reader, roots: Callable[[], list[Thing]], writes: Writes) -> None:
+        """Begin with no writes. Calling `roots` gives everything that the frames hold."""
         self._writes = writes
         self.has_written_outside = False
         self.copied: dict[int, Array] = {}  # outside arrays whose writes wait for the end
@@ -106,8 +109,8 @@ class Memory:
         self.reader, self._builder, self._roots = reader, reader.builder, roots
         self.orders = Orders(reader)
         self.promoted: list[Array | Rows] = []  # to buffers
-        self.list_iterators: list[Any] = []
-        self._births: dict[int, tuple[Any, Graph]] = {}
+        self.list_iterators: list[Iterator[Thing]] = []
+        self._births: dict[int, tuple[object, Graph]] = {}
         self._advanced: dict[int, Graph] = {}
         self.latest_call = 0  # the time of a recursive call, which may have written to any buffer
         self._clock = itertools.count(1)
@@ -116,7 +119,7 @@ class Memory:
         return next(self._clock)
 
     def read(self, array: Array) -> Value:
-        """What the array holds now."""
+        """Return the value that the array holds now, after all writes so far."""
         if not self._is_current(array):
             self._settle(array)
         owner = owner_of(array)
@@ -128,12 +131,12 @@ class Memory:
             raise Aliased("an array is written while it may have another name")
         return array.held if self._is_current(array) else self._contents(array)
 
-    def value_of(self, thing: Any) -> Value:
-        """Of an array, a size or a constant number."""
+    def value_of(self, thing: Thing) -> Value:
+        """Return the graph value of an array, a size or a constant number."""
         return self.read(thing) if isinstance(thing, Array) else as_operand(thing)
 
     def _is_current(self, array: Array) -> bool:
-        """In a region, a buffer may be changed by a later step of an earlier iteration."""
+        """Return whether `held` is up to date. A later step of a loop may change a buffer."""
         owner = owner_of(array)
         is_in_order = owner.buffer is None or array.birthplace is self._builder.graph
         is_in_order &= owner.buffer is None or array.held_since >= self.latest_call
@@ -145,7 +148,7 @@ class Memory:
             self.has_changed_since(each, time) for each in owner.aliases + owner.bases
         )
 
-    def note(self, thing: Any, is_outside: Any = False) -> Any:
+    def note(self, thing: T, is_outside: object = False) -> T:
         """Remember the region in which a changeable object was first seen."""
         if isinstance(thing, _NOTED) and id(thing) not in self._births:
             is_outside = is_outside or self.reader.source_of(thing)
@@ -157,35 +160,38 @@ class Memory:
             )
         return thing
 
-    def birthplace(self, thing: Any) -> Graph | None:
+    def birthplace(self, thing: Thing) -> Graph | None:
         if isinstance(thing, Array):
             return thing.birthplace
         return self._births[id(thing)][1] if id(thing) in self._births else None
 
-    def change(self, thing: Any) -> None:
-        """A trace changes Python objects for real, which is right only if it is done just once."""
+    def change(self, thing: Thing) -> None:
+        """Refuse a change to an object from outside this region, since a trace makes it once."""
         if self.birthplace(self.note(thing)) is not self._builder.graph:
             raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
 
-    def assign(self, owner: Any, entries: dict[Any, Any], key: Any, value: Any) -> None:
+    def assign(self, owner: Thing, entries: dict[Any, Thing], key: Hashable, value: Thing) -> None:
         """Change a dict that belongs to `owner`, or to the outside if that is None."""
         home = None if owner is None else self.birthplace(self.note(owner))
         self.transaction.assign(entries, key, value, home or self._builder.root)
 
-    def advance(self, iterator: Any) -> None:
-        """An iterator may go on into ever deeper branches, but not out of one, nor into a loop."""
+    def advance(self, iterator: Thing) -> None:
+        """Note that an iterator goes on.
+
+        It may enter branches, but not leave one or enter a loop.
+        """
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
         if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:
             raise Unsupported("merge", "an iterator is advanced in a branch or loop")
         self._advanced[id(iterator)] = graphs[-1]
 
-    def is_being_iterated(self, items: list[Any]) -> bool:
-        """An iterator that has not run out still holds its list."""
+    def is_being_iterated(self, items: list[Thing]) -> bool:
+        """Return whether an iterator over the list has yet to run out."""
         return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
 
     def test_of_namelessness(self, array: Array) -> Callable[[], bool]:
-        """Whether only the stack holds this operand now. The search waits until it is needed."""
+        """Return a function that says whether only the stack holds this operand now."""
         roots = self._roots()
         others = [each for each in roots if each is not array]
         return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
@@ -214,7 +220,7 @@ class Memory:
         return is_direct and owner_of(array).buffer is not None
 
     def view(self, base: Array, result: Value, steps: tuple[Node, ...], sharing: Sharing) -> Array:
-        """An array or a scalar that was taken from the value of `base` by view nodes alone."""
+        """Return the stand-in for a result that view nodes alone have taken from `base`."""
         if sharing is Sharing.ALWAYS and self._is_in_buffer(base):
             # Reading just this part keeps its gradient, and any copy of it, as small as it is.
             result = buffers.read(_apply(steps, self._buffer_of(base)), kind=result.type.kind)
@@ -242,7 +248,7 @@ class Memory:
         buffers.store(buffers.write, target, el.where(marks, contents, buffers.read(target)))
 
     def for_writing(self, array: Array) -> Value:
-        """The array as a buffer, which the caller is about to write to."""
+        """Return the array as a buffer, which the caller is about to write to."""
         self._settle(array)
         if any(
             each.view and each.view.sharing is Sharing.READ_ONLY for each in _views_above(array)
@@ -284,7 +290,7 @@ class Memory:
         return self._is_in_buffer(array) and self._buffer_of(array) is buffer
 
     def _as_input(self, owner: Array) -> Value:
-        """The input becomes a buffer. What used it so far uses a first read of that."""
+        """Turn an input into a buffer. Nodes that used it so far use a first read of that."""
         graph, held = self._builder.root, owner.held
         buffer = Value(Type(held.dtype, held.shape, Kind.BUFFER), held.name)
         graph.inputs[graph.inputs.index(held)] = buffer
@@ -318,7 +324,7 @@ class Memory:
         if is_known and not symbols_in((owner.held.shape, *sizes)):
             if owner.source and is_plain:
                 self.reader.guards.require("{0}.strides == {1}", owner.source, owner.real.strides)
-            shape: Any = owner.held.shape
+            shape = tuple(map(static_int, owner.held.shape))
             sample = owner.real if is_plain else blank(layout, shape, owner.held.dtype)
             is_view = np.may_share_memory(_replayed(array, owner, sample), sample)
             if is_c_order or not is_view:
@@ -332,7 +338,7 @@ def _apply(steps: tuple[Node, ...], x: Value) -> Value:
     return x
 
 
-def _replayed(thing: Any, owner: Array, sample: Any) -> Any:
+def _replayed(thing: object, owner: Array, sample: object) -> Any:
     """Take a view for real, of a sample in place of its owner."""
     if thing is owner:
         return sample

@@ -1,4 +1,4 @@
-"""The order in memory that NumPy would give each array. It decides what a reshape shares.
+"""This finds the order in memory that NumPy would give each array, on which reshapes depend.
 
 It is worked out only when it is asked for, from the array's `origin`, so that a function which
 returns no matrix is not guarded on the layout of its arguments.
@@ -7,8 +7,7 @@ returns no matrix is not guarded on the layout of its arguments.
 import itertools
 import math
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from pijit.tracer.state import elision
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.probes import probed
 from pijit.tracer.state.strides import Layout, c_layout, has_order, layout_of, viewed
-from pijit.tracer.state.values import Array, Choice, Result, View
+from pijit.tracer.state.values import Array, Choice, Result, Target, View
 
 MOST_CASES = 64
 _PRODUCTS = (np.matmul, operator.matmul, np.dot, np.ndarray.dot)
@@ -34,15 +33,15 @@ _ALWAYS_IN_C_ORDER = {
 }
 
 
-def is_contiguous(target: Any, operands: Any, result: Value) -> bool:
-    """Whether a new array from this call is C-contiguous, however its operands lie."""
+def is_contiguous(target: Target, operands: Iterable[object], result: Value) -> bool:
+    """Return whether a new array from this call is C-contiguous, however its operands lie."""
     are_matrices = all(isinstance(x, Value) and x.ndim == 2 for x in operands)
     is_plain = target in _ALWAYS_IN_C_ORDER or (target in _PRODUCTS and are_matrices)
     return is_plain or not has_order(result.shape)
 
 
 def one_of(layouts: list[Layout], tag: Value | None) -> Choice:
-    """The layout that `tag` numbers. With no tag, it cannot be known which it is."""
+    """Return a choice of the layout that `tag` numbers. With no tag, it is unknown which."""
     return _choice((tag,), {(number,): layout for number, layout in enumerate(layouts)})
 
 
@@ -52,7 +51,7 @@ def _choice(tags: tuple[Value | None, ...], table: dict[tuple[int, ...], Layout]
 
 
 def number_among(choice: Choice, layouts: list[Layout]) -> Value:
-    """At run time, the place of its layout in the list."""
+    """Emit the position in `layouts` of the layout that the choice has at run time."""
     number = current().literal(0, INT)
     for case, layout in choice.table.items():
         is_it = current().literal(True, BOOL)
@@ -70,7 +69,10 @@ class Orders:
         self._reader = reader
 
     def of(self, array: Array) -> Choice:
-        """An outside vector counts as dense, since its gaps change the order of no result."""
+        """Return an array's layout.
+
+        An outside vector counts as dense, as its gaps affect no result.
+        """
         if array.source and not has_order(array.held.shape):
             return one_of([c_layout(array.held.ndim)], None)
         return self.exactly(array)
@@ -134,13 +136,13 @@ def _is_elementwise(result: Result) -> bool:
 
 
 def _decides_for_c(operand: Array, result: Array) -> bool:
-    """Where the operands of an elementwise function disagree, C order wins."""
+    """Return whether the operand forces C order on the result of an elementwise call."""
     is_c_order = operand.layout and all(x.is_c_order for x in operand.layout.table.values())
     return bool(is_c_order) and operand.held.shape == result.held.shape
 
 
 def _sources(array: Array) -> Iterator[Array]:
-    """The arrays that its layout follows from. The list is shorter once the first are known."""
+    """Yield the arrays that its layout follows from, up to one that is known to decide it."""
     origin = None if array.source or array.layout else array.origin
     if isinstance(origin, View):
         yield _root(array)[0]
@@ -154,7 +156,7 @@ def _sources(array: Array) -> Iterator[Array]:
 
 
 def _root(view: Array) -> tuple[Array, list[Node]]:
-    """The array that it was taken from, and all the steps from there."""
+    """Return the array that a view was first taken from, and all the steps from there."""
     steps: list[Node] = []
     while isinstance(view.origin, View):
         steps[:0] = view.origin.steps

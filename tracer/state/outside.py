@@ -1,7 +1,7 @@
-"""Reading values from outside the traced code, with a guard on everything that is read.
+"""The reader takes in values from outside the traced code, and guards everything that it reads.
 
-Arrays, floats and changing integers become graph inputs. Their dtypes and shapes are checked by
-the graph's own entry, so the guards here cover only the Python structure around them.
+Arrays, floats and changing integers become graph inputs. Their dtypes and shapes are checked by the
+graph's own entry, so the guards here cover only the Python structure around them.
 """
 
 import builtins
@@ -9,10 +9,11 @@ import inspect
 import operator
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pijit._support.codegen import tuple_text
 from pijit._support.contents import Code
@@ -40,7 +41,9 @@ from pijit.tracer.state.values import (
     Rows,
     Sharing,
     Source,
+    Target,
     Text,
+    Thing,
     Unread,
     View,
     is_atom,
@@ -62,30 +65,33 @@ _OWN_INLINED_MODULES = (
 
 _PLAIN_NUMBERS = (bool, int, float, np.float64)
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
-T = TypeVar("T")
+C = TypeVar("C")
+T = TypeVar("T", bound=Unread | Outside | Array | Growing)
 
 
 class Wrapper(Code):
-    """A function that pijit has wrapped. Within a trace it is the `plain` one."""
+    """This is the base of functions that pijit has wrapped. A trace follows the `plain` one."""
 
     plain: Any
 
 
 class Tensors(NamedTuple):
-    """What the tracer needs of the layer above it."""
+    """These functions let the tracer handle Tensors, which belong to a layer above it."""
 
-    unbox: Callable[[Any], Any]  # the data inside a Tensor, or None for anything else
+    unbox: Callable[[object], Any]  # the data inside a Tensor, or None for anything else
     overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
-    are_apart: Callable[[tuple[Any, ...], tuple[Any, ...]], bool]  # the written from all others
+    are_apart: Callable[
+        [tuple[object, ...], tuple[object, ...]], bool
+    ]  # the written from all others
     needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
     is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
     # Only while the recorder runs:
-    lift: Callable[[Any], Any] | None = None  # to a Tensor, of an array that has been given one
-    touch: Callable[[Any], None] | None = None  # notes an object that may now hold a Tensor
+    lift: Callable[[Any], object] | None = None  # to a Tensor, of an array that has been given one
+    touch: Callable[[object], None] | None = None  # notes an object that may now hold a Tensor
 
 
 class SharedReads(NamedTuple):
-    """How often the trace has read data that another thread could change."""
+    """This counts how often the trace has read data that another thread could change."""
 
     total: int = 0
     switches: int = 0  # of those, the ones for which `is_switch` holds
@@ -94,7 +100,7 @@ class SharedReads(NamedTuple):
 
 
 class SizeHistory:
-    """The sizes and integers that earlier traces met. One that has changed becomes symbolic."""
+    """This keeps the sizes and integers of earlier traces. One that changes becomes symbolic."""
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, int, int], int | None] = {}
@@ -107,7 +113,9 @@ class SizeHistory:
         return self._first[place] is None
 
     def is_unsettled(self, label: str, text: str) -> bool:
-        """Whether a string has had so many values that it is a message rather than an option."""
+        """Return whether a string has had so many values that it is a message rather than an
+        option.
+        """
         self._texts.setdefault(label, set()).add(hash(text))
         return len(self._texts[label]) > MOST_OPTIONS
 
@@ -125,15 +133,19 @@ class Reader:
         self.boxed_class: type | None = None
         self.is_resident = False  # an input is on a device
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
-        self.stored: dict[tuple[int, str], Any] = {}  # globals and attributes, by their owner's id
+        self.stored: dict[
+            tuple[int, str], Thing
+        ] = {}  # globals and attributes, by their owner's id
         self.shared_reads = SharedReads()
-        self._read: dict[str, Any] = {}
+        self._read: dict[str, Thing] = {}
         self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
         self._container_sources: dict[int, Source] = {}
-        self._shared: dict[int, tuple[Any, Source, Any]] = {}  # lists, dicts and cells, by real id
+        self._shared: dict[
+            int, tuple[object, Source, Thing]
+        ] = {}  # lists, dicts and cells, by real id
         self._dims: dict[int, Size] = {}
-        self._holders: list[Any] = []
+        self._holders: list[Unread | Outside | Array | Growing] = []
         self._spans = {id(array): span for span in spans for array in span.arrays}
         self._spanned: dict[int, tuple[Array, list[Array]]] = {}
 
@@ -141,35 +153,42 @@ class Reader:
         self._holders.append(stand_in)
         return stand_in
 
-    def unread(self, real: Any, source: Source) -> Unread:
+    def unread(self, real: object, source: Source) -> Unread:
         return self._holding(Unread(real, source))
 
     def release(self) -> None:
-        """The stand-ins may linger in cycles, but the caller's objects must not."""
+        """Drop the caller's objects, which stand-ins that linger in cycles would keep alive."""
         for holder in self._holders:
             holder.real = None
         self._shared.clear()
         self._spans.clear()
 
-    def force(self, thing: Any) -> Any:
-        kind = type(thing)
-        if kind is list and thing and type(first := thing[0]) is Rows and first.replaces is thing:
+    def force(self, thing: Thing) -> Thing:
+        if (
+            type(thing) is list
+            and thing
+            and type(first := thing[0]) is Rows
+            and first.replaces is thing
+        ):
             return first
-        return self.read(thing.real, thing.source) if kind is Unread else thing
+        return self.read(thing.real, thing.source) if type(thing) is Unread else thing
 
-    def force_all(self, thing: Any) -> Any:
-        """With everything in its containers read."""
+    def force_all(self, thing: Thing) -> Any:
+        """Return the thing with every unread value in its containers read."""
         return map_parts(self.force_all, self.force(thing))
 
-    def source_of(self, container: Any) -> Source | None:
+    def source_of(self, container: Thing) -> Source | None:
         return self._container_sources.get(id(container))
 
-    def fixed(self, real: Any, label: str) -> Source:
-        """The source of an object whose identity is already guarded."""
+    def fixed(self, real: object, label: str) -> Source:
+        """Return the source of an object whose identity is already guarded."""
         return Source(self.guards.namespace.name(real), label)
 
-    def read(self, real: Any, source: Source, changes: bool = False) -> Any:
-        """With `changes`, it is an integer that is symbolic from the first."""
+    def read(self, real: Any, source: Source, changes: bool = False) -> Thing:
+        """Guard a real object and return its stand-in.
+
+        With `changes`, an int is symbolic at once.
+        """
         is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
         if not (is_own or source.is_trusted or source.expression in self._unchanging):
             self.note_shared_read(real, is_attribute="." in source.label)
@@ -179,6 +198,12 @@ class Reader:
             self._read[source.expression] = found
         return self._read[source.expression]
 
+    def changing_integer(self, real: int, source: Source) -> Dim:
+        """Read an integer that is symbolic from the first trace on."""
+        found = self.read(real, source, changes=True)
+        assert isinstance(found, int | Size)
+        return found
+
     def note_shared_read(self, real: Any, is_attribute: bool = False) -> None:
         if not callable(real) and type(real) is not types.ModuleType:
             is_number = type(real) in _PLAIN_NUMBERS
@@ -186,17 +211,17 @@ class Reader:
             counts = 1, is_switch(real), is_number and is_attribute, is_far_off
             self.shared_reads = SharedReads(*map(operator.add, self.shared_reads, counts))
 
-    def read_stored(self, owner: Any, name: str) -> Any:
+    def read_stored(self, owner: object, name: str) -> Thing:
         """Return what the trace has assigned to a global or an attribute."""
         self.note_shared_read(stored := self.stored[id(owner), name])
         return stored
 
-    def has_read(self, thing: Any) -> bool:
+    def has_read(self, thing: Thing) -> bool:
         """Return whether the code has looked at an outside value, by whichever way to its place."""
         return isinstance(thing, Unread) and thing.source.label in self._labels_read
 
-    def note_release(self, thing: Any) -> None:
-        """A change lets go of this only when the graph ends, which a finaliser would notice."""
+    def note_release(self, thing: Thing) -> None:
+        """Refuse to overwrite an object with a finaliser, as the graph would free it late."""
         if not isinstance(thing, Unread | Outside) or type(thing.real) in _PLAIN_NUMBERS:
             return
         is_watched = _has_finaliser(thing.real)
@@ -206,7 +231,7 @@ class Reader:
         if is_watched:
             raise Unsupported("side-effect", f"{description}, and is let go of")
 
-    def read_global(self, scope: dict[str, Any], name: str) -> Any:
+    def read_global(self, scope: dict[str, Any], name: str) -> Thing:
         if str(scope.get("__name__")).startswith(_OWN_INLINED_MODULES):
             real = scope[name] if name in scope else getattr(builtins, name)
             return self.read(real, self.fixed(real, name)._replace(is_trusted=True))
@@ -221,7 +246,7 @@ class Reader:
             raise WouldRaise(f"name {name!r} is not defined")
         return self.read(scope[name], self.guards.child(self.fixed(scope, ""), f"[{name!r}]", name))
 
-    def constant(self, real: Any, source: Source) -> Any:
+    def constant(self, real: C, source: Source) -> C:
         if isinstance(real, range):
             self._require_same_text("{0}", real, source)
         elif type(real) in (int, str, bytes) or isinstance(real, np.dtype) or _is_bound(real):
@@ -231,11 +256,11 @@ class Reader:
             self.guards.require("{0} is {1}", source, real)
         return real
 
-    def _require_same_text(self, expression: str, real: Any, source: Source) -> None:
-        """Where `==` is too lenient: it takes 1 for 1.0, and one empty range for another."""
+    def _require_same_text(self, expression: str, real: object, source: Source) -> None:
+        """Guard by `repr`, since `==` takes 1 for 1.0 and one empty range for another."""
         self.guards.require(f"repr({expression}) == {{1}}", source, repr(real))
 
-    def _read_anew(self, real: Any, source: Source) -> Any:
+    def _read_anew(self, real: Any, source: Source) -> Thing:
         if self.tensors.lift and type(real) is np.ndarray:
             lifted = f"{self.guards.namespace.name(self.tensors.lift)}({self.guards.load(source)})"
             real, source = self.tensors.lift(real), Source(lifted, source.label)
@@ -278,19 +303,21 @@ class Reader:
             return self._function(real, source)
         if kind is types.MethodType:
             return Method(self.part(real, source, "__func__"), self.part(real, source, "__self__"))
-        if kind in (set, frozenset) and all(type(item) in (int, str) for item in real):
+        if (type(real) is set or type(real) is frozenset) and all(
+            type(item) in (int, str) for item in real
+        ):
             # As a list, since equal sets may iterate in different orders.
             self._require_same_text("list({0})", list(real), source)
             self._container_sources[id(real)] = source
             return real
         return self._outside(real, source)
 
-    def _outside(self, real: Any, source: Source) -> Outside:
+    def _outside(self, real: object, source: Source) -> Outside:
         self.identities.note(real, source)
         return self._holding(Outside(real, source))
 
-    def _changeable(self, real: Any, source: Source) -> Any:
-        """One stand-in serves all the ways to it, so that they all see a change."""
+    def _changeable(self, real: Any, source: Source) -> Thing:
+        """Return the one stand-in of a mutable object, so that all its names see a change."""
         if id(real) in self._shared:
             _, first, stand_in = self._shared[id(real)]
             self.guards.require_identity(first, source, is_same=True)
@@ -309,7 +336,7 @@ class Reader:
         self._shared[id(real)] = real, source, stand_in
         return stand_in
 
-    def _part_of_span(self, real: Any, source: Source) -> Array:
+    def _part_of_span(self, real: NDArray[np.generic], source: Source) -> Array:
         span, size = self._spans[id(real)], real.itemsize
         layout = overlaps.layout_of(span.arrays)
         if id(span) not in self._spanned:
@@ -332,7 +359,7 @@ class Reader:
         return array
 
     def guard_spans(self) -> bool:
-        """Gives whether each was read in full, as its offsets assume."""
+        """Guard the overlaps of arrays, and return whether every array of each span was read."""
         guards = self.guards
         for base, parts in self._spanned.values():
             assert base.source
@@ -351,7 +378,7 @@ class Reader:
             )
         return True
 
-    def part(self, real: Any, source: Source, name: str) -> Any:
+    def part(self, real: object, source: Source, name: str) -> Thing:
         label = source.label if name in ("__func__", "__call__") else None
         return self.read(getattr(real, name), self.guards.child(source, f".{name}", label))
 
@@ -362,7 +389,7 @@ class Reader:
         )
 
     def guard_foreign_array(self, real: Any, source: Source) -> None:
-        """So that an array which can be compiled gets a trace of its own."""
+        """Guard the type of an array that cannot be compiled, so others are traced anew."""
         self.guards.require("type({0}) is {1}", source, type(real))
         if type(real) is np.ndarray or is_on_device(real):
             self.guards.require("{0}.dtype.kind == {1}", source, real.dtype.kind)
@@ -407,8 +434,8 @@ class Reader:
         self._add_input(Type(INT, (), Kind.PYTHON, symbol), source)
         return symbol
 
-    def _container(self, real: Any, source: Source) -> Any:
-        """A copy that holds unread items."""
+    def _container(self, real: Any, source: Source) -> Thing:
+        """Return a copy of a real container in which every item is still unread."""
         if isinstance(real, slice):
             return slice(*(self.part(real, source, name) for name in ("start", "stop", "step")))
         if len(real) > LARGEST_CONTAINER:
@@ -421,14 +448,14 @@ class Reader:
         if isinstance(real, tuple):
             self._unchanging.update(self.guards.child(source, step).expression for step in steps)
         remaining = iter(steps)
-        copy = map_parts(
+        copy: Thing = map_parts(
             lambda item: self.unread(item, self.guards.child(source, next(remaining))), real
         )
         if copy or type(copy) is not tuple:  # there is only one empty tuple
             self._container_sources[id(copy)] = source
         return copy
 
-    def _key_steps(self, real: Any, source: Source) -> list[str]:
+    def _key_steps(self, real: Mapping[object, object], source: Source) -> list[str]:
         assert type(real) in MAPPINGS
         keys = list(real)
         if all(type(key) is str for key in keys):
@@ -443,8 +470,8 @@ class Reader:
         names = self.guards.namespace.name
         return [f"[{key!r}]" if type(key) in (int, str) else f"[{names(key)}]" for key in keys]
 
-    def _function(self, real: types.FunctionType, source: Source) -> Any:
-        """Guarded by its code and by what it reads, so that equal closures share a graph."""
+    def _function(self, real: types.FunctionType, source: Source) -> Thing:
+        """Return a function's stand-in. Its identity is not guarded, so closures share a graph."""
         guards = self.guards
         guards.require("{0}.__code__ is {1}", source, real.__code__)
         if real.__code__.co_names or any(map(_is_code, real.__code__.co_consts)):
@@ -453,7 +480,9 @@ class Reader:
         for index, name in enumerate(real.__code__.co_freevars):
             assert real.__closure__
             place = guards.child(source, f".__closure__[{index}]", name)
-            cells.append(self._changeable(real.__closure__[index], place))
+            cell = self._changeable(real.__closure__[index], place)
+            assert isinstance(cell, Cell)
+            cells.append(cell)
         return Function(
             real.__code__,
             real.__globals__,
@@ -471,7 +500,7 @@ def intercepts_attributes(kind: type) -> bool:
     return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
 
 
-def is_switch(value: Any) -> bool:
+def is_switch(value: object) -> bool:
     """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
     return (
         value is None
@@ -480,24 +509,24 @@ def is_switch(value: Any) -> bool:
     )
 
 
-def _has_finaliser(real: Any) -> bool:
-    """A weak reference shows the moment too. Classes have them only for Python's own use."""
+def _has_finaliser(real: object) -> bool:
+    """Return whether `__del__` or a weak reference would show when the object is freed."""
     is_referred_to = weakref.getweakrefcount(real) > 0 and not issubclass(type(real), type)
     return is_referred_to or hasattr(type(real), "__del__")
 
 
-def _is_bound(real: Any) -> bool:
-    """Such a method is made anew each time that it is looked up."""
+def _is_bound(real: object) -> bool:
+    """Return whether it is a built-in bound method, which each lookup makes anew."""
     return isinstance(real, types.BuiltinMethodType) and not inspect.ismodule(real.__self__)
 
 
-def _unbound(method: Any) -> Any:
+def _unbound(method: types.BuiltinMethodType) -> Target:
     return getattr(type(method.__self__), method.__name__, method)
 
 
-def _is_code(constant: Any) -> bool:
+def _is_code(constant: object) -> bool:
     return isinstance(constant, types.CodeType)
 
 
-def _is_plain_key(key: Any) -> bool:
+def _is_plain_key(key: object) -> bool:
     return all(map(_is_plain_key, key)) if type(key) is tuple else is_atom(key)

@@ -1,4 +1,4 @@
-"""Outside arrays that share memory, of which one is written: each becomes a view of one span."""
+"""Outside arrays that share memory with a written one each become a view of one span."""
 
 import itertools
 import types
@@ -15,12 +15,12 @@ Layout = tuple[tuple[Any, ...], ...]  # of each array: offset, strides, shape, d
 
 
 class Span(NamedTuple):
-    """As seen in one call."""
+    """A span is a group of real arrays whose memory overlaps in one call."""
 
     arrays: list[Any]
 
     def fits(self) -> bool:
-        """Whether they are made of the same elements."""
+        """Return whether the arrays all lie on one aligned grid of elements of one dtype."""
         size = self.arrays[0].itemsize
         steps = (n for offset, strides, *_ in layout_of(self.arrays) for n in (offset, *strides))
         is_uniform = len({each.dtype for each in self.arrays}) == 1
@@ -32,7 +32,7 @@ class Span(NamedTuple):
 
 
 def groups(written: Sequence[Any], only_read: Sequence[Any]) -> list[Span]:
-    """The sets of arrays that are linked by overlaps and include a written one."""
+    """Return the sets of arrays that are linked by overlaps and include a written one."""
     found = [[array] for array in written]
     found += [[array] for array in only_read if any(np.may_share_memory(array, w) for w in written)]
     while pair := next((p for p in itertools.combinations(found, 2) if _meet(*p)), None):
@@ -54,7 +54,7 @@ def layout_of(arrays: Sequence[Any]) -> Layout:
 
 
 def covering(arrays: Sequence[Any], layout: Layout) -> Any:
-    """A vector over all their memory, or None if they do not lie as they did."""
+    """Return a vector over all the arrays' memory, or None if they no longer have this layout."""
     if any(type(array) is not np.ndarray for array in arrays) or layout_of(arrays) != layout:
         return None
     lows, highs = zip(*map(byte_bounds, arrays), strict=True)
@@ -65,14 +65,14 @@ def covering(arrays: Sequence[Any], layout: Layout) -> Any:
 
 
 def meets_on_device(array: Any, others: Sequence[Any]) -> bool:
-    """Such arrays get no span, so CPython does the write."""
+    """Return whether a device array may overlap another. CPython then does the write."""
     return is_on_device(array) and any(
         np.may_share_memory(array, other) for other in others if is_on_device(other)
     )
 
 
 def are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
-    """A guard. What the graph must not write to at all is left to CPython."""
+    """Return whether no written array overlaps another. Raise `SideExit` for a read-only one."""
     for number, array in enumerate(written):
         if type(array) is not np.ndarray:
             if meets_on_device(array, written[:number] + only_read):

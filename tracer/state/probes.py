@@ -1,4 +1,4 @@
-"""Asking NumPy how the result of a call lies in memory, by making the call on small samples.
+"""A probe asks NumPy how the result of a call lies in memory, by making it on small samples.
 
 The answer differs from function to function, and between versions, so no table could be trusted.
 """
@@ -38,7 +38,7 @@ _TRIALS = [
 
 
 def probed(result: Result, shape: tuple[Dim, ...], laid: Callable[[Array], Layout]) -> Layout:
-    """The layout of this result, of that shape, if `laid` gives those of the operands."""
+    """Return the layout of a result of this shape, if `laid` gives those of the operands."""
     target, args, kwargs = result.call
     if target is operator.getitem:
         args = args[0], _with_whole_slices(args[1])
@@ -58,14 +58,14 @@ def probed(result: Result, shape: tuple[Dim, ...], laid: Callable[[Array], Layou
 
 
 def _within(layout: Layout, shape: tuple[Dim, ...]) -> Layout:
-    """With the axes of length 1, which the sample may lack, back in their own places."""
+    """Return the layout with the axes of length 1, which a sample may lack, in their own places."""
     stepping = (axis for axis in layout.order if shape[axis] != 1)
     order = tuple(axis if dim == 1 else next(stepping) for axis, dim in enumerate(shape))
     return layout._replace(order=order)
 
 
 def _with_whole_slices(key: Any) -> tuple[Any, ...]:
-    """Beside an index array, what a slice or an integer picks does not change the order."""
+    """Return the key with `:` for slices and 0 for integers, which keeps the order."""
     items = key if isinstance(key, tuple) else (key,)
     return tuple(
         slice(None) if isinstance(item, slice) else 0 if isinstance(item, int | Size) else item
@@ -96,7 +96,7 @@ def _sampled(thing: Any, trial: _Trial, laid: Callable[[Array], Layout]) -> Any:
 
 
 def _contents(type_: Type, shape: tuple[int, ...], trial: _Trial) -> Any:
-    """Matrices of floats are well conditioned and positive definite."""
+    """Return a sample's elements. Float matrices are well conditioned and positive definite."""
     if not type_.is_inexact:
         return trial.integer
     noise = np.random.default_rng(0).uniform(0.1, 0.12, shape)
@@ -104,7 +104,7 @@ def _contents(type_: Type, shape: tuple[int, ...], trial: _Trial) -> Any:
 
 
 def blank(layout: Layout, shape: tuple[int, ...], dtype: Any) -> Any:
-    """An array that lies like this, over memory of its own that has not been touched."""
+    """Return an uninitialised array with this layout, over memory of its own."""
     strides: Any = layout.strides(shape)
     reach = [strides.get(axis, 0) * max(length - 1, 0) for axis, length in enumerate(shape)]
     memory = np.empty(1 + sum(map(abs, reach)), dtype)

@@ -1,12 +1,11 @@
-"""The buffer behind a list that changes at run time: one row for each item."""
-
-from typing import Any
+"""A list that changes at run time lives in a buffer, with one row for each item."""
 
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives.runtime import as_size, size_value
+from pijit.tracer.state.iterators import Feed
 from pijit.tracer.state.values import Rows
 
 
@@ -34,6 +33,6 @@ def in_use(rows: Rows) -> Value:
     return buffers.some_rows(rows.buffer, 0, length_of(rows))
 
 
-def feeds(source: tuple[Any, ...]) -> bool:
-    """Whether such a list is among the sources of an iterator."""
+def feeds(source: Feed) -> bool:
+    """Return whether an iterator takes items from a list that changes at run time."""
     return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)

@@ -1,4 +1,4 @@
-"""How an array lies in memory, in a form that holds for any sizes, and what views do to that."""
+"""A layout says how an array lies in memory, for any sizes. Here views transform layouts."""
 
 import functools
 import itertools
@@ -20,7 +20,7 @@ GAP = 2
 
 
 class Layout(NamedTuple):
-    """An axis that does not step, for its length is 1 or it is broadcast, keeps its own place."""
+    """A layout gives the order of the axes in memory. One that does not step keeps its place."""
 
     order: Order
     # By axis, its stride over that of a dense array: 1, GAP for anything else, or 0; with its sign.
@@ -58,18 +58,18 @@ def c_layout(rank: int) -> Layout:
 
 
 def has_order(shape: Shape) -> bool:
-    """Whether its axes can lie in more than one order."""
+    """Return whether the axes of this shape can lie in memory in more than one order."""
     return sum(dim != 1 for dim in shape) > 1
 
 
 def order_of(array: Any) -> Order | None:
-    """None for C order."""
+    """Return a real array's axes from slowest to fastest, or None for C order."""
     layout = layout_of(array)
     return None if layout is None or layout.order == tuple(range(array.ndim)) else layout.order
 
 
 def layout_of(array: Any) -> Layout | None:
-    """None for a C-contiguous array, and for anything that is not an array."""
+    """Return a real array's layout, or None if it is C-contiguous or no array."""
     if type(array) is not np.ndarray and not is_array(array):
         return None
     # An empty view counts as contiguous, but its strides still have a say in a concatenation.
@@ -101,7 +101,7 @@ def _layout(strides: Strides, shape: Shape, unit: Dim = 1) -> Layout:
 
 
 def _are_equal(left: Dim, right: Dim, strides: Strides) -> bool:
-    """In C order a gap changes no result's order, so the graph assumes nothing to rule one out."""
+    """Return whether two strides are equal. In C order nothing is assumed, as gaps are moot."""
     if left == right or list(strides) == sorted(strides) or type(left) is type(right) is int:
         return left == right
     return bool(current().decide(left, "==", right))
@@ -116,13 +116,13 @@ def _pinned(shape: Shape) -> Shape:
 
 
 def viewed(layout: Layout, shape: Shape, steps: Sequence[Node]) -> Layout:
-    """After these view nodes. As in NumPy, a reshape that the strides do not allow is a copy."""
+    """Return the layout after these view nodes. A reshape that the strides forbid is a copy."""
     _, strides = placed(layout, shape, steps)
     return _layout(strides, _pinned(steps[-1].output.shape if steps else shape))
 
 
 def placed(layout: Layout, shape: Shape, steps: Sequence[Node]) -> tuple[Dim | None, Strides]:
-    """Where such a view starts and its strides. It has no start if its elements are others."""
+    """Return the offset and the strides of a view. The offset is None if the steps make a copy."""
     shape = _pinned(shape)
     offset: Dim = 0
     strides, is_copy = layout.strides(shape), False
@@ -170,7 +170,7 @@ def _are_joined(strides: Strides, slow: int, fast: int, length: Dim) -> bool:
 
 
 def _groups(old: Shape, new: Shape, strides: Strides) -> list[tuple[list[int], list[int]]]:
-    """The runs of old axes and of new ones that hold the same elements. None has length 1."""
+    """Pair the runs of old and new axes that hold the same elements, without axes of length 1."""
     olds, news = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
     cuts = [(0, 0)]
     for i, j in itertools.product(range(1, len(olds)), range(1, len(news))):

@@ -1,7 +1,7 @@
-"""What one trace knows so far: the outside, the memory, and the calls that it is in."""
+"""This holds what one trace knows so far: the outside, the memory, and the calls that it is in."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.decoder import free_variable
@@ -10,16 +10,16 @@ from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.state.memory import Memory
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy
-from pijit.tracer.state.values import Function, Source
+from pijit.tracer.state.values import Args, Cell, Function, Source, Thing
 
 
 class FrameState:
-    """One call that is being traced, with all that CPython would need to go on with it."""
+    """This is one call that is being traced, with all that CPython needs to go on with it."""
 
     def __init__(
-        self, trace: "Trace", function: Function, variables: dict[str, Any], can_resume: bool
+        self, trace: "Trace", function: Function, variables: dict[str, Thing], can_resume: bool
     ) -> None:
-        self.function, self.variables = function, variables
+        self.function, self.variables, self._force = function, variables, trace.reader.force
         self.can_resume = can_resume  # CPython could go on with it, and return to its caller's call
         self.settled = dict(variables)  # those that no region assigns, even if they are dead
         self.inherits: Source | None = None  # the variables of the real frame that it goes on from
@@ -28,18 +28,23 @@ class FrameState:
         names = map(free_variable, function.code.co_freevars)
         variables.update(zip(names, function.closure, strict=True))
         # Of a generator: it takes each item in place of a `yield`, and says whether to go on.
-        self.consume: Callable[[Any], Any] | None = None
+        self.consume: Callable[[Thing], Thing] | None = None
         self.fed_loops: tuple[Block, ...] = ()  # its loops whose trips such a generator is making
-        self.stack: list[Any] = []
+        self.stack: list[Thing] = []
         self.unit = 0
-        self.stack_before: tuple[Any, ...] = ()  # the unit
-        self.idle_call: list[Any] = []  # the operands of its present call, with nothing in them
+        self.stack_before: Args = ()  # the unit
+        self.idle_call: list[Thing] = []  # the operands of its present call, with nothing in them
         self.flow = flow_of(function.code)
         self.block, self.line = self.flow.entry, function.code.co_firstlineno
 
+    def cell(self, name: str) -> Cell:
+        cell = self._force(self.variables[name])
+        assert isinstance(cell, Cell)
+        return cell
+
 
 class Mark(NamedTuple):
-    """A moment in a trace that it can return to."""
+    """A mark is a moment in a trace that it can return to."""
 
     changes: int
     frames: int
@@ -59,7 +64,7 @@ class Trace:
         self.frames: list[FrameState] = []
         self._callers: list[Position | None] = []
 
-    def held(self) -> list[Any]:
+    def held(self) -> list[Thing]:
         """Return the values from which the code can still reach others."""
         return [x for frame in self.frames for x in (*frame.variables.values(), *frame.stack)]
 

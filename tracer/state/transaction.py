@@ -1,4 +1,4 @@
-"""The log of what a trace changes in its own objects, by which those changes are taken back.
+"""The transaction logs what a trace changes in its own objects, so that it can be taken back.
 
 A branch or a loop is traced once but may run any number of times. So what it assigns is taken back
 when it ends, and becomes one of its results. A region that cannot be traced is rolled back
@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph
 from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.state.values import Thing
 
 
 class Entry(NamedTuple):
-    """A place in a dict that regions may assign. It is merged, or carried, as a variable is."""
+    """An entry is a key of a dict that regions may assign. It is merged as a variable is."""
 
     table: int  # the dict's id
     key: Hashable
@@ -33,7 +34,7 @@ class Transaction:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._log: list[_Change] = []
-        self._tables: dict[int, tuple[dict[Any, Any], Graph]] = {}  # each with its birthplace
+        self._tables: dict[int, tuple[dict[Any, Thing], Graph]] = {}  # each with its birthplace
 
     def mark(self) -> int:
         return len(self._log)
@@ -47,17 +48,17 @@ class Transaction:
         self._log.append(_Change(table, key, table[key]))
         table[key] = value
 
-    def assign(self, table: dict[Any, Any], key: Hashable, value: object, home: Graph) -> None:
+    def assign(self, table: dict[Any, Thing], key: Hashable, value: Thing, home: Graph) -> None:
         """Set `table[key]` as the user's code does. The table was made in the region `home`."""
         self._tables[id(table)] = table, home
         self.put(Entry(id(table), key), value)
 
-    def put(self, entry: Entry, value: object) -> None:
+    def put(self, entry: Entry, value: Thing) -> None:
         table, _ = self._tables[entry.table]
         self._log.append(_Change(table, entry.key, self.at(entry), entry))
         table[entry.key] = value
 
-    def at(self, entry: Entry) -> Any:
+    def at(self, entry: Entry) -> Thing:
         return self._tables[entry.table][0].get(entry.key, NULL)
 
     def is_in_scope(self, entry: Entry) -> bool:
@@ -65,12 +66,12 @@ class Transaction:
         return self._tables[entry.table][1] in self._builder.open_graphs
 
     @contextmanager
-    def assignments(self) -> Iterator[dict[Hashable, Any]]:
+    def assignments(self) -> Iterator[dict[Hashable, Thing]]:
         """Take back afterwards what the present region assigns outside itself meanwhile.
 
         The dict that this gives is then filled with what those entries held at the end.
         """
-        mark, assigned = self.mark(), dict[Hashable, Any]()
+        mark, assigned = self.mark(), dict[Hashable, Thing]()
         try:
             yield assigned
         finally:

@@ -1,16 +1,16 @@
-"""What the interpreter's stack holds.
+"""A `Thing` is anything that the interpreter's stack holds.
 
-Constants stand for themselves. Tuples, lists, dicts, slices and iterators are real ones that
-hold other such values. A symbolic integer is a `Size`. The classes here cover the rest.
+Constants stand for themselves. Tuples, lists, dicts, slices and iterators are real ones that hold
+other such values. A symbolic integer is a `Size`. The stand-ins here cover the rest.
 """
 
 from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -49,7 +49,7 @@ _HEAP_TYPE = 1 << 9
 
 
 class Source(NamedTuple):
-    """How a value is reached from the call. It yields both the guard and the reload."""
+    """A source says how a value is reached from the call. It gives the guard and the reload."""
 
     expression: str
     label: str  # in the user's words
@@ -57,17 +57,41 @@ class Source(NamedTuple):
 
 
 class Symbolic:
-    """Real code must not judge these by the stand-in, which would be silently wrong."""
+    """This is the base of stand-ins. It refuses `==`, `len` and the like, which would mislead."""
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise Unsupported("opaque-call", "a built-in operation inspects a run-time value")
 
     __eq__ = __hash__ = __bool__ = __str__ = __format__ = __iter__ = __len__ = _refuse
 
 
+Constant: TypeAlias = (
+    int
+    | float
+    | complex
+    | str
+    | bytes
+    | range
+    | enum.Enum
+    | np.generic
+    | np.dtype[np.generic]
+    | types.ModuleType
+    | types.CodeType
+    | types.EllipsisType
+    | types.GetSetDescriptorType
+    | Callable[..., object]
+    | None
+)
+Container: TypeAlias = Sequence["Thing"] | Mapping[Any, "Thing"] | Set[Hashable] | slice
+Thing: TypeAlias = Symbolic | Size | Constant | Container | Iterator["Thing"]
+Target: TypeAlias = Callable[..., object]  # a real callable, as a model gets it
+Args: TypeAlias = tuple[Thing, ...]
+Kwargs: TypeAlias = dict[str, Thing]
+
+
 @dataclass(eq=False)
 class Unread(Symbolic):
-    """An outside value that the code has not looked at, so that nothing is guarded yet."""
+    """This is an outside value that the code has not looked at, so nothing is guarded yet."""
 
     real: Any
     source: Source
@@ -75,18 +99,18 @@ class Unread(Symbolic):
 
 @dataclass(eq=False)
 class Outside(Symbolic):
-    """An object of a guarded class, whose attributes are read through its source."""
+    """This is an outside object of a guarded class. Its attributes are read through its source."""
 
     real: Any
     source: Source
 
 
 class Replay(NamedTuple):
-    """The call that made a view. Making it again on the real base gives NumPy's own aliasing."""
+    """A replay is a call to make again on real objects, as for a view with NumPy's own aliasing."""
 
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    function: Callable[..., object]
+    args: Args
+    kwargs: Kwargs
 
 
 class Sharing(enum.Enum):
@@ -102,7 +126,7 @@ class View(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Which of the results of a call, in the order of their leaves."""
+    """This names one result of a call, by its place among the leaves of all of them."""
 
     call: Replay
     place: int = 0
@@ -111,7 +135,7 @@ class Result(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """An array's layout for each setting of some run-time tags. Most have one, and no tags."""
+    """A choice gives an array's layout for each setting of some run-time tags. Most have none."""
 
     tags: tuple[Value | None, ...]
     table: dict[tuple[int, ...], Layout]
@@ -119,7 +143,7 @@ class Choice(NamedTuple):
 
 @dataclass(eq=False)
 class Array(Symbolic):
-    """An array or a run-time scalar. `Memory` reads and writes it, by the times kept here."""
+    """This stands for an array or a run-time scalar. `Memory` reads and writes it."""
 
     held: Value  # what it held when it was last read
     source: Source | None = None
@@ -137,7 +161,7 @@ class Array(Symbolic):
     is_span: bool = False  # it covers outside arrays that overlap
     # Only of one that comes out of a branch or a loop:
     aliases: list[Array] = field(default_factory=list)  # the arrays that it may be
-    alias_tag: Any = None  # which of them it is, from 1; 0 for none
+    alias_tag: Value | None = None  # which of them it is, from 1; 0 for none
     bases: list[Array] = field(default_factory=list)  # those that it may be a view of
     is_shared: bool = False  # it may share memory with another such array
     may_be_outer: bool = False  # it came out of a list, and what it is identical to is unknown
@@ -145,16 +169,16 @@ class Array(Symbolic):
 
 @dataclass(eq=False)
 class Either(Symbolic):
-    """One of several things of different types; `tag` says which."""
+    """This stands for one of several things of different types, and `tag` says which."""
 
     tag: Value
-    alternatives: list[Any]
+    alternatives: list[Thing]
     number: Value | None = None  # a float64 or an int64 that equals it, whichever it is
 
 
 @dataclass(eq=False)
 class Rows(Symbolic):
-    """A list whose items, all of one type, are the rows of a buffer."""
+    """This stands for a list whose items, all of one type, are the rows of a buffer."""
 
     buffer: Value
     length: Value  # a buffer too
@@ -162,14 +186,14 @@ class Rows(Symbolic):
     has_outer_items: bool = False  # arrays that are also known by another name
     is_iterated: bool = False
     source: Source | None = None  # if it stands for an outside list
-    replaces: list[Any] | None = None  # the tracer's own list, which then holds only this
-    repetition: tuple[Graph, Any, Dim] | None = None  # where it is still `[item] * count`
+    replaces: list[Thing] | None = None  # the tracer's own list, which then holds only this
+    repetition: tuple[Graph, Thing, Dim] | None = None  # where it is still `[item] * count`
     layouts: list[Layout] = field(default_factory=list)  # those that its items may have
 
 
 @dataclass(eq=False)
 class Range(Symbolic):
-    """A range with a symbolic bound."""
+    """This stands for a range with a symbolic bound."""
 
     start: Dim
     stop: Dim
@@ -178,75 +202,81 @@ class Range(Symbolic):
 
 @dataclass(eq=False)
 class Cell(Symbolic):
-    content: Any
+    content: Thing
     source: Source | None = None  # of the real one, if it is from outside
 
 
 @dataclass(eq=False)
 class Function(Symbolic):
     code: types.CodeType
-    globals: dict[str, Any]
+    globals: dict[str, object]
     closure: tuple[Cell, ...] = ()
-    defaults: Any = None
-    keyword_defaults: Any = None
+    defaults: Thing = None
+    keyword_defaults: Thing = None
     outside: Outside | None = None
-    annotations: dict[str, Any] = field(default_factory=dict)  # as CPython would attach them
+    annotations: dict[str, Thing] = field(default_factory=dict)  # as CPython would attach them
 
 
 @dataclass(eq=False)
 class Instance(Symbolic):
-    """An object of a plain class, made during the trace."""
+    """This stands for an object of a plain class that is made during the trace."""
 
     kind: type
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Thing] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Super(Symbolic):
     after: type
-    receiver: Any
+    receiver: Thing
 
 
 @dataclass(eq=False)
 class Growing(Symbolic):
-    """An outside list that the code adds to. Its length is not guarded."""
+    """This stands for an outside list that the code adds to. Its length is not guarded."""
 
     real: Any
     source: Source
-    tail: list[Any] = field(default_factory=list)
+    tail: list[Thing] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Text(Symbolic):
-    """A string that depends on run-time values. It is made only where it is needed."""
+    """This stands for a string that depends on run-time values.
+
+    It is made only where it is needed.
+    """
 
     replay: Replay
 
 
 @dataclass(eq=False)
 class Made(Symbolic):
-    """An object that a host call gives, such as a random generator."""
+    """This stands for an object that a host call gives, such as a random generator."""
 
     kind: type
     slot: int
-    iterable: Any = None  # what it wraps, if it is a progress bar
+    iterable: Thing = None  # what it wraps, if it is a progress bar
 
 
 @dataclass(eq=False)
 class Method(Symbolic):
-    function: Any
-    receiver: Any
+    function: Thing
+    receiver: Thing
 
 
 @dataclass(eq=False)
 class Intrinsic(Symbolic):
-    """A callable that the tracer runs itself, on its own values."""
+    """This is a callable that the tracer runs itself, on its own values."""
 
-    run: Callable[..., Any]
+    run: Callable[..., Thing]
 
 
-def is_atom(thing: Any) -> bool:
-    """Whether it is a constant with no parts."""
+Object: TypeAlias = Outside | Instance | Made  # of a class that the tracer has no model of
+
+
+def is_atom(thing: object) -> TypeGuard[Constant]:
+    """Return whether it is a constant with no parts."""
     if isinstance(thing, types.BuiltinFunctionType):
         return is_atom(thing.__self__)
     if isinstance(thing, SINGULAR) or is_cython_function(thing):
@@ -255,16 +285,16 @@ def is_atom(thing: Any) -> bool:
     return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
 
 
-def is_cython_function(thing: Any) -> bool:
+def is_cython_function(thing: object) -> bool:
     return type(thing).__name__ in ("cython_function_or_method", "fused_cython_function")
 
 
-def is_sequence(thing: Any) -> bool:
+def is_sequence(thing: object) -> TypeGuard[Sequence[Thing]]:
     kind = type(thing)
     return kind is list or kind is tuple or (issubclass(kind, tuple) and is_named_tuple(kind))
 
 
-def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
+def map_parts(function: Callable[[Any], object], thing: Any) -> Any:
     """Rebuild a container around changed items; anything else is returned as it is."""
     kind = type(thing)
     if kind is slice:
@@ -278,27 +308,27 @@ def map_parts(function: Callable[[Any], Any], thing: Any) -> Any:
     return thing
 
 
-def parts_of(thing: Any) -> Collection[Any]:
+def parts_of(thing: Any) -> Collection[Thing]:
     """Return the items of a container, and nothing for anything else."""
     kind = type(thing)
     if kind is slice:
         return thing.start, thing.stop, thing.step
-    parts: Collection[Any] = thing.values() if kind in MAPPINGS else thing
+    parts: Collection[Thing] = thing.values() if kind in MAPPINGS else thing
     return parts if kind in MAPPINGS or is_sequence(thing) else ()
 
 
-def leaves_of(thing: Any) -> list[Any]:
+def leaves_of(thing: Thing) -> list[Thing]:
     """Return what lies in nested containers, with all alternatives of what varies in type."""
     parts = thing.alternatives if isinstance(thing, Either) else parts_of(thing)
     return [leaf for part in parts for leaf in leaves_of(part)] if parts else [thing]
 
 
-def is_container(thing: Any) -> bool:
+def is_container(thing: object) -> bool:
     return is_sequence(thing) or type(thing) in (*MAPPINGS, slice)
 
 
-def class_of(thing: Any) -> type:
-    """The class of the object that this stands for."""
+def class_of(thing: object) -> type:
+    """Return the class of the real object that a thing stands for."""
     match thing:
         case Array():
             return thing.held.type.python_class

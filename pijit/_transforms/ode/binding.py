@@ -22,6 +22,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state import values as traced
+from pijit.tracer.state.values import Args, Thing
 
 _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
 
@@ -113,7 +114,7 @@ def _filled(tree: object, places: Sequence[int], values: Arguments, trees: Trees
 
 
 @handles(_filled)
-def _filled_traced(tracer: Tracer, tree: object, places: object, values: Arguments) -> object:
+def _filled_traced(tracer: Tracer, tree: object, places: Thing, values: Arguments) -> object:
     return _filled(tree, tracer.concrete(places), values, TracedTrees(tracer))
 
 
@@ -129,7 +130,7 @@ def _with_cells(function: Any, places: Sequence[int], contents: Arguments) -> An
 
 @handles(_with_cells)
 def _with_cells_traced(
-    tracer: Tracer, function: traced.Function, places: object, contents: Arguments
+    tracer: Tracer, function: traced.Function, places: Thing, contents: Args
 ) -> object:
     if not (numbers := tracer.concrete(places)):
         return function
