@@ -83,12 +83,7 @@ def flow_of(code: CodeType) -> Flow:
     blocks = decode(code)
     latches = _add_latches(blocks)
     ranks = {block: rank for rank, block in enumerate([*blocks, RETURNED])}
-    collecting = {
-        header
-        for header, latch in latches.items()
-        for block in blocks[ranks[header] : ranks[latch]]
-        if any(each.op in (Op.YIELD, Op.GROW) for each in block.instructions)
-    }
+    collecting = {header for block in blocks for header in _collectors(block, latches, ranks)}
     units = listing_of(code).units
     points = {
         each.unit: (block, index)
@@ -102,6 +97,19 @@ def flow_of(code: CodeType) -> Flow:
     live = {block: names | always for block, names in _liveness([*blocks, RETURNED]).items()}
     live[RETURNED] = frozenset()
     return Flow(blocks[0], ranks, latches, collecting, live, points, frozenset(always))
+
+
+def _collectors(block: Block, latches: dict[Block, Block], ranks: dict[Block, int]) -> list[Block]:
+    """Return the headers of the loops whose items this block yields or adds to a comprehension.
+
+    A comprehension's container lies under its loops' iterators. A display such as `[0, 0, 1]` grows
+    too, but on top of the stack.
+    """
+    around = [h for h, latch in latches.items() if ranks[h] <= ranks[block] < ranks[latch]]
+    if any(each.op is Op.YIELD for each in block.instructions):
+        return around
+    depths = (each.argument[-1] for each in block.instructions if each.op is Op.GROW)
+    return around[: max(depths, default=1) - 1]
 
 
 def _add_latches(blocks: list[Block]) -> dict[Block, Block]:
