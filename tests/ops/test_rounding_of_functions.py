@@ -25,12 +25,14 @@ EXACT = {
         np.gradient(x, r); np.gradient(x, r, edge_order=2); np.gradient(x, np.arange(len(x)) * 3)
         np.gradient(x, np.arange(len(x)) * 0.75, edge_order=2); np.trapezoid(A[:, :2], dx=p)
         np.gradient(x, r.astype(float)); np.trapezoid(A[:2], r[:2], axis=0)
+        np.diff(x, 19); np.diff(x, 30); np.diff(x > 0, 17)
     """,
     "interpolation": """
         np.interp(x, r - 9, y); np.interp(x, r, y, period=p); np.interp(x, r - 9, x + 1j * y)
         np.polyval(y[:6], x); np.polyval([p, q, 3], A); np.quantile(A, 0.37, 0); np.median(A, 1)
         np.quantile(x, r / 99); np.percentile(x, 10 * p); np.percentile(A, r, 1, method='midpoint')
         np.quantile(A, [0.2, 0.9], 1); np.quantile((x * 99).astype(int), [0.01, 0.6])
+        np.polyval(y, x); np.polyval(y[y > 0], p)
     """,
     "products": """
         np.cross(A[:, :3], x[:3]); np.outer(x, y); np.kron(A[:2], x[:3]); np.dot(p, A)

@@ -51,6 +51,34 @@ def test_functions_that_are_cut_from_a_graph_write_loop_and_leave_it(unoptimised
     assert_same(given, expected, scale=1)
 
 
+def with_displays(x):
+    total = np.eye(3)
+    for item in x:
+        total = total @ np.array([[1, item, 0], [*[item] * 2, 1], [0, 0, 1]]) / 2
+        total += sum([item * k for k in (1, 2)]) * (2 in {1, 2, 3, len(x)})
+    return total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_displays,
+        lambda x: np.polyval(x, x / 4),
+        lambda x: np.diff(x, len(x) - 8),
+        lambda x: np.concatenate(x.reshape(-1, 2, 2), axis=1),
+        lambda x: np.concatenate(x.reshape(-1, 2), axis=None),
+        lambda x: np.stack(x.reshape(-1, 2), -1, dtype=complex),
+    ],
+)
+def test_a_graph_does_not_grow_with_a_length(function):
+    lengths = set()
+    for x in (X[:32], X[:128]):
+        jitted = captured(function)
+        assert_same(jitted(x), function(x))
+        lengths.add(graph_of(jitted).count("\n"))
+    assert len(lengths) == 1
+
+
 def by_name(x):
     table = {f"x{i}": x[i] * i for i in range(300)}
     return table["x299"] + table["x7"] + len(table)

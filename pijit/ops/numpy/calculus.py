@@ -7,7 +7,7 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Scalar, Value
+from pijit.ir.graph import Primitive, Scalar, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT
 from pijit.ops.numpy import shapes
@@ -24,7 +24,8 @@ from pijit.ops.numpy.ufuncs import call_ufunc
 from pijit.ops.primitives import convolution, interpolation, ordering
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import ensure, greatest, least, require, static_int
+from pijit.ops.primitives.folds import MOST_UNROLLED, folded
+from pijit.ops.primitives.runtime import ensure, greatest, least, require, size_value, static_int
 from pijit.ops.primitives.special import without_slope
 
 _add = functools.partial(call_ufunc, np.add)
@@ -58,9 +59,24 @@ def diff(
     if parts[1:]:
         edge = move.replaced(x.shape, at, 1)
         x = shapes.concatenate([p if p.shape else move.expanded(p, edge) for p in parts], at)
+    difference = el.not_equal if x.dtype == BOOL else el.subtract
+    if order > MOST_UNROLLED:
+        return _long_difference(difference, x, order, at)
     for _ in range(order):
-        x = (el.not_equal if x.dtype == BOOL else el.subtract)(*_neighbours(x, at))
+        x = difference(*_neighbours(x, at))
     return x
+
+
+def _long_difference(difference: Primitive, x: Value, order: int, axis: int) -> Value:
+    """Keep the length until the end, as a loop must. Zeros fill the places that are given up."""
+    dim = x.shape[axis]
+    places = ordering.on_axis(move.iota(length=dim), axis, x.ndim)
+
+    def step(index: Dim, y: Value) -> Value:
+        is_kept = places < size_value(dim - index - 1)
+        return el.where(is_kept, difference(shapes.roll(y, -1, axis), el.where(is_kept, y, 0)), 0)
+
+    return move.along(folded(order, step, x), axis, 0, greatest(dim - order, 0))
 
 
 @implements(np.gradient)
@@ -157,11 +173,15 @@ def trapezoid(y: Operand, x: Maybe = None, dx: Operand = 1.0, axis: Int = -1) ->
 
 @implements(np.polyval)
 def polyval(p: Operand, x: Operand) -> Value:
-    points = as_array(x)
-    total = move.filled(0, points.dtype, points.shape)
-    for coefficient in shapes.parts_of(asarray(p)):
-        total = _add(_multiply(total, points), coefficient)
-    return total
+    coefficients, points = asarray(p), as_array(x)
+    require(count := shapes.length(coefficients), ">=", 1, "there are no coefficients")
+
+    def step(index: Dim, total: Value) -> Value:
+        row = move.reshape(move.along(coefficients, 0, index, 1), shape=coefficients.shape[1:])
+        return _add(_multiply(total, points), row)
+
+    first = step(0, move.filled(0, points.dtype, points.shape))  # which settles the type
+    return folded(count - 1, lambda index, total: step(index + 1, total), first)
 
 
 @implements(np.interp)

@@ -197,9 +197,10 @@ def parts_of(arrays: Operand) -> list[Value]:
 
 @implements(np.concatenate)
 def concatenate(arrays: Operand, /, axis: Axis = 0, *, dtype: DTypeArg = None) -> Value:
-    if isinstance(arrays, Value) and arrays.ndim > 1 and axis == 0 and dtype is None:
-        require(length(arrays), ">=", 1, "need at least one array to concatenate")
-        return move.reshape(arrays, shape=(product(arrays.shape[:2]), *arrays.shape[2:]))
+    if isinstance(arrays, Value):
+        if axis is None:
+            return joined(arrays, lambda shape: (product(shape),), 0, dtype)
+        return joined(arrays, lambda shape: shape, as_axis(axis, arrays.ndim - 1), dtype)
     parts = parts_of(arrays)
     if axis is None:
         # Flattening takes Python scalars too, and keeps them weak.
@@ -207,18 +208,18 @@ def concatenate(arrays: Operand, /, axis: Axis = 0, *, dtype: DTypeArg = None) -
             dtype = common_dtype(*map(as_operand, arrays))
         parts, axis = [ravel(part) for part in parts], 0
     target = common_dtype(*parts) if dtype is None else as_dtype(dtype)
-    shape, joined = parts[0].shape, as_axis(axis, parts[0].ndim)
+    shape, at = parts[0].shape, as_axis(axis, parts[0].ndim)
     if any(x.ndim != len(shape) or not np.can_cast(x.dtype, target, "same_kind") for x in parts):
         raise WouldRaise("the arrays differ in rank or kind")
-    parts = [conformed(x, move.replaced(shape, joined, x.shape[joined])) for x in parts]
-    return move.concatenate(*(el.cast(x, target) for x in parts), axis=joined)
+    parts = [conformed(x, move.replaced(shape, at, x.shape[at])) for x in parts]
+    return move.concatenate(*(el.cast(x, target) for x in parts), axis=at)
 
 
 @implements(np.stack)
 def stack(arrays: Operand, axis: Int = 0, *, dtype: DTypeArg = None) -> Value:
-    if isinstance(arrays, Value) and dtype is None:
-        require(length(arrays), ">=", 1, "need at least one array to stack")
-        return moveaxis(arrays, 0, static_int(axis))
+    if isinstance(arrays, Value):
+        new = as_axis(axis, arrays.ndim)
+        return joined(arrays, lambda shape: (*shape[:new], 1, *shape[new:]), new, dtype)
     parts, new = parts_of(arrays), static_int(axis)
     parts = [expand_dims(conformed(part, parts[0].shape), new) for part in parts]
     return concatenate(parts, new, dtype=dtype)

@@ -16,6 +16,7 @@ DIFFERENTIABLE = {
         np.gradient(v[:2]); np.gradient(v, v.cumsum()); *np.gradient(A, u.cumsum(), 2, edge_order=2)
         np.trapezoid(A); np.trapezoid(A, u, axis=0); np.trapezoid(T, dx=p); np.trapezoid(A, B)
         np.polyval(v, A); np.polyval([1, 2, 3], z); np.polyval(A, v)
+        np.polyval(np.tile(v, 5), A / 2); np.diff(np.tile(A, 5) / 2**17, 17)
     """,
     "interpolation": """
         np.interp(3 * A, v.cumsum(), Q[0]); np.interp(z, [0, 1], v[:2]); np.interp(A, v[:1], u[:1])
