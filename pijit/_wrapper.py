@@ -21,8 +21,8 @@ from pijit.ir.graph import Position
 from pijit.tracer.bytecode.encoder import suspends
 from pijit.tracer.deopt.resumption import Outcome
 from pijit.tracer.driver.attempt import Names
+from pijit.tracer.state.callers import Wrapper
 from pijit.tracer.state.guards import MISS
-from pijit.tracer.state.outside import Wrapper
 
 _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
 OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one

@@ -32,8 +32,8 @@ from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.driver.attempt import Names, Request
 from pijit.tracer.driver.capture import Capture, capture
 from pijit.tracer.state.breaks import Break, Site
+from pijit.tracer.state.callers import SizeHistory
 from pijit.tracer.state.guards import MISS, Guards
-from pijit.tracer.state.outside import SizeHistory
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8

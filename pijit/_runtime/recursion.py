@@ -19,7 +19,7 @@ from pijit._support.libraries import is_followed
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, encode
 from pijit.tracer.bytecode.memo import per_code
-from pijit.tracer.state.outside import Wrapper
+from pijit.tracer.state.callers import Wrapper
 
 T = TypeVar("T")
 _PARTIAL: Any = functools.partial  # which a jitted function is; its state says what it calls

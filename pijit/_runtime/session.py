@@ -26,7 +26,7 @@ from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import Hooks, Start, Stopped, encode, suspends
 from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.deopt.resumption import Outcome, Place
-from pijit.tracer.state.outside import Wrapper
+from pijit.tracer.state.callers import Wrapper
 
 DEEPEST_FOLLOWED = 16  # calls; deeper ones would use up the recursion limit too fast
 _SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=None)

@@ -34,7 +34,7 @@ from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradie
 from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.models import hosts, polyfills
 from pijit.tracer.models.registry import Polyfill, model_of
-from pijit.tracer.state.outside import Tensors
+from pijit.tracer.state.callers import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")
 # Their functions only pass objects on, or use them through their own methods.

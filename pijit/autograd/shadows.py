@@ -25,7 +25,7 @@ from pijit.autograd.outlets import Outlets
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.ir.types import Array
-from pijit.tracer.state.outside import Wrapper
+from pijit.tracer.state.callers import Wrapper
 
 _HEAP_TYPE = 1 << 9
 

@@ -26,7 +26,8 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Args, Array, Either, Outside, Source, Thing, class_of
+from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.values import Args, Array, Either, Outside, Source, Thing
 
 Ints = tuple[int, ...]
 _SUMS = ("allreduce", "reduce_scatter")

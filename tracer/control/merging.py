@@ -7,7 +7,7 @@ list of graph values, and rebuilds a stand-in from them.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,31 +16,20 @@ from pijit._support.errors import Unsupported
 from pijit._support.trees import MAPPINGS, items_of
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
-from pijit.ir.sizes import Size, product, symbols_in
+from pijit.ir.sizes import Size, symbols_in
 from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
-from pijit.ops.numpy.operands import with_kind
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.movement import filled, reshaped
-from pijit.ops.primitives.runtime import as_size, size_value
+from pijit.ops.primitives.movement import filled
+from pijit.tracer.control.carriers import Carrier, alias_tag
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding
 from pijit.tracer.state.strategy import Cure
-from pijit.tracer.state.strides import Layout, c_layout
+from pijit.tracer.state.strides import c_layout
 from pijit.tracer.state.trace import Trace
-from pijit.tracer.state.values import (
-    Array,
-    Either,
-    Instance,
-    Range,
-    Rows,
-    Thing,
-    Unread,
-    class_of,
-    is_atom,
-    is_sequence,
-)
+from pijit.tracer.state.values import Array, Either, Instance, Range, Rows, Thing, Unread
 
 State = dict[Hashable, Thing]
 Carried = list[Value | None]  # None where the value is never looked at
@@ -74,55 +63,6 @@ class _Kept:
 
 
 @dataclass(eq=False)
-class _Computed:
-    """The variable holds a number or an array of one dtype and rank, perhaps an outer array.
-
-    If a length varies, the elements travel through a growing buffer, and the lengths as numbers.
-    """
-
-    type: Type
-    aliases: list[Array] = field(default_factory=list)
-    bases: list[Array] = field(default_factory=list)  # outer arrays that it may be a view of
-    is_shared: bool = False  # with another variable
-    may_be_outer: bool = False
-    varying: list[int] = field(default_factory=list)  # axes
-    elements: Value | None = None
-    layouts: list[Layout] = field(default_factory=list)  # if several, a tag says which it has
-    is_layout_unknown: bool = False
-
-    @property
-    def has_layout_tag(self) -> bool:
-        return len(self.layouts) > 1 and not self.is_layout_unknown
-
-    def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
-        """Return the values that carry this one out.
-
-        If it is not chosen, the buffer is left alone.
-        """
-        if self.elements is None:
-            return [value]
-        size = value.type.size
-        flat = reshaped(value, (size,))
-        buffers.make_room(self.elements, size)  # its lengths may be passed on in any case
-        if is_chosen is not None:
-            size = as_size(el.where(is_chosen, size_value(size), 0), minimum=0)
-            flat = buffers.some_rows(flat, 0, size)
-        buffers.store(buffers.write, buffers.some_rows(self.elements, 0, size), flat)
-        return [size_value(value.shape[axis]) for axis in self.varying]
-
-    def receive(self, values: Iterator[Value]) -> Value:
-        if self.elements is None:
-            return with_kind(next(values), self.type.kind)
-        lengths = {axis: as_size(next(values), minimum=0) for axis in self.varying}
-        shape = tuple(lengths.get(axis, dim) for axis, dim in enumerate(self.type.shape))
-        return reshaped(buffers.read(buffers.some_rows(self.elements, 0, product(shape))), shape)
-
-    def extent(self) -> tuple[int, ...]:
-        counts = len(self.aliases), len(self.bases), len(self.varying), len(self.layouts)
-        return *counts, self.is_shared, self.may_be_outer, self.is_layout_unknown
-
-
-@dataclass(eq=False)
 class _Items:
     """The variable holds a sequence, dict or instance that is made in the region."""
 
@@ -135,10 +75,10 @@ class _Listed:
     """The variable holds a list of numbers that is made in the region and lives in a buffer."""
 
     item: Type
-    carrier: _Computed
+    carrier: Carrier
 
 
-_Option = _Kept | _Computed | _Items | _Listed
+_Option = _Kept | Carrier | _Items | _Listed
 
 
 def _outline(thing: Thing) -> tuple[Any, ...] | None:
@@ -169,7 +109,7 @@ class Merger:
         self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
         self.outside = list(current().open_graphs)
         self.owners: dict[
-            int, Form | _Computed
+            int, Form | Carrier
         ] = {}  # the variable that first held each array or list
         self.forms: dict[Hashable, Form] = {}
 
@@ -222,8 +162,8 @@ class Merger:
             forms += [part for o in form.options if isinstance(o, _Items) for part in o.forms]
         return forms
 
-    def _computed(self) -> list[_Computed]:
-        return [o for form in self._all_forms() for o in form.options if isinstance(o, _Computed)]
+    def _computed(self) -> list[Carrier]:
+        return [o for form in self._all_forms() for o in form.options if isinstance(o, Carrier)]
 
     def outer_arrays(self) -> list[Array]:
         """Return the arrays that a carried one may share memory with."""
@@ -256,7 +196,7 @@ class Form:
                 case _Listed(item) if isinstance(thing, Rows) and thing.item == item:
                     if not self._merger.is_outside(thing):
                         return number
-                case _Computed(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
+                case Carrier(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
                     if not self._merger.stays_itself(thing):
                         return number
                 case _Items(outline) if _outline(thing) == outline:
@@ -277,7 +217,7 @@ class Form:
             # A new variable that only names an outer thing adds nothing to what is carried.
             self._merger.has_widened |= not (is_new and isinstance(self.options[0], _Kept))
         match self.options[number]:
-            case _Computed() as option if option.type.kind is Kind.ARRAY:
+            case Carrier() as option if option.type.kind is Kind.ARRAY:
                 assert isinstance(thing, Array)
                 self._admit_array(option, thing)
             case _Listed():
@@ -290,7 +230,7 @@ class Form:
     def widen_like(self, earlier: Form) -> None:
         """Admit the computed values that the variable held in an earlier trace of the region."""
         for option in earlier.options:
-            if isinstance(option, _Computed):
+            if isinstance(option, Carrier):
                 for example in self._examples(option):
                     self.admit(example)
             for own in self.options:
@@ -299,7 +239,7 @@ class Form:
                         for form, other in zip(forms, option.forms, strict=True):
                             form.widen_like(other)
 
-    def _examples(self, option: _Computed) -> Iterator[Array]:
+    def _examples(self, option: Carrier) -> Iterator[Array]:
         """Yield arrays like those that the option held in an earlier trace, in today's lengths."""
         types = (_type_of(o.thing) if isinstance(o, _Kept) else _carried(o) for o in self.options)
         type_ = next(
@@ -336,7 +276,7 @@ class Form:
             if kept and isinstance(option, _Kept) and _differ_only_in_lengths(kept, type_):
                 if self._merger.stays_itself(option.thing):
                     continue
-                self.options[number] = _Computed(kept)
+                self.options[number] = Carrier(kept)
                 self.admit(option.thing)
                 return number
         if len(self.options) == MOST_ALTERNATIVES:
@@ -349,12 +289,12 @@ class Form:
         if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
             return _Kept(thing)
         if type_:
-            return _Computed(type_)
+            return Carrier(type_)
         if isinstance(thing, Rows) and thing.item.kind is not Kind.ARRAY:
             with current().back_in(merger.outside[-1]):
                 elements = buffers.rows(dtype=thing.item.dtype, shape=())
             vector = Type(thing.item.dtype, (0,))
-            return _Listed(thing.item, _Computed(vector, varying=[0], elements=elements))
+            return _Listed(thing.item, Carrier(vector, varying=[0], elements=elements))
         if outline := _outline(thing):
             return _Items(outline, [Form(merger) for _ in outline[1:]])
         if isinstance(thing, slice) and all(
@@ -364,7 +304,7 @@ class Form:
         what = class_of(thing).__name__
         raise Unsupported("merge", f"a {what} that is made in a branch or loop is used after it")
 
-    def _admit_array(self, option: _Computed, array: Array) -> None:
+    def _admit_array(self, option: Carrier, array: Array) -> None:
         merger, owner = self._merger, owner_of(array)
         before, choice = option.extent(), merger.memory.orders.of(array)
         option.layouts = list(dict.fromkeys([*option.layouts, *choice.table.values()]))
@@ -381,7 +321,7 @@ class Form:
             _include(option.bases, owner)
         else:
             other = merger.owners.setdefault(id(owner), option)
-            if other is not option and isinstance(other, _Computed):
+            if other is not option and isinstance(other, Carrier):
                 other.is_shared = option.is_shared = True
             option.is_shared |= owner.is_shared
             option.may_be_outer |= owner.may_be_outer
@@ -439,7 +379,7 @@ class Form:
         value = self._merger.memory.value_of(thing)
         if not isinstance(thing, Array):
             return [value]
-        tags = [_alias_tag(option, thing)] if option.aliases else []
+        tags = [alias_tag(option, thing)] if option.aliases else []
         if option.has_layout_tag:
             tags.append(number_among(self._merger.memory.orders.of(thing), option.layouts))
         return [*option.send(value, is_chosen), *tags]
@@ -480,7 +420,7 @@ def _is_value(option: _Option, is_alone: bool) -> bool:
     if isinstance(option, _Kept):
         return is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size)
     is_tuple = isinstance(option, _Items) and issubclass(option.outline[0], tuple)
-    return is_tuple or isinstance(option, _Computed)
+    return is_tuple or isinstance(option, Carrier)
 
 
 def _include(arrays: list[Array], array: Array) -> None:
@@ -489,13 +429,13 @@ def _include(arrays: list[Array], array: Array) -> None:
 
 
 def _carried(option: _Option) -> Type | None:
-    return option.type if isinstance(option, _Computed) else None
+    return option.type if isinstance(option, Carrier) else None
 
 
 def _types(option: _Option) -> list[Type]:
     if isinstance(option, _Listed):
         return _types(option.carrier)
-    if isinstance(option, _Computed):
+    if isinstance(option, Carrier):
         own = [_TAG] * len(option.varying) or [option.type]
         return own + [_TAG] * (bool(option.aliases) + option.has_layout_tag)
     return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
@@ -503,7 +443,7 @@ def _types(option: _Option) -> list[Type]:
 
 def _can_hold(option: _Option, thing: Thing) -> bool:
     """Return whether the option is a number of a dtype that can hold this constant."""
-    if not isinstance(option, _Computed) or option.type.kind is Kind.ARRAY:
+    if not isinstance(option, Carrier) or option.type.kind is Kind.ARRAY:
         return False
     fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
     return _is_constant(thing) and option.type.dtype in fitting
@@ -515,14 +455,3 @@ def _is_constant(thing: Thing) -> bool:
 
 def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:
     return a if b is None or a is b else b if a is None else el.where(condition, a, b)
-
-
-def _alias_tag(option: _Computed, array: Array) -> Value:
-    """Emit the number, from 1, of the outer array that this one is, or 0 if it is none."""
-    for number, alias in enumerate(option.aliases, 1):
-        if alias is array:
-            return current().literal(number, INT)
-    tag = current().literal(0, INT)
-    for number, alias in enumerate(array.aliases, 1):
-        tag = el.where(el.equal(array.alias_tag, number), _alias_tag(option, alias), tag)
-    return tag

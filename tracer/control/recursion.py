@@ -21,10 +21,11 @@ from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
+from pijit.tracer.state.kinds import leaves_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.strategy import Cure, TryAgain
 from pijit.tracer.state.trace import FrameState
-from pijit.tracer.state.values import Array, Function, Thing, leaves_of
+from pijit.tracer.state.values import Array, Function, Thing
 
 # Up to these, inlining pays: equal calls share their nodes, and all of them fuse.
 DEEPEST_INLINED, MOST_INLINED, MOST_INLINED_VALUES = 30, 400, 1000

@@ -19,8 +19,9 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.transaction import Entry
-from pijit.tracer.state.values import Array, Either, Thing, class_of
+from pijit.tracer.state.values import Array, Either, Thing
 
 # The NumPy back end writes Python, which allows 20 nested loops and 100 levels of indentation.
 DEEPEST_LOOP, DEEPEST_REGION = 18, 40

@@ -20,6 +20,14 @@ from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.deopt.flags import Flags
 from pijit.tracer.deopt.recipes import Slots
+from pijit.tracer.state.kinds import (
+    class_of,
+    is_atom,
+    is_container,
+    is_sequence,
+    map_parts,
+    parts_of,
+)
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Cure, Strategy
 from pijit.tracer.state.trace import Trace
@@ -33,12 +41,6 @@ from pijit.tracer.state.values import (
     Range,
     Text,
     Thing,
-    class_of,
-    is_atom,
-    is_container,
-    is_sequence,
-    map_parts,
-    parts_of,
 )
 
 MOST_STEPS = 300_000  # in all attempts at one trace

@@ -24,6 +24,7 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
 from pijit.tracer.state.orders import number_among
 from pijit.tracer.state.rows import feeds, in_use
 from pijit.tracer.state.strides import Order
@@ -46,9 +47,6 @@ from pijit.tracer.state.values import (
     Text,
     Thing,
     Unread,
-    class_of,
-    is_atom,
-    is_sequence,
 )
 
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}

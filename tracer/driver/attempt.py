@@ -29,8 +29,9 @@ from pijit.tracer.models import containers
 from pijit.tracer.models.calls import PythonTracer
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
+from pijit.tracer.state.callers import SizeHistory, Tensors
 from pijit.tracer.state.memory import Writes
-from pijit.tracer.state.outside import Reader, SizeHistory, Tensors
+from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy, TryAgain
 from pijit.tracer.state.values import Array, Function, Source, Thing
 

@@ -22,6 +22,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import crossings, lists, polyfills
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state import elision
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
 from pijit.tracer.state.orders import is_contiguous
 from pijit.tracer.state.probes import SHORT
 from pijit.tracer.state.values import (
@@ -36,10 +37,6 @@ from pijit.tracer.state.values import (
     Sharing,
     Target,
     Thing,
-    class_of,
-    is_atom,
-    is_container,
-    map_parts,
 )
 
 _SHARING = {

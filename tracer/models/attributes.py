@@ -22,7 +22,8 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.registry import model_of
-from pijit.tracer.state.outside import Wrapper
+from pijit.tracer.state.callers import Wrapper
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_cython_function
 from pijit.tracer.state.values import (
     Array,
     Function,
@@ -37,10 +38,6 @@ from pijit.tracer.state.values import (
     Super,
     Text,
     Thing,
-    class_of,
-    is_atom,
-    is_container,
-    is_cython_function,
 )
 
 _FIELD: type = type(vars(collections.namedtuple("Sample", "field"))["field"])
@@ -155,14 +152,16 @@ def _refuse_active(found: object, name: str, also_passive: tuple[type, ...] = ()
         )
 
 
+def _guard_absence(tracer: Tracer, kind: type, name: str) -> None:
+    source = tracer.reader.fixed(kind, kind.__name__)
+    tracer.reader.guards.require("not any({1} in vars(each) for each in {0}.__mro__)", source, name)
+
+
 def special_method(tracer: Tracer, owner: Object, name: str) -> Thing:
     """Return a bound method that Python looks up on the class, or None if it has none."""
     kind = class_of(owner)
     if class_attribute(kind, name) is ABSENT:
-        source = tracer.reader.fixed(kind, kind.__name__)
-        tracer.reader.guards.require(
-            "not any({1} in vars(each) for each in {0}.__mro__)", source, name
-        )
+        _guard_absence(tracer, kind, name)
         return None
     if not _is_function(class_attribute(kind, name)):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not written in Python")
@@ -194,10 +193,7 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
     if own is not NULL:
         return regions.bound(own, name)
     if found is ABSENT:
-        source = tracer.reader.fixed(kind, kind.__name__)
-        tracer.reader.guards.require(
-            "not any({1} in vars(each) for each in {0}.__mro__)", source, name
-        )
+        _guard_absence(tracer, kind, name)
         if (fallback := special_method(tracer, owner, "__getattr__")) is None:
             raise NoSuchAttribute(name)
         return tracer.call(fallback, (name,))

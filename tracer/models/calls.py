@@ -33,6 +33,7 @@ from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, model_of
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts, parts_of
 from pijit.tracer.state.values import (
     Args,
     Array,
@@ -47,11 +48,6 @@ from pijit.tracer.state.values import (
     Outside,
     Target,
     Thing,
-    class_of,
-    is_atom,
-    is_container,
-    map_parts,
-    parts_of,
 )
 
 _MOVE_ITEMS = {

@@ -19,6 +19,7 @@ from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import call_special, getitem, is_run_time
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.iterators import Counted, Feed
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.rows import length_of
 from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import (
@@ -33,7 +34,6 @@ from pijit.tracer.state.values import (
     Symbolic,
     Text,
     Thing,
-    class_of,
 )
 
 _HUGE = 2**40

@@ -16,9 +16,10 @@ from pijit.ir.sizes import Dim
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import iota
 from pijit.ops.primitives.runtime import ensure, size_value
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import Memory, owner_of
 from pijit.tracer.state.strides import Layout, c_layout, placed
-from pijit.tracer.state.values import Array, Thing, class_of
+from pijit.tracer.state.values import Array, Thing
 
 Line = tuple[Dim, Dim]  # where its first element lies in the owner's memory, and its stride
 

@@ -15,7 +15,8 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import arrays, hosts, polyfills
 from pijit.tracer.models.operators import is_python_number
-from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing, class_of
+from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
 
 _GENERATORS = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState")
 # The parameters that come before `size`.

@@ -24,8 +24,9 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.overrides import copy_of
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.values import Array, Either, Replay, Sharing, Thing, View, class_of
+from pijit.tracer.state.values import Array, Either, Replay, Sharing, Thing, View
 
 
 def _itself(thing: Thing) -> Thing:

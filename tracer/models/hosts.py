@@ -23,7 +23,8 @@ from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import texts
 from pijit.tracer.models.registry import Model, dotted_name, model_of, register_names
-from pijit.tracer.state.values import Args, Array, Kwargs, Made, Outside, Target, Thing, class_of
+from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.values import Args, Array, Kwargs, Made, Outside, Target, Thing
 
 # The classes whose objects host calls change or look into, by their dotted names.
 _HOSTED = {"logging.Filterer", "logging.Formatter", "logging.Manager", "_io._IOBase"}

@@ -20,7 +20,8 @@ from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import is_python_number
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Array, Symbolic, Target, Thing, class_of
+from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.values import Array, Symbolic, Target, Thing
 
 _OWN_CLASS = vars(object)["__class__"]
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)

@@ -25,12 +25,13 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import as_size, require, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.rows import contents, holding, length_of, new_rows
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout
-from pijit.tracer.state.values import Array, Growing, Rows, Source, Thing, Unread, class_of
+from pijit.tracer.state.values import Array, Growing, Rows, Source, Thing, Unread
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 _NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)

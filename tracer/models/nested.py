@@ -10,6 +10,7 @@ from pijit.ir.sizes import Size
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute
+from pijit.tracer.state.kinds import class_of, is_atom
 from pijit.tracer.state.values import (
     Array,
     Function,
@@ -21,8 +22,6 @@ from pijit.tracer.state.values import (
     Range,
     Text,
     Thing,
-    class_of,
-    is_atom,
 )
 
 

@@ -12,6 +12,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import (
     Args,
     Instance,
@@ -22,7 +23,6 @@ from pijit.tracer.state.values import (
     Super,
     Target,
     Thing,
-    class_of,
 )
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)

@@ -20,7 +20,8 @@ from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.state.breaks import FOLLOWS, Broken
 from pijit.tracer.state.iterators import Counted
-from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing, class_of
+from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing
 
 _EXHAUSTED = object()
 

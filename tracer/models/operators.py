@@ -16,6 +16,7 @@ from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.registry import handles
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_sequence
 from pijit.tracer.state.values import (
     Args,
     Array,
@@ -28,10 +29,6 @@ from pijit.tracer.state.values import (
     Symbolic,
     Text,
     Thing,
-    class_of,
-    is_atom,
-    is_container,
-    is_sequence,
 )
 
 _IN_PLACE = {

@@ -18,17 +18,8 @@ from pijit.ops.primitives.overrides import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
-from pijit.tracer.state.values import (
-    Args,
-    Array,
-    Either,
-    Kwargs,
-    Replay,
-    Result,
-    Rows,
-    Thing,
-    is_atom,
-)
+from pijit.tracer.state.kinds import is_atom
+from pijit.tracer.state.values import Args, Array, Either, Kwargs, Replay, Result, Rows, Thing
 
 
 def _is_inexact(leaf: Thing) -> TypeGuard[Array]:

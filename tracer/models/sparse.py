@@ -21,18 +21,10 @@ from pijit.ops.numpy.operands import as_operand
 from pijit.ops.primitives.runtime import require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.strides import Layout
-from pijit.tracer.state.values import (
-    Args,
-    Array,
-    Intrinsic,
-    Kwargs,
-    Outside,
-    Symbolic,
-    Thing,
-    class_of,
-)
+from pijit.tracer.state.values import Args, Array, Intrinsic, Kwargs, Outside, Symbolic, Thing
 
 _TRANSPOSED_FORMATS = {"csr": "csc", "csc": "csr", "coo": "coo"}
 _NAMES = {f"{form}_{flavour}" for form in _TRANSPOSED_FORMATS for flavour in ("array", "matrix")}

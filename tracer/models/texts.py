@@ -10,20 +10,8 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.state.values import (
-    Args,
-    Array,
-    Kwargs,
-    Range,
-    Replay,
-    Target,
-    Text,
-    Thing,
-    class_of,
-    is_atom,
-    is_container,
-    map_parts,
-)
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
+from pijit.tracer.state.values import Args, Array, Kwargs, Range, Replay, Target, Text, Thing
 
 _FUNCTIONS = (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
 _ON_TEXT = {"center", "ljust", "lower", "lstrip", "rjust", "rstrip", "strip", "upper", "zfill"}

@@ -7,7 +7,8 @@ from typing import Any
 
 from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.errors import SideExit, Unsupported
-from pijit.tracer.state.values import Source, is_atom
+from pijit.tracer.state.kinds import is_atom
+from pijit.tracer.state.values import Source
 
 MISS = object()
 PARAMETERS = ("function", "args", "kwargs")

@@ -23,6 +23,7 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.kinds import map_parts, parts_of
 from pijit.tracer.state.orders import Orders
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.probes import blank
@@ -43,8 +44,6 @@ from pijit.tracer.state.values import (
     Text,
     Thing,
     View,
-    map_parts,
-    parts_of,
 )
 
 T = TypeVar("T", bound=Thing)

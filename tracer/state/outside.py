@@ -9,14 +9,13 @@ import inspect
 import operator
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pijit._support.codegen import tuple_text
-from pijit._support.contents import Code
 from pijit._support.devices import is_array, is_on_device
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
@@ -27,8 +26,10 @@ from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state import overlaps
+from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
 from pijit.tracer.state.guards import Guards, Identities
 from pijit.tracer.state.iterators import LARGEST_CONTAINER
+from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, map_parts
 from pijit.tracer.state.overlaps import Span
 from pijit.tracer.state.values import (
     Array,
@@ -46,14 +47,9 @@ from pijit.tracer.state.values import (
     Thing,
     Unread,
     View,
-    is_atom,
-    is_container,
-    is_sequence,
-    map_parts,
 )
 
 LARGEST_SYMBOLIC_INT = 2**40
-MOST_OPTIONS = 6
 FAR_OFF = 10**8
 
 _OWN_INLINED_MODULES = (
@@ -69,27 +65,6 @@ C = TypeVar("C")
 T = TypeVar("T", bound=Unread | Outside | Array | Growing)
 
 
-class Wrapper(Code):
-    """This is the base of functions that pijit has wrapped. A trace follows the `plain` one."""
-
-    plain: Any
-
-
-class Tensors(NamedTuple):
-    """These functions let the tracer handle Tensors, which belong to a layer above it."""
-
-    unbox: Callable[[object], Any]  # the data inside a Tensor, or None for anything else
-    overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
-    are_apart: Callable[
-        [tuple[object, ...], tuple[object, ...]], bool
-    ]  # the written from all others
-    needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
-    is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
-    # Only while the recorder runs:
-    lift: Callable[[Any], object] | None = None  # to a Tensor, of an array that has been given one
-    touch: Callable[[object], None] | None = None  # notes an object that may now hold a Tensor
-
-
 class SharedReads(NamedTuple):
     """This counts how often the trace has read data that another thread could change."""
 
@@ -97,27 +72,6 @@ class SharedReads(NamedTuple):
     switches: int = 0  # of those, the ones for which `is_switch` holds
     limits: int = 0  # the numbers among them that are attributes
     far_limits: int = 0  # the numbers that are huge or not positive, which a loop may never reach
-
-
-class SizeHistory:
-    """This keeps the sizes and integers of earlier traces. One that changes becomes symbolic."""
-
-    def __init__(self) -> None:
-        self._first: dict[tuple[str, int, int], int | None] = {}
-        self._texts: dict[str, set[int]] = {}
-        self.growing: set[str] = set()  # the lists and dicts that the code has added to
-
-    def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
-        if self._first.setdefault(place, value) != value:
-            self._first[place] = None
-        return self._first[place] is None
-
-    def is_unsettled(self, label: str, text: str) -> bool:
-        """Return whether a string has had so many values that it is a message rather than an
-        option.
-        """
-        self._texts.setdefault(label, set()).add(hash(text))
-        return len(self._texts[label]) > MOST_OPTIONS
 
 
 class Reader:

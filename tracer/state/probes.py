@@ -16,8 +16,9 @@ from pijit.ir.builder import current
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import Kind, Type
 from pijit.ops.numpy.registry import as_callable, name_of
+from pijit.tracer.state.kinds import map_parts
 from pijit.tracer.state.strides import Layout, c_layout, is_unit, layout_of
-from pijit.tracer.state.values import Array, Result, map_parts
+from pijit.tracer.state.values import Array, Result
 
 SHORT, LONG = 6, 64  # the second stands for a length that depends on the data
 _REFUSALS = (ValueError, LookupError, ArithmeticError, Warning)

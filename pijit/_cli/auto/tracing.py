@@ -14,7 +14,7 @@ from pijit.ops.primitives import rounding
 from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture, capture
 from pijit.tracer.state.breaks import Break
-from pijit.tracer.state.outside import SizeHistory
+from pijit.tracer.state.callers import SizeHistory
 
 CREDIT, SHARE = 1.1, 0.2  # tracing may take these seconds, and this share of the script's time
 SHORTEST_TRACE = 0.1  # seconds; each trace leaves as much for the next

@@ -1,0 +1,50 @@
+"""The tracer's callers provide these: wrapped functions, Tensors, and the history of sizes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pijit._support.contents import Code
+
+MOST_OPTIONS = 6
+
+
+class Wrapper(Code):
+    """This is the base of functions that pijit has wrapped. A trace follows the `plain` one."""
+
+    plain: Any
+
+
+class Tensors(NamedTuple):
+    """These functions let the tracer handle Tensors, which belong to a layer above it."""
+
+    unbox: Callable[[object], Any]  # the data inside a Tensor, or None for anything else
+    overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
+    are_apart: Callable[
+        [tuple[object, ...], tuple[object, ...]], bool
+    ]  # the written from all others
+    needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
+    is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
+    # Only while the recorder runs:
+    lift: Callable[[Any], object] | None = None  # to a Tensor, of an array that has been given one
+    touch: Callable[[object], None] | None = None  # notes an object that may now hold a Tensor
+
+
+class SizeHistory:
+    """This keeps the sizes and integers of earlier traces. One that changes becomes symbolic."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, int, int], int | None] = {}
+        self._texts: dict[str, set[int]] = {}
+        self.growing: set[str] = set()  # the lists and dicts that the code has added to
+
+    def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
+        if self._first.setdefault(place, value) != value:
+            self._first[place] = None
+        return self._first[place] is None
+
+    def is_unsettled(self, label: str, text: str) -> bool:
+        """Return whether a string has had so many values that it is a message rather than an
+        option.
+        """
+        self._texts.setdefault(label, set()).add(hash(text))
+        return len(self._texts[label]) > MOST_OPTIONS
