@@ -54,13 +54,11 @@ _ITERATING = {
 
 
 Item = Instr | Label | TryBegin | TryEnd
+Hook = Callable[[Any], object]  # a variant calls it with a real object
 
 
 class Start(NamedTuple):
-    """This says where a variant starts.
-
-    It takes and empties a list: the variables, then the stack.
-    """
+    """A variant that starts here takes and empties a list: the variables, then the stack."""
 
     point: int
     variables: tuple[str, ...]
@@ -74,12 +72,12 @@ class Stopped(tuple[Any, ...]):
 
 
 class Hooks(NamedTuple):
-    callee: Callable[[Any], object]  # gives what to call in a callable's place
+    callee: Hook  # gives what to call in a callable's place
     calls: Collection[int] | None  # the units at which it is asked; None for all
     # Each of these, if given, is told of every operation.
-    operate: Callable[[tuple[Any, ...]], object] | None = None  # the operands, then the function
-    iterable: Callable[[Any], object] | None = None
-    manager: Callable[[Any], object] | None = None
+    operate: Hook | None = None  # the operands, then the function
+    iterable: Hook | None = None
+    manager: Hook | None = None
     gates: Mapping[int, object] = {}  # a stop with a gate is taken only while that is true
 
 
@@ -99,10 +97,7 @@ def can_be_split(code: CodeType) -> bool:
 
 
 def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: Hooks) -> CodeType:
-    """Return a variant of the code with these stops and hooks.
-
-    With no start, it begins as usual.
-    """
+    """Return a variant with these stops and hooks. With no start, it takes the usual arguments."""
     listing, entry = listing_of(code), Label()
     items: list[Item] = [*_prologue(code, start, entry)] if start else []
     stubs: list[Item] = []  # they lie outside all `try` blocks, as they empty the stack
@@ -121,9 +116,7 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
     return _assembled(code, listing.bytecode, start, items + stubs)
 
 
-def gated(
-    code: CodeType, gates: Mapping[int, object], take_over: Callable[[Any], object]
-) -> CodeType:
+def gated(code: CodeType, gates: Mapping[int, object], take_over: Hook) -> CodeType:
     """Return code that runs as the original does, until it comes to a gate that is true.
 
     There the frame lets go of its variables and calls `take_over((stopped, globals, *closure))`.
@@ -139,11 +132,8 @@ def gated(
         if item.number in gates:
             items += _located(_jump(stub := Label(), gates[item.number]), item)
             stubs += _located([stub, *_stopped(code, item), *_handing_over(code, take_over)], item)
-        if (
-            item.name == "AS_CALLEE"
-            and isinstance(last := items[-1], Instr)
-            and last.name == "LOAD_ATTR"
-        ):
+        last = items[-1] if item.name == "AS_CALLEE" else None
+        if isinstance(last, Instr) and last.name == "LOAD_ATTR":
             items[-1] = _method_load(last)
         else:
             items += item.instrs
@@ -160,7 +150,7 @@ def _method_load(load: Instr) -> Instr:
     return Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
 
 
-def _handing_over(code: CodeType, take_over: Callable[[Any], object]) -> list[Item]:
+def _handing_over(code: CodeType, take_over: Hook) -> list[Item]:
     items: list[Item] = [instr("LOAD_CONST", globals), *applying(operator.call)]
     items += [instr(_LOAD_CELL, FreeVar(name)) for name in code.co_freevars]
     items.append(instr("BUILD_TUPLE", 2 + len(code.co_freevars)))
@@ -290,11 +280,8 @@ def _callee_depth(unit: Unit, stack: Stack) -> int:
 
 
 def _operation(hooks: Hooks, function: object, count: int) -> list[Instr]:
-    return [
-        instr("LOAD_CONST", function),
-        instr("BUILD_TUPLE", count + 1),
-        *applying(hooks.operate),
-    ]
+    packing = [instr("LOAD_CONST", function), instr("BUILD_TUPLE", count + 1)]
+    return [*packing, *applying(hooks.operate)]
 
 
 def _store(hooks: Hooks, function: object) -> list[Instr]:

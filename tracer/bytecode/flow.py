@@ -27,9 +27,6 @@ class Flow:
     points: dict[int, tuple[Block, int]]  # by unit, where in which block each begins
     always_live: frozenset[str]
 
-    def is_point(self, unit: int) -> bool:
-        return unit in self.points
-
     def live_before(self, point: int) -> frozenset[str]:
         return _live_before(*self.points[point], self.live) | self.always_live
 
@@ -71,9 +68,8 @@ class Flow:
         starts = set()
         for point, (block, index) in self.points.items():
             is_for = block.instructions[index][:2] == (Op.APPLY, (iter, 1))
-            is_while = (
-                not index and block in self.latches and block.instructions[0].op is not Op.NEXT
-            )
+            is_header = not index and block in self.latches
+            is_while = is_header and block.instructions[0].op is not Op.NEXT
             starts |= {point} if is_for or is_while else set()
         return starts
 
@@ -127,9 +123,8 @@ def _add_latches(blocks: list[Block]) -> dict[Block, Block]:
         for inner, inner_latch in reversed(latches.items()):
             if blocks.index(inner) <= end:
                 end = max(end, blocks.index(inner_latch))
-        latches[header] = latch = Block(
-            [Instruction(Op.JUMP, header, sources[-1].instructions[-1].line)]
-        )
+        line = sources[-1].instructions[-1].line
+        latches[header] = latch = Block([Instruction(Op.JUMP, header, line)])
         for source in sources:
             source.instructions[-1] = source.instructions[-1]._replace(argument=latch)
         blocks.insert(end + 1, latch)
@@ -171,6 +166,5 @@ def only_raises(start: Block) -> bool:
     """Return whether every path from here ends in an exception that this frame does not handle."""
     blocks = _reachable(start)
     ops = {each.op for block in blocks for each in block.instructions}
-    return (
-        Op.RAISE in ops and not ops & {Op.RETURN, Op.YIELD} and not any(b.handler for b in blocks)
-    )
+    is_handled = any(block.handler for block in blocks)
+    return Op.RAISE in ops and not ops & {Op.RETURN, Op.YIELD} and not is_handled

@@ -151,10 +151,8 @@ class Listing:
                 continue
             unit.stack = stack
             if handler := unit.handler:
-                caught = stack[: handler.stack_depth] + (StackItem.HIDDEN,) * (
-                    1 + handler.push_lasti
-                )
-                pending.append((self._first_of(handler), caught))
+                caught = (StackItem.HIDDEN,) * (1 + handler.push_lasti)
+                pending.append((self._first_of(handler), stack[: handler.stack_depth] + caught))
             for way, following in enumerate(self.successors(unit)):
                 pending.append((following, _after(unit, stack, bool(unit.target) and not way)))
 
@@ -246,11 +244,8 @@ def _respelt(name: str, argument: Any) -> list[Unit]:
             is_call, attribute, load = name == "LOAD_METHOD", argument, instr("LOAD_ATTR", argument)
             name = "LOAD_ATTR"
         case "LOAD_ATTR" | "LOAD_SUPER_ATTR":
-            is_call, attribute, load = (
-                argument[0],
-                argument[-1],
-                instr(name, (False, *argument[1:])),
-            )
+            is_call, attribute = argument[0], argument[-1]
+            load = instr(name, (False, *argument[1:]))
         case _:
             return []
     callee = [Unit("AS_CALLEE", None, _as_callee(), CALLEE)] if is_call else []

@@ -38,10 +38,7 @@ class Carrier:
         return len(self.layouts) > 1 and not self.is_layout_unknown
 
     def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
-        """Return the values that carry this one out.
-
-        If it is not chosen, the buffer is left alone.
-        """
+        """Return the values that carry this one out. Only if chosen does it fill the buffer."""
         if self.elements is None:
             return [value]
         size = value.type.size
@@ -72,5 +69,6 @@ def alias_tag(option: Carrier, array: Array) -> Value:
             return current().literal(number, INT)
     tag = current().literal(0, INT)
     for number, alias in enumerate(array.aliases, 1):
+        assert array.alias_tag is not None
         tag = el.where(el.equal(array.alias_tag, number), alias_tag(option, alias), tag)
     return tag

@@ -64,9 +64,7 @@ class Frame(FrameState):
         self.stack[len(self.stack) - count :] = [note(force(result)) for result in results]
 
 
-def bind_arguments(
-    tracer: Tracer, function: Function, args: Args, kwargs: Kwargs
-) -> dict[str, Thing]:
+def bind_arguments(tracer: Tracer, function: Function, args: Args, kwargs: Kwargs) -> Kwargs:
     code, force = function.code, tracer.reader.force
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]

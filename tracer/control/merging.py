@@ -22,7 +22,7 @@ from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
 from pijit.tracer.control.carriers import Carrier, alias_tag
-from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, parts_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding
@@ -108,9 +108,7 @@ class Merger:
         self.memory, self.has_widened = trace.memory, False
         self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
         self.outside = list(current().open_graphs)
-        self.owners: dict[
-            int, Form | Carrier
-        ] = {}  # the variable that first held each array or list
+        self.owners: dict[int, Form | Carrier] = {}  # what first held each array or list
         self.forms: dict[Hashable, Form] = {}
 
     def admit(self, state: State) -> None:
@@ -139,18 +137,13 @@ class Merger:
         return [type_ for form in self.forms.values() for type_ in form.types()]
 
     def flatten(self, state: State, unset: list[Value] | None = None) -> list[Value]:
-        """Return the graph values that carry a state.
-
-        Unused ones come from `unset`, or are zero.
-        """
+        """Return the values that carry a state. Unused ones come from `unset`, or are zero."""
         carried: Carried = []
         for key, form in self.forms.items():
             carried += form.flatten(state[key]) if key in state else [None] * len(form.types())
         defaults = unset or [filled(0, type_.dtype, type_.shape) for type_ in self.types()]
-        return [
-            default if value is None else value
-            for value, default in zip(carried, defaults, strict=True)
-        ]
+        pairs = zip(carried, defaults, strict=True)
+        return [default if value is None else value for value, default in pairs]
 
     def rebuild(self, values: list[Value] | tuple[Value, ...]) -> State:
         remaining = iter(values)
@@ -241,10 +234,9 @@ class Form:
 
     def _examples(self, option: Carrier) -> Iterator[Array]:
         """Yield arrays like those that the option held in an earlier trace, in today's lengths."""
-        types = (_type_of(o.thing) if isinstance(o, _Kept) else _carried(o) for o in self.options)
-        type_ = next(
-            (t for t in types if t and _differ_only_in_lengths(t, option.type)), option.type
-        )
+        types = map(_sole_type, self.options)
+        similar = (each for each in types if each and _differ_only_in_lengths(each, option.type))
+        type_ = next(similar, option.type)
         if all(map(self._merger.is_outside, type_.shape)):
             shape = tuple(n + (axis in option.varying) for axis, n in enumerate(type_.shape))
             for layout in option.layouts or [c_layout(0)]:
@@ -297,9 +289,7 @@ class Form:
             return _Listed(thing.item, Carrier(vector, varying=[0], elements=elements))
         if outline := _outline(thing):
             return _Items(outline, [Form(merger) for _ in outline[1:]])
-        if isinstance(thing, slice) and all(
-            map(merger.is_outside, (thing.start, thing.stop, thing.step))
-        ):
+        if isinstance(thing, slice) and all(map(merger.is_outside, parts_of(thing))):
             return _Kept(thing)
         what = class_of(thing).__name__
         raise Unsupported("merge", f"a {what} that is made in a branch or loop is used after it")
@@ -389,9 +379,8 @@ class Form:
         things = [self._rebuilt(option, values) for option in self.options]
         if tag is None:
             return things[0]
-        varying = [
-            pair for pair in zip(self.options, things, strict=True) if not _is_constant(pair[1])
-        ]
+        pairs = zip(self.options, things, strict=True)
+        varying = [(option, thing) for option, thing in pairs if not _is_constant(thing)]
         is_number = len(varying) == 1 and all(
             _can_hold(varying[0][0], each) for each in things if _is_constant(each)
         )
@@ -428,7 +417,9 @@ def _include(arrays: list[Array], array: Array) -> None:
         arrays.append(array)
 
 
-def _carried(option: _Option) -> Type | None:
+def _sole_type(option: _Option) -> Type | None:
+    if isinstance(option, _Kept):
+        return _type_of(option.thing)
     return option.type if isinstance(option, Carrier) else None
 
 

@@ -177,26 +177,19 @@ class Walker:
             return self._advance(rest, min(reached)) if reached[1:] else rest
 
         condition = self._tracer.memory.value_of(state[At(first)])
-        return with_known_flag(
-            regions.fork(self._tracer, condition, (first_path, other_paths), add_flags)
-        )
+        merged = regions.fork(self._tracer, condition, (first_path, other_paths), add_flags)
+        return with_known_flag(merged)
 
     def _only(self, state: State, blocks: list[Block]) -> State:
         live = frozenset[str]().union(*(self._flow.live[block] for block in blocks))
-        return with_known_flag(
-            {
-                key: thing
-                for key, thing in state.items()
-                if key in live or getattr(key, "block", None) in blocks
-            }
-        )
+        keys = (key for key in state if key in live or getattr(key, "block", None) in blocks)
+        return with_known_flag({key: state[key] for key in keys})
 
     def _snapshot(self, block: Block) -> State:
         frame = self._frame
         stack = frame.stack[-1:] if block is RETURNED else frame.stack
-        state: State = {
-            name: frame.variables.get(name, NULL) for name in sorted(self._flow.live[block])
-        }
+        names = sorted(self._flow.live[block])
+        state: State = {name: frame.variables.get(name, NULL) for name in names}
         state |= {OnStack(block, depth): thing for depth, thing in enumerate(stack)}
         return state | {At(block): True}
 
@@ -287,10 +280,8 @@ class Walker:
             depth = self._frame.iterator_depth()
             for name, value in {"is_looped": True, "position": 0, "has_item": False}.items():
                 tracer.transaction.replace(vars(iterator), name, value)
-        first = {
-            k: tracer.reader.force(x) if _is_unread_array(x) else x
-            for k, x in self._snapshot(header).items()
-        }
+        first = self._snapshot(header)
+        first |= {key: tracer.reader.force(x) for key, x in first.items() if _is_unread_array(x)}
         exits: list[Block] = []
 
         roles = Roles(tracer, first)

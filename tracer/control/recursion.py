@@ -25,7 +25,7 @@ from pijit.tracer.state.kinds import leaves_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.strategy import Cure, TryAgain
 from pijit.tracer.state.trace import FrameState
-from pijit.tracer.state.values import Array, Function, Thing
+from pijit.tracer.state.values import Array, Function, Kwargs, Thing
 
 # Up to these, inlining pays: equal calls share their nodes, and all of them fuse.
 DEEPEST_INLINED, MOST_INLINED, MOST_INLINED_VALUES = 30, 400, 1000
@@ -33,9 +33,7 @@ MOST_REENTRIES = 2000  # of a recursion that can only be inlined
 _RESULT = "result"
 
 
-def call(
-    tracer: Tracer, function: Function, variables: dict[str, Thing], can_resume: bool
-) -> Thing:
+def call(tracer: Tracer, function: Function, variables: Kwargs, can_resume: bool) -> Thing:
     """Trace a call of a function that is no generator, and return its result."""
     code, strategy, opened = function.code, tracer.strategy, tracer.open_functions
     if any(each.function.code is code for each in opened):

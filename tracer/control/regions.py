@@ -85,9 +85,8 @@ def fork(
     for region, state in zip(regions, states, strict=True):
         with inside(tracer, region):
             region.outputs = merger.flatten(state or {})
-    return with_entries_put(
-        tracer, merger.rebuild(control.emit(control.branch, [condition], *regions))
-    )
+    outputs = control.emit(control.branch, [condition], *regions)
+    return with_entries_put(tracer, merger.rebuild(outputs))
 
 
 def entries_before(tracer: Tracer, *states: State) -> State:
@@ -157,13 +156,9 @@ def repeat(
     lesson.learn(merger, first)
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
         raise Aliased("an array is written in a loop that also gives it another name")
-    operands = [
-        size_value(control.ENDLESS if limit is None else limit),
-        *merger.flatten(first | entries),
-    ]
-    return with_entries_put(
-        tracer, merger.rebuild(control.emit(control.loop, operands, region)[1:])
-    )
+    trips = size_value(control.ENDLESS if limit is None else limit)
+    outputs = control.emit(control.loop, [trips, *merger.flatten(first | entries)], region)
+    return with_entries_put(tracer, merger.rebuild(outputs[1:]))
 
 
 def for_each_alternative(

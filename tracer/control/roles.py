@@ -37,9 +37,8 @@ class Roles:
             return any(thing is array for array in self._arrays.values())
 
         if not self._casts:
-            moved = [
-                k for k, x in self._arrays.items() if is_known(state.get(k)) and state[k] is not x
-            ]
+            held = (key for key in self._arrays if is_known(state.get(key)))
+            moved = [key for key in held if state[key] is not self._arrays[key]]
             if not any(owner_of(self._arrays[key]).buffer is not None for key in moved):
                 return state
             self._casts.append(_Cast({key: self._arrays[key] for key in moved}))

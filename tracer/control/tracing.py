@@ -39,6 +39,7 @@ from pijit.tracer.state.values import (
     Kwargs,
     Outside,
     Range,
+    Target,
     Text,
     Thing,
 )
@@ -71,11 +72,7 @@ class Tracer(Trace, abc.ABC):
 
     @abc.abstractmethod
     def call(
-        self,
-        target: Thing,
-        args: Args = (),
-        kwargs: Kwargs | None = None,
-        is_tail: bool = False,
+        self, target: Thing, args: Args = (), kwargs: Kwargs | None = None, is_tail: bool = False
     ) -> Thing:
         """Trace a call. `is_tail` says that the result goes straight to one in the user's code."""
 
@@ -106,9 +103,7 @@ class Tracer(Trace, abc.ABC):
             return False
         return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED
 
-    def call_polyfill(
-        self, function: Callable[..., object], /, *args: Thing, **kwargs: Thing
-    ) -> Thing:
+    def call_polyfill(self, function: Target, /, *args: Thing, **kwargs: Thing) -> Thing:
         defaults = function.__defaults__, function.__kwdefaults__
         stand_in = Function(function.__code__, function.__globals__, (), *defaults)
         return self.call(stand_in, args, kwargs)

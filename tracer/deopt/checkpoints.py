@@ -53,9 +53,8 @@ def attach(graph: Graph) -> Redone:
                 redoes_writes |= best is None and has_written
                 if best and best.node:
                     attributes = node.attributes | best.node.attributes
-                    node = replace(
-                        node, inputs=node.inputs + best.node.inputs, attributes=attributes
-                    )
+                    operands = node.inputs + best.node.inputs
+                    node = replace(node, inputs=operands, attributes=attributes)
             after = surviving(valid, node)
             if node.function:  # whose checks can have no frames
                 redoes_calls |= has_acted

@@ -6,7 +6,7 @@ or to differ, as they did in the trace.
 """
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from pijit._support.classes import class_attribute
@@ -17,20 +17,21 @@ from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.recipes import Recipe
 from pijit.tracer.state.outside import is_switch
 from pijit.tracer.state.trace import Trace
-from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source, Thing
+from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source, Target, Thing
 
 # Host calls look into these, so a change to them cannot wait for the end of the graph.
 _CONSULTED_MODULES = ("sys", "logging")
+_Key = tuple[int, Hashable]  # an owner's id, and a name or an index in it
 
 
 class Effects:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._reader = trace, trace.reader
-        self._names: dict[tuple[int, str], tuple[Callable[..., None], Source]] = {}
+        self._names: dict[tuple[int, str], tuple[Target, Source]] = {}
         self._changed: dict[int, Thing] = {}  # the stand-ins of cells, lists and dicts
         self._on_entry: dict[Hashable, Any] = {}  # what those names and stand-ins held
-        self._assigned: set[tuple[int, Hashable]] = set()  # the places that every path assigns
-        self._seen: set[tuple[int, Hashable]] = set()  # those that any path does
+        self._assigned: set[_Key] = set()  # the places that every path assigns
+        self._seen: set[_Key] = set()  # those that any path does
         self.updated: list[Source] = []  # the owners of what is changed after it has been read
         self.has_set_a_switch = False  # outside all loops
         self._may_gain: dict[int, bool] = {}  # by id, whether only some paths give an object a name
@@ -78,9 +79,7 @@ class Effects:
         if self._trace.builder.graph is not self._trace.builder.root:
             self._trace.transaction.replace(self._may_gain, id(owner), True)
 
-    def _store(
-        self, key: tuple[int, str], setter: Callable[..., None], source: Source, value: Thing
-    ) -> None:
+    def _store(self, key: tuple[int, str], setter: Target, source: Source, value: Thing) -> None:
         self._note_assignment(key, source, self._reader.stored[key], value)
         self._names.setdefault(key, (setter, source))
         self._on_entry.setdefault(key, self._reader.stored[key])
@@ -94,9 +93,7 @@ class Effects:
             key = key % len(thing) if type(thing) is list else key
             self._note_assignment((id(thing), key), source, old, value)
 
-    def _note_assignment(
-        self, place: tuple[int, Hashable], owner: Source, old: Thing, value: Thing
-    ) -> None:
+    def _note_assignment(self, place: _Key, owner: Source, old: Thing, value: Thing) -> None:
         trace, is_first = self._trace, place not in self._seen
         self._seen.add(place)
         self._reader.note_release(old)
@@ -117,9 +114,8 @@ class Effects:
         if source := thing.source if is_sourced else self._reader.source_of(thing):
             self._changed[id(thing)] = thing
             if id(thing) not in self._on_entry and not isinstance(thing, Growing):
-                self._on_entry[id(thing)] = (
-                    thing.content if isinstance(thing, Cell) else thing.copy()
-                )
+                held = thing.content if isinstance(thing, Cell) else thing.copy()
+                self._on_entry[id(thing)] = held
             self._reader.identities.note_change_at(source)
 
     def write(self, recipe: Recipe) -> None:

@@ -48,7 +48,7 @@ class Exits:
     def site(self) -> Site:
         """Return the outer part of the chain whose frames are all at points."""
         chain = self.chain()
-        points = [frame.flow.is_point(frame.unit) for frame in self.trace.frames[: len(chain)]]
+        points = [frame.unit in frame.flow.points for frame in self.trace.frames[: len(chain)]]
         return chain[: [*points, False].index(False)]
 
     def frames_matter(self) -> bool:
@@ -62,7 +62,7 @@ class Exits:
         trace, strategy = self.trace, self.trace.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
         frame = trace.frames[-1]
-        if not frame.can_resume or not frame.flow.is_point(frame.unit):
+        if not frame.can_resume or frame.unit not in frame.flow.points:
             return
         if len(site := self.site()) < len(trace.frames):
             return

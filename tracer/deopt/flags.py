@@ -241,9 +241,8 @@ def _is_same(new: Any, old: Any) -> bool:
         return is_unchanged(new, old)
     if type(new) is bytes:
         return bool(new == old)
-    return bool(
-        new.__array_interface__ == old.__array_interface__ or new.tobytes() == old.tobytes()
-    )
+    is_one_view = new.__array_interface__ == old.__array_interface__
+    return bool(is_one_view or new.tobytes() == old.tobytes())
 
 
 def _contents(array: Any) -> bytes:

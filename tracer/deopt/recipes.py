@@ -44,13 +44,14 @@ from pijit.tracer.state.values import (
     Rows,
     Source,
     Super,
+    Target,
     Text,
     Thing,
     Unread,
 )
 
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
-_DICT_VIEWS: dict[type, Callable[..., object]] = {
+_DICT_VIEWS: dict[type, Target] = {
     type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
 }
 
@@ -80,7 +81,7 @@ class Recipe:
     def _take_contents(self, buffer: Value) -> str:
         return self._take(buffers.read(buffer))
 
-    def call(self, function: Callable[..., object], *arguments: str) -> str:
+    def call(self, function: Target, *arguments: str) -> str:
         return f"{self.name(function)}({', '.join(arguments)})"
 
     def expression(self, thing: Thing) -> str:
@@ -109,12 +110,7 @@ class Recipe:
                 self.store(object.__setattr__, variable, name, value)
 
     def store(
-        self,
-        setter: Callable[..., None],
-        owner: str,
-        key: Hashable,
-        value: Thing,
-        old: Thing = NULL,
+        self, setter: Target, owner: str, key: Hashable, value: Thing, old: Thing = NULL
     ) -> None:
         """Add a statement that stores the value, unless it proves to be the `old` one."""
         values = self.expression(value), self.expression(old)
@@ -315,10 +311,10 @@ class SlotRecipe(Recipe):
 class Slots:
     """This holds the code of a graph's slots. Most never run, so each is compiled on first use."""
 
-    def __init__(self, define: Callable[..., Callable[..., object]]) -> None:
+    def __init__(self, define: Callable[..., Target]) -> None:
         self._define = define
         self._texts: list[tuple[list[str], Position | None]] = []
-        self._functions: dict[int, Callable[..., object]] = {}
+        self._functions: dict[int, Target] = {}
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -327,7 +323,7 @@ class Slots:
         self._texts.append((recipe.statements, position))
         return len(self._texts) - 1
 
-    def function(self, slot: int) -> Callable[..., object]:
+    def function(self, slot: int) -> Target:
         if slot not in self._functions:
             statements, position = self._texts[slot]
             parameters, disguise = ["invocation", "operands"], position and position[:3]

@@ -17,6 +17,7 @@ from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.primitives.host import HOST
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state.iterators import Feed, item_at
+from pijit.tracer.state.values import Target
 
 _NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
 
@@ -57,10 +58,7 @@ class Invocation:
     """This is one run of a graph that has slots. They find the guards' variables in `found`."""
 
     def __init__(
-        self,
-        slots: Callable[[int], Callable[..., object]],
-        found: dict[str, object],
-        may_be_redone: bool,
+        self, slots: Callable[[int], Target], found: dict[str, object], may_be_redone: bool
     ) -> None:
         self._slots, self.found = slots, found
         self.made: dict[int, object] = {}  # the objects that host calls gave, by slot
@@ -133,9 +131,7 @@ def is_unchanged(value: object, old: object) -> bool:
     return bool(value == old) if is_plain else repr(value) == repr(old)
 
 
-def store(
-    setter: Callable[..., None], owner: object, key: object, value: object, old: object
-) -> None:
+def store(setter: Target, owner: object, key: object, value: object, old: object) -> None:
     if value is not NULL and not is_unchanged(value, old):
         setter(owner, key, value)
 
@@ -160,8 +156,7 @@ def make_function(
 ) -> types.FunctionType:
     function = types.FunctionType(code, scope, closure=closure)
     for name, part in parts.items():
-        is_paired = name == "__annotations__"
-        setattr(
-            function, name, dict(zip(part[::2], part[1::2], strict=True)) if is_paired else part
-        )
+        if name == "__annotations__":
+            part = dict(zip(part[::2], part[1::2], strict=True))
+        setattr(function, name, part)
     return function

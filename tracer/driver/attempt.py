@@ -33,7 +33,7 @@ from pijit.tracer.state.callers import SizeHistory, Tensors
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy, TryAgain
-from pijit.tracer.state.values import Array, Function, Source, Thing
+from pijit.tracer.state.values import Function, Source, Thing
 
 
 class Names(NamedTuple):
@@ -49,10 +49,7 @@ class Names(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A request says what to trace.
-
-    From a point, `args` is the stack and `kwargs` the variables.
-    """
+    """This says what to trace. From a point, `args` is the stack and `kwargs` the variables."""
 
     function: Any
     args: Sequence[object]
@@ -130,14 +127,13 @@ class Attempt:
         assert request.point is not None
         live = flow_of(request.function.__code__).live_before(request.point)
         bound = live & request.kwargs.keys()
-        reader.guards.require(
-            "{0}.keys() & {1}[0] == {1}[1]", Source("kwargs", "variables"), (live, bound)
-        )
+        given_variables = Source("kwargs", "variables")
+        reader.guards.require("{0}.keys() & {1}[0] == {1}[1]", given_variables, (live, bound))
         variables = {name: thing for name, thing in self._named().items() if name in bound}
         function = reader.force(self._function())
         assert isinstance(function, Function)
         frame = Frame(tracer, function, variables, can_resume=True)
-        frame.inherits = Source("kwargs", "variables")
+        frame.inherits = given_variables
         given = enumerate(request.args)
         unit = listing_of(request.function.__code__).units[request.point]
         tracer.exits.began_in_try = unit.handler is not None
@@ -189,7 +185,8 @@ class Attempt:
 
     def _guard_writes(self) -> None:
         reader, strategy = self.reader, self._strategy
-        arrays = [a for a in {id(a): a for a in reader.arrays.values()}.values() if _is_array(a)]
+        inputs = {id(array): array for array in reader.arrays.values()}.values()
+        arrays = [array for array in inputs if array.held.type.kind is Kind.ARRAY]
         written = [array for array in arrays if array.buffer is not None]
         only_read = [array for array in arrays if array.buffer is None]
         if not reader.guard_spans():
@@ -219,7 +216,3 @@ class Attempt:
 
 def _all_pruned(graph: Graph) -> Graph:
     return with_functions(pruned(graph), _all_pruned)
-
-
-def _is_array(array: Array) -> bool:
-    return array.held.type.kind is Kind.ARRAY

@@ -98,11 +98,8 @@ def _can_fail(node: Node) -> bool:
 
 def _is_unflagged(node: Node) -> bool:
     """Return whether the status flags may not tell of its error, even if it is computed."""
-    return (
-        not node.outputs
-        or _may_wrap(node)
-        or (node.primitive is el.floor_divide and node.output.dtype.kind == "i")
-    )
+    is_signed_division = node.primitive is el.floor_divide and node.output.dtype.kind == "i"
+    return not node.outputs or _may_wrap(node) or is_signed_division
 
 
 def _may_wrap(node: Node) -> bool:
@@ -144,9 +141,8 @@ def _failures(node: Node, raising: frozenset[str]) -> Iterator[Value]:
     elif node.primitive in _INTEGER_DIVISIONS:
         yield from [el.equal(node.inputs[1], 0)] * ("divide" in raising)
         if "over" in raising and result.dtype.kind == "i":
-            yield el.equal(node.inputs[0], np.iinfo(result.dtype).min) & el.equal(
-                node.inputs[1], -1
-            )
+            is_least = el.equal(node.inputs[0], np.iinfo(result.dtype).min)
+            yield is_least & el.equal(node.inputs[1], -1)
     elif ("invalid" if _truncates(node) else "over") in raising:
         wide = [el.cast(x, FLOAT) for x in node.inputs]
         exact = el.trunc(*wide) if _truncates(node) else node.primitive(*wide, kind=Kind.PYTHON)

@@ -149,11 +149,11 @@ def _stand_ins(result: object) -> Any:
 def _view_or_fresh(
     tracer: Tracer,
     result: Value,
-    candidates: list[tuple[Array, Value]],
+    bases: list[tuple[Array, Value]],
     replay: Replay,
     sharing: Sharing,
 ) -> Any:
-    found = [(base, view_steps(result, value)) for base, value in candidates]
+    found = [(base, view_steps(result, value)) for base, value in bases]
     views = [(base, steps) for base, steps in found if steps is not None]
     if not views:
         return _stand_ins(result)
@@ -254,11 +254,8 @@ def fill_diagonal(tracer: Tracer, a: Thing, val: Thing) -> None:
 @handles(np.copyto)
 def copy_to(tracer: Tracer, dst: Thing, src: Thing) -> None:
     value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
-    natural = (
-        np.result_type(value.type.python_class(), dtype)
-        if value.type.kind is Kind.PYTHON
-        else value.dtype
-    )
+    is_weak = value.type.kind is Kind.PYTHON
+    natural = np.result_type(value.type.python_class(), dtype) if is_weak else value.dtype
     if not np.can_cast(natural, dtype, "same_kind"):
         raise WouldRaise(f"{value.dtype} cannot be copied into {dtype}")
     set_item(tracer, dst, ..., src)

@@ -53,7 +53,7 @@ _DATA = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 class NoSuchAttribute(WouldRaise):
-    pass
+    """The lookup would raise `AttributeError`, which `getattr` with a default catches."""
 
 
 def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
@@ -125,11 +125,9 @@ def _of_namespace(tracer: Tracer, owner: types.ModuleType | type, name: str) -> 
         reader.guards.require("not hasattr({0}, {1})", source, name)
         raise NoSuchAttribute(name)
     real, place = getattr(owner, name), _attribute_source(tracer, source, name)
-    return (
-        reader.constant(real, place)
-        if owner in (np, math, cmath) and is_atom(real)
-        else reader.read(real, place)
-    )
+    if owner in (np, math, cmath) and is_atom(real):
+        return reader.constant(real, place)
+    return reader.read(real, place)
 
 
 def _attribute_source(tracer: Tracer, owner: Source, name: str) -> Source:
@@ -236,9 +234,8 @@ def _bound_to(tracer: Tracer, owner: Thing, kind: type, name: str) -> Thing:
     if isinstance(found, _DATA) or (isinstance(found, classmethod) and kind is not class_of(owner)):
         raise Unsupported("attribute", f".{name} of this {kind.__name__} is not captured")
     _refuse_active(found, name)
-    is_method = hasattr(type(found), "__get__") and not isinstance(
-        found, staticmethod | classmethod
-    )
+    binds = hasattr(type(found), "__get__")
+    is_method = binds and not isinstance(found, staticmethod | classmethod)
     if is_method or isinstance(found, staticmethod):  # the class gives both as plain functions
         holder = next(base for base in kind.__mro__ if name in vars(base))
         table = tracer.reader.fixed(vars(holder), f"vars({holder.__name__})")
@@ -250,9 +247,8 @@ def _bound_to(tracer: Tracer, owner: Thing, kind: type, name: str) -> Thing:
 
 def _of_super(tracer: Tracer, proxy: Super, name: str) -> Thing:
     order = class_of(proxy.receiver).__mro__
-    holder = next(
-        (base for base in order[order.index(proxy.after) + 1 :] if name in vars(base)), None
-    )
+    later = order[order.index(proxy.after) + 1 :]
+    holder = next((base for base in later if name in vars(base)), None)
     if holder is None or name == "__class__":
         raise Unsupported("attribute", f"super() has no plain .{name}")
     return _bound_to(tracer, proxy.receiver, holder, name)

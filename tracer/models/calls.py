@@ -20,14 +20,7 @@ from pijit.tracer.control import recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import (
-    constants,
-    containers,
-    objects,
-    operators,
-    sparse,
-    texts,
-)
+from pijit.tracer.models import constants, containers, objects, operators, sparse, texts
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
@@ -61,11 +54,7 @@ _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 class PythonTracer(Tracer):
     def call(
-        self,
-        target: Thing,
-        args: Args = (),
-        kwargs: Kwargs | None = None,
-        is_tail: bool = False,
+        self, target: Thing, args: Args = (), kwargs: Kwargs | None = None, is_tail: bool = False
     ) -> Thing:
         target, kwargs = self.reader.force(target), kwargs or {}
         if (either := _first_either(_inspected(target, args, kwargs))) is not None:
@@ -132,11 +121,8 @@ class PythonTracer(Tracer):
 
     def _call_object(self, target: Object, args: Args, kwargs: Kwargs, is_tail: bool) -> Thing:
         kind: Any = class_of(target)  # a hash of its own would run the user's code
-        if (
-            isinstance(target, Outside)
-            and kind.__hash__ is object.__hash__
-            and definition_of(target.real)
-        ):
+        is_hashable = kind.__hash__ is object.__hash__
+        if isinstance(target, Outside) and is_hashable and definition_of(target.real):
             self.reader.constant(target.real, target.source)
             return self._call_known(target.real, args, kwargs)
         if kind is functools.partial:
@@ -151,9 +137,7 @@ class PythonTracer(Tracer):
         return self.call(method, args, kwargs, is_tail)
 
     def _call_known(self, target: Any, args: Args, kwargs: Kwargs) -> Thing:
-        if texts.formats(target, args := tuple(args)) and texts.depends_on_the_run(
-            self, (args, kwargs)
-        ):
+        if texts.formats(target, args) and texts.depends_on_the_run(self, (args, kwargs)):
             return texts.formatted(self, target, args, kwargs)
         model = self._entered_model(target, args) or _model_by_kind(target)
         return model(self, target, args, kwargs)

@@ -15,11 +15,10 @@ from pijit.ops.primitives.runtime import as_size, least, require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
 from pijit.tracer.models import arrays, hosts, lists, polyfills
-from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import call_special, getitem, is_run_time
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.iterators import Counted, Feed
-from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.rows import length_of
 from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import (
@@ -53,9 +52,8 @@ def len_(tracer: Tracer, thing: Thing, /) -> Any:
     if isinstance(thing, Range | range):
         return range_length(thing.start, thing.stop, thing.step)
     if isinstance(thing, Growing):
-        source = Source(
-            f"len({tracer.reader.guards.load(thing.source)})", f"len({thing.source.label})"
-        )
+        variable = tracer.reader.guards.load(thing.source)
+        source = Source(f"len({variable})", f"len({thing.source.label})")
         known = tracer.reader.changing_integer(len(thing.real), source)
         return known + len_(tracer, tracer.reader.force(thing.tail))
     if is_object(thing):
@@ -63,6 +61,11 @@ def len_(tracer: Tracer, thing: Thing, /) -> Any:
         require(length, ">=", 0, "a length is negative")
         return length
     return tracer.evaluate(len, tracer.concrete(thing) if isinstance(thing, Text) else thing)
+
+
+def _refuse_huge(start: Dim, stop: Dim, step: Dim) -> None:
+    if any(isinstance(dim, int) and abs(dim) >= _HUGE for dim in (start, step, stop // 2**23)):
+        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
 
 
 @handles(range)
@@ -73,8 +76,7 @@ def range_(tracer: Tracer, *bounds: Thing) -> Thing:
         raise WouldRaise("range() takes at most 3 arguments")
     dims = [as_size(bound) for bound in arrays.operands(tracer, bounds, "range")]
     start, stop, step = (*([0, *dims] if len(dims) == 1 else dims), 1)[:3]
-    if any(isinstance(dim, int) and abs(dim) >= _HUGE for dim in (start, step, stop // 2**23)):
-        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
+    _refuse_huge(start, stop, step)
     if isinstance(stop, int) and abs(stop) >= 2**62:
         require(start * (1 if stop > 0 else -1), ">=", 0, "the length of a range overflows")
     require(step, "!=", 0, "range() has a step of zero")
@@ -110,9 +112,8 @@ def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
 def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Made) and _is_counted(thing):
         inner = _counted(tracer, thing.iterable)
-        return _new_counted(
-            tracer, inner.length, ("progress", hosts.ticker_of(tracer, thing), inner.source)
-        )
+        ticker = hosts.call(tracer, hosts.Ticker, (thing,), {}, gives=hosts.Ticker)
+        return _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
     if is_object(thing):
         iterator = call_special(tracer, thing, "__iter__")
         if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
@@ -122,11 +123,8 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
         if isinstance(thing, Rows):
             thing.is_iterated = True
         return _new_counted(tracer, len_(tracer, thing), ("items", thing), iter, thing)
-    if (
-        isinstance(thing, range)
-        and max(map(abs, (thing.start, thing.step, thing.stop >> 23))) >= _HUGE
-    ):
-        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
+    if isinstance(thing, range):
+        _refuse_huge(thing.start, thing.stop, thing.step)
     if isinstance(thing, Range | range):
         source = "range", thing.start, thing.step
         return _new_counted(tracer, len_(tracer, thing), source, iter, thing)
@@ -165,10 +163,7 @@ for _function in (list, tuple, itertools.chain, itertools.product, itertools.pai
 
 
 def _is_counted(thing: Thing) -> bool:
-    """Return whether it can be iterated over by position.
-
-    An iterator that has a name may be shared.
-    """
+    """Return whether it can be iterated over by position, as an iterator in use cannot."""
     if isinstance(thing, Made):
         return isinstance(thing.iterable, Array | Range | range)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
@@ -235,9 +230,8 @@ def dict_(tracer: Tracer, pairs: Thing = (), /, **named: Thing) -> Thing:
     if is_object(pairs):
         raise Unsupported("opaque-call", f"a dict is made from a {class_of(pairs).__name__}")
     items = [tracer.unpacked(pair) for pair in tracer.unpacked(pairs)]
-    return tracer.evaluate(
-        dict, [[*tracer.concrete(item[:1]), *item[1:]] for item in items], **named
-    )
+    keyed = [[*tracer.concrete(item[:1]), *item[1:]] for item in items]
+    return tracer.evaluate(dict, keyed, **named)
 
 
 @handles(slice)
@@ -305,12 +299,10 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
             tracer.effects.note_item(owner, key, args[1])
         tracer.effects.note_change(owner)
         return owner
-    growing = tracer.reader.history.growing
-    if name in ("append", "extend") and source.label not in growing:
-        growing.add(source.label)
+    history = tracer.reader.history
+    if name in ("append", "extend") and source.label not in history.growing:
+        history.growing.add(source.label)
         raise TryAgain
-    if isinstance(owner, dict) and tracer.reader.history.has_changed(
-        (source.label, -1, 0), len(owner)
-    ):
-        growing.add(source.label)
+    if isinstance(owner, dict) and history.has_changed((source.label, -1, 0), len(owner)):
+        history.growing.add(source.label)
     raise Unsupported("side-effect", f"{source.label} changes its size")

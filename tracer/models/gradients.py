@@ -100,9 +100,9 @@ class TracedSweep:
             self._given = [x.held for x in given if isinstance(x, Array)]
         self._tracer.open_sweeps += 1
         self._tracer.has_swept = True
-        result: Thing = self._tracer.reader.force_all(
-            self._tracer.call(function, tuple(args), kwargs)
-        )
+        returned = self._tracer.call(function, tuple(args), kwargs)
+        result: Thing = self._tracer.reader.force_all(returned)
+
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
         floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
@@ -135,15 +135,12 @@ class TracedSweep:
         reader = self._tracer.reader
         for array in {id(each): each for each in reader.arrays.values()}.values():
             if array.source and self._is_tensor(array):
-                if not (is_weight := self._is_weight(array)):
+                if not (is_weight := id(array) in self._weight_ids):
                     reader.guards.require("{0}.is_leaf is {1}", array.source, array.real.is_leaf)
                 if array.changed or not (is_weight or array.real.is_leaf):
                     raise Unsupported(
                         "array-write", f"{array.source.label} is changed or has a history"
                     )
-
-    def _is_weight(self, array: Array) -> bool:
-        return id(array) in self._weight_ids
 
     def _pass_on_writes(self, start: int) -> None:
         owners = [owner_of(leaf) for leaf, _ in self._stand_ins]
@@ -165,13 +162,12 @@ class TracedSweep:
         outline = self.trees.outline(tree)
         values = {x: self._value(x.thing) for x in outline.ends() if isinstance(x.thing, Array)}
         plain = self._values_to_unbox(are_of_weights)
-        return outline.replacing(
-            {
-                end: copy_of(end.thing, stop_gradient(value, kind=value.type.kind, unboxes=True))
-                for end, value in values.items()
-                if value in plain
-            }
-        )
+        copies = {
+            end: copy_of(end.thing, stop_gradient(value, kind=value.type.kind, unboxes=True))
+            for end, value in values.items()
+            if value in plain
+        }
+        return outline.replacing(copies)
 
     def _values_to_unbox(self, are_of_weights: bool) -> set[Value]:
         """Return the values that follow from Tensors, but that no outer gradient needs."""
@@ -196,7 +192,7 @@ class TracedSweep:
         return dependents(root.nodes, inputs, lambda value: True) - kept
 
     def _needs_history(self, tensor: Array) -> bool:
-        if self._is_weight(tensor):
+        if id(tensor) in self._weight_ids:
             return False
         assert tensor.source
         test, guards = self._tracer.reader.tensors.needs_gradient, self._tracer.reader.guards
@@ -235,6 +231,5 @@ class TracedSweep:
 
 
 def _like(derivative: Value, primal: Value) -> Array:
-    return Array(
-        with_kind(derivative, Kind.ARRAY if primal.type.kind is Kind.ARRAY else Kind.SCALAR)
-    )
+    kind = Kind.ARRAY if primal.type.kind is Kind.ARRAY else Kind.SCALAR
+    return Array(with_kind(derivative, kind))

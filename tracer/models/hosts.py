@@ -75,25 +75,14 @@ def call(
     results = [recipe.call(_converter(each), "result") for each in types]
     lines = [line]
     if is_guarded := tracer.exits.frames_matter():
-        handler = [
-            "invocation.error = error.with_traceback(error.__traceback__.tb_next)",
-            f"return {', '.join([*['0'] * len(types), 'False'])}",
-        ]
-        lines = [
-            "try:",
-            f"    {line}",
-            "except BaseException as error:",
-            f"    {'; '.join(handler)}",
-        ]
+        keep = "invocation.error = error.with_traceback(error.__traceback__.tb_next)"
+        fail = f"return {', '.join([*['0'] * len(types), 'False'])}"
+        lines = ["try:", f"    {line}", "except BaseException as error:", f"    {keep}; {fail}"]
         types, results = (*types, Type(BOOL, (), Kind.SCALAR)), [*results, recipe.name(np.True_)]
     recipe.statements += [*lines, f"return {', '.join(results)}"]
     tracer.slots.add(recipe, tracer.builder.position)
-    attributes = {
-        "name": name_of(real),
-        "slot": slot,
-        "types": types,
-        "gives": isinstance(gives, Type),
-    }
+    has_result = isinstance(gives, Type)
+    attributes = {"name": name_of(real), "slot": slot, "types": types, "gives": has_result}
     outputs = tracer.builder.emit(host, tuple(recipe.values), attributes).outputs
     tracer.exits.has_acted = True
     if is_guarded:
@@ -144,13 +133,12 @@ def _converter(type_: Type) -> Target:
     return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
 
 
-def _argument(tracer: Tracer, thing: Thing) -> Thing:
+def _argument(tracer: Tracer, thing: Thing) -> Any:
     thing = tracer.reader.force(thing)
     is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
     if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
         return thing
-    frozen: Thing = texts.snapshot(tracer, thing)
-    return frozen
+    return texts.snapshot(tracer, thing)
 
 
 def giving(kind: type, act: Act = Act.NOTHING) -> Model:
@@ -181,10 +169,6 @@ def _progress_bar(tracer: Tracer, target: type, args: Args, kwargs: Kwargs) -> M
     assert isinstance(bar, Made)
     bar.iterable = iterable
     return bar
-
-
-def ticker_of(tracer: Tracer, bar: Made) -> Thing:
-    return call(tracer, Ticker, (bar,), {}, gives=Ticker)
 
 
 def _write(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:

@@ -17,10 +17,9 @@ from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import polyfills
 from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
-from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.operators import is_python_number
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.values import Array, Symbolic, Target, Thing
 
 _OWN_CLASS = vars(object)["__class__"]
@@ -90,15 +89,11 @@ def getattr_(tracer: Tracer, owner: Thing, name: Thing, /, *default: Thing) -> T
         return default[0]
 
 
-def _has_attribute(tracer: Tracer, name: Thing, kind: type) -> bool:
-    return bool(tracer.evaluate(hasattr, kind, name))
-
-
 @handles(hasattr)
 def hasattr_(tracer: Tracer, owner: Thing, name: Thing, /) -> bool:
     if isinstance(owner, Array | Size) and not tracer.reader.boxed_inputs:
-        _refuse_if_cupy_differs(tracer, owner, partial(_has_attribute, tracer, name))
-        return _has_attribute(tracer, name, class_of(owner))
+        _refuse_if_cupy_differs(tracer, owner, lambda kind: tracer.evaluate(hasattr, kind, name))
+        return bool(tracer.evaluate(hasattr, class_of(owner), name))
     absent = Symbolic()
     return getattr_(tracer, owner, name, absent) is not absent
 

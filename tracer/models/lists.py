@@ -25,7 +25,7 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import as_size, require, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
-from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.kinds import class_of, parts_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.rows import contents, holding, length_of, new_rows
@@ -124,9 +124,8 @@ def _read_at_once(tracer: Tracer, items: Sequence[Thing]) -> Rows | None:
         return None
     name = guards.namespace.name
     place = Source(f"{name(_packed)}({guards.load(source)}, {name(kind)})", source.label)
-    guards.require_text(
-        f"{guards.load(place)} is not None", f"all of {source.label} are {kind.__name__}"
-    )
+    description = f"all of {source.label} are {kind.__name__}"
+    guards.require_text(f"{guards.load(place)} is not None", description)
     with tracer.builder.back_in(tracer.builder.root):
         value = conformed(tracer.memory.value_of(reader.read(real, place)), (len(items),))
         return tracer.memory.note(holding(type_, value))
@@ -166,9 +165,8 @@ def for_reading(tracer: Tracer, sequence: Sequence[Thing] | Rows) -> Rows:
     _item_value(tracer, sequence[0], None)  # before a whole table is read in vain
     graphs, items = tracer.builder.open_graphs, [tracer.reader.force(item) for item in sequence]
     homes = (graphs[-1] if isinstance(x, Size) else tracer.memory.birthplace(x) for x in items)
-    return _filled(
-        tracer, items, items[0], max(filter(None, homes), key=graphs.index, default=graphs[0])
-    )
+    home = max(filter(None, homes), key=graphs.index, default=graphs[0])
+    return _filled(tracer, items, items[0], home)
 
 
 def for_changing(tracer: Tracer, items: list[Thing] | Rows, new_item: Thing) -> Rows:
@@ -221,10 +219,7 @@ def _index(tracer: Tracer, key: Thing) -> Dim:
 def get(tracer: Tracer, rows: Rows, key: Thing) -> Thing:
     if not isinstance(key, slice):
         return item_at(rows, position_in(_index(tracer, key), length_of(rows)))
-    bounds = (
-        None if bound is None else _index(tracer, bound)
-        for bound in (key.start, key.stop, key.step)
-    )
+    bounds = (None if bound is None else _index(tracer, bound) for bound in parts_of(key))
     part = holding(rows.item, getitem(contents(rows), slice(*bounds)))
     part.layouts = list(rows.layouts)
     part.has_outer_items = True  # it shares its items with the whole
@@ -240,13 +235,11 @@ def get_from_growing(tracer: Tracer, growing: Growing, key: Thing) -> Thing:
     if type(index) is int:
         index += len(tail) if index < 0 else 0
         is_there = -len(growing.real) <= index < len(growing.real)
-        reader.guards.require(
-            f"(len({{0}}) > {{1}}) is {is_there}", growing.source, max(index, ~index)
-        )
+        test = f"(len({{0}}) > {{1}}) is {is_there}"
+        reader.guards.require(test, growing.source, max(index, ~index))
         if is_there:
-            return reader.read(
-                growing.real[index], reader.guards.child(growing.source, f"[{index}]")
-            )
+            source = reader.guards.child(growing.source, f"[{index}]")
+            return reader.read(growing.real[index], source)
     raise Unsupported("list", f"{growing.source.label} grows, and is read by more than an index")
 
 

@@ -6,23 +6,11 @@ from pijit._support.classes import attributes_of, class_attribute, dict_of, slot
 from pijit._support.contents import holds_floats, shares_floats
 from pijit._support.errors import Unsupported
 from pijit._support.nested import Parts, Trees, defaults_of, is_cached, is_record
-from pijit.ir.sizes import Size
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.state.kinds import class_of, is_atom
-from pijit.tracer.state.values import (
-    Array,
-    Function,
-    Instance,
-    Intrinsic,
-    Made,
-    Method,
-    Outside,
-    Range,
-    Text,
-    Thing,
-)
+from pijit.tracer.state.values import Array, Floatless, Instance, Method, Outside, Thing
 
 
 class TracedTrees(Trees):
@@ -104,7 +92,7 @@ class TracedTrees(Trees):
     def _is_or_holds_floats(self, thing: Thing) -> bool:
         if isinstance(thing, Array):
             return thing.held.type.is_inexact
-        if thing is NULL or isinstance(thing, Function | Intrinsic | Made | Range | Size | Text):
+        if thing is NULL or isinstance(thing, Floatless):
             return False
         if is_atom(thing) or isinstance(thing, set | frozenset):
             return holds_floats(thing)

@@ -3,7 +3,7 @@
 import functools
 import operator
 import types
-from typing import Any, TypeGuard
+from typing import Any
 
 from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
@@ -12,33 +12,18 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.kinds import class_of
-from pijit.tracer.state.values import (
-    Args,
-    Instance,
-    Kwargs,
-    Made,
-    Object,
-    Outside,
-    Super,
-    Target,
-    Thing,
-)
+from pijit.tracer.state.kinds import class_of, is_object
+from pijit.tracer.state.values import Args, Instance, Kwargs, Outside, Super, Target, Thing
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def is_object(thing: Thing) -> TypeGuard[Object]:
-    return isinstance(thing, Outside | Instance | Made)
-
-
 def is_plain_class(kind: Any) -> bool:
     is_usual = type(kind).__call__ is type.__call__ and any(kind.__new__ is x for x in _PLAIN_NEW)
-    return (
-        is_usual and not hasattr(kind, "__del__") and not getattr(kind, "__abstractmethods__", ())
-    )
+    is_abstract = getattr(kind, "__abstractmethods__", ())
+    return is_usual and not hasattr(kind, "__del__") and not is_abstract
 
 
 def construct(tracer: Tracer, kind: type, args: Args, kwargs: Kwargs) -> Instance:
@@ -111,9 +96,8 @@ def _set_plainly(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> 
     if type(found) is property:
         tracer.call(of_class(tracer, kind, name, "fset"), (owner, value))
         return
-    is_slot = isinstance(found, types.MemberDescriptorType) and hasattr(
-        found.__objclass__, "__slots__"
-    )
+    holder = found.__objclass__ if isinstance(found, types.MemberDescriptorType) else None
+    is_slot = hasattr(holder, "__slots__")
     is_described = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
     if not is_slot and (is_described or not kind.__dictoffset__):
         raise Unsupported("side-effect", f".{name} of a {kind.__name__} is not plain data")
@@ -148,10 +132,8 @@ def operate(tracer: Tracer, function: Target, args: Args) -> Thing:
                 continue  # Python's numbers decline other objects
             break
         method = special_method(tracer, owner, method_name)
-        if (
-            method is not None
-            and (result := tracer.call(method, tuple(rest))) is not NotImplemented
-        ):
+        result = NotImplemented if method is None else tracer.call(method, tuple(rest))
+        if result is not NotImplemented:
             return result
     raise Unsupported("opaque-call", f"no Python method does the operator {name}")
 

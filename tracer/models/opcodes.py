@@ -17,10 +17,9 @@ from pijit.tracer.control.interpreter import Frame, Split, handles
 from pijit.tracer.control.paths import end_progress
 from pijit.tracer.models import polyfills
 from pijit.tracer.models.attributes import special_method
-from pijit.tracer.models.objects import is_object
 from pijit.tracer.state.breaks import FOLLOWS, Broken
 from pijit.tracer.state.iterators import Counted
-from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing
 
 _EXHAUSTED = object()
@@ -183,9 +182,8 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
     before, after = argument
     items = frame.tracer.unpacked(frame.stack[-1], before + 1 if after is None else None)
     if after is not None and len(items) >= before + after:
-        items[before : len(items) - after] = [
-            frame.tracer.memory.note(items[before : len(items) - after])
-        ]
+        starred = slice(before, len(items) - after)
+        items[starred] = [frame.tracer.memory.note(items[starred])]
     elif after is not None or len(items) != before:
         raise WouldRaise("the wrong number of values to unpack")
     frame.stack[-1:] = items[::-1]  # each is read, and guarded, only if it is used

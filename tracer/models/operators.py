@@ -1,7 +1,6 @@
 """These are the models of Python's operators."""
 
 import operator
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,11 +13,9 @@ from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method
-from pijit.tracer.models.objects import is_object
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_sequence
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_object, is_sequence
 from pijit.tracer.state.values import (
-    Args,
     Array,
     Growing,
     Instance,
@@ -27,6 +24,7 @@ from pijit.tracer.state.values import (
     Range,
     Rows,
     Symbolic,
+    Target,
     Text,
     Thing,
 )
@@ -43,7 +41,7 @@ def is_python_number(thing: Thing) -> bool:
     return class_of(thing) in (bool, int, float, complex)
 
 
-def _operate(function: Callable[..., Thing], tracer: Tracer, *args: Thing) -> Thing:
+def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     if any(map(sparse.is_sparse, args)):
         return sparse.operate(tracer, function, *args)
     if any(map(is_object, args)):
@@ -61,19 +59,16 @@ def _operate(function: Callable[..., Thing], tracer: Tracer, *args: Thing) -> Th
         if equal is not None:
             return equal == (function is operator.eq)
     has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
-    if function not in (operator.eq, operator.ne) and _mixes_none_and_number(args):
+    has_number = any(isinstance(arg, Array | Size) for arg in args)
+    if has_number and any(x is None for x in args) and function not in (operator.eq, operator.ne):
         raise WouldRaise("None is an operand")
-    if has_array or (any(isinstance(arg, Array | Size) for arg in args) and not has_container):
+    if has_array or (has_number and not has_container):
         return arrays.call_definition(tracer, function, args, {})
     # Joining or repeating containers leaves their items alone. The rest needs constants.
     joins = function in (operator.add, operator.mul, operator.or_)
     joins &= not any(isinstance(arg, np.generic) for arg in args)
     operands = [arg if joins and is_container(arg) else tracer.concrete(arg) for arg in args]
     return tracer.admit(tracer.evaluate(function, *operands))
-
-
-def _mixes_none_and_number(args: Args) -> bool:
-    return any(arg is None for arg in args) and any(isinstance(arg, Array | Size) for arg in args)
 
 
 def _plainly_equal(tracer: Tracer, *sides: Thing) -> bool | None:
@@ -89,9 +84,7 @@ def _plainly_equal(tracer: Tracer, *sides: Thing) -> bool | None:
     return None
 
 
-def _operate_in_place(
-    function: Callable[..., Thing], tracer: Tracer, left: Thing, right: Thing
-) -> Thing:
+def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thing) -> Thing:
     plain = _IN_PLACE[function]
     if arrays.is_mutable(left):
         result = tracer.memory.value_of(tracer.call(plain, (left, right)))
@@ -122,8 +115,8 @@ def call_special(tracer: Tracer, owner: Object, name: str, *args: Thing) -> Thin
     return tracer.call(method, args)
 
 
-def _is_new_list(thing: Thing) -> bool:
-    return isinstance(thing, Rows) and thing.source is None
+def _is_new(thing: Thing) -> bool:
+    return isinstance(thing, Instance) or (isinstance(thing, Rows) and thing.source is None)
 
 
 @handles(operator.is_)
@@ -135,17 +128,16 @@ def is_(tracer: Tracer, left: Thing, right: Thing, /) -> bool:
     if isinstance(left, Outside) and isinstance(right, Outside):
         tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
         return left.real is right.real
-    if any(isinstance(side, Instance) or _is_new_list(side) for side in (left, right)):
+    if _is_new(left) or _is_new(right):
         return False
-    if not all(
-        isinstance(side, bool | type | np.ufunc) or _is_named(side) for side in (left, right)
-    ):
+    if not (_is_named(left) and _is_named(right)):
         raise Unsupported("run-time-value", "the identity of two objects is compared")
     return False
 
 
 def _is_named(thing: Thing) -> bool:
-    return is_atom(thing) and hasattr(thing, "__name__" if callable(thing) else "name")
+    has_name = is_atom(thing) and hasattr(thing, "__name__" if callable(thing) else "name")
+    return has_name or isinstance(thing, bool | type | np.ufunc)
 
 
 @handles(operator.truth, bool)

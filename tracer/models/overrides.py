@@ -110,10 +110,8 @@ def _traced_rule(
     try:
         with tracer.builder.inside(rule), tracer.transaction.assignments() as changed:
             each = iter(douts)
-            dout = out.with_leaves(
-                [Array(next(each)) if _is_inexact(x) else None for x in out.leaves()]
-            )
-            passed = (*_with_values(args, given), _with_values(out, outs), dout)
+            dout = [Array(next(each)) if _is_inexact(x) else None for x in out.leaves()]
+            passed = (*_with_values(args, given), _with_values(out, outs), out.with_leaves(dout))
             gradients = tracer.call(bprop, passed, kwargs)
             if gradients is None:
                 raise ValueError("expected a tuple of gradients")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
 from pijit.tracer.models.registry import restates
 
@@ -145,26 +146,22 @@ Shape = tuple[int, ...] | None
 # Random draws, restated so that a gradient can follow their parameters.
 
 
-def normal(
-    generator: np.random.Generator, size: Shape, loc: float = 0.0, scale: float = 1.0
-) -> object:
+def normal(rng: Generator, size: Shape, loc: float = 0.0, scale: float = 1.0) -> object:
     if np.any(scale < 0):
         raise ValueError
-    return _like_a_draw(loc + scale * np.asarray(generator.standard_normal(size)), size)
+    return _like_a_draw(loc + scale * np.asarray(rng.standard_normal(size)), size)
 
 
-def uniform(
-    generator: np.random.Generator, size: Shape, low: float = 0.0, high: float = 1.0
-) -> object:
+def uniform(rng: Generator, size: Shape, low: float = 0.0, high: float = 1.0) -> object:
     if not np.all(np.isfinite(high - low) & (high >= low)):
         raise ValueError
-    return _like_a_draw(low + (high - low) * np.asarray(generator.random(size)), size)
+    return _like_a_draw(low + (high - low) * np.asarray(rng.random(size)), size)
 
 
-def exponential(generator: np.random.Generator, size: Shape, scale: float = 1.0) -> object:
+def exponential(rng: Generator, size: Shape, scale: float = 1.0) -> object:
     if np.any(scale < 0):
         raise ValueError
-    return _like_a_draw(scale * np.asarray(generator.standard_exponential(size)), size)
+    return _like_a_draw(scale * np.asarray(rng.standard_exponential(size)), size)
 
 
 def _like_a_draw(value: Any, size: Shape) -> object:
@@ -173,16 +170,16 @@ def _like_a_draw(value: Any, size: Shape) -> object:
     return float(value) if size is None else np.asarray(value)
 
 
-def choice(generator: np.random.Generator, a: Any, **options: Any) -> object:
-    return np.asarray(a)[generator.choice(len(a), **options)]
+def choice(rng: Generator, a: Any, **options: Any) -> object:
+    return np.asarray(a)[rng.choice(len(a), **options)]
 
 
-def permutation(generator: np.random.Generator, x: Any) -> object:
-    return np.asarray(x)[generator.permutation(len(x))]
+def permutation(rng: Generator, x: Any) -> object:
+    return np.asarray(x)[rng.permutation(len(x))]
 
 
-def shuffle(generator: np.random.Generator, x: Any) -> None:
-    x[...] = permutation(generator, x)
+def shuffle(rng: Generator, x: Any) -> None:
+    x[...] = permutation(rng, x)
 
 
 # The steps of a `match` statement. CPython redoes one that raises.

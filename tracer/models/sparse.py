@@ -24,7 +24,16 @@ from pijit.tracer.models import arrays
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.orders import one_of
 from pijit.tracer.state.strides import Layout
-from pijit.tracer.state.values import Args, Array, Intrinsic, Kwargs, Outside, Symbolic, Thing
+from pijit.tracer.state.values import (
+    Args,
+    Array,
+    Intrinsic,
+    Kwargs,
+    Outside,
+    Symbolic,
+    Target,
+    Thing,
+)
 
 _TRANSPOSED_FORMATS = {"csr": "csc", "csc": "csr", "coo": "coo"}
 _NAMES = {f"{form}_{flavour}" for form in _TRANSPOSED_FORMATS for flavour in ("array", "matrix")}
@@ -74,16 +83,12 @@ def _assembled(
 
 def _opened(tracer: Tracer, matrix: Thing) -> Sparse:
     if isinstance(matrix, Outside):
-        kind, part = (
-            type(matrix.real),
-            functools.partial(tracer.reader.part, matrix.real, matrix.source),
-        )
+        kind = type(matrix.real)
+        part = functools.partial(tracer.reader.part, matrix.real, matrix.source)
         is_compressed = _format(kind) != "coo"
         if len(tracer.unpacked(part("shape"))) != 2:
             raise Unsupported("data-type", "sparse arrays are compiled with two axes")
-        indices = [
-            part(name) for name in (("indices", "indptr") if is_compressed else ("row", "col"))
-        ]
+        indices = list(map(part, ("indices", "indptr") if is_compressed else ("row", "col")))
         data = tracer.reader.force(tracer.call(getattr, (matrix, "data")))  # it may be assigned
         if not isinstance(data, Array) or data.held.ndim != 1:
             raise Unsupported("data-type", "the .data of a sparse matrix is not a vector")
@@ -191,7 +196,7 @@ def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
     return Intrinsic(run)
 
 
-def operate(tracer: Tracer, function: Callable[..., Thing], *args: Thing) -> Thing:
+def operate(tracer: Tracer, function: Target, *args: Thing) -> Thing:
     """Trace an operator that has a sparse operand."""
     is_left = is_sparse(args[0])
     matrix, others = _opened(tracer, args[0 if is_left else 1]), args[1:] if is_left else args[:1]

@@ -19,9 +19,7 @@ class Tensors(NamedTuple):
 
     unbox: Callable[[object], Any]  # the data inside a Tensor, or None for anything else
     overwrite: Callable[..., None]  # an array or a Tensor with either, under an optional mask
-    are_apart: Callable[
-        [tuple[object, ...], tuple[object, ...]], bool
-    ]  # the written from all others
+    are_apart: Callable[..., bool]  # whether the written arrays share no memory with the others
     needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
     is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
     # Only while the recorder runs:

@@ -9,24 +9,8 @@ import numpy as np
 
 from pijit._support.trees import MAPPINGS, is_named_tuple
 from pijit.ir.sizes import Size
-from pijit.tracer.state.values import (
-    Array,
-    Constant,
-    Either,
-    Function,
-    Growing,
-    Instance,
-    Intrinsic,
-    Made,
-    Method,
-    Outside,
-    Range,
-    Rows,
-    Super,
-    Symbolic,
-    Text,
-    Thing,
-)
+from pijit.tracer.state import values
+from pijit.tracer.state.values import Constant, Either, Object, Symbolic, Thing
 
 # Immutable, and told apart by their type and `==`.
 COMPARED = (int, str, bytes, range, np.dtype)
@@ -104,27 +88,31 @@ def is_container(thing: object) -> bool:
     return is_sequence(thing) or type(thing) in (*MAPPINGS, slice)
 
 
+def is_object(thing: Thing) -> TypeGuard[Object]:
+    return isinstance(thing, Object)
+
+
 def class_of(thing: object) -> type:
     """Return the class of the real object that a thing stands for."""
     match thing:
-        case Array():
+        case values.Array():
             return thing.held.type.python_class
         case Size():
             return int
-        case Rows() | Growing():
+        case values.Rows() | values.Growing():
             return list
-        case Instance() | Made():
+        case values.Instance() | values.Made():
             return thing.kind
-        case Text():
+        case values.Text():
             return str
-        case Super():
+        case values.Super():
             return super
-        case Range():
+        case values.Range():
             return range
-        case Outside():
+        case values.Outside():
             return type(thing.real)
-        case Function() | Intrinsic():
+        case values.Function() | values.Intrinsic():
             return types.FunctionType
-        case Method():
+        case values.Method():
             return types.MethodType
     return getattr(thing, "stands_for", type(thing)) if isinstance(thing, Symbolic) else type(thing)

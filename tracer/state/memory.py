@@ -83,6 +83,10 @@ def _views_above(array: Array) -> Iterator[Array]:
         array = array.view.base
 
 
+def _sharings(array: Array) -> set[Sharing]:
+    return {each.view.sharing for each in _views_above(array) if each.view}
+
+
 def owner_of(array: Array) -> Array:
     while array.view:
         array = array.view.base
@@ -153,10 +157,8 @@ class Memory:
             is_outside = is_outside or self.reader.source_of(thing)
             is_outside = is_outside or getattr(thing, "outside", None) is not None
             is_outside = is_outside or (isinstance(thing, Cell) and thing.source)
-            self._births[id(thing)] = (
-                thing,
-                self._builder.root if is_outside else self._builder.graph,
-            )
+            home = self._builder.root if is_outside else self._builder.graph
+            self._births[id(thing)] = thing, home
         return thing
 
     def birthplace(self, thing: Thing) -> Graph | None:
@@ -175,10 +177,7 @@ class Memory:
         self.transaction.assign(entries, key, value, home or self._builder.root)
 
     def advance(self, iterator: Thing) -> None:
-        """Note that an iterator goes on.
-
-        It may enter branches, but not leave one or enter a loop.
-        """
+        """Note an iterator's step. It may enter branches, but not leave one or enter a loop."""
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
         if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:
@@ -213,10 +212,7 @@ class Memory:
         return with_kind(_apply(array.view.steps, self.read(array.view.base)), Kind.ARRAY)
 
     def _is_in_buffer(self, array: Array) -> bool:
-        is_direct = all(
-            each.view and each.view.sharing is Sharing.ALWAYS for each in _views_above(array)
-        )
-        return is_direct and owner_of(array).buffer is not None
+        return _sharings(array) <= {Sharing.ALWAYS} and owner_of(array).buffer is not None
 
     def view(self, base: Array, result: Value, steps: tuple[Node, ...], sharing: Sharing) -> Array:
         """Return the stand-in for a result that view nodes alone have taken from `base`."""
@@ -249,9 +245,7 @@ class Memory:
     def for_writing(self, array: Array) -> Value:
         """Return the array as a buffer, which the caller is about to write to."""
         self._settle(array)
-        if any(
-            each.view and each.view.sharing is Sharing.READ_ONLY for each in _views_above(array)
-        ):
+        if Sharing.READ_ONLY in _sharings(array):
             raise Unsupported("array-write", "a write goes through a view that may be read-only")
         owner = owner_of(array)
         self._claim(owner)

@@ -69,10 +69,7 @@ class Orders:
         self._reader = reader
 
     def of(self, array: Array) -> Choice:
-        """Return an array's layout.
-
-        An outside vector counts as dense, as its gaps affect no result.
-        """
+        """Return an array's layout. An outside vector counts as dense, as no result shows gaps."""
         if array.source and not has_order(array.held.shape):
             return one_of([c_layout(array.held.ndim)], None)
         return self.exactly(array)
@@ -80,10 +77,10 @@ class Orders:
     def exactly(self, array: Array) -> Choice:
         pending = [array]  # a chain of calls can be longer than the recursion limit
         while pending:
-            needed = next((x for x in _sources(pending[-1]) if not _is_known(x)), None)
+            needed = next((x for x in _sources(pending[-1]) if x.layout is None), None)
             if needed is not None:
                 pending.append(needed)
-            elif not _is_known(last := pending.pop()):
+            elif (last := pending.pop()).layout is None:
                 last.layout = self._derived(last)
         assert array.layout
         return array.layout
@@ -123,10 +120,6 @@ class Orders:
             f"{outside.source.label} has the same order in memory",
         )
         return layout
-
-
-def _is_known(array: Array) -> bool:
-    return array.layout is not None
 
 
 def _is_elementwise(result: Result) -> bool:

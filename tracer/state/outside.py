@@ -87,17 +87,13 @@ class Reader:
         self.boxed_class: type | None = None
         self.is_resident = False  # an input is on a device
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
-        self.stored: dict[
-            tuple[int, str], Thing
-        ] = {}  # globals and attributes, by their owner's id
+        self.stored: dict[tuple[int, str], Thing] = {}  # globals and attributes, by owner's id
         self.shared_reads = SharedReads()
         self._read: dict[str, Thing] = {}
         self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
         self._container_sources: dict[int, Source] = {}
-        self._shared: dict[
-            int, tuple[object, Source, Thing]
-        ] = {}  # lists, dicts and cells, by real id
+        self._shared: dict[int, tuple[object, Source, Thing]] = {}  # mutable objects, by real id
         self._dims: dict[int, Size] = {}
         self._holders: list[Unread | Outside | Array | Growing] = []
         self._spans = {id(array): span for span in spans for array in span.arrays}
@@ -118,13 +114,8 @@ class Reader:
         self._spans.clear()
 
     def force(self, thing: Thing) -> Thing:
-        if (
-            type(thing) is list
-            and thing
-            and type(first := thing[0]) is Rows
-            and first.replaces is thing
-        ):
-            return first
+        if type(thing) is list and thing and type(first := thing[0]) is Rows:
+            return first if first.replaces is thing else thing
         return self.read(thing.real, thing.source) if type(thing) is Unread else thing
 
     def force_all(self, thing: Thing) -> Any:
@@ -139,10 +130,7 @@ class Reader:
         return Source(self.guards.namespace.name(real), label)
 
     def read(self, real: Any, source: Source, changes: bool = False) -> Thing:
-        """Guard a real object and return its stand-in.
-
-        With `changes`, an int is symbolic at once.
-        """
+        """Guard a real object and return its stand-in. With `changes`, an int is symbolic."""
         is_own = source.expression.startswith(("args[", "kwargs[")) or "defaults__" in source.label
         if not (is_own or source.is_trusted or source.expression in self._unchanging):
             self.note_shared_read(real, is_attribute="." in source.label)
@@ -257,9 +245,7 @@ class Reader:
             return self._function(real, source)
         if kind is types.MethodType:
             return Method(self.part(real, source, "__func__"), self.part(real, source, "__self__"))
-        if (type(real) is set or type(real) is frozenset) and all(
-            type(item) in (int, str) for item in real
-        ):
+        if (type(real) is set or type(real) is frozenset) and set(map(type, real)) <= {int, str}:
             # As a list, since equal sets may iterate in different orders.
             self._require_same_text("list({0})", list(real), source)
             self._container_sources[id(real)] = source
@@ -321,11 +307,9 @@ class Reader:
             if set(map(id, reals)) != set(map(id, self._spans[id(reals[0])].arrays)):
                 return False
             sources = [part.source for part in parts if part.source]
-            arguments = (
-                tuple_text(map(guards.load, sources)),
-                guards.namespace.name(overlaps.layout_of(reals)),
-            )
-            cover = f"{guards.namespace.name(overlaps.covering)}({', '.join(arguments)})"
+            arrays = tuple_text(map(guards.load, sources))
+            layout = guards.namespace.name(overlaps.layout_of(reals))
+            cover = f"{guards.namespace.name(overlaps.covering)}({arrays}, {layout})"
             labels = " and ".join(source.label for source in sources)
             guards.require_text(
                 f"({base.source.expression} := {cover}) is not None", f"{labels} overlap as before"
@@ -338,9 +322,8 @@ class Reader:
 
     def _add_input(self, type_: Type, source: Source) -> Array:
         self.input_variables.append(self.guards.load(source))
-        return Array(
-            self.builder.add_input(type_, source.label), source, birthplace=self.builder.root
-        )
+        held = self.builder.add_input(type_, source.label)
+        return Array(held, source, birthplace=self.builder.root)
 
     def guard_foreign_array(self, real: Any, source: Source) -> None:
         """Guard the type of an array that cannot be compiled, so others are traced anew."""
@@ -359,9 +342,8 @@ class Reader:
             raise Unsupported("data-type", f"{source.label} is of a type not compiled: {what}")
         if is_on_device(real):
             self.is_resident = True
-            self.guards.require(
-                "type({0}) is {1}", data_source._replace(label=source.label), type(real)
-            )
+            labelled = data_source._replace(label=source.label)
+            self.guards.require("type({0}) is {1}", labelled, type(real))
         shape = tuple(
             self._dim(length, (source.label, len(type_.shape), axis))
             for axis, length in enumerate(np.shape(real))
@@ -428,7 +410,7 @@ class Reader:
         """Return a function's stand-in. Its identity is not guarded, so closures share a graph."""
         guards = self.guards
         guards.require("{0}.__code__ is {1}", source, real.__code__)
-        if real.__code__.co_names or any(map(_is_code, real.__code__.co_consts)):
+        if real.__code__.co_names or types.CodeType in map(type, real.__code__.co_consts):
             guards.require("{0}.__globals__ is {1}", source, real.__globals__)
         cells = []
         for index, name in enumerate(real.__code__.co_freevars):
@@ -456,11 +438,8 @@ def intercepts_attributes(kind: type) -> bool:
 
 def is_switch(value: object) -> bool:
     """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
-    return (
-        value is None
-        or type(value) in (bool, np.bool_, str)
-        or (type(value) is int and value in (0, 1))
-    )
+    is_bit = type(value) is int and value in (0, 1)
+    return value is None or type(value) in (bool, np.bool_, str) or is_bit
 
 
 def _has_finaliser(real: object) -> bool:
@@ -476,10 +455,6 @@ def _is_bound(real: object) -> bool:
 
 def _unbound(method: types.BuiltinMethodType) -> Target:
     return getattr(type(method.__self__), method.__name__, method)
-
-
-def _is_code(constant: object) -> bool:
-    return isinstance(constant, types.CodeType)
 
 
 def _is_plain_key(key: object) -> bool:

@@ -24,11 +24,8 @@ class Span(NamedTuple):
         size = self.arrays[0].itemsize
         steps = (n for offset, strides, *_ in layout_of(self.arrays) for n in (offset, *strides))
         is_uniform = len({each.dtype for each in self.arrays}) == 1
-        return (
-            is_uniform
-            and all(each.flags.aligned for each in self.arrays)
-            and not any(n % size for n in steps)
-        )
+        are_aligned = all(each.flags.aligned for each in self.arrays)
+        return is_uniform and are_aligned and not any(n % size for n in steps)
 
 
 def groups(written: Sequence[Any], only_read: Sequence[Any]) -> list[Span]:

@@ -39,26 +39,12 @@ class Symbolic:
     __eq__ = __hash__ = __bool__ = __str__ = __format__ = __iter__ = __len__ = _refuse
 
 
-Constant: TypeAlias = (
-    int
-    | float
-    | complex
-    | str
-    | bytes
-    | range
-    | enum.Enum
-    | np.generic
-    | np.dtype[np.generic]
-    | types.ModuleType
-    | types.CodeType
-    | types.EllipsisType
-    | types.GetSetDescriptorType
-    | Callable[..., object]
-    | None
-)
+Target: TypeAlias = Callable[..., object]  # a real callable, as a model gets it
+_Data: TypeAlias = int | float | complex | str | bytes | range | np.generic | np.dtype[np.generic]
+_Named: TypeAlias = enum.Enum | types.ModuleType | types.CodeType | types.GetSetDescriptorType
+Constant: TypeAlias = _Data | _Named | Target | types.EllipsisType | None
 Container: TypeAlias = Sequence["Thing"] | Mapping[Any, "Thing"] | Set[Hashable] | slice
 Thing: TypeAlias = Symbolic | Size | Constant | Container | Iterator["Thing"]
-Target: TypeAlias = Callable[..., object]  # a real callable, as a model gets it
 Args: TypeAlias = tuple[Thing, ...]
 Kwargs: TypeAlias = dict[str, Thing]
 
@@ -216,10 +202,7 @@ class Growing(Symbolic):
 
 @dataclass(eq=False)
 class Text(Symbolic):
-    """This stands for a string that depends on run-time values.
-
-    It is made only where it is needed.
-    """
+    """This stands for a string that depends on run-time values, and is made only if needed."""
 
     replay: Replay
 
@@ -246,4 +229,5 @@ class Intrinsic(Symbolic):
     run: Callable[..., Thing]
 
 
+Floatless: TypeAlias = Function | Intrinsic | Made | Range | Size | Text  # with no gradient
 Object: TypeAlias = Outside | Instance | Made  # of a class that the tracer has no model of
