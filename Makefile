@@ -1,9 +1,9 @@
-# Each target sets up its own environment in .venv.
+# Each target sets up its own environment in .venv or under build.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench function-page
+.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench corpus function-page
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -49,6 +49,11 @@ bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/yardstick/run.py --systems pijit,numpy,jax,numba
 	$(BIN)/python benchmarks/overheads.py
 
+# Third-party code under pijit. For example: make corpus ARGS='--all --json figures.json'
+CORPUS_ENV ?= build/corpus
+corpus: $(CORPUS_ENV)/has-corpus
+	$(CORPUS_ENV)/bin/python benchmarks/corpus/run.py $(ARGS)
+
 function-page: $(VENV)/has-test
 	PYTHONPATH=tests/support $(BIN)/python tests/ops/function_page.py
 
@@ -56,6 +61,12 @@ $(BLAS_ENVS)/%/has-pytest: pyproject.toml
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
 		python=3.11 numpy pip '$(BLAS_$*)'
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[pytest]"
+	touch $@
+
+$(CORPUS_ENV)/has-corpus: pyproject.toml benchmarks/corpus/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --requirement benchmarks/corpus/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --editable .
 	touch $@
 
 $(BIN)/python:
