@@ -15,7 +15,7 @@ import numpy as np
 FLOATS = 4  # the leading parameters, which may be differentiated
 PARAMETERS = "x, y, m, p, picks, n"
 
-# A field is filled from the table of its name, or else by the `_Writer` method of its name.
+# A field is filled from the table of its name, or else by the `Writer` method of its name.
 FORMS = {
     "number": "s; s; t; t; p; {vector}[{index}]; {vector}[{index}]; {matrix}[{index}, {index}]",
     "scalar": """
@@ -104,12 +104,14 @@ class Program(NamedTuple):
         return scope["program"]
 
 
-def _split(forms):
+def split(forms):
     return [form.strip() for form in forms.strip().replace("\n", ";").split(";")]
 
 
-class _Writer:
+class Writer:
     """Writes one function. `names` holds the loop variables in scope, by their first letter."""
+
+    forms = FORMS
 
     def __init__(self, choices, helpers, is_pure, may_raise):
         self.choices, self.helpers = choices, helpers
@@ -125,9 +127,9 @@ class _Writer:
         return text
 
     def field(self, name):
-        if name not in FORMS:
+        if name not in self.forms:
             return getattr(self, name)()
-        forms = _split(FORMS[name])
+        forms = split(self.forms[name])
         if name == "row":
             forms += self.in_scope("r") * 3
         if self.depth > 2:
@@ -188,7 +190,7 @@ class _Writer:
         self.count += 1
         names, outer = {letter: f"{letter}{self.count}" for letter in "ier"}, list(self.names)
         if kind == "for":
-            form = self.choices.choice(_split(FORMS["loop"]))
+            form = self.choices.choice(split(self.forms["loop"]))
             lines = [self.fill(f"for {form}:", **names)]
             self.names += [name for letter, name in names.items() if f"{{{letter}}}" in form]
         else:
@@ -211,14 +213,14 @@ class _Writer:
 
         self.results = results
         lines = ["x, y, m = x.copy(), y.copy(), m.copy()"] if self.is_pure else []
-        lines += _split(re.sub("{(.*?)}", pick, OPENING))
+        lines += split(re.sub("{(.*?)}", pick, OPENING))
         lines += self.repetition(self.choices.choice(["for", "for", "while"]), room, False)
         for _ in range(self.choices.randint(0, room - 1)):
             lines += self.statement(room - 1, False)
         return "\n    ".join([f"def {name}({PARAMETERS}):", *lines, f"return {results}\n"])
 
 
-def _sample(numbers, size):
+def sample_of(numbers, size):
     x, y, m = (numbers.uniform(-1, 1, shape) for shape in (size, size, (size, size)))
     picks = numbers.integers(0, size, size)
     return [x, y, m, float(numbers.uniform(-1, 1)), picks, int(numbers.integers(0, 8))]
@@ -230,14 +232,14 @@ def generate(seed, *, differentiable=False):
     may_raise = not differentiable and choices.random() < 0.15
     functions, helpers = [], []
     if choices.random() < 0.25:
-        functions.append(_Writer(choices, [], False, may_raise).function("helper", "s", 1))
+        functions.append(Writer(choices, [], False, may_raise).function("helper", "s", 1))
         helpers.append("helper")
     if differentiable:
         results = "np.sin(s + 2 * t) + np.sin(u + 2 * v + 3 * x - y) @ np.cos(w + 2 * m).sum(0)"
     else:
         results = ", ".join(name for name in RESULTS if choices.random() < 0.8) or "s"
-    writer = _Writer(choices, helpers, differentiable, may_raise)
+    writer = Writer(choices, helpers, differentiable, may_raise)
     functions.append(writer.function("program", results, choices.choice([1, 2, 2, 3])))
     first, second = choices.sample([5, 6, 7, 9], 2)
     sizes = [first, first, second, choices.choice([2, 3, 8]), second]
-    return Program("\n".join(functions), [_sample(numbers, size) for size in sizes])
+    return Program("\n".join(functions), [sample_of(numbers, size) for size in sizes])
