@@ -322,3 +322,13 @@ def test_a_floating_point_error_that_is_set_to_raise_does_so(backend):
 
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         strictly(pijit.jit, grow, backend)(np.float64(2), 20.0)
+
+
+def test_a_backward_pass_without_enough_stack_raises_a_recursion_error():
+    def backward_below(levels):
+        return backward_below(levels - 1) if levels else result.backward()
+
+    depth = sys.getrecursionlimit() * 2 // 3
+    result = captured(steps)(pijit.Tensor(np.array(1.0), requires_grad=True), depth)
+    with pytest.raises(RecursionError):
+        backward_below(depth)

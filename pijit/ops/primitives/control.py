@@ -44,11 +44,15 @@ def _call_type(*operands: Type, function: Graph, count: int, sizes: Shape) -> tu
     return tuple(map(outside, function.outputs))
 
 
+class _TooDeep(SideExit, RecursionError):
+    """A backward pass cannot be redone in CPython, so there this reaches the user."""
+
+
 def _call(function: Callable[..., object], *inputs: object) -> object:
     try:
         return function(*inputs)
     except RecursionError:
-        raise SideExit(TOO_DEEP) from None
+        raise _TooDeep(TOO_DEEP) from None
 
 
 def _by_the_back_end(*_: object) -> None:
