@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from behaviour import as_plain, opaque
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, captured, strictly
 
 import pijit
@@ -149,6 +150,8 @@ GENERATORS = {
     "chained": lambda x: sum(map(np.tanh, (2 * mean for mean in running_means(x)))),
     "list": lambda x: np.array(list(running_means(x))) @ x,
     "own loop": first_large,
+    "enumerate": lambda x: max(k * mean for k, mean in enumerate(running_means(x), 1)),
+    "next": lambda x: x[next((i for i, item in enumerate(x) if item < -2), -1)],
 }
 
 
@@ -179,3 +182,29 @@ def test_a_generator_goes_on_after_a_loop_that_left_it():
         return next(means)
 
     assert_same(pijit.jit(function, backend="numpy")(X), function(X))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_sum_that_may_be_of_nothing_is_differentiated_whole(dtype):
+    def squares(x):
+        return sum(item * item for item in x if item > 0)
+
+    gradient, x = strictly(pijit.grad, squares, "numpy"), X.astype(dtype)
+    assert_same(call_compiled(gradient, "numpy", x), 2 * np.maximum(x, 0))
+    with pytest.raises(pijit.GradientError, match="one float"):
+        gradient(-np.abs(x))
+
+
+def test_next_raises_if_a_generator_has_no_item():
+    assert not as_plain(lambda x: next(item for item in x if item > 9), X).breaks
+
+
+def test_a_break_elsewhere_leaves_a_loop_over_a_generator_in_the_graph():
+    def function(x):
+        total = opaque(sum(item for item in x if item > 0))
+        return np.sin(x * total)
+
+    jitted = pijit.jit(function, backend="numpy")
+    assert_same(jitted(X), function(X))
+    assert "yield" not in pijit.explain(jitted)
+    assert "loop(" in graph_of(jitted)

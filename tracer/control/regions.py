@@ -185,22 +185,24 @@ def bound(either: Thing, name: str) -> Thing:
     """Return the value of a variable, after a side exit for the case that it has none."""
     if either is NULL:
         raise WouldRaise(f"{name} is not bound")
-    if isinstance(either, Either) and (number := _unbound_case(either)) is not None:
-        ensure(el.not_equal(either.tag, number), f"{name} is not bound")
-    return if_bound(either)
+    return narrowed(either, lambda each: each is not NULL, f"{name} is not bound")
 
 
 def if_bound(either: Thing) -> Thing:
     """Return the value of a variable, for a use that is reached only if it has one."""
-    if not isinstance(either, Either) or (number := _unbound_case(either)) is None:
-        return either
-    rest = [each for each in either.alternatives if each is not NULL]
-    tag = el.where(either.tag > number, either.tag - 1, either.tag)
+    return narrowed(either, lambda each: each is not NULL)
+
+
+def narrowed(thing: Thing, fits: Callable[[Thing], bool], otherwise: str | None = None) -> Thing:
+    """Return a thing with only the alternatives that fit. Given a reason, the others exit."""
+    if not isinstance(thing, Either) or all(map(fits, thing.alternatives)):
+        return thing
+    tag, rest = thing.tag, list(filter(fits, thing.alternatives))
+    for number in (n for n, each in enumerate(thing.alternatives) if not fits(each)):
+        if otherwise:
+            ensure(el.not_equal(thing.tag, number), otherwise)
+        tag = el.where(thing.tag > number, tag - 1, tag)
     return rest[0] if len(rest) == 1 else Either(tag, rest)
-
-
-def _unbound_case(either: Either) -> int | None:
-    return next((number for number, each in enumerate(either.alternatives) if each is NULL), None)
 
 
 def as_one_number(tracer: Tracer, either: Either, dtype: DType) -> Array | None:

@@ -36,6 +36,7 @@ def failure_of(exits: Exits, error: Unsupported | WouldRaise | RecursionError) -
         last_site=exits.last_site,
         open_loops=list(trace.open_loops),
         is_in_region=trace.failed_in_region,
+        concerns_generator=why.kind == "iterator" or any(f.fed_loops for f in trace.frames),
     )
 
 

@@ -13,7 +13,7 @@ from pijit.ir.graph import Effect, Graph
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
-from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site
+from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended
 from pijit.tracer.state.guards import MISS, Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.strategy import Strategy, TryAgain
@@ -141,7 +141,8 @@ def _last_attempt(
             continue
         if attempt.failure is None:
             return attempt, failures
-        uncured = uncured or attempt
+        if uncured is None or _has_got_past(uncured, attempt.failure):
+            uncured = attempt
         if strategy.add_a_cure(attempt.failure, attempt.tracer.has_looped):
             continue
         attempt, uncured = uncured, None
@@ -149,6 +150,12 @@ def _last_attempt(
         failures.append(attempt.failure)
         if must_be_whole or len(failures) == MOST_BREAKS or not strategy.add_a_break(failures[-1]):
             return attempt, failures
+
+
+def _has_got_past(earlier: Attempt, failure: Failure) -> bool:
+    """Return whether a generator that stopped an earlier attempt is no longer the trouble."""
+    assert earlier.failure
+    return earlier.failure.error is Suspended and not failure.concerns_generator
 
 
 def _gain(attempt: Attempt) -> float:

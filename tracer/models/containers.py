@@ -142,6 +142,8 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
 def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
     if isinstance(iterator, Symbolic):
         raise Unsupported("iterator", f"a {class_of(iterator).__name__} is advanced")
+    if tracer.can_push(iterator):
+        return tracer.call_polyfill(polyfills.first, iterator, *default)
     tracer.memory.advance(iterator)
     return tracer.evaluate(next, iterator, *default)
 
@@ -193,6 +195,8 @@ def zip_(tracer: Tracer, *iterables: Thing, strict: Thing = False) -> Thing:
 
 @handles(enumerate)
 def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
+    if tracer.can_push(iterable) and type(start) is int:
+        return tracer.call_polyfill(polyfills.enumerated, iterable, start)
     if not _is_counted(iterable):
         return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
     inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))

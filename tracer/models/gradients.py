@@ -61,6 +61,8 @@ class TracedSweep:
         return self._tracer.concrete(option)
 
     def type_of(self, leaf: Any) -> Type | None:
+        if id(leaf) in self._results:
+            leaf = _without_ints(leaf, "a result that is differentiated is an int")
         if isinstance(leaf, Array):
             return leaf.held.type
         if isinstance(leaf, Either):
@@ -105,8 +107,8 @@ class TracedSweep:
 
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
-        floats = (x for x in results if isinstance(x, Array | Either) and self.type_of(x))
-        self._results = {id(x): self._value(x) for x in floats}
+        floats = {id(x): _without_ints(x) for x in results if isinstance(x, Array | Either)}
+        self._results = {key: self._value(x) for key, x in floats.items() if self.type_of(x)}
         nodes = [node for node in graph.nodes if node not in earlier]
         nodes = bounded(nodes, self._sources, self.memory_budget)
         has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
@@ -233,3 +235,13 @@ class TracedSweep:
 def _like(derivative: Value, primal: Value) -> Array:
     kind = Kind.ARRAY if primal.type.kind is Kind.ARRAY else Kind.SCALAR
     return Array(with_kind(derivative, kind))
+
+
+def _without_ints(thing: Thing, otherwise: str | None = None) -> Thing:
+    """Drop a value's integer alternatives, such as the 0 that a `sum` of floats starts from."""
+    has_others = isinstance(thing, Either) and any(map(_is_no_int, thing.alternatives))
+    return regions.narrowed(thing, _is_no_int, otherwise) if has_others else thing
+
+
+def _is_no_int(thing: Thing) -> bool:
+    return class_of(thing) is not int

@@ -134,6 +134,21 @@ def listed(items: Iterable[T]) -> list[T]:
     return found
 
 
+def enumerated(items: Iterable[T], number: int) -> Iterator[tuple[int, T]]:
+    for item in items:
+        yield number, item
+        number += 1
+
+
+def first(items: Iterable[object], default: object = _MISSING, /) -> object:
+    for item in items:
+        if item is not _MISSING:  # always so, but only a real loop can be traced in a generator
+            return item
+    if default is _MISSING:
+        raise StopIteration
+    return default
+
+
 def joined(left: object, right: object) -> list[object]:
     if type(left) is not list or type(right) is not list:
         raise TypeError

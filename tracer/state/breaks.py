@@ -31,6 +31,7 @@ class Failure(NamedTuple):
     last_site: Site  # the latest such site outside all regions
     open_loops: list[Block]
     is_in_region: bool
+    concerns_generator: bool  # it is about an iterator, or lies in a loop over a generator
 
 
 class Aliased(Unsupported):
