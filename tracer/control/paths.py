@@ -31,6 +31,7 @@ from pijit.tracer.control.locations import (
     with_known_flag,
 )
 from pijit.tracer.control.merging import State
+from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.roles import NamesAreSwapped, Roles
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
@@ -177,7 +178,8 @@ class Walker:
             return self._advance(rest, min(reached)) if reached[1:] else rest
 
         condition = self._tracer.memory.value_of(state[At(first)])
-        merged = regions.fork(self._tracer, condition, (first_path, other_paths), add_flags)
+        sides = first_path, other_paths
+        merged = regions.fork(self._tracer, condition, sides, add_flags, is_whole_frame=True)
         return with_known_flag(merged)
 
     def _only(self, state: State, blocks: list[Block]) -> State:
@@ -299,7 +301,8 @@ class Walker:
             if iterator is not None:
                 iterator.position, iterator.has_item = index, True
             tracer.exits.wants_pause = True
-            return roles.packed(self._rest_of_trip(header, start=0))
+            recycle(tracer, end := self._rest_of_trip(header, start=0), state)
+            return roles.packed(end)
 
         tracer.open_loops.append(header)
         tracer.has_looped = True

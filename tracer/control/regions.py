@@ -17,6 +17,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.merging import Merger, State
+from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.kinds import class_of
@@ -63,8 +64,12 @@ def fork(
     condition: Value,
     sides: tuple[Callable[[], State], Callable[[], State]],
     reconcile: Callable[[list[State]], None] = lambda states: None,
+    is_whole_frame: bool = False,
 ) -> State:
-    """Trace both sides, and merge the states that they end in after `reconcile` has seen them."""
+    """Trace both sides, and merge the states that they end in after `reconcile` has seen them.
+
+    If it `is_whole_frame`, the innermost frame holds nothing afterwards but what those states do.
+    """
     position, merger = tracer.builder.position, Merger(tracer)
     regions = Graph("then"), Graph("else")
     states: list[State | None] = []
@@ -81,6 +86,11 @@ def fork(
     unchanged = entries_before(tracer, *survivors)
     for survivor in survivors:
         survivor.update(unchanged | survivor)
+    if is_whole_frame and survivors[1:]:
+        for region, own, other in zip(regions, survivors, reversed(survivors), strict=True):
+            with inside(tracer, region):
+                recycle(tracer, own, other)
+    for survivor in survivors:
         merger.admit(survivor)
     for region, state in zip(regions, states, strict=True):
         with inside(tracer, region):

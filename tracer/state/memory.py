@@ -35,6 +35,7 @@ from pijit.tracer.state.values import (
     Function,
     Growing,
     Instance,
+    Intrinsic,
     Made,
     Method,
     Replay,
@@ -70,7 +71,7 @@ def _is_reachable(arrays: list[Array], roots: list[Thing]) -> bool:
                 pending.append(part)
             case Cell() | Function() | Method() | Instance() | Super():
                 pending += [part for name, part in vars(thing).items() if name != "globals"]
-            case Iterator() | MappingView():
+            case Iterator() | MappingView() | Intrinsic():
                 return True
             case _:
                 pending += parts_of(thing)
@@ -187,6 +188,9 @@ class Memory:
     def is_being_iterated(self, items: list[Thing]) -> bool:
         """Return whether an iterator over the list has yet to run out."""
         return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
+
+    def is_reachable(self, array: Array) -> bool:
+        return _is_reachable([array], self._roots())
 
     def test_of_namelessness(self, array: Array) -> Callable[[], bool]:
         """Return a function that says whether only the stack holds this operand now."""

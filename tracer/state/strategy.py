@@ -23,6 +23,7 @@ class Cure(enum.Enum):
     """A way to trace that has a cost, and so is taken only if it spares a break."""
 
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
+    CARRY_ARRAYS = enum.auto()  # no rebound name keeps its buffer; see `control/recycling.py`
     PUSH_ITEMS = enum.auto()  # a loop over a generator is traced within it, at each `yield`
     KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
     UNROLL_ALL = enum.auto()  # the result of a loop or a recursion may be needed as a constant
@@ -39,6 +40,7 @@ class Strategy:
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
     cures: set[Cure] = field(default_factory=set)
+    has_recycled: bool = False  # the buffer of a rebound name
     unrolled: dict[Block, Failure] = field(default_factory=dict)  # and why each is no loop
     recursive: set[CodeType] = field(default_factory=set)  # the functions that are not inlined
     inlined: dict[CodeType, str] = field(default_factory=dict)  # those that must be, and why
@@ -53,13 +55,17 @@ class Strategy:
 
     def may_unroll_for(self, failure: Failure) -> bool:
         """Return whether unrolling a loop is the next thing to try against this failure."""
-        has_own_cure = failure.error in _CURES and _CURES[failure.error] not in self.cures
+        has_own_cure = not self.cures.issuperset(self._own_cures(failure))
         is_open = failure.why not in self.breaks.values() and not has_own_cure
         return is_open and failure.why.kind in _CURED_BY_UNROLLING
 
+    def _own_cures(self, failure: Failure) -> list[Cure]:
+        own = [_CURES[failure.error]] if failure.error in _CURES else []
+        return own + [Cure.CARRY_ARRAYS] * self.has_recycled
+
     def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
         """Take up the mildest untried cure that may help, and return whether there is one."""
-        hopeful = [_CURES[failure.error]] if failure.error in _CURES else []
+        hopeful = self._own_cures(failure)
         if has_looped and self.may_unroll_for(failure):
             hopeful += [*[Cure.KEEP_LISTS] * (failure.why.kind == "list"), Cure.UNROLL_ALL]
         untried = [cure for cure in hopeful if cure not in self.cures]
@@ -73,7 +79,7 @@ class Strategy:
         """
         if failure.raises or failure.why.kind == "too-large":
             return False
-        self.cures, self.unrolled = set(), {}
+        self.cures, self.unrolled, self.has_recycled = set(), {}, False
         is_known = failure.why in self.breaks.values()
         can_leave = not failure.is_in_region or (failure.open_loops and not self.has_tensors)
         loops = [header for header in failure.open_loops if header not in self.broken_loops]

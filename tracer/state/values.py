@@ -114,6 +114,7 @@ class Array(Symbolic):
     birthplace: Graph = field(default_factory=lambda: current().graph)
     origin: Result | View | None = None  # what its layout follows from; None for C order
     layout: Choice | None = None  # once `Orders` has been asked
+    spare: Array | None = None  # takes the arrays that a loop binds to its name
     # Only of an array that owns its memory:
     buffer: Value | None = None
     changed: int = 0
