@@ -14,7 +14,7 @@ from pijit._support.errors import GraphBreakError, SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit._support.trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
 from pijit.autograd import recorder, turns
-from pijit.autograd.joints import JoiningGraph
+from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
@@ -317,13 +317,14 @@ class Point:
         is_transform = dispatcher.options.is_transform and self._is_outermost
         takes_turn = bool(transposed_results(captured.graph.nodes))
         if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
-            runner = JoiningGraph(
+            runner = ExcerptingGraph(
                 captured.graph,
                 captured.boxed_inputs,
                 Tensor._of,
                 context,
                 captured.is_resident,
                 records=captured.keeps_history or not is_transform,
+                write_backs=captured.write_backs,
             )
         else:
             runner = program_for(captured.graph, context, captured.is_resident)

@@ -26,6 +26,7 @@ from pijit._support.libraries import library_of
 from pijit._support.trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import disguises, elsewhere, opaque, printed, round_trips, shadows, storage
 from pijit.autograd.aliases import Arguments, Data, Follow, Function
+from pijit.autograd.excerpts import Excerpt
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import refusal
@@ -95,6 +96,10 @@ def _data_of(thing: object) -> Data | None:
 
 def overwrite(target: object, value: Any, mask: Any = None) -> None:
     """Write a copy back to its original where the mask is true. Threads may share the rest."""
+    if type(value) is Excerpt:
+        for rows, piece in value.pieces():
+            _set_item(target, rows, piece)
+        return
     key = ... if mask is None or (mask := unboxed(mask)).all() else mask
     _set_item(target, key, value if key is ... else value[key])
 

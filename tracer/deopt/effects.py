@@ -133,6 +133,7 @@ class Effects:
         memory = self._trace.memory
         parts = [memory.read(array)]
         parts += [buffers.read(memory.marks[array.buffer])] if array.buffer in memory.marks else []
+        recipe.write_backs += [] if parts[1:] else [len(recipe.values)]
         texts = (recipe.expression(Array(part)) for part in parts)
         overwrite = self._reader.tensors.overwrite
         recipe.statements.append(recipe.call(overwrite, recipe.load(array.source), *texts))

@@ -62,6 +62,7 @@ class Recipe:
     def __init__(self, trace: Trace) -> None:
         self.statements: list[str] = []
         self.values: list[Value] = []
+        self.write_backs: list[int] = []  # the places of those that only go into a Tensor
         self._reader, self._memory = trace.reader, trace.memory
         self.name = trace.reader.guards.namespace.name
         self._shared = 0

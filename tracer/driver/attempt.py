@@ -77,6 +77,7 @@ class Attempt:
         self.may_be_redone = False  # by CPython, after a host call
         self.epilogue: list[str] = []
         self.updated: list[str] = []  # as in a `Capture`
+        self.write_backs: list[int] = []  # likewise
         self.graph = self._builder.root
 
     def run(self) -> None:
@@ -150,6 +151,7 @@ class Attempt:
         """Complete the graph and its guards, or raise `TryAgain` if the strategy must change."""
         strategy, tracer = self._strategy, self.tracer
         self.graph.outputs, self.epilogue = recipe.values, recipe.statements
+        self.write_backs = recipe.write_backs
         has_left = len(tracer.slots) or tracer.memory.has_written_outside
         if self.reader.boxed_inputs and not strategy.has_tensors and has_left:
             strategy.has_tensors, strategy.has_hosts = True, self._request.is_transform

@@ -38,6 +38,7 @@ class Capture:
     sites: list[Site]  # after which tracing should go on
     is_whole: bool  # it always reaches the end, unless a check fails
     fills_plain_arrays: bool  # with values that may have a gradient
+    write_backs: list[int]  # the outputs that only replace the contents of a Tensor
     may_be_redone: bool
     updated: list[str]  # the guards' variables for the objects that it reads and then changes
     is_void: bool
@@ -115,6 +116,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         sites,
         is_whole=attempt.is_whole,
         fills_plain_arrays=attempt.fills_plain_arrays,
+        write_backs=attempt.write_backs,
         may_be_redone=attempt.may_be_redone,
         updated=attempt.updated,
         is_void=is_void,

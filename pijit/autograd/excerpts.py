@@ -1,0 +1,115 @@
+"""Running a graph on just the rows that it touches, so that a step costs no more than its work.
+
+The rows are taken and put back by subscript, which costs as much as the part in both passes.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit.autograd.aliases import Function
+from pijit.autograd.joints import JoiningGraph
+from pijit.autograd.storage import data_of
+from pijit.bprop.footprints import Footprints
+from pijit.executor.run.program import BareProgram, Context, Results
+from pijit.ir.graph import Graph, Value
+from pijit.ir.types import Kind
+
+SMALLEST_EXCERPTED = 30_000  # elements; below this, subscripts cost more than copies do
+LARGEST_SHARE = 1 / 4  # of the rows
+NARROWEST_GAP = 64  # rows; spans that are closer are taken together
+
+
+class Excerpt(NamedTuple):
+    """Some runs of an array's rows, which lie one after another in `rows`."""
+
+    runs: list[range]
+    rows: Any
+
+    def pieces(self) -> list[tuple[slice, Any]]:
+        """Return each run's place in the array, with its contents."""
+        ends = itertools.accumulate(map(len, self.runs))
+        pairs = zip(self.runs, ends, strict=True)
+        return [(slice(run.start, run.stop), self.rows[end - len(run) : end]) for run, end in pairs]
+
+
+class ExcerptingGraph(JoiningGraph):
+    """The graph of a jitted function. Its outputs `write_backs` may come as an `Excerpt`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        boxed: Sequence[int],
+        box: Function,
+        context: Context,
+        is_resident: bool,
+        records: bool,
+        write_backs: Sequence[int],
+    ) -> None:
+        super().__init__(graph, boxed, box, context, is_resident, records)
+        large = (n for n, x in enumerate(graph.inputs) if _may_be_large(x) and not is_resident)
+        self._footprints = Footprints(graph, large, write_backs)
+        self._narrowed: dict[tuple[int, ...], JoiningGraph] = {}
+
+    @property
+    def is_native(self) -> bool:
+        return super().is_native or any(each.is_native for each in self._narrowed.values())
+
+    @functools.cached_property
+    def _probe(self) -> BareProgram:
+        return BareProgram(self._footprints.probe)
+
+    def run(self, *inputs: Any) -> Results | None:
+        for number in self._footprints.spans:
+            if getattr(data_of(inputs[number]), "size", 0) >= SMALLEST_EXCERPTED:
+                return self._run_on_excerpts(inputs)
+        return JoiningGraph.run(self, *inputs)
+
+    def _run_on_excerpts(self, inputs: Sequence[Any]) -> Results | None:
+        data = list(map(data_of, inputs))
+        if not self.program.matches(*data):
+            return None
+        with np.errstate(all="ignore"):
+            ends = iter((self._probe.run(*data) or ())[1:])
+        given, taken = list(inputs), {}
+        for number, spans in self._footprints.spans.items():
+            runs, shifts = _joined([range(next(ends), next(ends)) for _ in spans])
+            length, is_large = len(data[number]), data[number].size >= SMALLEST_EXCERPTED
+            if is_large and sum(map(len, runs)) <= LARGEST_SHARE * length:
+                rows = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+                given[number], taken[number] = inputs[number][rows], runs
+                given += [length, *shifts]
+        if not taken:
+            return JoiningGraph.run(self, *inputs)
+        if (numbers := tuple(taken)) not in self._narrowed:
+            graph = self._footprints.narrowed(numbers)
+            options = self.boxed, self.box, self.context, False, self._records
+            self._narrowed[numbers] = JoiningGraph(graph, *options)
+        results = list(self._narrowed[numbers].run(*given) or ())
+        for place, number in self._footprints.outputs.items():
+            if number in taken:
+                results[1 + place] = Excerpt(taken[number], results[1 + place])
+        return tuple(results)
+
+
+def _may_be_large(value: Value) -> bool:
+    is_small = isinstance(size := value.type.size, int) and size < SMALLEST_EXCERPTED
+    return value.type.kind is Kind.ARRAY and bool(value.shape) and not is_small
+
+
+def _joined(spans: list[range]) -> tuple[list[range], list[int]]:
+    """Return rising runs that cover the spans, and for each span the rows left out before it."""
+    runs: list[range] = []
+    shifts, left_out = {}, 0
+    for span in sorted(spans, key=lambda each: each.start):
+        end = runs[-1].stop if runs else 0
+        if runs and span.start <= end + NARROWEST_GAP:
+            runs[-1] = range(runs[-1].start, max(end, span.stop))
+        else:
+            runs.append(range(span.start, max(span.start, span.stop)))
+            left_out += span.start - end
+        shifts[span.start] = left_out
+    return runs, [shifts[span.start] for span in spans]
