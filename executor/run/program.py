@@ -24,6 +24,7 @@ from pijit.executor.queues import GENERATE
 from pijit.executor.tools.debugger import DEBUGGERS, Stepper
 from pijit.executor.tools.profiler import Stopwatch, shares_of
 from pijit.ir.analysis import (
+    acts_before_a_call_ends,
     all_nodes,
     every_node,
     exits_after_message,
@@ -93,6 +94,8 @@ class Program:
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
         self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
+        # Such a run could never move to native code, and on NumPy a recursion is very slow.
+        self._would_be_stuck = not context.is_automatic and acts_before_a_call_ends(graph)
         self._has_loops = may_run_long(graph)
         self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
         self._communicates = bool(messages(graph.nodes))
@@ -172,7 +175,7 @@ class Program:
         layouts = tuple(map(layout_of, inputs))
         self.compile(layouts)
         GENERATE.resume()
-        if self._context.wait and not self._kernels.get(layouts):
+        if (self._context.wait or self._would_be_stuck) and not self._kernels.get(layouts):
             GENERATE.drain()
             GENERATE.raise_pending_error()
         if self._kernels.get(layouts):
@@ -240,7 +243,8 @@ class Program:
             nonlocal awaited
             if awaited is None or not self._kernels.get(awaited):
                 return
-            if not self._has_effects:  # so nothing can tell that it has run before
+            is_early = not (can_halt or self._would_be_stuck)  # in a call, and before any effect
+            if is_early or not self._has_effects:  # so nothing can tell that it has run before
                 events.clear()
                 raise _Moves(functools.partial(self._run_natively, inputs, awaited, stopwatch))
             # A run waits for a second compile once it has itself taken about as long as that will.

@@ -88,6 +88,16 @@ def written_buffers(node: Node, owners: Mapping[Value, Value]) -> list[Value]:
     return [owners[each] for inner in all_nodes([node]) for each in inner.buffers(Effect.WRITE)]
 
 
+def acts_before_a_call_ends(graph: Graph) -> bool:
+    """Return whether the graph may change something outside before its last `call` is over."""
+    nodes = list(graph.nodes)
+    while nodes and not any(node.function for node in all_nodes(nodes[-1:])):
+        nodes.pop()
+    owners = buffer_owners(nodes)
+    written = {owner for node in nodes for owner in written_buffers(node, owners)}
+    return has_host_effects(nodes) or not written.isdisjoint(graph.inputs)
+
+
 def exits_after_message(graph: Graph) -> bool:
     later = itertools.dropwhile(lambda node: not messages([node]), graph.nodes)
     return any(map(may_start_afresh, later))

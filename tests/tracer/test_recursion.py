@@ -332,3 +332,25 @@ def test_a_backward_pass_without_enough_stack_raises_a_recursion_error():
     result = captured(steps)(pijit.Tensor(np.array(1.0), requires_grad=True), depth)
     with pytest.raises(RecursionError):
         backward_below(depth)
+
+
+def printing_after(n, log):
+    print(result := fibonacci(n))
+    return result
+
+
+def writing_after(n, log):
+    log[0] += fibonacci(n)
+
+
+def printing_before(n, log):
+    print(n)
+    return fibonacci(n)
+
+
+@pytest.mark.parametrize("function", [printing_after, writing_after, printing_before])
+def test_a_first_call_with_effects_does_not_leave_a_recursion_on_numpy(function, capsys):
+    jitted, log = pijit.jit(function, backend="c"), np.zeros(1)
+    assert (jitted(32, log) or log[0]) == 2178309
+    assert pijit.stats(jitted).native_calls == 1
+    assert len(capsys.readouterr().out.split()) == (function is not writing_after)
