@@ -23,7 +23,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
 from pijit.ops.primitives.runtime import measure
 
-UNKNOWN_SIZE = 1000  # stands for a length, or an inner loop's trips, that the data decide
+UNKNOWN_SIZE = 1000  # stands for a length, or a number of trips or calls, that the data decide
 ENDLESS_FROM = 2**62
 MOST_LEVELS = 4
 GROWTH = 2  # a stack's segments may hold this many times its contents
@@ -85,8 +85,8 @@ def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
         total += sum(
             v.type.size * v.dtype.itemsize for v in values if v.type.kind is not Kind.BUFFER
         )
-        trips = 1 if node.primitive is not control.loop else _trips(node)
-        for region in node.regions:
+        trips = _trips(node) if node.primitive is control.loop else None if node.function else 1
+        for region in [node.function] if node.function else node.regions:
             total += (UNKNOWN_SIZE if trips is None else trips) * _bytes(region.nodes, only_pushed)
     unknown = symbols_in(total) - current().hints.keys()
     return substitute(total, dict.fromkeys(unknown, UNKNOWN_SIZE))

@@ -34,8 +34,8 @@ def moving_at(trip, backend):
     def run(code, inputs, events, observer=None, poll=None, pause=lambda slot, state: None):
         heads = itertools.count()
 
-        def move():
-            if next(heads) == trip:
+        def move(can_halt):
+            if can_halt and next(heads) == trip:
                 raise Moved(code.halt())
 
         try:
@@ -115,6 +115,24 @@ def test_lists_that_grow_and_pieces_of_tape_that_differ_in_shape(trip):
             histories.append([both(np.linspace(0, 1, 8), rng), output.getvalue(), rng.random()])
     assert_alike(*histories)
     assert len(moves) == 1
+
+
+@pytest.mark.parametrize("backend", ["numpy", "c"])
+def test_the_tape_of_a_recursion_moves_with_the_run(backend, unoptimised):
+    def halved(x):
+        return x if np.sum(x * x) < 0.1 else np.tanh(halved(np.sin(x) / 2)) * np.exp(x)
+
+    def loss(x):
+        for _ in range(6):
+            x = np.cos(halved(x))
+        return np.sum(halved(x))
+
+    both, x = pijit.value_and_grad(loss, backend="numpy", fullgraph=True), np.linspace(1, 2, 3)
+    for trip in (2, 8):
+        expected = both(x)
+        with moving_at(trip, backend) as moves:
+            assert_same(both(x), expected, scale=1)
+        assert moves
 
 
 def test_a_long_first_call_moves_from_within_nested_loops():

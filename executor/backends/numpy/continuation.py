@@ -44,7 +44,7 @@ class Continuation:
         self._original, self._numbers = original, itertools.count()
         nodes = list(all_nodes(original.nodes))
         self._producers = {value: node for node in nodes for value in node.outputs}
-        self._pushed = {n.inputs[0]: n.inputs[1] for n in nodes if n.primitive is control.push}
+        self._pushed = _pushed_values(original)
         self._getters: list[Callable[[Halt], object]] = []
         self._held = _Scope()  # what is taken from the halted run
         graph = Graph(original.name, assumptions=original.assumptions)
@@ -229,6 +229,19 @@ class Continuation:
     def _new_input(self, type_: Type, get: Callable[[Halt], object]) -> Value:
         self._getters.append(get)
         return current().add_input(type_, f"held{len(self._getters)}")
+
+
+def _pushed_values(graph: Graph) -> dict[Value, Value]:
+    """Map each stack to the value that the graph, or a function that it calls, pushes onto it."""
+    pushed = {}
+    for node in all_nodes(graph.nodes):
+        if node.primitive is control.push:
+            pushed[node.inputs[0]] = node.inputs[1]
+        elif node.function:
+            inner = _pushed_values(node.function)
+            pairs = zip(node.inputs, node.function.inputs, strict=False)
+            pushed |= {stack: inner[own] for stack, own in pairs if own in inner}
+    return pushed
 
 
 def _path_to(loop: Node, region: Graph) -> list[Node]:
