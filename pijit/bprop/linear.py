@@ -10,7 +10,7 @@ from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
-from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import buffers, control
@@ -51,10 +51,7 @@ class Linear:
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
         """Return whether no path from these sources to the results passes a custom rule."""
-        active = active_values(self._nodes, sources)
-        rules = (node for node in all_nodes(self._nodes) if node.primitive is custom_vjp)
-        entered = (n for n in rules if not active.isdisjoint(n.inputs[len(n.outputs) :]))
-        beyond = active_values(self._nodes, (value for node in entered for value in node.outputs))
+        beyond = active_values(self._nodes, _past_custom_rules(self._nodes, sources))
         return beyond.isdisjoint(results)
 
     def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
@@ -97,6 +94,20 @@ class Linear:
         return lambda seed: self.push(
             results, [seed if x is source else None for x in self._sources]
         )
+
+
+def _past_custom_rules(nodes: Sequence[Node], sources: Sequence[Value]) -> list[Value]:
+    """Return the results of the custom rules that the sources reach, and of calls that hold one."""
+    active, found = active_values(nodes, sources), list[Value]()
+    for node in all_nodes(nodes):
+        if node.primitive is custom_vjp and not active.isdisjoint(node.inputs[len(node.outputs) :]):
+            found += node.outputs
+        elif node.function and not active.isdisjoint(node.inputs):
+            count, own = node.attributes["count"], node.function.inputs
+            outer = (x for x, operand in zip(own, node.inputs, strict=False) if operand in active)
+            if _past_custom_rules(node.function.nodes, [*own[:count], *outer]):
+                found += [*node.outputs, *node.buffers(Effect.WRITE)]
+    return found
 
 
 def _with_zeros(found: Sequence[Value | None], like: Sequence[Value]) -> list[Value]:

@@ -3,6 +3,7 @@
 import copy
 import sys
 import threading
+import tracemalloc
 import types
 
 import numpy as np
@@ -354,3 +355,33 @@ def test_a_first_call_with_effects_does_not_leave_a_recursion_on_numpy(function,
     assert (jitted(32, log) or log[0]) == 2178309
     assert pijit.stats(jitted).native_calls == 1
     assert len(capsys.readouterr().out.split()) == (function is not writing_after)
+
+
+def test_a_custom_rule_at_the_bottom_of_a_recursion_has_no_forward_mode(uncompiled):
+    clipped = pijit.custom_vjp(lambda x: x, lambda x, out, dout: (np.clip(dout, -0.5, 0.5),))
+
+    def down(x, depth):
+        return down(x, depth - 1) if depth else clipped(x)
+
+    def tall(x):
+        return np.arange(1.0, 9.0) * down(x, 40)
+
+    assert_same(pijit.jacobian(tall)(1.0), np.full(8, 0.5))
+    with pytest.raises(pijit.GradientError, match="forward mode"):
+        pijit.jit(lambda x: pijit.jvp(tall, [x], [x]))(1.0)
+
+
+def test_a_memory_budget_counts_the_tape_of_a_recursion():
+    def function(x):
+        for _ in range(100):
+            x = steps(x, 40)
+        return np.sum(x)
+
+    x, gradient = vector(200), pijit.grad(function, memory_budget=1 << 20, backend="numpy")
+    gradient(x)
+    tracemalloc.start()
+    try:
+        gradient(x)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
