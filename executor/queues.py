@@ -96,6 +96,7 @@ class _RunQueue(WorkQueue):
 
 GENERATE = WorkQueue("pijit generate queue", "compile wait")  # backward graphs and native code
 RUN = _RunQueue("pijit run queue", "backward wait")  # backward passes and assignments to `.grad`
+WAITS = [0]  # how often the user has waited, which lifts the budgets of traces that were put off
 
 # A backward pass cannot be started again, nor be left running while Python shuts down.
 atexit.register(RUN.drain)
@@ -108,6 +109,7 @@ def wait(timeout: float | None = None) -> None:
 
     Raises `TimeoutError` if work is left after `timeout` seconds.
     """
+    WAITS[0] += 1
     deadline = None if timeout is None else time.monotonic() + timeout
     # A backward pass may ask for code, and new graphs ask for their own.
     for queue in (RUN, GENERATE, GENERATE):

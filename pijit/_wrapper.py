@@ -4,18 +4,22 @@ import functools
 import inspect
 import pickle
 import sys
+import time
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from pijit._runtime import session
-from pijit._runtime.dispatch import VOID, Dispatcher, Options
+from pijit._runtime import reports, session
+from pijit._runtime.dispatch import VOID, Dispatcher, Options, has_tensors
 from pijit._runtime.recursion import bypassed, direct, is_deep
 from pijit._support import devices, settings
 from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
 from pijit._support.libraries import library_of
+from pijit.autograd.modes import WITHIN, Within
+from pijit.autograd.tensor import Tensor
+from pijit.executor.queues import GENERATE
 from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.encoder import suspends
@@ -156,45 +160,84 @@ def compiled(
 
 def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[..., Any]:
     function, context, root = dispatcher.function, dispatcher.context, dispatcher.root
-    entries, is_transform = root.entries, dispatcher.options.is_transform
+    entries, referee = root.entries, dispatcher.referee
 
     def call(*args: Any, **kwargs: Any) -> Any:
         context.calls += 1
         if dispatcher.open_calls and is_deep(dispatcher):
             with bypassed(wrapper(), direct(function, dispatcher.options.library)) as plain:
                 return plain(*args, **kwargs)
-        seen, result = len(entries), MISS
         try:
-            for entry in entries:
-                result = entry(function, args, kwargs)
-                if result is not MISS:
-                    if result is not VOID and type(result) is not Outcome:
-                        return result
-                    break
-        except SideExit as reason:
-            result = reason.with_traceback(None)
-        dispatcher.open_calls += 1
-        try:
-            if result is MISS:
-                has_others = seen or is_transform or dispatcher.plans or dispatcher.records
-                if root.is_given_up and not has_others:
-                    return function(*args, **kwargs)
-                try:
-                    result = root.enter(function, args, kwargs, seen)
-                except SideExit as reason:
-                    result = reason.with_traceback(None)
-                else:
-                    if result is not VOID and type(result) is not Outcome:
-                        return result
+            if referee.is_watching:
+                return _timed(dispatcher, args, kwargs)
+            seen, result = len(entries), MISS
             try:
-                return session.finish(dispatcher, result, args, kwargs)
-            except BaseException as error:
-                session.hide_own_frames(error)
-                raise
-        finally:
-            dispatcher.open_calls -= 1
+                for entry in entries:
+                    result = entry(function, args, kwargs)
+                    if result is not MISS:
+                        if result is not VOID and type(result) is not Outcome:
+                            return result
+                        break
+            except SideExit as reason:
+                result = reason.with_traceback(None)
+            return _rest_of_call(dispatcher, result, seen, args, kwargs)
+        except BaseException as error:
+            session.hide_own_frames(error)
+            raise
 
     return call
+
+
+def _timed(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a call in the way that the referee asks for, and tell it the time."""
+    referee, is_alone = dispatcher.referee, not dispatcher.open_calls
+    began = time.perf_counter()
+    if referee.runs_plain and not _may_meet_tensors(args, kwargs):
+        dispatcher.open_calls += 1
+        try:
+            result = dispatcher.function(*args, **kwargs)
+        finally:
+            dispatcher.open_calls -= 1
+        if is_alone and referee.note_plain_call(time.perf_counter() - began):
+            dispatcher.report(reports.of_slow_graphs(dispatcher.home))
+        return result
+    before, is_typical = dispatcher.disturbances, is_alone and GENERATE.is_idle
+    result = _rest_of_call(dispatcher, MISS, 0, args, kwargs)
+    if is_typical and before == dispatcher.disturbances and not referee.runs_plain:
+        referee.note_call(time.perf_counter() - began)
+    return result
+
+
+def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    is_given = Tensor._are_in_use and has_tensors(args, kwargs)
+    return is_given or WITHIN.get() is not Within.NOTHING
+
+
+def _rest_of_call(
+    dispatcher: Dispatcher, result: Any, seen: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Go on with a call in which `seen` entries have been tried, and have given `result`."""
+    function, root = dispatcher.function, dispatcher.root
+    is_first = not dispatcher.open_calls
+    dispatcher.open_calls += 1
+    is_urgent = is_first and dispatcher.begin_call()
+    try:
+        if result is MISS:
+            has_others = root.entries or dispatcher.plans or dispatcher.records
+            if root.is_given_up and not (has_others or dispatcher.options.is_transform):
+                return function(*args, **kwargs)
+            try:
+                result = root.enter(function, args, kwargs, seen)
+            except SideExit as reason:
+                result = reason.with_traceback(None)
+            else:
+                if result is not VOID and type(result) is not Outcome:
+                    return result
+        return session.finish(dispatcher, result, args, kwargs)
+    finally:
+        dispatcher.open_calls -= 1
+        if is_first:
+            dispatcher.end_call(is_urgent)
 
 
 def code_of(function: Any) -> types.CodeType | None:

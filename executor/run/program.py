@@ -48,7 +48,7 @@ _requesting = ForkSafeLock()
 
 
 class NotCompiled(SideExit):
-    """An automatic function's graph has no native code yet."""
+    """A graph has no native code yet, and CPython is quicker than the NumPy back end."""
 
 
 class _Moves(Exception):
@@ -89,6 +89,7 @@ class Program:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph = graph
         self.run: Callable[..., Results | None] = self.choose_and_run
+        self.is_slow_on_numpy = self.prefers_cpython = False  # the latter until it has native code
         self._context = context
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
@@ -180,8 +181,9 @@ class Program:
             GENERATE.raise_pending_error()
         if self._kernels.get(layouts):
             return self._run_natively(inputs, layouts, stopwatch)
-        if self._context.is_automatic:
+        if self._context.is_automatic or (self.prefers_cpython and not self._context.wait):
             raise NotCompiled("the native code is not ready")
+        self.prefers_cpython = self.is_slow_on_numpy  # if this run ends without it, runs are short
         return self._run_on_numpy(inputs, layouts, stopwatch)
 
     def _run_natively(

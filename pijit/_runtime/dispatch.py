@@ -1,14 +1,16 @@
 """What is known of one jitted function: where traces start, their guarded variants, and why."""
 
+import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit._runtime import reports
+from pijit._runtime import reports, tiers
+from pijit._runtime.gates import Gate
 from pijit._support import settings, timeline
 from pijit._support.errors import GraphBreakError, SideExit
 from pijit._support.locks import ForkSafeLock
@@ -20,10 +22,12 @@ from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.executor.backends.numpy.code import make_matcher
+from pijit.executor.queues import WAITS
 from pijit.executor.run.choice import program_for
-from pijit.executor.run.program import Context, Program
+from pijit.executor.run.program import Context, NotCompiled, Program
 from pijit.ir.analysis import has_host_effects, host_calls
 from pijit.ir.graph import Graph, Position
+from pijit.ops.primitives import rounding
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import can_be_split
@@ -31,19 +35,21 @@ from pijit.tracer.bytecode.flow import flow_of
 from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.driver.attempt import Names, Request
 from pijit.tracer.driver.capture import Capture, capture
+from pijit.tracer.driver.costs import Costs, total
 from pijit.tracer.state.breaks import Break, Site
 from pijit.tracer.state.callers import SizeHistory
 from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.strategy import OutOfTime
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
-# Going from CPython to a graph and back costs as much as this many operations on small arrays. A
-# point whose graphs save less is given up once it proves to be used often.
-ROUND_TRIP, OFTEN = 12, 200
-LONG_CALL = 0.0005  # seconds; beside this, looking for a graph costs little
+# Going from CPython to a graph and back. A point whose graphs save less is given up once it proves
+# to be used often.
+ROUND_TRIP, OFTEN = Costs(0.0, 8e-6, 8e-6), 200
+UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
 VOID = object()  # no graph is worth running from here, so CPython goes on
 
 Entry = Callable[[Any, Any, dict[str, Any]], Any]
@@ -71,7 +77,13 @@ class Dispatcher:
         self.function, self.options, self.context, self.home = function, options, context, home
         self.name = options.names.function
         self.root = Point(self, options.names, home, is_outermost=True)
-        self.capture: Callable[[Request, bool], Capture] = capture
+        has_choice = context.backend == "c" and not (context.wait or options.fullgraph)
+        self.budget = tiers.Budget() if has_choice and not options.is_transform else None
+        self.referee = tiers.Referee(self._estimate)
+        self.referee.is_watching = not options.is_transform
+        self.put_off_at: int | None = None  # the count of the user's waits, when work last was
+        self.disturbances = 0  # traces, and work put off; a call with one is not typical
+        self.long_call = Gate()  # opens in a call that CPython runs for want of a graph
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
         self.reports: Counter[reports.Report] = Counter()
@@ -79,8 +91,45 @@ class Dispatcher:
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
         self.open_calls = 0  # in all threads, of those that CPython takes part in
-        self.idle_calls = 0  # since a graph last ran
         self.fault: tuple[Exception, Point] | None = None
+
+    @property
+    def is_tiered(self) -> bool:
+        """Whether CPython may do for now what a graph could. On Tensors it would be far slower."""
+        return self.budget is not None and not (self.context.wait or self.records)
+
+    def note_put_off(self) -> None:
+        self.put_off_at, self.disturbances = WAITS[0], self.disturbances + 1
+
+    def begin_call(self) -> bool:
+        """Let the budget grow during a call, and return whether the call is urgent.
+
+        It is if the user has waited since work was put off. It then does that work, and waits.
+        """
+        if self.budget:
+            self.budget.start()
+        if self.put_off_at in (None, WAITS[0]) or self.context.wait:
+            return False
+        self.put_off_at, self.context.wait = None, True
+        for point in self._points():
+            point.gate.open()
+        return True
+
+    def end_call(self, was_urgent: bool) -> None:
+        self.context.wait &= not was_urgent
+        if self.budget:
+            self.budget.stop()
+
+    def _points(self) -> Iterator["Point"]:
+        yield self.root
+        for plan in list(self.plans.values()):
+            yield from (plan.entry, *plan.stops.values(), *plan.heads.values())
+
+    def _estimate(self) -> Costs:
+        """Return the costs of the graphs that have run, or a sure gain if they must be used."""
+        if self.records or (self.variants and self.budget is None):
+            return Costs(plain=math.inf)
+        return total(point.costs.times(point.visits) for point in self._points() if point.visits)
 
     def plan(self, code: CodeType, is_recording: bool) -> "Plan":
         key = code, code.co_filename, is_recording  # equal code may come from two files
@@ -100,6 +149,16 @@ class Dispatcher:
         """Go on tracing after this site, also if CPython makes the calls that lead to it."""
         for depth, (code, unit) in enumerate(site, 1):
             self.plan(code, is_recording).extend(unit, is_call=depth < len(site))
+
+    def watch_loops(self, site: Site) -> None:
+        """Let a long call stop in the first loops on the way to this site."""
+        for depth, (code, unit) in enumerate(site, 1):
+            plan, flow = self.plan(code, is_recording=False), flow_of(code)
+            plan.add_heads()
+            plan.encoded = {}
+            if depth == len(site) or flow.loop_line(flow.points[unit][0], code):
+                return
+            plan.calls.add(unit)
 
     def settle_fault(self, is_excused: bool) -> None:
         """If the plain code raised too, the tracer merely tripped over the user's error first."""
@@ -124,6 +183,7 @@ class Plan:
         self.calls: set[int] = set()  # those whose callees have plans too
         self.encoded: dict[Any, CodeType] = {}
         self.dropped: set[int] = set()
+        self.heads: dict[int, Point] = {}  # the stops that only a long call takes
 
     def _position(self, line: int) -> Position:
         return Position(self.code.co_filename, line, self.code.co_name)
@@ -138,17 +198,26 @@ class Plan:
             self.calls |= {unit} if is_call else set()
             self.add_stops(new)
 
+    def add_heads(self) -> None:
+        """Let a long call stop at the head of each loop."""
+        if can_be_split(self.code) and not (self.heads or self.dropped):
+            self.heads = self._points(flow_of(self.code).heads())
+
     def add_stops(self, numbers: Iterable[int]) -> None:
+        self.stops, self.encoded = self.stops | self._points(numbers), {}
+
+    def _points(self, numbers: Iterable[int]) -> dict[int, "Point"]:
         units, points = listing_of(self.code).units, {}
         for number in numbers:
             line = units[number].instrs[-1].lineno or self.code.co_firstlineno
             names = Names(f"{self.code.co_name}_from_{line}", [])
             points[number] = Point(self._dispatcher, names, self._position(line), self, number)
-        self.stops, self.encoded = self.stops | points, {}
+        return points
 
     def drop(self, number: int) -> None:
         self.dropped.add(number)
         self.stops = {each: point for each, point in self.stops.items() if each != number}
+        self.heads = {each: point for each, point in self.heads.items() if each != number}
         self.encoded = {}
 
 
@@ -170,26 +239,38 @@ class Point:
         self.is_given_up = False
         self.history = SizeHistory()
         self._latest: Variant | None = None
-        self._misses = self._voids = self._graphs = self._errors = self._visits = 0
-        self._gain = 0.0
+        self.gate, self.costs = Gate([True]), Costs()  # those of its most valuable graph
+        self._misses = self._voids = self._graphs = self._errors = self.visits = 0
+        self._wanted = tiers.SHORTEST_TRACE  # seconds that the budget must hold for a trace
         self._trace_seconds: list[float] = []
-        self._shelved: list[Entry] = []
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
-        """An `Outcome`, `VOID`, or the jitted function's result. `seen` entries have missed."""
-        if self._shelved and Tensor not in map(type, (*args, *kwargs.values())):
-            return self._run_plain(function, args, kwargs)
-        self._unshelve()
-        self._visits += 1
-        if self._visits == OFTEN and self._plan and self._gain < ROUND_TRIP:
+        """Return an `Outcome`, `VOID`, or the jitted function's result, tracing if need be.
+
+        The first `seen` entries have missed already. `NotCompiled` asks CPython to go on for now.
+        """
+        self.visits += 1
+        if self.visits == OFTEN and self._plan and self.costs.plain <= self.costs.native:
             self.is_given_up, self._misses = True, sys.maxsize
             self.entries.clear()
+        try:
+            return self._run_or_trace(function, args, kwargs, seen)
+        except NotCompiled:
+            self.visits -= 1
+            if self._number is not None and not self._dispatcher.context.is_automatic:
+                self.gate.close_for(self.delay())
+            raise
+
+    def delay(self) -> float:
+        """Return the seconds after which a visit may find a graph, or a budget to make one."""
+        budget = self._dispatcher.budget
+        return max((self._wanted - budget.left) / tiers.SHARE if budget else 0, UNTIL_NEXT_LOOK)
+
+    def _run_or_trace(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int) -> Any:
         while True:
             untried = self.entries[seen:]
             for entry in untried:
                 if (result := entry(function, args, kwargs)) is not MISS:
-                    if result is not VOID:
-                        self._dispatcher.idle_calls = 0
                     return result
             seen += len(untried)
             if self.is_given_up or settings.disabled():
@@ -202,35 +283,12 @@ class Point:
         result = new(function, args, kwargs) if new else VOID
         return VOID if result is MISS else result
 
-    def _note_idle_call(self) -> None:
-        """Short calls in which no graph runs stop paying for guards, until one is long."""
-        dispatcher = self._dispatcher
-        dispatcher.idle_calls += 1
-        needs_entries = self._graphs or dispatcher.records or dispatcher.options.is_transform
-        if dispatcher.idle_calls >= OFTEN and not needs_entries:
-            with _tracing:
-                self._shelved += self.entries
-                self.entries.clear()
-
-    def _run_plain(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        start = time.perf_counter()
-        result = function(*args, **kwargs)
-        if time.perf_counter() - start > LONG_CALL:
-            self._unshelve()
-        return result
-
-    def _unshelve(self) -> None:
-        if self._shelved:
-            with _tracing:
-                self.entries += self._shelved
-                self._shelved, self._dispatcher.idle_calls = [], 0
-
     def _stay_in_cpython(self) -> Any:
         """Guards that mostly miss only cost time."""
         self._misses += 1
         if 4 * self._misses > self._dispatcher.context.calls:
             self.entries.clear()
-            if self._plan and self._number in self._plan.stops:
+            if self._plan and self._number is not None:
                 self._plan.drop(self._number)
         return VOID
 
@@ -244,6 +302,11 @@ class Point:
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
         dispatcher, options = self._dispatcher, self._dispatcher.options
+        # Without a trace it is not known whether the code meets Tensors, and needs the recorder.
+        is_free = dispatcher.is_tiered and not (Tensor._are_in_use or recorder.is_active())
+        budget = dispatcher.budget if is_free or dispatcher.context.is_automatic else None
+        if budget and budget.left < self._wanted:
+            raise tiers.NotTraced(self._wanted)
         self._misses += 1
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
@@ -262,13 +325,33 @@ class Point:
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
+
+        def trace(steps: Iterator[int] | None) -> Capture:
+            with rounding.exact(dispatcher.context.is_automatic):
+                return capture(request._replace(steps=steps), options.fullgraph)
+
         start = time.thread_time()
         try:
-            captured = dispatcher.capture(request, options.fullgraph)
+            captured = budget.spend(trace) if budget else trace(None)
+        except OutOfTime as error:
+            self._wanted = tiers.REGROWTH * max(time.thread_time() - start, self._wanted)
+            dispatcher.report(reports.of_postponement(self.position))
+            dispatcher.watch_loops(() if dispatcher.context.is_automatic else error.site)
+            captured = None
         except Exception as error:  # noqa: BLE001 - reported by settle_fault
             dispatcher.fault = error, self
             return None
+        if captured is None:  # raised only here, so as not to hold on to the trace
+            raise tiers.NotTraced(self._wanted)
         self._trace_seconds.append(time.thread_time() - start)
+        self._wanted = tiers.SHORTEST_TRACE
+        dispatcher.disturbances += 1
+        if not options.is_transform:
+            dispatcher.referee.reopen()
+        if (dispatcher.is_tiered or dispatcher.context.is_automatic) and not captured.boxed_inputs:
+            captured = tiers.unless_hopeless(captured)
+        if budget and captured.is_void:
+            budget.fine(self._trace_seconds[-1])
         return self._adopt(captured, is_recording, (function, args, kwargs))
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
@@ -300,8 +383,6 @@ class Point:
             inputs = load(function, args, kwargs)
             if inputs is MISS or not matches(*map(data_of, inputs)):
                 return MISS
-            if self._is_outermost:
-                self._note_idle_call()
             return VOID
 
         self._errors += captured.raises
@@ -328,6 +409,14 @@ class Point:
             )
         else:
             runner = program_for(captured.graph, context, captured.is_resident)
+        costs = total(
+            [captured.costs(), *[ROUND_TRIP] * (not captured.is_whole or not self._is_outermost)]
+        )
+        if isinstance(runner, RecordedGraph):
+            costs = Costs(plain=math.inf)
+        elif dispatcher.budget:
+            runner.is_slow_on_numpy = tiers.is_slow_on_numpy(costs)
+            runner.prefers_cpython = tiers.starts_in_cpython(costs)
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)
         if is_transform and captured.boxed_inputs:
@@ -341,7 +430,7 @@ class Point:
             dispatcher.report(reports.of_host_call(node))
         start = "the call" if self._is_outermost else str(self.position)
         self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
-        self._gain = max(self._gain, captured.gain)
+        self.costs = max(costs, self.costs, key=lambda each: each.plain / (each.native or math.inf))
         dispatcher.variants.append(self._latest)
         self.entries.append(entry)
         return entry

@@ -111,6 +111,28 @@ def of_side_exit(position: Position | None, reason: str) -> Report:
     )
 
 
+def of_postponement(position: Position | None) -> Report:
+    return Report(
+        "fallback",
+        "trace-budget",
+        position,
+        "tracing would have held up the call, compared with the time that the function has run",
+        "CPython runs it until it has run for longer; then it is traced, in mid-call if need be",
+        "none is needed; pijit.wait() or wait=True has it traced at once",
+    )
+
+
+def of_slow_graphs(position: Position | None) -> Report:
+    return Report(
+        "fallback",
+        "no-gain",
+        position,
+        "its calls were timed, and took longer with its graphs than in CPython",
+        "CPython runs it, and it is timed again now and then",
+        "mend its breaks, or jit a caller, so that each graph does more of the work",
+    )
+
+
 def of_calls(count: int, native: int) -> str:
     if count == 1:
         return f"1 call, {'native' if native else 'not native'}"

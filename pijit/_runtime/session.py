@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from pijit._runtime import reports
+from pijit._runtime import reports, tiers
+from pijit._runtime.cursors import make_quick, make_traceable
 from pijit._runtime.dispatch import VOID, Dispatcher, Plan, has_tensors
 from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
@@ -20,6 +21,7 @@ from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
+from pijit.executor.run.program import NotCompiled
 from pijit.ops.numpy.registry import definition_of
 from pijit.ops.primitives import collectives, journal
 from pijit.tracer.bytecode import cpython
@@ -111,6 +113,7 @@ class Session:
         self._redo = Redo(follow)
         self._is_outermost = False  # of those that record
         self._is_given_tensors = False
+        self._is_put_off = False  # the call began in CPython for want of a graph
 
     def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         dispatcher, function = self._dispatcher, self._dispatcher.function
@@ -127,12 +130,21 @@ class Session:
         if self._is_recording():
             return self._lifted(follow(function)(*args, **kwargs))
         inner, rewrap = unwrapped(function)
+        if isinstance(start, NotCompiled) and self._follows(inner):
+            (plan := dispatcher.plan(inner.__code__, is_recording=False)).add_heads()
+            if plan.heads or plan.calls:
+                dispatcher.long_call.close_for(max(dispatcher.root.delay(), tiers.LONG_RUN))
+                self._is_put_off, start = True, VOID
         if start is not VOID or not dispatcher.plans or not self._follows(inner):
             return function(*args, **kwargs)
         return self._lifted(rewrap(functools.partial(self._run, inner, True))(*args, **kwargs))
 
     def _note_exit(self, reason: SideExit) -> None:
         """CPython redoes the graph's steps. The recorder sees the host calls among them."""
+        if isinstance(reason, NotCompiled):
+            self.is_native = False
+            self._dispatcher.note_put_off()
+            return
         self._redo.begin(reason)
         if reason.received:
             self.scope.enter_context(journal.replaying(reason.received))
@@ -167,6 +179,7 @@ class Session:
 
     def _noted(self, outcome: Outcome) -> Outcome:
         self.is_native = outcome.is_native and self.is_native is not False
+        self._is_put_off = False
         if outcome.is_outdated:
             site = tuple((place.function.__code__, place.point) for place in outcome.places)
             self._dispatcher.follow(site, recorder.is_active())
@@ -204,13 +217,15 @@ class Session:
         return function_like(function, self._encoded(plan, None, may_stop))
 
     def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
-        cache = plan.encoded
-        if (code := cache.get((start, may_stop))) is None:
-            hooks = Hooks(follow, set(plan.calls) if may_stop else ())
+        cache, key = plan.encoded, (start, may_stop, self._is_put_off)
+        if (code := cache.get(key)) is None:
+            gates = {number: point.gate for number, point in plan.stops.items() if may_stop}
+            if self._is_put_off and may_stop:
+                gates = dict.fromkeys(plan.heads, self._dispatcher.long_call)
+            hooks = Hooks(follow, set(plan.calls) if may_stop else (), gates=gates)
             if plan.is_recording:
                 hooks = Hooks(follow, None, recorder.operate, recorder.iterable, recorder.manager)
-            stops = plan.stops if may_stop else ()
-            code = cache[start, may_stop] = encode(plan.code, start, stops, hooks)
+            code = cache[key] = encode(plan.code, start, gates, hooks)
         return code
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
@@ -231,7 +246,7 @@ class Session:
                 )
             if not self._follows(function):  # a transform
                 return function(*args, **kwargs)
-            return self._run(function, outcome is VOID, *args, **kwargs)
+            return self._run(function, outcome is VOID or self._is_put_off, *args, **kwargs)
         except BaseException as error:
             hide_own_frames(error)
             raise
@@ -263,6 +278,8 @@ class Session:
         if inner:
             assert place.callee is not None
             place.stack[place.callee] = functools.partial(self._resume, inner, may_stop)
+        if self._is_put_off:
+            make_quick(place.stack)
         start = Start(place.point, tuple(place.variables), place.error is not None)
         state = [*place.variables.values(), *place.stack, place.error]
         place.variables, place.stack, place.error = {}, [], None
@@ -280,14 +297,19 @@ class Session:
 
     def _enter(self, place: Place) -> Outcome:
         plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
-        point = plan.stops.get(place.point)
+        point = (plan.heads if self._is_put_off else plan.stops).get(place.point)
         if point is None and plan.is_recording:  # the recorder has only just begun
             plan.extend(place.point, is_call=False)
+        if self._is_put_off:
+            make_traceable(place.stack)
         try:
             outcome = point.enter(place.function, place.stack, place.variables) if point else VOID
         except SideExit as reason:
             self._note_exit(reason)
-            return Outcome(False, [place], has_failed=True)
+            is_put_off = isinstance(reason, NotCompiled)
+            if is_put_off and self._is_put_off and point:
+                self._dispatcher.long_call.close_for(point.delay())
+            return Outcome(False, [place], has_failed=not is_put_off)
         except BaseException as error:
             if not listing_of(plan.code).units[place.point].handler:
                 raise

@@ -72,6 +72,8 @@ class Tensor(storage.Boxed):
     _grad: Array | None
     _is_stand_in: bool  # it was made under a transform, and the code takes it for an array
 
+    _are_in_use = False  # the program has made one, so any function may reach some
+
     def __init__(self, data: object, requires_grad: bool = False) -> None:
         if isinstance(data, Tensor):
             data = data._plain("Tensor()") if WITHIN.get() is Within.TRANSFORM else data._data
@@ -79,7 +81,7 @@ class Tensor(storage.Boxed):
         if self._data.dtype.kind not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {self._data.dtype}")
         self._slot = self._grad = self._base = self._views = self._mirror = self._origin = None
-        self._is_stand_in = False
+        self._is_stand_in, Tensor._are_in_use = False, True
         self.requires_grad = requires_grad
 
     @classmethod

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pijit._cli.auto import tracing, watcher
-from pijit._cli.auto.gates import Gate
+from pijit._cli.auto import watcher
 from pijit._cli.auto.rewrite import Rewriter
+from pijit._runtime import tiers
+from pijit._runtime.gates import Gate
 from pijit._support import company
 
 
@@ -28,7 +29,7 @@ class LateGate(Gate):
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    monkeypatch.setattr(tracing, "CREDIT", 1000)
+    monkeypatch.setattr(tiers, "CREDIT", 1000)
     monkeypatch.setattr(watcher, "SHORTEST_VISIT", 0)
     monkeypatch.setattr(watcher, "SHORTEST_CALL", 0)
     monkeypatch.setattr(watcher, "CALLS_TIMED", 3)
@@ -240,8 +241,8 @@ def test_a_loop_of_little_but_random_draws_stays_in_cpython():
 
 @pytest.mark.parametrize("inside", ["if True", "with np.errstate()"])
 def test_a_trace_that_runs_out_of_time_is_left(monkeypatch, inside):
-    monkeypatch.setattr(tracing, "CREDIT", -1000)
-    monkeypatch.setattr(tracing, "SHORTEST_TRACE", -1)
+    monkeypatch.setattr(tiers, "CREDIT", -1000)
+    monkeypatch.setattr(tiers, "SHORTEST_TRACE", -1)
     dispatcher = as_plain(f"""
         def main():
             {inside}:

@@ -353,16 +353,18 @@ def test_a_function_made_by_a_call_is_an_ordinary_one():
 def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long():
     def f(x, pause):
         if pause:
-            pause(0.002)
+            pause(0.05)
         return np.sin(x) + 1
 
     jitted, masked = pijit.jit(f, wait=True), np.ma.array([1.0, 2.0])
-    entries = jitted._dispatcher.root.entries
-    for _ in range(1000):  # a call that is held up starts the count again
+    referee = jitted._dispatcher.referee
+    for _ in range(20_000):  # a call that is held up starts the trial again
         assert np.array_equal(jitted(masked, None), f(masked, None))
-        if not entries:
+        if referee.verdict:
             break
-    assert not entries
+        if not referee.is_watching:
+            referee.reopen()
+    assert referee.verdict
     jitted(masked, time.sleep)
     jitted(np.ones(3), None)
     assert pijit.stats(jitted).native_calls == 1

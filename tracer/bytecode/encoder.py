@@ -102,6 +102,11 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
     items: list[Item] = [*_prologue(code, start, entry)] if start else []
     stubs: list[Item] = []  # they lie outside all `try` blocks, as they empty the stack
     first = next(unit.number for unit in listing.units if unit.name == "RESUME")
+    # A method that is loaded in CPython's own way cannot be handed over, or to a hook.
+    stacks = (listing.units[point].stack or () for point in (*stops, *(start or ())[:1]))
+    may_fuse = (
+        hooks.calls is not None and not hooks.calls and all(Slot.NULL not in x for x in stacks)
+    )
     for item in listing.items:
         if not isinstance(item, Unit):
             items.append(item)
@@ -112,7 +117,10 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
                 stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
             if start and item.number == start.point:
                 added += _raising(entry) if start.raises else [entry]
-            items += _located([*added, *_hooked(item, hooks)], item)
+            if may_fuse and item.name == "AS_CALLEE" and items[-1].name == "LOAD_ATTR":
+                items[-1] = _method_load(items[-1])
+            else:
+                items += _located([*added, *_hooked(item, hooks)], item)
     return _assembled(code, listing.bytecode, start, items + stubs)
 
 

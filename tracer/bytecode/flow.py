@@ -63,6 +63,12 @@ class Flow:
                 seen.update(pending)
         return True
 
+    def heads(self) -> set[int]:
+        """Return the first point in each loop that neither yields nor is a comprehension."""
+        loops = (header for header in self.latches if header not in self.collecting)
+        inner = ([n for n, (b, _) in self.points.items() if self.is_in_loop(b, h)] for h in loops)
+        return {min(points) for points in inner if points}
+
     def loop_starts(self) -> set[int]:
         """Return the points from which a trace would see each loop whole."""
         starts = set()

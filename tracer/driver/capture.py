@@ -1,25 +1,24 @@
 """Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
 import itertools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pijit._support.codegen import tuple_text
 from pijit._support.company import claiming, has_other_threads
-from pijit.ir.analysis import all_nodes, may_run_long
-from pijit.ir.graph import Effect, Graph
+from pijit.ir.analysis import may_run_long
+from pijit.ir.graph import Graph
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
+from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, Hint, costs_of, total
 from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended
 from pijit.tracer.state.guards import MISS, Guards
 from pijit.tracer.state.memory import Writes
-from pijit.tracer.state.strategy import Strategy, TryAgain
+from pijit.tracer.state.strategy import OutOfTime, Strategy, TryAgain
 
 MOST_BREAKS = 24
-ELEMENTS_PER_OPERATION, SCALAR_OPERATION = 1000, 0.05
 
 
 @dataclass
@@ -42,8 +41,12 @@ class Capture:
     may_be_redone: bool
     updated: list[str]  # the guards' variables for the objects that it reads and then changes
     is_void: bool
-    gain: float
+    hint: Hint
     raises: bool  # it stopped at an error that reaches the caller
+
+    def costs(self) -> Costs:
+        statements = len(self.guards.statements) + len(self.epilogue)
+        return total([ENTRY, GUARD.times(statements), costs_of(self.graph.nodes, self.hint)])
 
     def entry(self, runner: Any, counters: Any) -> Callable[..., Any]:
         """A function of `(function, args, kwargs)` that gives a result, an `Outcome` or `MISS`.
@@ -97,8 +100,12 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     attempt, failures = _last_attempt(request, strategy, must_be_whole)
     reached = attempt.tracer.exits.reached
     is_partial = bool(failures) or not request.is_outermost
-    gain = _gain(attempt) if is_partial else math.inf
-    is_void = attempt.failure is not None or (is_partial and gain < 1)
+    graph, hint = attempt.graph, attempt.reader.builder.hint
+    is_void = attempt.failure is not None or (
+        is_partial
+        and not may_run_long(graph)
+        and costs_of(graph.nodes, hint).plain < ARRAY_OPERATION
+    )
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
     sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
@@ -120,7 +127,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         may_be_redone=attempt.may_be_redone,
         updated=attempt.updated,
         is_void=is_void,
-        gain=gain,
+        hint=hint,
         raises=bool(failures) and failures[0].raises,
     )
 
@@ -141,6 +148,9 @@ def _last_attempt(
             attempt.run()
         except TryAgain:
             continue
+        except OutOfTime as error:
+            error.site = attempt.tracer.exits.site()
+            raise
         if attempt.failure is None:
             return attempt, failures
         if uncured is None or _has_got_past(uncured, attempt.failure):
@@ -158,18 +168,3 @@ def _has_got_past(earlier: Attempt, failure: Failure) -> bool:
     """Return whether a generator that stopped an earlier attempt is no longer the trouble."""
     assert earlier.failure
     return earlier.failure.error is Suspended and not failure.concerns_generator
-
-
-def _gain(attempt: Attempt) -> float:
-    """Roughly what the graph saves CPython, in operations on small arrays."""
-    nodes = list(all_nodes(attempt.graph.nodes))
-    total = math.inf if may_run_long(attempt.graph) else 0.0
-    for node in nodes:
-        primitive, values = node.primitive, node.inputs + node.outputs
-        if primitive.cost and not primitive.is_view and primitive.effect is not Effect.EXIT:
-            hints = [
-                attempt.reader.builder.hint(value.type.size) for value in values if value.shape
-            ]
-            sizes = [ELEMENTS_PER_OPERATION if hint is None else hint for hint in hints]
-            total += 1 + max(sizes) / ELEMENTS_PER_OPERATION if sizes else SCALAR_OPERATION
-    return total

@@ -19,6 +19,12 @@ class TryAgain(Exception):
     """The strategy, or the history of sizes, has changed."""
 
 
+class OutOfTime(BaseException):
+    """A trace has used up its budget. As an `Exception` it would count as a fault of the tracer."""
+
+    site: Site = ()  # where the trace had got to
+
+
 class Cure(enum.Enum):
     """A way to trace that has a cost, and so is taken only if it spares a break."""
 

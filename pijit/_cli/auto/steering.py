@@ -6,12 +6,13 @@ from types import CodeType, FrameType
 from typing import Any
 
 from pijit._cli.auto.gates import Stretch
-from pijit._cli.auto.tracing import Budget
 from pijit._cli.auto.watcher import PATIENCE, Watcher
 from pijit._cli.sampling import INTERVAL, line_of
+from pijit._runtime.tiers import Budget
 from pijit._support.libraries import library_of
 from pijit.executor.queues import GENERATE
 
+EXTRA_CREDIT = 0.4  # seconds of tracing, since one budget serves all of a script's functions
 HOT = 4  # samples
 LONG_LIVED = 3  # samples of one frame
 _COMPILED_LIBRARIES = (None, "numpy", "scipy", "random.py")  # time in others cannot be saved
@@ -35,7 +36,8 @@ class Steering:
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, int, str], Watcher] = {}
         self._tried: dict[Watcher, None] = {}
-        self._budget = Budget()
+        self._budget = Budget(EXTRA_CREDIT)
+        self._budget.start()
         self._counted: Stretch | None = None
         self._latest = 0.0  # the processor time of the last sample that counted
         self.is_stopped = False

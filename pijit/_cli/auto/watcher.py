@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pijit._cli.auto.gates import Stretch, make_quick, make_traceable, stretches_of
-from pijit._cli.auto.tracing import Budget, History, OutOfTime
+from pijit._cli.auto.gates import Stretch, stretches_of
+from pijit._cli.auto.history import History
 from pijit._jit import jit
 from pijit._runtime import session
+from pijit._runtime.cursors import make_quick, make_traceable
 from pijit._runtime.dispatch import Dispatcher, Plan
+from pijit._runtime.tiers import Budget, NotTraced
 from pijit._support.company import is_alone
 from pijit._support.errors import SideExit
 from pijit._wrapper import dispatcher_of
@@ -82,7 +84,7 @@ class Watcher:
         cells = tuple(types.CellType() for _ in self.code.co_freevars)
         function = types.FunctionType(self.code, {}, self.code.co_qualname, closure=cells)
         dispatcher = dispatcher_of(jit(function))
-        dispatcher.context.is_automatic, dispatcher.capture = True, self._budget.capture
+        dispatcher.context.is_automatic, dispatcher.budget = True, self._budget
         return dispatcher
 
     def open(self, stretch: Stretch) -> None:
@@ -109,10 +111,10 @@ class Watcher:
             stretch.gate.clear()
 
     def postpone(self, point: int, seconds: float) -> None:
-        """Until the budget allows a trace that is longer than the one that was cut short."""
+        """Leave a stretch alone until the budget holds this many seconds."""
         for stretch in [each for each in self.hot if point in each.points] or self.hot:
             self.close(stretch)
-            stretch.is_tried, stretch.trace_time = False, 2.5 * seconds
+            stretch.is_tried, stretch.trace_time = False, seconds
 
     def is_hot_at(self, point: int) -> bool:
         return self.paused_until is None and any(point in each.points for each in self.hot)
@@ -205,6 +207,7 @@ class _Session(session.Session):
     def __init__(self, watcher: Watcher, stays_in_cpython: bool) -> None:
         super().__init__(watcher.dispatcher)
         self._watcher, self._stays_in_cpython = watcher, stays_in_cpython
+        self._latest_exit: SideExit | None = None
 
     def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         outcome = self._enter(start)
@@ -221,25 +224,23 @@ class _Session(session.Session):
         return super()._is_recording()
 
     def _note_exit(self, reason: SideExit) -> None:
+        self._latest_exit = reason.with_traceback(None)
         if not isinstance(reason, NotCompiled):
             super()._note_exit(reason)
 
     def _enter(self, place: Place) -> Outcome:
         watcher, outcome = self._watcher, Outcome(False, [place], has_failed=True)
+        self._latest_exit = None
         if self._stays_in_cpython:
             self._stays_in_cpython = False
             return outcome
         if not recorder.is_active() and is_alone():
             watcher.prepare(place)
-            try:
-                outcome = super()._enter(place)
-            except OutOfTime as error:
-                place.error = error  # as it is inside a `try`
-            if isinstance(cut := place.error, OutOfTime):
-                place.error, outcome.has_failed = None, True
-                watcher.postpone(place.point, cut.seconds)
-                return outcome
-        if outcome.has_failed:
+            outcome = super()._enter(place)
+        outcome.has_failed |= self._latest_exit is not None
+        if isinstance(self._latest_exit, NotTraced):
+            watcher.postpone(place.point, self._latest_exit.wanted)
+        elif outcome.has_failed:
             watcher.pause()
         return outcome
 

@@ -1,0 +1,30 @@
+"""What is known beforehand of the integers in a script's loops."""
+
+import numpy as np
+
+from pijit.tracer.state.callers import SizeHistory
+
+
+class History(SizeHistory):
+    """Counters move on while their code is compiled, so they are symbolic from the first."""
+
+    def __init__(self, counters: set[str]) -> None:
+        super().__init__()
+        self._counters = counters
+
+    def observe(self, variables: dict[str, object]) -> None:
+        """Learn from a call that is not traced."""
+        for name, value in variables.items():
+            if type(value) is int:
+                self.has_changed((name, 0, 0), value)
+            elif type(value) is np.ndarray:
+                for axis, length in enumerate(value.shape):
+                    self.has_changed((name, value.ndim, axis), length)
+
+    def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
+        label, ndim, axis = place
+        if label.startswith("operand "):  # a loop's item, or the first number or the rows left
+            is_moving = label.endswith("[1]") and not axis if "." in label else not ndim
+        else:
+            is_moving = not ndim and label.rpartition(".")[2] in self._counters
+        return is_moving or super().has_changed(place, value)

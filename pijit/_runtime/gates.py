@@ -1,0 +1,50 @@
+"""Gates, at which a frame that CPython runs stops only while they are open."""
+
+import _thread
+import os
+import time
+
+from pijit._support.locks import ForkSafeLock
+
+TICK = 0.02  # seconds
+
+
+class Gate(list[bool]):
+    """A gate is open while it is not empty, which CPython tests without a call."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+
+    def open(self) -> None:
+        self[:] = [True]
+
+    def close_for(self, seconds: float) -> None:
+        self.clear()
+        with _lock:
+            is_served, _alarms[self] = bool(_alarms), time.monotonic() + seconds
+        if not is_served:
+            _thread.start_new_thread(_serve, ())  # so that `threading` does not list it
+
+
+_alarms: dict[Gate, float] = {}  # when each is to open
+_lock = ForkSafeLock()
+
+
+def _serve() -> None:
+    """Open each gate when its time has come, and end when none is left."""
+    while True:
+        time.sleep(TICK)
+        with _lock:
+            for gate in [gate for gate, due in _alarms.items() if due < time.monotonic()]:
+                del _alarms[gate]
+                gate.open()
+            if not _alarms:
+                return
+
+
+def _open_all() -> None:
+    while _alarms:
+        _alarms.popitem()[0].open()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_all)  # as the thread does not live on there
