@@ -233,7 +233,7 @@ class Session:
         self._depth += 1
         try:
             try:
-                outcome = entry.enter(function, args, kwargs)
+                outcome = VOID if self._is_put_off else entry.enter(function, args, kwargs)
             except SideExit as reason:
                 self._note_exit(reason)
                 outcome = None
@@ -246,7 +246,7 @@ class Session:
                 )
             if not self._follows(function):  # a transform
                 return function(*args, **kwargs)
-            return self._run(function, outcome is VOID or self._is_put_off, *args, **kwargs)
+            return self._run(function, outcome is VOID, *args, **kwargs)
         except BaseException as error:
             hide_own_frames(error)
             raise

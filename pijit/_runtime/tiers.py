@@ -63,11 +63,12 @@ class Budget:
 
     def spend(self, trace: Callable[[Iterator[int]], T]) -> T:
         """Run a trace, with a count of its steps that raises `OutOfTime` when nothing is left."""
-        began = time.thread_time()
+        began, before = time.thread_time(), self.left
         try:
-            return trace(_steps_until(began + max(self.left, SHORTEST_TRACE)))
+            return trace(_steps_until(began + max(before, SHORTEST_TRACE)))
         finally:
-            self._balance -= (1 + SHARE) * (time.thread_time() - began)  # tracing earns nothing
+            earned = self.left - before  # which tracing must not
+            self._balance -= earned + time.thread_time() - began
 
 
 def _steps_until(deadline: float) -> Iterator[int]:

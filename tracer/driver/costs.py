@@ -12,6 +12,8 @@ from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Kind
 from pijit.ops.primitives.control import ENDLESS
+from pijit.ops.primitives.movement import gather
+from pijit.ops.primitives.reductions import matmul
 
 ARRAY_OPERATION = 0.7e-6  # seconds, in CPython on a small array
 USUAL_LENGTH, USUAL_TRIPS, USUAL_CALLS = 1000, 100, 1000  # where the data decide
@@ -67,16 +69,15 @@ def _parts(node: Node, hint: Hint) -> list[Costs]:
     if not primitive.cost or primitive.is_view or node.may_exit:
         return [_BOOKKEEPING]
     parts = [_IN_PYTHON] * (primitive.is_call and not primitive.routine)
-    if primitive.name == "matmul":
+    if primitive is matmul:
         depth = hint(node.inputs[0].shape[-1]) or USUAL_LENGTH
         return [_ON_ARRAYS, _FOR_A_PRODUCT.times(depth * _largest(node.outputs, hint))]
-    if (elements := _largest(values[node.primitive.name in _PARTIAL :], hint)) > 1:
+    if (elements := _largest(values[primitive is gather :], hint)) > 1:
         return [*parts, _ON_ARRAYS, _FOR_AN_ELEMENT.times(elements)]
     is_python = all(value.type.kind is Kind.PYTHON for value in node.outputs)
     return [*parts, _ON_PYTHON_NUMBERS if is_python else _ON_NUMPY_SCALARS]
 
 
-_PARTIAL = ("gather", "write", "accumulate", "reserve")  # they touch little of their first operand
 
 
 def _only_shows(branch: Node) -> bool:
@@ -91,5 +92,5 @@ def _trips(loop: Node, hint: Hint) -> int | None:
 
 
 def _largest(values: Iterable[Value], hint: Hint) -> int:
-    sizes = (hint(value.type.size) for value in values if value.shape)
+    sizes = (hint(value.type.size) for value in values if value.type.kind is Kind.ARRAY)
     return max((USUAL_LENGTH if size is None else max(size, 1) for size in sizes), default=0)
