@@ -104,9 +104,8 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
     first = next(unit.number for unit in listing.units if unit.name == "RESUME")
     # A method that is loaded in CPython's own way cannot be handed over, or to a hook.
     stacks = (listing.units[point].stack or () for point in (*stops, *(start or ())[:1]))
-    may_fuse = (
-        hooks.calls is not None and not hooks.calls and all(Slot.NULL not in x for x in stacks)
-    )
+    has_hooks = hooks.calls is None or bool(hooks.calls)
+    may_fuse = not (has_hooks or any(StackItem.NULL in stack for stack in stacks))
     for item in listing.items:
         if not isinstance(item, Unit):
             items.append(item)
@@ -117,9 +116,7 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
                 stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
             if start and item.number == start.point:
                 added += _raising(entry) if start.raises else [entry]
-            if may_fuse and item.name == "AS_CALLEE" and items[-1].name == "LOAD_ATTR":
-                items[-1] = _method_load(items[-1])
-            else:
+            if not (may_fuse and _fuse_method_load(items, item)):
                 items += _located([*added, *_hooked(item, hooks)], item)
     return _assembled(code, listing.bytecode, start, items + stubs)
 
@@ -140,22 +137,24 @@ def gated(code: CodeType, gates: Mapping[int, object], take_over: Hook) -> CodeT
         if item.number in gates:
             items += _located(_jump(stub := Label(), gates[item.number]), item)
             stubs += _located([stub, *_stopped(code, item), *_handing_over(code, take_over)], item)
-        last = items[-1] if item.name == "AS_CALLEE" else None
-        if isinstance(last, Instr) and last.name == "LOAD_ATTR":
-            items[-1] = _method_load(last)
-        else:
+        if not _fuse_method_load(items, item):
             items += item.instrs
     made = _assembled(code, listing.bytecode, None, items + stubs)
     UNGATED[made] = code
     return made
 
 
-def _method_load(load: Instr) -> Instr:
-    """Return CPython's own instruction for loading a method, which makes no bound method."""
-    if VERSION == (3, 11):
-        return Instr("LOAD_METHOD", load.arg, location=load.location)
+def _fuse_method_load(items: list[Item], unit: Unit) -> bool:
+    """Load a method as CPython does, with no bound method, and return whether the unit was that."""
+    load = items[-1] if items else None
+    if unit.name != "AS_CALLEE" or not isinstance(load, Instr) or load.name != "LOAD_ATTR":
+        return False
     argument: Any = load.arg
-    return Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
+    if VERSION == (3, 11):
+        items[-1] = Instr("LOAD_METHOD", argument, location=load.location)
+    else:
+        items[-1] = Instr("LOAD_ATTR", (True, argument[1]), location=load.location)
+    return True
 
 
 def _handing_over(code: CodeType, take_over: Hook) -> list[Item]:

@@ -78,8 +78,6 @@ def _parts(node: Node, hint: Hint) -> list[Costs]:
     return [*parts, _ON_PYTHON_NUMBERS if is_python else _ON_NUMPY_SCALARS]
 
 
-
-
 def _only_shows(branch: Node) -> bool:
     inner = (node for side in branch.regions for node in side.nodes)
     return any(node.attributes.get("gives") is False for node in inner)
