@@ -10,6 +10,7 @@ from memory_cap import cap_memory
 from processes import GatedCompiler, run
 
 import pijit
+from pijit._runtime import tiers
 
 _numbers = itertools.count()
 
@@ -45,6 +46,25 @@ def strict(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     yield
     pijit.wait()
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """No trace is put off, and no function is timed out of its graphs, on a slow machine."""
+    monkeypatch.setattr(tiers, "CREDIT", 1000)
+    monkeypatch.setattr(tiers, "ENOUGH_TIME", np.inf)
+
+
+@pytest.fixture
+def refereed(unhurried, monkeypatch):
+    monkeypatch.setattr(tiers, "ENOUGH_TIME", 0.005)
+
+
+@pytest.fixture
+def numpy_first(monkeypatch):
+    """A graph runs on the NumPy back end until it is compiled, even where CPython is quicker."""
+    monkeypatch.setattr(tiers, "NOTICEABLE", np.inf)
+    monkeypatch.setattr(tiers, "unless_hopeless", lambda captured: captured)
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ FINE = 3  # a trace that gives no graph is charged this many times more
 SHORTEST_TRACE = 0.02  # seconds; with less left, none is begun
 REGROWTH = 3  # a trace that was cut short is tried again once it can have this many times as long
 LONG_RUN = 0.5  # seconds; a run that takes longer should wait for its native code
-SLOW_ON_NUMPY = 1.3  # times CPython's time
+SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.0005  # times CPython's time, and seconds beyond that
 SURE_GAIN = 3  # times; an estimated gain of this much needs no trial
 ENOUGH_TIME, FEWEST_CALLS = 0.005, 2  # for a verdict; the first is in seconds
 TOLERANCE = 1.02  # times CPython's time
@@ -87,7 +87,7 @@ def starts_in_cpython(costs: Costs) -> bool:
 
 
 def is_slow_on_numpy(costs: Costs) -> bool:
-    return costs.numpy > SLOW_ON_NUMPY * costs.plain + ENOUGH_TIME / 10
+    return costs.numpy > SLOW_ON_NUMPY * costs.plain + NOTICEABLE
 
 
 def unless_hopeless(captured: Capture) -> Capture:

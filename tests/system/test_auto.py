@@ -28,8 +28,7 @@ class LateGate(Gate):
 
 
 @pytest.fixture(autouse=True)
-def unhurried(monkeypatch):
-    monkeypatch.setattr(tiers, "CREDIT", 1000)
+def undemanding(monkeypatch):
     monkeypatch.setattr(watcher, "SHORTEST_VISIT", 0)
     monkeypatch.setattr(watcher, "SHORTEST_CALL", 0)
     monkeypatch.setattr(watcher, "CALLS_TIMED", 3)

@@ -15,7 +15,7 @@ from pijit.tracer.driver.costs import Costs
 
 
 @pytest.fixture(autouse=True)
-def no_tensors(monkeypatch):
+def no_tensors(refereed, monkeypatch):
     monkeypatch.setattr(pijit.Tensor, "_are_in_use", False)
 
 

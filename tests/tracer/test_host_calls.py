@@ -215,7 +215,7 @@ def test_a_loop_that_sleeps_sees_what_another_thread_changes():
         assert pijit.jit(waiting, backend="numpy")(vector(), state) is not None
 
 
-def test_a_long_first_call_moves_to_native_code_and_repeats_nothing():
+def test_a_long_first_call_moves_to_native_code_and_repeats_nothing(numpy_first):
     def walking(x, rng):
         for i in range(12):
             print(i)

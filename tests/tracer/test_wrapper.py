@@ -350,7 +350,7 @@ def test_a_function_made_by_a_call_is_an_ordinary_one():
     assert_alike(made(), expected())
 
 
-def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long():
+def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long(refereed):
     def f(x, pause):
         if pause:
             pause(0.05)
