@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from pijit._runtime import reports, session
-from pijit._runtime.dispatch import VOID, Dispatcher, Options, has_tensors
+from pijit._runtime.dispatch import VOID, Dispatcher, Options
+from pijit._runtime.entries import has_tensors
 from pijit._runtime.recursion import bypassed, direct, is_deep
 from pijit._support import devices, settings
 from pijit._support.codegen import function_like
@@ -33,7 +34,7 @@ OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one
 
 
 class Decorated(functools.partial, Wrapper):  # type: ignore[type-arg]
-    """A `partial` that stands for a function: it is as cheap to call, and can be pickled."""
+    """It stands for a function. As a `partial` it is as cheap to call, and can be pickled."""
 
     __wrapped__: Any
     __qualname__: str
@@ -78,7 +79,7 @@ class Jitted(Decorated):
 
     @property
     def func(self) -> Any:
-        """Libraries such as Dask take a `partial` apart, to name and to hash it."""
+        """It is all of the function, as Dask and others name and hash a `partial` by this."""
         inner = super().func
         return inner if inner is self.plain else _Whole(self)
 
@@ -87,7 +88,7 @@ class Jitted(Decorated):
 
 
 class _Whole:
-    """A jitted function that is not a `partial`."""
+    """It calls a jitted function, but is not a `partial` that a library could take apart."""
 
     def __init__(self, jitted: Jitted) -> None:
         self._jitted, self.__name__ = jitted, jitted._dispatcher.name
@@ -110,7 +111,7 @@ def _twin_of(function: types.FunctionType) -> types.FunctionType:
 
 
 def _unpickled(wrapped: Any, make: Callable[..., Any], keywords: dict[str, Any]) -> Any:
-    """A worker that gets many tasks compiles once."""
+    """Return the unpickled function, the same each time, so that a worker compiles it once."""
     if type(wrapped) is not types.FunctionType:
         return make(wrapped, **keywords)
     if getattr(_named_as(wrapped), "_twin", None) is wrapped:
@@ -126,7 +127,7 @@ def _remade(wrapped: Any, make: Callable[..., Any], keywords: bytes) -> Any:
 def compiled(
     function: Any, like: Any, make: Callable[..., Any], unboxes: bool = True, **keywords: Any
 ) -> Any:
-    """A jitted `function` that looks like `like`. It is what `make(like, **keywords)` gives.
+    """Return a jitted `function` that looks like `like`, as the result of `make(like, ...)`.
 
     A transform of `like` `unboxes` its results, unless an outer gradient passes through them.
     """

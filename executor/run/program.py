@@ -52,14 +52,14 @@ class NotCompiled(SideExit):
 
 
 class _Moves(Exception):
-    """Ends a run on the NumPy back end. `finish` gives its results from native code."""
+    """It ends a run on the NumPy back end. `finish` gives the results from native code."""
 
     def __init__(self, finish: Callable[[], Results | None]) -> None:
         self.finish = finish
 
 
 def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
-    """A call that is to be done again takes along what its collectives received."""
+    """Run a graph, and add what its collectives received to a `SideExit`, for the redo."""
     with journal.noting() as received:
         try:
             return run(*inputs)
@@ -69,7 +69,7 @@ def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]) -> None:
-    """None stands for code that is not yet delivered."""
+    """Request the code for a key, unless that was done. Its value is None until it is delivered."""
     with _requesting:  # a second thread that is to wait must find the request placed
         if key not in delivered:
             delivered[key] = None
@@ -150,11 +150,11 @@ class Program:
 
     @property
     def layouts(self) -> list[Layouts]:
-        """Those for which native code was asked."""
+        """These are the layouts of the inputs for which native code was asked."""
         return list(self._kernels)
 
     def choose_and_run(self, *inputs: Any) -> Results | None:
-        """What `run` is until there is a shortcut, and while a tool is in use."""
+        """Choose a back end and run. This is `run` until it has a shortcut, or under a tool."""
         if not self._accepts(inputs):
             return None
         if DEBUGGERS.get():
@@ -214,7 +214,7 @@ class Program:
     def _run_on_numpy(
         self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
     ) -> Results:
-        """A loop moves to native code once the kernel for the `awaited` layouts has arrived."""
+        """Run on NumPy, and move on natively once the kernel for the `awaited` layouts is there."""
         code = self._observed_numpy if observer else self._numpy
         events: dict[float_events.Event, None] = {}
         results: Results | None
@@ -280,7 +280,7 @@ class Program:
             raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
 
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
-        """Native code calls this for all that is rare."""
+        """Deal with all that is rare in a native run, which calls this."""
         if what == loader.OTHER_LAYOUT:
             return self.choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:
@@ -298,9 +298,10 @@ class Program:
     def _events_behind(
         self, flags: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
     ) -> list[float_events.Event]:
-        """Flags cannot say which line set them, and vector code sets some that NumPy would not.
+        """Return the floating-point errors that NumPy would have met, given a native run's flags.
 
-        So NumPy runs the graph again, for a small share of the time; else its last answer stands.
+        Flags name no line, and vector code sets some that NumPy would not. So NumPy runs the graph
+        again, for a small share of the time; else its last answer stands.
         """
         if (
             self._has_effects or self._has_slots or (self._has_loops and not must_be_exact)
@@ -320,7 +321,7 @@ class Program:
 
 
 class BareProgram(Program):
-    """For one eager operation, whose types are known to match. NumPy warns for itself."""
+    """It runs one eager operation, whose types are known to match. NumPy warns for itself."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, Context("numpy"))

@@ -22,7 +22,7 @@ def make_traceable(stack: list[Any]) -> None:
 
 
 def make_quick(stack: list[Any]) -> None:
-    """The opposite, for a loop that CPython goes on with, as its own iterators are much quicker."""
+    """Put real iterators in place of Cursors, as CPython runs its own much faster."""
     for position in range(len(stack)):
         if type(stack[position]) is Cursor and not _is_shared(stack, position, holders=1):
             cursor = stack[position]
@@ -42,7 +42,7 @@ def _iterator_over(source: tuple[Any, ...], first: int, stop: int) -> Iterator[A
 
 
 def _rest_of(holder: Any, position: int, holders: int) -> tuple[tuple[Any, ...], int] | None:
-    """The source and the number of the items that are left in `holder[position]`."""
+    """Return the source and the number of the items that are left in `holder[position]`."""
     if _is_shared(holder, position, holders):
         return None
     iterator: Any = holder[position]
@@ -70,7 +70,7 @@ def _rest_of(holder: Any, position: int, holders: int) -> tuple[tuple[Any, ...],
 
 
 def _is_shared(holder: Any, position: int, holders: int) -> bool:
-    """Whether the code may have a name for the iterator, and take items from it itself."""
+    """Return whether the code may have a name for the iterator, and take items from it itself."""
     return _references(holder, position) - _references([object()], 0) >= holders
 
 

@@ -4,28 +4,26 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit._runtime import reports, tiers
+from pijit._runtime import entries, reports, tiers
 from pijit._runtime.gates import Gate
 from pijit._support import settings, timeline
-from pijit._support.errors import GraphBreakError, SideExit
+from pijit._support.errors import GraphBreakError
 from pijit._support.locks import ForkSafeLock
-from pijit._support.trees import MAPPINGS, SEQUENCES, is_named_tuple, items_of
-from pijit.autograd import recorder, turns
+from pijit.autograd import recorder
 from pijit.autograd.excerpts import ExcerptingGraph
-from pijit.autograd.modes import NESTED, RECORDING
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import data_of
-from pijit.autograd.tensor import Tensor, unboxed
+from pijit.autograd.tensor import Tensor
 from pijit.executor.backends.numpy.code import make_matcher
 from pijit.executor.queues import WAITS
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, NotCompiled, Program
-from pijit.ir.analysis import has_host_effects, host_calls
+from pijit.ir.analysis import host_calls
 from pijit.ir.graph import Graph, Position
 from pijit.ops.primitives import rounding
 from pijit.ops.primitives.collectives import transposed_results
@@ -38,7 +36,7 @@ from pijit.tracer.driver.capture import Capture, capture
 from pijit.tracer.driver.costs import Costs, total
 from pijit.tracer.state.breaks import Break, Site
 from pijit.tracer.state.callers import SizeHistory
-from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.guards import MISS, Entry, Guards
 from pijit.tracer.state.strategy import OutOfTime
 
 MOST_GRAPHS = 32  # from one point
@@ -52,7 +50,6 @@ ROUND_TRIP, OFTEN = Costs(0.0, 8e-6, 8e-6), 200
 UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
 VOID = object()  # no graph is worth running from here, so CPython goes on
 
-Entry = Callable[[Any, Any, dict[str, Any]], Any]
 _tracing = ForkSafeLock()
 
 
@@ -71,6 +68,8 @@ class Options:
 
 
 class Dispatcher:
+    """It holds one jitted function's points and plans, with its budget and its reports."""
+
     def __init__(
         self, function: Any, options: Options, context: Context, home: Position | None
     ) -> None:
@@ -95,7 +94,7 @@ class Dispatcher:
 
     @property
     def is_tiered(self) -> bool:
-        """Whether CPython may do for now what a graph could. On Tensors it would be far slower."""
+        """It is true if CPython may do for now what a graph could, which is too slow on Tensors."""
         return self.budget is not None and not (self.context.wait or self.records)
 
     def note_put_off(self) -> None:
@@ -161,7 +160,7 @@ class Dispatcher:
             plan.calls.add(unit)
 
     def settle_fault(self, is_excused: bool) -> None:
-        """If the plain code raised too, the tracer merely tripped over the user's error first."""
+        """Report the tracer's latest fault, unless the plain code excused it by raising too."""
         fault, self.fault = self.fault, None
         if fault and not is_excused:
             error, point = fault
@@ -173,7 +172,7 @@ class Dispatcher:
 
 
 class Plan:
-    """Where one function's frames stop, in order to go on in a graph."""
+    """A plan holds the points at which one function's frames stop, to go on in a graph."""
 
     def __init__(self, dispatcher: Dispatcher, code: CodeType, is_recording: bool) -> None:
         self._dispatcher, self.code, self.is_recording = dispatcher, code, is_recording
@@ -222,7 +221,7 @@ class Plan:
 
 
 class Point:
-    """A place that traces start from: a function's entry, or a stop in its middle."""
+    """A point is where traces start from: a function's entry, or a stop in its middle."""
 
     def __init__(
         self,
@@ -284,7 +283,7 @@ class Point:
         return VOID if result is MISS else result
 
     def _stay_in_cpython(self) -> Any:
-        """Guards that mostly miss only cost time."""
+        """Count a miss and return `VOID`. Guards that mostly miss only cost time, so they go."""
         self._misses += 1
         if 4 * self._misses > self._dispatcher.context.calls:
             self.entries.clear()
@@ -420,9 +419,11 @@ class Point:
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)
         if is_transform and captured.boxed_inputs:
-            entry = _with_plain_results(entry, captured)
+            entry = entries.with_plain_results(entry, captured)
         elif takes_turn:
-            entry = _following_collectives(entry, captured, isinstance(runner, RecordedGraph))
+            entry = entries.following_collectives(
+                entry, captured, isinstance(runner, RecordedGraph)
+            )
         if self._latest:
             change = _what_changed(self._latest, captured.graph, call)
             dispatcher.report(reports.of_recompile(self.position, change))
@@ -444,54 +445,3 @@ def _what_changed(earlier: Variant, graph: Graph, call: Any) -> str:
             return f"{new.name} was {old.type} and is now {new.type}"
     assumed = ", ".join(each.render() for each in earlier.runner.graph.assumptions)
     return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
-
-
-def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
-    """The arguments may nest deeper than Python recurses, or hold themselves."""
-    pending, seen = [*args, *kwargs.values()], set()
-    while pending:
-        kind = type(thing := pending.pop())
-        if kind is Tensor:
-            return True
-        if (kind in SEQUENCES + MAPPINGS or is_named_tuple(kind)) and id(thing) not in seen:
-            seen.add(id(thing))
-            pending += items_of(thing)
-    return False
-
-
-def _following_collectives(entry: Entry, captured: Capture, is_recorded: bool) -> Entry:
-    """Leaves a call to the recorder if the graph would not transpose them as other ranks do."""
-    load, matches = captured.inputs(), make_matcher(captured.graph)
-
-    def enter(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        # A recorded backward pass takes what its collectives received as constants.
-        is_unfit = NESTED.get() if is_recorded else turns.follows_all() or has_tensors(args, kwargs)
-        if not (is_unfit and RECORDING.get()):
-            return entry(function, args, kwargs)
-        inputs = load(function, args, kwargs)
-        if inputs is MISS or not matches(*map(data_of, inputs) if is_recorded else inputs):
-            return MISS
-        raise SideExit("the gradient of its collectives is left to the recorder")
-
-    return enter
-
-
-def _with_plain_results(entry: Entry, captured: Capture) -> Entry:
-    """The entry of a transform that reads Tensors. It records only if one of them needs that."""
-
-    def unrecorded(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return unboxed(entry(function, args, kwargs))
-
-    if not captured.keeps_history:
-        return unrecorded
-    if not (captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)):
-        return entry
-    load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
-
-    def left_to_the_recorder(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        inputs = load(function, args, kwargs)
-        if inputs is MISS or not matches(*map(data_of, inputs)):
-            return MISS
-        raise SideExit("a gradient that acts on the outside is differentiated through Tensors")
-
-    return left_to_the_recorder

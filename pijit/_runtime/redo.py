@@ -19,7 +19,7 @@ _CHOICE = ("a", "size", "replace", "p")
 
 
 class Redo:
-    """It is true for as long as the redo has not caught up with the graph."""
+    """A redo is true for as long as it has not caught up with the graph."""
 
     def __init__(self, follow: Callable[[Any], Any]) -> None:
         self._follow, self._shown = follow, 0
@@ -48,7 +48,7 @@ class Redo:
         return [self._draws.popleft() for _ in range(3)][-1]
 
     def _draw(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """The graph has restated some draws by simpler ones, and so does the redo."""
+        """Give the draw that the graph made, in the simpler steps in which it made it."""
         if not self._draws:
             return method(*args, **kwargs)
         name, (generator, drawn, result) = method.__name__, (self._draws[n] for n in range(3))

@@ -13,7 +13,8 @@ from typing import Any
 
 from pijit._runtime import reports, tiers
 from pijit._runtime.cursors import make_quick, make_traceable
-from pijit._runtime.dispatch import VOID, Dispatcher, Plan, has_tensors
+from pijit._runtime.dispatch import VOID, Dispatcher, Plan
+from pijit._runtime.entries import has_tensors
 from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, SideExit
@@ -41,7 +42,7 @@ def finish(
     kwargs: dict[str, Any],
     session: "Session | None" = None,
 ) -> Any:
-    """The rest of a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
+    """Run the rest of a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
     session = session or Session(dispatcher)
     token = _SESSION.set(session)
     try:
@@ -60,7 +61,7 @@ def finish(
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """Those between a caller and the user's code that it called."""
+    """Take pijit's frames out of a traceback, between a caller and the user's code."""
     step = error.__traceback__
     while step and library_of(step.tb_frame.f_code.co_filename) == "pijit":
         step = step.tb_next
@@ -68,7 +69,7 @@ def hide_own_frames(error: BaseException) -> None:
 
 
 def recorded(function: Any) -> Callable[..., Any]:
-    """The function that a transform differentiates, for when its call is not captured whole."""
+    """Wrap a function to run under the recorder, for a transform that is not captured whole."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with recorder.recording(follow):
@@ -78,13 +79,13 @@ def recorded(function: Any) -> Callable[..., Any]:
 
 
 def follow(target: Any) -> Any:
-    """What to call in its place, so that graphs and the recorder take part in the call."""
+    """Return what to call in the target's place, so that graphs and the recorder take part."""
     session = _SESSION.get()
     return session.callee(target) if session and cpython.IS_SUPPORTED else target
 
 
 def unwrapped(target: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """The function that a callable leads to, and how to put another in its place."""
+    """Return the function that a callable leads to, and a way to put another in its place."""
     kind = type(target)
     if kind is types.MethodType:
         inner, rewrap = unwrapped(target.__func__)
@@ -105,6 +106,8 @@ def _may_have_been_inlined(function: Any) -> bool:
 
 
 class Session:
+    """It runs one call, in which it passes frames back and forth between graphs and CPython."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self.scope = contextlib.ExitStack()
@@ -140,7 +143,7 @@ class Session:
         return self._lifted(rewrap(functools.partial(self._run, inner, True))(*args, **kwargs))
 
     def _note_exit(self, reason: SideExit) -> None:
-        """CPython redoes the graph's steps. The recorder sees the host calls among them."""
+        """Prepare for CPython to redo a graph's steps, without repeating its host calls."""
         if isinstance(reason, NotCompiled):
             self.is_native = False
             self._dispatcher.note_put_off()
@@ -166,7 +169,7 @@ class Session:
         return recorder.is_active()
 
     def _is_on_tensors(self) -> bool:
-        """A function that records, but was never given a Tensor, reaches them by itself."""
+        """Return whether the call is given Tensors, or is of a function that finds its own."""
         dispatcher = self._dispatcher
         reaches_them = dispatcher.records and not dispatcher.takes_tensors
         return self._is_given_tensors or (reaches_them and not dispatcher.options.is_transform)
@@ -188,7 +191,7 @@ class Session:
         return outcome
 
     def callee(self, target: Any) -> Any:
-        """What CPython should call in its place."""
+        """Return what CPython should call in the target's place."""
         inner, rewrap = unwrapped(target)
         if not recorder.is_active():
             is_followed = self._follows(inner) and not suspends(inner.__code__)
@@ -256,12 +259,12 @@ class Session:
     def _run(
         self, function: types.FunctionType, may_stop: bool, /, *args: Any, **kwargs: Any
     ) -> Any:
-        """From its start."""
+        """Run a variant of the function from its start."""
         stopped = [self._variant(function, may_stop)(*args, **kwargs)]
         return self._go_on(function, stopped)
 
     def _resume(self, places: Sequence[Place], may_stop: bool, /, *_: Any, **__: Any) -> Any:
-        """It also stands in for the call that an outer frame is in, whose arguments are spent."""
+        """Go on with the frames. An outer frame calls this with arguments that are spent."""
         self._resumed += 1
         try:
             may_stop &= self._resumed < DEEPEST_FOLLOWED
@@ -273,7 +276,7 @@ class Session:
             self._resumed -= 1
 
     def _step(self, places: Sequence[Place], may_stop: bool) -> Any:
-        """Up to the outermost frame's next stop. The places let go of what they hold."""
+        """Run up to the outermost frame's next stop. The places let go of what they hold."""
         place, *inner = places
         if inner:
             assert place.callee is not None
@@ -287,7 +290,7 @@ class Session:
         return function_like(place.function, self._encoded(plan, start, may_stop))(state)
 
     def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
-        """`latest` holds what the frame last gave, so that nothing else keeps its objects alive."""
+        """Run a frame to its end. Only `latest` holds what it last gave, so that can be freed."""
         while type(latest[0]) is Stopped:
             outcome = self._enter(place_of(function, latest.pop()))
             if not outcome.places:
@@ -318,7 +321,7 @@ class Session:
 
 
 def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
-    """Only `vjp` calls without a recorder under a transform, and its Tensors may be in records."""
+    """Return whether a call may be given Tensors. Those of `vjp` may be hidden in records."""
     is_differentiated = WITHIN.get() is Within.TRANSFORM and not recorder.is_active()
     return is_differentiated or has_tensors(args, kwargs)
 

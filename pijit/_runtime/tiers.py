@@ -42,6 +42,8 @@ class NotTraced(NotCompiled):
 
 
 class Budget:
+    """It holds the seconds for which traces may still hold up their caller."""
+
     def __init__(self, extra: float = 0.0) -> None:
         self._balance = CREDIT + extra
         self._running_since: float | None = None
@@ -107,7 +109,7 @@ def unless_hopeless(captured: Capture) -> Capture:
 
 
 class _Times(list[float]):
-    """The seconds that some calls took."""
+    """It lists the seconds that some calls took."""
 
     total = 0.0
 
@@ -117,13 +119,13 @@ class _Times(list[float]):
 
     @property
     def typical(self) -> float:
-        """The mean without the longest, which may have been interrupted."""
+        """It is the mean without the longest, which may have been interrupted."""
         usual = sorted(self)[: max(len(self) * 3 // 4, 1)]
         return sum(usual) / len(usual)
 
 
 class Referee:
-    """It is asked before each call whether that runs plain, and is then told the call's time.
+    """A referee is asked before each call whether that runs plain, and is then told its time.
 
     A trial is a few plain calls, just after a few with graphs. There is one only if the estimates
     leave doubt, since a plain call may take a hundred times as long.

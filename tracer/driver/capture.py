@@ -1,7 +1,6 @@
 """Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
 from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, Hint, costs_of, total
 from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended
-from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.guards import MISS, Entry, Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.strategy import OutOfTime, Strategy, TryAgain
 
@@ -23,7 +22,7 @@ MOST_BREAKS = 24
 
 @dataclass
 class Capture:
-    """A void one has no graph to run, but still states the inputs that led to that."""
+    """A capture is the result of a trace. A void one has no graph to run, only its guards."""
 
     graph: Graph
     guards: Guards
@@ -48,8 +47,8 @@ class Capture:
         statements = len(self.guards.statements) + len(self.epilogue)
         return total([ENTRY, GUARD.times(statements), costs_of(self.graph.nodes, self.hint)])
 
-    def entry(self, runner: Any, counters: Any) -> Callable[..., Any]:
-        """A function of `(function, args, kwargs)` that gives a result, an `Outcome` or `MISS`.
+    def entry(self, runner: Any, counters: Any) -> Entry:
+        """Generate the function that makes a call, and gives a result, an `Outcome` or `MISS`.
 
         `runner.run(*inputs)` gives None for inputs of other types, or else whether it ran
         natively followed by the outputs.
@@ -65,13 +64,13 @@ class Capture:
             ]
         lines.append("if out is None: return MISS")
         lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
-        entry: Callable[..., Any] = self.guards.function(*lines, *self.epilogue)
+        entry = self.guards.function(*lines, *self.epilogue)
         return self._one_thread_at_a_time(entry) if self.updated else entry
 
-    def _one_thread_at_a_time(self, entry: Callable[..., Any]) -> Callable[..., Any]:
-        """The graph reads `done` when it starts and stores `done + 1` when it ends.
+    def _one_thread_at_a_time(self, entry: Entry) -> Entry:
+        """Wrap the entry so that threads that update the same objects take turns.
 
-        Another thread's call in between would be lost, so it waits.
+        A graph that reads `done` at its start and stores `done + 1` at its end would lose a call.
         """
         load_owners = self.guards.function(f"return {tuple_text(self.updated)}")
 
@@ -85,15 +84,13 @@ class Capture:
 
         return enter
 
-    def inputs(self) -> Callable[..., Any]:
-        """Likewise, but it gives the graph's inputs."""
-        load: Callable[..., Any] = self.guards.function(
-            f"return {tuple_text(self.input_variables)}"
-        )
-        return load
+    def inputs(self) -> Entry:
+        """Generate a function that gives the graph's inputs for a call, or `MISS`."""
+        return self.guards.function(f"return {tuple_text(self.input_variables)}")
 
 
 def capture(request: Request, must_be_whole: bool) -> Capture:
+    """Trace a call, up to its end or to the breaks that it meets."""
     strategy = Strategy(request.library, steps=request.steps or itertools.count())
     if request.tensors.lift:
         strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY

@@ -23,7 +23,7 @@ Hint = Callable[[Dim], int | None]
 
 
 class Costs(NamedTuple):
-    """Times in seconds."""
+    """These are the seconds that one piece of work takes in each of the three tiers."""
 
     plain: float = 0.0
     numpy: float = 0.0

@@ -2,7 +2,7 @@
 
 import collections
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pijit._support.codegen import Namespace, tuple_text
@@ -13,9 +13,11 @@ from pijit.tracer.state.values import Source
 MISS = object()
 PARAMETERS = ("function", "args", "kwargs")
 
+Entry = Callable[[Any, Any, dict[str, Any]], Any]  # generated code that takes the `PARAMETERS`
+
 
 class Guards:
-    """They reload the outside values, and return `MISS` when one has changed."""
+    """Guards reload the outside values, and return `MISS` when one has changed."""
 
     def __init__(self) -> None:
         self.namespace = Namespace(MISS=MISS)
@@ -38,7 +40,7 @@ class Guards:
         return Source(self.load(parent) + step, label or parent.label + step, parent.is_trusted)
 
     def require(self, test: str, source: Source, expected: Any = None) -> None:
-        """In `test`, `{0}` is the value and `{1}` is what is expected."""
+        """Add a guard. In `test`, `{0}` is the value and `{1}` is what is expected."""
         if not source.is_trusted:
             condition = test.format(self.load(source), self.namespace.name(expected))
             self.require_text(condition, test.format(source.label, _describe(expected)))
@@ -56,8 +58,8 @@ class Guards:
             f"{first.label} {relation} {second.label}",
         )
 
-    def function(self, *statements: str) -> Any:
-        """One of the `PARAMETERS` that goes on to the statements if all guards hold."""
+    def function(self, *statements: str) -> Entry:
+        """Generate a function that goes on to the statements if all guards hold."""
         body = [
             "try:",
             *(f"    {statement}" for statement in self.statements),
@@ -65,10 +67,11 @@ class Guards:
             "    return MISS",
             *statements,
         ]
-        return self.namespace.define("guards", PARAMETERS, body)
+        entry: Entry = self.namespace.define("guards", PARAMETERS, body)
+        return entry
 
     def first_failure(self, function: Any, args: Any, kwargs: Any) -> str | None:
-        """In the user's words, what no longer holds."""
+        """Return the first guard that no longer holds, in the user's words."""
         body = [
             each.replace("return MISS", f"return {self.namespace.name(self.descriptions[each])}")
             if each in self.descriptions
@@ -96,7 +99,7 @@ def _describe(thing: Any) -> str:
 
 
 class Identities:
-    """Which outside objects are one and the same. It matters only if one of them is changed."""
+    """It guards which outside objects are one and the same, if one of them is changed."""
 
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
@@ -113,7 +116,7 @@ class Identities:
             self._tables[source.expression] = id(real), source
 
     def note_namespace(self, owner: Any, source: Source, is_changed: bool = False) -> None:
-        """Of an object whose attributes are used, or of the globals of a module."""
+        """Note the dict of an object whose attributes are used, or of a module's globals."""
         if type(owner) is not dict and not type(owner).__dictoffset__:
             return
         table = owner if type(owner) is dict else vars(owner)
@@ -144,7 +147,7 @@ class Identities:
             self._guard_tables()
 
     def _guard_tables(self) -> None:
-        """A dict may also hold globals or attributes, where a trace would miss a change to it."""
+        """Guard that no changed dict also holds globals or attributes, which a trace would miss."""
         guards, tables = self._guards, self._tables
         changed = [tables[key] for key in tables if key in self._changed_tables]
         others = [tables[key] for key in tables if key not in self._changed_tables]

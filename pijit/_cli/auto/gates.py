@@ -19,7 +19,7 @@ class _CountingGate(Gate):
 
 @dataclass(eq=False)
 class Stretch:
-    """A loop or a whole function."""
+    """A stretch is a loop or a whole function, with the gate at its entrance."""
 
     gate: Gate
     entrance: int  # the point that has the gate
@@ -41,7 +41,7 @@ class Stretch:
 
 
 def stretches_of(code: CodeType) -> tuple[Stretch, list[Stretch]]:
-    """The whole function, and its loops in the order in which to try them.
+    """Return the whole function, and its loops in the order in which to try them.
 
     Outer ones come first. A `for` is entered at its head. If its iterator cannot be taken up there,
     a second gate before the loop serves the later calls.

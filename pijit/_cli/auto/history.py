@@ -6,7 +6,7 @@ from pijit.tracer.state.callers import SizeHistory
 
 
 class History(SizeHistory):
-    """Counters move on while their code is compiled, so they are symbolic from the first."""
+    """It makes counters symbolic from the first, as they move on while their code is compiled."""
 
     def __init__(self, counters: set[str]) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 class Rewriter:
-    """It also finds the modules under `folder`, for `sys.meta_path`."""
+    """It gives gates to a script's code, and as a finder to the modules under `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.steering = folder, Steering()
@@ -34,7 +34,7 @@ class Rewriter:
         sys.addaudithook(self._on_audit_event)
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Whoever else reads a function's bytecode, to pickle or compile it, gets the original."""
+        """Restore a function's original code when a library reads it, to pickle or compile it."""
         if event == "object.__getattr__" and arguments[1] == "__code__":
             reader = sys._getframe().f_back
             if reader and library_of(reader.f_code.co_filename) not in ("pijit", "inspect.py"):
@@ -55,7 +55,7 @@ class Rewriter:
     def rewritten(
         self, code: types.CodeType, source: bytes | str, only_loops: bool = False
     ) -> types.CodeType:
-        """Python has made `code` of the source, so it has no errors and has had its warnings."""
+        """Return a module's code with gates. Python has compiled it, and has given its warnings."""
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
             if name := waits_for_everyone(tree):
@@ -104,7 +104,7 @@ def _compiled(tree: ast.Module, like: types.CodeType) -> types.CodeType:
 
 
 class _Outliner(ast.NodeTransformer):
-    """Makes a function of each loop outside all functions, whose variables stay globals."""
+    """It makes a function of each loop outside all functions, whose variables stay globals."""
 
     def __init__(self, module: types.CodeType) -> None:
         self._module = module
@@ -153,6 +153,6 @@ class _TopLevelLoop:
         self.run = types.FunctionType(self._code, sys._getframe(1).f_globals)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        """In a traceback the loop's frame stands in for the module's."""
+        """Let the loop's frame stand in for the module's in a traceback."""
         if error and traceback.tb_next:
             error.__traceback__ = traceback.tb_next

@@ -19,7 +19,7 @@ _COMPILED_LIBRARIES = (None, "numpy", "scipy", "random.py")  # time in others ca
 
 
 class _Age:
-    """Kept as a frame's `f_trace`. Holding the frame instead would keep its variables alive."""
+    """It counts a frame's samples as its `f_trace`; holding the frame would keep it alive."""
 
     samples = 0
 
@@ -28,7 +28,7 @@ class _Age:
 
 
 def _key(code: CodeType) -> tuple[str, int, str]:
-    """The same for all variants of a function's code."""
+    """Return a key that is the same for all variants of a function's code."""
     return code.co_filename, code.co_firstlineno, code.co_name
 
 
@@ -47,7 +47,7 @@ class Steering:
         return watcher.code
 
     def sample(self, frames: list[FrameType], _: float) -> None:
-        """The frames are innermost first."""
+        """Credit the time since the last sample to the frames, which are innermost first."""
         if (worked := time.process_time()) < self._latest + INTERVAL / 2:
             return  # a call that sleeps, or waits for a core, is not a long one
         self._latest = worked
@@ -83,7 +83,7 @@ class Steering:
 
 
 def _candidates(watched: list[tuple[FrameType, Watcher]]) -> Iterator[tuple[Watcher, Stretch]]:
-    """First the loops of the innermost long call, as they cover most. Then what it calls."""
+    """Yield the loops of the innermost long call, as they cover most, and then what it calls."""
     ages = [_aged(frame) for frame, _ in watched]
     first = next((depth for depth, age in enumerate(ages) if age >= LONG_LIVED), len(ages) - 1)
     for depth in range(first, -1, -1):

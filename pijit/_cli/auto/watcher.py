@@ -35,7 +35,7 @@ _ASSIGNED: set[str] = set()  # the attributes, globals and cells that any functi
 
 
 class Trial:
-    """Whole calls are timed in CPython, and then natively."""
+    """A trial times whole calls in CPython, and then natively."""
 
     def __init__(self) -> None:
         self.plain: list[float] = []
@@ -56,13 +56,13 @@ class Trial:
 
 
 def _typical(times: list[float]) -> float:
-    """The mean without the longest, which may have been the first or have been interrupted."""
+    """Return the mean without the longest, which may have been first or been interrupted."""
     usual = sorted(times)[: max(len(times) * 9 // 10, 1)]
     return sum(usual) / len(usual)
 
 
 class Watcher:
-    """One for each function of the script. `code` is the function's, with gates."""
+    """A watcher serves one function of the script. `code` is the function's, with gates."""
 
     def __init__(self, code: types.CodeType, budget: Budget) -> None:
         self.whole, self.loops = stretches_of(code)
@@ -80,7 +80,7 @@ class Watcher:
 
     @functools.cached_property
     def dispatcher(self) -> Dispatcher:
-        """Of a function with no closure and no globals, so that it keeps nothing alive."""
+        """It is that of a function with no closure and no globals, so it keeps nothing alive."""
         cells = tuple(types.CellType() for _ in self.code.co_freevars)
         function = types.FunctionType(self.code, {}, self.code.co_qualname, closure=cells)
         dispatcher = dispatcher_of(jit(function))
@@ -155,7 +155,7 @@ class Watcher:
         return result
 
     def prepare(self, place: Place) -> None:
-        """For a graph that may be run from there."""
+        """Prepare for a graph to be run from a place, and close loops that stop too often."""
         if self._waits:
             self._waits = False
             GENERATE.drain(PATIENCE)
@@ -172,7 +172,7 @@ class Watcher:
             self._visits.clear()
 
     def _gains(self, stretch: Stretch, seconds: float) -> bool:
-        """For certain, although it keeps coming back to CPython."""
+        """Return whether a stretch gains for certain, although it keeps coming back to CPython."""
         inner = (loop.points for loop in self.loops if loop.entrance > stretch.entrance + 1)
         laps = max(self._visits[point] for point in stretch.points.difference(*inner))
         return stretch is self.whole or 1.5 * seconds < laps * stretch.lap
@@ -202,7 +202,7 @@ class Watcher:
 
 
 class _Session(session.Session):
-    """Its frames go to graphs only within what is hot."""
+    """Its frames go to graphs only within the stretches that are hot."""
 
     def __init__(self, watcher: Watcher, stays_in_cpython: bool) -> None:
         super().__init__(watcher.dispatcher)
@@ -216,7 +216,7 @@ class _Session(session.Session):
         return self._resume(outcome.places, not outcome.has_failed)
 
     def callee(self, target: Any) -> Any:
-        """Other functions have gates of their own."""
+        """Follow no call but in a redo, since other functions have gates of their own."""
         return super().callee(target) if self._redo else target
 
     def _is_recording(self) -> bool:
@@ -254,7 +254,7 @@ class _Session(session.Session):
         return super()._step(places, may_stop)
 
     def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
-        """The function's own stops all have gates, so that a frame can cool and heat up again."""
+        """Return a variant whose stops all have gates, so that it can cool and heat up again."""
         watcher = self._watcher
         if plan.code is not watcher.code or plan.is_recording:
             return super()._encoded(plan, start, may_stop)
