@@ -22,7 +22,7 @@ from pijit.executor.nests.rules import lower
 from pijit.executor.nests.scalar_loops import overlap_trips
 from pijit.executor.nests.splitting import split
 from pijit.executor.nests.staging import stage
-from pijit.executor.nests.tapes import join_tapes
+from pijit.executor.nests.tapes import join_tapes, without_stacks
 from pijit.executor.nests.threads import parallelise
 from pijit.executor.nests.tiling import tile
 from pijit.executor.nests.vectors import vectorise
@@ -34,6 +34,7 @@ from pijit.ir.verifier import blaming
 
 Pass = Callable[[list[Statement], Scope], list[Statement]]  # on a body of whole nests
 PASSES: dict[str, Pass] = {
+    "tapes": lambda body, _: without_stacks(body),
     "fusion": lambda body, _: fuse(body),
     "tiling": lambda body, _: tile(body),
     "contraction": lambda body, scope: collapse(contract(body, scope.shared)),

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.edits import of_kind, rewrite_elements
-from pijit.executor.nests.ir import Bind, Control, Move, Repeat, Statement
+from pijit.executor.nests.ir import Bind, Buffer, Control, Move, Repeat, Role, Statement
 from pijit.ir.sizes import Dim, symbols_in
 
 LONGEST_TAPE = 2**34  # elements; a longer loop is meant to be left early
@@ -21,11 +22,34 @@ def join_tapes(body: list[Statement]) -> None:
     by_stack = defaultdict(list)
     for site in _sites(body, []):
         by_stack[site.move.stack].append(site)
+    skipped: dict[Buffer, Dim] = defaultdict(int)  # of each piece, by the trips before this one
     for sites in by_stack.values():
         if [site.move.is_push for site in sites] == [True, False]:
             while _are_in_twin_loops(*sites):
                 for site in sites:
-                    _leave_loop(site)
+                    skipped[site.move.piece] += _leave_loop(site)
+    if skipped:
+        rewrite_elements(body, skipped, lambda x: replace(x, offset=x.offset + skipped[x.buffer]))
+
+
+def without_stacks(body: list[Statement]) -> list[Statement]:
+    """Turn each piece that this body both pushes and pops into plain scratch.
+
+    A stack costs the C compiler far more time than an array does.
+    """
+    latest: dict[Buffer, Statement] = {}  # the last use of each buffer so far
+    pushed: dict[Buffer, Buffer] = {}  # for a piece that is popped
+    for each in body if of_kind(Move, body) else ():
+        if isinstance(each, Move) and not each.is_push:
+            push = latest.get(each.stack)
+            if isinstance(push, Move) and push.is_push and push.piece.size == each.piece.size:
+                push.piece.role, push.piece.stack = Role.SCRATCH, None
+                pushed[each.piece] = push.piece
+        latest.update(dict.fromkeys(accesses([each]), each))
+    if pushed:
+        rewrite_elements(body, pushed, lambda x: replace(x, buffer=pushed[x.buffer]))
+    gone = {*pushed, *pushed.values()}
+    return [each for each in body if not (isinstance(each, Move) and each.piece in gone)]
 
 
 def _sites(body: list[Statement], around: list[tuple[list[Statement], Control]]) -> Iterator[_Site]:
@@ -57,12 +81,13 @@ def _limit(site: _Site) -> Dim | None:
     return loop.value.of if is_possible and own.isdisjoint(symbols_in(size)) else None
 
 
-def _leave_loop(site: _Site) -> None:
+def _leave_loop(site: _Site) -> Dim:
+    """Move a push or a pop out of its loop, and return where a trip's part of the piece begins."""
     move, (body, loop) = site.move, site.around.pop()
     assert isinstance(loop, Repeat)
     trips, piece = loop.value.of, move.piece
     skipped = piece.size * (loop.index.size if move.is_push else trips - 1 - loop.index.size)
     loop.bodies[0].remove(move)
-    rewrite_elements(loop.bodies[0], {piece}, lambda x: replace(x, offset=x.offset + skipped))
     piece.size *= trips
     body.insert(body.index(loop), move)
+    return skipped

@@ -145,6 +145,7 @@ class _Pruner:
         self._owners = buffer_owners(graph.nodes)
         self._has_binders = any("binds" in node.attributes for node in all_nodes(graph.nodes))
         self._needed: set[Value] = set()
+        self._kept: set[Node] = set()
         self._symbols: set[Symbol] = set()
         self._observed = {value for value in graph.inputs if value.type.kind is Kind.BUFFER}
 
@@ -162,12 +163,14 @@ class _Pruner:
         return [node for node in reversed(kept) if node]
 
     def _plain(self, node: Node) -> Node | None:
-        if not self._needed.isdisjoint(node.outputs) or self._matters_by_itself(node):
+        if node not in self._kept:  # a loop's nodes come again until nothing more is needed
+            if self._needed.isdisjoint(node.outputs) and not self._matters_by_itself(node):
+                return None
+            self._kept.add(node)
             self.need(node.inputs)
             if self._has_binders:
                 self._symbols |= node.symbols()
-            return node
-        return None
+        return node
 
     def _matters_by_itself(self, node: Node) -> bool:
         effect, symbol = node.primitive.effect, node.binds()

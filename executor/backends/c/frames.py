@@ -1,5 +1,6 @@
 """Decides where a C function keeps each buffer, and spells taking and releasing that memory."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -72,9 +73,11 @@ def shared_buffers(statement: Statement) -> list[Buffer]:
     return [buffer for buffer in accesses([statement]) if buffer not in private]
 
 
-def is_within_one_body(buffer: Buffer, statement: Statement) -> bool:
-    if not isinstance(statement, Control) or buffer.role is Role.STACK:
-        return False
+def within_one_body(statement: Statement) -> set[Buffer]:
+    """Return the buffers that a branch or a loop uses in only one of its bodies."""
+    if not isinstance(statement, Control):
+        return set()
     own = (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ()
     bare = {part.buffer for part in (*own, *parts(statement.value)) if isinstance(part, Element)}
-    return buffer not in bare and sum(buffer in accesses(body) for body in statement.bodies) == 1
+    counts = Counter(buffer for body in statement.bodies for buffer in accesses(body))
+    return {b for b, count in counts.items() if count == 1 and b.role is not Role.STACK} - bare

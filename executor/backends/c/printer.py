@@ -8,8 +8,8 @@ from pijit.executor.backends.c.frames import (
     LARGEST_FRAME,
     LARGEST_RECURSIVE_FRAME,
     Frame,
-    is_within_one_body,
     shared_buffers,
+    within_one_body,
 )
 from pijit.executor.backends.c.places import Places
 from pijit.executor.backends.c.spelling import as_double, c_condition, c_literal, c_size, c_type
@@ -154,11 +154,12 @@ class _Printer:
         used = [[*dict.fromkeys([*each, *(b.stack for b in each if b.stack)])] for each in used]
         counts = Counter(buffer for buffers in used for buffer in buffers)
         last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
+        inner = {buffer for statement in body for buffer in within_one_body(statement)}
         own = {
             buffer: None
-            for buffer, step in last_use.items()
+            for buffer in last_use
             if buffer not in outer and buffer.role not in (Role.INPUT, Role.CONSTANT)
-            if counts[buffer] > 1 or step == len(body) or not is_within_one_body(buffer, body[step])
+            if counts[buffer] > 1 or buffer not in inner
         }
         in_frame = {b for b in own if b.role is Role.SCRATCH and self._frame.takes_room(b)}
         pooled = {b for b in own if b not in in_frame and b.role is not Role.PIECE}
