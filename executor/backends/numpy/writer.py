@@ -57,6 +57,10 @@ def _shortcut(node: Node, operands: list[str], call: str) -> str:
         return f"{operands[0]}[{', '.join(slices)}]"
     if _takes_an_element(node):
         return f"{operands[0]}.flat[0]"
+    if primitive is move.reshape or (primitive is move.broadcast and node.output.type.size == 1):
+        return f"{operands[0]}.reshape({tuple_text(map(render, node.output.shape))})"
+    if primitive is control.pop:
+        return f"{operands[0]}.pop()"
     if primitive in _SCALAR_FORMS and all(v.type.is_float and not v.shape for v in node.inputs):
         return _SCALAR_FORMS[primitive].format(*operands)
     return call
