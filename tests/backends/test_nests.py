@@ -32,6 +32,17 @@ def test_an_elementwise_objective_and_its_gradient_are_one_sweep_with_no_tape():
     assert max(scratch_sizes(kernel)) < 2000
 
 
+def test_the_tape_of_a_counted_loop_is_no_stack():
+    def rollout(controls):
+        state = 1.0
+        for control in controls:
+            state = np.sin(state * control)
+        return state
+
+    kernel = kernel_of(pijit.grad(rollout, backend="numpy"), np.ones(50))
+    assert "pj_push" not in print_kernel(kernel)
+
+
 def test_softmax_needs_scratch_for_one_row():
     def softmax(x):
         e = np.exp(x - x.max(axis=-1, keepdims=True))
