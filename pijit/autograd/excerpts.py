@@ -12,7 +12,7 @@ import numpy as np
 
 from pijit.autograd.aliases import Function
 from pijit.autograd.joints import JoiningGraph
-from pijit.autograd.storage import data_of
+from pijit.autograd.storage import Boxed, copy_of_part, data_of, set_item
 from pijit.bprop.footprints import Footprints
 from pijit.executor.run.program import BareProgram, Context, Results
 from pijit.ir.graph import Graph, Value
@@ -27,13 +27,15 @@ class Excerpt(NamedTuple):
     """Some runs of an array's rows, which lie one after another in `rows`."""
 
     runs: list[range]
-    rows: Any
+    rows: Boxed
 
-    def pieces(self) -> list[tuple[slice, Any]]:
-        """Return each run's place in the array, with its contents."""
+    def write_to(self, tensor: Boxed) -> None:
         ends = itertools.accumulate(map(len, self.runs))
-        pairs = zip(self.runs, ends, strict=True)
-        return [(slice(run.start, run.stop), self.rows[end - len(run) : end]) for run, end in pairs]
+        for run, end in zip(self.runs, ends, strict=True):
+            piece = (
+                copy_of_part(self.rows, slice(end - len(run), end)) if self.runs[1:] else self.rows
+            )
+            set_item(tensor, slice(run.start, run.stop), piece)
 
 
 class ExcerptingGraph(JoiningGraph):
@@ -79,8 +81,7 @@ class ExcerptingGraph(JoiningGraph):
             runs, shifts = _joined([range(next(ends), next(ends)) for _ in spans])
             length, is_large = len(data[number]), data[number].size >= SMALLEST_EXCERPTED
             if is_large and sum(map(len, runs)) <= LARGEST_SHARE * length:
-                rows = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-                given[number], taken[number] = inputs[number][rows], runs
+                given[number], taken[number] = _rows_of(inputs[number], runs), runs
                 given += [length, *shifts]
         if not taken:
             return JoiningGraph.run(self, *inputs)
@@ -98,6 +99,12 @@ class ExcerptingGraph(JoiningGraph):
 def _may_be_large(value: Value) -> bool:
     is_small = isinstance(size := value.type.size, int) and size < SMALLEST_EXCERPTED
     return value.type.kind is Kind.ARRAY and bool(value.shape) and not is_small
+
+
+def _rows_of(array: Any, runs: list[range]) -> Any:
+    slices = tuple(slice(run.start, run.stop) for run in runs)
+    key = np.r_[slices] if slices[1:] else slices[0]
+    return copy_of_part(array, key) if isinstance(array, Boxed) else array[key]
 
 
 def _joined(spans: list[range]) -> tuple[list[range], list[int]]:

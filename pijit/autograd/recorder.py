@@ -94,11 +94,10 @@ def _data_of(thing: object) -> Data | None:
     return thing._data if type(thing) is Tensor else None
 
 
-def overwrite(target: object, value: Any, mask: Any = None) -> None:
+def overwrite(target: Any, value: Any, mask: Any = None) -> None:
     """Write a copy back to its original where the mask is true. Threads may share the rest."""
     if type(value) is Excerpt:
-        for rows, piece in value.pieces():
-            _set_item(target, rows, piece)
+        value.write_to(target)
         return
     key = ... if mask is None or (mask := unboxed(mask)).all() else mask
     _set_item(target, key, value if key is ... else value[key])

@@ -172,6 +172,14 @@ def get_item(tensor: Boxed, key: object) -> Any:
     return result
 
 
+def copy_of_part(tensor: Boxed, key: slice | Array) -> Any:
+    """Return `tensor[key].copy()` for a Tensor on the host, with one node and no view."""
+    data = tensor._data
+    result = _read(tensor, Part(data.shape, data.dtype, None, key))
+    result._data = result._data.copy()
+    return result
+
+
 def _read(tensor: Boxed, part: Part) -> Any:
     if is_on_device(tensor._data):
         _check_indices(part)
