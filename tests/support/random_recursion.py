@@ -15,7 +15,7 @@ OTHERS = [
 # What it returns, and how its caller takes that.
 RETURNS = {
     "s": ["s = {}", "t = 0.5 * t + 0.4 * {}", "s = np.sin(t + {})", "{}", "u[0] += 0.1 * {}"],
-    "np.sin(s + t), v": ["t, v = {}", "s, _ = {}", "u[:2] = {}[1][:2]"],
+    "np.sin(s + t), v": ["t, _ = {}", "s, _ = {}", "u[:2] = {}[1][:2]"],
     "np.cos(u + s)": ["s = {}[-1]", "u[-2:] *= {}[:2]"],
     "(None if c % 2 else t), c": ["d = {}[1] % 11", "s = {}[0] or 0.25"],
 }
