@@ -19,7 +19,6 @@ from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
 from pijit._support.libraries import library_of
 from pijit.autograd.modes import WITHIN, Within
-from pijit.autograd.tensor import Tensor
 from pijit.executor.queues import GENERATE
 from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
@@ -193,25 +192,30 @@ def _timed(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]
     """Make a call in the way that the referee asks for, and tell it the time."""
     referee, is_alone = dispatcher.referee, not dispatcher.open_calls
     began = time.perf_counter()
-    if referee.runs_plain and not _may_meet_tensors(args, kwargs):
+    is_idle = GENERATE.is_idle
+    waits = not (is_idle or referee.runs_plain) and dispatcher.waits_in_cpython()
+    if (waits or referee.runs_plain) and not _may_meet_tensors(args, kwargs):
         dispatcher.open_calls += 1
         try:
             result = dispatcher.function(*args, **kwargs)
         finally:
             dispatcher.open_calls -= 1
-        if is_alone and referee.note_plain_call(time.perf_counter() - began):
+        if waits:
+            referee.note_odd_call(time.perf_counter() - began)
+            dispatcher.note_put_off()
+        elif is_alone and referee.note_plain_call(time.perf_counter() - began):
             dispatcher.report(reports.of_slow_graphs(dispatcher.home))
         return result
-    before, is_typical = dispatcher.disturbances, is_alone and GENERATE.is_idle
+    before = dispatcher.disturbances
     result = _rest_of_call(dispatcher, MISS, 0, args, kwargs)
-    if is_typical and before == dispatcher.disturbances and not referee.runs_plain:
-        referee.note_call(time.perf_counter() - began)
+    is_typical = is_alone and is_idle and before == dispatcher.disturbances
+    note = referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call
+    note(time.perf_counter() - began)
     return result
 
 
 def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    is_given = Tensor._are_in_use and has_tensors(args, kwargs)
-    return is_given or WITHIN.get() is not Within.NOTHING
+    return has_tensors(args, kwargs) or WITHIN.get() is not Within.NOTHING
 
 
 def _rest_of_call(

@@ -63,7 +63,7 @@ def refereed(unhurried, monkeypatch):
 @pytest.fixture
 def numpy_first(monkeypatch):
     """A graph runs on the NumPy back end until it is compiled, even where CPython is quicker."""
-    monkeypatch.setattr(tiers, "NOTICEABLE", np.inf)
+    monkeypatch.setattr(tiers, "SLOW_ON_NUMPY", np.inf)
     monkeypatch.setattr(tiers, "unless_hopeless", lambda captured: captured)
 
 

@@ -123,7 +123,7 @@ def measure(name: str, record: Callable[..., None]) -> None:
         pairs.append((checked(plain), checked(jitted)))
     after = pijit.stats(jitted)
     plain_steady, steady = map(min, zip(*pairs, strict=True))
-    is_whole = not after.breaks and after.native_calls - before.native_calls == len(pairs)
+    is_whole = not after.breaks and after.native_calls > before.native_calls
     record_state(plain_steady=plain_steady, steady=steady, is_whole=is_whole, stage="exit")
 
 

@@ -89,7 +89,7 @@ class Program:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph = graph
         self.run: Callable[..., Results | None] = self.choose_and_run
-        self.is_slow_on_numpy = self.prefers_cpython = False  # the latter until it has native code
+        self.time_on_numpy = math.inf  # seconds, after which CPython waits for native code
         self._context = context
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
@@ -181,10 +181,13 @@ class Program:
             GENERATE.raise_pending_error()
         if self._kernels.get(layouts):
             return self._run_natively(inputs, layouts, stopwatch)
-        if self._context.is_automatic or (self.prefers_cpython and not self._context.wait):
+        if self._context.is_automatic or not (self.time_on_numpy > 0 or self._context.wait):
             raise NotCompiled("the native code is not ready")
-        self.prefers_cpython = self.is_slow_on_numpy  # if this run ends without it, runs are short
-        return self._run_on_numpy(inputs, layouts, stopwatch)
+        began = time.perf_counter()
+        try:
+            return self._run_on_numpy(inputs, layouts, stopwatch)
+        finally:
+            self.time_on_numpy -= time.perf_counter() - began
 
     def _run_natively(
         self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None

@@ -1,5 +1,6 @@
 """What is known of one jitted function: where traces start, their guarded variants, and why."""
 
+import contextlib
 import math
 import sys
 import time
@@ -96,6 +97,22 @@ class Dispatcher:
     def is_tiered(self) -> bool:
         """It is true if CPython may do for now what a graph could, which is too slow on Tensors."""
         return self.budget is not None and not (self.context.wait or self.records)
+
+    def waits_in_cpython(self) -> bool:
+        """Return whether a call should run plain, as graphs between its breaks are not ready."""
+        is_pending = not all(each.runner.is_native for each in self.variants)
+        is_broken = self.is_tiered and bool(self.breaks)
+        return is_pending and is_broken and self.referee.prefers_to_wait()
+
+    def spending(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context whose work is charged to the budget, if there is one."""
+        return self.budget.spending() if self.budget else contextlib.nullcontext()
+
+    def put_off_tracing(self, seconds: float) -> None:
+        """Close each stop that has no graph, since to go on from one costs a variant of its own."""
+        for plan in list(self.plans.values()):
+            for point in [each for each in plan.stops.values() if each.gate and not each.entries]:
+                point.gate.close_for(seconds)
 
     def note_put_off(self) -> None:
         self.put_off_at, self.disturbances = WAITS[0], self.disturbances + 1
@@ -215,9 +232,12 @@ class Plan:
 
     def drop(self, number: int) -> None:
         self.dropped.add(number)
+        if number in self.stops:
+            self.stops[number].gate.close_for_good()
+        if number in self.heads or self.is_recording or self._dispatcher.context.is_automatic:
+            self.encoded = {}  # as those have other gates, or none
         self.stops = {each: point for each, point in self.stops.items() if each != number}
         self.heads = {each: point for each, point in self.heads.items() if each != number}
-        self.encoded = {}
 
 
 class Point:
@@ -254,10 +274,12 @@ class Point:
             self.entries.clear()
         try:
             return self._run_or_trace(function, args, kwargs, seen)
-        except NotCompiled:
+        except NotCompiled as reason:
             self.visits -= 1
             if self._number is not None and not self._dispatcher.context.is_automatic:
                 self.gate.close_for(self.delay())
+                if isinstance(reason, tiers.NotTraced):
+                    self._dispatcher.put_off_tracing(self.delay())
             raise
 
     def delay(self) -> float:
@@ -276,7 +298,7 @@ class Point:
                 return self._stay_in_cpython()
             with _tracing:
                 if len(self.entries) == seen:  # else another thread has traced meanwhile
-                    with timeline.span("trace", self._names.function):
+                    with timeline.span("trace", self._names.function), self._dispatcher.spending():
                         new = self._trace(function, args, kwargs)
                     break
         result = new(function, args, kwargs) if new else VOID
@@ -324,14 +346,10 @@ class Point:
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
-
-        def trace(steps: Iterator[int] | None) -> Capture:
-            with rounding.exact(dispatcher.context.is_automatic):
-                return capture(request._replace(steps=steps), options.fullgraph)
-
-        start = time.thread_time()
+        start, steps = time.thread_time(), budget.steps() if budget else None
         try:
-            captured = budget.spend(trace) if budget else trace(None)
+            with rounding.exact(dispatcher.context.is_automatic):
+                captured = capture(request._replace(steps=steps), options.fullgraph)
         except OutOfTime as error:
             self._wanted = tiers.REGROWTH * max(time.thread_time() - start, self._wanted)
             dispatcher.report(reports.of_postponement(self.position))
@@ -414,8 +432,8 @@ class Point:
         if isinstance(runner, RecordedGraph):
             costs = Costs(plain=math.inf)
         elif dispatcher.budget:
-            runner.is_slow_on_numpy = tiers.is_slow_on_numpy(costs)
-            runner.prefers_cpython = tiers.starts_in_cpython(costs)
+            has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
+            runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
         counters = context if self._is_outermost and captured.is_whole else None
         entry = captured.entry(runner, counters)
         if is_transform and captured.boxed_inputs:

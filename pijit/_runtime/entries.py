@@ -16,7 +16,7 @@ from pijit.tracer.state.guards import MISS, Entry
 
 def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
     """Return whether the arguments hold a Tensor. They may nest very deep, or hold themselves."""
-    pending, seen = [*args, *kwargs.values()], set()
+    pending, seen = [*args, *kwargs.values()] if Tensor._are_in_use else [], set()
     while pending:
         kind = type(thing := pending.pop())
         if kind is Tensor:

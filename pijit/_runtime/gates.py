@@ -24,6 +24,12 @@ class Gate(list[bool]):
         if not is_served:
             _thread.start_new_thread(_serve, ())  # so that `threading` does not list it
 
+    def close_for_good(self) -> None:
+        with _lock:
+            if self in _alarms:  # another takes its place, since `_serve` runs while any is set
+                _alarms[Gate()] = _alarms.pop(self)
+            self.clear()
+
 
 _alarms: dict[Gate, float] = {}  # when each is to open
 _lock = ForkSafeLock()

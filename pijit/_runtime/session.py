@@ -228,7 +228,8 @@ class Session:
             hooks = Hooks(follow, set(plan.calls) if may_stop else (), gates=gates)
             if plan.is_recording:
                 hooks = Hooks(follow, None, recorder.operate, recorder.iterable, recorder.manager)
-            code = cache[key] = encode(plan.code, start, gates, hooks)
+            with self._dispatcher.spending():
+                code = cache[key] = encode(plan.code, start, gates, hooks)
         return code
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,30 +4,29 @@ A `Budget` limits the time for which tracing holds up the caller. A `Referee` ti
 calls with its graphs and without, and leaves it to CPython if that is quicker.
 """
 
+import contextlib
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 from pijit.executor.run.program import NotCompiled
 from pijit.ir.analysis import all_nodes, repeats
+from pijit.ir.graph import Graph
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.driver.costs import Costs, costs_of
 from pijit.tracer.state.breaks import Break
 from pijit.tracer.state.strategy import OutOfTime
-
-T = TypeVar("T")
 
 CREDIT, SHARE = 0.18, 0.2  # tracing may take these seconds, and this share of the time run
 FINE = 3  # a trace that gives no graph is charged this many times more
 SHORTEST_TRACE = 0.02  # seconds; with less left, none is begun
 REGROWTH = 3  # a trace that was cut short is tried again once it can have this many times as long
 LONG_RUN = 0.5  # seconds; a run that takes longer should wait for its native code
-SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.0005  # times CPython's time, and seconds beyond that
+SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.002  # times CPython's time, and seconds in all
 SURE_GAIN = 3  # times; an estimated gain of this much needs no trial
-ENOUGH_TIME, FEWEST_CALLS = 0.005, 2  # for a verdict; the first is in seconds
+ENOUGH_TIME = 0.005  # seconds of calls, for a verdict
 TOLERANCE = 1.02  # times CPython's time
 MOST_LOSS = 0.01  # the share of the time that repeated trials may cost
 LONGER_CALL, LONG_CALL = 4, 0.0005  # times and seconds; such a call may be of another kind
@@ -44,8 +43,8 @@ class NotTraced(NotCompiled):
 class Budget:
     """It holds the seconds for which traces may still hold up their caller."""
 
-    def __init__(self, extra: float = 0.0) -> None:
-        self._balance = CREDIT + extra
+    def __init__(self) -> None:
+        self._balance = CREDIT
         self._running_since: float | None = None
 
     @property
@@ -63,14 +62,18 @@ class Budget:
     def fine(self, seconds: float) -> None:
         self._balance -= FINE * seconds
 
-    def spend(self, trace: Callable[[Iterator[int]], T]) -> T:
-        """Run a trace, with a count of its steps that raises `OutOfTime` when nothing is left."""
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        """Charge the processor time of the work within, during which nothing is earned."""
         began, before = time.thread_time(), self.left
         try:
-            return trace(_steps_until(began + max(before, SHORTEST_TRACE)))
+            yield
         finally:
-            earned = self.left - before  # which tracing must not
-            self._balance -= earned + time.thread_time() - began
+            self._balance -= max(self.left - before, 0) + time.thread_time() - began
+
+    def steps(self) -> Iterator[int]:
+        """Return a count for a trace's steps, which raises `OutOfTime` when nothing is left."""
+        return _steps_until(time.thread_time() + max(self.left, SHORTEST_TRACE))
 
 
 def _steps_until(deadline: float) -> Iterator[int]:
@@ -80,16 +83,30 @@ def _steps_until(deadline: float) -> Iterator[int]:
         yield step
 
 
-def starts_in_cpython(costs: Costs) -> bool:
-    """Return whether a graph should leave its calls to CPython until it has native code.
-
-    A run that may be long starts on the NumPy back end, from which it can always move on.
-    """
-    return is_slow_on_numpy(costs) and not costs.is_guessed and costs.plain < LONG_RUN
-
-
 def is_slow_on_numpy(costs: Costs) -> bool:
-    return costs.numpy > SLOW_ON_NUMPY * costs.plain + NOTICEABLE
+    return costs.numpy > SLOW_ON_NUMPY * costs.plain
+
+
+def time_on_numpy(costs: Costs, can_be_taken_over: bool) -> float:
+    """Return the seconds of runs on the NumPy back end after which CPython waits for native code.
+
+    A run that may be long starts there if CPython's could not move to native code in mid-call.
+    """
+    if not is_slow_on_numpy(costs):
+        return math.inf
+    if costs.is_guessed or costs.plain > LONG_RUN:
+        return 0.0 if can_be_taken_over else NOTICEABLE
+    return 0.0 if costs.numpy > NOTICEABLE else NOTICEABLE
+
+
+def loops_only_in(graph: Graph, function: str) -> bool:
+    """Return whether the graph's outermost loops are all those of the function itself."""
+    outermost = [node for node in graph.nodes if node.function or node.regions]
+    return all(
+        node.position and node.position.function == function and not node.function
+        for node in outermost
+        if any(each.function or repeats(each) for each in all_nodes([node]))
+    )
 
 
 def unless_hopeless(captured: Capture) -> Capture:
@@ -133,6 +150,7 @@ class Referee:
 
     def __init__(self, estimate: Callable[[], Costs]) -> None:
         self._estimate, self._patience = estimate, 1.0
+        self._latest = math.inf  # the seconds of the latest call
         self.reopen()
 
     def reopen(self) -> None:
@@ -141,13 +159,30 @@ class Referee:
         self.verdict: tuple[float, float] | None = None  # the times that sent it to CPython
         self._with_graphs, self._plain = _Times(), _Times()
         self._until_next_trial, self._longest = math.inf, 0.0
+        self._done_before = 0.0  # the graphs' work when the timing began, in CPython's seconds
+        self._has_won = False  # a trial, by a narrow margin
+
+    def prefers_to_wait(self) -> bool:
+        """Return whether a call should run plain while native code is being made."""
+        costs = self._estimate()
+        is_short = self._latest < LONG_RUN and costs.plain <= SURE_GAIN * costs.native
+        return is_short and is_slow_on_numpy(costs)
+
+    def note_odd_call(self, seconds: float) -> None:
+        """Note a call that says nothing of the graphs' speed, as it traced or had to wait."""
+        self._latest = seconds
 
     def note_call(self, seconds: float) -> None:
         times = self._with_graphs
         times.add(seconds)
-        if len(times) >= FEWEST_CALLS and times.total >= ENOUGH_TIME:
+        if len(times) == 1:
+            self._done_before = self._estimate().plain
+        elif times.total >= ENOUGH_TIME:
             costs = self._estimate()
-            self.is_watching = self.runs_plain = costs.plain <= SURE_GAIN * costs.native
+            # The graphs may be a small part of a call that the rest has made slower.
+            is_most = costs.plain >= self._done_before + times.total - times[0]
+            is_sure = (is_most or costs.is_guessed) and costs.plain > SURE_GAIN * costs.native
+            self.is_watching = self.runs_plain = not is_sure
 
     def note_plain_call(self, seconds: float) -> bool:
         """Return whether this call has just decided a trial for CPython."""
@@ -161,8 +196,10 @@ class Referee:
         plain.add(seconds)
         if plain.total < min(others.total, ENOUGH_TIME) and len(plain) < len(others):
             return False
-        if others.typical <= TOLERANCE * plain.typical:
-            self.is_watching = self.runs_plain = False
+        if others.typical <= TOLERANCE * plain.typical and self._estimate().plain:
+            is_sure = self._has_won or SURE_GAIN * others.typical < plain.typical
+            self.reopen()
+            self.is_watching, self._has_won = not is_sure, True
             return False
         self.verdict = others.typical, plain.typical
         self._longest = self._patience * max(LONGER_CALL * max(plain), LONG_CALL)

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import itertools
 import signal
+import sys
 import textwrap
 import threading
 import traceback
@@ -10,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from pijit._cli.auto import watcher
+from pijit._cli.auto import rewrite, steering, watcher
 from pijit._cli.auto.rewrite import Rewriter
 from pijit._runtime import tiers
 from pijit._runtime.gates import Gate
 from pijit._support import company
+from pijit.tracer.bytecode.listing import UNGATED
 
 
 class LateGate(Gate):
@@ -56,7 +59,9 @@ def as_plain(source, name="main", loop=0, wait=True):
     """Take over at one loop of that function, or with None at its entry. Gives its dispatcher."""
     source = "import math, random\nimport numpy as np\n" + textwrap.dedent(source)
     code, rewriter = compile(source, "script.py", "exec"), Rewriter(Path("nowhere"))
-    rewritten = rewriter.rewritten(code, source)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rewrite, "has_loop", lambda code: True)  # so that all get their gates at once
+        rewritten = rewriter.rewritten(code, source)
     found = next(w for key, w in rewriter.steering._watchers.items() if key[2] == name)
     stretch = found.whole if loop is None else found.loops[loop]
     stretch.gate.__class__ = LateGate
@@ -69,6 +74,19 @@ def as_plain(source, name="main", loop=0, wait=True):
 
 def is_native(dispatcher):
     return dispatcher.context.native_calls > 0
+
+
+def test_gates_come_when_a_function_is_hot_and_go_when_its_calls_are_too_short(monkeypatch):
+    monkeypatch.setattr(steering, "INTERVAL", 0)
+    monkeypatch.setattr(watcher, "SHORTEST_CALL", 100)
+    source, rewriter = "def twice(x):\n    sample()\n    return 2 * x", Rewriter(Path("nowhere"))
+    scope = {"sample": lambda: rewriter.steering.sample([sys._getframe(1)], 0)}
+    exec(rewriter.rewritten(compile(source, "script.py", "exec"), source), scope)
+    has_gates = []
+    for number in range(20):
+        assert scope["twice"](number) == 2 * number
+        has_gates.append(scope["twice"].__code__ in UNGATED)
+    assert [each for each, _ in itertools.groupby(has_gates)] == [False, True, False]
 
 
 def test_a_chaotic_loop_in_main_keeps_every_bit():
@@ -206,23 +224,27 @@ def test_the_first_frame_keeps_nothing_alive():
     ],
     ids=["thread", "signal"],
 )
+@pytest.mark.parametrize(("steps", "is_compiled"), [("True", False), ("step < 10**15", True)])
 @pytest.mark.timeout(60)
-def test_a_loop_that_something_else_ends_stays_in_cpython(other):
+def test_a_loop_that_something_else_ends_does_end(other, steps, is_compiled):
     dispatcher = as_plain(f"""
         import signal, threading
         def stop(*_):
             global is_running
             is_running = False
         def main():
-            while is_running:
-                pass
+            step = 0
+            while {steps}:
+                step += 1
+                if not is_running:
+                    break
         is_running = True
         {other}
         main()
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
         print("ended")
     """)
-    assert dispatcher.context.calls and not dispatcher.variants
+    assert dispatcher.context.calls and bool(dispatcher.variants) == is_compiled
 
 
 def test_a_loop_of_little_but_random_draws_stays_in_cpython():

@@ -1,5 +1,6 @@
 """The tier policy, with its clocks and thresholds set by hand so that no test depends on timing."""
 
+import itertools
 import random
 import time
 
@@ -129,13 +130,22 @@ def judged(referee, with_graphs, plain, calls=20):
 
 
 def test_a_sure_gain_needs_no_trial():
-    referee = tiers.Referee(lambda: Costs(plain=10, native=1))
+    calls = itertools.count(1)
+    referee = tiers.Referee(lambda: Costs(plain=10, native=1).times(next(calls)))
     assert not any(judged(referee, 1.0, 100.0)) and not referee.is_watching
 
 
-def test_a_doubtful_gain_gets_one_trial():
+def test_a_sure_gain_in_a_small_part_of_the_call_is_tried():
+    calls = itertools.count(1)
+    referee = tiers.Referee(lambda: Costs(plain=0.1, native=0.01).times(next(calls)))
+    assert judged(referee, 1.0, 0.9)[2:] == [True] * 18
+
+
+def test_a_doubtful_gain_gets_one_trial_and_a_narrow_one_two():
     referee = tiers.Referee(lambda: Costs(plain=2, native=1))
-    assert judged(referee, 0.1, 0.2) == [False, False, True] + [False] * 17
+    assert judged(referee, 0.1, 0.5) == [False, False, True] + [False] * 17
+    referee.reopen()
+    assert judged(referee, 0.1, 0.2) == [False, False, True] * 2 + [False] * 14
 
 
 def test_slow_graphs_go_back_to_cpython_and_are_tried_again_at_little_cost():

@@ -35,9 +35,9 @@ class Costs(NamedTuple):
         return Costs(next(seconds), next(seconds), next(seconds), self.is_guessed or is_guessed)
 
 
-_ON_PYTHON_NUMBERS, _ON_NUMPY_SCALARS = Costs(30e-9, 150e-9, 2e-9), Costs(70e-9, 100e-9, 2e-9)
+_ON_PYTHON_NUMBERS, _ON_NUMPY_SCALARS = Costs(30e-9, 500e-9, 2e-9), Costs(70e-9, 150e-9, 2e-9)
 _ON_ARRAYS, _FOR_AN_ELEMENT = Costs(ARRAY_OPERATION, 0.8e-6, 20e-9), Costs(0.7e-9, 0.7e-9, 0.3e-9)
-_BOOKKEEPING = Costs(0.0, 100e-9, 1e-9)  # a view, a check or a size, which CPython has no step for
+_BOOKKEEPING = Costs(0.0, 300e-9, 1e-9)  # a view, a check or a size, which CPython has no step for
 _IN_PYTHON = Costs(0.3e-6, 2e-6, 2e-6)  # a call that the graph makes
 _FOR_A_COPIED_ELEMENT, _FOR_A_PRODUCT = Costs(0.0, 0.3e-9, 0.3e-9), Costs(50e-12, 50e-12, 50e-12)
 GUARD = Costs(0.0, 40e-9, 40e-9)  # each statement before or after the graph

@@ -17,7 +17,9 @@ from pijit._cli.auto.waiting import waits_for_everyone
 from pijit._support.libraries import library_of
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import can_be_split, has_loop
+from pijit.tracer.bytecode.listing import UNGATED
 
+GATED_AT_ONCE = 20_000  # bytes of bytecode, which takes about 0.2 s
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
@@ -27,6 +29,7 @@ class Rewriter:
     def __init__(self, folder: Path) -> None:
         self._folder, self.steering = folder, Steering()
         self._originals: dict[types.CodeType, types.CodeType] = {}
+        self._bytes_left = GATED_AT_ONCE
         self.obstacle: str | None = None
 
     def install(self) -> None:
@@ -38,9 +41,9 @@ class Rewriter:
         if event == "object.__getattr__" and arguments[1] == "__code__":
             reader = sys._getframe().f_back
             if reader and library_of(reader.f_code.co_filename) not in ("pijit", "inspect.py"):
-                function = arguments[0]
-                if original := self._originals.get(function.__code__):
-                    function.__code__ = original
+                code = arguments[0].__code__
+                if original := self._originals.get(UNGATED.get(code, code)):
+                    arguments[0].__code__ = original
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: Any = None
@@ -52,9 +55,7 @@ class Rewriter:
                 spec.loader = _Loader(name, spec.origin, self)
         return spec
 
-    def rewritten(
-        self, code: types.CodeType, source: bytes | str, only_loops: bool = False
-    ) -> types.CodeType:
+    def rewritten(self, code: types.CodeType, source: bytes | str) -> types.CodeType:
         """Return a module's code with gates. Python has compiled it, and has given its warnings."""
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
@@ -64,23 +65,34 @@ class Rewriter:
                 return code
             outliner = _Outliner(code)
             tree = outliner.visit(tree)
-            code = self._gated(_compiled(tree, code) if outliner.loops else code, only_loops)
-        loops = {mark: self._gated(each, only_loops) for mark, each in outliner.loops.items()}
+            code = _compiled(tree, code) if outliner.loops else code
+        loops = {
+            mark: self._gated(each, is_sure_to_run=True) for mark, each in outliner.loops.items()
+        }
+        code = self._gated(code)
         constants = (
             _TopLevelLoop(loops[x]) if type(x) is str and x in loops else x for x in code.co_consts
         )
         return code.replace(co_consts=tuple(constants))
 
-    def _gated(self, original: types.CodeType, only_loops: bool) -> types.CodeType:
-        constants = (
-            self._gated(x, only_loops) if type(x) is types.CodeType else x
-            for x in original.co_consts
-        )
-        code = original.replace(co_consts=tuple(constants))
-        is_wanted = code.co_name not in _COMPREHENSIONS and (has_loop(code) or not only_loops)
-        if is_wanted and cpython.IS_SUPPORTED and can_be_split(code):
-            code = self.steering.watched(code)
+    def _gated(self, original: types.CodeType, is_sure_to_run: bool = False) -> types.CodeType:
+        """Give gates at once where it may be too late when the code proves hot.
+
+        That is so in a loop, which may be in its only call, and in a closure, which is made anew.
+        The last functions come first, since they tend to drive the others.
+        """
+        constants = [
+            self._gated(x) if type(x) is types.CodeType else x for x in reversed(original.co_consts)
+        ]
+        code = original.replace(co_consts=tuple(reversed(constants)))
         self._originals[code] = original
+        if code.co_name in _COMPREHENSIONS or not (cpython.IS_SUPPORTED and can_be_split(code)):
+            return code
+        is_urgent = has_loop(code) or "<locals>" in code.co_qualname
+        if is_sure_to_run or (is_urgent and len(code.co_code) <= self._bytes_left):
+            self._bytes_left -= len(code.co_code)
+            return self.steering.watched(code)
+        self.steering.watch_when_hot(code)
         return code
 
 
@@ -92,8 +104,7 @@ class _Loader(SourceFileLoader):
     def _run(self, rewriter: Rewriter, module: types.ModuleType) -> None:
         code = self.get_code(module.__name__)
         assert code
-        # A large package would take seconds if all its functions got gates.
-        exec(rewriter.rewritten(code, self.get_data(self.path), only_loops=True), vars(module))
+        exec(rewriter.rewritten(code, self.get_data(self.path)), vars(module))
 
 
 def _compiled(tree: ast.Module, like: types.CodeType) -> types.CodeType:

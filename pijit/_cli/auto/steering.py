@@ -1,8 +1,10 @@
 """Opening the gates where the main thread's time goes."""
 
+import gc
 import time
+from collections import Counter
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from pijit._cli.auto.gates import Stretch
@@ -12,10 +14,11 @@ from pijit._runtime.tiers import Budget
 from pijit._support.libraries import library_of
 from pijit.executor.queues import GENERATE
 
-EXTRA_CREDIT = 0.4  # seconds of tracing, since one budget serves all of a script's functions
 HOT = 4  # samples
 LONG_LIVED = 3  # samples of one frame
 _COMPILED_LIBRARIES = (None, "numpy", "scipy", "random.py")  # time in others cannot be saved
+
+Key = tuple[str, int, str]
 
 
 class _Age:
@@ -27,24 +30,37 @@ class _Age:
         pass
 
 
-def _key(code: CodeType) -> tuple[str, int, str]:
+def _key(code: CodeType) -> Key:
     """Return a key that is the same for all variants of a function's code."""
     return code.co_filename, code.co_firstlineno, code.co_name
 
 
+def _replace_code(old: CodeType, new: CodeType) -> None:
+    """Have the functions that run one code object run another, from their next call on."""
+    for holder in gc.get_referrers(old):
+        if type(holder) is FunctionType and holder.__code__ is old:
+            holder.__code__ = new
+
+
 class Steering:
     def __init__(self) -> None:
-        self._watchers: dict[tuple[str, int, str], Watcher] = {}
+        self._watchers: dict[Key, Watcher] = {}
+        self._codes: dict[Key, CodeType] = {}  # all that can have gates, as they are without
+        self._samples: Counter[tuple[Key, Watcher | None]] = Counter()  # towards a change of gates
         self._tried: dict[Watcher, None] = {}
-        self._budget = Budget(EXTRA_CREDIT)
+        self._budget = Budget()
         self._budget.start()
         self._counted: Stretch | None = None
         self._latest = 0.0  # the processor time of the last sample that counted
         self.is_stopped = False
 
     def watched(self, code: CodeType) -> CodeType:
+        self._codes[_key(code)] = code
         watcher = self._watchers[_key(code)] = Watcher(code, self._budget)
         return watcher.code
+
+    def watch_when_hot(self, code: CodeType) -> None:
+        self._codes[_key(code)] = code
 
     def sample(self, frames: list[FrameType], _: float) -> None:
         """Credit the time since the last sample to the frames, which are innermost first."""
@@ -63,23 +79,44 @@ class Steering:
             if watcher.paused_until and watcher.paused_until + PATIENCE * is_compiling < now:
                 watcher.reopen(waits=is_compiling)
                 return
-        if is_compiling or not watched:
+        if is_compiling:
             return
-        callees = frames[: frames.index(watched[0][0])]
-        if all(library_of(each.f_code.co_filename) in _COMPILED_LIBRARIES for each in callees):
-            self._credit(candidates)
+        own = (_key(each.f_code) in self._codes for each in frames)
+        callees = frames[: next((depth for depth, is_own in enumerate(own) if is_own), None)]
+        is_ours = all(
+            library_of(each.f_code.co_filename) in _COMPILED_LIBRARIES for each in callees
+        )
+        if not (is_ours and self._credit(candidates)):
+            self._change_gates(frames)
 
-    def _credit(self, candidates: list[tuple[Watcher, Stretch]]) -> None:
+    def _change_gates(self, frames: list[FrameType]) -> None:
+        """Give gates to functions that prove hot, and take them from those that they only slow."""
+        for code in {frame.f_code for frame in frames if _key(frame.f_code) in self._codes}:
+            watcher = self._watchers.get(key := _key(code))
+            if watcher is None or (watcher.code is code and watcher.is_spent):
+                self._samples[key, watcher] += 1
+                if self._samples[key, watcher] == HOT:
+                    with self._budget.spending():
+                        old = self._codes[key]
+                        _replace_code(*((code, old) if watcher else (old, self.watched(old))))
+
+    def _credit(self, candidates: list[tuple[Watcher, Stretch]]) -> bool:
+        """Count a sample for the first stretch that can use it, and return whether there is one."""
         for watcher, stretch in candidates:
-            if stretch.trace_time < self._budget.left:
-                stretch.samples += 1
-                if stretch.samples == HOT - 1:
-                    self._counted = stretch
-                    stretch.begin_counting()
-                if stretch.samples >= HOT:
-                    self._tried[watcher] = None
-                    watcher.open(stretch)
-                return
+            can_trace = stretch.trace_time < self._budget.left
+            if stretch.samples >= HOT and not can_trace:
+                continue
+            stretch.samples += 1
+            if stretch.samples == HOT - 1:
+                self._counted = stretch
+                stretch.begin_counting()
+            elif stretch.samples >= HOT and watcher.has_short_calls(stretch):
+                watcher.close(stretch)
+            elif stretch.samples >= HOT and can_trace:
+                self._tried[watcher] = None
+                watcher.open(stretch)
+            return True
+        return False
 
 
 def _candidates(watched: list[tuple[FrameType, Watcher]]) -> Iterator[tuple[Watcher, Stretch]]:

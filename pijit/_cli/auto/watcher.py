@@ -14,7 +14,6 @@ from pijit._runtime import session
 from pijit._runtime.cursors import make_quick, make_traceable
 from pijit._runtime.dispatch import Dispatcher, Plan
 from pijit._runtime.tiers import Budget, NotTraced
-from pijit._support.company import is_alone
 from pijit._support.errors import SideExit
 from pijit._wrapper import dispatcher_of
 from pijit.autograd import recorder
@@ -72,7 +71,7 @@ class Watcher:
         self.paused_until: float | None = None
         self._budget, self._trial = budget, Trial()
         self._histories: dict[int, History] = {}
-        self._is_in_call = self._waits = False
+        self._is_in_call = self._waits = self._has_long_calls = False
         self._visits: Counter[int | None] = Counter()  # to graphs, by point; None is for callees
         self._pause, self._visits_began = FIRST_PAUSE, 0.0
         if code.co_name != "__init__":
@@ -87,8 +86,18 @@ class Watcher:
         dispatcher.context.is_automatic, dispatcher.budget = True, self._budget
         return dispatcher
 
+    @property
+    def is_spent(self) -> bool:
+        """It is true once calls of the whole function have proved best left to CPython."""
+        return self.whole.is_tried and not self.hot and not self._has_long_calls
+
+    def has_short_calls(self, stretch: Stretch) -> bool:
+        counts_calls = stretch is self.whole and all(x.gate is not stretch.gate for x in self.loops)
+        return counts_calls and stretch.lap < SHORTEST_CALL
+
     def open(self, stretch: Stretch) -> None:
         stretch.is_tried = True
+        self._has_long_calls |= stretch is not self.whole
         self.hot.append(stretch)
         self.reopen(waits=False)
 
@@ -234,7 +243,7 @@ class _Session(session.Session):
         if self._stays_in_cpython:
             self._stays_in_cpython = False
             return outcome
-        if not recorder.is_active() and is_alone():
+        if not recorder.is_active():
             watcher.prepare(place)
             outcome = super()._enter(place)
         outcome.has_failed |= self._latest_exit is not None
