@@ -24,7 +24,7 @@ Entry = Callable[..., tuple[object, ...] | None]  # runs a graph, or refuses its
 
 
 class Observer(Protocol):
-    """Is told of each node in one run on the NumPy back end."""
+    """An observer is called before and after each node of a run on the NumPy back end."""
 
     def before(self, node: Node, inputs: tuple[object, ...]) -> None: ...
 

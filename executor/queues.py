@@ -84,7 +84,7 @@ def is_mpi_restricted() -> bool:
 
 
 class _RunQueue(WorkQueue):
-    """Its tasks may call BLAS and MPI, so they run in the caller where those forbid a thread."""
+    """This queue's tasks may call BLAS and MPI, so the caller runs them if those forbid threads."""
 
     def submit(self, task: Callable[[], None]) -> None:
         if is_mpi_restricted() or blas.forbids_background_calls():

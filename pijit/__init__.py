@@ -58,7 +58,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Importing `mpi` starts MPI, so it waits for its first use."""
+        """Import `pijit.mpi` on its first use, since importing it starts MPI."""
         if name == "mpi":
             return _importlib.import_module("pijit.mpi")
         raise AttributeError(f"module 'pijit' has no attribute {name!r}")

@@ -32,7 +32,7 @@ from pijit.ir.serial import deserialize, serialize
 
 @dataclass(slots=True)
 class Context:
-    """The options and counters that all programs of one jitted function share."""
+    """This holds the options and counters that all programs of one jitted function share."""
 
     backend: str
     wait: bool = False
@@ -210,7 +210,7 @@ def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
 
 
 def _load_runtime(library: bytes, terms: Terms) -> bool:
-    """Load it unless one is loaded, whichever compiler built that. Return whether one now is."""
+    """Load the runtime library unless any build of it is loaded. Return whether one now is."""
     try:
         with _loading:
             loader.start_runtime(library)

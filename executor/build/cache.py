@@ -69,7 +69,7 @@ def _distrust(folder: Path) -> str | None:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Return whether no other user can write to it. Entries are code that this user will run."""
+    """Return whether no other user can write to a file, since entries are code that will run."""
     if not hasattr(os, "geteuid"):
         return True
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

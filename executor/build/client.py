@@ -131,7 +131,7 @@ def fulfil(orders: list[Order]) -> list[Reply]:
 
 
 def start() -> None:
-    """Start the worker early, in the caller's thread. Another would often wait for the GIL."""
+    """Start the worker now, since a background thread would often have to wait for the GIL."""
     with contextlib.suppress(OSError):  # `fulfil` deals with that
         _started()
 

@@ -45,7 +45,7 @@ JOBS: dict[str, Callable[..., bytes]] = {
 
 
 def sequels(order: Order, result: bytes) -> list[Order]:
-    """Return the orders for kernels that a process would place once its passes are split."""
+    """Return the orders for the forward and backward kernels of a split that is done."""
     assert order.sequel
     (unchanging, layouts), (saved, backward, _) = order.sequel, json.loads(result)
     graph = deserialize(order.arguments[0])

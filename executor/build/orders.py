@@ -15,7 +15,7 @@ _MENTION = re.compile(rf"{_NODE}:(\d+)")
 
 
 class Terms(NamedTuple):
-    """The settings of the process that orders, which the worker therefore need not share."""
+    """These are the ordering process's settings, which the worker uses in place of its own."""
 
     compiler: list[str]  # empty if there is none
     time_limit: float  # for one run of the compiler, in seconds
@@ -69,7 +69,7 @@ def without_positions(form: Form) -> tuple[Form, Positions]:
 
 
 def with_positions(form: Form, positions: Positions) -> Form:
-    """Put the positions back into a graph, and its messages, derived from a numbered one."""
+    """Undo `without_positions` in a graph that was derived from its result, and its messages."""
 
     def described(mention: re.Match[str]) -> str:
         position = positions[int(mention[1])]

@@ -120,7 +120,7 @@ def only_combine(group: Iterable[Access]) -> Primitive | None:
 
 
 class Span(NamedTuple):
-    """In trip i, an access stays within `stride * i + [low, high]`.
+    """In trip i of a loop, an access stays within `stride * i + [low, high]`.
 
     Multiples of the `strides_over` may be added to that. Each steps over all the trips at once.
     """
@@ -179,7 +179,7 @@ def span(access: Access, loop: Loop) -> Span | None:
 
 
 def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access], Loop]:
-    """Restate both with n known to be positive, as it is inside a loop of `max(n, 0)` trips."""
+    """Restate the accesses and the loop with n > 0, as holds in a loop of `max(n, 0)` trips."""
 
     def counts(access: Access) -> set[Symbol | None]:
         extents = (loop.extent, *(extent for _, extent in access.inner))

@@ -27,7 +27,7 @@ NEAREST_CANDIDATES = 40
 
 
 class _Group:
-    """A statement, which may be several loops merged, and the groups that it must follow."""
+    """A group is a statement, maybe of merged loops, with the groups that it must follow."""
 
     def __init__(self, statement: Statement, rank: int) -> None:
         self.statement, self.rank = statement, rank
@@ -38,7 +38,7 @@ class _Group:
 
 
 def _is_sequential(loop: Loop) -> bool:
-    """Return whether it is a recurrence or a scatter, which would hold back a fused loop."""
+    """Return whether the loop is a recurrence or a scatter, which would slow a fused loop."""
     touched = accesses(loop.body)
     return any(
         combine is None or any(access.offset is None for access in touched[buffer])

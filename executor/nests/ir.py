@@ -105,7 +105,7 @@ class Store:
 
 
 class Matrix(NamedTuple):
-    """Says where a matrix lies in a buffer. One of its two strides is 1."""
+    """This says where a matrix lies in a buffer. One of its two strides is 1."""
 
     first: Element
     rows: Dim
@@ -119,7 +119,7 @@ class Matrix(NamedTuple):
 
 @dataclass(eq=False)
 class Product:
-    """Computes `result = left @ right`, by the runtime library or cuBLAS."""
+    """This statement computes `result = left @ right`, by the runtime library or cuBLAS."""
 
     result: Matrix
     left: Matrix
@@ -134,7 +134,7 @@ class Product:
 
 @dataclass(eq=False)
 class Check:
-    """Takes a side exit unless the value is true."""
+    """This statement takes a side exit unless the value is true."""
 
     value: Expression
 
@@ -147,7 +147,7 @@ class Strided(NamedTuple):
 
 @dataclass(eq=False)
 class Call:
-    """Hands arrays to a C routine, or to the Python function with this number."""
+    """This statement hands arrays to a C routine, or to the Python function with this number."""
 
     slot: int
     operands: list[Strided]
@@ -162,7 +162,7 @@ class Call:
 
 @dataclass(eq=False, kw_only=True)
 class Invoke(Call):
-    """Calls a function of the kernel. Its `results` begin with the buffers that it may change."""
+    """This calls a function of the kernel. `results` begin with the buffers it may change."""
 
     function: Kernel
     sizes: list[Dim]  # for the function's `symbols`
@@ -203,7 +203,7 @@ class Loop:
 
 @dataclass(eq=False)
 class Move:
-    """Places a piece on top of a stack, or finds it there and takes it off."""
+    """This statement pushes a piece of memory onto a stack, or pops it."""
 
     stack: Buffer
     piece: Buffer
@@ -216,14 +216,14 @@ class Move:
 
 @dataclass(eq=False)
 class Swap:
-    """Two buffers of one size trade their contents."""
+    """This statement makes two buffers of one size trade their contents."""
 
     buffers: tuple[Buffer, Buffer]
 
 
 @dataclass(eq=False)
 class Reserve:
-    """Makes a growing buffer hold at least `value` elements. New ones are zero."""
+    """This statement grows a buffer to at least `value` elements. New ones are zero."""
 
     buffer: Buffer
     value: Expression
@@ -237,7 +237,7 @@ class Choice:
 
 @dataclass(eq=False)
 class Repeat:
-    """Runs one of the user's loops in order, from `start` to `value`, while `go_on` is set."""
+    """This runs a loop of the user's in order, from `start` to `value`, while `go_on` is set."""
 
     index: Symbol
     value: Index
@@ -256,7 +256,7 @@ class Repeat:
 
 @dataclass(eq=False)
 class Tasks:
-    """Has the thread pool do `value` chunks of work, in any order."""
+    """This statement has the thread pool do `value` chunks of work, in any order."""
 
     index: Symbol
     value: Index
@@ -284,7 +284,7 @@ class Kernel:
 
 
 class Scope(NamedTuple):
-    """Tells a pass what lies around a body."""
+    """A scope tells a pass what lies around a body."""
 
     shared: set[Buffer]  # those that are also used outside it
     largest: dict[Symbol, int]

@@ -348,7 +348,7 @@ class Lowering:
 def _update(
     target: Element, value: Expression, combine: Primitive | None, is_picked: bool
 ) -> Store:
-    """Return the store, as one that may be reordered if that cannot change the result."""
+    """Return a store of the value, as an accumulation if its order cannot change the result."""
     match value:
         case Apply(
             el.add | el.subtract | el.maximum | el.minimum as step, (Element() as old, term)

@@ -58,7 +58,7 @@ def overlap_trips(body: list[Statement], scope: Scope) -> list[Statement]:
 
 
 def _can_be_a_store(statement: Statement) -> bool:
-    """Return whether it is a store, or a check of floats, which can wait for the loop's end."""
+    """Return whether this is a store, or a check of floats that can wait for the loop's end."""
     if isinstance(statement, Check):
         return any(part.dtype.kind == "f" for part in parts(statement.value))
     return isinstance(statement, Store)
@@ -79,7 +79,7 @@ def _is_on_scalars(repeat: Repeat) -> bool:
 
 
 def _inline_symbols(repeat: Repeat) -> None:
-    """Put their meanings in place of the loop's symbols, so that addresses show how they move."""
+    """Replace the symbols that a loop binds by their formulas, to show how addresses move."""
     (body,) = repeat.bodies
     for bind in of_kind(Bind, body):
         body.remove(bind)

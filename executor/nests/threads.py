@@ -93,7 +93,7 @@ def _sweeps(loop: Loop, buffer: Buffer) -> bool:
 
 
 def _may_be_shared(repeat: Repeat) -> bool:
-    """Return whether threads may share its trips. A few large nests are better shared singly."""
+    """Return whether threads should split the loop's trips, rather than each large nest in it."""
     inner = list(statements(repeat.bodies[0]))
     if not repeat.is_counted or any(isinstance(each, Call | Move | Reserve) for each in inner):
         return False
@@ -102,7 +102,7 @@ def _may_be_shared(repeat: Repeat) -> bool:
 
 
 def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
-    """Return what `carried` would, for one of the user's loops."""
+    """Map each buffer that links the trips of a user's loop to its `only_combine`."""
     meanings: dict[Symbol, Dim] = {}
     unknown: set[Symbol] = set()
     for bind in of_kind(Bind, statements([repeat])):

@@ -83,7 +83,10 @@ class _Cutter:
         return [Node(control.call, operands, attributes, tuple(results), (), nodes[0].position)]
 
     def _must_stay(self, node: Node, stop: int) -> bool:
-        """A function gives back only values, and is no part of the loop that it is called in."""
+        """Return whether the node cannot move into a function that ends at `stop`.
+
+        A function gives back only values, and is no part of the loop that it is called in.
+        """
         made = [node.binds(), *(v for v in node.outputs if v.type.kind is Kind.BUFFER)]
         steps = (each.primitive for each in nodes_of_a_trip(Graph("trip", nodes=[node])))
         is_tied = recurs([node]) or not {host.pause, host.look}.isdisjoint(steps)

@@ -47,7 +47,7 @@ def _scalar(value: Value) -> np.generic | None:
 
 
 class _Simplifier:
-    """Emits simpler copies of nodes into the graph being built.
+    """This emits simpler copies of nodes into the graph being built.
 
     A result in `equal` is replaced by its value there. A branch in `flattened` becomes selections
     at any cost.

@@ -16,7 +16,7 @@ LONGEST_ROW_TO_TURN = 100
 
 
 class Batcher:
-    """Batches one loop's products. New nodes go in the graph being built, or `after` the loop."""
+    """This batches one loop's products, into the graph being built or `after` the loop."""
 
     def __init__(self, loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> None:
         (self._body,), self._loop, self._owners = loop.regions, loop, owners
@@ -47,7 +47,7 @@ class Batcher:
         self._body.nodes = nodes
 
     def _ahead(self, node: Node, instead: Graph) -> bool:
-        """Return whether a fixed matrix could be multiplied by all trips' rows before the loop."""
+        """Try to multiply a fixed matrix by all trips' rows before the loop; say if it did."""
         left, right = node.inputs
         is_left = right not in self._own
         thin, fixed = (left, right) if is_left else (right, left)

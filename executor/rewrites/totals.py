@@ -35,7 +35,7 @@ def separate_totals(graph: Graph) -> None:
 
 
 def _lacks_minus_zero(value: Value) -> bool:
-    """Return whether it cannot be -0.0. Of two zeros, Python's `max` gives whichever came first."""
+    """Return whether the value is never -0.0. Of two zeros, Python's `max` gives the first."""
     if value.literal is not None:
         return not np.any((value.literal == 0) & np.signbit(value.literal))
     node = current().producers.get(value)
@@ -61,7 +61,7 @@ def _separate(body: Graph, place: int, combine: Primitive) -> None:
 def _is_total(
     body: Graph, place: int, combine: Primitive, outer: frozenset[Value] = frozenset()
 ) -> bool:
-    """Return whether that carried value is only combined with others, and no `outer` one used."""
+    """Return whether the carried value at `place` is a total, and no `outer` total is used."""
     if any(value in outer for node in body.nodes for value in node.uses()):
         return False
     reached = _followed(body, {body.inputs[place]}, combine)

@@ -5,7 +5,7 @@ from pijit.ir.graph import Graph
 
 
 def program_for(graph: Graph, context: Context, is_resident: bool) -> Program:
-    """`is_resident` says that the graph was traced on device arrays."""
+    """Return a GPU's program if that is asked for or the inputs are on one, or else a CPU's."""
     if not is_resident and context.backend != "cuda":
         return Program(graph, context)
     from pijit.executor.run.device_program import DeviceProgram  # which most processes never need

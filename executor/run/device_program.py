@@ -40,7 +40,7 @@ class _KernelsAreReady(Exception):
 
 
 class DeviceProgram(Program):
-    """A program for a GPU. Unless it `is_resident`, it copies NumPy's arrays there and back."""
+    """This is a GPU's program. Unless it `is_resident`, it copies arrays there and back."""
 
     def __init__(self, graph: Graph, context: Context, is_resident: bool) -> None:
         super().__init__(graph, context)
@@ -65,13 +65,13 @@ class DeviceProgram(Program):
 
     @functools.cached_property
     def _may_start_again(self) -> bool:
-        """Whether a long loop may move from CuPy to the kernels by starting the graph again."""
+        """Return whether a long loop may move from CuPy to kernels by restarting the graph."""
         changes = outside_changes(self.graph, self._is_resident)
         return self._wants_kernels and not any(map(changes, self.graph.nodes))
 
     @functools.cached_property
     def _suits_cupy(self) -> bool:
-        """Whether to run op by op on the device, and not on the host, until there are kernels.
+        """Return whether to run op by op on the device, not the host, until there are kernels.
 
         A caller with NumPy's arrays is better off on the host if CuPy's results would differ, or if
         a loop could never move to the kernels.

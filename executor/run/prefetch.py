@@ -97,7 +97,7 @@ def _send_on_the_host(batch: T) -> Callable[[], T]:
 
 
 class _Actor(Generic[T]):
-    """The thread that loads batches, and its bounded mailbox of functions that each give one.
+    """This thread loads batches, and fills a bounded mailbox with functions that each give one.
 
     It holds no reference to the consumer, so dropping the consumer can close it.
     """
@@ -172,7 +172,7 @@ class _Actor(Generic[T]):
 
 
 class Prefetcher(Generic[T]):
-    """The iterator that `prefetch` gives. It is also a context manager, which closes it."""
+    """This is the iterator that `prefetch` gives. As a context manager it closes itself."""
 
     __module__ = "pijit"
 

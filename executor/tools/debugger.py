@@ -19,7 +19,7 @@ from pijit.ops.primitives import control
 
 @dataclass(frozen=True)
 class Event:
-    """Describes one op. Its arrays are read-only, and `outputs` is empty before it has run."""
+    """An event describes one op. Its arrays are read-only; `outputs` is empty until it has run."""
 
     op: str
     source: str  # "file:line"; in a backward pass, that of the op that is differentiated
@@ -112,7 +112,7 @@ def check_sum(total: np.ndarray, gradient: np.ndarray, position: Position | None
 
 
 class Stepper:
-    """Observes one run for the debuggers that are in use.
+    """This observes one run for the debuggers that are in use.
 
     A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. And
     where Python's own numbers get one, a check may follow that has CPython raise its `ValueError`.

@@ -29,7 +29,7 @@ Line = tuple[str, int, bool]  # the file, the line, and whether this is its back
 
 
 class Profile(timeline.Timeline):
-    """Holds what `profile()` recorded."""
+    """This holds what `profile()` has recorded."""
 
     __module__ = "pijit"
 
@@ -175,7 +175,7 @@ def _note_memory() -> None:
 
 
 class Stopwatch:
-    """Times one run of a graph. On the NumPy back end it is the run's observer."""
+    """This times one run of a graph. On the NumPy back end it is the run's observer."""
 
     def __init__(self) -> None:
         self.times: dict[Node | None, float] = defaultdict(float)

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Namespace:
-    """The globals of a generated function. Objects enter by name, never by their `repr`."""
+    """This holds a generated function's globals. Objects enter by name, never by `repr`."""
 
     def __init__(self, **known: object) -> None:
         self._globals = known

@@ -37,7 +37,7 @@ def is_alone() -> bool:
 
 @contextlib.contextmanager
 def claiming(owners: Iterable[object]) -> Iterator[None]:
-    """Wait until no other thread has claimed one of these objects, and keep them meanwhile."""
+    """Lock these objects for the block, after waiting for any thread that has locked one."""
     with _looking_up:
         locks = [_claims.setdefault(key, threading.RLock()) for key in sorted(map(id, owners))]
     with contextlib.ExitStack() as held:

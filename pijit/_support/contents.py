@@ -58,7 +58,7 @@ def holds_floats(thing: object) -> bool:
 
 
 def shares_floats(kind: type) -> bool:
-    """Return whether a class of the user's gives such numbers to each instance of this one."""
+    """Return whether the class attributes that the user has given to `kind` hold floats."""
     if issubclass(kind, _NO_DATA):
         return False
     found: dict[str, object] = {}

@@ -42,14 +42,14 @@ def defaults_of(kind: type) -> Parts:
 
 
 class _Cycle(Exception):
-    """Its argument is the identity of a container that lies within itself."""
+    """A container lies within itself. The exception's argument is that container's `id`."""
 
 
 class Trees:
-    """It takes real objects apart, and makes new ones. The tracer has a subclass for its values."""
+    """This takes nested containers apart and rebuilds them. The tracer has its own subclass."""
 
     def opened(self, thing: object) -> Any:
-        """Return what stands for a part when it is looked at. Here that is the part itself."""
+        """Return the part as it is. The tracer's subclass reads and guards an outside one."""
         return thing
 
     def class_of(self, thing: object) -> type:
@@ -133,7 +133,7 @@ class Trees:
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Outline:
-    """A tree as it was when it was taken apart, whatever is later done to its containers."""
+    """An outline records a tree's nesting and leaves, whatever later happens to the tree."""
 
     trees: Trees
     given: Any  # what its container held
@@ -145,7 +145,7 @@ class Outline:
         return self.trees.class_of(self.thing)
 
     def ends(self) -> list[Outline]:
-        """Return the outlines of its leaves."""
+        """Return the outlines of this tree's leaves, in order."""
         if self.parts is None:
             return [self]
         return [end for part in self.parts.values() for end in part.ends()]

@@ -14,7 +14,7 @@ MOST_SPANS = 200_000  # that are kept one by one; later ones only add to the tot
 
 @dataclass(eq=False, slots=True)
 class Span:
-    """Times are in nanoseconds, on a clock that all processes of the machine share."""
+    """A span is a timed piece of work, in nanoseconds on a clock that all processes share."""
 
     phase: str
     name: str

@@ -50,7 +50,7 @@ def checkpoint(f: Callable[P, T], **options: Unpack[JitOptions]) -> Callable[P, 
 
 
 def _recomputed(f: Function, args: Arguments, kwargs: Keywords) -> object:
-    """Call `f` as usual. Only a trace marks its nodes, as what CPython runs cannot be repeated."""
+    """Call `f`. A trace replaces this by a model that marks `f`'s nodes to be recomputed."""
     return follow(f)(*args, **kwargs)
 
 

@@ -23,11 +23,12 @@ def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]
 
 
 class Adjoints:
-    """A value's adjoint may be narrow: it need only broadcast to the value's shape. So the
-    cotangent of a sum stays a scalar while it passes through elementwise nodes.
+    """This holds each value's adjoint, the sum of its cotangents so far, during a sweep.
 
-    A buffer's adjoint is a buffer, and a view's is the same view of that. The outer values that a
-    region uses also get buffers, so that an iteration adds only to the part that it read.
+    An adjoint may be narrow: it need only broadcast to the value's shape. So the cotangent of a sum
+    stays a scalar while it passes through elementwise nodes. A buffer's adjoint is a buffer, and a
+    view's is the same view of that. The outer values that a region uses also get buffers, so that
+    an iteration adds only to the part that it read.
     """
 
     def __init__(self, home: Graph, depth: int, outer: Adjoints | None = None) -> None:

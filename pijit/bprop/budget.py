@@ -141,7 +141,7 @@ def _cut_until_it_fits(loop: Node, trips: Dim | None, length: int, budget: int) 
 
 
 def _in_pieces(loop: Node, length: int) -> list[Node]:
-    """Return nodes that end in a loop over pieces, which has the results of the original."""
+    """Return nodes that run the loop as an outer loop over pieces of `length` trips."""
     builder, (body,), (limit, *starts) = current(), loop.regions, loop.inputs
     counter, flag = Type(INT, (), Kind.PYTHON), Type(BOOL, (), Kind.SCALAR)
     index, *carried = body.inputs

@@ -36,10 +36,11 @@ Inner = Mapping[Symbol, Extremes | None]  # of the symbols that regions bind, if
 
 
 class Footprints:
-    """`spans` has, by their numbers, the inputs of which only windows with known rows are used.
+    """This finds the inputs of a graph of which only some rows, known in advance, are used.
 
-    Those of the outputs `write_backs` that hold such an input's new contents are in `outputs`.
-    `probe` takes the graph's inputs, and gives both ends of each span in turn.
+    `spans` has those rows by the input's number. `outputs` has those of the `write_backs` that hold
+    such an input's new contents. `probe` takes the graph's inputs, and gives both ends of each span
+    in turn.
     """
 
     def __init__(self, graph: Graph, numbers: Iterable[int], write_backs: Container[int]) -> None:
@@ -86,7 +87,7 @@ class Footprints:
                 yield from each.outputs
 
     def _probe(self) -> Graph:
-        """Return a graph of what the spans follow from, with the checks that come before that."""
+        """Return a graph that computes the spans' ends, after the checks that precede them."""
         graph = self._graph
         ends = tuple(end for spans in self.spans.values() for span in spans for end in span)
         symbols = symbols_in(ends)

@@ -61,7 +61,7 @@ def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
 
 
 class KinkPiece(Piece):
-    """The nodes in which each element depends on one element of the size, and on no other kink."""
+    """This piece has the nodes that follow one `abs` or root elementwise, and no other kink."""
 
     def __init__(self, root: Node, around: Surroundings, backpropagate: Backpropagate) -> None:
         routes: dict[Value, Hashable] = {root.output: ()}  # the moves that led to each value

@@ -24,10 +24,10 @@ FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
 
 
 class Linear:
-    """Applies the derivative of some nodes with respect to `sources`, any number of times."""
+    """This applies the derivative of some nodes in `sources`, any number of times."""
 
     def __init__(self, nodes: Sequence[Node], sources: Sequence[Value], depth: int) -> None:
-        """`depth` is how many more times its results may be differentiated."""
+        """Take as `depth` how many more times the results may be differentiated."""
         self._nodes, self._sources, self._home = nodes, sources, current().graph
         self._depth = depth
 

@@ -25,10 +25,11 @@ def have_fixed_shapes(nodes: Sequence[Node]) -> bool:
 def recalled(
     nodes: Sequence[Node], copied: Sequence[Node], forward: Graph, home: Graph
 ) -> Iterator[None]:
-    """Let the block sweep over `copied`, the last nodes of the graph, and then silence them.
+    """Replace the collectives in `copied` by pops after the block, so nothing is sent twice.
 
-    The sweep sees their collectives, and so transposes them. Afterwards each is a pop of what its
-    original, among the `nodes` of `forward`, received.
+    `copied` are the last nodes of the graph. The block sweeps over them, and so still sees and
+    transposes their collectives. Each pop gives what its original, among the `nodes` of `forward`,
+    received.
     """
     graph, pairs = current().graph, list(zip(messages(nodes), messages(copied), strict=True))
     stacks = []
@@ -45,7 +46,7 @@ def recalled(
 
 
 def _noted(node: Node, group: Sequence[Node], forward: Graph, home: Graph) -> tuple[Value, Value]:
-    """Push the node's results onto a stack. Return that, and how many one run of its group adds."""
+    """Push the node's results on a new stack. Return it, and the pushes per run of `group`."""
     zero, one = (current().literal(number, INT) for number in (0, 1))
     stack = new_stack(home, node.output.dtype)
     counter, count = Value(Type(INT, (), Kind.BUFFER)), Value(Type(INT))

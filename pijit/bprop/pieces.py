@@ -20,7 +20,7 @@ Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | 
 
 
 def may_vary(value: Value) -> bool:
-    """Return whether it follows from floats other than literals. Sizes and masks have no slope."""
+    """Return whether the value follows from floats other than literals, and so has a slope."""
     producers, pending, seen = current().producers, [value], set[Value]()
     while pending:
         if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
@@ -70,7 +70,7 @@ def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Va
 
 
 class Piece:
-    """A function of the root's results, which can be pulled back again at other points.
+    """A piece is a copy of some nodes after `root`, to be pulled back again at other points.
 
     Its own results are the values that other nodes use. The sweep notes their `cotangents`.
     """
@@ -126,7 +126,7 @@ class Piece:
 
 
 class Watcher:
-    """Tells pieces which part of their values' adjoints comes from outside them."""
+    """This tells pieces which part of their values' adjoints comes from outside them."""
 
     def __init__(self, pieces: Iterable[Piece], adjoints: Adjoints) -> None:
         self._adjoints, self._pieces = adjoints, dict[Value, list[Piece]]()

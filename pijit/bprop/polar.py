@@ -20,7 +20,7 @@ from pijit.ops.primitives.refusals import anywhere
 
 
 def _squared(x: Value, around: Surroundings) -> Value | None:
-    """Return what `x` is the square of."""
+    """Return the value that `x` is the square of, if it can be seen to be a square."""
     if (node := around.producers.get(x)) is None:
         return None
     is_square = node.primitive is el.square or node.attributes == {"exponent": 2}
@@ -48,7 +48,7 @@ def polar_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator
 
 
 class PolarPiece(Piece):
-    """The nodes up to the products of a function of the radius and one of the angle."""
+    """This piece ends in the products of a function of the radius and one of the angle."""
 
     def __init__(
         self, radius: Node, angle: Node, nodes: list[Node], backpropagate: Backpropagate

@@ -30,7 +30,7 @@ DEAREST_PROBE = 4  # the cost of the nodes that may be run again to look for one
 
 
 class Tie(enum.IntFlag):
-    """The two kinds of step that must see each other. A radius is a kink, and an angle selects."""
+    """This says whether nodes hold kinks or selections. A radius is a kink; an angle selects."""
 
     NONE = 0
     KINK = 1
@@ -55,7 +55,7 @@ def _carries(node: Node) -> bool:
 
 
 class Seams:
-    """How ties enter and leave one graph, whose inputs numbered in `boxed` may have gradients.
+    """This finds how ties enter and leave a graph whose inputs in `boxed` may have gradients.
 
     `probe` takes the graph's inputs and its `probed_outputs`. It gives a mask for each tie that can
     leave, and `probed` has that tie's kind and the outputs that it leads to.
@@ -108,7 +108,7 @@ def _fixed(thing: Any, sizes: Mapping[Symbol, Dim]) -> Any:
 
 
 class Joiner:
-    """Copies graphs into the one being built. Their equal steps are shared, as in a trace."""
+    """This copies graphs into the one being built, and shares their equal nodes."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Node] = {}

@@ -30,7 +30,7 @@ _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
 class Side(NamedTuple):
-    """One sign of the difference between two things."""
+    """A side of a tie is one sign of the difference between the two values that tie."""
 
     between: frozenset[Value | float]
     sign: int
@@ -128,7 +128,7 @@ def kinks_among(around: Surroundings) -> dict[Node, Side]:
 
 
 class Meetings:
-    """Follows kinks and selections through elementwise nodes, indexing and memory."""
+    """This finds where kinks meet selections, through elementwise nodes, indexing and memory."""
 
     def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
         self.kinks, self._active = kinks_among(Surroundings(list(all_nodes(nodes)), active)), active

@@ -67,7 +67,7 @@ def _is_diagonal(x: Value) -> Value:
 
 
 class Rule:
-    """The gradient of one decomposition. It `is_nested` if it may be differentiated in turn."""
+    """This emits a decomposition's gradient, which may be differentiated if it `is_nested`."""
 
     def __init__(self, piece: SpectralPiece, slopes: Slopes, is_nested: bool) -> None:
         self._piece, self._slopes, self._is_nested = piece, slopes, is_nested
@@ -194,7 +194,10 @@ class Rule:
         return only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
-        """Emit a zero that may raise, whether derivatives are refused, and where limits apply."""
+        """Probe the repeated values, to tell whether the gradient depends on their basis.
+
+        Return a zero that may raise, whether derivatives are refused, and where limits apply.
+        """
         piece, spectrum, values = self._piece, self._spectrum, self._values
         cotangents = {
             value: clusters.arbitrary(mat.zeros_like(value), seed=seed)

@@ -49,14 +49,14 @@ class SpectralPiece(Piece):
         self.precision = narrow[0] if narrow else FLOAT
 
     def parameters(self) -> list[Value]:
-        """Return the floats that it takes from outside, but for constants and masks."""
+        """Return the floats that the piece takes from outside, except constants and masks."""
         made = {value for node in (self.root, *self.members) for value in node.outputs}
         used = dict.fromkeys(v for node in self._nodes for v in node.uses() if v not in made)
         return [value for value in used if may_vary(value)]
 
     @property
     def is_whole(self) -> bool:
-        """It is true if no later code can be seen to undo a dependence on the basis."""
+        """Return whether no later code can be seen to undo a dependence on the basis."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
 

@@ -26,7 +26,7 @@ _TRUE = Value(Type(BOOL, (), Kind.SCALAR), literal=np.True_)
 
 
 class Saved(NamedTuple):
-    """Says what backward is given. Values are numbered, so that this holds in another process."""
+    """This lists what the backward pass is given, by numbers that hold in any process."""
 
     inputs: tuple[int, ...]
     results: tuple[int, ...] = ()  # counted over the outputs of all nodes

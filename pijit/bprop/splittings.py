@@ -23,7 +23,7 @@ MOST_NODES = 200  # that are copied for the test, since every such gradient comp
 
 
 class Origin:
-    """The nodes that make a matrix, as far back as they can be run again."""
+    """This holds the nodes that make a matrix, as far back as they can be run again."""
 
     def __init__(
         self,

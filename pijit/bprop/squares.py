@@ -28,7 +28,7 @@ def is_curved(node: Node, active: set[Value]) -> bool:
 
 
 def is_size(node: Node) -> bool:
-    """Return whether it is `abs`, `hypot`, a square root or an arc, whose slopes jump at zero."""
+    """Return whether the node is `abs`, `hypot`, a square root or an arc, whose slopes jump."""
     if node.primitive is el.power:
         exponent = node.inputs[1].literal
         return node.output.type.is_float and (exponent is None or bool((exponent == 0.5).any()))
@@ -46,7 +46,7 @@ def unlike_numbers(like: Value, offset: int) -> Value:
 
 
 class Surroundings:
-    """Answers questions about the nodes before and after the kinks in a list of nodes."""
+    """This answers questions about the nodes before and after the kinks in a list of nodes."""
 
     def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
         self.nodes, self.active = nodes, active
@@ -71,7 +71,7 @@ class Surroundings:
         return dependents(self.nodes, sizes, self.active.__contains__)
 
     def is_square(self, x: Value) -> bool:
-        """Return whether it is a sum of squares. If that is real and zero, so is its slope."""
+        """Return whether `x` is a sum of squares. If that is real and zero, so is its slope."""
         if (node := self.producers.get(x)) is None:
             return False
         primitive, operands = node.primitive, node.inputs
@@ -122,7 +122,7 @@ class Surroundings:
 
 
 class Stirring:
-    """Builds a linear function of the things that are squared under a root.
+    """This builds a linear function that moves when the things squared under a root do.
 
     It moves if they do. That tells the distance from a point to itself, which is 0 all around,
     from one that is 0 just here.

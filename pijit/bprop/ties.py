@@ -129,7 +129,7 @@ def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["
 
 
 class TiePiece(Piece):
-    """The elementwise nodes around the picks on one quantity, as in `max(a, b) * min(a, b)`.
+    """This piece has the elementwise nodes around ties, as in `max(a, b) * min(a, b)`.
 
     If their slope and their curvature are the same on both sides, that curvature is the right one.
     """
@@ -142,7 +142,7 @@ class TiePiece(Piece):
         ends: tuple[Value, Value | float],
         backpropagate: Backpropagate,
     ) -> None:
-        """The members follow from the first of the two `ends`, which are equal at a tie."""
+        """Take `members` that follow from the first of two `ends`, which are equal at a tie."""
         super().__init__(next(iter(picks)), members, backpropagate)
         self.values = {value: None for value in self.values if value in picked}
         self._picks, self._steps, (self._moved, self._other) = picks, members, ends

@@ -81,7 +81,7 @@ def _rewrites(graph: Graph, may_call: bool = True) -> Pass:
 
 
 def _c_code(text: str, by_line: ByLine) -> Code:
-    """Return C with its origins. A comment that names lines holds up to the next, or a last `}`."""
+    """Return the C code, with the user's lines that its comments name for each stretch of it."""
     lines = text.splitlines()
     comments = {n: found[1] for n, line in enumerate(lines) if (found := _ORIGIN.fullmatch(line))}
     ends = sorted({*comments, *(n for n, line in enumerate(lines) if line == "}"), len(lines)})
@@ -94,7 +94,7 @@ def _c_code(text: str, by_line: ByLine) -> Code:
 
 
 def _meant(word: str, by_line: ByLine) -> list[Place]:
-    """Return the places that a `file:line` in a comment names. There `_` may be any character."""
+    """Return the places that a comment's `file:line` names, where `_` matches any character."""
     name, _, line = word.rpartition(":")
     pattern = re.compile(re.escape(name).replace("_", "."), re.DOTALL)
     return [place for place in by_line[int(line)] if pattern.fullmatch(PurePath(place[0]).name)]

@@ -35,7 +35,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 class _Writer:
-    """All text passes through `paint`."""
+    """This writes a dump as text. All of it passes through `paint`, which makes it printable."""
 
     def __init__(self, colour: bool) -> None:
         self._colour = colour

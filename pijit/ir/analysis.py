@@ -213,6 +213,6 @@ class _Pruner:
 
 
 def with_own_regions(node: Node) -> Node:
-    """Return a copy of a node that can be changed, even in its regions, without changing it."""
+    """Copy a node and the nodes of its regions, so that edits leave the original alone."""
     regions = (replace(r, nodes=list(map(with_own_regions, r.nodes))) for r in node.regions)
     return replace(node, regions=tuple(regions))

@@ -79,7 +79,7 @@ class Value:
 
 
 class Effect(enum.Enum):
-    """Nodes with an effect keep their order, and are never merged."""
+    """An effect is what a node does besides computing. Such nodes never move or merge."""
 
     NONE = "none"
     EXIT = "exit"  # may hand the call back to CPython
@@ -91,7 +91,7 @@ class Effect(enum.Enum):
 
 
 class Regions(enum.Enum):
-    """Says how a node runs its regions."""
+    """This says how a node runs its regions."""
 
     SIDES = "sides"  # one of the two runs, once
     BODY = "body"  # it runs any number of times, with the index and the carried values as inputs
@@ -169,7 +169,7 @@ class Node:
         yield from self.captures()
 
     def captures(self) -> Iterator[Value]:
-        """Yield the outer values that its regions use."""
+        """Yield the outer values that the node's regions use."""
         for region in self.regions:
             yield from region.captures()
 
@@ -210,7 +210,7 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """Each output is fresh memory. The graph is valid for inputs that meet its assumptions."""
+    """A graph is valid for inputs that meet its assumptions, and each output is fresh memory."""
 
     name: str
     inputs: list[Value] = field(default_factory=list)
@@ -219,7 +219,7 @@ class Graph:
     assumptions: list[Condition] = field(default_factory=list)
 
     def captures(self) -> Iterator[Value]:
-        """Yield the values that it uses but does not define, once for each use."""
+        """Yield the values that the graph uses but does not define, once for each use."""
         inner = {*self.inputs, *(out for node in self.nodes for out in node.outputs)}
         used = [*(value for node in self.nodes for value in node.uses()), *self.outputs]
         return (value for value in used if value not in inner and value.literal is None)

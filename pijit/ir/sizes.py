@@ -24,7 +24,7 @@ class Symbol(NamedTuple):
 
 
 class Opaque(NamedTuple):
-    """Stands for a `min`, `max` or `floordiv`, which polynomials treat as if it were a symbol."""
+    """This is a `min`, `max` or `floordiv` of sizes, which polynomials treat as a symbol."""
 
     function: str
     left: Dim

@@ -103,7 +103,7 @@ class Averaging(AbstractContextManager["Averaging"]):
 
 
 class _Bucket:
-    """Its buffer holds gradients end to end, then a count for each of the ranks that had one."""
+    """A bucket is one message: some gradients end to end, then how many ranks had each one."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         ends = np.cumsum([weight._data.size for weight in weights])
@@ -118,7 +118,7 @@ class _Bucket:
 
 
 class _Average:
-    """It averages one pass. Buckets leave in one order on all ranks, each as soon as it is full."""
+    """This averages one backward pass. Full buckets are sent in the same order on all ranks."""
 
     def __init__(self, buckets: list[_Bucket], comm: MPI.Intracomm, may_overlap: bool) -> None:
         self._buckets, self._comm, self.may_overlap = buckets, comm, may_overlap

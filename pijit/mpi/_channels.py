@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 
 class Channel:
-    """It stands for one of the user's communicators, and lives as long as that does."""
+    """A channel stands for one of the user's communicators, and lives as long as that does."""
 
     def __init__(self, users: MPI.Comm) -> None:
         self._users = MPI.Intracomm(users)
@@ -21,7 +21,7 @@ class Channel:
         return self._made[None]
 
     def part(self, name: Hashable, colour: int) -> MPI.Intracomm:
-        """Return one of the ranks with this colour. All must first ask for each name together."""
+        """Return a communicator of this colour's ranks. All must first ask for `name` at once."""
         if name not in self._made:
             self._made[name] = MPI.Intracomm(self.whole().Split(colour, self.whole().rank))
         return self._made[name]
@@ -41,7 +41,7 @@ def _key() -> int:
 
 
 def number_of(comm: MPI.Comm) -> int:
-    """Return the number by which graphs know it. Unlike MPI's handle, that is never reused."""
+    """Return a communicator's number in graphs. Unlike MPI's handle, it is never reused."""
     number = comm.Get_attr(_key())
     if number is None:
         comm.Set_attr(_key(), number := next(_numbers))

@@ -13,10 +13,11 @@ from pijit.mpi._collectives import Comm, allreduce, group_of
 
 
 class Layout:
-    """The ranks form a grid of shape `mesh`, in C order.
+    """A layout says how an array is split over the ranks.
 
-    Axis k of an array is split along axis `tensor_map[k]` of the mesh, as `np.array_split` would,
-    or kept whole if that is None. Along a mesh axis that splits nothing, the ranks hold copies.
+    The ranks form a grid of shape `mesh`, in C order. Axis k of an array is split along axis
+    `tensor_map[k]` of the mesh, as `np.array_split` would, or kept whole if that is None. Along a
+    mesh axis that splits nothing, the ranks hold copies.
     """
 
     __module__ = "pijit.mpi"

@@ -58,7 +58,7 @@ Hook = Callable[[Any], object]  # a variant calls it with a real object
 
 
 class Start(NamedTuple):
-    """A variant that starts here takes and empties a list: the variables, then the stack."""
+    """This says where code resumes. That code empties a list of the variables and the stack."""
 
     point: int
     variables: tuple[str, ...]
@@ -66,7 +66,7 @@ class Start(NamedTuple):
 
 
 class Stopped(tuple[Any, ...]):
-    """A stop returns this: the stack from the top, `locals()`, cells and the point."""
+    """Code that stops returns this: the stack from the top, `locals()`, cells and the point."""
 
     __slots__ = ()
 
@@ -90,7 +90,7 @@ def has_loop(code: CodeType) -> bool:
 
 
 def can_be_split(code: CodeType) -> bool:
-    """Return whether a frame of it can go on in another, without its code noticing."""
+    """Return whether a frame of this code can stop and go on in a new frame, unnoticed."""
     is_shadowed = not set(code.co_freevars).isdisjoint(code.co_varnames + code.co_cellvars)
     is_function = bool(code.co_flags & inspect.CO_OPTIMIZED) and not suspends(code)
     return is_function and not is_shadowed and _INSPECT_THE_INTERPRETER.isdisjoint(code.co_names)

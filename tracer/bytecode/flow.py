@@ -51,7 +51,7 @@ class Flow:
         return None
 
     def leaves(self, start: Block, header: Block) -> bool:
-        """Return whether no path from the block leads round that loop of this code."""
+        """Return whether every path from `start` leaves the loop at `header` before it repeats."""
         if header not in self.latches:
             return False
         latch, pending, seen = self.latches[header], [start], {start}

@@ -64,7 +64,7 @@ class Unit:
 
     @property
     def is_point(self) -> bool:
-        """Return whether a frame can stop before it, and go on from there in another function."""
+        """Return whether a frame can stop before this unit, and go on in another function."""
         is_plain = self.stack is not None and StackItem.HIDDEN not in self.stack
         return is_plain and self.name not in _NO_POINTS
 

@@ -18,9 +18,10 @@ from pijit.tracer.state.values import Array
 
 @dataclass(eq=False)
 class Carrier:
-    """This carries a number or an array of one dtype and rank, which may be an outer array.
+    """A carrier takes a number or an array of one dtype and rank into or out of a region.
 
-    If a length varies, the elements travel through a growing buffer, and the lengths as numbers.
+    That may be an outer array. If a length varies, the elements travel through a growing buffer,
+    and the lengths as numbers.
     """
 
     type: Type
@@ -38,7 +39,7 @@ class Carrier:
         return len(self.layouts) > 1 and not self.is_layout_unknown
 
     def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
-        """Return the values that carry this one out. Only if chosen does it fill the buffer."""
+        """Return the region's outputs for `value`. A buffer is filled only if `is_chosen`."""
         if self.elements is None:
             return [value]
         size = value.type.size

@@ -17,7 +17,10 @@ from pijit.tracer.state.values import Array
 
 
 class Lesson:
-    """A lesson belongs to one visit of a loop, and holds the lessons of the loops within it."""
+    """A lesson keeps the forms that a loop's variables settled to, for the loop's next trace.
+
+    It belongs to one visit of the loop, and holds the lessons of the loops within it.
+    """
 
     def __init__(self) -> None:
         self._forms: dict[Hashable, Form] = {}
@@ -40,12 +43,12 @@ class Lesson:
         self._written = [key for key, x in arrays.items() if owner_of(x).buffer is not None]
 
     def entries(self, transaction: Transaction) -> State:
-        """Return the attributes and items that the body assigned, as they are now."""
+        """Return the present values of the attributes and items that the loop's body assigned."""
         entries = (key for key in self._forms if isinstance(key, Entry))
         return {entry: transaction.at(entry) for entry in entries if transaction.is_in_scope(entry)}
 
     def prepare(self, merger: Merger, first: State) -> set[Hashable]:
-        """Widen the variables as last time, and return those that only the lesson knows of."""
+        """Widen the variables' forms as last time, and return the keys that `first` lacks."""
         for array in map(first.get, self._written):
             if isinstance(array, Array):
                 merger.memory.expect_writes(array)

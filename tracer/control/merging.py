@@ -129,7 +129,7 @@ class Merger:
         return self.memory.birthplace(thing) in (None, *self.outside)
 
     def stays_itself(self, thing: Thing) -> bool:
-        """Return whether an outer array is one of the alternatives, so that writes can reach it."""
+        """Return whether the thing is an outer array whose identity a merge must keep."""
         is_array = self._keeps_aliases and class_of(thing) is np.ndarray
         return is_array and self.is_outside(thing)
 

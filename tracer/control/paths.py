@@ -122,7 +122,7 @@ class Walker:
         return self._run_block(block)
 
     def _loop_or_first_trip(self, header: Block) -> Block | State:
-        """Trace a whole loop. If only unrolling it can help, roll it back and begin that."""
+        """Trace a loop as a region. If that fails and unrolling may help, begin to unroll it."""
         tracer, frame, strategy = self._tracer, self._frame, self._tracer.strategy
         mark = tracer.mark()
         for part in ("variables", "settled", "stack"):

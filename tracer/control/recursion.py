@@ -59,7 +59,7 @@ def call(tracer: Tracer, function: Function, variables: Kwargs, can_resume: bool
 
 
 def _is_large(tracer: Tracer, levels: list[FrameState]) -> bool:
-    """Return whether a recursion is past inlining, or goes on for as long as the data say."""
+    """Return whether a recursion is too large to inline, or has a depth that the data decide."""
     first, builder = levels[0], tracer.builder
     if len({*(level.home for level in levels), builder.graph}) > 2:
         return True

@@ -14,7 +14,7 @@ from pijit.tracer.state.values import Array, Either, Thing
 
 
 def recycle(tracer: Tracer, state: State, other: State) -> None:
-    """Move the arrays that the open region has made into those that `other` has under their keys.
+    """Store each array that the region made in its variable's old array, where no code can tell.
 
     `state` is all that the innermost frame has at the region's end, and `other` is what it has if
     the region does not run.
@@ -43,7 +43,7 @@ def _like_it_outside_the_loop(tracer: Tracer, new: Array, thing: Thing) -> list[
 
 
 def _home(tracer: Tracer, new: Array, olds: list[Array], rest: State) -> Array | None:
-    """Return an array that can take the new one's place unseen, while the frame holds `rest`."""
+    """Return an old or spare array that can hold `new` without `rest` seeing it, or None."""
     orders = tracer.memory.orders
     if not _is_free(tracer, new, rest) or (layout := orders.of(new)).tags:
         return None

@@ -14,18 +14,18 @@ from pijit.tracer.state.values import Array, Symbolic, Thing
 
 
 class NamesAreSwapped(Exception):
-    """The loop must be traced again, now that the names are known to move."""
+    """A loop swaps arrays between its variables, so it must be traced again with `Roles`."""
 
 
 @dataclass(eq=False)
 class _Cast(Symbolic):
-    """A cast says which array each name stands for."""
+    """A cast is one assignment of a loop's arrays to the variables that swap them."""
 
     arrays: dict[Hashable, Array]
 
 
 class Roles:
-    """This gives a loop one body for each cast, so that it carries only which cast applies."""
+    """This traces a loop that swaps arrays once for each `_Cast`, and carries which applies."""
 
     def __init__(self, tracer: Tracer, first: State) -> None:
         self._tracer, self._first = tracer, first

@@ -80,7 +80,7 @@ class Tracer(Trace, abc.ABC):
         return [*super().held(), *self.effects.held()]
 
     def needs_at_loop_heads(self) -> tuple[bool, ...]:
-        """Return what the heads of loops must prepare for. A change retraces the loop."""
+        """Return which kinds of effect the trace has had. A loop that adds one is retraced."""
         has_written = self.memory.has_written_outside
         return self.exits.has_acted, has_written, bool(self.effects)
 
@@ -98,7 +98,7 @@ class Tracer(Trace, abc.ABC):
             raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
 
     def can_push(self, thing: object) -> bool:
-        """Return whether it is a generator that a loop over it should be traced within."""
+        """Return whether the thing is a new generator whose consumer is traced at its `yield`."""
         if Cure.PUSH_ITEMS not in self.strategy.cures or not inspect.isgenerator(thing):
             return False
         return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED

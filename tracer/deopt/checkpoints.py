@@ -15,9 +15,7 @@ class _Valid(NamedTuple):
 
 
 class Redone(NamedTuple):
-    """This says what may have happened before a check that got no frames, and so has the call
-    redone.
-    """
+    """This says which effects may precede a check without frames, which redoes the call."""
 
     host_calls: bool
     outside_writes: bool

@@ -40,7 +40,7 @@ class Effects:
         return self.are_in_objects() or bool(self._trace.memory.copied)
 
     def are_in_objects(self) -> bool:
-        """Return whether any of them is to something other than an array's elements."""
+        """Return whether a waiting change is to an attribute, a global, a cell or a container."""
         return bool(self._names or self._changed)
 
     def held(self) -> list[Thing]:

@@ -90,7 +90,7 @@ class Exits:
         raise Broken(why)
 
     def refuse_if_broken_since(self, count: int) -> None:
-        """Raise if the region has met a break, for use when no path leads through it."""
+        """Raise `Broken` if the trace has by now passed more than `count` planned breaks."""
         if self.breaks_passed > count:
             raise Broken(next(reversed(self.reached.values())), is_here=False)
 

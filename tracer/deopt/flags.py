@@ -62,7 +62,7 @@ class _Trip:
 
 
 class Flags:
-    """This finds the loops that must look. Each is then traced again, with a look at its head."""
+    """This finds the loops that another thread may end, and has them retraced with a look."""
 
     def __init__(self, trace: Trace, exits: Exits) -> None:
         self._trace, self._reader, self._exits = trace, trace.reader, exits
@@ -78,7 +78,7 @@ class Flags:
         self._trips[self._trace.open_loops[-1]].may_end_early = may_end_early
 
     def look_if_needed(self) -> None:
-        """Emit a look before a trip's first instruction, with which outer loops may begin too."""
+        """Emit a look at the start of a trip, if this loop or one that begins with it needs one."""
         *outer, header = self._trace.open_loops
         self._trips[header].has_begun = True
         loops = [header, *(each for each in outer if not self._trips[each].has_begun)]

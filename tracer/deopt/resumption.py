@@ -47,7 +47,7 @@ class Outcome:
 
 
 class Act(enum.Enum):
-    """This says what it takes to redo a call without repeating one of its host calls."""
+    """This says what a redo must do about a host call that the graph has already made."""
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it

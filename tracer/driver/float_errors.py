@@ -97,7 +97,7 @@ def _can_fail(node: Node) -> bool:
 
 
 def _is_unflagged(node: Node) -> bool:
-    """Return whether the status flags may not tell of its error, even if it is computed."""
+    """Return whether the node may have an error that the CPU's status flags do not show."""
     is_signed_division = node.primitive is el.floor_divide and node.output.dtype.kind == "i"
     return not node.outputs or _may_wrap(node) or is_signed_division
 

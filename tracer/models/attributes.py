@@ -138,7 +138,7 @@ def _attribute_source(tracer: Tracer, owner: Source, name: str) -> Source:
 
 
 def _is_function(found: object) -> bool:
-    """Return whether it is a Python function, jitted or not, and so binds as a method."""
+    """Return whether `found` is a Python function, jitted or not, and so binds as a method."""
     return _is_function(found.plain) if isinstance(found, Wrapper) else inspect.isfunction(found)
 
 
@@ -167,7 +167,7 @@ def special_method(tracer: Tracer, owner: Object, name: str) -> Thing:
 
 
 def of_class(tracer: Tracer, kind: type, name: str, part: str | None = None) -> Thing:
-    """Return an attribute as the class gives it, or with `part` a function of that property."""
+    """Return a class's attribute. With `part`, such as "fget", return that part of it."""
     if part is None:
         return _of_namespace(tracer, kind, name)
     reader = tracer.reader

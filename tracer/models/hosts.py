@@ -116,7 +116,7 @@ def _has_own_log_code() -> bool:
 
 
 def _is_own(thing: Thing) -> bool:
-    """Return whether it is a function of the program's, or has methods that are."""
+    """Return whether the thing is a function of the user's program, or has such methods."""
     if type(thing) is FunctionType:
         return library_of(thing.__code__.co_filename) is None
     kind: type = type(thing)

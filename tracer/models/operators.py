@@ -72,7 +72,7 @@ def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
 
 
 def _plainly_equal(tracer: Tracer, *sides: Thing) -> bool | None:
-    """Return whether two things are equal if their kinds or items tell, and else None."""
+    """Compare two things for equality by their kinds or items, or return None if unclear."""
     if len(sides) != 2:
         raise WouldRaise("a comparison takes two operands")
     if all(map(is_sequence, sides)):

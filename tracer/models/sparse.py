@@ -176,7 +176,7 @@ _METHODS: dict[str, tuple[Callable[..., Thing], int]] = {  # with the number of 
 
 
 def has_attribute(owner: Thing, name: str) -> bool:
-    """Return whether it is a sparse matrix, and this file has a model of that attribute."""
+    """Return whether `owner` is a sparse matrix whose attribute `name` has a model here."""
     is_plain = isinstance(owner, Outside) and name in ("shape", "ndim")
     return (name in _PROPERTIES or name in _METHODS) and is_sparse(owner) and not is_plain
 

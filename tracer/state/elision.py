@@ -30,7 +30,7 @@ def candidates(target: Target, args: Args, result: Type) -> list[Array]:
 
 
 def _owns_its_memory(array: Array) -> bool:
-    """Return whether it is no view. A subscript or `einsum` out of C order gives one."""
+    """Return whether the array is no view. A subscript or `einsum` out of C order gives one."""
     if array.view or not isinstance(array.origin, Result):
         return not (array.view or array.source or array.origin)
     return array.origin.call.function not in (operator.getitem, np.einsum)

@@ -99,7 +99,7 @@ def _describe(thing: Any) -> str:
 
 
 class Identities:
-    """It guards which outside objects are one and the same, if one of them is changed."""
+    """This guards which outside objects are one and the same, if one of them is changed."""
 
     def __init__(self, guards: Guards) -> None:
         self._guards = guards

@@ -53,7 +53,7 @@ class Counted:
         return self.position == 0 and not self.is_spent
 
     def can_be_listed(self) -> bool:
-        """Return whether its items may be taken one by one. A length that varies must be short."""
+        """Return whether the iterator's length is known, and short enough to unroll."""
         length = current().hint(self.length)
         longest = LARGEST_CONTAINER if isinstance(self.length, int) else LONGEST_UNROLLED
         return length is not None and length <= longest

@@ -37,7 +37,7 @@ _HEAP_TYPE = 1 << 9
 
 
 def is_atom(thing: object) -> TypeGuard[Constant]:
-    """Return whether it is a constant with no parts."""
+    """Return whether the thing is a constant with no parts."""
     if isinstance(thing, types.BuiltinFunctionType):
         return is_atom(thing.__self__)
     if isinstance(thing, SINGULAR) or is_cython_function(thing):

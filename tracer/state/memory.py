@@ -168,7 +168,7 @@ class Memory:
         return self._births[id(thing)][1] if id(thing) in self._births else None
 
     def change(self, thing: Thing) -> None:
-        """Refuse a change to an object from outside this region, since a trace makes it once."""
+        """Refuse a change to an object from outside this region, which may not run exactly once."""
         if self.birthplace(self.note(thing)) is not self._builder.graph:
             raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
 
@@ -178,7 +178,7 @@ class Memory:
         self.transaction.assign(entries, key, value, home or self._builder.root)
 
     def advance(self, iterator: Thing) -> None:
-        """Note an iterator's step. It may enter branches, but not leave one or enter a loop."""
+        """Note an iterator's step. Refuse one after a branch that took one, or in an inner loop."""
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
         if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:

@@ -135,7 +135,7 @@ def _decides_for_c(operand: Array, result: Array) -> bool:
 
 
 def _sources(array: Array) -> Iterator[Array]:
-    """Yield the arrays that its layout follows from, up to one that is known to decide it."""
+    """Yield the arrays that this array's layout follows from, up to one that decides it."""
     origin = None if array.source or array.layout else array.origin
     if isinstance(origin, View):
         yield _root(array)[0]

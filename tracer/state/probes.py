@@ -39,7 +39,7 @@ _TRIALS = [
 
 
 def probed(result: Result, shape: tuple[Dim, ...], laid: Callable[[Array], Layout]) -> Layout:
-    """Return the layout of a result of this shape, if `laid` gives those of the operands."""
+    """Find a call's result's layout by running it on samples, laid out as `laid` says."""
     target, args, kwargs = result.call
     if target is operator.getitem:
         args = args[0], _with_whole_slices(args[1])
@@ -59,7 +59,7 @@ def probed(result: Result, shape: tuple[Dim, ...], laid: Callable[[Array], Layou
 
 
 def _within(layout: Layout, shape: tuple[Dim, ...]) -> Layout:
-    """Return the layout with the axes of length 1, which a sample may lack, in their own places."""
+    """Return the layout with each axis of length 1 moved back to its place in C order."""
     stepping = (axis for axis in layout.order if shape[axis] != 1)
     order = tuple(axis if dim == 1 else next(stepping) for axis, dim in enumerate(shape))
     return layout._replace(order=order)

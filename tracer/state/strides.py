@@ -20,7 +20,7 @@ GAP = 2
 
 
 class Layout(NamedTuple):
-    """A layout gives the order of the axes in memory. One that does not step keeps its place."""
+    """A layout is the order and spacing of axes in memory. Axes of length 1 keep their places."""
 
     order: Order
     # By axis, its stride over that of a dense array: 1, GAP for anything else, or 0; with its sign.

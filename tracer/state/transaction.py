@@ -67,7 +67,7 @@ class Transaction:
 
     @contextmanager
     def assignments(self) -> Iterator[dict[Hashable, Thing]]:
-        """Take back afterwards what the present region assigns outside itself meanwhile.
+        """Undo, when the block ends, what it has assigned to entries outside the present region.
 
         The dict that this gives is then filled with what those entries held at the end.
         """

@@ -16,7 +16,7 @@ LARGEST_NUMBER = 16  # bytes
 
 @dataclass
 class Frame:
-    """Tracks the memory of one C function whose body holds whole nests."""
+    """A frame tracks the memory of one C function whose body holds whole nests."""
 
     c: Speller
     is_task: bool

@@ -44,7 +44,7 @@ def _load(library: bytes) -> ctypes.PyDLL:
 
 
 class PoolUse(NamedTuple):
-    """Counts the bytes in the memory pool."""
+    """This counts the bytes in the memory pool."""
 
     current: int
     recent_peak: int  # since the last look
@@ -63,7 +63,7 @@ class Kernel(NamedTuple):
 
 
 class Runtime:
-    """Wraps the library that all kernels share for their entry, memory, threads and products."""
+    """This wraps the library that all kernels share for entry, memory, threads and products."""
 
     def __init__(self, library: bytes) -> None:
         self._library = _load(library)

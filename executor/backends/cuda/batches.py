@@ -34,7 +34,7 @@ def note_reads(arrays: Iterable[Any]) -> None:
 
 
 class _Lease:
-    """It owns an array's memory, and so lives as long as the array or a view of it."""
+    """A lease owns an array's memory, and so lives as long as the array or a view of it."""
 
 
 class DeviceQueue(Generic[T]):

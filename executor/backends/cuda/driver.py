@@ -281,7 +281,7 @@ class DriverPrinter:
         return f"int({self._scalar(value)})" if size is None else render(size)
 
     def _scalar(self, expression: Expression) -> str:
-        """Spell it as a NumPy scalar. Fetching one from the device waits for all launches."""
+        """Spell an expression as a NumPy scalar. A fetch from the device waits for launches."""
         kind = expression.dtype.name
         match expression:
             case Literal(value):

@@ -47,7 +47,7 @@ def _driver(source: str) -> Driver:
 
 
 class Code:
-    """A build that is loaded on the current device."""
+    """This is a graph's kernels and driver, loaded on the current device."""
 
     def __init__(self, build: Build, has_pauses: bool) -> None:
         self._has_pauses = has_pauses
@@ -78,7 +78,7 @@ class Code:
 
 
 class Run:
-    """The state of one call. Launches gather here until something else needs the stream.
+    """A run is the state of one call. Its launches wait until something else needs the stream.
 
     Memory goes back to CuPy's pool only after that, or another thread could use it before they do.
     """
@@ -217,7 +217,7 @@ class Run:
 
 
 class Tape:
-    """A stack of pieces of device memory. One that is popped stays valid until the next pop."""
+    """A tape is a stack of device memory. A popped piece stays valid until the next pop."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._pieces, self._popped = run, list[int](), list[int]()

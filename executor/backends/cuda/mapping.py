@@ -52,7 +52,7 @@ TEAM = Symbol("team")
 
 
 class Sweep(NamedTuple):
-    """An inner nest, which the lanes of a team share. `totals` follow it."""
+    """A sweep is an inner nest that a team's lanes share. The stores in `totals` follow it."""
 
     loops: list[Loop]
     private: list[Buffer]
@@ -203,7 +203,7 @@ def _sweep(launch: Launch, loops: Sequence[Loop], between_lanes: set[Buffer]) ->
 
 
 def _house_private_arrays(launch: Launch, body: list[Statement], placement: Placement) -> None:
-    """Put each in a thread's own memory, in its block's, or else in a slice of the device's."""
+    """Put each private array of a launch in thread-local, shared or else global memory."""
     teams, room = BLOCK // launch.team, float(SHARED_MEMORY)
     kept = []
     for buffer in launch.private:

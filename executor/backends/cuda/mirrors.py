@@ -8,10 +8,10 @@ from pijit._support.devices import copy_beside, module_of
 
 
 class Mirror:
-    """Passes on only the elements that the graph changed, since other threads may own the rest."""
+    """A mirror copies back only the elements that changed, as other threads may own the rest."""
 
     def __init__(self, target: np.ndarray, copy: Callable[[object], object]) -> None:
-        """`copy` makes the graph's `values`, on the host or on the device."""
+        """Make the graph's `values` by calling `copy`, on the host or on the device."""
         self._target, self._passed_on = target, copy_beside(target, target)
         self.values = copy(self._passed_on)
 

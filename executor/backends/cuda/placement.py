@@ -47,7 +47,7 @@ NEST_WORK_PER_TRIP = 500  # above this, a thread for each trip is slower than la
 
 
 class Trips(NamedTuple):
-    """What is known of a loop whose trips are independent."""
+    """This describes a loop whose trips are independent."""
 
     trips: int  # about how many, with those of the loops that join it
     totals: set[Buffer]  # which they share
@@ -100,7 +100,7 @@ class Placement:
         return statement in self._serial
 
     def _is_driven(self, statement: Statement) -> TypeGuard[Control]:
-        """Return whether it is a branch or a loop that the driver runs."""
+        """Return whether the statement is a branch or a loop that the driver runs."""
         is_kernel = statement in self._serial or statement in self.parallel
         return isinstance(statement, Control) and not is_kernel
 

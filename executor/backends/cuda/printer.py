@@ -52,7 +52,7 @@ class DeviceSpeller(Speller):
 
 
 class KernelPrinter:
-    """Prints one launch. Each parameter has 64 bits: an address, a size or a host's scalar."""
+    """This prints one kernel. Each parameter has 64 bits: an address, a size or a scalar."""
 
     def __init__(self, launch: Launch, speller: DeviceSpeller, placement: Placement) -> None:
         self._launch, self._c, self._placement = launch, speller, placement
@@ -64,7 +64,7 @@ class KernelPrinter:
         sizes: Sequence[Symbol],
         bound: Sequence[Symbol],
     ) -> Iterator[str]:
-        """Yield its lines. `buffers` says which are written. It finds the `bound` sizes itself."""
+        """Yield the kernel's lines. `buffers` tells which it writes; it sets `bound` itself."""
         launch, parameters, lines = self._launch, list[str](), list[str]()
         for buffer, is_written in buffers.items():
             own, kind = self._c.name(buffer), c_type(buffer.dtype)
@@ -127,7 +127,7 @@ class KernelPrinter:
             yield from [f"pj_sync<{launch.team}>();"] * (launch.team > 1)
 
     def _once(self, statement: Statement) -> list[str]:
-        """Have one lane of a team do it, or all if it writes a register, which each lane has."""
+        """Spell a statement for a team's first lane, or for all if each has its own target."""
         is_copied = isinstance(statement, Store) and statement.target.buffer in self._launch.private
         lines = self._statement(statement)
         return lines if self._launch.team == 1 or is_copied else _only_if("lane == 0", lines)

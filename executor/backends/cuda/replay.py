@@ -28,7 +28,7 @@ class Launcher:
         self._graphs: OrderedDict[tuple[Launch, ...], Replay | None] = OrderedDict()
 
     def launch(self, launches: tuple[Launch, ...]) -> None:
-        """Launch them on the current stream, as one CUDA graph if this run was seen before."""
+        """Launch kernels on the current stream, as one CUDA graph if they were seen before."""
         if len(launches) >= FEWEST_LAUNCHES and self._can_capture:
             with self._lock:
                 is_known = launches in self._graphs

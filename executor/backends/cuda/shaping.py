@@ -67,7 +67,7 @@ def is_free(loop: Loop) -> bool:
 
 
 def is_sweep(statement: Statement) -> bool:
-    """Return whether it is a perfect nest whose points may all run at once."""
+    """Return whether the statement is a perfect nest whose points may all run at once."""
     band = band_of(statement)
     return bool(band) and not loops_in(band[-1].body) and all(map(is_free, band))
 
@@ -84,7 +84,7 @@ def cut(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _cut(nest: Loop) -> list[Statement]:
-    """Cut a nest into its parts, unless it suits rows. Fusion has shown that they can part."""
+    """Split a fused nest into perfect nests, unless it is better run as one team a row."""
     band = band_of(nest)
     runs = itertools.groupby(band[-1].body, lambda each: isinstance(each, Store) or each)
     parts = [list(run) for _, run in runs]

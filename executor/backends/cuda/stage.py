@@ -30,7 +30,7 @@ def spent_after(region: Graph) -> dict[Node, list[Value]]:
 
 
 class Stage:
-    """One run of a graph. Each trip of a loop calls `poll`, which may raise to end the run."""
+    """This runs a graph op by op on CuPy. Each loop trip calls `poll`, which may raise."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ BETWEEN_COPIES = 1.0  # seconds
 
 
 class Uses(NamedTuple):
-    """The numbers of the inputs that a graph reads and writes, leaving out Python's scalars."""
+    """This numbers the inputs that a graph reads and writes, leaving out Python's scalars."""
 
     read: list[int]
     written: list[int]
@@ -40,7 +40,7 @@ def is_used_in_place(array: Any) -> bool:
 
 
 class Arguments:
-    """Holds a call's inputs as `values`, in C order on the device if the graph reads them.
+    """This holds a call's inputs as `values`, in C order on the device if they are read.
 
     An input that is not already so is copied. If the caller `is_resident`, it passed device arrays,
     and gets its results as device arrays too.
@@ -88,7 +88,7 @@ class Arguments:
         return forms.evaluate(node, operands, attributes, may_use_cupy)
 
     def _is_an_early_look(self, node: Node) -> bool:
-        """Return whether it is a look that comes too soon to copy whole arrays back again."""
+        """Return whether the node is a look that comes too soon to copy arrays back again."""
         return "is_look" in node.attributes and time.monotonic() < self._passed_on + BETWEEN_COPIES
 
     def give_frames(self, node: Node, state: Sequence[object]) -> None:

@@ -22,7 +22,7 @@ from pijit.ops.primitives import movement as move
 
 
 class Halt(NamedTuple):
-    """Holds the state of a run on the NumPy back end that is about to begin a trip of `loop`."""
+    """A halt is the state of a run on the NumPy back end just before a trip of `loop`."""
 
     loop: Node
     values: Mapping[Value, Any]
@@ -30,7 +30,7 @@ class Halt(NamedTuple):
 
 
 class _Scope:
-    """Maps the original graph's values and symbols to those in one part of the new graph."""
+    """A scope maps the original graph's values and symbols to those in part of the new one."""
 
     def __init__(self, outer: "_Scope | None" = None) -> None:
         self.values: dict[Value, Value] = dict(outer.values) if outer else {}
@@ -38,7 +38,7 @@ class _Scope:
 
 
 class Continuation:
-    """`graph` gives the original's outputs, from the inputs that `inputs_at` takes from a halt."""
+    """This builds a `graph` that finishes a halted run, from the inputs of `inputs_at`."""
 
     def __init__(self, original: Graph, loop: Node) -> None:
         self._original, self._numbers = original, itertools.count()

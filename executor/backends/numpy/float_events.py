@@ -39,7 +39,10 @@ def _has_nan(values: list[Array]) -> bool:
 
 
 def unplaced(flags: int, name: str, given: list[Array], made: list[Array]) -> list[Event]:
-    """Return events without lines. Comparing a NaN sets "invalid" too, so that needs a new NaN."""
+    """Return an event, with no line, for each status flag that a native run has set.
+
+    Comparing a NaN sets "invalid" too, so that flag counts only if the run has made a new NaN.
+    """
     if flags & _INVALID and (_has_nan(given) or not _has_nan(made)):
         flags -= _INVALID
     texts = ("divide by zero", "overflow", "underflow", "invalid value")

@@ -67,7 +67,7 @@ def _shortcut(node: Node, operands: list[str], call: str) -> str:
 
 
 class _Lifetimes:
-    """Knows when the values of one region are last used, and whose memory they are in."""
+    """This knows when the values of one region are last used, and whose memory they are in."""
 
     def __init__(self, graph: Graph, memory_of: dict[Value, Value]) -> None:
         self.owners: dict[Value, Value] = {}  # the computed array that a value is, or is a view of
@@ -132,7 +132,7 @@ class _Lifetimes:
 
 
 class Writer:
-    """Writes the body of a function whose inputs are `v0`, `v1` and so on.
+    """This writes a graph as the body of a Python function of `v0`, `v1` and so on.
 
     Each trip of a loop calls `poll`, and may call `pause`.
 

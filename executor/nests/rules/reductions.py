@@ -163,7 +163,7 @@ def _blas_product(lowering: Lowering, node: Node) -> Formula:
 
 
 def _blas_operand(lowering: Lowering, value: Value) -> Formula:
-    """Return it with one axis contiguous and its runs rising without overlap, as BLAS needs."""
+    """Return a matrix with one contiguous axis and rising, separate runs, as BLAS needs."""
     formula = lowering.formula(value)
     # A copy for each use can live in the cache, where one that all share would not.
     formula = lowering.store(formula) if is_cheap_to_remake(formula) else in_memory(lowering, value)

@@ -36,7 +36,7 @@ def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
 
 
 class _Run:
-    """It holds the adjoint over one leg. Its time is the lapse back from the leg's end."""
+    """This solves for the adjoint over one leg, with time counted back from the leg's end."""
 
     def __init__(self, path: Path, leg: Leg, last: Floats) -> None:
         self._path, self._leg, self._scale = path, leg, float(np.abs(last).max())

@@ -28,7 +28,10 @@ _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, 
 
 
 class Binding:
-    """It holds a function and its extra arguments. The `parameters` are in those or its closure."""
+    """A binding is an ODE's right-hand side together with its extra arguments.
+
+    Its `parameters` are the values with gradients in those arguments or in the function's closure.
+    """
 
     def __init__(self, function: Function, args: Arguments, is_time_first: bool) -> None:
         closure = function.__closure__ or () if type(function) is types.FunctionType else ()

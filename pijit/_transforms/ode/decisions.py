@@ -38,7 +38,7 @@ from pijit.ops.primitives.reductions import reduce_sum
 
 
 class _Study:
-    """It finds the steps in a graph, on a copy that neither prints nor builds frames."""
+    """This finds the nodes that may jump, in a copy of a graph without prints or frames."""
 
     def __init__(self, recorded: RecordedGraph) -> None:
         self.graph, _ = _copied(recorded.graph)
@@ -51,7 +51,10 @@ class _Study:
         return NumpyCode(self.graph, is_observed=True)
 
     def noted(self, inputs: tuple[int, ...], by_sign: bool) -> set[Node]:
-        """Return the steps, or `by_sign` the elementwise nodes, that get floats from the inputs."""
+        """Return the nodes that get floats from these inputs and whose results may jump.
+
+        With `by_sign`, every elementwise node counts as one that may jump.
+        """
         if (inputs, by_sign) not in self._noted:
             nodes, sources = self.graph.nodes, (self.graph.inputs[n] for n in inputs)
             moved = dependents(nodes, sources, lambda value: value.type.is_inexact)
@@ -64,7 +67,7 @@ class _Study:
         return self._noted[inputs, by_sign]
 
     def picker(self, node: Node, operand: int) -> RecordedGraph:
-        """Return a graph that gives a `_digest` of the node's operand, at one of the node's turns.
+        """Return a graph that gives a `_digest` of the node's operand in one execution of it.
 
         It takes the turn and the range after the other inputs. Buffers carry it out of any region.
         """
@@ -119,7 +122,7 @@ _STUDIES: weakref.WeakKeyDictionary[RecordedGraph, _Study] = weakref.WeakKeyDict
 
 
 class Step(NamedTuple):
-    """This is one turn of a node in a run of its graph."""
+    """A step is one execution of a node that may jump. `turn` says which execution it is."""
 
     study: _Study
     inputs: Sequence[Tensor]
@@ -153,7 +156,7 @@ class Decision(NamedTuple):
 
 
 class Decisions:
-    """It holds those made inside `with decisions.noting():`, by their place and turn there.
+    """This collects the discrete choices made within `noting()`, by their place and turn.
 
     With `by_sign`, the sign of every operand counts as one. That finds what lies behind a jump that
     no step makes, as in `x / abs(x)`.

@@ -22,7 +22,7 @@ class Probe(NamedTuple):
     slots: tuple[Slot, Slot, Slot]  # of y, p and t
 
     def gradient(self, terms: list[tuple[Any, float]]) -> Floats:
-        """Return the gradient of a weighted sum of its numbers, in `y`, `p` and `t`."""
+        """Return the gradient in `y`, `p` and `t` of a sum of pairs of value and weight."""
         seeds = [(x._slot, np.array(weight)) for x, weight in terms if needs_gradient(x)]
         found = engine.gradients(seeds, self.slots, False, [])
         pairs = zip(found, (len(self.y), len(self.p), 1), strict=True)
@@ -30,7 +30,7 @@ class Probe(NamedTuple):
 
 
 class Prober(NamedTuple):
-    """It evaluates a system between `start` and `stop`, beyond which that may be undefined."""
+    """A prober evaluates a system, only at times between `start` and `stop`."""
 
     system: System
     p: Floats
@@ -41,7 +41,7 @@ class Prober(NamedTuple):
         return self.system.slope(y, self._inside(t), self.p if p is None else p)
 
     def probe(self, y: Floats, t: float, by_sign: bool = False, is_timed: bool = False) -> Probe:
-        """Make a probe. Unless it `is_timed`, the time has no gradient, for any library to read."""
+        """Evaluate the slope and note its decisions. `t` has a gradient only if `is_timed`."""
         slots, decisions = (Slot(), Slot(), Slot()), Decisions(by_sign)
         with setting(WITHIN, Within.TRANSFORM), decisions.noting():
             time = Tensor._of(self._inside(t), slots[2] if is_timed else None)
@@ -54,7 +54,7 @@ class Prober(NamedTuple):
 
 
 def margins(old: Decision, new: Decision) -> Iterator[steps.Margin | None]:
-    """Yield the margin of each element that has changed, or None where it is not known."""
+    """Yield a margin, or None if unknown, for each element in which two decisions differ."""
     if not old.step or old.levels.shape != new.levels.shape:
         yield None
         return
@@ -66,7 +66,7 @@ def margins(old: Decision, new: Decision) -> Iterator[steps.Margin | None]:
 
 
 def summands(margin: steps.Margin, decision: Decision) -> Floats:
-    """Return the terms whose sum is the margin when this decision is made."""
+    """Return the terms that add up to the margin, for the operands of this decision."""
     assert decision.step
     operands = decision.step.operands
     terms = [weight * operands[n].flat[element] for n, element, weight in margin.terms]

@@ -21,7 +21,7 @@ Move = Callable[[Floats], Floats]
 
 
 class Problem(NamedTuple):
-    """The times never decrease, and the first is that of `y0`."""
+    """This is an initial value problem. Its `times` start at that of `y0` and never fall."""
 
     system: System
     y0: Floats
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """A leg has no switch inside. At its end come some outputs, and then perhaps a switch."""
+    """A leg is a stretch of time with no switch inside. It ends in outputs or in a switch."""
 
     start: float
     stop: float
@@ -41,7 +41,7 @@ class Leg(NamedTuple):
 
 
 class Path:
-    """It integrates a problem whose times are not all equal."""
+    """A path is the solution at all times, with its switches. Some time must pass on it."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -93,7 +93,7 @@ class Path:
         self.switches.append(switch)
 
     def legs(self, rows: Iterable[int]) -> Iterator[Leg]:
-        """Yield the legs up to the last of these outputs. One at a switch comes before that."""
+        """Yield the legs up to the last output in `rows`. An output at a switch comes first."""
         times, start = self.problem.times, self._start
         switches = self.switches[::-1]
         for row in rows:
@@ -123,7 +123,7 @@ class Path:
 
     @property
     def faintest(self) -> Floats:
-        """This is the error allowed in each state that has decayed, as a share of its peak."""
+        """Return the error allowed in each state once it has decayed, as a share of its peak."""
         rtol, atol = self.problem.tolerances
         shares: Floats = atol / np.maximum(self.peaks, atol / rtol)
         return shares

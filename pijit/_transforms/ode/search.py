@@ -21,7 +21,7 @@ _STEEP = 16  # times narrower than the step
 
 
 class Search:
-    """It goes from the probe `low` to the time `stop`, along the solver's interpolant `state`."""
+    """This looks for switches from the probe `low` to `stop`, on the interpolant `state`."""
 
     def __init__(self, prober: Prober, state: Interpolant, low: Probe, stop: float) -> None:
         self._prober, self._state, self._low, self._stop = prober, state, low, stop
@@ -60,7 +60,7 @@ class Search:
         return before, min(high + padding, self._prober.stop)
 
     def _around(self, low: float, high: float) -> tuple[float, float]:
-        """Return the padded ends of a front, without the padding where that crosses it again."""
+        """Widen the times around a steep change, except where that would cross it again."""
 
         def end(padded: float, own: float, other: float) -> float:
             near, far = (np.abs(self._slope(padded) - self._slope(t)).max() for t in (own, other))

@@ -30,14 +30,14 @@ TINY = 1e-150  # the least absolute tolerance, whose square is still a float
 
 
 class Wanted(NamedTuple):
-    """It says which inputs need gradients, besides the parameters."""
+    """This says whether the initial state and the output times need gradients."""
 
     start: bool
     times: bool
 
 
 class Solution:
-    """The problem is integrated when a derivative is first asked for.
+    """This gives a problem's derivatives, and integrates it when the first is asked for.
 
     `check` is given the values that this finds, and raises if they are not the solver's.
     """
@@ -48,7 +48,7 @@ class Solution:
 
     @functools.cached_property
     def path(self) -> Path | None:
-        """This is the solution at all times, or None if no time passes."""
+        """Return the solution at all times, or None if no time passes."""
         return Path(self.problem) if self.problem.times[-1] > self.problem.times[0] else None
 
     @property

@@ -34,7 +34,7 @@ def vector(tree: object) -> Floats:
 
 
 class Solve:
-    """This is one call of a solver, which must be given `watched` and `args` for the user's."""
+    """This follows one call of a solver, which must call `watched` with `args` as the slope."""
 
     def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
         self._name, self._is_time_first = name, is_time_first
@@ -46,7 +46,7 @@ class Solve:
         self.args = self._binding.args
 
     def watched(self, *arguments: Any) -> object:
-        """Call the right-hand side, which no value with a gradient may affect unseen."""
+        """Call the right-hand side, and raise if a gradient enters it other than as bound."""
         y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
         if len(self._visited) % self._stride == 0:
             self._samples.append((np.array(y), t))

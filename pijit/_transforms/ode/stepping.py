@@ -106,7 +106,7 @@ def _even_stretch(start: float, times: Sequence[float]) -> tuple[float, float]:
 
 
 class Curve(list[Piece]):
-    """It joins its pieces end to end, as one function of the time."""
+    """A curve joins a solver's interpolants end to end, as one function of the time."""
 
     def __call__(self, t: float) -> Floats:
         return self[bisect.bisect_left(self, t, hi=len(self) - 1, key=_STOP)].state(t)

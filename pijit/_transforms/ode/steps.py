@@ -30,7 +30,7 @@ class Margin(NamedTuple):
 
 
 class Change(NamedTuple):
-    """An element of a result goes from one level to another."""
+    """This says that one element of a node's result has jumped from `old` to `new`."""
 
     operands: Arrays
     element: int
@@ -47,7 +47,7 @@ class Change(NamedTuple):
 
     @property
     def first_step(self) -> tuple[float, float]:
-        """These are the lower and upper level of the first step, if levels are integers."""
+        """Return the two neighbouring integers between which the change first passes."""
         return (self.old, self.old + 1) if self.new > self.old else (self.old - 1, self.old)
 
 
@@ -129,14 +129,14 @@ _WITH_CUTS = (
 
 
 def is_step(node: Node) -> bool:
-    """Return whether its result may jump as a float operand varies smoothly."""
+    """Return whether the node's result may jump as a float operand varies smoothly."""
     is_discrete = bool(node.outputs) and not any(v.type.is_inexact for v in node.outputs)
     is_listed = node.primitive in _MARGINS and node.primitive is not el.convert
     return not node.regions and (is_discrete or is_listed or _has_cut(node))
 
 
 def deciding(node: Node) -> Sequence[Value]:
-    """Return the operands on which its levels depend."""
+    """Return the operands that decide where the node's result jumps."""
     return node.inputs[:2] if node.primitive is interpolation.interp else node.inputs
 
 

@@ -23,7 +23,10 @@ _RUNG = 16  # times larger is each nudge than the last, so that one leaves a jum
 
 
 class Switch(NamedTuple):
-    """It has a row of `jumps` and of `delays` for each jump whose time can move, and often none."""
+    """A switch is a time at which the right-hand side changes its formula.
+
+    It has a row of `jumps` and of `delays` for each jump whose time can move, and often none.
+    """
 
     before: float
     after: float
@@ -45,7 +48,7 @@ def refused(position: Position | None, problem: str) -> GradientError:
 
 
 class Crossing:
-    """It lies between two probes, which must be as close as rounding allows."""
+    """This works out the switch between two probes, which are as close as rounding allows."""
 
     def __init__(self, prober: Prober, before: Probe, after: Probe) -> None:
         self._prober, self._before, self._after = prober, before, after

@@ -18,8 +18,9 @@ Slope = Callable[[Floats, float, Floats], Floats]
 
 
 class System:
-    """Its functions all take `(y, t, p)`, and the two that pull back then take an adjoint state.
+    """A system is an ODE's slope with its jitted derivatives.
 
+    Its functions all take `(y, t, p)`, and the two that pull back then take an adjoint state.
     `find_slope` returns a function that at present gives what the solver was given. Systems with
     the same `family` share their graphs, so a fit compiles once. The `band` is the number of
     diagonals of the Jacobian in `y` that lie below and above the main one.

@@ -29,7 +29,7 @@ from pijit.ops.primitives.runtime import require
 
 
 def stored_as(result: Value, target: Type) -> Value:
-    """Return what an array of type `target` holds once it has been a function's `out`."""
+    """Cast and broadcast a result as storing it into an `out` array of type `target` does."""
     if target.kind is not Kind.ARRAY or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise WouldRaise(f"{result.type} cannot be stored into {target}")
     return with_kind(_spread(el.cast(result, target.dtype), target.shape), Kind.ARRAY)
@@ -68,7 +68,7 @@ def _items(key: Key) -> tuple[Item, ...]:
 
 
 class Target:
-    """The part of a buffer that a subscript names."""
+    """A target is the part of a buffer that a subscript names."""
 
     def __init__(self, buffer: Value, key: Key) -> None:
         named = getitem(buffer, _with_plain_masks(key, buffer))

@@ -133,7 +133,7 @@ def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
         return _joined(y, axis, first, inner, last)
 
     def edge(start: Dim, *numbers: float) -> Value:
-        """Weigh three points. Python divides the weights, so a Python zero as step raises."""
+        """Return the slope at an end from three points. A Python zero as step raises."""
         weights = (operate(operator.truediv, number, step) for number in numbers)
         return _weighted(y, axis, start, 1, *weights)
 

@@ -61,7 +61,7 @@ def _complex_eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eig, retry=_complex_eig)
 def eig(a: Operand) -> EigResult:
-    """Where NumPy gives real results for a real spectrum, the graph assumes one."""
+    """Emit `eig`. Where NumPy's result is real for a real spectrum, a complex one exits."""
     (x, dtype), found = as_squares(a), _complex_eig(a)
     if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
         return found
@@ -72,7 +72,7 @@ def eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
 def eigvals(a: Operand) -> object:
-    """Compute the vectors too, since a second solver for the gradient might order differently."""
+    """Take the values of `eig`, since a second solver for the gradient might reorder them."""
     return eig(a).eigenvalues
 
 

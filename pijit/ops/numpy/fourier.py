@@ -125,7 +125,7 @@ def over_axes(
     axes: Axes | Unset = ...,
     norm: str | None = None,
 ) -> Value:
-    """Transform the last axis with `last`, and the others with `fft` or `ifft` to match."""
+    """Emit an FFT over several axes: `last` on the final one, `fft` or `ifft` on the rest."""
     x = original = as_array(a)
     *others, final = _lengths(x, s, default_axes if axes is ... else axes)
     if last is not irfft:
@@ -160,7 +160,7 @@ ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 
 def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
-    """Divide by `n * d` with Python's operators, as a zero raises only if it is Python's."""
+    """Divide the bins by `n * d`. As in NumPy, a zero raises only if it is a Python number."""
     if isinstance(d, SEQUENCES):
         raise WouldRaise("the spacing is a sequence")
     period = operate(operator.mul, as_operand(n), d)

@@ -41,7 +41,7 @@ def as_array(thing: object) -> Value:
 
 
 def is_weak(x: Value) -> bool:
-    """Tell whether it is a Python number, whose dtype yields to that of an array."""
+    """Tell whether `x` is a Python number, whose dtype yields to that of an array."""
     return x.type.kind is Kind.PYTHON
 
 

@@ -71,7 +71,7 @@ def as_flag(flag: object) -> bool:
 
 
 def only_default(**options: object) -> None:
-    """Refuse the options, None by default, that a definition takes only to keep its positions."""
+    """Raise `Unsupported` if any of these options, which pijit does not compile, is not None."""
     for name, option in options.items():
         if option is not None:
             raise Unsupported("call-form", f"the {name} option is not compiled here")

@@ -105,7 +105,7 @@ def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object
 
 
 def require_fit(target: object, function: Callable[..., object], count: int, *names: str) -> None:
-    """Raise unless the target's stand-in takes `count` arguments by position, and these by name."""
+    """Raise unless `function`, which replaces `target`, takes `count` arguments and `names`."""
     if problem := _misfit(function, count, names):
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {problem}")
 

@@ -20,7 +20,7 @@ from pijit.ops.primitives.runtime import as_size, ensure, require
 
 
 class Pattern(NamedTuple):
-    """The row and the column of each stored value, which are known to be in range."""
+    """A pattern has the row and the column of each stored value, all known to be in range."""
 
     rows: Value
     columns: Value

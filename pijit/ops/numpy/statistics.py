@@ -224,7 +224,7 @@ implements(np.std, np.ndarray.std)(followed_by(el.sqrt, var))
 
 
 def _one_axis(x: Value, axis: Axis) -> tuple[Value, int]:
-    """Return the array and the number of its axis. With no axis, the array is flattened."""
+    """Return the array and its axis's number. It is flattened if it, or the call, has no axis."""
     if axis is None or not x.shape:
         x = move.reshaped(x, (x.type.size,))
     return x, as_axis(0 if axis is None else axis, x.ndim)

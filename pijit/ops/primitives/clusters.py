@@ -92,7 +92,7 @@ probes = library("probes", _probes_type, _probes)
 
 
 class _Reading(NamedTuple):
-    """The cotangents that one pullback gave, of the actual factors or of a probe's."""
+    """A reading holds the cotangents from one pullback, at the actual factors or a probe's."""
 
     slopes: Array  # the cotangent of the values
     sizes: Array  # the size of the cotangent of each value's vectors
@@ -100,7 +100,7 @@ class _Reading(NamedTuple):
 
 
 class _Evidence:
-    """Tests of the readings, each of which gives a mask over the elements of one fraction."""
+    """This tests the readings. Each test gives a mask over the elements of one `Fraction`."""
 
     def __init__(
         self,

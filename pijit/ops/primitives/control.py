@@ -45,7 +45,7 @@ def _call_type(*operands: Type, function: Graph, count: int, sizes: Shape) -> tu
 
 
 class _TooDeep(SideExit, RecursionError):
-    """A backward pass cannot be redone in CPython, so there this reaches the user."""
+    """A recursion is too deep. A backward pass has no redo, so there the user sees this."""
 
 
 def _call(function: Callable[..., object], *inputs: object) -> object:

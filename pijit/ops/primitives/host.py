@@ -10,7 +10,7 @@ from pijit.ir.types import BOOL, Kind, Type
 
 
 class Host(Protocol):
-    """The Python side of one run of a graph, which host nodes call."""
+    """This is the Python side of one run of a graph, which host nodes call."""
 
     def call(self, slot: int, values: tuple[Any, ...]) -> object: ...
 

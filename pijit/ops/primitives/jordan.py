@@ -14,7 +14,7 @@ WORST_CONDITION = 1e7
 
 
 def are_defective(vectors: Value) -> Value:
-    """Tell, as a row, which eigenvalues of `eig` lack a vector of their own."""
+    """Return a mask of the eigenvalues of `eig` that lack an independent eigenvector."""
     conditions = mat.column_sums(mat.magnitudes(swap_last(inverse(vectors))))
     return ~(conditions < WORST_CONDITION)
 

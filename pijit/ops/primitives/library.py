@@ -45,7 +45,7 @@ def fallible(
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
-    """Make one that may reject its data, as `inv` does. An added last result tells of success."""
+    """Make a library primitive that may reject its data. An extra last result means success."""
 
     def infer_with_flag(*operands: Type, **attributes: object) -> tuple[Type, ...]:
         return *infer(*operands, **attributes), Type(BOOL, (), Kind.SCALAR)

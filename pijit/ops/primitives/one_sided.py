@@ -35,7 +35,10 @@ def _side(node: Node, like: Value) -> Value:
 
 
 def _one_sided(plain: Primitive, direction: int = 0) -> Primitive:
-    """`direction` is 1 for a maximum, -1 for a minimum, and 0 for the size of the first operand."""
+    """Make a form of `plain` whose slope at a tie is that of the side that its node names.
+
+    `direction` is 1 for a maximum, -1 for a minimum, and 0 for the size of the first operand.
+    """
 
     def vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
         assert plain.vjp

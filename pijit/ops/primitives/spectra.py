@@ -25,7 +25,7 @@ Slopes = Sequence[Value | None]  # a cotangent for each factor; None stands for 
 
 
 class Fraction(NamedTuple):
-    """A matrix of numerators. Element (i, j) is over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
+    """This holds numerators. Element (i, j) is over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
 
     over: str  # "gaps", "sums" or "values"
     numerators: Value
@@ -37,7 +37,7 @@ def denominators(over: str, values: Value) -> Value:
 
 
 class Spectrum(Protocol):
-    """The rule of one decomposition, whose *factors* are its results but for the success flag."""
+    """This is a decomposition's derivative rule. *Factors* are its results without the flag."""
 
     place: int  # the index of the values among the factors
 
