@@ -41,10 +41,6 @@ class GraphRecord(TypedDict):
     outputs: list[str]
 
 
-def print_graph(graph: Graph) -> str:
-    return "\n".join(code + comment for code, comment, _ in graph_lines(record_graph(graph)))
-
-
 def record_graph(graph: Graph) -> GraphRecord:
     return _Recorder(graph).graph(graph, is_backward=False)
 

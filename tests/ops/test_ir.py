@@ -14,7 +14,7 @@ from pijit.ir import sizes
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import PRIMITIVES, Graph, Position, Value
-from pijit.ir.printer import print_graph
+from pijit.ir.printer import graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.sizes import Condition, Symbol
 from pijit.ir.types import BOOL, FLOAT, Type
@@ -28,6 +28,10 @@ POINTS = [
     dict(zip((N, M, K), values, strict=True))
     for values in itertools.product((2, 3, 11), (0, 1, 7), (-5, 0, 4))
 ]
+
+
+def print_graph(graph):
+    return "\n".join(code + comment for code, comment, _ in graph_lines(record_graph(graph)))
 
 
 def random_size(rng, depth):

@@ -23,6 +23,7 @@ from pijit.ops.numpy.operands import (
 from pijit.ops.numpy.options import SEQUENCES, as_axis, as_dtype, as_flag, as_length, as_shape
 from pijit.ops.numpy.registry import implements
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.reductions import reduce_sum
 from pijit.ops.primitives.runtime import (
@@ -263,16 +264,9 @@ def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Va
     return el.where(has_zero, counter / intervals * span, counter * step)
 
 
-def above_diagonal(rows: Dim, columns: Dim, k: Int) -> Value:
-    """Return how far each position of a matrix lies above its k-th diagonal."""
-    row = move.reshaped(move.iota(length=rows), (rows, 1))
-    offset = as_size(k)
-    return move.iota(length=columns) - (row if offset == 0 else row + offset)
-
-
 @implements(np.eye)
 def eye(N: Int, M: Int | None = None, k: Int = 0, dtype: DTypeArg = None) -> Value:
-    height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
+    height = mat.heights(as_length(N), as_length(N if M is None else M), as_size(k))
     return el.cast(el.equal(height, 0), _own_or(dtype, FLOAT))
 
 
@@ -283,5 +277,5 @@ def identity(n: Int, dtype: DTypeArg = None) -> Value:
 
 @implements(np.tri)
 def tri(N: Int, M: Int | None = None, k: Int = 0, dtype: DTypeArg = None) -> Value:
-    height = above_diagonal(as_length(N), as_length(N if M is None else M), k)
+    height = mat.heights(as_length(N), as_length(N if M is None else M), as_size(k))
     return el.cast(height <= 0, _own_or(dtype, FLOAT))

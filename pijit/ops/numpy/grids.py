@@ -13,7 +13,7 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, DType, Kind
 from pijit.ops.numpy import shapes
 from pijit.ops.numpy.arguments import DTypeArg, Flag, Int, Ints, Key, Operand, Results
-from pijit.ops.numpy.creation import above_diagonal, arange, array, asarray, evenly_spaced
+from pijit.ops.numpy.creation import arange, array, asarray, evenly_spaced
 from pijit.ops.numpy.indexing import flatnonzero, nonzero
 from pijit.ops.numpy.operands import LONGEST_LITERAL, as_operand, common_dtype, fitted, with_kind
 from pijit.ops.numpy.options import SEQUENCES, as_dtype, as_flag, as_length, as_shape
@@ -22,6 +22,7 @@ from pijit.ops.numpy.scalars import operate
 from pijit.ops.numpy.ufuncs import real
 from pijit.ops.primitives import complexes
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.ordering import on_axis
 from pijit.ops.primitives.runtime import as_size, require, size_value, static_int
@@ -80,7 +81,7 @@ def _triangle_indices(upper: bool, n: Int, k: Int = 0, m: Int | None = None) -> 
         function = np.triu_indices if upper else np.tril_indices
         found = function(*map(static_int, (rows, offset, columns)))
         return tuple(current().literal(each, INT) for each in found)
-    height = above_diagonal(rows, columns, offset)
+    height = mat.heights(rows, columns, offset)
     return nonzero(height >= 0 if upper else height <= 0)
 
 

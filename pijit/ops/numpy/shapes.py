@@ -13,7 +13,7 @@ from pijit.ir.sizes import Dim, Shape, product
 from pijit.ir.types import INT, DType, Kind
 from pijit.ops.numpy.arguments import Axes, Axis, DTypeArg, Int, Ints, Operand, Results
 from pijit.ops.numpy.broadcasting import aligned, conformed
-from pijit.ops.numpy.creation import above_diagonal, array, asarray
+from pijit.ops.numpy.creation import array, asarray
 from pijit.ops.numpy.indexing import getitem, subscript
 from pijit.ops.numpy.operands import as_array, as_operand, common_dtype, with_kind
 from pijit.ops.numpy.options import (
@@ -28,6 +28,7 @@ from pijit.ops.numpy.options import (
 )
 from pijit.ops.numpy.registry import implements
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.reductions import cumsum, reduce_sum
 from pijit.ops.primitives.runtime import as_size, ensure, greatest, least, require, static_int
@@ -318,7 +319,7 @@ def _triangle(upper: bool, m: Operand, k: Int = 0) -> Value:
     x = as_array(m)
     if not x.shape:
         raise WouldRaise("a triangle needs at least one dimension")
-    height = above_diagonal(x.shape[-min(2, x.ndim)], x.shape[-1], k)
+    height = mat.heights(x.shape[-min(2, x.ndim)], x.shape[-1], as_size(k))
     return el.where(height >= 0 if upper else height <= 0, x, 0)
 
 
@@ -345,4 +346,4 @@ def diag(v: Operand, k: Int = 0) -> Value:
     side = x.shape[0] + row + column
     before, after = (move.filled(0, x.dtype, (count,)) for count in (column, row))
     by_column = x if offset == 0 else conformed(move.concatenate(before, x, after, axis=0), (side,))
-    return el.where(el.equal(above_diagonal(side, side, offset), 0), by_column, 0)
+    return el.where(el.equal(mat.heights(side, side, offset), 0), by_column, 0)

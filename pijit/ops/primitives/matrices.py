@@ -35,9 +35,10 @@ def as_factor(x: Value) -> Value:
     return move.reshaped(x, (*x.shape, 1, 1))
 
 
-def heights(rows: Dim, columns: Dim) -> Value:
-    """Return how far each position of a matrix lies above the diagonal."""
-    return move.iota(length=columns) - as_column(move.iota(length=rows))
+def heights(rows: Dim, columns: Dim, k: Dim = 0) -> Value:
+    """Return how far each position of a matrix lies above its k-th diagonal."""
+    column, row = move.iota(length=columns), as_column(move.iota(length=rows))
+    return column - (row if k == 0 else row + k)
 
 
 def on_diagonal(x: Value, elsewhere: Value | float = 0) -> Value:
