@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,10 @@ def split_method(target: Any) -> tuple[Any, tuple[Any, ...]]:
         if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             return function, (owner,)
     return target, ()
+
+
+def intercepts_attributes(kind: type) -> bool:
+    names = ("__getattribute__", "__class__")
+    members = (vars(base).get(name) for base in kind.__mro__ for name in names)
+    is_proxy = kind in weakref.ProxyTypes
+    return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)

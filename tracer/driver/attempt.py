@@ -70,7 +70,9 @@ class Attempt:
     def __init__(self, request: Request, strategy: Strategy) -> None:
         self._request, self._strategy = request, strategy
         self._builder = Builder(Graph(request.names.function))
-        self.reader = Reader(self._builder, request.history, request.tensors, strategy.spans)
+        self.reader = Reader(
+            self._builder, request.history, request.tensors, strategy.spans, strategy.packs_lists
+        )
         self.tracer = PythonTracer(self.reader, strategy)
         self.failure: Failure | None = None
         self.is_whole, self.fills_plain_arrays = True, False

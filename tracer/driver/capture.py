@@ -41,11 +41,18 @@ class Capture:
     updated: list[str]  # the guards' variables for the objects that it reads and then changes
     is_void: bool
     hint: Hint
+    packed_items: int  # those of lists, which each call copies into arrays
     raises: bool  # it stopped at an error that reaches the caller
 
     def costs(self) -> Costs:
         statements = len(self.guards.statements) + len(self.epilogue)
-        return total([ENTRY, GUARD.times(statements), costs_of(self.graph.nodes, self.hint)])
+        return total(
+            [
+                ENTRY,
+                GUARD.times(statements + self.packed_items),
+                costs_of(self.graph.nodes, self.hint),
+            ]
+        )
 
     def entry(self, runner: Any, counters: Any) -> Entry:
         """Generate the function that makes a call, and gives a result, an `Outcome` or `MISS`.
@@ -125,6 +132,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         updated=attempt.updated,
         is_void=is_void,
         hint=hint,
+        packed_items=reader.packed_items,
         raises=bool(failures) and failures[0].raises,
     )
 
@@ -150,6 +158,10 @@ def _last_attempt(
             raise
         if attempt.failure is None:
             return attempt, failures
+        if attempt.reader.packed_items and not strategy.has_own_cure(attempt.failure):
+            strategy.packs_lists, strategy.cures, strategy.unrolled = False, set(), {}
+            uncured = None
+            continue
         if uncured is None or _has_got_past(uncured, attempt.failure):
             uncured = attempt
         if strategy.add_a_cure(attempt.failure, attempt.tracer.has_looped):
@@ -162,6 +174,6 @@ def _last_attempt(
 
 
 def _has_got_past(earlier: Attempt, failure: Failure) -> bool:
-    """Return whether a generator that stopped an earlier attempt is no longer the trouble."""
+    """Return whether `earlier` failed on a paused generator, and `failure` has another cause."""
     assert earlier.failure
     return earlier.failure.error is Suspended and not failure.concerns_generator

@@ -19,7 +19,7 @@ from pijit.tracer.models.operators import call_special, getitem, is_run_time
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.iterators import Counted, Feed
 from pijit.tracer.state.kinds import class_of, is_object
-from pijit.tracer.state.rows import length_of
+from pijit.tracer.state.rows import length_of, require_changeable
 from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import (
     Args,
@@ -165,7 +165,7 @@ for _function in (list, tuple, itertools.chain, itertools.product, itertools.pai
 
 
 def _is_counted(thing: Thing) -> bool:
-    """Return whether it can be iterated over by position, as an iterator in use cannot."""
+    """Return whether a loop can take the thing's items by position, from the first one on."""
     if isinstance(thing, Made):
         return isinstance(thing.iterable, Array | Range | range)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
@@ -284,7 +284,13 @@ def call_container_method(
 
 
 def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
-    """Return the container that takes a change. An outside one keeps its guarded length."""
+    """Return the container that the method `name` should change, and note an outside change.
+
+    An outside container's length is guarded, so a method that may alter it is a break, unless it
+    only adds to a list.
+    """
+    if isinstance(owner, Rows):
+        require_changeable(owner)
     if isinstance(owner, Growing) and name in ("append", "extend"):
         tracer.effects.note_change(owner)
         return tracer.reader.force(tracer.memory.note(owner.tail, is_outside=True))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from pijit._support.errors import GradientError, Unsupported
 from pijit._support.nested import Parts
@@ -26,7 +26,8 @@ from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.overrides import copy_of
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.values import Array, Either, Replay, Sharing, Thing, View
+from pijit.tracer.state.rows import contents, holding
+from pijit.tracer.state.values import Array, Either, Replay, Rows, Sharing, Thing, View
 
 
 def _itself(thing: Thing) -> Thing:
@@ -45,6 +46,8 @@ class TracedSweep:
         self._tracer, self._memory = tracer, tracer.memory
         self.trees = TracedTrees(tracer)
         self._sources: list[Value] = []
+        self._lists: set[Value] = set()  # the sources that stand for lists of floats
+        self._copying: set[Node] = set()  # the nodes that make lists of them again
         self._weights: list[Array] = []
         self._weight_ids: set[int] = set()
         self._given: list[Value] = []  # the arrays among the arguments, if there are weights
@@ -65,6 +68,8 @@ class TracedSweep:
             leaf = _without_ints(leaf, "a result that is differentiated is an int")
         if isinstance(leaf, Array):
             return leaf.held.type
+        if _is_packed(leaf):
+            return contents(leaf).type
         if isinstance(leaf, Either):
             kinds = [class_of(each) for each in leaf.alternatives]
             if not all(issubclass(kind, float) for kind in kinds):
@@ -72,7 +77,15 @@ class TracedSweep:
             return Type(FLOAT, (), Kind.SCALAR)
         return self._value(leaf).type if isinstance(leaf, Size) else type_of(leaf)
 
-    def watch(self, leaf: Any) -> Array:
+    def watch(self, leaf: Any) -> Array | Rows:
+        if _is_packed(leaf):
+            self._sources.append(el.identity(contents(leaf), distinct=True))
+            self._lists.add(self._sources[-1])
+            start = len(nodes := self._tracer.builder.graph.nodes)
+            copy = self._memory.note(holding(leaf.item, self._sources[-1]))
+            self._copying.update(nodes[start:])
+            copy.is_packed = True
+            return copy
         self._sources.append(el.identity(self._value(leaf), distinct=True))
         watched = Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}))
         if arrays.is_mutable(leaf):
@@ -96,7 +109,7 @@ class TracedSweep:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Thing:
         graph, start = self._tracer.builder.graph, self._memory.now()
-        earlier = self._unaffected(graph.nodes)
+        earlier = self._unaffected(graph.nodes) - self._copying
         if self._weights:
             given = leaves(self._tracer.reader.force_all((args, kwargs)))
             self._given = [x.held for x in given if isinstance(x, Array)]
@@ -108,6 +121,10 @@ class TracedSweep:
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
         floats = {id(x): _without_ints(x) for x in results if isinstance(x, Array | Either)}
+        if any(map(_is_packed, results)) or (self._lists and self._tracer.reader.boxed_inputs):
+            raise Unsupported(
+                "list", "a list that was read as an array is a result or meets Tensors"
+            )
         self._results = {key: self._value(x) for key, x in floats.items() if self.type_of(x)}
         nodes = [node for node in graph.nodes if node not in earlier]
         nodes = bounded(nodes, self._sources, self.memory_budget)
@@ -214,22 +231,37 @@ class TracedSweep:
     def _fitted(self, given: Thing, like: Value) -> Value:
         return conformed(el.cast(self._value(given), like.dtype), like.shape)
 
-    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
+    def pull(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array | Rows]:
         results = self._as_returned([result for result, _ in seeds])
         cotangents = [self._fitted(dx, x) for x, (_, dx) in zip(results, seeds, strict=True)]
-        found = [*map(_like, self._linear.pull(results, cotangents), self._sources)]
+        found = [*map(self._like_source, self._linear.pull(results, cotangents), self._sources)]
         of_weights, others = found[: len(self._weights)], found[len(self._weights) :]
         return [*self.release(of_weights, are_of_weights=True), *self.release(others)]
 
+    def _like_source(self, derivative: Value, source: Value) -> Array | Rows:
+        if source in self._lists:
+            return self._memory.note(holding(Type(FLOAT, (), Kind.SCALAR), derivative))
+        return _like(derivative, source)
+
+    def _refuse_lists(self) -> None:
+        if self._lists:
+            raise Unsupported("list", "only a gradient takes a list that was read as an array")
+
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
+        self._refuse_lists()
         pairs = zip(tangents, self._sources, strict=True)
         fitted = [None if dx is None else self._fitted(dx, x) for dx, x in pairs]
         values = self._as_returned(results)
         return [*self.release([*map(_like, self._linear.push(values, fitted), values)])]
 
     def jacobian(self, results: Sequence[Any]) -> list[list[Array]]:
+        self._refuse_lists()
         rows = self._linear.jacobian(self._as_returned(results))
         return [*self.release([[*map(_like, row, self._sources)] for row in rows])]
+
+
+def _is_packed(thing: Thing) -> TypeGuard[Rows]:
+    return isinstance(thing, Rows) and thing.is_packed
 
 
 def _like(derivative: Value, primal: Value) -> Array:

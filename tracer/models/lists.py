@@ -10,13 +10,12 @@ import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size, larger, symbols_in
-from pijit.ir.types import Kind, type_of
+from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.indexing import getitem, position_in
 from pijit.ops.numpy.operands import from_python_numbers
@@ -28,10 +27,10 @@ from pijit.tracer.state.iterators import LONGEST_UNROLLED
 from pijit.tracer.state.kinds import class_of, parts_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.orders import one_of
-from pijit.tracer.state.rows import contents, holding, length_of, new_rows
+from pijit.tracer.state.rows import contents, holding, length_of, new_rows, packed
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout
-from pijit.tracer.state.values import Array, Growing, Rows, Source, Thing, Unread
+from pijit.tracer.state.values import Array, Growing, Rows, Thing, Unread
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 _NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
@@ -66,7 +65,7 @@ def _store(tracer: Tracer, rows: Rows, position: Dim, item: Thing, count: Dim = 
 
 
 def _note_layouts(tracer: Tracer, rows: Rows, item: Array) -> None:
-    """Add an item's layouts to the list's. A new one has open loops traced again."""
+    """Add an item's layouts to the list's. If one is new, the open loops are traced again."""
     before = _layouts(rows)
     new = (Layout.dense(each.order) for each in tracer.memory.orders.of(item).table.values())
     rows.layouts = list(dict.fromkeys([*rows.layouts, *new]))
@@ -98,16 +97,6 @@ def _filled(tracer: Tracer, items: Sequence[Thing], sample: Thing, home: Graph) 
     return rows
 
 
-def _packed(items: Sequence[object], kind: type) -> NDArray[np.generic] | None:
-    """Return the items as an array if all are numbers of that class and fit, and else None."""
-    if set(map(type, items)) != {kind}:
-        return None
-    try:
-        return np.array(items, kind)
-    except OverflowError:
-        return None
-
-
 def _read_at_once(tracer: Tracer, items: Sequence[Thing]) -> Rows | None:
     """Read a long outside sequence of numbers as one input, or return None if it is none."""
     reader, guards = tracer.reader, tracer.reader.guards
@@ -118,17 +107,11 @@ def _read_at_once(tracer: Tracer, items: Sequence[Thing]) -> Rows | None:
     reals = [x.real for x, at in pairs if type(x) is Unread and x.source == at]
     if len(reals) < len(items):
         return None
-    kind = type(reals[0])
-    type_ = type_of(reals[0]) if kind in _NUMBERS else None
-    if type_ is None or (real := _packed(reals, kind)) is None:
+    if type(reals[0]) not in _NUMBERS or packed(reals, type(reals[0])) is None:
         return None
-    name = guards.namespace.name
-    place = Source(f"{name(_packed)}({guards.load(source)}, {name(kind)})", source.label)
-    description = f"all of {source.label} are {kind.__name__}"
-    guards.require_text(f"{guards.load(place)} is not None", description)
     with tracer.builder.back_in(tracer.builder.root):
-        value = conformed(tracer.memory.value_of(reader.read(real, place)), (len(items),))
-        return tracer.memory.note(holding(type_, value))
+        type_, vector = reader.as_array(reals, source)
+        return tracer.memory.note(holding(type_, conformed(vector, (len(items),))))
 
 
 def repeated(tracer: Tracer, items: Thing, times: Thing) -> Rows | None:

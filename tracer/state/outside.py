@@ -9,12 +9,13 @@ import inspect
 import operator
 import types
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pijit._support.classes import intercepts_attributes
 from pijit._support.codegen import tuple_text
 from pijit._support.devices import is_array, is_on_device
 from pijit._support.errors import Unsupported, WouldRaise
@@ -28,9 +29,10 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
 from pijit.tracer.state.guards import Guards, Identities
-from pijit.tracer.state.iterators import LARGEST_CONTAINER
+from pijit.tracer.state.iterators import LARGEST_CONTAINER, LONGEST_UNROLLED
 from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, map_parts
 from pijit.tracer.state.overlaps import Span
+from pijit.tracer.state.rows import holding, packed
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -51,6 +53,7 @@ from pijit.tracer.state.values import (
 
 LARGEST_SYMBOLIC_INT = 2**40
 FAR_OFF = 10**8
+SHORTEST_PACKED = 8  # a shorter list is more likely to be a few parameters than data
 
 _OWN_INLINED_MODULES = (
     "pijit._jit",
@@ -60,6 +63,7 @@ _OWN_INLINED_MODULES = (
 )
 
 _PLAIN_NUMBERS = (bool, int, float, np.float64)
+_FLOATS = (float, np.float64)
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
 C = TypeVar("C")
 T = TypeVar("T", bound=Unread | Outside | Array | Growing)
@@ -76,7 +80,12 @@ class SharedReads(NamedTuple):
 
 class Reader:
     def __init__(
-        self, builder: Builder, history: SizeHistory, tensors: Tensors, spans: list[Span]
+        self,
+        builder: Builder,
+        history: SizeHistory,
+        tensors: Tensors,
+        spans: list[Span],
+        packs_lists: bool,
     ) -> None:
         self.builder, self.guards = builder, Guards()
         self.identities = Identities(self.guards)
@@ -89,6 +98,8 @@ class Reader:
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
         self.stored: dict[tuple[int, str], Thing] = {}  # globals and attributes, by owner's id
         self.shared_reads = SharedReads()
+        self.packed_items = 0  # of the lists that are read as arrays
+        self._packs_lists = packs_lists
         self._read: dict[str, Thing] = {}
         self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
@@ -269,12 +280,41 @@ class Reader:
                 self.guards.require("{0} == {1}", source, _EMPTY_CELL)
             content = NULL if real == _EMPTY_CELL else self.unread(real.cell_contents, place)
             stand_in = Cell(content, source)
+        elif self._is_better_packed(real, source):
+            stand_in = self._packed(real, source)
         elif source.label in self.history.growing or len(real) > LARGEST_CONTAINER:
             stand_in = self._holding((Growing if type(real) is list else Outside)(real, source))
         else:
             stand_in = self._container(real, source)
         self._shared[id(real)] = real, source, stand_in
         return stand_in
+
+    def _is_better_packed(self, real: Any, source: Source) -> bool:
+        """Return whether it is a list of floats that is very long, or has had other lengths."""
+        if type(real) is not list or len(real) < SHORTEST_PACKED or not self._packs_lists:
+            return False
+        varies = self.history.has_changed((source.label, 1, 0), len(real))  # as for its array
+        is_wanted = (varies or len(real) > LONGEST_UNROLLED) and type(real[0]) in _FLOATS
+        is_wanted &= source.label not in self.history.growing
+        return is_wanted and len(set(map(type, real))) == 1
+
+    def _packed(self, real: list[float], source: Source) -> Rows:
+        """Read a list of floats as one array, whose length may be symbolic."""
+        self.packed_items += len(real)
+        with self.builder.back_in(self.builder.root):
+            rows = holding(*self.as_array(real, source))
+        rows.source, rows.is_packed, self._container_sources[id(rows)] = source, True, source
+        return rows
+
+    def as_array(self, numbers: Sequence[object], source: Source) -> tuple[Type, Value]:
+        """Read numbers of one class as an input, and return their type and the vector."""
+        name, kind = self.guards.namespace.name, type(numbers[0])
+        place = Source(f"{name(packed)}({self.guards.load(source)}, {name(kind)})", source.label)
+        description = f"all of {source.label} are {kind.__name__}"
+        self.guards.require_text(f"{self.guards.load(place)} is not None", description)
+        vector, type_ = self.read(packed(numbers, kind), place), type_of(numbers[0])
+        assert isinstance(vector, Array) and type_
+        return type_, vector.held
 
     def _part_of_span(self, real: NDArray[np.generic], source: Source) -> Array:
         span, size = self._spans[id(real)], real.itemsize
@@ -427,13 +467,6 @@ class Reader:
             self.unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
             self._outside(real, source),
         )
-
-
-def intercepts_attributes(kind: type) -> bool:
-    names = ("__getattribute__", "__class__")
-    members = (vars(base).get(name) for base in kind.__mro__ for name in names)
-    is_proxy = kind in weakref.ProxyTypes
-    return is_proxy or any(type(member) in (types.FunctionType, property) for member in members)
 
 
 def is_switch(value: object) -> bool:

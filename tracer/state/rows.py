@@ -1,5 +1,11 @@
 """A list that changes at run time lives in a buffer, with one row for each item."""
 
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Type
@@ -36,3 +42,18 @@ def in_use(rows: Rows) -> Value:
 def feeds(source: Feed) -> bool:
     """Return whether an iterator takes items from a list that changes at run time."""
     return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)
+
+
+def packed(items: Sequence[object], kind: type) -> NDArray[np.generic] | None:
+    """Return the items as an array if all are numbers of that class and fit, and else None."""
+    if set(map(type, items)) != {kind}:
+        return None
+    try:
+        return np.array(items, kind)
+    except OverflowError:
+        return None
+
+
+def require_changeable(rows: Rows) -> None:
+    if rows.is_packed:
+        raise Unsupported("list", "a list that was read as an array is changed")

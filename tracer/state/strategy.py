@@ -16,17 +16,17 @@ _CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form
 
 
 class TryAgain(Exception):
-    """The strategy, or the history of sizes, has changed."""
+    """The trace must start again, because the strategy or the history of sizes has changed."""
 
 
 class OutOfTime(BaseException):
-    """A trace has used up its budget. As an `Exception` it would count as a fault of the tracer."""
+    """A trace has used up its budget. This is no `Exception`, which would count as a fault."""
 
     site: Site = ()  # where the trace had got to
 
 
 class Cure(enum.Enum):
-    """A way to trace that has a cost, and so is taken only if it spares a break."""
+    """A cure is a costlier way to trace, which is taken only if it spares a break."""
 
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
     CARRY_ARRAYS = enum.auto()  # no rebound name keeps its buffer; see `control/recycling.py`
@@ -43,6 +43,7 @@ class Strategy:
     library: str | None  # that of the jitted function
     has_tensors: bool = False  # no gradient could follow values that leave in mid-graph
     has_hosts: bool = True
+    packs_lists: bool = True  # an outside list of floats may be read as one array
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
     cures: set[Cure] = field(default_factory=set)
@@ -59,10 +60,12 @@ class Strategy:
     def must_unroll(self, header: Block) -> bool:
         return Cure.UNROLL_ALL in self.cures or header in self.unrolled
 
+    def has_own_cure(self, failure: Failure) -> bool:
+        return not self.cures.issuperset(self._own_cures(failure))
+
     def may_unroll_for(self, failure: Failure) -> bool:
         """Return whether unrolling a loop is the next thing to try against this failure."""
-        has_own_cure = not self.cures.issuperset(self._own_cures(failure))
-        is_open = failure.why not in self.breaks.values() and not has_own_cure
+        is_open = failure.why not in self.breaks.values() and not self.has_own_cure(failure)
         return is_open and failure.why.kind in _CURED_BY_UNROLLING
 
     def _own_cures(self, failure: Failure) -> list[Cure]:

@@ -95,7 +95,7 @@ class Result(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A choice gives an array's layout for each setting of some run-time tags. Most have none."""
+    """This gives an array's layout for each setting of its run-time tags, if it has any."""
 
     tags: tuple[Value | None, ...]
     table: dict[tuple[int, ...], Layout]
@@ -146,6 +146,7 @@ class Rows(Symbolic):
     item: Type
     has_outer_items: bool = False  # arrays that are also known by another name
     is_iterated: bool = False
+    is_packed: bool = False  # it is a copy of an outside list that is only read
     source: Source | None = None  # if it stands for an outside list
     replaces: list[Thing] | None = None  # the tracer's own list, which then holds only this
     repetition: tuple[Graph, Thing, Dim] | None = None  # where it is still `[item] * count`
