@@ -222,18 +222,23 @@ class Writer:
         operands = list(map(self._use, node.inputs))
         if node.function:
             name, sizes = self._function(node.function, node), map(render, node.attributes["sizes"])
-            call = self.namespace.name(node.primitive.numpy) + tuple_text([name, *operands, *sizes])
+            passed = [name, name, *operands, *sizes]
+            call = self.namespace.name(node.primitive.numpy) + tuple_text(passed)
         else:
             assert self._recursing
-            call = self._recursing[0] + tuple_text([*operands, *self._recursing[1]])
+            name, own_sizes = self._recursing
+            call = name + tuple_text([name, *operands, *own_sizes])
         self._line(f"{tuple_text(self._define(node.outputs))} = {call}")
 
     def _function(self, function: Graph, call: Node) -> str:
-        """Write the definition of a function, and return its name."""
+        """Write the definition of a function, and return its name.
+
+        It is passed to itself, since in its own closure it would keep the run's arrays in a cycle.
+        """
         sizes = [symbol.name for symbol in bindings(function, call.attributes["sizes"])]
         name, outer = f"f{next(self._numbers)}", self._recursing
         parameters = self._define(function.inputs[: len(call.inputs)])
-        self._line(f"def {name}{tuple_text([*parameters, *sizes])}:")
+        self._line(f"def {name}{tuple_text([name, *parameters, *sizes])}:")
         self._recursing, self._depth = (name, sizes), self._depth + 1
         self._line("poll(False)")
         self._nodes(function)
