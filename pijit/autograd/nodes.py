@@ -14,7 +14,7 @@ from pijit.executor.observing import TOOLS, present_position
 class Slot:
     """Where the gradient of one value gathers: an output of a node, or a leaf."""
 
-    __slots__ = ("hooks", "index", "keeper", "node")
+    __slots__ = ("__weakref__", "hooks", "index", "keeper", "node")
 
     def __init__(self, node: FunctionNode | None = None, index: int = 0) -> None:
         self.node, self.index = node, index

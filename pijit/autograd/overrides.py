@@ -1,6 +1,7 @@
 """`stop_gradient` and `custom_vjp`, on real values."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -77,7 +78,7 @@ def with_rule(
         raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
     out = LIFTING.outline(result)
     rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
-    node = FunctionNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
+    node = _RuleNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
     (turns.enlist if communicates else turns.keep_in_order)(node)
     results = out.leaves()
     for number, leaf in enumerate(results):
@@ -85,7 +86,7 @@ def with_rule(
             slot = Slot(node, number) if rule.edges or communicates else None
             results[number] = Tensor._of(copy.copy(data_of(leaf)), slot)
     if has_second_order(rule.edges):
-        rule.results = [*map(_snapshot, results)]
+        rule.link_results(node, results)
     return out.with_leaves(results)
 
 
@@ -127,6 +128,10 @@ def _refuse_mixed(cotangents: Cotangents, records: bool) -> Gradients:
     return []
 
 
+class _RuleNode(FunctionNode):
+    __slots__ = ("__weakref__",)
+
+
 class _Rule:
     def __init__(
         self,
@@ -140,13 +145,30 @@ class _Rule:
         self._follow, self._name, self._bprop, self._kwargs = follow, name_of(f), bprop, kwargs
         given, results = args.leaves(), out.leaves()
         self._args = TREES.outline(args.with_leaves(map(_snapshot, given)))
-        self.results = [_snapshot(data_of(leaf)) for leaf in results]
-        self._out = TREES.outline(out.with_leaves(self.results))
+        self._results: list[Any] = [_snapshot(data_of(leaf)) for leaf in results]
+        self._out = TREES.outline(out.with_leaves(self._results))
         self._active = [n for n, leaf in enumerate(given) if needs_gradient(leaf)]
         # The function may also have read Tensors by itself. Their gradients are the usual ones.
         self._passed = [n for n, leaf in enumerate(results) if needs_gradient(leaf)]
         sources = [*(given[n] for n in self._active), *(results[n] for n in self._passed)]
         self.edges = tuple(tensor._slot for tensor in sources)
+        self._node: Callable[[], FunctionNode | None] = lambda: None
+        self._slots = weakref.WeakValueDictionary[int, Slot]()
+
+    def link_results(self, node: _RuleNode, results: list[Any]) -> None:
+        """Let a second derivative pass through the results that the rule is given.
+
+        The links are weak, since the node holds the rule.
+        """
+        self._node = weakref.ref(node)
+        self._slots.update((n, x._slot) for n, x in enumerate(results) if needs_gradient(x))
+
+    def _linked_results(self) -> list[object]:
+        node, slot = self._node(), self._slots.setdefault
+        return [
+            Tensor._of(leaf, slot(n, Slot(node, n))) if node and _is_inexact(leaf) else leaf
+            for n, leaf in enumerate(self._results)
+        ]
 
     def pull_back(self, cotangents: Cotangents, records: bool) -> Gradients:
         def cotangent(number: int, leaf: object) -> object:
@@ -158,8 +180,8 @@ class _Rule:
 
         primals, copied = self._args.leaves(), _snapshot if records else _plain_copy
         given = self._args.with_leaves(map(copied, primals))
-        out = self._out.with_leaves(map(copied, self.results))
-        dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self.results))
+        out = self._out.with_leaves(map(copied, self._linked_results()))
+        dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self._results))
         gradients = self._leaves(self._follow(self._bprop)(*given, out, dout, **self._kwargs))
         if not records and any(IS_OF_INTEREST.get()(gradients[n]) for n in self._active):
             raise RuleHasHistory

@@ -82,6 +82,8 @@ def recording(callee: Follow) -> Iterator[None]:
         del shadows.LIVE[id(active)]
         if WITHIN.get() is Within.TRANSFORM or active.has_items:
             restore_arrays(active.touched.values())
+        active.touched.clear()  # a seal among these refers back to the recording
+        active.handles.clear()
 
 
 def tensors(is_recording: bool) -> Tensors:

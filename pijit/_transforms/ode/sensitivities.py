@@ -5,6 +5,7 @@ order 8 and damps stiff modes.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from pijit._transforms.ode.stepping import between
 from pijit._transforms.ode.system import Floats
 
 _MOST_PASSES = 4
+
+FloatsAt = Callable[..., Floats]
 
 
 def _tableau() -> Floats:
@@ -30,8 +33,6 @@ class Sensitivities:
         self._first = np.eye(size, self._count + size * with_start, self._count)
         self._legs = list(path.legs(range(len(path.problem.times))))
         self._leg = self._legs[0]
-        self._jacobians = functools.lru_cache(64)(self._evaluate)
-        self._step = functools.lru_cache(2048)(self._solve)
 
     def settled(self) -> Floats:
         """Return the derivatives in the parameters, and then in the start, by output and state.
@@ -39,15 +40,19 @@ class Sensitivities:
         Errors count against each element's largest value, whatever its units. So a rough pass finds
         those, and passes follow until the guess was not far too large.
         """
-        found, peaks = self._march(None)
+        # As attributes, these caches would form a cycle that holds the user's right-hand side.
+        jacobians = functools.lru_cache(64)(self._evaluate)
+        solve = functools.lru_cache(2048)(functools.partial(self._solve, jacobians))
+        advance = functools.partial(self._advance, solve)
+        found, peaks = self._march(advance, None)
         for _ in range(_MOST_PASSES):
             guess = peaks
-            found, peaks = self._march(guess)
+            found, peaks = self._march(advance, guess)
             if (guess <= 10 * peaks).all():
                 break
         return found
 
-    def _march(self, guess: Floats | None) -> tuple[Floats, Floats]:
+    def _march(self, advance: FloatsAt, guess: Floats | None) -> tuple[Floats, Floats]:
         path, found, outputs = self._path, self._first, []
         peaks, knots = np.abs(found), path.knots[:: panels.KNOTS_IN_A_PANEL]
         rtol, faintest = path.problem.tolerances.relative, path.faintest[:, None]
@@ -59,7 +64,7 @@ class Sensitivities:
 
         for leg in self._legs:
             self._leg, edges = leg, [leg.start, *between(knots, leg.start, leg.stop), leg.stop]
-            for found in panels.marched(self._advance, found, edges, allowed):  # noqa: B020
+            for found in panels.marched(advance, found, edges, allowed):  # noqa: B020
                 peaks = np.fmax(peaks, np.abs(found))
             outputs += [found] * len(leg.rows)
             if leg.switch:
@@ -68,19 +73,21 @@ class Sensitivities:
                 found = found + leg.switch.jumps.T @ delays
         return np.array(outputs), peaks
 
-    def _advance(self, found: Floats, start: float, stop: float, is_jiggled: bool) -> Floats:
+    def _advance(
+        self, solve: FloatsAt, found: Floats, start: float, stop: float, is_jiggled: bool
+    ) -> Floats:
         if start == stop:
             return found
-        step, size = self._step(start, stop, is_jiggled), len(found)
+        step, size = solve(start, stop, is_jiggled), len(found)
         new = step[:, :size] @ found
         new[:, : self._count] += step[:, size:]
         return new
 
-    def _solve(self, start: float, stop: float, is_jiggled: bool) -> Floats:
+    def _solve(self, jacobians: FloatsAt, start: float, stop: float, is_jiggled: bool) -> Floats:
         """Return the derivative of the state at `stop` in that at `start`, then in `p`."""
         size = len(self._first)
         nodes = panels.nodes_of(start, stop, is_jiggled)
-        both = np.array([self._jacobians(*node) for node in nodes])
+        both = np.array([jacobians(*node) for node in nodes])
         blocks = np.einsum("ab,bij->aibj", (stop - start) * self._tableau, both)
         matrix = np.eye(5 * size) - blocks[..., :size].reshape(5 * size, -1)
         forcing = blocks[..., size:].sum(axis=2).reshape(5 * size, self._count)

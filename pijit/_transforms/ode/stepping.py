@@ -64,13 +64,16 @@ def pieces(
         solver = LSODA(
             lambda lapse, y: slope(origin + lapse, y), 0.0, y, span, first, 0.0, longest, **options
         )
-        while solver.status == "running":
-            solver.step()
-            if solver.status == "failed" or not np.isfinite(solver.y).all():
-                raise GradientError(_INACCURATE)
-            t = stop if solver.status == "finished" else min(origin + solver.t, stop)
-            state = functools.partial(_since, origin, solver.dense_output())
-            yield _Step(Piece(t, state), solver.y, longest < np.inf)
+        try:
+            while solver.status == "running":
+                solver.step()
+                if solver.status == "failed" or not np.isfinite(solver.y).all():
+                    raise GradientError(_INACCURATE)
+                t = stop if solver.status == "finished" else min(origin + solver.t, stop)
+                state = functools.partial(_since, origin, solver.dense_output())
+                yield _Step(Piece(t, state), solver.y, longest < np.inf)
+        finally:
+            vars(solver).clear()  # it refers to itself, and through `slope` to the user's arrays
 
     t, passed, count = 0.0, 0, 0
     run = steps(t, y, times[-1])
