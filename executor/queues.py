@@ -57,9 +57,8 @@ class WorkQueue:
         """Raise the oldest error of a task, once, unless this is the queue's own thread."""
         if self._errors and threading.current_thread() is not self._thread:
             with self._changed:
-                error = self._errors.popleft() if self._errors else None
-            if error is not None:
-                raise error
+                if self._errors:
+                    raise self._errors.popleft()  # a name for it would close a cycle
 
     def _work(self) -> None:
         while True:

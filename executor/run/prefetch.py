@@ -155,8 +155,10 @@ class _Actor(Generic[T]):
             if self._mailbox:
                 self._changed.notify_all()
                 return self._mailbox.popleft()
-            error, self._error = self._error, None
-        raise error if error and not self._is_closed else StopIteration
+            try:
+                raise self._error if self._error and not self._is_closed else StopIteration
+            finally:
+                self._error = None
 
     def _has_news(self) -> bool:
         return bool(self._mailbox) or self._has_ended or self._is_closed
