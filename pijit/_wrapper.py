@@ -146,9 +146,9 @@ def compiled(
     context = Context(settings.choose_backend(keywords["backend"]), keywords["wait"])
     if context.backend == "cuda" and not settings.disabled():
         devices.require_gpu()
-    dispatcher = Dispatcher(function, options, context, home)
+    dispatcher = Dispatcher(options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
-    jitted = Jitted(function if is_lazy else _caller(dispatcher, lambda: itself()))
+    jitted = Jitted(function if is_lazy else _caller(dispatcher, function, lambda: itself()))
     itself = weakref.ref(jitted)
     vars(jitted).update(vars(like) if isinstance(like, types.FunctionType) else {})
     jitted.imitate(like, function, make, keywords)
@@ -158,8 +158,10 @@ def compiled(
     return jitted
 
 
-def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[..., Any]:
-    function, context, root = dispatcher.function, dispatcher.context, dispatcher.root
+def _caller(
+    dispatcher: Dispatcher, function: Any, wrapper: Callable[[], Any]
+) -> Callable[..., Any]:
+    context, root = dispatcher.context, dispatcher.root
     entries, referee = root.entries, dispatcher.referee
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -169,7 +171,7 @@ def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[...,
                 return plain(*args, **kwargs)
         try:
             if referee.is_watching:
-                return _timed(dispatcher, args, kwargs)
+                return _timed(dispatcher, function, args, kwargs)
             seen, result = len(entries), MISS
             try:
                 for entry in entries:
@@ -179,8 +181,8 @@ def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[...,
                             return result
                         break
             except SideExit as reason:
-                result = reason.with_traceback(None)
-            return _rest_of_call(dispatcher, result, seen, args, kwargs)
+                result = reason.detached()
+            return _rest_of_call(dispatcher, result, seen, function, args, kwargs)
         except BaseException as error:
             session.hide_own_frames(error)
             raise
@@ -188,7 +190,7 @@ def _caller(dispatcher: Dispatcher, wrapper: Callable[[], Any]) -> Callable[...,
     return call
 
 
-def _timed(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _timed(dispatcher: Dispatcher, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Make a call in the way that the referee asks for, and tell it the time."""
     referee, is_alone = dispatcher.referee, not dispatcher.open_calls
     began = time.perf_counter()
@@ -197,7 +199,7 @@ def _timed(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]
     if (waits or referee.runs_plain) and not _may_meet_tensors(args, kwargs):
         dispatcher.open_calls += 1
         try:
-            result = dispatcher.function(*args, **kwargs)
+            result = function(*args, **kwargs)
         finally:
             dispatcher.open_calls -= 1
         if waits:
@@ -207,7 +209,7 @@ def _timed(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]
             dispatcher.report(reports.of_slow_graphs(dispatcher.home))
         return result
     before = dispatcher.disturbances
-    result = _rest_of_call(dispatcher, MISS, 0, args, kwargs)
+    result = _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
     is_typical = is_alone and is_idle and before == dispatcher.disturbances
     note = referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call
     note(time.perf_counter() - began)
@@ -219,10 +221,10 @@ def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def _rest_of_call(
-    dispatcher: Dispatcher, result: Any, seen: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    dispatcher: Dispatcher, result: Any, seen: int, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """Go on with a call in which `seen` entries have been tried, and have given `result`."""
-    function, root = dispatcher.function, dispatcher.root
+    root = dispatcher.root
     is_first = not dispatcher.open_calls
     dispatcher.open_calls += 1
     is_urgent = is_first and dispatcher.begin_call()
@@ -234,11 +236,11 @@ def _rest_of_call(
             try:
                 result = root.enter(function, args, kwargs, seen)
             except SideExit as reason:
-                result = reason.with_traceback(None)
+                result = reason.detached()
             else:
                 if result is not VOID and type(result) is not Outcome:
                     return result
-        return session.finish(dispatcher, result, args, kwargs)
+        return session.finish(dispatcher, result, function, args, kwargs)
     finally:
         dispatcher.open_calls -= 1
         if is_first:

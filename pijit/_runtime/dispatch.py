@@ -69,12 +69,13 @@ class Options:
 
 
 class Dispatcher:
-    """It holds one jitted function's points and plans, with its budget and its reports."""
+    """It holds one jitted function's points and plans, with its budget and its reports.
 
-    def __init__(
-        self, function: Any, options: Options, context: Context, home: Position | None
-    ) -> None:
-        self.function, self.options, self.context, self.home = function, options, context, home
+    It is part of cycles, so it must not hold the function, whose closure would then be freed late.
+    """
+
+    def __init__(self, options: Options, context: Context, home: Position | None) -> None:
+        self.options, self.context, self.home = options, context, home
         self.name = options.names.function
         self.root = Point(self, options.names, home, is_outermost=True)
         has_choice = context.backend == "c" and not (context.wait or options.fullgraph)

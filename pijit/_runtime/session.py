@@ -6,6 +6,7 @@ no stack depth. With Tensors about, the variants also pass their operations to t
 
 import contextlib
 import functools
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -38,6 +39,7 @@ _SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=Non
 def finish(
     dispatcher: Dispatcher,
     start: Any,
+    function: Any,
     args: Any,
     kwargs: dict[str, Any],
     session: "Session | None" = None,
@@ -46,18 +48,32 @@ def finish(
     session = session or Session(dispatcher)
     token = _SESSION.set(session)
     try:
-        result = session.finish(start, args, kwargs)
+        result = session.finish(start, function, args, kwargs)
     except BaseException as error:
         dispatcher.settle_fault(is_excused=True)
         if isinstance(error, ValueError) and isinstance(error.__cause__, GradientError):
-            raise error.__cause__ from None  # NumPy wraps it in `plain[i] = tensor`
+            raise _taken_cause(error) from None  # NumPy wraps it in `plain[i] = tensor`
         raise
     finally:
         _SESSION.reset(token)
-        session.scope.close()
+        _close(session.scope)
     dispatcher.context.native_calls += session.is_native is True
     dispatcher.settle_fault(is_excused=False)
     return result
+
+
+def _taken_cause(error: BaseException) -> Any:
+    """Take an error's cause from it, since raising that would otherwise close a cycle."""
+    cause, error.__cause__ = error.__cause__, None
+    return cause
+
+
+def _close(scope: contextlib.ExitStack) -> None:
+    try:
+        scope.close()
+    except GradientError as error:
+        traceback.clear_frames(error.__traceback__)  # an ExitStack's own frame holds the error
+        raise
 
 
 def hide_own_frames(error: BaseException) -> None:
@@ -118,8 +134,8 @@ class Session:
         self._is_given_tensors = False
         self._is_put_off = False  # the call began in CPython for want of a graph
 
-    def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        dispatcher, function = self._dispatcher, self._dispatcher.function
+    def finish(self, start: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        dispatcher = self._dispatcher
         # A graph that ran had no need of them, but a collective in the rest of the call has.
         may_matter = not isinstance(start, Outcome) or bool(collectives.TRANSPORT)
         if may_matter and not dispatcher.options.is_transform and _meets_tensors(args, kwargs):

@@ -42,3 +42,8 @@ class SideExit(Exception):
         self.shown = 0  # how many prints and the like must then be skipped
         self.draws: list[object] = []  # of each random draw: its generator, method and result
         self.received: list[object] = []  # the results of collectives, which must not run again
+
+    def detached(self) -> "SideExit":
+        """Return it without its traceback and causes, whose frames would keep it in a cycle."""
+        self.__cause__ = self.__context__ = None
+        return self.with_traceback(None)

@@ -1,7 +1,7 @@
 """`collect` turns jitted functions and Tensors into records of the stages that are asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pijit._runtime.dispatch import Dispatcher, Variant
 from pijit._runtime.reports import Report
@@ -51,7 +51,7 @@ def collect(
             own = {dispatcher.name, *aliases} - {""}
             names = own | {function for _, _, function in _places(dispatcher)}
             if chosen.admits(*names):
-                found.append(_function(dispatcher, whole if chosen.admits(*own) else chosen))
+                found.append(_function(subject, whole if chosen.admits(*own) else chosen))
         offered |= names
     if unknown := set(functions or ()) - offered:
         choices = ", ".join(sorted(offered)) or "none"
@@ -66,8 +66,9 @@ def _places(dispatcher: Dispatcher) -> set[Place]:
     return {place for position in positions for place in places_of(position)}
 
 
-def _function(dispatcher: Dispatcher, chosen: _Filter) -> records.Function:
-    codes = sources.traced_code(dispatcher, _places(dispatcher))
+def _function(jitted: Any, chosen: _Filter) -> records.Function:
+    dispatcher = dispatcher_of(jitted)
+    codes = sources.traced_code(jitted.plain, dispatcher, _places(dispatcher))
     codes = [code for code in codes if chosen.admits(code.co_name)]
     reports = list(dispatcher.reports.items()) if "breaks" in chosen.stages else []
     return records.Function(

@@ -12,13 +12,15 @@ from pijit.dump.records import Bytecode, Excerpt, Instruction
 from pijit.ir.printer import Place
 
 
-def traced_code(dispatcher: Dispatcher, places: Iterable[Place]) -> list[CodeType]:
+def traced_code(
+    function: object, dispatcher: Dispatcher, places: Iterable[Place]
+) -> list[CodeType]:
     """Return the user's functions that are guarded, and all others that hold one of the places."""
     planned = [plan.code for plan in list(dispatcher.plans.values())]
     guarded = [x for each in list(dispatcher.variants) for x in each.guards.namespace.objects()]
-    known = [code_of(dispatcher.function), *planned, *guarded]
+    known = [code_of(function), *planned, *guarded]
     outermost = [code for code in known if isinstance(code, CodeType)]
-    named = {(file, function) for file, _, function in places}
+    named = {(file, name) for file, _, name in places}
     home = dispatcher.home
     found = {
         (code.co_filename, code.co_firstlineno, code.co_name, _last_line(code)): code

@@ -156,7 +156,7 @@ class Watcher:
             self._history_at(place.point).observe(place.variables)
         own = _Session(self, stays_in_cpython or is_plain)
         graphs, began = len(dispatcher.variants), time.thread_time()
-        result = session.finish(dispatcher, place, (), {}, own)
+        result = session.finish(dispatcher, place, place.function, (), {}, own)
         if is_timed and self.paused_until is None and graphs == len(dispatcher.variants):
             (trial.plain if is_plain else trial.native).append(time.thread_time() - began)
             if trial.has_failed:
@@ -218,7 +218,7 @@ class _Session(session.Session):
         self._watcher, self._stays_in_cpython = watcher, stays_in_cpython
         self._latest_exit: SideExit | None = None
 
-    def finish(self, start: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def finish(self, start: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         outcome = self._enter(start)
         if not outcome.places:
             return outcome.result
@@ -233,7 +233,7 @@ class _Session(session.Session):
         return super()._is_recording()
 
     def _note_exit(self, reason: SideExit) -> None:
-        self._latest_exit = reason.with_traceback(None)
+        self._latest_exit = reason.detached()
         if not isinstance(reason, NotCompiled):
             super()._note_exit(reason)
 
