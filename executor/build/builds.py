@@ -59,7 +59,7 @@ class _Request:
 _pending: dict[_Request, None] = {}  # an ordered set
 _useless_compilers: set[tuple[str, ...]] = set()
 _loading = ForkSafeLock()
-_own_code = functools.cache(fingerprints.own_code)
+own_code = functools.cache(fingerprints.own_code)
 
 
 def request_kernel(
@@ -126,7 +126,7 @@ def _terms() -> Terms:
     return Terms(
         compiler,
         settings.compile_time_limit(),
-        _own_code(),
+        own_code(),
         repr((fingerprints.machine(), np.__version__, program)),
         cache.usable_folder(),
         settings.cache_size(),

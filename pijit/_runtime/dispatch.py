@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from pijit._runtime import entries, reports, tiers
+from pijit._runtime import entries, reports, tiers, traces
 from pijit._runtime.gates import Gate
 from pijit._support import settings, timeline
 from pijit._support.errors import GraphBreakError
@@ -349,8 +349,7 @@ class Point:
         )
         start, steps = time.thread_time(), budget.steps() if budget else None
         try:
-            with rounding.exact(dispatcher.context.is_automatic):
-                captured = capture(request._replace(steps=steps), options.fullgraph)
+            captured = self._captured(request._replace(steps=steps))
         except OutOfTime as error:
             self._wanted = tiers.REGROWTH * max(time.thread_time() - start, self._wanted)
             dispatcher.report(reports.of_postponement(self.position))
@@ -371,6 +370,16 @@ class Point:
         if budget and captured.is_void:
             budget.fine(self._trace_seconds[-1])
         return self._adopt(captured, is_recording, (function, args, kwargs))
+
+    def _captured(self, request: Request) -> Capture:
+        """Return a capture for the call: an earlier process's if that fits, or else a new one."""
+        options, is_exact = self._dispatcher.options, self._dispatcher.context.is_automatic
+        stored = traces.Shelf(request, self.position, options, is_exact, len(self._trace_seconds))
+        if (captured := stored.load()) is None:
+            with rounding.exact(is_exact):
+                captured = capture(request, options.fullgraph)
+            stored.store(captured)
+        return captured
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
         dispatcher = self._dispatcher

@@ -15,7 +15,7 @@ from pijit.executor.run.program import NotCompiled
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Graph
 from pijit.tracer.driver.capture import Capture
-from pijit.tracer.driver.costs import Costs, costs_of
+from pijit.tracer.driver.costs import Costs
 from pijit.tracer.state.breaks import Break
 from pijit.tracer.state.strategy import OutOfTime
 
@@ -116,10 +116,7 @@ def unless_hopeless(captured: Capture) -> Capture:
     call = next(
         (node for node in inner if node.primitive.is_call and "gives" in node.attributes), None
     )
-    if (
-        call is None
-        or (costs := costs_of(captured.graph.nodes, captured.hint)).native < costs.plain
-    ):
+    if call is None or captured.work.native < captured.work.plain:
         return captured
     why = Break("host-call", f"{call.attributes['name']}() would slow a native loop", call.position)
     return replace(captured, is_void=True, breaks=[why], sites=[])

@@ -1,6 +1,8 @@
 """These tools make Python functions from generated text or code."""
 
 import ast
+import itertools
+import re
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,9 +17,15 @@ class Namespace:
 
     def name(self, thing: object) -> str:
         if id(thing) not in self._names:
-            self._names[id(thing)] = name = f"k{len(self._names)}"
+            names = (f"k{number}" for number in itertools.count(len(self._names)))
+            self._names[id(thing)] = name = next(x for x in names if x not in self._globals)
             self._globals[name] = thing
         return self._names[id(thing)]
+
+    def named_in(self, statements: Iterable[str]) -> dict[str, object]:
+        """Return the objects that these statements may refer to, by their names."""
+        names = set(re.findall(r"\bk\d+\b", "\n".join(statements)))
+        return {name: self._globals[name] for name in sorted(names & self._globals.keys())}
 
     def objects(self) -> list[object]:
         return list(self._globals.values())

@@ -3,6 +3,7 @@
 import abc
 import inspect
 import itertools
+import operator
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -62,6 +63,7 @@ class Tracer(Trace, abc.ABC):
     def __init__(self, reader: Reader, strategy: Strategy) -> None:
         super().__init__(reader, strategy)
         self.effects, self.slots = Effects(self), Slots(reader.guards.namespace.define)
+        self.has_seen_hashes = False  # in the order of a set, which differs between processes
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
@@ -110,6 +112,8 @@ class Tracer(Trace, abc.ABC):
 
     def evaluate(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Thing:
         """Run a step for real. If it fails here, it fails in the user's code as well."""
+        if function is not operator.contains:
+            self.has_seen_hashes |= any(type(arg) in (set, frozenset) for arg in args)
         try:
             with np.errstate(all="raise"):
                 result: Thing = function(*args, **kwargs)

@@ -50,6 +50,8 @@ from pijit.tracer.state.values import (
     Unread,
 )
 
+SlotText = tuple[list[str], Position | None]  # the statements, and where they seem to be
+
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
 _DICT_VIEWS: dict[type, Target] = {
     type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
@@ -312,21 +314,21 @@ class SlotRecipe(Recipe):
 class Slots:
     """This holds the code of a graph's slots. Most never run, so each is compiled on first use."""
 
-    def __init__(self, define: Callable[..., Target]) -> None:
+    def __init__(self, define: Callable[..., Target], texts: Iterable[SlotText] = ()) -> None:
         self._define = define
-        self._texts: list[tuple[list[str], Position | None]] = []
+        self.texts = list(texts)
         self._functions: dict[int, Target] = {}
 
     def __len__(self) -> int:
-        return len(self._texts)
+        return len(self.texts)
 
     def add(self, recipe: SlotRecipe, position: Position | None = None) -> int:
-        self._texts.append((recipe.statements, position))
-        return len(self._texts) - 1
+        self.texts.append((recipe.statements, position))
+        return len(self.texts) - 1
 
     def function(self, slot: int) -> Target:
         if slot not in self._functions:
-            statements, position = self._texts[slot]
+            statements, position = self.texts[slot]
             parameters, disguise = ["invocation", "operands"], position and position[:3]
             self._functions[slot] = self._define("slot", parameters, statements, disguise)
         return self._functions[slot]

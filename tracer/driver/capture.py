@@ -1,6 +1,7 @@
 """Tracing as much of a call as can be traced: attempts, until one finds a way round each break."""
 
 import itertools
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,11 @@ from pijit._support.codegen import tuple_text
 from pijit._support.company import claiming, has_other_threads
 from pijit.ir.analysis import may_run_long
 from pijit.ir.graph import Graph
+from pijit.tracer.control.tracing import MOST_SECONDS
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
-from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, Hint, costs_of, total
+from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, costs_of, total
 from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended
 from pijit.tracer.state.guards import MISS, Entry, Guards
 from pijit.tracer.state.memory import Writes
@@ -40,19 +42,15 @@ class Capture:
     may_be_redone: bool
     updated: list[str]  # the guards' variables for the objects that it reads and then changes
     is_void: bool
-    hint: Hint
+    work: Costs  # of one run of the graph, at the sizes of the traced call
     packed_items: int  # those of lists, which each call copies into arrays
     raises: bool  # it stopped at an error that reaches the caller
+    premises: list[Guards]  # those of the attempts that led to its breaks
+    is_portable: bool  # a trace in another process would be the same, if all these guards hold
 
     def costs(self) -> Costs:
         statements = len(self.guards.statements) + len(self.epilogue)
-        return total(
-            [
-                ENTRY,
-                GUARD.times(statements + self.packed_items),
-                costs_of(self.graph.nodes, self.hint),
-            ]
-        )
+        return total([ENTRY, GUARD.times(statements + self.packed_items), self.work])
 
     def entry(self, runner: Any, counters: Any) -> Entry:
         """Generate the function that makes a call, and gives a result, an `Outcome` or `MISS`.
@@ -101,15 +99,13 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     strategy = Strategy(request.library, steps=request.steps or itertools.count())
     if request.tensors.lift:
         strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
-    attempt, failures = _last_attempt(request, strategy, must_be_whole)
+    attempt, failed = _last_attempt(request, strategy, must_be_whole)
+    failures = [each.failure for each in failed if each.failure]
     reached = attempt.tracer.exits.reached
     is_partial = bool(failures) or not request.is_outermost
-    graph, hint = attempt.graph, attempt.reader.builder.hint
-    is_void = attempt.failure is not None or (
-        is_partial
-        and not may_run_long(graph)
-        and costs_of(graph.nodes, hint).plain < ARRAY_OPERATION
-    )
+    work = costs_of(attempt.graph.nodes, attempt.reader.builder.hint)
+    is_trivial = not may_run_long(attempt.graph) and work.plain < ARRAY_OPERATION
+    is_void = attempt.failure is not None or (is_partial and is_trivial)
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
     sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
@@ -131,21 +127,24 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         may_be_redone=attempt.may_be_redone,
         updated=attempt.updated,
         is_void=is_void,
-        hint=hint,
+        work=work,
         packed_items=reader.packed_items,
         raises=bool(failures) and failures[0].raises,
+        premises=[each.reader.guards for each in failed if each is not attempt],
+        is_portable=not any(each.tracer.has_seen_hashes for each in (attempt, *failed))
+        and time.thread_time() - strategy.started < MOST_SECONDS,
     )
 
 
 def _last_attempt(
     request: Request, strategy: Strategy, must_be_whole: bool
-) -> tuple[Attempt, list[Failure]]:
-    """Trace until an attempt succeeds, and also return the failures that needed a break.
+) -> tuple[Attempt, list[Attempt]]:
+    """Trace until an attempt succeeds, and also return the attempts that needed a break.
 
     A failure is first met with cures. If none leads to success, it gets a break, and they are
     dropped again.
     """
-    failures: list[Failure] = []
+    failed: list[Attempt] = []
     uncured: Attempt | None = None
     while True:
         attempt = Attempt(request, strategy)
@@ -157,7 +156,7 @@ def _last_attempt(
             error.site = attempt.tracer.exits.site()
             raise
         if attempt.failure is None:
-            return attempt, failures
+            return attempt, failed
         if attempt.reader.packed_items and not strategy.has_own_cure(attempt.failure):
             strategy.packs_lists, strategy.cures, strategy.unrolled = False, set(), {}
             uncured = None
@@ -168,9 +167,9 @@ def _last_attempt(
             continue
         attempt, uncured = uncured, None
         assert attempt.failure
-        failures.append(attempt.failure)
-        if must_be_whole or len(failures) == MOST_BREAKS or not strategy.add_a_break(failures[-1]):
-            return attempt, failures
+        failed.append(attempt)
+        if must_be_whole or len(failed) == MOST_BREAKS or not strategy.add_a_break(attempt.failure):
+            return attempt, failed
 
 
 def _has_got_past(earlier: Attempt, failure: Failure) -> bool:

@@ -238,7 +238,8 @@ def _bound_to(tracer: Tracer, owner: Thing, kind: type, name: str) -> Thing:
     is_method = binds and not isinstance(found, staticmethod | classmethod)
     if is_method or isinstance(found, staticmethod):  # the class gives both as plain functions
         holder = next(base for base in kind.__mro__ if name in vars(base))
-        table = tracer.reader.fixed(vars(holder), f"vars({holder.__name__})")
+        place = tracer.reader.fixed(holder, holder.__name__)
+        table = tracer.reader.guards.child(place, ".__dict__")
         stored = tracer.reader.guards.child(table, f"[{name!r}]")
         tracer.reader.guards.require("type({0}) is {1}", stored, type(found))
     member = _of_namespace(tracer, kind, name)

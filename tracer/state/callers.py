@@ -7,6 +7,8 @@ from pijit._support.contents import Code
 
 MOST_OPTIONS = 6
 
+Firsts = dict[tuple[str, int, int], int | None]  # by label, rank and axis; None once it has changed
+
 
 class Wrapper(Code):
     """This is the base of functions that pijit has wrapped. A trace follows the `plain` one."""
@@ -31,7 +33,7 @@ class SizeHistory:
     """This keeps the sizes and integers of earlier traces. One that changes becomes symbolic."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[str, int, int], int | None] = {}
+        self._first: Firsts = {}
         self._texts: dict[str, set[int]] = {}
         self.growing: set[str] = set()  # the lists and dicts that the code has added to
 
@@ -39,6 +41,14 @@ class SizeHistory:
         if self._first.setdefault(place, value) != value:
             self._first[place] = None
         return self._first[place] is None
+
+    def lessons(self) -> tuple[Firsts, set[str]]:
+        """Return what another process needs in order to go on from the traces so far."""
+        return self._first, self.growing
+
+    def adopt(self, first: Firsts, growing: set[str]) -> None:
+        self._first, self.growing = first | self._first, growing | self.growing
+        self._first |= {place: None for place, value in first.items() if value is None}
 
     def is_unsettled(self, label: str, text: str) -> bool:
         """Return whether a string has had so many values that it is a message rather than an

@@ -19,10 +19,11 @@ Entry = Callable[[Any, Any, dict[str, Any]], Any]  # generated code that takes t
 class Guards:
     """Guards reload the outside values, and return `MISS` when one has changed."""
 
-    def __init__(self) -> None:
-        self.namespace = Namespace(MISS=MISS)
+    def __init__(self, **named: object) -> None:
+        self.namespace = Namespace(MISS=MISS, **named)
         self.statements: list[str] = []
         self.descriptions: dict[str, str] = {}  # of those statements that test something
+        self.functions: dict[str, str] = {}  # the variable whose code each such statement tests
         self._variables: dict[str, str] = {}
 
     def load(self, source: Source) -> str:
@@ -44,6 +45,12 @@ class Guards:
         if not source.is_trusted:
             condition = test.format(self.load(source), self.namespace.name(expected))
             self.require_text(condition, test.format(source.label, _describe(expected)))
+
+    def require_code(self, source: Source, code: types.CodeType) -> None:
+        count = len(self.descriptions)
+        self.require("{0}.__code__ is {1}", source, code)
+        if len(self.descriptions) > count:
+            self.functions[self.statements[-1]] = self.load(source)
 
     def require_text(self, condition: str, description: str) -> None:
         statement = f"if not ({condition}): return MISS"

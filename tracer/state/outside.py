@@ -449,7 +449,7 @@ class Reader:
     def _function(self, real: types.FunctionType, source: Source) -> Thing:
         """Return a function's stand-in. Its identity is not guarded, so closures share a graph."""
         guards = self.guards
-        guards.require("{0}.__code__ is {1}", source, real.__code__)
+        guards.require_code(source, real.__code__)
         if real.__code__.co_names or types.CodeType in map(type, real.__code__.co_consts):
             guards.require("{0}.__globals__ is {1}", source, real.__globals__)
         cells = []

@@ -1,0 +1,159 @@
+"""The trace cache, which keeps captures beside their native code for a later process.
+
+A key says only where a trace began, so a stored capture is a guess. It is used if its objects link,
+and its guards hold, and so do those of the attempts that led to its breaks.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import pickle
+import sys
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._runtime import linking
+from pijit._runtime.linking import Unlinked, linked
+from pijit._support import settings
+from pijit._support.errors import SideExit
+from pijit.autograd.storage import data_of
+from pijit.executor.backends.numpy.code import make_matcher
+from pijit.executor.build import cache, fingerprints
+from pijit.executor.build.builds import own_code
+from pijit.ir.serial import deserialize, serialize
+from pijit.ops.numpy.registry import load_lazy_modules
+from pijit.ops.primitives import collectives
+from pijit.tracer.deopt.recipes import Slots
+from pijit.tracer.driver.attempt import Request
+from pijit.tracer.driver.capture import Capture
+from pijit.tracer.state.guards import MISS, Guards
+
+_LIVE = ("graph", "guards", "slots", "premises")  # the fields of a capture that are not plain data
+_written: set[str] = set()  # one capture for each key is enough, however many closures share it
+
+
+class _GuardsText(NamedTuple):
+    statements: list[str]
+    descriptions: dict[str, str]
+    functions: dict[str, str]
+    named: dict[str, object]
+
+
+class Shelf:
+    """This is the place in the cache for one trace. `circumstances` tell it from the others."""
+
+    def __init__(self, request: Request, *circumstances: object) -> None:
+        self._request = request
+        # Ranks trace the same code differently, and the recorder's guards act on the arrays.
+        is_apt = not (collectives.TRANSPORT or request.tensors.lift)
+        self._folder = cache.usable_folder() if is_apt else None
+        self._key = _key(request, circumstances) if self._folder else ""
+
+    def load(self) -> Capture | None:
+        """Return the stored capture if it fits the call, and take over its history of sizes."""
+        if not self._folder or self._key in _written:
+            return None
+        data = cache.load(self._folder, self._key)
+        with contextlib.suppress(Unlinked, SideExit):
+            return self._linked(*pickle.loads(data)) if data else None
+        return None
+
+    def _linked(
+        self, fields: dict[str, Any], graph: str, texts: list[_GuardsText], slots: Any, sizes: Any
+    ) -> Capture:
+        call: tuple[Any, Any, Any] = self._request[:3]
+        codes: dict[bytes, types.CodeType] = {}
+        for code in (code for text in texts for code in _codes_reached(text, call)):
+            codes |= {linking.code_fingerprint(each): each for each in linking.with_nested(code)}
+        guards, *premises = (
+            _guards_of(text, {name: linked(each, codes) for name, each in text.named.items()})
+            for text in texts
+        )
+        if any(each.function()(*call) is MISS for each in premises):
+            raise Unlinked
+        load_lazy_modules()  # which define primitives
+        fields["sites"] = [
+            tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
+        ]
+        captured = Capture(
+            graph=deserialize(json.loads(graph)),
+            guards=guards,
+            slots=Slots(guards.namespace.define, slots),
+            premises=[],
+            **fields,
+        )
+        inputs = captured.inputs()(*call)
+        if inputs is MISS or not make_matcher(captured.graph)(*map(data_of, inputs)):
+            raise Unlinked
+        self._request.history.adopt(*sizes)
+        return captured
+
+    def store(self, captured: Capture) -> None:
+        """Keep a capture, unless it names an object that another process could not find."""
+        is_apt = captured.is_portable and not (captured.raises or captured.is_resident)
+        if not (self._folder and is_apt) or self._key in _written:
+            return
+        _written.add(self._key)
+        names = (each.name for each in dataclasses.fields(captured) if each.name not in _LIVE)
+        uses = [*captured.epilogue, *captured.input_variables, *captured.updated]
+        uses += [each for statements, _ in captured.slots.texts for each in statements]
+        # A graph may have no serial form, and the worker warns of a cache that cannot be written.
+        with contextlib.suppress(Unlinked, TypeError, OSError):
+            parts = (
+                {name: getattr(captured, name) for name in names},
+                json.dumps(serialize(captured.graph)),
+                [_text_of(captured.guards, uses), *(_text_of(x, []) for x in captured.premises)],
+                captured.slots.texts,
+                self._request.history.lessons(),
+            )
+            cache.store(self._folder, self._key, linking.dumps(parts), settings.cache_size())
+
+
+def _key(request: Request, circumstances: tuple[object, ...]) -> str:
+    arguments = enumerate(request.args), request.kwargs.items()
+    kinds = [(name, _kind_of(x, request.is_outermost)) for some in arguments for name, x in some]
+    versions = np.__version__, getattr(sys.modules.get("scipy"), "__version__", None)
+    budgets = settings.memory_budget(), settings.default_memory_budget()
+    start = request.point, request.names, request.library, request.is_outermost
+    facts = own_code(), fingerprints.machine(), versions, budgets, start, kinds, circumstances
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _kind_of(argument: object, in_detail: bool) -> object:
+    """Describe an argument, so that the usual kinds of call each have a place of their own."""
+    if type(argument) is np.ndarray:
+        return argument.dtype.str, argument.shape if in_detail else argument.ndim
+    is_option = type(argument) is bool or (type(argument) is int and abs(argument) < 2**63)
+    return argument if is_option and in_detail else type(argument).__name__
+
+
+def _text_of(guards: Guards, uses: list[str]) -> _GuardsText:
+    named = guards.namespace.named_in([*guards.statements, *uses])
+    named = {name: linking.storable(each) for name, each in named.items()}
+    return _GuardsText(guards.statements, guards.descriptions, guards.functions, named)
+
+
+def _guards_of(text: _GuardsText, named: dict[str, object]) -> Guards:
+    guards = Guards(**named)
+    guards.statements, guards.descriptions = text.statements, text.descriptions
+    return guards
+
+
+def _codes_reached(text: _GuardsText, call: tuple[Any, ...]) -> list[types.CodeType]:
+    """Run the guards, but in place of testing each function's code, collect it."""
+    found: list[types.CodeType] = []
+    guards = _guards_of(text, text.named | {"found": found})
+    guards.statements = [
+        f"found.append({text.functions[each]}.__code__)" if each in text.functions else each
+        for each in text.statements
+    ]
+    try:
+        has_missed = guards.function()(*call) is MISS
+    except TypeError as error:  # a function has no closure any more
+        raise Unlinked from error
+    if has_missed:
+        raise Unlinked
+    return found

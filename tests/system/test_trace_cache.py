@@ -1,0 +1,172 @@
+"""A later process takes its traces from the cache, but never one that no longer holds."""
+
+import importlib.util
+import math
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from oracle import assert_close
+from processes import python
+
+import pijit
+from pijit._runtime import dispatch, traces
+
+SOURCE = """
+import abc, dataclasses, enum, math, typing
+import numpy as np
+
+SCALE, STEPS, VERBOSE = 2.0, 5, False
+
+class Mode(enum.Enum):
+    UP = 1
+    DOWN = 2
+
+class Pair(typing.NamedTuple):
+    left: float
+    right: float
+
+class Shape(abc.ABC):
+    pass
+
+class Base:
+    offset = 1.0
+    def lift(self, x):
+        return x + self.offset
+
+@dataclasses.dataclass
+class Spring(Base):
+    stiffness: float
+    def force(self, x):
+        return self.lift(-self.stiffness * x)
+
+def make(power):
+    return lambda x: x**power
+
+def helper(x):
+    return np.sin(x) * SCALE + math.cos(0.5)
+
+def show(x):
+    return str(hash(1))[:0] if VERBOSE else ""
+
+square, spring, mode, pair = make(2), Spring(3.0), Mode.UP, Pair(1.0, 4.0)
+
+def main(x, first=1):
+    for _ in range(STEPS):
+        x = helper(x) + square(x) / 100
+    show(x)
+    y = spring.force(x) * pair.left * isinstance(spring, Base) + isinstance(spring, Shape)
+    return sum(each for each in (y if mode is Mode.UP else -y)[first:])
+"""
+EDITS = {
+    "callee": ("np.sin(x) * SCALE", "np.sin(x) / SCALE"),
+    "literal": ("math.cos(0.5)", "math.cos(0.25)"),
+    "nested": ("sum(each for", "sum(2 * each for"),
+    "float": ("2.0, 5", "3.0, 5"),
+    "int": ("2.0, 5", "2.0, 6"),
+    "closure": ("make(2)", "make(3)"),
+    "no closure": ("make(2)", "lambda x: x"),
+    "default": ("first=1", "first=2"),
+    "method": ("x + self.offset", "x - self.offset"),
+    "class attribute": ("offset = 1.0", "offset = 2"),
+    "property": ("offset = 1.0", "offset = property(lambda self: 7.0)"),
+    "fields": ("left: float\n    right: float", "right: float\n    left: float"),
+    "bases": ("class Base:", "class Base(Shape):"),
+    "registration": ("def make(", "Shape.register(Spring)\ndef make("),
+    "member": ("Mode.UP, Pair", "Mode.DOWN, Pair"),
+    "alias": ("DOWN = 2", "DOWN = 1\nMode.UP"),
+    "import": (
+        "import numpy as np",
+        "import types, numpy; np = types.SimpleNamespace(sin=numpy.cos)",
+    ),
+    "builtin": ("def make(", "sum = max\ndef make("),
+}
+X = np.linspace(0.1, 1, 6)
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Give a function that runs a module as a new process would. It returns the traces made."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    made, capture = [], dispatch.capture
+    monkeypatch.setattr(dispatch, "capture", lambda *args: made.append(1) or capture(*args))
+
+    def run(source=SOURCE, transform=pijit.jit, argument=X):
+        (path := tmp_path / "model.py").write_text(source)
+        spec = importlib.util.spec_from_file_location("model", path)
+        monkeypatch.setitem(sys.modules, "model", module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        made.clear()
+        traces._written.clear()
+        run.jitted = transform(module.main, backend="numpy")
+        run.result = run.jitted(argument)
+        if transform is pijit.jit:
+            assert_close(run.result, module.main(argument))
+        return len(made)
+
+    return run
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_is_seen(start, edit):
+    assert start() and not start()
+    assert pijit.stats(start.jitted).graphs == 1 and not pijit.stats(start.jitted).breaks
+    assert SOURCE.count(EDITS[edit][0]) == 1
+    start(SOURCE.replace(*EDITS[edit]))
+
+
+@pytest.mark.parametrize(("owner", "name", "new"), [(np, "sin", np.cos), (math, "cos", math.sin)])
+def test_a_monkeypatch_is_seen(start, monkeypatch, owner, name, new):
+    start()
+    monkeypatch.setattr(owner, name, new)
+    assert start()
+
+
+def test_an_upgraded_library_is_seen(start, monkeypatch):
+    start()
+    monkeypatch.setattr(np, "__version__", "99.0.0")
+    assert start()
+
+
+def test_a_gradient_is_stored(start):
+    assert start(transform=pijit.grad)
+    first = start.result
+    assert not start(transform=pijit.grad) and np.array_equal(start.result, first)
+    assert start(SOURCE.replace(*EDITS["nested"]), pijit.grad)
+    assert_close(start.result, 2 * first)
+
+
+@pytest.mark.parametrize("cure", [("5, True", "5, False"), ("str(hash(1))[:0]", "''")])
+def test_a_break_is_remembered_until_its_cause_goes(start, cure):
+    broken = SOURCE.replace("5, False", "5, True")
+    assert start(broken) and not start(broken)
+    assert "hash()" in pijit.explain(start.jitted)
+    assert start(broken.replace(*cure)) and not pijit.stats(start.jitted).breaks
+
+
+def test_other_types_get_their_own_trace(start):
+    start()
+    assert start(argument=X.astype(np.float32)) and start(argument=X[:4]) and not start()
+
+
+def test_a_real_process_runs_stored_code_but_not_another_process_s_order_of_a_set(tmp_path):
+    (script := tmp_path / "script.py").write_text(textwrap.dedent("""
+        import numpy as np, pijit
+        from pijit._runtime import dispatch
+        traced, capture = [], dispatch.capture
+        dispatch.capture = lambda *args: traced.append(args[0].names.function) or capture(*args)
+        def order(x):
+            return [x * len(name) for name in {"a", "bb", "ccc", "dddd", "eeeee"}]
+        def clipped(x):
+            for i in range(len(x)):
+                x[i] = min(x[i], 2.0)
+            return x.sum()
+        assert pijit.jit(order, backend="numpy")(1.0) == order(1.0)
+        jitted = pijit.jit(clipped, wait=True)
+        assert jitted(x := np.arange(9.0)) == 15 == x.sum() and pijit.stats(jitted).native_calls
+        print(*traced)
+    """))  # fmt: skip
+    environments = [{"PYTHONHASHSEED": seed} for seed in "12"]
+    outputs = [python(script, environment=each).stdout.split() for each in environments]
+    assert outputs == [["order", "clipped"], ["order"]]
