@@ -9,11 +9,12 @@ import enum
 import functools
 import hashlib
 import io
+import itertools
 import marshal
 import pickle
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,10 +42,11 @@ class CodeName(NamedTuple):
     marshalled: bytes | None  # for pijit's own code, which no guard tests
 
 
-class _Table(NamedTuple):
-    """This stands for a dict whose identity matters: a module's globals, or else `sys.modules`."""
+class _Lookup(NamedTuple):
+    """This stands for an object that pickle would copy, though its identity matters."""
 
-    module: str | None
+    find: Callable[..., object]
+    arguments: tuple[object, ...]
 
 
 def dumps(data: object) -> bytes:
@@ -57,21 +59,25 @@ def dumps(data: object) -> bytes:
 
 
 def storable(thing: Any) -> object:
-    """Return what to pickle for an object that guards name. Pickle would copy any dict."""
-    if type(thing) is not dict:
-        return thing
+    """Return what to pickle for an object that guards name, which may be `np.pi` or some globals."""
+    if type(thing) is float:
+        names = itertools.product(
+            ("math", "numpy"), ("pi", "tau", "e", "euler_gamma", "inf", "nan")
+        )
+        name = next((each for each in names if _at(*each) is thing), None)
+        return _Lookup(_found, (*name, _fingerprint(thing))) if name else thing
     if thing is sys.modules:
-        return _Table(None)
-    if vars(_module(name := str(thing.get("__name__")))) is not thing:
+        return _Lookup(_table, (None,))
+    if type(thing) is dict and vars(_module(str(thing.get("__name__")))) is not thing:
         raise Unlinked
-    return _Table(name)
+    return _Lookup(_table, (thing["__name__"],)) if type(thing) is dict else thing
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
-        if kind is _Table:
-            return _table, tuple(thing)
+        if kind is _Lookup:
+            return tuple(thing)
         if kind is types.CodeType:
             is_own = library_of(thing.co_filename) == "pijit"
             return CodeName, (code_fingerprint(thing), marshal.dumps(thing) if is_own else None)
@@ -163,7 +169,10 @@ def _fingerprint(thing: Any) -> bytes:
             facts += [base.__module__, base.__qualname__]
             facts += [(name, _outline(each)) for name, each in members if name != "__slotnames__"]
     else:
-        facts += [_outline(thing), getattr(thing, "__doc__", None)]
+        facts += [
+            thing if type(thing) is float else _outline(thing),
+            getattr(thing, "__doc__", None),
+        ]
     return _digest(facts)
 
 

@@ -45,7 +45,7 @@ def make(power):
     return lambda x: x**power
 
 def helper(x):
-    return np.sin(x) * SCALE + math.cos(0.5)
+    return np.sin(x) * SCALE + math.cos(0.5) / np.pi
 
 def show(x):
     return str(hash(1))[:0] if VERBOSE else ""
@@ -78,7 +78,7 @@ EDITS = {
     "alias": ("DOWN = 2", "DOWN = 1\nMode.UP"),
     "import": (
         "import numpy as np",
-        "import types, numpy; np = types.SimpleNamespace(sin=numpy.cos)",
+        "import types, numpy; np = types.SimpleNamespace(sin=numpy.cos, pi=3)",
     ),
     "builtin": ("def make(", "sum = max\ndef make("),
 }
@@ -116,7 +116,9 @@ def test_an_edit_is_seen(start, edit):
     start(SOURCE.replace(*EDITS[edit]))
 
 
-@pytest.mark.parametrize(("owner", "name", "new"), [(np, "sin", np.cos), (math, "cos", math.sin)])
+@pytest.mark.parametrize(
+    ("owner", "name", "new"), [(np, "sin", np.cos), (math, "cos", math.sin), (np, "pi", 3.0)]
+)
 def test_a_monkeypatch_is_seen(start, monkeypatch, owner, name, new):
     start()
     monkeypatch.setattr(owner, name, new)
