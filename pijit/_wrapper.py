@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from pijit._runtime import reports, session
+from pijit._runtime.deep_calls import bypassed, direct, is_deep
 from pijit._runtime.dispatch import VOID, Dispatcher, Options
 from pijit._runtime.entries import has_tensors
-from pijit._runtime.recursion import bypassed, direct, is_deep
 from pijit._support import devices, settings
 from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit

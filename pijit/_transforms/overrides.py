@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from pijit._runtime.session import follow
 from pijit._transforms.sweeps import Arguments, Function, JitOptions, Keywords, transformed
 from pijit._wrapper import Decorated
-from pijit.autograd import overrides
+from pijit.autograd import custom_rules
 from pijit.tracer.models import overrides as traced
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.values import Intrinsic
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 def stop_gradient(x: T) -> T:
     """Return a copy of an array, a number or a tree of them that no gradient passes through."""
-    stopped: T = overrides.stopped(x)
+    stopped: T = custom_rules.stopped(x)
     return stopped
 
 
@@ -33,7 +33,7 @@ def custom_vjp(f: Callable[P, T], bprop: Callable[..., tuple[object, ...]]) -> C
 
     @functools.wraps(f, updated=())
     def call(*args: object, **kwargs: object) -> object:
-        return overrides.with_rule(follow, f, bprop, args, kwargs)
+        return custom_rules.with_rule(follow, f, bprop, args, kwargs)
 
     decorated = Decorated(call)
     decorated.imitate(f, call, functools.partial(custom_vjp, bprop=bprop), {})
@@ -55,7 +55,7 @@ def _recomputed(f: Function, args: Arguments, kwargs: Keywords) -> object:
 
 
 handles(stop_gradient)(traced.stopped)
-handles(overrides.with_rule)(lambda tracer, follow, *rest: traced.with_rule(tracer, *rest))
+handles(custom_rules.with_rule)(lambda tracer, follow, *rest: traced.with_rule(tracer, *rest))
 handles(_recomputed)(traced.recomputed)
 handles(custom_vjp)(
     lambda tracer, f, bprop: Intrinsic(

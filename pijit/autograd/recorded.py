@@ -29,7 +29,7 @@ from pijit.ir.types import Array, Kind
 from pijit.ops.primitives import journal
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.elementwise import item
-from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.pass_through import stop_gradient
 
 Numbers = tuple[int, ...]
 

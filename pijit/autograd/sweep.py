@@ -11,10 +11,10 @@ from pijit._support.nested import Parts
 from pijit._support.trees import leaves
 from pijit.autograd import engine, joints, recorder, shadows, storage, turns
 from pijit.autograd.aliases import Data, Function, Keywords
+from pijit.autograd.custom_rules import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory, as_cotangent
 from pijit.autograd.leftovers import OUTLIVING
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
-from pijit.autograd.overrides import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory, as_cotangent
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.seals import is_sealed, unsealed
 from pijit.autograd.storage import data_of

@@ -12,7 +12,7 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.movement import expanded, filled
-from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.pass_through import stop_gradient
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:

@@ -19,9 +19,9 @@ from pijit.ops.primitives import complexes
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.curvatures import unknown_curvature, unknown_factor, unless_marked
-from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.reductions import matmul, reduce_sum
-from pijit.ops.primitives.refusals import anywhere
+from pijit.ops.primitives.tripwires import anywhere
 
 HIGHEST_EXACT = 3  # f''(0) x is all that derivatives up to this order lack
 ROUNDINGS = 64  # by which terms may fail to cancel in a slope that is zero

@@ -16,7 +16,7 @@ from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.runtime import size_value
 
 NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"

@@ -12,7 +12,7 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
-from pijit.ops.primitives.overrides import custom_vjp
+from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.spectra import SPECTRA
 
 Seeds = Iterable[tuple[Value, Value]]

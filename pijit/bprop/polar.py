@@ -16,7 +16,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.curvatures import unknown_factor
-from pijit.ops.primitives.refusals import anywhere
+from pijit.ops.primitives.tripwires import anywhere
 
 
 def _squared(x: Value, around: Surroundings) -> Value | None:

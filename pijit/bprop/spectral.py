@@ -22,9 +22,9 @@ from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.jordan import are_defective, completed_basis
 from pijit.ops.primitives.library import no_derivative, results
-from pijit.ops.primitives.overrides import stop_gradient
-from pijit.ops.primitives.refusals import anywhere, tripwire
+from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
+from pijit.ops.primitives.tripwires import anywhere, tripwire
 
 CANCELLED = 100  # a numerator this many times `nearness` of its terms, or less, is in doubt
 

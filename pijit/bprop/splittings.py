@@ -17,7 +17,7 @@ from pijit.ir.types import BOOL, DType
 from pijit.ops.primitives import clusters
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
-from pijit.ops.primitives.refusals import anywhere
+from pijit.ops.primitives.tripwires import anywhere
 
 MOST_NODES = 200  # that are copied for the test, since every such gradient compiles them
 

@@ -21,9 +21,9 @@ from pijit.ir.graph import Node, Value
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.one_sided import KINKS, compared
-from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.reductions import reduce_sum
-from pijit.ops.primitives.refusals import anywhere
+from pijit.ops.primitives.tripwires import anywhere
 
 DIRECTIONS = 12  # in all of which an operand must curve the same way, to be seen to only touch
 

@@ -14,7 +14,7 @@ from pijit.dump.kernels import kernels
 from pijit.executor.queues import GENERATE, RUN
 from pijit.executor.run.program import Program
 from pijit.ir.analysis import every_node
-from pijit.ir.printer import (
+from pijit.ir.text_form import (
     GraphRecord,
     NodeRecord,
     Place,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pijit.dump import records
 from pijit.dump.text import indented, printable
 from pijit.ir.graph import Position
-from pijit.ir.printer import GraphRecord, NodeRecord, node_text
+from pijit.ir.text_form import GraphRecord, NodeRecord, node_text
 
 LONGEST_LINE = 60  # of a label
 LONGEST_TEXT = 2000  # Graphviz refuses very long strings

@@ -13,8 +13,8 @@ from pijit.executor.nests import stages as kernel_stages
 from pijit.executor.rewrites import optimised
 from pijit.executor.run.program import Layouts, Program
 from pijit.ir.graph import Graph
-from pijit.ir.printer import Place, graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
+from pijit.ir.text_form import Place, graph_lines, record_graph
 from pijit.ops.primitives import rounding
 
 ByLine = dict[int, list[Place]]

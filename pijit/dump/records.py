@@ -2,7 +2,7 @@
 
 from typing import Literal, TypedDict
 
-from pijit.ir.printer import GraphRecord, Place
+from pijit.ir.text_form import GraphRecord, Place
 
 VERSION = 1
 

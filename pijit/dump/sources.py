@@ -9,7 +9,7 @@ from pijit._runtime.dispatch import Dispatcher
 from pijit._support.libraries import library_of
 from pijit._wrapper import code_of
 from pijit.dump.records import Bytecode, Excerpt, Instruction
-from pijit.ir.printer import Place
+from pijit.ir.text_form import Place
 
 
 def traced_code(

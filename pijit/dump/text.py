@@ -7,7 +7,7 @@ from pathlib import PurePath
 from pijit._runtime.reports import Report, of_calls
 from pijit.dump import records
 from pijit.ir.graph import Position
-from pijit.ir.printer import GraphRecord, graph_lines
+from pijit.ir.text_form import GraphRecord, graph_lines
 
 BOLD, FAINT, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 32, 33, 34, 35, 36
 

@@ -14,9 +14,9 @@ from pijit.ir import sizes
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import PRIMITIVES, Graph, Position, Value
-from pijit.ir.printer import graph_lines, record_graph
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.sizes import Condition, Symbol
+from pijit.ir.text_form import graph_lines, record_graph
 from pijit.ir.types import BOOL, FLOAT, Type
 from pijit.ir.verifier import InvalidGraph, verify
 from pijit.ops.numpy.registry import apply

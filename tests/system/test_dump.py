@@ -18,8 +18,8 @@ from pijit.dump import FORMATS, STAGES, kernels, render
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import jobs
 from pijit.executor.nests import PASSES
-from pijit.ir.printer import nodes_of
 from pijit.ir.serial import serialize
+from pijit.ir.text_form import nodes_of
 
 SCALE = 3
 

@@ -10,7 +10,7 @@ from dumped_programs import HOSTILE, hostile, line_of, load, relax
 
 import pijit
 from pijit.dump import render
-from pijit.ir.printer import nodes_of
+from pijit.ir.text_form import nodes_of
 
 PANES = ("forward", "backward")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]

@@ -24,7 +24,7 @@ from pijit.ops.primitives.movement import filled
 from pijit.tracer.control.carriers import Carrier, alias_tag
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, parts_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.orders import number_among, one_of
+from pijit.tracer.state.memory_orders import number_among, one_of
 from pijit.tracer.state.rows import contents, holding
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import c_layout

@@ -25,7 +25,7 @@ from pijit.tracer.deopt import resumption
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
-from pijit.tracer.state.orders import number_among
+from pijit.tracer.state.memory_orders import number_among
 from pijit.tracer.state.rows import feeds, in_use
 from pijit.tracer.state.strides import Order
 from pijit.tracer.state.trace import Trace

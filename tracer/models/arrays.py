@@ -23,7 +23,7 @@ from pijit.tracer.models import crossings, lists, polyfills
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state import elision
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
-from pijit.tracer.state.orders import is_contiguous
+from pijit.tracer.state.memory_orders import is_contiguous
 from pijit.tracer.state.probes import SHORT
 from pijit.tracer.state.values import (
     Args,

@@ -18,7 +18,7 @@ from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.operands import as_operand, with_kind
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.collectives import transposed_results
-from pijit.ops.primitives.overrides import stop_gradient
+from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays

@@ -26,7 +26,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
 from pijit.tracer.state.kinds import class_of, parts_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.orders import one_of
+from pijit.tracer.state.memory_orders import one_of
 from pijit.tracer.state.rows import contents, holding, length_of, new_rows, packed
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import Layout, c_layout

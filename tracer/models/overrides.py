@@ -14,7 +14,7 @@ from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
-from pijit.ops.primitives.overrides import custom_vjp, stop_gradient
+from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees

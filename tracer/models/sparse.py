@@ -22,7 +22,7 @@ from pijit.ops.primitives.runtime import require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.state.kinds import class_of
-from pijit.tracer.state.orders import one_of
+from pijit.tracer.state.memory_orders import one_of
 from pijit.tracer.state.strides import Layout
 from pijit.tracer.state.values import (
     Args,

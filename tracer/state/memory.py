@@ -24,7 +24,7 @@ from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import map_parts, parts_of
-from pijit.tracer.state.orders import Orders
+from pijit.tracer.state.memory_orders import Orders
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.probes import blank
 from pijit.tracer.state.transaction import Transaction

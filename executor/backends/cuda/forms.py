@@ -20,7 +20,7 @@ from pijit.ops.primitives import (
     fourier,
     linalg,
     ordering,
-    overrides,
+    pass_through,
     special,
 )
 from pijit.ops.primitives import elementwise as el
@@ -151,7 +151,7 @@ FORMS: dict[Primitive, Form] = {
         for primitive in (
             *(el.convert, el.identity, el.item, el.small_power, special.without_slope),
             *(move.reshape, move.transpose, move.window, move.broadcast, move.concatenate),
-            *(move.nonzero, buffers.reserve, overrides.stop_gradient),
+            *(move.nonzero, buffers.reserve, pass_through.stop_gradient),
         )
     },
     PRIMITIVES["irfft"]: _irfft,
@@ -174,7 +174,7 @@ FORMS: dict[Primitive, Form] = {
     buffers.write_where: lambda cupy, buffer, value, mask: cupy.copyto(buffer, value, where=mask),
     buffers.rows: _rows,
     buffers.strided: _strided,
-    overrides.custom_vjp: lambda cupy, *operands, count, **_: operands[:count],
+    pass_through.custom_vjp: lambda cupy, *operands, count, **_: operands[:count],
     reduce.reduce_sum: lambda cupy, x, axes: x.sum(axes, keepdims=True),
     reduce.reduce_prod: lambda cupy, x, axes: x.prod(axes, keepdims=True),
     reduce.reduce_max: lambda cupy, x, axes: x.max(axes, keepdims=True),

@@ -16,7 +16,7 @@ from pijit.executor.nests.rules.table import boxed, converted, in_memory, lowers
 from pijit.ir.graph import Node
 from pijit.ir.sizes import Dim, Shape, product
 from pijit.ir.types import Kind
-from pijit.ops.primitives import buffers, overrides, runtime
+from pijit.ops.primitives import buffers, pass_through, runtime
 from pijit.ops.primitives import movement as move
 
 
@@ -89,7 +89,7 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return [pair for pair in zip(runs(old), runs(new), strict=True) if pair[0]]
 
 
-@lowers(overrides.custom_vjp)
+@lowers(pass_through.custom_vjp)
 def _custom_vjp(lowering: Lowering, node: Node) -> None:
     for result, operand in zip(node.outputs, node.inputs, strict=False):
         lowering.define(result, lowering.formula(operand))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from pijit._cli.auto.gates import Stretch
+from pijit._cli.auto.stretches import Stretch
 from pijit._cli.auto.watcher import PATIENCE, Watcher
 from pijit._cli.sampling import INTERVAL, line_of
 from pijit._runtime.tiers import Budget

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pijit._cli.auto.gates import Stretch, stretches_of
 from pijit._cli.auto.history import History
+from pijit._cli.auto.stretches import Stretch, stretches_of
 from pijit._jit import jit
 from pijit._runtime import session
 from pijit._runtime.cursors import make_quick, make_traceable

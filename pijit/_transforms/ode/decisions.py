@@ -29,7 +29,7 @@ from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Graph, Node, Position, Value
-from pijit.ir.printer import places_of
+from pijit.ir.text_form import places_of
 from pijit.ir.types import FLOAT, INT, Array, Kind, Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el

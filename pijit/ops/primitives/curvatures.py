@@ -14,7 +14,7 @@ import numpy as np
 from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.types import Array, Type, computed
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.refusals import anywhere, refusal
+from pijit.ops.primitives.tripwires import anywhere, refusal
 
 
 def _zeros_type(*operands: Type, **_: object) -> Type:

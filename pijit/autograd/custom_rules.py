@@ -23,7 +23,7 @@ from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of
 from pijit.ops.primitives import collectives, journal
-from pijit.ops.primitives.overrides import MIXED_DERIVATIVE
+from pijit.ops.primitives.pass_through import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
 # In a transform's backward pass, it says whether an outer gradient needs the history of a value.
