@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit._support.devices import read_only
 from pijit.executor import observing
 from pijit.executor.backends.numpy.code import can_warn
 from pijit.executor.queues import RUN
@@ -80,13 +81,6 @@ def _nans(data: object) -> Mask | None:
     return mask if mask.any() else None
 
 
-def _read_only(data: object) -> object:
-    if isinstance(data, np.ndarray):
-        data = data.view()
-        data.flags.writeable = False
-    return data
-
-
 def _message(op: str, position: Position | None, is_backward: bool, operands: str) -> str:
     what = f"{op} made a NaN" + " in the backward pass" * is_backward + operands
     if position is None:
@@ -154,8 +148,8 @@ class Stepper:
             event = Event(
                 node.primitive.name,
                 f"{position.file}:{position.line}" if position else "",
-                tuple(map(_read_only, self._inputs)),
-                tuple(map(_read_only, outputs)),
+                tuple(map(read_only, self._inputs)),
+                tuple(map(read_only, outputs)),
                 self._in_backward or node.is_backward,
             )
             with _using(()), np.errstate(**self._errstate):  # a callback may run graphs itself

@@ -50,6 +50,13 @@ def copy_beside(like: object, data: object, dtype: DTypeLike | None = None) -> A
     return module.array(to_host(data) if module is np else data, dtype, order="C")
 
 
+def read_only(data: object) -> object:
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.flags.writeable = False
+    return data
+
+
 def add_at(target: Any, key: object, values: Any) -> None:
     """Do as `np.add.at` does, also for the dtypes that CuPy has no atomic addition for."""
     module = module_of(target)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._support.devices import copy_beside, is_on_device, to_host
+from pijit._support.devices import copy_beside, is_on_device, read_only, to_host
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, printed, round_trips, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Keywords
@@ -109,13 +109,6 @@ def _view_among(tensors: list[Boxed], output: Array) -> Any:
     return None
 
 
-def _read_only(data: object) -> object:
-    if isinstance(data, np.ndarray):
-        data = data.view()
-        data.flags.writeable = False
-    return data
-
-
 def _run_guarded(
     function: Function, name: str, args: Arguments, kwargs: Keywords, is_active: bool
 ) -> tuple[Any, Array | None]:
@@ -126,7 +119,7 @@ def _run_guarded(
 
     def guarded(leaf: object) -> object:
         is_guarded = is_active or isinstance(leaf, Boxed) or is_on_device(leaf)
-        return _read_only(to_host(storage.data_of(leaf))) if is_guarded else leaf
+        return read_only(to_host(storage.data_of(leaf))) if is_guarded else leaf
 
     given, named = map_leaves(guarded, (args, kwargs))
     first = args[0] if args else None
