@@ -1,6 +1,9 @@
-"""Native speed and gradients for plain NumPy code.
+"""pijit gives plain NumPy code native speed and gradients.
 
-The names in `__all__` are the public API. Every submodule but `mpi` is private.
+`jit` traces a function's bytecode into a graph, and compiles that to C or CUDA in the background.
+`grad` and the other transforms differentiate a function, and a `Tensor` records calls for
+`backward()`. `explain`, `dump` and `profile` show what was done. The names in `__all__` are the
+public API, and every submodule but `mpi` is private. Start reading the source at `_jit.py`.
 """
 
 import importlib as _importlib

@@ -1,4 +1,4 @@
-"""The object that `jit` and the transforms give."""
+"""This module defines the callable that `jit` and the transforms return, and its fast path."""
 
 import functools
 import inspect
@@ -29,19 +29,19 @@ from pijit.tracer.state.callers import Wrapper
 from pijit.tracer.state.guards import MISS
 
 _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
-OBSERVERS: list[Callable[["Jitted"], None]] = []  # told of each new one
+OBSERVERS: list[Callable[["Jitted"], None]] = []  # each is called with every new `Jitted`
 
 
 class Decorated(functools.partial, Wrapper):  # type: ignore[type-arg]
-    """It stands for a function. As a `partial` it is as cheap to call, and can be pickled."""
+    """This is a decorated function. It is a `partial`, to be cheap to call and to pickle."""
 
     __wrapped__: Any
     __qualname__: str
     _twin: Any
-    _made_by: tuple[Any, ...]  # a function of the wrapped one, and its keywords
+    _made_by: tuple[Any, ...]  # the decorator, and its keywords
 
     def imitate(self, like: Any, plain: Any, make: Any, keywords: dict[str, Any]) -> None:
-        """Take the name of `like`, as the result of `make(like, **keywords)` that runs `plain`."""
+        """Copy the name of `like`, and note for pickle that `make(like, **keywords)` made this."""
         functools.update_wrapper(self, like, updated=())
         self.plain, self._made_by = plain, (make, keywords)
         # What `custom_vjp` runs is a function with the name of `like`, whatever that is.
@@ -78,7 +78,7 @@ class Jitted(Decorated):
 
     @property
     def func(self) -> Any:
-        """It is all of the function, as Dask and others name and hash a `partial` by this."""
+        """Return a callable that keeps the jit, for libraries such as Dask that unwrap partials."""
         inner = super().func
         return inner if inner is self.plain else _Whole(self)
 
@@ -87,7 +87,7 @@ class Jitted(Decorated):
 
 
 class _Whole:
-    """It calls a jitted function, but is not a `partial` that a library could take apart."""
+    """This calls a jitted function, but is not a `partial` that a library could take apart."""
 
     def __init__(self, jitted: Jitted) -> None:
         self._jitted, self.__name__ = jitted, jitted._dispatcher.name
@@ -126,9 +126,9 @@ def _remade(wrapped: Any, make: Callable[..., Any], keywords: bytes) -> Any:
 def compiled(
     function: Any, like: Any, make: Callable[..., Any], unboxes: bool = True, **keywords: Any
 ) -> Any:
-    """Return a jitted `function` that looks like `like`, as the result of `make(like, ...)`.
+    """Return `function` jitted, under the name of `like`, as the result of `make(like, ...)`.
 
-    A transform of `like` `unboxes` its results, unless an outer gradient passes through them.
+    With `unboxes`, a transform returns arrays, and Tensors only where an outer gradient needs them.
     """
     is_transform = function is not like and unboxes
     if isinstance(like, staticmethod | classmethod) and function is like:
@@ -191,7 +191,7 @@ def _caller(
 
 
 def _timed(dispatcher: Dispatcher, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Make a call in the way that the referee asks for, and tell it the time."""
+    """Make a call in CPython or with graphs, as the referee asks, and tell the referee its time."""
     referee, is_alone = dispatcher.referee, not dispatcher.open_calls
     began = time.perf_counter()
     is_idle = GENERATE.is_idle
@@ -223,7 +223,7 @@ def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def _rest_of_call(
     dispatcher: Dispatcher, result: Any, seen: int, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    """Go on with a call in which `seen` entries have been tried, and have given `result`."""
+    """Finish a call that the fast path could not, after its `seen` entries gave `result`."""
     root = dispatcher.root
     is_first = not dispatcher.open_calls
     dispatcher.open_calls += 1

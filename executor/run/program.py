@@ -1,4 +1,4 @@
-"""A graph that can be run: on NumPy at once, and natively when the generate queue delivers."""
+"""A `Program` runs a graph: on NumPy at once, and natively once the worker has compiled it."""
 
 import functools
 import math
@@ -52,7 +52,7 @@ class NotCompiled(SideExit):
 
 
 class _Moves(Exception):
-    """It ends a run on the NumPy back end. `finish` gives the results from native code."""
+    """This ends a run on the NumPy back end. Calling `finish` completes it in native code."""
 
     def __init__(self, finish: Callable[[], Results | None]) -> None:
         self.finish = finish
@@ -69,7 +69,7 @@ def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]) -> None:
-    """Request the code for a key, unless that was done. Its value is None until it is delivered."""
+    """Call `request(key)` unless `delivered` has the key, whose value is None until code comes."""
     with _requesting:  # a second thread that is to wait must find the request placed
         if key not in delivered:
             delivered[key] = None
@@ -81,9 +81,10 @@ def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]
 
 
 class Program:
-    """`run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes.
+    """A program runs a graph on the best back end that is ready, and asks for native code.
 
-    It raises `SideExit` where CPython must redo the call.
+    `run(*inputs)` gives `Results`, or None if the graph was made for other types or sizes. It
+    raises `SideExit` where CPython must redo the call.
     """
 
     def __init__(self, graph: Graph, context: Context) -> None:
@@ -150,11 +151,11 @@ class Program:
 
     @property
     def layouts(self) -> list[Layouts]:
-        """These are the layouts of the inputs for which native code was asked."""
+        """Return each set of input layouts for which native code has been requested."""
         return list(self._kernels)
 
     def choose_and_run(self, *inputs: Any) -> Results | None:
-        """Choose a back end and run. This is `run` until it has a shortcut, or under a tool."""
+        """Choose a back end and run the graph. `run` calls this until it has a faster entry."""
         if not self._accepts(inputs):
             return None
         if DEBUGGERS.get():
@@ -239,7 +240,7 @@ class Program:
         awaited: Layouts | None,
         *inputs: Any,
     ) -> Results | None:
-        """Run on NumPy in a way that can move to native code, and say where Ctrl-C found it."""
+        """Run on NumPy, watching for native code to move to, and note where Ctrl-C interrupts."""
         latest: list[tuple[int, tuple[Any, ...]]] = []
         began = time.monotonic()
         stopwatch = observer if isinstance(observer, Stopwatch) else None
@@ -283,7 +284,7 @@ class Program:
             raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
 
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
-        """Deal with all that is rare in a native run, which calls this."""
+        """Handle a native run's report of another layout, a side exit, no memory or float flags."""
         if what == loader.OTHER_LAYOUT:
             return self.choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:
@@ -291,7 +292,7 @@ class Program:
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         raising = what & float_events.flags_that_raise()
-        if self._has_effects:  # it has checked each result, so these flags are spurious
+        if self._has_effects:  # the graph has checked each result, so these flags are spurious
             what, raising = what - raising, 0
         if float_events.modes_of(what) - {"ignore"} and self._can_warn:
             events = self._events_behind(what, inputs, results, must_be_exact=bool(raising))
@@ -306,9 +307,8 @@ class Program:
         Flags name no line, and vector code sets some that NumPy would not. So NumPy runs the graph
         again, for a small share of the time; else its last answer stands.
         """
-        if (
-            self._has_effects or self._has_slots or (self._has_loops and not must_be_exact)
-        ):  # no way, or far too slow
+        # Such a graph cannot be run again, or would be far too slow on NumPy.
+        if self._has_effects or self._has_slots or (self._has_loops and not must_be_exact):
             if self._has_backward:
                 return []
             made = [*results, *(inputs[number] for number in self._written)]
@@ -324,7 +324,7 @@ class Program:
 
 
 class BareProgram(Program):
-    """It runs one eager operation, whose types are known to match. NumPy warns for itself."""
+    """This runs one eager operation on NumPy, with no check of types and NumPy's own warnings."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, Context("numpy"))

@@ -37,7 +37,7 @@ if MPI.COMM_WORLD.rank == 0:
 class Verdict(enum.Enum):
     FINE = "ok"
     NOTE = "note"
-    PROBLEM = "problem"  # it costs native speed
+    PROBLEM = "problem"  # code will not run at native speed
 
 
 class Finding(NamedTuple):

@@ -145,7 +145,7 @@ def _why_nothing(rewriter: Rewriter | None) -> str:
 
 @contextlib.contextmanager
 def _beside(ending: BaseException | None) -> Iterator[None]:
-    """Only print a usage error in the block if the script has failed, whose exit status counts."""
+    """Print a usage error instead of raising it, if the script has failed with `ending`."""
     try:
         yield
     except UsageError as error:
@@ -169,7 +169,6 @@ def _ended(ending: BaseException | None) -> int:
 
 
 def _check_output(path: Path, script: Script) -> None:
-    """Refuse a bad output path now, rather than after a long run."""
     if path.is_dir():
         raise UsageError(f"can't write to {str(path)!r}: it is a folder")
     if not path.parent.is_dir():

@@ -25,7 +25,7 @@ class Row:
 
 
 class Ledger:
-    """Unless it `keeps_functions`, it keeps none of the script's objects alive."""
+    """A ledger sums each jitted function's counts. Only `keeps_functions` keeps those alive."""
 
     def __init__(self, keeps_functions: bool) -> None:
         self._rows: dict[tuple[str, Position | None], Row] = {}

@@ -32,7 +32,7 @@ _CALLS_KERNELS = ("<pijit", Program.choose_and_run.__code__.co_filename)  # file
 
 
 def start_sampling(listeners: Sequence[Listener]) -> None:
-    """Start a thread that `threading` does not list, here and in each forked child."""
+    """Show the listeners this thread's stack at intervals, here and in each forked child."""
 
     def start() -> None:
         _thread.start_new_thread(_sample_forever, (_thread.get_ident(), listeners))
@@ -67,7 +67,7 @@ def line_of(frame: FrameType) -> int:
 
 
 class Times:
-    """It adds up the seconds by what was going on, and by the user's innermost line."""
+    """This adds up sampled seconds by activity, such as tracing, and by the user's line."""
 
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, Position], float] = defaultdict(float)
@@ -81,7 +81,7 @@ class Times:
 
 
 def _is_users(frame: FrameType) -> bool:
-    """Return whether it runs a module of the user's. Generated code belongs to no module."""
+    """Return whether a frame runs the user's code, and not a library's or generated code."""
     name = frame.f_globals.get("__name__")
     is_scripts = name == "__main__" and frame.f_globals is vars(sys.modules["__main__"])
     is_module = name != "__main__" and name in sys.modules

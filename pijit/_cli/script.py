@@ -16,7 +16,7 @@ Rewrite = Callable[[types.CodeType, bytes | str], types.CodeType]
 
 
 class UsageError(Exception):
-    """Its message is all that the user needs."""
+    """This is a mistake on the command line, which is shown without a traceback."""
 
 
 class Script:
@@ -31,7 +31,7 @@ class Script:
             self.folder = self.path if self._is_folder else self.path.resolve().parent
 
     def load(self) -> None:
-        """Find and compile it. An error is shown as Python would show it, and ends the process."""
+        """Find and compile the script. On an error, show it as Python would, and exit."""
         sys.argv[:] = ["-m" if self._is_module else self._name, *self._arguments]
         if not sys.flags.safe_path:
             del sys.path[0]
@@ -47,7 +47,7 @@ class Script:
             raise SystemExit(1) from None
 
     def run(self, rewrite: Rewrite | None) -> BaseException | None:
-        """Run it, and return the exception that ended it, if any, after showing the traceback."""
+        """Run the script. If an exception ends it, show the traceback and return the exception."""
         vars(self._main)["__builtins__"] = builtins
         if sys.version_info < (3, 14):
             self._main.__annotations__ = {}
@@ -111,7 +111,7 @@ def _find_module(name: str) -> importlib.machinery.ModuleSpec:
 
 
 def _unshadow(folder: Path) -> None:
-    """Forget each module that pijit has imported whose name one beside the script has too."""
+    """Remove from `sys.modules` each module that would hide one of the same name in `folder`."""
     for module in pkgutil.iter_modules([str(folder)]):
         file = getattr(sys.modules.get(module.name), "__file__", None)
         if file and module.name not in ("__main__", "pijit") and not file.startswith(str(folder)):

@@ -1,4 +1,4 @@
-"""Swapping the iterators of loops in progress for Cursors, which a trace can take up, and back."""
+"""A trace cannot take up a real iterator in mid-loop, so this swaps those for `Cursor`s."""
 
 import operator
 import sys
@@ -42,7 +42,7 @@ def _iterator_over(source: tuple[Any, ...], first: int, stop: int) -> Iterator[A
 
 
 def _rest_of(holder: Any, position: int, holders: int) -> tuple[tuple[Any, ...], int] | None:
-    """Return the source and the number of the items that are left in `holder[position]`."""
+    """Return what the iterator `holder[position]` has left, as a feed and a count, or None."""
     if _is_shared(holder, position, holders):
         return None
     iterator: Any = holder[position]

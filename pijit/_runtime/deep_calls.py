@@ -1,4 +1,4 @@
-"""Deep recursion, in which a jitted function must take no more stack than the plain one.
+"""In a deep recursion, a jitted function must take no more stack than the plain one.
 
 A call through the wrapper takes several Python frames and some of C's stack. So from a small depth
 on, the function runs as a variant that calls itself, and the user's other functions, directly.
@@ -27,7 +27,7 @@ MOST_OWN_FRAMES = 30  # between the levels of a recursion, all together
 
 
 def is_deep(dispatcher: Dispatcher) -> bool:
-    """Return whether the function must now call itself directly. Its wrapper asks this."""
+    """Return whether a recursion is now so deep that it must bypass the jitted wrapper."""
     own, is_recursive, home = 0, False, dispatcher.home
     if home is None or not _runs_plain(dispatcher):
         return False
@@ -41,12 +41,12 @@ def is_deep(dispatcher: Dispatcher) -> bool:
 
 
 def _runs_plain(dispatcher: Dispatcher) -> bool:
-    """Return whether it may do without the wrapper. With Tensors it needs the recorder."""
+    """Return whether a function may bypass its wrapper, which it cannot with gradients."""
     return cpython.IS_SUPPORTED and not (dispatcher.records or dispatcher.options.is_transform)
 
 
 def direct(target: Any, library: str | None = None) -> Any:
-    """Return what to call in the target's place, so that no wrapper comes between the levels."""
+    """Return a version of `target` whose recursive calls bypass the jitted wrappers."""
     inner, rewrap = unwrapped(target)
     if type(inner) is types.FunctionType and is_followed(inner.__code__.co_filename, library):
         return rewrap(function_like(inner, _calling_directly(inner.__code__)))
@@ -59,7 +59,7 @@ def direct(target: Any, library: str | None = None) -> Any:
 
 @contextlib.contextmanager
 def bypassed(jitted: Any, plain: T) -> Iterator[T]:
-    """Have the wrapper lead straight to `plain`, for callers that are compiled, as `lru_cache` is.
+    """Make `jitted` call `plain` directly within the block, even from C, as in `lru_cache`.
 
     Other threads' calls run plain too meanwhile.
     """

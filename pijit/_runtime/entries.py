@@ -1,4 +1,4 @@
-"""The entries of graphs that must leave some calls to the recorder, and how it is told which."""
+"""These wrappers make a graph's entry leave some calls with gradients to the recorder."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def following_collectives(entry: Entry, captured: Capture, is_recorded: bool) -> Entry:
-    """Wrap the entry to refuse calls whose collectives it would not transpose as other ranks do."""
+    """Wrap an entry so that the recorder gets each call whose collectives need a gradient."""
     load, matches = captured.inputs(), make_matcher(captured.graph)
 
     def enter(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -45,7 +45,7 @@ def following_collectives(entry: Entry, captured: Capture, is_recorded: bool) ->
 
 
 def with_plain_results(entry: Entry, captured: Capture) -> Entry:
-    """Wrap the entry of a transform that reads Tensors, to record only if one of them needs it."""
+    """Wrap a transform's entry to return arrays, unless an outer gradient needs its results."""
 
     def unrecorded(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return unboxed(entry(function, args, kwargs))

@@ -1,4 +1,4 @@
-"""Gates, at which a frame that CPython runs stops only while they are open."""
+"""A frame that CPython runs stops at a gate only while that is open. A timer opens gates."""
 
 import _thread
 import os

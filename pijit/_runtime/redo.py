@@ -1,4 +1,4 @@
-"""A call that CPython redoes after a graph has printed or drawn random numbers in it.
+"""CPython may have to redo a call after its graph has printed or drawn random numbers.
 
 Neither can be taken back. So the redo skips those prints, and is handed what was drawn.
 """
@@ -19,7 +19,7 @@ _CHOICE = ("a", "size", "replace", "p")
 
 
 class Redo:
-    """A redo is true for as long as it has not caught up with the graph."""
+    """This holds the prints and draws that a graph has made. It is true while any are left."""
 
     def __init__(self, follow: Callable[[Any], Any]) -> None:
         self._follow, self._shown = follow, 0
@@ -48,7 +48,7 @@ class Redo:
         return [self._draws.popleft() for _ in range(3)][-1]
 
     def _draw(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Give the draw that the graph made, in the simpler steps in which it made it."""
+        """Return for a generator's method the random numbers that the graph has already drawn."""
         if not self._draws:
             return method(*args, **kwargs)
         name, (generator, drawn, result) = method.__name__, (self._draws[n] for n in range(3))

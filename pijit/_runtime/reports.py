@@ -1,4 +1,4 @@
-"""Breaks, fallbacks and recompiles in the user's own terms: where, why, the cost and a fix."""
+"""A report explains a break, a fallback or a recompile: where, why, the cost and a fix."""
 
 import linecache
 import textwrap

@@ -1,4 +1,4 @@
-"""The policy by which a function is never much slower, or later, than in CPython.
+"""This policy keeps a jitted function from being much slower, or later, than in CPython.
 
 A `Budget` limits the time for which tracing holds up the caller. A `Referee` times a function's
 calls with its graphs and without, and leaves it to CPython if that is quicker.
@@ -41,7 +41,7 @@ class NotTraced(NotCompiled):
 
 
 class Budget:
-    """It holds the seconds for which traces may still hold up their caller."""
+    """A budget holds the seconds for which traces may still hold up their caller."""
 
     def __init__(self) -> None:
         self._balance = CREDIT
@@ -123,8 +123,6 @@ def unless_hopeless(captured: Capture) -> Capture:
 
 
 class _Times(list[float]):
-    """It lists the seconds that some calls took."""
-
     total = 0.0
 
     def add(self, seconds: float) -> None:
@@ -133,7 +131,7 @@ class _Times(list[float]):
 
     @property
     def typical(self) -> float:
-        """It is the mean without the longest, which may have been interrupted."""
+        """Return the mean without the slowest quarter, which may have been interrupted."""
         usual = sorted(self)[: max(len(self) * 3 // 4, 1)]
         return sum(usual) / len(usual)
 

@@ -1,4 +1,4 @@
-"""Names for the types that this package passes around. A CuPy array counts as an `Array`."""
+"""These aliases name the types that this package passes around. CuPy's arrays count as `Array`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -8,14 +8,14 @@ import numpy as np
 from pijit.ir.types import Array
 
 Data: TypeAlias = Array | np.generic | complex  # what a Tensor holds
-Function: TypeAlias = Callable[..., Any]  # it may be the user's, and give anything
-Follow: TypeAlias = Callable[[Function], Function]  # gives the form that the recorder sees into
+Function: TypeAlias = Callable[..., Any]  # may be the user's, and may return anything
+Follow: TypeAlias = Callable[[Function], Function]  # makes a function report to the recorder
 Arguments: TypeAlias = tuple[object, ...]
 Keywords: TypeAlias = dict[str, object]
 # In a backward pass that is recorded, Tensors stand in for these arrays.
 Cotangents: TypeAlias = dict[int, Array]  # by the number of a node's output
 Gradients: TypeAlias = Iterable[tuple[int, Any]]  # an edge's number, and an array or a `Patch`
-# It may change the cotangents, and gives arrays that nothing else holds. But if its flag says that
-# the pass is recorded, it changes nothing.
+# A pullback returns arrays that nothing else holds. It may overwrite the cotangents, unless its
+# flag says that the pass is being recorded.
 Pullback: TypeAlias = Callable[[Cotangents, bool], Gradients]
 Hook: TypeAlias = Callable[[Array], object]

@@ -1,4 +1,4 @@
-"""Assignments to a Tensor from its own memory, in which NumPy may read what it has just written."""
+"""When a Tensor is assigned from its own memory, NumPy may read what it has just written."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from pijit.ir.types import Array
 
 
 def origins(target: Array, key: Any, source: Any) -> Array | None:
-    """Return, for each place that is written, which element of the source NumPy leaves there.
+    """Return the index in `source` of each element that `target[key] = source` leaves behind.
 
-    It is None where that is sure to be the element of the same position. Otherwise NumPy itself
-    makes the assignment on a numbering of the memory.
+    Return None if each is sure to come from its own position. Otherwise the answer is found by
+    letting NumPy make the same assignment on an array of element numbers.
     """
     is_vector = type(source) is np.ndarray and source.ndim and source.size == source.shape[-1] > 1
     if not is_vector or source.dtype != target.dtype or not np.may_share_memory(target, source):

@@ -1,4 +1,4 @@
-"""`stop_gradient` and `custom_vjp`, on real values."""
+"""This module implements `stop_gradient` and `custom_vjp` for code that CPython runs."""
 
 import copy
 import weakref
@@ -26,12 +26,12 @@ from pijit.ops.primitives import collectives, journal
 from pijit.ops.primitives.pass_through import MIXED_DERIVATIVE
 
 RULE_PREFIX = "custom_vjp of "
-# In a transform's backward pass, it says whether an outer gradient needs the history of a value.
+# In a transform's backward pass, this tells whether an outer gradient depends on a value.
 IS_OF_INTEREST = ContextVar[Callable[[object], bool]]("pijit of interest", default=lambda x: False)
 
 
 class RuleHasHistory(Exception):
-    """A rule has read a value of outer interest, so the pass must be done again, and recorded."""
+    """An outer gradient depends on a custom rule's result, so the pass must be redone, recorded."""
 
 
 def stopped(tree: object) -> Any:
@@ -156,7 +156,7 @@ class _Rule:
         self._slots = weakref.WeakValueDictionary[int, Slot]()
 
     def link_results(self, node: _RuleNode, results: list[Any]) -> None:
-        """Let a second derivative pass through the results that the rule is given.
+        """Let second derivatives flow through the `out` that the user's `bprop` is given.
 
         The links are weak, since the node holds the rule.
         """
@@ -225,6 +225,6 @@ class _Rule:
 
 
 def as_cotangent(given: object, of: Tensor, what: str, is_kept: bool) -> Any:
-    """Return a copy with the dtype and shape of a Tensor. If it `is_kept`, so is its history."""
+    """Return a copy of `given` in the dtype of `of`. It stays differentiable if `is_kept`."""
     plain = engine.as_gradient(unboxed(given), of._data, what)
     return eager.call(Tensor, np.array, (given, plain.dtype), {}) if is_kept else plain

@@ -1,4 +1,4 @@
-"""Nodes for values that vary with others in a way that no derivative is known for."""
+"""A dead end is the node of a result that depends on Tensors, but has no known derivative."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from pijit.autograd.storage import Boxed
 
 
 def dead_end(name: str, problem: str, operands: Iterable[object]) -> FunctionNode:
-    """Return a node that raises the problem only if a gradient really flows into it."""
+    """Return a node that raises `GradientError(problem)` if a nonzero gradient reaches it."""
     active = [x for x in operands if isinstance(x, Boxed) and x._slot]
     forms = [(x._of, np.shape(x._data), np.result_type(x._data)) for x in active]
 

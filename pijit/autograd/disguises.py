@@ -1,8 +1,7 @@
-"""Code that asks what a Tensor is must hear of the array or the number that it stands for.
+"""Code that asks for a stand-in's type must be told that of the array or number within it.
 
 `isinstance` asks the Tensor itself, but `type` does not. So code that the recorder does not follow,
-such as a thread's, runs in a variant whose calls of `type` come here. Logs and JSON
-are given the numbers themselves.
+such as a thread's, is rewritten to send its calls of `type` here. Logs and JSON get plain numbers.
 """
 
 import functools
@@ -29,7 +28,7 @@ _AWARE = ("pijit", "numpy", "scipy")  # they meet Tensors only through NumPy's p
 
 
 def inspected(function: Function, thing: object, /, *args: object, **kwargs: object) -> object:
-    """Call `type`, `isinstance` or `hasattr`, with a stand-in's data in its place."""
+    """Call `type`, `isinstance` or `hasattr` on `thing`, or on its data if it is a stand-in."""
     if type(thing) is not Tensor:
         return function(thing, *args, **kwargs)
     if thing._is_stand_in:
@@ -58,9 +57,10 @@ def serialise(function: Function, obj: object, *args: object, **kwargs: object) 
 
 
 def converted(function: Function, follow: Function, /, *args: object, **kwargs: object) -> object:
-    """Call one of the `CONVERSIONS`, or `follow`, which is its form that keeps the gradient.
+    """Call a conversion such as `np.asarray`, by way of `follow` if it must keep a gradient.
 
-    A library may convert the user's Tensor again and again, until it has an array.
+    A result that a library gets is noted, so that `inspected` can raise if the library then tests
+    its type. The library might otherwise convert the Tensor again and again.
     """
     tensor, active = args[0] if args else None, ACTIVE.get()
     if not active or type(tensor) is not Tensor or tensor._is_stand_in or not _is_in_a_library():
@@ -81,12 +81,12 @@ def _is_in_a_library() -> bool:
 
 
 def are_within_reach(*things: object) -> bool:
-    """Return whether code that is given these things could come upon a stand-in."""
+    """Return whether any of these objects is a stand-in, or refers to one however indirectly."""
     return any(type(x) is Tensor and x._is_stand_in for x in shadows.reachable(*things))
 
 
 def for_compiled_code(thing: object) -> object:
-    """Return what to pass to a compiled function, which may call its argument back."""
+    """Return an argument for compiled code, made `unfollowed` if it is a callback on stand-ins."""
     if not callable(thing):
         return thing
     method = class_attribute(type(thing), "__call__")
@@ -95,7 +95,7 @@ def for_compiled_code(thing: object) -> object:
 
 
 def require_no_type_tests(cached: Function) -> None:
-    """Refuse a cached function that may ask a stand-in's type, since no variant can replace it."""
+    """Raise if a cached function may call `type` on a stand-in, as it cannot be rewritten."""
     functions = (x for x in shadows.reachable(cached) if type(x) is types.FunctionType)
     if any("type" in x.__code__.co_names for x in functions) and are_within_reach(cached):
         raise refusal(
@@ -109,7 +109,7 @@ def _is_python(thing: object) -> bool:
 
 
 def unfollowed(target: Any) -> Any:
-    """Return the form of a callable in which `type` sees through stand-ins."""
+    """Return a version of the callable in which `type(stand_in)` gives the type of the data."""
     kind = type(target)
     if target is type or target is isinstance or target is hasattr:
         return functools.partial(inspected, target)
@@ -155,5 +155,5 @@ def _variant(function: types.FunctionType) -> types.FunctionType:
 
 @functools.lru_cache(maxsize=1024)
 def _encoded(code: types.CodeType, file: str) -> types.CodeType:
-    """Encode the variant. The file is part of the key, since equal code may come from two."""
+    """Rewrite the code for `unfollowed`. `file` keeps two files' equal code apart in the cache."""
     return encode(code, None, (), Hooks(unfollowed, None))

@@ -1,4 +1,4 @@
-"""NumPy calls on Tensors outside a jitted function.
+"""This module runs and records NumPy calls on Tensors outside a jitted function.
 
 Each call is a small graph, built from the same definitions as in a trace and cached by signature.
 """
@@ -40,14 +40,14 @@ class _Operation(NamedTuple):
     follower: joints.Follower
     result: object  # with a Value wherever an output goes
     views: dict[int, int]  # from an output to the argument that it may be a view of
-    # The outputs' orders in memory, by the inputs' strides. It is None if no output has two axes.
+    # The outputs' orders in memory, by the inputs' strides, or None if no output has two axes.
     orders: dict[object, list[Order | None]] | None
 
 
 def call(
     kind: type, target: object, args: Arguments, kwargs: Keywords, is_retry: bool = False
 ) -> Any:
-    """Call `target` and record that. Its results are Tensors of the class `kind`."""
+    """Call a NumPy function or an operator, and record it. `kind` is the class of the Tensors."""
     inputs: list[object] = []
     try:
         if len(args) == 2 and int in (type(args[0]), type(args[1])) and target in _ARITHMETIC:
@@ -134,7 +134,7 @@ def _type_of(kind: type, dtype: DType | None, shape: tuple[int, ...]) -> Type:
 
 
 def _with_floats(left: Any, right: Any) -> Arguments:
-    """Make a float of an integer that meets floats, so that all its values share one graph."""
+    """Turn an int operand into a float if the other is one, so that all ints share one graph."""
     other = storage.data_of(right if type(left) is int else left)
     if not (other.dtype.kind == "f" if is_array(other) else isinstance(other, _FLOATS)):
         return left, right

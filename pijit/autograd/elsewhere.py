@@ -1,4 +1,4 @@
-"""Calls that hand work to other threads and processes, where the recorder does not run."""
+"""This module handles calls that give work to threads and processes, where no recorder runs."""
 
 import functools
 import operator
@@ -18,7 +18,7 @@ _TAKES_A_TASK = re.compile("submit|map|apply|delayed")
 
 
 def call(target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call a function of one of the `LIBRARIES`."""
+    """Call a function of a thread or process library, or raise if a gradient would be lost."""
     if shadows.hidden_in(target, args, kwargs):
         raise refusal(
             "no gradient can be followed into another thread through a plain array "
@@ -54,7 +54,7 @@ def _run_in_disguise(thread: threading.Thread) -> None:
 
 
 class _Task:
-    """A function for another thread, in which what it makes of stand-ins is a stand-in too."""
+    """A task wraps a function for another thread, so that stand-ins pass for arrays there too."""
 
     def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())

@@ -1,4 +1,4 @@
-"""Backward passes. The caller plans one, and the run queue carries it out."""
+"""The engine runs backward passes. The caller plans a pass, and the run queue carries it out."""
 
 import collections
 import functools
@@ -27,10 +27,10 @@ _lock = ForkSafeLock()
 
 
 class Reduction(Protocol):
-    """Combines the gradients of some leaves with those of other ranks, during one pass."""
+    """A reduction combines some leaves' gradients across MPI ranks during one backward pass."""
 
     slots: Sequence[Slot]
-    may_overlap: bool  # with the caller's own code
+    may_overlap: bool  # whether the pass may run while the caller's code goes on
 
     def put(self, slot: Slot, gradient: Array | None) -> None:
         """Take a leaf's complete gradient, which is None if the pass does not reach the leaf."""
@@ -40,14 +40,14 @@ class Reduction(Protocol):
     def results(self) -> dict[Slot, Array]: ...
 
     def abandon(self, error: BaseException) -> None:
-        """Deal with a pass that has failed on the run queue while the other ranks wait for it."""
+        """Handle an error in this rank's backward pass, for which the other ranks are waiting."""
 
 
 REDUCTIONS: list[Callable[[], Reduction]] = []  # each `backward()` starts one of each
 
 
 def in_order(task: Callable[[], None], is_small: bool) -> None:
-    """Run the task after all that was dispatched before it, without waiting for that."""
+    """Run the task after all that is on the run queue, in the background if that is worth it."""
     if is_small and RUN.is_idle:
         task()
     elif debugger.DEBUGGERS.get():  # its callbacks and errors belong to this thread
@@ -98,10 +98,10 @@ def gradients(
     records: bool,
     due: Sequence[FunctionNode],
 ) -> list[Any]:
-    """Return the gradient at each source, or None. It touches no `.grad` and frees nothing.
+    """Return the seeds' gradient at each slot of `sources`, or None, and leave `.grad` alone.
 
-    If it `records`, they are Tensors that can be differentiated again. The nodes that are `due`
-    run even if no gradient reaches them.
+    With `records`, the gradients are Tensors that can be differentiated again. The nodes in `due`
+    run even if no gradient reaches them. No node is freed.
     """
     stops = frozenset(sources)
     counts = count_dependencies([*(slot for slot, _ in seeds), *map(Slot, due)], stops)
@@ -126,14 +126,18 @@ def _freed_error(node: FunctionNode) -> GradientError:
 
 
 def _take_only_zeros(node: FunctionNode, cotangents: Cotangents, records: bool) -> Gradients:
-    """Stand in for a freed pullback behind a collective, such as the sum of a reported loss."""
+    """Serve as the pullback of a freed node: accept zero cotangents, and raise for any other."""
     if any(cotangent.any() for cotangent in cotangents.values()):
         raise _freed_error(node)
     return []
 
 
 class _Pass:
-    """One backward pass. It takes the pullbacks and hooks at once, so later changes miss it."""
+    """This is one backward pass, which copies the pullbacks and hooks when it is planned.
+
+    The nodes in `due` run even if no gradient reaches them. `reached` holds the nodes that the
+    seeds lead to, none of which may have been freed.
+    """
 
     def __init__(
         self,
@@ -143,7 +147,6 @@ class _Pass:
         due: Sequence[FunctionNode],
         reached: Container[FunctionNode],
     ) -> None:
-        """A node that is not `reached` from the seeds is counted only for one that is `due`."""
         self._due = set(due)
         self._in_turn: list[FunctionNode] = []
         self._reduced: dict[Slot, Reduction] = {}
@@ -166,7 +169,7 @@ class _Pass:
                     self._hooks[slot] = slot.hooks
 
     def run(self, records: bool = False) -> dict[Slot, Array]:
-        """Visit each node once, when all its gradients are in, and return those that are kept."""
+        """Run each node's pullback once, and return the gradients of leaves and kept slots."""
         if not observing.TOOLS:
             return self._visit(records, checks_nan=False)
         with timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
@@ -220,7 +223,7 @@ class _Pass:
         return ends if self._stops else kept | self._hooked(ends)
 
     def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Array]) -> None:
-        """Give the reductions the gradients of the leaves for which this use was the last."""
+        """Count one use of each slot, and give a leaf's gradient to its reduction at the last."""
         for slot in filter(self._reduced.__contains__, used):
             self._uses[slot] -= 1
             if not self._uses[slot]:
@@ -257,7 +260,7 @@ class _Pass:
 
 
 def as_gradient(given: object, like: Data, what: str) -> Any:
-    """Return a private copy, with the dtype and shape of the value that it is a gradient of."""
+    """Return a copy of the gradient `given` in the dtype of `like`, whose shape it must have."""
     gradient = copy_beside(data := data_of(like), given, np.result_type(data))
     if gradient.shape != np.shape(like):
         raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")

@@ -1,4 +1,4 @@
-"""Running a graph on just the rows that it touches, so that a step costs no more than its work.
+"""A graph that touches few rows of a large Tensor is run on a copy of just those rows.
 
 The rows are taken and put back by subscript, which costs as much as the part in both passes.
 """
@@ -24,7 +24,7 @@ NARROWEST_GAP = 64  # rows; spans that are closer are taken together
 
 
 class Excerpt(NamedTuple):
-    """Some runs of an array's rows, which lie one after another in `rows`."""
+    """An excerpt is a copy of some ranges of an array's rows, which `rows` holds end to end."""
 
     runs: list[range]
     rows: Boxed
@@ -39,7 +39,10 @@ class Excerpt(NamedTuple):
 
 
 class ExcerptingGraph(JoiningGraph):
-    """The graph of a jitted function. Its outputs `write_backs` may come as an `Excerpt`."""
+    """This runs a jitted function's graph on Tensors, and on few rows of them where it can.
+
+    `write_backs` numbers the outputs that are an input's new contents. Each may be an `Excerpt`.
+    """
 
     def __init__(
         self,
@@ -108,7 +111,7 @@ def _rows_of(array: Any, runs: list[range]) -> Any:
 
 
 def _joined(spans: list[range]) -> tuple[list[range], list[int]]:
-    """Return rising runs that cover the spans, and for each span the rows left out before it."""
+    """Return sorted ranges that cover the spans, and the count of rows skipped before each span."""
     runs: list[range] = []
     shifts, left_out = {}, 0
     for span in sorted(spans, key=lambda each: each.start):

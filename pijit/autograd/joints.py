@@ -1,4 +1,4 @@
-"""Ties that meet across recorded calls, as `abs(x)` and `x >= 0` do in `where` when x is 0.
+"""A kink and a selection in separate calls may share a tie, as `abs(x)` and `x >= 0` do at 0.
 
 A Tensor that comes from a kink or a selection exactly at its tie remembers the calls that made it,
 as do the Tensors that follow from it element by element. When the two kinds meet, those calls are
@@ -28,7 +28,7 @@ PASTS: dict[int, tuple[weakref.ref[Boxed], Operand]] = {}  # by the Tensor's id
 
 
 class _Latest(threading.local):
-    """An `if` selects among what comes before it and after it, though no value says so."""
+    """This holds a thread's latest `if` conditions and kinks at a tie, to be paired up."""
 
     def __init__(self) -> None:
         self.conditions = collections.deque[Boxed](maxlen=4)
@@ -39,7 +39,7 @@ _latest = _Latest()
 
 
 def _operand(thing: object) -> Operand:
-    """Return a snapshot, with the call that it remembers unless it has been written to since."""
+    """Return a snapshot of a value, with the call that made it if that is still remembered."""
     if not isinstance(thing, Boxed):
         return Operand(thing.copy() if isinstance(thing, np.ndarray) else thing)
     _, past = PASTS.get(id(thing), (None, None))
@@ -57,17 +57,17 @@ def _remember(tensor: Boxed, call: Call | None, output: int) -> None:
 
 
 class Follower:
-    """Follows ties through the calls of one graph."""
+    """A follower watches the calls of one graph for ties, and notes which outputs they reach."""
 
     def __init__(self, recorded: RecordedGraph) -> None:
         self._recorded, self._seams = recorded, Seams(recorded.graph, recorded.boxed)
         # To look for a tie on a device would stall it.
         self._is_followed = self._seams.can_be_joined and not recorded.is_resident
-        # Given a call's inputs and outputs, it counts the elements at each of the probed ties.
+        # Given a call's inputs and outputs, `probe` counts the elements that are at each tie.
         self.probe = self._counter() if self._is_followed and self._seams.probed else None
 
     def _counter(self) -> Callable[[Sequence[object], Sequence[object]], Sequence[int]]:
-        """Generate the probe's caller, since every `abs` and every comparison pays for it."""
+        """Generate the function `probe`, which every `abs` and comparison on Tensors calls."""
         namespace, boxed, probe = Namespace(), self._recorded.boxed, self._seams.probe
         name, numbers = namespace.name, range(len(self._recorded.graph.inputs))
         given = [f"x[{n}]" + "._data" * (n in boxed) for n in numbers]
@@ -81,7 +81,7 @@ class Follower:
         return namespace.define("probe", ["x", "out"], body)
 
     def follow(self, inputs: Sequence[object], outputs: Sequence[object]) -> None:
-        """Take note of a call that has run. Its outputs get new slots if ties meet in it."""
+        """Note a call that has run. If a kink meets a selection, give its outputs new slots."""
         counts = self.probe(inputs, outputs) if self.probe and RECORDING.get() else ()
         if not (any(counts) or (PASTS and self._is_followed and RECORDING.get())):
             return
@@ -99,7 +99,7 @@ class Follower:
         call = Call(self._recorded, list(map(_operand, inputs)), ties, history)
         made = {n: x for n, x in enumerate(outputs) if isinstance(x, Boxed)}
         made = {n: x for n, x in made.items() if id(x) not in map(id, inputs)}
-        for number in (n for n in reached if type(outputs[n]) is bool):  # an `if` will not say so
+        for number in (n for n in reached if type(outputs[n]) is bool):  # no `__bool__` is called
             _remember(condition := self._recorded.box(np.bool_(outputs[number])), call, number)
             note_condition(condition)
         if may_meet:
@@ -114,7 +114,7 @@ class Follower:
 
 
 class JoiningGraph(RecordedGraph):
-    """The graph of a jitted function, whose ties are followed."""
+    """This is a recorded graph that shows each of its calls to a `Follower`."""
 
     @functools.cached_property
     def _follower(self) -> Follower:
@@ -128,7 +128,7 @@ class JoiningGraph(RecordedGraph):
 
 
 def select(mask: Any, tensor: Any) -> None:
-    """Make the kinks behind a Tensor take the side of a mask, in the uses that follow."""
+    """Make the kinks that a Tensor came from use, at a tie, the slope on the side of `mask`."""
     if not (_maker(mask) and (maker := _maker(tensor)) and tensor._slot):
         return
     if mask.dtype != bool or mask.shape != tensor.shape[: mask.ndim]:
@@ -144,7 +144,7 @@ def select(mask: Any, tensor: Any) -> None:
 
 
 def note_condition(condition: Boxed) -> None:
-    """Take note that an `if` has tested this Tensor."""
+    """Note that an `if` has tested this Tensor, so that kinks at the same tie take its side."""
     if _maker(condition) and not np.ndim(condition._data):
         _latest.conditions.append(condition)
         for reference in list(_latest.kinked):

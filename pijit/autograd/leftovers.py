@@ -23,7 +23,7 @@ from pijit.autograd.tensor import Tensor
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
 # These hold no stand-ins. They fill a module's globals, which are searched after each call.
 _COMMON = (types.FunctionType, types.ModuleType, type, str, int, float, np.ndarray)
-# It gives what the caller must find in place of a stand-in, or None for a copy of its array.
+# This function returns what replaces a stand-in after the call, or None for a copy of its array.
 OUTLIVING = ContextVar[Callable[[Tensor], object]]("pijit outliving", default=lambda tensor: None)
 
 
@@ -66,7 +66,7 @@ class _Restorer:
             self._clean_attributes(holder)
 
     def _clean_attributes(self, holder: object) -> None:
-        """Restore an object's attributes, without running any of its own code."""
+        """Replace the stand-ins in an object's attributes, without running any of its code."""
         self.pending.append(dict_of(holder))
         attributes = attributes_of(holder)
         for name, slot in slots_of(type(holder)).items():

@@ -1,4 +1,4 @@
-"""Per-thread state that decides what is recorded."""
+"""These context variables decide, for each thread, what is recorded."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -10,21 +10,21 @@ T = TypeVar("T")
 
 
 class Within(enum.Enum):
-    """What the running Python stands in for."""
+    """This says whether CPython is running the body of a jitted or a transformed function."""
 
     NOTHING = enum.auto()
     JIT = enum.auto()  # a jitted function that was not captured
-    TRANSFORM = enum.auto()  # the same under `grad` or `vjp`, where arrays are Tensors in disguise
+    TRANSFORM = enum.auto()  # the same under `grad` or `vjp`, where arrays are stand-ins
 
 
 class Onlooker(Protocol):
-    """A watcher of the work on Tensors, which looks for the discrete choices in it."""
+    """An onlooker is told of all work on Tensors, so that it can find an ODE's decisions."""
 
     def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
         """Take note that a `RecordedGraph` is about to run."""
 
     def see_call(self, operands: Sequence[Any], result: object) -> None:
-        """Take note that a call on these Tensors, which is no graph, gave a discrete result."""
+        """Note that a call outside any graph has made integers or bools of these Tensors."""
 
 
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
@@ -37,7 +37,7 @@ WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 
 class setting(Generic[T]):
-    """A context in which the variable has the value. A generator would cost three times as much."""
+    """This sets a context variable within a `with` block, faster than a generator could."""
 
     __slots__ = ("_token", "_value", "_variable")
 
@@ -58,6 +58,6 @@ def is_nested() -> bool:
 
 @contextmanager
 def no_grad() -> Iterator[None]:
-    """A context, or a decorator, in which Tensors record nothing and leaves may be updated."""
+    """Record no gradients within this block or decorated function, so leaves can be updated."""
     with setting(RECORDING, False):
         yield

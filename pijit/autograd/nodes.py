@@ -1,4 +1,4 @@
-"""The recorded graph. Edges point from results to inputs only, so it needs no collector."""
+"""Recorded calls form a graph of nodes. Edges point only to inputs, so there are no cycles."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pijit.executor.observing import TOOLS, present_position
 
 
 class Slot:
-    """Where the gradient of one value gathers: an output of a node, or a leaf."""
+    """A slot is where the gradient of one value is summed. It is a node's output, or a leaf."""
 
     __slots__ = ("__weakref__", "hooks", "index", "keeper", "node")
 
@@ -26,12 +26,12 @@ class Slot:
 
     @property
     def is_trainable(self) -> bool:
-        """It is true if a leaf of the user's lies behind it, and not only transforms' sources."""
+        """Return whether the value depends on a Tensor that the user gave `requires_grad`."""
         return self.node.is_trainable if self.node else self.keeper is not None
 
 
 class FunctionNode:
-    """One recorded call: a NumPy function, or a jitted graph as a whole."""
+    """A node records one call on Tensors: of a NumPy function, or of a whole jitted graph."""
 
     __slots__ = ("edges", "is_trainable", "name", "origin", "pullback", "size", "turn", "uses")
 
@@ -41,7 +41,7 @@ class FunctionNode:
         self.size = size  # of its arrays, in elements
         self.turn = 0  # its place among those that may communicate; see `turns.py`
         self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
-        # It gives the numbers of the edges that an output varies with, if those may not be all.
+        # `uses(output)` numbers the edges that an output depends on. None means all of them.
         self.uses: Callable[[int], list[int]] | None = None
         self.is_trainable: bool = False
         for slot in edges:  # `Slot.is_trainable`, spelt out because each operation pays for it
@@ -57,7 +57,7 @@ class FunctionNode:
 
 
 class ForegroundNode(FunctionNode):
-    """Its pullback reads the user's variables, so it must not run while the caller goes on."""
+    """This node's pullback reads the user's variables, so it never runs in the background."""
 
     __slots__ = ()
 
@@ -86,15 +86,14 @@ WATCHED: set[Slot] = set()  # the sources of the transforms whose function is ru
 
 
 def is_watched(slot: Slot) -> bool:
-    """Return whether a slot is part of a differentiated call, in this thread or another."""
+    """Return whether a slot depends on an argument that any thread is now differentiating in."""
     return bool(WATCHED) and not WATCHED.isdisjoint(leaves_behind(slot))
 
 
 def has_second_order(edges: Iterable[Slot]) -> bool:
     """Return whether the backward pass of a new node with these edges may be differentiated.
 
-    Under a transform that is so once it meets a Tensor of the user's. The nodes before that need
-    no inputs for it, since their slopes do not vary with that Tensor.
+    Under a transform it may if an edge depends on a Tensor that the user gave `requires_grad`.
     """
     if WATCHED:
         for slot in edges:

@@ -1,4 +1,4 @@
-"""Calls on Tensors that pijit has no definition of. They run on the arrays, with no derivative."""
+"""A call on Tensors that pijit has no definition of runs on their arrays, with no derivative."""
 
 import inspect
 import os
@@ -92,7 +92,7 @@ def call(
 
 
 def _may_keep_values(thing: object) -> bool:
-    """Return whether it is an object that could store floats. Files are watched apart."""
+    """Return whether `thing` could store floats. Files do not count, as `outlets.py` has them."""
     is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
     is_value = isinstance(thing, (Boxed, list, tuple, dict, range, *_NUMERIC, *_CARRY_NO_GRADIENT))
     return not (is_file or is_value or is_on_device(thing) or inspect.isroutine(thing))
@@ -112,7 +112,7 @@ def _view_among(tensors: list[Boxed], output: Array) -> Any:
 def _run_guarded(
     function: Function, name: str, args: Arguments, kwargs: Keywords, is_active: bool
 ) -> tuple[Any, Array | None]:
-    """Return the result, and new data for the first argument if the call writes to that Tensor.
+    """Call the function on plain arrays. Return its result, and `args[0]`'s new data if written.
 
     Read-only views find the writes. Comparing would miss one that leaves the same numbers.
     """

@@ -23,13 +23,13 @@ _OPENED: ContextVar[Opened | None] = ContextVar("pijit opened", default=None)
 
 @functools.cache
 def listen() -> None:
-    """Add the hook. It can never be removed, so this waits until a value leaves a call."""
+    """Install the audit hook. It cannot be removed, so call this only once it is needed."""
     sys.addaudithook(_hear)
 
 
 @contextlib.contextmanager
 def noting() -> Iterator[Opened]:
-    """Give the paths that this thread opens within the block."""
+    """Collect the paths that this thread opens within the block."""
     with setting(_OPENED, opened := Opened([], [])):
         yield opened
 

@@ -1,4 +1,4 @@
-"""The files and buffers that may hold values with gradients, which a recorded call has written.
+"""Outlets are the files and buffers to which a recorded call has written values with gradients.
 
 A file that such a value was written to is known by its inode, so other names lead to it too. Any
 other file that has changed is judged by its contents if this process wrote it. If not, it may be
@@ -38,10 +38,10 @@ _TICK = _SECOND // 50  # of the clock that stamps files
 class Outlets:
     def __init__(self, numerals: Numerals) -> None:
         self.own: set[str] = set()  # the paths that this process has opened for writing
-        self.may_have_spread = False  # another process or thread may have had such values
-        self.has_waited = False  # long enough for another program to answer
+        self.may_have_spread = False  # whether a Tensor's value may have left this thread
+        self.has_waited = False  # whether the call has slept, so another program could answer
         self._numerals = numerals
-        self._since = 0  # when such a value first became text or was written, in nanoseconds
+        self._since = 0  # when a Tensor first became text or was written, in nanoseconds
         self._written: dict[Hashable, object] = {}  # a buffer keeps its id taken
         self._clean: set[Hashable] = set()  # the versions of files whose contents are harmless
 
@@ -49,7 +49,7 @@ class Outlets:
         self._since = self._since or time.time_ns()
 
     def have_any(self) -> bool:
-        """Return whether such a value may be where another program could get it."""
+        """Return whether another program could have read a value that has a gradient."""
         is_out = any(type(x) not in _PRIVATE for x in self._written.copy().values())
         if is_out or self.may_have_spread:
             return True
@@ -61,7 +61,7 @@ class Outlets:
             self.own.add(new)
 
     def add(self, things: Iterable[object]) -> None:
-        """Note that such values were written to the files that these are, wrap or name."""
+        """Note that values with gradients went to these files, paths or wrappers of files."""
         for thing in things:
             path = path_of(thing)
             files = [path] if path else [x for x in files_in(thing) if allows(x, "writable")]
@@ -73,7 +73,7 @@ class Outlets:
         return status is not None and _inode(status) in self._written
 
     def covers(self, thing: object) -> bool:
-        """Return whether it is, wraps or names a readable file that may hold such values."""
+        """Return whether reading this file, path or wrapper may give a Tensor's value back."""
         if not self._since:
             return False
         path = path_of(thing)
@@ -113,7 +113,7 @@ class Outlets:
 def contents_of(path: str, also_binary: bool = False) -> bytes:
     """Return the bytes of a regular file, unpacked if that can be done.
 
-    Of a file that is not text, it returns only the head unless `also_binary` is set.
+    Only the head of a binary file is read, unless `also_binary` is set.
     """
     with contextlib.suppress(OSError):
         if Path(path).is_file():
@@ -125,25 +125,25 @@ def contents_of(path: str, also_binary: bool = False) -> bytes:
 
 
 def _unpacked(data: bytes) -> bytes:
-    """Use only the modules that are loaded, as Python may have been built without them."""
+    """Decompress gzip, bz2 or xz data if that module is loaded, or else return it unchanged."""
     for start, name in _COMPRESSED.items():
         if data.startswith(start) and (module := sys.modules.get(name)):
             own_error = zlib.error if name == "gzip" else getattr(module, "LZMAError", OSError)
-            with contextlib.suppress(OSError, EOFError, ValueError, own_error):  # it is unfinished
+            with contextlib.suppress(OSError, EOFError, ValueError, own_error):  # a partial file
                 return bytes(module.decompress(data))
     return data
 
 
 def _last_change(status: os.stat_result) -> tuple[int, int]:
-    """Return the time on the file, and how far that may lag behind the real one."""
+    """Return when a file last changed and how early that stamp may be, both in nanoseconds."""
     changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
     return changed, _TICK if changed % _SECOND else 2 * _SECOND  # some keep whole seconds
 
 
 def path_of(thing: Any) -> str | None:
-    """Return the absolute path that it spells, if it is text or a path."""
+    """Return `thing` as an absolute path, or None if it is neither text nor a path."""
     if issubclass(type(thing), str | bytes | os.PathLike):
-        # It may be still in the making, or not be a name, or the working directory may be gone.
+        # The path may be half constructed or invalid, or the working directory may be gone.
         with contextlib.suppress(AttributeError, ValueError, OSError):
             return os.path.abspath(os.fsdecode(thing))  # noqa: PTH100 - links need not be followed
     return None
@@ -153,12 +153,12 @@ def allows(file: object, use: str) -> bool:
     """Return whether a file is "readable" or "writable". A buffer is both."""
     try:
         return not issubclass(type(file), io.IOBase) or bool(getattr(file, use)())
-    except (ValueError, AttributeError):  # it is closed, or is still being made
+    except (ValueError, AttributeError):  # the file is closed, or half constructed
         return False
 
 
 def files_in(thing: Any) -> list[object]:
-    """Return the open files and buffers that it is or wraps, unless one is the console."""
+    """Return the open files and buffers that `thing` is or wraps, or none if one is the console."""
     parts: Iterable[object]
     if issubclass(type(thing), logging.Logger):
         parts = _streams_of(thing)
@@ -171,7 +171,6 @@ def files_in(thing: Any) -> list[object]:
 
 
 def _is_console(file: object) -> bool:
-    """Return whether it is a standard stream that was not redirected to a named file."""
     if file is sys.__stdout__ or file is sys.__stderr__:
         return True
     is_standard = file is sys.stdout or file is sys.stderr
@@ -187,12 +186,12 @@ def _streams_of(logger: logging.Logger | None) -> list[object]:
 
 
 def _status(file: Any) -> os.stat_result | None:
-    """Return the status of a regular file, a pipe or a socket, which is named or open."""
+    """Return `os.stat` of a path or an open file, if it is a regular file, a pipe or a socket."""
     try:
         if issubclass(type(file), _BUFFERS):
             return None
         status = os.stat(file.fileno() if isinstance(file, io.IOBase) else file)  # noqa: PTH116
-    except (OSError, ValueError, AttributeError):  # it names nothing, is closed or is half made
+    except (OSError, ValueError, AttributeError):  # the file is missing, closed or half made
         return None
     tests = stat.S_ISREG, stat.S_ISFIFO, stat.S_ISSOCK
     return status if any(test(status.st_mode) for test in tests) else None

@@ -17,7 +17,7 @@ Text = TypeVar("Text", bound=str | bytes)
 
 
 def noted(text: Text, source: object) -> Text:
-    """Return `text`, which was made from `source`. That may hold Tensors."""
+    """Return `text`, after remembering that it shows the values of the Tensors in `source`."""
     tensors = [x for x in leaves(source) if isinstance(x, Boxed) and x._slot]
     for recording in note_leaving(tensors):
         recording.numerals.add(text, [x._data for x in tensors])
@@ -25,7 +25,7 @@ def noted(text: Text, source: object) -> Text:
 
 
 def note_leaving(values: Iterable[object]) -> list[Recording]:
-    """Note that the Tensors among these may come back, and return the recordings that care."""
+    """Note that these Tensors are being printed or written, and return the recordings concerned."""
     tensors = [x for x in values if isinstance(x, Boxed) and x._slot]
     concerned = recordings() if tensors and RECORDING.get() else []
     for recording in concerned:

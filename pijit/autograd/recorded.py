@@ -1,4 +1,4 @@
-"""Running a graph on Tensors, which records one FunctionNode for all of it."""
+"""Running a graph on Tensors records one FunctionNode for the whole graph."""
 
 import functools
 import itertools
@@ -35,11 +35,11 @@ Numbers = tuple[int, ...]
 
 
 class RecordedGraph:
-    """Like a `Program`, but the inputs numbered in `boxed` are Tensors, as is what they lead to.
+    """This runs a graph whose inputs numbered in `boxed` are Tensors, and records the call.
 
-    `box(data, slot)` makes a Tensor. A Tensor's data is not changed while backward holds it.
-    With no context, everything is done at once and on NumPy, or on CuPy if it `is_resident`.
-    Unless it `records`, its results have no history.
+    Outputs that depend on those become Tensors by `box(data, slot)`, and have gradients only if
+    `records` is set. With no `context` nothing is compiled: NumPy runs it, or CuPy if
+    `is_resident`.
     """
 
     def __init__(
@@ -96,9 +96,10 @@ class RecordedGraph:
     def runner(
         self, namespace: Namespace, program: "Program | _Noting", seeded: Numbers, after: list[str]
     ) -> Callable[..., Results | None]:
-        """Generate the function that runs a program and boxes its results, which is the hot path.
+        """Generate a fast function that runs `program` and makes Tensors of its results.
 
-        The inputs are `x0`, `x1`..., and their data `d0`, `d1`... `after` makes `node` from `out`.
+        `after` holds lines of Python that make the FunctionNode `node`. They can use the inputs
+        `x0`, `x1`..., their data `d0`, `d1`... and the results `out`.
         """
         numbers, name = range(len(self.graph.inputs)), namespace.name
         results = ["out[0]"]
@@ -130,7 +131,7 @@ def _homeward(pullback: Pullback, data: Sequence[object]) -> Pullback:
 
 
 class _Noting:
-    """A program whose results end with the journal of its collectives."""
+    """This wraps a program, and appends to its results all that its collectives received."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -164,10 +165,9 @@ def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
 
 
 class Derivative:
-    """The gradient of a graph in some of its inputs.
+    """This holds the forward and backward passes of a graph, for the inputs numbered in `wrt`.
 
-    Forward does not wait for it. Until the generate queue has split the passes, backward is given
-    the inputs and recomputes the rest.
+    Until the worker has chosen which values to save, backward recomputes all from the inputs.
     """
 
     def __init__(self, recorded: RecordedGraph, wrt: Numbers, data: Sequence[object]) -> None:
@@ -193,7 +193,7 @@ class Derivative:
 
     @functools.cached_property
     def recomputing(self) -> "Passes":
-        """These passes save only the inputs, so their backward can be differentiated in those."""
+        """Return passes that save only the inputs, so that backward can be differentiated."""
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
@@ -215,7 +215,11 @@ class Derivative:
 
 
 class Passes:
-    """A forward program, and the backward programs that take what it saves."""
+    """This holds a forward program, and the backward programs that take the values it saves.
+
+    With `is_exact`, all inputs are saved, so a recorded backward pass can be differentiated in
+    them.
+    """
 
     def __init__(
         self,
@@ -224,7 +228,6 @@ class Passes:
         context: Context | None,
         is_exact: bool = False,
     ) -> None:
-        """If it `is_exact`, all inputs are saved, and a recorded backward pass depends on them."""
         recorded = derivative.recorded
         self._graph, self._wrt, self._saved = recorded.graph, derivative.wrt, saved
         self._context, self._recorded, self._is_exact = context, recorded, is_exact
@@ -307,7 +310,7 @@ class Passes:
     def _box_to_refuse(self, inputs: list[object], slots: Sequence[Slot]) -> None:
         """Make Tensors of the saved values, which raise if a second derivative flows into them.
 
-        They vary with the edges, but how they do has not been kept.
+        Those values depend on the inputs, but the forward pass did not record how.
         """
         node = FunctionNode("unfollowed", tuple(slots), _refuse_second_order, 0)
         varying = [number in self._wrt for number in self._saved.inputs]

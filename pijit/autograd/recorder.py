@@ -1,7 +1,7 @@
-"""Follows gradients through code that CPython runs, beyond what a Tensor's own methods can see.
+"""The recorder follows gradients through code that CPython runs, where Tensors alone cannot.
 
-The code reports its operations and calls here. A plain array that is given a value with a gradient
-gets a shadow: a Tensor over its whole memory, which stands in wherever it or a view of it is used.
+That code is rewritten to report its operations and calls here. A plain array that is given a value
+with a gradient gets a shadow, which is then used wherever the array or a view of it is.
 """
 
 import collections
@@ -38,7 +38,7 @@ from pijit.tracer.models.registry import Polyfill, model_of
 from pijit.tracer.state.callers import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")
-# Their functions only pass objects on, or use them through their own methods.
+# These modules' functions only pass objects on, or use them through their own methods.
 _STRUCTURAL = {
     *("builtins", "_operator", "itertools", "_functools", "_collections", "collections"),
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
@@ -55,7 +55,7 @@ _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponentia
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
-# Stand-ins for functions that pijit does not import, by module and name. Each takes the original.
+# These replace functions that pijit does not import, by module and name. Each takes the original.
 REPLACED: dict[tuple[str, str], Function] = {}
 
 
@@ -67,7 +67,7 @@ def is_active() -> bool:
 def recording(callee: Follow) -> Iterator[None]:
     """Record within the block, or join the recording that is running.
 
-    `callee` gives the form of a callable that reports here.
+    `callee` rewrites a callable so that it reports to the recorder.
     """
     if is_active():
         yield
@@ -97,7 +97,7 @@ def _data_of(thing: object) -> Data | None:
 
 
 def overwrite(target: Any, value: Any, mask: Any = None) -> None:
-    """Write a copy back to its original where the mask is true. Threads may share the rest."""
+    """Copy `value` into `target` only where `mask` is true, as other threads may write the rest."""
     if type(value) is Excerpt:
         value.write_to(target)
         return
@@ -120,7 +120,7 @@ def lifted(tree: object) -> Any:
 def handed_back(result: object) -> object:
     """Return a call's result with copies of the containers that hold Tensors.
 
-    Arrays are about to be put into the originals.
+    The originals cannot be returned, since their stand-ins are about to be replaced by arrays.
     """
     outline = LIFTING.outline(result)
     is_copied = WITHIN.get() is Within.TRANSFORM
@@ -139,7 +139,7 @@ def with_plain_items(result: object) -> object:
 def iterable(thing: Any) -> Any:
     """Return what a loop should iterate over, so that its items keep their gradients."""
     if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
-        return (lift(thing)[index] for index in range(len(thing)))  # it may gain a shadow midway
+        return (lift(thing)[index] for index in range(len(thing)))  # a shadow may be made midway
     thing = round_trips.iterated(thing)
     if method := _python_method(thing, "iter"):
         thing = method()
@@ -154,7 +154,7 @@ def _stepped(iterator: object) -> Iterator[object]:
 
 
 class _Manager:
-    """A context manager whose methods report here."""
+    """This wraps a context manager, so that the recorder follows `__enter__` and `__exit__`."""
 
     def __init__(self, enter: Function, leave: Function) -> None:
         self._enter, self._leave = enter, leave
@@ -172,7 +172,7 @@ def manager(thing: object) -> object:
 
 
 def _python_method(thing: object, name: str) -> Function | None:
-    """Return a special method in the form that reports here, if it is written in Python."""
+    """Return a special method, bound and followed by the recorder, or None if it is not Python."""
     method = getattr(type(thing), f"__{name}__", None)
     if type(method) is not types.FunctionType or type(thing) is Tensor:
         return None
@@ -196,7 +196,7 @@ def _reporting(function: Function) -> Function:
 
 
 def operate(step: tuple[Any, ...]) -> Any:
-    """Apply an operator, a subscript or an attribute access. It follows its operands in `step`."""
+    """Apply an operator, a subscript or an attribute access, given as `(*operands, function)`."""
     *operands, function = step
     first = operands[0]
     if function is operator.setitem:
@@ -221,7 +221,7 @@ def operate(step: tuple[Any, ...]) -> Any:
 
 
 def _access(function: Function, owner: object, name: str, *value: object) -> Any:
-    """Get or set an attribute, so that properties, descriptors and `__getattr__` report here."""
+    """Get or set an attribute, with the recorder following properties and `__getattr__`."""
     kind: Any = type(owner)
     if kind is Tensor and name == "__class__" and not value:
         return disguises.inspected(type, owner)
@@ -290,9 +290,9 @@ def shows(target: object) -> bool:
 def intercepted(
     target: Function, inner: Any, variant: Callable[[types.FunctionType], Function]
 ) -> object:
-    """Return what to call in place of something that is not the user's own Python.
+    """Return what recorded code calls in place of a builtin or a library's callable.
 
-    `inner` is the function behind it, and `variant` gives the form of one that reports here.
+    `inner` is the function that `target` wraps. `variant` rewrites one to report to the recorder.
     """
     found = _stand_in(target, inner, variant)
     if not (round_trips.have_begun() or shows(target) or round_trips.may_begin(target)):
@@ -360,7 +360,7 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
             kwargs = {name: disguises.for_compiled_code(x) for name, x in kwargs.items()}
         try:
             return function(*args, **kwargs)
-        except TypeError as error:  # an argument may hold one
+        except TypeError as error:  # an argument may hold a Tensor
             if "Tensor" not in str(error):
                 raise
             problem = f"no gradient can be followed through {name_of(function)}()"
@@ -371,7 +371,7 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
 
 
 def _draw(function: Function, generator: object, /, *args: object, **kwargs: object) -> object:
-    """Draw from a standard distribution and scale that, which gives the same with a gradient."""
+    """Draw random numbers as standard ones times a scale, so the parameters get gradients."""
     args, kwargs = lifted((args, kwargs))
     if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
         return _call_numerical(function, generator, *args, **kwargs)
@@ -400,7 +400,7 @@ def _call_library(
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Call a library's Python, and follow it if it may meet a stand-in or have kept one."""
+    """Call a library's Python function, under the recorder if it may come upon a stand-in."""
     active = ACTIVE.get()
     is_new = active and library not in active.libraries
     if active and is_new and disguises.are_within_reach(target, args, kwargs):

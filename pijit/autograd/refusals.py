@@ -13,7 +13,7 @@ _BY_SOURCE: dict[Slot, list[str]] = {}  # for other threads, which do not see th
 
 
 def refusal(message: str, about: Slot | None = None) -> GradientError:
-    """Note and return the error for a use in which an array works, but a Tensor does not."""
+    """Return the error for a use that loses a gradient, and note it in case it is caught."""
     for source in leaves_behind(about) if about and _BY_SOURCE and _REFUSED.get() is None else ():
         _BY_SOURCE.get(source, []).append(message)
     if (refused := _REFUSED.get()) is not None:
@@ -22,7 +22,7 @@ def refusal(message: str, about: Slot | None = None) -> GradientError:
 
 
 def expect_from_threads(slot: Slot) -> None:
-    """Make a refusal about this slot in another thread count as this call's."""
+    """Make the running call fail too if another thread raises a `refusal` about this slot."""
     if (refused := _REFUSED.get()) is not None:
         for source in leaves_behind(slot):
             _BY_SOURCE.setdefault(source, refused)
@@ -30,7 +30,7 @@ def expect_from_threads(slot: Slot) -> None:
 
 @contextmanager
 def surfacing_refusals(sources: Sequence[Slot] = ()) -> Iterator[None]:
-    """Raise the first refusal within the block, even if it was caught or wrapped there.
+    """Raise the first `refusal` made within the block, even if the code caught or wrapped it.
 
     NumPy turns some into a ValueError, and a handler would take a path that arrays do not.
     """

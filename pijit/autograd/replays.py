@@ -1,4 +1,4 @@
-"""Recording some calls again as one graph, in which a kink can take the side of its selection."""
+"""Separate calls are recorded again as one graph, so a kink can take its selection's side."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ JOINT = "joint"
 
 
 class Operand(NamedTuple):
-    """A value as a call was given it. If `call` is known, the value is that output of it."""
+    """An operand is a call's argument. If `call` is set, it was that call's result `output`."""
 
     data: object
     slot: Slot | None = None
@@ -40,10 +40,10 @@ class Operand(NamedTuple):
 class Call:
     recorded: RecordedGraph
     operands: Sequence[Operand]
-    ties: Tie = Tie.NONE  # the kinds that it or an earlier call has come upon
+    ties: Tie = Tie.NONE  # the kinds that this call or an earlier one has met
     history: Sequence[Call] = ()  # those earlier calls
     slots: dict[Slot, int] = field(default_factory=dict)  # with the numbers of their outputs
-    is_selection: bool = False  # it only puts its last operand on the side of a mask
+    is_selection: bool = False  # whether `joints.select` made this call
 
 
 class _Constant(NamedTuple):
@@ -56,9 +56,9 @@ _Step: TypeAlias = tuple[RecordedGraph, tuple[_Place, ...]]
 
 
 class Replay:
-    """The calls behind one call, and the operands that they begin with.
+    """A replay gathers the calls that led to `last`, and their inputs, to run as one graph.
 
-    It never looks behind the source of a transform, whose gradient must arrive at that very slot.
+    It stops at a value that a transform differentiates in, whose slot must still get the gradient.
     """
 
     def __init__(self, last: Call) -> None:
@@ -95,7 +95,7 @@ class Replay:
         return len(self._inputs) - 1
 
     def _recalled(self, slot: Slot | None, depth: int) -> Operand | None:
-        """Return a value as a function of the known ones, as `x - 1` is of `x`, if it is one."""
+        """Return a slot's value as a call on known operands, as `x - 1` is on `x`, or None."""
         if not (slot and depth) or slot in WATCHED:
             return None
         if not (found := eager_call_behind(slot) or _subscript_behind(slot)):
@@ -112,7 +112,7 @@ class Replay:
         return Operand(None, slot, Call(found[0], operands), slot.index)
 
     def give_slots_to(self, outputs: dict[int, Boxed]) -> None:
-        """Give the last call's outputs their slots from the whole, if ties meet in that call."""
+        """Route the outputs' gradients through the joined graph, if that changes a tie."""
         boxed = tuple(n for n, x in enumerate(self._inputs) if x.slot)
         types = tuple(_type_of(x.data) for x in self._inputs)
         if not (whole := _joined(tuple(self._steps.values()), types, boxed)):
@@ -122,13 +122,13 @@ class Replay:
             _, *results = whole.run(*inputs) or ()
         pullback = functools.partial(_by_either_edge, self._bypassed)
         for number, output in outputs.items():
-            again = results[number]  # it differs if a leaf was updated between the calls
+            again = results[number]  # this differs if a leaf was updated between the calls
             if output._slot and np.allclose(output._data, again._data, rtol=1e-3, equal_nan=True):
                 output._slot = Slot(FunctionNode(JOINT, (output._slot, again._slot), pullback, 0))
 
 
 def _subscript_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
-    """Return the call that read a value, as `eager_call_behind` does, if its key is of integers."""
+    """Return the graph and inputs of the integer subscript that made a slot's value, if any."""
     part = slot.node and part_read_by(slot.node)
     if not (slot.node and part) or part.window or any(type(x) is not int for x in leaves(part.key)):
         return None
@@ -145,13 +145,13 @@ def _subscript(whole: Type, key: int | tuple[int, ...]) -> RecordedGraph:
 def _by_either_edge(
     bypassed: list[Slot | None], cotangents: Cotangents, records: bool
 ) -> Gradients:
-    """Pass a gradient to the joined graph, or to the single calls if a hook waits among them."""
+    """Send the gradient to the joined graph, unless a slot that it skips has a hook or `.grad`."""
     is_awaited = any(slot.hooks or slot.keeper for slot in bypassed if slot)
     return [(0 if is_awaited else 1, cotangents[0])]
 
 
 def _are_alike(one: Any, other: Any, depth: int = DEEPEST) -> bool:
-    """Return whether two values are equal. Slots are if the same steps lead to both."""
+    """Return whether two values are equal, or two slots come from equal calls on equal inputs."""
     if one is other or type(one) is not type(other):
         return one is other
     if type(one) is Slot:
@@ -177,7 +177,7 @@ def _type_of(data: object) -> Type:
 def _joined(
     steps: tuple[_Step, ...], types: tuple[Type, ...], boxed: tuple[int, ...]
 ) -> RecordedGraph | None:
-    """Return the steps as one graph, if more ties meet in the last of them than it has alone."""
+    """Return the calls in `steps` as one graph, or None if no more ties meet in it than before."""
 
     def value(place: _Place) -> Value:
         if isinstance(place, _Constant):

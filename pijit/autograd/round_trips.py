@@ -39,12 +39,12 @@ _CHANNELS = {
     *("_socket", "ssl", "_ssl", "http", "urllib", "urllib3", "requests", "httpx", "xmlrpc"),
     *("sqlite3", "_sqlite3", "zmq"),
 }
-_LOCAL = re.compile("Thread|dummy|Lock|urllib.parse")  # their parts that send no data
+_LOCAL = re.compile("Thread|dummy|Lock|urllib.parse")  # the parts of those that send no data
 _OS = {"os", "posix", "nt"}
 _OS_CHANNELS = re.compile("system|popen|spawn|putenv|read|write|fork")
 _ABOUT_FILES = {*_OS, "shutil", "time", "pathlib", "genericpath", "posixpath", "ntpath"}
 _STRUCTURAL = {"builtins", "collections", "_collections", "_operator", "itertools", "functools"}
-_CONVERT = {"float", "complex", "fromhex", "cast", "next"}  # those of theirs that make numbers
+_CONVERT = {"float", "complex", "fromhex", "cast", "next"}  # these do make numbers
 _FILLERS = {"readinto", "readinto1", "recv_into", "recv_bytes_into", "readv", "read_direct"}
 _EXPOSING = {"__array__", "__float__", "__complex__", "__reduce_ex__"}  # compiled code calls these
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, Boxed, os.PathLike, io.IOBase, type(None))
@@ -57,7 +57,7 @@ def have_begun() -> bool:
 
 
 def may_begin(target: Any) -> bool:
-    """Return whether it opens a file or is a method of one, which may draw text from its input."""
+    """Return whether `target` is `open` or a file's method, by which a value may leave the call."""
     is_compiled = type(target) is types.BuiltinFunctionType
     return target is open or (is_compiled and issubclass(type(target.__self__), io.IOBase))
 
@@ -69,14 +69,14 @@ def may_name_files(args: Arguments, kwargs: Keywords) -> bool:
 def note_written(
     target: object, args: Arguments, values: Iterable[object], files: Iterable[object]
 ) -> None:
-    """Note that a call has put the values into these files, or has sent them if it is a channel."""
+    """Note that a call of `target` has written Tensors to these files, or to another process."""
     for recording in printed.note_leaving(values):
         recording.outlets.add(files)
         recording.outlets.may_have_spread |= Call(target, args).is_channel
 
 
 class Call:
-    """What the name and the home of a callable say about a call of it."""
+    """This guesses from a callable's name and module whether it uses files or other processes."""
 
     def __init__(self, target: Any, args: Arguments = ()) -> None:
         while type(target) is functools.partial:
@@ -103,8 +103,8 @@ class Call:
 
 
 def watched(function: Function, target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call `function`, which stands in for `target`, and mark the floats that it brings back."""
-    active = ACTIVE.get()  # None if it was handed to another thread
+    """Call `function` for `target`. Floats that may be a Tensor's, read back, refuse gradients."""
+    active = ACTIVE.get()  # None if the call was handed to another thread
     if active is None or _handles_other_text(active, target, (*args, *kwargs.values())):
         return function(*args, **kwargs)
     call, outlets, departed = Call(target, args), active.outlets, active.departed
@@ -132,7 +132,7 @@ def watched(function: Function, target: Function, /, *args: object, **kwargs: ob
     if is_read:
         _note_answer(active, call, result, given)
         if (sources or is_unsealed) and not issubclass(type(call.receiver), _PLAIN):
-            active.handles[id(call.receiver)] = call.receiver  # it may keep what it read
+            active.handles[id(call.receiver)] = call.receiver  # the object may keep what it read
     elif parsed:
         _note_rewritten(active, result)
     if is_read and call.name in _FILLERS and holds_floats(args):
@@ -147,7 +147,7 @@ def watched(function: Function, target: Function, /, *args: object, **kwargs: ob
 
 
 def _handles_other_text(active: Recording, target: object, args: Arguments) -> bool:
-    """Return whether it only splits or parses text that has none of the numbers that left."""
+    """Return whether a call only splits or parses text in which no Tensor's value appears."""
     if type(target) is types.BuiltinFunctionType and type(target.__self__) is str:
         args = (target.__self__, *args)
     elif target is not float and target is not int:
@@ -156,7 +156,7 @@ def _handles_other_text(active: Recording, target: object, args: Arguments) -> b
 
 
 def _unsealed_arguments(target: object, *arguments: object) -> Any:
-    """Return the arguments with real objects and arrays, since the call's result will be marked."""
+    """Return the arguments with real objects in place of `Sealed` proxies and Tensors."""
     if any(type(x) in (types.FunctionType, types.MethodType) for x in leaves(arguments)):
         raise refusal(_problem(target))  # a callback would get unmarked floats
     printed.note_leaving(leaves(arguments := map_leaves(lift, arguments)))
@@ -164,7 +164,7 @@ def _unsealed_arguments(target: object, *arguments: object) -> Any:
 
 
 def _may_have_filled(given: list[object], result: object) -> bool:
-    """Return whether a call seems to have written into an argument that is not sealed."""
+    """Return whether a call seems to have written into an argument other than a `Sealed` proxy."""
     targets = [data_of(x) for x in given if not is_sealed(x) and hasattr(type(x), "__setitem__")]
     if result is None:  # as from `b.update(a)` or `np.copyto(b, a)`
         return holds_floats([x for x in targets if any(x is data_of(y) for y in given[:2])])
@@ -185,12 +185,11 @@ def _use_sealed(
 
 
 def _is_standard_input(thing: object) -> bool:
-    """Return whether it is the stream on which a reader of what was printed may answer."""
     return thing is not None and (thing is sys.stdin or thing is getattr(sys.stdin, "buffer", None))
 
 
 def _read_by(call: Call, given: list[object]) -> list[object]:
-    """Return what it may read without the audit hook: open files, and names in compiled code."""
+    """Return the arguments from which a call may read files unseen by the audit hook."""
     if call.only_passes_on or call.is_about_files or call.package in ("io", "_io"):
         return [x for x in given if issubclass(type(x), io.IOBase)]
     return given
@@ -203,7 +202,7 @@ def _written_by(call: Call, target: object, given: list[object], kwargs: Keyword
 
 
 def _note_rewritten(active: Recording, result: object) -> None:
-    """Follow a number into another spelling, as `rstrip` or `zlib.compress` gives."""
+    """Remember text that a call such as `rstrip` or `zlib.compress` made from a Tensor's text."""
     if type(result) in (str, bytes) and not active.numerals.are_in(result):
         active.numerals.add_answer(result)
 
@@ -211,7 +210,7 @@ def _note_rewritten(active: Recording, result: object) -> None:
 def _note_answer(
     active: Recording, call: Call, result: object, given: Iterable[object] = ()
 ) -> None:
-    """Note the text in a result or in a buffer that was filled, and what may give more of it."""
+    """Remember the text that a call has read, and the objects from which more may be read."""
     for leaf in (*leaves(result), *(x for x in given if type(x) is bytearray)):
         active.numerals.add_answer(leaf)
         if not (call.only_passes_on or call.is_about_files or issubclass(type(leaf), _PLAIN)):
@@ -227,7 +226,7 @@ def _marked(
     may_be_objects: bool,
     is_from_sealed: bool = False,
 ) -> object:
-    """Return the result with marked Tensors for its floats, and seals on objects that hold any."""
+    """Return the result with floats that refuse gradients, and `Sealed` proxies for objects."""
     name, departed, problem = f"{name_of(target)}()", active.departed, _problem(target)
 
     def has_floats(leaf: object) -> bool:
@@ -265,13 +264,13 @@ def _problem(target: object) -> str:
 
 
 def _is_service(thing: object) -> bool:
-    """Return whether its floats are its own, as the timeouts of a process or a connection are."""
+    """Return whether `thing` is a process, a connection or a file, whose floats are not data."""
     package = type(thing).__module__.partition(".")[0]
     return package in _CHANNELS or package == "concurrent" or bool(files_in(thing))
 
 
 def iterated(thing: Any) -> object:
-    """Return a file or a pool's results as items that are marked, since a loop makes no call."""
+    """Wrap a file or a pool's results for a loop, so that floats read back refuse gradients."""
     active = ACTIVE.get()
     if active is None or active.departed is None:
         return thing

@@ -1,7 +1,7 @@
-"""Objects, such as data frames, whose floats came back to a recorded call and cannot be replaced.
+"""An object that was read back, such as a data frame, may hold floats that came from Tensors.
 
-The call gets a proxy. Every use of the object then passes through one function, which marks the
-floats that come out, even if compiled code or another thread asks for them.
+Those cannot be replaced, so the recorded call gets a proxy. Every use of the object then passes
+through one function, which makes the floats that come out refuse gradients.
 """
 
 import builtins
@@ -22,7 +22,7 @@ _SPECIAL = [
 
 
 class Sealed:
-    """`use(function, self, *args)` makes each call, with the real object in place of the proxy."""
+    """This is a proxy for `thing` that turns each use into `use(function, proxy, *args)`."""
 
     __slots__ = ("__weakref__", "_parts")
 
@@ -53,7 +53,7 @@ def _call_method(sealed: Sealed, name: str, /, *args: object, **kwargs: object) 
         if hasattr(real, name):
             return getattr(real, name)(*args, **kwargs)
         if generic := getattr(operator, name, None) or getattr(builtins, name.strip("_"), None):
-            return generic(real, *args)  # it falls back on another method, or raises
+            return generic(real, *args)  # Python falls back on another method, or raises
         raise TypeError(f"a {type(real).__name__} has no {name}")
 
     method.__name__ = method.__qualname__ = name

@@ -1,4 +1,4 @@
-"""The Tensors that stand for plain arrays, once those hold values that have a gradient."""
+"""A shadow is the Tensor that stands for a plain array once a gradient is stored in that."""
 
 import contextlib
 import copy
@@ -34,16 +34,14 @@ _HEAP_TYPE = 1 << 9
 class Recording:
     callee: Follow
     shadows: dict[int, Boxed] = field(default_factory=dict)  # by the id of the memory's owner
-    touched: dict[int, object] = field(default_factory=dict)  # objects that may have been given one
-    departed: Boxed | None = None  # it depends on all that have become text or been written out
+    touched: dict[int, object] = field(default_factory=dict)  # objects that may hold a stand-in
+    departed: Boxed | None = None  # depends on every Tensor that was printed or written out
     numerals: Numerals = field(default_factory=Numerals)
     outlets: Outlets = field(init=False)
-    handles: dict[int, object] = field(
-        default_factory=dict
-    )  # objects that may give such values back
+    handles: dict[int, object] = field(default_factory=dict)  # may give written values back
     converted: dict[int, Boxed] = field(default_factory=dict)  # what libraries take for arrays
     libraries: set[str] = field(default_factory=set)  # that have been given stand-ins
-    has_items: bool = False  # Tensors that stand for Python's numbers
+    has_items: bool = False  # whether any Tensor stands for a Python number
 
     def __post_init__(self) -> None:
         self.outlets = Outlets(self.numerals)
@@ -70,14 +68,14 @@ def _owner(array: Array) -> Array:
 
 @contextlib.contextmanager
 def noting_uses(arrays: Iterable[Array]) -> Iterator[dict[int, Array]]:
-    """Collect the plain arrays with the same memory as these that recorded code comes to use."""
+    """Collect each plain array that recorded code uses and that shares memory with `arrays`."""
     used: dict[int, Array] = {}
     with setting(_NOTED, (*_NOTED.get(), ({id(_owner(array)) for array in arrays}, used))):
         yield used
 
 
 def lift(thing: object) -> Any:
-    """Return the Tensor that stands for a plain array, if it has one, or else the thing itself."""
+    """Return the shadow of a plain array or of a view, or `thing` itself if it has none."""
     if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None:
         return thing
     for owners, used in _NOTED.get():
@@ -105,7 +103,7 @@ LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that ha
 
 
 def hidden_in(*things: object) -> list[tuple[Array, Boxed]]:
-    """Return the arrays that unfollowed code could reach from these things, with their shadows."""
+    """Return each array with a shadow that these objects refer to, paired with that shadow."""
     active = ACTIVE.get()
     if active is None or not active.shadows:
         return []
@@ -167,7 +165,7 @@ def array_behind(tensor: Boxed) -> Any:
 
 
 def for_writing(array: Array, value: object) -> Any:
-    """Return the array, or its shadow if it has one or needs one to take this value."""
+    """Return the array to write `value` into, or its shadow, made now if `value` has a gradient."""
     sources = [x for x in leaves(value) if isinstance(x, Boxed) and x._slot and RECORDING.get()]
     active, owner = ACTIVE.get(), _owner(array)
     can_take_them = array.dtype.kind in "fc" and array.flags.writeable

@@ -1,4 +1,4 @@
-"""What a Tensor holds: views that share one array, and reads and writes by subscript.
+"""This module holds a Tensor's data and views, and reads and writes them by subscript.
 
 Each costs as much as the part that it touches, forward and backward. The array is written in place
 unless something else, such as a backward pass, still holds it.
@@ -36,7 +36,7 @@ SMALLEST_DEVICE_BLOCK = 512  # bytes; CuPy's pool rounds up to it
 
 
 class Window(NamedTuple):
-    """A view of a C-ordered array, in bytes. It also finds the view's part of the gradient."""
+    """A window says where a view lies in a C-ordered array. Offset and strides are in bytes."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -50,7 +50,7 @@ class Window(NamedTuple):
 
     @property
     def may_overlap_itself(self) -> bool:
-        """It is true for a broadcast array and for sliding windows."""
+        """Return whether two elements may share memory, as in a broadcast array."""
         reach = self.dtype.itemsize
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride < reach:
@@ -65,7 +65,7 @@ class Window(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Some elements of an array of this shape and dtype."""
+    """A part names the elements `window.of(array)[key]` of any array of this shape and dtype."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -84,7 +84,7 @@ class Part(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """A gradient that is zero outside a part."""
+    """A patch is a gradient that has `values` in one part of an array, and is zero elsewhere."""
 
     part: Part
     values: Array
@@ -103,15 +103,15 @@ class Patch(NamedTuple):
 
 
 class Boxed:
-    """The base of `Tensor`, for the modules below it. Unless it is a view, it is in C order."""
+    """This is the base class of `Tensor`, for the modules that `tensor.py` itself imports."""
 
     __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_origin", "_slot", "_views")
-    _data: Any
+    _data: Any  # in C order, unless the Tensor is a view
     _slot: Slot | None
     _base: tuple[Boxed, Window] | None
     _views: weakref.WeakValueDictionary[int, Boxed] | None
-    _mirror: Any  # a plain array that it stands for, which gets all its writes too
-    _origin: Array | None  # the view of such an array that it stands for
+    _mirror: Any  # for a shadow, the plain array, which gets all its writes too
+    _origin: Array | None  # for a view of a shadow, the plain view
 
     @classmethod
     def _of(cls, data: Data, slot: Slot | None = None) -> Any:
@@ -135,7 +135,7 @@ def root_of(tensor: Boxed) -> Boxed:
 
 
 def is_small_view(array: Any) -> bool:
-    """Return whether it is far smaller than its base, which a write copies while it is held."""
+    """Return whether an array is a view that keeps a far larger array alive."""
     if is_on_device(array):
         return bool(4 * max(array.nbytes, SMALLEST_DEVICE_BLOCK) <= array.data.mem.size)
     return type(array.base) is np.ndarray and 4 * array.size <= array.base.size
@@ -229,7 +229,7 @@ def _taken(part: Part, whole: Array | Boxed) -> Any:
 
 
 def share(view: Boxed, data: Array, parent: Boxed) -> None:
-    """Make a Tensor a view of `parent`, if `data`, which NumPy made of that one's array, is one."""
+    """Make `view` a view of the Tensor `parent`, if NumPy's result `data` shares its memory."""
     root = root_of(parent)
     if not is_array(root._data) or not np.may_share_memory(data, root._data):
         view._data = _in_c_order(view._data)
@@ -261,10 +261,7 @@ def in_order(tensor: Boxed, order: Order | None) -> Any:
 
 
 def laid_out(tensor: Boxed, like: Array) -> Any:
-    """Return a copy that `reshape` and `ravel` treat as they do `like`.
-
-    Its axes have gaps in the same places, and the same order and directions.
-    """
+    """Return a copy with strides like those of `like`, so `reshape` copies in the same cases."""
     strides, offset, step, dense = [0] * like.ndim, 0, like.itemsize, like.itemsize
     for axis in sorted(range(like.ndim), key=lambda axis: abs(like.strides[axis])):
         size, stride = like.shape[axis], like.strides[axis]
@@ -360,7 +357,7 @@ def _take_and_clear(
 
 
 def _survivors(part: Part) -> Array:
-    """Return a mask of the values that stay written. At a repeated index, that is the last."""
+    """Return a mask of the values that a write to `part` keeps: the last at each repeated index."""
     view: Any = part.within(np.empty(part.shape, part.dtype))
     addresses: Any = sum(
         np.broadcast_to(stride * index, view.shape)[part.key]

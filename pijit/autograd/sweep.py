@@ -1,4 +1,4 @@
-"""Differentiating a call by running it on Tensors, where it is not traced as a whole."""
+"""A call that cannot be traced as a whole is differentiated by running it on Tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,10 +25,10 @@ from pijit.ops.primitives import collectives
 
 
 class EagerSweep:
-    """One differentiated call, on real values.
+    """This runs one call on Tensors for a transform, and then takes its derivatives.
 
-    A result stays a Tensor if it is of outer interest: if it depends on one that needs a gradient
-    and is neither a source nor a weight of this call.
+    A result becomes an array unless it is of *outer interest*: unless it depends on a Tensor that
+    needs a gradient and that this call does not differentiate in.
     """
 
     def __init__(self, args: object) -> None:
@@ -161,7 +161,7 @@ class EagerSweep:
         return self._released(tensor) if not is_plain and self._is_kept(tensor) else None
 
     def _is_kept(self, leaf: object) -> bool:
-        """Return whether something that the function has computed is of outer interest."""
+        """Return whether a result must stay a Tensor, because an outer gradient needs it."""
         if not (self._may_keep and is_tensor(leaf) and leaf._slot):
             return False
         if self._expects_outer:
@@ -176,7 +176,7 @@ class EagerSweep:
         return True
 
     def _is_of_outer_interest(self, leaf: object) -> bool:
-        """Return whether it depends on a Tensor that is not this call's, or on another rank."""
+        """Return whether `leaf` depends on a Tensor from outside the call, or on another rank."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
         if self._leads_out(leaf._slot):
@@ -226,7 +226,7 @@ class EagerSweep:
         what: str = "a cotangent",
         records: bool = False,
     ) -> tuple[list[object], list[FunctionNode]]:
-        """Return the gradients, and the nodes that are due if this pass is reversed in turn."""
+        """Run a backward pass. Return the gradients at `ends`, and the collectives it recorded."""
         # A pullback may be called under a gradient that began after its forward pass.
         records |= RECORDING.get() and (
             self._expects_outer
@@ -293,7 +293,7 @@ class EagerSweep:
         return [np.stack(parts).reshape(shape + np.shape(x)) for x, *parts in blocks]
 
     def _shaped(self, total: Any, like: Data) -> object:
-        """Return a gradient as an array or a scalar, as its primal is. None becomes zeros."""
+        """Return a gradient as an array or a scalar, whichever `like` is. None becomes zeros."""
         if self._is_of_outer_interest(total):
             total = Tensor._of(as_array(total._data), total._slot)
         else:
@@ -302,7 +302,6 @@ class EagerSweep:
 
 
 def _depends(node: FunctionNode, sources: set[Slot]) -> bool:
-    """Return whether a source lies behind the node. Under an outer gradient it is no leaf."""
     return any(not sources.isdisjoint(each.edges) for each in count_dependencies([Slot(node)]))
 
 

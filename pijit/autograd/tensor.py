@@ -1,4 +1,4 @@
-"""The Tensor: an array that records what is done with it."""
+"""A Tensor is an array that records what is done with it."""
 
 from __future__ import annotations
 
@@ -64,15 +64,15 @@ def _binary(function: Function) -> tuple[Function, ...]:
 
 
 class Tensor(storage.Boxed):
-    """A copy of `data` that works with `np.*` and operators, inside and outside `jit`."""
+    """A Tensor holds a copy of `data`, and records NumPy's work on it for `backward()`."""
 
     __module__ = "pijit"
     __slots__ = ("_grad", "_is_stand_in")
 
     _grad: Array | None
-    _is_stand_in: bool  # it was made under a transform, and the code takes it for an array
+    _is_stand_in: bool  # whether it was made under a transform, and passes for an array
 
-    _are_in_use = False  # the program has made one, so any function may reach some
+    _are_in_use = False  # whether the program has made a Tensor, so any function may reach some
 
     def __init__(self, data: object, requires_grad: bool = False) -> None:
         if isinstance(data, Tensor):
@@ -121,7 +121,7 @@ class Tensor(storage.Boxed):
 
     @property
     def grad(self) -> Array | None:
-        """The accumulated gradient as an array, or None. It waits for pending backward passes."""
+        """Wait for pending backward passes, and return the summed gradient array, or None."""
         RUN.drain()
         RUN.raise_pending_error()
         return self._grad
@@ -163,7 +163,7 @@ class Tensor(storage.Boxed):
 
     def item(self, *position: Any) -> Any:
         if self._slot and (WITHIN.get() is not Within.NOTHING or is_watched(self._slot)):
-            # The caller takes it for an array.
+            # The caller takes this Tensor for an array, so the item must keep its gradient.
             number = np.arange(self.size).reshape(self.shape).item(*position)
             kind = complex if self.dtype.kind == "c" else float
             item = eager.call(Tensor, kind, (self.ravel()[number],), {})
@@ -256,12 +256,12 @@ class Tensor(storage.Boxed):
     # Behaving as an array
 
     def _is_disguised(self) -> bool:
-        """Return whether the code takes it for an array, here or in a thread that was handed it."""
+        """Return whether this Tensor must now pass for a plain array, as it must under `grad`."""
         return WITHIN.get() is Within.TRANSFORM or (self._is_stand_in and bool(WATCHED))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Under `grad`, `isinstance` must send the user's code the way that an array would go."""
+        """Return the data's class under `grad`, so that `isinstance` sees an array or a number."""
         is_disguised = self._is_disguised() and not _is_ours(sys._getframe(1))
         return type(self._data if is_disguised else self)
 
@@ -379,7 +379,7 @@ def _refuse_method(name: str, *args: object, **kwargs: object) -> None:
 
 
 def _dtype_at(a: Tensor, b: object) -> DType:
-    """Return the dtype in which `ufunc.at` computes. It takes no Python number for weak."""
+    """Return the dtype in which `ufunc.at` computes, where a Python float counts as float64."""
     return np.result_type(a.dtype, *(getattr(x, "dtype", type(x)) for x in leaves(b)))
 
 
@@ -407,7 +407,7 @@ def _copy_to(
 
 
 def _place(function: Function, name: str, a: Tensor, /, *args: object, **kwargs: object) -> None:
-    """Apply a function that only moves its argument `name` into `a`. A trial shows where to."""
+    """Call a function such as `np.put`, which only copies its argument `name` into Tensor `a`."""
     sources = np.full(a.shape, -1)
     call = inspect.signature(function).bind(sources, *args, **kwargs)
     values = eager.call(Tensor, np.array, (call.arguments[name], a.dtype), {})
@@ -438,7 +438,7 @@ def call_on_tensors(target: object, args: Arguments, kwargs: Keywords) -> Any:
     if target in WRITERS and args and isinstance(args[0], Tensor):
         return WRITERS[target](*args, **kwargs)
     is_known = isinstance(getattr(target, "__self__", target), np.ufunc) or definition_of(target)
-    out = kwargs.pop("out", None) if is_known else None  # it may decide the result, as in a draw
+    out = kwargs.pop("out", None) if is_known else None  # `out` may decide a draw's result
     if isinstance(target, np.ufunc) and len(args) > target.nin:
         args, out = args[: target.nin], tuple(args[target.nin :])
     if out is None:
@@ -478,7 +478,6 @@ def is_tensor(thing: object) -> TypeGuard[Tensor]:
 
 
 def needs_gradient(thing: object) -> bool:
-    """Return whether it is a Tensor whose uses are recorded now."""
     return type(thing) is Tensor and thing._slot is not None and RECORDING.get()
 
 

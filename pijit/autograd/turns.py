@@ -1,4 +1,4 @@
-"""The recorded nodes that have collectives in them.
+"""This module keeps in order the recorded nodes that contain MPI collectives.
 
 Every rank must transpose the same collectives in the same order, whichever of them its own result
 depends on. So a backward pass takes all that were recorded for it, the latest first.
@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from pijit.autograd.modes import RECORDING, setting
 from pijit.autograd.nodes import FunctionNode
 
-# It is set in a call that is differentiated, or jitted and given Tensors. There a collective of
+# This is set in a call that is differentiated, or jitted and given Tensors. There a collective of
 # plain floats is recorded too, as it is when the whole call is one graph.
 FOLLOWS_ALL = ContextVar("pijit follows all collectives", default=False)
 
@@ -36,13 +36,13 @@ def keep_in_order(node: FunctionNode) -> None:
 
 
 def enlist(node: FunctionNode) -> None:
-    """Keep a node in order, and make it run even if no gradient reaches it."""
+    """Make a node with a collective run in the backward pass, even if no gradient reaches it."""
     keep_in_order(node)
     _pending.nodes.append(node)
 
 
 def claim(retain_graph: bool) -> list[FunctionNode]:
-    """Return the enlisted nodes for a `backward()`, and forget them unless it retains the graph."""
+    """Return the nodes given to `enlist`, for a `backward()`. Only `retain_graph` keeps them."""
     nodes = _pending.nodes.copy()
     if not retain_graph:
         _pending.nodes.clear()
@@ -51,7 +51,7 @@ def claim(retain_graph: bool) -> list[FunctionNode]:
 
 @contextmanager
 def apart(follows_all: bool, is_shared: bool = False) -> Iterator[list[FunctionNode]]:
-    """Collect the nodes that the block enlists. If it `is_shared`, an outer gradient does too."""
+    """Collect the nodes that the block gives to `enlist`. With `is_shared`, pass them on too."""
     outer, own = _pending.nodes, list[FunctionNode]()
     _pending.nodes = own
     try:

@@ -1,4 +1,4 @@
-"""Finds the rows of an input that a graph can touch, and restates the graph on just those rows.
+"""This module finds the rows of an input that a graph can touch, and cuts the graph to those.
 
 A graph on Tensors copies an array that it writes to, and its backward pass gives whole gradients.
 So a step that touches few rows of a large array is cheap only if it is given no others.
@@ -36,17 +36,16 @@ Inner = Mapping[Symbol, Extremes | None]  # of the symbols that regions bind, if
 
 
 class Footprints:
-    """This finds the inputs of a graph of which only some rows, known in advance, are used.
+    """This finds which of the array inputs in `numbers` a graph uses only in predictable rows.
 
-    `spans` has those rows by the input's number. `outputs` has those of the `write_backs` that hold
-    such an input's new contents. `probe` takes the graph's inputs, and gives both ends of each span
-    in turn.
+    `spans` maps such an input to its ranges of rows. `outputs` maps each output in `write_backs` to
+    the input whose new contents it is. The graph `probe` computes both ends of each range from the
+    inputs.
     """
 
     def __init__(self, graph: Graph, numbers: Iterable[int], write_backs: Container[int]) -> None:
-        """Look only at the inputs with these numbers, which must be arrays."""
         self._graph = graph
-        # For each input, its copies and their whole reads, the number of that input.
+        # This maps each input, and each whole copy of it, to the input's number.
         self._wholes = {graph.inputs[number]: number for number in numbers}
         self._windows: dict[Node, Span] = {}
         refused = {self._wholes.get(value) for value in self._whole_uses(graph, {})}
@@ -67,7 +66,7 @@ class Footprints:
             self.spans.clear()
 
     def _whole_uses(self, region: Graph, inner: Inner) -> Iterator[Value]:
-        """Yield the values that are used other than by a window with known rows, and note those."""
+        """Note each slice whose rows are known, and yield the values used in any other way."""
         for node in region.nodes:
             is_followed = bool(node.inputs) and node.inputs[0] in self._wholes
             if is_followed and node.primitive in (buffers.allocate, buffers.read):
@@ -87,7 +86,7 @@ class Footprints:
                 yield from each.outputs
 
     def _probe(self) -> Graph:
-        """Return a graph that computes the spans' ends, after the checks that precede them."""
+        """Return a graph that computes both ends of each range of rows, after earlier checks."""
         graph = self._graph
         ends = tuple(end for spans in self.spans.values() for span in spans for end in span)
         symbols = symbols_in(ends)
@@ -97,10 +96,10 @@ class Footprints:
         return pruned(probe)
 
     def narrowed(self, numbers: Sequence[int]) -> Graph:
-        """Return the graph for these inputs cut down to some rows, among which are all the spans.
+        """Return a copy of the graph that takes only the used rows of the inputs in `numbers`.
 
-        For each of them it takes further inputs: its true length, and then for each span, by how
-        much those rows have moved forward.
+        For each of those it takes more inputs: the true length, and for each range of rows the
+        number of rows left out before it.
         """
         graph, copies = self._graph, Copies()
         shifts = {
@@ -149,7 +148,7 @@ def _extremes(size: Dim, inner: Inner) -> Extremes | None:
 
 
 def _rows_of(node: Node, inner: Inner) -> Span | None:
-    """Return the rows that a window covers in all trips of the loops around it, if known."""
+    """Return the range of rows that a slice covers in all trips of the loops around it, or None."""
     start, step, count = (node.attributes[name][0] for name in ("starts", "steps", "shape"))
     first, last = _extremes(start, inner), _extremes(start + step * (count - 1), inner)
     if first is None or last is None:

@@ -1,4 +1,4 @@
-"""The gradient of a decomposition, also where its values are repeated.
+"""This module differentiates `eig`, `eigh` and `svd`, also where their values are repeated.
 
 The usual formula divides by the gaps between values. For a smooth objective each numerator
 vanishes with its gap, and l'Hôpital's rule gives the quotient: how fast the numerator grows as the
@@ -26,11 +26,11 @@ from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
 from pijit.ops.primitives.tripwires import anywhere, tripwire
 
-CANCELLED = 100  # a numerator this many times `nearness` of its terms, or less, is in doubt
+CANCELLED = 100  # a numerator below this many times `nearness` of its terms may be rounding
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
-    """Replace a node that gives only values by one that gives vectors too, and return that.
+    """Replace an `eigvalsh` or `svdvals` node by one that gives vectors too, and return that.
 
     The gradient of the values is made of vectors, and a next sweep must see both in one node.
     """
@@ -50,7 +50,7 @@ def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
 
 
 def _with_a_basis(node: Node, is_defective: Value) -> Node:
-    """Return a stand-in for a node of `eig`, whose vectors can be inverted."""
+    """Return a copy of an `eig` node whose vectors are completed to a basis if `is_defective`."""
     values, vectors, flag = node.outputs
     with current().inside(taken := Graph("then")):
         taken.outputs = [results(completed_basis, *node.inputs, values, vectors)[0]]
@@ -67,7 +67,7 @@ def _is_diagonal(x: Value) -> Value:
 
 
 class Rule:
-    """This emits a decomposition's gradient, which may be differentiated if it `is_nested`."""
+    """This emits a decomposition's gradient. `is_nested` says that it is differentiated again."""
 
     def __init__(self, piece: SpectralPiece, slopes: Slopes, is_nested: bool) -> None:
         self._piece, self._slopes, self._is_nested = piece, slopes, is_nested
@@ -100,7 +100,7 @@ class Rule:
         return tripwire(gradient + zero, is_final, of=f"the gradient of {self._of}")
 
     def _needs_probes(self) -> Value:
-        """Emit whether values that are near each other can harm a first derivative.
+        """Emit whether values that are near each other can spoil the usual first derivative.
 
         Small values that are well apart for their size can, if a numerator cancels as it does for
         exp(w). Without the vectors, only equal values that have unequal cotangents can.
@@ -136,14 +136,14 @@ class Rule:
         return el.where(is_void, limit, numerators / el.cast(below, numerators.dtype))
 
     def _like_actual(self, slopes: Slopes) -> Slopes:
-        """Return the slopes with zeros for None wherever the actual pullback gave a cotangent."""
+        """Return these cotangents with None in just the places where the real sweep has None."""
         return [
             None if actual is None else mat.zeros_like(actual) if found is None else found
             for actual, found in zip(self._slopes, slopes, strict=True)
         ]
 
     def _limits(self) -> list[Value]:
-        """Emit the quotient of each fraction by l'Hôpital's rule."""
+        """Emit the limit of each numerator over its vanishing gap, by l'Hôpital's rule."""
         values, place = self._values, self._spectrum.place
         speeds = el.cast(move.iota(length=values.shape[-1]) + 1, values.dtype)
         rates = self._piece.rates(self._factors, self._piece.cotangents, place, speeds)
@@ -158,7 +158,7 @@ class Rule:
         return list(map(stop_gradient, limits)) if self._is_nested else limits
 
     def _reading(self, factors: Sequence[Value], slopes: Slopes) -> list[list[Value]]:
-        """Emit the values' cotangent, the size of the vectors', and each fraction's numerators."""
+        """Emit the fields of a `clusters._Reading`, once for each quotient in the gradient."""
         values, slopes = self._values, self._like_actual(slopes)
         sizes = move.filled(0, FLOAT, values.shape)
         for each in self._spectrum.columns(slopes, values.shape[-1]):
@@ -179,7 +179,7 @@ class Rule:
         ]
 
     def _may_part(self, must_stay: Value) -> Value:
-        """Emit whether the sources may move apart values that the gradient needs to stay equal."""
+        """Emit whether a change of the function's inputs can part the values in `must_stay`."""
         origin, node = self._piece.origin, self._node
         if not origin.nodes:
             return anywhere(must_stay)
@@ -194,9 +194,10 @@ class Rule:
         return only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
-        """Probe the repeated values, to tell whether the gradient depends on their basis.
+        """Emit probes that tell whether the gradient depends on the basis of repeated values.
 
-        Return a zero that may raise, whether derivatives are refused, and where limits apply.
+        Return a zero that raises if it does, a flag that forbids differentiating the gradient, and
+        a mask for each quotient of where its limit replaces it.
         """
         piece, spectrum, values = self._piece, self._spectrum, self._values
         cotangents = {

@@ -1,4 +1,4 @@
-"""Finding the nodes that make something of a decomposition which no choice of basis affects.
+"""This module finds the piece that turns a decomposition into a result free of its basis.
 
 The piece ends where the vectors have been multiplied together and summed over. That is a guess
 which keeps it small. The probes of `ops/primitives/clusters.py` find out whether it was right.
@@ -56,7 +56,7 @@ class SpectralPiece(Piece):
 
     @property
     def is_whole(self) -> bool:
-        """Return whether no later code can be seen to undo a dependence on the basis."""
+        """Return whether no code after the piece can undo its dependence on the basis."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
 
@@ -102,9 +102,10 @@ class _Finder:
         return [node for node in self._nodes if node in members]
 
     def _follow(self) -> list[Node]:
-        """Return the nodes that use something not yet summed, or add two terms of the result.
+        """Return the nodes that use factors not yet summed over, or that add two such sums.
 
-        A node is left out if it also depends on the root by a way that cannot be repeated.
+        A node is left out if it also depends on the decomposition through nodes that cannot run
+        again.
         """
         *factors, _ = self._root.outputs
         place = SPECTRA[self._root.primitive].place
@@ -133,7 +134,7 @@ class _Finder:
         return needed
 
     def _can_repeat(self, node: Node) -> bool:
-        """Return whether it can run at other points, where loops must end and checks must pass."""
+        """Return whether a node can run on other values without hanging or failing a check."""
         inner = list(all_nodes([node]))
         if not all(map(can_run_again, inner)):
             return False

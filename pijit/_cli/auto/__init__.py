@@ -1,4 +1,4 @@
-"""`pijit run --auto`: compiling what proves to be hot in a script that has no decorator.
+"""`pijit run --auto` compiles what proves to be hot in a script that has no decorator.
 
 `rewrite.py` gives each function closed *gates*, at its entry and at its loops. It stays an ordinary
 function that CPython runs. `steering.py` opens a gate where the time goes. A frame that comes to an

@@ -1,4 +1,4 @@
-"""What is known beforehand of the integers in a script's loops."""
+"""`--auto` guesses before the first trace which integers in a script's loops will vary."""
 
 import numpy as np
 
@@ -6,14 +6,14 @@ from pijit.tracer.state.callers import SizeHistory
 
 
 class History(SizeHistory):
-    """It makes counters symbolic from the first, as they move on while their code is compiled."""
+    """This makes loop counters symbolic at once, as they change while their code is compiled."""
 
     def __init__(self, counters: set[str]) -> None:
         super().__init__()
         self._counters = counters
 
     def observe(self, variables: dict[str, object]) -> None:
-        """Learn from a call that is not traced."""
+        """Note the integers and array lengths of a call that CPython runs, to see which vary."""
         for name, value in variables.items():
             if type(value) is int:
                 self.has_changed((name, 0, 0), value)

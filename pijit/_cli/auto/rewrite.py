@@ -1,4 +1,4 @@
-"""Compiling the script, and the modules beside it, with gates in their functions."""
+"""This module compiles the script, and the modules beside it, with gates in their functions."""
 
 import __future__
 
@@ -24,7 +24,7 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 class Rewriter:
-    """It gives gates to a script's code, and as a finder to the modules under `folder`."""
+    """A rewriter adds gates to a script's code, and to the modules imported from `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.steering = folder, Steering()
@@ -76,10 +76,10 @@ class Rewriter:
         return code.replace(co_consts=tuple(constants))
 
     def _gated(self, original: types.CodeType, is_sure_to_run: bool = False) -> types.CodeType:
-        """Give gates at once where it may be too late when the code proves hot.
+        """Return the code with gates in each function that could not be given them later.
 
-        That is so in a loop, which may be in its only call, and in a closure, which is made anew.
-        The last functions come first, since they tend to drive the others.
+        A loop may be in its only call when it proves hot, and a closure is made anew each time. The
+        last functions come first, since they tend to drive the others.
         """
         constants = [
             self._gated(x) if type(x) is types.CodeType else x for x in reversed(original.co_consts)
@@ -115,7 +115,7 @@ def _compiled(tree: ast.Module, like: types.CodeType) -> types.CodeType:
 
 
 class _Outliner(ast.NodeTransformer):
-    """It makes a function of each loop outside all functions, whose variables stay globals."""
+    """This turns each top-level loop into a function, whose variables stay globals."""
 
     def __init__(self, module: types.CodeType) -> None:
         self._module = module

@@ -1,4 +1,4 @@
-"""Opening the gates where the main thread's time goes."""
+"""`Steering` opens gates in the code where samples show that the main thread spends its time."""
 
 import gc
 import time
@@ -22,7 +22,7 @@ Key = tuple[str, int, str]
 
 
 class _Age:
-    """It counts a frame's samples as its `f_trace`; holding the frame would keep it alive."""
+    """This counts how often a frame was sampled. As its `f_trace`, it keeps no frame alive."""
 
     samples = 0
 
@@ -120,7 +120,7 @@ class Steering:
 
 
 def _candidates(watched: list[tuple[FrameType, Watcher]]) -> Iterator[tuple[Watcher, Stretch]]:
-    """Yield the loops of the innermost long call, as they cover most, and then what it calls."""
+    """Yield the stretches worth compiling: the innermost long call's loops, then its callees."""
     ages = [_aged(frame) for frame, _ in watched]
     first = next((depth for depth, age in enumerate(ages) if age >= LONG_LIVED), len(ages) - 1)
     for depth in range(first, -1, -1):

@@ -1,4 +1,4 @@
-"""The places in a function at which a running frame can be taken over."""
+"""This module finds the stretches of a function in which a running frame can be taken over."""
 
 import time
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Scripts that wait for all threads or all children, and so would wait for the compiler too."""
+"""A script that waits for all threads or all children would wait for pijit's compiler too."""
 
 import ast
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ _WAITS_FOR_EVERYONE = {"threading.enumerate", "threading.active_count", "os.wait
 
 
 def waits_for_everyone(module: ast.Module) -> str | None:
-    """Return the name by which the script does so, if any."""
+    """Return the name, such as `os.wait`, by which a script waits for all threads or children."""
     return next((name for name in _dotted_names(module) if name in _WAITS_FOR_EVERYONE), None)
 
 

@@ -1,4 +1,4 @@
-"""Taking over a function's frames at its open gates, for as long as that pays."""
+"""A `Watcher` takes over a function's frames at its open gates, for as long as that pays."""
 
 import functools
 import time
@@ -34,7 +34,7 @@ _ASSIGNED: set[str] = set()  # the attributes, globals and cells that any functi
 
 
 class Trial:
-    """A trial times whole calls in CPython, and then natively."""
+    """A trial times a function's calls in CPython and then natively, to see which is faster."""
 
     def __init__(self) -> None:
         self.plain: list[float] = []
@@ -61,7 +61,7 @@ def _typical(times: list[float]) -> float:
 
 
 class Watcher:
-    """A watcher serves one function of the script. `code` is the function's, with gates."""
+    """A watcher decides when one function runs in graphs. `code` is its code with gates added."""
 
     def __init__(self, code: types.CodeType, budget: Budget) -> None:
         self.whole, self.loops = stretches_of(code)
@@ -79,7 +79,7 @@ class Watcher:
 
     @functools.cached_property
     def dispatcher(self) -> Dispatcher:
-        """It is that of a function with no closure and no globals, so it keeps nothing alive."""
+        """Return a dispatcher for the code, with no closure or globals for it to keep alive."""
         cells = tuple(types.CellType() for _ in self.code.co_freevars)
         function = types.FunctionType(self.code, {}, self.code.co_qualname, closure=cells)
         dispatcher = dispatcher_of(jit(function))
@@ -88,7 +88,7 @@ class Watcher:
 
     @property
     def is_spent(self) -> bool:
-        """It is true once calls of the whole function have proved best left to CPython."""
+        """Return whether the function has been tried, and has proved best left to CPython."""
         return self.whole.is_tried and not self.hot and not self._has_long_calls
 
     def has_short_calls(self, stretch: Stretch) -> bool:
@@ -120,7 +120,7 @@ class Watcher:
             stretch.gate.clear()
 
     def postpone(self, point: int, seconds: float) -> None:
-        """Leave a stretch alone until the budget holds this many seconds."""
+        """Close the gates around a point until the budget for tracing holds this many seconds."""
         for stretch in [each for each in self.hot if point in each.points] or self.hot:
             self.close(stretch)
             stretch.is_tried, stretch.trace_time = False, seconds
@@ -211,7 +211,7 @@ class Watcher:
 
 
 class _Session(session.Session):
-    """Its frames go to graphs only within the stretches that are hot."""
+    """This session runs graphs only within the loops and functions whose gates are open."""
 
     def __init__(self, watcher: Watcher, stays_in_cpython: bool) -> None:
         super().__init__(watcher.dispatcher)
@@ -263,7 +263,7 @@ class _Session(session.Session):
         return super()._step(places, may_stop)
 
     def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
-        """Return a variant whose stops all have gates, so that it can cool and heat up again."""
+        """Return bytecode that stops only at open gates, so that stops can be turned off and on."""
         watcher = self._watcher
         if plan.code is not watcher.code or plan.is_recording:
             return super()._encoded(plan, start, may_stop)

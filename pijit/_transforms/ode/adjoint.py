@@ -17,7 +17,7 @@ from pijit._transforms.ode.system import Floats
 
 
 def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
-    """Return the gradients in the start and the parameters, given a cotangent for each output."""
+    """Return the gradients in the initial state and the parameters, given outputs' cotangents."""
     size = len(path.problem.y0)
     adjoint, totals, runs = np.zeros(size), np.zeros(len(path.problem.p)), []
     for leg in reversed(list(path.legs(np.flatnonzero(cotangents.any(axis=1))))):
@@ -67,7 +67,7 @@ class _Run:
         return self._path.evaluate(pull, self._leg.stop - lapse, self._leg, moved)
 
     def rough_sizes(self) -> Floats:
-        """Return the integrals of the integrands' absolute values, by the midpoint rule."""
+        """Estimate the size of each parameter's gradient, by the midpoint rule on magnitudes."""
         pairs = itertools.pairwise(self._edges)
         parts = ((b - a) * np.abs(self._integrand((a + b) / 2, False)) for a, b in pairs)
         return sum(parts, np.zeros(len(self._path.problem.p)))

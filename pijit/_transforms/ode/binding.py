@@ -59,13 +59,13 @@ class Binding:
             self._spans.append((tuple(shapes), tuple(spans)))
 
     def frozen(self) -> "Binding":
-        """Return a binding of a `Snapshot` of the function and its arguments."""
+        """Return a copy that later changes to the function's variables and arguments miss."""
         made = copy.copy(self)
         made._function, made._kept = Snapshot().copy((self._function, self._kept))
         return made
 
     def plain_slopes(self, points: Iterable[tuple[Floats, float]], p: Floats) -> Floats:
-        """Return what the function gives now at each state and time, or NaN if it rejects them.
+        """Evaluate the right-hand side at each state and time, with NaN where it raises.
 
         Its other arguments are as they were when it was bound.
         """
@@ -83,7 +83,7 @@ class Binding:
         return np.array([slope(y, t) for y, t in points])
 
     def slope(self, direction: float) -> Slope:
-        """Return the slope in a time that always increases: the user's, times `direction`."""
+        """Return the right-hand side as `slope(y, t, p)`, with time multiplied by `direction`."""
         function, cells, count = self._function, self._cells, self._count
         is_time_first = self._is_time_first
         parts = [(kept, *spans) for kept, spans in zip(self._kept, self._spans, strict=True)]

@@ -67,9 +67,9 @@ class _Study:
         return self._noted[inputs, by_sign]
 
     def picker(self, node: Node, operand: int) -> RecordedGraph:
-        """Return a graph that gives a `_digest` of the node's operand in one execution of it.
+        """Return a graph that gives a weighted sum of one operand, in one execution of a node.
 
-        It takes the turn and the range after the other inputs. Buffers carry it out of any region.
+        Its last three inputs say which execution that is, and the range of elements to sum.
         """
         if (node, operand) not in self._pickers:
             graph, copies = _copied(self.graph)
@@ -132,7 +132,7 @@ class Step(NamedTuple):
     signed: int | None = None  # the operand whose signs are the levels, if that is what is noted
 
     def digest(self, operand: int, start: int, stop: int) -> object:
-        """Return the operand's `_digest`, with its gradient. That of one element is the element."""
+        """Return a weighted sum of a range of an operand's elements, with its gradient."""
         results = self.study.picker(self.node, operand).run(*self.inputs, self.turn, start, stop)
         assert results
         return results[1]
@@ -141,7 +141,7 @@ class Step(NamedTuple):
 class Decision(NamedTuple):
     position: Position | None
     levels: Array
-    has_gradient: bool  # it depends on a Tensor that needs one
+    has_gradient: bool  # whether an operand needs a gradient
     step: Step | None  # None for a call that pijit has no definition of
     arguments: Sequence[Tensor] = ()  # of such a call
 
@@ -156,7 +156,7 @@ class Decision(NamedTuple):
 
 
 class Decisions:
-    """This collects the discrete choices made within `noting()`, by their place and turn.
+    """This collects the decisions that code makes within `noting()`, by place and order.
 
     With `by_sign`, the sign of every operand counts as one. That finds what lies behind a jump that
     no step makes, as in `x / abs(x)`.
@@ -198,7 +198,7 @@ class Decisions:
         return self.made.keys() == other.made.keys() and not any(self.differences(other))
 
     def differences(self, other: "Decisions") -> Iterator[tuple[Decision, Decision]]:
-        """Yield the decisions that both have but that went otherwise there, in the order made."""
+        """Yield, in order, each pair of decisions that went one way here and another in `other`."""
         for key, own in self.made.items():
             theirs = other.made.get(key)
             if theirs and not _are_equal(own.levels, theirs.levels):
@@ -234,7 +234,7 @@ class _Observer:
 
 
 def _are_equal(one: Array, other: Array) -> bool:
-    """Compare the bytes first, which is quick, but tells the signs of zeros and NaNs apart."""
+    """Return whether two arrays are equal, counting NaNs as equal. Equal bytes settle it fast."""
     return one.tobytes() == other.tobytes() or np.array_equal(one, other, equal_nan=True)
 
 

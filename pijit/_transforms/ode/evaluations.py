@@ -22,7 +22,7 @@ class Probe(NamedTuple):
     slots: tuple[Slot, Slot, Slot]  # of y, p and t
 
     def gradient(self, terms: list[tuple[Any, float]]) -> Floats:
-        """Return the gradient in `y`, `p` and `t` of a sum of pairs of value and weight."""
+        """Return the gradient in `y`, `p` and `t` of the sum of each term's value times weight."""
         seeds = [(x._slot, np.array(weight)) for x, weight in terms if needs_gradient(x)]
         found = engine.gradients(seeds, self.slots, False, [])
         pairs = zip(found, (len(self.y), len(self.p), 1), strict=True)
@@ -30,7 +30,7 @@ class Probe(NamedTuple):
 
 
 class Prober(NamedTuple):
-    """A prober evaluates a system, only at times between `start` and `stop`."""
+    """A prober evaluates a right-hand side, with the time clipped to `start` and `stop`."""
 
     system: System
     p: Floats

@@ -1,6 +1,6 @@
-"""`marched` integrates along a known path, by halving panels with five Lobatto nodes.
+"""`marched` integrates over intervals of time, or panels, which it halves until accurate.
 
-The nodes include both ends, so a kink or a jump anywhere in a panel shows in its error.
+The five Lobatto nodes include both ends, so a kink or a jump anywhere shows in a panel's error.
 """
 
 import itertools
@@ -18,7 +18,7 @@ KNOTS_IN_A_PANEL = 4  # of a solver's steps, before any halving
 _MOST_DEPTH = 48
 _MOST_HALVINGS = 50_000  # within one panel
 
-# It takes a quantity from one time to a later one. If its flag is set, it uses `jiggled` inputs.
+# This carries a quantity from one time to a later one, on `jiggled` inputs if the flag is set.
 Advance = Callable[[Floats, float, float, bool], Floats]
 
 
@@ -33,9 +33,9 @@ def jiggled(x: Floats, t: float) -> Floats:
 
 
 def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, bool]]:
-    """Return the time of each node, and whether to jiggle it. Neighbours share the very same times.
+    """Return the five quadrature times of an interval, each with whether to perturb it there.
 
-    The ends and the middle may be round numbers right at a kink, where a jiggle has a real effect.
+    The ends and the middle may be round numbers right at a kink, so they are never perturbed.
     """
     times = [start, *(start + (stop - start) * NODES[1:-1]).tolist(), stop]
     return [(t, is_jiggled and number % 2 == 1) for number, t in enumerate(times)]
@@ -44,7 +44,7 @@ def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, b
 def marched(
     advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
-    """Yield the quantity after each panel. `allowed` gives the error that it may gain in one."""
+    """Advance `found` from edge to edge, yielding it at each step. `allowed` bounds the error."""
     # Rounding shows only now and then in an element that is little else, so it is remembered.
     floor = np.zeros(found.shape)
     for panel in itertools.pairwise(edges):

@@ -41,7 +41,7 @@ class Leg(NamedTuple):
 
 
 class Path:
-    """A path is the solution at all times, with its switches. Some time must pass on it."""
+    """A path solves a problem again, to know its state at all times and to find its switches."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -93,7 +93,7 @@ class Path:
         self.switches.append(switch)
 
     def legs(self, rows: Iterable[int]) -> Iterator[Leg]:
-        """Yield the legs up to the last output in `rows`. An output at a switch comes first."""
+        """Yield the legs, cut at each switch and at the output times numbered in `rows`."""
         times, start = self.problem.times, self._start
         switches = self.switches[::-1]
         for row in rows:
@@ -106,9 +106,10 @@ class Path:
             start = stop
 
     def evaluate(self, function: Slope, t: float, leg: Leg, moved: Move = np.asarray) -> Floats:
-        """Evaluate a derivative of the slope on the path, with the state and parameters `moved`.
+        """Return `function(y, t, p)` on the solution, after applying `moved` to `y` and `p`.
 
-        One that is infinite at an instant, like that of `sqrt(y)` at 0, is taken just beside it.
+        A result that is infinite at an instant, like the slope of `sqrt(y)` at 0, is taken beside
+        it.
         """
         t = float(min(max(t, leg.start), leg.stop))
         inward = (leg.start + leg.stop) / 2 - t or leg.stop - t

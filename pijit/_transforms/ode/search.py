@@ -50,7 +50,7 @@ class Search:
         switch = Crossing(self._prober, before, after).switch()
         if len(switch.jumps):
             return switch, self._probe(after.t)
-        # It may be steep but smooth. Derivatives are then sure to be sampled on it.
+        # The change may be steep but smooth. Derivatives are then sure to be sampled on it.
         return switch._replace(before=front[1], after=front[1]), high
 
     def _padded(self, low: float, high: float) -> tuple[float, float]:
@@ -60,7 +60,7 @@ class Search:
         return before, min(high + padding, self._prober.stop)
 
     def _around(self, low: float, high: float) -> tuple[float, float]:
-        """Widen the times around a steep change, except where that would cross it again."""
+        """Widen an interval around a steep change of slope, unless that meets a second one."""
 
         def end(padded: float, own: float, other: float) -> float:
             near, far = (np.abs(self._slope(padded) - self._slope(t)).max() for t in (own, other))
@@ -70,7 +70,7 @@ class Search:
         return end(before, low, high), end(after, high, low)
 
     def _first_change(self, low: Probe, high: Probe) -> tuple[Probe, Probe]:
-        """Return close probes around the first change, found by secants or else by halving."""
+        """Narrow two probes down to the first decision that changes, by secants or halving."""
         while (width := high.t - low.t) > self._least:
             guess, spread = low.t + width * _share(low, high), max(width / 4096, self._least / 4)
             for t in (guess - spread, guess + spread, low.t + width / 2):
@@ -81,7 +81,7 @@ class Search:
         return low, high
 
     def _front(self) -> tuple[float, float] | None:
-        """Return the times between which the slope makes most of the step's change at once."""
+        """Return a short interval in which the slope makes most of its change, or None."""
         low, high = self._low.t, self._stop
         left, right = self._slope(low), self._slope(high)
         rise = np.abs(right - left)
@@ -110,7 +110,7 @@ class Search:
 
 
 def _share(low: Probe, high: Probe) -> float:
-    """Return how far between the probes the first change comes, if its margin is linear."""
+    """Estimate where between two probes the first decision changes, as a share from 0 to 1."""
     for old, new in itertools.islice(low.decisions.differences(high.decisions), 1):
         if margin := next(margins(old, new)):
             start, end = (float(summands(margin, each).sum()) for each in (old, new))

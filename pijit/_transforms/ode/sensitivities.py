@@ -35,7 +35,7 @@ class Sensitivities:
         self._leg = self._legs[0]
 
     def settled(self) -> Floats:
-        """Return the derivatives in the parameters, and then in the start, by output and state.
+        """Return the derivatives of each output's state in the parameters and the initial state.
 
         Errors count against each element's largest value, whatever its units. So a rough pass finds
         those, and passes follow until the guess was not far too large.
@@ -84,7 +84,7 @@ class Sensitivities:
         return new
 
     def _solve(self, jacobians: FloatsAt, start: float, stop: float, is_jiggled: bool) -> Floats:
-        """Return the derivative of the state at `stop` in that at `start`, then in `p`."""
+        """Return the Jacobian of the state at `stop` in the state at `start` and the parameters."""
         size = len(self._first)
         nodes = panels.nodes_of(start, stop, is_jiggled)
         both = np.array([jacobians(*node) for node in nodes])

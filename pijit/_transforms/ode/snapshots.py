@@ -61,7 +61,7 @@ class Snapshot:
 
 
 def _is_plain(kind: Any) -> bool:
-    """Return whether it is a class of the user's whose instances are their attributes alone."""
+    """Return whether `kind` is a user's class whose instances are their attributes alone."""
     if kind.__new__ is not object.__new__ or class_attribute(kind, "__del__") is not ABSENT:
         return False
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)

@@ -57,7 +57,7 @@ class Solution:
         return self.path.values if self.path else np.tile(problem.y0, (len(problem.times), 1))
 
     def recorded(self, values: Floats, inputs: Floats) -> Any:
-        """Return the values, as a result of the inputs if those need a gradient."""
+        """Return the solver's values, as a Tensor that depends on `inputs` if those are one."""
         return _result(values, inputs, functools.partial(self._pull_back, inputs))
 
     def _pull_back(self, inputs: Floats, cotangent: Floats, records: bool) -> Any:
@@ -102,7 +102,7 @@ class Solution:
         return inputs[:size], inputs[size : size + count], inputs[size + count :]
 
     def _push(self, inputs: Floats, direction: Floats, records: bool) -> Any:
-        """Return the derivative of the values along a direction."""
+        """Return the derivative of the solution's values as the inputs move along `direction`."""
         inputs = inputs if records else data_of(inputs)
         (y0, times, p), (dy0, dtimes, dp) = self._parts(inputs), self._parts(direction)
         self.problem.system.renew()
@@ -120,7 +120,7 @@ class Solution:
     def _curvature(
         self, inputs: Floats, cotangent: Floats, direction: Floats, records: bool
     ) -> Any:
-        """Return the gradient, in the inputs alone, of `cotangent` times what `_push` gives."""
+        """Return the Hessian of `sum(cotangent * values)` in the inputs, times `direction`."""
         own: Any = +inputs
         pushed = self._push(own, direction, True)
         seed = cotangent if records else np.array(data_of(cotangent))

@@ -34,7 +34,7 @@ def vector(tree: object) -> Floats:
 
 
 class Solve:
-    """This follows one call of a solver, which must call `watched` with `args` as the slope."""
+    """This watches one call of a solver, which must get `watched` and `args` as its function."""
 
     def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
         self._name, self._is_time_first = name, is_time_first
@@ -46,7 +46,7 @@ class Solve:
         self.args = self._binding.args
 
     def watched(self, *arguments: Any) -> object:
-        """Call the right-hand side, and raise if a gradient enters it other than as bound."""
+        """Call the right-hand side, and raise if it reads a gradient from a global or an object."""
         y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
         if len(self._visited) % self._stride == 0:
             self._samples.append((np.array(y), t))
@@ -117,7 +117,7 @@ class Solve:
     def _slope_finder(
         self, p: Floats, direction: float, failure: str | None
     ) -> Callable[[], Slope]:
-        """Return a function that picks the right-hand side, or its copy if that one has changed."""
+        """Return a function that gives the right-hand side as it was in the solve, or raises."""
         slopes = np.zeros(0) if failure else self._sampled_slopes(self._binding, p)
         candidates = self._binding, self._binding.frozen()
 
@@ -135,7 +135,7 @@ class Solve:
         return find_slope
 
     def _sampled_slopes(self, binding: Binding, p: Floats) -> Floats:
-        """Return the slopes at the samples and beside them.
+        """Evaluate the right-hand side at points that the solver visited, and just beside them.
 
         A term that is zero all along the solution may still count in its derivatives.
         """

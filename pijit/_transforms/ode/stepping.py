@@ -45,10 +45,10 @@ def pieces(
     tolerances: Tolerances,
     band: tuple[int, int] | None,
 ) -> Iterator[Piece]:
-    """Yield the steps from time 0, where floats are densest, to the last time in `guide`.
+    """Integrate from time 0 to the last time in `guide`, and yield each step's interpolant.
 
-    The guide is where an earlier solve has looked. Keeping to its pace, this one cannot step over
-    a pulse that the other has found.
+    `guide` holds the times that an earlier solve visited. Keeping to their pace, this solve cannot
+    step over a pulse that the other has found.
     """
     from scipy.integrate import LSODA  # pijit does not depend on SciPy
 
@@ -73,7 +73,7 @@ def pieces(
                 state = functools.partial(_since, origin, solver.dense_output())
                 yield _Step(Piece(t, state), solver.y, longest < np.inf)
         finally:
-            vars(solver).clear()  # it refers to itself, and through `slope` to the user's arrays
+            vars(solver).clear()  # to break a cycle that holds the user's arrays
 
     t, passed, count = 0.0, 0, 0
     run = steps(t, y, times[-1])
@@ -97,7 +97,7 @@ def _since(origin: float, state: Interpolant, t: float) -> Floats:
 
 
 def _even_stretch(start: float, times: Sequence[float]) -> tuple[float, float]:
-    """Return the time up to which one limit on the step suits these points, and that limit."""
+    """Return the time up to which `times` are about evenly spaced, and a step limit for them."""
     stop, shortest, longest = start, np.inf, 0.0
     for edge in (*times[_STRIDE - 1 : -1 : _STRIDE], times[-1]):
         if not (width := edge - stop):

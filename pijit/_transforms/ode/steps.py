@@ -38,7 +38,7 @@ class Change(NamedTuple):
     new: float
 
     def term(self, operand: int, weight: float = 1.0) -> Term:
-        """Return the element of an operand that an elementwise primitive takes for this one."""
+        """Return the margin's term for the operand's element that broadcasts to the changed one."""
         shape = np.broadcast_shapes(*(each.shape for each in self.operands))
         own = self.operands[operand].shape
         index = np.unravel_index(self.element, shape)[len(shape) - len(own) :]
@@ -82,7 +82,7 @@ def _edges_passed(points: Array, knots: Array, *values: Array) -> object:
 
 
 def _past_an_edge(change: Change) -> Margin:
-    """Return the distance to a table's edge. Equal knots that part act as a jump at their mean."""
+    """Return the margin of a jump in `np.interp`: the distance from the point to the knot."""
     knots = change.operands[1]
     equal = np.flatnonzero(knots == _table_edges(knots)[int(change.first_step[0])]).tolist()
     return Margin((Term(0, change.element, 1.0), *(Term(1, n, -1 / len(equal)) for n in equal)))
@@ -151,7 +151,7 @@ def levels_of(node: Node, operands: Arrays, result: object) -> Array:
 
 
 def margin_of(node: Node, change: Change, signed: int | None) -> Margin | None:
-    """Return what passes zero in a change of the node or of its `signed` operand, if known."""
+    """Return the margin of a change in a node's result, or in the sign of operand `signed`."""
     if signed is not None:
         return Margin((Term(signed, change.element, 1.0),))
     is_real = not any(value.type.is_complex for value in node.inputs)

@@ -18,8 +18,8 @@ from pijit.ir.graph import Position
 
 _ROUNDING = 1e-13  # relative, of a slope or a margin
 _ALIKE = 1e-5  # relative, of quantities that are measured on the two sides of a switch
-_WIDER = 30  # than a switch, are the stretches beside it that show what smooth change looks like
-_RUNG = 16  # times larger is each nudge than the last, so that one leaves a jump in those stretches
+_WIDER = 30  # smooth change is measured beside a switch, over this many times its width
+_RUNG = 16  # each nudge is this many times the last, so that one moves a jump into that range
 
 
 class Switch(NamedTuple):
@@ -72,7 +72,7 @@ class Crossing:
         return Switch(before.t, after.t, position, table[:, :size], table[:, size:])
 
     def _passing_zero(self) -> list[Decision]:
-        """Return the signs that change as a number with a gradient passes smoothly through 0."""
+        """Return the decisions on signs in which a number with a gradient passes smoothly by 0."""
         before, after = self._before.decisions, self._after.decisions
         later = self._prober.probe(*self._outer[1], by_sign=True)
         beyond = {
@@ -97,7 +97,7 @@ class Crossing:
         return np.where(np.abs(left - right) <= smooth, 0.0, left - right)
 
     def _can_move(self) -> bool:
-        """Return whether there is a jump that is gone once the state and parameters are nudged."""
+        """Return whether the slope jumps here, and a small change of `y` and `p` moves the jump."""
         before, after = self._before, self._after
         if not (jump := np.abs(self._jump())).any():
             return False
@@ -111,7 +111,7 @@ class Crossing:
                 # A jump far below the smooth effect of the nudge is rounding, as in float32.
                 is_gone = 10 * np.abs(left - right) < jump
                 is_gone &= np.abs(left - self._slope) < 10 * jump
-                if least and is_gone.any():  # it must have moved, and not have faded
+                if least and is_gone.any():  # the jump must have moved, and not have faded
                     left, right = self._nudged_slopes(self._outer, nudge(point, least))
                     is_gone &= 2 * np.abs(left - right) > jump
             except OUT_OF_RANGE:
@@ -146,7 +146,7 @@ class Crossing:
         return list(np.hstack([jumps, delays]))
 
     def _causes(self) -> Iterator[_Cause]:
-        """Yield the changes of decisions that do not merely follow from another."""
+        """Yield how the time of each changed decision varies, unless another one triggers it."""
         sides, size = (self._before, self._after), self._size
         before, after = (self._prober.probe(x.y, x.t, self._by_sign, is_timed=True) for x in sides)
         for old, new in before.decisions.differences(after.decisions):
@@ -178,7 +178,7 @@ class Crossing:
             yield _Cause(np.zeros(len(found[0]) - 1), self._width / 2)
 
     def _separated(self, causes: list[_Cause], total: Floats) -> Floats:
-        """Return each cause's jump once a perturbation parts them, or NaN if the order matters."""
+        """Return the slope's jump for each of some coinciding decisions; NaN if order matters."""
         before, size, delays = self._before, self._size, np.array([each.delay for each in causes])
         largest = np.abs(delays).max(axis=0)
         shift = np.random.default_rng(0).uniform(1, 2, len(largest))

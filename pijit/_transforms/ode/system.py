@@ -33,14 +33,14 @@ class System:
         self._find_slope, self._family = find_slope, family
 
     def renew(self) -> None:
-        """Find the slope. This must come first, and again whenever the user's code has run."""
+        """Look up the right-hand side. Call this first, and again after the user's code has run."""
         slope = self._find_slope()
         kernels = [functools.partial(kernel, slope) for kernel in _kernels(self._family)]
         self._slope, self.slope_of_tensors, self._jacobians = kernels[:3]
         self.pull_to_state, self.pull_to_parameters = kernels[3:]
 
     def slope(self, y: Floats, t: float, p: Floats) -> Floats:
-        found: Floats = data_of(self._slope(y, t, p))  # it may read frozen Tensors
+        found: Floats = data_of(self._slope(y, t, p))  # the slope may read frozen Tensors
         return found
 
     def jacobians(self, y: Floats, t: float, p: Floats) -> Floats:

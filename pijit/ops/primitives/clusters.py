@@ -1,4 +1,4 @@
-"""Deciding, on the numbers, what the derivative is where values of a spectrum nearly coincide.
+"""These primitives decide, from the numbers, the derivative at nearly equal eigenvalues.
 
 The vectors of a repeated value are one basis among many. The code that uses them is pulled back
 with arbitrary cotangents at a few *probes*, which show whether it depends on the choice:
@@ -23,7 +23,7 @@ SHIFT, SPLIT = 1e-3, 1e-6  # how far the shifted probe moves the values, and par
 
 
 def nearness(precision: DType, order: int = 1) -> float:
-    """Return the relative gap below which quotients are too coarse for a derivative's order."""
+    """Return the relative gap between values below which a derivative of this order is noise."""
     return float(np.finfo(precision).eps ** (1 / (order + 1)))
 
 
@@ -87,12 +87,12 @@ def _probes_type(values: Type, precision: DType) -> tuple[Type, ...]:
     return mixing, mixing, Type(values.dtype, values.shape)
 
 
-# Its results are the mixings that turn and that swap the vectors, and then the shifted values.
+# This gives the matrices that turn and that swap the vectors, and then the shifted values.
 probes = library("probes", _probes_type, _probes)
 
 
 class _Reading(NamedTuple):
-    """A reading holds the cotangents from one pullback, at the actual factors or a probe's."""
+    """A reading sums up the cotangents of a decomposition, at its real factors or at a probe."""
 
     slopes: Array  # the cotangent of the values
     sizes: Array  # the size of the cotangent of each value's vectors
@@ -100,7 +100,7 @@ class _Reading(NamedTuple):
 
 
 class _Evidence:
-    """This tests the readings. Each test gives a mask over the elements of one `Fraction`."""
+    """This compares the cotangents at the probes. Each test gives a mask over pairs of values."""
 
     def __init__(
         self,
@@ -124,11 +124,11 @@ class _Evidence:
         return is_near & ~np.eye(is_near.shape[-1], dtype=bool) if self.over == "gaps" else is_near
 
     def either(self, x: Array) -> Array:
-        """Return for each element the larger magnitude of `x` at the values that it involves."""
+        """Return, for each pair of values, the larger magnitude that `x` has at the two."""
         return abs(x)[..., None, :] if self.over == "values" else _of_pairs(x)
 
     def differ(self, slopes: Array) -> Array:
-        """Tell where the slopes distinguish an element's two values, or one from its negative."""
+        """Tell which pairs of values have unequal cotangents, or nonzero ones if not over gaps."""
         change = _apart(slopes) if self.over == "gaps" else self.either(slopes)
         return change > self.tiny * _largest(slopes)
 
@@ -140,13 +140,13 @@ class _Evidence:
         return np.asarray(abs(reading.numerators) <= self.noise(reading))
 
     def cancels(self, reading: _Reading, order: int = 1) -> Array:
-        """Tell where the numerator is a difference of nearly equal terms."""
+        """Tell for which pairs of values the gradient's numerator is lost in rounding."""
         change = np.maximum(abs(reading.numerators), self.gaps * self.either(reading.slopes))
         return np.asarray(change <= self.noise(reading, order))
 
     @functools.cached_property
     def is_open(self) -> Array:
-        """Tell where some cotangent keeps the numerator from vanishing with the denominator."""
+        """Tell for which pairs of values the gradient's numerator does not vanish with the gap."""
         turned, shifted = self.turned, self.shifted
         explained = (self.gaps + ROUNDING * self.scale) * _largest(turned.slopes)
         is_open: Array = ~(abs(turned.numerators) <= 10 * self.noise(turned) + 100 * explained)
@@ -157,7 +157,7 @@ class _Evidence:
 
     @functools.cached_property
     def is_coupled(self) -> Array:
-        """Tell where vectors are weighted by their values, so that the limit is not just zero."""
+        """Tell which pairs weight their vectors by their values, so that the limit is not zero."""
         noise = 1e4 * self.tiny**2 * _largest(self.shifted.sizes)
         is_weighted = self.differ(self.turned.slopes) & (self.either(self.turned.sizes) > 0)
         return np.asarray(~(abs(self.shifted.numerators) <= noise) | is_weighted)
@@ -222,9 +222,10 @@ def _judge(
 
 
 def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
-    """Return masks of where a quotient is zero all around, and where its derivative is unsafe.
+    """Return masks of the pairs whose term in the gradient is always zero, or has a noisy slope.
 
-    That derivative divides by the square of the gap, so wider gaps count as too small.
+    That slope divides by the square of the gap between the values, so wider gaps count as too
+    small.
     """
     actual, turned, reach = seen.actual, seen.turned, nearness(seen.precision, 2)
     is_near, is_alike = seen.is_near(2), seen.gaps <= reach * seen.either(seen.values)
@@ -249,7 +250,7 @@ def _judgement_type(*operands: Type, **_: object) -> tuple[Type, ...]:
     return mask, mask, flag, flag
 
 
-# Its results say where the limit stands for the quotient, which values must stay equal for the
+# The results say where the limit stands for the quotient, which values must stay equal for the
 # gradient to hold, whether that is refused, and whether its derivatives are. Three readings follow
 # the first four operands. The probed code `is_whole` if nothing later can undo its dependence on
 # the basis.
@@ -264,5 +265,5 @@ def _parting(are_tied: Array, dtype: DType, is_hermitian: bool) -> Array:
     return np.array(blocks - means[..., None] * np.eye(are_tied.shape[-1]), dtype)
 
 
-# An arbitrary matrix with a block for each cluster, whose trace is zero.
+# This gives an arbitrary matrix with a block for each cluster, whose trace is zero.
 parting = library("parting", lambda mask, dtype, is_hermitian: Type(dtype, mask.shape), _parting)
