@@ -59,7 +59,7 @@ def dumps(data: object) -> bytes:
 
 
 def storable(thing: Any) -> object:
-    """Return what to pickle for an object that guards name, which may be `np.pi` or some globals."""
+    """Return what to pickle for an object that guards name, such as `np.pi` or some globals."""
     if type(thing) is float:
         names = itertools.product(
             ("math", "numpy"), ("pi", "tau", "e", "euler_gamma", "inf", "nan")

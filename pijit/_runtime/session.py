@@ -197,7 +197,7 @@ class Session:
         )
 
     def _noted(self, outcome: Outcome) -> Outcome:
-        self.is_native = outcome.is_native and self.is_native is not False
+        self.is_native = outcome.is_native and (self._is_put_off or self.is_native is not False)
         self._is_put_off = False
         if outcome.is_outdated:
             site = tuple((place.function.__code__, place.point) for place in outcome.places)

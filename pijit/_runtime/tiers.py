@@ -90,13 +90,14 @@ def is_slow_on_numpy(costs: Costs) -> bool:
 def time_on_numpy(costs: Costs, can_be_taken_over: bool) -> float:
     """Return the seconds of runs on the NumPy back end after which CPython waits for native code.
 
-    A run that may be long starts there if CPython's could not move to native code in mid-call.
+    A long run starts there, as it then moves to native code soonest. So does one that may be long,
+    if CPython's could not move in mid-call.
     """
     if not is_slow_on_numpy(costs):
         return math.inf
-    if costs.is_guessed or costs.plain > LONG_RUN:
-        return 0.0 if can_be_taken_over else NOTICEABLE
-    return 0.0 if costs.numpy > NOTICEABLE else NOTICEABLE
+    if costs.plain > LONG_RUN or (costs.is_guessed and not can_be_taken_over):
+        return NOTICEABLE
+    return 0.0 if costs.is_guessed or costs.numpy > NOTICEABLE else NOTICEABLE
 
 
 def loops_only_in(graph: Graph, function: str) -> bool:

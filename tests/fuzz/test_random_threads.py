@@ -70,6 +70,7 @@ def frequent_switches():
 
 @pytest.mark.usefixtures("frequent_switches")
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + 4 * COUNT))
+@pytest.mark.usefixtures("numpy_first")
 def test_no_thread_loses_a_write_or_repeats_a_draw(seed):
     function, source = generate(seed)
     print(source)

@@ -388,3 +388,12 @@ def test_a_bound_may_be_either_kind_of_integer():
         return total
 
     assert_whole(summing, np.arange(1.0, 7), np.array([2, 6, 0, 4, 5]))
+
+
+def test_tracing_goes_on_after_a_method_that_cannot_be_loaded():
+    def f(x):
+        data = (y := x * 2).tobytes()
+        return y + len(data)
+
+    jitted = pijit.jit(f, backend="numpy")
+    assert jitted(np.ones(2)).tolist() == [18, 18] and pijit.stats(jitted).graphs == 2

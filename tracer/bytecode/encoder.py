@@ -116,7 +116,7 @@ def encode(code: CodeType, start: Start | None, stops: Collection[int], hooks: H
                 stubs += _located([stub, *_stopped(code, item), instr("RETURN_VALUE")], item)
             if start and item.number == start.point:
                 added += _raising(entry) if start.raises else [entry]
-            if not (may_fuse and _fuse_method_load(items, item)):
+            if added or not (may_fuse and _fuse_method_load(items, item)):
                 items += _located([*added, *_hooked(item, hooks)], item)
     return _assembled(code, listing.bytecode, start, items + stubs)
 
