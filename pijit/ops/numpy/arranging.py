@@ -134,7 +134,7 @@ def dstack(tup: Operand) -> Value:
 @implements(np.block)
 def block(arrays: Operand) -> Value:
     def measured(nest: Operand) -> tuple[int, int]:
-        """Return the depth of the lists, and the highest rank in them."""
+        """Return how deep the lists nest, and the most axes that any array in them has."""
         if type(nest) is not list:
             if isinstance(nest, tuple):
                 raise WouldRaise("only lists arrange blocks")

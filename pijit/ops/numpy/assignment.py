@@ -40,7 +40,7 @@ def _spread(value: Value, shape: Shape) -> Value:
 
 
 def assigned(given: Operand, dtype: DType, shape: Shape, *, is_basic: bool) -> Value:
-    """Fit the right side of an assignment to its target. Leading axes of 1 are dropped."""
+    """Cast and broadcast the right side of an assignment to its target's dtype and shape."""
     value = from_nested(given, dtype) if isinstance(given, SEQUENCES) else as_operand(given)
     if is_basic:
         value = as_element(value, dtype)
@@ -57,7 +57,7 @@ def _is_mask(index: object) -> TypeGuard[Value]:
 
 
 def is_whole_mask(key: Key, rank: int) -> bool:
-    """Tell whether the subscript is one mask over all axes, for which NumPy has its own loop."""
+    """Tell whether a subscript is a single mask that covers all `rank` axes."""
     items = _items(key)
     return len(items) == 1 and _is_mask(items[0]) and items[0].ndim == rank
 
@@ -89,7 +89,7 @@ class Target:
 
 
 def _with_plain_masks(key: Key, buffer: Value) -> tuple[Item, ...]:
-    """Turn each mask of several axes into index arrays, as a buffer's axes cannot be merged."""
+    """Return a subscript with index arrays in place of each mask of several axes."""
     items = _items(key)
     if not any(_is_mask(item) and item.ndim > 1 for item in items):
         return items

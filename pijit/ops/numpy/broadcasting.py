@@ -14,7 +14,7 @@ from pijit.ops.primitives.runtime import ensure, require, size_value
 
 
 def conformed(x: Value, shape: Shape) -> Value:
-    """Require `x` to have this shape, and return it with its sizes spelled as they are there."""
+    """Require `x` to have this shape, and return `x` typed with the very sizes in `shape`."""
     problem = f"shapes {x.shape} and {shape} do not match"
     if x.ndim != len(shape):
         raise WouldRaise(problem)
@@ -37,7 +37,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def aligned(x: Value, shape: Shape) -> Value:
-    """Require `x` to broadcast to `shape`, and spell each of its sizes as 1 or as it is there."""
+    """Require `x` to broadcast to `shape`, and type each axis as 1 or as the size in `shape`."""
     if x.ndim > len(shape):
         raise WouldRaise(f"shape {x.shape} does not broadcast to {shape}")
     wanted = list(shape[len(shape) - x.ndim :])
@@ -50,7 +50,7 @@ def aligned(x: Value, shape: Shape) -> Value:
 
 
 def _stretched(x: Value, axis: int, length: Dim) -> Value:
-    """Broadcast an axis of which only the running graph can tell whether its length is 1."""
+    """Broadcast an axis to `length`, when only the running graph knows if that axis has 1 item."""
     shape, have = move.replaced(x.shape, axis, length), size_value(x.shape[axis])
     fits = el.equal(have, size_value(length))
     ensure(fits | el.equal(have, 1), f"shape {x.shape} does not broadcast to {shape}")

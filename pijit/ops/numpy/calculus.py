@@ -68,7 +68,7 @@ def diff(
 
 
 def _long_difference(difference: Primitive, x: Value, order: int, axis: int) -> Value:
-    """Keep the length until the end, as a loop must. Zeros fill the places that are given up."""
+    """Take `order` differences of neighbours along an axis, in a loop instead of unrolled."""
     dim = x.shape[axis]
     places = ordering.on_axis(move.iota(length=dim), axis, x.ndim)
 
@@ -133,7 +133,7 @@ def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
         return _joined(y, axis, first, inner, last)
 
     def edge(start: Dim, *numbers: float) -> Value:
-        """Return the slope at an end from three points. A Python zero as step raises."""
+        """Return the slope at one end, as three points weighted by `numbers` over the step."""
         weights = (operate(operator.truediv, number, step) for number in numbers)
         return _weighted(y, axis, start, 1, *weights)
 
@@ -238,7 +238,7 @@ def _vectors(a: Operand, v: Operand, least_rank: int) -> tuple[Value, Value]:
 
 
 def _convolved(x: Value, y: Value, mode: str, lag: Dim = 0) -> Value:
-    """Convolve two vectors. A `lag` of 1 moves the mode "same" to the later of two centres."""
+    """Convolve two vectors. With `lag` 1, mode "same" centres an even kernel one element later."""
     if mode not in ("full", "same", "valid"):
         raise Unsupported("call-form", f"mode={mode!r} is not compiled")
     (n,), (m,) = x.shape, y.shape

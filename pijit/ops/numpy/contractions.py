@@ -136,7 +136,7 @@ def multi_dot(arrays: Operand) -> Value:
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """Return the least work for this run of factors, and the cut that achieves it."""
+        """Return the least work to multiply factors `start` to `stop`, and where to split them."""
 
         def work(cut: int) -> int:
             own = likely_size(edges[at] for at in (start, cut, stop))

@@ -180,7 +180,7 @@ def arange(
 
 
 def is_falling(step: Dim) -> Dim:
-    """Return 1 for a negative step and otherwise 0. It is a size, as the data may decide it."""
+    """Return 1 for a negative step and otherwise 0, as a size that may depend on the data."""
     known = current().decide(step, "<", 0)
     return as_size(el.cast(size_value(step) < 0, INT), minimum=0) if known is None else int(known)
 
@@ -193,7 +193,7 @@ def range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 
 def _integer_range_length(start: Dim, stop: Dim, step: Dim) -> Dim:
-    """Count as `range` does, and leave spans past 53 bits to NumPy, which divides in floats."""
+    """Return the length of an integer `arange`, leaving spans of over 53 bits to NumPy."""
     if not isinstance(step, int) or abs(step) > 2**10:  # else no such array fits in memory
         for span in (stop - start, start - stop):
             defer_unless(size_test(span, "<", 2**53), "arange() rounds its length")
@@ -256,7 +256,7 @@ def evenly_spaced(
 
 
 def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Value:
-    """Multiply the counter by the step. If any step is zero, NumPy takes shares of the spans."""
+    """Return the offsets of `linspace`'s points from its start, rounded as NumPy rounds them."""
     if not step.shape:
         defer_unless(el.not_equal(step, 0) | el.equal(span, 0), "linspace()'s step underflows")
         return counter * step

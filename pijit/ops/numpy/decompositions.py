@@ -61,7 +61,7 @@ def _complex_eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eig, retry=_complex_eig)
 def eig(a: Operand) -> EigResult:
-    """Emit `eig`. Where NumPy's result is real for a real spectrum, a complex one exits."""
+    """Emit `eig`, with a side exit at complex eigenvalues if NumPy's dtype depends on them."""
     (x, dtype), found = as_squares(a), _complex_eig(a)
     if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
         return found
@@ -72,7 +72,7 @@ def eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
 def eigvals(a: Operand) -> object:
-    """Take the values of `eig`, since a second solver for the gradient might reorder them."""
+    # A separate solver for the values might order them otherwise than the gradient's does.
     return eig(a).eigenvalues
 
 
@@ -84,9 +84,9 @@ def _is_tall(x: Value) -> bool:
 
 
 def _as_rectangles(a: Operand) -> tuple[Value, DType]:
-    """Read a stack as `as_matrices` does, but give squares one size for both sides.
+    """Do as `as_matrices` does, but give both sides of a square matrix the same size.
 
-    The rules are shorter, and safer at a singular matrix, if they can see a square.
+    Derivative rules are shorter, and safer at a singular matrix, if they can see a square.
     """
     x, _ = as_matrices(a)
     return (as_squares if current().decide(x.shape[-2], "==", x.shape[-1]) else as_matrices)(a)

@@ -205,7 +205,7 @@ def einsum(
     dtype: DTypeArg = None,
     casting: Casting = "safe",
 ) -> Value:
-    """Emit the contraction in an order that is chosen here, whatever `optimize` asks for."""
+    # The order of the products is chosen here, whatever `optimize` asks for.
     text, operands = _as_text((first, *rest))
     terms, output = _parsed(text, list(map(as_array, operands)))
     if len(terms) == 1 and dtype is not None and set(output) == set(terms[0].labels):

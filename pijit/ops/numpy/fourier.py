@@ -99,7 +99,7 @@ def ihfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = N
 
 
 def _lengths(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
-    """Pair the length that is asked for with the number of each axis to transform."""
+    """Return an FFT's length (None for the default) and axis number, for each of its axes."""
     if not isinstance(s, _LISTED) or not isinstance(axes, _LISTED):
         raise Unsupported("call-form", "`s` and `axes` are compiled as lists or tuples")
     if s is not None and (axes is None or any(length is None for length in s)):
@@ -160,7 +160,7 @@ ifftshift = implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 
 def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
-    """Divide the bins by `n * d`. As in NumPy, a zero raises only if it is a Python number."""
+    """Return the frequencies of FFT bins, `bins / (n * d)`, raising only where NumPy does."""
     if isinstance(d, SEQUENCES):
         raise WouldRaise("the spacing is a sequence")
     period = operate(operator.mul, as_operand(n), d)

@@ -81,7 +81,7 @@ def _without_ellipsis(given: list[Any], ndim: int) -> list[Index]:
 
 
 def _without_masks(x: Value, indices: list[Index]) -> tuple[Value, list[Index]]:
-    """Merge the axes under each mask into one, indexed by the mask's true positions."""
+    """Return `x` and its indices with each mask replaced by an index array into merged axes."""
     result, axis = [], 0
     for index in indices:
         if isinstance(index, Value) and index.dtype == BOOL:
@@ -155,7 +155,7 @@ def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
 
 
 def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
-    """Gather by index arrays, whose axes come first unless they stay `in_place`."""
+    """Return `x[indices]` for index arrays, whose axes come first unless they stay `in_place`."""
     picks = {
         axis: as_operand(index)
         for axis, index in enumerate(indices)

@@ -36,7 +36,7 @@ def widened(x: Value, dtype: DType) -> Value:
 
 
 def narrowed(x: Value, dtype: DType) -> Value:
-    """Cast to the precision of `dtype`. What is real stays real."""
+    """Cast `x` to the precision of `dtype`, keeping `x` real or complex as it is."""
     real = np.finfo(dtype).dtype
     return el.cast(x, np.promote_types(real, np.complex64) if x.type.is_complex else real)
 

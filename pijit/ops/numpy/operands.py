@@ -19,7 +19,7 @@ LONGEST_LITERAL = 10_000
 
 
 def as_operand(thing: object) -> Value:
-    """Turn an argument into a value as a ufunc sees it, so that a Python scalar stays weak."""
+    """Turn an argument into a graph value, keeping a Python number's dtype weak, as ufuncs do."""
     if isinstance(thing, Value):
         return thing
     if isinstance(thing, Size):
@@ -35,7 +35,7 @@ def as_operand(thing: object) -> Value:
 
 
 def as_array(thing: object) -> Value:
-    """Turn an argument into a value as `np.asarray` sees it, with a dtype of its own."""
+    """Turn an argument into a graph value with a dtype of its own, as `np.asarray` would."""
     x = as_operand(thing)
     return with_kind(x, Kind.SCALAR) if is_weak(x) else x
 
@@ -84,14 +84,14 @@ def common_dtype(*operands: Value) -> DType:
 
 
 def as_element(value: Value, dtype: DType) -> Value:
-    """Make a NumPy scalar weak if it must fit the signed dtype into which it is stored."""
+    """Mark a NumPy scalar as a Python number if NumPy checks that it fits this signed dtype."""
     if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
         return with_kind(value, Kind.PYTHON)
     return value
 
 
 def from_python_numbers(x: Value) -> Value:
-    """Note that an array stands for a list of Python numbers, each of which must fit a cast."""
+    """Return `x`, marked as made from Python numbers, so that a later cast checks their range."""
     current().known[from_python_numbers, x] = True
     return x
 

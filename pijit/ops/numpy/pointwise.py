@@ -24,7 +24,7 @@ _SINC_SERIES_BELOW = 0.25
 
 @implements(np.sinc)
 def sinc(x: Operand) -> Value:
-    """Use a series near zero, since the derivatives of the quotient cancel there."""
+    # A series serves near zero, since the derivatives of the quotient cancel there.
     angle = call_ufunc(np.multiply, as_array(x), math.pi)
     is_small = call_ufunc(np.absolute, angle) < _SINC_SERIES_BELOW
     large, square = el.where(is_small, 1, angle), el.square(el.where(is_small, angle, 0))

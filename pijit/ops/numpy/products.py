@@ -49,7 +49,7 @@ def matmul(x1: Operand, x2: Operand, /) -> Value:
 
 
 def _scaled(x: Value, y: Value) -> Value:
-    """Multiply by a scalar as BLAS does, which adds to zeros and may skip a factor of zero."""
+    """Return `np.dot` of an array and a scalar. A NaN is left to NumPy, whose BLAS may skip it."""
     scaled = call_ufunc(np.multiply, x, y)
     if not scaled.type.is_inexact or scaled.ndim > 2 or scaled.type.size == 1:
         return scaled

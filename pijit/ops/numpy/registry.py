@@ -92,7 +92,7 @@ def name_of(target: object) -> str:
 
 
 def as_callable(target: object) -> Any:
-    """Make a descriptor of `ndarray` go by name, so that it works on scalars and Tensors too."""
+    """Return a callable for `target`, which looks an `ndarray` attribute up on any object."""
     if isinstance(target, types.GetSetDescriptorType):
         return operator.attrgetter(target.__name__)
     if isinstance(target, types.MethodDescriptorType):
@@ -105,7 +105,7 @@ def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object
 
 
 def require_fit(target: object, function: Callable[..., object], count: int, *names: str) -> None:
-    """Raise unless `function`, which replaces `target`, takes `count` arguments and `names`."""
+    """Raise unless the definition `function` takes `count` positional arguments and `names`."""
     if problem := _misfit(function, count, names):
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {problem}")
 

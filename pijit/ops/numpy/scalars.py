@@ -100,7 +100,7 @@ def divide_with_remainder(x: Operand, y: Operand, /) -> tuple[Value | Dim, Value
 
 
 def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value | Dim | None:
-    """Apply an operator to sizes with no node if possible. None means that it takes values."""
+    """Apply an operator to sizes, or return None if the result must be computed by a node."""
     relations = {
         operator.eq: (x, "==", y),
         operator.ne: (x, "!=", y),

@@ -311,7 +311,7 @@ def _repeated_positions(counts: Value, dim: Dim) -> Value:
 
 
 def run_numbers(ends: Value, total: Dim) -> Value:
-    """For each of `total` places, return the number of its run, given where the runs end."""
+    """Return which run each of `total` positions lies in, given the ends of consecutive runs."""
     return cumsum(move.along(move.tally(ends, total + 1), 0, 0, total), axis=0)
 
 

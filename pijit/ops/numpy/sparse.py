@@ -20,7 +20,7 @@ from pijit.ops.primitives.runtime import as_size, ensure, require
 
 
 class Pattern(NamedTuple):
-    """A pattern has the row and the column of each stored value, all known to be in range."""
+    """A pattern holds a sparse matrix's shape, and the in-range row and column of each entry."""
 
     rows: Value
     columns: Value

@@ -224,7 +224,7 @@ implements(np.std, np.ndarray.std)(followed_by(el.sqrt, var))
 
 
 def _one_axis(x: Value, axis: Axis) -> tuple[Value, int]:
-    """Return the array and its axis's number. It is flattened if it, or the call, has no axis."""
+    """Return `x` and the number of `axis`, flattening `x` if it is a scalar or `axis` is None."""
     if axis is None or not x.shape:
         x = move.reshaped(x, (x.type.size,))
     return x, as_axis(0 if axis is None else axis, x.ndim)

@@ -139,7 +139,7 @@ def split_out(
 
 
 def _in_other_unit(ufunc: np.ufunc, x: Operand, /) -> Value:
-    """Convert angles by the ufunc's own factor, which it rounds in its own way in float32."""
+    """Convert between degrees and radians, by the very factor that `ufunc` uses in this dtype."""
     dtype = loop_dtypes(np.sin, [as_array(x)])[0]
     return call_ufunc(np.multiply, as_array(x), ufunc(dtype.type(1)), dtype=dtype)
 

@@ -118,7 +118,7 @@ def is_growing(buffer: Value) -> bool:
 
 
 def some_rows(buffer: Value, start: Dim, count: Dim) -> Value:
-    """Take a new view of these rows. An earlier view is not reused, as growing moves them."""
+    """Emit a fresh view of `count` rows of a buffer, since growing it spoils earlier views."""
     inner = buffer.shape[1:]
     starts, steps = (start, *[0] * len(inner)), (1,) * buffer.ndim
     return window(buffer, starts=starts, steps=steps, shape=(count, *inner), distinct=True)

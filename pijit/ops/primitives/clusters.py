@@ -92,7 +92,7 @@ probes = library("probes", _probes_type, _probes)
 
 
 class _Reading(NamedTuple):
-    """A reading sums up the cotangents of a decomposition, at its real factors or at a probe."""
+    """A reading holds a decomposition's cotangents, at its real results or at one probe."""
 
     slopes: Array  # the cotangent of the values
     sizes: Array  # the size of the cotangent of each value's vectors
@@ -124,11 +124,11 @@ class _Evidence:
         return is_near & ~np.eye(is_near.shape[-1], dtype=bool) if self.over == "gaps" else is_near
 
     def either(self, x: Array) -> Array:
-        """Return, for each pair of values, the larger magnitude that `x` has at the two."""
+        """Return a matrix with the larger magnitude of `x` for each pair of eigenvalues."""
         return abs(x)[..., None, :] if self.over == "values" else _of_pairs(x)
 
     def differ(self, slopes: Array) -> Array:
-        """Tell which pairs of values have unequal cotangents, or nonzero ones if not over gaps."""
+        """Mask the pairs of eigenvalues whose slopes differ (or, if not over gaps, are nonzero)."""
         change = _apart(slopes) if self.over == "gaps" else self.either(slopes)
         return change > self.tiny * _largest(slopes)
 
@@ -140,13 +140,13 @@ class _Evidence:
         return np.asarray(abs(reading.numerators) <= self.noise(reading))
 
     def cancels(self, reading: _Reading, order: int = 1) -> Array:
-        """Tell for which pairs of values the gradient's numerator is lost in rounding."""
+        """Mask the pairs of eigenvalues for which the gradient's numerator is lost in rounding."""
         change = np.maximum(abs(reading.numerators), self.gaps * self.either(reading.slopes))
         return np.asarray(change <= self.noise(reading, order))
 
     @functools.cached_property
     def is_open(self) -> Array:
-        """Tell for which pairs of values the gradient's numerator does not vanish with the gap."""
+        """Mask the pairs of eigenvalues whose gradient's numerator does not vanish as they meet."""
         turned, shifted = self.turned, self.shifted
         explained = (self.gaps + ROUNDING * self.scale) * _largest(turned.slopes)
         is_open: Array = ~(abs(turned.numerators) <= 10 * self.noise(turned) + 100 * explained)
@@ -157,13 +157,13 @@ class _Evidence:
 
     @functools.cached_property
     def is_coupled(self) -> Array:
-        """Tell which pairs weight their vectors by their values, so that the limit is not zero."""
+        """Mask the pairs of eigenvalues that weight their vectors, so the limit is not zero."""
         noise = 1e4 * self.tiny**2 * _largest(self.shifted.sizes)
         is_weighted = self.differ(self.turned.slopes) & (self.either(self.turned.sizes) > 0)
         return np.asarray(~(abs(self.shifted.numerators) <= noise) | is_weighted)
 
     def are_singled_out(self, swapped: Array) -> Array:
-        """Tell where a cluster's values are used by position, as in `w[-1]`, or lie at a kink."""
+        """Mask the tied eigenvalues that are used by position, as in `w[-1]`, or lie at a kink."""
         if self.over != "gaps":
             return np.zeros(self.gaps.shape, bool)
         slopes, is_tied = self.turned.slopes, self.is_tied

@@ -45,7 +45,7 @@ def _call_type(*operands: Type, function: Graph, count: int, sizes: Shape) -> tu
 
 
 class _TooDeep(SideExit, RecursionError):
-    """A recursion is too deep. A backward pass has no redo, so there the user sees this."""
+    """A recursion has gone too deep. Forward this is a side exit; backward the user sees it."""
 
 
 def _call(function: Callable[..., object], *inputs: object) -> object:
@@ -70,12 +70,12 @@ def emit(primitive: Primitive, operands: Sequence[Value], *regions: Graph) -> tu
 
 
 def emit_call(region: Graph, arguments: Sequence[Value]) -> tuple[Value, ...]:
-    """Emit a call of an open function."""
+    """Emit a `call` node that runs `region` as a function, and return the call's results."""
     return current().emit(call, *call_parts(region, arguments)).outputs
 
 
 def emit_recur(arguments: Sequence[Value], types: Sequence[Type]) -> tuple[Value, ...]:
-    """Emit a call of the open function that is being built, whose results have these types."""
+    """Emit a recursive call of the function being built, and return results of these types."""
     attributes = {"count": len(arguments), "types": tuple(types)}
     return current().emit(recur, tuple(arguments), attributes).outputs
 

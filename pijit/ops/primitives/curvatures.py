@@ -34,7 +34,7 @@ def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
 
 
 def times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
-    """Emit a zero for the cotangent times an unknown factor, which raises if that matters.
+    """Emit a zero for the cotangent times an unknown curvature, which raises if that matters.
 
     It stays linear in the cotangent, because forward mode first pulls back zeros.
     """
@@ -63,9 +63,9 @@ unknown_factor = Primitive(
 
 
 def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:
-    """Differentiate an `unknown_curvature` node, into pairs of an operand and its cotangent.
+    """Pull a cotangent back through an `unknown_curvature` node, into (operand, cotangent) pairs.
 
-    There are none if the cotangent of n is a constant, since nothing curves then.
+    The list is empty if the node's first operand is not active, since nothing curves then.
     """
     of_size, moved, if_flat, always = node.inputs
     if of_size not in active:
@@ -86,5 +86,5 @@ def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tu
 
 
 def unless_marked(cotangent: Value, is_kink: Value, of: str) -> Value:
-    """Pass the cotangent on, but raise where a NaN mark has come back to a kink."""
+    """Return the cotangent, with a test that raises `GradientError` where it is NaN at a kink."""
     return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype)

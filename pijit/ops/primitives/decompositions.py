@@ -25,7 +25,7 @@ NEGLIGIBLE = 1e-6
 
 
 def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
-    """Emit a zero that raises if the slopes along an arbitrary choice are more than rounding."""
+    """Emit a zero that raises `GradientError` if `slopes` exceed the cotangent's rounding error."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
     return no_derivative(mat.magnitudes(slopes) > noise, of=of, dtype=cotangent.dtype)
 
@@ -43,7 +43,7 @@ def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
 
 
 def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> list[Value]:
-    """Emit zeros that raise if the objective needs more of the later columns than their span."""
+    """Emit zeros that raise if a gradient depends on the basis in the columns after `rank`."""
     if square.shape[-1] == rank:
         return []
     rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))

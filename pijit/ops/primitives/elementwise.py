@@ -60,7 +60,7 @@ def chain_rule(*slopes: Slope) -> Callable[[Node, int, Value], Contribution]:
 
 
 def _ufunc(ufunc: np.ufunc, c: str | Mapping[str, str], *slopes: Slope, cost: int = 1) -> Primitive:
-    """Make the primitive for a ufunc. With no slopes it is a step, whose derivative is zero."""
+    """Make the primitive for a ufunc from its C form and slopes. With none, its derivative is 0."""
     gives_bool = all(loop.endswith(("?", "O")) for loop in ufunc.types)
     infer = _predicate if gives_bool else _uniform
     vjp = chain_rule(*slopes)
@@ -180,7 +180,7 @@ item = view("item", _same, _itself, chain_rule(1), "{0}")
 
 
 def marker(name: str, vjp: Callable[[Node, int, Value], Value] | None = None) -> Primitive:
-    """Make a primitive that copies its operand, so that a node can stand at that place."""
+    """Make a primitive that only copies its operand, to mark a value or change its derivative."""
     return Primitive(name, _same, lambda x, **_: x.copy(), vjp, "{0}", cost=0)
 
 
@@ -207,7 +207,7 @@ def raised(x: Value, exponent: int) -> Value:
 
 
 def _less_one(exponent: Value) -> Value:
-    """Subtract 1. A literal stays a literal, so a later derivative can see that it is no root."""
+    """Return `exponent - 1`, as a literal if the exponent is one, so later rules can inspect it."""
     return exponent - 1 if exponent.literal is None else constant(exponent.literal - 1, exponent)
 
 

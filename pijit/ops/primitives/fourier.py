@@ -39,7 +39,7 @@ def real_signal(spectrum: Value, length: Dim, axis: int, norm: str) -> Value:
 
 
 def _with_pairs_times(factor: float, spectrum: Value, length: Dim, axis: int) -> Value:
-    """Scale the bins that also stand for a mirror image.
+    """Multiply by `factor` those bins of a real FFT that also stand for a negative frequency.
 
     These are all but the first, and but the last if the length is even.
     """

@@ -16,7 +16,7 @@ from pijit.ops.primitives.library import library
 
 
 def _interp_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
-    """Differentiate in one operand. At a knot, the slope is that of the piece on its right."""
+    """Pull a cotangent back to one operand of `interp`. At a knot, take the slope on the right."""
     points, knots, values = node.inputs[:3]
     last, passed = knots.shape[0] - 1, ordering.searchsorted(knots, points, side="right")
     is_left = el.equal(passed, 0)

@@ -27,7 +27,7 @@ def _lacking_by_inverse(vectors: Array) -> Array:
 
 
 def _completed(matrix: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
-    """Return one matrix's basis, and which of its values have no derivative.
+    """Return a matrix's eigenvectors, completed to a basis, and a mask of defective eigenvalues.
 
     The simple values are found by their left vectors, which need no inverse.
     """

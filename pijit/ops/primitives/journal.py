@@ -23,7 +23,7 @@ _state = _State()
 
 
 def count() -> int:
-    """Return how many collectives this thread has passed."""
+    """Return how many collectives this thread has made or replayed."""
     return _state.count
 
 
@@ -41,7 +41,7 @@ def received(communicate: Callable[[], object]) -> object:
 
 @contextmanager
 def noting() -> Iterator[list[object]]:
-    """Collect the results in a list. An outer `noting` gets them too, unless the block raises."""
+    """List what the block's collectives receive; on success an outer `noting` gets it too."""
     outer, notes = _state.notes, list[object]()
     _state.notes = notes
     try:

@@ -66,7 +66,7 @@ def _undefined(type_: Type) -> Array:
 
 
 def results(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
-    """Emit a node with several results."""
+    """Emit a node of a primitive that has several results, and return them all."""
     return current().emit(primitive, operands, attributes).outputs
 
 
@@ -100,7 +100,7 @@ no_derivative = library(
 
 
 def missing(node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]) -> Value:
-    """Stand in for a rule that is missing, and raise if a cotangent other than zero arrives."""
+    """Serve as the rule of a primitive with no derivative, raising at any nonzero cotangent."""
     cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
     place = f" at {node.position}" if node.position else ""
     return no_derivative(

@@ -54,7 +54,7 @@ def upper_part(x: Value) -> Value:
 
 
 def traces(x: Value) -> Value:
-    """Return the trace of each matrix, keeping the two axes."""
+    """Return the trace of each matrix, with its two axes kept at length 1."""
     return reduce_sum(on_diagonal(x), axes=(x.ndim - 2, x.ndim - 1))
 
 

@@ -24,7 +24,7 @@ def _variant(plain: Primitive, vjp: Rule | None, prefix: str = "one_sided") -> P
 
 
 def compared(kink: Node) -> tuple[Value, ...]:
-    """Return the two operands that are equal at a tie, or the one that is zero there."""
+    """Return the operands that decide a kink's side: two that are compared, or one against zero."""
     return kink.inputs[:1] if kink.primitive is el.copysign else kink.inputs
 
 

@@ -1,4 +1,4 @@
-"""Primitives that pass values on unchanged, but not their gradients."""
+"""Primitives that pass values on unchanged, but stop or replace their gradients."""
 
 import numpy as np
 

@@ -48,7 +48,7 @@ def _extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _prod_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """Multiply by the product of the other elements. Dividing by each would fail at a zero."""
+    """Return the cotangent times the product of all other elements, found without dividing."""
     (x,), axes = node.inputs, node.attributes["axes"]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order, last = [*kept, *axes], len(kept)
@@ -100,7 +100,7 @@ def _cumsum_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _recurrence_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """Differentiate a recurrence, or `cumprod`, which is one that starts at 1 and has no drive."""
+    """Pull a cotangent back through a linear recurrence, or through `cumprod`, its special case."""
     axis, gains = node.attributes["axis"], node.inputs[0]
     later_gains = _delayed(flipped(gains, axis), axis, 0)
     adjoint = flipped(recurrence(later_gains, flipped(cotangent, axis), axis=axis), axis)

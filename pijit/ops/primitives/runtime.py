@@ -132,7 +132,7 @@ def static_int(number: Any) -> int:
 
 
 def least(left: Dim, right: Dim) -> Dim:
-    """Return the smaller size. If it can, the graph assumes which, so later sizes stay simple."""
+    """Return the smaller of two sizes. Where possible, the graph assumes which one that is."""
     is_left = current().decide(right, ">=", left)
     return smaller(left, right) if is_left is None else left if is_left else right
 

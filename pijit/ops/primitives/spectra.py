@@ -25,7 +25,7 @@ Slopes = Sequence[Value | None]  # a cotangent for each factor; None stands for 
 
 
 class Fraction(NamedTuple):
-    """This holds numerators. Element (i, j) is over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
+    """This holds numerators (i, j) to be divided by `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
 
     over: str  # "gaps", "sums" or "values"
     numerators: Value
@@ -37,7 +37,7 @@ def denominators(over: str, values: Value) -> Value:
 
 
 class Spectrum(Protocol):
-    """This is a decomposition's derivative rule. *Factors* are its results without the flag."""
+    """A spectrum is the derivative rule of a decomposition, whose arrays it calls *factors*."""
 
     place: int  # the index of the values among the factors
 
@@ -45,7 +45,7 @@ class Spectrum(Protocol):
         """Return the factors in another basis, whose vectors are the old ones times `mixing`."""
 
     def fractions(self, factors: Sequence[Value], slopes: Slopes) -> list[Fraction]:
-        """List the fractions, first the one over gaps. There are none if no vector is used."""
+        """List the quotients that the vectors' cotangents need, first that over `w[j] - w[i]`."""
 
     def gradient(self, node: Node, slopes: Slopes, quotients: Sequence[Value]) -> Value: ...
 

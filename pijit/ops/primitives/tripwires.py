@@ -1,4 +1,4 @@
-"""Refusing a derivative for some data only, at no cost to the rest."""
+"""Raises `GradientError` for the data at which a derivative does not exist, and for no other."""
 
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Primitive, Value

@@ -65,7 +65,7 @@ def _bessel(name: str, order: int, x: Value) -> Value:
 
 
 def _by_neighbours(name: str, below: float, above: float) -> Callable[..., Value]:
-    """Make a Bessel function's slope from the orders next to its own, which has no pole at 0."""
+    """Make the slope of the Bessel function `name`, as a weighted sum of its adjacent orders."""
 
     def slope(order: Value, x: Value, out: Value) -> Value:
         return below * scipy_special(name, order - 1, x) + above * scipy_special(name, order + 1, x)

@@ -16,7 +16,7 @@ from pijit.ops.primitives.runtime import static_int
 
 
 def _check_workers(workers: Int | None) -> None:
-    """Refuse a number that SciPy refuses. A negative one counts back from the processors'."""
+    """Raise `WouldRaise` for a number of `workers` that SciPy would reject."""
     count = 1 if workers is None else static_int(workers)
     if count == 0 or count < -(os.cpu_count() or 1):
         raise WouldRaise("workers is out of range")

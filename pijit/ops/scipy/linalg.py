@@ -92,7 +92,7 @@ def _structured_solution(a: Value, b: Value, structure: str | None) -> Value:
 
 
 def _probes(like: Value) -> Value:
-    """Make a few columns of numbers in [-1, 1], with no pattern that a matrix is likely to have."""
+    """Make a few test vectors in [-1, 1], with no pattern that a matrix is likely to have."""
     counter = el.cast(mat.as_column(move.iota(length=like.shape[-2])), FLOAT) + 1
     turns = counter * counter * current().literal(_IRRATIONALS, FLOAT)
     columns = el.cast(2 * (turns - el.floor(turns)) - 1, like.dtype)
@@ -102,7 +102,7 @@ def _probes(like: Value) -> Value:
 def _defer_if_ill_conditioned(a: Value, undone: Value, dtype: DType) -> None:
     """Leave a matrix to SciPy if its condition number may pass 1 / eps, at which SciPy warns.
 
-    `undone` is the inverse, or the inverse times the probes, which shows its norm.
+    `undone` is the inverse, or the inverse times a few test vectors, which shows its norm.
     """
     condition = one_norms(a) * one_norms(undone)
     limit = _SAFE_SHARE / float(np.finfo(dtype).eps)
@@ -154,7 +154,7 @@ def solve_triangular(
 
 
 def _finite(x: Value) -> Value:
-    """Leave a solution that is not finite to LAPACK, which decides how far a NaN reaches."""
+    """Return the solution `x`, but leave the call to SciPy if any element is not finite."""
     defer_unless(call_ufunc(np.isfinite, x), "the solution of a triangular system is not finite")
     return x
 
@@ -170,7 +170,7 @@ def cholesky(
 def cho_factor(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> tuple[Value, bool]:
-    """Keep the elements of `a` in the other triangle, whose contents SciPy does not promise."""
+    # The other triangle keeps the elements of `a`; SciPy does not promise its contents.
     factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
     heights = mat.heights(*factor.shape)
     given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)

@@ -24,7 +24,7 @@ def _fits_in(kernel: Value, x: Value) -> bool:
 
 
 def _finite(x: Value) -> Value:
-    """Leave a result that is not finite to SciPy, whose method decides how far a NaN spreads."""
+    """Return the result `x`, but leave the call to SciPy if any element is not finite."""
     if x.type.is_inexact:
         defer_unless(call_ufunc(np.isfinite, x), "a convolution is not finite")
     return x
