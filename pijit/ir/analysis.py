@@ -62,7 +62,7 @@ def recurs(nodes: Iterable[Node]) -> bool:
 
 
 def may_start_afresh(node: Node) -> bool:
-    """Return whether a node has a side exit without frames, after which CPython redoes the call."""
+    """Return whether a node has a side exit that makes CPython redo the call from its start."""
     exits = (each for each in all_nodes([node]) if each.may_exit)
     return any("slot" not in each.attributes for each in exits)
 
@@ -108,7 +108,7 @@ def dependents(
     sources: Iterable[Value],
     carries: Callable[[Value], bool],
 ) -> set[Value]:
-    """Return all that depends on the sources, by way of the values that `carries` accepts."""
+    """Return the values that depend on `sources`, following only those that `carries` accepts."""
     reached, owners = set(sources), buffer_owners(nodes)
 
     def visit(node: Node) -> None:

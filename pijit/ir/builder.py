@@ -43,7 +43,7 @@ def current() -> Builder:
 
 
 class Builder:
-    """Primitives that are called inside `with builder.active():` land in `builder.graph`."""
+    """A builder appends to its graph the primitives called inside `with builder.active():`."""
 
     def __init__(self, graph: Graph) -> None:
         self.open_graphs = [graph]  # the regions being built, outermost first
@@ -103,7 +103,7 @@ class Builder:
             BUILDING.reset(token)
 
     def adopt(self, nodes: Iterable[Node]) -> None:
-        """Note the producers among nodes that were not emitted here."""
+        """Record which node produces each value, for nodes that were added without `emit`."""
         self.producers.update({value: node for node in all_nodes(nodes) for value in node.outputs})
 
     def add_input(self, type: Type, name: str) -> Value:
@@ -131,10 +131,10 @@ class Builder:
     def emit(
         self, primitive: Primitive, operands: tuple[Scalar, ...], attributes: dict[str, Any]
     ) -> Node:
-        """Add a node, or find its equal. Plain numbers take the dtype of the other operands.
+        """Add a node to the graph and return it, or return an equal node that is already there.
 
-        Three keywords are not attributes: `regions`; `kind`, which overrides that of a result
-        with no axes; and `distinct`, which asks for a node that is shared with no other.
+        Plain numbers take the dtype of the other operands. Three keywords are not attributes:
+        `regions`; `kind`, for a result with no axes; and `distinct`, which forces a new node.
         """
         kind, distinct = attributes.pop("kind", None), attributes.pop("distinct", False)
         regions = attributes.pop("regions", ())
@@ -185,7 +185,7 @@ class Builder:
         return symbol.size
 
     def loop_index(self, limit: Dim | None) -> Size:
-        """Return a new index for the loop body being built, in which `limit` is positive."""
+        """Return a new symbol for the index of the loop being built, which stays below `limit`."""
         index = self.run_time_symbol(minimum=0)
         self.repeating.add(self.graph)
         self._limits[next(reversed(self._scopes))] = None if limit is None else without_floor(limit)
@@ -202,7 +202,7 @@ class Builder:
         return value if isinstance(value, int) else None
 
     def decide(self, left: Dim, relation: str, right: Dim) -> bool | None:
-        """Return whether a relation holds, and assume that. Return None if the data decide."""
+        """Compare two sizes and assume the outcome in the graph, or give None if data decide."""
         condition = Condition(left, relation, right)
         if (settled := condition.settle()) is not None:
             return settled
@@ -225,7 +225,7 @@ class Builder:
         return None
 
     def _is_never_negative(self, dim: Dim) -> bool:
-        """Test a size for all trips of the open loops, by trying the worst end of each."""
+        """Return whether a size is known to be at least 0 in every trip of the enclosing loops."""
         for index, limit in reversed(self._limits.items()):
             slope = coefficient(dim, index)
             if slope is not None and is_nonnegative(slope):

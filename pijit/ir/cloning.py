@@ -39,7 +39,7 @@ def can_repeat(nodes: Iterable[Node]) -> bool:
 
 
 def emit_copies(nodes: Iterable[Node], copies: Copies) -> list[Node]:
-    """Emit the nodes again for a backward pass, without their host calls and their frames."""
+    """Emit copies of the nodes for a backward pass, less host calls and side exits' saved state."""
     again = copied(Graph("again", nodes=list(nodes)), copies, _for_a_second_run).nodes
     current().graph.nodes += again
     current().adopt(again)

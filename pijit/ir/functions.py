@@ -44,7 +44,7 @@ def closed(region: Graph) -> tuple[Graph, list[Value]]:
 def call_parts(
     region: Graph, arguments: Sequence[Value]
 ) -> tuple[tuple[Value, ...], dict[str, Any]]:
-    """Close an open function, and return the operands and attributes of a call of it."""
+    """Make a region a function, and return the operands and attributes of a node that calls it."""
     function, outer = closed(region)
     sizes = tuple(symbol.size for symbol in free_symbols(function))
     function.inputs += [Value(Type(INT, (), Kind.PYTHON, size)) for size in sizes]
@@ -52,7 +52,7 @@ def call_parts(
 
 
 def opened(call: Node) -> Graph:
-    """Return an open copy of the function that a node calls, which may be changed."""
+    """Return a copy of the function that a node calls, as a region that uses outer values."""
     assert call.function
     count, inputs = call.attributes["count"], call.function.inputs
     copies: Copies = dict(zip(inputs[count:], call.inputs[count:], strict=False))
@@ -62,7 +62,7 @@ def opened(call: Node) -> Graph:
 
 
 def reclose(call: Node, region: Graph) -> None:
-    """Make a node call this open function, in place of the one that it was `opened` from."""
+    """Make a `call` node run `region`, an edited result of `opened`, in place of its function."""
     call.inputs, call.attributes = call_parts(region, call.inputs[: len(region.inputs)])
 
 

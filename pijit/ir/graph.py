@@ -91,7 +91,7 @@ class Effect(enum.Enum):
 
 
 class Regions(enum.Enum):
-    """This says how a node runs its regions."""
+    """This says whether a node's regions are the sides of a branch or the body of a loop."""
 
     SIDES = "sides"  # one of the two runs, once
     BODY = "body"  # it runs any number of times, with the index and the carried values as inputs
@@ -187,14 +187,14 @@ class Node:
         return self.primitive.effect in (Effect.EXIT, Effect.CALL)
 
     def buffers(self, effect: Effect) -> tuple[Value, ...]:
-        """Return the operands that it may `READ`, or those that it may `WRITE`."""
+        """Return the buffer operands that the node may read, or may write, as `effect` says."""
         if self.primitive.effect is Effect.CALL:
             return tuple(value for value in self.inputs if value.type.kind is Kind.BUFFER)
         return self.inputs[:1] if self.primitive.effect is effect else ()
 
     @property
     def calls_python(self) -> bool:
-        """Return whether native code may call Python here. A `slot` numbers such a function."""
+        """Return whether native code may have to call Python in order to run this node."""
         return self.primitive.is_call or "slot" in self.attributes
 
     def binds(self) -> Symbol | None:
@@ -210,7 +210,7 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """A graph is valid for inputs that meet its assumptions, and each output is fresh memory."""
+    """A graph is ordered nodes, valid for inputs that meet its assumptions. Outputs are fresh."""
 
     name: str
     inputs: list[Value] = field(default_factory=list)
@@ -225,7 +225,7 @@ class Graph:
         return (value for value in used if value not in inner and value.literal is None)
 
     def input_symbols(self) -> dict[Symbol, tuple[int, int | None]]:
-        """Map each symbol that an input gives to that input's number and axis (None for an int)."""
+        """Map each symbol read from an input to that input's number and axis (None for an int)."""
         found: dict[Symbol, tuple[int, int | None]] = {}
         for index, value in enumerate(self.inputs):
             for axis, dim in [(None, value.type.equals), *enumerate(value.shape)]:

@@ -120,7 +120,7 @@ class _Recorder:
         )
 
     def _regions(self, node: Node, is_backward: bool) -> list[GraphRecord]:
-        """Record a node's inner graphs. Later nodes follow the writes of both sides of a branch."""
+        """Return records of a node's inner graphs, and note the buffers that any of them writes."""
         graphs = (item for item in node.attributes.values() if isinstance(item, Graph))
         rules = [graph for graph in graphs if graph not in self._shown]
         self._shown.update(rules)

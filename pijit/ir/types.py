@@ -26,7 +26,7 @@ PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 class Kind(enum.Enum):
-    """A kind is what a value is to Python. Buffers aside, it decides only promotion and boxing."""
+    """A kind says whether a value is a Python number, a NumPy scalar, an array or a buffer."""
 
     PYTHON = "python"  # a weak scalar: bool, int, float or complex
     SCALAR = "scalar"  # a NumPy scalar

@@ -16,7 +16,7 @@ class InvalidGraph(Exception):
 
 @contextmanager
 def blaming(step: str) -> Iterator[None]:
-    """Name the step whose result is being verified, in the error if there is one."""
+    """Add the name of the compiler's `step` to any `InvalidGraph` that the block raises."""
     try:
         yield
     except InvalidGraph as error:
