@@ -49,9 +49,9 @@ def contents(thing: object) -> Iterator[object]:
 
 
 def holds_floats(thing: object) -> bool:
-    """Return whether a number that need not be whole, or an array of them, is among its contents.
+    """Return whether an object holds a non-integer number or an array of them, at any depth.
 
-    What an object finds in a class of the user's counts too.
+    Class attributes that the user has defined count too.
     """
     parts = list(contents(thing))
     return any(map(_is_inexact, parts)) or any(map(shares_floats, set(map(type, parts))))

@@ -74,7 +74,7 @@ def add_at(target: Any, key: object, values: Any) -> None:
 
 
 def shares_its_memory(array: Any) -> bool:
-    """Return whether another device array was made from its address, which leaves no `base`."""
+    """Return whether another device array may share this one's memory without having a `base`."""
     return is_on_device(array) and (
         sys.getrefcount(array.data) > 2 or sys.getrefcount(array.data.mem) > 2
     )

@@ -44,6 +44,6 @@ class SideExit(Exception):
         self.received: list[object] = []  # the results of collectives, which must not run again
 
     def detached(self) -> "SideExit":
-        """Return it without its traceback and causes, whose frames would keep it in a cycle."""
+        """Return this exception without its traceback and causes, which would form a cycle."""
         self.__cause__ = self.__context__ = None
         return self.with_traceback(None)

@@ -30,7 +30,7 @@ def is_record(kind: type) -> bool:
 
 
 def is_cached(kind: type, name: str) -> bool:
-    """Return whether the attribute is a cached property, whose gradient belongs to the fields."""
+    """Return whether the class's attribute `name` is a `functools.cached_property`."""
     return isinstance(class_attribute(kind, name), functools.cached_property)
 
 
@@ -49,7 +49,7 @@ class Trees:
     """This takes nested containers apart and rebuilds them. The tracer has its own subclass."""
 
     def opened(self, thing: object) -> Any:
-        """Return the part as it is. The tracer's subclass reads and guards an outside one."""
+        """Return `thing` ready to be inspected. Only the tracer's subclass has work to do here."""
         return thing
 
     def class_of(self, thing: object) -> type:
@@ -110,7 +110,7 @@ class Trees:
         return self.record(kind, parts)
 
     def outline(self, tree: object, closed: Container[int] = ()) -> Outline:
-        """Take a tree apart. A container within itself is a leaf, as is one with a `closed` id."""
+        """Outline a tree. A container within itself, or whose id is in `closed`, is a leaf."""
         return self._outline(tree, closed, ())
 
     def _outline(self, given: object, closed: Container[int], around: tuple[int, ...]) -> Outline:
@@ -171,9 +171,9 @@ class Outline:
         return self.trees.built(self.kind, parts)
 
     def replacing(self, new: dict[Outline, Any]) -> Any:
-        """Return the tree with new things at some ends.
+        """Return the tree with some leaves replaced, as `new` maps their outlines to objects.
 
-        Only the containers around those are copied, and the copies are added to `new`.
+        Only the containers around those leaves are copied, and the copies are added to `new`.
         """
         if self.parts:
             parts = {key: part.replacing(new) for key, part in self.parts.items()}
@@ -192,9 +192,9 @@ class Outline:
         return [*found] == [*expected] and all(found[key] is expected[key] for key in found)
 
     def leaves_of(self, other: Any) -> list[Any]:
-        """Return what `other` has for each leaf, or raise ValueError if its nesting differs.
+        """Return the item of `other` at each of this tree's leaves, or raise ValueError.
 
-        None stands for all the leaves below it.
+        `other` must be nested alike, except that a None stands for all the leaves below it.
         """
         other = self.trees.opened(other)
         if self.parts is None or other is None:

@@ -71,7 +71,7 @@ def pool_size() -> int:
 
 
 def thread_count() -> int:
-    """Return the user's choice, or else this process's share of the cores that its job may use."""
+    """Return `PIJIT_NUM_THREADS`, or else this process's share of the cores of its MPI job."""
     text = os.environ.get("PIJIT_NUM_THREADS", "")
     if text.isdecimal() and int(text) > 0:
         return int(text)
@@ -129,7 +129,7 @@ def warn_once(topic: str, message: str) -> None:
 
 
 def report_fault(topic: str, error: Exception, consequence: str) -> None:
-    """Warn once of a fault of pijit's own, so that the caller falls back. Raise it if strict."""
+    """Warn once of a bug in pijit and its `consequence`, or raise it under `PIJIT_STRICT=1`."""
     if strict():
         raise error
     warn_once(topic, f"{consequence}: {type(error).__name__}: {error}")
