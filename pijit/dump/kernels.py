@@ -22,7 +22,7 @@ _ORIGIN = re.compile(r"\s*/\* ((?:\S+:\d+ )*)\*/")
 
 
 def kernels(program: Program, places: Iterable[Place], stages: Collection[str]) -> list[Kernel]:
-    """Generate the program's code again, since the worker keeps only the compiled library."""
+    """Return records of a program's passes and C code, which are generated again for the dump."""
     from pijit.executor.run.device_program import DeviceProgram  # not with every `import pijit`
 
     by_line: ByLine = defaultdict(list)
@@ -81,7 +81,7 @@ def _rewrites(graph: Graph, may_call: bool = True) -> Pass:
 
 
 def _c_code(text: str, by_line: ByLine) -> Code:
-    """Return the C code, with the user's lines that its comments name for each stretch of it."""
+    """Return a record of C code, with the user's lines that its comments name for each part."""
     lines = text.splitlines()
     comments = {n: found[1] for n, line in enumerate(lines) if (found := _ORIGIN.fullmatch(line))}
     ends = sorted({*comments, *(n for n, line in enumerate(lines) if line == "}"), len(lines)})
@@ -94,7 +94,7 @@ def _c_code(text: str, by_line: ByLine) -> Code:
 
 
 def _meant(word: str, by_line: ByLine) -> list[Place]:
-    """Return the places that a comment's `file:line` names, where `_` matches any character."""
+    """Return the source lines that a C comment's `file:line` names; `_` matches any character."""
     name, _, line = word.rpartition(":")
     pattern = re.compile(re.escape(name).replace("_", "."), re.DOTALL)
     return [place for place in by_line[int(line)] if pattern.fullmatch(PurePath(place[0]).name)]

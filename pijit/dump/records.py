@@ -39,7 +39,7 @@ class Break(TypedDict):
 
 
 class Origin(TypedDict):
-    """Lines `start` to `stop` of some code, counted as in a slice, come from these places."""
+    """An origin says which of the user's lines gave rise to `lines[start:stop]` of some code."""
 
     start: int
     stop: int
