@@ -44,7 +44,7 @@ def _problem_with(name: str, type_: Type | None, what: str) -> str | None:
 def exchange(
     name: str, x: object, comm: MPI.Comm, peers: Ints, shape: Ints = (), layout: Split | None = None
 ) -> Any:
-    """Run the primitive of this name. One with a `layout` gives a result of this `shape`."""
+    """Run the collective `name` on `x`, recording it if a gradient may be needed."""
     x = recorder.lifted(x)
     data = data_of(x)
     what = f"an array of {data.dtype}" if type(data) is np.ndarray else f"a {type(data).__name__}"
@@ -116,7 +116,7 @@ def _as_input(comm: MPI.Comm) -> np.int64:
 
 
 def _peer(tracer: Tracer, peer: Any) -> Value:
-    """Return a rank as a value. A constant becomes an input, so all ranks have the same graph."""
+    """Return a peer's rank as a graph value, never a literal, so all ranks get the same graph."""
     if not isinstance(peer, Array | Size):
         number = np.int64(peer)
         peer = tracer.reader.read(number, tracer.reader.fixed(number, "peer"))

@@ -21,7 +21,7 @@ class Channel:
         return self._made[None]
 
     def part(self, name: Hashable, colour: int) -> MPI.Intracomm:
-        """Return a communicator of this colour's ranks. All must first ask for `name` at once."""
+        """Return a communicator of the ranks of one `colour`. All must first call together."""
         if name not in self._made:
             self._made[name] = MPI.Intracomm(self.whole().Split(colour, self.whole().rank))
         return self._made[name]

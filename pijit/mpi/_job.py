@@ -18,7 +18,7 @@ def join() -> None:
     def show_and_abort(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        """Abort, or this rank would wait in `MPI_Finalize` for others that wait for it."""
+        """Print an uncaught error and abort the job, whose other ranks would wait for ever."""
         if not _has_company():
             show(kind, error, trace)
             return

@@ -84,7 +84,7 @@ def _reduce(ranks: Channel, x: Array, root: int) -> Array:
 
 @_carries
 def _sendrecv(ranks: Channel, x: Array, dest: int, source: int) -> Array:
-    """Exchange arrays. The tag tells the dtype, so no bytes are taken for other numbers."""
+    """Send `x` to `dest` and return what `source` sends, raising if its size or dtype differs."""
     comm, result, status = ranks.whole(), np.zeros(x.shape, x.dtype), MPI.Status()
     tag = ord(x.dtype.kind) * 100 + x.itemsize
     for own, received in zip(pieces_of(x), pieces_of(result), strict=True):
@@ -99,7 +99,7 @@ def _sendrecv(ranks: Channel, x: Array, dest: int, source: int) -> Array:
 
 
 class _Partition(NamedTuple):
-    """These are the blocks of the ranks that hold one copy of an array between them."""
+    """A partition lists the blocks into which one copy of an array is split among ranks."""
 
     blocks: list[tuple[slice, ...]]
     counts: list[int]
