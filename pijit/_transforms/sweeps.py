@@ -1,6 +1,6 @@
-"""Each transform is plain Python around a `Sweep`, which makes one differentiated call.
+"""Each transform is plain Python around a `Sweep`, the object that differentiates one call.
 
-In a trace the sweep adds nodes to the graph. When CPython runs it, it records Tensors.
+In a trace a `Sweep` adds nodes to the graph. When CPython runs it, it records Tensors.
 """
 
 import itertools
@@ -46,15 +46,15 @@ class Sweep(Protocol):
     def type_of(self, leaf: object) -> Type | None: ...
 
     def watch(self, leaf: object) -> object:
-        """Return what the function gets in place of a leaf that is differentiated."""
+        """Mark an argument's leaf for differentiation, and return what to pass in its place."""
 
     def watch_weight(self, weight: object) -> None:
-        """Watch a Tensor that the function reaches by itself."""
+        """Mark for differentiation a Tensor that the function uses but is not passed."""
 
     def call(self, function: Function, args: Arguments, kwargs: Keywords) -> object: ...
 
     def release(self, tree: object) -> Any:
-        """Return a result of the call as the caller should see it."""
+        """Return a result of the differentiated call in the form that its caller should get."""
 
     def restore(self, container: object, parts: Parts) -> None:
         """Give a list, a dict or a record the parts that the function has left in its copy."""
@@ -70,7 +70,7 @@ class Sweep(Protocol):
 
 
 def transformed(function: F, f: object, make: Function, options: JitOptions, **keywords: Any) -> F:
-    """Jit `function` as the result of `make(f, **keywords, **options)`."""
+    """Jit `function`, which the transform `make` derived from `f`, after checking the options."""
     if unknown := options.keys() - JitOptions.__optional_keys__:
         raise TypeError(f"{make.__name__}() got an unexpected keyword argument {min(unknown)!r}")
     defaults = JitOptions(wait=False, fullgraph=False, backend=None)
@@ -81,7 +81,7 @@ def transformed(function: F, f: object, make: Function, options: JitOptions, **k
 def swept(
     method: Callable[..., T], f: Function, args: Arguments, kwargs: Keywords, *rest: object
 ) -> T:
-    """Call `method` with a new sweep, which is a `TracedSweep` within a trace."""
+    """Call `method` with a new `Sweep` object and the other arguments, and return its result."""
     return method(EagerSweep((args, kwargs)), recorded(f), args, kwargs, *rest)
 
 
@@ -124,7 +124,7 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
 
 
 def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
-    """Raise if a leaf that would get None as its derivative holds floats."""
+    """Raise `GradientError` if the leaf `end` hides floats, which would get no derivative."""
     if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):
         itself = " and itself" * (sweep.trees.parts(end.thing) is not None)
         raise GradientError(
@@ -142,7 +142,7 @@ class Linearized(NamedTuple):
     are_watched: list[bool]  # for each of its leaves
 
     def nested(self, derivatives: Sequence[object]) -> tuple[object, ...]:
-        """Nest the watched leaves' derivatives like the arguments. The other leaves get None."""
+        """Arrange the derivatives like the arguments, with None for undifferentiated leaves."""
         found = iter(derivatives)
         trees = self.arguments.with_leaves([next(found) if x else None for x in self.are_watched])
         return tuple(trees[position] for position in self.positions)
@@ -156,7 +156,10 @@ def linearize(
     positions: Sequence[int],
     constants: Container[int] = (),
 ) -> Linearized:
-    """Call `f` while watching the floats in some arguments. The `constants` are leaves' numbers."""
+    """Call `f`, marking for differentiation the floats in the arguments at `positions`.
+
+    `constants` has the numbers of the leaves to leave out.
+    """
     chosen = sweep.trees.outline({position: args[position] for position in positions})
     ends = chosen.ends()
     are_floats = [is_float(sweep, end.thing) for end in ends]

@@ -59,7 +59,7 @@ class Binding:
             self._spans.append((tuple(shapes), tuple(spans)))
 
     def frozen(self) -> "Binding":
-        """Return a copy that later changes to the function's variables and arguments miss."""
+        """Return a copy that is unaffected by later changes to the closure and the arguments."""
         made = copy.copy(self)
         made._function, made._kept = Snapshot().copy((self._function, self._kept))
         return made
@@ -108,7 +108,7 @@ def _cut(p: Floats, spans: Sequence[_Span]) -> list[Floats]:
 
 
 def _filled(tree: object, places: Sequence[int], values: Arguments, trees: Trees = TREES) -> object:
-    """Return the tree with these values in place of the leaves with these numbers."""
+    """Return the tree with `values` in place of the leaves whose numbers are in `places`."""
     if not places:
         return tree
     outline = trees.outline(tree)

@@ -38,7 +38,7 @@ from pijit.ops.primitives.reductions import reduce_sum
 
 
 class _Study:
-    """This finds the nodes that may jump, in a copy of a graph without prints or frames."""
+    """A study finds the nodes of a recorded graph whose results may jump as its floats vary."""
 
     def __init__(self, recorded: RecordedGraph) -> None:
         self.graph, _ = _copied(recorded.graph)
@@ -122,7 +122,7 @@ _STUDIES: weakref.WeakKeyDictionary[RecordedGraph, _Study] = weakref.WeakKeyDict
 
 
 class Step(NamedTuple):
-    """A step is one execution of a node that may jump. `turn` says which execution it is."""
+    """A step is one execution, numbered `turn`, of a node whose result may jump."""
 
     study: _Study
     inputs: Sequence[Tensor]

@@ -41,7 +41,7 @@ class Prober(NamedTuple):
         return self.system.slope(y, self._inside(t), self.p if p is None else p)
 
     def probe(self, y: Floats, t: float, by_sign: bool = False, is_timed: bool = False) -> Probe:
-        """Evaluate the slope and note its decisions. `t` has a gradient only if `is_timed`."""
+        """Evaluate the right-hand side and note its decisions. `is_timed` gives `t` a gradient."""
         slots, decisions = (Slot(), Slot(), Slot()), Decisions(by_sign)
         with setting(WITHIN, Within.TRANSFORM), decisions.noting():
             time = Tensor._of(self._inside(t), slots[2] if is_timed else None)

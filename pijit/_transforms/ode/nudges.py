@@ -11,7 +11,7 @@ _SHARE = 1e-4
 
 
 def nudge(x: Floats, least: float = 0.0) -> Floats:
-    """Return a move by an uneven share of each element, or of `least` if the element is smaller.
+    """Return a small perturbation of `x`, relative to each element or to `least` if that is more.
 
     Small elements grow and the others shrink, so signs and upper bounds are kept.
     """

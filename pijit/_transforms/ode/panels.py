@@ -44,7 +44,7 @@ def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, b
 def marched(
     advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
-    """Advance `found` from edge to edge, yielding it at each step. `allowed` bounds the error."""
+    """Integrate from `found` by `advance`, halving steps until accurate, and yield each result."""
     # Rounding shows only now and then in an element that is little else, so it is remembered.
     floor = np.zeros(found.shape)
     for panel in itertools.pairwise(edges):

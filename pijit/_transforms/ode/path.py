@@ -124,7 +124,7 @@ class Path:
 
     @property
     def faintest(self) -> Floats:
-        """Return the error allowed in each state once it has decayed, as a share of its peak."""
+        """Return each state's absolute tolerance, as a share of that state's peak value."""
         rtol, atol = self.problem.tolerances
         shares: Floats = atol / np.maximum(self.peaks, atol / rtol)
         return shares

@@ -20,7 +20,7 @@ FloatsAt = Callable[..., Floats]
 
 
 def _tableau() -> Floats:
-    """Return the method's matrix: the first weight, then what integrates cubics up to each node."""
+    """Return the Butcher matrix of the five-stage Lobatto IIIC method."""
     nodes, first, powers = panels.NODES, panels.WEIGHTS[0], np.arange(4)[:, None]
     moments = nodes ** (powers + 1) / (powers + 1) - first * (powers == 0)
     return np.column_stack([np.full(5, first), np.linalg.solve(nodes[1:] ** powers, moments).T])

@@ -57,7 +57,7 @@ class Solution:
         return self.path.values if self.path else np.tile(problem.y0, (len(problem.times), 1))
 
     def recorded(self, values: Floats, inputs: Floats) -> Any:
-        """Return the solver's values, as a Tensor that depends on `inputs` if those are one."""
+        """Return the solver's values, as a differentiable Tensor if `inputs` is a Tensor."""
         return _result(values, inputs, functools.partial(self._pull_back, inputs))
 
     def _pull_back(self, inputs: Floats, cotangent: Floats, records: bool) -> Any:

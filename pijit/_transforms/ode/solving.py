@@ -82,7 +82,7 @@ class Solve:
         band: tuple[int, int] | None,
         failure: str | None,
     ) -> object:
-        """Give a gradient to the solver's values. The tolerances are relative and absolute."""
+        """Return the solver's values as a Tensor if any input needs a gradient, else unchanged."""
         binding, start, times = self._binding, vector(y0), vector(given_times)
         wanted = Wanted(needs_gradient(start), needs_gradient(times))
         if not (values.size and (binding.parameters or any(wanted))):

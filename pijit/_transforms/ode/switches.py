@@ -72,7 +72,7 @@ class Crossing:
         return Switch(before.t, after.t, position, table[:, :size], table[:, size:])
 
     def _passing_zero(self) -> list[Decision]:
-        """Return the decisions on signs in which a number with a gradient passes smoothly by 0."""
+        """Return the changed decisions in which an operand with a gradient passes smoothly by 0."""
         before, after = self._before.decisions, self._after.decisions
         later = self._prober.probe(*self._outer[1], by_sign=True)
         beyond = {
@@ -88,7 +88,7 @@ class Crossing:
         return found
 
     def _jump(self) -> Floats:
-        """Return the jump in the slope, or 0 where it changes more on the sides, as at a kink."""
+        """Return the jump of the right-hand side here, with 0 for elements that are continuous."""
         after, slope = self._after, self._prober.slope
         left, right = self._slope, slope(after.y, after.t)
         earlier, later = (slope(*point) for point in self._outer)
@@ -146,7 +146,7 @@ class Crossing:
         return list(np.hstack([jumps, delays]))
 
     def _causes(self) -> Iterator[_Cause]:
-        """Yield how the time of each changed decision varies, unless another one triggers it."""
+        """Yield how the time moves with `y` and `p`, for each decision that flips by itself."""
         sides, size = (self._before, self._after), self._size
         before, after = (self._prober.probe(x.y, x.t, self._by_sign, is_timed=True) for x in sides)
         for old, new in before.decisions.differences(after.decisions):
@@ -168,7 +168,7 @@ class Crossing:
                     yield _Cause(-normal[:-1] / speed, -parts.sum() / speed)
 
     def _without_margin(self, *sides: tuple[Decision, Probe]) -> Iterator[_Cause]:
-        """Raise for a decision with no margin, unless it follows from the time or other ones."""
+        """Yield a fixed time for a decision with no margin, or raise if it uses `y` or `p`."""
         if self._is_at_start:
             return
         found = [probe.gradient([(x, 1.0)]) for each, probe in sides for x in each.digests()]
@@ -178,7 +178,7 @@ class Crossing:
             yield _Cause(np.zeros(len(found[0]) - 1), self._width / 2)
 
     def _separated(self, causes: list[_Cause], total: Floats) -> Floats:
-        """Return the slope's jump for each of some coinciding decisions; NaN if order matters."""
+        """Split the slope's jump among decisions that flip at once; give NaN if order matters."""
         before, size, delays = self._before, self._size, np.array([each.delay for each in causes])
         largest = np.abs(delays).max(axis=0)
         shift = np.random.default_rng(0).uniform(1, 2, len(largest))
