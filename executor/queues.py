@@ -1,4 +1,4 @@
-"""Holds the two background queues. Each is one thread that runs its tasks in order."""
+"""Holds two task queues, each with a thread: `GENERATE` for builds, `RUN` for backward passes."""
 
 import atexit
 import collections
@@ -23,7 +23,7 @@ class WorkQueue:
             os.register_at_fork(after_in_child=self._forget_thread)
 
     def _forget_thread(self) -> None:
-        """Start out with no thread. A forked child does too, and redoes the interrupted task."""
+        """Reset the queue to having no thread, as at its creation and in a forked child."""
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
@@ -83,7 +83,7 @@ def is_mpi_restricted() -> bool:
 
 
 class _RunQueue(WorkQueue):
-    """This queue's tasks may call BLAS and MPI, so the caller runs them if those forbid threads."""
+    """This queue runs backward passes, in the caller's thread if BLAS or MPI forbid another."""
 
     def submit(self, task: Callable[[], None]) -> None:
         if is_mpi_restricted() or blas.forbids_background_calls():

@@ -1,4 +1,4 @@
-"""Gets native code and backward graphs: from the cache at once, or else by the generate queue."""
+"""Gets native code and backward graphs: from the cache at once, or else in the background."""
 
 import atexit
 import base64
@@ -93,7 +93,7 @@ def request_split(
     context: Context,
     take: Callable[[split.Saved, split.Backward], None],
 ) -> None:
-    """Ask for a graph's backward pass, and for what its forward pass should save.
+    """Ask the worker for a graph's backward graph, and for what its forward pass should save.
 
     `forward` holds the unchanging outputs and the layouts that its C will be built for.
     """
@@ -112,7 +112,7 @@ def request_split(
 
 @contextlib.contextmanager
 def _ordering(graph: Graph) -> Iterator[None]:
-    """Report an error in placing an order as a fault, so that the caller's call can go on."""
+    """Time a block that places an order, and turn its I/O and type errors into a warning."""
     try:
         with timeline.span("cache", graph.name):
             yield

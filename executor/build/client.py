@@ -1,7 +1,7 @@
 """Starts the worker process, sends it orders, and replaces it if it dies.
 
 Heavy Python work in a thread would hold the GIL against the user's own code, so it goes to a
-process. Only the generate queue's thread asks it.
+process. Only the thread of the `GENERATE` queue talks to that process.
 """
 
 import contextlib
@@ -100,7 +100,7 @@ def _stop_worker() -> None:
 
 
 def _before_fork() -> None:
-    """Hold off the start of a worker, since a child with its socket would keep it alive."""
+    """Before a fork, finish backward passes and lock out the start of a worker process."""
     RUN.drain()  # first, as a backward pass may be waiting for the worker
     _lock.__enter__()
 

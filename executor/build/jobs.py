@@ -31,7 +31,7 @@ def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:
 
 
 def split_passes(terms: Terms, form: Form, wrt: list[int], seeded: list[int]) -> bytes:
-    """Return what forward should save, the backward graph, and the inputs that it reaches."""
+    """Return as JSON what forward should save, the backward graph, and the inputs it reaches."""
     with timeline.span("bprop", form["graph"]["name"]):
         graph = deserialize(form)
         saved = split.values_worth_saving(graph, wrt, seeded)
@@ -45,7 +45,7 @@ JOBS: dict[str, Callable[..., bytes]] = {
 
 
 def sequels(order: Order, result: bytes) -> list[Order]:
-    """Return the orders for the forward and backward kernels of a split that is done."""
+    """Return the orders that compile both passes, given the result of a `split_passes` order."""
     assert order.sequel
     (unchanging, layouts), (saved, backward, _) = order.sequel, json.loads(result)
     graph = deserialize(order.arguments[0])

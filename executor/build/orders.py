@@ -58,7 +58,7 @@ def kernel_order(form: Form, layouts: Iterable[int], terms: Terms, is_exact: boo
 
 
 def without_positions(form: Form) -> tuple[Form, Positions]:
-    """Swap positions for node numbers, so moved code still hits the cache. Return them too."""
+    """Split a serial graph into itself without line numbers, which spoil caching, and those."""
     positions: Positions = []
 
     def numbered(node: Form) -> Form:
@@ -69,7 +69,7 @@ def without_positions(form: Form) -> tuple[Form, Positions]:
 
 
 def with_positions(form: Form, positions: Positions) -> Form:
-    """Undo `without_positions` in a graph that was derived from its result, and its messages."""
+    """Put back the source lines that `without_positions` took, in a serial graph derived since."""
 
     def described(mention: re.Match[str]) -> str:
         position = positions[int(mention[1])]
@@ -87,7 +87,7 @@ def with_positions(form: Form, positions: Positions) -> Form:
 
 
 def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
-    """Change each node, in the order of `every_node`, and then those of custom rules."""
+    """Return a serial graph with `change` applied to every node, custom rules' nodes last."""
     nodes: list[Form] = []
 
     def copied(region: Form) -> Form:

@@ -41,14 +41,14 @@ def _made(order: Order) -> bytes:
 
 
 def _fulfil(order: Order, reply: Reply, own_code: str) -> None:
-    """Fill in the reply. Of processes that order the same thing at once, only one makes it."""
+    """Carry out an order into `reply`, under a lock that spares other processes the same work."""
     folder, patience = order.terms.cache_folder, min(order.terms.time_limit, LONGEST_WAIT)
     with cache.claimed(folder, order.key(), patience) if folder else contextlib.nullcontext():
         _load_or_make(order, reply, own_code)
 
 
 def _load_or_make(order: Order, reply: Reply, own_code: str) -> None:
-    """Fill in the reply. `own_code` is the hash of pijit's source before it was imported here."""
+    """Put an order's result or error in `reply`, from the cache or else by building it."""
     terms, key = order.terms, order.key()
     try:
         # Another process may have been quicker.
@@ -99,7 +99,7 @@ def _listen(parent: socket.socket, requests: queue.SimpleQueue[bytes]) -> None:
 
 
 def _carry_out_will(descriptor: int, own_code: str) -> None:
-    """Fill the cache with what the parent had no time to wait for."""
+    """Carry out and cache the orders that the parent process left in this file when it ended."""
     text = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
     orders = list(map(Order.read, json.loads(text or "[]")))
     for order in orders:  # which grows meanwhile

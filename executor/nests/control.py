@@ -106,7 +106,7 @@ def _stack(lowering: Lowering, node: Node) -> Formula:
 
 
 def _piece(lowering: Lowering, stack: Value, like: Value, is_push: bool) -> Formula:
-    """Push or pop room for a value. A lone flag takes a word, since a byte spoils a vector loop."""
+    """Emit a push or a pop of memory for a value like `like`, and return that memory's formula."""
     piece = allocate(INT if like.dtype == BOOL and not like.shape else like.dtype, like.shape)
     buffer = _buffer(piece)
     buffer.role, buffer.stack = Role.PIECE, _buffer(lowering.formula(stack))

@@ -114,13 +114,13 @@ def is_written(group: Iterable[Access]) -> bool:
 
 
 def only_combine(group: Iterable[Access]) -> Primitive | None:
-    """Return the one operation that all of these accumulate with. Their order is then free."""
+    """Return the one operation with which all these accesses accumulate, or else None."""
     combines = {access.combine for access in group}
     return combines.pop() if len(combines) == 1 else None
 
 
 class Span(NamedTuple):
-    """In trip i of a loop, an access stays within `stride * i + [low, high]`.
+    """A span bounds an access in trip i of a loop to `stride * i + [low, high]`.
 
     Multiples of the `strides_over` may be added to that. Each steps over all the trips at once.
     """
@@ -138,7 +138,7 @@ def _magnitude(dim: Dim | None) -> Dim | None:
 
 
 def _untiled(access: Access) -> Access:
-    """Merge the ranges of tiles and of their elements into one, since the last tile is short."""
+    """Return an access with each tile loop and the loop within it restated as one range."""
     offset, ranges = access.offset, dict(access.inner)
     for variable, extent in access.inner:
         match as_atom(extent):
@@ -215,7 +215,7 @@ def stay_apart(group: Iterable[Access], loop: Loop) -> bool:
 
 
 def carried(loop: Loop) -> dict[Buffer, Primitive | None]:
-    """Return the buffers through which trips depend on each other, with their `only_combine`."""
+    """Map each buffer that links a loop's trips to the operation that accumulates it, or None."""
     private = private_in([loop])
     return {
         buffer: only_combine(group)

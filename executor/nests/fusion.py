@@ -1,7 +1,7 @@
 """Merges loops that share data, from the outermost level inwards.
 
 A row-wise chain such as a softmax becomes one loop over rows with short loops inside, and an
-elementwise objective becomes one sweep with its gradient.
+elementwise objective becomes one loop with its gradient.
 """
 
 import graphlib

@@ -1,7 +1,7 @@
-"""Sweeps several rows of a light nest at once.
+"""Makes a nest with little arithmetic process several rows at once (unroll and jam).
 
 A row that does one product an element waits on memory, or on its own running total. Rows that are
-swept together share their loads and stores, and each has a total of its own.
+processed together share their loads and stores, and each has a total of its own.
 """
 
 from pijit.executor.nests.dependence import carried, loops_in, private_in
@@ -43,7 +43,7 @@ def _gains(loop: Loop) -> bool:
 
 
 def _is_multiply_add(sweep: Loop, rows: Loop) -> bool:
-    """Return whether the sweep accumulates, and walks an array that all the rows share."""
+    """Return whether the inner loop `sweep` accumulates, and walks an array that all rows share."""
     elements = of_kind(Element, expressions(sweep.body))
     variables = [symbols_in(each.offset) & {rows.variable, sweep.variable} for each in elements]
     return (

@@ -200,7 +200,7 @@ class Lowering:
         self._uses_left.subtract(values)
 
     def before_regions(self, node: Node) -> None:
-        """Store the costly or endangered values that a node's regions take from outside."""
+        """Store the outer values that a node's regions would recompute at a cost, or overwrite."""
         for owner in dict.fromkeys(written_buffers(node, self._memory_of)):
             for buffer in self._formulas[owner].reads if owner in self._formulas else ():
                 self.before_writing(buffer)
@@ -269,7 +269,7 @@ class Lowering:
         )
 
     def gains_by_swap(self, whole: Formula, target: Formula, value: Value) -> bool:
-        """Return whether `overwrite` would copy into a large buffer of the kernel's own."""
+        """Return whether this write should fill a second buffer and swap, to spare a large copy."""
         is_large = estimate(product(whole.shape)) >= SMALLEST_SWAPPED
         is_own = _fills_a_buffer(whole)
         return self._can_swap and is_large and is_own and self._clashes(target, value)
@@ -298,7 +298,7 @@ class Lowering:
         return self._formulas[value]
 
     def spread(self, value: Value, shape: Shape) -> Formula:
-        """Broadcast a value, without repeating costly work."""
+        """Return a value's formula broadcast to `shape`, storing it first if it is costly."""
         formula = self.formula(value)
         if formula.cost > CHEAP and product(shape) != value.type.size:
             formula = self.stored(value)
@@ -316,7 +316,7 @@ class Lowering:
     def nest(
         self, shape: Shape, body: Callable[[Indices], list[Store]], in_order: bool = False
     ) -> None:
-        """Loop over a shape. A short innermost axis is unrolled, so the next can be a vector."""
+        """Emit loops over `shape` around the stores of `body`, unrolling a short innermost axis."""
         sample = list(expressions([*body(probes(shape))]))
         order = range(len(shape)) if in_order else axis_order(len(shape), sample)
         looped = [axis for axis in order if shape[axis] != 1]

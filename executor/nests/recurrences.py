@@ -1,4 +1,4 @@
-"""Takes the costly steps that a recurrence does not wait for out of it, to run as vectors.
+"""Moves the costly steps that no later trip needs out of a recurrence, to run as vectors.
 
 The loop goes in blocks. What needs no earlier trip comes first, then the recurrence, and last what
 no later trip needs. Of a sum of floats only the terms come there, and are then added in order.
@@ -34,7 +34,7 @@ LIGHTEST = el.INLINED  # the cost of what is worth taking out
 
 
 def distributed(loop: Loop) -> Repeat | None:
-    """Return the loop as blocks of separate parts, or None if nothing can leave the recurrence."""
+    """Split a loop in blocks into its recurrence and the rest, or return None if all recurs."""
     if any(isinstance(part, Element) and part.indirect for part in expressions(loop.body)):
         return None
     parted = _Parts(loop, of_kind(Store, loop.body))

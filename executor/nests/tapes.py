@@ -71,7 +71,7 @@ def _are_in_twin_loops(push: _Site, pop: _Site) -> bool:
 
 
 def _limit(site: _Site) -> Dim | None:
-    """Return the trips of the loop around a push or a pop, if each moves the same amount."""
+    """Return the trip count of the loop around a push or a pop, if all trips move equally much."""
     loop = site.around[-1][1] if site.around else None
     if not isinstance(loop, Repeat) or not loop.is_counted:
         return None
@@ -82,7 +82,7 @@ def _limit(site: _Site) -> Dim | None:
 
 
 def _leave_loop(site: _Site) -> Dim:
-    """Move a push or a pop out of its loop, and return where a trip's part of the piece begins."""
+    """Make a push or a pop serve all trips from before its loop, and return one trip's offset."""
     move, (body, loop) = site.move, site.around.pop()
     assert isinstance(loop, Repeat)
     trips, piece = loop.value.of, move.piece

@@ -102,7 +102,7 @@ def _may_be_shared(repeat: Repeat) -> bool:
 
 
 def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
-    """Map each buffer that links the trips of a user's loop to its `only_combine`."""
+    """Map each buffer that links a user's loop's trips to its accumulating operation, or None."""
     meanings: dict[Symbol, Dim] = {}
     unknown: set[Symbol] = set()
     for bind in of_kind(Bind, statements([repeat])):

@@ -35,7 +35,7 @@ _BLOCK = Symbol("block")
 
 
 def vectorise(body: list[Statement], scope: Scope) -> list[Statement]:
-    """Apply the pass to each nest, within a new loop of one trip that owns its registers."""
+    """Return the body with its running totals in registers and its vector loops marked."""
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, Loop):

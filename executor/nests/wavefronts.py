@@ -1,4 +1,4 @@
-"""Sweeps a table along diagonals, when each element needs earlier ones in its row and column.
+"""Computes a table along diagonals, when each element needs earlier ones in its row and column.
 
 A strip of rows advances together, each a little behind the one above. The elements of one step are
 independent, so their long chains of operations overlap, or share vectors.
@@ -65,7 +65,7 @@ def _walk(access: Access, down: Symbol, across: Symbol) -> _Walk | None:
 
 
 def _stays_later(a: _Walk, b: _Walk, below: int, lag: int, columns: Dim) -> bool:
-    """Return whether `b`, that many rows `below`, meets an element of `a` only in later steps."""
+    """Return whether access `b`, `below` rows down and lagging, reaches `a`'s elements after it."""
     gap, step = a.first - b.first - a.down * below, abs(a.across)
     if step == 0:
         return is_nonnegative(gap - 1) or is_nonnegative(-gap - 1)

@@ -1,4 +1,4 @@
-"""Tracks what is known of the symbols at one place in a graph, and which views are in bounds."""
+"""Tracks what is known of the symbols at one node of a graph, and which views are in bounds."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ _TOTAL = {reductions.matmul, *reductions.COMBINERS, move.concatenate, move.iota,
 
 
 def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
-    """Take the repeated nodes out of the loop's body. Return them, to be run if it has a trip."""
+    """Remove the array work that every trip repeats from a loop's body, and return its nodes."""
     (body,) = loop.regions
     written = set(written_buffers(loop, owners))
     varying, symbols = set(body.inputs), symbols_in(body.inputs[0].type)
@@ -40,7 +40,7 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
 
 
 def _may_not_fit(node: Node) -> bool:
-    """Return whether a result may be far larger than the operands, which a check may forbid."""
+    """Return whether a node's result may be so large that it must not move ahead of a check."""
     sizes = {value.type.size for value in node.outputs} - {value.type.size for value in node.inputs}
     is_part = node.primitive is move.window or node.primitive in reductions.COMBINERS
     return not is_part and any(not isinstance(size, int) or size > LARGEST_RISKED for size in sizes)

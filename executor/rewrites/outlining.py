@@ -44,7 +44,7 @@ def _outline(region: Graph, functions: dict[Hashable, Graph]) -> None:
 
 
 def _cuts(nodes: list[Node]) -> Iterator[int]:
-    """Yield where each piece ends: within its allowed lengths, where a checksum is least."""
+    """Yield the positions at which to cut the nodes, chosen so that repeated code is cut alike."""
     totals = [0, *itertools.accumulate(_size([node]) for node in nodes)]
     names = [node.primitive.name for node in nodes]
 
@@ -68,7 +68,7 @@ class _Cutter:
         self._last_use |= dict.fromkeys([*region.outputs, *symbols], len(region.nodes))
 
     def replacing(self, start: int, stop: int) -> list[Node]:
-        """Return calls for these nodes, with those that no function can hold between them."""
+        """Return nodes `start` to `stop` as function calls, around the nodes that cannot move."""
         nodes = self._nodes[start:stop]
         if _size(nodes) < SMALLEST_PIECE:
             return nodes

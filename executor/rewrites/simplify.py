@@ -259,7 +259,7 @@ def _write_only_if(
 
 
 def _tags(starts: Sequence[Value]) -> list[int]:
-    """Return the places of carried integers that may be tags, as in `t = 0; t += x[i]`."""
+    """Return the positions of carried integers that start constant, and so may be type tags."""
     return [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
 
 
@@ -298,7 +298,7 @@ def _is_float_arithmetic(node: Node) -> bool:
 
 
 def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
-    """Map selections to their usual side, where they take the other only when both are equal."""
+    """Map each `where` that can always take one side, even in the first trip, to that side."""
     selections = [node for node in body.nodes if node.primitive is el.where]
     if not selections or not _tags(starts):
         return {}

@@ -1,7 +1,7 @@
-"""Puts the adjoint of a stencil in gather form.
+"""Rewrites the adjoint of a stencil from several scatters into one gather.
 
-It adds one array to several shifted windows, in a sweep each. With a border of zeros around that
-array, one sweep gives each element all that it is due.
+The adjoint adds one array to several shifted windows, in a pass each. With a border of zeros around
+that array, one pass gives each element all that it is due.
 """
 
 import functools

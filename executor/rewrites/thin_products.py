@@ -47,7 +47,7 @@ class Batcher:
         self._body.nodes = nodes
 
     def _ahead(self, node: Node, instead: Graph) -> bool:
-        """Try to multiply a fixed matrix by all trips' rows before the loop; say if it did."""
+        """Try to compute all trips' products with a fixed matrix before the loop; say if it did."""
         left, right = node.inputs
         is_left = right not in self._own
         thin, fixed = (left, right) if is_left else (right, left)
@@ -85,7 +85,7 @@ class Batcher:
         return move.window(node.inputs[0], **box)
 
     def _with_long_rows(self, node: Node) -> None:
-        """Store a fixed matrix by columns, since short dot products waste time adding up lanes."""
+        """Make a product read its fixed matrix from a copy stored by columns, if rows are short."""
         matrix, vector = node.inputs
         rows, length = matrix.shape
         source = current().producers.get(matrix)

@@ -61,7 +61,7 @@ def _separate(body: Graph, place: int, combine: Primitive) -> None:
 def _is_total(
     body: Graph, place: int, combine: Primitive, outer: frozenset[Value] = frozenset()
 ) -> bool:
-    """Return whether the carried value at `place` is a total, and no `outer` total is used."""
+    """Return whether carried value number `place` is a total, and no `outer` total is used."""
     if any(value in outer for node in body.nodes for value in node.uses()):
         return False
     reached = _followed(body, {body.inputs[place]}, combine)
@@ -69,7 +69,7 @@ def _is_total(
 
 
 def _followed(region: Graph, totals: set[Value], combine: Primitive) -> list[int] | None:
-    """Return the places of the outputs that are totals, or None if one is used in another way."""
+    """Return the positions of a region's outputs that extend `totals`, or None at another use."""
     totals, tests = set(totals), dict[Value, tuple[Value, ...]]()
     for node in region.nodes:
         used = [value in totals for value in node.inputs]

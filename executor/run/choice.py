@@ -1,4 +1,4 @@
-"""Which back end runs a graph."""
+"""Chooses the back end that runs a graph."""
 
 from pijit.executor.run.program import Context, Program
 from pijit.ir.graph import Graph

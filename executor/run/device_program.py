@@ -1,4 +1,4 @@
-"""Runs a graph on a GPU: on CuPy at once, and as kernels when the generate queue delivers."""
+"""Runs a graph on a GPU: on CuPy at once, and as kernels once the worker has built them."""
 
 import contextlib
 import functools
@@ -40,7 +40,7 @@ class _KernelsAreReady(Exception):
 
 
 class DeviceProgram(Program):
-    """This is a GPU's program. Unless it `is_resident`, it copies arrays there and back."""
+    """This program runs a graph on a GPU, copying arrays there and back unless `is_resident`."""
 
     def __init__(self, graph: Graph, context: Context, is_resident: bool) -> None:
         super().__init__(graph, context)
@@ -213,7 +213,7 @@ class DeviceProgram(Program):
         return arguments.perform(node, operands, node.attributes)
 
     def _charge(self, clock: Clock, stopwatch: Stopwatch) -> None:
-        """Add the device's times to the stopwatch: kernels by place, and CuPy's ops by node."""
+        """Add the GPU times that `clock` measured to the profiler's stopwatch, node by node."""
         times = clock.read(self.graph.name)
         if code := self._codes.get(devices.cupy().cuda.Device().id):
             spent = [times.pop(place, 0) for place in range(len(code.places))]

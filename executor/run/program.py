@@ -52,7 +52,7 @@ class NotCompiled(SideExit):
 
 
 class _Moves(Exception):
-    """This ends a run on the NumPy back end. Calling `finish` completes it in native code."""
+    """This exception ends a run on the NumPy back end, which `finish` completes in native code."""
 
     def __init__(self, finish: Callable[[], Results | None]) -> None:
         self.finish = finish
@@ -69,7 +69,7 @@ def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def ask_once(delivered: dict[Any, Any], key: Any, request: Callable[[Any], None]) -> None:
-    """Call `request(key)` unless `delivered` has the key, whose value is None until code comes."""
+    """Call `request(key)` unless `delivered` has that key, and enter None to mark it asked."""
     with _requesting:  # a second thread that is to wait must find the request placed
         if key not in delivered:
             delivered[key] = None
@@ -218,7 +218,7 @@ class Program:
     def _run_on_numpy(
         self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
     ) -> Results:
-        """Run on NumPy, and move on natively once the kernel for the `awaited` layouts is there."""
+        """Run the graph on NumPy, moving to native code if it arrives for `awaited` layouts."""
         code = self._observed_numpy if observer else self._numpy
         events: dict[float_events.Event, None] = {}
         results: Results | None
@@ -284,7 +284,7 @@ class Program:
             raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
 
     def _irregular(self, what: int, inputs: tuple[Any, ...], results: Results) -> Results | None:
-        """Handle a native run's report of another layout, a side exit, no memory or float flags."""
+        """Handle a native run's status: another layout, a side exit, no memory or float flags."""
         if what == loader.OTHER_LAYOUT:
             return self.choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:

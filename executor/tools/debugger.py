@@ -74,7 +74,6 @@ def checks_nan() -> bool:
 
 
 def _nans(data: object) -> Mask | None:
-    """Return a mask of the NaNs in the data, or None if it has none."""
     if not isinstance(data, np.ndarray | np.inexact | float | complex):
         return None
     mask = np.isnan(data) if np.result_type(data).kind in "fc" else np.False_

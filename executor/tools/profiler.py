@@ -210,7 +210,7 @@ class Stopwatch:
 
 
 def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, float]]:
-    """Return, for each place of a kernel, the nodes that work there, with their shares of it.
+    """Return, for each timed section of a kernel, the share of its work that each node does.
 
     The kernel lists the nodes that store there, by number. Each of them also computes those of its
     operands that are stored nowhere.

@@ -31,7 +31,7 @@ class Frame:
         return fits
 
     def hold(self, buffer: Buffer, is_recursive: bool) -> Iterator[str]:
-        """Take a buffer's memory. Scratch that is taken often avoids the pool if it is small."""
+        """Yield the C that allocates a buffer. Small, frequent scratch avoids the memory pool."""
         is_frequent = (self.open_loops > 0 or self.is_task) and not is_recursive
         has_room = is_frequent and buffer.role is Role.SCRATCH and not isinstance(buffer.size, int)
         self.held[buffer], name = has_room, self.c.name(buffer)

@@ -44,8 +44,6 @@ def _load(library: bytes) -> ctypes.PyDLL:
 
 
 class PoolUse(NamedTuple):
-    """This counts the bytes in the memory pool."""
-
     current: int
     recent_peak: int  # since the last look
     idle: int  # kept for reuse
@@ -57,7 +55,7 @@ class Kernel(NamedTuple):
     place_table: int  # the address of the JSON that `places` reads
 
     def places(self) -> list[list[list[int]]]:
-        """Return the pairs of a line and its estimated work, for each place that is timed."""
+        """Return (line, estimated work) pairs for each section that the profiler times."""
         places: list[list[list[int]]] = json.loads(ctypes.string_at(self.place_table))
         return places
 

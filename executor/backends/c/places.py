@@ -19,14 +19,14 @@ class Places:
 
     @contextmanager
     def entered(self) -> Iterator[tuple[str, str]]:
-        """Begin a new place, and yield the C statements that enter it and that leave it."""
+        """Open a new timed section, and yield the C statements that enter it and that leave it."""
         outer, self._current = self._current, len(self._work)
         self._work.append(Counter())
         yield f"PJ_AT({self._current});", f"PJ_AT({outer});"
         self._current = outer
 
     def charge(self, statement: Statement, trips: int = 1) -> None:
-        """Add a statement's work to the current place, without that of branches and user loops."""
+        """Add a statement's estimated work to the current timed section, ignoring control flow."""
         if isinstance(statement, Loop):
             for inner in statement.body:
                 self.charge(inner, trips * max(estimate(statement.extent), 1))
@@ -36,7 +36,7 @@ class Places:
             )
 
     def table(self) -> str:
-        """Return a C string of JSON that has each place's lines with their estimated work."""
+        """Return a C string of JSON with each timed section's lines and their estimated work."""
         pairs = [list(lines.items()) for lines in self._work]
         text = json.dumps(pairs, separators=(",", ":"))
         return f'const char pj_places[] = "{text}";'

@@ -25,7 +25,7 @@ def c_type(dtype: DType) -> str:
 
 
 def c_variable_type(dtype: DType) -> str:
-    """Return the C type of a variable. A byte among doubles would make vectors long, and spill."""
+    """Return the C type of a local variable: `_Bool` for a bool, as bytes hinder vectorising."""
     return "_Bool" if dtype == BOOL else c_type(dtype)
 
 

@@ -180,14 +180,14 @@ class Speller:
         return f"{self.name(element.buffer)}[{c_size(self._offset(element))}{moved}]"
 
     def _offset(self, element: Element) -> Dim:
-        """Return an offset with any large stride hidden, since GCC vectorises only unknown ones."""
+        """Return an element's offset, hiding a large constant stride so that GCC vectorises."""
         stride = coefficient(element.offset, self._lanes) if self._lanes else 0
         if self._lanes and isinstance(stride, int) and abs(stride) > LONGEST_KNOWN_STRIDE:
             return element.offset + (_ONE.size - 1) * stride * self._lanes.size
         return element.offset
 
     def value(self, expression: Expression, lines: list[str]) -> str:
-        """Return a name or a literal, adding a typed variable to `lines` for each step."""
+        """Return a C name or literal for an expression, adding the steps it needs to `lines`."""
         dtype = expression.dtype
         match expression:
             case Literal(value):

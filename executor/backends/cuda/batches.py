@@ -39,7 +39,7 @@ class _Lease:
 
 class DeviceQueue(Generic[T]):
     def __init__(self, own_copy: Callable[[T, Placer], T]) -> None:
-        """`own_copy(batch, of_array)` copies a batch, with that function for its arrays."""
+        """Make a queue that copies each batch by `own_copy(batch, function_for_each_array)`."""
         devices.require_gpu()
         self._cupy, self._own_copy = devices.cupy(), own_copy
         self._device = self._cupy.cuda.Device().id
@@ -64,7 +64,7 @@ class DeviceQueue(Generic[T]):
             return functools.partial(self._receive, batch, self._event(self._stream), readers)
 
     def _receive(self, batch: T, arrived: Event, readers: list[Stream]) -> T:
-        """Return the batch. The consumer's stream waits for the copies, and its thread does not."""
+        """Return the batch, after making the current CUDA stream wait until it has `arrived`."""
         with self._cupy.cuda.Device(self._device):
             readers.append(stream := self._cupy.cuda.get_current_stream())
             stream.wait_event(arrived)

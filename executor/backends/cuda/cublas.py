@@ -51,7 +51,7 @@ class Gemm(NamedTuple):
 
 
 def gemms(kind: type, shape: Sizes, result: Matrix, left: Matrix, right: Matrix) -> Iterator[Gemm]:
-    """Yield the calls that make up a product. With no depth, BLAS writes zeros."""
+    """Yield the cuBLAS calls that compute `result = left @ right` for a batch of matrices."""
     batch, rows, columns, depth = shape
     if not batch * rows * columns:
         return

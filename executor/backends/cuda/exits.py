@@ -38,7 +38,7 @@ def outside_changes(graph: Graph, is_resident: bool) -> Test:
 
 
 def with_device_exits(graph: Graph, is_resident: bool) -> Graph:
-    """Return the graph with its early checks bare of frames, and late ones as calls to Python."""
+    """Return the graph with each check set to redo it or, after outside writes, to call Python."""
     changes = outside_changes(graph, is_resident)
     first = next((n for n, node in enumerate(graph.nodes) if changes(node)), len(graph.nodes))
     graph = _rehearsed(graph, first) or graph

@@ -32,7 +32,7 @@ Array = np.ndarray  # the forms use only what CuPy's arrays have in common with 
 
 
 def _as_it_is(primitive: Primitive) -> Form:
-    """Reuse a NumPy form that calls only methods, and functions that NumPy hands over to CuPy."""
+    """Return a primitive's NumPy form for use on CuPy's arrays, to which it already dispatches."""
     return lambda cupy, *operands, **attributes: primitive.numpy(*operands, **attributes)
 
 
@@ -123,7 +123,7 @@ def _complex(cupy: ModuleType, real: Array, imag: Array) -> object:
 
 
 def _unless_rejected(function: Callable[..., Array | tuple[Array, ...]]) -> Form:
-    """Leave numbers that are not finite to NumPy, since CuPy returns them where NumPy raises."""
+    """Wrap a `cupy.linalg` call to return None, for NumPy to redo it, at numbers not finite."""
 
     def form(cupy: ModuleType, *operands: Array, **attributes: object) -> object:
         result = function(cupy.linalg, *operands, **attributes)
@@ -135,7 +135,7 @@ def _unless_rejected(function: Callable[..., Array | tuple[Array, ...]]) -> Form
 
 
 def _irfft(cupy: ModuleType, x: Array, ruler: Array, axis: int, norm: str) -> object:
-    """Zero the imaginary parts that a real signal cannot have, which only NumPy ignores."""
+    """Compute `irfft` on CuPy, first zeroing the imaginary parts that NumPy would ignore."""
     x = x.copy()
     for end in (0,) if len(ruler) % 2 else (0, -1):
         x.imag[(slice(None),) * axis + (end,)] = 0
@@ -210,7 +210,7 @@ def downloaded(value: Value, data: object) -> np.ndarray | np.generic:
 
 
 def is_single(value: Value) -> bool:
-    """Return whether it has single precision, whose subnormals CuPy's kernels take for zero."""
+    """Return whether a value is float32 or complex64, whose subnormals CuPy takes for zero."""
     return value.dtype.char in "fF"
 
 

@@ -25,7 +25,7 @@ def has_pauses(graph: Graph) -> bool:
 
 
 def pausing_only_in(graph: Graph, loops: Container[Symbol | None]) -> Graph:
-    """Keep the pauses of the loops with these indices. Others become checks that hold."""
+    """Return the graph with Ctrl-C's `pause` nodes disabled, except in loops with these indices."""
     may_pause = bool(graph.inputs) and as_symbol(graph.inputs[0].type.equals) in loops
 
     def changed(node: Node) -> Node:

@@ -27,7 +27,7 @@ Driver = Callable[..., tuple[object, ...]]
 
 
 class CheckFailed(Exception):
-    """An early check has failed, so nothing outside the graph has changed."""
+    """A kernel has failed a check before anything outside the graph was changed."""
 
 
 def _bits(scalar: np.generic) -> int:
@@ -172,7 +172,7 @@ class Run:
             self._code.launcher.launch(launches)
 
     def begin_loop(self) -> None:
-        """Cut the run of launches where an outermost loop begins, so that its runs repeat."""
+        """Note that a loop begins. An outermost one first sends the launches that are waiting."""
         if not self._loops:
             self._flush()
         self._loops += 1

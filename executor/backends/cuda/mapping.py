@@ -52,7 +52,7 @@ TEAM = Symbol("team")
 
 
 class Sweep(NamedTuple):
-    """A sweep is an inner nest that a team's lanes share. The stores in `totals` follow it."""
+    """This describes an inner nest that a team's lanes share, and the `totals` stored after it."""
 
     loops: list[Loop]
     private: list[Buffer]
@@ -169,7 +169,7 @@ def _updates(body: list[Statement], buffers: set[Buffer]) -> list[Store]:
 
 
 def _gathered(body: list[Statement], buffers: set[Buffer], varying: set[Symbol]) -> list[Store]:
-    """Send the updates of each fixed element to a register. Return the stores that add those."""
+    """Redirect updates of fixed elements to registers, and return stores that add those back."""
     totals: dict[tuple[Buffer, Dim], Store] = {}
     for store in _updates(body, buffers):
         target = store.target

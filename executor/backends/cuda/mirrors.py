@@ -11,7 +11,7 @@ class Mirror:
     """A mirror copies back only the elements that changed, as other threads may own the rest."""
 
     def __init__(self, target: np.ndarray, copy: Callable[[object], object]) -> None:
-        """Make the graph's `values` by calling `copy`, on the host or on the device."""
+        """Copy the caller's array `target` by `copy`, into `values` for the graph to write."""
         self._target, self._passed_on = target, copy_beside(target, target)
         self.values = copy(self._passed_on)
 

@@ -164,7 +164,7 @@ class Placement:
         return [repeat, *(self.chain_from(inner) if inner else ())]
 
     def _joined(self, outer: Repeat) -> Repeat | None:
-        """Return an independent loop that ends this one's body, if the two can be flattened."""
+        """Return the loop that ends `outer`'s body, if the two can be flattened into one grid."""
         if not outer.bodies[0]:
             return None
         *first, last = outer.bodies[0]
@@ -177,7 +177,7 @@ class Placement:
         return last if is_regular and all(isinstance(x, may_be_skipped) for x in first) else None
 
     def _driven(self, body: list[Statement]) -> Iterator[Statement]:
-        """Yield what the driver does or launches, at every depth."""
+        """Yield a body's statements, descending into the loops and branches of the driver."""
         for each in body:
             if self._is_driven(each):
                 for inner in each.bodies:
@@ -186,7 +186,7 @@ class Placement:
                 yield each
 
     def _name_what_the_host_reads(self, body: list[Statement]) -> None:
-        """Add stores, so that the driver fetches single elements and writes only its scalars."""
+        """Store in buffers the expressions that the driver needs, so it fetches single elements."""
         old, body[:] = list(body), []
         for each in old:
             is_read = each not in self._serial
@@ -226,7 +226,7 @@ def _is_plain(value: Expression) -> bool:
 
 
 def _is_flag(buffer: Buffer, body: list[Statement]) -> bool:
-    """Return whether the buffer is only ever set to one constant, as the tag of `t = 0.0` is."""
+    """Return whether a buffer is only ever set to one constant, and never read in this body."""
     stores = of_kind(Store, statements(body))
     values = [each.value for each in stores if each.target.buffer is buffer and not each.combine]
     constants = {each.value if isinstance(each, Literal) else None for each in values}

@@ -64,7 +64,7 @@ class KernelPrinter:
         sizes: Sequence[Symbol],
         bound: Sequence[Symbol],
     ) -> Iterator[str]:
-        """Yield the kernel's lines. `buffers` tells which it writes; it sets `bound` itself."""
+        """Yield a CUDA kernel's lines. `buffers` maps each buffer to whether it is written."""
         launch, parameters, lines = self._launch, list[str](), list[str]()
         for buffer, is_written in buffers.items():
             own, kind = self._c.name(buffer), c_type(buffer.dtype)
@@ -113,7 +113,7 @@ class KernelPrinter:
             yield from _only_if("threadIdx.x == 0", self._statement(total_store))
 
     def _counter(self, count: Dim) -> str:
-        """Return the C type for counting that far. Dividing in 32 bits is several times quicker."""
+        """Return the C type of a counter up to `count`. 32 bits, if they suffice, are faster."""
         return "uint32_t" if upper_bound(count, self._placement.largest) < 2**31 else "int64_t"
 
     def _item(self) -> Iterator[str]:

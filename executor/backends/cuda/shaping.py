@@ -47,7 +47,7 @@ def band_of(nest: Statement) -> list[Loop]:
 def around(
     loops: Sequence[Loop], body: Sequence[Statement], private: Sequence[Buffer] = ()
 ) -> Loop:
-    """Return new loops like these around the body. The innermost owns the `private` buffers."""
+    """Return copies of `loops` nested around `body`. The innermost owns the `private` buffers."""
     outer, *inner = loops
     nest = Loop(outer.variable, outer.extent, [], is_vector=outer.is_vector)
     if inner:
@@ -67,7 +67,7 @@ def is_free(loop: Loop) -> bool:
 
 
 def is_sweep(statement: Statement) -> bool:
-    """Return whether the statement is a perfect nest whose points may all run at once."""
+    """Return whether a statement is loops around one flat body, whose trips may all run at once."""
     band = band_of(statement)
     return bool(band) and not loops_in(band[-1].body) and all(map(is_free, band))
 
@@ -110,7 +110,7 @@ def _leaves(nest: Loop, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[tuple[Lo
 
 
 def _with_columns_apart(nest: Loop) -> list[Statement]:
-    """Give sums over the rows nests of their own, or all threads would queue for a few cells."""
+    """Split sums over rows off into nests of their own, so threads do not contend for few cells."""
     leaves, touched = list(_leaves(nest)), accesses([nest])
     ways = {
         (loops, tuple(reduced))

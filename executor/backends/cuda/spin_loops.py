@@ -11,7 +11,7 @@ from pijit.ops.primitives import movement as move
 
 
 def polled_inputs(graph: Graph) -> list[int]:
-    """Return the numbers of the written inputs whose fixed elements alone may end a loop."""
+    """Return the numbers of the input buffers that a loop may poll, waiting for another thread."""
     owners, found = buffer_owners(graph.nodes), set[Value]()
     reshapes = (node for node in all_nodes(graph.nodes) if node.primitive is move.reshape)
     operands = {node.output: node.inputs[0] for node in reshapes}
@@ -31,12 +31,12 @@ def polled_inputs(graph: Graph) -> list[int]:
 
 
 def _overwrites(node: Node) -> bool:
-    """Return whether the node sets a whole buffer, which is then no other thread's flag."""
+    """Return whether a node writes or accumulates into a whole buffer, without index arrays."""
     return node.primitive in (buffers.write, buffers.accumulate) and len(node.inputs) == 2
 
 
 def _fixed_elements_behind(tests: list[Value], body: Graph) -> set[Value]:
-    """Return the buffers of one element behind those tests that nothing else can change."""
+    """Return the buffers read by those `tests` that depend on nothing else that varies by trip."""
     varying, symbols = set(body.inputs), symbols_in(body.inputs[0].type)
     sources: dict[Value, set[Value]] = {}
     for node in all_nodes(body.nodes):

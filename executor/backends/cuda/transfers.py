@@ -20,7 +20,7 @@ BETWEEN_COPIES = 1.0  # seconds
 
 
 class Uses(NamedTuple):
-    """This numbers the inputs that a graph reads and writes, leaving out Python's scalars."""
+    """This lists by number the inputs that a graph reads and writes, except Python's scalars."""
 
     read: list[int]
     written: list[int]
@@ -88,11 +88,11 @@ class Arguments:
         return forms.evaluate(node, operands, attributes, may_use_cupy)
 
     def _is_an_early_look(self, node: Node) -> bool:
-        """Return whether the node is a look that comes too soon to copy arrays back again."""
+        """Return whether a node is a look that comes too soon after the last copy to the host."""
         return "is_look" in node.attributes and time.monotonic() < self._passed_on + BETWEEN_COPIES
 
     def give_frames(self, node: Node, state: Sequence[object]) -> None:
-        """Prepare for CPython to go on from the frames of a check or a pause."""
+        """Hand `state` and pending writes to the caller, so CPython can go on from this node."""
         values = node.inputs[len(node.inputs) - len(state) :]
         frames = tuple(
             self.handed_out(value, data)
@@ -104,7 +104,7 @@ class Arguments:
         host.HOST.get().call(node.attributes["slot"], frames)
 
     def _leave(self, node: Node, state: Sequence[object]) -> NoReturn:
-        """Take a side exit. A bad index raises here, since CuPy would wrap it around in CPython."""
+        """Raise `SideExit` for a failed check, or `IndexError` where CuPy would wrap an index."""
         reason, has_frames = node.attributes["otherwise"], node.attributes.get("slot") is not None
         is_bad_index = self._is_resident and reason in (OUT_OF_BOUNDS, runtime.BAD_INDEX_HERE)
         if has_frames and not (is_bad_index and reason == OUT_OF_BOUNDS):

@@ -33,9 +33,9 @@ def _input_sizes(graph: Graph) -> Iterator[str]:
 
 
 def make_matcher(graph: Graph, is_resident: bool = False) -> Callable[..., bool]:
-    """Return a function that tells whether the graph was made for its arguments.
+    """Return a function that tells whether arguments fit the graph's types and assumptions.
 
-    If it `is_resident`, a device array may stand for any of NumPy's arrays and scalars.
+    With `is_resident`, a device array may stand for any of NumPy's arrays and scalars.
     """
     namespace, known, device = _namespace(), graph.input_symbols().keys(), device_class()
     types, sizes = [], [assumption.render() for assumption in graph.assumptions]
@@ -74,7 +74,7 @@ class NumpyCode:
         self._is_on_python_numbers = any(is_python)  # which raise errors, but never warn
 
     def bare(self, observer: Observer | None) -> Callable[..., tuple[Any, ...]]:
-        """Return a function of the inputs, in which NumPy issues its own warnings."""
+        """Return the graph as a plain function of its inputs, in which NumPy itself warns."""
         function = functools.partial(self._function, observer, lambda can_halt: None, None)
         return np.errstate(all="ignore")(function) if self._is_on_python_numbers else function
 

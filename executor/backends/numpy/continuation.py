@@ -152,7 +152,7 @@ class Continuation:
         return [scope.values.get(value, self._held.values.get(value, value)) for value in values]
 
     def _taken(self, value: Value) -> Value:
-        """Emit a value that the run already holds."""
+        """Emit what brings a value that the halted run has computed into the new graph."""
         type_, producer = self._resized(value.type, _Scope()), self._producers.get(value)
         if type_.kind is not Kind.BUFFER:
             if type_.equals is not None:
@@ -185,7 +185,7 @@ class Continuation:
         return rows
 
     def _stack(self, value: Value) -> Value:
-        """Emit a loop that pushes again what the stack holds. A piece need not keep its shape."""
+        """Emit a new stack, and a loop that refills it with what the halted run's stack holds."""
 
         def lengths(halt: Halt) -> list[int]:
             return [each.size for each in halt.values[value]]

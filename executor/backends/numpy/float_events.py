@@ -39,7 +39,7 @@ def _has_nan(values: list[Array]) -> bool:
 
 
 def unplaced(flags: int, name: str, given: list[Array], made: list[Array]) -> list[Event]:
-    """Return an event, with no line, for each status flag that a native run has set.
+    """Return a warning event, with no source line, for each floating-point flag of a native run.
 
     Comparing a NaN sets "invalid" too, so that flag counts only if the run has made a new NaN.
     """
@@ -54,7 +54,7 @@ def unplaced(flags: int, name: str, given: list[Array], made: list[Array]) -> li
 
 
 def issue(events: Iterable[Event], can_rerun: bool) -> None:
-    """Warn of each event. In any other mode of `np.errstate`, leave so that NumPy can act."""
+    """Warn of floating-point events, or raise if they are errors: `SideExit` if `can_rerun`."""
     modes: Mapping[str, object] = np.geterr()
     wanted = []
     for event in events:

@@ -127,7 +127,7 @@ class _Lifetimes:
         return None
 
     def claim(self, value: Value) -> bool:
-        """Return whether a result needs no copy, which is true of only one result per memory."""
+        """Reserve a result's memory, and return whether it can be handed out without a copy."""
         return value in self.whole and self.last_read.pop(self.owners[value], None) is not None
 
 

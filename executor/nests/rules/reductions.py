@@ -94,7 +94,7 @@ def _reduction(lowering: Lowering, node: Node) -> Formula:
 
 @lowers(reduce.argmax, reduce.argmin)
 def _arg_extreme(lowering: Lowering, node: Node) -> Formula:
-    """Find the least position that holds the extreme or a NaN."""
+    """Lower `argmax` or `argmin`, as the first position that holds the extreme or a NaN."""
     source, axis = lowering.stored(node.inputs[0]), node.attributes["axis"]
     combine = el.maximum if node.primitive is reduce.argmax else el.minimum
     best = lowering.store(_reduced(lowering, source, [axis], combine)).broadcast(source.shape)
@@ -163,7 +163,7 @@ def _blas_product(lowering: Lowering, node: Node) -> Formula:
 
 
 def _blas_operand(lowering: Lowering, value: Value) -> Formula:
-    """Return a matrix with one contiguous axis and rising, separate runs, as BLAS needs."""
+    """Return a matrix stored by rows or by columns as BLAS needs, copying it if it is not."""
     formula = lowering.formula(value)
     # A copy for each use can live in the cache, where one that all share would not.
     formula = lowering.store(formula) if is_cheap_to_remake(formula) else in_memory(lowering, value)

@@ -47,7 +47,7 @@ def _strided(lowering: Lowering, node: Node) -> Formula:
 
 @lowers(move.reshape)
 def _reshape(lowering: Lowering, node: Node) -> Formula:
-    """Merge each run of old axes into its last one, and split that into the new axes."""
+    """Lower a reshape by mapping new indices to old ones, copying if the strides forbid that."""
     source, shape = lowering.formula(node.inputs[0]), node.output.shape
     if 0 in shape or 0 in source.shape:
         return Formula(shape, lambda _: Literal(0, node.output.dtype))
@@ -73,7 +73,7 @@ def _reshape(lowering: Lowering, node: Node) -> Formula:
 
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """Pair the runs of axes that hold the same elements in both shapes, but for length 1."""
+    """Pair the groups of axes that a reshape turns into each other, ignoring axes of length 1."""
     ends = {product(old[: a + 1]) for a in range(len(old))}
     ends &= {product(new[: a + 1]) for a in range(len(new))}
     ends -= {product(old), product(new)}

@@ -79,7 +79,7 @@ def _write_where(lowering: Lowering, node: Node) -> None:
 
 
 def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
-    """Return whether a stencil could fill a new buffer, which replaces the old one.
+    """Try to lower a stencil's write by filling a new buffer and swapping; return whether it did.
 
     Only the border is then copied, and not the whole result.
     """
@@ -106,7 +106,7 @@ def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
 
 @lowers(move.nonzero)
 def _nonzero(lowering: Lowering, node: Node) -> Formula:
-    """Write every position at a cursor that only true entries move, which needs no branch."""
+    """Lower `nonzero` without branches, by writing at a cursor that only true entries move."""
     mask, shape = lowering.formula(node.inputs[0]), node.output.shape
     positions, cursor = Buffer(INT, shape[0] + 1), Element(Buffer(INT, 1))
     lowering.body.append(Store(cursor, Literal(0, INT)))
