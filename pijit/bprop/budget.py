@@ -1,7 +1,7 @@
-"""Cuts a loop whose tape would be too large into pieces that the backward pass recomputes.
+"""Cuts a loop whose tape would be too large into blocks that the backward pass recomputes.
 
-With n trips in pieces of √n, the tape holds the state at the start of each piece and the values of
-one piece. If even that is too much, the loop over the pieces is cut in turn.
+With n trips in blocks of √n, the tape holds the state at the start of each block and the values of
+one block. If even that is too much, the loop over the blocks is cut in turn.
 """
 
 import math
@@ -30,7 +30,7 @@ GROWTH = 2  # a stack's segments may hold this many times its contents
 
 
 def bounded(nodes: Sequence[Node], sources: Iterable[Value], budget: int | None) -> list[Node]:
-    """Cut the loops among these nodes of the graph being built, and return the new nodes.
+    """Cut each loop whose tape would pass `budget` into recomputed blocks, and return the nodes.
 
     Without a budget of the user's, a loop is cut only if its length is known when it is traced.
     """
@@ -78,7 +78,7 @@ def _guess(dim: Dim) -> int:
 
 
 def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
-    """Return the size of the values that one run of the nodes makes, or of those that it tapes."""
+    """Return the bytes of the values that the nodes make in one run, or only push on the tape."""
     total: Dim = 0
     for node in nodes:
         values = node.inputs[1:] * (node.primitive is control.push) if only_pushed else node.outputs
@@ -93,7 +93,7 @@ def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
 
 
 def _piece_length(loop: Node, trips: Dim | None, active: set[Value], budget: int) -> int | None:
-    """Return the trips in a piece, or None if the whole tape fits, which is then assumed."""
+    """Return how many trips to recompute at a time, or None if the whole tape fits the budget."""
 
     def fits(per_trip: Dim) -> bool:
         return trips is not None and bool(current().decide(trips * per_trip, "<", budget))
@@ -114,7 +114,7 @@ def _state_bytes(loop: Node) -> Dim:
 
 
 def _taped_bytes(loop: Node, active: set[Value]) -> Dim:
-    """Return what one trip puts on the tape, by differentiating a copy that is then dropped."""
+    """Return the bytes that one trip puts on the tape, found by differentiating a trial copy."""
     copies: Copies = {}
     with current().inside(trial := Graph("trial")):
         (copy,) = emit_copies([loop], copies)
@@ -141,7 +141,7 @@ def _cut_until_it_fits(loop: Node, trips: Dim | None, length: int, budget: int) 
 
 
 def _in_pieces(loop: Node, length: int) -> list[Node]:
-    """Return nodes that run the loop as an outer loop over pieces of `length` trips."""
+    """Return nodes that run the loop as an outer loop over blocks of `length` trips."""
     builder, (body,), (limit, *starts) = current(), loop.regions, loop.inputs
     counter, flag = Type(INT, (), Kind.PYTHON), Type(BOOL, (), Kind.SCALAR)
     index, *carried = body.inputs

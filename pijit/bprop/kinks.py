@@ -31,7 +31,7 @@ Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain
 
 
 def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> Terms:
-    """Return the terms that undo a kink which cannot bend, because its operand stays on one side.
+    """Return gradient terms that give a kink its one-sided slope, if its operand stays on a side.
 
     That is so for `abs` or a maximum with 0 of a sum of squares, and for a bound that keeps the
     operand of a root or an arc in its domain.
@@ -93,7 +93,7 @@ class KinkPiece(Piece):
         )
 
     def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
-        """Return the cotangent for the root's usual rule, and the terms beyond that rule."""
+        """Return the cotangent for the kink's usual rule, and terms that restore curvature."""
         root, size = self.root, self.root.output
         is_kink = is_zero = el.equal(size, 0)
         if root.primitive is el.power:
@@ -121,7 +121,7 @@ class KinkPiece(Piece):
         return cotangent, terms + self._unknown_terms(cotangent, is_kink, masks)
 
     def _may_curve(self, point: list[Value], is_kink: Value, is_pooled: bool) -> Value | None:
-        """Emit where the pooled results, or the others, have a slope and cotangents that vary."""
+        """Emit a mask of the kinks at which code after this piece may add a second derivative."""
         seeds = {
             value: unlike_numbers(value, offset)
             for offset, (value, cotangent) in enumerate(self.cotangents.items())

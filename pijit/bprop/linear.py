@@ -24,15 +24,15 @@ FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
 
 
 class Linear:
-    """This applies the derivative of some nodes in `sources`, any number of times."""
+    """This applies the Jacobian of some nodes with respect to `sources`, any number of times."""
 
     def __init__(self, nodes: Sequence[Node], sources: Sequence[Value], depth: int) -> None:
-        """Take as `depth` how many more times the results may be differentiated."""
+        """Prepare to differentiate `nodes`, with results differentiable `depth` more times."""
         self._nodes, self._sources, self._home = nodes, sources, current().graph
         self._depth = depth
 
     def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
-        """Return nodes and results to sweep here: copies, if their tape lies in another region."""
+        """Return the nodes and results to sweep, as copies if their tape is in another region."""
         if current().graph is self._home or not any(n.regions or n.function for n in self._nodes):
             return self._nodes, list(results)
         nodes = self._nodes
@@ -71,7 +71,7 @@ class Linear:
         return _with_zeros(backpropagate(backward, seeds, dummies), results)
 
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
-        """Return a block for each result and source. It goes by columns if those are far fewer."""
+        """Return the Jacobian as a block for each result and source, by columns if far fewer."""
         rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
         is_real = not any(source.type.is_complex for source in self._sources)
         is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
@@ -122,7 +122,7 @@ def _axes_rotated(x: Value, count: int) -> Value:
 def _stacked(
     seeded: Value, targets: Sequence[Value], apply: Callable[[Value], list[Value]]
 ) -> list[Value]:
-    """Stack what `apply` gives for each unit vector shaped like `seeded`, whose axes come first."""
+    """Emit a loop that stacks what `apply` gives for each unit vector shaped like `seeded`."""
     builder, count = current(), seeded.type.size
     tables = [buffers.allocate(move.filled(0, t.dtype, (count, *t.shape))) for t in targets]
     with builder.inside(body := Graph("body")):

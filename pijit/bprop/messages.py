@@ -46,7 +46,7 @@ def recalled(
 
 
 def _noted(node: Node, group: Sequence[Node], forward: Graph, home: Graph) -> tuple[Value, Value]:
-    """Push the node's results on a new stack. Return it, and the pushes per run of `group`."""
+    """Make a collective push its results on a new stack; return the stack and the push count."""
     zero, one = (current().literal(number, INT) for number in (0, 1))
     stack = new_stack(home, node.output.dtype)
     counter, count = Value(Type(INT, (), Kind.BUFFER)), Value(Type(INT))
@@ -64,7 +64,7 @@ def _noted(node: Node, group: Sequence[Node], forward: Graph, home: Graph) -> tu
 
 
 def _turned(source: Value, target: Value, count: Value, like: Node) -> Node:
-    """Return a loop that moves results to another stack, which brings the earliest on top."""
+    """Return a loop that moves `count` items from one stack to another, reversing their order."""
     index, moved = Type(INT, (), Kind.PYTHON), Value(Type(source.dtype, like.output.shape))
     steps = [
         Node(control.pop, (source,), {"shape": moved.shape}, (moved,), is_backward=True),

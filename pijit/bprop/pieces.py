@@ -1,4 +1,4 @@
-"""The nodes just after one node, which its rule needs where the chain rule gives 0 / 0."""
+"""Defines pieces: copies of the nodes after one node, for rules where the chain rule is 0 / 0."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ def can_run_again(node: Node) -> bool:
 
 
 def cone(ends: Iterable[Value], passes: Callable[[Node], bool]) -> tuple[set[Node], list[Value]]:
-    """Walk back from some values, and return the nodes passed and the variables that feed them."""
+    """Return the nodes behind `ends` that `passes` accepts, and the non-literals that feed them."""
     nodes, starts, pending = set[Node](), list[Value](), list(ends)
     while pending:
         node = current().producers.get(value := pending.pop())
@@ -126,7 +126,7 @@ class Piece:
 
 
 class Watcher:
-    """This tells pieces which part of their values' adjoints comes from outside them."""
+    """A watcher tells each piece the cotangents that its values get from nodes outside it."""
 
     def __init__(self, pieces: Iterable[Piece], adjoints: Adjoints) -> None:
         self._adjoints, self._pieces = adjoints, dict[Value, list[Piece]]()

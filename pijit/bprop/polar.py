@@ -78,7 +78,7 @@ class PolarPiece(Piece):
         self.values = {value: None for value in self.values if value in mixed}
 
     def terms(self, is_nested: bool) -> Terms:
-        """Return what the adjoints of the coordinates gain."""
+        """Return the gradient terms that the two coordinates gain where the radius is 0."""
         if not self.cotangents:
             return []
         is_origin = el.equal(self.radius.output, 0)

@@ -43,7 +43,7 @@ def can_recompute(nodes: Sequence[Node]) -> bool:
 
 
 def private_buffers(nodes: Sequence[Node], forward: Graph) -> Copies:
-    """Emit buffers for copies of the nodes, holding what the outer ones did when the nodes began.
+    """Emit copies of the outer buffers that the nodes use, as they were before the nodes ran.
 
     `forward` is the graph that the nodes are in, and gains the reads that save those contents.
     """

@@ -249,7 +249,6 @@ def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
 
 
 def _unbroadcast(contribution: Value, operand: Value) -> Value:
-    """Sum over the axes along which the operand was broadcast."""
     if contribution.shape == operand.shape:
         return contribution
     extra = contribution.ndim - operand.ndim

@@ -41,7 +41,7 @@ class Origin:
         self.nodes = list(map(with_own_regions, nodes)) if is_usable else []
 
     def feels(self, cotangent: Value, precision: DType) -> Value:
-        """Emit whether a cotangent of the matrix reaches a source by more than rounding."""
+        """Emit whether pulling a cotangent of the matrix back gives more than rounding error."""
         ordinary = clusters.arbitrary(mat.zeros_like(cotangent), seed=0)
         is_felt = current().literal(False, BOOL)
         for found, usual in zip(self._pull(cotangent), self._pull(ordinary), strict=True):

@@ -1,4 +1,4 @@
-"""What the nodes before a kink say about its operand: whether it is made of squares."""
+"""Inspects the nodes before a kink, to tell whether its operand is a sum of squares."""
 
 import functools
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def is_curved(node: Node, active: set[Value]) -> bool:
 
 
 def is_size(node: Node) -> bool:
-    """Return whether the node is `abs`, `hypot`, a square root or an arc, whose slopes jump."""
+    """Return whether a node is a float `abs`, `hypot`, square root, `arccos` or `arccosh`."""
     if node.primitive is el.power:
         exponent = node.inputs[1].literal
         return node.output.type.is_float and (exponent is None or bool((exponent == 0.5).any()))
@@ -36,7 +36,7 @@ def is_size(node: Node) -> bool:
 
 
 def unlike_numbers(like: Value, offset: int) -> Value:
-    """Emit weights under which terms do not cancel by symmetry, with a factor for each axis."""
+    """Emit uneven weights of the shape of `like`, under which terms do not cancel by symmetry."""
     weights = el.constant(1 + 1 / (1.83 + offset), like)
     for axis, length in enumerate(like.shape):
         places = el.cast(move.iota(length=length), like.dtype)
@@ -61,7 +61,7 @@ class Surroundings:
         return [node for node in live if is_size(node) or node.primitive in PICKS]
 
     def after_others(self, kink: Node) -> set[Value]:
-        """Return what depends on another kink, other than by way of this one."""
+        """Return the values that depend on another kink, other than by way of this one."""
         others = (node.output for node in self._kinks if node is not kink)
         return dependents(self.nodes, others, lambda v: v in self.active and v is not kink.output)
 
@@ -91,7 +91,7 @@ class Surroundings:
         return primitive is el.square
 
     def is_root_of_powers(self, node: Node) -> bool:
-        """Return whether it may be a root of any order of something that only touches zero."""
+        """Return whether a node may be `s ** p` with 0 < p < 1, for an active sum of powers s."""
         if node.primitive is not el.power or not node.output.type.is_float:
             return False
         base, exponent = node.inputs[0], node.inputs[1].literal
@@ -122,10 +122,10 @@ class Surroundings:
 
 
 class Stirring:
-    """This builds a linear function that moves when the things squared under a root do.
+    """This builds a linear function of the terms that are squared and summed under a root.
 
-    It moves if they do. That tells the distance from a point to itself, which is 0 all around,
-    from one that is 0 just here.
+    The function varies if those terms do. That tells the distance from a point to itself, which is
+    always 0, from a distance that is 0 only at the present values.
     """
 
     def __init__(self, around: Surroundings) -> None:
@@ -152,7 +152,7 @@ class Stirring:
         return self.stand_ins[x] * unlike_numbers(x, self._count)
 
     def of_squares(self, x: Value) -> Value | None:
-        """Emit the function for a sum of products, or return None if `x` is not seen to be one."""
+        """Emit a linear function of the terms squared in `x`, or None if it is no such sum."""
         around, node = self._around, self._around.producers.get(x)
         if node is None or any(value.type.is_complex for value in node.inputs):
             return None

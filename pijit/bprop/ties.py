@@ -55,7 +55,7 @@ def _are_close(x: Value, y: Value, scale: Value) -> Value:
 def where_it_touches(
     kink: Node, cotangent: Value, around: Surroundings, backpropagate: Backpropagate
 ) -> Terms:
-    """Return the terms that put a kink on the only side that it has, as in `abs(1 - cos(x))`."""
+    """Return terms that give a kink the slope of the only side reached, as in `abs(1 - cos(x))`."""
     if kink.primitive not in KINKS:
         return []
     operands, shape, dtype = compared(kink), kink.output.shape, kink.output.dtype
@@ -94,7 +94,7 @@ def _is_smooth(node: Node, around: Surroundings) -> bool:
 
 
 def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["TiePiece"]:
-    """Yield a piece for each quantity whose picks may combine into something smooth.
+    """Yield a piece for each tie whose kinks, such as maxima, may combine into something smooth.
 
     A maximum that is the only way from its quantity to the result, as in a ReLU, cannot.
     """
@@ -142,7 +142,7 @@ class TiePiece(Piece):
         ends: tuple[Value, Value | float],
         backpropagate: Backpropagate,
     ) -> None:
-        """Take `members` that follow from the first of two `ends`, which are equal at a tie."""
+        """Make a piece of the `members`, for a tie of two `ends` of which the first is moved."""
         super().__init__(next(iter(picks)), members, backpropagate)
         self.values = {value: None for value in self.values if value in picked}
         self._picks, self._steps, (self._moved, self._other) = picks, members, ends
