@@ -70,7 +70,7 @@ class Flow:
         return {min(points) for points in inner if points}
 
     def loop_starts(self) -> set[int]:
-        """Return the points from which a trace would see each loop whole."""
+        """Return the points at which loops begin: a `for`'s call of `iter`, or a `while`'s head."""
         starts = set()
         for point, (block, index) in self.points.items():
             is_for = block.instructions[index][:2] == (Op.APPLY, (iter, 1))

@@ -39,7 +39,7 @@ class Carrier:
         return len(self.layouts) > 1 and not self.is_layout_unknown
 
     def send(self, value: Value, is_chosen: Value | None) -> list[Value]:
-        """Return the region's outputs for `value`. A buffer is filled only if `is_chosen`."""
+        """Return the region's outputs that carry `value` out, storing it only if `is_chosen`."""
         if self.elements is None:
             return [value]
         size = value.type.size
@@ -64,7 +64,7 @@ class Carrier:
 
 
 def alias_tag(option: Carrier, array: Array) -> Value:
-    """Emit the number, from 1, of the outer array that this one is, or 0 if it is none."""
+    """Emit which of the option's outer arrays `array` is, counted from 1, or 0 for none."""
     for number, alias in enumerate(option.aliases, 1):
         if alias is array:
             return current().literal(number, INT)

@@ -48,7 +48,7 @@ class Lesson:
         return {entry: transaction.at(entry) for entry in entries if transaction.is_in_scope(entry)}
 
     def prepare(self, merger: Merger, first: State) -> set[Hashable]:
-        """Widen the variables' forms as last time, and return the keys that `first` lacks."""
+        """Widen the variables' forms to last trace's, and return the keys added beyond `first`."""
         for array in map(first.get, self._written):
             if isinstance(array, Array):
                 merger.memory.expect_writes(array)

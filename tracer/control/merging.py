@@ -117,7 +117,7 @@ class Merger:
             self.forms.setdefault(key, Form(self)).admit(thing)
 
     def settled(self, thing: Thing) -> Thing:
-        """Return the `Rows` that a list has become, or else the thing itself."""
+        """Return a list's `Rows` if the list has moved into a buffer, and else the thing itself."""
         return self.memory.reader.force(thing) if type(thing) is list else thing
 
     def is_outside(self, thing: Thing) -> bool:
@@ -166,7 +166,7 @@ class Merger:
         return any(option.is_shared for option in self._computed())
 
     def pass_by_value(self) -> bool:
-        """Forbid writes to the carried arrays, whose originals live on beside them.
+        """Forbid writes to the arrays that leave the region, since their originals live on too.
 
         Return False if that is not enough, since other changeable objects are carried too.
         """
@@ -221,7 +221,7 @@ class Form:
                     form.admit(item)
 
     def widen_like(self, earlier: Form) -> None:
-        """Admit the computed values that the variable held in an earlier trace of the region."""
+        """Widen this form to cover the numbers and arrays of the same form in an earlier trace."""
         for option in earlier.options:
             if isinstance(option, Carrier):
                 for example in self._examples(option):
@@ -233,7 +233,7 @@ class Form:
                             form.widen_like(other)
 
     def _examples(self, option: Carrier) -> Iterator[Array]:
-        """Yield arrays like those that the option held in an earlier trace, in today's lengths."""
+        """Yield sample arrays like those that `option` carried in an earlier trace of a loop."""
         types = map(_sole_type, self.options)
         similar = (each for each in types if each and _differ_only_in_lengths(each, option.type))
         type_ = next(similar, option.type)
@@ -251,7 +251,7 @@ class Form:
             raise Unsupported("merge", "an object that is made in a branch or loop has two names")
 
     def _needs_reading(self, thing: Thing) -> bool:
-        """Return whether the thing must be read, as it has to merge with another."""
+        """Return whether this form holds anything but the thing, which must then be read."""
         return any(not isinstance(o, _Kept) or o.thing is not thing for o in self.options)
 
     def _widen(self, thing: Thing) -> int:

@@ -244,9 +244,9 @@ class Walker:
         return {moved(key, latch, header): thing for key, thing in state.items()}
 
     def _loop_over_generator(self, header: Block) -> State:
-        """Trace the generator's frame, with this loop's body in place of each `yield`.
+        """Trace a loop over a generator, by tracing the loop's body at each `yield`.
 
-        This frame's state lies in entries meanwhile, so that the generator's regions carry it.
+        This frame's variables lie in a dict meanwhile, so that the generator's regions carry them.
         """
         tracer, frame, home = self._tracer, self._frame, self._tracer.builder.graph
         generator, depth = self._iterator(header), frame.iterator_depth()

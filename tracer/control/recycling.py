@@ -31,7 +31,7 @@ def recycle(tracer: Tracer, state: State, other: State) -> None:
 
 
 def _like_it_outside_the_loop(tracer: Tracer, new: Array, thing: Thing) -> list[Array]:
-    """Return the thing's alternatives that have this array's type, and are older than the loop."""
+    """Return the arrays that `thing` may be which have `new`'s type and predate the open loop."""
     graphs, thing = tracer.builder.open_graphs[:-1], tracer.reader.force(thing)
     loops = [depth for depth, graph in enumerate(graphs) if graph in tracer.builder.repeating]
     return [
@@ -43,7 +43,7 @@ def _like_it_outside_the_loop(tracer: Tracer, new: Array, thing: Thing) -> list[
 
 
 def _home(tracer: Tracer, new: Array, olds: list[Array], rest: State) -> Array | None:
-    """Return an old or spare array that can hold `new` without `rest` seeing it, or None."""
+    """Return an old or spare array that `new` can overwrite unseen by `rest`, or None."""
     orders = tracer.memory.orders
     if not _is_free(tracer, new, rest) or (layout := orders.of(new)).tags:
         return None

@@ -43,7 +43,7 @@ def inside(tracer: Tracer, region: Graph) -> Iterator[None]:
 
 
 def or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
-    """Return the state after a region's code, with the entries that it assigns.
+    """Call `trace` for a region's code, and return its state with the dict entries it assigned.
 
     If the code is certain to raise, it becomes a side exit and there is no state.
     """
@@ -106,7 +106,7 @@ def entries_before(tracer: Tracer, *states: State) -> State:
 
 
 def with_entries_put(tracer: Tracer, state: State) -> State:
-    """Assign the state's entries where they belong, and return the state without them."""
+    """Store the state's dict entries back in their dicts, and return the rest of the state."""
     for entry in [key for key in state if isinstance(key, Entry)]:
         tracer.transaction.put(entry, state.pop(entry))
     return state
@@ -204,7 +204,7 @@ def if_bound(either: Thing) -> Thing:
 
 
 def narrowed(thing: Thing, fits: Callable[[Thing], bool], otherwise: str | None = None) -> Thing:
-    """Return a thing with only the alternatives that fit. Given a reason, the others exit."""
+    """Drop the alternatives that fail `fits`. With a reason `otherwise`, they take a side exit."""
     if not isinstance(thing, Either) or all(map(fits, thing.alternatives)):
         return thing
     tag, rest = thing.tag, list(filter(fits, thing.alternatives))

@@ -25,7 +25,7 @@ class _Cast(Symbolic):
 
 
 class Roles:
-    """This traces a loop that swaps arrays once for each `_Cast`, and carries which applies."""
+    """This traces a loop that swaps arrays, once for each way that they lie in its variables."""
 
     def __init__(self, tracer: Tracer, first: State) -> None:
         self._tracer, self._first = tracer, first

@@ -1,4 +1,4 @@
-"""This pass gives each check the frames of a checkpoint that nothing has outdated."""
+"""This pass gives each check the frames to resume from, as noted at the last valid checkpoint."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class _Valid(NamedTuple):
 
 
 class Redone(NamedTuple):
-    """This says which effects may precede a check without frames, which redoes the call."""
+    """This says which kinds of effect may come before a check that makes CPython redo the call."""
 
     host_calls: bool
     outside_writes: bool

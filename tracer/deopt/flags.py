@@ -40,7 +40,7 @@ _REASON = "another thread or a signal handler may decide when a loop ends"
 
 
 class _Sign(enum.IntEnum):
-    """This says how plainly a loop waits for the outside, in rising order."""
+    """This ranks how strong the signs are that a loop waits for another thread."""
 
     NONE = 0
     READS = enum.auto()  # it may end early, and reads something that could be a flag
@@ -123,7 +123,7 @@ class Flags:
                 self._lookout.watch(arrays)
 
     def must_trace_again(self) -> bool:
-        """Judge a loop whose variables have settled, and return whether it lacks its look."""
+        """Return whether the loop just traced needs a look that it lacks, and so a new trace."""
         header, strategy = self._trace.open_loops[-1], self._trace.strategy
         trip, now = self._trips[header], self._reader.shared_reads
         reads, switches, limits, far_limits = map(operator.gt, now, trip.reads_before)
@@ -179,7 +179,7 @@ class Flags:
         return sources
 
     def _outside_part(self, value: Value) -> list[Source] | None:
-        """Return what to watch if the value is an input, or a fixed part of one, and else None."""
+        """Return the sources of a graph input or a fixed slice of one, or None for other values."""
         node, key = self._trace.builder.producers.get(value), ""
         if node and node.primitive is window and node.inputs[0] in self._reader.arrays:
             starts, steps, shape = (node.attributes[name] for name in ("starts", "steps", "shape"))

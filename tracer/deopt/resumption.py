@@ -55,7 +55,7 @@ class Act(enum.Enum):
 
 
 class Invocation:
-    """This is one run of a graph that has slots. They find the guards' variables in `found`."""
+    """This is one run of a graph that calls Python, with the guards' variables in `found`."""
 
     def __init__(
         self, slots: Callable[[int], Target], found: dict[str, object], may_be_redone: bool
@@ -123,7 +123,7 @@ def bound(variables: dict[str, object]) -> dict[str, object]:
 
 
 def is_unchanged(value: object, old: object) -> bool:
-    """Return whether they are one object or one number, which a graph gives as a new object."""
+    """Return whether `value` is the object `old`, or a number of the same type and value."""
     kind = type(value)
     if value is old or kind is not type(old) or kind not in _NUMBERS:
         return value is old

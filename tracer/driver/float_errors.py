@@ -44,7 +44,7 @@ _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el
 
 
 def raise_in_place(graph: Graph, guards: Guards) -> None:
-    """Add the checks that the present settings need, and a guard on those settings."""
+    """Add the checks that raise floating-point errors as now set, and guard those settings."""
     acts = has_host_effects(graph.nodes) or any(x.type.kind is Kind.BUFFER for x in graph.inputs)
     is_simple = len(graph.nodes) <= LARGEST_UNGUARDED and not (acts or may_run_long(graph))
     is_simple = is_simple and not any("slot" in n.attributes for n in all_nodes(graph.nodes))

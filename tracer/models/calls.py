@@ -202,7 +202,7 @@ def _first_either(thing: Thing) -> Either | None:
 
 
 def _common_dtype(either: Either, target: Thing, args: Args) -> DType | None:
-    """Return the dtype that the call gives a number of varying type in any case, if any."""
+    """Return the dtype to which a call casts the number `either` whatever its type, or None."""
     if target in (range, float):
         return INT if target is range else FLOAT
     if target is operator.setitem:

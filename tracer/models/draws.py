@@ -65,7 +65,7 @@ def _size(tracer: Tracer, size: Thing) -> Shape | None:
 def _drawn(
     tracer: Tracer, target: Target, args: Args, kwargs: Kwargs, shape: Shape, /, **like: Any
 ) -> Thing:
-    """Emit a draw, with the type that a spare generator gives for the arguments `like`."""
+    """Emit a random draw of this shape, typed by a trial draw with the arguments `like`."""
     is_legacy = issubclass(class_of(args[0]), np.random.RandomState)
     spare = np.random.RandomState(0) if is_legacy else np.random.default_rng(0)
     type_ = type_of(tracer.evaluate(getattr(spare, like.pop("method", target.__name__)), **like))

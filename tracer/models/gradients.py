@@ -35,10 +35,11 @@ def _itself(thing: Thing) -> Thing:
 
 
 class TracedSweep:
-    """This is one differentiated call, on the tracer's values.
+    """This differentiates one call within a trace, by adding nodes to the graph.
 
-    The function gets a stand-in for each watched array, with memory of its own. So a gradient
-    belongs to an argument's position and to its value on entry. Writes are passed on afterwards.
+    The function gets a stand-in for each differentiated array, with memory of its own. So a
+    gradient belongs to an argument's position and to its value on entry. Writes are passed on
+    afterwards.
     """
 
     def __init__(self, tracer: Tracer) -> None:
@@ -136,7 +137,7 @@ class TracedSweep:
         return result
 
     def _unaffected(self, nodes: list[Node]) -> set[Node]:
-        """Return the earlier nodes that are no part of the call. With weights, few are."""
+        """Return those of the earlier nodes that the backward pass of this call can ignore."""
         if not self._weights:
             return set(nodes)
         if transposed_results(nodes):
@@ -150,7 +151,7 @@ class TracedSweep:
         return {node for node in nodes if node.outputs and node.outputs[0] in sources}
 
     def _require_direct_use_of_weights(self) -> None:
-        """Refuse Tensors that have changed, or that may come from a weight."""
+        """Raise `Unsupported` if a Tensor that was read has changed, or may stem from a weight."""
         reader = self._tracer.reader
         for array in {id(each): each for each in reader.arrays.values()}.values():
             if array.source and self._is_tensor(array):

@@ -37,7 +37,7 @@ def register(owner: str, names: str, model: Model) -> None:
 
 
 def is_hosted(kind: type) -> bool:
-    """Return whether host calls use its objects, of which a trace may then touch only methods."""
+    """Return whether a class's objects, such as loggers, may be used only through host calls."""
     return not _HOSTED.isdisjoint(map(dotted_name, kind.__mro__))
 
 
@@ -93,7 +93,7 @@ def call(
 
 
 def _require_plain_output(tracer: Tracer, real: object) -> None:
-    """Refuse output through the user's own code, which could miss a waiting change."""
+    """Raise `Unsupported` if printing or logging runs user code, which could see stale objects."""
     test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
     guards, is_own = tracer.reader.guards, test()
     description = f"the output passes through {'some' if is_own else 'none'} of the program's code"

@@ -14,7 +14,7 @@ from pijit.tracer.state.values import Array, Floatless, Instance, Method, Outsid
 
 
 class TracedTrees(Trees):
-    """These trees read an outside record through guards, and make a new one an `Instance`."""
+    """This takes trees apart and rebuilds them during a trace, guarding what is outside."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._reader = tracer, tracer.reader

@@ -190,7 +190,7 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
 
 
 def _call(frame: Frame, idle: list[Thing], args: list[Thing], kwargs: Kwargs) -> None:
-    """Trace the call on top of the stack. `idle` replaces its arguments if CPython resumes it."""
+    """Trace the call on top of the stack. `idle` holds dummy arguments for CPython to resume it."""
     operands = frame.peek(len(idle) + 2)
     pairs = zip(operands, [None, None, *idle], strict=True)
     frame.idle_call = [NULL if operand is NULL else empty for operand, empty in pairs]

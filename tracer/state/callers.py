@@ -43,7 +43,7 @@ class SizeHistory:
         return self._first[place] is None
 
     def lessons(self) -> tuple[Firsts, set[str]]:
-        """Return what another process needs in order to go on from the traces so far."""
+        """Return the sizes first seen and the lists that grow, for storing with a cached trace."""
         return self._first, self.growing
 
     def adopt(self, first: Firsts, growing: set[str]) -> None:

@@ -95,7 +95,7 @@ def owner_of(array: Array) -> Array:
 
 
 class Writes(enum.Enum):
-    """This says how the graph writes to outside arrays."""
+    """This says whether a graph writes to outside arrays in place, by a copy, or never."""
 
     IN_PLACE = enum.auto()
     BY_COPY = enum.auto()  # at the end, so that a gradient can follow it or the call be redone
@@ -140,7 +140,7 @@ class Memory:
         return self.read(thing) if isinstance(thing, Array) else as_operand(thing)
 
     def _is_current(self, array: Array) -> bool:
-        """Return whether `held` is up to date. A later step of a loop may change a buffer."""
+        """Return whether the value cached in `array.held` reflects all writes to the array."""
         owner = owner_of(array)
         is_in_order = owner.buffer is None or array.birthplace is self._builder.graph
         is_in_order &= owner.buffer is None or array.held_since >= self.latest_call
@@ -168,7 +168,7 @@ class Memory:
         return self._births[id(thing)][1] if id(thing) in self._births else None
 
     def change(self, thing: Thing) -> None:
-        """Refuse a change to an object from outside this region, which may not run exactly once."""
+        """Raise `Unsupported` if the object about to change was made outside this region."""
         if self.birthplace(self.note(thing)) is not self._builder.graph:
             raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
 
@@ -178,7 +178,7 @@ class Memory:
         self.transaction.assign(entries, key, value, home or self._builder.root)
 
     def advance(self, iterator: Thing) -> None:
-        """Note an iterator's step. Refuse one after a branch that took one, or in an inner loop."""
+        """Note that an iterator steps, or raise `Unsupported` if its position is uncertain."""
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
         if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:
@@ -193,7 +193,7 @@ class Memory:
         return _is_reachable([array], self._roots())
 
     def test_of_namelessness(self, array: Array) -> Callable[[], bool]:
-        """Return a function that says whether only the stack holds this operand now."""
+        """Return a test of whether nothing but one stack item refers to the array at present."""
         roots = self._roots()
         others = [each for each in roots if each is not array]
         return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
@@ -227,7 +227,6 @@ class Memory:
         return Array(result, view=view, held_since=self.now(), origin=view)
 
     def replace(self, array: Array, value: Value) -> None:
-        """Overwrite all of an array."""
         self._settle(array)
         self._claim(owner_of(array))
         is_here = array.birthplace is self._builder.graph
@@ -287,7 +286,7 @@ class Memory:
         return self._is_in_buffer(array) and self._buffer_of(array) is buffer
 
     def _as_input(self, owner: Array) -> Value:
-        """Turn an input into a buffer. Nodes that used it so far use a first read of that."""
+        """Make an input array a buffer, whose earlier users get a read of it at the start."""
         graph, held = self._builder.root, owner.held
         buffer = Value(Type(held.dtype, held.shape, Kind.BUFFER), held.name)
         graph.inputs[graph.inputs.index(held)] = buffer
@@ -298,7 +297,7 @@ class Memory:
         return buffer
 
     def _settle(self, array: Array) -> None:
-        """Find out which reshapes above the array were views. It matters only after a write."""
+        """Decide which of the reshapes that led to this array are views, and which copies."""
         for each in reversed(list(_views_above(array))):
             assert each.view
             if each.view.sharing is Sharing.BY_LAYOUT:
@@ -336,7 +335,7 @@ def _apply(steps: tuple[Node, ...], x: Value) -> Value:
 
 
 def _replayed(thing: object, owner: Array, sample: object) -> Any:
-    """Take a view for real, of a sample in place of its owner."""
+    """Repeat on the real array `sample` the calls that took the view `thing` from `owner`."""
     if thing is owner:
         return sample
     if isinstance(thing, Array):

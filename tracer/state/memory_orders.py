@@ -69,7 +69,7 @@ class Orders:
         self._reader = reader
 
     def of(self, array: Array) -> Choice:
-        """Return an array's layout. An outside vector counts as dense, as no result shows gaps."""
+        """Return an array's layout in memory. An outside vector always counts as contiguous."""
         if array.source and not has_order(array.held.shape):
             return one_of([c_layout(array.held.ndim)], None)
         return self.exactly(array)

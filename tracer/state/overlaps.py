@@ -62,7 +62,7 @@ def covering(arrays: Sequence[Any], layout: Layout) -> Any:
 
 
 def meets_on_device(array: Any, others: Sequence[Any]) -> bool:
-    """Return whether a device array may overlap another. CPython then does the write."""
+    """Return whether `array` is on a GPU and may share memory with one of the `others`."""
     return is_on_device(array) and any(
         np.may_share_memory(array, other) for other in others if is_on_device(other)
     )

@@ -1,4 +1,4 @@
-"""A probe asks NumPy how the result of a call lies in memory, by making it on small samples.
+"""Asks NumPy how the result of a call lies in memory, by making the call on small samples.
 
 The answer differs from function to function, and between versions, so no table could be trusted.
 """

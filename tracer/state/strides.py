@@ -1,4 +1,4 @@
-"""A layout says how an array lies in memory, for any sizes. Here views transform layouts."""
+"""Defines layouts, which say how an array of any size lies in memory, and how views change them."""
 
 import functools
 import itertools
@@ -101,7 +101,7 @@ def _layout(strides: Strides, shape: Shape, unit: Dim = 1) -> Layout:
 
 
 def _are_equal(left: Dim, right: Dim, strides: Strides) -> bool:
-    """Return whether two strides are equal. In C order nothing is assumed, as gaps are moot."""
+    """Return whether two strides are equal, adding no assumption if `strides` are in C order."""
     if left == right or list(strides) == sorted(strides) or type(left) is type(right) is int:
         return left == right
     return bool(current().decide(left, "==", right))
