@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pijit.bprop.tape import new_stack
 from pijit.ir.analysis import all_nodes, dependents
 from pijit.ir.builder import current
+from pijit.ir.functions import opened
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers
@@ -20,6 +21,19 @@ def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]
     sources = [*sources, *transposed_results(nodes)]
     stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
     return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
+
+
+def open_function(call: Node, active: set[Value]) -> Graph:
+    """Open the function of a call, and add its active values. Any of its calls may feed those."""
+    function = opened(call)
+    calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
+    sources, count = active.intersection(call.inputs), -1
+    while count < len(sources):
+        count = len(sources)
+        active |= active_values(function.nodes, sources)
+        flows = (pair for each in calls for pair in zip(each.inputs, function.inputs, strict=False))
+        sources |= {parameter for argument, parameter in flows if argument in active}
+    return function
 
 
 class Adjoints:

@@ -6,11 +6,10 @@ The forward regions gain the pushes that fill the tape, and the backward ones po
 from collections.abc import Callable, Iterable, Sequence
 
 from pijit.bprop import tape
-from pijit.bprop.adjoints import Adjoints, active_values
-from pijit.bprop.sides import take_sides
-from pijit.ir.analysis import all_nodes, recurs
+from pijit.bprop.adjoints import Adjoints, open_function
+from pijit.ir.analysis import recurs
 from pijit.ir.builder import current
-from pijit.ir.functions import opened, reclose
+from pijit.ir.functions import reclose
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import control
@@ -98,8 +97,7 @@ def _inexact(values: Sequence[Value]) -> list[Value]:
 
 def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
     """Emit a call that maps the cotangents of all inexact results to those of the arguments."""
-    forward = opened(node)
-    _activate(forward, node, active)
+    forward = open_function(node, active)
     backward = Graph(f"{forward.name}_backward")
     backward.inputs = [Value(Type(v.dtype, v.shape)) for v in _inexact(forward.outputs)]
     with current().inside(backward):
@@ -111,18 +109,6 @@ def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints, sweep: Swe
     starts = control.emit_call(backward, list(map(adjoints.whole, _inexact(node.outputs))))
     pairs = zip(_inexact(node.inputs[: len(forward.inputs)]), starts, strict=True)
     return [(value, adjoint) for value, adjoint in pairs if value in active]
-
-
-def _activate(function: Graph, call: Node, active: set[Value]) -> None:
-    """Add the active values of an opened function, whose inputs come from any of its calls."""
-    calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
-    sources, count = active.intersection(call.inputs), -1
-    while count < len(sources):
-        count = len(sources)
-        active |= active_values(function.nodes, sources)
-        flows = (pair for each in calls for pair in zip(each.inputs, function.inputs, strict=False))
-        sources |= {parameter for argument, parameter in flows if argument in active}
-    take_sides(function.nodes, active)
 
 
 def reverse_recur(node: Node, active: set[Value], adjoints: Adjoints) -> None:

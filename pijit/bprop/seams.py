@@ -141,4 +141,4 @@ def joints(graph: Graph, boxed: Sequence[int]) -> set[Node]:
     with Builder(graph).active() as builder:
         pieces = polar_pieces(Surroundings(graph.nodes, active), backpropagate)
         products = {builder.producers[value] for piece in pieces for value in piece.products}
-        return Meetings(graph.nodes, active).joints | products
+        return Meetings(graph.nodes, active, {}).joints | products

@@ -2,30 +2,33 @@
 
 At x = 0, `where(x >= 0, f(abs(x)), g(abs(x)))` is the formula for positive x, so `abs` must have
 slope 1 there. A selection is a comparison, `sign`, `copysign`, `signbit` or `heaviside`. If one
-meets a kink in the same quantity through elementwise steps or indexing, all such kinks become those
-of `ops/primitives/one_sided.py`. The result is the derivative from one side, which is the
-derivative if the whole is smooth.
+meets a kink in the same quantity, all such kinks become those of `ops/primitives/one_sided.py`. The
+result is the derivative from one side, which is the derivative if the whole is smooth.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pijit.bprop.adjoints import open_function
 from pijit.bprop.pieces import Backpropagate, cone, described
 from pijit.bprop.squares import MOVES, Surroundings
-from pijit.ir.analysis import all_nodes
+from pijit.ir.analysis import all_nodes, buffer_owners, written_buffers
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies
-from pijit.ir.graph import Node, Primitive, Value
+from pijit.ir.functions import reclose
+from pijit.ir.graph import Effect, Graph, Node, Primitive, Value
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import expanded
 from pijit.ops.primitives.one_sided import BY_SIGN_BIT, KINKS, ODD, compared
+from pijit.ops.primitives.reductions import matmul
 
 COMPARISONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1}  # a tie's side
 _SIZES = {KINKS[el.absolute], KINKS[el.fabs]}
 _SAME = {el.identity, el.item, el.positive, el.convert}
-_CARRIERS = {*MOVES, buffers.allocate, buffers.read, buffers.write}
+_CARRIERS = {*MOVES, buffers.allocate, buffers.read, buffers.write, buffers.accumulate}
+_Flows = list[tuple[Value, Value]]  # each from an origin to a value that may be it
 _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
@@ -128,19 +131,35 @@ def kinks_among(around: Surroundings) -> dict[Node, Side]:
 
 
 class Meetings:
-    """This finds where kinks meet selections, through elementwise nodes, indexing and memory."""
+    """This finds where kinks meet selections.
 
-    def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
-        self.kinks, self._active = kinks_among(Surroundings(list(all_nodes(nodes)), active)), active
+    Both pass through elementwise nodes, indexing, memory, loops and the open `functions` of calls.
+    A kink passes any other node that keeps its axes, as the sum of a series does. So a penalty such
+    as `sum(abs(x))` meets nothing.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], active: set[Value], functions: Mapping[Node, Graph]
+    ) -> None:
+        every = [*all_nodes([*nodes, *(n for each in functions.values() for n in each.nodes)])]
+        signs = (_above(n.inputs[-1]) for n in every if n.primitive in (el.sign, el.copysign))
+        told = {side.between for side in (*signs, *filter(None, map(_selected_by, every)))}
+        kinks = kinks_among(Surroundings(every, active)) if told else {}
+        self.kinks = {node: side for node, side in kinks.items() if side.between in told}
+        self._active, self._functions = active, functions
+        self._owners = buffer_owners(every if self.kinks else ())
         self._quantities = {side.between for side in self.kinks.values()}
         self._kinked: dict[Value, set[Node]] = {}  # the kinks that each value follows from
         self._unmet: dict[Value, set[Node]] = {}  # those of them that no selection has met yet
         self._selected: dict[Value, set[Side]] = {}
-        self._offset: set[Value] = set()  # kinked values that can leave zero while x stays there
+        self._origins: dict[Value, set[Value]] = defaultdict(set)  # what each value is made from
+        self._terms: dict[Value, set[Value]] = defaultdict(set)  # those of them that it may add
+        self._carried: set[Value] = set()  # each of which is one of its origins
         self._signs: dict[Hashable, set[int]] = defaultdict(set)  # that each quantity has met
         self._first_signs: dict[Node, set[int]] = defaultdict(set)  # that each kink has met first
+        self._unrated: set[Node] = set()  # kinks whose sign a `copysign` needs and cannot find
         self.joints: set[Node] = set()  # where those first meetings are
-        self.odd: dict[Node, int] = {}  # each with the operand that has the sign
+        self.odd: dict[Node, dict[str, int]] = {}  # each with the attributes of its odd form
         self._follow(nodes if self.kinks else ())
 
     def side_for(self, kink: Node) -> dict[str, object]:
@@ -151,6 +170,9 @@ class Meetings:
         """
         own = self.kinks[kink]
         signs = self._signs[own.between]
+        if kink in self._unrated:
+            of = f"{described(kink)} at a tie, by steps to `copysign` that are not all elementwise"
+            return {"side": None, "of": of, "moves": "shown"}
         if len(signs) > 1:
             alike = (node for node, side in self.kinks.items() if side.between == own.between)
             counts = {len(self._first_signs[node]) for node in alike}
@@ -162,20 +184,64 @@ class Meetings:
 
     def _follow(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            for region in node.regions:
-                self._follow(region.nodes)
             if node.primitive is control.branch:
+                for region in node.regions:
+                    self._follow(region.nodes)
                 self._pass(node, [node.inputs[0], *(v for r in node.regions for v in r.outputs)])
-            elif node.primitive.is_elementwise:
-                self._pass(node, node.inputs)
-            elif node.primitive in _CARRIERS or not any(v.type.is_inexact for v in node.outputs):
-                self._pass(node, node.inputs)  # as for the indices that a mask stands for
-                self._offset.update(v for v in node.outputs if v in self._kinked)
+            elif node.primitive is control.loop:
+                (body,) = node.regions
+                starts = [*zip(node.inputs[1:], body.inputs[1:], strict=True)]
+                again = [*zip(body.outputs[1:], body.inputs[1:], strict=True)]
+                self._repeat(body, starts, again)
+                self._carry([*zip(body.inputs[1:], node.outputs[1:], strict=True)], set())
+            elif function := self._functions.get(node):
+                again = []
+                for inner in (each for each in all_nodes(function.nodes) if each.recurs):
+                    again += zip(inner.inputs, function.inputs, strict=False)
+                    again += zip(function.outputs, inner.outputs, strict=True)
+                self._repeat(function, [*zip(node.inputs, function.inputs, strict=False)], again)
+                self._carry([*zip(function.outputs, node.outputs, strict=True)], set())
+            elif not (node.recurs or node.function):
+                self._pass(node, [self._owners.get(value, value) for value in node.inputs])
+
+    def _repeat(self, region: Graph, starts: _Flows, again: _Flows) -> None:
+        """Follow a loop's body or a function until nothing new reaches its next run.
+
+        A quantity that it computes is another one in each run, so its kinks and sides stay behind.
+        """
+        inner = list(all_nodes(region.nodes))
+        own = {*region.inputs, *(value for node in inner for value in node.outputs)}
+        written = {owner for node in region.nodes for owner in written_buffers(node, self._owners)}
+        self._carry(starts, set())
+        before, now = None, list[object]()
+        while now != before:
+            self._follow(region.nodes)
+            self._carry([*again, *((buffer, buffer) for buffer in written)], own)
+            ends = [*(end for _, end in again), *written]
+            before, now = now, [(self._kinked[v], self._selected[v]) for v in ends]
+
+    def _carry(self, flows: _Flows, own: set[Value]) -> None:
+        """Add what each origin has to its end, which then loses all that is in `own` quantities."""
+        for origin, end in flows:
+            for table in (self._kinked, self._unmet):
+                kinks = {*table.get(origin, ()), *table.get(end, ())}
+                table[end] = {kink for kink in kinks if own.isdisjoint(self.kinks[kink].between)}
+            sides = {*self._selected.get(origin, ()), *self._selected.get(end, ())}
+            self._selected[end] = {side for side in sides if own.isdisjoint(side.between)}
+            self._origins[end].add(origin)
+            self._carried.add(end)
 
     def _pass(self, node: Node, operands: Sequence[Value]) -> None:
         kinked = {each for value in operands for each in self._kinked.get(value, ())}
         unmet = {each for value in operands for each in self._unmet.get(value, ())}
         selected = {each for value in operands for each in self._selected.get(value, ())}
+        results = [self._owners[v] for v in node.buffers(Effect.WRITE)] or node.outputs
+        is_pointwise = node.primitive.is_elementwise or node.primitive is control.branch
+        carries = is_pointwise or node.primitive in _CARRIERS
+        if not carries and any(value.type.is_inexact for value in node.outputs):
+            axes = {1, *(dim for value in results for dim in value.shape)}
+            kinked, selected = {k for k in kinked if axes.issuperset(k.output.shape)}, set()
+            unmet &= kinked
         if node in self.kinks:
             kinked.add(node)
             unmet.add(node)
@@ -183,16 +249,13 @@ class Meetings:
             selected.update([side] if side.between in self._quantities else ())
         if kinked and node.primitive in ODD and not node.is_backward:
             unmet -= self._made_odd_by(node)
-        results = node.inputs[:1] if node.primitive is buffers.write else node.outputs
         self._selected.update(dict.fromkeys(results, selected))
-        for value in filter(self._active.__contains__, results if kinked else ()):
+        adds = node.primitive in (el.add, el.subtract) or not is_pointwise
+        for value in filter(self._active.__contains__, results):
             self._kinked[value] = kinked
             self._unmet[value] = unmet - self._meet(node, kinked, unmet, selected)
-        is_shifted = node.primitive in (el.add, el.subtract) and any(
-            value in self._active and value not in self._kinked for value in operands
-        )
-        if kinked and (is_shifted or not self._offset.isdisjoint(operands)):
-            self._offset.update(node.outputs)
+            self._origins[value].update(operands)
+            self._terms[value].update(operands if adds and node.primitive is not matmul else ())
 
     def _meet(self, node: Node, kinks: set[Node], unmet: set[Node], sides: set[Side]) -> set[Node]:
         """Note the sides that these kinks meet in the node, and return the kinks that meet any."""
@@ -209,29 +272,68 @@ class Meetings:
 
     def _made_odd_by(self, node: Node) -> set[Node]:
         """Return the kinks in x, if the node gives the sign of x to a function of them."""
+        self.odd.pop(node, None)  # what an earlier pass over a loop has found
         for place in (1,) if node.primitive is el.copysign else (0, 1):
             signed, size = node.inputs[place], node.inputs[1 - place]
-            if size not in self._kinked or size in self._offset:
+            if not self._kinked.get(size):
                 continue
             if node.primitive is el.multiply:
                 steps = _sign_steps(signed)
                 if not steps or steps[0].is_backward:
                     continue
                 signed = steps[0].inputs[-1]
-            if met := self._meet(node, self._kinked[size], self._kinked[size], {_above(signed)}):
-                self.odd[node] = place
-                return met
+            side = _above(signed)
+            kinks = {k for k in self._kinked[size] if self.kinks[k].between == side.between}
+            way = self._way_back(size, kinks)
+            if not kinks or self._is_shifted(
+                [size, *(t for v in way for t in self._terms[v])], kinks
+            ):
+                continue
+            makers = map(current().producers.get, way)
+            is_direct = all(maker and maker.primitive.is_elementwise for maker in makers)
+            self._unrated.update(() if is_direct or node.primitive is el.multiply else kinks)
+            self.odd[node] = {"signed": place, "is_direct": is_direct}
+            return self._meet(node, kinks, kinks, {side})
         return set()
+
+    def _is_shifted(self, terms: list[Value], kinks: set[Node]) -> bool:
+        """Return whether one of the terms can leave zero while these kinks stay at their tie."""
+        seen = set(terms)
+        for term in terms:
+            if term in self._active and kinks.isdisjoint(self._kinked.get(term, ())):
+                return True
+            if term in self._carried:
+                terms += self._origins[term] - seen
+                seen |= self._origins[term]
+        return False
+
+    def _way_back(self, end: Value, kinks: set[Node]) -> set[Value]:
+        """Return the values by which the results of the kinks reach `end`."""
+        pending, starts, way = [end], {kink.output for kink in kinks}, set[Value]()
+        while pending:
+            value = pending.pop()
+            if value in way or value in starts or kinks.isdisjoint(self._kinked.get(value, ())):
+                continue
+            way.add(value)
+            pending += self._origins[value]
+        return way
 
 
 def take_sides(nodes: Sequence[Node], active: set[Value]) -> None:
     """Change the nodes in place, so that later sweeps and copies keep to the same sides."""
-    meetings = Meetings(nodes, active)
+    functions: dict[Node, Graph] = {}
+    calls = [node for node in all_nodes(nodes) if node.function]
+    for call in calls:
+        functions[call] = open_function(call, active)
+        calls += (node for node in all_nodes(functions[call].nodes) if node.function)
+    meetings = Meetings(nodes, active, functions)
     for node in meetings.kinks:
         if node not in meetings.odd and (attributes := meetings.side_for(node)):
             node.primitive, node.attributes = KINKS[node.primitive], attributes
-    for node, place in meetings.odd.items():
-        node.primitive, node.attributes = ODD[node.primitive], {"signed": place}
+    for node, form in meetings.odd.items():
+        node.primitive, node.attributes = ODD[node.primitive], {**form}
+    for call in reversed(calls if meetings.kinks else []):
+        reclose(call, functions[call])
 
 
 def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node]]:
@@ -245,7 +347,9 @@ def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node
     if node.primitive is ODD[el.copysign]:
         is_tie = el.equal(signed, 0) & el.equal(size, 0)
         usual = el.sign(size) * el.copysign(1, signed)
-        signed = el.where(is_tie, el.sign(_rate(size, signed, backpropagate)), usual)
+        is_direct = node.attributes["is_direct"]  # if not, the kinks refuse any slope but zero
+        at_tie = el.sign(_rate(size, signed, backpropagate)) if is_direct else 1
+        signed = el.where(is_tie, at_tie, usual)
     elif steps := _sign_steps(signed):
         sign = steps[0].output
         copies = {sign: el.where(el.equal(steps[0].inputs[-1], 0) & el.equal(size, 0), 1, sign)}

@@ -285,6 +285,63 @@ def test_a_kink_takes_the_side_of_a_selection(name):
             assert_close(product(ORIGIN), expected_of(function), 1e-3)
 
 
+def series(x):
+    """Return exp(|x|) - 1, by a loop that has the kink inside."""
+    term, total = 1 + 0 * x, 0.0
+    for k in range(1, 12):
+        term = term * abs(x) / k
+        total = total + term
+    return total
+
+
+def nested_sines(x, depth):
+    return abs(x) if depth == 0 else np.sin(nested_sines(x, depth - 1))
+
+
+def by_pieces(x):
+    size, result = abs(x), np.zeros(4)
+    result[:2] = np.tanh(size[:2])
+    for i in range(2, len(x)):
+        result[i] += size[i] * 2
+    return result
+
+
+SIZES = {
+    "loop": series,
+    "recursion": lambda x: nested_sines(x, 40),
+    "writes": by_pieces,
+    "sum": lambda x: np.sin(abs(x)[:, None] * [1.0, 2.0]).sum(axis=1),
+    "product": lambda x: np.sin(abs(x)[:, None] * [1.0, 2.0]) @ np.ones(2),
+    "table": lambda x: np.interp(abs(x), [0, 2.5, 4], [0, 3, 4]),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_a_kink_meets_its_selection_beyond_elementwise_steps(name):
+    size = SIZES[name]
+
+    def function(x):
+        return WEIGHTS @ (np.where(x >= 0, size(x), -size(x)) + np.sign(y := x[::-1]) * size(y))
+
+    def by_copysign(x):
+        return WEIGHTS @ np.copysign(size(x), x)
+
+    expected = fine_differences(function, ORIGIN)
+    assert_close(pijit.grad(function, backend="numpy")(ORIGIN), expected, 1e-3)
+    gradient = pijit.grad(by_copysign, backend="numpy")
+    assert_close(gradient(WEIGHTS), fine_differences(by_copysign, WEIGHTS), 1e-6)
+    with pytest.raises(pijit.GradientError, match="copysign"):
+        gradient(ORIGIN)
+
+
+def test_an_earlier_kink_and_a_bias_do_not_hide_a_later_joint():
+    def function(x):
+        y = np.maximum(x[0] + 1, 0) + x[1:] - 1
+        return np.sum(np.sign(y) * np.log1p(abs(y)))
+
+    assert_close(pijit.grad(function, backend="numpy")(ORIGIN), np.array([3.0, 1, 1, 1]))
+
+
 def sigmoid_across_a_break(x):
     e = np.exp(-abs(x - 1))
     os.getppid()
@@ -367,6 +424,7 @@ def test_native_code_takes_the_same_sides_and_limits(unoptimised):
     "function",
     [
         lambda x: np.sum(abs(x)) + np.sum(np.where(x < 0, x * x, 0)),
+        lambda x: np.sum(abs(x)) / (1 + np.sum(x > 0)),
         lambda x: np.sum(np.sign(x) * np.sqrt(abs(x))),
         lambda x: np.sum(np.where(x > 0, x, 0) + np.where(x < 0, x, 0) + abs(x)),
         lambda x: np.sum(np.heaviside(x, 0.5) * np.exp(-abs(x))),
