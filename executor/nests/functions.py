@@ -10,7 +10,7 @@ from pijit.ir.functions import bindings
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Kind
-from pijit.ops.primitives import control
+from pijit.ops.primitives import control, host
 
 Passing = tuple[Layout, Role]  # how an operand lies, and whether it is a stack or can grow
 
@@ -72,6 +72,7 @@ def _lowered(call: Node, graph: Graph, passing: list[Passing]) -> Kernel:
     lowering = Lowering(graph, [*(layout for layout, _ in passing), *[Layout.C] * len(sizes)], True)
     kernel = lowering.kernel
     kernel.symbols = [*bindings(graph, sizes), *kernel.strides]
+    kernel.pauses = any(node.primitive is host.pause for node in graph.nodes)
     for buffer, (_, role) in zip(kernel.inputs, passing, strict=False):
         buffer.role = role
     given = sorted(zip(call.inputs, kernel.inputs, strict=False), key=lambda x: _is_buffer(x[0]))

@@ -281,6 +281,7 @@ class Kernel:
     largest: dict[Symbol, int] = field(default_factory=dict)  # upper bounds, where any are known
     symbols: list[Symbol] = field(default_factory=list)  # those that a function is given
     is_recursive: bool = False
+    pauses: bool = False  # as for a `Repeat`
 
 
 class Scope(NamedTuple):

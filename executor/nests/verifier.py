@@ -33,7 +33,7 @@ def verify_kernel(kernel: Kernel) -> None:
     """Raise unless symbols and private buffers are in scope, and stores fit their targets."""
     loops = (each for each in statements(kernel.body) if isinstance(each, Loop))
     private = {buffer for loop in loops for buffer in loop.private}
-    given = {*kernel.graph.input_symbols(), *kernel.strides, LANES}
+    given = {*kernel.graph.input_symbols(), *kernel.strides, LANES, *[UNDISTURBED] * kernel.pauses}
     _verify_body(kernel.body, given, private)
 
 

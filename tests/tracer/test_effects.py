@@ -260,6 +260,31 @@ def test_ctrl_c_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
     assert state.count == state.time > 0
 
 
+def searching(visits, state, depth):
+    visits[1] += 1
+    state.count += 1
+    if depth > 0:
+        searching(visits, state, depth - 1)
+        searching(visits, state, depth - 1)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_in_a_recursion_keeps_the_changes_so_far(backend, ctrl_c):
+    def search(visits, state):
+        print()
+        visits[0] = 7
+        state.history.append(1.0)
+        searching(visits, state, 60)
+
+    jitted = pijit.jit(search, wait=True, backend=backend)
+    visits, state = np.zeros(3, int), State(vector())
+    with ctrl_c(), pytest.raises(KeyboardInterrupt):
+        jitted(visits, state)
+    assert visits[0] == 7 and visits[2] == 0 and state.history == [1.0]
+    assert state.count > 60 and 0 <= visits[1] - state.count <= 1
+    assert pijit.stats(jitted).graphs == 1 and not pijit.stats(jitted).breaks
+
+
 def test_the_programs_own_streams_and_log_handlers_see_each_change(monkeypatch):
     state, seen = types.SimpleNamespace(step=0), []
 

@@ -13,7 +13,7 @@ from pijit._support.libraries import library_of
 from pijit.ir.analysis import all_nodes, has_host_effects
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import INT, Kind, Type
-from pijit.ops.primitives import control
+from pijit.ops.primitives import control, host
 from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.control import regions
 from pijit.tracer.control.interpreter import Frame
@@ -92,7 +92,8 @@ class _Recursion:
                 body = self._body(variables)
         finally:
             tracer.open_functions.pop()
-        has_slots = any("slot" in node.attributes for node in all_nodes(body.nodes))
+        others = (node for node in all_nodes(body.nodes) if node.primitive is not host.pause)
+        has_slots = any("slot" in node.attributes for node in others)
         if has_slots or has_host_effects(body.nodes):
             raise Unsupported("host-call", "it prints, draws or makes another host call")
         if not self._has_recurred:
@@ -136,6 +137,8 @@ class _Recursion:
         tracer = self._tracer
         given = regions.with_entries_put(tracer, self._arguments.rebuild(inputs))
         variables = {str(name): thing for name, thing in given.items()}
+        if not tracer.open_sweeps:
+            tracer.exits.save_at_ctrl_c()
         frame = Frame(tracer, self.function, variables, can_resume=False)
         return {_RESULT: Walker(frame).result()}
 

@@ -118,23 +118,29 @@ class Effects:
                 self._on_entry[id(thing)] = held
             self._reader.identities.note_change_at(source)
 
-    def write(self, recipe: Recipe) -> None:
-        """Add to the recipe the statements that carry out all waiting changes."""
+    def write(self, recipe: Recipe, takes_snapshots: bool = True) -> None:
+        """Add to the recipe the statements that carry out all waiting changes.
+
+        Without snapshots, which may cost a copy, arrays are stored as they are when it runs.
+        """
         for array in self._trace.memory.copied.values():
-            self._write_array(recipe, array)
+            self._write_array(recipe, array, takes_snapshots)
         for key, (setter, source) in self._names.items():
             old = NULL if key in self._assigned else self._on_entry[key]
             recipe.store(setter, recipe.load(source), key[1], self._reader.stored[key], old)
         for thing in self._changed.values():
             self._write_changes(recipe, thing)
 
-    def _write_array(self, recipe: Recipe, array: Array) -> None:
+    def _write_array(self, recipe: Recipe, array: Array, takes_snapshots: bool) -> None:
         assert array.source and array.buffer is not None
         memory = self._trace.memory
-        parts = [memory.read(array)]
-        parts += [buffers.read(memory.marks[array.buffer])] if array.buffer in memory.marks else []
-        recipe.write_backs += [] if parts[1:] else [len(recipe.values)]
-        texts = (recipe.expression(Array(part)) for part in parts)
+        marks = [memory.marks[array.buffer]] if array.buffer in memory.marks else []
+        recipe.write_backs += [] if marks else [len(recipe.values)]
+        if takes_snapshots:
+            parts = [memory.read(array), *map(buffers.read, marks)]
+            texts = [recipe.expression(Array(part)) for part in parts]
+        else:
+            texts = [*map(recipe.take_contents, [array.buffer, *marks])]
         overwrite = self._reader.tensors.overwrite
         recipe.statements.append(recipe.call(overwrite, recipe.load(array.source), *texts))
 

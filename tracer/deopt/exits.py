@@ -78,6 +78,13 @@ class Exits:
         if has_effects and self._noted != (now := (self._builder.graph, self._builder.changes)):
             self._noted = now if self._emit(host.checkpoint) else None
 
+    def save_at_ctrl_c(self) -> None:
+        """Emit a pause without frames, at which Ctrl-C still carries out the waiting changes."""
+        if self.effects and not self.trace.strategy.has_tensors:
+            recipe = SlotRecipe(self.trace)
+            self.effects.write(recipe, takes_snapshots=False)
+            self._builder.emit(host.pause, tuple(recipe.values), {"slot": self.slots.add(recipe)})
+
     def _break(self, site: Site, why: Break) -> None:
         self.reached[site] = why
         if self._builder.graph is self._builder.root:

@@ -81,7 +81,7 @@ class Recipe:
         """Return an expression for a tag as a Python int, which no back end leaves on a device."""
         return self._take(with_kind(tag, Kind.PYTHON))
 
-    def _take_contents(self, buffer: Value) -> str:
+    def take_contents(self, buffer: Value) -> str:
         return self._take(buffers.read(buffer))
 
     def call(self, function: Target, *arguments: str) -> str:
@@ -215,7 +215,7 @@ class Recipe:
         if array.buffer is None:
             taken = self._take(transposed(value, order))
         else:
-            taken = self._take_contents(transposed(array.buffer, order))
+            taken = self.take_contents(transposed(array.buffer, order))
         if len(set(orders)) > 1:
             tag = self._take_tag(number_among(choice, layouts))
             return self.call(_in_order, taken, f"{orders}[{tag}]")
@@ -231,7 +231,7 @@ class Recipe:
         if len(orders := {layout.order for layout in rows.layouts}) > 1:
             raise Unsupported("list", "the arrays of a list lie in different orders in memory")
         order = [0, *(axis + 1 for axis in next(iter(orders), range(len(rows.item.shape))))]
-        taken = self._take_contents(transposed(in_use(rows), order))
+        taken = self.take_contents(transposed(in_use(rows), order))
         if order != sorted(order):
             taken = f"{taken}.transpose({list(map(order.index, sorted(order)))})"
         return f"{taken}.tolist()" if rows.item.kind is Kind.PYTHON else f"list({taken})"
@@ -307,7 +307,7 @@ class SlotRecipe(Recipe):
             return self.call(copy_beside, operand, operand)
         return self.call(value.type.python_class, operand)
 
-    def _take_contents(self, buffer: Value) -> str:
+    def take_contents(self, buffer: Value) -> str:
         return self._take(buffer)
 
 

@@ -340,7 +340,11 @@ class _Printer:
         parameters, lines, state = ["const pj_runtime *rt"], [], dict[str, str]()
         if kernel.is_recursive:
             parameters.append("pj_recursion *recursion")
-            lines.append(f"PJ_DESCEND({max(estimate(work(kernel.body, open_trips=0)), 1)});")
+            each = max(estimate(work(kernel.body, open_trips=0)), 1)
+            lines.append(f"PJ_DESCEND({UNDISTURBED.name}, {each});")
+            lines += [] if kernel.pauses else [f"if (!{UNDISTURBED.name}) return PJ_RAISED;"]
+        elif kernel.pauses:
+            lines.append(f"_Bool {UNDISTURBED.name} = 1;")
         for buffer in kernel.inputs:
             state |= (own := self._changing_state(buffer, self._c.name(buffer)))
             plain = f"{c_type(buffer.dtype)} *restrict {self._c.name(buffer)}"

@@ -31,6 +31,7 @@ host = Primitive(
     "host", lambda *_, types, **__: types, _call, cost=100, effect=Effect.HOST, is_call=True
 )
 # It offers the frames at the start of an iteration, so that Ctrl-C can reach the user's handlers.
+# At the start of a function it offers only the changes that wait for the graph's end.
 pause = Primitive("pause", lambda *_, slot: (), _call, effect=Effect.EXIT)
 # It tells whether the outside is still as the guards found it. Native code asks only now and then.
 look = Primitive("look", lambda slot: Type(BOOL, (), Kind.SCALAR), _look, effect=Effect.EXIT)
