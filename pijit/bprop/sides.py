@@ -81,6 +81,16 @@ def _above(x: Value, y: Value | None = None) -> Side:
     return Side(frozenset(ends), 1 if hash(ends[0]) < hash(ends[1]) else -1)
 
 
+def _of_the_whole(side: Side) -> Side:
+    """Return the same side of `x`, if this is a side of a piece of it such as `x[i]`."""
+    whole = piece = next(iter(side.between))
+    if len(side.between) > 1 or not isinstance(whole, Value):
+        return side
+    while (node := current().producers.get(whole)) and node.primitive in MOVES:
+        whole = node.inputs[0]
+    return side if whole is piece else _above(whole).times(side.sign)
+
+
 def _operands_if(x: Value, primitive: Primitive) -> Sequence[Value]:
     node = current().producers.get(x)
     return node.inputs if node and node.primitive is primitive else ()
@@ -143,8 +153,11 @@ class Meetings:
     ) -> None:
         every = [*all_nodes([*nodes, *(n for each in functions.values() for n in each.nodes)])]
         signs = (_above(n.inputs[-1]) for n in every if n.primitive in (el.sign, el.copysign))
-        told = {side.between for side in (*signs, *filter(None, map(_selected_by, every)))}
-        kinks = kinks_among(Surroundings(every, active)) if told else {}
+        selections = [*signs, *filter(None, map(_selected_by, every))]
+        kinks = kinks_among(Surroundings(every, active)) if selections else {}
+        self._named = {side.between for side in (*selections, *kinks.values())}
+        kinks = {node: self._widened(side) for node, side in kinks.items()}
+        told = {self._widened(side).between for side in selections}
         self.kinks = {node: side for node, side in kinks.items() if side.between in told}
         self._active, self._functions = active, functions
         self._owners = buffer_owners(every if self.kinks else ())
@@ -161,6 +174,11 @@ class Meetings:
         self.joints: set[Node] = set()  # where those first meetings are
         self.odd: dict[Node, dict[str, int]] = {}  # each with the attributes of its odd form
         self._follow(nodes if self.kinks else ())
+
+    def _widened(self, side: Side) -> Side:
+        """Count a piece of an array as that array, if the whole has a kink or a selection too."""
+        whole = _of_the_whole(side)
+        return whole if whole.between in self._named else side
 
     def side_for(self, kink: Node) -> dict[str, object]:
         """Return the attributes of the kink's one-sided form, or none if it stays as it is.
@@ -246,6 +264,7 @@ class Meetings:
             kinked.add(node)
             unmet.add(node)
         elif not node.is_backward and (side := _selected_by(node)):
+            side = self._widened(side)
             selected.update([side] if side.between in self._quantities else ())
         if kinked and node.primitive in ODD and not node.is_backward:
             unmet -= self._made_odd_by(node)
@@ -282,7 +301,7 @@ class Meetings:
                 if not steps or steps[0].is_backward:
                     continue
                 signed = steps[0].inputs[-1]
-            side = _above(signed)
+            side = self._widened(_above(signed))
             kinks = {k for k in self._kinked[size] if self.kinks[k].between == side.between}
             way = self._way_back(size, kinks)
             if not kinks or self._is_shifted(

@@ -306,7 +306,16 @@ def by_pieces(x):
     return result
 
 
+def by_elements(x):
+    result = np.zeros(4)
+    for _ in range(5):
+        for i in range(len(x)):
+            result[i] = math.tanh(abs(x[i]))
+    return result
+
+
 SIZES = {
+    "elements": by_elements,
     "loop": series,
     "recursion": lambda x: nested_sines(x, 40),
     "writes": by_pieces,
@@ -332,6 +341,16 @@ def test_a_kink_meets_its_selection_beyond_elementwise_steps(name):
     assert_close(gradient(WEIGHTS), fine_differences(by_copysign, WEIGHTS), 1e-6)
     with pytest.raises(pijit.GradientError, match="copysign"):
         gradient(ORIGIN)
+
+
+def test_a_selection_of_each_element_meets_the_kink_of_the_whole():
+    def function(x):
+        size, total = np.tanh(abs(x)), 0.0
+        for i in range(len(x)):
+            total += size[i] if x[i] > 0 else -size[i]
+        return total
+
+    assert_close(pijit.grad(function, backend="numpy")(np.zeros(6)), np.ones(6))
 
 
 def test_an_earlier_kink_and_a_bias_do_not_hide_a_later_joint():
