@@ -153,7 +153,7 @@ def _place(request: _Request) -> None:
 
 
 def _orders_for(request: _Request) -> list[Order]:
-    """Return the request's order, behind one for the runtime library if that is still needed."""
+    """Return the orders that a request needs: its own, after the runtime library's if unbuilt."""
     order = request.order
     is_useless = tuple(order.terms.compiler) in _useless_compilers
     if is_useless and request.needs_runtime:

@@ -179,7 +179,7 @@ def span(access: Access, loop: Loop) -> Span | None:
 
 
 def _given_that_they_run(group: list[Access], loop: Loop) -> tuple[list[Access], Loop]:
-    """Restate the accesses and the loop with n > 0, as holds in a loop of `max(n, 0)` trips."""
+    """Return the accesses and the loop, simplified by assuming that trip counts are positive."""
 
     def counts(access: Access) -> set[Symbol | None]:
         extents = (loop.extent, *(extent for _, extent in access.inner))

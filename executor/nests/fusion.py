@@ -27,7 +27,7 @@ NEAREST_CANDIDATES = 40
 
 
 class _Group:
-    """A group is a statement, maybe of merged loops, with the groups that it must follow."""
+    """A group is a statement that loops may be fused into, with the groups that it depends on."""
 
     def __init__(self, statement: Statement, rank: int) -> None:
         self.statement, self.rank = statement, rank

@@ -220,7 +220,7 @@ class Lowering:
 
     @contextmanager
     def aside(self, body: list[Statement]) -> Iterator[None]:
-        """Emit into a body that seldom runs, and then forget what was stored there."""
+        """Emit the block's statements into a rarely run `body`, whose stores are not reused."""
         outer = self.body, self._formulas
         self.body, self._formulas = body, dict(self._formulas)
         yield
@@ -281,7 +281,7 @@ class Lowering:
         self.body.append(Swap((kept, other)))
 
     def before_writing(self, buffer: Buffer) -> None:
-        """Store each value that is still needed and would otherwise read the new contents."""
+        """Store each still needed formula that reads `buffer`, before the buffer is changed."""
         self._uses_left = +self._uses_left
         for value in self._uses_left:
             if value in self._formulas:

@@ -34,7 +34,7 @@ LIGHTEST = el.INLINED  # the cost of what is worth taking out
 
 
 def distributed(loop: Loop) -> Repeat | None:
-    """Split a loop in blocks into its recurrence and the rest, or return None if all recurs."""
+    """Split a loop into its recurrence and the work that can run as vectors, or return None."""
     if any(isinstance(part, Element) and part.indirect for part in expressions(loop.body)):
         return None
     parted = _Parts(loop, of_kind(Store, loop.body))
@@ -116,7 +116,7 @@ def _step_of_a_sum(store: Store) -> Apply | None:
 
 
 def _unawaited(loop: Loop, stores: list[Store]) -> list[Store]:
-    """Return the stores that no later trip waits for, if they are worth a loop of their own."""
+    """Return the loop's stores that no later trip needs, if they are worth a loop of their own."""
     touched, dependent = accesses(loop.body), carried(loop)
     targets = [store.target.buffer for store in stores]
 

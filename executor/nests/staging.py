@@ -122,7 +122,7 @@ def _grouped(stores: list[Statement]) -> list[list[Statement]]:
 def _widened(
     loop: Loop, stages: list[list[Statement]], wide: DType, registers: set[Buffer]
 ) -> list[Statement]:
-    """Return a first stage that loads the narrow elements, and make the others read it."""
+    """Return a stage that converts small elements to dtype `wide`, and make the others use it."""
     unchanged = accesses(loop.body).keys() - written_in(loop.body) - registers
     narrow, first = {b for b in unchanged if b.dtype.itemsize <= 2}, list[Statement]()
     loaded: dict[tuple[Buffer, Dim], Element] = {}

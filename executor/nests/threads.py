@@ -81,7 +81,7 @@ def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
 
 
 def _spread_over_cores(body: list[Statement]) -> set[Buffer]:
-    """Return the written buffers of which the large loops leave a part in each core's cache."""
+    """Return the written buffers that large parallel loops leave spread over the cores' caches."""
     large = [each for each in of_kind(Loop, body) if estimate(work([each])) >= 2 * CHUNK_WORK]
     shared = (each for each in large if all(carried(each).values()))
     swept = {buffer for each in shared for buffer in accesses([each]) if _sweeps(each, buffer)}

@@ -47,7 +47,7 @@ def _may_not_fit(node: Node) -> bool:
 
 
 def only_if_entered(loop: Node, nodes: list[Node], bounds: Bounds) -> list[Node]:
-    """Return the nodes, which include the loop, in a branch that a loop of no trips skips."""
+    """Wrap a loop and the work hoisted from it in a branch that skips both if it has no trips."""
     limit, trips = loop.inputs[0], size_of(loop.inputs[0])
     is_entered = limit.literal > 0 if limit.literal is not None else False
     is_entered |= trips is not None and bounds.is_never_negative(trips - 1)

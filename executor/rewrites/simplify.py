@@ -277,7 +277,7 @@ def _first_and_later(body: Graph, starts: Sequence[Value]) -> tuple[Evaluator, E
 
 
 def _first_trip_shortcuts(body: Graph, starts: Sequence[Value]) -> set[Node]:
-    """Return the branches that only spare the first trip some arithmetic."""
+    """Return a loop's branches that only skip some float arithmetic in the first trip."""
     branches = [node for node in body.nodes if node.regions and not repeats(node)]
     branches = [node for node in branches if not all(side.nodes for side in node.regions)]
     if not branches or not _tags(starts):

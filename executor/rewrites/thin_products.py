@@ -16,7 +16,7 @@ LONGEST_ROW_TO_TURN = 100
 
 
 class Batcher:
-    """This batches one loop's products, into the graph being built or `after` the loop."""
+    """This merges a loop's small matrix products into large ones before or `after` the loop."""
 
     def __init__(self, loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> None:
         (self._body,), self._loop, self._owners = loop.regions, loop, owners
@@ -69,7 +69,7 @@ class Batcher:
         return True
 
     def _for_all_trips(self, value: Value, trips: Dim) -> Value | None:
-        """Stack the value's versions in all trips, if it is a row of an array outside the loop."""
+        """Return what `value` is in all trips, stacked, if it is a row of an outer array."""
         node = self._producers.get(value)
         while node and node.primitive is move.reshape:
             node = self._producers.get(node.inputs[0])

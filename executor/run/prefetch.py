@@ -89,7 +89,7 @@ def _with_copies(holder: T, names: Iterable[str], copied: Callable[[object], obj
 
 
 def _send_on_the_host(batch: T) -> Callable[[], T]:
-    """Copy a batch into the pool. Each array owns its block, and gives it back when it dies."""
+    """Copy a batch into pijit's memory pool, and return a function that gives the copy."""
     runtime = loader.runtime()
     with runtime.pooling() if runtime else contextlib.nullcontext():
         twin = _own_copy(batch)

@@ -240,7 +240,7 @@ class Program:
         awaited: Layouts | None,
         *inputs: Any,
     ) -> Results | None:
-        """Run on NumPy, watching for native code to move to, and note where Ctrl-C interrupts."""
+        """Run the graph on NumPy, polling for native code and saving the frames at a Ctrl-C."""
         latest: list[tuple[int, tuple[Any, ...]]] = []
         began = time.monotonic()
         stopwatch = observer if isinstance(observer, Stopwatch) else None

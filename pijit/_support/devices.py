@@ -45,7 +45,7 @@ def to_host(thing: Any) -> Any:
 
 
 def copy_beside(like: object, data: object, dtype: DTypeLike | None = None) -> Any:
-    """Return a new array in C order, on the host or on the device as `like` is."""
+    """Copy `data` to a new C-ordered array, on the GPU if `like` is there and else on the host."""
     module = module_of(like)
     return module.array(to_host(data) if module is np else data, dtype, order="C")
 

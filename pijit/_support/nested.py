@@ -186,7 +186,7 @@ class Outline:
         return self.replacing({x: function(x.thing) for x in self.ends() if is_chosen(x.thing)})
 
     def holds(self, parts: Parts | None, new: Mapping[Outline, object]) -> bool:
-        """Return whether these are the very parts that `replacing(new)` has in this container."""
+        """Return whether a container's `parts` are still those that `replacing(new)` gave it."""
         expected = {key: new.get(part, part.given) for key, part in (self.parts or {}).items()}
         found = parts or {}
         return [*found] == [*expected] and all(found[key] is expected[key] for key in found)

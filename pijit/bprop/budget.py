@@ -78,7 +78,7 @@ def _guess(dim: Dim) -> int:
 
 
 def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
-    """Return the bytes of the values that the nodes make in one run, or only push on the tape."""
+    """Return the bytes that one run of the nodes computes or, with `only_pushed`, tapes."""
     total: Dim = 0
     for node in nodes:
         values = node.inputs[1:] * (node.primitive is control.push) if only_pushed else node.outputs

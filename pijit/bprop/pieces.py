@@ -95,7 +95,7 @@ class Piece:
         cotangents: Mapping[Value, Value],
         stand_ins: Copies | None = None,
     ) -> list[Value | None]:
-        """Emit the cotangents that the root's first results would have if they were `point`.
+        """Emit the cotangents of the `root` node's results, pulled back with those at `point`.
 
         The `stand_ins` replace values that the piece takes from outside.
         """
@@ -139,7 +139,7 @@ class Watcher:
 
     @contextmanager
     def reversing(self, node: Node) -> Iterator[None]:
-        """Note what the block, which reverses the node, adds to the adjoints of pieces' values."""
+        """Tell the pieces what the block, which pulls back `node`, adds to their adjoints."""
         used = dict.fromkeys(node.uses()) if self._pieces else {}
         told = {v: [p for p in self._pieces.get(v, ()) if node not in p.members] for v in used}
         before = {value: self._adjoints.take(value) for value, pieces in told.items() if pieces}

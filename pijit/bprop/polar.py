@@ -48,7 +48,7 @@ def polar_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator
 
 
 class PolarPiece(Piece):
-    """This piece ends in the products of a function of the radius and one of the angle."""
+    """This piece runs from a radius and an angle to the products of functions of the two."""
 
     def __init__(
         self, radius: Node, angle: Node, nodes: list[Node], backpropagate: Backpropagate

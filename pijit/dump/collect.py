@@ -169,7 +169,7 @@ def _history(tensor: Tensor, chosen: _Filter) -> records.History:
 
 
 def _function_nodes(root: Slot) -> GraphRecord:
-    """Return the nodes behind a slot as a graph, numbered as in `print(tensor.grad_fn)`."""
+    """Return a record of the FunctionNodes behind `root`, numbered as `grad_fn` prints them."""
     counts = count_dependencies([root])
     nodes = {
         node: NodeRecord(

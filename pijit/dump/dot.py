@@ -78,7 +78,7 @@ class _Writer:
         return list(self._region(graph, is_backward, owner=None))
 
     def _region(self, graph: GraphRecord, is_backward: bool, owner: str | None) -> Iterator[str]:
-        """Yield the boxes of a graph. A region's results flow to the node that owns it."""
+        """Yield the DOT lines of a graph, with its results joined to the node `owner`, if any."""
         for value in graph["inputs"]:
             self._makers[value["name"]] = name = f"n{next(self._numbers)}"
             yield self._box(VALUE, _short(value["name"]), value["type"], name=name)

@@ -34,7 +34,7 @@ def nodes_of_a_trip(body: Graph) -> Iterator[Node]:
 
 
 def python_calls(graph: Graph) -> list[Node]:
-    """Return the nodes for which native code may call Python, in the order that numbers them."""
+    """Return the nodes for which native code may call Python. Their index here identifies them."""
     return [node for node in every_node(graph) if node.calls_python]
 
 

@@ -84,7 +84,7 @@ class Builder:
 
     @contextmanager
     def back_in(self, graph: Graph) -> Iterator[None]:
-        """Emit the block's nodes into an outer graph, ahead of the region that is open in it."""
+        """Emit the block's nodes into an enclosing `graph`, before the region now open in it."""
         inner = self.open_graphs, self.known, self._limits
         depth = self.open_graphs.index(graph) + 1
         self.open_graphs, self._limits = self.open_graphs[:depth], {}

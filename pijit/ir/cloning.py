@@ -12,7 +12,7 @@ Adapter = Callable[[Node, Copies], Node | None]  # gives what to copy in a node'
 
 
 def copied(region: Graph, copies: Copies, adapt: Adapter = lambda node, _: node) -> Graph:
-    """Return a copy of a region, with what `copies` has in place of outer values and inputs.
+    """Return a copy of a region, with its inputs and outer values replaced as `copies` says.
 
     `copies` gains the other values of the region.
     """

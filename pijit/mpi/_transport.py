@@ -35,7 +35,7 @@ def require_fit_thread() -> None:
 
 
 def _carries(send: Callable[..., Array]) -> Callable[..., Array]:
-    """Register `send`, which takes a channel and an array in C order, for its primitive."""
+    """Register `send` as the function that sends the messages of the collective of its name."""
 
     def transport(x: ArrayLike, comm: int, *numbers: int, ranks: int, **layout: object) -> object:
         require_fit_thread()
@@ -110,7 +110,7 @@ class _Partition(NamedTuple):
 
 
 def _copy_held(mesh: Mesh, tensor_map: TensorMap, rank: int) -> int:
-    """Return which copy of the array the rank has a block of: its place on the unused axes."""
+    """Return which replica of a split array the rank holds a block of."""
     number = 0
     for axis, place in enumerate(coordinates(mesh, rank)):
         number = number if axis in tensor_map else number * mesh[axis] + place

@@ -32,7 +32,7 @@ class Lesson:
         self._visits.clear()
 
     def of_inner_loop(self, header: Block, callers: list[FrameState]) -> Lesson:
-        """Return the lesson for this visit of a loop, which may recur with other types."""
+        """Return the lesson for this visit of an inner loop; each visit has its own."""
         place = header, *((frame.block, frame.unit) for frame in callers)
         self._visits[place] += 1
         return self._inner[place, self._visits[place]]

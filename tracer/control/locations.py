@@ -1,4 +1,4 @@
-"""These keys of a state say where a frame is, and what lies on its stack there."""
+"""Defines the keys by which a state (a dict of variables) holds a frame's position and stack."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from pijit.tracer.control.merging import State
 
 
 class At(NamedTuple):
-    """This is the key of a flag that says whether the frame is at this block."""
+    """This is the key, in a frame's state, of a flag that is true if the frame is at `block`."""
 
     block: Block
 

@@ -57,14 +57,14 @@ def _is_same(a: Thing, b: Thing) -> bool:
 
 @dataclass(eq=False)
 class _Kept:
-    """The variable holds one object that exists outside the region."""
+    """This option of a form is one object that already existed before the region."""
 
     thing: Thing
 
 
 @dataclass(eq=False)
 class _Items:
-    """The variable holds a sequence, dict or instance that is made in the region."""
+    """This option of a form is a sequence, dict or instance that the region makes."""
 
     outline: tuple[Any, ...]  # its class, and then its keys or positions
     forms: list[Form]
@@ -72,7 +72,7 @@ class _Items:
 
 @dataclass(eq=False)
 class _Listed:
-    """The variable holds a list of numbers that is made in the region and lives in a buffer."""
+    """This option of a form is a list of numbers that the region makes, kept in a buffer."""
 
     item: Type
     carrier: Carrier

@@ -148,7 +148,7 @@ class Walker:
         return state | flags if outcome.if_true is not outcome.if_false else state
 
     def _advance(self, state: State, limit: int) -> State:
-        """Go on until every path has reached a block of at least this rank."""
+        """Trace on from `state` until every path reaches block number `limit` or a later one."""
         ranks = self._flow.ranks
         while min(ranks[block] for block in targets_of(state)) < limit:
             if len(targets := targets_of(state)) > 1:
@@ -324,7 +324,7 @@ class Walker:
     def _after_the_items(
         self, state: State, header: Block, depth: int, exits: list[Block]
     ) -> State:
-        """Move on the paths that are still at a loop's header, as its iterator has run out."""
+        """Return the state after a loop, sending to its exit the paths whose iterator ran out."""
         tracer, done = self._tracer, header.instructions[0].argument
         for above in (depth, depth + 1):
             state.pop(OnStack(header, above), None)

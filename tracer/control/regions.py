@@ -66,9 +66,10 @@ def fork(
     reconcile: Callable[[list[State]], None] = lambda states: None,
     is_whole_frame: bool = False,
 ) -> State:
-    """Trace both sides, and merge the states that they end in after `reconcile` has seen them.
+    """Trace both sides of a run-time condition into a branch, and return their merged state.
 
-    If it `is_whole_frame`, the innermost frame holds nothing afterwards but what those states do.
+    `reconcile` sees the sides' states first. With `is_whole_frame`, the innermost frame holds
+    nothing afterwards but what those states do.
     """
     position, merger = tracer.builder.position, Merger(tracer)
     regions = Graph("then"), Graph("else")
@@ -100,7 +101,7 @@ def fork(
 
 
 def entries_before(tracer: Tracer, *states: State) -> State:
-    """Return the entries that regions have assigned, with what they hold outside those regions."""
+    """Map the dict entries that these states assign to their values before the regions."""
     entries = (key for state in states for key in state if isinstance(key, Entry))
     return {entry: tracer.transaction.at(entry) for entry in entries}
 

@@ -78,7 +78,7 @@ class Flags:
         self._trips[self._trace.open_loops[-1]].may_end_early = may_end_early
 
     def look_if_needed(self) -> None:
-        """Emit a look at the start of a trip, if this loop or one that begins with it needs one."""
+        """Emit a look at the start of a trip, if another thread may be what ends the loop."""
         *outer, header = self._trace.open_loops
         self._trips[header].has_begun = True
         loops = [header, *(each for each in outer if not self._trips[each].has_begun)]
@@ -106,7 +106,7 @@ class Flags:
     def note_branch(
         self, frame: FrameState, truth: bool | Array, sides: tuple[Block, Block]
     ) -> None:
-        """Consider a test within a loop. Its `sides` are where it leads if true and if false."""
+        """Note whether a test could leave the loop for a reason outside the trace."""
         header = self._trace.open_loops[-1]
         trip, untaken = self._trips[header], [sides[truth]] if isinstance(truth, bool) else sides
         raising = [side for side in untaken if only_raises(side)]

@@ -47,7 +47,7 @@ class Outcome:
 
 
 class Act(enum.Enum):
-    """This says what a redo must do about a host call that the graph has already made."""
+    """This says whether a host call prints, draws random numbers, or needs no care in a redo."""
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it

@@ -65,7 +65,7 @@ def _masked(write: Node, unchanged: Mapping[Value, Value]) -> Node:
 
 
 def _mirror(node: Node, mirrors: dict[Value, Value]) -> None:
-    """Repeat a view of a private copy, or a write to it, on the mask of its written elements."""
+    """Repeat a node's view or write on the boolean buffer that marks the written elements."""
     marks = mirrors[node.inputs[0]]
     if node.primitive.is_view:
         mirrors[node.output] = buffers.viewed_like(node, marks)

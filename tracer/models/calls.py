@@ -178,7 +178,7 @@ def _call_container_method(tracer: Tracer, method: Target, args: Args, kwargs: K
 
 
 def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
-    """Return the parts of a call that decide its outcome. The rest is only passed on."""
+    """Return the parts of a call that its model looks into, rather than only passes on."""
     if isinstance(target, Function | Method):
         return ()
     if is_atom(target) or isinstance(target, _DESCRIPTORS):

@@ -105,7 +105,7 @@ def _by_dimensions(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -
 def _of_vectors(
     names: list[str], dtype: type, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
 ) -> Thing:
-    """Emit a draw of vectors, each as long as the parameter that is named last."""
+    """Emit a random draw of vectors, whose length is that of the last argument in `names`."""
     *names, vector = names
     given = _bound([*names, "size"], args[1:], kwargs)
     if any(name not in given for name in names):

@@ -190,7 +190,7 @@ class TracedSweep:
         return outline.replacing(copies)
 
     def _values_to_unbox(self, are_of_weights: bool) -> set[Value]:
-        """Return the values that follow from Tensors, but that no outer gradient needs."""
+        """Return the values computed from Tensors that may be returned as plain arrays."""
         tracer, reader, root = self._tracer, self._tracer.reader, self._tracer.builder.root
         is_nested, guards = reader.tensors.is_nested, reader.guards
         test = f"{guards.namespace.name(is_nested)}() is {is_nested()}"

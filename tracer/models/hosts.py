@@ -146,7 +146,7 @@ def giving(kind: type, act: Act = Act.NOTHING) -> Model:
 
 
 class Ticker:
-    """A ticker moves a progress bar on as its loop goes. The graph finds the items by itself."""
+    """A ticker advances a progress bar by one step in each trip of a compiled loop."""
 
     def __init__(self, bar: Any) -> None:
         self._items, self._left = iter(bar), len(bar.iterable)

@@ -35,7 +35,7 @@ class Failure(NamedTuple):
 
 
 class Aliased(Unsupported):
-    """An array that comes out of a region may also have another name, and here that matters."""
+    """An array is used in a way that is wrong if a branch or a loop gave it a second name."""
 
     def __init__(self, reason: str) -> None:
         super().__init__("merge", reason)

@@ -154,7 +154,7 @@ class Identities:
             self._guard_tables()
 
     def _guard_tables(self) -> None:
-        """Guard that no changed dict also holds globals or attributes, which a trace would miss."""
+        """Guard that no changed dict is also a module's globals or an object's `__dict__`."""
         guards, tables = self._guards, self._tables
         changed = [tables[key] for key in tables if key in self._changed_tables]
         others = [tables[key] for key in tables if key not in self._changed_tables]

@@ -199,7 +199,7 @@ class Memory:
         return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
 
     def _claim(self, owner: Array) -> None:
-        """Before a write, make sure that no other name may stand for the same memory."""
+        """Raise `Aliased` if another name may stand for the memory that is about to be written."""
         others = owner.aliases + owner.bases
         graphs = self._builder.open_graphs
         # The next iteration of a loop may reach an outer array that this one no longer names.

@@ -41,7 +41,7 @@ def is_contiguous(target: Target, operands: Iterable[object], result: Value) -> 
 
 
 def one_of(layouts: list[Layout], tag: Value | None) -> Choice:
-    """Return a choice of the layout that `tag` numbers. With no tag, it is unknown which."""
+    """Return a run-time choice among `layouts`, indexed by `tag`, or unknown if that is None."""
     return _choice((tag,), {(number,): layout for number, layout in enumerate(layouts)})
 
 

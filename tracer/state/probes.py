@@ -66,7 +66,7 @@ def _within(layout: Layout, shape: tuple[Dim, ...]) -> Layout:
 
 
 def _with_whole_slices(key: Any) -> tuple[Any, ...]:
-    """Return the key with `:` for slices and 0 for integers, which keeps the order."""
+    """Return a subscript with `:` for each slice and 0 for each integer."""
     items = key if isinstance(key, tuple) else (key,)
     return tuple(
         slice(None) if isinstance(item, slice) else 0 if isinstance(item, int | Size) else item

@@ -65,7 +65,7 @@ class Trace:
         self._callers: list[Position | None] = []
 
     def held(self) -> list[Thing]:
-        """Return the values from which the code can still reach others."""
+        """Return all the things in the traced frames' variables and stacks."""
         return [x for frame in self.frames for x in (*frame.variables.values(), *frame.stack)]
 
     def enter(self, frame: FrameState) -> None:

@@ -130,7 +130,7 @@ class DriverPrinter:
         return not is_given and (buffer not in self._on_host or buffer.role is Role.STACK)
 
     def _stays_inside(self, buffer: Buffer, step: Step) -> bool:
-        """Return whether a buffer that only this step uses can be private to the step."""
+        """Return whether a buffer that only these statements use can be local to them."""
         placement, (first, *_) = self._placement, step
         if placement.is_serial(first):
             # CUDA sets a kernel's local memory aside for as many threads as the device can hold.
@@ -211,7 +211,7 @@ class DriverPrinter:
         yield from [f"{self._name(repeat.trips.buffer)} = int64({index})"] if repeat.trips else []
 
     def _launch(self, step: Step, private: list[Buffer], known: set[Symbol]) -> Iterator[str]:
-        """Print a step as a kernel, and yield the driver's lines that launch it."""
+        """Print the statements of `step` as a kernel, and yield the driver lines that launch it."""
         touched, place = accesses(step), self._place(step)  # before mapping rewrites the step
         buffers = {b: is_written(touched[b]) for b in shared_buffers(step) if b not in private}
         binds = {each.symbol for each in of_kind(Bind, statements(step))}

@@ -195,7 +195,7 @@ class Run:
                 result[...] = self._cupy.asarray(found)
 
     def watch_checks(self) -> int:
-        """Return the address of a flag that a failed check sets. Later kernels then do nothing."""
+        """Allocate a flag that a kernel's failed check sets, and return its device address."""
         self._failed = self.take(4)
         self._blocks[self._failed].memset_async(0, 4, self._cupy.cuda.get_current_stream())
         return self._failed

@@ -182,7 +182,7 @@ def _gathered(body: list[Statement], buffers: set[Buffer], varying: set[Symbol])
 
 
 def _gather_by_block(launch: Launch, body: list[Statement], shared: set[Buffer]) -> None:
-    """Gather the shared totals over a whole block, which then adds each of them once.
+    """Make each CUDA block gather the `shared` totals, and then add them atomically once.
 
     An element of an array is left out if a check, a branch or one of the user's loops may be what
     keeps a bad index from being used.

@@ -111,7 +111,7 @@ class Placement:
         return {each.index for each in controls if isinstance(each, Repeat)}.union(*inner)
 
     def _classify(self, body: list[Statement], shared: set[Buffer]) -> bool:
-        """Place each statement, and return whether one thread should do the whole body."""
+        """Note which statements need only one GPU thread, and return whether all of them do."""
         is_serial = True
         for each in body:
             size = upper_bound(work([each]), self.largest) if isinstance(each, Loop) else 0

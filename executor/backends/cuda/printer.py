@@ -127,7 +127,7 @@ class KernelPrinter:
             yield from [f"pj_sync<{launch.team}>();"] * (launch.team > 1)
 
     def _once(self, statement: Statement) -> list[str]:
-        """Spell a statement for a team's first lane, or for all if each has its own target."""
+        """Return a statement's lines, for only a team's first lane unless its target is private."""
         is_copied = isinstance(statement, Store) and statement.target.buffer in self._launch.private
         lines = self._statement(statement)
         return lines if self._launch.team == 1 or is_copied else _only_if("lane == 0", lines)

@@ -84,7 +84,7 @@ def cut(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _cut(nest: Loop) -> list[Statement]:
-    """Split a fused nest into perfect nests, unless it is better run as one team a row."""
+    """Split a fused nest into simple nests, unless it runs better with a team for each row."""
     band = band_of(nest)
     runs = itertools.groupby(band[-1].body, lambda each: isinstance(each, Store) or each)
     parts = [list(run) for _, run in runs]
@@ -150,7 +150,7 @@ def with_parallel_scatters(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _scatter(nest: Statement) -> list[Statement]:
-    """Make a scatter parallel. Each index first bids for its element, so that the last wins."""
+    """Make a nest that writes at index arrays parallel, keeping the last write to an element."""
     band = band_of(nest)
     stores = of_kind(Store, band[-1].body if band else ())
     targets = {each.target.buffer for each in stores}

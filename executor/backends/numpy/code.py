@@ -96,7 +96,7 @@ class NumpyCode:
             return results
 
     def halt(self) -> Halt:
-        """Return the state of the run whose `poll` is being called."""
+        """Return the state of the run that has stopped at a loop head to call `poll`."""
         frame = _frame_of(self._function)
         held = dict(frame.f_locals)
         values = {value: held[name] for value, name in self._names.items() if name in held}

@@ -79,7 +79,7 @@ class Continuation:
     def _later_trips(
         self, loop: Node, skipped: int, goes_on: Value, starts: Sequence[Value]
     ) -> list[Value]:
-        """Emit a loop's trips from the present one, or from the next if one is `skipped`."""
+        """Emit the rest of a halted loop, from its present trip or, if `skipped`, the next."""
         (body,), index = loop.regions, loop.regions[0].inputs[0]
         first = self._new_size(lambda halt: int(halt.values[index]) + skipped)
         (limit,) = self._values(loop.inputs[:1], _Scope())

@@ -23,7 +23,7 @@ def _concatenate(lowering: Lowering, node: Node) -> Formula:
 
 
 def _updatable(lowering: Lowering, node: Node) -> Formula:
-    """Return the node's first operand in memory that the node may change."""
+    """Return a node's first operand in memory that may be overwritten, copied if need be."""
     total = node.inputs[0]
     lowering.updatable.add(node.output)
     if total in lowering.updatable and lowering.uses[total] == 1 and not lowering.is_used(total):

@@ -95,7 +95,7 @@ class _Study:
 
 
 def _digest(array: Value, start: Value, stop: Value) -> Value:
-    """Return a sum of a range of elements, with weights that begin with 1 and hardly cancel."""
+    """Emit a checksum of `array.flat[start:stop]`: a sum with uneven weights, the first being 1."""
     flat, places = move.reshape(array, shape=(array.type.size,)), move.iota(length=array.type.size)
     flat = el.real_part(flat * (1 + 2j)) if flat.type.is_complex else flat
     weighted = el.cast(flat, FLOAT) * el.cos(el.cast(places - start, FLOAT))
@@ -146,7 +146,7 @@ class Decision(NamedTuple):
     arguments: Sequence[Tensor] = ()  # of such a call
 
     def digests(self) -> list[object]:
-        """Return a number for each float operand, which varies with all of its elements."""
+        """Return a differentiable checksum of each float operand of this decision."""
         if self.step:
             floats = ((n, x) for n, x in enumerate(self.step.operands) if x.dtype.kind in "fc")
             return [self.step.digest(n, 0, x.size) for n, x in floats]

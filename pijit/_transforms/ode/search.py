@@ -60,7 +60,7 @@ class Search:
         return before, min(high + padding, self._prober.stop)
 
     def _around(self, low: float, high: float) -> tuple[float, float]:
-        """Widen an interval around a steep change of slope, unless that meets a second one."""
+        """Pad a time interval at each end, except where that would cross another jump."""
 
         def end(padded: float, own: float, other: float) -> float:
             near, far = (np.abs(self._slope(padded) - self._slope(t)).max() for t in (own, other))

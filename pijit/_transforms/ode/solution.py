@@ -30,16 +30,16 @@ TINY = 1e-150  # the least absolute tolerance, whose square is still a float
 
 
 class Wanted(NamedTuple):
-    """This says whether the initial state and the output times need gradients."""
+    """This says whether an ODE's initial state and its output times need gradients."""
 
     start: bool
     times: bool
 
 
 class Solution:
-    """This gives a problem's derivatives, and integrates it when the first is asked for.
+    """This gives an ODE problem's derivatives, and solves it again when the first is needed.
 
-    `check` is given the values that this finds, and raises if they are not the solver's.
+    `check` is given the values of that solve, and raises if they are not the user's solver's.
     """
 
     def __init__(self, problem: Problem, wanted: Wanted, check: Callable[[Floats], None]) -> None:

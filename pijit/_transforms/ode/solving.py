@@ -34,7 +34,7 @@ def vector(tree: object) -> Floats:
 
 
 class Solve:
-    """This watches one call of a solver, which must get `watched` and `args` as its function."""
+    """This observes one call of an ODE solver, which must be passed `watched` and `args`."""
 
     def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
         self._name, self._is_time_first = name, is_time_first

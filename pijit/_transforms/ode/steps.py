@@ -38,7 +38,7 @@ class Change(NamedTuple):
     new: float
 
     def term(self, operand: int, weight: float = 1.0) -> Term:
-        """Return the margin's term for the operand's element that broadcasts to the changed one."""
+        """Return a margin's term: `weight` times the operand's element behind this change."""
         shape = np.broadcast_shapes(*(each.shape for each in self.operands))
         own = self.operands[operand].shape
         index = np.unravel_index(self.element, shape)[len(shape) - len(own) :]

@@ -33,7 +33,7 @@ class System:
         self._find_slope, self._family = find_slope, family
 
     def renew(self) -> None:
-        """Look up the right-hand side. Call this first, and again after the user's code has run."""
+        """Fetch the right-hand side anew, as is needed at first and after the user's code ran."""
         slope = self._find_slope()
         kernels = [functools.partial(kernel, slope) for kernel in _kernels(self._family)]
         self._slope, self.slope_of_tensors, self._jacobians = kernels[:3]

@@ -93,7 +93,7 @@ def gradient(f: Operand, *spacings: Operand, axis: Axes = None, edge_order: Int 
 
 
 def _slopes(y: Value, axis: int, spacing: Operand, edge_order: int) -> Value:
-    """Return the slope of the parabola through each point and its neighbours, as NumPy does."""
+    """Return `np.gradient` of `y` along one axis, for an even step or for given coordinates."""
     dim, places = y.shape[axis], as_operand(spacing)
     require(dim, ">=", edge_order + 1, "too few points for a numerical gradient")
     if not places.shape:

@@ -42,7 +42,7 @@ class Term(NamedTuple):
         return dict(zip(self.labels, self.value.shape, strict=True))
 
     def grouped(self, *groups: Labels) -> Value:
-        """Merge each group of labels into one axis. An absent label counts as a length of 1."""
+        """Return the term's value with an axis for each group of labels, absent ones counting 1."""
         order = [self.labels.index(x) for group in groups for x in group if x in self.labels]
         shape = tuple(product(self.dims.get(label, 1) for label in group) for group in groups)
         return move.reshaped(move.transposed(self.value, order), shape)
@@ -73,7 +73,7 @@ def _diagonals(term: Term) -> Term:
 
 
 def _broadcast(terms: list[Term]) -> list[Term]:
-    """Give each label one length, and drop each axis that would have to stretch to it."""
+    """Return the terms with one length for each label, dropping axes that only broadcast."""
     dims = {
         label: common_shape(*((term.dims[label],) for term in terms if label in term.labels))[0]
         for label in dict.fromkeys(label for term in terms for label in term.labels)
@@ -170,7 +170,7 @@ def _as_text(arguments: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
 
 
 def _labels(subscripts: str, hidden: int) -> list[int]:
-    """Turn one operand's subscripts into labels, with `hidden` axes under its ellipsis."""
+    """Number the axes of one `einsum` operand by letter, and its `hidden` `...` axes below 0."""
     before, dots, after = (part.replace(" ", "") for part in subscripts.partition("..."))
     if not set(before + after) <= set(LETTERS):
         raise WouldRaise(f"invalid subscripts {subscripts!r}")

@@ -31,7 +31,7 @@ SUBSCRIPTED = (np.r_, np.c_, np.mgrid, np.ogrid)  # definitions take these as th
 
 
 def _grid(vectors: list[Value], is_sparse: bool) -> list[Value]:
-    """Lay each vector along an axis of its own, and unless `is_sparse` broadcast them."""
+    """Return the vectors as `np.meshgrid` does with "ij" indexing, broadcast unless `is_sparse`."""
     shape = tuple(vector.shape[0] for vector in vectors)
     lines = [on_axis(vector, axis, len(shape)) for axis, vector in enumerate(vectors)]
     return lines if is_sparse else [move.expanded(line, shape) for line in lines]

@@ -41,7 +41,7 @@ nudged = library("nudged", like_first, _nudged)
 
 
 def _largest(x: Array) -> Array:
-    """Return the largest magnitude in each row, with two axes of length 1 in the row's place."""
+    """Return the largest magnitude along the last axis, shaped to broadcast over matrices."""
     return np.asarray(abs(x).max(-1, initial=0))[..., None, None]
 
 
@@ -222,10 +222,10 @@ def _judge(
 
 
 def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
-    """Return masks of the pairs whose term in the gradient is always zero, or has a noisy slope.
+    """Mask the eigenvalue pairs whose gradient term is always zero, and those where it is noisy.
 
-    That slope divides by the square of the gap between the values, so wider gaps count as too
-    small.
+    The noise is in that term's slope, which divides by the square of the gap between the values, so
+    wider gaps count as too small than at first order.
     """
     actual, turned, reach = seen.actual, seen.turned, nearness(seen.precision, 2)
     is_near, is_alike = seen.is_near(2), seen.gaps <= reach * seen.either(seen.values)

@@ -140,7 +140,7 @@ def _pinv(a: Array, cutoff: Array, is_tall: bool) -> tuple[Array, Array]:
 
 
 def _tall_pinv_gradient(a: Value, p: Value, cotangent: Value) -> Value:
-    """Apply Golub and Pereyra's formula for a constant rank, without making a large square."""
+    """Return the gradient in a tall `a` of `p = pinv(a)`, by Golub and Pereyra's formula."""
     back, flipped = adjoint(p), adjoint(cotangent)
     left, right = chain(flipped, chain(p, back)), chain(back, chain(p, flipped))
     outside = left - chain(a, chain(p, left)) + right - chain(right, chain(p, a))

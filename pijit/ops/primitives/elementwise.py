@@ -212,7 +212,7 @@ def _less_one(exponent: Value) -> Value:
 
 
 def _pick(ufunc: np.ufunc, test: str, wins: Callable[[Value, Value], Value]) -> Primitive:
-    """Make a maximum or minimum, which is its first operand if the C `test` holds."""
+    """Make the primitive for a maximum or minimum, whose slope is shared equally at a tie."""
 
     def share(x: Value, y: Value, is_won: Value) -> Value:
         return where(is_won, 1, where(equal(x, y), constant(0.5, x), 0))

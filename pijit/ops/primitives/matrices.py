@@ -31,7 +31,7 @@ def as_column(x: Value) -> Value:
 
 
 def as_factor(x: Value) -> Value:
-    """Add two axes to one number for each matrix, so that it broadcasts over the stack."""
+    """Reshape one number for each matrix to `(..., 1, 1)`, so that it scales a stack of them."""
     return move.reshaped(x, (*x.shape, 1, 1))
 
 

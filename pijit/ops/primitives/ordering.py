@@ -26,7 +26,7 @@ def stable_order(x: Value, axis: int) -> Value:
 
 
 def _permutation_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
-    """Send the cotangent of each result back to the operand's element of the same rank."""
+    """Pull a cotangent back through a sort or a partition, to where each element came from."""
     x, axis = node.inputs[0], node.attributes["axis"]
     if node.primitive is partition:
         ends = indices_along(x.shape, axis, stable_order(node.output, axis))

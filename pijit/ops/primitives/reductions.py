@@ -61,7 +61,7 @@ def _prod_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 def _delayed(x: Value, axis: int, first: float) -> Value:
-    """Move `x` one place on along the axis, and put `first` in front."""
+    """Shift `x` by one position along the axis, dropping the last and putting `first` in front."""
     lead = smaller(1, x.shape[axis])
     front = filled(first, x.dtype, replaced(x.shape, axis, lead))
     return concatenate(front, along(x, axis, 0, x.shape[axis] - lead), axis=axis)
@@ -118,7 +118,7 @@ def _recurrence(gains: Array, drive: Array, axis: int) -> Array:
 
 
 def _running_extreme_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    """Share each result's cotangent among the elements up to there that equal it."""
+    """Pull a cotangent back through a running maximum or minimum, sharing it among ties."""
     (x,), out, axis = node.inputs, node.output, node.attributes["axis"]
     hit = el.equal(x, out)
     goes_on = el.cast(el.equal(out, _delayed(out, axis, 0)), x.dtype)

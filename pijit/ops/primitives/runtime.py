@@ -56,7 +56,7 @@ def ensure(holds: Value, otherwise: str) -> None:
 
 
 def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
-    """Leave unusual data to the library itself, which warns of them or has a rule of its own.
+    """Emit a side exit unless `is_usual`, leaving special cases to the real NumPy or SciPy call.
 
     The definition's formula still holds there, so a call on Tensors is retried without the check.
     """

@@ -50,7 +50,7 @@ class Spectrum(Protocol):
     def gradient(self, node: Node, slopes: Slopes, quotients: Sequence[Value]) -> Value: ...
 
     def columns(self, factors: Slopes, rank: Dim) -> list[Value]:
-        """Return those factors or cotangents that hold vectors, with a column for each value."""
+        """Return the arrays among `factors` that hold vectors, with one vector in each column."""
 
 
 def _weighted(left: Value, weights: Value, right: Value) -> Value:
@@ -65,7 +65,7 @@ def _with_diagonal(values: Value | None, elsewhere: Value) -> Value:
 
 
 def _skew(vectors: Value, cotangent: Value) -> Value:
-    """Return half the objective's slope as each pair of vectors turns in its plane."""
+    """Return the skew-Hermitian part of `vectors* @ cotangent`: the slope in their rotations."""
     overlap = chain(adjoint(vectors), cotangent)
     return 0.5 * (overlap - adjoint(overlap))
 

@@ -76,7 +76,7 @@ def _as_floats(*operands: Value) -> list[Value]:
 
 
 def _peak(x: Value, axis: Axes, **options: float) -> Value:
-    """Return the maximum, with no slope, as the shift that keeps exponentials in range."""
+    """Return the maximum along `axis` with no gradient, to subtract before exponentials."""
     return special.without_slope(max_(x, axis, keepdims=True, **options))
 
 
