@@ -4,17 +4,17 @@ A class, a function or a module is stored by its name, with a fingerprint of all
 have taken for granted about it. So a name that now leads to something else does not link.
 """
 
-import abc
 import enum
 import functools
 import hashlib
+import inspect
 import io
 import itertools
 import marshal
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,9 @@ _VALUES = (np.generic, np.dtype, range, slice, complex, enum.Enum, types.Ellipsi
 _BOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinMethodType)
 _HOMES = ("numpy", "scipy.special")  # of those that do not know their own
 _HEAP_TYPE = 1 << 9
+_KINDS_OF_CLASS = 1 << 5 | 1 << 6 | 1 << 20  # the flags for sequence, mapping and abstract
+_RUN_FOR_REAL = (enum.Enum, tuple)  # the tracer applies operators to these objects themselves
+_RUN_ON_DEFINITION = ("__init__", "__new__", "__new_member__", "__annotate_func__")
 
 
 class Unlinked(Exception):
@@ -162,10 +165,11 @@ def _found(module: str, path: str, fingerprint: bytes) -> object:
 def _fingerprint(thing: Any) -> bytes:
     facts: list[object] = [type(thing).__name__, getattr(thing, "__name__", None)]
     if isinstance(thing, type):
-        # A registration anywhere may change what is an instance of an abstract class.
-        facts += [abc.get_cache_token()] * isinstance(thing, abc.ABCMeta)
+        facts += [thing.__flags__ & _KINDS_OF_CLASS]
         for base in (*thing.__mro__, *type(thing).__mro__):
             members = vars(base).items() if base.__flags__ & _HEAP_TYPE else ()
+            if issubclass(thing, _RUN_FOR_REAL) or issubclass(base, type):
+                _refuse_special_methods(members)
             facts += [base.__module__, base.__qualname__]
             facts += [(name, _outline(each)) for name, each in members if name != "__slotnames__"]
     else:
@@ -176,13 +180,37 @@ def _fingerprint(thing: Any) -> bytes:
     return _digest(facts)
 
 
-def _outline(member: object) -> object:
+def _refuse_special_methods(members: Iterable[tuple[str, object]]) -> None:
+    """Refuse the user's special methods, which a trace runs without guarding what they read."""
+    for name, member in members:
+        is_special = name.endswith("_") and name not in _RUN_ON_DEFINITION
+        function = inspect.unwrap(member) if is_special and callable(member) else None
+        if inspect.isfunction(function) and library_of(function.__code__.co_filename) is None:
+            raise Unlinked(name)
+
+
+def _outline(member: Any) -> object:
     """Describe a class's member as far as it shapes the class. Guards test the rest of it."""
-    if type(member) is types.FunctionType:
-        return code_fingerprint(member.__code__)
-    if type(member) in (tuple, list, dict) and isinstance(member, tuple | list | dict):
+    kind = type(member)
+    if kind is staticmethod:
+        return kind.__name__, _outline(member.__func__)
+    if kind is types.FunctionType:  # a named tuple is made with the defaults of its `__new__`
+        return code_fingerprint(member.__code__), _value_text(member.__defaults__)
+    if kind in (tuple, list, dict):
         return [each for each in member if type(each) is str]  # the names of fields or slots
-    return member.name if isinstance(member, enum.Enum) else type(member).__name__
+    if issubclass(kind, enum.Enum):
+        return _value_text(member)
+    return kind.__name__, [hasattr(kind, name) for name in ("__get__", "__set__", "__delete__")]
+
+
+def _value_text(value: Any) -> object:
+    """Describe a constant in full, and anything else by its class."""
+    kind = type(value)
+    if issubclass(kind, enum.Enum):
+        return kind.__qualname__, value._name_, _value_text(value._value_)
+    if issubclass(kind, tuple) or kind is list:
+        return kind.__name__, [*map(_value_text, value)]
+    return _text_of(value) if is_atom(value) or kind is frozenset else kind.__name__
 
 
 @per_code

@@ -147,6 +147,97 @@ def test_a_break_is_remembered_until_its_cause_goes(start, cure):
     assert start(broken.replace(*cure)) and not pijit.stats(start.jitted).breaks
 
 
+DETAILS = """
+import abc, collections, collections.abc, dataclasses, enum, typing
+import numpy as np
+
+FACTOR = 2
+
+class Level(enum.IntEnum):
+    LOW = 1
+    HIGH = 2
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+    USUAL = 1
+
+class Unit(enum.Enum):
+    METRE = 1
+    def __bool__(self):
+        return FACTOR == 2
+
+class Options(typing.NamedTuple):
+    rate: float = 0.5
+    steps: int = 3
+
+class Vector(collections.namedtuple("Vector", "a b")):
+    def __add__(self, other):
+        return FACTOR
+
+class Shape(abc.ABC):
+    pass
+
+class Field:
+    def __get__(self, owner, kind):
+        return 1.0
+    _unused = lambda *_: None
+
+class Box:
+    size = Field()
+
+class Ball:
+    pass
+
+Shape.register(Box)
+collections.abc.Sized.register(Ball)
+box, ball, level, vector = Box(), Ball(), Level.HIGH, Vector(1, 2)
+
+def is_mapping(thing):
+    match thing:
+        case {}:
+            return True
+    return False
+
+def resized(x):
+    made = Box()
+    made.size = 3.0
+    return x * made.size
+
+def main(x):
+    return EXPRESSION
+"""
+
+
+@pytest.mark.parametrize(
+    ("expression", "old", "new"),
+    [
+        ("x * int(level)", "HIGH = 2", "HIGH = 3"),
+        ("x * (Access.USUAL | Access.READ).value", "USUAL = 1", "USUAL = 3"),
+        ("x * len(str(Access.READ | Access.WRITE))", "READ = 1", "READ = 4"),
+        ("x if Unit.METRE else -x", "FACTOR = 2", "FACTOR = 3"),
+        ("x * Options().rate", "= 0.5", "= 0.25"),
+        ("x * (vector + vector)", "FACTOR = 2", "FACTOR = 3"),
+        ("x * isinstance(box, Shape)", "register(Box)", "register(Ball)"),
+        ("x * issubclass(Box, Shape)", "register(Box)", "register(Ball)"),
+        ("x * is_mapping(ball)", "Sized.register", "Mapping.register"),
+        ("resized(x)", "_unused =", "__set__ ="),
+    ],
+)
+def test_an_edit_to_what_a_trace_folds_is_seen(start, expression, old, new):
+    source = DETAILS.replace("EXPRESSION", expression)
+    assert source.count(old) == 1
+    start(source)
+    start(source.replace(old, new))
+
+
+@pytest.mark.parametrize(("old", "new"), [("(1,) * 5001", "(1,) * 3"), ("{0.5}", "{1}")])
+def test_a_break_goes_with_the_container_that_caused_it(start, old, new):
+    source = "items = {}\ndef main(x):\n    return x * len(items)"
+    assert start(source.format(old)) and pijit.stats(start.jitted).breaks
+    assert start(source.format(new)) and not pijit.stats(start.jitted).breaks
+
+
 def test_other_types_get_their_own_trace(start):
     start()
     assert start(argument=X.astype(np.float32)) and start(argument=X[:4]) and not start()
