@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from pijit._runtime import entries, reports, tiers, traces
 from pijit._runtime.gates import Gate
 from pijit._support import settings, timeline
+from pijit._support.company import is_from_a_signal
 from pijit._support.errors import GraphBreakError
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import recorder
@@ -356,6 +357,8 @@ class Point:
             dispatcher.watch_loops(() if dispatcher.context.is_automatic else error.site)
             captured = None
         except Exception as error:  # noqa: BLE001 - reported by settle_fault
+            if is_from_a_signal(error):
+                raise
             dispatcher.fault = error, self
             return None
         if captured is None:  # raised only here, so as not to hold on to the trace
@@ -378,7 +381,8 @@ class Point:
         if (captured := stored.load()) is None:
             with rounding.exact(is_exact):
                 captured = capture(request, options.fullgraph)
-            stored.store(captured)
+            if not (options.fullgraph and captured.breaks):  # an error is not to be remembered
+                stored.store(captured)
         return captured
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:

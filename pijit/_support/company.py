@@ -2,9 +2,11 @@
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
 import contextlib
+import itertools
 import os
 import signal
 import threading
+import traceback
 import weakref
 from collections.abc import Iterable, Iterator
 
@@ -33,6 +35,16 @@ def is_alone() -> bool:
     """Return whether the program has neither another thread nor a signal handler of its own."""
     handlers = filter(callable, map(_signal.getsignal, _SIGNALS))
     return not has_other_threads() and all(each is signal.default_int_handler for each in handlers)
+
+
+def is_from_a_signal(error: BaseException) -> bool:
+    """Return whether a signal handler raised it. A handler is given the frame it interrupts."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in itertools.pairwise(frames):
+        groups = (x if type(x) is tuple else (x,) for x in frame.f_locals.values())
+        if any(each is interrupted for group in groups for each in group):
+            return True
+    return False
 
 
 @contextlib.contextmanager

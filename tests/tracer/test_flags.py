@@ -15,6 +15,7 @@ from oracle import BACKENDS, call_compiled, strictly
 from processes import run
 
 import pijit
+from pijit._runtime import dispatch
 
 FOREVER = 10**15
 STOP, LIMIT = False, FOREVER
@@ -117,6 +118,34 @@ def test_a_flag_that_a_callee_raises_on(backend):
         with pytest.raises(InterruptedError):
             jitted(0.3, control)
     assert pijit.stats(jitted).graphs
+
+
+@pytest.mark.parametrize("after_a_break", [False, True])
+def test_an_error_from_a_signal_handler_is_not_lost_in_a_trace(monkeypatch, after_a_break):
+    def expire(*_):
+        raise TimeoutError
+
+    def work(x):
+        try:
+            if after_a_break:
+                hash(1)
+            return np.sin(x) * len(x)
+        except TimeoutError:
+            return "late"
+
+    def interrupted(request, *options):
+        if after_a_break == (request.point is not None):
+            signal.raise_signal(signal.SIGUSR1)
+        return capture(request, *options)
+
+    capture, usual = dispatch.capture, signal.signal(signal.SIGUSR1, expire)
+    monkeypatch.setattr(dispatch, "capture", interrupted)
+    jitted = pijit.jit(work, backend="numpy")
+    try:
+        with contextlib.nullcontext() if after_a_break else pytest.raises(TimeoutError):
+            assert jitted(np.ones(3)) == "late"
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
 
 
 def test_a_signal_handler_sets_the_flag():

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from pijit._support.company import is_from_a_signal
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
 from pijit.ir.graph import Position
@@ -123,6 +124,8 @@ class Tracer(Trace, abc.ABC):
         except RecursionError:
             raise
         except (*_USERS_ERRORS, MemoryError, RuntimeError) as error:
+            if is_from_a_signal(error):
+                raise
             raise WouldRaise(f"{type(error).__name__}: {error}") from error
 
     def unpacked(self, iterable: Thing, most: int | None = None) -> list[Thing]:
