@@ -62,7 +62,7 @@ def past_the_end(xs, other):
 def outcome(function, arguments):
     try:
         result = function(*arguments)
-    except (IndexError, ValueError) as error:
+    except (IndexError, TypeError, ValueError) as error:
         return str(error)
     parts = result if type(result) is tuple else ()
     return result, arguments, [[part is each for each in arguments] for part in parts]
@@ -103,6 +103,39 @@ def test_such_a_list_stays_a_list(function):
     for case in cases:
         got, expected = (outcome(each, copy.deepcopy(case)) for each in (jitted, function))
         assert repr(got) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["xs * n", "n * xs[1:]", "xs == t", "xs > t", "xs / t", "abs(xs)", "pow(xs, t)", "a + xs"],
+)
+def test_an_operator_does_not_take_such_a_list_for_an_array(expression):
+    function = eval(f"lambda xs, n, t, a: {expression}")
+    jitted = pijit.jit(function, backend="numpy")
+    for n in (9, 10):
+        arguments = floats(n), n, 1.5, np.ones(n)
+        assert repr(outcome(jitted, arguments)) == repr(outcome(function, arguments))
+
+
+@pytest.mark.parametrize("length", [3, 150])
+def test_a_nan_is_found_by_its_identity(length):
+    def search(xs, other):
+        return xs[1] in other, (xs[0], xs[1]) == (other[0], other[1])
+
+    jitted, xs = pijit.jit(search, backend="numpy"), [1.0, math.nan, *floats(length)]
+    for case in (floats(length + 2),) * 2, (xs, xs[:]), (xs, [x + 0 for x in xs]):
+        assert jitted(*case) == search(*case)
+
+
+def test_a_long_list_is_not_copied_for_a_few_items():
+    def latest(xs):
+        return xs[-1] - xs[0] + len(xs)
+
+    jitted = pijit.jit(latest, backend="numpy")
+    for xs in floats(200), floats(6000), ["a", "b"] * 99 + floats(9):
+        xs[0] = 1.0
+        assert jitted(xs) == latest(xs)
+    assert pijit.stats(jitted).graphs == 1 and not pijit.stats(jitted).breaks
 
 
 def test_other_transforms_take_a_long_list():

@@ -15,7 +15,7 @@ from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.recipes import Recipe
-from pijit.tracer.state.outside import is_switch
+from pijit.tracer.state.kinds import is_switch
 from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source, Target, Thing
 

@@ -71,7 +71,7 @@ class Attempt:
         self._request, self._strategy = request, strategy
         self._builder = Builder(Graph(request.names.function))
         self.reader = Reader(
-            self._builder, request.history, request.tensors, strategy.spans, strategy.packs_lists
+            self._builder, request.history, request.tensors, strategy.spans, strategy.packing
         )
         self.tracer = PythonTracer(self.reader, strategy)
         self.failure: Failure | None = None

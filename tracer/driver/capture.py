@@ -128,7 +128,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         updated=attempt.updated,
         is_void=is_void,
         work=work,
-        packed_items=reader.packed_items,
+        packed_items=sum(length for _, length in reader.packed),
         raises=bool(failures) and failures[0].raises,
         premises=[each.reader.guards for each in failed if each is not attempt],
         is_portable=not any(each.tracer.has_seen_hashes for each in (attempt, *failed))
@@ -146,6 +146,7 @@ def _last_attempt(
     """
     failed: list[Attempt] = []
     uncured: Attempt | None = None
+    copying: Attempt | None = None  # it succeeded, but copies a long list for a few items
     while True:
         attempt = Attempt(request, strategy)
         try:
@@ -155,10 +156,15 @@ def _last_attempt(
         except OutOfTime as error:
             error.site = attempt.tracer.exits.site()
             raise
+        if attempt.failure is None and strategy.packing.spare_sampled(attempt.reader.packed):
+            copying = attempt
+            continue
         if attempt.failure is None:
             return attempt, failed
-        if attempt.reader.packed_items and not strategy.has_own_cure(attempt.failure):
-            strategy.packs_lists, strategy.cures, strategy.unrolled = False, set(), {}
+        if copying:
+            return copying, failed
+        if attempt.reader.packed and not strategy.has_own_cure(attempt.failure):
+            strategy.packing.is_allowed, strategy.cures, strategy.unrolled = False, set(), {}
             uncured = None
             continue
         if uncured is None or _has_got_past(uncured, attempt.failure):

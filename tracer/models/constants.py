@@ -11,14 +11,19 @@ from pijit.ops.numpy.registry import definition_of
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays
 from pijit.tracer.models.registry import register
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
 
 CLASSES = (str, bytes, int, float, complex, range, np.dtype)  # whose methods are all pure
+_OPERATORS = (abs, divmod, pow, round)  # their definitions would take a list for an array
 _MATH = (*vars(math).values(), *vars(cmath).values())
 
 
 def call_pure(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     """Make a call that has no effects, or emit its definition if an argument is not constant."""
+    kinds = {class_of(tracer.reader.force(arg)) for arg in args} if target in _OPERATORS else set()
+    if np.ndarray not in kinds and any(issubclass(kind, list | tuple) for kind in kinds):
+        raise Unsupported("call-form", f"{target.__name__}() is given a sequence")
     if definition_of(target) and not tracer.is_constant((args, kwargs)):
         return arrays.call_definition(tracer, target, args, kwargs)
     args = tracer.concrete(args)
@@ -46,8 +51,8 @@ def call_folded(tracer: Tracer, target: Callable[..., Thing], args: Args, kwargs
 
 register(
     call_pure,
-    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, issubclass, ord, repr, set),
-    *(str, abs, divmod, pow, round, np.broadcast_shapes, np.can_cast, np.dtype, np.finfo),
+    *(ascii, bin, chr, complex, float, format, frozenset, hex, int, ord, repr, set),
+    *(str, *_OPERATORS, np.broadcast_shapes, np.can_cast, np.dtype, np.finfo),
     *(np.iinfo, np.issubdtype, np.promote_types),
     *(each for each in _MATH if callable(each) and each is not math.prod),
 )

@@ -52,21 +52,35 @@ def _inspected_class(thing: Thing) -> type:
 @handles(isinstance)
 def isinstance_(tracer: Tracer, thing: Thing, classes: Thing, /) -> Thing:
     classes = tracer.concrete(classes)
-    for each in leaves(classes):
-        for kind in each.__args__ if isinstance(each, types.UnionType) else [each]:
-            if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
-                raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
+    for kind in _classes_in(classes):
+        if isinstance(kind, type) and type(kind).__instancecheck__ not in _BY_CLASS_ALONE:
+            raise Unsupported("opaque-call", f"{kind.__name__} has its own instance check")
     if is_object(thing) and (
         class_attribute(class_of(thing), "__class__") is not _OWN_CLASS
         or class_of(thing) in weakref.ProxyTypes
     ):
         raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
-    answer = tracer.evaluate(issubclass, _inspected_class(thing), classes)
+    answer = issubclass_(tracer, _inspected_class(thing), classes)
     _refuse_if_cupy_differs(tracer, thing, lambda kind: issubclass(kind, classes))
     boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None
     if boxed_class and issubclass(boxed_class, classes) != answer:
         raise Unsupported("run-time-value", "the code asks whether a value is a Tensor")
     return answer
+
+
+@handles(issubclass)
+def issubclass_(tracer: Tracer, kind: Thing, classes: Thing, /) -> Thing:
+    kind, classes = tracer.concrete((kind, classes))
+    answer = tracer.evaluate(issubclass, kind, classes)
+    if any(type(each) is not type for each in _classes_in(classes)):  # they may register others
+        source = tracer.reader.fixed(kind, getattr(kind, "__name__", "a class"))
+        tracer.reader.guards.require(f"issubclass({{0}}, {{1}}) is {answer}", source, classes)
+    return answer
+
+
+def _classes_in(classes: object) -> list[object]:
+    unions = (x.__args__ if isinstance(x, types.UnionType) else [x] for x in leaves(classes))
+    return [kind for union in unions for kind in union]
 
 
 @handles(callable)
@@ -101,6 +115,11 @@ def hasattr_(tracer: Tracer, owner: Thing, name: Thing, /) -> bool:
 @handles(polyfills.has_flag)
 def has_flag(tracer: Tracer, kind: type, flag: int, /) -> bool:
     return polyfills.has_flag(kind, flag)
+
+
+@handles(polyfills.is_float)
+def is_float(tracer: Tracer, thing: Thing, /) -> bool:
+    return issubclass(class_of(thing), float | np.inexact)
 
 
 @handles(np.isscalar)

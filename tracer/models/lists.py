@@ -200,6 +200,7 @@ def _index(tracer: Tracer, key: Thing) -> Dim:
 
 
 def get(tracer: Tracer, rows: Rows, key: Thing) -> Thing:
+    rows.is_read_widely |= type(key) is not int
     if not isinstance(key, slice):
         return item_at(rows, position_in(_index(tracer, key), length_of(rows)))
     bounds = (None if bound is None else _index(tracer, bound) for bound in parts_of(key))

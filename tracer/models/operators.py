@@ -47,18 +47,18 @@ def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     if any(map(is_object, args)):
         return objects.operate(tracer, function, args)
     args = tuple(tracer.concrete(arg) if isinstance(arg, Text) else arg for arg in args)
-    if function is operator.add and any(isinstance(arg, Rows) for arg in args):
+    has_array = any(map(arrays.is_mutable, args))
+    if function is operator.add and not has_array and any(isinstance(x, Rows) for x in args):
         return tracer.call_polyfill(polyfills.joined, *args)
     if function is operator.mul:
         items, times = args if type(args[0]) is list else args[::-1]
         if (rows := lists.repeated(tracer, items, times)) is not None:
             return rows
-    has_array = any(map(arrays.is_mutable, args))
     if function in (operator.eq, operator.ne) and not has_array:
         equal = _plainly_equal(tracer, *args)
         if equal is not None:
             return equal == (function is operator.eq)
-    has_container = any(is_container(arg) or isinstance(arg, str) for arg in args)
+    has_container = any(is_container(arg) or isinstance(arg, str | Rows) for arg in args)
     has_number = any(isinstance(arg, Array | Size) for arg in args)
     if has_number and any(x is None for x in args) and function not in (operator.eq, operator.ne):
         raise WouldRaise("None is an operand")

@@ -115,12 +115,23 @@ def ufunc_at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any) -> None:
         array[place] = ufunc(array[place], each).astype(array.dtype)
 
 
+def is_float(thing: object) -> bool:
+    return isinstance(thing, float | np.inexact)
+
+
+def _same(a: Any, b: Any) -> Any:
+    """Compare two items. Two NaNs count as equal if they are one object, which CPython must say."""
+    if is_float(a) and is_float(b) and (a != a) & (b != b):
+        raise ValueError
+    return a == b
+
+
 def sequences_equal(left: Sequence[object], right: Sequence[object]) -> bool:
-    return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=True))
+    return len(left) == len(right) and all(_same(a, b) for a, b in zip(left, right, strict=True))
 
 
 def sequence_contains(items: Iterable[object], wanted: object) -> bool:
-    return any(item == wanted for item in items)
+    return any(_same(item, wanted) for item in items)
 
 
 def extend(items: list[T], more: Iterable[T]) -> None:

@@ -46,6 +46,12 @@ def is_atom(thing: object) -> TypeGuard[Constant]:
     return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
 
 
+def is_switch(value: object) -> bool:
+    """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
+    is_bit = type(value) is int and value in (0, 1)
+    return value is None or type(value) in (bool, np.bool_, str) or is_bit
+
+
 def is_cython_function(thing: object) -> bool:
     return type(thing).__name__ in ("cython_function_or_method", "fused_cython_function")
 

@@ -9,7 +9,7 @@ import inspect
 import operator
 import types
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,9 +30,9 @@ from pijit.tracer.state import overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
 from pijit.tracer.state.guards import Guards, Identities
 from pijit.tracer.state.iterators import LARGEST_CONTAINER, LONGEST_UNROLLED
-from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, map_parts
+from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, is_switch, map_parts
 from pijit.tracer.state.overlaps import Span
-from pijit.tracer.state.rows import holding, packed
+from pijit.tracer.state.rows import Packing, holding, packed
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -85,7 +85,7 @@ class Reader:
         history: SizeHistory,
         tensors: Tensors,
         spans: list[Span],
-        packs_lists: bool,
+        packing: Packing,
     ) -> None:
         self.builder, self.guards = builder, Guards()
         self.identities = Identities(self.guards)
@@ -98,8 +98,8 @@ class Reader:
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
         self.stored: dict[tuple[int, str], Thing] = {}  # globals and attributes, by owner's id
         self.shared_reads = SharedReads()
-        self.packed_items = 0  # of the lists that are read as arrays
-        self._packs_lists = packs_lists
+        self.packed: list[tuple[Rows, int]] = []  # the lists read as arrays, and their lengths
+        self._packing = packing
         self._read: dict[str, Thing] = {}
         self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
@@ -256,11 +256,12 @@ class Reader:
             return self._function(real, source)
         if kind is types.MethodType:
             return Method(self.part(real, source, "__func__"), self.part(real, source, "__self__"))
-        if (type(real) is set or type(real) is frozenset) and set(map(type, real)) <= {int, str}:
-            # As a list, since equal sets may iterate in different orders.
-            self._require_same_text("list({0})", list(real), source)
-            self._container_sources[id(real)] = source
-            return real
+        if type(real) is set or type(real) is frozenset:
+            if set(map(type, real)) <= {int, str}:
+                self._require_same_text("list({0})", list(real), source)  # as order may differ
+                self._container_sources[id(real)] = source
+                return real
+            self.guards.require("any(type(x) not in {1} for x in {0})", source, (int, str))
         return self._outside(real, source)
 
     def _outside(self, real: object, source: Source) -> Outside:
@@ -282,28 +283,35 @@ class Reader:
             stand_in = Cell(content, source)
         elif self._is_better_packed(real, source):
             stand_in = self._packed(real, source)
-        elif source.label in self.history.growing or len(real) > LARGEST_CONTAINER:
+        elif source.label in self.history.growing or self._is_too_long(real, source):
             stand_in = self._holding((Growing if type(real) is list else Outside)(real, source))
         else:
             stand_in = self._container(real, source)
         self._shared[id(real)] = real, source, stand_in
         return stand_in
 
+    def _is_too_long(self, real: Sized, source: Source) -> bool:
+        if is_too_long := len(real) > LARGEST_CONTAINER:
+            self.guards.require("len({0}) > {1}", source, LARGEST_CONTAINER)
+        return is_too_long
+
     def _is_better_packed(self, real: Any, source: Source) -> bool:
         """Return whether it is a list of floats that is very long, or has had other lengths."""
-        if type(real) is not list or len(real) < SHORTEST_PACKED or not self._packs_lists:
+        if type(real) is not list or len(real) < SHORTEST_PACKED or not self._packing.is_allowed:
             return False
         varies = self.history.has_changed((source.label, 1, 0), len(real))  # as for its array
         is_wanted = (varies or len(real) > LONGEST_UNROLLED) and type(real[0]) in _FLOATS
         is_wanted &= source.label not in self.history.growing
         return is_wanted and len(set(map(type, real))) == 1
 
-    def _packed(self, real: list[float], source: Source) -> Rows:
-        """Read a list of floats as one array, whose length may be symbolic."""
-        self.packed_items += len(real)
+    def _packed(self, real: list[float], source: Source) -> Rows | Growing:
+        """Read a list of floats as one array, unless only a few of its items are needed."""
+        if source.label in self._packing.sampled:
+            return self._holding(Growing(real, source))
         with self.builder.back_in(self.builder.root):
             rows = holding(*self.as_array(real, source))
         rows.source, rows.is_packed, self._container_sources[id(rows)] = source, True, source
+        self.packed.append((rows, len(real)))
         return rows
 
     def as_array(self, numbers: Sequence[object], source: Source) -> tuple[Type, Value]:
@@ -414,7 +422,7 @@ class Reader:
         """Return a copy of a real container in which every item is still unread."""
         if isinstance(real, slice):
             return slice(*(self.part(real, source, name) for name in ("start", "stop", "step")))
-        if len(real) > LARGEST_CONTAINER:
+        if self._is_too_long(real, source):
             return self._holding(Outside(real, source))
         if is_sequence(real):
             self.guards.require("len({0}) == {1}", source, len(real))
@@ -467,12 +475,6 @@ class Reader:
             self.unread(real.__kwdefaults__, guards.child(source, ".__kwdefaults__")),
             self._outside(real, source),
         )
-
-
-def is_switch(value: object) -> bool:
-    """Return whether it is a constant of the kind that tells a loop to stop or to go on."""
-    is_bit = type(value) is int and value in (0, 1)
-    return value is None or type(value) in (bool, np.bool_, str) or is_bit
 
 
 def _has_finaliser(real: object) -> bool:

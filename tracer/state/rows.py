@@ -1,6 +1,7 @@
 """A list that changes at run time lives in a buffer, with one row for each item."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from pijit.ir.sizes import Dim
 from pijit.ir.types import Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives.runtime import as_size, size_value
-from pijit.tracer.state.iterators import Feed
+from pijit.tracer.state.iterators import LONGEST_UNROLLED, Feed
 from pijit.tracer.state.values import Rows
 
 
@@ -32,6 +33,7 @@ def length_of(rows: Rows) -> Dim:
 
 
 def contents(rows: Rows) -> Value:
+    rows.is_read_widely = True
     return buffers.read(in_use(rows))
 
 
@@ -52,6 +54,25 @@ def packed(items: Sequence[object], kind: type) -> NDArray[np.generic] | None:
         return np.array(items, kind)
     except OverflowError:
         return None
+
+
+@dataclass
+class Packing:
+    """This says which outside lists of floats a trace may read as arrays."""
+
+    is_allowed: bool = True
+    sampled: set[str] = field(default_factory=set)  # those of which it needs only a few items
+
+    def spare_sampled(self, lists: Iterable[tuple[Rows, int]]) -> bool:
+        """Note the long lists that were copied for a few items, and return whether there is one."""
+        found = {
+            rows.source.label
+            for rows, length in lists
+            if rows.source and length > LONGEST_UNROLLED
+            if not (rows.is_read_widely or rows.is_iterated)
+        }
+        self.sampled |= found
+        return bool(found)
 
 
 def require_changeable(rows: Rows) -> None:

@@ -11,6 +11,7 @@ from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.state.breaks import Aliased, Break, Failure, Site, Suspended
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
+from pijit.tracer.state.rows import Packing
 
 _CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
 
@@ -43,7 +44,7 @@ class Strategy:
     library: str | None  # that of the jitted function
     has_tensors: bool = False  # no gradient could follow values that leave in mid-graph
     has_hosts: bool = True
-    packs_lists: bool = True  # an outside list of floats may be read as one array
+    packing: Packing = field(default_factory=Packing)
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
     cures: set[Cure] = field(default_factory=set)

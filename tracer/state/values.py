@@ -147,6 +147,7 @@ class Rows(Symbolic):
     has_outer_items: bool = False  # arrays that are also known by another name
     is_iterated: bool = False
     is_packed: bool = False  # it is a copy of an outside list that is only read
+    is_read_widely: bool = False  # as a whole, or by an index that is no constant
     source: Source | None = None  # if it stands for an outside list
     replaces: list[Thing] | None = None  # the tracer's own list, which then holds only this
     repetition: tuple[Graph, Thing, Dim] | None = None  # where it is still `[item] * count`
