@@ -356,7 +356,7 @@ class Point:
             dispatcher.report(reports.of_postponement(self.position))
             dispatcher.watch_loops(() if dispatcher.context.is_automatic else error.site)
             captured = None
-        except Exception as error:  # noqa: BLE001 - reported by settle_fault
+        except Exception as error:  # settle_fault reports it
             if is_from_a_signal(error):
                 raise
             dispatcher.fault = error, self
