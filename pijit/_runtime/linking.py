@@ -28,6 +28,7 @@ from pijit.tracer.state.kinds import is_atom
 _VALUES = (np.generic, np.dtype, range, slice, complex, enum.Enum, types.EllipsisType)
 _BOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinMethodType)
 _HOMES = ("numpy", "scipy.special")  # of those that do not know their own
+_JITTED = "pijit._wrapper", "Jitted"
 _HEAP_TYPE = 1 << 9
 _KINDS_OF_CLASS = 1 << 5 | 1 << 6 | 1 << 20  # the flags for sequence, mapping and abstract
 _RUN_FOR_REAL = (enum.Enum, tuple)  # the tracer applies operators to these objects themselves
@@ -86,6 +87,8 @@ class _Pickler(pickle.Pickler):
             return CodeName, (code_fingerprint(thing), marshal.dumps(thing) if is_own else None)
         if kind is types.ModuleType and _module(thing.__name__) is thing:
             return _module, (thing.__name__,)
+        if thing is _at(*_JITTED):  # it claims to be in `pijit`, which does not export it
+            return _at, _JITTED
         if thing is ABSENT:
             return _absent, ()
         if kind is types.CellType and thing == types.CellType():

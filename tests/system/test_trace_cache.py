@@ -131,6 +131,15 @@ def test_an_upgraded_library_is_seen(start, monkeypatch):
     assert start()
 
 
+def test_calls_of_transforms_are_stored_with_their_options(start):
+    source = (
+        "import pijit\nslope = pijit.grad(lambda a, b: (a * b * b).sum(), 0, backend='numpy')\n"
+    )
+    source += "def main(x):\n    return slope(x, 3 * x)"
+    assert start(source) and not start(source)
+    assert start(source.replace(", 0,", ", 1,"))
+
+
 def test_a_gradient_is_stored(start):
     assert start(transform=pijit.grad)
     first = start.result
