@@ -247,6 +247,25 @@ def test_a_loop_that_something_else_ends_does_end(other, steps, is_compiled):
     assert dispatcher.context.calls and bool(dispatcher.variants) == is_compiled
 
 
+def test_threads_share_a_hot_function():
+    dispatcher = as_plain("""
+        import threading
+        def orbit(x):
+            barrier.wait()
+            for _ in range(20000):
+                x = 3.9 * x * (1 - x)
+            results.append(x)
+        barrier, results = threading.Barrier(3), []
+        def work(x):
+            for _ in range(3):
+                orbit(x)
+        threads = [threading.Thread(target=work, args=(x,)) for x in (0.1, 0.2, 0.3)]
+        [each.start() for each in threads], [each.join() for each in threads]
+        print(sorted(results))
+    """, "orbit")  # fmt: skip
+    assert dispatcher.context.native_calls >= 6
+
+
 def test_a_loop_of_little_but_random_draws_stays_in_cpython():
     dispatcher = as_plain("""
         def main():

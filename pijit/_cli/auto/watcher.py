@@ -1,6 +1,7 @@
 """A `Watcher` takes over a function's frames at its open gates, for as long as that pays."""
 
 import functools
+import threading
 import time
 import types
 from collections import Counter
@@ -71,7 +72,8 @@ class Watcher:
         self.paused_until: float | None = None
         self._budget, self._trial = budget, Trial()
         self._histories: dict[int, History] = {}
-        self._is_in_call = self._waits = self._has_long_calls = False
+        self._callers: set[int] = set()  # the threads that are in a call which it has taken over
+        self._waits = self._has_long_calls = False
         self._visits: Counter[int | None] = Counter()  # to graphs, by point; None is for callees
         self._pause, self._visits_began = FIRST_PAUSE, 0.0
         if code.co_name != "__init__":
@@ -135,16 +137,18 @@ class Watcher:
         place.variables = dict(place.variables)
         stopped[0].clear()  # the first frame must not keep the objects alive
         stopped[1].clear()
-        if was_in_call := self._is_in_call:  # each level would use up more of the recursion limit
+        thread = threading.get_ident()
+        if was_in_call := thread in self._callers:  # each level would use up more of the stack
             self.close(self.whole, *self.loops)
-        self._is_in_call = True
+        self._callers.add(thread)
         try:
             return False, self._finish(place, stays_in_cpython=was_in_call)
         except BaseException as error:  # noqa: BLE001 - the first frame raises it again
             session.hide_own_frames(error)
             return True, error
         finally:
-            self._is_in_call = was_in_call
+            if not was_in_call:
+                self._callers.remove(thread)
 
     def _finish(self, place: Place, stays_in_cpython: bool) -> Any:
         dispatcher, trial = self.dispatcher, self._trial
