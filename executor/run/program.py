@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support import timeline
+from pijit._support.company import is_from_a_signal
 from pijit._support.errors import SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit.executor import observing
@@ -265,9 +266,9 @@ class Program:
             return code.run(inputs, events, observer, poll, pause)
         except _Moves as move:
             finish = move.finish
-        except KeyboardInterrupt:
-            for slot, state in latest:
-                HOST.get().call(slot, state)
+        except BaseException as error:
+            if latest and (isinstance(error, KeyboardInterrupt) or is_from_a_signal(error)):
+                HOST.get().call(*latest[0])
             raise
         return finish()
 

@@ -260,6 +260,18 @@ def test_ctrl_c_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
     assert state.count == state.time > 0
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_timeout_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
+    def time_out(number, frame):
+        raise TimeoutError
+
+    signal.signal(signal.SIGVTALRM, time_out)
+    jitted, state = pijit.jit(spinning, wait=True, backend=backend), State(vector())
+    with ctrl_c(), pytest.raises(TimeoutError):
+        jitted(state)
+    assert state.count == state.time > 0
+
+
 def searching(visits, state, depth):
     visits[1] += 1
     state.count += 1

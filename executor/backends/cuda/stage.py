@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pijit._support.company import is_from_a_signal
 from pijit.executor.backends.cuda import forms
 from pijit.executor.backends.cuda.clock import Clock
 from pijit.executor.backends.cuda.transfers import Arguments
@@ -55,8 +56,8 @@ class Stage:
         ]
         try:
             return [each.copy() for each in self._region(graph, inputs)]  # a result is fresh memory
-        except KeyboardInterrupt:
-            if self._pause:
+        except BaseException as error:
+            if self._pause and (isinstance(error, KeyboardInterrupt) or is_from_a_signal(error)):
                 self._arguments.give_frames(*self._pause)
             raise
         finally:
