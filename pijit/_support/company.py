@@ -1,18 +1,16 @@
 """Other threads and signal handlers could change or read something behind a running graph."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
 import contextlib
 import itertools
 import os
-import signal
 import threading
 import traceback
 import weakref
 from collections.abc import Iterable, Iterator
 
 from pijit._support.locks import ForkSafeLock
+from pijit._support.signals import has_handlers
 
-_SIGNALS = sorted(map(int, signal.valid_signals()))[:31]  # real-time signals are left out
 _OWN_THREADS = ("pijit generate queue", "pijit run queue")
 
 _claims: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
@@ -33,8 +31,7 @@ def has_other_threads() -> bool:
 
 def is_alone() -> bool:
     """Return whether the program has neither another thread nor a signal handler of its own."""
-    handlers = filter(callable, map(_signal.getsignal, _SIGNALS))
-    return not has_other_threads() and all(each is signal.default_int_handler for each in handlers)
+    return not (has_other_threads() or has_handlers())
 
 
 def is_from_a_signal(error: BaseException) -> bool:

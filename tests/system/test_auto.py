@@ -16,7 +16,7 @@ from pijit._cli.auto import rewrite, steering, watcher
 from pijit._cli.auto.rewrite import Rewriter
 from pijit._runtime import tiers
 from pijit._runtime.gates import Gate
-from pijit._support import company
+from pijit._support import company, signals
 from pijit.tracer.bytecode.listing import UNGATED
 
 
@@ -41,7 +41,7 @@ def undemanding(monkeypatch):
 def alone(monkeypatch):
     """The test runner has a signal handler and threads of its own."""
     names = [thread.name for thread in threading.enumerate()]
-    monkeypatch.setattr(company, "_SIGNALS", set(company._SIGNALS) - {signal.SIGALRM})
+    monkeypatch.setattr(signals, "_SIGNALS", sorted(set(signals._SIGNALS) - {signal.SIGALRM}))
     monkeypatch.setattr(company, "_OWN_THREADS", (*company._OWN_THREADS, *names))
 
 

@@ -9,6 +9,7 @@ import pytest
 from processes import eventually, is_running, kill_group_leader, needs_proc, run
 
 import pijit
+from pijit._runtime import traces
 from pijit.executor.backends.c import toolchain
 
 pytestmark = [needs_proc, pytest.mark.usefixtures("loaded_runtime")]
@@ -34,6 +35,12 @@ def interrupt_when(condition):
             signal.pthread_kill(main, signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
+
+
+@pytest.fixture(autouse=True)
+def without_stored_traces(monkeypatch):
+    """Whatever the cache holds has then come from the compiler."""
+    monkeypatch.setattr(traces.Shelf, "store", lambda shelf, captured: None)
 
 
 def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):

@@ -16,6 +16,7 @@ from processes import run
 
 import pijit
 from pijit._runtime import dispatch
+from pijit._support import signals
 
 FOREVER = 10**15
 STOP, LIMIT = False, FOREVER
@@ -284,3 +285,59 @@ def test_a_loop_over_a_generator_sees_a_flag():
     jitted, control = pijit.jit(search), Control()
     with soon(control.set_everything):
         assert 0 < jitted(0.3, control) < 1
+
+
+@contextlib.contextmanager
+def alarm_after_work(seconds, handler):
+    before = signal.signal(signal.SIGVTALRM, handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+        assert signal.getsignal(signal.SIGVTALRM) is handler
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_signal_handler_saves_a_whole_checkpoint(backend):
+    def simulate(state, steps):
+        try:
+            for _ in range(steps):
+                state.cells[0] += 1
+                state.steps += 1
+        except TimeoutError:
+            return "stopped"
+
+    def save(*_):
+        saved.append((state.steps, state.cells[0]))
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        if len(saved) == 3:
+            raise TimeoutError
+
+    saved, state = [], types.SimpleNamespace(steps=0, cells=np.zeros(1))
+    jitted = pijit.jit(simulate, backend=backend, wait=True)
+    with alarm_after_work(0, save):
+        jitted(state, 10), jitted(state, 11), jitted(state, 12)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        assert jitted(state, FOREVER) == "stopped"
+    assert all(33 < steps <= cell <= steps + 1 for steps, cell in saved)
+    assert saved[-1] == (state.steps, state.cells[0]) and not pijit.stats(jitted).breaks
+
+
+def test_a_timeout_ends_a_trip_that_never_comes_to_its_head(monkeypatch):
+    def simulate(state, steps):
+        for _ in range(steps):
+            state.steps += 1
+            x = 0.5
+            for _ in range(steps):
+                x = 3.9 * x * (1 - x)
+            state.level = x
+
+    def stop(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(signals, "LONGEST_DELAY", 0.05)
+    jitted = pijit.jit(simulate, backend="numpy")
+    with alarm_after_work(0.3, stop), pytest.raises(TimeoutError):
+        jitted(types.SimpleNamespace(steps=0, level=0.0), FOREVER)

@@ -33,6 +33,7 @@ class Effects:
         self._assigned: set[_Key] = set()  # the places that every path assigns
         self._seen: set[_Key] = set()  # those that any path does
         self.updated: list[Source] = []  # the owners of what is changed after it has been read
+        self.count = 0  # of the changes that have been traced
         self.has_set_a_switch = False  # outside all loops
         self._may_gain: dict[int, bool] = {}  # by id, whether only some paths give an object a name
 
@@ -96,6 +97,7 @@ class Effects:
     def _note_assignment(self, place: _Key, owner: Source, old: Thing, value: Thing) -> None:
         trace, is_first = self._trace, place not in self._seen
         self._seen.add(place)
+        self.count += 1
         self._reader.note_release(old)
         if is_first and self._reader.has_read(old):
             self.updated.append(owner)
@@ -112,7 +114,7 @@ class Effects:
         """Note that a cell, a list or a dict changes, if it stands for an outside one."""
         is_sourced = isinstance(thing, Cell | Growing)
         if source := thing.source if is_sourced else self._reader.source_of(thing):
-            self._changed[id(thing)] = thing
+            self._changed[id(thing)], self.count = thing, self.count + 1
             if id(thing) not in self._on_entry and not isinstance(thing, Growing):
                 held = thing.content if isinstance(thing, Cell) else thing.copy()
                 self._on_entry[id(thing)] = held

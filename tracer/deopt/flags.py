@@ -18,6 +18,7 @@ from pijit._support.codegen import tuple_text
 from pijit._support.company import has_other_threads, is_alone
 from pijit._support.devices import is_array
 from pijit._support.errors import Unsupported
+from pijit._support.signals import Deferral, has_handlers
 from pijit.ir.graph import Effect, Value
 from pijit.ir.sizes import symbols_in
 from pijit.ops.primitives import host
@@ -43,6 +44,7 @@ class _Sign(enum.IntEnum):
     """This ranks how strong the signs are that a loop waits for another thread."""
 
     NONE = 0
+    CHANGES = enum.auto()  # it waits for nothing, but a signal handler should see what it changes
     READS = enum.auto()  # it may end early, and reads something that could be a flag
     RAISES = enum.auto()  # it reads a switch, and has a test that could only ever change to raise
     LEAVES = enum.auto()  # it has a way out that only a change outside could open
@@ -53,6 +55,7 @@ class _Trip:
     """This records what one trace of a loop's body has shown."""
 
     reads_before: SharedReads
+    changes_before: int
     follows_a_switch: bool  # whose assignment to the outside still waits
     has_begun: bool = False  # an instruction has been traced, other than in an inner loop
     may_end_early: bool = False
@@ -67,11 +70,14 @@ class Flags:
     def __init__(self, trace: Trace, exits: Exits) -> None:
         self._trace, self._reader, self._exits = trace, trace.reader, exits
         self._signs: dict[Block, _Sign] = {}  # by the loop's header
+        self.waiting_slots: set[int] = set()  # those of the looks of loops that may be waiting
+        self.defers_signals = False
         self._trips: dict[Block, _Trip] = {}
         self._lookout = _Lookout(trace.reader.guards, trace.reader.input_variables)
 
     def begin_trip(self) -> None:
-        trip = _Trip(self._reader.shared_reads, self._exits.effects.has_set_a_switch)
+        effects = self._exits.effects
+        trip = _Trip(self._reader.shared_reads, effects.count, effects.has_set_a_switch)
         self._trips[self._trace.open_loops[-1]] = trip
 
     def end_trip(self, may_end_early: bool) -> None:
@@ -94,8 +100,14 @@ class Flags:
             patience = LONGEST_UNPUBLISHED
         recipe = SlotRecipe(self._trace)
         looking = recipe.call(self._lookout.is_all_as_it_was, "invocation", str(patience))
-        recipe.statements.append(f"return {looking}")
-        is_as_it_was = host.look(slot=self._exits.slots.add(recipe))
+        tests = [
+            f"not {recipe.call(_has_signals, 'invocation')}",
+            *[looking] * (sign > _Sign.CHANGES),
+        ]
+        recipe.statements.append(f"return {' and '.join(tests)}")
+        is_as_it_was = host.look(slot=(slot := self._exits.slots.add(recipe)))
+        self.waiting_slots |= {slot} if sign > _Sign.CHANGES else set()
+        self.defers_signals |= has_frames and self._exits.effects.are_in_objects()
         if has_frames and self._exits.leave_unless(is_as_it_was, _REASON):
             return
         if sign is _Sign.RAISES:
@@ -141,6 +153,9 @@ class Flags:
             # A look in an inner loop costs the outer one its threads, so it takes a likelier flag.
             is_likely = switches or limits or len(self._trace.open_loops) == 1
             sign = _Sign.READS if is_likely or (far_limits and not self._is_alone()) else sign
+        changes = self._exits.effects.count > trip.changes_before
+        if not sign and changes and self._can_leave_the_loop() and self._has_handlers():
+            sign = _Sign.CHANGES
         known = self._signs.get(header, _Sign.NONE)
         self._signs[header] = max(sign, known)
         return sign > known and (sign is _Sign.RAISES or self._can_leave_the_loop())
@@ -158,6 +173,12 @@ class Flags:
         guards, found = self._reader.guards, is_alone()
         description = f"there is {'no' if found else 'a'} second thread or signal handler"
         guards.require_text(f"{guards.namespace.name(is_alone)}() is {found}", description)
+        return found
+
+    def _has_handlers(self) -> bool:
+        guards, found = self._reader.guards, has_handlers()
+        description = f"there is {'a' if found else 'no'} signal handler"
+        guards.require_text(f"{guards.namespace.name(has_handlers)}() is {found}", description)
         return found
 
     def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:
@@ -233,6 +254,11 @@ class _Lookout:
         if patience is not None and now - looks[0] > patience:
             invocation.is_outdated |= has_other_threads()
         return not invocation.is_outdated
+
+
+def _has_signals(invocation: Invocation) -> bool:
+    invocation.is_outdated = Deferral.has_signals()
+    return invocation.is_outdated
 
 
 def _is_same(new: Any, old: Any) -> bool:

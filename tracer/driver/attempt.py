@@ -168,7 +168,8 @@ class Attempt:
         self._guard_writes()
         self.fills_plain_arrays = any(is_array(a.real) for a in tracer.memory.copied.values())
         self.reader.identities.guard()
-        if not any(node.primitive is look for node in all_nodes(self.graph.nodes)):  # it may wait
+        looks = {x.attributes["slot"] for x in all_nodes(self.graph.nodes) if x.primitive is look}
+        if looks.isdisjoint(tracer.flags.waiting_slots):
             self.updated = [*dict.fromkeys(map(self.reader.guards.load, tracer.effects.updated))]
         self.graph = _all_pruned(self.graph)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pijit._support.codegen import tuple_text
 from pijit._support.company import claiming, has_other_threads
+from pijit._support.signals import Deferral
 from pijit.ir.analysis import may_run_long
 from pijit.ir.graph import Graph
 from pijit.tracer.control.tracing import MOST_SECONDS
@@ -41,6 +42,7 @@ class Capture:
     write_backs: list[int]  # the outputs that only replace the contents of a Tensor
     may_be_redone: bool
     updated: list[str]  # the guards' variables for the objects that it reads and then changes
+    defers_signals: bool  # a loop is left for their handlers, so that they see its changes
     is_void: bool
     work: Costs  # of one run of the graph, at the sizes of the traced call
     packed_items: int  # those of lists, which each call copies into arrays
@@ -70,7 +72,8 @@ class Capture:
         lines.append("if out is None: return MISS")
         lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
         entry = self.guards.function(*lines, *self.epilogue)
-        return self._one_thread_at_a_time(entry) if self.updated else entry
+        entry = self._one_thread_at_a_time(entry) if self.updated else entry
+        return _deferring_signals(entry) if self.defers_signals else entry
 
     def _one_thread_at_a_time(self, entry: Entry) -> Entry:
         """Wrap the entry so that threads that update the same objects take turns.
@@ -92,6 +95,26 @@ class Capture:
     def inputs(self) -> Entry:
         """Generate a function that gives the graph's inputs for a call, or `MISS`."""
         return self.guards.function(f"return {tuple_text(self.input_variables)}")
+
+
+def _deferring_signals(entry: Entry) -> Entry:
+    """Wrap an entry so that signal handlers run only once the graph has stored its changes."""
+
+    def enter(*call: Any) -> Any:
+        deferral, result = Deferral(), None
+        try:
+            deferral.begin()
+            result = entry(*call)
+        finally:
+            try:
+                deferral.end()
+            except BaseException as error:
+                if type(result) is not Outcome or not result.places:
+                    raise
+                result.places[-1].error = error  # for the user's own `except` to see
+        return result
+
+    return enter
 
 
 def capture(request: Request, must_be_whole: bool) -> Capture:
@@ -126,6 +149,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         write_backs=attempt.write_backs,
         may_be_redone=attempt.may_be_redone,
         updated=attempt.updated,
+        defers_signals=attempt.tracer.flags.defers_signals and attempt.failure is None,
         is_void=is_void,
         work=work,
         packed_items=sum(length for _, length in reader.packed),
