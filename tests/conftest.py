@@ -10,7 +10,7 @@ from memory_cap import cap_memory
 from processes import GatedCompiler, run
 
 import pijit
-from pijit._runtime import tiers
+from pijit._runtime import tiers, traces
 
 _numbers = itertools.count()
 
@@ -65,6 +65,12 @@ def numpy_first(monkeypatch):
     """A graph runs on the NumPy back end until it is compiled, even where CPython is quicker."""
     monkeypatch.setattr(tiers, "SLOW_ON_NUMPY", np.inf)
     monkeypatch.setattr(tiers, "unless_hopeless", lambda captured: captured)
+
+
+@pytest.fixture
+def without_stored_traces(monkeypatch):
+    """Whatever the cache holds has then come from the worker."""
+    monkeypatch.setattr(traces.Shelf, "store", lambda shelf, captured: None)
 
 
 @pytest.fixture(scope="session")

@@ -21,8 +21,7 @@ from pijit._support import settings
 from pijit._support.errors import SideExit
 from pijit.autograd.storage import data_of
 from pijit.executor.backends.numpy.code import make_matcher
-from pijit.executor.build import cache, fingerprints
-from pijit.executor.build.builds import own_code
+from pijit.executor.build import builds, cache, fingerprints
 from pijit.ir.serial import deserialize, serialize
 from pijit.ops.numpy.registry import load_lazy_modules
 from pijit.ops.primitives import collectives
@@ -49,8 +48,12 @@ class Shelf:
         self._request = request
         # Ranks trace the same code differently, and the recorder's guards act on the arrays.
         is_apt = not (collectives.TRANSPORT or request.tensors.lift)
-        self._folder = cache.usable_folder() if is_apt else None
-        self._key = _key(request, circumstances) if self._folder else ""
+        self._folder, self._key = None, ""
+        with contextlib.suppress(
+            OSError
+        ):  # pijit is not in files, which the order for code reports
+            if is_apt and (folder := cache.usable_folder()):
+                self._folder, self._key = folder, _key(request, circumstances)
 
     def load(self) -> Capture | None:
         """Return the stored capture if it fits the call, and take over its history of sizes."""
@@ -118,7 +121,15 @@ def _key(request: Request, circumstances: tuple[object, ...]) -> str:
     versions = np.__version__, getattr(sys.modules.get("scipy"), "__version__", None)
     budgets = settings.memory_budget(), settings.default_memory_budget()
     start = request.point, request.names, request.library, request.is_outermost
-    facts = own_code(), fingerprints.machine(), versions, budgets, start, kinds, circumstances
+    facts = (
+        builds.own_code(),
+        fingerprints.machine(),
+        versions,
+        budgets,
+        start,
+        kinds,
+        circumstances,
+    )
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

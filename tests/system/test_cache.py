@@ -84,10 +84,11 @@ def test_backward_graphs_are_cached_and_name_the_present_lines():
     assert "model.py:4" in message and counts[0] == 0 and counts[1] >= 2
 
 
+@pytest.mark.usefixtures("without_stored_traces")
 def test_other_surroundings_miss(monkeypatch):
     assert outcome() == MISS
     changes = [
-        (builds, "_own_code", lambda: "another pijit"),
+        (builds, "own_code", lambda: "another pijit"),
         (fingerprints, "machine", lambda: "another processor"),
         (np, "__version__", "2.0.0"),
         (settings, "compiler_command", lambda: ["cc", "-g"]),
@@ -114,7 +115,7 @@ def test_any_edit_to_pijit_changes_its_hash(edited, tmp_path, monkeypatch):
 
 def test_call_goes_on_where_the_source_of_pijit_cannot_be_read(monkeypatch, unwarned):
     monkeypatch.setenv("PIJIT_STRICT", "0")
-    monkeypatch.setattr(builds, "_own_code", fingerprints.own_code)
+    monkeypatch.setattr(builds, "own_code", fingerprints.own_code)
     monkeypatch.setattr(fingerprints, "OWN_FOLDERS", ["/nonexistent/pijit.zip"])
     with pytest.warns(RuntimeWarning, match="stays on NumPy"):
         assert (pijit.jit(scaled)(X) == scaled(X)).all()

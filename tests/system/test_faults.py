@@ -9,7 +9,6 @@ import pytest
 from processes import eventually, is_running, kill_group_leader, needs_proc, run
 
 import pijit
-from pijit._runtime import traces
 from pijit.executor.backends.c import toolchain
 
 pytestmark = [needs_proc, pytest.mark.usefixtures("loaded_runtime")]
@@ -37,12 +36,7 @@ def interrupt_when(condition):
     threading.Thread(target=interrupt).start()
 
 
-@pytest.fixture(autouse=True)
-def without_stored_traces(monkeypatch):
-    """Whatever the cache holds has then come from the compiler."""
-    monkeypatch.setattr(traces.Shelf, "store", lambda shelf, captured: None)
-
-
+@pytest.mark.usefixtures("without_stored_traces")
 def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
     f = pijit.jit(lambda x: x * 11)
     assert (f(X) == X * 11).all() and eventually(gated_compiler.waiters)
@@ -54,6 +48,7 @@ def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
     assert [path.suffix for path in cache_folder.iterdir()] == [".entry"]
 
 
+@pytest.mark.usefixtures("without_stored_traces")
 def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch, unwarned):
     script = tmp_path / "cc"
     script.write_text(
@@ -69,6 +64,7 @@ def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch
     assert pijit.stats(f).native_calls == 0 and not list(cache_folder.glob("*"))
 
 
+@pytest.mark.usefixtures("without_stored_traces")
 def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
     monkeypatch.setenv("PIJIT_COMPILE_TIMEOUT", "0.3")
     f = pijit.jit(lambda x: x * 13)
