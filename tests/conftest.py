@@ -35,6 +35,7 @@ def cache_folder(caches, monkeypatch):
     folder = caches / str(next(_numbers))
     monkeypatch.setenv("PIJIT_CACHE_DIR", str(folder))
     monkeypatch.delenv("PIJIT_CACHE_SIZE", raising=False)
+    traces._written.clear()
     return folder
 
 

@@ -15,7 +15,7 @@ import pijit
 from pijit._support import settings
 from pijit.executor.build import builds, cache, client, fingerprints
 
-pytestmark = pytest.mark.usefixtures("loaded_runtime")
+pytestmark = pytest.mark.usefixtures("loaded_runtime", "without_stored_traces")
 X = np.arange(4.0)
 
 
@@ -84,7 +84,6 @@ def test_backward_graphs_are_cached_and_name_the_present_lines():
     assert "model.py:4" in message and counts[0] == 0 and counts[1] >= 2
 
 
-@pytest.mark.usefixtures("without_stored_traces")
 def test_other_surroundings_miss(monkeypatch):
     assert outcome() == MISS
     changes = [
