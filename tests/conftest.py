@@ -83,7 +83,7 @@ def runtime_entries(caches):
 @pytest.fixture
 def cached_runtime(runtime_entries, cache_folder):
     """So that a script need not build the runtime library."""
-    shutil.copytree(runtime_entries, cache_folder)
+    shutil.copytree(runtime_entries, cache_folder, dirs_exist_ok=True)
 
 
 @pytest.fixture(scope="session")

@@ -473,6 +473,11 @@ def comprehensions(x):
 
 
 @case(MAY_BREAK)
+def generator_ends_early_within_a_call(x):
+    return np.multiply(x, any(e > 0.9 for e in x)), pow(2.0, all(e > 0 for e in x))
+
+
+@case(MAY_BREAK)
 def builtins_over_an_array(x):
     return sum(x), max(x), min(x, key=abs), all(x > 0)
 

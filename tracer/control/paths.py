@@ -260,7 +260,7 @@ class Walker:
             state = {At(header): False} | self._rest_of_trip(header, start=1)
             tracer.leave()
             for key, thing in state.items():
-                if thing is not held.get(key, NULL):
+                if key not in held or thing is not held[key]:  # a NULL on the stack counts too
                     tracer.transaction.assign(held, key, thing, home)
             return state[At(header)]
 
