@@ -28,6 +28,7 @@ SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.002  # times CPython's time, and seconds in a
 SURE_GAIN = 3  # times; an estimated gain of this much needs no trial
 ENOUGH_TIME = 0.005  # seconds of calls, for a verdict
 TOLERANCE = 1.02  # times CPython's time
+TIMING = 4e-6  # the seconds that a call with graphs takes longer while it is timed
 MOST_LOSS = 0.01  # the share of the time that repeated trials may cost
 LONGER_CALL, LONG_CALL = 4, 0.0005  # times and seconds; such a call may be of another kind
 
@@ -174,10 +175,9 @@ class Referee:
         if len(times) == 1:
             self._done_before = self._estimate().plain
         elif times.total >= ENOUGH_TIME:
-            costs = self._estimate()
-            # The graphs may be a small part of a call that the rest has made slower.
-            is_most = costs.plain >= self._done_before + times.total - times[0]
-            is_sure = (is_most or costs.is_guessed) and costs.plain > SURE_GAIN * costs.native
+            costs, taken = self._estimate(), (times.typical - TIMING) * (len(times) - 1)
+            is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken
+            is_sure |= costs.is_guessed and costs.plain > SURE_GAIN * costs.native
             self.is_watching = self.runs_plain = not is_sure
 
     def note_plain_call(self, seconds: float) -> bool:
@@ -192,7 +192,7 @@ class Referee:
         plain.add(seconds)
         if plain.total < min(others.total, ENOUGH_TIME) and len(plain) < len(others):
             return False
-        if others.typical <= TOLERANCE * plain.typical and self._estimate().plain:
+        if others.typical - TIMING <= TOLERANCE * plain.typical and self._estimate().plain:
             is_sure = self._has_won or SURE_GAIN * others.typical < plain.typical
             self.reopen()
             self.is_watching, self._has_won = not is_sure, True

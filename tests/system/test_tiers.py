@@ -114,7 +114,7 @@ def test_a_loop_of_little_but_draws_stays_in_cpython():
         return sum([random.random() < 0.5 for _ in range(n)])
 
     (jitted := pijit.jit(count))(1000)
-    assert not pijit.stats(jitted).graphs and "would slow" in pijit.explain(jitted)
+    assert not pijit.stats(jitted).graphs and "[host-call]" in pijit.explain(jitted)
 
 
 def judged(referee, with_graphs, plain, calls=20):
@@ -133,6 +133,14 @@ def test_a_sure_gain_needs_no_trial():
     calls = itertools.count(1)
     referee = tiers.Referee(lambda: Costs(plain=10, native=1).times(next(calls)))
     assert not any(judged(referee, 1.0, 100.0)) and not referee.is_watching
+
+
+@pytest.mark.parametrize("options", [{"wait": True}, {"backend": "numpy"}])
+def test_graphs_that_were_asked_for_get_no_trial(options, refereed):
+    jitted = pijit.jit(lambda x: np.sort(x), **options)
+    while (referee := jitted._dispatcher.referee).is_watching:
+        jitted(np.ones(5000))
+        assert not referee.runs_plain
 
 
 def test_a_sure_gain_in_a_small_part_of_the_call_is_tried():
