@@ -170,13 +170,13 @@ class Dispatcher:
 
     def watch_loops(self, site: Site) -> None:
         """Let a long call stop in the first loops on the way to this site."""
-        for depth, (code, unit) in enumerate(site, 1):
-            plan, flow = self.plan(code, is_recording=False), flow_of(code)
+        in_loops = (flow_of(code).loop_line(flow_of(code).points[at][0], code) for code, at in site)
+        last = next((depth for depth, line in enumerate(in_loops) if line), 0)
+        for depth, (code, unit) in enumerate(site[: last + 1]):
+            plan = self.plan(code, is_recording=False)
             plan.add_heads()
+            plan.calls |= {unit} if depth < last else set()
             plan.encoded = {}
-            if depth == len(site) or flow.loop_line(flow.points[unit][0], code):
-                return
-            plan.calls.add(unit)
 
     def settle_fault(self, is_excused: bool) -> None:
         """Report the tracer's latest fault, unless the plain code excused it by raising too."""

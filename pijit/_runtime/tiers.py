@@ -176,6 +176,7 @@ class Referee:
             self._done_before = self._estimate().plain
         elif times.total >= ENOUGH_TIME:
             costs, taken = self._estimate(), (times.typical - TIMING) * (len(times) - 1)
+            taken *= SURE_GAIN if costs.is_guessed else 1
             is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken
             is_sure |= costs.is_guessed and costs.plain > SURE_GAIN * costs.native
             self.is_watching = self.runs_plain = not is_sure
