@@ -3,6 +3,7 @@
 python benchmarks/tracing.py
 """
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,6 +59,7 @@ def trace_times(make: Callable[[int], Case], scale: int) -> Iterator[float]:
 
 
 if __name__ == "__main__":
+    os.environ["PIJIT_CACHE_SIZE"] = "0"  # so that every run traces
     for name, make in {
         "ten nested loops": nested_loops,
         "recursive FFT of 4,096 points (65,536 at 10x)": recursive_fft,

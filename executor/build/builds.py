@@ -5,6 +5,7 @@ import base64
 import contextlib
 import functools
 import json
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from pijit.bprop import split
 from pijit.executor.backends.c import loader, toolchain
 from pijit.executor.build import cache, client, fingerprints
 from pijit.executor.build.orders import (
+    Form,
     Order,
     Reply,
     Terms,
@@ -59,6 +61,8 @@ class _Request:
 _pending: dict[_Request, None] = {}  # an ordered set
 _useless_compilers: set[tuple[str, ...]] = set()
 _loading = ForkSafeLock()
+# The trace cache has just made or read these, and a kernel's order takes one over.
+FORMS: "weakref.WeakKeyDictionary[Graph, Form]" = weakref.WeakKeyDictionary()
 own_code = functools.cache(fingerprints.own_code)
 
 
@@ -71,7 +75,9 @@ def request_kernel(
         if not terms.compiler:
             _warn_of_no_compiler(toolchain.why_no_compiler())
         elif tuple(terms.compiler) not in _useless_compilers:
-            order = kernel_order(serialize(graph), layouts, terms, context.is_automatic)
+            order = kernel_order(
+                FORMS.pop(graph, {}) or serialize(graph), layouts, terms, context.is_automatic
+            )
             _place(_Request(order, context, take, graph.name))
 
 

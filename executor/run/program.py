@@ -97,10 +97,11 @@ class Program:
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
         self._has_effects = has_host_effects(graph.nodes) or bool(self._written)
-        # Such a run could never move to native code, and on NumPy a recursion is very slow.
-        self._would_be_stuck = not context.is_automatic and acts_before_a_call_ends(graph)
         self._has_loops = may_run_long(graph)
-        self._has_slots = any("slot" in node.attributes for node in all_nodes(graph.nodes))
+        # Such a run could never move to native code, and on NumPy a recursion is very slow.
+        self._would_be_stuck = (
+            self._has_loops and not context.is_automatic and acts_before_a_call_ends(graph)
+        )
         self._communicates = bool(messages(graph.nodes))
         self._must_note = self._communicates and exits_after_message(graph)
         self.matches = make_matcher(graph)
@@ -122,6 +123,10 @@ class Program:
     @functools.cached_property
     def _has_backward(self) -> bool:
         return any(node.is_backward for node in self.graph.nodes)
+
+    @functools.cached_property
+    def _has_slots(self) -> bool:
+        return any("slot" in node.attributes for node in all_nodes(self.graph.nodes))
 
     @functools.cached_property
     def _can_warn(self) -> bool:

@@ -82,7 +82,7 @@ class Shelf:
             tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
         ]
         captured = Capture(
-            graph=deserialize(json.loads(graph)),
+            graph=deserialize(form := json.loads(graph)),
             guards=guards,
             slots=Slots(guards.namespace.define, slots),
             premises=[],
@@ -92,6 +92,7 @@ class Shelf:
         if inputs is MISS or not make_matcher(captured.graph)(*map(data_of, inputs)):
             raise Unlinked
         self._request.history.adopt(*sizes)
+        builds.FORMS[captured.graph] = form
         return captured
 
     def store(self, captured: Capture) -> None:
@@ -107,7 +108,7 @@ class Shelf:
         with contextlib.suppress(Unlinked, TypeError, OSError):
             parts = (
                 {name: getattr(captured, name) for name in names},
-                json.dumps(serialize(captured.graph)),
+                json.dumps(builds.FORMS.setdefault(captured.graph, serialize(captured.graph))),
                 [_text_of(captured.guards, uses), *(_text_of(x, []) for x in captured.premises)],
                 captured.slots.texts,
                 self._request.history.lessons(),

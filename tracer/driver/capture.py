@@ -126,9 +126,11 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     failures = [each.failure for each in failed if each.failure]
     reached = attempt.tracer.exits.reached
     is_partial = bool(failures) or not request.is_outermost
-    work = costs_of(attempt.graph.nodes, attempt.reader.builder.hint)
-    is_trivial = not may_run_long(attempt.graph) and work.plain < ARRAY_OPERATION
-    is_void = attempt.failure is not None or (is_partial and is_trivial)
+    has_rival = is_partial or not request.is_transform  # a whole derivative has no plain form
+    work = costs_of(attempt.graph.nodes if has_rival else (), attempt.reader.builder.hint)
+    is_void = attempt.failure is not None or (
+        is_partial and work.plain < ARRAY_OPERATION and not may_run_long(attempt.graph)
+    )
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
     sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
