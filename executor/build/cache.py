@@ -125,8 +125,11 @@ def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
                 path.unlink()
 
 
-def store(folder: str, key: str, data: bytes, limit: int) -> None:
-    """Write an entry, and drop the least recently used beyond `limit` bytes, or raise OSError."""
+def store(folder: str, key: str, data: bytes, limit: int, slack: float = 0.0) -> None:
+    """Write an entry, and drop the least recently used beyond `limit` bytes, or raise OSError.
+
+    Dropping reads the whole folder, so it is done about once for each `slack` share of the limit.
+    """
     contents = _header(key, data) + b"\n" + data
     if len(contents) > limit:
         return
@@ -141,7 +144,8 @@ def store(folder: str, key: str, data: bytes, limit: int) -> None:
             unfinished.replace(Path(folder, key + _ENTRY))
     finally:
         unfinished.unlink(missing_ok=True)
-    _trim(Path(folder), limit)
+    if len(contents) >= slack * limit * int(key[:4], 16) / 16**4:  # the key serves as a die
+        _trim(Path(folder), limit)
 
 
 def _trim(folder: Path, limit: int) -> None:

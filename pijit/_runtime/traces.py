@@ -30,6 +30,7 @@ from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.state.guards import MISS, Guards
 
+SLACK = 0.01  # the share by which traces may overfill the cache, as the caller waits for them
 _LIVE = ("graph", "guards", "slots", "premises")  # the fields of a capture that are not plain data
 _written: set[str] = set()  # one capture for each key is enough, however many closures share it
 
@@ -113,7 +114,7 @@ class Shelf:
                 captured.slots.texts,
                 self._request.history.lessons(),
             )
-            cache.store(self._folder, self._key, linking.dumps(parts), settings.cache_size())
+            cache.store(self._folder, self._key, linking.dumps(parts), settings.cache_size(), SLACK)
 
 
 def _key(request: Request, circumstances: tuple[object, ...]) -> str:

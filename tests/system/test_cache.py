@@ -1,6 +1,7 @@
 """The compile cache. A second `jit` of a function knows only what a second process would."""
 
 import errno
+import hashlib
 import os
 import sys
 import tempfile
@@ -272,3 +273,12 @@ def test_short_script_fills_it_after_its_exit(gated_compiler):
     assert not children() and threading.active_count() == 1
     """
     run(SHORT_SCRIPT + second)
+
+
+def test_small_entries_seldom_read_the_folder_but_keep_its_limit(cache_folder, monkeypatch):
+    scans, trim = [], cache._trim
+    monkeypatch.setattr(cache, "_trim", lambda *args: scans.append(trim(*args)))
+    for number in range(1500):
+        key = hashlib.sha256(bytes(number)).hexdigest()
+        cache.store(str(cache_folder), key, bytes(300), 500_000, slack=0.01)
+    assert 0 < len(scans) < 200 and cache.info().size < 1.05 * 500_000
