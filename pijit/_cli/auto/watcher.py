@@ -27,7 +27,7 @@ from pijit.tracer.deopt.resumption import Outcome, Place
 FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # seconds with closed gates after a setback, and each next
 # The compiler has a low priority. Where it finds no free core, the script takes turns with it.
 PATIENCE = 1.0  # seconds
-# Going to a graph and back takes some 15 µs, so a loop that does so more often must prove its gain.
+# Going to a graph and back takes some 10 µs, so a loop that does so more often must prove its gain.
 SHORTEST_VISIT, VISITS_JUDGED = 60e-6, 200
 SHORTEST_CALL, CALLS_TIMED, TIME_FOR_TIMING = 30e-6, 30, 0.02
 
