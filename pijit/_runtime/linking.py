@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._support.classes import ABSENT
+from pijit._support.classes import ABSENT, HEAP_TYPE
 from pijit._support.libraries import library_of
 from pijit.tracer.bytecode.listing import UNGATED
 from pijit.tracer.bytecode.memo import per_code
@@ -29,7 +29,6 @@ _VALUES = (np.generic, np.dtype, range, slice, complex, enum.Enum, types.Ellipsi
 _BOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinMethodType)
 _HOMES = ("numpy", "scipy.special")  # of those that do not know their own
 _JITTED = "pijit._wrapper", "Jitted"
-_HEAP_TYPE = 1 << 9
 _KINDS_OF_CLASS = 1 << 5 | 1 << 6 | 1 << 20  # the flags for sequence, mapping and abstract
 _RUN_FOR_REAL = (enum.Enum, tuple)  # the tracer applies operators to these objects themselves
 _RUN_ON_DEFINITION = ("__init__", "__new__", "__new_member__", "__annotate_func__")
@@ -133,7 +132,7 @@ def _built_in_classes() -> dict[str, type]:
     found: list[type] = [object]
     for kind in found:  # which grows meanwhile
         below: list[type] = type.__subclasses__(kind)
-        found += (each for each in below if not each.__flags__ & _HEAP_TYPE)
+        found += (each for each in below if not each.__flags__ & HEAP_TYPE)
     return {kind.__name__: kind for kind in found if kind.__module__ == "builtins"}
 
 
@@ -170,7 +169,7 @@ def _fingerprint(thing: Any) -> bytes:
     if isinstance(thing, type):
         facts += [thing.__flags__ & _KINDS_OF_CLASS]
         for base in (*thing.__mro__, *type(thing).__mro__):
-            members = vars(base).items() if base.__flags__ & _HEAP_TYPE else ()
+            members = vars(base).items() if base.__flags__ & HEAP_TYPE else ()
             if issubclass(thing, _RUN_FOR_REAL) or issubclass(base, type):
                 _refuse_special_methods(members)
             facts += [base.__module__, base.__qualname__]

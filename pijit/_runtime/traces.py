@@ -50,9 +50,8 @@ class Shelf:
         # Ranks trace the same code differently, and the recorder's guards act on the arrays.
         is_apt = not (collectives.TRANSPORT or request.tensors.lift)
         self._folder, self._key = None, ""
-        with contextlib.suppress(
-            OSError
-        ):  # pijit is not in files, which the order for code reports
+        # The key needs pijit's source in files. If it is not, the order for code reports that.
+        with contextlib.suppress(OSError):
             if is_apt and (folder := cache.usable_folder()):
                 self._folder, self._key = folder, _key(request, circumstances)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 ABSENT = object()
+HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time, as by a `class` statement
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support.classes import HEAP_TYPE
 from pijit._support.libraries import library_of
 from pijit._support.nested import Trees
 from pijit._support.trees import leaves
@@ -26,8 +27,6 @@ from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed, Window
 from pijit.ir.types import Array
 from pijit.tracer.state.callers import Wrapper
-
-_HEAP_TYPE = 1 << 9
 
 
 @dataclass
@@ -137,7 +136,7 @@ def _held_by(thing: Any) -> list[object]:
         return [thing.__closure__, thing.__defaults__, *map(thing.__globals__.get, names)]
     if issubclass(kind, type):
         file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
-        is_users = thing.__flags__ & _HEAP_TYPE and library_of(file) is None
+        is_users = thing.__flags__ & HEAP_TYPE and library_of(file) is None
         return [*vars(thing).values(), *thing.__bases__] if is_users else []
     if issubclass(kind, Wrapper):
         return [thing.plain]

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from pijit._support.classes import HEAP_TYPE
 from pijit._support.trees import MAPPINGS, is_named_tuple
 from pijit.ir.sizes import Size
 from pijit.tracer.state import values
@@ -33,7 +34,6 @@ SINGULAR = (
     np.iinfo,
     type(np.sum),
 )
-_HEAP_TYPE = 1 << 9
 
 
 def is_atom(thing: object) -> TypeGuard[Constant]:
@@ -43,7 +43,7 @@ def is_atom(thing: object) -> TypeGuard[Constant]:
     if isinstance(thing, SINGULAR) or is_cython_function(thing):
         return True
     # A user's subclass can have state and behaviour of its own.
-    return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & _HEAP_TYPE
+    return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & HEAP_TYPE
 
 
 def is_switch(value: object) -> bool:
