@@ -12,7 +12,7 @@ import numpy as np
 
 from pijit._support.errors import SideExit
 from pijit.autograd import recorder
-from pijit.tracer.models import polyfills
+from pijit.tracer.models import polyfills_draws
 
 _RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _CHOICE = ("a", "size", "replace", "p")
@@ -55,12 +55,12 @@ class Redo:
         if name in _RESCALED and drawn != name:
             given = dict(zip(_RESCALED[name], args, strict=False)) | kwargs
             given["size"] = result.shape if isinstance(result, np.ndarray) else None
-            return self._follow(getattr(polyfills, name))(generator, **given)
+            return self._follow(getattr(polyfills_draws, name))(generator, **given)
         given = dict(zip(_CHOICE, args, strict=False)) | kwargs
         if name == "choice" and np.ndim(given["a"]):
-            return self._follow(polyfills.choice)(generator, **given)
+            return self._follow(polyfills_draws.choice)(generator, **given)
         if name == "shuffle" or (name == "permutation" and np.ndim(args[0])):
-            return self._follow(getattr(polyfills, name))(generator, *args)
+            return self._follow(getattr(polyfills_draws, name))(generator, *args)
         if name == drawn:
             return self._next_result()
         self._draws.clear()  # rounding has sent the redo another way

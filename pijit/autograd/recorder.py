@@ -33,7 +33,7 @@ from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, LIFTING, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradient, unboxed
 from pijit.ops.numpy.registry import definition_of, name_of
-from pijit.tracer.models import hosts, polyfills
+from pijit.tracer.models import hosts, polyfills, polyfills_draws
 from pijit.tracer.models.registry import Polyfill, model_of
 from pijit.tracer.state.callers import Tensors
 
@@ -314,7 +314,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
             return functools.partial(replacement, target)
-    if getattr(function, "__module__", None) == polyfills.__name__:
+    if getattr(function, "__module__", None) in (polyfills.__name__, polyfills_draws.__name__):
         return variant(inner)
     if receiver and type(receiver[0]) in _GENERATORS and function.__name__ in _RESCALED:
         return functools.partial(_draw, function, *receiver)
@@ -380,7 +380,7 @@ def _draw(function: Function, generator: object, /, *args: object, **kwargs: obj
     shape = np.shape(function(copy.deepcopy(generator), *unboxed(args), **unboxed(kwargs)))
     size = None if given.pop("size", None) is None and not shape else shape
     parameters = {name: _call_numerical(np.asarray, each) for name, each in given.items()}
-    return _reporting(getattr(polyfills, function.__name__))(generator, size, **parameters)
+    return _reporting(getattr(polyfills_draws, function.__name__))(generator, size, **parameters)
 
 
 def _call_by_method(function: Function, /, *args: object, **kwargs: object) -> object:

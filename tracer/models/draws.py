@@ -13,7 +13,7 @@ from pijit.ops.numpy.operands import as_operand
 from pijit.ops.numpy.options import as_shape
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Act
-from pijit.tracer.models import arrays, hosts, polyfills
+from pijit.tracer.models import arrays, hosts, polyfills_draws
 from pijit.tracer.models.operators import is_python_number
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
@@ -40,9 +40,9 @@ _DISTRIBUTIONS = {
 }
 _SAMPLES = {"low": 1, "high": 3, "left": 1, "right": 3, "p": 0.5}  # any other is 2
 _RESCALED: dict[str, Target] = {
-    "normal": polyfills.normal,
-    "uniform": polyfills.uniform,
-    "exponential": polyfills.exponential,
+    "normal": polyfills_draws.normal,
+    "uniform": polyfills_draws.uniform,
+    "exponential": polyfills_draws.exponential,
 }
 _draw = partial(hosts.call, act=Act.DRAWS)
 
@@ -127,7 +127,7 @@ def _choice(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing
     if rank > 1:
         raise Unsupported("call-form", "choice() is captured for a number or a vector")
     if rank:
-        return tracer.call_polyfill(polyfills.choice, args[0], **given)
+        return tracer.call_polyfill(polyfills_draws.choice, args[0], **given)
     size = _size(tracer, given.get("size"))
     return _drawn(tracer, target, args, kwargs, size or (), a=2, size=_ones(size))
 
@@ -138,9 +138,9 @@ def _permutation(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> 
     if target.__name__ == "shuffle":
         if not arrays.is_mutable(tracer.reader.force(args[1])):
             raise Unsupported("call-form", "shuffle() is captured for arrays")
-        return tracer.call_polyfill(polyfills.shuffle, *args)
+        return tracer.call_polyfill(polyfills_draws.shuffle, *args)
     if _shape_of(tracer, args[1]):
-        return tracer.call_polyfill(polyfills.permutation, *args)
+        return tracer.call_polyfill(polyfills_draws.permutation, *args)
     type_ = type_of(np.arange(1))
     assert type_
     return _draw(tracer, target, args, {}, type_._replace(shape=_size(tracer, args[1]) or ()))
