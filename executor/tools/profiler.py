@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
 from pijit._support import timeline
+from pijit._support.trees import walk
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
 from pijit.executor.queues import RUN
@@ -219,14 +220,12 @@ def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, fl
     producers = {value: node for node in nodes if not node.regions for value in node.outputs}
     stored = {nodes[number] for pairs in places for number, _ in pairs}
 
+    def unstored_operands(node: Node) -> set[Node]:
+        return {producers[value] for value in node.inputs if value in producers} - stored
+
     def fused_into(last: Node) -> dict[Node, int]:
-        costs, pending = {last: max(last.primitive.cost, 1)}, [last]
-        while pending:
-            for value in pending.pop().inputs:
-                node = producers.get(value)
-                if node and node not in stored and node not in costs:
-                    costs[node] = node.primitive.cost
-                    pending.append(node)
+        costs = {node: node.primitive.cost for node in walk([last], unstored_operands)}
+        costs[last] = max(costs[last], 1)
         placed = {node: cost for node, cost in costs.items() if node.position and cost}
         return placed or costs  # a tape's push or pop has no line
 

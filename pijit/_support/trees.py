@@ -1,9 +1,10 @@
 """These functions go through nested lists, tuples and dicts, such as NumPy's functions take."""
 
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 SEQUENCES = (list, tuple)
 MAPPINGS = (dict, OrderedDict)
 
@@ -31,3 +32,17 @@ def leaves(tree: object) -> list[Any]:
 
 def items_of(container: Any) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
+
+
+def walk(
+    starts: Iterable[T],
+    neighbours: Callable[[T], Iterable[T]],
+    is_wanted: Callable[[T], bool] = lambda thing: True,
+) -> Iterator[T]:
+    """Yield `starts`, their `neighbours` and so on, each once, never passing an unwanted one."""
+    seen, pending = dict[int, T](), list(starts)
+    while pending:
+        if id(thing := pending.pop()) not in seen and is_wanted(thing):
+            seen[id(thing)] = thing
+            yield thing
+            pending += neighbours(thing)

@@ -11,6 +11,7 @@ from pijit._support import timeline
 from pijit._support.devices import as_array, copy_beside, is_on_device
 from pijit._support.errors import GradientError
 from pijit._support.locks import ForkSafeLock
+from pijit._support.trees import walk
 from pijit.autograd import turns
 from pijit.autograd.aliases import Cotangents, Data, Gradients, Hook, Pullback
 from pijit.autograd.modes import setting
@@ -109,11 +110,8 @@ def gradients(
     for node in counts:
         for slot in node.edges:
             consumers[None if slot in stops else slot.node or slot].append(node)
-    relevant, pending = {}, [*consumers[None], *due]
-    while pending:
-        if (node := pending.pop()) not in relevant:
-            relevant[node] = counts[node]
-            pending += consumers[node]
+    needed = walk([*consumers[None], *due], consumers.__getitem__)
+    relevant = {node: counts[node] for node in needed}
     totals = _Pass(seeds, relevant, stops, due, relevant).run(records)
     return [totals.get(source) for source in sources]
 

@@ -17,7 +17,7 @@ import numpy as np
 from pijit._support.classes import HEAP_TYPE
 from pijit._support.libraries import library_of
 from pijit._support.nested import Trees
-from pijit._support.trees import leaves
+from pijit._support.trees import leaves, walk
 from pijit.autograd import storage
 from pijit.autograd.aliases import Follow
 from pijit.autograd.modes import RECORDING, setting
@@ -119,12 +119,7 @@ def deep_copy(thing: object, memo: dict[int, object] | None = None) -> object:
 
 
 def reachable(*things: object) -> Iterator[Any]:
-    seen, pending = {}, list(things)
-    while pending:
-        if id(thing := pending.pop()) not in seen:
-            seen[id(thing)] = thing
-            yield thing
-            pending += _held_by(thing)
+    return walk(things, _held_by)
 
 
 def _held_by(thing: Any) -> list[object]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from pijit._support.trees import walk
 from pijit.bprop.adjoints import Adjoints
 from pijit.ir.analysis import with_own_regions
 from pijit.ir.builder import current
@@ -21,16 +22,14 @@ Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | 
 
 def may_vary(value: Value) -> bool:
     """Return whether the value follows from floats other than literals, and so has a slope."""
-    producers, pending, seen = current().producers, [value], set[Value]()
-    while pending:
-        if (each := pending.pop()) in seen or each.literal is not None or not each.type.is_inexact:
-            continue
-        seen.add(each)
-        node = producers.get(each)
-        if node is None or node.regions or node.primitive.effect is not Effect.NONE:
-            return True
-        pending += node.inputs
-    return False
+    producers = current().producers
+    floats = walk(
+        [value],
+        lambda x: producers[x].inputs if x in producers else (),
+        lambda x: x.literal is None and x.type.is_inexact,
+    )
+    makers = map(producers.get, floats)
+    return any(not n or n.regions or n.primitive.effect is not Effect.NONE for n in makers)
 
 
 def can_run_again(node: Node) -> bool:

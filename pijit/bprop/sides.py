@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pijit._support.trees import walk
 from pijit.bprop.adjoints import open_function
 from pijit.bprop.pieces import Backpropagate, cone, described
 from pijit.bprop.squares import MOVES, Surroundings
@@ -317,25 +318,16 @@ class Meetings:
 
     def _is_shifted(self, terms: list[Value], kinks: set[Node]) -> bool:
         """Return whether one of the terms can leave zero while these kinks stay at their tie."""
-        seen = set(terms)
-        for term in terms:
-            if term in self._active and kinks.isdisjoint(self._kinked.get(term, ())):
-                return True
-            if term in self._carried:
-                terms += self._origins[term] - seen
-                seen |= self._origins[term]
-        return False
+        found = walk(terms, lambda x: self._origins[x] if x in self._carried else ())
+        return any(x in self._active and not self._follows(x, kinks) for x in found)
+
+    def _follows(self, value: Value, kinks: set[Node]) -> bool:
+        return not kinks.isdisjoint(self._kinked.get(value, ()))
 
     def _way_back(self, end: Value, kinks: set[Node]) -> set[Value]:
         """Return the values by which the results of the kinks reach `end`."""
-        pending, starts, way = [end], {kink.output for kink in kinks}, set[Value]()
-        while pending:
-            value = pending.pop()
-            if value in way or value in starts or kinks.isdisjoint(self._kinked.get(value, ())):
-                continue
-            way.add(value)
-            pending += self._origins[value]
-        return way
+        starts, origins = {kink.output for kink in kinks}, self._origins.__getitem__
+        return set(walk([end], origins, lambda x: x not in starts and self._follows(x, kinks)))
 
 
 def take_sides(nodes: Sequence[Node], active: set[Value]) -> None:

@@ -4,9 +4,10 @@ The piece ends where the vectors have been multiplied together and summed over. 
 which keeps it small. The probes of `ops/primitives/clusters.py` find out whether it was right.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pijit._support.trees import walk
 from pijit.bprop.adjoints import Adjoints
 from pijit.bprop.pieces import Backpropagate, Piece, can_run_again, may_vary
 from pijit.bprop.splittings import Origin
@@ -91,14 +92,12 @@ class _Finder:
             if count == len(self._foreign):
                 break
         producers = {value: node for node in self._nodes for value in node.outputs}
-        members: set[Node] = set()
-        while needed:
-            if (node := needed.pop()) not in members and node is not self._root:
-                members.add(node)
-                for value in (*self._used[node], *map(self._owner, node.outputs)):
-                    needed += self._users.get(
-                        value, [producers[value]] if value in self.forms else []
-                    )
+
+        def sources(node: Node) -> Iterator[Node]:
+            for value in (*self._used[node], *map(self._owner, node.outputs)):
+                yield from self._users.get(value, [producers[value]] if value in self.forms else [])
+
+        members = set(walk(needed, sources, lambda node: node is not self._root))
         return [node for node in self._nodes if node in members]
 
     def _follow(self) -> list[Node]:
