@@ -244,9 +244,7 @@ def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> lis
 
 
 def _is_outside(buffer: Value) -> bool:
-    while (step := current().producers.get(buffer)) and step.primitive.is_view:
-        buffer = step.inputs[0]
-    return step is None
+    return buffers.base_of(buffer) not in current().producers
 
 
 def _write_only_if(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from pijit.bprop.tape import new_stack
 from pijit.ir.analysis import all_nodes, dependents
-from pijit.ir.builder import current
 from pijit.ir.functions import opened
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
@@ -113,8 +112,7 @@ class Adjoints:
         return self._buffers[view]
 
     def _view_step(self, buffer: Value) -> Node | None:
-        node = None if buffer in self._buffers else current().producers.get(buffer)
-        return node if node and node.primitive.is_view else None
+        return None if buffer in self._buffers else buffers.view_step(buffer)
 
     def has_stack(self, stack: Value) -> bool:
         return stack in self._stacks

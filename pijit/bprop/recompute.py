@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from pijit.bprop.messages import have_fixed_shapes
 from pijit.ir.analysis import all_nodes, buffer_owners
-from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind, Type
@@ -19,22 +18,11 @@ def outer_buffers(nodes: Sequence[Node]) -> list[Value]:
     return [value for value in dict.fromkeys(used) if value not in made]
 
 
-def _view_step(buffer: Value) -> Node | None:
-    node = current().producers.get(buffer)
-    return node if node and node.primitive.is_view else None
-
-
-def _owner(buffer: Value) -> Value:
-    while step := _view_step(buffer):
-        buffer = step.inputs[0]
-    return buffer
-
-
 def read_owners(nodes: Sequence[Node]) -> list[Value]:
     """Return the whole outer buffers that these nodes read from."""
     owners, outer = buffer_owners(nodes), set(outer_buffers(nodes))
     reads = (owners[each] for node in all_nodes(nodes) for each in node.buffers(Effect.READ))
-    return list(dict.fromkeys(_owner(buffer) for buffer in reads if buffer in outer))
+    return list(dict.fromkeys(buffers.base_of(buffer) for buffer in reads if buffer in outer))
 
 
 def can_recompute(nodes: Sequence[Node]) -> bool:
@@ -56,7 +44,7 @@ def private_buffers(nodes: Sequence[Node], forward: Graph) -> Copies:
 
     def copy_of(buffer: Value) -> Value:
         if buffer not in copies:
-            if step := _view_step(buffer):
+            if step := buffers.view_step(buffer):
                 copies[buffer] = buffers.viewed_like(step, copy_of(step.inputs[0]))
             elif buffers.is_growing(buffer):  # only written, so the writes are pruned later
                 copies[buffer] = buffers.rows(dtype=buffer.dtype, shape=buffer.shape[1:])

@@ -17,6 +17,7 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
+from pijit.ops.primitives.buffers import view_step
 from pijit.ops.primitives.complexes import refuse_what_is_real_only
 from pijit.ops.primitives.runtime import never_defer
 
@@ -140,8 +141,7 @@ def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:
     """Return the view nodes that lead from `base` to `result`, or None if there is a copy."""
     steps: list[Node] = []
     while result is not base:
-        node = current().producers.get(result)
-        if node is None or not node.primitive.is_view:
+        if (node := view_step(result)) is None:
             return None
         steps.append(node)
         result = node.inputs[0]

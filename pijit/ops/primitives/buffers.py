@@ -133,3 +133,13 @@ def viewed_like(step: Node, x: Value) -> Value:
     if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
         return x
     return step.primitive(x, **step.attributes)
+
+
+def view_step(buffer: Value) -> Node | None:
+    """Return the node that made `buffer` as a view of another, or None if it is no view."""
+    node = current().producers.get(buffer)
+    return node if node and node.primitive.is_view else None
+
+
+def base_of(buffer: Value) -> Value:
+    return base_of(step.inputs[0]) if (step := view_step(buffer)) else buffer
