@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pijit.bprop.pieces import Backpropagate, Piece, described, may_vary
+from pijit.bprop.pieces import Piece, Reversal, described, may_vary
 from pijit.bprop.squares import ARCS, MOVES, SIZES, Stirring, Surroundings, is_size, unlike_numbers
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
@@ -63,7 +63,7 @@ def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
 class KinkPiece(Piece):
     """This piece has the nodes that follow one `abs` or root elementwise, and no other kink."""
 
-    def __init__(self, root: Node, around: Surroundings, backpropagate: Backpropagate) -> None:
+    def __init__(self, root: Node, around: Reversal) -> None:
         routes: dict[Value, Hashable] = {root.output: ()}  # the moves that led to each value
         members, others = [], around.after_others(root)
         pooled, unpooled = set[Value](), set[Value]()
@@ -81,10 +81,10 @@ class KinkPiece(Piece):
                 continue
             routes[node.output] = route
             members.append(node)
-        super().__init__(root, members, backpropagate)
+        super().__init__(root, members, around)
         # These values go only into sums, or meet other kinks. Later code that is smooth in x can
         # then add to f''(0) only if it leaves n with no slope.
-        self._pooled, self._around = pooled - unpooled, around
+        self._pooled = pooled - unpooled
         is_input = root.inputs[0] in current().root.inputs
         self._is_alone = is_input and root.primitive not in SIZES and not members
         self._of = (
@@ -155,6 +155,6 @@ class KinkPiece(Piece):
             zero = unknown_curvature(cotangent, moved, *given, of=self._of, moves=moves)
             return [*terms, (x, zero)]
         zero = unknown_curvature(cotangent, moved, *given, of=self._of, moves="shown")
-        found = self._backpropagate(nodes, [(moved, zero)], list(stirring.stand_ins.values()))
+        found = around.backpropagate(nodes, [(moved, zero)], list(stirring.stand_ins.values()))
         pairs = zip(stirring.stand_ins, found, strict=True)
         return terms + [(value, each) for value, each in pairs if each is not None]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from pijit._support.trees import walk
 from pijit.bprop.adjoints import Adjoints
+from pijit.bprop.squares import Surroundings
 from pijit.ir.analysis import with_own_regions
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
@@ -17,6 +18,7 @@ from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.spectra import SPECTRA
 
 Seeds = Iterable[tuple[Value, Value]]
+ByValue = Mapping[Value, Value]
 Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | None]]
 
 
@@ -68,14 +70,33 @@ def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Va
     return control.emit(control.branch, [condition], taken, skipped)
 
 
+class Reversal(Surroundings):
+    """A reversal holds the nodes being differentiated, and lets a rule differentiate copies."""
+
+    def __init__(
+        self, nodes: Sequence[Node], active: set[Value], backpropagate: Backpropagate
+    ) -> None:
+        super().__init__(nodes, active)
+        self.backpropagate = backpropagate  # passed in, since `reverse.py` imports the rules
+
+    def pull_copies(
+        self, nodes: Sequence[Node], copies: Copies, seeds: ByValue, sources: Sequence[Value]
+    ) -> list[Value | None]:
+        """Emit the nodes again with operands replaced by `copies`, and the `sources`' gradients."""
+        again = emit_copies(nodes, copies)
+        for node in again:
+            node.groups = ()
+        return self.backpropagate(again, [(copies[x], seed) for x, seed in seeds.items()], sources)
+
+
 class Piece:
     """A piece is a copy of some nodes after `root`, to be pulled back again at other points.
 
     Its own results are the values that other nodes use. The sweep notes their `cotangents`.
     """
 
-    def __init__(self, root: Node, nodes: Sequence[Node], backpropagate: Backpropagate) -> None:
-        self.root, self.members, self._backpropagate = root, set(nodes), backpropagate
+    def __init__(self, root: Node, nodes: Sequence[Node], around: Reversal) -> None:
+        self.root, self.members, self._around = root, set(nodes), around
         self._nodes = list(map(with_own_regions, nodes))  # before the sweep gives them a tape
         made = (value for node in (root, *nodes) for value in node.outputs)
         self.values = dict.fromkeys(
@@ -89,29 +110,18 @@ class Piece:
         self.cotangents[value] = contribution if total is None else total + contribution
 
     def pull(
-        self,
-        point: Sequence[Value],
-        cotangents: Mapping[Value, Value],
-        stand_ins: Copies | None = None,
+        self, point: Sequence[Value], cotangents: ByValue, stand_ins: Copies | None = None
     ) -> list[Value | None]:
         """Emit the cotangents of the `root` node's results, pulled back with those at `point`.
 
         The `stand_ins` replace values that the piece takes from outside.
         """
-        return self._pull([el.identity(x, distinct=True) for x in point], cotangents, stand_ins)
-
-    def _pull(
-        self, point: list[Value], cotangents: Mapping[Value, Value], stand_ins: Copies | None = None
-    ) -> list[Value | None]:
-        copies = dict(zip(self.root.outputs, point, strict=False)) | (stand_ins or {})
-        nodes = emit_copies(self._nodes, copies)
-        for node in nodes:
-            node.groups = ()
-        seeds = [(copies[value], cotangent) for value, cotangent in cotangents.items()]
-        return self._backpropagate(nodes, seeds, point)
+        sources = [el.identity(x, distinct=True) for x in point]
+        copies = dict(zip(self.root.outputs, sources, strict=False)) | (stand_ins or {})
+        return self._around.pull_copies(self._nodes, copies, cotangents, sources)
 
     def rates(
-        self, point: Sequence[Value], cotangents: Mapping[Value, Value], place: int, along: Value
+        self, point: Sequence[Value], cotangents: ByValue, place: int, along: Value
     ) -> list[Value | None]:
         """Emit how fast the results of `pull` change as one part of the point moves.
 
@@ -119,9 +129,9 @@ class Piece:
         """
         graph, sources = current().graph, [el.identity(x, distinct=True) for x in point]
         earlier = set(graph.nodes)
-        slope = self._pull(sources, cotangents)[place]
+        slope = self.pull(sources, cotangents)[place]
         nodes = [node for node in graph.nodes if node not in earlier]
-        return self._backpropagate(nodes, [] if slope is None else [(slope, along)], sources)
+        return self._around.backpropagate(nodes, [] if slope is None else [(slope, along)], sources)
 
 
 class Watcher:

@@ -8,8 +8,8 @@ mixed second derivative in r and the angle. That is computed in a branch, only i
 from collections.abc import Iterator
 
 from pijit.bprop.kinks import Terms
-from pijit.bprop.pieces import Backpropagate, Piece, described, only_if
-from pijit.bprop.squares import MOVES, Surroundings
+from pijit.bprop.pieces import Piece, Reversal, described, only_if
+from pijit.bprop.squares import MOVES
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
 from pijit.ops.primitives import elementwise as el
@@ -19,7 +19,7 @@ from pijit.ops.primitives.curvatures import unknown_factor
 from pijit.ops.primitives.tripwires import anywhere
 
 
-def _squared(x: Value, around: Surroundings) -> Value | None:
+def _squared(x: Value, around: Reversal) -> Value | None:
     """Return the value that `x` is the square of, if it can be seen to be a square."""
     if (node := around.producers.get(x)) is None:
         return None
@@ -28,7 +28,7 @@ def _squared(x: Value, around: Surroundings) -> Value | None:
     return node.inputs[0] if is_square or is_product else None
 
 
-def _legs(node: Node, around: Surroundings) -> set[Value | None]:
+def _legs(node: Node, around: Reversal) -> set[Value | None]:
     """Return the two coordinates, if the node computes a radius."""
     if node.primitive is el.hypot:
         return set(node.inputs)
@@ -38,21 +38,19 @@ def _legs(node: Node, around: Surroundings) -> set[Value | None]:
     return {_squared(x, around) for x in total.inputs}
 
 
-def polar_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["PolarPiece"]:
+def polar_pieces(around: Reversal) -> Iterator["PolarPiece"]:
     """Yield a piece for each radius and angle of the same coordinates that meet in a product."""
     live = [node for node in around.nodes if not around.active.isdisjoint(node.outputs)]
     for angle in (node for node in live if node.primitive is el.arctan2):
         for radius in (node for node in live if _legs(node, around) == set(angle.inputs)):
-            if (piece := PolarPiece(radius, angle, live, backpropagate)).products:
+            if (piece := PolarPiece(radius, angle, live, around)).products:
                 yield piece
 
 
 class PolarPiece(Piece):
     """This piece runs from a radius and an angle to the products of functions of the two."""
 
-    def __init__(
-        self, radius: Node, angle: Node, nodes: list[Node], backpropagate: Backpropagate
-    ) -> None:
+    def __init__(self, radius: Node, angle: Node, nodes: list[Node], around: Reversal) -> None:
         self.radius, self._angle, self.products = radius, angle, list[Value]()
         radial, angular, steps = {radius.output}, {angle.output}, []
         for node in nodes:
@@ -73,7 +71,7 @@ class PolarPiece(Piece):
                 needed.update(node.inputs)
                 members.insert(0, node)
         both = Node(radius.primitive, (), {}, (radius.output, angle.output))
-        super().__init__(both, members, backpropagate)
+        super().__init__(both, members, around)
         mixed = dependents(members, self.products, self.values.__contains__)
         self.values = {value: None for value in self.values if value in mixed}
 

@@ -12,12 +12,12 @@ from pijit.bprop import messages, recompute
 from pijit.bprop.adjoints import Adjoints, active_values
 from pijit.bprop.control_flow import reverse_control, reverse_recur
 from pijit.bprop.kinks import KinkPiece, Terms, lifted_off_the_floor
-from pijit.bprop.pieces import Watcher
+from pijit.bprop.pieces import Reversal, Watcher
 from pijit.bprop.polar import polar_pieces
 from pijit.bprop.sides import restated, take_sides
 from pijit.bprop.spectral import Rule, with_vectors
 from pijit.bprop.spectral_pieces import SpectralPiece
-from pijit.bprop.squares import PICKS, Surroundings, is_size
+from pijit.bprop.squares import PICKS, is_size
 from pijit.bprop.ties import tie_pieces, where_it_touches
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
@@ -99,17 +99,13 @@ def _sweep_a_copy(
 
 def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) -> None:
     live = [node for node in nodes if not active.isdisjoint(node.outputs)]
-    spectra = {
-        node: SpectralPiece(node, nodes, active, adjoints, backpropagate)
-        for node in live
-        if node.primitive in SPECTRA
-    }
-    around = Surroundings(nodes, active)
+    around = Reversal(nodes, active, backpropagate)
+    spectra = {n: SpectralPiece(n, around, adjoints) for n in live if n.primitive in SPECTRA}
     curved = live if adjoints.depth else []
     sizes = (node for node in curved if is_size(node) or around.is_root_of_powers(node))
-    kinks = {node: KinkPiece(node, around, backpropagate) for node in sizes}
-    polars = list(polar_pieces(around, backpropagate))
-    ties = {piece.root: piece for piece in tie_pieces(around, backpropagate)} if curved else {}
+    kinks = {node: KinkPiece(node, around) for node in sizes}
+    polars = list(polar_pieces(around))
+    ties = {piece.root: piece for piece in tie_pieces(around)} if curved else {}
     watcher = Watcher([*spectra.values(), *kinks.values(), *ties.values(), *polars], adjoints)
     for node in reversed(nodes):
         current().position = node.position
@@ -126,9 +122,7 @@ def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) ->
             _reverse_any(node, active, adjoints)
 
 
-def _add_at_kink(
-    node: Node, piece: KinkPiece | None, around: Surroundings, adjoints: Adjoints
-) -> None:
+def _add_at_kink(node: Node, piece: KinkPiece | None, around: Reversal, adjoints: Adjoints) -> None:
     if not adjoints.has(node.output):
         return
     cotangent = adjoints.whole(node.output)
@@ -137,7 +131,7 @@ def _add_at_kink(
         if piece:
             cotangent, terms = piece.terms(cotangent, adjoints.depth)
             adjoints.replace(node.output, cotangent)
-        terms += where_it_touches(node, cotangent, around, backpropagate)
+        terms += where_it_touches(node, cotangent, around)
     _add_terms(terms, around.active, adjoints)
 
 

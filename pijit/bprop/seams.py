@@ -10,11 +10,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pijit.bprop.adjoints import active_values
-from pijit.bprop.pieces import cone
+from pijit.bprop.pieces import Reversal, cone
 from pijit.bprop.polar import polar_pieces
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import COMPARISONS, Meetings
-from pijit.bprop.squares import MOVES, Surroundings
+from pijit.bprop.squares import MOVES
 from pijit.ir.analysis import all_nodes, messages, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import can_repeat, emit_copies
@@ -139,6 +139,6 @@ def joints(graph: Graph, boxed: Sequence[int]) -> set[Node]:
     """Return the nodes in which a kink first meets a selection, or a radius meets its angle."""
     active = active_values(graph.nodes, (graph.inputs[n] for n in boxed))
     with Builder(graph).active() as builder:
-        pieces = polar_pieces(Surroundings(graph.nodes, active), backpropagate)
+        pieces = polar_pieces(Reversal(graph.nodes, active, backpropagate))
         products = {builder.producers[value] for piece in pieces for value in piece.products}
         return Meetings(graph.nodes, active, {}).joints | products

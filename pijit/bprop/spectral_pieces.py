@@ -4,12 +4,12 @@ The piece ends where the vectors have been multiplied together and summed over. 
 which keeps it small. The probes of `ops/primitives/clusters.py` find out whether it was right.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pijit._support.trees import walk
 from pijit.bprop.adjoints import Adjoints
-from pijit.bprop.pieces import Backpropagate, Piece, can_run_again, may_vary
+from pijit.bprop.pieces import Piece, Reversal, can_run_again, may_vary
 from pijit.bprop.splittings import Origin
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
 from pijit.ir.graph import Effect, Node, Value
@@ -31,21 +31,14 @@ class _Form(NamedTuple):
 
 
 class SpectralPiece(Piece):
-    def __init__(
-        self,
-        root: Node,
-        nodes: Sequence[Node],
-        active: set[Value],
-        adjoints: Adjoints,
-        backpropagate: Backpropagate,
-    ) -> None:
-        nodes = [node for node in nodes if node.primitive.effect is not Effect.EXIT]
-        finder = _Finder(root, nodes, active, adjoints)
-        super().__init__(root, finder.members(), backpropagate)
+    def __init__(self, root: Node, around: Reversal, adjoints: Adjoints) -> None:
+        nodes = [node for node in around.nodes if node.primitive.effect is not Effect.EXIT]
+        finder = _Finder(root, nodes, around.active, adjoints)
+        super().__init__(root, finder.members(), around)
         self._forms, self._has_twin = finder.forms, bool(finder.twins)
         # A gradient that is differentiated again is refused at equal values in any case.
         earlier = [] if adjoints.depth else nodes[: nodes.index(root)]
-        self.origin = Origin(root.inputs[0], earlier, active, backpropagate)
+        self.origin = Origin(root.inputs[0], earlier, around)
         narrow = [v.dtype for v in self.values if v.dtype.char in "fF"]
         self.precision = narrow[0] if narrow else FLOAT
 

@@ -7,11 +7,10 @@ pulls back to zero, which a random one tests.
 
 from collections.abc import Sequence
 
-from pijit.bprop.pieces import Backpropagate, can_run_again
+from pijit.bprop.pieces import Reversal, can_run_again
 from pijit.bprop.recompute import outer_buffers
 from pijit.ir.analysis import all_nodes, pruned, with_own_regions
 from pijit.ir.builder import current
-from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import BOOL, DType
 from pijit.ops.primitives import clusters
@@ -25,19 +24,13 @@ MOST_NODES = 200  # that are copied for the test, since every such gradient comp
 class Origin:
     """This holds the nodes that make a matrix, as far back as they can be run again."""
 
-    def __init__(
-        self,
-        matrix: Value,
-        earlier: Sequence[Node],
-        active: set[Value],
-        backpropagate: Backpropagate,
-    ) -> None:
+    def __init__(self, matrix: Value, earlier: Sequence[Node], around: Reversal) -> None:
         plain = [n for n in earlier if can_run_again(n) and n.primitive.effect is not Effect.EXIT]
         nodes = pruned(Graph("origin", [], plain, [matrix])).nodes
         inner = list(all_nodes(nodes))
         is_usable = len(inner) <= MOST_NODES and all(map(can_run_again, inner))
         is_usable &= not outer_buffers(nodes) and any(matrix in node.outputs for node in nodes)
-        self._matrix, self._active, self._backpropagate = matrix, active, backpropagate
+        self._matrix, self._around = matrix, around
         self.nodes = list(map(with_own_regions, nodes)) if is_usable else []
 
     def feels(self, cotangent: Value, precision: DType) -> Value:
@@ -55,9 +48,6 @@ class Origin:
     def _pull(self, cotangent: Value) -> list[Value | None]:
         made = {value for node in self.nodes for value in node.outputs}
         used = dict.fromkeys(v for node in self.nodes for v in node.uses() if v not in made)
-        copies = {v: el.identity(v, distinct=True) for v in used if v in self._active}
-        sources = list(copies.values())
-        nodes = emit_copies(self.nodes, copies)
-        for node in nodes:
-            node.groups = ()
-        return self._backpropagate(nodes, [(copies[self._matrix], cotangent)], sources)
+        copies = {v: el.identity(v, distinct=True) for v in used if v in self._around.active}
+        seeds = {self._matrix: cotangent}
+        return self._around.pull_copies(self.nodes, copies, seeds, list(copies.values()))

@@ -6,15 +6,15 @@ at a tie. A true kink, such as that of a ReLU, is left as it is.
 """
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pijit.bprop.kinks import ROUNDINGS, Terms
-from pijit.bprop.pieces import Backpropagate, Piece, cone, only_if
+from pijit.bprop.pieces import ByValue, Piece, Reversal, cone, only_if
 from pijit.bprop.sides import Side, emit_again, kinks_among, unscaled
-from pijit.bprop.squares import PICKS, Surroundings, is_curved, is_size
+from pijit.bprop.squares import PICKS, is_curved, is_size
 from pijit.ir.analysis import dependents
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
@@ -28,12 +28,7 @@ from pijit.ops.primitives.tripwires import anywhere
 DIRECTIONS = 12  # in all of which an operand must curve the same way, to be seen to only touch
 
 
-def _along(
-    nodes: Iterable[Node],
-    speeds: Mapping[Value, Value],
-    seeds: Mapping[Value, Value],
-    backpropagate: Backpropagate,
-) -> tuple[Value, Value]:
+def _along(nodes: Iterable[Node], speeds: ByValue, seeds: ByValue, around: Reversal) -> list[Value]:
     """Emit the slope and the curvature of each element, as some values move at these speeds."""
     graph, like = current().graph, next(iter(speeds.values()))
     start = len(graph.nodes)
@@ -42,19 +37,17 @@ def _along(
     emit_again(nodes, copies)
     pairs, found = [(copies[x], seed) for x, seed in seeds.items() if x in copies], []
     for _ in range(2):
-        (derivative,) = backpropagate(graph.nodes[start:], pairs, [time])
+        (derivative,) = around.backpropagate(graph.nodes[start:], pairs, [time])
         found.append(zeros if derivative is None else derivative)
         pairs = [(found[-1], el.constant(1, like))]
-    return found[0], found[1]
+    return found
 
 
 def _are_close(x: Value, y: Value, scale: Value) -> Value:
     return el.absolute(x - y) <= ROUNDINGS * float(np.finfo(x.dtype).eps) * scale
 
 
-def where_it_touches(
-    kink: Node, cotangent: Value, around: Surroundings, backpropagate: Backpropagate
-) -> Terms:
+def where_it_touches(kink: Node, cotangent: Value, around: Reversal) -> Terms:
     """Return terms that give a kink the slope of the only side reached, as in `abs(1 - cos(x))`."""
     if kink.primitive not in KINKS:
         return []
@@ -71,7 +64,7 @@ def where_it_touches(
         moves = dict(zip(sources, speeds, strict=True))
         seeds = {x: el.constant(sign, x) for x, sign in zip(operands, (1, -1), strict=False)}
         nodes = [node for node in around.nodes if node in steps]
-        slope, curvature = _along(nodes, moves, seeds, backpropagate)
+        slope, curvature = _along(nodes, moves, seeds, around)
         is_flat = _are_close(slope * slope, el.constant(0, slope), curvature * curvature)
         votes = reduce_sum(el.where(is_flat, el.sign(curvature), 0), axes=(0,))
         return [stop_gradient(move.reshaped(el.trunc(votes / DIRECTIONS), shape))]
@@ -85,7 +78,7 @@ def where_it_touches(
     return [(operands[0], gain * el.copysign(1, kink.inputs[1]) if is_signed else gain)]
 
 
-def _is_smooth(node: Node, around: Surroundings) -> bool:
+def _is_smooth(node: Node, around: Reversal) -> bool:
     if not node.primitive.is_elementwise or node.output not in around.active:
         return False
     is_kink = is_size(node) or node.primitive in (*PICKS, *KINKS.values())
@@ -93,7 +86,7 @@ def _is_smooth(node: Node, around: Surroundings) -> bool:
     return node.output in around.producers and is_real and not is_kink
 
 
-def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["TiePiece"]:
+def tie_pieces(around: Reversal) -> Iterator["TiePiece"]:
     """Yield a piece for each tie whose kinks, such as maxima, may combine into something smooth.
 
     A maximum that is the only way from its quantity to the result, as in a ReLU, cannot.
@@ -125,7 +118,7 @@ def tie_pieces(around: Surroundings, backpropagate: Backpropagate) -> Iterator["
         ways = sum(x in moving and x not in picked for node in later for x in node.inputs)
         if ways + signs > 1 and curved and curved.isdisjoint(sized):  # `kinks.py` has the others
             members = [node for node in steps if not moving.isdisjoint(node.inputs)]
-            yield TiePiece(picks, members, picked, (moved, other), backpropagate)
+            yield TiePiece(picks, members, picked, (moved, other), around)
 
 
 class TiePiece(Piece):
@@ -140,10 +133,10 @@ class TiePiece(Piece):
         members: list[Node],
         picked: set[Value],
         ends: tuple[Value, Value | float],
-        backpropagate: Backpropagate,
+        around: Reversal,
     ) -> None:
         """Make a piece of the `members`, for a tie of two `ends` of which the first is moved."""
-        super().__init__(next(iter(picks)), members, backpropagate)
+        super().__init__(next(iter(picks)), members, around)
         self.values = {value: None for value in self.values if value in picked}
         self._picks, self._steps, (self._moved, self._other) = picks, members, ends
 
@@ -160,7 +153,7 @@ class TiePiece(Piece):
     def _lost(self, gap: Value) -> Value:
         speeds = {self._moved: move.filled(1, gap.dtype, gap.shape)}
         (shared, _), (up, above), (down, below) = (
-            _along(self._on_side(sign), speeds, self.cotangents, self._backpropagate)
+            _along(self._on_side(sign), speeds, self.cotangents, self._around)
             for sign in (0, 1, -1)
         )
         scale = el.absolute(up) + el.absolute(above)
