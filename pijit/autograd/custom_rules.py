@@ -14,6 +14,7 @@ from pijit._support.errors import GradientError
 from pijit._support.nested import TREES, Outline, is_record
 from pijit.autograd import eager, engine, turns
 from pijit.autograd.aliases import Arguments, Cotangents, Follow, Function, Gradients, Keywords
+from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
 from pijit.autograd.refusals import refusal
@@ -120,14 +121,6 @@ def _snapshot(leaf: object) -> object:
     return _plain_copy(leaf)
 
 
-def _refuse_mixed(cotangents: Cotangents, records: bool) -> Gradients:
-    if cotangents[0].any():
-        raise GradientError(
-            f"pijit cannot differentiate {MIXED_DERIVATIVE}; pass it as an argument"
-        )
-    return []
-
-
 class _RuleNode(FunctionNode):
     __slots__ = ("__weakref__",)
 
@@ -197,7 +190,8 @@ class _Rule:
         """
         if not self._active:
             return cotangent
-        node = FunctionNode("unfollowed", self.edges[: len(self._active)], _refuse_mixed, 0)
+        problem = f"pijit cannot differentiate {MIXED_DERIVATIVE}; pass it as an argument"
+        node = dead_end("unfollowed", problem, map(self._args.leaves().__getitem__, self._active))
         return cotangent + Tensor._of(np.zeros_like(data_of(cotangent)), Slot(node))
 
     def _leaves(self, gradients: Any) -> list[object]:

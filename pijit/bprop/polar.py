@@ -15,7 +15,7 @@ from pijit.ir.graph import Node, Value
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.curvatures import unknown_factor
+from pijit.ops.primitives.curvatures import tripwire
 from pijit.ops.primitives.tripwires import anywhere
 
 
@@ -84,7 +84,7 @@ class PolarPiece(Piece):
         terms = list(zip(self._angle.inputs, slopes, strict=True))
         if is_nested:
             of = f"the gradient of {described(self._angle)} at the origin"
-            terms += [(x, unknown_factor(x, is_origin, of=of, moves="shown")) for x, _ in terms]
+            terms += [(x, tripwire(x, is_origin, of)) for x, _ in terms]
         return terms
 
     def _slopes(self, is_origin: Value) -> list[Value]:

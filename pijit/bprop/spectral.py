@@ -20,11 +20,12 @@ from pijit.ops.primitives import decompositions as dec
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.curvatures import tripwire
 from pijit.ops.primitives.jordan import are_defective, completed_basis
 from pijit.ops.primitives.library import no_derivative, results
 from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
-from pijit.ops.primitives.tripwires import anywhere, tripwire
+from pijit.ops.primitives.tripwires import anywhere
 
 CANCELLED = 100  # a numerator below this many times `nearness` of its terms may be rounding
 
@@ -96,8 +97,8 @@ class Rule:
         quotients = [
             self._quotient(*each) for each in zip(self._fractions, masks, limits, strict=False)
         ]
-        gradient = self._spectrum.gradient(node, self._slopes, quotients)
-        return tripwire(gradient + zero, is_final, of=f"the gradient of {self._of}")
+        gradient = self._spectrum.gradient(node, self._slopes, quotients) + zero
+        return gradient + tripwire(gradient, is_final, f"the gradient of {self._of}")
 
     def _needs_probes(self) -> Value:
         """Emit whether values that are near each other can spoil the usual first derivative.

@@ -62,6 +62,11 @@ unknown_factor = Primitive(
 )
 
 
+def tripwire(x: Value, is_armed: Value, of: str) -> Value:
+    """Emit a zero that raises `GradientError` if it is differentiated in `x` where `is_armed`."""
+    return unknown_factor(x, is_armed, of=of, moves="shown")
+
+
 def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:
     """Pull a cotangent back through an `unknown_curvature` node, into (operand, cotangent) pairs.
 

@@ -5,9 +5,9 @@ import numpy as np
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
 from pijit.ir.graph import Graph, Node, Primitive, Value
-from pijit.ir.types import Array, Type
+from pijit.ir.types import BOOL, Array, Type
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.library import no_derivative
+from pijit.ops.primitives.curvatures import tripwire
 from pijit.ops.primitives.movement import filled
 from pijit.ops.primitives.reductions import reduce_sum
 
@@ -15,14 +15,6 @@ from pijit.ops.primitives.reductions import reduce_sum
 stop_gradient = el.marker("stop_gradient")
 MIXED_DERIVATIVE = (
     "a function with a custom_vjp both in an argument and in a value that it reads by itself"
-)
-# A zero that stands for how the gradient of such a value varies with an argument.
-_unfollowed = Primitive(
-    "unfollowed",
-    lambda x: x,
-    lambda x: x.dtype.type(0),
-    lambda node, _, cotangent: no_derivative(cotangent, of=MIXED_DERIVATIVE, dtype=cotangent.dtype),
-    c="0",
 )
 
 
@@ -45,7 +37,8 @@ def _custom_vjp(
         arguments = node.inputs[count : count + len(rule.outputs)]
         for argument in arguments if given is not None else ():
             total = reduce_sum(argument, axes=tuple(range(argument.ndim)))
-            given = el.cast(_unfollowed(total), node.outputs[operand].dtype) + given
+            zero = tripwire(total, current().literal(True, BOOL), MIXED_DERIVATIVE)
+            given = el.cast(zero, node.outputs[operand].dtype) + given
         return given
     if operand >= count + len(rule.outputs):
         return None
