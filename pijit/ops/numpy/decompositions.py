@@ -17,6 +17,7 @@ from pijit.ops.numpy.linalg import (
     as_solution,
     as_squares,
     narrowed,
+    on_squares,
     result_dtype,
     widened,
 )
@@ -43,20 +44,16 @@ def _triangle(uplo: str) -> str:
 
 @implements(np.linalg.eigh)
 def eigh(a: Operand, UPLO: str = "L") -> EighResult:
-    x, dtype = as_squares(a)
-    parts = checked(decompositions.eigh, x, uplo=_triangle(UPLO))
-    return EighResult._make(narrowed(part, dtype) for part in parts)
+    return EighResult._make(on_squares(decompositions.eigh, a, uplo=_triangle(UPLO)))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Operand, UPLO: str = "L") -> Value:
-    x, dtype = as_squares(a)
-    return narrowed(checked(decompositions.eigvalsh, x, uplo=_triangle(UPLO))[0], dtype)
+    return on_squares(decompositions.eigvalsh, a, uplo=_triangle(UPLO))[0]
 
 
 def _complex_eig(a: Operand) -> EigResult:
-    x, dtype = as_squares(a)
-    return EigResult._make(narrowed(part, dtype) for part in checked(decompositions.eig, x))
+    return EigResult._make(on_squares(decompositions.eig, a))
 
 
 @implements(np.linalg.eig, retry=_complex_eig)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
 from pijit._support.errors import WouldRaise
-from pijit.ir.graph import Value
+from pijit.ir.graph import Primitive, Value
 from pijit.ir.sizes import product
 from pijit.ir.types import FLOAT, DType
 from pijit.ops.numpy.arguments import Axes, DTypeArg, Flag, Int, Operand
@@ -16,14 +16,14 @@ from pijit.ops.numpy.products import matmul
 from pijit.ops.numpy.registry import implements
 from pijit.ops.numpy.shapes import diagonal_span, moveaxis, ravel, reshape
 from pijit.ops.numpy.statistics import max_, sum_
-from pijit.ops.numpy.ufuncs import call_ufunc
+from pijit.ops.numpy.ufuncs import if_finite
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import linalg
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.library import checked, results
 from pijit.ops.primitives.reductions import swap_last
-from pijit.ops.primitives.runtime import as_size, defer_unless, require, static_int
+from pijit.ops.primitives.runtime import as_size, require, static_int
 
 
 def result_dtype(*operands: Value) -> DType:
@@ -52,6 +52,12 @@ def as_matrices(a: Operand) -> tuple[Value, DType]:
 def as_squares(a: Operand) -> tuple[Value, DType]:
     x, dtype = as_matrices(a)
     return conformed(x, (*x.shape[:-1], x.shape[-2])), dtype
+
+
+def on_squares(primitive: Primitive, a: Operand, **attributes: object) -> list[Value]:
+    """Run a primitive on square matrices in double precision; give its results `a`'s precision."""
+    x, dtype = as_squares(a)
+    return [narrowed(part, dtype) for part in checked(primitive, x, **attributes)]
 
 
 def as_system(a: Operand, b: Operand) -> tuple[Value, Value, DType]:
@@ -86,8 +92,7 @@ def solve(a: Operand, b: Operand) -> Value:
 
 @implements(np.linalg.inv)
 def inv(a: Operand) -> Value:
-    x, dtype = as_squares(a)
-    return narrowed(linalg.inverse(x), dtype)
+    return on_squares(linalg.inv, a)[0]
 
 
 @implements(np.linalg.tensorinv)
@@ -127,12 +132,11 @@ def _positive_power(x: Value, exponent: int) -> Value:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Operand, /, *, upper: Flag = False) -> Value:
-    x, dtype = as_squares(a)
-    if as_flag(upper):
-        factor = cholesky(swap_last(as_array(a)))
-        defer_unless(call_ufunc(np.isfinite, factor), "a Cholesky factor is not finite")
-        return swap_last(factor)
-    return narrowed(checked(linalg.cholesky, x)[0], dtype)
+    if not as_flag(upper):
+        return on_squares(linalg.cholesky, a)[0]
+    as_squares(a)  # for its checks
+    factor = cholesky(swap_last(as_array(a)))
+    return swap_last(if_finite(factor, "a Cholesky factor is not finite"))
 
 
 @implements(np.linalg.det)

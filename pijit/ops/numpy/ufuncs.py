@@ -19,7 +19,7 @@ from pijit.ops.numpy.registry import implements, implements_other_ufuncs
 from pijit.ops.primitives import complexes, library, rounding, ufunc_calls
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import ensure, static_int
+from pijit.ops.primitives.runtime import defer_unless, ensure, static_int
 
 Bound = Maybe | Unset
 
@@ -67,6 +67,13 @@ def call_ufunc(ufunc: np.ufunc, *args: Operand, dtype: DTypeArg = None) -> Value
     if ufunc in _BY_PARTS and operands[0].type.is_complex:
         return _BY_PARTS[ufunc](*complexes.parts(operands[0]))
     return _power(*operands) if ufunc is np.power else el.UFUNCS[ufunc](*operands)
+
+
+def if_finite(x: Value, otherwise: str) -> Value:
+    """Return `x`, but leave the call to the real NumPy or SciPy if `x` has a NaN or an infinity."""
+    if x.type.is_inexact:
+        defer_unless(call_ufunc(np.isfinite, x), otherwise)
+    return x
 
 
 def _compare_integers(ufunc: np.ufunc, x: Value, y: Value) -> Value:

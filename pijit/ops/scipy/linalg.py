@@ -8,7 +8,7 @@ import scipy.linalg
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Primitive, Value
+from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, DType
 from pijit.ops.numpy import linalg as numpy_linalg
 from pijit.ops.numpy.arguments import Flag, Int, Operand, Results
@@ -18,6 +18,7 @@ from pijit.ops.numpy.linalg import (
     as_squares,
     as_system,
     narrowed,
+    on_squares,
     one_norms,
     result_dtype,
     widened,
@@ -25,7 +26,7 @@ from pijit.ops.numpy.linalg import (
 from pijit.ops.numpy.operands import as_array
 from pijit.ops.numpy.options import SEQUENCES, as_flag
 from pijit.ops.numpy.registry import implements
-from pijit.ops.numpy.ufuncs import call_ufunc
+from pijit.ops.numpy.ufuncs import call_ufunc, if_finite
 from pijit.ops.primitives import decompositions, linalg, matrix_equations
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
@@ -37,6 +38,7 @@ from pijit.ops.primitives.runtime import defer_unless, ensure, size_test, static
 _IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
 # A probe shows at least this share of the inverse's norm, but for one matrix in about 50 ** 4.
 _SAFE_SHARE = 1 / 50
+_NOT_FINITE = "the solution of a triangular system is not finite"
 
 
 def _operand(a: Operand, check_finite: Flag = False) -> Value:
@@ -150,13 +152,8 @@ def solve_triangular(
         left, is_lower = swap_last(left) if form in (1, "T") else mat.adjoint(left), not is_lower
     if as_flag(unit_diagonal):
         left = el.where(el.equal(mat.heights(*left.shape[-2:]), 0), 1, left)
-    return as_solution(_finite(linalg.triangular_solution(left, right, lower=is_lower)), b, dtype)
-
-
-def _finite(x: Value) -> Value:
-    """Return the solution `x`, but leave the call to SciPy if any element is not finite."""
-    defer_unless(call_ufunc(np.isfinite, x), "the solution of a triangular system is not finite")
-    return x
+    found = linalg.triangular_solution(left, right, lower=is_lower)
+    return as_solution(if_finite(found, _NOT_FINITE), b, dtype)
 
 
 @implements(scipy.linalg.cholesky)
@@ -187,7 +184,7 @@ def cho_solve(
     c, lower = _pair(c_and_lower)
     factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
     found = _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right)
-    return as_solution(_finite(found), b, dtype)
+    return as_solution(if_finite(found, _NOT_FINITE), b, dtype)
 
 
 @implements(scipy.linalg.inv)
@@ -203,17 +200,12 @@ def det(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Val
     return linalg.det(as_squares(_operand(a, check_finite))[0])
 
 
-def _hermitian_spectrum(primitive: Primitive, a: Value, lower: Flag) -> list[Value]:
-    x, dtype = as_squares(a)
-    parts = checked(primitive, x, uplo="L" if as_flag(lower) else "U")
-    return [narrowed(part, dtype) for part in parts]
-
-
 @implements(scipy.linalg.eigvalsh)
 def eigvalsh(
     a: Operand, *, lower: Flag = True, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> Value:
-    return _hermitian_spectrum(decompositions.eigvalsh, _one_matrix(a, check_finite), lower)[0]
+    x = _one_matrix(a, check_finite)
+    return on_squares(decompositions.eigvalsh, x, uplo="L" if as_flag(lower) else "U")[0]
 
 
 @implements(scipy.linalg.eigh)
@@ -230,7 +222,7 @@ def eigh(
     x = _one_matrix(a, check_finite)
     if x.dtype.char in "fF":
         raise Unsupported("data-type", "SciPy chooses its vectors in single precision")
-    return tuple(_hermitian_spectrum(decompositions.scipy_eigh, x, lower))
+    return tuple(on_squares(decompositions.scipy_eigh, x, uplo="L" if as_flag(lower) else "U"))
 
 
 @implements(scipy.linalg.solve_banded)
@@ -271,16 +263,11 @@ def solve_continuous_lyapunov(a: Operand, q: Operand) -> Value:
     return narrowed(checked(matrix_equations.lyapunov, *operands)[0], dtype)
 
 
-def _matrix_function(primitive: Primitive, a: Value) -> Value:
-    x, dtype = as_squares(a)
-    return narrowed(checked(primitive, x)[0], dtype)
-
-
 @implements(scipy.linalg.sqrtm)
 def sqrtm(A: Operand) -> Value:
-    return _matrix_function(matrix_equations.sqrtm, _one_matrix(A))
+    return on_squares(matrix_equations.sqrtm, _one_matrix(A))[0]
 
 
 @implements(scipy.linalg.expm)
 def expm(A: Operand) -> Value:
-    return _matrix_function(matrix_equations.expm, _operand(A))
+    return on_squares(matrix_equations.expm, _operand(A))[0]

@@ -1,6 +1,5 @@
 """Convolution and correlation of `scipy.signal`."""
 
-import numpy as np
 import scipy.signal
 
 from pijit._support.errors import Unsupported, WouldRaise
@@ -9,11 +8,11 @@ from pijit.ir.graph import Value
 from pijit.ops.numpy.arguments import Operand
 from pijit.ops.numpy.operands import as_array, common_dtype
 from pijit.ops.numpy.registry import implements
-from pijit.ops.numpy.ufuncs import call_ufunc
+from pijit.ops.numpy.ufuncs import if_finite
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.convolution import convolved, mirrored
-from pijit.ops.primitives.runtime import defer_unless, require
+from pijit.ops.primitives.runtime import require
 
 
 def _fits_in(kernel: Value, x: Value) -> bool:
@@ -21,13 +20,6 @@ def _fits_in(kernel: Value, x: Value) -> bool:
     if None in fits and False not in fits:
         raise Unsupported("run-time-value", "which operand is the larger depends on the data")
     return all(fits)
-
-
-def _finite(x: Value) -> Value:
-    """Return the result `x`, but leave the call to SciPy if any element is not finite."""
-    if x.type.is_inexact:
-        defer_unless(call_ufunc(np.isfinite, x), "a convolution is not finite")
-    return x
 
 
 @implements(scipy.signal.convolve)
@@ -47,8 +39,8 @@ def convolve(in1: Operand, in2: Operand, mode: str = "full", method: str = "auto
             x, kernel = kernel, x
             if not _fits_in(kernel, x):
                 raise WouldRaise("neither operand fits in the other")
-        return _finite(convolved(x, kernel, "valid", method))
-    full = _finite(convolved(x, kernel, "full", method))
+        return if_finite(convolved(x, kernel, "valid", method), "a convolution is not finite")
+    full = if_finite(convolved(x, kernel, "full", method), "a convolution is not finite")
     if mode == "full":
         return full
     starts = tuple((dim - 1) // 2 for dim in kernel.shape)
