@@ -63,10 +63,6 @@ def _any_of(masks: Sequence[Value]) -> Value:
     return functools.reduce(el.bitwise_or, map(anywhere, masks))
 
 
-def _is_diagonal(x: Value) -> Value:
-    return el.equal(mat.heights(*x.shape[-2:]), 0)
-
-
 class Rule:
     """This emits a decomposition's gradient. `is_nested` says that it is differentiated again."""
 
@@ -111,7 +107,7 @@ class Rule:
             slopes = readings[0][0]
             gaps = denominators("gaps", self._values)
             differ = el.not_equal(mat.as_row(slopes), mat.as_column(slopes)) | self._is_blind()
-            return anywhere(el.equal(gaps, 0) & ~_is_diagonal(gaps) & differ)
+            return anywhere(el.equal(gaps, 0) & ~mat.diagonal_mask(gaps) & differ)
         masks = []
         for over, (_, sizes, numerators) in zip(self._overs, readings, strict=True):
             noise = CANCELLED * clusters.nearness(self._piece.precision)
@@ -128,11 +124,11 @@ class Rule:
         scale = el.maximum(mat.largest_magnitudes(mat.as_row(self._values)), least_scale)
         gaps = mat.magnitudes(denominators(over, self._values))
         are_near = gaps <= clusters.nearness(self._piece.precision, 1 + self._is_nested) * scale
-        return are_near & ~_is_diagonal(gaps) if over == "gaps" else are_near
+        return are_near & ~mat.diagonal_mask(gaps) if over == "gaps" else are_near
 
     def _quotient(self, fraction: Fraction, takes_limit: Value, limit: Value) -> Value:
         over, numerators = fraction
-        is_void = takes_limit | _is_diagonal(numerators) if over == "gaps" else takes_limit
+        is_void = takes_limit | mat.diagonal_mask(numerators) if over == "gaps" else takes_limit
         below = el.where(is_void, 1, denominators(over, self._values))
         return el.where(is_void, limit, numerators / el.cast(below, numerators.dtype))
 

@@ -183,15 +183,6 @@ def fliplr(m: Operand) -> Value:
     return shapes.flip(m, 1)
 
 
-@implements(np.diagonal, np.ndarray.diagonal, may_alias=True)
-def diagonal(a: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Value:
-    x, shift = shapes.moveaxis(a, (axis1, axis2), (-2, -1)), as_size(offset)
-    *batch, rows, columns = x.shape
-    row, column, count = shapes.diagonal_span(rows, columns, shift)
-    flat = move.reshaped(x, (*batch, rows * columns))
-    return move.along(flat, len(batch), row * columns + column, count, columns + 1)
-
-
 @implements(np.broadcast_arrays, may_alias=True)
 def broadcast_arrays(*args: Operand) -> tuple[Value, ...]:
     arrays = [asarray(each) for each in args]

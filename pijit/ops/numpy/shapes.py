@@ -333,13 +333,20 @@ def diagonal_span(rows: Dim, columns: Dim, offset: Dim) -> tuple[Dim, Dim, Dim]:
     return row, column, greatest(least(rows - row, columns - column), 0)
 
 
+@implements(np.diagonal, np.ndarray.diagonal, may_alias=True)
+def diagonal(a: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Value:
+    x, shift = moveaxis(a, (axis1, axis2), (-2, -1)), as_size(offset)
+    *batch, rows, columns = x.shape
+    row, column, count = diagonal_span(rows, columns, shift)
+    flat = move.reshaped(x, (*batch, rows * columns))
+    return move.along(flat, len(batch), row * columns + column, count, columns + 1)
+
+
 @implements(np.diag, may_alias=True)
 def diag(v: Operand, k: Int = 0) -> Value:
     x, offset = as_array(v), as_size(k)
     if x.ndim == 2:
-        rows, columns = x.shape
-        row, column, count = diagonal_span(rows, columns, offset)
-        return move.along(ravel(x), 0, row * columns + column, count, columns + 1)
+        return diagonal(x, offset)
     if x.ndim != 1:
         raise WouldRaise("input must be 1- or 2-d")
     row, column = greatest(-offset, 0), greatest(offset, 0)

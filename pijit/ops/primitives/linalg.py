@@ -98,7 +98,7 @@ def _slogdet_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value | No
         return None
     # One singular matrix must not make the inverse of the whole stack fail.
     is_singular = mat.as_factor(el.equal(node.outputs[0], 0))
-    identity = el.cast(el.equal(mat.heights(*a.shape[-2:]), 0), a.dtype)
+    identity = el.cast(mat.diagonal_mask(a), a.dtype)
     slope = el.where(is_singular, np.nan, adjoint(inverse(el.where(is_singular, identity, a))))
     return el.scale(mat.as_factor(el.cast(weight, a.dtype)), slope)
 

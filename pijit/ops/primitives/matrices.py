@@ -41,8 +41,12 @@ def heights(rows: Dim, columns: Dim, k: Dim = 0) -> Value:
     return column - (row if k == 0 else row + k)
 
 
+def diagonal_mask(x: Value) -> Value:
+    return el.equal(heights(*x.shape[-2:]), 0)
+
+
 def on_diagonal(x: Value, elsewhere: Value | float = 0) -> Value:
-    return el.where(el.equal(heights(*x.shape[-2:]), 0), x, elsewhere)
+    return el.where(diagonal_mask(x), x, elsewhere)
 
 
 def lower_part(x: Value) -> Value:

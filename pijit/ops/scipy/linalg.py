@@ -151,7 +151,7 @@ def solve_triangular(
     if form not in (0, "N"):
         left, is_lower = swap_last(left) if form in (1, "T") else mat.adjoint(left), not is_lower
     if as_flag(unit_diagonal):
-        left = el.where(el.equal(mat.heights(*left.shape[-2:]), 0), 1, left)
+        left = el.where(mat.diagonal_mask(left), 1, left)
     found = linalg.triangular_solution(left, right, lower=is_lower)
     return as_solution(if_finite(found, _NOT_FINITE), b, dtype)
 

@@ -20,7 +20,6 @@ from pijit.ir.sizes import product
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops.numpy import linalg, shapes
 from pijit.ops.numpy.arguments import Flag, Maybe, Operand
-from pijit.ops.numpy.arranging import diagonal
 from pijit.ops.numpy.broadcasting import broadcast_together, conformed
 from pijit.ops.numpy.creation import eye
 from pijit.ops.numpy.operands import as_array, with_kind
@@ -202,7 +201,7 @@ def normal_logpdf(
     factor = linalg.cholesky(spread)
     distances = sum_(el.square(linalg.solve(factor, shapes.transpose(rows))), 0)
     defer_unless(el.isfinite(distances), "a point or the mean is not finite")
-    normaliser = sum_(el.log(diagonal(factor)) + LOG_TWO_PI / 2)
+    normaliser = sum_(el.log(shapes.diagonal(factor)) + LOG_TWO_PI / 2)
     return _squeezed(move.reshaped(-0.5 * distances - normaliser, points.shape[:-1]))
 
 
