@@ -19,7 +19,7 @@ from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import LIFTING
-from pijit.autograd.storage import data_of
+from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
 from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of
@@ -62,7 +62,7 @@ def with_rule(
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
-    copies = {end: _plain_copy(end.thing) for end in _ends_to_copy(given)}
+    copies = {end: plain_copy(end.thing) for end in _ends_to_copy(given)}
     plain = given.replacing(copies)
     before = journal.count()
     with turns.apart(follows_all=False) as recorded:  # the rule stands for its collectives too
@@ -103,10 +103,6 @@ def _ends_to_copy(outline: Outline) -> list[Outline]:
     return [end for part in outline.parts.values() for end in _ends_to_copy(part)]
 
 
-def _plain_copy(leaf: Any) -> object:
-    return leaf.copy() if is_array(leaf := data_of(leaf)) else leaf
-
-
 def _was_changed(part: Outline, copies: dict[Outline, Any]) -> bool:
     if part.parts is not None:
         return not part.holds(TREES.parts(copies[part]), copies)
@@ -118,7 +114,7 @@ def _snapshot(leaf: object) -> object:
     """Return a copy that later writes leave alone. A Tensor keeps its slot."""
     if type(leaf) is Tensor:
         return Tensor._of(copy.copy(leaf._data), leaf._slot)
-    return _plain_copy(leaf)
+    return plain_copy(leaf)
 
 
 class _RuleNode(FunctionNode):
@@ -171,7 +167,7 @@ class _Rule:
             found = found if type(found) is Tensor else copy_beside(found, found)
             return found if is_array(data_of(leaf)) else found[()]
 
-        primals, copied = self._args.leaves(), _snapshot if records else _plain_copy
+        primals, copied = self._args.leaves(), _snapshot if records else plain_copy
         given = self._args.with_leaves(map(copied, primals))
         out = self._out.with_leaves(map(copied, self._linked_results()))
         dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self._results))

@@ -130,6 +130,11 @@ def data_of(thing: object) -> Any:
     return thing._data if isinstance(thing, Boxed) else thing
 
 
+def plain_copy(thing: object) -> Any:
+    """Return a Tensor's data or any other object, copied if that is an array."""
+    return data.copy() if is_array(data := data_of(thing)) else data
+
+
 def root_of(tensor: Boxed) -> Boxed:
     return tensor._base[0] if tensor._base else tensor
 

@@ -17,6 +17,7 @@ from pijit._transforms.ode.system import Floats, Slope
 from pijit._transforms.sweeps import Arguments, Function, T
 from pijit._wrapper import code_of
 from pijit.autograd.shadows import LIFTING
+from pijit.autograd.storage import plain_copy
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
@@ -46,7 +47,7 @@ class Binding:
         self.args = tuple(plain[: self._count])
         self.function = _with_cells(function, self._cells, plain[self._count :])
         # The caller may change its arrays before the gradient is asked for.
-        self._kept = [each.with_leaves(map(_copied, each.leaves())) for each in outlines]
+        self._kept = [each.with_leaves(map(plain_copy, each.leaves())) for each in outlines]
         held = (x for each in (*outlines, *cells.values()) for x in each.leaves())
         self.family: Hashable = tuple(code_of(x) for x in (function, *held) if callable(x))
         self._spans: list[tuple[tuple[int, ...], tuple[_Span, ...]]] = []
@@ -95,12 +96,6 @@ class Binding:
             return follow(np.array)(found, float).reshape(y.shape) * direction
 
         return slope
-
-
-def _copied(leaf: object) -> object:
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    return unboxed(leaf) if is_tensor(leaf) else leaf
 
 
 def _cut(p: Floats, spans: Sequence[_Span]) -> list[Floats]:

@@ -22,7 +22,7 @@ from pijit._support.libraries import library_of
 from pijit._transforms.ode import steps
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph
-from pijit.autograd.storage import data_of
+from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor
 from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.ir.analysis import all_nodes, dependents, pruned
@@ -240,8 +240,7 @@ def _are_equal(one: Array, other: Array) -> bool:
 
 def _snapshot(thing: object) -> Any:
     """Return a copy that later writes leave alone. A Tensor keeps its gradient."""
-    data = to_host(data_of(thing))
-    data = data.copy() if type(data) is np.ndarray else data
+    data = to_host(plain_copy(thing))
     return Tensor._of(data, thing._slot) if type(thing) is Tensor else data
 
 
