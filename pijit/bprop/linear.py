@@ -11,7 +11,6 @@ from pijit.ir.analysis import all_nodes, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
-from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
@@ -72,13 +71,20 @@ class Linear:
 
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
         """Return the Jacobian as a block for each result and source, by columns if far fewer."""
+
+        def row(result: Value, unit: Value) -> list[Value]:
+            return self.pull([result], [unit])
+
+        def column(source: Value, unit: Value) -> list[Value]:
+            return self.push(results, [unit if x is source else None for x in self._sources])
+
         rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
         is_real = not any(source.type.is_complex for source in self._sources)
         is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
         is_tall &= not messages(self._nodes)  # a column would move all ranks' inputs at once
         if not (is_tall and is_real and self._has_forward_mode(results, self._sources)):
-            return [_stacked(out, self._sources, self._puller(out)) for out in results]
-        by_source = [_stacked(x, results, self._pusher(results, x)) for x in self._sources]
+            return [_stacked(out, self._sources, row) for out in results]
+        by_source = [_stacked(x, results, column) for x in self._sources]
         return [
             [
                 el.cast(_axes_rotated(blocks[number], x.ndim), x.dtype)
@@ -86,14 +92,6 @@ class Linear:
             ]
             for number in range(len(results))
         ]
-
-    def _puller(self, result: Value) -> Callable[[Value], list[Value]]:
-        return lambda seed: self.pull([result], [seed])
-
-    def _pusher(self, results: Sequence[Value], source: Value) -> Callable[[Value], list[Value]]:
-        return lambda seed: self.push(
-            results, [seed if x is source else None for x in self._sources]
-        )
 
 
 def _past_custom_rules(nodes: Sequence[Node], sources: Sequence[Value]) -> list[Value]:
@@ -120,7 +118,7 @@ def _axes_rotated(x: Value, count: int) -> Value:
 
 
 def _stacked(
-    seeded: Value, targets: Sequence[Value], apply: Callable[[Value], list[Value]]
+    seeded: Value, targets: Sequence[Value], apply: Callable[[Value, Value], list[Value]]
 ) -> list[Value]:
     """Emit a loop that stacks what `apply` gives for each unit vector shaped like `seeded`."""
     builder, count = current(), seeded.type.size
@@ -128,14 +126,11 @@ def _stacked(
     with builder.inside(body := Graph("body")):
         index = builder.loop_index(count)
         body.inputs = [Value(Type(INT, (), Kind.PYTHON, index))]
-        for table, found in zip(tables, apply(_unit(seeded, count, index)), strict=True):
+        unit = el.cast(el.equal(move.iota(length=count), size_value(index)), seeded.dtype)
+        parts = apply(seeded, move.reshaped(unit, seeded.shape))
+        for table, found in zip(tables, parts, strict=True):
             row = buffers.some_rows(table, index, 1)
             buffers.store(buffers.write, row, move.reshaped(found, row.shape))
         body.outputs = [builder.literal(True, BOOL)]
     control.emit(control.loop, [size_value(count)], body)
     return [move.reshaped(buffers.read(t), (*seeded.shape, *t.shape[1:])) for t in tables]
-
-
-def _unit(like: Value, count: Dim, index: Size) -> Value:
-    flat = el.cast(el.equal(move.iota(length=count), size_value(index)), like.dtype)
-    return move.reshaped(flat, like.shape)

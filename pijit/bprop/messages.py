@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from pijit.bprop.tape import new_stack
 from pijit.ir.analysis import all_nodes, messages
@@ -76,11 +75,7 @@ def _turned(source: Value, target: Value, count: Value, like: Node) -> Node:
 
 def replace_by_replays(graph: Graph, results: set[Value]) -> None:
     """Make the collectives that give these results take them from the journal instead."""
-    for place, node in enumerate(graph.nodes):
-        for region in node.regions:
-            replace_by_replays(region, results)
-        if node.primitive.communicates and node.output in results:
-            form = {"dtype": node.output.dtype, "shape": node.output.shape}
-            graph.nodes[place] = replace(
-                node, primitive=collectives.replay, inputs=(), attributes=form
-            )
+    for node in messages(graph.nodes):
+        if node.output in results:
+            node.primitive, node.inputs = collectives.replay, ()
+            node.attributes = {"dtype": node.output.dtype, "shape": node.output.shape}
