@@ -16,14 +16,14 @@ from pijit.ops.primitives.pass_through import stop_gradient
 
 
 def active_values(nodes: Sequence[Node], sources: Iterable[Value]) -> set[Value]:
-    """Return the inexact values that depend on the sources, or on other ranks, differentiably."""
+    """Return the float or complex values that have a derivative in `sources` or another rank."""
     sources = [*sources, *transposed_results(nodes)]
     stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
     return dependents(nodes, sources, lambda value: value.type.is_inexact and value not in stopped)
 
 
 def open_function(call: Node, active: set[Value]) -> Graph:
-    """Open the function of a call, and add its active values. Any of its calls may feed those."""
+    """Return an editable copy of a call's function, and add its active values to `active`."""
     function = opened(call)
     calls = [call, *(node for node in all_nodes(function.nodes) if node.recurs)]
     sources, count = active.intersection(call.inputs), -1
@@ -36,12 +36,12 @@ def open_function(call: Node, active: set[Value]) -> Graph:
 
 
 class Adjoints:
-    """This holds each value's adjoint, the sum of its cotangents so far, during a sweep.
+    """A backward sweep keeps here each value's adjoint, the sum of its cotangents so far.
 
-    An adjoint may be narrow: it need only broadcast to the value's shape. So the cotangent of a sum
-    stays a scalar while it passes through elementwise nodes. A buffer's adjoint is a buffer, and a
-    view's is the same view of that. The outer values that a region uses also get buffers, so that
-    an iteration adds only to the part that it read.
+    An adjoint may be *narrow*: it need only broadcast to the value's shape, so the cotangent of a
+    sum stays a scalar through elementwise nodes. A buffer's adjoint is a buffer, and a view's is
+    the same view of that. An array that a loop reads gets a buffer too, so that a trip that reads
+    `x[i]` adds to only one element.
     """
 
     def __init__(self, home: Graph, depth: int, outer: Adjoints | None = None) -> None:
@@ -77,7 +77,7 @@ class Adjoints:
         return self._totals.pop(value, None)
 
     def hand_over(self, original: Value, copy: Value) -> None:
-        """Give a value's adjoint to its recomputed copy. A buffer shares it with the copy."""
+        """Move a value's adjoint to its recomputed `copy`. Two buffers share one adjoint."""
         if original.type.kind is not Kind.BUFFER:
             if original in self._totals:
                 self._totals[copy] = self._totals.pop(original)

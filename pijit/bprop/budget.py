@@ -78,7 +78,7 @@ def _guess(dim: Dim) -> int:
 
 
 def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
-    """Return the bytes that one run of the nodes computes or, with `only_pushed`, tapes."""
+    """Return the bytes that the nodes compute in one run, or with `only_pushed` put on the tape."""
     total: Dim = 0
     for node in nodes:
         values = node.inputs[1:] * (node.primitive is control.push) if only_pushed else node.outputs
@@ -93,7 +93,7 @@ def _bytes(nodes: Iterable[Node], only_pushed: bool) -> Dim:
 
 
 def _piece_length(loop: Node, trips: Dim | None, active: set[Value], budget: int) -> int | None:
-    """Return how many trips to recompute at a time, or None if the whole tape fits the budget."""
+    """Return how many of a loop's trips to recompute at a time, or None if its tape fits."""
 
     def fits(per_trip: Dim) -> bool:
         return trips is not None and bool(current().decide(trips * per_trip, "<", budget))

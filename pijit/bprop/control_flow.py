@@ -1,6 +1,6 @@
-"""Reverses branches, loops and calls, each into a node of its own kind.
+"""Differentiates a branch, a loop or a call, by emitting a backward branch, loop or call.
 
-The forward regions gain the pushes that fill the tape, and the backward ones pop from it.
+The forward regions are made to push values on the tape, and the backward ones pop them.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -70,7 +70,7 @@ def _reverse_branch(node: Node, active: set[Value], adjoints: Adjoints, sweep: S
 
 
 def _reverse_loop(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
-    """Emit the backward loop, and return the carried values' starts with their adjoints."""
+    """Emit a loop's backward loop; return each carried variable's first value with its adjoint."""
     builder, (forward,) = current(), node.regions
     trips = node.inputs[0] if forward.outputs[0].literal else node.outputs[0]
     places = [k for k, value in enumerate(forward.inputs) if value in active]
@@ -96,7 +96,7 @@ def _inexact(values: Sequence[Value]) -> list[Value]:
 
 
 def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> Pairs:
-    """Emit a call that maps the cotangents of all inexact results to those of the arguments."""
+    """Emit the backward call for a `call` node; return each active argument with its adjoint."""
     forward = open_function(node, active)
     backward = Graph(f"{forward.name}_backward")
     backward.inputs = [Value(Type(v.dtype, v.shape)) for v in _inexact(forward.outputs)]
@@ -112,7 +112,7 @@ def _reverse_call(node: Node, active: set[Value], adjoints: Adjoints, sweep: Swe
 
 
 def reverse_recur(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    """Undo an inner call even if no gradient reaches it, since it has left values on the tape."""
+    """Emit the backward step of a recursive call, even at a zero gradient, to pop its tape."""
     arguments = _inexact(node.inputs[: node.attributes["count"]])
     cotangents = list(map(adjoints.whole, _inexact(node.outputs)))
     starts = control.emit_recur(cotangents, [Type(v.dtype, v.shape) for v in arguments])

@@ -36,16 +36,16 @@ Inner = Mapping[Symbol, Extremes | None]  # of the symbols that regions bind, if
 
 
 class Footprints:
-    """This finds which of the array inputs in `numbers` a graph uses only in predictable rows.
+    """A `Footprints` finds the input arrays of which a graph uses only rows known in advance.
 
-    `spans` maps such an input to its ranges of rows. `outputs` maps each output in `write_backs` to
-    the input whose new contents it is. The graph `probe` computes both ends of each range from the
-    inputs.
+    Only the inputs in `numbers` are examined. `spans` maps such an input to its ranges of rows, and
+    the graph `probe` computes both ends of each range. `outputs` maps each output in `write_backs`
+    to the input whose new contents it is.
     """
 
     def __init__(self, graph: Graph, numbers: Iterable[int], write_backs: Container[int]) -> None:
         self._graph = graph
-        # This maps each input, and each whole copy of it, to the input's number.
+        # The input's number, for each input and each whole copy of one.
         self._wholes = {graph.inputs[number]: number for number in numbers}
         self._windows: dict[Node, Span] = {}
         refused = {self._wholes.get(value) for value in self._whole_uses(graph, {})}
@@ -66,7 +66,7 @@ class Footprints:
             self.spans.clear()
 
     def _whole_uses(self, region: Graph, inner: Inner) -> Iterator[Value]:
-        """Note each slice whose rows are known, and yield the values used in any other way."""
+        """Record the rows of each slice of an input, and yield the values that are used whole."""
         for node in region.nodes:
             is_followed = bool(node.inputs) and node.inputs[0] in self._wholes
             if is_followed and node.primitive in (buffers.allocate, buffers.read):
@@ -86,7 +86,7 @@ class Footprints:
                 yield from each.outputs
 
     def _probe(self) -> Graph:
-        """Return a graph that computes both ends of each range of rows, after earlier checks."""
+        """Return a graph that computes the first and last row of each slice from the inputs."""
         graph = self._graph
         ends = tuple(end for spans in self.spans.values() for span in spans for end in span)
         symbols = symbols_in(ends)
@@ -98,8 +98,8 @@ class Footprints:
     def narrowed(self, numbers: Sequence[int]) -> Graph:
         """Return a copy of the graph that takes only the used rows of the inputs in `numbers`.
 
-        For each of those it takes more inputs: the true length, and for each range of rows the
-        number of rows left out before it.
+        For each such array the copy takes more inputs: the array's true length, and for each range
+        of rows the number of rows left out before that range.
         """
         graph, copies = self._graph, Copies()
         shifts = {

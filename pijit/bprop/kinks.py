@@ -1,9 +1,9 @@
-"""Second derivatives where `abs`, `hypot`, a root or an arc cosine is zero.
+"""Gives second derivatives where `abs`, `hypot`, a root or an arc cosine is zero.
 
-The slope of such a size n = |x| is taken to be 0 there. That is right for a smooth function f(n),
-but it loses the second derivative f''(0). So a gradient that will be differentiated again gains the
-term f''(0) x for the elementwise part of f. Where the rest of f may curve too, and x does move, the
-next derivative is refused. A gradient that is only evaluated gains nothing, and costs nothing.
+`abs(x) ** 2` has second derivative 2 at 0, but the chain rule finds 0, as it gives `abs` slope 0
+there. So for f(n) with n = |x|, a gradient that will be differentiated again gains the term f''(0)
+x, from the elementwise part of f. If the rest of f may curve too, and x can leave 0, the next
+derivative raises. A gradient that is only evaluated gains nothing, and costs nothing.
 """
 
 from collections.abc import Hashable
@@ -31,10 +31,10 @@ Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain
 
 
 def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> Terms:
-    """Return gradient terms that give a kink its one-sided slope, if its operand stays on a side.
+    """Return gradient terms that give a kink full slope, if its operand never crosses the kink.
 
-    That is so for `abs` or a maximum with 0 of a sum of squares, and for a bound that keeps the
-    operand of a root or an arc in its domain.
+    For example `abs(x * x)` and `maximum(x * x, 0)` are just `x * x`. The same holds for a bound
+    that only keeps the operand of a root or an arc cosine in its domain.
     """
     x, *others = node.inputs
     if node.primitive in (el.maximum, el.minimum):
@@ -52,7 +52,7 @@ def lifted_off_the_floor(node: Node, cotangent: Value, around: Surroundings) -> 
 
 
 def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
-    """Return whether a `hypot` takes the two parts of a product, as in `abs(z * conj(z))`."""
+    """Return whether a `hypot` node is the `abs` of a complex product, as in `abs(z * conj(z))`."""
     imag = around.producers.get(node.inputs[1])
     if not imag or imag.primitive is not complexes.imag_part:
         return False
@@ -61,7 +61,7 @@ def _are_parts_of_a_squared_size(node: Node, around: Surroundings) -> bool:
 
 
 class KinkPiece(Piece):
-    """This piece has the nodes that follow one `abs` or root elementwise, and no other kink."""
+    """A kink piece holds the elementwise nodes after one `abs` or root, up to the next kink."""
 
     def __init__(self, root: Node, around: Reversal) -> None:
         routes: dict[Value, Hashable] = {root.output: ()}  # the moves that led to each value
@@ -82,8 +82,8 @@ class KinkPiece(Piece):
             routes[node.output] = route
             members.append(node)
         super().__init__(root, members, around)
-        # These values go only into sums, or meet other kinks. Later code that is smooth in x can
-        # then add to f''(0) only if it leaves n with no slope.
+        # The `_pooled` values go only into sums, or meet other kinks. Later code that is smooth in
+        # x can then add to f''(0) only if the slope in |x| is zero.
         self._pooled = pooled - unpooled
         is_input = root.inputs[0] in current().root.inputs
         self._is_alone = is_input and root.primitive not in SIZES and not members
@@ -93,7 +93,7 @@ class KinkPiece(Piece):
         )
 
     def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
-        """Return the cotangent for the kink's usual rule, and terms that restore curvature."""
+        """Return the cotangent for the `abs` or root, and terms that add its second derivative."""
         root, size = self.root, self.root.output
         is_kink = is_zero = el.equal(size, 0)
         if root.primitive is el.power:
@@ -121,7 +121,7 @@ class KinkPiece(Piece):
         return cotangent, terms + self._unknown_terms(cotangent, is_kink, masks)
 
     def _may_curve(self, point: list[Value], is_kink: Value, is_pooled: bool) -> Value | None:
-        """Emit a mask of the kinks at which code after this piece may add a second derivative."""
+        """Emit a mask of the zeros of `abs` or a root at which later, unseen code may curve."""
         seeds = {
             value: unlike_numbers(value, offset)
             for offset, (value, cotangent) in enumerate(self.cotangents.items())
@@ -132,7 +132,7 @@ class KinkPiece(Piece):
         return None if slope is None else is_kink & el.not_equal(slope, 0)
 
     def _unknown_terms(self, cotangent: Value, is_kink: Value, masks: list[Value | None]) -> Terms:
-        """Return zeros whose derivative is refused where the masks hold and the operand moves."""
+        """Return zero gradient terms that raise if differentiated where one of `masks` holds."""
         root, around, graph = self.root, self._around, current().graph
         earlier, stirring = set(graph.nodes), Stirring(around)
         if root.primitive in SIZES:

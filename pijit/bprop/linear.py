@@ -23,15 +23,15 @@ FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
 
 
 class Linear:
-    """This applies the Jacobian of some nodes with respect to `sources`, any number of times."""
+    """A `Linear` multiplies vectors by the Jacobian of some nodes with respect to `sources`."""
 
     def __init__(self, nodes: Sequence[Node], sources: Sequence[Value], depth: int) -> None:
-        """Prepare to differentiate `nodes`, with results differentiable `depth` more times."""
+        """Prepare to differentiate `nodes`. The derivatives can be taken `depth` more times."""
         self._nodes, self._sources, self._home = nodes, sources, current().graph
         self._depth = depth
 
     def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
-        """Return the nodes and results to sweep, as copies if their tape is in another region."""
+        """Return the nodes and their `results`, copied if their loops are in another region."""
         if current().graph is self._home or not any(n.regions or n.function for n in self._nodes):
             return self._nodes, list(results)
         nodes = self._nodes
@@ -49,12 +49,12 @@ class Linear:
         return _with_zeros(gradients, self._sources)
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
-        """Return whether no path from these sources to the results passes a custom rule."""
+        """Return whether no `custom_vjp` lies between these sources and the results."""
         beyond = active_values(self._nodes, _past_custom_rules(self._nodes, sources))
         return beyond.isdisjoint(results)
 
     def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
-        """Return the results' tangents, by pulling back through the pullback, which is linear."""
+        """Return the results' tangents (forward mode), by differentiating the backward pass."""
         moved = [x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None]
         if not self._has_forward_mode(results, moved):
             raise GradientError(NO_FORWARD_MODE)
@@ -70,7 +70,7 @@ class Linear:
         return _with_zeros(backpropagate(backward, seeds, dummies), results)
 
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
-        """Return the Jacobian as a block for each result and source, by columns if far fewer."""
+        """Return the Jacobian of each result in each source. A tall one is built by columns."""
 
         def row(result: Value, unit: Value) -> list[Value]:
             return self.pull([result], [unit])
@@ -95,7 +95,7 @@ class Linear:
 
 
 def _past_custom_rules(nodes: Sequence[Node], sources: Sequence[Value]) -> list[Value]:
-    """Return the results of the custom rules that the sources reach, and of calls that hold one."""
+    """Return the results of each `custom_vjp` that depends on `sources`, even within a call."""
     active, found = active_values(nodes, sources), list[Value]()
     for node in all_nodes(nodes):
         if node.primitive is custom_vjp and not active.isdisjoint(node.inputs[len(node.outputs) :]):
@@ -120,7 +120,7 @@ def _axes_rotated(x: Value, count: int) -> Value:
 def _stacked(
     seeded: Value, targets: Sequence[Value], apply: Callable[[Value, Value], list[Value]]
 ) -> list[Value]:
-    """Emit a loop that stacks what `apply` gives for each unit vector shaped like `seeded`."""
+    """Emit a loop that calls `apply(seeded, unit)` for each unit vector, and stacks the results."""
     builder, count = current(), seeded.type.size
     tables = [buffers.allocate(move.filled(0, t.dtype, (count, *t.shape))) for t in targets]
     with builder.inside(body := Graph("body")):

@@ -1,4 +1,4 @@
-"""Recomputing code that has collectives in it, which must not send anything a second time."""
+"""Lets a backward pass recompute code that has MPI collectives, without sending them again."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,11 +24,10 @@ def have_fixed_shapes(nodes: Sequence[Node]) -> bool:
 def recalled(
     nodes: Sequence[Node], copied: Sequence[Node], forward: Graph, home: Graph
 ) -> Iterator[None]:
-    """Replace the collectives in `copied` by pops after the block, so nothing is sent twice.
+    """Make recomputed collectives pop their first results from a stack, and send nothing.
 
-    `copied` are the last nodes of the graph. The block sweeps over them, and so still sees and
-    transposes their collectives. Each pop gives what its original, among the `nodes` of `forward`,
-    received.
+    `copied` are copies of the `nodes` of the graph `forward`. Their collectives are replaced only
+    after the `with` block, so that the block can still differentiate them.
     """
     graph, pairs = current().graph, list(zip(messages(nodes), messages(copied), strict=True))
     stacks = []
@@ -74,7 +73,7 @@ def _turned(source: Value, target: Value, count: Value, like: Node) -> Node:
 
 
 def replace_by_replays(graph: Graph, results: set[Value]) -> None:
-    """Make the collectives that give these results take them from the journal instead."""
+    """Make the collectives behind `results` reuse what the forward pass received, and not send."""
     for node in messages(graph.nodes):
         if node.output in results:
             node.primitive, node.inputs = collectives.replay, ()

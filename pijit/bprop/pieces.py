@@ -23,7 +23,7 @@ Backpropagate = Callable[[Sequence[Node], Seeds, Sequence[Value]], list[Value | 
 
 
 def may_vary(value: Value) -> bool:
-    """Return whether the value follows from floats other than literals, and so has a slope."""
+    """Return whether a value is computed from any float that is not a constant."""
     producers = current().producers
     floats = walk(
         [value],
@@ -35,13 +35,13 @@ def may_vary(value: Value) -> bool:
 
 
 def can_run_again(node: Node) -> bool:
-    """Return whether a copy of the node, apart from its regions, can be pulled back by itself."""
+    """Return whether a copy of the node is safe to run and to differentiate at other values."""
     has_own_rule = node.primitive in (*SPECTRA, custom_vjp)
     return not has_own_rule and node.primitive.effect not in (Effect.HOST, Effect.CALL)
 
 
 def cone(ends: Iterable[Value], passes: Callable[[Node], bool]) -> tuple[set[Node], list[Value]]:
-    """Return the nodes behind `ends` that `passes` accepts, and the non-literals that feed them."""
+    """Walk back from `ends` through the nodes that `passes` accepts; return nodes and inputs."""
     nodes, starts, pending = set[Node](), list[Value](), list(ends)
     while pending:
         node = current().producers.get(value := pending.pop())
@@ -54,7 +54,7 @@ def cone(ends: Iterable[Value], passes: Callable[[Node], bool]) -> tuple[set[Nod
 
 
 def described(node: Node) -> str:
-    """Return the name and the place of a node's call, for an error."""
+    """Return a node's name and source line for an error message, as in "eigh() at fit.py:12"."""
     name = node.primitive.name.removeprefix("scipy_")
     return f"{name}() at {node.position}" if node.position else f"{name}()"
 
@@ -90,9 +90,9 @@ class Reversal(Surroundings):
 
 
 class Piece:
-    """A piece is a copy of some nodes after `root`, to be pulled back again at other points.
+    """A piece is a copy of the nodes just after `root`, to be differentiated at other values.
 
-    Its own results are the values that other nodes use. The sweep notes their `cotangents`.
+    `cotangents` collects what the rest of the graph sends back to the piece's values.
     """
 
     def __init__(self, root: Node, nodes: Sequence[Node], around: Reversal) -> None:
@@ -112,9 +112,9 @@ class Piece:
     def pull(
         self, point: Sequence[Value], cotangents: ByValue, stand_ins: Copies | None = None
     ) -> list[Value | None]:
-        """Emit the cotangents of the `root` node's results, pulled back with those at `point`.
+        """Emit the gradient in `root`'s results, supposing that those results were `point`.
 
-        The `stand_ins` replace values that the piece takes from outside.
+        `cotangents` are for the piece's values. `stand_ins` replace its operands from elsewhere.
         """
         sources = [el.identity(x, distinct=True) for x in point]
         copies = dict(zip(self.root.outputs, sources, strict=False)) | (stand_ins or {})
@@ -123,9 +123,9 @@ class Piece:
     def rates(
         self, point: Sequence[Value], cotangents: ByValue, place: int, along: Value
     ) -> list[Value | None]:
-        """Emit how fast the results of `pull` change as one part of the point moves.
+        """Emit second derivatives: how `pull(point, ...)` changes as `point[place]` moves `along`.
 
-        Second derivatives are symmetric, so that is the gradient of the slope along the move.
+        They are symmetric, so this is the gradient of the slope in the direction of the move.
         """
         graph, sources = current().graph, [el.identity(x, distinct=True) for x in point]
         earlier = set(graph.nodes)
@@ -135,7 +135,7 @@ class Piece:
 
 
 class Watcher:
-    """A watcher tells each piece the cotangents that its values get from nodes outside it."""
+    """A watcher follows a sweep, and gives each piece the cotangents sent to it from outside."""
 
     def __init__(self, pieces: Iterable[Piece], adjoints: Adjoints) -> None:
         self._adjoints, self._pieces = adjoints, dict[Value, list[Piece]]()
@@ -148,7 +148,7 @@ class Watcher:
 
     @contextmanager
     def reversing(self, node: Node) -> Iterator[None]:
-        """Tell the pieces what the block, which pulls back `node`, adds to their adjoints."""
+        """Wrap the pullback of `node`, and report what it adds to each piece's adjoints."""
         used = dict.fromkeys(node.uses()) if self._pieces else {}
         told = {v: [p for p in self._pieces.get(v, ()) if node not in p.members] for v in used}
         before = {value: self._adjoints.take(value) for value, pieces in told.items() if pieces}

@@ -1,4 +1,4 @@
-"""Polar coordinates at the origin, as in `abs(z) * exp(1j * angle(z))` where z is 0.
+"""Gives gradients at the origin of polar coordinates, as of `abs(z) * exp(1j * angle(z))` at 0.
 
 The chain rule gives 0 there, since the radius r has slope 0 and the angle's cotangent vanishes with
 r. Along the ray that `arctan2` picks, the slope is that in r. Across it, l'Hôpital's rule gives the
@@ -20,7 +20,7 @@ from pijit.ops.primitives.tripwires import anywhere
 
 
 def _squared(x: Value, around: Reversal) -> Value | None:
-    """Return the value that `x` is the square of, if it can be seen to be a square."""
+    """Return `y` if `x` was computed as `y * y` or `y ** 2`, and else None."""
     if (node := around.producers.get(x)) is None:
         return None
     is_square = node.primitive is el.square or node.attributes == {"exponent": 2}
@@ -29,7 +29,7 @@ def _squared(x: Value, around: Reversal) -> Value | None:
 
 
 def _legs(node: Node, around: Reversal) -> set[Value | None]:
-    """Return the two coordinates, if the node computes a radius."""
+    """Return `{x, y}` if the node computes `hypot(x, y)` or `sqrt(x * x + y * y)`."""
     if node.primitive is el.hypot:
         return set(node.inputs)
     total = around.producers.get(node.inputs[0]) if node.primitive is el.sqrt else None
@@ -39,7 +39,7 @@ def _legs(node: Node, around: Reversal) -> set[Value | None]:
 
 
 def polar_pieces(around: Reversal) -> Iterator["PolarPiece"]:
-    """Yield a piece for each radius and angle of the same coordinates that meet in a product."""
+    """Yield a piece wherever functions of `hypot(x, y)` and `arctan2(y, x)` are multiplied."""
     live = [node for node in around.nodes if not around.active.isdisjoint(node.outputs)]
     for angle in (node for node in live if node.primitive is el.arctan2):
         for radius in (node for node in live if _legs(node, around) == set(angle.inputs)):
@@ -48,7 +48,7 @@ def polar_pieces(around: Reversal) -> Iterator["PolarPiece"]:
 
 
 class PolarPiece(Piece):
-    """This piece runs from a radius and an angle to the products of functions of the two."""
+    """A polar piece holds the nodes from a radius r and an angle t to products like r cos t."""
 
     def __init__(self, radius: Node, angle: Node, nodes: list[Node], around: Reversal) -> None:
         self.radius, self._angle, self.products = radius, angle, list[Value]()
@@ -76,7 +76,7 @@ class PolarPiece(Piece):
         self.values = {value: None for value in self.values if value in mixed}
 
     def terms(self, is_nested: bool) -> Terms:
-        """Return the gradient terms that the two coordinates gain where the radius is 0."""
+        """Return what the gradients of the coordinates x and y gain where the radius is 0."""
         if not self.cotangents:
             return []
         is_origin = el.equal(self.radius.output, 0)

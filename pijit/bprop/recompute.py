@@ -12,14 +12,14 @@ from pijit.ops.primitives.movement import filled
 
 
 def outer_buffers(nodes: Sequence[Node]) -> list[Value]:
-    """Return the buffers, and views of them, that these nodes use but do not make."""
+    """Return the buffers, and views of buffers, that the nodes use but do not make."""
     made = {value for node in nodes for value in node.outputs}
     used = (value for node in nodes for value in node.uses() if value.type.kind is Kind.BUFFER)
     return [value for value in dict.fromkeys(used) if value not in made]
 
 
 def read_owners(nodes: Sequence[Node]) -> list[Value]:
-    """Return the whole outer buffers that these nodes read from."""
+    """Return the buffers that the nodes read but did not make, with a view's base for a view."""
     owners, outer = buffer_owners(nodes), set(outer_buffers(nodes))
     reads = (owners[each] for node in all_nodes(nodes) for each in node.buffers(Effect.READ))
     return list(dict.fromkeys(buffers.base_of(buffer) for buffer in reads if buffer in outer))

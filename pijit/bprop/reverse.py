@@ -66,7 +66,7 @@ def _graph_of(nodes: Sequence[Node]) -> Graph:
 
 
 def _group_of(node: Node) -> tuple[int, ...]:
-    """Return the group that a node is recomputed with. A collective is never recomputed."""
+    """Return the id of the block of nodes that backward recomputes with `node`, or () if none."""
     return () if node.primitive.communicates else node.groups[:1]
 
 
@@ -209,7 +209,7 @@ def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
 
 
 def _reverse_collective(node: Node, active: set[Value], adjoints: Adjoints) -> None:
-    """Transpose a collective even on zeros or an inactive operand, as other ranks wait for it."""
+    """Send a collective's gradient back even if it is zero, as the other ranks wait for it."""
     assert node.primitive.vjp
     contribution = node.primitive.vjp(node, 0, adjoints.whole(node.output))
     assert isinstance(contribution, Value)
@@ -233,7 +233,7 @@ def _reverse_write(node: Node, active: set[Value], adjoints: Adjoints) -> None:
 
 
 def _survivors(target: Value, value: Value, indices: Sequence[Value]) -> Value:
-    """Return a mask of the written values that no later one at an equal index replaces."""
+    """Mask the values in `target[indices] = value` that no repeated index overwrites."""
     trailing = target.ndim - len(indices)
     picked = value.shape[: value.ndim - trailing]
     turns = reshaped(iota(length=product(picked)), picked)

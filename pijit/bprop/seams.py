@@ -1,7 +1,7 @@
-"""Joining graphs that ran one after another, where a kink in one meets a selection in another.
+"""Joins graphs that ran one after another, so that `abs(x)` in one sees `x >= 0` in another.
 
-`sides.py` and `polar.py` see only one graph. This finds the ties that leave a graph through its
-results, and builds the single graph in which they meet. `autograd/joints.py` decides when.
+`sides.py` and `polar.py` see only one graph. This module finds the ties that can affect a graph's
+results, and copies several graphs into one. `autograd/joints.py` decides when to do so.
 """
 
 import collections
@@ -30,7 +30,7 @@ DEAREST_PROBE = 4  # the cost of the nodes that may be run again to look for one
 
 
 class Tie(enum.IntFlag):
-    """This says whether nodes hold kinks or selections. A radius is a kink; an angle selects."""
+    """These flags say whether nodes hold a kink, such as `abs`, or a selection, such as `>`."""
 
     NONE = 0
     KINK = 1
@@ -55,10 +55,10 @@ def _carries(node: Node) -> bool:
 
 
 class Seams:
-    """This finds how ties enter and leave a graph whose inputs in `boxed` may have gradients.
+    """A `Seams` finds the kinks and selections of a graph whose ties can affect its outputs.
 
-    `probe` takes the graph's inputs and its `probed_outputs`. It gives a mask for each tie that can
-    leave, and `probed` has that tie's kind and the outputs that it leads to.
+    The inputs in `boxed` may have gradients. The graph `probe` takes all inputs and the
+    `probed_outputs`, and masks where each node is at a tie. `probed` has their kinds and outputs.
     """
 
     def __init__(self, graph: Graph, boxed: Sequence[int]) -> None:
@@ -108,13 +108,13 @@ def _fixed(thing: Any, sizes: Mapping[Symbol, Dim]) -> Any:
 
 
 class Joiner:
-    """This copies graphs into the one being built, and shares their equal nodes."""
+    """A joiner copies several graphs into the one being built, and merges their equal nodes."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Node] = {}
 
     def append(self, graph: Graph, operands: Sequence[Value]) -> list[Value]:
-        """Emit the graph's nodes without its checks, for operands of fixed sizes."""
+        """Emit a copy of `graph` on these operands, without its checks, and return its outputs."""
         copies = dict(zip(graph.inputs, operands, strict=True))
         sizes = {
             symbol: int(operands[n].literal) if axis is None else operands[n].shape[axis]
@@ -136,7 +136,7 @@ class Joiner:
 
 
 def joints(graph: Graph, boxed: Sequence[int]) -> set[Node]:
-    """Return the nodes in which a kink first meets a selection, or a radius meets its angle."""
+    """Return the nodes that combine a kink with its selection, as in `abs(x) * (x >= 0)`."""
     active = active_values(graph.nodes, (graph.inputs[n] for n in boxed))
     with Builder(graph).active() as builder:
         pieces = polar_pieces(Reversal(graph.nodes, active, backpropagate))

@@ -1,9 +1,9 @@
-"""Making the kinks in a quantity take the side that a selection on it takes.
+"""Gives a kink, such as `abs` at 0, the slope of the side that a nearby comparison selects.
 
 At x = 0, `where(x >= 0, f(abs(x)), g(abs(x)))` is the formula for positive x, so `abs` must have
-slope 1 there. A selection is a comparison, `sign`, `copysign`, `signbit` or `heaviside`. If one
-meets a kink in the same quantity, all such kinks become those of `ops/primitives/one_sided.py`. The
-result is the derivative from one side, which is the derivative if the whole is smooth.
+slope 1 there. A selection is a comparison, `sign`, `copysign`, `signbit` or `heaviside`. If one is
+combined with a kink in the same x, that kink is replaced by a primitive of `one_sided.py`. The
+result is the derivative from one side, which is the true one if the whole formula is smooth.
 """
 
 from collections import defaultdict
@@ -34,7 +34,7 @@ _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
 class Side(NamedTuple):
-    """A side of a tie is one sign of the difference between the two values that tie."""
+    """A side is `a > b` or `a < b` for the two values in `between`. A single value is against 0."""
 
     between: frozenset[Value | float]
     sign: int
@@ -51,7 +51,7 @@ def _number(x: Value) -> float | None:
 
 
 def unscaled(x: Value) -> tuple[Value, int]:
-    """Return what `x` is a constant multiple of, and the sign of that constant."""
+    """Strip constant factors from `x`, and give their sign: `-3 * y` gives `(y, -1)`."""
     sign = 1
     while (node := current().producers.get(x)) and node.primitive in _SCALINGS:
         inner, *others = node.inputs
@@ -65,7 +65,7 @@ def unscaled(x: Value) -> tuple[Value, int]:
 
 
 def _above(x: Value, y: Value | None = None) -> Side:
-    """Return the side on which `x` is greater than `y`, or than zero."""
+    """Return the `Side` that stands for `x > y`, or for `x > 0` if there is no `y`."""
     if y is not None and _number(x) == 0:
         return _above(y).times(-1)
     sign = 1
@@ -83,7 +83,7 @@ def _above(x: Value, y: Value | None = None) -> Side:
 
 
 def _of_the_whole(side: Side) -> Side:
-    """Return the same side of `x`, if this is a side of a piece of it such as `x[i]`."""
+    """Turn a `Side` such as `x[i] > 0` into `x > 0`, and return any other as it is."""
     whole = piece = next(iter(side.between))
     if len(side.between) > 1 or not isinstance(whole, Value):
         return side
@@ -98,7 +98,7 @@ def _operands_if(x: Value, primitive: Primitive) -> Sequence[Value]:
 
 
 def _selected_by(node: Node) -> Side | None:
-    """Return the side whose formula holds at a tie, if the node tells two sides apart."""
+    """Return the `Side` that a comparison counts a tie with: `x >= 0` counts 0 with `x > 0`."""
     if node.primitive in COMPARISONS:
         x, y = node.inputs
         if _number(y) == 0 and (of_signbit := _operands_if(x, el.copysign)):
@@ -113,7 +113,7 @@ def _selected_by(node: Node) -> Side | None:
 
 
 def _sign_steps(x: Value) -> list[Node]:
-    """Return the nodes from `sign(y)` or `copysign(1, y)` to `x`, if `x` is a multiple of it."""
+    """If `x` is a multiple of `sign(y)` or `copysign(1, y)`, return the nodes that compute it."""
     pending = [(x, list[Node]())]
     seen = set[Value]()
     while pending:
@@ -132,7 +132,7 @@ def _sign_steps(x: Value) -> list[Node]:
 
 
 def kinks_among(around: Surroundings) -> dict[Node, Side]:
-    """Map each kink to the side on which its first operand is positive, or the greater one."""
+    """Map each kink to the `Side` where it picks its first operand: `a > b` for `maximum(a, b)`."""
     return {
         node: _above(*compared(node))
         for node in around.nodes
@@ -142,11 +142,11 @@ def kinks_among(around: Surroundings) -> dict[Node, Side]:
 
 
 class Meetings:
-    """This finds where kinks meet selections.
+    """A `Meetings` finds where a kink in x, like `abs(x)`, is combined with a test like `x >= 0`.
 
-    Both pass through elementwise nodes, indexing, memory, loops and the open `functions` of calls.
-    A kink passes any other node that keeps its axes, as the sum of a series does. So a penalty such
-    as `sum(abs(x))` meets nothing.
+    Both are followed through elementwise nodes, indexing, memory, loops and called `functions`. A
+    kink is also followed through a sum that keeps its axes, as that of a series does, but a penalty
+    such as `sum(abs(x))` is combined with nothing.
     """
 
     def __init__(
@@ -177,15 +177,15 @@ class Meetings:
         self._follow(nodes if self.kinks else ())
 
     def _widened(self, side: Side) -> Side:
-        """Count a piece of an array as that array, if the whole has a kink or a selection too."""
+        """Turn a `Side` of `x[i]` into that of `x`, if `x` too has a kink or is compared."""
         whole = _of_the_whole(side)
         return whole if whole.between in self._named else side
 
     def side_for(self, kink: Node) -> dict[str, object]:
-        """Return the attributes of the kink's one-sided form, or none if it stays as it is.
+        """Return the attributes that name the side whose slope a kink takes, or {} for neither.
 
-        Where selections disagree, each kink follows the first on its way. If that leaves one of
-        them with no side or with both, the derivative at a tie is refused.
+        If comparisons disagree, like `x >= 0` and `x > 0`, each kink follows the first that it is
+        combined with. If that does not settle every kink, a derivative at the tie raises.
         """
         own = self.kinks[kink]
         signs = self._signs[own.between]
@@ -224,9 +224,9 @@ class Meetings:
                 self._pass(node, [self._owners.get(value, value) for value in node.inputs])
 
     def _repeat(self, region: Graph, starts: _Flows, again: _Flows) -> None:
-        """Follow a loop's body or a function until nothing new reaches its next run.
+        """Track kinks and selections through a loop's body or a function, until none is new.
 
-        A quantity that it computes is another one in each run, so its kinks and sides stay behind.
+        A value that the body computes differs from run to run, so its kinks are not carried over.
         """
         inner = list(all_nodes(region.nodes))
         own = {*region.inputs, *(value for node in inner for value in node.outputs)}
@@ -240,7 +240,7 @@ class Meetings:
             before, now = now, [(self._kinked[v], self._selected[v]) for v in ends]
 
     def _carry(self, flows: _Flows, own: set[Value]) -> None:
-        """Add what each origin has to its end, which then loses all that is in `own` quantities."""
+        """Pass kinks and selections along each (from, to) pair, except those on values in `own`."""
         for origin, end in flows:
             for table in (self._kinked, self._unmet):
                 kinks = {*table.get(origin, ()), *table.get(end, ())}
@@ -278,7 +278,7 @@ class Meetings:
             self._terms[value].update(operands if adds and node.primitive is not matmul else ())
 
     def _meet(self, node: Node, kinks: set[Node], unmet: set[Node], sides: set[Side]) -> set[Node]:
-        """Note the sides that these kinks meet in the node, and return the kinks that meet any."""
+        """Record which `sides` are combined with which `kinks` in a node; return the newly met."""
         met = set()
         for kink in kinks if sides else ():
             between = self.kinks[kink].between
@@ -291,7 +291,7 @@ class Meetings:
         return met
 
     def _made_odd_by(self, node: Node) -> set[Node]:
-        """Return the kinks in x, if the node gives the sign of x to a function of them."""
+        """If the node computes `sign(x) * f(abs(x))`, record that and return the `abs` nodes."""
         self.odd.pop(node, None)  # what an earlier pass over a loop has found
         for place in (1,) if node.primitive is el.copysign else (0, 1):
             signed, size = node.inputs[place], node.inputs[1 - place]
@@ -317,7 +317,7 @@ class Meetings:
         return set()
 
     def _is_shifted(self, terms: list[Value], kinks: set[Node]) -> bool:
-        """Return whether one of the terms can leave zero while these kinks stay at their tie."""
+        """Return whether a sum has a term with a gradient that comes from none of the `kinks`."""
         found = walk(terms, lambda x: self._origins[x] if x in self._carried else ())
         return any(x in self._active and not self._follows(x, kinks) for x in found)
 
@@ -325,13 +325,13 @@ class Meetings:
         return not kinks.isdisjoint(self._kinked.get(value, ()))
 
     def _way_back(self, end: Value, kinks: set[Node]) -> set[Value]:
-        """Return the values by which the results of the kinks reach `end`."""
+        """Return the values that are computed on the way from the `kinks` to `end`."""
         starts, origins = {kink.output for kink in kinks}, self._origins.__getitem__
         return set(walk([end], origins, lambda x: x not in starts and self._follows(x, kinks)))
 
 
 def take_sides(nodes: Sequence[Node], active: set[Value]) -> None:
-    """Change the nodes in place, so that later sweeps and copies keep to the same sides."""
+    """Replace, in place, each kink that a comparison selects from by its one-sided primitive."""
     functions: dict[Node, Graph] = {}
     calls = [node for node in all_nodes(nodes) if node.function]
     for call in calls:
@@ -348,9 +348,9 @@ def take_sides(nodes: Sequence[Node], active: set[Value]) -> None:
 
 
 def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node]]:
-    """Emit the result of an odd function again, with a sign that is not 0 where the result is.
+    """Emit `sign(x) * f(abs(x))` again with a sign of ±1 at 0, so that its slope there is right.
 
-    Return it with the nodes that lead to it from the node's operands and their factors.
+    Return the new result, and the nodes that must be differentiated in place of `node`.
     """
     place = node.attributes["signed"]
     signed, size = node.inputs[place], node.inputs[1 - place]
@@ -371,7 +371,7 @@ def restated(node: Node, backpropagate: Backpropagate) -> tuple[Value, list[Node
 
 
 def emit_again(nodes: Iterable[Node], copies: Copies) -> list[Node]:
-    """Emit those elementwise nodes that use one of the `copies`, which may be wider."""
+    """Emit copies of the elementwise nodes that depend on a value replaced in `copies`."""
     emitted = []
     for node in nodes:
         if any(value in copies for value in node.inputs):
@@ -382,7 +382,7 @@ def emit_again(nodes: Iterable[Node], copies: Copies) -> list[Node]:
 
 
 def _rate(size: Value, signed: Value, backpropagate: Backpropagate) -> Value:
-    """Emit the slope of each element of `size` in the absolute value of `signed`."""
+    """Emit the elementwise slope f' of `size = f(abs(signed))`."""
     producers, between = current().producers, _above(signed).between
 
     def is_the_size(node: Node) -> bool:

@@ -1,9 +1,9 @@
-"""This module differentiates `eig`, `eigh` and `svd`, also where their values are repeated.
+"""This module differentiates `eig`, `eigh` and `svd`, also at repeated eigenvalues.
 
-The usual formula divides by the gaps between values. For a smooth objective each numerator
-vanishes with its gap, and l'Hôpital's rule gives the quotient: how fast the numerator grows as the
-values move apart. That takes the code after the decomposition, in whatever way it is spelled. All
-of this sits in branches, which run only when some values are near each other.
+The usual gradient divides by the gaps `w[j] - w[i]` between eigenvalues. For a smooth objective
+each numerator vanishes with its gap, and l'Hôpital's rule gives the quotient: how fast the
+numerator grows as the two move apart. To find that, the code after the decomposition is
+differentiated again. All of this sits in branches that run only when eigenvalues are close.
 """
 
 import functools
@@ -31,9 +31,9 @@ CANCELLED = 100  # a numerator below this many times `nearness` of its terms may
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
-    """Replace an `eigvalsh` or `svdvals` node by one that gives vectors too, and return that.
+    """Replace an `eigvalsh` or `svdvals` node by `eigh` or `svd`, and return the new node.
 
-    The gradient of the values is made of vectors, and a next sweep must see both in one node.
+    The eigenvalues' gradient is made of the eigenvectors, so a second derivative needs both.
     """
     if node.primitive not in (dec.eigvalsh, dec.svdvals) or node.inputs[0] not in active:
         return node
@@ -51,7 +51,7 @@ def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
 
 
 def _with_a_basis(node: Node, is_defective: Value) -> Node:
-    """Return a copy of an `eig` node whose vectors are completed to a basis if `is_defective`."""
+    """Return an `eig` node whose eigenvectors are completed to a basis if `is_defective` holds."""
     values, vectors, flag = node.outputs
     with current().inside(taken := Graph("then")):
         taken.outputs = [results(completed_basis, *node.inputs, values, vectors)[0]]
@@ -64,7 +64,7 @@ def _any_of(masks: Sequence[Value]) -> Value:
 
 
 class Rule:
-    """This emits a decomposition's gradient. `is_nested` says that it is differentiated again."""
+    """A rule emits the gradient of one `eig`, `eigh` or `svd`, differentiable if `is_nested`."""
 
     def __init__(self, piece: SpectralPiece, slopes: Slopes, is_nested: bool) -> None:
         self._piece, self._slopes, self._is_nested = piece, slopes, is_nested
@@ -97,10 +97,10 @@ class Rule:
         return gradient + tripwire(gradient, is_final, f"the gradient of {self._of}")
 
     def _needs_probes(self) -> Value:
-        """Emit whether values that are near each other can spoil the usual first derivative.
+        """Emit whether close eigenvalues can spoil the usual formula for the gradient.
 
-        Small values that are well apart for their size can, if a numerator cancels as it does for
-        exp(w). Without the vectors, only equal values that have unequal cotangents can.
+        Small, distinct ones can if a numerator is lost in rounding, as it is for `exp(w)`. If the
+        eigenvectors are unused, only equal eigenvalues with unequal cotangents can.
         """
         readings = self._reading(self._factors, self._slopes)
         if not self._fractions:
@@ -117,7 +117,7 @@ class Rule:
         return _any_of(masks)
 
     def _is_blind(self) -> Value:
-        """Emit whether all cotangents are zero, as they are when forward mode begins."""
+        """Emit whether the decomposition's cotangents are all zero, as they are under `jvp`."""
         return ~_any_of([el.not_equal(slope, 0) for slope in self._slopes if slope is not None])
 
     def _are_near(self, over: str, least_scale: int) -> Value:
@@ -133,14 +133,14 @@ class Rule:
         return el.where(is_void, limit, numerators / el.cast(below, numerators.dtype))
 
     def _like_actual(self, slopes: Slopes) -> Slopes:
-        """Return these cotangents with None in just the places where the real sweep has None."""
+        """Make a list of cotangents None at just the factors that the objective does not use."""
         return [
             None if actual is None else mat.zeros_like(actual) if found is None else found
             for actual, found in zip(self._slopes, slopes, strict=True)
         ]
 
     def _limits(self) -> list[Value]:
-        """Emit the limit of each numerator over its vanishing gap, by l'Hôpital's rule."""
+        """Emit the limits of the gradient's 0 / 0 terms at equal eigenvalues (l'Hôpital's rule)."""
         values, place = self._values, self._spectrum.place
         speeds = el.cast(move.iota(length=values.shape[-1]) + 1, values.dtype)
         rates = self._piece.rates(self._factors, self._piece.cotangents, place, speeds)
@@ -155,7 +155,7 @@ class Rule:
         return list(map(stop_gradient, limits)) if self._is_nested else limits
 
     def _reading(self, factors: Sequence[Value], slopes: Slopes) -> list[list[Value]]:
-        """Emit the fields of a `clusters._Reading`, once for each quotient in the gradient."""
+        """Emit what `clusters.py` judges: the cotangents' sizes, and the gradient's numerators."""
         values, slopes = self._values, self._like_actual(slopes)
         sizes = move.filled(0, FLOAT, values.shape)
         for each in self._spectrum.columns(slopes, values.shape[-1]):
@@ -176,7 +176,7 @@ class Rule:
         ]
 
     def _may_part(self, must_stay: Value) -> Value:
-        """Emit whether a change of the function's inputs can part the values in `must_stay`."""
+        """Emit whether a change of the inputs can separate the equal eigenvalues in `must_stay`."""
         origin, node = self._piece.origin, self._node
         if not origin.nodes:
             return anywhere(must_stay)
@@ -191,10 +191,10 @@ class Rule:
         return only_if(anywhere(must_stay), test)[0]
 
     def _judge(self) -> list[Value]:
-        """Emit probes that tell whether the gradient depends on the basis of repeated values.
+        """Emit tests of whether the gradient depends on the basis chosen for a repeated eigenvalue.
 
-        Return a zero that raises if it does, a flag that forbids differentiating the gradient, and
-        a mask for each quotient of where its limit replaces it.
+        Return a zero that raises if it does, a flag that forbids a second derivative, and for each
+        division by eigenvalue gaps a mask of where l'Hôpital's limit replaces the quotient.
         """
         piece, spectrum, values = self._piece, self._spectrum, self._values
         cotangents = {

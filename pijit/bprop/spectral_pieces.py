@@ -1,7 +1,7 @@
-"""This module finds the piece that turns a decomposition into a result free of its basis.
+"""Finds the nodes that turn eigenvectors into a result such as `V @ f(w) @ V.T`.
 
-The piece ends where the vectors have been multiplied together and summed over. That is a guess
-which keeps it small. The probes of `ops/primitives/clusters.py` find out whether it was right.
+Such a result does not depend on the choice of vectors. The piece is taken to end where they have
+been multiplied together and summed over, and `ops/primitives/clusters.py` tests that guess.
 """
 
 from collections.abc import Iterator
@@ -43,14 +43,14 @@ class SpectralPiece(Piece):
         self.precision = narrow[0] if narrow else FLOAT
 
     def parameters(self) -> list[Value]:
-        """Return the floats that the piece takes from outside, except constants and masks."""
+        """Return the floats other than constants that the nodes after the decomposition read."""
         made = {value for node in (self.root, *self.members) for value in node.outputs}
         used = dict.fromkeys(v for node in self._nodes for v in node.uses() if v not in made)
         return [value for value in used if may_vary(value)]
 
     @property
     def is_whole(self) -> bool:
-        """Return whether no code after the piece can undo its dependence on the basis."""
+        """Return whether later code can no longer cancel a dependence on the choice of vectors."""
         results = [v for v in self.cotangents if v in self._forms and self._forms[v].degree]
         return self._has_twin or [v.type.size for v in results] == [1]
 
@@ -94,10 +94,10 @@ class _Finder:
         return [node for node in self._nodes if node in members]
 
     def _follow(self) -> list[Node]:
-        """Return the nodes that use factors not yet summed over, or that add two such sums.
+        """Return the nodes that use a decomposition's results, until those are summed over.
 
-        A node is left out if it also depends on the decomposition through nodes that cannot run
-        again.
+        A node is left out if it also depends on the decomposition through nodes that cannot be
+        copied.
         """
         *factors, _ = self._root.outputs
         place = SPECTRA[self._root.primitive].place

@@ -26,7 +26,7 @@ _TRUE = Value(Type(BOOL, (), Kind.SCALAR), literal=np.True_)
 
 
 class Saved(NamedTuple):
-    """This lists what the backward pass is given, by numbers that hold in any process."""
+    """A `Saved` lists the inputs and results of a forward graph that its backward pass is given."""
 
     inputs: tuple[int, ...]
     results: tuple[int, ...] = ()  # counted over the outputs of all nodes
@@ -53,7 +53,7 @@ class Backward(NamedTuple):
 def saving_forward(
     graph: Graph, saved: Saved, unchanging: Sequence[int]
 ) -> tuple[Graph, list[int]]:
-    """Return the graph with the saved results and sizes among its outputs, and their places.
+    """Return the graph with all that `saved` lists as extra outputs, and their positions.
 
     The outputs numbered in `unchanging` are never written to, so backward may share them.
     """
@@ -73,8 +73,8 @@ def backward(
 ) -> Backward:
     """Return a graph from cotangents of the outputs `seeded` to gradients of the inputs `wrt`.
 
-    It must run with the journal of the forward pass, if that has collectives. `depth` is how many
-    more times it may be differentiated.
+    If `graph` has collectives, the result must run under `journal.replaying`. `depth` is how many
+    more times the result may be differentiated.
     """
     given = [graph.inputs[number] for number in saved.inputs]
     given += saved.values(graph)
@@ -101,12 +101,12 @@ def backward(
 
 
 def _saving(node: Node) -> int:
-    """Return the cost that backward is spared if it is given the node's results."""
+    """Return the cost of recomputing a node, or 0 if its results must not be saved for backward."""
     return 0 if node.groups or node.primitive.communicates else node.primitive.cost
 
 
 def values_worth_saving(graph: Graph, wrt: Sequence[int], seeded: Sequence[int]) -> Saved:
-    """Choose the costly results that backward reads, and the inputs that it needs beside them."""
+    """Choose what a forward pass saves: the costly results and the inputs that backward reads."""
     costs = (_saving(node) for node in graph.nodes for _ in node.outputs)
     costly = tuple(number for number, cost in enumerate(costs) if cost > DEAREST_RECOMPUTED)
     everything = Saved(Saved.all_inputs(graph).inputs, costly, with_sizes=True)

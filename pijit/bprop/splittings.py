@@ -1,8 +1,8 @@
-"""Whether the code before a decomposition can move equal values apart.
+"""Tests whether the code that builds a matrix can separate its equal eigenvalues.
 
-One of several equal values, such as `w[-1]`, has no derivative in the matrix. It has one in the
-matrix's parameters if a symmetry keeps the values equal. Then every cotangent that would part them
-pulls back to zero, which a random one tests.
+One of several equal eigenvalues, such as `w[-1]`, has no derivative in the matrix. It does have one
+in the matrix's parameters if a symmetry keeps the eigenvalues equal. Then every cotangent that
+would separate them gives those parameters a zero gradient, which a random one tests.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ MOST_NODES = 200  # that are copied for the test, since every such gradient comp
 
 
 class Origin:
-    """This holds the nodes that make a matrix, as far back as they can be run again."""
+    """An origin holds the nodes that compute a decomposed matrix, as far as they can be copied."""
 
     def __init__(self, matrix: Value, earlier: Sequence[Node], around: Reversal) -> None:
         plain = [n for n in earlier if can_run_again(n) and n.primitive.effect is not Effect.EXIT]
@@ -34,7 +34,7 @@ class Origin:
         self.nodes = list(map(with_own_regions, nodes)) if is_usable else []
 
     def feels(self, cotangent: Value, precision: DType) -> Value:
-        """Emit whether pulling a cotangent of the matrix back gives more than rounding error."""
+        """Emit whether a cotangent of the matrix gives its parameters more than rounding error."""
         ordinary = clusters.arbitrary(mat.zeros_like(cotangent), seed=0)
         is_felt = current().literal(False, BOOL)
         for found, usual in zip(self._pull(cotangent), self._pull(ordinary), strict=True):

@@ -46,7 +46,7 @@ def unlike_numbers(like: Value, offset: int) -> Value:
 
 
 class Surroundings:
-    """This answers questions about the nodes before and after the kinks in a list of nodes."""
+    """A `Surroundings` tells what comes before and after each kink in a list of nodes."""
 
     def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
         self.nodes, self.active = nodes, active
@@ -61,7 +61,7 @@ class Surroundings:
         return [node for node in live if is_size(node) or node.primitive in PICKS]
 
     def after_others(self, kink: Node) -> set[Value]:
-        """Return the values that depend on another kink, other than by way of this one."""
+        """Return the values that depend on some other kink, by a path that avoids `kink`."""
         others = (node.output for node in self._kinks if node is not kink)
         return dependents(self.nodes, others, lambda v: v in self.active and v is not kink.output)
 
@@ -71,7 +71,7 @@ class Surroundings:
         return dependents(self.nodes, sizes, self.active.__contains__)
 
     def is_square(self, x: Value) -> bool:
-        """Return whether `x` is a sum of squares. If that is real and zero, so is its slope."""
+        """Return whether `x` is computed as a sum of squares, whose slope is 0 where it is 0."""
         if (node := self.producers.get(x)) is None:
             return False
         primitive, operands = node.primitive, node.inputs
@@ -122,10 +122,10 @@ class Surroundings:
 
 
 class Stirring:
-    """This builds a linear function of the terms that are squared and summed under a root.
+    """A stirring turns a sum of squares `a**2 + b**2` into a sum `u * a + v * b` with odd weights.
 
-    The function varies if those terms do. That tells the distance from a point to itself, which is
-    always 0, from a distance that is 0 only at the present values.
+    The new sum has a slope if `a` or `b` has. That tells the distance from a point to itself, which
+    is always 0, from a distance that is 0 only at the present values.
     """
 
     def __init__(self, around: Surroundings) -> None:
@@ -152,7 +152,7 @@ class Stirring:
         return self.stand_ins[x] * unlike_numbers(x, self._count)
 
     def of_squares(self, x: Value) -> Value | None:
-        """Emit a linear function of the terms squared in `x`, or None if it is no such sum."""
+        """Emit a weighted sum of the terms that `x` squares and adds, or None if it does not."""
         around, node = self._around, self._around.producers.get(x)
         if node is None or any(value.type.is_complex for value in node.inputs):
             return None

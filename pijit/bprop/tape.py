@@ -1,4 +1,4 @@
-"""Gives a backward region the values of the forward region that it mirrors.
+"""Gives a backward loop or branch the values that it needs from the forward one.
 
 What follows cheaply from outer values, the loop index and what is on the tape already is
 recomputed. The rest goes on the tape: one stack for each value.
@@ -18,7 +18,7 @@ DEAREST_RECOMPUTED = 7  # the cost of a primitive
 
 
 def new_stack(home: Graph, dtype: DType) -> Value:
-    """Make a stack at the very start of `home`, so that it precedes the forward pass."""
+    """Add an empty stack for the tape at the start of the graph `home`, and return it."""
     stack = Value(Type(dtype, (), Kind.BUFFER))
     home.nodes.insert(0, Node(control.stack, (), {"dtype": dtype}, (stack,), is_backward=True))
     current().adopt(home.nodes[:1])

@@ -1,8 +1,8 @@
-"""Second derivatives at a tie that no selection meets, where the function is smooth all the same.
+"""Gives second derivatives of a smooth function made of kinks, like `max(a, b) * min(a, b)`.
 
-Sharing a tie gives the right slope of a smooth function, but can lose some of its curvature. The
-elementwise nodes around the kink are differentiated twice to find out, in a branch that runs only
-at a tie. A true kink, such as that of a ReLU, is left as it is.
+At a = b each operand gets half the slope. That gives the right gradient, but can lose curvature.
+The elementwise nodes around the kink are differentiated twice to find it, in a branch that runs
+only at a tie. A true kink, such as that of a ReLU, is left as it is.
 """
 
 import collections
@@ -29,7 +29,7 @@ DIRECTIONS = 12  # in all of which an operand must curve the same way, to be see
 
 
 def _along(nodes: Iterable[Node], speeds: ByValue, seeds: ByValue, around: Reversal) -> list[Value]:
-    """Emit the slope and the curvature of each element, as some values move at these speeds."""
+    """Emit the elementwise first and second derivatives of nodes, as inputs move at `speeds`."""
     graph, like = current().graph, next(iter(speeds.values()))
     start = len(graph.nodes)
     time = el.identity(zeros := move.filled(0, like.dtype, like.shape), distinct=True)
@@ -48,7 +48,7 @@ def _are_close(x: Value, y: Value, scale: Value) -> Value:
 
 
 def where_it_touches(kink: Node, cotangent: Value, around: Reversal) -> Terms:
-    """Return terms that give a kink the slope of the only side reached, as in `abs(1 - cos(x))`."""
+    """Return gradient terms for a kink that is touched but not crossed, as in `abs(1 - cos(x))`."""
     if kink.primitive not in KINKS:
         return []
     operands, shape, dtype = compared(kink), kink.output.shape, kink.output.dtype
@@ -122,9 +122,9 @@ def tie_pieces(around: Reversal) -> Iterator["TiePiece"]:
 
 
 class TiePiece(Piece):
-    """This piece has the elementwise nodes around ties, as in `max(a, b) * min(a, b)`.
+    """A tie piece holds the elementwise nodes around maxima, as in `max(a, b) * min(a, b)`.
 
-    If their slope and their curvature are the same on both sides, that curvature is the right one.
+    If slope and curvature are the same for a > b as for a < b, they also hold at a = b.
     """
 
     def __init__(
@@ -135,13 +135,13 @@ class TiePiece(Piece):
         ends: tuple[Value, Value | float],
         around: Reversal,
     ) -> None:
-        """Make a piece of the `members`, for a tie of two `ends` of which the first is moved."""
+        """Make a piece for the tie `ends[0] == ends[1]`, whose maxima and minima are `picks`."""
         super().__init__(next(iter(picks)), members, around)
         self.values = {value: None for value in self.values if value in picked}
         self._picks, self._steps, (self._moved, self._other) = picks, members, ends
 
     def terms(self) -> Terms:
-        """Return terms that are zero, and whose derivative is the curvature that sharing loses."""
+        """Return gradient terms that are zero, but restore the second derivative at the tie."""
         if not self.cotangents:
             return []
         gap = self._moved - self._other

@@ -118,7 +118,7 @@ def is_growing(buffer: Value) -> bool:
 
 
 def some_rows(buffer: Value, start: Dim, count: Dim) -> Value:
-    """Emit a fresh view of `count` rows of a buffer, since growing it spoils earlier views."""
+    """Emit a view of `count` rows of a buffer, anew each time, as growing spoils older views."""
     inner = buffer.shape[1:]
     starts, steps = (start, *[0] * len(inner)), (1,) * buffer.ndim
     return window(buffer, starts=starts, steps=steps, shape=(count, *inner), distinct=True)
@@ -129,7 +129,7 @@ def store(primitive: Primitive, buffer: Value, value: Value, *indices: Value) ->
 
 
 def viewed_like(step: Node, x: Value) -> Value:
-    """Take of `x` the same view that the node `step` takes of its operand."""
+    """Emit the view that the node `step` takes, such as a slice, but of the array `x`."""
     if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
         return x
     return step.primitive(x, **step.attributes)

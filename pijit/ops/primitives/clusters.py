@@ -23,7 +23,7 @@ SHIFT, SPLIT = 1e-3, 1e-6  # how far the shifted probe moves the values, and par
 
 
 def nearness(precision: DType, order: int = 1) -> float:
-    """Return the relative gap between values below which a derivative of this order is noise."""
+    """Return the relative gap of eigenvalues below which a derivative of this order is noise."""
     return float(np.finfo(precision).eps ** (1 / (order + 1)))
 
 
@@ -55,7 +55,7 @@ def _apart(x: Array) -> Array:
 
 
 def _clusters(values: Array, precision: DType) -> Array:
-    """Tell for each pair of values whether a chain of nearly equal values joins the two."""
+    """Return a mask of the pairs of eigenvalues that a chain of nearly equal ones joins."""
     reach = np.maximum(nearness(precision) * _of_pairs(values), ROUNDING * _largest(values))
     are_alike, count = _apart(values) <= reach, values.shape[-1]
     labels = np.broadcast_to(np.arange(count), values.shape)
@@ -67,7 +67,7 @@ def _clusters(values: Array, precision: DType) -> Array:
 
 
 def _successors(are_tied: Array) -> Array:
-    """Return the index of the next member of each value's cluster, going round in a ring."""
+    """Return for each eigenvalue the index of the next one in its cluster, wrapping around."""
     later = np.triu(are_tied, 1)
     return np.asarray(np.where(later.any(-1), later.argmax(-1), are_tied.argmax(-1)))
 
@@ -92,7 +92,7 @@ probes = library("probes", _probes_type, _probes)
 
 
 class _Reading(NamedTuple):
-    """A reading holds a decomposition's cotangents, at its real results or at one probe."""
+    """A reading holds the cotangents of a decomposition, for its real vectors or mixed ones."""
 
     slopes: Array  # the cotangent of the values
     sizes: Array  # the size of the cotangent of each value's vectors
@@ -100,7 +100,7 @@ class _Reading(NamedTuple):
 
 
 class _Evidence:
-    """This compares the cotangents at the probes. Each test gives a mask over pairs of values."""
+    """An `_Evidence` compares gradients for several choices of eigenvectors, pair by pair."""
 
     def __init__(
         self,
@@ -124,11 +124,11 @@ class _Evidence:
         return is_near & ~np.eye(is_near.shape[-1], dtype=bool) if self.over == "gaps" else is_near
 
     def either(self, x: Array) -> Array:
-        """Return a matrix with the larger magnitude of `x` for each pair of eigenvalues."""
+        """Return for each pair (i, j) of eigenvalues the larger of `|x[i]|` and `|x[j]|`."""
         return abs(x)[..., None, :] if self.over == "values" else _of_pairs(x)
 
     def differ(self, slopes: Array) -> Array:
-        """Mask the pairs of eigenvalues whose slopes differ (or, if not over gaps, are nonzero)."""
+        """Mask the pairs of eigenvalues whose cotangents differ by more than rounding."""
         change = _apart(slopes) if self.over == "gaps" else self.either(slopes)
         return change > self.tiny * _largest(slopes)
 
@@ -146,7 +146,7 @@ class _Evidence:
 
     @functools.cached_property
     def is_open(self) -> Array:
-        """Mask the pairs of eigenvalues whose gradient's numerator does not vanish as they meet."""
+        """Mask the pairs of eigenvalues whose gradient term would be infinite if they met."""
         turned, shifted = self.turned, self.shifted
         explained = (self.gaps + ROUNDING * self.scale) * _largest(turned.slopes)
         is_open: Array = ~(abs(turned.numerators) <= 10 * self.noise(turned) + 100 * explained)
@@ -157,7 +157,7 @@ class _Evidence:
 
     @functools.cached_property
     def is_coupled(self) -> Array:
-        """Mask the pairs of eigenvalues that weight their vectors, so the limit is not zero."""
+        """Mask the pairs of eigenvalues whose gradient term has a nonzero limit as they meet."""
         noise = 1e4 * self.tiny**2 * _largest(self.shifted.sizes)
         is_weighted = self.differ(self.turned.slopes) & (self.either(self.turned.sizes) > 0)
         return np.asarray(~(abs(self.shifted.numerators) <= noise) | is_weighted)
@@ -224,8 +224,8 @@ def _judge(
 def _for_second_order(seen: _Evidence, is_loose: Array) -> tuple[Array, Array]:
     """Mask the eigenvalue pairs whose gradient term is always zero, and those where it is noisy.
 
-    The noise is in that term's slope, which divides by the square of the gap between the values, so
-    wider gaps count as too small than at first order.
+    A second derivative divides by the square of the gap between two eigenvalues, so it is spoiled
+    by wider gaps than the gradient is.
     """
     actual, turned, reach = seen.actual, seen.turned, nearness(seen.precision, 2)
     is_near, is_alike = seen.is_near(2), seen.gaps <= reach * seen.either(seen.values)
@@ -250,10 +250,9 @@ def _judgement_type(*operands: Type, **_: object) -> tuple[Type, ...]:
     return mask, mask, flag, flag
 
 
-# The results say where the limit stands for the quotient, which values must stay equal for the
-# gradient to hold, whether that is refused, and whether its derivatives are. Three readings follow
-# the first four operands. The probed code `is_whole` if nothing later can undo its dependence on
-# the basis.
+# The results are a mask of where a limit replaces the quotient, a mask of eigenvalues that must
+# stay equal, whether the gradient raises, and whether its derivatives do. The operands are those of
+# `_judge`. `is_whole` says that no later code can cancel a dependence on the basis.
 judgement = library("judgement", _judgement_type, _judge)
 
 
@@ -265,5 +264,5 @@ def _parting(are_tied: Array, dtype: DType, is_hermitian: bool) -> Array:
     return np.array(blocks - means[..., None] * np.eye(are_tied.shape[-1]), dtype)
 
 
-# This gives an arbitrary matrix with a block for each cluster, whose trace is zero.
+# This gives a random matrix that separates equal eigenvalues: a block of trace 0 for each cluster.
 parting = library("parting", lambda mask, dtype, is_hermitian: Type(dtype, mask.shape), _parting)

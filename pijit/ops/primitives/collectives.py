@@ -31,7 +31,7 @@ def _result_type(x: Type, *_: Type, shape: Shape | None = None, **__: object) ->
 
 
 def _collective(name: str, transpose: Callable[..., Value]) -> Primitive:
-    """Make a collective, whose rule is `transpose(cotangent, *operands, **attributes)`."""
+    """Make an MPI primitive whose gradient is `transpose(cotangent, *operands, **attributes)`."""
 
     def communicate(*operands: Array, shape: object = None, **attributes: object) -> object:
         return journal.received(lambda: TRANSPORT[name](*operands, **attributes))
@@ -78,7 +78,7 @@ def is_transposed(node: Node) -> bool:
 
 
 def transposed_results(nodes: Iterable[Node]) -> list[Value]:
-    """Return the results of collectives of floats.
+    """Return the results of the MPI collectives among these nodes that carry floats.
 
     Each may depend on another rank's inputs, so it has a gradient whatever this rank gave.
     """

@@ -1,9 +1,9 @@
-"""Zeros in a gradient that stand for a term f''(0) x whose factor is not known.
+"""Defines zeros that are added to a gradient, and raise if that is differentiated again.
 
-The term is for a size n = |x| at x = 0; see `bprop/kinks.py`. Its derivative is refused if x moves.
-The attribute `moves` says how that is found out:
+Most stand for the unknown second derivative of a function of n = |x| at x = 0 (`bprop/kinks.py`).
+That matters only if x can leave 0, and the attribute `moves` says how this is found out:
 
-- "shown": the operand `moved` moves if x does.
+- "shown": the operand `moved` has a derivative if x has one.
 - "assumed": there is no telling.
 - "marked": n is a square root that was recorded by itself, so nothing around it is in sight. Its
   tangent is taken to be NaN, which a mask stops. If that comes back to n, `unless_marked` raises.
@@ -34,9 +34,9 @@ def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
 
 
 def times_unknown(node: Node, is_unknown: Value, cotangent: Value) -> Value:
-    """Emit a zero for the cotangent times an unknown curvature, which raises if that matters.
+    """Emit a zero that raises `GradientError` where `is_unknown` meets a nonzero cotangent.
 
-    It stays linear in the cotangent, because forward mode first pulls back zeros.
+    The zero also raises when differentiated, because forward mode starts from zero cotangents.
     """
     zero = _refused(node, _where_it_moves(node, is_unknown, cotangent))
     return unknown_factor(cotangent, is_unknown, **node.attributes) + zero
@@ -68,9 +68,9 @@ def tripwire(x: Value, is_armed: Value, of: str) -> Value:
 
 
 def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:
-    """Pull a cotangent back through an `unknown_curvature` node, into (operand, cotangent) pairs.
+    """Differentiate an `unknown_curvature` node, and return (operand, cotangent) pairs.
 
-    The list is empty if the node's first operand is not active, since nothing curves then.
+    The list is empty if the node's first operand is constant, since nothing curves then.
     """
     of_size, moved, if_flat, always = node.inputs
     if of_size not in active:
@@ -91,5 +91,5 @@ def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tu
 
 
 def unless_marked(cotangent: Value, is_kink: Value, of: str) -> Value:
-    """Return the cotangent, with a test that raises `GradientError` where it is NaN at a kink."""
+    """Return the cotangent, but raise `GradientError` at run time if it is NaN at a kink."""
     return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype)

@@ -25,13 +25,13 @@ NEGLIGIBLE = 1e-6
 
 
 def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
-    """Emit a zero that raises `GradientError` if `slopes` exceed the cotangent's rounding error."""
+    """Emit a zero that raises `GradientError` if `slopes` are more than rounding in `cotangent`."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
     return no_derivative(mat.magnitudes(slopes) > noise, of=of, dtype=cotangent.dtype)
 
 
 def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
-    """Fold the cotangent of a square factor into that of its first `rank` columns.
+    """Turn the cotangent of a square orthogonal factor into that of its first `rank` columns.
 
     This is possible because the span of the other columns follows from theirs.
     """
@@ -43,7 +43,7 @@ def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
 
 
 def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> list[Value]:
-    """Emit zeros that raise if a gradient depends on the basis in the columns after `rank`."""
+    """Emit zeros that raise if a gradient depends on the arbitrary last columns of Q or U."""
     if square.shape[-1] == rank:
         return []
     rest, of_rest = (mat.columns_of(x, rank, square.shape[-1]) for x in (square, cotangent))

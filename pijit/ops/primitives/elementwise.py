@@ -207,7 +207,7 @@ def raised(x: Value, exponent: int) -> Value:
 
 
 def _less_one(exponent: Value) -> Value:
-    """Return `exponent - 1`, as a literal if the exponent is one, so later rules can inspect it."""
+    """Return `exponent - 1`, computed now for a constant, so that later rules can inspect it."""
     return exponent - 1 if exponent.literal is None else constant(exponent.literal - 1, exponent)
 
 

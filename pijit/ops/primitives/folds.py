@@ -1,4 +1,4 @@
-"""Repeating a step within a definition, in a graph whose size does not grow with the count."""
+"""Lets a definition such as `polyval` repeat a step, without a copy of it for each repeat."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ Step = Callable[[Dim, Value], Value]
 
 
 def folded(count: Dim, step: Step, first: Value) -> Value:
-    """Apply `step(index, value)` for each index below `count`. It must keep the value's type."""
+    """Emit `value = step(index, value)` for each index below `count`, starting from `first`."""
     if isinstance(count, int) and count <= MOST_UNROLLED:
         return _unrolled(0, count, step, first)
     trips, spare = count // STEPS_PER_TRIP, count % STEPS_PER_TRIP

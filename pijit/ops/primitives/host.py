@@ -1,4 +1,4 @@
-"""Nodes that run Python code which came with the graph. Each knows that code by its `slot`."""
+"""These primitives call Python code from a running graph. Their `slot` numbers that code."""
 
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from pijit.ir.types import BOOL, Kind, Type
 
 
 class Host(Protocol):
-    """This is the Python side of one run of a graph, which host nodes call."""
+    """A host runs the Python code, such as a `print`, that a running graph calls by number."""
 
     def call(self, slot: int, values: tuple[Any, ...]) -> object: ...
 
@@ -26,14 +26,14 @@ def _look(slot: int) -> np.bool_:
     return np.bool_(_call(slot=slot))
 
 
-# It prints, draws random numbers or the like. The attribute `types` gives its results' types.
+# A call that prints, draws random numbers or the like. `types` gives its results' types.
 host = Primitive(
     "host", lambda *_, types, **__: types, _call, cost=100, effect=Effect.HOST, is_call=True
 )
-# It offers the frames at the start of an iteration, so that Ctrl-C can reach the user's handlers.
-# At the start of a function it offers only the changes that wait for the graph's end.
+# At the start of a loop's trip, this hands over the variables, so that Ctrl-C can reach the user's
+# handlers. At the start of a function it hands over only the changes to outside objects.
 pause = Primitive("pause", lambda *_, slot: (), _call, effect=Effect.EXIT)
-# It tells whether the outside is still as the guards found it. Native code asks only now and then.
+# A look tells whether the graph's guards still hold. Native code asks only now and then.
 look = Primitive("look", lambda slot: Type(BOOL, (), Kind.SCALAR), _look, effect=Effect.EXIT)
-# It holds frames from which the checks after it may resume. The tracer removes it again.
+# A checkpoint holds the variables from which later checks resume. The tracer removes it again.
 checkpoint = Primitive("checkpoint", lambda *_, slot: (), _call, effect=Effect.EXIT)

@@ -1,4 +1,4 @@
-"""Telling the eigenvalues of Jordan blocks, which have no derivative, from the others."""
+"""Finds the eigenvalues that belong to Jordan blocks, and so have no derivative."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def _lacking_by_inverse(vectors: Array) -> Array:
 def _completed(matrix: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
     """Return a matrix's eigenvectors, completed to a basis, and a mask of defective eigenvalues.
 
-    The simple values are found by their left vectors, which need no inverse.
+    The other eigenvalues are recognised by their left eigenvectors, which need no inverse.
     """
     are_lacking = _lacking_by_inverse(vectors)
     if not are_lacking.any() or not np.isfinite(matrix).all():

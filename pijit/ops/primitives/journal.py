@@ -1,4 +1,4 @@
-"""What collectives have received, so that code can run again without the other ranks' help.
+"""Keeps what MPI collectives have received, so that code can run again without sending.
 
 A graph is run again after a side exit, and in a backward pass. The other ranks know nothing of
 that. So the second run is handed the first one's results, in order, and sends nothing until it has
@@ -28,7 +28,7 @@ def count() -> int:
 
 
 def received(communicate: Callable[[], object]) -> object:
-    """Return the next collective's result: one that is due to be replayed, or else a new one.
+    """Return the next collective's result: a noted one if replaying, or else `communicate()`.
 
     Notes are copies, because a graph reuses the memory of its results.
     """
@@ -41,7 +41,7 @@ def received(communicate: Callable[[], object]) -> object:
 
 @contextmanager
 def noting() -> Iterator[list[object]]:
-    """List what the block's collectives receive; on success an outer `noting` gets it too."""
+    """Collect in a list what the collectives in the `with` block receive, for `replaying`."""
     outer, notes = _state.notes, list[object]()
     _state.notes = notes
     try:
@@ -54,7 +54,7 @@ def noting() -> Iterator[list[object]]:
 
 @contextmanager
 def replaying(notes: Sequence[object]) -> Iterator[None]:
-    """Make the next collectives give these results. Those left at the end are dropped."""
+    """Make the collectives in the `with` block return `notes` in order, instead of sending."""
     others = len(_state.due)
     _state.due.extendleft(reversed(notes))
     try:

@@ -31,9 +31,9 @@ def library(
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
-    """Make a primitive that the function `numpy` computes.
+    """Make a primitive that native code runs by calling the Python function `numpy`.
 
-    It must give new arrays of exactly the inferred types, and leave its operands alone.
+    That function must give new arrays of exactly the inferred types, and not change its operands.
     """
     return Primitive(name, infer, numpy, vjp, cost=LIBRARY_COST, is_call=True, routine=routine)
 
@@ -45,7 +45,7 @@ def fallible(
     vjp: Rule | None = None,
     routine: str | None = None,
 ) -> Primitive:
-    """Make a library primitive that may reject its data. An extra last result means success."""
+    """Make a `library` primitive that may reject its data. Its last result says if it worked."""
 
     def infer_with_flag(*operands: Type, **attributes: object) -> tuple[Type, ...]:
         return *infer(*operands, **attributes), Type(BOOL, (), Kind.SCALAR)
@@ -71,7 +71,7 @@ def results(primitive: Primitive, *operands: Value, **attributes: object) -> tup
 
 
 def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tuple[Value, ...]:
-    """Emit a fallible primitive and return its results. If it fails, CPython redoes the call.
+    """Emit a primitive that may fail, such as `cholesky`. If it does, CPython redoes the call.
 
     A backward pass cannot be left that way, so there the results are NaN.
     """

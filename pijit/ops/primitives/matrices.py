@@ -1,4 +1,4 @@
-"""Small steps on stacks of matrices, in which the rules of linear algebra are written."""
+"""These helpers on stacks of matrices are what the derivatives of linear algebra are written in."""
 
 import functools
 
@@ -36,7 +36,7 @@ def as_factor(x: Value) -> Value:
 
 
 def heights(rows: Dim, columns: Dim, k: Dim = 0) -> Value:
-    """Return how far each position of a matrix lies above its k-th diagonal."""
+    """Return the matrix `column - row - k`, which is 0 on the k-th diagonal and positive above."""
     column, row = move.iota(length=columns), as_column(move.iota(length=rows))
     return column - (row if k == 0 else row + k)
 

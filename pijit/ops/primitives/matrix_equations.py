@@ -62,7 +62,7 @@ sqrtm = fallible("sqrtm", like_last, _sqrtm, _sqrtm_vjp)
 
 
 def _expm_vjp(node: Node, operand: int, cotangents: Cotangents) -> Value:
-    """Pull a cotangent e back through `expm(a)`, by the corner of `expm([[a*, e], [0, a*]])`."""
+    """Pull a cotangent e back through `expm(a)`: the top right of `expm([[a*, e], [0, a*]])`."""
     back, side = adjoint(node.inputs[0]), node.inputs[0].shape[-1]
     # A large e would cost accuracy, so it is scaled by a power of two, which has no slope.
     largest = mat.largest_magnitudes(cotangents[0])
@@ -77,7 +77,7 @@ expm = fallible("expm", like_last, lambda a: (_scipy().expm(a),), _expm_vjp)
 
 
 def _band_rows(bands: Value, above: int) -> tuple[Value, Value]:
-    """Return the row of each element in band storage, and a mask of those inside the matrix."""
+    """Return the matrix row of each element in band storage, and a mask of the rows that exist."""
     count, side = bands.shape
     rows = move.iota(length=side) + mat.as_column(move.iota(length=count)) - above
     is_inside = (rows >= 0) & (rows < side)

@@ -102,7 +102,7 @@ def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
 
 
 def along(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
-    """Take a window on one axis, and keep the others whole."""
+    """Take `length` elements from `start` on one axis, like `x[start::step][:length]`."""
     return window(
         x,
         starts=replaced((0,) * x.ndim, axis, start),

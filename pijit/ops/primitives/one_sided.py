@@ -1,6 +1,6 @@
-"""Kinks that take the slope of one side at a tie, where their plain forms take the mean of both.
+"""Defines forms of `abs`, `maximum` and the like that take one side's slope at a tie.
 
-They compute the same values as their plain forms. `bprop/sides.py` puts them in their places.
+The plain forms take the mean of both sides. `bprop/sides.py` swaps these in.
 """
 
 from dataclasses import replace
@@ -24,7 +24,7 @@ def _variant(plain: Primitive, vjp: Rule | None, prefix: str = "one_sided") -> P
 
 
 def compared(kink: Node) -> tuple[Value, ...]:
-    """Return the operands that decide a kink's side: two that are compared, or one against zero."""
+    """Return the operands that a kink compares: both of `maximum(a, b)`, or the x of `abs(x)`."""
     return kink.inputs[:1] if kink.primitive is el.copysign else kink.inputs
 
 
@@ -35,9 +35,9 @@ def _side(node: Node, like: Value) -> Value:
 
 
 def _one_sided(plain: Primitive, direction: int = 0) -> Primitive:
-    """Make a form of `plain` whose slope at a tie is that of the side that its node names.
+    """Make a form of `plain` whose slope at a tie is that of the side in its attribute `side`.
 
-    `direction` is 1 for a maximum, -1 for a minimum, and 0 for the size of the first operand.
+    `direction` is 1 for a maximum, -1 for a minimum, and 0 for `abs` or `copysign`.
     """
 
     def vjp(node: Node, operand: int, cotangent: Value) -> Contribution:

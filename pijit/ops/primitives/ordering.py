@@ -14,7 +14,7 @@ def on_axis(vector: Value, axis: int, rank: int) -> Value:
 
 
 def indices_along(shape: Shape, axis: int, picks: Value) -> list[Value]:
-    """Return the index arrays that take `picks` along one axis, and stay in place on the others."""
+    """Return the index arrays by which `np.take_along_axis` takes `picks` from an array."""
     return [
         picks if each == axis else on_axis(move.iota(length=dim), each, len(shape))
         for each, dim in enumerate(shape)

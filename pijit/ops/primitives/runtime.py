@@ -1,4 +1,4 @@
-"""What only the running graph knows: side exits, and the passage between sizes and values."""
+"""Emits the checks that leave a graph at run time, and converts between sizes and values."""
 
 import operator
 from typing import Any
@@ -48,7 +48,7 @@ measure = Primitive(
 
 
 def ensure(holds: Value, otherwise: str) -> None:
-    """Leave the graph at run time unless `holds` is true throughout."""
+    """Emit a check that hands the call to CPython unless `holds` is true in every element."""
     if holds.type.size != 1:
         holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
     if (check, holds) not in current().known and not current().takes_check(holds, otherwise):
@@ -58,7 +58,7 @@ def ensure(holds: Value, otherwise: str) -> None:
 def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
     """Emit a side exit unless `is_usual`, leaving special cases to the real NumPy or SciPy call.
 
-    The definition's formula still holds there, so a call on Tensors is retried without the check.
+    A call on Tensors, which needs the gradient, runs the graph again without this check.
     """
     if is_usual is not True and defer_unless not in current().known:
         ensure(current().literal(False, BOOL) if is_usual is False else is_usual, otherwise)
@@ -82,7 +82,7 @@ def size_value(dim: Dim) -> Value:
 
 
 def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
-    """Insist on a condition on sizes without which NumPy raises, now or at run time."""
+    """Require a relation of two sizes, like `n >= 1`. If it fails, CPython runs the real call."""
     found = size_test(left, relation, right)
     if isinstance(found, Value):
         ensure(found, otherwise)
@@ -91,7 +91,7 @@ def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
 
 
 def as_size(number: object, minimum: int | None = None) -> Dim:
-    """Turn an integer argument into a size. `minimum` is a bound that the caller vouches for."""
+    """Turn an integer argument into a size. The caller guarantees that it is at least `minimum`."""
     if isinstance(number, Size):
         return number
     if not isinstance(number, Value):
@@ -117,7 +117,7 @@ def _within_a_word(number: int) -> int:
 
 
 def static_int(number: Any) -> int:
-    """Read an integer that shapes the graph, such as an axis. The graph assumes its value."""
+    """Return an argument such as an axis as a plain int; the graph is valid only for that value."""
     if not isinstance(number, Size | Value):
         try:
             return operator.index(number)
@@ -132,7 +132,7 @@ def static_int(number: Any) -> int:
 
 
 def least(left: Dim, right: Dim) -> Dim:
-    """Return the smaller of two sizes. Where possible, the graph assumes which one that is."""
+    """Return the smaller of two sizes. If known while tracing, the graph is tied to that order."""
     is_left = current().decide(right, ">=", left)
     return smaller(left, right) if is_left is None else left if is_left else right
 

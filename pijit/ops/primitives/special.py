@@ -88,9 +88,9 @@ def normal_density(x: Value) -> Value:
 
 
 def _or_nan(function: Callable[[float], float], x: float) -> np.float64:
-    """Call a function of `math`, and give NaN for its error.
+    """Call a function of `math`, and return NaN where it would raise.
 
-    The definition leaves the graph on a new NaN, and CPython then raises that error.
+    The graph is left at such a NaN, so that CPython raises the real error.
     """
     try:
         return np.float64(function(x))

@@ -25,7 +25,7 @@ Slopes = Sequence[Value | None]  # a cotangent for each factor; None stands for 
 
 
 class Fraction(NamedTuple):
-    """This holds numerators (i, j) to be divided by `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
+    """A fraction is a matrix of numerators over `w[j] - w[i]`, `w[j] + w[i]` or `w[j]`."""
 
     over: str  # "gaps", "sums" or "values"
     numerators: Value
@@ -37,7 +37,7 @@ def denominators(over: str, values: Value) -> Value:
 
 
 class Spectrum(Protocol):
-    """A spectrum is the derivative rule of a decomposition, whose arrays it calls *factors*."""
+    """A spectrum is the derivative rule of `eig`, `eigh` or `svd`, whose results are *factors*."""
 
     place: int  # the index of the values among the factors
 
@@ -45,7 +45,7 @@ class Spectrum(Protocol):
         """Return the factors in another basis, whose vectors are the old ones times `mixing`."""
 
     def fractions(self, factors: Sequence[Value], slopes: Slopes) -> list[Fraction]:
-        """List the quotients that the vectors' cotangents need, first that over `w[j] - w[i]`."""
+        """Return the gradient's terms that divide by eigenvalues or their gaps, gaps first."""
 
     def gradient(self, node: Node, slopes: Slopes, quotients: Sequence[Value]) -> Value: ...
 
@@ -65,13 +65,13 @@ def _with_diagonal(values: Value | None, elsewhere: Value) -> Value:
 
 
 def _skew(vectors: Value, cotangent: Value) -> Value:
-    """Return the skew-Hermitian part of `vectors* @ cotangent`: the slope in their rotations."""
+    """Return the gradient in rotations of `vectors`: the skew part of `vectors* @ cotangent`."""
     overlap = chain(adjoint(vectors), cotangent)
     return 0.5 * (overlap - adjoint(overlap))
 
 
 def _turning(vectors: Value, cotangent: Value) -> Value:
-    """Return the objective's slope in the phase of each column."""
+    """Return the derivative of the objective in the complex phase of each column of `vectors`."""
     return mat.column_sums(complexes.imag_part(el.conjugate(vectors) * cotangent))
 
 
@@ -111,9 +111,9 @@ class _Hermitian(_Eigen):
 
 
 def _without_normalisation(vectors: Value, cotangent: Value) -> Value:
-    """Pull a cotangent back through LAPACK's scaling of the vectors.
+    """Pull a cotangent back through the way in which LAPACK normalises eigenvectors.
 
-    It gives each a length of 1, and makes its largest element real.
+    LAPACK gives each vector a length of 1, and makes its largest element real.
     """
     real, imag = complexes.parts(vectors)
     largest = argmax(el.where(el.equal(imag, 0), el.absolute(real), 0), axis=vectors.ndim - 2)

@@ -16,7 +16,7 @@ def anywhere(mask: Value) -> Value:
 
 
 def refusal(is_refused: Value, of: str, dtype: DType) -> Value:
-    """Emit a zero to add to a gradient, which raises `GradientError` if the mask holds at all."""
+    """Emit a zero to add to a gradient, which raises `GradientError` if any of the mask is true."""
     builder, condition = current(), anywhere(is_refused)
     with builder.inside(raising := Graph("then")):
         raising.outputs = [no_derivative(condition, of=of, dtype=dtype)]

@@ -1,4 +1,4 @@
-"""A call of any ufunc that has no primitive of its own, and the slopes that are known.
+"""Defines a primitive that calls any other ufunc, such as `scipy.special.jv`, and known slopes.
 
 A node names its ufunc, so that a worker can differentiate it without importing the library.
 """
@@ -82,9 +82,9 @@ def _scaled_k(order: Value, x: Value, out: Value) -> Value:
 
 
 def _inverse_mills(x: Value, out: Value) -> Value:
-    """Divide the normal density by its distribution function.
+    """Return the slope of `log_ndtr`: the normal density over its distribution function.
 
-    Far left both underflow, so their common factor is left out there.
+    For very negative x both underflow, so their common factor is cancelled there.
     """
     is_left = x < 0
     scaled = scipy_special("erfcx", el.where(is_left, x, 0) * -math.sqrt(0.5))
@@ -106,7 +106,7 @@ def _erfcx_slope(x: Value, out: Value) -> Value:
 def _rgamma_slope(x: Value, out: Value) -> Value:
     """Return the slope of 1 / gamma(x).
 
-    On the left it is taken of gamma(1 - x) sin(pi x) / pi, which avoids 0 times infinity.
+    Below 0.5 the form gamma(1 - x) sin(pi x) / pi is used, which avoids 0 times infinity.
     """
     is_left = x < 0.5
     mirrored, angle = el.where(is_left, 1 - x, x), math.pi * x
