@@ -28,17 +28,16 @@ from pijit.ops.primitives import collectives
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture
-from pijit.tracer.state.guards import MISS, Guards
+from pijit.tracer.state.guards import MISS, SAME_CODE, Guard, Guards, Load
 
 SLACK = 0.01  # the share by which traces may overfill the cache, as the caller waits for them
 _LIVE = ("graph", "guards", "slots", "premises")  # the fields of a capture that are not plain data
 _written: set[str] = set()  # one capture for each key is enough, however many closures share it
 
 
-class _GuardsText(NamedTuple):
-    statements: list[str]
-    descriptions: dict[str, str]
-    functions: dict[str, str]
+class _StoredGuards(NamedTuple):
+    steps: list[Load | Guard]
+    descriptions: dict[Guard, str]
     named: dict[str, object]
 
 
@@ -65,7 +64,7 @@ class Shelf:
         return None
 
     def _linked(
-        self, fields: dict[str, Any], graph: str, texts: list[_GuardsText], slots: Any, sizes: Any
+        self, fields: dict[str, Any], graph: str, texts: list[_StoredGuards], slots: Any, sizes: Any
     ) -> Capture:
         call: tuple[Any, Any, Any] = self._request[:3]
         codes: dict[bytes, types.CodeType] = {}
@@ -142,25 +141,27 @@ def _kind_of(argument: object, in_detail: bool) -> object:
     return argument if is_option and in_detail else type(argument).__name__
 
 
-def _text_of(guards: Guards, uses: list[str]) -> _GuardsText:
-    named = guards.namespace.named_in([*guards.statements, *uses])
+def _text_of(guards: Guards, uses: list[str]) -> _StoredGuards:
+    named = guards.namespace.named_in([*guards.statements(), *uses])
     named = {name: linking.storable(each) for name, each in named.items()}
-    return _GuardsText(guards.statements, guards.descriptions, guards.functions, named)
+    return _StoredGuards(guards.steps, guards.descriptions, named)
 
 
-def _guards_of(text: _GuardsText, named: dict[str, object]) -> Guards:
+def _guards_of(text: _StoredGuards, named: dict[str, object]) -> Guards:
     guards = Guards(**named)
-    guards.statements, guards.descriptions = text.statements, text.descriptions
+    guards.steps, guards.descriptions = text.steps, text.descriptions
     return guards
 
 
-def _codes_reached(text: _GuardsText, call: tuple[Any, ...]) -> list[types.CodeType]:
+def _codes_reached(text: _StoredGuards, call: tuple[Any, ...]) -> list[types.CodeType]:
     """Run the guards, but in place of testing each function's code, collect it."""
     found: list[types.CodeType] = []
     guards = _guards_of(text, text.named | {"found": found})
-    guards.statements = [
-        f"found.append({text.functions[each]}.__code__)" if each in text.functions else each
-        for each in text.statements
+    guards.steps = [
+        Load("_", f"found.append({each.subject}.__code__)")
+        if isinstance(each, Guard) and each.test == SAME_CODE
+        else each
+        for each in text.steps
     ]
     try:
         has_missed = guards.function()(*call) is MISS

@@ -104,8 +104,8 @@ class _Recursion:
         if tracer.reader.shared_reads.switches > switches:  # it could not look at a flag
             tracer.flags.require_solitude()
         limit = sys.getrecursionlimit()
-        test = f"{tracer.reader.guards.namespace.name(sys.getrecursionlimit)}() == {limit}"
-        tracer.reader.guards.require_text(test, f"the recursion limit is {limit}")
+        why = f"the recursion limit is {limit}"
+        tracer.reader.guards.require_answer(sys.getrecursionlimit, gives=limit, why=why)
         arguments = self._arguments.flatten(variables | self._entries)
         return self._returned(control.emit_call(body, [size_value(self.outer_frames), *arguments]))
 

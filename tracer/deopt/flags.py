@@ -172,13 +172,13 @@ class Flags:
     def _is_alone(self) -> bool:
         guards, found = self._reader.guards, is_alone()
         description = f"there is {'no' if found else 'a'} second thread or signal handler"
-        guards.require_text(f"{guards.namespace.name(is_alone)}() is {found}", description)
+        guards.require_answer(is_alone, gives=found, why=description)
         return found
 
     def _has_handlers(self) -> bool:
         guards, found = self._reader.guards, has_handlers()
         description = f"there is {'a' if found else 'no'} signal handler"
-        guards.require_text(f"{guards.namespace.name(has_handlers)}() is {found}", description)
+        guards.require_answer(has_handlers, gives=found, why=description)
         return found
 
     def _arrays_that_alone_decide(self, value: Value) -> list[Source] | None:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._support.codegen import tuple_text
 from pijit._support.devices import is_array
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.bprop.budget import bounded
@@ -210,13 +209,10 @@ class Attempt:
             else:
                 strategy.writes, strategy.spans = Writes.NEVER, []
             raise TryAgain
-        names = [
-            tuple_text(reader.guards.load(a.source) for a in some if a.source)
-            for some in (written, only_read)
-        ]
+        sources = [[a.source for a in some if a.source] for some in (written, only_read)]
         for test in [overlaps.are_apart, *[reader.tensors.are_apart] * bool(reader.boxed_inputs)]:
-            condition = f"{reader.guards.namespace.name(test)}({', '.join(names)})"
-            reader.guards.require_text(condition, "no written array overlaps another")
+            why = "no written array overlaps another"
+            reader.guards.require_answer(test, *sources, gives=True, why=why)
 
 
 def _all_pruned(graph: Graph) -> Graph:

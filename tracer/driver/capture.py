@@ -51,7 +51,7 @@ class Capture:
     is_portable: bool  # a trace in another process would be the same, if all these guards hold
 
     def costs(self) -> Costs:
-        statements = len(self.guards.statements) + len(self.epilogue)
+        statements = len(self.guards.steps) + len(self.epilogue)
         return total([ENTRY, GUARD.times(statements + self.packed_items), self.work])
 
     def entry(self, runner: Any, counters: Any) -> Entry:

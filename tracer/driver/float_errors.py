@@ -56,11 +56,11 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     )
     if (first := next(doubtful, None)) is None:
         return
-    raising, name = float_modes.raising(), guards.namespace.name
+    raising = float_modes.raising()
     description = f"the floating-point errors that raise are {sorted(raising) or 'none'}"
-    guards.require_text(f"{name(float_modes.raising)}() == {name(raising)}", description)
+    guards.require_answer(float_modes.raising, gives=raising, why=description)
     if acts and "under" in raising:
-        guards.statements.append(f"{name(_leave_to_cpython)}()")
+        guards.load(guards.call(_leave_to_cpython, label=""))
     elif raising:
         checked = {first, *doubtful}
         for each in [graph, *(node.function for node in every_node(graph) if node.function)]:

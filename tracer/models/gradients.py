@@ -193,8 +193,8 @@ class TracedSweep:
         """Return the values computed from Tensors that may be returned as plain arrays."""
         tracer, reader, root = self._tracer, self._tracer.reader, self._tracer.builder.root
         is_nested, guards = reader.tensors.is_nested, reader.guards
-        test = f"{guards.namespace.name(is_nested)}() is {is_nested()}"
-        guards.require_text(test, f"{'a' if is_nested() else 'no'} transform is around the call")
+        why = f"{'a' if is_nested() else 'no'} transform is around the call"
+        guards.require_answer(is_nested, gives=is_nested(), why=why)
         if is_nested() or (reader.tensors.lift and transposed_results(root.nodes)):
             return set()
         if tracer.builder.graph is not root:  # what later trips carry in is not known yet
@@ -217,10 +217,8 @@ class TracedSweep:
         assert tensor.source
         test, guards = self._tracer.reader.tensors.needs_gradient, self._tracer.reader.guards
         found = test(tensor.real)
-        guards.require_text(
-            f"{guards.namespace.name(test)}({guards.load(tensor.source)}) is {found}",
-            f"{tensor.source.label} needs {'a' if found else 'no'} gradient",
-        )
+        why = f"{tensor.source.label} needs {'a' if found else 'no'} gradient"
+        guards.require_answer(test, tensor.source, gives=found, why=why)
         return found
 
     def restore(self, container: object, parts: Parts) -> None:

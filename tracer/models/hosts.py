@@ -97,7 +97,7 @@ def _require_plain_output(tracer: Tracer, real: object) -> None:
     test = _has_own_log_code if getattr(real, "__module__", None) == "logging" else _has_own_streams
     guards, is_own = tracer.reader.guards, test()
     description = f"the output passes through {'some' if is_own else 'none'} of the program's code"
-    guards.require_text(f"{guards.namespace.name(test)}() is {is_own}", description)
+    guards.require_answer(test, gives=is_own, why=description)
     if is_own:
         raise Unsupported("side-effect", f"{description}, after an object has changed")
 

@@ -101,6 +101,6 @@ class TracedTrees(Trees):
             what = class_of(thing).__name__
             raise Unsupported("run-time-value", f"a transform must look into a {what}")
         found, guards = holds_floats(thing.real), self._reader.guards
-        test = f"{guards.namespace.name(holds_floats)}({guards.load(thing.source)}) is {found}"
-        guards.require_text(test, f"{thing.source.label} holds {'some' if found else 'no'} floats")
+        why = f"{thing.source.label} holds {'some' if found else 'no'} floats"
+        guards.require_answer(holds_floats, thing.source, gives=found, why=why)
         return found

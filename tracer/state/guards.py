@@ -1,9 +1,9 @@
-"""The statements that check, on each call, what a trace took for granted."""
+"""Guards check, on each call, what a trace took for granted. They are data, spelt on demand."""
 
 import collections
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.errors import SideExit, Unsupported
@@ -12,8 +12,28 @@ from pijit.tracer.state.values import Source
 
 MISS = object()
 PARAMETERS = ("function", "args", "kwargs")
+SAME_CODE = "{0}.__code__ is {1}"  # the test of a function
 
 Entry = Callable[[Any, Any, dict[str, Any]], Any]  # generated code that takes the `PARAMETERS`
+
+
+class Load(NamedTuple):
+    """A load gives a variable to the value of a source, for the later steps to use."""
+
+    variable: str
+    expression: str
+
+
+class Guard(NamedTuple):
+    """A guard is a test of a value against a constant. In `test`, those are `{0}` and `{1}`."""
+
+    subject: str  # an expression of the loaded variables
+    test: str
+    constant: str  # its name in the namespace, or else a second subject
+
+    @property
+    def condition(self) -> str:
+        return self.test.format(self.subject, self.constant)
 
 
 class Guards:
@@ -21,9 +41,8 @@ class Guards:
 
     def __init__(self, **named: object) -> None:
         self.namespace = Namespace(MISS=MISS, **named)
-        self.statements: list[str] = []
-        self.descriptions: dict[str, str] = {}  # of those statements that test something
-        self.functions: dict[str, str] = {}  # the variable whose code each such statement tests
+        self.steps: list[Load | Guard] = []
+        self.descriptions: dict[Guard, str] = {}  # in the user's words
         self._variables: dict[str, str] = {}
 
     def load(self, source: Source) -> str:
@@ -31,7 +50,7 @@ class Guards:
             return source.expression
         if source.expression not in self._variables:
             self._variables[source.expression] = variable = f"s{len(self._variables)}"
-            self.statements.append(f"{variable} = {source.expression}")
+            self.steps.append(Load(variable, source.expression))
         return self._variables[source.expression]
 
     def is_local(self, variable: str) -> bool:
@@ -40,36 +59,51 @@ class Guards:
     def child(self, parent: Source, step: str, label: str | None = None) -> Source:
         return Source(self.load(parent) + step, label or parent.label + step, parent.is_trusted)
 
-    def require(self, test: str, source: Source, expected: Any = None) -> None:
-        """Add a guard. In `test`, `{0}` is the value and `{1}` is what is expected."""
+    def call(self, function: object, *arguments: Source | Sequence[Source], label: str) -> Source:
+        """Return the source of what a function gives for some values, or tuples of them."""
+        texts = (
+            self.load(each) if isinstance(each, Source) else tuple_text(map(self.load, each))
+            for each in arguments
+        )
+        return Source(f"{self.namespace.name(function)}({', '.join(texts)})", label)
+
+    def require(self, test: str, source: Source, expected: Any = None, why: str = "") -> None:
+        """Add a guard. `why` describes it, if the test with the source's label would not."""
         if not source.is_trusted:
-            condition = test.format(self.load(source), self.namespace.name(expected))
-            self.require_text(condition, test.format(source.label, _describe(expected)))
+            guard = Guard(self.load(source), test, self.namespace.name(expected))
+            self._add(guard, why or test.format(source.label, _describe(expected)))
 
-    def require_code(self, source: Source, code: types.CodeType) -> None:
-        count = len(self.descriptions)
-        self.require("{0}.__code__ is {1}", source, code)
-        if len(self.descriptions) > count:
-            self.functions[self.statements[-1]] = self.load(source)
-
-    def require_text(self, condition: str, description: str) -> None:
-        statement = f"if not ({condition}): return MISS"
-        if statement not in self.descriptions:
-            self.statements.append(statement)
-            self.descriptions[statement] = description
+    def require_answer(
+        self, function: object, *arguments: Source | Sequence[Source], gives: object, why: str
+    ) -> None:
+        """Guard that a function gives an equal answer again."""
+        subject = self.call(function, *arguments, label=why).expression
+        self._add(Guard(subject, "{0} == {1}", self.namespace.name(gives)), why)
 
     def require_identity(self, first: Source, second: Source, is_same: bool) -> None:
-        relation = "is" if is_same else "is not"
-        self.require_text(
-            f"{self.load(first)} {relation} {self.load(second)}",
-            f"{first.label} {relation} {second.label}",
-        )
+        test = "{0} is {1}" if is_same else "{0} is not {1}"
+        guard = Guard(self.load(first), test, self.load(second))
+        self._add(guard, test.format(first.label, second.label))
+
+    def _add(self, guard: Guard, description: str) -> None:
+        if guard not in self.descriptions:
+            self.steps.append(guard)
+            self.descriptions[guard] = description
+
+    def statements(self, failure: Callable[[Guard], str] = lambda guard: "MISS") -> list[str]:
+        """Spell the steps in Python. A guard that fails returns what `failure` spells for it."""
+        return [
+            f"{step.variable} = {step.expression}"
+            if isinstance(step, Load)
+            else f"if not ({step.condition}): return {failure(step)}"
+            for step in self.steps
+        ]
 
     def function(self, *statements: str) -> Entry:
         """Generate a function that goes on to the statements if all guards hold."""
         body = [
             "try:",
-            *(f"    {statement}" for statement in self.statements),
+            *(f"    {statement}" for statement in self.statements()),
             "except (AttributeError, LookupError, ValueError):",
             "    return MISS",
             *statements,
@@ -79,12 +113,7 @@ class Guards:
 
     def first_failure(self, function: Any, args: Any, kwargs: Any) -> str | None:
         """Return the first guard that no longer holds, in the user's words."""
-        body = [
-            each.replace("return MISS", f"return {self.namespace.name(self.descriptions[each])}")
-            if each in self.descriptions
-            else each
-            for each in self.statements
-        ]
+        body = self.statements(lambda guard: self.namespace.name(self.descriptions[guard]))
         try:
             failure: str | None = self.namespace.define("why", PARAMETERS, body)(
                 function, args, kwargs
@@ -146,10 +175,9 @@ class Identities:
                 for other in others:
                     self._guards.require_identity(first, other, is_same=True)
             if len(groups) > 1:
-                identities = ", ".join(f"id({self._guards.load(first)})" for first, *_ in groups)
-                labels = ", ".join(first.label for first, *_ in groups)
-                condition = f"len({{{identities}}}) == {len(groups)}"
-                self._guards.require_text(condition, f"{labels} are different objects")
+                firsts = [first for first, *_ in groups]
+                why = f"{', '.join(first.label for first in firsts)} are different objects"
+                self._guards.require_answer(_count_objects, firsts, gives=len(groups), why=why)
         if self._changed_tables and len(self._tables) > 1:
             self._guard_tables()
 
@@ -159,12 +187,20 @@ class Identities:
         changed = [tables[key] for key in tables if key in self._changed_tables]
         others = [tables[key] for key in tables if key not in self._changed_tables]
         is_apart = _are_apart(*([number for number, _ in some] for some in (changed, others)))
-        texts = (tuple_text(f"id({guards.load(x)})" for _, x in some) for some in (changed, others))
-        condition = f"{guards.namespace.name(_are_apart)}({', '.join(texts)}) is {is_apart}"
-        guards.require_text(condition, "no changed dict holds globals or attributes too")
+        sources = ([source for _, source in some] for some in (changed, others))
+        why = "no changed dict holds globals or attributes too"
+        guards.require_answer(_are_other_objects, *sources, gives=is_apart, why=why)
         if not is_apart:
             raise Unsupported("side-effect", "a changed dict holds globals or attributes too")
 
 
 def _are_apart(changed: Sequence[int], others: Sequence[int]) -> bool:
     return len(unique := set(changed)) == len(changed) and unique.isdisjoint(others)
+
+
+def _are_other_objects(changed: Sequence[object], others: Sequence[object]) -> bool:
+    return _are_apart([*map(id, changed)], [*map(id, others)])
+
+
+def _count_objects(objects: Sequence[object]) -> int:
+    return len(set(map(id, objects)))

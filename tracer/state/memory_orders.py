@@ -109,16 +109,13 @@ class Orders:
     def _guarded(self, outside: Array) -> Layout | None:
         assert outside.source
         data, guards = self._reader.tensors.unbox(outside.real), self._reader.guards
-        array = guards.load(outside.source) + "._data" * (data is not None)
-        real, name = outside.real if data is None else data, guards.namespace.name
-        layout = layout_of(real)
-        is_usual = layout is None and is_array(real) and real.size  # which has a quicker test
-        guards.require_text(
-            f"{array}.flags.c_contiguous"
-            if is_usual
-            else f"{name(layout_of)}({array}) == {name(layout)}",
-            f"{outside.source.label} has the same order in memory",
-        )
+        array = outside.source if data is None else guards.child(outside.source, "._data")
+        real = outside.real if data is None else data
+        layout, why = layout_of(real), f"{outside.source.label} has the same order in memory"
+        if layout is None and is_array(real) and real.size:  # which has a quicker test
+            guards.require("{0}.flags.c_contiguous", array._replace(is_trusted=False), why=why)
+        else:
+            guards.require_answer(layout_of, array, gives=layout, why=why)
         return layout
 
 

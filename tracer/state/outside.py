@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pijit._support.classes import intercepts_attributes
-from pijit._support.codegen import tuple_text
 from pijit._support.devices import is_array, is_on_device
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
@@ -28,7 +27,7 @@ from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
-from pijit.tracer.state.guards import Guards, Identities
+from pijit.tracer.state.guards import SAME_CODE, Guards, Identities, Load
 from pijit.tracer.state.iterators import LARGEST_CONTAINER, LONGEST_UNROLLED
 from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, is_switch, map_parts
 from pijit.tracer.state.overlaps import Span
@@ -178,9 +177,8 @@ class Reader:
         if not isinstance(thing, Unread | Outside) or type(thing.real) in _PLAIN_NUMBERS:
             return
         is_watched = _has_finaliser(thing.real)
-        test = f"{self.guards.namespace.name(_has_finaliser)}({self.guards.load(thing.source)})"
         description = f"{thing.source.label} has {'a' if is_watched else 'no'} finaliser"
-        self.guards.require_text(f"{test} is {is_watched}", description)
+        self.guards.require_answer(_has_finaliser, thing.source, gives=is_watched, why=description)
         if is_watched:
             raise Unsupported("side-effect", f"{description}, and is let go of")
 
@@ -316,10 +314,10 @@ class Reader:
 
     def as_array(self, numbers: Sequence[object], source: Source) -> tuple[Type, Value]:
         """Read numbers of one class as an input, and return their type and the vector."""
-        name, kind = self.guards.namespace.name, type(numbers[0])
-        place = Source(f"{name(packed)}({self.guards.load(source)}, {name(kind)})", source.label)
-        description = f"all of {source.label} are {kind.__name__}"
-        self.guards.require_text(f"{self.guards.load(place)} is not None", description)
+        kind = type(numbers[0])
+        place = self.guards.call(packed, source, self.fixed(kind, ""), label=source.label)
+        why = f"all of {source.label} are {kind.__name__}"
+        self.guards.require("{0} is not None", place, why=why)
         vector, type_ = self.read(packed(numbers, kind), place), type_of(numbers[0])
         assert isinstance(vector, Array) and type_
         return type_, vector.held
@@ -355,13 +353,11 @@ class Reader:
             if set(map(id, reals)) != set(map(id, self._spans[id(reals[0])].arrays)):
                 return False
             sources = [part.source for part in parts if part.source]
-            arrays = tuple_text(map(guards.load, sources))
-            layout = guards.namespace.name(overlaps.layout_of(reals))
-            cover = f"{guards.namespace.name(overlaps.covering)}({arrays}, {layout})"
-            labels = " and ".join(source.label for source in sources)
-            guards.require_text(
-                f"({base.source.expression} := {cover}) is not None", f"{labels} overlap as before"
-            )
+            layout = self.fixed(overlaps.layout_of(reals), "")
+            cover = guards.call(overlaps.covering, sources, layout, label="")
+            why = f"{' and '.join(source.label for source in sources)} overlap as before"
+            guards.require("{0} is not None", cover, why=why)
+            guards.steps.append(Load(base.source.expression, guards.load(cover)))
         return True
 
     def part(self, real: object, source: Source, name: str) -> Thing:
@@ -457,7 +453,7 @@ class Reader:
     def _function(self, real: types.FunctionType, source: Source) -> Thing:
         """Return a function's stand-in. Its identity is not guarded, so closures share a graph."""
         guards = self.guards
-        guards.require_code(source, real.__code__)
+        guards.require(SAME_CODE, source, real.__code__)
         if real.__code__.co_names or types.CodeType in map(type, real.__code__.co_consts):
             guards.require("{0}.__globals__ is {1}", source, real.__globals__)
         cells = []
