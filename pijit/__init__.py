@@ -2,11 +2,12 @@
 
 `jit` traces a function's bytecode into a graph, and compiles that to C or CUDA in the background.
 `grad` and the other transforms differentiate a function, and a `Tensor` records calls for
-`backward()`. `explain`, `dump` and `profile` show what was done. The names in `__all__` are the
+`backward()`. `explain`, `dump` and `profile` show what was done. The names in `_api.py` are the
 public API, and every submodule but `mpi` is private. Start reading the source at `_jit.py`.
 """
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 from pathlib import Path as _Path
 
@@ -14,54 +15,30 @@ from pathlib import Path as _Path
 if not _Path(__file__).with_name("tracer").is_dir():
     __path__.append(str(_Path(__file__).parents[1]))
 
-from pijit._jit import explain, jit, stats
-from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
-from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
-from pijit._transforms.forward import hessian, jacobian, jvp
-from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient
-from pijit._transforms.reverse import grad, value_and_grad, vjp
-from pijit.autograd.modes import no_grad
-from pijit.autograd.nodes import FunctionNode
-from pijit.autograd.tensor import Tensor
-from pijit.dump import dump
-from pijit.executor.queues import wait
-from pijit.executor.run.prefetch import prefetch
-from pijit.executor.tools.debugger import debug
-from pijit.executor.tools.profiler import profile
 
-__all__ = [
-    "CompileError",
-    "FunctionNode",
-    "GradientError",
-    "GraphBreakError",
-    "PijitError",
-    "Tensor",
-    "checkpoint",
-    "custom_vjp",
-    "debug",
-    "dump",
-    "explain",
-    "grad",
-    "hessian",
-    "jacobian",
-    "jit",
-    "jvp",
-    "no_grad",
-    "prefetch",
-    "profile",
-    "stats",
-    "stop_gradient",
-    "value_and_grad",
-    "vjp",
-    "wait",
-]
+def _load() -> None:
+    api = _importlib.import_module("pijit._api")
+    if names := vars(api).get("__all__"):  # else this very thread is in the middle of importing it
+        globals().update({name: vars(api)[name] for name in names}, __all__=names)
+
 
 if _typing.TYPE_CHECKING:
     from pijit import mpi as mpi
+    from pijit._api import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
-        """Import `pijit.mpi` on its first use, since importing it starts MPI."""
+        """Import `pijit.mpi` on its first use, since importing it starts MPI. See also below."""
         if name == "mpi":
             return _importlib.import_module("pijit.mpi")
+        if name == "__all__" or not name.startswith("_"):
+            _load()
+        if name in globals():
+            return globals()[name]
         raise AttributeError(f"module 'pijit' has no attribute {name!r}")
+
+
+# The `pijit` command loads the rest when it needs to, or when its script first uses a public name.
+_words = _sys.orig_argv[-len(_sys.argv) :] if _sys.argv[:1] == ["-m"] else _sys.argv
+if not _words or _Path(_words[0]).stem != "pijit":
+    _load()

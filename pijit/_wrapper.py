@@ -4,21 +4,23 @@ import functools
 import inspect
 import pickle
 import sys
-import time
 import types
 import weakref
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, Self
 
 from pijit._runtime import reports, session
 from pijit._runtime.deep_calls import bypassed, direct, is_deep
-from pijit._runtime.dispatch import VOID, Dispatcher, Options
-from pijit._runtime.entries import has_tensors
+from pijit._runtime.dispatch import Dispatcher, Options
+from pijit._runtime.entries import VOID, has_tensors
+from pijit._runtime.observers import OBSERVERS
 from pijit._support import devices, settings
 from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
 from pijit._support.libraries import library_of
 from pijit.autograd.modes import WITHIN, Within
+from pijit.autograd.tensor import Tensor
 from pijit.executor.queues import GENERATE
 from pijit.executor.run.program import Context
 from pijit.ir.graph import Position
@@ -29,7 +31,6 @@ from pijit.tracer.state.callers import Wrapper
 from pijit.tracer.state.guards import MISS
 
 _FORWARDED = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
-OBSERVERS: list[Callable[["Jitted"], None]] = []  # each is called with every new `Jitted`
 
 
 class Decorated(functools.partial, Wrapper):  # type: ignore[type-arg]
@@ -171,7 +172,17 @@ def _caller(
                 return plain(*args, **kwargs)
         try:
             if referee.is_watching:
-                return _timed(dispatcher, function, args, kwargs)
+                may_run_plain = not (Tensor._are_in_use and _may_meet_tensors(args, kwargs))
+                if not (referee.has_rejected and may_run_plain):
+                    run = functools.partial(_run, dispatcher, function, args, kwargs)
+                    return timed(dispatcher, run, may_run_plain)
+                dispatcher.open_calls += 1
+                began = perf_counter()
+                try:
+                    return function(*args, **kwargs)
+                finally:
+                    dispatcher.open_calls -= 1
+                    referee.note_rejected_call(perf_counter() - began)
             seen, result = len(entries), MISS
             try:
                 for entry in entries:
@@ -190,30 +201,34 @@ def _caller(
     return call
 
 
-def _timed(dispatcher: Dispatcher, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Make a call in CPython or with graphs, as the referee asks, and tell the referee its time."""
+def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: bool) -> Any:
+    """Make a call as the referee asks, and tell it the time. `run(False)` uses no graphs."""
     referee, is_alone = dispatcher.referee, not dispatcher.open_calls
-    began = time.perf_counter()
-    is_idle = GENERATE.is_idle
+    is_idle, before = GENERATE.is_idle, dispatcher.disturbances
     waits = not (is_idle or referee.runs_plain) and dispatcher.waits_in_cpython()
-    if (waits or referee.runs_plain) and not _may_meet_tensors(args, kwargs):
-        dispatcher.open_calls += 1
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            dispatcher.open_calls -= 1
-        if waits:
-            referee.note_odd_call(time.perf_counter() - began)
-            dispatcher.note_put_off()
-        elif is_alone and referee.note_plain_call(time.perf_counter() - began):
+    is_plain = (waits or referee.runs_plain) and may_run_plain
+    began = perf_counter()
+    result = run(not is_plain)
+    seconds = perf_counter() - began
+    if is_plain and not waits:
+        if is_alone and referee.note_plain_call(seconds):
             dispatcher.report(reports.of_slow_graphs(dispatcher.home))
         return result
-    before = dispatcher.disturbances
-    result = _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
+    if is_plain:
+        dispatcher.note_put_off()
     is_typical = is_alone and is_idle and before == dispatcher.disturbances
-    note = referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call
-    note(time.perf_counter() - began)
+    (referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call)(seconds)
     return result
+
+
+def _run(dispatcher: Dispatcher, function: Any, args: Any, kwargs: Any, uses_graphs: bool) -> Any:
+    if uses_graphs:
+        return _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
+    dispatcher.open_calls += 1
+    try:
+        return function(*args, **kwargs)
+    finally:
+        dispatcher.open_calls -= 1
 
 
 def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -240,7 +255,7 @@ def _rest_of_call(
             else:
                 if result is not VOID and type(result) is not Outcome:
                     return result
-        return session.finish(dispatcher, result, function, args, kwargs)
+        return session.run(dispatcher, session.Session.finish, result, function, args, kwargs)
     finally:
         dispatcher.open_calls -= 1
         if is_first:

@@ -22,6 +22,7 @@ from pijit._support import settings
 VERSION = 1
 ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
 BETWEEN_TRIES = 0.01  # seconds
+SLACK = 0.01  # the share by which the cache may be overfilled, where a program waits for a store
 
 _ENTRY, _UNFINISHED = ".entry", ".unfinished"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\{_ENTRY}|\.\w+\{_UNFINISHED})")

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 
 from pijit._support import timeline
@@ -33,6 +34,10 @@ serve(int(will))
 """
 
 
+def _may_hide_standard_modules(folder: str) -> bool:
+    return "-packages" in folder or not folder.startswith(sysconfig.get_path("stdlib"))
+
+
 class _Connection:
     def __init__(self) -> None:
         if getattr(sys, "frozen", False) or not sys.executable or os.name != "posix":
@@ -42,7 +47,8 @@ class _Connection:
             self.will = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
             self._socket, far_end = socket.socketpair()
             on_failure.enter_context(self._socket).settimeout(None)
-            arguments = map(str, [self.will.fileno(), *_FOLDERS, "--", *sys.path])
+            path = sorted(map(str, sys.path), key=_may_hide_standard_modules)
+            arguments = map(str, [self.will.fileno(), *_FOLDERS, "--", *path])
             with far_end:
                 # Its own process group keeps the terminal's Ctrl-C away from it.
                 self._process = subprocess.Popen(

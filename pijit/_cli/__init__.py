@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pijit._cli import checks, commands
+from pijit._cli import commands
 from pijit._cli.script import UsageError
-from pijit.dump import FORMATS, STAGES
+from pijit._support.settings import DUMP_FORMATS, DUMP_STAGES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,11 +30,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
 
 
+def _without_command(options: argparse.Namespace) -> int:
+    if not options.version:
+        options.parser.error("a command is needed")
+    from pijit._cli.checks import version_of
+
+    print(f"pijit {version_of('pijit')}")
+    return 0
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pijit", description="Native speed and gradients for plain NumPy code.")
-    version = f"pijit {checks.version_of('pijit')}"
-    parser.add_argument("--version", action="version", version=version)
-    parser.set_defaults(parser=parser, command=lambda _: parser.error("a command is needed"))
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    parser.set_defaults(parser=parser, command=_without_command)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def add(command: commands.Command, usage: str | None = None) -> argparse.ArgumentParser:
@@ -60,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         help="also time each line of the compiled code, and save a Chrome trace",
     )
     dump.add_argument(
-        "--format", choices=FORMATS, help="by default that of FILE's extension, or else text"
+        "--format", choices=DUMP_FORMATS, help="by default that of FILE's extension, or else text"
     )
     dump.add_argument("-o", "--output", metavar="FILE", help="by default, standard output")
     dump.add_argument(
@@ -69,9 +77,9 @@ def _parser() -> argparse.ArgumentParser:
     dump.add_argument(
         "--stage",
         action="append",
-        choices=STAGES,
+        choices=DUMP_STAGES,
         metavar="STAGE",
-        help=f"only this one of {', '.join(STAGES)}; may be repeated",
+        help=f"only this one of {', '.join(DUMP_STAGES)}; may be repeated",
     )
     add(commands.cache).add_argument("action", choices=("info", "clear"))
     add(commands.doctor)

@@ -1,6 +1,7 @@
 """Each of these checks gives one finding of `pijit doctor`."""
 
 import enum
+import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -190,8 +191,6 @@ def _cache() -> Finding:
 
 
 def version_of(distribution: str) -> str:
-    import importlib.metadata  # late, as it would add 15 ms to each `pijit run`
-
     try:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:

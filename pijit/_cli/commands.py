@@ -1,4 +1,7 @@
-"""Each public function here is a command, and its docstring is that command's help."""
+"""Each public function here is a command, and its docstring is that command's help.
+
+Each imports the bulk of pijit only if it needs that, so that `run --auto` starts quickly.
+"""
 
 import atexit
 import contextlib
@@ -10,20 +13,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from pijit._cli import checks
+import pijit
+from pijit._cli.auto.allowance import budget_for
 from pijit._cli.auto.rewrite import Rewriter
 from pijit._cli.ledger import Ledger
 from pijit._cli.sampling import Listener, Times, start_sampling
 from pijit._cli.script import Script, UsageError
 from pijit._cli.summary import summary
+from pijit._runtime.observers import OBSERVERS
 from pijit._support import settings
-from pijit._wrapper import OBSERVERS
-from pijit.dump import FORMATS, render, wants_colour
+from pijit._support.settings import DUMP_FORMATS
 from pijit.executor.build import cache as compile_cache
-from pijit.executor.tools.profiler import profile
 
 Command = Callable[[Namespace], int]
-_EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in FORMATS}
+_EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in DUMP_FORMATS}
 _PICTURES = (".svg", ".png", ".pdf", ".jpg", ".jpeg")
 
 
@@ -33,7 +36,7 @@ def run(options: Namespace) -> int:
     trace = Path(options.profile).absolute() if options.profile else None
     if trace:
         _check_output(trace, script)
-    ledger, rewriter = _start(script, options, [] if options.quiet else [times.sample])
+    ledger, rewriter = _start(script, options, None if options.quiet else times.sample)
     errors, process, began = _copy_of(2), os.getpid(), time.perf_counter()
 
     def summarise() -> None:
@@ -48,7 +51,7 @@ def run(options: Namespace) -> int:
 
     if not options.quiet:
         atexit.register(summarise)  # after the script's threads and its own handlers
-    with profile() if trace else contextlib.nullcontext() as profiled:
+    with pijit.profile() if trace else contextlib.nullcontext() as profiled:
         ending = script.run(rewriter.rewritten if rewriter else None)
     if trace and profiled and os.getpid() == process:
         with _beside(ending):
@@ -58,6 +61,8 @@ def run(options: Namespace) -> int:
 
 def dump(options: Namespace) -> int:
     """Run a script, then show each stage of compiling its functions."""
+    from pijit.dump import render, wants_colour
+
     script = _script(options)
     path = Path(options.output).absolute() if options.output else None
     format = options.format or _EXTENSIONS.get(path.suffix.lower() if path else "", "text")
@@ -68,7 +73,7 @@ def dump(options: Namespace) -> int:
     else:  # standard output carries the dump alone
         stream = _copy_of(1, None if format == "text" else "utf-8")
         os.dup2(2, 1)
-    (ledger, rewriter), process = _start(script, options, []), os.getpid()
+    (ledger, rewriter), process = _start(script, options, None), os.getpid()
     ending = script.run(rewriter.rewritten if rewriter else None)
     if os.getpid() == process:
         with _beside(ending):
@@ -90,6 +95,8 @@ def dump(options: Namespace) -> int:
 
 def cache(options: Namespace) -> int:
     """Show or empty the compile cache."""
+    from pijit._cli import checks
+
     clears = options.action == "clear"
     try:
         info = compile_cache.clear() if clears else compile_cache.info()
@@ -108,6 +115,8 @@ def cache(options: Namespace) -> int:
 
 def doctor(options: Namespace) -> int:
     """Check this machine, and give the remedy for whatever is missing."""
+    from pijit._cli import checks
+
     verdicts = set()
     for finding in checks.findings():
         print(finding, flush=True)
@@ -123,15 +132,18 @@ def _script(options: Namespace) -> Script:
 
 
 def _start(
-    script: Script, options: Namespace, listeners: list[Listener]
+    script: Script, options: Namespace, listener: Listener | None
 ) -> tuple[Ledger, Rewriter | None]:
     ledger = Ledger(keeps_functions=options.command is dump)
-    rewriter = Rewriter(script.folder) if options.auto and not settings.disabled() else None
+    is_auto = options.auto and not settings.disabled()
+    rewriter = Rewriter(script.folder, budget_for(script.path)) if is_auto else None
+    if not rewriter or options.command is dump or options.profile:
+        pijit._load()
     OBSERVERS.append(ledger.note)
     if rewriter:
         rewriter.install()
     script.load()  # which imports the packages around a module
-    start_sampling([*listeners, rewriter.steering.sample] if rewriter else listeners)
+    start_sampling(listener, rewriter.steering.sample if rewriter else None)
     return ledger, rewriter
 
 
@@ -140,7 +152,8 @@ def _why_nothing(rewriter: Rewriter | None) -> str:
         return "PIJIT_DISABLE is set"
     if rewriter is None:
         return "no jitted function was called; add @pijit.jit to one, or pass --auto"
-    return rewriter.obstacle or "no loop or function of the script ran for long enough"
+    obstacle = rewriter.obstacle or rewriter.steering.loader.obstacle
+    return obstacle or "no loop or function of the script ran for long enough"
 
 
 @contextlib.contextmanager

@@ -1,13 +1,17 @@
 """The ledger counts the calls of the functions that a script jits, even of those that it drops."""
 
+from __future__ import annotations
+
 import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from pijit._runtime.reports import Report
-from pijit._wrapper import Jitted, dispatcher_of
-from pijit.executor.run.program import Context
-from pijit.ir.graph import Position
+if TYPE_CHECKING:
+    from pijit._runtime.reports import Report
+    from pijit._wrapper import Jitted
+    from pijit.executor.run.program import Context
+    from pijit.ir.graph import Position
 
 MOST_KEPT = 8  # of the functions that one definition gives
 
@@ -33,7 +37,7 @@ class Ledger:
         self._most_kept = MOST_KEPT * keeps_functions
 
     def note(self, jitted: Jitted) -> None:
-        dispatcher = dispatcher_of(jitted)
+        dispatcher = jitted._dispatcher
         key = dispatcher.name, dispatcher.home
         row = self._rows.setdefault(key, Row(*key, deque(maxlen=self._most_kept)))
         row.kept.append(jitted)
@@ -57,4 +61,4 @@ class Ledger:
 
     def functions(self) -> list[Jitted]:
         kept = (jitted for row in list(self._rows.values()) for jitted in row.kept)
-        return [jitted for jitted in kept if dispatcher_of(jitted).context.calls]
+        return [jitted for jitted in kept if jitted._dispatcher.context.calls]

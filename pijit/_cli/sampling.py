@@ -1,63 +1,80 @@
-"""A thread looks at the main thread's stack about a hundred times a second."""
+"""A thread looks at the threads' stacks about a hundred times a second."""
 
 import _thread
+import itertools
 import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import FrameType
+from typing import NamedTuple
 
 from pijit._support.libraries import library_of
-from pijit.autograd import eager
-from pijit.executor.backends.numpy.code import NumpyCode
-from pijit.executor.queues import WorkQueue
-from pijit.executor.run.program import Program
-from pijit.ir.graph import Position
-from pijit.tracer.deopt.resumption import Invocation
-from pijit.tracer.driver.capture import capture
 
 INTERVAL = 0.005  # seconds; getting the GIL may take as long again
+SHARE = 0.01  # of the time, at most, that samples of deep stacks take
 
 Listener = Callable[[list[FrameType], float], None]  # the frames, innermost first, and their time
 
+# Functions go by their names here, as their modules may not have been imported.
 _ACTIVITIES = {
-    capture.__code__: "tracing",
-    WorkQueue.drain.__code__: "waiting for pijit's queues",
-    NumpyCode.run.__code__: "the NumPy back end",
-    eager.call.__code__: "Tensors outside jit",
+    "pijit.tracer.driver.capture.capture": "tracing",
+    "pijit.executor.queues.WorkQueue.drain": "waiting for pijit's queues",
+    "pijit.executor.backends.numpy.code.NumpyCode.run": "the NumPy back end",
+    "pijit.autograd.eager.call": "Tensors outside jit",
+    "pijit._cli.auto.loading.Loader.load": "importing",
 }
-_INVOCATION = Invocation.run.__code__
-_CALLS_KERNELS = ("<pijit", Program.choose_and_run.__code__.co_filename)  # files
+_INVOCATION = "pijit.tracer.deopt.resumption.Invocation.run"
+_CALLS_KERNELS = ("pijit.executor.run.program.", _INVOCATION)
 
 
-def start_sampling(listeners: Sequence[Listener]) -> None:
-    """Show the listeners this thread's stack at intervals, here and in each forked child."""
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+
+def start_sampling(of_this_thread: Listener | None, of_any_thread: Listener | None) -> None:
+    """Show the listeners a stack at intervals, here and in each forked child."""
 
     def start() -> None:
-        _thread.start_new_thread(_sample_forever, (_thread.get_ident(), listeners))
+        listeners = of_this_thread, of_any_thread
+        _thread.start_new_thread(_sample_forever, (_thread.get_ident(), *listeners))
 
-    if listeners:
+    if of_this_thread or of_any_thread:
         start()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=start)
 
 
-def _sample_forever(thread: int, listeners: Sequence[Listener]) -> None:
-    now = time.perf_counter()
-    while True:
-        time.sleep(INTERVAL)
-        before, now = now, time.perf_counter()
-        _sample(sys._current_frames().get(thread), now - before, listeners)
+def _sample_forever(thread: int, of_main: Listener | None, of_any: Listener | None) -> None:
+    now, costs = time.perf_counter(), [0.0, 0.0]
+    for turn in itertools.count():
+        time.sleep(max(INTERVAL, min(costs) / SHARE))
+        before, now, began = now, time.perf_counter(), time.thread_time()
+        if of_main:
+            of_main(_stack(sys._current_frames().get(thread)), now - before)
+        if of_any:
+            of_any(_stack(_busy_frame(turn)), now - before)
+        costs[turn % 2] = time.thread_time() - began
 
 
-def _sample(frame: FrameType | None, seconds: float, listeners: Sequence[Listener]) -> None:
+def _busy_frame(turn: int) -> FrameType | None:
+    """Return the innermost frame of each thread in turn, but not of those that plainly wait."""
+    tops = sys._current_frames()
+    del tops[_thread.get_ident()]  # this very frame, which would close a cycle
+    waiting = ("pijit", "threading.py")
+    busy = [top for top in tops.values() if library_of(top.f_code.co_filename) not in waiting]
+    return busy[turn % len(busy)] if busy else None
+
+
+def _stack(frame: FrameType | None) -> list[FrameType]:
     frames = []
     while frame:
         frames.append(frame)
         frame = frame.f_back
-    for listener in listeners:
-        listener(frames, seconds)
+    return frames
 
 
 def line_of(frame: FrameType) -> int:
@@ -70,13 +87,13 @@ class Times:
     """This adds up sampled seconds by activity, such as tracing, and by the user's line."""
 
     def __init__(self) -> None:
-        self.seconds: dict[tuple[str, Position], float] = defaultdict(float)
+        self.seconds: dict[tuple[str, Line], float] = defaultdict(float)
 
     def sample(self, frames: list[FrameType], seconds: float) -> None:
         depth = next((depth for depth, frame in enumerate(frames) if _is_users(frame)), None)
         if depth is not None:
             code = frames[depth].f_code
-            line = Position(code.co_filename, line_of(frames[depth]), code.co_name)
+            line = Line(code.co_filename, line_of(frames[depth]), code.co_name)
             self.seconds[_activity(frames[:depth]), line] += seconds
 
 
@@ -95,8 +112,9 @@ def _activity(callees: list[FrameType]) -> str:
         return "importing"
     if "pijit" not in libraries:
         return next(filter(None, libraries), "CPython").removesuffix(".py")
-    if found := next((_ACTIVITIES[code] for code in codes if code in _ACTIVITIES), None):
+    names = [f"{x.f_globals.get('__name__')}.{x.f_code.co_qualname}" for x in reversed(callees)]
+    if found := next((_ACTIVITIES[name] for name in names if name in _ACTIVITIES), None):
         return found
-    if codes[-1].co_filename.startswith(_CALLS_KERNELS) or codes[-1] is _INVOCATION:
+    if codes[-1].co_filename.startswith("<pijit") or names[-1].startswith(_CALLS_KERNELS):
         return "native code"
-    return "calls from native code" if _INVOCATION in codes else "pijit's own Python"
+    return "calls from native code" if _INVOCATION in names else "pijit's own Python"

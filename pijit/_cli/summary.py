@@ -1,12 +1,17 @@
 """`summary` gives the text that `pijit run` prints at the end."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from pijit._cli.ledger import Row
-from pijit._cli.sampling import Times
-from pijit._runtime.reports import Report
-from pijit.ir.graph import Position
+from pijit._cli.sampling import Line, Times
+
+if TYPE_CHECKING:
+    from pijit._runtime.reports import Report
 
 MOST_ROWS, MOST_REPORTS, MOST_TIMES = 20, 10, 8
 SMALLEST_SHARE = 0.02
@@ -48,7 +53,7 @@ def _reports(reports: list[Report], is_auto: bool) -> list[str]:
 
 def _times(times: Times, total: float) -> list[str]:
     """Return a table of the time spent under each function, with its busiest line."""
-    functions: dict[tuple[str, ...], dict[Position, float]] = defaultdict(dict)
+    functions: dict[tuple[str, ...], dict[Line, float]] = defaultdict(dict)
     for (activity, line), seconds in times.seconds.copy().items():
         functions[activity, line.file, line.function][line] = seconds
     cells = [["seconds", "share", "spent in", "under", "mostly at"]]
@@ -56,7 +61,8 @@ def _times(times: Times, total: float) -> list[str]:
         seconds = sum(lines.values())
         if (share := seconds / total) >= SMALLEST_SHARE:
             line = max(lines, key=lines.__getitem__)
-            cells.append([f"{seconds:.2f}", f"{share:.0%}", activity, line.function, str(line)])
+            place = f"{PurePath(line.file).name}:{line.number}"
+            cells.append([f"{seconds:.2f}", f"{share:.0%}", activity, line.function, place])
     return _table(cells[: 1 + MOST_TIMES], ">><<<") if cells[1:] else []
 
 

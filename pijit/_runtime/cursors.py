@@ -17,7 +17,7 @@ _LARGEST_BOUND = 2**40
 def make_traceable(stack: list[Any]) -> None:
     """Put Cursors in place of the iterators of loops in progress, where nothing can notice."""
     for position in range(len(stack)):
-        if found := _rest_of(stack, position, holders=1):
+        if type(stack[position]) is not Cursor and (found := _rest_of(stack, position, holders=1)):
             stack[position] = Cursor.at(found[0], 0, found[1])
 
 
@@ -27,6 +27,11 @@ def make_quick(stack: list[Any]) -> None:
         if type(stack[position]) is Cursor and not _is_shared(stack, position, holders=1):
             cursor = stack[position]
             stack[position] = _iterator_over(cursor.source, cursor.position, cursor.stop) or cursor
+
+
+def trips_left(stack: list[Any]) -> int:
+    """Return how many items the iterator on top of the stack has left, or 0 if unknown."""
+    return (_rest_of(stack, len(stack) - 1, holders=1) or (None, 0))[1]
 
 
 def _iterator_over(source: tuple[Any, ...], first: int, stop: int) -> Iterator[Any] | None:

@@ -5,12 +5,14 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
 from pijit._runtime import entries, reports, tiers, traces
+from pijit._runtime.budget import Budget
+from pijit._runtime.entries import VOID
 from pijit._runtime.gates import Gate
 from pijit._support import settings, timeline
 from pijit._support.company import is_from_a_signal
@@ -19,9 +21,7 @@ from pijit._support.locks import ForkSafeLock
 from pijit.autograd import recorder
 from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
-from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor
-from pijit.executor.backends.numpy.code import make_matcher
 from pijit.executor.queues import WAITS
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, NotCompiled, Program
@@ -48,9 +48,9 @@ MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
 # Going from CPython to a graph and back. A point whose graphs save less is given up once it proves
 # to be used often.
-ROUND_TRIP, OFTEN = Costs(0.0, 8e-6, 8e-6), 200
+ROUND_TRIP, OFTEN = Costs(0.0, 3e-6, 3e-6), 200
 UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
-VOID = object()  # no graph is worth running from here, so CPython goes on
+FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # likewise after a failure under `--auto`, and each next
 
 _tracing = ForkSafeLock()
 
@@ -80,8 +80,9 @@ class Dispatcher:
         self.name = options.names.function
         self.root = Point(self, options.names, home, is_outermost=True)
         has_choice = context.backend == "c" and not (context.wait or options.fullgraph)
-        self.budget = tiers.Budget() if has_choice and not options.is_transform else None
-        self.referee = tiers.Referee(self._estimate)
+        has_choice &= not options.is_transform
+        self.budget = Budget(tiers.CREDIT, tiers.SHARE) if has_choice else None
+        self.referee = tiers.Referee(self.estimate)
         self.referee.is_watching = not options.is_transform
         self.put_off_at: int | None = None  # the count of the user's waits, when work last was
         self.disturbances = 0  # traces, and work put off; a call with one is not typical
@@ -143,7 +144,7 @@ class Dispatcher:
         for plan in list(self.plans.values()):
             yield from (plan.entry, *plan.stops.values(), *plan.heads.values())
 
-    def _estimate(self) -> Costs:
+    def estimate(self) -> Costs:
         """Return the costs of the graphs that have run, or a sure gain if they must be used."""
         if self.records or (self.variants and self.budget is None):
             return Costs(plain=math.inf)
@@ -166,7 +167,9 @@ class Dispatcher:
     def follow(self, site: Site, is_recording: bool) -> None:
         """Go on tracing after this site, also if CPython makes the calls that lead to it."""
         for depth, (code, unit) in enumerate(site, 1):
-            self.plan(code, is_recording).extend(unit, is_call=depth < len(site))
+            # Under `--auto`, a callee has gates of its own.
+            is_call = depth < len(site) and not self.context.is_automatic
+            self.plan(code, is_recording).extend(unit, is_call)
 
     def watch_loops(self, site: Site) -> None:
         """Let a long call stop in the first loops on the way to this site."""
@@ -202,6 +205,8 @@ class Plan:
         self.encoded: dict[Any, CodeType] = {}
         self.dropped: set[int] = set()
         self.heads: dict[int, Point] = {}  # the stops that only a long call takes
+        self.cold: set[int] = set()  # the points that are to get no stops
+        self.history_at: Callable[[int], SizeHistory] = lambda _: SizeHistory()
 
     def _position(self, line: int) -> Position:
         return Position(self.code.co_filename, line, self.code.co_name)
@@ -211,35 +216,40 @@ class Plan:
             return
         listing, flow = listing_of(self.code), flow_of(self.code)
         wanted = listing.points_after(unit, flow.points) | flow.loop_starts()
-        new = wanted - self.dropped - self.stops.keys()
+        new = wanted - self.dropped - self.cold - self.stops.keys()
         if new or (is_call and unit not in self.calls):
             self.calls |= {unit} if is_call else set()
-            self.add_stops(new)
+            self.stops, self.encoded = self.stops | self.points({n: Gate([True]) for n in new}), {}
 
     def add_heads(self) -> None:
         """Let a long call stop at the head of each loop."""
         if can_be_split(self.code) and not (self.heads or self.dropped):
-            self.heads = self._points(flow_of(self.code).heads())
+            gates = dict.fromkeys(flow_of(self.code).heads(), self._dispatcher.long_call)
+            self.heads = self.points(gates)
 
-    def add_stops(self, numbers: Iterable[int]) -> None:
-        self.stops, self.encoded = self.stops | self._points(numbers), {}
-
-    def _points(self, numbers: Iterable[int]) -> dict[int, "Point"]:
+    def points(self, gates: Mapping[int, Gate]) -> dict[int, "Point"]:
         units, points = listing_of(self.code).units, {}
-        for number in numbers:
+        for number, gate in gates.items():
             line = units[number].instrs[-1].lineno or self.code.co_firstlineno
             names = Names(f"{self.code.co_name}_from_{line}", [])
-            points[number] = Point(self._dispatcher, names, self._position(line), self, number)
+            point = Point(self._dispatcher, names, self._position(line), self, number)
+            points[number], point.gate, point.history = point, gate, self.history_at(number)
         return points
 
     def drop(self, number: int) -> None:
         self.dropped.add(number)
-        if number in self.stops:
-            self.stops[number].gate.close_for_good()
-        if number in self.heads or self.is_recording or self._dispatcher.context.is_automatic:
+        for point in filter(None, (self.stops.get(number), self.heads.get(number))):
+            if point.gate is not self._dispatcher.long_call:
+                point.gate.close_for_good()
+        if number in self.heads or self.is_recording:
             self.encoded = {}  # as those have other gates, or none
         self.stops = {each: point for each, point in self.stops.items() if each != number}
         self.heads = {each: point for each, point in self.heads.items() if each != number}
+
+    def is_deserted(self, number: int) -> bool:
+        """Return whether a point has been dropped, with all others in the loops around it."""
+        stops = [n for n, point in self.heads.items() if point.gate] + list(self.stops)
+        return number in self.dropped and not flow_of(self.code).share_a_loop(number, stops)
 
 
 class Point:
@@ -257,6 +267,7 @@ class Point:
         self._dispatcher, self._names, self.position = dispatcher, names, position
         self._plan, self._number, self._is_outermost = plan, number, is_outermost
         self.entries: list[Entry] = []
+        self._usual: Entry | None = None  # the latest that ran a graph, which is tried first
         self.is_given_up = False
         self.history = SizeHistory()
         self._latest: Variant | None = None
@@ -264,6 +275,7 @@ class Point:
         self._misses = self._voids = self._graphs = self._errors = self.visits = 0
         self._wanted = tiers.SHORTEST_TRACE  # seconds that the budget must hold for a trace
         self._trace_seconds: list[float] = []
+        self._pause = FIRST_PAUSE
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
         """Return an `Outcome`, `VOID`, or the jitted function's result, tracing if need be.
@@ -273,12 +285,19 @@ class Point:
         self.visits += 1
         if self.visits == OFTEN and self._plan and self.costs.plain <= self.costs.native:
             self.is_given_up, self._misses = True, sys.maxsize
-            self.entries.clear()
+            self._forget()
         try:
-            return self._run_or_trace(function, args, kwargs, seen)
+            if (usual := self._usual) and (result := usual(function, args, kwargs)) is not MISS:
+                return result
+            for entry in self.entries[seen:]:
+                if entry is not usual and (result := entry(function, args, kwargs)) is not MISS:
+                    self._usual = None if result is VOID or self._is_outermost else entry
+                    return result
+                seen += 1
+            return self._trace_and_run(function, args, kwargs, seen)
         except NotCompiled as reason:
             self.visits -= 1
-            if self._number is not None and not self._dispatcher.context.is_automatic:
+            if self._number is not None:
                 self.gate.close_for(self.delay())
                 if isinstance(reason, tiers.NotTraced):
                     self._dispatcher.put_off_tracing(self.delay())
@@ -287,30 +306,35 @@ class Point:
     def delay(self) -> float:
         """Return the seconds after which a visit may find a graph, or a budget to make one."""
         budget = self._dispatcher.budget
-        return max((self._wanted - budget.left) / tiers.SHARE if budget else 0, UNTIL_NEXT_LOOK)
+        return max((self._wanted - budget.left) / budget.share if budget else 0, UNTIL_NEXT_LOOK)
 
-    def _run_or_trace(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int) -> Any:
-        while True:
-            untried = self.entries[seen:]
-            for entry in untried:
-                if (result := entry(function, args, kwargs)) is not MISS:
-                    return result
-            seen += len(untried)
-            if self.is_given_up or settings.disabled():
-                return self._stay_in_cpython()
-            with _tracing:
-                if len(self.entries) == seen:  # else another thread has traced meanwhile
-                    with timeline.span("trace", self._names.function), self._dispatcher.spending():
-                        new = self._trace(function, args, kwargs)
-                    break
+    def back_off(self) -> None:
+        """Close the gate for a while after a failure, for longer each time."""
+        self.gate.close_for(self._pause)
+        self._pause, self.visits = self._pause * PAUSE_GROWTH, self.visits - 1
+
+    def _trace_and_run(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int) -> Any:
+        if self.is_given_up or settings.disabled():
+            return self._stay_in_cpython()
+        with _tracing:
+            if is_first := len(self.entries) <= seen:  # else another thread has traced meanwhile
+                with timeline.span("trace", self._names.function), self._dispatcher.spending():
+                    new = self._trace(function, args, kwargs)
+        if not is_first:
+            self.visits -= 1
+            return self.enter(function, args, kwargs, seen)
         result = new(function, args, kwargs) if new else VOID
         return VOID if result is MISS else result
+
+    def _forget(self) -> None:
+        self.entries.clear()
+        self._usual = None
 
     def _stay_in_cpython(self) -> Any:
         """Count a miss and return `VOID`. Guards that mostly miss only cost time, so they go."""
         self._misses += 1
         if 4 * self._misses > self._dispatcher.context.calls:
-            self.entries.clear()
+            self._forget()
             if self._plan and self._number is not None:
                 self._plan.drop(self._number)
         return VOID
@@ -329,7 +353,7 @@ class Point:
         is_free = dispatcher.is_tiered and not (Tensor._are_in_use or recorder.is_active())
         budget = dispatcher.budget if is_free or dispatcher.context.is_automatic else None
         if budget and budget.left < self._wanted:
-            raise tiers.NotTraced(self._wanted)
+            raise tiers.NotTraced("tracing must wait for its budget")
         self._misses += 1
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
@@ -348,7 +372,7 @@ class Point:
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
-        start, steps = time.thread_time(), budget.steps() if budget else None
+        start, steps = time.thread_time(), tiers.steps(budget) if budget else None
         try:
             captured = self._captured(request._replace(steps=steps))
         except OutOfTime as error:
@@ -362,7 +386,7 @@ class Point:
             dispatcher.fault = error, self
             return None
         if captured is None:  # raised only here, so as not to hold on to the trace
-            raise tiers.NotTraced(self._wanted)
+            raise tiers.NotTraced("tracing ran out of time")
         self._trace_seconds.append(time.thread_time() - start)
         self._wanted = tiers.SHORTEST_TRACE
         dispatcher.disturbances += 1
@@ -370,8 +394,8 @@ class Point:
             dispatcher.referee.reopen()
         if (dispatcher.is_tiered or dispatcher.context.is_automatic) and not captured.boxed_inputs:
             captured = tiers.unless_hopeless(captured)
-        if budget and captured.is_void:
-            budget.fine(self._trace_seconds[-1])
+        if budget and captured.is_void and not dispatcher.context.is_automatic:
+            budget.charge(tiers.FINE * self._trace_seconds[-1])
         return self._adopt(captured, is_recording, (function, args, kwargs))
 
     def _captured(self, request: Request) -> Capture:
@@ -398,7 +422,8 @@ class Point:
         is_partial = captured.is_void or not captured.is_whole or not self._is_outermost
         is_partial |= captured.fills_plain_arrays and not dispatcher.options.is_transform
         if captured.boxed_inputs and is_partial and not is_recording:
-            dispatcher.records = True  # and this part is traced again, for the recorder
+            # This part is traced again, for the recorder. Under `--auto`, Tensors do without it.
+            dispatcher.records = not dispatcher.context.is_automatic
             return self._add_void(captured)
         for site in [] if captured.raises else captured.sites:
             dispatcher.follow(site, is_recording)
@@ -408,18 +433,10 @@ class Point:
         if self._plan and self._number is not None and not (self.entries or captured.raises):
             self._plan.drop(self._number)
             return None
-        load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
-
-        def entry(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-            inputs = load(function, args, kwargs)
-            if inputs is MISS or not matches(*map(data_of, inputs)):
-                return MISS
-            return VOID
-
         self._errors += captured.raises
         self._voids += not captured.raises
         if not captured.raises or self._errors <= MOST_VOID_TRACES:
-            self.entries.append(entry)
+            self.entries.append(entries.void(captured))
         self.is_given_up = self._voids >= MOST_VOID_TRACES
         return None
 

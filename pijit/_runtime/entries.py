@@ -1,4 +1,4 @@
-"""These wrappers make a graph's entry leave some calls with gradients to the recorder."""
+"""These entries leave some calls to CPython, and some with gradients to the recorder."""
 
 from typing import Any
 
@@ -12,6 +12,19 @@ from pijit.executor.backends.numpy.code import make_matcher
 from pijit.ir.analysis import has_host_effects
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.state.guards import MISS, Entry
+
+VOID = object()  # no graph is worth running from here, so CPython goes on
+
+
+def _fits(captured: Capture) -> Entry:
+    """Return a function that says whether a call is of the kind that was traced."""
+    load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
+    return lambda *call: (inputs := load(*call)) is not MISS and matches(*map(data_of, inputs))
+
+
+def void(captured: Capture) -> Entry:
+    fits = _fits(captured)
+    return lambda *call: VOID if fits(*call) else MISS
 
 
 def has_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -54,11 +67,10 @@ def with_plain_results(entry: Entry, captured: Capture) -> Entry:
         return unrecorded
     if not (captured.fills_plain_arrays or has_host_effects(captured.graph.nodes)):
         return entry
-    load, matches = captured.inputs(), make_matcher(captured.graph, captured.is_resident)
+    fits = _fits(captured)
 
     def left_to_the_recorder(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        inputs = load(function, args, kwargs)
-        if inputs is MISS or not matches(*map(data_of, inputs)):
+        if not fits(function, args, kwargs):
             return MISS
         raise SideExit("a gradient that acts on the outside is differentiated through Tensors")
 

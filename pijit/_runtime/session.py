@@ -14,8 +14,8 @@ from typing import Any
 
 from pijit._runtime import reports, tiers
 from pijit._runtime.cursors import make_quick, make_traceable
-from pijit._runtime.dispatch import VOID, Dispatcher, Plan
-from pijit._runtime.entries import has_tensors
+from pijit._runtime.dispatch import Dispatcher, Plan
+from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, SideExit
@@ -36,19 +36,12 @@ DEEPEST_FOLLOWED = 16  # calls; deeper ones would use up the recursion limit too
 _SESSION: ContextVar["Session | None"] = ContextVar("pijit session", default=None)
 
 
-def finish(
-    dispatcher: Dispatcher,
-    start: Any,
-    function: Any,
-    args: Any,
-    kwargs: dict[str, Any],
-    session: "Session | None" = None,
-) -> Any:
-    """Run the rest of a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
-    session = session or Session(dispatcher)
+def run(dispatcher: Dispatcher, task: Callable[..., Any], *arguments: Any) -> Any:
+    """Run the rest of a call in a new session. The task is its `finish` or its `take_over`."""
+    session = Session(dispatcher)
     token = _SESSION.set(session)
     try:
-        result = session.finish(start, function, args, kwargs)
+        result = task(session, *arguments)
     except BaseException as error:
         dispatcher.settle_fault(is_excused=True)
         if isinstance(error, ValueError) and isinstance(error.__cause__, GradientError):
@@ -56,7 +49,8 @@ def finish(
         raise
     finally:
         _SESSION.reset(token)
-        _close(session.scope)
+        if session.scope:
+            _close(session.scope)
     dispatcher.context.native_calls += session.is_native is True
     dispatcher.settle_fault(is_excused=False)
     return result
@@ -126,15 +120,16 @@ class Session:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self.scope = contextlib.ExitStack()
+        self.scope: contextlib.ExitStack | None = None  # most calls need none
         self.is_native: bool | None = None  # until a graph has run
         self._depth = self._resumed = 0  # the open calls that it has followed, and gone on with
-        self._redo = Redo(follow)
+        self._redo: Redo | None = None
         self._is_outermost = False  # of those that record
         self._is_given_tensors = False
         self._is_put_off = False  # the call began in CPython for want of a graph
 
     def finish(self, start: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Finish a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
         dispatcher = self._dispatcher
         # A graph that ran had no need of them, but a collective in the rest of the call has.
         may_matter = not isinstance(start, Outcome) or bool(collectives.TRANSPORT)
@@ -158,16 +153,30 @@ class Session:
             return function(*args, **kwargs)
         return self._lifted(rewrap(functools.partial(self._run, inner, True))(*args, **kwargs))
 
+    def take_over(self, function: types.FunctionType, latest: list[Any], may_enter: bool) -> Any:
+        """Finish a frame that has stopped at a head in code that `--auto` has given gates."""
+        self._is_put_off = True
+        outcome = self._enter(self._plan(function), function, latest.pop(), may_enter)
+        may_stop = may_enter and not outcome.has_failed
+        return self._resume(outcome.places, may_stop) if outcome.places else outcome.result
+
     def _note_exit(self, reason: SideExit) -> None:
         """Prepare for CPython to redo a graph's steps, without repeating its host calls."""
         if isinstance(reason, NotCompiled):
-            self.is_native = False
+            if not self._dispatcher.context.is_automatic:  # where all calls begin in CPython
+                self.is_native = False
             self._dispatcher.note_put_off()
             return
+        self._redo = Redo(follow)
         self._redo.begin(reason)
         if reason.received:
-            self.scope.enter_context(journal.replaying(reason.received))
+            self._keep(journal.replaying(reason.received))
         self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, str(reason)))
+
+    def _keep(self, context: contextlib.AbstractContextManager[Any]) -> None:
+        """Enter a context for the rest of the call."""
+        self.scope = self.scope or contextlib.ExitStack()
+        self.scope.enter_context(context)
 
     def _lifted(self, result: Any) -> Any:
         result = recorder.handed_back(result) if recorder.is_active() else result
@@ -176,12 +185,12 @@ class Session:
     def _is_recording(self) -> bool:
         if (self._dispatcher.records or self._redo) and not recorder.is_active():
             if WITHIN.get() is Within.NOTHING:
-                self.scope.enter_context(setting(WITHIN, Within.JIT))
-                self.scope.enter_context(surfacing_refusals())
+                self._keep(setting(WITHIN, Within.JIT))
+                self._keep(surfacing_refusals())
                 self._is_outermost = True
             if self._is_on_tensors():
-                self.scope.enter_context(setting(turns.FOLLOWS_ALL, True))
-            self.scope.enter_context(recorder.recording(follow))
+                self._keep(setting(turns.FOLLOWS_ALL, True))
+            self._keep(recorder.recording(follow))
         return recorder.is_active()
 
     def _is_on_tensors(self) -> bool:
@@ -231,25 +240,32 @@ class Session:
         is_traced = not (suspends(inner.__code__) or self._redo) and self._depth < DEEPEST_FOLLOWED
         return rewrap(functools.partial(self._call, inner) if is_traced else self._variant(inner))
 
-    def _variant(self, function: types.FunctionType, may_stop: bool = False) -> types.FunctionType:
-        plan = self._dispatcher.plan(function.__code__, self._is_recording())
-        return function_like(function, self._encoded(plan, None, may_stop))
+    def _plan(self, function: types.FunctionType) -> Plan:
+        return self._dispatcher.plan(function.__code__, self._is_recording())
 
-    def _encoded(self, plan: Plan, start: Start | None, may_stop: bool) -> types.CodeType:
-        cache, key = plan.encoded, (start, may_stop, self._is_put_off)
+    def _variant(self, function: types.FunctionType, may_stop: bool = False) -> types.FunctionType:
+        return function_like(function, self._encoded(self._plan(function), may_stop))
+
+    def _encoded(
+        self, plan: Plan, may_stop: bool, point: int | None = None, raises: bool = False
+    ) -> types.CodeType:
+        cache, key = plan.encoded, (point, raises, may_stop, self._is_put_off)
         if (code := cache.get(key)) is None:
-            gates = {number: point.gate for number, point in plan.stops.items() if may_stop}
-            if self._is_put_off and may_stop:
-                gates = dict.fromkeys(plan.heads, self._dispatcher.long_call)
+            is_waiting = may_stop and self._is_put_off
+            points = plan.stops if may_stop and not is_waiting else {}
+            if is_waiting or self._dispatcher.context.is_automatic:
+                points = points | plan.heads
+            gates = {number: each.gate for number, each in points.items()}
             hooks = Hooks(follow, set(plan.calls) if may_stop else (), gates=gates)
             if plan.is_recording:
                 hooks = Hooks(follow, None, recorder.operate, recorder.iterable, recorder.manager)
+            start = None if point is None else Start(point, raises)
             with self._dispatcher.spending():
                 code = cache[key] = encode(plan.code, start, gates, hooks)
         return code
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        entry = self._dispatcher.plan(function.__code__, self._is_recording()).entry
+        entry = self._plan(function).entry
         self._depth += 1
         try:
             try:
@@ -285,56 +301,89 @@ class Session:
         self._resumed += 1
         try:
             may_stop &= self._resumed < DEEPEST_FOLLOWED
-            return self._go_on(places[0].function, [self._step(places, may_stop)])
+            plan = self._plan(function := places[0].function)
+            return self._go_on(function, [self._step(plan, places, may_stop)], plan)
         except BaseException as error:
             hide_own_frames(error)
             raise
         finally:
             self._resumed -= 1
 
-    def _step(self, places: Sequence[Place], may_stop: bool) -> Any:
+    def _step(self, plan: Plan, places: Sequence[Place], may_stop: bool) -> Any:
         """Run up to the outermost frame's next stop. The places let go of what they hold."""
-        place, *inner = places
-        if inner:
-            assert place.callee is not None
-            place.stack[place.callee] = functools.partial(self._resume, inner, may_stop)
-        if self._is_put_off:
+        place = places[0]
+        if place.callee is not None:
+            place.stack[place.callee] = functools.partial(self._resume, places[1:], may_stop)
+        if self._is_put_off or not may_stop:
             make_quick(place.stack)
-        start = Start(place.point, tuple(place.variables), place.error is not None)
-        state = [*place.variables.values(), *place.stack, place.error]
-        place.variables, place.stack, place.error = {}, [], None
-        plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
-        return function_like(place.function, self._encoded(plan, start, may_stop))(state)
+        code, function = (
+            self._encoded(plan, may_stop, place.point, place.error is not None),
+            place.function,
+        )
+        state = [place.variables, *place.stack, place.error]
+        del place.variables, place.stack, place.error
+        return types.FunctionType(code, function.__globals__, None, None, function.__closure__)(
+            state
+        )
 
-    def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
-        """Run a frame to its end. Only `latest` holds what it last gave, so that can be freed."""
+    def _go_on(
+        self, function: types.FunctionType, latest: list[Any], plan: Plan | None = None
+    ) -> Any:
+        """Run a frame to its end. Only `latest` holds what it last gave, so that can be freed.
+
+        Each break takes one trip of this loop. The plan changes only if the recorder has begun.
+        """
+        dispatcher = self._dispatcher
         while type(latest[0]) is Stopped:
-            outcome = self._enter(place_of(function, latest.pop()))
+            if plan is None or dispatcher.records or self._redo is not None:
+                plan = self._plan(function)
+            outcome = self._enter(plan, function, latest.pop())
             if not outcome.places:
                 return outcome.result
-            latest.append(self._step(outcome.places, not outcome.has_failed))
+            if dispatcher.records or self._redo is not None:
+                plan = self._plan(function)
+            latest.append(self._step(plan, outcome.places, not outcome.has_failed))
         return latest[0]
 
-    def _enter(self, place: Place) -> Outcome:
-        plan = self._dispatcher.plan(place.function.__code__, self._is_recording())
-        point = (plan.heads if self._is_put_off else plan.stops).get(place.point)
-        if point is None and plan.is_recording:  # the recorder has only just begun
-            plan.extend(place.point, is_call=False)
-        if self._is_put_off:
-            make_traceable(place.stack)
+    def _enter(
+        self, plan: Plan, function: types.FunctionType, stopped: Stopped, may_enter: bool = True
+    ) -> Outcome:
+        """Run a graph from where a frame has stopped, or else return that place as it is."""
+        stack, variables, cells, number = stopped
+        if cells or function.__closure__:
+            _put_cells(plan.code, variables, cells)
+        point = None if self._is_put_off else plan.stops.get(number)
+        if point is None and may_enter and (point := plan.heads.get(number)):
+            make_traceable(stack)
+        elif point is None and plan.is_recording:  # the recorder has only just begun
+            plan.extend(number, is_call=False)
         try:
-            outcome = point.enter(place.function, place.stack, place.variables) if point else VOID
+            outcome = point.enter(function, stack, variables) if point else VOID
         except SideExit as reason:
-            self._note_exit(reason)
-            is_put_off = isinstance(reason, NotCompiled)
-            if is_put_off and self._is_put_off and point:
-                self._dispatcher.long_call.close_for(point.delay())
-            return Outcome(False, [place], has_failed=not is_put_off)
+            outcome = reason.detached()
         except BaseException as error:
-            if not listing_of(plan.code).units[place.point].handler:
+            if not listing_of(plan.code).units[number].handler:
                 raise
-            place.error, outcome = error, VOID  # to be raised again inside the frame's `try`
-        return Outcome(False, [place]) if not isinstance(outcome, Outcome) else self._noted(outcome)
+            # It is to be raised again inside the frame's `try`.
+            return Outcome(False, [Place(function, number, stack, variables, error=error)])
+        if type(outcome) is not Outcome:
+            outcome = self._without_graph(plan, Place(function, number, stack, variables), outcome)
+        elif outcome.is_native is not self.is_native or outcome.failure or self._is_put_off:
+            self._noted(outcome)
+        if outcome.has_failed and point and self._dispatcher.context.is_automatic:
+            point.back_off()  # since the frame comes back to it by way of a head
+        return outcome
+
+    def _without_graph(self, plan: Plan, place: Place, reason: Any) -> Outcome:
+        """Return the outcome of a stop that gave `VOID` or a `SideExit`."""
+        is_void, is_waiting = reason is VOID, isinstance(reason, NotCompiled)
+        if not is_void:
+            self._note_exit(reason)
+        elif plan.is_deserted(place.point):
+            make_quick(place.stack)
+        if self._dispatcher.context.is_automatic and place.point not in plan.stops:
+            self._is_put_off = not is_void  # a loop with no graph from its head has other stops
+        return Outcome(False, [place], has_failed=not (is_void or is_waiting))
 
 
 def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -343,10 +392,8 @@ def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
     return is_differentiated or has_tensors(args, kwargs)
 
 
-def place_of(function: types.FunctionType, stopped: Stopped) -> Place:
-    stack, variables, cells, point = stopped
-    code = function.__code__
+def _put_cells(code: types.CodeType, variables: dict[str, object], cells: Sequence[object]) -> None:
+    """Put a frame's own cells in place of their contents, and leave out those of its closure."""
     for name in code.co_freevars:
         variables.pop(name, None)
     variables.update(zip(code.co_cellvars, cells, strict=True))
-    return Place(function, point, stack[::-1], variables)

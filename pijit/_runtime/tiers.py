@@ -1,16 +1,16 @@
 """This policy keeps a jitted function from being much slower, or later, than in CPython.
 
-A `Budget` limits the time for which tracing holds up the caller. A `Referee` times a function's
-calls with its graphs and without, and leaves it to CPython if that is quicker.
+Tracing holds up the caller, so it has a budget. A `Referee` times a function's calls with its
+graphs and without, and leaves it to CPython if that is quicker.
 """
 
-import contextlib
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from pijit._runtime.budget import Budget
 from pijit.executor.run.program import NotCompiled
 from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Graph
@@ -34,47 +34,12 @@ LONGER_CALL, LONG_CALL = 4, 0.0005  # times and seconds; such a call may be of a
 
 
 class NotTraced(NotCompiled):
-    """A trace has been put off until the budget holds the `wanted` seconds."""
-
-    def __init__(self, wanted: float) -> None:
-        super().__init__("tracing must wait for its budget")
-        self.wanted = wanted
+    """A trace has been put off until its budget has grown."""
 
 
-class Budget:
-    """A budget holds the seconds for which traces may still hold up their caller."""
-
-    def __init__(self) -> None:
-        self._balance = CREDIT
-        self._running_since: float | None = None
-
-    @property
-    def left(self) -> float:
-        since = self._running_since
-        return self._balance + (0 if since is None else SHARE * (time.perf_counter() - since))
-
-    def start(self) -> None:
-        """Let the budget grow from now on, as the code runs."""
-        self._running_since = time.perf_counter()
-
-    def stop(self) -> None:
-        self._balance, self._running_since = self.left, None
-
-    def fine(self, seconds: float) -> None:
-        self._balance -= FINE * seconds
-
-    @contextlib.contextmanager
-    def spending(self) -> Iterator[None]:
-        """Charge the processor time of the work within, during which nothing is earned."""
-        began, before = time.thread_time(), self.left
-        try:
-            yield
-        finally:
-            self._balance -= max(self.left - before, 0) + time.thread_time() - began
-
-    def steps(self) -> Iterator[int]:
-        """Return a count for a trace's steps, which raises `OutOfTime` when nothing is left."""
-        return _steps_until(time.thread_time() + max(self.left, SHORTEST_TRACE))
+def steps(budget: Budget) -> Iterator[int]:
+    """Return a count for a trace's steps, which raises `OutOfTime` when nothing is left."""
+    return _steps_until(time.thread_time() + max(budget.left, SHORTEST_TRACE))
 
 
 def _steps_until(deadline: float) -> Iterator[int]:
@@ -148,14 +113,15 @@ class Referee:
     def __init__(self, estimate: Callable[[], Costs]) -> None:
         self._estimate, self._patience = estimate, 1.0
         self._latest = math.inf  # the seconds of the latest call
+        self.handicap = -TIMING  # added to the time of each call with graphs
         self.reopen()
 
     def reopen(self) -> None:
         """Forget the verdict and the times, as the graphs or the calls have changed."""
         self.is_watching, self.runs_plain = True, False
-        self.verdict: tuple[float, float] | None = None  # the times that sent it to CPython
+        self.has_rejected = False  # the graphs, so that calls run plain
+        self._until_next_trial = self._longest = 0.0
         self._with_graphs, self._plain = _Times(), _Times()
-        self._until_next_trial, self._longest = math.inf, 0.0
         self._done_before = 0.0  # the graphs' work when the timing began, in CPython's seconds
         self._has_won = False  # a trial, by a narrow margin
 
@@ -175,30 +141,31 @@ class Referee:
         if len(times) == 1:
             self._done_before = self._estimate().plain
         elif times.total >= ENOUGH_TIME:
-            costs, taken = self._estimate(), (times.typical - TIMING) * (len(times) - 1)
+            costs, taken = self._estimate(), (times.typical + self.handicap) * (len(times) - 1)
             taken *= SURE_GAIN if costs.is_guessed else 1
             is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken
             is_sure |= costs.is_guessed and costs.plain > SURE_GAIN * costs.native
             self.is_watching = self.runs_plain = not is_sure
 
+    def note_rejected_call(self, seconds: float) -> None:
+        """Note a plain call after a trial was lost. In time, or after a long one, try again."""
+        self._until_next_trial -= seconds
+        if self._until_next_trial < 0.0 or seconds > self._longest:
+            self._patience *= 2
+            self.reopen()
+
     def note_plain_call(self, seconds: float) -> bool:
-        """Return whether this call has just decided a trial for CPython."""
-        if self.verdict:
-            self._until_next_trial -= seconds
-            if self._until_next_trial < 0 or seconds > self._longest:
-                self._patience *= 2
-                self.reopen()
-            return False
+        """Note a plain call in a trial, and return whether it has decided that for CPython."""
         plain, others = self._plain, self._with_graphs
         plain.add(seconds)
         if plain.total < min(others.total, ENOUGH_TIME) and len(plain) < len(others):
             return False
-        if others.typical - TIMING <= TOLERANCE * plain.typical and self._estimate().plain:
+        if others.typical + self.handicap <= TOLERANCE * plain.typical and self._estimate().plain:
             is_sure = self._has_won or SURE_GAIN * others.typical < plain.typical
             self.reopen()
             self.is_watching, self._has_won = not is_sure, True
             return False
-        self.verdict = others.typical, plain.typical
+        self.has_rejected = True
         self._longest = self._patience * max(LONGER_CALL * max(plain), LONG_CALL)
         self._until_next_trial = self._patience * others.total / MOST_LOSS
         return True

@@ -30,7 +30,6 @@ from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.state.guards import MISS, SAME_CODE, Guard, Guards, Load
 
-SLACK = 0.01  # the share by which traces may overfill the cache, as the caller waits for them
 _LIVE = ("graph", "guards", "slots", "premises")  # the fields of a capture that are not plain data
 _written: set[str] = set()  # one capture for each key is enough, however many closures share it
 
@@ -112,7 +111,9 @@ class Shelf:
                 captured.slots.texts,
                 self._request.history.lessons(),
             )
-            cache.store(self._folder, self._key, linking.dumps(parts), settings.cache_size(), SLACK)
+            cache.store(
+                self._folder, self._key, linking.dumps(parts), settings.cache_size(), cache.SLACK
+            )
 
 
 def _key(request: Request, circumstances: tuple[object, ...]) -> str:

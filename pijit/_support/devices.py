@@ -40,7 +40,7 @@ def address_of(array: Any) -> int:
 
 
 def to_host(thing: Any) -> Any:
-    """Copy a CuPy array to NumPy, waiting for the GPU. Return anything else as it is."""
+    """Return a device array as NumPy's, after waiting for the current stream, or else `thing`."""
     return thing.get() if is_on_device(thing) else thing
 
 
@@ -74,7 +74,7 @@ def add_at(target: Any, key: object, values: Any) -> None:
 
 
 def shares_its_memory(array: Any) -> bool:
-    """Return whether a CuPy array may share its memory with another that is not its view."""
+    """Return whether another device array may share this one's memory without having a `base`."""
     return is_on_device(array) and (
         sys.getrefcount(array.data) > 2 or sys.getrefcount(array.data.mem) > 2
     )

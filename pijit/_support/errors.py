@@ -2,7 +2,7 @@
 
 
 class PijitError(Exception):
-    """`PijitError` is the base of pijit's own errors. The user's errors keep their types."""
+    """This is the base of pijit's own errors. Errors of the user's code keep their types."""
 
 
 class GraphBreakError(PijitError):
@@ -22,7 +22,7 @@ for _public in (PijitError, GraphBreakError, GradientError, CompileError):
 
 
 class Unsupported(Exception):
-    """The user's code is valid, but cannot be put in a graph. Raising this makes a graph break."""
+    """The code is valid but has no graph form: a graph break."""
 
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
@@ -30,7 +30,7 @@ class Unsupported(Exception):
 
 
 class WouldRaise(Exception):
-    """The traced code is certain to raise, so CPython runs it and the user gets the real error."""
+    """The code is certain to raise. CPython redoes it, so the user gets the genuine error."""
 
 
 class SideExit(Exception):

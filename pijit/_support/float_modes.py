@@ -1,4 +1,4 @@
-"""Tells which floating-point errors, such as overflow, would now raise and not just warn."""
+"""`raising` tells which floating-point events would now be more than a warning."""
 
 import warnings
 
@@ -13,7 +13,7 @@ _latest: tuple[object, list[object], frozenset[str]] = None, [], frozenset()
 
 
 def raising() -> frozenset[str]:
-    """Return the float errors, like "over", that `np.errstate` or a warning filter makes raise."""
+    """Return the categories that `np.errstate` or a warning filter may turn into an exception."""
     global _latest
     state, filters, found = _latest
     if state is not _errstate() or filters != _filters():

@@ -1,4 +1,4 @@
-"""Defines a lock that is free in a forked child, even if another thread held it at the fork."""
+"""A lock that a forked child finds free, although the thread that held it is gone."""
 
 import os
 import threading

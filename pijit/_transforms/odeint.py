@@ -1,4 +1,4 @@
-"""Replaces SciPy's `odeint` in differentiated code, and gives its values gradients."""
+"""This stands in for SciPy's `odeint` in differentiated code, and adds gradients to its values."""
 
 import inspect
 from collections.abc import Callable

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Within(enum.Enum):
-    """`Within` says whether CPython is running a jitted function, one under `grad`, or neither."""
+    """This says whether CPython is running the body of a jitted or a transformed function."""
 
     NOTHING = enum.auto()
     JIT = enum.auto()  # a jitted function that was not captured
@@ -18,13 +18,13 @@ class Within(enum.Enum):
 
 
 class Onlooker(Protocol):
-    """An onlooker is told of all work on Tensors. The ODE solver uses one to find comparisons."""
+    """An onlooker is told of all work on Tensors, so that it can find an ODE's decisions."""
 
     def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
-        """Be told that a graph is about to run on these Tensors."""
+        """Take note that a `RecordedGraph` is about to run."""
 
     def see_call(self, operands: Sequence[Any], result: object) -> None:
-        """Be told that a call such as `int(x)` has made integers or bools from these Tensors."""
+        """Note that a call outside any graph has made integers or bools of these Tensors."""
 
 
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
@@ -37,7 +37,7 @@ WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 
 class setting(Generic[T]):
-    """`with setting(variable, value)` sets a context variable, faster than a generator would."""
+    """This sets a context variable within a `with` block, faster than a generator could."""
 
     __slots__ = ("_token", "_value", "_variable")
 
@@ -52,7 +52,7 @@ class setting(Generic[T]):
 
 
 def is_nested() -> bool:
-    """Return whether this code runs on Tensors under `grad` or the like, and is being recorded."""
+    """Return whether a transform that CPython runs may differentiate what is recorded now."""
     return WITHIN.get() is Within.TRANSFORM and RECORDING.get()
 
 

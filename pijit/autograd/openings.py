@@ -1,4 +1,4 @@
-"""Finds the files that a call opens, through Python's audit hook, whatever library it uses."""
+"""Python's audit hook tells which files a call opens, whatever the library and the name."""
 
 import contextlib
 import functools

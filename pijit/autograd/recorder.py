@@ -65,7 +65,7 @@ def is_active() -> bool:
 
 @contextlib.contextmanager
 def recording(callee: Follow) -> Iterator[None]:
-    """Follow gradients through plain Python in the block, or join a recorder that is running.
+    """Record within the block, or join the recording that is running.
 
     `callee` rewrites a callable so that it reports to the recorder.
     """
@@ -87,7 +87,7 @@ def recording(callee: Follow) -> Iterator[None]:
 
 
 def tensors(is_recording: bool) -> Tensors:
-    """Return the functions by which the tracer reads, writes and inspects Tensors."""
+    """Return what the tracer needs to know about Tensors."""
     hooks = (lift, touch) if is_recording else ()
     return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
 
@@ -111,16 +111,16 @@ def _are_apart(written: Arguments, only_read: Arguments) -> bool:
 
 
 def lifted(tree: object) -> Any:
-    """Return nested values with each plain array that carries a gradient replaced by its Tensor."""
+    """Return a tree with shadows in place of the arrays that have them, or the tree itself."""
     if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
 
 
 def handed_back(result: object) -> object:
-    """Return a differentiated call's result, with copies of the containers that hold Tensors.
+    """Return a call's result with copies of the containers that hold Tensors.
 
-    The originals cannot be returned, since arrays are about to replace the Tensors in them.
+    The originals cannot be returned, since their stand-ins are about to be replaced by arrays.
     """
     outline = LIFTING.outline(result)
     is_copied = WITHIN.get() is Within.TRANSFORM
@@ -154,7 +154,7 @@ def _stepped(iterator: object) -> Iterator[object]:
 
 
 class _Manager:
-    """A `_Manager` wraps a context manager, so the recorder follows `__enter__` and `__exit__`."""
+    """This wraps a context manager, so that the recorder follows `__enter__` and `__exit__`."""
 
     def __init__(self, enter: Function, leave: Function) -> None:
         self._enter, self._leave = enter, leave
@@ -172,7 +172,7 @@ def manager(thing: object) -> object:
 
 
 def _python_method(thing: object, name: str) -> Function | None:
-    """Return the method `__name__` of `thing`, rewritten for the recorder; None if not Python."""
+    """Return a special method, bound and followed by the recorder, or None if it is not Python."""
     method = getattr(type(thing), f"__{name}__", None)
     if type(method) is not types.FunctionType or type(thing) is Tensor:
         return None
@@ -180,7 +180,7 @@ def _python_method(thing: object, name: str) -> Function | None:
 
 
 def touch(holder: object) -> None:
-    """Note an object in which a Tensor may have been stored, to put an array back afterwards."""
+    """Note an object that may now hold a stand-in, which must be replaced when the call ends."""
     if active := ACTIVE.get():
         active.touched[id(holder)] = holder
 
@@ -255,7 +255,7 @@ def _by_python_method(name: str, operands: list[object]) -> object:
 
 
 def _defers(left: object, right: object) -> bool:
-    """Return whether `left + right` goes to `right.__radd__`, for a number or an array `left`."""
+    """Return whether a number or an array leaves an operator to its right operand."""
     if type(left) not in _NUMBERS or type(right) in _NUMBERS:
         return False
     is_python = type(left._data if type(left) is Tensor else left) in (int, float)
@@ -290,7 +290,7 @@ def shows(target: object) -> bool:
 def intercepted(
     target: Function, inner: Any, variant: Callable[[types.FunctionType], Function]
 ) -> object:
-    """Return what differentiated code calls in place of a builtin or a library's callable.
+    """Return what recorded code calls in place of a builtin or a library's callable.
 
     `inner` is the function that `target` wraps. `variant` rewrites one to report to the recorder.
     """
@@ -371,7 +371,7 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
 
 
 def _draw(function: Function, generator: object, /, *args: object, **kwargs: object) -> object:
-    """Draw as `loc + scale * standard_draw`, so that `loc` and `scale` get gradients."""
+    """Draw random numbers as standard ones times a scale, so the parameters get gradients."""
     args, kwargs = lifted((args, kwargs))
     if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
         return _call_numerical(function, generator, *args, **kwargs)
@@ -400,7 +400,7 @@ def _call_library(
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Call a library's Python function, under the recorder if a Tensor may reach it."""
+    """Call a library's Python function, under the recorder if it may come upon a stand-in."""
     active = ACTIVE.get()
     is_new = active and library not in active.libraries
     if active and is_new and disguises.are_within_reach(target, args, kwargs):
@@ -411,7 +411,7 @@ def _call_library(
 
 
 def _call_structural(target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call a builtin like `list.append` that only moves objects; note containers it may fill."""
+    """Call a builtin that only passes objects on, and note the containers that it may fill."""
     for holder in split_method(target)[1] or args[:1]:  # as in `heappush(holder, item)`
         if issubclass(type(holder), _HOLDERS):
             touch(holder)

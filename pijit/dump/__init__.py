@@ -10,10 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from pijit._support.settings import DUMP_FORMATS as FORMATS
+from pijit._support.settings import DUMP_STAGES as STAGES
 from pijit.dump.records import Document
-
-FORMATS = ("text", "dot", "json", "html")
-STAGES = ("source", "bytecode", "guards", "graph", "bprop", "passes", "c", "breaks")
 
 Names = str | Iterable[str] | None
 

@@ -7,14 +7,17 @@ import signal
 import sys
 import textwrap
 import threading
+import time
 import traceback
 from pathlib import Path
 
 import pytest
 
-from pijit._cli.auto import rewrite, steering, watcher
+from pijit._cli.auto import rewrite, steering, takeover, watcher
+from pijit._cli.auto.loading import Loader
 from pijit._cli.auto.rewrite import Rewriter
 from pijit._runtime import tiers
+from pijit._runtime.budget import Budget
 from pijit._runtime.gates import Gate
 from pijit._support import company, signals
 from pijit.tracer.bytecode.listing import UNGATED
@@ -32,9 +35,8 @@ class LateGate(Gate):
 
 @pytest.fixture(autouse=True)
 def undemanding(monkeypatch):
-    monkeypatch.setattr(watcher, "SHORTEST_VISIT", 0)
     monkeypatch.setattr(watcher, "SHORTEST_CALL", 0)
-    monkeypatch.setattr(watcher, "CALLS_TIMED", 3)
+    monkeypatch.setattr(takeover, "CALLS_OBSERVED", 3)
 
 
 @pytest.fixture(autouse=True)
@@ -55,21 +57,23 @@ def output_of(code):
     return output.getvalue()
 
 
-def as_plain(source, name="main", loop=0, wait=True):
+def as_plain(source, name="main", loop=0, wait=True, spent=0):
     """Take over at one loop of that function, or with None at its entry. Gives its dispatcher."""
     source = "import math, random\nimport numpy as np\n" + textwrap.dedent(source)
-    code, rewriter = compile(source, "script.py", "exec"), Rewriter(Path("nowhere"))
+    code, budget = compile(source, "script.py", "exec"), Budget(1000, 0.03)
+    rewriter = Rewriter(Path("nowhere"), budget)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rewrite, "has_loop", lambda code: True)  # so that all get their gates at once
         rewritten = rewriter.rewritten(code, source)
     found = next(w for key, w in rewriter.steering._watchers.items() if key[2] == name)
     stretch = found.whole if loop is None else found.loops[loop]
-    stretch.gate.__class__ = LateGate
-    found.open(stretch)
-    found.dispatcher.context.wait = wait
+    stretch.gate.__class__, stretch.lap = LateGate, 100.0
+    found.takeover.open(stretch)
+    found.takeover.dispatcher.context.wait = wait
+    budget.charge(spent)
     expected = output_of(code)
     assert expected and output_of(rewritten) == expected
-    return found.dispatcher
+    return found.takeover.dispatcher
 
 
 def is_native(dispatcher):
@@ -79,7 +83,8 @@ def is_native(dispatcher):
 def test_gates_come_when_a_function_is_hot_and_go_when_its_calls_are_too_short(monkeypatch):
     monkeypatch.setattr(steering, "INTERVAL", 0)
     monkeypatch.setattr(watcher, "SHORTEST_CALL", 100)
-    source, rewriter = "def twice(x):\n    sample()\n    return 2 * x", Rewriter(Path("nowhere"))
+    source = "def twice(x):\n    sample()\n    return 2 * x"
+    rewriter = Rewriter(Path("nowhere"), Budget(1000, 0.03))
     scope = {"sample": lambda: rewriter.steering.sample([sys._getframe(1)], 0)}
     exec(rewriter.rewritten(compile(source, "script.py", "exec"), source), scope)
     has_gates = []
@@ -87,6 +92,20 @@ def test_gates_come_when_a_function_is_hot_and_go_when_its_calls_are_too_short(m
         assert scope["twice"](number) == 2 * number
         has_gates.append(scope["twice"].__code__ in UNGATED)
     assert [each for each, _ in itertools.groupby(has_gates)] == [False, True, False]
+
+
+def test_pijit_is_not_imported_over_a_replaced_function(monkeypatch):
+    loader = Loader(Budget(1000, 0.03))
+    with monkeypatch.context() as patch:
+        patch.setattr("math.sin", lambda x: x)
+        loader.load()
+    assert not loader.is_done and "math.sin" in loader.obstacle
+
+
+def test_a_loop_of_known_length_may_spend_its_share_in_advance():
+    source = "def main():\n    for n in range(9):\n        {}\n    print(n)\nmain()"
+    budgets = (as_plain(source.format(x), wait=False).budget for x in ("pass", "if n > 7: break"))
+    assert [budget.sure_until > time.perf_counter() for budget in budgets] == [True, False]
 
 
 def test_a_chaotic_loop_in_main_keeps_every_bit():
@@ -281,15 +300,14 @@ def test_a_loop_of_little_but_random_draws_stays_in_cpython():
 
 @pytest.mark.parametrize("inside", ["if True", "with np.errstate()"])
 def test_a_trace_that_runs_out_of_time_is_left(monkeypatch, inside):
-    monkeypatch.setattr(tiers, "CREDIT", -1000)
-    monkeypatch.setattr(tiers, "SHORTEST_TRACE", -1)
+    monkeypatch.setattr(tiers, "SHORTEST_TRACE", -2000)
     dispatcher = as_plain(f"""
         def main():
             {inside}:
                 for n in range(9):
                     print(n)
         main()
-    """)
+    """, spent=2000)  # fmt: skip
     assert dispatcher.context.calls == 1 and not dispatcher.variants
 
 

@@ -53,7 +53,24 @@ def main():
         if taken < slowest / 8:
             return result
 
-print(main(), type(main), bool(marshal.dumps(main.__code__)))
+{}
+print(result, type(main), bool(marshal.dumps(main.__code__)))
+"""
+
+# NumPy imports both of these names, and only once `main` is hot.
+BESIDE_OWN_MODULES = """\
+import numbers, sys
+assert "numpy" not in sys.modules
+result = main()
+import platform, numbers as again
+assert numbers is again and numbers.IS_OWN and platform.IS_OWN
+"""
+
+IN_A_THREAD = """\
+from concurrent.futures import ThreadPoolExecutor
+from pijit import dump
+assert callable(dump)
+result = ThreadPoolExecutor().submit(main).result()
 """
 
 LOGISTIC = """\
@@ -120,14 +137,17 @@ def test_the_output_files_name_chooses_the_format(folder):
     assert "digraph" in (folder / "graph.dot").read_text()
 
 
-def test_auto_compiles_a_hot_loop_and_keeps_its_result(folder):
-    (folder / "app.py").write_text(HOT)
+@pytest.mark.parametrize("call", [BESIDE_OWN_MODULES, IN_A_THREAD], ids=["own modules", "thread"])
+def test_auto_compiles_a_hot_loop_and_keeps_its_result(folder, call, cached_runtime):
+    (folder / "app.py").write_text(HOT.format(call))
+    for name in ("numbers.py", "platform.py") * (call is BESIDE_OWN_MODULES):
+        (folder / name).write_text("IS_OWN = True")
     (folder / "helper.py").write_text(LOGISTIC)
     exec(LOGISTIC, plain := {})
     done = pijit("run", "--auto", "app.py")
     assert done.stdout == f"{plain['logistic'](0.3, 300_000)} <class 'function'> True\n"
     assert re.search(r"\n  (main|logistic) +\w+.py:\d +\d+ +[1-9]", done.stderr), done.stderr
-    assert re.search(r"% +CPython +logistic +helper.py:\d", done.stderr)
+    assert call is IN_A_THREAD or re.search(r"% +CPython +logistic +helper.py:\d", done.stderr)
 
 
 def test_the_time_of_a_first_native_call_is_told_apart(cached_runtime):

@@ -122,7 +122,9 @@ def judged(referee, with_graphs, plain, calls=20):
     history = []
     for _ in range(calls):
         history.append(referee.runs_plain)
-        if referee.runs_plain:
+        if referee.has_rejected:
+            referee.note_rejected_call(plain)
+        elif referee.runs_plain:
             referee.note_plain_call(plain)
         elif referee.is_watching:
             referee.note_call(with_graphs)

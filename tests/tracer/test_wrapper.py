@@ -360,11 +360,11 @@ def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long(referee
     referee = jitted._dispatcher.referee
     for _ in range(20_000):  # a call that is held up starts the trial again
         assert np.array_equal(jitted(masked, None), f(masked, None))
-        if referee.verdict:
+        if referee.has_rejected:
             break
         if not referee.is_watching:
             referee.reopen()
-    assert referee.verdict
+    assert referee.has_rejected
     jitted(masked, time.sleep)
     jitted(np.ones(3), None)
     assert pijit.stats(jitted).native_calls == 1

@@ -39,6 +39,7 @@ _INSPECT_THE_INTERPRETER = {
 }
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _JUMPS_BACK = {number for name, number in opcode.opmap.items() if "BACKWARD" in name}
+_STORES = {opcode.opmap["STORE_ATTR"], opcode.opmap["STORE_GLOBAL"]}
 _KEPT = (
     *("argnames", "argcount", "posonlyargcount", "kwonlyargcount", "flags"),
     *("name", "qualname", "cellvars", "freevars", "docstring"),
@@ -58,15 +59,14 @@ Hook = Callable[[Any], object]  # a variant calls it with a real object
 
 
 class Start(NamedTuple):
-    """This says where code resumes. That code empties a list of the variables and the stack."""
+    """This says where code resumes. That code empties a list: a dict of variables, the stack."""
 
     point: int
-    variables: tuple[str, ...]
-    raises: bool = False  # the list's last item, at once
+    raises: bool  # the list's last item, at once
 
 
 class Stopped(tuple[Any, ...]):
-    """Code that stops returns this: the stack from the top, `locals()`, cells and the point."""
+    """Code that stops returns this: the stack, `locals()`, cells and the point."""
 
     __slots__ = ()
 
@@ -87,6 +87,14 @@ def suspends(code: CodeType) -> bool:
 
 def has_loop(code: CodeType) -> bool:
     return not _JUMPS_BACK.isdisjoint(code.co_code[::2])
+
+
+def assigned_names(code: CodeType) -> set[str]:
+    """Return roughly, but quickly, the attributes, globals and cells that the code assigns."""
+    steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    names = {code.co_names[argument] for number, argument in steps if number in _STORES}
+    has_cells = opcode.opmap["STORE_DEREF"] in code.co_code[::2]
+    return names.union(code.co_freevars if has_cells else ())
 
 
 def can_be_split(code: CodeType) -> bool:
@@ -215,31 +223,38 @@ def _parameter(code: CodeType) -> str:
 def _prologue(code: CodeType, start: Start, entry: Label) -> Sequence[Item]:
     unit, parameter = listing_of(code).units[start.point], _parameter(code)
     assert unit.stack is not None
-    items = [instr("COPY_FREE_VARS", len(code.co_freevars))] if code.co_freevars else []
+    items: list[Item] = [instr("COPY_FREE_VARS", len(code.co_freevars))] if code.co_freevars else []
     if parameter != _STATE:
         items += [instr("LOAD_FAST", parameter), instr("STORE_FAST", _STATE)]
         items += [instr("DELETE_FAST", parameter)]
     items += [instr("MAKE_CELL", CellVar(name)) for name in code.co_cellvars]
     items.append(instr("RESUME", 0))
-    numbers = itertools.count()
 
-    def next_item() -> list[Instr]:
-        return [load_local(_STATE), instr("LOAD_CONST", next(numbers)), subscript()]
+    def part(number: int) -> list[Instr]:
+        return [load_local(_STATE), instr("LOAD_CONST", number), subscript()]
 
-    for name in start.variables:
-        items += [*next_item(), instr("STORE_FAST", name)]
+    items += part(0)
+    for name in dict.fromkeys(code.co_varnames + code.co_cellvars):
+        items += [instr("LOAD_CONST", name), instr("COPY", 2), instr("CONTAINS_OP", 1)]
+        items += [*_jump_if_true(unbound := Label()), instr("COPY", 1), instr("LOAD_CONST", name)]
+        items += [subscript(), instr("STORE_FAST", name), unbound]
+    items.append(instr("POP_TOP"))
+    numbers = itertools.count(1)
     for item in unit.stack + (StackItem.OBJECT,) * start.raises:
-        items += [instr("PUSH_NULL")] if item is StackItem.NULL else next_item()
+        items += [instr("PUSH_NULL")] if item is StackItem.NULL else part(next(numbers))
     items += [load_local(_STATE), *applying(list.clear), instr("POP_TOP")]
     return _located([*items, instr("DELETE_FAST", _STATE), instr("JUMP_FORWARD", entry)], unit)
 
 
 def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
     assert unit.stack is not None
-    items = [instr("BUILD_LIST", 0)]
-    for item in reversed(unit.stack):
-        taken = instr("STORE_FAST", _STATE) if item is StackItem.NULL else instr("LIST_APPEND", 1)
-        items += [instr("SWAP", 2), taken]
+    items = [instr("BUILD_LIST", len(unit.stack))]
+    if StackItem.NULL in unit.stack:
+        items, drop = [instr("BUILD_LIST", 0)], ("STORE_FAST", _STATE)
+        for item in reversed(unit.stack):
+            taken = instr(*drop) if item is StackItem.NULL else instr("LIST_APPEND", 1)
+            items += [instr("SWAP", 2), taken]
+        items += [instr("LOAD_CONST", slice(None, None, -1)), subscript()]
     items += [instr("LOAD_CONST", locals), *applying(operator.call)]
     items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
     items += [instr("BUILD_TUPLE", len(code.co_cellvars)), instr("LOAD_CONST", unit.number)]

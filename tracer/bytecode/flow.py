@@ -1,5 +1,6 @@
 """This analyses the control-flow graph: the order of its blocks, its loops, and what is live."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from types import CodeType
 
@@ -33,6 +34,11 @@ class Flow:
     def is_in_loop(self, block: Block, header: Block) -> bool:
         latch = self.latches.get(header)
         return latch is not None and self.ranks[header] <= self.ranks[block] <= self.ranks[latch]
+
+    def share_a_loop(self, point: int, others: Collection[int]) -> bool:
+        """Return whether any of the other points lies in a loop around this one."""
+        around = (each for each in self.latches if self.is_in_loop(self.points[point][0], each))
+        return any(self.is_in_loop(self.points[n][0], header) for header in around for n in others)
 
     def ways_out(self, header: Block) -> list[Block]:
         """Return the blocks outside a loop that its body leads to."""

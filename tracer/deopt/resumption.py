@@ -109,7 +109,11 @@ class Cursor(map):  # type: ignore[type-arg]
     @staticmethod
     def at(source: Feed, position: int, stop: int) -> "Cursor":
         positions = iter(range(position, stop))
-        cursor = Cursor(functools.partial(item_at, operator.getitem, source), positions)
+        if source[0] == "range":  # whose items CPython finds without a call of Python code
+            item: Any = range(source[1], source[1] + stop * source[2], source[2]).__getitem__
+        else:
+            item = functools.partial(item_at, operator.getitem, source)
+        cursor = Cursor(item, positions)
         cursor.source, cursor.stop, cursor._positions = source, stop, positions
         return cursor
 

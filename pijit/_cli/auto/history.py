@@ -12,15 +12,6 @@ class History(SizeHistory):
         super().__init__()
         self._counters = counters
 
-    def observe(self, variables: dict[str, object]) -> None:
-        """Note the integers and array lengths of a call that CPython runs, to see which vary."""
-        for name, value in variables.items():
-            if type(value) is int:
-                self.has_changed((name, 0, 0), value)
-            elif type(value) is np.ndarray:
-                for axis, length in enumerate(value.shape):
-                    self.has_changed((name, value.ndim, axis), length)
-
     def has_changed(self, place: tuple[str, int, int], value: int) -> bool:
         label, ndim, axis = place
         if label.startswith("operand "):  # a loop's item, or the first number or the rows left
@@ -28,3 +19,13 @@ class History(SizeHistory):
         else:
             is_moving = not ndim and label.rpartition(".")[2] in self._counters
         return is_moving or super().has_changed(place, value)
+
+
+def observe(history: SizeHistory, variables: dict[str, object]) -> None:
+    """Note the integers and array lengths of a call that CPython runs, to see which vary."""
+    for name, value in variables.items():
+        if type(value) is int:
+            history.has_changed((name, 0, 0), value)
+        elif type(value) is np.ndarray:
+            for axis, length in enumerate(value.shape):
+                history.has_changed((name, value.ndim, axis), length)

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import atexit
 import functools
 import sys
 import types
@@ -13,27 +14,29 @@ from pathlib import Path
 from typing import Any
 
 from pijit._cli.auto.steering import Steering
+from pijit._cli.auto.stretches import ASSIGNED
 from pijit._cli.auto.waiting import waits_for_everyone
+from pijit._runtime.budget import Budget
 from pijit._support.libraries import library_of
 from pijit.tracer.bytecode import cpython
-from pijit.tracer.bytecode.encoder import can_be_split, has_loop
+from pijit.tracer.bytecode.encoder import assigned_names, can_be_split, has_loop
 from pijit.tracer.bytecode.listing import UNGATED
 
-GATED_AT_ONCE = 20_000  # bytes of bytecode, which takes about 0.2 s
+KEPT_FOR_LATER = 0.1  # seconds of the budget that functions are not given gates with in advance
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 class Rewriter:
     """A rewriter adds gates to a script's code, and to the modules imported from `folder`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.steering = folder, Steering()
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self._folder, self._budget, self.steering = folder, budget, Steering(budget)
         self._originals: dict[types.CodeType, types.CodeType] = {}
-        self._bytes_left = GATED_AT_ONCE
         self.obstacle: str | None = None
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        atexit.register(self.steering.credit_gains)  # before they are stored
         sys.addaudithook(self._on_audit_event)
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -57,15 +60,15 @@ class Rewriter:
 
     def rewritten(self, code: types.CodeType, source: bytes | str) -> types.CodeType:
         """Return a module's code with gates. Python has compiled it, and has given its warnings."""
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-            if name := waits_for_everyone(tree):
+        with self._budget.spending(), warnings.catch_warnings(action="ignore"):
+            if name := waits_for_everyone(source):
                 self.obstacle = f"--auto leaves alone a script that uses {name}"
                 self.steering.is_stopped = True
                 return code
             outliner = _Outliner(code)
-            tree = outliner.visit(tree)
-            code = _compiled(tree, code) if outliner.loops else code
+            if has_loop(code):
+                tree = outliner.visit(ast.parse(source))
+                code = _compiled(tree, code) if outliner.loops else code
         loops = {
             mark: self._gated(each, is_sure_to_run=True) for mark, each in outliner.loops.items()
         }
@@ -88,10 +91,11 @@ class Rewriter:
         self._originals[code] = original
         if code.co_name in _COMPREHENSIONS or not (cpython.IS_SUPPORTED and can_be_split(code)):
             return code
+        ASSIGNED.update(assigned_names(code) if code.co_name != "__init__" else ())
         is_urgent = has_loop(code) or "<locals>" in code.co_qualname
-        if is_sure_to_run or (is_urgent and len(code.co_code) <= self._bytes_left):
-            self._bytes_left -= len(code.co_code)
-            return self.steering.watched(code)
+        if is_sure_to_run or (is_urgent and self._budget.left > KEPT_FOR_LATER):
+            with self._budget.spending():
+                return self.steering.watched(code)
         self.steering.watch_when_hot(code)
         return code
 

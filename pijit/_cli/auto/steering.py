@@ -1,21 +1,25 @@
-"""`Steering` opens gates in the code where samples show that the main thread spends its time."""
+"""`Steering` opens gates in the code where samples show that the script spends its time."""
 
 import gc
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from pijit._cli.auto.loading import Loader
 from pijit._cli.auto.stretches import Stretch
-from pijit._cli.auto.watcher import PATIENCE, Watcher
+from pijit._cli.auto.watcher import Watcher
 from pijit._cli.sampling import INTERVAL, line_of
-from pijit._runtime.tiers import Budget
+from pijit._runtime.budget import Budget
 from pijit._support.libraries import library_of
-from pijit.executor.queues import GENERATE
 
 HOT = 4  # samples
 LONG_LIVED = 3  # samples of one frame
+FIRST_TRACE = 0.06  # seconds that the budget must hold before a stretch is tried
+MOST_SAVED = 2.0  # seconds of estimated gains that the budget is given
+UNTIL_NATIVE = 0.1  # seconds from the end of a compile until a waiting gate has opened again
 _COMPILED_LIBRARIES = (None, "numpy", "scipy", "random.py")  # time in others cannot be saved
 
 Key = tuple[str, int, str]
@@ -43,13 +47,13 @@ def _replace_code(old: CodeType, new: CodeType) -> None:
 
 
 class Steering:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
         self._watchers: dict[Key, Watcher] = {}
         self._codes: dict[Key, CodeType] = {}  # all that can have gates, as they are without
         self._samples: Counter[tuple[Key, Watcher | None]] = Counter()  # towards a change of gates
         self._tried: dict[Watcher, None] = {}
-        self._budget = Budget()
-        self._budget.start()
+        self._budget, self.loader = budget, Loader(budget)
+        self._compiled_at = -UNTIL_NATIVE
         self._counted: Stretch | None = None
         self._latest = 0.0  # the processor time of the last sample that counted
         self.is_stopped = False
@@ -70,16 +74,11 @@ class Steering:
         if self._counted:  # for one interval, as that slows a loop down
             self._counted.end_counting()
             self._counted = None
-        if self.is_stopped:
+        if self.is_stopped or self.loader.has_failed:
             return
         watched = [(frame, w) for frame in frames if (w := self._watchers.get(_key(frame.f_code)))]
         candidates = list(_candidates(watched))
-        now, is_compiling = time.perf_counter(), not GENERATE.is_idle
-        for watcher in self._tried:
-            if watcher.paused_until and watcher.paused_until + PATIENCE * is_compiling < now:
-                watcher.reopen(waits=is_compiling)
-                return
-        if is_compiling:
+        if self._tried and self._awaits_native_code():
             return
         own = (_key(each.f_code) in self._codes for each in frames)
         callees = frames[: next((depth for depth, is_own in enumerate(own) if is_own), None)]
@@ -89,34 +88,49 @@ class Steering:
         if not (is_ours and self._credit(candidates)):
             self._change_gates(frames)
 
+    def _awaits_native_code(self) -> bool:
+        """Return whether to wait for a compile, after crediting the gains so far to the budget."""
+        from pijit.executor.queues import GENERATE
+
+        self.credit_gains()
+        self._compiled_at = self._compiled_at if GENERATE.is_idle else time.perf_counter()
+        return time.perf_counter() < self._compiled_at + UNTIL_NATIVE
+
+    def credit_gains(self) -> None:
+        self._budget.saved = min(sum(x.takeover.saved() for x in list(self._tried)), MOST_SAVED)
+
     def _change_gates(self, frames: list[FrameType]) -> None:
         """Give gates to functions that prove hot, and take them from those that they only slow."""
         for code in {frame.f_code for frame in frames if _key(frame.f_code) in self._codes}:
             watcher = self._watchers.get(key := _key(code))
             if watcher is None or (watcher.code is code and watcher.is_spent):
                 self._samples[key, watcher] += 1
-                if self._samples[key, watcher] == HOT:
+                if self._samples[key, watcher] >= HOT and self._budget.left > 0:
+                    self._samples[key, watcher] = -sys.maxsize  # so that it is done once
                     with self._budget.spending():
                         old = self._codes[key]
                         _replace_code(*((code, old) if watcher else (old, self.watched(old))))
 
     def _credit(self, candidates: list[tuple[Watcher, Stretch]]) -> bool:
-        """Count a sample for the first stretch that can use it, and return whether there is one."""
-        for watcher, stretch in candidates:
-            can_trace = stretch.trace_time < self._budget.left
-            if stretch.samples >= HOT and not can_trace:
-                continue
-            stretch.samples += 1
-            if stretch.samples == HOT - 1:
-                self._counted = stretch
-                stretch.begin_counting()
-            elif stretch.samples >= HOT and watcher.has_short_calls(stretch):
-                watcher.close(stretch)
-            elif stretch.samples >= HOT and can_trace:
+        """Count a sample for the first stretch, and return whether there is one."""
+        if not candidates:
+            return False
+        watcher, stretch = candidates[0]
+        stretch.samples += 1
+        if stretch.samples == HOT - 1:
+            self._counted = stretch
+            stretch.begin_counting()
+        elif stretch.samples >= HOT and watcher.has_short_calls(stretch):
+            stretch.close()
+        elif stretch.samples >= HOT and self._budget.left > self.loader.cost + FIRST_TRACE:
+            if self.loader.is_done:
+                with self._budget.spending():
+                    watcher.takeover.open(stretch)
                 self._tried[watcher] = None
-                watcher.open(stretch)
-            return True
-        return False
+            else:
+                for _, each in candidates:  # whichever is passed first
+                    each.call_at_gate(self.loader.load)
+        return True
 
 
 def _candidates(watched: list[tuple[FrameType, Watcher]]) -> Iterator[tuple[Watcher, Stretch]]:

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 _WAITS_FOR_EVERYONE = {"threading.enumerate", "threading.active_count", "os.wait"}
 
 
-def waits_for_everyone(module: ast.Module) -> str | None:
+def waits_for_everyone(source: bytes | str) -> str | None:
     """Return the name, such as `os.wait`, by which a script waits for all threads or children."""
-    return next((name for name in _dotted_names(module) if name in _WAITS_FOR_EVERYONE), None)
+    text = source if isinstance(source, str) else source.decode("latin-1")
+    if not any(all(part in text for part in name.split(".")) for name in _WAITS_FOR_EVERYONE):
+        return None  # which spares most modules the parser
+    return next((x for x in _dotted_names(ast.parse(source)) if x in _WAITS_FOR_EVERYONE), None)
 
 
 def _dotted_names(module: ast.Module) -> Iterator[str]:

@@ -31,7 +31,7 @@ def result_dtype(*operands: Value) -> DType:
 
 
 def widened(x: Value, dtype: DType) -> Value:
-    """Cast `x` to double precision, complex if `dtype` is, as `np.linalg` does before it works."""
+    """Cast to double precision, in which NumPy works whatever the dtype of the result."""
     return el.cast(x, np.promote_types(dtype, FLOAT))
 
 
@@ -61,7 +61,7 @@ def on_squares(primitive: Primitive, a: Operand, **attributes: object) -> list[V
 
 
 def as_system(a: Operand, b: Operand) -> tuple[Value, Value, DType]:
-    """Prepare `a` and `b` for solving `a @ x = b`: stacks of matrices, and the result's dtype."""
+    """Read the two sides of `a @ x = b` as stacks of one shape. A vector `b` becomes a column."""
     left, right = as_array(a), as_array(b)
     dtype = result_dtype(left, right)
     left, right = as_squares(left)[0], mat.as_column(right) if right.ndim == 1 else right

@@ -100,7 +100,7 @@ def divide_with_remainder(x: Operand, y: Operand, /) -> tuple[Value | Dim, Value
 
 
 def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value | Dim | None:
-    """Apply an operator to symbolic integers, or return None if the result is not a size."""
+    """Apply an operator to sizes, or return None if the result must be computed by a node."""
     relations = {
         operator.eq: (x, "==", y),
         operator.ne: (x, "!=", y),
@@ -182,7 +182,7 @@ def _operate_on_python_complexes(ufunc: np.ufunc, operands: list[Value]) -> Valu
 
 
 def _finite(result: Value) -> Value:
-    """Return a complex result, or let CPython redo the call and raise if it is not finite."""
+    """Leave the graph unless the result is finite, as Python's complex functions mostly raise."""
     ensure(call_ufunc(np.isfinite, result), "a complex result is not finite")
     return with_kind(result, Kind.PYTHON)
 
@@ -203,7 +203,7 @@ for _name in ("cos", "cosh", "exp", "log", "sin", "sinh", "sqrt", "tan", "tanh")
 
 
 def _checked(primitive: Primitive, *operands: Value) -> Value:
-    """Emit a function of `math`, with a side exit at a new NaN or infinity, where `math` raises."""
+    """Emit a primitive, and leave the graph on a new NaN or infinity, for which `math` raises."""
     result = _python(primitive, *operands)
     was_nan = functools.reduce(operator.or_, map(el.isnan, operands))
     was_finite = functools.reduce(operator.and_, map(el.isfinite, operands))

@@ -1,0 +1,43 @@
+"""This module gathers the public names, and importing it loads the bulk of pijit."""
+
+from pijit._jit import explain, jit, stats
+from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
+from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
+from pijit._transforms.forward import hessian, jacobian, jvp
+from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient
+from pijit._transforms.reverse import grad, value_and_grad, vjp
+from pijit.autograd.modes import no_grad
+from pijit.autograd.nodes import FunctionNode
+from pijit.autograd.tensor import Tensor
+from pijit.dump import dump
+from pijit.executor.queues import wait
+from pijit.executor.run.prefetch import prefetch
+from pijit.executor.tools.debugger import debug
+from pijit.executor.tools.profiler import profile
+
+__all__ = [
+    "CompileError",
+    "FunctionNode",
+    "GradientError",
+    "GraphBreakError",
+    "PijitError",
+    "Tensor",
+    "checkpoint",
+    "custom_vjp",
+    "debug",
+    "dump",
+    "explain",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jit",
+    "jvp",
+    "no_grad",
+    "prefetch",
+    "profile",
+    "stats",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "wait",
+]
