@@ -4,6 +4,8 @@ import enum
 
 import numpy as np
 
+from pijit._support.devices import is_aligned
+
 
 class Layout(enum.IntEnum):
     C = 0
@@ -21,4 +23,4 @@ def layout_of(data: object) -> Layout:
 
 
 def aligned(data: object) -> object:
-    return data.copy() if type(data) is np.ndarray and not data.flags.aligned else data
+    return data.copy() if type(data) is np.ndarray and not is_aligned(data) else data

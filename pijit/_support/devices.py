@@ -26,6 +26,12 @@ def is_array(thing: object) -> bool:
     return isinstance(thing, np.ndarray) or is_on_device(thing)
 
 
+def is_aligned(array: Any) -> bool:
+    """Return whether native code can address a NumPy array, by strides of whole elements."""
+    is_uneven = array.dtype.kind == "c" and any(n % array.itemsize for n in array.strides)
+    return bool(array.flags.aligned) and not is_uneven
+
+
 def module_of(thing: object) -> types.ModuleType:
     """Return `cupy` for a device array, and `numpy` for anything else."""
     return np if type(thing) is np.ndarray or not is_on_device(thing) else sys.modules["cupy"]

@@ -284,9 +284,9 @@ class Tagged(np.ndarray):
         vector().view(Tagged),
         np.array([1, 2**80], dtype=object),
         np.array(["a", "bc"]),
-        np.array([1, 2], dtype="timedelta64[s]"),
+        np.array([1, 2], dtype=">m8[s]"),
     ],
-    ids=["masked", "subclass", "object", "string", "time"],
+    ids=["masked", "subclass", "object", "string", "swapped"],
 )
 def test_other_kinds_of_array_run_in_cpython(x):
     def doubling(x):

@@ -22,6 +22,7 @@ from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
 from pijit.tracer.control.carriers import Carrier, alias_tag
+from pijit.tracer.state.encoded import Encoded, Encoding
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, parts_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.memory_orders import number_among, one_of
@@ -82,6 +83,8 @@ _Option = _Kept | Carrier | _Items | _Listed
 
 
 def _outline(thing: Thing) -> tuple[Any, ...] | None:
+    if isinstance(thing, Encoded):
+        return thing.encoding, *range(len(thing.parts))
     if isinstance(thing, Instance):
         return thing.kind, *thing.attributes
     if type(thing) in MAPPINGS and isinstance(thing, dict):
@@ -90,11 +93,19 @@ def _outline(thing: Thing) -> tuple[Any, ...] | None:
 
 
 def _parts(thing: Thing) -> list[Thing]:
+    if isinstance(thing, Encoded):
+        return list(thing.parts)
     return items_of(thing.attributes if isinstance(thing, Instance) else thing)
+
+
+def _is_immutable(thing: Thing) -> bool:
+    return isinstance(thing, tuple) or (isinstance(thing, Encoded) and thing.encoding.is_value)
 
 
 def _assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
     kind, *keys = outline
+    if isinstance(kind, Encoding):
+        return Encoded(kind, tuple(parts))
     if issubclass(kind, list | tuple):
         return parts if kind is list else tuple.__new__(kind, parts)
     named = dict(zip(keys, parts, strict=True))
@@ -193,7 +204,7 @@ class Form:
                     if not self._merger.stays_itself(thing):
                         return number
                 case _Items(outline) if _outline(thing) == outline:
-                    if isinstance(thing, tuple) or not self._merger.is_outside(thing):
+                    if _is_immutable(thing) or not self._merger.is_outside(thing):
                         return number
         return None
 
@@ -247,7 +258,7 @@ class Form:
 
     def _claim(self, thing: Thing) -> None:
         owners = self._merger.owners
-        if not isinstance(thing, tuple) and owners.setdefault(id(thing), self) is not self:
+        if not _is_immutable(thing) and owners.setdefault(id(thing), self) is not self:
             raise Unsupported("merge", "an object that is made in a branch or loop has two names")
 
     def _needs_reading(self, thing: Thing) -> bool:
@@ -278,7 +289,7 @@ class Form:
 
     def _new_option(self, thing: Thing, type_: Type | None) -> _Option:
         merger = self._merger
-        if merger.is_outside(thing) and not isinstance(thing, tuple | slice):
+        if merger.is_outside(thing) and not (_is_immutable(thing) or isinstance(thing, slice)):
             return _Kept(thing)
         if type_:
             return Carrier(type_)
@@ -408,6 +419,8 @@ class Form:
 def _is_value(option: _Option, is_alone: bool) -> bool:
     if isinstance(option, _Kept):
         return is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size)
+    if isinstance(option, _Items) and isinstance(option.outline[0], Encoding):
+        return option.outline[0].is_value
     is_tuple = isinstance(option, _Items) and issubclass(option.outline[0], tuple)
     return is_tuple or isinstance(option, Carrier)
 

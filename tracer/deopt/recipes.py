@@ -23,6 +23,7 @@ from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.state.breaks import Aliased
+from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
 from pijit.tracer.state.memory_orders import number_among
@@ -143,6 +144,12 @@ class Recipe:
                 return self.load(source)
             case Array():
                 return self._array(thing)
+            case Encoded(source=source):
+                return (
+                    self.load(source)
+                    if source
+                    else self.expression(thing.replay(self._memory.read))
+                )
             case Either(tag, alternatives):
                 return f"{self.items(alternatives)}[{self._take_tag(tag)}]"
             case Rows():

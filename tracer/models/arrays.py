@@ -168,7 +168,7 @@ def _view_or_fresh(
 
 
 def is_mutable(thing: Thing) -> TypeGuard[Array]:
-    return class_of(thing) is np.ndarray
+    return isinstance(thing, Array) and class_of(thing) is np.ndarray
 
 
 def _writable(thing: Thing) -> Array:

@@ -20,7 +20,7 @@ from pijit.tracer.control import recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import constants, containers, objects, operators, sparse, texts
+from pijit.tracer.models import constants, containers, encoded, objects, operators, sparse, texts
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
@@ -139,7 +139,8 @@ class PythonTracer(Tracer):
     def _call_known(self, target: Any, args: Args, kwargs: Kwargs) -> Thing:
         if texts.formats(target, args) and texts.depends_on_the_run(self, (args, kwargs)):
             return texts.formatted(self, target, args, kwargs)
-        model = self._entered_model(target, args) or _model_by_kind(target)
+        model = encoded.model_for(self, target, args, kwargs) or self._entered_model(target, args)
+        model = model or _model_by_kind(target)
         return model(self, target, args, kwargs)
 
     def _entered_model(self, real: object, args: Args) -> Model | None:

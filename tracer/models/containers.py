@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -15,8 +16,9 @@ from pijit.ops.primitives.runtime import as_size, least, require
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
 from pijit.tracer.models import arrays, hosts, lists, polyfills
-from pijit.tracer.models.operators import call_special, getitem, is_run_time
+from pijit.tracer.models.operators import call_special, is_run_time
 from pijit.tracer.models.registry import handles
+from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted, Feed
 from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.rows import length_of, require_changeable
@@ -86,7 +88,7 @@ def range_(tracer: Tracer, *bounds: Thing) -> Thing:
 def _item(tracer: Tracer, sequence: Thing, position: Dim) -> Thing:
     if isinstance(sequence, Rows):
         return lists.item_at(sequence, position)
-    return getitem(tracer, sequence, position)
+    return tracer.call(operator.getitem, (sequence, position))
 
 
 def _new_counted(tracer: Tracer, length: Dim, source: Feed, *replay: Any) -> Counted:
@@ -119,10 +121,11 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
         if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
             raise Unsupported("iterator", f"a {class_of(iterator).__name__} is iterated over")
         return iterator
-    if isinstance(thing, Array | Rows):
-        if isinstance(thing, Rows):
+    if isinstance(thing, Array | Rows | Encoded):
+        if not isinstance(thing, Array):
             thing.is_iterated = True
-        return _new_counted(tracer, len_(tracer, thing), ("items", thing), iter, thing)
+        length: Any = tracer.call(len, (thing,))
+        return _new_counted(tracer, length, ("items", thing), iter, thing)
     if isinstance(thing, range):
         _refuse_huge(thing.start, thing.stop, thing.step)
     if isinstance(thing, Range | range):
@@ -169,7 +172,7 @@ def _is_counted(thing: Thing) -> bool:
     if isinstance(thing, Made):
         return isinstance(thing.iterable, Array | Range | range)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
-    return is_fresh or isinstance(thing, Array | Range | range | Rows)
+    return is_fresh or isinstance(thing, Array | Range | range | Rows | Encoded)
 
 
 def _counted(tracer: Tracer, thing: Thing) -> Counted:
@@ -206,7 +209,7 @@ def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
 
 @handles(reversed)
 def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
-    if isinstance(sequence, Array | Range | range | Rows):
+    if isinstance(sequence, Array | Range | range | Rows | Encoded):
         inner = _counted(tracer, sequence)
         source = "reversed", inner.length - 1, inner.source
         return _new_counted(tracer, inner.length, source, reversed, sequence)

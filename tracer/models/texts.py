@@ -10,6 +10,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import leaves
 from pijit.ir.sizes import Size
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.state.encoded import PACKED, Encoded
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
 from pijit.tracer.state.values import Args, Array, Kwargs, Range, Replay, Target, Text, Thing
 
@@ -32,6 +33,8 @@ def snapshot(tracer: Tracer, thing: Thing) -> Any:
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return Array(tracer.memory.read(thing))
+    if isinstance(thing, Encoded) and thing.stands_for not in PACKED:
+        return tracer.call(np.ndarray.copy, (thing,))
     if is_container(thing):
         return map_parts(lambda part: snapshot(tracer, part), thing)
     if not is_atom(thing) and not isinstance(thing, Size | Text | Range):
@@ -67,6 +70,8 @@ def _sample(thing: Thing, integer: int, real: float) -> Any:
         number = np.array(real if thing.held.type.is_float else integer).astype(thing.held.dtype)
         kind = class_of(thing)
         return np.full((2,) * thing.held.ndim, number) if kind is np.ndarray else kind(number)
+    if isinstance(thing, Encoded):
+        return thing.encoding.sample()
     if isinstance(thing, Size | Text | Range):
         return class_of(thing)(integer)
     return map_parts(lambda part: _sample(part, integer, real), thing)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pijit._support.devices import is_array
+from pijit._support.devices import is_aligned, is_array
 from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import symbols_in
@@ -22,6 +22,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.breaks import Aliased
+from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import map_parts, parts_of
 from pijit.tracer.state.memory_orders import Orders
@@ -67,7 +68,12 @@ def _is_reachable(arrays: list[Array], roots: list[Thing]) -> bool:
                 return True
             case Either(alternatives=parts):
                 pending += parts
-            case Counted(source=part) | Growing(tail=part) | Made(iterable=part):
+            case (
+                Encoded(parts=part)
+                | Counted(source=part)
+                | Growing(tail=part)
+                | Made(iterable=part)
+            ):
                 pending.append(part)
             case Cell() | Function() | Method() | Instance() | Super():
                 pending += [part for name, part in vars(thing).items() if name != "globals"]
@@ -163,7 +169,7 @@ class Memory:
         return thing
 
     def birthplace(self, thing: Thing) -> Graph | None:
-        if isinstance(thing, Array):
+        if isinstance(thing, Array | Encoded):
             return thing.birthplace
         return self._births[id(thing)][1] if id(thing) in self._births else None
 
@@ -266,7 +272,7 @@ class Memory:
         if owner.source and self._writes is Writes.NEVER:
             raise Unsupported("array-write", f"{owner.source.label} may overlap another array")
         with self._builder.back_in(owner.birthplace):
-            if owner.source and self._writes is Writes.IN_PLACE:
+            if owner.source and self._writes is Writes.IN_PLACE and self._is_aligned(owner):
                 owner.buffer, self.has_written_outside = self._as_input(owner), True
             else:
                 owner.buffer = buffers.allocate(owner.held)
@@ -275,6 +281,19 @@ class Memory:
                     marks = move.filled(owner.changed > 0, BOOL, owner.held.shape)
                     self.marks[owner.buffer] = buffers.allocate(marks)
         self.promoted.append(owner)
+
+    def _is_aligned(self, outside: Array) -> bool:
+        """Return and guard whether native code can write in place, as to no packed field."""
+        if type(outside.real) is not np.ndarray or outside.is_span:
+            return True
+        assert outside.source
+        found, guards = is_aligned(outside.real), self.reader.guards
+        if outside.held.type.is_complex:
+            why = f"{outside.source.label} is {'' if found else 'un'}aligned"
+            guards.require_answer(is_aligned, outside.source, gives=found, why=why)
+        else:  # a quicker test
+            guards.require("{0}.flags.aligned is {1}", outside.source, found)
+        return found
 
     def _buffer_of(self, array: Array) -> Value:
         if array.view:

@@ -25,7 +25,7 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
-from pijit.tracer.state import overlaps
+from pijit.tracer.state import encoded, overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
 from pijit.tracer.state.guards import SAME_CODE, Guards, Identities, Load
 from pijit.tracer.state.iterators import LARGEST_CONTAINER, LONGEST_UNROLLED
@@ -226,6 +226,10 @@ class Reader:
             array = self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
             array.real, self._shared[id(real)] = real, (real, source, array)
             return array
+        if kind in encoded.DATES:  # equal scalars need not stay one object
+            return encoded.from_outside(real, source, self.guards, self.unread)
+        if encoded.is_encodable(real):
+            return self._changeable(real, source)
         if intercepts_attributes(kind):  # even `isinstance` would run its code
             self.guards.require("type({0}) is {1}", source, kind)
             return self._outside(real, source)
@@ -279,6 +283,8 @@ class Reader:
                 self.guards.require("{0} == {1}", source, _EMPTY_CELL)
             content = NULL if real == _EMPTY_CELL else self.unread(real.cell_contents, place)
             stand_in = Cell(content, source)
+        elif encoded.is_encodable(real):
+            stand_in = encoded.from_outside(real, source, self.guards, self.unread)
         elif self._is_better_packed(real, source):
             stand_in = self._packed(real, source)
         elif source.label in self.history.growing or self._is_too_long(real, source):

@@ -12,6 +12,7 @@ from pijit._support.devices import is_on_device
 from pijit._support.errors import SideExit
 
 Layout = tuple[tuple[Any, ...], ...]  # of each array: offset, strides, shape, dtype and writability
+_MOST_WORK: Any = 16  # the candidates that NumPy may try before it assumes an overlap
 
 
 class Span(NamedTuple):
@@ -31,15 +32,20 @@ class Span(NamedTuple):
 def groups(written: Sequence[Any], only_read: Sequence[Any]) -> list[Span]:
     """Return the sets of arrays that are linked by overlaps and include a written one."""
     found = [[array] for array in written]
-    found += [[array] for array in only_read if any(np.may_share_memory(array, w) for w in written)]
+    found += [[array] for array in only_read if _meet([array], written)]
     while pair := next((p for p in itertools.combinations(found, 2) if _meet(*p)), None):
         found = [group for group in found if not any(group is each for each in pair)]
         found.append(pair[0] + pair[1])
     return [Span(group) for group in found if len(group) > 1]
 
 
-def _meet(some: list[Any], others: list[Any]) -> bool:
-    return any(itertools.starmap(np.may_share_memory, itertools.product(some, others)))
+def _overlap(one: Any, other: Any) -> bool:
+    """Return whether two arrays may share a byte, as two fields of one table do not."""
+    return np.may_share_memory(one, other, _MOST_WORK)
+
+
+def _meet(some: Sequence[Any], others: Sequence[Any]) -> bool:
+    return any(itertools.starmap(_overlap, itertools.product(some, others)))
 
 
 def layout_of(arrays: Sequence[Any]) -> Layout:
@@ -75,9 +81,9 @@ def are_apart(written: tuple[Any, ...], only_read: tuple[Any, ...]) -> bool:
             if meets_on_device(array, written[:number] + only_read):
                 return False
             continue
-        if not array.flags.behaved:
-            raise SideExit("a written array is read-only or unaligned")
+        if not array.flags.writeable:
+            raise SideExit("a written array is read-only")
         for other in written[:number] + only_read:
-            if type(other) is np.ndarray and np.may_share_memory(array, other):
+            if type(other) is np.ndarray and _overlap(array, other):
                 return False
     return True

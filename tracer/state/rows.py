@@ -12,6 +12,7 @@ from pijit.ir.sizes import Dim
 from pijit.ir.types import Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives.runtime import as_size, size_value
+from pijit.tracer.state.encoded import PACKED, Encoded
 from pijit.tracer.state.iterators import LONGEST_UNROLLED, Feed
 from pijit.tracer.state.values import Rows
 
@@ -43,7 +44,12 @@ def in_use(rows: Rows) -> Value:
 
 def feeds(source: Feed) -> bool:
     """Return whether an iterator takes items from a list that changes at run time."""
-    return any(feeds(part) if type(part) is tuple else isinstance(part, Rows) for part in source)
+    return any(feeds(part) if type(part) is tuple else _may_grow(part) for part in source)
+
+
+def _may_grow(sequence: object) -> bool:
+    is_packed = isinstance(sequence, Encoded) and sequence.stands_for in PACKED
+    return is_packed or isinstance(sequence, Rows)
 
 
 def packed(items: Sequence[object], kind: type) -> NDArray[np.generic] | None:

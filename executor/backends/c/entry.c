@@ -84,6 +84,8 @@ static int layout_of(const array *a, int64_t itemsize) {
     if (!(a->flags & ALIGNED)) return OTHER_LAYOUT;
     if (a->flags & C_ORDER) return LAYOUT_C;
     if (a->flags & FORTRAN_ORDER) return LAYOUT_FORTRAN;
+    for (int axis = 0; axis < a->ndim; axis++) /* a complex number is aligned like its parts */
+        if (a->strides[axis] % itemsize && a->shape[axis] > 1) return OTHER_LAYOUT;
     return a->strides[a->ndim - 1] == itemsize ? LAYOUT_ROWS : LAYOUT_STRIDED;
 }
 

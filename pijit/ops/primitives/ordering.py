@@ -1,10 +1,13 @@
 """Library primitives that sort and search."""
 
+import ast
+
 import numpy as np
 
+from pijit._support.encodings import assembled
 from pijit.ir.graph import Contribution, Node, Value
 from pijit.ir.sizes import Shape
-from pijit.ir.types import INT, Type, computed
+from pijit.ir.types import INT, Array, Type, computed
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.library import fallible, library, like_first
 
@@ -44,6 +47,19 @@ sort = library(
 )
 argsort = library(
     "argsort", _positions_type, lambda x, axis, algorithm: np.argsort(x, axis, algorithm)
+)
+
+
+def _argsort_encoded(*columns: Array, dtype: str, ndim: int, options: str) -> Array:
+    real = assembled(np.ndarray, np.dtype(ast.literal_eval(dtype)), *columns)
+    return np.argsort(real, **ast.literal_eval(options))
+
+
+# It sorts dates or a structured array, given as plain columns, with NumPy's own order of ties.
+argsort_encoded = library(
+    "argsort_encoded",
+    lambda first, *_, dtype, ndim, options: Type(INT, first.shape[:ndim]),
+    _argsort_encoded,
 )
 partition = library("partition", like_first, np.partition, _permutation_vjp)
 argpartition = library("argpartition", _positions_type, np.argpartition)

@@ -1,0 +1,23 @@
+"""These functions restate how structured arrays are made, for the tracer to inline."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def from_items(items: Sequence[Any], dtype: np.dtype[Any]) -> Any:
+    made = np.zeros(len(items), dtype)
+    for n, item in enumerate(items):
+        if isinstance(item, (list, np.ndarray)):  # it would add an axis
+            raise TypeError
+        made[n] = item
+    return made
+
+
+def with_fields(table: Any, arrays: Sequence[Any]) -> Any:
+    for name, array in zip(table.dtype.names, arrays, strict=True):
+        if array.shape != table.shape:
+            raise ValueError
+        table[name] = array
+    return table
