@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pijit.executor.layouts import Layout
 from pijit.executor.nests import callbacks as callbacks  # their rules register themselves
 from pijit.executor.nests import control as control
+from pijit.executor.nests import draws as draws
 from pijit.executor.nests import functions as functions
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses

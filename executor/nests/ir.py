@@ -157,7 +157,7 @@ class Call:
     leaves: bool = False  # it always ends the kernel
     position: Position | None = None
     defers_errors: bool = False  # to the check that follows it, which has the frames
-    work: int = CALL_WORK
+    work: Dim = CALL_WORK
 
 
 @dataclass(eq=False, kw_only=True)

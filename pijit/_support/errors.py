@@ -1,5 +1,7 @@
 """The errors that users see, and the signals that end a capture."""
 
+from typing import Any
+
 
 class PijitError(Exception):
     """This is the base of pijit's own errors. Errors of the user's code keep their types."""
@@ -40,7 +42,7 @@ class SideExit(Exception):
         super().__init__(reason)
         self.has_frames = has_frames  # from which CPython goes on; without them it redoes the call
         self.shown = 0  # how many prints and the like must then be skipped
-        self.draws: list[object] = []  # of each random draw: its generator, method and result
+        self.draws: dict[Any, Any] = {}  # what must be drawn again, as `generators.Stretches`
         self.received: list[object] = []  # the results of collectives, which must not run again
 
     def detached(self) -> "SideExit":

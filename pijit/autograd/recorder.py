@@ -24,7 +24,16 @@ from pijit._support.classes import class_attribute, split_method
 from pijit._support.devices import is_on_device
 from pijit._support.libraries import library_of
 from pijit._support.trees import SEQUENCES, leaves, map_leaves
-from pijit.autograd import disguises, elsewhere, opaque, printed, round_trips, shadows, storage
+from pijit.autograd import (
+    disguises,
+    draws,
+    elsewhere,
+    opaque,
+    printed,
+    round_trips,
+    shadows,
+    storage,
+)
 from pijit.autograd.aliases import Arguments, Data, Follow, Function
 from pijit.autograd.excerpts import Excerpt
 from pijit.autograd.leftovers import restore_arrays
@@ -50,8 +59,6 @@ _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
 _NUMBERS = (Tensor, np.ndarray, np.float64, float, int)
 _HOLDERS = (list, dict, collections.deque, queue.SimpleQueue)
 _CACHED = type(functools.cache(id))
-_GENERATORS = (np.random.Generator, np.random.RandomState)
-_RESCALED = {"normal": ("loc", "scale"), "uniform": ("low", "high"), "exponential": ("scale",)}
 _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
@@ -316,8 +323,8 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
             return functools.partial(replacement, target)
     if getattr(function, "__module__", None) in (polyfills.__name__, polyfills_draws.__name__):
         return variant(inner)
-    if receiver and type(receiver[0]) in _GENERATORS and function.__name__ in _RESCALED:
-        return functools.partial(_draw, function, *receiver)
+    if receiver and draws.is_restated(function, receiver[0]):
+        return functools.partial(draws.call, _call_numerical, _reporting, function, *receiver)
     if key in _BY_METHOD:
         return functools.partial(_call_by_method, function)
     active = ACTIVE.get()
@@ -368,19 +375,6 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
     if function in WRITERS and args and type(args[0]) is np.ndarray:
         args = (shadows.for_writing(args[0], args[1:]), *args[1:])
     return call_on_tensors(function, args, kwargs)
-
-
-def _draw(function: Function, generator: object, /, *args: object, **kwargs: object) -> object:
-    """Draw random numbers as standard ones times a scale, so the parameters get gradients."""
-    args, kwargs = lifted((args, kwargs))
-    if not any(type(x) is Tensor and x.requires_grad for x in leaves((args, kwargs))):
-        return _call_numerical(function, generator, *args, **kwargs)
-    given = dict(zip((*_RESCALED[function.__name__], "size"), args, strict=False)) | kwargs
-    # A spare generator gives the shape, or NumPy's own error.
-    shape = np.shape(function(copy.deepcopy(generator), *unboxed(args), **unboxed(kwargs)))
-    size = None if given.pop("size", None) is None and not shape else shape
-    parameters = {name: _call_numerical(np.asarray, each) for name, each in given.items()}
-    return _reporting(getattr(polyfills_draws, function.__name__))(generator, size, **parameters)
 
 
 def _call_by_method(function: Function, /, *args: object, **kwargs: object) -> object:

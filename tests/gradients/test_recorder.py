@@ -523,6 +523,10 @@ r = np.random.default_rng(0).uniform(0, b[0], 3).sum()
 r = np.random.default_rng(0).exponential(scale=x[1])
 np.random.seed(0); r = np.random.normal([x[0], b[1]], size=(3, 2)).sum()
 r = np.random.default_rng(0).poisson(x) @ x
+r = np.random.default_rng(0).gamma(2.0, x) @ np.random.RandomState(0).lognormal(b, x)
+r = np.random.default_rng(0).choice(b, 3) @ np.random.default_rng(0).permutation(x)
+np.random.default_rng(2).shuffle(b); r = b @ x
+e = [x[0], 2.0, x[1]]; np.random.default_rng(2).shuffle(e); r = e[0] * e[1] + e[2]
 """)
 def test_draws_follow_their_parameters(code):
     assert_followed(objective(code))

@@ -36,7 +36,7 @@ def assert_alike(actual, expected, path="it"):
         for number, pair in enumerate(zip(actual, expected, strict=True)):
             assert_alike(*pair, f"{path}[{number}]")
     elif isinstance(expected, np.random.RandomState):
-        assert_alike(actual.get_state(), expected.get_state(), path)
+        assert_alike(actual.get_state(legacy=False), expected.get_state(legacy=False), path)
     elif hasattr(expected, "__dict__"):
         assert_alike(vars(actual), vars(expected), path)
     else:

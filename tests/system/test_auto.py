@@ -285,12 +285,12 @@ def test_threads_share_a_hot_function():
     assert dispatcher.context.native_calls >= 6
 
 
-def test_a_loop_of_little_but_random_draws_stays_in_cpython():
+def test_a_loop_of_little_but_host_calls_stays_in_cpython():
     dispatcher = as_plain("""
         def main():
             hits = 0
             for _ in range(500):
-                hits += random.random() < 0.5
+                hits += random.vonmisesvariate(0, 0) < 0.5
             print(hits)
         random.seed(0)
         main()

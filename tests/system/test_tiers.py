@@ -109,9 +109,9 @@ def test_a_scalar_loop_stays_in_cpython_until_it_is_compiled(gated_compiler):
     assert jitted(0.3, 5000) == ops[0] and pijit.stats(jitted).native_calls == 1
 
 
-def test_a_loop_of_little_but_draws_stays_in_cpython():
+def test_a_loop_of_little_but_host_calls_stays_in_cpython():
     def count(n):
-        return sum([random.random() < 0.5 for _ in range(n)])
+        return sum([random.vonmisesvariate(0, 0) < 0.5 for _ in range(n)])
 
     (jitted := pijit.jit(count))(1000)
     assert not pijit.stats(jitted).graphs and "[host-call]" in pijit.explain(jitted)

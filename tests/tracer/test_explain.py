@@ -59,7 +59,7 @@ def test_a_break_inside_a_library_is_reported_at_the_users_line():
 
 def test_a_host_call_is_a_fallback():
     def drawing(x):
-        return x + np.random.rand()
+        return x + np.random.vonmises(0, 1)
 
     text = explained(drawing, [vector()])
     assert "fallback [host-call]" in text and line_of(drawing, 1) in text

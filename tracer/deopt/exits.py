@@ -21,7 +21,7 @@ from pijit.tracer.deopt.recipes import Recipe, SlotRecipe, Slots
 from pijit.tracer.deopt.resumption import Outcome, Place
 from pijit.tracer.state.breaks import Break, Broken, PathEnds, Site, TraceEnds
 from pijit.tracer.state.trace import FrameState, Trace
-from pijit.tracer.state.values import Either, Outside, Unread
+from pijit.tracer.state.values import Either, Outside, Thing, Unread
 
 R = TypeVar("R", bound=Recipe)
 
@@ -33,7 +33,8 @@ class Exits:
         self.last_site: Site = ()  # the latest that lies outside all regions
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
-        self.has_acted = self.has_drawn = self.wants_pause = False
+        self.has_acted = self.wants_pause = False
+        self.generators: dict[str | int, Thing] = {}  # drawn from; by variable, or else by slot
         self.began_in_try = False  # an error that just left the graph would be caught there
         self._noted: tuple[Graph, int] | None = None
         self._builder.takes_check = self._checks_a_device_index

@@ -1,7 +1,7 @@
 """A running graph hands these to CPython: frames in progress, and the objects in them."""
 
+import contextlib
 import contextvars
-import copy
 import enum
 import functools
 import operator
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support import generators
 from pijit._support.errors import SideExit
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.primitives.host import HOST
@@ -20,6 +21,7 @@ from pijit.tracer.state.iterators import Feed, item_at
 from pijit.tracer.state.values import Target
 
 _NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
+_UNNOTED = contextlib.nullcontext()
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ class Act(enum.Enum):
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it
-    DRAWS = enum.auto()  # handing over what was drawn
+    DRAWS = enum.auto()  # drawing the same again, from a copy of the generator
 
 
 class Invocation:
@@ -68,14 +70,14 @@ class Invocation:
         self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
         self.is_outdated = False  # a look has found a change
         self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
-        self._may_be_redone, self._draws = may_be_redone, list[object]()
+        self.stretches: generators.Stretches | None = {} if may_be_redone else None
 
     def call(self, slot: int, values: tuple[object, ...]) -> object:
         return self._slots(slot)(self, values)
 
-    def note_draw(self, generator: object, method: str, result: object) -> None:
-        if self._may_be_redone:
-            self._draws += generator, method, copy.copy(result)  # the graph may reuse its memory
+    def drawing(self, generator: object) -> contextlib.AbstractContextManager[None]:
+        """Return a context for one draw, which notes it if a redo may have to repeat it."""
+        return _UNNOTED if self.stretches is None else generators.noting(self.stretches, generator)
 
     def run(self, runner: Any, inputs: tuple[object, ...]) -> object:
         """Return what `runner.run` does, or an `Outcome` if the graph is left with frames."""
@@ -92,7 +94,7 @@ class Invocation:
             if isinstance(self.error, KeyboardInterrupt):
                 raise self.error from None
             if isinstance(error, SideExit):
-                error.shown, error.draws = self.shown, self._draws
+                error.shown, error.draws = self.shown, self.stretches or {}
             raise
         finally:
             self.error = None

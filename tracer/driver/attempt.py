@@ -24,7 +24,7 @@ from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.deopt.recipes import Recipe
 from pijit.tracer.deopt.resumption import Cursor, Outcome
 from pijit.tracer.driver import float_errors, stores
-from pijit.tracer.models import containers
+from pijit.tracer.models import containers, streams
 from pijit.tracer.models.calls import PythonTracer
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
@@ -181,8 +181,7 @@ class Attempt:
         if redone.outside_writes:
             strategy.writes, strategy.spans = Writes.BY_COPY, []
             raise TryAgain
-        # Keeping each draw for the redo takes memory, as only a gradient's tape does anyway.
-        if redone.host_calls and tracer.exits.has_drawn and not tracer.has_swept:
+        if redone.host_calls and not streams.can_draw_again(tracer):
             strategy.has_hosts = False
             raise TryAgain
         self.may_be_redone = redone.host_calls

@@ -12,6 +12,7 @@ from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import Kind
 from pijit.ops.primitives.control import ENDLESS
+from pijit.ops.primitives.host import draw
 from pijit.ops.primitives.movement import gather
 from pijit.ops.primitives.reductions import matmul
 
@@ -39,6 +40,7 @@ _ON_PYTHON_NUMBERS, _ON_NUMPY_SCALARS = Costs(30e-9, 500e-9, 2e-9), Costs(70e-9,
 _ON_ARRAYS, _FOR_AN_ELEMENT = Costs(ARRAY_OPERATION, 0.8e-6, 20e-9), Costs(0.7e-9, 0.7e-9, 0.3e-9)
 _BOOKKEEPING = Costs(0.0, 300e-9, 1e-9)  # a view, a check or a size, which CPython has no step for
 _IN_PYTHON = Costs(0.3e-6, 2e-6, 2e-6)  # a call that the graph makes
+_DRAW = Costs(0.3e-6, 2e-6, 5e-9)
 _FOR_A_COPIED_ELEMENT, _FOR_A_PRODUCT = Costs(0.0, 0.3e-9, 0.3e-9), Costs(50e-12, 50e-12, 50e-12)
 GUARD = Costs(0.0, 40e-9, 40e-9)  # each statement before or after the graph
 ENTRY = Costs(0.0, 5e-6, 0.5e-6)
@@ -69,6 +71,7 @@ def _parts(node: Node, hint: Hint) -> list[Costs]:
     if not primitive.cost or primitive.is_view or node.may_exit:
         return [_BOOKKEEPING]
     parts = [_IN_PYTHON] * (primitive.is_call and not primitive.routine)
+    parts += [_DRAW] * (primitive is draw)
     if primitive is matmul:
         depth = hint(node.inputs[0].shape[-1]) or USUAL_LENGTH
         return [_ON_ARRAYS, _FOR_A_PRODUCT.times(depth * _largest(node.outputs, hint))]

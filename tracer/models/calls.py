@@ -22,6 +22,7 @@ from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import constants, containers, encoded, objects, operators, sparse, texts
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
+from pijit.tracer.models import draws_of_python as draws_of_python
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models.attributes import load_attribute, special_method

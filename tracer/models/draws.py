@@ -1,60 +1,72 @@
-"""Random draws become host calls on the caller's own stream. A sample shows their types."""
+"""These are the models of NumPy's random generators. A trial draw shows each result's type."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
-from pijit.ir.sizes import Shape
-from pijit.ir.types import type_of
-from pijit.ops.numpy.broadcasting import common_shape
-from pijit.ops.numpy.operands import as_operand
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Shape
+from pijit.ir.types import FLOAT, INT, Type, type_of
+from pijit.ops.numpy.broadcasting import aligned, common_shape
 from pijit.ops.numpy.options import as_shape
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, greatest, require, size_value
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.deopt.resumption import Act
-from pijit.tracer.models import arrays, hosts, polyfills_draws
-from pijit.tracer.models.operators import is_python_number
+from pijit.tracer.models import arrays, hosts, polyfills_draws, streams
+from pijit.tracer.models.attributes import load_attribute
+from pijit.tracer.models.streams import Routine, operand
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
 
-_GENERATORS = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState")
-# The parameters that come before `size`.
-_DISTRIBUTIONS = {
-    "random random_sample standard_normal standard_exponential standard_cauchy": "",
-    "normal laplace logistic gumbel": "loc scale",
-    "uniform integers randint": "low high",
-    "exponential rayleigh": "scale",
-    "lognormal": "mean sigma",
-    "gamma": "shape scale",
-    "standard_gamma": "shape",
-    "beta": "a b",
-    "chisquare standard_t": "df",
-    "poisson": "lam",
-    "binomial negative_binomial": "n p",
-    "geometric": "p",
-    "weibull pareto power zipf": "a",
-    "vonmises": "mu kappa",
-    "wald": "mean scale",
-    "triangular": "left mode right",
+_GENERATOR, _LEGACY = "numpy.random._generator.Generator", "numpy.random.mtrand.RandomState"
+_BIT_GENERATORS = (
+    "_mt19937.MT19937 _pcg64.PCG64 _pcg64.PCG64DXSM _philox.Philox _sfc64.SFC64".split()
+)
+# The parameters that come before `size`, with their defaults.
+_DISTRIBUTIONS: dict[str, dict[str, float | None]] = {
+    "random random_sample standard_normal standard_exponential standard_cauchy": {},
+    "normal laplace logistic gumbel": {"loc": 0.0, "scale": 1.0},
+    "uniform": {"low": 0.0, "high": 1.0},
+    "exponential rayleigh": {"scale": 1.0},
+    "lognormal": {"mean": 0.0, "sigma": 1.0},
+    "gamma": {"shape": None, "scale": 1.0},
+    "poisson": {"lam": 1.0},
+    "integers randint": dict.fromkeys(["low", "high"]),
+    "standard_gamma": {"shape": None},
+    "beta": dict.fromkeys("ab"),
+    "chisquare standard_t": {"df": None},
+    "f": dict.fromkeys(["dfnum", "dfden"]),
+    "binomial negative_binomial": dict.fromkeys("np"),
+    "geometric logseries": {"p": None},
+    "weibull pareto power zipf": {"a": None},
+    "vonmises": dict.fromkeys(["mu", "kappa"]),
+    "wald": dict.fromkeys(["mean", "scale"]),
+    "triangular": dict.fromkeys(["left", "mode", "right"]),
+    "hypergeometric": dict.fromkeys(["ngood", "nbad", "nsample"]),
 }
 _SAMPLES = {"low": 1, "high": 3, "left": 1, "right": 3, "p": 0.5}  # any other is 2
-_RESCALED: dict[str, Target] = {
-    "normal": polyfills_draws.normal,
-    "uniform": polyfills_draws.uniform,
-    "exponential": polyfills_draws.exponential,
-}
-_draw = partial(hosts.call, act=Act.DRAWS)
+_ROUTINES = {"random_sample": "random", "randint": "integers"}  # any other has the method's name
+_SHARED = {"random", "laplace", "logistic", "gumbel", "triangular", "poisson"}  # by both families
+_IN_PYTHON = {"logseries", "hypergeometric"}
+_LEGACY_IN_PYTHON = {"f", "power", "vonmises", "wald", "zipf"}
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # whose BTPE is no longer the legacy one
+    _LEGACY_IN_PYTHON |= {"binomial", "multinomial"}
 
 
-def _bound(names: list[str], args: Args, kwargs: Kwargs) -> dict[str, Thing]:
+def _bound(names: Sequence[str], args: Args, kwargs: Kwargs) -> dict[str, Thing]:
     if len(args) > len(names) or kwargs.keys() & names[: len(args)] or "out" in kwargs:
         raise Unsupported("call-form", "this form of a random draw is not captured")
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def _shape_of(tracer: Tracer, thing: Thing) -> Shape:
-    return as_operand(arrays.operands(tracer, thing, "a random draw")).shape
+def _parameters(tracer: Tracer, names: Sequence[str], given: dict[str, Thing]) -> list[Value]:
+    """Take these parameters out of the given arguments, as graph values."""
+    if any(given.get(name) is None for name in names):
+        raise Unsupported("call-form", "a random draw misses an argument")
+    return [operand(tracer, given.pop(name)) for name in names]
 
 
 def _size(tracer: Tracer, size: Thing) -> Shape | None:
@@ -62,127 +74,189 @@ def _size(tracer: Tracer, size: Thing) -> Shape | None:
     return None if size is None else as_shape(arrays.operands(tracer, size, "a random draw"))
 
 
-def _drawn(
-    tracer: Tracer, target: Target, args: Args, kwargs: Kwargs, shape: Shape, /, **like: Any
-) -> Thing:
-    """Emit a random draw of this shape, typed by a trial draw with the arguments `like`."""
-    is_legacy = issubclass(class_of(args[0]), np.random.RandomState)
-    spare = np.random.RandomState(0) if is_legacy else np.random.default_rng(0)
-    type_ = type_of(tracer.evaluate(getattr(spare, like.pop("method", target.__name__)), **like))
-    if type_ is None:
-        raise Unsupported("data-type", "a random draw is of a type that is not compiled")
-    return _draw(tracer, target, args, kwargs, type_._replace(shape=shape))
-
-
 def _ones(shape: Shape | None) -> tuple[int, ...] | None:
     return None if shape is None else (1,) * len(shape)
 
 
+def _is_legacy(tracer: Tracer, generator: Thing) -> bool:
+    return issubclass(class_of(tracer.reader.force(generator)), np.random.RandomState)
+
+
+def _tried(tracer: Tracer, generator: Thing, name: str, shape: Shape, /, **like: Any) -> Type:
+    """Return the type of a draw of this shape, from a trial with the arguments `like`."""
+    family = np.random.RandomState if _is_legacy(tracer, generator) else np.random.Generator
+    type_ = type_of(tracer.evaluate(getattr(family(np.random.PCG64(0)), name), **like))
+    if type_ is None:
+        raise Unsupported("data-type", "a random draw is of a type that is not compiled")
+    return type_._replace(shape=shape)
+
+
+def _routine(
+    name: str, is_legacy: bool, parameters: list[Value], gives: Type, options: dict[str, Any]
+) -> Routine | None:
+    """Return the C routine for a distribution, or None if it has none for these arguments."""
+    name, constants = _ROUTINES.get(name, name), tuple[int, ...]()
+    wholes = {"integers": 2, "binomial": 1}.get(name, 0)
+    if not all(streams.fits(value, n < wholes) for n, value in enumerate(parameters)):
+        return None
+    if name in _IN_PYTHON or (is_legacy and name in _LEGACY_IN_PYTHON) or "method" in options:
+        return None
+    dtype = np.dtype(options.get("dtype", gives.dtype))  # one float32 comes as a Python float
+    if dtype.itemsize < 4 or (dtype == np.float32 and parameters):
+        return None
+    if name == "integers":
+        limits = np.iinfo(dtype)
+        constants = bool(options.get("endpoint")), limits.min, min(limits.max, np.iinfo(INT).max)
+    prefix = "legacy_" * (is_legacy and name not in _SHARED)
+    return Routine(prefix + name + "_f" * (dtype == np.float32), tuple(map(int, constants)))
+
+
 def _distribution(
-    names: list[str], tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
+    defaults: dict[str, float | None], tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
 ) -> Thing:
-    given = tracer.reader.force_all(_bound([*names, "size", "dtype"], args[1:], kwargs))
-    parameters = {name: given.pop(name) for name in names if given.get(name) is not None}
-    given = {name: option for name, option in given.items() if name not in names}
-    size = _size(tracer, given.pop("size", None))
-    shapes = {name: _shape_of(tracer, each) for name, each in parameters.items()}
-    shape = common_shape((), *shapes.values()) if size is None else size
-    is_varied = any(isinstance(each, Array) for each in parameters.values())
-    if target.__name__ in _RESCALED and is_varied and tracer.open_sweeps:
-        # A standard draw that is then scaled is the same draw, and has a gradient.
+    generator, name, names = args[0], target.__name__, list(defaults)
+    given = tracer.reader.force_all(defaults | _bound([*names, "size", "dtype"], args[1:], kwargs))
+    if name in ("integers", "randint") and given["high"] is None:
+        given["low"], given["high"] = 0, given["low"]
+    values, size = _parameters(tracer, names, given), _size(tracer, given.pop("size", None))
+    shape = common_shape((), *(value.shape for value in values)) if size is None else size
+    values, options = [aligned(value, shape) for value in values], tracer.concrete(given)
+    samples = {
+        name: np.full(_ones(value.shape) or (), _SAMPLES.get(name, 2))
+        for name, value in zip(names, values, strict=True)
+    }
+    gives = _tried(tracer, generator, name, shape, **samples, **options, size=_ones(size))
+    if name in polyfills_draws.RESCALED and streams.may_be_active(tracer, name, values):
         size = shape if size is not None or shape else None
-        return tracer.call_polyfill(_RESCALED[target.__name__], args[0], size, **parameters)
-    samples = {name: np.full(_ones(s) or (), _SAMPLES.get(name, 2)) for name, s in shapes.items()}
-    like = samples | tracer.concrete(given) | {"size": _ones(size)}
-    return _drawn(tracer, target, args, kwargs, shape, **like)
+        restated = polyfills_draws.RESCALED[name]
+        return tracer.call_polyfill(restated, generator, size, *map(Array, values))
+    routine = _routine(name, _is_legacy(tracer, generator), values, gives, options)
+    return streams.draw(tracer, target, generator, values, gives, routine, options | {"size": size})
 
 
 def _by_dimensions(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-    shape = _size(tracer, args[1:]) or ()
-    return _drawn(tracer, target, args, kwargs, shape, method="random", size=_ones(shape) or None)
+    if kwargs:
+        raise WouldRaise(f"{target.__name__}() takes no named argument")
+    name = {"rand": "random_sample", "randn": "standard_normal"}[target.__name__]
+    return tracer.call(getattr(np.random.RandomState, name), (args[0], args[1:] or None))
 
 
 def _of_vectors(
-    names: list[str], dtype: type, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
+    names: list[str], tracer: Tracer, target: Target, args: Args, kwargs: Kwargs
 ) -> Thing:
-    """Emit a random draw of vectors, whose length is that of the last argument in `names`."""
-    *names, vector = names
-    given = _bound([*names, "size"], args[1:], kwargs)
-    if any(name not in given for name in names):
-        raise WouldRaise("a random draw misses an argument")
-    shape = _shape_of(tracer, given[vector])
-    if len(shape) != 1 or _shape_of(tracer, given.get("n", 0)):
+    """Emit a random draw of vectors, which are as long as the first parameter that is one."""
+    generator, name = args[0], target.__name__
+    given = tracer.reader.force_all(_bound([*names, "size"], args[1:], kwargs))
+    values, size = _parameters(tracer, names, given), _size(tracer, given.pop("size", None))
+    place, is_legacy = int(name == "multinomial"), _is_legacy(tracer, generator)
+    if values[place].ndim != 1 or any(value.shape for value in values[:place]):
         raise Unsupported("call-form", "batches of parameters are not captured in this draw")
-    type_ = type_of(np.zeros(1, dtype))
-    assert type_
-    shape = (*(_size(tracer, given.get("size")) or ()), *shape)
-    return _draw(tracer, target, args, kwargs, type_._replace(shape=shape))
+    gives = Type(INT if place else FLOAT, (*(size or ()), *values[place].shape))
+    routine = None
+    is_native = name != "multivariate_normal" and not (is_legacy and name in _LEGACY_IN_PYTHON)
+    is_native &= all(streams.fits(value, n < place) for n, value in enumerate(values))
+    if is_native and not given and values[place].dtype in (INT, FLOAT):
+        values[place] = el.cast(values[place], FLOAT)
+        routine = Routine(name, () if place else (int(is_legacy),), is_by_element=False)
+    return streams.draw(tracer, target, generator, values, gives, routine, given | {"size": size})
+
+
+def choice(generator: Any, count: int, p: Any = None, **options: Any) -> object:
+    """Draw places as `choice` does. It needs a function of its own to pass `p` by position."""
+    return generator.choice(count, p=p, **options)
 
 
 def _choice(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-    given = _bound(["a", "size", "replace", "p"], args[1:], kwargs)
-    if "a" not in given or "axis" in given:
-        raise Unsupported("call-form", "this form of choice() is not captured")
-    rank = len(_shape_of(tracer, given["a"]))
-    if rank > 1:
-        raise Unsupported("call-form", "choice() is captured for a number or a vector")
-    if rank:
-        return tracer.call_polyfill(polyfills_draws.choice, args[0], **given)
-    size = _size(tracer, given.get("size"))
-    return _drawn(tracer, target, args, kwargs, size or (), a=2, size=_ones(size))
+    generator, is_legacy = args[0], _is_legacy(tracer, args[0])
+    given = tracer.reader.force_all(_bound(["a", "size", "replace", "p"], args[1:], kwargs))
+    (items,), size = _parameters(tracer, ["a"], given), _size(tracer, given.pop("size", None))
+    weights = [] if (p := given.pop("p", None)) is None else [operand(tracer, p)]
+    options = tracer.concrete(given)
+    if options.get("axis", 0) != 0 or (is_legacy and items.ndim > 1):
+        raise Unsupported("call-form", "choice() is captured along the first axis")
+    if items.shape:
+        require(items.shape[0], ">=", 1, "there is nothing to choose from")
+    count = size_value(items.shape[0]) if items.shape else items
+    like = options | {"a": 2, "size": _ones(size), "p": [0.5, 0.5] if weights else None}
+    gives = _tried(tracer, generator, "choice", size or (), **like)
+    is_native = streams.fits(count, True) and all(x.dtype == FLOAT and x.ndim == 1 for x in weights)
+    routine = _routine_of_choice(is_legacy, bool(weights), options) if is_native else None
+    options |= {"size": size}
+    places = streams.draw(tracer, choice, generator, [count, *weights], gives, routine, options)
+    if not items.shape:
+        return places
+    with streams.within_bounds(tracer):
+        return tracer.call_polyfill(polyfills_draws.taken, Array(items), places)
 
 
-def _permutation(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-    if len(args) != 2 or kwargs:
+def _routine_of_choice(is_legacy: bool, is_weighted: bool, options: dict[str, Any]) -> Routine:
+    prefix, replaces = "legacy_" * is_legacy, options.get("replace", True)
+    if is_weighted:
+        return Routine("weighted" if replaces else "weighted_distinct", is_by_element=False)
+    if replaces:
+        return Routine(f"{prefix}below")
+    return Routine(f"{prefix}distinct", (int(bool(options.get("shuffle", True))),), False)
+
+
+def _order(tracer: Tracer, generator: Thing, length: Dim) -> Array:
+    """Emit the draw of a permutation, which is also the order that `shuffle` gives."""
+    family = np.random.RandomState if _is_legacy(tracer, generator) else np.random.Generator
+    routine, gives = Routine("permutation", is_by_element=False), Type(INT, (length,))
+    return streams.draw(tracer, family.permutation, generator, [size_value(length)], gives, routine)
+
+
+def _reordered(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+    given = _bound(["x", "axis"], args[1:], kwargs)
+    axis = given.pop("axis", 0) if not _is_legacy(tracer, args[0]) else 0
+    if list(given) != ["x"] or tracer.concrete(axis) != 0:
         raise Unsupported("call-form", "a permutation is captured along the first axis")
-    if target.__name__ == "shuffle":
-        if not arrays.is_mutable(tracer.reader.force(args[1])):
-            raise Unsupported("call-form", "shuffle() is captured for arrays")
-        return tracer.call_polyfill(polyfills_draws.shuffle, *args)
-    if _shape_of(tracer, args[1]):
-        return tracer.call_polyfill(polyfills_draws.permutation, *args)
-    type_ = type_of(np.arange(1))
-    assert type_
-    return _draw(tracer, target, args, {}, type_._replace(shape=_size(tracer, args[1]) or ()))
-
-
-def _new_generator(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-    for seed in map(tracer.reader.force, (*args, *kwargs.values())):
-        if hosts.is_hosted(class_of(seed)):
-            raise Unsupported("call-form", "a generator is made from another")
-    kind = target if isinstance(target, type) else np.random.Generator
-    return hosts.call(tracer, target, args, kwargs, kind)
-
-
-def _of_python(kind: type, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-    numbers = [tracer.reader.force(each) for each in (*args[1:], *kwargs.values())]
-    if not all(map(is_python_number, numbers)):
-        raise Unsupported("call-form", "`random` is captured for Python's own numbers")
-    if any(type(number) is int and number.bit_length() > 63 for number in numbers):
-        raise Unsupported("data-type", "a random integer may not fit 64 bits")
-    return hosts.giving(kind, Act.DRAWS)(tracer, target, args, kwargs)
-
-
-for _owner in _GENERATORS:
-    for _names, _parameters in _DISTRIBUTIONS.items():
-        hosts.register(_owner, _names, partial(_distribution, _parameters.split()))
-    hosts.register(_owner, "choice", _choice)
-    hosts.register(_owner, "permutation shuffle", _permutation)
-    hosts.register(_owner, "dirichlet", partial(_of_vectors, ["alpha", "alpha"], float))
-    hosts.register(_owner, "multinomial", partial(_of_vectors, ["n", "pvals", "pvals"], int))
-    hosts.register(
-        _owner, "multivariate_normal", partial(_of_vectors, ["mean", "cov", "mean"], float)
+    return (_shuffle if target.__name__ == "shuffle" else _permutation)(
+        tracer, args[0], tracer.reader.force(given["x"])
     )
-hosts.register(_GENERATORS[1], "rand randn", _by_dimensions)
-hosts.register(_GENERATORS[1], "seed", _draw)
-hosts.register(_GENERATORS[1], "__init__", _new_generator)
+
+
+def _permutation(tracer: Tracer, generator: Thing, x: Thing) -> Thing:
+    items = operand(tracer, x)
+    if not items.shape:
+        if arrays.is_mutable(x):
+            raise WouldRaise("an array with no axes has no permutation")
+        return _order(tracer, generator, greatest(as_size(items), 0))
+    order = _order(tracer, generator, items.shape[0])
+    with streams.within_bounds(tracer):
+        return tracer.call_polyfill(polyfills_draws.taken, Array(items), order)
+
+
+def _shuffle(tracer: Tracer, generator: Thing, x: Thing) -> None:
+    is_array = arrays.is_mutable(x)
+    if not is_array and class_of(x) is not list:
+        raise Unsupported("call-form", "shuffle() is captured for arrays and lists")
+    for dim in operand(tracer, x).shape[1:] if is_array else ():
+        require(dim, ">=", 1, "NumPy draws nothing for an array of empty rows")
+    streams.reorder(tracer, x, _order(tracer, generator, streams.length_of(tracer, x)))
+
+
+def seed(generator: object, *args: Any, **kwargs: Any) -> None:
+    """Seed NumPy's global generator. A host call that draws names its generator first."""
+    np.random.seed(*args, **kwargs)
+
+
+def _seed(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+    generator = load_attribute(tracer, np.random.mtrand, "_rand")
+    return streams.in_python(tracer, seed, (generator, *args), kwargs)
+
+
+for _owner in (_GENERATOR, _LEGACY):
+    for _names, _defaults in _DISTRIBUTIONS.items():
+        hosts.register(_owner, _names, partial(_distribution, _defaults))
+    hosts.register(_owner, "choice", _choice)
+    hosts.register(_owner, "permutation shuffle", _reordered)
+    hosts.register(_owner, "dirichlet", partial(_of_vectors, ["alpha"]))
+    hosts.register(_owner, "multinomial", partial(_of_vectors, ["n", "pvals"]))
+    hosts.register(_owner, "multivariate_normal", partial(_of_vectors, ["mean", "cov"]))
+for _owner in (_GENERATOR, _LEGACY, *(f"numpy.random.{name}" for name in _BIT_GENERATORS)):
+    hosts.register(_owner, "__init__", streams.new_generator)
+hosts.register(_LEGACY, "rand randn", _by_dimensions)
+hosts.register(_LEGACY, "seed", streams.in_python)
 for _module in ("numpy.random", "numpy.random.mtrand", "numpy.random._generator"):
-    hosts.register(_module, "seed", _draw)
-    hosts.register(_module, "default_rng", _new_generator)
-_FLOAT_DRAWS = (
-    "random uniform gauss normalvariate lognormvariate expovariate gammavariate betavariate"
-)
-hosts.register("random.Random", _FLOAT_DRAWS, partial(_of_python, float))
-hosts.register("random.Random", "randint randrange", partial(_of_python, int))
-hosts.register("random.Random", "seed", _draw)
-hosts.register("random.Random", "__init__", _new_generator)
+    hosts.register(_module, "seed", _seed)
+    hosts.register(_module, "default_rng", streams.new_generator)

@@ -17,7 +17,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
 from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
 from pijit.ops.numpy.registry import name_of
-from pijit.ops.primitives.host import host
+from pijit.ops.primitives.host import draw, host
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Act
@@ -53,8 +53,12 @@ def call(
     kwargs: Kwargs,
     gives: Type | type | None = None,
     act: Act = Act.NOTHING,
+    native: dict[str, object] | None = None,
 ) -> Thing:
-    """Emit a host call. `gives` is the type of its number or array, or the class of its object."""
+    """Emit a host call. `gives` is the type of its number or array, or the class of its object.
+
+    A draw that has a C routine comes with its `native` attributes.
+    """
     if not tracer.strategy.has_hosts:
         raise Unsupported("host-call", f"{name_of(real)}() cannot stay inside this graph")
     if act is Act.SHOWS and tracer.effects.are_in_objects():
@@ -67,10 +71,8 @@ def call(
     line = f"{result} = {recipe.name(real)}({', '.join(passed)})"
     if act is Act.SHOWS:
         line += "; invocation.shown += 1"
-    elif act is Act.DRAWS and not (args and isinstance(args[0], Made)):  # a redo makes its own
-        generator = "None" if real is np.random.seed else passed[0]
-        line += f"; invocation.note_draw({generator}, {real.__name__!r}, result)"
-        tracer.exits.has_drawn = True
+    elif act is Act.DRAWS and not isinstance(args[0], Made):  # a redo makes its own
+        line = f"with invocation.drawing({passed[0]}): {line}"
     types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
     results = [recipe.call(_converter(each), "result") for each in types]
     lines = [line]
@@ -83,7 +85,8 @@ def call(
     tracer.slots.add(recipe, tracer.builder.position)
     has_result = isinstance(gives, Type)
     attributes = {"name": name_of(real), "slot": slot, "types": types, "gives": has_result}
-    outputs = tracer.builder.emit(host, tuple(recipe.values), attributes).outputs
+    primitive, attributes = draw if native else host, attributes | (native or {})
+    outputs = tracer.builder.emit(primitive, tuple(recipe.values), attributes).outputs
     tracer.exits.has_acted = True
     if is_guarded:
         tracer.exits.raise_unless(outputs[-1])
@@ -120,11 +123,11 @@ def _is_own(thing: Thing) -> bool:
     if type(thing) is FunctionType:
         return library_of(thing.__code__.co_filename) is None
     kind: type = type(thing)
-    return _has_own_methods(kind)
+    return has_own_methods(kind)
 
 
 @lru_cache(maxsize=256)
-def _has_own_methods(kind: type) -> bool:
+def has_own_methods(kind: type) -> bool:
     members = (each for base in kind.__mro__ for each in vars(base).values())
     return any(_is_own(each) for each in members if type(each) is FunctionType)
 

@@ -58,7 +58,7 @@ class Trace:
         self.reader, self.builder, self.strategy = reader, reader.builder, strategy
         self.memory = Memory(reader, self.held, strategy.writes)
         self.transaction = self.memory.transaction
-        self.has_looped = self.has_swept = self.failed_in_region = False
+        self.has_looped = self.failed_in_region = False
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[FrameState] = []

@@ -1,16 +1,11 @@
 /* The builtin function through which Python enters a kernel: it checks and unboxes the inputs,
-   runs the kernel and boxes its outputs. No headers are needed for this: the few functions and
-   layouts it uses are declared here, and `pj_set_up_entry` checks the layouts. */
+   runs the kernel and boxes its outputs. No headers are needed for this: the few layouts it uses
+   are declared here and in `cpython.h`, and `pj_set_up_entry` checks them. */
 #include <dlfcn.h>
 #include <string.h>
-#include <sys/types.h>
 
+#include "cpython.h"
 #include "internal.h"
-
-typedef struct object {
-    ssize_t references;
-    struct object *type;
-} object;
 
 typedef struct {
     object head;
@@ -22,30 +17,6 @@ typedef struct {
     void *weak_references, *buffer_info;
     object *memory_handler;
 } array;
-
-typedef struct {
-    const char *name;
-    object *(*call)(object *self, object *const *args, ssize_t count);
-    int flags;
-    const char *doc;
-} method;
-
-extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyComplex_Type;
-void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
-void *PyEval_SaveThread(void);
-int PyGILState_Ensure(void), PyErr_CheckSignals(void);
-void PyGILState_Release(int);
-void PyErr_Fetch(object **, object **, object **), PyErr_Restore(object *, object *, object *);
-object *PyErr_Occurred(void), *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
-int PyTuple_SetItem(object *, ssize_t, object *);
-char *PyBytes_AsString(object *);
-object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double);
-long long PyLong_AsLongLongAndOverflow(object *, int *);
-double PyFloat_AsDouble(object *), PyComplex_RealAsDouble(object *), PyComplex_ImagAsDouble(object *);
-object *PyComplex_FromDoubles(double, double);
-object *PyObject_CallFunction(object *, const char *, ...), *PyObject_CallObject(object *, object *);
-object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
-void *PyCapsule_GetPointer(object *, const char *);
 
 enum { FAST_CALL = 0x80, NANOSECONDS_BETWEEN_LOOKS = 100000000 };
 enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, OWNS_DATA = 0x4, ALIGNED = 0x100, WRITEABLE = 0x400 };
@@ -174,7 +145,7 @@ static int status_flags(void) {
 int pj_signal_handler_raised(void) {
     static _Thread_local int64_t next_look;
     if (pj_now() < next_look) return 0;
-    int state = PyGILState_Ensure(), raised = PyErr_CheckSignals();
+    int state = pj_enter_python(), raised = PyErr_CheckSignals();
     PyGILState_Release(state);
     next_look = pj_now() + NANOSECONDS_BETWEEN_LOOKS;
     return raised;
@@ -219,7 +190,7 @@ static int take_result(const slot *wanted, const pj_array *room, object *result)
 
 /* Each of the functions comes after its signature. An interruption stays pending across the call. */
 static int call_python(const pj_runtime *rt, int number, const pj_array *arrays) {
-    int flags = fetestexcept(PJ_STATUS_FLAGS), state = PyGILState_Ensure();
+    int flags = fetestexcept(PJ_STATUS_FLAGS), state = pj_enter_python();
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(rt->functions, 2 * number));
     object *pending[3];
     PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
@@ -255,7 +226,7 @@ static void mark(const pj_runtime *rt, int place) {
 static object *run_kernel(object *self, object *const *args, ssize_t count, int64_t *spent) {
     stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, pj_is_interrupted,
                         is_time_to_look, pj_stack_limit, call_python, PyTuple_GetItem(self, 2),
-                        spent ? mark : NULL},
+                        spent ? mark : NULL, pj_streams(), pj_take_stream},
                        spent};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();
@@ -280,6 +251,7 @@ static object *run_kernel(object *self, object *const *args, ssize_t count, int6
     int exited = s->run(&watch.runtime, inputs, outputs, shapes);
     if (spent) mark(&watch.runtime, 0);
     int flags = status_flags();
+    pj_give_back();
     if (thread) PyEval_RestoreThread(thread);
     if (exited == PJ_RAISED || (exited && PyErr_Occurred())) return NULL;
     if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);

@@ -18,6 +18,12 @@ uintptr_t pj_stack_limit(void);
 int pj_is_interrupted(void);
 int pj_signal_handler_raised(void);
 
+struct pj_stream *const *pj_streams(void);
+struct pj_stream *pj_take_stream(int number, const char *variable, int slot);
+void pj_take_turns(void);
+void pj_give_back(void);
+int pj_enter_python(void); /* it is `PyGILState_Ensure`, and gives back the streams */
+
 void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                 pj_matrix left, pj_matrix right, int adds);
 

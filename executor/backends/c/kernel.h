@@ -5,10 +5,13 @@
 #include "transcendental.h"
 #include "special.h"
 #include "routines.h"
+#include "picks.h"
 
 #define PJ_NEST static __attribute__((hot, noinline)) int
 #define PJ_ALIGNED __attribute__((aligned(64)))
 #define PJ_RELEASE(pointer) (rt->release(pointer), pointer = 0)
+#define PJ_STREAM(number, ...) \
+    (PJ_RARELY(!rt->streams[number]) ? rt->take_stream(number, __VA_ARGS__) : rt->streams[number])
 #define PJ_AT(place) (__builtin_expect(rt->mark != 0, 0) ? rt->mark(rt, place) : (void)0)
 
 /* A function that holds memory ends through its label `exit`. */

@@ -5,22 +5,24 @@ import ctypes
 import functools
 import itertools
 import json
+import random
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_char_p, c_size_t, c_void_p, py_object
+from ctypes import c_char_p, c_size_t, c_ssize_t, c_void_p, py_object
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from pijit._support import settings
+from pijit._support import generators, settings
 from pijit._support.errors import CompileError
 from pijit.executor.blas import find_accelerate
 from pijit.executor.layouts import Layout
 from pijit.ir.analysis import python_calls
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import DTYPES, computed
+from pijit.ops.primitives.host import HOST
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
 OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
@@ -76,9 +78,24 @@ class Runtime:
         if products := find_accelerate():
             self._library.pj_set_up_accelerate(*map(c_void_p, products))
         self._library.pj_set_up_pool(c_size_t(settings.pool_size()))
+        self._set_up_streams()
         self._library.pj_make_entry.restype = py_object
         self._library.pj_keep_library.restype = py_object
         self._library.pj_swap_allocator.restype = py_object
+
+    def _set_up_streams(self) -> None:
+        """Let kernels draw random numbers themselves, if the generators' layouts are known."""
+        if (spare := generators.spare_offset()) is None:
+            return
+        classes = random.Random, np.random.RandomState
+        sizes = spare, np.random.BitGenerator.__basicsize__, random.Random.__mro__[1].__basicsize__
+        samples = np.random.MT19937(0), np.random.PCG64(0)
+        self._library.pj_set_up_streams(
+            *map(py_object, (HOST, *classes)),
+            *map(c_ssize_t, sizes),
+            *(each.ctypes.bit_generator for each in samples),
+            c_void_p(ctypes.CDLL(np.random._generator.__file__)._handle),
+        )
 
     def kernel(
         self,

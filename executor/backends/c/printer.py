@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pijit.executor.backends.c.draws import spell_draw
 from pijit.executor.backends.c.frames import (
     LARGEST_FRAME,
     LARGEST_RECURSIVE_FRAME,
@@ -15,7 +16,9 @@ from pijit.executor.backends.c.places import Places
 from pijit.executor.backends.c.spelling import as_double, c_condition, c_literal, c_size, c_type
 from pijit.executor.backends.c.statements import Speller, indent, origin
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
+from pijit.executor.nests.draws import Draw
 from pijit.executor.nests.ir import (
+    CALL_WORK,
     LANES,
     LOOK_IS_DUE,
     TYPICAL_SIZE,
@@ -198,6 +201,8 @@ class _Printer:
             return not self._frame.open_loops
         if isinstance(statement, Loop):
             return not self._is_tiny(statement)
+        if isinstance(statement, Draw):
+            return estimate(statement.work) >= CALL_WORK
         return isinstance(statement, Tasks | Product) or (
             isinstance(statement, Call) and not statement.leaves
         )
@@ -216,6 +221,8 @@ class _Printer:
                 return ["{", *indent(self._repeat(statement, outer)), "}"]
             case Invoke():
                 return [self._invoke(statement)]
+            case Draw():
+                return spell_draw(self._c, statement)
             case Tasks():
                 return [self._tasks(statement, outer)]
             case Loop() if not self._is_tiny(statement):
@@ -245,6 +252,7 @@ class _Printer:
         each = _work_of_a_trip(repeat)
         if repeat.looks:  # a call to Python may take far longer than its work says
             calls = (s for s in statements(body) if isinstance(s, Call) and not s.leaves)
+            calls = (call for call in calls if not isinstance(call, Draw))
             has_other_calls = int(any(call.operands or not call.results for call in calls))
             lines[:0] = [f"_Bool {LOOK_IS_DUE.name} = PJ_IS_LOOK_DUE({has_other_calls});"]
         if self._is_brief(repeat):

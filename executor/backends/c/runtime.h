@@ -31,6 +31,8 @@ typedef struct pj_runtime {
     int (*call_python)(const struct pj_runtime *rt, int slot, const pj_array *arrays);
     void *functions; /* those that it calls */
     void (*mark)(const struct pj_runtime *rt, int place); /* null unless a profile is taken */
+    struct pj_stream *const *streams; /* of random numbers; each is null until it is taken */
+    struct pj_stream *(*take_stream)(int number, const char *variable, int slot);
 } pj_runtime;
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph

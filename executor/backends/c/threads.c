@@ -55,6 +55,7 @@ static void work_on(job *work, int thread) {
 /* Only Python's own threads can look for signals. A chunk also stops once another has failed. */
 int pj_is_interrupted(void) {
     if (joined && joined->failure) return 1;
+    pj_take_turns();
     return !is_helper && (has_raised = pj_signal_handler_raised());
 }
 
@@ -107,6 +108,7 @@ int pj_is_in_task(void) { return task_depth > 0; }
 /* A nested or concurrent loop runs in its caller. */
 int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
     if (chunks == 1) return task(arguments, 0);
+    pj_give_back(); /* this may take long, with no poll */
     if (chunks == 0 || thread_count == 1 || atomic_exchange(&in_use, 1)) {
         int failure = 0;
         for (int64_t chunk = 0; chunk < chunks && !failure; chunk++) failure = run(task, arguments, chunk);

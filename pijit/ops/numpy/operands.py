@@ -111,5 +111,6 @@ def fitted(x: Value, dtype: DType) -> Value:
             require(x.type.equals, ">=", low, problem)
             require(min(high, np.iinfo(INT).max), ">=", x.type.equals, problem)
         else:
-            ensure((x >= low) & (x <= min(high, np.iinfo(x.dtype).max)), problem)
+            own = np.iinfo(x.dtype)
+            ensure((x >= max(low, own.min)) & (x <= min(high, own.max)), problem)
     return el.cast(x, dtype)

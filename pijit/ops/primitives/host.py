@@ -1,6 +1,7 @@
 """These primitives call Python code from a running graph. Their `slot` numbers that code."""
 
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -30,6 +31,10 @@ def _look(slot: int) -> np.bool_:
 host = Primitive(
     "host", lambda *_, types, **__: types, _call, cost=100, effect=Effect.HOST, is_call=True
 )
+# A draw is a host call for random numbers, which C code spares with the attribute `routine`.
+# That takes the first `arity` operands and then the `constants`. It `is_by_element`, or fills the
+# whole result. `stream` numbers the generator, and gives its guards' variable or else its slot.
+draw = replace(host, name="draw", routine="the node's own")
 # At the start of a loop's trip, this hands over the variables, so that Ctrl-C can reach the user's
 # handlers. At the start of a function it hands over only the changes to outside objects.
 pause = Primitive("pause", lambda *_, slot: (), _call, effect=Effect.EXIT)
