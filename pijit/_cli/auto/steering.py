@@ -1,7 +1,6 @@
 """`Steering` opens gates in the code where samples show that the script spends its time."""
 
 import gc
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -50,7 +49,8 @@ class Steering:
     def __init__(self, budget: Budget) -> None:
         self._watchers: dict[Key, Watcher] = {}
         self._codes: dict[Key, CodeType] = {}  # all that can have gates, as they are without
-        self._samples: Counter[tuple[Key, Watcher | None]] = Counter()  # towards a change of gates
+        self._samples: Counter[Key] = Counter()
+        self._restored: set[Key] = set()  # the functions whose gates have been taken away
         self._tried: dict[Watcher, None] = {}
         self._budget, self.loader = budget, Loader(budget)
         self._compiled_at = -UNTIL_NATIVE
@@ -103,34 +103,38 @@ class Steering:
         """Give gates to functions that prove hot, and take them from those that they only slow."""
         for code in {frame.f_code for frame in frames if _key(frame.f_code) in self._codes}:
             watcher = self._watchers.get(key := _key(code))
-            if watcher is None or (watcher.code is code and watcher.is_spent):
-                self._samples[key, watcher] += 1
-                if self._samples[key, watcher] >= HOT and self._budget.left > 0:
-                    self._samples[key, watcher] = -sys.maxsize  # so that it is done once
-                    with self._budget.spending():
-                        old = self._codes[key]
-                        _replace_code(*((code, old) if watcher else (old, self.watched(old))))
+            self._samples[key] += 1
+            is_hot = watcher is None and self._samples[key] >= HOT and self._budget.left > 0
+            is_spent = watcher and watcher.code is code and watcher.is_spent
+            if is_hot or (is_spent and key not in self._restored):
+                self._restored |= {key} if watcher else set()
+                with self._budget.spending():
+                    old = self._codes[key]
+                    _replace_code(*((code, old) if watcher else (old, self.watched(old))))
 
     def _credit(self, candidates: list[tuple[Watcher, Stretch]]) -> bool:
-        """Count a sample for the first stretch, and return whether there is one."""
-        if not candidates:
-            return False
-        watcher, stretch = candidates[0]
-        stretch.samples += 1
-        if stretch.samples == HOT - 1:
-            self._counted = stretch
-            stretch.begin_counting()
-        elif stretch.samples >= HOT and watcher.has_short_calls(stretch):
-            stretch.close()
-        elif stretch.samples >= HOT and self._budget.left > self.loader.cost + FIRST_TRACE:
-            if self.loader.is_done:
+        """Count a sample for the first stretch that can use it, and return whether there is one."""
+        can_trace = self._budget.left > self.loader.cost + FIRST_TRACE
+        for watcher, stretch in candidates:
+            stretch.samples += 1
+            if stretch.samples == HOT - 1:
+                self._counted = stretch
+                stretch.begin_counting()
+            elif stretch.samples < HOT:
+                pass
+            elif watcher.has_short_calls(stretch):
+                stretch.close()
+            elif not can_trace:
+                continue
+            elif self.loader.is_done:
                 with self._budget.spending():
                     watcher.takeover.open(stretch)
                 self._tried[watcher] = None
             else:
                 for _, each in candidates:  # whichever is passed first
                     each.call_at_gate(self.loader.load)
-        return True
+            return True
+        return False
 
 
 def _candidates(watched: list[tuple[FrameType, Watcher]]) -> Iterator[tuple[Watcher, Stretch]]:
