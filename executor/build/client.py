@@ -17,7 +17,7 @@ import tempfile
 from pijit._support import timeline
 from pijit._support.libraries import OWN_FOLDERS
 from pijit._support.locks import ForkSafeLock
-from pijit.executor.build.orders import Order, Reply
+from pijit.executor.build.orders import Order, Reply, packed
 from pijit.executor.queues import RUN
 
 # The worker imports this very copy of pijit, whatever the path says by now. `pijit/__init__.py` is
@@ -62,9 +62,9 @@ class _Connection:
                 )
             self._files = on_failure.pop_all()
 
-    def ask(self, request: str) -> tuple[list[Reply], list[timeline.Span]]:
+    def ask(self, request: bytes) -> tuple[list[Reply], list[timeline.Span]]:
         """Send a request, and return the replies and the spans of the worker's time."""
-        self._socket.sendall(f"{request}\n".encode())
+        self._socket.sendall(request)
         pieces = [b""]
         while not pieces[-1].endswith(b"\n"):
             pieces.append(self._socket.recv(1 << 20))
@@ -121,7 +121,7 @@ def fulfil(orders: list[Order]) -> list[Reply]:
     """Have the orders done side by side in the worker, or here if none can be started."""
     for _ in range(2):  # one that died is replaced
         try:
-            replies, spans = _started().ask(json.dumps(orders))
+            replies, spans = _started().ask(packed(orders))
         except OSError:
             _stop_worker()
             continue
@@ -145,4 +145,4 @@ def start() -> None:
 def bequeath(orders: list[Order]) -> None:
     """Leave work for the worker to do when this process has ended."""
     with contextlib.suppress(OSError):  # then a later run does it
-        _started().will.write(json.dumps(orders).encode())
+        _started().will.write(packed(orders))

@@ -1,8 +1,10 @@
 """Defines orders for the worker, and its replies, as plain data."""
 
+import base64
 import hashlib
-import json
+import pickle
 import re
+import types
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypedDict
@@ -33,15 +35,13 @@ class Order(NamedTuple):
     # From a split's unchanging outputs and layouts, the worker can order its kernels by itself.
     sequel: tuple[Sequence[int], Sequence[int]] | None = None
 
-    @staticmethod
-    def read(fields: list[Any]) -> "Order":
-        job, arguments, terms, sequel = fields
-        return Order(job, arguments, Terms(*terms), sequel)
-
     def key(self) -> str:
         """Return the hash under which the compile cache keeps the result."""
-        text = json.dumps([self.job, self.arguments, self.terms.own_code, self.terms.surroundings])
-        return hashlib.sha256(text.encode()).hexdigest()
+        digest = hashlib.sha256()
+        pickler = pickle.Pickler(types.SimpleNamespace(write=digest.update), protocol=4)
+        pickler.fast = True  # so that equal data give equal bytes, whatever parts they share
+        pickler.dump([self.job, self.arguments, self.terms.own_code, self.terms.surroundings])
+        return digest.hexdigest()
 
 
 class Reply(TypedDict, total=False):
@@ -51,6 +51,16 @@ class Reply(TypedDict, total=False):
     error: str
     traceback: str
     is_stuck: bool  # the compiler ran out of time, and may still be running
+
+
+def packed(orders: list[Order]) -> bytes:
+    """Return orders as one line. A pickle keeps what a graph's nodes share, unlike JSON."""
+    return base64.b64encode(pickle.dumps(orders)) + b"\n"
+
+
+def unpacked(line: bytes) -> list[Order]:
+    orders: list[Order] = pickle.loads(base64.b64decode(line)) if line else []
+    return orders
 
 
 def kernel_order(form: Form, layouts: Iterable[int], terms: Terms, is_exact: bool = False) -> Order:

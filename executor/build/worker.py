@@ -18,7 +18,7 @@ from types import ModuleType
 from pijit._support import timeline
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import cache, fingerprints
-from pijit.executor.build.orders import Order, Reply
+from pijit.executor.build.orders import Order, Reply, unpacked
 
 LONGEST_AFTERLIFE = 60  # seconds that it may outlive its parent
 LONGEST_WAIT = 60  # seconds, for another process that builds the same and may be suspended
@@ -101,7 +101,7 @@ def _listen(parent: socket.socket, requests: queue.SimpleQueue[bytes]) -> None:
 def _carry_out_will(descriptor: int, own_code: str) -> None:
     """Carry out and cache the orders that the parent process left in this file when it ended."""
     text = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-    orders = list(map(Order.read, json.loads(text or "[]")))
+    orders = unpacked(text)
     for order in orders:  # which grows meanwhile
         (reply,) = fulfil([order], own_code)
         if reply.get("is_stuck") or "cache_error" in reply:
@@ -121,7 +121,7 @@ def serve(will: int) -> None:
         own_code = fingerprints.own_code()
         while request := requests.get():
             with timeline.recording(noted := timeline.Timeline()):
-                replies = fulfil(list(map(Order.read, json.loads(request))), own_code)
+                replies = fulfil(unpacked(request), own_code)
             spans = list(map(dataclasses.astuple, noted.spans))
             with contextlib.suppress(OSError):
                 parent.sendall(json.dumps([replies, spans]).encode() + b"\n")

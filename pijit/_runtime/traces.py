@@ -7,7 +7,6 @@ and its guards hold, and so do those of the attempts that led to its breaks.
 import contextlib
 import dataclasses
 import hashlib
-import json
 import pickle
 import sys
 import types
@@ -63,7 +62,7 @@ class Shelf:
         return None
 
     def _linked(
-        self, fields: dict[str, Any], graph: str, texts: list[_StoredGuards], slots: Any, sizes: Any
+        self, fields: dict[str, Any], form: Any, texts: list[_StoredGuards], slots: Any, sizes: Any
     ) -> Capture:
         call: tuple[Any, Any, Any] = self._request[:3]
         codes: dict[bytes, types.CodeType] = {}
@@ -80,7 +79,7 @@ class Shelf:
             tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
         ]
         captured = Capture(
-            graph=deserialize(form := json.loads(graph)),
+            graph=deserialize(form),
             guards=guards,
             slots=Slots(guards.namespace.define, slots),
             premises=[],
@@ -106,7 +105,7 @@ class Shelf:
         with contextlib.suppress(Unlinked, TypeError, OSError):
             parts = (
                 {name: getattr(captured, name) for name in names},
-                json.dumps(builds.FORMS.setdefault(captured.graph, serialize(captured.graph))),
+                builds.FORMS.setdefault(captured.graph, serialize(captured.graph)),
                 [_text_of(captured.guards, uses), *(_text_of(x, []) for x in captured.premises)],
                 captured.slots.texts,
                 self._request.history.lessons(),

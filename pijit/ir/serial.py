@@ -1,6 +1,11 @@
-"""Converts graphs to plain JSON data and back. Equal graphs give equal data."""
+"""Converts graphs to plain JSON data and back. Equal graphs give equal data.
+
+Equal types and positions share one list, which saves most of the memory and the time. So no part of
+a serial form may be changed in place.
+"""
 
 import base64
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,18 +26,18 @@ def serialize(graph: Graph) -> dict[str, object]:
 def deserialize(form: dict[str, Any]) -> Graph:
     if form.get("version") != VERSION:
         raise ValueError(f"graph format {form.get('version')!r} is not the supported {VERSION}")
-    return _read_graph(form["graph"], [])
+    return _read_graph(form["graph"], [], {})
 
 
 def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, object]:
     def define(value: Value) -> object:
         numbers[value] = len(numbers)
-        return _write((value.type, value.name))
+        return [_write_shared(value.type), value.name]
 
     def use(value: Value) -> object:
         if value.literal is None:
             return numbers[value]
-        return [_write(value.type), base64.b64encode(value.literal.tobytes()).decode()]
+        return [_write_shared(value.type), base64.b64encode(value.literal.tobytes()).decode()]
 
     return {
         "name": graph.name,
@@ -45,7 +50,7 @@ def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, object]:
                 "attributes": {name: _write(item) for name, item in node.attributes.items()},
                 "regions": [_write_graph(region, numbers) for region in node.regions],
                 "outputs": [define(value) for value in node.outputs],
-                "position": _write(node.position),
+                "position": _write_shared(node.position),
                 "backward": node.is_backward,
                 "groups": list(node.groups),
             }
@@ -55,15 +60,18 @@ def _write_graph(graph: Graph, numbers: dict[Value, int]) -> dict[str, object]:
     }
 
 
-def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
-    def define(item: object) -> Value:
-        values.append(Value(*_read(item)))
+def _read_graph(form: dict[str, Any], values: list[Value], known: dict[int, Any]) -> Graph:
+    def shared(item: object) -> Any:
+        return known[id(item)] if id(item) in known else known.setdefault(id(item), _read(item))
+
+    def define(item: list[Any]) -> Value:
+        values.append(Value(shared(item[0]), item[1]))
         return values[-1]
 
     def use(item: int | list[str]) -> Value:
         if isinstance(item, int):
             return values[item]
-        type = _read(item[0])
+        type = shared(item[0])
         data = np.frombuffer(base64.b64decode(item[1]), type.dtype)
         return Value(type, literal=data.reshape(type.shape)[()])
 
@@ -75,9 +83,9 @@ def _read_graph(form: dict[str, Any], values: list[Value]) -> Graph:
                 PRIMITIVES[node["op"]],
                 inputs=tuple(map(use, node["inputs"])),
                 attributes={name: _read(item) for name, item in node["attributes"].items()},
-                regions=tuple(_read_graph(region, values) for region in node["regions"]),
+                regions=tuple(_read_graph(region, values, known) for region in node["regions"]),
                 outputs=tuple(map(define, node["outputs"])),
-                position=_read(node["position"]),
+                position=shared(node["position"]),
                 is_backward=node["backward"],
                 groups=tuple(node["groups"]),
             )
@@ -103,9 +111,12 @@ def _write(item: object) -> object:
     raise TypeError(f"{item!r} has no serial form")
 
 
+_write_shared = functools.lru_cache(maxsize=2048)(_write)
+
+
 def _read(item: object) -> Any:
     if isinstance(item, dict):
-        return _read_graph(item, [])
+        return _read_graph(item, [], {})
     if not isinstance(item, list):
         return item
     tag, *parts = map(_read, item)
