@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from pijit._runtime import entries, reports, tiers, traces
 from pijit._runtime.budget import Budget
 from pijit._runtime.entries import VOID
 from pijit._runtime.gates import Gate
+from pijit._runtime.variants import Variant
 from pijit._support import settings, timeline
 from pijit._support.company import is_from_a_signal
 from pijit._support.errors import GraphBreakError
@@ -26,7 +27,7 @@ from pijit.executor.queues import WAITS
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, NotCompiled, Program
 from pijit.ir.analysis import host_calls
-from pijit.ir.graph import Graph, Position
+from pijit.ir.graph import Position
 from pijit.ops.primitives import rounding
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.bytecode import cpython
@@ -38,7 +39,7 @@ from pijit.tracer.driver.capture import Capture, capture
 from pijit.tracer.driver.costs import Costs, total
 from pijit.tracer.state.breaks import Break, Site
 from pijit.tracer.state.callers import SizeHistory
-from pijit.tracer.state.guards import MISS, Entry, Guards
+from pijit.tracer.state.guards import MISS, Entry
 from pijit.tracer.state.strategy import OutOfTime
 
 MOST_GRAPHS = 32  # from one point
@@ -53,12 +54,6 @@ UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph
 FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # likewise after a failure under `--auto`, and each next
 
 _tracing = ForkSafeLock()
-
-
-class Variant(NamedTuple):
-    start: str
-    guards: Guards
-    runner: Program | RecordedGraph
 
 
 @dataclass
@@ -372,11 +367,11 @@ class Point:
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
         )
-        start, steps = time.thread_time(), tiers.steps(budget) if budget else None
+        start = time.thread_time()
         try:
-            captured = self._captured(request._replace(steps=steps))
+            captured = self._captured(request, budget)
         except OutOfTime as error:
-            self._wanted = tiers.REGROWTH * max(time.thread_time() - start, self._wanted)
+            self._wanted = tiers.REGROWTH * max(error.seconds, self._wanted)
             dispatcher.report(reports.of_postponement(self.position))
             dispatcher.watch_loops(() if dispatcher.context.is_automatic else error.site)
             captured = None
@@ -398,13 +393,18 @@ class Point:
             budget.charge(tiers.FINE * self._trace_seconds[-1])
         return self._adopt(captured, is_recording, (function, args, kwargs))
 
-    def _captured(self, request: Request) -> Capture:
+    def _captured(self, request: Request, budget: Budget | None) -> Capture:
         """Return a capture for the call: an earlier process's if that fits, or else a new one."""
         options, is_exact = self._dispatcher.options, self._dispatcher.context.is_automatic
         stored = traces.Shelf(request, self.position, options, is_exact, len(self._trace_seconds))
-        if (captured := stored.load()) is None:
-            with rounding.exact(is_exact):
-                captured = capture(request, options.fullgraph)
+        if (captured := stored.load(budget.left if budget else math.inf)) is None:
+            try:
+                with rounding.exact(is_exact):
+                    steps = tiers.steps(budget) if budget else None
+                    captured = capture(request._replace(steps=steps), options.fullgraph)
+            except OutOfTime as error:
+                stored.store_overrun(error)
+                raise
             if not (options.fullgraph and captured.breaks):  # an error is not to be remembered
                 stored.store(captured)
         return captured
@@ -474,7 +474,7 @@ class Point:
                 entry, captured, isinstance(runner, RecordedGraph)
             )
         if self._latest:
-            change = _what_changed(self._latest, captured.graph, call)
+            change = self._latest.misfit(captured.graph, call)
             dispatcher.report(reports.of_recompile(self.position, change))
         for node in host_calls(captured.graph):
             dispatcher.report(reports.of_host_call(node))
@@ -484,13 +484,3 @@ class Point:
         dispatcher.variants.append(self._latest)
         self.entries.append(entry)
         return entry
-
-
-def _what_changed(earlier: Variant, graph: Graph, call: Any) -> str:
-    if failure := earlier.guards.first_failure(*call):
-        return f"the last graph needs `{failure}`, which no longer holds"
-    for old, new in zip(earlier.runner.graph.inputs, graph.inputs, strict=False):
-        if old.name == new.name and str(old.type) != str(new.type):
-            return f"{new.name} was {old.type} and is now {new.type}"
-    assumed = ", ".join(each.render() for each in earlier.runner.graph.assumptions)
-    return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"

@@ -1,15 +1,19 @@
 """The trace cache, which keeps captures beside their native code for a later process.
 
 A key says only where a trace began, so a stored capture is a guess. It is used if its objects link,
-and its guards hold, and so do those of the attempts that led to its breaks.
+and its guards hold, and so do those of the attempts that led to its breaks. A trace that ran out of
+time leaves its guards too, so that a later process does not repeat it with as little.
 """
 
 import contextlib
 import dataclasses
 import hashlib
+import locale
 import pickle
 import sys
+import traceback
 import types
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +31,11 @@ from pijit.ops.primitives import collectives
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.driver.attempt import Request
 from pijit.tracer.driver.capture import Capture
+from pijit.tracer.state.breaks import Site
 from pijit.tracer.state.guards import MISS, SAME_CODE, Guard, Guards, Load
+from pijit.tracer.state.strategy import OutOfTime
 
+MUCH_LONGER = 2  # times
 _LIVE = ("graph", "guards", "slots", "premises")  # the fields of a capture that are not plain data
 _written: set[str] = set()  # one capture for each key is enough, however many closures share it
 
@@ -39,11 +46,18 @@ class _StoredGuards(NamedTuple):
     named: dict[str, object]
 
 
+class _Overrun(NamedTuple):
+    seconds: float
+    guards: _StoredGuards
+    site: Site
+
+
 class Shelf:
     """This is the place in the cache for one trace. `circumstances` tell it from the others."""
 
     def __init__(self, request: Request, *circumstances: object) -> None:
-        self._request = request
+        self._call: tuple[Any, Any, Any] = request[:3]
+        self._history = request.history
         # Ranks trace the same code differently, and the recorder's guards act on the arrays.
         is_apt = not (collectives.TRANSPORT or request.tensors.lift)
         self._folder, self._key = None, ""
@@ -52,28 +66,43 @@ class Shelf:
             if is_apt and (folder := cache.usable_folder()):
                 self._folder, self._key = folder, _key(request, circumstances)
 
-    def load(self) -> Capture | None:
-        """Return the stored capture if it fits the call, and take over its history of sizes."""
+    def load(self, seconds_left: float) -> Capture | None:
+        """Return the stored capture if it fits the call, and take over its history of sizes.
+
+        Raise `OutOfTime` if a trace of this call was cut short with about as much time.
+        """
         if not self._folder or self._key in _written:
             return None
         data = cache.load(self._folder, self._key)
         with contextlib.suppress(Unlinked, SideExit):
-            return self._linked(*pickle.loads(data)) if data else None
+            stored = pickle.loads(data) if data else None
+            if type(stored) is not _Overrun:
+                return self._linked(*stored) if stored else None
+            if seconds_left < MUCH_LONGER * stored.seconds:
+                _, codes = self._holding([], [stored.guards])
+                site = tuple((linked(code, codes), at) for code, at in stored.site)
+                raise OutOfTime(site, stored.seconds)
         return None
+
+    def _holding(
+        self, texts: list[_StoredGuards], premises: list[_StoredGuards]
+    ) -> tuple[list[Guards], dict[bytes, types.CodeType]]:
+        """Return the linked guards and the code that they reach, if the premises hold."""
+        call, codes = self._call, dict[bytes, types.CodeType]()
+        for code in (code for text in texts + premises for code in _codes_reached(text, call)):
+            codes |= {linking.code_fingerprint(each): each for each in linking.with_nested(code)}
+        guards = [
+            _guards_of(text, {name: linked(each, codes) for name, each in text.named.items()})
+            for text in texts + premises
+        ]
+        if any(each.function()(*call) is MISS for each in guards[len(texts) :]):
+            raise Unlinked
+        return guards, codes
 
     def _linked(
         self, fields: dict[str, Any], form: Any, texts: list[_StoredGuards], slots: Any, sizes: Any
     ) -> Capture:
-        call: tuple[Any, Any, Any] = self._request[:3]
-        codes: dict[bytes, types.CodeType] = {}
-        for code in (code for text in texts for code in _codes_reached(text, call)):
-            codes |= {linking.code_fingerprint(each): each for each in linking.with_nested(code)}
-        guards, *premises = (
-            _guards_of(text, {name: linked(each, codes) for name, each in text.named.items()})
-            for text in texts
-        )
-        if any(each.function()(*call) is MISS for each in premises):
-            raise Unlinked
+        (guards, *_), codes = self._holding(texts[:1], texts[1:])
         load_lazy_modules()  # which define primitives
         fields["sites"] = [
             tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
@@ -85,16 +114,18 @@ class Shelf:
             premises=[],
             **fields,
         )
-        inputs = captured.inputs()(*call)
+        inputs = captured.inputs()(*self._call)
         if inputs is MISS or not make_matcher(captured.graph)(*map(data_of, inputs)):
             raise Unlinked
-        self._request.history.adopt(*sizes)
+        self._history.adopt(*sizes)
         builds.FORMS[captured.graph] = form
         return captured
 
     def store(self, captured: Capture) -> None:
         """Keep a capture, unless it names an object that another process could not find."""
         is_apt = captured.is_portable and not (captured.raises or captured.is_resident)
+        if any(why.kind == "too-large" for why in captured.breaks):  # perhaps for want of stack
+            is_apt &= 4 * len(list(traceback.walk_stack(None))) < sys.getrecursionlimit()
         if not (self._folder and is_apt) or self._key in _written:
             return
         _written.add(self._key)
@@ -108,11 +139,19 @@ class Shelf:
                 builds.FORMS.setdefault(captured.graph, serialize(captured.graph)),
                 [_text_of(captured.guards, uses), *(_text_of(x, []) for x in captured.premises)],
                 captured.slots.texts,
-                self._request.history.lessons(),
+                self._history.lessons(),
             )
-            cache.store(
-                self._folder, self._key, linking.dumps(parts), settings.cache_size(), cache.SLACK
-            )
+            self._write(parts)
+
+    def store_overrun(self, error: OutOfTime) -> None:
+        if self._key not in _written:
+            with contextlib.suppress(Unlinked, TypeError, OSError):
+                self._write(_Overrun(error.seconds, _text_of(error.guards, []), error.site))
+
+    def _write(self, entry: object) -> None:
+        if self._folder:
+            limit = settings.cache_size()
+            cache.store(self._folder, self._key, linking.dumps(entry), limit, cache.SLACK)
 
 
 def _key(request: Request, circumstances: tuple[object, ...]) -> str:
@@ -120,12 +159,17 @@ def _key(request: Request, circumstances: tuple[object, ...]) -> str:
     kinds = [(name, _kind_of(x, request.is_outermost)) for some in arguments for name, x in some]
     versions = np.__version__, getattr(sys.modules.get("scipy"), "__version__", None)
     budgets = settings.memory_budget(), settings.default_memory_budget()
+    # A call on constants is made while tracing, and its result or its error may depend on these.
+    errors = [each for each in warnings.filters if each[0] == "error"]
+    digits = sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC)
+    switches = errors, digits, np.get_printoptions()["legacy"], sys.getrecursionlimit()
     start = request.point, request.names, request.library, request.is_outermost
     facts = (
         builds.own_code(),
         fingerprints.machine(),
         versions,
         budgets,
+        switches,
         start,
         kinds,
         circumstances,

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pijit._runtime.dispatch import Dispatcher, Variant
+from pijit._runtime.dispatch import Dispatcher
 from pijit._runtime.reports import Report
+from pijit._runtime.variants import Variant
 from pijit._wrapper import dispatcher_of
 from pijit.autograd.nodes import Slot, count_dependencies
 from pijit.autograd.recorded import RecordedGraph

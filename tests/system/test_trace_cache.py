@@ -4,6 +4,7 @@ import importlib.util
 import math
 import sys
 import textwrap
+import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from oracle import assert_close
 from processes import python
 
 import pijit
-from pijit._runtime import dispatch, traces
+from pijit._runtime import dispatch, tiers, traces
 
 SOURCE = """
 import abc, dataclasses, enum, math, typing
@@ -129,6 +130,31 @@ def test_an_upgraded_library_is_seen(start, monkeypatch):
     start()
     monkeypatch.setattr(np, "__version__", "99.0.0")
     assert start()
+
+
+def test_a_switch_of_the_process_is_seen(start):
+    source = "import numpy as np\ndef main(x):\n    return x * len(repr(np.float64(1.5)))"
+    assert start(source)
+    with np.printoptions(legacy="1.21"):
+        assert start(source)
+    with warnings.catch_warnings(action="error", category=FutureWarning):
+        assert start(source)
+
+
+def test_a_trace_that_ran_out_of_time_is_not_repeated_with_as_little(start, monkeypatch):
+    def few_steps(deadline):
+        yield from range(30)
+        raise tiers.OutOfTime
+
+    def jit(function, backend):
+        return pijit.jit(function)
+
+    monkeypatch.setattr(pijit.Tensor, "_are_in_use", False)
+    monkeypatch.setattr(tiers, "_steps_until", few_steps)
+    monkeypatch.setattr(traces, "MUCH_LONGER", math.inf)
+    assert start(transform=jit) and not start(transform=jit)
+    assert "trace-budget" in pijit.explain(start.jitted)
+    assert start(SOURCE.replace(*EDITS["callee"]), jit) and start()
 
 
 def test_calls_of_transforms_are_stored_with_their_options(start):

@@ -180,7 +180,8 @@ def _last_attempt(
         except TryAgain:
             continue
         except OutOfTime as error:
-            error.site = attempt.tracer.exits.site()
+            error.site, error.guards = attempt.tracer.exits.site(), attempt.reader.guards
+            error.seconds = time.thread_time() - strategy.started
             raise
         if attempt.failure is None and strategy.packing.spare_sampled(attempt.reader.packed):
             copying = attempt

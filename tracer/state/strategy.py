@@ -9,6 +9,7 @@ from types import CodeType
 
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.state.breaks import Aliased, Break, Failure, Site, Suspended
+from pijit.tracer.state.guards import Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
 from pijit.tracer.state.rows import Packing
@@ -23,7 +24,13 @@ class TryAgain(Exception):
 class OutOfTime(BaseException):
     """A trace has used up its budget. This is no `Exception`, which would count as a fault."""
 
-    site: Site = ()  # where the trace had got to
+    guards: Guards  # of what it had read
+
+    def __init__(self, site: Site = (), seconds: float = 0.0) -> None:
+        self.site, self.seconds = (
+            site,
+            seconds,
+        )  # where it had got to, and how long that took
 
 
 class Cure(enum.Enum):
