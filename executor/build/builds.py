@@ -63,7 +63,7 @@ _useless_compilers: set[tuple[str, ...]] = set()
 _loading = ForkSafeLock()
 # The trace cache has just made or read these, and a kernel's order takes one over.
 FORMS: "weakref.WeakKeyDictionary[Graph, Form]" = weakref.WeakKeyDictionary()
-own_code = functools.cache(fingerprints.own_code)
+own_code = functools.cache(fingerprints.remembered_code)
 
 
 def request_kernel(

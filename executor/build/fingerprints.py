@@ -1,15 +1,19 @@
 """Identifies what compiled code depends on beside its graph, without starting a process."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
+import marshal
 import os
 import platform
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pijit._support import settings
 from pijit._support.libraries import OWN_FOLDERS
+from pijit.executor.build import cache
 
 _CPU_FIELDS = (
     *("vendor_id", "cpu family", "model", "model name", "flags"),
@@ -20,22 +24,37 @@ _CPU_FIELDS = (
 def own_code() -> str:
     """Return a hash of all of pijit's source as it is on disk now, in a few milliseconds."""
     digest = hashlib.sha256()
-    for root in OWN_FOLDERS:
-        for name, contents in _sources(str(root)):
-            digest.update(f"{name} {len(contents)}\n".encode())
-            digest.update(contents)
+    for file in _sources(*map(str, OWN_FOLDERS)):
+        with open(file, "rb", buffering=0) as source:  # noqa: PTH123 - half of Path's cost
+            contents = source.read()
+        digest.update(f"{file.name} {len(contents)}\n".encode())
+        digest.update(contents)
     return digest.hexdigest()
 
 
-def _sources(folder: str) -> Iterator[tuple[str, bytes]]:
-    with os.scandir(folder) as listing:
-        files = sorted(listing, key=lambda file: file.name)
-    for file in files:
-        if file.is_dir():
-            yield from _sources(file.path) if file.name != "__pycache__" else ()
-        elif file.name.endswith((".py", ".pyc", ".c", ".h", ".cu", ".cuh")) and file.is_file():
-            with open(file, "rb", buffering=0) as source:  # noqa: PTH123 - half of Path's cost
-                yield file.name, source.read()
+def remembered_code() -> str:
+    """Return `own_code()`, from the cache if no file has been touched since, which is faster."""
+    files = ((file.path, file.stat()) for file in _sources(*map(str, OWN_FOLDERS)))
+    stamps = [(path, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for path, each in files]
+    folder, key = cache.usable_folder(), hashlib.sha256(marshal.dumps(stamps, 2)).hexdigest()
+    if folder and (found := cache.load(folder, key)):
+        return found.decode()
+    made = own_code()
+    if folder:
+        with contextlib.suppress(OSError):  # the worker warns of that
+            cache.store(folder, key, made.encode(), settings.cache_size(), cache.SLACK)
+    return made
+
+
+def _sources(*folders: str) -> Iterator[os.DirEntry[str]]:
+    for folder in folders:
+        with os.scandir(folder) as listing:
+            files = sorted(listing, key=lambda file: file.name)
+        for file in files:
+            if file.is_dir():
+                yield from _sources(file.path) if file.name != "__pycache__" else ()
+            elif file.name.endswith((".py", ".pyc", ".c", ".h", ".cu", ".cuh")) and file.is_file():
+                yield file
 
 
 def program(command: Sequence[str]) -> str:

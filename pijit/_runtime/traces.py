@@ -21,6 +21,7 @@ import numpy as np
 from pijit._runtime import linking
 from pijit._runtime.linking import Unlinked, linked
 from pijit._support import settings
+from pijit._support.codegen import tuple_text
 from pijit._support.errors import SideExit
 from pijit.autograd.storage import data_of
 from pijit.executor.backends.numpy.code import make_matcher
@@ -79,30 +80,19 @@ class Shelf:
             if type(stored) is not _Overrun:
                 return self._linked(*stored) if stored else None
             if seconds_left < MUCH_LONGER * stored.seconds:
-                _, codes = self._holding([], [stored.guards])
+                _checked(stored.guards, self._call, codes := dict[bytes, types.CodeType](), [])
                 site = tuple((linked(code, codes), at) for code, at in stored.site)
                 raise OutOfTime(site, stored.seconds)
         return None
 
-    def _holding(
-        self, texts: list[_StoredGuards], premises: list[_StoredGuards]
-    ) -> tuple[list[Guards], dict[bytes, types.CodeType]]:
-        """Return the linked guards and the code that they reach, if the premises hold."""
-        call, codes = self._call, dict[bytes, types.CodeType]()
-        for code in (code for text in texts + premises for code in _codes_reached(text, call)):
-            codes |= {linking.code_fingerprint(each): each for each in linking.with_nested(code)}
-        guards = [
-            _guards_of(text, {name: linked(each, codes) for name, each in text.named.items()})
-            for text in texts + premises
-        ]
-        if any(each.function()(*call) is MISS for each in guards[len(texts) :]):
-            raise Unlinked
-        return guards, codes
-
     def _linked(
         self, fields: dict[str, Any], form: Any, texts: list[_StoredGuards], slots: Any, sizes: Any
     ) -> Capture:
-        (guards, *_), codes = self._holding(texts[:1], texts[1:])
+        (own, *premises), codes = texts, dict[bytes, types.CodeType]()
+        inputs = _checked(own, self._call, codes, fields["input_variables"])
+        for each in premises:
+            _checked(each, self._call, codes, [])
+        guards = _guards_of(own, {name: linked(each, codes) for name, each in own.named.items()})
         load_lazy_modules()  # which define primitives
         fields["sites"] = [
             tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
@@ -114,8 +104,7 @@ class Shelf:
             premises=[],
             **fields,
         )
-        inputs = captured.inputs()(*self._call)
-        if inputs is MISS or not make_matcher(captured.graph)(*map(data_of, inputs)):
+        if not make_matcher(captured.graph)(*map(data_of, inputs)):
             raise Unlinked
         self._history.adopt(*sizes)
         builds.FORMS[captured.graph] = form
@@ -197,20 +186,29 @@ def _guards_of(text: _StoredGuards, named: dict[str, object]) -> Guards:
     return guards
 
 
-def _codes_reached(text: _StoredGuards, call: tuple[Any, ...]) -> list[types.CodeType]:
-    """Run the guards, but in place of testing each function's code, collect it."""
-    found: list[types.CodeType] = []
-    guards = _guards_of(text, text.named | {"found": found})
+def _checked(
+    text: _StoredGuards, call: Any, codes: dict[bytes, types.CodeType], variables: list[str]
+) -> Any:
+    """Run stored guards, and return the values of some variables, or raise `Unlinked`.
+
+    A function's code is tested by its fingerprint, and entered in `codes` with the code within it.
+    """
+    tested: dict[bytes, types.CodeType] = {}
+
+    def has_code(function: types.FunctionType, name: linking.CodeName) -> bool:
+        code = function.__code__
+        codes.update({linking.code_fingerprint(each): each for each in linking.with_nested(code)})
+        is_alike = linking.code_fingerprint(code) == name.fingerprint
+        return is_alike and tested.setdefault(name.fingerprint, code) is code
+
+    guards = _guards_of(text, text.named | {"has_code": has_code})
     guards.steps = [
-        Load("_", f"found.append({each.subject}.__code__)")
+        each._replace(test="has_code({0}, {1})")
         if isinstance(each, Guard) and each.test == SAME_CODE
         else each
         for each in text.steps
     ]
-    try:
-        has_missed = guards.function()(*call) is MISS
-    except TypeError as error:  # a function has no closure any more
-        raise Unlinked from error
-    if has_missed:
+    if (found := guards.function(f"return {tuple_text(variables)}")(*call)) is MISS:
         raise Unlinked
+    codes.update(tested)
     return found
