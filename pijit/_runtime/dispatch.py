@@ -47,9 +47,9 @@ MOST_VOID_TRACES = 8
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
-# Going from CPython to a graph and back. A point whose graphs save less is given up once it proves
-# to be used often.
-ROUND_TRIP, OFTEN = Costs(0.0, 3e-6, 3e-6), 200
+# Going from CPython to a graph and back, beside its guards. A point whose graphs save less is given
+# up once it proves to be used often.
+ROUND_TRIP, OFTEN = Costs(0.0, 2.5e-6, 2.5e-6), 200
 UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
 FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # likewise after a failure under `--auto`, and each next
 

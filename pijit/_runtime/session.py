@@ -14,7 +14,7 @@ from typing import Any
 
 from pijit._runtime import reports, tiers
 from pijit._runtime.cursors import make_quick, make_traceable
-from pijit._runtime.dispatch import Dispatcher, Plan
+from pijit._runtime.dispatch import Dispatcher, Plan, Point
 from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
@@ -27,7 +27,7 @@ from pijit.executor.run.program import NotCompiled
 from pijit.ops.numpy.registry import definition_of
 from pijit.ops.primitives import collectives, journal
 from pijit.tracer.bytecode import cpython
-from pijit.tracer.bytecode.encoder import Hooks, Start, Stopped, encode, suspends
+from pijit.tracer.bytecode.encoder import STOPPED, Hooks, Start, encode, suspends
 from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.deopt.resumption import Outcome, Place
 from pijit.tracer.state.callers import Wrapper
@@ -156,9 +156,9 @@ class Session:
     def take_over(self, function: types.FunctionType, latest: list[Any], may_enter: bool) -> Any:
         """Finish a frame that has stopped at a head in code that `--auto` has given gates."""
         self._is_put_off = True
-        outcome = self._enter(self._plan(function), function, latest.pop(), may_enter)
-        may_stop = may_enter and not outcome.has_failed
-        return self._resume(outcome.places, may_stop) if outcome.places else outcome.result
+        if may_enter:
+            return self._go_on(function, latest)
+        return self._resume([_place_of(function, *latest.pop())], False)
 
     def _note_exit(self, reason: SideExit) -> None:
         """Prepare for CPython to redo a graph's steps, without repeating its host calls."""
@@ -301,89 +301,92 @@ class Session:
         self._resumed += 1
         try:
             may_stop &= self._resumed < DEEPEST_FOLLOWED
-            plan = self._plan(function := places[0].function)
-            return self._go_on(function, [self._step(plan, places, may_stop)], plan)
+            function = places[0].function
+            return self._go_on(function, [self._resumer(places, may_stop)(places[0])])
         except BaseException as error:
             hide_own_frames(error)
             raise
         finally:
             self._resumed -= 1
 
-    def _step(self, plan: Plan, places: Sequence[Place], may_stop: bool) -> Any:
-        """Run up to the outermost frame's next stop. The places let go of what they hold."""
-        place = places[0]
+    def _resumer(self, places: Sequence[Place], may_stop: bool) -> types.FunctionType:
+        """Return a function that empties the outermost place, and runs up to its next stop."""
+        place, function = places[0], places[0].function
         if place.callee is not None:
             place.stack[place.callee] = functools.partial(self._resume, places[1:], may_stop)
         if self._is_put_off or not may_stop:
             make_quick(place.stack)
-        code, function = (
-            self._encoded(plan, may_stop, place.point, place.error is not None),
-            place.function,
-        )
-        state = [place.variables, *place.stack, place.error]
-        del place.variables, place.stack, place.error
-        return types.FunctionType(code, function.__globals__, None, None, function.__closure__)(
-            state
-        )
+        code = self._encoded(self._plan(function), may_stop, place.point, place.error is not None)
+        return types.FunctionType(code, function.__globals__, None, None, function.__closure__)
 
-    def _go_on(
-        self, function: types.FunctionType, latest: list[Any], plan: Plan | None = None
-    ) -> Any:
+    def _go_on(self, function: types.FunctionType, latest: list[Any]) -> Any:
         """Run a frame to its end. Only `latest` holds what it last gave, so that can be freed.
 
-        Each break takes one trip of this loop. The plan changes only if the recorder has begun.
+        Each break takes one trip of this loop. So while graphs end as usual, it keeps the plan and
+        the resumers, and calls nothing else.
         """
-        dispatcher = self._dispatcher
-        while type(latest[0]) is Stopped:
-            if plan is None or dispatcher.records or self._redo is not None:
-                plan = self._plan(function)
-            outcome = self._enter(plan, function, latest.pop())
-            if not outcome.places:
+        dispatcher, resumers = self._dispatcher, dict[int, types.FunctionType]()
+        plan: Any = None
+        while type(stopped := latest.pop()) is tuple and stopped and stopped[-1] is STOPPED:
+            stack, variables, cells, number, _ = stopped
+            if cells is not None:
+                _place_of(function, *stopped)
+            if dispatcher.records or not resumers or (point := plan.stops.get(number)) is None:
+                encoded = (plan := self._plan(function)).encoded
+                point = self._point_at(plan, number, stack)
+                resumers.clear()
+            try:
+                outcome = point.enter(function, stack, variables) if point else VOID
+            except BaseException as error:
+                is_caught = (
+                    isinstance(error, SideExit) or listing_of(plan.code).units[number].handler
+                )
+                if not is_caught:
+                    raise
+                outcome = error.detached() if isinstance(error, SideExit) else error
+            if type(outcome) is not Outcome:
+                outcome = self._without_graph(plan, _place_of(function, *stopped), outcome)
+                resumers.clear()
+            elif not resumers or outcome.failure or outcome.is_native is not self.is_native:
+                self._noted(outcome)
+            if not (places := outcome.places):
                 return outcome.result
-            if dispatcher.records or self._redo is not None:
-                plan = self._plan(function)
-            latest.append(self._step(plan, outcome.places, not outcome.has_failed))
-        return latest[0]
+            stopped = stack = variables = cells = None
+            place = places[0]
+            is_usual = place.callee is None and place.error is None and not outcome.has_failed
+            if not (
+                is_usual and plan.encoded is encoded and (resumer := resumers.get(place.point))
+            ):
+                if outcome.has_failed and point and dispatcher.context.is_automatic:
+                    point.back_off()  # since the frame comes back to it by way of a head
+                resumer = self._resumer(places, not outcome.has_failed)
+                if is_usual and plan.encoded is encoded and not self._is_put_off:
+                    resumers[place.point] = resumer
+                else:
+                    resumers.clear()
+            latest.append(resumer(place))
+        return stopped
 
-    def _enter(
-        self, plan: Plan, function: types.FunctionType, stopped: Stopped, may_enter: bool = True
-    ) -> Outcome:
-        """Run a graph from where a frame has stopped, or else return that place as it is."""
-        stack, variables, cells, number = stopped
-        if cells or function.__closure__:
-            _put_cells(plan.code, variables, cells)
+    def _point_at(self, plan: Plan, number: int, stack: list[object]) -> Point | None:
         point = None if self._is_put_off else plan.stops.get(number)
-        if point is None and may_enter and (point := plan.heads.get(number)):
+        if point is None and (point := plan.heads.get(number)):
             make_traceable(stack)
         elif point is None and plan.is_recording:  # the recorder has only just begun
             plan.extend(number, is_call=False)
-        try:
-            outcome = point.enter(function, stack, variables) if point else VOID
-        except SideExit as reason:
-            outcome = reason.detached()
-        except BaseException as error:
-            if not listing_of(plan.code).units[number].handler:
-                raise
-            # It is to be raised again inside the frame's `try`.
-            return Outcome(False, [Place(function, number, stack, variables, error=error)])
-        if type(outcome) is not Outcome:
-            outcome = self._without_graph(plan, Place(function, number, stack, variables), outcome)
-        elif outcome.is_native is not self.is_native or outcome.failure or self._is_put_off:
-            self._noted(outcome)
-        if outcome.has_failed and point and self._dispatcher.context.is_automatic:
-            point.back_off()  # since the frame comes back to it by way of a head
-        return outcome
+        return point
 
     def _without_graph(self, plan: Plan, place: Place, reason: Any) -> Outcome:
-        """Return the outcome of a stop that gave `VOID` or a `SideExit`."""
-        is_void, is_waiting = reason is VOID, isinstance(reason, NotCompiled)
-        if not is_void:
+        """Return the outcome of a stop that gave `VOID`, a `SideExit` or an error."""
+        is_void, is_exit = reason is VOID, isinstance(reason, SideExit)
+        if is_exit:
             self._note_exit(reason)
+        elif not is_void:
+            place.error = reason  # to be raised again inside the frame's `try`
         elif plan.is_deserted(place.point):
             make_quick(place.stack)
         if self._dispatcher.context.is_automatic and place.point not in plan.stops:
             self._is_put_off = not is_void  # a loop with no graph from its head has other stops
-        return Outcome(False, [place], has_failed=not (is_void or is_waiting))
+        return Outcome(False, [place], has_failed=is_exit and not isinstance(reason, NotCompiled))
 
 
 def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -392,8 +395,12 @@ def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:
     return is_differentiated or has_tensors(args, kwargs)
 
 
-def _put_cells(code: types.CodeType, variables: dict[str, object], cells: Sequence[object]) -> None:
-    """Put a frame's own cells in place of their contents, and leave out those of its closure."""
-    for name in code.co_freevars:
-        variables.pop(name, None)
-    variables.update(zip(code.co_cellvars, cells, strict=True))
+def _place_of(
+    function: types.FunctionType, stack: Any, variables: Any, cells: Any, number: int, _: object
+) -> Place:
+    """Return a stopped frame's place. Its `variables` get its own cells, and lose its closure."""
+    if cells is not None:
+        for name in function.__code__.co_freevars:
+            variables.pop(name, None)
+        variables.update(zip(function.__code__.co_cellvars, cells, strict=True))
+    return Place(function, number, stack, variables)

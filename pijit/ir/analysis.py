@@ -68,8 +68,7 @@ def may_start_afresh(node: Node) -> bool:
 
 
 def has_host_effects(nodes: Iterable[Node]) -> bool:
-    inner = every_node(Graph("some", nodes=list(nodes)))
-    return any(node.primitive.effect is Effect.HOST for node in inner)
+    return any(node.primitive.effect is Effect.HOST for node in all_nodes(nodes))
 
 
 def buffer_owners(

@@ -17,6 +17,7 @@ from bytecode.instr import CellVar, FreeVar, Instr, Label, TryBegin, TryEnd
 
 from pijit.tracer.bytecode.cpython import VERSION
 from pijit.tracer.bytecode.listing import (
+    CALLEE,
     UNGATED,
     Stack,
     StackItem,
@@ -28,6 +29,9 @@ from pijit.tracer.bytecode.listing import (
     subscript,
 )
 
+# Code that stops returns its stack, `locals()`, its cells, the point and this. The cells are None
+# if it has neither any nor a closure.
+STOPPED = object()
 _STATE = "<state>"  # no variable of the user's has this name
 _SPARE_DEPTH = 6
 _LOAD_CELL = "LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST"
@@ -59,16 +63,10 @@ Hook = Callable[[Any], object]  # a variant calls it with a real object
 
 
 class Start(NamedTuple):
-    """This says where code resumes. That code empties a list: a dict of variables, the stack."""
+    """This says where code resumes. That takes the `variables` and `stack` from its argument."""
 
     point: int
-    raises: bool  # the list's last item, at once
-
-
-class Stopped(tuple[Any, ...]):
-    """Code that stops returns this: the stack, `locals()`, cells and the point."""
-
-    __slots__ = ()
+    raises: bool  # the argument's `error`, at once
 
 
 class Hooks(NamedTuple):
@@ -166,7 +164,7 @@ def _fuse_method_load(items: list[Item], unit: Unit) -> bool:
 
 
 def _handing_over(code: CodeType, take_over: Hook) -> list[Item]:
-    items: list[Item] = [instr("LOAD_CONST", globals), *applying(operator.call)]
+    items: list[Item] = [*_calling(globals)]
     items += [instr(_LOAD_CELL, FreeVar(name)) for name in code.co_freevars]
     items.append(instr("BUILD_TUPLE", 2 + len(code.co_freevars)))
     for name in code.co_varnames:
@@ -230,19 +228,27 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> Sequence[Item]:
     items += [instr("MAKE_CELL", CellVar(name)) for name in code.co_cellvars]
     items.append(instr("RESUME", 0))
 
-    def part(number: int) -> list[Instr]:
-        return [load_local(_STATE), instr("LOAD_CONST", number), subscript()]
+    def part(name: str) -> list[Instr]:
+        return [
+            load_local(_STATE),
+            instr("LOAD_ATTR", name if VERSION == (3, 11) else (False, name)),
+        ]
 
-    items += part(0)
+    items += part("variables")
     for name in dict.fromkeys(code.co_varnames + code.co_cellvars):
         items += [instr("LOAD_CONST", name), instr("COPY", 2), instr("CONTAINS_OP", 1)]
         items += [*_jump_if_true(unbound := Label()), instr("COPY", 1), instr("LOAD_CONST", name)]
         items += [subscript(), instr("STORE_FAST", name), unbound]
     items.append(instr("POP_TOP"))
-    numbers = itertools.count(1)
-    for item in unit.stack + (StackItem.OBJECT,) * start.raises:
-        items += [instr("PUSH_NULL")] if item is StackItem.NULL else part(next(numbers))
-    items += [load_local(_STATE), *applying(list.clear), instr("POP_TOP")]
+    numbers = itertools.count()
+    for item in unit.stack:
+        if item is StackItem.NULL:
+            items.append(instr("PUSH_NULL"))
+        else:
+            items += [*part("stack"), instr("LOAD_CONST", next(numbers)), subscript()]
+    items += part("error") if start.raises else []
+    for name in ("variables", "stack", "error")[: 2 + start.raises]:
+        items += [instr("LOAD_CONST", None), load_local(_STATE), instr("STORE_ATTR", name)]
     return _located([*items, instr("DELETE_FAST", _STATE), instr("JUMP_FORWARD", entry)], unit)
 
 
@@ -255,10 +261,22 @@ def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
             taken = instr(*drop) if item is StackItem.NULL else instr("LIST_APPEND", 1)
             items += [instr("SWAP", 2), taken]
         items += [instr("LOAD_CONST", slice(None, None, -1)), subscript()]
-    items += [instr("LOAD_CONST", locals), *applying(operator.call)]
+    items += _calling(locals)
     items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
-    items += [instr("BUILD_TUPLE", len(code.co_cellvars)), instr("LOAD_CONST", unit.number)]
-    return [*items, instr("BUILD_TUPLE", 4), *applying(Stopped)]
+    has_cells = code.co_cellvars or code.co_freevars
+    items += [
+        instr("BUILD_TUPLE", len(code.co_cellvars)) if has_cells else instr("LOAD_CONST", None)
+    ]
+    items += [instr("LOAD_CONST", unit.number), instr("LOAD_CONST", STOPPED)]
+    return [*items, instr("BUILD_TUPLE", 5)]
+
+
+def _calling(function: object) -> list[Instr]:
+    """Return instructions that call a function with no arguments."""
+    parts = [
+        instr("PUSH_NULL") if x is StackItem.NULL else instr("LOAD_CONST", function) for x in CALLEE
+    ]
+    return [*parts, *([instr("PRECALL", 0)] if VERSION == (3, 11) else []), instr("CALL", 0)]
 
 
 def _hooked(unit: Unit, hooks: Hooks) -> list[Instr]:

@@ -130,7 +130,9 @@ class Attempt:
         live = flow_of(request.function.__code__).live_before(request.point)
         bound = live & request.kwargs.keys()
         given_variables = Source("kwargs", "variables")
-        reader.guards.require("{0}.keys() & {1}[0] == {1}[1]", given_variables, (live, bound))
+        for name in sorted(live):
+            test = "{1} in {0}" if name in bound else "{1} not in {0}"
+            reader.guards.require(test, given_variables, name)
         variables = {name: thing for name, thing in self._named().items() if name in bound}
         function = reader.force(self._function())
         assert isinstance(function, Function)

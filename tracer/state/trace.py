@@ -10,7 +10,7 @@ from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.state.memory import Memory
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy
-from pijit.tracer.state.values import Args, Cell, Function, Replay, Source, Thing
+from pijit.tracer.state.values import Args, Cell, Function, Source, Thing
 
 
 class FrameState:
@@ -61,9 +61,6 @@ class Trace:
         self.has_looped = self.failed_in_region = False
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
-        self.remade: dict[
-            int, tuple[Thing, Replay]
-        ] = {}  # by id, classes that each call makes anew
         self.frames: list[FrameState] = []
         self._callers: list[Position | None] = []
 

@@ -14,7 +14,6 @@ from pijit._runtime.budget import Budget
 from pijit._runtime.cursors import trips_left
 from pijit._wrapper import dispatcher_of, timed
 from pijit.autograd import recorder
-from pijit.tracer.bytecode.encoder import Stopped
 
 CALLS_OBSERVED = 5  # in CPython, to see which sizes vary
 FARTHEST_FORESEEN = 30.0  # seconds
@@ -65,7 +64,7 @@ class Takeover:
 
     def run(self, state: tuple[Any, ...]) -> tuple[bool, Any]:
         """Finish a frame, as `encoder.gated` describes."""
-        (stack, variables, cells, point), scope, *closure = state
+        (stack, variables, cells, point, mark), scope, *closure = state
         function = types.FunctionType(self._code, scope, closure=tuple(closure))
         head, calls = self._plan.heads.get(point), self.dispatcher.context
         self._foresee(point, stack)
@@ -73,7 +72,7 @@ class Takeover:
         if (is_observed := is_call and calls.calls < CALLS_OBSERVED) and head:
             observe(head.history, variables)
         calls.calls += 1
-        latest = [Stopped((stack.copy(), dict(variables), cells, point))]
+        latest = [(stack.copy(), dict(variables), cells, point, mark)]
         stack.clear()  # the first frame must not keep the objects alive
         variables.clear()
         if is_nested := (thread := threading.get_ident()) in self._callers:

@@ -20,15 +20,7 @@ from pijit.ops.numpy.operands import (
     from_nested,
     with_kind,
 )
-from pijit.ops.numpy.options import (
-    SEQUENCES,
-    as_axis,
-    as_dtype,
-    as_flag,
-    as_length,
-    as_shape,
-    only_default,
-)
+from pijit.ops.numpy.options import SEQUENCES, as_axis, as_dtype, as_flag, as_length, as_shape
 from pijit.ops.numpy.registry import implements
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
@@ -58,8 +50,7 @@ def _c_order(order: str | None) -> None:
 
 
 @implements(np.asarray, np.asanyarray, may_alias=True)
-def asarray(a: Operand, dtype: DTypeArg = None, order: str | None = None) -> Value:
-    only_default(order=None if order == "K" else order)
+def asarray(a: Operand, dtype: DTypeArg = None) -> Value:
     if isinstance(a, SEQUENCES):
         return from_nested(a, None if dtype is None else as_dtype(dtype))
     x = as_operand(a)
@@ -67,19 +58,10 @@ def asarray(a: Operand, dtype: DTypeArg = None, order: str | None = None) -> Val
 
 
 @implements(np.array, may_alias=True)
-def array(
-    object: Operand,
-    dtype: DTypeArg = None,
-    *,
-    copy: Flag = True,
-    order: str | None = None,
-    subok: Flag = False,
-    ndmin: Int = 0,
-) -> Value:
+def array(object: Operand, dtype: DTypeArg = None, *, copy: Flag = True, ndmin: Int = 0) -> Value:
     if copy is not True and copy is not None:
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
-    _c_order(order)
-    x = asarray(object, dtype, None if copy else order)
+    x = asarray(object, dtype)
     if copy and x is object:
         x = el.convert(x, dtype=x.dtype)
     return move.reshaped(x, (1,) * (static_int(ndmin) - x.ndim) + x.shape)
