@@ -15,6 +15,7 @@ import operator
 import queue
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ _STRUCTURAL = {
     *("builtins", "_operator", "itertools", "_functools", "_collections", "collections"),
     *("_heapq", "_bisect", "_contextvars", "_thread", "_queue", "_weakref", "_abc", "sys"),
 }
-_READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec}
+_READ_THEIR_CALLER = {super, locals, vars, globals, dir, eval, exec, warnings.warn}
 _CONSUMERS = (iter, list, tuple, set, sorted, zip, enumerate, collections.deque, list.extend)
 # The built-in functions that only call their argument's method of the same name.
 _BY_METHOD = {abs, float, complex, iter, len, next, reversed, round}
@@ -330,7 +331,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     active = ACTIVE.get()
     if key in (eval, exec) and active and (active.shadows or active.departed is not None):
         raise refusal(f"no gradient can be followed through {function.__name__}()")
-    if shows(target) and WITHIN.get() is Within.TRANSFORM:
+    if shows(target) and WITHIN.get() is Within.TRANSFORM and key not in _READ_THEIR_CALLER:
         return target if function is print else functools.partial(disguises.show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
     if library == "pijit" or key in _READ_THEIR_CALLER:

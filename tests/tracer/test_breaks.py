@@ -226,7 +226,7 @@ def test_locals_are_as_in_the_plain_function():
 def test_a_warning_at_a_break_names_the_users_line():
     def warning(x):
         x = work(x)
-        warnings.warn("careful", UserWarning, stacklevel=1)
+        warnings.warn("careful", UserWarning, stacklevel=1, source=None)
         return work(x)
 
     with pytest.warns(UserWarning) as caught:

@@ -7,10 +7,12 @@ import random
 import threading
 import time
 import types
+import warnings
 
 import numpy as np
 import pytest
-from behaviour import as_plain, assert_alike, assert_whole, opaque, vector
+from behaviour import as_plain, assert_alike, assert_whole, observed, opaque, vector
+from draws import calls_to_python
 from oracle import BACKENDS
 from tqdm import tqdm, trange
 
@@ -184,6 +186,72 @@ def test_progress_bars_count_every_step():
     actual, expected = ([x.split("\r")[-1] for x in f.getvalue().split("\n")] for f in files)
     assert actual == expected
     assert pijit.stats(jitted).graphs and not pijit.stats(jitted).breaks
+
+
+def test_a_long_loop_tells_its_bar_only_now_and_then():
+    def stepping(x, file, last):
+        for _ in tqdm(range(6), "outer", file=file, bar_format="{desc}{n}"):
+            for i in tqdm(range(50_000), "inner", file=file, bar_format="{desc}{n}"):
+                x = 0.5 * x + i
+                if i == last:
+                    break
+        return x
+
+    jitted = pijit.jit(stepping, wait=True, fullgraph=True, backend="c")
+    for last in (np.int64(30_001), np.int64(-1)):
+        with calls_to_python() as slots:
+            jitted(1.0, file := io.StringIO(), last)
+        assert file.getvalue().rstrip().endswith("outer6") and len(slots) < 6000
+        assert f"inner{50_000 if last < 0 else last}" in file.getvalue()
+
+
+class Doubt(UserWarning):
+    pass
+
+
+def doubting(x):
+    warnings.warn(f"{x:.1f} is large", Doubt, stacklevel=2)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("action", ["always", "default", "error"])
+def test_a_warning_has_the_users_line_and_meets_the_filters(backend, action):
+    def watching(x):
+        for i in range(len(x)):
+            x[i] *= 2
+            if x[i] > 1:
+                warnings.warn("over one", stacklevel=1)
+                doubting(x[i])
+        return sum(int(each) * 2**62 * 4 for each in x if not warnings.warn("late", stacklevel=1))
+
+    jitted, histories = pijit.jit(watching, wait=True, backend=backend), []
+    for version in (jitted, watching):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings(action, module=__name__)
+            seen = [observed(version, (vector(),), __file__) for _ in range(2)]
+        histories.append([seen, [(repr(w.message), w.filename, w.lineno) for w in caught]])
+    assert_alike(*histories)
+    assert "opaque-call" not in pijit.explain(jitted)
+
+
+@pytest.mark.parametrize("other", [0.0, 1e-8, 1e-6, 1e-3, np.nan, np.inf])
+def test_numpys_checks_stay_in_the_loop_and_fail_as_they_would(other):
+    def checking(x, other):
+        for i in range(8):
+            x[i] += 1
+            y = x + other * (i == 5)
+            np.testing.assert_array_almost_equal(x, y, 2)
+            np.testing.assert_almost_equal(x[0], y[0], decimal=5)
+            np.testing.assert_allclose(x, y, rtol=1e-7, err_msg=f"step {i}")
+            np.testing.assert_array_equal(x * np.nan, y * np.nan)
+            np.testing.assert_array_less(0, x)
+            np.testing.assert_equal(x.shape, (8,))
+            np.testing.assert_(i < 8, "too far")
+            np.testing.assert_equal(x[0], y[0])
+
+    stats = as_plain(checking, vector(), other)
+    assert other or not stats.breaks
 
 
 def test_a_progress_bar_goes_on_across_breaks():

@@ -53,6 +53,7 @@ class Act(enum.Enum):
 
     NOTHING = enum.auto()
     SHOWS = enum.auto()  # skipping it
+    PACES = enum.auto()  # none; its result says only when to make the call again
     DRAWS = enum.auto()  # drawing the same again, from a copy of the generator
 
 

@@ -20,6 +20,7 @@ from pijit.tracer.control import recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import checks as checks
 from pijit.tracer.models import constants, containers, encoded, objects, operators, sparse, texts
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import draws_of_python as draws_of_python

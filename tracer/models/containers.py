@@ -17,6 +17,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
 from pijit.tracer.models import arrays, hosts, lists, polyfills
 from pijit.tracer.models.operators import call_special, is_run_time
+from pijit.tracer.models.progress import Ticker
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted, Feed
@@ -114,7 +115,7 @@ def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
 def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Made) and _is_counted(thing):
         inner = _counted(tracer, thing.iterable)
-        ticker = hosts.call(tracer, hosts.Ticker, (thing,), {}, gives=hosts.Ticker)
+        ticker = hosts.call(tracer, Ticker, (thing,), {}, gives=Ticker)
         return _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
     if is_object(thing):
         iterator = call_special(tracer, thing, "__iter__")

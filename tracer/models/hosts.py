@@ -4,8 +4,8 @@ They may act on the world, but not on anything that a trace reads. So `time.slee
 them: code that sleeps is often waiting for another thread to change something.
 """
 
-import contextlib
 import sys
+import warnings
 from collections.abc import Hashable
 from functools import lru_cache, partial
 from types import FunctionType
@@ -42,7 +42,9 @@ def is_hosted(kind: type) -> bool:
 
 
 def shows(real: object, first: type) -> bool:
-    """Return whether a call prints or logs, given the class of its first argument."""
+    """Return whether a call prints, logs or warns, given the class of its first argument."""
+    if real is warnings.warn:
+        return True
     return isinstance(real, Hashable) and model_of(real, lambda: first) in (show, _write)
 
 
@@ -83,7 +85,7 @@ def call(
         types, results = (*types, Type(BOOL, (), Kind.SCALAR)), [*results, recipe.name(np.True_)]
     recipe.statements += [*lines, f"return {', '.join(results)}"]
     tracer.slots.add(recipe, tracer.builder.position)
-    has_result = isinstance(gives, Type)
+    has_result = isinstance(gives, Type) and act is not Act.PACES
     attributes = {"name": name_of(real), "slot": slot, "types": types, "gives": has_result}
     primitive, attributes = draw if native else host, attributes | (native or {})
     outputs = tracer.builder.emit(primitive, tuple(recipe.values), attributes).outputs
@@ -106,7 +108,7 @@ def _require_plain_output(tracer: Tracer, real: object) -> None:
 
 
 def _has_own_streams() -> bool:
-    return _is_own(sys.stdout) or _is_own(sys.stderr)
+    return any(map(_is_own, (sys.stdout, sys.stderr, warnings.showwarning, warnings.formatwarning)))
 
 
 def _has_own_log_code() -> bool:
@@ -138,40 +140,15 @@ def _converter(type_: Type) -> Target:
 
 def _argument(tracer: Tracer, thing: Thing) -> Any:
     thing = tracer.reader.force(thing)
-    is_stream = isinstance(thing, Outside) and id(thing.real) in (id(sys.stdout), id(sys.stderr))
-    if is_stream or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
+    streams = id(sys.stdout), id(sys.stderr)
+    is_known = isinstance(thing, Outside) and (id(thing.real) in streams or thing.source.is_trusted)
+    if is_known or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):
         return thing
     return texts.snapshot(tracer, thing)
 
 
 def giving(kind: type, act: Act = Act.NOTHING) -> Model:
     return partial(call, gives=Type(PYTHON_DTYPES[kind], (), Kind.PYTHON), act=act)
-
-
-class Ticker:
-    """A ticker advances a progress bar by one step in each trip of a compiled loop."""
-
-    def __init__(self, bar: Any) -> None:
-        self._items, self._left = iter(bar), len(bar.iterable)
-
-    def __getitem__(self, position: int) -> None:
-        next(self._items)
-        self._left -= 1
-
-    def close(self) -> None:
-        with contextlib.closing(self._items):
-            if not self._left:
-                next(self._items, None)
-
-    __del__ = close
-
-
-def _progress_bar(tracer: Tracer, target: type, args: Args, kwargs: Kwargs) -> Made:
-    iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
-    bar = call(tracer, target, args, kwargs, gives=target)
-    assert isinstance(bar, Made)
-    bar.iterable = iterable
-    return bar
 
 
 def _write(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
@@ -192,6 +169,3 @@ register("time", "time perf_counter monotonic process_time", giving(float))
 for _stream in ("_io.TextIOWrapper", "_io.StringIO"):
     register(_stream, "write", _write)
     register(_stream, "flush", show)
-register("tqdm.std.tqdm", "__init__", _progress_bar)
-register("tqdm.std.tqdm", "update close refresh set_description set_postfix set_postfix_str", call)
-register(f"{__name__}.Ticker", "__getitem__ close", call)
