@@ -7,6 +7,7 @@ import gc
 import mmap
 import sys
 import types
+from array import ArrayType
 from collections.abc import Iterable, Iterator
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
@@ -166,7 +167,10 @@ def for_writing(array: Array, value: object) -> Any:
     if active and sources and can_take_them and id(owner) not in active.shadows:
         if not owner.flags.forc or owner.dtype.kind not in "fc":
             raise refusal("no gradient can be followed into an array that is laid out like this")
-        if isinstance(getattr(owner.base, "obj", owner.base), mmap.mmap | ctypes.Array):
+        holder = getattr(owner.base, "obj", owner.base)
+        if isinstance(holder, ArrayType | bytearray):  # whose items are read as plain floats
+            raise refusal(f"no gradient can be followed into a {type(holder).__name__}'s memory")
+        if isinstance(holder, mmap.mmap | ctypes.Array):
             raise refusal("no gradient can be followed into memory that other processes may share")
         mirror = owner if owner.flags.c_contiguous else owner.T
         shadow = active.shadows[id(owner)] = sources[0]._of(np.array(mirror, order="C"))

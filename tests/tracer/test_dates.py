@@ -74,6 +74,7 @@ w / 0
 w // v
 v % (v * 0)
 v * 10**18
+v + np.timedelta64(2**63 - 3, "s"), v[1] + np.timedelta64(2**63 - 3, "s")
 v * 1e300
 (d + 10**6).astype("M8[ns]")
 t[9]

@@ -37,6 +37,7 @@ d[0] = 2 ;; d[len(d)]
 d[1.0]
 d[:2] = d[:3] ;; 0
 d + f
+d *= 2 ;; 0
 i.index(77)
 300 in b
 d[0] += 1 ;; d.append(d[0]) ;; d[-1] *= 2 ;; d.pop(0)
@@ -121,3 +122,12 @@ def test_a_gradient_through_one_that_cpython_holds_is_right_or_refused():
     except pijit.GradientError:
         return
     assert_close(found, differences(lambda x: smoothed(x, array("d", range(6))), x), 1e-6)
+
+
+def test_a_gradient_that_cpython_stores_into_its_memory_is_refused():
+    def first(x, given):
+        np.frombuffer(given)[:] = x * opaque(2)
+        return given[0] + x[1]
+
+    with pytest.raises(pijit.GradientError):
+        pijit.grad(first, wait=True, backend="numpy")(np.ones(2), array("d", [0, 0]))

@@ -197,6 +197,8 @@ def _as_key(tracer: Tracer, owner: Encoded, key: Thing) -> Any:
     if class_of(key) is str:
         return tracer.concrete(key)
     if owner.stands_for in RECORDS and not _is_names(key):
+        if class_of(key) is not int:
+            raise refuse("this subscript of a record", owner)
         return tracer.evaluate(operator.getitem, owner.encoding.dtype.names, tracer.concrete(key))
     if not issubclass(owner.stands_for, (np.ndarray, *RECORDS)):
         raise refuse("a subscript of a scalar", owner)
@@ -249,6 +251,8 @@ def get_item(_: Target, tracer: Tracer, owner: Encoded, key: Thing, /) -> Thing:
 @enters(MODELS, operator.setitem)
 def set_item(_: Target, tracer: Tracer, owner: Encoded, key: Thing, value: Thing, /) -> None:
     key = _as_key(tracer, owner, key)
+    if owner.stands_for in RECORDS and _is_names(key):
+        raise refuse("an assignment to several fields of a record", owner)
     if isinstance(key, str) or _is_names(key):
         real: Any = tracer.evaluate(operator.getitem, owner.encoding.sample(), key)
         dtype = owner.encoding.dtype[key].base if isinstance(key, str) else real.dtype
@@ -305,25 +309,24 @@ def _split(tracer: Tracer, value: Thing, dtype: Any) -> list[Thing]:
     if class_of(value) is list:
         value = tracer.call(np.array, (value, dtype))
     if isinstance(value, Encoded) and (names := value.encoding.dtype.names):
-        if [each.shape for each in fields] != [value.encoding.dtype[x].shape for x in names]:
-            raise refuse(f"a conversion to {dtype}", value)
         parts = [_field(tracer, value, name) for name in names]
-        return [
-            x
-            for part, each in zip(parts, fields, strict=True)
-            for x in converted(tracer, part, each.base)
+        fits = [each.shape for each in fields] == [value.encoding.dtype[x].shape for x in names]
+    else:
+        parts = [*value] if isinstance(value, tuple) else [value] * len(fields)
+        ranks = [
+            0 if isinstance(x, tuple) and each.names else _rank(tracer, x)
+            for x, each in zip(parts, fields, strict=False)
         ]
-    if not isinstance(value, tuple):
-        if np.ndim(sample_of(tracer, value)):
-            raise refuse(f"a conversion to {dtype}", value)
-        value = (value,) * len(fields)
-    if len(value) != len(fields):
-        raise WouldRaise("a record is given the wrong number of fields")
-    return [
-        x
-        for part, each in zip(value, fields, strict=True)
-        for x in converted(tracer, part, each.base)
-    ]
+        limits = [each.ndim * isinstance(value, tuple) for each in fields]
+        fits = len(parts) == len(fields) and all(map(operator.le, ranks, limits))
+    if not fits:
+        raise refuse(f"a conversion to {dtype}", value)
+    pairs = zip(parts, fields, strict=True)
+    return [plain for part, each in pairs for plain in converted(tracer, part, each.base)]
+
+
+def _rank(tracer: Tracer, thing: Thing) -> Any:
+    return asked(tracer, np.ndim, sample_of(tracer, thing))
 
 
 def in_unit(tracer: Tracer, dates: Encoded, dtype: Any, is_explicit: bool = False) -> Thing:

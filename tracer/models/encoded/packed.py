@@ -149,6 +149,11 @@ def _operate(target: Target, tracer: Tracer, left: Thing, right: Thing, /) -> Th
     return tracer.call(target, (tracer.call(np.array_equal, both), True))
 
 
+@enters(MODELS, operator.imul)
+def _repeat_in_place(_: Target, tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
+    raise _refuse("`*=`", left)
+
+
 @enters(MODELS, getattr)
 def _get_attribute(_: Target, tracer: Tracer, owner: Encoded, name: Thing, /) -> Any:
     found, code = vars(owner.stands_for).get(name := tracer.concrete(name)), owner.encoding.dtype
