@@ -44,6 +44,7 @@ from pijit.tracer.state.strategy import OutOfTime
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8
+UNPROVEN_GRAPHS, VISITS_EACH = 3, 10  # under `--auto`, a point gets more only if they are used
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
@@ -51,7 +52,8 @@ MOST_DROPPED_STOPS = 32  # in one function
 # up once it proves to be used often.
 ROUND_TRIP, OFTEN = Costs(0.0, 2.5e-6, 2.5e-6), 200
 UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
-FIRST_PAUSE, PAUSE_GROWTH = 0.005, 1.5  # likewise after a failure under `--auto`, and each next
+MOST_WASTE = 0.03  # the share of the time for graphs whose work CPython redoes, under `--auto`
+FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 0.005, 1.5, 5.0  # after failures under `--auto`
 
 _tracing = ForkSafeLock()
 
@@ -303,10 +305,13 @@ class Point:
         budget = self._dispatcher.budget
         return max((self._wanted - budget.left) / budget.share if budget else 0, UNTIL_NEXT_LOOK)
 
-    def back_off(self) -> None:
-        """Close the gate for a while after a failure, for longer each time."""
+    def back_off(self, wasted: float) -> None:
+        """Close the gate after a failure that has `wasted` some seconds, for longer each time."""
+        self._pause = max(self._pause * PAUSE_GROWTH, wasted / MOST_WASTE)
+        self.visits -= 1
         self.gate.close_for(self._pause)
-        self._pause, self.visits = self._pause * PAUSE_GROWTH, self.visits - 1
+        if self._pause > LONGEST_PAUSE and self._plan and self._number is not None:
+            self._plan.drop(self._number)  # as even a closed gate slows a tight loop
 
     def _trace_and_run(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int) -> Any:
         if self.is_given_up or settings.disabled():
@@ -356,6 +361,8 @@ class Point:
             settings.warn_once("python", f"{reason}; nothing is compiled")
             return None
         is_costly = sum(self._trace_seconds[FREE_TRACES:]) > MOST_RETRACING_SECONDS
+        if dispatcher.context.is_automatic:
+            is_costly |= self._graphs >= max(UNPROVEN_GRAPHS, self.visits / VISITS_EACH)
         if self._graphs >= MOST_GRAPHS or (is_costly and self._number is not None):
             reason = f"the guards of {self._graphs} graphs all miss"
             self._give_up(Break("too-many-variants", reason, self.position))

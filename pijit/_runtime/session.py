@@ -6,6 +6,7 @@ no stack depth. With Tensors about, the variants also pass their operations to t
 
 import contextlib
 import functools
+import time
 import traceback
 import types
 from collections.abc import Callable, Sequence
@@ -127,6 +128,7 @@ class Session:
         self._is_outermost = False  # of those that record
         self._is_given_tensors = False
         self._is_put_off = False  # the call began in CPython for want of a graph
+        self._left_head_at = self._wasted = 0.0  # by a graph from there whose work CPython redoes
 
     def finish(self, start: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Finish a call whose first graph gave an `Outcome`, a `SideExit` or `VOID`."""
@@ -358,7 +360,7 @@ class Session:
                 is_usual and plan.encoded is encoded and (resumer := resumers.get(place.point))
             ):
                 if outcome.has_failed and point and dispatcher.context.is_automatic:
-                    point.back_off()  # since the frame comes back to it by way of a head
+                    point.back_off(self._wasted)  # since the frame comes back by way of a head
                 resumer = self._resumer(places, not outcome.has_failed)
                 if is_usual and plan.encoded is encoded and not self._is_put_off:
                     resumers[place.point] = resumer
@@ -371,6 +373,7 @@ class Session:
         point = None if self._is_put_off else plan.stops.get(number)
         if point is None and (point := plan.heads.get(number)):
             make_traceable(stack)
+            self._wasted, self._left_head_at = 0.0, time.thread_time()
         elif point is None and plan.is_recording:  # the recorder has only just begun
             plan.extend(number, is_call=False)
         return point
@@ -378,6 +381,7 @@ class Session:
     def _without_graph(self, plan: Plan, place: Place, reason: Any) -> Outcome:
         """Return the outcome of a stop that gave `VOID`, a `SideExit` or an error."""
         is_void, is_exit = reason is VOID, isinstance(reason, SideExit)
+        has_failed = is_exit and not isinstance(reason, NotCompiled)
         if is_exit:
             self._note_exit(reason)
         elif not is_void:
@@ -386,7 +390,8 @@ class Session:
             make_quick(place.stack)
         if self._dispatcher.context.is_automatic and place.point not in plan.stops:
             self._is_put_off = not is_void  # a loop with no graph from its head has other stops
-        return Outcome(False, [place], has_failed=is_exit and not isinstance(reason, NotCompiled))
+            self._wasted = (time.thread_time() - self._left_head_at) * has_failed
+        return Outcome(False, [place], has_failed=has_failed)
 
 
 def _meets_tensors(args: Any, kwargs: dict[str, Any]) -> bool:

@@ -218,6 +218,19 @@ def test_loops_that_cpython_finishes(loop):
     assert as_plain(source).context.calls
 
 
+def test_a_stop_whose_graphs_are_never_used_again_is_given_up():
+    dispatcher = as_plain("""
+        import json
+        def main(x):
+            for n in range(20):
+                x = np.sin(x) * max(2, len(json.dumps(n))) + np.cos(x) * 3 + np.tanh(x) * 4
+            print(x.round(6))
+        main(np.ones(3))
+    """)
+    variants = {code for plan in dispatcher.plans.values() for code in plan.encoded.values()}
+    assert variants and len(dispatcher.variants) <= 5  # the sampler hashes them too
+
+
 def test_the_first_frame_keeps_nothing_alive():
     assert as_plain("""
         class Loud:

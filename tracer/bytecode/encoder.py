@@ -260,7 +260,7 @@ def _stopped(code: CodeType, unit: Unit) -> list[Instr]:
         for item in reversed(unit.stack):
             taken = instr(*drop) if item is StackItem.NULL else instr("LIST_APPEND", 1)
             items += [instr("SWAP", 2), taken]
-        items += [instr("LOAD_CONST", slice(None, None, -1)), subscript()]
+        items += [*applying(reversed), *applying(list)]
     items += _calling(locals)
     items += [instr(_LOAD_CELL, CellVar(name)) for name in code.co_cellvars]
     has_cells = code.co_cellvars or code.co_freevars
