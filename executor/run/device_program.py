@@ -27,7 +27,7 @@ from pijit.executor.queues import GENERATE
 from pijit.executor.run.program import Context, Layouts, NotCompiled, Program, Results, ask_once
 from pijit.executor.tools.debugger import DEBUGGERS
 from pijit.executor.tools.profiler import Stopwatch, shares_of
-from pijit.ir.analysis import all_nodes, python_calls
+from pijit.ir.analysis import all_nodes, every_node, python_calls
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ops.primitives import journal
 
@@ -102,6 +102,10 @@ class DeviceProgram(Program):
 
         builds.request_cuda(self.kernel_graph, architecture, self._context, adopt)
 
+    @functools.cached_property
+    def _modes(self) -> set[float_modes.Modes]:
+        return {node.modes for node in every_node(self.graph)}
+
     def choose_and_run(self, *inputs: object) -> Results | None:
         if not self.matches(*inputs):
             return None
@@ -109,7 +113,8 @@ class DeviceProgram(Program):
             raise NotCompiled("the arrays are on a GPU")
         with devices.cupy().cuda.Device(self._device_of(inputs)) as device:
             # A GPU would not notice a floating-point event that is set to raise.
-            if DEBUGGERS.get() or (float_modes.raising() and not self._is_resident):
+            may_raise = not self._is_resident and any(map(float_modes.raising_under, self._modes))
+            if DEBUGGERS.get() or may_raise:
                 return self._run_on_the_host(inputs)
             if self._is_resident and not all(is_used_in_place(inputs[n]) for n in self._polled):
                 raise SideExit("a loop may wait for an element of an array that must be copied")

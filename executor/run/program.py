@@ -1,5 +1,6 @@
 """A `Program` runs a graph: on NumPy at once, and natively once the worker has compiled it."""
 
+import contextlib
 import functools
 import math
 import time
@@ -40,7 +41,7 @@ from pijit.ops.primitives.host import HOST
 
 MOST_LAYOUTS = 8
 RERUN_SHARE = 0.02
-RERUN_CREDIT = 2.0  # seconds
+RERUN_CREDIT, LONGEST_RERUN = 2.0, 0.02  # seconds
 
 Layouts = tuple[Layout, ...]
 Results = tuple[Any, ...]  # whether the run was native, and then the outputs
@@ -57,6 +58,15 @@ class _Moves(Exception):
 
     def __init__(self, finish: Callable[[], Results | None]) -> None:
         self.finish = finish
+
+
+class _Overdue(Exception):
+    """This exception cuts short a run that was made only for its warnings."""
+
+
+def _stop_after(deadline: float, can_halt: bool) -> None:
+    if time.monotonic() > deadline:
+        raise _Overdue
 
 
 def _noting(run: Callable[..., Any], *inputs: Any) -> Any:
@@ -129,8 +139,10 @@ class Program:
         return any("slot" in node.attributes for node in all_nodes(self.graph.nodes))
 
     @functools.cached_property
-    def _can_warn(self) -> bool:
-        return any(map(can_warn, every_node(self.graph)))
+    def _listeners(self) -> float_events.Listeners:
+        nodes = [node for node in every_node(self.graph) if not node.is_backward]
+        warning = {node.modes for node in nodes if can_warn(node)}
+        return float_events.Listeners(warning, warning | {n.modes for n in nodes if n.modes})
 
     def compile(self, layouts: Layouts) -> None:
         """Ask for native code, unless that was done before."""
@@ -297,32 +309,45 @@ class Program:
             raise SideExit("a check failed")
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
-        raising = what & float_events.flags_that_raise()
+        if not (what := what & self._listeners.heard()):
+            return results
+        raising, muted = what & self._listeners.raising(), what & self._listeners.muted()
         if self._has_effects:  # the graph has checked each result, so these flags are spurious
-            what, raising = what - raising, 0
-        if float_events.modes_of(what) - {"ignore"} and self._can_warn:
-            events = self._events_behind(what, inputs, results, must_be_exact=bool(raising))
+            what -= raising
+        elif self._has_loops or self._has_slots:
+            what -= raising & muted & ~float_events.UNDERFLOW
+        if what:
+            events = self._events_behind(
+                what, muted & ~raising, inputs, results, bool(what & raising)
+            )
             float_events.issue(events, can_rerun=not self._has_effects)
         return results
 
     def _events_behind(
-        self, flags: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
+        self, flags: int, muted: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
     ) -> list[float_events.Event]:
         """Return the floating-point errors that NumPy would have met, given a native run's flags.
 
         Flags name no line, and vector code sets some that NumPy would not. So NumPy runs the graph
-        again, for a small share of the time; else its last answer stands.
+        again, for a small share of the time; else its last answer stands. Only that can tell
+        whether a `muted` flag has come from a node that ignores it.
         """
-        # Such a graph cannot be run again, or would be far too slow on NumPy.
-        if self._has_effects or self._has_slots or (self._has_loops and not must_be_exact):
+        is_slow = self._has_loops and not must_be_exact  # far too slow to finish on NumPy
+        is_suspect = muted and not all(np.isfinite(each).all() for each in results)
+        if self._has_effects or self._has_slots or (is_slow and not is_suspect):
             if self._has_backward:
                 return []
             made = [*results, *(inputs[number] for number in self._written)]
             given = [each for number, each in enumerate(inputs) if number not in self._written]
-            return float_events.unplaced(flags, self.graph.name, given, made)
+            return float_events.unplaced(
+                flags & ~muted, self.graph.name, given, made, self._listeners.loudest()
+            )
         start = time.monotonic()
         if must_be_exact or flags not in self._events or start >= self._next_rerun:
-            self._numpy.run(inputs, events := dict[float_events.Event, None]())
+            events: dict[float_events.Event, None] = {}
+            deadline = start + LONGEST_RERUN if is_slow else math.inf
+            with contextlib.suppress(_Overdue):
+                self._numpy.run(inputs, events, poll=functools.partial(_stop_after, deadline))
             self._events[flags] = list(events)
             earliest = max(self._next_rerun, start - RERUN_CREDIT)
             self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE

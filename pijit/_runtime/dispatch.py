@@ -17,7 +17,7 @@ from pijit._runtime.gates import Gate
 from pijit._runtime.variants import Variant
 from pijit._support import settings, timeline
 from pijit._support.company import is_from_a_signal
-from pijit._support.errors import GraphBreakError
+from pijit._support.errors import GraphBreakError, SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import recorder
 from pijit.autograd.excerpts import ExcerptingGraph
@@ -90,6 +90,7 @@ class Dispatcher:
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
+        self.has_tries = self.expects_errors = False  # as in a `Capture`, and in a `Strategy`
         self.open_calls = 0  # in all threads, of those that CPython takes part in
         self.fault: tuple[Exception, Point] | None = None
 
@@ -168,6 +169,24 @@ class Dispatcher:
             is_call = depth < len(site) and not self.context.is_automatic
             self.plan(code, is_recording).extend(unit, is_call)
 
+    def expect_errors(self) -> bool:
+        """Forget the graphs at the first failed check that may be caught; return if this is it.
+
+        Until then a `try` costs nothing. The next traces lead checks to their handlers.
+        """
+        if self.expects_errors or not self.has_tries:
+            return False
+        self.expects_errors = True
+        self.report(reports.of_recompile(self.home, "a check has failed, and a `try` may catch it"))
+        for point in self._points():
+            point.forget()
+        return True
+
+    def tries_again(self, reason: SideExit) -> bool:
+        """Return whether a new graph, rather than CPython, should redo a call after a side exit."""
+        has_acted = reason.shown or reason.draws or reason.received
+        return not isinstance(reason, NotCompiled) and self.expect_errors() and not has_acted
+
     def watch_loops(self, site: Site) -> None:
         """Let a long call stop in the first loops on the way to this site."""
         in_loops = (flow_of(code).loop_line(flow_of(code).points[at][0], code) for code, at in site)
@@ -216,7 +235,15 @@ class Plan:
         new = wanted - self.dropped - self.cold - self.stops.keys()
         if new or (is_call and unit not in self.calls):
             self.calls |= {unit} if is_call else set()
-            self.stops, self.encoded = self.stops | self.points({n: Gate([True]) for n in new}), {}
+            self._add_stops(new)
+
+    def add_ways_back(self, unit: int) -> None:
+        """Let a frame that a failed check has left at this unit go on in a graph, a trip later."""
+        if new := flow_of(self.code).ways_back(unit) - self.dropped - self.stops.keys():
+            self._add_stops(new)
+
+    def _add_stops(self, numbers: set[int]) -> None:
+        self.stops, self.encoded = self.stops | self.points({n: Gate([True]) for n in numbers}), {}
 
     def add_heads(self) -> None:
         """Let a long call stop at the head of each loop."""
@@ -282,7 +309,7 @@ class Point:
         self.visits += 1
         if self.visits == OFTEN and self._plan and self.costs.plain <= self.costs.native:
             self.is_given_up, self._misses = True, sys.maxsize
-            self._forget()
+            self.forget()
         try:
             if (usual := self._usual) and (result := usual(function, args, kwargs)) is not MISS:
                 return result
@@ -299,6 +326,10 @@ class Point:
                 if isinstance(reason, tiers.NotTraced):
                     self._dispatcher.put_off_tracing(self.delay())
             raise
+        except SideExit as reason:
+            if not self._dispatcher.tries_again(reason):
+                raise
+        return self.enter(function, args, kwargs)
 
     def delay(self) -> float:
         """Return the seconds after which a visit may find a graph, or a budget to make one."""
@@ -326,15 +357,15 @@ class Point:
         result = new(function, args, kwargs) if new else VOID
         return VOID if result is MISS else result
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self.entries.clear()
-        self._usual = None
+        self._usual = self._latest = None
 
     def _stay_in_cpython(self) -> Any:
         """Count a miss and return `VOID`. Guards that mostly miss only cost time, so they go."""
         self._misses += 1
         if 4 * self._misses > self._dispatcher.context.calls:
-            self._forget()
+            self.forget()
             if self._plan and self._number is not None:
                 self._plan.drop(self._number)
         return VOID
@@ -373,6 +404,7 @@ class Point:
             *(function, args, kwargs, self._number, self._names, self.history),
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
+            expects_errors=dispatcher.expects_errors,
         )
         start = time.thread_time()
         try:
@@ -418,6 +450,7 @@ class Point:
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
         dispatcher = self._dispatcher
+        dispatcher.has_tries |= captured.has_tries
         breaks = [] if captured.raises else captured.breaks
         if breaks and breaks[0].kind in reports.GIVING_UP:
             self._give_up(breaks[0])

@@ -18,7 +18,7 @@ _FIXES = {
     "run-time-value": "keep the value in arrays and numbers, or pass it in as an argument",
     "side-effect": "return the value, and make the change in the caller",
     "statement": "move the statement to the caller",
-    "exception": "test for the case with `if`, instead of catching the error",
+    "exception": "test for the case with `if`, or let the handler use only the class of the error",
     "iterator": "loop over a range, an array or a list",
     "long-loop": "loop over the range or the array itself, or use NumPy on all of it",
     "list": "keep items of one type and shape in the list, or fill an array",
@@ -106,7 +106,7 @@ def of_side_exit(position: Position | None, reason: str) -> Report:
         "side-exit",
         position,
         f"the running graph met a case that it leaves to CPython: {reason}",
-        "CPython does the rest of such a call",
+        "CPython does the rest of such a call, or only that trip if the function has a `try`",
         "avoid the case, for example by testing for it or by using NumPy's fixed-width integers",
     )
 

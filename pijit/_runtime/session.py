@@ -215,6 +215,12 @@ class Session:
             self._dispatcher.follow(site, recorder.is_active())
         if (outcome.has_failed or outcome.is_outdated) and not outcome.places[-1].error:
             self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, outcome.failure))
+        if self._dispatcher.has_tries and outcome.failure and not outcome.is_outdated:
+            self._dispatcher.expect_errors()
+            outcome.has_failed = False  # a handler may let the loop go on
+            for place in outcome.places:
+                plan = self._dispatcher.plan(place.function.__code__, recorder.is_active())
+                plan.add_ways_back(place.point)
         return outcome
 
     def callee(self, target: Any) -> Any:

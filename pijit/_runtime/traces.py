@@ -152,7 +152,13 @@ def _key(request: Request, circumstances: tuple[object, ...]) -> str:
     errors = [each for each in warnings.filters if each[0] == "error"]
     digits = sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC)
     switches = errors, digits, np.get_printoptions()["legacy"], sys.getrecursionlimit()
-    start = request.point, request.names, request.library, request.is_outermost
+    start = (
+        request.point,
+        request.names,
+        request.library,
+        request.is_outermost,
+        request.expects_errors,
+    )
     facts = (
         builds.own_code(),
         fingerprints.machine(),

@@ -34,6 +34,12 @@ class Unsupported(Exception):
 class WouldRaise(Exception):
     """The code is certain to raise. CPython redoes it, so the user gets the genuine error."""
 
+    def __init__(self, reason: str, raised: object = None) -> None:
+        super().__init__(reason)
+        self.raised = (
+            raised  # the error's class if that is certain, so that a handler can be traced
+        )
+
 
 class SideExit(Exception):
     """A running graph met a case that it leaves to CPython, such as a bad index."""

@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -42,6 +42,14 @@ def current() -> Builder:
     return builder
 
 
+class Catcher(Protocol):
+    """This leads a failed check to a handler in the user's code, instead of out of the graph."""
+
+    def wants_check(self, kind: type[BaseException]) -> bool: ...
+
+    def take_check(self, holds: Value, kind: type[BaseException]) -> None: ...
+
+
 class Builder:
     """A builder appends to its graph the primitives called inside `with builder.active():`."""
 
@@ -52,6 +60,7 @@ class Builder:
         self.is_backward = False
         # A hook that may emit a check in its own way, and returns whether it has done so.
         self.takes_check: Callable[[Value, str], bool] = lambda holds, otherwise: False
+        self.catcher: Catcher | None = None
         self._groups = itertools.count()
         self.changes = 0  # how many nodes that write or act have been emitted
         self.hints: dict[Symbol, int] = {}  # the input symbols' values in the call being traced
@@ -140,7 +149,7 @@ class Builder:
         regions = attributes.pop("regions", ())
         inputs = tuple([o if type(o) is Value else self._lift(o, operands) for o in operands])
         items = tuple(attributes.items())
-        key = primitive, inputs, items, kind
+        key = primitive, inputs, items, kind, self.position.modes if self.position else ()
         for known in () if distinct else self.known.maps:
             if key in known:
                 equal: Node = known[key]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from pijit._support.float_modes import Modes
 from pijit.ir.sizes import Condition, Shape, Size, Symbol, as_symbol, symbols_in
 from pijit.ir.types import DType, Kind, Type
 
@@ -22,6 +23,7 @@ class Position(NamedTuple):
     line: int
     function: str
     caller: Position | None = None
+    modes: Modes = ()  # for floating-point errors, where the code has set its own
 
     def __str__(self) -> str:
         return f"{PurePath(self.file).name}:{self.line}"
@@ -163,6 +165,10 @@ class Node:
     def output(self) -> Value:
         (only,) = self.outputs
         return only
+
+    @property
+    def modes(self) -> Modes:
+        return self.position.modes if self.position else ()
 
     def uses(self) -> Iterator[Value]:
         yield from self.inputs

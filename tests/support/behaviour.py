@@ -54,11 +54,14 @@ def observed(function, args, file):
     return {"result": result, "arguments": args, "output": output.getvalue()}
 
 
-def as_plain(function, *args, backend="numpy", calls=3, is_captured=True):
-    """Check that calls on one copy of the arguments go alike with `jit`, and give its stats.
+def side_exits(jitted):
+    """How often a check has handed a call to CPython."""
+    reports = jitted._dispatcher.reports
+    return sum(count for report, count in reports.items() if report.id == "side-exit")
 
-    Unless it `is_captured`, the tracer must have refused all of the function, and said why.
-    """
+
+def judged(function, *args, backend="numpy", calls=3):
+    """Check that calls on one copy of the arguments go alike with `jit`, and give that function."""
     jitted, histories = pijit.jit(function, wait=True, backend=backend), []
     for version in (jitted, function):
         np.random.seed(0)
@@ -67,7 +70,15 @@ def as_plain(function, *args, backend="numpy", calls=3, is_captured=True):
         history = [copy.deepcopy(observed(version, own, file)) for _ in range(calls)]
         histories.append([*history, np.random.rand(), random.random()])
     assert_alike(*histories)
-    stats = pijit.stats(jitted)
+    return jitted
+
+
+def as_plain(function, *args, backend="numpy", calls=3, is_captured=True):
+    """Check calls as `judged` does, and give the stats.
+
+    Unless it `is_captured`, the tracer must have refused all of the function, and said why.
+    """
+    stats = pijit.stats(jitted := judged(function, *args, backend=backend, calls=calls))
     assert stats.graphs if is_captured else stats.breaks and not stats.graphs, pijit.explain(jitted)
     return stats
 

@@ -136,6 +136,7 @@ def test_an_error_from_a_signal_handler_is_not_lost_in_a_trace(monkeypatch, afte
 
     def interrupted(request, *options):
         if after_a_break == (request.point is not None):
+            monkeypatch.undo()  # the code after the handler is traced too
             signal.raise_signal(signal.SIGUSR1)
         return capture(request, *options)
 

@@ -446,7 +446,7 @@ def text_of_the_data_after_a_write(x):
 
 @among(BROKEN)
 def context_manager(x):
-    with np.errstate(divide="ignore"):
+    with np.printoptions(precision=3), np.errstate(divide="ignore"):
         return x / 0
 
 

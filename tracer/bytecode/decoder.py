@@ -43,8 +43,11 @@ _FIXED: dict[str, list[Step]] = {
     "RETURN_GENERATOR": [(Op.LOAD_CONST, None)],
     "RETURN_VALUE": [(Op.RETURN,)],
     "YIELD_VALUE": [(Op.YIELD,)],
-    "RAISE_VARARGS": [(Op.RAISE,)],
-    "RERAISE": [(Op.RAISE,)],
+    "RERAISE": [(Op.RERAISE,)],
+    "PUSH_EXC_INFO": [(Op.BEGIN_HANDLING,)],
+    "POP_EXCEPT": [(Op.END_HANDLING,)],
+    "CHECK_EXC_MATCH": [(Op.MATCH_EXCEPTION,)],
+    "WITH_EXCEPT_START": [(Op.EXIT_WITH_ERROR, 4 + (VERSION >= (3, 14)))],
     "LOAD_ASSERTION_ERROR": [(Op.LOAD_CONST, AssertionError)],
     "UNARY_NOT": [_NOT],
     "GET_ITER": [(Op.APPLY, (iter, 1)), *[_PUSH_NULL] * (VERSION >= (3, 15))],
@@ -97,7 +100,7 @@ def decode(code: CodeType) -> list[Block]:
     """Return the code's blocks in their order. Lines count from the code's first."""
     labelled: dict[Label, Block] = defaultdict(Block)
     blocks = [block := Block()]
-    line = 0
+    line, latest = 0, block  # the latest block with a label
 
     def begin(new: Block, handler: Block | None) -> Block:
         if not (block.instructions and block.instructions[-1].op in EXITS):
@@ -115,10 +118,12 @@ def decode(code: CodeType) -> list[Block]:
     }
     for item in items:
         if isinstance(item, Label):
-            block = begin(labelled[item], block.handler)
+            latest = block = begin(labelled[item], block.handler)
         elif isinstance(item, TryBegin):
-            assert isinstance(item.target, Label)
-            block = begin(Block(), None if item.target in implicit else labelled[item.target])
+            assert isinstance(item.target, Label) and isinstance(item.stack_depth, int)
+            handler = labelled[item.target]
+            handler.depth, handler.takes_offset = item.stack_depth, item.push_lasti
+            block = begin(Block(), None if item.target in implicit else handler)
         elif isinstance(item, TryEnd):
             block = begin(Block(), None)
         else:
@@ -126,6 +131,7 @@ def decode(code: CodeType) -> list[Block]:
             line = line if number is None else number - code.co_firstlineno
             for step, (op, *rest) in enumerate(_translate(item.name, item.argument)):
                 operand = labelled[item.argument] if op in BRANCHES else next(iter(rest), None)
+                operand = latest if op is Op.BEGIN_HANDLING else operand
                 block.instructions.append(Instruction(op, operand, line, item.number, not step))
                 if op in BRANCHES or op in EXITS or op is Op.YIELD:
                     block = begin(Block(), block.handler)
@@ -223,6 +229,8 @@ def _control(name: str, argument: Any) -> list[Step]:
             return [(Op.COPY, 1), (Op.JUMP_UNLESS,), (Op.POP,)]
         case "FOR_ITER":
             return [(Op.NEXT,)]
+        case "RAISE_VARARGS":
+            return [(Op.RAISE, argument)]
         case "RETURN_CONST":
             return [(Op.LOAD_CONST, argument), (Op.RETURN,)]
     return []

@@ -246,6 +246,8 @@ def _prologue(code: CodeType, start: Start, entry: Label) -> Sequence[Item]:
             items.append(instr("PUSH_NULL"))
         else:
             items += [*part("stack"), instr("LOAD_CONST", next(numbers)), subscript()]
+        if item is StackItem.HANDLED:
+            items += [instr("PUSH_EXC_INFO"), instr("POP_TOP")]
     items += part("error") if start.raises else []
     for name in ("variables", "stack", "error")[: 2 + start.raises]:
         items += [instr("LOAD_CONST", None), load_local(_STATE), instr("STORE_ATTR", name)]

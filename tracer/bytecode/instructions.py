@@ -42,12 +42,17 @@ class Op(enum.Enum):
     NEXT = enum.auto()  # block, entered with the iterator popped once it is exhausted
     RETURN = enum.auto()
     YIELD = enum.auto()
-    RAISE = enum.auto()
+    RAISE = enum.auto()  # operand count: none, the exception, or that and its cause
+    RERAISE = enum.auto()
+    BEGIN_HANDLING = enum.auto()  # the handler's block; marks the stack under the exception
+    END_HANDLING = enum.auto()  # pops that mark
+    MATCH_EXCEPTION = enum.auto()  # replaces classes by whether the exception under them has one
+    EXIT_WITH_ERROR = enum.auto()  # depth of a `with`'s exit method; pushes what that gives
     UNSUPPORTED = enum.auto()  # the reason
 
 
 BRANCHES = {Op.JUMP, Op.JUMP_IF, Op.JUMP_UNLESS, Op.NEXT}
-EXITS = {Op.JUMP, Op.RETURN, Op.RAISE}
+EXITS = {Op.JUMP, Op.RETURN, Op.RAISE, Op.RERAISE}
 
 
 class Null(enum.Enum):
@@ -72,3 +77,21 @@ class Block:
     instructions: list[Instruction] = field(default_factory=list)
     following: "Block | None" = None  # where control falls through to
     handler: "Block | None" = None  # where an exception goes
+    # Only of a handler:
+    depth: int = 0  # of the stack that it is entered with, under the exception
+    takes_offset: bool = False  # CPython puts the place of the error between those
+
+    @property
+    def first_filled(self) -> "Block":
+        """Return this block, or if it is empty the first one after it that is not."""
+        return self.following.first_filled if self.following and not self.instructions else self
+
+    @property
+    def next_handler(self) -> "Block | None":
+        """Return where an exception goes that this handler raises, or passes on."""
+        return self.first_filled.handler
+
+    @property
+    def ends_with(self) -> bool:
+        """Return whether this is the handler of a `with` statement."""
+        return any(each.op is Op.EXIT_WITH_ERROR for each in self.first_filled.instructions)

@@ -21,7 +21,8 @@ from pijit.tracer.bytecode.memo import per_code
 class StackItem(enum.Enum):
     OBJECT = enum.auto()
     NULL = enum.auto()
-    HIDDEN = enum.auto()  # an exception being handled, or a variable that a comprehension shadows
+    HIDDEN = enum.auto()  # an exception in flight, or a variable that a comprehension shadows
+    HANDLED = enum.auto()  # what a handler keeps until it ends
 
 
 Stack = tuple[StackItem, ...]
@@ -47,7 +48,7 @@ _LEAVES: dict[str, Stack] = {
     "PUSH_NULL": (StackItem.NULL,),
     "LOAD_FAST_AND_CLEAR": (StackItem.HIDDEN,),
     "LOAD_SPECIAL": (StackItem.OBJECT, StackItem.HIDDEN),
-    "PUSH_EXC_INFO": (StackItem.HIDDEN, StackItem.OBJECT),
+    "PUSH_EXC_INFO": (StackItem.HANDLED, StackItem.OBJECT),
     "CALL_FUNCTION_EX": (StackItem.OBJECT,),
 }
 
@@ -65,6 +66,11 @@ class Unit:
     @property
     def is_point(self) -> bool:
         """Return whether a frame can stop before this unit, and go on in another function."""
+        return self.can_start and StackItem.HANDLED not in (self.stack or ())
+
+    @property
+    def can_start(self) -> bool:
+        """Return whether a new frame can begin with this unit, as it also can within a handler."""
         is_plain = self.stack is not None and StackItem.HIDDEN not in self.stack
         return is_plain and self.name not in _NO_POINTS
 
@@ -138,6 +144,16 @@ class Listing:
                 seen.add(unit)
                 pending += [] if unit.number in points else self.successors(unit)
         return {unit.number for unit in seen if unit.number in points}
+
+    def may_raise_in_handler(self, start: Unit) -> bool:
+        """Return whether a `raise` statement can follow a unit before its handlers have ended."""
+        pending, seen = [start], set[Unit]()
+        while pending:
+            if (unit := pending.pop()) not in seen and StackItem.HANDLED in (unit.stack or ()):
+                seen.add(unit)
+                pending += self.successors(unit)
+                pending += self.successors(self._first_of(unit.handler)) if unit.handler else []
+        return any(unit.name == "RAISE_VARARGS" for unit in seen)
 
     def _first_of(self, handler: TryBegin) -> Unit:
         assert isinstance(handler.target, Label)

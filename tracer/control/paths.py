@@ -18,9 +18,9 @@ from pijit.ir.graph import Graph
 from pijit.ir.sizes import Size
 from pijit.ir.types import Kind, type_of
 from pijit.ops.numpy.operands import with_kind
-from pijit.tracer.bytecode.flow import RETURNED
+from pijit.tracer.bytecode.flow import RAISED, RETURNED
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
-from pijit.tracer.control import regions
+from pijit.tracer.control import raising, regions
 from pijit.tracer.control.interpreter import Frame
 from pijit.tracer.control.locations import (
     At,
@@ -31,12 +31,15 @@ from pijit.tracer.control.locations import (
     with_known_flag,
 )
 from pijit.tracer.control.merging import State
+from pijit.tracer.control.raising import Catcher, Class
 from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.roles import NamesAreSwapped, Roles
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.state.breaks import Suspended
+from pijit.tracer.state.exceptions import handlers_of
 from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed
+from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
 
 ALWAYS_UNROLLED = 4  # trips
@@ -57,10 +60,19 @@ class Walker:
     def __init__(self, frame: Frame) -> None:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
         self._unrolling: dict[Block, _Unrolling] = {}
+        self._end = self._flow.ranks[RETURNED]
+        self._caller: Catcher | None = None  # which takes the exceptions that leave the frame
+        self._raising: State = {}  # the state at its end, if it may raise one
 
     def result(self, point: int | None = None) -> Thing:
         """Trace the frame from its start, or from that point, and return what it returns."""
+        self._caller = None if self._frame.consume else Catcher.current(self._tracer)
         self._resume(*((self._flow.entry,) if point is None else self._flow.points[point]))
+        if state := self._raising:
+            if At(RETURNED) not in state:
+                raise raising.throw(state[OnStack(RAISED, 0)])
+            has_returned = self._tracer.memory.value_of(state[At(RETURNED)])
+            raising.raise_unless(self._tracer, has_returned, state[OnStack(RAISED, 0)])
         return self._frame.stack.pop()
 
     def generator(self) -> Iterator[Thing]:
@@ -96,32 +108,35 @@ class Walker:
     def _run(self, block: Block, start: int = 0) -> Block:
         """Trace from an instruction to the end or to a `yield`, and return the block after it."""
         if start:
-            outcome = self._run_block(block, start)
+            outcome = self._run_block(block, self._end, start)
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         while block is not RETURNED:
             if self._suspends(block):
                 following = self._frame.run_block(block)
                 assert isinstance(following, Block)
                 return following
-            outcome = self._step(block)
+            outcome = self._step(block, self._end)
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         return block
 
     def _rejoined(self, state: State) -> Block:
-        while len(targets := targets_of(state)) > 1:
-            state = self._split(state, self._flow.ranks[RETURNED])
+        while len(targets := targets_of(state)) > 1 and {*targets} != {RETURNED, RAISED}:
+            state = self._split(state, self._end)
+        if RAISED in targets:
+            self._raising, targets = state, [RETURNED]
         self._restore(state, targets[0])
         return targets[0]
 
-    def _step(self, block: Block) -> Block | State:
+    def _step(self, block: Block, limit: int) -> Block | State:
+        """Trace a block or a loop, and after an edge to a handler perhaps more, up to `limit`."""
         if block in self._flow.latches:
             if self._tracer.can_push(self._iterator(block)):
                 return self._loop_over_generator(block)
             if self._stays_a_loop(block):
-                return self._loop_or_first_trip(block)
-        return self._run_block(block)
+                return self._loop_or_first_trip(block, limit)
+        return self._run_block(block, limit)
 
-    def _loop_or_first_trip(self, header: Block) -> Block | State:
+    def _loop_or_first_trip(self, header: Block, limit: int) -> Block | State:
         """Trace a loop as a region. If that fails and unrolling may help, begin to unroll it."""
         tracer, frame, strategy = self._tracer, self._frame, self._tracer.strategy
         mark = tracer.mark()
@@ -135,9 +150,38 @@ class Walker:
                 raise
         tracer.roll_back(mark)
         strategy.unrolled[header] = failure
-        return self._step(header)
+        return self._step(header, limit)
 
-    def _run_block(self, block: Block, start: int = 0) -> Block | State:
+    def _run_block(self, block: Block, limit: int, start: int = 0) -> Block | State:
+        if not (block.handler or self._caller):
+            return self._instructions(block, start)
+
+        def go_on(outcome: Block | State) -> State:
+            state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
+            return self._advance(state, min(limit, self._flow.ranks[block.handler or RAISED]))
+
+        catcher = Catcher(self._tracer, self._takes, self._at_handler)
+        return catcher.run(functools.partial(self._instructions, block, start), go_on, True)
+
+    def _takes(self, kind: Class) -> bool:
+        """Return whether a handler that can be traced may catch this class, here or in a caller."""
+        uncaught = self._tracer.strategy.uncaught
+        for handler in handlers_of(self._frame):
+            if (handler, None) in uncaught:
+                return False
+            if handler in self._flow.catching and (handler, kind) not in uncaught:
+                return True
+        # Python itself catches these, around a property or an iterator's method.
+        is_hidden = issubclass(kind, AttributeError | StopIteration) and not self._frame.can_resume
+        return self._caller is not None and not is_hidden and self._caller.takes(kind)
+
+    def _at_handler(self, exception: Thing) -> State:
+        """Return the state that the frame goes on from if the present instruction raises."""
+        frame, handler = self._frame, self._frame.block.handler or RAISED
+        stack = [*frame.stack[: handler.depth], *[None] * handler.takes_offset, exception]
+        return self._snapshot(handler, stack)
+
+    def _instructions(self, block: Block, start: int) -> Block | State:
         outcome = self._frame.run_block(block, start)
         if isinstance(outcome, Block):
             return outcome
@@ -159,7 +203,7 @@ class Walker:
             while isinstance(outcome, Block) and ranks[outcome] < limit:
                 if self._suspends(outcome):
                     raise Suspended("a `yield` lies in a run-time loop or branch")
-                outcome = self._step(outcome)
+                outcome = self._step(outcome, limit)
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
         return state
 
@@ -187,9 +231,9 @@ class Walker:
         keys = (key for key in state if key in live or getattr(key, "block", None) in blocks)
         return with_known_flag({key: state[key] for key in keys})
 
-    def _snapshot(self, block: Block) -> State:
+    def _snapshot(self, block: Block, stack: list[Thing] | None = None) -> State:
         frame = self._frame
-        stack = frame.stack[-1:] if block is RETURNED else frame.stack
+        stack = stack or (frame.stack[-1:] if block is RETURNED else frame.stack)
         names = sorted(self._flow.live[block])
         state: State = {name: frame.variables.get(name, NULL) for name in names}
         state |= {OnStack(block, depth): thing for depth, thing in enumerate(stack)}
@@ -238,7 +282,8 @@ class Walker:
 
     def _rest_of_trip(self, header: Block, start: int) -> State:
         """Go on from that instruction of a loop's header, until the loop is left or repeats."""
-        latch, outcome = self._flow.latches[header], self._run_block(header, start)
+        latch = self._flow.latches[header]
+        outcome = self._run_block(header, self._flow.ranks[latch], start)
         state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
         state = self._advance(state, self._flow.ranks[latch])
         return {moved(key, latch, header): thing for key, thing in state.items()}
@@ -314,6 +359,9 @@ class Walker:
         state = roles.for_each(state, lambda unpacked: unpacked)
         tracer.open_loops.pop()
         if iterator is None:
+            if not exits and tracer.exits.has_tries and not tracer.strategy.expects_errors:
+                tracer.strategy.expects_errors = True  # a handler may be its way out
+                raise TryAgain
             if not exits:
                 raise Unsupported("statement", "a loop has no way out")
             return self._only(state, exits)

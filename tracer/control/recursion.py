@@ -21,6 +21,7 @@ from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
+from pijit.tracer.state.exceptions import is_in_try
 from pijit.tracer.state.kinds import leaves_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.strategy import Cure, TryAgain
@@ -72,7 +73,7 @@ class _Recursion:
 
     def __init__(self, tracer: Tracer, function: Function) -> None:
         self.function, self.outer_frames = function, len(tracer.frames)
-        self._tracer, self._sweeps = tracer, tracer.open_sweeps
+        self._tracer, self._sweeps, self._modes = tracer, tracer.open_sweeps, tracer.float_modes()
         self._arguments, self._results = Merger(tracer), Merger(tracer)
         self._entries: State = {}  # as they are before the first call
         self._depth = Value(Type(INT, (), Kind.PYTHON))  # in frames, as Python would count them
@@ -80,7 +81,7 @@ class _Recursion:
 
     def first_call(self, variables: State) -> Thing:
         tracer, memory = self._tracer, self._tracer.memory
-        if any(frame.block.handler for frame in tracer.frames):
+        if is_in_try(tracer.frames):
             raise Unsupported("statement", "it lies in a `try`, which Ctrl-C would skip")
         start = memory.now()
         tracer.has_looped = True
@@ -153,6 +154,8 @@ class _Recursion:
             raise Unsupported(
                 "statement", "it is entangled with another recursion, or with a gradient"
             )
+        if tracer.float_modes() != self._modes:
+            raise Unsupported("statement", "its levels differ in their np.errstate")
         arguments = regions.entries_before(tracer, self._entries) | variables
         self._admit(arguments)
         self._has_recurred = True

@@ -21,6 +21,7 @@ from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.kinds import class_of
+from pijit.tracer.state.trace import Mark
 from pijit.tracer.state.transaction import Entry
 from pijit.tracer.state.values import Array, Either, Thing
 
@@ -52,11 +53,16 @@ def or_exit(tracer: Tracer, trace: Callable[[], State]) -> State | None:
         with tracer.transaction.assignments() as assigned:
             state = trace()
     except WouldRaise as error:
-        if not isinstance(error, PathEnds):
-            ensure(tracer.builder.literal(False, BOOL), str(error))
-        tracer.unwind(mark)
+        end_path(tracer, error, mark)
         return None
     return state | assigned
+
+
+def end_path(tracer: Tracer, error: WouldRaise, mark: Mark) -> None:
+    """Emit the side exit for an error that is certain, and leave the calls made since the mark."""
+    if not isinstance(error, PathEnds):
+        ensure(tracer.builder.literal(False, BOOL), str(error))
+    tracer.unwind(mark)
 
 
 def fork(
@@ -71,18 +77,28 @@ def fork(
     `reconcile` sees the sides' states first. With `is_whole_frame`, the innermost frame holds
     nothing afterwards but what those states do.
     """
-    position, merger = tracer.builder.position, Merger(tracer)
-    regions = Graph("then"), Graph("else")
-    states: list[State | None] = []
-    breaks = tracer.exits.breaks_passed
-    for region, side in zip(regions, sides, strict=True):
+    position, breaks = tracer.builder.position, tracer.exits.breaks_passed
+    traced: dict[Graph, State | None] = {}
+    for region, side in zip((Graph("then"), Graph("else")), sides, strict=True):
         with inside(tracer, region):
-            states.append(or_exit(tracer, side))
+            traced[region] = or_exit(tracer, side)
     tracer.builder.position = position
-    survivors = [state for state in states if state is not None]
-    if not survivors:
+    if not any(state is not None for state in traced.values()):
         tracer.exits.refuse_if_broken_since(breaks)
         raise WouldRaise("both sides of a branch raise")
+    return join(tracer, condition, traced, reconcile, is_whole_frame)
+
+
+def join(
+    tracer: Tracer,
+    condition: Value,
+    sides: dict[Graph, State | None],
+    reconcile: Callable[[list[State]], None],
+    is_whole_frame: bool,
+) -> State:
+    """Emit a branch whose sides have been traced to these states, and return the merged state."""
+    merger, regions, states = Merger(tracer), [*sides], [*sides.values()]
+    survivors = [state for state in states if state is not None]
     reconcile(survivors)
     unchanged = entries_before(tracer, *survivors)
     for survivor in survivors:

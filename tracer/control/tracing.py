@@ -48,7 +48,7 @@ from pijit.tracer.state.values import (
 
 MOST_STEPS = 300_000  # in all attempts at one trace
 MOST_SECONDS = 20  # of the processor, in all attempts
-_USERS_ERRORS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+_ABOUT_VALUES = (ArithmeticError, LookupError, StopIteration, ValueError)
 
 
 class OpenFunction(Protocol):
@@ -94,6 +94,8 @@ class Tracer(Trace, abc.ABC):
         if library_of(code.co_filename) != "pijit":
             position = Position(code.co_filename, frame.line, code.co_name, self._callers[-1])
             self.builder.position = position
+        if self.errstates.are_used and self.builder.position:
+            self.builder.position = self.builder.position._replace(modes=self.float_modes())
         steps = self.steps = next(self.strategy.steps)
         if steps > MOST_STEPS:
             raise Unsupported("too-large", f"tracing takes over {MOST_STEPS} instructions")
@@ -116,17 +118,23 @@ class Tracer(Trace, abc.ABC):
         if function is not operator.contains:
             self.has_seen_hashes |= any(type(arg) in (set, frozenset) for arg in args)
         try:
-            with np.errstate(all="raise"):
+            ignored: Any = {name: mode for name, mode in self.float_modes() if mode == "ignore"}
+            with np.errstate(all="raise", **ignored):
                 result: Thing = function(*args, **kwargs)
                 return result
         except FloatingPointError as error:
             raise Unsupported("side-effect", f"NumPy warns about a constant: {error}") from error
         except RecursionError:
             raise
-        except (*_USERS_ERRORS, MemoryError, RuntimeError) as error:
+        except (*_ABOUT_VALUES, AttributeError, TypeError, MemoryError, RuntimeError) as error:
             if is_from_a_signal(error):
                 raise
-            raise WouldRaise(f"{type(error).__name__}: {error}") from error
+            # A stand-in may cause an error that its real object would not.
+            is_certain = isinstance(error, _ABOUT_VALUES) or (
+                isinstance(error, TypeError) and all(map(is_atom, (*args, *kwargs.values())))
+            )
+            kind = type(error) if is_certain else None
+            raise WouldRaise(f"{type(error).__name__}: {error}", kind) from error
 
     def unpacked(self, iterable: Thing, most: int | None = None) -> list[Thing]:
         """Return a real list of an iterable's items, taking no more of them than CPython would."""

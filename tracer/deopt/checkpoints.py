@@ -1,5 +1,6 @@
 """This pass gives each check the frames to resume from, as noted at the last valid checkpoint."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,8 +22,11 @@ class Redone(NamedTuple):
     outside_writes: bool
 
 
-def attach(graph: Graph) -> Redone:
-    """Move the checkpoints' frames to the checks, and remove the checkpoints."""
+def attach(graph: Graph, catching_loops: Container[Graph]) -> Redone:
+    """Move the checkpoints' frames to the checks, and remove the checkpoints.
+
+    A check in a loop that may catch its error gets frames of the same trip, if there are any.
+    """
     owners, inputs = buffer_owners(graph.nodes), set(graph.inputs)
     has_acted = has_written = redoes_calls = redoes_writes = False
 
@@ -37,8 +41,9 @@ def attach(graph: Graph) -> Redone:
             v for v in valid if not v.node or written.isdisjoint(map(owners.get, v.node.inputs))
         ]
 
-    def visit(region: Graph, valid: list[_Valid], depth: int) -> None:
+    def visit(region: Graph, valid: list[_Valid], depth: int, floor: int) -> None:
         nonlocal redoes_calls, redoes_writes
+        floor = depth if region in catching_loops else floor
         nodes, region.nodes = region.nodes, []
         for node in nodes:
             if node.primitive is checkpoint:
@@ -46,7 +51,8 @@ def attach(graph: Graph) -> Redone:
                 continue
             if node.primitive is check and "slot" not in node.attributes:
                 # The outermost keeps inner loops free of state; the latest has least to redo.
-                best = min(reversed(valid), key=lambda each: each.depth, default=None)
+                near = [each for each in valid if each.depth >= floor] or valid
+                best = min(reversed(near), key=lambda each: each.depth, default=None)
                 redoes_calls |= best is None and has_acted
                 redoes_writes |= best is None and has_written
                 if best and best.node:
@@ -58,9 +64,9 @@ def attach(graph: Graph) -> Redone:
                 redoes_calls |= has_acted
                 redoes_writes |= has_written
             for inner in node.regions:
-                visit(inner, after if repeats(node) else valid, depth + 1)
+                visit(inner, after if repeats(node) else valid, depth + 1, floor)
             valid = after
             region.nodes.append(node)
 
-    visit(graph, [_Valid(None, -1)], 0)
+    visit(graph, [_Valid(None, -1)], 0, -1)
     return Redone(redoes_calls, redoes_writes)

@@ -8,6 +8,8 @@ CPython redoes the steps from the last one.
 import itertools
 from typing import TypeVar
 
+import numpy as np
+
 from pijit._support.errors import Unsupported
 from pijit.ir.graph import Graph, Primitive, Value
 from pijit.ir.types import BOOL
@@ -20,8 +22,10 @@ from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.recipes import Recipe, SlotRecipe, Slots
 from pijit.tracer.deopt.resumption import Outcome, Place
 from pijit.tracer.state.breaks import Break, Broken, PathEnds, Site, TraceEnds
+from pijit.tracer.state.errstates import ErrstateExit
+from pijit.tracer.state.exceptions import Handling, classes_of, handlers_of, is_in_try
 from pijit.tracer.state.trace import FrameState, Trace
-from pijit.tracer.state.values import Either, Outside, Thing, Unread
+from pijit.tracer.state.values import Either, Instance, Outside, Replay, Thing, Unread
 
 R = TypeVar("R", bound=Recipe)
 
@@ -33,8 +37,9 @@ class Exits:
         self.last_site: Site = ()  # the latest that lies outside all regions
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
-        self.has_acted = self.wants_pause = False
+        self.has_acted = self.has_tries = self.wants_pause = False
         self.generators: dict[str | int, Thing] = {}  # drawn from; by variable, or else by slot
+        self.catching_loops: set[Graph] = set()  # the bodies of those around a `try`
         self.began_in_try = False  # an error that just left the graph would be caught there
         self._noted: tuple[Graph, int] | None = None
         self._builder.takes_check = self._checks_a_device_index
@@ -56,28 +61,44 @@ class Exits:
         """Return whether an exception must pass through the frames, rather than just leave the
         graph.
         """
-        is_in_try = any(frame.block.handler for frame in self.trace.frames)
-        return is_in_try or self.began_in_try or bool(self.effects)
+        has_changes = bool(self.effects) or self.trace.errstates.are_set
+        return is_in_try(self.trace.frames) or self.began_in_try or has_changes
 
     def before_unit(self) -> None:
         trace, strategy = self.trace, self.trace.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
         frame = trace.frames[-1]
-        if not frame.can_resume or frame.unit not in frame.flow.points:
+        if frame.unit in frame.flow.tries and frame.block.handler in [*handlers_of(frame)]:
+            self._note_try()
+        if not self._can_start():
             return
-        if len(site := self.site()) < len(trace.frames):
-            return
-        if site in strategy.breaks:
-            self._break(site, strategy.breaks[site])
-        if self._builder.graph is self._builder.root:
-            self.last_site = site
+        if len(site := self.site()) == len(trace.frames):
+            if site in strategy.breaks:
+                self._break(site, strategy.breaks[site])
+            if self._builder.graph is self._builder.root:
+                self.last_site = site
         if strategy.has_tensors:
             return
         if wants_pause and self.frames_matter():
             self._emit(host.pause)
-        has_effects = self.has_acted or trace.memory.has_written_outside
-        if has_effects and self._noted != (now := (self._builder.graph, self._builder.changes)):
+        now = self._builder.graph, self._builder.changes
+        if self.wants_frames() and self._noted != now:
             self._noted = now if self._emit(host.checkpoint) else None
+
+    def _note_try(self) -> None:
+        builder, self.has_tries = self._builder, True
+        if self.trace.strategy.expects_errors:
+            loops = [each for each in builder.open_graphs if each in builder.repeating]
+            self.catching_loops.update(loops[-1:])
+
+    def wants_frames(self) -> bool:
+        """Return whether a redo of the whole call would be wrong, or may be needed often."""
+        has_effects = self.has_acted or self.trace.memory.has_written_outside
+        return has_effects or self.trace.strategy.expects_errors
+
+    def _can_start(self) -> bool:
+        """Return whether CPython could take over all frames, though perhaps not give them back."""
+        return all(f.can_resume and f.unit in f.flow.starts for f in reversed(self.trace.frames))
 
     def save_at_ctrl_c(self) -> None:
         """Emit a pause without frames, at which Ctrl-C still carries out the waiting changes."""
@@ -138,23 +159,31 @@ class Exits:
     def recipe(self, kind: type[R], target: str, is_native: str, has_failed: bool) -> R | None:
         """Return a recipe that gives the frames as an `Outcome`, or None if they cannot be made."""
         frames = self.trace.frames
-        if len(self.site()) < len(frames):
+        if not self._can_start():
             return None
         # Code that CPython runs at a break may look into its caller's variables.
         for keeps_dead in [False] if has_failed else [True, False]:
-            recipe = kind(self.trace)
+            recipe, calls = kind(self.trace), self.trace.errstates.waiting_calls()
             try:
-                places = [_place(recipe, each, each is frames[-1], keeps_dead) for each in frames]
+                places = [_place(recipe, f, f is frames[-1], keeps_dead, calls) for f in frames]
                 self.effects.write(recipe)
             except Unsupported:
                 continue
             parts = is_native, f"[{', '.join(places)}]", "None", str(has_failed)
-            recipe.statements.append(f"{target} {recipe.call(Outcome, *parts)}")
+            errstates = f"errstates={recipe.items(calls)}"
+            outcome = recipe.call(Outcome, *parts, errstates)
+            is_over = calls and not isinstance(
+                recipe, SlotRecipe
+            )  # else the `Invocation` does this
+            recipe.statements.append(f"{target} {outcome}{'.with_errstates()' * bool(is_over)}")
             return recipe
         return None
 
 
-def _place(recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bool) -> str:
+def _place(
+    recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bool, calls: list[Replay]
+) -> str:
+    """Return an expression for the frame, and add to `calls` those that enter its errstates."""
     live = frame.flow.live_before(frame.unit)
     variables = {
         name: thing if keeps_dead or name in live or isinstance(thing, Unread | Outside) else NULL
@@ -170,6 +199,13 @@ def _place(recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bo
     if not is_innermost:
         base = len(stack) - len(frame.idle_call)
         stack[base:], callee = frame.idle_call, sum(thing is not NULL for thing in stack[:base])
+    for depth, thing in enumerate(stack):
+        if isinstance(thing, Handling):
+            stack[depth] = _stand_in(thing)
+        elif isinstance(thing, ErrstateExit):
+            errstate = Replay(np.errstate, (), dict(thing.modes))
+            stack[depth] = Replay(getattr, (errstate, "__exit__"), {})
+            calls.append(Replay(getattr, (errstate, "__enter__"), {}))
     return recipe.call(
         Place,
         recipe.expression(frame.function),
@@ -178,3 +214,10 @@ def _place(recipe: Recipe, frame: FrameState, is_innermost: bool, keeps_dead: bo
         mapping,
         str(callee),
     )
+
+
+def _stand_in(handling: Handling) -> Thing:
+    """Return a blank exception, which can only show as the context of a later one."""
+    raised = handling.exception
+    blanks: list[Thing] = [Instance(kind) for kind in classes_of(raised)]
+    return Either(raised.tag, blanks) if isinstance(raised, Either) else blanks[0]

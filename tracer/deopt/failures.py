@@ -6,6 +6,7 @@ from pijit.ir.graph import Position
 from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.state.breaks import Break, Broken, Failure
+from pijit.tracer.state.exceptions import is_in_try
 from pijit.tracer.state.trace import Trace
 
 
@@ -30,13 +31,14 @@ def failure_of(exits: Exits, error: Unsupported | WouldRaise | RecursionError) -
     return Failure(
         why,
         type(error),
-        raises=isinstance(error, WouldRaise) and not any(f.block.handler for f in trace.frames),
+        raises=isinstance(error, WouldRaise) and not is_in_try(trace.frames),
         chain=exits.chain(),
         site=() if isinstance(error, Broken) and not error.is_here else exits.site(),
         last_site=exits.last_site,
         open_loops=list(trace.open_loops),
         is_in_region=trace.failed_in_region,
         concerns_generator=why.kind == "iterator" or any(f.fed_loops for f in trace.frames),
+        has_edges=trace.has_edges,
     )
 
 

@@ -121,7 +121,9 @@ class Flags:
         """Note whether a test could leave the loop for a reason outside the trace."""
         header = self._trace.open_loops[-1]
         trip, untaken = self._trips[header], [sides[truth]] if isinstance(truth, bool) else sides
-        raising = [side for side in untaken if only_raises(side)]
+        raising = [
+            side for side in untaken if only_raises(side) or frame.flow.catches(side, header)
+        ]
         ways = (side for side in untaken if side not in raising)
         leaves = any(frame.flow.leaves(way, h) for way in ways for h in (header, *frame.fed_loops))
         if not (leaves or raising):

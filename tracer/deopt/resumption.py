@@ -46,6 +46,13 @@ class Outcome:
     has_failed: bool = False  # then CPython does the rest, as the graph would only fail again
     failure: str = ""
     is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
+    errstates: Sequence[Callable[[], object]] = ()  # these make NumPy's settings the frames' own
+
+    def with_errstates(self) -> "Outcome":
+        """Change NumPy's settings, which must wait until the back end has put back its own."""
+        for change in self.errstates:
+            change()
+        return self
 
 
 class Act(enum.Enum):
@@ -91,7 +98,7 @@ class Invocation:
                 outcome.is_native, outcome.failure = runner.is_native, str(error)
                 outcome.places[-1].error = self.error if isinstance(error, SideExit) else error
                 outcome.is_outdated = self.is_outdated
-                return outcome
+                return outcome.with_errstates()
             if isinstance(self.error, KeyboardInterrupt):
                 raise self.error from None
             if isinstance(error, SideExit):

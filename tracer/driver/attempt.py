@@ -29,6 +29,7 @@ from pijit.tracer.models.calls import PythonTracer
 from pijit.tracer.state import overlaps
 from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
 from pijit.tracer.state.callers import SizeHistory, Tensors
+from pijit.tracer.state.exceptions import being_handled
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy, TryAgain
@@ -60,6 +61,7 @@ class Request(NamedTuple):
     library: str | None
     is_outermost: bool  # its graph's result is that of the jitted function
     is_transform: bool  # so the Tensors that it reads seldom need a gradient of their own
+    expects_errors: bool = False  # as in a `Strategy`
     steps: Iterator[int] | None = None  # counts the traced instructions; it may raise to stop
 
 
@@ -87,10 +89,20 @@ class Attempt:
                 self._finish(self._traced())
         except (Unsupported, WouldRaise, RecursionError) as error:
             self.failure = failure_of(self.tracer.exits, error)
+            self._give_up_a_handler(self.failure)
             self.graph.nodes, self.graph.outputs = [], []
         finally:
             self.reader.release()
             del self.tracer.strategy  # whose spans hold the caller's arrays
+
+    def _give_up_a_handler(self, failure: Failure) -> None:
+        """Trace again with no edges to the handler that has failed, unless a cure may help it."""
+        handling, strategy = being_handled(self.tracer.frames), self._strategy
+        if handling is None or strategy.has_own_cure(failure._replace(has_edges=False)):
+            return
+        if (handling.handler, None) not in strategy.uncaught:
+            strategy.uncaught.add((handling.handler, None))
+            raise TryAgain
 
     def _traced(self) -> Recipe:
         try:
@@ -104,6 +116,8 @@ class Attempt:
         recipe = Recipe(self.tracer)
         text = recipe.expression(result)
         self.tracer.effects.write(recipe)
+        for call in self.tracer.errstates.waiting_calls():
+            recipe.statements.append(f"{recipe.expression(call)}()")
         if not self._request.is_outermost:
             text = recipe.call(Outcome, "out[0]", "()", text)
         recipe.statements.append(f"return {text}")
@@ -140,7 +154,7 @@ class Attempt:
         frame.inherits = given_variables
         given = enumerate(request.args)
         unit = listing_of(request.function.__code__).units[request.point]
-        tracer.exits.began_in_try = unit.handler is not None
+        tracer.exits.began_in_try = tracer.exits.has_tries = unit.handler is not None
         for item in unit.stack or ():
             number, real = (0, NULL) if item is StackItem.NULL else next(given)
             source = Source(f"args[{number}]", f"operand {number}")
@@ -177,9 +191,9 @@ class Attempt:
     def _give_checks_their_frames(self) -> None:
         """Attach frames to the checks, and retry if a redo would repeat an effect."""
         strategy, tracer = self._strategy, self.tracer
-        if not (tracer.exits.has_acted or tracer.memory.has_written_outside):
+        if not tracer.exits.wants_frames():
             return
-        redone = checkpoints.attach(self.graph)
+        redone = checkpoints.attach(self.graph, tracer.exits.catching_loops)
         if redone.outside_writes:
             strategy.writes, strategy.spans = Writes.BY_COPY, []
             raise TryAgain

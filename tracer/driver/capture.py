@@ -47,6 +47,7 @@ class Capture:
     work: Costs  # of one run of the graph, at the sizes of the traced call
     packed_items: int  # those of lists, which each call copies into arrays
     raises: bool  # it stopped at an error that reaches the caller
+    has_tries: bool  # the user's code may catch what a failed check raises
     premises: list[Guards]  # those of the attempts that led to its breaks
     is_portable: bool  # a trace in another process would be the same, if all these guards hold
 
@@ -120,6 +121,7 @@ def _deferring_signals(entry: Entry) -> Entry:
 def capture(request: Request, must_be_whole: bool) -> Capture:
     """Trace a call, up to its end or to the breaks that it meets."""
     strategy = Strategy(request.library, steps=request.steps or itertools.count())
+    strategy.expects_errors = request.expects_errors
     if request.tensors.lift:
         strategy.has_tensors, strategy.has_hosts, strategy.writes = True, False, Writes.BY_COPY
     attempt, failed = _last_attempt(request, strategy, must_be_whole)
@@ -156,6 +158,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         work=work,
         packed_items=sum(length for _, length in reader.packed),
         raises=bool(failures) and failures[0].raises,
+        has_tries=attempt.tracer.exits.has_tries,
         premises=[each.reader.guards for each in failed if each is not attempt],
         is_portable=not any(each.tracer.has_seen_hashes for each in (attempt, *failed))
         and time.thread_time() - strategy.started < MOST_SECONDS,
@@ -206,6 +209,8 @@ def _last_attempt(
 
 
 def _has_got_past(earlier: Attempt, failure: Failure) -> bool:
-    """Return whether `earlier` failed on a paused generator, and `failure` has another cause."""
+    """Return whether `earlier` failed on a generator or an edge, and `failure` did not."""
     assert earlier.failure
+    if earlier.failure.has_edges and not failure.has_edges and failure.why != earlier.failure.why:
+        return True
     return earlier.failure.error is Suspended and not failure.concerns_generator

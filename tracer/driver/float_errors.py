@@ -40,6 +40,10 @@ _MAY_SKIP_OPERANDS = {
 # NumPy reports that these wrap around for scalars alone.
 _WRAPPING = (el.add, el.subtract, el.multiply, el.negative, el.absolute)
 _INTEGER_DIVISIONS = (el.floor_divide, el.remainder, el.fmod)
+_NEVER_UNDERFLOW = {
+    *(el.add, el.subtract, el.log, el.log2, el.log10, el.sqrt),
+    *(reduce.reduce_sum, reduce.cumsum, buffers.accumulate),
+}
 _WITH_POLES = (el.divide, el.reciprocal, el.power, el.log, el.log2, el.log10, el.floor_divide)
 
 
@@ -49,23 +53,27 @@ def raise_in_place(graph: Graph, guards: Guards) -> None:
     is_simple = len(graph.nodes) <= LARGEST_UNGUARDED and not (acts or may_run_long(graph))
     is_simple = is_simple and not any("slot" in n.attributes for n in all_nodes(graph.nodes))
     computed = _fully_computed(graph) if is_simple else set()
-    doubtful = (
+    doubtful = [
         node
         for node in every_node(graph)
         if _can_fail(node) and (_is_unflagged(node) or node.output not in computed)
-    )
-    if (first := next(doubtful, None)) is None:
+    ]
+    if not doubtful:
         return
     raising = float_modes.raising()
     description = f"the floating-point errors that raise are {sorted(raising) or 'none'}"
     guards.require_answer(float_modes.raising, gives=raising, why=description)
-    if acts and "under" in raising:
+    under = {modes: float_modes.raising_under(modes) for modes in {n.modes for n in doubtful}}
+    if any(mode == "warn" for modes in under for _, mode in modes):
+        are_errors = float_modes.warnings_may_raise()
+        why = f"warnings are {'' if are_errors else 'not '}errors"
+        guards.require_answer(float_modes.warnings_may_raise, gives=are_errors, why=why)
+    if acts and any("under" in under[n.modes] and _hides_underflow(n) for n in doubtful):
         guards.load(guards.call(_leave_to_cpython, label=""))
-    elif raising:
-        checked = {first, *doubtful}
+    elif checked := {node: under[node.modes] for node in doubtful if under[node.modes]}:
         for each in [graph, *(node.function for node in every_node(graph) if node.function)]:
             with Builder(each).active():
-                _add_checks(each, checked, raising)
+                _add_checks(each, checked)
 
 
 def _leave_to_cpython() -> None:
@@ -87,6 +95,8 @@ def _can_fail(node: Node) -> bool:
     primitive = node.primitive
     if primitive is buffers.accumulate:
         return not node.is_backward and node.inputs[0].type.is_inexact
+    if _is_muted_library_call(node):
+        return True
     if node.is_backward or not (primitive.is_elementwise or primitive in _TOTALS):
         return False
     if node.output.type.kind is Kind.PYTHON or not primitive.cost:
@@ -99,7 +109,24 @@ def _can_fail(node: Node) -> bool:
 def _is_unflagged(node: Node) -> bool:
     """Return whether the node may have an error that the CPU's status flags do not show."""
     is_signed_division = node.primitive is el.floor_divide and node.output.dtype.kind == "i"
-    return not node.outputs or _may_wrap(node) or is_signed_division
+    may_skip_underflow = node.primitive is el.exp and ("under", "raise") in node.modes
+    is_unusual = is_signed_division or may_skip_underflow or _is_muted_library_call(node)
+    return not node.outputs or _may_wrap(node) or is_unusual
+
+
+def _hides_underflow(node: Node) -> bool:
+    """Return whether a step within the node may underflow, though its result is not tiny."""
+    if node.primitive in _NEVER_UNDERFLOW or not node.output.type.is_inexact:
+        return False
+    is_one_step = node.primitive.is_elementwise and node.primitive is not el.logaddexp
+    return not is_one_step or any(value.type.is_complex for value in node.inputs)
+
+
+def _is_muted_library_call(node: Node) -> bool:
+    """Return whether NumPy computes the node for native code, which keeps it from raising."""
+    is_library = node.primitive.is_call and "slot" not in node.attributes and not node.is_backward
+    is_float = [value.type.is_inexact for value in node.outputs] == [True]
+    return is_library and is_float and "raise" in dict(node.modes).values()
 
 
 def _may_wrap(node: Node) -> bool:
@@ -112,16 +139,17 @@ def _truncates(node: Node) -> bool:
     return is_cast and node.output.dtype.kind in "iu"
 
 
-def _add_checks(region: Graph, doubtful: set[Node], raising: frozenset[str]) -> None:
+def _add_checks(region: Graph, doubtful: dict[Node, frozenset[str]]) -> None:
+    """Check the results of these nodes, each for the categories that raise where it is."""
     nodes, region.nodes = region.nodes, []
     for node in nodes:
         for inner in node.regions:
             with current().inside(inner):
-                _add_checks(inner, doubtful, raising)
+                _add_checks(inner, doubtful)
         region.nodes += [node] * bool(node.outputs)
         if node in doubtful:
             current().position = node.position
-            for failure in _failures(node, raising):
+            for failure in _failures(node, doubtful[node]):
                 ensure(~failure, _REASON)
         region.nodes += [node] * (not node.outputs)  # a write comes after its check
 
@@ -161,6 +189,11 @@ def _new_special_values(node: Node, raising: frozenset[str]) -> Iterator[Value]:
     if "invalid" in raising:
         yield call_ufunc(np.isnan, node.output) & ~of_any_operand(
             call_ufunc(np.isnan, x) for x in operands
+        )
+    if "under" in raising and node.primitive not in _NEVER_UNDERFLOW:
+        is_tiny = call_ufunc(np.absolute, node.output) < np.finfo(node.output.dtype).tiny
+        yield is_tiny & ~of_any_operand(
+            call_ufunc(np.equal, x, 0) | ~call_ufunc(np.isfinite, x) for x in operands
         )
     if raising - {"invalid"}:  # with "under" alone, this still has every element computed
         is_new = call_ufunc(np.isinf, node.output) & ~of_any_operand(

@@ -55,6 +55,9 @@ _DATA = (types.MemberDescriptorType, types.GetSetDescriptorType)
 class NoSuchAttribute(WouldRaise):
     """The lookup would raise `AttributeError`, which `getattr` with a default catches."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name, AttributeError)
+
 
 def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
     if sparse.has_attribute(owner, name):

@@ -5,7 +5,7 @@ import inspect
 import operator
 import types
 from collections import OrderedDict
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,29 @@ from pijit._support.trees import is_named_tuple
 from pijit.ir.types import FLOAT, INT, DType, Kind
 from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.bytecode.encoder import can_be_split
-from pijit.tracer.bytecode.flow import only_raises
-from pijit.tracer.control import recursion, regions
+from pijit.tracer.control import raising, recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import checks as checks
-from pijit.tracer.models import constants, containers, encoded, objects, operators, sparse, texts
+from pijit.tracer.models import (
+    constants,
+    containers,
+    encoded,
+    errstates,
+    handlers,
+    objects,
+    operators,
+    sparse,
+    texts,
+)
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import draws_of_python as draws_of_python
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, model_of
+from pijit.tracer.state.errstates import Errstate, ErrstateExit
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts, parts_of
 from pijit.tracer.state.values import (
     Args,
@@ -68,6 +78,10 @@ class PythonTracer(Tracer):
                 result = self._call_function(target, args, kwargs, is_tail)
             case Intrinsic():
                 result = target.run(*args, **kwargs)
+            case ErrstateExit():
+                result = None
+            case Errstate():
+                raise Unsupported("call-form", "np.errstate decorates a function during the call")
             case Outside() | Instance() | Made():
                 result = self._call_object(target, args, kwargs, is_tail)
             case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
@@ -90,7 +104,7 @@ class PythonTracer(Tracer):
         dtype = _common_dtype(either, target, args) if is_atom(target) else None
         if dtype is not None and (number := regions.as_one_number(self, either, dtype)) is not None:
             return call_with(number)
-        return regions.for_each_alternative(self, either, lambda each: {0: call_with(each)})[0]
+        return raising.for_each_alternative(self, either, call_with)
 
     def _call_method(self, method: Method, args: Args, kwargs: Kwargs, is_tail: bool) -> Thing:
         match method:
@@ -111,6 +125,8 @@ class PythonTracer(Tracer):
                 # A decorator gives many functions the same code.
                 self.reader.constant(real, function.outside.source)
                 return self._call_known(real, args, kwargs)
+        if code is errstates.DECORATED:
+            return errstates.call_decorated(self, function, args, kwargs)
         if code.co_flags & _NOT_INLINED:
             raise Unsupported("statement", "asynchronous code is not captured")
         can_resume = (
@@ -155,7 +171,7 @@ def _model_by_kind(target: Target) -> Model:
         return sparse.construct
     if isinstance(target, type):
         if issubclass(target, BaseException):
-            return _make_exception
+            return handlers.make_exception
         if objects.is_plain_class(target):
             return objects.construct
         if is_named_tuple(target) and "_fields" in vars(target):
@@ -168,12 +184,6 @@ def _model_by_kind(target: Target) -> Model:
     if not definition_of(target):
         raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
     return constants.call_folded
-
-
-def _make_exception(tracer: Tracer, kind: type, *_: object) -> NoReturn:
-    if tracer.frames and only_raises(tracer.frames[-1].block):
-        raise WouldRaise(f"a {kind.__name__} is raised")
-    raise Unsupported("exception", f"a {kind.__name__} is made")
 
 
 def _call_container_method(tracer: Tracer, method: Target, args: Args, kwargs: Kwargs) -> Thing:

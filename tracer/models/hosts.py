@@ -71,10 +71,13 @@ def call(
     passed = [*map(recipe.expression, args), *[f"**{recipe.mapping(named)}"] * bool(named)]
     result = f"invocation.made[{slot}]" if isinstance(gives, type) else "result"
     line = f"{result} = {recipe.name(real)}({', '.join(passed)})"
+    modes = dict(tracer.float_modes())
+    managers = [f"{recipe.name(np.errstate)}(**{modes})"] if modes else []
     if act is Act.SHOWS:
         line += "; invocation.shown += 1"
     elif act is Act.DRAWS and not isinstance(args[0], Made):  # a redo makes its own
-        line = f"with invocation.drawing({passed[0]}): {line}"
+        managers.append(f"invocation.drawing({passed[0]})")
+    line = f"with {', '.join(managers)}: {line}" if managers else line
     types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
     results = [recipe.call(_converter(each), "result") for each in types]
     lines = [line]

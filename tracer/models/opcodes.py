@@ -15,9 +15,11 @@ from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import regions
 from pijit.tracer.control.interpreter import Frame, Split, handles
 from pijit.tracer.control.paths import end_progress
-from pijit.tracer.models import polyfills
+from pijit.tracer.control.raising import may_be_caught
+from pijit.tracer.models import errstates, polyfills
 from pijit.tracer.models.attributes import special_method
 from pijit.tracer.state.breaks import FOLLOWS, Broken
+from pijit.tracer.state.errstates import Errstate
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing
@@ -149,6 +151,8 @@ def super_(frame: Frame, _: None) -> None:
 def enter(frame: Frame, _: None) -> None:
     tracer = frame.tracer
     manager = tracer.reader.force(frame.stack[-1])
+    if isinstance(manager, Errstate):
+        return frame.replace(1, errstates.enter(tracer, manager), None)
     methods = [
         special_method(tracer, manager, name) if is_object(manager) else None
         for name in ("__enter__", "__exit__")
@@ -185,7 +189,7 @@ def unpack(frame: Frame, argument: tuple[int, int | None]) -> None:
         starred = slice(before, len(items) - after)
         items[starred] = [frame.tracer.memory.note(items[starred])]
     elif after is not None or len(items) != before:
-        raise WouldRaise("the wrong number of values to unpack")
+        raise WouldRaise("the wrong number of values to unpack", ValueError)
     frame.stack[-1:] = items[::-1]  # each is read, and guarded, only if it is used
 
 
@@ -250,7 +254,7 @@ def _branch(frame: Frame, if_true: Block | None, if_false: Block | None) -> Bloc
         frame.tracer.flags.note_branch(frame, truth, (if_true, if_false))
     if isinstance(truth, bool):
         return if_true if truth else if_false
-    if only_raises(if_true) == only_raises(if_false):
+    if only_raises(if_true) == only_raises(if_false) or may_be_caught(frame.tracer):
         return Split(truth.held, if_true, if_false)
     ensure(~truth.held if only_raises(if_true) else truth.held, "an exception is raised")
     return if_false if only_raises(if_true) else if_true
@@ -306,11 +310,6 @@ def yield_(frame: Frame, _: None) -> Block | Split | None:
     if isinstance(goes_on, bool):
         return following if goes_on else RETURNED
     return Split(frame.tracer.memory.value_of(goes_on), following, RETURNED)
-
-
-@handles(Op.RAISE)
-def raise_(frame: Frame, _: None) -> None:
-    raise WouldRaise("an exception is raised")
 
 
 @handles(Op.UNSUPPORTED)

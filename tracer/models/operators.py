@@ -14,6 +14,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.registry import handles
+from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_object, is_sequence
 from pijit.tracer.state.values import (
     Array,
@@ -61,7 +62,7 @@ def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     has_container = any(is_container(arg) or isinstance(arg, str | Rows) for arg in args)
     has_number = any(isinstance(arg, Array | Size) for arg in args)
     if has_number and any(x is None for x in args) and function not in (operator.eq, operator.ne):
-        raise WouldRaise("None is an operand")
+        raise WouldRaise("None is an operand", TypeError)
     if has_array or (has_number and not has_container):
         return arrays.call_definition(tracer, function, args, {})
     # Joining or repeating containers leaves their items alone. The rest needs constants.
@@ -121,7 +122,7 @@ def _is_new(thing: Thing) -> bool:
 
 @handles(operator.is_)
 def is_(tracer: Tracer, left: Thing, right: Thing, /) -> bool:
-    if left is right:
+    if left is right and not isinstance(left, Raised):  # which stands for all of its class
         return True
     if class_of(left) is not class_of(right):
         return False

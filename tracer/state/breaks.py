@@ -32,6 +32,7 @@ class Failure(NamedTuple):
     open_loops: list[Block]
     is_in_region: bool
     concerns_generator: bool  # it is about an iterator, or lies in a loop over a generator
+    has_edges: bool  # from exceptions to their handlers, which may be its cause
 
 
 class Aliased(Unsupported):

@@ -39,6 +39,7 @@ class Cure(enum.Enum):
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
     CARRY_ARRAYS = enum.auto()  # no rebound name keeps its buffer; see `control/recycling.py`
     PUSH_ITEMS = enum.auto()  # a loop over a generator is traced within it, at each `yield`
+    LEAVE_AT_ERRORS = enum.auto()  # no exception is an edge; see `control/raising.py`
     KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
     UNROLL_ALL = enum.auto()  # the result of a loop or a recursion may be needed as a constant
 
@@ -51,6 +52,9 @@ class Strategy:
     library: str | None  # that of the jitted function
     has_tensors: bool = False  # no gradient could follow values that leave in mid-graph
     has_hosts: bool = True
+    expects_errors: bool = False  # a graph has failed a check, so checks lead to their handlers
+    # The handlers that CPython must run, each with a class that it lets pass, or None for all.
+    uncaught: set[tuple[object, type | None]] = field(default_factory=set)
     packing: Packing = field(default_factory=Packing)
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
@@ -78,7 +82,8 @@ class Strategy:
 
     def _own_cures(self, failure: Failure) -> list[Cure]:
         own = [_CURES[failure.error]] if failure.error in _CURES else []
-        return own + [Cure.CARRY_ARRAYS] * self.has_recycled
+        own += [Cure.CARRY_ARRAYS] * self.has_recycled
+        return own + [Cure.LEAVE_AT_ERRORS] * failure.has_edges
 
     def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
         """Take up the mildest untried cure that may help, and return whether there is one."""

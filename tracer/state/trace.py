@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pijit._support.float_modes import Modes
 from pijit.ir.graph import Position
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.bytecode.flow import flow_of
 from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.state.errstates import Errstates
+from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.memory import Memory
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy
@@ -57,8 +60,10 @@ class Trace:
     def __init__(self, reader: Reader, strategy: Strategy) -> None:
         self.reader, self.builder, self.strategy = reader, reader.builder, strategy
         self.memory = Memory(reader, self.held, strategy.writes)
-        self.transaction = self.memory.transaction
-        self.has_looped = self.failed_in_region = False
+        self.transaction, self.errstates = self.memory.transaction, Errstates(reader)
+        self.has_looped = self.has_edges = self.failed_in_region = False
+        self.caught: set[tuple[object, type]] = set()  # handlers, each with a class that it takes
+        self._exceptions: dict[type[BaseException], Raised] = {}
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
         self.frames: list[FrameState] = []
@@ -67,6 +72,13 @@ class Trace:
     def held(self) -> list[Thing]:
         """Return all the things in the traced frames' variables and stacks."""
         return [x for frame in self.frames for x in (*frame.variables.values(), *frame.stack)]
+
+    def float_modes(self) -> Modes:
+        """Return what the traced code has set for floating-point errors, where it now is."""
+        return self.errstates.modes(f.stack for f in self.frames) if self.errstates.are_used else ()
+
+    def exception_of(self, kind: type[BaseException]) -> Raised:
+        return self._exceptions.setdefault(kind, Raised(kind))
 
     def enter(self, frame: FrameState) -> None:
         self.frames.append(frame)

@@ -142,7 +142,11 @@ def start_runtime(library: bytes) -> None:
 
 
 def _python_call(node: Node) -> tuple[bytes, Callable[..., object]]:
-    function = functools.partial(node.primitive.numpy, **node.attributes)
+    function: Any = functools.partial(node.primitive.numpy, **node.attributes)
+    # A check of its result raises in its place, where the user's handlers can see that.
+    modes: Any = {name: "ignore" if mode == "raise" else mode for name, mode in node.modes}
+    if modes and "slot" not in node.attributes:
+        function = np.errstate(**modes)(function)
     results = [Value(computed(value.dtype, value.shape)) for value in node.outputs]
     return _signature(node.inputs, results), function
 

@@ -119,7 +119,8 @@ class _Log(NamedTuple):
     def write(self, message: str) -> None:
         node = self.nodes_by_line.get(_frame_of(self.function).f_lineno)
         if node and can_warn(node):
-            self.events[Event(message.removeprefix("Warning: ").strip(), node.position)] = None
+            text = message.removeprefix("Warning: ").strip()
+            self.events[Event(text, node.position, node.modes)] = None
 
 
 def can_warn(node: Node) -> bool:

@@ -126,10 +126,10 @@ def position_in(index: Dim, dim: Dim) -> Dim:
     position = _from_end(index, dim)
     if current().decide(position, ">=", 0) is None and current().decide(position, "<", dim) is None:
         unsigned = (el.cast(size_value(each), np.dtype(np.uint64)) for each in (position, dim))
-        ensure(el.less(*unsigned), OUT_OF_BOUNDS)  # one test for both ends
+        ensure(el.less(*unsigned), OUT_OF_BOUNDS, IndexError)  # one test for both ends
         return position
-    require(position, ">=", 0, OUT_OF_BOUNDS)
-    require(position, "<", dim, OUT_OF_BOUNDS)
+    require(position, ">=", 0, OUT_OF_BOUNDS, IndexError)
+    require(position, "<", dim, OUT_OF_BOUNDS, IndexError)
     return position
 
 
@@ -179,14 +179,14 @@ def _positions(index: Value, dim: Dim) -> Value:
     index = el.cast(index, INT)
     if index.literal is not None and index.literal.size:
         low, high = int(index.literal.min()), int(index.literal.max())
-        require(dim, ">=", max(-low, high + 1), OUT_OF_BOUNDS)
+        require(dim, ">=", max(-low, high + 1), OUT_OF_BOUNDS, IndexError)
         return index if low >= 0 else el.where(index < 0, index + dim, index)
     producer = current().producers.get(index)
     if producer and producer.primitive in (move.nonzero, move.iota):
         below = (producer.inputs[0] if producer.inputs else index).shape[0]
         if below == dim:
             return index
-    ensure((index >= -dim) & (index < dim), OUT_OF_BOUNDS)
+    ensure((index >= -dim) & (index < dim), OUT_OF_BOUNDS, IndexError)
     return el.where(index < 0, index + dim, index)
 
 

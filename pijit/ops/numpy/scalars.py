@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.float_modes import CATEGORIES
 from pijit.ir.builder import current
 from pijit.ir.graph import Primitive, Scalar, Value
 from pijit.ir.sizes import Dim, Size, terms_of
@@ -26,7 +27,15 @@ from pijit.ops.numpy.ufuncs import round_ as round_array
 from pijit.ops.primitives import complexes, special
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import as_size, ensure, greatest, require, size_value, static_int
+from pijit.ops.primitives.runtime import (
+    as_size,
+    ensure,
+    greatest,
+    is_caught,
+    require,
+    size_value,
+    static_int,
+)
 
 OPERATORS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -58,6 +67,15 @@ _GROWING = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.floor
 _ON_COMPLEX = {
     *(np.add, np.subtract, np.multiply, np.divide, np.power, np.negative, np.positive),
     *(np.absolute, np.equal, np.not_equal),
+}
+# The error of each function of `math` that has only one.
+_MATH_ERRORS = {
+    el.UFUNCS[getattr(np, name)]: kind
+    for kind, names in [
+        (ValueError, "acos acosh asin atanh cos fmod log log10 log1p log2 sin sqrt tan"),
+        (OverflowError, "cosh exp exp2 expm1 sinh"),
+    ]
+    for name in names.split()
 }
 _SAFE_INT = 2.0**62
 _LARGEST_IN_SIZE = 2**40
@@ -114,7 +132,7 @@ def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value
     if any(type(each) is int and abs(each) >= _LARGEST_IN_SIZE for each in (x, y)):
         return None  # nothing checks a size's own constants for overflow
     if function in (operator.floordiv, operator.mod):
-        require(y, "!=", 0, "integer division by zero")
+        require(y, "!=", 0, "integer division by zero", ZeroDivisionError)
     if function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
         result: Dim = function(x, y)
         terms = terms_of(result).items()
@@ -158,7 +176,7 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     operands = [el.cast(x, dtype) for x in operands]
     last = operands[-1]
     if ufunc in _DIVIDING and not last.literal:
-        ensure(el.not_equal(last, 0), "division by zero")
+        ensure(el.not_equal(last, 0), "division by zero", ZeroDivisionError)
     if dtype == INT and ufunc in (np.power, np.left_shift, np.right_shift):
         ensure(last >= 0, "a negative exponent or shift of a Python int")
     if dtype == INT and ufunc is np.left_shift:
@@ -166,7 +184,7 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     if dtype == INT and ufunc in _GROWING:
         _ensure_small(ufunc, operands)
     if dtype == FLOAT and ufunc is np.power:
-        return _checked(el.power, *operands)
+        return _checked(el.power, *operands, is_operator=True)
     return _python(el.UFUNCS[ufunc], *operands)
 
 
@@ -175,7 +193,7 @@ def _operate_on_python_complexes(ufunc: np.ufunc, operands: list[Value]) -> Valu
         raise WouldRaise(f"complex numbers have no {ufunc.__name__}")
     operands = [el.cast(x, COMPLEX) for x in operands]
     if ufunc is np.divide:
-        ensure(el.not_equal(operands[1], 0), "division by zero")
+        ensure(el.not_equal(operands[1], 0), "division by zero", ZeroDivisionError)
     if ufunc in (np.power, np.absolute):
         return _finite(call_ufunc(ufunc, *operands))
     return _python(el.UFUNCS[ufunc], *operands)
@@ -202,14 +220,31 @@ for _name in ("cos", "cosh", "exp", "log", "sin", "sinh", "sqrt", "tan", "tanh")
     implements(getattr(cmath, _name))(functools.partial(_cmath, getattr(np, _name)))
 
 
-def _checked(primitive: Primitive, *operands: Value) -> Value:
+def _checked(primitive: Primitive, *operands: Value, is_operator: bool = False) -> Value:
     """Emit a primitive, and leave the graph on a new NaN or infinity, for which `math` raises."""
     result = _python(primitive, *operands)
+    if any(map(is_caught, (ValueError, OverflowError, ZeroDivisionError))):
+        _mute(result)  # since a failure no longer ends the run, whose status flags it has set
     was_nan = functools.reduce(operator.or_, map(el.isnan, operands))
     was_finite = functools.reduce(operator.and_, map(el.isfinite, operands))
     excused = was_nan | (el.isinf(result) & ~was_finite)
-    ensure(el.isfinite(result) | excused, f"math domain or range error in {primitive.name}")
+    reason = f"math domain or range error in {primitive.name}"
+    if primitive is el.power:
+        at_pole = ZeroDivisionError if is_operator else ValueError
+        if is_caught(at_pole):
+            ensure(~(was_finite & el.equal(operands[0], 0) & el.isinf(result)), reason, at_pole)
+        if is_caught(ValueError) and not is_operator:  # which gives a complex number instead
+            ensure(was_nan | ~el.isnan(result), reason, ValueError)
+        if is_caught(OverflowError):
+            is_huge = was_finite & el.not_equal(operands[0], 0) & el.isinf(result)
+            ensure(~is_huge, reason, OverflowError)
+    ensure(el.isfinite(result) | excused, reason, _MATH_ERRORS.get(primitive))
     return result
+
+
+def _mute(result: Value) -> None:
+    node, modes = current().producers[result], tuple((each, "ignore") for each in CATEGORIES)
+    node.position = node.position and node.position._replace(modes=modes)
 
 
 def _number(thing: object) -> Value:
@@ -229,6 +264,9 @@ def to_int(x: Operand, /) -> Value | Size:
     if isinstance(x, Size):
         return x
     number = _number(x)
+    for test, kind in [(el.isnan, ValueError), (el.isinf, OverflowError)]:
+        if number.type.is_float and is_caught(kind):
+            ensure(~test(number), "an int is made from a special value", kind)
     if number.type.is_float or number.dtype == np.uint64:
         ensure(el.fabs(el.cast(number, FLOAT)) < _SAFE_INT, "a number does not fit a 64-bit int")
     return with_kind(el.cast(number, INT), Kind.PYTHON)

@@ -60,7 +60,7 @@ def dtype_of(x: Value) -> DType:
 @implements(len)
 def length(x: Operand, /) -> Dim:
     if not as_operand(x).shape:
-        raise WouldRaise("len() of unsized object")
+        raise WouldRaise("len() of unsized object", TypeError)
     return as_operand(x).shape[0]
 
 

@@ -108,7 +108,7 @@ def _extreme(
         x = _masked(x, where, _initial(initial, x))
     for each in _axes(x, axis):
         if initial is None:
-            require(x.shape[each], ">=", 1, "an empty array has no maximum or minimum")
+            require(x.shape[each], ">=", 1, "an empty array has no extremes", ValueError)
         elif not current().decide(x.shape[each], ">=", 1):
             # The primitive has no identity, so it must meet at least one element.
             edge = move.expanded(_initial(initial, x), move.replaced(x.shape, each, 1))
@@ -234,7 +234,7 @@ def _arg_extreme(
     primitive: Primitive, a: Operand, axis: Axis = None, *, keepdims: Flag = False
 ) -> Value:
     x, along = _one_axis(as_array(a), axis)
-    require(x.shape[along], ">=", 1, f"an empty sequence has no {primitive.name}")
+    require(x.shape[along], ">=", 1, f"an empty sequence has no {primitive.name}", ValueError)
     found = primitive(x, axis=along)
     if as_flag(keepdims) and x.ndim != as_array(a).ndim:
         return move.reshape(found, shape=(1,) * as_array(a).ndim, kind=Kind.SCALAR)

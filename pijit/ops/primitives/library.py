@@ -14,9 +14,10 @@ from pijit._support.errors import GradientError
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.types import BOOL, Array, DType, Kind, Type
-from pijit.ops.primitives.runtime import ensure, static_int
+from pijit.ops.primitives.runtime import ensure, is_caught, static_int
 
 LIBRARY_COST = 100
+_ERRORS = dict.fromkeys(("cholesky", "inv", "solve"), np.linalg.LinAlgError)
 Rule = Callable[[Node, int, Any], Contribution]
 
 
@@ -76,8 +77,12 @@ def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tup
     A backward pass cannot be left that way, so there the results are NaN.
     """
     *found, succeeded = results(primitive, *operands, **attributes)
-    if not current().is_backward:
-        ensure(succeeded, f"{primitive.name} rejects its data")
+    if current().is_backward:
+        return tuple(found)
+    is_edge = is_caught(kind := _ERRORS.get(primitive.name))
+    ensure(succeeded, f"{primitive.name} rejects its data", kind)
+    if is_edge:  # a gradient must not pass through the NaNs of a failure, even as zeros
+        *found, _ = results(primitive, *operands, **attributes, distinct=True)
     return tuple(found)
 
 

@@ -14,6 +14,8 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.host import HOST
 from pijit.ops.primitives.reductions import reduce_prod
 
+Error = type[BaseException] | None
+
 BAD_INDEX_HERE = "an index is out of bounds at the instruction that the frames are at"
 COMPARISONS = {"==": el.equal, "!=": el.not_equal, ">=": el.greater_equal, "<": el.less}
 
@@ -47,12 +49,24 @@ measure = Primitive(
 )
 
 
-def ensure(holds: Value, otherwise: str) -> None:
+def is_caught(kind: Error) -> bool:
+    """Return whether a check for an error of this class would now lead to the user's handler."""
+    catcher = current().catcher
+    return kind is not None and catcher is not None and catcher.wants_check(kind)
+
+
+def ensure(holds: Value, otherwise: str, raises: Error = None) -> None:
     """Emit a check that hands the call to CPython unless `holds` is true in every element."""
     if holds.type.size != 1:
         holds = reduce_prod(holds, axes=tuple(range(holds.ndim)))
-    if (check, holds) not in current().known and not current().takes_check(holds, otherwise):
-        current().known[check, holds] = current().emit(check, (holds,), {"otherwise": otherwise})
+    builder = current()
+    if (check, holds) in builder.known:
+        return
+    if builder.catcher and raises and is_caught(raises):
+        builder.catcher.take_check(holds, raises)
+        builder.known[check, holds] = None
+    elif not builder.takes_check(holds, otherwise):
+        builder.known[check, holds] = builder.emit(check, (holds,), {"otherwise": otherwise})
 
 
 def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
@@ -81,13 +95,13 @@ def size_value(dim: Dim) -> Value:
     return current().literal(dim, INT, Kind.PYTHON)
 
 
-def require(left: Dim, relation: str, right: Dim, otherwise: str) -> None:
+def require(left: Dim, relation: str, right: Dim, otherwise: str, raises: Error = None) -> None:
     """Require a relation of two sizes, like `n >= 1`. If it fails, CPython runs the real call."""
     found = size_test(left, relation, right)
     if isinstance(found, Value):
-        ensure(found, otherwise)
+        ensure(found, otherwise, raises)
     elif not found:
-        raise WouldRaise(otherwise)
+        raise WouldRaise(otherwise, raises)
 
 
 def as_size(number: object, minimum: int | None = None) -> Dim:
