@@ -24,7 +24,7 @@ from pijit.ir.verifier import blaming, verify
 
 
 def optimised(graph: Graph, is_strict: bool = False, may_call: bool = True) -> Graph:
-    """Return the graph after all rewrites. If it `is_strict`, the result of each is verified.
+    """Return the graph after all rewrites. If `is_strict`, the graph is verified after each.
 
     A node that may return to Python gains the attribute `call`: its place in `python_calls`.
     """

@@ -20,7 +20,7 @@ from pijit.ops.primitives import movement as move
 
 
 def size_of(value: Value) -> Dim | None:
-    """Return the size that an integer value holds, or None if that is unknown."""
+    """Return the formula of symbols that an integer value equals, or None if that is unknown."""
     if value.literal is None:
         return value.type.equals
     is_modest = value.dtype == INT and not value.shape and abs(int(value.literal)) < 2**32

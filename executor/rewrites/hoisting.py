@@ -40,7 +40,7 @@ def hoist(loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> list[Node]:
 
 
 def _may_not_fit(node: Node) -> bool:
-    """Return whether a node's result may be so large that it must not move ahead of a check."""
+    """Return whether a node's result may be too large to allocate before a check has passed."""
     sizes = {value.type.size for value in node.outputs} - {value.type.size for value in node.inputs}
     is_part = node.primitive is move.window or node.primitive in reductions.COMBINERS
     return not is_part and any(not isinstance(size, int) or size > LARGEST_RISKED for size in sizes)

@@ -68,7 +68,7 @@ class _Cutter:
         self._last_use |= dict.fromkeys([*region.outputs, *symbols], len(region.nodes))
 
     def replacing(self, start: int, stop: int) -> list[Node]:
-        """Return nodes `start` to `stop` as function calls, around the nodes that cannot move."""
+        """Replace nodes `start` to `stop` by function calls, except those that cannot move."""
         nodes = self._nodes[start:stop]
         if _size(nodes) < SMALLEST_PIECE:
             return nodes
@@ -83,9 +83,9 @@ class _Cutter:
         return [Node(control.call, operands, attributes, tuple(results), (), nodes[0].position)]
 
     def _must_stay(self, node: Node, stop: int) -> bool:
-        """Return whether the node cannot move into a function that ends at `stop`.
+        """Return whether the node cannot move into a function that ends at node number `stop`.
 
-        A function gives back only values, and is no part of the loop that it is called in.
+        A function cannot return a buffer or a symbol, and cannot pause the loop that calls it.
         """
         made = [node.binds(), *(v for v in node.outputs if v.type.kind is Kind.BUFFER)]
         steps = (each.primitive for each in nodes_of_a_trip(Graph("trip", nodes=[node])))
@@ -94,7 +94,7 @@ class _Cutter:
 
 
 def _fingerprint(function: Graph) -> Hashable:
-    """Return what is equal for two functions that differ only in their names and lines."""
+    """Return a key that is equal for two functions that differ only in their names and lines."""
     numbers: dict[Value, int] = {}
     names: dict[Symbol, Dim] = {}
 

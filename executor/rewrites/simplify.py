@@ -47,10 +47,10 @@ def _scalar(value: Value) -> np.generic | None:
 
 
 class _Simplifier:
-    """This emits simpler copies of nodes into the graph being built.
+    """A simplifier emits simpler copies of nodes into the graph being built.
 
-    A result in `equal` is replaced by its value there. A branch in `flattened` becomes selections
-    at any cost.
+    `equal` maps results to the values that replace them. A branch in `flattened` becomes `where`
+    nodes, whatever it costs to compute both sides.
     """
 
     def __init__(
@@ -215,7 +215,7 @@ def _node_cost(node: Node, bounds: Bounds) -> float:
 
 
 def _speculate(side: Graph, condition: Value, when: bool, may_warn: bool) -> list[Value]:
-    """Emit one side of a branch so that it changes nothing unless the condition is `when`."""
+    """Emit one side of a branch to run always, with writes masked unless `condition == when`."""
 
     def selected(value: Value, idle: Value) -> Value:
         return el.where(condition, *((value, idle) if when else (idle, value)))
@@ -250,19 +250,19 @@ def _is_outside(buffer: Value) -> bool:
 def _write_only_if(
     condition: Value, how: Primitive, target: Value, value: Value, *mask: Value
 ) -> None:
-    """Emit a masked write. Writing the old value back could undo another thread's store."""
+    """Emit a write under a mask. Rewriting old values instead could undo another thread's."""
     value = buffers.read(target) + value if how is buffers.accumulate else value
     condition = expanded(functools.reduce(el.bitwise_and, mask, condition), target.shape)
     buffers.store(buffers.write_where, target, value, condition)
 
 
 def _tags(starts: Sequence[Value]) -> list[int]:
-    """Return the positions of carried integers that start constant, and so may be type tags."""
+    """Return the positions of a loop's int variables that start constant, as type tags do."""
     return [k for k, x in enumerate(starts) if k and x.dtype == INT and _scalar(x) is not None]
 
 
 def _first_and_later(body: Graph, starts: Sequence[Value]) -> tuple[Evaluator, Evaluator]:
-    """Return evaluators of the body's values in the first trip, and in all later ones."""
+    """Return two functions that simplify a loop's values: in its first trip, and in the rest."""
     evaluate = functools.partial(_evaluated, body)
     first = evaluate(dict(zip(body.inputs[1:], starts[1:], strict=True)))
     steady = {k: first(body.outputs[k]) for k in _tags(starts)}
@@ -296,7 +296,7 @@ def _is_float_arithmetic(node: Node) -> bool:
 
 
 def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Value]:
-    """Map each `where` that can always take one side, even in the first trip, to that side."""
+    """Map each `where` in a loop whose result is always one of its operands to that operand."""
     selections = [node for node in body.nodes if node.primitive is el.where]
     if not selections or not _tags(starts):
         return {}
@@ -311,7 +311,7 @@ def _needless_selections(body: Graph, starts: Sequence[Value]) -> dict[Value, Va
 
 
 def _evaluated(body: Graph, given: dict[Value, Value]) -> Evaluator:
-    """Return a function that simplifies a value of the body. Equal values become one object."""
+    """Return a function that simplifies a value of a loop's body, supposing the `given` inputs."""
     simplifier = _Simplifier(Bounds(), {})
     simplifier._new = given
     nodes = [node for node in body.nodes if node.primitive.is_elementwise]

@@ -26,7 +26,7 @@ class _Point(NamedTuple):
 
 
 def gather_stencils(loop: Node, owners: dict[Value, Value]) -> None:
-    """Rewrite the loop's stencils, and emit their bordered arrays into the graph being built."""
+    """Merge a backward loop's additions of one array to shifted slices into a single addition."""
     (body,) = loop.regions
     producers = {value: node for node in body.nodes for value in node.outputs}
     own = symbols_in((body.inputs[0].type, *(node.binds() for node in body.nodes)))

@@ -29,7 +29,7 @@ def in_cheaper_form(primitive: Primitive, inputs: tuple[Value, ...]) -> Value | 
 
 
 def _half_power(x: Value, exponent: float) -> Value:
-    """Compute the power from a square root. As in `pow`, -0 and -infinity count as positive."""
+    """Compute a power such as `x ** 2.5` by a root. As in `pow`, -0 and -inf count as positive."""
     root = el.fabs(el.sqrt(el.where(el.equal(x, -math.inf), math.inf, x)))
     whole = int(abs(exponent))
     power = root * el.raised(el.fabs(x), whole) if whole else root

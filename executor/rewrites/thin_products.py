@@ -16,7 +16,7 @@ LONGEST_ROW_TO_TURN = 100
 
 
 class Batcher:
-    """This merges a loop's small matrix products into large ones before or `after` the loop."""
+    """A batcher merges a loop's small matrix products into large ones, before or `after` it."""
 
     def __init__(self, loop: Node, bounds: Bounds, owners: dict[Value, Value]) -> None:
         (self._body,), self._loop, self._owners = loop.regions, loop, owners
@@ -47,7 +47,7 @@ class Batcher:
         self._body.nodes = nodes
 
     def _ahead(self, node: Node, instead: Graph) -> bool:
-        """Try to compute all trips' products with a fixed matrix before the loop; say if it did."""
+        """Try to replace `x[i] @ W` in a loop by a row of `x @ W`; return whether that was done."""
         left, right = node.inputs
         is_left = right not in self._own
         thin, fixed = (left, right) if is_left else (right, left)
@@ -69,7 +69,7 @@ class Batcher:
         return True
 
     def _for_all_trips(self, value: Value, trips: Dim) -> Value | None:
-        """Return what `value` is in all trips, stacked, if it is a row of an outer array."""
+        """If `value` is `x[i]` for the loop's index `i`, return those rows of `x` for all trips."""
         node = self._producers.get(value)
         while node and node.primitive is move.reshape:
             node = self._producers.get(node.inputs[0])
@@ -85,7 +85,7 @@ class Batcher:
         return move.window(node.inputs[0], **box)
 
     def _with_long_rows(self, node: Node) -> None:
-        """Make a product read its fixed matrix from a copy stored by columns, if rows are short."""
+        """Make `W @ v` in a loop read a column-major copy of `W`, if the rows of `W` are short."""
         matrix, vector = node.inputs
         rows, length = matrix.shape
         source = current().producers.get(matrix)
@@ -96,7 +96,7 @@ class Batcher:
             node.inputs = swap_last(buffers.read(buffers.allocate(swap_last(matrix)))), vector
 
     def _afterwards(self, node: Node, instead: Graph) -> None:
-        """Replace a sum of thin products by one product of stacked factors, after the loop."""
+        """Replace `total += outer(a, b)` in a loop by one product of the stacked `a` and `b`."""
         target, value, *indices = node.inputs
         source, is_turned = self._producers.get(value), False
         if source and source.primitive is move.transpose and source.attributes["axes"] == (1, 0):

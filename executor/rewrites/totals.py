@@ -1,7 +1,7 @@
 """Finds a loop's running sums and extremes, however deep in branches and loops they are updated.
 
-Such a trip gives `total + f(0)` in place of `f(total)`. Its own part then waits for no other trip.
-A sum of floats is left alone, since its rounding depends on the order.
+A trip is rewritten to add up its own part from 0, and to add that to the total last, so that it
+need not wait for other trips. A sum of floats is left alone, as its rounding depends on the order.
 """
 
 import math
@@ -35,7 +35,7 @@ def separate_totals(graph: Graph) -> None:
 
 
 def _lacks_minus_zero(value: Value) -> bool:
-    """Return whether the value is never -0.0. Of two zeros, Python's `max` gives the first."""
+    """Return whether a value is never -0.0, whose `max` with 0.0 would depend on the order."""
     if value.literal is not None:
         return not np.any((value.literal == 0) & np.signbit(value.literal))
     node = current().producers.get(value)
@@ -61,7 +61,7 @@ def _separate(body: Graph, place: int, combine: Primitive) -> None:
 def _is_total(
     body: Graph, place: int, combine: Primitive, outer: frozenset[Value] = frozenset()
 ) -> bool:
-    """Return whether carried value number `place` is a total, and no `outer` total is used."""
+    """Return whether a loop only updates variable `place` by `combine`, and no `outer` one."""
     if any(value in outer for node in body.nodes for value in node.uses()):
         return False
     reached = _followed(body, {body.inputs[place]}, combine)
@@ -69,7 +69,7 @@ def _is_total(
 
 
 def _followed(region: Graph, totals: set[Value], combine: Primitive) -> list[int] | None:
-    """Return the positions of a region's outputs that extend `totals`, or None at another use."""
+    """Return which outputs of a region update `totals`, or None if those have other uses."""
     totals, tests = set(totals), dict[Value, tuple[Value, ...]]()
     for node in region.nodes:
         used = [value in totals for value in node.inputs]

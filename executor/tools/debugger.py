@@ -105,11 +105,11 @@ def check_sum(total: np.ndarray, gradient: np.ndarray, position: Position | None
 
 
 class Stepper:
-    """This observes one run for the debuggers that are in use.
+    """A stepper watches one run of a graph under `debug()`: it calls back, and looks for NaNs.
 
-    A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. And
-    where Python's own numbers get one, a check may follow that has CPython raise its `ValueError`.
-    So such a NaN is followed, and reported only if it reaches a result.
+    A backward pass makes NaNs that it then multiplies by a zero cotangent, which gives zero. And a
+    NaN in Python's own numbers may be followed by a check that has CPython raise `ValueError`. So
+    those NaNs are tracked, and reported only if they reach a result.
     """
 
     def __init__(self, graph: Graph) -> None:

@@ -30,7 +30,7 @@ Line = tuple[str, int, bool]  # the file, the line, and whether this is its back
 
 
 class Profile(timeline.Timeline):
-    """This holds what `profile()` has recorded."""
+    """A profile holds the times and the memory use that `profile()` has recorded."""
 
     __module__ = "pijit"
 
@@ -176,7 +176,7 @@ def _note_memory() -> None:
 
 
 class Stopwatch:
-    """This times one run of a graph. On the NumPy back end it is the run's observer."""
+    """A stopwatch times one run of a graph for the profiler, node by node."""
 
     def __init__(self) -> None:
         self.times: dict[Node | None, float] = defaultdict(float)
@@ -213,8 +213,8 @@ class Stopwatch:
 def shares_of(graph: Graph, places: list[list[list[int]]]) -> list[dict[Node, float]]:
     """Return, for each timed section of a kernel, the share of its work that each node does.
 
-    The kernel lists the nodes that store there, by number. Each of them also computes those of its
-    operands that are stored nowhere.
+    `places` lists for each section the nodes whose results it stores, with their work. That work is
+    shared with the nodes that were fused into them.
     """
     nodes = list(every_node(graph))
     producers = {value: node for node in nodes if not node.regions for value in node.outputs}

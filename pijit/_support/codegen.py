@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Namespace:
-    """This holds a generated function's globals. Objects enter by name, never by `repr`."""
+    """A namespace holds a generated function's globals. Objects enter by name, never by `repr`."""
 
     def __init__(self, **known: object) -> None:
         self._globals = known
@@ -23,7 +23,7 @@ class Namespace:
         return self._names[id(thing)]
 
     def named_in(self, statements: Iterable[str]) -> dict[str, object]:
-        """Return the objects that these statements may refer to, by their names."""
+        """Return the objects that these lines of generated code mention, by their names there."""
         names = set(re.findall(r"\bk\d+\b", "\n".join(statements)))
         return {name: self._globals[name] for name in sorted(names & self._globals.keys())}
 
@@ -37,9 +37,9 @@ class Namespace:
         body: Iterable[str],
         disguise: tuple[str, int, str] | None = None,
     ) -> Callable[..., Any]:
-        """Make a function. The first line of `body` is line 2 of its code.
+        """Compile a function from lines of text. The first line of `body` is line 2 of its code.
 
-        With the file, line and function of a `disguise`, it shows in logs and tracebacks as that.
+        A `disguise` gives the file, line and function name that logs and tracebacks show for it.
         """
         source = "\n    ".join([f"def {name}({', '.join(parameters)}):", *body])
         scope: dict[str, types.FunctionType] = {}

@@ -1,4 +1,4 @@
-"""Other threads and signal handlers could change or read something behind a running graph."""
+"""Tells whether other threads or signal handlers could touch data while a graph runs."""
 
 import contextlib
 import itertools
@@ -35,7 +35,7 @@ def is_alone() -> bool:
 
 
 def is_from_a_signal(error: BaseException) -> bool:
-    """Return whether a signal handler raised it. A handler is given the frame it interrupts."""
+    """Return whether a signal handler raised `error`. A handler is passed its caller's frame."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in itertools.pairwise(frames):
         groups = (x if type(x) is tuple else (x,) for x in frame.f_locals.values())

@@ -21,7 +21,7 @@ from pijit._support.trees import walk
 
 
 class Code:
-    """This is the base of pijit's own callables, whose insides are no data of the user's."""
+    """`Code` is the base class of pijit's own callables, which searches for data do not enter."""
 
 
 _INEXACT = re.compile("float|complex|^[<>][fc]", re.IGNORECASE)  # in the name of a dtype
@@ -34,7 +34,7 @@ _NO_DATA = (
 
 
 def contents(thing: object) -> Iterator[object]:
-    """Yield the thing itself and all the data within it, each once."""
+    """Yield an object and all the data that it refers to, however indirectly, each once."""
     return walk([thing], _parts_of, lambda each: not issubclass(type(each), _NO_DATA))
 
 

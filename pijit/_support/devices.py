@@ -46,7 +46,7 @@ def address_of(array: Any) -> int:
 
 
 def to_host(thing: Any) -> Any:
-    """Return a device array as NumPy's, after waiting for the current stream, or else `thing`."""
+    """Copy a CuPy array to NumPy, waiting for the GPU. Return anything else as it is."""
     return thing.get() if is_on_device(thing) else thing
 
 
@@ -80,7 +80,7 @@ def add_at(target: Any, key: object, values: Any) -> None:
 
 
 def shares_its_memory(array: Any) -> bool:
-    """Return whether another device array may share this one's memory without having a `base`."""
+    """Return whether a CuPy array may share its memory with another that is not its view."""
     return is_on_device(array) and (
         sys.getrefcount(array.data) > 2 or sys.getrefcount(array.data.mem) > 2
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class PijitError(Exception):
-    """This is the base of pijit's own errors. Errors of the user's code keep their types."""
+    """`PijitError` is the base of pijit's own errors. The user's errors keep their types."""
 
 
 class GraphBreakError(PijitError):
@@ -24,7 +24,7 @@ for _public in (PijitError, GraphBreakError, GradientError, CompileError):
 
 
 class Unsupported(Exception):
-    """The code is valid but has no graph form: a graph break."""
+    """The user's code is valid, but cannot be put in a graph. Raising this makes a graph break."""
 
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
@@ -32,7 +32,7 @@ class Unsupported(Exception):
 
 
 class WouldRaise(Exception):
-    """The code is certain to raise. CPython redoes it, so the user gets the genuine error."""
+    """The traced code is certain to raise, so CPython runs it and the user gets the real error."""
 
     def __init__(self, reason: str, raised: object = None) -> None:
         super().__init__(reason)

@@ -16,7 +16,7 @@ _latest: tuple[object, list[object], frozenset[str]] = None, [], frozenset()
 
 
 def raising() -> frozenset[str]:
-    """Return the categories that `np.errstate` or a warning filter may turn into an exception."""
+    """Return the float errors, like "over", that `np.errstate` or a warning filter makes raise."""
     global _latest
     state, filters, found = _latest
     if state is not _errstate() or filters != _filters():

@@ -1,4 +1,4 @@
-"""A lock that a forked child finds free, although the thread that held it is gone."""
+"""Defines a lock that is free in a forked child, even if another thread held it at the fork."""
 
 import os
 import threading

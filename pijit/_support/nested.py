@@ -19,7 +19,7 @@ Parts = dict[Any, Any]  # by position, key or name
 
 
 def is_record(kind: type) -> bool:
-    """Return whether the class is a record's, with no state in C and no finaliser."""
+    """Return whether `kind` is a dataclass or `SimpleNamespace` with no C state or finaliser."""
     if issubclass(kind, types.SimpleNamespace):
         base: type = types.SimpleNamespace
     elif hasattr(kind, "__dataclass_fields__"):
@@ -46,10 +46,10 @@ class _Cycle(Exception):
 
 
 class Trees:
-    """This takes nested containers apart and rebuilds them. The tracer has its own subclass."""
+    """A `Trees` takes nested containers apart and rebuilds them. The tracer has a subclass."""
 
     def opened(self, thing: object) -> Any:
-        """Return `thing` ready to be inspected. Only the tracer's subclass has work to do here."""
+        """Return `thing` ready to be inspected. Subclasses swap it for what it stands for."""
         return thing
 
     def class_of(self, thing: object) -> type:
@@ -62,20 +62,20 @@ class Trees:
         return holds_floats(leaf)
 
     def attributes(self, thing: object) -> Parts | None:
-        """Return the parts of a record, or None for anything else."""
+        """Return the attributes of a dataclass or a `SimpleNamespace`, and None otherwise."""
         if not is_record(kind := type(thing)):
             return None
         found = defaults_of(kind) | attributes_of(thing)
         return {name: x for name, x in found.items() if not is_cached(kind, name)}
 
     def record(self, kind: Any, attributes: Parts) -> Any:
-        """Make a record without running any of its class's code."""
+        """Make a dataclass or a `SimpleNamespace` without running any of its class's code."""
         made = kind.__new__(kind)
         self.refill(made, attributes)
         return made
 
     def refill(self, container: Any, parts: Parts) -> None:
-        """Give a list, a dict or a record these parts in place of its own."""
+        """Replace the items of a list or a dict, or the attributes of a dataclass, by `parts`."""
         if type(container) is list:
             container[:] = parts.values()
         elif type(container) in MAPPINGS:
@@ -92,7 +92,7 @@ class Trees:
                     table[name] = part
 
     def parts(self, thing: Any) -> Parts | None:
-        """Return what a container holds, or None for a leaf."""
+        """Return a container's items by position, key or name, and None for anything else."""
         kind = type(thing)
         if kind in MAPPINGS:
             return dict(thing)
@@ -110,7 +110,7 @@ class Trees:
         return self.record(kind, parts)
 
     def outline(self, tree: object, closed: Container[int] = ()) -> Outline:
-        """Outline a tree. A container within itself, or whose id is in `closed`, is a leaf."""
+        """Record a tree's nesting. Containers in a cycle, or with ids in `closed`, are leaves."""
         return self._outline(tree, closed, ())
 
     def _outline(self, given: object, closed: Container[int], around: tuple[int, ...]) -> Outline:
@@ -154,7 +154,7 @@ class Outline:
         return [end.thing for end in self.ends()]
 
     def path_to(self, inner: Outline) -> str | None:
-        """Return the subscripts and attributes that lead to a part, or None if it is not within."""
+        """Return text like `[0].bias` that leads from this tree to `inner`, or else None."""
         for key, part in (self.parts or {}).items():
             if (rest := part.path_to(inner)) is not None:
                 if is_named_tuple(self.kind):
@@ -186,13 +186,13 @@ class Outline:
         return self.replacing({x: function(x.thing) for x in self.ends() if is_chosen(x.thing)})
 
     def holds(self, parts: Parts | None, new: Mapping[Outline, object]) -> bool:
-        """Return whether a container's `parts` are still those that `replacing(new)` gave it."""
+        """Return whether a container's `parts` are unchanged since `replacing(new)` built it."""
         expected = {key: new.get(part, part.given) for key, part in (self.parts or {}).items()}
         found = parts or {}
         return [*found] == [*expected] and all(found[key] is expected[key] for key in found)
 
     def leaves_of(self, other: Any) -> list[Any]:
-        """Return the item of `other` at each of this tree's leaves, or raise ValueError.
+        """Flatten `other` by this tree's nesting, into one item for each leaf, or raise ValueError.
 
         `other` must be nested alike, except that a None stands for all the leaves below it.
         """

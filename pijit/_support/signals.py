@@ -1,4 +1,4 @@
-"""Holds back the program's signal handlers while a graph keeps changes that they should see."""
+"""Delays the program's signal handlers while a graph holds changes that they should see."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
 import _thread
@@ -28,7 +28,7 @@ def has_handlers() -> bool:
 
 
 class Deferral:
-    """From a deferral's beginning to its end, signals are noted in place of being handled."""
+    """Between a deferral's `begin` and `end`, signals are noted and their handlers wait."""
 
     _open: "Deferral | None" = None
 
@@ -43,7 +43,7 @@ class Deferral:
                 _signal.signal(number, self._note)
 
     def end(self) -> None:
-        """Put the handlers back, and run those whose signals have come."""
+        """Put the signal handlers back, and run those whose signals have come meanwhile."""
         if Deferral._open is self:
             Deferral._open = None
             for number, handler in self._handlers.items():
@@ -62,7 +62,7 @@ class Deferral:
             self._handlers[number](number, frame)
 
     def _remind(self, number: int) -> None:
-        """Send the signal again if the graph is not left in time, so a timeout still works."""
+        """Send a delayed signal again after `LONGEST_DELAY`, so that a timeout still works."""
         time.sleep(LONGEST_DELAY)
         if Deferral._open is self and number in self._due:
             _thread.interrupt_main(signal.Signals(number))
@@ -78,7 +78,7 @@ class Deferral:
 
     @staticmethod
     def has_signals() -> bool:
-        """Return whether a signal waits for this thread to leave its graph."""
+        """Return whether a delayed signal is waiting for this thread to leave its graph."""
         return bool(Deferral._open and Deferral._open._due) and _is_main_thread()
 
 

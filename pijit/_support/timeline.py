@@ -65,7 +65,7 @@ def recording(timeline: Timeline) -> Iterator[None]:
 
 @contextlib.contextmanager
 def span(phase: str, name: str) -> Iterator[None]:
-    """Time a block or a function. That costs a microsecond, so a hot path tests `ACTIVE` first."""
+    """Time a block for the profiler. That costs a microsecond, so hot paths test `ACTIVE` first."""
     if not ACTIVE:
         yield
         return

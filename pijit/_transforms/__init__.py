@@ -1,4 +1,4 @@
-"""The transforms take a user's function, and give its derivatives or a jitted function for them.
+"""This package holds `grad`, `jvp` and the other transforms, which differentiate a function.
 
 Start reading at `sweeps.py`, which `reverse.py` and `forward.py` build on. `overrides.py` changes
 what a backward pass does, and `odeint.py` lets gradients through SciPy's solver.

@@ -46,7 +46,7 @@ def _jvp(sweep: Sweep, f: Function, args: Arguments, given: Keywords) -> tuple[o
 
 
 def _over_floats(sweep: Sweep, tree: object, derive: Callable[[Arguments], Arguments]) -> object:
-    """Return the tree with what `derive` makes of its floats, and None for its other leaves."""
+    """Return a nested result with its floats replaced by `derive(floats)`, and the rest by None."""
     outline = sweep.trees.outline(tree)
     floats = [end for end in outline.ends() if sweeps.is_float(sweep, end.thing)]
     derived = dict(zip(floats, derive([end.thing for end in floats]), strict=True))
@@ -61,7 +61,8 @@ def jacobian(
 ) -> Callable[P, Any]:
     """Return a jitted function that gives dense derivatives, with the result's axes first.
 
-    In place of each float of the result stands a tree like the argument. `f` runs once.
+    Each float or array of the result is replaced by derivatives nested like the argument. `f` runs
+    once.
     """
     return sweeps.transformed(_dense(f, argnums), f, jacobian, options, argnums=argnums)
 

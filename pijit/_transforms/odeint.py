@@ -1,4 +1,4 @@
-"""This stands in for SciPy's `odeint` in differentiated code, and adds gradients to its values."""
+"""Replaces SciPy's `odeint` in differentiated code, and gives its values gradients."""
 
 import inspect
 from collections.abc import Callable

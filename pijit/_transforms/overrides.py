@@ -50,7 +50,7 @@ def checkpoint(f: Callable[P, T], **options: Unpack[JitOptions]) -> Callable[P, 
 
 
 def _recomputed(f: Function, args: Arguments, kwargs: Keywords) -> object:
-    """Call `f`. A trace replaces this by a model that marks `f`'s nodes to be recomputed."""
+    """Call `f`. When traced, this instead marks `f`'s nodes to be recomputed by backward."""
     return follow(f)(*args, **kwargs)
 
 

@@ -46,7 +46,7 @@ class Sweep(Protocol):
     def type_of(self, leaf: object) -> Type | None: ...
 
     def watch(self, leaf: object) -> object:
-        """Mark an argument's leaf for differentiation, and return what to pass in its place."""
+        """Mark a float or an array for differentiation, and return what to pass in its place."""
 
     def watch_weight(self, weight: object) -> None:
         """Mark for differentiation a Tensor that the function uses but is not passed."""
@@ -54,23 +54,23 @@ class Sweep(Protocol):
     def call(self, function: Function, args: Arguments, kwargs: Keywords) -> object: ...
 
     def release(self, tree: object) -> Any:
-        """Return a result of the differentiated call in the form that its caller should get."""
+        """Return a result with plain arrays in it, except where an outer gradient needs Tensors."""
 
     def restore(self, container: object, parts: Parts) -> None:
-        """Give a list, a dict or a record the parts that the function has left in its copy."""
+        """Refill the caller's list, dict or dataclass with what the function left in its copy."""
 
     def pull(self, seeds: Sequence[tuple[object, object]]) -> Sequence[object]:
-        """Return the gradient of each watched leaf, given pairs of a result and its cotangent."""
+        """Return the gradient of each value given to `watch`, for (result, cotangent) pairs."""
 
     def push(self, tangents: Sequence[object], results: Sequence[object]) -> Sequence[object]:
-        """Return the tangent of each result, given one or None for each watched leaf."""
+        """Return the tangent of each result, from one (or None) for each value given to `watch`."""
 
     def jacobian(self, results: Sequence[object]) -> Sequence[Sequence[object]]:
-        """Return the derivative of each result in each watched leaf."""
+        """Return the dense derivative of each result in each value that was given to `watch`."""
 
 
 def transformed(function: F, f: object, make: Function, options: JitOptions, **keywords: Any) -> F:
-    """Jit `function`, which the transform `make` derived from `f`, after checking the options."""
+    """Jit the `function` that a transform such as `grad`, `make`, has derived from `f`."""
     if unknown := options.keys() - JitOptions.__optional_keys__:
         raise TypeError(f"{make.__name__}() got an unexpected keyword argument {min(unknown)!r}")
     defaults = JitOptions(wait=False, fullgraph=False, backend=None)
@@ -81,7 +81,7 @@ def transformed(function: F, f: object, make: Function, options: JitOptions, **k
 def swept(
     method: Callable[..., T], f: Function, args: Arguments, kwargs: Keywords, *rest: object
 ) -> T:
-    """Call `method` with a new `Sweep` object and the other arguments, and return its result."""
+    """Call `method(sweep, f, args, kwargs, *rest)` with a `Sweep` that can differentiate `f`."""
     return method(EagerSweep((args, kwargs)), recorded(f), args, kwargs, *rest)
 
 
@@ -103,7 +103,7 @@ handles(transformed)(lambda tracer, function, *_, **keywords: function)
 
 
 def family_of(f: object) -> Hashable:
-    """Return the key under which functions share graphs, so a lambda in a loop compiles once."""
+    """Return a cache key for `f` that all lambdas from one line share, so they compile once."""
     kind: type = type(f)
     return getattr(f, "__code__", kind)
 
@@ -124,7 +124,7 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
 
 
 def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
-    """Raise `GradientError` if the leaf `end` hides floats, which would get no derivative."""
+    """Raise `GradientError` if an object that pijit cannot take apart, `end`, holds floats."""
     if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):
         itself = " and itself" * (sweep.trees.parts(end.thing) is not None)
         raise GradientError(
@@ -180,7 +180,7 @@ def linearize(
 
 
 def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object]) -> None:
-    """Do to the caller's containers what the function has done to its copies of them."""
+    """Change the caller's lists and dicts as the differentiated function changed its copies."""
     trees, mutable = sweep.trees, [x for x in copies if x.parts and x is not chosen]
     if not mutable:
         return

@@ -1,4 +1,4 @@
-"""Gradients of code that CPython runs: Tensors, what they record, and the backward engine.
+"""This package gives gradients of code that CPython runs, by recording its work on Tensors.
 
 NumPy calls and jitted graphs on Tensors enter, and each leaves a `FunctionNode` behind. A backward
 pass over those nodes gives `.grad`, or the result of a transform whose function was not traced as a

@@ -1,4 +1,4 @@
-"""When a Tensor is assigned from its own memory, NumPy may read what it has just written."""
+"""Reproduces NumPy for an assignment such as `x[::2] = x[:3]`, which may read its own writes."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from pijit.ir.types import Array
 
 
 def origins(target: Array, key: Any, source: Any) -> Array | None:
-    """Return the index in `source` of each element that `target[key] = source` leaves behind.
+    """Return the index in `source` of the value that `target[key] = source` leaves in each place.
 
-    Return None if each is sure to come from its own position. Otherwise the answer is found by
-    letting NumPy make the same assignment on an array of element numbers.
+    Return None in the usual case, where no overlap of memory can mix them up. Otherwise NumPy makes
+    the same assignment on an array of element numbers, which gives the answer.
     """
     is_vector = type(source) is np.ndarray and source.ndim and source.size == source.shape[-1] > 1
     if not is_vector or source.dtype != target.dtype or not np.may_share_memory(target, source):

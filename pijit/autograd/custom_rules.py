@@ -32,7 +32,7 @@ IS_OF_INTEREST = ContextVar[Callable[[object], bool]]("pijit of interest", defau
 
 
 class RuleHasHistory(Exception):
-    """An outer gradient depends on a custom rule's result, so the pass must be redone, recorded."""
+    """A `custom_vjp` rule's result needs a gradient too, so backward must be redone, recorded."""
 
 
 def stopped(tree: object) -> Any:
@@ -57,7 +57,7 @@ def _is_inexact(leaf: object) -> bool:
 def with_rule(
     follow: Follow, f: Function, bprop: Function, args: Arguments, kwargs: Keywords
 ) -> object:
-    """Call `f`, and record one node whose pullback calls `bprop`."""
+    """Call `f` on plain arrays, and record the call so that `bprop` gives its gradients."""
     given = LIFTING.outline(args)
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
@@ -92,9 +92,9 @@ def with_rule(
 
 
 def _ends_to_copy(outline: Outline) -> list[Outline]:
-    """Return the arrays and Tensors in an argument, but for those in records without Tensors.
+    """Return the arrays and Tensors in an argument, except those in a dataclass without Tensors.
 
-    Such a record stays itself, so that the function may keep things there for its rule.
+    Such an object is passed as it is, so that the function may store things there for its rule.
     """
     if outline.parts is None:
         return [outline] if is_tensor(outline.thing) or is_array(outline.thing) else []
@@ -111,7 +111,7 @@ def _was_changed(part: Outline, copies: dict[Outline, Any]) -> bool:
 
 
 def _snapshot(leaf: object) -> object:
-    """Return a copy that later writes leave alone. A Tensor keeps its slot."""
+    """Copy an array or a Tensor so that later writes miss it. A Tensor keeps its gradient."""
     if type(leaf) is Tensor:
         return Tensor._of(copy.copy(leaf._data), leaf._slot)
     return plain_copy(leaf)
@@ -147,7 +147,7 @@ class _Rule:
     def link_results(self, node: _RuleNode, results: list[Any]) -> None:
         """Let second derivatives flow through the `out` that the user's `bprop` is given.
 
-        The links are weak, since the node holds the rule.
+        The references to the node are weak, since the node refers to this rule.
         """
         self._node = weakref.ref(node)
         self._slots.update((n, x._slot) for n, x in enumerate(results) if needs_gradient(x))
@@ -180,9 +180,9 @@ class _Rule:
         return [(edge, gradient) for edge, gradient in enumerate(found) if gradient is not None]
 
     def _marked(self, cotangent: Array) -> Array:
-        """Return the cotangent of a Tensor that `f` read by itself, refusing mixed derivatives.
+        """Make the gradient of a Tensor that `f` read by closure refuse a mixed derivative.
 
-        `f` ran on plain arguments, so it is not known how this gradient varies with them.
+        `f` ran on plain arrays, so it is not known how this gradient varies with its arguments.
         """
         if not self._active:
             return cotangent
@@ -215,6 +215,6 @@ class _Rule:
 
 
 def as_cotangent(given: object, of: Tensor, what: str, is_kept: bool) -> Any:
-    """Return a copy of `given` in the dtype of `of`. It stays differentiable if `is_kept`."""
+    """Copy the user's gradient for the Tensor `of` into its dtype; differentiably if `is_kept`."""
     plain = engine.as_gradient(unboxed(given), of._data, what)
     return eager.call(Tensor, np.array, (given, plain.dtype), {}) if is_kept else plain

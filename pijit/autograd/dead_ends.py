@@ -1,4 +1,4 @@
-"""A dead end is the node of a result that depends on Tensors, but has no known derivative."""
+"""Makes the node for a result that depends on Tensors but has no known derivative."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Code that asks for a stand-in's type must be told that of the array or number within it.
+"""Makes a Tensor pass for the plain array or number that differentiated code expects.
 
 `isinstance` asks the Tensor itself, but `type` does not. So code that the recorder does not follow,
 such as a thread's, is rewritten to send its calls of `type` here. Logs and JSON get plain numbers.
@@ -28,7 +28,7 @@ _AWARE = ("pijit", "numpy", "scipy")  # they meet Tensors only through NumPy's p
 
 
 def inspected(function: Function, thing: object, /, *args: object, **kwargs: object) -> object:
-    """Call `type`, `isinstance` or `hasattr` on `thing`, or on its data if it is a stand-in."""
+    """Call `type`, `isinstance` or `hasattr`, but on its data for a Tensor posing as an array."""
     if type(thing) is not Tensor:
         return function(thing, *args, **kwargs)
     if thing._is_stand_in:
@@ -48,7 +48,7 @@ def show(function: Function, /, *args: object, **kwargs: object) -> object:
 
 
 def serialise(function: Function, obj: object, *args: object, **kwargs: object) -> object:
-    """Call `json.dump` or `json.dumps` with real floats, since their encoder takes no others."""
+    """Call `json.dump` or `json.dumps` with floats in place of Tensors, which JSON cannot take."""
     outline = LIFTING.outline(obj)
     text = function(outline.mapped(is_tensor, unboxed), *args, **kwargs)
     if text is None:
@@ -57,10 +57,10 @@ def serialise(function: Function, obj: object, *args: object, **kwargs: object) 
 
 
 def converted(function: Function, follow: Function, /, *args: object, **kwargs: object) -> object:
-    """Call a conversion such as `np.asarray`, by way of `follow` if it must keep a gradient.
+    """Call a conversion such as `np.asarray`, through `follow` if it must keep a gradient.
 
-    A result that a library gets is noted, so that `inspected` can raise if the library then tests
-    its type. The library might otherwise convert the Tensor again and again.
+    A Tensor that a library gets from it is noted, so that `inspected` raises if the library then
+    tests its type. The library might otherwise try to convert the Tensor for ever.
     """
     tensor, active = args[0] if args else None, ACTIVE.get()
     if not active or type(tensor) is not Tensor or tensor._is_stand_in or not _is_in_a_library():
@@ -81,12 +81,12 @@ def _is_in_a_library() -> bool:
 
 
 def are_within_reach(*things: object) -> bool:
-    """Return whether any of these objects is a stand-in, or refers to one however indirectly."""
+    """Return whether any of these objects is, or refers to, a Tensor that poses as an array."""
     return any(type(x) is Tensor and x._is_stand_in for x in shadows.reachable(*things))
 
 
 def for_compiled_code(thing: object) -> object:
-    """Return an argument for compiled code, made `unfollowed` if it is a callback on stand-ins."""
+    """Prepare an argument for compiled code: a Python callback must see Tensors as arrays."""
     if not callable(thing):
         return thing
     method = class_attribute(type(thing), "__call__")
@@ -95,7 +95,7 @@ def for_compiled_code(thing: object) -> object:
 
 
 def require_no_type_tests(cached: Function) -> None:
-    """Raise if a cached function may call `type` on a stand-in, as it cannot be rewritten."""
+    """Raise if an `lru_cache` function, which cannot be rewritten, may call `type` on a Tensor."""
     functions = (x for x in shadows.reachable(cached) if type(x) is types.FunctionType)
     if any("type" in x.__code__.co_names for x in functions) and are_within_reach(cached):
         raise refusal(
@@ -109,7 +109,7 @@ def _is_python(thing: object) -> bool:
 
 
 def unfollowed(target: Any) -> Any:
-    """Return a version of the callable in which `type(stand_in)` gives the type of the data."""
+    """Return a version of a callable in which `type(x)` takes `grad`'s Tensors for arrays."""
     kind = type(target)
     if target is type or target is isinstance or target is hasattr:
         return functools.partial(inspected, target)
@@ -131,7 +131,7 @@ def unfollowed(target: Any) -> Any:
 def _by_name(
     method: types.MethodDescriptorType, owner: object, /, *args: object, **kwargs: object
 ) -> object:
-    """Call an array's method, which the code may have looked up on the type of a stand-in."""
+    """Call a method such as `np.ndarray.sum` on `owner`, which may be a Tensor."""
     bound = getattr(owner, method.__name__) if type(owner) is Tensor else method.__get__(owner)
     return bound(*args, **kwargs)
 
@@ -155,5 +155,5 @@ def _variant(function: types.FunctionType) -> types.FunctionType:
 
 @functools.lru_cache(maxsize=1024)
 def _encoded(code: types.CodeType, file: str) -> types.CodeType:
-    """Rewrite the code for `unfollowed`. `file` keeps two files' equal code apart in the cache."""
+    """Rewrite code to pass its callees through `unfollowed`. `file` only keys the cache."""
     return encode(code, None, (), Hooks(unfollowed, None))

@@ -90,7 +90,7 @@ def _on_arrays(target: object, args: Arguments, kwargs: Keywords) -> list[Array]
 def _share_views(
     real: list[Array], args: tuple[Any, ...], made: Sequence[Boxed], views: dict[int, int]
 ) -> tuple[Boxed, ...]:
-    """Return the outputs, each sharing its argument's memory where NumPy's `real` result does."""
+    """Return a call's output Tensors, as views of an argument where NumPy's `real` results are."""
     outputs = list(made)
     for number, place in views.items():
         if real[number] is storage.data_of(args[place]):
@@ -103,9 +103,9 @@ def _share_views(
 
 
 def _signature(thing: Any, inputs: list[object], is_option: bool) -> Signature:
-    """Return an argument's part of the cache's key, and add its arrays and floats to `inputs`.
+    """Return a hashable description of an argument, and add its arrays and floats to `inputs`.
 
-    Integers and options shape the graph, so their values are in the key.
+    Integers and keyword options decide which graph is built, so their values are part of it.
     """
     is_boxed = type(thing) is not float and issubclass(type(thing), Boxed)
     data = thing._data if is_boxed else thing
@@ -134,7 +134,7 @@ def _type_of(kind: type, dtype: DType | None, shape: tuple[int, ...]) -> Type:
 
 
 def _with_floats(left: Any, right: Any) -> Arguments:
-    """Turn an int operand into a float if the other is one, so that all ints share one graph."""
+    """Turn the 2 in `x * 2` into 2.0 if `x` is a float, so that all ints share one graph."""
     other = storage.data_of(right if type(left) is int else left)
     if not (other.dtype.kind == "f" if is_array(other) else isinstance(other, _FLOATS)):
         return left, right

@@ -18,7 +18,7 @@ _TAKES_A_TASK = re.compile("submit|map|apply|delayed")
 
 
 def call(target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call a function of a thread or process library, or raise if a gradient would be lost."""
+    """Make a call such as `pool.submit(f, x)`, but raise if a gradient would be lost there."""
     if shadows.hidden_in(target, args, kwargs):
         raise refusal(
             "no gradient can be followed into another thread through a plain array "
@@ -54,7 +54,7 @@ def _run_in_disguise(thread: threading.Thread) -> None:
 
 
 class _Task:
-    """A task wraps a function for another thread, so that stand-ins pass for arrays there too."""
+    """A task wraps a function for another thread, so that Tensors pose as arrays there too."""
 
     def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -66,5 +66,5 @@ class _Task:
             return disguises.unfollowed(self._function)(*args, **kwargs)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Pickle as the plain function, which is all that another process needs."""
+        """Pickle a task as the function that it wraps, which is all another process needs."""
         return operator.getitem, ([self._function], 0)

@@ -28,13 +28,13 @@ _lock = ForkSafeLock()
 
 
 class Reduction(Protocol):
-    """A reduction combines some leaves' gradients across MPI ranks during one backward pass."""
+    """A reduction averages the gradients of some weights over MPI ranks, in one backward pass."""
 
     slots: Sequence[Slot]
     may_overlap: bool  # whether the pass may run while the caller's code goes on
 
     def put(self, slot: Slot, gradient: Array | None) -> None:
-        """Take a leaf's complete gradient, which is None if the pass does not reach the leaf."""
+        """Take a weight's finished gradient, or None if the backward pass does not reach it."""
 
     def progress(self) -> None: ...
 
@@ -48,7 +48,7 @@ REDUCTIONS: list[Callable[[], Reduction]] = []  # each `backward()` starts one o
 
 
 def in_order(task: Callable[[], None], is_small: bool) -> None:
-    """Run the task after all that is on the run queue, in the background if that is worth it."""
+    """Run `task` after the pending backward passes: at once if small, else in the background."""
     if is_small and RUN.is_idle:
         task()
     elif debugger.DEBUGGERS.get():  # its callbacks and errors belong to this thread
@@ -59,7 +59,7 @@ def in_order(task: Callable[[], None], is_small: bool) -> None:
 
 
 def backward(root: Slot, seed: Array, retain_graph: bool) -> None:
-    """Add the root's gradient to the `.grad` of the leaves and the retained Tensors."""
+    """Pull `seed` back from `root`, and add to `.grad` of the leaves and retained Tensors."""
     RUN.raise_pending_error()
     counts, due = count_dependencies([root]), turns.claim(retain_graph)
     reached = counts
@@ -99,10 +99,10 @@ def gradients(
     records: bool,
     due: Sequence[FunctionNode],
 ) -> list[Any]:
-    """Return the seeds' gradient at each slot of `sources`, or None, and leave `.grad` alone.
+    """Pull the `seeds` back, and return the gradient or None at each of `sources`.
 
-    With `records`, the gradients are Tensors that can be differentiated again. The nodes in `due`
-    run even if no gradient reaches them. No node is freed.
+    `.grad` is left alone and no node is freed. With `records`, the gradients are Tensors that can
+    be differentiated again. The nodes in `due` run even if no gradient reaches them.
     """
     stops = frozenset(sources)
     counts = count_dependencies([*(slot for slot, _ in seeds), *map(Slot, due)], stops)
@@ -124,14 +124,14 @@ def _freed_error(node: FunctionNode) -> GradientError:
 
 
 def _take_only_zeros(node: FunctionNode, cotangents: Cotangents, records: bool) -> Gradients:
-    """Serve as the pullback of a freed node: accept zero cotangents, and raise for any other."""
+    """Stand in for the pullback that an earlier `backward()` freed, and raise unless given 0."""
     if any(cotangent.any() for cotangent in cotangents.values()):
         raise _freed_error(node)
     return []
 
 
 class _Pass:
-    """This is one backward pass, which copies the pullbacks and hooks when it is planned.
+    """A `_Pass` is one backward pass. It keeps its own pullbacks and hooks, so it can run later.
 
     The nodes in `due` run even if no gradient reaches them. `reached` holds the nodes that the
     seeds lead to, none of which may have been freed.
@@ -167,7 +167,7 @@ class _Pass:
                     self._hooks[slot] = slot.hooks
 
     def run(self, records: bool = False) -> dict[Slot, Array]:
-        """Run each node's pullback once, and return the gradients of leaves and kept slots."""
+        """Run each node's pullback once; return the gradients of leaves and retained Tensors."""
         if not observing.TOOLS:
             return self._visit(records, checks_nan=False)
         with timeline.span("backward", "pass"), setting(observing.IN_BACKWARD, True):
@@ -221,7 +221,7 @@ class _Pass:
         return ends if self._stops else kept | self._hooked(ends)
 
     def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Array]) -> None:
-        """Count one use of each slot, and give a leaf's gradient to its reduction at the last."""
+        """Count down the uses of these slots, and send each finished gradient to be averaged."""
         for slot in filter(self._reduced.__contains__, used):
             self._uses[slot] -= 1
             if not self._uses[slot]:
@@ -231,7 +231,7 @@ class _Pass:
             reduction.progress()
 
     def synchronise(self, reductions: Sequence[Reduction]) -> None:
-        """Run the pass and the reductions, and add to `.grad` only if all of that succeeds."""
+        """Run the backward pass and the MPI averaging, and add to `.grad` only if both succeed."""
         if reductions:
             self._reductions = reductions
             self._reduced = {slot: each for each in reductions for slot in each.slots}

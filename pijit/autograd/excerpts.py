@@ -1,6 +1,6 @@
-"""A graph that touches few rows of a large Tensor is run on a copy of just those rows.
+"""Runs a jitted step that touches few rows of a large Tensor on a copy of just those rows.
 
-The rows are taken and put back by subscript, which costs as much as the part in both passes.
+A step such as `x[i] += 1` then costs as much as one row, forward and backward, and not all of `x`.
 """
 
 import functools
@@ -19,12 +19,12 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Kind
 
 SMALLEST_EXCERPTED = 30_000  # elements; below this, subscripts cost more than copies do
-LARGEST_SHARE = 1 / 4  # of the rows
+LARGEST_SHARE = 1 / 4  # if more of the rows are used, the whole array is
 NARROWEST_GAP = 64  # rows; spans that are closer are taken together
 
 
 class Excerpt(NamedTuple):
-    """An excerpt is a copy of some ranges of an array's rows, which `rows` holds end to end."""
+    """An excerpt holds in `rows` the new contents of some row ranges, `runs`, of a large array."""
 
     runs: list[range]
     rows: Boxed
@@ -39,9 +39,10 @@ class Excerpt(NamedTuple):
 
 
 class ExcerptingGraph(JoiningGraph):
-    """This runs a jitted function's graph on Tensors, and on few rows of them where it can.
+    """An `ExcerptingGraph` runs a graph on Tensors, copying only the used rows of large ones.
 
-    `write_backs` numbers the outputs that are an input's new contents. Each may be an `Excerpt`.
+    `write_backs` numbers the outputs that hold the new contents of an input that was written to. If
+    only some rows of that input were copied, the output is an `Excerpt`.
     """
 
     def __init__(
@@ -111,7 +112,7 @@ def _rows_of(array: Any, runs: list[range]) -> Any:
 
 
 def _joined(spans: list[range]) -> tuple[list[range], list[int]]:
-    """Return sorted ranges that cover the spans, and the count of rows skipped before each span."""
+    """Merge nearby row ranges; also return how many skipped rows lie before each given range."""
     runs: list[range] = []
     shifts, left_out = {}, 0
     for span in sorted(spans, key=lambda each: each.start):

@@ -1,7 +1,7 @@
-"""A kink and a selection in separate calls may share a tie, as `abs(x)` and `x >= 0` do at 0.
+"""Gets the gradient right when `abs(x)` and `x >= 0` are separate calls on Tensors, at x = 0.
 
 A Tensor that comes from a kink or a selection exactly at its tie remembers the calls that made it,
-as do the Tensors that follow from it element by element. When the two kinds meet, those calls are
+as do the Tensors computed from it elementwise. When the two kinds are combined, those calls are
 recorded again as one graph (`replays.py`). Without a tie, nothing is remembered.
 """
 
@@ -23,12 +23,12 @@ from pijit.autograd.storage import Boxed, data_of
 from pijit.bprop.seams import Seams, Tie
 from pijit.executor.run.program import BareProgram, Results
 
-MOST_CALLS = 40  # that a Tensor remembers
+MOST_CALLS = 40  # a Tensor remembers no more calls behind it than this
 PASTS: dict[int, tuple[weakref.ref[Boxed], Operand]] = {}  # by the Tensor's id
 
 
 class _Latest(threading.local):
-    """This holds a thread's latest `if` conditions and kinks at a tie, to be paired up."""
+    """A `_Latest` holds a thread's last few `if` conditions and kinks that were at a tie."""
 
     def __init__(self) -> None:
         self.conditions = collections.deque[Boxed](maxlen=4)
@@ -39,7 +39,7 @@ _latest = _Latest()
 
 
 def _operand(thing: object) -> Operand:
-    """Return a snapshot of a value, with the call that made it if that is still remembered."""
+    """Return a snapshot of an argument, with the call that made it if that came from a tie."""
     if not isinstance(thing, Boxed):
         return Operand(thing.copy() if isinstance(thing, np.ndarray) else thing)
     _, past = PASTS.get(id(thing), (None, None))
@@ -57,7 +57,7 @@ def _remember(tensor: Boxed, call: Call | None, output: int) -> None:
 
 
 class Follower:
-    """A follower watches the calls of one graph for ties, and notes which outputs they reach."""
+    """A follower checks each call of a graph for exact ties, like `abs(0.0)`, and tracks them."""
 
     def __init__(self, recorded: RecordedGraph) -> None:
         self._recorded, self._seams = recorded, Seams(recorded.graph, recorded.boxed)
@@ -67,7 +67,7 @@ class Follower:
         self.probe = self._counter() if self._is_followed and self._seams.probed else None
 
     def _counter(self) -> Callable[[Sequence[object], Sequence[object]], Sequence[int]]:
-        """Generate the function `probe`, which every `abs` and comparison on Tensors calls."""
+        """Generate a fast function that counts the elements at each tie, such as zeros in `abs`."""
         namespace, boxed, probe = Namespace(), self._recorded.boxed, self._seams.probe
         name, numbers = namespace.name, range(len(self._recorded.graph.inputs))
         given = [f"x[{n}]" + "._data" * (n in boxed) for n in numbers]
@@ -81,7 +81,7 @@ class Follower:
         return namespace.define("probe", ["x", "out"], body)
 
     def follow(self, inputs: Sequence[object], outputs: Sequence[object]) -> None:
-        """Note a call that has run. If a kink meets a selection, give its outputs new slots."""
+        """Look at a finished call. If it combines `abs(x)` and `x >= 0` at 0, mend its gradient."""
         counts = self.probe(inputs, outputs) if self.probe and RECORDING.get() else ()
         if not (any(counts) or (PASTS and self._is_followed and RECORDING.get())):
             return
@@ -114,7 +114,7 @@ class Follower:
 
 
 class JoiningGraph(RecordedGraph):
-    """This is a recorded graph that shows each of its calls to a `Follower`."""
+    """A `JoiningGraph` records calls of a graph on Tensors, and checks each for exact ties."""
 
     @functools.cached_property
     def _follower(self) -> Follower:
@@ -128,7 +128,7 @@ class JoiningGraph(RecordedGraph):
 
 
 def select(mask: Any, tensor: Any) -> None:
-    """Make the kinks that a Tensor came from use, at a tie, the slope on the side of `mask`."""
+    """Make the kinks behind `tensor` take the slope of the side that `tensor[mask]` picks."""
     if not (_maker(mask) and (maker := _maker(tensor)) and tensor._slot):
         return
     if mask.dtype != bool or mask.shape != tensor.shape[: mask.ndim]:
@@ -144,7 +144,7 @@ def select(mask: Any, tensor: Any) -> None:
 
 
 def note_condition(condition: Boxed) -> None:
-    """Note that an `if` has tested this Tensor, so that kinks at the same tie take its side."""
+    """Note that an `if` tested a Tensor such as `x >= 0`, so `abs(x)` at 0 takes that side."""
     if _maker(condition) and not np.ndim(condition._data):
         _latest.conditions.append(condition)
         for reference in list(_latest.kinked):

@@ -1,4 +1,4 @@
-"""The caller must find arrays where a differentiated function has left stand-ins for them."""
+"""Puts arrays back where a differentiated function has stored Tensors, as in `self.last = x`."""
 
 import collections
 import copy
@@ -21,14 +21,14 @@ from pijit.autograd.storage import Boxed
 from pijit.autograd.tensor import Tensor
 
 _CONTAINERS = (list, dict, collections.deque, types.SimpleNamespace)
-# These hold no stand-ins. They fill a module's globals, which are searched after each call.
+# These hold no Tensors, and are skipped since they fill the globals that each call searches.
 _COMMON = (types.FunctionType, types.ModuleType, type, str, int, float, np.ndarray)
-# This function returns what replaces a stand-in after the call, or None for a copy of its array.
+# The function here gives what replaces a stored Tensor, or None for a copy of its array.
 OUTLIVING = ContextVar[Callable[[Tensor], object]]("pijit outliving", default=lambda tensor: None)
 
 
 def restore_arrays(holders: Iterable[object]) -> None:
-    """Replace the stand-ins in these objects, and in the containers within them, by arrays."""
+    """Replace the Tensors that pose as arrays by real arrays, in these objects and within them."""
     restorer = _Restorer()
     for holder in holders:
         restorer.clean(holder)
@@ -66,7 +66,7 @@ class _Restorer:
             self._clean_attributes(holder)
 
     def _clean_attributes(self, holder: object) -> None:
-        """Replace the stand-ins in an object's attributes, without running any of its code."""
+        """Put arrays in place of Tensors in an object's attributes, running none of its code."""
         self.pending.append(dict_of(holder))
         attributes = attributes_of(holder)
         for name, slot in slots_of(type(holder)).items():
@@ -95,7 +95,7 @@ class _Restorer:
         return item
 
     def _array(self, tensor: Boxed) -> Any:
-        """Return a stand-in's array. Stand-ins that were one object, or shared memory, still do."""
+        """Return the array for a Tensor. Tensors that shared memory give arrays that do too."""
         if id(tensor) not in self._arrays:
             root = storage.root_of(tensor)
             if root._mirror is not None:

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Within(enum.Enum):
-    """This says whether CPython is running the body of a jitted or a transformed function."""
+    """`Within` says whether CPython is running a jitted function, one under `grad`, or neither."""
 
     NOTHING = enum.auto()
     JIT = enum.auto()  # a jitted function that was not captured
@@ -18,13 +18,13 @@ class Within(enum.Enum):
 
 
 class Onlooker(Protocol):
-    """An onlooker is told of all work on Tensors, so that it can find an ODE's decisions."""
+    """An onlooker is told of all work on Tensors. The ODE solver uses one to find comparisons."""
 
     def see_graph(self, recorded: Any, inputs: Sequence[Any]) -> None:
-        """Take note that a `RecordedGraph` is about to run."""
+        """Be told that a graph is about to run on these Tensors."""
 
     def see_call(self, operands: Sequence[Any], result: object) -> None:
-        """Note that a call outside any graph has made integers or bools of these Tensors."""
+        """Be told that a call such as `int(x)` has made integers or bools from these Tensors."""
 
 
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
@@ -37,7 +37,7 @@ WITHIN = ContextVar("pijit within", default=Within.NOTHING)
 
 
 class setting(Generic[T]):
-    """This sets a context variable within a `with` block, faster than a generator could."""
+    """`with setting(variable, value)` sets a context variable, faster than a generator would."""
 
     __slots__ = ("_token", "_value", "_variable")
 
@@ -52,7 +52,7 @@ class setting(Generic[T]):
 
 
 def is_nested() -> bool:
-    """Return whether a transform that CPython runs may differentiate what is recorded now."""
+    """Return whether this code runs on Tensors under `grad` or the like, and is being recorded."""
     return WITHIN.get() is Within.TRANSFORM and RECORDING.get()
 
 

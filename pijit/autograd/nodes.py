@@ -57,7 +57,7 @@ class FunctionNode:
 
 
 class ForegroundNode(FunctionNode):
-    """This node's pullback reads the user's variables, so it never runs in the background."""
+    """A foreground node's pullback reads the user's variables, so no other thread may run it."""
 
     __slots__ = ()
 
@@ -65,7 +65,7 @@ class ForegroundNode(FunctionNode):
 def count_dependencies(
     roots: Iterable[Slot], stops: frozenset[Slot] = frozenset()
 ) -> dict[FunctionNode, int]:
-    """Map each node behind the roots to the number of edges that lead to it from the others."""
+    """Map each node that the `roots` depend on to the number of uses of its results."""
     counts = {slot.node: 0 for slot in roots if slot.node and slot not in stops}
     pending = list(counts)
     while pending:
@@ -86,14 +86,14 @@ WATCHED: set[Slot] = set()  # the sources of the transforms whose function is ru
 
 
 def is_watched(slot: Slot) -> bool:
-    """Return whether a slot depends on an argument that any thread is now differentiating in."""
+    """Return whether a slot depends on an argument of a `grad` that is running in any thread."""
     return bool(WATCHED) and not WATCHED.isdisjoint(leaves_behind(slot))
 
 
 def has_second_order(edges: Iterable[Slot]) -> bool:
-    """Return whether the backward pass of a new node with these edges may be differentiated.
+    """Return whether the gradient through a new node with these inputs may be differentiated again.
 
-    Under a transform it may if an edge depends on a Tensor that the user gave `requires_grad`.
+    Under `grad` it may if an input depends on a Tensor that the user gave `requires_grad`.
     """
     if WATCHED:
         for slot in edges:
@@ -103,7 +103,7 @@ def has_second_order(edges: Iterable[Slot]) -> bool:
 
 
 def _describe(root: FunctionNode) -> Iterator[str]:
-    """Yield a line for each node, with the number of gradients that it waits for."""
+    """Yield the lines of `str(tensor.grad_fn)`: one for each node behind it, and each leaf."""
     counts = count_dependencies([Slot(root)])
     numbers = {node: number for number, node in enumerate(counts)}
     leaves: dict[Slot, str] = {}

@@ -1,4 +1,4 @@
-"""A value with a gradient that left a call as text is recognised by its digits or bytes."""
+"""Recognises by its digits or bytes a value with a gradient that was turned into text."""
 
 import io
 import re
@@ -20,7 +20,7 @@ class Numerals:
         self.dumps: set[bytes] = set()
 
     def add(self, text: str | bytes, values: Iterable[Any]) -> None:
-        """Remember the numbers in `text`, which was made from the Tensors' data in `values`."""
+        """Remember the numbers in `text`, which was made by printing the Tensor data `values`."""
         if isinstance(text, bytes):
             self._add_bytes(text)
             return
@@ -33,7 +33,7 @@ class Numerals:
         self._numbers.update(floats, integers)
 
     def add_answer(self, thing: object) -> None:
-        """Remember all numbers in text that was read back, as any may stem from a Tensor."""
+        """Remember all numbers in text that the program has read, as any may stem from a Tensor."""
         if type(thing := _text_in(thing)) is bytes:
             self._add_bytes(thing)
         if new := _numbers_in(thing) - self._numbers:
@@ -45,7 +45,7 @@ class Numerals:
             self.dumps.add(dump)
 
     def are_in(self, thing: object) -> bool:
-        """Return whether `thing` is text or bytes that contain a remembered number."""
+        """Return whether `thing` is text or bytes with a number that was printed from a Tensor."""
         thing = _text_in(thing)
         is_binary = type(thing) is bytes and len(thing) >= _SHORTEST_BYTES
         if is_binary and any(thing in x or x in thing for x in tuple(self.dumps)):

@@ -31,9 +31,10 @@ ADVICE = "give it a derivative with pijit.custom_vjp"
 def call(
     kind: type[Boxed], target: object, args: Any, kwargs: Keywords, hidden: Sequence[Boxed] = ()
 ) -> object:
-    """Call `target` on the Tensors' arrays. It may also read those of the `hidden` Tensors.
+    """Call an unknown function on the Tensors' arrays; a gradient through its result will raise.
 
-    For arrays on a device it runs on the host, where a write to them can be caught.
+    `hidden` are Tensors that it can reach in other ways. GPU arrays go to the host, where a write
+    to them can be caught.
     """
     data = map(storage.data_of, leaves((args, kwargs)))
     resident = next(filter(is_on_device, data), None)
@@ -92,14 +93,14 @@ def call(
 
 
 def _may_keep_values(thing: object) -> bool:
-    """Return whether `thing` could store floats. Files do not count, as `outlets.py` has them."""
+    """Return whether a method of `thing` could store floats in it. Files do not count."""
     is_file = isinstance(thing, str | bytes | os.PathLike) or hasattr(thing, "write")
     is_value = isinstance(thing, (Boxed, list, tuple, dict, range, *_NUMERIC, *_CARRY_NO_GRADIENT))
     return not (is_file or is_value or is_on_device(thing) or inspect.isroutine(thing))
 
 
 def _view_among(tensors: list[Boxed], output: Array) -> Any:
-    """Return the output as a view of one of the Tensors, if it is one, and so keep its gradient."""
+    """If the array `output` is a view of one of the Tensors, return it as a Tensor view."""
     for tensor in tensors:
         root = storage.root_of(tensor)
         if is_on_device(root._data):
@@ -114,7 +115,7 @@ def _run_guarded(
 ) -> tuple[Any, Array | None]:
     """Call the function on plain arrays. Return its result, and `args[0]`'s new data if written.
 
-    Read-only views find the writes. Comparing would miss one that leaves the same numbers.
+    Writes are found by passing read-only views. Comparing would miss a write of equal numbers.
     """
 
     def guarded(leaf: object) -> object:

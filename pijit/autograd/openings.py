@@ -1,4 +1,4 @@
-"""Python's audit hook tells which files a call opens, whatever the library and the name."""
+"""Finds the files that a call opens, through Python's audit hook, whatever library it uses."""
 
 import contextlib
 import functools

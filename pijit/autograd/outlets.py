@@ -1,4 +1,4 @@
-"""Outlets are the files and buffers to which a recorded call has written values with gradients.
+"""Tracks the files and buffers to which differentiated code has written values with gradients.
 
 A file that such a value was written to is known by its inode, so other names lead to it too. Any
 other file that has changed is judged by its contents if this process wrote it. If not, it may be
@@ -49,7 +49,7 @@ class Outlets:
         self._since = self._since or time.time_ns()
 
     def have_any(self) -> bool:
-        """Return whether another program could have read a value that has a gradient."""
+        """Return whether a value with a gradient was written where another program can read."""
         is_out = any(type(x) not in _PRIVATE for x in self._written.copy().values())
         if is_out or self.may_have_spread:
             return True
@@ -73,7 +73,7 @@ class Outlets:
         return status is not None and _inode(status) in self._written
 
     def covers(self, thing: object) -> bool:
-        """Return whether reading this file, path or wrapper may give a Tensor's value back."""
+        """Return whether reading this file or path may give back a value that has a gradient."""
         if not self._since:
             return False
         path = path_of(thing)
@@ -135,7 +135,7 @@ def _unpacked(data: bytes) -> bytes:
 
 
 def _last_change(status: os.stat_result) -> tuple[int, int]:
-    """Return when a file last changed and how early that stamp may be, both in nanoseconds."""
+    """Return when a file last changed, and by how much that stamp may be early, in nanoseconds."""
     changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
     return changed, _TICK if changed % _SECOND else 2 * _SECOND  # some keep whole seconds
 
@@ -158,7 +158,7 @@ def allows(file: object, use: str) -> bool:
 
 
 def files_in(thing: Any) -> list[object]:
-    """Return the open files and buffers that `thing` is or wraps, or none if one is the console."""
+    """Return the open files and buffers in `thing`, such as a logger, or none for the console."""
     parts: Iterable[object]
     if issubclass(type(thing), logging.Logger):
         parts = _streams_of(thing)

@@ -1,4 +1,4 @@
-"""A recorded call remembers the values with gradients that become text, or are written out."""
+"""Remembers which values with gradients were printed or written out, in case they come back."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -25,7 +25,7 @@ def noted(text: Text, source: object) -> Text:
 
 
 def note_leaving(values: Iterable[object]) -> list[Recording]:
-    """Note that these Tensors are being printed or written, and return the recordings concerned."""
+    """Note that these Tensors are being printed or written; return the recorders concerned."""
     tensors = [x for x in values if isinstance(x, Boxed) and x._slot]
     concerned = recordings() if tensors and RECORDING.get() else []
     for recording in concerned:

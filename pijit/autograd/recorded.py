@@ -35,11 +35,11 @@ Numbers = tuple[int, ...]
 
 
 class RecordedGraph:
-    """This runs a graph whose inputs numbered in `boxed` are Tensors, and records the call.
+    """A `RecordedGraph` runs a graph on Tensors, and records the call as one FunctionNode.
 
-    Outputs that depend on those become Tensors by `box(data, slot)`, and have gradients only if
-    `records` is set. With no `context` nothing is compiled: NumPy runs it, or CuPy if
-    `is_resident`.
+    The inputs numbered in `boxed` are the Tensors. Outputs that depend on them become Tensors by
+    `box(data, slot)`, with gradients only if `records` is set. With no `context` nothing is
+    compiled: NumPy runs the graph, or CuPy if `is_resident`.
     """
 
     def __init__(
@@ -120,7 +120,7 @@ def _program(graph: Graph, context: Context | None, is_resident: bool) -> Progra
 
 
 def _homeward(pullback: Pullback, data: Sequence[object]) -> Pullback:
-    """Wrap a pullback so that a Tensor on the host gets its gradient there."""
+    """Wrap a pullback that runs on a GPU, so that a Tensor on the host gets its gradient there."""
     on_host = {edge for edge, each in enumerate(data) if not is_on_device(each)}
 
     def pull_back(cotangents: Cotangents, records: bool) -> Gradients:
@@ -131,7 +131,7 @@ def _homeward(pullback: Pullback, data: Sequence[object]) -> Pullback:
 
 
 class _Noting:
-    """This wraps a program, and appends to its results all that its collectives received."""
+    """A `_Noting` runs a program, and appends to its results what its MPI collectives received."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -165,9 +165,9 @@ def _outputs_that_follow(graph: Graph, sources: Iterable[Value]) -> list[int]:
 
 
 class Derivative:
-    """This holds the forward and backward passes of a graph, for the inputs numbered in `wrt`.
+    """A derivative holds a graph's forward and backward programs for the inputs numbered `wrt`.
 
-    Until the worker has chosen which values to save, backward recomputes all from the inputs.
+    Backward recomputes everything from the inputs, until the worker has chosen what to save.
     """
 
     def __init__(self, recorded: RecordedGraph, wrt: Numbers, data: Sequence[object]) -> None:
@@ -193,7 +193,7 @@ class Derivative:
 
     @functools.cached_property
     def recomputing(self) -> "Passes":
-        """Return passes that save only the inputs, so that backward can be differentiated."""
+        """Return a forward and backward pair that saves only inputs, as second derivatives need."""
         recorded = self.recorded
         return Passes(self, split.Saved.all_inputs(recorded.graph), recorded.context, is_exact=True)
 
@@ -215,10 +215,9 @@ class Derivative:
 
 
 class Passes:
-    """This holds a forward program, and the backward programs that take the values it saves.
+    """`Passes` pairs a forward program with the backward programs that take the values it saves.
 
-    With `is_exact`, all inputs are saved, so a recorded backward pass can be differentiated in
-    them.
+    With `is_exact` all inputs are saved, so the backward pass can be differentiated in them.
     """
 
     def __init__(
@@ -308,7 +307,7 @@ class Passes:
         return self._recorded_backward[key].run(*inputs)
 
     def _box_to_refuse(self, inputs: list[object], slots: Sequence[Slot]) -> None:
-        """Make Tensors of the saved values, which raise if a second derivative flows into them.
+        """Turn the values saved for backward into Tensors that raise for a second derivative.
 
         Those values depend on the inputs, but the forward pass did not record how.
         """
@@ -320,9 +319,9 @@ class Passes:
 
 
 def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
-    """Return the elementwise call that made a value, and its inputs, if they are still known.
+    """Return the elementwise NumPy call that made a Tensor, and its inputs, if still known.
 
-    An input that has a gradient is given by its slot.
+    `slot` is that Tensor's. An input that has a gradient is likewise given by its slot.
     """
     pullback = slot.node and slot.node.pullback
     if not isinstance(pullback, functools.partial):

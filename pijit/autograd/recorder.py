@@ -73,7 +73,7 @@ def is_active() -> bool:
 
 @contextlib.contextmanager
 def recording(callee: Follow) -> Iterator[None]:
-    """Record within the block, or join the recording that is running.
+    """Follow gradients through plain Python in the block, or join a recorder that is running.
 
     `callee` rewrites a callable so that it reports to the recorder.
     """
@@ -95,7 +95,7 @@ def recording(callee: Follow) -> Iterator[None]:
 
 
 def tensors(is_recording: bool) -> Tensors:
-    """Return what the tracer needs to know about Tensors."""
+    """Return the functions by which the tracer reads, writes and inspects Tensors."""
     hooks = (lift, touch) if is_recording else ()
     return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
 
@@ -119,16 +119,16 @@ def _are_apart(written: Arguments, only_read: Arguments) -> bool:
 
 
 def lifted(tree: object) -> Any:
-    """Return a tree with shadows in place of the arrays that have them, or the tree itself."""
+    """Return nested values with each plain array that carries a gradient replaced by its Tensor."""
     if is_active() and any(lift(leaf) is not leaf for leaf in leaves(tree)):
         return map_leaves(lift, tree)
     return tree
 
 
 def handed_back(result: object) -> object:
-    """Return a call's result with copies of the containers that hold Tensors.
+    """Return a differentiated call's result, with copies of the containers that hold Tensors.
 
-    The originals cannot be returned, since their stand-ins are about to be replaced by arrays.
+    The originals cannot be returned, since arrays are about to replace the Tensors in them.
     """
     outline = LIFTING.outline(result)
     is_copied = WITHIN.get() is Within.TRANSFORM
@@ -162,7 +162,7 @@ def _stepped(iterator: object) -> Iterator[object]:
 
 
 class _Manager:
-    """This wraps a context manager, so that the recorder follows `__enter__` and `__exit__`."""
+    """A `_Manager` wraps a context manager, so the recorder follows `__enter__` and `__exit__`."""
 
     def __init__(self, enter: Function, leave: Function) -> None:
         self._enter, self._leave = enter, leave
@@ -180,7 +180,7 @@ def manager(thing: object) -> object:
 
 
 def _python_method(thing: object, name: str) -> Function | None:
-    """Return a special method, bound and followed by the recorder, or None if it is not Python."""
+    """Return the method `__name__` of `thing`, rewritten for the recorder; None if not Python."""
     method = getattr(type(thing), f"__{name}__", None)
     if type(method) is not types.FunctionType or type(thing) is Tensor:
         return None
@@ -188,7 +188,7 @@ def _python_method(thing: object, name: str) -> Function | None:
 
 
 def touch(holder: object) -> None:
-    """Note an object that may now hold a stand-in, which must be replaced when the call ends."""
+    """Note an object in which a Tensor may have been stored, to put an array back afterwards."""
     if active := ACTIVE.get():
         active.touched[id(holder)] = holder
 
@@ -263,7 +263,7 @@ def _by_python_method(name: str, operands: list[object]) -> object:
 
 
 def _defers(left: object, right: object) -> bool:
-    """Return whether a number or an array leaves an operator to its right operand."""
+    """Return whether `left + right` goes to `right.__radd__`, for a number or an array `left`."""
     if type(left) not in _NUMBERS or type(right) in _NUMBERS:
         return False
     is_python = type(left._data if type(left) is Tensor else left) in (int, float)
@@ -298,7 +298,7 @@ def shows(target: object) -> bool:
 def intercepted(
     target: Function, inner: Any, variant: Callable[[types.FunctionType], Function]
 ) -> object:
-    """Return what recorded code calls in place of a builtin or a library's callable.
+    """Return what differentiated code calls in place of a builtin or a library's callable.
 
     `inner` is the function that `target` wraps. `variant` rewrites one to report to the recorder.
     """
@@ -395,7 +395,7 @@ def _call_library(
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Call a library's Python function, under the recorder if it may come upon a stand-in."""
+    """Call a library's Python function, under the recorder if a Tensor may reach it."""
     active = ACTIVE.get()
     is_new = active and library not in active.libraries
     if active and is_new and disguises.are_within_reach(target, args, kwargs):
@@ -406,7 +406,7 @@ def _call_library(
 
 
 def _call_structural(target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call a builtin that only passes objects on, and note the containers that it may fill."""
+    """Call a builtin like `list.append` that only moves objects; note containers it may fill."""
     for holder in split_method(target)[1] or args[:1]:  # as in `heappush(holder, item)`
         if issubclass(type(holder), _HOLDERS):
             touch(holder)

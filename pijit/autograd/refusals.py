@@ -1,4 +1,4 @@
-"""A gradient that cannot be followed stays an error, whoever catches or wraps it."""
+"""Makes sure that an error for a lost gradient reaches the user, even if the code catches it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _BY_SOURCE: dict[Slot, list[str]] = {}  # for other threads, which do not see th
 
 
 def refusal(message: str, about: Slot | None = None) -> GradientError:
-    """Return the error for a use that loses a gradient, and note it in case it is caught."""
+    """Return a `GradientError`, and note it so that it is raised again if the code catches it."""
     for source in leaves_behind(about) if about and _BY_SOURCE and _REFUSED.get() is None else ():
         _BY_SOURCE.get(source, []).append(message)
     if (refused := _REFUSED.get()) is not None:
@@ -22,7 +22,7 @@ def refusal(message: str, about: Slot | None = None) -> GradientError:
 
 
 def expect_from_threads(slot: Slot) -> None:
-    """Make the running call fail too if another thread raises a `refusal` about this slot."""
+    """Make the running call fail too if another thread loses the gradient of this slot's value."""
     if (refused := _REFUSED.get()) is not None:
         for source in leaves_behind(slot):
             _BY_SOURCE.setdefault(source, refused)
@@ -30,9 +30,9 @@ def expect_from_threads(slot: Slot) -> None:
 
 @contextmanager
 def surfacing_refusals(sources: Sequence[Slot] = ()) -> Iterator[None]:
-    """Raise the first `refusal` made within the block, even if the code caught or wrapped it.
+    """Raise the first error for a lost gradient in the block, even if the code caught it.
 
-    NumPy turns some into a ValueError, and a handler would take a path that arrays do not.
+    NumPy turns some into a ValueError, and a handler would take a path that plain arrays do not.
     """
     refused: list[str] = []
     _BY_SOURCE.update(dict.fromkeys(sources, refused))

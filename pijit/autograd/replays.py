@@ -1,4 +1,4 @@
-"""Separate calls are recorded again as one graph, so a kink can take its selection's side."""
+"""Records several calls on Tensors again as one graph, in which `abs(x)` can see `x >= 0`."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ _Step: TypeAlias = tuple[RecordedGraph, tuple[_Place, ...]]
 class Replay:
     """A replay gathers the calls that led to `last`, and their inputs, to run as one graph.
 
-    It stops at a value that a transform differentiates in, whose slot must still get the gradient.
+    It does not look behind an argument of `grad`, which must still receive its own gradient.
     """
 
     def __init__(self, last: Call) -> None:
@@ -95,7 +95,7 @@ class Replay:
         return len(self._inputs) - 1
 
     def _recalled(self, slot: Slot | None, depth: int) -> Operand | None:
-        """Return a slot's value as a call on known operands, as `x - 1` is on `x`, or None."""
+        """Return the call that made a slot's value from known operands, as in `x - 1`, or None."""
         if not (slot and depth) or slot in WATCHED:
             return None
         if not (found := eager_call_behind(slot) or _subscript_behind(slot)):
@@ -112,7 +112,7 @@ class Replay:
         return Operand(None, slot, Call(found[0], operands), slot.index)
 
     def give_slots_to(self, outputs: dict[int, Boxed]) -> None:
-        """Route the outputs' gradients through the joined graph, if that changes a tie."""
+        """Send the outputs' gradients through the calls as one graph, if that changes a slope."""
         boxed = tuple(n for n, x in enumerate(self._inputs) if x.slot)
         types = tuple(_type_of(x.data) for x in self._inputs)
         if not (whole := _joined(tuple(self._steps.values()), types, boxed)):
@@ -128,7 +128,7 @@ class Replay:
 
 
 def _subscript_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
-    """Return the graph and inputs of the integer subscript that made a slot's value, if any."""
+    """If a slot's value was read as `x[3]`, return a graph of that subscript and its input."""
     part = slot.node and part_read_by(slot.node)
     if not (slot.node and part) or part.window or any(type(x) is not int for x in leaves(part.key)):
         return None
@@ -145,7 +145,7 @@ def _subscript(whole: Type, key: int | tuple[int, ...]) -> RecordedGraph:
 def _by_either_edge(
     bypassed: list[Slot | None], cotangents: Cotangents, records: bool
 ) -> Gradients:
-    """Send the gradient to the joined graph, unless a slot that it skips has a hook or `.grad`."""
+    """Send a gradient through the merged graph, unless that would skip a hook or `retain_grad`."""
     is_awaited = any(slot.hooks or slot.keeper for slot in bypassed if slot)
     return [(0 if is_awaited else 1, cotangents[0])]
 
@@ -177,7 +177,7 @@ def _type_of(data: object) -> Type:
 def _joined(
     steps: tuple[_Step, ...], types: tuple[Type, ...], boxed: tuple[int, ...]
 ) -> RecordedGraph | None:
-    """Return the calls in `steps` as one graph, or None if no more ties meet in it than before."""
+    """Return the calls in `steps` as one graph, or None if that joins no kink to its selection."""
 
     def value(place: _Place) -> Value:
         if isinstance(place, _Constant):

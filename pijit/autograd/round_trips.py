@@ -1,6 +1,6 @@
-"""A number that leaves a recorded call with a gradient must not return to it as a constant.
+"""Raises where a value loses its gradient by leaving and coming back, as in `float(str(x))`.
 
-It may go as text, through a file or by way of another process. Leaving is allowed, as logs and
+It may leave as text, through a file or by way of another process. Leaving is allowed, as logs and
 checkpoints need that. The floats that come back are marked: they can be used freely, but a gradient
 that flows into one raises an error.
 """
@@ -57,7 +57,7 @@ def have_begun() -> bool:
 
 
 def may_begin(target: Any) -> bool:
-    """Return whether `target` is `open` or a file's method, by which a value may leave the call."""
+    """Return whether `target` is `open` or a file's method, which could write a Tensor out."""
     is_compiled = type(target) is types.BuiltinFunctionType
     return target is open or (is_compiled and issubclass(type(target.__self__), io.IOBase))
 
@@ -76,7 +76,7 @@ def note_written(
 
 
 class Call:
-    """This guesses from a callable's name and module whether it uses files or other processes."""
+    """A `Call` guesses from a callable's name and module if it uses files or other processes."""
 
     def __init__(self, target: Any, args: Arguments = ()) -> None:
         while type(target) is functools.partial:
@@ -103,7 +103,7 @@ class Call:
 
 
 def watched(function: Function, target: Function, /, *args: object, **kwargs: object) -> object:
-    """Call `function` for `target`. Floats that may be a Tensor's, read back, refuse gradients."""
+    """Call `function`, pijit's version of `target`, and mark floats that it may have read back."""
     active = ACTIVE.get()  # None if the call was handed to another thread
     if active is None or _handles_other_text(active, target, (*args, *kwargs.values())):
         return function(*args, **kwargs)
@@ -156,7 +156,7 @@ def _handles_other_text(active: Recording, target: object, args: Arguments) -> b
 
 
 def _unsealed_arguments(target: object, *arguments: object) -> Any:
-    """Return the arguments with real objects in place of `Sealed` proxies and Tensors."""
+    """Return a call's arguments with the real objects in place of proxies and Tensors."""
     if any(type(x) in (types.FunctionType, types.MethodType) for x in leaves(arguments)):
         raise refusal(_problem(target))  # a callback would get unmarked floats
     printed.note_leaving(leaves(arguments := map_leaves(lift, arguments)))
@@ -164,7 +164,7 @@ def _unsealed_arguments(target: object, *arguments: object) -> Any:
 
 
 def _may_have_filled(given: list[object], result: object) -> bool:
-    """Return whether a call seems to have written into an argument other than a `Sealed` proxy."""
+    """Return whether a call such as `np.copyto(b, a)` seems to have written into an argument."""
     targets = [data_of(x) for x in given if not is_sealed(x) and hasattr(type(x), "__setitem__")]
     if result is None:  # as from `b.update(a)` or `np.copyto(b, a)`
         return holds_floats([x for x in targets if any(x is data_of(y) for y in given[:2])])
@@ -189,7 +189,7 @@ def _is_standard_input(thing: object) -> bool:
 
 
 def _read_by(call: Call, given: list[object]) -> list[object]:
-    """Return the arguments from which a call may read files unseen by the audit hook."""
+    """Return the arguments through which a call may read a file without opening it."""
     if call.only_passes_on or call.is_about_files or call.package in ("io", "_io"):
         return [x for x in given if issubclass(type(x), io.IOBase)]
     return given
@@ -226,7 +226,7 @@ def _marked(
     may_be_objects: bool,
     is_from_sealed: bool = False,
 ) -> object:
-    """Return the result with floats that refuse gradients, and `Sealed` proxies for objects."""
+    """Return a result that was read back, with its floats made to raise if a gradient arrives."""
     name, departed, problem = f"{name_of(target)}()", active.departed, _problem(target)
 
     def has_floats(leaf: object) -> bool:
@@ -270,7 +270,7 @@ def _is_service(thing: object) -> bool:
 
 
 def iterated(thing: Any) -> object:
-    """Wrap a file or a pool's results for a loop, so that floats read back refuse gradients."""
+    """Wrap a file or a pool's results for a `for` loop, so floats read back refuse gradients."""
     active = ACTIVE.get()
     if active is None or active.departed is None:
         return thing

@@ -1,7 +1,7 @@
-"""An object that was read back, such as a data frame, may hold floats that came from Tensors.
+"""Guards an object, such as a data frame, that was read back and may hold a Tensor's values.
 
-Those cannot be replaced, so the recorded call gets a proxy. Every use of the object then passes
-through one function, which makes the floats that come out refuse gradients.
+The floats inside cannot be replaced, so differentiated code gets a proxy. Every use of the object
+then passes through one function, which makes the floats that come out refuse gradients.
 """
 
 import builtins
@@ -22,7 +22,7 @@ _SPECIAL = [
 
 
 class Sealed:
-    """This is a proxy for `thing` that turns each use into `use(function, proxy, *args)`."""
+    """A `Sealed` is a proxy for `thing` that turns each use into `use(function, proxy, *args)`."""
 
     __slots__ = ("__weakref__", "_parts")
 

@@ -1,4 +1,4 @@
-"""A shadow is the Tensor that stands for a plain array once a gradient is stored in that."""
+"""After `plain[0] = tensor`, a Tensor called its shadow carries the plain array's gradient."""
 
 import contextlib
 import copy
@@ -38,7 +38,7 @@ class Recording:
     departed: Boxed | None = None  # depends on every Tensor that was printed or written out
     numerals: Numerals = field(default_factory=Numerals)
     outlets: Outlets = field(init=False)
-    handles: dict[int, object] = field(default_factory=dict)  # may give written values back
+    handles: dict[int, object] = field(default_factory=dict)  # objects that may read Tensors back
     converted: dict[int, Boxed] = field(default_factory=dict)  # what libraries take for arrays
     libraries: set[str] = field(default_factory=set)  # that have been given stand-ins
     has_items: bool = False  # whether any Tensor stands for a Python number
@@ -53,7 +53,7 @@ _NOTED = ContextVar[tuple[tuple[set[int], dict[int, Array]], ...]]("pijit noted"
 
 
 def recordings() -> list[Recording]:
-    """Return this thread's recording. A thread that has none may be working for any other's."""
+    """Return this thread's running recorder, or else all others', as it may be working for any."""
     active = ACTIVE.get()
     return [active] if active else list(LIVE.copy().values())
 
@@ -68,14 +68,14 @@ def _owner(array: Array) -> Array:
 
 @contextlib.contextmanager
 def noting_uses(arrays: Iterable[Array]) -> Iterator[dict[int, Array]]:
-    """Collect each plain array that recorded code uses and that shares memory with `arrays`."""
+    """Collect the plain arrays used in the block that share memory with one of `arrays`."""
     used: dict[int, Array] = {}
     with setting(_NOTED, (*_NOTED.get(), ({id(_owner(array)) for array in arrays}, used))):
         yield used
 
 
 def lift(thing: object) -> Any:
-    """Return the shadow of a plain array or of a view, or `thing` itself if it has none."""
+    """Return the Tensor that carries a plain array's gradient, or `thing` itself if none does."""
     if type(thing) is not np.ndarray or (active := ACTIVE.get()) is None:
         return thing
     for owners, used in _NOTED.get():
@@ -103,7 +103,7 @@ LIFTING = _Lifting()  # its outlines have shadows in place of the arrays that ha
 
 
 def hidden_in(*things: object) -> list[tuple[Array, Boxed]]:
-    """Return each array with a shadow that these objects refer to, paired with that shadow."""
+    """Return (array, shadow) for each plain array within these objects that carries a gradient."""
     active = ACTIVE.get()
     if active is None or not active.shadows:
         return []
@@ -112,7 +112,7 @@ def hidden_in(*things: object) -> list[tuple[Array, Boxed]]:
 
 
 def deep_copy(thing: object, memo: dict[int, object] | None = None) -> object:
-    """Copy deeply, with copies of the shadows in place of the arrays that have them."""
+    """Do as `copy.deepcopy` does, but keep the gradients that were stored in plain arrays."""
     memo = {} if memo is None else memo
     for array, _ in hidden_in(thing):
         memo.setdefault(id(array), lift(array).copy())
@@ -124,7 +124,7 @@ def reachable(*things: object) -> Iterator[Any]:
 
 
 def _held_by(thing: Any) -> list[object]:
-    """Return what an object refers to. Libraries' code would lead everywhere, so it is left out."""
+    """Return the objects that `thing` refers to, but not through libraries' code or modules."""
     kind = type(thing)
     if kind is types.FunctionType:
         is_users = library_of(thing.__code__.co_filename) is None
@@ -160,7 +160,7 @@ def array_behind(tensor: Boxed) -> Any:
 
 
 def for_writing(array: Array, value: object) -> Any:
-    """Return the array to write `value` into, or its shadow, made now if `value` has a gradient."""
+    """Return where to write `value`: the array, or its shadow Tensor if a gradient is involved."""
     sources = [x for x in leaves(value) if isinstance(x, Boxed) and x._slot and RECORDING.get()]
     active, owner = ACTIVE.get(), _owner(array)
     can_take_them = array.dtype.kind in "fc" and array.flags.writeable

@@ -1,7 +1,7 @@
 """This module holds a Tensor's data and views, and reads and writes them by subscript.
 
-Each costs as much as the part that it touches, forward and backward. The array is written in place
-unless something else, such as a backward pass, still holds it.
+A read or a write costs as much as the part that it touches, forward and backward. The array is
+written in place unless something else, such as a backward pass, still holds it.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Window(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A part names the elements `window.of(array)[key]` of any array of this shape and dtype."""
+    """A part describes a subscript of an array, `window.of(array)[key]`, without the array."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -103,7 +103,7 @@ class Patch(NamedTuple):
 
 
 class Boxed:
-    """This is the base class of `Tensor`, for the modules that `tensor.py` itself imports."""
+    """`Boxed` is the base class of `Tensor`, for the modules that `tensor.py` itself imports."""
 
     __slots__ = ("__weakref__", "_base", "_data", "_mirror", "_origin", "_slot", "_views")
     _data: Any  # in C order, unless the Tensor is a view
@@ -147,7 +147,7 @@ def is_small_view(array: Any) -> bool:
 
 
 def plain_key(key: object) -> Any:
-    """Return a copy of a subscript that has no Tensors, and that nothing else can change."""
+    """Return a copy of a subscript, with plain arrays and numbers in place of its Tensors."""
     if type(key) is int:
         return key
     if type(key) is tuple:
@@ -214,7 +214,7 @@ def _scatter_back(part: Part, cotangents: Cotangents, records: bool) -> Gradient
 
 
 def scattered(part: Part, values: Array | Boxed) -> Any:
-    """Return zeros of the whole shape, with the values added into the part."""
+    """Return an array of zeros with `values` added at `part`, differentiably for a Tensor."""
     data = Patch(part, data_of(values)).added_to(None)
     if not isinstance(values, Boxed):
         return data
@@ -252,7 +252,7 @@ def view_of(root: Boxed, window: Window) -> Any:
 
 
 def in_order(tensor: Boxed, order: Order | None) -> Any:
-    """Return a copy whose axes have this order in memory, which decides what a reshape shares."""
+    """Return a copy of a Tensor with its axes in this order in memory, as NumPy's result has."""
     if order is None:
         return tensor
     inverse = np.argsort(order).tolist()
@@ -266,7 +266,7 @@ def in_order(tensor: Boxed, order: Order | None) -> Any:
 
 
 def laid_out(tensor: Boxed, like: Array) -> Any:
-    """Return a copy with strides like those of `like`, so `reshape` copies in the same cases."""
+    """Copy a Tensor into strides like those of `like`, so `reshape` copies in the same cases."""
     strides, offset, step, dense = [0] * like.ndim, 0, like.itemsize, like.itemsize
     for axis in sorted(range(like.ndim), key=lambda axis: abs(like.strides[axis])):
         size, stride = like.shape[axis], like.strides[axis]
@@ -287,7 +287,7 @@ def leave_base(tensor: Boxed) -> None:
 
 
 def set_item(tensor: Boxed, key: Any, value: object) -> None:
-    """Write to a part. A value that is a Tensor must already have that part's dtype and shape."""
+    """Do `tensor[key] = value`. A Tensor `value` must already have the target's dtype and shape."""
     root, window = tensor._base or (tensor, None)
     if RECORDING.get() and root._slot and root._slot.keeper and not root._slot.node:
         raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")

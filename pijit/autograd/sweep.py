@@ -25,10 +25,10 @@ from pijit.ops.primitives import collectives
 
 
 class EagerSweep:
-    """This runs one call on Tensors for a transform, and then takes its derivatives.
+    """An `EagerSweep` runs one call under `grad` or the like on Tensors, and differentiates it.
 
-    A result becomes an array unless it is of *outer interest*: unless it depends on a Tensor that
-    needs a gradient and that this call does not differentiate in.
+    A result is handed back as an array, unless it is of *outer interest*: unless it depends on a
+    Tensor that needs a gradient from outside this call, as under a second `grad`.
     """
 
     def __init__(self, args: object) -> None:
@@ -48,7 +48,7 @@ class EagerSweep:
         self._sources: list[Slot] = []  # the weights come first
         self._weight_count = 0
         self._primals: list[Data] = []  # the data at each source
-        self._inner: set[Slot] = set()  # known to lead to nothing that an outer gradient is about
+        self._inner: set[Slot] = set()  # slots known not to matter to an outer gradient
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
     def _note_arguments(self, given: Sequence[object]) -> None:
@@ -142,7 +142,7 @@ class EagerSweep:
             recorder.overwrite(leaf, value, _differing(value, on_entry) if is_plain else None)
 
     def release(self, tree: object) -> object:
-        """Return a result as the caller should see it, with Tensors only where needed."""
+        """Return a result with arrays in place of the Tensors that no outer gradient needs."""
         tree = tree if self._is_nested else self.trees.outline(tree).mapped(is_sealed, unsealed)
         return self.trees.outline(tree).mapped(is_tensor, self._released)
 
@@ -176,7 +176,7 @@ class EagerSweep:
         return True
 
     def _is_of_outer_interest(self, leaf: object) -> bool:
-        """Return whether `leaf` depends on a Tensor from outside the call, or on another rank."""
+        """Return whether `leaf` depends on a Tensor from outside this call, or on another rank."""
         if not isinstance(leaf, Tensor) or leaf._slot is None:
             return False
         if self._leads_out(leaf._slot):
@@ -185,9 +185,9 @@ class EagerSweep:
         return is_open and any(node.turn for node in count_dependencies([leaf._slot]))
 
     def _leads_out(self, root: Slot) -> bool:
-        """Return whether a slot depends on a leaf that is not this call's own.
+        """Return whether a slot depends on a Tensor other than this call's own arguments.
 
-        Graphs are asked which of their inputs matter only if that could change the answer.
+        A quick walk comes first. Only if it says yes are jitted graphs asked which inputs matter.
         """
         return all(self._walks_out(root, looks_inside) for looks_inside in (False, True))
 
@@ -226,7 +226,7 @@ class EagerSweep:
         what: str = "a cotangent",
         records: bool = False,
     ) -> tuple[list[object], list[FunctionNode]]:
-        """Run a backward pass. Return the gradients at `ends`, and the collectives it recorded."""
+        """Run a backward pass; return the gradients at `ends`, and the MPI nodes it recorded."""
         # A pullback may be called under a gradient that began after its forward pass.
         records |= RECORDING.get() and (
             self._expects_outer
@@ -247,7 +247,7 @@ class EagerSweep:
             return self._swept(seeds, ends, due, what, records=True)
 
     def push(self, tangents: Sequence[object], results: Sequence[object]) -> list[object]:
-        """Return the results' tangents. The pullback is linear, so its own pullback gives them."""
+        """Return the results' tangents (forward mode), by differentiating the backward pass."""
         roots = [x._slot for x in results if isinstance(x, Tensor) and x._slot]
         nodes = count_dependencies(roots, frozenset(self._sources))
         moved = {x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}

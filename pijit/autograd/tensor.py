@@ -356,7 +356,7 @@ class Tensor(storage.Boxed):
         storage.set_item(self, key, value)
 
     def _store(self, result: Tensor) -> Tensor:
-        """Write a result into this Tensor, as into the `out` of a ufunc."""
+        """Write a result into this Tensor, as a ufunc writes into its `out`."""
         if result.dtype != self.dtype or result.shape != self.shape:
             np.copyto(np.empty_like(self._data), unboxed(result))  # for NumPy's own error
         self[...] = result
@@ -407,7 +407,7 @@ def _copy_to(
 
 
 def _place(function: Function, name: str, a: Tensor, /, *args: object, **kwargs: object) -> None:
-    """Call a function such as `np.put`, which only copies its argument `name` into Tensor `a`."""
+    """Do a call such as `np.put` on the Tensor `a`, given the `name` of the argument it copies."""
     sources = np.full(a.shape, -1)
     call = inspect.signature(function).bind(sources, *args, **kwargs)
     values = eager.call(Tensor, np.array, (call.arguments[name], a.dtype), {})
@@ -465,7 +465,7 @@ def _stored(result: Any, out: Any, mask: Any) -> object:
 
 
 def _is_percent_formatting(caller: types.FrameType) -> bool:
-    """Return whether the caller is at `"%f" % x`, which asks for a float only to make text."""
+    """Return whether a frame is running `"%f" % x`, which wants a float only to make text."""
     return caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _REMAINDERS
 
 
@@ -482,7 +482,7 @@ def needs_gradient(thing: object) -> bool:
 
 
 def unboxed(tree: object) -> Any:
-    """Return a tree with copies of their data in place of its Tensors."""
+    """Return nested lists, tuples and dicts with a copy of its data in place of each Tensor."""
     return map_leaves(
         lambda leaf: copy.copy(leaf._data) if isinstance(leaf, Tensor) else leaf, tree
     )

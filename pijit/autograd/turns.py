@@ -31,7 +31,7 @@ def follows_all() -> bool:
 
 
 def keep_in_order(node: FunctionNode) -> None:
-    """Make a node that may communicate run after all such nodes that are recorded later."""
+    """Make a node's backward step wait for all MPI nodes that were recorded after it."""
     node.turn = next(_turns)
 
 
@@ -42,7 +42,7 @@ def enlist(node: FunctionNode) -> None:
 
 
 def claim(retain_graph: bool) -> list[FunctionNode]:
-    """Return the nodes given to `enlist`, for a `backward()`. Only `retain_graph` keeps them."""
+    """Return the MPI nodes that a `backward()` must run, and forget them unless `retain_graph`."""
     nodes = _pending.nodes.copy()
     if not retain_graph:
         _pending.nodes.clear()
@@ -51,7 +51,7 @@ def claim(retain_graph: bool) -> list[FunctionNode]:
 
 @contextmanager
 def apart(follows_all: bool, is_shared: bool = False) -> Iterator[list[FunctionNode]]:
-    """Collect the nodes that the block gives to `enlist`. With `is_shared`, pass them on too."""
+    """Collect the MPI nodes recorded in the block. With `is_shared`, pass them outwards too."""
     outer, own = _pending.nodes, list[FunctionNode]()
     _pending.nodes = own
     try:

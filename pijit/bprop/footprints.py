@@ -28,11 +28,11 @@ from pijit.ops.primitives import buffers
 from pijit.ops.primitives.movement import window
 from pijit.ops.primitives.runtime import size_value
 
-MOST_SPANS = 256  # of one input
+MOST_SPANS = 256  # ranges of rows in one input
 
 Span = tuple[Dim, Dim]  # the first row, and the one after the last
 Extremes = tuple[Dim, Dim]  # the least value of an integer, and its greatest
-Inner = Mapping[Symbol, Extremes | None]  # of the symbols that regions bind, if they are known
+Inner = Mapping[Symbol, Extremes | None]  # the ranges of symbols bound in loops and branches
 
 
 class Footprints:

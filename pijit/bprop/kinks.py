@@ -24,7 +24,7 @@ from pijit.ops.primitives.reductions import matmul, reduce_sum
 from pijit.ops.primitives.tripwires import anywhere
 
 HIGHEST_EXACT = 3  # f''(0) x is all that derivatives up to this order lack
-ROUNDINGS = 64  # by which terms may fail to cancel in a slope that is zero
+ROUNDINGS = 64  # a slope within this many rounding errors of zero counts as zero
 _POOLING = (reduce_sum, matmul)
 
 Terms = list[tuple[Value, Value]]  # values, and what their adjoints gain

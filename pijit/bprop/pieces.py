@@ -60,7 +60,7 @@ def described(node: Node) -> str:
 
 
 def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
-    """Emit a branch that gives what `compute` emits if the condition holds, and zeros if not."""
+    """Emit `compute() if condition else zeros`, as a branch of the graph."""
     with current().inside(taken := Graph("then")):
         taken.outputs = compute()
     with current().inside(skipped := Graph("else")):
@@ -103,7 +103,7 @@ class Piece:
             v for v in made if v.type.is_inexact and v.type.kind is not Kind.BUFFER
         )
         self.cotangents: dict[Value, Value] = {}
-        self.seeded: set[Value] = set()  # those whose users are not among the nodes being swept
+        self.seeded: set[Value] = set()  # the values whose cotangents the sweep was given
 
     def note(self, value: Value, contribution: Value) -> None:
         total = self.cotangents.get(value)

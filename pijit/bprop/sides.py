@@ -25,11 +25,12 @@ from pijit.ops.primitives.movement import expanded
 from pijit.ops.primitives.one_sided import BY_SIGN_BIT, KINKS, ODD, compared
 from pijit.ops.primitives.reductions import matmul
 
-COMPARISONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1}  # a tie's side
+# Each treats a tie as it does `x > y` (1), or as it does `x < y` (-1).
+COMPARISONS = {el.greater_equal: 1, el.less: 1, el.greater: -1, el.less_equal: -1}
 _SIZES = {KINKS[el.absolute], KINKS[el.fabs]}
 _SAME = {el.identity, el.item, el.positive, el.convert}
 _CARRIERS = {*MOVES, buffers.allocate, buffers.read, buffers.write, buffers.accumulate}
-_Flows = list[tuple[Value, Value]]  # each from an origin to a value that may be it
+_Flows = list[tuple[Value, Value]]  # (from, to): a value, and a variable that receives it
 _SCALINGS = {*_SAME, el.negative, el.multiply, el.divide}
 
 
@@ -164,16 +165,16 @@ class Meetings:
         self._owners = buffer_owners(every if self.kinks else ())
         self._quantities = {side.between for side in self.kinks.values()}
         self._kinked: dict[Value, set[Node]] = {}  # the kinks that each value follows from
-        self._unmet: dict[Value, set[Node]] = {}  # those of them that no selection has met yet
+        self._unmet: dict[Value, set[Node]] = {}  # those that met no selection yet
         self._selected: dict[Value, set[Side]] = {}
         self._origins: dict[Value, set[Value]] = defaultdict(set)  # what each value is made from
-        self._terms: dict[Value, set[Value]] = defaultdict(set)  # those of them that it may add
-        self._carried: set[Value] = set()  # each of which is one of its origins
-        self._signs: dict[Hashable, set[int]] = defaultdict(set)  # that each quantity has met
-        self._first_signs: dict[Node, set[int]] = defaultdict(set)  # that each kink has met first
+        self._terms: dict[Value, set[Value]] = defaultdict(set)  # the terms, if it is a sum
+        self._carried: set[Value] = set()  # loop variables and the like, which copy an origin
+        self._signs: dict[Hashable, set[int]] = defaultdict(set)  # selected, by tie
+        self._first_signs: dict[Node, set[int]] = defaultdict(set)  # first met, by kink
         self._unrated: set[Node] = set()  # kinks whose sign a `copysign` needs and cannot find
-        self.joints: set[Node] = set()  # where those first meetings are
-        self.odd: dict[Node, dict[str, int]] = {}  # each with the attributes of its odd form
+        self.joints: set[Node] = set()  # the nodes in which a kink first meets a selection
+        self.odd: dict[Node, dict[str, int]] = {}  # the nodes for sign(x) * f(abs(x))
         self._follow(nodes if self.kinks else ())
 
     def _widened(self, side: Side) -> Side:

@@ -27,7 +27,7 @@ from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
 from pijit.ops.primitives.tripwires import anywhere
 
-CANCELLED = 100  # a numerator below this many times `nearness` of its terms may be rounding
+CANCELLED = 100  # a numerator under this times `nearness` times its terms may be rounding error
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:

@@ -26,8 +26,8 @@ _LINEAR |= {el.positive, complexes.make_complex}
 
 
 class _Form(NamedTuple):
-    degree: int  # in the vectors; 2 stands for any higher one too
-    sums: frozenset[Node] = frozenset()  # the contractions that it is made of, if of nothing else
+    degree: int  # as a polynomial in the eigenvectors; 2 stands for any higher one too
+    sums: frozenset[Node] = frozenset()  # the sums and products over vectors, if made only of such
 
 
 class SpectralPiece(Piece):
@@ -71,7 +71,7 @@ class _Finder:
         # Buffers that cannot be made again within the piece.
         self._foreign = {b for b in self._users if b not in made or adjoints.has_buffer(b)}
         self._foreign |= {b for b in self._users if adjoints.has_stack(b)}
-        # Values from a second decomposition of the same matrix are these values by another name.
+        # Twins are other decompositions of the same matrix, which give the same eigenvalues.
         alike = (n for n in nodes if n.primitive in SPECTRA and n.inputs == root.inputs)
         self.twins = [node for node in alike if node is not root]
         self.forms: dict[Value, _Form] = {}

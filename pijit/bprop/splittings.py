@@ -18,7 +18,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives.tripwires import anywhere
 
-MOST_NODES = 200  # that are copied for the test, since every such gradient compiles them
+MOST_NODES = 200  # no more are copied for the test, since every such gradient compiles them
 
 
 class Origin:

@@ -36,7 +36,7 @@ def is_size(node: Node) -> bool:
 
 
 def unlike_numbers(like: Value, offset: int) -> Value:
-    """Emit uneven weights of the shape of `like`, under which terms do not cancel by symmetry."""
+    """Emit irregular weights shaped as `like`, so that a weighted sum cannot cancel by symmetry."""
     weights = el.constant(1 + 1 / (1.83 + offset), like)
     for axis, length in enumerate(like.shape):
         places = el.cast(move.iota(length=length), like.dtype)

@@ -14,7 +14,7 @@ from pijit.ir.types import DType, Kind, Type
 from pijit.ops.primitives import control
 from pijit.ops.primitives.runtime import measure
 
-DEAREST_RECOMPUTED = 7  # the cost of a primitive
+DEAREST_RECOMPUTED = 7  # a primitive with a higher `cost` is taped, not recomputed
 
 
 def new_stack(home: Graph, dtype: DType) -> Value:

@@ -25,7 +25,7 @@ from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.reductions import reduce_sum
 from pijit.ops.primitives.tripwires import anywhere
 
-DIRECTIONS = 12  # in all of which an operand must curve the same way, to be seen to only touch
+DIRECTIONS = 12  # random ones; an operand only touches a kink if it curves one way in all
 
 
 def _along(nodes: Iterable[Node], speeds: ByValue, seeds: ByValue, around: Reversal) -> list[Value]:
@@ -87,9 +87,9 @@ def _is_smooth(node: Node, around: Reversal) -> bool:
 
 
 def tie_pieces(around: Reversal) -> Iterator["TiePiece"]:
-    """Yield a piece for each tie whose kinks, such as maxima, may combine into something smooth.
+    """Yield a piece wherever maxima and minima of the same values may form a smooth function.
 
-    A maximum that is the only way from its quantity to the result, as in a ReLU, cannot.
+    A maximum that is the only path from its operand to the result, as in a ReLU, cannot.
     """
     active, groups = around.active, dict[frozenset[Value | float], dict[Node, Side]]()
     for node, side in kinks_among(around).items():

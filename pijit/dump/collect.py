@@ -38,7 +38,7 @@ class _Filter(NamedTuple):
 def collect(
     subjects: Iterable[object], functions: Collection[str] | None, stages: Collection[str]
 ) -> records.Document:
-    """Return the records. A name in `functions` picks a jitted function, or one inlined into it."""
+    """Gather what a dump shows. A name in `functions` picks a jitted or an inlined function."""
     chosen, whole = _Filter(stages, functions), _Filter(stages, None)
     found: list[records.Function | records.History] = []
     offered: set[str] = set()
@@ -146,7 +146,7 @@ def _program(title: str, is_backward: bool, program: Program, chosen: _Filter) -
 
 
 def _keeping(graph: GraphRecord, is_shown: Callable[[NodeRecord], bool]) -> GraphRecord:
-    """Return the graph with only the nodes that are shown, and the regions around them."""
+    """Return a graph's record with only the nodes that `is_shown`, and the regions around them."""
     nodes = []
     for node in graph["nodes"]:
         regions = [_keeping(region, is_shown) for region in node["regions"]]

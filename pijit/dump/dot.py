@@ -28,7 +28,7 @@ def as_dot(document: records.Document) -> str:
 
 
 def _quoted(*lines: str) -> str:
-    """Return the lines as one DOT string, in which backslashes and HTML's entities mean nothing."""
+    """Join lines into one quoted DOT string, with backslashes, quotes and `&` escaped."""
     texts = (printable(line)[:LONGEST_TEXT] for line in lines if line)
     escaped = (t.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for t in texts)
     return '"' + "\\n".join(escaped) + '"'
@@ -78,7 +78,7 @@ class _Writer:
         return list(self._region(graph, is_backward, owner=None))
 
     def _region(self, graph: GraphRecord, is_backward: bool, owner: str | None) -> Iterator[str]:
-        """Yield the DOT lines of a graph, with its results joined to the node `owner`, if any."""
+        """Yield the DOT lines of a graph. A region's results get arrows to its node, `owner`."""
         for value in graph["inputs"]:
             self._makers[value["name"]] = name = f"n{next(self._numbers)}"
             yield self._box(VALUE, _short(value["name"]), value["type"], name=name)

@@ -94,7 +94,7 @@ def _c_code(text: str, by_line: ByLine) -> Code:
 
 
 def _meant(word: str, by_line: ByLine) -> list[Place]:
-    """Return the source lines that a C comment's `file:line` names; `_` matches any character."""
+    """Return the source lines that `file:line` in a C comment means; `_` matches any character."""
     name, _, line = word.rpartition(":")
     pattern = re.compile(re.escape(name).replace("_", "."), re.DOTALL)
     return [place for place in by_line[int(line)] if pattern.fullmatch(PurePath(place[0]).name)]

@@ -26,7 +26,7 @@ def as_html(document: records.Document) -> str:
 
 
 def framed(page: str) -> str:
-    """Put the page in a frame, where it and a notebook cannot reach each other's styles or code."""
+    """Put a page in an iframe, so that it and a notebook cannot disturb each other."""
     style = f"width:100%;height:{NOTEBOOK_HEIGHT}px;border:1px solid #8884;border-radius:8px"
     options = f'title="pijit dump" sandbox="allow-scripts" style="{style}"'
     return f'<iframe {options} srcdoc="{html.escape(page)}"></iframe>'

@@ -15,7 +15,7 @@ from pijit.ir.text_form import Place
 def traced_code(
     function: object, dispatcher: Dispatcher, places: Iterable[Place]
 ) -> list[CodeType]:
-    """Return the code of the user's traced functions, and of others that `places` mention."""
+    """Return the code objects of the user's traced functions, and of libraries' in `places`."""
     planned = [plan.code for plan in list(dispatcher.plans.values())]
     guarded = [x for each in list(dispatcher.variants) for x in each.guards.namespace.objects()]
     known = [code_of(function), *planned, *guarded]

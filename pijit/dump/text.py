@@ -19,7 +19,7 @@ _KEYWORD = re.compile(
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that no name or comment can steer a terminal."""
+    """Escape control characters, so that no name or comment in a dump can steer a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -35,7 +35,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 class _Writer:
-    """This writes a dump as text. All of it passes through `paint`, which makes it printable."""
+    """A `_Writer` writes a dump as text. Each string passes through `paint`, which escapes it."""
 
     def __init__(self, colour: bool) -> None:
         self._colour = colour

@@ -64,7 +64,7 @@ def _require_agreement(comm: MPI.Intracomm, weights: Sequence[Tensor], bucket_by
 
 
 def _in_buckets(weights: Sequence[Tensor], bucket_bytes: int) -> list[list[Tensor]]:
-    """Group neighbours of one dtype into buckets. A Tensor that fits none gets its own."""
+    """Group consecutive Tensors of one dtype into messages of about `bucket_bytes` each."""
     buckets: list[list[Tensor]] = []
     room = 0
     for weight in weights:
@@ -78,7 +78,7 @@ def _in_buckets(weights: Sequence[Tensor], bucket_bytes: int) -> list[list[Tenso
 
 
 class Averaging(AbstractContextManager["Averaging"]):
-    """`data_parallel` returns this. As a context manager it removes itself at the end."""
+    """`data_parallel` returns this handle. Leaving its `with` block stops the averaging."""
 
     def __init__(self, buckets: list[list[Tensor]], comm: MPI.Intracomm) -> None:
         self._buckets, self._comm = buckets, comm  # on its own `comm`, no message is the caller's
@@ -103,7 +103,7 @@ class Averaging(AbstractContextManager["Averaging"]):
 
 
 class _Bucket:
-    """A bucket is one message: some gradients end to end, then how many ranks had each one."""
+    """A bucket is one MPI message: some gradients end to end, then how many ranks had each."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         ends = np.cumsum([weight._data.size for weight in weights])
@@ -118,7 +118,7 @@ class _Bucket:
 
 
 class _Average:
-    """This averages one backward pass. Full buckets are sent in the same order on all ranks."""
+    """An `_Average` averages one backward pass's gradients over the ranks, bucket by bucket."""
 
     def __init__(self, buckets: list[_Bucket], comm: MPI.Intracomm, may_overlap: bool) -> None:
         self._buckets, self._comm, self.may_overlap = buckets, comm, may_overlap

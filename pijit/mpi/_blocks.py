@@ -16,7 +16,7 @@ def coordinates(mesh: Mesh, rank: int) -> tuple[int, ...]:
 def block_of(
     shape: tuple[int, ...], mesh: Mesh, tensor_map: TensorMap, rank: int
 ) -> tuple[slice, ...]:
-    """Return the rank's slices. As in `np.array_split`, the first blocks take what is left over."""
+    """Return the slices of an array that a rank holds, cut as by `np.array_split`."""
     place, block = coordinates(mesh, rank), []
     for length, axis in zip(shape, tensor_map, strict=True):
         parts, number = (1, 0) if axis is None else (mesh[axis], place[axis])

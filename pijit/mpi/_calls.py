@@ -124,7 +124,7 @@ def _peer(tracer: Tracer, peer: Any) -> Value:
 
 
 def as_shard(block: object, layout: Split) -> Any:
-    """Return a copy of the block, which a graph marks with its layout."""
+    """Return a copy of this rank's block of an array, which a dump labels with its layout."""
     return recorder.lifted(block).copy()
 
 

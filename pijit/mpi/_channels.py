@@ -8,20 +8,20 @@ from mpi4py import MPI
 
 
 class Channel:
-    """A channel stands for one of the user's communicators, and lives as long as that does."""
+    """A channel holds pijit's private duplicates of one of the user's MPI communicators."""
 
     def __init__(self, users: MPI.Comm) -> None:
         self._users = MPI.Intracomm(users)
         self._made: dict[Hashable, MPI.Intracomm] = {}
 
     def whole(self) -> MPI.Intracomm:
-        """Return a communicator of all ranks, which must ask for it together the first time."""
+        """Return a communicator of all ranks, which must make the first call together."""
         if None not in self._made:
             self._made[None] = self._users.Dup()
         return self._made[None]
 
     def part(self, name: Hashable, colour: int) -> MPI.Intracomm:
-        """Return a communicator of the ranks of one `colour`. All must first call together."""
+        """Return a communicator of the ranks of one `colour`. All ranks make the first call."""
         if name not in self._made:
             self._made[name] = MPI.Intracomm(self.whole().Split(colour, self.whole().rank))
         return self._made[name]

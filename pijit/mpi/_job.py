@@ -36,7 +36,7 @@ def join() -> None:
 
 
 def _end_if_backward_failed() -> None:
-    """End the job if a pass failed unnoticed, since other ranks may wait for its messages."""
+    """End the job at exit if a background backward pass failed, as other ranks may wait for it."""
     RUN.drain()
     try:
         RUN.raise_pending_error()

@@ -19,7 +19,7 @@ LARGEST_PIECE = 2**30  # bytes; before MPI 4, counts and offsets are C ints
 
 
 def pieces_of(x: Array) -> list[Array]:
-    """Cut an array in C order into views that each fit in a message. Only the last is not full."""
+    """Cut a contiguous array into views that each fit in one MPI message."""
     if x.nbytes < LARGEST_PIECE:
         return [x]
     flat, length = x.reshape(-1), LARGEST_PIECE // x.itemsize
@@ -35,7 +35,7 @@ def require_fit_thread() -> None:
 
 
 def _carries(send: Callable[..., Array]) -> Callable[..., Array]:
-    """Register `send` as the function that sends the messages of the collective of its name."""
+    """Register a function such as `_bcast` as the one that sends the collective of that name."""
 
     def transport(x: ArrayLike, comm: int, *numbers: int, ranks: int, **layout: object) -> object:
         require_fit_thread()
@@ -110,7 +110,7 @@ class _Partition(NamedTuple):
 
 
 def _copy_held(mesh: Mesh, tensor_map: TensorMap, rank: int) -> int:
-    """Return which replica of a split array the rank holds a block of."""
+    """Return the number of the copy, of an array split over ranks, that `rank` has a part of."""
     number = 0
     for axis, place in enumerate(coordinates(mesh, rank)):
         number = number if axis in tensor_map else number * mesh[axis] + place

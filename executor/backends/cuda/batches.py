@@ -1,8 +1,8 @@
-"""Takes the batches of `prefetch` to the GPU, beside the consumer's own work.
+"""Copies the batches of `prefetch` to the GPU, while the consumer goes on with its work.
 
-Arrays go through pinned memory and a stream of the queue's own. Once graphs have been seen to read
-some places of a batch and never others, those others are not copied. They are still device arrays,
-which the GPU reads from the pinned memory should anything want them after all.
+Arrays go through pinned memory and a stream of their own. An array of a batch that no graph has
+read in the first few batches, such as unused labels, is no longer copied. It is still a device
+array, which the GPU reads from the pinned memory should anything want it after all.
 """
 
 import collections
@@ -17,7 +17,7 @@ import numpy as np
 from pijit._support import devices
 from pijit.executor.backends.cuda.handles import Event, Pointer, Stream
 
-TRIAL_BATCHES = 2  # that graphs must have read from, before anything is left out
+TRIAL_BATCHES = 2  # this many are copied whole, to see which arrays graphs read
 MOST_IN_FLIGHT = 64  # blocks that wait for the device to be done with them
 
 T = TypeVar("T")
@@ -27,14 +27,14 @@ _NOTES: dict[int, Callable[[], None]] = {}  # by the address of an array that a 
 
 
 def note_reads(arrays: Iterable[Any]) -> None:
-    """Tell the queues that made any of these arrays that a graph is about to read them."""
+    """Tell `prefetch` that a graph reads these arrays, so it goes on copying them to the GPU."""
     for array in arrays if _NOTES else ():
         if devices.is_on_device(array) and (note := _NOTES.get(array.data.mem.ptr)):
             note()
 
 
 class _Lease:
-    """A lease owns an array's memory, and so lives as long as the array or a view of it."""
+    """A lease lives as long as a prefetched array or a view of it, and then frees its memory."""
 
 
 class DeviceQueue(Generic[T]):

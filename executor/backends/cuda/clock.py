@@ -28,7 +28,7 @@ class Clock:
         self._events.append((what, start, end))
 
     def read(self, name: str) -> Counter[Timed]:
-        """Wait for the GPU, add its work to the timeline, and return each item's nanoseconds."""
+        """Wait for the GPU, add its work to the profile, and return each launch's nanoseconds."""
         times: Counter[Timed] = Counter()
         events, self._events = self._events, []
         if not events:

@@ -35,7 +35,7 @@ lowers(delegated)(RULES[host])
 
 
 def sources_of(graph: Graph, is_strict: bool = False) -> Build:
-    """Return the CUDA and the driver for a graph from `for_kernels`, with inputs in C order."""
+    """Return a graph's CUDA kernels, and the Python that launches them, as source text."""
     if has_pauses(graph):  # a pause must not keep a loop from being a kernel
         plain = _scheduled(pausing_only_in(graph, ()), is_strict)
         graph = pausing_only_in(graph, Placement(plain).driven_loops(plain.body))

@@ -106,7 +106,7 @@ class DriverPrinter:
         known: set[Symbol],
         results: Sequence[Buffer] = (),
     ) -> Iterator[str]:
-        """Yield the lines of a body, which hold each buffer from its first use to its last."""
+        """Yield a block's Python, which holds each GPU buffer from its first use to its last."""
         runs = itertools.groupby(body, lambda each: self._placement.is_serial(each) or each)
         steps, known = [list(run) for _, run in runs], set(known)
         used = [*map(shared_buffers, steps), list(results)]
@@ -130,7 +130,7 @@ class DriverPrinter:
         return not is_given and (buffer not in self._on_host or buffer.role is Role.STACK)
 
     def _stays_inside(self, buffer: Buffer, step: Step) -> bool:
-        """Return whether a buffer that only these statements use can be local to them."""
+        """Return whether a buffer that only `step` uses can be local to its kernel or branch."""
         placement, (first, *_) = self._placement, step
         if placement.is_serial(first):
             # CUDA sets a kernel's local memory aside for as many threads as the device can hold.
@@ -243,7 +243,7 @@ class DriverPrinter:
         return map_nest(first, self._placement)
 
     def _products(self, nest: Loop | Product) -> Iterator[str]:
-        """Yield calls of cuBLAS, which takes the longest loop as a batch. Python runs the rest."""
+        """Yield cuBLAS calls for matrix products in loops. The longest loop becomes the batch."""
         loops = sorted(loops_in([nest]), key=lambda loop: estimate(loop.extent))
         (product,) = of_kind(Product, statements([nest]))
         batch = loops.pop() if loops else Loop(Symbol("once"), 1, [])
@@ -281,7 +281,7 @@ class DriverPrinter:
         return f"int({self._scalar(value)})" if size is None else render(size)
 
     def _scalar(self, expression: Expression) -> str:
-        """Spell an expression as a NumPy scalar. A fetch from the device waits for launches."""
+        """Return Python that computes an expression on the host. Reading GPU data waits."""
         kind = expression.dtype.name
         match expression:
             case Literal(value):

@@ -27,9 +27,9 @@ Test = Callable[[Node], bool]
 
 
 def outside_changes(graph: Graph, is_resident: bool) -> Test:
-    """Return a test of whether a node does something that cannot be done again.
+    """Return a test of whether a node has an effect that the caller sees, such as a print or write.
 
-    Unless the caller `is_resident`, the graph writes to copies, which can be thrown away.
+    Unless `is_resident`, writes go to GPU copies that can be thrown away, so they do not count.
     """
     owners, shared = buffer_owners(graph.nodes), set(graph.inputs if is_resident else ())
     return lambda node: (
@@ -38,7 +38,7 @@ def outside_changes(graph: Graph, is_resident: bool) -> Test:
 
 
 def with_device_exits(graph: Graph, is_resident: bool) -> Graph:
-    """Return the graph with each check set to redo it or, after outside writes, to call Python."""
+    """Return the graph with each check set to restart the call or, after a write, to resume it."""
     changes = outside_changes(graph, is_resident)
     first = next((n for n, node in enumerate(graph.nodes) if changes(node)), len(graph.nodes))
     graph = _rehearsed(graph, first) or graph
@@ -64,9 +64,9 @@ def _late_checks(nodes: Iterable[Node], changes: Test) -> Iterator[Node]:
 
 
 def _rehearsed(graph: Graph, first: int) -> Graph | None:
-    """Return the graph with copies of the later checks, and of what they need, before `first`.
+    """Return the graph with its later checks computed early, before the write at node `first`.
 
-    Return None if no loop gains by that, or if the checks depend on what the later nodes do.
+    Return None if no loop gains by that, or if the checks depend on what the graph writes.
     """
     nodes, owners = graph.nodes[first:], buffer_owners(graph.nodes)
     in_loops = all_nodes(filter(repeats, all_nodes(nodes)))

@@ -93,7 +93,7 @@ def _add_at(cupy: ModuleType, total: Array, update: Array, *indices: Array) -> o
 
 
 def _write(cupy: ModuleType, buffer: Array, value: Array, *indices: Array) -> tuple[()]:
-    """Write so that the last of equal indices wins. CuPy would let any of them win."""
+    """Do `buffer[indices] = value` so that the last of equal indices wins, which CuPy does not."""
     rest = buffer.shape[len(indices) :]
     picked = value.shape[: value.ndim - len(rest)]
     if indices and (count := int(np.prod(picked))) > 1:
@@ -123,7 +123,7 @@ def _complex(cupy: ModuleType, real: Array, imag: Array) -> object:
 
 
 def _unless_rejected(function: Callable[..., Array | tuple[Array, ...]]) -> Form:
-    """Wrap a `cupy.linalg` call to return None, for NumPy to redo it, at numbers not finite."""
+    """Wrap a `cupy.linalg` call to return None at a NaN or an infinity, so that NumPy redoes it."""
 
     def form(cupy: ModuleType, *operands: Array, **attributes: object) -> object:
         result = function(cupy.linalg, *operands, **attributes)
@@ -226,7 +226,7 @@ def agrees_with_numpy(node: Node) -> bool:
 def evaluate(
     node: Node, operands: Sequence[object], attributes: dict[str, object], may_use_cupy: bool
 ) -> Sequence[object]:
-    """Return a node's results, on the device unless they are computed from the host's scalars."""
+    """Run one node on CuPy, or on NumPy if CuPy cannot, and return its results."""
     primitive, found = node.primitive, None
     is_scalar = primitive.is_elementwise and not any(map(devices.is_on_device, operands))
     if may_use_cupy and primitive in FORMS and not (is_scalar and not node.output.shape):

@@ -38,7 +38,7 @@ def for_kernels(graph: Graph, is_resident: bool) -> Graph:
 
 
 def _for_the_driver(node: Node) -> Node:
-    """Turn a look or a long cumulative operation into a call of Python, and keep any other node."""
+    """Turn a node that no kernel does well, such as a long `cumsum`, into a call of Python."""
     if node.primitive is host.look:  # the driver asks on every trip
         attributes = node.attributes | {"types": (node.output.type,), "is_look": True}
         return replace(node, primitive=host.host, attributes=attributes)

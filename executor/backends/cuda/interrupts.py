@@ -1,7 +1,7 @@
-"""Holds Ctrl-C back in a driver whose caller has handlers, or changes to objects, still to do.
+"""Delays Ctrl-C during a GPU run until CPython can take over and run the user's handlers.
 
-It is raised at the head of a loop, where the frames are known. Only the driver's own loops stop for
-it: a kernel cannot be interrupted.
+That is at the head of a loop, where all variables are known. Only the loops that Python drives stop
+for it: a kernel cannot be interrupted.
 """
 
 import signal

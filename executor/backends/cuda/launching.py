@@ -47,7 +47,7 @@ def _driver(source: str) -> Driver:
 
 
 class Code:
-    """This is a graph's kernels and driver, loaded on the current device."""
+    """A `Code` holds a graph's GPU kernels, loaded, and the Python that launches them."""
 
     def __init__(self, build: Build, has_pauses: bool) -> None:
         self._has_pauses = has_pauses
@@ -69,7 +69,7 @@ class Code:
     def run(
         self, inputs: Sequence[object], caller: Caller, clock: Clock | None
     ) -> tuple[object, ...]:
-        """Run the driver, which waits for the device only for values, or raise `CheckFailed`."""
+        """Launch the kernels and return the results, maybe unfinished, or raise `CheckFailed`."""
         with contextlib.closing(Run(self, caller, clock)) as run:
             if not self._has_pauses:
                 return self._drive(run, *inputs)
@@ -78,9 +78,9 @@ class Code:
 
 
 class Run:
-    """A run is the state of one call. Its launches wait until something else needs the stream.
+    """A run holds one call's GPU memory, and queues its launches until their results are needed.
 
-    Memory goes back to CuPy's pool only after that, or another thread could use it before they do.
+    Memory goes back to CuPy's pool only after they are sent, or another thread could use it first.
     """
 
     def __init__(self, code: Code, caller: Caller, clock: Clock | None) -> None:
@@ -94,7 +94,7 @@ class Run:
         self._is_confirmed = True
 
     def close(self) -> None:
-        """Launch what is left, even after an error, and free what a traceback would keep."""
+        """Send the queued launches, even after an error, and release the GPU memory."""
         try:
             self._flush()
         finally:
@@ -130,7 +130,7 @@ class Run:
         return Tape(self)
 
     def reserve(self, address: int, size: int, needed: int) -> tuple[int, int]:
-        """Return the address and size of a list's rows, which move to a larger block if need be."""
+        """Grow a list's GPU memory to at least `needed` bytes, and return its address and size."""
         if needed <= size:
             return address, size
         larger = self._blocks[self.take(2 * needed)]
@@ -172,7 +172,7 @@ class Run:
             self._code.launcher.launch(launches)
 
     def begin_loop(self) -> None:
-        """Note that a loop begins. An outermost one first sends the launches that are waiting."""
+        """Note that a loop begins. An outermost one first sends the launches that are queued."""
         if not self._loops:
             self._flush()
         self._loops += 1
@@ -205,7 +205,7 @@ class Run:
             raise CheckFailed
 
     def confirm(self) -> None:
-        """Raise if a kernel has failed a check. This must precede any use of results outside."""
+        """Raise if a kernel has failed a check. Call this before any result leaves the GPU."""
         self._flush()
         if not self._is_confirmed:
             self._is_confirmed = True
@@ -217,7 +217,7 @@ class Run:
 
 
 class Tape:
-    """A tape is a stack of device memory. A popped piece stays valid until the next pop."""
+    """A tape is a stack of blocks of GPU memory. A popped block is valid until the next pop."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._pieces, self._popped = run, list[int](), list[int]()

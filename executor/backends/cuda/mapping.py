@@ -1,4 +1,4 @@
-"""Shares a nest out among a launch's threads.
+"""Decides which GPU thread runs which iterations of a loop nest.
 
 Parallel loops are flattened into *items*, in the order of memory. A *team* of neighbouring threads
 does one item, and its lanes share the item's inner nests. If items are few, each inner nest is
@@ -52,7 +52,7 @@ TEAM = Symbol("team")
 
 
 class Sweep(NamedTuple):
-    """This describes an inner nest that a team's lanes share, and the `totals` stored after it."""
+    """A sweep is an inner loop nest that a team of threads shares, with the `totals` it sums."""
 
     loops: list[Loop]
     private: list[Buffer]
@@ -169,7 +169,7 @@ def _updates(body: list[Statement], buffers: set[Buffer]) -> list[Store]:
 
 
 def _gathered(body: list[Statement], buffers: set[Buffer], varying: set[Symbol]) -> list[Store]:
-    """Redirect updates of fixed elements to registers, and return stores that add those back."""
+    """Make `total[k] += x` with a fixed k add into a register; return the stores that flush it."""
     totals: dict[tuple[Buffer, Dim], Store] = {}
     for store in _updates(body, buffers):
         target = store.target
@@ -182,10 +182,9 @@ def _gathered(body: list[Statement], buffers: set[Buffer], varying: set[Symbol])
 
 
 def _gather_by_block(launch: Launch, body: list[Statement], shared: set[Buffer]) -> None:
-    """Make each CUDA block gather the `shared` totals, and then add them atomically once.
+    """Make each CUDA block sum its part of the `shared` totals, and add that atomically once.
 
-    An element of an array is left out if a check, a branch or one of the user's loops may be what
-    keeps a bad index from being used.
+    An array element is left out if a check, a branch or a loop may be what keeps its index valid.
     """
     varying = {loop.variable for loop in launch.loops} | bound_in(body)
     is_guarded = any(isinstance(each, Check) for each in statements(body))

@@ -8,15 +8,15 @@ from pijit._support.devices import copy_beside, module_of
 
 
 class Mirror:
-    """A mirror copies back only the elements that changed, as other threads may own the rest."""
+    """A mirror is a copy of the caller's array that a graph writes to instead."""
 
     def __init__(self, target: np.ndarray, copy: Callable[[object], object]) -> None:
-        """Copy the caller's array `target` by `copy`, into `values` for the graph to write."""
+        """Make `values`, the array that the graph writes to, as `copy(target)`."""
         self._target, self._passed_on = target, copy_beside(target, target)
         self.values = copy(self._passed_on)
 
     def pass_on(self) -> None:
-        """Store in the caller's array what has changed since the last time."""
+        """Copy back only the elements that have changed, as other threads may own the rest."""
         latest = copy_beside(self._target, self.values)
         arrays = self._target, latest, self._passed_on
         for target, new, old in zip(*map(_real_parts, arrays), strict=True):

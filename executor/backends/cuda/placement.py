@@ -47,11 +47,11 @@ NEST_WORK_PER_TRIP = 500  # above this, a thread for each trip is slower than la
 
 
 class Trips(NamedTuple):
-    """This describes a loop whose trips are independent."""
+    """`Trips` describes a loop whose iterations are independent, and so can be GPU threads."""
 
     trips: int  # about how many, with those of the loops that join it
-    totals: set[Buffer]  # which they share
-    scratch: list[Buffer]  # of each
+    totals: set[Buffer]  # the sums that the trips share
+    scratch: list[Buffer]  # the buffers that each trip has to itself
 
 
 def shared_buffers(body: list[Statement]) -> list[Buffer]:
@@ -94,18 +94,18 @@ class Placement:
         return upper_bound(buffer.size, self.largest) * buffer.dtype.itemsize <= LARGEST_LOCAL
 
     def is_serial(self, statement: Statement) -> bool:
-        """Return whether one thread on the device does the statement."""
+        """Return whether a single GPU thread runs the statement."""
         if isinstance(statement, Store | Check):
             return not self._is_for_the_host(statement)
         return statement in self._serial
 
     def _is_driven(self, statement: Statement) -> TypeGuard[Control]:
-        """Return whether the statement is a branch or a loop that the driver runs."""
+        """Return whether the statement is a branch or a loop that runs in Python, on the host."""
         is_kernel = statement in self._serial or statement in self.parallel
         return isinstance(statement, Control) and not is_kernel
 
     def driven_loops(self, body: list[Statement]) -> set[Symbol]:
-        """Return the indices of the driver's loops, at every depth."""
+        """Return the index symbols of the loops that run in Python, on the host, at every depth."""
         controls = [each for each in body if self._is_driven(each)]
         inner = (self.driven_loops(inner) for each in controls for inner in each.bodies)
         return {each.index for each in controls if isinstance(each, Repeat)}.union(*inner)
@@ -159,7 +159,7 @@ class Placement:
         return repeat in self.parallel
 
     def chain_from(self, repeat: Repeat) -> list[Repeat]:
-        """Return the loop, and the inner ones that can be flattened with it."""
+        """Return a loop, and the loops within it that can share its grid of GPU threads."""
         inner = self._joined(repeat)
         return [repeat, *(self.chain_from(inner) if inner else ())]
 
@@ -177,7 +177,7 @@ class Placement:
         return last if is_regular and all(isinstance(x, may_be_skipped) for x in first) else None
 
     def _driven(self, body: list[Statement]) -> Iterator[Statement]:
-        """Yield a body's statements, descending into the loops and branches of the driver."""
+        """Yield a body's statements, looking inside the loops and branches that Python runs."""
         for each in body:
             if self._is_driven(each):
                 for inner in each.bodies:
@@ -186,7 +186,7 @@ class Placement:
                 yield each
 
     def _name_what_the_host_reads(self, body: list[Statement]) -> None:
-        """Store in buffers the expressions that the driver needs, so it fetches single elements."""
+        """Make kernels store the conditions and sizes that Python needs, so each is one fetch."""
         old, body[:] = list(body), []
         for each in old:
             is_read = each not in self._serial

@@ -38,7 +38,7 @@ class DeviceSpeller(Speller):
         return super().element(element, lines)
 
     def value(self, expression: Expression, lines: list[str]) -> str:
-        """Spell integer arithmetic without a sign, since NVRTC has no `-fwrapv`."""
+        """Print an expression. Integers are computed unsigned so that they wrap, as in NumPy."""
         match expression:
             case Apply(primitive, operands, dtype) if (
                 primitive in _MAY_OVERFLOW and dtype.kind in "iu"
@@ -52,7 +52,7 @@ class DeviceSpeller(Speller):
 
 
 class KernelPrinter:
-    """This prints one kernel. Each parameter has 64 bits: an address, a size or a scalar."""
+    """A `KernelPrinter` prints one CUDA kernel, whose parameters all have 64 bits."""
 
     def __init__(self, launch: Launch, speller: DeviceSpeller, placement: Placement) -> None:
         self._launch, self._c, self._placement = launch, speller, placement
@@ -127,7 +127,7 @@ class KernelPrinter:
             yield from [f"pj_sync<{launch.team}>();"] * (launch.team > 1)
 
     def _once(self, statement: Statement) -> list[str]:
-        """Return a statement's lines, for only a team's first lane unless its target is private."""
+        """Print a statement so that only one thread of a team runs it, unless each needs a copy."""
         is_copied = isinstance(statement, Store) and statement.target.buffer in self._launch.private
         lines = self._statement(statement)
         return lines if self._launch.team == 1 or is_copied else _only_if("lane == 0", lines)
@@ -162,7 +162,7 @@ class KernelPrinter:
             yield from self._statement(statement)
 
     def _statement(self, statement: Statement) -> list[str]:
-        """Return the lines by which one thread does the statement."""
+        """Return the lines of CUDA by which one thread runs a statement."""
         lines: list[str] = []
         match statement:
             case Store(target, value) if statement in self._launch.atomic:

@@ -12,7 +12,7 @@ from pijit._support import devices, settings
 from pijit.executor.backends.cuda.cublas import Gemm
 from pijit.executor.backends.cuda.handles import Stream
 
-FEWEST_LAUNCHES = 6  # that are worth a graph
+FEWEST_LAUNCHES = 6  # fewer are not worth a CUDA graph
 MOST_GRAPHS = 256
 
 # A launch is a product, or a kernel's place, blocks, threads and arguments.
@@ -50,7 +50,7 @@ class Launcher:
                 self._kernels[place]((blocks,), (threads,), arguments, stream=stream)
 
     def _captured(self, launches: tuple[Launch, ...]) -> Replay | None:
-        """Capture the launches without running them. Return None if CUDA refuses."""
+        """Record the launches as a CUDA graph, and return its launcher, or None if CUDA refuses."""
         stream = devices.cupy().cuda.Stream(non_blocking=True)
         try:
             stream.begin_capture()

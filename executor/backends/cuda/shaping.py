@@ -1,7 +1,7 @@
-"""Cuts fused nests into those that one launch does well.
+"""Cuts fused loop nests into shapes that one GPU launch runs well.
 
-That is a perfect nest, or a *row nest*: parallel loops around stores and perfect nests, such as a
-softmax.
+These are loops around one flat body, or a *row nest*: parallel loops around several of those, as in
+a softmax over rows.
 """
 
 import itertools
@@ -38,7 +38,7 @@ LONGEST_SERIAL_SCATTER = 256
 
 
 def band_of(nest: Statement) -> list[Loop]:
-    """Return the statement's outer loops, as far as each holds nothing but the next."""
+    """Return the outer loops of a nest, down to the first that holds more than another loop."""
     if not isinstance(nest, Loop):
         return []
     return [nest, *(band_of(nest.body[0]) if len(nest.body) == 1 and not nest.private else [])]
@@ -73,7 +73,7 @@ def is_sweep(statement: Statement) -> bool:
 
 
 def reduced_by(store: Store, loops: Sequence[Loop]) -> list[Loop]:
-    """Return the loops in all of whose trips the store accumulates into the same element."""
+    """Return the loops that a store sums over: `j` for `total[i] += x[i, j]`."""
     if not store.combine or store.target.indirect:
         return []
     return [loop for loop in loops if loop.variable not in symbols_in(store.target.offset)]
@@ -84,7 +84,7 @@ def cut(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _cut(nest: Loop) -> list[Statement]:
-    """Split a fused nest into simple nests, unless it runs better with a team for each row."""
+    """Split a fused loop nest into simple ones, unless it runs better row by row, as a softmax."""
     band = band_of(nest)
     runs = itertools.groupby(band[-1].body, lambda each: isinstance(each, Store) or each)
     parts = [list(run) for _, run in runs]
@@ -110,7 +110,7 @@ def _leaves(nest: Loop, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[tuple[Lo
 
 
 def _with_columns_apart(nest: Loop) -> list[Statement]:
-    """Split sums over rows off into nests of their own, so threads do not contend for few cells."""
+    """Move sums like `x.sum(axis=0)` into nests of their own, so that threads do not contend."""
     leaves, touched = list(_leaves(nest)), accesses([nest])
     ways = {
         (loops, tuple(reduced))
@@ -150,7 +150,7 @@ def with_parallel_scatters(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _scatter(nest: Statement) -> list[Statement]:
-    """Make a nest that writes at index arrays parallel, keeping the last write to an element."""
+    """Make a nest for `x[indices] = values` parallel, with the last of equal indices winning."""
     band = band_of(nest)
     stores = of_kind(Store, band[-1].body if band else ())
     targets = {each.target.buffer for each in stores}

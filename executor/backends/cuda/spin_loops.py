@@ -36,7 +36,7 @@ def _overwrites(node: Node) -> bool:
 
 
 def _fixed_elements_behind(tests: list[Value], body: Graph) -> set[Value]:
-    """Return the buffers read by those `tests` that depend on nothing else that varies by trip."""
+    """Return the buffers that a loop's `tests` read, if nothing else in a test varies by trip."""
     varying, symbols = set(body.inputs), symbols_in(body.inputs[0].type)
     sources: dict[Value, set[Value]] = {}
     for node in all_nodes(body.nodes):

@@ -31,7 +31,7 @@ def spent_after(region: Graph) -> dict[Node, list[Value]]:
 
 
 class Stage:
-    """This runs a graph op by op on CuPy. Each loop trip calls `poll`, which may raise."""
+    """A stage runs a graph op by op on CuPy. Each loop trip calls `poll`, which may raise."""
 
     def __init__(
         self,

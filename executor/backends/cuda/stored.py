@@ -20,7 +20,7 @@ class Build(NamedTuple):
     code: bytes = b""  # the CUDA module, once it is compiled
 
     def to_bytes(self) -> bytes:
-        """Return a line of JSON, followed by the module."""
+        """Serialise the build as one line of JSON, followed by the compiled CUDA code."""
         header = {
             "version": VERSION,
             "driver": self.driver,

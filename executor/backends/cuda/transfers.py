@@ -20,7 +20,7 @@ BETWEEN_COPIES = 1.0  # seconds
 
 
 class Uses(NamedTuple):
-    """This lists by number the inputs that a graph reads and writes, except Python's scalars."""
+    """`Uses` numbers the inputs that a graph reads and writes, except Python's scalars."""
 
     read: list[int]
     written: list[int]
@@ -40,7 +40,7 @@ def is_used_in_place(array: Any) -> bool:
 
 
 class Arguments:
-    """This holds a call's inputs as `values`, in C order on the device if they are read.
+    """`Arguments` holds a call's inputs as `values`, on the GPU and in C order if they are read.
 
     An input that is not already so is copied. If the caller `is_resident`, it passed device arrays,
     and gets its results as device arrays too.
@@ -67,7 +67,7 @@ class Arguments:
         self._passed_on = time.monotonic()
 
     def handed_out(self, value: Value, data: object) -> object:
-        """Convert a result for the caller. A scalar stays on the device as an array, as in CuPy."""
+        """Convert a result for the caller: it stays on the GPU if the inputs were there."""
         if self._is_resident and value.type.kind is not Kind.PYTHON:
             return forms.uploaded(data)
         on_host = forms.downloaded(value, data)
@@ -88,11 +88,11 @@ class Arguments:
         return forms.evaluate(node, operands, attributes, may_use_cupy)
 
     def _is_an_early_look(self, node: Node) -> bool:
-        """Return whether a node is a look that comes too soon after the last copy to the host."""
+        """Return whether a node only rechecks guards, too soon to copy writes back again."""
         return "is_look" in node.attributes and time.monotonic() < self._passed_on + BETWEEN_COPIES
 
     def give_frames(self, node: Node, state: Sequence[object]) -> None:
-        """Hand `state` and pending writes to the caller, so CPython can go on from this node."""
+        """Pass the variables in `state` and all writes to the caller, so CPython can go on here."""
         values = node.inputs[len(node.inputs) - len(state) :]
         frames = tuple(
             self.handed_out(value, data)

@@ -1,4 +1,4 @@
-"""A right-hand side and a solver's values enter here, and leave as a Tensor with derivatives.
+"""This package turns an ODE solver's values into a Tensor with derivatives, given its equation.
 
 Start reading at `solving.py`, which a solver's adapter calls, and go on to `solution.py`.
 """

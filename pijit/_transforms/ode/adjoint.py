@@ -1,7 +1,8 @@
-"""For many states or parameters, the adjoint runs backwards along the stored path.
+"""Gives an ODE's gradient by the adjoint method, which suits many states or parameters.
 
-The parameters' gradients are integrals of it. They are taken apart from its own equation, so the
-solver's work does not grow with their number, and each has an error bound in its own units.
+The adjoint runs backwards along the stored solution. The parameters' gradients are integrals of it,
+taken separately, so that the solver's work does not grow with their number, and each has an error
+bound in its own units.
 """
 
 import collections
@@ -17,7 +18,7 @@ from pijit._transforms.ode.system import Floats
 
 
 def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
-    """Return the gradients in the initial state and the parameters, given outputs' cotangents."""
+    """Return an ODE's gradients in its initial state and parameters, given outputs' cotangents."""
     size = len(path.problem.y0)
     adjoint, totals, runs = np.zeros(size), np.zeros(len(path.problem.p)), []
     for leg in reversed(list(path.legs(np.flatnonzero(cotangents.any(axis=1))))):
@@ -36,7 +37,7 @@ def pulled_back(path: Path, cotangents: Floats) -> tuple[Floats, Floats]:
 
 
 class _Run:
-    """This solves for the adjoint over one leg, with time counted back from the leg's end."""
+    """A `_Run` solves an ODE's adjoint equation backwards over one smooth stretch of time."""
 
     def __init__(self, path: Path, leg: Leg, last: Floats) -> None:
         self._path, self._leg, self._scale = path, leg, float(np.abs(last).max())

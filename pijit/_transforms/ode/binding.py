@@ -1,4 +1,4 @@
-"""A `Binding` gathers the values with gradients that a right-hand side reads into one vector."""
+"""Gathers all values with gradients that an ODE's right-hand side reads into one vector `p`."""
 
 import copy
 import dataclasses
@@ -60,7 +60,7 @@ class Binding:
             self._spans.append((tuple(shapes), tuple(spans)))
 
     def frozen(self) -> "Binding":
-        """Return a copy that is unaffected by later changes to the closure and the arguments."""
+        """Return a copy of the binding that later changes to closure and arguments leave alone."""
         made = copy.copy(self)
         made._function, made._kept = Snapshot().copy((self._function, self._kept))
         return made
@@ -68,7 +68,7 @@ class Binding:
     def plain_slopes(self, points: Iterable[tuple[Floats, float]], p: Floats) -> Floats:
         """Evaluate the right-hand side at each state and time, with NaN where it raises.
 
-        Its other arguments are as they were when it was bound.
+        Its extra arguments are copies from the time at which the solver was called.
         """
         pairs = zip(self._kept, self._spans, strict=True)
         trees = [_filled(tree, places, _cut(p, spans)) for tree, (places, spans) in pairs]
@@ -117,7 +117,7 @@ def _filled_traced(tracer: Tracer, tree: object, places: Thing, values: Argument
 
 
 def _with_cells(function: Any, places: Sequence[int], contents: Arguments) -> Any:
-    """Return a copy of the function that has these contents in the cells with these numbers."""
+    """Return a copy of a function, with `contents` in its closure's cells numbered `places`."""
     if not places:
         return function
     closure = _closure(function.__closure__, places, list(map(types.CellType, contents)))

@@ -1,7 +1,7 @@
-"""`Decisions` notes each discrete choice that code makes on the floats in Tensors.
+"""Notes each discrete choice, such as `y > 0`, that an ODE's right-hand side makes on floats.
 
-All work on Tensors is a graph, be it a whole function or one eager operation, or else a call that
-pijit has no definition of. So this sees an `if`, a mask and an index alike.
+All work on Tensors is either a graph, if only of one operation, or a call that pijit has no
+definition of. This module watches both, so it sees an `if`, a mask and an index alike.
 """
 
 import collections
@@ -51,9 +51,9 @@ class _Study:
         return NumpyCode(self.graph, is_observed=True)
 
     def noted(self, inputs: tuple[int, ...], by_sign: bool) -> set[Node]:
-        """Return the nodes that get floats from these inputs and whose results may jump.
+        """Return the nodes that depend on these inputs and can jump, like `floor` or `<`.
 
-        With `by_sign`, every elementwise node counts as one that may jump.
+        With `by_sign`, every elementwise node counts as one that can jump.
         """
         if (inputs, by_sign) not in self._noted:
             nodes, sources = self.graph.nodes, (self.graph.inputs[n] for n in inputs)
@@ -67,9 +67,9 @@ class _Study:
         return self._noted[inputs, by_sign]
 
     def picker(self, node: Node, operand: int) -> RecordedGraph:
-        """Return a graph that gives a weighted sum of one operand, in one execution of a node.
+        """Return a graph that computes a weighted sum of some elements of a node's operand.
 
-        Its last three inputs say which execution that is, and the range of elements to sum.
+        Three extra inputs say which execution of the node is meant, and the range of elements.
         """
         if (node, operand) not in self._pickers:
             graph, copies = _copied(self.graph)
@@ -122,7 +122,7 @@ _STUDIES: weakref.WeakKeyDictionary[RecordedGraph, _Study] = weakref.WeakKeyDict
 
 
 class Step(NamedTuple):
-    """A step is one execution, numbered `turn`, of a node whose result may jump."""
+    """A step is one execution of a node that can jump, like `floor`; `turn` counts executions."""
 
     study: _Study
     inputs: Sequence[Tensor]
@@ -132,7 +132,7 @@ class Step(NamedTuple):
     signed: int | None = None  # the operand whose signs are the levels, if that is what is noted
 
     def digest(self, operand: int, start: int, stop: int) -> object:
-        """Return a weighted sum of a range of an operand's elements, with its gradient."""
+        """Return a Tensor with a weighted sum of elements `start` to `stop` of one operand."""
         results = self.study.picker(self.node, operand).run(*self.inputs, self.turn, start, stop)
         assert results
         return results[1]
@@ -146,7 +146,7 @@ class Decision(NamedTuple):
     arguments: Sequence[Tensor] = ()  # of such a call
 
     def digests(self) -> list[object]:
-        """Return a differentiable checksum of each float operand of this decision."""
+        """Return a weighted sum, with its gradient, of each float operand of the comparison."""
         if self.step:
             floats = ((n, x) for n, x in enumerate(self.step.operands) if x.dtype.kind in "fc")
             return [self.step.digest(n, 0, x.size) for n, x in floats]
@@ -156,10 +156,10 @@ class Decision(NamedTuple):
 
 
 class Decisions:
-    """This collects the decisions that code makes within `noting()`, by place and order.
+    """`Decisions` collects the outcome of each comparison or rounding made within `noting()`.
 
-    With `by_sign`, the sign of every operand counts as one. That finds what lies behind a jump that
-    no step makes, as in `x / abs(x)`.
+    With `by_sign`, the sign of every operand is collected instead. That finds the cause of a jump
+    that no comparison makes, as in `x / abs(x)`.
     """
 
     def __init__(self, by_sign: bool = False) -> None:
@@ -198,7 +198,7 @@ class Decisions:
         return self.made.keys() == other.made.keys() and not any(self.differences(other))
 
     def differences(self, other: "Decisions") -> Iterator[tuple[Decision, Decision]]:
-        """Yield, in order, each pair of decisions that went one way here and another in `other`."""
+        """Yield the pairs of comparisons that came out one way here and another way in `other`."""
         for key, own in self.made.items():
             theirs = other.made.get(key)
             if theirs and not _are_equal(own.levels, theirs.levels):
@@ -239,13 +239,13 @@ def _are_equal(one: Array, other: Array) -> bool:
 
 
 def _snapshot(thing: object) -> Any:
-    """Return a copy that later writes leave alone. A Tensor keeps its gradient."""
+    """Copy an argument to the host, so that later writes miss it. A Tensor keeps its gradient."""
     data = to_host(plain_copy(thing))
     return Tensor._of(data, thing._slot) if type(thing) is Tensor else data
 
 
 def _users_line(position: Position | None) -> Position | None:
-    """Return the innermost line of the user's, or else of a library other than pijit."""
+    """Return the innermost line of a call chain that is the user's, or else is not pijit's."""
     chain = (Position(*place) for place in places_of(position))
     others = (each for each in chain if library_of(each.file) != "pijit")
     return min(others, key=lambda each: library_of(each.file) is not None, default=None)

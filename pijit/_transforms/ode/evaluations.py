@@ -1,4 +1,4 @@
-"""A probe evaluates a right-hand side on Tensors at one point, to see how its decisions go."""
+"""A probe runs an ODE's right-hand side on Tensors at one point, and notes its comparisons."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Probe(NamedTuple):
     slots: tuple[Slot, Slot, Slot]  # of y, p and t
 
     def gradient(self, terms: list[tuple[Any, float]]) -> Floats:
-        """Return the gradient in `y`, `p` and `t` of the sum of each term's value times weight."""
+        """Return the gradient in `y`, `p` and `t` of `sum(weight * x for x, weight in terms)`."""
         seeds = [(x._slot, np.array(weight)) for x, weight in terms if needs_gradient(x)]
         found = engine.gradients(seeds, self.slots, False, [])
         pairs = zip(found, (len(self.y), len(self.p), 1), strict=True)
@@ -30,7 +30,7 @@ class Probe(NamedTuple):
 
 
 class Prober(NamedTuple):
-    """A prober evaluates a right-hand side, with the time clipped to `start` and `stop`."""
+    """A prober evaluates an ODE's right-hand side, with the time clipped to `start` and `stop`."""
 
     system: System
     p: Floats
@@ -41,7 +41,7 @@ class Prober(NamedTuple):
         return self.system.slope(y, self._inside(t), self.p if p is None else p)
 
     def probe(self, y: Floats, t: float, by_sign: bool = False, is_timed: bool = False) -> Probe:
-        """Evaluate the right-hand side and note its decisions. `is_timed` gives `t` a gradient."""
+        """Run the right-hand side and note its comparisons. `is_timed` gives `t` a gradient."""
         slots, decisions = (Slot(), Slot(), Slot()), Decisions(by_sign)
         with setting(WITHIN, Within.TRANSFORM), decisions.noting():
             time = Tensor._of(self._inside(t), slots[2] if is_timed else None)
@@ -54,7 +54,7 @@ class Prober(NamedTuple):
 
 
 def margins(old: Decision, new: Decision) -> Iterator[steps.Margin | None]:
-    """Yield a margin, or None if unknown, for each element in which two decisions differ."""
+    """For each element where a comparison flipped, yield the quantity that passed 0, or None."""
     if not old.step or old.levels.shape != new.levels.shape:
         yield None
         return
@@ -66,7 +66,7 @@ def margins(old: Decision, new: Decision) -> Iterator[steps.Margin | None]:
 
 
 def summands(margin: steps.Margin, decision: Decision) -> Floats:
-    """Return the terms that add up to the margin, for the operands of this decision."""
+    """Return the terms whose sum passes zero when a decision flips: `[a, -b]` for `a > b`."""
     assert decision.step
     operands = decision.step.operands
     terms = [weight * operands[n].flat[element] for n, element, weight in margin.terms]

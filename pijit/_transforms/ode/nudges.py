@@ -1,4 +1,4 @@
-"""Small moves of the state and the parameters show what a right-hand side depends on."""
+"""Perturbs an ODE's state and parameters a little, to find what its right-hand side depends on."""
 
 import numpy as np
 

@@ -13,7 +13,7 @@ from pijit._transforms.ode.system import Floats
 
 NODES = (1 + np.array([-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1])) / 2
 WEIGHTS: Floats = np.array([9, 49, 64, 49, 9]) / 180
-KNOTS_IN_A_PANEL = 4  # of a solver's steps, before any halving
+KNOTS_IN_A_PANEL = 4  # a panel starts out this many of the solver's steps long
 
 _MOST_DEPTH = 48
 _MOST_HALVINGS = 50_000  # within one panel
@@ -23,9 +23,9 @@ Advance = Callable[[Floats, float, float, bool], Floats]
 
 
 def jiggled(x: Floats, t: float) -> Floats:
-    """Move each element by some units in the last place, to show what rounding can do.
+    """Change each element of `x` in its last few bits, to show what rounding can do.
 
-    Their number varies with the time, since rounding errors repeat at fixed distances.
+    The change varies with the time `t`, since rounding errors repeat at fixed distances.
     """
     shares = np.cos(hash(t) % 9973 + 2.4 * np.arange(len(x)))
     factors: Floats = 1 + 2e-15 * (shares + np.sign(shares))
@@ -44,7 +44,7 @@ def nodes_of(start: float, stop: float, is_jiggled: bool) -> list[tuple[float, b
 def marched(
     advance: Advance, found: Floats, edges: Sequence[float], allowed: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
-    """Integrate from `found` by `advance`, halving steps until accurate, and yield each result."""
+    """Integrate over `edges` by `advance`, halving steps until accurate; yield each new total."""
     # Rounding shows only now and then in an element that is little else, so it is remembered.
     floor = np.zeros(found.shape)
     for panel in itertools.pairwise(edges):

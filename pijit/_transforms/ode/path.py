@@ -1,4 +1,4 @@
-"""A `Path` is the solution at all times, with its switches. Derivatives are taken along it."""
+"""A `Path` is an ODE's solution at all times, with its switches. Derivatives are taken along it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -12,16 +12,16 @@ from pijit._transforms.ode.stepping import Curve, Interpolant, Piece, Tolerances
 from pijit._transforms.ode.switches import Switch, refused
 from pijit._transforms.ode.system import Floats, Slope, System
 
-_TIGHTER = 100  # than the derivatives, whose equations take the path as exact
+_TIGHTER = 100  # the path's tolerance is this much tighter, as derivatives take it as exact
 _LEAST_GUIDE = 256  # points; a state at rest gives no hint of the times at which parameters act
-_SPARE_JUMPS = 500  # beyond one for each point of the guide
+_SPARE_JUMPS = 500  # allowed, beyond one for each time that the user's solver visited
 _MOST_CROWDED = 50  # switches in a row that can hardly be told apart
 
 Move = Callable[[Floats], Floats]
 
 
 class Problem(NamedTuple):
-    """This is an initial value problem. Its `times` start at that of `y0` and never fall."""
+    """A problem is an ODE with its initial state. `times` start at that of `y0` and never fall."""
 
     system: System
     y0: Floats
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """A leg is a stretch of time with no switch inside. It ends in outputs or in a switch."""
+    """A leg is a stretch of time in which an ODE is smooth. It ends at an output or a switch."""
 
     start: float
     stop: float
@@ -41,7 +41,7 @@ class Leg(NamedTuple):
 
 
 class Path:
-    """A path solves a problem again, to know its state at all times and to find its switches."""
+    """A path solves an ODE again, to know its state at all times and to find where it switches."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -60,7 +60,7 @@ class Path:
         self.peaks = np.abs([problem.y0, *map(self.state, self.knots[::4]), *self.values]).max(0)
 
     def _go_on(self, low: Probe) -> Probe:
-        """Integrate to the end, or until just after a jump, where the solver must start afresh."""
+        """Solve the ODE from `low` to the end, or to just after a jump in its right-hand side."""
         system, (rtol, atol) = self.problem.system, self.problem.tolerances
         origin, stop = low.t, self._stop
         guide = np.append(between(self._guide, origin, stop), stop) - origin
@@ -93,7 +93,7 @@ class Path:
         self.switches.append(switch)
 
     def legs(self, rows: Iterable[int]) -> Iterator[Leg]:
-        """Yield the legs, cut at each switch and at the output times numbered in `rows`."""
+        """Yield the ODE's stretches of time, cut at each switch and at the outputs in `rows`."""
         times, start = self.problem.times, self._start
         switches = self.switches[::-1]
         for row in rows:
@@ -108,8 +108,7 @@ class Path:
     def evaluate(self, function: Slope, t: float, leg: Leg, moved: Move = np.asarray) -> Floats:
         """Return `function(y, t, p)` on the solution, after applying `moved` to `y` and `p`.
 
-        A result that is infinite at an instant, like the slope of `sqrt(y)` at 0, is taken beside
-        it.
+        A result that is infinite at one instant, like the slope of `sqrt(y)` at 0, is taken nearby.
         """
         t = float(min(max(t, leg.start), leg.stop))
         inward = (leg.start + leg.stop) / 2 - t or leg.stop - t
@@ -131,7 +130,7 @@ class Path:
 
 
 def _joined(low: Probe, stop: float, origin: float, state: Interpolant) -> Interpolant:
-    """Return a step's interpolant, bent so that it starts exactly at the probe `low`.
+    """Return a solver step's interpolant, bent to start exactly where the last step ended.
 
     A solver's own interpolants miss each other by its tolerance, and a threshold in such a gap
     would be crossed within no step. The time of `state` is the lapse since `origin`.

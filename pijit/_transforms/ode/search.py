@@ -1,4 +1,4 @@
-"""A `Search` finds the switches within one step of a solver."""
+"""Finds the times within one step of a solver at which the right-hand side changes its formula."""
 
 import itertools
 
@@ -16,12 +16,12 @@ from pijit._transforms.ode.system import Floats
 _RESOLUTION, _PADDING = 1e-13, 1e-11
 # A state that starts on a threshold needs a share of the first step to outgrow its rounding.
 _AT_THE_START = 1e-5
-_ASIDE = 1e-7  # of a nudge
-_STEEP = 16  # times narrower than the step
+_ASIDE = 1e-7  # rounding is measured this share of a nudge away from a jump
+_STEEP = 16  # a change is steep if it is this many times narrower than the step
 
 
 class Search:
-    """This looks for switches from the probe `low` to `stop`, on the interpolant `state`."""
+    """A search looks for an ODE's switches between `low.t` and `stop`, on the solution `state`."""
 
     def __init__(self, prober: Prober, state: Interpolant, low: Probe, stop: float) -> None:
         self._prober, self._state, self._low, self._stop = prober, state, low, stop
@@ -36,7 +36,7 @@ class Search:
         return self._prober.slope(self._state(t), t)
 
     def first_switch(self) -> tuple[Switch | None, Probe]:
-        """Return the first switch and the probe after it, or None and the probe of the end."""
+        """Return the ODE's first switch and a probe after it, or None and a probe at the end."""
         high = self._probe(self._stop)
         if not self._low.decisions.agree_with(high.decisions):
             low, high = self._first_change(self._low, high)
@@ -60,7 +60,7 @@ class Search:
         return before, min(high + padding, self._prober.stop)
 
     def _around(self, low: float, high: float) -> tuple[float, float]:
-        """Pad a time interval at each end, except where that would cross another jump."""
+        """Widen the time interval of a jump a little, unless that would cross another jump."""
 
         def end(padded: float, own: float, other: float) -> float:
             near, far = (np.abs(self._slope(padded) - self._slope(t)).max() for t in (own, other))
@@ -70,7 +70,7 @@ class Search:
         return end(before, low, high), end(after, high, low)
 
     def _first_change(self, low: Probe, high: Probe) -> tuple[Probe, Probe]:
-        """Narrow two probes down to the first decision that changes, by secants or halving."""
+        """Narrow down the times between which a comparison first flips, by secants or halving."""
         while (width := high.t - low.t) > self._least:
             guess, spread = low.t + width * _share(low, high), max(width / 4096, self._least / 4)
             for t in (guess - spread, guess + spread, low.t + width / 2):
@@ -81,7 +81,7 @@ class Search:
         return low, high
 
     def _front(self) -> tuple[float, float] | None:
-        """Return a short interval in which the slope makes most of its change, or None."""
+        """Return a short time interval in which the right-hand side changes steeply, or None."""
         low, high = self._low.t, self._stop
         left, right = self._slope(low), self._slope(high)
         rise = np.abs(right - left)
@@ -110,7 +110,7 @@ class Search:
 
 
 def _share(low: Probe, high: Probe) -> float:
-    """Estimate where between two probes the first decision changes, as a share from 0 to 1."""
+    """Estimate when a comparison first flips, from 0 at the probe `low` to 1 at `high`."""
     for old, new in itertools.islice(low.decisions.differences(high.decisions), 1):
         if margin := next(margins(old, new)):
             start, end = (float(summands(margin, each).sum()) for each in (old, new))

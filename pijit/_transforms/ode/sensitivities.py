@@ -1,7 +1,7 @@
-"""For few states and parameters, the sensitivities S' = J S + P are carried along the path.
+"""Gives an ODE's derivatives by solving S' = J S + P, which suits few states and parameters.
 
-The equation is linear, so an implicit step is one solve. The method is Lobatto IIIC, which has
-order 8 and damps stiff modes.
+S is the Jacobian of the state. The equation is linear, so an implicit step is one solve. The method
+is Lobatto IIIC, which has order 8 and damps stiff modes.
 """
 
 import functools
@@ -37,8 +37,8 @@ class Sensitivities:
     def settled(self) -> Floats:
         """Return the derivatives of each output's state in the parameters and the initial state.
 
-        Errors count against each element's largest value, whatever its units. So a rough pass finds
-        those, and passes follow until the guess was not far too large.
+        Each derivative's tolerance is relative to its largest value. A rough pass guesses those
+        values, and passes follow until the guess was not far too large.
         """
         # As attributes, these caches would form a cycle that holds the user's right-hand side.
         jacobians = functools.lru_cache(64)(self._evaluate)

@@ -1,4 +1,4 @@
-"""A snapshot is a copy of a right-hand side and what it reaches, which assignments leave alone.
+"""Copies an ODE's right-hand side with the objects it refers to, safe from later assignments.
 
 A loop often rebinds a variable that the right-hand side of an earlier solve closes over. The copy
 is bounded, and shares whatever is large or belongs to a library, so its results must be checked.

@@ -30,16 +30,16 @@ TINY = 1e-150  # the least absolute tolerance, whose square is still a float
 
 
 class Wanted(NamedTuple):
-    """This says whether an ODE's initial state and its output times need gradients."""
+    """`Wanted` says whether an ODE's initial state and its output times need gradients."""
 
     start: bool
     times: bool
 
 
 class Solution:
-    """This gives an ODE problem's derivatives, and solves it again when the first is needed.
+    """A solution gives an ODE's derivatives, for which it solves the ODE again, more tightly.
 
-    `check` is given the values of that solve, and raises if they are not the user's solver's.
+    `check` is given the values of that solve, and raises if they are far from the user's solver's.
     """
 
     def __init__(self, problem: Problem, wanted: Wanted, check: Callable[[Floats], None]) -> None:

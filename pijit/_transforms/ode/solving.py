@@ -1,4 +1,4 @@
-"""A solver's adapter uses a `Solve` to run it on plain arrays, and give its values a gradient."""
+"""Runs an ODE solver such as `odeint` on plain arrays, and gives its values a gradient."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ def vector(tree: object) -> Floats:
 
 
 class Solve:
-    """This observes one call of an ODE solver, which must be passed `watched` and `args`."""
+    """A `Solve` watches one call of an ODE solver, which must be given its `watched` and `args`."""
 
     def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
         self._name, self._is_time_first = name, is_time_first
@@ -46,7 +46,7 @@ class Solve:
         self.args = self._binding.args
 
     def watched(self, *arguments: Any) -> object:
-        """Call the right-hand side, and raise if it reads a gradient from a global or an object."""
+        """Call the user's right-hand side; raise if it reads a gradient that is not in `args`."""
         y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
         if len(self._visited) % self._stride == 0:
             self._samples.append((np.array(y), t))

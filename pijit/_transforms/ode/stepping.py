@@ -47,8 +47,8 @@ def pieces(
 ) -> Iterator[Piece]:
     """Integrate from time 0 to the last time in `guide`, and yield each step's interpolant.
 
-    `guide` holds the times that an earlier solve visited. Keeping to their pace, this solve cannot
-    step over a pulse that the other has found.
+    `guide` holds the times that an earlier solve visited. The steps are kept about as short as
+    those were, so that they cannot skip a pulse that the earlier solve has found.
     """
     from scipy.integrate import LSODA  # pijit does not depend on SciPy
 
@@ -58,7 +58,7 @@ def pieces(
     options = {"rtol": rtol, "atol": atol, "lband": lower, "uband": upper}
 
     def steps(origin: float, y: Floats, stop: float, longest: float = np.inf) -> Iterator[_Step]:
-        """Yield one solver's steps. It counts time from `origin`, to resolve tiny steps."""
+        """Yield the steps of one LSODA solver, whose clock starts at 0 to resolve tiny steps."""
         span = stop - origin
         first = _FIRST_STEP * min(span, longest) if origin else None
         solver = LSODA(
@@ -116,5 +116,5 @@ class Curve(list[Piece]):
 
 
 def between(times: Floats, start: float, stop: float) -> Floats:
-    """Return those of the increasing times that lie strictly between the two."""
+    """Return the elements of the sorted `times` that lie strictly between `start` and `stop`."""
     return times[np.searchsorted(times, start, "right") : np.searchsorted(times, stop)]

@@ -1,7 +1,7 @@
-"""Some primitives make a step out of a float: comparisons, roundings, searches and signs.
+"""Knows the primitives whose result jumps: comparisons, roundings, searches and signs.
 
-Each takes one of some discrete levels. Where the level of an element changes, a smooth quantity
-passes through zero. That is its margin, and it is linear in the elements of the operands.
+Each result takes one of some discrete *levels*. When the level changes, a smooth quantity called
+the *margin* passes through zero. For `a > b` it is `a - b`; it is always linear in the operands.
 """
 
 import functools
@@ -30,7 +30,7 @@ class Margin(NamedTuple):
 
 
 class Change(NamedTuple):
-    """This says that one element of a node's result has jumped from `old` to `new`."""
+    """A change says that one element of a result, as of `floor`, has jumped from `old` to `new`."""
 
     operands: Arrays
     element: int
@@ -38,7 +38,7 @@ class Change(NamedTuple):
     new: float
 
     def term(self, operand: int, weight: float = 1.0) -> Term:
-        """Return a margin's term: `weight` times the operand's element behind this change."""
+        """Return `weight` times the element of an operand that broadcasts to the changed one."""
         shape = np.broadcast_shapes(*(each.shape for each in self.operands))
         own = self.operands[operand].shape
         index = np.unravel_index(self.element, shape)[len(shape) - len(own) :]
@@ -47,7 +47,7 @@ class Change(NamedTuple):
 
     @property
     def first_step(self) -> tuple[float, float]:
-        """Return the two neighbouring integers between which the change first passes."""
+        """Return the first unit interval from `old` towards `new`: (4, 5) for a fall from 5."""
         return (self.old, self.old + 1) if self.new > self.old else (self.old - 1, self.old)
 
 
@@ -82,7 +82,7 @@ def _edges_passed(points: Array, knots: Array, *values: Array) -> object:
 
 
 def _past_an_edge(change: Change) -> Margin:
-    """Return the margin of a jump in `np.interp`: the distance from the point to the knot."""
+    """Return what passes zero when `np.interp` jumps: the point's distance from that knot."""
     knots = change.operands[1]
     equal = np.flatnonzero(knots == _table_edges(knots)[int(change.first_step[0])]).tolist()
     return Margin((Term(0, change.element, 1.0), *(Term(1, n, -1 / len(equal)) for n in equal)))
@@ -136,7 +136,7 @@ def is_step(node: Node) -> bool:
 
 
 def deciding(node: Node) -> Sequence[Value]:
-    """Return the operands that decide where the node's result jumps."""
+    """Return the operands that decide where a node's result jumps: all, except for `interp`."""
     return node.inputs[:2] if node.primitive is interpolation.interp else node.inputs
 
 
@@ -151,7 +151,7 @@ def levels_of(node: Node, operands: Arrays, result: object) -> Array:
 
 
 def margin_of(node: Node, change: Change, signed: int | None) -> Margin | None:
-    """Return the margin of a change in a node's result, or in the sign of operand `signed`."""
+    """Return what passed zero when a node's result, or the sign of operand `signed`, changed."""
     if signed is not None:
         return Margin((Term(signed, change.element, 1.0),))
     is_real = not any(value.type.is_complex for value in node.inputs)

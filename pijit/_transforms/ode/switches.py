@@ -1,7 +1,7 @@
-"""A `Crossing` finds what a switch of the right-hand side does to the solution's derivatives.
+"""Finds what a jump in an ODE's right-hand side, as at `if y > 0`, does to the derivatives.
 
 If the slope jumps from f to g at a time that a perturbation delays by d, the state after it is
-perturbed by (f - g) d. The delay follows from the margin of the decision that changed.
+perturbed by (f - g) d. The delay follows from the two sides of the comparison that flipped.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,9 +23,9 @@ _RUNG = 16  # each nudge is this many times the last, so that one moves a jump i
 
 
 class Switch(NamedTuple):
-    """A switch is a time at which the right-hand side changes its formula.
+    """A switch is a time at which an ODE's right-hand side changes its formula.
 
-    It has a row of `jumps` and of `delays` for each jump whose time can move, and often none.
+    `jumps` and `delays` have a row for each jump whose time depends on the state or the parameters.
     """
 
     before: float
@@ -48,7 +48,7 @@ def refused(position: Position | None, problem: str) -> GradientError:
 
 
 class Crossing:
-    """This works out the switch between two probes, which are as close as rounding allows."""
+    """A crossing works out how an ODE's right-hand side jumps between two nearly equal times."""
 
     def __init__(self, prober: Prober, before: Probe, after: Probe) -> None:
         self._prober, self._before, self._after = prober, before, after
@@ -72,7 +72,7 @@ class Crossing:
         return Switch(before.t, after.t, position, table[:, :size], table[:, size:])
 
     def _passing_zero(self) -> list[Decision]:
-        """Return the changed decisions in which an operand with a gradient passes smoothly by 0."""
+        """Return the sign changes in which an operand with a gradient passes smoothly through 0."""
         before, after = self._before.decisions, self._after.decisions
         later = self._prober.probe(*self._outer[1], by_sign=True)
         beyond = {
@@ -97,7 +97,7 @@ class Crossing:
         return np.where(np.abs(left - right) <= smooth, 0.0, left - right)
 
     def _can_move(self) -> bool:
-        """Return whether the slope jumps here, and a small change of `y` and `p` moves the jump."""
+        """Return whether the right-hand side jumps here, at a time that depends on `y` or `p`."""
         before, after = self._before, self._after
         if not (jump := np.abs(self._jump())).any():
             return False
@@ -125,7 +125,7 @@ class Crossing:
         return [self._prober.slope(y + by[: self._size], t, p) for y, t in points]
 
     def _moving_jumps(self, jump: Floats, position: Position | None) -> list[Floats]:
-        """Return a row for each jump whose time can move: the jump, followed by its delay."""
+        """Return the size of each jump of the right-hand side, and the gradient of its time."""
         try:
             causes = _distinct(self._causes())
         except GradientError as error:
@@ -146,7 +146,7 @@ class Crossing:
         return list(np.hstack([jumps, delays]))
 
     def _causes(self) -> Iterator[_Cause]:
-        """Yield how the time moves with `y` and `p`, for each decision that flips by itself."""
+        """Yield the gradient of the switch's time, for each comparison that flips there."""
         sides, size = (self._before, self._after), self._size
         before, after = (self._prober.probe(x.y, x.t, self._by_sign, is_timed=True) for x in sides)
         for old, new in before.decisions.differences(after.decisions):
@@ -168,7 +168,7 @@ class Crossing:
                     yield _Cause(-normal[:-1] / speed, -parts.sum() / speed)
 
     def _without_margin(self, *sides: tuple[Decision, Probe]) -> Iterator[_Cause]:
-        """Yield a fixed time for a decision with no margin, or raise if it uses `y` or `p`."""
+        """Handle a jump of unknown cause: accept one at a fixed time, and raise for any other."""
         if self._is_at_start:
             return
         found = [probe.gradient([(x, 1.0)]) for each, probe in sides for x in each.digests()]
@@ -178,7 +178,7 @@ class Crossing:
             yield _Cause(np.zeros(len(found[0]) - 1), self._width / 2)
 
     def _separated(self, causes: list[_Cause], total: Floats) -> Floats:
-        """Split the slope's jump among decisions that flip at once; give NaN if order matters."""
+        """Split a jump among comparisons that flip at once. Return NaN if their order matters."""
         before, size, delays = self._before, self._size, np.array([each.delay for each in causes])
         largest = np.abs(delays).max(axis=0)
         shift = np.random.default_rng(0).uniform(1, 2, len(largest))
@@ -204,7 +204,7 @@ def _are_alike(one: Floats, other: Floats, scale: Floats) -> bool:
 
 
 def _distinct(causes: Iterable[_Cause]) -> list[_Cause]:
-    """Return the causes without repeats, as one threshold is often tested in several places."""
+    """Drop repeated causes of a switch, as one threshold is often tested in several places."""
     found: list[_Cause] = []
     for cause in causes:
         if not any(_are_alike(cause.delay, each.delay, np.abs(each.delay)) for each in found):

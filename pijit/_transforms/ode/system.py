@@ -18,12 +18,11 @@ Slope = Callable[[Floats, float, Floats], Floats]
 
 
 class System:
-    """A system is an ODE's slope with its jitted derivatives.
+    """A system is an ODE's right-hand side `slope(y, t, p)`, with its jitted derivatives.
 
-    Its functions all take `(y, t, p)`, and the two that pull back then take an adjoint state.
-    `find_slope` returns a function that at present gives what the solver was given. Systems with
-    the same `family` share their graphs, so a fit compiles once. The `band` is the number of
-    diagonals of the Jacobian in `y` that lie below and above the main one.
+    The two `pull_to_` functions also take an adjoint state. `find_slope` returns the right-hand
+    side as the solver saw it. Systems with the same `family` share their graphs, so a fit compiles
+    once. `band` counts the diagonals of the Jacobian in `y` below and above the main one.
     """
 
     def __init__(
@@ -33,7 +32,7 @@ class System:
         self._find_slope, self._family = find_slope, family
 
     def renew(self) -> None:
-        """Fetch the right-hand side anew, as is needed at first and after the user's code ran."""
+        """Look the right-hand side up again, as the user may have changed what it reads."""
         slope = self._find_slope()
         kernels = [functools.partial(kernel, slope) for kernel in _kernels(self._family)]
         self._slope, self.slope_of_tensors, self._jacobians = kernels[:3]
@@ -44,11 +43,11 @@ class System:
         return found
 
     def jacobians(self, y: Floats, t: float, p: Floats) -> Floats:
-        """Return the slope's derivatives in the state and in the parameters, side by side."""
+        """Return the right-hand side's Jacobians in the state and the parameters, side by side."""
         return np.concatenate(self._jacobians(y, t, p), axis=1)
 
     def with_tangent(self) -> "System":
-        """Return the system in which each state and each parameter is followed by its tangent."""
+        """Return the ODE of twice the size that also carries a derivative along one direction."""
         band = self.band and (2 * self.band[0] + 1, 2 * self.band[1] + 1)
         return System(lambda: _with_tangent(self._find_slope()), (self._family,), band)
 

@@ -1,4 +1,4 @@
-"""The types of a definition's arguments.
+"""These aliases are the types of the arguments that pijit's versions of NumPy's functions take.
 
 They say what the real function accepts, with a `Value` for an array or a run-time scalar and a
 `Size` for a symbolic integer. A user's call may break them, so `operands.py` and `options.py`

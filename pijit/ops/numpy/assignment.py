@@ -1,4 +1,4 @@
-"""Writing by subscript. Each function takes a buffer and does what NumPy does to an array."""
+"""Emits assignments by subscript, `x[key] = value` and `np.add.at`, on a graph's buffers."""
 
 from typing import TypeGuard
 
@@ -89,7 +89,7 @@ class Target:
 
 
 def _with_plain_masks(key: Key, buffer: Value) -> tuple[Item, ...]:
-    """Return a subscript with index arrays in place of each mask of several axes."""
+    """Return a subscript in which `np.nonzero(mask)` replaces each mask of several axes."""
     items = _items(key)
     if not any(_is_mask(item) and item.ndim > 1 for item in items):
         return items
@@ -117,7 +117,7 @@ def setitem(buffer: Value, key: Key, given: Operand) -> None:
 
 
 def is_plain_sum(ufunc: np.ufunc, array: Value, given: Operand) -> bool:
-    """Tell whether `ufunc.at` adds or subtracts, and rounds as it would in the array's dtype."""
+    """Tell whether `ufunc.at` is an add or a subtract that can be done in the array's own dtype."""
     value = as_array(given)
     dtype = loop_dtypes(ufunc, [array, value])[0]
     if ufunc not in (np.add, np.subtract) or dtype == array.dtype:

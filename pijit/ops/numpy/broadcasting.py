@@ -1,6 +1,6 @@
-"""Matching the shapes of operands.
+"""Checks and broadcasts the shapes of operands.
 
-Primitives need equal sizes to be spelled alike, even where two symbols have the same value.
+Primitives need equal lengths to be the same symbol, so `n` is renamed to `m` once they must match.
 """
 
 from pijit._support.errors import WouldRaise
@@ -14,7 +14,7 @@ from pijit.ops.primitives.runtime import ensure, require, size_value
 
 
 def conformed(x: Value, shape: Shape) -> Value:
-    """Require `x` to have this shape, and return `x` typed with the very sizes in `shape`."""
+    """Check that `x` has this shape, and return it with its lengths renamed to those of `shape`."""
     problem = f"shapes {x.shape} and {shape} do not match"
     if x.ndim != len(shape):
         raise WouldRaise(problem)
@@ -37,7 +37,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def aligned(x: Value, shape: Shape) -> Value:
-    """Require `x` to broadcast to `shape`, and type each axis as 1 or as the size in `shape`."""
+    """Check that `x` broadcasts to `shape`, and rename each length to 1 or to that of `shape`."""
     if x.ndim > len(shape):
         raise WouldRaise(f"shape {x.shape} does not broadcast to {shape}")
     wanted = list(shape[len(shape) - x.ndim :])
@@ -50,7 +50,7 @@ def aligned(x: Value, shape: Shape) -> Value:
 
 
 def _stretched(x: Value, axis: int, length: Dim) -> Value:
-    """Broadcast an axis to `length`, when only the running graph knows if that axis has 1 item."""
+    """Broadcast an axis to `length`, when it is known only at run time whether its length is 1."""
     shape, have = move.replaced(x.shape, axis, length), size_value(x.shape[axis])
     fits = el.equal(have, size_value(length))
     ensure(fits | el.equal(have, 1), f"shape {x.shape} does not broadcast to {shape}")

@@ -68,7 +68,7 @@ def diff(
 
 
 def _long_difference(difference: Primitive, x: Value, order: int, axis: int) -> Value:
-    """Take `order` differences of neighbours along an axis, in a loop instead of unrolled."""
+    """Emit `np.diff` of a high `order` as a loop, so that the graph stays small."""
     dim = x.shape[axis]
     places = ordering.on_axis(move.iota(length=dim), axis, x.ndim)
 
@@ -110,7 +110,7 @@ def _slopes(y: Value, axis: int, spacing: Operand, edge_order: int) -> Value:
 
 
 def _chords(y: Value, axis: int, first: Value, last: Value) -> tuple[Value, Value]:
-    """Return the slopes of the first and the last interval, whose widths are given."""
+    """Return `np.gradient`'s one-sided slopes at both ends, given the spacing at each."""
     rises = (diff(move.along(y, axis, start, 2), axis=axis) for start in (0, y.shape[axis] - 2))
     return _divide(next(rises), first), _divide(next(rises), last)
 
@@ -133,7 +133,7 @@ def _even_slopes(y: Value, axis: int, step: Value, edge_order: int) -> Value:
         return _joined(y, axis, first, inner, last)
 
     def edge(start: Dim, *numbers: float) -> Value:
-        """Return the slope at one end, as three points weighted by `numbers` over the step."""
+        """Return the slope at one end: three points, weighted by `numbers`, over the step."""
         weights = (operate(operator.truediv, number, step) for number in numbers)
         return _weighted(y, axis, start, 1, *weights)
 
@@ -213,7 +213,7 @@ def _scalar(number: Operand, like: Value) -> Value:
 
 
 def _one_period(points: Value, knots: Value, values: Value, period: Value) -> tuple[Value, ...]:
-    """Move the points and the knots into one period, and add a knot at each end."""
+    """Prepare `np.interp` with a period: wrap the points and knots, and add a knot at each end."""
     ensure(el.not_equal(period, 0), "the period must not be zero")
     period = el.fabs(period)
     order = ordering.argsort(knots % period, axis=0, algorithm=None)

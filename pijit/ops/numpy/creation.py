@@ -256,7 +256,7 @@ def evenly_spaced(
 
 
 def _multiples(counter: Value, step: Value, span: Value, intervals: Value) -> Value:
-    """Return the offsets of `linspace`'s points from its start, rounded as NumPy rounds them."""
+    """Return `counter * step` for `linspace`, rounded as NumPy does also if the step underflows."""
     if not step.shape:
         defer_unless(el.not_equal(step, 0) | el.equal(span, 0), "linspace()'s step underflows")
         return counter * step

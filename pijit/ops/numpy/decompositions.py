@@ -58,7 +58,7 @@ def _complex_eig(a: Operand) -> EigResult:
 
 @implements(np.linalg.eig, retry=_complex_eig)
 def eig(a: Operand) -> EigResult:
-    """Emit `eig`, with a side exit at complex eigenvalues if NumPy's dtype depends on them."""
+    """Emit `eig`. On a NumPy that gives real arrays if it can, complex ones leave the graph."""
     (x, dtype), found = as_squares(a), _complex_eig(a)
     if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
         return found
@@ -81,9 +81,9 @@ def _is_tall(x: Value) -> bool:
 
 
 def _as_rectangles(a: Operand) -> tuple[Value, DType]:
-    """Do as `as_matrices` does, but give both sides of a square matrix the same size.
+    """Return matrices in double precision and the result's dtype, marking a square one as such.
 
-    Derivative rules are shorter, and safer at a singular matrix, if they can see a square.
+    Derivative rules are shorter, and safer at a singular matrix, if they can see that it is square.
     """
     x, _ = as_matrices(a)
     return (as_squares if current().decide(x.shape[-2], "==", x.shape[-1]) else as_matrices)(a)

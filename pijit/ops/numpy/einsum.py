@@ -42,7 +42,7 @@ class Term(NamedTuple):
         return dict(zip(self.labels, self.value.shape, strict=True))
 
     def grouped(self, *groups: Labels) -> Value:
-        """Return the term's value with an axis for each group of labels, absent ones counting 1."""
+        """Transpose and reshape an `einsum` operand to have one axis for each group of labels."""
         order = [self.labels.index(x) for group in groups for x in group if x in self.labels]
         shape = tuple(product(self.dims.get(label, 1) for label in group) for group in groups)
         return move.reshaped(move.transposed(self.value, order), shape)
@@ -52,13 +52,13 @@ class Term(NamedTuple):
 
 
 def likely_size(dims: Iterable[Dim]) -> int:
-    """Estimate a number of elements, to choose an order of work. The graph assumes nothing."""
+    """Estimate the product of some lengths, only in order to choose the cheapest order of work."""
     hints = map(current().hint, dims)
     return math.prod(GUESSED_LENGTH if hint is None else hint for hint in hints)
 
 
 def _diagonals(term: Term) -> Term:
-    """Take the diagonal over each repeated label, so that none is left repeated."""
+    """Take the diagonal for each repeated label of an `einsum` operand, as "ii" asks for."""
     x, labels = term.value, list(term.labels)
     for first, second in itertools.combinations(range(x.ndim), 2):
         if labels[first] == labels[second]:
@@ -73,7 +73,7 @@ def _diagonals(term: Term) -> Term:
 
 
 def _broadcast(terms: list[Term]) -> list[Term]:
-    """Return the terms with one length for each label, dropping axes that only broadcast."""
+    """Give each `einsum` label one length in all operands, and drop axes that only broadcast."""
     dims = {
         label: common_shape(*((term.dims[label],) for term in terms if label in term.labels))[0]
         for label in dict.fromkeys(label for term in terms for label in term.labels)
@@ -113,7 +113,7 @@ def _needed_after(terms: list[Term], used: Collection[int], output: Labels) -> s
 
 
 def _best_pair(terms: list[Term], output: Labels) -> tuple[int, int]:
-    """Pick the two terms whose product most shrinks the data. Outer products come last."""
+    """Pick the two `einsum` operands whose product most shrinks the data; outer products last."""
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
         a, b, needed = terms[pair[0]], terms[pair[1]], _needed_after(terms, pair, output)
@@ -130,7 +130,7 @@ def _is_elementwise(result: Value) -> bool:
 
 
 def contracted(terms: Iterable[Term], output: Labels, dtype: DType | None = None) -> Value:
-    """Multiply the terms, and sum over the labels that the output lacks."""
+    """Emit an `einsum`: multiply the terms, and sum over the labels that `output` lacks."""
     left = list(terms)
     dtype = common_dtype(*(term.value for term in left)) if dtype is None else dtype
     left = _broadcast([_diagonals(Term(el.cast(x, dtype), labels)) for x, labels in left])
@@ -170,7 +170,7 @@ def _as_text(arguments: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
 
 
 def _labels(subscripts: str, hidden: int) -> list[int]:
-    """Number the axes of one `einsum` operand by letter, and its `hidden` `...` axes below 0."""
+    """Turn subscripts like "i...j" into numbers, with negative ones for the `hidden` axes."""
     before, dots, after = (part.replace(" ", "") for part in subscripts.partition("..."))
     if not set(before + after) <= set(LETTERS):
         raise WouldRaise(f"invalid subscripts {subscripts!r}")

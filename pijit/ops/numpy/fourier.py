@@ -125,7 +125,7 @@ def over_axes(
     axes: Axes | Unset = ...,
     norm: str | None = None,
 ) -> Value:
-    """Emit an FFT over several axes: `last` on the final one, `fft` or `ifft` on the rest."""
+    """Emit an FFT such as `rfftn`: the transform `last` on the final axis, `(i)fft` on the rest."""
     x = original = as_array(a)
     *others, final = _lengths(x, s, default_axes if axes is ... else axes)
     if last is not irfft:

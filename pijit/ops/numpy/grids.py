@@ -118,7 +118,7 @@ def _bounds(span: slice) -> tuple[Scalar, Scalar, Scalar]:
 
 
 def _point_count(step: Operand) -> Dim | None:
-    """Return the number of points that an imaginary step asks for, or None for a real step."""
+    """Return the number of points that a step such as `5j` asks for, or None for a real step."""
     value = as_operand(step)
     if not value.type.is_complex:
         return None

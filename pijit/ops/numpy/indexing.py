@@ -45,7 +45,7 @@ def getitem(a: Operand, key: Key, /) -> Value:
 
 
 def subscript(x: Value, axis: int, index: Item) -> Value:
-    """Index one axis, and keep the others whole."""
+    """Return `x[:, ..., :, index]`, with `index` on the given axis."""
     before: tuple[Item, ...] = (WHOLE,) * axis
     return getitem(x, (*before, index))
 
@@ -81,7 +81,7 @@ def _without_ellipsis(given: list[Any], ndim: int) -> list[Index]:
 
 
 def _without_masks(x: Value, indices: list[Index]) -> tuple[Value, list[Index]]:
-    """Return `x` and its indices with each mask replaced by an index array into merged axes."""
+    """Replace each mask in a subscript by an index array, and merge the axes that it covers."""
     result, axis = [], 0
     for index in indices:
         if isinstance(index, Value) and index.dtype == BOOL:
@@ -155,7 +155,7 @@ def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
 
 
 def _advanced(x: Value, indices: list[Index], in_place: bool) -> Value:
-    """Return `x[indices]` for index arrays, whose axes come first unless they stay `in_place`."""
+    """Return `x[indices]` for index arrays. Their axes come first, unless `in_place`."""
     picks = {
         axis: as_operand(index)
         for axis, index in enumerate(indices)

@@ -31,7 +31,7 @@ def result_dtype(*operands: Value) -> DType:
 
 
 def widened(x: Value, dtype: DType) -> Value:
-    """Cast to double precision, in which NumPy works whatever the dtype of the result."""
+    """Cast `x` to double precision, complex if `dtype` is, as `np.linalg` does before it works."""
     return el.cast(x, np.promote_types(dtype, FLOAT))
 
 
@@ -61,7 +61,7 @@ def on_squares(primitive: Primitive, a: Operand, **attributes: object) -> list[V
 
 
 def as_system(a: Operand, b: Operand) -> tuple[Value, Value, DType]:
-    """Read the two sides of `a @ x = b` as stacks of one shape. A vector `b` becomes a column."""
+    """Prepare `a` and `b` for solving `a @ x = b`: stacks of matrices, and the result's dtype."""
     left, right = as_array(a), as_array(b)
     dtype = result_dtype(left, right)
     left, right = as_squares(left)[0], mat.as_column(right) if right.ndim == 1 else right

@@ -19,7 +19,7 @@ LONGEST_LITERAL = 10_000
 
 
 def as_operand(thing: object) -> Value:
-    """Turn an argument into a graph value, keeping a Python number's dtype weak, as ufuncs do."""
+    """Turn an argument into a graph value. A Python number stays weak, as it does in a ufunc."""
     if isinstance(thing, Value):
         return thing
     if isinstance(thing, Size):
@@ -84,20 +84,20 @@ def common_dtype(*operands: Value) -> DType:
 
 
 def as_element(value: Value, dtype: DType) -> Value:
-    """Mark a NumPy scalar as a Python number if NumPy checks that it fits this signed dtype."""
+    """Prepare a NumPy scalar for storing in a signed dtype, where NumPy checks that it fits."""
     if value.type.kind is Kind.SCALAR and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
         return with_kind(value, Kind.PYTHON)
     return value
 
 
 def from_python_numbers(x: Value) -> Value:
-    """Return `x`, marked as made from Python numbers, so that a later cast checks their range."""
+    """Mark the array `x` as made from Python numbers, so that a later cast checks their range."""
     current().known[from_python_numbers, x] = True
     return x
 
 
 def fitted(x: Value, dtype: DType) -> Value:
-    """Cast to a dtype. As in NumPy, a Python number that an integer dtype cannot hold raises."""
+    """Cast `x` to a dtype. As in NumPy, a Python number out of an integer dtype's range raises."""
     is_python = is_weak(x) or (from_python_numbers, x) in current().known
     if is_python and dtype.kind in "iu" and x.dtype.kind != "b" and x.dtype != dtype:
         problem = f"a Python number is out of bounds for {dtype}"

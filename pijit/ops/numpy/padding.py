@@ -33,7 +33,7 @@ def _nested(thing: object) -> object:
 
 
 def _pairs(given: object, ndim: int) -> list[list[object]]:
-    """Broadcast an option to a pair for each axis: its value before, and its value after."""
+    """Broadcast an option of `np.pad` to a pair for each axis: its values before and after."""
     try:
         return list(map(list, np.broadcast_to(np.array(_nested(given), object), (ndim, 2))))
     except ValueError as error:

@@ -43,7 +43,7 @@ _other_ufuncs: list[Function] = []
 def implements(
     *targets: object, may_alias: bool = False, retry: Function | None = None
 ) -> Callable[[F], F]:
-    """Register a definition for functions, bound methods or the descriptors of `ndarray`."""
+    """Register the decorated function as pijit's version of `targets`, such as `np.sum`."""
 
     def register(function: F) -> F:
         DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias, retry)))
@@ -59,7 +59,7 @@ def implements_other_ufuncs(function: F) -> F:
 
 
 def followed_by(step: Callable[[Value], object], first: Callable[..., Value]) -> Function:
-    """Make a definition with the signature of `first`, which applies `step` to its result."""
+    """Make a function with the signature of `first` that returns `step(first(...))`."""
     return functools.wraps(first)(lambda *args, **kwargs: step(first(*args, **kwargs)))
 
 
@@ -93,7 +93,7 @@ def name_of(target: object) -> str:
 
 
 def as_callable(target: object) -> Any:
-    """Return a callable for `target`, which looks an `ndarray` attribute up on any object."""
+    """Turn a descriptor such as `np.ndarray.T` into a function that works on any object."""
     if isinstance(target, types.GetSetDescriptorType):
         return operator.attrgetter(target.__name__)
     if isinstance(target, types.MethodDescriptorType):
@@ -106,7 +106,7 @@ def _call_method(name: str, receiver: object, /, *args: object, **kwargs: object
 
 
 def require_fit(target: object, function: Callable[..., object], count: int, *names: str) -> None:
-    """Raise unless the definition `function` takes `count` positional arguments and `names`."""
+    """Raise `Unsupported` unless `function` accepts `count` arguments and the keywords `names`."""
     if problem := _misfit(function, count, names):
         raise Unsupported("call-form", f"pijit's {name_of(target)}() {problem}")
 

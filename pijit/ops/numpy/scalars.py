@@ -118,7 +118,7 @@ def divide_with_remainder(x: Operand, y: Operand, /) -> tuple[Value | Dim, Value
 
 
 def _operate_on_sizes(function: Callable[..., Any], x: Dim, y: Dim = 0) -> Value | Dim | None:
-    """Apply an operator to sizes, or return None if the result must be computed by a node."""
+    """Apply an operator to symbolic integers, or return None if the result is not a size."""
     relations = {
         operator.eq: (x, "==", y),
         operator.ne: (x, "!=", y),
@@ -200,7 +200,7 @@ def _operate_on_python_complexes(ufunc: np.ufunc, operands: list[Value]) -> Valu
 
 
 def _finite(result: Value) -> Value:
-    """Leave the graph unless the result is finite, as Python's complex functions mostly raise."""
+    """Return a complex result, or let CPython redo the call and raise if it is not finite."""
     ensure(call_ufunc(np.isfinite, result), "a complex result is not finite")
     return with_kind(result, Kind.PYTHON)
 

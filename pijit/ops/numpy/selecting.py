@@ -60,7 +60,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: Axis = -1) -> Value:
 
 
 def _items(sequence: Operand) -> list[Value]:
-    """List the items of a sequence or an array as values, leaving Python's numbers as such."""
+    """List the items of a sequence or an array as graph values, keeping Python's numbers weak."""
     parts = shapes.parts_of(sequence)
     return list(map(as_operand, sequence)) if isinstance(sequence, SEQUENCES) else parts
 

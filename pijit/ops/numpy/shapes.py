@@ -229,7 +229,7 @@ def stack(arrays: Operand, axis: Int = 0, *, dtype: DTypeArg = None) -> Value:
 def joined(
     arrays: Operand, reshape: Callable[[Shape], Shape], axis: int, dtype: DTypeArg = None
 ) -> Value:
-    """Reshape each of the arrays and concatenate them. Their number may depend on the data."""
+    """Reshape each of `arrays` and concatenate them, as `np.vstack` and the like do."""
     if not isinstance(arrays, Value):
         parts = [move.reshaped(x, reshape(x.shape)) for x in parts_of(arrays)]
         return concatenate(parts, axis, dtype=dtype)
@@ -311,7 +311,7 @@ def _repeated_positions(counts: Value, dim: Dim) -> Value:
 
 
 def run_numbers(ends: Value, total: Dim) -> Value:
-    """Return which run each of `total` positions lies in, given the ends of consecutive runs."""
+    """Return the run that each position lies in: runs that end at 2 and 5 give 0, 0, 1, 1, 1."""
     return cumsum(move.along(move.tally(ends, total + 1), 0, 0, total), axis=0)
 
 

@@ -95,7 +95,7 @@ def digitize(x: Operand, bins: Operand, right: Flag = False) -> Value:
 
 
 def _ranked(a: Operand, axis: Axes, keepdims: Flag) -> tuple[Value, Shape]:
-    """Return `a` sorted along its reduced axes, merged and put first, and the reduction's shape."""
+    """Sort `a` along `axis`, which is moved first, for a median. Also return the result's shape."""
     x = as_array(a)
     if x.type.is_complex:
         raise Unsupported("data-type", "order statistics of complex numbers are not compiled")

@@ -180,7 +180,7 @@ def mean(
 
 
 def _exceeds(count: Value, least: Operand) -> Value | bool:
-    """Tell whether `count > least`, with no node if the sizes settle it."""
+    """Return `count > least`, as a bool if that is known while tracing, else as a graph value."""
     is_known = count.literal is not None or count.type.equals is not None
     if is_known and isinstance(least, int | Size):
         return size_test(as_size(count), ">=", least + 1)

@@ -35,7 +35,7 @@ _BY_PARTS: dict[np.ufunc, Callable[[Value, Value], Value]] = {
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: list[Value], dtype: DTypeArg = None) -> list[DType]:
-    """Ask NumPy for the dtypes to which it casts the operands, and then those of the results."""
+    """Return the dtypes to which a ufunc casts these operands, followed by those of its results."""
     weak = [is_weak(x) and x.dtype != BOOL for x in operands]
     given = [
         x.type.python_class if is_python and not all(weak) else x.dtype

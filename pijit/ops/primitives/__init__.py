@@ -1,4 +1,4 @@
-"""The operations of nodes, each with its type rule, its NumPy form and its derivative.
+"""This package defines what nodes do: each primitive's types, NumPy form and derivative.
 
 Calling a primitive takes values that are already cast and aligned, adds a node to the graph being
 built, and returns its result. Start with `elementwise.py` and `movement.py`, then `library.py`.

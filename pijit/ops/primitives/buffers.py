@@ -109,7 +109,7 @@ reserve = Primitive("reserve", lambda buffer, count: (), _GrowingArray.reserve, 
 
 
 def make_room(buffer: Value, count: Dim) -> None:
-    """Grow a `rows` buffer until it has at least `count` rows."""
+    """Grow a buffer that holds a list until it has at least `count` rows."""
     current().emit(reserve, (buffer,), {"count": count})
 
 

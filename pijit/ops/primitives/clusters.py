@@ -163,7 +163,7 @@ class _Evidence:
         return np.asarray(~(abs(self.shifted.numerators) <= noise) | is_weighted)
 
     def are_singled_out(self, swapped: Array) -> Array:
-        """Mask the tied eigenvalues that are used by position, as in `w[-1]`, or lie at a kink."""
+        """Mask the equal eigenvalues that are told apart, as by `w[-1]` or by `maximum(w, 0)`."""
         if self.over != "gaps":
             return np.zeros(self.gaps.shape, bool)
         slopes, is_tied = self.turned.slopes, self.is_tied

@@ -68,7 +68,7 @@ def _out_of_step() -> NoReturn:
     raise AssertionError("a backward pass repeats a collective that its forward pass did not make")
 
 
-# It gives a collective's noted result again, in a backward graph that recomputes the forward pass.
+# `replay` gives a collective's noted result again, when a backward graph recomputes forward.
 replay = _primitive("replay", computed, lambda **_: journal.received(_out_of_step))
 
 

@@ -47,10 +47,10 @@ def _tangent_vjp(node: Node, operand: int, cotangent: Value) -> Value | None:
     return _refused(node, always | (if_flat & el.equal(cotangent, 0))) if operand == 1 else None
 
 
-# Its operands are the cotangent of n, `moved`, and two masks: of where the factor is unknown if
-# that cotangent is zero, and of where it is so in any case. `through_unknown` is its rule.
+# The operands are the cotangent of n, `moved`, and two masks of where the second derivative is
+# unknown: one holds if that cotangent is zero, one always. `through_unknown` is the rule.
 unknown_curvature = Primitive("unknown_curvature", _zeros_type, _zeros, c="0")
-# This is its transpose, and part of the tangent of n. It first takes the tangent of `moved`.
+# This is the transpose of `unknown_curvature`. Its first operand is the tangent of `moved`.
 _unknown_tangent = Primitive("unknown_tangent", _zeros_type, _zeros, _tangent_vjp, "0")
 # Zero times its first operand, in place of a factor that is unknown where the mask holds.
 unknown_factor = Primitive(

@@ -16,7 +16,7 @@ Step = Callable[[Dim, Value], Value]
 
 
 def folded(count: Dim, step: Step, first: Value) -> Value:
-    """Emit `value = step(index, value)` for each index below `count`, starting from `first`."""
+    """Emit `value = step(index, value)` for each index below `count`. The type must not change."""
     if isinstance(count, int) and count <= MOST_UNROLLED:
         return _unrolled(0, count, step, first)
     trips, spare = count // STEPS_PER_TRIP, count % STEPS_PER_TRIP

@@ -52,8 +52,8 @@ def _completed_basis(matrix: Array, values: Array, vectors: Array) -> tuple[Arra
     return basis, are_lacking
 
 
-# It gives the vectors of `eig`, and which values have no derivative. If their vectors spoil the
-# inverse for a simple value, a basis of their invariant subspace takes their place.
+# This gives the vectors of `eig`, and a mask of the eigenvalues with no derivative. If their
+# vectors would spoil the inverse for the others, a basis of their invariant subspace is used.
 completed_basis = library(
     "completed_basis",
     lambda matrix, values, vectors: (Type(vectors.dtype, vectors.shape), Type(BOOL, values.shape)),

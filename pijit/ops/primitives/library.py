@@ -1,8 +1,8 @@
-"""Primitives that a library computes, such as a factorisation or a transform.
+"""Makes the primitives that a library computes, such as a factorisation or an FFT.
 
-No loop nest spells them. Native code calls their C `routine`, if they have one and it takes the
-case, and otherwise calls `numpy` through Python. So their attributes hold no symbolic sizes: those
-are passed as operands.
+They are not compiled to loops. Native code calls their C `routine`, if they have one that takes the
+case, and otherwise calls `numpy` through Python. So their attributes can hold no symbolic sizes,
+and those are passed as operands.
 """
 
 from collections.abc import Callable

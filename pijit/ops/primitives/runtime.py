@@ -72,7 +72,7 @@ def ensure(holds: Value, otherwise: str, raises: Error = None) -> None:
 def defer_unless(is_usual: Value | bool, otherwise: str) -> None:
     """Emit a side exit unless `is_usual`, leaving special cases to the real NumPy or SciPy call.
 
-    A call on Tensors, which needs the gradient, runs the graph again without this check.
+    The formula still holds there, so a call on Tensors is tried again without this check.
     """
     if is_usual is not True and defer_unless not in current().known:
         ensure(current().literal(False, BOOL) if is_usual is False else is_usual, otherwise)

@@ -136,7 +136,7 @@ xlog1py = _scipy(
     lambda x, y, out: el.mul_zero(x, 1 / (1 + y)),
 )
 
-# It passes a value on with no slope, which suits a shift that cancels in the result.
+# `without_slope` has derivative 0, which suits a shift that cancels, as in a softmax.
 without_slope = el.view("without_slope", el.identity.infer, lambda x: x, el.chain_rule(), "{0}")
 
 # Python rounds the exact decimal value, which scaling by a power of ten does not.

@@ -42,7 +42,7 @@ class Spectrum(Protocol):
     place: int  # the index of the values among the factors
 
     def turned(self, factors: Sequence[Value], mixing: Value) -> list[Value]:
-        """Return the factors in another basis, whose vectors are the old ones times `mixing`."""
+        """Return a decomposition's results with the vectors multiplied by the matrix `mixing`."""
 
     def fractions(self, factors: Sequence[Value], slopes: Slopes) -> list[Fraction]:
         """Return the gradient's terms that divide by eigenvalues or their gaps, gaps first."""

@@ -69,7 +69,7 @@ def _by_factor(lower: Value, b: Value) -> Value:
 
 
 def _as_read(a: Value, structure: str | None, lower: bool) -> Value:
-    """Return the matrix that `a` stands for, reading only the part that its structure needs."""
+    """Return the matrix that `solve` takes `a` for, such as its mirrored triangle if symmetric."""
     match structure:
         case None | "gen" | "general":
             return a

@@ -127,7 +127,7 @@ def _continuous(family: Family, method: str, /, *args: Operand, **kwargs: Operan
 
 
 def _log_tail(family: Family, method: str, *operands: Value) -> Value:
-    """Return `logcdf` or `logsf`. A probability near 1 is taken from the other tail."""
+    """Return `logcdf` or `logsf`. For accuracy, a probability near 1 is found as 1 - the other."""
     own, other = family.cdf(*operands), family.sf(*operands)
     own, other = (own, other) if method == "logcdf" else (other, own)
     is_large = own > 0.5
