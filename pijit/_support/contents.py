@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from pijit._support.libraries import library_of
-from pijit._support.trees import walk
 
 
 class Code:
@@ -35,15 +34,18 @@ _NO_DATA = (
 
 def contents(thing: object) -> Iterator[object]:
     """Yield an object and all the data that it refers to, however indirectly, each once."""
-    return walk([thing], _parts_of, lambda each: not issubclass(type(each), _NO_DATA))
-
-
-def _parts_of(thing: object) -> Iterator[object]:
-    yield from gc.get_referents(thing)
-    if issubclass(type(thing), np.ndarray):
-        values = np.asarray(thing)
-        yield from (values[name] for name in values.dtype.names or ())
-        yield from values.flat if values.dtype == object else ()
+    seen: dict[int, object] = {}
+    pending = [thing]
+    while pending:
+        if issubclass(type(thing := pending.pop()), _NO_DATA) or id(thing) in seen:
+            continue
+        seen[id(thing)] = thing
+        yield thing
+        pending += gc.get_referents(thing)
+        if issubclass(type(thing), np.ndarray):
+            values = np.asarray(thing)
+            pending += [values[name] for name in values.dtype.names or ()]
+            pending += list(values.flat) if values.dtype == object else []
 
 
 def holds_floats(thing: object) -> bool:
