@@ -69,6 +69,8 @@ def storable(thing: Any) -> object:
         )
         name = next((each for each in names if _at(*each) is thing), None)
         return _Lookup(_found, (*name, _fingerprint(thing))) if name else thing
+    if thing is sys.version_info:
+        return _Lookup(_at, ("sys", "version_info"))
     if thing is sys.modules:
         return _Lookup(_table, (None,))
     if type(thing) is dict and vars(_module(str(thing.get("__name__")))) is not thing:

@@ -186,7 +186,7 @@ def test_second_derivatives(table):
 # Nor can it enter SciPy, which turns its arguments into arrays.
 LEAVES_TENSORS = re.compile(
     r"math\.|float\(|float64\(|item\(|np\.(as\w*)?array\(|\[p, |full\(|empty_like|out="
-    r"|\b(sla|sfft)\."
+    r"|\b(sla|sfft|fftpack)\."
 )
 
 

@@ -67,6 +67,7 @@ class Recipe:
         self.values: list[Value] = []
         self.write_backs: list[int] = []  # the places of those that only go into a Tensor
         self._reader, self._memory = trace.reader, trace.memory
+        self._remade = trace.remade
         self.name = trace.reader.guards.namespace.name
         self._shared = 0
         self._variables: dict[int, tuple[Thing, str]] = {}
@@ -90,6 +91,8 @@ class Recipe:
 
     def expression(self, thing: Thing) -> str:
         """Return an expression for the real object. A stand-in gives one object in all its uses."""
+        if id(thing) in self._remade:
+            return self.expression(self._remade[id(thing)][1])
         if is_atom(thing):
             return self.name(thing)
         if type(thing) is list and not self._reader.source_of(thing):
@@ -193,7 +196,7 @@ class Recipe:
         if type(thing) is list or type(thing) is set or type(thing) is frozenset:
             return f"{kind.__name__}({self.items(thing)})"
         if is_sequence(thing):
-            return f"tuple.__new__({self.name(kind)}, {self.items(thing)})"
+            return f"tuple.__new__({self.expression(kind)}, {self.items(thing)})"
         if kind in MAPPINGS and isinstance(thing, dict):
             return self.call(kind, self.mapping(thing))
         raise Unsupported("result", f"a {class_of(thing).__name__} must be handed to CPython")

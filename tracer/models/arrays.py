@@ -15,7 +15,10 @@ from pijit.ops.numpy import assignment
 from pijit.ops.numpy.grids import SUBSCRIPTED
 from pijit.ops.numpy.operands import as_operand
 from pijit.ops.numpy.registry import apply, as_callable, definition_of, name_of, view_steps
+from pijit.ops.numpy.statistics import as_mask
 from pijit.ops.numpy.ufuncs import split_out
+from pijit.ops.primitives import complexes
+from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import iota
 from pijit.ops.primitives.runtime import least
 from pijit.tracer.control.tracing import Tracer
@@ -23,6 +26,7 @@ from pijit.tracer.models import crossings, lists, polyfills
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state import elision
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
+from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.memory_orders import is_contiguous
 from pijit.tracer.state.probes import SHORT
 from pijit.tracer.state.values import (
@@ -47,6 +51,7 @@ _SHARING = {
     **dict.fromkeys((np.broadcast_to, np.broadcast_arrays, np.einsum), Sharing.READ_ONLY),
     **dict.fromkeys((np.diag, np.diagonal, np.ndarray.diagonal), Sharing.READ_ONLY),
 }
+_LEFT_OUT = type(vars(np)["_NoValue"])  # NumPy's own code passes it on for a missing option
 _FILL_IN_STEPS = (np.concatenate, np.stack, np.ptp)  # they read on after a write to `out`
 # Views whose nodes pass through a reshape that NumPy does not make, or makes by another rule.
 _STRIDED_VIEWS = {
@@ -58,6 +63,7 @@ _STRIDED_VIEWS = {
 def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
     out, args, kwargs = split_out(target, args, kwargs)
     args, kwargs = tracer.reader.force_all((args, kwargs))
+    kwargs = {name: arg for name, arg in kwargs.items() if class_of(arg) is not _LEFT_OUT}
     user = name_of(target)
     values = tuple([operands(tracer, arg, user) for arg in args])
     named_values = operands(tracer, kwargs, user) if kwargs else {}
@@ -188,7 +194,14 @@ def _fill_out(tracer: Tracer, target: Target, out: Array, result: Any) -> Array:
 
 
 def update(tracer: Tracer, target: Array, result: Value) -> Array:
-    tracer.memory.replace(target, assignment.stored_as(result, target.held.type))
+    value, view = assignment.stored_as(result, target.held.type), target.view
+    steps = [step.primitive for step in view.steps] if view else []
+    if view and steps in ([el.real_part], [complexes.imag_part]) and not owner_of(target).source:
+        real, imag = complexes.parts(tracer.memory.read(view.base))
+        both = (value, imag) if steps == [el.real_part] else (real, value)
+        update(tracer, view.base, complexes.make_complex(*both))
+    else:
+        tracer.memory.replace(target, value)
     return target
 
 
@@ -252,12 +265,21 @@ def fill_diagonal(tracer: Tracer, a: Thing, val: Thing) -> None:
 
 
 @handles(np.copyto)
-def copy_to(tracer: Tracer, dst: Thing, src: Thing) -> None:
+def copy_to(tracer: Tracer, dst: Thing, src: Thing, *, where: Thing = True) -> None:
     value, dtype = as_operand(operands(tracer, src, "copyto")), _writable(dst).held.dtype
     is_weak = value.type.kind is Kind.PYTHON
     natural = np.result_type(value.type.python_class(), dtype) if is_weak else value.dtype
     if not np.can_cast(natural, dtype, "same_kind"):
         raise WouldRaise(f"{value.dtype} cannot be copied into {dtype}")
+    if where is not True:
+        mask = as_mask(operands(tracer, where, "copyto"), tracer.memory.value_of(dst))
+        src = Array(
+            el.where(
+                mask,
+                assignment.assigned(value, dtype, mask.shape, is_basic=False),
+                tracer.memory.value_of(dst),
+            )
+        )
     set_item(tracer, dst, ..., src)
 
 

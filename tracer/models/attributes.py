@@ -3,11 +3,13 @@
 import cmath
 import collections
 import enum
+import functools
 import inspect
 import keyword
 import math
 import types
 import weakref
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -104,6 +106,8 @@ def _of_array(tracer: Tracer, owner: Array, name: str) -> Thing:
     descriptor = vars(np.ndarray).get(name)
     if not hasattr(type_.python_class, name) and not tracer.reader.boxed_inputs:
         raise NoSuchAttribute(name)
+    if name in ("flags", "strides") and owner.source and type(owner.real) is np.ndarray:
+        return tracer.reader.part(owner.real, owner.source, name)
     is_defined = definition_of(descriptor) or model_of(descriptor)
     if not is_defined or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
         raise Unsupported("attribute", f"pijit has no definition of .{name} on arrays")
@@ -191,6 +195,9 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
     if name == "__class__" and isinstance(found, _BUILT_IN):
         return kind
     own = _own_attribute(tracer, owner, name, found)
+    if type(found) is functools.cached_property and found.attrname == name:
+        cached = functools.partial(_cached, tracer, owner, name)
+        return regions.for_each_alternative(tracer, tracer.reader.force(own), cached)[0]
     if own is not NULL:
         return regions.bound(own, name)
     if found is ABSENT:
@@ -199,6 +206,14 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
             raise NoSuchAttribute(name)
         return tracer.call(fallback, (name,))
     return _bound_to(tracer, owner, kind, name)
+
+
+def _cached(tracer: Tracer, owner: Object, name: str, own: Thing) -> dict[Hashable, Thing]:
+    """Trace a `cached_property`, which is computed and stored if the object lacks it."""
+    if own is NULL:
+        own = tracer.call(of_class(tracer, class_of(owner), name, "func"), (owner,))
+        tracer.call(object.__setattr__, (owner, name, own))
+    return {0: own}
 
 
 def _own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> Thing:
@@ -226,7 +241,8 @@ def _own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> T
 
 
 def _is_unknown_descriptor(found: object) -> bool:
-    return hasattr(type(found), "__set__") and not isinstance(found, _DATA)
+    is_data = hasattr(type(found), "__set__") and hasattr(type(found), "__get__")
+    return is_data and not isinstance(found, _DATA)
 
 
 def _bound_to(tracer: Tracer, owner: Thing, kind: type, name: str) -> Thing:

@@ -35,6 +35,7 @@ from pijit.tracer.models import draws as draws  # the rules of these register th
 from pijit.tracer.models import draws_of_python as draws_of_python
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
+from pijit.tracer.models import polyfills_numpy as polyfills_numpy
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, model_of
 from pijit.tracer.state.errstates import Errstate, ErrstateExit
@@ -97,7 +98,12 @@ class PythonTracer(Tracer):
                     return alternative
                 return thing if _first_either(thing) is None else map_parts(replaced, thing)
 
-            result = self.call(*replaced((target, tuple(args), kwargs)))
+            try:
+                result = self.call(*replaced((target, tuple(args), kwargs)))
+            except Unsupported as error:
+                if alternative is None and error.kind == "data-type":  # a test has ruled it out
+                    raise WouldRaise("None is given in place of an array") from None
+                raise
             is_filled = class_of(result) in (list, dict, set)  # with values of this branch
             return self.memory.note(result) if is_filled else result
 
@@ -112,7 +118,7 @@ class PythonTracer(Tracer):
                 bound = types.MethodType(function.real, receiver.real)
                 if definition_of(bound):
                     self.reader.constant(receiver.real, receiver.source)
-                    return self._call_known(bound, args, kwargs)
+                    return self._call_on_each_alternative(bound, args, kwargs)
         return self.call(method.function, (method.receiver, *args), kwargs, is_tail)
 
     def _call_function(
@@ -124,7 +130,9 @@ class PythonTracer(Tracer):
             if self._entered_model(real, args) or definition_of(real):
                 # A decorator gives many functions the same code.
                 self.reader.constant(real, function.outside.source)
-                return self._call_known(real, args, kwargs)
+                is_numeric = definition_of(real) or real is np.isscalar
+                call = self._call_on_each_alternative if is_numeric else self._call_known
+                return call(real, args, kwargs)
         if code is errstates.DECORATED:
             return errstates.call_decorated(self, function, args, kwargs)
         if code.co_flags & _NOT_INLINED:
@@ -154,6 +162,10 @@ class PythonTracer(Tracer):
             raise WouldRaise(f"a {class_of(target).__name__} is not callable")
         return self.call(method, args, kwargs, is_tail)
 
+    def _call_on_each_alternative(self, real: object, args: Args, kwargs: Kwargs) -> Thing:
+        """Trace a Python function by a model that looks into its arguments, as a builtin's does."""
+        return self.call(Intrinsic(lambda *a, **k: self._call_known(real, a, k)), args, kwargs)
+
     def _call_known(self, target: Any, args: Args, kwargs: Kwargs) -> Thing:
         if texts.formats(target, args) and texts.depends_on_the_run(self, (args, kwargs)):
             return texts.formatted(self, target, args, kwargs)
@@ -182,8 +194,16 @@ def _model_by_kind(target: Target) -> Model:
     if issubclass(owner or type(getattr(target, "__self__", None)), constants.CLASSES):
         return constants.call_pure
     if not definition_of(target):
+        if inspect.isfunction(getattr(target, "_implementation", None)):
+            return _call_implementation
         raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
     return constants.call_folded
+
+
+def _call_implementation(tracer: Tracer, target: Any, args: Args, kwargs: Kwargs) -> Thing:
+    """Trace NumPy's own Python code for a function that has no definition."""
+    source = tracer.reader.fixed(target, target.__name__)
+    return tracer.call(tracer.reader.part(target, source, "_implementation"), args, kwargs)
 
 
 def _call_container_method(tracer: Tracer, method: Target, args: Args, kwargs: Kwargs) -> Thing:

@@ -1,5 +1,6 @@
 """These models make objects of the user's classes, assign to them, and apply their operators."""
 
+import collections
 import functools
 import operator
 import types
@@ -13,7 +14,7 @@ from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.kinds import class_of, is_object
-from pijit.tracer.state.values import Args, Instance, Kwargs, Outside, Super, Target, Thing
+from pijit.tracer.state.values import Args, Instance, Kwargs, Outside, Replay, Super, Target, Thing
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
@@ -51,6 +52,16 @@ def partial(tracer: Tracer, function: Thing, /, *args: Thing, **keywords: Thing)
     if not tracer.call(callable, (function,)):
         raise WouldRaise("partial() needs a callable")
     return Instance(functools.partial, {"func": function, "args": args, "keywords": keywords})
+
+
+@handles(collections.namedtuple)
+def _named_tuple_class(tracer: Tracer, *args: Thing, **options: Thing) -> Thing:
+    """Make the class for the trace to use. A call that shows it makes one of its own."""
+    options = {"module": tracer.frames[-1].function.globals.get("__name__"), **options}  # type: ignore[dict-item]
+    call = Replay(collections.namedtuple, *tracer.concrete((args, options)))
+    kind = tracer.evaluate(call.function, *call.args, **call.kwargs)
+    tracer.remade[id(kind)] = kind, call
+    return kind
 
 
 @handles(object.__init__)

@@ -14,6 +14,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
 from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.registry import handles
+from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_object, is_sequence
 from pijit.tracer.state.values import (
@@ -143,6 +144,8 @@ def _is_named(thing: Thing) -> bool:
 
 @handles(operator.truth, bool)
 def truth(tracer: Tracer, thing: Thing = False, /) -> Thing:
+    if isinstance(thing, Encoded):
+        raise Unsupported("data-type", f"the truth of a {class_of(thing).__name__} is tested")
     if isinstance(thing, Array | Size):
         return arrays.call_definition(tracer, bool, (thing,), {})
     if isinstance(thing, Text):
@@ -191,7 +194,7 @@ def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
     if isinstance(owner, Rows) or (is_sequence(owner) and is_run_time(tracer, key)):
         return lists.get(tracer, lists.for_reading(tracer, owner), key)
     owner = tracer.concrete(owner) if isinstance(owner, Range | Text) else owner
-    if not is_container(owner) and not isinstance(owner, str | bytes | range):
+    if not is_container(owner) and not isinstance(owner, str | bytes | range | tuple):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
 

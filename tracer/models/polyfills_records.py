@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from pijit.tracer.models.polyfills_numpy import decline
+
 
 def from_items(items: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     made = np.zeros(len(items), dtype)
     for n, item in enumerate(items):
-        if isinstance(item, (list, np.ndarray)):  # it would add an axis
-            raise TypeError
+        if isinstance(item, (list, np.ndarray)):
+            decline("an array of records is compiled from a flat list")
         made[n] = item
     return made
 

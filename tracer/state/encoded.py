@@ -1,7 +1,7 @@
 """An `Encoded` stands for an object that graphs hold as plain arrays, so the IR knows none of them.
 
-Those are dates, structured arrays and their records, fields of text, and packed sequences such as
-`array.array`. `pijit/_support/encodings.py` says how each is taken apart.
+Those are dates, structured arrays and their records, fields of text, packed sequences such as
+`array.array`, and some decimals. `pijit/_support/encodings.py` takes them apart.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import copy
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Encoding(NamedTuple):
     @property
     def is_value(self) -> bool:
         """Return whether two such objects with the same parts cannot be told apart."""
-        is_scalar = issubclass(self.kind, np.generic)
+        is_scalar = issubclass(self.kind, np.generic | Decimal)
         return is_scalar and (self.kind not in RECORDS or self.base is not None)
 
     def sample(self) -> Any:
@@ -70,6 +71,8 @@ class Encoded(Symbolic):
         kind, dtype, _, base = self.encoding
         if base is not None:
             return Replay(operator.getitem, self.parts, {})
+        if kind is Decimal:
+            return Replay(kind, self.parts, {})
         parts = self.parts
         if kind in PACKED or dtype.names:  # they are copied, and then their views come from it
             parts = tuple(_contents(part, read) for part in parts)

@@ -1,6 +1,7 @@
 """These functions tell what kind of thing a value is, and walk the containers among things."""
 
 import enum
+import sys
 import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeGuard
@@ -29,6 +30,7 @@ SINGULAR = (
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
     type(NotImplemented),
+    type(sys.version_info),
     np.ufunc,
     np.finfo,
     np.iinfo,

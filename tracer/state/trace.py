@@ -13,7 +13,7 @@ from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.memory import Memory
 from pijit.tracer.state.outside import Reader
 from pijit.tracer.state.strategy import Strategy
-from pijit.tracer.state.values import Args, Cell, Function, Source, Thing
+from pijit.tracer.state.values import Args, Cell, Function, Replay, Source, Thing
 
 
 class FrameState:
@@ -66,6 +66,9 @@ class Trace:
         self._exceptions: dict[type[BaseException], Raised] = {}
         self.open_sweeps = 0  # differentiated calls
         self.open_loops: list[Block] = []  # the headers of those being traced as loops
+        self.remade: dict[
+            int, tuple[Thing, Replay]
+        ] = {}  # by id, classes that each call makes anew
         self.frames: list[FrameState] = []
         self._callers: list[Position | None] = []
 

@@ -20,7 +20,15 @@ from pijit.ops.numpy.operands import (
     from_nested,
     with_kind,
 )
-from pijit.ops.numpy.options import SEQUENCES, as_axis, as_dtype, as_flag, as_length, as_shape
+from pijit.ops.numpy.options import (
+    SEQUENCES,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_length,
+    as_shape,
+    only_default,
+)
 from pijit.ops.numpy.registry import implements
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
@@ -50,7 +58,8 @@ def _c_order(order: str | None) -> None:
 
 
 @implements(np.asarray, np.asanyarray, may_alias=True)
-def asarray(a: Operand, dtype: DTypeArg = None) -> Value:
+def asarray(a: Operand, dtype: DTypeArg = None, order: str | None = None) -> Value:
+    only_default(order=None if order == "K" else order)
     if isinstance(a, SEQUENCES):
         return from_nested(a, None if dtype is None else as_dtype(dtype))
     x = as_operand(a)
@@ -58,10 +67,19 @@ def asarray(a: Operand, dtype: DTypeArg = None) -> Value:
 
 
 @implements(np.array, may_alias=True)
-def array(object: Operand, dtype: DTypeArg = None, *, copy: Flag = True, ndmin: Int = 0) -> Value:
+def array(
+    object: Operand,
+    dtype: DTypeArg = None,
+    *,
+    copy: Flag = True,
+    order: str | None = None,
+    subok: Flag = False,
+    ndmin: Int = 0,
+) -> Value:
     if copy is not True and copy is not None:
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
-    x = asarray(object, dtype)
+    _c_order(order)
+    x = asarray(object, dtype, None if copy else order)
     if copy and x is object:
         x = el.convert(x, dtype=x.dtype)
     return move.reshaped(x, (1,) * (static_int(ndmin) - x.ndim) + x.shape)

@@ -52,14 +52,14 @@ def eigvalsh(a: Operand, UPLO: str = "L") -> Value:
     return on_squares(decompositions.eigvalsh, a, uplo=_triangle(UPLO))[0]
 
 
-def _complex_eig(a: Operand) -> EigResult:
+def complex_eig(a: Operand) -> EigResult:
     return EigResult._make(on_squares(decompositions.eig, a))
 
 
-@implements(np.linalg.eig, retry=_complex_eig)
+@implements(np.linalg.eig, retry=complex_eig)
 def eig(a: Operand) -> EigResult:
     """Emit `eig`. On a NumPy that gives real arrays if it can, complex ones leave the graph."""
-    (x, dtype), found = as_squares(a), _complex_eig(a)
+    (x, dtype), found = as_squares(a), complex_eig(a)
     if np.linalg.eigvals(np.ones((1, 1), dtype)).dtype.kind == "c":
         return found
     exact_values, _ = checked(decompositions.eig, x)
@@ -67,7 +67,7 @@ def eig(a: Operand) -> EigResult:
     return EigResult._make(map(el.real_part, cast("tuple[Value, ...]", found)))
 
 
-@implements(np.linalg.eigvals, retry=lambda a: _complex_eig(a).eigenvalues)
+@implements(np.linalg.eigvals, retry=lambda a: complex_eig(a).eigenvalues)
 def eigvals(a: Operand) -> object:
     # A separate solver for the values might order them otherwise than the gradient's does.
     return eig(a).eigenvalues

@@ -27,13 +27,13 @@ Transform = Callable[..., Value]
 _LISTED = (*SEQUENCES, type(None))
 
 
-def _norm(norm: str | None) -> str:
+def as_norm(norm: str | None) -> str:
     if norm is not None and norm not in fourier.OPPOSITE:
         raise WouldRaise(f"invalid norm {norm!r}")
     return norm or "backward"
 
 
-def _points(n: Int | None, default: Dim) -> Dim:
+def as_points(n: Int | None, default: Dim) -> Dim:
     points = default if n is None else as_extent(n)
     require(points, ">=", 1, "invalid number of FFT data points")
     return points
@@ -44,7 +44,7 @@ def _as_complex(a: Operand) -> Value:
     return el.cast(x, np.promote_types(result_dtype(x), np.complex64))
 
 
-def _resized(x: Value, axis: int, length: Dim) -> Value:
+def resized(x: Value, axis: int, length: Dim) -> Value:
     """Cut an axis short, or fill it up with zeros, to give it this length."""
     if x.shape[axis] == length:
         return x
@@ -59,7 +59,7 @@ def _transformed(
     primitive: Primitive, x: Value, n: Int | None, axis: Int, norm: str | None
 ) -> Value:
     at = as_axis(axis, x.ndim)
-    return primitive(_resized(x, at, _points(n, x.shape[at])), axis=at, norm=_norm(norm))
+    return primitive(resized(x, at, as_points(n, x.shape[at])), axis=at, norm=as_norm(norm))
 
 
 @implements(np.fft.fft)
@@ -84,18 +84,18 @@ def rfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = No
 def irfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
     x = _as_complex(a)
     at = as_axis(axis, x.ndim)
-    points = _points(n, 2 * (x.shape[at] - 1))
-    return fourier.real_signal(_resized(x, at, points // 2 + 1), points, at, _norm(norm))
+    points = as_points(n, 2 * (x.shape[at] - 1))
+    return fourier.real_signal(resized(x, at, points // 2 + 1), points, at, as_norm(norm))
 
 
 @implements(np.fft.hfft)
 def hfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
-    return irfft(el.conjugated(as_array(a)), n, axis, fourier.OPPOSITE[_norm(norm)])
+    return irfft(el.conjugated(as_array(a)), n, axis, fourier.OPPOSITE[as_norm(norm)])
 
 
 @implements(np.fft.ihfft)
 def ihfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = None) -> Value:
-    return el.conjugate(rfft(a, n, axis, fourier.OPPOSITE[_norm(norm)]))
+    return el.conjugate(rfft(a, n, axis, fourier.OPPOSITE[as_norm(norm)]))
 
 
 def _lengths(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
@@ -169,11 +169,11 @@ def _frequencies(bins: Value, n: Int, d: Operand) -> Value:
 
 @implements(np.fft.fftfreq)
 def fftfreq(n: Int, d: Operand = 1.0) -> Value:
-    count = _points(n, default=0)
+    count = as_points(n, default=0)
     bins = move.iota(length=count)
     return _frequencies(el.where(2 * bins < count, bins, bins - count), n, d)
 
 
 @implements(np.fft.rfftfreq)
 def rfftfreq(n: Int, d: Operand = 1.0) -> Value:
-    return _frequencies(move.iota(length=_points(n, default=0) // 2 + 1), n, d)
+    return _frequencies(move.iota(length=as_points(n, default=0) // 2 + 1), n, d)

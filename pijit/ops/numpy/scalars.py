@@ -20,6 +20,7 @@ from pijit.ir.sizes import Dim, Size, terms_of
 from pijit.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, DType, Kind
 from pijit.ops.numpy.arguments import Int, Maybe, Operand
 from pijit.ops.numpy.creation import asarray
+from pijit.ops.numpy.indexing import getitem
 from pijit.ops.numpy.operands import as_operand, is_weak, with_kind
 from pijit.ops.numpy.registry import followed_by, implements
 from pijit.ops.numpy.ufuncs import COMPARISONS, call_ufunc
@@ -289,7 +290,10 @@ def negate(x: Operand, /) -> Value | bool:
 
 
 @implements(np.ndarray.item)
-def item(x: Value, /) -> Value:
+def item(x: Value, /, *index: Int) -> Value:
+    if index:
+        places = tuple(map(as_size, index))
+        x = getitem(x if places[1:] else move.reshaped(x, (x.type.size,)), places)
     require(x.type.size, "==", 1, "only an array of size 1 has an item")
     convert = {"b": to_bool, "f": to_float, "c": to_complex}.get(x.dtype.kind, to_int)
     return _python(el.item, convert(move.reshaped(x, ())))

@@ -41,6 +41,10 @@ def shape_of(a: Operand) -> Shape:
     return as_operand(a).shape
 
 
+implements(np.ndarray.itemsize)(lambda x: x.dtype.itemsize)
+implements(np.ndarray.nbytes)(lambda x: x.dtype.itemsize * x.type.size)
+
+
 @implements(np.ndim, np.ndarray.ndim)
 def ndim(a: Operand) -> int:
     return as_operand(a).ndim

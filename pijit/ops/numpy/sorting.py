@@ -20,7 +20,7 @@ from pijit.ops.numpy.indexing import flatnonzero, getitem
 from pijit.ops.numpy.operands import as_array, as_operand, common_dtype, is_weak
 from pijit.ops.numpy.options import SEQUENCES, as_axes, as_flag, as_length, only_default
 from pijit.ops.numpy.registry import implements
-from pijit.ops.numpy.selecting import along_or_flat, as_indices
+from pijit.ops.numpy.selecting import along_or_flat, as_indices, take_along_axis
 from pijit.ops.numpy.ufuncs import call_ufunc
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import library, ordering
@@ -137,6 +137,16 @@ def median(
     first = (count - 1) // 2
     middle = move.along(ranked, 0, first, count - 2 * first)
     return _unless_nan(statistics.mean(middle, 0), ranked, shape)
+
+
+@implements(np.nanmedian)
+def nanmedian(a: Operand, axis: Axes = None, *, keepdims: Flag = False) -> Value:
+    ranked, shape = _ranked(a, axis, keepdims)
+    count = statistics.sum_(~call_ufunc(np.isnan, ranked), 0, keepdims=True)
+    defer_unless(count > 0, "a slice is all NaN")
+    middle = move.concatenate((count - 1) // 2, count // 2, axis=0)
+    found = statistics.mean(take_along_axis(ranked, middle, 0), 0)
+    return move.reshape(found, shape=shape, kind=Kind.SCALAR)
 
 
 # Each method turns the exact rank, which is fractional, into the one that it uses.

@@ -1,15 +1,16 @@
 """Discrete Fourier transforms along one axis. All are linear: each rule is another of them."""
 
+import importlib
 from typing import Any
 
 import numpy as np
 
-from pijit.ir.graph import Node, Value
+from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.sizes import Dim
-from pijit.ir.types import BOOL, Type
+from pijit.ir.types import BOOL, Array, Type
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.library import library
+from pijit.ops.primitives.library import library, like_first
 
 # For each `norm`, the one with which the transform in the other direction has the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -73,3 +74,18 @@ _irfft = library(
     lambda x, ruler, **options: np.fft.irfft(x, len(ruler), **options),
     _irfft_vjp,
 )
+
+
+def _orthonormal(x: Array, name: str, variant: int, axis: int) -> object:
+    return getattr(importlib.import_module("scipy.fft"), name)(x, variant, None, axis, "ortho")
+
+
+def _orthonormal_vjp(node: Node, operand: int, cotangent: Value) -> Value:
+    return orthonormal(
+        cotangent, **node.attributes | {"variant": INVERSE[node.attributes["variant"]]}
+    )
+
+
+# SciPy's "dct" or "dst" of type `variant`, scaled so that its inverse is its transpose.
+orthonormal: Primitive = library("orthonormal", like_first, _orthonormal, _orthonormal_vjp)
+INVERSE = {1: 1, 2: 3, 3: 2, 4: 4}

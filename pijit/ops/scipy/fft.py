@@ -1,18 +1,24 @@
 """`scipy.fft`, which is `numpy.fft` with other names for its arguments and some hints."""
 
 import functools
+import math
 import os
 
 import scipy.fft
 
-from pijit._support.errors import WouldRaise
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ops.numpy import fourier
 from pijit.ops.numpy.arguments import Axes, Flag, Int, Operand, Unset
+from pijit.ops.numpy.linalg import result_dtype
 from pijit.ops.numpy.operands import as_array
-from pijit.ops.numpy.options import as_axes, one_or_many
+from pijit.ops.numpy.options import as_axes, as_axis, one_or_many
 from pijit.ops.numpy.registry import implements
-from pijit.ops.primitives.runtime import static_int
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.fourier import INVERSE, OPPOSITE, orthonormal
+from pijit.ops.primitives.ordering import on_axis
+from pijit.ops.primitives.runtime import require, size_value, static_int
 
 
 def _check_workers(workers: Int | None) -> None:
@@ -52,6 +58,42 @@ def _over_axes(
     return fourier.over_axes(last, None, x, lengths, as_axes(axes, as_array(x).ndim), norm)
 
 
+def real_transform(
+    name: str,
+    scales_inverse: bool,
+    x: Operand,
+    type: Int = 2,
+    n: Int | None = None,
+    axis: Int = -1,
+    norm: str | None = None,
+) -> Value:
+    """Emit a cosine or sine transform, or its inverse, by scaling the orthonormal one."""
+    data, variant, norm = as_array(x), static_int(type), fourier.as_norm(norm)
+    if variant not in INVERSE or data.type.is_complex:
+        raise Unsupported("call-form", f"{name}() is compiled for types 1 to 4, and real numbers")
+    if name[0] == "i":
+        name, variant, norm = name[1:], INVERSE[variant], OPPOSITE[norm] if scales_inverse else norm
+    at = as_axis(axis, data.ndim)
+    points = fourier.as_points(n, data.shape[at])
+    span = points + (variant == 1) * (1 if name == "dst" else -1)
+    require(span, ">=", 1, "too few points")
+    data = fourier.resized(el.cast(data, result_dtype(data)), at, points)
+    transform = functools.partial(orthonormal, name=name, variant=variant, axis=at)
+    if norm == "ortho":
+        return transform(data)
+    places = on_axis(move.iota(length=points), at, data.ndim)
+    is_first, is_last = el.equal(places, 0), el.equal(places, size_value(points - 1))
+    is_end = is_last if name == "dst" else is_first | is_last if variant == 1 else is_first
+    weights = el.where(is_end, el.constant(math.sqrt(2), data), 1)
+    has_both = variant == 1 and name == "dct"
+    found = transform(data / weights if variant == 3 or has_both else data)
+    found = found * weights if variant == 2 or has_both else found
+    scale = el.sqrt(el.cast(size_value(2 * span), data.dtype))
+    return found / scale if norm == "forward" else found * scale
+
+
+for _name in ("dct", "dst", "idct", "idst"):
+    implements(getattr(scipy.fft, _name))(functools.partial(real_transform, _name, True))
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     implements(getattr(scipy.fft, _name))(functools.partial(_along_axis, getattr(fourier, _name)))
 for _name, _form in fourier.OVER_AXES.items():

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import scipy.stats
 
 from pijit._support.errors import Unsupported, WouldRaise
@@ -29,7 +30,7 @@ from pijit.ops.numpy.statistics import sum_
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives import special
+from pijit.ops.primitives import ordering, special
 from pijit.ops.primitives.library import results
 from pijit.ops.primitives.linalg import cholesky
 from pijit.ops.primitives.runtime import defer_unless, ensure, require
@@ -138,6 +139,44 @@ for _name, _family in _FAMILIES.items():
     for _method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
         _target = getattr(getattr(scipy.stats, _name), _method)
         implements(_target)(functools.partial(_continuous, _family, _method))
+
+
+# Each takes the shape parameters, and then a probability.
+_QUANTILES: dict[str, Formula] = {
+    "norm": _special("ndtri"),
+    "t": _special("stdtrit"),
+    "gamma": _special("gammaincinv"),
+    "chi2": lambda df, q: 2 * scipy_special("gammaincinv", df / 2, q),
+    "beta": _special("betaincinv"),
+}
+
+
+def _quantile(name: str, /, *args: Operand, **kwargs: Operand) -> Value:
+    family = _FAMILIES[name]
+    q, *parameters, loc, scale = _bound(("q", *family.parameters, "loc", "scale"), args, kwargs)
+    is_valid = functools.reduce(operator.and_, (each > 0 for each in (*parameters, scale)))
+    found = _QUANTILES[name](*parameters, el.where((q > 0) & (q < 1), q, 0.5))
+    low, high = family.support
+    found = el.where(el.equal(q, 0), low, el.where(el.equal(q, 1), high, found))
+    return el.where(is_valid & (q >= 0) & (q <= 1), found * scale + loc, math.nan)
+
+
+for _name in _QUANTILES:
+    implements(getattr(scipy.stats, _name).ppf)(functools.partial(_quantile, _name))
+
+
+@implements(scipy.stats.rankdata)
+def rankdata(a: Operand, method: str = "average") -> Value:
+    x = shapes.ravel(a)
+    if method not in ("average", "min", "max") or x.type.is_complex:
+        raise Unsupported("call-form", "rankdata() is compiled for 'average', 'min' and 'max'")
+    ensure(el.equal(x, x), "a NaN is ranked")
+    ranked = ordering.sort(x, axis=0, algorithm=None)
+    low, high = (ordering.searchsorted(ranked, x, side=side) for side in ("left", "right"))
+    ranks = {"min": 2 * low + 2, "max": 2 * high, "average": low + 1 + high}[method]
+    return el.cast(
+        el.cast(ranks, FLOAT) / 2, scipy.stats.rankdata(np.ones(1, x.dtype), method).dtype
+    )
 
 
 def _poisson(method: str, /, *args: Operand, **kwargs: Operand) -> Value:

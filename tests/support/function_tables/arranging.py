@@ -65,6 +65,14 @@ DISCRETE = {
         np.select([M], [A4], 1.0); np.select([M, ~M], [1, 2]); np.choose(U4, [I1, 1, 2])
         np.argwhere(M); np.argwhere(v > 0.5); np.argwhere(z); np.select([p > 0], [s])
     """,
+    "positions": """
+        np.unravel_index(A.argmax(), A.shape); np.unravel_index(U4, (n, 2)); np.lexsort((A, U4))
+        np.ravel_multi_index((U4, 1), (3, n)); np.ravel_multi_index([1, k], (2, 3)); np.lexsort(U4)
+        np.isin(I, j); np.isin(p, A); np.isin(A, A[0], invert=True); np.isin(A, E); A.nbytes
+        A4.itemsize; np.compress(m, A, 0); A.compress([0, 1]); I.item(n); A.item(1, -1)
+        np.nanmedian(np.where(I > 3, np.nan, A)); np.nanmedian(I, 1, keepdims=True)
+        np.array(F, order='C', subok=True); np.asarray(A, order='K')
+    """,
     "grids": """
         np.indices((2, n)); np.indices(A.shape, float, sparse=True); np.triu_indices(n)
         np.tril_indices(4, -1, 3); np.tril_indices(n, k); np.triu_indices_from(A, 1)
@@ -82,5 +90,6 @@ BAD_INPUT = """
     np.fliplr(v); np.diagonal(v); np.diagonal(A, 0, 1, 1); np.broadcast_arrays(u, v); np.take(v, 9)
     np.take(v, u); np.take(E, j); np.take_along_axis(A, j, 1); np.select([I], [A])
     np.select([M], [A, B]); np.choose(I, [A, B]); np.meshgrid(u, indexing='x'); np.ix_(A)
-    np.diag_indices_from(A); np.r_[A, v]; np.indices(3)
+    np.diag_indices_from(A); np.r_[A, v]; np.indices(3); np.unravel_index(j, (2, 1))
+    np.ravel_multi_index((k, 0), (2, 2)); np.compress(A, A); np.lexsort((u, v)); A.item(n * 99)
 """

@@ -2,13 +2,14 @@
 
 import numpy as np
 import scipy.fft
+import scipy.fftpack
 
 
 def mixed(z):
     return (z.real + 0.7 * z.imag) / 9
 
 
-SCOPE = {"fft": np.fft, "sfft": scipy.fft, "mixed": mixed}
+SCOPE = {"fft": np.fft, "sfft": scipy.fft, "fftpack": scipy.fftpack, "mixed": mixed}
 
 DIFFERENTIABLE = {
     "fourier": """
@@ -33,6 +34,11 @@ DIFFERENTIABLE = {
         mixed(sfft.fftn(T, (2, 3))); mixed(sfft.ifftn(T, axes=1)); mixed(sfft.rfftn(T, 5))
         sfft.irfftn(T + 1j); sfft.fftshift(A); sfft.ifftshift(v); sfft.fftfreq(n, p)
         sfft.rfftfreq(len(v), d=p)
+    """,
+    "cosine_transforms": """
+        sfft.dct(A); sfft.dct(A, 1, norm='forward'); sfft.dct(v, 3, 7); sfft.idct(A, 4, n, 0)
+        sfft.dst(v, 1); sfft.dst(A, 2, axis=0); sfft.idst(v); sfft.idct(A, 1, norm='ortho')
+        fftpack.dct(A, norm='ortho'); fftpack.idct(v); fftpack.dst(v, 4); fftpack.idst(v, 3)
     """,
 }
 DISCRETE = {

@@ -27,6 +27,10 @@ def methods(family, arguments, names="pdf logpdf cdf logcdf sf logsf"):
 
 
 DIFFERENTIABLE = {
+    "quantiles": """
+        stats.norm.ppf(A, p, s); stats.t.ppf(v, 3); stats.gamma.ppf(v, 2, scale=p)
+        stats.chi2.ppf(v, 4); stats.beta.ppf(v, 2, 3)
+    """,
     "special_native": calls("expit log_expit erf erfc ndtr", "6 * A - 3")
     + calls("logit gamma gammaln digamma", "A")
     + calls("xlogy xlog1py beta betaln", "A + 0.5, v")
@@ -80,6 +84,10 @@ DIFFERENTIABLE = {
     """,
 }
 DISCRETE = {
+    "ranks": """
+        stats.rankdata(I); stats.rankdata(A4, 'min'); stats.rankdata(j, method='max')
+        stats.norm.ppf(far_out); stats.gamma.ppf(far_out, [[-1], [2]], 1)
+    """,
     "special_edges": calls("expit log_expit logit erf erfc ndtr", "far_out")
     + calls("gamma gammaln digamma", "far_out[1:]")
     + calls("polygamma", "2, far_out")

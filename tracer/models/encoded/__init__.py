@@ -6,6 +6,7 @@ on small samples gives each result's class and dtype, and the polyfills give its
 """
 
 import operator
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -13,23 +14,23 @@ import numpy as np
 from pijit._support.encodings import is_date, is_table
 from pijit._support.trees import leaves
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.encoded import arranging, columns, dates, making, packed
+from pijit.tracer.models.encoded import arranging, columns, dates, decimals, making, packed
 from pijit.tracer.models.registry import Handler, Model
 from pijit.tracer.state.encoded import DATES, PACKED, Encoded
 from pijit.tracer.state.kinds import is_object
 from pijit.tracer.state.values import Args, Kwargs, Target, Thing
 
-_MODELS = {**arranging.MODELS, **columns.MODELS, **dates.MODELS, **making.MODELS}
+_NUMPYS = {**arranging.MODELS, **columns.MODELS, **dates.MODELS, **making.MODELS}
+_OTHERS: dict[type, columns.Table] = {Decimal: decimals.MODELS}
+_OTHERS.update((kind, packed.MODELS) for kind in PACKED)
+_TARGETS = {*_NUMPYS, *packed.MODELS, *decimals.MODELS}
 _OF_THE_FIRST = {getattr, setattr, len, operator.getitem, operator.setitem, operator.contains}
-_ALWAYS = {
-    *DATES,
-    np.recarray,
-}
+_CLASSES = {*DATES, np.recarray, *_OTHERS}
 
 
 def model_for(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Model | None:
     """Return the model for a call that takes or makes an encoded object, and else None."""
-    if target not in _MODELS and target not in packed.MODELS:
+    if target not in _TARGETS:
         return None
     force = tracer.reader.force
     given = [*map(force, args[:1] if target in _OF_THE_FIRST else (*args, *kwargs.values()))]
@@ -38,11 +39,10 @@ def model_for(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Mod
     kinds = {each.stands_for for each in given if isinstance(each, Encoded)}
     if kinds and target in dates.OPERATORS and any(map(is_object, given)):
         return None
-    if kinds & {*PACKED} or target in PACKED:
-        return Handler(partial(packed.MODELS[target], target)) if target in packed.MODELS else None
-    is_made = target in _ALWAYS or _asks_for_one(making.asked_dtype(tracer, target, args, kwargs))
-    is_ours = (kinds or is_made) and target in _MODELS
-    return Handler(partial(_MODELS[target], target)) if is_ours else None
+    is_made = target in _CLASSES or _asks_for_one(making.asked_dtype(tracer, target, args, kwargs))
+    models = next((_OTHERS[each] for each in _OTHERS if each in kinds or each is target), _NUMPYS)
+    is_ours = (kinds or is_made) and target in models
+    return Handler(partial(models[target], target)) if is_ours else None
 
 
 def _asks_for_one(dtype: Thing) -> bool:
