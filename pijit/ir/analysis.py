@@ -68,7 +68,8 @@ def may_start_afresh(node: Node) -> bool:
 
 
 def has_host_effects(nodes: Iterable[Node]) -> bool:
-    return any(node.primitive.effect is Effect.HOST for node in all_nodes(nodes))
+    inner = every_node(Graph("some", nodes=list(nodes)))
+    return any(node.primitive.effect is Effect.HOST for node in inner)
 
 
 def buffer_owners(

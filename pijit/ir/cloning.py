@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from pijit.ir.analysis import all_nodes, recurs
+from pijit.ir.analysis import every_node, recurs
 from pijit.ir.builder import current
 from pijit.ir.graph import Effect, Graph, Node, Value
 
@@ -34,7 +34,8 @@ def can_repeat(nodes: Iterable[Node]) -> bool:
     Collectives are copied as they are, so the caller must see to those.
     """
     nodes = list(nodes)
-    hosts = (node for node in all_nodes(nodes) if node.primitive.effect is Effect.HOST)
+    inner = every_node(Graph("some", nodes=nodes))
+    hosts = (node for node in inner if node.primitive.effect is Effect.HOST)
     return not (recurs(nodes) or any(node.attributes.get("gives") for node in hosts))
 
 

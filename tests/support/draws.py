@@ -27,12 +27,11 @@ OF_BOTH = """
     g.choice(40, p=np.full(40, 0.025)); g.choice(20000, 500, replace=False)[::100]
     g.permutation(n)[2]; g.permutation(v); g.permutation(m); g.shuffle(v) or v.copy()
     g.shuffle(m) or m.copy()
-"""
-BINOMIAL = """
     g.binomial(n, x / 3); g.binomial(1000, m); g.binomial(0, 0.5); g.binomial(n, 1.0)
-    g.multinomial(n, m[0]); g.multinomial(500, [0.2, 0.8], 2)
+    g.multinomial(n, v / 7.5); g.multinomial(500, [0.2, 0.8], 2)
 """
 OF_GENERATOR = """
+    g.multinomial(n, m[0]); g.multinomial(0, m[1])
     g.integers(n); g.integers(-3, n, 5); g.integers(1, 2); g.integers(n, endpoint=True)
     g.integers(2**32); g.integers(3 * 2**30); g.integers(-(2**62), 2**61 + n)
     g.integers([1, 2], 9); g.integers(-(2**63), 2**63 - 1, endpoint=True)

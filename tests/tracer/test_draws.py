@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from behaviour import as_plain, assert_whole, observed
 from draws import (
-    BINOMIAL,
     OF_BOTH,
     OF_GENERATOR,
     OF_LEGACY,
@@ -28,14 +27,13 @@ from oracle import BACKENDS
 
 import pijit
 
-HAS_LEGACY_BINOMIAL = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 FAMILIES = {
     "Generator": (
-        calls_in(OF_BOTH, BINOMIAL, OF_GENERATOR),
+        calls_in(OF_BOTH, OF_GENERATOR),
         lambda: [Generator(bits(1)) for bits in (PCG64, PCG64DXSM, MT19937, Philox, SFC64)],
     ),
     "RandomState": (
-        calls_in(OF_BOTH, BINOMIAL * HAS_LEGACY_BINOMIAL, OF_LEGACY),
+        calls_in(OF_BOTH, OF_LEGACY),
         lambda: [RandomState(1), RandomState(PCG64(1))],
     ),
     "Random": (calls_in(OF_PYTHON), lambda: [random.Random(1), random.Random(2)]),
@@ -71,11 +69,13 @@ def test_draws_have_the_generators_types(family):
     assert_identical(*outcomes)
 
 
-def test_the_tails_of_the_ziggurats_are_numpys():
-    def drawing(rng, n):
-        return rng.standard_normal(n), rng.exponential(2.0, n), rng.random()
+def test_the_rare_paths_of_the_algorithms_are_numpys():
+    def drawing(rng, legacy, n):
+        counts = legacy.binomial([70, 200, 1000, 10**6], 0.47, (n, 4))
+        return rng.standard_normal(n), rng.exponential(2.0, n), rng.random(), counts
 
-    assert_identical(*(f(np.random.default_rng(0), 500_000) for f in (native(drawing), drawing)))
+    versions = native(drawing), drawing
+    assert_identical(*(f(np.random.default_rng(0), RandomState(0), 300_000) for f in versions))
 
 
 def of_numpy(g, x, case):
@@ -354,3 +354,34 @@ def test_locations_and_scales_have_gradients(backend):
 def test_a_shape_has_no_gradient():
     with pytest.raises(pijit.GradientError):
         pijit.grad(lambda a, rng: rng.gamma(a, a), backend="numpy")(2.0, np.random.default_rng(0))
+
+
+def branching(rng, x, depth):
+    """The weight of a random tree. Its ints outgrow 64 bits if the tree starts at a large depth."""
+    if rng.random() < 0.45 or random.randrange(9) < depth % 10:
+        return x * rng.normal(x) + depth * depth % 3
+    return branching(rng, 0.9 * x, depth + 1) + branching(rng, np.sin(x), depth + 2)
+
+
+def forest(x, rng, depths):
+    total = 0.0
+    for depth in depths:
+        total += branching(rng, x, int(depth))
+    return total
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_recursion_draws_and_has_a_gradient(backend):
+    def history(function, x=0.7):
+        random.seed(0)
+        rng, starts = np.random.default_rng(0), (0, 10**10, 0)
+        found = [function(x, rng, np.repeat([0, start], 20)) for start in starts]
+        return np.array([*found, rng.random(), random.random()])
+
+    jitted, gradient = (f(forest, wait=True, backend=backend) for f in (pijit.jit, pijit.grad))
+    for version in (jitted, gradient):
+        version(0.7, np.random.default_rng(0), np.zeros(40, int))
+        assert not pijit.stats(version).breaks
+    np.testing.assert_allclose(history(jitted), expected := history(forest))
+    slopes = (history(forest, 0.7 + 1e-6) - history(forest, 0.7 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(history(gradient), [*slopes[:3], *expected[3:]], rtol=1e-6)

@@ -10,7 +10,7 @@ from functools import partial
 
 from pijit._support.errors import Unsupported
 from pijit._support.libraries import library_of
-from pijit.ir.analysis import all_nodes, has_host_effects
+from pijit.ir.analysis import all_nodes
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import INT, Kind, Type
 from pijit.ops.primitives import control, host
@@ -93,10 +93,9 @@ class _Recursion:
                 body = self._body(variables)
         finally:
             tracer.open_functions.pop()
-        others = (node for node in all_nodes(body.nodes) if node.primitive is not host.pause)
-        has_slots = any("slot" in node.attributes for node in others)
-        if has_slots or has_host_effects(body.nodes):
-            raise Unsupported("host-call", "it prints, draws or makes another host call")
+        others = (x for x in all_nodes(body.nodes) if x.primitive not in (host.pause, host.draw))
+        if any("slot" in node.attributes or node.primitive.communicates for node in others):
+            raise Unsupported("host-call", "it prints or makes another host call")
         if not self._has_recurred:
             raise Unsupported("statement", "its second level does not recur")
         outer = (*self._arguments.outer_arrays(), *self._results.outer_arrays())

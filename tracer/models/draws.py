@@ -52,8 +52,6 @@ _ROUTINES = {"random_sample": "random", "randint": "integers"}  # any other has 
 _SHARED = {"random", "laplace", "logistic", "gumbel", "triangular", "poisson"}  # by both families
 _IN_PYTHON = {"logseries", "hypergeometric"}
 _LEGACY_IN_PYTHON = {"f", "power", "vonmises", "wald", "zipf"}
-if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":  # whose BTPE is no longer the legacy one
-    _LEGACY_IN_PYTHON |= {"binomial", "multinomial"}
 
 
 def _bound(names: Sequence[str], args: Args, kwargs: Kwargs) -> dict[str, Thing]:
@@ -153,11 +151,11 @@ def _of_vectors(
         raise Unsupported("call-form", "batches of parameters are not captured in this draw")
     gives = Type(INT if place else FLOAT, (*(size or ()), *values[place].shape))
     routine = None
-    is_native = name != "multivariate_normal" and not (is_legacy and name in _LEGACY_IN_PYTHON)
+    is_native = name != "multivariate_normal"
     is_native &= all(streams.fits(value, n < place) for n, value in enumerate(values))
     if is_native and not given and values[place].dtype in (INT, FLOAT):
         values[place] = el.cast(values[place], FLOAT)
-        routine = Routine(name, () if place else (int(is_legacy),), is_by_element=False)
+        routine = Routine(name, (int(is_legacy),), is_by_element=False)
     return streams.draw(tracer, target, generator, values, gives, routine, given | {"size": size})
 
 

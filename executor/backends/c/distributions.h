@@ -24,7 +24,7 @@ PJ_INLINE _Bool pj_are_placed(double loc, double scale) { return pj_is_tame(loc)
 PJ_INLINE _Bool pj_is_root(double x) { return pj_is_within(x, 0.06, 1e100); }
 /* The exponential of such a Gaussian number is in range. */
 PJ_INLINE _Bool pj_is_exponent(double mean, double sigma) { return __builtin_fabs(mean) + 15 * __builtin_fabs(sigma) < 700; }
-PJ_INLINE _Bool pj_are_trials(int64_t n, double p) { return (n >= 0) & pj_is_within(p, 0, 1); }
+PJ_INLINE _Bool pj_are_trials(int64_t n, double p) { return ((uint64_t)n <= INT32_MAX) & pj_is_within(p, 0, 1); }
 PJ_INLINE _Bool pj_are_successes(double n, double p) { return pj_is_within(n, 1e-100, 1e9) & pj_is_within(p, 1e-6, 1); }
 PJ_INLINE _Bool pj_is_interval(int64_t low, int64_t high, int is_closed, int64_t least, int64_t most) {
     return (is_closed ? low <= high : low < high) & (low >= least) & (high - !is_closed <= most);
@@ -134,20 +134,69 @@ PJ_INLINE double pj_legacy_t(pj_stream *s, double half) {
     return above / __builtin_sqrt(pj_legacy_gamma(s, half));
 }
 
-/* Kachitvichyanukul and Schmeiser, "Binomial random variate generation" (1988), for p up to 0.5.
-   A small mean takes their BINV, which starts again if it strays 10 deviations too far. */
-PJ_SELDOM int64_t pj_legacy_successes(pj_stream *s, int64_t n, double p) {
-    double q = 1 - p, mean = n * p, farthest = mean + 10 * __builtin_sqrt(mean * q + 1);
-    if (mean > 30) return PJ_NUMPY(binomial_btpe, n, p, s->binomial);
+/* The next two are from Kachitvichyanukul and Schmeiser, "Binomial random variate generation" (1988),
+   for p up to 0.5. This is BINV, which starts again if it strays 10 deviations too far. */
+PJ_SELDOM int64_t pj_binomial_by_inversion(pj_stream *s, int64_t n, double p) {
+    double q = 1 - p, mean = n * p;
     if (s->inversion.n != n || s->inversion.p != p || !s->inversion.of_none)
         s->inversion.n = n, s->inversion.p = p, s->inversion.of_none = exp(n * log(q));
-    for (int64_t most = pj_min(n, farthest);;) {
+    for (int64_t most = pj_min(n, mean + 10 * __builtin_sqrt(mean * q + 1));;) {
         double u = pj_unit(s), chance = s->inversion.of_none;
         for (int64_t count = 0; count <= most; count++) {
             if (u <= chance) return count;
             u -= chance, chance = (n - count) * p * chance / ((count + 1) * q);
         }
     }
+}
+
+/* The error of Stirling's formula. The legacy stream rests on 13680, where the series has 13860. */
+PJ_INLINE double pj_stirling(double x) {
+    double square = x * x;
+    return (13680 - (462 - (132 - (99 - 140 / square) / square) / square) / square) / x / 166320;
+}
+
+/* It says whether `v` is at most the chance of `y` over that of the mode. */
+PJ_SELDOM _Bool pj_is_under_binomial(int64_t n, double p, int64_t mode, int64_t y, double v) {
+    double q = 1 - p, variance = n * p * q, k = __builtin_llabs(y - mode);
+    if (k <= 20 || k >= variance / 2 - 1) {
+        double odds = p / q, ratio = 1;
+        for (int64_t i = mode + 1; i <= y; i++) ratio *= odds * (n + 1) / i - odds;
+        for (int64_t i = y + 1; i <= mode; i++) ratio /= odds * (n + 1) / i - odds;
+        return v <= ratio;
+    }
+    double slack = k / variance * ((k * (k / 3 + 0.625) + 1. / 6) / variance + 0.5);
+    double gaussian = -k * k / (2 * variance), height = log(v);
+    if (height < gaussian - slack || height > gaussian + slack) return height < gaussian;
+    double a = mode + 1, b = n + 1 - mode, c = y + 1, d = n + 1 - y;
+    return height <= (mode + 0.5) * log(a / c) + (n - mode + 0.5) * log(b / d) + (y - mode) * log(d * p / (c * q)) +
+                         pj_stirling(a) + pj_stirling(b) + pj_stirling(c) + pj_stirling(d);
+}
+
+/* This is BTPE, which rejects from a triangle, two parallelograms and two exponential tails. */
+PJ_SELDOM int64_t pj_binomial_by_rejection(pj_stream *s, int64_t n, double p) {
+    double q = 1 - p, peak = n * p + p, mode = __builtin_floor(peak), middle = mode + 0.5;
+    double triangle = __builtin_floor(2.195 * __builtin_sqrt(n * p * q) - 4.6 * q) + 0.5;
+    double left = middle - triangle, right = middle + triangle, rim = 0.134 + 20.5 / (15.3 + mode);
+    double rise = (peak - left) / (peak - left * p), fall = (right - peak) / (right * q);
+    rise *= 1 + rise / 2, fall *= 1 + fall / 2;
+    double body = triangle * (1 + 2 * rim), with_left = body + rim / rise, area = with_left + rim / fall;
+    for (;;) {
+        double u = pj_unit(s) * area, v = pj_unit(s), x;
+        if (u <= triangle) return __builtin_floor(middle - triangle * v + u);
+        if (u <= body) {
+            x = left + (u - triangle) / rim, v = v * rim + 1 - __builtin_fabs(mode - x + 0.5) / triangle;
+            if (v > 1) continue;
+        } else if (!v) continue;
+        else if (u <= with_left) x = left + log(v) / rise, v = v * (u - body) * rise;
+        else x = right - log(v) / fall, v = v * (u - with_left) * fall;
+        if (x >= 0 && (int64_t)x <= n && pj_is_under_binomial(n, p, mode, x, v)) return x;
+    }
+}
+
+PJ_INLINE int64_t pj_legacy_binomial(pj_stream *s, int64_t n, double p) {
+    double rarer = p <= 0.5 ? p : 1 - p;
+    int64_t count = (rarer * n <= 30 ? pj_binomial_by_inversion : pj_binomial_by_rejection)(s, n, rarer);
+    return p <= 0.5 ? count : n - count;
 }
 
 PJ_DRAW(double, legacy_uniform, pj_is_tame(low) & pj_is_tame(high), pj_draw_uniform(s, low, high), double low, double high)
@@ -167,8 +216,7 @@ PJ_DRAW(double, legacy_weibull, pj_is_root(a), pow(pj_waiting_time(s), 1 / a), d
 PJ_DRAW(double, legacy_rayleigh, pj_is_scale(scale), scale * __builtin_sqrt(-2 * log1p(-pj_unit(s))), double scale)
 PJ_DRAW(int64_t, legacy_geometric, pj_takes_geometric(s, p),
         p >= 1. / 3 ? PJ_NUMPY(geometric, p) : (int64_t)__builtin_ceil(log1p(-pj_unit(s)) / log(1 - p)), double p)
-PJ_DRAW(int64_t, legacy_binomial, pj_are_trials(n, p),
-        p <= 0.5 ? pj_legacy_successes(s, n, p) : n - pj_legacy_successes(s, n, 1 - p), int64_t n, double p)
+PJ_DRAW(int64_t, legacy_binomial, pj_are_trials(n, p), pj_legacy_binomial(s, n, p), int64_t n, double p)
 PJ_DRAW(int64_t, legacy_negative_binomial, pj_are_successes(n, p), PJ_NUMPY(poisson, (1 - p) / p * pj_legacy_gamma(s, n)), double n, double p)
 PJ_DRAW(int64_t, legacy_below, count > 0, pj_masked_integer(s, count - 1), int64_t count)
 PJ_DRAW(int64_t, legacy_integers, pj_is_interval(low, high, is_closed, least, most),

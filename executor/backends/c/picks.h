@@ -181,13 +181,24 @@ PJ_FILL(python_weighted, int64_t n, const double *weights, int64_t length, PJ_PL
     return PJ_DONE(totals) && has_drawn;
 }
 
-PJ_FILL(multinomial, int64_t n, const double *p, int64_t length, int64_t *restrict counts, int64_t size) {
-    _Bool are_chances = n >= 0;
+/* Each count is a binomial share of the trials that are left. */
+PJ_INLINE void pj_legacy_multinomial(pj_stream *s, int64_t n, int64_t *counts, const double *p, int64_t length) {
+    double rest = 1;
+    for (int64_t i = 0; i < length - 1 && n > 0; rest -= p[i++]) n -= counts[i] = pj_legacy_binomial(s, n, p[i] / rest);
+    counts[length - 1] = n;
+}
+
+PJ_FILL(multinomial, int64_t n, const double *p, int64_t length, int is_legacy, int64_t *restrict counts, int64_t size) {
+    _Bool are_chances = pj_are_trials(n, 0);
     double sum = 0;
     for (int64_t i = 0; i < length; i++) are_chances &= pj_is_within(p[i], 0, 1) & (sum <= 1 + 1e-13), sum += p[i];
+    /* NumPy's versions differ on whether a legacy count that can only be 0 takes a number. */
+    for (int64_t i = 0; is_legacy && i < length - 1; i++) are_chances &= n && p[i];
     if (!are_chances) return 0;
     __builtin_memset(counts, 0, size * sizeof *counts);
-    for (int64_t at = 0; at < size; at += length) PJ_NUMPY(multinomial, n, counts + at, p, length, s->binomial);
+    for (int64_t *row = counts; row < counts + size; row += length)
+        if (is_legacy) pj_legacy_multinomial(s, n, row, p, length);
+        else PJ_NUMPY(multinomial, n, row, p, length, s->binomial);
     return 1;
 }
 

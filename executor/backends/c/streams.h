@@ -37,7 +37,6 @@ typedef struct {
     X(double, vonmises, double, double) X(double, triangular, double, double, double) \
     X(int64_t, poisson, double) X(int64_t, geometric, double) X(int64_t, zipf, double) \
     X(int64_t, negative_binomial, double, double) X(int64_t, binomial, double, int64_t, void *) \
-    X(int64_t, binomial_btpe, int64_t, double, void *) \
     X(void, multinomial, int64_t, int64_t *, const double *, int64_t, void *)
 #define PJ_NUMPY_FIELD(type, name, ...) type (*name)(pj_bits *, ##__VA_ARGS__);
 

@@ -82,7 +82,7 @@ class Arguments:
         if node.primitive is host.pause:
             self.give_frames(node, operands)
             raise KeyboardInterrupt
-        if node.primitive is host.host and not self._is_an_early_look(node):
+        if node.primitive in (host.host, host.draw) and not self._is_an_early_look(node):
             self.pass_on_writes()  # its code, or another thread, may look at the caller's arrays
         may_use_cupy = self._is_resident or forms.agrees_with_numpy(node)
         return forms.evaluate(node, operands, attributes, may_use_cupy)
