@@ -25,7 +25,7 @@ from pijit.ops.numpy.operands import as_operand, is_weak, with_kind
 from pijit.ops.numpy.registry import followed_by, implements
 from pijit.ops.numpy.ufuncs import COMPARISONS, call_ufunc
 from pijit.ops.numpy.ufuncs import round_ as round_array
-from pijit.ops.primitives import complexes, special
+from pijit.ops.primitives import complexes, rounding, special
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import (
@@ -74,7 +74,7 @@ _MATH_ERRORS = {
     el.UFUNCS[getattr(np, name)]: kind
     for kind, names in [
         (ValueError, "acos acosh asin atanh cos fmod log log10 log1p log2 sin sqrt tan"),
-        (OverflowError, "cosh exp exp2 expm1 sinh"),
+        (OverflowError, "cosh exp exp2 expm1 sinh square"),
     ]
     for name in names.split()
 }
@@ -185,6 +185,8 @@ def _operate_on_python_numbers(ufunc: np.ufunc, operands: list[Value]) -> Value:
     if dtype == INT and ufunc in _GROWING:
         _ensure_small(ufunc, operands)
     if dtype == FLOAT and ufunc is np.power:
+        if last.literal == 2 and not rounding.is_exact():
+            return _checked(el.square, operands[0])
         return _checked(el.power, *operands, is_operator=True)
     return _python(el.UFUNCS[ufunc], *operands)
 
