@@ -306,3 +306,13 @@ def test_a_long_first_call_moves_to_native_code_and_repeats_nothing(numpy_first)
         histories.append([result, output.getvalue(), rng.random(), np.random.rand()])
     assert_alike(*histories)
     assert pijit.stats(jitted).native_calls == 1
+
+
+def test_occasional_output_that_a_list_collects_needs_no_new_trace():
+    def recording(x, frames):
+        for step in range(60):
+            x *= 0.9
+            if step % 10 == 0:
+                frames.append(opaque(x[0]))
+
+    assert as_plain(recording, vector(), []).graphs <= 4

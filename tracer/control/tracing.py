@@ -31,7 +31,7 @@ from pijit.tracer.state.kinds import (
     parts_of,
 )
 from pijit.tracer.state.outside import Reader
-from pijit.tracer.state.strategy import Cure, Strategy
+from pijit.tracer.state.strategy import Cure, Strategy, TryAgain
 from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import (
     Args,
@@ -41,6 +41,7 @@ from pijit.tracer.state.values import (
     Kwargs,
     Outside,
     Range,
+    Source,
     Target,
     Text,
     Thing,
@@ -107,6 +108,12 @@ class Tracer(Trace, abc.ABC):
         if Cure.PUSH_ITEMS not in self.strategy.cures or not inspect.isgenerator(thing):
             return False
         return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED
+
+    def note_method(self, container: Source, name: str) -> None:
+        """Trace again with no guard on an outside container's length, if this method adds to it."""
+        if name in ("append", "extend") and container.label not in self.reader.history.growing:
+            self.reader.history.growing.add(container.label)
+            raise TryAgain
 
     def call_polyfill(self, function: Target, /, *args: Thing, **kwargs: Thing) -> Thing:
         defaults = function.__defaults__, function.__kwdefaults__

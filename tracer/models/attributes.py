@@ -286,6 +286,8 @@ def _of_container(tracer: Tracer, owner: Thing, name: str) -> Thing:
     if name == "__class__":
         return kind
     if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
+        if source := tracer.reader.source_of(owner):  # a break may come before the call
+            tracer.note_method(source, name)
         return Method(found, owner)
     if found is ABSENT and kind.__dictoffset__:
         raise Unsupported("attribute", f".{name} of a {kind.__name__} is not captured")

@@ -23,7 +23,6 @@ from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted, Feed
 from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.rows import length_of, require_changeable
-from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import (
     Args,
     Array,
@@ -314,9 +313,7 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
         tracer.effects.note_change(owner)
         return owner
     history = tracer.reader.history
-    if name in ("append", "extend") and source.label not in history.growing:
-        history.growing.add(source.label)
-        raise TryAgain
+    tracer.note_method(source, name)
     if isinstance(owner, dict) and history.has_changed((source.label, -1, 0), len(owner)):
         history.growing.add(source.label)
     raise Unsupported("side-effect", f"{source.label} changes its size")
