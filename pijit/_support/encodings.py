@@ -2,9 +2,11 @@
 
 A date is held as its count of ticks. A structured array has a *column* for each field that has no
 fields of its own. A field of text, or of any other dtype that graphs lack, is held as its bytes.
+An object of Python's `datetime` is held as microseconds: since 1970, since midnight, or its length.
 """
 
 import array
+import datetime
 import itertools
 from typing import Any, NamedTuple
 
@@ -13,6 +15,9 @@ import numpy as np
 Path = tuple[str, ...]  # the names that lead to a field
 _NUMBERS = set(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
 _TYPECODES = set("bBhHiIlLqQfd")
+TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+_EPOCH, _MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
+_EPOCH_IN_UTC = _EPOCH.replace(tzinfo=datetime.UTC)
 
 
 class Column(NamedTuple):
@@ -80,6 +85,35 @@ def column(real: Any, path: Path = ()) -> np.ndarray[Any, Any]:
 
 def ticks(date: np.datetime64 | np.timedelta64) -> Any:
     return date.astype(np.int64)
+
+
+def is_in_utc(real: object) -> bool:
+    return getattr(real, "tzinfo", None) is datetime.UTC
+
+
+def count_of(real: Any) -> int | None:
+    """Return the microseconds of one of the `TIMES`, or None if they are not all there is to it."""
+    kind = type(real)
+    if kind is datetime.date:
+        real -= _EPOCH.date()
+    elif kind is not datetime.timedelta:
+        if real.fold or not (
+            real.tzinfo is None or (is_in_utc(real) and kind is not datetime.time)
+        ):
+            return None
+        moment = datetime.datetime.combine(_EPOCH, real) if kind is datetime.time else real
+        real = moment - (_EPOCH if real.tzinfo is None else _EPOCH_IN_UTC)
+    count: int = real // _MICROSECOND
+    return count if abs(count) < 2**62 else None
+
+
+def counted(kind: type, is_utc: bool, count: int) -> object:
+    """Return the object of one of the `TIMES` that has this count."""
+    length = int(count) * _MICROSECOND
+    if kind is datetime.timedelta:
+        return length
+    moment = (_EPOCH_IN_UTC if is_utc else _EPOCH) + length
+    return moment if kind is datetime.datetime else getattr(moment, kind.__name__)()
 
 
 def hollow(table: Any) -> np.ndarray[Any, Any]:

@@ -1,6 +1,7 @@
 """`datetime64` and `timedelta64` give exactly NumPy's results and types."""
 
 import copy
+import datetime
 import itertools
 
 import numpy as np
@@ -162,3 +163,54 @@ def test_a_gradient_passes_by_dates():
     args = 0.05, GIVEN["d"], np.arange(7.0)
     gradient = strictly(pijit.grad, present_value, "numpy")(*args)
     assert_gradients(present_value, args, [gradient])
+
+
+PYTHONS = {
+    "a": datetime.datetime(2024, 2, 29, 23, 59, 58, 7),
+    "u": datetime.datetime(1969, 12, 31, 1, tzinfo=datetime.UTC),
+    "o": datetime.datetime(2000, 1, 1, tzinfo=datetime.timezone(datetime.timedelta(hours=1))),
+    "d": datetime.date(1900, 3, 1),
+    "w": datetime.timedelta(-3, 5, 11),
+    "k": np.array([2, 29]),
+}
+
+
+@pytest.mark.parametrize(
+    ("body", "is_whole"),
+    [
+        (body, True)
+        for body in cases("""
+a + w, w + u, u - w, d + w, d - w, a - a, d - d, -w, abs(w), w * 3, w // 7, w / w, w % -w, a < a + w
+a.year, a.month, a.day, u.hour, a.minute, a.second, a.microsecond, w.days, w.seconds, w.microseconds
+a.date(), a.time(), u.time().hour, d.weekday(), u.isoweekday(), d.toordinal(), w.total_seconds()
+u.tzinfo, a.tzinfo, u.utcoffset(), a.utcoffset(), u.astimezone(dt.UTC), u.timestamp(), d != None
+n = int(k[0]) ;; dt.date(2000, n, 29), dt.datetime(1, 1, n, 3, tzinfo=dt.UTC), dt.timedelta(weeks=n)
+a += dt.timedelta(hours=0.5) ;; a, bool(w), isinstance(a, dt.date), print(a, f"{d:%A}"), str(w)
+""")
+    ]
+    + [
+        (body, False)
+        for body in cases("""
+a - u
+a == d, a == u, o + w, o.hour, u.astimezone(o.tzinfo), a.timestamp(), w * 0.5, a.strftime("%j")
+dt.date(1900, int(k[0]), int(k[1]))
+d - w * -10**6
+w // (w - w)
+t = np.zeros(2, "M8[s]") ;; t[0] = a ;; t, t > a, np.datetime64(d)
+""")
+    ],
+)
+def test_pythons_own_dates(body, is_whole):
+    check_case(body, PYTHONS.copy, {"dt": datetime}, is_whole=is_whole)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_loop_over_pythons_dates(backend):
+    def fridays(day, last):
+        count = 0
+        while day < last:
+            count += day.day == 13 and day.weekday() == 4
+            day += datetime.timedelta(days=1)
+        return count, day
+
+    exactly(fridays, datetime.date(1999, 1, 1), datetime.date(2001, 1, 1), backend=backend)

@@ -46,7 +46,9 @@ def in_unit(ticks: Any, first: tuple[int, int], calendar: str, second: tuple[int
     scaled = _scaled(_or_zero(ticks), *first)
     if calendar:
         _require(np.abs(scaled) < 2**40)
-        scaled = _scaled(_days(scaled) if calendar == "MD" else _months(scaled), *second)
+        scaled = _scaled(
+            days_of_months(scaled) if calendar == "MD" else months_of_days(scaled), *second
+        )
     return _unless(ticks == NAT, NAT, scaled)
 
 
@@ -56,14 +58,14 @@ def _scaled(ticks: Any, times: int, over: int) -> Any:
     return ticks * times // over if over > 1 else ticks * times
 
 
-def _days(months: Any) -> Any:
+def days_of_months(months: Any) -> Any:
     """Count the days up to a month of the Gregorian calendar, with years that start in March."""
     year, month = (months - 2) // 12 + 1970, (months - 2) % 12
     leaps = year // 4 - year // 100 + year // 400
     return 365 * year + leaps + (153 * month + 2) // 5 - _FROM_YEAR_ZERO
 
 
-def _months(days: Any) -> Any:
+def months_of_days(days: Any) -> Any:
     era, day = (days + _FROM_YEAR_ZERO) // 146097, (days + _FROM_YEAR_ZERO) % 146097
     year = (day - day // 1460 + day // 36524 - day // 146096) // 365
     day = day - (365 * year + year // 4 - year // 100)

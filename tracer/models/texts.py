@@ -34,7 +34,8 @@ def snapshot(tracer: Tracer, thing: Thing) -> Any:
     if isinstance(thing, Array):
         return Array(tracer.memory.read(thing))
     if isinstance(thing, Encoded) and thing.stands_for not in PACKED:
-        return tracer.call(np.ndarray.copy, (thing,))
+        is_fixed = thing.encoding.is_value and thing.encoding.base is None
+        return thing if is_fixed else tracer.call(np.ndarray.copy, (thing,))
     if is_container(thing):
         return map_parts(lambda part: snapshot(tracer, part), thing)
     if not is_atom(thing) and not isinstance(thing, Size | Text | Range):

@@ -1,7 +1,7 @@
 """An `Encoded` stands for an object that graphs hold as plain arrays, so the IR knows none of them.
 
-Those are dates, structured arrays and their records, fields of text, packed sequences such as
-`array.array`, and some decimals. `pijit/_support/encodings.py` takes them apart.
+Those are NumPy's and Python's dates, structured arrays and their records, fields of text, packed
+sequences such as `array.array`, and some decimals. `pijit/_support/encodings.py` takes them apart.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit._support import encodings
+from pijit._support.encodings import TIMES as TIMES
+from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.tracer.state.guards import Guards
@@ -31,20 +33,22 @@ class Encoding(NamedTuple):
     """An encoding is all that is fixed about an encoded object. Two with the same one can merge."""
 
     kind: type
-    dtype: Any  # of a packed sequence, the typecode
+    dtype: Any  # of a packed sequence, the typecode; of a `datetime`, whether it is in UTC
     ndim: int
     base: Hashable = None  # of a view of a table: which table it is, and the fields that it takes
 
     @property
     def is_value(self) -> bool:
         """Return whether two such objects with the same parts cannot be told apart."""
-        is_scalar = issubclass(self.kind, np.generic | Decimal)
+        is_scalar = issubclass(self.kind, (np.generic, Decimal, *TIMES))
         return is_scalar and (self.kind not in RECORDS or self.base is not None)
 
     def sample(self) -> Any:
         """Return a small real object, from which NumPy works out the types of results."""
-        if self.kind in PACKED:
-            return array.array(self.dtype) if self.kind is array.array else bytearray()
+        if self.kind in TIMES:
+            return encodings.counted(self.kind, self.dtype, 1)
+        if self.kind in (*PACKED, Decimal):
+            raise Unsupported("data-type", f"a {self.kind.__name__} is not compiled here")
         ones = np.ones((1,) * self.ndim, self.dtype)
         return ones.view(self.kind) if issubclass(self.kind, np.ndarray) else ones[()]
 
@@ -73,6 +77,8 @@ class Encoded(Symbolic):
             return Replay(operator.getitem, self.parts, {})
         if kind is Decimal:
             return Replay(kind, self.parts, {})
+        if kind in TIMES:
+            return Replay(encodings.counted, (kind, dtype, *self.parts), {})
         parts = self.parts
         if kind in PACKED or dtype.names:  # they are copied, and then their views come from it
             parts = tuple(_contents(part, read) for part in parts)
@@ -85,6 +91,8 @@ def _contents(part: Thing, read: Callable[[Array], Value]) -> Thing:
 
 def is_encodable(real: Any) -> bool:
     kind = type(real)
+    if kind in TIMES:
+        return encodings.count_of(real) is not None
     if kind in PACKED:
         return encodings.typecode_of(real) is not None
     if kind in (np.ndarray, *DATES) and encodings.is_date(real.dtype):
@@ -105,6 +113,14 @@ def from_outside(
 
     kind, root = type(real), current().root
     guards.require("type({0}) is {1}", source, kind)
+    if kind in TIMES:
+        is_utc, why = encodings.is_in_utc(real), f"{source.label} is in the same time zone"
+        guards.require_answer(encodings.is_in_utc, source, gives=is_utc, why=why)
+        count = guards.call(encodings.count_of, source, label=source.label)
+        guards.require("{0} is not None", count, why=why)
+        place = guards.call(np.int64, count, label=source.label)  # an int would be a constant
+        number = unread(np.int64(encodings.count_of(real) or 0), place)
+        return Encoded(Encoding(kind, is_utc, 0), (number,), source, root)
     if kind in PACKED:
         code = encodings.typecode_of(real)
         why = f"{source.label} has the typecode {code!r}"

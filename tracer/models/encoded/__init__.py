@@ -11,10 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from pijit._support.encodings import is_date, is_table
+from pijit._support.encodings import TIMES, is_date, is_table
 from pijit._support.trees import leaves
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.encoded import arranging, columns, dates, decimals, making, packed
+from pijit.tracer.models.encoded import arranging, columns, dates, decimals, making, packed, times
 from pijit.tracer.models.registry import Handler, Model
 from pijit.tracer.state.encoded import DATES, PACKED, Encoded
 from pijit.tracer.state.kinds import is_object
@@ -23,7 +23,8 @@ from pijit.tracer.state.values import Args, Kwargs, Target, Thing
 _NUMPYS = {**arranging.MODELS, **columns.MODELS, **dates.MODELS, **making.MODELS}
 _OTHERS: dict[type, columns.Table] = {Decimal: decimals.MODELS}
 _OTHERS.update((kind, packed.MODELS) for kind in PACKED)
-_TARGETS = {*_NUMPYS, *packed.MODELS, *decimals.MODELS}
+_OTHERS.update((kind, times.MODELS) for kind in TIMES)
+_TARGETS = {*_NUMPYS, *times.MODELS, *packed.MODELS, *decimals.MODELS}
 _OF_THE_FIRST = {getattr, setattr, len, operator.getitem, operator.setitem, operator.contains}
 _CLASSES = {*DATES, np.recarray, *_OTHERS}
 

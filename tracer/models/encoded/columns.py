@@ -285,6 +285,8 @@ def _store(tracer: Tracer, owner: Encoded, path: Path, key: Thing, value: Thing)
 def converted(tracer: Tracer, value: Thing, dtype: Any) -> list[Thing]:
     """Return what goes into each column, when the value is assigned to elements of this dtype."""
     value = tracer.reader.force(value)
+    if isinstance(value, Encoded) and not isinstance(value.encoding.dtype, np.dtype):
+        raise Unsupported("data-type", f"a {class_of(value).__name__} is converted to {dtype}")
     if dtype.names:
         return _split(tracer, value, dtype)
     if is_number(dtype) and not isinstance(value, Encoded):

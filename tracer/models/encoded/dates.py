@@ -19,12 +19,12 @@ from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import Args, Target, Thing
 
 MODELS: Table = {}
-_IN_PLACE = {
+IN_PLACE = {
     getattr(operator, f"i{name}"): getattr(operator, name)
     for name in "add sub mul truediv floordiv mod".split()
 }
 _UFUNCS: dict[Target, np.ufunc] = {**scalars.OPERATORS, abs: np.absolute}
-OPERATORS = {*_UFUNCS, *_IN_PLACE}
+OPERATORS = {*_UFUNCS, *IN_PLACE}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 # By the ufunc, or by it and the kind of its second operand: what to do to the ticks.
@@ -115,13 +115,13 @@ def _compare_texts(target: Target, tracer: Tracer, text: Encoded, other: Thing) 
     return found if has_array else tracer.call(bool, (found,))
 
 
-@enters(MODELS, *_IN_PLACE)
+@enters(MODELS, *IN_PLACE)
 def _operate_in_place(target: Target, tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
     if not issubclass(class_of(left), np.ndarray | list):
-        return tracer.call(_IN_PLACE[target], (left, right))
+        return tracer.call(IN_PLACE[target], (left, right))
     ticks_of(tracer, target, left)
     asked(tracer, target, sample_of(tracer, left), sample_of(tracer, right))
-    tracer.call(operator.setitem, (left, ..., tracer.call(_IN_PLACE[target], (left, right))))
+    tracer.call(operator.setitem, (left, ..., tracer.call(IN_PLACE[target], (left, right))))
     return left
 
 
