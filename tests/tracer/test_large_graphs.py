@@ -111,8 +111,8 @@ def test_a_loop_that_is_too_long_to_unroll_is_a_break():
     def fill(x):
         table = {}
         for i in range(4000):
-            table[i] = np.sin(x[i % 7]) * 2 + np.cos(x[i % 5]) * 3
-        return table[3999]
+            table[f"item {i}"] = np.sin(x[i % 7]) * 2 + np.cos(x[i % 5]) * 3
+        return table["item 3999"]
 
     jitted = pijit.jit(fill, backend="numpy")
     assert_same(jitted(X), fill(X))

@@ -1,5 +1,6 @@
 """Lists of numbers that are too long to be traced item by item."""
 
+import collections
 import copy
 import math
 
@@ -103,7 +104,8 @@ def test_a_stop_that_keeps_missing_is_given_up_by_its_cost(monkeypatch):
         return x
 
     monkeypatch.setattr(dispatch, "MOST_RETRACING_SECONDS", 0)
-    jitted, arguments = pijit.jit(function, backend="numpy"), ([[0.5]] * 200, np.ones(2000))
+    rows = [collections.OrderedDict({0: 0.5})] * 200  # which the heap cannot look into
+    jitted, arguments = pijit.jit(function, backend="numpy"), (rows, np.ones(2000))
     with pytest.warns(RuntimeWarning, match="too-many-variants"):
         assert_same(jitted(*arguments), function(*arguments))
     assert pijit.stats(jitted).graphs < 12

@@ -30,6 +30,7 @@ class Flow:
     ranks: dict[Block, int]  # every edge leads to a higher rank, except from a latch
     latches: dict[Block, Block]  # for each loop's header, the one block that leads back to it
     collecting: set[Block]  # the headers of loops that yield, or that are comprehensions
+    yielding: set[Block]  # of those, the former
     live: dict[Block, frozenset[str]]  # the variables that may be read from there on
     points: dict[int, tuple[Block, int]]  # by unit, where in which block each begins
     starts: dict[int, tuple[Block, int]]  # those, and where CPython can take over in a handler
@@ -142,7 +143,9 @@ def flow_of(code: CodeType) -> Flow:
         always |= {free_variable("__class__"), *code.co_varnames[: min(code.co_argcount, 1)]}
     live = {block: names | always for block, names in _liveness([*blocks, RETURNED]).items()}
     live[RETURNED] = live[RAISED] = frozenset()
-    analyses = ranks, latches, collecting, live, points, starts
+    yields = (block for block in blocks if any(x.op is Op.YIELD for x in block.instructions))
+    yielding = {header for block in yields for header in _collectors(block, latches, ranks)}
+    analyses = ranks, latches, collecting, yielding, live, points, starts
     return Flow(blocks[0], *analyses, frozenset(always), catching, tries)
 
 

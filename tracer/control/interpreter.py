@@ -8,8 +8,8 @@ from pijit._support.errors import WouldRaise
 from pijit.ir.graph import Value
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.state.trace import FrameState
 from pijit.tracer.state.values import Args, Function, Kwargs, Thing
+from pijit.tracer.trace import FrameState
 
 
 class Split(NamedTuple):

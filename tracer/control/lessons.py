@@ -11,9 +11,9 @@ from collections.abc import Hashable
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.control.merging import Form, Merger, State
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.trace import FrameState
 from pijit.tracer.state.transaction import Entry, Transaction
 from pijit.tracer.state.values import Array
+from pijit.tracer.trace import FrameState
 
 
 class Lesson:

@@ -6,133 +6,96 @@ list of graph values, and rebuilds a stand-in from them.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pijit._support.errors import Unsupported
-from pijit._support.trees import MAPPINGS, items_of
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size, symbols_in
-from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
+from pijit.ir.types import INT, Kind, Type
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
+from pijit.ops.primitives.runtime import as_size, size_value
 from pijit.tracer.control.carriers import Carrier, alias_tag
-from pijit.tracer.state.encoded import Encoded, Encoding
-from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, parts_of
+from pijit.tracer.control.options import (
+    TAG,
+    Items,
+    Kept,
+    Listed,
+    Option,
+    Referred,
+    assembled,
+    can_hold,
+    carried_type,
+    differ_only_in_lengths,
+    is_immutable,
+    is_plain_number,
+    is_same,
+    is_value,
+    outline_of,
+    parts_in,
+    sole_type,
+    types_of,
+)
+from pijit.tracer.heap.cells import reference_of
+from pijit.tracer.state.kinds import class_of, parts_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.memory_orders import number_among, one_of
-from pijit.tracer.state.rows import contents, holding
+from pijit.tracer.state.pool_names import PoolName, has_plain_fields
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.strides import c_layout
-from pijit.tracer.state.trace import Trace
-from pijit.tracer.state.values import Array, Either, Instance, Range, Rows, Thing, Unread
+from pijit.tracer.state.values import (
+    Array,
+    Either,
+    Instance,
+    Outside,
+    Range,
+    Reference,
+    Rows,
+    Thing,
+    Unread,
+)
+from pijit.tracer.trace import Trace
 
 State = dict[Hashable, Thing]
 Carried = list[Value | None]  # None where the value is never looked at
 
-_TAG = Type(INT, (), Kind.SCALAR)
 MOST_ALTERNATIVES = 6
-
-
-def _type_of(thing: Thing) -> Type | None:
-    if isinstance(thing, Array):
-        return thing.held.type._replace(equals=None)
-    if isinstance(thing, Size):
-        return Type(INT, (), Kind.PYTHON)
-    return None if type(thing) is int and abs(thing) >= 2**63 else type_of(thing)
-
-
-def _differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
-    return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
-
-
-def _is_same(a: Thing, b: Thing) -> bool:
-    is_comparable = type(a) is type(b) and (is_atom(a) or isinstance(a, Size))
-    return a is b or (is_comparable and a == b and repr(a) == repr(b))
-
-
-@dataclass(eq=False)
-class _Kept:
-    """This option of a form is one object that already existed before the region."""
-
-    thing: Thing
-
-
-@dataclass(eq=False)
-class _Items:
-    """This option of a form is a sequence, dict or instance that the region makes."""
-
-    outline: tuple[Any, ...]  # its class, and then its keys or positions
-    forms: list[Form]
-
-
-@dataclass(eq=False)
-class _Listed:
-    """This option of a form is a list of numbers that the region makes, kept in a buffer."""
-
-    item: Type
-    carrier: Carrier
-
-
-_Option = _Kept | Carrier | _Items | _Listed
-
-
-def _outline(thing: Thing) -> tuple[Any, ...] | None:
-    if isinstance(thing, Encoded):
-        return thing.encoding, *range(len(thing.parts))
-    if isinstance(thing, Instance):
-        return thing.kind, *thing.attributes
-    if type(thing) in MAPPINGS and isinstance(thing, dict):
-        return type(thing), *thing
-    return (type(thing), *range(len(thing))) if is_sequence(thing) else None
-
-
-def _parts(thing: Thing) -> list[Thing]:
-    if isinstance(thing, Encoded):
-        return list(thing.parts)
-    return items_of(thing.attributes if isinstance(thing, Instance) else thing)
-
-
-def _is_immutable(thing: Thing) -> bool:
-    return isinstance(thing, tuple) or (isinstance(thing, Encoded) and thing.encoding.is_value)
-
-
-def _assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
-    kind, *keys = outline
-    if isinstance(kind, Encoding):
-        return Encoded(kind, tuple(parts))
-    if issubclass(kind, list | tuple):
-        return parts if kind is list else tuple.__new__(kind, parts)
-    named = dict(zip(keys, parts, strict=True))
-    return kind(named) if kind in MAPPINGS else Instance(kind, named)
+MOST_OF_A_CLASS = 3  # objects or lists that are options of their own, before the heap takes them
 
 
 class Merger:
     """A merger holds the forms of a region's variables. It is made outside that region."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.memory, self.has_widened = trace.memory, False
+    def __init__(self, trace: Trace, by_reference: bool = False) -> None:
+        """Begin with no forms. `by_reference` has the heap take each object that is carried."""
+        self.memory, self.heap, self.by_reference = trace.memory, trace.heap, by_reference
+        self.has_widened = False
+        self.has_pooled = False  # something has moved, so what was admitted may no longer fit
         self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
         self.outside = list(current().open_graphs)
         self.owners: dict[int, Form | Carrier] = {}  # what first held each array or list
         self.forms: dict[Hashable, Form] = {}
 
     def admit(self, state: State) -> None:
-        self.owners = {}
-        for key, thing in state.items():
-            self.forms.setdefault(key, Form(self)).admit(thing)
+        moves, count = self.memory.reader.moved, -1
+        while count < len(moves):
+            self.owners, count = {}, len(moves)
+            for key, thing in state.items():
+                self.forms.setdefault(key, Form(self)).admit(thing)
+            self.has_pooled |= count < len(moves)
 
     def settled(self, thing: Thing) -> Thing:
-        """Return a list's `Rows` if the list has moved into a buffer, and else the thing itself."""
-        return self.memory.reader.force(thing) if type(thing) is list else thing
+        return self.memory.reader.settled(thing)
 
-    def is_outside(self, thing: Thing) -> bool:
+    def is_outside(self, thing: Any) -> bool:
         thing = self.settled(thing)
+        if isinstance(thing, Reference) and not thing.pool.name.is_single:
+            return self.is_outside(thing.row)
         if isinstance(thing, Range):
             return all(map(self.is_outside, (thing.start, thing.stop, thing.step)))
         if isinstance(thing, Size):
@@ -163,7 +126,7 @@ class Merger:
     def _all_forms(self) -> list[Form]:
         forms = list(self.forms.values())
         for form in forms:  # which grows meanwhile
-            forms += [part for o in form.options if isinstance(o, _Items) for part in o.forms]
+            forms += [part for o in form.options if isinstance(o, Items) for part in o.forms]
         return forms
 
     def _computed(self) -> list[Carrier]:
@@ -184,27 +147,31 @@ class Merger:
         for option in self._computed():
             option.is_shared = option.type.kind is Kind.ARRAY
         forms = self._all_forms()
-        return all(_is_value(o, len(form.options) == 1) for form in forms for o in form.options)
+        return all(is_value(o, len(form.options) == 1) for form in forms for o in form.options)
 
 
 class Form:
     def __init__(self, merger: Merger) -> None:
         self._merger = merger
-        self.options: list[_Option] = []
+        self.options: list[Option] = []
 
     def _find(self, thing: Thing) -> int | None:
         for number, option in enumerate(self.options):
             match option:
-                case _Kept(kept) if _is_same(self._merger.settled(kept), thing):
+                case Kept(kept) if is_same(self._merger.settled(kept), thing):
                     return number
-                case _Listed(item) if isinstance(thing, Rows) and thing.item == item:
-                    if not self._merger.is_outside(thing):
+                case Listed(carrier) if _is_own_list(self._merger, thing):
+                    if class_of(thing) is carrier.name.kind:
                         return number
-                case Carrier(type_) if _differ_only_in_lengths(type_, _type_of(thing)):
+                case Referred(pool) if (
+                    found := reference_of(thing)
+                ) is not None and found.pool is pool:
+                    return number
+                case Carrier(type_) if differ_only_in_lengths(type_, carried_type(thing)):
                     if not self._merger.stays_itself(thing):
                         return number
-                case _Items(outline) if _outline(thing) == outline:
-                    if _is_immutable(thing) or not self._merger.is_outside(thing):
+                case Items(outline) if outline_of(thing) == outline:
+                    if is_immutable(thing) or not self._merger.is_outside(thing):
                         return number
         return None
 
@@ -214,22 +181,52 @@ class Form:
             for alternative in thing.alternatives:
                 self.admit(alternative)
             return
-        number = self._find(thing := self._merger.settled(thing))
+        number = self._find(thing := self._in_the_heap_if_due(self._merger.settled(thing)))
         if number is None:
             is_new = not self.options
             number = self._widen(thing)
             # A new variable that only names an outer thing adds nothing to what is carried.
-            self._merger.has_widened |= not (is_new and isinstance(self.options[0], _Kept))
+            self._merger.has_widened |= not (is_new and isinstance(self.options[0], Kept))
         match self.options[number]:
             case Carrier() as option if option.type.kind is Kind.ARRAY:
                 assert isinstance(thing, Array)
                 self._admit_array(option, thing)
-            case _Listed():
-                self._claim(thing)
-            case _Items(_, forms):
-                self._claim(thing)
-                for form, item in zip(forms, _parts(thing), strict=True):
+            case Listed(carrier) if self._claim(thing):
+                assert isinstance(thing, Rows)
+                heap = self._merger.heap
+                heap.widen_like(heap.column(thing.pool), heap.column(carrier))
+            case Items(_, forms) if self._claim(thing):
+                for form, item in zip(forms, parts_in(thing), strict=True):
                     form.admit(item)
+
+    def _in_the_heap_if_due(self, thing: Thing) -> Thing:
+        """Move an object or a list if that lets one option cover it and its kin in this form."""
+        merger, kind = self._merger, class_of(thing)
+        is_object = isinstance(thing, Instance | Outside) and _can_be_pooled(kind)
+        is_inner = isinstance(thing, list | dict | set | Rows) and not merger.is_outside(thing)
+        if not (is_object or is_inner) or (
+            reference_of(thing) is not None and not _is_own_list(merger, thing)
+        ):
+            return thing
+        kin = [each for each in self.options if _class_in(merger, each) is kind]
+        homes = [each.pool.name for each in kin if isinstance(each, Referred)]
+        is_crowded = len(kin) >= MOST_OF_A_CLASS and self._find(thing) is None
+        is_lone = merger.is_outside(thing) and (not kin or self._find(thing) is not None)
+        if (
+            homes
+            or isinstance(thing, set)
+            or (merger.by_reference and not is_lone)
+            or (is_crowded and kind is not list)
+        ):
+            return self._pooled(thing, homes)
+        if kind is list and (is_crowded or any(isinstance(each, Listed) for each in kin)):
+            return merger.heap.as_rows(thing)
+        return thing
+
+    def _pooled(self, thing: Thing, homes: Sequence[PoolName] = ()) -> Thing:
+        heap = self._merger.heap
+        reference = heap.reference(thing, heap.place(), homes)
+        return heap.member(reference.pool, reference.row)
 
     def widen_like(self, earlier: Form) -> None:
         """Widen this form to cover the numbers and arrays of the same form in an earlier trace."""
@@ -239,14 +236,14 @@ class Form:
                     self.admit(example)
             for own in self.options:
                 match own, option:
-                    case _Items(outline, forms), _Items() if outline == option.outline:
+                    case Items(outline, forms), Items() if outline == option.outline:
                         for form, other in zip(forms, option.forms, strict=True):
                             form.widen_like(other)
 
     def _examples(self, option: Carrier) -> Iterator[Array]:
         """Yield sample arrays like those that `option` carried in an earlier trace of a loop."""
-        types = map(_sole_type, self.options)
-        similar = (each for each in types if each and _differ_only_in_lengths(each, option.type))
+        types = map(sole_type, self.options)
+        similar = (each for each in types if each and differ_only_in_lengths(each, option.type))
         type_ = next(similar, option.type)
         if all(map(self._merger.is_outside, type_.shape)):
             shape = tuple(n + (axis in option.varying) for axis, n in enumerate(type_.shape))
@@ -256,27 +253,31 @@ class Form:
                 example.is_shared, example.may_be_outer = option.is_shared, option.may_be_outer
                 yield example
 
-    def _claim(self, thing: Thing) -> None:
-        owners = self._merger.owners
-        if not _is_immutable(thing) and owners.setdefault(id(thing), self) is not self:
-            raise Unsupported("merge", "an object that is made in a branch or loop has two names")
+    def _claim(self, thing: Thing) -> bool:
+        """Return whether this form alone has the thing. One with two names moves into the heap."""
+        if is_immutable(thing) or self._merger.owners.setdefault(id(thing), self) is self:
+            return True
+        self._pooled(thing)
+        return False
 
     def _needs_reading(self, thing: Thing) -> bool:
         """Return whether this form holds anything but the thing, which must then be read."""
-        return any(not isinstance(o, _Kept) or o.thing is not thing for o in self.options)
+        return any(not isinstance(o, Kept) or o.thing is not thing for o in self.options)
 
     def _widen(self, thing: Thing) -> int:
-        reader, type_ = self._merger.memory.reader, _type_of(thing)
-        earlier = [o.thing for o in self.options if isinstance(o, _Kept)]
-        if any(reader.force(each) is not each for each in earlier):
-            self.options = [o for o in self.options if not isinstance(o, _Kept)]
+        reader, type_ = self._merger.memory.reader, carried_type(thing)
+        earlier = [o.thing for o in self.options if isinstance(o, Kept)]
+        if any(type(each) is Unread for each in earlier):
+            self.options = [o for o in self.options if not isinstance(o, Kept)]
             for each in earlier:
                 self.admit(reader.force(each))
             found = self._find(thing)
             return self._widen(thing) if found is None else found
+        if new := self._covering_option(thing):
+            return self._add_in_place_of_kin(new, class_of(thing))
         for number, option in enumerate(self.options):
-            kept = _type_of(option.thing) if isinstance(option, _Kept) else None
-            if kept and isinstance(option, _Kept) and _differ_only_in_lengths(kept, type_):
+            kept = carried_type(option.thing) if isinstance(option, Kept) else None
+            if kept and isinstance(option, Kept) and differ_only_in_lengths(kept, type_):
                 if self._merger.stays_itself(option.thing):
                     continue
                 self.options[number] = Carrier(kept)
@@ -287,21 +288,50 @@ class Form:
         self.options.append(self._new_option(thing, type_))
         return len(self.options) - 1
 
-    def _new_option(self, thing: Thing, type_: Type | None) -> _Option:
+    def _covering_option(self, thing: Thing) -> Referred | Listed | None:
+        """Return the option for a thing in the heap, unless the form can simply keep the thing."""
+        merger, reference = self._merger, reference_of(thing)
+        if reference is None:
+            return None
+        if not reference.pool.name.is_single:
+            has_kin = any(_class_in(merger, each) is class_of(thing) for each in self.options)
+            return Referred(reference.pool) if has_kin or not merger.is_outside(thing) else None
+        if merger.is_outside(thing):
+            return None
+        with current().back_in(merger.outside[-1]):
+            return Listed(merger.heap.new_list(class_of(thing)).pool)
+
+    def _add_in_place_of_kin(self, new: Referred | Listed, kind: type) -> int:
+        """Add an option, and drop the others for things that it will cover."""
+        merger, kept = self._merger, []
+        for option in self.options:
+            if _class_in(merger, option) is not kind or isinstance(option, Carrier | Referred):
+                kept.append(option)
+            elif isinstance(option, Kept):
+                thing = merger.settled(option.thing)
+                found = reference_of(thing)
+                is_covered = isinstance(new, Referred) and (
+                    found.pool is new.pool
+                    if found is not None
+                    else isinstance(thing, Instance | Outside)
+                )
+                kept += [] if is_covered else [option]
+            elif kind is tuple and isinstance(option, Items):
+                kept.append(option)
+        merger.has_pooled |= len(kept) < len(self.options)
+        self.options = [*kept, new]
+        return len(kept)
+
+    def _new_option(self, thing: Thing, type_: Type | None) -> Option:
         merger = self._merger
-        if merger.is_outside(thing) and not (_is_immutable(thing) or isinstance(thing, slice)):
-            return _Kept(thing)
+        if merger.is_outside(thing) and not (is_immutable(thing) or isinstance(thing, slice)):
+            return Kept(thing)
         if type_:
             return Carrier(type_)
-        if isinstance(thing, Rows) and thing.item.kind is not Kind.ARRAY:
-            with current().back_in(merger.outside[-1]):
-                elements = buffers.rows(dtype=thing.item.dtype, shape=())
-            vector = Type(thing.item.dtype, (0,))
-            return _Listed(thing.item, Carrier(vector, varying=[0], elements=elements))
-        if outline := _outline(thing):
-            return _Items(outline, [Form(merger) for _ in outline[1:]])
+        if outline := outline_of(thing):
+            return Items(outline, [Form(merger) for _ in outline[1:]])
         if isinstance(thing, slice) and all(map(merger.is_outside, parts_of(thing))):
-            return _Kept(thing)
+            return Kept(thing)
         what = class_of(thing).__name__
         raise Unsupported("merge", f"a {what} that is made in a branch or loop is used after it")
 
@@ -336,8 +366,8 @@ class Form:
         merger.has_widened |= before != option.extent()
 
     def types(self) -> list[Type]:
-        tag = [_TAG] if len(self.options) > 1 else []
-        return [*tag, *(type_ for option in self.options for type_ in _types(option))]
+        tag = [TAG] if len(self.options) > 1 else []
+        return [*tag, *(type_ for option in self.options for type_ in types_of(option))]
 
     def flatten(self, thing: Thing, is_chosen: Value | None = None) -> Carried:
         thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
@@ -355,28 +385,46 @@ class Form:
     def _flatten_one(self, thing: Thing, shared: Value | None, is_chosen: Value | None) -> Carried:
         if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
             return self.flatten(thing, is_chosen)
-        found = self._find(thing := self._merger.settled(thing))
+        found = self._find(thing := self._in_the_heap_if_due(self._merger.settled(thing)))
         carried: Carried = [current().literal(found, INT)] if len(self.options) > 1 else []
         for number, option in enumerate(self.options):
-            if _can_hold(option, thing):  # so that most uses can ignore the tag
-                dtype = _types(option)[0].dtype
+            if can_hold(option, thing):  # so that most uses can ignore the tag
+                dtype = types_of(option)[0].dtype
                 is_held = shared is not None and shared.dtype == dtype
                 carried.append(shared if is_held else current().literal(thing, dtype))
             elif number == found:
                 carried += self._carried_by(option, thing, is_chosen)
             else:
-                carried += [None] * len(_types(option))
+                carried += [None] * len(types_of(option))
         return carried
 
-    def _carried_by(self, option: _Option, thing: Thing, is_chosen: Value | None) -> Carried:
-        if isinstance(option, _Items):
-            pairs = zip(option.forms, _parts(thing), strict=True)
+    def _carried_by(self, option: Option, thing: Thing, is_chosen: Value | None) -> Carried:
+        if isinstance(option, Items):
+            pairs = zip(option.forms, parts_in(thing), strict=True)
             return [value for form, item in pairs for value in form.flatten(item, is_chosen)]
-        if isinstance(option, _Kept):
+        if isinstance(option, Kept):
             return []
-        if isinstance(option, _Listed):
+        if isinstance(option, Listed):
             assert isinstance(thing, Rows)
-            return [*option.carrier.send(contents(thing), is_chosen)]
+            heap, length = self._merger.heap, thing.pool.table.length()
+            count = (
+                length
+                if is_chosen is None
+                else as_size(el.where(is_chosen, size_value(length), 0), 0)
+            )
+            option.carrier.table.make_room(length)  # its length may be passed on in any case
+            heap.copy(
+                heap.column(thing.pool),
+                slice(0, count, 1),
+                heap.column(option.carrier),
+                0,
+                is_last_use=True,
+            )
+            return [size_value(length)]
+        if isinstance(option, Referred):
+            reference = reference_of(thing)
+            assert reference is not None
+            return [size_value(reference.row)]
         value = self._merger.memory.value_of(thing)
         if not isinstance(thing, Array):
             return [value]
@@ -391,22 +439,26 @@ class Form:
         if tag is None:
             return things[0]
         pairs = zip(self.options, things, strict=True)
-        varying = [(option, thing) for option, thing in pairs if not _is_constant(thing)]
+        varying = [(option, thing) for option, thing in pairs if not is_plain_number(thing)]
         is_number = len(varying) == 1 and all(
-            _can_hold(varying[0][0], each) for each in things if _is_constant(each)
+            can_hold(varying[0][0], each) for each in things if is_plain_number(each)
         )
         number = varying[0][1] if is_number else None
         return Either(tag, things, number.held if isinstance(number, Array) else None)
 
-    def _rebuilt(self, option: _Option, values: Iterator[Value]) -> Thing:
+    def _rebuilt(self, option: Option, values: Iterator[Value]) -> Thing:
         memory = self._merger.memory
-        if isinstance(option, _Kept):
+        if isinstance(option, Kept):
             return option.thing
-        if isinstance(option, _Listed):
-            return memory.note(holding(option.item, option.carrier.receive(values)))
-        if isinstance(option, _Items):
+        if isinstance(option, Listed):
+            heap, count = self._merger.heap, as_size(next(values), minimum=0)
+            rows = heap.new_list(option.carrier.name.kind)
+            return heap.filled_from(rows, option.carrier, slice(0, count, 1), is_last_use=True)
+        if isinstance(option, Referred):
+            return self._merger.heap.member(option.pool, as_size(next(values), minimum=0))
+        if isinstance(option, Items):
             items = [form.rebuild(values) for form in option.forms]
-            return memory.note(_assembled(option.outline, items))
+            return memory.note(assembled(option.outline, items))
         array = Array(option.receive(values), held_since=memory.now())
         array.aliases, array.bases = list(option.aliases), list(option.bases)
         array.alias_tag = next(values) if option.aliases else None
@@ -416,45 +468,29 @@ class Form:
         return array
 
 
-def _is_value(option: _Option, is_alone: bool) -> bool:
-    if isinstance(option, _Kept):
-        return is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size)
-    if isinstance(option, _Items) and isinstance(option.outline[0], Encoding):
-        return option.outline[0].is_value
-    is_tuple = isinstance(option, _Items) and issubclass(option.outline[0], tuple)
-    return is_tuple or isinstance(option, Carrier)
+def _is_own_list(merger: Merger, thing: Thing) -> bool:
+    return isinstance(thing, Rows) and thing.pool.name.is_single and not merger.is_outside(thing)
+
+
+def _can_be_pooled(kind: type) -> bool:
+    return kind is not object and has_plain_fields(kind)
+
+
+def _class_in(merger: Merger, option: Option) -> type:
+    match option:
+        case Kept(thing):
+            return class_of(merger.settled(thing))
+        case Items(outline):
+            kind: type = outline[0]
+            return kind
+        case Listed(pool) | Referred(pool):
+            return pool.name.kind
+    return option.type.python_class
 
 
 def _include(arrays: list[Array], array: Array) -> None:
     if not any(each is array for each in arrays):
         arrays.append(array)
-
-
-def _sole_type(option: _Option) -> Type | None:
-    if isinstance(option, _Kept):
-        return _type_of(option.thing)
-    return option.type if isinstance(option, Carrier) else None
-
-
-def _types(option: _Option) -> list[Type]:
-    if isinstance(option, _Listed):
-        return _types(option.carrier)
-    if isinstance(option, Carrier):
-        own = [_TAG] * len(option.varying) or [option.type]
-        return own + [_TAG] * (bool(option.aliases) + option.has_layout_tag)
-    return [t for form in option.forms for t in form.types()] if isinstance(option, _Items) else []
-
-
-def _can_hold(option: _Option, thing: Thing) -> bool:
-    """Return whether the option is a number of a dtype that can hold this constant."""
-    if not isinstance(option, Carrier) or option.type.kind is Kind.ARRAY:
-        return False
-    fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
-    return _is_constant(thing) and option.type.dtype in fitting
-
-
-def _is_constant(thing: Thing) -> bool:
-    return type(thing) is float or (type(thing) is int and abs(thing) < 2**53)
 
 
 def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:

@@ -14,10 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pijit._support.errors import Unsupported
+from pijit.ir.builder import current
 from pijit.ir.graph import Graph
-from pijit.ir.sizes import Size
-from pijit.ir.types import Kind, type_of
+from pijit.ir.sizes import Dim, Size
+from pijit.ir.types import BOOL, INT, Kind, type_of
 from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, size_value
 from pijit.tracer.bytecode.flow import RAISED, RETURNED
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import raising, regions
@@ -36,13 +39,15 @@ from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.roles import NamesAreSwapped, Roles
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
-from pijit.tracer.state.breaks import Suspended
+from pijit.tracer.state.breaks import Suspended, TryAgain
 from pijit.tracer.state.exceptions import handlers_of
 from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed
-from pijit.tracer.state.strategy import TryAgain
+from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
 
 ALWAYS_UNROLLED = 4  # trips
+_MOST_TRIPS = 2**40  # over a container that grows meanwhile
+HEAVY = 3000  # instructions of an unrolled loop, beyond which it stays a loop if it can
 DEEPEST_RESUMED = 16  # branches that a generator may have been followed into
 # Instructions. A loop that would pass the first is better left to CPython than unrolled.
 LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
@@ -54,6 +59,10 @@ class _Unrolling(NamedTuple):
     trips: int
     region: Graph  # that it began in
     steps_before: int
+
+
+class _LengthChanges(Exception):
+    """A loop may resize the container that it goes over, so it must measure that in each trip."""
 
 
 class Walker:
@@ -259,6 +268,8 @@ class Walker:
             so_far = _Unrolling(0, tracer.builder.graph, tracer.steps)
         self._unrolling[header] = so_far._replace(trips=so_far.trips + 1)
         collects = header in self._flow.collecting and not self._frame.consume
+        self._roll_up_if_heavy(header, so_far, iterator, collects)
+        collects &= header not in tracer.strategy.rolled or tracer.heap.keeps_lists
         prefers_trips = collects or tracer.strategy.must_unroll(header)
         if iterator is None:
             is_short = so_far.trips < LONGEST_UNROLLED and so_far.region is tracer.builder.graph
@@ -271,6 +282,24 @@ class Walker:
         length = tracer.builder.hint(iterator.length) if prefers_trips else iterator.length
         longest = LONGEST_UNROLLED if prefers_trips else ALWAYS_UNROLLED
         return not isinstance(length, int) or length > longest
+
+    def _roll_up_if_heavy(
+        self, header: Block, so_far: _Unrolling, iterator: Thing, collects: bool
+    ) -> None:
+        """Trace again with a loop that could stay one, if unrolling it proves to be much work."""
+        tracer, strategy = self._tracer, self._tracer.strategy
+        if header in strategy.rolled and collects:
+            strategy.hopeful.add(Cure.KEEP_LISTS)
+        if so_far.trips != 1 or tracer.heap.keeps_lists or strategy.must_unroll(header):
+            return
+        is_counted = isinstance(iterator, Counted) and header not in self._flow.yielding
+        key = header if is_counted else tracer.rollable.get(id(iterator), (None,))[0]
+        if key is None or key in strategy.rolled:
+            return
+        trips = 1 + operator.length_hint(iterator)
+        if trips > ALWAYS_UNROLLED and trips * (tracer.steps - so_far.steps_before) > HEAVY:
+            strategy.rolled |= {key, header}
+            raise TryAgain
 
     def _limit_unrolling(self, header: Block, so_far: _Unrolling, iterator: Thing) -> None:
         """Give up as soon as the trips so far show that all of them would take too long."""
@@ -351,10 +380,20 @@ class Walker:
 
         tracer.open_loops.append(header)
         tracer.has_looped = True
-        limit = None if iterator is None else iterator.length
+        was_unsteady = None
+
+        def goes_on(index: Size, state: State) -> Thing:
+            if iterator is None or iterator.extent is None or not iterator.is_unsteady:
+                return state[At(header)]
+            if not was_unsteady:
+                raise _LengthChanges
+            flag = tracer.memory.value_of(state[At(header)])
+            return Array(flag & (size_value(index + 1) < size_value(iterator.extent.measure(flag))))
+
         while True:
-            with contextlib.suppress(NamesAreSwapped):
-                state = regions.repeat(tracer, limit, first, body, lambda state: state[At(header)])
+            was_unsteady = iterator is not None and iterator.is_unsteady
+            with contextlib.suppress(NamesAreSwapped, _LengthChanges):
+                state = regions.repeat(tracer, _limit(iterator), first, body, goes_on)
                 break
         state = roles.for_each(state, lambda unpacked: unpacked)
         tracer.open_loops.pop()
@@ -381,6 +420,13 @@ class Walker:
             state[At(done)] = Array(with_kind(next(flags) | next(flags), Kind.PYTHON))
         state = {moved(key, header, done): thing for key, thing in state.items()}
         return self._only(state, [*exits, done])
+
+
+def _limit(iterator: Counted | None) -> Dim | None:
+    if iterator is None or iterator.extent is None or not iterator.is_unsteady:
+        return None if iterator is None else iterator.length
+    length = size_value(iterator.extent.measure(current().literal(True, BOOL)))
+    return as_size(el.where(length > 0, current().literal(_MOST_TRIPS, INT), 0), minimum=0)
 
 
 def _is_unread_array(thing: Thing) -> bool:

@@ -24,8 +24,8 @@ from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.exceptions import being_handled, classes_of
 from pijit.tracer.state.strategy import Cure
-from pijit.tracer.state.trace import Mark
 from pijit.tracer.state.values import Either, Thing
+from pijit.tracer.trace import Mark
 
 T = TypeVar("T")
 Class = type[BaseException]

@@ -2,7 +2,7 @@
 
 Such a recursion becomes a function of the graph from its second level on. That is traced like a
 loop's body, again and again until the types of its arguments and results settle. If it has no such
-form, as when it walks a tree of objects, it is inlined after all.
+form, as when it passes on functions, it is inlined after all.
 """
 
 import sys
@@ -20,13 +20,13 @@ from pijit.tracer.control.interpreter import Frame
 from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.state.breaks import Aliased, PathEnds
+from pijit.tracer.state.breaks import Aliased, PathEnds, TryAgain
 from pijit.tracer.state.exceptions import is_in_try
 from pijit.tracer.state.kinds import leaves_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.strategy import Cure, TryAgain
-from pijit.tracer.state.trace import FrameState
+from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.values import Array, Function, Kwargs, Thing
+from pijit.tracer.trace import FrameState
 
 # Up to these, inlining pays: equal calls share their nodes, and all of them fuse.
 DEEPEST_INLINED, MOST_INLINED, MOST_INLINED_VALUES = 30, 400, 1000
@@ -74,7 +74,7 @@ class _Recursion:
     def __init__(self, tracer: Tracer, function: Function) -> None:
         self.function, self.outer_frames = function, len(tracer.frames)
         self._tracer, self._sweeps, self._modes = tracer, tracer.open_sweeps, tracer.float_modes()
-        self._arguments, self._results = Merger(tracer), Merger(tracer)
+        self._arguments, self._results = Merger(tracer, by_reference=True), Merger(tracer)
         self._entries: State = {}  # as they are before the first call
         self._depth = Value(Type(INT, (), Kind.PYTHON))  # in frames, as Python would count them
         self._has_recurred = self._lacks_results = False
@@ -107,7 +107,9 @@ class _Recursion:
         why = f"the recursion limit is {limit}"
         tracer.reader.guards.require_answer(sys.getrecursionlimit, gives=limit, why=why)
         arguments = self._arguments.flatten(variables | self._entries)
-        return self._returned(control.emit_call(body, [size_value(self.outer_frames), *arguments]))
+        outputs = control.emit_call(body, [size_value(self.outer_frames), *arguments])
+        tracer.heap.regrow()
+        return self._returned(outputs)
 
     def _body(self, first: State) -> Graph | None:
         """Trace the function once, and return it unless it must be traced again."""

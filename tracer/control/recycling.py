@@ -27,7 +27,8 @@ def recycle(tracer: Tracer, state: State, other: State) -> None:
             olds = _like_it_outside_the_loop(tracer, new, other.get(key))
             if olds and (home := _home(tracer, new, olds, state | {key: None})) is not None:
                 tracer.memory.replace(home, tracer.memory.read(new))
-                state[key], tracer.strategy.has_recycled = home, True
+                state[key] = home
+                tracer.strategy.hopeful.add(Cure.CARRY_ARRAYS)
 
 
 def _like_it_outside_the_loop(tracer: Tracer, new: Array, thing: Thing) -> list[Array]:

@@ -21,9 +21,9 @@ from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.kinds import class_of
-from pijit.tracer.state.trace import Mark
 from pijit.tracer.state.transaction import Entry
 from pijit.tracer.state.values import Array, Either, Thing
+from pijit.tracer.trace import Mark
 
 # The NumPy back end writes Python, which allows 20 nested loops and 100 levels of indentation.
 DEEPEST_LOOP, DEEPEST_REGION = 18, 40
@@ -107,8 +107,13 @@ def join(
         for region, own, other in zip(regions, survivors, reversed(survivors), strict=True):
             with inside(tracer, region):
                 recycle(tracer, own, other)
-    for survivor in survivors:
-        merger.admit(survivor)
+    while True:
+        merger.has_pooled = False
+        for region, state in zip(regions, states, strict=True):
+            with inside(tracer, region):
+                merger.admit(state or {})
+        if not merger.has_pooled:
+            break
     for region, state in zip(regions, states, strict=True):
         with inside(tracer, region):
             region.outputs = merger.flatten(state or {})
@@ -134,7 +139,7 @@ def repeat(
     limit: Dim | None,
     first: State,
     body: Callable[[Size, State], State],
-    goes_on: Callable[[State], Thing],
+    goes_on: Callable[[Size, State], Thing],
 ) -> State:
     """Emit a loop and return the state after it. The body is traced until its types settle."""
     builder, memory = tracer.builder, tracer.memory
@@ -177,7 +182,7 @@ def repeat(
                 continue
             if tracer.flags.must_trace_again():
                 continue
-            flag = tracer.memory.value_of(state is not None and goes_on(state))
+            flag = tracer.memory.value_of(state is not None and goes_on(index, state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
         break
     lesson.learn(merger, first)

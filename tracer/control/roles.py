@@ -29,7 +29,8 @@ class Roles:
 
     def __init__(self, tracer: Tracer, first: State) -> None:
         self._tracer, self._first = tracer, first
-        self._arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
+        arrays = {key: x for key, x in first.items() if isinstance(x, Array) and x.held.shape}
+        self._arrays = {key: x for key, x in arrays.items() if x.reference is None}
         self._casts: list[_Cast] = []
 
     def packed(self, state: State) -> State:

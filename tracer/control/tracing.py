@@ -16,12 +16,14 @@ from pijit._support.libraries import library_of
 from pijit.ir.graph import Position
 from pijit.ir.sizes import Size
 from pijit.ops.numpy.operands import as_operand
-from pijit.ops.primitives.runtime import static_int
+from pijit.ops.primitives.runtime import require, static_int
 from pijit.tracer.control.lessons import Lesson
 from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.deopt.flags import Flags
 from pijit.tracer.deopt.recipes import Slots
+from pijit.tracer.heap.entrance import changed_pools
+from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.kinds import (
     class_of,
     is_atom,
@@ -31,8 +33,7 @@ from pijit.tracer.state.kinds import (
     parts_of,
 )
 from pijit.tracer.state.outside import Reader
-from pijit.tracer.state.strategy import Cure, Strategy, TryAgain
-from pijit.tracer.state.trace import Trace
+from pijit.tracer.state.strategy import Cure, Strategy
 from pijit.tracer.state.values import (
     Args,
     Array,
@@ -41,11 +42,13 @@ from pijit.tracer.state.values import (
     Kwargs,
     Outside,
     Range,
+    Rows,
     Source,
     Target,
     Text,
     Thing,
 )
+from pijit.tracer.trace import Trace
 
 MOST_STEPS = 300_000  # in all attempts at one trace
 MOST_SECONDS = 20  # of the processor, in all attempts
@@ -72,6 +75,8 @@ class Tracer(Trace, abc.ABC):
         self.open_functions: list[OpenFunction] = []
         # For each, a function that traces all of it, given what consumes its items.
         self.generators: dict[object, Callable[[Callable[[Thing], Thing]], None]] = {}
+        # By id, the iterators over sequences that the heap could hold, each after its place.
+        self.rollable: dict[int, tuple[int, Thing]] = {}
         self.steps = 0  # the instructions traced so far, in all attempts
 
     @abc.abstractmethod
@@ -83,10 +88,12 @@ class Tracer(Trace, abc.ABC):
     def held(self) -> list[Thing]:
         return [*super().held(), *self.effects.held()]
 
-    def needs_at_loop_heads(self) -> tuple[bool, ...]:
+    def needs_at_loop_heads(self) -> tuple[int, ...]:
         """Return which kinds of effect the trace has had. A loop that adds one is retraced."""
         has_written = self.memory.has_written_outside
-        return self.exits.has_acted, has_written, bool(self.effects)
+        columns = (x for pool in changed_pools(self.heap) for x in (None, *pool.columns.values()))
+        changes = sum(each is None or each.is_written for each in columns)
+        return self.exits.has_acted, has_written, bool(self.effects), changes
 
     def step(self) -> None:
         """Note where the innermost frame is, and keep the trace within bounds."""
@@ -146,6 +153,11 @@ class Tracer(Trace, abc.ABC):
     def unpacked(self, iterable: Thing, most: int | None = None) -> list[Thing]:
         """Return a real list of an iterable's items, taking no more of them than CPython would."""
         items = self.reader.force(iterable)
+        if isinstance(items, Rows) and isinstance(count := self.call(len, (items,)), Size):
+            if most is None:
+                raise Unsupported("list", "a list whose length varies is unpacked")
+            require(count, "==", most - 1, "the wrong number of values to unpack")
+            return [self.call(operator.getitem, (items, place)) for place in range(most - 1)]
         if not is_sequence(items) and not isinstance(items, Either):
             items = self.evaluate(itertools.islice, self.call(iter, (items,)), most)
             found = self.evaluate(tuple, items)
@@ -155,9 +167,9 @@ class Tracer(Trace, abc.ABC):
             raise Unsupported("merge", "what is unpacked varies in length")
         return list(found)
 
-    def as_dict(self, *mapping: Thing) -> dict[Any, Thing]:
+    def as_dict(self, /, *mapping: Thing, **named: Thing) -> dict[Any, Thing]:
         """Return a real dict with the items of a mapping."""
-        found = self.call(dict, mapping)
+        found = self.call(dict, mapping, named)
         if not isinstance(found, dict):
             raise Unsupported("merge", "the keys of a dict vary at run time")
         return found

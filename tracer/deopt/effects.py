@@ -13,11 +13,11 @@ from pijit._support.classes import class_attribute
 from pijit._support.errors import Unsupported
 from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
-from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.recipes import Recipe
+from pijit.tracer.heap.entrance import changed_pools
 from pijit.tracer.state.kinds import is_switch
-from pijit.tracer.state.trace import Trace
-from pijit.tracer.state.values import Array, Cell, Growing, Rows, Source, Target, Thing
+from pijit.tracer.state.values import Array, Cell, Growing, Source, Target, Thing
+from pijit.tracer.trace import Trace
 
 # Host calls look into these, so a change to them cannot wait for the end of the graph.
 _CONSULTED_MODULES = ("sys", "logging")
@@ -42,7 +42,7 @@ class Effects:
 
     def are_in_objects(self) -> bool:
         """Return whether a waiting change is to an attribute, a global, a cell or a container."""
-        return bool(self._names or self._changed)
+        return bool(self._names or self._changed or changed_pools(self._trace.heap))
 
     def held(self) -> list[Thing]:
         return [*self._reader.stored.values(), *self._changed.values()]
@@ -132,6 +132,7 @@ class Effects:
             recipe.store(setter, recipe.load(source), key[1], self._reader.stored[key], old)
         for thing in self._changed.values():
             self._write_changes(recipe, thing)
+        recipe.pools.write_back()
 
     def _write_array(self, recipe: Recipe, array: Array, takes_snapshots: bool) -> None:
         assert array.source and array.buffer is not None
@@ -153,12 +154,6 @@ class Effects:
             recipe.store(setattr, real, "cell_contents", thing.content, old)
         elif isinstance(thing, Growing):
             recipe.statements.append(f"{real}.extend({recipe.expression(thing.tail)})")
-            recipe.touch(real)
-        elif isinstance(rows := self._reader.force(thing), Rows):
-            assert rows.source
-            before = recipe.load(Source(f"tuple({self._reader.guards.load(rows.source)})", ""))
-            update = recipe.call(resumption.store_items, real, recipe.rows(rows), before)
-            recipe.statements.append(update)
             recipe.touch(real)
         else:
             for key in thing if isinstance(thing, dict) else range(len(thing)):

@@ -24,8 +24,8 @@ from pijit.tracer.deopt.resumption import Outcome, Place
 from pijit.tracer.state.breaks import Break, Broken, PathEnds, Site, TraceEnds
 from pijit.tracer.state.errstates import ErrstateExit
 from pijit.tracer.state.exceptions import Handling, classes_of, handlers_of, is_in_try
-from pijit.tracer.state.trace import FrameState, Trace
 from pijit.tracer.state.values import Either, Instance, Outside, Replay, Thing, Unread
+from pijit.tracer.trace import FrameState, Trace
 
 R = TypeVar("R", bound=Recipe)
 

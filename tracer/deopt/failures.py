@@ -7,7 +7,7 @@ from pijit.tracer.bytecode.listing import listing_of
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.state.breaks import Break, Broken, Failure
 from pijit.tracer.state.exceptions import is_in_try
-from pijit.tracer.state.trace import Trace
+from pijit.tracer.trace import Trace
 
 
 def failure_of(exits: Exits, error: Unsupported | WouldRaise | RecursionError) -> Failure:

@@ -29,11 +29,11 @@ from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.deopt.exits import Exits
 from pijit.tracer.deopt.recipes import SlotRecipe
 from pijit.tracer.deopt.resumption import Invocation, is_unchanged
+from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.guards import MISS, PARAMETERS, Guards
 from pijit.tracer.state.outside import SharedReads
-from pijit.tracer.state.strategy import TryAgain
-from pijit.tracer.state.trace import FrameState, Trace
 from pijit.tracer.state.values import Array, Source
+from pijit.tracer.trace import FrameState, Trace
 
 BETWEEN_LOOKS, LONGEST_UNPUBLISHED = 0.01, 1.0  # seconds
 LARGEST_FLAG_ARRAY = 4096  # elements; a look compares them with a copy from the start of the call

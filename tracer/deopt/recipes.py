@@ -22,14 +22,16 @@ from pijit.ops.primitives.movement import transposed
 from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
+from pijit.tracer.deopt.pools import Pools, require_exact
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
 from pijit.tracer.state.memory_orders import number_among
-from pijit.tracer.state.rows import feeds, in_use
+from pijit.tracer.state.pool_names import Copied, Number
+from pijit.tracer.state.pools import Column
 from pijit.tracer.state.strides import Order
-from pijit.tracer.state.trace import Trace
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -41,6 +43,7 @@ from pijit.tracer.state.values import (
     Method,
     Outside,
     Range,
+    Record,
     Replay,
     Rows,
     Source,
@@ -50,6 +53,7 @@ from pijit.tracer.state.values import (
     Thing,
     Unread,
 )
+from pijit.tracer.trace import Trace
 
 SlotText = tuple[list[str], Position | None]  # the statements, and where they seem to be
 
@@ -68,8 +72,9 @@ class Recipe:
         self.write_backs: list[int] = []  # the places of those that only go into a Tensor
         self._reader, self._memory = trace.reader, trace.memory
         self._remade = trace.remade
-        self.name = trace.reader.guards.namespace.name
-        self._shared = 0
+        self.name: Callable[[object], str] = trace.reader.guards.namespace.name
+        self._shared, self._heap = 0, trace.heap
+        self.pools = Pools(self, trace.heap)
         self._variables: dict[int, tuple[Thing, str]] = {}
 
     def load(self, source: Source) -> str:
@@ -95,8 +100,7 @@ class Recipe:
             return self.expression(self._remade[id(thing)][1])
         if is_atom(thing):
             return self.name(thing)
-        if type(thing) is list and not self._reader.source_of(thing):
-            thing = self._reader.force(thing)
+        thing = self._reader.settled(thing)
         if id(thing) not in self._variables:
             self._define(thing, self._rebuild(thing))
             self._fill(thing, self._variables[id(thing)][1])
@@ -112,7 +116,12 @@ class Recipe:
         """Store the parts that may lead back to an object, now that it has been made."""
         if isinstance(thing, Cell) and not thing.source:
             self.store(setattr, variable, "cell_contents", thing.content)
-        if isinstance(thing, Instance) and thing.kind is not functools.partial:
+        if isinstance(thing, Instance) and issubclass(kind := thing.kind, Restated):
+            fields = {name: x for name, x in thing.attributes.items() if name not in kind.hidden}
+            require_exact(kind, fields.get(kind.exact_without or "") is None)
+            filling = self.call(_fill_container, variable, self.name(kind), self.mapping(fields))
+            self.statements.append(filling)
+        elif isinstance(thing, Instance) and thing.kind is not functools.partial:
             for name, value in thing.attributes.items():
                 self.store(object.__setattr__, variable, name, value)
 
@@ -155,8 +164,11 @@ class Recipe:
                 )
             case Either(tag, alternatives):
                 return f"{self.items(alternatives)}[{self._take_tag(tag)}]"
-            case Rows():
-                return self.load(thing.source) if thing.source else self.rows(thing)
+            case Rows(pool) if pool.name not in self._heap.pools:
+                items = self._own_list(thing)
+                return items if pool.name.kind is list else f"tuple({items})"
+            case Rows() | Record():
+                return self.pools.member(thing)
             case Range(start, stop, step):
                 return f"range{self.items([start, stop, step])}"
             case Size():
@@ -182,9 +194,12 @@ class Recipe:
                     functools.partial, self.expression(parts["func"]), f"*{args}", f"**{keywords}"
                 )
             case Instance(kind):
+                kind = getattr(kind, "stands_for", kind)
                 return self.call(kind.__new__, self.name(kind))
             case Super(after, receiver):
                 return f"super{self.items([after, receiver])}"
+            case Method(Function(code), receiver) if issubclass(class_of(receiver), Restated):
+                return f"getattr{self.items([receiver, code.co_name])}"
             case Method(function, receiver):
                 return self.name(_bind) + self.items([function, receiver])
             case Function(code, scope, closure, defaults, keyword_defaults):
@@ -204,6 +219,8 @@ class Recipe:
     def _array(self, array: Array) -> str:
         if array.source:
             return self.load(array.source)
+        if array.reference is not None:
+            return self.pools.member(array.reference)
         value = self._memory.read(array)  # this also finds out if a reshape was a copy
         if array.replay:
             return self.expression(array.replay)
@@ -231,26 +248,43 @@ class Recipe:
             return self.call(_in_order, taken, f"{orders}[{tag}]")
         return taken if order == usual else f"{taken}.transpose({list(map(order.index, usual))})"
 
-    def rows(self, rows: Rows) -> str:
+    def _own_list(self, rows: Rows) -> str:
         if rows.repetition and rows.repetition[0] is self._reader.builder.graph:
             _, item, count = rows.repetition
             return f"([{self.expression(item)}] * {self.expression(count)})"
-        self._shared += rows.item.kind is Kind.ARRAY
-        if rows.has_outer_items or self._shared > 1:
+        column = self._heap.column(rows.pool)
+        if len(column.options) != 1 or not isinstance(option := column.options[0], Number | Copied):
+            return self.pools.own_list(rows.pool)
+        column.is_consulted, (buffer,) = True, column.stores.values()
+        in_use = buffers.some_rows(buffer, 0, rows.pool.table.length())
+        if isinstance(option, Copied):
+            return f"list({self.copies(column, in_use)})"
+        taken = self.take_contents(in_use)
+        return f"list({taken})" if issubclass(option.kind, np.generic) else f"{taken}.tolist()"
+
+    def copies(self, column: Column, buffer: Value) -> str:
+        """Return an expression for an array whose rows are the arrays that a list has collected."""
+        self._shared += 1
+        if column.has_outer_items or self._shared > 1:
             raise Unsupported("list", "a list that is handed back may share arrays with another")
-        if len(orders := {layout.order for layout in rows.layouts}) > 1:
+        if len(orders := {layout.order for layout in column.layouts}) > 1:
             raise Unsupported("list", "the arrays of a list lie in different orders in memory")
-        order = [0, *(axis + 1 for axis in next(iter(orders), range(len(rows.item.shape))))]
-        taken = self.take_contents(transposed(in_use(rows), order))
-        if order != sorted(order):
-            taken = f"{taken}.transpose({list(map(order.index, sorted(order)))})"
-        return f"{taken}.tolist()" if rows.item.kind is Kind.PYTHON else f"list({taken})"
+        order = [0, *(axis + 1 for axis in next(iter(orders), range(buffer.ndim - 1)))]
+        taken = self.take_contents(transposed(buffer, order))
+        if order == sorted(order):
+            return taken
+        return f"{taken}.transpose({list(map(order.index, sorted(order)))})"
 
     def _iterator(self, iterator: Any) -> str:
         if isinstance(iterator, Counted):
-            if iterator.is_looped and not iterator.is_spent and not feeds(iterator.source):
+            if iterator.is_looped and not iterator.is_spent and not iterator.extent:
                 ends = iterator.first + iterator.position, iterator.first + iterator.length
                 return self.name(resumption.Cursor.at) + self.items([iterator.source, *ends])
+            can_be_replayed = (
+                iterator.replay and iterator.extent and iterator.extent.can_be_replayed
+            )
+            if iterator.is_looped and not iterator.is_spent and can_be_replayed:
+                return self.name(_advanced) + self.items([_anew(iterator), iterator.position])
             if iterator.position == 0 and iterator.replay and not iterator.is_looped:
                 return self.expression(iterator.replay)
         elif (view := _DICT_VIEWS.get(type(iterator))) and (progress := _progress(iterator)):
@@ -259,6 +293,23 @@ class Recipe:
             function, args, *state = iterator.__reduce__()
             return self.name(_restored) + self.items([function, args, *state])
         raise Unsupported("iterator", "an iterator must be handed to CPython midway")
+
+
+def _anew(thing: Thing) -> Any:
+    """Return the call that made an iterator, with those that made the iterators it was given."""
+    if not isinstance(thing, Counted) or thing.replay is None:
+        return thing
+    return thing.replay._replace(args=tuple(map(_anew, thing.replay.args)))
+
+
+def _advanced(iterator: Iterator[object], count: int) -> object:
+    next(itertools.islice(iterator, count, count), None)
+    return iterator
+
+
+def _fill_container(real: object, kind: Any, fields: dict[str, object]) -> None:
+    vars(restated := object.__new__(kind)).update(fields)
+    restated.fill(real)
 
 
 def _in_order(array: Any, order: Order) -> object:
@@ -288,9 +339,7 @@ def _progress(iterator: Any) -> tuple[dict[object, Thing], int] | None:
 def _within_dict(
     view: Callable[..., Iterable[object]], mapping: dict[object, object], taken: int
 ) -> object:
-    iterator = iter(view(mapping))
-    next(itertools.islice(iterator, taken, taken), None)
-    return iterator
+    return _advanced(iter(view(mapping)), taken)
 
 
 def _restored(function: Any, args: tuple[object, ...], *state: object) -> object:

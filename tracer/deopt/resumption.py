@@ -6,11 +6,9 @@ import enum
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from pijit._support import generators
 from pijit._support.errors import SideExit
@@ -148,18 +146,6 @@ def is_unchanged(value: object, old: object) -> bool:
 def store(setter: Target, owner: object, key: object, value: object, old: object) -> None:
     if value is not NULL and not is_unchanged(value, old):
         setter(owner, key, value)
-
-
-def store_items(target: list[object], items: list[object], before: tuple[object, ...]) -> None:
-    """Store the items that differ from those before. All of them are of one type."""
-    positions: Iterable[int] = range(len(items))
-    if items and type(items[0]) in _NUMBERS:
-        new, old = (
-            np.array(each, type(items[0]))[:, None].view(np.uint8) for each in (items, before)
-        )
-        positions = np.flatnonzero((new != old).any(axis=1)).tolist()
-    for position in positions:
-        target[position] = items[position]
 
 
 def make_function(

@@ -24,15 +24,16 @@ from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.deopt.recipes import Recipe
 from pijit.tracer.deopt.resumption import Cursor, Outcome
 from pijit.tracer.driver import float_errors, stores
-from pijit.tracer.models import containers, streams
+from pijit.tracer.heap import entrance
+from pijit.tracer.models import iteration, streams
 from pijit.tracer.models.calls import PythonTracer
 from pijit.tracer.state import overlaps
-from pijit.tracer.state.breaks import Broken, Failure, TraceEnds
+from pijit.tracer.state.breaks import Broken, Failure, TraceEnds, TryAgain
 from pijit.tracer.state.callers import SizeHistory, Tensors
 from pijit.tracer.state.exceptions import being_handled
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.outside import Reader
-from pijit.tracer.state.strategy import Strategy, TryAgain
+from pijit.tracer.state.strategy import Strategy
 from pijit.tracer.state.values import Function, Source, Thing
 
 
@@ -71,9 +72,7 @@ class Attempt:
     def __init__(self, request: Request, strategy: Strategy) -> None:
         self._request, self._strategy = request, strategy
         self._builder = Builder(Graph(request.names.function))
-        self.reader = Reader(
-            self._builder, request.history, request.tensors, strategy.spans, strategy.packing
-        )
+        self.reader = Reader(self._builder, request.history, request.tensors, strategy.spans)
         self.tracer = PythonTracer(self.reader, strategy)
         self.failure: Failure | None = None
         self.is_whole, self.fills_plain_arrays = True, False
@@ -81,6 +80,7 @@ class Attempt:
         self.epilogue: list[str] = []
         self.updated: list[str] = []  # as in a `Capture`
         self.write_backs: list[int] = []  # likewise
+        self.copied_items = 0  # likewise
         self.graph = self._builder.root
 
     def run(self) -> None:
@@ -93,6 +93,7 @@ class Attempt:
             self.graph.nodes, self.graph.outputs = [], []
         finally:
             self.reader.release()
+            self.tracer.heap.release()
             del self.tracer.strategy  # whose spans hold the caller's arrays
 
     def _give_up_a_handler(self, failure: Failure) -> None:
@@ -159,7 +160,7 @@ class Attempt:
             number, real = (0, NULL) if item is StackItem.NULL else next(given)
             source = Source(f"args[{number}]", f"operand {number}")
             if type(real) is Cursor:
-                frame.stack.append(tracer.memory.note(containers.from_cursor(tracer, real, source)))
+                frame.stack.append(tracer.memory.note(iteration.from_cursor(tracer, real, source)))
             else:
                 frame.stack.append(NULL if item is StackItem.NULL else reader.unread(real, source))
         return Walker(frame).result(request.point)
@@ -174,6 +175,7 @@ class Attempt:
             strategy.has_tensors, strategy.has_hosts = True, self._request.is_transform
             strategy.writes, strategy.spans = Writes.BY_COPY, []
             raise TryAgain
+        self.copied_items = entrance.finish(tracer.heap)
         float_errors.raise_in_place(self.graph, self.reader.guards)
         self._give_checks_their_frames()
         if self.reader.boxed_inputs and not self._request.is_transform:

@@ -15,10 +15,10 @@ from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
 from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, costs_of, total
-from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended
+from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended, TryAgain
 from pijit.tracer.state.guards import MISS, Entry, Guards
 from pijit.tracer.state.memory import Writes
-from pijit.tracer.state.strategy import OutOfTime, Strategy, TryAgain
+from pijit.tracer.state.strategy import OutOfTime, Strategy
 
 MOST_BREAKS = 24
 
@@ -45,7 +45,7 @@ class Capture:
     defers_signals: bool  # a loop is left for their handlers, so that they see its changes
     is_void: bool
     work: Costs  # of one run of the graph, at the sizes of the traced call
-    packed_items: int  # those of lists, which each call copies into arrays
+    copied_items: int  # those of outside containers, which each call copies into the heap
     raises: bool  # it stopped at an error that reaches the caller
     has_tries: bool  # the user's code may catch what a failed check raises
     premises: list[Guards]  # those of the attempts that led to its breaks
@@ -53,7 +53,7 @@ class Capture:
 
     def costs(self) -> Costs:
         statements = len(self.guards.steps) + len(self.epilogue)
-        return total([ENTRY, GUARD.times(statements + self.packed_items), self.work])
+        return total([ENTRY, GUARD.times(statements + self.copied_items), self.work])
 
     def entry(self, runner: Any, counters: Any) -> Entry:
         """Generate the function that makes a call, and gives a result, an `Outcome` or `MISS`.
@@ -156,7 +156,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         defers_signals=attempt.tracer.flags.defers_signals and attempt.failure is None,
         is_void=is_void,
         work=work,
-        packed_items=sum(length for _, length in reader.packed),
+        copied_items=attempt.copied_items,
         raises=bool(failures) and failures[0].raises,
         has_tries=attempt.tracer.exits.has_tries,
         premises=[each.reader.guards for each in failed if each is not attempt],
@@ -186,17 +186,14 @@ def _last_attempt(
             error.site, error.guards = attempt.tracer.exits.site(), attempt.reader.guards
             error.seconds = time.thread_time() - strategy.started
             raise
-        if attempt.failure is None and strategy.packing.spare_sampled(attempt.reader.packed):
+        if attempt.failure is None and (unsure := attempt.tracer.heap.unsure):
+            strategy.pooling.sampled.update(unsure.values())
             copying = attempt
             continue
         if attempt.failure is None:
             return attempt, failed
         if copying:
             return copying, failed
-        if attempt.reader.packed and not strategy.has_own_cure(attempt.failure):
-            strategy.packing.is_allowed, strategy.cures, strategy.unrolled = False, set(), {}
-            uncured = None
-            continue
         if uncured is None or _has_got_past(uncured, attempt.failure):
             uncured = attempt
         if strategy.add_a_cure(attempt.failure, attempt.tracer.has_looped):

@@ -22,16 +22,16 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import iota
 from pijit.ops.primitives.runtime import least
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import crossings, lists, polyfills
+from pijit.tracer.models import crossings, list_arrays, polyfills
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state import elision
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.memory_orders import is_contiguous
-from pijit.tracer.state.probes import SHORT
 from pijit.tracer.state.values import (
     Args,
     Array,
+    Growing,
     Kwargs,
     Outside,
     Range,
@@ -65,7 +65,12 @@ def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) 
     args, kwargs = tracer.reader.force_all((args, kwargs))
     kwargs = {name: arg for name, arg in kwargs.items() if class_of(arg) is not _LEFT_OUT}
     user = name_of(target)
-    values = tuple([operands(tracer, arg, user) for arg in args])
+    values = tuple(
+        [
+            operands(tracer, x, user, target is operator.getitem and n == 1)
+            for n, x in enumerate(args)
+        ]
+    )
     named_values = operands(tracer, kwargs, user) if kwargs else {}
     result = apply(target, values, named_values)
     if out is not None:
@@ -101,7 +106,7 @@ def _is_laid_out_by(target: Target, result: Array, given: Args) -> bool:
 def _as_they_are(tracer: Tracer, thing: Thing) -> Any:
     """Return a call's arguments in new containers, which later code cannot change."""
     if isinstance(thing, Rows):
-        return [lists.like_an_item(thing, Value(thing.item))] * SHORT
+        return list_arrays.sample(tracer, thing)
     if isinstance(thing, Range | Outside):
         return operands(tracer, thing, "a call")
     return map_parts(functools.partial(_as_they_are, tracer), thing)
@@ -126,17 +131,21 @@ def _maybe_views(
     )
 
 
-def operands(tracer: Tracer, thing: Thing, user: str) -> Any:
+def operands(tracer: Tracer, thing: Thing, user: str, is_index: bool = False) -> Any:
     """Return the thing with graph values in place of arrays. Errors name the function `user`."""
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return tracer.memory.read(thing)
     if isinstance(thing, Rows):
-        return lists.stacked(thing)
+        if is_index and class_of(thing) is tuple:
+            raise Unsupported("list", "a tuple whose length varies is a subscript")
+        return list_arrays.stacked(tracer, thing, is_index)
+    if isinstance(thing, Growing):
+        tracer.heap.demand(thing.source)
     if isinstance(thing, Range):
         return tracer.concrete(thing)
     if is_container(thing):
-        return map_parts(lambda part: operands(tracer, part, user), thing)
+        return map_parts(lambda part: operands(tracer, part, user, is_index), thing)
     if isinstance(thing, Outside) and any(thing.real is maker for maker in SUBSCRIPTED):
         return tracer.reader.constant(thing.real, thing.source)
     if not is_atom(thing) and not isinstance(thing, Size):
@@ -206,7 +215,8 @@ def update(tracer: Tracer, target: Array, result: Value) -> Array:
 
 
 def set_item(tracer: Tracer, owner: Thing, index: Thing, given: Thing) -> None:
-    key, value = operands(tracer, (index, given), "an assignment")
+    key = operands(tracer, index, "an assignment", is_index=True)
+    value = operands(tracer, given, "an assignment")
     _check_crossing(tracer, owner := _writable(owner), *tracer.reader.force_all((index, given)))
     buffer = tracer.memory.for_writing(owner)
     # `a[k] += v` ends by assigning the view that it has already updated.

@@ -24,10 +24,12 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.registry import model_of
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.callers import Wrapper
-from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_cython_function
+from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_cython_function, real_class
 from pijit.tracer.state.values import (
     Array,
+    Either,
     Function,
     Growing,
     Instance,
@@ -35,6 +37,7 @@ from pijit.tracer.state.values import (
     Method,
     Object,
     Outside,
+    Record,
     Rows,
     Source,
     Super,
@@ -71,9 +74,13 @@ def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
             return _of_array(tracer, Array(size_value(owner)), name)
         case Rows() | Growing() | Text() if name in vars(class_of(owner)):
             return Method(vars(class_of(owner))[name], owner)
+        case Record() if class_of(owner) is dict and name in vars(dict):
+            return Method(vars(dict)[name], owner)
+        case Outside() if class_of(owner) is dict:
+            tracer.heap.demand(owner.source)
         case Super():
             return _of_super(tracer, owner, name)
-        case Outside() | Instance() | Made():
+        case Outside() | Instance() | Made() | Record():
             return _of_object(tracer, owner, name)
         case Function(outside=Outside() as outside):
             return _of_object(tracer, outside, name)
@@ -167,6 +174,8 @@ def special_method(tracer: Tracer, owner: Object, name: str) -> Thing:
     kind = class_of(owner)
     if class_attribute(kind, name) is ABSENT:
         _guard_absence(tracer, kind, name)
+        if name == "__iter__" and issubclass(kind, Restated):
+            raise Unsupported("iterator", f"the order of a {kind.__name__} may show")
         return None
     if not _is_function(class_attribute(kind, name)):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not written in Python")
@@ -194,7 +203,13 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
         return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
     if name == "__class__" and isinstance(found, _BUILT_IN):
         return kind
-    own = _own_attribute(tracer, owner, name, found)
+    is_restated = issubclass(kind, Restated)
+    if is_restated and found is ABSENT and hasattr(real_class(kind), name):
+        raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not captured at run time")
+    own = NULL if is_restated and callable(found) else _own_attribute(tracer, owner, name, found)
+    if isinstance(own, Either) and found is not ABSENT and not hasattr(type(found), "__get__"):
+        default = _bound_to(tracer, owner, kind, name)
+        own = Either(own.tag, [default if each is NULL else each for each in own.alternatives])
     if type(found) is functools.cached_property and found.attrname == name:
         cached = functools.partial(_cached, tracer, owner, name)
         return regions.for_each_alternative(tracer, tracer.reader.force(own), cached)[0]
@@ -218,6 +233,9 @@ def _cached(tracer: Tracer, owner: Object, name: str, own: Thing) -> dict[Hashab
 
 def _own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> Thing:
     """Return an attribute that the object itself keeps, or NULL if it has none."""
+    if isinstance(owner, Record) and not _is_unknown_descriptor(found):
+        column = tracer.heap.field(owner, name)
+        return tracer.heap.load(column, owner.row) if column.options else NULL
     if not isinstance(owner, Outside):
         own = owner.attributes if isinstance(owner, Instance) else {}
         return NULL if _is_unknown_descriptor(found) else own.get(name, NULL)

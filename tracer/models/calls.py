@@ -28,6 +28,7 @@ from pijit.tracer.models import (
     handlers,
     objects,
     operators,
+    polyfills,
     sparse,
     texts,
 )
@@ -38,6 +39,7 @@ from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models import polyfills_numpy as polyfills_numpy
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, model_of
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.errstates import Errstate, ErrstateExit
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts, parts_of
 from pijit.tracer.state.values import (
@@ -52,6 +54,8 @@ from pijit.tracer.state.values import (
     Method,
     Object,
     Outside,
+    Record,
+    Rows,
     Target,
     Thing,
 )
@@ -60,7 +64,9 @@ _MOVE_ITEMS = {
     *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
     *(operator.getitem, operator.setitem),
 }
+_ON_ITEMS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
+_ASKING = (polyfills.is_float.__code__, polyfills.has_identity.__code__)  # for the class of a value
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -83,7 +89,7 @@ class PythonTracer(Tracer):
                 result = None
             case Errstate():
                 raise Unsupported("call-form", "np.errstate decorates a function during the call")
-            case Outside() | Instance() | Made():
+            case Outside() | Instance() | Made() | Record():
                 result = self._call_object(target, args, kwargs, is_tail)
             case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
                 result = self._call_known(target, args, kwargs)
@@ -213,13 +219,16 @@ def _call_container_method(tracer: Tracer, method: Target, args: Args, kwargs: K
 def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
     """Return the parts of a call that its model looks into, rather than only passes on."""
     if isinstance(target, Function | Method):
-        return ()
+        is_asked = isinstance(target, Function) and target.code in _ASKING
+        return args if is_asked else ()
     if is_atom(target) or isinstance(target, _DESCRIPTORS):
         if getattr(target, "__objclass__", None) in _CONTAINERS:
             return args[:1] if args and isinstance(args[0], Either) else ()
+        if target in _ON_ITEMS and issubclass(class_of(args[0]), Restated):
+            return ()
         if target in (setattr, object.__setattr__):
             return args[:2]
-        if target in _MOVE_ITEMS and args and is_container(args[0]):
+        if target in _MOVE_ITEMS and args and (is_container(args[0]) or isinstance(args[0], Rows)):
             return [arg for arg in args[1:2] if not is_container(arg)]
     return target, args, kwargs
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from pijit._support.errors import GradientError, Unsupported
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
@@ -21,12 +23,14 @@ from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import arrays
+from pijit.tracer.heap.storage import store_of
+from pijit.tracer.models import arrays, list_arrays
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.overrides import copy_of
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.rows import contents, holding
+from pijit.tracer.state.pool_names import Number
+from pijit.tracer.state.pools import write_cells
 from pijit.tracer.state.values import Array, Either, Replay, Rows, Sharing, Thing, View
 
 
@@ -69,8 +73,8 @@ class TracedSweep:
             leaf = _without_ints(leaf, "a result that is differentiated is an int")
         if isinstance(leaf, Array):
             return leaf.held.type
-        if _is_packed(leaf):
-            return contents(leaf).type
+        if self._is_of_floats(leaf):
+            return list_arrays.stacked(self._tracer, leaf).type
         if isinstance(leaf, Either):
             kinds = [class_of(each) for each in leaf.alternatives]
             if not all(issubclass(kind, float) for kind in kinds):
@@ -79,13 +83,15 @@ class TracedSweep:
         return self._value(leaf).type if isinstance(leaf, Size) else type_of(leaf)
 
     def watch(self, leaf: Any) -> Array | Rows:
-        if _is_packed(leaf):
-            self._sources.append(el.identity(contents(leaf), distinct=True))
+        if self._is_of_floats(leaf):
+            self._sources.append(
+                el.identity(list_arrays.stacked(self._tracer, leaf), distinct=True)
+            )
             self._lists.add(self._sources[-1])
-            start = len(nodes := self._tracer.builder.graph.nodes)
-            copy = self._memory.note(holding(leaf.item, self._sources[-1]))
-            self._copying.update(nodes[start:])
-            copy.is_packed = True
+            earlier = set(self._tracer.builder.graph.nodes)
+            copy = self._list_of(self._tracer.heap.column(leaf.pool).options[0], self._sources[-1])
+            self._copying.update(set(self._tracer.builder.graph.nodes) - earlier)
+            copy.is_read_only = True
             return copy
         self._sources.append(el.identity(self._value(leaf), distinct=True))
         watched = Array(self._sources[-1], replay=Replay(_itself, (leaf,), {}))
@@ -93,6 +99,25 @@ class TracedSweep:
             watched.origin = View(leaf, (), Sharing.ALWAYS)
             self._stand_ins.append((leaf, watched))
         return watched
+
+    def _is_of_floats(self, thing: Thing) -> TypeGuard[Rows]:
+        """Return whether it is a long list of floats, which is differentiated as one array."""
+        heap = self._tracer.heap
+        if not isinstance(thing, Rows) or class_of(thing) is not list:
+            return False
+        if not (
+            thing.is_read_only or (thing.pool.name.is_single and thing.pool.name in heap.pools)
+        ):
+            return False
+        return heap.column(thing.pool).options in ([Number(float)], [Number(np.float64)])
+
+    def _list_of(self, option: Any, values: Value) -> Rows:
+        heap = self._tracer.heap
+        column = heap.column((rows := heap.new_list()).pool)
+        heap.number_of(column, option)
+        heap.resize(rows.pool, 0, values.shape[0])
+        write_cells(column.stores[store_of(option)], 0, values)
+        return rows
 
     def _is_tensor(self, array: Array) -> bool:
         return self._tracer.reader.tensors.unbox(array.real) is not None
@@ -121,7 +146,9 @@ class TracedSweep:
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
         floats = {id(x): _without_ints(x) for x in results if isinstance(x, Array | Either)}
-        if any(map(_is_packed, results)) or (self._lists and self._tracer.reader.boxed_inputs):
+        if any(map(self._is_of_floats, results)) or (
+            self._lists and self._tracer.reader.boxed_inputs
+        ):
             raise Unsupported(
                 "list", "a list that was read as an array is a result or meets Tensors"
             )
@@ -130,6 +157,7 @@ class TracedSweep:
         nodes = bounded(nodes, self._sources, self.memory_budget)
         has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
         self._linear = Linear(nodes, self._sources, self._tracer.open_sweeps + has_other_tensors)
+        self._tracer.heap.regrow()
         self._pass_on_writes(start)
         if self._weights:
             self._require_direct_use_of_weights()
@@ -238,7 +266,7 @@ class TracedSweep:
 
     def _like_source(self, derivative: Value, source: Value) -> Array | Rows:
         if source in self._lists:
-            return self._memory.note(holding(Type(FLOAT, (), Kind.SCALAR), derivative))
+            return self._list_of(Number(np.float64), derivative)
         return _like(derivative, source)
 
     def _refuse_lists(self) -> None:
@@ -256,10 +284,6 @@ class TracedSweep:
         self._refuse_lists()
         rows = self._linear.jacobian(self._as_returned(results))
         return [*self.release([[*map(_like, row, self._sources)] for row in rows])]
-
-
-def _is_packed(thing: Thing) -> TypeGuard[Rows]:
-    return isinstance(thing, Rows) and thing.is_packed
 
 
 def _like(derivative: Value, primal: Value) -> Array:

@@ -14,8 +14,8 @@ from pijit.tracer.control.raising import Catcher
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import registry
 from pijit.tracer.models.attributes import of_class
+from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.exceptions import Handling, Raised, being_handled, classes_of
-from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import Args, Instance, Kwargs, Symbolic, Thing
 
 # These take any positional arguments, and make an exception of the very class that is called.

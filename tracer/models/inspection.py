@@ -19,7 +19,7 @@ from pijit.tracer.models import polyfills
 from pijit.tracer.models.attributes import NoSuchAttribute, load_attribute
 from pijit.tracer.models.operators import is_python_number
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.kinds import class_of, is_object
+from pijit.tracer.state.kinds import class_of, is_object, real_class
 from pijit.tracer.state.values import Array, Symbolic, Target, Thing
 
 _OWN_CLASS = vars(object)["__class__"]
@@ -46,7 +46,7 @@ def _refuse_if_cupy_differs(tracer: Tracer, thing: Thing, ask: Callable[[type], 
 def _inspected_class(thing: Thing) -> type:
     if isinstance(thing, Iterator):  # it may stand for one of another class
         raise Unsupported("run-time-value", "the class of an iterator is inspected")
-    return class_of(thing)
+    return real_class(class_of(thing))
 
 
 @handles(isinstance)
@@ -120,6 +120,11 @@ def has_flag(tracer: Tracer, kind: type, flag: int, /) -> bool:
 @handles(polyfills.is_float)
 def is_float(tracer: Tracer, thing: Thing, /) -> bool:
     return issubclass(class_of(thing), float | np.inexact)
+
+
+@handles(polyfills.has_identity)
+def has_identity(tracer: Tracer, thing: Thing, /) -> bool:
+    return not issubclass(class_of(thing), int | float | complex | str | tuple | np.generic)
 
 
 @handles(np.isscalar)

@@ -1,251 +1,356 @@
 """This traces lists that change in a loop or a branch, or are indexed by run-time values.
 
-The items, which must share one type, become the rows of a buffer that grows. So the gradient of a
-read accumulates, and that of a write takes and clears. A row is a copy, which is right because an
-array that has been in such a list may no longer be written to.
+Their items lie in the heap's buffers. So the gradient of a read accumulates, and that of a write
+takes and clears. The methods that compare items are polyfills.
 """
 
-import itertools
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from pijit._support.errors import Unsupported
+from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
-from pijit.ir.sizes import Dim, Size, larger, symbols_in
-from pijit.ir.types import Kind
-from pijit.ops.numpy.broadcasting import conformed
-from pijit.ops.numpy.indexing import getitem, position_in
-from pijit.ops.numpy.operands import from_python_numbers
-from pijit.ops.primitives import buffers
-from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import as_size, require, size_value
+from pijit.ir.sizes import Dim, Size, larger
+from pijit.ops.numpy.indexing import position_in, slice_box
+from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, greatest, require, size_value
+from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.census import NUMBERS
+from pijit.tracer.heap.roots import MOST_OBJECTS_UNROLLED, is_data_class
+from pijit.tracer.models import polyfills
+from pijit.tracer.restated import orders
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
-from pijit.tracer.state.kinds import class_of, parts_of
-from pijit.tracer.state.memory import owner_of
-from pijit.tracer.state.memory_orders import one_of
-from pijit.tracer.state.rows import contents, holding, length_of, new_rows, packed
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of, parts_of
+from pijit.tracer.state.pools import Column
 from pijit.tracer.state.strategy import Cure
-from pijit.tracer.state.strides import Layout, c_layout
-from pijit.tracer.state.values import Array, Growing, Rows, Thing, Unread
+from pijit.tracer.state.values import (
+    Array,
+    Either,
+    Growing,
+    Outside,
+    Reference,
+    Rows,
+    Thing,
+    Unread,
+)
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
-_NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
+MOST_SELECTED = 6  # items; one of so few is picked by comparing its index, and needs no buffer
+LARGEST_SMALL_ARRAY = 256  # elements
 
 
-def _item_value(tracer: Tracer, item: Thing, rows: Rows | None) -> Value:
-    item = tracer.reader.force(item)
-    if not isinstance(item, Array | Size | int | float) and not hasattr(type(item), "dtype"):
-        raise Unsupported(
-            "list", "a list that changes or is indexed at run time holds other objects"
+def length_of(tracer: Tracer, rows: Rows) -> Dim:
+    rows = tracer.heap.as_rows(rows)
+    return tracer.heap.shape(rows.pool, rows.row)[0]
+
+
+def item_at(tracer: Tracer, rows: Rows, position: Dim, is_sampled: bool = False) -> Thing:
+    heap, rows = tracer.heap, tracer.heap.as_rows(rows)
+    if not is_sampled:
+        heap.unsure.pop(rows.pool, None)
+    return heap.load(heap.column(rows.pool), heap.start(rows.pool, rows.row) + position)
+
+
+def index(tracer: Tracer, key: Thing, minimum: int | None = None) -> Dim:
+    key = tracer.reader.force(key)
+    if isinstance(key, Either) and any(map(_is_integer, key.alternatives)):
+        key = regions.narrowed(key, _is_integer, "an index is no integer")
+    if isinstance(key, Either):
+        choices = [size_value(index(tracer, each)) for each in key.alternatives]
+        return as_size(selected(key.tag, choices), minimum)
+    if class_of(key) is bool:
+        return as_size(el.cast(tracer.memory.value_of(key), np.dtype(int)))
+    if not isinstance(key, Array | Size) and not is_atom(key):
+        raise Unsupported("list", f"a {class_of(key).__name__} is a list's index")
+    return as_size(tracer.memory.read(key) if isinstance(key, Array) else key, minimum)
+
+
+def _is_integer(thing: Thing) -> bool:
+    return isinstance(thing, Either) or issubclass(class_of(thing), int | np.integer)
+
+
+def selected(number: Value, choices: Sequence[Value]) -> Value:
+    result = choices[0]
+    for position, choice in enumerate(choices[1:], 1):
+        result = (
+            result if choice is result else el.where(el.equal(number, position), choice, result)
         )
-    value = tracer.memory.value_of(item)
-    if rows is not None and value.type._replace(equals=None) != rows.item:
-        raise Unsupported("list", f"a list holds both {rows.item} and {value.type} at run time")
-    return value
-
-
-def _store(tracer: Tracer, rows: Rows, position: Dim, item: Thing, count: Dim = 1) -> None:
-    value, item = _item_value(tracer, item, rows), tracer.reader.force(item)
-    if isinstance(item, Array) and value.type.kind is Kind.ARRAY:
-        owner = owner_of(item)
-        if owner.buffer is not None and owner.birthplace is not current().graph:
-            raise Unsupported("list", "an array that is written to is put in a list at run time")
-        tracer.transaction.replace(vars(owner), "is_shared", True)
-        rows.has_outer_items |= bool(owner.source or owner.replay or owner.aliases or owner.bases)
-        rows.has_outer_items |= owner.may_be_outer
-        _note_layouts(tracer, rows, item)
-    rows.repetition = None
-    target = buffers.some_rows(rows.buffer, position, count)
-    row = move.reshaped(value, (1, *value.shape))
-    buffers.store(buffers.write, target, move.expanded(row, target.shape))
-
-
-def _note_layouts(tracer: Tracer, rows: Rows, item: Array) -> None:
-    """Add an item's layouts to the list's. If one is new, the open loops are traced again."""
-    before = _layouts(rows)
-    new = (Layout.dense(each.order) for each in tracer.memory.orders.of(item).table.values())
-    rows.layouts = list(dict.fromkeys([*rows.layouts, *new]))
-    if rows.layouts != before:
-        tracer.memory.promoted.append(rows)
-
-
-def _layouts(rows: Rows) -> list[Layout]:
-    return rows.layouts or [c_layout(len(rows.item.shape))]
-
-
-def like_an_item(rows: Rows, value: Value) -> Array:
-    return Array(value, layout=one_of(_layouts(rows), None))
-
-
-def _filled(tracer: Tracer, items: Sequence[Thing], sample: Thing, home: Graph) -> Rows:
-    """Return rows that hold the items, made in the graph `home` ahead of its open regions."""
-    builder, type_ = tracer.builder, _item_value(tracer, sample, None).type
-    outer = builder.open_graphs[: builder.open_graphs.index(home) + 1]
-    if not builder.are_bound_in(symbols_in(type_.shape), outer):
-        raise Unsupported("list", "the items of a list change shape at run time")
-    with builder.back_in(home):
-        rows = tracer.memory.note(new_rows(type_, len(items)))
-        position = 0
-        for _, run in itertools.groupby(items, id):  # so `[0.0] * 100` takes one write
-            count = len(list(run))
-            _store(tracer, rows, position, items[position], count)
-            position += count
-    return rows
-
-
-def _read_at_once(tracer: Tracer, items: Sequence[Thing]) -> Rows | None:
-    """Read a long outside sequence of numbers as one input, or return None if it is none."""
-    reader, guards = tracer.reader, tracer.reader.guards
-    if len(items) <= LONGEST_UNROLLED or (source := reader.source_of(items)) is None:
-        return None
-    places = (guards.child(source, f"[{index}]") for index in range(len(items)))
-    pairs = zip(items, places, strict=True)
-    reals = [x.real for x, at in pairs if type(x) is Unread and x.source == at]
-    if len(reals) < len(items):
-        return None
-    if type(reals[0]) not in _NUMBERS or packed(reals, type(reals[0])) is None:
-        return None
-    with tracer.builder.back_in(tracer.builder.root):
-        type_, vector = reader.as_array(reals, source)
-        return tracer.memory.note(holding(type_, conformed(vector, (len(items),))))
+    return result
 
 
 def repeated(tracer: Tracer, items: Thing, times: Thing) -> Rows | None:
-    """Return `[number] * times` as rows, or None if it is short and so may be a shape."""
+    """Return `items * times` as rows, or None if it is short and so may be a shape."""
     is_count = class_of(times) is int or issubclass(class_of(times), np.integer)
-    if not is_count or type(items) is not list or len(items) != 1:
+    if not is_count or class_of(items) is not list:
         return None
-    item = tracer.reader.force(items[0])
-    if not issubclass(class_of(item), int | float | np.number | np.bool_):
-        return None
-    count = _index(tracer, times)
-    if (hint := tracer.builder.hint(count)) is not None and hint <= LONGEST_UNROLLED:
-        return None
-    if type(count) is int and tracer.strategy.cures & {Cure.KEEP_LISTS, Cure.UNROLL_ALL}:
+    count = index(tracer, times)
+    if not isinstance(items, list) or len(items) != 1:
+        if isinstance(items, list) and tracer.builder.hint(count) is not None:
+            return None
+        return tracer.heap.as_rows(tracer.call_polyfill(polyfills.repeated, items, count))
+    item, hint = tracer.reader.force(items[0]), tracer.builder.hint(count)
+    is_kept = tracer.heap.keeps_lists and (type(count) is int or class_of(item) not in NUMBERS)
+    if hint is not None and (hint <= LONGEST_UNROLLED or is_kept):
         return None
     if tracer.builder.decide(count, "<", LONGEST_REPEATED) is False:
         return None
     require(count, "<", LONGEST_REPEATED, "a list may not fit in memory")
-    count = larger(count, 0)
-    rows = new_rows(_item_value(tracer, item, None).type, count)
-    _store(tracer, rows, 0, item, count)
+    tracer.strategy.hopeful |= set() if hint is None else {Cure.KEEP_LISTS}
+    splice(tracer, rows := tracer.heap.new_list(), 0, 0, count := larger(count, 0), item)
     rows.repetition = current().graph, item, count
     return rows
 
 
-def for_reading(tracer: Tracer, sequence: Sequence[Thing] | Rows) -> Rows:
-    """Return a list or a tuple as rows, which are copied as early as its items exist."""
+def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
+    """Return a long sequence of like items as rows, so that a loop over it stays a loop."""
+    heap, thing = tracer.heap, tracer.reader.force(thing)
+    if isinstance(thing, Growing) or (isinstance(thing, Outside) and class_of(thing) is tuple):
+        heap.demand(thing.source)
+    if not can_be_rolled(thing, tracer):
+        return thing
+    longest = LONGEST_UNROLLED if class_of(_real(thing[0])) in NUMBERS else MOST_OBJECTS_UNROLLED
+    if len(thing) <= longest and heap.place() not in tracer.strategy.rolled:
+        return thing
+    if source := tracer.reader.source_of(thing):
+        heap.prefer(source)
+        return thing
+    tracer.strategy.hopeful.add(Cure.KEEP_LISTS)
+    return heap.as_rows(thing) if type(thing) is list else for_reading(tracer, thing)
+
+
+def _real(item: Thing) -> Any:
+    return item.real if type(item) is Unread else item
+
+
+def can_be_rolled(items: Thing, tracer: Tracer) -> TypeGuard[Sequence[Thing]]:
+    """Return whether it is a list or a tuple of the tracer's own, whose items are alike."""
+    if type(items) not in (list, tuple) or not is_sequence(items) or len(items) <= MOST_SELECTED:
+        return False
+    if tracer.heap.keeps_lists:
+        return False
+    reals = [tracer.reader.settled(_real(each)) for each in items]
+    kinds = set(map(class_of, reals))
+    if kinds == {np.ndarray}:
+        is_outside = all(isinstance(each, np.ndarray) for each in reals)
+        shapes = {getattr(each, "shape", None) for each in reals}
+        return is_outside and len(shapes) == 1 and _real(items[0]).size <= LARGEST_SMALL_ARRAY
+    kinds.discard(type(None))
+    return 0 < len(kinds) <= MOST_SELECTED // 2 and all(map(is_data_class, kinds))
+
+
+def for_reading(tracer: Tracer, sequence: Thing) -> Rows:
+    """Return a list or a tuple as rows. The tracer's own is copied as early as its items exist."""
+    heap, sequence = tracer.heap, tracer.reader.force(sequence)
     if isinstance(sequence, Rows):
         return sequence
-    if not sequence:
-        raise Unsupported("list", "an empty list is read at run time")
-    if (rows := _read_at_once(tracer, sequence)) is not None:
-        return rows
-    _item_value(tracer, sequence[0], None)  # before a whole table is read in vain
+    if isinstance(sequence, Growing | Outside):
+        heap.demand(sequence.source)
+    assert is_sequence(sequence)
+    if source := tracer.reader.source_of(sequence):
+        kinds = {type(x.real) if type(x) is Unread else class_of(x) for x in sequence}
+        copied = NUMBERS | ({np.ndarray} if heap.copies_arrays else set())
+        if len(sequence) > LONGEST_UNROLLED or not kinds <= copied:
+            heap.prefer(source)
     graphs, items = tracer.builder.open_graphs, [tracer.reader.force(item) for item in sequence]
-    homes = (graphs[-1] if isinstance(x, Size) else tracer.memory.birthplace(x) for x in items)
-    home = max(filter(None, homes), key=graphs.index, default=graphs[0])
-    return _filled(tracer, items, items[0], home)
+    homes = (_earliest_home(tracer, leaf) for item in items for leaf in _values_in(item))
+    with current().back_in(max(homes, key=graphs.index, default=graphs[0])):
+        return heap.holding(items, list if isinstance(sequence, list) else tuple)
 
 
-def for_changing(tracer: Tracer, items: list[Thing] | Rows, new_item: Thing) -> Rows:
-    """Turn a list into rows, which `Reader.force` then gives to whoever holds the list."""
-    if isinstance(items, Rows):
-        return items
-    if not items and new_item is None:
-        raise Unsupported("list", "an empty list is changed at run time")
-    memory = tracer.memory
-    if memory.is_being_iterated(items):
-        raise Unsupported("list", "a list changes while a loop goes over it")
-    home = memory.birthplace(memory.note(items))
-    assert home
-    if (rows := _read_at_once(tracer, items)) is None:
-        rows = _filled(tracer, items, items[0] if items else new_item, home)
-    rows.source, rows.replaces = tracer.reader.source_of(items), items
-    tracer.transaction.replace(items, slice(None), [rows])
-    memory.promoted.append(rows)
-    return rows
+def _values_in(item: Thing) -> list[Thing]:
+    is_open = isinstance(item, tuple)
+    return [leaf for part in parts_of(item) for leaf in _values_in(part)] if is_open else [item]
 
 
-def _resize(rows: Rows, new: Dim) -> None:
-    if rows.is_iterated:
-        raise Unsupported("list", "a list changes its length after a loop has begun to go over it")
-    rows.repetition = None
-    buffers.store(buffers.write, rows.length, size_value(new))
+def _earliest_home(tracer: Tracer, thing: Thing) -> Graph:
+    builder, thing = tracer.builder, tracer.reader.force(thing)
+    if isinstance(thing, Array) and thing.reference is None:
+        return thing.birthplace
+    is_late = isinstance(thing, Size | Either | Reference | Array)
+    home = None if is_atom(thing) else tracer.memory.birthplace(tracer.memory.note(thing))
+    return builder.graph if is_late else home or builder.root
 
 
-def stacked(rows: Rows) -> Value:
-    """Return the value that `np.array` would make of the list."""
-    count = length_of(rows)
-    if rows.item.shape or not rows.item.is_float or rows.item.dtype.itemsize != 8:
-        require(count, ">=", 1, "an empty list has no type of item")
-    value = contents(rows)
-    return from_python_numbers(value) if rows.item.kind is Kind.PYTHON else value
-
-
-def item_at(rows: Rows, position: Dim) -> Array:
-    row = move.reshape(buffers.some_rows(rows.buffer, position, 1), shape=rows.item.shape)
-    item = like_an_item(rows, buffers.read(row, kind=rows.item.kind))
-    item.is_shared = rows.item.kind is Kind.ARRAY
-    item.may_be_outer = item.is_shared
-    return item
-
-
-def _index(tracer: Tracer, key: Thing) -> Dim:
-    return as_size(tracer.memory.read(key) if isinstance(key, Array) else key)
-
-
-def get(tracer: Tracer, rows: Rows, key: Thing) -> Thing:
-    rows.is_read_widely |= type(key) is not int
+def get(tracer: Tracer, sequence: Thing, key: Thing) -> Thing:
+    if is_sequence(sequence) and not isinstance(key, slice) and _is_a_choice(tracer, sequence):
+        return _picked(tracer, sequence, key)
+    heap, rows = tracer.heap, for_reading(tracer, sequence)
     if not isinstance(key, slice):
-        return item_at(rows, position_in(_index(tracer, key), length_of(rows)))
-    bounds = (None if bound is None else _index(tracer, bound) for bound in parts_of(key))
-    part = holding(rows.item, getitem(contents(rows), slice(*bounds)))
-    part.layouts = list(rows.layouts)
-    part.has_outer_items = True  # it shares its items with the whole
-    return part
+        position = position_in(index(tracer, key), length_of(tracer, rows))
+        return item_at(tracer, rows, position, is_sampled=type(key) is int)
+    start, step, count = _box(tracer, rows, key)
+    heap.unsure.pop(rows.pool, None)
+    part = slice(heap.start(rows.pool, rows.row) + start, count, step)
+    return heap.filled_from(heap.new_list(class_of(rows)), rows.pool, part)
+
+
+def copied(tracer: Tracer, sequence: Thing, kind: type) -> Rows:
+    """Return a new list or tuple with the items of a sequence."""
+    heap, rows = tracer.heap, for_reading(tracer, sequence)
+    heap.unsure.pop(rows.pool, None)
+    part = slice(heap.start(rows.pool, rows.row), length_of(tracer, rows), 1)
+    return heap.filled_from(heap.new_list(kind), rows.pool, part, rows is not sequence)
+
+
+def _is_a_choice(tracer: Tracer, sequence: Sequence[Thing]) -> bool:
+    """Return whether there are only a few items. A buffer is better for arrays of one type."""
+    items = [*map(tracer.reader.force, sequence)] if len(sequence) <= MOST_SELECTED else []
+    types = {x.held.type if isinstance(x, Array) and x.held.shape else None for x in items}
+    return None in types or len(types) > 1
+
+
+def _picked(tracer: Tracer, sequence: Sequence[Thing], key: Thing) -> Thing:
+    items = [*map(tracer.reader.force, sequence)]
+    kinds = set(map(class_of, items))
+    position = size_value(position_in(index(tracer, key), len(items)))
+    if len(kinds) == 1 and kinds <= NUMBERS:
+        values = [*map(tracer.memory.value_of, items)]
+        return Array(with_kind(selected(position, values), values[0].type.kind))
+    return Either(position, items) if items[1:] else items[0]
+
+
+def _box(tracer: Tracer, rows: Rows, key: slice) -> tuple[Dim, Dim, Dim]:
+    given = map(tracer.reader.force, parts_of(key))
+    bounds = (None if bound is None else index(tracer, bound) for bound in given)
+    return slice_box(slice(*bounds), length_of(tracer, rows))
 
 
 def get_from_growing(tracer: Tracer, growing: Growing, key: Thing) -> Thing:
     tail, reader = tracer.reader.force(growing.tail), tracer.reader
     assert isinstance(tail, list | Rows)
-    index = tracer.concrete(key)
-    if type(index) is int and index < 0 and (isinstance(tail, Rows) or -index <= len(tail)):
-        return tracer.call(operator.getitem, (tail, index))
-    if type(index) is int:
-        index += len(tail) if index < 0 else 0
-        is_there = -len(growing.real) <= index < len(growing.real)
+    is_known = not any(isinstance(leaf, Array | Size | Either) for leaf in leaves_of(key))
+    place = tracer.concrete(key) if is_known else None
+    if type(place) is int and place < 0 and (isinstance(tail, Rows) or -place <= len(tail)):
+        return tracer.call(operator.getitem, (tail, place))
+    if type(place) is int:
+        place += len(tail) if place < 0 else 0
+        is_there = -len(growing.real) <= place < len(growing.real)
         test = f"(len({{0}}) > {{1}}) is {is_there}"
-        reader.guards.require(test, growing.source, max(index, ~index))
+        reader.guards.require(test, growing.source, max(place, ~place))
         if is_there:
-            source = reader.guards.child(growing.source, f"[{index}]")
-            return reader.read(growing.real[index], source)
-    raise Unsupported("list", f"{growing.source.label} grows, and is read by more than an index")
+            source = reader.guards.child(growing.source, f"[{place}]")
+            return reader.read(growing.real[place], source)
+    return get(tracer, growing, key)
+
+
+def for_changing(tracer: Tracer, items: Thing, method: str) -> Rows:
+    return for_reading(tracer, items) if method == "copy" else tracer.heap.as_rows(items)
+
+
+def _for_storing(tracer: Tracer, given: Thing, *items: Thing) -> tuple[Rows, Column]:
+    """Return a list that is about to change, with its column, once that admits the items."""
+    heap, admitting = tracer.heap, None
+    while (rows := heap.as_rows(given)) is not admitting:  # an item may take the list along
+        admitting = rows
+        for item in items:
+            heap.admit(heap.column(rows.pool), item)
+    if rows.is_read_only:
+        raise Unsupported("list", "a long list that is differentiated is changed")
+    heap.note_write(column := heap.column(rows.pool))
+    rows.repetition = None
+    return rows, column
+
+
+def put(tracer: Tracer, rows: Thing, position: Dim, item: Thing) -> None:
+    rows, column = _for_storing(tracer, rows, item)
+    tracer.heap.store(column, tracer.heap.start(rows.pool, rows.row) + position, item)
+
+
+def splice(
+    tracer: Tracer, rows: Thing, position: Dim, removed: Dim, added: Dim, *item: Thing
+) -> None:
+    """Replace some items by `added` others, which are all `item` if that is given."""
+    heap, (rows, column) = tracer.heap, _for_storing(tracer, rows, *item)
+    pool, before = rows.pool, length_of(tracer, rows)
+    later, after = before - position - removed, before - removed + added
+    heap.resize(pool, rows.row, after, may_grow=added != 0)
+    first = heap.start(pool, rows.row) + position
+    if later != 0:
+        heap.shift(pool, first + removed, first + added, later)
+    if item:
+        heap.store(column, first, item[0], added)
 
 
 def set_(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
-    if isinstance(key, slice):
-        raise Unsupported("list", "a slice of a list is assigned at run time")
-    _store(tracer, rows, position_in(_index(tracer, key), length_of(rows)), item)
+    if not isinstance(key, slice):
+        return put(tracer, rows, position_in(index(tracer, key), length_of(tracer, rows)), item)
+    new = for_reading(tracer, tracer.call(list, (item,)))
+    start, step, count = _box(tracer, rows, key)
+    if step == 1:
+        return _replace(tracer, rows, start, count, new)
+    require(step, "!=", 1, "a slice's step varies")
+    require(length_of(tracer, new), "==", count, "a slice is assigned another number of items")
+    tracer.call_polyfill(polyfills.scatter, rows, start, step, new)
+
+
+def _replace(tracer: Tracer, rows: Rows, position: Dim, removed: Dim, new: Rows) -> None:
+    heap, count = tracer.heap, length_of(tracer, new)
+    rows, column = _for_storing(tracer, rows)
+    heap.unsure.pop(new.pool, None)
+    heap.widen_like(heap.column(new.pool), column)
+    splice(tracer, rows, position, removed, count)
+    part = slice(heap.start(new.pool, new.row), count, 1)
+    heap.copy(heap.column(new.pool), part, column, heap.start(rows.pool, rows.row) + position)
+
+
+def delete(tracer: Tracer, rows: Rows, key: Thing) -> None:
+    if not isinstance(key, slice):
+        return splice(tracer, rows, position_in(index(tracer, key), length_of(tracer, rows)), 1, 0)
+    start, step, count = _box(tracer, rows, key)
+    if step != 1:
+        raise Unsupported("list", "every so many items of a list are deleted at run time")
+    splice(tracer, rows, start, count, 0)
 
 
 def append(tracer: Tracer, rows: Rows, item: Thing) -> None:
-    count = length_of(rows)
-    buffers.make_room(rows.buffer, count + 1)
-    _store(tracer, rows, count, item)
-    _resize(rows, count + 1)
+    rows, _ = _for_storing(tracer, rows, item)
+    splice(tracer, rows, length_of(tracer, rows), 0, 1, item)
 
 
-def pop(tracer: Tracer, rows: Rows, index: Thing = -1) -> Array:
-    if type(index) is not int or index != -1:
-        raise Unsupported("list", "a list is popped in the middle at run time")
-    last = position_in(-1, length_of(rows))
-    _resize(rows, last)
-    return item_at(rows, last)
+def extend(tracer: Tracer, rows: Rows, more: Thing) -> None:
+    if isinstance(more := tracer.reader.force(more), Rows):
+        return _replace(tracer, rows, length_of(tracer, rows), 0, more)
+    tracer.call_polyfill(polyfills.extend, rows, more)
 
 
-METHODS: dict[str, Callable[..., Thing]] = {"append": append, "pop": pop, "__setitem__": set_}
+def insert(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
+    if tracer.reader.force(key) is None:
+        raise WouldRaise("a position is None")
+    splice(tracer, rows, _box(tracer, rows, slice(key, None))[0], 0, 1, item)
+
+
+def pop(tracer: Tracer, rows: Rows, key: Thing = -1) -> Thing:
+    item = item_at(
+        tracer, rows, position := position_in(index(tracer, key), length_of(tracer, rows))
+    )
+    splice(tracer, rows, position, 1, 0)
+    return item
+
+
+def clear(tracer: Tracer, rows: Rows) -> None:
+    splice(tracer, rows, 0, length_of(tracer, rows), 0)
+
+
+def reverse(tracer: Tracer, rows: Rows) -> None:
+    heap, (rows, column) = tracer.heap, _for_storing(tracer, rows)
+    first, count = heap.start(rows.pool, rows.row), length_of(tracer, rows)
+    heap.copy(column, slice(greatest(first + count - 1, 0), count, -1), column, first)
+
+
+def _polyfill(function: Callable[..., Any], tracer: Tracer, *args: Thing, **named: Thing) -> Thing:
+    return tracer.call_polyfill(function, *args, **named)
+
+
+METHODS: dict[str, Callable[..., Thing]] = {
+    **{"append": append, "extend": extend, "insert": insert, "pop": pop, "clear": clear},
+    **{"__setitem__": set_, "__delitem__": delete, "reverse": reverse},
+    "copy": partial(copied, kind=list),
+    "sort": partial(_polyfill, orders.sort),
+    "remove": partial(_polyfill, polyfills.remove),
+}

@@ -8,6 +8,7 @@ from pijit._support.errors import Unsupported
 from pijit._support.nested import Parts, Trees, defaults_of, is_cached, is_record
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.entrance import changed_pools
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.state.kinds import class_of, is_atom
 from pijit.tracer.state.values import Array, Floatless, Instance, Method, Outside, Thing
@@ -96,6 +97,8 @@ class TracedTrees(Trees):
             return False
         if is_atom(thing) or isinstance(thing, set | frozenset):
             return holds_floats(thing)
+        if not changed_pools(heap := self._tracer.heap):
+            thing = heap.as_outside(thing)
         is_long = class_of(thing) in (list, tuple, dict)  # so the reader has left it closed
         if not isinstance(thing, Outside) or is_long or self._stored_in(thing):
             what = class_of(thing).__name__

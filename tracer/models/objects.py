@@ -10,11 +10,24 @@ from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.census import NUMBERS
 from pijit.tracer.models import hosts, sparse
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.kinds import class_of, is_object
-from pijit.tracer.state.values import Args, Instance, Kwargs, Outside, Replay, Super, Target, Thing
+from pijit.tracer.state.values import (
+    Args,
+    Instance,
+    Kwargs,
+    Object,
+    Outside,
+    Record,
+    Replay,
+    Super,
+    Target,
+    Thing,
+)
 
 _PLAIN_NEW = (object.__new__, types.SimpleNamespace.__new__)
 _PLAIN_SETTERS = (object.__setattr__, types.SimpleNamespace.__setattr__)
@@ -85,7 +98,9 @@ def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) ->
     name = tracer.concrete(name)
     if type(owner) is types.ModuleType and type(name) is str and not hasattr(type(owner), name):
         return tracer.effects.set_global(vars(owner), name, value)
-    if not isinstance(owner, Outside | Instance):
+    if owner is None or class_of(owner) in NUMBERS:
+        raise WouldRaise(f".{name} of a {class_of(owner).__name__} is assigned")
+    if not isinstance(owner, Outside | Instance | Record):
         raise Unsupported("side-effect", f".{name} of a {class_of(owner).__name__} is assigned")
     setter = of_class(tracer, class_of(owner), "__setattr__")
     is_plain = any(setter is each for each in _PLAIN_SETTERS)
@@ -96,7 +111,7 @@ def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) ->
 def _set_plainly(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> None:
     kind, name = class_of(owner), tracer.concrete(name)
     if (
-        not isinstance(owner, Outside | Instance)
+        not isinstance(owner, Outside | Instance | Record)
         or hosts.is_hosted(kind)
         or type(name) is not str
         or kind is functools.partial
@@ -116,8 +131,13 @@ def _set_plainly(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> 
         source = tracer.reader.fixed(kind, kind.__name__)
         tracer.reader.guards.require("not hasattr({0}, {1})", source, name)
     if isinstance(owner, Instance):
+        tracer.heap.moves_before_a_change(owner)
+    if isinstance(owner := tracer.reader.settled(owner), Record):
+        tracer.heap.assign(owner, name, value)
+    elif isinstance(owner, Instance):
         tracer.memory.assign(owner, owner.attributes, name, value)
     else:
+        assert isinstance(owner, Outside)
         tracer.effects.set_attribute(owner.real, owner.source, name, value)
 
 
@@ -131,22 +151,46 @@ def operate(tracer: Tracer, function: Target, args: Args) -> Thing:
         tries += [(left, f"__{plain}__", others)] * (plain != name)
         if class_of(left) is not class_of(right) or plain in _MIRRORED:
             tries.append((right, f"__{_MIRRORED.get(plain, f'r{plain}')}__", [left]))
-        is_number = class_of(left) in (bool, int, float, complex)
+        is_number = class_of(left) in (bool, int, float, complex, type(None))
         is_derived = issubclass(class_of(right), (class_of(left), int, float, complex))
         if not (is_object(left) or is_number) or (
             is_derived and is_object(right) and class_of(right) is not class_of(left)
         ):
             raise Unsupported("opaque-call", f"a {class_of(right).__name__} is a right operand")
+    is_equality = name in ("eq", "ne")
     for owner, method_name, rest in tries:
         if not is_object(owner):
             if owner is left:
                 continue  # Python's numbers decline other objects
+            if is_equality and (owner is None or class_of(owner) in (int, float, str, tuple)):
+                continue
             break
+        if is_equality and (found := _inherited_equality(tracer, owner, name, *rest)) is not None:
+            if found is not NotImplemented:
+                return found
+            continue
         method = special_method(tracer, owner, method_name)
         result = NotImplemented if method is None else tracer.call(method, tuple(rest))
         if result is not NotImplemented:
             return result
+    else:
+        if is_equality:
+            return tracer.call(operator.is_ if name == "eq" else operator.is_not, args)
     raise Unsupported("opaque-call", f"no Python method does the operator {name}")
+
+
+def _inherited_equality(tracer: Tracer, owner: Object, name: str, other: Thing) -> Thing:
+    """Return what `object`'s own `==` or `!=` gives, or None if the class has a method for it."""
+    kind = class_of(owner)
+    if issubclass(kind, Restated):
+        raise Unsupported("opaque-call", f"a {kind.__name__} is compared at run time")
+    if class_attribute(kind, f"__{name}__") is not vars(object)[f"__{name}__"]:
+        return None
+    of_class(tracer, kind, f"__{name}__")  # for its guard
+    if name == "eq" or _inherited_equality(tracer, owner, "eq", other) is not None:
+        return NotImplemented  # type: ignore[no-any-return]
+    equal = tracer.call(special_method(tracer, owner, "__eq__"), (other,))
+    return equal if equal is NotImplemented else tracer.call(operator.not_, (equal,))
 
 
 def _implicit_super_arguments(tracer: Tracer) -> Args:

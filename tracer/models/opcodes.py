@@ -21,7 +21,7 @@ from pijit.tracer.models.attributes import special_method
 from pijit.tracer.state.breaks import FOLLOWS, Broken
 from pijit.tracer.state.errstates import Errstate
 from pijit.tracer.state.iterators import Counted
-from pijit.tracer.state.kinds import class_of, is_object
+from pijit.tracer.state.kinds import class_of, is_object, real_class
 from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing
 
 _EXHAUSTED = object()
@@ -177,7 +177,7 @@ def grow(frame: Frame, argument: tuple[str, int, int]) -> None:
         method, operands = "update", [more := frame.tracer.as_dict(*operands)]
         if frame.tracer.as_dict(container).keys() & more.keys():
             raise WouldRaise("a keyword argument is given twice")
-    frame.tracer.call(getattr(class_of(container), method), (container, *operands))
+    frame.tracer.call(getattr(real_class(class_of(container)), method), (container, *operands))
     frame.replace(count)
 
 

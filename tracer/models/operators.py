@@ -11,12 +11,22 @@ from pijit.ir.sizes import Size
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import arrays, lists, objects, polyfills, sparse
+from pijit.tracer.heap.cells import reference_of
+from pijit.tracer.models import arrays, keys, lists, objects, polyfills, sparse, tables
 from pijit.tracer.models.attributes import special_method
+from pijit.tracer.models.keys import is_run_time
 from pijit.tracer.models.registry import handles
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.exceptions import Raised
-from pijit.tracer.state.kinds import class_of, is_atom, is_container, is_object, is_sequence
+from pijit.tracer.state.kinds import (
+    class_of,
+    is_atom,
+    is_container,
+    is_object,
+    is_sequence,
+    real_class,
+)
 from pijit.tracer.state.values import (
     Array,
     Growing,
@@ -24,6 +34,7 @@ from pijit.tracer.state.values import (
     Object,
     Outside,
     Range,
+    Record,
     Rows,
     Symbolic,
     Target,
@@ -36,6 +47,8 @@ _IN_PLACE = {
     for name in "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()
 }
 
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
+_TAKING_NONE = (operator.eq, operator.ne)
 ARITHMETIC = {*OPERATORS, *_IN_PLACE}
 
 
@@ -46,25 +59,49 @@ def is_python_number(thing: Thing) -> bool:
 def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     if any(map(sparse.is_sparse, args)):
         return sparse.operate(tracer, function, *args)
+    if function in (operator.eq, operator.ne) and len(args) == 2 and _have_rows(*args):
+        same = keys.same_key(tracer, *args)
+        return same if function is operator.eq else not_(tracer, same)
     if any(map(is_object, args)):
-        return objects.operate(tracer, function, args)
+        is_set = type(args[0]) is set and issubclass(class_of(args[-1]), Restated)
+        return objects.operate(
+            tracer, function, (tracer.heap.restate(args[0]), *args[1:]) if is_set else args
+        )
+    for each in args:
+        if isinstance(each, Growing):
+            tracer.heap.demand(each.source)
     args = tuple(tracer.concrete(arg) if isinstance(arg, Text) else arg for arg in args)
     has_array = any(map(arrays.is_mutable, args))
-    if function is operator.add and not has_array and any(isinstance(x, Rows) for x in args):
+    are_sequences = len(args) == 2 and all(map(_is_any_sequence, args))
+    if function is operator.add and are_sequences and any(isinstance(x, Rows) for x in args):
         return tracer.call_polyfill(polyfills.joined, *args)
+    if function in _ORDERINGS and are_sequences and not tracer.is_constant(args):
+        if len({issubclass(class_of(each), list) for each in args}) > 1:
+            raise WouldRaise("a list is compared with a tuple")
+        return tracer.call_polyfill(polyfills.sequences_ordered, function, *args)
     if function is operator.mul:
-        items, times = args if type(args[0]) is list else args[::-1]
+        items, times = args if class_of(args[0]) is list else args[::-1]
         if (rows := lists.repeated(tracer, items, times)) is not None:
             return rows
     if function in (operator.eq, operator.ne) and not has_array:
         equal = _plainly_equal(tracer, *args)
         if equal is not None:
-            return equal == (function is operator.eq)
+            return equal if function is operator.eq else tracer.call(operator.not_, (equal,))
     has_container = any(is_container(arg) or isinstance(arg, str | Rows) for arg in args)
     has_number = any(isinstance(arg, Array | Size) for arg in args)
-    if has_number and any(x is None for x in args) and function not in (operator.eq, operator.ne):
+    is_known = has_number or any(map(_is_any_sequence, args))
+    if is_known and any(x is None for x in args) and function not in _TAKING_NONE:
         raise WouldRaise("None is an operand", TypeError)
-    if has_array or (has_number and not has_container):
+    is_mixed = any(map(_is_any_sequence, args)) and any(map(is_python_number, args))
+    if is_mixed and function is not operator.mul:
+        raise WouldRaise("a sequence is combined with a number")
+    is_numpys = any(issubclass(class_of(arg), np.generic) for arg in args)
+    is_spread = is_numpys and function is not operator.mul and any(map(_is_any_sequence, args))
+    if (
+        has_array
+        or (has_number and not has_container)
+        or (is_spread and not tracer.is_constant(args))
+    ):
         return arrays.call_definition(tracer, function, args, {})
     # Joining or repeating containers leaves their items alone. The rest needs constants.
     joins = function in (operator.add, operator.mul, operator.or_)
@@ -73,17 +110,30 @@ def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     return tracer.admit(tracer.evaluate(function, *operands))
 
 
-def _plainly_equal(tracer: Tracer, *sides: Thing) -> bool | None:
+def _plainly_equal(tracer: Tracer, *sides: Thing) -> Thing:
     """Compare two things for equality by their kinds or items, or return None if unclear."""
     if len(sides) != 2:
         raise WouldRaise("a comparison takes two operands")
-    if all(map(is_sequence, sides)):
-        same_kind = isinstance(sides[0], list) == isinstance(sides[1], list)
-        return same_kind and bool(tracer.call_polyfill(polyfills.sequences_equal, *sides))
+    if all(map(_is_any_sequence, sides)):
+        same_kind = len({issubclass(class_of(each), list) for each in sides}) == 1
+        return same_kind and tracer.call_polyfill(polyfills.sequences_equal, *sides)
     others = [side for side in sides if not is_python_number(side)]
-    if len(others) == 1 and (others[0] is None or type(others[0]) in (str, tuple, list)):
+    if len(others) == 1 and (others[0] is None or class_of(others[0]) in (str, tuple, list)):
+        return False
+    if any(map(_is_any_sequence, sides)) and any(x is None or type(x) is str for x in sides):
         return False
     return None
+
+
+def _is_any_sequence(thing: Thing) -> bool:
+    return is_sequence(thing) or isinstance(thing, Rows)
+
+
+def _have_rows(a: Thing, b: Thing) -> bool:
+    """Return whether `==` compares the two by their rows, as strings in the heap or by identity."""
+    is_word = any(isinstance(x, Record) and class_of(x) is str for x in (a, b))
+    is_plain = (keys.has_a_row(x) or x is None or is_python_number(x) for x in (a, b))
+    return is_word and all(is_plain)
 
 
 def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thing) -> Thing:
@@ -96,10 +146,14 @@ def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thin
         return arrays.update(tracer, left, keeps_shape)
     if is_object(left):
         return objects.operate(tracer, function, (left, right))
-    if class_of(left) is list and plain is operator.add and class_of(right) in (list, tuple):
+    if class_of(left) is list and plain is operator.add and class_of(right) in (list, tuple, range):
         tracer.call(list.extend, (left, right))
         return left
-    if isinstance(left, list | dict | set | Growing | Rows | sparse.Sparse):
+    if type(left) is set and plain in (operator.or_, operator.sub):
+        return objects.operate(tracer, function, (tracer.heap.restate(left), right))
+    if class_of(left) is list and plain is not operator.mul and is_python_number(right):
+        raise WouldRaise("a list is combined with a number")
+    if class_of(left) in (list, set, *MAPPINGS) or isinstance(left, sparse.Sparse):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 
@@ -111,30 +165,49 @@ for _function in _IN_PLACE:
 
 
 def call_special(tracer: Tracer, owner: Object, name: str, *args: Thing) -> Thing:
+    if isinstance(owner, Record) and class_of(owner) is dict:
+        return tables.call_record_method(tracer, owner, name, args, {})
+    if isinstance(owner, Outside) and class_of(owner) in (dict, tuple):  # which was left closed
+        tracer.heap.demand(owner.source)
     method = special_method(tracer, owner, name)
     if method is None:
         raise Unsupported("opaque-call", f"{class_of(owner).__name__} has no {name}")
     return tracer.call(method, args)
 
 
-def _is_new(thing: Thing) -> bool:
-    return isinstance(thing, Instance) or (isinstance(thing, Rows) and thing.source is None)
-
-
 @handles(operator.is_)
-def is_(tracer: Tracer, left: Thing, right: Thing, /) -> bool:
+def is_(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
     if left is right and not isinstance(left, Raised):  # which stands for all of its class
         return True
-    if class_of(left) is not class_of(right):
+    if real_class(class_of(left)) is not real_class(class_of(right)):
         return False
     if isinstance(left, Outside) and isinstance(right, Outside):
         tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
         return left.real is right.real
-    if _is_new(left) or _is_new(right):
+    references = [each for each in map(reference_of, (left, right)) if each is not None]
+    if references and class_of(left) not in (str, tuple):
+        if any(
+            isinstance(x, Outside | Growing) or tracer.reader.source_of(x) for x in (left, right)
+        ):
+            references = [tracer.heap.reference(each, None) for each in (left, right)]
+        if len(references) == 2 and not any(each.pool.is_read_only for each in references):
+            a, b = references
+            return a.pool is b.pool and tracer.call(operator.eq, (a.row, b.row))
+        if class_of(left) is not np.ndarray:
+            return False
+    if isinstance(left, Instance) or isinstance(right, Instance):
+        return False
+    is_own = (type(x) in (list, dict) and not tracer.reader.source_of(x) for x in (left, right))
+    if any(is_own):
         return False
     if not (_is_named(left) and _is_named(right)):
         raise Unsupported("run-time-value", "the identity of two objects is compared")
     return False
+
+
+@handles(operator.is_not)
+def is_not(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
+    return not_(tracer, is_(tracer, left, right))
 
 
 def _is_named(thing: Thing) -> bool:
@@ -150,7 +223,9 @@ def truth(tracer: Tracer, thing: Thing = False, /) -> Thing:
         return arrays.call_definition(tracer, bool, (thing,), {})
     if isinstance(thing, Text):
         return bool(tracer.concrete(thing))
-    if isinstance(thing, Range | Rows | Growing):
+    if isinstance(thing, Range | Rows | Growing) or (
+        isinstance(thing, Record) and class_of(thing) is dict
+    ):
         return truth(tracer, tracer.call(len, (thing,)))
     if is_object(thing):
         for name in ("__bool__", "__len__"):
@@ -171,16 +246,22 @@ def not_(tracer: Tracer, thing: Thing, /) -> Thing:
 def contains(tracer: Tracer, container: Thing, item: Thing, /) -> Thing:
     if is_object(container):
         return truth(tracer, call_special(tracer, container, "__contains__", item))
-    if is_sequence(container) and not tracer.is_constant((container, item)):
+    if isinstance(container, dict | set | frozenset) and is_run_time(tracer, item):
+        if not container or type(container) is dict or len(container) > lists.MOST_SELECTED:
+            return tables.call_method(tracer, container, "__contains__", item)
+        keys.place_of(tracer, item)  # for its errors
+        return tracer.call_polyfill(polyfills.sequence_contains, tuple(container), item)
+    if isinstance(container, Range | range) and is_run_time(tracer, item) and class_of(item) is int:
+        return tracer.call_polyfill(
+            polyfills.is_in_range, item, container.start, container.stop, container.step
+        )
+    if isinstance(container, Rows | Growing) or (
+        is_sequence(container) and not tracer.is_constant((container, item))
+    ):
         return tracer.call_polyfill(polyfills.sequence_contains, container, item)
     if not isinstance(container, dict | type({}.keys())):
         container = tracer.concrete(container)
     return tracer.evaluate(operator.contains, container, tracer.concrete(item))
-
-
-def is_run_time(tracer: Tracer, index: Thing) -> bool:
-    is_unknown = isinstance(index, Size) and tracer.builder.hint(index) is None
-    return is_unknown or isinstance(index, Array)
 
 
 @handles(operator.getitem)
@@ -192,8 +273,12 @@ def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
     if isinstance(owner, Growing):
         return lists.get_from_growing(tracer, owner, key)
     if isinstance(owner, Rows) or (is_sequence(owner) and is_run_time(tracer, key)):
-        return lists.get(tracer, lists.for_reading(tracer, owner), key)
+        return lists.get(tracer, owner, key)
+    if type(owner) is dict and is_run_time(tracer, key):
+        return tables.call_method(tracer, owner, "__getitem__", key)
     owner = tracer.concrete(owner) if isinstance(owner, Range | Text) else owner
+    if owner is None or is_python_number(owner):
+        raise WouldRaise(f"a {class_of(owner).__name__} is subscripted")
     if not is_container(owner) and not isinstance(owner, str | bytes | range | tuple):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
@@ -205,6 +290,8 @@ def _change_item(name: str, tracer: Tracer, owner: Thing, key: Thing, /, *value:
     if is_object(owner):
         call_special(tracer, owner, name, key, *value)
         return None
+    if owner is None or class_of(owner) is tuple or is_python_number(owner):
+        raise WouldRaise(f"an item of a {class_of(owner).__name__} is changed")
     if class_of(owner) not in (list, *MAPPINGS):
         raise Unsupported("side-effect", f"an item of a {class_of(owner).__name__} is changed")
     tracer.call(getattr(class_of(owner), name), (owner, key, *value))

@@ -19,11 +19,11 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.state.kinds import is_atom
-from pijit.tracer.state.values import Args, Array, Either, Kwargs, Replay, Result, Rows, Thing
+from pijit.tracer.state.values import Args, Array, Either, Kwargs, Reference, Replay, Result, Thing
 
 
 def _is_inexact(leaf: Thing) -> TypeGuard[Array]:
-    if isinstance(leaf, Either | Rows):
+    if isinstance(leaf, Either | Reference):
         raise Unsupported("merge", "a value whose gradient is overridden varies in type or length")
     return isinstance(leaf, Array) and leaf.held.type.is_inexact
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pijit.tracer.models.registry import restates
+from pijit.tracer.restated import orders
 
 T = TypeVar("T")
 _MISSING = type("_MISSING", (), {})
@@ -104,6 +105,11 @@ def max_(*args: object, key: object = None, default: object = _MISSING) -> objec
     return _best(args, lambda rank, best: rank > best, key, default)
 
 
+@restates(np.ndarray.tolist)
+def to_list(array: Any, /) -> Any:
+    return [to_list(row) for row in array] if array.ndim else array.item()
+
+
 def ufunc_at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any) -> None:
     """Do `ufunc.at` in a loop, on copies of the indices and operands that no write can reach."""
     lines = np.indices(array.shape, sparse=True)
@@ -122,15 +128,83 @@ def _same(a: Any, b: Any) -> Any:
     """Compare two items. Two NaNs count as equal if they are one object, which CPython must say."""
     if is_float(a) and is_float(b) and (a != a) & (b != b):
         raise ValueError
-    return a == b
+    return (has_identity(a) and a is b) or a == b
+
+
+def has_identity(thing: object) -> bool:
+    """Return whether a comparison of items tries `is` first, to any effect other than for NaN."""
+    return not isinstance(thing, int | float | complex | str | tuple | np.generic)
 
 
 def sequences_equal(left: Sequence[object], right: Sequence[object]) -> bool:
-    return len(left) == len(right) and all(_same(a, b) for a, b in zip(left, right, strict=True))
+    if len(left) != len(right):
+        return False
+    for a, b in zip(left, right):  # noqa: B905, SIM110
+        if not _same(a, b):
+            return False
+    return True
+
+
+def sequences_ordered(compare: Callable[[Any, Any], T], left: Any, right: Any) -> T:
+    for a, b in zip(left, right):  # noqa: B905
+        if not _same(a, b):
+            return compare(a, b)
+    return compare(len(left), len(right))
+
+
+def index(items: Sequence[object], wanted: object, /, *bounds: int) -> int:
+    if bounds:
+        start, stop = (*bounds, len(items))[:2]
+        first = max(start + len(items), 0) if start < 0 else start
+        return first + index(items[start:stop], wanted)
+    for position, item in enumerate(items):
+        if _same(item, wanted):
+            return position
+    raise ValueError
+
+
+def count(items: Iterable[object], wanted: object, /) -> int:
+    total = 0
+    for item in items:
+        if _same(item, wanted):
+            total += 1
+    return total
+
+
+def remove(items: list[object], wanted: object, /) -> None:
+    del items[index(items, wanted)]
+
+
+def repeated(items: list[T], times: int) -> list[T]:
+    found: list[T] = []
+    for _ in range(times if items else 0):
+        found.extend(items)
+    return found
+
+
+def scatter(items: list[T], start: int, step: int, new: list[T]) -> None:
+    for turn, item in enumerate(new):
+        items[start + turn * step] = item
+
+
+def sorted_by_first(pairs: list[tuple[object, T]], reverse: bool) -> list[T]:
+    return [pair[1] for pair in orders.sorted_(pairs, key=lambda pair: pair[0], reverse=reverse)]
+
+
+def from_keys(keys: Iterable[Any], value: T) -> dict[object, T]:
+    return {key: value for key in keys}
 
 
 def sequence_contains(items: Iterable[object], wanted: object) -> bool:
-    return any(_same(item, wanted) for item in items)
+    for item in items:  # noqa: SIM110
+        if _same(item, wanted):
+            return True
+    return False
+
+
+def is_in_range(number: int, start: int, stop: int, step: int) -> bool:
+    is_within = start <= number < stop if step > 0 else stop < number <= start
+    return is_within and (number - start) % step == 0
 
 
 def extend(items: list[T], more: Iterable[T]) -> None:
@@ -159,12 +233,12 @@ def first(items: Iterable[object], default: object = _MISSING, /) -> object:
     return default
 
 
-def joined(left: object, right: object) -> list[object]:
-    if type(left) is not list or type(right) is not list:
+def joined(left: Any, right: Any) -> object:
+    if type(left) is not type(right) or type(left) not in (list, tuple):
         raise TypeError
-    items = left[:]
+    items = list(left)
     items.extend(right)
-    return items
+    return items if type(left) is list else tuple(items)
 
 
 # The steps of a `match` statement. CPython redoes one that raises.

@@ -61,5 +61,9 @@ class PathEnds(WouldRaise):
     """This path through a region always leaves the graph, so tracing it stops here."""
 
 
+class TryAgain(Exception):
+    """The trace must start again, because the strategy or the history of sizes has changed."""
+
+
 class TraceEnds(Exception):
     """The trace has reached a break outside all regions."""

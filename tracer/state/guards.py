@@ -139,14 +139,14 @@ class Identities:
 
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._sources: dict[type, dict[int, list[Source]]] = collections.defaultdict(dict)
+        self.sources: dict[type, dict[int, list[Source]]] = collections.defaultdict(dict)
         self._kinds: dict[str, type] = {}
-        self._changed: set[type] = set()
+        self.changed: set[type] = set()
         self._tables: dict[Hashable, tuple[int, Source]] = {}  # the id of each, and the way to it
         self._changed_tables: set[Hashable] = set()
 
     def note(self, real: Any, source: Source) -> None:
-        self._sources[type(real)].setdefault(id(real), []).append(source)
+        self.sources[type(real)].setdefault(id(real), []).append(source)
         self._kinds[source.expression] = type(real)
         if type(real) is dict:
             self._tables[source.expression] = id(real), source
@@ -162,15 +162,15 @@ class Identities:
         self._changed_tables |= {id(owner)} if is_changed else set()
 
     def note_change(self, real: Any) -> None:
-        self._changed.add(type(real))
+        self.changed.add(type(real))
 
     def note_change_at(self, source: Source) -> None:
-        self._changed.add(self._kinds[source.expression])
+        self.changed.add(self._kinds[source.expression])
         self._changed_tables |= {source.expression} & self._tables.keys()
 
     def guard(self) -> None:
-        for kind in (kind for kind in self._sources if kind in self._changed):
-            groups = list(self._sources[kind].values())
+        for kind in (kind for kind in self.sources if kind in self.changed):
+            groups = list(self.sources[kind].values())
             for first, *others in groups:
                 for other in others:
                     self._guards.require_identity(first, other, is_same=True)

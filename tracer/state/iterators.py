@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
+from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.values import Replay, Thing
@@ -36,12 +37,22 @@ def item_at(getitem: Callable[[Any, Dim], Thing], source: Feed, position: Dim) -
     raise AssertionError(source)
 
 
+class Extent(NamedTuple):
+    """This tracks the length of a container that a loop over it may change."""
+
+    stamp: Callable[[], object]  # it changes once code that may resize the container is traced
+    stamped: object  # what it was when the iterator was made
+    measure: Callable[[Value], Dim]  # it gives the present length, and is told if that is needed
+    can_be_replayed: bool = True  # a new iterator that skips as many items does the same
+
+
 @dataclass(eq=False)
 class Counted:
     length: Dim
     source: Feed
     getitem: Callable[[Thing, Dim], Thing]
     replay: Replay | None = None  # the call that made it
+    extent: Extent | None = None
     first: Dim = 0  # how many items of the source were taken before the trace began
     position: Dim = 0
     is_spent: bool = False  # by a loop that may have stopped anywhere
@@ -51,6 +62,11 @@ class Counted:
     @property
     def is_new(self) -> bool:
         return self.position == 0 and not self.is_spent
+
+    @property
+    def is_unsteady(self) -> bool:
+        """It is true if the container may no longer have the iterator's `length`."""
+        return self.extent is not None and self.extent.stamp() != self.extent.stamped
 
     def can_be_listed(self) -> bool:
         """Return whether the iterator's length is known, and short enough to unroll."""

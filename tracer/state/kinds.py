@@ -11,6 +11,7 @@ import numpy as np
 from pijit._support.classes import HEAP_TYPE
 from pijit._support.trees import MAPPINGS, is_named_tuple
 from pijit.ir.sizes import Size
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state import values
 from pijit.tracer.state.values import Constant, Either, Object, Symbolic, Thing
 
@@ -46,6 +47,10 @@ def is_atom(thing: object) -> TypeGuard[Constant]:
         return True
     # A user's subclass can have state and behaviour of its own.
     return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & HEAP_TYPE
+
+
+def is_plain_key(key: object) -> bool:
+    return all(map(is_plain_key, key)) if type(key) is tuple else is_atom(key)
 
 
 def is_switch(value: object) -> bool:
@@ -100,6 +105,11 @@ def is_object(thing: Thing) -> TypeGuard[Object]:
     return isinstance(thing, Object)
 
 
+def real_class(kind: type) -> type:
+    """Return the class of the containers that a restated class stands for, or else the class."""
+    return kind.stands_for if issubclass(kind, Restated) else kind
+
+
 def class_of(thing: object) -> type:
     """Return the class of the real object that a thing stands for."""
     match thing:
@@ -107,7 +117,9 @@ def class_of(thing: object) -> type:
             return thing.held.type.python_class
         case Size():
             return int
-        case values.Rows() | values.Growing():
+        case values.Reference():
+            return thing.pool.name.kind
+        case values.Growing():
             return list
         case values.Instance() | values.Made():
             return thing.kind

@@ -27,6 +27,7 @@ from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import map_parts, parts_of
 from pijit.tracer.state.memory_orders import Orders
 from pijit.tracer.state.outside import Reader
+from pijit.tracer.state.pools import Table
 from pijit.tracer.state.probes import blank
 from pijit.tracer.state.transaction import Transaction
 from pijit.tracer.state.values import (
@@ -49,7 +50,7 @@ from pijit.tracer.state.values import (
 )
 
 T = TypeVar("T", bound=Thing)
-_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Rows, Instance, Made, Super, Text)
+_NOTED = (list, dict, set, Cell, Function, Method, Iterator, Instance, Made, Super, Text)
 
 
 def _is_reachable(arrays: list[Array], roots: list[Thing]) -> bool:
@@ -118,7 +119,9 @@ class Memory:
         self.transaction = Transaction(reader.builder)
         self.reader, self._builder, self._roots = reader, reader.builder, roots
         self.orders = Orders(reader)
-        self.promoted: list[Array | Rows] = []  # to buffers
+        # What has got a buffer, a new option or a place in the heap, or else its region.
+        self.promoted: list[Array | Table | Graph] = []
+        self._changed_in: dict[int, tuple[object, Graph]] = {}
         self.list_iterators: list[Iterator[Thing]] = []
         self._births: dict[int, tuple[object, Graph]] = {}
         self._advanced: dict[int, Graph] = {}
@@ -168,20 +171,46 @@ class Memory:
             self._births[id(thing)] = thing, home
         return thing
 
-    def birthplace(self, thing: Thing) -> Graph | None:
-        if isinstance(thing, Array | Encoded):
-            return thing.birthplace
+    def birthplace(self, thing: Thing | Table | Graph) -> Graph | None:
+        match thing:
+            case (
+                Array(birthplace=home)
+                | Encoded(birthplace=home)
+                | Table(home=home)
+                | (Graph() as home)
+            ):
+                return home
+            case Rows(pool=pool) if pool.name.is_single:
+                return pool.table.home
         return self._births[id(thing)][1] if id(thing) in self._births else None
+
+    def is_older(self, thing: Thing) -> bool:
+        """Return whether a changeable object was made outside the region that is being traced."""
+        return self.birthplace(self.note(thing)) is not self._builder.graph
 
     def change(self, thing: Thing) -> None:
         """Raise `Unsupported` if the object about to change was made outside this region."""
-        if self.birthplace(self.note(thing)) is not self._builder.graph:
+        if self.is_older(thing):
             raise Unsupported("merge", f"a {type(thing).__name__} is changed in a branch or loop")
 
     def assign(self, owner: Thing, entries: dict[Any, Thing], key: Hashable, value: Thing) -> None:
         """Change a dict that belongs to `owner`, or to the outside if that is None."""
         home = None if owner is None else self.birthplace(self.note(owner))
         self.transaction.assign(entries, key, value, home or self._builder.root)
+        self.note_change(owner, home)
+
+    def note_change(self, thing: object, home: Graph | None) -> None:
+        """Remember in which of the regions in its own region `home` a thing is changed."""
+        graphs = self._builder.open_graphs
+        if home in graphs[:-1]:
+            self._changed_in[id(thing)] = thing, graphs[graphs.index(home) + 1]
+
+    def has_changed_in_open_region(self, thing: object, home: Graph) -> bool:
+        """Return whether the branch or loop that is being built in `home` has changed the thing."""
+        if id(thing) not in self._changed_in or home is self._builder.graph:
+            return False
+        _, region = self._changed_in[id(thing)]
+        return not any(region in node.regions for node in reversed(home.nodes))
 
     def advance(self, iterator: Thing) -> None:
         """Note that an iterator steps, or raise `Unsupported` if its position is uncertain."""
@@ -261,6 +290,7 @@ class Memory:
         if owner.buffer is None:
             self._promote(owner)
         owner.changed = self.now()
+        self.note_change(owner, owner.birthplace)
         return self._buffer_of(array)
 
     def expect_writes(self, array: Array) -> None:
@@ -330,7 +360,7 @@ class Memory:
         layout, *others = self.orders.exactly(owner).table.values()
         is_c_order = not others and layout.is_dense and layout.is_c_order
         keeps_order = all(step.primitive is move.reshape for step in array.view.steps)
-        if is_c_order and base is owner and keeps_order:
+        if is_c_order and (base is owner or base.reference is not None) and keeps_order:
             return True
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]

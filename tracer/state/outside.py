@@ -9,7 +9,7 @@ import inspect
 import operator
 import types
 import weakref
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Container, Mapping, Sized
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,13 +25,20 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state import encoded, overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
 from pijit.tracer.state.guards import SAME_CODE, Guards, Identities, Load
-from pijit.tracer.state.iterators import LARGEST_CONTAINER, LONGEST_UNROLLED
-from pijit.tracer.state.kinds import is_atom, is_container, is_sequence, is_switch, map_parts
+from pijit.tracer.state.iterators import LARGEST_CONTAINER
+from pijit.tracer.state.kinds import (
+    is_atom,
+    is_container,
+    is_plain_key,
+    is_sequence,
+    is_switch,
+    map_parts,
+)
 from pijit.tracer.state.overlaps import Span
-from pijit.tracer.state.rows import Packing, holding, packed
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -40,7 +47,6 @@ from pijit.tracer.state.values import (
     Method,
     Outside,
     Replay,
-    Rows,
     Sharing,
     Source,
     Target,
@@ -52,17 +58,16 @@ from pijit.tracer.state.values import (
 
 LARGEST_SYMBOLIC_INT = 2**40
 FAR_OFF = 10**8
-SHORTEST_PACKED = 8  # a shorter list is more likely to be a few parameters than data
 
 _OWN_INLINED_MODULES = (
     "pijit._jit",
     "pijit._transforms.",
     "pijit.mpi.",
+    "pijit.tracer.restated.",
     "pijit.tracer.models.polyfills",
 )
 
 _PLAIN_NUMBERS = (bool, int, float, np.float64)
-_FLOATS = (float, np.float64)
 _EMPTY_CELL = types.CellType()  # it equals only another empty one
 C = TypeVar("C")
 T = TypeVar("T", bound=Unread | Outside | Array | Growing)
@@ -84,7 +89,6 @@ class Reader:
         history: SizeHistory,
         tensors: Tensors,
         spans: list[Span],
-        packing: Packing,
     ) -> None:
         self.builder, self.guards = builder, Guards()
         self.identities = Identities(self.guards)
@@ -97,8 +101,10 @@ class Reader:
         self.keeps_history = True  # a transform clears it if no Tensor needs its results' history
         self.stored: dict[tuple[int, str], Thing] = {}  # globals and attributes, by owner's id
         self.shared_reads = SharedReads()
-        self.packed: list[tuple[Rows, int]] = []  # the lists read as arrays, and their lengths
-        self._packing = packing
+        self.moved: dict[int, tuple[Thing, Thing]] = {}  # by id, a thing and its form in the heap
+        # A hook that may put an outside object into the heap, and returns its stand-in if so.
+        self.pooled: Callable[[Any, Source], Thing] = lambda real, source: None
+        self.sampled: Container[str] = ()  # the long lists that are read by single items
         self._read: dict[str, Thing] = {}
         self._labels_read: set[str] = set()
         self._unchanging: set[str] = set()  # the expressions of the items of tuples
@@ -124,9 +130,15 @@ class Reader:
         self._spans.clear()
 
     def force(self, thing: Thing) -> Thing:
-        if type(thing) is list and thing and type(first := thing[0]) is Rows:
-            return first if first.replaces is thing else thing
-        return self.read(thing.real, thing.source) if type(thing) is Unread else thing
+        if type(thing) is Unread:
+            thing = self.read(thing.real, thing.source)
+        return self.settled(thing) if self.moved else thing
+
+    def settled(self, thing: Thing) -> Thing:
+        """Return what stands for a thing if it has moved into the heap, and else the thing."""
+        while id(thing) in self.moved and (new := self.moved[id(thing)][1]) is not None:
+            thing = new
+        return thing
 
     def force_all(self, thing: Thing) -> Any:
         """Return the thing with every unread value in its containers read."""
@@ -137,7 +149,8 @@ class Reader:
 
     def fixed(self, real: object, label: str) -> Source:
         """Return the source of an object whose identity is already guarded."""
-        return Source(self.guards.namespace.name(real), label)
+        is_own = isinstance(real, type) and issubclass(real, Restated)
+        return Source(self.guards.namespace.name(real), label, is_trusted=is_own)
 
     def read(self, real: Any, source: Source, changes: bool = False) -> Thing:
         """Guard a real object and return its stand-in. With `changes`, an int is symbolic."""
@@ -232,6 +245,8 @@ class Reader:
             return encoded.from_outside(real, source, self.guards, self.unread)
         if encoded.is_encodable(real):
             return self._changeable(real, source)
+        if (pooled := self.pooled(real, source)) is not None:
+            return pooled
         if intercepts_attributes(kind):  # even `isinstance` would run its code
             self.guards.require("type({0}) is {1}", source, kind)
             return self._outside(real, source)
@@ -264,6 +279,7 @@ class Reader:
             if set(map(type, real)) <= {int, str}:
                 self._require_same_text("list({0})", list(real), source)  # as order may differ
                 self._container_sources[id(real)] = source
+                self.identities.note(real, source)
                 return real
             self.guards.require("any(type(x) not in {1} for x in {0})", source, (int, str))
         return self._outside(real, source)
@@ -287,9 +303,7 @@ class Reader:
             stand_in = Cell(content, source)
         elif encoded.is_encodable(real):
             stand_in = encoded.from_outside(real, source, self.guards, self.unread)
-        elif self._is_better_packed(real, source):
-            stand_in = self._packed(real, source)
-        elif source.label in self.history.growing or self._is_too_long(real, source):
+        elif self._is_left_closed(real, source):
             stand_in = self._holding((Growing if type(real) is list else Outside)(real, source))
         else:
             stand_in = self._container(real, source)
@@ -301,34 +315,9 @@ class Reader:
             self.guards.require("len({0}) > {1}", source, LARGEST_CONTAINER)
         return is_too_long
 
-    def _is_better_packed(self, real: Any, source: Source) -> bool:
-        """Return whether it is a list of floats that is very long, or has had other lengths."""
-        if type(real) is not list or len(real) < SHORTEST_PACKED or not self._packing.is_allowed:
-            return False
-        varies = self.history.has_changed((source.label, 1, 0), len(real))  # as for its array
-        is_wanted = (varies or len(real) > LONGEST_UNROLLED) and type(real[0]) in _FLOATS
-        is_wanted &= source.label not in self.history.growing
-        return is_wanted and len(set(map(type, real))) == 1
-
-    def _packed(self, real: list[float], source: Source) -> Rows | Growing:
-        """Read a list of floats as one array, unless only a few of its items are needed."""
-        if source.label in self._packing.sampled:
-            return self._holding(Growing(real, source))
-        with self.builder.back_in(self.builder.root):
-            rows = holding(*self.as_array(real, source))
-        rows.source, rows.is_packed, self._container_sources[id(rows)] = source, True, source
-        self.packed.append((rows, len(real)))
-        return rows
-
-    def as_array(self, numbers: Sequence[object], source: Source) -> tuple[Type, Value]:
-        """Read numbers of one class as an input, and return their type and the vector."""
-        kind = type(numbers[0])
-        place = self.guards.call(packed, source, self.fixed(kind, ""), label=source.label)
-        why = f"all of {source.label} are {kind.__name__}"
-        self.guards.require("{0} is not None", place, why=why)
-        vector, type_ = self.read(packed(numbers, kind), place), type_of(numbers[0])
-        assert isinstance(vector, Array) and type_
-        return type_, vector.held
+    def _is_left_closed(self, real: Sized, source: Source) -> bool:
+        is_known = source.label in self.history.growing or source.label in self.sampled
+        return is_known or self._is_too_long(real, source)
 
     def _part_of_span(self, real: NDArray[np.generic], source: Source) -> Array:
         span, size = self._spans[id(real)], real.itemsize
@@ -336,7 +325,7 @@ class Reader:
         if id(span) not in self._spanned:
             whole = overlaps.covering(span.arrays, layout)
             place = Source(f"span{len(self._spanned)}", f"the memory of {source.label}")
-            base = self._holding(self._add_input(Type(real.dtype, whole.shape), place))
+            base = self._holding(self.add_input(Type(real.dtype, whole.shape), place))
             base.is_span, base.real, self._spanned[id(span)] = True, whole, (base, [])
             self.arrays[base.held] = base
         base, parts = self._spanned[id(span)]
@@ -372,7 +361,7 @@ class Reader:
         label = source.label if name in ("__func__", "__call__") else None
         return self.read(getattr(real, name), self.guards.child(source, f".{name}", label))
 
-    def _add_input(self, type_: Type, source: Source) -> Array:
+    def add_input(self, type_: Type, source: Source) -> Array:
         self.input_variables.append(self.guards.load(source))
         held = self.builder.add_input(type_, source.label)
         return Array(held, source, birthplace=self.builder.root)
@@ -400,7 +389,7 @@ class Reader:
             self._dim(length, (source.label, len(type_.shape), axis))
             for axis, length in enumerate(np.shape(real))
         )
-        array = self._holding(self._add_input(type_._replace(shape=shape), source))
+        array = self._holding(self.add_input(type_._replace(shape=shape), source))
         array.real, self.arrays[array.held] = real, array
         return array
 
@@ -419,7 +408,7 @@ class Reader:
         symbol = self.builder.input_symbol(real, minimum=0 if real >= 0 else None)
         self.builder.decide(symbol, "<", LARGEST_SYMBOLIC_INT)
         self.builder.decide(symbol, ">=", -LARGEST_SYMBOLIC_INT)
-        self._add_input(Type(INT, (), Kind.PYTHON, symbol), source)
+        self.add_input(Type(INT, (), Kind.PYTHON, symbol), source)
         return symbol
 
     def _container(self, real: Any, source: Source) -> Thing:
@@ -450,7 +439,7 @@ class Reader:
             self.guards.require("list({0}) == {1}", source, keys)
             return [f"[{key!r}]" for key in keys]
         self.guards.require("[type(key) for key in {0}] == {1}", source, list(map(type, keys)))
-        if not all(map(_is_plain_key, keys)):
+        if not all(map(is_plain_key, keys)):
             raise Unsupported("data-type", f"the keys of {source.label} are not constants")
         self.guards.require("list({0}) == {1}", source, keys)
         if not all(type(key) in (int, str) for key in keys):
@@ -494,7 +483,3 @@ def _is_bound(real: object) -> bool:
 
 def _unbound(method: types.BuiltinMethodType) -> Target:
     return getattr(type(method.__self__), method.__name__, method)
-
-
-def _is_plain_key(key: object) -> bool:
-    return all(map(_is_plain_key, key)) if type(key) is tuple else is_atom(key)

@@ -3,7 +3,7 @@
 import enum
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -12,13 +12,9 @@ from pijit.tracer.state.breaks import Aliased, Break, Failure, Site, Suspended
 from pijit.tracer.state.guards import Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
-from pijit.tracer.state.rows import Packing
+from pijit.tracer.state.pool_names import ColumnName, Option, PoolName
 
 _CURED_BY_UNROLLING = ("run-time-value", "merge", "list", "iterator", "call-form")
-
-
-class TryAgain(Exception):
-    """The trace must start again, because the strategy or the history of sizes has changed."""
 
 
 class OutOfTime(BaseException):
@@ -40,11 +36,30 @@ class Cure(enum.Enum):
     CARRY_ARRAYS = enum.auto()  # no rebound name keeps its buffer; see `control/recycling.py`
     PUSH_ITEMS = enum.auto()  # a loop over a generator is traced within it, at each `yield`
     LEAVE_AT_ERRORS = enum.auto()  # no exception is an edge; see `control/raising.py`
-    KEEP_LISTS = enum.auto()  # `[x] * n` stays a list, for an unrolled loop to fill with anything
+    SHARE_ARRAYS = enum.auto()  # a list refers to its arrays, in place of holding copies
+    HASH_DICTS = enum.auto()  # no dict in the heap is a record with fixed keys
+    KEEP_LISTS = enum.auto()  # a list enters the heap only if it must, however long it is
     UNROLL_ALL = enum.auto()  # the result of a loop or a recursion may be needed as a constant
 
 
+_FOR_LISTS = (Cure.SHARE_ARRAYS, Cure.HASH_DICTS)
 _CURES: dict[type[Exception], Cure] = {Aliased: Cure.KEEP_ALIASES, Suspended: Cure.PUSH_ITEMS}
+
+
+@dataclass
+class Pooling:
+    """This is what the attempts at one trace have learnt about its heap."""
+
+    options: dict[ColumnName, list[Option]] = field(default_factory=dict)  # of outside objects
+    shapes: dict[PoolName, tuple[int | None, ...]] = field(default_factory=dict)
+    # The outside objects that enter the heap as soon as they are read, by label or by class:
+    required: set[str | type] = field(default_factory=set)
+    preferred: set[str] = field(default_factory=set)  # unless lists are kept item by item
+    sampled: set[str] = field(default_factory=set)  # long lists of which few items are needed
+    escaping: set[type] = field(default_factory=set)  # they enter it before a region changes them
+    is_solitude_asked: bool = False  # a choice has depended on whether other threads run
+    numbers: dict[Hashable, int] = field(default_factory=dict)  # of places and of constant keys
+    refusal: str | None = None  # why no outside object may enter it
 
 
 @dataclass
@@ -55,12 +70,14 @@ class Strategy:
     expects_errors: bool = False  # a graph has failed a check, so checks lead to their handlers
     # The handlers that CPython must run, each with a class that it lets pass, or None for all.
     uncaught: set[tuple[object, type | None]] = field(default_factory=set)
-    packing: Packing = field(default_factory=Packing)
+    pooling: Pooling = field(default_factory=Pooling)
     writes: Writes = Writes.IN_PLACE
     spans: list[Span] = field(default_factory=list)
     cures: set[Cure] = field(default_factory=set)
-    has_recycled: bool = False  # the buffer of a rebound name
+    hopeful: set[Cure] = field(default_factory=set)  # those that would undo a choice of the trace
     unrolled: dict[Block, Failure] = field(default_factory=dict)  # and why each is no loop
+    # The loops, and the places where lists are iterated over, that are too heavy to unroll:
+    rolled: set[Block | int] = field(default_factory=set)
     recursive: set[CodeType] = field(default_factory=set)  # the functions that are not inlined
     inlined: dict[CodeType, str] = field(default_factory=dict)  # those that must be, and why
     sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
@@ -82,15 +99,21 @@ class Strategy:
 
     def _own_cures(self, failure: Failure) -> list[Cure]:
         own = [_CURES[failure.error]] if failure.error in _CURES else []
-        own += [Cure.CARRY_ARRAYS] * self.has_recycled
+        is_about_lists = failure.why.kind == "list" or failure.error is Aliased
+        apt = (x for x in Cure if x is Cure.CARRY_ARRAYS or (is_about_lists and x in _FOR_LISTS))
+        own += [cure for cure in apt if cure in self.hopeful]
         return own + [Cure.LEAVE_AT_ERRORS] * failure.has_edges
 
     def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
         """Take up the mildest untried cure that may help, and return whether there is one."""
         hopeful = self._own_cures(failure)
+        hopeful += self.hopeful & {Cure.KEEP_LISTS}
         if has_looped and self.may_unroll_for(failure):
-            hopeful += [*[Cure.KEEP_LISTS] * (failure.why.kind == "list"), Cure.UNROLL_ALL]
+            hopeful.append(Cure.UNROLL_ALL)
         untried = [cure for cure in hopeful if cure not in self.cures]
+        if untried and untried[0] in (*_FOR_LISTS, Cure.KEEP_LISTS):
+            self.unrolled = {}
+            self.pooling.options.clear()
         self.cures.update(untried[:1])
         return bool(untried)
 
@@ -101,7 +124,8 @@ class Strategy:
         """
         if failure.raises or failure.why.kind == "too-large":
             return False
-        self.cures, self.unrolled, self.has_recycled = set(), {}, False
+        self.cures, self.unrolled, self.hopeful = set(), {}, set()
+        self.pooling.required, self.pooling.preferred = set(), set()
         is_known = failure.why in self.breaks.values()
         can_leave = not failure.is_in_region or (failure.open_loops and not self.has_tensors)
         loops = [header for header in failure.open_loops if header not in self.broken_loops]

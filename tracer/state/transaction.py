@@ -8,12 +8,15 @@ they can only be needless.
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.state.values import Thing
+
+MOVED = object()
 
 
 class Entry(NamedTuple):
@@ -28,6 +31,20 @@ class _Change(NamedTuple):
     key: object
     old: object
     entry: Entry | None = None
+
+
+@dataclass
+class _Contents:
+    """This makes all that a container holds one item, under any key."""
+
+    container: Any
+
+    def __getitem__(self, _: Any) -> Any:
+        return self.container.copy()
+
+    def __setitem__(self, _: object, contents: Any) -> None:
+        self.container.clear()
+        getattr(self.container, "extend" if type(self.container) is list else "update")(contents)
 
 
 class Transaction:
@@ -47,6 +64,11 @@ class Transaction:
         """Set `table[key]` for the rest of the trace, unless this is rolled back."""
         self._log.append(_Change(table, key, table[key]))
         table[key] = value
+
+    def spoil(self, container: object) -> None:
+        """Leave only a marker in a list, dict or set that has moved, so that a stale use fails."""
+        if isinstance(container, list | dict | set):
+            self.replace(_Contents(container), None, {MOVED: MOVED})
 
     def assign(self, table: dict[Any, Thing], key: Hashable, value: Thing, home: Graph) -> None:
         """Set `table[key]` as the user's code does. The table was made in the region `home`."""

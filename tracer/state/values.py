@@ -18,7 +18,7 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
-from pijit.ir.types import Type
+from pijit.tracer.state.pools import Pool
 from pijit.tracer.state.strides import Layout
 
 
@@ -115,6 +115,7 @@ class Array(Symbolic):
     origin: Result | View | None = None  # what its layout follows from; None for C order
     layout: Choice | None = None  # once `Orders` has been asked
     spare: Array | None = None  # takes the arrays that a loop binds to its name
+    reference: Reference | None = None  # if it has moved into the heap
     # Only of an array that owns its memory:
     buffer: Value | None = None
     changed: int = 0
@@ -138,20 +139,24 @@ class Either(Symbolic):
 
 
 @dataclass(eq=False)
-class Rows(Symbolic):
-    """This stands for a list whose items, all of one type, are the rows of a buffer."""
+class Reference(Symbolic):
+    """This stands for a member of one of the heap's pools."""
 
-    buffer: Value
-    length: Value  # a buffer too
-    item: Type
-    has_outer_items: bool = False  # arrays that are also known by another name
-    is_iterated: bool = False
-    is_packed: bool = False  # it is a copy of an outside list that is only read
-    is_read_widely: bool = False  # as a whole, or by an index that is no constant
-    source: Source | None = None  # if it stands for an outside list
-    replaces: list[Thing] | None = None  # the tracer's own list, which then holds only this
+    pool: Pool
+    row: Dim
+
+
+@dataclass(eq=False)
+class Record(Reference):
+    """This stands for an object in the heap, or for a dict there whose keys are fixed."""
+
+
+@dataclass(eq=False)
+class Rows(Reference):
+    """This stands for a list in the heap, or for a tuple whose length the data decide."""
+
+    is_read_only: bool = False  # it stands in for another list while that is differentiated
     repetition: tuple[Graph, Thing, Dim] | None = None  # where it is still `[item] * count`
-    layouts: list[Layout] = field(default_factory=list)  # those that its items may have
 
 
 @dataclass(eq=False)
@@ -233,4 +238,4 @@ class Intrinsic(Symbolic):
 
 
 Floatless: TypeAlias = Function | Intrinsic | Made | Range | Size | Text  # with no gradient
-Object: TypeAlias = Outside | Instance | Made  # of a class that the tracer has no model of
+Object: TypeAlias = Outside | Instance | Made | Record  # of a class that the tracer has no model of

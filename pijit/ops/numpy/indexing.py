@@ -101,7 +101,7 @@ def _basic(x: Value, indices: list[Index], kind: Kind) -> Value:
         if index is None:
             shape.append(1)
         elif isinstance(index, slice):
-            boxes.append(_slice_box(index, next(dims)))
+            boxes.append(slice_box(index, next(dims)))
             shape.append(boxes[-1][2])
         else:
             boxes.append((position_in(as_size(index), next(dims)), 1, 1))
@@ -138,7 +138,7 @@ def _slice_part(part: Int) -> Dim:
     return as_size(max(-sys.maxsize, min(part, sys.maxsize)) if type(part) is int else part)
 
 
-def _slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
+def slice_box(index: slice, dim: Dim) -> tuple[Dim, Dim, Dim]:
     """Return the start, the step and the length of a slice of an axis of length `dim`."""
     step = 1 if index.step is None else _slice_part(index.step)
     falling = is_falling(step)

@@ -132,7 +132,7 @@ def viewed_like(step: Node, x: Value) -> Value:
     """Emit the view that the node `step` takes, such as a slice, but of the array `x`."""
     if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
         return x
-    return step.primitive(x, **step.attributes)
+    return step.primitive(x, **step.attributes, distinct=is_growing(x))
 
 
 def view_step(buffer: Value) -> Node | None:

@@ -18,9 +18,9 @@ from pijit.ops.numpy.operands import as_operand
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import polyfills_packed as polyfills
 from pijit.tracer.models.encoded.columns import Table, enters, exposed
+from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.encoded import PACKED, Encoded, Encoding
 from pijit.tracer.state.kinds import class_of
-from pijit.tracer.state.strategy import TryAgain
 from pijit.tracer.state.values import Array, Method, Replay, Target, Thing
 
 MODELS: Table = {}

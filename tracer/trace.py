@@ -1,6 +1,6 @@
 """This holds what one trace knows so far: the outside, the memory, and the calls that it is in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from pijit._support.float_modes import Modes
@@ -8,6 +8,7 @@ from pijit.ir.graph import Position
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.bytecode.flow import flow_of
 from pijit.tracer.bytecode.instructions import Block
+from pijit.tracer.heap.moves import Heap
 from pijit.tracer.state.errstates import Errstates
 from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.memory import Memory
@@ -61,6 +62,7 @@ class Trace:
         self.reader, self.builder, self.strategy = reader, reader.builder, strategy
         self.memory = Memory(reader, self.held, strategy.writes)
         self.transaction, self.errstates = self.memory.transaction, Errstates(reader)
+        self.heap = Heap(self.memory, strategy, self._site)
         self.has_looped = self.has_edges = self.failed_in_region = False
         self.caught: set[tuple[object, type]] = set()  # handlers, each with a class that it takes
         self._exceptions: dict[type[BaseException], Raised] = {}
@@ -82,6 +84,9 @@ class Trace:
 
     def exception_of(self, kind: type[BaseException]) -> Raised:
         return self._exceptions.setdefault(kind, Raised(kind))
+
+    def _site(self) -> Hashable:
+        return tuple((frame.function.code, frame.unit) for frame in self.frames)
 
     def enter(self, frame: FrameState) -> None:
         self.frames.append(frame)

@@ -1,0 +1,368 @@
+"""Everyday programs on lists, objects, dicts and sets. Each comes with its arguments."""
+
+import bisect
+import collections
+import heapq
+from dataclasses import dataclass
+
+import numpy as np
+
+PROGRAMS = {}
+X = np.random.default_rng(0).normal(size=40)
+PAIRS = [(i % 7, float(x)) for i, x in enumerate(X)]
+GRAPH = [[(3 * i + k) % 20 for k in range(i % 4)] for i in range(1, 21)]
+
+
+def program(*args):
+    def register(function):
+        PROGRAMS[function.__name__] = function, args
+        return function
+
+    return register
+
+
+@dataclass
+class Body:
+    x: float
+    v: float
+    name: str = "body"
+
+    def step(self, dt):
+        self.v -= dt * self.x
+        self.x += dt * self.v
+
+
+class Heavy(Body):
+    def step(self, dt):
+        self.x += 0.5 * dt
+
+
+class Vector:
+    __slots__ = ("x", "y")
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __lt__(self, other):
+        return self.x < other.x
+
+
+class Node:
+    def __init__(self, key, parent=None):
+        self.key, self.parent, self.left, self.right = key, parent, None, None
+
+    def insert(self, key):
+        node = self
+        while True:
+            if key < node.key:
+                if node.left is None:
+                    node.left = Node(key, node)
+                    return
+                node = node.left
+            else:
+                if node.right is None:
+                    node.right = Node(key, node)
+                    return
+                node = node.right
+
+
+class Bead:
+    def __init__(self, position):
+        self.position, self.velocity = position, np.zeros(len(position))
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+def tree_of(keys):
+    root = Node(0.0)
+    for key in keys:
+        root.insert(key)
+    return root
+
+
+# Lists
+
+
+@program(X)
+def mixed_numbers(x):
+    levels = [0, 0.5, x[0], True]
+    for each in x:
+        levels.append(max(0, levels[-2] - each) if each > 0 else len(levels))
+    return levels, np.array(levels), sum(levels)
+
+
+@program(GRAPH)
+def breadth_first(graph):
+    depth, queue = [None] * len(graph), [1]
+    depth[1] = 0
+    for node in queue:
+        for other in graph[node]:
+            if depth[other] is None:
+                depth[other] = depth[node] + 1
+                queue.append(other)
+    return depth, queue
+
+
+@program(X)
+def ragged_bins(x):
+    bins = [[] for _ in range(5)]
+    for each in x:
+        bins[int(each * 7) % 5].append(each)
+    return bins, bins[2], [len(each) for each in bins]
+
+
+@program(X, 30)
+def table_of_rows(x, n):
+    table = [[0.0] * n for _ in range(n)]
+    for i in range(1, n):
+        for j in range(1, n):
+            table[i][j] = max(table[i - 1][j], table[i][j - 1]) + float(x[i] * x[j])
+    return table[-1][-1], np.array(table), table
+
+
+@program(X)
+def one_row_many_times(x):
+    rows = [[0.0, 1.0]] * 200
+    for i in range(len(x)):
+        rows[i][0] += float(x[i])
+    return rows
+
+
+@program(X)
+def all_methods(x):
+    items, found = [1.0, 2.0], []
+    for i in range(len(x)):
+        items.insert(i % 5 - 2, float(x[i]))
+        if i % 4 == 0:
+            items.remove(items[len(items) // 2])
+        if i % 7 == 0:
+            items.reverse()
+            items += items[:1]
+        if i % 9 == 8:
+            del items[1:3]
+            items[1:2] = [0.5, 0.25, items.pop(0)]
+        found.append((items.index(items[-1]), items.count(0.5), 2.0 in items))
+    return items, found, items[::-3], items + items[2:], items * 2, items == items.copy()
+
+
+@program(X)
+def sorting(x):
+    pairs = [(round(each), i) for i, each in enumerate(x.tolist())]
+    order = sorted(range(len(x)), key=lambda i: x[i] // 1, reverse=True)
+    pairs.sort()
+    return pairs, order, min(pairs), max(pairs, key=lambda pair: -pair[1]), sorted([x[0], x[1]])
+
+
+@program([*map(list, GRAPH)], 3)
+def outside_lists_change(graph, shift):
+    for i in range(len(graph)):
+        row = graph[i]
+        if len(row) > 2:
+            row.pop()
+        elif row:
+            row[0] += shift
+        else:
+            row.append(graph[i - 1])
+
+
+@program([*range(300)], X)
+def outside_items_change_type(items, x):
+    for i in range(len(x)):
+        items[5 * i] = x[i] if x[i] > 0 else None
+
+
+@program(PAIRS, [{"k": 1.0 + k, "n": k} for k in range(7)])
+def tuples_and_records(pairs, kinds):
+    out = []
+    for kind, x in pairs:
+        record = kinds[kind]
+        record["n"] += 1
+        out.append({"point": Point(x * record["k"], kind), "kind": record})
+    return out
+
+
+@program(X)
+def list_as_index(x):
+    total = 0.0
+    for i in range(len(x)):
+        near = [j for j in range(len(x)) if j != i and abs(x[i] - x[j]) < 0.1]
+        total += x[near].sum() + ([total, 1.0] - x[i])[1]
+    return total
+
+
+@program([np.arange(1.0 + n % 5) for n in range(30)], np.arange(40) % 30)
+def arrays_of_many_shapes(arrays, picks):
+    out = []
+    for pick in picks:
+        arrays[pick] += 1.0
+        out.append(arrays[pick][::-1] * 2)
+        out.append(arrays[pick])
+    return out
+
+
+# Objects
+
+
+@program([Body(x, 0.0, f"b{i}") if i % 3 else Heavy(x, 1) for i, x in enumerate(X.tolist())])
+def bodies_of_two_classes(bodies):
+    fastest = None
+    for _ in range(6):
+        for body in bodies:
+            body.step(0.1)
+            if body.name != "b7" and (fastest is None or body.v > fastest.v):
+                fastest = body
+    return fastest, fastest.name, fastest is bodies[3]
+
+
+@program(X)
+def vectors_on_a_path(x):
+    position, path = Vector(0.0, 0.0), []
+    for each in x:
+        position = position + Vector(each, 1.0)
+        if each > 0:
+            path.append(position)
+    return path, position, sorted(path)[0]
+
+
+@program(X)
+def builds_a_tree(x):
+    return tree_of(x)
+
+
+@program(tree_of(X.tolist()), X * 0.7)
+def grows_an_outside_tree(root, x):
+    for each in x:
+        root.insert(float(each))
+
+
+def _height(node):
+    if node is None:
+        return 0
+    node.key += 1.0
+    return 1 + max(_height(node.left), _height(node.right))
+
+
+@program(X)
+def recursion_over_a_tree(x):
+    root = tree_of(x)
+    return _height(root), root
+
+
+@program([Bead(np.array([x, 1.0, 2.0])) for x in X])
+def objects_with_arrays(beads):
+    for _ in range(5):
+        for bead in beads:
+            bead.velocity += 0.1 * bead.position
+            bead.position = bead.position - bead.velocity
+    return np.array([bead.position for bead in beads]), beads[2].velocity
+
+
+@program(X)
+def two_names(x):
+    first = last = Node(0.0)
+    for each in x:
+        last.right = last = Node(each) if each > 0 else last
+        last.left = first
+    return first, last
+
+
+# Dicts, sets and queues
+
+
+@program(X)
+def tally(x):
+    counts = {}
+    for each in x:
+        cell = (int(each), each > 0)
+        counts[cell] = counts.get(cell, 0) + 1
+    return counts, max(counts, key=counts.get), [k for k, n in counts.items() if n > 2]
+
+
+@program(X)
+def keys_of_many_types(x):
+    table = {"start": 0.0, 1: 1.0}
+    for i in range(len(x)):
+        key = x[i] // 0.5 if i % 3 else i % 4
+        if key in table:
+            table["start"] += table.pop(key)
+        else:
+            table[key] = float(i)
+    return table, len(table), sum(table.values())
+
+
+@program(PAIRS)
+def grouping(pairs):
+    groups, counts = collections.defaultdict(list), collections.Counter()
+    for kind, x in pairs:
+        groups[kind].append(x)
+        counts[kind % 3] += 1
+    return groups, counts, counts.most_common(2), {k: sum(v) for k, v in groups.items()}
+
+
+@program({i: {j: 1.0 + (i * j) % 3 for j in row} for i, row in enumerate(GRAPH)})
+def shortest_paths(graph):
+    done, heap = {}, [(0.0, 1)]
+    while heap:
+        distance, node = heapq.heappop(heap)
+        if node not in done:
+            done[node] = distance
+            for other, length in graph[node].items():
+                heapq.heappush(heap, (distance + length, other))
+    return done
+
+
+@program({0: 0.0}, X)
+def outside_memo(memo, x):
+    for each in x:
+        memo[int(3 * each)] = memo.setdefault(int(3 * each), 1.0) + 1
+
+
+@program(GRAPH)
+def flood(graph):
+    seen, front = {1}, collections.deque([1])
+    while front:
+        for other in graph[front.popleft()]:
+            if other not in seen:
+                seen.add(other)
+                front.append(other)
+    return seen, sorted(seen), front
+
+
+@program(X)
+def set_algebra(x):
+    low, high = {int(4 * each) for each in x if each < 0.5}, {int(4 * each) for each in x[:20]}
+    low.discard(0)
+    return sorted(low & high), len(low | high), sorted(high - low)
+
+
+@program(X, collections.deque([1.0], maxlen=5))
+def window(x, recent):
+    both, means = collections.deque(), []
+    for each in x:
+        recent.append(float(each))
+        means.append(sum(recent) / len(recent))
+        both.appendleft(each) if each > 0 else both.append(each)
+        both.rotate(2)
+    return means, both, both[3]
+
+
+@program(X)
+def heaps_and_bisection(x):
+    heap, ordered = [float(each) for each in x], []
+    heapq.heapify(heap)
+    for each in x[:10]:
+        bisect.insort(ordered, heapq.heappushpop(heap, float(each)))
+    return heap, ordered, bisect.bisect_left(ordered, -1.0), heapq.nlargest(3, heap)
+
+
+@program(["ab", "c", "d", "e", "f", "g", "c"] * 20)
+def counts_words(words):
+    counts = {}
+    for word in words:
+        if word != "d":
+            counts[word] = counts.get(word, 0) + 1
+    return counts, counts["c"]

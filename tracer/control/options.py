@@ -1,0 +1,141 @@
+"""An option is one kind of thing that a variable may hold after a branch or round a loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pijit._support.trees import MAPPINGS, items_of
+from pijit.ir.sizes import Size
+from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
+from pijit.tracer.control.carriers import Carrier
+from pijit.tracer.state.encoded import Encoded, Encoding
+from pijit.tracer.state.kinds import is_atom, is_sequence
+from pijit.tracer.state.pools import Pool
+from pijit.tracer.state.values import (
+    Array,
+    Instance,
+    Reference,
+    Thing,
+)
+
+TAG = Type(INT, (), Kind.SCALAR)
+
+
+def carried_type(thing: Thing) -> Type | None:
+    if isinstance(thing, Array):
+        return None if thing.reference is not None else thing.held.type._replace(equals=None)
+    if isinstance(thing, Size):
+        return Type(INT, (), Kind.PYTHON)
+    return None if type(thing) is int and abs(thing) >= 2**63 else type_of(thing)
+
+
+def differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
+    return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
+
+
+def is_same(a: Thing, b: Thing) -> bool:
+    if isinstance(a, Reference) and isinstance(b, Reference):
+        return a.pool is b.pool and a.row == b.row
+    is_comparable = type(a) is type(b) and (is_atom(a) or isinstance(a, Size))
+    return a is b or (is_comparable and a == b and repr(a) == repr(b))
+
+
+@dataclass(eq=False)
+class Kept:
+    """This option of a form is one object that already existed before the region."""
+
+    thing: Thing
+
+
+@dataclass(eq=False)
+class Items:
+    """This option of a form is a sequence, dict or instance that the region makes."""
+
+    outline: tuple[Any, ...]  # its class, and then its keys or positions
+    forms: list[Any]  # of each part
+
+
+@dataclass(eq=False)
+class Listed:
+    """This option of a form is a list that the region makes, whose items travel by `carrier`."""
+
+    carrier: Pool
+
+
+@dataclass(eq=False)
+class Referred:
+    """This option of a form is any member of a pool."""
+
+    pool: Pool
+
+
+Option = Kept | Carrier | Items | Listed | Referred
+
+
+def outline_of(thing: Thing) -> tuple[Any, ...] | None:
+    if isinstance(thing, Encoded):
+        return thing.encoding, *range(len(thing.parts))
+    if isinstance(thing, Instance):
+        return thing.kind, *thing.attributes
+    if type(thing) in MAPPINGS and isinstance(thing, dict):
+        return type(thing), *thing
+    return (type(thing), *range(len(thing))) if is_sequence(thing) else None
+
+
+def parts_in(thing: Thing) -> list[Thing]:
+    if isinstance(thing, Encoded):
+        return list(thing.parts)
+    return items_of(thing.attributes if isinstance(thing, Instance) else thing)
+
+
+def is_immutable(thing: Thing) -> bool:
+    return isinstance(thing, tuple) or (isinstance(thing, Encoded) and thing.encoding.is_value)
+
+
+def assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
+    kind, *keys = outline
+    if isinstance(kind, Encoding):
+        return Encoded(kind, tuple(parts))
+    if issubclass(kind, list | tuple):
+        return parts if kind is list else tuple.__new__(kind, parts)
+    named = dict(zip(keys, parts, strict=True))
+    return kind(named) if kind in MAPPINGS else Instance(kind, named)
+
+
+def is_value(option: Option, is_alone: bool) -> bool:
+    if isinstance(option, Kept):
+        return (
+            is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size | Reference)
+        )
+    if isinstance(option, Items) and isinstance(option.outline[0], Encoding):
+        return option.outline[0].is_value
+    is_tuple = isinstance(option, Items) and issubclass(option.outline[0], tuple)
+    return is_tuple or isinstance(option, Carrier | Referred)
+
+
+def sole_type(option: Option) -> Type | None:
+    if isinstance(option, Kept):
+        return carried_type(option.thing)
+    return option.type if isinstance(option, Carrier) else None
+
+
+def types_of(option: Option) -> list[Type]:
+    if isinstance(option, Listed | Referred):
+        return [TAG]
+    if isinstance(option, Carrier):
+        own = [TAG] * len(option.varying) or [option.type]
+        return own + [TAG] * (bool(option.aliases) + option.has_layout_tag)
+    return [t for form in option.forms for t in form.types()] if isinstance(option, Items) else []
+
+
+def can_hold(option: Option, thing: Thing) -> bool:
+    """Return whether the option is a number of a dtype that can hold this constant."""
+    if not isinstance(option, Carrier) or option.type.kind is Kind.ARRAY:
+        return False
+    fitting = (FLOAT, INT) if type(thing) is int else (FLOAT,)
+    return is_plain_number(thing) and option.type.dtype in fitting
+
+
+def is_plain_number(thing: Thing) -> bool:
+    return type(thing) is float or (type(thing) is int and abs(thing) < 2**53)

@@ -1,0 +1,303 @@
+"""These are the models of the builtins that measure containers and walk over them."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim, Size, larger
+from pijit.ops.numpy.creation import range_length
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, ensure, least, require, size_value
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.deopt.resumption import Cursor
+from pijit.tracer.models import arrays, hosts, lists, polyfills
+from pijit.tracer.models.operators import call_special
+from pijit.tracer.models.progress import Ticker
+from pijit.tracer.models.registry import handles
+from pijit.tracer.restated.steps import Restated
+from pijit.tracer.state.encoded import PACKED, Encoded
+from pijit.tracer.state.iterators import Counted, Extent, Feed
+from pijit.tracer.state.kinds import class_of, is_object, is_sequence
+from pijit.tracer.state.values import (
+    Array,
+    Growing,
+    Made,
+    Outside,
+    Range,
+    Replay,
+    Rows,
+    Source,
+    Symbolic,
+    Text,
+    Thing,
+)
+
+_HUGE = 2**40
+
+
+@handles(len)
+def len_(tracer: Tracer, thing: Thing, /) -> Any:
+    if isinstance(thing, Array):
+        return arrays.call_definition(tracer, len, (thing,), {})
+    if isinstance(thing, Rows):
+        return lists.length_of(tracer, thing)
+    if isinstance(thing, Outside) and class_of(thing) is tuple:
+        tracer.heap.demand(thing.source)
+    if isinstance(thing, Range | range):
+        return range_length(thing.start, thing.stop, thing.step)
+    if isinstance(thing, Growing):
+        variable = tracer.reader.guards.load(thing.source)
+        source = Source(f"len({variable})", f"len({thing.source.label})")
+        known = tracer.reader.changing_integer(len(thing.real), source)
+        return known + len_(tracer, tracer.reader.force(thing.tail))
+    if is_object(thing):
+        length = as_size(arrays.operands(tracer, call_special(tracer, thing, "__len__"), "len"))
+        require(length, ">=", 0, "a length is negative")
+        return length
+    return tracer.evaluate(len, tracer.concrete(thing) if isinstance(thing, Text) else thing)
+
+
+def _refuse_huge(start: Dim, stop: Dim, step: Dim) -> None:
+    if any(isinstance(dim, int) and abs(dim) >= _HUGE for dim in (start, step, stop // 2**23)):
+        raise Unsupported("data-type", "a range's numbers may not fit 64 bits")
+
+
+@handles(range)
+def range_(tracer: Tracer, *bounds: Thing) -> Thing:
+    if not any(isinstance(bound, Array | Size) for bound in bounds):
+        return tracer.evaluate(range, *tracer.concrete(bounds))
+    if len(bounds) > 3:
+        raise WouldRaise("range() takes at most 3 arguments")
+    dims = [as_size(bound) for bound in arrays.operands(tracer, bounds, "range")]
+    start, stop, step = (*([0, *dims] if len(dims) == 1 else dims), 1)[:3]
+    _refuse_huge(start, stop, step)
+    if isinstance(stop, int) and abs(stop) >= 2**62:
+        require(start * (1 if stop > 0 else -1), ">=", 0, "the length of a range overflows")
+    require(step, "!=", 0, "range() has a step of zero")
+    return Range(start, stop, step)
+
+
+def _item(tracer: Tracer, sequence: Thing, position: Dim) -> Thing:
+    if isinstance(sequence, Rows):
+        return lists.item_at(tracer, sequence, position)
+    return tracer.call(operator.getitem, (sequence, position))
+
+
+def _new_counted(tracer: Tracer, length: Dim, source: Feed, *replay: Any) -> Counted:
+    made_by = Replay(replay[0], replay[1:], {}) if replay else None
+    return Counted(length, source, partial(_item, tracer), made_by)
+
+
+def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
+    """Return an iterator over what is left of a loop that an earlier graph began."""
+    reader = tracer.reader
+    reader.guards.require("type({0}) is {1}", source, Cursor)
+    first, stop = (
+        reader.changing_integer(getattr(cursor, name), reader.guards.child(source, f".{name}"))
+        for name in ("position", "stop")
+    )
+    parts = reader.force_all(reader.part(cursor, source, "source"))
+    counted = _new_counted(tracer, larger(stop - first, 0), parts)
+    counted.first, counted.is_looped = first, True
+    return counted
+
+
+@handles(iter)
+def _iterate_in_a_loop(tracer: Tracer, thing: Thing, /) -> Thing:
+    iterator = iterate(tracer, thing := lists.for_a_loop(tracer, thing))
+    if lists.can_be_rolled(thing, tracer):
+        tracer.rollable[id(iterator)] = tracer.heap.place(), iterator
+    return iterator
+
+
+def _extent_of(tracer: Tracer, rows: Rows) -> Extent:
+    def stamp() -> object:
+        return (pool := tracer.heap.as_rows(rows).pool), pool.resizes
+
+    return Extent(stamp, stamp(), lambda is_needed: lists.length_of(tracer, rows))
+
+
+def _joint_extent(parts: list[Counted]) -> Extent | None:
+    """Return the extent of an iterator that ends with the shortest of the parts."""
+    extents = [part.extent for part in parts if part.extent]
+
+    def measure(is_needed: Value) -> Dim:
+        lengths = (x.extent.measure(is_needed) if x.extent else x.length for x in parts)
+        return functools.reduce(least, lengths)
+
+    stamps, is_plain = [x.stamped for x in extents], all(x.can_be_replayed for x in extents)
+    joint = Extent(lambda: [each.stamp() for each in extents], stamps, measure, is_plain)
+    return joint if extents else None
+
+
+def _fixed(extent: Extent | None, length: Dim) -> Extent | None:
+    """Return an extent that leaves the graph if the length does change."""
+
+    def measure(is_needed: Value) -> Dim:
+        assert extent
+        is_same = el.equal(size_value(extent.measure(is_needed)), size_value(length))
+        ensure(is_same | ~is_needed, "a list changes its length while a loop goes over it")
+        return length
+
+    return extent and extent._replace(measure=measure, can_be_replayed=False)
+
+
+def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
+    if isinstance(thing, Made) and _is_counted(thing):
+        inner = _counted(tracer, thing.iterable)
+        ticker = hosts.call(tracer, Ticker, (thing,), {}, gives=Ticker)
+        return _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
+    if isinstance(thing, Growing) or (isinstance(thing, Outside) and class_of(thing) is tuple):
+        tracer.heap.demand(thing.source)
+    if is_object(thing):
+        iterator = call_special(tracer, thing, "__iter__")
+        if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
+            raise Unsupported("iterator", f"a {class_of(iterator).__name__} is iterated over")
+        return iterator
+    if isinstance(thing, Array | Rows | Encoded):
+        length: Any = tracer.call(len, (thing,))
+        counted = _new_counted(tracer, length, ("items", thing), iter, thing)
+        if isinstance(thing, Rows):
+            counted.extent = _extent_of(tracer, thing)
+        elif isinstance(thing, Encoded) and thing.stands_for in PACKED:  # CPython may resize it
+            thing.is_iterated, counted.extent = True, Extent(tuple, (), lambda is_needed: length)
+        return counted
+    if isinstance(thing, range):
+        _refuse_huge(thing.start, thing.stop, thing.step)
+    if isinstance(thing, Range | range):
+        source = "range", thing.start, thing.step
+        return _new_counted(tracer, len_(tracer, thing), source, iter, thing)
+    if isinstance(thing, type):
+        raise Unsupported("opaque-call", "a class is iterated over")
+    if isinstance(thing, Iterator):
+        tracer.memory.advance(thing)
+    iterator = tracer.evaluate(iter, tracer.concrete(thing) if isinstance(thing, Text) else thing)
+    if type(thing) is list and isinstance(iterator, Iterator):
+        tracer.memory.list_iterators.append(iterator)
+    return iterator
+
+
+@handles(next)
+def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
+    if isinstance(iterator, Symbolic):
+        raise Unsupported("iterator", f"a {class_of(iterator).__name__} is advanced")
+    if tracer.can_push(iterator):
+        return tracer.call_polyfill(polyfills.first, iterator, *default)
+    tracer.memory.advance(iterator)
+    if isinstance(iterator, Counted) and iterator.is_new and not iterator.can_be_listed():
+        if default or iterator.is_unsteady:
+            return tracer.call_polyfill(polyfills.first, iterator, *default)
+        require(iterator.length, ">=", 1, "an iterator has run out")
+        iterator.has_item = True
+    return tracer.evaluate(next, iterator, *default)
+
+
+def is_long(iterator: Thing) -> bool:
+    return isinstance(iterator, Counted) and iterator.is_new and not iterator.can_be_listed()
+
+
+def _is_counted(thing: Thing) -> bool:
+    """Return whether a loop can take the thing's items by position, from the first one on."""
+    if isinstance(thing, Made):
+        return isinstance(thing.iterable, Array | Range | range)
+    is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
+    return is_fresh or isinstance(thing, Array | Range | range | Rows | Encoded)
+
+
+def _countable(tracer: Tracer, thing: Thing) -> Thing:
+    """Return an iterable in a form whose items a loop can take by position, if it has one."""
+    thing = lists.for_a_loop(tracer, thing)
+    return iterate(tracer, thing) if issubclass(class_of(thing), Restated) else thing
+
+
+def has_open_length(tracer: Tracer, items: Thing) -> bool:
+    """Return whether there are too many items to take one by one, or the data decide how many."""
+    is_sized = isinstance(items, Rows) or class_of(items) in (np.ndarray, range)
+    return is_long(iterate(tracer, items) if is_sized else items)
+
+
+def _as_rows(tracer: Tracer, thing: Thing) -> Thing:
+    if type(thing) is list:
+        return tracer.heap.as_rows(thing)
+    return lists.for_reading(tracer, thing) if is_sequence(thing) else thing
+
+
+def _counted(tracer: Tracer, thing: Thing) -> Counted:
+    counted = iterate(tracer, thing)
+    assert isinstance(counted, Counted)
+    counted.is_spent = True  # only its items are used from here on
+    return counted
+
+
+@handles(zip)
+def zip_(tracer: Tracer, *iterables: Thing, strict: Thing = False) -> Thing:
+    iterables = tuple(_countable(tracer, each) for each in iterables)
+    if any(has_open_length(tracer, each) for each in iterables):
+        iterables = tuple(_as_rows(tracer, each) for each in iterables)
+    iterators = [id(each) for each in iterables if isinstance(each, Counted)]
+    is_distinct = len(set(iterators)) == len(iterators)
+    if not iterables or not all(map(_is_counted, iterables)) or not is_distinct:
+        return _over_iterables(zip, tracer, *iterables, strict=strict)
+    parts = [_counted(tracer, each) for each in iterables]
+    length = functools.reduce(least, (part.length for part in parts))
+    for part in parts if tracer.concrete(strict) else ():
+        require(part.length, "==", length, "zip() is given different lengths")
+    source = "zip", *(part.source for part in parts)
+    counted = _new_counted(tracer, length, source, zip, *iterables)
+    counted.extent = _joint_extent(parts)
+    counted.extent = _fixed(counted.extent, length) if tracer.concrete(strict) else counted.extent
+    return counted
+
+
+@handles(enumerate)
+def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
+    if tracer.can_push(iterable) and type(start) is int:
+        return tracer.call_polyfill(polyfills.enumerated, iterable, start)
+    if not _is_counted(iterable := _countable(tracer, iterable)):
+        return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+    inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))
+    source = "zip", ("range", first, 1), inner.source
+    counted = _new_counted(tracer, inner.length, source, enumerate, iterable, start)
+    counted.extent = inner.extent
+    return counted
+
+
+@handles(reversed)
+def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
+    if isinstance(
+        sequence := lists.for_a_loop(tracer, sequence), Array | Range | range | Rows | Encoded
+    ):
+        inner = _counted(tracer, sequence)
+        source = "reversed", inner.length - 1, inner.source
+        counted = _new_counted(tracer, inner.length, source, reversed, sequence)
+        counted.extent = _fixed(inner.extent, inner.length)
+        return counted
+    if isinstance(sequence, Symbolic):
+        raise Unsupported("opaque-call", f"a {class_of(sequence).__name__} is reversed")
+    return tracer.evaluate(reversed, sequence)
+
+
+def _over_iterables(
+    function: Callable[..., Thing], tracer: Tracer, *iterables: Thing, **options: Thing
+) -> Thing:
+    if function is list and len(iterables) == 1 and tracer.can_push(iterables[0]):
+        return tracer.call_polyfill(polyfills.listed, *iterables)
+    iterators = [iterate(tracer, each) for each in iterables]
+    if function in (list, tuple) and len(iterators) == 1 and is_long(iterators[0]):
+        given = iterables[0]
+        if not isinstance(given, Rows):
+            given = tracer.call_polyfill(polyfills.listed, *iterators)
+        return lists.copied(tracer, given, function)
+    return tracer.evaluate(function, *iterators, **tracer.concrete(options))
+
+
+_function: Callable[..., Thing]
+for _function in (list, tuple, itertools.chain, itertools.product, itertools.pairwise):
+    handles(_function)(partial(_over_iterables, _function))

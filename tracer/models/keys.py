@@ -1,0 +1,145 @@
+"""This hashes and compares the keys of dicts and sets that change at run time, without branches."""
+
+import functools
+import operator
+
+import numpy as np
+
+from pijit._support.classes import class_attribute
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
+from pijit.ir.graph import Value
+from pijit.ir.sizes import Size
+from pijit.ir.types import BOOL, FLOAT, INT, Kind
+from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.runtime import as_size, ensure, size_value
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.census import NUMBERS
+from pijit.tracer.models.lists import index, selected
+from pijit.tracer.models.registry import handles
+from pijit.tracer.restated import steps
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of
+from pijit.tracer.state.values import Array, Either, Instance, Outside, Reference, Thing
+
+_SCRAMBLER = -0x61C8864680B583EB  # 2**64 over the golden ratio, as a signed number
+_DIGITS = 2.0**62
+
+
+def is_run_time(tracer: Tracer, key: Thing) -> bool:
+    """Return whether a key or an index is known only to the running graph."""
+    leaves = [key] if isinstance(key, Either) else leaves_of(tracer.reader.force_all(key))
+    is_tagged = isinstance(key, tuple) and any(is_run_time(tracer, part) for part in key)
+    return is_tagged or any(
+        tracer.builder.hint(leaf) is None
+        if isinstance(leaf, Size)
+        else isinstance(leaf, Array | Either | Reference | Instance | Outside)
+        for leaf in leaves
+    )
+
+
+@handles(steps.place_of)
+def place_of(tracer: Tracer, key: Thing) -> Thing:
+    high = el.right_shift(_hash(tracer, key) * _SCRAMBLER, 33)
+    return as_size(high & (2**31 - 1), minimum=0)
+
+
+def _hash(tracer: Tracer, key: Thing) -> Value:
+    key, literal = tracer.reader.force(key), current().literal
+    kind = class_of(key)
+    if isinstance(key, Either):
+        return selected(key.tag, [_hash(tracer, each) for each in key.alternatives])
+    if kind in NUMBERS:
+        return _hash_of_number(tracer.memory.value_of(key))
+    if getattr(kind, "stands_for", kind).__hash__ is None:
+        raise WouldRaise(f"a {kind.__name__} is not hashable")
+    if isinstance(key, tuple) and class_attribute(kind, "__hash__") is tuple.__hash__:
+        total = literal(len(key), INT)
+        for item in key:
+            total = total * _SCRAMBLER
+            total = el.bitwise_xor(total, el.right_shift(total, 29)) + _hash(tracer, item)
+        return total
+    if has_a_row(key):
+        return size_value(tracer.heap.reference(key, None).row)
+    if is_atom(key) and not isinstance(key, bytes | range | np.dtype | np.generic):
+        numbers = tracer.heap.pooling.numbers
+        return literal(numbers.setdefault(id(key), len(numbers)), INT)
+    raise Unsupported("run-time-value", f"a {kind.__name__} is a key at run time")
+
+
+def has_a_row(key: Thing) -> bool:
+    """Return whether two such keys are equal just if they have the same row in the same pool."""
+    kind = class_of(key)
+    is_plain = all(class_attribute(kind, x) is vars(object)[x] for x in ("__eq__", "__hash__"))
+    return kind is str or (is_plain and isinstance(key, Instance | Outside | Reference))
+
+
+def _hash_of_number(number: Value) -> Value:
+    if number.type.is_complex:
+        raise Unsupported("run-time-value", "a complex number is a key at run time")
+    if not number.type.is_float:
+        return el.cast(number, INT)
+    number = el.cast(number, FLOAT)
+    ensure(el.equal(number, number), "a key is NaN, which is found only by its identity")
+    number = el.where(el.absolute(number) < 2 * _DIGITS, number, 0)
+    total = el.cast(whole := el.trunc(number), INT)
+    for _ in range(2):  # a whole number has no more digits, so it hashes as the int does
+        number = (number - whole) * _DIGITS
+        digits = el.cast(whole := el.trunc(number), INT)
+        total = total + el.bitwise_xor(digits, el.right_shift(digits, 31))
+    return total
+
+
+@handles(steps.slots_for)
+def slots_for(tracer: Tracer, count: Thing) -> Thing:
+    ones = size_value(3 * index(tracer, count)) | 7
+    for shift in (1, 2, 4, 8, 16, 32):
+        ones = ones | el.right_shift(ones, shift)
+    return as_size(ones + 1, minimum=8)
+
+
+@handles(steps.same_key)
+def same_key(tracer: Tracer, a: Thing, b: Thing) -> Thing:
+    return _as_thing(_are_same(tracer, a, b))
+
+
+def _as_thing(truth: Value) -> Thing:
+    return Array(with_kind(truth, Kind.PYTHON)) if truth.literal is None else bool(truth.literal)
+
+
+def _are_same(tracer: Tracer, a: Thing, b: Thing) -> Value:
+    (a, b), literal = map(tracer.reader.force, (a, b)), current().literal
+    if isinstance(a, Either):
+        return selected(a.tag, [_are_same(tracer, each, b) for each in a.alternatives])
+    if isinstance(b, Either):
+        return _are_same(tracer, b, a)
+    if class_of(a) in NUMBERS and class_of(b) in NUMBERS:
+        return tracer.memory.value_of(tracer.call(operator.eq, (a, b)))
+    if is_sequence(a) and is_sequence(b) and len(a) == len(b):
+        pairs = (_are_same(tracer, *pair) for pair in zip(a, b, strict=True))
+        return functools.reduce(el.bitwise_and, pairs, literal(True, BOOL))
+    if is_atom(a) and is_atom(b):
+        return literal(bool(a == b), BOOL)
+    if class_of(a) is class_of(b) and has_a_row(a):
+        return el.equal(*(size_value(tracer.heap.reference(x, None).row) for x in (a, b)))
+    return literal(False, BOOL)
+
+
+@handles(steps.is_ordered)
+def is_ordered(tracer: Tracer, item: Thing) -> Thing:
+    return _as_thing(_has_no_nan(tracer, item))
+
+
+def _has_no_nan(tracer: Tracer, item: Thing) -> Value:
+    item, true = tracer.reader.force(item), current().literal(True, BOOL)
+    if isinstance(item, Either):
+        return selected(item.tag, [_has_no_nan(tracer, each) for each in item.alternatives])
+    if isinstance(item, tuple):
+        return functools.reduce(el.bitwise_and, (_has_no_nan(tracer, x) for x in item), true)
+    if issubclass(class_of(item), list | tuple | np.ndarray) or hasattr(
+        class_of(item), "stands_for"
+    ):
+        raise Unsupported("list", f"{class_of(item).__name__}s are sorted at run time")
+    if issubclass(class_of(item), float | np.floating):
+        return el.equal(value := tracer.memory.value_of(item), value)
+    return true

@@ -1,0 +1,85 @@
+"""The restated containers are built from these steps, each of which has a model in the tracer.
+
+A step checks nothing, since its caller keeps within bounds. Its body says what the model does.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeVar
+
+T = TypeVar("T")
+MISSING: Any = type("MISSING", (), {})
+
+
+class Restated:
+    """An object of this class stands for a container of the class `stands_for`.
+
+    The class method `opened` makes one from a real container, and `fill` does the reverse.
+    """
+
+    stands_for: ClassVar[type]
+    hidden: ClassVar[tuple[str, ...]] = ("version",)  # the fields that `fill` does not need
+    exact_without: ClassVar[str | None] = None  # `fill` is exact only while this field is None
+    version: int  # it counts the changes that an iteration does not survive
+    is_changed: bool
+
+    def __init_subclass__(cls) -> None:
+        cls.__name__ = getattr(cls, "stands_for", cls).__name__  # for the reasons of breaks
+
+
+def new_list() -> list[Any]:
+    return []
+
+
+def count_of(number: int) -> int:
+    """Return an int that is neither negative nor huge, so that arithmetic on it needs no checks."""
+    return number
+
+
+def at(items: list[T], position: int) -> T:
+    return items[position]
+
+
+def put(items: list[T], position: int, item: T) -> None:
+    items[position] = item
+
+
+def splice(items: list[T], position: int, removed: int, added: int = 0, item: Any = None) -> None:
+    items[position : position + removed] = [item] * added
+
+
+def place_of(key: object) -> int:
+    """Return a well-mixed hash below 2**31. Equal keys have the same."""
+    return hash(key) % 2**31
+
+
+def slots_for(count: int) -> int:
+    """Return a power of two that is over three times the count, and at least 8."""
+    return 1 << (3 * count | 7).bit_length()
+
+
+def same_key(a: object, b: object) -> bool:
+    return a is b or a == b
+
+
+def is_ordered(item: object) -> bool:
+    """Return whether there is no NaN in a number or a tuple, which would sort in its own way."""
+    if isinstance(item, tuple):
+        return all(map(is_ordered, item))
+    return not (isinstance(item, float) and math.isnan(item))
+
+
+def note_store(owner: Restated) -> None:
+    owner.is_changed = True
+
+
+def note_restructuring(owner: Restated) -> None:
+    owner.is_changed, owner.version = True, owner.version + 1
+
+
+def watching(owner: Restated, items: Iterator[T]) -> Iterator[T]:
+    version = owner.version
+    for item in items:
+        yield item
+        if owner.version != version:
+            raise RuntimeError
