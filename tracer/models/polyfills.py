@@ -105,11 +105,6 @@ def max_(*args: object, key: object = None, default: object = _MISSING) -> objec
     return _best(args, lambda rank, best: rank > best, key, default)
 
 
-@restates(np.ndarray.tolist)
-def to_list(array: Any, /) -> Any:
-    return [to_list(row) for row in array] if array.ndim else array.item()
-
-
 def ufunc_at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any) -> None:
     """Do `ufunc.at` in a loop, on copies of the indices and operands that no write can reach."""
     lines = np.indices(array.shape, sparse=True)
