@@ -65,6 +65,16 @@ def test_no_random_number_is_given_out_twice():
     assert [*taken, np.random.rand()] == np.random.RandomState(0).rand(3)[1:].tolist()
 
 
+def test_a_loop_draws_on_the_host():
+    def walking(x, rng):
+        for _ in range(9):
+            x += rng.normal(0.0, np.abs(x)) * rng.random()
+        return x[rng.permutation(len(x))]
+
+    versions = pijit.jit(walking, backend="cuda", wait=True, fullgraph=True), walking
+    assert_alike(*(version(np.ones(5), np.random.default_rng(0)) for version in versions))
+
+
 def deposit(cells, places, weights):
     cells[0] = 1.0
     for k in range(len(places)):

@@ -321,6 +321,22 @@ def test_a_long_loop_lets_a_thread_and_a_signal_handler_draw(make):
     assert len(set(drawn)) == 202
 
 
+def test_ctrl_c_leaves_the_stream_at_the_last_draw():
+    def counting(rng, limit):
+        count = 0
+        try:
+            while count < limit:
+                count += 1 + int(rng.random() > 1)
+        except KeyboardInterrupt:
+            return count
+
+    jitted, rng = native(counting), np.random.default_rng(0)
+    jitted(np.random.default_rng(0), 1.0)
+    threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    count = jitted(rng, 1e11)
+    assert rng.random() == Generator(PCG64(0).advance(count)).random()
+
+
 def placed(w, rng, legacy, own):
     total = 0.0
     for _ in range(30):

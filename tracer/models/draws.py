@@ -172,6 +172,8 @@ def _choice(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing
     options = tracer.concrete(given)
     if options.get("axis", 0) != 0 or (is_legacy and items.ndim > 1):
         raise Unsupported("call-form", "choice() is captured along the first axis")
+    if items.shape and size == ():
+        raise Unsupported("call-form", "choice() of an item with no axes is not captured")
     if items.shape:
         require(items.shape[0], ">=", 1, "there is nothing to choose from")
     count = size_value(items.shape[0]) if items.shape else items

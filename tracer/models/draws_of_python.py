@@ -11,6 +11,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
+from pijit.ops.numpy.operands import as_operand
 from pijit.ops.numpy.options import as_length
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.runtime import as_size, ensure, require, size_value
@@ -100,7 +101,7 @@ def _length(tracer: Tracer, population: Thing, *classes: type) -> Dim:
 def _picked(tracer: Tracer, population: Thing, places: Array) -> Thing:
     """Return the item at a drawn place, or the list of those at a vector of places."""
     if isinstance(population, range | Range):
-        start, step = size_value(population.start), size_value(population.step)
+        start, _, step = map(as_operand, (population.start, population.stop, population.step))
         numbers = Array(start + step * places.held)
         return tracer.call_polyfill(polyfills_draws.as_ints, numbers)
     with streams.within_bounds(tracer):

@@ -20,24 +20,43 @@ PJ_SELDOM void pj_twist(uint32_t *words) {
     for (int i = LAST; i < N; i++) words[i] = pj_twisted(words[i], words[(i + 1) % N], words[i + M - N]);
 }
 
-PJ_INLINE uint32_t pj_tempered(uint32_t word) {
-    word ^= word >> 11;
-    word ^= word << 7 & 0x9d2c5680;
-    word ^= word << 15 & 0xefc60000;
-    return word ^ word >> 18;
+/* It tempers all the words at once, which vectors can do, and gives the position of the next. */
+PJ_SELDOM unsigned pj_temper(pj_stream *s) {
+    unsigned position = *s->position;
+    if (position >= PJ_TWISTER_WORDS) pj_twist(s->words), position = 0;
+#pragma omp simd
+    for (int i = 0; i < PJ_TWISTER_WORDS; i++) {
+        uint32_t word = s->words[i];
+        word ^= word >> 11;
+        word ^= word << 7 & 0x9d2c5680;
+        word ^= word << 15 & 0xefc60000;
+        s->tempered[i] = word ^ word >> 18;
+    }
+    return s->ready = PJ_TWISTER_WORDS, position;
 }
 
 PJ_INLINE uint32_t pj_twister_word(pj_stream *s) {
     unsigned position = *s->position;
-    if (PJ_RARELY(position >= PJ_TWISTER_WORDS)) pj_twist(s->words), position = 0;
+    if (PJ_RARELY(position >= s->ready)) position = pj_temper(s);
     *s->position = position + 1;
-    return pj_tempered(s->words[position]);
+    return s->tempered[position];
 }
 
 PJ_INLINE double pj_twister_unit(pj_stream *s) {
     int64_t upper = pj_twister_word(s) >> 5, lower = pj_twister_word(s) >> 6;
     return (upper << 26 | lower) * 0x1p-53;
 }
+
+static __attribute__((unused)) uint32_t pj_next_twister_word(void *s) { return pj_twister_word(s); }
+static __attribute__((unused)) double pj_next_twister_unit(void *s) { return pj_twister_unit(s); }
+static __attribute__((unused)) uint64_t pj_next_twister_pair(void *s) {
+    uint64_t upper = pj_twister_word(s);
+    return upper << 32 | pj_twister_word(s);
+}
+
+/* What NumPy's routines draw from. A twister's own `bitgen_t` would leave the tempered words stale. */
+#define PJ_BITS(s) \
+    (s->kind == PJ_TWISTER ? &(pj_bits){s, pj_next_twister_pair, pj_next_twister_word, pj_next_twister_unit} : s->bits)
 
 /* O'Neill, "PCG" (2014): XSL RR 128/64. */
 #define PJ_WIDE(low, high) ((unsigned __int128)(high) << 64 | (low))
@@ -66,7 +85,7 @@ PJ_INLINE double pj_ziggurat(pj_stream *s, const pj_layer *layers, pj_split spli
         double number;
         if (!PJ_RARELY(!pj_is_in_layer(layers, split, pj_pcg_output(state), &number))) return pj_pcg_move(s->pcg, state), number;
     }
-    return routine(s->bits);
+    return routine(PJ_BITS(s));
 }
 
 PJ_INLINE uint32_t pj_bits32(pj_stream *s) {
@@ -78,7 +97,9 @@ PJ_INLINE uint32_t pj_bits32(pj_stream *s) {
     return word;
 }
 
-PJ_INLINE uint64_t pj_bits64(pj_stream *s) { return s->bits->next_uint64(s->bits->state); }
+PJ_INLINE uint64_t pj_bits64(pj_stream *s) {
+    return s->kind == PJ_TWISTER ? pj_next_twister_pair(s) : s->bits->next_uint64(s->bits->state);
+}
 
 /* From 0 up to, but not including, 1. */
 PJ_INLINE double pj_unit(pj_stream *s) {

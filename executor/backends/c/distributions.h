@@ -13,7 +13,7 @@ __attribute__((const, nothrow)) double exp(double), log(double);
 #define PJ_DRAW(type, name, condition, value, ...) \
     PJ_INLINE _Bool pj_takes_##name(pj_stream *s, ##__VA_ARGS__) { return condition; } \
     PJ_INLINE type pj_draw_##name(pj_stream *s, ##__VA_ARGS__) { return value; }
-#define PJ_NUMPY(name, ...) s->numpy->name(s->bits, ##__VA_ARGS__)
+#define PJ_NUMPY(name, ...) s->numpy->name(PJ_BITS(s), ##__VA_ARGS__)
 
 PJ_INLINE _Bool pj_is_within(double x, double low, double high) { return (x >= low) & (x <= high); }
 PJ_INLINE _Bool pj_is_tame(double x) { return __builtin_fabs(x) <= 1e100; }

@@ -70,12 +70,14 @@ typedef struct pj_stream {
     int64_t draws; /* the calls that native code has made in Python's place */
     uint32_t *words; /* of a twister */
     int *position;   /* among them */
+    uint64_t ready;  /* how many of them are tempered: none or all */
     pj_pcg *pcg;
     pj_bits *bits; /* null for Python's own generator */
     pj_spare *spare;
     const pj_numpy *numpy;
     struct { int64_t n; double p, of_none; } inversion; /* the latest binomial's chance of 0 */
     int64_t binomial[32]; /* room for NumPy's `binomial_t` */
+    uint32_t tempered[PJ_TWISTER_WORDS];
 } pj_stream;
 
 #endif
