@@ -13,7 +13,7 @@ import pijit
 def described(thing):
     """Return plain data that differ if the class, the dtype, the shape or any element does."""
     if isinstance(thing, dict):
-        return {key: described(item) for key, item in thing.items()}
+        return described([*thing.items()])
     if isinstance(thing, list | tuple):
         return type(thing), [described(item) for item in thing]
     if isinstance(thing, memoryview):
@@ -28,14 +28,14 @@ def described(thing):
     return type(thing), repr(data.dtype), data.shape, contents
 
 
-def exactly(function, *args, backend="numpy", is_whole=True, make=None):
-    """Check the results, errors, warnings and arguments of two calls, and return the stats."""
+def exactly(function, *args, backend="numpy", is_whole=True, make=None, calls=2):
+    """Check the results, errors, warnings and arguments of some calls, and return the stats."""
     jitted, histories = pijit.jit(function, wait=True, backend=backend), []
     for version in (jitted, function):
         own, file = make() if make else copy.deepcopy(args), function.__code__.co_filename
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            history = [described(observed(version, own, file)) for _ in range(2)]
+            history = [described(observed(version, own, file)) for _ in range(calls)]
         histories.append((history, {str(each.message) for each in caught}))
     assert histories[0] == histories[1], f"{histories[0]}\nis not\n{histories[1]}"
     stats = pijit.stats(jitted)

@@ -214,3 +214,26 @@ def test_a_loop_over_pythons_dates(backend):
         return count, day
 
     exactly(fridays, datetime.date(1999, 1, 1), datetime.date(2001, 1, 1), backend=backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_containers_hold_dates(backend):
+    def tally(stamps, days, events):
+        late, counts = [], {}
+        for stamp in stamps:
+            month = stamp.astype("M8[M]")
+            counts[month] = counts.get(month, 0) + 1
+            if stamp > stamps[3]:
+                late.append(stamp)
+        for n, (day, weight) in enumerate(events):
+            days[n] = max(days[n], day.date()) if weight else None
+        return np.array(late), sorted(late, reverse=True), counts
+
+    start = datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)
+    events = [(start + datetime.timedelta(hours=7 * n), n % 5) for n in range(200)]
+    stamps = (np.arange(200) * 37 % 101).view("M8[D]")
+
+    def make():
+        return stamps, [datetime.date(2020, 2, 1)] * 200, events
+
+    exactly(tally, make=make, backend=backend, calls=1)

@@ -207,3 +207,13 @@ def test_a_gradient_through_a_table_that_cpython_holds_is_right_or_refused(funct
     except pijit.GradientError:
         return
     assert_close(gradient, differences(function, x), 1e-6)
+
+
+def test_a_list_holds_records_as_views():
+    def promote(rows):
+        chosen = [row for row in rows if row["n"] > 0]
+        chosen.sort(key=lambda row: -row["x"])
+        chosen[0]["n"] += 5
+        return chosen, np.array(chosen)
+
+    exactly(promote, pairs(200))

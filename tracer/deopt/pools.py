@@ -13,7 +13,7 @@ from pijit.tracer.heap.boxing import Boxer, Cells, Contents, single_header
 from pijit.tracer.heap.moves import Heap
 from pijit.tracer.heap.storage import store_of
 from pijit.tracer.state.breaks import TryAgain
-from pijit.tracer.state.pool_names import ITEMS, Copied, Same, Tupled
+from pijit.tracer.state.pool_names import ITEMS, Coded, Copied, Same, Tupled
 from pijit.tracer.state.pools import Column, Pool
 from pijit.tracer.state.values import Reference, Source, Target, Thing
 
@@ -121,7 +121,11 @@ class Pools:
                 data = stores[store_of(option)]
                 if (name := getattr(option, "pool", None)) is not None:
                     self._reach(self._heap.pool(name))
-            options.append(f"({recipe.name(option)}, {data})")
+            if isinstance(option, Coded) and option.table is not None:
+                named = recipe.call(Coded, "None", recipe.expression(option.table))
+            else:
+                named = recipe.name(option)
+            options.append(f"({named}, {data})")
         tags = "None" if column.tags is None else self._taken(column.tags, count)
         return recipe.call(Cells, recipe.name(column.name), tags, tuple_text(options))
 

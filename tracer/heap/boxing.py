@@ -11,9 +11,11 @@ import numpy as np
 from pijit.ir.types import INT, PYTHON_DTYPES, Array, DType
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.heap.census import Census
+from pijit.tracer.state.encoded import dates_of
 from pijit.tracer.state.pool_names import (
     ITEMS,
     TAGS,
+    Coded,
     ColumnName,
     Copied,
     Member,
@@ -78,6 +80,10 @@ class Boxer:
                 return [*data[rows].tolist()]
             case Number() | Copied():
                 return [*data[rows]]
+            case Coded(encoding, None):
+                return dates_of(encoding, data[rows])
+            case Coded(_, table):
+                return [*map(table.__getitem__, data[rows].tolist())]
             case Member(pool):
                 return self._members(pool, data[rows])
             case Tupled(kind, length) if length:
@@ -223,7 +229,7 @@ def _changed(census: Census, cells: Cells, count: int) -> Array:
     changed = np.zeros(count, bool)
     arrays: dict[object, Array] = {} if cells.tags is None else {TAGS: cells.tags}
     for option, data in cells.options:
-        if isinstance(option, Number | Member):
+        if isinstance(option, Number | Member | Coded):
             arrays[option.dtype] = data
         for part in data if isinstance(option, Tupled) else ():
             changed |= _changed(census, part, count)

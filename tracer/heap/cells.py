@@ -20,12 +20,14 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.heap.census import MOST_NAMED, WORDS
 from pijit.tracer.heap.roots import Roots
 from pijit.tracer.heap.storage import store_of
+from pijit.tracer.state.encoded import RECORDS, Encoded, is_date
 from pijit.tracer.state.kinds import class_of, is_atom
 from pijit.tracer.state.memory import Memory, owner_of
 from pijit.tracer.state.memory_orders import one_of
 from pijit.tracer.state.pool_names import (
     ITEMS,
     TAG,
+    Coded,
     Copied,
     Member,
     Number,
@@ -81,6 +83,9 @@ class Columns(Roots):
                 is_python = not issubclass(kind, np.generic)
                 stored = column.stores[store_of(option)]
                 return Array(read_cell(stored, row, Kind.PYTHON if is_python else Kind.SCALAR))
+            case Coded(encoding, table):
+                count = Array(read_cell(column.stores[store_of(option)], row, Kind.SCALAR))
+                return Encoded(encoding, (count,) if table is None else (table, count))
             case Copied():
                 item = like_an_item(
                     column, read_cell(column.stores[store_of(option)], row, Kind.ARRAY)
@@ -212,6 +217,9 @@ class Columns(Roots):
         if isinstance(thing, tuple):
             for part, item in zip(column.parts[number], thing, strict=True):
                 writes |= self._writes(part, item)
+        elif isinstance(option, Coded) and isinstance(thing, Encoded):
+            count = self.memory.value_of(self.reader.force(thing.parts[-1]))
+            writes[column.stores[store_of(option)]] = el.cast(count, INT)
         elif isinstance(option, Number | Copied | Member):
             value = size_value(row) if isinstance(option, Member) else self.memory.value_of(thing)
             writes[column.stores[store_of(option)]] = value
@@ -220,6 +228,8 @@ class Columns(Roots):
     def _option(self, column: Column, thing: Thing) -> tuple[Option, Dim]:
         """Return the option that holds a thing, and the thing's row if that is a reference."""
         kind = class_of(thing)
+        if isinstance(thing, Encoded):
+            return _coded(thing), 0
         if kind is np.ndarray and isinstance(thing, Array) and self._is_copied(column, thing):
             self._note_copy(column, thing)
             return Copied(thing.held.type), 0
@@ -267,6 +277,17 @@ class Columns(Roots):
         self.memory.transaction.replace(vars(owner), "is_shared", True)
         is_outer = owner.source or owner.replay or owner.aliases or owner.bases
         return bool(is_outer or owner.may_be_outer)
+
+
+def _coded(thing: Encoded) -> Coded:
+    if is_date(thing):
+        return Coded(thing.encoding)
+    if thing.stands_for in RECORDS and thing.encoding.base is not None:
+        table, key = thing.parts
+        is_lasting = isinstance(table, Encoded) and table.birthplace is current().root
+        if is_lasting and issubclass(class_of(key), int | np.integer):
+            return Coded(thing.encoding, table)
+    raise Unsupported("list", f"a container holds this {thing.stands_for.__name__} at run time")
 
 
 def reference_of(thing: Thing) -> Reference | None:

@@ -18,6 +18,7 @@ from pijit._support.trees import is_named_tuple
 from pijit.ir.types import DTYPES, INT, PYTHON_DTYPES
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.restated import RESTATED
+from pijit.tracer.state.encoded import DATES, TIMES, counts_of, date_encoding
 from pijit.tracer.state.kinds import SINGULAR, real_class
 from pijit.tracer.state.pool_names import (
     ITEMS,
@@ -26,6 +27,7 @@ from pijit.tracer.state.pool_names import (
     MOST_OPTIONS,
     TAG,
     TAGS,
+    Coded,
     ColumnName,
     Member,
     Number,
@@ -164,7 +166,7 @@ class Census:
                     self.item_count += option.length * len(own)
                 found = self._found.setdefault((column, number), ([], []))
                 found[0].append(own_rows)
-                if isinstance(option, Member | Number):
+                if isinstance(option, Member | Number | Coded):
                     found[1].extend(self.enter(option.pool, own) if type(option) is Member else own)
 
     def _number_of(self, column: ColumnName, option: Option) -> int:
@@ -181,6 +183,9 @@ class Census:
         values, known = group[1], self.plan.options.get(column, [])
         if kind in NUMBERS:
             return [(Number(kind), group)]
+        if kind in DATES or kind in TIMES:
+            dates = _grouped(map(date_encoding, values), *group).items()
+            return [(Coded(x) if x else Member(PoolName(kind)), part) for x, part in dates]
         if kind in _NAMED or issubclass(kind, SINGULAR):
             parts = _grouped(values if kind is str else map(id, values), *group, MOST_OPTIONS)
             named: list[tuple[Option, Group]] = [(Same(x[1][0]), x) for x in parts.values()]
@@ -227,7 +232,9 @@ class Census:
             option, count = self.plan.options[column][number], self._rows_in(column)
             if column in self.plan.tags:
                 self._scatter((column, TAGS), count, rows, TAG.type(self.plan.tags[column][number]))
-            if isinstance(option, Member | Number):
+            if isinstance(option, Coded):
+                self._scatter((column, option.dtype), count, rows, counts_of(values))
+            elif isinstance(option, Member | Number):
                 try:
                     data = np.fromiter(values, option.dtype, len(values))
                 except OverflowError:

@@ -19,6 +19,7 @@ from pijit.tracer.state.pool_names import (
     LONGEST_FIXED,
     MOST_OPTIONS,
     TAG,
+    Coded,
     Copied,
     Member,
     Number,
@@ -122,7 +123,10 @@ class Storage:
             raise Unsupported("list", f"a container holds over {MOST_OPTIONS} kinds of item")
         if column.options and Copied in map(type, [option, *column.options]):
             raise Unsupported("list", "a list holds arrays and other items")
-        if isinstance(option, Number | Copied | Member) and store_of(option) not in column.stores:
+        if (
+            isinstance(option, Number | Coded | Copied | Member)
+            and store_of(option) not in column.stores
+        ):
             column.stores[store_of(option)] = table.new_buffer(*store_of(option)[:2])
         if isinstance(option, Tupled):
             names = ((*column.name, option, place) for place in range(option.length))
@@ -247,6 +251,6 @@ class Storage:
                 table.make_room(table.length())
 
 
-def store_of(option: Number | Copied | Member) -> Type:
+def store_of(option: Number | Coded | Copied | Member) -> Type:
     """Return the type of the buffer's rows that hold an option."""
     return Type(option.dtype, option.type.shape if isinstance(option, Copied) else ())

@@ -23,6 +23,7 @@ from pijit.tracer.state.values import (
 )
 
 _READING = {"copy", "count", "get", "index", "indices", "items", "keys", "values"}
+_READING |= {"isdisjoint", "issubset", "issuperset"}
 _COMPARING = ("count", "index")
 _CHANGING = {
     *("__delitem__", "__setitem__", "add", "append", "clear", "discard", "extend", "insert"),

@@ -17,8 +17,10 @@ from pijit.ops.primitives.runtime import as_size, ensure, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
 from pijit.tracer.models.lists import index, selected
+from pijit.tracer.models.polyfills_dates import NAT
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated import steps
+from pijit.tracer.state.encoded import DATES, TIMES, Encoded, is_date
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of
 from pijit.tracer.state.values import Array, Either, Instance, Outside, Reference, Thing
 
@@ -33,7 +35,7 @@ def is_run_time(tracer: Tracer, key: Thing) -> bool:
     return is_tagged or any(
         tracer.builder.hint(leaf) is None
         if isinstance(leaf, Size)
-        else isinstance(leaf, Array | Either | Reference | Instance | Outside)
+        else isinstance(leaf, Array | Either | Encoded | Reference | Instance | Outside)
         for leaf in leaves
     )
 
@@ -51,6 +53,9 @@ def _hash(tracer: Tracer, key: Thing) -> Value:
         return selected(key.tag, [_hash(tracer, each) for each in key.alternatives])
     if kind in NUMBERS:
         return _hash_of_number(tracer.memory.value_of(key))
+    if is_date(key):
+        ensure(_has_no_nan(tracer, key), "a key is NaT, which is found only by its identity")
+        return _ticks(tracer, key)
     if getattr(kind, "stands_for", kind).__hash__ is None:
         raise WouldRaise(f"a {kind.__name__} is not hashable")
     if isinstance(key, tuple) and class_attribute(kind, "__hash__") is tuple.__hash__:
@@ -65,6 +70,10 @@ def _hash(tracer: Tracer, key: Thing) -> Value:
         numbers = tracer.heap.pooling.numbers
         return literal(numbers.setdefault(id(key), len(numbers)), INT)
     raise Unsupported("run-time-value", f"a {kind.__name__} is a key at run time")
+
+
+def _ticks(tracer: Tracer, date: Encoded) -> Value:
+    return tracer.memory.value_of(tracer.call(np.int64, date.parts))
 
 
 def has_a_row(key: Thing) -> bool:
@@ -115,6 +124,10 @@ def _are_same(tracer: Tracer, a: Thing, b: Thing) -> Value:
         return _are_same(tracer, b, a)
     if class_of(a) in NUMBERS and class_of(b) in NUMBERS:
         return tracer.memory.value_of(tracer.call(operator.eq, (a, b)))
+    if is_date(a) and is_date(b) and a.encoding == b.encoding:
+        return el.equal(_ticks(tracer, a), _ticks(tracer, b))
+    if any(map(is_date, (a, b))) and all(class_of(x) in (*NUMBERS, *DATES, *TIMES) for x in (a, b)):
+        raise Unsupported("run-time-value", "dates of several kinds or units are keys")
     if is_sequence(a) and is_sequence(b) and len(a) == len(b):
         pairs = (_are_same(tracer, *pair) for pair in zip(a, b, strict=True))
         return functools.reduce(el.bitwise_and, pairs, literal(True, BOOL))
@@ -140,6 +153,8 @@ def _has_no_nan(tracer: Tracer, item: Thing) -> Value:
         class_of(item), "stands_for"
     ):
         raise Unsupported("list", f"{class_of(item).__name__}s are sorted at run time")
+    if is_date(item):
+        return el.not_equal(_ticks(tracer, item), NAT)
     if issubclass(class_of(item), float | np.floating):
         return el.equal(value := tracer.memory.value_of(item), value)
     return true

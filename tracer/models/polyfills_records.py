@@ -8,6 +8,12 @@ import numpy as np
 from pijit.tracer.models.polyfills_numpy import decline
 
 
+def require_items(items: Sequence[Any]) -> None:
+    """Leave an empty list to NumPy, which makes floats of it."""
+    if not items:
+        raise ValueError
+
+
 def from_items(items: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     made = np.zeros(len(items), dtype)
     for n, item in enumerate(items):

@@ -9,10 +9,10 @@ from __future__ import annotations
 import array
 import copy
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -87,6 +87,31 @@ class Encoded(Symbolic):
 
 def _contents(part: Thing, read: Callable[[Array], Value]) -> Thing:
     return replace(part, held=read(part)) if isinstance(part, Array) else part
+
+
+def is_date(thing: Thing) -> TypeGuard[Encoded]:
+    """Return whether it is one date or length of time, of NumPy's or Python's."""
+    return isinstance(thing, Encoded) and thing.stands_for in (*DATES, *TIMES)
+
+
+def date_encoding(real: Any) -> Encoding | None:
+    """Return the encoding of a real date, or None if it is in a time zone that is not compiled."""
+    if type(real) in DATES:
+        return Encoding(type(real), real.dtype, 0)
+    return Encoding(type(real), encodings.is_in_utc(real), 0) if is_encodable(real) else None
+
+
+def counts_of(dates: Sequence[Any]) -> Any:
+    """Return the ticks of real dates that have one encoding."""
+    if dates and type(dates[0]) in DATES:
+        return np.array(dates).view(np.int64)
+    return np.fromiter(map(encodings.count_of, dates), np.int64, len(dates))
+
+
+def dates_of(encoding: Encoding, counts: Any) -> list[Any]:
+    if encoding.kind in DATES:
+        return [*counts.view(encoding.dtype)]
+    return [encodings.counted(encoding.kind, encoding.dtype, each) for each in counts.tolist()]
 
 
 def is_encodable(real: Any) -> bool:

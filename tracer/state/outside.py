@@ -239,11 +239,9 @@ class Reader:
             array = self._array(data, source, Source(f"{self.guards.load(source)}._data", ""))
             array.real, self._shared[id(real)] = real, (real, source, array)
             return array
-        if kind in (*encoded.DATES, *encoded.TIMES) and encoded.is_encodable(
-            real
-        ):  # equal scalars need not stay one object
-            return encoded.from_outside(real, source, self.guards, self.unread)
         if encoded.is_encodable(real):
+            if kind in (*encoded.DATES, *encoded.TIMES):  # equal ones need not stay one object
+                return encoded.from_outside(real, source, self.guards, self.unread)
             return self._changeable(real, source)
         if (pooled := self.pooled(real, source)) is not None:
             return pooled

@@ -47,6 +47,17 @@ class Number(NamedTuple):
         return PYTHON_DTYPES.get(self.kind) or np.dtype(self.kind)
 
 
+class Coded(NamedTuple):
+    """This option is a date, held as its ticks, or a record of one table, held as its position."""
+
+    encoding: Any  # as in `encoded.py`
+    table: Any = None
+
+    @property
+    def dtype(self) -> DType:
+        return INT
+
+
 class Copied(NamedTuple):
     """This option is an array that is stored by value, so that nothing may write to it again."""
 
@@ -80,7 +91,7 @@ class Same(NamedTuple):
     thing: Any
 
 
-Option: TypeAlias = Number | Copied | Tupled | Member | Same
+Option: TypeAlias = Number | Coded | Copied | Tupled | Member | Same
 
 
 def position_of(option: Option, options: list[Option]) -> int | None:

@@ -17,7 +17,8 @@ from pijit.tracer.models.encoded.columns import Table, asked, attribute, enters,
 from pijit.tracer.models.registry import handles
 from pijit.tracer.state.encoded import DATES, Encoded, Encoding
 from pijit.tracer.state.kinds import class_of, is_sequence
-from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
+from pijit.tracer.state.pool_names import Coded
+from pijit.tracer.state.values import Args, Array, Kwargs, Rows, Target, Thing
 
 MODELS: Table = {}
 CONVERTING = (np.array, np.asarray, np.asanyarray)
@@ -34,6 +35,8 @@ def asked_dtype(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> T
     if (place := _DTYPE_PLACES.get(target)) is None:
         return None
     given = kwargs.get("dtype", args[place] if args[place:] else None)
+    if given is None and target in CONVERTING and args:
+        return _dtype_of_items(tracer, tracer.reader.force(args[0]))
     if given is None or not tracer.is_constant(given):
         return None
     try:
@@ -41,6 +44,15 @@ def asked_dtype(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> T
     except (TypeError, ValueError):  # the call's own model reports it
         return None
     return dtype
+
+
+def _dtype_of_items(tracer: Tracer, items: Thing) -> np.dtype[Any] | None:
+    """Return the dtype of a run-time list of NumPy's dates or of records, and else None."""
+    if isinstance(items, Rows):
+        match tracer.heap.column(items.pool).options:
+            case [Coded(Encoding(dtype=np.dtype() as dtype))]:
+                return dtype
+    return None
 
 
 def _dtype(tracer: Tracer, given: Thing) -> Any:
@@ -126,6 +138,9 @@ def _from_arrays(tracer: Tracer, arrays: Thing, /, **options: Thing) -> Thing:
 def _array(target: Target, tracer: Tracer, value: Thing, /, dtype: Thing = None) -> Thing:
     own: Any = value.encoding.dtype if isinstance(value, Encoded) else None
     goal = own if dtype is None else _dtype(tracer, dtype)
+    if dtype is None and isinstance(value, Rows):
+        goal = _dtype_of_items(tracer, value)
+        tracer.call_polyfill(polyfills_records.require_items, value)
     if isinstance(value, Encoded):
         if target is not np.array and class_of(value) is np.ndarray and goal == own:
             return value
