@@ -26,7 +26,10 @@ SOURCES = """
 """
 CONSUMERS = {
     "source": SOURCES,
-    "loop": "{e} in {source}; {e} in {source}; _, {e} in enumerate({source}); {i} in range(size)",
+    "loop": """
+        {e} in {source}; {e} in {source}; _, {e} in enumerate({source}); {i} in range(size)
+        {e}, {i} in zip({source}, picks); {i}, {e} in zip(range(size), {source})
+    """,
     "consumer": """
         {name} = np.sin(sum({source})); {name} = max({source}, default=0.5)
         flag = any(a > 0.2113 for a in {source}); flag = all(a < 0.7113 for a in {source})
@@ -88,7 +91,7 @@ class _Generator(_Mixer):
     chance = 0.45
 
     def special(self, in_loop):
-        forms = ["yield {scalar}", "yield {leaf}", "yield s"]
+        forms = ["yield {scalar}", "yield {leaf}", "yield s", "yield from {vector}[:{index}]"]
         return [self.fill(self.choices.choice(forms))]
 
 
@@ -96,7 +99,10 @@ class _Consumer(_Mixer):
     forms, chance = FORMS | CONSUMERS, 0.15
 
     def special(self, in_loop):
-        return [self.field("consumer")]
+        if self.choices.random() < 0.7:
+            return [self.field("consumer")]
+        steps = ["items = {source}", "for _ in range(size + n):", "    if {test}:"]
+        return [*map(self.fill, [*steps, "        s = np.sin(s + next(items, 0.25))"])]
 
 
 def _recursion(choices, results, is_pure, may_raise):

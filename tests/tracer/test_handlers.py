@@ -249,10 +249,26 @@ def in_a_loop_over_a_generator(xs):
     return total
 
 
+def of_containers(xs):
+    sums, stack, total = {}, [], 0.0
+    for i in range(len(xs)):
+        try:
+            sums[i * i % 5] += xs[i]
+        except KeyError:
+            sums[i * i % 5] = np.sin(xs[i])
+        if xs[i] > 0.5:
+            stack.append(xs[i])
+        try:
+            total += stack.pop() * sums[i % 3]
+        except LookupError:
+            total *= 0.5
+    return total
+
+
 SMOOTH = [
     *(from_a_callee, chained, out_of_inner_loops, retried, around_the_loop, ended_by_an_error),
     *(overruled_by_finally, certain_while_tracing, singular, in_a_comprehension),
-    in_a_loop_over_a_generator,
+    *(in_a_loop_over_a_generator, of_containers),
 ]
 WITH_POLES = [all_clauses, suppressed, in_methods, of_varying_type]
 

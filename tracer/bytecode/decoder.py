@@ -1,8 +1,8 @@
 """The decoder turns a listing's units into blocks of the tracer's own instructions."""
 
-import itertools
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
@@ -34,7 +34,7 @@ def _slice(items: list[object]) -> slice:
 
 
 _FIXED: dict[str, list[Step]] = {
-    **{name: [] for name in ("NOP", "NOT_TAKEN", "RESUME", "COPY_FREE_VARS", "END_FOR")},
+    **{name: [] for name in ("NOP", "NOT_TAKEN", "COPY_FREE_VARS", "END_FOR", "END_SEND")},
     "TO_BOOL": [(Op.APPLY, (operator.truth, 1))],
     "POP_TOP": [(Op.POP,)],
     "POP_ITER": [(Op.POP,)] * (1 + (VERSION >= (3, 15))),
@@ -51,6 +51,7 @@ _FIXED: dict[str, list[Step]] = {
     "LOAD_ASSERTION_ERROR": [(Op.LOAD_CONST, AssertionError)],
     "UNARY_NOT": [_NOT],
     "GET_ITER": [(Op.APPLY, (iter, 1)), *[_PUSH_NULL] * (VERSION >= (3, 15))],
+    "GET_YIELD_FROM_ITER": [(Op.APPLY, (iter, 1))],
     "GET_LEN": [(Op.COPY, 1), (Op.APPLY, (len, 1))],
     "LIST_TO_TUPLE": [(Op.APPLY, (tuple, 1))],
     "INTRINSIC_LIST_TO_TUPLE": [(Op.APPLY, (tuple, 1))],
@@ -110,27 +111,36 @@ def decode(code: CodeType) -> list[Block]:
         return new
 
     items = listing_of(code).items
-    # From 3.12 a handler of CPython's own lies around all of a generator.
-    implicit = {
-        label
-        for label, first in itertools.pairwise(items)
-        if isinstance(first, Unit) and first.name == "INTRINSIC_STOPITERATION_ERROR"
+    # From 3.12 CPython has handlers of its own around a generator, and around a `yield from`.
+    own = {
+        label: _names_after(items, n)[:1] for n, label in enumerate(items) if type(label) is Label
     }
-    for item in items:
+    delegations: dict[Label, Block] = {}  # by where each `yield from` ends, the block that ends it
+    outer: Block | None = None  # the handler of the latest instruction
+    for position, item in enumerate(items):
         if isinstance(item, Label):
+            if item in delegations:
+                block = begin(delegations[item], outer)
+                block.instructions.append(_delegated(_names_after(items, position), line))
             latest = block = begin(labelled[item], block.handler)
         elif isinstance(item, TryBegin):
             assert isinstance(item.target, Label) and isinstance(item.stack_depth, int)
             handler = labelled[item.target]
             handler.depth, handler.takes_offset = item.stack_depth, item.push_lasti
-            block = begin(Block(), None if item.target in implicit else handler)
+            if own[item.target] == ["CLEANUP_THROW"]:
+                block = begin(Block(), outer)
+            else:
+                is_implicit = own[item.target] == ["INTRINSIC_STOPITERATION_ERROR"]
+                block = begin(Block(), None if is_implicit else handler)
         elif isinstance(item, TryEnd):
             block = begin(Block(), None)
         else:
-            number = item.instrs[-1].lineno
+            number, outer = item.instrs[-1].lineno, block.handler
             line = line if number is None else number - code.co_firstlineno
             for step, (op, *rest) in enumerate(_translate(item.name, item.argument)):
                 operand = labelled[item.argument] if op in BRANCHES else next(iter(rest), None)
+                if item.name == "SEND":
+                    operand = delegations[item.argument] = Block()
                 operand = latest if op is Op.BEGIN_HANDLING else operand
                 block.instructions.append(Instruction(op, operand, line, item.number, not step))
                 if op in BRANCHES or op in EXITS or op is Op.YIELD:
@@ -138,7 +148,21 @@ def decode(code: CodeType) -> list[Block]:
     return blocks
 
 
+def _names_after(items: Sequence[object], position: int) -> list[str]:
+    nearby = items[position + 1 : position + 8]
+    return [each.name for each in nearby if isinstance(each, Unit) and each.name != "END_SEND"]
+
+
+def _delegated(following: list[str], line: int) -> Instruction:
+    """Return what gives the result of a `yield from`, which is otherwise decoded as a loop."""
+    if following[:1] == ["POP_TOP"]:
+        return Instruction(Op.LOAD_CONST, None, line)
+    return Instruction(Op.UNSUPPORTED, "the result of a `yield from` is used", line)
+
+
 def _translate(name: str, argument: Any) -> list[Step]:
+    if name == "RESUME":  # after a `yield from`, nothing else pops what was sent
+        return [(Op.POP,)] * (argument & 3 == 2)
     if name in _FIXED:
         return _FIXED[name]
     if name in _WITH_A_VARIABLE:
@@ -227,7 +251,7 @@ def _control(name: str, argument: Any) -> list[Step]:
             return [(Op.COPY, 1), (Op.JUMP_IF,), (Op.POP,)]
         case "JUMP_IF_FALSE_OR_POP":
             return [(Op.COPY, 1), (Op.JUMP_UNLESS,), (Op.POP,)]
-        case "FOR_ITER":
+        case "FOR_ITER" | "SEND":
             return [(Op.NEXT,)]
         case "RAISE_VARARGS":
             return [(Op.RAISE, argument)]

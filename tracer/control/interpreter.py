@@ -18,6 +18,7 @@ class Split(NamedTuple):
     condition: Value
     if_true: Block
     if_false: Block
+    depth: int | None = None  # to which the false side cuts the stack
 
 
 Handler = Callable[["Frame", Any], Block | Split | None]
@@ -49,8 +50,8 @@ class Frame(FrameState):
         return outcome
 
     def iterator_depth(self) -> int:
-        """Return the index on the stack of the loop's iterator. A NULL may lie above it."""
-        return len(self.stack) - 1 - (self.stack[-1] is NULL)
+        """Return the index on the stack of the loop's iterator. NULL or None may lie above it."""
+        return max(n for n, each in enumerate(self.stack) if each is not NULL and each is not None)
 
     def assign(self, name: str, value: Thing) -> None:
         self.variables[name] = value

@@ -37,11 +37,12 @@ from pijit.tracer.control.merging import State
 from pijit.tracer.control.raising import Catcher, Class
 from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.roles import NamesAreSwapped, Roles
+from pijit.tracer.control.stepping import Stepper
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.state.breaks import Suspended, TryAgain
 from pijit.tracer.state.exceptions import handlers_of
-from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed
+from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed, Stepped
 from pijit.tracer.state.strategy import Cure
 from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
 
@@ -70,22 +71,32 @@ class Walker:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
         self._unrolling: dict[Block, _Unrolling] = {}
         self._end = self._flow.ranks[RETURNED]
-        self._caller: Catcher | None = None  # which takes the exceptions that leave the frame
+        self._caller_takes: Callable[[Class], bool] | None = None  # of what leaves the frame
+        self._stepper: Stepper | None = None
         self._raising: State = {}  # the state at its end, if it may raise one
 
     def result(self, point: int | None = None) -> Thing:
         """Trace the frame from its start, or from that point, and return what it returns."""
-        self._caller = None if self._frame.consume else Catcher.current(self._tracer)
-        self._resume(*((self._flow.entry,) if point is None else self._flow.points[point]))
+        self._called(*((self._flow.entry,) if point is None else self._flow.points[point]))
+        return self._frame.stack.pop()
+
+    def _called(self, block: Block, start: int = 0) -> Block:
+        """Resume the frame for an instruction of another, in which its exceptions are raised."""
+        catcher = Catcher.current(self._tracer)
+        self._caller_takes, self._raising = catcher.takes if catcher else None, {}
+        block = self._resume(block, start)
         if state := self._raising:
             if At(RETURNED) not in state:
                 raise raising.throw(state[OnStack(RAISED, 0)])
             has_returned = self._tracer.memory.value_of(state[At(RETURNED)])
             raising.raise_unless(self._tracer, has_returned, state[OnStack(RAISED, 0)])
-        return self._frame.stack.pop()
+        return block
 
     def generator(self) -> Iterator[Thing]:
-        """Return a real generator that traces the frame up to each `yield` in turn."""
+        """Return an iterator that traces the frame up to each `yield` in turn."""
+        if Cure.STEP_GENERATORS in self._tracer.strategy.cures:
+            self._stepper = Stepper(self._frame, self._resume, self._push_items)
+            return self._stepper.generator
         generator = self._items()
         self._tracer.generators[generator] = self._push_items
         return generator
@@ -93,16 +104,19 @@ class Walker:
     def _items(self) -> Iterator[Thing]:
         block, depth = self._flow.entry, len(self._tracer.builder.open_graphs)
         if self._frame.consume:
-            raise Unsupported("iterator", "a generator is used after a loop over it")
-        while (block := self._resume(block)) is not RETURNED:
+            raise Suspended("a generator is used after a loop over it")
+        while (block := self._called(block)) is not RETURNED:
             yield self._frame.stack.pop()
             self._frame.stack.append(None)
             if len(self._tracer.builder.open_graphs) > depth + DEEPEST_RESUMED:
                 raise Suspended("a generator is resumed in ever deeper branches")
 
-    def _push_items(self, consume: Callable[[Thing], Thing]) -> None:
-        self._frame.consume = consume
-        self.result()
+    def _push_items(
+        self, consume: Callable[[Thing], Thing], takes: Callable[[Class], bool]
+    ) -> State:
+        self._frame.consume, self._caller_takes = consume, takes
+        self._resume(self._flow.entry)
+        return self._raising
 
     def _suspends(self, block: Block) -> bool:
         is_yield = bool(block.instructions) and block.instructions[-1].op is Op.YIELD
@@ -121,10 +135,11 @@ class Walker:
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         while block is not RETURNED:
             if self._suspends(block):
-                following = self._frame.run_block(block)
-                assert isinstance(following, Block)
-                return following
-            outcome = self._step(block, self._end)
+                outcome = self._run_block(block, self._end)
+                if isinstance(outcome, Block):
+                    return outcome
+            else:
+                outcome = self._step(block, self._end)
             block = outcome if isinstance(outcome, Block) else self._rejoined(outcome)
         return block
 
@@ -139,7 +154,7 @@ class Walker:
     def _step(self, block: Block, limit: int) -> Block | State:
         """Trace a block or a loop, and after an edge to a handler perhaps more, up to `limit`."""
         if block in self._flow.latches:
-            if self._tracer.can_push(self._iterator(block)):
+            if self._is_pushed(block):
                 return self._loop_over_generator(block)
             if self._stays_a_loop(block):
                 return self._loop_or_first_trip(block, limit)
@@ -162,27 +177,29 @@ class Walker:
         return self._step(header, limit)
 
     def _run_block(self, block: Block, limit: int, start: int = 0) -> Block | State:
-        if not (block.handler or self._caller):
+        if not (block.handler or self._caller_takes):
             return self._instructions(block, start)
 
         def go_on(outcome: Block | State) -> State:
+            if self._suspends(block):
+                raise Suspended("an exception may keep a generator from its `yield`")
             state = self._snapshot(outcome) if isinstance(outcome, Block) else outcome
             return self._advance(state, min(limit, self._flow.ranks[block.handler or RAISED]))
 
         catcher = Catcher(self._tracer, self._takes, self._at_handler)
         return catcher.run(functools.partial(self._instructions, block, start), go_on, True)
 
-    def _takes(self, kind: Class) -> bool:
+    def _takes(self, kind: Class, handlers: list[Block] | None = None) -> bool:
         """Return whether a handler that can be traced may catch this class, here or in a caller."""
         uncaught = self._tracer.strategy.uncaught
-        for handler in handlers_of(self._frame):
+        for handler in handlers_of(self._frame) if handlers is None else handlers:
             if (handler, None) in uncaught:
                 return False
             if handler in self._flow.catching and (handler, kind) not in uncaught:
                 return True
         # Python itself catches these, around a property or an iterator's method.
         is_hidden = issubclass(kind, AttributeError | StopIteration) and not self._frame.can_resume
-        return self._caller is not None and not is_hidden and self._caller.takes(kind)
+        return self._caller_takes is not None and not is_hidden and self._caller_takes(kind)
 
     def _at_handler(self, exception: Thing) -> State:
         """Return the state that the frame goes on from if the present instruction raises."""
@@ -197,7 +214,9 @@ class Walker:
         condition = with_kind(outcome.condition, Kind.PYTHON)
         flags = {At(outcome.if_true): Array(condition)}
         flags[At(outcome.if_false)] = Array(with_kind(~condition, Kind.PYTHON))
-        state = self._snapshot(outcome.if_true) | self._snapshot(outcome.if_false)
+        state = self._snapshot(outcome.if_true)
+        self._frame.stack = self._frame.stack[: outcome.depth]
+        state |= self._snapshot(outcome.if_false)
         return state | flags if outcome.if_true is not outcome.if_false else state
 
     def _advance(self, state: State, limit: int) -> State:
@@ -255,9 +274,22 @@ class Walker:
         while (key := OnStack(block, len(frame.stack))) in state:
             frame.stack.append(state[key])
 
-    def _iterator(self, header: Block) -> Thing:
+    def _iterable(self, header: Block) -> Thing:
         is_for = header.instructions and header.instructions[0].op is Op.NEXT
         return self._frame.stack[self._frame.iterator_depth()] if is_for else None
+
+    def _iterator(self, header: Block) -> Thing:
+        """Return a loop's iterator, or None if its body ends it, as that of a `while` does."""
+        return None if isinstance(iterator := self._iterable(header), Stepped) else iterator
+
+    def _is_pushed(self, header: Block) -> bool:
+        """Return whether a loop is traced within its generator, which is the cheaper way."""
+        tracer, generator = self._tracer, self._iterable(header)
+        if not isinstance(generator, Stepped):
+            return tracer.can_push(generator)
+        may_pause = self._stepper is not None and self._stepper.has_stepped
+        is_new = tracer.memory.birthplace(generator) is tracer.builder.graph
+        return is_new and generator in tracer.generators and not may_pause
 
     def _stays_a_loop(self, header: Block) -> bool:
         tracer, iterator = self._tracer, self._iterator(header)
@@ -323,8 +355,9 @@ class Walker:
         This frame's variables lie in a dict meanwhile, so that the generator's regions carry them.
         """
         tracer, frame, home = self._tracer, self._frame, self._tracer.builder.graph
-        generator, depth = self._iterator(header), frame.iterator_depth()
-        exits = self._flow.ways_out(header)
+        generator, depth = self._iterable(header), frame.iterator_depth()
+        exits, frame.block = self._flow.ways_out(header), header
+        takes = functools.partial(self._takes, handlers=[*handlers_of(frame)])
         held = {At(block): False for block in exits} | self._snapshot(header)
 
         def consume(item: Thing) -> Thing:
@@ -340,13 +373,25 @@ class Walker:
 
         tracer.memory.advance(generator)
         tracer.transaction.replace(vars(frame), "fed_loops", (*frame.fed_loops, header))
-        tracer.generators.pop(generator)(consume)
+        ending = tracer.generators.pop(generator)(consume, takes)
         frame.fed_loops = frame.fed_loops[:-1]
         state = {k: regions.if_bound(x) if isinstance(k, OnStack) else x for k, x in held.items()}
         exits = [block for block in exits if held[At(block)] is not False]
-        if held[At(header)] is False:
-            return self._only(state, exits)
-        return self._after_the_items(state, header, depth, exits)
+
+        def finished() -> State:
+            if held[At(header)] is False:
+                return self._only(state, exits)
+            return self._after_the_items(dict(state), header, depth, exits)
+
+        def failed() -> State:
+            self._restore(state, header)
+            frame.block = header
+            return self._at_handler(ending[OnStack(RAISED, 0)])
+
+        if At(RETURNED) not in ending:
+            return failed() if ending else finished()
+        has_returned = tracer.memory.value_of(ending[At(RETURNED)])
+        return regions.fork(tracer, has_returned, (finished, failed), add_flags)
 
     def _loop(self, header: Block) -> State:
         tracer, iterator = self._tracer, self._iterator(header)
@@ -413,7 +458,7 @@ class Walker:
     ) -> State:
         """Return the state after a loop, sending to its exit the paths whose iterator ran out."""
         tracer, done = self._tracer, header.instructions[0].argument
-        for above in (depth, depth + 1):
+        for above in range(depth, depth + 3):
             state.pop(OnStack(header, above), None)
         if done in exits:
             flags = (tracer.memory.value_of(state.pop(At(block))) for block in (header, done))

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +24,7 @@ from pijit.tracer.deopt.flags import Flags
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.heap.entrance import changed_pools
 from pijit.tracer.state.breaks import TryAgain
+from pijit.tracer.state.iterators import Stepped
 from pijit.tracer.state.kinds import (
     class_of,
     is_atom,
@@ -55,6 +56,14 @@ MOST_SECONDS = 20  # of the processor, in all attempts
 _ABOUT_VALUES = (ArithmeticError, LookupError, StopIteration, ValueError)
 
 
+class Pusher(Protocol):
+    """This traces all of a generator, and returns its state at the end if it may raise."""
+
+    def __call__(
+        self, consume: Callable[[Thing], Thing], takes: Callable[[type[BaseException]], bool]
+    ) -> dict[Hashable, Thing]: ...
+
+
 class OpenFunction(Protocol):
     """This is a recursive function whose body is being traced."""
 
@@ -73,8 +82,7 @@ class Tracer(Trace, abc.ABC):
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
         self.open_functions: list[OpenFunction] = []
-        # For each, a function that traces all of it, given what consumes its items.
-        self.generators: dict[object, Callable[[Callable[[Thing], Thing]], None]] = {}
+        self.generators: dict[object, Pusher] = {}
         # By id, the iterators over sequences that the heap could hold, each after its place.
         self.rollable: dict[int, tuple[int, Thing]] = {}
         self.steps = 0  # the instructions traced so far, in all attempts
@@ -111,7 +119,9 @@ class Tracer(Trace, abc.ABC):
             raise Unsupported("too-large", f"tracing takes over {MOST_SECONDS} s")
 
     def can_push(self, thing: object) -> bool:
-        """Return whether the thing is a new generator whose consumer is traced at its `yield`."""
+        """Return whether the thing is a generator that a run-time loop can take items from."""
+        if isinstance(thing, Stepped):
+            return True
         if Cure.PUSH_ITEMS not in self.strategy.cures or not inspect.isgenerator(thing):
             return False
         return thing in self.generators and inspect.getgeneratorstate(thing) == inspect.GEN_CREATED

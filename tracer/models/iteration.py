@@ -17,13 +17,13 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.runtime import as_size, ensure, least, require, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
-from pijit.tracer.models import arrays, hosts, lists, polyfills
+from pijit.tracer.models import arrays, generators, hosts, lists, polyfills
 from pijit.tracer.models.operators import call_special
 from pijit.tracer.models.progress import Ticker
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.encoded import PACKED, Encoded
-from pijit.tracer.state.iterators import Counted, Extent, Feed
+from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped
 from pijit.tracer.state.kinds import class_of, is_object, is_sequence
 from pijit.tracer.state.values import (
     Array,
@@ -188,13 +188,15 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
 def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
     if isinstance(iterator, Symbolic):
         raise Unsupported("iterator", f"a {class_of(iterator).__name__} is advanced")
+    if isinstance(iterator, Stepped) and len(default) <= 1:
+        return generators.next_item(tracer, iterator, *default)
     if tracer.can_push(iterator):
         return tracer.call_polyfill(polyfills.first, iterator, *default)
     tracer.memory.advance(iterator)
     if isinstance(iterator, Counted) and iterator.is_new and not iterator.can_be_listed():
         if default or iterator.is_unsteady:
             return tracer.call_polyfill(polyfills.first, iterator, *default)
-        require(iterator.length, ">=", 1, "an iterator has run out")
+        require(iterator.length, ">=", 1, "an iterator has run out", StopIteration)
         iterator.has_item = True
     return tracer.evaluate(next, iterator, *default)
 
@@ -239,6 +241,8 @@ def _counted(tracer: Tracer, thing: Thing) -> Counted:
 @handles(zip)
 def zip_(tracer: Tracer, *iterables: Thing, strict: Thing = False) -> Thing:
     iterables = tuple(_countable(tracer, each) for each in iterables)
+    if any(map(tracer.can_push, iterables)) and not tracer.concrete(strict):
+        return generators.zipped(tracer, tuple(_as_rows(tracer, each) for each in iterables))
     if any(has_open_length(tracer, each) for each in iterables):
         iterables = tuple(_as_rows(tracer, each) for each in iterables)
     iterators = [id(each) for each in iterables if isinstance(each, Counted)]

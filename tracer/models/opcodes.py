@@ -18,13 +18,14 @@ from pijit.tracer.control.paths import end_progress
 from pijit.tracer.control.raising import may_be_caught
 from pijit.tracer.models import errstates, polyfills
 from pijit.tracer.models.attributes import special_method
-from pijit.tracer.state.breaks import FOLLOWS, Broken
-from pijit.tracer.state.errstates import Errstate
-from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.breaks import FOLLOWS, Broken, Suspended
+from pijit.tracer.state.errstates import Errstate, ErrstateExit
+from pijit.tracer.state.iterators import Counted, Stepped
 from pijit.tracer.state.kinds import class_of, is_object, real_class
 from pijit.tracer.state.values import Array, Cell, Function, Kwargs, Symbolic, Thing
 
 _EXHAUSTED = object()
+_MAY_BE_CLOSED = "a generator may be dropped at a `yield` inside `try`, which would run its handler"
 
 
 @handles(Op.LOAD_CONST)
@@ -271,7 +272,7 @@ def jump_unless(frame: Frame, target: Block) -> Block | Split:
 
 
 @handles(Op.NEXT)
-def next_(frame: Frame, target: Block) -> Block | None:
+def next_(frame: Frame, target: Block) -> Block | Split | None:
     tracer, depth = frame.tracer, frame.iterator_depth()
     iterator = tracer.reader.force(frame.stack[depth])
     if frame.block in tracer.strategy.broken_loops:
@@ -282,14 +283,20 @@ def next_(frame: Frame, target: Block) -> Block | None:
         tracer.memory.advance(iterator)
     if isinstance(iterator, Counted):
         iterator.is_looped = True
-    item = tracer.evaluate(next, iterator, _EXHAUSTED)
-    if item is _EXHAUSTED:
+    if isinstance(iterator, Stepped):
+        has_item, item = iterator.step()
+    else:
+        has_item = (item := tracer.evaluate(next, iterator, _EXHAUSTED)) is not _EXHAUSTED
+    if has_item is False:
         if isinstance(iterator, Counted):
             end_progress(tracer, iterator.source)
         del frame.stack[depth:]
         return target
     frame.replace(0, item)
-    return None
+    assert frame.block.following
+    if has_item is True:
+        return None
+    return Split(tracer.memory.value_of(has_item), frame.block.following, target, depth)
 
 
 @handles(Op.RETURN)
@@ -300,11 +307,15 @@ def return_(frame: Frame, _: None) -> Block:
 
 @handles(Op.YIELD)
 def yield_(frame: Frame, _: None) -> Block | Split | None:
-    if frame.block.handler:  # closing the generator would run it
-        raise Unsupported("statement", "a `yield` inside `try` is not captured")
+    if any(isinstance(each, ErrstateExit) for each in frame.stack):
+        raise Unsupported("statement", "a `yield` lies under an np.errstate")
     if frame.consume is None:
+        if frame.block.handler:
+            raise Suspended(_MAY_BE_CLOSED)
         return None
     goes_on, following = frame.consume(frame.stack[-1]), frame.block.following
+    if frame.block.handler and goes_on is not True:
+        raise Unsupported("statement", _MAY_BE_CLOSED)
     frame.stack[-1] = None
     assert following
     if isinstance(goes_on, bool):

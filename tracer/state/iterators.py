@@ -47,6 +47,24 @@ class Extent(NamedTuple):
 
 
 @dataclass(eq=False)
+class Stepped:
+    """This is a generator that may be advanced anywhere, as `control/stepping.py` describes."""
+
+    step: Callable[[], tuple[Thing, Thing]]  # gives whether there is an item, and that item
+
+    def __iter__(self) -> Stepped:
+        return self
+
+    def __next__(self) -> Thing:
+        has_item, item = self.step()
+        if has_item is False:
+            raise StopIteration
+        if has_item is not True:
+            raise Unsupported("iterator", "the data decide how many items a generator has")
+        return item
+
+
+@dataclass(eq=False)
 class Counted:
     length: Dim
     source: Feed

@@ -6,7 +6,7 @@ the array that owns the memory gets a buffer, and its views become views of that
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterator, MappingView
+from collections.abc import Callable, Generator, Hashable, Iterator, MappingView
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,9 +21,9 @@ from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import static_int
-from pijit.tracer.state.breaks import Aliased
+from pijit.tracer.state.breaks import Aliased, Suspended
 from pijit.tracer.state.encoded import Encoded
-from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.iterators import Counted, Stepped
 from pijit.tracer.state.kinds import map_parts, parts_of
 from pijit.tracer.state.memory_orders import Orders
 from pijit.tracer.state.outside import Reader
@@ -214,9 +214,13 @@ class Memory:
 
     def advance(self, iterator: Thing) -> None:
         """Note that an iterator steps, or raise `Unsupported` if its position is uncertain."""
+        if isinstance(iterator, Stepped):
+            return
         graphs = self._builder.open_graphs
         last = self._advanced.get(id(iterator)) or self.birthplace(self.note(iterator))
         if last not in graphs or self._builder.repeating & {*graphs[graphs.index(last) + 1 :]}:
+            if isinstance(iterator, Generator):
+                raise Suspended("a generator is advanced in a branch or loop")
             raise Unsupported("merge", "an iterator is advanced in a branch or loop")
         self._advanced[id(iterator)] = graphs[-1]
 

@@ -35,6 +35,7 @@ class Cure(enum.Enum):
     KEEP_ALIASES = enum.auto()  # an array that may be an outer one gets a branch at each use
     CARRY_ARRAYS = enum.auto()  # no rebound name keeps its buffer; see `control/recycling.py`
     PUSH_ITEMS = enum.auto()  # a loop over a generator is traced within it, at each `yield`
+    STEP_GENERATORS = enum.auto()  # each has a state that loops carry; see `control/stepping.py`
     LEAVE_AT_ERRORS = enum.auto()  # no exception is an edge; see `control/raising.py`
     SHARE_ARRAYS = enum.auto()  # a list refers to its arrays, in place of holding copies
     HASH_DICTS = enum.auto()  # no dict in the heap is a record with fixed keys
@@ -43,7 +44,10 @@ class Cure(enum.Enum):
 
 
 _FOR_LISTS = (Cure.SHARE_ARRAYS, Cure.HASH_DICTS)
-_CURES: dict[type[Exception], Cure] = {Aliased: Cure.KEEP_ALIASES, Suspended: Cure.PUSH_ITEMS}
+_CURES: dict[type[Exception], list[Cure]] = {
+    Aliased: [Cure.KEEP_ALIASES],
+    Suspended: [Cure.PUSH_ITEMS, Cure.STEP_GENERATORS],
+}
 
 
 @dataclass
@@ -78,6 +82,7 @@ class Strategy:
     unrolled: dict[Block, Failure] = field(default_factory=dict)  # and why each is no loop
     # The loops, and the places where lists are iterated over, that are too heavy to unroll:
     rolled: set[Block | int] = field(default_factory=set)
+    reused_generators: set[CodeType] = field(default_factory=set)  # after a loop over them
     recursive: set[CodeType] = field(default_factory=set)  # the functions that are not inlined
     inlined: dict[CodeType, str] = field(default_factory=dict)  # those that must be, and why
     sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
@@ -98,7 +103,7 @@ class Strategy:
         return is_open and failure.why.kind in _CURED_BY_UNROLLING
 
     def _own_cures(self, failure: Failure) -> list[Cure]:
-        own = [_CURES[failure.error]] if failure.error in _CURES else []
+        own = [*_CURES.get(failure.error, [])]
         is_about_lists = failure.why.kind == "list" or failure.error is Aliased
         apt = (x for x in Cure if x is Cure.CARRY_ARRAYS or (is_about_lists and x in _FOR_LISTS))
         own += [cure for cure in apt if cure in self.hopeful]
