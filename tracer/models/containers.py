@@ -182,7 +182,7 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
     """Return the container that the method `name` should change, and note an outside change.
 
     An outside container's length is guarded, so one that a loop resizes is held in the heap.
-    Elsewhere that is a break, unless the method only adds to a list.
+    In a graph with no heap that is a break, unless the method only adds to a list.
     """
     if isinstance(owner, Growing) and name in ("append", "extend"):
         tracer.effects.note_change(owner)
@@ -207,6 +207,7 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
     tracer.note_method(source, name)
     if isinstance(owner, dict) and history.has_changed((source.label, -1, 0), len(owner)):
         history.growing.add(source.label)
-    if tracer.open_loops or tracer.open_functions or (is_kept and isinstance(owner, Growing)):
+    is_repeated = tracer.open_loops or tracer.open_functions
+    if is_repeated or tracer.heap.roots or (is_kept and isinstance(owner, Growing)):
         tracer.heap.demand(source)
     raise Unsupported("side-effect", f"{source.label} changes its size")

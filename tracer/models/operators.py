@@ -179,27 +179,26 @@ def call_special(tracer: Tracer, owner: Object, name: str, *args: Thing) -> Thin
 def is_(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
     if left is right and not isinstance(left, Raised):  # which stands for all of its class
         return True
-    if real_class(class_of(left)) is not real_class(class_of(right)):
+    kind, sides = real_class(class_of(left)), (left, right)
+    if kind is not real_class(class_of(right)):
         return False
-    if isinstance(left, Outside) and isinstance(right, Outside):
-        tracer.reader.guards.require_identity(left.source, right.source, left.real is right.real)
-        return left.real is right.real
-    references = [each for each in map(reference_of, (left, right)) if each is not None]
-    if references and class_of(left) not in (str, tuple):
-        if any(
-            isinstance(x, Outside | Growing) or tracer.reader.source_of(x) for x in (left, right)
-        ):
-            references = [tracer.heap.reference(each, None) for each in (left, right)]
+    sources = [
+        x.source if isinstance(x, Outside | Growing) else tracer.reader.source_of(x) for x in sides
+    ]
+    if sources[0] and sources[1] and kind not in (tuple, frozenset, str):
+        is_same = (
+            isinstance(left, Outside) and isinstance(right, Outside) and left.real is right.real
+        )
+        tracer.reader.guards.require_identity(sources[0], sources[1], is_same)
+        return is_same  # as a container has only one stand-in
+    references = [each for each in map(reference_of, sides) if each is not None]
+    if references and kind not in (str, tuple):
+        references = [tracer.heap.reference(x, None) for x in sides] if any(sources) else references
         if len(references) == 2 and not any(each.pool.is_read_only for each in references):
             a, b = references
             return a.pool is b.pool and tracer.call(operator.eq, (a.row, b.row))
-        if class_of(left) is not np.ndarray:
-            return False
-    if isinstance(left, Instance) or isinstance(right, Instance):
-        return False
-    is_own = (type(x) in (list, dict) and not tracer.reader.source_of(x) for x in (left, right))
-    if any(is_own):
-        return False
+    if kind in (list, dict) or any(isinstance(each, Instance) for each in sides):
+        return False  # one of them is the tracer's own
     if not (_is_named(left) and _is_named(right)):
         raise Unsupported("run-time-value", "the identity of two objects is compared")
     return False
