@@ -109,6 +109,7 @@ class _Recursion:
         arguments = self._arguments.flatten(variables | self._entries)
         outputs = control.emit_call(body, [size_value(self.outer_frames), *arguments])
         tracer.heap.regrow()
+        tracer.heap.note_growth(tracer.heap.grown[body], tracer.builder.open_graphs)
         return self._returned(outputs)
 
     def _body(self, first: State) -> Graph | None:

@@ -19,6 +19,7 @@ from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.merging import Merger, State
 from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap import garbage
 from pijit.tracer.state.breaks import Aliased, PathEnds
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.transaction import Entry
@@ -184,6 +185,7 @@ def repeat(
                 continue
             flag = tracer.memory.value_of(state is not None and goes_on(index, state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
+            _collect_garbage(tracer, region)
         break
     lesson.learn(merger, first)
     if any(memory.has_changed_since(array, start) for array in merger.outer_arrays()):
@@ -191,6 +193,15 @@ def repeat(
     trips = size_value(control.ENDLESS if limit is None else limit)
     outputs = control.emit(control.loop, [trips, *merger.flatten(first | entries)], region)
     return with_entries_put(tracer, merger.rebuild(outputs[1:]))
+
+
+def _collect_garbage(tracer: Tracer, body: Graph) -> None:
+    """Free unused rows after a trip, unless a recursion's callers or a tape may still need them."""
+    grown = tracer.heap.grown[body]
+    if tracer.open_functions or tracer.open_sweeps:
+        tracer.heap.note_growth(grown, tracer.builder.open_graphs[:-1])
+    elif grown:
+        garbage.collect_if_due(tracer.heap, [*grown])
 
 
 def for_each_alternative(

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -117,9 +118,9 @@ class Boxer:
         return shells
 
     def _arrays(self, pool: PoolName, rows: Array) -> list[Array]:
-        _, (starts, sizes, *lengths), fields = self.pools[pool]
-        parts = (each[rows].tolist() for each in (starts, sizes, *lengths))
-        return [fields[ITEMS][a : a + n].reshape(shape) for a, n, *shape in zip(*parts)]  # noqa: B905
+        _, (starts, _, *lengths), fields = self.pools[pool]
+        parts = zip(*(each[rows].tolist() for each in (starts, *lengths)), strict=True)
+        return [fields[ITEMS][a : a + math.prod(shape)].reshape(shape) for a, *shape in parts]
 
     def _lists(self, pool: PoolName, rows: Array) -> list[list[Any]]:
         _, (starts, _, lengths), fields = self.pools[pool]

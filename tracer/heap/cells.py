@@ -111,6 +111,7 @@ class Columns(Roots):
 
     def member(self, pool: Pool, row: Dim) -> Thing:
         """Return the stand-in for a row of a pool."""
+        self.scopes[current().graph].append((pool, row))
         if pool.name.is_array:
             return self._view_into(pool, row, Array(Value(Type(INT))))
         return (Rows if pool.name.is_sequence else Record)(pool, row)

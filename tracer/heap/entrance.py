@@ -10,6 +10,7 @@ from pijit._support.company import is_alone
 from pijit.ir.graph import Graph
 from pijit.ir.sizes import Dim
 from pijit.ir.types import INT, Kind, Type
+from pijit.ops.primitives import buffers
 from pijit.tracer.heap import census
 from pijit.tracer.heap.census import Census, Misfit
 from pijit.tracer.heap.moves import Heap
@@ -211,7 +212,9 @@ def _take_in(heap: Heap, found: Census, pools: list[Pool]) -> None:
                 table.extend(length := count(name))
                 for key, buffer in contents:
                     write_cells(buffer, 0, take(key, Type(buffer.dtype, (length,))))
+            buffers.store(buffers.write, pool.outside, buffers.read(pool.table.used))
     made = {builder.producers[x]: None for table in tables for x in (table.used, *table.buffers)}
+    made |= {builder.producers[pool.outside]: None for pool in pools}
     rest = [node for node in builder.root.nodes if node not in made]
     builder.root.nodes[:] = [*made, *entrance.nodes, *rest]
 

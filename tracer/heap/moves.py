@@ -60,7 +60,9 @@ class Heap(Columns):
         )
 
     def new_list(self, kind: type = list) -> Rows:
-        return Rows(self.new_pool(PoolName(kind, self.place(), is_single=True)), 0)
+        pool = self.new_pool(PoolName(kind, self.place(), is_single=True))
+        self.scopes[current().graph].append((pool, 0))
+        return Rows(pool, 0)
 
     def holding(self, things: Sequence[Thing], kind: type = list) -> Rows:
         """Return a new list of the things."""

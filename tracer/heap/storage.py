@@ -1,16 +1,17 @@
 """This makes the pools and columns of one trace, widens them, and moves items between them."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Shape, product, symbols_in
 from pijit.ir.types import INT, Type
-from pijit.ops.primitives import control
+from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import size_test
+from pijit.ops.primitives.runtime import as_size, size_test, size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.heap.census import Census, Misfit, Plan
 from pijit.tracer.state.breaks import TryAgain
@@ -32,14 +33,17 @@ from pijit.tracer.state.pool_names import (
 from pijit.tracer.state.pools import (
     Column,
     Pool,
+    Spares,
     Table,
     fill_cells,
+    read_cell,
     read_cells,
     read_count,
     write_cells,
 )
 from pijit.tracer.state.strategy import Pooling
 
+FIRST_CREDIT = 8192  # words that a pool hands out before garbage is looked for, at the least
 START, ROOM, LENGTH = range(3)  # the parts of a pool's header
 
 
@@ -51,6 +55,9 @@ class Storage:
         self.pooling, self._widened = pooling, widened
         self.pools: dict[PoolName, Pool] = {}
         self._tables: list[Table] = []
+        # By region, each reference that it has made or loaded, and the pools that it has added to.
+        self.scopes: dict[Graph, list[tuple[Pool, Dim]]] = defaultdict(list)
+        self.grown: dict[Graph, dict[Pool, None]] = defaultdict(dict)
         plan = Plan(pooling.options, pooling.shapes, {}, {}, [], [])
         self.census = Census(plan, may_learn=True, has_records=has_records)
 
@@ -66,7 +73,7 @@ class Storage:
     def new_pool(self, name: PoolName) -> Pool:
         table = Table()
         has_runs = (name.is_sequence or name.is_array) and not name.is_single
-        pool = Pool(name, table, Table() if has_runs else table)
+        pool = Pool(name, table, Table() if has_runs else table, buffers.allocate(size_value(0)))
         self._tables += {pool.table: None, pool.runs: None}
         rank = name.detail[1] if name.is_array else 1
         pool.header = [table.new_buffer(INT) for _ in range((2 + rank) * has_runs)]
@@ -164,17 +171,46 @@ class Storage:
 
     def new_member(self, pool: Pool, shape: Shape = ()) -> tuple[Dim, Dim]:
         """Add a row to a pool, and return it with the start of its run, if it has one."""
-        row = pool.table.extend(1)
-        start: Dim = 0
         if pool.is_boxed and not pool.has_new_members:
             self._widened(pool.table)
-        pool.has_new_members = True
-        if pool.header:
-            self.note_shape(pool, shape)
-            start = pool.runs.extend(size := product(shape))
-            for buffer, part in zip(pool.header, (start, size, *shape), strict=True):
-                fill_cells(buffer, row, part)
-        return row, start
+        pool.has_new_members, size = True, product(shape)
+        is_repeated = self.note_growth([pool], current().open_graphs)
+        row = self._spare_row(pool, size) if is_repeated else pool.table.extend(1)
+        self.scopes[current().graph].append((pool, row))
+        if not pool.header:
+            return row, 0
+        self.note_shape(pool, shape)
+        room, start = (read_cell(pool.header[part], row) for part in (ROOM, START))  # or zeros
+        fits, needed = room >= (wanted := size_value(size)), el.where(room > 0, 2 * wanted, wanted)
+        fresh = pool.runs.extend(as_size(el.where(fits, 0, needed), minimum=0))
+        first = as_size(el.where(fits, start, size_value(fresh)), minimum=0)
+        for buffer, part in zip(
+            pool.header, (first, el.where(fits, room, needed), *shape), strict=True
+        ):
+            fill_cells(buffer, row, part)
+        return row, first
+
+    def note_growth(self, pools: Iterable[Pool], regions: list[Graph]) -> bool:
+        """Note new members for the innermost region that repeats, and return if there is one."""
+        loops = [each for each in regions if each in current().repeating]
+        for loop in loops[-1:]:
+            self.grown[loop] |= dict.fromkeys(pools)
+        return bool(loops)
+
+    def _spare_row(self, pool: Pool, size: Dim) -> Dim:
+        """Return a row that is garbage, or else a new one."""
+        if pool.spares is None:
+            with current().back_in(current().root):
+                self._tables.append(table := Table())
+                credit = buffers.allocate(size_value(FIRST_CREDIT))
+                pool.spares = Spares(table, table.new_buffer(INT), credit)
+                table.make_room(1)
+        table, rows, credit = pool.spares
+        count, words = buffers.read(table.used), size_value(size + 2 + len(pool.columns))
+        table.set_length(left := as_size(el.maximum(count - 1, 0), minimum=0))
+        fresh = pool.table.extend(as_size(el.cast(el.equal(count, 0), INT), minimum=0))
+        buffers.store(buffers.write, credit, buffers.read(credit) - words)
+        return as_size(el.where(count > 0, read_cell(rows, left), size_value(fresh)), minimum=0)
 
     def resize(self, pool: Pool, row: Dim, length: Dim, may_grow: bool = True) -> None:
         """Set a list's length. One that outgrows its run moves to a run twice as long."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
@@ -124,6 +125,14 @@ class Column:
                 yield from part.with_parts()
 
 
+class Spares(NamedTuple):
+    """These are the rows of a pool that were found to be garbage, and can be used again."""
+
+    table: Table
+    rows: Value
+    credit: Value  # how many words the pool may still hand out before garbage is looked for
+
+
 @dataclass(eq=False)
 class Pool:
     """A pool holds objects of one class, a row for each, so that a reference is a row's number.
@@ -134,6 +143,8 @@ class Pool:
     name: PoolName
     table: Table
     runs: Table
+    outside: Value  # a buffer for the number of outside members, which come first
+    spares: Spares | None = None  # once a loop or a recursion has made a member
     columns: dict[str, Column] = field(default_factory=dict)
     # Where each run starts, how much room it has, and then its length along each axis.
     header: list[Value] = field(default_factory=list)
@@ -143,5 +154,5 @@ class Pool:
     order: list[str] = field(default_factory=list)  # of the attributes of new members
     gains_late: str | None = None  # the attribute that a member may get after it is made
     has_new_members: bool = False  # made by the graph
-    is_boxed: bool = False  # some recipe makes real objects of its members
+    is_boxed: bool = False  # some traced code needs all of its fields
     is_read_only: bool = False  # its members are copies, whose originals live on

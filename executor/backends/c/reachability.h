@@ -1,0 +1,24 @@
+/* The routine of pijit/ops/primitives/reachability.py. */
+
+#define PJ_ITEM(type, array, position) \
+    (*(const type *)((const char *)(array).data + (position) * (array).strides[0]))
+
+PJ_ROUTINE(pj_reached) {
+    const pj_array roots = arrays[0], firsts = arrays[1], counts = arrays[2], targets = arrays[3];
+    int64_t nodes = roots.shape[0], waiting = 0;
+    int64_t *pending = rt->allocate(8.0 * nodes);
+    _Bool *reached = arrays[4].data;
+    if (!pending) return 0;
+    for (int64_t node = 0; node < nodes; node++)
+        if ((reached[node] = PJ_ITEM(_Bool, roots, node))) pending[waiting++] = node;
+    while (waiting) {
+        int64_t node = pending[--waiting], first = PJ_ITEM(int64_t, firsts, node);
+        for (int64_t edge = first; edge < first + PJ_ITEM(int64_t, counts, node); edge++) {
+            int64_t target = PJ_ITEM(int64_t, targets, edge);
+            if (0 <= target && target < nodes && !reached[target])
+                reached[pending[waiting++] = target] = 1;
+        }
+    }
+    rt->release(pending);
+    return 1;
+}
