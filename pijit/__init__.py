@@ -28,7 +28,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Import `pijit.mpi` on its first use, since importing it starts MPI. See also below."""
+        """Import `pijit.mpi`, which starts MPI, on its first use, and the API if it is not in."""
         if name == "mpi":
             return _importlib.import_module("pijit.mpi")
         if name == "__all__" or not name.startswith("_"):

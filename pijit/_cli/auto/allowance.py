@@ -10,8 +10,8 @@ from pijit._runtime.budget import Budget
 from pijit._support import settings
 from pijit.executor.build import cache
 
-# A script may take 0.3 s and 5% longer. The rest is left for sampling, closed gates and the exit.
-CREDIT, SHARE = 0.27, 0.03
+# A script may take 0.3 s and 5% longer. The rest is left for sampling and for closed gates.
+CREDIT, SHARE = 0.26, 0.03
 
 
 def budget_for(script: Path) -> Budget:

@@ -20,7 +20,8 @@ from pijit._runtime.budget import Budget
 from pijit._support import settings
 from pijit._support.libraries import library_of
 
-IMPORT_SECONDS = {"numpy": 0.07, "pijit._jit": 0.11}
+IMPORT_SECONDS = {"numpy": 0.11, "pijit._jit": 0.13}
+WITH_EXIT = 1.15  # times as long, since modules take time to be freed too
 MOST_OVERRUN = (
     1.25  # times that is charged, or a slow machine would put its first trace off for long
 )
@@ -69,7 +70,7 @@ class Loader:
             self.has_failed = True
             settings.report_fault("import", error, "--auto compiles nothing")
         finally:
-            self._budget.charge(min(time.thread_time() - began, most))
+            self._budget.charge(min(WITH_EXIT * (time.thread_time() - began), most))
             _imp.release_lock()
 
     def _obstacle(self, clashes: set[str], caller: int) -> str | None:
