@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from pijit._runtime.gates import Gate
-from pijit.tracer.bytecode.flow import flow_of
+from pijit.tracer.bytecode.flow import RAISED, flow_of
 from pijit.tracer.bytecode.listing import listing_of
 
 ASSIGNED: set[str] = set()  # the attributes, globals and cells that any function assigns
@@ -85,7 +85,7 @@ def stretches_of(code: CodeType) -> tuple[Stretch, list[Stretch]]:
         if points and header not in flow.collecting:
             loops.append(stretch(points))
             is_for = units[head := min(points)].name == "FOR_ITER"
-            loops[-1].is_counted = is_for and not flow.ways_out(header)
+            loops[-1].is_counted = is_for and {*flow.ways_out(header)} <= {RAISED}
             if is_for and head - 1 in starts:
                 loops.append(stretch({head - 1, *points}))
     for loop in loops:  # two stretches that begin at one point share its gate
