@@ -298,3 +298,20 @@ def test_a_real_process_runs_stored_code_but_not_another_process_s_order_of_a_se
     environments = [{"PYTHONHASHSEED": seed} for seed in "12"]
     outputs = [python(script, environment=each).stdout.split() for each in environments]
     assert outputs == [["order", "clipped"], ["order"]]
+
+
+DRAWING = """
+import random
+import numpy as np
+
+def main(x):
+    np.random.seed(1), random.seed(2)
+    rng = np.random.default_rng(3)
+    np.testing.assert_array_less(0, x)
+    picked = random.choices(x, x)[0] + rng.choice(x, p=x / x.sum())
+    return sum(random.gauss(0, 1) * x[np.random.randint(6)] for _ in range(9)) + picked
+"""
+
+
+def test_a_trace_that_draws_is_stored(start):
+    assert [start(DRAWING), start(DRAWING)] == [1, 0]

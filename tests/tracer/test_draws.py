@@ -210,6 +210,7 @@ def test_lists_are_shuffled_and_picked_from(shuffle):
             shuffle(items)
             total += items[0] + random.choice(items) + sum(random.sample(items, 3))
             total += random.choices(items, items)[0] + np.random.choice(items)
+            total += random.choice([(0, 1), (1, 0), (2, 2)])[1] + (random.choice("ACGT") == "A")
         return items, total
 
     assert_whole(drawing, 50, backend="c")

@@ -205,6 +205,24 @@ def test_a_long_loop_tells_its_bar_only_now_and_then():
         assert f"inner{50_000 if last < 0 else last}" in file.getvalue()
 
 
+@pytest.mark.parametrize("items", [[0.5] * 300, [(1, 2.0)] * 40, (1.0, 2) * 99, vector()])
+def test_a_bar_goes_over_a_sequence_or_its_enumeration(items):
+    def stepping(items, file):
+        total = 0.0
+        for item in (bar := tqdm(items, "a", file=file, bar_format="{desc}{n}/{total}")):
+            total = 0.5 * total + np.sum(item)
+        for i, item in tqdm(enumerate(items), "b", file=file, bar_format="{desc}{n}/{total}"):
+            total += i * np.sum(item)
+        return total, bar
+
+    outcomes = []
+    for version in (pijit.jit(stepping, wait=True, fullgraph=True, backend="numpy"), stepping):
+        total, bar = version(items, file := io.StringIO())
+        lines = [line.split("\r")[-1] for line in file.getvalue().split("\n")]
+        outcomes.append([total, bar.n, bar.iterable is items, lines])
+    assert_alike(*outcomes)
+
+
 class Doubt(UserWarning):
     pass
 

@@ -114,6 +114,8 @@ class Recipe:
 
     def _fill(self, thing: Thing, variable: str) -> None:
         """Store the parts that may lead back to an object, now that it has been made."""
+        if isinstance(thing, Made) and thing.iterable is not None:
+            self.store(setattr, variable, "iterable", thing.iterable)
         if isinstance(thing, Cell) and not thing.source:
             self.store(setattr, variable, "cell_contents", thing.content)
         if isinstance(thing, Instance) and issubclass(kind := thing.kind, Restated):

@@ -104,6 +104,8 @@ def _picked(tracer: Tracer, population: Thing, places: Array) -> Thing:
         start, _, step = map(as_operand, (population.start, population.stop, population.step))
         numbers = Array(start + step * places.held)
         return tracer.call_polyfill(polyfills_draws.as_ints, numbers)
+    if class_of(population) is str:
+        population = tuple(tracer.concrete(population))
     with streams.within_bounds(tracer):
         return tracer.call_polyfill(polyfills_draws.picked, population, places)
 

@@ -143,6 +143,8 @@ def _converter(type_: Type) -> Target:
 
 def _argument(tracer: Tracer, thing: Thing) -> Any:
     thing = tracer.reader.force(thing)
+    if isinstance(thing, Made):
+        thing = Made(thing.kind, thing.slot)  # a bar's methods need none of its items
     streams = id(sys.stdout), id(sys.stderr)
     is_known = isinstance(thing, Outside) and (id(thing.real) in streams or thing.source.is_trusted)
     if is_known or (isinstance(thing, Made | Outside) and is_hosted(class_of(thing))):

@@ -151,9 +151,11 @@ def _fixed(extent: Extent | None, length: Dim) -> Extent | None:
 
 def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Made) and _is_counted(thing):
-        inner = _counted(tracer, thing.iterable)
-        ticker = hosts.call(tracer, Ticker, (thing,), {}, gives=Ticker)
-        return _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
+        inner = _counted(tracer, _as_rows(tracer, lists.for_a_loop(tracer, thing.iterable)))
+        ticker = hosts.call(tracer, Ticker, (thing, inner.length), {}, gives=Ticker)
+        counted = _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
+        counted.extent = inner.extent
+        return counted
     if isinstance(thing, Growing) or (isinstance(thing, Outside) and class_of(thing) is tuple):
         tracer.heap.demand(thing.source)
     if is_object(thing):
@@ -208,7 +210,7 @@ def is_long(iterator: Thing) -> bool:
 def _is_counted(thing: Thing) -> bool:
     """Return whether a loop can take the thing's items by position, from the first one on."""
     if isinstance(thing, Made):
-        return isinstance(thing.iterable, Array | Range | range)
+        return class_of(thing.iterable) in (list, tuple) or _is_counted(thing.iterable)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
     return is_fresh or isinstance(thing, Array | Range | range | Rows | Encoded)
 

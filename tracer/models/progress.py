@@ -3,9 +3,12 @@
 import time
 from typing import Any
 
+import numpy as np
+
+from pijit._support.errors import Unsupported
 from pijit.ir.graph import Value
 from pijit.ir.types import INT, Kind, Type
-from pijit.ops.numpy.operands import as_array
+from pijit.ops.numpy.operands import as_array, with_kind
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.tracer.control import regions
@@ -13,6 +16,8 @@ from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Act
 from pijit.tracer.models import arrays, hosts
+from pijit.tracer.state.iterators import Counted
+from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.values import Args, Array, Kwargs, Made, Target, Thing
 
 BETWEEN_TICKS = 0.005  # seconds
@@ -22,8 +27,8 @@ LONGEST_STRIDE = 4096  # trips, which is also how far the bar can lag if they be
 class Ticker:
     """A ticker moves a bar to a loop's position. It stands for the bar's own iterator."""
 
-    def __init__(self, bar: Any) -> None:
-        self._bar, self._length = bar, len(bar.iterable)
+    def __init__(self, bar: Any, length: int) -> None:
+        self._bar, self._length = bar, length
         self._latest, self._shown, self._due, self._stride = -1, 0, 0, 1
         self._time = time.monotonic()
 
@@ -46,7 +51,7 @@ class Ticker:
     def close(self, position: int = -1) -> None:
         """End the loop at the item that it took last. The final item counts as done."""
         latest = max(position, self._latest)
-        self._show(self._length if latest >= self._length - 1 else latest)
+        self._show(latest + (latest >= self._length - 1))
         self._bar.close()
 
     __del__ = close
@@ -81,14 +86,20 @@ def _tick(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> None:
 
 def _close(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> None:
     latest, _ = _marks(tracer, args[0])
-    hosts.call(tracer, target, (*args, Array(as_array(buffers.read(latest)))), kwargs)
+    hosts.call(tracer, target, (*args, Array(with_kind(buffers.read(latest), Kind.PYTHON))), kwargs)
 
 
 def _bar(tracer: Tracer, target: type, args: Args, kwargs: Kwargs) -> Made:
-    iterable = tracer.reader.force(args[0] if args else kwargs.get("iterable"))
-    bar = hosts.call(tracer, target, args, kwargs, gives=target)
+    """Emit the making of a bar. It gets its items only if it is handed to CPython."""
+    kwargs = dict(kwargs)
+    items = tracer.reader.force(args[0] if args else kwargs.pop("iterable", None))
+    is_sized = class_of(items) in (list, tuple, range, np.ndarray)
+    if not (is_sized or items is None or isinstance(items, Counted)):
+        raise Unsupported("iterator", f"a progress bar goes over a {class_of(items).__name__}")
+    blank = tracer.call(range, (tracer.call(len, (items,)),)) if is_sized else None
+    bar = hosts.call(tracer, target, (blank, *args[1:]), kwargs, gives=target)
     assert isinstance(bar, Made)
-    bar.iterable = iterable
+    bar.iterable = items
     return bar
 
 

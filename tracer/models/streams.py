@@ -93,8 +93,14 @@ def _numbered(tracer: Tracer, generator: Thing) -> tuple[int, str | int]:
     """Return a generator's number in this trace, and its guards' variable or its slot."""
     if not isinstance(generator, Made | Outside) or hosts.has_own_methods(class_of(generator)):
         raise Unsupported("opaque-call", "the generator's class has methods of the program's own")
-    known, load = tracer.exits.generators, tracer.reader.guards.load
-    key = generator.slot if isinstance(generator, Made) else load(generator.source)
+    known, guards = tracer.exits.generators, tracer.reader.guards
+    if isinstance(generator, Outside):  # all the functions of `random`, for one, lead to the same
+        same = (x for x in known.values() if isinstance(x, Outside) and x.real is generator.real)
+        if (first := next(same, generator)) is not generator:
+            guards.require_identity(first.source, generator.source, is_same=True)
+        key: str | int = guards.load(first.source)
+    else:
+        key = generator.slot
     known.setdefault(key, generator)
     return list(known).index(key), key
 
