@@ -79,7 +79,7 @@ def call(
         managers.append(f"invocation.drawing({passed[0]})")
     line = f"with {', '.join(managers)}: {line}" if managers else line
     types: tuple[Type, ...] = (gives,) if isinstance(gives, Type) else ()
-    results = [recipe.call(_converter(each), "result") for each in types]
+    results = [_converted(recipe, each) for each in types]
     lines = [line]
     if is_guarded := tracer.exits.frames_matter():
         keep = "invocation.error = error.with_traceback(error.__traceback__.tb_next)"
@@ -137,8 +137,11 @@ def has_own_methods(kind: type) -> bool:
     return any(_is_own(each) for each in members if type(each) is FunctionType)
 
 
-def _converter(type_: Type) -> Target:
-    return partial(np.asarray, dtype=type_.dtype) if type_.shape else type_.dtype.type
+def _converted(recipe: SlotRecipe, type_: Type) -> str:
+    """Return an expression for a call's `result` as the back ends hold a value of this type."""
+    if type_.shape:
+        return recipe.call(np.asarray, "result", recipe.name(type_.dtype))
+    return recipe.call(type_.dtype.type, "result")
 
 
 def _argument(tracer: Tracer, thing: Thing) -> Any:
