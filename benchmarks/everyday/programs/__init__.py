@@ -1,0 +1,1 @@
+"""The programs in plain Python. Never reshape one to suit pijit."""
