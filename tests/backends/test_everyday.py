@@ -13,13 +13,14 @@ sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 from everyday import NAMES, program
 from everyday.worker import TINY, same
 
-WAIT = bool(os.environ.get("PIJIT_TEST_LONG"))  # to trace and compile them all takes minutes
+# The others take ten seconds or more to trace.
+QUICK = ["gillespie", "metropolis"]
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_results_and_draws(name):
+@pytest.mark.parametrize("name", NAMES if os.environ.get("PIJIT_TEST_LONG") else QUICK)
+def test_results_and_draws(name, unoptimised):
     plain, inputs = program(name).run, program(name).inputs
     expected, state = plain(*inputs(TINY)), random.getstate()
-    result = pijit.jit(plain, wait=WAIT)(*inputs(TINY))
+    result = pijit.jit(plain, wait=True)(*inputs(TINY))
     assert type(result) is type(expected) and same(result, expected)
     assert random.getstate() == state
