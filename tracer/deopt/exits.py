@@ -170,8 +170,8 @@ class Exits:
             except Unsupported:
                 continue
             parts = is_native, f"[{', '.join(places)}]", "None", str(has_failed)
-            errstates = f"errstates={recipe.items(calls)}"
-            outcome = recipe.call(Outcome, *parts, errstates)
+            errstates = [f"errstates={recipe.items(calls)}"] if calls else []  # a keyword is slow
+            outcome = recipe.call(Outcome, *parts, *errstates)
             is_over = calls and not isinstance(
                 recipe, SlotRecipe
             )  # else the `Invocation` does this
