@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from pijit._runtime import entries, reports, tiers, traces
+from pijit._runtime import entries, reports, tiers, traces, variants
 from pijit._runtime.budget import Budget
 from pijit._runtime.entries import VOID
 from pijit._runtime.gates import Gate
@@ -20,16 +20,13 @@ from pijit._support.company import is_from_a_signal
 from pijit._support.errors import GraphBreakError, SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit.autograd import recorder
-from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
 from pijit.executor.queues import WAITS
-from pijit.executor.run.choice import program_for
-from pijit.executor.run.program import Context, NotCompiled, Program
+from pijit.executor.run.program import Context, NotCompiled
 from pijit.ir.analysis import host_calls
 from pijit.ir.graph import Position
 from pijit.ops.primitives import rounding
-from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.bytecode import cpython
 from pijit.tracer.bytecode.encoder import can_be_split
 from pijit.tracer.bytecode.flow import flow_of
@@ -482,21 +479,9 @@ class Point:
 
     def _add_variant(self, captured: Capture, call: Any) -> Entry:
         dispatcher, context = self._dispatcher, self._dispatcher.context
-        runner: Program | RecordedGraph
         is_transform = dispatcher.options.is_transform and self._is_outermost
-        takes_turn = bool(transposed_results(captured.graph.nodes))
-        if captured.boxed_inputs or (takes_turn and self._plan and self._plan.is_recording):
-            runner = ExcerptingGraph(
-                captured.graph,
-                captured.boxed_inputs,
-                Tensor._of,
-                context,
-                captured.is_resident,
-                records=captured.keeps_history or not is_transform,
-                write_backs=captured.write_backs,
-            )
-        else:
-            runner = program_for(captured.graph, context, captured.is_resident)
+        is_recording = bool(self._plan and self._plan.is_recording)
+        runner = variants.runner_for(captured, context, is_transform, is_recording)
         costs = total(
             [captured.costs(), *[ROUND_TRIP] * (not captured.is_whole or not self._is_outermost)]
         )
@@ -506,13 +491,7 @@ class Point:
             has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
             runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
         counters = context if self._is_outermost and captured.is_whole else None
-        entry = captured.entry(runner, counters)
-        if is_transform and captured.boxed_inputs:
-            entry = entries.with_plain_results(entry, captured)
-        elif takes_turn:
-            entry = entries.following_collectives(
-                entry, captured, isinstance(runner, RecordedGraph)
-            )
+        entry = variants.entry_for(captured, runner, counters, is_transform)
         if self._latest:
             change = self._latest.misfit(captured.graph, call)
             dispatcher.report(reports.of_recompile(self.position, change))

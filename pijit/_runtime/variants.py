@@ -1,17 +1,25 @@
-"""A variant is a graph together with its guards."""
+"""A variant is a graph together with its guards. This module makes its runner and its entry."""
 
 from typing import Any, NamedTuple
 
+from pijit._runtime import entries
+from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
-from pijit.executor.run.program import Program
+from pijit.autograd.tensor import Tensor
+from pijit.executor.run.choice import program_for
+from pijit.executor.run.program import Context, Program
 from pijit.ir.graph import Graph
-from pijit.tracer.state.guards import Guards
+from pijit.ops.primitives.collectives import transposed_results
+from pijit.tracer.driver.capture import Capture
+from pijit.tracer.state.guards import Entry, Guards
+
+Runner = Program | RecordedGraph
 
 
 class Variant(NamedTuple):
     start: str
     guards: Guards
-    runner: Program | RecordedGraph
+    runner: Runner
 
     def misfit(self, graph: Graph, call: Any) -> str:
         """Say why a call needed another graph than this one."""
@@ -22,3 +30,26 @@ class Variant(NamedTuple):
                 return f"{new.name} was {old.type} and is now {new.type}"
         assumed = ", ".join(each.render() for each in self.runner.graph.assumptions)
         return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
+
+
+def runner_for(
+    captured: Capture, context: Context, is_transform: bool, is_recording: bool
+) -> Runner:
+    if not (captured.boxed_inputs or (is_recording and transposed_results(captured.graph.nodes))):
+        return program_for(captured.graph, context, captured.is_resident)
+    return ExcerptingGraph(
+        *(captured.graph, captured.boxed_inputs, Tensor._of, context, captured.is_resident),
+        records=captured.keeps_history or not is_transform,
+        write_backs=captured.write_backs,
+    )
+
+
+def entry_for(
+    captured: Capture, runner: Runner, counters: Context | None, is_transform: bool
+) -> Entry:
+    entry = captured.entry(runner, counters)
+    if is_transform and captured.boxed_inputs:
+        return entries.with_plain_results(entry, captured)
+    if transposed_results(captured.graph.nodes):
+        return entries.following_collectives(entry, captured, isinstance(runner, RecordedGraph))
+    return entry
