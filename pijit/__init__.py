@@ -6,6 +6,7 @@
 public API, and every submodule but `mpi` is private. Start reading the source at `_jit.py`.
 """
 
+import gc as _gc
 import importlib as _importlib
 import sys as _sys
 import typing as _typing
@@ -17,7 +18,15 @@ if not _Path(__file__).with_name("tracer").is_dir():
 
 
 def _load() -> None:
-    api = _importlib.import_module("pijit._api")
+    """Import the API with one collection, as the usual dozen would soon bring on a full one."""
+    was_enabled = _gc.isenabled()
+    _gc.disable()
+    try:
+        api = _importlib.import_module("pijit._api")
+    finally:
+        if was_enabled:
+            _gc.enable()
+            _gc.collect(1)
     if names := vars(api).get("__all__"):  # else this very thread is in the middle of importing it
         globals().update({name: vars(api)[name] for name in names}, __all__=names)
 
