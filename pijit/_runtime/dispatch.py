@@ -41,16 +41,12 @@ from pijit.tracer.state.strategy import OutOfTime
 
 MOST_GRAPHS = 32  # from one point
 MOST_VOID_TRACES = 8
-UNPROVEN_GRAPHS, VISITS_EACH = 3, 10  # under `--auto`, a point gets more only if they are used
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
 # Going from CPython to a graph and back, beside its guards. A point whose graphs save less is given
 # up once it proves to be used often.
 ROUND_TRIP, OFTEN = Costs(0.0, 2.5e-6, 2.5e-6), 200
-UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
-MOST_WASTE = 0.03  # the share of the time for graphs whose work CPython redoes, under `--auto`
-FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 0.005, 1.5, 5.0  # after failures under `--auto`
 
 _tracing = ForkSafeLock()
 
@@ -296,7 +292,7 @@ class Point:
         self._misses = self._voids = self._graphs = self._errors = self.visits = 0
         self._wanted = tiers.SHORTEST_TRACE  # seconds that the budget must hold for a trace
         self._trace_seconds: list[float] = []
-        self._pause = FIRST_PAUSE
+        self._pause = tiers.FIRST_PAUSE
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
         """Return an `Outcome`, `VOID`, or the jitted function's result, tracing if need be.
@@ -331,14 +327,15 @@ class Point:
     def delay(self) -> float:
         """Return the seconds after which a visit may find a graph, or a budget to make one."""
         budget = self._dispatcher.budget
-        return max((self._wanted - budget.left) / budget.share if budget else 0, UNTIL_NEXT_LOOK)
+        wait = (self._wanted - budget.left) / budget.share if budget else 0
+        return max(wait, tiers.UNTIL_NEXT_LOOK)
 
     def back_off(self, wasted: float) -> None:
         """Close the gate after a failure that has `wasted` some seconds, for longer each time."""
-        self._pause = max(self._pause * PAUSE_GROWTH, wasted / MOST_WASTE)
+        self._pause = max(self._pause * tiers.PAUSE_GROWTH, wasted / tiers.MOST_WASTE)
         self.visits -= 1
         self.gate.close_for(self._pause)
-        if self._pause > LONGEST_PAUSE and self._plan and self._number is not None:
+        if self._pause > tiers.LONGEST_PAUSE and self._plan and self._number is not None:
             self._plan.drop(self._number)  # as even a closed gate slows a tight loop
 
     def _trace_and_run(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int) -> Any:
@@ -390,7 +387,7 @@ class Point:
             return None
         is_costly = sum(self._trace_seconds[FREE_TRACES:]) > MOST_RETRACING_SECONDS
         if dispatcher.context.is_automatic:
-            is_costly |= self._graphs >= max(UNPROVEN_GRAPHS, self.visits / VISITS_EACH)
+            is_costly |= self._graphs >= max(tiers.UNPROVEN_GRAPHS, self.visits / tiers.VISITS_EACH)
         if self._graphs >= MOST_GRAPHS or (is_costly and self._number is not None):
             reason = f"the guards of {self._graphs} graphs all miss"
             self._give_up(Break("too-many-variants", reason, self.position))
@@ -482,16 +479,14 @@ class Point:
         is_transform = dispatcher.options.is_transform and self._is_outermost
         is_recording = bool(self._plan and self._plan.is_recording)
         runner = variants.runner_for(captured, context, is_transform, is_recording)
-        costs = total(
-            [captured.costs(), *[ROUND_TRIP] * (not captured.is_whole or not self._is_outermost)]
-        )
+        is_all = self._is_outermost and captured.is_whole  # of the call
+        costs = total([captured.costs(), *[ROUND_TRIP] * (not is_all)])
         if isinstance(runner, RecordedGraph):
             costs = Costs(plain=math.inf)
         elif dispatcher.budget:
             has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
             runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
-        counters = context if self._is_outermost and captured.is_whole else None
-        entry = variants.entry_for(captured, runner, counters, is_transform)
+        entry = variants.entry_for(captured, runner, context if is_all else None, is_transform)
         if self._latest:
             change = self._latest.misfit(captured.graph, call)
             dispatcher.report(reports.of_recompile(self.position, change))

@@ -31,6 +31,10 @@ TOLERANCE = 1.02  # times CPython's time
 TIMING = 4e-6  # the seconds that a call with graphs takes longer while it is timed
 MOST_LOSS = 0.01  # the share of the time that repeated trials may cost
 LONGER_CALL, LONG_CALL = 4, 0.0005  # times and seconds; such a call may be of another kind
+UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph is being compiled
+UNPROVEN_GRAPHS, VISITS_EACH = 3, 10  # under `--auto`, a point gets more only if they are used
+MOST_WASTE = 0.03  # the share of the time for graphs whose work CPython redoes, under `--auto`
+FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 0.005, 1.5, 5.0  # after failures under `--auto`
 
 
 class NotTraced(NotCompiled):
