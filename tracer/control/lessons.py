@@ -11,8 +11,9 @@ from collections.abc import Hashable
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.control.merging import Form, Merger, State
 from pijit.tracer.state.memory import owner_of
+from pijit.tracer.state.pools import Pool
 from pijit.tracer.state.transaction import Entry, Transaction
-from pijit.tracer.state.values import Array
+from pijit.tracer.state.values import Array, Instance, Rows
 from pijit.tracer.trace import FrameState
 
 
@@ -26,6 +27,8 @@ class Lesson:
         self._forms: dict[Hashable, Form] = {}
         self._written: list[Hashable] = []  # the variables whose arrays the body writes into
         self._inner: dict[Hashable, Lesson] = defaultdict(Lesson)
+        self._moved: list[Hashable] = []  # those whose lists, dicts and sets it moves into the heap
+        self._lists: dict[Hashable, list[Pool]] = defaultdict(list)
         self._visits: Counter[Hashable] = Counter()
 
     def begin_trip(self) -> None:
@@ -37,8 +40,15 @@ class Lesson:
         self._visits[place] += 1
         return self._inner[place, self._visits[place]]
 
+    def lists_at(self, place: Hashable) -> list[Pool]:
+        """Return where the list that is being made is kept, so that its next trace starts wide."""
+        self._visits[place] += 1
+        return self._lists[place, self._visits[place]]
+
     def learn(self, merger: Merger, first: State) -> None:
         self._forms = merger.forms
+        now = {key: merger.settled(x) for key, x in first.items() if type(x) in (list, dict, set)}
+        self._moved = [key for key, x in now.items() if isinstance(x, Instance) or _is_own(x)]
         arrays = {key: thing for key, thing in first.items() if isinstance(thing, Array)}
         self._written = [key for key, x in arrays.items() if owner_of(x).buffer is not None]
 
@@ -52,6 +62,9 @@ class Lesson:
         for array in map(first.get, self._written):
             if isinstance(array, Array):
                 merger.memory.expect_writes(array)
+        for thing in (merger.settled(first.get(key)) for key in self._moved):
+            if type(thing) in (list, dict, set):
+                (merger.heap.as_rows if type(thing) is list else merger.heap.restate)(thing)
         guessed = set()
         for key, earlier in self._forms.items():
             form = merger.forms.get(key) or Form(merger)
@@ -61,3 +74,7 @@ class Lesson:
                 merger.forms[key] = form
                 guessed.add(key)
         return guessed
+
+
+def _is_own(thing: object) -> bool:
+    return isinstance(thing, Rows) and thing.pool.name.is_single

@@ -81,6 +81,7 @@ class Tracer(Trace, abc.ABC):
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
+        self.heap.earlier_lists = lambda place: self.lesson.lists_at(place)
         self.open_functions: list[OpenFunction] = []
         self.generators: dict[object, Pusher] = {}
         # By id, the iterators over sequences that the heap could hold, each after its place.

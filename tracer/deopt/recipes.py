@@ -31,7 +31,7 @@ from pijit.tracer.state.kinds import class_of, is_atom, is_sequence
 from pijit.tracer.state.memory_orders import number_among
 from pijit.tracer.state.pool_names import Copied, Number
 from pijit.tracer.state.pools import Column
-from pijit.tracer.state.strides import Order
+from pijit.tracer.state.strides import in_order
 from pijit.tracer.state.values import (
     Array,
     Cell,
@@ -247,7 +247,7 @@ class Recipe:
             taken = self.take_contents(transposed(array.buffer, order))
         if len(set(orders)) > 1:
             tag = self._take_tag(number_among(choice, layouts))
-            return self.call(_in_order, taken, f"{orders}[{tag}]")
+            return self.call(in_order, taken, f"{orders}[{tag}]")
         return taken if order == usual else f"{taken}.transpose({list(map(order.index, usual))})"
 
     def _own_list(self, rows: Rows) -> str:
@@ -312,12 +312,6 @@ def _advanced(iterator: Iterator[object], count: int) -> object:
 def _fill_container(real: object, kind: Any, fields: dict[str, object]) -> None:
     vars(restated := object.__new__(kind)).update(fields)
     restated.fill(real)
-
-
-def _in_order(array: Any, order: Order) -> object:
-    if list(order) == sorted(order):
-        return array
-    return array.transpose(order).copy().transpose(list(map(order.index, sorted(order))))
 
 
 def _bind(function: Any, receiver: object) -> object:

@@ -25,6 +25,7 @@ from pijit.tracer.state.pool_names import (
     PoolName,
     Tupled,
 )
+from pijit.tracer.state.strides import in_order
 
 
 class Cells(NamedTuple):
@@ -109,7 +110,8 @@ class Boxer:
     def _new(self, pool: PoolName, rows: Array) -> list[Any]:
         kind: Any = pool.kind
         if pool.is_array:
-            return [each.copy() for each in self._arrays(pool, rows)]
+            order = pool.detail[2] and pool.detail[2].order
+            return [in_order(x, order) if order else x.copy() for x in self._arrays(pool, rows)]
         if kind is tuple:
             return [*map(tuple, self._lists(pool, rows))]
         kind = getattr(kind, "stands_for", kind)

@@ -140,7 +140,7 @@ class Columns(Roots):
             "held_since": memory.now(),
             "view": View(self.elements(pool), steps, Sharing.ALWAYS),
             "buffer": None,
-            "layout": one_of([c_layout(len(shape))], None),
+            "layout": one_of([pool.name.detail[2] or c_layout(len(shape))], None),
             "reference": Reference(pool, row),
         }
         for name, part in parts.items():

@@ -38,6 +38,7 @@ from pijit.tracer.state.pool_names import (
     is_record_keys,
     position_of,
 )
+from pijit.tracer.state.strides import Layout, has_order, layout_of
 
 NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
 MOST_ROUNDS = 2000  # links in a chain; a longer one takes far longer to copy than to walk
@@ -213,8 +214,10 @@ class Census:
     def _new_homes(self, column: ColumnName, kind: type, group: Group) -> dict[PoolName, Group]:
         values, general = group[1], PoolName(RESTATED.get(kind, kind), column)
         if kind is np.ndarray:
-            parts = _grouped(map(operator.attrgetter("dtype", "ndim"), values), *group)
-            return {array_pool(column, part[1]): part for part in parts.values()}
+            forms: Iterable[Any] = map(operator.attrgetter("dtype", "ndim"), values)
+            if max(map(operator.attrgetter("ndim"), values)) > 1:
+                forms = zip(forms, map(_layout, values), strict=True)
+            return {array_pool(column, x[1][0]): x for x in _grouped(forms, *group).values()}
         is_hashed = position_of(Member(general), self.plan.options.get(column, [])) is not None
         if kind is dict and self.has_records and not is_hashed and _are_small(values):
             parts = _grouped(map(tuple, values), *group, most=2)
@@ -283,13 +286,15 @@ def _are_small(dicts: Sequence[Any]) -> bool:
     return max(map(len, dicts)) <= MOST_KEYS
 
 
-def array_pool(place: Hashable, arrays: Sequence[Any]) -> PoolName:
-    """Return the pool for arrays of one dtype and rank, or raise `Misfit`."""
-    first = arrays[0]
-    is_plain = first.ndim == 1 or all(each.flags.c_contiguous for each in arrays)
-    if first.dtype not in DTYPES or not first.ndim or not is_plain:
-        raise Misfit("it holds an array of an unusual dtype or order")
-    return PoolName(np.ndarray, place, (DTYPES[first.dtype], first.ndim))
+def array_pool(place: Hashable, array: Any) -> PoolName:
+    """Return the pool for arrays that are like this one in dtype, rank and layout."""
+    if array.dtype not in DTYPES or not array.ndim:
+        raise Misfit(f"it holds an array of {array.dtype} with {array.ndim} axes")
+    return PoolName(np.ndarray, place, (DTYPES[array.dtype], array.ndim, _layout(array)))
+
+
+def _layout(array: Any) -> Layout | None:
+    return layout_of(array) if has_order(array.shape) else None
 
 
 def _grouped(
@@ -338,7 +343,7 @@ def _belongs(root: Any, pool: PoolName) -> bool:
     if kind is not real_class(pool.kind):
         return False
     if pool.is_array:
-        return array_pool(pool.place, [root]) == pool
+        return array_pool(pool.place, root) == pool
     return pool.kind is not dict or tuple(root) == pool.detail
 
 

@@ -16,7 +16,7 @@ from pijit.ops.numpy.indexing import flatnonzero
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.reachability import reached
+from pijit.ops.primitives.heaps import reached
 from pijit.ops.primitives.reductions import reduce_sum
 from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.heap.storage import FIRST_CREDIT, LENGTH, START, Storage, store_of

@@ -4,6 +4,7 @@ A reference stands for it from then on, under all of its names. It moves in the 
 and so on every path.
 """
 
+import gc
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ from pijit.tracer.state.pool_names import (
 )
 from pijit.tracer.state.pools import Pool, write_cells
 from pijit.tracer.state.strategy import Cure, Strategy
+from pijit.tracer.state.strides import Layout
 from pijit.tracer.state.values import (
     Array,
     Growing,
@@ -50,6 +52,10 @@ class Heap(Columns):
         super().__init__(memory, strategy)
         self._site = site
         self._field: str | None = None  # of the restated container that is being made
+        self._walks: dict[int, list[tuple[object, int]]] = {}  # by id, each with its place
+        # A hook that keeps the list which an earlier trace of the same trip of a loop made here.
+        self.earlier_lists: Callable[[Hashable], list[Pool]] = lambda place: []
+        self.watched: dict[int, Thing] = {}  # the restated containers that are iterated over
         self.is_boxed = False  # some recipe needs the census
         self.restructurings = 0  # of dicts, sets and deques, in the code traced so far
 
@@ -62,6 +68,11 @@ class Heap(Columns):
     def new_list(self, kind: type = list) -> Rows:
         pool = self.new_pool(PoolName(kind, self.place(), is_single=True))
         self.scopes[current().graph].append((pool, 0))
+        earlier = self.earlier_lists(pool.name.place)
+        for column in (x for each in earlier for x in each.columns.values()):
+            if not any(Copied in map(type, part.options) for part in column.with_parts()):
+                self.widen_like(column, self.column(pool))
+        earlier[:] = [pool]
         return Rows(pool, 0)
 
     def holding(self, things: Sequence[Thing], kind: type = list) -> Rows:
@@ -87,8 +98,8 @@ class Heap(Columns):
         if isinstance(items := self.reader.force(items), Rows):
             return items
         self._outer(items)
-        if not isinstance(items, list) or self.memory.is_being_iterated(items):
-            raise Unsupported("list", "a list changes while a loop goes over it")
+        if not isinstance(items, list):
+            raise Unsupported("list", f"a {class_of(items).__name__} is used as a list")
         with current().back_in(home := self.home_of(items)):
             rows = self.holding([*items])
         if self.reader.force(items) is items:  # else it has moved with an item that refers to it
@@ -146,7 +157,9 @@ class Heap(Columns):
         if (outer := self._outer(thing)) is not None:
             return outer
         if isinstance(thing, Array):
-            name = PoolName(np.ndarray, place, (thing.held.dtype, thing.held.ndim))
+            name = PoolName(
+                np.ndarray, place, (thing.held.dtype, thing.held.ndim, self._layout(thing))
+            )
         elif isinstance(thing, dict):
             name = PoolName(dict, None, tuple(thing))
         elif isinstance(thing, list | Rows) or hasattr(kind, "stands_for"):
@@ -192,8 +205,6 @@ class Heap(Columns):
     def _moved(self, thing: Thing, pool: Pool) -> Reference:
         if isinstance(thing, Array) and not _owns_itself(thing):
             return self._borrowed(thing, pool)
-        if isinstance(thing, list) and self.memory.is_being_iterated(thing):
-            raise Unsupported("list", "a list is kept elsewhere while a loop goes over it")
         with current().back_in(home := self.home_of(thing)):
             if isinstance(thing, Array):
                 row = self._new_array(pool, thing)
@@ -207,9 +218,18 @@ class Heap(Columns):
             self.memory.promoted.append(home)
         return Reference(pool, row)
 
+    def _layout(self, array: Array) -> Layout | None:
+        """Return the order in memory of an array that is about to move, or None for C order."""
+        layout, *others = {
+            Layout.dense(x.order) for x in self.memory.orders.of(array).table.values()
+        }
+        if others:
+            raise Unsupported(
+                "list", "an array whose order in memory varies is kept in a container"
+            )
+        return None if layout.is_c_order else layout
+
     def _new_array(self, pool: Pool, array: Array) -> Dim:
-        if not all(x.is_c_order for x in self.memory.orders.of(array).table.values()):
-            raise Unsupported("list", "an array that is not in C order is kept in a container")
         value = self.memory.read(array)
         row, start = self.new_member(pool, value.shape)
         write_cells(pool.runs.buffers[0], start, move.reshaped(value, (value.type.size,)))
@@ -263,10 +283,25 @@ class Heap(Columns):
 
     def forward(self, old: Any, new: Thing) -> None:
         """Let `new` stand for a thing from now on. What the old one held is spoilt on purpose."""
+        self._require_no_walk(old)
         transaction, moved = self.memory.transaction, self.reader.moved
         moved.setdefault(id(old), (old, None))
         transaction.replace(moved, id(old), (old, new))
         transaction.spoil(old.attributes if isinstance(old, Instance) else old)
+
+    def note_walk(self, container: Thing, walker: object) -> None:
+        """Note a real iterator or view of a container, which a move would spoil."""
+        self._walks.setdefault(id(container), []).append((walker, self.place()))
+
+    def _require_no_walk(self, container: Thing) -> None:
+        """Trace again, with the container moved before any walk over it that is still going on."""
+        walks = self._walks.get(id(container), ())
+        places = {at for x, at in walks if any(each is container for each in gc.get_referents(x))}
+        if places - self.pooling.walked:
+            self.pooling.walked |= places
+            raise TryAgain
+        if places:
+            raise Unsupported("list", f"a {type(container).__name__} changes during a loop over it")
 
     def moves_before_a_change(self, thing: Instance | dict[Any, Thing]) -> bool:
         """Move an object that a region is about to change, if others like it had to move later."""

@@ -26,7 +26,6 @@ from pijit.tracer.state.strategy import Cure, Strategy
 from pijit.tracer.state.values import Outside, Reference, Source, Thing
 
 SHORTEST_VARYING = 8  # a shorter list is more likely to be a few parameters than data
-MOST_OBJECTS_UNROLLED = 12
 
 
 class Roots(Storage, abc.ABC):
@@ -55,7 +54,7 @@ class Roots(Storage, abc.ABC):
         is_required = source.label in pooling.required or _has_no_other_form(real)
         if is_required or (is_changeable and id(real) in self.census.homes):
             return self._enter_read(real, source)
-        if kind not in (list, tuple) or self.keeps_lists or source.label in pooling.sampled:
+        if kind not in (list, tuple, dict) or self.keeps_lists or source.label in pooling.sampled:
             return None
         if source.label not in pooling.preferred and not self._is_data(real, source):
             return None
@@ -86,7 +85,7 @@ class Roots(Storage, abc.ABC):
             name = PoolName(kind, place, is_single=True)
         elif kind is np.ndarray:
             try:
-                name = array_pool(place, [real])
+                name = array_pool(place, real)
             except Misfit as error:
                 raise Unsupported("list", f"{source.label} cannot be copied: {error}") from None
         self.reader.guards.require("type({0}) is {1}", source, kind)
@@ -150,6 +149,6 @@ def _has_no_other_form(real: Any) -> bool:
 
 def is_data_class(kind: type) -> bool:
     """Return whether many objects of a class are better kept in the heap than one by one."""
-    if kind in NUMBERS or issubclass(kind, tuple) or kind in (list, dict):
+    if kind in NUMBERS or issubclass(kind, tuple) or kind in (list, *RESTATED):
         return True
     return kind is not object and has_plain_fields(kind)

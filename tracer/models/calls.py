@@ -38,7 +38,8 @@ from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models import polyfills_numpy as polyfills_numpy
 from pijit.tracer.models.attributes import load_attribute, special_method
-from pijit.tracer.models.registry import Handler, Model, model_of
+from pijit.tracer.models.registry import Handler, Model, Polyfill, model_of
+from pijit.tracer.restated import steps
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.errstates import Errstate, ErrstateExit
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts, parts_of
@@ -67,6 +68,7 @@ _MOVE_ITEMS = {
 _ON_ITEMS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _ASKING = (polyfills.is_float.__code__, polyfills.has_identity.__code__)  # for the class of a value
+_ON_A_LIST = (steps.at.__code__, steps.put.__code__, steps.splice.__code__)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -220,10 +222,13 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
     """Return the parts of a call that its model looks into, rather than only passes on."""
     if isinstance(target, Function | Method):
         is_asked = isinstance(target, Function) and target.code in _ASKING
-        return args if is_asked else ()
+        is_listed = isinstance(target, Function) and target.code in _ON_A_LIST
+        return args if is_asked else _if_either(args[:1]) if is_listed else ()
     if is_atom(target) or isinstance(target, _DESCRIPTORS):
         if getattr(target, "__objclass__", None) in _CONTAINERS:
-            return args[:1] if args and isinstance(args[0], Either) else ()
+            return _if_either(args[:1])
+        if isinstance(model_of(target), Polyfill):  # which must get a list itself, not a copy
+            return ()
         if target in _ON_ITEMS and issubclass(class_of(args[0]), Restated):
             return ()
         if target in (setattr, object.__setattr__):
@@ -231,6 +236,10 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
         if target in _MOVE_ITEMS and args and (is_container(args[0]) or isinstance(args[0], Rows)):
             return [arg for arg in args[1:2] if not is_container(arg)]
     return target, args, kwargs
+
+
+def _if_either(things: Args) -> Args:
+    return tuple(each for each in things if isinstance(each, Either))
 
 
 def _first_either(thing: Thing) -> Either | None:

@@ -6,7 +6,7 @@ from pijit._support.errors import Unsupported
 from pijit._support.trees import MAPPINGS
 from pijit.ops.numpy.registry import name_of, require_fit
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import constants, lists, polyfills, tables
+from pijit.tracer.models import constants, lists, polyfills, rolling, tables
 from pijit.tracer.models.iteration import has_open_length
 from pijit.tracer.models.keys import is_run_time
 from pijit.tracer.models.registry import handles
@@ -105,6 +105,11 @@ def call_container_method(
         return tracer.call_polyfill(getattr(polyfills, name), owner, *args, **kwargs)
     if kind in (dict, set, frozenset) and _needs_a_table(tracer, owner, name, args):
         return tables.call_method(tracer, owner, name, *args, **kwargs)
+    if name in rolling.VIEWS.values() and kind is dict:
+        if (moved := rolling.for_walking(tracer, owner)) is not owner:
+            return tables.call_method(tracer, moved, name, *args, **kwargs)
+        tracer.heap.note_walk(owner, view := tracer.evaluate(method, owner, *args, **kwargs))
+        return view
     if name not in _READING:
         owner = _for_changing(tracer, owner, name, args)
     if name == "__setitem__" and isinstance(owner, dict) and tracer.concrete(args[0]) in owner:

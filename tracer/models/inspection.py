@@ -22,6 +22,7 @@ from pijit.tracer.models.registry import handles
 from pijit.tracer.state.kinds import class_of, is_object, real_class
 from pijit.tracer.state.values import Array, Symbolic, Target, Thing
 
+_NO_ITERATORS = (dict, frozenset, list, set, str, tuple, np.ndarray)
 _OWN_CLASS = vars(object)["__class__"]
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
@@ -60,6 +61,8 @@ def isinstance_(tracer: Tracer, thing: Thing, classes: Thing, /) -> Thing:
         or class_of(thing) in weakref.ProxyTypes
     ):
         raise Unsupported("attribute", f"a {class_of(thing).__name__} may claim another class")
+    if isinstance(thing, Iterator) and all(x in _NO_ITERATORS for x in _classes_in(classes)):
+        return False
     answer = issubclass_(tracer, _inspected_class(thing), classes)
     _refuse_if_cupy_differs(tracer, thing, lambda kind: issubclass(kind, classes))
     boxed_class = tracer.reader.boxed_class if isinstance(thing, Array) else None

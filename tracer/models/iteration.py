@@ -14,16 +14,18 @@ from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Size, larger
 from pijit.ops.numpy.creation import range_length
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.runtime import as_size, ensure, least, require, size_value
+from pijit.ops.primitives.runtime import as_size, ensure, least, require, size_test, size_value
+from pijit.tracer.control import regions
+from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
-from pijit.tracer.models import arrays, generators, hosts, lists, polyfills
+from pijit.tracer.models import arrays, generators, hosts, lists, polyfills, rolling
 from pijit.tracer.models.operators import call_special
 from pijit.tracer.models.progress import Ticker
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.encoded import PACKED, Encoded
-from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped
+from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped, item_at
 from pijit.tracer.state.kinds import class_of, is_object, is_sequence
 from pijit.tracer.state.values import (
     Array,
@@ -111,8 +113,8 @@ def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
 
 @handles(iter)
 def _iterate_in_a_loop(tracer: Tracer, thing: Thing, /) -> Thing:
-    iterator = iterate(tracer, thing := lists.for_a_loop(tracer, thing))
-    if lists.can_be_rolled(thing, tracer):
+    iterator = iterate(tracer, thing := rolling.for_a_loop(tracer, thing))
+    if rolling.rollable(tracer, thing) is not None:
         tracer.rollable[id(iterator)] = tracer.heap.place(), iterator
     return iterator
 
@@ -151,14 +153,12 @@ def _fixed(extent: Extent | None, length: Dim) -> Extent | None:
 
 def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Made) and _is_counted(thing):
-        inner = _counted(tracer, _as_rows(tracer, lists.for_a_loop(tracer, thing.iterable)))
+        inner = _counted(tracer, _as_rows(tracer, rolling.for_a_loop(tracer, thing.iterable)))
         ticker = hosts.call(tracer, Ticker, (thing, inner.length), {}, gives=Ticker)
         counted = _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
         counted.extent = inner.extent
         return counted
-    if isinstance(thing, Growing) or (isinstance(thing, Outside) and class_of(thing) is tuple):
-        tracer.heap.demand(thing.source)
-    if is_object(thing):
+    if is_object(thing := rolling.for_walking(tracer, thing)):
         iterator = call_special(tracer, thing, "__iter__")
         if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
             raise Unsupported("iterator", f"a {class_of(iterator).__name__} is iterated over")
@@ -181,8 +181,8 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
     if isinstance(thing, Iterator):
         tracer.memory.advance(thing)
     iterator = tracer.evaluate(iter, tracer.concrete(thing) if isinstance(thing, Text) else thing)
-    if type(thing) is list and isinstance(iterator, Iterator):
-        tracer.memory.list_iterators.append(iterator)
+    if type(thing) in (list, dict, set):
+        tracer.heap.note_walk(thing, iterator)
     return iterator
 
 
@@ -195,12 +195,33 @@ def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
     if tracer.can_push(iterator):
         return tracer.call_polyfill(polyfills.first, iterator, *default)
     tracer.memory.advance(iterator)
-    if isinstance(iterator, Counted) and iterator.is_new and not iterator.can_be_listed():
-        if default or iterator.is_unsteady:
-            return tracer.call_polyfill(polyfills.first, iterator, *default)
+    if not (isinstance(iterator, Counted) and is_long(iterator)):
+        return tracer.evaluate(next, iterator, *default)
+    if iterator.is_unsteady or len(default) > 1:
+        raise Unsupported("iterator", "an iterator is advanced after its container has changed")
+
+    def take() -> State:
+        return {0: item_at(iterator.getitem, iterator.source, iterator.first)}
+
+    has_one = size_test(iterator.length, ">=", 1)
+    if default and isinstance(has_one, Value):
+        item = regions.fork(tracer, has_one, (take, lambda: {0: default[0]}))[0]
+    else:
         require(iterator.length, ">=", 1, "an iterator has run out", StopIteration)
-        iterator.has_item = True
-    return tracer.evaluate(next, iterator, *default)
+        item = take()[0]
+    for name, rest in _after_one(iterator).items():
+        tracer.transaction.replace(vars(iterator), name, rest)
+    return item
+
+
+def _after_one(iterator: Counted) -> dict[str, Any]:
+    """Return the fields of an iterator that begins one item later, so that a loop can take it."""
+    extent = iterator.extent and iterator.extent._replace(can_be_replayed=False)
+    if extent:
+        measure = extent.measure
+        extent = extent._replace(measure=lambda is_needed: larger(measure(is_needed) - 1, 0))
+    source, length = ("skipping", 1, iterator.source), larger(iterator.length - 1, 0)
+    return {"source": source, "length": length, "extent": extent, "replay": None}
 
 
 def is_long(iterator: Thing) -> bool:
@@ -217,7 +238,7 @@ def _is_counted(thing: Thing) -> bool:
 
 def _countable(tracer: Tracer, thing: Thing) -> Thing:
     """Return an iterable in a form whose items a loop can take by position, if it has one."""
-    thing = lists.for_a_loop(tracer, thing)
+    thing = rolling.for_a_loop(tracer, thing)
     return iterate(tracer, thing) if issubclass(class_of(thing), Restated) else thing
 
 
@@ -278,7 +299,7 @@ def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
 @handles(reversed)
 def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
     if isinstance(
-        sequence := lists.for_a_loop(tracer, sequence), Array | Range | range | Rows | Encoded
+        sequence := rolling.for_a_loop(tracer, sequence), Array | Range | range | Rows | Encoded
     ):
         inner = _counted(tracer, sequence)
         source = "reversed", inner.length - 1, inner.source
@@ -287,7 +308,8 @@ def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
         return counted
     if isinstance(sequence, Symbolic):
         raise Unsupported("opaque-call", f"a {class_of(sequence).__name__} is reversed")
-    return tracer.evaluate(reversed, sequence)
+    tracer.heap.note_walk(sequence, iterator := tracer.evaluate(reversed, sequence))
+    return iterator
 
 
 def _over_iterables(

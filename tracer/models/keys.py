@@ -8,20 +8,26 @@ import numpy as np
 from pijit._support.classes import class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Value
+from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import BOOL, FLOAT, INT, Kind
+from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type
 from pijit.ops.numpy.operands import with_kind
+from pijit.ops.primitives import control, heaps
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import as_size, ensure, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
-from pijit.tracer.models.lists import index, selected
+from pijit.tracer.heap.storage import store_of
+from pijit.tracer.models import list_arrays, lists
+from pijit.tracer.models.lists import selected
 from pijit.tracer.models.polyfills_dates import NAT
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated import steps
 from pijit.tracer.state.encoded import DATES, TIMES, Encoded, is_date
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of
+from pijit.tracer.state.pool_names import Number
+from pijit.tracer.state.pools import write_cells
 from pijit.tracer.state.values import Array, Either, Instance, Outside, Reference, Thing
 
 _SCRAMBLER = -0x61C8864680B583EB  # 2**64 over the golden ratio, as a signed number
@@ -99,15 +105,43 @@ def _hash_of_number(number: Value) -> Value:
     return total
 
 
-@handles(steps.slots_for)
-def slots_for(tracer: Tracer, count: Thing) -> Thing:
-    ones = size_value(3 * index(tracer, count)) | 7
+@handles(steps.fill_slots)
+def fill_slots(tracer: Tracer, slots: Thing, places: Thing) -> None:
+    hashes = list_arrays.stacked(tracer, tracer.heap.as_rows(places), is_index=True)
+    ones = size_value(3 * hashes.shape[0]) | 7
     for shift in (1, 2, 4, 8, 16, 32):
         ones = ones | el.right_shift(ones, shift)
-    return as_size(ones + 1, minimum=8)
+    count = as_size(ones + 1, minimum=8)
+    lists.splice(tracer, slots, 0, lists.length_of(tracer, slots), count)
+    heap, rows = tracer.heap, tracer.heap.as_rows(slots)
+    heap.number_of(column := heap.column(rows.pool), Number(int))
+    filled = heaps.slots(hashes, move.filled(0, INT, (count,)))
+    write_cells(column.stores[store_of(Number(int))], heap.start(rows.pool, rows.row), filled)
 
 
-@handles(steps.same_key)
+@handles(steps.probe)
+def probe(tracer: Tracer, slots: Thing, keys: Thing, key: Thing, place: Thing) -> Thing:
+    """Emit the loop directly, since tracing it for each use of a dict would take long."""
+    heap, builder, keys = tracer.heap, tracer.builder, tracer.heap.as_rows(keys)
+    column, mask = heap.column(keys.pool), size_value(lists.length_of(tracer, slots) - 1)
+    with builder.back_in(column.table.home):
+        column.table.make_room(1)  # for the read that a free slot leads to
+    first, before = tracer.memory.value_of(place), size_value(heap.start(keys.pool, keys.row) - 1)
+    with builder.inside(body := Graph("probe")):
+        step = builder.loop_index(None)
+        body.inputs = [Value(Type(INT, (), Kind.PYTHON, step)), *map(Value, [Type(INT)] * 2)]
+        slot = (first + body.inputs[0]) & mask
+        entry = tracer.memory.value_of(lists.item_at(tracer, slots, as_size(slot, minimum=0)))
+        goes_on, column.is_consulted = el.not_equal(entry, 0), True
+        if column.options:
+            other = heap.load(column, as_size(el.where(entry > 0, before + entry, 0), minimum=0))
+            goes_on = goes_on & ~((entry > 0) & _are_same(tracer, other, key))
+        body.outputs = [goes_on, slot, entry]
+    zero = builder.literal(0, INT)
+    _, *found = control.emit(control.loop, [size_value(control.ENDLESS), zero, zero], body)
+    return tuple(as_size(each, minimum=0) for each in found)
+
+
 def same_key(tracer: Tracer, a: Thing, b: Thing) -> Thing:
     return _as_thing(_are_same(tracer, a, b))
 

@@ -7,7 +7,7 @@ takes and clears. The methods that compare items are polyfills.
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from pijit.ops.primitives.runtime import as_size, greatest, require, size_value
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
-from pijit.tracer.heap.roots import MOST_OBJECTS_UNROLLED, is_data_class
 from pijit.tracer.models import polyfills
 from pijit.tracer.restated import orders
 from pijit.tracer.state.iterators import LONGEST_UNROLLED
@@ -42,16 +41,15 @@ from pijit.tracer.state.values import (
 
 LONGEST_REPEATED = 2**31  # beyond it, the MemoryError must be CPython's, for handlers to see
 MOST_SELECTED = 6  # items; one of so few is picked by comparing its index, and needs no buffer
-LARGEST_SMALL_ARRAY = 256  # elements
 
 
-def length_of(tracer: Tracer, rows: Rows) -> Dim:
-    rows = tracer.heap.as_rows(rows)
+def length_of(tracer: Tracer, items: Thing) -> Dim:
+    rows = tracer.heap.as_rows(items)
     return tracer.heap.shape(rows.pool, rows.row)[0]
 
 
-def item_at(tracer: Tracer, rows: Rows, position: Dim, is_sampled: bool = False) -> Thing:
-    heap, rows = tracer.heap, tracer.heap.as_rows(rows)
+def item_at(tracer: Tracer, items: Thing, position: Dim, is_sampled: bool = False) -> Thing:
+    heap, rows = tracer.heap, tracer.heap.as_rows(items)
     if not is_sampled:
         heap.unsure.pop(rows.pool, None)
     return heap.load(heap.column(rows.pool), heap.start(rows.pool, rows.row) + position)
@@ -105,43 +103,6 @@ def repeated(tracer: Tracer, items: Thing, times: Thing) -> Rows | None:
     splice(tracer, rows := tracer.heap.new_list(), 0, 0, count := larger(count, 0), item)
     rows.repetition = current().graph, item, count
     return rows
-
-
-def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
-    """Return a long sequence of like items as rows, so that a loop over it stays a loop."""
-    heap, thing = tracer.heap, tracer.reader.force(thing)
-    if isinstance(thing, Growing) or (isinstance(thing, Outside) and class_of(thing) is tuple):
-        heap.demand(thing.source)
-    if not can_be_rolled(thing, tracer):
-        return thing
-    longest = LONGEST_UNROLLED if class_of(_real(thing[0])) in NUMBERS else MOST_OBJECTS_UNROLLED
-    if len(thing) <= longest and heap.place() not in tracer.strategy.rolled:
-        return thing
-    if source := tracer.reader.source_of(thing):
-        heap.prefer(source)
-        return thing
-    tracer.strategy.hopeful.add(Cure.KEEP_LISTS)
-    return heap.as_rows(thing) if type(thing) is list else for_reading(tracer, thing)
-
-
-def _real(item: Thing) -> Any:
-    return item.real if type(item) is Unread else item
-
-
-def can_be_rolled(items: Thing, tracer: Tracer) -> TypeGuard[Sequence[Thing]]:
-    """Return whether it is a list or a tuple of the tracer's own, whose items are alike."""
-    if type(items) not in (list, tuple) or not is_sequence(items) or len(items) <= MOST_SELECTED:
-        return False
-    if tracer.heap.keeps_lists:
-        return False
-    reals = [tracer.reader.settled(_real(each)) for each in items]
-    kinds = set(map(class_of, reals))
-    if kinds == {np.ndarray}:
-        is_outside = all(isinstance(each, np.ndarray) for each in reals)
-        shapes = {getattr(each, "shape", None) for each in reals}
-        return is_outside and len(shapes) == 1 and _real(items[0]).size <= LARGEST_SMALL_ARRAY
-    kinds.discard(type(None))
-    return 0 < len(kinds) <= MOST_SELECTED // 2 and all(map(is_data_class, kinds))
 
 
 def for_reading(tracer: Tracer, sequence: Thing) -> Rows:
@@ -201,6 +162,8 @@ def copied(tracer: Tracer, sequence: Thing, kind: type) -> Rows:
 def _is_a_choice(tracer: Tracer, sequence: Sequence[Thing]) -> bool:
     """Return whether there are only a few items. A buffer is better for arrays of one type."""
     items = [*map(tracer.reader.force, sequence)] if len(sequence) <= MOST_SELECTED else []
+    if len(items) > 2 and any(class_of(each) in (list, dict) for each in items):
+        return False
     types = {x.held.type if isinstance(x, Array) and x.held.shape else None for x in items}
     return None in types or len(types) > 1
 

@@ -127,7 +127,7 @@ def _count_of(tracer: Tracer, number: Thing) -> Dim:
 
 @handles(steps.at)
 def _at(tracer: Tracer, items: Thing, position: Thing) -> Thing:
-    return lists.item_at(tracer, tracer.heap.as_rows(items), _count_of(tracer, position))
+    return lists.item_at(tracer, items, _count_of(tracer, position))
 
 
 @handles(steps.put)
@@ -152,7 +152,8 @@ def _note_store(tracer: Tracer, owner: Thing) -> None:
 @handles(steps.note_restructuring)
 def _note_restructuring(tracer: Tracer, owner: Thing) -> None:
     _note_store(tracer, owner)
-    tracer.call(setattr, (owner, "version", _version(tracer, owner) + 1))
+    if isinstance(owner, Record) or id(owner) in tracer.heap.watched:
+        tracer.call(setattr, (owner, "version", _version(tracer, owner) + 1))
     tracer.heap.restructurings += 1
 
 
@@ -165,6 +166,8 @@ def _watching(tracer: Tracer, owner: Thing, items: Thing) -> Counted:
     if not isinstance(items, Counted):
         raise Unsupported("iterator", f"a {class_of(owner).__name__} is iterated over")
     heap, version, length = tracer.heap, size_value(_version(tracer, owner)), items.length
+
+    heap.watched[id(owner)] = owner
 
     def measure(is_needed: Value) -> Dim:
         is_same = el.equal(size_value(_version(tracer, owner)), version)

@@ -53,13 +53,22 @@ def place_of(key: object) -> int:
     return hash(key) % 2**31
 
 
-def slots_for(count: int) -> int:
-    """Return a power of two that is over three times the count, and at least 8."""
-    return 1 << (3 * count | 7).bit_length()
+def fill_slots(slots: list[int], places: list[int]) -> None:
+    """Make over three slots for each place, and enter its position plus 1 by linear probing."""
+    slots[:] = [0] * (1 << (3 * len(places) | 7).bit_length())
+    for entry, slot in enumerate(places, 1):
+        while slots[slot % len(slots)]:
+            slot += 1
+        slots[slot % len(slots)] = entry
 
 
-def same_key(a: object, b: object) -> bool:
-    return a is b or a == b
+def probe(slots: list[int], keys: list[Any], key: object, place: int) -> tuple[int, int]:
+    """Return the slot that has the key, or else the free one that it would get, and its entry."""
+    while entry := slots[place % len(slots)]:
+        if entry > 0 and keys[entry - 1] == key:
+            break
+        place += 1
+    return place % len(slots), entry
 
 
 def is_ordered(item: object) -> bool:

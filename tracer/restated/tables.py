@@ -9,13 +9,13 @@ from pijit.tracer.restated.steps import (
     Restated,
     at,
     count_of,
+    fill_slots,
     new_list,
     note_restructuring,
     note_store,
     place_of,
+    probe,
     put,
-    same_key,
-    slots_for,
     splice,
     watching,
 )
@@ -25,8 +25,9 @@ FREE, REMOVED = 0, -1  # any other slot holds the position of a key, plus 1
 
 
 class Table(Restated):
-    hidden: ClassVar[tuple[str, ...]] = ("version", "_slots", "_lacks_slots")
+    hidden: ClassVar[tuple[str, ...]] = ("version", "_places", "_slots", "_lacks_slots")
     _keys: list[Any]
+    _places: list[int]  # the hash of each key
     _slots: list[int]  # a power of two of them, of which under half are in use
     # While one of these is None, the code that deals with it is not even traced.
     _holes: int | None  # how many of the keys have been removed
@@ -35,8 +36,12 @@ class Table(Restated):
     @classmethod
     def opened(cls, real: Any) -> Self:
         table = cls()
-        table._keys, table._slots, table._holes = [*real], [FREE] * FEWEST_SLOTS, None
-        table._lacks_slots = bool(real) or None
+        table._keys, table._slots, table._holes = (
+            [*real],
+            [] if real else [FREE] * FEWEST_SLOTS,
+            None,
+        )
+        table._places, table._lacks_slots = [], bool(real) or None
         table.version, table.is_changed = 0, False
         return table
 
@@ -44,32 +49,22 @@ class Table(Restated):
         return len(self._keys) if self._holes is None else len(self._keys) - count_of(self._holes)
 
     def __contains__(self, key: object) -> bool:
-        slot = self._slot_of(key)
-        return at(self._slots, slot) > FREE
+        return self._find(key)[1] != FREE
 
-    def _slot_of(self, key: object) -> int:
-        """Return the slot that has the key, or else the free one that it would get."""
-        slots, keys = self._slots, self._keys
+    def _find(self, key: object) -> tuple[int, int, int]:
+        """Return the slot that the key has or would get, its entry, and the key's place."""
         if self._lacks_slots:
-            self._rehash()
+            for each in self._keys:
+                self._places.append(place_of(each))
+            fill_slots(self._slots, self._places)
             self._lacks_slots = False
-        slot = place_of(key) & (len(slots) - 1)
-        while True:
-            entry = at(slots, slot)
-            if entry == FREE or (entry > FREE and same_key(at(keys, count_of(entry) - 1), key)):
-                return slot
-            slot = (count_of(slot) + 1) & (len(slots) - 1)
+        place = place_of(key)
+        return *probe(self._slots, self._keys, key, place), place
 
     def _rehash(self) -> None:
         if self._holes:
             self._close_holes()
-        slots, size = self._slots, slots_for(len(self._keys))
-        splice(slots, 0, len(slots), size, FREE)
-        for position in range(len(self._keys)):
-            slot = place_of(at(self._keys, position)) & (size - 1)
-            while at(slots, slot):
-                slot = (count_of(slot) + 1) & (size - 1)
-            put(slots, slot, position + 1)
+        fill_slots(self._slots, self._places)
 
     def _close_holes(self) -> None:
         is_kept, count = new_list(), 0
@@ -87,7 +82,7 @@ class Table(Restated):
         self._holes = 0
 
     def _lists(self) -> tuple[list[Any], ...]:
-        return (self._keys,)
+        return self._places, self._keys
 
     def _packed(self) -> list[Any]:
         if self._holes:
@@ -95,7 +90,7 @@ class Table(Restated):
         return self._keys
 
     def _insert(self, slot: int, *parts: object) -> None:
-        """Add a key, with its value if there is one, in a free slot."""
+        """Add a key's place, the key, and its value if there is one, in a free slot."""
         for items, part in zip(self._lists(), parts):  # noqa: B905
             items.append(part)
         put(self._slots, slot, len(self._keys))
@@ -118,7 +113,7 @@ class Table(Restated):
 
 class Dict(Table):
     stands_for: ClassVar[type] = dict
-    hidden = ("version", "_lacks_slots")
+    hidden = ("version", "_places", "_lacks_slots")
     _values: list[Any]
 
     @classmethod
@@ -137,11 +132,11 @@ class Dict(Table):
         dict.update(real, pairs)
 
     def _lists(self) -> tuple[list[Any], ...]:
-        return self._keys, self._values
+        return self._places, self._keys, self._values
 
     def __getitem__(self, key: object) -> Any:
-        slot = self._slot_of(key)
-        if (entry := at(self._slots, slot)) == FREE:
+        _, entry, _ = self._find(key)
+        if entry == FREE:
             return self._missing(key)
         return at(self._values, count_of(entry) - 1)
 
@@ -149,28 +144,27 @@ class Dict(Table):
         raise KeyError
 
     def get(self, key: object, default: object = None, /) -> Any:
-        slot = self._slot_of(key)
-        entry = at(self._slots, slot)
+        _, entry, _ = self._find(key)
         return default if entry == FREE else at(self._values, count_of(entry) - 1)
 
     def __setitem__(self, key: object, value: object) -> None:
-        slot = self._slot_of(key)
-        if (entry := at(self._slots, slot)) == FREE:
-            self._insert(slot, key, value)
+        slot, entry, place = self._find(key)
+        if entry == FREE:
+            self._insert(slot, place, key, value)
         else:
             put(self._values, count_of(entry) - 1, value)
             note_store(self)
 
     def setdefault(self, key: object, default: object = None, /) -> Any:
-        slot = self._slot_of(key)
-        if (entry := at(self._slots, slot)) != FREE:
+        slot, entry, place = self._find(key)
+        if entry != FREE:
             return at(self._values, count_of(entry) - 1)
-        self._insert(slot, key, default)
+        self._insert(slot, place, key, default)
         return at(self._values, len(self._values) - 1)
 
     def pop(self, key: object, default: object = MISSING, /) -> Any:
-        slot = self._slot_of(key)
-        if (entry := at(self._slots, slot)) == FREE:
+        slot, entry, _ = self._find(key)
+        if entry == FREE:
             if default is MISSING:
                 raise KeyError
             return default
@@ -190,7 +184,8 @@ class Dict(Table):
         other = self._empty()
         other._keys.extend(self._packed())
         other._values.extend(self._values)
-        other._rehash()
+        other._lacks_slots = True
+        splice(other._slots, 0, len(other._slots))
         return other
 
     def _empty(self) -> Any:
@@ -323,18 +318,18 @@ class Set(FrozenSet):
         real.update(self._keys)
 
     def add(self, key: object, /) -> None:
-        slot = self._slot_of(key)
-        if at(self._slots, slot) == FREE:
-            self._insert(slot, key)
+        slot, entry, place = self._find(key)
+        if entry == FREE:
+            self._insert(slot, place, key)
 
     def discard(self, key: object, /) -> None:
-        slot = self._slot_of(key)
-        if at(self._slots, slot) != FREE:
+        slot, entry, _ = self._find(key)
+        if entry != FREE:
             self._remove(slot)
 
     def remove(self, key: object, /) -> None:
-        slot = self._slot_of(key)
-        if at(self._slots, slot) == FREE:
+        slot, entry, _ = self._find(key)
+        if entry == FREE:
             raise KeyError
         self._remove(slot)
 

@@ -31,6 +31,8 @@ def item_at(getitem: Callable[[Any, Dim], Thing], source: Feed, position: Dim) -
             return tuple([item_at(getitem, part, position) for part in parts])
         case "reversed", last, inner:
             return item_at(getitem, inner, last - position)
+        case "skipping", count, inner:
+            return item_at(getitem, inner, position + count)
         case "progress", bar, inner:
             getitem(bar, position)
             return item_at(getitem, inner, position)

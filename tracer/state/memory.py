@@ -122,7 +122,6 @@ class Memory:
         # What has got a buffer, a new option or a place in the heap, or else its region.
         self.promoted: list[Array | Table | Graph] = []
         self._changed_in: dict[int, tuple[object, Graph]] = {}
-        self.list_iterators: list[Iterator[Thing]] = []
         self._births: dict[int, tuple[object, Graph]] = {}
         self._advanced: dict[int, Graph] = {}
         self.latest_call = 0  # the time of a recursive call, which may have written to any buffer
@@ -223,10 +222,6 @@ class Memory:
                 raise Suspended("a generator is advanced in a branch or loop")
             raise Unsupported("merge", "an iterator is advanced in a branch or loop")
         self._advanced[id(iterator)] = graphs[-1]
-
-    def is_being_iterated(self, items: list[Thing]) -> bool:
-        """Return whether an iterator over the list has yet to run out."""
-        return any(each.__reduce__()[1][0] is items for each in self.list_iterators)
 
     def is_reachable(self, array: Array) -> bool:
         return _is_reachable([array], self._roots())
@@ -364,7 +359,9 @@ class Memory:
         layout, *others = self.orders.exactly(owner).table.values()
         is_c_order = not others and layout.is_dense and layout.is_c_order
         keeps_order = all(step.primitive is move.reshape for step in array.view.steps)
-        if is_c_order and (base is owner or base.reference is not None) and keeps_order:
+        if base.reference is not None and base.reference.pool.name.detail[2] is None:
+            base = owner  # since it is a dense part of that
+        if is_c_order and base is owner and keeps_order:
             return True
         views = [each.view for each in _views_above(array) if each.view]
         sizes = [(step.output.shape, *step.attributes.values()) for v in views for step in v.steps]

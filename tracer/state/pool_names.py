@@ -22,7 +22,7 @@ class PoolName(NamedTuple):
 
     kind: type
     place: Hashable = None
-    detail: Any = None  # the keys of dicts that are records, or the dtype and rank of arrays
+    detail: Any = None  # the keys of dicts that are records, or arrays' dtype, rank and layout
     is_single: bool = False  # it is one list, which has the pool's items to itself
 
     @property

@@ -62,6 +62,9 @@ class Pooling:
     sampled: set[str] = field(default_factory=set)  # long lists of which few items are needed
     escaping: set[type] = field(default_factory=set)  # they enter it before a region changes them
     is_solitude_asked: bool = False  # a choice has depended on whether other threads run
+    walked: set[int] = field(
+        default_factory=set
+    )  # the places where what is iterated over must move
     numbers: dict[Hashable, int] = field(default_factory=dict)  # of places and of constant keys
     refusal: str | None = None  # why no outside object may enter it
 
@@ -130,7 +133,7 @@ class Strategy:
         if failure.raises or failure.why.kind == "too-large":
             return False
         self.cures, self.unrolled, self.hopeful = set(), {}, set()
-        self.pooling.required, self.pooling.preferred = set(), set()
+        self.pooling.required, self.pooling.preferred, self.pooling.walked = set(), set(), set()
         is_known = failure.why in self.breaks.values()
         can_leave = not failure.is_in_region or (failure.open_loops and not self.has_tensors)
         loops = [header for header in failure.open_loops if header not in self.broken_loops]

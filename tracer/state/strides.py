@@ -181,3 +181,10 @@ def _groups(old: Shape, new: Shape, strides: Strides) -> list[tuple[list[int], l
             cuts.append((i, j))
     ends = itertools.pairwise([*cuts, (len(olds), len(news))])
     return [(olds[i:k], news[j:m]) for (i, j), (k, m) in ends if k > i and m > j]
+
+
+def in_order(array: Any, order: Order) -> object:
+    """Return a C-ordered real array with its axes in this order in memory."""
+    if list(order) == sorted(order):
+        return array
+    return array.transpose(order).copy().transpose(list(map(order.index, sorted(order))))

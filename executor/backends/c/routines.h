@@ -6,4 +6,4 @@
    results, and 0 to leave the case to the primitive's `numpy`. */
 
 #include "linalg.h"
-#include "reachability.h"
+#include "heaps.h"

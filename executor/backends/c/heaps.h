@@ -1,4 +1,4 @@
-/* The routine of pijit/ops/primitives/reachability.py. */
+/* The routines of pijit/ops/primitives/heaps.py. */
 
 #define PJ_ITEM(type, array, position) \
     (*(const type *)((const char *)(array).data + (position) * (array).strides[0]))
@@ -20,5 +20,16 @@ PJ_ROUTINE(pj_reached) {
         }
     }
     rt->release(pending);
+    return 1;
+}
+
+PJ_ROUTINE(pj_slots) {
+    int64_t *slots = arrays[2].data, mask = arrays[1].shape[0] - 1;
+    __builtin_memset(slots, 0, (mask + 1) * sizeof *slots);
+    for (int64_t position = 0; position < arrays[0].shape[0]; position++) {
+        int64_t slot = PJ_ITEM(int64_t, arrays[0], position);
+        while (slots[slot & mask]) slot++;
+        slots[slot & mask] = position + 1;
+    }
     return 1;
 }

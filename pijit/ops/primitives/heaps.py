@@ -1,8 +1,8 @@
-"""This primitive finds the nodes of a directed graph that some roots lead to."""
+"""These primitives keep house for the heap: they find what is in use, and index hash tables."""
 
 import numpy as np
 
-from pijit.ir.types import Array
+from pijit.ir.types import INT, Array, Type
 from pijit.ops.primitives.library import library, like_first
 
 
@@ -19,3 +19,16 @@ def _reached(roots: Array, firsts: Array, counts: Array, targets: Array) -> Arra
 
 # Node n leads to `targets[firsts[n] : firsts[n] + counts[n]]`, except for those that do not exist.
 reached = library("reached", like_first, _reached, routine="pj_reached")
+
+
+def _slots(places: Array, like: Array) -> Array:
+    slots, mask = [0] * len(like), len(like) - 1
+    for entry, slot in enumerate(places.tolist(), 1):
+        while slots[slot & mask]:
+            slot += 1
+        slots[slot & mask] = entry
+    return np.array(slots, INT)
+
+
+# Each key's position plus 1 goes into the first free slot from its place on. `like` has the length.
+slots = library("slots", lambda places, like: Type(INT, like.shape), _slots, routine="pj_slots")
