@@ -192,7 +192,10 @@ def _caller(
                             return result
                         break
             except SideExit as reason:
-                result, seen = MISS if dispatcher.tries_again(reason) else reason.detached(), 0
+                result, seen = (
+                    MISS if dispatcher.catching.tries_again(reason) else reason.detached(),
+                    0,
+                )
             return _rest_of_call(dispatcher, result, seen, function, args, kwargs)
         except BaseException as error:
             session.hide_own_frames(error)

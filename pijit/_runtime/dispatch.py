@@ -12,6 +12,7 @@ from typing import Any
 
 from pijit._runtime import entries, reports, tiers, traces, variants
 from pijit._runtime.budget import Budget
+from pijit._runtime.catching import Catching
 from pijit._runtime.entries import VOID
 from pijit._runtime.gates import Gate
 from pijit._runtime.variants import Variant
@@ -83,7 +84,7 @@ class Dispatcher:
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
-        self.has_tries = self.expects_errors = False  # as in a `Capture`, and in a `Strategy`
+        self.catching = Catching(self._forget)
         self.open_calls = 0  # in all threads, of those that CPython takes part in
         self.fault: tuple[Exception, Point] | None = None
 
@@ -162,23 +163,10 @@ class Dispatcher:
             is_call = depth < len(site) and not self.context.is_automatic
             self.plan(code, is_recording).extend(unit, is_call)
 
-    def expect_errors(self) -> bool:
-        """Forget the graphs at the first failed check that may be caught; return if this is it.
-
-        Until then a `try` costs nothing. The next traces lead checks to their handlers.
-        """
-        if self.expects_errors or not self.has_tries:
-            return False
-        self.expects_errors = True
+    def _forget(self) -> None:
         self.report(reports.of_recompile(self.home, "a check has failed, and a `try` may catch it"))
         for point in self._points():
             point.forget()
-        return True
-
-    def tries_again(self, reason: SideExit) -> bool:
-        """Return whether a new graph, rather than CPython, should redo a call after a side exit."""
-        has_acted = reason.shown or reason.draws or reason.received
-        return not isinstance(reason, NotCompiled) and self.expect_errors() and not has_acted
 
     def watch_loops(self, site: Site) -> None:
         """Let a long call stop in the first loops on the way to this site."""
@@ -320,7 +308,7 @@ class Point:
                     self._dispatcher.put_off_tracing(self.delay())
             raise
         except SideExit as reason:
-            if not self._dispatcher.tries_again(reason):
+            if not self._dispatcher.catching.tries_again(reason):
                 raise
         return self.enter(function, args, kwargs)
 
@@ -398,7 +386,7 @@ class Point:
             *(function, args, kwargs, self._number, self._names, self.history),
             *(recorder.tensors(is_recording), options.library, self._is_outermost),
             is_transform=options.is_transform and self._is_outermost,
-            expects_errors=dispatcher.expects_errors,
+            expects_errors=dispatcher.catching.expects_errors,
         )
         start = time.thread_time()
         try:
@@ -444,7 +432,7 @@ class Point:
 
     def _adopt(self, captured: Capture, is_recording: bool, call: Any) -> Entry | None:
         dispatcher = self._dispatcher
-        dispatcher.has_tries |= captured.has_tries
+        dispatcher.catching.has_tries |= captured.has_tries
         breaks = [] if captured.raises else captured.breaks
         if breaks and breaks[0].kind in reports.GIVING_UP:
             self._give_up(breaks[0])

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from pijit._runtime import reports, tiers
+from pijit._runtime.catching import Rounds
 from pijit._runtime.cursors import make_quick, make_traceable
 from pijit._runtime.dispatch import Dispatcher, Plan, Point
 from pijit._runtime.entries import VOID, has_tensors
@@ -125,6 +126,7 @@ class Session:
         self.is_native: bool | None = None  # until a graph has run
         self._depth = self._resumed = 0  # the open calls that it has followed, and gone on with
         self._redo: Redo | None = None
+        self._rounds: Rounds | None = None
         self._is_outermost = False  # of those that record
         self._is_given_tensors = False
         self._is_put_off = False  # the call began in CPython for want of a graph
@@ -215,13 +217,20 @@ class Session:
             self._dispatcher.follow(site, recorder.is_active())
         if (outcome.has_failed or outcome.is_outdated) and not outcome.places[-1].error:
             self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, outcome.failure))
-        if self._dispatcher.has_tries and outcome.failure and not outcome.is_outdated:
-            self._dispatcher.expect_errors()
-            outcome.has_failed = False  # a handler may let the loop go on
-            for place in outcome.places:
-                plan = self._dispatcher.plan(place.function.__code__, recorder.is_active())
-                plan.add_ways_back(place.point)
+        if self._dispatcher.catching.has_tries and outcome.failure and not outcome.is_outdated:
+            outcome.has_failed = not self._comes_back_after(outcome)
         return outcome
+
+    def _comes_back_after(self, failure: Outcome) -> bool:
+        """Let graphs take over again after a trip whose error may be caught, if that pays."""
+        dispatcher = self._dispatcher
+        dispatcher.catching.note_failure()
+        for place in failure.places:
+            plan = dispatcher.plan(place.function.__code__, recorder.is_active())
+            plan.add_ways_back(place.point)
+        self._rounds = self._rounds or Rounds(dispatcher.root.costs.plain)
+        pays = self._rounds.still_pay(failure.seconds, dispatcher.disturbances)
+        return pays or not (dispatcher.is_tiered or dispatcher.context.is_automatic)
 
     def callee(self, target: Any) -> Any:
         """Return what CPython should call in the target's place."""

@@ -11,6 +11,7 @@ from behaviour import as_plain, assert_whole, judged, side_exits
 from oracle import assert_close, differences
 
 import pijit
+from pijit._runtime import catching
 
 DATA = np.array([0.7, 0.0, -1.5, 2.5, 800.0, 0.3, -0.2, 0.0, 1.1])
 SPECIAL = np.array([1.5, np.nan, np.inf, -np.inf, 0.0, -2.5, 1e300, -1.0, 1.0, 800.0])
@@ -399,6 +400,16 @@ def test_cpython_does_one_trip_and_the_loop_goes_on_in_a_graph(function):
     xs = np.r_[DATA, np.ones(20), DATA]
     jitted = judged(function, xs, np.zeros(len(xs)), calls=2)
     assert side_exits(jitted) >= 2 * 6 and not pijit.stats(jitted).breaks, pijit.explain(jitted)
+
+
+def test_cpython_finishes_a_call_whose_trips_keep_failing(monkeypatch):
+    monkeypatch.setattr(catching, "USUAL_GAIN", 0)
+    jitted, xs = pijit.jit(has_no_certain_class), np.zeros(20_000)
+    for _ in range(3):
+        before = side_exits(jitted)
+        assert jitted(xs, None) == 0
+        pijit.wait()
+    assert 0 < side_exits(jitted) - before < len(xs) / 4
 
 
 def gives_up(xs, out):

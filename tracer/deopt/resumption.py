@@ -5,6 +5,7 @@ import contextvars
 import enum
 import functools
 import operator
+import time
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Outcome:
     result: object = None
     has_failed: bool = False  # then CPython does the rest, as the graph would only fail again
     failure: str = ""
+    seconds: float = 0.0  # for which the graph had run before that
     is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
     errstates: Sequence[Callable[[], object]] = ()  # these make NumPy's settings the frames' own
 
@@ -72,13 +74,14 @@ class Invocation:
         self.made: dict[int, object] = {}  # the objects that host calls gave, by slot
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
-        self.shown = 0
+        self.shown, self._called_at = 0, 0.0
         self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
         self.is_outdated = False  # a look has found a change
         self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
         self.stretches: generators.Stretches | None = {} if may_be_redone else None
 
     def call(self, slot: int, values: tuple[object, ...]) -> object:
+        self._called_at = time.perf_counter()
         return self._slots(slot)(self, values)
 
     def drawing(self, generator: object) -> contextlib.AbstractContextManager[None]:
@@ -87,7 +90,7 @@ class Invocation:
 
     def run(self, runner: Any, inputs: tuple[object, ...]) -> object:
         """Return what `runner.run` does, or an `Outcome` if the graph is left with frames."""
-        token = HOST.set(self)
+        token, began = HOST.set(self), time.perf_counter()
         try:
             return runner.run(*inputs)
         except BaseException as error:
@@ -95,7 +98,7 @@ class Invocation:
             if outcome:
                 outcome.is_native, outcome.failure = runner.is_native, str(error)
                 outcome.places[-1].error = self.error if isinstance(error, SideExit) else error
-                outcome.is_outdated = self.is_outdated
+                outcome.is_outdated, outcome.seconds = self.is_outdated, self._called_at - began
                 return outcome.with_errstates()
             if isinstance(self.error, KeyboardInterrupt):
                 raise self.error from None
