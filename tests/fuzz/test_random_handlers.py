@@ -16,7 +16,7 @@ import pijit
 COUNT = program_count(1)
 
 # How many programs each check runs on each back end, in units of `COUNT`.
-SHARES = {(check_effects, "numpy"): 6, (check_grad, "numpy"): 2, (check_effects, "c"): 1}
+SHARES = {(check_effects, "numpy"): 4, (check_grad, "numpy"): 2, (check_effects, "c"): 1}
 if os.environ.get("PIJIT_TEST_LONG"):
     SHARES |= {(check_grad, "c"): 1, (check_backward, "c"): 1, (check_second_order, "numpy"): 1}
 

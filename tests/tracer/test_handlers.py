@@ -337,6 +337,8 @@ def test_a_try_that_never_fires_adds_nothing_to_the_graph():
         total = 0.0
         for x in xs:
             total += math.log(x)
+            if x > 1e9:
+                raise ValueError
         return total
 
     def guarded(xs):
@@ -344,6 +346,8 @@ def test_a_try_that_never_fires_adds_nothing_to_the_graph():
         for x in xs:
             try:
                 total += math.log(x)
+                if x > 1e9:
+                    raise ValueError
             except ValueError:
                 traceback.print_exc()
         return total
@@ -477,6 +481,16 @@ class Lazy:
         return self.x
 
 
+def fails_within_a_definition(xs, out):
+    for i in range(len(xs)):
+        try:
+            out[i] = 1 / float(xs[i]) + np.searchsorted(xs, 5.0, sorter=np.arange(len(xs)) + i)
+        except (IndexError, ZeroDivisionError):
+            out[i] = -1
+        except ValueError:
+            out[i] = -2
+
+
 def keeps_its_errors(xs, out):
     first = last = None
     for x in xs:
@@ -491,7 +505,7 @@ def keeps_its_errors(xs, out):
     "function",
     [
         *(gives_up, fails_in_its_handler, raises_again_in_a_callee, catches_another_class),
-        *(hides_an_attribute_error, keeps_its_errors),
+        *(hides_an_attribute_error, fails_within_a_definition, keeps_its_errors),
     ],
 )
 def test_errors_that_escape_or_are_kept_are_the_genuine_ones(function):

@@ -1,7 +1,7 @@
 """This analyses the control-flow graph: the order of its blocks, its loops, and what is live."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -80,7 +80,7 @@ class Flow:
 
     def catches(self, start: Block, header: Block) -> bool:
         """Return whether every path from `start` raises, to a handler that may repeat the loop."""
-        if header not in self.latches or not _ends_by_raising(start):
+        if header not in self.latches or not ends_by_raising(start):
             return False
         outside = (block for block in self.ranks if not self.is_in_loop(block, header))
         ends = {*outside, header}
@@ -135,8 +135,8 @@ def flow_of(code: CodeType) -> Flow:
         if unit.is_point or not listing.may_raise_in_handler(unit)  # which would show the exception
     }
     points = {unit: place for unit, place in starts.items() if listing.units[unit].is_point}
-    protected = {b.handler: b for b in reversed(blocks) if b.instructions and b.handler}
-    catching = {handler for handler in protected if handler and _may_end(handler)}
+    protected = {h: b for b in reversed(blocks) if b.instructions for h in _handlers_around(b)}
+    catching = set(filter(_may_end, protected))
     tries = {protected[handler].instructions[0].unit for handler in catching}
     always = set(code.co_cellvars)
     if "__class__" in code.co_freevars:  # `super()` finds these in the frame
@@ -163,6 +163,13 @@ def _with_handlers_in_place(blocks: list[Block]) -> list[Block]:
             if target not in usual and numbers[target] > number:
                 places[target] = max(place, places.get(target, 0))
     return sorted(blocks, key=lambda block: (places[block], block not in usual))
+
+
+def _handlers_around(block: Block) -> Iterator[Block]:
+    handler = block.handler
+    while handler:
+        yield handler
+        handler = handler.next_handler
 
 
 def _may_end(handler: Block) -> bool:
@@ -241,9 +248,10 @@ def _live_before(block: Block, index: int, live: dict[Block, frozenset[str]]) ->
 
 def only_raises(start: Block) -> bool:
     """Return whether every path from here ends in an exception that this frame does not handle."""
-    return _ends_by_raising(start) and not any(block.handler for block in _reachable(start))
+    return ends_by_raising(start) and not any(block.handler for block in _reachable(start))
 
 
-def _ends_by_raising(start: Block) -> bool:
+def ends_by_raising(start: Block) -> bool:
+    """Return whether every path from here ends in a `raise`, caught or not."""
     ops = {each.op for block in _reachable(start) for each in block.instructions}
     return Op.RAISE in ops and not ops & {Op.RETURN, Op.YIELD}

@@ -24,7 +24,7 @@ from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.state.exceptions import being_handled, classes_of
 from pijit.tracer.state.strategy import Cure
-from pijit.tracer.state.values import Either, Thing
+from pijit.tracer.state.values import Either, Function, Thing
 from pijit.tracer.trace import Mark
 
 T = TypeVar("T")
@@ -33,8 +33,6 @@ Class = type[BaseException]
 DEEPEST_EDGE = regions.DEEPEST_REGION - 12  # which leaves room for the user's own branches
 _REASON = "an exception is raised"
 _RESULT, _EXCEPTION = "result", "exception"
-# A polyfill raises other classes only to leave a case to CPython.
-_MEANT_BY_POLYFILLS = (LookupError, StopIteration)
 
 
 class _AnyError(LookupError):
@@ -81,8 +79,7 @@ class Catcher:
         """Return whether an error that the present instruction raises can become an edge."""
         if not self._is_current() or Cure.LEAVE_AT_ERRORS in self._tracer.strategy.cures:
             return False
-        is_polyfill = library_of(self._tracer.frames[-1].function.code.co_filename) == "pijit"
-        return self.takes(kind) and (not is_polyfill or issubclass(kind, _MEANT_BY_POLYFILLS))
+        return self.takes(kind) and _means(self._tracer.frames[-1].function, kind)
 
     def wants_check(self, kind: Class) -> bool:
         tracer = self._tracer
@@ -144,6 +141,14 @@ class Catcher:
                 raise
         self._tracer.has_edges = True
         return self._failed(exception)
+
+
+def _means(function: Function, kind: Class) -> bool:
+    """Return whether an error is the real one. A polyfill's mostly just leave a case to CPython."""
+    if library_of(function.code.co_filename) != "pijit" or issubclass(kind, StopIteration):
+        return True
+    is_container = str(function.globals.get("__name__")).startswith("pijit.tracer.restated")
+    return is_container and issubclass(kind, LookupError)
 
 
 def raise_unless(tracer: Tracer, holds: Value, exception: Thing) -> None:

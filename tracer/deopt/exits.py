@@ -68,7 +68,9 @@ class Exits:
         trace, strategy = self.trace, self.trace.strategy
         wants_pause, self.wants_pause = self.wants_pause, False
         frame = trace.frames[-1]
-        if frame.unit in frame.flow.tries and frame.block.handler in [*handlers_of(frame)]:
+        if frame.unit in frame.flow.tries and not frame.flow.catching.isdisjoint(
+            handlers_of(frame)
+        ):
             self._note_try()
         if not self._can_start():
             return

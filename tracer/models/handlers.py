@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from pijit._support.classes import class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
-from pijit.tracer.bytecode.flow import only_raises
+from pijit.tracer.bytecode.flow import ends_by_raising
 from pijit.tracer.bytecode.instructions import Op
 from pijit.tracer.control import raising, regions
 from pijit.tracer.control.interpreter import Frame, handles
@@ -32,7 +32,7 @@ _SHOW_THE_OBJECT = ("__del__", "__bool__", "__len__", "__call__")
 def make_exception(tracer: Tracer, kind: type[BaseException], args: Args, kwargs: Kwargs) -> Raised:
     """Trace the making of an exception that is about to be raised."""
     block = tracer.frames[-1].block if tracer.frames else None
-    if not block or not (only_raises(block) or block.instructions[-1].op is Op.RAISE):
+    if not block or not (ends_by_raising(block) or block.instructions[-1].op is Op.RAISE):
         raise Unsupported("exception", f"a {kind.__name__} is made")
     catcher = Catcher.current(tracer)
     is_plain = any(kind.__new__ is each.__new__ for each in _PLAIN) and type(kind) is type

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
 from pijit.ops.primitives.runtime import ensure
-from pijit.tracer.bytecode.flow import RETURNED, only_raises
+from pijit.tracer.bytecode.flow import RETURNED, ends_by_raising
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
 from pijit.tracer.control import regions
 from pijit.tracer.control.interpreter import Frame, Split, handles
@@ -255,10 +255,12 @@ def _branch(frame: Frame, if_true: Block | None, if_false: Block | None) -> Bloc
         frame.tracer.flags.note_branch(frame, truth, (if_true, if_false))
     if isinstance(truth, bool):
         return if_true if truth else if_false
-    if only_raises(if_true) == only_raises(if_false) or may_be_caught(frame.tracer):
+    if (raises := ends_by_raising(if_true)) == ends_by_raising(if_false) or may_be_caught(
+        frame.tracer
+    ):
         return Split(truth.held, if_true, if_false)
-    ensure(~truth.held if only_raises(if_true) else truth.held, "an exception is raised")
-    return if_false if only_raises(if_true) else if_true
+    ensure(~truth.held if raises else truth.held, "an exception is raised")
+    return if_false if raises else if_true
 
 
 @handles(Op.JUMP_IF)

@@ -1,5 +1,6 @@
 """The table from real callables to their definitions, and `apply`, which emits a call."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -19,7 +20,9 @@ from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
 from pijit.ops.primitives.buffers import view_step
 from pijit.ops.primitives.complexes import refuse_what_is_real_only
-from pijit.ops.primitives.runtime import never_defer
+from pijit.ops.primitives.runtime import never_defer, unknown_errors
+
+_WITH_KNOWN_ERRORS = {*"amax amin argmax argmin cholesky inv max min solve".split()}
 
 Function = Callable[..., object]
 F = TypeVar("F", bound=Function)
@@ -132,9 +135,19 @@ def apply(
     if is_retry:
         never_defer()
     function = definition.retry if is_retry and definition.retry else definition.function
-    start, result = len(nodes), function(*args, **kwargs)
+    with contextlib.nullcontext() if _has_known_errors(target) else unknown_errors():
+        start, result = len(nodes), function(*args, **kwargs)
     refuse_what_is_real_only(nodes[start:])
     return result
+
+
+def _has_known_errors(target: object) -> bool:
+    """Return whether the classes that a definition's checks name are those of the real call.
+
+    Other definitions index and divide for their own ends, where the library may do otherwise.
+    """
+    is_pythons = getattr(target, "__module__", None) in ("builtins", "_operator", "math")
+    return is_pythons or name_of(target) in _WITH_KNOWN_ERRORS
 
 
 def view_steps(result: Value, base: Value) -> tuple[Node, ...] | None:

@@ -1,6 +1,8 @@
 """Emits the checks that leave a graph at run time, and converts between sizes and values."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,20 @@ def is_caught(kind: Error) -> bool:
     """Return whether a check for an error of this class would now lead to the user's handler."""
     catcher = current().catcher
     return kind is not None and catcher is not None and catcher.wants_check(kind)
+
+
+@contextlib.contextmanager
+def unknown_errors() -> Iterator[None]:
+    """Leave each error within the block to CPython, whatever class its check names."""
+    builder = current()
+    catcher, builder.catcher = builder.catcher, None
+    try:
+        yield
+    except WouldRaise as error:
+        error.raised = None
+        raise
+    finally:
+        builder.catcher = catcher
 
 
 def ensure(holds: Value, otherwise: str, raises: Error = None) -> None:
