@@ -26,7 +26,7 @@ MODULES = """
     except_star extcall float fstring funcattrs genexps global index int isinstance iter iterlen
     keywordonlyarg list listcomps long named_expressions opcodes positional_only_arg pow property
     raise range richcmp setcomps slice sort super tuple typechecks unary unpack unpack_ex
-    yield_from coroutines complex set
+    yield_from coroutines complex set heapq bisect deque defaultdict itertools copy random
 """.split()
 
 

@@ -45,7 +45,7 @@ def _parts(thing):
         return [*thing.items(), getattr(thing, "default_factory", None)]
     if isinstance(thing, list | tuple | set | frozenset | collections.deque):
         return [*thing, getattr(thing, "maxlen", None)]
-    state = thing.__getstate__()
+    state = object.__getstate__(thing)
     tables = state if isinstance(state, tuple) else (state,)
     return [item for table in tables for item in (table or {}).items()]
 

@@ -3,6 +3,7 @@
 import functools
 import gc
 import itertools
+import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
@@ -57,6 +58,7 @@ from pijit.tracer.trace import Trace
 
 SlotText = tuple[list[str], Position | None]  # the statements, and where they seem to be
 
+_MADE_WHOLE = (functools.partial, operator.itemgetter, operator.attrgetter)
 _REDUCIBLE = {reversed, zip, enumerate, type(iter([])), type(iter(())), type(reversed([]))}
 _DICT_VIEWS: dict[type, Target] = {
     type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)
@@ -123,7 +125,7 @@ class Recipe:
             require_exact(kind, fields.get(kind.exact_without or "") is None)
             filling = self.call(_fill_container, variable, self.name(kind), self.mapping(fields))
             self.statements.append(filling)
-        elif isinstance(thing, Instance) and thing.kind is not functools.partial:
+        elif isinstance(thing, Instance) and thing.kind not in _MADE_WHOLE:
             for name, value in thing.attributes.items():
                 self.store(object.__setattr__, variable, name, value)
 
@@ -195,6 +197,8 @@ class Recipe:
                 return self.call(
                     functools.partial, self.expression(parts["func"]), f"*{args}", f"**{keywords}"
                 )
+            case Instance(kind, parts) if kind in _MADE_WHOLE:
+                return self.name(kind) + self.items(parts.values())
             case Instance(kind):
                 kind = getattr(kind, "stands_for", kind)
                 return self.call(kind.__new__, self.name(kind))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._support.classes import class_attribute
+from pijit._support.classes import attributes_of, class_attribute
 from pijit._support.trees import is_named_tuple
 from pijit.ir.types import DTYPES, INT, PYTHON_DTYPES
 from pijit.tracer.bytecode.instructions import NULL
@@ -25,6 +25,7 @@ from pijit.tracer.state.pool_names import (
     LONGEST_FIXED,
     MOST_KEYS,
     MOST_OPTIONS,
+    NAMES,
     TAG,
     TAGS,
     Coded,
@@ -315,6 +316,8 @@ def _grouped(
 
 def _attributes(kind: type, owners: Sequence[Any], name: str) -> list[Any]:
     """Return what each object itself keeps under a name, or NULL, without running its code."""
+    if name == NAMES:
+        return [*map(NAMES.join, map(attributes_of, owners))]
     found, missing = class_attribute(kind, name), itertools.repeat(NULL)
     is_slot = type(found) is types.MemberDescriptorType
     if not hasattr(kind, "__getattr__") and (is_slot or not hasattr(kind, name)):

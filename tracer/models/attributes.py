@@ -206,7 +206,7 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
     is_restated = issubclass(kind, Restated)
     if is_restated and found is ABSENT and hasattr(real_class(kind), name):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not captured at run time")
-    own = NULL if is_restated and callable(found) else _own_attribute(tracer, owner, name, found)
+    own = NULL if is_restated and callable(found) else own_attribute(tracer, owner, name, found)
     if isinstance(own, Either) and found is not ABSENT and not hasattr(type(found), "__get__"):
         default = _bound_to(tracer, owner, kind, name)
         own = Either(own.tag, [default if each is NULL else each for each in own.alternatives])
@@ -231,7 +231,7 @@ def _cached(tracer: Tracer, owner: Object, name: str, own: Thing) -> dict[Hashab
     return {0: own}
 
 
-def _own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> Thing:
+def own_attribute(tracer: Tracer, owner: Object, name: str, found: object) -> Thing:
     """Return an attribute that the object itself keeps, or NULL if it has none."""
     if isinstance(owner, Record) and not _is_unknown_descriptor(found):
         column = tracer.heap.field(owner, name)

@@ -20,11 +20,13 @@ from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import checks as checks
+from pijit.tracer.models import combinatorics as combinatorics
 from pijit.tracer.models import (
     constants,
     containers,
     encoded,
     errstates,
+    getters,
     handlers,
     objects,
     operators,
@@ -32,11 +34,13 @@ from pijit.tracer.models import (
     sparse,
     texts,
 )
+from pijit.tracer.models import copies as copies
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import draws_of_python as draws_of_python
 from pijit.tracer.models import inspection as inspection
 from pijit.tracer.models import opcodes as opcodes
 from pijit.tracer.models import polyfills_numpy as polyfills_numpy
+from pijit.tracer.models import polyfills_statistics as polyfills_statistics
 from pijit.tracer.models.attributes import load_attribute, special_method
 from pijit.tracer.models.registry import Handler, Model, Polyfill, model_of
 from pijit.tracer.restated import steps
@@ -163,6 +167,8 @@ class PythonTracer(Tracer):
             part = functools.partial(load_attribute, self, target)
             named = self.as_dict(part("keywords")) | kwargs
             return self.call(part("func"), (*self.unpacked(part("args")), *args), named, is_tail)
+        if kind in getters.KINDS:
+            return getters.call(self, target, args, kwargs)
         if isinstance(target, Outside) and inspect.isroutine(target.real):
             raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
         method = special_method(self, target, "__call__")

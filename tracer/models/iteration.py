@@ -1,7 +1,6 @@
 """These are the models of the builtins that measure containers and walk over them."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -315,8 +314,9 @@ def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
 def _over_iterables(
     function: Callable[..., Thing], tracer: Tracer, *iterables: Thing, **options: Thing
 ) -> Thing:
-    if function is list and len(iterables) == 1 and tracer.can_push(iterables[0]):
-        return tracer.call_polyfill(polyfills.listed, *iterables)
+    if function in (list, tuple) and len(iterables) == 1 and tracer.can_push(iterables[0]):
+        items = tracer.call_polyfill(polyfills.listed, *iterables)
+        return items if function is list else tracer.call(tuple, (items,))
     iterators = [iterate(tracer, each) for each in iterables]
     if function in (list, tuple) and len(iterators) == 1 and is_long(iterators[0]):
         given = iterables[0]
@@ -327,5 +327,5 @@ def _over_iterables(
 
 
 _function: Callable[..., Thing]
-for _function in (list, tuple, itertools.chain, itertools.product, itertools.pairwise):
+for _function in (list, tuple):
     handles(_function)(partial(_over_iterables, _function))

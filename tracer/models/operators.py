@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import MAPPINGS
 from pijit.ir.sizes import Size
 from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.indexing import position_in
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.cells import reference_of
@@ -275,6 +277,10 @@ def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
         return lists.get(tracer, owner, key)
     if type(owner) is dict and is_run_time(tracer, key):
         return tables.call_method(tracer, owner, "__getitem__", key)
+    is_computed = isinstance(owner, Range) or (type(owner) is range and is_run_time(tracer, key))
+    if is_computed and isinstance(owner, Range | range) and not isinstance(key, slice):
+        items: Any = tracer.call(iter, (owner,))  # which refuses numbers that may overflow
+        return owner.start + position_in(lists.index(tracer, key), items.length) * owner.step
     owner = tracer.concrete(owner) if isinstance(owner, Range | Text) else owner
     if owner is None or is_python_number(owner):
         raise WouldRaise(f"a {class_of(owner).__name__} is subscripted")

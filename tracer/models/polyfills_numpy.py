@@ -7,24 +7,9 @@ import numpy as np
 
 from pijit._support.errors import Unsupported
 from pijit.ops.numpy.decompositions import complex_eig
-from pijit.ops.numpy.registry import require_fit
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.registry import F, handles, register
-from pijit.tracer.state.values import Args, Array, Kwargs, Target, Thing
-
-
-def _traced_for(*targets: object) -> Callable[[F], F]:
-    """Enter a polyfill for traces alone. The recorder would run one that `restates` entered."""
-
-    def enter(polyfill: F) -> F:
-        def model(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
-            require_fit(target, polyfill, len(args), *kwargs)
-            return tracer.call_polyfill(polyfill, *args, **kwargs)
-
-        register(model, *targets)
-        return polyfill
-
-    return enter
+from pijit.tracer.models.registry import handles, traced_for
+from pijit.tracer.state.values import Array, Thing
 
 
 def decline(reason: str) -> NoReturn:
@@ -48,7 +33,7 @@ def _complex_eigenvalues(tracer: Tracer, matrix: Thing) -> Array:
 _KEEPS_COMPLEX = np.roots([1.0, 1.0]).dtype.kind == "c"
 
 
-@_traced_for(np.roots)
+@traced_for(np.roots)
 def roots(p: Any) -> Any:
     """Return the eigenvalues of the companion matrix, which NumPy makes real if all of them are."""
     p = np.atleast_1d(p)
@@ -65,18 +50,18 @@ def roots(p: Any) -> Any:
     )
 
 
-@_traced_for(np.setdiff1d)
+@traced_for(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     members = np.ravel(ar1) if assume_unique else np.unique(ar1)
     return members[np.isin(members, ar2, invert=True)]
 
 
-@_traced_for(np.ndarray.tolist)
+@traced_for(np.ndarray.tolist)
 def tolist(a: Any, /) -> Any:
     return [row.tolist() for row in a] if a.ndim else a.item()
 
 
-@_traced_for(np.fromiter)
+@traced_for(np.fromiter)
 def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
     if np.dtype(dtype).kind not in "biufc":
         decline("fromiter() is compiled for numbers")
@@ -92,7 +77,7 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
     return found
 
 
-@_traced_for(np.put, np.ndarray.put)
+@traced_for(np.put, np.ndarray.put)
 def put(a: Any, ind: Any, v: Any) -> None:
     places = np.ravel(ind)
     values = np.resize(np.array(v, a.dtype), places.shape)
@@ -101,7 +86,7 @@ def put(a: Any, ind: Any, v: Any) -> None:
     a[np.unravel_index(np.where(places < 0, places + a.size, places), a.shape)] = values
 
 
-@_traced_for(np.apply_along_axis)
+@traced_for(np.apply_along_axis)
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -119,7 +104,7 @@ def apply_along_axis(
     return np.moveaxis(found, [len(outer) + n for n in added], [axis + n for n in added])
 
 
-@_traced_for(np.vectorize.__call__)
+@traced_for(np.vectorize.__call__)
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call the function on each element. Without `otypes`, NumPy calls it twice on the first."""
     if kwargs or not args or self.signature is not None or len(self.excluded) or self.cache:

@@ -66,6 +66,20 @@ def restates(*targets: Hashable) -> Callable[[F], F]:
     return lambda function: _registered(Polyfill(function), function, targets)
 
 
+def traced_for(*targets: Hashable) -> Callable[[F], F]:
+    """Enter a polyfill for traces alone. The recorder would run one that `restates` entered."""
+
+    def enter(polyfill: F) -> F:
+        def model(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+            require_fit(target, polyfill, len(args), *kwargs)
+            return tracer.call_polyfill(polyfill, *args, **kwargs)
+
+        register(model, *targets)
+        return polyfill
+
+    return enter
+
+
 def _registered(model: Model, function: F, targets: tuple[Hashable, ...]) -> F:
     register(model, *targets)
     return function

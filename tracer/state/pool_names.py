@@ -13,6 +13,7 @@ MOST_OPTIONS = 8  # kinds of item in one column
 LONGEST_FIXED = 16  # items of a tuple that is kept item by item, or of lists that all have as many
 MOST_KEYS = 32  # of a dict that is kept as a record
 ITEMS = ""  # the field that stands for the items of a list
+NAMES = " "  # the field of an outside object that stands for the names of all of its others
 TAGS = "tags"
 TAG = np.dtype(np.int8)
 
