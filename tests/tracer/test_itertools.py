@@ -101,10 +101,11 @@ def changed_meanwhile(x):
 
 def early_exit(x):
     for i, j in it.combinations(range(len(x)), 2):
-        if x[i] * x[j] > 3:
+        if x[i] * x[j] > 0.5:
             break
         x[j] += 0.01
-    return i, j
+    assert i < 9
+    return i, j, next(it.product((1, 2, 3, 4), repeat=3))
 
 
 def as_constants(x):

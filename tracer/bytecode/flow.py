@@ -55,7 +55,8 @@ class Flow:
         """Return the blocks outside a loop that its body leads to."""
         body = [block for block in self.ranks if self.is_in_loop(block, header)][1:]
         found = [RAISED, *(target for block in body for target in _all_successors(block))]
-        found += [RETURNED for block in body for each in block.instructions if each.op is Op.RETURN]
+        ops = {each.op for block in body for each in block.instructions}
+        found += [RETURNED] * bool(ops & {Op.RETURN, Op.YIELD})  # its consumer may stop at a yield
         return [block for block in dict.fromkeys(found) if not self.is_in_loop(block, header)]
 
     def loop_line(self, block: Block, code: CodeType) -> int | None:
