@@ -247,3 +247,12 @@ def test_gradients_pass():
 
     gradient = pijit.grad(loss, wait=True, fullgraph=True, backend="numpy")
     assert_gradients(loss, [X], [gradient(X)])
+
+
+def test_a_copy_of_a_defaultdict_takes_another_factory():
+    def other_factory(x):
+        groups = copy(collections.defaultdict(list))
+        groups.default_factory = float
+        return groups[int(x[0])], groups
+
+    assert_alike(pijit.jit(other_factory, wait=True)(X), other_factory(X))

@@ -8,6 +8,7 @@ from typing import Any
 
 from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
@@ -101,6 +102,9 @@ def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) ->
     if owner is None or class_of(owner) in NUMBERS:
         raise WouldRaise(f".{name} of a {class_of(owner).__name__} is assigned")
     if not isinstance(owner, Outside | Instance | Record):
+        raise Unsupported("side-effect", f".{name} of a {class_of(owner).__name__} is assigned")
+    is_own_code = library_of(tracer.frames[-1].function.code.co_filename) == "pijit"
+    if issubclass(class_of(owner), Restated) and not is_own_code:
         raise Unsupported("side-effect", f".{name} of a {class_of(owner).__name__} is assigned")
     setter = of_class(tracer, class_of(owner), "__setattr__")
     is_plain = any(setter is each for each in _PLAIN_SETTERS)
