@@ -1,5 +1,6 @@
 """A trace cannot take up a real iterator in mid-loop, so this swaps those for `Cursor`s."""
 
+import itertools
 import operator
 import sys
 from collections.abc import Iterator
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from pijit.tracer.deopt.resumption import Cursor
+from pijit.tracer.state.iterators import LIMITLESS, lengths_in
 
 _RANGE_ITERATOR = type(iter(range(0)))
+_LIST_ITERATOR: type = type(iter([]))
 _ARRAY_ITERATOR = type(iter(np.empty(0)))
 _LARGEST_BOUND = 2**40
 
@@ -31,7 +34,9 @@ def make_quick(stack: list[Any]) -> None:
 
 def trips_left(stack: list[Any]) -> int:
     """Return how many items the iterator on top of the stack has left, or 0 if unknown."""
-    return (_rest_of(stack, len(stack) - 1, holders=1) or (None, 0))[1]
+    source, count = _rest_of(stack, len(stack) - 1, holders=1) or ((), 0)
+    lengths: Any = lengths_in(lambda items: len(items) if type(items) is list else None, source)
+    return int(min([count, *lengths]))
 
 
 def _iterator_over(source: tuple[Any, ...], first: int, stop: int) -> Iterator[Any] | None:
@@ -40,6 +45,11 @@ def _iterator_over(source: tuple[Any, ...], first: int, stop: int) -> Iterator[A
             return iter(range(start + first * step, start + stop * step, step))
         case "items", np.ndarray() as array:
             return iter(array[first:stop])
+        case "items", list() as items:
+            (iterator := iter(items)).__setstate__(first)  # type: ignore[attr-defined]
+            return iterator if stop >= LIMITLESS else itertools.islice(iterator, stop - first)
+        case "skipping", count, inner:
+            return _iterator_over(inner, first + count, stop + count)
         case "zip", *parts:
             iterators = [_iterator_over(part, first, stop) for part in parts]
             return zip(*iterators, strict=False) if all(iterators) else None
@@ -61,6 +71,10 @@ def _rest_of(holder: Any, position: int, holders: int) -> tuple[tuple[Any, ...],
         _, (array,), *taken = iterator.__reduce__()
         is_array = type(array) is np.ndarray
         return (("items", array[taken[0] :]), operator.length_hint(iterator)) if is_array else None
+    if kind is _LIST_ITERATOR:
+        _, (items,), *taken = iterator.__reduce__()
+        is_list = type(items) is list and taken
+        return (("skipping", taken[0], ("items", items)), LIMITLESS) if is_list else None
     if kind is enumerate:
         state = iterator.__reduce__()[1]
         inner = _rest_of(state, 0, holders=2)
@@ -69,7 +83,11 @@ def _rest_of(holder: Any, position: int, holders: int) -> tuple[tuple[Any, ...],
         _, inners, *is_strict = iterator.__reduce__()  # the tuple that the zip itself holds
         parts = [_rest_of(inners, number, holders=1) for number in range(len(inners))]
         lengths = {part[1] for part in parts if part}
-        if parts and all(parts) and (len(lengths) == 1 or not is_strict):
+        if (
+            parts
+            and all(parts)
+            and (not is_strict or len(lengths - {LIMITLESS}) == len(lengths) == 1)
+        ):
             return ("zip", *(part[0] for part in parts if part)), min(lengths)
     return None
 

@@ -289,8 +289,7 @@ class Point:
         """
         self.visits += 1
         if self.visits == OFTEN and self._plan and self.costs.plain <= self.costs.native:
-            self.is_given_up, self._misses = True, sys.maxsize
-            self.forget()
+            self._abandon()
         try:
             if (usual := self._usual) and (result := usual(function, args, kwargs)) is not MISS:
                 return result
@@ -311,6 +310,10 @@ class Point:
             if not self._dispatcher.catching.tries_again(reason):
                 raise
         return self.enter(function, args, kwargs)
+
+    def _abandon(self) -> None:
+        self.is_given_up, self._misses = True, sys.maxsize
+        self.forget()
 
     def delay(self) -> float:
         """Return the seconds after which a visit may find a graph, or a budget to make one."""
@@ -474,7 +477,11 @@ class Point:
         elif dispatcher.budget:
             has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
             runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
-        entry = variants.entry_for(captured, runner, context if is_all else None, is_transform)
+        pays_toll = captured.copied_items and self._plan and dispatcher.budget
+        toll = tiers.Toll(runner, self._abandon) if pays_toll else None
+        entry = variants.entry_for(
+            captured, runner, context if is_all else None, is_transform, toll
+        )
         if self._latest:
             change = self._latest.misfit(captured.graph, call)
             dispatcher.report(reports.of_recompile(self.position, change))

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from pijit._runtime.budget import Budget
 from pijit.executor.run.program import NotCompiled
@@ -17,6 +18,7 @@ from pijit.ir.graph import Graph
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.driver.costs import Costs
 from pijit.tracer.state.breaks import Break
+from pijit.tracer.state.guards import Entry
 from pijit.tracer.state.strategy import OutOfTime
 
 CREDIT, SHARE = 0.18, 0.2  # tracing may take these seconds, and this share of the time run
@@ -35,6 +37,7 @@ UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph
 UNPROVEN_GRAPHS, VISITS_EACH = 3, 10  # under `--auto`, a point gets more only if they are used
 MOST_WASTE = 0.03  # the share of the time for graphs whose work CPython redoes, under `--auto`
 FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 0.005, 1.5, 5.0  # after failures under `--auto`
+USUAL_GAIN, MOST_TOLL = 10, 0.05  # times, of native code; and seconds that copying may lose
 
 
 class NotTraced(NotCompiled):
@@ -173,3 +176,36 @@ class Referee:
         self._longest = self._patience * max(LONGER_CALL * max(plain), LONG_CALL)
         self._until_next_trial = self._patience * others.total / MOST_LOSS
         return True
+
+
+class Toll:
+    """A toll times the copying of containers around each run of a graph in mid-call.
+
+    Each passage copies them whole, so with frequent breaks a call would take quadratic time.
+    """
+
+    def __init__(self, runner: Any, give_up: Callable[[], None]) -> None:
+        self._runner, self._give_up = runner, give_up
+        self._loss = 0.0
+
+    @property
+    def is_native(self) -> bool:
+        return bool(self._runner.is_native)
+
+    def run(self, *inputs: object) -> object:
+        began = time.thread_time()
+        try:
+            return self._runner.run(*inputs)
+        finally:
+            self._loss -= (time.thread_time() - began) * (USUAL_GAIN if self.is_native else 1)
+
+    def around(self, entry: Entry) -> Entry:
+        def enter(*call: Any) -> Any:
+            began, self._loss = time.thread_time(), max(self._loss, -MOST_TOLL)
+            result = entry(*call)
+            self._loss += time.thread_time() - began
+            if self._loss > MOST_TOLL:
+                self._give_up()
+            return result
+
+        return enter

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from pijit._runtime import entries
+from pijit._runtime.tiers import Toll
 from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
@@ -45,9 +46,15 @@ def runner_for(
 
 
 def entry_for(
-    captured: Capture, runner: Runner, counters: Context | None, is_transform: bool
+    captured: Capture,
+    runner: Runner,
+    counters: Context | None,
+    is_transform: bool,
+    toll: Toll | None,
 ) -> Entry:
-    entry = captured.entry(runner, counters)
+    entry = (
+        toll.around(captured.entry(toll, counters)) if toll else captured.entry(runner, counters)
+    )
     if is_transform and captured.boxed_inputs:
         return entries.with_plain_results(entry, captured)
     if transposed_results(captured.graph.nodes):

@@ -36,6 +36,7 @@ from pijit.tracer.state.values import Array, Source
 from pijit.tracer.trace import FrameState, Trace
 
 BETWEEN_LOOKS, LONGEST_UNPUBLISHED = 0.01, 1.0  # seconds
+LOOK_COST = 30  # the next look waits this many times as long as the last one took
 LARGEST_FLAG_ARRAY = 4096  # elements; a look compares them with a copy from the start of the call
 _REASON = "another thread or a signal handler may decide when a loop ends"
 
@@ -253,6 +254,7 @@ class _Lookout:
         values = invocation.callers_context.run(self._reload, *(found[name] for name in PARAMETERS))
         before = (found[name] for name in self._variables)
         invocation.is_outdated = values is MISS or not all(map(_is_same, values, before))
+        looks[-1] += LOOK_COST * (time.monotonic() - now)  # a census can take long
         if patience is not None and now - looks[0] > patience:
             invocation.is_outdated |= has_other_threads()
         return not invocation.is_outdated

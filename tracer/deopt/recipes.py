@@ -283,14 +283,10 @@ class Recipe:
 
     def _iterator(self, iterator: Any) -> str:
         if isinstance(iterator, Counted):
-            if iterator.is_looped and not iterator.is_spent and not iterator.extent:
-                ends = iterator.first + iterator.position, iterator.first + iterator.length
-                return self.name(resumption.Cursor.at) + self.items([iterator.source, *ends])
-            can_be_replayed = (
-                iterator.replay and iterator.extent and iterator.extent.can_be_replayed
-            )
-            if iterator.is_looped and not iterator.is_spent and can_be_replayed:
-                return self.name(_advanced) + self.items([_anew(iterator), iterator.position])
+            stop = iterator.extent.stop if iterator.extent else iterator.first + iterator.length
+            if iterator.is_looped and not iterator.is_spent and stop is not None:
+                parts = iterator.source, iterator.first + iterator.position, stop
+                return self.name(resumption.Cursor.at) + self.items(parts)
             if iterator.position == 0 and iterator.replay and not iterator.is_looped:
                 return self.expression(iterator.replay)
         elif (view := _DICT_VIEWS.get(type(iterator))) and (progress := _progress(iterator)):
@@ -299,18 +295,6 @@ class Recipe:
             function, args, *state = iterator.__reduce__()
             return self.name(_restored) + self.items([function, args, *state])
         raise Unsupported("iterator", "an iterator must be handed to CPython midway")
-
-
-def _anew(thing: Thing) -> Any:
-    """Return the call that made an iterator, with those that made the iterators it was given."""
-    if not isinstance(thing, Counted) or thing.replay is None:
-        return thing
-    return thing.replay._replace(args=tuple(map(_anew, thing.replay.args)))
-
-
-def _advanced(iterator: Iterator[object], count: int) -> object:
-    next(itertools.islice(iterator, count, count), None)
-    return iterator
 
 
 def _fill_container(real: object, kind: Any, fields: dict[str, object]) -> None:
@@ -339,7 +323,9 @@ def _progress(iterator: Any) -> tuple[dict[object, Thing], int] | None:
 def _within_dict(
     view: Callable[..., Iterable[object]], mapping: dict[object, object], taken: int
 ) -> object:
-    return _advanced(iter(view(mapping)), taken)
+    iterator = iter(view(mapping))
+    next(itertools.islice(iterator, taken, taken), None)
+    return iterator
 
 
 def _restored(function: Any, args: tuple[object, ...], *state: object) -> object:

@@ -110,6 +110,13 @@ class Invocation:
             HOST.reset(token)
 
 
+def _item_or_stop(sequence: Any, position: Any) -> Any:
+    try:
+        return sequence[position]
+    except IndexError:  # a list ends wherever it does by now
+        raise StopIteration from None
+
+
 class Cursor(map):  # type: ignore[type-arg]
     """This is the real iterator of a loop that a graph has left. A trace can take it up again."""
 
@@ -123,7 +130,7 @@ class Cursor(map):  # type: ignore[type-arg]
         if source[0] == "range":  # whose items CPython finds without a call of Python code
             item: Any = range(source[1], source[1] + stop * source[2], source[2]).__getitem__
         else:
-            item = functools.partial(item_at, operator.getitem, source)
+            item = functools.partial(item_at, _item_or_stop, source)
         cursor = Cursor(item, positions)
         cursor.source, cursor.stop, cursor._positions = source, stop, positions
         return cursor

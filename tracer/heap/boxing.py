@@ -126,10 +126,8 @@ class Boxer:
 
     def _lists(self, pool: PoolName, rows: Array) -> list[list[Any]]:
         _, (starts, _, lengths), fields = self.pools[pool]
-        ends = lengths[rows].cumsum()
-        places = np.repeat(starts[rows] - (ends - lengths[rows]), lengths[rows])
-        items = self._values(fields[ITEMS], places + np.arange(len(places)))
-        return [items[a:b] for a, b in itertools.pairwise([0, *ends.tolist()])]
+        items = self._values(fields[ITEMS], _places(starts[rows], lengths[rows]))
+        return [items[a:b] for a, b in itertools.pairwise([0, *lengths[rows].cumsum().tolist()])]
 
     def _fill(self) -> None:
         while self._unfilled:
@@ -150,6 +148,8 @@ class Boxer:
         """Store what differs from the census in these pools, and refill the `opened` containers."""
         census = self._census
         assert census
+        pairs = (zip(census.restated[pool], census.members[pool], strict=False) for pool in opened)
+        containers = [(own, real, own.snapshot()) for own, real in itertools.chain(*pairs)]
         for pool in pools:
             if pool.is_array:
                 self._write_arrays(census, pool)
@@ -157,15 +157,15 @@ class Boxer:
                 self._write_lists(census, pool)
             else:
                 owners = census.restated.get(pool) or census.members[pool]
+                same = np.arange(len(owners))
                 for name, cells in self.pools[pool].fields.items():
-                    rows = np.flatnonzero(_changed(census, cells, len(owners)))
+                    rows = np.flatnonzero(_changed(census, cells, same, same))
                     changed = [*map(owners.__getitem__, rows.tolist())]
                     _set_field(pool, name, changed, self._values(cells, rows))
         self._fill()
-        for pool in opened:
-            for restated, real in zip(census.restated[pool], census.members[pool], strict=False):
-                if restated.is_changed:
-                    restated.fill(real)
+        for restated, real, before in containers:
+            if restated.is_changed:
+                restated.fill(real, before)
 
     def _write_arrays(self, census: Census, pool: PoolName) -> None:
         if not (members := census.members[pool]):
@@ -182,24 +182,34 @@ class Boxer:
             )
 
     def _write_lists(self, census: Census, pool: PoolName) -> None:
+        """Store the items that differ, and then lengthen or shorten each list at its end."""
         if not (members := census.members[pool]):
             return
         _, header, fields = self.pools[pool]
-        starts, lengths = census.arrays[pool, 0], census.arrays[pool, 2]
-        is_resized = _differs(header[0], starts) | _differs(header[2], lengths)
-        # The buffers of a single list are handed over only up to its present length.
-        count = 0 if pool.is_single and is_resized[0] else census.arrays[pool, "runs"]
-        places = np.flatnonzero(_changed(census, fields[ITEMS], count))
-        rows = np.searchsorted(starts, places, "right") - 1
-        places, rows = places[~is_resized[rows]], rows[~is_resized[rows]]
-        owners, values = (
-            map(members.__getitem__, rows.tolist()),
-            self._values(fields[ITEMS], places),
+        old_starts, before = census.arrays[pool, 0], census.arrays[pool, 2]
+        starts, lengths = header[0][: len(members)], header[2][: len(members)]
+        kept = np.minimum(before, lengths)
+        old, new = _places(old_starts, kept), _places(starts, kept)
+        changed = np.flatnonzero(_changed(census, fields[ITEMS], old, new))
+        rows = np.searchsorted(kept.cumsum(), changed, "right")
+        positions, values = new[changed] - starts[rows], self._values(fields[ITEMS], new[changed])
+        _for_each(
+            operator.setitem, map(members.__getitem__, rows.tolist()), positions.tolist(), values
         )
-        _for_each(operator.setitem, owners, (places - starts[rows]).tolist(), values)
-        rows = np.flatnonzero(is_resized)
-        owners, whole = map(members.__getitem__, rows.tolist()), itertools.repeat(slice(None))
-        _for_each(operator.setitem, owners, whole, self._lists(pool, rows))
+        rows = np.flatnonzero(lengths != before)
+        tails = iter(self._values(fields[ITEMS], _places(starts + kept, lengths - kept)))
+        for row, more in zip(rows.tolist(), (lengths - before)[rows].tolist(), strict=True):
+            if more > 0:
+                members[row].extend(itertools.islice(tails, more))
+            else:
+                del members[row][more:]
+
+
+def _places(starts: Array, lengths: Array) -> Array:
+    """Return the rows of some runs, one run after another."""
+    ends = lengths.cumsum()
+    places: Array = np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
+    return places
 
 
 def single_header(length: int) -> list[Array]:
@@ -227,15 +237,15 @@ def _differs(new: Array, old: Array) -> Array:
     return differs if old.itemsize <= 8 else differs[::2] | differs[1::2]
 
 
-def _changed(census: Census, cells: Cells, count: int) -> Array:
-    """Return which of a column's first rows are no longer as the census found them."""
-    changed = np.zeros(count, bool)
+def _changed(census: Census, cells: Cells, old: Array, new: Array) -> Array:
+    """Return which of a column's `new` rows differ from the `old` ones that the census found."""
+    changed = np.zeros(len(old), bool)
     arrays: dict[object, Array] = {} if cells.tags is None else {TAGS: cells.tags}
     for option, data in cells.options:
         if isinstance(option, Number | Member | Coded):
             arrays[option.dtype] = data
         for part in data if isinstance(option, Tupled) else ():
-            changed |= _changed(census, part, count)
-    for part, new in arrays.items():
-        changed |= _differs(new, np.asarray(census.input((cells.name, part)))[:count])
+            changed |= _changed(census, part, old, new)
+    for part, now in arrays.items():
+        changed |= _differs(now[new], census.input((cells.name, part))[old])
     return changed

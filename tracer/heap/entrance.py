@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
 
-from pijit._support.company import is_alone
+from pijit._support.company import has_other_threads
 from pijit.ir.graph import Graph
 from pijit.ir.sizes import Dim
 from pijit.ir.types import INT, Kind, Type
@@ -14,6 +14,7 @@ from pijit.ops.primitives import buffers
 from pijit.tracer.heap import census
 from pijit.tracer.heap.census import Census, Misfit
 from pijit.tracer.heap.moves import Heap
+from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.guards import Load
 from pijit.tracer.state.kinds import real_class
@@ -170,21 +171,22 @@ def _are_clear_of(arrays: list[Any], others: list[Any], each_other: bool) -> boo
 
 
 def _guard_solitude(heap: Heap) -> None:
-    """Guard that nothing else runs while a list is resized, since it is replaced as a whole."""
-    if any(_is_replaced(pool) for pool in changed_pools(heap)):
+    """Guard that no other thread could use a container whose items are taken out or move."""
+    if any(map(_has_shifts, changed_pools(heap))):
         heap.pooling.is_solitude_asked = True
-        if not is_alone():
-            _refuse(heap, "another thread or a signal handler may use it while it changes size")
+        if has_other_threads():
+            _refuse(heap, "another thread may use it while items are taken out")
     if heap.pooling.is_solitude_asked:
-        why = f"there is {'no' if is_alone() else 'a'} second thread or signal handler"
-        heap.reader.guards.require_answer(is_alone, gives=is_alone(), why=why)
+        why = f"there is {'a' if has_other_threads() else 'no'} second thread"
+        heap.reader.guards.require_answer(has_other_threads, gives=has_other_threads(), why=why)
 
 
-def _is_replaced(pool: Pool) -> bool:
-    if hasattr(pool.name.kind, "stands_for"):
-        return "is_changed" in pool.columns and pool.columns["is_changed"].is_written
+def _has_shifts(pool: Pool) -> bool:
+    if issubclass(kind := pool.name.kind, Restated):
+        column = pool.columns.get(kind.shifts_with)
+        return column is not None and column.is_written
     owner = pool.name.place[0] if isinstance(pool.name.place, tuple) else None
-    return bool(pool.resizes) and not hasattr(getattr(owner, "kind", None), "stands_for")
+    return pool.has_shifts and not issubclass(getattr(owner, "kind", object), Restated)
 
 
 def _take_in(heap: Heap, found: Census, pools: list[Pool]) -> None:

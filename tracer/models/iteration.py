@@ -10,7 +10,7 @@ import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Dim, Size, larger
+from pijit.ir.sizes import Dim, Size, larger, smaller
 from pijit.ops.numpy.creation import range_length
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.runtime import as_size, ensure, least, require, size_test, size_value
@@ -23,8 +23,9 @@ from pijit.tracer.models.operators import call_special
 from pijit.tracer.models.progress import Ticker
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.steps import Restated
+from pijit.tracer.state.breaks import FOLLOWS
 from pijit.tracer.state.encoded import PACKED, Encoded
-from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped, item_at
+from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped, item_at, lengths_in
 from pijit.tracer.state.kinds import class_of, is_object, is_sequence
 from pijit.tracer.state.values import (
     Array,
@@ -104,10 +105,36 @@ def from_cursor(tracer: Tracer, cursor: Cursor, source: Source) -> Counted:
         reader.changing_integer(getattr(cursor, name), reader.guards.child(source, f".{name}"))
         for name in ("position", "stop")
     )
-    parts = reader.force_all(reader.part(cursor, source, "source"))
-    counted = _new_counted(tracer, larger(stop - first, 0), parts)
+    held: list[Rows] = []
+    parts = _feed_of(tracer, reader.part(cursor, source, "source"), held)
+
+    def measure(is_needed: Value | None = None) -> Dim:
+        lengths = lengths_in(partial(_length_if_it_may_change, tracer), parts)
+        return larger(functools.reduce(least, lengths, stop) - first, 0)
+
+    counted = _new_counted(tracer, measure(), parts)
+    if lengths_in(partial(_length_if_it_may_change, tracer), parts):
+        stamps = [_extent_of(tracer, rows).stamp for rows in held]
+        counted.extent = Extent(lambda: [x() for x in stamps], [x() for x in stamps], measure, stop)
     counted.first, counted.is_looped = first, True
     return counted
+
+
+def _feed_of(tracer: Tracer, feed: Thing, held: list[Rows]) -> Any:
+    """Read a real cursor's feed, and add to `held` its lists, which the heap must have."""
+    if not isinstance(found := tracer.reader.force(feed), tuple):
+        return found
+    kind, *parts = map(tracer.reader.force, found)
+    if kind != "items" or class_of(parts[0]) not in (list, tuple):
+        return kind, *(_feed_of(tracer, part, held) for part in parts)
+    if tracer.heap.pooling.refusal and not isinstance(parts[0], Rows):
+        raise Unsupported(FOLLOWS, "CPython has begun this loop")
+    held.append(tracer.heap.as_rows(parts[0]))
+    return kind, held[-1]
+
+
+def _length_if_it_may_change(tracer: Tracer, sequence: Thing) -> Any:
+    return tracer.call(len, (sequence,)) if class_of(sequence) in (list, tuple, *PACKED) else None
 
 
 @handles(iter)
@@ -133,8 +160,12 @@ def _joint_extent(parts: list[Counted]) -> Extent | None:
         lengths = (x.extent.measure(is_needed) if x.extent else x.length for x in parts)
         return functools.reduce(least, lengths)
 
-    stamps, is_plain = [x.stamped for x in extents], all(x.can_be_replayed for x in extents)
-    joint = Extent(lambda: [each.stamp() for each in extents], stamps, measure, is_plain)
+    stops = [each.extent.stop if each.extent else each.length for each in parts]
+    known = [each for each in stops if each is not None]
+    stop = functools.reduce(smaller, known) if len(known) == len(stops) else None
+    joint = Extent(
+        lambda: [x.stamp() for x in extents], [x.stamped for x in extents], measure, stop
+    )
     return joint if extents else None
 
 
@@ -147,7 +178,7 @@ def _fixed(extent: Extent | None, length: Dim) -> Extent | None:
         ensure(is_same | ~is_needed, "a list changes its length while a loop goes over it")
         return length
 
-    return extent and extent._replace(measure=measure, can_be_replayed=False)
+    return extent and extent._replace(measure=measure, stop=None)
 
 
 def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
@@ -215,7 +246,7 @@ def next_(tracer: Tracer, iterator: Thing, /, *default: Thing) -> Thing:
 
 def _after_one(iterator: Counted) -> dict[str, Any]:
     """Return the fields of an iterator that begins one item later, so that a loop can take it."""
-    extent = iterator.extent and iterator.extent._replace(can_be_replayed=False)
+    extent = iterator.extent and iterator.extent._replace(stop=None)
     if extent:
         measure = extent.measure
         extent = extent._replace(measure=lambda is_needed: larger(measure(is_needed) - 1, 0))

@@ -226,18 +226,24 @@ def put(tracer: Tracer, rows: Thing, position: Dim, item: Thing) -> None:
 
 
 def splice(
-    tracer: Tracer, rows: Thing, position: Dim, removed: Dim, added: Dim, *item: Thing
-) -> None:
-    """Replace some items by `added` others, which are all `item` if that is given."""
+    tracer: Tracer, rows: Thing, position: Dim | None, removed: Dim, added: Dim, *item: Thing
+) -> Dim:
+    """Replace some items by `added` others, which are all `item` if that is given.
+
+    A `position` of None is the end. This returns the row of the first new item.
+    """
     heap, (rows, column) = tracer.heap, _for_storing(tracer, rows, *item)
     pool, before = rows.pool, length_of(tracer, rows)
+    position = before if position is None else position
     later, after = before - position - removed, before - removed + added
+    pool.has_shifts |= removed != 0 or later != 0
     heap.resize(pool, rows.row, after, may_grow=added != 0)
     first = heap.start(pool, rows.row) + position
     if later != 0:
         heap.shift(pool, first + removed, first + added, later)
     if item:
         heap.store(column, first, item[0], added)
+    return first
 
 
 def set_(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
@@ -252,19 +258,20 @@ def set_(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
     tracer.call_polyfill(polyfills.scatter, rows, start, step, new)
 
 
-def _replace(tracer: Tracer, rows: Rows, position: Dim, removed: Dim, new: Rows) -> None:
+def _replace(tracer: Tracer, rows: Rows, position: Dim | None, removed: Dim, new: Rows) -> None:
     heap, count = tracer.heap, length_of(tracer, new)
     rows, column = _for_storing(tracer, rows)
     heap.unsure.pop(new.pool, None)
     heap.widen_like(heap.column(new.pool), column)
-    splice(tracer, rows, position, removed, count)
+    first = splice(tracer, rows, position, removed, count)
     part = slice(heap.start(new.pool, new.row), count, 1)
-    heap.copy(heap.column(new.pool), part, column, heap.start(rows.pool, rows.row) + position)
+    heap.copy(heap.column(new.pool), part, column, first)
 
 
 def delete(tracer: Tracer, rows: Rows, key: Thing) -> None:
     if not isinstance(key, slice):
-        return splice(tracer, rows, position_in(index(tracer, key), length_of(tracer, rows)), 1, 0)
+        splice(tracer, rows, position_in(index(tracer, key), length_of(tracer, rows)), 1, 0)
+        return
     start, step, count = _box(tracer, rows, key)
     if step != 1:
         raise Unsupported("list", "every so many items of a list are deleted at run time")
@@ -272,13 +279,12 @@ def delete(tracer: Tracer, rows: Rows, key: Thing) -> None:
 
 
 def append(tracer: Tracer, rows: Rows, item: Thing) -> None:
-    rows, _ = _for_storing(tracer, rows, item)
-    splice(tracer, rows, length_of(tracer, rows), 0, 1, item)
+    splice(tracer, rows, None, 0, 1, item)
 
 
 def extend(tracer: Tracer, rows: Rows, more: Thing) -> None:
     if isinstance(more := tracer.reader.force(more), Rows):
-        return _replace(tracer, rows, length_of(tracer, rows), 0, more)
+        return _replace(tracer, rows, None, 0, more)
     tracer.call_polyfill(polyfills.extend, rows, more)
 
 
@@ -289,10 +295,14 @@ def insert(tracer: Tracer, rows: Rows, key: Thing, item: Thing) -> None:
 
 
 def pop(tracer: Tracer, rows: Rows, key: Thing = -1) -> Thing:
-    item = item_at(
-        tracer, rows, position := position_in(index(tracer, key), length_of(tracer, rows))
-    )
-    splice(tracer, rows, position, 1, 0)
+    length = length_of(tracer, rows)
+    item = item_at(tracer, rows, position := position_in(index(tracer, key), length))
+    if position == length - 1:  # so nothing has to move
+        rows, _ = _for_storing(tracer, rows)
+        tracer.heap.resize(rows.pool, rows.row, position, may_grow=False)
+        rows.pool.has_shifts = True
+    else:
+        splice(tracer, rows, position, 1, 0)
     return item
 
 

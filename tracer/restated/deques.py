@@ -30,7 +30,7 @@ class Deque(Restated):
         deque.version, deque.is_changed = 0, False
         return deque
 
-    def fill(self, real: Any) -> None:
+    def fill(self, real: Any, before: object = ()) -> None:
         real.__init__(self._items[self._first :], self._most)
 
     @property

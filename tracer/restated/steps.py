@@ -20,8 +20,13 @@ class Restated:
     stands_for: ClassVar[type]
     hidden: ClassVar[tuple[str, ...]] = ("version",)  # the fields that `fill` does not need
     exact_without: ClassVar[str | None] = None  # `fill` is exact only while this field is None
+    shifts_with: ClassVar[str] = "is_changed"  # once this is assigned, all of it is stored back
     version: int  # it counts the changes that an iteration does not survive
     is_changed: bool
+
+    def snapshot(self) -> list[Any]:
+        """Return what `fill` needs in order to store only the changes from now on."""
+        return []
 
     def __init_subclass__(cls) -> None:
         cls.__name__ = getattr(cls, "stands_for", cls).__name__  # for the reasons of breaks

@@ -1,7 +1,9 @@
 """Dicts and sets are hash tables with linear probing, whose keys lie in the order of insertion."""
 
 import collections
-from collections.abc import Iterable, Iterator
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from pijit.tracer.restated.steps import (
@@ -26,6 +28,7 @@ FREE, REMOVED = 0, -1  # any other slot holds the position of a key, plus 1
 
 class Table(Restated):
     hidden: ClassVar[tuple[str, ...]] = ("version", "_places", "_slots", "_lacks_slots")
+    shifts_with = "_holes"
     _keys: list[Any]
     _places: list[int]  # the hash of each key
     _slots: list[int]  # a power of two of them, of which under half are in use
@@ -81,6 +84,9 @@ class Table(Restated):
             splice(items, count, len(items) - count_of(count))
         self._holes = 0
 
+    def snapshot(self) -> list[Any]:
+        return self._lists()[-1].copy()
+
     def _lists(self) -> tuple[list[Any], ...]:
         return self._places, self._keys
 
@@ -122,13 +128,16 @@ class Dict(Table):
         table._values = [*real.values()]
         return table
 
-    def fill(self, real: Any) -> None:
+    def fill(self, real: Any, before: Sequence[object] = ()) -> None:
         pairs: Iterable[Any] = zip(self._keys, self._values, strict=True)
         if self._holes:
             kept = {entry - 1 for entry in self._slots}
             pairs = [pair for position, pair in enumerate(pairs) if position in kept]
         if self._holes is not None:
             real.clear()
+        elif before:
+            old = itertools.chain(before, itertools.repeat(MISSING))
+            pairs = itertools.compress(pairs, map(operator.is_not, self._values, old))
         dict.update(real, pairs)
 
     def _lists(self) -> tuple[list[Any], ...]:
@@ -214,9 +223,9 @@ class DefaultDict(Dict):
         table._factory = real.default_factory
         return table
 
-    def fill(self, real: Any) -> None:
+    def fill(self, real: Any, before: Sequence[object] = ()) -> None:
         real.default_factory = self._factory
-        super().fill(real)
+        super().fill(real, before)
 
     def _missing(self, key: object) -> Any:
         if self._factory is None:
@@ -314,8 +323,8 @@ class Set(FrozenSet):
     stands_for = set
     exact_without = "_holes"  # since adding the keys in turn then repeats its history
 
-    def fill(self, real: Any) -> None:
-        real.update(self._keys)
+    def fill(self, real: Any, before: Sequence[object] = ()) -> None:
+        real.update(self._keys[len(before) :])
 
     def add(self, key: object, /) -> None:
         slot, entry, place = self._find(key)

@@ -14,6 +14,7 @@ from pijit.ops.primitives.runtime import static_int
 from pijit.tracer.state.values import Replay, Thing
 
 LONGEST_UNROLLED = 128  # trips of a loop that collects items; a longer one stays a loop if it can
+LIMITLESS = 2**39  # the items of a list that may grow
 LARGEST_CONTAINER = 5000  # items that the tracer holds one by one
 
 
@@ -39,13 +40,26 @@ def item_at(getitem: Callable[[Any, Dim], Thing], source: Feed, position: Dim) -
     raise AssertionError(source)
 
 
+def lengths_in(measure: Callable[[Any], Dim | None], source: Feed) -> list[Dim]:
+    """Return how many items each list in a feed has for it. `measure` gives None for an array."""
+    match source:
+        case "items", sequence:
+            return [length for length in [measure(sequence)] if length is not None]
+        case "skipping", count, inner:
+            return [length - count for length in lengths_in(measure, inner)]
+        case "zip", *parts:
+            return [length for part in parts for length in lengths_in(measure, part)]
+    return []
+
+
 class Extent(NamedTuple):
     """This tracks the length of a container that a loop over it may change."""
 
     stamp: Callable[[], object]  # it changes once code that may resize the container is traced
     stamped: object  # what it was when the iterator was made
     measure: Callable[[Value], Dim]  # it gives the present length, and is told if that is needed
-    can_be_replayed: bool = True  # a new iterator that skips as many items does the same
+    # Where it ends if its lists do not end sooner, or None if a `Cursor` cannot stand for it.
+    stop: Dim | None = LIMITLESS
 
 
 @dataclass(eq=False)

@@ -151,6 +151,7 @@ class Pool:
     shape: list[Dim | None] | None = None  # the lengths that all members share
     is_measured: bool = False  # some traced code depends on that shape
     resizes: int = 0  # the changes of a list's length that have been traced
+    has_shifts: bool = False  # a list may have lost items, or have got some before its end
     order: list[str] = field(default_factory=list)  # of the attributes of new members
     gains_late: str | None = None  # the attribute that a member may get after it is made
     has_new_members: bool = False  # made by the graph
