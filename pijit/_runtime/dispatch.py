@@ -25,7 +25,6 @@ from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
 from pijit.executor.queues import WAITS
 from pijit.executor.run.program import Context, NotCompiled
-from pijit.ir.analysis import host_calls
 from pijit.ir.graph import Position
 from pijit.ops.primitives import rounding
 from pijit.tracer.bytecode import cpython
@@ -45,9 +44,7 @@ MOST_VOID_TRACES = 8
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
 MOST_DROPPED_STOPS = 32  # in one function
-# Going from CPython to a graph and back, beside its guards. A point whose graphs save less is given
-# up once it proves to be used often.
-ROUND_TRIP, OFTEN = Costs(0.0, 2.5e-6, 2.5e-6), 200
+OFTEN = 200  # visits, after which a point whose graphs save nothing is given up
 
 _tracing = ForkSafeLock()
 
@@ -471,22 +468,16 @@ class Point:
         is_recording = bool(self._plan and self._plan.is_recording)
         runner = variants.runner_for(captured, context, is_transform, is_recording)
         is_all = self._is_outermost and captured.is_whole  # of the call
-        costs = total([captured.costs(), *[ROUND_TRIP] * (not is_all)])
-        if isinstance(runner, RecordedGraph):
-            costs = Costs(plain=math.inf)
-        elif dispatcher.budget:
+        costs = variants.costs_of(captured, runner, is_all)
+        if dispatcher.budget and not isinstance(runner, RecordedGraph):
             has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
             runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
         pays_toll = captured.copied_items and self._plan and dispatcher.budget
         toll = tiers.Toll(runner, self._abandon) if pays_toll else None
-        entry = variants.entry_for(
-            captured, runner, context if is_all else None, is_transform, toll
-        )
-        if self._latest:
-            change = self._latest.misfit(captured.graph, call)
-            dispatcher.report(reports.of_recompile(self.position, change))
-        for node in host_calls(captured.graph):
-            dispatcher.report(reports.of_host_call(node))
+        counters = context if is_all else None
+        entry = variants.entry_for(captured, runner, counters, is_transform, toll)
+        for report in variants.reports_of(captured.graph, self._latest, call, self.position):
+            dispatcher.report(report)
         start = "the call" if self._is_outermost else str(self.position)
         self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
         self.costs = max(costs, self.costs, key=lambda each: each.plain / (each.native or math.inf))

@@ -37,6 +37,7 @@ UNTIL_NEXT_LOOK = 0.05  # seconds for which a stop is passed by, while its graph
 UNPROVEN_GRAPHS, VISITS_EACH = 3, 10  # under `--auto`, a point gets more only if they are used
 MOST_WASTE = 0.03  # the share of the time for graphs whose work CPython redoes, under `--auto`
 FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 0.005, 1.5, 5.0  # after failures under `--auto`
+COPIES_IN_A_RUN = 4  # the censuses that it costs to rehash, and to store changes back
 USUAL_GAIN, MOST_TOLL = 10, 0.05  # times, of native code; and seconds that copying may lose
 
 
@@ -179,14 +180,14 @@ class Referee:
 
 
 class Toll:
-    """A toll times the copying of containers around each run of a graph in mid-call.
+    """A toll weighs the copying of containers around each run of a graph in mid-call.
 
     Each passage copies them whole, so with frequent breaks a call would take quadratic time.
     """
 
     def __init__(self, runner: Any, give_up: Callable[[], None]) -> None:
         self._runner, self._give_up = runner, give_up
-        self._loss = 0.0
+        self._loss = self._ran = 0.0
 
     @property
     def is_native(self) -> bool:
@@ -197,13 +198,18 @@ class Toll:
         try:
             return self._runner.run(*inputs)
         finally:
-            self._loss -= (time.thread_time() - began) * (USUAL_GAIN if self.is_native else 1)
+            self._ran = time.thread_time() - began
 
     def around(self, entry: Entry) -> Entry:
+        """Return the entry, timed. What it spends outside the run is mostly the census."""
+
         def enter(*call: Any) -> Any:
-            began, self._loss = time.thread_time(), max(self._loss, -MOST_TOLL)
+            began, self._ran = time.thread_time(), 0.0
             result = entry(*call)
-            self._loss += time.thread_time() - began
+            spent = time.thread_time() - began
+            useful = max(self._ran - COPIES_IN_A_RUN * (spent - self._ran), 0.0)
+            saved = useful * (USUAL_GAIN if self.is_native else 1)
+            self._loss = max(self._loss + spent - saved, -MOST_TOLL)
             if self._loss > MOST_TOLL:
                 self._give_up()
             return result

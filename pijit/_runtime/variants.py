@@ -1,20 +1,24 @@
 """A variant is a graph together with its guards. This module makes its runner and its entry."""
 
+import math
 from typing import Any, NamedTuple
 
-from pijit._runtime import entries
+from pijit._runtime import entries, reports
 from pijit._runtime.tiers import Toll
 from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, Program
-from pijit.ir.graph import Graph
+from pijit.ir.analysis import host_calls
+from pijit.ir.graph import Graph, Position
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.driver.capture import Capture
+from pijit.tracer.driver.costs import Costs, total
 from pijit.tracer.state.guards import Entry, Guards
 
 Runner = Program | RecordedGraph
+ROUND_TRIP = Costs(0.0, 2.5e-6, 2.5e-6)  # from CPython to a graph and back, beside its guards
 
 
 class Variant(NamedTuple):
@@ -31,6 +35,20 @@ class Variant(NamedTuple):
                 return f"{new.name} was {old.type} and is now {new.type}"
         assumed = ", ".join(each.render() for each in self.runner.graph.assumptions)
         return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
+
+
+def reports_of(
+    graph: Graph, latest: Variant | None, call: Any, position: Position | None
+) -> list[reports.Report]:
+    """Return what the user is told of a new graph: why it was needed, and its host calls."""
+    changes = [reports.of_recompile(position, latest.misfit(graph, call))] if latest else []
+    return [*changes, *map(reports.of_host_call, host_calls(graph))]
+
+
+def costs_of(captured: Capture, runner: Runner, is_whole_call: bool) -> Costs:
+    if isinstance(runner, RecordedGraph):
+        return Costs(plain=math.inf)
+    return total([captured.costs(), *[ROUND_TRIP] * (not is_whole_call)])
 
 
 def runner_for(

@@ -117,6 +117,7 @@ def test_a_break_in_a_loop_costs_no_stack_depth():
         for _ in range(30):
             x = work(x)
             depths.append(len(inspect.stack(0)))
+            x = work(x)
         return x, depths
 
     jitted = pijit.jit(deepening, backend="numpy")
