@@ -17,6 +17,7 @@ import numpy as np
 
 from pijit._support.classes import ABSENT, class_attribute, dict_of, slots_of
 from pijit._support.errors import Unsupported
+from pijit.ir.graph import Graph
 from pijit.ir.sizes import Size
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control import regions
@@ -33,7 +34,7 @@ from pijit.tracer.restated.steps import Restated
 from pijit.tracer.restated.tables import DefaultDict, Dict, Table
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.encoded import Encoded, is_date
-from pijit.tracer.state.kinds import class_of, is_atom, is_object, map_parts, real_class
+from pijit.tracer.state.kinds import class_of, is_atom, is_object, map_parts, parts_of, real_class
 from pijit.tracer.state.pool_names import NAMES, Coded, Copied, Member, Same, has_plain_fields
 from pijit.tracer.state.pools import Pool
 from pijit.tracer.state.values import (
@@ -177,8 +178,9 @@ class _DeepCopy:
     """This traces one call of `deepcopy`."""
 
     def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._heap, self._home = tracer, tracer.heap, tracer.builder.graph
-        self._copies: dict[Hashable, tuple[Thing, Thing]] = {}  # by id, a thing and its copy
+        self._tracer, self._heap, self._depth = tracer, tracer.heap, len(tracer.builder.open_graphs)
+        # By id, a thing, its copy, and the region that has made that.
+        self._copies: dict[Hashable, tuple[Thing, Thing, Graph]] = {}
         self._pools: dict[Pool, int] = {}
         self._rows: Thing = tracer.memory.note({})  # the heap's memo: the row of each member's copy
         # The copies whose parts wait for a loop at the end, since their pool refers to itself.
@@ -217,21 +219,26 @@ class _DeepCopy:
     def _of_either(self, path: Path, either: Either) -> Thing:
         tracer = self._tracer
         alternatives = [*map(tracer.reader.force, either.alternatives)]
-        if not any(map(self._has_a_member, alternatives)):
-            copies = [self._deep(path, each) for each in alternatives]
+        # These are copied on every path, so that the memo has their copies after the branch too.
+        own = [each for each in alternatives if not self._has_a_member(each, set())]
+        copies = [self._deep(path, each) for each in own]
+        if len(own) == len(alternatives):
             is_same = all(a is b for a, b in zip(copies, alternatives, strict=True))
             return either if is_same else Either(either.tag, copies)
-        for each in alternatives:
-            if not self._has_a_member(each):
-                self._deep(path, each)  # so that its copy outlasts the branch
         return regions.for_each_alternative(tracer, either, lambda x: {0: self._deep(path, x)})[0]
 
-    def _has_a_member(self, thing: Thing) -> bool:
-        thing = self._tracer.reader.force(thing)
-        if isinstance(thing, Either | tuple):
-            parts = thing.alternatives if isinstance(thing, Either) else thing
-            return any(map(self._has_a_member, parts))
-        return self._member(thing) is not None
+    def _has_a_member(self, thing: Thing, seen: set[int]) -> bool:
+        """Return whether a thing leads into the heap. Its rows are valid only on its own path."""
+        if id(thing := self._tracer.reader.settled(thing)) in seen:
+            return False
+        seen.add(id(thing))
+        if self._member(thing) is not None:
+            return True
+        if isinstance(thing, Rows):
+            return not self._has_only_values(thing)
+        inner = thing.attributes if isinstance(thing, Instance) else thing
+        parts = thing.alternatives if isinstance(thing, Either) else parts_of(inner)
+        return any(self._has_a_member(part, seen) for part in parts)
 
     def _of_frozen(self, path: Path, thing: Thing) -> Thing:
         """Copy a frozenset, or a tuple whose length the data decide."""
@@ -249,16 +256,18 @@ class _DeepCopy:
     def _of_own(self, path: Path, thing: Thing) -> Thing:
         """Copy a thing whose identity is known while tracing."""
         tracer, key = self._tracer, self._identity(thing)
-        if key not in self._copies:
-            if tracer.builder.graph is not self._home:
-                raise Unsupported("list", "deepcopy cannot tell which items of a list are shared")
+        graphs = tracer.builder.open_graphs
+        if key not in self._copies and tracer.builder.repeating.isdisjoint(graphs[self._depth :]):
             if isinstance(thing, Array):
                 self._require_distinct(thing)
             if isinstance(thing, set):
-                self._copies[key] = thing, tracer.evaluate(copy.deepcopy, thing)
+                self._copies[key] = thing, tracer.evaluate(copy.deepcopy, thing), graphs[-1]
             else:
-                self._copies[key] = thing, (made := _shallow(tracer, thing, "__deepcopy__"))
+                made = _shallow(tracer, thing, "__deepcopy__")
+                self._copies[key] = thing, made, graphs[-1]
                 self._fill(path, made)
+        if key not in self._copies or self._copies[key][2] not in graphs:
+            raise Unsupported("list", "deepcopy cannot tell which of the parts are shared")
         return tracer.reader.force(self._copies[key][1])
 
     def _identity(self, thing: Thing) -> Hashable:
@@ -272,7 +281,7 @@ class _DeepCopy:
         return thing.pool if isinstance(thing, Rows) else id(real if source else thing)
 
     def _require_distinct(self, array: Array) -> None:
-        for other, _ in self._copies.values():
+        for other, _, _ in self._copies.values():
             if not isinstance(other, Array) or other.held.ndim != array.held.ndim:
                 continue
             some, others = ({*map(self._identity, [x, *x.aliases])} for x in (array, other))
