@@ -100,6 +100,12 @@ def of_members(bodies, x):
     return deepcopy(bodies)
 
 
+def again_and_again(boxes, box, x):
+    for v in x[:5]:
+        boxes, box.part = deepcopy(boxes), float(v)
+    return boxes
+
+
 def best_so_far(x):
     state, best = Box(route=[0, 1, 2], cost=0.0), None
     for v in x:
@@ -139,10 +145,12 @@ def bodies():
     return [*found, found[2]]
 
 
+SHARED = Box(part=None)
 PROGRAMS = {
     of_outside_objects: (tangle(),),
     of_members: (bodies(), X),
     gains_an_attribute: (Box(size=1), X),
+    again_and_again: ([SHARED] * 3, Box(part=SHARED), X),
     replaced: (Setting(0.5), X),
     **dict.fromkeys([of_own_objects, of_rows, of_a_tree, of_tables, best_so_far, history], (X,)),
 }
@@ -249,10 +257,13 @@ def test_gradients_pass():
     assert_gradients(loss, [X], [gradient(X)])
 
 
-def test_a_copy_of_a_defaultdict_takes_another_factory():
-    def other_factory(x):
-        groups = copy(collections.defaultdict(list))
-        groups.default_factory = float
-        return groups[int(x[0])], groups
+def test_a_native_container_has_the_attributes_of_the_real_one():
+    def reset(x):
+        groups, queue = copy(collections.defaultdict(list)), collections.deque(x)
+        kind = queue.__class__
+        queue.__init__([kind is collections.deque])
+        other = copy(collections.defaultdict(list))
+        other.default_factory = float
+        return groups, other[int(x[0])], queue
 
-    assert_alike(pijit.jit(other_factory, wait=True)(X), other_factory(X))
+    assert_alike(pijit.jit(reset, wait=True, backend="numpy")(X), reset(X))

@@ -202,9 +202,9 @@ def _of_object(tracer: Tracer, owner: Object, name: str) -> Thing:
     if type(found) is property:
         return tracer.call(of_class(tracer, kind, name, "fget"), (owner,))
     if name == "__class__" and isinstance(found, _BUILT_IN):
-        return kind
+        return real_class(kind)
     is_restated = issubclass(kind, Restated)
-    if is_restated and found is ABSENT and hasattr(real_class(kind), name):
+    if is_restated and found is vars(object).get(name, ABSENT) and hasattr(real_class(kind), name):
         raise Unsupported("opaque-call", f"{kind.__name__}.{name} is not captured at run time")
     own = NULL if is_restated and callable(found) else own_attribute(tracer, owner, name, found)
     if isinstance(own, Either) and found is not ABSENT and not hasattr(type(found), "__get__"):
