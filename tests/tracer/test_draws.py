@@ -402,3 +402,10 @@ def test_a_recursion_draws_and_has_a_gradient(backend):
     np.testing.assert_allclose(history(jitted), expected := history(forest))
     slopes = (history(forest, 0.7 + 1e-6) - history(forest, 0.7 - 1e-6)) / 2e-6
     np.testing.assert_allclose(history(gradient), [*slopes[:3], *expected[3:]], rtol=1e-6)
+
+
+def test_a_replaced_method_of_random_is_honoured(monkeypatch):
+    jitted = pijit.jit(lambda: random.betavariate(2.0, 3.0), wait=True)
+    assert jitted() > 0
+    monkeypatch.setattr(random.Random, "gammavariate", lambda *args: 0.0)
+    assert jitted() == 0

@@ -1,6 +1,7 @@
 """These are the models of the standard library's `random`, whose functions are bound methods."""
 
 import inspect
+import operator
 import random
 from functools import partial
 from typing import Any
@@ -26,10 +27,21 @@ _SEQUENCES = (list, tuple, str, range, np.ndarray)
 # The result of the first kind is a NumPy scalar or not by the types of the parameters alone.
 _FORMULAS = "random uniform gauss normalvariate lognormvariate expovariate paretovariate"
 _CASES = "triangular gammavariate betavariate weibullvariate vonmisesvariate"
+_inner_methods = operator.attrgetter("random", "getrandbits", "gammavariate", "normalvariate")
+_ORIGINALS = _inner_methods(random.Random)
+
+
+def _is_unpatched() -> bool:
+    """Return whether the methods of `Random` that its others call are still the library's."""
+    return _inner_methods(random.Random) == _ORIGINALS
 
 
 def _bound(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> list[Thing]:
     """Return a method's arguments in order, with the defaults and without the generator."""
+    why = "no method of random.Random has been replaced"
+    tracer.reader.guards.require_answer(_is_unpatched, gives=_is_unpatched(), why=why)
+    if not _is_unpatched():
+        raise Unsupported("opaque-call", "a method of random.Random has been replaced")
     bound: Any = tracer.evaluate(inspect.signature(target).bind, *args, **kwargs)
     bound.apply_defaults()
     return [*map(tracer.reader.force, bound.arguments.values())][1:]
