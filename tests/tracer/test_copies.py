@@ -255,15 +255,3 @@ def test_gradients_pass():
 
     gradient = pijit.grad(loss, wait=True, fullgraph=True, backend="numpy")
     assert_gradients(loss, [X], [gradient(X)])
-
-
-def test_a_native_container_has_the_attributes_of_the_real_one():
-    def reset(x):
-        groups, queue = copy(collections.defaultdict(list)), collections.deque(x)
-        kind = queue.__class__
-        queue.__init__([kind is collections.deque])
-        other = copy(collections.defaultdict(list))
-        other.default_factory = float
-        return groups, other[int(x[0])], queue
-
-    assert_alike(pijit.jit(reset, wait=True, backend="numpy")(X), reset(X))

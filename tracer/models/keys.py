@@ -25,7 +25,7 @@ from pijit.tracer.models.polyfills_dates import NAT
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated import steps
 from pijit.tracer.state.encoded import DATES, TIMES, Encoded, is_date
-from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of
+from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of, real_class
 from pijit.tracer.state.pool_names import Number
 from pijit.tracer.state.pools import write_cells
 from pijit.tracer.state.values import Array, Either, Instance, Outside, Reference, Thing
@@ -84,7 +84,7 @@ def _ticks(tracer: Tracer, date: Encoded) -> Value:
 
 def has_a_row(key: Thing) -> bool:
     """Return whether two such keys are equal just if they have the same row in the same pool."""
-    kind = class_of(key)
+    kind = real_class(class_of(key))
     is_plain = all(class_attribute(kind, x) is vars(object)[x] for x in ("__eq__", "__hash__"))
     return kind is str or (is_plain and isinstance(key, Instance | Outside | Reference))
 
