@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import itertools
 import operator
 import types
-from collections import OrderedDict
+from collections import Counter, OrderedDict, deque
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,11 @@ from pijit.tracer.state.values import (
 _MOVE_ITEMS = {
     *(dict, enumerate, getattr, iter, len, list, reversed, tuple, zip),
     *(operator.getitem, operator.setitem),
+}
+# These take the items of a container one by one, or do not look at them.
+_SHALLOW = {
+    *(set, Counter, deque, itertools.chain.from_iterable),
+    *(bool, isinstance, type, operator.is_, operator.is_not, operator.not_),
 }
 _ON_ITEMS = (operator.getitem, operator.setitem, operator.delitem, operator.contains)
 _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
@@ -235,6 +241,8 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
             return _if_either(args[:1])
         if isinstance(model_of(target), Polyfill):  # which must get a list itself, not a copy
             return ()
+        if target in _SHALLOW or getattr(target, "__module__", None) == "itertools":
+            return _if_either(args)
         if target in _ON_ITEMS and issubclass(class_of(args[0]), Restated):
             return ()
         if target in (setattr, object.__setattr__):
