@@ -362,6 +362,18 @@ def expressions(body: list[Statement]) -> Iterator[Expression]:
             yield from parts(statement.value)
 
 
+def moves_rows(loop: Loop) -> bool:
+    """Return whether a loop only copies one run of items into or out of a growing buffer."""
+    match loop.body:
+        case [Store(target, Element() as source, None)] if target.dtype == source.dtype:
+            ends = target, source
+            are_runs = all(
+                coefficient(x.offset, loop.variable) == 1 and not x.indirect for x in ends
+            )
+            return are_runs and any(each.buffer.role is Role.GROWING for each in ends)
+    return False
+
+
 def walks_an_array(body: list[Statement], index: Symbol) -> bool:
     """Return whether a loop's index moves through an array, whose size then limits the trips."""
     elements = (part for part in expressions(body) if isinstance(part, Element))

@@ -34,6 +34,7 @@ from pijit.executor.nests.ir import (
     Store,
     Tasks,
     estimate,
+    moves_rows,
     neutral,
     polynomial,
     statements,
@@ -68,7 +69,7 @@ def parallelise(body: list[Statement], scope: Scope) -> list[Statement]:
     result: list[Statement] = []
     spread = _spread_over_cores(body)
     for statement in body:
-        if isinstance(statement, Loop):
+        if isinstance(statement, Loop) and not moves_rows(statement):
             follows = any(_sweeps(statement, buffer) for buffer in spread)
             total = work([statement]) * (FOLLOWING if follows else 1)
             result += _chunked(statement, carried(statement), total, scope)

@@ -146,8 +146,7 @@ class Merger:
         """
         for option in self._computed():
             option.is_shared = option.type.kind is Kind.ARRAY
-        forms = self._all_forms()
-        return all(is_value(o, len(form.options) == 1) for form in forms for o in form.options)
+        return all(is_value(option) for form in self._all_forms() for option in form.options)
 
 
 class Form:

@@ -103,15 +103,11 @@ def assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
     return kind(named) if kind in MAPPINGS else Instance(kind, named)
 
 
-def is_value(option: Option, is_alone: bool) -> bool:
-    if isinstance(option, Kept):
-        return (
-            is_alone or is_atom(option.thing) or isinstance(option.thing, Array | Size | Reference)
-        )
+def is_value(option: Option) -> bool:
     if isinstance(option, Items) and isinstance(option.outline[0], Encoding):
         return option.outline[0].is_value
     is_tuple = isinstance(option, Items) and issubclass(option.outline[0], tuple)
-    return is_tuple or isinstance(option, Carrier | Referred)
+    return is_tuple or isinstance(option, Carrier | Kept | Referred)
 
 
 def sole_type(option: Option) -> Type | None:

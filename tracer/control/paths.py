@@ -49,6 +49,8 @@ from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
 ALWAYS_UNROLLED = 4  # trips
 _MOST_TRIPS = 2**40  # over a container that grows meanwhile
 HEAVY = 3000  # instructions of an unrolled loop, beyond which it stays a loop if it can
+MOST_HEAP_USES = 60  # likewise, the loads and stores of items and fields, which never fuse
+MOST_MOVED = 12  # items that an unrolled loop collects, if they are then moved into the heap
 DEEPEST_RESUMED = 16  # branches that a generator may have been followed into
 # Instructions. A loop that would pass the first is better left to CPython than unrolled.
 LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
@@ -60,6 +62,7 @@ class _Unrolling(NamedTuple):
     trips: int
     region: Graph  # that it began in
     steps_before: int
+    heap_uses_before: int
 
 
 class _LengthChanges(Exception):
@@ -297,7 +300,7 @@ class Walker:
             return False
         so_far = self._unrolling.get(header)
         if so_far is None or self._frame.block is not self._flow.latches[header]:
-            so_far = _Unrolling(0, tracer.builder.graph, tracer.steps)
+            so_far = _Unrolling(0, tracer.builder.graph, tracer.steps, tracer.heap.uses)
         self._unrolling[header] = so_far._replace(trips=so_far.trips + 1)
         collects = header in self._flow.collecting and not self._frame.consume
         self._roll_up_if_heavy(header, so_far, iterator, collects)
@@ -312,7 +315,8 @@ class Walker:
         if header in tracer.strategy.unrolled and iterator.can_be_listed():
             return False
         length = tracer.builder.hint(iterator.length) if prefers_trips else iterator.length
-        longest = LONGEST_UNROLLED if prefers_trips else ALWAYS_UNROLLED
+        longest = 1 if header in tracer.strategy.rolled else ALWAYS_UNROLLED
+        longest = LONGEST_UNROLLED if prefers_trips else longest
         return not isinstance(length, int) or length > longest
 
     def _roll_up_if_heavy(
@@ -322,14 +326,21 @@ class Walker:
         tracer, strategy = self._tracer, self._tracer.strategy
         if header in strategy.rolled and collects:
             strategy.hopeful.add(Cure.KEEP_LISTS)
-        if so_far.trips != 1 or tracer.heap.keeps_lists or strategy.must_unroll(header):
+        if so_far.trips not in (1, MOST_MOVED) or tracer.heap.keeps_lists:
             return
         is_counted = isinstance(iterator, Counted) and header not in self._flow.yielding
         key = header if is_counted else tracer.rollable.get(id(iterator), (None,))[0]
-        if key is None or key in strategy.rolled:
+        if key is None or key in strategy.rolled or strategy.must_unroll(header):
+            return
+        if so_far.trips == MOST_MOVED:
+            for thing in (*self._frame.stack, *self._frame.variables.values()) if collects else ():
+                if type(thing) is list and len(thing) == MOST_MOVED:
+                    tracer.heap.collected[id(thing)] = thing, {key, header}
             return
         trips = 1 + operator.length_hint(iterator)
-        if trips > ALWAYS_UNROLLED and trips * (tracer.steps - so_far.steps_before) > HEAVY:
+        steps, is_long = tracer.steps - so_far.steps_before, trips > ALWAYS_UNROLLED
+        uses = tracer.heap.uses - so_far.heap_uses_before
+        if (is_long and trips * steps > HEAVY) or (trips - 1) * uses > MOST_HEAP_USES:
             strategy.rolled |= {key, header}
             raise TryAgain
 
@@ -482,6 +493,6 @@ def end_progress(tracer: Tracer, source: Feed) -> None:
     """Close the progress bars in an iterator's source, after the loop over it."""
     if source[0] == "progress":
         tracer.call(tracer.call(getattr, (source[1], "close")))
-    for part in source[1:]:
+    for part in source[1:] if source[0] != "items" else ():
         if type(part) is tuple:
             end_progress(tracer, part)

@@ -1,8 +1,8 @@
 """A call of a Python function is inlined, unless it is part of a large recursion.
 
-Such a recursion becomes a function of the graph from its second level on. That is traced like a
-loop's body, again and again until the types of its arguments and results settle. If it has no such
-form, as when it passes on functions, it is inlined after all.
+Such a recursion becomes a function of the graph. That is traced like a loop's body, again and again
+until the types of its arguments and results settle. If it has no such form, its first level is
+inlined, which may only set things up. If the rest has none either, all of it is inlined.
 """
 
 import sys
@@ -34,6 +34,10 @@ MOST_REENTRIES = 2000  # of a recursion that can only be inlined
 _RESULT = "result"
 
 
+class _DoesNotRecur(Exception):
+    """A call of a recursive function has ended without calling itself."""
+
+
 def call(tracer: Tracer, function: Function, variables: Kwargs, can_resume: bool) -> Thing:
     """Trace a call of a function that is no generator, and return its result."""
     code, strategy, opened = function.code, tracer.strategy, tracer.open_functions
@@ -41,21 +45,25 @@ def call(tracer: Tracer, function: Function, variables: Kwargs, can_resume: bool
         return opened[-1].call_itself(function, variables)
     frames = tracer.frames[opened[-1].outer_frames if opened else 0 :]
     levels = [frame for frame in frames if frame.function.code is code]
+    is_inlined = code in strategy.inlined or Cure.UNROLL_ALL in strategy.cures
     if levels and library_of(code.co_filename) != "pijit":
         levels[0].reentries += 1
-        if code in strategy.inlined or Cure.UNROLL_ALL in strategy.cures:
-            if levels[0].reentries > MOST_REENTRIES:
-                raise Unsupported("too-large", f"over {MOST_REENTRIES} recursive calls are inlined")
-        elif code in strategy.recursive:
-            mark = tracer.mark()
-            try:
-                return _Recursion(tracer, function).first_call(dict(variables.items()))
-            except Unsupported as error:
-                tracer.roll_back(mark)
-                strategy.inlined[code] = str(error)
-        elif _is_large(tracer, levels):
+        if is_inlined and levels[0].reentries > MOST_REENTRIES:
+            raise Unsupported("too-large", f"over {MOST_REENTRIES} recursive calls are inlined")
+        if not is_inlined and code not in strategy.recursive and _is_large(tracer, levels):
             strategy.recursive.add(code)
             raise TryAgain
+    if code in strategy.recursive and not is_inlined and (levels or code not in strategy.peeled):
+        mark = tracer.mark()
+        try:
+            return _Recursion(tracer, function).first_call(dict(variables.items()))
+        except _DoesNotRecur:  # for these arguments, which a loop around it may yet widen
+            tracer.roll_back(mark)
+        except Unsupported as error:
+            tracer.roll_back(mark)
+            if levels:
+                strategy.inlined[code] = str(error)
+            strategy.peeled.add(code)
     return Walker(Frame(tracer, function, variables, can_resume)).result()
 
 
@@ -97,7 +105,7 @@ class _Recursion:
         if any("slot" in node.attributes or node.primitive.communicates for node in others):
             raise Unsupported("host-call", "it prints or makes another host call")
         if not self._has_recurred:
-            raise Unsupported("statement", "its second level does not recur")
+            raise _DoesNotRecur
         outer = (*self._arguments.outer_arrays(), *self._results.outer_arrays())
         if any(memory.has_changed_since(array, start) for array in outer):
             raise Aliased("it writes to an array that it also gives another name")

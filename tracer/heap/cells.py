@@ -61,13 +61,14 @@ class Columns(Roots):
         super().__init__(memory, strategy)
         self.copies_arrays = Cure.SHARE_ARRAYS not in strategy.cures
         self._elements: dict[Pool, Array] = {}
+        self.uses = 0  # the loads and stores that have been traced
 
     @abc.abstractmethod
     def reference(self, thing: Thing, place: Hashable, homes: Sequence[PoolName] = ()) -> Reference:
         """Return the reference to a thing, which moves into one of the `homes` or a new pool."""
 
     def load(self, column: Column, row: Dim) -> Thing:
-        column.is_consulted = True
+        column.is_consulted, self.uses = True, self.uses + 1
         things = [self._loaded(column, number, row) for number in range(len(column.options))]
         if not things:
             raise WouldRaise("an empty container is read")
@@ -172,6 +173,7 @@ class Columns(Roots):
     def store(self, column: Column, row: Dim, thing: Thing, count: Dim = 1) -> None:
         """Write a thing into `count` rows of a column, for which room has been made."""
         self.admit(column, thing)
+        self.uses += 1
         for buffer, value in self._writes(column, thing).items():
             fill_cells(buffer, row, value, count)
 

@@ -50,7 +50,9 @@ class Heap(Columns):
     def __init__(self, memory: Memory, strategy: Strategy, site: Callable[[], Hashable]) -> None:
         """Begin with an empty heap. `site` tells the place in the code that is being traced."""
         super().__init__(memory, strategy)
-        self._site = site
+        self._site, self._rolled = site, strategy.rolled
+        # By id, the lists that unrolled loops have filled, each with what would keep its loop one.
+        self.collected: dict[int, tuple[Thing, set[Any]]] = {}
         self._field: str | None = None  # of the restated container that is being made
         self._walks: dict[int, list[tuple[object, int]]] = {}  # by id, each with its place
         # A hook that keeps the list which an earlier trace of the same trip of a loop made here.
@@ -184,8 +186,15 @@ class Heap(Columns):
             self.demand(source)
         return None
 
+    def roll_up_maker(self, thing: Thing) -> None:
+        """Trace again with the loop that has filled this list as a loop, if it was unrolled."""
+        if id(thing) in self.collected:
+            self._rolled |= self.collected[id(thing)][1]
+            raise TryAgain
+
     def home_of(self, thing: Thing) -> Graph:
         """Return the region in which a thing can move, or raise if it has changed since then."""
+        self.roll_up_maker(thing)
         memory, builder = self.memory, current()
         home = memory.birthplace(memory.note(thing))
         if home is None or home not in builder.open_graphs:

@@ -20,6 +20,7 @@ from pijit.tracer.control import raising, recursion, regions
 from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.census import NUMBERS
 from pijit.tracer.models import checks as checks
 from pijit.tracer.models import combinatorics as combinatorics
 from pijit.tracer.models import (
@@ -47,6 +48,7 @@ from pijit.tracer.models.registry import Handler, Model, Polyfill, model_of
 from pijit.tracer.restated import steps
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.errstates import Errstate, ErrstateExit
+from pijit.tracer.state.iterators import Counted
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts, parts_of
 from pijit.tracer.state.values import (
     Args,
@@ -123,8 +125,12 @@ class PythonTracer(Tracer):
                     raise WouldRaise("None is given in place of an array") from None
                 raise
             is_filled = class_of(result) in (list, dict, set)  # with values of this branch
-            return self.memory.note(result) if is_filled else result
+            return self.memory.note(result) if is_filled or type(result) is Counted else result
 
+        if _fails_on_none(either, target, args) and not raising.Catcher.current(self):
+            rest = regions.narrowed(either, lambda x: x is not None, "None is used as a value")
+            if rest is not either:
+                return self.call(target, tuple(rest if x is either else x for x in args), kwargs)
         dtype = _common_dtype(either, target, args) if is_atom(target) else None
         if dtype is not None and (number := regions.as_one_number(self, either, dtype)) is not None:
             return call_with(number)
@@ -245,11 +251,22 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
             return _if_either(args)
         if target in _ON_ITEMS and issubclass(class_of(args[0]), Restated):
             return ()
+        if target in (iter, enumerate, reversed, zip) and any(map(_is_one_of_some_lists, args)):
+            return [
+                arg for arg in args if isinstance(arg, Either) and not _is_one_of_some_lists(arg)
+            ]
         if target in (setattr, object.__setattr__):
             return args[:2]
         if target in _MOVE_ITEMS and args and (is_container(args[0]) or isinstance(args[0], Rows)):
             return [arg for arg in args[1:2] if not is_container(arg)]
     return target, args, kwargs
+
+
+def _is_one_of_some_lists(thing: Thing) -> bool:
+    """Return whether it is one of several lists or tuples, of which some are in the heap."""
+    things = thing.alternatives if isinstance(thing, Either) else ()
+    are_lists = all(isinstance(x, Rows) or type(x) in (list, tuple) for x in things)
+    return are_lists and any(isinstance(each, Rows) for each in things)
 
 
 def _if_either(things: Args) -> Args:
@@ -264,6 +281,17 @@ def _first_either(thing: Thing) -> Either | None:
         if (found := _first_either(part)) is not None:
             return found
     return None
+
+
+def _fails_on_none(either: Either, target: Thing, args: Args) -> bool:
+    """Return whether a call is sure to raise if its argument `either` is None."""
+    if not is_atom(target) or not any(each is either for each in args):
+        return False
+    if target in (getattr, setattr) and len(args) == 2 + (target is setattr):
+        return args[0] is either and type(args[1]) is str and not hasattr(None, args[1])
+    if target in operators.ARITHMETIC and target not in (operator.eq, operator.ne):
+        return all(each is either or class_of(each) in NUMBERS for each in args)
+    return target in (iter, len, enumerate, reversed, *_ON_ITEMS) and args[0] is either
 
 
 def _common_dtype(either: Either, target: Thing, args: Args) -> DType | None:

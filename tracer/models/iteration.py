@@ -29,6 +29,7 @@ from pijit.tracer.state.iterators import Counted, Extent, Feed, Stepped, item_at
 from pijit.tracer.state.kinds import class_of, is_object, is_sequence
 from pijit.tracer.state.values import (
     Array,
+    Either,
     Growing,
     Made,
     Outside,
@@ -42,6 +43,7 @@ from pijit.tracer.state.values import (
 )
 
 _HUGE = 2**40
+_POSITIONAL = Array | Range | range | Rows | Encoded | Either  # the last is one of several lists
 
 
 @handles(len)
@@ -89,6 +91,8 @@ def range_(tracer: Tracer, *bounds: Thing) -> Thing:
 def _item(tracer: Tracer, sequence: Thing, position: Dim) -> Thing:
     if isinstance(sequence, Rows):
         return lists.item_at(tracer, sequence, position)
+    if isinstance(sequence, Either):
+        sequence = regions.narrowed(sequence, partial(lists.may_have_items, tracer))
     return tracer.call(operator.getitem, (sequence, position))
 
 
@@ -139,6 +143,8 @@ def _length_if_it_may_change(tracer: Tracer, sequence: Thing) -> Any:
 
 @handles(iter)
 def _iterate_in_a_loop(tracer: Tracer, thing: Thing, /) -> Thing:
+    if type(thing) is tuple and rolling.picks_in_a_loop(tracer, thing):
+        return _new_counted(tracer, len(thing), ("items", thing), iter, thing)
     iterator = iterate(tracer, thing := rolling.for_a_loop(tracer, thing))
     if rolling.rollable(tracer, thing) is not None:
         tracer.rollable[id(iterator)] = tracer.heap.place(), iterator
@@ -150,6 +156,19 @@ def _extent_of(tracer: Tracer, rows: Rows) -> Extent:
         return (pool := tracer.heap.as_rows(rows).pool), pool.resizes
 
     return Extent(stamp, stamp(), lambda is_needed: lists.length_of(tracer, rows))
+
+
+def _over_either(tracer: Tracer, given: Either) -> Counted:
+    """Return an iterator over whichever of several lists it is."""
+    either = Either(given.tag, [_as_rows(tracer, each) for each in given.alternatives])
+    stamps = [_extent_of(tracer, rows).stamp for rows in either.alternatives]  # type: ignore[arg-type]
+
+    def measure(is_needed: Value | None = None) -> Dim:
+        return lists.index(tracer, tracer.call(len, (either,)), minimum=0)
+
+    counted = _new_counted(tracer, measure(), ("items", either), iter, either)
+    counted.extent = Extent(lambda: [x() for x in stamps], [x() for x in stamps], measure)
+    return counted
 
 
 def _joint_extent(parts: list[Counted]) -> Extent | None:
@@ -193,6 +212,8 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
         if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):
             raise Unsupported("iterator", f"a {class_of(iterator).__name__} is iterated over")
         return iterator
+    if isinstance(thing, Either):
+        return _over_either(tracer, thing)
     if isinstance(thing, Array | Rows | Encoded):
         length: Any = tracer.call(len, (thing,))
         counted = _new_counted(tracer, length, ("items", thing), iter, thing)
@@ -263,7 +284,7 @@ def _is_counted(thing: Thing) -> bool:
     if isinstance(thing, Made):
         return class_of(thing.iterable) in (list, tuple) or _is_counted(thing.iterable)
     is_fresh = isinstance(thing, Counted) and thing.is_new and not thing.is_looped
-    return is_fresh or isinstance(thing, Array | Range | range | Rows | Encoded)
+    return is_fresh or isinstance(thing, _POSITIONAL)
 
 
 def _countable(tracer: Tracer, thing: Thing) -> Thing:
@@ -274,7 +295,7 @@ def _countable(tracer: Tracer, thing: Thing) -> Thing:
 
 def has_open_length(tracer: Tracer, items: Thing) -> bool:
     """Return whether there are too many items to take one by one, or the data decide how many."""
-    is_sized = isinstance(items, Rows) or class_of(items) in (np.ndarray, range)
+    is_sized = isinstance(items, Rows | Either) or class_of(items) in (np.ndarray, range)
     return is_long(iterate(tracer, items) if is_sized else items)
 
 
@@ -328,9 +349,7 @@ def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
 
 @handles(reversed)
 def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
-    if isinstance(
-        sequence := rolling.for_a_loop(tracer, sequence), Array | Range | range | Rows | Encoded
-    ):
+    if isinstance(sequence := rolling.for_a_loop(tracer, sequence), _POSITIONAL):
         inner = _counted(tracer, sequence)
         source = "reversed", inner.length - 1, inner.source
         counted = _new_counted(tracer, inner.length, source, reversed, sequence)

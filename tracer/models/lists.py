@@ -55,6 +55,12 @@ def item_at(tracer: Tracer, items: Thing, position: Dim, is_sampled: bool = Fals
     return heap.load(heap.column(rows.pool), heap.start(rows.pool, rows.row) + position)
 
 
+def may_have_items(tracer: Tracer, items: Thing) -> bool:
+    column = tracer.heap.column(tracer.heap.as_rows(items).pool)
+    column.is_consulted = True
+    return bool(column.options)
+
+
 def index(tracer: Tracer, key: Thing, minimum: int | None = None) -> Dim:
     key = tracer.reader.force(key)
     if isinstance(key, Either) and any(map(_is_integer, key.alternatives)):
@@ -113,6 +119,7 @@ def for_reading(tracer: Tracer, sequence: Thing) -> Rows:
     if isinstance(sequence, Growing | Outside):
         heap.demand(sequence.source)
     assert is_sequence(sequence)
+    heap.roll_up_maker(sequence)
     if source := tracer.reader.source_of(sequence):
         kinds = {type(x.real) if type(x) is Unread else class_of(x) for x in sequence}
         copied = NUMBERS | ({np.ndarray} if heap.copies_arrays else set())
@@ -169,13 +176,19 @@ def _is_a_choice(tracer: Tracer, sequence: Sequence[Thing]) -> bool:
 
 
 def _picked(tracer: Tracer, sequence: Sequence[Thing], key: Thing) -> Thing:
-    items = [*map(tracer.reader.force, sequence)]
-    kinds = set(map(class_of, items))
-    position = size_value(position_in(index(tracer, key), len(items)))
-    if len(kinds) == 1 and kinds <= NUMBERS:
-        values = [*map(tracer.memory.value_of, items)]
-        return Array(with_kind(selected(position, values), values[0].type.kind))
-    return Either(position, items) if items[1:] else items[0]
+    position = size_value(position_in(index(tracer, key), len(sequence)))
+
+    def among(given: Sequence[Thing]) -> Thing:
+        items: list[Any] = [*map(tracer.reader.force, given)]
+        kinds = set(map(class_of, items))
+        if len(kinds) == 1 and kinds <= NUMBERS:
+            values = [*map(tracer.memory.value_of, items)]
+            return Array(with_kind(selected(position, values), values[0].type.kind))
+        if {*map(type, items)} == {tuple} and len({*map(len, items)}) == 1:
+            return tuple(map(among, zip(*items, strict=True)))
+        return Either(position, items) if items[1:] else items[0]
+
+    return among(sequence)
 
 
 def _box(tracer: Tracer, rows: Rows, key: slice) -> tuple[Dim, Dim, Dim]:

@@ -41,7 +41,10 @@ def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
         return thing
     are_numbers = class_of(_real(next(iter(_items_of(container))))) in NUMBERS
     longest = LONGEST_UNROLLED if are_numbers else MOST_OBJECTS_UNROLLED
-    if len(container) <= longest and heap.place() not in tracer.strategy.rolled:
+    is_heavy = heap.place() in tracer.strategy.rolled
+    if tracer.strategy.recursive and not are_numbers:  # each trip's call would be a function
+        longest = lists.MOST_SELECTED
+    if len(container) <= longest and not is_heavy:
         return thing
     if source := tracer.reader.source_of(container):
         heap.prefer(source)
@@ -52,6 +55,14 @@ def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
     if type(thing) is dict:
         return heap.restate(thing)
     return heap.as_rows(thing) if type(thing) is list else lists.for_reading(tracer, thing)
+
+
+def picks_in_a_loop(tracer: Tracer, items: tuple[Thing, ...]) -> bool:
+    """Return whether a heavy loop over a tuple is to pick each item by its index."""
+    is_few = len(items) <= lists.MOST_SELECTED and rollable(tracer, items) is not None
+    if is_picked := is_few and tracer.heap.place() in tracer.strategy.rolled:
+        tracer.strategy.hopeful.add(Cure.KEEP_LISTS)
+    return is_picked
 
 
 def _real(item: Thing) -> Any:
@@ -68,7 +79,7 @@ def rollable(tracer: Tracer, thing: Thing) -> Any:
     container = gc.get_referents(thing)[0] if type(thing) in VIEWS else thing
     if not isinstance(container, list | tuple | dict) or type(container) not in (list, tuple, dict):
         return None
-    if len(container) <= lists.MOST_SELECTED or tracer.heap.keeps_lists:
+    if len(container) < 2 or tracer.heap.keeps_lists:
         return None
     if isinstance(container, dict) and any(type(key) is str for key in container):
         return None  # its keys are likely to be names that the code uses

@@ -87,7 +87,8 @@ class Strategy:
     rolled: set[Block | int] = field(default_factory=set)
     reused_generators: set[CodeType] = field(default_factory=set)  # after a loop over them
     recursive: set[CodeType] = field(default_factory=set)  # the functions that are not inlined
-    inlined: dict[CodeType, str] = field(default_factory=dict)  # those that must be, and why
+    peeled: set[CodeType] = field(default_factory=set)  # those whose first level is
+    inlined: dict[CodeType, str] = field(default_factory=dict)  # those of which all is, and why
     sets_switches_at_once: bool = False  # by a break, since a loop may then wait for another thread
     breaks: dict[Site, Break] = field(default_factory=dict)  # where it hands over to CPython
     broken_loops: dict[Block, Break] = field(default_factory=dict)  # CPython does their jumps back

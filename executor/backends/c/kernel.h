@@ -37,11 +37,11 @@ typedef struct {
     int64_t until_poll;
     uintptr_t stack_limit;
 } pj_recursion;
-#define PJ_FIRST_CALL &(pj_recursion){PJ_POLL_WORK, rt->stack_limit()}
+#define PJ_FIRST_CALL {PJ_POLL_WORK, rt->stack_limit()}
 #define PJ_DESCEND(undisturbed, work) \
-    if ((uintptr_t)__builtin_frame_address(0) < recursion->stack_limit) return PJ_SIDE_EXIT; \
-    _Bool undisturbed = __builtin_expect((recursion->until_poll -= (work)) >= 0, 1) || \
-        (recursion->until_poll = PJ_POLL_WORK, !rt->is_interrupted())
+    if ((uintptr_t)__builtin_frame_address(0) < shared->recursion.stack_limit) return PJ_SIDE_EXIT; \
+    _Bool undisturbed = __builtin_expect((shared->recursion.until_poll -= (work)) >= 0, 1) || \
+        (shared->recursion.until_poll = PJ_POLL_WORK, !rt->is_interrupted())
 
 /* It tells the compiler that new memory overlaps no other. */
 static __attribute__((malloc, noinline, unused)) void *pj_new(const pj_runtime *rt, double bytes) {

@@ -13,6 +13,7 @@ from pijit.executor.backends.c.frames import (
     within_one_body,
 )
 from pijit.executor.backends.c.places import Places
+from pijit.executor.backends.c.signatures import Signature
 from pijit.executor.backends.c.spelling import as_double, c_condition, c_literal, c_size, c_type
 from pijit.executor.backends.c.statements import Speller, indent, origin
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
@@ -39,6 +40,7 @@ from pijit.executor.nests.ir import (
     addresses,
     estimate,
     expressions,
+    moves_rows,
     statements,
     walks_an_array,
     work,
@@ -59,7 +61,7 @@ class _Printer:
         self._kernel, self._c, self._places = kernel, Speller(kernel), Places()
         self._numbers, self._functions = itertools.count(), list[str]()
         self._frame = Frame(self._c, is_task=False)
-        self._defined: dict[Kernel, str] = {}  # the names of the graph's functions
+        self._signatures: dict[Kernel, Signature] = {}
 
     def module(self) -> Iterator[str]:
         run = list(self._run())
@@ -220,13 +222,13 @@ class _Printer:
             case Repeat():
                 return ["{", *indent(self._repeat(statement, outer)), "}"]
             case Invoke():
-                return [self._invoke(statement)]
+                return self._invoke(statement)
             case Draw():
                 return spell_draw(self._c, statement)
             case Tasks():
                 return [self._tasks(statement, outer)]
             case Loop() if not self._is_tiny(statement):
-                return [self._nest(statement)]
+                return [(self._c.move if moves_rows(statement) else self._nest)(statement)]
         return self._c.statement(statement)
 
     def _choice(self, choice: Choice, outer: set[Buffer]) -> list[str]:
@@ -319,49 +321,30 @@ class _Printer:
         arguments = f"&(struct {name}_arguments){{{', '.join(parameters)}}}"
         return f"PJ_TRY(rt->parallel({name}_entry, {arguments}, {c_size(tasks.value.of)}));"
 
-    def _invoke(self, invoke: Invoke) -> str:
-        function, arrays = invoke.function, invoke.operands + invoke.results
-        if function not in self._defined:
-            self._define_function(function)
-        is_first = function.is_recursive and function is not self._kernel
-        arguments = ["rt", "PJ_FIRST_CALL" if is_first else "recursion" * function.is_recursive]
-        for buffer, array in zip(function.inputs, arrays, strict=True):
-            state = self._changing_state(buffer, self._c.name(array.first.buffer))
-            arguments += [f"&{name}" for name in state]
-            arguments += [] if state else [f"(void *)&{self._c.element(array.first, [])}"]
-        arguments += map(c_size, invoke.sizes)
-        return f"PJ_TRY({self._defined[function]}({', '.join(filter(None, arguments))}));"
-
-    def _changing_state(self, buffer: Buffer, name: str) -> dict[str, str]:
-        """Return the variables of a stack or a growing buffer, with their types."""
-        if buffer.role is Role.GROWING:
-            return {name: f"{c_type(buffer.dtype)} *", f"{name}_bytes": "int64_t"}
-        return {name: "pj_stack"} if buffer.role is Role.STACK else {}
+    def _invoke(self, invoke: Invoke) -> list[str]:
+        if invoke.function not in self._signatures:
+            self._define_function(invoke.function)
+        return self._signatures[invoke.function].call(invoke, invoke.function is self._kernel)
 
     def _define_function(self, kernel: Kernel) -> None:
-        """Define a function, which copies the variables that it may change and hands them back."""
-        self._defined[kernel] = name = f"function{next(self._numbers)}"
+        signature = Signature(self._c, kernel, f"function{next(self._numbers)}")
+        self._signatures[kernel] = signature
         outer = self._kernel, self._frame, self._c.largest
         self._kernel, self._c.largest = kernel, kernel.largest
         room = LARGEST_RECURSIVE_FRAME if kernel.is_recursive else LARGEST_FRAME // 2
         self._frame = Frame(self._c, is_task=True, bytes_left=room)
-        parameters, lines, state = ["const pj_runtime *rt"], [], dict[str, str]()
+        lines = signature.opening()
         if kernel.is_recursive:
-            parameters.append("pj_recursion *recursion")
             each = max(estimate(work(kernel.body, open_trips=0)), 1)
             lines.append(f"PJ_DESCEND({UNDISTURBED.name}, {each});")
             lines += [] if kernel.pauses else [f"if (!{UNDISTURBED.name}) return PJ_RAISED;"]
         elif kernel.pauses:
             lines.append(f"_Bool {UNDISTURBED.name} = 1;")
-        for buffer in kernel.inputs:
-            state |= (own := self._changing_state(buffer, self._c.name(buffer)))
-            plain = f"{c_type(buffer.dtype)} *restrict {self._c.name(buffer)}"
-            parameters += [f"{kind} *{each}_at" for each, kind in own.items()] or [plain]
-        parameters += [f"int64_t {symbol.name}" for symbol in kernel.symbols]
-        lines += [f"{kind} {each} = *{each}_at;" for each, kind in state.items()]
-        parting = [f"*{each}_at = {each};" for each in state]
-        lines += self._whole_body(kernel.body, {*kernel.inputs}, {*kernel.symbols}, parting=parting)
-        self._define(f"{name}({', '.join(parameters)})", lines)
+        given, parting = {*kernel.symbols}, signature.parting()
+        lines += self._whole_body(kernel.body, {*kernel.inputs}, given, parting=parting)
+        self._functions += signature.preamble()
+        self._define(signature.head(), lines)
+        self._functions += signature.postscript()
         self._kernel, self._frame, self._c.largest = outer
 
     def _parameters(self, statement: Statement, buffers: list[Buffer]) -> dict[str, str]:

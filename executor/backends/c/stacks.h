@@ -44,6 +44,10 @@ PJ_INLINE void pj_clear(const pj_runtime *rt, pj_stack *stack) {
     while (stack->start) *stack = pj_drop_segment(rt, stack->start);
 }
 
+PJ_INLINE void pj_move(void *to, const void *from, int64_t bytes) {
+    if (bytes > 0) __builtin_memmove(to, from, bytes);
+}
+
 /* A list's rows move to a block twice as large. Gives NULL, and keeps the old one, if there is none. */
 static PJ_SELDOM void *pj_enlarged(const pj_runtime *rt, void *old, int64_t had, int64_t bytes) {
     char *data = rt->allocate(bytes);

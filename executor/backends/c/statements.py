@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,7 @@ from pijit.executor.nests.ir import (
     only_if,
     statements,
 )
-from pijit.ir.sizes import Dim, Symbol, coefficient, upper_bound
+from pijit.ir.sizes import Dim, Symbol, coefficient, substitute, upper_bound
 from pijit.ir.types import BOOL, FLOAT, INT, DType, short_name
 from pijit.ops.primitives import elementwise as el
 
@@ -129,6 +130,14 @@ class Speller:
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self.value(value, lines)};")
         return lines
+
+    def move(self, loop: Loop) -> str:
+        """Spell a loop that `moves_rows` as one call."""
+        (store,), first = loop.body, {loop.variable: loop.start}
+        assert isinstance(store, Store) and isinstance(store.value, Element)
+        ends = (replace(x, offset=substitute(x.offset, first)) for x in (store.target, store.value))
+        target, source = (f"&{self.element(each, [])}" for each in ends)
+        return f"pj_move({target}, {source}, {c_size(loop.extent * store.target.dtype.itemsize)});"
 
     def _call(self, call: Call) -> list[str]:
         arrays = [f"    {self._strided(array)}," for array in call.operands + call.results]
