@@ -15,7 +15,7 @@ from pijit.ir.functions import call_parts
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size, Symbol, in_order_of_age, substitute, symbols_in
 from pijit.ir.types import Kind
-from pijit.ops.primitives import control, host
+from pijit.ops.primitives import control, host, runtime
 
 LARGEST_WHOLE = 2000  # nodes; up to here, all of them may fuse
 USUAL_PIECE, SMALLEST_PIECE = 100, 10  # nodes; a usual piece may be twice as large
@@ -30,7 +30,13 @@ def outlined(graph: Graph) -> Graph:
 
 
 def _size(nodes: list[Node]) -> int:
-    return sum(1 for _ in all_nodes(nodes))
+    return sum(not _only_addresses(node) for node in all_nodes(nodes))
+
+
+def _only_addresses(node: Node) -> bool:
+    """Return whether a node just finds a size or a buffer's part, which takes next to no code."""
+    is_part = node.primitive.is_view and node.output.type.kind is Kind.BUFFER
+    return is_part or node.primitive in (runtime.size, runtime.measure)
 
 
 def _outline(region: Graph, functions: dict[Hashable, Graph]) -> None:

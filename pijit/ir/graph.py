@@ -75,6 +75,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
     __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __rshift__ = _operator("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __invert__ = _operator("negative"), _operator("invert")

@@ -366,3 +366,42 @@ def counts_words(words):
         if word != "d":
             counts[word] = counts.get(word, 0) + 1
     return counts, counts["c"]
+
+
+@program({0: [1.5, 2.0], 3: [0.5]}, 9)
+def lists_or_a_default(groups, n):
+    total = 0.0
+    for key in range(n):
+        for place, x in enumerate(groups.get(key % 4, ())):
+            total += place * x
+        for x in groups.get(key % 5, []):
+            total += x
+    return total
+
+
+@program(np.linspace(0, 1, 60))
+def leaves_a_short_list_early(x):
+    for place, item in enumerate(x.tolist(), 1):
+        if item * item > 0.8:
+            return place
+    return None
+
+
+@program(np.arange(40) * 7 % 25, 5)
+def neighbours_in_a_grid(sites, n):
+    grid, found = [[0] * n for _ in range(3 * n)], collections.Counter()
+    for site in sites:
+        row, col = divmod(int(site), n)
+        for r, c in ((row - 1, col), (row + 1, col), (row, col - 1), (row, col + 1)):
+            grid[r][c % n] += grid[row][col] + grid[r][col] + 1
+            found[grid[r][c % n] % 3, c] += grid[row][col] + found[0, col]
+    return grid, found
+
+
+@program(collections.deque([1.0, 2.0, 3.0, 4.0]), 6)
+def deque_changes_during_a_loop(queue, n):
+    for _ in range(n):
+        queue.append(queue.popleft())
+        for item in queue:
+            queue[-1] = queue[-1] / 2 + item
+    return queue

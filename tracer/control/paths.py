@@ -7,15 +7,12 @@ paths merge as early as they can, whatever `break`, `continue` and `return` do.
 
 import contextlib
 import functools
-import operator
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
-from pijit.ir.graph import Graph
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import BOOL, INT, Kind, type_of
 from pijit.ops.numpy.operands import with_kind
@@ -38,31 +35,17 @@ from pijit.tracer.control.raising import Catcher, Class
 from pijit.tracer.control.recycling import recycle
 from pijit.tracer.control.roles import NamesAreSwapped, Roles
 from pijit.tracer.control.stepping import Stepper
-from pijit.tracer.control.tracing import MOST_STEPS, Tracer
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.control.unrolling import Unroller
 from pijit.tracer.deopt.failures import failure_of
 from pijit.tracer.state.breaks import Suspended, TryAgain
 from pijit.tracer.state.exceptions import handlers_of
-from pijit.tracer.state.iterators import LONGEST_UNROLLED, Counted, Feed, Stepped
+from pijit.tracer.state.iterators import Counted, Feed, Stepped
 from pijit.tracer.state.strategy import Cure
-from pijit.tracer.state.values import Array, Symbolic, Thing, Unread
+from pijit.tracer.state.values import Array, Thing, Unread
 
-ALWAYS_UNROLLED = 4  # trips
 _MOST_TRIPS = 2**40  # over a container that grows meanwhile
-HEAVY = 3000  # instructions of an unrolled loop, beyond which it stays a loop if it can
-MOST_HEAP_USES = 60  # likewise, the loads and stores of items and fields, which never fuse
-MOST_MOVED = 12  # items that an unrolled loop collects, if they are then moved into the heap
 DEEPEST_RESUMED = 16  # branches that a generator may have been followed into
-# Instructions. A loop that would pass the first is better left to CPython than unrolled.
-LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
-
-
-class _Unrolling(NamedTuple):
-    """This is the progress of a loop that is being traced trip by trip."""
-
-    trips: int
-    region: Graph  # that it began in
-    steps_before: int
-    heap_uses_before: int
 
 
 class _LengthChanges(Exception):
@@ -72,7 +55,7 @@ class _LengthChanges(Exception):
 class Walker:
     def __init__(self, frame: Frame) -> None:
         self._frame, self._tracer, self._flow = frame, frame.tracer, frame.flow
-        self._unrolling: dict[Block, _Unrolling] = {}
+        self._unroller = Unroller(frame)
         self._end = self._flow.ranks[RETURNED]
         self._caller_takes: Callable[[Class], bool] | None = None  # of what leaves the frame
         self._stepper: Stepper | None = None
@@ -159,7 +142,7 @@ class Walker:
         if block in self._flow.latches:
             if self._is_pushed(block):
                 return self._loop_over_generator(block)
-            if self._stays_a_loop(block):
+            if self._unroller.stays_a_loop(block, self._iterator(block)):
                 return self._loop_or_first_trip(block, limit)
         return self._run_block(block, limit)
 
@@ -293,64 +276,6 @@ class Walker:
         may_pause = self._stepper is not None and self._stepper.has_stepped
         is_new = tracer.memory.birthplace(generator) is tracer.builder.graph
         return is_new and generator in tracer.generators and not may_pause
-
-    def _stays_a_loop(self, header: Block) -> bool:
-        tracer, iterator = self._tracer, self._iterator(header)
-        if header in tracer.strategy.broken_loops:  # its first iteration leads to the break
-            return False
-        so_far = self._unrolling.get(header)
-        if so_far is None or self._frame.block is not self._flow.latches[header]:
-            so_far = _Unrolling(0, tracer.builder.graph, tracer.steps, tracer.heap.uses)
-        self._unrolling[header] = so_far._replace(trips=so_far.trips + 1)
-        collects = header in self._flow.collecting and not self._frame.consume
-        self._roll_up_if_heavy(header, so_far, iterator, collects)
-        collects &= header not in tracer.strategy.rolled or tracer.heap.keeps_lists
-        prefers_trips = collects or tracer.strategy.must_unroll(header)
-        if iterator is None:
-            is_short = so_far.trips < LONGEST_UNROLLED and so_far.region is tracer.builder.graph
-            return not (prefers_trips and is_short)
-        if not isinstance(iterator, Counted) or not iterator.is_new:
-            self._limit_unrolling(header, so_far, iterator)
-            return False
-        if header in tracer.strategy.unrolled and iterator.can_be_listed():
-            return False
-        length = tracer.builder.hint(iterator.length) if prefers_trips else iterator.length
-        longest = 1 if header in tracer.strategy.rolled else ALWAYS_UNROLLED
-        longest = LONGEST_UNROLLED if prefers_trips else longest
-        return not isinstance(length, int) or length > longest
-
-    def _roll_up_if_heavy(
-        self, header: Block, so_far: _Unrolling, iterator: Thing, collects: bool
-    ) -> None:
-        """Trace again with a loop that could stay one, if unrolling it proves to be much work."""
-        tracer, strategy = self._tracer, self._tracer.strategy
-        if header in strategy.rolled and collects:
-            strategy.hopeful.add(Cure.KEEP_LISTS)
-        if so_far.trips not in (1, MOST_MOVED) or tracer.heap.keeps_lists:
-            return
-        is_counted = isinstance(iterator, Counted) and header not in self._flow.yielding
-        key = header if is_counted else tracer.rollable.get(id(iterator), (None,))[0]
-        if key is None or key in strategy.rolled or strategy.must_unroll(header):
-            return
-        if so_far.trips == MOST_MOVED:
-            for thing in (*self._frame.stack, *self._frame.variables.values()) if collects else ():
-                if type(thing) is list and len(thing) == MOST_MOVED:
-                    tracer.heap.collected[id(thing)] = thing, {key, header}
-            return
-        trips = 1 + operator.length_hint(iterator)
-        steps, is_long = tracer.steps - so_far.steps_before, trips > ALWAYS_UNROLLED
-        uses = tracer.heap.uses - so_far.heap_uses_before
-        if (is_long and trips * steps > HEAVY) or (trips - 1) * uses > MOST_HEAP_USES:
-            strategy.rolled |= {key, header}
-            raise TryAgain
-
-    def _limit_unrolling(self, header: Block, so_far: _Unrolling, iterator: Thing) -> None:
-        """Give up as soon as the trips so far show that all of them would take too long."""
-        spent = self._tracer.steps - so_far.steps_before
-        if spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic):
-            most = LARGEST_UNROLLING if header in self._tracer.strategy.unrolled else MOST_STEPS
-            if spent + spent / so_far.trips * operator.length_hint(iterator) > most:
-                raise Unsupported("too-large", f"a loop unrolls to over {most} instructions")
 
     def _rest_of_trip(self, header: Block, start: int) -> State:
         """Go on from that instruction of a loop's header, until the loop is left or repeats."""

@@ -84,8 +84,8 @@ class Tracer(Trace, abc.ABC):
         self.heap.earlier_lists = lambda place: self.lesson.lists_at(place)
         self.open_functions: list[OpenFunction] = []
         self.generators: dict[object, Pusher] = {}
-        # By id, the iterators over sequences that the heap could hold, each after its place.
-        self.rollable: dict[int, tuple[int, Thing]] = {}
+        # By id, the iterators over what the heap could hold, with their places and lengths.
+        self.rollable: dict[int, tuple[int, Thing, int]] = {}
         self.steps = 0  # the instructions traced so far, in all attempts
 
     @abc.abstractmethod

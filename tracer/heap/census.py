@@ -8,7 +8,7 @@ import itertools
 import operator
 import types
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,21 +84,24 @@ class Census:
         self._counts: dict[Hashable, int] = defaultdict(int)  # of what has been read
         self._found: dict[tuple[ColumnName, int], tuple[list[Rows], list[Any]]] = {}
 
-    def enter(self, pool: PoolName, objects: Sequence[Any]) -> list[int]:
+    def enter(self, pool: PoolName, objects: Sequence[Any]) -> Rows:
         """Return the rows of the objects, which join the pool unless they are in one."""
         keys = objects if pool == WORDS else [*map(id, objects)]
-        new = dict(zip(keys, objects, strict=True))
-        if not self.rows.keys().isdisjoint(new):
-            new = {key: each for key, each in new.items() if key not in self.rows}
-        members = self.members[pool]
-        self.rows.update(zip(new, itertools.count(len(members))))
-        self.homes.update(dict.fromkeys(new, pool))
-        members += new.values()
+        members, new = self.members[pool], dict.fromkeys(keys, pool)
+        are_new = len(new) == len(keys) and self.rows.keys().isdisjoint(new)
+        if not are_new:
+            found = dict(zip(keys, objects, strict=True))
+            new = dict.fromkeys(itertools.filterfalse(self.rows.__contains__, found), pool)
+            objects = [*map(found.__getitem__, new)]
+        rows = range(len(members), len(members) + len(new))
+        self.rows.update(zip(new, rows, strict=True))
+        self.homes |= new
+        members += objects
         if new and (pool.is_sequence or pool.is_array):
-            self._measure(pool, [*new.values()])
-        return [*map(self.rows.__getitem__, keys)]
+            self._measure(pool, objects)
+        return rows if are_new else [*map(self.rows.__getitem__, keys)]
 
-    def _measure(self, pool: PoolName, members: list[Any]) -> None:
+    def _measure(self, pool: PoolName, members: Sequence[Any]) -> None:
         lengths = [*map(operator.attrgetter("shape") if pool.is_array else len, members)]
         self._lengths[pool] += lengths
         if pool.is_single:
@@ -158,7 +161,7 @@ class Census:
         return made
 
     def _sort(self, column: ColumnName, rows: Rows, values: Sequence[Any]) -> None:
-        for kind, group in _grouped(map(type, values), rows, values).items():
+        for kind, group in _divided(type, rows, values).items():
             for option, (own_rows, own) in self._options(column, kind, group):
                 number = self._number_of(column, option)
                 if isinstance(option, Tupled):
@@ -186,7 +189,7 @@ class Census:
         if kind in NUMBERS:
             return [(Number(kind), group)]
         if kind in DATES or kind in TIMES:
-            dates = _grouped(map(date_encoding, values), *group).items()
+            dates = _divided(date_encoding, *group).items()
             return [(Coded(x) if x else Member(PoolName(kind)), part) for x, part in dates]
         if kind in _NAMED or issubclass(kind, SINGULAR):
             parts = _grouped(values if kind is str else map(id, values), *group, MOST_OPTIONS)
@@ -198,7 +201,7 @@ class Census:
                 return named
             return [(Member(PoolName(kind)), group)]
         if kind is tuple or is_named_tuple(kind):
-            parts = _grouped(map(len, values), *group, most=3)
+            parts = _divided(len, *group, most=3)
             is_pooled = position_of(Member(PoolName(tuple, column)), known) is not None
             if kind is not tuple or (parts and max(parts) <= LONGEST_FIXED and not is_pooled):
                 return [(Tupled(kind, length), part) for length, part in parts.items()]
@@ -221,7 +224,7 @@ class Census:
             return {array_pool(column, x[1][0]): x for x in _grouped(forms, *group).values()}
         is_hashed = position_of(Member(general), self.plan.options.get(column, [])) is not None
         if kind is dict and self.has_records and not is_hashed and _are_small(values):
-            parts = _grouped(map(tuple, values), *group, most=2)
+            parts = _divided(tuple, *group, most=2)
             if parts and all(map(is_record_keys, parts)):
                 return {PoolName(dict, None, keys): part for keys, part in parts.items()}
         return {general: group}
@@ -298,6 +301,15 @@ def _layout(array: Any) -> Layout | None:
     return layout_of(array) if has_order(array.shape) else None
 
 
+def _divided(
+    key: Callable[[Any], object], rows: Rows, values: Sequence[Any], most: float = float("inf")
+) -> dict[Any, Group]:
+    """Group rows and their values by a key, which mostly is the same for all."""
+    if values and operator.countOf(map(key, values), first := key(values[0])) == len(values):
+        return {first: (rows, values)}
+    return _grouped(map(key, values), rows, values, most)
+
+
 def _grouped(
     keys: Iterable[Any], rows: Rows, values: Sequence[Any], most: float = float("inf")
 ) -> dict[Any, Group]:
@@ -331,7 +343,7 @@ def _attributes(kind: type, owners: Sequence[Any], name: str) -> list[Any]:
 
 def run(census: Census, roots: Sequence[Any], is_complete: bool = True) -> Census:
     for (pool, row), root in zip(census.plan.roots, roots, strict=True):
-        if not _belongs(root, pool) or census.enter(pool, [root]) != [row]:
+        if not _belongs(root, pool) or census.enter(pool, [root])[0] != row:
             raise Misfit("its objects are shared in another way")
         if census.homes[root if pool == WORDS else id(root)] != pool:
             raise Misfit("its objects are shared in another way")

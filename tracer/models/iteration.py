@@ -145,10 +145,8 @@ def _length_if_it_may_change(tracer: Tracer, sequence: Thing) -> Any:
 def _iterate_in_a_loop(tracer: Tracer, thing: Thing, /) -> Thing:
     if type(thing) is tuple and rolling.picks_in_a_loop(tracer, thing):
         return _new_counted(tracer, len(thing), ("items", thing), iter, thing)
-    iterator = iterate(tracer, thing := rolling.for_a_loop(tracer, thing))
-    if rolling.rollable(tracer, thing) is not None:
-        tracer.rollable[id(iterator)] = tracer.heap.place(), iterator
-    return iterator
+    thing = rolling.for_a_loop(tracer, thing)
+    return rolling.noted(tracer, iterate(tracer, thing), thing)
 
 
 def _extent_of(tracer: Tracer, rows: Rows) -> Extent:
@@ -322,7 +320,8 @@ def zip_(tracer: Tracer, *iterables: Thing, strict: Thing = False) -> Thing:
     iterators = [id(each) for each in iterables if isinstance(each, Counted)]
     is_distinct = len(set(iterators)) == len(iterators)
     if not iterables or not all(map(_is_counted, iterables)) or not is_distinct:
-        return _over_iterables(zip, tracer, *iterables, strict=strict)
+        zipped = _over_iterables(zip, tracer, *iterables, strict=strict)
+        return rolling.noted(tracer, zipped, *iterables)
     parts = [_counted(tracer, each) for each in iterables]
     length = functools.reduce(least, (part.length for part in parts))
     for part in parts if tracer.concrete(strict) else ():
@@ -339,7 +338,8 @@ def enumerate_(tracer: Tracer, iterable: Thing, start: Thing = 0) -> Thing:
     if tracer.can_push(iterable) and type(start) is int:
         return tracer.call_polyfill(polyfills.enumerated, iterable, start)
     if not _is_counted(iterable := _countable(tracer, iterable)):
-        return tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+        pairs = tracer.evaluate(enumerate, iterate(tracer, iterable), tracer.concrete(start))
+        return rolling.noted(tracer, pairs, iterable)
     inner, first = _counted(tracer, iterable), as_size(arrays.operands(tracer, start, "enumerate"))
     source = "zip", ("range", first, 1), inner.source
     counted = _new_counted(tracer, inner.length, source, enumerate, iterable, start)
@@ -358,7 +358,7 @@ def reversed_(tracer: Tracer, sequence: Thing, /) -> Thing:
     if isinstance(sequence, Symbolic):
         raise Unsupported("opaque-call", f"a {class_of(sequence).__name__} is reversed")
     tracer.heap.note_walk(sequence, iterator := tracer.evaluate(reversed, sequence))
-    return iterator
+    return rolling.noted(tracer, iterator, sequence)
 
 
 def _over_iterables(

@@ -48,8 +48,10 @@ def is_run_time(tracer: Tracer, key: Thing) -> bool:
 
 @handles(steps.place_of)
 def place_of(tracer: Tracer, key: Thing) -> Thing:
-    high = el.right_shift(_hash(tracer, key) * _SCRAMBLER, 33)
-    return as_size(high & (2**31 - 1), minimum=0)
+    """Let near ints keep near places, as in CPython, which suits the processor's caches."""
+    whole = _hash(tracer, key)
+    high = el.right_shift(el.right_shift(whole, 31) * _SCRAMBLER, 33)
+    return as_size((whole + high) & (2**31 - 1), minimum=0)
 
 
 def _hash(tracer: Tracer, key: Thing) -> Value:
@@ -127,10 +129,11 @@ def probe(tracer: Tracer, slots: Thing, keys: Thing, key: Thing, place: Thing) -
     with builder.back_in(column.table.home):
         column.table.make_room(1)  # for the read that a free slot leads to
     first, before = tracer.memory.value_of(place), size_value(heap.start(keys.pool, keys.row) - 1)
+    stride = heaps.stride_of(first)
     with builder.inside(body := Graph("probe")):
         step = builder.loop_index(None)
         body.inputs = [Value(Type(INT, (), Kind.PYTHON, step)), *map(Value, [Type(INT)] * 2)]
-        slot = (first + body.inputs[0]) & mask
+        slot = (first + body.inputs[0] * stride) & mask
         entry = tracer.memory.value_of(lists.item_at(tracer, slots, as_size(slot, minimum=0)))
         goes_on, column.is_consulted = el.not_equal(entry, 0), True
         if column.options:

@@ -57,6 +57,14 @@ def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
     return heap.as_rows(thing) if type(thing) is list else lists.for_reading(tracer, thing)
 
 
+def noted(tracer: Tracer, iterator: Thing, *containers: Thing) -> Thing:
+    """Return an iterator, noting if the heap could take its containers should its loop be heavy."""
+    found = [x for x in containers if rollable(tracer, x) is not None]
+    if found:
+        tracer.rollable[id(iterator)] = tracer.heap.place(), iterator, min(map(len, found))  # type: ignore[arg-type]
+    return iterator
+
+
 def picks_in_a_loop(tracer: Tracer, items: tuple[Thing, ...]) -> bool:
     """Return whether a heavy loop over a tuple is to pick each item by its index."""
     is_few = len(items) <= lists.MOST_SELECTED and rollable(tracer, items) is not None

@@ -8,7 +8,7 @@ from typing import Any
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
-from pijit.ir.sizes import Dim
+from pijit.ir.sizes import Dim, larger
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.runtime import ensure, size_value
 from pijit.tracer.control.tracing import Tracer
@@ -162,11 +162,12 @@ def _version(tracer: Tracer, owner: Thing) -> Dim:
 
 
 @handles(steps.watching)
-def _watching(tracer: Tracer, owner: Thing, items: Thing) -> Counted:
+def _watching(tracer: Tracer, owner: Thing, items: Thing, skipped: Any = 0) -> Counted:
     if not isinstance(items, Counted):
         raise Unsupported("iterator", f"a {class_of(owner).__name__} is iterated over")
-    heap, version, length = tracer.heap, size_value(_version(tracer, owner)), items.length
-
+    items.source = "skipping", skipped, items.source
+    length = items.length = larger(items.length - skipped, 0)
+    heap, version = tracer.heap, size_value(_version(tracer, owner))
     heap.watched[id(owner)] = owner
 
     def measure(is_needed: Value) -> Dim:
@@ -174,6 +175,6 @@ def _watching(tracer: Tracer, owner: Thing, items: Thing) -> Counted:
         ensure(is_same | ~is_needed, "a container changes while a loop goes over it")
         return length
 
-    items.extent = Extent(lambda: heap.restructurings, heap.restructurings, measure, False)
+    items.extent = Extent(lambda: heap.restructurings, heap.restructurings, measure, None)
     items.replay = None
     return items

@@ -1,7 +1,7 @@
 """A deque is a list whose first items are spare."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from pijit.tracer.restated.steps import (
@@ -9,6 +9,7 @@ from pijit.tracer.restated.steps import (
     at,
     count_of,
     note_restructuring,
+    note_store,
     put,
     splice,
     watching,
@@ -19,6 +20,7 @@ SPARE = 64  # items that are always tolerated before the first
 
 class Deque(Restated):
     stands_for = collections.deque
+    hidden = ()
     _items: list[Any]
     _first: int
     _most: int | None
@@ -30,8 +32,16 @@ class Deque(Restated):
         deque.version, deque.is_changed = 0, False
         return deque
 
-    def fill(self, real: Any, before: object = ()) -> None:
-        real.__init__(self._items[self._first :], self._most)
+    def snapshot(self) -> list[Any]:
+        return self._items.copy()
+
+    def fill(self, real: Any, before: Sequence[object] = ()) -> None:
+        if self.version or not before:
+            real.__init__(self._items[self._first :], self._most)
+            return
+        for position, (old, new) in enumerate(zip(before, self._items, strict=True)):
+            if new is not old:  # which an iterator over the deque survives
+                real[position] = new
 
     @property
     def maxlen(self) -> int | None:
@@ -107,10 +117,10 @@ class Deque(Restated):
 
     def __setitem__(self, index: int, item: object) -> None:
         self._items[self._position(index)] = item
-        note_restructuring(self)  # since an iteration goes over a copy
+        note_store(self)
 
     def __iter__(self) -> Iterator[Any]:
-        return watching(self, iter(self._items[count_of(self._first) :]))
+        return watching(self, iter(self._items), count_of(self._first))
 
     def __contains__(self, item: object) -> bool:
         return item in self._items[count_of(self._first) :]

@@ -3,9 +3,12 @@
 A step checks nothing, since its caller keeps within bounds. Its body says what the model does.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, TypeVar
+
+from pijit.ops.primitives.heaps import stride_of
 
 T = TypeVar("T")
 MISSING: Any = type("MISSING", (), {})
@@ -54,25 +57,27 @@ def splice(items: list[T], position: int, removed: int, added: int = 0, item: An
 
 
 def place_of(key: object) -> int:
-    """Return a well-mixed hash below 2**31. Equal keys have the same."""
+    """Return a hash below 2**31. Equal keys have the same."""
     return hash(key) % 2**31
 
 
 def fill_slots(slots: list[int], places: list[int]) -> None:
-    """Make over three slots for each place, and enter its position plus 1 by linear probing."""
+    """Make over three slots for each place, and enter its position plus 1 by double hashing."""
     slots[:] = [0] * (1 << (3 * len(places) | 7).bit_length())
     for entry, slot in enumerate(places, 1):
+        stride = stride_of(slot)
         while slots[slot % len(slots)]:
-            slot += 1
+            slot += stride
         slots[slot % len(slots)] = entry
 
 
 def probe(slots: list[int], keys: list[Any], key: object, place: int) -> tuple[int, int]:
     """Return the slot that has the key, or else the free one that it would get, and its entry."""
+    stride = stride_of(place)
     while entry := slots[place % len(slots)]:
         if entry > 0 and keys[entry - 1] == key:
             break
-        place += 1
+        place += stride
     return place % len(slots), entry
 
 
@@ -91,9 +96,9 @@ def note_restructuring(owner: Restated) -> None:
     owner.is_changed, owner.version = True, owner.version + 1
 
 
-def watching(owner: Restated, items: Iterator[T]) -> Iterator[T]:
+def watching(owner: Restated, items: Iterator[T], skipped: int = 0) -> Iterator[T]:
     version = owner.version
-    for item in items:
+    for item in itertools.islice(items, skipped, None):
         yield item
         if owner.version != version:
             raise RuntimeError

@@ -1,4 +1,4 @@
-"""Dicts and sets are hash tables with linear probing, whose keys lie in the order of insertion."""
+"""Dicts and sets are hash tables with double hashing, whose keys lie in the order of insertion."""
 
 import collections
 import itertools

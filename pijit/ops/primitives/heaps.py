@@ -1,5 +1,7 @@
 """These primitives keep house for the heap: they find what is in use, and index hash tables."""
 
+from typing import Any
+
 import numpy as np
 
 from pijit.ir.types import INT, Array, Type
@@ -21,14 +23,20 @@ def _reached(roots: Array, firsts: Array, counts: Array, targets: Array) -> Arra
 reached = library("reached", like_first, _reached, routine="pj_reached")
 
 
+def stride_of(place: Any) -> Any:
+    """Return the odd step between the slots that a key tries, for a place below 2**31."""
+    return place * 0x9E3779B1 >> 31 | 1
+
+
 def _slots(places: Array, like: Array) -> Array:
     slots, mask = [0] * len(like), len(like) - 1
     for entry, slot in enumerate(places.tolist(), 1):
+        stride = stride_of(slot)
         while slots[slot & mask]:
-            slot += 1
+            slot += stride
         slots[slot & mask] = entry
     return np.array(slots, INT)
 
 
-# Each key's position plus 1 goes into the first free slot from its place on. `like` has the length.
+# Each key's position plus 1 goes into the first free slot that it tries. `like` has the length.
 slots = library("slots", lambda places, like: Type(INT, like.shape), _slots, routine="pj_slots")
