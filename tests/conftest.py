@@ -137,3 +137,10 @@ def uncompiled(strict, monkeypatch):
 def ode_method(request, monkeypatch):
     if request.param == "adjoint":
         monkeypatch.setattr("pijit._transforms.ode.solution.MOST_FORWARD_STATES", 0)
+
+
+@pytest.fixture
+def eager_collector(monkeypatch):
+    """The heap looks for garbage as early as it can."""
+    for module in ("storage", "garbage"):
+        monkeypatch.setattr(f"pijit.tracer.heap.{module}.FIRST_CREDIT", 0)

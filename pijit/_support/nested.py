@@ -61,6 +61,10 @@ class Trees:
     def holds_floats(self, leaf: object) -> bool:
         return holds_floats(leaf)
 
+    def is_intact(self, copy: object) -> bool:
+        """Return True if a container is known to be unchanged, without a look at its parts."""
+        return False
+
     def attributes(self, thing: object) -> Parts | None:
         """Return the attributes of a dataclass or a `SimpleNamespace`, and None otherwise."""
         if not is_record(kind := type(thing)):

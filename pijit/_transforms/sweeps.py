@@ -196,6 +196,8 @@ def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object
 
     changes = []
     for container in mutable:
+        if trees.is_intact(copies[container]):
+            continue
         parts = trees.parts(copies[container]) or {}
         parts = {key: originals.get(id(part), part) for key, part in parts.items()}
         is_changed = not container.holds(parts, {})

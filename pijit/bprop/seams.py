@@ -19,7 +19,7 @@ from pijit.ir.analysis import all_nodes, messages, pruned
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import can_repeat, emit_copies
 from pijit.ir.graph import Effect, Graph, Node, Value
-from pijit.ir.sizes import Dim, Size, Symbol, substitute
+from pijit.ir.sizes import Dim, Size, Symbol, substitute, symbols_in
 from pijit.ir.types import Kind
 from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
@@ -54,6 +54,22 @@ def _carries(node: Node) -> bool:
     return node.primitive.is_elementwise or node.primitive in _CARRIERS
 
 
+def _pure_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes that need no buffer, nor a size that was read from one."""
+    values, symbols, pure = set[Value](), set[Symbol](), []
+    for node in graph.nodes:
+        is_lost = any(
+            x in values and (node.binds() or x.type.kind is Kind.BUFFER) for x in node.uses()
+        )
+        if node.primitive.effect is not Effect.NONE or is_lost or symbols & node.symbols():
+            symbols |= symbols_in(node.binds())
+        else:
+            pure.append(node)
+        if pure[-1:] != [node] or not values.isdisjoint(node.uses()):
+            values.update(node.outputs)
+    return pure
+
+
 class Seams:
     """A `Seams` finds the kinks and selections of a graph whose ties can affect its outputs.
 
@@ -74,7 +90,8 @@ class Seams:
         self.can_be_joined &= all(value.type.kind is not Kind.BUFFER for value in graph.inputs)
         self.probed: list[tuple[Tie, set[int]]] = []
         given, used = {*graph.inputs, *graph.outputs}, set[Value]()
-        probe = Graph("ties", [], [n for n in graph.nodes if n.primitive.effect is Effect.NONE])
+        probe = Graph("ties", [], _pure_nodes(graph))
+        pure = {*probe.nodes}
         with Builder(probe).active():
             reached = collections.defaultdict[Node | Value, set[int]](set)
             for number, value in enumerate(graph.outputs):
@@ -86,11 +103,8 @@ class Seams:
                     node.inputs, lambda n: _carries(n) and given.isdisjoint(n.outputs)
                 )
                 is_cheap = sum(each.primitive.cost for each in nodes) <= DEAREST_PROBE
-                if (
-                    is_cheap
-                    and given.issuperset(starts)
-                    and not any(each.regions for each in nodes)
-                ):
+                are_pure = all(x in pure and not x.regions for x in (*nodes, node))
+                if is_cheap and are_pure and given.issuperset(starts):
                     self.probed.append((_KINDS[node.primitive], reached[node]))
                     probe.outputs.append(_is_at_a_tie(node))
                     used.update(starts)

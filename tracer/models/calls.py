@@ -251,10 +251,10 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
             return _if_either(args)
         if target in _ON_ITEMS and issubclass(class_of(args[0]), Restated):
             return ()
-        if target in (iter, enumerate, reversed, zip) and any(map(_is_one_of_some_lists, args)):
-            return [
-                arg for arg in args if isinstance(arg, Either) and not _is_one_of_some_lists(arg)
-            ]
+        if target in (iter, enumerate, reversed, zip):
+            others = [x for x in _if_either(args) if not _is_one_of_some_lists(x, target is iter)]
+            if len(others) < len(_if_either(args)):
+                return others
         if target in (setattr, object.__setattr__):
             return args[:2]
         if target in _MOVE_ITEMS and args and (is_container(args[0]) or isinstance(args[0], Rows)):
@@ -262,11 +262,10 @@ def _inspected(target: Thing, args: Args, kwargs: Kwargs) -> Thing:
     return target, args, kwargs
 
 
-def _is_one_of_some_lists(thing: Thing) -> bool:
-    """Return whether it is one of several lists or tuples, of which some are in the heap."""
-    things = thing.alternatives if isinstance(thing, Either) else ()
-    are_lists = all(isinstance(x, Rows) or type(x) in (list, tuple) for x in things)
-    return are_lists and any(isinstance(each, Rows) for each in things)
+def _is_one_of_some_lists(either: Any, may_move: bool) -> bool:
+    """Return whether it is one of several lists or tuples, which one iterator can go over."""
+    are_lists = all(isinstance(x, Rows) or type(x) in (list, tuple) for x in either.alternatives)
+    return are_lists and (may_move or any(isinstance(x, Rows) for x in either.alternatives))
 
 
 def _if_either(things: Args) -> Args:

@@ -11,7 +11,7 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.entrance import changed_pools
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.state.kinds import class_of, is_atom
-from pijit.tracer.state.values import Array, Floatless, Instance, Method, Outside, Thing
+from pijit.tracer.state.values import Array, Floatless, Instance, Method, Outside, Reference, Thing
 
 
 class TracedTrees(Trees):
@@ -28,6 +28,10 @@ class TracedTrees(Trees):
 
     def identity(self, thing: object) -> int:
         return id(thing.real if isinstance(thing, Outside) else thing)
+
+    def is_intact(self, copy: object) -> bool:
+        moved = self.opened(copy)
+        return isinstance(moved, Reference) and not self._tracer.heap.is_changed(moved.pool)
 
     def attributes(self, thing: object) -> Parts | None:
         if not isinstance(thing, Instance | Outside) or not is_record(kind := class_of(thing)):

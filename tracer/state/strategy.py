@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from pijit.tracer.bytecode.instructions import Block
-from pijit.tracer.state.breaks import Aliased, Break, Failure, Site, Suspended
+from pijit.tracer.state.breaks import FOLLOWS, Aliased, Break, Failure, Site, Suspended
 from pijit.tracer.state.guards import Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.overlaps import Span
@@ -116,7 +116,8 @@ class Strategy:
     def add_a_cure(self, failure: Failure, has_looped: bool) -> bool:
         """Take up the mildest untried cure that may help, and return whether there is one."""
         hopeful = self._own_cures(failure)
-        hopeful += self.hopeful & {Cure.KEEP_LISTS}
+        if failure.why.kind not in ("opaque-call", FOLLOWS):
+            hopeful += self.hopeful & {Cure.KEEP_LISTS}
         if has_looped and self.may_unroll_for(failure):
             hopeful.append(Cure.UNROLL_ALL)
         untried = [cure for cure in hopeful if cure not in self.cures]
