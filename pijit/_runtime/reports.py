@@ -21,7 +21,7 @@ _FIXES = {
     "exception": "test for the case with `if`, or let the handler use only the class of the error",
     "iterator": "loop over a range, an array or a list",
     "long-loop": "loop over the range or the array itself, or use NumPy on all of it",
-    "list": "keep items of one type and shape in the list, or fill an array",
+    "list": "keep numbers, tuples, small arrays and plain objects in it, of a few types",
     "merge": "copy the array before writing to it, or make the object before the branch or loop",
     "array-write": "write to a copy, or to the array itself and not to another name for it",
     "host-call": "make the call before the computation, or after it",

@@ -405,3 +405,14 @@ def deque_changes_during_a_loop(queue, n):
         for item in queue:
             queue[-1] = queue[-1] / 2 + item
     return queue
+
+
+@program(X)
+def rarer_methods(x):
+    keys = [int(3 * each) for each in x]
+    counts, queue, small = collections.Counter(keys), collections.deque(keys), set(keys[:9])
+    counts.subtract(keys[::2])
+    queue.popleft()
+    queue.remove(keys[5])
+    found = queue.count(0), queue.index(keys[-1])
+    return counts, queue, found, small <= set(keys), small >= set(keys), small.issubset(keys[:4])

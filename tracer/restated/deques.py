@@ -127,3 +127,13 @@ class Deque(Restated):
 
     def copy(self) -> Any:
         return collections.deque(self, self._most)
+
+    def count(self, item: object, /) -> int:
+        return self._items[count_of(self._first) :].count(item)
+
+    def index(self, item: object, /) -> int:
+        return self._items[count_of(self._first) :].index(item)
+
+    def remove(self, item: object, /) -> None:
+        del self._items[self._first + self.index(item)]
+        note_restructuring(self)

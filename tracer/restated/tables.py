@@ -254,6 +254,10 @@ class Counter(Dict):
             for key in items:
                 self[key] += 1
 
+    def subtract(self, items: Any = (), /) -> None:
+        for key, count in items.items() if isinstance(items, dict) else ((x, 1) for x in items):
+            self[key] -= count
+
     def total(self) -> Any:
         return sum(self.values())
 
@@ -311,6 +315,15 @@ class FrozenSet(Table):
             if key in self:
                 return False
         return True
+
+    def issubset(self, other: Any) -> bool:
+        return bool(restated(other if isinstance(other, set) else set(other)).issuperset(self))
+
+    def __le__(self, other: Any) -> bool:
+        return self.issubset(_a_set(other))
+
+    def __ge__(self, other: Any) -> bool:
+        return self.issuperset(_a_set(other))
 
     def issuperset(self, other: Any) -> bool:
         for key in _members(other):  # noqa: SIM110
