@@ -99,16 +99,9 @@ class Adjoints:
 
     def buffer(self, view: Value) -> Value:
         if step := self._view_step(view):
-            base = self.buffer(step.inputs[0])
-            if buffers.is_growing(base):
-                start, count = step.attributes["starts"][0], view.shape[0]
-                buffers.make_room(base, start + count)
-                return buffers.some_rows(base, start, count)
-            return buffers.viewed_like(step, base)
-        if view not in self._buffers and buffers.is_growing(view):
-            self._buffers[view] = buffers.rows(dtype=view.dtype, shape=view.shape[1:])
-        elif view not in self._buffers:
-            self._buffers[view] = buffers.allocate(filled(0, view.dtype, view.shape))
+            return buffers.viewed_with_room(step, self.buffer(step.inputs[0]))
+        if view not in self._buffers:
+            self._buffers[view] = buffers.zeros_like(view)
         return self._buffers[view]
 
     def _view_step(self, buffer: Value) -> Node | None:

@@ -1,25 +1,36 @@
-"""Makes forward mode and dense Jacobians out of reverse sweeps."""
+"""Multiplies the Jacobian of some nodes by one vector or by many, from either side."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from pijit._support.errors import GradientError, Unsupported
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values
+from pijit.bprop.lanes import in_a_loop, lane_of, spread
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
-from pijit.ir.analysis import all_nodes, messages
+from pijit.bprop.tangents import has_control, push_forward
+from pijit.ir.analysis import all_nodes, brought_forward, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
-from pijit.ir.graph import Effect, Graph, Node, Value
-from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ir.graph import Effect, Node, Value
+from pijit.ir.sizes import Dim, Size, ceil_divide
+from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.runtime import size_value
+from pijit.ops.primitives.spectra import SPECTRA
 
 NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
-FORWARD_COST = 2  # of a column of a Jacobian, where a row costs 1
+FEWEST_LANES, MOST_LANES = 8, 512
+MOST_IN_LANES = 2**16  # elements of one value in all lanes, if there are more than the fewest
+UNKNOWN_SIZE = 1000  # of an array whose shape the data decide
+
+Seeds = Sequence[Value | None]
+Sweep = Callable[[Seeds], list[Value]]
+SomeSeeds = Callable[[Dim, Dim], Seeds]  # gives that many seeds from a number on, as lanes
 
 
 class Linear:
@@ -30,68 +41,160 @@ class Linear:
         self._nodes, self._sources, self._home = nodes, sources, current().graph
         self._depth = depth
 
-    def _here(self, results: Sequence[Value]) -> tuple[Sequence[Node], list[Value]]:
-        """Return the nodes and their `results`, copied if their loops are in another region."""
-        if current().graph is self._home or not any(n.regions or n.function for n in self._nodes):
-            return self._nodes, list(results)
-        nodes = self._nodes
-        if recompute.outer_buffers(nodes) or messages(nodes) or not can_repeat(nodes):
+    def _here(
+        self, results: Sequence[Value], seeds: Seeds = ()
+    ) -> tuple[Sequence[Node], list[Value]]:
+        """Return the nodes and their `results`, copied unless their loops can be changed here.
+
+        The `seeds` must then come before them.
+        """
+        nodes, given = self._nodes, [seed for seed in seeds if seed is not None]
+        if not has_control(nodes):
+            return nodes, list(results)
+        if current().graph is self._home:
+            first = next(node for node in nodes if node.primitive is not control.stack)
+            if brought_forward(self._home, given, first):
+                return nodes, list(results)
+        if not self._can_repeat():
             raise Unsupported("merge", "a function with loops and effects is pulled back in a loop")
         take_sides(nodes, active_values(nodes, self._sources))  # copies count as backward nodes
         copies: Copies = {}
         return emit_copies(nodes, copies), [copies.get(value, value) for value in results]
 
-    def pull(self, results: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
+    def _can_repeat(self) -> bool:
+        nodes = self._nodes
+        return can_repeat(nodes) and not (recompute.outer_buffers(nodes) or messages(nodes))
+
+    def pull(self, results: Sequence[Value], cotangents: Seeds) -> list[Value]:
         nodes, results = self._here(results)
-        gradients = backpropagate(
-            nodes, zip(results, cotangents, strict=True), self._sources, self._depth
-        )
-        return _with_zeros(gradients, self._sources)
+        seeds = [(x, dx) for x, dx in zip(results, cotangents, strict=True) if dx is not None]
+        return _with_zeros(backpropagate(nodes, seeds, self._sources, self._depth), self._sources)
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
         """Return whether no `custom_vjp` lies between these sources and the results."""
         beyond = active_values(self._nodes, _past_custom_rules(self._nodes, sources))
         return beyond.isdisjoint(results)
 
-    def push(self, results: Sequence[Value], tangents: Sequence[Value | None]) -> list[Value]:
-        """Return the results' tangents (forward mode), by differentiating the backward pass."""
-        moved = [x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None]
-        if not self._has_forward_mode(results, moved):
+    def push(self, results: Sequence[Value], tangents: Seeds) -> list[Value]:
+        seeds = {x: dx for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}
+        if not self._has_forward_mode(results, [*seeds]):
             raise GradientError(NO_FORWARD_MODE)
-        graph, (nodes, outputs) = current().graph, self._here(results)
-        dummies = [el.identity(move.filled(0, v.dtype, v.shape), distinct=True) for v in results]
-        earlier = set(graph.nodes)
-        gradients = backpropagate(
-            nodes, zip(outputs, dummies, strict=True), self._sources, self._depth
-        )
-        pairs = zip(gradients, tangents, strict=True)
-        seeds = [(g, t) for g, t in pairs if g is not None and t is not None]
-        backward = [node for node in graph.nodes if node not in earlier]
-        return _with_zeros(backpropagate(backward, seeds, dummies), results)
+        nodes, results = self._here(results, tangents)
+        return push_forward(nodes, seeds, results, self._depth)
+
+    def push_many(self, results: Sequence[Value], tangents: Seeds) -> list[Value]:
+        """Push tangents that are stacked on a first axis, and stack the results' likewise."""
+        return self._many(lambda seeds: self.push(results, seeds), tangents, results)
+
+    def pull_many(self, results: Sequence[Value], cotangents: Seeds) -> list[Value]:
+        """Pull cotangents that are stacked on a first axis, and stack the gradients likewise."""
+        return self._many(lambda seeds: self.pull(results, seeds), cotangents, self._sources)
+
+    def _many(self, sweep: Sweep, stacked: Seeds, targets: Sequence[Value]) -> list[Value]:
+        count = next(each.shape[0] for each in stacked if each is not None)
+
+        def some(first: Dim, lanes: Dim) -> Seeds:
+            rows = el.minimum(move.iota(length=lanes) + size_value(first), size_value(count - 1))
+            found = (x if x is None or lanes == count else move.gather(x, rows) for x in stacked)
+            return [None if x is None else move.rotated(x, 1) for x in found]
+
+        return [move.rotated(x, x.ndim - 1) for x in self._in_lanes(sweep, some, count, targets)]
 
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
-        """Return the Jacobian of each result in each source. A tall one is built by columns."""
-
-        def row(result: Value, unit: Value) -> list[Value]:
-            return self.pull([result], [unit])
-
-        def column(source: Value, unit: Value) -> list[Value]:
-            return self.push(results, [unit if x is source else None for x in self._sources])
-
-        rows, columns = (sum(v.type.size for v in each) for each in (results, self._sources))
-        is_real = not any(source.type.is_complex for source in self._sources)
-        is_tall = (current().hint(rows - FORWARD_COST * columns) or 0) > 0
+        """Return the Jacobian of each result in each source, by its fewer rows or columns."""
+        sources = self._sources
+        rows, columns = (sum(v.type.size for v in each) for each in (results, sources))
+        is_real = not any(source.type.is_complex for source in sources)
+        is_tall = (current().hint(rows - columns + 1) or 0) > 0
         is_tall &= not messages(self._nodes)  # a column would move all ranks' inputs at once
-        if not (is_tall and is_real and self._has_forward_mode(results, self._sources)):
-            return [_stacked(out, self._sources, row) for out in results]
-        by_source = [_stacked(x, results, column) for x in self._sources]
-        return [
-            [
-                el.cast(_axes_rotated(blocks[number], x.ndim), x.dtype)
-                for x, blocks in zip(self._sources, by_source, strict=True)
+        if is_tall and is_real and self._has_forward_mode(results, sources):
+            found = self._in_lanes(
+                lambda x: self.push(results, x), _units(sources), columns, results
+            )
+            blocks = [_blocks(x, sources) for x in found]
+            return [
+                [el.cast(x, y.dtype) for x, y in zip(row, sources, strict=True)] for row in blocks
             ]
-            for number in range(len(results))
-        ]
+        found = self._in_lanes(lambda x: self.pull(results, x), _units(results), rows, sources)
+        pairs = zip(found, sources, strict=True)
+        by_source = [[move.rotated(x, y.ndim) for x in _blocks(each, results)] for each, y in pairs]
+        return [[blocks[number] for blocks in by_source] for number in range(len(results))]
+
+    def _in_lanes(
+        self, sweep: Sweep, some: SomeSeeds, count: Dim, targets: Sequence[Value]
+    ) -> list[Value]:
+        """Return the derivatives of `targets` for `count` seeds, which lie along a last axis."""
+        lanes = self._most_lanes()
+        if lanes > 1 and current().decide(lanes, ">=", count) and current().decide(count, ">=", 1):
+            return _swept(sweep, some(0, count), count)
+        trips = ceil_divide(count, lanes)
+        shapes = ((each.dtype, (trips * lanes, *each.shape)) for each in targets)
+        tables = [buffers.allocate(move.filled(0, *each)) for each in shapes]
+
+        def trip(index: Size) -> None:
+            found = _swept(sweep, some(index * lanes, lanes), lanes)
+            for table, x in zip(tables, found, strict=True):
+                rows = buffers.some_rows(table, index * lanes, lanes)
+                buffers.store(buffers.write, rows, move.rotated(x, x.ndim - 1))
+
+        in_a_loop(trips, trip)
+        return [move.rotated(move.along(buffers.read(x), 0, 0, count), 1) for x in tables]
+
+    def _most_lanes(self) -> int:
+        """Return how many seeds one sweep should carry, which its memory and caches limit."""
+        nodes, active = self._nodes, active_values(self._nodes, self._sources)
+        live = [x for x in all_nodes(nodes) if not active.isdisjoint((*x.inputs, *x.outputs))]
+        if messages(nodes) or any(
+            x.function or x.primitive in (*SPECTRA, custom_vjp) for x in live
+        ):
+            return 1
+        if any(node.primitive is buffers.strided for node in current().root.nodes):
+            return 1
+        if has_control(nodes) and not self._can_repeat():
+            return MOST_LANES
+        if any(value.type.kind is Kind.BUFFER and _grows(value) for value in active):
+            return FEWEST_LANES
+        sizes = (current().hint(value.type.size) for value in active)
+        largest = max(UNKNOWN_SIZE if size is None else size for size in sizes)
+        lanes = MOST_IN_LANES // max(largest, 1) // FEWEST_LANES * FEWEST_LANES
+        return min(max(lanes, FEWEST_LANES), MOST_LANES)
+
+
+def _grows(buffer: Value) -> bool:
+    return control.is_stack(buffer) or buffers.is_growing(buffer)
+
+
+def _swept(sweep: Sweep, seeds: Seeds, lanes: Dim) -> list[Value]:
+    single = [None if x is None else el.identity(lane_of(x, 0), distinct=True) for x in seeds]
+    found = sweep(single)
+    if lanes == 1:
+        return [move.reshaped(x, (*x.shape, 1)) for x in found]
+    pairs = zip(single, seeds, strict=True)
+    return spread({x: y for x, y in pairs if x is not None and y is not None}, lanes, found)
+
+
+def _offsets(values: Sequence[Value]) -> list[Dim]:
+    return [0, *itertools.accumulate(value.type.size for value in values[:-1])]
+
+
+def _units(values: Sequence[Value]) -> SomeSeeds:
+    """Return the unit vectors of the values' elements, which are numbered through all of them."""
+
+    def some(first: Dim, lanes: Dim) -> Seeds:
+        numbers, units = move.iota(length=lanes) + size_value(first), []
+        for value, offset in zip(values, _offsets(values), strict=True):
+            own = move.reshaped(move.iota(length=value.type.size), (*value.shape, 1))
+            units.append(el.cast(el.equal(own + size_value(offset), numbers), value.dtype))
+        return units
+
+    return some
+
+
+def _blocks(x: Value, values: Sequence[Value]) -> list[Value]:
+    """Cut the last axis of `x` into a part for each value, and give each part that one's shape."""
+    pairs = zip(_offsets(values), values, strict=True)
+    parts = ((move.along(x, x.ndim - 1, at, value.type.size), value) for at, value in pairs)
+    return [move.reshaped(part, (*x.shape[:-1], *value.shape)) for part, value in parts]
 
 
 def _past_custom_rules(nodes: Sequence[Node], sources: Sequence[Value]) -> list[Value]:
@@ -111,26 +214,3 @@ def _past_custom_rules(nodes: Sequence[Node], sources: Sequence[Value]) -> list[
 def _with_zeros(found: Sequence[Value | None], like: Sequence[Value]) -> list[Value]:
     pairs = zip(found, like, strict=True)
     return [move.filled(0, x.dtype, x.shape) if value is None else value for value, x in pairs]
-
-
-def _axes_rotated(x: Value, count: int) -> Value:
-    return move.transposed(x, [*range(count, x.ndim), *range(count)])
-
-
-def _stacked(
-    seeded: Value, targets: Sequence[Value], apply: Callable[[Value, Value], list[Value]]
-) -> list[Value]:
-    """Emit a loop that calls `apply(seeded, unit)` for each unit vector, and stacks the results."""
-    builder, count = current(), seeded.type.size
-    tables = [buffers.allocate(move.filled(0, t.dtype, (count, *t.shape))) for t in targets]
-    with builder.inside(body := Graph("body")):
-        index = builder.loop_index(count)
-        body.inputs = [Value(Type(INT, (), Kind.PYTHON, index))]
-        unit = el.cast(el.equal(move.iota(length=count), size_value(index)), seeded.dtype)
-        parts = apply(seeded, move.reshaped(unit, seeded.shape))
-        for table, found in zip(tables, parts, strict=True):
-            row = buffers.some_rows(table, index, 1)
-            buffers.store(buffers.write, row, move.reshaped(found, row.shape))
-        body.outputs = [builder.literal(True, BOOL)]
-    control.emit(control.loop, [size_value(count)], body)
-    return [move.reshaped(buffers.read(t), (*seeded.shape, *t.shape[1:])) for t in tables]

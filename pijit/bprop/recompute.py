@@ -8,7 +8,6 @@ from pijit.ir.cloning import Copies, can_repeat
 from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind, Type
 from pijit.ops.primitives import buffers, control
-from pijit.ops.primitives.movement import filled
 
 
 def outer_buffers(nodes: Sequence[Node]) -> list[Value]:
@@ -46,10 +45,8 @@ def private_buffers(nodes: Sequence[Node], forward: Graph) -> Copies:
         if buffer not in copies:
             if step := buffers.view_step(buffer):
                 copies[buffer] = buffers.viewed_like(step, copy_of(step.inputs[0]))
-            elif buffers.is_growing(buffer):  # only written, so the writes are pruned later
-                copies[buffer] = buffers.rows(dtype=buffer.dtype, shape=buffer.shape[1:])
-            else:
-                copies[buffer] = buffers.allocate(filled(0, buffer.dtype, buffer.shape))
+            else:  # it is only written, so the writes are pruned later
+                copies[buffer] = buffers.zeros_like(buffer)
         return copies[buffer]
 
     for buffer in outer_buffers(nodes):

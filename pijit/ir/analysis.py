@@ -1,9 +1,11 @@
 """Finds what depends on what in a graph, through values, memory and regions."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pijit._support.trees import walk
 from pijit.ir.graph import Effect, Graph, Node, Regions, Value
 from pijit.ir.sizes import Symbol, symbols_in
 from pijit.ir.types import Kind
@@ -120,10 +122,7 @@ def dependents(
         while node.regions and size != len(reached):
             size = len(reached)
             for region in node.regions:
-                flows = [*zip(node.inputs, region.inputs, strict=False)]
-                flows += zip(region.outputs[1:], region.inputs[1:], strict=False)
-                flows += zip(region.inputs, node.outputs, strict=False)
-                flows += zip(region.outputs, node.outputs, strict=True)
+                flows = _flows(node, region)
                 reached.update(to for origin, to in flows if origin in reached and carries(to))
                 for inner in region.nodes:
                     visit(inner)
@@ -131,6 +130,52 @@ def dependents(
     for node in nodes:
         visit(node)
     return reached
+
+
+def influences(
+    nodes: Sequence[Node], ends: Iterable[Value], carries: Callable[[Value], bool]
+) -> set[Value]:
+    """Return the values that `ends` depend on, following only those that `carries` accepts."""
+    origins: dict[Value, list[Value]] = defaultdict(list)
+    for node in all_nodes(nodes):
+        for region in node.regions:
+            for origin, to in _flows(node, region):
+                origins[to].append(origin)
+        for value in () if node.regions else (*node.outputs, *node.buffers(Effect.WRITE)):
+            origins[value] += node.inputs
+        if node.primitive.is_view and node.output.type.kind is Kind.BUFFER:
+            origins[node.inputs[0]].append(node.output)  # which may be written to
+    return set(walk(ends, lambda value: origins[value] if carries(value) else ()))
+
+
+def _flows(node: Node, region: Graph) -> list[tuple[Value, Value]]:
+    """Return each value that enters or leaves a region, with the value that it becomes."""
+    return [
+        *zip(node.inputs, region.inputs, strict=False),
+        *zip(region.outputs[1:], region.inputs[1:], strict=False),
+        *zip(region.inputs, node.outputs, strict=False),
+        *zip(region.outputs, node.outputs, strict=True),
+    ]
+
+
+def brought_forward(graph: Graph, values: Sequence[Value], first: Node) -> bool:
+    """Move what computes the values before the node `first`, and return whether that can be."""
+    start = graph.nodes.index(first) if values else len(graph.nodes)
+    needed, moved, later = set(values), list[Node](), graph.nodes[start:]
+    for node in reversed(later):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            moved.insert(0, node)
+    owners, bound = buffer_owners(graph.nodes), {node.binds() for node in later}
+    written = {owner for node in later for owner in written_buffers(node, owners)}
+    for node in moved:
+        is_read = node.primitive.effect is Effect.READ and owners[node.inputs[0]] not in written
+        is_pure = node.primitive.effect is Effect.NONE and not node.regions
+        if not (is_pure or is_read) or not bound.isdisjoint(node.symbols()):
+            return False
+    own = set(moved)
+    graph.nodes[start:] = [*moved, *(node for node in later if node not in own)]
+    return True
 
 
 def pruned(graph: Graph) -> Graph:

@@ -103,6 +103,21 @@ class Builder:
         finally:
             self.open_graphs, self.known, self._limits = inner
 
+    def emit_again(self, region: Graph, visit: Callable[[Node], None]) -> None:
+        """Empty a region, and let `visit` emit what takes the place of each of its nodes."""
+        nodes, outer = region.nodes.copy(), (self.open_graphs, self.known, self.position)
+        region.nodes.clear()
+        if region is self.graph:  # whose later nodes must not be taken for new ones
+            self.known = ChainMap({}, *self.known.maps[1:])
+        else:
+            self.open_graphs, self.known = [*self.open_graphs, region], self.known.new_child()
+        try:
+            for node in nodes:
+                self.position = node.position
+                visit(node)
+        finally:
+            self.open_graphs, self.known, self.position = outer
+
     @contextmanager
     def active(self) -> Iterator[Builder]:
         token = BUILDING.set(self)

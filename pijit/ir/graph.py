@@ -128,6 +128,7 @@ class Primitive:
     c: str | Mapping[str, str] | None = None  # the C form if elementwise, maybe by dtype kind
     cost: int = 1  # rough cycles an element, for fusion, threading and what backward saves
     is_view: bool = False  # NumPy's result may share the first operand's memory
+    is_linear: bool = False  # in its float operands together, so that it maps tangents as well
     takes_out: bool = False  # `numpy` can put its result in a spent operand, passed as `out=`
     effect: Effect = Effect.NONE
     regions: Regions | None = None

@@ -15,7 +15,7 @@ from pijit.ir.graph import Effect, Node, Primitive, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, Array, Kind, Type
 from pijit.ops.primitives.elementwise import view
-from pijit.ops.primitives.movement import gather_type, window
+from pijit.ops.primitives.movement import filled, gather_type, window
 
 ENDLESS_ROWS = 2**40
 
@@ -133,6 +133,19 @@ def viewed_like(step: Node, x: Value) -> Value:
     if x.type.kind is Kind.BUFFER and step.primitive.is_elementwise:
         return x
     return step.primitive(x, **step.attributes, distinct=is_growing(x))
+
+
+def viewed_with_room(step: Node, buffer: Value) -> Value:
+    """Emit the view that `step` takes, but of a `buffer` that may not have grown as far yet."""
+    if is_growing(buffer):
+        make_room(buffer, step.attributes["starts"][0] + step.output.shape[0])
+    return viewed_like(step, buffer)
+
+
+def zeros_like(buffer: Value) -> Value:
+    if is_growing(buffer):
+        return rows(dtype=buffer.dtype, shape=buffer.shape[1:])
+    return allocate(filled(0, buffer.dtype, buffer.shape))
 
 
 def view_step(buffer: Value) -> Node | None:

@@ -24,7 +24,7 @@ UFUNCS: dict[np.ufunc, Primitive] = {}
 DIVISION, INLINED, LIBRARY = 4, 10, 25  # rough cycles for each element
 
 # It makes a primitive that costs nothing, and whose result shares its first operand's memory.
-view = functools.partial(Primitive, cost=0, is_view=True)
+view = functools.partial(Primitive, cost=0, is_view=True, is_linear=True)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -131,7 +131,7 @@ def _where_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return where(node.inputs[0], *((cotangent, 0) if operand == 1 else (0, cotangent)))
 
 
-where = Primitive("where", _where_type, np.where, _where_vjp, "{0} ? {1} : {2}")
+where = Primitive("where", _where_type, np.where, _where_vjp, "{0} ? {1} : {2}", is_linear=True)
 
 real_part: Primitive = Primitive(
     "real",
@@ -140,6 +140,7 @@ real_part: Primitive = Primitive(
     lambda node, operand, cotangent: cast(cotangent, node.inputs[0].dtype),
     "__real__ {0}",
     is_view=True,
+    is_linear=True,
 )
 
 
@@ -155,6 +156,7 @@ convert = Primitive(
     lambda x, dtype: x.astype(dtype),
     _convert_vjp,
     "{0}",
+    is_linear=True,
 )
 
 

@@ -1,5 +1,6 @@
 """Primitives that move elements without computing. All are linear: each rule is a transpose."""
 
+import functools
 from types import EllipsisType
 
 import numpy as np
@@ -11,6 +12,8 @@ from pijit.ir.types import BOOL, INT, Array, DType, Type
 from pijit.ops.primitives.elementwise import broadcast_shape, view
 
 Static = tuple[int, ...]  # sizes, once their symbols have values
+
+_linear = functools.partial(Primitive, is_linear=True)
 
 
 def _broadcast_type(x: Type, shape: Shape) -> Type:
@@ -67,6 +70,11 @@ transpose = view(
 
 def transposed(x: Value, axes: list[int]) -> Value:
     return x if axes == sorted(axes) else transpose(x, axes=tuple(axes))
+
+
+def rotated(x: Value, count: int) -> Value:
+    """Move the first `count` axes to the end."""
+    return transposed(x, [*range(count, x.ndim), *range(count)])
 
 
 def _slices(starts: Static, steps: Static, shape: Static) -> tuple[slice | EllipsisType, ...]:
@@ -134,7 +142,7 @@ def _add_window_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return window(cotangent, **node.attributes, shape=node.inputs[1].shape)
 
 
-add_window = Primitive("add_window", _updated_type, _add_window, _add_window_vjp, takes_out=True)
+add_window = _linear("add_window", _updated_type, _add_window, _add_window_vjp, takes_out=True)
 
 
 def gather_type(x: Type, *indices: Type) -> Type:
@@ -148,7 +156,7 @@ def _gather(x: Array, *indices: Array) -> object:
 
 
 # Index arrays pick along the leading axes. They are known to be in range and not negative.
-gather = Primitive(
+gather = _linear(
     "gather",
     gather_type,
     _gather,
@@ -167,7 +175,7 @@ def _add_at_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return cotangent if operand == 0 else gather(cotangent, *node.inputs[2:])
 
 
-add_at: Primitive = Primitive("add_at", _updated_type, _add_at, _add_at_vjp, cost=4, takes_out=True)
+add_at: Primitive = _linear("add_at", _updated_type, _add_at, _add_at_vjp, cost=4, takes_out=True)
 
 
 def tally(bins: Value, count: Dim, weights: Value | None = None) -> Value:
@@ -188,7 +196,7 @@ def _concatenate_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return along(cotangent, axis, start, node.inputs[operand].shape[axis])
 
 
-concatenate = Primitive(
+concatenate = _linear(
     "concatenate",
     _concatenate_type,
     lambda *parts, axis: np.concatenate(parts, axis),

@@ -35,7 +35,7 @@ def _reduction(name: str, ufunc: np.ufunc, vjp: Rule, cost: int) -> Primitive:
     def reduce(x: Array, axes: tuple[int, ...]) -> object:
         return ufunc.reduce(x, axes, x.dtype, keepdims=True)
 
-    primitive = Primitive(name, _reduced_type, reduce, vjp, cost=cost)
+    primitive = Primitive(name, _reduced_type, reduce, vjp, cost=cost, is_linear=ufunc is np.add)
     COMBINERS[primitive] = el.UFUNCS[ufunc]
     return primitive
 
@@ -90,6 +90,7 @@ def _scan(name: str, ufunc: np.ufunc, vjp: Rule) -> Primitive:
     primitive = Primitive(
         name, lambda x, axis: x, lambda x, axis: ufunc.accumulate(x, axis, x.dtype), vjp, cost=8
     )
+    primitive.is_linear = ufunc is np.add
     COMBINERS[primitive] = el.UFUNCS[ufunc]
     return primitive
 
