@@ -221,7 +221,7 @@ class _Pass:
         return ends if self._stops else kept | self._hooked(ends)
 
     def _hand_over(self, used: Iterable[Slot], ends: dict[Slot, Array]) -> None:
-        """Count down the uses of these slots, and send each finished gradient to be averaged."""
+        """Count down the uses of these slots, and start to average each finished one over ranks."""
         for slot in filter(self._reduced.__contains__, used):
             self._uses[slot] -= 1
             if not self._uses[slot]:

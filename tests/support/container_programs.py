@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import enum
 import heapq
 from dataclasses import dataclass
 
@@ -416,3 +417,53 @@ def rarer_methods(x):
     queue.remove(keys[5])
     found = queue.count(0), queue.index(keys[-1])
     return counts, queue, found, small <= set(keys), small >= set(keys), small.issubset(keys[:4])
+
+
+class Phase(enum.IntEnum):
+    SOLID = 0
+    LIQUID = 1
+
+
+@program(np.arange(9) % 3, np.arange(9, dtype=np.float32) / 10)
+def keys_that_only_seem_to_differ_or_agree(phases, narrow):
+    heat, seen = {Phase.SOLID: 1.0, Phase.LIQUID: 10.0}, {each for each in narrow}
+    found = [i / 10 in seen for i in range(len(narrow))]
+    return (
+        sum(heat.get(each, 0.0) for each in phases),
+        collections.Counter(phases)[Phase.LIQUID],
+        found,
+    )
+
+
+@program(X, np.array([200, 250], np.uint8))
+def updates_in_place(x, places):
+    other = keys = {int(3 * each) for each in x}
+    keys &= {0, 1, 9}
+    same = queue = collections.deque(range(300))
+    queue += x.tolist()
+    for _ in range(60):
+        queue.popleft()
+    return sorted(other), [same[place] for place in places], np.mean(queue)
+
+
+@program(np.int64(6))
+def retraces_a_path(goal):
+    came, todo = {}, [0]
+    while todo:
+        if (place := todo.pop()) == goal:
+            path = [place]
+            while path[-1] in came:
+                path.append(came[path[-1]])
+            return path
+        came[place + 1] = place
+        todo.append(place + 1)
+
+
+@program(X.reshape(20, 2), list(range(9)))
+def groups_of_rows(points, items):
+    groups = [[] for _ in range(2)]
+    for point in points:
+        groups[int(point[0] > 0)].append(point)
+    for item in items[::2]:
+        items.remove(item)
+    return [np.mean(each, axis=0) for each in groups]

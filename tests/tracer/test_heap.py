@@ -127,6 +127,45 @@ def test_a_loop_over_a_container_goes_on_after_a_break(function):
     assert 1 <= pijit.stats(jitted).graphs <= 4
 
 
+def changes_its_own_dict_in_a_loop(x):
+    table = {int(9 * each): each for each in x}
+    return [table.pop(5, key) for key in table]
+
+
+def shares_an_iterator(x):
+    items = iter([each for each in x if each > 0])
+    return sum(a * b for a, b in zip(range(3), items, strict=False)), len(list(items))
+
+
+def updates_from_a_mapping(x):
+    table = {int(each): 1 for each in x}
+    table.update(collections.ChainMap({(2, 3): 6.0}))
+    return table
+
+
+class Job(Bead):
+    def __lt__(self, other):
+        return self.x < other.x
+
+
+def sorts_objects_with_a_nan(x):
+    return [job.mass for job in sorted([Job(a if a < 1 else math.nan, a) for a in x])]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changes_its_own_dict_in_a_loop,
+        shares_an_iterator,
+        updates_from_a_mapping,
+        sorts_objects_with_a_nan,
+    ],
+)
+def test_what_only_cpython_can_decide_is_left_to_it(function):
+    jitted = pijit.jit(function, wait=True, backend="numpy")
+    assert_alike(outcome(jitted, (X,)), outcome(function, (X,)))
+
+
 def doubles(items, queue):
     for place in range(len(items)):
         items[place] *= 2

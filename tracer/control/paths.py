@@ -38,7 +38,7 @@ from pijit.tracer.control.stepping import Stepper
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.control.unrolling import Unroller
 from pijit.tracer.deopt.failures import failure_of
-from pijit.tracer.state.breaks import Suspended, TryAgain
+from pijit.tracer.state.breaks import PathEnds, Suspended, TryAgain
 from pijit.tracer.state.exceptions import handlers_of
 from pijit.tracer.state.iterators import Counted, Feed, Stepped
 from pijit.tracer.state.strategy import Cure
@@ -340,12 +340,14 @@ class Walker:
         first = self._snapshot(header)
         first |= {key: tracer.reader.force(x) for key, x in first.items() if _is_unread_array(x)}
         exits: list[Block] = []
+        has_a_trip = False  # that need not raise
 
         roles = Roles(tracer, first)
 
         def body(index: Size, state: State) -> State:
+            nonlocal has_a_trip
             tracer.flags.begin_trip()
-            state = roles.for_each(state, functools.partial(iteration, index))
+            state, has_a_trip = roles.for_each(state, functools.partial(iteration, index)), True
             exits.extend(b for b in targets_of(state) if b is not header and b not in exits)
             tracer.flags.end_trip(may_end_early=bool(exits))
             first.update({At(block): False for block in exits})
@@ -382,6 +384,8 @@ class Walker:
             if not exits and tracer.exits.has_tries and not tracer.strategy.expects_errors:
                 tracer.strategy.expects_errors = True  # a handler may be its way out
                 raise TryAgain
+            if not (exits or has_a_trip):
+                raise PathEnds("a loop fails in its first trip")
             if not exits:
                 raise Unsupported("statement", "a loop has no way out")
             return self._only(state, exits)

@@ -183,7 +183,9 @@ def repeat(
                 continue
             if tracer.flags.must_trace_again():
                 continue
-            flag = tracer.memory.value_of(state is not None and goes_on(index, state))
+            with tracer.transaction.assignments():  # as they stand at the end of the trip
+                with_entries_put(tracer, dict(state or {}))
+                flag = tracer.memory.value_of(state is not None and goes_on(index, state))
             region.outputs = [flag, *merger.flatten(state or {}, unset=region.inputs[1:])]
             _collect_garbage(tracer, region)
         break

@@ -287,7 +287,7 @@ class Recipe:
             if iterator.is_looped and not iterator.is_spent and stop is not None:
                 parts = iterator.source, iterator.first + iterator.position, stop
                 return self.name(resumption.Cursor.at) + self.items(parts)
-            if iterator.position == 0 and iterator.replay and not iterator.is_looped:
+            if iterator.is_new and iterator.replay and not iterator.is_looped:
                 return self.expression(iterator.replay)
         elif (view := _DICT_VIEWS.get(type(iterator))) and (progress := _progress(iterator)):
             return self.name(_within_dict) + self.items([view, *progress])

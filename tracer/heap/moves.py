@@ -246,7 +246,8 @@ class Heap(Columns):
 
     def _borrowed(self, array: Array, pool: Pool) -> Reference:
         """Copy an array whose memory lives on elsewhere. Neither may be written to afterwards."""
-        known, pool = current().known, self.pool(pool.name._replace(place=(pool.name, "copies")))
+        known, name = current().known, pool.name._replace(place=(pool.name, "copies"))
+        pool = pool if pool.is_read_only else self.pool(name)
         if (pool, id(array)) not in known:
             self._freeze(array)
             known[pool, id(array)] = array, Reference(pool, self._new_array(pool, array))

@@ -24,6 +24,7 @@ from pijit.ops.primitives.runtime import least
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import crossings, list_arrays, polyfills
 from pijit.tracer.models.registry import handles
+from pijit.tracer.restated.deques import Deque
 from pijit.tracer.state import elision
 from pijit.tracer.state.kinds import class_of, is_atom, is_container, map_parts
 from pijit.tracer.state.memory import owner_of
@@ -136,6 +137,8 @@ def operands(tracer: Tracer, thing: Thing, user: str, is_index: bool = False) ->
     thing = tracer.reader.force(thing)
     if isinstance(thing, Array):
         return tracer.memory.read(thing)
+    if class_of(thing) is Deque and not is_index:
+        return operands(tracer, tracer.call(list, (thing,)), user)
     if isinstance(thing, Rows):
         if is_index and class_of(thing) is tuple:
             raise Unsupported("list", "a tuple whose length varies is a subscript")

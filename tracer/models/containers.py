@@ -212,7 +212,8 @@ def _for_changing(tracer: Tracer, owner: Any, name: str, args: Args) -> Any:
     tracer.note_method(source, name)
     if isinstance(owner, dict) and history.has_changed((source.label, -1, 0), len(owner)):
         history.growing.add(source.label)
-    is_repeated = tracer.open_loops or tracer.open_functions
+    loops = (frame.flow.loop_line(frame.block, frame.function.code) for frame in tracer.frames)
+    is_repeated = any(loops) or tracer.open_functions
     if is_repeated or tracer.heap.roots or (is_kept and isinstance(owner, Growing)):
         tracer.heap.demand(source)
     raise Unsupported("side-effect", f"{source.label} changes its size")

@@ -283,7 +283,9 @@ class TracedSweep:
     def push_many(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
         """Push tangents that are stacked on a first axis, with one run of the function."""
         self._refuse_lists()
-        found = self._linear.push_many(self._as_returned(results), self._cast(tangents, self._sources))
+        found = self._linear.push_many(
+            self._as_returned(results), self._cast(tangents, self._sources)
+        )
         return [*self.release([*map(Array, found)])]
 
     def pull_many(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:

@@ -1,7 +1,10 @@
 """This hashes and compares the keys of dicts and sets that change at run time, without branches."""
 
+import enum
 import functools
 import operator
+import types
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,7 +26,7 @@ from pijit.tracer.models import list_arrays, lists
 from pijit.tracer.models.lists import selected
 from pijit.tracer.models.polyfills_dates import NAT
 from pijit.tracer.models.registry import handles
-from pijit.tracer.restated import steps
+from pijit.tracer.restated import orders, steps
 from pijit.tracer.state.encoded import DATES, TIMES, Encoded, is_date
 from pijit.tracer.state.kinds import class_of, is_atom, is_sequence, leaves_of, real_class
 from pijit.tracer.state.pool_names import Number
@@ -55,7 +58,7 @@ def place_of(tracer: Tracer, key: Thing) -> Thing:
 
 
 def _hash(tracer: Tracer, key: Thing) -> Value:
-    key, literal = tracer.reader.force(key), current().literal
+    key, literal = _as_its_value(tracer.reader.force(key)), current().literal
     kind = class_of(key)
     if isinstance(key, Either):
         return selected(key.tag, [_hash(tracer, each) for each in key.alternatives])
@@ -74,10 +77,24 @@ def _hash(tracer: Tracer, key: Thing) -> Value:
         return total
     if has_a_row(key):
         return size_value(tracer.heap.reference(key, None).row)
-    if is_atom(key) and not isinstance(key, bytes | range | np.dtype | np.generic):
+    if is_atom(key) and (key is None or _is_equal_to_itself_alone(key)):
         numbers = tracer.heap.pooling.numbers
         return literal(numbers.setdefault(id(key), len(numbers)), INT)
     raise Unsupported("run-time-value", f"a {kind.__name__} is a key at run time")
+
+
+def _as_its_value(key: Thing) -> Thing:
+    """Return the int, float or string that a dict takes a constant for, as it does an `IntEnum`."""
+    for kind in (int, float, str) if is_atom(key) and class_of(key) not in NUMBERS else ():
+        if isinstance(key, kind) and class_attribute(type(key), "__eq__") is kind.__eq__:
+            plain = kind.__getnewargs__(key)[0]  # type: ignore[arg-type]
+            return plain if hash(plain) == hash(key) else key
+    return key
+
+
+def _is_equal_to_itself_alone(key: object) -> bool:
+    is_named = isinstance(key, enum.Enum | types.BuiltinFunctionType)
+    return is_named or class_attribute(type(key), "__eq__") is object.__eq__
 
 
 def _ticks(tracer: Tracer, date: Encoded) -> Value:
@@ -154,13 +171,18 @@ def _as_thing(truth: Value) -> Thing:
 
 
 def _are_same(tracer: Tracer, a: Thing, b: Thing) -> Value:
-    (a, b), literal = map(tracer.reader.force, (a, b)), current().literal
+    (a, b), literal = (_as_its_value(tracer.reader.force(x)) for x in (a, b)), current().literal
     if isinstance(a, Either):
         return selected(a.tag, [_are_same(tracer, each, b) for each in a.alternatives])
     if isinstance(b, Either):
         return _are_same(tracer, b, a)
     if class_of(a) in NUMBERS and class_of(b) in NUMBERS:
-        return tracer.memory.value_of(tracer.call(operator.eq, (a, b)))
+        is_equal = tracer.memory.value_of(tracer.call(operator.eq, (a, b)))
+        if class_of(a) is class_of(b) or not any(
+            issubclass(class_of(x), np.floating) for x in (a, b)
+        ):
+            return is_equal
+        return is_equal & el.equal(_hash(tracer, a), _hash(tracer, b))  # as NumPy's `==` rounds
     if is_date(a) and is_date(b) and a.encoding == b.encoding:
         return el.equal(_ticks(tracer, a), _ticks(tracer, b))
     if any(map(is_date, (a, b))) and all(class_of(x) in (*NUMBERS, *DATES, *TIMES) for x in (a, b)):
@@ -169,10 +191,21 @@ def _are_same(tracer: Tracer, a: Thing, b: Thing) -> Value:
         pairs = (_are_same(tracer, *pair) for pair in zip(a, b, strict=True))
         return functools.reduce(el.bitwise_and, pairs, literal(True, BOOL))
     if is_atom(a) and is_atom(b):
-        return literal(bool(a == b), BOOL)
+        return literal(hash(a) == hash(b) and bool(a == b), BOOL)
     if class_of(a) is class_of(b) and has_a_row(a):
         return el.equal(*(size_value(tracer.heap.reference(x, None).row) for x in (a, b)))
     return literal(False, BOOL)
+
+
+def require_order_in_a_sort(tracer: Tracer, sides: Sequence[Thing]) -> None:
+    """Leave the graph if an object's own `<` meets a NaN, since each way to sort then differs."""
+    codes = [frame.function.code for frame in tracer.frames]
+    first = next(
+        (depth for depth, code in enumerate(codes) if code is orders.sort.__code__), len(codes)
+    )
+    if any(code.co_name in ("__lt__", "__gt__") for code in codes[first:]):
+        for side in (each for each in sides if class_of(each) in NUMBERS):
+            ensure(_has_no_nan(tracer, side), "a NaN is sorted")
 
 
 @handles(steps.is_ordered)

@@ -77,6 +77,8 @@ def _operate(function: Target, tracer: Tracer, *args: Thing) -> Thing:
     are_sequences = len(args) == 2 and all(map(_is_any_sequence, args))
     if function is operator.add and are_sequences and any(isinstance(x, Rows) for x in args):
         return tracer.call_polyfill(polyfills.joined, *args)
+    if function in _ORDERINGS:
+        keys.require_order_in_a_sort(tracer, args)
     if function in _ORDERINGS and are_sequences and not tracer.is_constant(args):
         if len({issubclass(class_of(each), list) for each in args}) > 1:
             raise WouldRaise("a list is compared with a tuple")
@@ -146,12 +148,17 @@ def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thin
             raise WouldRaise("`@=` must keep the shape of its target")
         keeps_shape = conformed(result, left.held.shape) if plain is operator.matmul else result
         return arrays.update(tracer, left, keeps_shape)
+    is_changeable = (
+        issubclass(kind := class_of(left), Restated) and real_class(kind) is not frozenset
+    )
+    if is_changeable and not hasattr(kind, f"__{function.__name__}__"):  # it must not just rebind
+        raise Unsupported("side-effect", f"this {kind.__name__} is updated in place")
     if is_object(left):
         return objects.operate(tracer, function, (left, right))
     if class_of(left) is list and plain is operator.add and class_of(right) in (list, tuple, range):
         tracer.call(list.extend, (left, right))
         return left
-    if type(left) is set and plain in (operator.or_, operator.sub):
+    if type(left) is set and plain in (operator.or_, operator.sub, operator.and_):
         return objects.operate(tracer, function, (tracer.heap.restate(left), right))
     if class_of(left) is list and plain is not operator.mul and is_python_number(right):
         raise WouldRaise("a list is combined with a number")
@@ -204,6 +211,13 @@ def is_(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
     if not (_is_named(left) and _is_named(right)):
         raise Unsupported("run-time-value", "the identity of two objects is compared")
     return False
+
+
+@handles(operator.index)
+def index(tracer: Tracer, number: Thing, /) -> Thing:
+    if not issubclass(class_of(number), int | np.integer):
+        raise Unsupported("call-form", f"a {class_of(number).__name__} is taken for an index")
+    return tracer.call(int, (number,))
 
 
 @handles(operator.is_not)

@@ -1,6 +1,7 @@
 """A deque is a list whose first items are spare."""
 
 import collections
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -101,13 +102,14 @@ class Deque(Restated):
 
     def rotate(self, steps: int = 1, /) -> None:
         if len(self) > 1:
-            count = steps % len(self)
+            count = operator.index(steps) % len(self)
             for _ in range(count if 2 * count <= len(self) else 0):
                 self.appendleft(self.pop())
             for _ in range(0 if 2 * count <= len(self) else len(self) - count):
                 self.append(self.popleft())
 
     def _position(self, index: int) -> int:
+        index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError
         return index + (len(self._items) if index < 0 else count_of(self._first))
@@ -127,6 +129,10 @@ class Deque(Restated):
 
     def copy(self) -> Any:
         return collections.deque(self, self._most)
+
+    def __iadd__(self, items: Iterable[object]) -> Self:
+        self.extend(items)
+        return self
 
     def count(self, item: object, /) -> int:
         return self._items[count_of(self._first) :].count(item)

@@ -1,5 +1,6 @@
 """These functions sort, search and keep heaps. They compare with `<` alone, as CPython's do."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -76,7 +77,10 @@ def nlargest(n: int, iterable: Iterable[Any], key: Key = None) -> list[Any]:
 def _boundary(items: Any, low: int, high: int | None, is_before: Callable[[Any], Any]) -> int:
     if low < 0:
         raise ValueError
-    high = len(items) if high is None or high == -1 else high
+    low, high = (
+        operator.index(low),
+        len(items) if high is None or high == -1 else operator.index(high),
+    )
     while low < high:
         middle = (low + high) >> 1
         if is_before(items[count_of(middle)]):

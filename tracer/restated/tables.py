@@ -184,7 +184,7 @@ class Dict(Table):
         self.pop(key)
 
     def update(self, pairs: Any = (), /, **named: object) -> None:
-        for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
+        for key, value in pairs.items() if _is_a_dict(pairs) else pairs:
             self[key] = value
         for key, value in named.items():
             self[key] = value
@@ -247,15 +247,16 @@ class Counter(Dict):
         self.pop(key, None)
 
     def update(self, items: Any = (), /) -> None:  # type: ignore[override]
-        if isinstance(items, dict):
+        if _is_a_dict(items):
+            was_empty = not self
             for key, count in items.items():
-                self[key] = count + self[key]
+                self[key] = count if was_empty else count + self[key]
         else:
             for key in items:
                 self[key] += 1
 
     def subtract(self, items: Any = (), /) -> None:
-        for key, count in items.items() if isinstance(items, dict) else ((x, 1) for x in items):
+        for key, count in items.items() if _is_a_dict(items) else ((x, 1) for x in items):
             self[key] -= count
 
     def total(self) -> Any:
@@ -393,6 +394,12 @@ class Set(FrozenSet):
         self.difference_update(_a_set(other))
         return self
 
+    def __iand__(self, other: Any) -> Self:
+        shared = self & other
+        self.clear()
+        self.update(shared)
+        return self
+
     def __and__(self, other: Any) -> Any:
         # Of two equal keys, such as 1 and 1.0, CPython takes that of the smaller set.
         shared = restated(set())
@@ -402,6 +409,15 @@ class Set(FrozenSet):
         else:
             shared.update([key for key in _members(other) if key in self])
         return shared
+
+
+def _is_a_dict(items: Any) -> bool:
+    """Return whether it is a dict, and leave any other mapping to CPython."""
+    if isinstance(items, dict):
+        return True
+    if hasattr(type(items), "keys"):
+        raise TypeError
+    return False
 
 
 def _a_set(other: Any) -> Any:

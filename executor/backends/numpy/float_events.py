@@ -39,7 +39,7 @@ class Listeners(NamedTuple):
         return _flags(name for modes in self.warning for name in raising_under(modes))
 
     def heard(self) -> int:
-        """Return the flags whose category some node would report."""
+        """Return the floating-point status flags that some node does not ignore."""
         return _flags(c for modes in self.warning for c in _not_ignored(modes))
 
     def muted(self) -> int:
