@@ -146,6 +146,10 @@ class Watcher:
                     piece.note(value, adjoints.narrow(value))
                     piece.seeded.add(value)
 
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self._pieces)
+
     @contextmanager
     def reversing(self, node: Node) -> Iterator[None]:
         """Wrap the pullback of `node`, and report what it adds to each piece's adjoints."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pijit._support import timeline
 from pijit.bprop import messages, recompute
 from pijit.bprop.adjoints import Adjoints, active_values
+from pijit.bprop.chosen import narrowed
 from pijit.bprop.control_flow import reverse_control, reverse_recur
 from pijit.bprop.kinks import KinkPiece, Terms, lifted_off_the_floor
 from pijit.bprop.pieces import Reversal, Watcher
@@ -126,7 +127,19 @@ def _sweep_in_turn(nodes: list[Node], active: set[Value], adjoints: Adjoints) ->
                 continue
             if node in kinks or (adjoints.depth and node.primitive in PICKS):
                 _add_at_kink(node, kinks.get(node), around, adjoints)
-            _reverse_any(node, active, adjoints)
+            copies = None if watcher.has_pieces else _for_the_chosen(node, around, adjoints)
+            for each in reversed([node] if copies is None else copies):
+                _reverse_any(each, active, adjoints)
+
+
+def _for_the_chosen(node: Node, around: Reversal, adjoints: Adjoints) -> list[Node] | None:
+    """Return the nodes to reverse in place of one that picks few items, if there are any."""
+    if len(node.outputs) != 1 or not adjoints.has(node.output) or node.output not in around.active:
+        return None
+    copies = narrowed(node, around, adjoints, lambda x: not needs_neighbours(x, adjoints.depth))
+    sources = [value for each in copies or () for value in each.inputs if value in around.active]
+    around.active.update(active_values(copies or (), sources))
+    return copies
 
 
 def _add_at_kink(node: Node, piece: KinkPiece | None, around: Reversal, adjoints: Adjoints) -> None:

@@ -1,6 +1,7 @@
 """Inspects the nodes before a kink, to tell whether its operand is a sum of squares."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from pijit.ir.analysis import all_nodes, dependents
@@ -54,6 +55,16 @@ class Surroundings:
     @functools.cached_property
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
+
+    @functools.cached_property
+    def users(self) -> dict[Value, set[Node]]:
+        """Map each value to the nodes that may give it a cotangent."""
+        users = defaultdict[Value, set[Node]](set)
+        for node in self.nodes:
+            if node.regions or not node.outputs or not self.active.isdisjoint(node.outputs):
+                for value in node.uses():
+                    users[value].add(node)
+        return users
 
     @functools.cached_property
     def _kinks(self) -> list[Node]:
