@@ -144,3 +144,10 @@ def eager_collector(monkeypatch):
     """The heap looks for garbage as early as it can."""
     for module in ("storage", "garbage"):
         monkeypatch.setattr(f"pijit.tracer.heap.{module}.FIRST_CREDIT", 0)
+
+
+@pytest.fixture
+def brief_traces(monkeypatch):
+    """A rare random program would take most of the time. `make test-long` waits for it."""
+    if not os.environ.get("PIJIT_TEST_LONG"):
+        monkeypatch.setattr("pijit.tracer.control.tracing.MOST_SECONDS", 1)

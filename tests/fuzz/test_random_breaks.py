@@ -15,7 +15,7 @@ SHARES = {"numpy": 8, "c": 0.5}  # in units of `COUNT`
 
 @pytest.mark.filterwarnings("ignore:pijit. graph break .too-")
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_programs(backend):
+def test_programs(backend, brief_traces):
     count, compiled = max(1, int(COUNT * SHARES[backend])), 0
     for seed in range(FIRST, FIRST + count):
         program = generate(seed)

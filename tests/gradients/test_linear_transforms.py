@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import differences
+from scipy import special
 
 import pijit
 from pijit import GradientError, Tensor
@@ -167,14 +168,14 @@ def test_weights_must_be_tensors():
 
 def test_forward_mode_refuses_a_call_without_a_derivative():
     def f(x, y):
-        return x * np.i0(y)
+        return x * special.dawsn(y)
 
-    assert_allclose(pijit.jvp(f, (X, X), (X, None))[1], X * np.i0(X))
-    with pytest.raises(GradientError, match="i0"):
+    assert_allclose(pijit.jvp(f, (X, X), (X, None))[1], X * special.dawsn(X))
+    with pytest.raises(GradientError, match="dawsn"):
         pijit.jvp(f, (X, X), (None, X))
 
 
 def test_a_zero_cotangent_does_not_hide_a_missing_second_derivative():
-    target = np.i0(X)
-    with pytest.raises(GradientError, match="i0"):
-        pijit.hessian(lambda x: np.sum((np.i0(x) - target) ** 2), backend="numpy")(X)
+    target = special.dawsn(X)
+    with pytest.raises(GradientError, match="dawsn"):
+        pijit.hessian(lambda x: np.sum((special.dawsn(x) - target) ** 2), backend="numpy")(X)

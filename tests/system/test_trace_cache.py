@@ -266,9 +266,9 @@ def test_an_edit_to_what_a_trace_folds_is_seen(start, expression, old, new):
     start(source.replace(old, new))
 
 
-@pytest.mark.parametrize(("old", "new"), [("(1,) * 5001", "(1,) * 3"), ("{0.5}", "{1}")])
+@pytest.mark.parametrize(("old", "new"), [("(2**70,) * 5001", "(1,) * 3"), ("{0.5}", "[0.5]")])
 def test_a_break_goes_with_the_container_that_caused_it(start, old, new):
-    source = "items = {}\ndef main(x):\n    return x * len(items)"
+    source = "items = {}\ndef main(x):\n    return x * float(next(iter(items)))"
     assert start(source.format(old)) and pijit.stats(start.jitted).breaks
     assert start(source.format(new)) and not pijit.stats(start.jitted).breaks
 

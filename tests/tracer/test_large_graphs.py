@@ -40,7 +40,7 @@ def relaxed(u, order, steps):
 
 
 def test_functions_that_are_cut_from_a_graph_write_loop_and_leave_it(unoptimised):
-    jitted, steps = strictly(pijit.jit, relaxed, "c"), (None,) * 50
+    jitted, steps = strictly(pijit.jit, relaxed, "c"), (None,) * 70
     given, expected = X[:40].copy(), X[:40].copy()
     order = np.arange(2, 8)
     found = call_compiled(jitted, "c", given[::2], order, steps)

@@ -309,8 +309,8 @@ def test_one_that_keeps_missing_its_guards_gives_up_with_one_warning():
 
 
 def test_a_trace_that_is_too_deep_gives_up_with_one_warning():
-    def nested(x, depth, path=()):
-        return nested(x + 1, depth - 1, [path]) if depth else x
+    def nested(x, depth, path=None):
+        return nested(x + 1, depth - 1, lambda: path) if depth else x
 
     jitted = jit(nested)
     with pytest.warns(RuntimeWarning, match="too-large") as caught:
