@@ -63,9 +63,8 @@ def backpropagate(
 
 def needs_neighbours(node: Node, depth: int) -> bool:
     """Return whether a node's rule looks at the nodes around it, where the chain rule fails."""
-    is_special = node.primitive in (*SPECTRA, *ODD.values(), el.arctan2, unknown_curvature)
     is_kink = is_size(node) or node.primitive in (*PICKS, el.power)
-    return is_special or (depth > 0 and is_kink)
+    return node.primitive in (*SPECTRA, *ODD.values()) or (depth > 0 and is_kink)
 
 
 def _graph_of(nodes: Sequence[Node]) -> Graph:

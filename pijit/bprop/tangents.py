@@ -3,15 +3,18 @@
 A branch, a loop or a call also carries tangents, and a buffer's tangent is a buffer. A linear
 primitive is applied to the tangents, and an elementwise one scales them by its slopes. The rule of
 any other is transposed.
+
+Where the chain rule gives 0 / 0, a rule takes the limit from the nodes around it. Nodes with such a
+rule among them are transposed all together, which does take a tape.
 """
 
-import itertools
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from pijit._support import timeline
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values, open_function
+from pijit.bprop.pieces import Reversal
+from pijit.bprop.polar import polar_pieces
 from pijit.bprop.reverse import backpropagate, needs_neighbours
 from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, influences, recurs
@@ -24,8 +27,6 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.collectives import is_transposed, transposed_results
 from pijit.ops.primitives.movement import expanded, filled
 from pijit.ops.primitives.pass_through import stop_gradient
-
-Steps = dict[Node, tuple[list[Node], list[Value]]]
 
 _ON_MEMORY = (Effect.ALLOCATE, Effect.READ, Effect.WRITE)
 
@@ -41,8 +42,11 @@ def push_forward(
     builder, active = current(), active_values(nodes, seeds)
     take_sides(nodes, active)
     outer, builder.is_backward = (builder.position, builder.is_backward), True
-    tangents = _Tangents(dict(seeds), active & _needed(nodes, results), depth)
-    tangents.push(nodes, results)
+    tangents = _Tangents(dict(seeds), wanted := active & _needed(nodes, results), depth)
+    if _has_limits_to_take(nodes, wanted, depth):
+        tangents.transpose(nodes, [*seeds], [value for value in results if value in wanted])
+    else:
+        tangents.push(nodes)
     builder.position, builder.is_backward = outer
     return [*map(tangents.whole, results)]
 
@@ -53,17 +57,25 @@ def _needed(nodes: Sequence[Node], ends: Iterable[Value]) -> set[Value]:
     return influences(nodes, ends, lambda value: value.type.is_inexact and value not in stopped)
 
 
+def _has_limits_to_take(nodes: Sequence[Node], active: set[Value], depth: int) -> bool:
+    """Return whether some rule must see the nodes around its own, as in a reverse sweep."""
+    for node in nodes:
+        inner = [region.nodes for region in node.regions]
+        if node.function and not active.isdisjoint(node.inputs):
+            inner.append(open_function(node, active := set(active)).nodes)
+        if any(_has_limits_to_take(each, active, depth) for each in inner):
+            return True
+    live = (node for node in nodes if not active.isdisjoint(node.outputs))
+    has_polar_piece = any(polar_pieces(Reversal(nodes, active, backpropagate)))
+    return has_polar_piece or any(needs_neighbours(node, depth) for node in live)
+
+
 def has_control(nodes: Iterable[Node]) -> bool:
     return any(node.regions or node.primitive.effect is Effect.CALL for node in nodes)
 
 
 def _is_buffer(value: Value) -> bool:
     return value.type.kind is Kind.BUFFER
-
-
-def _is_plain(node: Node) -> bool:
-    """Return whether a node has nothing to do with memory or control."""
-    return not (has_control([node]) or any(map(_is_buffer, (*node.inputs, *node.outputs))))
 
 
 def _takes_part(node: Node) -> bool:
@@ -87,45 +99,34 @@ class _Tangents:
             return filled(0, value.dtype, value.shape)
         return expanded(self._of[value], value.shape)
 
-    def push(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+    def push(self, nodes: Sequence[Node]) -> None:
         outer = (buffers.base_of(x) for x in recompute.outer_buffers(nodes) if self._is_wanted(x))
-        self._outer, steps = [*dict.fromkeys(outer)], self._steps(nodes, results)
+        self._outer = [*dict.fromkeys(outer)]
         if has_control(nodes):
-            self._interleave(current().graph, steps)
+            self._interleave(current().graph, nodes)
             return
-        for node, step in steps.items():
+        for node in filter(self._is_live, nodes):
             current().position = node.position
-            self._push(*step)
+            self._push(node)
 
     def _make_outer_buffers(self) -> None:
         self._of |= {base: buffers.zeros_like(base) for base in self._outer}
         self._outer = []
 
-    def _interleave(self, graph: Graph, steps: Steps) -> None:
+    def _interleave(self, graph: Graph, nodes: Sequence[Node]) -> None:
+        live = set(filter(self._is_live, nodes))
+
         def visit(node: Node) -> None:
-            if node in steps and has_control([node]):
+            if node in live and has_control([node]):
                 self._carry(node)
             graph.nodes.append(node)
-            if node in steps and not has_control([node]):
+            if node in live and not has_control([node]):
                 start = len(graph.nodes)
-                self._push(*steps[node])
+                self._push(node)
                 for added in graph.nodes[start:] if node.groups else ():
                     added.groups = node.groups
 
         current().emit_again(graph, visit)
-
-    def _steps(self, nodes: Sequence[Node], results: Sequence[Value]) -> Steps:
-        """Group the nodes that need tangents in runs, by last node, with the values wanted."""
-        live = [node for node in nodes if self._is_live(node)]
-        if not any(needs_neighbours(node, self._depth) for node in live):
-            return {x: ([x], [v for v in x.outputs if v in self._wanted]) for x in live}
-        steps, uses = {}, Counter([*results, *(value for node in live for value in node.uses())])
-        for is_plain, group in itertools.groupby(live, _is_plain):
-            for run in [[*group]] if is_plain else ([node] for node in group):
-                own = Counter(value for node in run for value in node.inputs)
-                made = (v for node in run for v in node.outputs if v in self._wanted)
-                steps[run[-1]] = run, [value for value in made if uses[value] > own[value]]
-        return steps
 
     def _is_live(self, node: Node) -> bool:
         touched = (v for x in all_nodes([node]) for v in (*x.outputs, *x.buffers(Effect.WRITE)))
@@ -136,19 +137,17 @@ class _Tangents:
             _is_buffer(value) and buffers.base_of(value) in self._wanted
         )
 
-    def _push(self, run: list[Node], ends: list[Value]) -> None:
-        node, *others = run
-        if not _is_plain(node):
+    def _push(self, node: Node) -> None:
+        if any(map(_is_buffer, (*node.inputs, *node.outputs))):
             self._push_through_memory(node)
-        elif others or is_transposed(node) or needs_neighbours(node, self._depth):
-            self._transpose(run, ends)
-        elif any(value in self._of for value in node.inputs):
+        elif is_transposed(node) or any(value in self._of for value in node.inputs):
             if node.primitive.is_linear:
                 self._of[node.output] = self._applied(node)
             elif _has_real_slopes(node):
                 self._scale(node)
             else:
-                self._transpose(run, ends)
+                ends = [value for value in node.outputs if value in self._wanted]
+                self.transpose([node], [x for x in node.inputs if x in self._of], ends)
 
     def _applied(self, node: Node) -> Value:
         operands = (self.whole(x) if x.type.is_inexact else x for x in node.inputs)
@@ -164,13 +163,12 @@ class _Tangents:
                 total = self._of.get(node.output)
                 self._of[node.output] = term if total is None else total + term
 
-    def _transpose(self, run: list[Node], ends: list[Value]) -> None:
+    def transpose(self, nodes: Sequence[Node], starts: list[Value], ends: list[Value]) -> None:
         """Pull zeros back through some nodes, and the tangents back through that."""
-        graph = current().graph
-        starts = [*dict.fromkeys(x for node in run for x in node.inputs if x in self._of)]
+        graph, starts, ends = current().graph, [*dict.fromkeys(starts)], [*dict.fromkeys(ends)]
         zeros = [el.identity(filled(0, x.dtype, x.shape), distinct=True) for x in ends]
         earlier = set(graph.nodes)
-        found = backpropagate(run, zip(ends, zeros, strict=True), starts, self._depth)
+        found = backpropagate(nodes, zip(ends, zeros, strict=True), starts, self._depth)
         seeds = [(g, self.whole(x)) for g, x in zip(found, starts, strict=True) if g is not None]
         backward = [node for node in graph.nodes if node not in earlier]
         pairs = zip(ends, backpropagate(backward, seeds, zeros), strict=True)
@@ -236,7 +234,7 @@ class _Tangents:
 
     def _push_in(self, region: Graph, places: list[int]) -> None:
         results = [region.outputs[k] for k in places]
-        self._interleave(region, self._steps(region.nodes, results))
+        self._interleave(region, region.nodes)
         with current().inside(region):
             region.outputs = [*region.outputs, *map(self.whole, results)]
 

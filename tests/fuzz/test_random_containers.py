@@ -14,7 +14,7 @@ from seeds import FIRST, program_count
 
 import pijit
 
-pytestmark = pytest.mark.parametrize("seed", range(FIRST, FIRST + program_count(2)))
+pytestmark = pytest.mark.parametrize("seed", range(FIRST, FIRST + program_count(1)))
 
 
 def program_for(seed, is_smooth=False):

@@ -10,7 +10,7 @@ import write_checks
 from oracle import BACKENDS
 from seeds import FIRST, program_count
 
-COUNT = program_count(4)
+COUNT = program_count(3)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

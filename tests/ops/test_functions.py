@@ -22,6 +22,7 @@ from expressions import (
 )
 from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
+from seeds import in_the_long_run
 
 import pijit
 from pijit.ops.numpy import registry
@@ -145,9 +146,15 @@ def objective_of(expressions, values):
     return lambda *args: scalar_of(*function(*args)), args, tuple(range(sum(map(is_double, args))))
 
 
-@on_backends
+SLOW_IN_C = ("singular_values", "least_squares", "matrix_norms", "complex_decompositions")
+
+
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("table", DIFFERENTIABLE)
+@pytest.mark.parametrize(
+    ("table", "backend"),
+    [(table, "numpy") for table in DIFFERENTIABLE]
+    + [(in_the_long_run if x in SLOW_IN_C else pytest.param)(x, "c") for x in DIFFERENTIABLE],
+)
 def test_gradients(table, backend):
     """Symbolic sizes cost C a second compile, which is left to `make test-long`."""
     is_thorough = backend == "numpy" or os.environ.get("PIJIT_TEST_LONG")
@@ -221,7 +228,7 @@ def test_eager_tensors(table):
     check_together(check, on_tensors(table))
 
 
-@on_backends
+@pytest.mark.parametrize("backend", ["numpy", in_the_long_run("c")])
 @pytest.mark.usefixtures("unoptimised")
 def test_bad_input_raises_what_numpy_raises(backend):
     def check(expressions):

@@ -2,8 +2,18 @@
 
 import os
 
+import pytest
+
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
 
 
 def program_count(default):
     return int(os.environ.get("PIJIT_TEST_PROGRAMS", default))
+
+
+def in_the_long_run(*values, **options):
+    """A case that only `make test-long` runs, as a quicker one covers most of the same code."""
+    skip = pytest.mark.skipif(
+        not os.environ.get("PIJIT_TEST_LONG"), reason="make test-long runs it"
+    )
+    return pytest.param(*values, marks=skip, **options)

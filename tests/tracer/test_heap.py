@@ -14,6 +14,7 @@ import pytest
 from container_programs import PROGRAMS, X
 from object_graphs import assert_alike, assert_captured, outcome
 from oracle import BACKENDS, differences
+from seeds import in_the_long_run
 
 import pijit
 from pijit.executor.backends.c import loader
@@ -25,8 +26,11 @@ class Bead:
     mass: float = 1.0
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [(name, "numpy") for name in PROGRAMS]
+    + [(in_the_long_run if n % 3 else pytest.param)(x, "c") for n, x in enumerate(PROGRAMS)],
+)
 def test_an_everyday_program_is_captured_whole(name, backend, unoptimised, eager_collector):
     function, args = PROGRAMS[name]
     assert_captured(function, *args, backend=backend)
