@@ -119,8 +119,11 @@ def _taped_bytes(loop: Node, active: set[Value]) -> Dim:
     with current().inside(trial := Graph("trial")):
         (copy,) = emit_copies([loop], copies)
         sources = [value for value in dict.fromkeys(loop.uses()) if value in active]
-        seeds = [(v, filled(1, v.dtype, v.shape)) for v in copy.outputs if v.type.is_inexact]
-        gradients = backpropagate([copy], seeds, sources)
+        outer = (each for each in recompute.outer_buffers([copy]) if each.type.is_inexact)
+        parts = (buffers.some_rows(x, 0, 1) if buffers.is_growing(x) else x for x in outer)
+        results = [*copy.outputs, *map(buffers.read, parts)]
+        seeds = [(v, filled(1, v.dtype, v.shape)) for v in results if v.type.is_inexact]
+        gradients = backpropagate(list(trial.nodes), seeds, sources)
         trial.outputs = [value for value in gradients if value is not None]
     trial.inputs = recompute.outer_buffers(trial.nodes)
     trial.outputs += [node.output for node in trial.nodes if node.primitive is buffers.allocate]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pijit.bprop import tape
 from pijit.bprop.adjoints import Adjoints, open_function
-from pijit.ir.analysis import recurs
+from pijit.ir.analysis import all_nodes, recurs
 from pijit.ir.builder import current
 from pijit.ir.functions import reclose
-from pijit.ir.graph import Graph, Node, Value
+from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import control
 from pijit.ops.primitives.collectives import transposed_results
@@ -22,8 +22,10 @@ Pairs = Iterable[tuple[Value, Value]]  # values with their cotangents
 def reverse_control(node: Node, active: set[Value], adjoints: Adjoints, sweep: Sweep) -> None:
     outer = node.inputs[node.attributes["count"] :] if node.function else node.captures()
     captured = [v for v in dict.fromkeys(outer) if v.type.is_inexact]
-    is_idle = active.isdisjoint(node.outputs) and not (transposed_results([node]) or recurs([node]))
-    if is_idle and all(v.type.kind is not Kind.BUFFER for v in captured):
+    written = (buffer for inner in all_nodes([node]) for buffer in inner.buffers(Effect.WRITE))
+    is_reached = any(map(adjoints.has, active.intersection(node.outputs)))
+    is_reached |= any(map(adjoints.has_buffer, written)) or any(map(control.is_stack, captured))
+    if not (is_reached or transposed_results([node]) or recurs([node])):
         return
     for value in captured:
         if value.type.kind is Kind.BUFFER and not control.is_stack(value):
