@@ -3,8 +3,10 @@
 from pijit._jit import explain, jit, stats
 from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
+from pijit._transforms.checking import check_grads
 from pijit._transforms.forward import hessian, jacobian, jvp
-from pijit._transforms.overrides import checkpoint, custom_vjp, stop_gradient
+from pijit._transforms.implicit import implicit
+from pijit._transforms.overrides import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from pijit._transforms.reverse import grad, value_and_grad, vjp
 from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
@@ -22,13 +24,16 @@ __all__ = [
     "GraphBreakError",
     "PijitError",
     "Tensor",
+    "check_grads",
     "checkpoint",
+    "custom_jvp",
     "custom_vjp",
     "debug",
     "dump",
     "explain",
     "grad",
     "hessian",
+    "implicit",
     "jacobian",
     "jit",
     "jvp",

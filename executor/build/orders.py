@@ -116,4 +116,5 @@ def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
     result = copied(graph)
     for node in nodes:  # which grows meanwhile
         copy_attribute(node, "rule")
+        copy_attribute(node, "solver")
     return result

@@ -112,18 +112,20 @@ def _value_aux_gradients(
 
 def vjp(f: Callable[[*Args], R], *args: *Args) -> tuple[R, Pullback]:
     """Return `f(*args)`, and a function from its cotangent to the gradients of all arguments."""
-    function: Function = f
+    return _vjp(EagerSweep(args), on_tensors(f), args)
+
+
+def on_tensors(f: Function) -> Function:
+    """Return what an `EagerSweep` calls so that `f` runs in graphs, or else under the recorder."""
     if recorder.is_active():
-        function = recorded(f)
-    elif not isinstance(f, Jitted):
-        function = functools.partial(_jitted_caller(sweeps.family_of(f)), f)
-    return _vjp(EagerSweep(args), function, args)
+        return recorded(f)
+    return f if isinstance(f, Jitted) else functools.partial(_jitted_caller(sweeps.family_of(f)), f)
 
 
 @functools.lru_cache(maxsize=256)
 def _jitted_caller(family: Hashable) -> Function:
-    def call(function: Function, *args: object) -> object:
-        return follow(function)(*args)
+    def call(function: Function, /, *args: object, **kwargs: object) -> object:
+        return follow(function)(*args, **kwargs)
 
     return jit(call)
 

@@ -1,4 +1,4 @@
-"""This module implements `stop_gradient` and `custom_vjp` for code that CPython runs."""
+"""This module implements `stop_gradient` and custom rules for code that CPython runs."""
 
 import copy
 import weakref
@@ -48,47 +48,57 @@ def _stopped(leaf: object) -> object:
     return copy.copy(leaf) if is_array(leaf) else leaf
 
 
-def _is_inexact(leaf: object) -> bool:
+def is_inexact(leaf: object) -> bool:
     data = data_of(leaf)
     is_numeric = is_array(data) or isinstance(data, np.number | float | complex)
     return is_numeric and np.result_type(data).kind in "fc"
 
 
 def with_rule(
-    follow: Follow, f: Function, bprop: Function, args: Arguments, kwargs: Keywords
+    follow: Follow,
+    f: Function,
+    bprop: Function,
+    args: Arguments,
+    kwargs: Keywords,
+    kind: str = "custom_vjp",
 ) -> object:
     """Call `f` on plain arrays, and record the call so that `bprop` gives its gradients."""
     given = LIFTING.outline(args)
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
-    copies = {end: plain_copy(end.thing) for end in _ends_to_copy(given)}
-    plain = given.replacing(copies)
     before = journal.count()
     with turns.apart(follows_all=False) as recorded:  # the rule stands for its collectives too
-        result = follow(f)(*plain, **kwargs)
+        result, has_written = called_on_copies(follow(f), given, kwargs)
     communicates = journal.count() > before and RECORDING.get()
     if recorded:
         raise GradientError(
-            f"{name_of(f)}() has a custom_vjp and communicates, so it must be given the Tensors "
+            f"{name_of(f)}() has a {kind} and communicates, so it must be given the Tensors "
             "that it reads as arguments"
         )
     if not (has_tensors or communicates):
         return result
-    if any(_was_changed(part, copies) for part in copies):
-        raise GradientError(f"{name_of(f)}() has a custom_vjp, so it must not write to an argument")
+    if has_written:
+        raise GradientError(f"{name_of(f)}() has a {kind}, so it must not write to an argument")
     out = LIFTING.outline(result)
     rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
-    node = _RuleNode(RULE_PREFIX + name_of(f), rule.edges, rule.pull_back, 0)
+    node = _RuleNode(f"{kind} of {name_of(f)}", rule.edges, rule.pull_back, 0)
     (turns.enlist if communicates else turns.keep_in_order)(node)
     results = out.leaves()
     for number, leaf in enumerate(results):
-        if _is_inexact(leaf):
+        if is_inexact(leaf):
             slot = Slot(node, number) if rule.edges or communicates else None
             results[number] = Tensor._of(copy.copy(data_of(leaf)), slot)
     if has_second_order(rule.edges):
         rule.link_results(node, results)
     return out.with_leaves(results)
+
+
+def called_on_copies(f: Function, given: Outline, kwargs: Keywords) -> tuple[object, bool]:
+    """Call `f` on plain copies of its arguments; return its result, and whether it changed them."""
+    copies = {end: plain_copy(end.thing) for end in _ends_to_copy(given)}
+    result = f(*given.replacing(copies), **kwargs)
+    return result, any(_was_changed(part, copies) for part in copies)
 
 
 def _ends_to_copy(outline: Outline) -> list[Outline]:
@@ -155,13 +165,13 @@ class _Rule:
     def _linked_results(self) -> list[object]:
         node, slot = self._node(), self._slots.setdefault
         return [
-            Tensor._of(leaf, slot(n, Slot(node, n))) if node and _is_inexact(leaf) else leaf
+            Tensor._of(leaf, slot(n, Slot(node, n))) if node and is_inexact(leaf) else leaf
             for n, leaf in enumerate(self._results)
         ]
 
     def pull_back(self, cotangents: Cotangents, records: bool) -> Gradients:
         def cotangent(number: int, leaf: object) -> object:
-            if not _is_inexact(leaf):
+            if not is_inexact(leaf):
                 return None
             found = cotangents.get(number, np.zeros_like(data_of(leaf)))
             found = found if type(found) is Tensor else copy_beside(found, found)

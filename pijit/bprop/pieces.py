@@ -14,7 +14,6 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
-from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.spectra import SPECTRA
 
 Seeds = Iterable[tuple[Value, Value]]
@@ -36,7 +35,7 @@ def may_vary(value: Value) -> bool:
 
 def can_run_again(node: Node) -> bool:
     """Return whether a copy of the node is safe to run and to differentiate at other values."""
-    has_own_rule = node.primitive in (*SPECTRA, custom_vjp)
+    has_own_rule = node.primitive in SPECTRA or "rule" in node.attributes
     return not has_own_rule and node.primitive.effect not in (Effect.HOST, Effect.CALL)
 
 

@@ -77,7 +77,10 @@ class Tracer(Trace, abc.ABC):
     def __init__(self, reader: Reader, strategy: Strategy) -> None:
         super().__init__(reader, strategy)
         self.effects, self.slots = Effects(self), Slots(reader.guards.namespace.define)
-        self.has_seen_hashes = False  # in the order of a set, which differs between processes
+        # Another process must trace anew if this trace has warned, or has seen the order of a set.
+        self.is_portable = True
+        self.open_rules: list[object] = []  # the code of the `custom_jvp` rules being traced
+        self.has_left_out_rules = False  # of calls before which no gradient was in sight
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)
         self.lesson = Lesson()  # of the innermost open loop
@@ -102,7 +105,8 @@ class Tracer(Trace, abc.ABC):
         has_written = self.memory.has_written_outside
         columns = (x for pool in changed_pools(self.heap) for x in (None, *pool.columns.values()))
         changes = sum(each is None or each.is_written for each in columns)
-        return self.exits.has_acted, has_written, bool(self.effects), changes
+        needs_rules = self.has_left_out_rules and bool(self.reader.boxed_inputs)
+        return self.exits.has_acted, has_written, bool(self.effects), changes, needs_rules
 
     def step(self) -> None:
         """Note where the innermost frame is, and keep the trace within bounds."""
@@ -141,7 +145,7 @@ class Tracer(Trace, abc.ABC):
     def evaluate(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Thing:
         """Run a step for real. If it fails here, it fails in the user's code as well."""
         if function is not operator.contains:
-            self.has_seen_hashes |= any(type(arg) in (set, frozenset) for arg in args)
+            self.is_portable &= not any(type(arg) in (set, frozenset) for arg in args)
         try:
             ignored: Any = {name: mode for name, mode in self.float_modes() if mode == "ignore"}
             with np.errstate(all="raise", **ignored):

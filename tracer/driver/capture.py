@@ -160,7 +160,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         raises=bool(failures) and failures[0].raises,
         has_tries=attempt.tracer.exits.has_tries,
         premises=[each.reader.guards for each in failed if each is not attempt],
-        is_portable=not any(each.tracer.has_seen_hashes for each in (attempt, *failed))
+        is_portable=all(each.tracer.is_portable for each in (attempt, *failed))
         and time.thread_time() - strategy.started < MOST_SECONDS,
     )
 

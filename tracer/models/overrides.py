@@ -1,25 +1,40 @@
-"""This traces `stop_gradient`, `custom_vjp` and `checkpoint`."""
+"""This traces `stop_gradient`, `custom_vjp`, `custom_jvp` and `checkpoint`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.nested import Outline
-from pijit.ir.analysis import has_host_effects, messages
+from pijit.bprop.adjoints import active_values
+from pijit.bprop.rules import custom_jvp
+from pijit.ir.analysis import buffer_owners, has_host_effects, messages, pruned, written_buffers
+from pijit.ir.builder import current
 from pijit.ir.functions import closed, free_symbols
-from pijit.ir.graph import Graph, Value
+from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
-from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
+from pijit.ops.primitives.pass_through import custom_vjp, inlined, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
-from pijit.tracer.state.kinds import is_atom
-from pijit.tracer.state.values import Args, Array, Either, Kwargs, Reference, Replay, Result, Thing
+from pijit.tracer.state.kinds import class_of, is_atom
+from pijit.tracer.state.values import (
+    Args,
+    Array,
+    Either,
+    Function,
+    Kwargs,
+    Method,
+    Reference,
+    Replay,
+    Result,
+    Thing,
+)
 
 
 def _is_inexact(leaf: Thing) -> TypeGuard[Array]:
@@ -55,34 +70,143 @@ def recomputed(tracer: Tracer, f: Thing, args: Args, kwargs: Kwargs) -> Thing:
     return result
 
 
-def with_rule(tracer: Tracer, f: Thing, bprop: Thing, args: Args, kwargs: Kwargs) -> Any:
-    reader, memory, trees = tracer.reader, tracer.memory, TracedTrees(tracer)
-    given = trees.outline(args)
-    if reader.tensors.lift:  # the recorder knows whether it runs in forward mode
+def orders_wanted(tracer: Tracer) -> int:
+    """Return how often a call at this point may be differentiated.
+
+    A graph on Tensors may be twice: by a pullback of `vjp`, and by `backward()` through that.
+    """
+    orders = tracer.open_sweeps + 2 * bool(tracer.reader.boxed_inputs)
+    tracer.has_left_out_rules |= orders <= 0
+    return orders
+
+
+def with_vjp(tracer: Tracer, f: Thing, bprop: Thing, args: Args, kwargs: Kwargs) -> Any:
+    given = TracedTrees(tracer).outline(args)
+    if tracer.reader.tensors.lift:  # the recorder knows whether it runs in forward mode
         raise Unsupported("opaque-call", "a function with a custom_vjp is called")
     # A rule may call its own function, which needs a rule only for a higher derivative.
-    if tracer.open_sweeps + bool(reader.boxed_inputs) <= 0:
+    if orders_wanted(tracer) <= bool(tracer.reader.boxed_inputs):
         return tracer.call(f, args, kwargs)
-    inputs = [memory.read(leaf) for leaf in given.leaves() if _is_inexact(leaf)]
+
+    def apply(inputs: Args, out: Outline, cotangents: list[Value]) -> list[Value]:
+        tracer.open_sweeps -= 1
+        gradients = tracer.call(bprop, (*inputs, out.thing, _nested(out, cotangents)), kwargs)
+        tracer.open_sweeps += 1
+        if gradients is None:
+            raise ValueError("expected a tuple of gradients")
+        return _fitted(tracer, gradients, given)
+
+    return _with_rule(tracer, custom_vjp, f, apply, given, kwargs)
+
+
+def with_jvp(tracer: Tracer, f: Thing, rule: Thing, args: Args, kwargs: Kwargs) -> Any:
+    given, code = TracedTrees(tracer).outline(args), _code_of(tracer, rule)
+    if tracer.reader.tensors.lift and code in tracer.open_rules:  # the order is not known
+        raise Unsupported("opaque-call", "a custom_jvp rule calls its own function")
+    if orders_wanted(tracer) <= tracer.open_rules.count(code):
+        return tracer.call(f, args, kwargs)
+
+    def apply(inputs: Args, out: Outline, tangents: list[Value]) -> list[Value]:
+        tracer.open_rules.append(code)
+        try:
+            found = tracer.call(rule, (*inputs, out.thing, _nested(given, tangents)), kwargs)
+        finally:
+            tracer.open_rules.pop()
+        fitted, moved = _fitted(tracer, found, out), active_values(current().graph.nodes, tangents)
+        if not all(value in moved or _is_zero(value) for value in fitted):
+            raise ValueError("its result does not follow from the tangents")
+        return fitted
+
+    return _with_rule(tracer, custom_jvp, f, apply, given, kwargs)
+
+
+def _code_of(tracer: Tracer, function: Thing) -> object:
+    """Return what tells a rule from others, and is the same for all closures of one function."""
+    function = tracer.reader.force(function)
+    function = function.function if isinstance(function, Method) else function
+    return function.code if isinstance(function, Function) else class_of(function)
+
+
+def _is_zero(value: Value) -> bool:
+    while (node := current().producers.get(value)) and len(node.inputs) == 1:
+        (value,) = node.inputs
+    return value.literal is not None and not value.literal.any()
+
+
+def _with_rule(
+    tracer: Tracer,
+    primitive: Primitive,
+    f: Thing,
+    apply: Callable[[Args, Outline, list[Value]], list[Value]],
+    given: Outline,
+    kwargs: Kwargs,
+) -> Any:
+    """Trace a call, and emit the node that holds its rule.
+
+    `apply` traces the rule on the arguments, the result, and the tangents or the cotangents.
+    """
+    inputs = floats_in(tracer, given)
+    out = called_on_copies(tracer, f, given, kwargs)
+    results = floats_in(tracer, out)
+    if not inputs or not results:
+        return out.thing
+    linear = results if primitive is custom_vjp else inputs
+    seeds, outs, own = ([Value(v.type) for v in each] for each in (linear, results, inputs))
+
+    def applied() -> list[Value]:
+        return apply(with_floats(given, own), out.trees.outline(with_floats(out, outs)), seeds)
+
+    rule, others = traced_apart(tracer, Graph("rule", [*seeds, *outs, *own]), applied)
+    sizes = tuple(symbol.size for symbol in free_symbols(rule))
+    attributes = {"count": len(results), "arity": len(inputs), "rule": rule, "sizes": sizes}
+    operands = (*results, *inputs, *others)
+    node = tracer.builder.emit(primitive, operands, attributes | {"distinct": True})
+    return with_floats(out, node.outputs)
+
+
+def called_on_copies(tracer: Tracer, f: Thing, given: Outline, kwargs: Kwargs) -> Outline:
+    """Trace a function that has a rule, on copies of its arguments that no gradient reaches."""
+    trees = given.trees
     copies = {x: _stopped(tracer, x.thing) for x in given.ends() if isinstance(x.thing, Array)}
     passed = given.replacing(copies)
     sent = len(messages(tracer.builder.graph.nodes))
     out = trees.outline(tracer.call(f, passed, kwargs))
     if len(messages(tracer.builder.graph.nodes)) > sent:
-        raise Unsupported("side-effect", "a function with a custom_vjp communicates")
+        raise Unsupported("side-effect", "a function with a rule of its own communicates")
     if any(
         copy.changed if isinstance(copy, Array) else not part.holds(trees.parts(copy), copies)
         for part, copy in copies.items()
     ):
-        raise Unsupported("array-write", "a function with a custom_vjp writes to its argument")
-    results = [memory.read(leaf) for leaf in out.leaves() if _is_inexact(leaf)]
-    if not inputs or not results:
-        return out.thing
-    rule, others = _traced_rule(tracer, bprop, (given, kwargs), inputs, out, results)
-    sizes = tuple(symbol.size for symbol in free_symbols(rule))
-    attributes = {"count": len(results), "rule": rule, "sizes": sizes, "distinct": True}
-    node = tracer.builder.emit(custom_vjp, (*results, *inputs, *others), attributes)
-    return _with_values(out, node.outputs)
+        raise Unsupported("array-write", "a function with a rule of its own writes to its argument")
+    return out
+
+
+def traced_apart(
+    tracer: Tracer, graph: Graph, trace: Callable[[], list[Value]]
+) -> tuple[Graph, list[Value]]:
+    """Fill a graph with what `trace` emits and gives; return it closed, and the values it reads."""
+    try:
+        with tracer.builder.inside(graph), tracer.transaction.assignments() as changed:
+            graph.outputs = trace()
+    except (WouldRaise, ValueError) as error:  # it matters only if the gradient is needed
+        raise Unsupported("opaque-call", f"a {graph.name} does not fit: {error}") from error
+    whole, _ = closed(graph)
+    owners = buffer_owners(whole.nodes)
+    written = {owner for node in whole.nodes for owner in written_buffers(node, owners)}
+    if changed or has_host_effects(whole.nodes) or not written.isdisjoint(whole.inputs):
+        raise Unsupported("side-effect", f"a {graph.name} changes something outside itself")
+    with tracer.builder.inside(bare := Graph(graph.name, graph.inputs)):  # with no exits' frames
+        _, bare.outputs = inlined(graph, graph.inputs)
+    count, (graph, others) = len(graph.inputs), closed(pruned(bare))
+    for number, other in enumerate(others):
+        if other.type.kind is Kind.BUFFER:  # the graph gets what it holds now
+            if buffers.is_growing(other):
+                raise Unsupported("list", f"a {graph.name} reads a container that changes")
+            others[number] = buffers.read(other)
+            buffer, contents = graph.inputs[count + number], Value(others[number].type)
+            graph.inputs[count + number] = contents
+            graph.nodes.insert(0, Node(buffers.allocate, (contents,), {}, (buffer,)))
+    return graph, others
 
 
 def copy_of(leaf: Thing, value: Value) -> Array:
@@ -90,41 +214,25 @@ def copy_of(leaf: Thing, value: Value) -> Array:
     return Array(value, origin=Result(Replay(np.copy, (leaf,), {})) if value.shape else None)
 
 
-def _with_values(tree: Outline, values: Iterable[Value]) -> Any:
+def floats_in(tracer: Tracer, tree: Outline) -> list[Value]:
+    return [tracer.memory.value_of(leaf) for leaf in tree.leaves() if _is_inexact(leaf)]
+
+
+def with_floats(tree: Outline, values: Iterable[Value]) -> Any:
     remaining = iter(values)
     return tree.mapped(_is_inexact, lambda leaf: copy_of(leaf, next(remaining)))
 
 
-def _traced_rule(
-    tracer: Tracer,
-    bprop: Thing,
-    call: tuple[Outline, Kwargs],
-    inputs: list[Value],
-    out: Outline,
-    results: list[Value],
-) -> tuple[Graph, list[Value]]:
-    """Trace a `custom_vjp` rule, and return its closed graph and the other values it reads."""
-    (args, kwargs), rule = call, Graph("rule")
-    outs, douts, given = ([Value(v.type) for v in each] for each in (results, results, inputs))
-    tracer.open_sweeps -= 1
-    try:
-        with tracer.builder.inside(rule), tracer.transaction.assignments() as changed:
-            each = iter(douts)
-            dout = [Array(next(each)) if _is_inexact(x) else None for x in out.leaves()]
-            passed = (*_with_values(args, given), _with_values(out, outs), out.with_leaves(dout))
-            gradients = tracer.call(bprop, passed, kwargs)
-            if gradients is None:
-                raise ValueError("expected a tuple of gradients")
-            pairs = zip(args.leaves(), args.leaves_of(gradients), strict=True)
-            rule.outputs = [_like(tracer, dx, x.held) for x, dx in pairs if _is_inexact(x)]
-    except (WouldRaise, ValueError) as error:  # it matters only if the gradient is needed
-        raise Unsupported("opaque-call", f"a custom_vjp rule does not fit: {error}") from error
-    tracer.open_sweeps += 1
-    rule.inputs = [*outs, *douts, *given]
-    rule, others = closed(rule)
-    if changed or has_host_effects(rule.nodes) or any(v.type.kind is Kind.BUFFER for v in others):
-        raise Unsupported("side-effect", "a custom_vjp rule has effects, or reads a written array")
-    return rule, others
+def _nested(tree: Outline, values: Iterable[Value]) -> Any:
+    """Return derivatives nested like a tree, with None for each leaf that is no float."""
+    each = iter(values)
+    return tree.with_leaves([Array(next(each)) if _is_inexact(x) else None for x in tree.leaves()])
+
+
+def _fitted(tracer: Tracer, derivatives: Thing, tree: Outline) -> list[Value]:
+    """Return a rule's derivatives for the floats of a tree, in their dtypes."""
+    pairs = zip(tree.leaves(), tree.leaves_of(derivatives), strict=True)
+    return [_like(tracer, dx, x.held) for x, dx in pairs if _is_inexact(x)]
 
 
 def _like(tracer: Tracer, gradient: Thing, primal: Value) -> Value:

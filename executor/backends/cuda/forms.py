@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support import devices
+from pijit.bprop import rules
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.ir.graph import PRIMITIVES, Node, Primitive, Value
 from pijit.ir.sizes import Shape
@@ -104,6 +105,10 @@ def _write(cupy: ModuleType, buffer: Array, value: Array, *indices: Array) -> tu
     return ()
 
 
+def _with_own_rule(cupy: ModuleType, *operands: Array, count: int, **_: object) -> object:
+    return operands[:count]
+
+
 def _rows(cupy: ModuleType, **attributes: object) -> object:
     rows = buffers.rows.numpy(**attributes)
     rows.array = cupy.asarray(rows.array)
@@ -174,7 +179,7 @@ FORMS: dict[Primitive, Form] = {
     buffers.write_where: lambda cupy, buffer, value, mask: cupy.copyto(buffer, value, where=mask),
     buffers.rows: _rows,
     buffers.strided: _strided,
-    pass_through.custom_vjp: lambda cupy, *operands, count, **_: operands[:count],
+    **dict.fromkeys((pass_through.custom_vjp, rules.custom_jvp, rules.implicit), _with_own_rule),
     reduce.reduce_sum: lambda cupy, x, axes: x.sum(axes, keepdims=True),
     reduce.reduce_prod: lambda cupy, x, axes: x.prod(axes, keepdims=True),
     reduce.reduce_max: lambda cupy, x, axes: x.max(axes, keepdims=True),

@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+from pijit.bprop import rules
 from pijit.executor.nests.ir import Bind, Literal, addresses, parts
 from pijit.executor.nests.lowering import (
     Formula,
@@ -89,8 +90,8 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return [pair for pair in zip(runs(old), runs(new), strict=True) if pair[0]]
 
 
-@lowers(pass_through.custom_vjp)
-def _custom_vjp(lowering: Lowering, node: Node) -> None:
+@lowers(pass_through.custom_vjp, rules.custom_jvp, rules.implicit)
+def _with_own_rule(lowering: Lowering, node: Node) -> None:
     for result, operand in zip(node.outputs, node.inputs, strict=False):
         lowering.define(result, lowering.formula(operand))
 

@@ -18,6 +18,7 @@ from pijit.ops.primitives.runtime import ensure, is_caught, static_int
 
 LIBRARY_COST = 100
 _ERRORS = dict.fromkeys(("cholesky", "inv", "solve"), np.linalg.LinAlgError)
+_ADVICE = "give it a derivative with pijit.custom_vjp, or leave it out with pijit.stop_gradient"
 Rule = Callable[[Node, int, Any], Contribution]
 
 
@@ -86,12 +87,9 @@ def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tup
     return tuple(found)
 
 
-def _refuse(*cotangents: Array, of: str, dtype: DType) -> object:
+def _refuse(*cotangents: Array, of: str, dtype: DType, advice: str = _ADVICE) -> object:
     if any(cotangent.any() for cotangent in cotangents):
-        raise GradientError(
-            f"pijit cannot differentiate {of}; give it a derivative with pijit.custom_vjp, "
-            "or leave it out with pijit.stop_gradient"
-        )
+        raise GradientError(f"pijit cannot differentiate {of}; {advice}")
     return dtype.type(0)
 
 
@@ -100,7 +98,7 @@ def _refusal_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 no_derivative = library(
-    "no_derivative", lambda *_, of, dtype: Type(dtype, (), Kind.SCALAR), _refuse, _refusal_vjp
+    "no_derivative", lambda *_, dtype, **__: Type(dtype, (), Kind.SCALAR), _refuse, _refusal_vjp
 )
 
 

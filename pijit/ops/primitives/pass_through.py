@@ -1,5 +1,8 @@
 """Primitives that pass values on unchanged, but stop or replace their gradients."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from pijit.ir.builder import current
@@ -14,8 +17,20 @@ from pijit.ops.primitives.reductions import reduce_sum
 # With the attribute `unboxes`, its result is a plain array even if it is made from a Tensor.
 stop_gradient = el.marker("stop_gradient")
 MIXED_DERIVATIVE = (
-    "a function with a custom_vjp both in an argument and in a value that it reads by itself"
+    "a function with a custom rule both in an argument and in a value that it reads by itself"
 )
+
+# From a node and its results' cotangents to its arguments' gradients. None stands for zero.
+Pullback = Callable[[Node, Sequence[Value | None]], Sequence[Value | None]]
+
+
+def with_own_rule(name: str, pull_back: Pullback) -> Primitive:
+    """Make a primitive that gives a function's results the derivative that `pull_back` emits.
+
+    Its operands are the `count` results, the function's `arity` arguments, and whatever else the
+    closed graph `rule` reads. `sizes` are the symbols that it needs.
+    """
+    return Primitive(name, _custom_type, _custom, functools.partial(_vjp, pull_back), cost=100)
 
 
 def _custom_type(*operands: Type, count: int, **_: object) -> tuple[Type, ...]:
@@ -27,38 +42,40 @@ def _custom(*operands: Array, count: int, **_: object) -> Array | tuple[Array, .
     return results if count > 1 else results[0]
 
 
-def _custom_vjp(
-    node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]
+def _vjp(
+    pull_back: Pullback, node: Node, operand: int, cotangent: Value | tuple[Value | None, ...]
 ) -> Value | None:
-    count, rule = node.attributes["count"], node.attributes["rule"]
+    count, arity = node.attributes["count"], node.attributes["arity"]
     cotangents = cotangent if isinstance(cotangent, tuple) else (cotangent,)
     if operand < count:  # for what the function reads apart from its arguments
         given = cotangents[operand]
-        arguments = node.inputs[count : count + len(rule.outputs)]
-        for argument in arguments if given is not None else ():
+        for argument in node.inputs[count : count + arity] if given is not None else ():
             total = reduce_sum(argument, axes=tuple(range(argument.ndim)))
             zero = tripwire(total, current().literal(True, BOOL), MIXED_DERIVATIVE)
             given = el.cast(zero, node.outputs[operand].dtype) + given
         return given
-    if operand >= count + len(rule.outputs):
+    if operand >= count + arity:
         return None
     key, known = (node, cotangents), current().known
     if key not in known:
-        known[key] = _inlined(rule, node, cotangents)
-    gradient: Value = known[key][operand - count]
+        known[key] = pull_back(node, cotangents)
+    gradient: Value | None = known[key][operand - count]
     return gradient
 
 
-def _inlined(rule: Graph, node: Node, cotangents: tuple[Value | None, ...]) -> list[Value]:
+def inlined(graph: Graph, operands: Sequence[Value]) -> tuple[list[Node], list[Value]]:
+    """Emit a copy of a closed graph on these operands, and return its nodes and its results."""
+    copies = dict(zip(graph.inputs, operands, strict=True))
+    nodes = emit_copies(graph.nodes, copies)
+    return nodes, [copies.get(value, value) for value in graph.outputs]
+
+
+def _by_the_rule(node: Node, cotangents: Sequence[Value | None]) -> list[Value]:
     pairs = zip(node.outputs, cotangents, strict=True)
     whole = [filled(0, out.dtype, out.shape) if given is None else given for out, given in pairs]
-    actual = [*node.outputs, *whole, *node.inputs[len(node.outputs) :]]
-    copies = dict(zip(rule.inputs, actual, strict=True))
-    emit_copies(rule.nodes, copies)
-    return [copies.get(value, value) for value in rule.outputs]
+    return inlined(node.attributes["rule"], [*whole, *node.outputs, *node.inputs[len(whole) :]])[1]
 
 
-# Its operands are the `count` results of a function, its arguments, and whatever else its `rule`
-# reads. The rule takes the results, their cotangents and the other operands, and gives the
-# arguments' gradients. `sizes` are the symbols that it needs.
-custom_vjp = Primitive("custom_vjp", _custom_type, _custom, _custom_vjp, cost=100)
+# Its `rule` takes the results' cotangents, the results and the other operands, and gives the
+# arguments' gradients.
+custom_vjp = with_own_rule("custom_vjp", _by_the_rule)

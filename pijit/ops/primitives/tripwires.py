@@ -15,10 +15,10 @@ def anywhere(mask: Value) -> Value:
     return reshape(reduce_sum(mask, axes=tuple(range(mask.ndim))), shape=(), kind=Kind.SCALAR)
 
 
-def refusal(is_refused: Value, of: str, dtype: DType) -> Value:
+def refusal(is_refused: Value, of: str, dtype: DType, **advice: str) -> Value:
     """Emit a zero to add to a gradient, which raises `GradientError` if any of the mask is true."""
     builder, condition = current(), anywhere(is_refused)
     with builder.inside(raising := Graph("then")):
-        raising.outputs = [no_derivative(condition, of=of, dtype=dtype)]
+        raising.outputs = [no_derivative(condition, of=of, dtype=dtype, **advice)]
     passing = Graph("else", outputs=[builder.literal(0, dtype)])
     return control.emit(control.branch, [condition], raising, passing)[0]
