@@ -12,6 +12,7 @@ from pijit._support.trees import leaves
 from pijit.autograd import engine, joints, recorder, shadows, storage, turns
 from pijit.autograd.aliases import Data, Function, Keywords
 from pijit.autograd.custom_rules import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory, as_cotangent
+from pijit.autograd.cuts import Cuts
 from pijit.autograd.leftovers import OUTLIVING
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
@@ -19,6 +20,7 @@ from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.seals import is_sealed, unsealed
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
+from pijit.bprop import flat
 from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import PYTHON_DTYPES, Array, Kind, Type
 from pijit.ops.primitives import collectives
@@ -49,6 +51,7 @@ class EagerSweep:
         self._weight_count = 0
         self._primals: list[Data] = []  # the data at each source
         self._inner: set[Slot] = set()  # slots known not to matter to an outer gradient
+        self._cuts = Cuts()
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
     def _note_arguments(self, given: Sequence[object]) -> None:
@@ -116,6 +119,7 @@ class EagerSweep:
                 setting(NESTED, self._expects_outer or self._has_company or NESTED.get()),
                 setting(OUTLIVING, self._outliving),
                 surfacing_refusals(self._sources),
+                self._cuts.looking(),
                 turns.apart(True, self._shares_turns) as self._due,
             ):
                 return function(*args, **kwargs)
@@ -237,6 +241,8 @@ class EagerSweep:
             for x, dx in seeds
             if isinstance(x, Tensor) and x._slot
         ]
+        if seeds and not roots and ends is self._sources:
+            flat.warn(self._cuts.first)
         try:
             with (
                 turns.apart(records, self._shares_turns) as recorded,
@@ -277,6 +283,8 @@ class EagerSweep:
         return list(map(self._shaped, totals, map(data_of, results)))
 
     def jacobian(self, results: Sequence[object]) -> list[list[object]]:
+        if any(map(needs_gradient, results)):
+            self._cuts.first = None  # only a part may be zero
         return list(map(self._blocks, results))
 
     def _blocks(self, result: object) -> list[Any]:

@@ -11,6 +11,7 @@ from pijit._support.nested import Parts
 from pijit._support.trees import leaves
 from pijit.bprop.adjoints import active_values
 from pijit.bprop.budget import bounded
+from pijit.bprop.flat import warn_if_flat
 from pijit.bprop.linear import Linear
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
@@ -58,6 +59,7 @@ class TracedSweep:
         self._given: list[Value] = []  # the arrays among the arguments, if there are weights
         self._stand_ins: list[tuple[Array, Array]] = []
         self._results: dict[int, Value] = {}  # as they were returned
+        self._nodes: list[Node] = []  # of the call
         self._linear: Linear
 
     def _value(self, thing: Thing) -> Value:
@@ -154,7 +156,7 @@ class TracedSweep:
             )
         self._results = {key: self._value(x) for key, x in floats.items() if self.type_of(x)}
         nodes = [node for node in graph.nodes if node not in earlier]
-        nodes = bounded(nodes, self._sources, self.memory_budget)
+        self._nodes = nodes = bounded(nodes, self._sources, self.memory_budget)
         has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
         self._linear = Linear(nodes, self._sources, self._tracer.open_sweeps + has_other_tensors)
         self._tracer.heap.regrow()
@@ -252,7 +254,11 @@ class TracedSweep:
         self.trees.refill(container, parts)
 
     def _as_returned(self, results: Sequence[Thing]) -> list[Value]:
-        return [self._results[id(x)] if id(x) in self._results else self._value(x) for x in results]
+        found = [
+            self._results[id(x)] if id(x) in self._results else self._value(x) for x in results
+        ]
+        self._tracer.is_portable &= not warn_if_flat(self._nodes, self._sources, found)
+        return found
 
     def _fitted(self, given: Thing, like: Value) -> Value:
         return conformed(el.cast(self._value(given), like.dtype), like.shape)

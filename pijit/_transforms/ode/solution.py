@@ -22,6 +22,7 @@ from pijit.autograd.modes import NESTED
 from pijit.autograd.nodes import ForegroundNode, Slot
 from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor
+from pijit.bprop.flat import IS_ASKED_FOR
 
 # Up to these, dense Jacobians cost less than an adjoint that restarts at each output.
 MOST_FORWARD_STATES, MOST_FORWARD_PARAMETERS = 16, 32
@@ -160,6 +161,7 @@ def _result(
     def along_the_edge(cotangents: dict[int, Floats], records: bool) -> list[tuple[int, Floats]]:
         context = contextvars.Context()  # its calls are no part of the transform around it
         context.run(NESTED.set, True)
+        context.run(IS_ASKED_FOR.set, False)
         found = context.run(np.errstate(all="ignore")(pull_back), cotangents[0], records)
         return [] if found is None else [(0, found)]
 
