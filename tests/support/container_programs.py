@@ -467,3 +467,8 @@ def groups_of_rows(points, items):
     for item in items[::2]:
         items.remove(item)
     return [np.mean(each, axis=0) for each in groups]
+
+
+@program(X)
+def counts_what_a_generator_gives(x):
+    return collections.Counter(int(each) for each in x), dict((int(each), each) for each in x)

@@ -21,6 +21,7 @@ MOST_NESTED = 12  # trips, if each may leave the loop, so that the next lies in 
 MOST_MOVED = 12  # items that it collects, if they are then moved into the heap
 # Instructions. A loop that would pass the first is better left to CPython than unrolled.
 LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
+LARGEST_USE_OF_THE_HEAP = 1500  # likewise, in loads and stores
 
 
 class _Progress(NamedTuple):
@@ -98,7 +99,9 @@ class Unroller:
 
     def _limit(self, header: Block, so_far: _Progress, iterator: Thing) -> None:
         """Give up as soon as the trips so far show that all of them would take too long."""
-        spent = self._tracer.steps - so_far.steps_before
+        spent, uses = self._tracer.steps - so_far.steps_before, self._tracer.heap.uses
+        if uses - so_far.heap_uses_before > LARGEST_USE_OF_THE_HEAP:
+            raise Unsupported("long-loop", "a loop over many objects cannot stay a loop")
         if spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic):
             most = LARGEST_UNROLLING if header in self._tracer.strategy.unrolled else MOST_STEPS
             if spent + spent / so_far.trips * operator.length_hint(iterator) > most:

@@ -120,6 +120,11 @@ def _new_list(tracer: Tracer) -> Thing:
     return tracer.heap.new_list()
 
 
+@handles(steps.has_keys)
+def _has_keys(tracer: Tracer, items: Thing) -> bool:
+    return hasattr(class_of(items), "keys")
+
+
 @handles(steps.count_of)
 def _count_of(tracer: Tracer, number: Thing) -> Dim:
     return lists.index(tracer, number, minimum=0)

@@ -56,6 +56,10 @@ def splice(items: list[T], position: int, removed: int, added: int = 0, item: An
     items[position : position + removed] = [item] * added
 
 
+def has_keys(items: object) -> bool:
+    return hasattr(type(items), "keys")
+
+
 def place_of(key: object) -> int:
     """Return a hash below 2**31. Equal keys have the same."""
     return hash(key) % 2**31

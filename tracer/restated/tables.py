@@ -12,6 +12,7 @@ from pijit.tracer.restated.steps import (
     at,
     count_of,
     fill_slots,
+    has_keys,
     new_list,
     note_restructuring,
     note_store,
@@ -415,7 +416,7 @@ def _is_a_dict(items: Any) -> bool:
     """Return whether it is a dict, and leave any other mapping to CPython."""
     if isinstance(items, dict):
         return True
-    if hasattr(type(items), "keys"):
+    if has_keys(items):
         raise TypeError
     return False
 

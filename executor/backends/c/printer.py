@@ -45,10 +45,11 @@ from pijit.executor.nests.ir import (
     walks_an_array,
     work,
 )
-from pijit.ir.sizes import Dim, Symbol, larger, substitute, symbols_in, upper_bound
+from pijit.ir.sizes import Dim, Symbol, larger, smaller, substitute, symbols_in, upper_bound
 
 LARGEST_INLINED = 200  # work
 LONGEST_UNPOLLED = 100_000  # trips, unless the size of an array limits them
+LARGEST_GUESS = 10_000  # at a trip's work, as a larger one would poll far too often
 UNKNOWN_SIZE = 100_000  # stands for sizes that depend on the data, in the estimate of work
 
 
@@ -362,7 +363,8 @@ class _Printer:
 def _work_of_a_trip(repeat: Repeat) -> Dim:
     total = work(repeat.bodies[0], open_trips=0)
     unknown = symbols_in(total) - _free_symbols(repeat, [])
-    return larger(substitute(total, dict.fromkeys(unknown, TYPICAL_SIZE)), 1)
+    each = larger(substitute(total, dict.fromkeys(unknown, TYPICAL_SIZE)), 1)
+    return smaller(each, LARGEST_GUESS) if unknown else each
 
 
 def _free_symbols(statement: Statement, own: list[Buffer]) -> set[Symbol]:
