@@ -7,7 +7,7 @@ from typing import Any
 from numpy.lib.array_utils import byte_bounds
 
 from pijit._support.company import has_other_threads
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Node
 from pijit.ir.sizes import Dim
 from pijit.ir.types import INT, Kind, Type
 from pijit.ops.primitives import buffers
@@ -32,6 +32,15 @@ def outer_pools(heap: Heap) -> list[Pool]:
     names = {getattr(option, "pool", None) for option in options}
     names |= {name for name, _ in heap.census.plan.roots}
     return [pool for name, pool in heap.pools.items() if name in names and heap.roots]
+
+
+def outer_allocations(heap: Heap) -> dict[Node, None]:
+    """Return the nodes that make the buffers into which the graph's start copies the census."""
+    pools = outer_pools(heap)
+    tables = (table for pool in pools for table, _, _ in _tables_of(pool))
+    made = [x for table in tables for x in (table.used, *table.buffers)]
+    made += [pool.outside for pool in pools]
+    return dict.fromkeys(heap.reader.builder.producers[buffer] for buffer in made)
 
 
 def changed_pools(heap: Heap) -> list[Pool]:
@@ -206,17 +215,14 @@ def _take_in(heap: Heap, found: Census, pools: list[Pool]) -> None:
         take(name, Type(INT, (), Kind.PYTHON, symbol))
         return symbol
 
-    tables: dict[Table, None] = {}
     with builder.inside(entrance):
         for pool in pools:
             for table, name, contents in _tables_of(pool):
-                tables[table] = None
                 table.extend(length := count(name))
                 for key, buffer in contents:
                     write_cells(buffer, 0, take(key, Type(buffer.dtype, (length,))))
             buffers.store(buffers.write, pool.outside, buffers.read(pool.table.used))
-    made = {builder.producers[x]: None for table in tables for x in (table.used, *table.buffers)}
-    made |= {builder.producers[pool.outside]: None for pool in pools}
+    made = outer_allocations(heap)
     rest = [node for node in builder.root.nodes if node not in made]
     builder.root.nodes[:] = [*made, *entrance.nodes, *rest]
 

@@ -24,6 +24,7 @@ from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.heap.entrance import outer_allocations
 from pijit.tracer.heap.storage import store_of
 from pijit.tracer.models import arrays, list_arrays
 from pijit.tracer.models.nested import TracedTrees
@@ -155,6 +156,7 @@ class TracedSweep:
                 "list", "a list that was read as an array is a result or meets Tensors"
             )
         self._results = {key: self._value(x) for key, x in floats.items() if self.type_of(x)}
+        earlier.update(outer_allocations(self._tracer.heap))  # a copy of those would be empty
         nodes = [node for node in graph.nodes if node not in earlier]
         self._nodes = nodes = bounded(nodes, self._sources, self.memory_budget)
         has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
