@@ -1,4 +1,4 @@
-"""`jvp` pushes tangents through a function; `jacobian` and `hessian` give dense derivatives."""
+"""`jvp` pushes tangents through a function; `jacobian` and `hessian` give whole matrices."""
 
 import functools
 import itertools
@@ -8,6 +8,8 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from pijit._support.errors import GradientError
 from pijit._transforms import sweeps
 from pijit._transforms.reverse import grad
+from pijit._transforms.sparse.jacobians import sparse_jacobian
+from pijit._transforms.sparse.plans import Plan
 from pijit._transforms.sweeps import Argnums, Arguments, Function, JitOptions, Keywords, Sweep
 from pijit.tracer.models.registry import restates
 
@@ -57,42 +59,67 @@ def _over_floats(sweep: Sweep, tree: object, derive: Callable[[Arguments], Argum
 
 
 def jacobian(
-    f: Callable[P, object], argnums: Argnums = 0, **options: Unpack[JitOptions]
+    f: Callable[P, object],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    sparse: bool = False,
+    **options: Unpack[JitOptions],
 ) -> Callable[P, Any]:
-    """Return a jitted function that gives dense derivatives, with the result's axes first.
+    """Return a jitted function that gives all first derivatives, with the result's axes first.
 
-    Each float or array of the result is replaced by derivatives nested like the argument. `f` runs
-    once.
+    Each float or array of the result is replaced by derivatives nested like the argument. With
+    `sparse`, each is a `scipy.sparse.csr_array` of shape `(result.size, argument.size)`. With
+    `has_aux`, `f` returns `(value, aux)` and the result is `(jacobian, aux)`. `f` runs once.
     """
-    return sweeps.transformed(_dense(f, argnums), f, jacobian, options, argnums=argnums)
+    derivatives = _derivatives(f, argnums, has_aux, sparse, options.get("backend"))
+    keywords = {"argnums": argnums, "has_aux": has_aux, "sparse": sparse}
+    return sweeps.transformed(derivatives, f, jacobian, options, **keywords)
 
 
 def hessian(
-    f: Callable[P, object], argnums: Argnums = 0, **options: Unpack[JitOptions]
+    f: Callable[P, object],
+    argnums: Argnums = 0,
+    *,
+    sparse: bool = False,
+    **options: Unpack[JitOptions],
 ) -> Callable[P, Any]:
     """Return the `jacobian` of the gradient of the scalar `f`."""
-    derivatives = _dense(grad(f, argnums), argnums)
-    return sweeps.transformed(derivatives, f, hessian, options, argnums=argnums)
+    derivatives = _derivatives(grad(f, argnums), argnums, False, sparse, options.get("backend"))
+    return sweeps.transformed(derivatives, f, hessian, options, argnums=argnums, sparse=sparse)
 
 
-def _dense(f: Function, argnums: Argnums) -> Function:
+def _derivatives(
+    f: Function, argnums: Argnums, has_aux: bool, sparse: bool, backend: str | None
+) -> Function:
+    latest: list[Plan] = []
+
     def derivatives(*args: object, **kwargs: object) -> object:
-        return sweeps.swept(_jacobian, f, args, kwargs, argnums)
+        options = argnums, has_aux, sparse, backend
+        return sweeps.swept(_jacobian, f, args, kwargs, options, latest)
 
     return derivatives
 
 
 def _jacobian(
-    sweep: Sweep, f: Function, args: Arguments, kwargs: Keywords, argnums: Argnums
+    sweep: Sweep, f: Function, args: Arguments, kwargs: Keywords, options: object, latest: Any
 ) -> object:
-    argnums = sweep.constant(argnums)
+    argnums, has_aux, sparse, backend = sweep.constant(options)
     linearized = sweeps.linearize(sweep, f, args, kwargs, sweeps.positions_of(argnums, len(args)))
+    value, aux = sweeps.value_and_aux(linearized.result, has_aux)
 
     def blocks(results: Arguments) -> Arguments:
         types = [sweep.type_of(each) for each in results]
         if not results or any(each and each.is_complex for each in types):
             raise GradientError("a Jacobian needs a function that returns real floats")
-        rows = [linearized.nested(row) for row in sweep.jacobian(results)]
+        sources = [*itertools.compress(linearized.arguments.leaves(), linearized.are_watched)]
+        found = (
+            sparse_jacobian(sweep, results, sources, latest, backend)
+            if sparse
+            else sweep.jacobian(results)
+        )
+        rows = [linearized.nested(row) for row in found]
         return rows if isinstance(argnums, Sequence) else [row[0] for row in rows]
 
-    return _over_floats(sweep, linearized.result, blocks)
+    derivatives = _over_floats(sweep, value, blocks)
+    return (derivatives, sweep.release(aux)) if has_aux else derivatives

@@ -92,11 +92,7 @@ def _value_aux_gradients(
         sweep.watch_weight(weight)
     positions = [] if argnums is None else sweeps.positions_of(argnums, len(args))
     linearized = sweeps.linearize(sweep, f, args, kwargs, positions)
-    value, aux = linearized.result, None
-    if has_aux:
-        if not isinstance(value, tuple | list) or len(value) != 2:
-            raise GradientError("with has_aux=True the function must return a pair (value, aux)")
-        value, aux = value
+    value, aux = sweeps.value_and_aux(linearized.result, has_aux)
     type_ = sweep.type_of(value)
     if type_ is None or type_.shape or not type_.is_float:
         found = type(value).__name__ if type_ is None else f"{type_.dtype} of shape {type_.shape}"

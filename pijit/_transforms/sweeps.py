@@ -123,6 +123,14 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
     return [operator.index(number) % count for number in numbers]
 
 
+def value_and_aux(result: object, has_aux: bool) -> Arguments:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise GradientError("with has_aux=True the function must return a pair (value, aux)")
+    return result
+
+
 def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
     """Raise `GradientError` if an object that pijit cannot take apart, `end`, holds floats."""
     if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):

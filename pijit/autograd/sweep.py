@@ -58,6 +58,10 @@ class EagerSweep:
         if any(map(needs_gradient, given)):
             self._is_given_tensors = self._expects_outer = self._shares_turns = True
 
+    @property
+    def has_communicated(self) -> bool:
+        return bool(self._due)
+
     def constant(self, option: object) -> object:
         return option
 

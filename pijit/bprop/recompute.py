@@ -1,6 +1,6 @@
 """Runs forward nodes again within a backward pass, so that their values need no tape."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pijit.bprop.messages import have_fixed_shapes
 from pijit.ir.analysis import all_nodes, buffer_owners
@@ -51,4 +51,25 @@ def private_buffers(nodes: Sequence[Node], forward: Graph) -> Copies:
 
     for buffer in outer_buffers(nodes):
         copy_of(buffer)
+    return copies
+
+
+def refilled(nodes: Sequence[Node], contents: Mapping[Value, Value]) -> Copies:
+    """Emit buffers with these contents in place of some others, and the nodes' views of them."""
+    copies: Copies = {}
+    for buffer, first in contents.items():
+        if not buffers.is_growing(buffer):
+            copies[buffer] = buffers.allocate(first)
+            continue
+        copies[buffer] = buffers.rows(dtype=first.dtype, shape=first.shape[1:])
+        buffers.make_room(copies[buffer], first.shape[0] + 1)
+        buffers.store(buffers.write, buffers.some_rows(copies[buffer], 0, first.shape[0]), first)
+
+    def copy_of(view: Value) -> Value:
+        if view not in copies and (step := buffers.view_step(view)):
+            copies[view] = buffers.viewed_like(step, copy_of(step.inputs[0]))
+        return copies[view]
+
+    for view in (each for each in outer_buffers(nodes) if buffers.base_of(each) in contents):
+        copy_of(view)
     return copies

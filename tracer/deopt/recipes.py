@@ -52,6 +52,7 @@ from pijit.tracer.state.values import (
     Target,
     Text,
     Thing,
+    Unopened,
     Unread,
 )
 from pijit.tracer.trace import Trace
@@ -179,6 +180,8 @@ class Recipe:
                 return self._take(size_value(thing))
             case Replay(function, args, kwargs) | Text(Replay(function, args, kwargs)):
                 return f"{self.name(function)}(*{self.items(args)}, **{self.mapping(kwargs)})"
+            case Unopened() if thing.birthplace in self._reader.builder.open_graphs:
+                return self.expression(thing.replay)
             case slice():
                 return f"slice{self.items([thing.start, thing.stop, thing.step])}"
             case Made(slot=slot):

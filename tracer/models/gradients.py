@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -40,6 +40,16 @@ def _itself(thing: Thing) -> Thing:
     return thing
 
 
+class Opened(NamedTuple):
+    """These are the parts of a sweep, for a transform that emits its own derivatives."""
+
+    tracer: Tracer
+    nodes: Sequence[Node]
+    sources: Sequence[Value]
+    results: Sequence[Value]
+    depth: int  # as for a `Linear`
+
+
 class TracedSweep:
     """This differentiates one call within a trace, by adding nodes to the graph.
 
@@ -61,6 +71,7 @@ class TracedSweep:
         self._stand_ins: list[tuple[Array, Array]] = []
         self._results: dict[int, Value] = {}  # as they were returned
         self._nodes: list[Node] = []  # of the call
+        self._depth = 0
         self._linear: Linear
 
     def _value(self, thing: Thing) -> Value:
@@ -160,7 +171,8 @@ class TracedSweep:
         nodes = [node for node in graph.nodes if node not in earlier]
         self._nodes = nodes = bounded(nodes, self._sources, self.memory_budget)
         has_other_tensors = len(self._tracer.reader.boxed_inputs) > len(self._weights)
-        self._linear = Linear(nodes, self._sources, self._tracer.open_sweeps + has_other_tensors)
+        self._depth = self._tracer.open_sweeps + has_other_tensors
+        self._linear = Linear(nodes, self._sources, self._depth)
         self._tracer.heap.regrow()
         self._pass_on_writes(start)
         if self._weights:
@@ -306,6 +318,11 @@ class TracedSweep:
     def _cast(self, given: Sequence[Any], like: Sequence[Value]) -> list[Value | None]:
         pairs = zip(given, like, strict=True)
         return [None if dx is None else el.cast(self._value(dx), x.dtype) for dx, x in pairs]
+
+    def opened(self, results: Sequence[Any]) -> Opened:
+        self._refuse_lists()
+        values = self._as_returned(results)
+        return Opened(self._tracer, self._nodes, self._sources, values, self._depth)
 
     def jacobian(self, results: Sequence[Any]) -> list[list[Array]]:
         self._refuse_lists()

@@ -42,6 +42,7 @@ from pijit.tracer.state.values import (
     Target,
     Text,
     Thing,
+    Unopened,
 )
 
 _IN_PLACE = {
@@ -162,7 +163,7 @@ def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thin
         return objects.operate(tracer, function, (tracer.heap.restate(left), right))
     if class_of(left) is list and plain is not operator.mul and is_python_number(right):
         raise WouldRaise("a list is combined with a number")
-    if class_of(left) in (list, set, *MAPPINGS) or isinstance(left, sparse.Sparse):
+    if class_of(left) in (list, set, *MAPPINGS) or isinstance(left, sparse.Sparse | Unopened):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 

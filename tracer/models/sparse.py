@@ -33,6 +33,7 @@ from pijit.tracer.state.values import (
     Symbolic,
     Target,
     Thing,
+    Unopened,
 )
 
 _TRANSPOSED_FORMATS = {"csr": "csc", "csc": "csr", "coo": "coo"}
@@ -93,11 +94,13 @@ def _opened(tracer: Tracer, matrix: Thing) -> Sparse:
         if not isinstance(data, Array) or data.held.ndim != 1:
             raise Unsupported("data-type", "the .data of a sparse matrix is not a vector")
         return _assembled(tracer, kind, data, indices, part("shape"), is_compressed)
-    assert isinstance(matrix, Sparse)
+    assert isinstance(matrix, Sparse | Unopened)
     if matrix.birthplace not in tracer.builder.open_graphs:
         raise Unsupported(
             "merge", "a sparse matrix that is made in a branch or loop is used after it"
         )
+    if isinstance(matrix, Unopened):
+        return Sparse(matrix.stands_for, matrix.fetch(), matrix.data, [])
     if any(tracer.memory.has_changed_since(*watched) for watched in matrix.index_arrays):
         raise Unsupported("array-write", "the indices of a sparse matrix are changed")
     return matrix

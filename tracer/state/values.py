@@ -225,6 +225,17 @@ class Made(Symbolic):
 
 
 @dataclass(eq=False)
+class Unopened(Symbolic):
+    """This stands for a sparse matrix that a call makes. Its indices are fetched only if used."""
+
+    stands_for: type
+    replay: Replay
+    data: Array
+    fetch: Callable[[], Any]  # emits its pattern
+    birthplace: Graph
+
+
+@dataclass(eq=False)
 class Method(Symbolic):
     function: Thing
     receiver: Thing
