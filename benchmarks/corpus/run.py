@@ -10,6 +10,7 @@ import json
 import os
 import resource
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -156,6 +157,11 @@ def print_summary(rows: dict[str, Row]) -> None:
         print_verdict(target, len(names), misses)
     functions = [row for name, row in rows.items() if name in WORKLOADS]
     print(f"whole: {sum(row.get('is_whole', False) for row in functions)} of {len(functions)}")
+    for part, is_aside in (("the others", False), ("those set aside", True)):
+        own = [x for name, x in rows.items() if "steady" in x and (name in SET_ASIDE) == is_aside]
+        if gains := [row["plain_steady"] / row["steady"] for row in own]:
+            mean, whole = statistics.geometric_mean(gains), sum(row["is_whole"] for row in own)
+            print(f"{part}: {whole} of {len(own)} whole, {mean:.1f}x plain in the geometric mean")
 
     breaks = [
         (name, report["id"], report["reason"])

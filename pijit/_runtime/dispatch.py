@@ -470,8 +470,15 @@ class Point:
         is_all = self._is_outermost and captured.is_whole  # of the call
         costs = variants.costs_of(captured, runner, is_all)
         if dispatcher.budget and not isinstance(runner, RecordedGraph):
-            has_own_loops = tiers.loops_only_in(captured.graph, self._names.function)
-            runner.time_on_numpy = tiers.time_on_numpy(costs, self._is_outermost and has_own_loops)
+            sites = captured.loop_sites if self._is_outermost else []
+            runner.time_on_numpy = tiers.time_on_numpy(costs, bool(sites))
+            for site in (
+                sites if runner.time_on_numpy < math.inf and not context.is_automatic else ()
+            ):
+                dispatcher.watch_loops(site)
+        dispatcher.referee.copied_items = max(
+            dispatcher.referee.copied_items, captured.copied_items
+        )
         pays_toll = captured.copied_items and self._plan and dispatcher.budget
         toll = tiers.Toll(runner, self._abandon) if pays_toll else None
         counters = context if is_all else None

@@ -14,7 +14,6 @@ from typing import Any
 from pijit._runtime.budget import Budget
 from pijit.executor.run.program import NotCompiled
 from pijit.ir.analysis import all_nodes, repeats
-from pijit.ir.graph import Graph
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.driver.costs import Costs
 from pijit.tracer.state.breaks import Break
@@ -28,6 +27,7 @@ REGROWTH = 3  # a trace that was cut short is tried again once it can have this 
 LONG_RUN = 0.5  # seconds; a run that takes longer should wait for its native code
 SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.002  # times CPython's time, and seconds in all
 SURE_GAIN = 3  # times; an estimated gain of this much needs no trial
+DOUBTFUL_COPY = 2e-6  # seconds for each item; a quicker call may consist of copying its containers
 ENOUGH_TIME = 0.005  # seconds of calls, for a verdict
 TOLERANCE = 1.02  # times CPython's time
 TIMING = 4e-6  # the seconds that a call with graphs takes longer while it is timed
@@ -74,16 +74,6 @@ def time_on_numpy(costs: Costs, can_be_taken_over: bool) -> float:
     return 0.0 if costs.is_guessed or costs.numpy > NOTICEABLE else NOTICEABLE
 
 
-def loops_only_in(graph: Graph, function: str) -> bool:
-    """Return whether the graph's outermost loops are all those of the function itself."""
-    outermost = [node for node in graph.nodes if node.function or node.regions]
-    return all(
-        node.position and node.position.function == function and not node.function
-        for node in outermost
-        if any(each.function or repeats(each) for each in all_nodes([node]))
-    )
-
-
 def unless_hopeless(captured: Capture) -> Capture:
     """Return the capture, but void if calls to Python would make its loops slower than CPython."""
     loops = filter(repeats, all_nodes(captured.graph.nodes))
@@ -121,6 +111,7 @@ class Referee:
     def __init__(self, estimate: Callable[[], Costs]) -> None:
         self._estimate, self._patience = estimate, 1.0
         self._latest = math.inf  # the seconds of the latest call
+        self.copied_items = 0  # the most that a graph takes from outside containers
         self.handicap = -TIMING  # added to the time of each call with graphs
         self.reopen()
 
@@ -153,6 +144,7 @@ class Referee:
             taken *= SURE_GAIN if costs.is_guessed else 1
             is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken
             is_sure |= costs.is_guessed and costs.plain > SURE_GAIN * costs.native
+            is_sure &= not costs.is_guessed or times.typical > self.copied_items * DOUBTFUL_COPY
             self.is_watching = self.runs_plain = not is_sure
 
     def note_rejected_call(self, seconds: float) -> None:

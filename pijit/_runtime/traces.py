@@ -94,9 +94,8 @@ class Shelf:
             _checked(each, self._call, codes, [])
         guards = _guards_of(own, {name: linked(each, codes) for name, each in own.named.items()})
         load_lazy_modules()  # which define primitives
-        fields["sites"] = [
-            tuple((linked(x, codes), at) for x, at in each) for each in fields["sites"]
-        ]
+        for name in ("sites", "loop_sites"):
+            fields[name] = [tuple((linked(x, codes), at) for x, at in s) for s in fields[name]]
         captured = Capture(
             graph=deserialize(form),
             guards=guards,

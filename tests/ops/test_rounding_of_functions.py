@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from expressions import check_together, function_of, lines
-from oracle import assert_same, call_compiled, strictly
+from oracle import BACKENDS, assert_same, call_compiled, strictly
 
 import pijit
 
@@ -72,3 +72,17 @@ def test_bit_for_bit(table, dtype, backend):
             assert_same(found, function(*args), ulps=0, signed_zeros=True)
 
     check_together(check, lines(EXACT[table]))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_round_to_decimals_gives_pythons_bits(backend):
+    def rounded(numbers):
+        return [(round(x, 0), round(x, 2), round(x, 7), round(x, 22)) for x in numbers]
+
+    random = np.random.default_rng(0)
+    ties = (np.arange(-300, 300) + 0.5) / np.array([[1], [1e2], [1e7], [1e22]])
+    spread = random.normal(size=999) * 10.0 ** random.integers(-25, 18, 999)
+    numbers = [*ties.ravel().tolist(), *spread.tolist(), -0.0, np.nan, 1e300]
+    jitted = pijit.jit(rounded, wait=True, fullgraph=True, backend=backend)
+    assert repr(jitted(numbers)) == repr(rounded(numbers))
+    assert not pijit.stats(jitted).fallback_ops

@@ -4,6 +4,7 @@ import bisect
 import collections
 import enum
 import heapq
+import types
 from dataclasses import dataclass
 
 import numpy as np
@@ -472,3 +473,10 @@ def groups_of_rows(points, items):
 @program(X)
 def counts_what_a_generator_gives(x):
     return collections.Counter(int(each) for each in x), dict((int(each), each) for each in x)
+
+
+@program(types.SimpleNamespace(last=np.array([None])), X)
+def replaces_a_placeholder(state, x):
+    for each in x:
+        state.last = np.array([each, 2 * each])
+    return len(x)

@@ -32,6 +32,7 @@ from pijit.tracer.control.options import (
     can_hold,
     carried_type,
     differ_only_in_lengths,
+    is_foreign,
     is_immutable,
     is_plain_number,
     is_same,
@@ -175,7 +176,7 @@ class Form:
         return None
 
     def admit(self, thing: Thing) -> None:
-        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        thing = self._read_if_need_be(thing)
         if isinstance(thing, Either):
             for alternative in thing.alternatives:
                 self.admit(alternative)
@@ -259,17 +260,18 @@ class Form:
         self._pooled(thing)
         return False
 
-    def _needs_reading(self, thing: Thing) -> bool:
-        """Return whether this form holds anything but the thing, which must then be read."""
-        return any(not isinstance(o, Kept) or o.thing is not thing for o in self.options)
+    def _read_if_need_be(self, thing: Thing) -> Thing:
+        """Read an outside value, unless this form holds nothing else or it has no stand-in."""
+        is_alone = all(isinstance(o, Kept) and o.thing is thing for o in self.options)
+        return thing if is_alone or is_foreign(thing) else self._merger.memory.reader.force(thing)
 
     def _widen(self, thing: Thing) -> int:
         reader, type_ = self._merger.memory.reader, carried_type(thing)
         earlier = [o.thing for o in self.options if isinstance(o, Kept)]
-        if any(type(each) is Unread for each in earlier):
+        if any(type(each) is Unread and not is_foreign(each) for each in earlier):
             self.options = [o for o in self.options if not isinstance(o, Kept)]
             for each in earlier:
-                self.admit(reader.force(each))
+                self.admit(each if is_foreign(each) else reader.force(each))
             found = self._find(thing)
             return self._widen(thing) if found is None else found
         if new := self._covering_option(thing):
@@ -369,7 +371,7 @@ class Form:
         return [*tag, *(type_ for option in self.options for type_ in types_of(option))]
 
     def flatten(self, thing: Thing, is_chosen: Value | None = None) -> Carried:
-        thing = self._merger.memory.reader.force(thing) if self._needs_reading(thing) else thing
+        thing = self._read_if_need_be(thing)
         if isinstance(thing, Either):
             carried: Carried = []
             for number, each in enumerate(thing.alternatives):
@@ -382,7 +384,7 @@ class Form:
         return self._flatten_one(thing, None, is_chosen)
 
     def _flatten_one(self, thing: Thing, shared: Value | None, is_chosen: Value | None) -> Carried:
-        if isinstance(thing, Either) or (self._needs_reading(thing) and isinstance(thing, Unread)):
+        if isinstance(thing := self._read_if_need_be(thing), Either):
             return self.flatten(thing, is_chosen)
         found = self._find(thing := self._in_the_heap_if_due(self._merger.settled(thing)))
         carried: Carried = [current().literal(found, INT)] if len(self.options) > 1 else []

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pijit._support.trees import MAPPINGS, items_of
 from pijit.ir.sizes import Size
 from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
@@ -17,6 +19,7 @@ from pijit.tracer.state.values import (
     Instance,
     Reference,
     Thing,
+    Unread,
 )
 
 TAG = Type(INT, (), Kind.SCALAR)
@@ -32,6 +35,11 @@ def carried_type(thing: Thing) -> Type | None:
 
 def differ_only_in_lengths(a: Type | None, b: Type | None) -> bool:
     return bool(a and b and (a.dtype, a.kind, len(a.shape)) == (b.dtype, b.kind, len(b.shape)))
+
+
+def is_foreign(thing: Thing) -> bool:
+    """Return whether it is an outside array that no graph can hold, as a placeholder may be."""
+    return type(thing) is Unread and type(thing.real) is np.ndarray and not type_of(thing.real)
 
 
 def is_same(a: Thing, b: Thing) -> bool:

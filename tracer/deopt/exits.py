@@ -11,12 +11,13 @@ from typing import TypeVar
 import numpy as np
 
 from pijit._support.errors import Unsupported
+from pijit._support.libraries import library_of
 from pijit.ir.graph import Graph, Primitive, Value
 from pijit.ir.types import BOOL
 from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
 from pijit.ops.primitives import host
 from pijit.ops.primitives.runtime import BAD_INDEX_HERE, check, ensure
-from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.bytecode.instructions import NULL, Block
 from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.effects import Effects
 from pijit.tracer.deopt.recipes import Recipe, SlotRecipe, Slots
@@ -35,6 +36,7 @@ class Exits:
         self.effects, self.slots = effects, slots
         self.trace, self._builder = trace, trace.builder
         self.last_site: Site = ()  # the latest that lies outside all regions
+        self.loop_sites: dict[Block, Site | None] = {}
         self.reached: dict[Site, Break] = {}
         self.breaks_passed = 0
         self.has_acted = self.has_tries = self.wants_pause = False
@@ -72,6 +74,7 @@ class Exits:
             handlers_of(frame)
         ):
             self._note_try()
+        self._note_loop()
         if not self._can_start():
             return
         if len(site := self.site()) == len(trace.frames):
@@ -86,6 +89,15 @@ class Exits:
         now = self._builder.graph, self._builder.changes
         if self.wants_frames() and self._noted != now:
             self._noted = now if self._emit(host.checkpoint) else None
+
+    def _note_loop(self) -> None:
+        """Note a site in an outermost loop over the user's code, or None while it has none."""
+        trace = self.trace
+        if trace.open_loops and not self.loop_sites.get(loop := trace.open_loops[0]):
+            if len(site := self.site()) == len(trace.frames):
+                self.loop_sites[loop] = site
+            elif library_of(trace.frames[-1].function.code.co_filename) != "pijit":
+                self.loop_sites[loop] = None
 
     def _note_try(self) -> None:
         builder, self.has_tries = self._builder, True

@@ -37,6 +37,7 @@ class Capture:
     slots: Slots
     breaks: list[Break]
     sites: list[Site]  # after which tracing should go on
+    loop_sites: list[Site]  # at which a long call could move out of CPython; none if it could not
     is_whole: bool  # it always reaches the end, unless a check fails
     fills_plain_arrays: bool  # with values that may have a gradient
     write_backs: list[int]  # the outputs that only replace the contents of a Tensor
@@ -136,7 +137,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
     sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
-    reader = attempt.reader
+    reader, loops = attempt.reader, attempt.tracer.exits.loop_sites.values()
     return Capture(
         attempt.graph,
         reader.guards,
@@ -148,6 +149,7 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         attempt.tracer.slots,
         [why for why in dict.fromkeys(breaks) if why.kind != FOLLOWS],
         sites,
+        loop_sites=[x for x in loops if x] if all(loops) and not strategy.recursive else [],
         is_whole=attempt.is_whole,
         fills_plain_arrays=attempt.fills_plain_arrays,
         write_backs=attempt.write_backs,

@@ -43,6 +43,7 @@ from pijit.tracer.state.strides import Layout, has_order, layout_of
 
 NUMBERS = {*PYTHON_DTYPES, *(dtype.type for dtype in DTYPES)}
 MOST_ROUNDS = 2000  # links in a chain; a longer one takes far longer to copy than to walk
+ITEMS_IN_A_TABLE = 10  # that take as long to copy as an empty dict, set or deque
 MOST_NAMED = 4  # strings or functions in one column that each get an option
 _MODELLED_PACKAGES = ("pijit", "numpy", "scipy", "cupy")  # their objects are more than their fields
 LARGEST_MEAN, LARGEST_TOTAL = 1024, 16384  # elements; arrays beyond both cost too much to copy
@@ -157,6 +158,7 @@ class Census:
         if not hasattr(pool.kind, "stands_for"):
             return self.members[pool]
         made = self.restated[pool]
+        self.item_count += ITEMS_IN_A_TABLE * (len(self.members[pool]) - len(made))
         made += map(pool.kind.opened, self.members[pool][len(made) :])  # type: ignore[attr-defined]
         return made
 

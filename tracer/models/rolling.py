@@ -59,6 +59,8 @@ def for_a_loop(tracer: Tracer, thing: Thing) -> Thing:
 
 def noted(tracer: Tracer, iterator: Thing, *containers: Thing) -> Thing:
     """Return an iterator, noting if the heap could take its containers should its loop be heavy."""
+    for inner in (tracer.rollable[id(x)] for x in containers if id(x) in tracer.rollable):
+        tracer.rollable[id(iterator)] = inner[0], iterator, inner[2]
     found = [x for x in containers if rollable(tracer, x) is not None]
     if found:
         tracer.rollable[id(iterator)] = tracer.heap.place(), iterator, min(map(len, found))  # type: ignore[arg-type]

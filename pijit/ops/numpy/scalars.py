@@ -81,7 +81,7 @@ _MATH_ERRORS = {
 _SAFE_INT = 2.0**62
 _LARGEST_IN_SIZE = 2**40
 _OVERFLOW = "a Python int grows past 64 bits"
-_EXACT_IN_FLOAT = 2**53
+_EXACT_IN_FLOAT, _EXACT_POWERS_OF_TEN = 2**53, 22
 
 
 def operate(function: Callable[..., Any], *args: Operand) -> Value | Dim:
@@ -323,7 +323,26 @@ def round_(number: Scalar, ndigits: Int | None = None) -> Value | Size:
         raise WouldRaise("a complex number has no __round__")
     limit = 1e308 if x.type.is_float else _SAFE_INT
     ensure(~(el.fabs(el.cast(x, FLOAT)) >= limit), "a number may be rounded out of range")
+    if x.type.is_float and type(ndigits) is int and 0 <= ndigits <= _EXACT_POWERS_OF_TEN:
+        return _python(special.without_slope, _to_decimals(x, 10.0**ndigits))
     return _python(special.round_decimal, x if x.type.is_float else to_int(x), digits)
+
+
+def _to_decimals(x: Value, scale: float) -> Value:
+    """Round as Python does. The error of scaling, found by Dekker's method, breaks a false tie."""
+    has_decimals = el.fabs(x) < _EXACT_IN_FLOAT / scale
+    own = el.where(has_decimals, x, 0)
+    scaled, (a, b), (c, d) = own * scale, _halves(own), _halves(scale)
+    error, nearest = a * c - scaled + a * d + b * c + b * d, el.rint(scaled)
+    is_false_tie = el.equal(el.fabs(scaled - nearest), 0.5) & el.not_equal(error, 0)
+    nearest = el.where(is_false_tie, scaled + el.copysign(0.5, error), nearest)
+    return el.where(has_decimals, el.copysign(nearest / scale, x), x)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """Split a float into two of at most 26 bits, whose products are exact."""
+    high = (large := x * (2.0**27 + 1)) - (large - x)
+    return high, x - high
 
 
 def _math(primitive: Primitive, arity: int, *args: Operand) -> Value:
