@@ -24,7 +24,7 @@ from pijit.ops.primitives.runtime import size_value
 from pijit.ops.primitives.spectra import SPECTRA
 
 NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
-FEWEST_LANES, MOST_LANES = 8, 512
+VECTOR, FEWEST_LANES, MOST_LANES = 4, 8, 512
 MOST_IN_LANES = 2**16  # elements of one value in all lanes, if there are more than the fewest
 UNKNOWN_SIZE = 1000  # of an array whose shape the data decide
 
@@ -124,9 +124,11 @@ class Linear:
         self, sweep: Sweep, some: SomeSeeds, count: Dim, targets: Sequence[Value]
     ) -> list[Value]:
         """Return the derivatives of `targets` for `count` seeds, which lie along a last axis."""
-        lanes = self._most_lanes()
-        if lanes > 1 and current().decide(lanes, ">=", count) and current().decide(count, ">=", 1):
-            return _swept(sweep, some(0, count), count)
+        lanes: Dim = self._most_lanes()
+        if lanes != 1 and current().decide(lanes, ">=", count) and current().decide(count, ">=", 1):
+            is_padded = isinstance(count, int) and count > VECTOR and has_control(self._nodes)
+            lanes = ceil_divide(count, VECTOR) * VECTOR if is_padded else count
+            return [move.along(x, x.ndim - 1, 0, count) for x in _swept(sweep, some(0, lanes), lanes)]
         trips = ceil_divide(count, lanes)
         shapes = ((each.dtype, (trips * lanes, *each.shape)) for each in targets)
         tables = [buffers.allocate(move.filled(0, *each)) for each in shapes]

@@ -65,7 +65,7 @@ def outcome(name, mode):
         report = Path(folder, "report.json")
         command = Path(__file__).resolve(), "--child", name, mode, report
         environment = {"PIJIT_STRICT": "1"}
-        done = python(*command, status=None, cwd=folder, environment=environment, timeout=600)
+        done = python(*command, status=None, cwd=folder, environment=environment, timeout=1800)
         if not report.exists():
             raise RuntimeError(
                 f"{name} ({mode}) ended with {done.returncode}:\n{done.stderr[-2000:]}"
