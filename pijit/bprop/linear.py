@@ -15,7 +15,6 @@ from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
 from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.sizes import Dim, Size, ceil_divide
-from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
@@ -26,7 +25,7 @@ from pijit.ops.primitives.spectra import SPECTRA
 NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
 VECTOR, FEWEST_LANES, MOST_LANES = 4, 8, 512
 MOST_IN_LANES = 2**16  # elements of one value in all lanes, if there are more than the fewest
-UNKNOWN_SIZE = 1000  # of an array whose shape the data decide
+UNKNOWN_SIZE = 1000  # of a list, or of an array whose shape the data decide
 
 Seeds = Sequence[Value | None]
 Sweep = Callable[[Seeds], list[Value]]
@@ -82,24 +81,6 @@ class Linear:
         nodes, results = self._here(results, tangents)
         return push_forward(nodes, seeds, results, self._depth)
 
-    def push_many(self, results: Sequence[Value], tangents: Seeds) -> list[Value]:
-        """Push tangents that are stacked on a first axis, and stack the results' likewise."""
-        return self._many(lambda seeds: self.push(results, seeds), tangents, results)
-
-    def pull_many(self, results: Sequence[Value], cotangents: Seeds) -> list[Value]:
-        """Pull cotangents that are stacked on a first axis, and stack the gradients likewise."""
-        return self._many(lambda seeds: self.pull(results, seeds), cotangents, self._sources)
-
-    def _many(self, sweep: Sweep, stacked: Seeds, targets: Sequence[Value]) -> list[Value]:
-        count = next(each.shape[0] for each in stacked if each is not None)
-
-        def some(first: Dim, lanes: Dim) -> Seeds:
-            rows = el.minimum(move.iota(length=lanes) + size_value(first), size_value(count - 1))
-            found = (x if x is None or lanes == count else move.gather(x, rows) for x in stacked)
-            return [None if x is None else move.rotated(x, 1) for x in found]
-
-        return [move.rotated(x, x.ndim - 1) for x in self._in_lanes(sweep, some, count, targets)]
-
     def jacobian(self, results: Sequence[Value]) -> list[list[Value]]:
         """Return the Jacobian of each result in each source, by its fewer rows or columns."""
         sources = self._sources
@@ -128,7 +109,9 @@ class Linear:
         if lanes != 1 and current().decide(lanes, ">=", count) and current().decide(count, ">=", 1):
             is_padded = isinstance(count, int) and count > VECTOR and has_control(self._nodes)
             lanes = ceil_divide(count, VECTOR) * VECTOR if is_padded else count
-            return [move.along(x, x.ndim - 1, 0, count) for x in _swept(sweep, some(0, lanes), lanes)]
+            return [
+                move.along(x, x.ndim - 1, 0, count) for x in _swept(sweep, some(0, lanes), lanes)
+            ]
         trips = ceil_divide(count, lanes)
         shapes = ((each.dtype, (trips * lanes, *each.shape)) for each in targets)
         tables = [buffers.allocate(move.filled(0, *each)) for each in shapes]
@@ -154,16 +137,12 @@ class Linear:
             return 1
         if has_control(nodes) and not self._can_repeat():
             return MOST_LANES
-        if any(value.type.kind is Kind.BUFFER and _grows(value) for value in active):
+        if any(map(control.is_stack, active)):  # a tape, of which each lane needs its own
             return FEWEST_LANES
-        sizes = (current().hint(value.type.size) for value in active)
+        sizes = (None if buffers.is_growing(x) else current().hint(x.type.size) for x in active)
         largest = max(UNKNOWN_SIZE if size is None else size for size in sizes)
         lanes = MOST_IN_LANES // max(largest, 1) // FEWEST_LANES * FEWEST_LANES
         return min(max(lanes, FEWEST_LANES), MOST_LANES)
-
-
-def _grows(buffer: Value) -> bool:
-    return control.is_stack(buffer) or buffers.is_growing(buffer)
 
 
 def _swept(sweep: Sweep, seeds: Seeds, lanes: Dim) -> list[Value]:

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import differences
+from oracle import BACKENDS, differences, strictly
 from scipy import special
 
 import pijit
 from pijit import GradientError, Tensor
+from pijit.ir.analysis import all_nodes, pruned
 
 X = np.array([0.3, -1.2, 0.8, 0.5])
 ways = pytest.mark.parametrize("way", ["numpy", "c", "broken"])
@@ -179,3 +180,41 @@ def test_a_zero_cotangent_does_not_hide_a_missing_second_derivative():
     target = special.dawsn(X)
     with pytest.raises(GradientError, match="dawsn"):
         pijit.hessian(lambda x: np.sum((special.dawsn(x) - target) ** 2), backend="numpy")(X)
+
+
+def smoothed(u):
+    u, seen = u.copy(), []
+    for i in range(len(u) + 2):
+        u[1:-1] += 0.1 * np.diff(u, 2) * u[i % 3]
+        if u[i % 5] > 0.1:
+            u = np.tanh(u)
+            seen.append(u.max())
+    return u * sum(seen) + np.linalg.solve(np.outer(u, u) + np.eye(len(u)), u)
+
+
+def primitives_of(jitted):
+    graph = jitted._dispatcher.variants[0].runner.graph
+    return [node.primitive.name for node in all_nodes(pruned(graph).nodes)]
+
+
+def test_forward_mode_has_one_loop_and_no_tape():
+    x = np.sin(np.arange(6.0))
+    tangent = strictly(pijit.jit, lambda x: pijit.jvp(smoothed, (x,), (x,))[1], "numpy")
+    assert_allclose(tangent(x), (smoothed(x * (1 + 1e-6)) - smoothed(x * (1 - 1e-6))) / 2e-6, 1e-6)
+    jitted = strictly(pijit.jit, smoothed, "numpy")
+    jitted(x)
+    assert primitives_of(tangent).count("loop") == primitives_of(jitted).count("loop")
+    assert "push" not in primitives_of(tangent)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("rows", "columns"), [(6, 6), (3, 6), (70, 70), (66, 70)])
+def test_a_jacobian_carries_its_seeds_in_lanes(rows, columns, backend, unoptimised):
+    def function(x):
+        return smoothed(x)[:rows]
+
+    x, jacobian = np.sin(np.arange(float(columns))), strictly(pijit.jacobian, function, backend)
+    expected = [(function(x + step) - function(x - step)) / 2e-6 for step in 1e-6 * np.eye(columns)]
+    assert_allclose(jacobian(x), np.transpose(expected), atol=1e-7)
+    assert primitives_of(jacobian).count("tanh") == (1 if columns < 64 else 2)  # then in a loop
+    assert ("push" in primitives_of(jacobian)) == (rows < columns)

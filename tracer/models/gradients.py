@@ -300,25 +300,6 @@ class TracedSweep:
         values = self._as_returned(results)
         return [*self.release([*map(_like, self._linear.push(values, fitted), values)])]
 
-    def push_many(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
-        """Push tangents that are stacked on a first axis, with one run of the function."""
-        self._refuse_lists()
-        found = self._linear.push_many(
-            self._as_returned(results), self._cast(tangents, self._sources)
-        )
-        return [*self.release([*map(Array, found)])]
-
-    def pull_many(self, seeds: Sequence[tuple[Any, Any]]) -> list[Array]:
-        """Pull cotangents that are stacked on a first axis, with one run of the function."""
-        self._refuse_lists()
-        results = self._as_returned([result for result, _ in seeds])
-        found = self._linear.pull_many(results, self._cast([dx for _, dx in seeds], results))
-        return [*self.release([*map(Array, found)])]
-
-    def _cast(self, given: Sequence[Any], like: Sequence[Value]) -> list[Value | None]:
-        pairs = zip(given, like, strict=True)
-        return [None if dx is None else el.cast(self._value(dx), x.dtype) for dx, x in pairs]
-
     def opened(self, results: Sequence[Any]) -> Opened:
         self._refuse_lists()
         values = self._as_returned(results)
