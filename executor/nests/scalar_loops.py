@@ -27,7 +27,7 @@ from pijit.executor.nests.ir import (
     walks_an_array,
 )
 from pijit.executor.nests.vectors import is_independent
-from pijit.ir.sizes import Symbol, ceil_divide, upper_bound
+from pijit.ir.sizes import Symbol, ceil_divide, substitute, upper_bound
 from pijit.ir.types import BOOL, INT
 from pijit.ops.primitives import elementwise as el
 
@@ -86,6 +86,8 @@ def _inline_symbols(repeat: Repeat) -> None:
         meaning = polynomial(bind.value)
         assert meaning is not None
         substitute_in(body, {bind.symbol: meaning})
+        for buffer in accesses(body):
+            buffer.size = substitute(buffer.size, {bind.symbol: meaning})
     for inner in of_kind(Repeat, body):
         _inline_symbols(inner)
 

@@ -1,7 +1,8 @@
 """Cuts a loop whose tape would be too large into blocks that the backward pass recomputes.
 
 With n trips in blocks of √n, the tape holds the state at the start of each block and the values of
-one block. If even that is too much, the loop over the blocks is cut in turn.
+one block. If even that is too much, the loop over the blocks is cut in turn. Where the trips are
+independent, each is a block of its own, and threads share them.
 """
 
 import math
@@ -12,7 +13,7 @@ from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
-from pijit.ir.analysis import all_nodes, pruned
+from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
 from pijit.ir.graph import Graph, Node, Value
@@ -26,6 +27,8 @@ from pijit.ops.primitives.runtime import measure
 UNKNOWN_SIZE = 1000  # stands for a length, or a number of trips or calls, that the data decide
 ENDLESS_FROM = 2**62
 MOST_LEVELS = 4
+LARGEST_NEEDLESS_TAPE = 2**26  # bytes; a smaller one is quicker than computing the trips again
+_ADDING = (el.add, el.subtract, el.identity, el.item, el.convert, el.where)
 GROWTH = 2  # a stack's segments may hold this many times its contents
 
 
@@ -52,7 +55,11 @@ def _bounded(node: Node, active: set[Value], budget: int, is_strict: bool) -> li
         return [node]
     if node.primitive is control.loop and recompute.can_recompute([node]):
         trips = _trips(node)
-        if trips is not None or is_strict:
+        if trips is not None and _is_best_recomputed_by_trip(node, trips, active, budget):
+            group = current().new_group()
+            for each in node.regions[0].nodes:
+                each.groups = (group, *each.groups)
+        elif trips is not None or is_strict:
             length = _piece_length(node, trips, active, budget)
             if length is not None:
                 return _cut_until_it_fits(node, trips, length, budget)
@@ -62,6 +69,22 @@ def _bounded(node: Node, active: set[Value], budget: int, is_strict: bool) -> li
                 n for old in region.nodes for n in _bounded(old, active, budget, is_strict)
             ]
     return [node]
+
+
+def _is_best_recomputed_by_trip(loop: Node, trips: Dim, active: set[Value], budget: int) -> bool:
+    """Return whether a loop's trips are independent, but for sums, and its tape would be large."""
+    (body,) = loop.regions
+    carried = dependents(body.nodes, active.intersection(body.inputs), active.__contains__)
+    users = (x for x in all_nodes(body.nodes) if not x.regions and not carried.isdisjoint(x.inputs))
+    if any(node.primitive not in _ADDING for node in users) or recompute.read_owners(body.nodes):
+        return False
+    if not body.outputs[0].literal or not recompute.can_recompute(body.nodes):
+        return False
+    largest, state = min(budget, LARGEST_NEEDLESS_TAPE), _guess(trips * _state_bytes(loop))
+    if _guess(trips * _bytes(body.nodes, only_pushed=False)) < largest or state >= budget:
+        return False
+    per_trip = _guess(_taped_bytes(loop, active))
+    return _guess(trips) * per_trip >= largest and GROWTH * per_trip < budget
 
 
 def _trips(loop: Node) -> Dim | None:

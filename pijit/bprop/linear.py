@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pijit._support.errors import GradientError, Unsupported
 from pijit.bprop import recompute
@@ -9,7 +10,7 @@ from pijit.bprop.adjoints import active_values
 from pijit.bprop.lanes import in_a_loop, lane_of, spread
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
-from pijit.bprop.tangents import has_control, push_forward
+from pijit.bprop.tangents import has_control, needed_values, push_forward
 from pijit.ir.analysis import all_nodes, brought_forward, messages
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, can_repeat, emit_copies
@@ -29,7 +30,6 @@ UNKNOWN_SIZE = 1000  # of a list, or of an array whose shape the data decide
 
 Seeds = Sequence[Value | None]
 Sweep = Callable[[Seeds], list[Value]]
-SomeSeeds = Callable[[Dim, Dim], Seeds]  # gives that many seeds from a number on, as lanes
 
 
 class Linear:
@@ -88,87 +88,76 @@ class Linear:
         is_real = not any(source.type.is_complex for source in sources)
         is_tall = (current().hint(rows - columns + 1) or 0) > 0
         is_tall &= not messages(self._nodes)  # a column would move all ranks' inputs at once
+        lanes = self._most_lanes(results)
         if is_tall and is_real and self._has_forward_mode(results, sources):
-            found = self._in_lanes(
-                lambda x: self.push(results, x), _units(sources), columns, results
-            )
-            blocks = [_blocks(x, sources) for x in found]
-            return [
-                [el.cast(x, y.dtype) for x, y in zip(row, sources, strict=True)] for row in blocks
-            ]
-        found = self._in_lanes(lambda x: self.pull(results, x), _units(results), rows, sources)
-        pairs = zip(found, sources, strict=True)
-        by_source = [[move.rotated(x, y.ndim) for x in _blocks(each, results)] for each, y in pairs]
-        return [[blocks[number] for blocks in by_source] for number in range(len(results))]
+            found = _in_lanes(partial(self.push, results), sources, results, lanes)
+            pairs = (zip(_blocks(each, sources), sources, strict=True) for each in found)
+            return [[el.cast(block, source.dtype) for block, source in row] for row in pairs]
+        found = _in_lanes(partial(self.pull, results), results, sources, lanes)
+        by_source = [_blocks(each, results) for each in found]
+        return [
+            [move.rotated(blocks[n], x.ndim) for blocks, x in zip(by_source, sources, strict=True)]
+            for n in range(len(results))
+        ]
 
-    def _in_lanes(
-        self, sweep: Sweep, some: SomeSeeds, count: Dim, targets: Sequence[Value]
-    ) -> list[Value]:
-        """Return the derivatives of `targets` for `count` seeds, which lie along a last axis."""
-        lanes: Dim = self._most_lanes()
-        if lanes != 1 and current().decide(lanes, ">=", count) and current().decide(count, ">=", 1):
-            is_padded = isinstance(count, int) and count > VECTOR and has_control(self._nodes)
-            lanes = ceil_divide(count, VECTOR) * VECTOR if is_padded else count
-            return [
-                move.along(x, x.ndim - 1, 0, count) for x in _swept(sweep, some(0, lanes), lanes)
-            ]
-        trips = ceil_divide(count, lanes)
-        shapes = ((each.dtype, (trips * lanes, *each.shape)) for each in targets)
-        tables = [buffers.allocate(move.filled(0, *each)) for each in shapes]
-
-        def trip(index: Size) -> None:
-            found = _swept(sweep, some(index * lanes, lanes), lanes)
-            for table, x in zip(tables, found, strict=True):
-                rows = buffers.some_rows(table, index * lanes, lanes)
-                buffers.store(buffers.write, rows, move.rotated(x, x.ndim - 1))
-
-        in_a_loop(trips, trip)
-        return [move.rotated(move.along(buffers.read(x), 0, 0, count), 1) for x in tables]
-
-    def _most_lanes(self) -> int:
+    def _most_lanes(self, results: Sequence[Value]) -> int:
         """Return how many seeds one sweep should carry, which its memory and caches limit."""
-        nodes, active = self._nodes, active_values(self._nodes, self._sources)
+        nodes = self._nodes
+        active = active_values(nodes, self._sources) & needed_values(nodes, results)
         live = [x for x in all_nodes(nodes) if not active.isdisjoint((*x.inputs, *x.outputs))]
-        if messages(nodes) or any(
-            x.function or x.primitive in (*SPECTRA, custom_vjp) for x in live
-        ):
-            return 1
-        if any(node.primitive is buffers.strided for node in current().root.nodes):
+        is_single = any(x.function or x.primitive in (*SPECTRA, custom_vjp) for x in live)
+        is_single |= any(node.primitive is buffers.strided for node in current().root.nodes)
+        if is_single or messages(nodes):
             return 1
         if has_control(nodes) and not self._can_repeat():
             return MOST_LANES
         if any(map(control.is_stack, active)):  # a tape, of which each lane needs its own
             return FEWEST_LANES
         sizes = (None if buffers.is_growing(x) else current().hint(x.type.size) for x in active)
-        largest = max(UNKNOWN_SIZE if size is None else size for size in sizes)
-        lanes = MOST_IN_LANES // max(largest, 1) // FEWEST_LANES * FEWEST_LANES
+        largest = max(UNKNOWN_SIZE if size is None else size for size in [1, *sizes])
+        lanes = MOST_IN_LANES // largest // FEWEST_LANES * FEWEST_LANES
         return min(max(lanes, FEWEST_LANES), MOST_LANES)
 
 
-def _swept(sweep: Sweep, seeds: Seeds, lanes: Dim) -> list[Value]:
-    single = [None if x is None else el.identity(lane_of(x, 0), distinct=True) for x in seeds]
-    found = sweep(single)
+def _in_lanes(
+    sweep: Sweep, seeded: Sequence[Value], targets: Sequence[Value], most: int
+) -> list[Value]:
+    """Return what `targets` get from each element of the `seeded` values, along a last axis."""
+    count = sum(value.type.size for value in seeded)
+    if most > 1 and current().decide(most, ">=", count) and current().decide(count, ">=", 1):
+        is_padded = isinstance(count, int) and count > VECTOR and has_control(current().graph.nodes)
+        found = _swept(
+            sweep, seeded, 0, ceil_divide(count, VECTOR) * VECTOR if is_padded else count
+        )
+        return [move.along(x, x.ndim - 1, 0, count) for x in found]
+    trips = ceil_divide(count, most)
+    shapes = ((each.dtype, (trips * most, *each.shape)) for each in targets)
+    tables = [buffers.allocate(move.filled(0, *each)) for each in shapes]
+
+    def trip(index: Size) -> None:
+        for table, x in zip(tables, _swept(sweep, seeded, index * most, most), strict=True):
+            rows = buffers.some_rows(table, index * most, most)
+            buffers.store(buffers.write, rows, move.rotated(x, x.ndim - 1))
+
+    in_a_loop(trips, trip)
+    return [move.rotated(move.along(buffers.read(x), 0, 0, count), 1) for x in tables]
+
+
+def _swept(sweep: Sweep, seeded: Sequence[Value], first: Dim, lanes: Dim) -> list[Value]:
+    """Sweep once, with the unit vectors of some elements, which are numbered through `seeded`."""
+    numbers, seeds = move.iota(length=lanes) + size_value(first), {}
+    for value, offset in zip(seeded, _offsets(seeded), strict=True):
+        own = move.reshaped(move.iota(length=value.type.size), (*value.shape, 1))
+        units = el.cast(el.equal(own + size_value(offset), numbers), value.dtype)
+        seeds[el.identity(lane_of(units, 0), distinct=True)] = units
+    found = sweep([*seeds])
     if lanes == 1:
         return [move.reshaped(x, (*x.shape, 1)) for x in found]
-    pairs = zip(single, seeds, strict=True)
-    return spread({x: y for x, y in pairs if x is not None and y is not None}, lanes, found)
+    return spread(seeds, lanes, found)
 
 
 def _offsets(values: Sequence[Value]) -> list[Dim]:
     return [0, *itertools.accumulate(value.type.size for value in values[:-1])]
-
-
-def _units(values: Sequence[Value]) -> SomeSeeds:
-    """Return the unit vectors of the values' elements, which are numbered through all of them."""
-
-    def some(first: Dim, lanes: Dim) -> Seeds:
-        numbers, units = move.iota(length=lanes) + size_value(first), []
-        for value, offset in zip(values, _offsets(values), strict=True):
-            own = move.reshaped(move.iota(length=value.type.size), (*value.shape, 1))
-            units.append(el.cast(el.equal(own + size_value(offset), numbers), value.dtype))
-        return units
-
-    return some
 
 
 def _blocks(x: Value, values: Sequence[Value]) -> list[Value]:

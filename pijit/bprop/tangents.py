@@ -42,7 +42,7 @@ def push_forward(
     builder, active = current(), active_values(nodes, seeds)
     take_sides(nodes, active)
     outer, builder.is_backward = (builder.position, builder.is_backward), True
-    tangents = _Tangents(dict(seeds), wanted := active & _needed(nodes, results), depth)
+    tangents = _Tangents(dict(seeds), wanted := active & needed_values(nodes, results), depth)
     if _has_limits_to_take(nodes, wanted, depth):
         tangents.transpose(nodes, [*seeds], [value for value in results if value in wanted])
     else:
@@ -51,7 +51,8 @@ def push_forward(
     return [*map(tangents.whole, results)]
 
 
-def _needed(nodes: Sequence[Node], ends: Iterable[Value]) -> set[Value]:
+def needed_values(nodes: Sequence[Node], ends: Iterable[Value]) -> set[Value]:
+    """Return the values in which `ends`, or another rank's results, may have a derivative."""
     stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
     ends = [*ends, *transposed_results(nodes)]
     return influences(nodes, ends, lambda value: value.type.is_inexact and value not in stopped)

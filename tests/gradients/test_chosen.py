@@ -1,10 +1,11 @@
-"""The gradient of a minimum, a maximum or an index goes through the chosen items alone."""
+"""A backward pass leaves out the items that are not chosen, and the tape that is not needed."""
 
 import numpy as np
 import pytest
 from oracle import BACKENDS, assert_gradients, differences
 
 import pijit
+from pijit.bprop import budget
 from pijit.ir.analysis import all_nodes, pruned
 
 RANDOM = np.random.default_rng(0)
@@ -53,3 +54,19 @@ def test_second_derivatives_in_a_loop(backend, unoptimised):
     expected = differences(pijit.grad(total, backend="numpy"), P)
     found = pijit.hessian(total, wait=True, fullgraph=True, backend=backend)(P)
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_independent_trips_need_no_tape(monkeypatch):
+    def pairs(p):
+        total = 0.0
+        for i in range(len(p)):
+            for j in range(i):
+                total += np.exp(-((p[i, 0] - p[j, 0]) ** 2) * np.tanh(p[i, 1] + p[j, 1]))
+        return total
+
+    monkeypatch.setattr(budget, "LARGEST_NEEDLESS_TAPE", 1000)
+    gradient, points = pijit.grad(pairs, wait=True, fullgraph=True), np.tanh(TABLE[:, :2])
+    assert_gradients(pairs, [points[:12]], [gradient(points[:12])])
+    with pijit.profile() as profile:
+        gradient(np.tile(points, (4, 1)))  # with 720,000 pairs
+    assert profile.pool_peak - profile.pool_now < 2**20 and pijit.stats(gradient).native_calls == 2
