@@ -63,6 +63,11 @@ class Carrier:
         return *counts, self.is_shared, self.may_be_outer, self.is_layout_unknown
 
 
+def include(arrays: list[Array], array: Array) -> None:
+    if not any(each is array for each in arrays):
+        arrays.append(array)
+
+
 def alias_tag(option: Carrier, array: Array) -> Value:
     """Emit which of the option's outer arrays `array` is, counted from 1, or 0 for none."""
     for number, alias in enumerate(option.aliases, 1):

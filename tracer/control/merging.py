@@ -20,7 +20,7 @@ from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
 from pijit.ops.primitives.runtime import as_size, size_value
-from pijit.tracer.control.carriers import Carrier, alias_tag
+from pijit.tracer.control.carriers import Carrier, alias_tag, include
 from pijit.tracer.control.options import (
     TAG,
     Items,
@@ -29,17 +29,19 @@ from pijit.tracer.control.options import (
     Option,
     Referred,
     assembled,
+    bearers,
     can_hold,
     carried_type,
+    common_number,
     differ_only_in_lengths,
     is_foreign,
     is_immutable,
-    is_plain_number,
     is_same,
     is_value,
     outline_of,
     parts_in,
     sole_type,
+    twin_of,
     types_of,
 )
 from pijit.tracer.heap.cells import reference_of
@@ -78,6 +80,7 @@ class Merger:
         self.has_widened = False
         self.has_pooled = False  # something has moved, so what was admitted may no longer fit
         self._keeps_aliases = Cure.KEEP_ALIASES in trace.strategy.cures
+        self.has_twins = not trace.reader.boxed_inputs  # a float beside a Tensor stays plain
         self.outside = list(current().open_graphs)
         self.owners: dict[int, Form | Carrier] = {}  # what first held each array or list
         self.forms: dict[Hashable, Form] = {}
@@ -89,6 +92,8 @@ class Merger:
             for key, thing in state.items():
                 self.forms.setdefault(key, Form(self)).admit(thing)
             self.has_pooled |= count < len(moves)
+        if self.has_twins and self.memory.reader.boxed_inputs:
+            self.has_twins, self.has_widened = False, True
 
     def settled(self, thing: Thing) -> Thing:
         return self.memory.reader.settled(thing)
@@ -348,9 +353,9 @@ class Form:
             with current().back_in(merger.outside[-1]):
                 option.elements = buffers.rows(dtype=option.type.dtype, shape=())
         if merger.is_outside(array):
-            _include(option.aliases, array)
+            include(option.aliases, array)
         elif merger.is_outside(owner):
-            _include(option.bases, owner)
+            include(option.bases, owner)
         else:
             other = merger.owners.setdefault(id(owner), option)
             if other is not option and isinstance(other, Carrier):
@@ -361,14 +366,20 @@ class Form:
                 self._admit_array(option, alias)
             for base in owner.bases + ([] if array is owner else owner.aliases):
                 if merger.is_outside(base):
-                    _include(option.bases, base)
+                    include(option.bases, base)
                 else:
                     option.is_shared = True
         merger.has_widened |= before != option.extent()
 
+    def _bearers(self) -> dict[Option, Option]:
+        return bearers(self.options) if self._merger.has_twins else {x: x for x in self.options}
+
     def types(self) -> list[Type]:
         tag = [TAG] if len(self.options) > 1 else []
-        return [*tag, *(type_ for option in self.options for type_ in types_of(option))]
+        return [
+            *tag,
+            *(x for each in dict.fromkeys(self._bearers().values()) for x in types_of(each)),
+        ]
 
     def flatten(self, thing: Thing, is_chosen: Value | None = None) -> Carried:
         thing = self._read_if_need_be(thing)
@@ -388,12 +399,13 @@ class Form:
             return self.flatten(thing, is_chosen)
         found = self._find(thing := self._in_the_heap_if_due(self._merger.settled(thing)))
         carried: Carried = [current().literal(found, INT)] if len(self.options) > 1 else []
-        for number, option in enumerate(self.options):
+        borne_by = self._bearers()
+        for option in dict.fromkeys(borne_by.values()):
             if can_hold(option, thing):  # so that most uses can ignore the tag
                 dtype = types_of(option)[0].dtype
                 is_held = shared is not None and shared.dtype == dtype
                 carried.append(shared if is_held else current().literal(thing, dtype))
-            elif number == found:
+            elif found is not None and option is borne_by[self.options[found]]:
                 carried += self._carried_by(option, thing, is_chosen)
             else:
                 carried += [None] * len(types_of(option))
@@ -436,16 +448,10 @@ class Form:
 
     def rebuild(self, values: Iterator[Value]) -> Thing:
         tag = next(values) if len(self.options) > 1 else None
-        things = [self._rebuilt(option, values) for option in self.options]
-        if tag is None:
-            return things[0]
-        pairs = zip(self.options, things, strict=True)
-        varying = [(option, thing) for option, thing in pairs if not is_plain_number(thing)]
-        is_number = len(varying) == 1 and all(
-            can_hold(varying[0][0], each) for each in things if is_plain_number(each)
-        )
-        number = varying[0][1] if is_number else None
-        return Either(tag, things, number.held if isinstance(number, Array) else None)
+        borne_by = self._bearers()
+        own = {each: self._rebuilt(each, values) for each in dict.fromkeys(borne_by.values())}
+        things = [own[x] if x is by else twin_of(own[by], x) for x, by in borne_by.items()]
+        return things[0] if tag is None else Either(tag, things, common_number(own))
 
     def _rebuilt(self, option: Option, values: Iterator[Value]) -> Thing:
         memory = self._merger.memory
@@ -487,11 +493,6 @@ def _class_in(merger: Merger, option: Option) -> type:
         case Listed(pool) | Referred(pool):
             return pool.name.kind
     return option.type.python_class
-
-
-def _include(arrays: list[Array], array: Array) -> None:
-    if not any(each is array for each in arrays):
-        arrays.append(array)
 
 
 def _chosen(condition: Value, a: Value | None, b: Value | None) -> Value | None:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from pijit._support.trees import MAPPINGS, items_of
+from pijit.ir.graph import Value
 from pijit.ir.sizes import Size
-from pijit.ir.types import FLOAT, INT, Kind, Type, type_of
+from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type, type_of
+from pijit.ops.numpy.operands import with_kind
 from pijit.tracer.control.carriers import Carrier
 from pijit.tracer.state.encoded import Encoded, Encoding
 from pijit.tracer.state.kinds import is_atom, is_sequence
@@ -131,6 +133,36 @@ def types_of(option: Option) -> list[Type]:
         own = [TAG] * len(option.varying) or [option.type]
         return own + [TAG] * (bool(option.aliases) + option.has_layout_tag)
     return [t for form in option.forms for t in form.types()] if isinstance(option, Items) else []
+
+
+def bearers(options: list[Option]) -> dict[Option, Option]:
+    """Map each option to the one whose values carry it, which is itself unless it has a twin.
+
+    Python's float and NumPy's float64 are twins, and so are their bools. One value serves both, so
+    arithmetic on it is the same whatever the tag says, and the rewrites can drop the tag.
+    """
+    first: dict[object, Option] = {}
+
+    def kin(option: Option) -> object:
+        if isinstance(option, Carrier) and option.type.kind is not Kind.ARRAY:
+            return option.type.dtype if option.type.dtype in (FLOAT, BOOL) else option
+        return option
+
+    return {each: first.setdefault(kin(each), each) for each in options}
+
+
+def twin_of(number: Thing, option: Option) -> Array:
+    assert isinstance(number, Array) and isinstance(option, Carrier)
+    return Array(with_kind(number.held, option.type.kind), held_since=number.held_since)
+
+
+def common_number(things: dict[Option, Thing]) -> Value | None:
+    """Return the one carried value that equals a variable, whichever of these things it holds."""
+    varying = [(option, thing) for option, thing in things.items() if not is_plain_number(thing)]
+    if len(varying) != 1 or not isinstance(number := varying[0][1], Array):
+        return None
+    holds_all = all(can_hold(varying[0][0], x) for x in things.values() if is_plain_number(x))
+    return number.held if holds_all else None
 
 
 def can_hold(option: Option, thing: Thing) -> bool:
