@@ -3,6 +3,7 @@
 from pijit._jit import explain, jit, stats
 from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
 from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
+from pijit._transforms.batches import vmap
 from pijit._transforms.checking import check_grads
 from pijit._transforms.forward import hessian, jacobian, jvp
 from pijit._transforms.implicit import implicit
@@ -44,5 +45,6 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
     "wait",
 ]

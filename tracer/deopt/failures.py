@@ -60,6 +60,7 @@ def _described(trace: Trace, kind: str, reason: str) -> Break:
     location = listing_of(code).units[frame.unit].instrs[-1].location
     if location and location.lineno == location.end_lineno and location.end_col_offset:
         columns = location.col_offset or 0, location.end_col_offset
-    loops = (each.flow.loop_line(each.block, each.function.code) for each in reversed(frames))
+    shown = (x for x in reversed(frames) if library_of(x.function.code.co_filename) != "pijit")
+    loops = (each.flow.loop_line(each.block, each.function.code) for each in shown)
     position = Position(code.co_filename, frame.line, code.co_name)
     return Break(kind, reason, position, columns, next(filter(None, loops), None))
