@@ -16,6 +16,7 @@ from pijit.executor.nests import functions as functions
 from pijit.executor.nests.contraction import collapse, contract
 from pijit.executor.nests.dependence import accesses
 from pijit.executor.nests.fusion import fuse
+from pijit.executor.nests.interchange import spread_over_lanes
 from pijit.executor.nests.ir import Control, Invoke, Kernel, Scope, Statement, statements, work
 from pijit.executor.nests.jamming import jam
 from pijit.executor.nests.multiply_adds import fuse_multiply_adds
@@ -39,6 +40,7 @@ PASSES: dict[str, Pass] = {
     "fusion": lambda body, _: fuse(body),
     "tiling": lambda body, _: tile(body),
     "contraction": lambda body, scope: collapse(contract(body, scope.shared)),
+    "lanes": spread_over_lanes,
     "scalar loops": overlap_trips,
     "threads": parallelise,
     "splitting": lambda body, _: split(body),
@@ -51,10 +53,10 @@ PASSES: dict[str, Pass] = {
 
 class Target(NamedTuple):
     passes: dict[str, Pass]
-    has_functions: bool
+    is_cpu: bool
 
 
-CPU = Target(PASSES, has_functions=True)
+CPU = Target(PASSES, is_cpu=True)
 
 
 def stages(
@@ -64,7 +66,7 @@ def stages(
 
     If it `is_strict`, the result of each rewrite and each pass is verified.
     """
-    whole = lower(optimised(graph, is_strict, target.has_functions), layouts, can_swap=True)
+    whole = lower(optimised(graph, is_strict, target.is_cpu), layouts, can_swap=True)
     kernels = [whole]
     for kernel in kernels:  # which grows meanwhile
         kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)

@@ -247,6 +247,7 @@ class Repeat:
     start: Dim = 0
     pauses: bool = False  # after Ctrl-C the body leaves by itself, on seeing `UNDISTURBED` false
     looks: bool = False  # the body asks `LOOK_IS_DUE`
+    links: dict[Buffer, Primitive | None] | None = None  # between its trips, if they are known
 
     @property
     def is_counted(self) -> bool:
@@ -304,6 +305,10 @@ def estimate(dim: Dim) -> int:
 
 def apply(primitive: Primitive, *operands: Expression, dtype: DType | None = None) -> Apply:
     return Apply(primitive, operands, operands[-1].dtype if dtype is None else dtype)
+
+
+def converted(value: Expression, dtype: DType) -> Expression:
+    return value if value.dtype == dtype else apply(el.convert, value, dtype=dtype)
 
 
 def neutral(combine: Primitive, dtype: DType, zero: float = 0.0) -> Literal:

@@ -21,7 +21,7 @@ from pijit.executor.nests.ir import (
     Role,
     Statement,
     Store,
-    apply,
+    converted,
     estimate,
     expressions,
     work,
@@ -44,7 +44,8 @@ def stage(body: list[Statement]) -> list[Statement]:
 def _gains(loop: Loop) -> bool:
     steps = of_kind(Apply, expressions(loop.body))
     has_long_chain = any(step.primitive.cost >= el.INLINED for step in steps)
-    is_heavy = has_long_chain and estimate(work(loop.body)) >= 2 * STAGE_WORK
+    is_one_block = loop.usual is not None and loop.likely_extent <= BLOCK // 2  # as of lanes
+    is_heavy = (has_long_chain or is_one_block) and estimate(work(loop.body)) >= 2 * STAGE_WORK
     is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)
     return is_heavy and is_plain and loop.likely_extent >= SHORTEST and is_independent(loop)
 
@@ -72,18 +73,14 @@ def _cut(loop: Loop) -> list[Loop]:
     for stores in stages:
         for store in of_kind(Store, stores):
             store.target = in_array(store.target) if store.target.buffer in arrays else store.target
-            rewrite_elements([store], arrays, lambda each: _converted(in_array(each), each.dtype))
-            store.value = _converted(store.value, store.target.dtype)
+            rewrite_elements([store], arrays, lambda each: converted(in_array(each), each.dtype))
+            store.value = converted(store.value, store.target.dtype)
         private = [buffer for buffer in accesses(stores) if buffer in registers]
         loop.body.append(replace(piece, body=stores, private=private, reductions=[]))
     loop.usual = None if loop.usual is None else ceil_divide(loop.usual, BLOCK)
     loop.variable, loop.start, loop.extent = _BLOCK, 0, ceil_divide(loop.extent, BLOCK)
     loop.private, loop.is_vector = list(arrays.values()), False
     return [loop]
-
-
-def _converted(value: Expression, dtype: DType) -> Expression:
-    return value if value.dtype == dtype else apply(el.convert, value, dtype=dtype)
 
 
 def _in_register(
@@ -131,8 +128,8 @@ def _widened(
         if leaf.indirect or loop.variable not in symbols_in(leaf.offset):
             return leaf
         if (key := (leaf.buffer, leaf.offset)) not in loaded:
-            loaded[key] = _in_register(_converted(leaf, wide), Store(leaf, leaf), first, registers)
-        return _converted(loaded[key], leaf.dtype)
+            loaded[key] = _in_register(converted(leaf, wide), Store(leaf, leaf), first, registers)
+        return converted(loaded[key], leaf.dtype)
 
     for stores in stages:
         rewrite_elements(stores, narrow, change)

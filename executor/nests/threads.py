@@ -96,7 +96,7 @@ def _sweeps(loop: Loop, buffer: Buffer) -> bool:
 def _may_be_shared(repeat: Repeat) -> bool:
     """Return whether threads should split the loop's trips, rather than each large nest in it."""
     inner = list(statements(repeat.bodies[0]))
-    if not repeat.is_counted or any(isinstance(each, Call | Move | Reserve) for each in inner):
+    if not repeat.is_counted or any(isinstance(each, Call | Reserve) for each in inner):
         return False
     largest = max((estimate(work([each])) for each in of_kind(Loop, inner)), default=0)
     return largest < 2 * CHUNK_WORK or estimate(repeat.value.of) >= MOST_CHUNKS
@@ -104,26 +104,31 @@ def _may_be_shared(repeat: Repeat) -> bool:
 
 def between_trips(repeat: Repeat, outside: set[Buffer]) -> Shared:
     """Map each buffer that links a user's loop's trips to its accumulating operation, or None."""
+    if repeat.links is not None:
+        return repeat.links
     meanings: dict[Symbol, Dim] = {}
     unknown: set[Symbol] = set()
     for bind in of_kind(Bind, statements([repeat])):
         meaning = polynomial(bind.value)
-        if meaning is None or bind.symbol in meanings:
+        meaning = None if meaning is None else substitute(meaning, meanings)
+        if meaning is None or meanings.setdefault(bind.symbol, meaning) != meaning:
             unknown.add(bind.symbol)
-        else:
-            meanings[bind.symbol] = substitute(meaning, meanings)
 
     def plain(access: Access) -> Access:
         meant = access.given(meanings)
         is_known = unknown.isdisjoint(symbols_in((access.offset, meant.offset, meant.inner)))
         return meant if is_known else meant._replace(offset=None)
 
-    loop = Loop(repeat.index, repeat.value.of, [])
+    loop, moves = Loop(repeat.index, repeat.value.of, []), of_kind(Move, statements([repeat]))
+    # A trip that takes a gradient empties its own tape.
+    tapes = {x.stack for x in moves if x.is_push} & {x.stack for x in moves if not x.is_push}
+    tapes |= {move.piece for move in moves if move.stack in tapes}
+    scratch = Role.SCRATCH, Role.REGISTER, Role.SWAPPED
     return {
         buffer: only_combine(group)
         for buffer, group in accesses(repeat.bodies[0]).items()
         if is_written(group)
-        and (buffer in outside or buffer.role not in (Role.SCRATCH, Role.REGISTER, Role.SWAPPED))
+        and (buffer in outside or not (buffer.role in scratch or buffer in tapes))
         if not stay_apart(map(plain, group), loop)
     }
 

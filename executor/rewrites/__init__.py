@@ -1,7 +1,7 @@
 """These rewrites change a graph on its way to native code.
 
 A traced graph enters, and a cheaper one with the same results leaves. The NumPy back end runs the
-graph as it was. Start at `optimised`, which applies the steps in `_REWRITES` in order.
+graph as it was. Start at `optimised`, which applies the steps in order.
 """
 
 import itertools
@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pijit.executor.rewrites.bounds import Bounds
+from pijit.executor.rewrites.distribution import CPU_BLOCK, GPU_BLOCK, distributed
+from pijit.executor.rewrites.fills import without_idle_fills
 from pijit.executor.rewrites.hoisting import hoist, only_if_entered
 from pijit.executor.rewrites.outlining import outlined
 from pijit.executor.rewrites.ranges import settled_comparisons
@@ -23,12 +25,14 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.verifier import blaming, verify
 
 
-def optimised(graph: Graph, is_strict: bool = False, may_call: bool = True) -> Graph:
+def optimised(graph: Graph, is_strict: bool = False, is_cpu: bool = True) -> Graph:
     """Return the graph after all rewrites. If `is_strict`, the graph is verified after each.
 
     A node that may return to Python gains the attribute `call`: its place in `python_calls`.
     """
-    rewrites = {"outlining": outlined, **_REWRITES} if may_call else _REWRITES
+    block = CPU_BLOCK if is_cpu else GPU_BLOCK
+    each = _REWRITES | {"distribution": lambda graph: distributed(graph, block)}
+    rewrites = {"outlining": outlined, **each} if is_cpu else each
 
     def rewritten(graph: Graph, rewrites: dict[str, Callable[[Graph], Graph]]) -> Graph:
         for name, rewrite in rewrites.items():
@@ -36,7 +40,7 @@ def optimised(graph: Graph, is_strict: bool = False, may_call: bool = True) -> G
             if is_strict:
                 with blaming(name):
                     verify(graph)
-        return with_functions(graph, lambda function: rewritten(function, _REWRITES))
+        return with_functions(graph, lambda function: rewritten(function, each))
 
     return rewritten(_numbered(graph, itertools.count()), rewrites)
 
@@ -57,6 +61,7 @@ _REWRITES: dict[str, Callable[[Graph], Graph]] = {
     "simplification": lambda graph: simplified(graph, settled_comparisons(graph)),
     "the separation of totals": _with_totals_apart,
     "the rewrites of loops": _with_loops_rewritten,
+    "the removal of fills": without_idle_fills,
 }
 
 

@@ -60,7 +60,7 @@ def _device_kernel(graph: Graph, by_line: ByLine, stages: Collection[str]) -> Ke
     code["language"] = "cuda"
     driver = Code(language="python", lines=sources.driver.splitlines(), origins=[])
     later = Pass(name="placement", code=driver), Pass(name="mapping", code=code)
-    passes = [_rewrites(graph, may_call=False), *later] if "passes" in stages else []
+    passes = [_rewrites(graph, is_cpu=False), *later] if "passes" in stages else []
     layouts = ["c"] * len(graph.inputs)
     return Kernel(layouts=layouts, passes=passes, c=code if "c" in stages else None)
 
@@ -69,8 +69,8 @@ def _copy(graph: Graph) -> Graph:
     return deserialize(serialize(graph))
 
 
-def _rewrites(graph: Graph, may_call: bool = True) -> Pass:
-    rows = list(graph_lines(record_graph(optimised(_copy(graph), may_call=may_call))))
+def _rewrites(graph: Graph, is_cpu: bool = True) -> Pass:
+    rows = list(graph_lines(record_graph(optimised(_copy(graph), is_cpu=is_cpu))))
     origins = [
         Origin(start=number, stop=number + 1, places=node["places"][:1])
         for number, (_, _, node) in enumerate(rows)

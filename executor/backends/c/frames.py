@@ -7,7 +7,18 @@ from dataclasses import dataclass, field
 from pijit.executor.backends.c.spelling import as_double, c_type
 from pijit.executor.backends.c.statements import Speller
 from pijit.executor.nests.dependence import accesses, loops_in
-from pijit.executor.nests.ir import Buffer, Control, Element, Repeat, Role, Statement, parts
+from pijit.executor.nests.edits import of_kind
+from pijit.executor.nests.ir import (
+    Buffer,
+    Control,
+    Element,
+    Repeat,
+    Role,
+    Statement,
+    Tasks,
+    parts,
+    statements,
+)
 
 LARGEST_IN_FRAME = 4096  # bytes, for a buffer that lives across loops
 LARGEST_FRAME, LARGEST_RECURSIVE_FRAME = 256 << 10, 2048  # bytes, for all of those
@@ -80,4 +91,6 @@ def within_one_body(statement: Statement) -> set[Buffer]:
     own = (statement.go_on, statement.trips) if isinstance(statement, Repeat) else ()
     bare = {part.buffer for part in (*own, *parts(statement.value)) if isinstance(part, Element)}
     counts = Counter(buffer for body in statement.bodies for buffer in accesses(body))
-    return {b for b, count in counts.items() if count == 1 and b.role is not Role.STACK} - bare
+    in_tasks = accesses([*of_kind(Tasks, statements([statement]))])  # a chunk has its own stacks
+    once = (buffer for buffer, count in counts.items() if count == 1)
+    return {buffer for buffer in once if buffer in in_tasks or buffer.role is not Role.STACK} - bare

@@ -50,7 +50,7 @@ def _shaped(body: list[Statement], scope: Scope) -> list[Statement]:
     return with_parallel_scatters(collapse(contract(cut(fuse(body)), scope.shared)))
 
 
-_DEVICE = Target({"the passes for CUDA": _shaped}, has_functions=False)
+_DEVICE = Target({"the passes for CUDA": _shaped}, is_cpu=False)
 
 
 def build(graph: Graph, architecture: int, is_strict: bool = False) -> Build:

@@ -51,6 +51,8 @@ def _add_at(lowering: Lowering, node: Node) -> Formula:
 
 @lowers(buffers.allocate)
 def _allocate(lowering: Lowering, node: Node) -> Formula:
+    if "is_overwritten" in node.attributes:
+        return allocate(node.output.dtype, node.output.shape)
     return lowering.store(lowering.formula(node.inputs[0]), range(node.output.ndim))
 
 

@@ -33,10 +33,11 @@ class _GrowingArray:
             self.array = np.concatenate([self.array, more])
 
 
+# With the attribute `is_overwritten`, nothing reads the first contents.
 allocate = Primitive(
     "allocate",
-    lambda first: Type(first.dtype, first.shape, Kind.BUFFER),
-    lambda first: np.array(first, order="C"),
+    lambda first, **_: Type(first.dtype, first.shape, Kind.BUFFER),
+    lambda first, **_: np.array(first, order="C"),
     effect=Effect.ALLOCATE,
 )
 
