@@ -125,11 +125,17 @@ def _remade(wrapped: Any, make: Callable[..., Any], keywords: bytes) -> Any:
 
 
 def compiled(
-    function: Any, like: Any, make: Callable[..., Any], unboxes: bool = True, **keywords: Any
+    function: Any,
+    like: Any,
+    make: Callable[..., Any],
+    unboxes: bool = True,
+    has_rival: bool = True,
+    **keywords: Any,
 ) -> Any:
     """Return `function` jitted, under the name of `like`, as the result of `make(like, ...)`.
 
     With `unboxes`, a transform returns arrays, and Tensors only where an outer gradient needs them.
+    Neither that nor a function that `has_rival=False` is left to CPython for the sake of speed.
     """
     is_transform = function is not like and unboxes
     if isinstance(like, staticmethod | classmethod) and function is like:
@@ -142,7 +148,11 @@ def compiled(
     home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)
     library = code and library_of(code.co_filename)
     options = Options(
-        names, None if library == "pijit" else library, keywords["fullgraph"], is_transform
+        names,
+        None if library == "pijit" else library,
+        keywords["fullgraph"],
+        is_transform,
+        has_rival and not is_transform,
     )
     context = Context(settings.choose_backend(keywords["backend"]), keywords["wait"])
     if context.backend == "cuda" and not settings.disabled():

@@ -55,6 +55,7 @@ class Options:
     library: str | None  # the installed package that the function is part of
     fullgraph: bool
     is_transform: bool
+    has_rival: bool  # CPython can run the function as quickly as the user's plain code would
 
 
 class Dispatcher:
@@ -68,10 +69,10 @@ class Dispatcher:
         self.name = options.names.function
         self.root = Point(self, options.names, home, is_outermost=True)
         has_choice = context.backend == "c" and not (context.wait or options.fullgraph)
-        has_choice &= not options.is_transform
+        has_choice &= options.has_rival
         self.budget = Budget(tiers.CREDIT, tiers.SHARE) if has_choice else None
         self.referee = tiers.Referee(self.estimate)
-        self.referee.is_watching = not options.is_transform
+        self.referee.is_watching = options.has_rival
         self.put_off_at: int | None = None  # the count of the user's waits, when work last was
         self.disturbances = 0  # traces, and work put off; a call with one is not typical
         self.long_call = Gate()  # opens in a call that CPython runs for want of a graph

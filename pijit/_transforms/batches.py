@@ -51,7 +51,8 @@ def vmap(
     def mapped(*args: object, **kwargs: object) -> Any:
         return _looped(f, args, kwargs, in_axes, out_axes)
 
-    return transformed(mapped, f, vmap, options, unboxes=False, in_axes=in_axes, out_axes=out_axes)
+    axes = {"in_axes": in_axes, "out_axes": out_axes}
+    return transformed(mapped, f, vmap, options, unboxes=False, has_rival=False, **axes)
 
 
 def _require_axes(name: str, axes: object, may_be_none: bool) -> None:

@@ -127,6 +127,11 @@ def test_an_error_in_one_slice_leaves_the_earlier_writes():
     assert rows[:, 0].tolist() == [1, 1, 1, 0, 0, 0]
 
 
+def test_a_first_call_does_not_take_the_slices_in_cpython(monkeypatch):
+    monkeypatch.delattr("pijit._transforms.batches._Stack")
+    assert_same(pijit.vmap(lambda x: max(x, 1.0))(np.arange(3000.0))[1:], np.arange(1.0, 3000))
+
+
 def test_batch_sizes_share_a_graph():
     mapped = vmap(np.cumsum, fullgraph=True)
     for count in (6, 7, 9, 30):
