@@ -477,9 +477,7 @@ class Point:
                 sites if runner.time_on_numpy < math.inf and not context.is_automatic else ()
             ):
                 dispatcher.watch_loops(site)
-        dispatcher.referee.copied_items = max(
-            dispatcher.referee.copied_items, captured.copied_items
-        )
+        dispatcher.referee.note_graph(captured)
         pays_toll = captured.copied_items and self._plan and dispatcher.budget
         toll = tiers.Toll(runner, self._abandon) if pays_toll else None
         counters = context if is_all else None

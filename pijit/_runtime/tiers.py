@@ -111,7 +111,7 @@ class Referee:
     def __init__(self, estimate: Callable[[], Costs]) -> None:
         self._estimate, self._patience = estimate, 1.0
         self._latest = math.inf  # the seconds of the latest call
-        self.copied_items = 0  # the most that a graph takes from outside containers
+        self._doubtful = 0.0  # seconds; a quicker call may gain nothing, whatever is guessed
         self.handicap = -TIMING  # added to the time of each call with graphs
         self.reopen()
 
@@ -123,6 +123,12 @@ class Referee:
         self._with_graphs, self._plain = _Times(), _Times()
         self._done_before = 0.0  # the graphs' work when the timing began, in CPython's seconds
         self._has_won = False  # a trial, by a narrow margin
+
+    def note_graph(self, captured: Capture) -> None:
+        """Doubt a graph that copies containers, all the more if a break may cut its work short."""
+        if captured.copied_items:
+            doubtful = math.inf if captured.breaks else captured.copied_items * DOUBTFUL_COPY
+            self._doubtful = max(self._doubtful, doubtful)
 
     def prefers_to_wait(self) -> bool:
         """Return whether a call should run plain while native code is being made."""
@@ -144,7 +150,7 @@ class Referee:
             taken *= SURE_GAIN if costs.is_guessed else 1
             is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken
             is_sure |= costs.is_guessed and costs.plain > SURE_GAIN * costs.native
-            is_sure &= not costs.is_guessed or times.typical > self.copied_items * DOUBTFUL_COPY
+            is_sure &= not costs.is_guessed or times.typical > self._doubtful
             self.is_watching = self.runs_plain = not is_sure
 
     def note_rejected_call(self, seconds: float) -> None:

@@ -480,3 +480,14 @@ def replaces_a_placeholder(state, x):
     for each in x:
         state.last = np.array([each, 2 * each])
     return len(x)
+
+
+@program(X.reshape(20, 2))
+def collects_the_ends_of_inner_loops(starts):
+    def settled(start):
+        point = start.copy()
+        while abs(point).max() > 0.5:
+            point = point / 2
+        return point, point[0] > 0
+
+    return [settled(start) for start in starts for _ in range(7)]

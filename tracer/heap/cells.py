@@ -233,9 +233,11 @@ class Columns(Roots):
         kind = class_of(thing)
         if isinstance(thing, Encoded):
             return _coded(thing), 0
-        if kind is np.ndarray and isinstance(thing, Array) and self._is_copied(column, thing):
-            self._note_copy(column, thing)
-            return Copied(thing.held.type), 0
+        if kind is np.ndarray and isinstance(thing, Array):
+            self.memory.forget_dead_names(thing)
+            if self._is_copied(column, thing):
+                self._note_copy(column, thing)
+                return Copied(thing.held.type), 0
         if kind is not np.ndarray and (isinstance(thing, Array | Size) or type_of(thing)):
             return Number(kind), 0
         if isinstance(thing, tuple) and (kind is tuple or is_named_tuple(kind)):

@@ -4,6 +4,7 @@ An array stays a pure value until part of it is written, or all of it if it came
 the array that owns the memory gets a buffer, and its views become views of that.
 """
 
+import contextlib
 import enum
 import itertools
 from collections.abc import Callable, Generator, Hashable, Iterator, MappingView
@@ -231,6 +232,12 @@ class Memory:
         roots = self._roots()
         others = [each for each in roots if each is not array]
         return lambda: len(others) == len(roots) - 1 and not _is_reachable([array], others)
+
+    def forget_dead_names(self, array: Array) -> None:
+        """Let an array own its memory, if nothing refers to those that it may have been."""
+        if (owner := owner_of(array)).aliases or owner.bases:
+            with contextlib.suppress(Aliased):
+                self._claim(owner)
 
     def _claim(self, owner: Array) -> None:
         """Raise `Aliased` if another name may stand for the memory that is about to be written."""
