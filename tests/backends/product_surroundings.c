@@ -8,3 +8,4 @@ void pj_release(void *data) { free(data); }
 int pj_signal_handler_raised(void) { return 0; }
 
 void pj_give_back(void) {}
+void pj_take_turns(void) {}
