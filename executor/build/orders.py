@@ -117,4 +117,7 @@ def _with_nodes(graph: Form, change: Callable[[Form], Form]) -> Form:
     for node in nodes:  # which grows meanwhile
         copy_attribute(node, "rule")
         copy_attribute(node, "solver")
+        tag, *callbacks = node["attributes"].get("callbacks", [None])
+        if callbacks:
+            node["attributes"] = node["attributes"] | {"callbacks": [tag, *map(copied, callbacks)]}
     return result

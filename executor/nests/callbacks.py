@@ -17,6 +17,7 @@ from pijit.executor.nests.rules import in_memory, lowers
 from pijit.ir.graph import PRIMITIVES, Effect, Node, Value
 from pijit.ir.types import BOOL, Kind
 from pijit.ops.primitives import host, runtime
+from pijit.ops.primitives import solvers as solvers  # it defines one of the calls
 
 
 def strided(formula: Formula) -> Strided:

@@ -38,6 +38,7 @@ from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
 from pijit.ops.primitives import journal
 from pijit.ops.primitives.host import HOST
+from pijit.ops.primitives.solvers import PROGRAMS
 
 MOST_LAYOUTS = 8
 RERUN_SHARE = 0.02
@@ -121,6 +122,8 @@ class Program:
         self._next_rerun = -math.inf
         self._build_seconds = 0.0  # from asking for the latest kernel to its arrival
         self._continuations: dict[Node, tuple[Continuation, Program]] = {}
+        graphs = (each for node in every_node(graph) for each in node.callbacks)
+        self._callbacks = [PROGRAMS.setdefault(x, Program(x, context)) for x in graphs]
 
     @functools.cached_property
     def _numpy(self) -> NumpyCode:
@@ -150,6 +153,8 @@ class Program:
             ask_once(self._kernels, layouts, self._request)
 
     def _request(self, layouts: Layouts) -> None:
+        for each in self._callbacks:  # first, so that they are ready when this graph is
+            each.compile((Layout.C,) * len(each.graph.inputs))
         adopt = functools.partial(self._adopt, layouts, time.monotonic())
         builds.request_kernel(self.graph, layouts, self._context, adopt)
 

@@ -14,7 +14,7 @@ from pijit._jit import jit
 from pijit._runtime.session import follow
 from pijit._support.devices import as_array, is_array
 from pijit._support.errors import GradientError
-from pijit._transforms.linear_systems import Vector, refuse_if, solver
+from pijit._transforms.linear_systems import Origin, Vector, refuse_if, solver
 from pijit._transforms.overrides import ruled, traces_ruled
 from pijit._transforms.sweeps import Arguments, Function, Keywords, family_of
 from pijit.autograd import eager, roots
@@ -69,10 +69,12 @@ def _may_reach_tensors() -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _jitted_at_root(family: Hashable) -> Function:
-    return jit(_at_root)
+    return jit(at_root)
 
 
-def _at_root(residual: Function, x: object, args: Arguments, kwargs: Keywords) -> object:
+def at_root(
+    residual: Function, x: object, args: Arguments, kwargs: Keywords, origin: Origin | None = None
+) -> Any:
     """Return a copy of the solution `x` with the derivatives that the residual implies."""
     parts = _floats_of(x)
 
@@ -88,7 +90,7 @@ def _at_root(residual: Function, x: object, args: Arguments, kwargs: Keywords) -
     solution = _packed(parts)
     if not solution.size:
         return x
-    found = root(equations, solution, lambda linearised, at: solver(linearised, at, eps))
+    found = root(equations, solution, lambda linearised, at: solver(linearised, at, eps, origin))
     return _unpacked(found, x, parts)
 
 
@@ -150,7 +152,7 @@ def _misfit(residual: Function, found: list[Any], parts: list[Any]) -> GradientE
     )
 
 
-traces_ruled(implicit, _solved, functools.partial(traced.solved, _at_root, _may_reach_tensors))
+traces_ruled(implicit, _solved, functools.partial(traced.solved, at_root, _may_reach_tensors))
 handles(root)(traced.root)
 handles(_floats_of)(traced.floats_of)
 handles(_with_floats)(traced.with_arrays)

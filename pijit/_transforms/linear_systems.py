@@ -7,7 +7,7 @@ cannot be traced.
 from __future__ import annotations  # which the tracer then need not evaluate
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,37 @@ Inverse = Callable[[Vector, bool, float], tuple[Vector, Any]]  # a solution, and
 LARGEST_DENSE, LARGEST_DENSE_IF_NEED_BE = 200, 2000  # unknowns
 MOST_ITERATIONS = 50_000  # of one start
 MOST_FAILED_STARTS = 3
+# The reason and the advice, if the point is no solution and if the system is singular there:
+_OF_IMPLICIT = (
+    (
+        "because the solver's result does not make the residual small",
+        "solve to a tighter tolerance, or check that the two belong together",
+    ),
+    (
+        "because the residual's Jacobian is singular there, or too ill-conditioned to solve",
+        "add equations that fix the solution, or scale them alike",
+    ),
+)
+_OF_A_LIBRARY = (
+    (
+        "because it has not converged to a solution at which the function is smooth",
+        "solve to a tighter tolerance, or from a better start",
+    ),
+    (
+        "because the problem is singular at its result, or too ill-conditioned to solve",
+        "check that it has converged, and that the problem fixes every unknown",
+    ),
+)
 
 
-def solver(linearised: Linearised, x: Vector, eps: float) -> Product:
+class Origin(NamedTuple):
+    """This names the library's call that found a solution, and judges Newton's step from there."""
+
+    label: str
+    accepts: Callable[[Vector], Any]
+
+
+def solver(linearised: Linearised, x: Vector, eps: float, origin: Origin | None = None) -> Product:
     """Return the product with the inverse of the residual's Jacobian at the solution `x`.
 
     It raises `GradientError` if `x` is no solution or the Jacobian is singular. Both are judged by
@@ -36,7 +64,11 @@ def solver(linearised: Linearised, x: Vector, eps: float) -> Product:
     make = _dense if x.size <= LARGEST_DENSE else _iterative
     inverse, rough_inverse = make(product, x, eps)
     step, is_regular = inverse(residual, False, eps**0.25)
-    is_root = _largest(step) <= eps**0.25 * _largest(x) + eps**0.5
+    is_root = (
+        origin.accepts(step) if origin else _largest(step) <= eps**0.25 * _largest(x) + eps**0.5
+    )
+    unsolved, singular = _OF_A_LIBRARY if origin else _OF_IMPLICIT
+    label = origin.label if origin else None
     step = np.where(is_root, step, 0)
     here = rough_inverse(product(step, False))
     there = rough_inverse(linearised(x - step)[1](step, False))
@@ -45,24 +77,17 @@ def solver(linearised: Linearised, x: Vector, eps: float) -> Product:
     def solve(b: Vector, is_transposed: bool) -> Vector:
         found, is_solved = inverse(b, is_transposed, eps**0.8)
         is_needed = np.any(b != 0)
-        zero = refuse_if(
-            is_needed & ~is_root,
-            "because the solver's result does not make the residual small",
-            "solve to a tighter tolerance, or check that the two belong together",
-        )
-        zero += refuse_if(
-            is_needed & is_root & ~(is_regular & is_solved),
-            "because the residual's Jacobian is singular there, or too ill-conditioned to solve",
-            "add equations that fix the solution, or scale them alike",
-        )
+        zero = refuse_if(is_needed & ~is_root, *unsolved, label)
+        zero += refuse_if(is_needed & is_root & ~(is_regular & is_solved), *singular, label)
         return np.where(is_needed, found + zero, 0).astype(x.dtype)
 
     return solve
 
 
-def refuse_if(condition: Any, reason: str, advice: str) -> Any:
+def refuse_if(condition: Any, reason: str, advice: str, label: str | None = None) -> Any:
     """Return zero, or raise `GradientError` if the condition holds."""
-    return no_derivative.numpy(condition, of=f"implicit(), {reason}", advice=advice, dtype=FLOAT)
+    of = f"{label or 'implicit()'}, {reason}"
+    return no_derivative.numpy(condition, of=of, advice=advice, dtype=FLOAT)
 
 
 def _largest(v: Vector) -> Any:

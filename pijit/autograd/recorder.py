@@ -65,6 +65,8 @@ _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
 # These replace functions that pijit does not import, by module and name. Each takes the original.
 REPLACED: dict[tuple[str, str], Function] = {}
+# These modules of pijit's own are followed as the user's code is.
+FOLLOWED_MODULES = {polyfills.__name__, polyfills_draws.__name__}
 
 
 def is_active() -> bool:
@@ -322,7 +324,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
             return functools.partial(replacement, target)
-    if getattr(function, "__module__", None) in (polyfills.__name__, polyfills_draws.__name__):
+    if getattr(function, "__module__", None) in FOLLOWED_MODULES:
         return variant(inner)
     if receiver and draws.is_restated(function, receiver[0]):
         return functools.partial(draws.call, _call_numerical, _reporting, function, *receiver)

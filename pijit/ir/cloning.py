@@ -48,6 +48,12 @@ def emit_copies(nodes: Iterable[Node], copies: Copies) -> list[Node]:
 
 
 def _for_a_second_run(node: Node, copies: Copies) -> Node | None:
+    bare = without_slots(node, copies)
+    return bare and replace(bare, is_backward=True)
+
+
+def without_slots(node: Node, copies: Copies) -> Node | None:
+    """Adapt a node for a copy that makes no host calls, and whose side exits save no state."""
     is_asked = "slot" in node.attributes and bool(node.outputs)
     if is_asked or (node.primitive.effect is Effect.HOST and not node.primitive.communicates):
         # It succeeded the first time.
@@ -58,4 +64,4 @@ def _for_a_second_run(node: Node, copies: Copies) -> Node | None:
             return None
         reason = {"otherwise": node.attributes["otherwise"]}
         node = replace(node, inputs=node.inputs[:1], attributes=reason)
-    return replace(node, is_backward=True)
+    return node

@@ -187,6 +187,12 @@ class Node:
         return self.attributes.get("function")
 
     @property
+    def callbacks(self) -> tuple[Graph, ...]:
+        """Return the closed graphs that the solver of this node calls."""
+        graphs: tuple[Graph, ...] = self.attributes.get("callbacks", ())
+        return graphs
+
+    @property
     def recurs(self) -> bool:
         return self.primitive.effect is Effect.CALL and self.function is None
 

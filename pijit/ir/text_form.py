@@ -122,7 +122,7 @@ class _Recorder:
     def _regions(self, node: Node, is_backward: bool) -> list[GraphRecord]:
         """Return records of a node's inner graphs, and note the buffers that any of them writes."""
         graphs = (item for item in node.attributes.values() if isinstance(item, Graph))
-        rules = [graph for graph in graphs if graph not in self._shown]
+        rules = [graph for graph in (*graphs, *node.callbacks) if graph not in self._shown]
         self._shown.update(rules)
         before, records = self._writers, []
         merged: dict[Value, set[int]] = {}
@@ -160,4 +160,6 @@ class _Recorder:
 def _attribute(item: object) -> str:
     if isinstance(item, Graph):
         return item.name
+    if isinstance(item, tuple) and item and isinstance(item[0], Graph):
+        return f"({', '.join(map(_attribute, item))})"
     return short_name(item) if isinstance(item, np.dtype) else repr(item)

@@ -34,6 +34,7 @@ from pijit.tracer.state.pool_names import Copied, Number
 from pijit.tracer.state.pools import Column
 from pijit.tracer.state.strides import in_order
 from pijit.tracer.state.values import (
+    PICKLED,
     Array,
     Cell,
     Either,
@@ -126,7 +127,7 @@ class Recipe:
             require_exact(kind, fields.get(kind.exact_without or "") is None)
             filling = self.call(_fill_container, variable, self.name(kind), self.mapping(fields))
             self.statements.append(filling)
-        elif isinstance(thing, Instance) and thing.kind not in _MADE_WHOLE:
+        elif isinstance(thing, Instance) and not _is_made_whole(thing):
             for name, value in thing.attributes.items():
                 self.store(object.__setattr__, variable, name, value)
 
@@ -202,6 +203,11 @@ class Recipe:
                 )
             case Instance(kind, parts) if kind in _MADE_WHOLE:
                 return self.name(kind) + self.items(parts.values())
+            case Instance(kind, parts) if PICKLED in parts:
+                if self._reader.boxed_inputs:  # the floats in the pickle would lose their gradients
+                    raise Unsupported("result", f"a solver's {kind.__name__} is handed to CPython")
+                items = self.mapping({name: x for name, x in parts.items() if name != PICKLED})
+                return self.call(resumption.unpickled, self.expression(parts[PICKLED]), items)
             case Instance(kind):
                 kind = getattr(kind, "stands_for", kind)
                 return self.call(kind.__new__, self.name(kind))
@@ -298,6 +304,10 @@ class Recipe:
             function, args, *state = iterator.__reduce__()
             return self.name(_restored) + self.items([function, args, *state])
         raise Unsupported("iterator", "an iterator must be handed to CPython midway")
+
+
+def _is_made_whole(instance: Instance) -> bool:
+    return instance.kind in _MADE_WHOLE or PICKLED in instance.attributes
 
 
 def _fill_container(real: object, kind: Any, fields: dict[str, object]) -> None:

@@ -5,11 +5,14 @@ import contextvars
 import enum
 import functools
 import operator
+import pickle
 import time
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pijit._support import generators
 from pijit._support.errors import SideExit
@@ -156,6 +159,15 @@ def is_unchanged(value: object, old: object) -> bool:
 def store(setter: Target, owner: object, key: object, value: object, old: object) -> None:
     if value is not NULL and not is_unchanged(value, old):
         setter(owner, key, value)
+
+
+def unpickled(data: Any, items: dict[str, object] | None = None) -> Any:
+    """Return a solver's result, with the graph's own arrays and dicts among its items."""
+    result = pickle.loads(data)
+    for key, item in (items or {}).items():
+        if isinstance(item, np.ndarray | list | dict):
+            result[key] = item
+    return result
 
 
 def make_function(

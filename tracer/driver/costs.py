@@ -40,6 +40,7 @@ _ON_PYTHON_NUMBERS, _ON_NUMPY_SCALARS = Costs(30e-9, 500e-9, 2e-9), Costs(70e-9,
 _ON_ARRAYS, _FOR_AN_ELEMENT = Costs(ARRAY_OPERATION, 0.8e-6, 20e-9), Costs(0.7e-9, 0.7e-9, 0.3e-9)
 _BOOKKEEPING = Costs(0.0, 300e-9, 1e-9)  # a view, a check or a size, which CPython has no step for
 _IN_PYTHON = Costs(0.3e-6, 2e-6, 2e-6)  # a call that the graph makes
+_IN_A_SOLVER = Costs(1e-6, 3e-6, 1e-6)  # beside each call of a callback
 _DRAW = Costs(0.3e-6, 2e-6, 5e-9)
 _FOR_A_COPIED_ELEMENT, _FOR_A_PRODUCT = Costs(0.0, 0.3e-9, 0.3e-9), Costs(50e-12, 50e-12, 50e-12)
 GUARD = Costs(0.0, 40e-9, 40e-9)  # each statement before or after the graph
@@ -60,6 +61,9 @@ def _parts(node: Node, hint: Hint) -> list[Costs]:
     primitive, values = node.primitive, node.inputs + node.outputs
     if node.function:
         return [costs_of(node.function.nodes, hint).times(USUAL_CALLS, is_guessed=True)]
+    if node.attributes.get("may_fail"):  # the one node of a solver's call that runs it
+        each = total([_IN_A_SOLVER, *(costs_of(x.nodes, hint) for x in node.callbacks)])
+        return [_IN_PYTHON, each.times(USUAL_TRIPS, is_guessed=True)]
     if repeats(node):
         trips = _trips(node, hint)
         trip = total([_ON_PYTHON_NUMBERS, costs_of(node.regions[0].nodes, hint)])

@@ -13,6 +13,7 @@ from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.indexing import position_in
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.deopt.resumption import unpickled
 from pijit.tracer.heap.cells import reference_of
 from pijit.tracer.models import arrays, keys, lists, objects, polyfills, sparse, tables
 from pijit.tracer.models.attributes import special_method
@@ -30,6 +31,8 @@ from pijit.tracer.state.kinds import (
     real_class,
 )
 from pijit.tracer.state.values import (
+    PICKLED,
+    TEXTS,
     Array,
     Growing,
     Instance,
@@ -37,6 +40,7 @@ from pijit.tracer.state.values import (
     Outside,
     Range,
     Record,
+    Replay,
     Rows,
     Symbolic,
     Target,
@@ -284,6 +288,8 @@ def contains(tracer: Tracer, container: Thing, item: Thing, /) -> Thing:
 def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
     if isinstance(owner, Array | np.generic):
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
+    if isinstance(owner, Instance) and PICKLED in owner.attributes:
+        return _item_of_a_result(tracer, owner.attributes, tracer.concrete(key))
     if is_object(owner):
         return call_special(tracer, owner, "__getitem__", key)
     if isinstance(owner, Growing):
@@ -302,6 +308,14 @@ def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
     if not is_container(owner) and not isinstance(owner, str | bytes | range | tuple):
         raise Unsupported("opaque-call", f"a {class_of(owner).__name__} is subscripted")
     return tracer.evaluate(operator.getitem, owner, tracer.concrete(key))
+
+
+def _item_of_a_result(tracer: Tracer, items: dict[str, Thing], key: str) -> Thing:
+    if key in tracer.concrete(items[TEXTS]):
+        return Text(Replay(operator.getitem, (Replay(unpickled, (items[PICKLED],), {}), key), {}))
+    if key not in items:
+        raise Unsupported("attribute", f"`{key}` of a solver's result is not captured")
+    return items[key]
 
 
 def _change_item(name: str, tracer: Tracer, owner: Thing, key: Thing, /, *value: Thing) -> None:

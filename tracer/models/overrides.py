@@ -11,6 +11,7 @@ from pijit.bprop.adjoints import active_values
 from pijit.bprop.rules import custom_jvp
 from pijit.ir.analysis import buffer_owners, has_host_effects, messages, pruned, written_buffers
 from pijit.ir.builder import current
+from pijit.ir.cloning import copied, without_slots
 from pijit.ir.functions import closed, free_symbols
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import Kind
@@ -18,7 +19,7 @@ from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
-from pijit.ops.primitives.pass_through import custom_vjp, inlined, stop_gradient
+from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
@@ -195,8 +196,7 @@ def traced_apart(
     written = {owner for node in whole.nodes for owner in written_buffers(node, owners)}
     if changed or has_host_effects(whole.nodes) or not written.isdisjoint(whole.inputs):
         raise Unsupported("side-effect", f"a {graph.name} changes something outside itself")
-    with tracer.builder.inside(bare := Graph(graph.name, graph.inputs)):  # with no exits' frames
-        _, bare.outputs = inlined(graph, graph.inputs)
+    bare = copied(graph, {}, without_slots)
     count, (graph, others) = len(graph.inputs), closed(pruned(bare))
     for number, other in enumerate(others):
         if other.type.kind is Kind.BUFFER:  # the graph gets what it holds now

@@ -5,6 +5,7 @@ under a dotted name if its library need not be imported. NumPy's and SciPy's fun
 entry, since `pijit.ops` defines them for Tensors too.
 """
 
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -99,8 +100,12 @@ def model_of(real: object, class_of_first: Callable[[], type] = lambda: object) 
         model = _MODELS.get((dotted_name(base), name))
         if model and (kind or getattr(base, name) is real):
             return model
-    is_free = getattr(real, "__qualname__", None) == name
-    return _MODELS.get((getattr(real, "__module__", None), name)) if is_free else None
+    if getattr(real, "__qualname__", None) != name:
+        return None
+    module = getattr(real, "__module__", None) or ""
+    public = module.partition("._")[0]  # as `scipy.optimize` exports from its private modules
+    is_exported = getattr(sys.modules.get(public), "__dict__", {}).get(name) is real
+    return _MODELS.get((public if is_exported else module, name))
 
 
 def dotted_name(kind: type) -> str:

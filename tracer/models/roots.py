@@ -133,7 +133,9 @@ def _either(is_first: bool, first: Callable[[], object], second: Callable[[], ob
     return first() if is_first else second()
 
 
-def refuse_if(tracer: Tracer, condition: Thing, reason: str, advice: str) -> Array:
+def refuse_if(
+    tracer: Tracer, condition: Thing, reason: str, advice: str, label: Thing = None
+) -> Array:
     place = f" at {tracer.builder.position}" if tracer.builder.position else ""
-    of = f"implicit(){place}, {reason}"
+    of = f"{tracer.concrete(label) or f'implicit(){place}'}, {reason}"
     return Array(refusal(tracer.memory.value_of(condition), of, FLOAT, advice=advice))

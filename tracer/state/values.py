@@ -193,6 +193,11 @@ class Instance(Symbolic):
     attributes: dict[str, Thing] = field(default_factory=dict)
 
 
+# An instance with these attributes stands for a dict that a solver gave. They hold its pickle and
+# the keys of its strings. Its other attributes are the items that the trace may use.
+PICKLED, TEXTS = "its pickle", "its texts"
+
+
 @dataclass(eq=False)
 class Super(Symbolic):
     after: type

@@ -1,0 +1,211 @@
+"""These are the steps by which pijit's own Python calls one of SciPy's solvers with a callback.
+
+In a trace, each step has a model in `tracer/models/solvers.py`, and the whole call becomes one node
+whose callbacks run natively. The functions here serve the recorder, where a call cannot be traced.
+"""
+
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pijit._jit import jit
+from pijit._runtime.session import follow
+from pijit._support.contents import holds_floats
+from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
+from pijit._support.trees import map_leaves
+from pijit._transforms.sweeps import Arguments, Function
+from pijit.autograd import recorder
+from pijit.autograd.custom_rules import is_inexact
+from pijit.autograd.dead_ends import dead_end
+from pijit.autograd.modes import RECORDING
+from pijit.autograd.nodes import Slot
+from pijit.autograd.seals import Sealed, unsealed
+from pijit.autograd.shadows import LIFTING
+from pijit.autograd.storage import plain_copy
+from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient
+from pijit.ir.graph import Position
+from pijit.ops.primitives.solvers import ADVICE, compiled
+from pijit.tracer.control.tracing import Tracer
+from pijit.tracer.models import overrides
+from pijit.tracer.models import solvers as traced
+from pijit.tracer.models.registry import handles, register_names
+from pijit.tracer.models.solvers import Fields as Fields
+from pijit.tracer.models.solvers import Shaped as Shaped
+from pijit.tracer.models.solvers import Site as Site
+from pijit.tracer.state.values import Args, Kwargs, Thing
+
+Given = dict[str, Any]  # a call's arguments by name, without the defaults
+Replacement = TypeVar("Replacement", bound=Callable[[Site, Given], object])
+
+
+def replaces(module: str, names: str) -> Callable[[Replacement], Replacement]:
+    """Return a decorator for a function that stands in for these, whose first argument is called.
+
+    It takes a `Site` and the arguments by name. The tracer and the recorder follow its module.
+    """
+
+    def enter(replacement: Replacement) -> Replacement:
+        register_names(module, names, functools.partial(_traced, module, replacement))
+        recorder.FOLLOWED_MODULES.add(replacement.__module__)
+        for name in names.split():
+            recorder.REPLACED[module, name] = functools.partial(_recorded, module, replacement)
+        return replacement
+
+    return enter
+
+
+def _traced(
+    module: str, replacement: Function, tracer: Tracer, real: Function, args: Args, kwargs: Kwargs
+) -> Thing:
+    if (given := _by_name(real, args, kwargs)) is None:
+        raise WouldRaise(f"the arguments do not fit {real.__name__}()")
+    if not tracer.call(callable, (next(iter(given.values())),)):
+        raise Unsupported("opaque-call", f"{real.__name__}() is given compiled code")
+    position = tracer.builder.position
+    result = tracer.call_polyfill(
+        replacement, _site(module, real, position), tracer.memory.note(given)
+    )
+    tracer.builder.position = position
+    return result
+
+
+def _recorded(module: str, replacement: Function, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = _by_name(real, args, kwargs)
+    if given is None or not callable(next(iter(given.values()))):
+        return real(*args, **kwargs)
+    return follow(replacement)(_site(module, real, _users_line()), given)
+
+
+def _by_name(real: Function, args: Arguments, kwargs: Given) -> Given | None:
+    signature = inspect.signature(real)
+    try:
+        bound = signature.bind(*args, **kwargs).arguments
+    except TypeError:
+        return None
+    rest = [
+        name for name in bound if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+    ]
+    return bound | bound.pop(rest[0]) if rest else bound
+
+
+def _site(module: str, real: Function, position: Position | None) -> Site:
+    place = f" at {position}" if position else ""
+    return Site(f"{module}:{real.__name__}", real.__name__, f"{real.__name__}(){place}")
+
+
+def _users_line() -> Position | None:
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if library_of(frame.f_code.co_filename) != "pijit":
+            return Position(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return None
+
+
+class _Callback:
+    """This gives a solver a function's results as plain arrays, and notes if they had gradients."""
+
+    def __init__(self, function: Function) -> None:
+        self._function, self.active = function, list[Tensor]()
+
+    def __call__(self, *args: object) -> object:
+        found = LIFTING.outline(follow(self._function)(*args))
+        self.active = [*filter(needs_gradient, found.leaves())] or self.active
+        return found.mapped(is_tensor, plain_copy)
+
+
+def callback(function: Function, *samples: object, is_tuple: bool = False) -> Any:
+    """Return `function` as an argument for `solved`. Its own arguments are like the samples.
+
+    It gives a number, an array or a list of them, or with `is_tuple` a tuple of several such.
+    """
+    return _Callback(function)
+
+
+def size_of(function: object) -> Any:
+    """Return how many numbers a callback gives, for a `Shaped`. Only a trace needs to know."""
+    return None
+
+
+def solved(site: Site, arguments: Given, like: object) -> Any:
+    """Call the solver, and return its result. A gradient in any float of that raises.
+
+    `like` is nested like the result, and says what a trace may use of it: a sample number or array,
+    a `Shaped`, a `Fields`, `str`, or None. If the solver raises or gives something else, the graph
+    is left, and CPython makes the call again.
+    """
+    plain = LIFTING.outline(arguments).mapped(is_tensor, plain_copy)
+    result = compiled(f"named({site.solver!r})(**given)", "given", _users_line())(plain)
+    if not (active := _active_in(arguments)):
+        return result
+    return _refusing(result, "the result", site.label, active)
+
+
+def _active_in(things: object) -> list[Tensor]:
+    leaves = LIFTING.outline(things).leaves() if RECORDING.get() else []
+    noted = [x for leaf in leaves if isinstance(leaf, _Callback) for x in leaf.active]
+    return [*noted, *filter(needs_gradient, leaves)]
+
+
+def _refusing(thing: Any, part: str, whole: str, active: list[Tensor]) -> Any:
+    """Return a part of a result with its floats made to raise if a gradient arrives."""
+
+    def use(function: Function, /, *args: object, **kwargs: object) -> object:
+        args, kwargs = map_leaves(unsealed, (args, kwargs))
+        return _refusing(function(*args, **kwargs), part, whole, active)
+
+    if isinstance(thing, dict):
+        thing.update({key: _refusing(x, f"`{key}`", whole, active) for key, x in thing.items()})
+        recorder.touch(thing)
+        return thing
+    if type(thing) in (list, tuple):
+        parts = enumerate(thing)
+        return type(thing)(_refusing(x, f"item {n} of {part}", whole, active) for n, x in parts)
+    if not is_inexact(thing) or is_tensor(thing):
+        return Sealed(thing, use) if holds_floats(thing) and not is_tensor(thing) else thing
+    problem = f"pijit cannot differentiate {part} of {whole}; {ADVICE}"
+    return Tensor._of(plain_copy(thing), Slot(dead_end(whole, problem, active)))
+
+
+def amended(result: Any, **items: object) -> Any:
+    """Return a result that a `Fields` describes, with equal items that have derivatives."""
+    result.update(items)
+    return result
+
+
+def constant(x: object) -> Any:
+    """Return a copy of a number or an array that has no derivative, and is no Tensor."""
+    return plain_copy(x)
+
+
+def is_differentiated(*things: object) -> bool:
+    """Return whether a derivative may be asked for, in these arguments of `solved`, after that."""
+    return bool(_active_in(things))
+
+
+def traced_if_possible(function: Function, *args: object) -> Any:
+    """Call a function that gives a solution its derivatives, as one graph if it can be."""
+    return follow(_jitted_call())(function, args)
+
+
+@functools.cache
+def _jitted_call() -> Function:
+    return jit(lambda function, args: follow(function)(*args))
+
+
+def call_once_more(function: Function, x: object) -> None:
+    """Call a callback at the solution, so that what it stores outside has the right derivatives."""
+    follow(function)(x)
+
+
+def leave_to_cpython(reason: str) -> None:
+    """End a trace with a break, as for an option that makes the solver print."""
+
+
+handles(traced_if_possible)(lambda tracer, function, *args: tracer.call(function, args))
+handles(call_once_more)(lambda tracer, function, x: None)  # a traced callback stores nothing
+handles(constant)(overrides.stopped)
+for _step in (callback, size_of, solved, amended, is_differentiated, leave_to_cpython):
+    handles(_step)(getattr(traced, _step.__name__))
