@@ -13,6 +13,7 @@ from pijit.executor.nests import schedule
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.verifier import verify
 from pijit.ops.primitives import rounding
+from pijit.ops.primitives.guides import unguided
 
 
 def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
@@ -50,7 +51,8 @@ def sequels(order: Order, result: bytes) -> list[Order]:
     (unchanging, layouts), (saved, backward, _) = order.sequel, json.loads(result)
     graph = deserialize(order.arguments[0])
     forward, _ = split.saving_forward(graph, split.Saved(*saved), unchanging)
+    backward = unguided(deserialize(backward))
     return [
-        kernel_order(serialize(forward), layouts, order.terms),
-        kernel_order(backward, [Layout.C] * len(backward["graph"]["inputs"]), order.terms),
+        kernel_order(serialize(unguided(forward)), layouts, order.terms),
+        kernel_order(serialize(backward), [Layout.C] * len(backward.inputs), order.terms),
     ]

@@ -44,6 +44,7 @@ class DeviceProgram(Program):
 
     def __init__(self, graph: Graph, context: Context, is_resident: bool) -> None:
         super().__init__(graph, context)
+        graph = self.graph  # which has lost its guides
         self.matches = make_matcher(graph, is_resident)
         self._is_resident, self._uses = is_resident, Uses.of(graph)
         self._builds: dict[int, Build | None] = {}  # by compute capability

@@ -37,6 +37,7 @@ from pijit.ir.analysis import (
 from pijit.ir.graph import Graph, Node
 from pijit.ir.types import Kind
 from pijit.ops.primitives import journal
+from pijit.ops.primitives.guides import unguided
 from pijit.ops.primitives.host import HOST
 from pijit.ops.primitives.solvers import PROGRAMS
 
@@ -100,7 +101,8 @@ class Program:
     """
 
     def __init__(self, graph: Graph, context: Context) -> None:
-        self.graph = graph
+        self.source = graph  # which can be differentiated
+        self.graph = graph = unguided(graph)
         self.run: Callable[..., Results | None] = self.choose_and_run
         self.time_on_numpy = math.inf  # seconds, after which CPython waits for native code
         self._context = context

@@ -300,7 +300,7 @@ class Passes:
             )
         key = seeded, tuple(n for n, each in enumerate(inputs) if isinstance(each, Boxed))
         if key not in self._recorded_backward:
-            graph = self.backward[seeded][0].graph
+            graph = self.backward[seeded][0].source
             self._recorded_backward[key] = RecordedGraph(
                 graph, key[1], box, context, self._recorded.is_resident
             )

@@ -10,12 +10,11 @@ from dataclasses import replace
 from pijit.ir.analysis import all_nodes, buffer_owners, dependents, repeats, written_buffers
 from pijit.ir.builder import current
 from pijit.ir.cloning import emit_copies
-from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.sizes import Dim, Size, product
-from pijit.ir.types import BOOL, INT, Kind, Type
+from pijit.ir.types import Kind, Type
 from pijit.ops.primitives import buffers, control, linalg, reductions
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import size_value
 
 # These act on the axes that they name, whatever follows.
 _ON_FIRST_AXES = {*reductions.COMBINERS, reductions.recurrence, move.concatenate, move.add_window}
@@ -47,17 +46,6 @@ def _varying(nodes: list[Node], varying: set[Value]) -> set[Value]:
 def _lanes_part_ways(node: Node, varying: set[Value]) -> bool:
     deciding = (*node.inputs[:1], *(node.regions[0].outputs[:1] if repeats(node) else ()))
     return bool(node.regions) and not varying.isdisjoint(deciding)
-
-
-def in_a_loop(count: Dim, trip: Callable[[Size], None]) -> None:
-    """Emit a loop that carries nothing, whose body is what `trip` emits for the index."""
-    builder = current()
-    with builder.inside(body := Graph("body")):
-        index = builder.loop_index(count)
-        body.inputs = [Value(Type(INT, (), Kind.PYTHON, index))]
-        trip(index)
-        body.outputs = [builder.literal(True, BOOL)]
-    control.emit(control.loop, [size_value(count)], body)
 
 
 def lane_of(x: Value, lane: Dim) -> Value:
@@ -167,5 +155,5 @@ class _Lanes:
                 row = buffers.some_rows(table, lane, 1)
                 buffers.store(buffers.write, row, move.reshaped(copies[value], row.shape))
 
-        in_a_loop(self._count, trip)
+        control.in_a_loop(self._count, trip)
         return [move.rotated(buffers.read(table), 1) for table in tables]

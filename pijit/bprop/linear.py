@@ -7,7 +7,7 @@ from functools import partial
 from pijit._support.errors import GradientError, Unsupported
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values
-from pijit.bprop.lanes import in_a_loop, lane_of, spread
+from pijit.bprop.lanes import lane_of, spread
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
 from pijit.bprop.tangents import has_control, needed_values, push_forward
@@ -19,6 +19,7 @@ from pijit.ir.sizes import Dim, Size, ceil_divide
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.control import in_a_loop
 from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.runtime import size_value
 from pijit.ops.primitives.spectra import SPECTRA

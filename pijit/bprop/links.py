@@ -13,6 +13,8 @@ from pijit.ir.types import INT
 from pijit.ops.primitives import buffers, convolution, decompositions, linalg, reductions
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.filters import correlation
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.interpolation import interp
 from pijit.ops.primitives.library import no_derivative
 from pijit.ops.primitives.matrix_equations import expm
@@ -105,6 +107,8 @@ class Links:
         primitive, attributes, shape = node.primitive, node.attributes, node.outputs[0].shape
         if primitive.c == "0" or primitive is no_derivative:  # they give zeros, or raise
             found = constants(())
+        elif primitive is guided:
+            found = self.union(operands[1:], shape)
         elif primitive.is_elementwise or primitive is ufunc_call:
             found = self.union(operands, shape)
         elif primitive in _SCANS:
@@ -113,7 +117,7 @@ class Links:
             found = self.joined(operands, shape)
         elif primitive.is_call and "axis" in attributes:  # as a sort or a Fourier transform
             found = self.joined(operands[:1], move.replaced(shape, attributes["axis"], 1))
-        elif primitive is convolution.convolve:
+        elif primitive in (convolution.convolve, correlation):
             found = self._convolved(node, operands)
         elif primitive is interp:
             found = self.union([operands[0], self.joined(operands[1:], ())], shape)
@@ -131,7 +135,7 @@ class Links:
 
     def _convolved(self, node: Node, operands: Labels) -> Value:
         (x, kernel), found = node.inputs, self.fresh(node.output.shape)
-        is_full = node.attributes["mode"] == "full"
+        is_full = node.attributes.get("mode") == "full"
         # The leading axes run over the shorter of `x` and the result, and the rest over the taps.
         shape = (*(x if is_full else found).shape, *kernel.shape)
         places = [_counting(shape, axis) for axis in range(x.ndim)]

@@ -154,7 +154,7 @@ p, q, s = b; r = p * q * s
 r = (Holder(b) + dataclasses.replace(Holder(c), array=x)).total
 try: r = math.sqrt(-x[0]) :: except ValueError: r = x[1]
 r = scipy.special.logsumexp(b)
-scipy.ndimage.gaussian_filter(x, 1); r = x @ x
+scipy.ndimage.median_filter(x, 2); r = x @ x
 r = grad(lambda t: (t * b).sum() ** 2)(c).sum()
 """)
 def test_plain_python_is_followed(code):
@@ -179,7 +179,7 @@ def test_sparse_products_after_a_break():
 
 def test_opaque_code_points_to_custom_vjp():
     with pytest.raises(GradientError, match="custom_vjp"):
-        grad(objective("r = scipy.ndimage.gaussian_filter(b, 1).sum()"))(X)
+        grad(objective("r = scipy.ndimage.median_filter(b, 2).sum()"))(X)
 
 
 @each("""

@@ -27,7 +27,7 @@ PAGE = Path(__file__).parents[2] / "docs/functions.md"
 RUNS = ("native", "C routine", "host call")
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
-    *sorted(registry.LAZY_MODULES),
+    *sorted([*registry.LAZY_MODULES, "scipy.spatial.distance"]),
     *("math", "cmath", "operator", "builtins"),
 ]
 INTRODUCTION = """\

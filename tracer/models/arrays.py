@@ -90,7 +90,7 @@ def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) 
         found = _stand_ins(result)
     for place, array in enumerate(leaves(found)):
         if isinstance(array, Array) and _is_laid_out_by(target, array, (*args, *kwargs.values())):
-            is_plain = is_contiguous(target, values, array.held)
+            is_plain = definition.is_in_c_order or is_contiguous(target, values, array.held)
             call = None if is_plain else Replay(target, *_as_they_are(tracer, (args, kwargs)))
             takeable = elision.candidates(target, args, array.held.type) if call else []
             reusable = tuple((x, tracer.memory.test_of_namelessness(x)) for x in takeable)

@@ -27,14 +27,14 @@ _REFUSALS = (ValueError, LookupError, ArithmeticError, Warning)
 class _Trial(NamedTuple):
     is_short: bool
     integer: int  # in each integer or boolean that only the running graph knows
-    offset: float  # of floats, which are otherwise between 0 and 1
+    offset: float | None  # of floats, which are otherwise between 0 and 1; with None they are 1
 
 
 # A function may refuse a sample, for an option that fits only the true sizes or for its values.
 _TRIALS = [
     _Trial(is_short, *values)
     for is_short in (True, False)
-    for values in ((2, 0), (1, 0), (0, 0), (2, 50))
+    for values in ((2, 0), (1, 0), (0, 0), (2, 50), (2, None))
 ]
 
 
@@ -100,6 +100,8 @@ def _contents(type_: Type, shape: tuple[int, ...], trial: _Trial) -> Any:
     """Return a sample's elements. Float matrices are well conditioned and positive definite."""
     if not type_.is_inexact:
         return trial.integer
+    if trial.offset is None:
+        return 1
     noise = np.random.default_rng(0).uniform(0.1, 0.12, shape)
     return trial.offset + noise + (0.8 * np.eye(shape[-2], shape[-1]) if shape[1:] else 0.4)
 

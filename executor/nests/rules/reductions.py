@@ -47,6 +47,7 @@ from pijit.ir.types import BOOL, FLOAT
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives import reductions as reduce
+from pijit.ops.primitives.filters import correlation
 
 SMALLEST_BLAS_PRODUCT = 1000  # multiplications
 
@@ -141,6 +142,24 @@ def _matmul(lowering: Lowering, node: Node) -> Formula:
     terms = combined(whole, [a, b], 1, functools.partial(apply, fusable_product))
     total = _reduced(lowering, terms, [end - 1], el.add)
     return total.viewed(shape, lambda at: [*at[:-1], 0, at[-1]])
+
+
+@lowers(correlation)
+def _correlation(lowering: Lowering, node: Node) -> Formula:
+    """Lower a correlation so that the longer of a tap's index and the result's runs innermost."""
+    x, kernel = map(lowering.stored, node.inputs)
+    shape, rank = node.output.shape, node.output.ndim
+    lengths = *shape, *kernel.shape
+    pairs = [sorted((k, rank + k), key=lambda at: estimate(lengths[at])) for k in range(rank)]
+    order = [*(pair[1] for pair in pairs[:-1]), *(pair[0] for pair in pairs), pairs[-1][1]]
+    whole = tuple(lengths[each] for each in order)
+    places, taps = ([order.index(start + k) for k in range(rank)] for start in (0, rank))
+    x = x.viewed(whole, lambda at: [at[i] + at[k] for i, k in zip(places, taps, strict=True)])
+    kernel = kernel.viewed(whole, lambda at: [at[k] for k in taps])
+    terms = combined(whole, [x, kernel], 1, functools.partial(apply, fusable_product))
+    return _reduced(lowering, terms, taps, el.add).viewed(
+        shape, lambda at: [at[each] if each < rank else 0 for each in order]
+    )
 
 
 def _blas_product(lowering: Lowering, node: Node) -> Formula:

@@ -21,7 +21,6 @@ from pijit._transforms.sparse.plans import Plan, has_forward_mode
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values
 from pijit.bprop.labels import labelling
-from pijit.bprop.lanes import in_a_loop
 from pijit.bprop.linear import Linear
 from pijit.bprop.sides import take_sides
 from pijit.bprop.tangents import has_control
@@ -37,6 +36,7 @@ from pijit.ops.numpy.sparse import Pattern
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.control import in_a_loop
 from pijit.ops.primitives.runtime import as_size
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.storage import Storage

@@ -32,6 +32,7 @@ class Definition(NamedTuple):
     function: Function
     may_alias: bool  # the real function can return its argument, or a view of it
     retry: Function | None = None  # for data that make `function` leave the graph
+    is_in_c_order: bool = False  # the real function's result is, however its arguments lie
 
 
 DEFINITIONS: dict[object, Definition] = {}
@@ -44,12 +45,16 @@ _other_ufuncs: list[Function] = []
 
 
 def implements(
-    *targets: object, may_alias: bool = False, retry: Function | None = None
+    *targets: object,
+    may_alias: bool = False,
+    retry: Function | None = None,
+    is_in_c_order: bool = False,
 ) -> Callable[[F], F]:
     """Register the decorated function as pijit's version of `targets`, such as `np.sum`."""
 
     def register(function: F) -> F:
-        DEFINITIONS.update(dict.fromkeys(targets, Definition(function, may_alias, retry)))
+        definition = Definition(function, may_alias, retry, is_in_c_order)
+        DEFINITIONS.update(dict.fromkeys(targets, definition))
         return function
 
     return register

@@ -13,6 +13,7 @@ from pijit.ir.graph import Node, Primitive, Value
 from pijit.ir.types import Array, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import reductions as reduce
+from pijit.ops.primitives.guides import guided
 
 
 def _make_type(real: Type, imag: Type) -> Type:
@@ -52,7 +53,7 @@ _ELEMENTWISE = {
     *(el.add, el.subtract, el.multiply, el.divide, el.negative, el.positive, el.conjugate),
     *(el.square, el.reciprocal, el.small_power, el.power, el.sqrt, el.exp, el.log),
     *(el.sin, el.cos, el.tan, el.sinh, el.cosh, el.tanh, el.equal, el.not_equal),
-    *(el.where, el.convert, el.identity, el.item, el.real_part, imag_part),
+    *(el.where, el.convert, el.identity, el.item, el.real_part, imag_part, guided),
 }
 _REAL_ONLY = {
     *(reduce.reduce_max, reduce.reduce_min, reduce.argmax, reduce.argmin),

@@ -11,9 +11,10 @@ from pijit._support.errors import SideExit
 from pijit.ir.builder import current
 from pijit.ir.functions import bindings, call_parts
 from pijit.ir.graph import Effect, Graph, Primitive, Regions, Value
-from pijit.ir.sizes import Shape, substitute
+from pijit.ir.sizes import Dim, Shape, Size, substitute
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ir.verifier import forms
+from pijit.ops.primitives.runtime import size_value
 
 ENDLESS = 2**63 - 1  # the trip limit of a loop that only its body ends
 TOO_DEEP = "a recursion goes too deep"
@@ -67,6 +68,17 @@ recur = Primitive("recur", lambda *_, count, types: types, _by_the_back_end, eff
 
 def emit(primitive: Primitive, operands: Sequence[Value], *regions: Graph) -> tuple[Value, ...]:
     return current().emit(primitive, tuple(operands), {"regions": regions}).outputs
+
+
+def in_a_loop(count: Dim, trip: Callable[[Size], None]) -> None:
+    """Emit a loop that carries nothing, whose body is what `trip` emits for the index."""
+    builder = current()
+    with builder.inside(body := Graph("body")):
+        index = builder.loop_index(count)
+        body.inputs = [Value(Type(INT, (), Kind.PYTHON, index))]
+        trip(index)
+        body.outputs = [builder.literal(True, BOOL)]
+    emit(loop, [size_value(count)], body)
 
 
 def emit_call(region: Graph, arguments: Sequence[Value]) -> tuple[Value, ...]:
