@@ -2,7 +2,7 @@
 
 python benchmarks/derivatives/libraries.py [PATTERN]
 
-The gradient is that of a weighted sum of one SciPy call, and the value is that call alone. Their
+The gradient is that of the squared error of one SciPy call, and the value is that call alone. Their
 times are the medians of runs that take turns. The target is at most 3.
 """
 
@@ -75,9 +75,9 @@ def seconds(function: Callable[..., Any], args: tuple[Any, ...]) -> float:
 def measured(case: Case) -> tuple[float, float]:
     """Return the seconds of SciPy's call and of the gradient in all the case's arguments."""
     function = case.function
-    weights = RANDOM.random(np.shape(function(*case.args)))
+    target = RANDOM.random(np.shape(function(*case.args)))
     gradient = pijit.grad(
-        lambda *args: np.sum(weights * function(*args)),
+        lambda *args: np.sum((function(*args) - target) ** 2),
         tuple(range(len(case.args))),
         wait=True,
         fullgraph=True,

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from expressions import check_together, function_of, inputs, is_double, lines
 from oracle import (
@@ -9,13 +10,18 @@ from oracle import (
     assert_gradients,
     assert_same,
     call_compiled,
+    captured,
     central_difference,
+    differences,
     scalar_of,
     strictly,
 )
+from scipy import ndimage, signal
+from scipy.spatial import distance
 from seeds import in_the_long_run
 
 import pijit
+from pijit import GradientError
 
 MODES = "reflect constant nearest mirror wrap grid-constant grid-wrap grid-mirror".split()
 METRICS = """
@@ -186,3 +192,117 @@ def test_derivatives_of_each_option(table):
 @pytest.mark.parametrize("table", [*map(in_the_long_run, QUICK)])
 def test_native_derivatives_with_static_and_then_symbolic_sizes(table):
     check_derivatives(lines(QUICK[table]), "c", [(3, 4), (5, 4)], False)
+
+
+IMAGE = inputs(4, 5)["A"]
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_loop_around_filters_stays_native():
+    def relax(image, rate, steps):
+        for _ in range(steps):
+            image = np.sin(image + rate * ndimage.laplace(image))
+            image = signal.lfilter([rate, 1], [1, -rate], image)
+        return np.sum(distance.pdist(image))
+
+    gradient = strictly(pijit.grad, relax, "c", (0, 1))
+    args = IMAGE, 0.1, np.int64(30)
+    assert_gradients(relax, args, call_compiled(gradient, "c", *args))
+
+
+def test_a_value_computes_none_of_the_formula():
+    value = captured(lambda x, by: ndimage.shift(ndimage.gaussian_filter(x, by), by))
+    value(IMAGE, 0.7)
+    assert pijit.stats(value).fallback_ops == 2
+
+
+def mixture(x):
+    moved = ndimage.shift(ndimage.gaussian_filter(x, 0.3 + x[0, 0]), x[1, :2], mode="nearest")
+    return np.sum(distance.cdist(signal.lfilter(x[2], [1, x[3, 0] / 2], moved), x))
+
+
+def test_calls_on_tensors_have_first_and_second_derivatives():
+    def broken(x):
+        id(x)
+        return mixture(x)
+
+    plain = pijit.grad(mixture, backend="numpy")
+    assert_gradients(mixture, [IMAGE], [plain(IMAGE)])
+    assert_close(pijit.grad(broken, backend="numpy")(IMAGE), plain(IMAGE))
+    expected = central_difference(lambda step: plain(IMAGE + step))
+    found = pijit.grad(lambda x: pijit.grad(broken)(x).sum(), backend="numpy")(IMAGE)
+    assert_close(found, expected, 1e-6)
+
+
+def test_a_jacobian_and_its_sparsity():
+    def residual(u):
+        return ndimage.laplace(u**2, mode="wrap")
+
+    found = pijit.jacobian(residual, sparse=True, backend="numpy")(IMAGE)
+    assert found.nnz == 5 * IMAGE.size
+    assert_close(found.toarray().reshape(IMAGE.shape * 2), differences(residual, IMAGE))
+    dense = pijit.jacobian(lambda x: distance.pdist(x), backend="numpy")(IMAGE)
+    assert_close(dense, differences(distance.pdist, IMAGE))
+
+
+@pytest.mark.parametrize("twin", [False, True])
+def test_the_curvature_where_points_coincide(twin):
+    def energy(x):
+        return np.sum(np.exp(-(distance.cdist(x, x) ** 2)))
+
+    def smooth(x):
+        return np.sum(np.exp(-np.sum((x[:, None] - x) ** 2, -1)))
+
+    points = IMAGE[[0, 1, 1 if twin else 2], :2]
+    found, expected = (pijit.hessian(each, backend="numpy")(points) for each in (energy, smooth))
+    assert_close(found, expected)
+
+
+def test_a_line_has_the_inner_slope_at_the_ends_of_the_input():
+    samples = np.array([1.0, 2, 4, 8])
+    slopes = pijit.grad(
+        lambda at: ndimage.map_coordinates(samples, at, order=1).sum(), backend="numpy"
+    )
+    assert_same(slopes(np.array([[0.0, 3, 3.5, np.inf]])), np.array([[1.0, 4, 0, 0]]))
+
+
+def test_single_precision_keeps_its_dtype():
+    def loss(x, taps):
+        return ndimage.correlate1d(signal.lfilter(taps, taps[::-1] + 1, x), taps).sum()
+
+    gradient, args = pijit.grad(loss, (0, 1), backend="numpy"), (IMAGE, IMAGE[0])
+    found = gradient(*(x.astype(np.float32) for x in args))
+    assert_close(
+        found, tuple(x.astype(np.float32) for x in gradient(*args)), 1e-5, same=[np.result_type]
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda x: distance.pdist(x, "jensenshannon"), r"pdist\(\) with 'jensenshannon' at test_"),
+        (lambda x: signal.filtfilt([1, 2], [2, 1], x, method="gust"), "method='gust' at test_"),
+        (lambda x: ndimage.sobel(x, output=np.empty((4, 5))), "sobel"),
+        (lambda x: distance.pdist(x, lambda u, v: u @ v), "pdist"),
+    ],
+)
+def test_an_option_with_no_derivative_is_refused(call, named):
+    assert_same(pijit.jit(call, backend="numpy")(IMAGE), call(IMAGE))
+    with pytest.raises(GradientError, match=named):
+        pijit.grad(lambda x: call(x).sum(), backend="numpy")(IMAGE)
+    with pytest.raises(GradientError, match=named):
+        pijit.jvp(call, (IMAGE,), (IMAGE,))
+
+
+def test_scipys_errors_and_warnings_reach_the_caller():
+    def first_symmetric(x):
+        try:
+            return distance.squareform(x)
+        except ValueError:
+            return x[0]
+
+    jitted = pijit.jit(first_symmetric, backend="numpy")
+    for square in (1 - np.eye(3), np.tri(3)):
+        assert_same(jitted(square), first_symmetric(square))
+    with pytest.warns(UserWarning, match="grid-constant"):
+        captured(lambda x: ndimage.zoom(x, 2, grid_mode=True))(IMAGE)

@@ -50,6 +50,7 @@ from pijit.ops.primitives import reductions as reduce
 from pijit.ops.primitives.filters import correlation
 
 SMALLEST_BLAS_PRODUCT = 1000  # multiplications
+MOST_UNROLLED_TAPS = 25
 
 
 def _started(lowering: Lowering, start: Literal, shape: Shape, order: Sequence[int]) -> Formula:
@@ -149,6 +150,8 @@ def _correlation(lowering: Lowering, node: Node) -> Formula:
     """Lower a correlation so that the longer of a tap's index and the result's runs innermost."""
     x, kernel = map(lowering.stored, node.inputs)
     shape, rank = node.output.shape, node.output.ndim
+    if product(kernel.shape) in range(1, MOST_UNROLLED_TAPS + 1):
+        return _unrolled_correlation(x, kernel, shape)
     lengths = *shape, *kernel.shape
     pairs = [sorted((k, rank + k), key=lambda at: estimate(lengths[at])) for k in range(rank)]
     order = [*(pair[1] for pair in pairs[:-1]), *(pair[0] for pair in pairs), pairs[-1][1]]
@@ -160,6 +163,17 @@ def _correlation(lowering: Lowering, node: Node) -> Formula:
     return _reduced(lowering, terms, taps, el.add).viewed(
         shape, lambda at: [at[each] if each < rank else 0 for each in order]
     )
+
+
+def _unrolled_correlation(x: Formula, kernel: Formula, shape: Shape) -> Formula:
+    ones = (1,) * len(shape)
+    factors = [
+        (boxed(x, tap, ones, shape), boxed(kernel, tap, (0,) * len(shape), shape))
+        for tap in all_indices(kernel.shape)
+    ]
+    terms = [combined(shape, each, 1, functools.partial(apply, el.multiply)) for each in factors]
+    fold = functools.partial(functools.reduce, functools.partial(apply, el.add))
+    return combined(shape, terms, len(terms) - 1, lambda *elements: fold(elements))
 
 
 def _blas_product(lowering: Lowering, node: Node) -> Formula:

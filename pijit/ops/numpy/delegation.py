@@ -69,7 +69,7 @@ def real_call(
     target: Any, types: Sequence[Type], args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> tuple[Value, ...]:
     """Emit a call of a module's function. Return its results, and whether it gave these types."""
-    operands = [filled(0, each.dtype, each.shape) for each in types]
+    operands = [filled(0, each.dtype, (0, *each.shape)) for each in types]
     given = _form(args, operands)
     named = tuple((key, _form(thing, operands)) for key, thing in kwargs.items())
     name = f"{target.__module__}:{target.__name__}"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ir.sizes import Dim, Shape
+from pijit.ir.sizes import Dim
 from pijit.ir.types import Array, Type
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
@@ -35,31 +35,28 @@ def _correlation(x: Array, kernel: Array) -> object:
     return np.einsum(sliding_window_view(x, kernel.shape), places + taps, kernel, taps, places)
 
 
-def with_zeros(x: Value, before: Shape, after: Shape) -> Value:
-    """Pad each axis with some zeros."""
-    shape = tuple(sum(each) for each in zip(x.shape, before, after, strict=True))
-    if shape == x.shape:
-        return x
-    return move.add_window(move.filled(0, x.dtype, shape), x, starts=before, steps=(1,) * x.ndim)
+def padded_along(x: Value, axis: int, before: Dim, after: Dim) -> Value:
+    """Put some zeros on each side of an axis."""
+    left, right = (
+        move.filled(0, x.dtype, move.replaced(x.shape, axis, n)) for n in (before, after)
+    )
+    parts = [left] * (before != 0) + [x] + [right] * (after != 0)
+    return move.concatenate(*parts, axis=axis) if parts[1:] else x
 
 
 def _correlation_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     x, kernel = node.inputs
     if operand == 1:
         return correlation(el.conjugated(x), cotangent)
-    margins = tuple(m - 1 for m in kernel.shape)
-    return correlation(with_zeros(cotangent, margins, margins), mirrored(kernel))
+    for axis, length in enumerate(kernel.shape):
+        cotangent = padded_along(cotangent, axis, length - 1, length - 1)
+    return correlation(cotangent, mirrored(kernel))
 
 
 # The sum of `x[i + k] * kernel[k]`, wherever the whole kernel fits. It is compiled to loops.
 correlation: Primitive = Primitive(
     "correlation", _correlation_type, _correlation, _correlation_vjp, cost=50
 )
-
-
-def padded_along(x: Value, axis: int, before: Dim, after: Dim) -> Value:
-    zeros = (0,) * x.ndim
-    return with_zeros(x, move.replaced(zeros, axis, before), move.replaced(zeros, axis, after))
 
 
 def weighted_past(x: Value, weights: Value, axis: int) -> Value:

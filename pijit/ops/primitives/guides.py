@@ -14,7 +14,7 @@ import numpy as np
 from pijit.ir.analysis import every_node, pruned
 from pijit.ir.functions import with_functions
 from pijit.ir.graph import Graph, Node, Primitive, Value
-from pijit.ir.types import BOOL, Array, Kind, Type, computed
+from pijit.ir.types import BOOL, Array, Type, computed
 from pijit.ops.primitives.library import library, no_derivative
 
 Form = tuple[Any, ...]  # an argument: a tag, and then its constant or the forms of its items
@@ -46,12 +46,13 @@ def _call(
     except _REJECTIONS:
         found = ()
     found = [*map(np.asarray, found if isinstance(found, tuple) else [found])]
-    is_right = [(x.dtype, x.shape) for x in found] == [(x.dtype, x.shape) for x in rulers]
-    return *(x[()] for x in (found if is_right else map(np.array, rulers))), np.bool_(is_right)
+    if [(x.dtype, x.shape) for x in found] == [(x.dtype, x.shape[1:]) for x in rulers]:
+        return *(x[()] for x in found), np.True_
+    return *(np.zeros(x.shape[1:], x.dtype)[()] for x in rulers), np.False_
 
 
 def _types(*operands: Type, count: int, **_: object) -> tuple[Type, ...]:
-    return *(computed(x.dtype, x.shape) for x in operands[:count]), Type(BOOL, (), Kind.SCALAR)
+    return *(computed(x.dtype, x.shape[1:]) for x in operands[:count]), computed(BOOL, ())
 
 
 def _refuse(node: Node, operand: int, cotangents: tuple[Value | None, ...]) -> Value:
@@ -69,7 +70,7 @@ def _is_word(form: Form) -> bool:
 
 
 # It calls the function `name` with arguments that are made from its later operands. The first
-# `count` only give the results' types. A last result says whether the call gave such results.
+# `count` are empty stacks of the expected results. A last result says whether the call gave such.
 delegate = library("delegate", _types, _call, _refuse)
 
 # Its operands are a result and the guide, which has the same type and about the same value.

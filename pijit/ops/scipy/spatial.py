@@ -79,7 +79,7 @@ def _by_rows(like: Type, count: Dim, row: Callable[[Value, Size], tuple[Value, V
 
     def trip(index: Size) -> None:
         view, numbers = row(found, index)
-        buffers.store(buffers.write, view, move.reshaped(numbers, view.shape))
+        buffers.store(buffers.accumulate, view, move.reshaped(numbers, view.shape))
 
     in_a_loop(count, trip)
     return buffers.read(found)
