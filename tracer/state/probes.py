@@ -45,6 +45,8 @@ def probed(result: Result, shape: tuple[Dim, ...], laid: Callable[[Array], Layou
         args = args[0], _with_whole_slices(args[1])
     found = None
     for trial in _TRIALS:
+        if trial.offset is None and found is not None:  # a matrix of ones may draw a warning
+            continue
         given, named = _sampled((args, kwargs), trial, laid)
         # No filter of warnings is set, since that would reach other threads. The samples are tame.
         with np.errstate(all="ignore"), contextlib.suppress(*_REFUSALS):
@@ -97,13 +99,14 @@ def _sampled(thing: Any, trial: _Trial, laid: Callable[[Array], Layout]) -> Any:
 
 
 def _contents(type_: Type, shape: tuple[int, ...], trial: _Trial) -> Any:
-    """Return a sample's elements. Float matrices are well conditioned and positive definite."""
+    """Return a sample's elements. Most matrices are well conditioned and positive definite."""
+    diagonal = np.eye(shape[-2], shape[-1]) if shape[1:] else None
     if not type_.is_inexact:
-        return trial.integer
+        return trial.integer if diagonal is None else trial.integer // (2 - diagonal)
     if trial.offset is None:
         return 1
     noise = np.random.default_rng(0).uniform(0.1, 0.12, shape)
-    return trial.offset + noise + (0.8 * np.eye(shape[-2], shape[-1]) if shape[1:] else 0.4)
+    return trial.offset + noise + (0.4 if diagonal is None else 0.8 * diagonal)
 
 
 def blank(layout: Layout, shape: tuple[int, ...], dtype: Any) -> Any:
