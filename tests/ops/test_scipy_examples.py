@@ -2,6 +2,7 @@
 
 Each public name that pijit knows has its docstring run. Every call of a known function in it is
 made twice, plainly and in a jitted function, and the results, warnings and errors are compared.
+Names with a definition, a model or a replacement are found. Any other gets a line in `NAMED`.
 """
 
 import ast
@@ -31,11 +32,22 @@ PACKAGES = """
     fft fftpack integrate interpolate linalg ndimage optimize signal sparse sparse.linalg spatial
     spatial.distance special stats
 """.split()
-DATA = {"ascent": (64, 64), "face": (48, 64, 3), "electrocardiogram": (2000,)}  # else downloaded
+QUICK = ["ndimage", "signal", "spatial.distance"]
+NAMED = {
+    "ndimage": "generic_laplace generic_gradient_magnitude",
+}
 MUTABLE = (np.ndarray, list, dict, np.random.Generator, scipy.sparse.sparray, scipy.sparse.spmatrix)
 
 
+@functools.cache
+def named():
+    modules = {package: importlib.import_module(f"scipy.{package}") for package in NAMED}
+    return [getattr(modules[key], name) for key, names in NAMED.items() for name in names.split()]
+
+
 def is_known(thing):
+    if any(thing is each for each in named()):
+        return True
     if not callable(thing) or not isinstance(thing, Hashable):
         return False
     if isinstance(thing, np.ufunc) and thing is getattr(np, thing.__name__, None):
@@ -83,6 +95,7 @@ def assert_alike(found, expected, depth=3):
     elif isinstance(expected, int | str | None):
         assert found == expected, f"{found!r} is not {expected!r}"
     elif isinstance(expected, tuple | list):
+        assert len(found) == len(expected)
         for pair in zip(found, expected, strict=True):
             assert_alike(*pair, depth)
     elif isinstance(expected, Mapping):
@@ -91,6 +104,7 @@ def assert_alike(found, expected, depth=3):
     elif depth and is_scipys(expected) and not inspect.isroutine(expected):
         names = [name for name in getattr(expected, "__dict__", ()) if not name.startswith("_")]
         for name in names:
+            assert hasattr(found, name), f"{name} is missing"
             assert_alike(getattr(found, name), getattr(expected, name), depth - 1)
 
 
@@ -145,7 +159,7 @@ class Docstring:
         expected, warns = outcome(call)
         try:
             assert type(found) is type(expected), f"{found!r} is not {expected!r}"
-            assert warned == warns, f"warns {warned}, not {warns}"
+            assert warned == warns
             assert_alike(found, expected)
             if "overwrite" not in text:  # which lets SciPy leave anything in an argument
                 assert_alike(copies, {name: used[name] for name in copies})
@@ -163,16 +177,17 @@ def plots(monkeypatch, tmp_path):
     pyplot, seeded = importlib.import_module("matplotlib.pyplot"), np.random.default_rng
     for owner, name in [(pyplot, "show"), (pyplot.Figure, "tight_layout")]:
         monkeypatch.setattr(owner, name, mock.Mock())
-    for name, shape in DATA.items():
-        data = seeded(0).integers(0, 256, shape).astype(float if len(shape) == 1 else np.uint8)
-        monkeypatch.setattr(f"scipy.datasets.{name}", data.copy)
+    photo = seeded(0).integers(0, 256, (520, 540, 3), np.uint8)
+    monkeypatch.setattr("scipy.datasets.ascent", photo[:64, :64, 0].copy)
+    monkeypatch.setattr("scipy.datasets.face", lambda gray=False: photo[..., 0] if gray else photo)
+    monkeypatch.setattr("scipy.datasets.electrocardiogram", lambda: photo[:9].ravel() / 256)
     monkeypatch.setattr(np.random, "default_rng", lambda seed=0: seeded(seed))
     monkeypatch.chdir(tmp_path)
     with np.printoptions(), np.errstate():
         yield pyplot
 
 
-@pytest.mark.parametrize("package", [*map(in_the_long_run, PACKAGES)])
+@pytest.mark.parametrize("package", [x if x in QUICK else in_the_long_run(x) for x in PACKAGES])
 def test_the_examples_of_known_functions(package, plots):
     module, failures, calls = importlib.import_module(f"scipy.{package}"), [], {}
     for name in module.__all__:
@@ -183,5 +198,8 @@ def test_the_examples_of_known_functions(package, plots):
             plots.close("all")
             failures += [f"{name}: {each}" for each in docstring.failures]
             calls |= docstring.is_whole
+    if not any(is_compared(vars(module).get(name)) for name in module.__all__):
+        pytest.skip("pijit knows no name of this package")
+    assert calls
     print(len(calls), "calls, with breaks in", [text for text in calls if not calls[text]])
     assert not failures, "\n".join(failures)
