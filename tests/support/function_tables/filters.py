@@ -31,8 +31,8 @@ DISCRETE = {
         ndimage.rotate(A, 30, order=0); ndimage.affine_transform(A, B[:2, :2], order=0)
         signal.fftconvolve(A, B, 'same'); signal.oaconvolve(v, u); signal.convolve2d(A, B)
         signal.correlate2d(A, B); signal.lfilter(v, poles, A); signal.lfilter_zi(v, poles)
-        signal.sosfilt(sos, A, 0); signal.sosfilt_zi(sos); signal.filtfilt(u, poles, G[0])
-        signal.sosfiltfilt(sos, G[:2])
+        signal.sosfilt_zi(sos); signal.filtfilt(u, poles, G[0])
+        signal.sosfilt(sos.copy(), A, 0); signal.sosfiltfilt(sos.copy(), G[:2])
         distance.cdist(A, B); distance.squareform(distance.pdist(A)); spatial.distance_matrix(A, Q)
     """,
 }
