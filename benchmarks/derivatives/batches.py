@@ -1,42 +1,16 @@
 """Times `vmap` beside JAX's: per-example gradients, and ODEs that each have their own `while`.
 
-    python benchmarks/derivatives/batches.py [--scale 10] [PATTERN]
-
-Each system runs in a process of its own. JAX runs with its default flags and with those that the
-yardstick tunes, and the faster counts. Every result is compared with pijit's.
+python benchmarks/derivatives/batches.py [--scale 10] [PATTERN]
 """
 
-import argparse
 import itertools
-import os
-import pickle
-import re
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from racing import Case, Function, race
 
-TUNED_FLAGS = (
-    "--xla_cpu_enable_fast_math=true "
-    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
-)
-SYSTEMS = {"pijit": "", "jax": "", "tuned jax": TUNED_FLAGS}
 TOLERANCE, END = 1e-7, 10.0
-
-Function = Callable[..., Any]
-
-
-class Case(NamedTuple):
-    name: str
-    function: Function  # of one example
-    in_axes: tuple[int | None, ...]
-    args: tuple[Any, ...]
 
 
 def logistic(xp: Any) -> Function:
@@ -161,6 +135,9 @@ def flight_in_jax(speed: Any, angle: Any) -> Any:
 def cases(library: Any, xp: Any, scale: float) -> Iterator[Case]:
     random, is_jax = np.random.default_rng(0), xp is not np
 
+    def mapped(name: str, function: Function, in_axes: Any, args: tuple[Any, ...]) -> Case:
+        return Case(name, library.vmap(function, in_axes), args)
+
     def normal(*shape: int) -> Any:
         return random.normal(size=shape) / np.sqrt(shape[0])
 
@@ -174,91 +151,19 @@ def cases(library: Any, xp: Any, scale: float) -> Iterator[Case]:
 
     shared, gradient = (None, 0, 0), library.grad(network(xp))
     linear = {"w": normal(64), "b": 0.1}, examples(8192, 64), np.sign(examples(8192))
-    yield Case("logistic gradients", library.grad(logistic(xp)), shared, linear)
-    yield Case("small network gradients", gradient, shared, network_arguments(1024, 8, 16, 16, 4))
-    yield Case("network gradients", gradient, shared, network_arguments(256, 64, 128, 64, 10))
+    yield mapped("logistic gradients", library.grad(logistic(xp)), shared, linear)
+    yield mapped("small network gradients", gradient, shared, network_arguments(1024, 8, 16, 16, 4))
+    yield mapped("network gradients", gradient, shared, network_arguments(256, 64, 128, 64, 10))
     arguments = network_arguments(256, 64, 128, 64, 10)
-    yield Case("network gradient norms", squared_norm(gradient), shared, arguments)
+    yield mapped("network gradient norms", squared_norm(gradient), shared, arguments)
     sequences = {"u": normal(32, 32), "w": normal(8, 32)}, examples(256, 20, 8)
     gradient = library.grad(recurrent_in_jax if is_jax else recurrent)
-    yield Case("recurrent gradients", gradient, (None, 0), sequences)
+    yield mapped("recurrent gradients", gradient, (None, 0), sequences)
     starts = 1 + np.tanh(examples(1024)), 2 + np.tanh(examples(1024))
-    yield Case("adaptive oscillator", oscillator_in_jax if is_jax else oscillator, (0, 0), starts)
+    yield mapped("adaptive oscillator", oscillator_in_jax if is_jax else oscillator, (0, 0), starts)
     throws = 30 + 10 * np.tanh(examples(2048)), 0.8 + 0.4 * np.tanh(examples(2048))
-    yield Case("flight until landing", flight_in_jax if is_jax else flight, (0, 0), throws)
-
-
-def timed(call: Function) -> float:
-    """Return the median seconds of calls that take about a second together."""
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < 1:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def digest(tree: Any) -> list[float]:
-    if isinstance(tree, dict | list | tuple):
-        parts = [tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree
-        return [number for part in parts for number in digest(part)]
-    return [float(np.abs(tree).sum())]
-
-
-def measure(system: str, scale: float, pattern: str) -> dict[str, tuple[float, list[float]]]:
-    if system == "pijit":
-        import pijit as library
-
-        def prepared(case: Case) -> Function:
-            mapped = library.vmap(case.function, case.in_axes, wait=True, fullgraph=True)
-            return lambda: mapped(*case.args)
-    else:
-        import jax as library
-
-        library.config.update("jax_enable_x64", True)
-
-        def prepared(case: Case) -> Function:
-            mapped = library.jit(library.vmap(case.function, case.in_axes))
-            args = library.device_put(case.args)
-            return lambda: library.block_until_ready(mapped(*args))
-
-    found = {}
-    for case in cases(library, np if system == "pijit" else library.numpy, scale):
-        if re.search(pattern, case.name):
-            result = digest((call := prepared(case))())
-            found[case.name] = timed(call), result
-    return found
-
-
-def in_a_process(system: str) -> dict[str, tuple[float, list[float]]]:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "figures")
-        command = [sys.executable, *sys.argv, "--worker", system, str(file)]
-        subprocess.run(command, env=os.environ | {"XLA_FLAGS": SYSTEMS[system]}, check=True)
-        return pickle.loads(file.read_bytes())
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("pattern", nargs="?", default="", help="chooses cases by name")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the batch sizes")
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        system, file = options.worker
-        Path(file).write_bytes(pickle.dumps(measure(system, options.scale, options.pattern)))
-        return
-    own, *peers = map(in_a_process, SYSTEMS)
-    print(f"{'ms':26}", *(f"{system:>10}" for system in SYSTEMS), f"{'ratio':>7}")
-    ratios = []
-    for name, (seconds, result) in own.items():
-        for peer in peers:
-            np.testing.assert_allclose(peer[name][1], result, rtol=1e-5, err_msg=name)
-        times = [seconds, *(peer[name][0] for peer in peers)]
-        ratios.append(min(times[1:]) / seconds)
-        print(f"{name:26}", *(f"{1e3 * each:10.3f}" for each in times), f"{ratios[-1]:7.2f}")
-    print(f"{'geometric mean':59} {statistics.geometric_mean(ratios):7.2f}")
+    yield mapped("flight until landing", flight_in_jax if is_jax else flight, (0, 0), throws)
 
 
 if __name__ == "__main__":
-    main()
+    race(cases, __doc__)
