@@ -29,9 +29,6 @@ MODULES = """
     yield_from coroutines complex set heapq bisect deque defaultdict itertools copy random
 """.split()
 
-# These ask whether two equal floats are one object. A native container holds only their values.
-EXEMPT = {"test.test_deque.TestBasic.test_copy"}
-
 
 def cases(suite):
     for item in suite:
@@ -76,7 +73,7 @@ def outcome(name, mode):
 def compare(name):
     """How many tests pass plain, the graphs made, and why those that do not pass jitted fail."""
     plain, jitted = outcome(name, "plain"), outcome(name, "jitted")
-    lost = sorted(set(plain["passed"]) - set(jitted["passed"]) - EXEMPT)
+    lost = sorted(set(plain["passed"]) - set(jitted["passed"]))
     errors = {test: jitted["errors"].get(test, "skipped") for test in lost}
     return len(plain["passed"]), jitted["graphs"], errors
 

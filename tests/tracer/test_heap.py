@@ -197,6 +197,23 @@ def test_an_iterator_survives_a_store_into_its_deque():
     assert list(iterator) == [X[1], 2.0]
 
 
+def all_but_the_lowest(points):
+    lowest = min(points, key=lambda point: point[1])
+    return [point for point in points if point is not lowest]
+
+
+def keeps_its_numbers(points):
+    heights = sorted([y for _, y in points])
+    threading.enumerate()
+    return any(heights[0] is y for _, y in points)
+
+
+@pytest.mark.parametrize("function", [all_but_the_lowest, keeps_its_numbers])
+def test_numbers_and_tuples_are_the_objects_that_were_put_in(function):
+    points = [(float(n % 50), float(n % 25)) for n in range(200)]
+    assert pijit.jit(function, wait=True, backend="numpy")(points) == function(points)
+
+
 def energy(beads):
     return sum(a.mass * math.sin(a.x - b.x) ** 2 for a, b in itertools.pairwise(beads))
 

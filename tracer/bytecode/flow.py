@@ -1,6 +1,7 @@
 """This analyses the control-flow graph: the order of its blocks, its loops, and what is live."""
 
 import itertools
+import operator
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -245,6 +246,17 @@ def _live_before(block: Block, index: int, live: dict[Block, frozenset[str]]) ->
         elif op is Op.STORE_LOCAL:
             names.discard(name)
     return frozenset(names).union(live[block.handler] if block.handler else ())
+
+
+@per_code
+def compares_identities(code: CodeType) -> bool:
+    """Return whether this code, or code within it, has an `is` with no constant on its right."""
+    pairs = (pair for x in flow_of(code).ranks for pair in itertools.pairwise(x.instructions))
+    return any(
+        test.op is Op.APPLY and test.argument[0] is operator.is_
+        for operand, test in pairs
+        if operand.op not in (Op.LOAD_CONST, Op.LOAD_GLOBAL)
+    ) or any(compares_identities(each) for each in code.co_consts if isinstance(each, CodeType))
 
 
 def only_raises(start: Block) -> bool:

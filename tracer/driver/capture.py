@@ -10,12 +10,21 @@ from pijit._support.company import claiming, has_other_threads
 from pijit._support.signals import Deferral
 from pijit.ir.analysis import may_run_long
 from pijit.ir.graph import Graph
+from pijit.tracer.bytecode.flow import compares_identities
 from pijit.tracer.control.tracing import MOST_SECONDS
 from pijit.tracer.deopt.recipes import Slots
 from pijit.tracer.deopt.resumption import Invocation, Outcome
 from pijit.tracer.driver.attempt import Attempt, Request
 from pijit.tracer.driver.costs import ARRAY_OPERATION, ENTRY, GUARD, Costs, costs_of, total
-from pijit.tracer.state.breaks import FOLLOWS, Break, Failure, Site, Suspended, TryAgain
+from pijit.tracer.state.breaks import (
+    FOLLOWS,
+    Break,
+    Failure,
+    IdentityLost,
+    Site,
+    Suspended,
+    TryAgain,
+)
 from pijit.tracer.state.guards import MISS, Entry, Guards
 from pijit.tracer.state.memory import Writes
 from pijit.tracer.state.strategy import OutOfTime, Strategy
@@ -131,9 +140,8 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
     is_partial = bool(failures) or not request.is_outermost
     has_rival = is_partial or not request.is_transform  # a whole derivative has no plain form
     work = costs_of(attempt.graph.nodes if has_rival else (), attempt.reader.builder.hint)
-    is_void = attempt.failure is not None or (
-        is_partial and work.plain < ARRAY_OPERATION and not may_run_long(attempt.graph)
-    )
+    is_trivial = is_partial and work.plain < ARRAY_OPERATION and not may_run_long(attempt.graph)
+    is_void = attempt.failure is not None or is_trivial or _copies_would_show(attempt, failures)
     # A failure that follows from a break is not one of its own.
     breaks = [*reached.values()] if attempt.failure is None else [failures[0].why]
     sites = [*reached, *(each.chain for each in failures if each.why in breaks)]
@@ -165,6 +173,14 @@ def capture(request: Request, must_be_whole: bool) -> Capture:
         is_portable=all(each.tracer.is_portable for each in (attempt, *failed))
         and time.thread_time() - strategy.started < MOST_SECONDS,
     )
+
+
+def _copies_would_show(attempt: Attempt, failures: list[Failure]) -> bool:
+    """Return whether CPython, after a break, may apply `is` to copies of numbers or tuples."""
+    if any(each.error is IdentityLost for each in failures):
+        return True
+    frames = (code for site in attempt.tracer.exits.reached for code, _ in site)
+    return bool(attempt.tracer.heap.pools) and any(map(compares_identities, frames))
 
 
 def _last_attempt(

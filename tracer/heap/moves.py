@@ -175,8 +175,8 @@ class Heap(Columns):
 
     def _outer(self, thing: Thing) -> Reference | None:
         """Return the reference to an outside object or a string, or None for anything else."""
-        if isinstance(thing, Text) and isinstance(given := thing.replay.args[0], Outside):
-            thing = given if thing.replay.function is str else thing
+        if isinstance(thing, Text) and thing.replay.function is str:
+            thing = next((x for x in thing.replay.args[:1] if isinstance(x, Outside)), thing)
         if type(thing) is str:
             return self.enter(thing, self.reader.fixed(thing, repr(thing)), WORDS)
         if isinstance(thing, Outside) and class_of(thing) not in (list, tuple, *RESTATED):

@@ -20,6 +20,7 @@ from pijit.tracer.models.attributes import special_method
 from pijit.tracer.models.keys import is_run_time
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.steps import Restated
+from pijit.tracer.state.breaks import IdentityLost
 from pijit.tracer.state.encoded import Encoded
 from pijit.tracer.state.exceptions import Raised
 from pijit.tracer.state.kinds import (
@@ -213,9 +214,11 @@ def is_(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
             return a.pool is b.pool and tracer.call(operator.eq, (a.row, b.row))
     if kind in (list, dict) or any(isinstance(each, Instance) for each in sides):
         return False  # one of them is the tracer's own
-    if not (_is_named(left) and _is_named(right)):
-        raise Unsupported("run-time-value", "the identity of two objects is compared")
-    return False
+    if _is_named(left) and _is_named(right):
+        return False
+    if issubclass(kind, int | float | complex | np.number | tuple):
+        raise IdentityLost
+    raise Unsupported("run-time-value", "the identity of two objects is compared")
 
 
 @handles(operator.index)

@@ -49,6 +49,13 @@ class Suspended(Unsupported):
         super().__init__("iterator", reason)
 
 
+class IdentityLost(Unsupported):
+    """`is` compares numbers or tuples, of which a break may hand CPython only copies."""
+
+    def __init__(self) -> None:
+        super().__init__("run-time-value", "the identity of two objects is compared")
+
+
 class Broken(Unsupported):
     """The trace has reached a break that an earlier attempt planned, but cannot leave there."""
 
