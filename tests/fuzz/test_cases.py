@@ -15,6 +15,7 @@ def test_semantics(name):
 
 
 @pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_gradient_to_second_order(name):
     run_gradients.run_case(pijit, GRADIENTS[name], second_order=True, announce=print)

@@ -39,6 +39,12 @@ def closeness_of(table):
     return {"scale": 1} | ({"ulps": ULPS[table]} if table in ULPS else {})
 
 
+def sizes_on(backend):
+    """Symbolic sizes cost C a second compile, which is left to `make test-long`."""
+    is_thorough = backend == "numpy" or os.environ.get("PIJIT_TEST_LONG")
+    return [(3, 4), (5, 7), (4, 9)] if is_thorough else [(3, 4)]
+
+
 def check_values(expressions, backend, *samples, **closeness):
     def check(chosen):
         plain, _ = function_of(chosen, samples[0])
@@ -54,8 +60,8 @@ def check_values(expressions, backend, *samples, **closeness):
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("table", TABLES)
 def test_values_with_static_and_then_symbolic_sizes(table, backend):
-    closeness = closeness_of(table)
-    check_values(TABLES[table], backend, inputs(), inputs(5, 7), inputs(4, 9), **closeness)
+    samples = (inputs(*sizes) for sizes in sizes_on(backend))
+    check_values(TABLES[table], backend, *samples, **closeness_of(table))
 
 
 def test_the_tables_reach_every_definition(monkeypatch):
@@ -156,13 +162,10 @@ SLOW_IN_C = ("singular_values", "least_squares", "matrix_norms", "complex_decomp
     + [(in_the_long_run if x in SLOW_IN_C else pytest.param)(x, "c") for x in DIFFERENTIABLE],
 )
 def test_gradients(table, backend):
-    """Symbolic sizes cost C a second compile, which is left to `make test-long`."""
-    is_thorough = backend == "numpy" or os.environ.get("PIJIT_TEST_LONG")
-
     def check(expressions):
         objective, _, argnums = objective_of(expressions, inputs())
         gradient = strictly(pijit.grad, objective, backend, argnums)
-        for sizes in [(3, 4), (5, 7), (4, 9)] if is_thorough else [(3, 4)]:
+        for sizes in sizes_on(backend):
             _, args = function_of(expressions, inputs(*sizes))
             assert_gradients(objective, args, call_compiled(gradient, backend, *args))
 

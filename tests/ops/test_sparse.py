@@ -37,6 +37,7 @@ def products(x, y, scale, matrix):
 @pytest.mark.parametrize(
     ("kind", "backend"), [*((kind, "numpy") for kind in CLASSES), (sparse.csr_array, "c")]
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_an_outside_matrix_is_an_input(kind, backend):
     def objective(*args):
         return scalar_of(*products(*args))
