@@ -72,8 +72,8 @@ class Linear:
 
     def _has_forward_mode(self, results: Sequence[Value], sources: Sequence[Value]) -> bool:
         """Return whether no `custom_vjp` lies between these sources and the results."""
-        beyond = active_values(self._nodes, _past_custom_rules(self._nodes, sources))
-        return beyond.isdisjoint(results)
+        past = _past_custom_rules(self._nodes, sources)
+        return not past or active_values(self._nodes, past).isdisjoint(results)
 
     def push(self, results: Sequence[Value], tangents: Seeds) -> list[Value]:
         seeds = {x: dx for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}
