@@ -97,7 +97,7 @@ def request_split(
     seeded: Sequence[int],
     forward: tuple[Sequence[int], Sequence[Layout]] | None,
     context: Context,
-    take: Callable[[split.Saved, split.Backward], None],
+    take: Callable[[split.Saved, split.Derived], None],
 ) -> None:
     """Ask the worker for a graph's backward graph, and for what its forward pass should save.
 
@@ -107,7 +107,7 @@ def request_split(
     def read(result: bytes) -> None:
         saved, backward, reached = json.loads(result)
         backward = deserialize(with_positions(backward, positions))
-        take(split.Saved(*saved), split.Backward(backward, reached))
+        take(split.Saved(*saved), split.Derived(backward, reached))
 
     with _ordering(graph):
         (form, positions), terms = without_positions(serialize(graph)), _terms()

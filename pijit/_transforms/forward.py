@@ -40,8 +40,7 @@ def _jvp(sweep: Sweep, f: Function, args: Arguments, given: Keywords) -> tuple[o
         tangents = sweep.trees.outline(args).leaves_of(given["tangents"])
     except ValueError as error:
         raise GradientError(f"the tangents are not nested like the arguments: {error}") from None
-    constants = {number for number, tangent in enumerate(tangents) if tangent is None}
-    linearized = sweeps.linearize(sweep, f, args, {}, range(len(args)), constants)
+    linearized = sweeps.linearize(sweep, f, args, {}, range(len(args)), tangents)
     watched = [*itertools.compress(tangents, linearized.are_watched)]
     out = linearized.result
     return sweep.release(out), _over_floats(sweep, out, functools.partial(sweep.push, watched))
@@ -105,6 +104,7 @@ def _jacobian(
     sweep: Sweep, f: Function, args: Arguments, kwargs: Keywords, options: object, latest: Any
 ) -> object:
     argnums, has_aux, sparse, backend = sweep.constant(options)
+    sweep.expect_push(None)
     linearized = sweeps.linearize(sweep, f, args, kwargs, sweeps.positions_of(argnums, len(args)))
     value, aux = sweeps.value_and_aux(linearized.result, has_aux)
 

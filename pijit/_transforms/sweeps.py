@@ -5,7 +5,7 @@ In a trace a `Sweep` adds nodes to the graph. When CPython runs it, it records T
 
 import itertools
 import operator
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar
 
@@ -61,6 +61,9 @@ class Sweep(Protocol):
 
     def pull(self, seeds: Sequence[tuple[object, object]]) -> Sequence[object]:
         """Return the gradient of each value given to `watch`, for (result, cotangent) pairs."""
+
+    def expect_push(self, tangents: Sequence[object] | None) -> None:
+        """Be told before the call that `push` may follow, and with which tangents if just once."""
 
     def push(self, tangents: Sequence[object], results: Sequence[object]) -> Sequence[object]:
         """Return the tangent of each result, from one (or None) for each value given to `watch`."""
@@ -162,12 +165,13 @@ def linearize(
     args: Arguments,
     kwargs: Keywords,
     positions: Sequence[int],
-    constants: Container[int] = (),
+    tangents: Sequence[object] | None = None,
 ) -> Linearized:
     """Call `f`, marking for differentiation the floats in the arguments at `positions`.
 
-    `constants` has the numbers of the leaves to leave out.
+    Forward mode gives the leaves' `tangents`, and those with None are left out.
     """
+    constants = {number for number, tangent in enumerate(tangents or ()) if tangent is None}
     chosen = sweep.trees.outline({position: args[position] for position in positions})
     ends = chosen.ends()
     are_floats = [is_float(sweep, end.thing) for end in ends]
@@ -182,6 +186,8 @@ def linearize(
     are_watched = [x and number not in constants for number, x in enumerate(are_floats)]
     copies = {end: sweep.watch(end.thing) for end in itertools.compress(ends, are_watched)}
     watched = chosen.replacing(copies)
+    if tangents is not None:
+        sweep.expect_push([*itertools.compress(tangents, are_watched)])
     result = sweep.call(f, [watched.get(n, arg) for n, arg in enumerate(args)], kwargs)
     _pass_on_changes(sweep, chosen, copies)
     return Linearized(result, positions, chosen, are_watched)

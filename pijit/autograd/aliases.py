@@ -18,4 +18,7 @@ Gradients: TypeAlias = Iterable[tuple[int, Any]]  # an edge's number, and an arr
 # A pullback returns arrays that nothing else holds. It may overwrite the cotangents, unless its
 # flag says that the pass is being recorded.
 Pullback: TypeAlias = Callable[[Cotangents, bool], Gradients]
+Tangents: TypeAlias = list[Any]  # a Tensor for each edge, or None for zero
+# A pushforward gives the tangents of the outputs with some numbers, and may leave out zeros.
+Pushforward: TypeAlias = Callable[[Tangents, tuple[int, ...]], dict[int, Any]]
 Hook: TypeAlias = Callable[[Array], object]

@@ -4,7 +4,7 @@ import copy
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,17 +16,17 @@ from pijit.autograd import eager, engine, turns
 from pijit.autograd.aliases import Arguments, Cotangents, Follow, Function, Gradients, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
-from pijit.autograd.nodes import FunctionNode, Slot, has_second_order
+from pijit.autograd.nodes import FunctionNode, RuleNode, Slot, has_second_order
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import LIFTING
 from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
+from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of
 from pijit.ops.primitives import collectives, journal
 from pijit.ops.primitives.pass_through import MIXED_DERIVATIVE
 
-RULE_PREFIX = "custom_vjp of "
 # In a transform's backward pass, this tells whether an outer gradient depends on a value.
 IS_OF_INTEREST = ContextVar[Callable[[object], bool]]("pijit of interest", default=lambda x: False)
 
@@ -82,7 +82,8 @@ def with_rule(
         raise GradientError(f"{name_of(f)}() has a {kind}, so it must not write to an argument")
     out = LIFTING.outline(result)
     rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
-    node = _RuleNode(f"{kind} of {name_of(f)}", rule.edges, rule.pull_back, 0)
+    node = RuleNode(f"{kind} of {name_of(f)}", rule.edges, rule.pull_back, rule.results)
+    node.pushforward = no_forward_mode if kind == "custom_vjp" else None
     (turns.enlist if communicates else turns.keep_in_order)(node)
     results = out.leaves()
     for number, leaf in enumerate(results):
@@ -127,8 +128,8 @@ def _snapshot(leaf: object) -> object:
     return plain_copy(leaf)
 
 
-class _RuleNode(FunctionNode):
-    __slots__ = ("__weakref__",)
+def no_forward_mode(*_: object) -> NoReturn:
+    raise GradientError(NO_FORWARD_MODE)
 
 
 class _Rule:
@@ -144,8 +145,8 @@ class _Rule:
         self._follow, self._name, self._bprop, self._kwargs = follow, name_of(f), bprop, kwargs
         given, results = args.leaves(), out.leaves()
         self._args = TREES.outline(args.with_leaves(map(_snapshot, given)))
-        self._results: list[Any] = [_snapshot(data_of(leaf)) for leaf in results]
-        self._out = TREES.outline(out.with_leaves(self._results))
+        self.results: list[Any] = [_snapshot(data_of(leaf)) for leaf in results]
+        self._out = TREES.outline(out.with_leaves(self.results))
         self._active = [n for n, leaf in enumerate(given) if needs_gradient(leaf)]
         # The function may also have read Tensors by itself. Their gradients are the usual ones.
         self._passed = [n for n, leaf in enumerate(results) if needs_gradient(leaf)]
@@ -154,7 +155,7 @@ class _Rule:
         self._node: Callable[[], FunctionNode | None] = lambda: None
         self._slots = weakref.WeakValueDictionary[int, Slot]()
 
-    def link_results(self, node: _RuleNode, results: list[Any]) -> None:
+    def link_results(self, node: RuleNode, results: list[Any]) -> None:
         """Let second derivatives flow through the `out` that the user's `bprop` is given.
 
         The references to the node are weak, since the node refers to this rule.
@@ -166,7 +167,7 @@ class _Rule:
         node, slot = self._node(), self._slots.setdefault
         return [
             Tensor._of(leaf, slot(n, Slot(node, n))) if node and is_inexact(leaf) else leaf
-            for n, leaf in enumerate(self._results)
+            for n, leaf in enumerate(self.results)
         ]
 
     def pull_back(self, cotangents: Cotangents, records: bool) -> Gradients:
@@ -180,7 +181,7 @@ class _Rule:
         primals, copied = self._args.leaves(), _snapshot if records else plain_copy
         given = self._args.with_leaves(map(copied, primals))
         out = self._out.with_leaves(map(copied, self._linked_results()))
-        dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self._results))
+        dout = self._out.with_leaves(cotangent(*pair) for pair in enumerate(self.results))
         gradients = self._leaves(self._follow(self._bprop)(*given, out, dout, **self._kwargs))
         if not records and any(IS_OF_INTEREST.get()(gradients[n]) for n in self._active):
             raise RuleHasHistory

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pijit._support.errors import GradientError
-from pijit.autograd.aliases import Cotangents, Gradients
+from pijit.autograd.aliases import Cotangents, Gradients, Tangents
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.storage import Boxed
 
@@ -18,9 +18,14 @@ def dead_end(name: str, problem: str, operands: Iterable[object]) -> FunctionNod
     def refuse(cotangents: Cotangents, records: bool) -> Gradients:
         if any(cotangent.any() for cotangent in cotangents.values()):
             raise GradientError(problem)
-        # The zeros still vary with the cotangents, which is all that forward mode asks about.
+        # The zeros still vary with the cotangents, which is all that a transpose asks about.
         node = dead_end(name, problem, cotangents.values())
         for n, (box, shape, dtype) in enumerate(forms if node.edges else ()):
             yield n, box(np.zeros(shape, dtype), Slot(node, n))
 
-    return FunctionNode(name, tuple(x._slot for x in active if x._slot), refuse, 0)
+    def refuse_tangents(tangents: Tangents, _: object) -> dict[int, Boxed]:
+        if any(each is not None and each._data.any() for each in tangents):
+            raise GradientError(problem)
+        return {}
+
+    return FunctionNode(name, tuple(x._slot for x in active if x._slot), refuse, 0, refuse_tangents)

@@ -68,7 +68,7 @@ def backward(root: Slot, seed: Array, retain_graph: bool) -> None:
     sweep = _Pass([(root, seed)], counts, frozenset(), due, reached)
     if not retain_graph:
         for node in counts:
-            node.pullback = None
+            node.pullback = node.pushforward = None
     reductions = [start() for start in REDUCTIONS]
     task = functools.partial(sweep.synchronise, reductions)
     if due or not all(each.may_overlap for each in reductions):
@@ -98,14 +98,16 @@ def gradients(
     sources: Sequence[Slot],
     records: bool,
     due: Sequence[FunctionNode],
+    since: int = 0,
 ) -> list[Any]:
     """Pull the `seeds` back, and return the gradient or None at each of `sources`.
 
     `.grad` is left alone and no node is freed. With `records`, the gradients are Tensors that can
-    be differentiated again. The nodes in `due` run even if no gradient reaches them.
+    be differentiated again. The nodes in `due` run even if no gradient reaches them, and
+    those before the serial number `since` do not.
     """
     stops = frozenset(sources)
-    counts = count_dependencies([*(slot for slot, _ in seeds), *map(Slot, due)], stops)
+    counts = count_dependencies([*(slot for slot, _ in seeds), *map(Slot, due)], stops, since)
     consumers = collections.defaultdict(list)
     for node in counts:
         for slot in node.edges:

@@ -27,6 +27,15 @@ class Onlooker(Protocol):
         """Be told that a call such as `int(x)` has made integers or bools from these Tensors."""
 
 
+class Trailing(Protocol):
+    """This is what recorded calls see of a `Trail`."""
+
+    def note(self, slot: Any, node: Any) -> None: ...
+
+    def shorten(self) -> None: ...
+
+
+TRAIL: ContextVar[Trailing | None] = ContextVar("pijit trail", default=None)
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
 RECORDING = ContextVar("pijit recording", default=True)
 # Whether backward passes may be differentiated in turn, so that nodes must keep all their inputs.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pijit.autograd.aliases import Hook, Pullback
-from pijit.autograd.modes import NESTED
+from pijit.autograd.aliases import Data, Hook, Pullback, Pushforward
+from pijit.autograd.modes import NESTED, TRAIL
 from pijit.executor.observing import TOOLS, present_position
+
+PUSHING: set[object] = set()  # the sweeps that may go forward, while their functions run
+_serials = itertools.count(1)
 
 
 class Slot:
@@ -20,6 +24,8 @@ class Slot:
         self.node, self.index = node, index
         self.hooks: tuple[Hook, ...] = ()
         self.keeper: weakref.ref[Any] | None = None  # the Tensor whose `.grad` receives it
+        if PUSHING and node and (trail := TRAIL.get()):
+            trail.note(self, node)
 
     def tensor(self) -> Any:
         return self.keeper() if self.keeper else None
@@ -33,10 +39,21 @@ class Slot:
 class FunctionNode:
     """A node records one call on Tensors: of a NumPy function, or of a whole jitted graph."""
 
-    __slots__ = ("edges", "is_trainable", "name", "origin", "pullback", "size", "turn", "uses")
+    __slots__ = (
+        *("edges", "is_trainable", "name", "origin", "pullback", "pushforward", "serial", "size"),
+        *("turn", "uses"),
+    )
 
-    def __init__(self, name: str, edges: tuple[Slot, ...], pullback: Pullback, size: int) -> None:
-        self.name, self.edges = name, edges
+    def __init__(
+        self,
+        name: str,
+        edges: tuple[Slot, ...],
+        pullback: Pullback,
+        size: int,
+        pushforward: Pushforward | None = None,
+    ) -> None:
+        self.name, self.edges, self.serial = name, edges, next(_serials)
+        self.pushforward = pushforward
         self.pullback: Pullback | None = pullback  # None once a backward pass has freed it
         self.size = size  # of its arrays, in elements
         self.turn = 0  # its place among those that may communicate; see `turns.py`
@@ -56,21 +73,36 @@ class FunctionNode:
         return "\n".join(_describe(self))
 
 
-class ForegroundNode(FunctionNode):
+class RuleNode(FunctionNode):
+    """A rule's node knows the form of its `results`, so forward mode can transpose its pullback."""
+
+    __slots__ = ("__weakref__", "results")
+
+    def __init__(
+        self, name: str, edges: tuple[Slot, ...], pullback: Pullback, results: Sequence[Data]
+    ) -> None:
+        super().__init__(name, edges, pullback, 0)
+        self.results = results
+
+
+class ForegroundNode(RuleNode):
     """A foreground node's pullback reads the user's variables, so no other thread may run it."""
 
     __slots__ = ()
 
 
 def count_dependencies(
-    roots: Iterable[Slot], stops: frozenset[Slot] = frozenset()
+    roots: Iterable[Slot], stops: frozenset[Slot] = frozenset(), since: int = 0
 ) -> dict[FunctionNode, int]:
-    """Map each node that the `roots` depend on to the number of uses of its results."""
-    counts = {slot.node: 0 for slot in roots if slot.node and slot not in stops}
+    """Map each node that the `roots` depend on to the number of uses of its results.
+
+    Nodes that are older than the one with the serial number `since` are left out.
+    """
+    counts = {x.node: 0 for x in roots if x.node and x not in stops and x.node.serial >= since}
     pending = list(counts)
     while pending:
         for slot in pending.pop().edges:
-            if slot.node and slot not in stops:
+            if slot.node and slot not in stops and slot.node.serial >= since:
                 if slot.node not in counts:
                     pending.append(slot.node)
                 counts[slot.node] = counts.get(slot.node, 0) + 1
@@ -94,12 +126,13 @@ def has_second_order(edges: Iterable[Slot]) -> bool:
     """Return whether the gradient through a new node with these inputs may be differentiated again.
 
     Under `grad` it may if an input depends on a Tensor that the user gave `requires_grad`.
+    Forward mode needs the same of a node: that it keeps all its inputs.
     """
     if WATCHED:
         for slot in edges:
             if slot.is_trainable:
                 return True
-    return NESTED.get()
+    return NESTED.get() or bool(PUSHING)
 
 
 def _describe(root: FunctionNode) -> Iterator[str]:

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.devices import as_array, is_on_device, to_host
 from pijit._support.errors import GradientError
 from pijit.autograd import turns
-from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Pullback
-from pijit.autograd.modes import ONLOOKER, RECORDING, TRANSPOSING
-from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, has_second_order
+from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Pullback, Tangents
+from pijit.autograd.modes import ONLOOKER, RECORDING, TRAIL, TRANSPOSING
+from pijit.autograd.nodes import PUSHING, WATCHED, FunctionNode, Slot, has_second_order
 from pijit.autograd.storage import Boxed, is_small_view
 from pijit.bprop import split
 from pijit.bprop.adjoints import active_values
@@ -74,6 +74,8 @@ class RecordedGraph:
             return self._run_unrecorded(*inputs)
         if onlooker := ONLOOKER.get():
             onlooker.see_graph(self, inputs)
+        if PUSHING and (trail := TRAIL.get()):
+            trail.shorten()
         wrt = tuple([n for n in self.boxed if inputs[n]._slot]) if RECORDING.get() else ()
         is_due = self.takes_turn and (RECORDING.get() if self.boxed else turns.follows_all())
         if not (wrt or is_due):
@@ -142,11 +144,9 @@ class _Noting:
         return results and (*results, received)
 
 
-def _replaying(
-    received: list[Array], pullback: Pullback, cotangents: Cotangents, records: bool
-) -> Gradients:
+def _replaying(received: list[Array], rule: Function, *args: object) -> Any:
     with journal.replaying(received):
-        return pullback(cotangents, records)
+        return rule(*args)
 
 
 def _unpinned(array: Array) -> Array:
@@ -206,7 +206,7 @@ class Derivative:
         graph = self.recorded.graph
         return [active_values(graph.nodes, [graph.inputs[n]]) & {*graph.outputs} for n in self.wrt]
 
-    def _adopt_split(self, layouts: Layouts, saved: split.Saved, backward: split.Backward) -> None:
+    def _adopt_split(self, layouts: Layouts, saved: split.Saved, backward: split.Derived) -> None:
         passes = Passes(self, saved, self.recorded.context)
         program = passes.adopt(self.seeded, backward)
         passes.forward.compile(layouts)
@@ -217,7 +217,8 @@ class Derivative:
 class Passes:
     """`Passes` pairs a forward program with the backward programs that take the values it saves.
 
-    With `is_exact` all inputs are saved, so the backward pass can be differentiated in them.
+    With `is_exact` all inputs are saved, so the backward pass can be differentiated in them, and
+    forward mode can start from them.
     """
 
     def __init__(
@@ -231,6 +232,7 @@ class Passes:
         self._graph, self._wrt, self._saved = recorded.graph, derivative.wrt, saved
         self._context, self._recorded, self._is_exact = context, recorded, is_exact
         self._recorded_backward: dict[tuple[Numbers, Numbers], RecordedGraph] = {}
+        self._pushing: dict[tuple[Numbers, Numbers], tuple[Program, Numbers]] = {}
         forward, places = split.saving_forward(self._graph, saved, recorded.boxed_outputs)
         self.forward = _program(forward, context, recorded.is_resident)
         self.backward: dict[Numbers, tuple[Program, list[int]]] = {}  # by the outputs seeded
@@ -249,23 +251,25 @@ class Passes:
         kept += [f"out[{1 + place}]" for place in places]
         sizes = [f"d{n}.size" for n, value in enumerate(graph.inputs) if value.shape]
         sizes += [f"out[{n + 1}].size" for n, value in enumerate(graph.outputs) if value.shape]
-        pullback = f"{name(functools.partial)}({name(self._pull_back)}, [{', '.join(kept)}], edges)"
+        partial = name(functools.partial)
+        rules = [f"{partial}({name(self._pull_back)}, kept, edges)"]
+        rules += [f"{partial}({name(self._push)}, kept)"] * self._is_exact
         forward: Program | _Noting = self.forward
         if messages(graph.nodes):
             forward = _Noting(self.forward)
-            pullback = f"{name(functools.partial)}({name(_replaying)}, out[-1], {pullback})"
+            rules = [f"{partial}({name(_replaying)}, out[-1], {rule})" for rule in rules]
         if self._recorded.is_resident:
-            pullback = f"{name(_homeward)}({pullback}, {tuple_text(f'd{n}' for n in self._wrt)})"
-        size = " + ".join(sizes) or 0
+            rules[0] = f"{name(_homeward)}({rules[0]}, {tuple_text(f'd{n}' for n in self._wrt)})"
+        rules.insert(1, " + ".join(sizes) or "0")
         after = [
-            f"edges = {tuple_text(f'x{n}._slot' for n in self._wrt)}",
-            f"node = {name(FunctionNode)}({name(graph.name)}, edges, {pullback}, {size})",
+            f"kept, edges = [{', '.join(kept)}], {tuple_text(f'x{n}._slot' for n in self._wrt)}",
+            f"node = {name(FunctionNode)}({name(graph.name)}, edges, {', '.join(rules)})",
         ]
         after += [f"node.uses = {name(derivative.edges_of)}"] * bool(self._context)
         after += [f"{name(turns.enlist)}(node)"] * self._recorded.takes_turn
         return self._recorded.runner(namespace, forward, derivative.seeded, after)
 
-    def adopt(self, seeded: Numbers, backward: split.Backward) -> Program:
+    def adopt(self, seeded: Numbers, backward: split.Derived) -> Program:
         program = _program(backward.graph, self._context, self._recorded.is_resident)
         self.backward[seeded] = program, [self._wrt.index(number) for number in backward.reached]
         return program
@@ -282,6 +286,19 @@ class Passes:
         results = self._record_backward(seeded, inputs, slots) if records else program.run(*inputs)
         assert results is not None, f"{program.graph.name} was given other types than it expects"
         return zip(edges, results[1:], strict=False)
+
+    def _push(self, saved: list[Data], tangents: Tangents, wanted: Numbers) -> dict[int, Boxed]:
+        moved = tuple(n for n, dx in zip(self._wrt, tangents, strict=True) if dx is not None)
+        if (moved, wanted) not in self._pushing:
+            graph, reached = split.forward(self._graph, moved, wanted)
+            program = _program(graph, self._context, self._recorded.is_resident)
+            self._pushing[moved, wanted] = program, reached
+        program, reached = self._pushing[moved, wanted]
+        results = program.run(*saved, *(as_array(dx._data) for dx in tangents if dx is not None))
+        assert results is not None, f"{program.graph.name} was given other types than it expects"
+        return {
+            n: self._recorded.box(as_array(x)) for n, x in zip(reached, results[1:], strict=True)
+        }
 
     def _record_backward(
         self, seeded: Numbers, inputs: list[Any], slots: Sequence[Slot]
@@ -311,7 +328,7 @@ class Passes:
 
         Those values depend on the inputs, but the forward pass did not record how.
         """
-        node = FunctionNode("unfollowed", tuple(slots), _refuse_second_order, 0)
+        node = FunctionNode("unfollowed", tuple(slots), _refuse_again, 0, _refuse_again)
         varying = [number in self._wrt for number in self._saved.inputs]
         varying += [value.type.is_inexact for value in self._saved.values(self._graph)]
         for number in itertools.compress(itertools.count(), varying):
@@ -338,7 +355,7 @@ def eager_call_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
     return passes._recorded, [inputs[number] for number in sorted(inputs)]
 
 
-def _refuse_second_order(cotangents: Cotangents, records: bool) -> Gradients:
+def _refuse_again(*_: object) -> NoReturn:
     raise GradientError(
         "a gradient in weights passed through a Tensor that was made from them before the call, "
         "so it cannot be differentiated again; make that Tensor inside the function"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pijit._support.trees import leaves
-from pijit.autograd.aliases import Cotangents, Gradients
+from pijit.autograd.aliases import Cotangents, Gradients, Tangents
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot
 from pijit.autograd.recorded import RecordedGraph, eager_call_behind
@@ -124,7 +124,8 @@ class Replay:
         for number, output in outputs.items():
             again = results[number]  # this differs if a leaf was updated between the calls
             if output._slot and np.allclose(output._data, again._data, rtol=1e-3, equal_nan=True):
-                output._slot = Slot(FunctionNode(JOINT, (output._slot, again._slot), pullback, 0))
+                edges = output._slot, again._slot
+                output._slot = Slot(FunctionNode(JOINT, edges, pullback, 0, _from_merged_graph))
 
 
 def _subscript_behind(slot: Slot) -> tuple[RecordedGraph, list[object]] | None:
@@ -148,6 +149,10 @@ def _by_either_edge(
     """Send a gradient through the merged graph, unless that would skip a hook or `retain_grad`."""
     is_awaited = any(slot.hooks or slot.keeper for slot in bypassed if slot)
     return [(0 if is_awaited else 1, cotangents[0])]
+
+
+def _from_merged_graph(tangents: Tangents, _: object) -> dict[int, Boxed]:
+    return {0: tangents[1]}
 
 
 def _are_alike(one: Any, other: Any, depth: int = DEEPEST) -> bool:

@@ -18,8 +18,8 @@ from pijit.autograd import engine
 from pijit.autograd.aliases import Cotangents, Gradients
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, setting
 from pijit.autograd.nodes import ForegroundNode, Slot, count_dependencies
-from pijit.autograd.storage import data_of
-from pijit.autograd.tensor import Tensor, is_tensor
+from pijit.autograd.storage import data_of, slot_of
+from pijit.autograd.tensor import Tensor
 from pijit.ir.types import Array
 
 Equations = Callable[[Any], Any]
@@ -77,7 +77,7 @@ def _root(at: _Linearised, solve: Product, is_transposed: bool) -> Tensor:
         found = at.gradients(-_root(adjoint, solve, not is_transposed), True)[:-1]
         return _by_edge(_substituted(found, at.leaf, root))
 
-    slot = Slot(ForegroundNode("implicit", at.edges, pull_back, 0))
+    slot = Slot(ForegroundNode("implicit", at.edges, pull_back, [at.x]))
     itself = weakref.ref(slot)
     return Tensor._of(at.x.copy(), slot)
 
@@ -91,13 +91,13 @@ def _substituted(values: list[Any], leaf: Slot, root: Slot) -> list[Any]:
         found = _gradients(seeds, [*edges, leaf], records)
         return _by_edge(_substituted(found, leaf, root) if records else found)
 
-    node = ForegroundNode("implicit", (*edges, root), pull_back, 0)
-    return [Tensor._of(x._data, Slot(node, n)) if _slot_of(x) else x for n, x in enumerate(values)]
+    node = ForegroundNode("implicit", (*edges, root), pull_back, [*map(data_of, values)])
+    return [Tensor._of(x._data, Slot(node, n)) if slot_of(x) else x for n, x in enumerate(values)]
 
 
 def _meeting(values: Sequence[object], leaf: Slot) -> tuple[Slot, ...]:
     """Return the last slots on the way to these values that do not depend on `leaf`."""
-    ends = [slot for slot in map(_slot_of, values) if slot]
+    ends = [slot for slot in map(slot_of, values) if slot]
     nodes, users = count_dependencies(ends), collections.defaultdict(list)
     for node in nodes:
         for slot in node.edges:
@@ -107,12 +107,8 @@ def _meeting(values: Sequence[object], leaf: Slot) -> tuple[Slot, ...]:
     return tuple(x for x in dict.fromkeys(used) if x is not leaf and x.node not in moved)
 
 
-def _slot_of(value: object) -> Slot | None:
-    return value._slot if is_tensor(value) else None
-
-
 def _gradients(seeds: list[tuple[Any, Any]], ends: list[Slot], records: bool) -> list[Any]:
-    pairs = [(x._slot, dx if records else as_array(dx)) for x, dx in seeds if _slot_of(x)]
+    pairs = [(x._slot, dx if records else as_array(dx)) for x, dx in seeds if slot_of(x)]
     return engine.gradients(pairs, ends, records, ())
 
 

@@ -25,7 +25,7 @@ from pijit._support.devices import (
 )
 from pijit._support.errors import GradientError
 from pijit._support.trees import map_leaves
-from pijit.autograd.aliases import Cotangents, Data, Gradients, Pullback
+from pijit.autograd.aliases import Cotangents, Data, Gradients, Pullback, Pushforward, Tangents
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import FunctionNode, Slot
 from pijit.autograd.refusals import refusal
@@ -130,6 +130,10 @@ def data_of(thing: object) -> Any:
     return thing._data if isinstance(thing, Boxed) else thing
 
 
+def slot_of(thing: object) -> Slot | None:
+    return thing._slot if isinstance(thing, Boxed) else None
+
+
 def plain_copy(thing: object) -> Any:
     """Return a Tensor's data or any other object, copied if that is an array."""
     return data.copy() if is_array(data := data_of(thing)) else data
@@ -162,9 +166,12 @@ def plain_key(key: object) -> Any:
     return key
 
 
-def _slot_after(name: str, pullback: Pullback, size: int, *slots: Slot | None) -> Slot | None:
+def _slot_after(
+    name: str, pullback: Pullback, pushforward: Pushforward, size: int, *slots: Slot | None
+) -> Slot | None:
     edges = tuple([slot for slot in slots if slot])
-    return Slot(FunctionNode(name, edges, pullback, size)) if edges and RECORDING.get() else None
+    is_recorded = edges and RECORDING.get()
+    return Slot(FunctionNode(name, edges, pullback, size, pushforward)) if is_recorded else None
 
 
 def get_item(tensor: Boxed, key: object) -> Any:
@@ -189,8 +196,12 @@ def _read(tensor: Boxed, part: Part) -> Any:
     if is_on_device(tensor._data):
         _check_indices(part)
     data = part.within(tensor._data)[part.key]
-    pullback = functools.partial(_scatter_back, part)
-    return tensor._of(data, _slot_after("getitem", pullback, data.size, tensor._slot))
+    rules = functools.partial(_scatter_back, part), functools.partial(_read_tangent, part)
+    return tensor._of(data, _slot_after("getitem", *rules, data.size, tensor._slot))
+
+
+def _read_tangent(part: Part, tangents: Tangents, _: object) -> dict[int, Boxed]:
+    return {0: _taken(part, tangents[0])}
 
 
 def part_read_by(node: FunctionNode) -> Part | None:
@@ -222,7 +233,10 @@ def scattered(part: Part, values: Array | Boxed) -> Any:
     def gather_back(cotangents: Cotangents, records: bool) -> Gradients:
         return [(0, _taken(part, *cotangents.values()))]
 
-    return values._of(data, _slot_after("scatter", gather_back, data.size, values._slot))
+    def scatter(tangents: Tangents, _: object) -> dict[int, Boxed]:
+        return {0: scattered(part, tangents[0])}
+
+    return values._of(data, _slot_after("scatter", gather_back, scatter, data.size, values._slot))
 
 
 def _taken(part: Part, whole: Array | Boxed) -> Any:
@@ -260,9 +274,12 @@ def in_order(tensor: Boxed, order: Order | None) -> Any:
     def transpose_back(cotangents: Cotangents, records: bool) -> Gradients:
         return [(0, cotangent.transpose(inverse)) for cotangent in cotangents.values()]
 
+    def transpose(tangents: Tangents, _: object) -> dict[int, Boxed]:
+        return {0: tangents[0].transpose(order).copy()}
+
     data = tensor._data.transpose(order).copy()
-    root = tensor._of(data, _slot_after("transpose", transpose_back, data.size, tensor._slot))
-    return view_of(root, Window.between(data.transpose(inverse), data))
+    slot = _slot_after("transpose", transpose_back, transpose, data.size, tensor._slot)
+    return view_of(tensor._of(data, slot), Window.between(data.transpose(inverse), data))
 
 
 def laid_out(tensor: Boxed, like: Array) -> Any:
@@ -293,8 +310,11 @@ def set_item(tensor: Boxed, key: Any, value: object) -> None:
         raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
     if window and not _is_writeable(tensor._data):
         raise ValueError("assignment destination is read-only")
-    part = Part(root._data.shape, root._data.dtype, window, key)
-    data, slot = data_of(value), value._slot if isinstance(value, Boxed) else None
+    _write(root, Part(root._data.shape, root._data.dtype, window, key), value)
+
+
+def _write(root: Boxed, part: Part, value: object) -> None:
+    data, slot = data_of(value), slot_of(value)
     if is_on_device(root._data):
         _check_indices(part)
         if slot and RECORDING.get() and part.may_repeat:
@@ -310,10 +330,14 @@ def set_item(tensor: Boxed, key: Any, value: object) -> None:
             root._data = root._data.copy()
         for whole in (root._data, root._mirror):
             if whole is not None:
-                part.within(whole)[key] = data
+                part.within(whole)[part.key] = data
         if RECORDING.get():
-            pullback = functools.partial(_take_and_clear, part, bool(root._slot), bool(slot))
-            _replace_slot(root, _slot_after("setitem", pullback, np.size(data), root._slot, slot))
+            form = part, bool(root._slot), bool(slot)
+            rules = (
+                functools.partial(_take_and_clear, *form),
+                functools.partial(_write_tangent, *form),
+            )
+            _replace_slot(root, _slot_after("setitem", *rules, np.size(data), root._slot, slot))
     finally:
         for view, is_writeable in views:
             _refresh(view, is_writeable)
@@ -359,6 +383,20 @@ def _take_and_clear(
             part.within(total)[part.key] = 0
         gradients.insert(0, total)
     return list(enumerate(gradients))
+
+
+def _write_tangent(
+    part: Part, has_old: bool, has_value: bool, tangents: Tangents, _: object
+) -> dict[int, Boxed]:
+    value = tangents.pop() if has_value else None
+    if has_old and tangents[0] is not None:
+        root = tangents[0]._of(_in_c_order(tangents[0]._data))
+        tangents.clear()  # so that the array is not copied, unless it has other uses
+    else:
+        assert value is not None
+        root = value._of(module_of(value._data).zeros(part.shape, part.dtype))
+    _write(root, part, 0 if value is None else value)
+    return {0: root}
 
 
 def _survivors(part: Part) -> Array:

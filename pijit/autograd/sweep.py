@@ -1,5 +1,6 @@
 """A call that cannot be traced as a whole is differentiated by running it on Tensors."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,18 +11,19 @@ from pijit._support.errors import GradientError
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
 from pijit.autograd import engine, joints, recorder, shadows, storage, turns
-from pijit.autograd.aliases import Data, Function, Keywords
-from pijit.autograd.custom_rules import IS_OF_INTEREST, RULE_PREFIX, RuleHasHistory, as_cotangent
+from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Keywords
+from pijit.autograd.custom_rules import IS_OF_INTEREST, RuleHasHistory, as_cotangent
 from pijit.autograd.cuts import Cuts
 from pijit.autograd.leftovers import OUTLIVING
-from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, WITHIN, Within, is_nested, setting
-from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, count_dependencies
+from pijit.autograd.modes import NESTED, RECORDING, TRAIL, WITHIN, Within, is_nested, setting
+from pijit.autograd.nodes import PUSHING, WATCHED, FunctionNode, Slot, count_dependencies
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.autograd.seals import is_sealed, unsealed
-from pijit.autograd.storage import data_of
+from pijit.autograd.storage import data_of, slot_of
+from pijit.autograd.tangents import Route, Tangent, transposed
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
+from pijit.autograd.trails import Trail
 from pijit.bprop import flat
-from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import PYTHON_DTYPES, Array, Kind, Type
 from pijit.ops.primitives import collectives
 
@@ -52,6 +54,8 @@ class EagerSweep:
         self._primals: list[Data] = []  # the data at each source
         self._inner: set[Slot] = set()  # slots known not to matter to an outer gradient
         self._cuts = Cuts()
+        self._may_push = False
+        self._trail: Trail | None = None
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
     def _note_arguments(self, given: Sequence[object]) -> None:
@@ -114,6 +118,7 @@ class EagerSweep:
             if any(x._slot.is_trainable and self._leads_out(x._slot) for x in reached):
                 self._expects_outer = self._shares_turns = True
         WATCHED.update(self._sources)
+        PUSHING.update([self] * self._may_push)
         arrays, used = (x for x, _, _ in self._watched if type(x) is np.ndarray), dict[int, Array]()
         try:
             with (
@@ -121,6 +126,7 @@ class EagerSweep:
                 setting(RECORDING, True),
                 setting(WITHIN, Within.TRANSFORM),
                 setting(NESTED, self._expects_outer or self._has_company or NESTED.get()),
+                setting(TRAIL, self._trail),
                 setting(OUTLIVING, self._outliving),
                 surfacing_refusals(self._sources),
                 self._cuts.looking(),
@@ -129,6 +135,7 @@ class EagerSweep:
                 return function(*args, **kwargs)
         finally:
             WATCHED.difference_update(self._sources)
+            PUSHING.discard(self)
             joints.forget_conditions()
             others = (*leaves((args, kwargs)), *used.values())
             self._pass_on_writes([x for x in others if is_array(x)])
@@ -221,75 +228,111 @@ class EagerSweep:
     def pull(self, seeds: Sequence[tuple[object, object]]) -> list[object]:
         returned = self._as_returned
         seeds = [(returned.get(id(x), (x, x))[1], recorder.lifted(dx)) for x, dx in seeds]
-        totals, _ = self._swept(seeds, self._sources, self._due)
+        totals = self._swept(seeds)
         if not (self._is_nested or self._is_given_tensors):  # they are arrays, as `.grad` is
             totals[: self._weight_count] = unboxed(totals[: self._weight_count])
         return list(map(self._shaped, totals, self._primals))
 
-    def _swept(
-        self,
-        seeds: Sequence[tuple[object, object]],
-        ends: Sequence[Slot],
-        due: Sequence[FunctionNode],
-        what: str = "a cotangent",
-        records: bool = False,
-    ) -> tuple[list[object], list[FunctionNode]]:
-        """Run a backward pass; return the gradients at `ends`, and the MPI nodes it recorded."""
+    def _swept(self, seeds: Sequence[tuple[object, object]], records: bool = False) -> list[object]:
+        """Run a backward pass, and return the gradients at the sources."""
         # A pullback may be called under a gradient that began after its forward pass.
         records |= RECORDING.get() and (
             self._expects_outer
             or any(self._is_kept(x) or self._is_of_outer_interest(dx) for x, dx in seeds)
         )
         roots = [
-            (x._slot, as_cotangent(dx, x, what, records and is_tensor(dx) and dx.requires_grad))
+            (x._slot, as_cotangent(dx, x, "a cotangent", records and bool(slot_of(dx))))
             for x, dx in seeds
             if isinstance(x, Tensor) and x._slot
         ]
-        if seeds and not roots and ends is self._sources:
+        if seeds and not roots:
             flat.warn(self._cuts.first)
         try:
-            with (
-                turns.apart(records, self._shares_turns) as recorded,
-                setting(IS_OF_INTEREST, self._is_kept),
-            ):
-                return engine.gradients(roots, ends, records, due), recorded
+            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
+                return engine.gradients(roots, self._sources, records, self._due)
         except RuleHasHistory:
-            return self._swept(seeds, ends, due, what, records=True)
+            return self._swept(seeds, records=True)
+
+    def expect_push(self, tangents: Sequence[object] | None) -> None:
+        self._may_push = True
+        if tangents is None or collectives.TRANSPORT or any(x.node for x in self._sources):
+            return
+        if not any(map(needs_gradient, seeds := self._seeds(tangents))):
+            self._trail = Trail(self._sources, seeds)
+
+    def _seeds(self, tangents: Sequence[object]) -> list[Tangent]:
+        def seed(given: object, primal: Data) -> Tensor:
+            found = as_cotangent(given, Tensor._of(primal), "a tangent", needs_gradient(given))
+            return found if is_tensor(found) else Tensor._of(found)
+
+        pairs = zip(recorder.lifted(list(tangents)), self._primals, strict=True)
+        return [None if given is None else seed(given, primal) for given, primal in pairs]
 
     def push(self, tangents: Sequence[object], results: Sequence[object]) -> list[object]:
-        """Return the results' tangents (forward mode), by differentiating the backward pass."""
-        roots = [x._slot for x in results if isinstance(x, Tensor) and x._slot]
-        nodes = count_dependencies(roots, frozenset(self._sources))
-        moved = {x for x, dx in zip(self._sources, tangents, strict=True) if dx is not None}
-        if any(node.name.startswith(RULE_PREFIX) and _depends(node, moved) for node in nodes):
-            raise GradientError(NO_FORWARD_MODE)
-        ends = [Slot() for _ in results]
-        self._inner.update(ends)
-        dummies = [
-            Tensor._of(np.zeros_like(data_of(x)), end) for x, end in zip(results, ends, strict=True)
-        ]
-        is_outer = self._expects_outer or NESTED.get() or any(map(self._is_kept, results))
-        is_outer |= any(map(self._is_of_outer_interest, tangents))
-        with (
-            setting(RECORDING, True),
-            setting(NESTED, is_outer),
-            setting(TRANSPOSING, not is_outer),
-        ):
-            gradients, due = self._swept(
-                list(zip(results, dummies, strict=True)), self._sources, self._due, records=True
-            )
-        given = recorder.lifted(list(tangents))
-        for tangent, primal in zip(given, self._primals, strict=True):
-            if tangent is not None:
-                engine.as_gradient(unboxed(tangent), primal, "a tangent")
-        seeds = [pair for pair in zip(gradients, given, strict=True) if pair[1] is not None]
-        totals, _ = self._swept(seeds, ends, due, "a tangent")
-        return list(map(self._shaped, totals, map(data_of, results)))
+        trail = self._trail
+        return self._pushed([trail.seeds if trail else self._seeds(tangents)], results)[0]
+
+    def _pushed(
+        self,
+        seedings: Sequence[list[Tangent]],
+        results: Sequence[object],
+        records: bool = False,
+    ) -> list[list[object]]:
+        """Return the results' tangents for each list of the sources' tangents."""
+        records |= RECORDING.get() and (
+            (self._shares_turns and bool(self._due))
+            or any(map(self._is_kept, results))
+            or any(self._is_of_outer_interest(x) for seeds in seedings for x in seeds)
+        )
+        if results and not any(map(slot_of, results)):
+            flat.warn(self._cuts.first)
+        ends, primals = [slot_of(x) or Slot() for x in results], [*map(data_of, results)]
+        sources = self._trail.sources if self._trail else self._sources
+        route, numbers = Route(sources, ends, self._due), range(len(results))
+
+        def pull_back(cotangents: Cotangents, records: bool) -> Gradients:
+            roots = [(ends[number], each) for number, each in cotangents.items()]
+            return enumerate(engine.gradients(roots, sources, records, self._due))
+
+        def recorded(seeds: list[Tangent]) -> list[Tangent]:
+            # Second derivatives at a kink need the cotangents that reach it, as in a graph.
+            route.require_forward_mode(seeds)
+            return [*map(transposed(pull_back, primals, seeds, numbers).get, numbers)]
+
+        try:
+            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
+                found = [recorded(x) if records else route.pushed(x, route.ends) for x in seedings]
+        except RuleHasHistory:
+            return self._pushed(seedings, results, records=True)
+        return [[*map(self._as_tangent, each, primals)] for each in found]
+
+    def _as_tangent(self, tangent: Tangent, like: Data) -> object:
+        if isinstance(tangent, GradientError):
+            raise tangent
+        return self._shaped(tangent, like)
 
     def jacobian(self, results: Sequence[object]) -> list[list[object]]:
         if any(map(needs_gradient, results)):
             self._cuts.first = None  # only a part may be zero
+        rows, columns = (sum(np.size(data_of(x)) for x in xs) for xs in (results, self._primals))
+        is_real = not any(map(np.iscomplexobj, self._primals))
+        if rows > columns and is_real and not self._due and all(map(np.size, self._primals)):
+            with contextlib.suppress(GradientError):  # which the rows raise too, if they must
+                by_source = [self._columns(n, results) for n in range(len(self._primals))]
+                return [*map(list, zip(*by_source, strict=True))]
         return list(map(self._blocks, results))
+
+    def _columns(self, number: int, results: Sequence[object]) -> list[object]:
+        """Return the derivative of each result in one source, a column at a time."""
+        primal, seedings = self._primals[number], list[list[Tangent]]()
+        for position in np.ndindex(np.shape(primal)):
+            unit = np.zeros_like(primal)
+            unit[position] = 1
+            seedings.append([None] * len(self._primals))
+            seedings[-1][number] = Tensor._of(unit)
+        by_result: Any = zip(*self._pushed(seedings, results), strict=True)
+        blocks = (np.stack(x, -1).reshape(np.shape(x[0]) + np.shape(primal)) for x in by_result)
+        return [each.astype(np.result_type(primal))[()] for each in blocks]
 
     def _blocks(self, result: object) -> list[Any]:
         shape, rows = np.shape(data_of(result)), []
@@ -311,10 +354,6 @@ class EagerSweep:
         else:
             total = np.zeros_like(like) if total is None else as_array(unboxed(total))
         return total if is_array(like) else total[()]
-
-
-def _depends(node: FunctionNode, sources: set[Slot]) -> bool:
-    return any(not sources.isdisjoint(each.edges) for each in count_dependencies([Slot(node)]))
 
 
 def _differing(new: Any, old: Array) -> Array:

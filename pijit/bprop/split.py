@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pijit.bprop.adjoints import active_values
+from pijit.bprop.linear import Linear
 from pijit.bprop.messages import replace_by_replays
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.tape import DEAREST_RECOMPUTED
@@ -45,9 +47,9 @@ class Saved(NamedTuple):
         return [symbol.size for symbol in symbols if self.with_sizes]
 
 
-class Backward(NamedTuple):
-    graph: Graph  # (*saved, *cotangents) -> the gradients that are not zero
-    reached: tuple[int, ...]  # the inputs that those belong to
+class Derived(NamedTuple):
+    graph: Graph  # (*saved, *seeds) -> the gradients or tangents that are not zero
+    reached: tuple[int, ...]  # the inputs or outputs that those belong to
 
 
 def saving_forward(
@@ -64,18 +66,49 @@ def saving_forward(
     for value in results + sizes:
         if places.setdefault(value, len(outputs)) == len(outputs):
             outputs.append(value)
-    forward = Graph(graph.name, graph.inputs, builder.graph.nodes, outputs, graph.assumptions)
-    return forward, [places[value] for value in results + sizes]
+    saving = Graph(graph.name, graph.inputs, builder.graph.nodes, outputs, graph.assumptions)
+    return saving, [places[value] for value in results + sizes]
 
 
 def backward(
     graph: Graph, wrt: Sequence[int], seeded: Sequence[int], saved: Saved, depth: int = 0
-) -> Backward:
+) -> Derived:
     """Return a graph from cotangents of the outputs `seeded` to gradients of the inputs `wrt`.
 
     If `graph` has collectives, the result must run under `journal.replaying`. `depth` is how many
     more times the result may be differentiated.
     """
+    given, nodes = _once_more(graph, saved)
+    with Builder(Graph(f"{graph.name}_bprop", given, list(nodes))).active() as builder:
+        seeds = []
+        for number in seeded:
+            result = graph.outputs[number]
+            cotangent = builder.add_input(Type(result.dtype, result.shape), f"dout{number}")
+            seeds.append((result, cotangent))
+        gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt], depth)
+    found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
+    return _finished(builder.graph, found, graph)
+
+
+def forward(graph: Graph, moved: Sequence[int], wanted: Sequence[int]) -> Derived:
+    """Return a graph from all inputs and the tangents of those `moved` to the outputs' tangents.
+
+    What `backward` says of collectives holds here too.
+    """
+    given, nodes = _once_more(graph, Saved.all_inputs(graph))
+    sources = [graph.inputs[number] for number in moved]
+    active = active_values(nodes, sources)
+    results = {
+        number: graph.outputs[number] for number in wanted if graph.outputs[number] in active
+    }
+    with Builder(Graph(f"{graph.name}_jvp", given, list(nodes))).active() as builder:
+        tangents = [builder.add_input(Type(x.dtype, x.shape), f"d{x.name}") for x in sources]
+        pushed = Linear(nodes, sources, 0).push([*results.values()], tangents)
+    return _finished(builder.graph, dict(zip(results, pushed, strict=True)), graph)
+
+
+def _once_more(graph: Graph, saved: Saved) -> tuple[list[Value], list[Node]]:
+    """Return the inputs and the nodes of a graph that redoes a run from what that has saved."""
     given = [graph.inputs[number] for number in saved.inputs]
     given += saved.values(graph)
     given += [Value(Type(INT, (), Kind.PYTHON, size), str(size)) for size in saved.sizes(graph)]
@@ -87,17 +120,13 @@ def backward(
         if value.type.kind is Kind.BUFFER:  # the writes are done again, on a copy of its old self
             given[number] = Value(Type(value.dtype, value.shape), value.name)
             nodes.insert(0, Node(allocate, (given[number],), {}, (value,)))
-    with Builder(Graph(f"{graph.name}_bprop", given, list(nodes))).active() as builder:
-        seeds = []
-        for number in seeded:
-            result = graph.outputs[number]
-            cotangent = builder.add_input(Type(result.dtype, result.shape), f"dout{number}")
-            seeds.append((result, cotangent))
-        gradients = backpropagate(nodes, seeds, [graph.inputs[number] for number in wrt], depth)
-    found = {number: g for number, g in zip(wrt, gradients, strict=True) if g is not None}
-    builder.graph.outputs = list(found.values())
-    replace_by_replays(builder.graph, {node.output for node in messages(graph.nodes)})
-    return Backward(pruned(builder.graph), tuple(found))
+    return given, nodes
+
+
+def _finished(derived: Graph, found: dict[int, Value], original: Graph) -> Derived:
+    derived.outputs = list(found.values())
+    replace_by_replays(derived, {node.output for node in messages(original.nodes)})
+    return Derived(pruned(derived), tuple(found))
 
 
 def _saving(node: Node) -> int:

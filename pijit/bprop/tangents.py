@@ -231,7 +231,7 @@ class _Tangents:
     def _add_inputs(self, region: Graph, places: list[int]) -> None:
         for value in [region.inputs[k] for k in places]:
             self._of[value] = _like(value)
-            region.inputs.append(self._of[value])
+            region.inputs = [*region.inputs, self._of[value]]
 
     def _push_in(self, region: Graph, places: list[int]) -> None:
         results = [region.outputs[k] for k in places]

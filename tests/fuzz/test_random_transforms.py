@@ -31,6 +31,18 @@ def by_jvp(f):
     return lambda *args: [jitted(*args)], expected
 
 
+def by_jvp_on_tensors(f):
+    def slope(x, y, m, p, picks, n):
+        def broken(*floats):
+            first = f(*floats, picks, n)
+            id(first)
+            return first
+
+        return [pijit.jvp(broken, (x, y, m, p), (y, x, m.T, 0.5))[1]]
+
+    return slope, by_jvp(f)[1]
+
+
 def by_rows(f):
     return pijit.jacobian(f, ARGNUMS, backend="numpy"), gradient_of(f)
 
@@ -78,10 +90,12 @@ def by_descent(f):
     return pijit.jit(descent(pijit.grad(f, ARGNUMS)), backend="numpy"), descent(gradient_of(f))
 
 
+PAIRS = [by_jvp, by_jvp_on_tensors, by_rows, by_columns, by_checkpoint, by_budget, by_hessian]
+PAIRS += [by_descent]
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-@pytest.mark.parametrize(
-    "pair", [by_jvp, by_rows, by_columns, by_checkpoint, by_budget, by_hessian, by_descent]
-)
+@pytest.mark.parametrize("pair", PAIRS)
 def test_agrees_with_grad(pair, seed):
     program = generate(seed, differentiable=True)
     found, expected = pair(program.function())

@@ -293,6 +293,9 @@ class TracedSweep:
         if self._lists:
             raise Unsupported("list", "only a gradient takes a list that was read as an array")
 
+    def expect_push(self, tangents: Sequence[Any] | None) -> None:
+        """Do nothing, as a graph can be differentiated in either direction."""
+
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
         self._refuse_lists()
         pairs = zip(tangents, self._sources, strict=True)

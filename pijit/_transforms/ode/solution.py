@@ -165,5 +165,5 @@ def _result(
         found = context.run(np.errstate(all="ignore")(pull_back), cotangents[0], records)
         return [] if found is None else [(0, found)]
 
-    node = ForegroundNode("ODE", (source._slot,), along_the_edge, 0)
+    node = ForegroundNode("ODE", (source._slot,), along_the_edge, [values])
     return Tensor._of(values.copy(), Slot(node))
