@@ -288,20 +288,24 @@ class EagerSweep:
             flat.warn(self._cuts.first)
         ends, primals = [slot_of(x) or Slot() for x in results], [*map(data_of, results)]
         sources = self._trail.sources if self._trail else self._sources
-        route, numbers = Route(sources, ends, self._due), range(len(results))
+        route, numbers = Route(sources, ends), range(len(results))
 
         def pull_back(cotangents: Cotangents, records: bool) -> Gradients:
             roots = [(ends[number], each) for number, each in cotangents.items()]
             return enumerate(engine.gradients(roots, sources, records, self._due))
 
-        def recorded(seeds: list[Tangent]) -> list[Tangent]:
-            # Second derivatives at a kink need the cotangents that reach it, as in a graph.
+        def push(seeds: list[Tangent]) -> list[Tangent]:
+            if not (records or self._due):
+                return route.pushed(seeds, route.ends)
+            # As in a graph: a kink's second derivative needs the cotangents that reach it, and
+            # all ranks must send in one order.
             route.require_forward_mode(seeds)
-            return [*map(transposed(pull_back, primals, seeds, numbers).get, numbers)]
+            with setting(RECORDING, records):
+                return [*map(transposed(pull_back, primals, seeds, numbers).get, numbers)]
 
         try:
             with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
-                found = [recorded(x) if records else route.pushed(x, route.ends) for x in seedings]
+                found = [*map(push, seedings)]
         except RuleHasHistory:
             return self._pushed(seedings, results, records=True)
         return [[*map(self._as_tangent, each, primals)] for each in found]

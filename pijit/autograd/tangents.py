@@ -26,29 +26,23 @@ class _Step(NamedTuple):
     pushforward: Pushforward | None
     inputs: list[int]
     outputs: dict[int, int]  # the index of each among the node's outputs
-    is_due: bool
 
 
 class Route:
-    """A route holds the calls between some sources and ends, with numbers in place of slots.
+    """A route holds the calls between some sources and ends, with numbers in place of slots."""
 
-    The nodes in `due` are passed even if no tangent reaches them.
-    """
-
-    def __init__(
-        self, sources: Sequence[Slot], ends: Sequence[Slot], due: Sequence[FunctionNode] = ()
-    ) -> None:
+    def __init__(self, sources: Sequence[Slot], ends: Sequence[Slot]) -> None:
         def number(slot: Slot) -> int:
             if slot not in numbers:
                 outputs[slot.node][len(numbers)] = slot.index
             return numbers.setdefault(slot, len(numbers))
 
-        numbers, are_due = {slot: n for n, slot in enumerate(sources)}, set(due)
+        numbers = {slot: n for n, slot in enumerate(sources)}
         outputs = collections.defaultdict[FunctionNode | None, dict[int, int]](dict)
-        nodes = count_dependencies([*ends, *map(Slot, due)], frozenset(sources))
+        nodes = count_dependencies(ends, frozenset(sources))
         self.ends, self._source_count = [*map(number, ends)], len(sources)
         self._steps = [
-            _Step(_pushforward_of(node), [*map(number, node.edges)], outputs[node], node in are_due)
+            _Step(_pushforward_of(node), [*map(number, node.edges)], outputs[node])
             for node in sorted(nodes, key=operator.attrgetter("serial"))
         ]
 
@@ -76,7 +70,7 @@ class Route:
         """Return the tangents of the slots with these numbers, from one for each source."""
         known, uses, steps = dict(enumerate(seeds)), collections.Counter(ends), []
         for step in reversed(self._steps):
-            if step.is_due or any(uses[n] for n in step.outputs):
+            if any(uses[n] for n in step.outputs):
                 steps.append(step)
                 uses.update(step.inputs)
         with setting(RECORDING, False), np.errstate(all="ignore"):
@@ -86,7 +80,7 @@ class Route:
                     uses[n] -= 1
                     if not uses[n]:  # so that a write can have the array for itself
                         known.pop(n, None)
-                if step.is_due or any(each is not None for each in given):
+                if any(each is not None for each in given):
                     known.update(_taken(step, given, [n for n in step.outputs if uses[n]]))
         return [*map(known.get, ends)]
 
@@ -100,8 +94,6 @@ def _taken(step: _Step, given: list[Any], wanted: list[int]) -> Iterator[tuple[i
     try:
         found = step.pushforward(given, tuple(sorted({step.outputs[n] for n in wanted})))
     except GradientError as refusal:
-        if step.is_due:
-            raise
         for n in wanted:  # another output may have a derivative all the same
             yield from _taken(step, given, [n]) if len(wanted) > 1 else [(n, refusal)]
     else:

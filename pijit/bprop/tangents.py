@@ -5,7 +5,8 @@ primitive is applied to the tangents, and an elementwise one scales them by its 
 any other is transposed.
 
 Where the chain rule gives 0 / 0, a rule takes the limit from the nodes around it. Nodes with such a
-rule among them are transposed all together, which does take a tape.
+rule among them are transposed all together, which does take a tape. So are nodes with a collective,
+since its messages must come in the same order on a rank that runs on Tensors.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +25,7 @@ from pijit.ir.graph import Effect, Graph, Node, Value
 from pijit.ir.types import Kind, Type
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.collectives import is_transposed, transposed_results
+from pijit.ops.primitives.collectives import transposed_results
 from pijit.ops.primitives.movement import expanded, filled
 from pijit.ops.primitives.pass_through import stop_gradient
 
@@ -43,7 +44,7 @@ def push_forward(
     take_sides(nodes, active)
     outer, builder.is_backward = (builder.position, builder.is_backward), True
     tangents = _Tangents(dict(seeds), wanted := active & needed_values(nodes, results), depth)
-    if _has_limits_to_take(nodes, wanted, depth):
+    if transposed_results(nodes) or _has_limits_to_take(nodes, wanted, depth):
         tangents.transpose(nodes, [*seeds], [value for value in results if value in wanted])
     else:
         tangents.push(nodes)
@@ -77,11 +78,6 @@ def has_control(nodes: Iterable[Node]) -> bool:
 
 def _is_buffer(value: Value) -> bool:
     return value.type.kind is Kind.BUFFER
-
-
-def _takes_part(node: Node) -> bool:
-    """Return whether a node needs tangents even if they are zero, as others count on it."""
-    return bool(transposed_results([node])) or recurs([node])
 
 
 def _like(value: Value) -> Value:
@@ -131,7 +127,8 @@ class _Tangents:
 
     def _is_live(self, node: Node) -> bool:
         touched = (v for x in all_nodes([node]) for v in (*x.outputs, *x.buffers(Effect.WRITE)))
-        return any(self._is_wanted(value) for value in touched) or _takes_part(node)
+        # A recursive call takes tangents even if they are zero, as its function does.
+        return any(self._is_wanted(value) for value in touched) or recurs([node])
 
     def _is_wanted(self, value: Value) -> bool:
         return value in self._wanted or (
@@ -141,7 +138,7 @@ class _Tangents:
     def _push(self, node: Node) -> None:
         if any(map(_is_buffer, (*node.inputs, *node.outputs))):
             self._push_through_memory(node)
-        elif is_transposed(node) or any(value in self._of for value in node.inputs):
+        elif any(value in self._of for value in node.inputs):
             if node.primitive.is_linear:
                 self._of[node.output] = self._applied(node)
             elif _has_real_slopes(node):
