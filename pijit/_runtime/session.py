@@ -22,7 +22,7 @@ from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, SideExit
 from pijit._support.libraries import is_followed, library_of
-from pijit.autograd import recorder, turns
+from pijit.autograd import array_likes, leftovers, recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.executor.run.program import NotCompiled
@@ -85,7 +85,7 @@ def recorded(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with recorder.recording(follow):
-            return recorder.handed_back(follow(function)(*args, **kwargs))
+            return leftovers.handed_back(follow(function)(*args, **kwargs))
 
     return call
 
@@ -128,6 +128,7 @@ class Session:
         self._redo: Redo | None = None
         self._rounds: Rounds | None = None
         self._is_outermost = False  # of those that record
+        self._owns_recorder = False  # which ends with this call
         self._is_given_tensors = False
         self._is_put_off = False  # the call began in CPython for want of a graph
         self._left_head_at = self._wasted = 0.0  # by a graph from there whose work CPython redoes
@@ -183,8 +184,10 @@ class Session:
         self.scope.enter_context(context)
 
     def _lifted(self, result: Any) -> Any:
-        result = recorder.handed_back(result) if recorder.is_active() else result
-        return recorder.with_plain_items(result) if self._is_outermost else result
+        if self._owns_recorder and WITHIN.get() is Within.TRANSFORM:
+            array_likes.refuse_hidden(result, "the caller of a jitted function")
+        result = leftovers.handed_back(result) if recorder.is_active() else result
+        return leftovers.with_plain_items(result) if self._is_outermost else result
 
     def _is_recording(self) -> bool:
         if (self._dispatcher.records or self._redo) and not recorder.is_active():
@@ -195,6 +198,7 @@ class Session:
             if self._is_on_tensors():
                 self._keep(setting(turns.FOLLOWS_ALL, True))
             self._keep(recorder.recording(follow))
+            self._owns_recorder = True
         return recorder.is_active()
 
     def _is_on_tensors(self) -> bool:

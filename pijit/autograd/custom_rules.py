@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pijit._support.contents import contents
+from pijit._support.contents import contents, holds_floats
 from pijit._support.devices import copy_beside, is_array
 from pijit._support.errors import GradientError
 from pijit._support.nested import TREES, Outline, is_record
-from pijit.autograd import eager, engine, turns
+from pijit.autograd import array_likes, eager, engine, turns
 from pijit.autograd.aliases import Arguments, Cotangents, Follow, Function, Gradients, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
@@ -45,6 +45,8 @@ def _stopped(leaf: object) -> object:
         return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
     if any(map(needs_gradient, contents(leaf))):
         raise refusal(f"stop_gradient() cannot reach the values inside a {type(leaf).__name__}")
+    if array_likes.has_shadow(leaf):
+        return copy.deepcopy(leaf)
     return copy.copy(leaf) if is_array(leaf) else leaf
 
 
@@ -64,6 +66,7 @@ def with_rule(
 ) -> object:
     """Call `f` on plain arrays, and record the call so that `bprop` gives its gradients."""
     given = LIFTING.outline(args)
+    array_likes.refuse_hidden(args, f"the {kind} of {name_of(f)}()")
     has_tensors = any(map(is_tensor, given.leaves()))
     if not (has_tensors or (collectives.TRANSPORT and turns.follows_all())):
         return follow(f)(*args, **kwargs)
@@ -98,7 +101,14 @@ def with_rule(
 def called_on_copies(f: Function, given: Outline, kwargs: Keywords) -> tuple[object, bool]:
     """Call `f` on plain copies of its arguments; return its result, and whether it changed them."""
     copies = {end: plain_copy(end.thing) for end in _ends_to_copy(given)}
+    array_likes.refuse_hidden(given.thing, f"the rule of {name_of(f)}()")
     result = f(*given.replacing(copies), **kwargs)
+    if any(
+        array_likes.is_array_like(x) and holds_floats(x) for x in TREES.outline(result).leaves()
+    ):
+        raise refusal(
+            f"{name_of(f)}() has a rule, so it must give plain arrays; {array_likes.ADVICE}"
+        )
     return result, any(_was_changed(part, copies) for part in copies)
 
 

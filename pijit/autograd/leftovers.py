@@ -16,6 +16,7 @@ from pijit._support.classes import attributes_of, dict_of, slots_of
 from pijit._support.trees import is_named_tuple
 from pijit.autograd import shadows, storage
 from pijit.autograd.aliases import Data
+from pijit.autograd.modes import WITHIN, Within
 from pijit.autograd.seals import Sealed, unsealed
 from pijit.autograd.storage import Boxed
 from pijit.autograd.tensor import Tensor
@@ -34,6 +35,25 @@ def restore_arrays(holders: Iterable[object]) -> None:
         restorer.clean(holder)
     while restorer.pending:
         restorer.clean(restorer.pending.pop())
+
+
+def handed_back(result: object) -> object:
+    """Return a differentiated call's result, with copies of the containers that hold Tensors.
+
+    The originals cannot be returned, since arrays are about to replace the Tensors in them.
+    """
+    outline = shadows.LIFTING.outline(result)
+    is_copied = WITHIN.get() is Within.TRANSFORM
+    ends = (end for end in outline.ends() if type(end.thing) is Tensor)
+    return outline.replacing({x: x.thing for x in ends if is_copied or x.thing is not x.given})
+
+
+def with_plain_items(result: object) -> object:
+    """Return a jitted call's result with numbers in place of the Tensors that `.item()` gave."""
+    holder, active = [result], shadows.ACTIVE.get()
+    if active and active.has_items:
+        restore_arrays([holder])
+    return holder[0]
 
 
 class _Restorer:

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import copy
 import functools
+import inspect
 import itertools
 import json
 import math
@@ -26,6 +27,7 @@ from pijit._support.devices import is_on_device
 from pijit._support.libraries import library_of
 from pijit._support.trees import SEQUENCES, leaves, map_leaves
 from pijit.autograd import (
+    array_likes,
     disguises,
     draws,
     elsewhere,
@@ -40,11 +42,12 @@ from pijit.autograd.excerpts import Excerpt
 from pijit.autograd.leftovers import restore_arrays
 from pijit.autograd.modes import WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import refusal
-from pijit.autograd.shadows import ACTIVE, LIFTING, Recording, lift
+from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradient, unboxed
 from pijit.ops.numpy.registry import definition_of, name_of
 from pijit.tracer.models import hosts, polyfills, polyfills_draws
 from pijit.tracer.models.registry import Polyfill, model_of
+from pijit.tracer.restated import polynomials
 from pijit.tracer.state.callers import Tensors
 
 _COMPILED_LIBRARIES = ("numpy", "scipy")
@@ -64,7 +67,9 @@ _REFLECTED = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
 _OPERATORS = (*_REFLECTED, *(f"i{name}" for name in _REFLECTED), "neg", "getitem", "setitem")
 _ON_ARRAYS = set(_OPERATORS) - {"getitem"}
 # These replace functions that pijit does not import, by module and name. Each takes the original.
-REPLACED: dict[tuple[str, str], Function] = {}
+REPLACED: dict[tuple[str, str], Function] = {
+    ("numpy.polynomial.polyutils", "trimseq"): array_likes.untrimmed
+}
 # These modules of pijit's own are followed as the user's code is.
 FOLLOWED_MODULES = {polyfills.__name__, polyfills_draws.__name__}
 
@@ -98,7 +103,7 @@ def recording(callee: Follow) -> Iterator[None]:
 
 def tensors(is_recording: bool) -> Tensors:
     """Return the functions by which the tracer reads, writes and inspects Tensors."""
-    hooks = (lift, touch) if is_recording else ()
+    hooks = (lift, touch, array_likes.hides, array_likes.mirrored) if is_recording else ()
     return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
 
 
@@ -127,29 +132,12 @@ def lifted(tree: object) -> Any:
     return tree
 
 
-def handed_back(result: object) -> object:
-    """Return a differentiated call's result, with copies of the containers that hold Tensors.
-
-    The originals cannot be returned, since arrays are about to replace the Tensors in them.
-    """
-    outline = LIFTING.outline(result)
-    is_copied = WITHIN.get() is Within.TRANSFORM
-    ends = (end for end in outline.ends() if type(end.thing) is Tensor)
-    return outline.replacing({x: x.thing for x in ends if is_copied or x.thing is not x.given})
-
-
-def with_plain_items(result: object) -> object:
-    """Return a jitted call's result with numbers in place of the Tensors that `.item()` gave."""
-    holder, active = [result], ACTIVE.get()
-    if active and active.has_items:
-        restore_arrays([holder])
-    return holder[0]
-
-
 def iterable(thing: Any) -> Any:
     """Return what a loop should iterate over, so that its items keep their gradients."""
     if type(thing) is np.ndarray and thing.ndim == 1 and thing.dtype.kind in "fc":
         return (lift(thing)[index] for index in range(len(thing)))  # a shadow may be made midway
+    if array_likes.has_shadow(thing):
+        return array_likes.iterable(thing)
     thing = round_trips.iterated(thing)
     if method := _python_method(thing, "iter"):
         thing = method()
@@ -209,6 +197,10 @@ def operate(step: tuple[Any, ...]) -> Any:
     """Apply an operator, a subscript or an attribute access, given as `(*operands, function)`."""
     *operands, function = step
     first = operands[0]
+    if function not in (getattr, setattr) and array_likes.is_due(function, operands, {}):
+        return array_likes.call(
+            function, tuple(operands), {}, functools.partial(_as_operation, function)
+        )
     if function is operator.setitem:
         return _set_item(*operands)
     if function is operator.mod and type(first) is str:
@@ -235,6 +227,11 @@ def _access(function: Function, owner: object, name: str, *value: object) -> Any
     kind: Any = type(owner)
     if kind is Tensor and name == "__class__" and not value:
         return disguises.inspected(type, owner)
+    is_data = array_likes.is_array_like(owner) and not inspect.isroutine(
+        class_attribute(kind, name)
+    )
+    if is_data and array_likes.is_due(function, (owner, name, *value), {}):
+        return array_likes.call(function, (owner, name, *value), {}, None)
     if kind is Tensor or kind is np.ndarray:
         return function(lift(owner), name, *value)
     found = class_attribute(kind, name)
@@ -338,7 +335,13 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
     if library == "pijit" or key in _READ_THEIR_CALLER:
         return target
-    if definition_of(target) or definition_of(function) or library in _COMPILED_LIBRARIES:
+    if polynomials.is_followed(inner) and callable(target) and not definition_of(target):
+        if not isinstance(target, type):
+            followed = functools.partial(variant, inner)
+            if hasattr(target, "_implementation"):
+                followed = functools.partial(_reporting, target._implementation)
+            return functools.partial(_call_library, "numpy", target, followed)
+    elif definition_of(target) or definition_of(function) or library in _COMPILED_LIBRARIES:
         function, receiver = (target, ()) if definition_of(target) else (function, receiver)
         call = functools.partial(_call_numerical, function, *receiver)
         is_conversion = any(function is each for each in disguises.CONVERSIONS)
@@ -361,6 +364,10 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
 
 def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> object:
     """Call a function that computes on numbers, and record that if it is given Tensors."""
+    if array_likes.is_due(function, args, kwargs):
+        return array_likes.call(
+            function, args, kwargs, functools.partial(_call_numerical, function)
+        )
     args, kwargs = lifted((args, kwargs))
     if hidden := shadows.hidden_in(args, kwargs, None if definition_of(function) else function):
         return opaque.call(Tensor, function, args, kwargs, [shadow for _, shadow in hidden])
@@ -381,6 +388,9 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
 
 
 def _call_by_method(function: Function, /, *args: object, **kwargs: object) -> object:
+    if args and array_likes.has_shadow(args[0]):
+        is_loop = function in (iter, reversed)
+        return function(iterable(*args)) if is_loop else _call_numerical(function, *args, **kwargs)
     if len(args) == 1 and (method := _python_method(args[0], function.__name__)):
         return method(**kwargs)
     if function is next and args and _python_method(args[0], "next"):
@@ -398,6 +408,9 @@ def _call_library(
     **kwargs: object,
 ) -> object:
     """Call a library's Python function, under the recorder if a Tensor may reach it."""
+    function, receiver = split_method(target)
+    if library == "pandas" and array_likes.is_due(function, (*receiver, *args), kwargs):
+        return array_likes.call(function, (*receiver, *args), kwargs, None)
     active = ACTIVE.get()
     is_new = active and library not in active.libraries
     if active and is_new and disguises.are_within_reach(target, args, kwargs):
@@ -415,12 +428,13 @@ def _call_structural(target: Function, /, *args: object, **kwargs: object) -> ob
     if "key" in kwargs and callable(kwargs["key"]):
         kwargs["key"] = _reporting(kwargs["key"])
     is_consumer = any(split_method(target)[0] is each for each in _CONSUMERS)
-    return target(*map(iterable if is_consumer else lift, args), **kwargs)
+    prepare = iterable if is_consumer else functools.partial(array_likes.passed_on, target)
+    return target(*map(prepare, args), **kwargs)
 
 
 def _constructor(kind: Any) -> object:
     module = kind.__module__.partition(".")[0]
-    if module in _COMPILED_LIBRARIES:
+    if module in _COMPILED_LIBRARIES and not polynomials.is_followed(kind):
         return functools.partial(_call_numerical, kind)
     if type(kind).__call__ is not type.__call__ or type(kind.__init__) is not types.FunctionType:
         if module == "array":
@@ -467,8 +481,8 @@ _RESTATED: dict[object, Function] = {
     **{each: functools.partial(disguises.inspected, each) for each in (type, isinstance, hasattr)},
     **{each: functools.partial(disguises.serialise, each) for each in (json.dump, json.dumps)},
     math.fsum: lambda items: _reporting(float)(_reporting(sum)(items)),
-    copy.copy: lambda thing: copy.copy(lift(thing)),
-    copy.deepcopy: shadows.deep_copy,
+    copy.copy: array_likes.copied,
+    copy.deepcopy: array_likes.deep_copy,
     itertools.accumulate: _accumulate,
     itertools.starmap: _starmap,
     itertools.chain: lambda *parts: itertools.chain.from_iterable(map(iterable, parts)),

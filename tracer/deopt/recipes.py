@@ -24,6 +24,7 @@ from pijit.ops.primitives.runtime import size_value
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.deopt import resumption
 from pijit.tracer.deopt.pools import Pools, require_exact
+from pijit.tracer.restated.array_likes import RestatedArray, unchanged
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.breaks import Aliased
 from pijit.tracer.state.encoded import Encoded
@@ -208,6 +209,12 @@ class Recipe:
                     raise Unsupported("result", f"a solver's {kind.__name__} is handed to CPython")
                 items = self.mapping({name: x for name, x in parts.items() if name != PICKLED})
                 return self.call(resumption.unpickled, self.expression(parts[PICKLED]), items)
+            case Instance(kind, parts) if issubclass(kind, RestatedArray):
+                tensors = self._reader.tensors
+                if not kind.can_be_made_real or (self._reader.boxed_inputs and not tensors.mirror):
+                    raise Unsupported("data-type", f"a {kind.home[1]} must be handed to CPython")
+                mirror = self.name(tensors.mirror or unchanged)
+                return self.call(_real_array_like, self.name(kind), self.mapping(parts), mirror)
             case Instance(kind):
                 kind = getattr(kind, "stands_for", kind)
                 return self.call(kind.__new__, self.name(kind))
@@ -307,12 +314,21 @@ class Recipe:
 
 
 def _is_made_whole(instance: Instance) -> bool:
-    return instance.kind in _MADE_WHOLE or PICKLED in instance.attributes
+    return (
+        issubclass(instance.kind, (*_MADE_WHOLE, RestatedArray)) or PICKLED in instance.attributes
+    )
 
 
 def _fill_container(real: object, kind: Any, fields: dict[str, object]) -> None:
     vars(restated := object.__new__(kind)).update(fields)
     restated.fill(real)
+
+
+def _real_array_like(
+    kind: type[RestatedArray], fields: dict[str, object], mirror: Target
+) -> object:
+    vars(array_like := object.__new__(kind)).update(fields)
+    return array_like.to_real(mirror)
 
 
 def _bind(function: Any, receiver: object) -> object:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import keyword
 import math
+import operator
 import types
 import weakref
 from collections.abc import Hashable
@@ -115,6 +116,8 @@ def _of_array(tracer: Tracer, owner: Array, name: str) -> Thing:
         raise NoSuchAttribute(name)
     if name in ("flags", "strides") and owner.source and type(owner.real) is np.ndarray:
         return tracer.reader.part(owner.real, owner.source, name)
+    if name == "__truediv__" and type_.kind is Kind.ARRAY:  # as NumPy's own code spells `/`
+        return Method(operator.truediv, owner)
     is_defined = definition_of(descriptor) or model_of(descriptor)
     if not is_defined or (type_.kind is Kind.PYTHON and not hasattr(1.0, name)):
         raise Unsupported("attribute", f"pijit has no definition of .{name} on arrays")

@@ -21,9 +21,8 @@ from pijit.tracer.control.interpreter import Frame, bind_arguments
 from pijit.tracer.control.paths import Walker
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
-from pijit.tracer.models import checks as checks
-from pijit.tracer.models import combinatorics as combinatorics
 from pijit.tracer.models import (
+    array_likes,
     constants,
     containers,
     encoded,
@@ -36,6 +35,8 @@ from pijit.tracer.models import (
     sparse,
     texts,
 )
+from pijit.tracer.models import checks as checks
+from pijit.tracer.models import combinatorics as combinatorics
 from pijit.tracer.models import copies as copies
 from pijit.tracer.models import draws as draws  # the rules of these register themselves
 from pijit.tracer.models import draws_of_python as draws_of_python
@@ -92,6 +93,8 @@ class PythonTracer(Tracer):
         target, kwargs = self.reader.force(target), kwargs or {}
         if (either := _first_either(_inspected(target, args, kwargs))) is not None:
             return self._call_with_either(either, target, args, kwargs)
+        if found := array_likes.traced(self, target, args, kwargs):
+            return self.reader.force(found[0])
         match target:
             case Method():
                 result = self._call_method(target, args, kwargs, is_tail)
@@ -142,6 +145,7 @@ class PythonTracer(Tracer):
                 bound = types.MethodType(function.real, receiver.real)
                 if definition_of(bound):
                     self.reader.constant(receiver.real, receiver.source)
+                    args, kwargs = array_likes.converted(self, bound, args, kwargs)
                     return self._call_on_each_alternative(bound, args, kwargs)
         return self.call(method.function, (method.receiver, *args), kwargs, is_tail)
 

@@ -18,7 +18,7 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.merging import State
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.resumption import Cursor
-from pijit.tracer.models import arrays, generators, hosts, lists, polyfills, rolling
+from pijit.tracer.models import array_likes, arrays, generators, hosts, lists, polyfills, rolling
 from pijit.tracer.models.operators import call_special
 from pijit.tracer.models.progress import Ticker
 from pijit.tracer.models.registry import handles
@@ -205,6 +205,8 @@ def iterate(tracer: Tracer, thing: Thing, /) -> Thing:
         counted = _new_counted(tracer, inner.length, ("progress", ticker, inner.source))
         counted.extent = inner.extent
         return counted
+    if array_likes.is_array_like(thing):
+        return tracer.call(iter, (array_likes.items(tracer, thing),))
     if is_object(thing := rolling.for_walking(tracer, thing)):
         iterator = call_special(tracer, thing, "__iter__")
         if not isinstance(iterator, Iterator) or isinstance(iterator, Symbolic):

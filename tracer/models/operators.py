@@ -223,7 +223,8 @@ def is_(tracer: Tracer, left: Thing, right: Thing, /) -> Thing:
 
 @handles(operator.index)
 def index(tracer: Tracer, number: Thing, /) -> Thing:
-    if not issubclass(class_of(number), int | np.integer):
+    is_array = isinstance(number, Array) and number.held.dtype.kind in "iu" and not number.held.ndim
+    if not (is_array or issubclass(class_of(number), int | np.integer)):
         raise Unsupported("call-form", f"a {class_of(number).__name__} is taken for an index")
     return tracer.call(int, (number,))
 

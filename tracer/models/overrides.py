@@ -23,12 +23,14 @@ from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.nested import TracedTrees
+from pijit.tracer.restated.array_likes import RestatedArray
 from pijit.tracer.state.kinds import class_of, is_atom
 from pijit.tracer.state.values import (
     Args,
     Array,
     Either,
     Function,
+    Instance,
     Kwargs,
     Method,
     Reference,
@@ -41,6 +43,8 @@ from pijit.tracer.state.values import (
 def _is_inexact(leaf: Thing) -> TypeGuard[Array]:
     if isinstance(leaf, Either | Reference):
         raise Unsupported("merge", "a value whose gradient is overridden varies in type or length")
+    if isinstance(leaf, Instance) and issubclass(leaf.kind, RestatedArray):
+        raise Unsupported("data-type", f"the gradient of a {leaf.kind.home[1]} is overridden")
     return isinstance(leaf, Array) and leaf.held.type.is_inexact
 
 

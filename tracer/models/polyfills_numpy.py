@@ -1,21 +1,15 @@
 """These functions restate NumPy's that loop, call back or write, for the tracer to inline."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from pijit._support.errors import Unsupported
 from pijit.ops.numpy.decompositions import complex_eig
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.registry import handles, traced_for
+from pijit.tracer.restated.steps import decline as decline
 from pijit.tracer.state.values import Array, Thing
-
-
-def decline(reason: str) -> NoReturn:
-    """Make the call that a polyfill restates a break."""
-    raise Unsupported("call-form", reason)
-
 
 handles(decline)(lambda tracer, reason: decline(reason))
 

@@ -2,7 +2,8 @@
 
 A dict, a set or a deque that changes at run time is an object of a class here, over lists in the
 heap. Sorting, `heapq` and `bisect` are functions over lists. Start at `steps.py`, which has the few
-operations that the tracer must know by itself.
+operations that the tracer must know by itself. `array_likes.py` begins another group, for arrays
+with labels or masks.
 """
 
 import collections

@@ -6,8 +6,9 @@ A step checks nothing, since its caller keeps within bounds. Its body says what 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
+from pijit._support.errors import Unsupported
 from pijit.ops.primitives.heaps import stride_of
 
 T = TypeVar("T")
@@ -33,6 +34,11 @@ class Restated:
 
     def __init_subclass__(cls) -> None:
         cls.__name__ = getattr(cls, "stands_for", cls).__name__  # for the reasons of breaks
+
+
+def decline(reason: str) -> NoReturn:
+    """Make the call that a polyfill restates a break."""
+    raise Unsupported("call-form", reason)
 
 
 def new_list() -> list[Any]:

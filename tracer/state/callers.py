@@ -1,12 +1,13 @@
 """The tracer's callers provide these: wrapped functions, Tensors, and the history of sizes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pijit._support.contents import Code
 
 MOST_OPTIONS = 6
 
+Hidden = Literal["no gradient", "a shadow", "Tensors"]
 Firsts = dict[tuple[str, int, int], int | None]  # by label, rank and axis; None once it has changed
 
 
@@ -27,6 +28,8 @@ class Tensors(NamedTuple):
     # Only while the recorder runs:
     lift: Callable[[Any], object] | None = None  # to a Tensor, of an array that has been given one
     touch: Callable[[object], None] | None = None  # notes an object that may now hold a Tensor
+    hides: Callable[[object], Hidden] | None = None  # what an array-like holds
+    mirror: Callable[[Any], object] | None = None  # a plain array with this Tensor for its shadow
 
 
 class SizeHistory:

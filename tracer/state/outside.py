@@ -25,6 +25,7 @@ from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Kind, Type, type_of
 from pijit.ops.primitives import buffers
 from pijit.tracer.bytecode.instructions import NULL
+from pijit.tracer.restated.array_likes import restatement_of
 from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state import encoded, overlaps
 from pijit.tracer.state.callers import SizeHistory, Tensors, Wrapper
@@ -245,7 +246,9 @@ class Reader:
             return self._changeable(real, source)
         if (pooled := self.pooled(real, source)) is not None:
             return pooled
-        if intercepts_attributes(kind):  # even `isinstance` would run its code
+        if intercepts_attributes(kind) or restatement_of(
+            kind
+        ):  # `isinstance` may run the former's code
             self.guards.require("type({0}) is {1}", source, kind)
             return self._outside(real, source)
         if kind is int:

@@ -11,12 +11,12 @@ from pijit.ir.graph import Primitive, Scalar, Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT
 from pijit.ops.numpy import shapes
-from pijit.ops.numpy.arguments import Axes, Int, Maybe, Operand, Results, Unset
+from pijit.ops.numpy.arguments import Axes, Flag, Int, Maybe, Operand, Results, Unset
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.creation import array, asarray
 from pijit.ops.numpy.indexing import subscript
 from pijit.ops.numpy.operands import as_array, as_operand, common_dtype
-from pijit.ops.numpy.options import as_axes, as_axis
+from pijit.ops.numpy.options import as_axes, as_axis, as_flag, as_length
 from pijit.ops.numpy.registry import implements
 from pijit.ops.numpy.scalars import operate
 from pijit.ops.numpy.statistics import all_, sum_
@@ -25,6 +25,7 @@ from pijit.ops.primitives import convolution, interpolation, ordering
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.folds import MOST_UNROLLED, folded
+from pijit.ops.primitives.reductions import cumprod
 from pijit.ops.primitives.runtime import ensure, greatest, least, require, size_value, static_int
 from pijit.ops.primitives.special import without_slope
 
@@ -182,6 +183,17 @@ def polyval(p: Operand, x: Operand) -> Value:
 
     first = step(0, move.filled(0, points.dtype, points.shape))  # which settles the type
     return folded(count - 1, lambda index, total: step(index + 1, total), first)
+
+
+@implements(np.vander)
+def vander(x: Operand, N: Int | None = None, increasing: Flag = False) -> Value:
+    points = as_array(x)
+    if points.ndim != 1:
+        raise WouldRaise("x must be a one-dimensional array or sequence")
+    count = points.shape[0] if N is None else as_length(N)
+    column = el.cast(move.reshaped(points, (*points.shape, 1)), np.promote_types(points.dtype, int))
+    powers = cumprod(el.where(move.iota(length=count) > 0, column, 1), axis=1)
+    return powers if as_flag(increasing) else move.flipped(powers, 1)
 
 
 @implements(np.interp)

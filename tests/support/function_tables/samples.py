@@ -15,7 +15,8 @@ DIFFERENTIABLE = {
         np.gradient(v); *np.gradient(A, p); np.gradient(A, s, axis=1, edge_order=2)
         np.gradient(v[:2]); np.gradient(v, v.cumsum()); *np.gradient(A, u.cumsum(), 2, edge_order=2)
         np.trapezoid(A); np.trapezoid(A, u, axis=0); np.trapezoid(T, dx=p); np.trapezoid(A, B)
-        np.polyval(v, A); np.polyval([1, 2, 3], z); np.polyval(A, v)
+        np.polyval(v, A); np.polyval([1, 2, 3], z); np.polyval(A, v); np.vander(v, 3)
+        np.vander(v, increasing=True); np.vander(j, n); np.vander(v, 0)
         np.polyval(np.tile(v, 5), A / 2); np.diff(np.tile(A, 5) / 2**17, 17)
     """,
     "interpolation": """
