@@ -139,6 +139,20 @@ def test_a_warning_comes_once_from_the_users_line(way):
         way.of(pijit.jit, f)(P)
 
 
+def test_a_callback_has_the_users_modes_of_float_errors():
+    def f(p):
+        return optimize.brentq(lambda x: 1 / (1 + np.exp(x)) - p[0], -900, 900)
+
+    jitted = captured(f)
+    with pytest.warns(RuntimeWarning, match="overflow encountered in exp"):
+        assert jitted(P) == pytest.approx(np.log(1 / P[0] - 1))
+    with np.errstate(over="ignore"):
+        jitted(P)
+    assert "side-exit" not in pijit.explain(jitted)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        jitted(P)
+
+
 def test_a_callback_with_side_effects_is_called_as_often():
     def f(p, seen):
         return optimize.brentq(lambda x: seen.append(x) or kepler(x, p), 0, 4)

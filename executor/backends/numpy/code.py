@@ -1,5 +1,6 @@
 """Runs a graph as generated Python that calls NumPy, and tests whether arguments fit a graph."""
 
+import contextvars
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -90,7 +91,7 @@ class NumpyCode:
 
         `poll` and `pause` are called before iterations of loops, and may raise to end the run.
         """
-        log = _Log(self._function, self._nodes_by_line, events)
+        log = _Log(self._function, self._nodes_by_line, events, contextvars.copy_context())
         with np.errstate(all="log", call=log):
             results: tuple[Any, ...] = self._function(observer, poll, pause, *inputs)
             return results
@@ -115,6 +116,7 @@ class _Log(NamedTuple):
     function: Callable[..., object]
     nodes_by_line: dict[int, Node]
     events: dict[Event, None]
+    callers_context: contextvars.Context  # for `float_events.unlogged`
 
     def write(self, message: str) -> None:
         node = self.nodes_by_line.get(_frame_of(self.function).f_lineno)

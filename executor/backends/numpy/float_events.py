@@ -1,9 +1,10 @@
 """Issues the floating-point warnings that were noted during a run, at the user's line."""
 
 import collections
+import contextvars
 import warnings
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,21 @@ class Event(NamedTuple):
     message: str  # NumPy's own, which starts with the category
     position: Position | None
     modes: Modes
+
+
+def unlogged(function: Callable[..., object], modes: Modes) -> Callable[..., object]:
+    """Return a function that runs under the user's `np.errstate`, and not that of a graph's run.
+
+    A node with callbacks needs this, as their programs issue their own events.
+    """
+    own: Any = dict(modes)
+    function = np.errstate(**own)(function)
+
+    def call(*args: object, **kwargs: object) -> object:
+        context = getattr(np.geterrcall(), "callers_context", None) or contextvars.copy_context()
+        return context.run(function, *args, **kwargs)
+
+    return call
 
 
 def _flags(categories: Iterable[str]) -> int:

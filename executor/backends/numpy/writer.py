@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from pijit._support.codegen import Namespace, tuple_text
+from pijit.executor.backends.numpy.float_events import unlogged
 from pijit.ir.analysis import all_nodes, buffer_owners, every_node, written_buffers
 from pijit.ir.functions import bindings
 from pijit.ir.graph import Effect, Graph, Node, Value
@@ -258,7 +259,9 @@ class Writer:
         named = [f"{name}={self._attribute(item)}" for name, item in node.attributes.items()]
         if not self._is_observed and (spent := lifetimes.spent_operand(node, step)) is not None:
             named.append(f"out={self._use(spent)}")
-        call = f"{self.namespace.name(node.primitive.numpy)}({', '.join(operands + named)})"
+        function = node.primitive.numpy
+        function = unlogged(function, node.modes) if node.callbacks else function
+        call = f"{self.namespace.name(function)}({', '.join(operands + named)})"
         call = _shortcut(node, operands + named, call)
         if not self._is_observed and not lifetimes.borrowed.isdisjoint(node.outputs):
             call = operands[0]
