@@ -77,8 +77,10 @@ def solver(linearised: Linearised, x: Vector, eps: float, origin: Origin | None 
     def solve(b: Vector, is_transposed: bool) -> Vector:
         found, is_solved = inverse(b, is_transposed, eps**0.8)
         is_needed = np.any(b != 0)
-        zero = refuse_if(is_needed & ~is_root, *unsolved, label)
-        zero += refuse_if(is_needed & is_root & ~(is_regular & is_solved), *singular, label)
+        # A root at a jump moves though the residual's tangent is zero.
+        is_asked = is_needed | np.logical_not(is_transposed) if origin else is_needed
+        zero = refuse_if(is_asked & ~is_root, *unsolved, label)
+        zero += refuse_if(is_asked & is_root & ~(is_regular & is_solved), *singular, label)
         return np.where(is_needed, found + zero, 0).astype(x.dtype)
 
     return solve

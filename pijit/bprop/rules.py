@@ -7,13 +7,14 @@ only as the copies that a derivative emits.
 from collections.abc import Sequence
 
 from pijit.bprop.reverse import backpropagate
-from pijit.ir.analysis import pruned
+from pijit.ir.analysis import dependents, pruned
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import BOOL
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives.movement import filled
+from pijit.ops.primitives.movement import expanded, filled, reshaped
 from pijit.ops.primitives.pass_through import inlined, stop_gradient, with_own_rule
+from pijit.ops.primitives.reductions import reduce_sum
 
 Gradients = Sequence[Value | None]  # None stands for zero
 
@@ -22,12 +23,19 @@ def pulled_back(
     graph: Graph, moved: Sequence[Value], fixed: Sequence[Value], cotangents: Gradients, depth: int
 ) -> list[Value]:
     """Emit a closed graph on the operands `moved` and `fixed`, and the former's gradients."""
+    pairs = zip(moved, _gradients(graph, moved, fixed, cotangents, depth), strict=True)
+    return [filled(0, x.dtype, x.shape) if dx is None else dx for x, dx in pairs]
+
+
+def _gradients(
+    graph: Graph, moved: Sequence[Value], fixed: Sequence[Value], cotangents: Gradients, depth: int
+) -> Gradients:
     own = [el.identity(x, distinct=True) for x in moved]
     nodes, results = inlined(graph, [*own, *fixed])
     seeds = [(x, dx) for x, dx in zip(results, cotangents, strict=True) if dx is not None]
     floats = [x for x in own if x.type.is_inexact]
     found = dict(zip(floats, backpropagate(nodes, seeds, floats, depth), strict=True))
-    return [filled(0, x.dtype, x.shape) if (g := found.get(x)) is None else g for x in own]
+    return [found.get(x) for x in own]
 
 
 def _transposed_rule(node: Node, cotangents: Gradients) -> Gradients:
@@ -70,7 +78,18 @@ def _implicit_function_theorem(node: Node, cotangents: Gradients) -> Gradients:
     changes = {"rule": adjoint_equation(residual, depth), "is_transposed": is_transposed}
     changes["arity"] = len(point) + 1
     weights = implicit(solved, cotangent, *point, **attributes | changes)
-    return pulled_back(residual, point, [], [-weights], depth)[1:]
+    # This zero has the solver run, and refuse, where an operand moves the residual only by jumps.
+    zero = el.mul_zero(reshaped(reduce_sum(weights, axes=(0,)), ()), 0)
+    found = _gradients(residual, point, [], [-weights], depth)
+    return [
+        expanded(el.cast(zero, x.dtype), x.shape) if dx is None and _moves(own, residual) else dx
+        for x, own, dx in zip(point[1:], residual.inputs[1:], found[1:], strict=True)
+    ]
+
+
+def _moves(parameter: Value, residual: Graph) -> bool:
+    reached = dependents(residual.nodes, [parameter], lambda _: True)
+    return parameter.type.is_inexact and residual.outputs[0] in reached
 
 
 # Its first operand is a real vector at which the residual `rule`, given all operands, is zero. The
