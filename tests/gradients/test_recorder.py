@@ -375,7 +375,8 @@ r = sum(itertools.chain.from_iterable([b, b]))
 r = copy.deepcopy(Holder(b)).total + copy.deepcopy(Holder(x)).total + copy.copy(b)[1]
 inner = [x]; twice = copy.deepcopy([inner, inner]); twice[0].append(b); r = sum(twice[1]).sum()
 r = dataclasses.asdict(Holder(b))["array"].sum()
-scipy.integrate.quad(lambda t: t * b[0], 0, 1); r = b @ b
+scipy.integrate.dblquad(lambda s, t: t * b[0], 0, 1, 0, 1); r = b @ b
+r = scipy.integrate.quad(lambda t: t * b[0], 0, 1)[0]
 """)
 def test_buffers_are_followed_through_protocols(code):
     assert_followed(objective(code))
@@ -478,7 +479,7 @@ def test_parsing_is_not_folded_into_a_graph():
 
 
 @each("""
-r = scipy.integrate.quad(lambda t: t * b[0], 0, 1)[0]
+r = scipy.integrate.dblquad(lambda s, t: t * b[0], 0, 1, 0, 1)[0]
 r = np.array(collections.deque([b, b])).sum()
 r = functools.lru_cache(lambda: b.sum())()
 r = operator.attrgetter("total")(Holder(b))

@@ -4,16 +4,20 @@ import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from pijit._support.codegen import tuple_text
 from pijit._support.errors import Unsupported
+from pijit.bprop import integrals
+from pijit.ir.functions import free_symbols
 from pijit.ir.graph import Graph, Value
 from pijit.ir.sizes import Dim, Size
-from pijit.ir.types import FLOAT, INT, Type
+from pijit.ir.types import FLOAT, INT, Kind, Type
+from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.runtime import as_size, ensure
 from pijit.ops.primitives.solvers import Field, SolverCall
 from pijit.tracer.control import regions
@@ -26,12 +30,16 @@ from pijit.tracer.state.kinds import class_of, is_sequence
 from pijit.tracer.state.values import (
     PICKLED,
     TEXTS,
+    Args,
     Array,
     Either,
+    Function,
     Instance,
+    Method,
     Replay,
     Rows,
     Symbolic,
+    Target,
     Text,
     Thing,
 )
@@ -106,6 +114,7 @@ def solved(tracer: Tracer, site: Site, arguments: Thing, like: Thing) -> Thing:
         raise Unsupported("opaque-call", f"{site.name}() takes no arrays on a device")
     call = SolverCall(site.name)
     text = f"named({site.solver!r})(**{_spelt(tracer, call, tracer.as_dict(arguments))})"
+    like = tracer.reader.force_all(like)
     wanted = [*_fields(tracer, like, "result", "the result")]
     known = [each for each in wanted if None not in each.type.shape]
     *values, ticket = call.emit(text, known, may_fail=True)
@@ -190,3 +199,33 @@ def is_differentiated(tracer: Tracer, *_: Thing) -> bool:
 
 def leave_to_cpython(tracer: Tracer, reason: str) -> None:
     raise Unsupported("call-form", tracer.concrete(reason))
+
+
+def count_of_arguments(count: Target, tracer: Tracer, function: Thing) -> int:
+    if isinstance(function, Method):
+        return count_of_arguments(count, tracer, tracer.reader.force(function.function)) - 1
+    if not isinstance(function, Function):
+        raise Unsupported("call-form", "the parameters of a model must be counted")
+    if (outside := function.outside) is None:
+        return function.code.co_argcount
+    found, why = count(outside.real), f"{outside.source.label} has as many parameters"
+    tracer.reader.guards.require_answer(count, outside.source, gives=found, why=why)
+    return cast(int, found)
+
+
+def integral(
+    tracer: Tracer, integrand: Thing, found: Thing, operands: Args, *options: Thing
+) -> Array:
+    label, weight, limit = tracer.concrete(options)
+    graph = Graph("integrand", [Value(Type(FLOAT, (), Kind.PYTHON))])
+
+    def evaluated() -> list[Value]:
+        height = value_of(tracer, tracer.call(integrand, (Array(graph.inputs[0]),)))
+        return [el.cast(conformed(height, ()), FLOAT)]
+
+    rule, read = overrides.traced_apart(tracer, graph, evaluated)
+    depth, sizes = overrides.orders_wanted(tracer) - 1, tuple(x.size for x in free_symbols(rule))
+    value = stop_gradient(value_of(tracer, found), kind=Kind.PYTHON)
+    attributes = {"label": label, "weight": weight, "limit": limit, "sizes": sizes, "depth": depth}
+    given = (value_of(tracer, each) for each in operands)
+    return Array(integrals.integral(value, *given, *read, count=1, rule=rule, **attributes))

@@ -10,6 +10,7 @@ import numpy as np
 
 from pijit._support import devices
 from pijit.bprop import rules
+from pijit.bprop.integrals import integral
 from pijit.executor.backends.cuda.graphs import delegated
 from pijit.ir.graph import PRIMITIVES, Node, Primitive, Value
 from pijit.ir.sizes import Shape
@@ -179,7 +180,9 @@ FORMS: dict[Primitive, Form] = {
     buffers.write_where: lambda cupy, buffer, value, mask: cupy.copyto(buffer, value, where=mask),
     buffers.rows: _rows,
     buffers.strided: _strided,
-    **dict.fromkeys((pass_through.custom_vjp, rules.custom_jvp, rules.implicit), _with_own_rule),
+    **dict.fromkeys(
+        (pass_through.custom_vjp, rules.custom_jvp, rules.implicit, integral), _with_own_rule
+    ),
     reduce.reduce_sum: lambda cupy, x, axes: x.sum(axes, keepdims=True),
     reduce.reduce_prod: lambda cupy, x, axes: x.prod(axes, keepdims=True),
     reduce.reduce_max: lambda cupy, x, axes: x.max(axes, keepdims=True),

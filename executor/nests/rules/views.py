@@ -4,6 +4,7 @@ import itertools
 import operator
 
 from pijit.bprop import rules
+from pijit.bprop.integrals import integral
 from pijit.executor.nests.ir import Bind, Literal, addresses, parts
 from pijit.executor.nests.lowering import (
     Formula,
@@ -90,7 +91,7 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return [pair for pair in zip(runs(old), runs(new), strict=True) if pair[0]]
 
 
-@lowers(pass_through.custom_vjp, rules.custom_jvp, rules.implicit)
+@lowers(pass_through.custom_vjp, rules.custom_jvp, rules.implicit, integral)
 def _with_own_rule(lowering: Lowering, node: Node) -> None:
     for result, operand in zip(node.outputs, node.inputs, strict=False):
         lowering.define(result, lowering.formula(operand))

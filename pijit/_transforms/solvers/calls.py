@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from pijit._jit import jit
 from pijit._runtime.session import follow
 from pijit._support.contents import holds_floats
-from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.errors import WouldRaise
 from pijit._support.libraries import library_of
 from pijit._support.trees import map_leaves
 from pijit._transforms.sweeps import Arguments, Function
@@ -43,7 +43,7 @@ Replacement = TypeVar("Replacement", bound=Callable[[Site, Given], object])
 
 
 def replaces(module: str, names: str) -> Callable[[Replacement], Replacement]:
-    """Return a decorator for a function that stands in for these, whose first argument is called.
+    """Return a decorator for a function that stands in for these functions of a module.
 
     It takes a `Site` and the arguments by name. The tracer and the recorder follow its module.
     """
@@ -63,8 +63,6 @@ def _traced(
 ) -> Thing:
     if (given := _by_name(real, args, kwargs)) is None:
         raise WouldRaise(f"the arguments do not fit {real.__name__}()")
-    if not tracer.call(callable, (next(iter(given.values())),)):
-        raise Unsupported("opaque-call", f"{real.__name__}() is given compiled code")
     position = tracer.builder.position
     result = tracer.call_polyfill(
         replacement, _site(module, real, position), tracer.memory.note(given)
@@ -74,8 +72,9 @@ def _traced(
 
 
 def _recorded(module: str, replacement: Function, real: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = _by_name(real, args, kwargs)
-    if given is None or not callable(next(iter(given.values()))):
+    if (given := _by_name(real, args, kwargs)) is None:
+        return real(*args, **kwargs)
+    if not any(callable(x) or is_tensor(x) for x in LIFTING.outline(given).leaves()):
         return real(*args, **kwargs)
     return follow(replacement)(_site(module, real, _users_line()), given)
 
@@ -200,12 +199,37 @@ def call_once_more(function: Function, x: object) -> None:
     follow(function)(x)
 
 
+def count_of_arguments(function: Function) -> int:
+    """Return how many named parameters a function takes by position."""
+    kinds = (each.kind for each in inspect.signature(function).parameters.values())
+    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+
+
+def untraced(value: Any, site: Site, arguments: Given) -> Any:
+    """Return an integral, whose gradient raises unless `integral` is traced on it."""
+    problem = (
+        f"pijit cannot differentiate {site.label}, because its integrand cannot be traced whole; "
+        "pijit.explain shows why"
+    )
+    return Tensor._of(plain_copy(value), Slot(dead_end(site.label, problem, _active_in(arguments))))
+
+
+def integral(integrand: Function, value: Any, *_: object) -> Any:
+    """Return an integral's value with its derivatives, which only a trace can give it.
+
+    The other arguments are the operands and options of the node in `bprop/integrals.py`.
+    """
+    return value
+
+
 def leave_to_cpython(reason: str) -> None:
     """End a trace with a break, as for an option that makes the solver print."""
 
 
 handles(traced_if_possible)(lambda tracer, function, *args: tracer.call(function, args))
 handles(call_once_more)(lambda tracer, function, x: None)  # a traced callback stores nothing
+handles(untraced)(lambda tracer, value, *_: value)
 handles(constant)(overrides.stopped)
-for _step in (callback, size_of, solved, amended, is_differentiated, leave_to_cpython):
+handles(count_of_arguments)(functools.partial(traced.count_of_arguments, count_of_arguments))
+for _step in (callback, size_of, solved, amended, integral, is_differentiated, leave_to_cpython):
     handles(_step)(getattr(traced, _step.__name__))

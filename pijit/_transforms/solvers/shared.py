@@ -9,7 +9,14 @@ import numpy as np
 
 from pijit._transforms.implicit import at_root
 from pijit._transforms.linear_systems import Origin
-from pijit._transforms.solvers.calls import Given, Site, callback, constant, leave_to_cpython
+from pijit._transforms.solvers.calls import (
+    Given,
+    Site,
+    callback,
+    constant,
+    leave_to_cpython,
+    solved,
+)
 from pijit.autograd.recorder import FOLLOWED_MODULES
 
 FOLLOWED_MODULES.add(__name__)
@@ -27,7 +34,9 @@ def extra_arguments(given: Given) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def bound(given: Given, name: str, args: Any, *samples: object, is_tuple: bool = False) -> Any:
+def bound(
+    given: Given, name: str, args: Any, *samples: object, is_tuple: bool = False, kwargs: Any = ()
+) -> Any:
     """If an argument is a function, make it a callback that adds `args`, and return it with those.
 
     Of a function that gives a tuple, only the first item is returned.
@@ -35,8 +44,19 @@ def bound(given: Given, name: str, args: Any, *samples: object, is_tuple: bool =
     function: Any = given.get(name)
     if not callable(function):
         return None
-    given[name] = callback(lambda *own: function(*own, *args), *samples, is_tuple=is_tuple)
-    return lambda *own: function(*own, *args)[0] if is_tuple else function(*own, *args)
+
+    def whole(*own: object) -> Any:
+        return function(*own, *args, **dict(kwargs))
+
+    given[name] = callback(whole, *samples, is_tuple=is_tuple)
+    return (lambda *own: whole(*own)[0]) if is_tuple else whole
+
+
+def without_derivative(site: Site, given: Given, cause: str) -> Any:
+    """Have CPython make a call, whose result names the cause if a gradient reaches it."""
+    leave_to_cpython(f"{site.name}() is given {cause}")
+    label = f"{site.label}, which is given {cause}"
+    return solved(Site(site.solver, site.name, label), given, None)
 
 
 def as_start(x0: Any) -> Any:

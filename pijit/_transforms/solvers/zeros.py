@@ -8,6 +8,7 @@ import numpy as np
 
 from pijit._transforms.solvers import calls
 from pijit._transforms.solvers.calls import Fields, Given, Shaped, Site, replaces, solved
+from pijit._transforms.solvers.optima import at_minimum
 from pijit._transforms.solvers.shared import (
     RESULT,
     as_start,
@@ -121,5 +122,11 @@ def _root(site: Site, given: Given) -> Any:
     if is_minpack:
         items = items | {"status": 0, "fun": Shaped((calls.size_of(given["fun"]),))}
     found = solved(site, given, Fields(RESULT, items))
-    x = _differentiated(site, given, function, found.x, found.success, start)
+    x = calls.constant(found.x)
+    if not (is_minpack and calls.is_differentiated(given) and np.size(function(x)) > x.size):
+        x = _differentiated(site, given, function, found.x, found.success, start)
+    else:  # "lm" fits surplus equations by least squares
+        way = np.abs(x - start)
+        x = at_minimum(site, lambda x: np.square(function(x)), x, way, found.success, None)
+        calls.call_once_more(function, x)
     return calls.amended(found, x=x)
