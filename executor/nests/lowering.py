@@ -119,11 +119,11 @@ def place(formula: Formula, indices: Indices) -> Element:
 
 def axis_order(rank: int, samples: Sequence[Expression]) -> list[int]:
     """Return the loop order, outermost first, that walks the most memory nearly in order."""
-    voters = [
-        (estimate(part.buffer.size), [abs(estimate(slope(part.offset, a))) for a in range(rank)])
-        for part in samples
-        if isinstance(part, Element)
-    ]
+    elements = [part for part in samples if isinstance(part, Element)]
+    # The estimate of a length that shrinks with a loop's index, as `400 - i`, may be negative.
+    weights = [max(estimate(part.buffer.size), 1) for part in elements]
+    steps = [[abs(estimate(slope(part.offset, a))) for a in range(rank)] for part in elements]
+    voters = [*zip(weights, steps, strict=True)]
 
     def preference(outer: int, inner: int) -> int:
         votes = [(weight, s[outer], s[inner]) for weight, s in voters if s[outer] and s[inner]]

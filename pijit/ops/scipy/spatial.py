@@ -99,10 +99,13 @@ def _between(x: Value, y: Value) -> Pairing:
 
 def _within(x: Value) -> Pairing:
     def pairing(measure: Measure, mapped: Callable[[Value], Value]) -> Value:
-        u, count = mapped(_as_columns(x)), x.shape[0]
+        # With two copies, a point's gradient and those of the later points cannot overlap.
+        u, v, count = mapped(_as_columns(x)), mapped(_as_columns(x)), x.shape[0]
 
-        def row(found: Value, i: Size) -> tuple[Value, Value]:
-            later = move.along(u, 1, i + 1, count - i - 1)
+        # The loop counts a row's pairs. Loops fuse only over a length that is plainly not negative.
+        def row(found: Value, length: Size) -> tuple[Value, Value]:
+            i = count - 1 - length
+            later = move.along(v, 1, i + 1, length)
             return _later_pairs(found, count, i), measure(move.along(u, 1, i, 1), later)
 
         return _by_rows(Type(FLOAT, (_pair_count(count),)), count, row)
