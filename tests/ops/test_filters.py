@@ -1,5 +1,6 @@
 """Filters, resampling and distances: SciPy's own values, and derivatives of its formulas."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -51,8 +52,7 @@ THOROUGH = {
     "boundaries": each("ndimage.correlate(A, B[:2], mode={!r}, cval=p, origin=(-1, 1))", MODES)
     + each("ndimage.convolve1d(A, G[0, :12], 0, mode={!r}, cval=p, origin=2)", MODES),
     "weights": """
-        ndimage.convolve(T, B[:2], origin=(0, -1), axes=(2, 0)); ndimage.correlate1d(T, u, 1)
-        ndimage.convolve(A, B[:2], origin=(-1, 1), axes=(1, 0)); ndimage.convolve(F, S)
+        ndimage.correlate1d(T, u, 1); ndimage.convolve(F, S)
         ndimage.convolve(I, B, output=float); ndimage.correlate(A + 1j, B[:2] * 1j + p).real
         ndimage.convolve(A, B * (1 + 2j)).imag; ndimage.convolve1d(v, [1, p])
     """,
@@ -60,8 +60,8 @@ THOROUGH = {
         ndimage.gaussian_filter(A, (p, 1.5), (2, 1), mode=('wrap', 'constant'), cval=s)
         ndimage.gaussian_filter(T, [0, 0 * p, s], 1); ndimage.gaussian_filter(T, u[:2], axes=(2, 0))
         ndimage.gaussian_filter(A, 2, radius=n); ndimage.gaussian_filter1d(A, s, 0, 3, truncate=3)
-        ndimage.gaussian_laplace(T, s, axes=(0, 2)); ndimage.gaussian_laplace(A, (1, s), truncate=2)
-        ndimage.gaussian_gradient_magnitude(A, s, mode='nearest'); ndimage.laplace(T, axes=1)
+        ndimage.gaussian_laplace(A, (1, s), truncate=2)
+        ndimage.gaussian_gradient_magnitude(A, s, mode='nearest')
         ndimage.laplace(A, mode=['constant', 'wrap'], cval=p); ndimage.prewitt(A, 0)
         ndimage.sobel(T, 1, mode='constant', cval=p); ndimage.uniform_filter(T, n, axes=(0, 2))
         ndimage.uniform_filter1d(A, 6, 0, mode='constant', cval=p, origin=2)
@@ -137,6 +137,12 @@ THOROUGH = {
         spatial.distance_matrix(A, Q, np.inf); spatial.distance_matrix(A, B, 2 + p, 1)
     """,
 }
+if "axes" in inspect.signature(ndimage.laplace).parameters:  # from SciPy 1.15 on
+    THOROUGH["axes"] = """
+        ndimage.convolve(T, B[:2], origin=(0, -1), axes=(2, 0)); ndimage.laplace(T, axes=1)
+        ndimage.convolve(A, B[:2], origin=(-1, 1), axes=(1, 0))
+        ndimage.gaussian_laplace(T, s, axes=(0, 2))
+    """
 
 
 def check_derivatives(expressions, backend, sizes, is_second_order):
@@ -208,6 +214,18 @@ def test_a_loop_around_filters_stays_native():
     gradient = strictly(pijit.grad, relax, "c", (0, 1))
     args = IMAGE, 0.1, np.int64(30)
     assert_gradients(relax, args, call_compiled(gradient, "c", *args))
+
+
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("backend", ["numpy", "c"])
+def test_the_gradient_in_sections_along_any_axis(backend):
+    def loss(sos, x):
+        sos = np.where(np.arange(6) == 3, 1, sos)
+        return np.sum(np.sin(signal.sosfilt(sos, x, 1))) + signal.sosfilt(sos, x[0, 0, :1])[0]
+
+    args = signal.bessel(11, 0.6, output="sos"), np.sin(np.arange(160.0)).reshape(2, 40, 2)
+    gradient = strictly(pijit.grad, loss, backend, (0, 1))
+    assert_gradients(loss, args, call_compiled(gradient, backend, *args))
 
 
 def test_a_value_computes_none_of_the_formula():
@@ -282,8 +300,7 @@ def test_single_precision_keeps_its_dtype():
     [
         (lambda x: distance.pdist(x, "jensenshannon"), r"pdist\(\) with 'jensenshannon' at test_"),
         (lambda x: signal.filtfilt([1, 2], [2, 1], x, method="gust"), "method='gust' at test_"),
-        (lambda x: ndimage.sobel(x, output=np.empty((4, 5))), "sobel"),
-        (lambda x: distance.pdist(x, lambda u, v: u @ v), "pdist"),
+        (lambda x: ndimage.correlate1d(x, [1, 2], output=np.empty((4, 5))), "correlate1d"),
     ],
 )
 def test_an_option_with_no_derivative_is_refused(call, named):
@@ -292,6 +309,23 @@ def test_an_option_with_no_derivative_is_refused(call, named):
         pijit.grad(lambda x: call(x).sum(), backend="numpy")(IMAGE)
     with pytest.raises(GradientError, match=named):
         pijit.jvp(call, (IMAGE,), (IMAGE,))
+
+
+def test_a_function_as_the_metric_is_right_or_refused():
+    """Older SciPy calls it from plain Python, which the recorder follows."""
+
+    def total(x):
+        return distance.pdist(x, lambda u, v: u @ v).sum()
+
+    assert_same(pijit.jit(total, backend="numpy")(IMAGE), total(IMAGE))
+    for slope in (
+        lambda: np.vdot(pijit.grad(total, backend="numpy")(IMAGE), IMAGE),
+        lambda: pijit.jvp(total, (IMAGE,), (IMAGE,))[1],
+    ):
+        try:
+            assert_close(slope(), 2 * total(IMAGE))
+        except GradientError as error:
+            assert "pdist" in str(error)
 
 
 def test_scipys_errors_and_warnings_reach_the_caller():

@@ -7,3 +7,4 @@
 
 #include "linalg.h"
 #include "heaps.h"
+#include "filters.h"

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ir.sizes import Dim
+from pijit.ir.sizes import Dim, product
 from pijit.ir.types import Array, Type
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.convolution import mirrored
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.library import library, like_first
 from pijit.ops.primitives.ordering import on_axis
 from pijit.ops.primitives.runtime import static_int
@@ -99,6 +100,18 @@ def _sections_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     (x, sos), axis = node.inputs, node.attributes["along"]
     if operand == 0:
         return _backwards(sections, cotangent, sos, axis)
+    formula = _gradient_by_sections(node, cotangent)
+    if x.type.is_complex:
+        return formula
+    order = [*(k for k in range(x.ndim) if k != axis), axis]
+    shape = product(x.shape[k] for k in order[:-1]), x.shape[axis]
+    rows = (move.reshaped(move.transposed(each, order), shape) for each in (x, cotangent))
+    return guided(section_gradient(*rows, sos), formula)
+
+
+def _gradient_by_sections(node: Node, cotangent: Value) -> Value:
+    """Spell a cascade's gradient in its coefficients in primitives that have derivatives."""
+    (x, sos), axis = node.inputs, node.attributes["along"]
     rows = [move.along(sos, 0, number, 1) for number in range(static_int(sos.shape[0]))]
     signals, parts = [x], list[Value]()
     for row in rows[:-1]:
@@ -116,6 +129,28 @@ def _sections_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 # A cascade of second-order sections, from rest. Each denominator starts with 1.
 sections: Primitive = library("sections", like_first, _sections, _sections_vjp)
+
+
+def _section_gradient(x: Array, cotangent: Array, sos: Array) -> object:
+    lfilter = importlib.import_module("scipy.signal").lfilter
+    found, states = np.empty(sos.shape, sos.dtype), []
+    for row in sos:
+        states.append(np.pad(lfilter([1], row[3:], x), [(0, 0), (2, 0)]))
+        x = lfilter(row[:3], row[3:], x)
+    for row, state, gradient in reversed([*zip(sos, states, found, strict=True)]):
+        given, cotangent = cotangent, lfilter(row[:3], row[3:], cotangent[:, ::-1])[:, ::-1]
+        pasts = sliding_window_view(state, 3, 1)[..., ::-1]
+        gradient[:] = np.einsum("krt,rtj->kj", [given, -cotangent], pasts).ravel()
+    return found
+
+
+# The gradient of `sections` in its coefficients, from real signals and cotangents as rows.
+section_gradient = library(
+    "section_gradient",
+    lambda x, cotangent, sos: like_first(sos),
+    _section_gradient,
+    routine="pj_section_gradient",
+)
 
 
 def _spline_filter(x: Array, axis: int, order: int, mode: str, is_transposed: bool) -> object:
