@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-blas test-sanitized test-tracer lint bench corpus function-page
+.PHONY: demo test test-long test-blas test-oldest-scipy test-sanitized test-tracer lint bench corpus function-page
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -22,6 +22,13 @@ BLAS_mkl := libblas=*=*mkl
 BLAS_ENVS ?= build/blas
 test-blas: $(addprefix $(BLAS_ENVS)/,pthreads/has-pytest openmp/has-pytest mkl/has-pytest)
 	set -e; for env in $(^D); do $$env/bin/python -m pytest tests/backends/test_products.py; done
+
+# Each test file that uses SciPy, on the oldest release that pijit supports. It needs Python 3.11 to 3.13.
+OLDEST_SCIPY := 1.14
+SCIPY_ENV ?= build/oldest-scipy
+SCIPY_TESTS ?= $(shell grep -rlE 'scipy|function_tables' tests --include='test_*.py')
+test-oldest-scipy: $(SCIPY_ENV)/has-scipy
+	$(SCIPY_ENV)/bin/python -m pytest -n auto --dist worksteal $(SCIPY_TESTS)
 
 # With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
@@ -61,6 +68,11 @@ $(BLAS_ENVS)/%/has-pytest: pyproject.toml
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
 		python=3.11 numpy pip '$(BLAS_$*)'
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[pytest]"
+	touch $@
+
+$(SCIPY_ENV)/has-scipy: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[examples,pytest]" 'scipy==$(OLDEST_SCIPY).*'
 	touch $@
 
 $(CORPUS_ENV)/has-corpus: pyproject.toml benchmarks/corpus/requirements.txt
