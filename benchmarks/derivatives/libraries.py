@@ -3,9 +3,11 @@
 python benchmarks/derivatives/libraries.py [PATTERN]
 
 The gradient is that of the squared error of one SciPy call, and the value is that call alone. Their
-times are the medians of runs that take turns. The target is at most 3.
+processor times are the medians of runs that take turns. pijit gets one thread, as SciPy's calls use
+no more. The target is at most 3.
 """
 
+import os
 import re
 import statistics
 import sys
@@ -67,9 +69,9 @@ GROUPS = [images, signals, distances]
 
 
 def seconds(function: Callable[..., Any], args: tuple[Any, ...]) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     function(*args)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def measured(case: Case) -> tuple[float, float]:
@@ -89,6 +91,7 @@ def measured(case: Case) -> tuple[float, float]:
 
 
 def main() -> None:
+    os.environ["PIJIT_NUM_THREADS"] = "1"
     print(f"{'ms':28} {'value':>8} {'gradient':>8} {'ratio':>6}")
     for case in (case for group in GROUPS for case in group()):
         if re.search("".join(sys.argv[1:2]), case.name):
