@@ -4,11 +4,13 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import assert_close, assert_same, captured, differences, scalar_of
 from scipy import integrate
 from seeds import in_the_long_run
 from solver_checks import assert_both_modes, cases, untraceable
+from ways import quick_ways
 
 import pijit
 from pijit import GradientError
@@ -122,6 +124,16 @@ def test_refusals_name_the_line_and_the_cause(f, cause):
         assert "quad() at test_integrals.py:" in str(caught.value)
 
 
+@quick_ways
+def test_samples_in_a_series(way):
+    column = pd.Series(P, index=[7, 5, 6])
+
+    def f(p):
+        return integrate.simpson(column * p, x=column) + integrate.trapezoid(column * p[0])
+
+    assert_close(way.of(pijit.grad, f)(P), differences(f, P))
+
+
 def test_an_opaque_solver_names_itself():
     with pytest.raises(GradientError, match=r"dblquad\(\) at test_integrals.py:\d+"):
         pijit.grad(lambda p: integrate.dblquad(lambda y, x: wave(x * y, p), 0, 1, 0, 1)[0])(P)
@@ -142,7 +154,7 @@ def all_rules(y, x, axis):
         options = {"axis": axis, **spacing}
         found += [integrate.trapezoid(y, **options), integrate.simpson(y, **options)]
         found += [integrate.cumulative_trapezoid(y, initial=0, **options)]
-        found += [integrate.cumulative_simpson(y, initial=0.5, **options)]
+        found += [integrate.cumulative_simpson(y.real, initial=0.5, **options)]
     if y.shape[axis] in (2, 3, 9):
         found.append(integrate.romb(y, np.ravel(x)[0], axis))
     return found
@@ -183,7 +195,7 @@ def test_rules_for_samples_keep_their_types(dtype, shape):
     [
         lambda y: integrate.romb(y),
         lambda y: integrate.simpson(y, x=y[1:]),
-        lambda y: integrate.cumulative_trapezoid(y, initial=1),
+        lambda y: integrate.cumulative_trapezoid(y, y[1:]),
         lambda y: integrate.cumulative_simpson(y, x=-y),
     ],
 )

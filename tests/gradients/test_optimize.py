@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import assert_close, differences
 from scipy import integrate, optimize
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("uncompiled", "unoptimised")
 P = np.array([0.6, 1.1])
 DAYS = np.linspace(0, 4, 9)
 NOISE = np.random.default_rng(0).normal(0, 0.2, 9)
+TABLE = pd.DataFrame({"day": DAYS, "count": 5 * np.exp(-DAYS) + NOISE}, index=range(9, 0, -1))
 SHARP = {"xtol": 1e-14, "ftol": 1e-14, "gtol": 1e-14}
 
 
@@ -133,6 +135,21 @@ def by_curve_fit(options=lambda p: {}, model=decay):
     return lambda p: optimize.curve_fit(model, DAYS * p[0], counts(p), **SHARP, **options(p))[0][1]
 
 
+def fit_of_columns(model):
+    def f(p):
+        return optimize.curve_fit(model, TABLE.day * p[0], TABLE["count"] + p[1], P, **SHARP)[0][1]
+
+    return f
+
+
+def fit_of_a_series(model):
+    return lambda p: (
+        optimize.least_squares(
+            lambda x: model(TABLE.day, *x) + p[0] - TABLE["count"], P, **SHARP
+        ).cost
+    )
+
+
 def on_a_line(x, p):
     return np.cosh(x - p[0]) + p[1] * x
 
@@ -174,6 +191,8 @@ def ceiling(p):
     surplus_equations=lambda p: optimize.root(
         lambda x: decay(DAYS, *x) - counts(p), P, method="lm", tol=1e-14
     ).x[0],
+    columns=fit_of_columns(decay),
+    series=fit_of_a_series(decay),
     curve_fit_in_full=by_curve_fit(lambda p: {"full_output": True}, lambda t, a, b: decay(t, a, b)),
 )
 def test_minima(f, way):
@@ -186,6 +205,8 @@ def test_minima(f, way):
         lambda p: optimize.minimize(untraceable(bowl), P, p, bounds=ceiling(p), tol=1e-12).fun,
         in_the_long_run(lambda p: optimize.fsolve(untraceable(balance), P, p)[0]),
         in_the_long_run(by_curve_fit(lambda p: {"p0": P}, untraceable(decay))),
+        fit_of_columns(untraceable(decay)),
+        in_the_long_run(fit_of_a_series(untraceable(decay))),
         in_the_long_run(minimised("BFGS", jac=bowl_slope, callback=lambda x: None)),
         in_the_long_run(by_least_squares(loss=lambda z: np.array([z, 1 + 0 * z, 0 * z]))),
         in_the_long_run(lambda p: optimize.newton(kepler, P, args=p, full_output=True).root[0]),

@@ -178,7 +178,7 @@ def _rule_of_the_first(
     return None
 
 
-def _restatement_in(thing: Thing) -> Restatement | None:
+def restatement_in(thing: Thing) -> Restatement | None:
     """Return the restatement of what a thing stands for, without reading and so guarding it."""
     if isinstance(thing, Unread | Outside):
         return restatement_of(type(thing.real))
@@ -186,12 +186,12 @@ def _restatement_in(thing: Thing) -> Restatement | None:
 
 
 def is_array_like(thing: Thing) -> bool:
-    return _restatement_in(thing) is not None
+    return restatement_in(thing) is not None
 
 
 def restated(tracer: Tracer, thing: Thing) -> Thing:
     """Return an array-like as an object of its restatement, and anything else as it is."""
-    restatement = _restatement_in(thing)
+    restatement = restatement_in(thing)
     if restatement is None or isinstance(thing := tracer.reader.force(thing), Instance):
         return thing
     lift = tracer.reader.read(rules.unchanged, tracer.reader.fixed(rules.unchanged, "unchanged"))
@@ -222,7 +222,7 @@ def converted(tracer: Tracer, function: Target, args: Args, kwargs: Kwargs) -> t
 
 
 def _restatements_among(things: object) -> list[Restatement]:
-    return [restatement for restatement in map(_restatement_in, leaves(things)) if restatement]
+    return [restatement for restatement in map(restatement_in, leaves(things)) if restatement]
 
 
 def _real_behind(target: Thing) -> Any:
@@ -237,7 +237,7 @@ def traced(tracer: Tracer, target: Thing, args: Args, kwargs: Kwargs) -> tuple[T
     among = (
         _restatements_among((args, kwargs))
         if is_numeric
-        else [*filter(None, map(_restatement_in, args))]
+        else [*filter(None, map(restatement_in, args))]
     )
     if not (among or maker_rule(function)) or not _is_known(function, among):
         return None
@@ -275,7 +275,7 @@ def _is_known(function: Any, restatements: Sequence[Restatement]) -> bool:
 
 
 def _by_query_or_rule(tracer: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Thing:
-    restatements = [*map(_restatement_in, args)]
+    restatements = [*map(restatement_in, args)]
     if function is isinstance and restatements[0]:
         return tracer.call(issubclass, (restatements[0].real_class(), *args[1:]))
     if function is getattr and restatements[0]:
@@ -301,7 +301,7 @@ def _by_query_or_rule(tracer: Tracer, function: Any, args: Args, kwargs: Kwargs)
 
 
 def _is_query(tracer: Tracer, function: Any, args: Args, kwargs: Kwargs) -> bool:
-    restatement = _restatement_in(args[0]) if args and isinstance(args[0], Outside) else None
+    restatement = restatement_in(args[0]) if args and isinstance(args[0], Outside) else None
     if restatement is None or (not _is_of_pandas(restatement) and function is not getattr):
         return False
     if function is getattr:
@@ -390,9 +390,9 @@ def _asked(tracer: Tracer, function: Target, args: Args, kwargs: Kwargs) -> Thin
 def _reads_numbers(function: Target, args: Args) -> bool:
     """Return whether a query's answer would go stale if the numbers changed, unlike a view."""
     if function is operator.getitem:
-        return _restatement_in(args[0]) is not Frame or type(args[1]) is not str
+        return restatement_in(args[0]) is not Frame or type(args[1]) is not str
     if function is labelled.numbers_in:
-        return _restatement_in(args[0]) is Frame
+        return restatement_in(args[0]) is Frame
     return function not in (getattr, len, np.asarray) and function.__module__ not in _OWN_MODULES
 
 

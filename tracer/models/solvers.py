@@ -24,8 +24,10 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt import resumption
 from pijit.tracer.models import overrides
+from pijit.tracer.models.array_likes import is_array_like, restatement_in
 from pijit.tracer.models.attributes import load_attribute
 from pijit.tracer.models.registry import dotted_name
+from pijit.tracer.restated.labelled import Labelled
 from pijit.tracer.state.kinds import class_of, is_sequence
 from pijit.tracer.state.values import (
     PICKLED,
@@ -76,7 +78,13 @@ class _Callback(Symbolic):
     read: list[Value]
 
 
-def callback(tracer: Tracer, function: Thing, *samples: Thing, is_tuple: bool = False) -> Thing:
+def callback(
+    tracer: Tracer,
+    function: Thing,
+    *samples: Thing,
+    is_tuple: bool = False,
+    is_converted: bool = True,
+) -> Thing:
     types = (tracer.memory.value_of(each).type._replace(equals=None) for each in samples)
     graph, position = Graph("callback", [*map(Value, types)]), tracer.builder.position
 
@@ -85,6 +93,8 @@ def callback(tracer: Tracer, function: Thing, *samples: Thing, is_tuple: bool = 
         found = tracer.call(function, given)
         if any(each.changed for each in given):
             raise Unsupported("array-write", "a callback writes to the solver's array")
+        if is_array_like(found) and not is_converted:
+            raise Unsupported("data-type", "a solver computes with a Series or the like")
         return [value_of(tracer, x) for x in (tracer.unpacked(found) if is_tuple else [found])]
 
     sweeps, tracer.open_sweeps = tracer.open_sweeps, 0  # no derivative passes through this graph
@@ -96,13 +106,22 @@ def callback(tracer: Tracer, function: Thing, *samples: Thing, is_tuple: bool = 
 
 def value_of(tracer: Tracer, found: Thing) -> Value:
     """Return a number, an array or a list of them as one value, as a solver converts it."""
-    if is_sequence(found := tracer.reader.force(found)) or isinstance(found, Rows):
+    if (
+        is_sequence(found := tracer.reader.force(found))
+        or isinstance(found, Rows)
+        or _is_labelled(found)
+    ):
         found = tracer.call(np.asarray, (found,))
     if isinstance(found, Either):
         found = regions.as_one_number(tracer, found, FLOAT)
     if not isinstance(found, Array | Size | int | float | complex | np.generic):
         raise Unsupported("result", "a solver is given no number or array of one type")
     return tracer.memory.value_of(found)
+
+
+def _is_labelled(thing: Thing) -> bool:
+    restatement = restatement_in(thing)
+    return restatement is not None and issubclass(restatement, Labelled)
 
 
 def size_of(tracer: Tracer, function: _Callback) -> Dim:
@@ -130,7 +149,9 @@ def _spelt(tracer: Tracer, call: SolverCall, thing: Any) -> str:
     kind = class_of(thing)
     if isinstance(thing, _Callback):
         return call.callback(thing.graph, thing.read)
-    if isinstance(thing, Array | Size | float | complex | np.generic | Either):
+    if isinstance(thing, Array | Size | float | complex | np.generic | Either) or _is_labelled(
+        thing
+    ):
         return call.operand(value_of(tracer, thing))
     if kind in (bool, int, str, NoneType):
         return repr(tracer.concrete(thing))

@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pijit._jit import jit
@@ -24,7 +24,7 @@ from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import Slot
 from pijit.autograd.seals import Sealed, unsealed
-from pijit.autograd.shadows import LIFTING
+from pijit.autograd.shadows import LIFTING, hidden_in
 from pijit.autograd.storage import plain_copy
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient
 from pijit.ir.graph import Position
@@ -74,7 +74,8 @@ def _traced(
 def _recorded(module: str, replacement: Function, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (given := _by_name(real, args, kwargs)) is None:
         return real(*args, **kwargs)
-    if not any(callable(x) or is_tensor(x) for x in LIFTING.outline(given).leaves()):
+    leaves = LIFTING.outline(given).leaves()
+    if not (any(callable(x) or is_tensor(x) for x in leaves) or _with_gradients(leaves)):
         return real(*args, **kwargs)
     return follow(replacement)(_site(module, real, _users_line()), given)
 
@@ -111,14 +112,17 @@ class _Callback:
 
     def __call__(self, *args: object) -> object:
         found = LIFTING.outline(follow(self._function)(*args))
-        self.active = [*filter(needs_gradient, found.leaves())] or self.active
+        self.active = _with_gradients(found.leaves()) or self.active
         return found.mapped(is_tensor, plain_copy)
 
 
-def callback(function: Function, *samples: object, is_tuple: bool = False) -> Any:
+def callback(
+    function: Function, *samples: object, is_tuple: bool = False, is_converted: bool = True
+) -> Any:
     """Return `function` as an argument for `solved`. Its own arguments are like the samples.
 
-    It gives a number, an array or a list of them, or with `is_tuple` a tuple of several such.
+    It gives a number, an array or a list of them, or with `is_tuple` a tuple of several such. If
+    the solver makes an array of that, which `is_converted` says, it may be a Series too.
     """
     return _Callback(function)
 
@@ -145,7 +149,13 @@ def solved(site: Site, arguments: Given, like: object) -> Any:
 def _active_in(things: object) -> list[Tensor]:
     leaves = LIFTING.outline(things).leaves() if RECORDING.get() else []
     noted = [x for leaf in leaves if isinstance(leaf, _Callback) for x in leaf.active]
-    return [*noted, *filter(needs_gradient, leaves)]
+    return [*noted, *_with_gradients(leaves)]
+
+
+def _with_gradients(leaves: Sequence[Any]) -> list[Any]:
+    """Return the Tensors that need a gradient among these, or inside one, as in a Series."""
+    hidden = hidden_in(*(x for x in leaves if not callable(x)))
+    return [*filter(needs_gradient, leaves), *(shadow for _, shadow in hidden)]
 
 
 def _refusing(thing: Any, part: str, whole: str, active: list[Tensor]) -> Any:

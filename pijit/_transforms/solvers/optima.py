@@ -209,7 +209,7 @@ def _curve_fit(site: Site, given: Given) -> Any:
         ydata, sigma = np.asarray(given["ydata"], float), given.get("sigma")
 
         def objective(p: Any) -> Any:
-            return cost(_whitened(model(xdata, *p) - ydata, sigma))
+            return cost(_whitened(np.asarray(model(xdata, *p)) - ydata, sigma))
 
         x = at_minimum(site, objective, x, np.abs(x - start), True, bounds)
         calls.call_once_more(objective, x)

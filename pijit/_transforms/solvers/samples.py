@@ -121,6 +121,8 @@ def _cumulative_simpson(site: Site, given: Given) -> Any:
     (y, steps), initial = _along_the_last_axis(given), given.get("initial")
     if steps is None or not (count := y.shape[-1]):
         return without_derivative(site, given, _MISFIT)
+    if y.dtype.kind == "c":  # of which older versions drop the imaginary part
+        return without_derivative(site, given, "complex samples")
     y = y * 1.0
     if count < 3:
         return _running(_trapezoids(y, steps), initial, given)

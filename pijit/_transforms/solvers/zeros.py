@@ -92,9 +92,10 @@ def _root_scalar(site: Site, given: Given) -> Any:
 @replaces("scipy.optimize", "fixed_point")
 def _fixed_point(site: Site, given: Given) -> Any:
     start = as_start(given["x0"])
-    function = bound(given, "func", given.pop("args", ()), start)
+    step, args = given["func"], given.pop("args", ())
+    given["func"] = calls.callback(lambda x: step(x, *args), start, is_converted=False)
     x = solved(site, given, start if given.get("method") == "iteration" else np.asarray(start))
-    return _differentiated(site, given, lambda x: function(x) - x, x, True)
+    return _differentiated(site, given, lambda x: step(x, *args) - x, x, True)
 
 
 @replaces("scipy.optimize", "fsolve")
@@ -127,6 +128,6 @@ def _root(site: Site, given: Given) -> Any:
         x = _differentiated(site, given, function, found.x, found.success, start)
     else:  # "lm" fits surplus equations by least squares
         way = np.abs(x - start)
-        x = at_minimum(site, lambda x: np.square(function(x)), x, way, found.success, None)
+        x = at_minimum(site, lambda x: np.ravel(function(x)) ** 2, x, way, found.success, None)
         calls.call_once_more(function, x)
     return calls.amended(found, x=x)

@@ -121,7 +121,8 @@ def _bound(graph: Graph, fixed: tuple[object, ...]) -> Callable[..., object]:
 def _converted(given: Any, like: Value) -> object:
     """Return an integer as a float, or a float as another class, as solvers vary in these."""
     array = np.asarray(given).astype(like.dtype, casting="safe")
-    return array if like.type.kind is Kind.ARRAY or array.shape else like.type.python_class(array)
+    is_number = like.type.kind is not Kind.ARRAY and array.size == 1
+    return like.type.python_class(array.item()) if is_number else array
 
 
 def _fitted(found: Any, kind: type[np.generic], shape: tuple[int, ...]) -> object:
