@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 from racing import Case
-from scipy import ndimage, signal
+from scipy import interpolate, ndimage, signal
 from scipy.spatial import distance
 
 import pijit
@@ -65,7 +65,33 @@ def distances() -> Iterator[Case]:
         yield Case(f"pdist, {features} features", lambda x: distance.pdist(x), (x,))
 
 
-GROUPS = [images, signals, distances]
+def splines() -> Iterator[Case]:
+    x, y, at = np.linspace(0, 1, 1000), RANDOM.normal(size=1000), RANDOM.random(100_000)
+    for kind in ("interp1d", "CubicSpline", "PchipInterpolator", "make_interp_spline"):
+        make = getattr(interpolate, kind)
+        yield Case(kind, lambda y, at, make=make: make(x, y)(at), (y, at))
+    curve = interpolate.CubicSpline(x, y)
+    yield Case("CubicSpline, made before", lambda at: curve(at), (at,))
+    yield Case("CubicSpline, sorted points", lambda at: curve(at), (np.sort(at),))
+    axis, table, points = np.linspace(0, 1, 100), RANDOM.random((100, 100)), at.reshape(-1, 2)
+    yield Case(
+        "RegularGridInterpolator",
+        lambda z, at: interpolate.RegularGridInterpolator((axis, axis), z)(at),
+        (table, points),
+    )
+    yield Case(
+        "RectBivariateSpline",
+        lambda z, at: interpolate.RectBivariateSpline(axis, axis, z).ev(at[:, 0], at[:, 1]),
+        (table, points),
+    )
+    yield Case(
+        "RectBivariateSpline, a grid",
+        lambda z, at: interpolate.RectBivariateSpline(axis, axis, z)(at, at),
+        (table, np.sort(at[:400])),
+    )
+
+
+GROUPS = [images, signals, splines, distances]
 
 
 def seconds(function: Callable[..., Any], args: tuple[Any, ...]) -> float:

@@ -3,6 +3,7 @@
 Each call is a small graph, built from the same definitions as in a trace and cached by signature.
 """
 
+import enum
 import functools
 import operator
 import types
@@ -186,5 +187,5 @@ def _operation(
 
 _IMMUTABLE = (
     *(int, float, complex, str, range, np.number, np.bool_),
-    *(types.NoneType, types.EllipsisType, np.dtype, type),
+    *(types.NoneType, types.EllipsisType, np.dtype, type, enum.Enum),
 )

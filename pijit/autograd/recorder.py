@@ -31,6 +31,7 @@ from pijit.autograd import (
     disguises,
     draws,
     elsewhere,
+    layers,
     opaque,
     printed,
     round_trips,
@@ -323,6 +324,10 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
             return functools.partial(replacement, target)
     if getattr(function, "__module__", None) in FOLLOWED_MODULES:
         return variant(inner)
+    if layers.is_followed(inner):
+        is_class = isinstance(inner, type)
+        follow = functools.partial(_constructor, is_followed=True) if is_class else variant
+        return functools.partial(layers.call, target, inner, follow)
     if receiver and draws.is_restated(function, receiver[0]):
         return functools.partial(draws.call, _call_numerical, _reporting, function, *receiver)
     if key in _BY_METHOD:
@@ -432,9 +437,9 @@ def _call_structural(target: Function, /, *args: object, **kwargs: object) -> ob
     return target(*map(prepare, args), **kwargs)
 
 
-def _constructor(kind: Any) -> object:
+def _constructor(kind: Any, is_followed: bool = False) -> Any:
     module = kind.__module__.partition(".")[0]
-    if module in _COMPILED_LIBRARIES and not polynomials.is_followed(kind):
+    if module in _COMPILED_LIBRARIES and not (is_followed or polynomials.is_followed(kind)):
         return functools.partial(_call_numerical, kind)
     if type(kind).__call__ is not type.__call__ or type(kind.__init__) is not types.FunctionType:
         if module == "array":

@@ -133,7 +133,7 @@ class Primitive:
     effect: Effect = Effect.NONE
     regions: Regions | None = None
     is_call: bool = False  # native code calls `numpy` through Python
-    routine: str | None = None  # a function of `routines.h` that is tried before `numpy`
+    routine: str | None = None  # of `routines.h`, tried before `numpy`; it may name an {attribute}
     communicates: bool = False  # other ranks take part, so it must run exactly once
 
     def __post_init__(self) -> None:

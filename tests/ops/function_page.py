@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from distributions import COMMON, is_discrete, methods_of
 from expressions import TABLES, UFUNCS, function_of, inputs
 
 import pijit
@@ -25,9 +26,25 @@ from pijit.ops.primitives.ufunc_calls import SLOPES, ufunc_call
 
 PAGE = Path(__file__).parents[2] / "docs/functions.md"
 RUNS = ("native", "C routine", "host call")
+# These are traced through SciPy's own Python, so they have no definition to observe. Each has a use
+# of it, and its gradient as tests/gradients/test_interpolate.py finds it.
+INTERPOLANTS = {
+    "Akima1DInterpolator": ("(x, y)(y)", "yes"),
+    "BSpline": ("(x, y, 1)(y)", "yes"),
+    "CubicHermiteSpline": ("(x, y, y)(y)", "yes"),
+    "CubicSpline": ("(x, y)(y)", "yes"),
+    "PPoly": ("(y[None, 1:], x)(y)", "yes"),
+    "PchipInterpolator": ("(x, y)(y)", "yes"),
+    "RectBivariateSpline": ("(x, x, np.outer(y, y)).ev(y, y)", "partly"),
+    "RegularGridInterpolator": ("((x,), y)(y)", "yes"),
+    "interp1d": ("(x, y)(y)", "yes"),
+    "interpn": ("((x,), y, y)", "yes"),
+    "make_interp_spline": ("(x, y)(y)", "yes"),
+    "pchip_interpolate": ("(x, y, y)", "yes"),
+}
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
-    *sorted([*registry.LAZY_MODULES, "scipy.spatial.distance"]),
+    *sorted([*registry.LAZY_MODULES, "scipy.interpolate", "scipy.spatial.distance"]),
     *("math", "cmath", "operator", "builtins"),
 ]
 INTRODUCTION = """\
@@ -48,7 +65,7 @@ Where a row has several of these, the arguments and options decide.
 | --- | --- |
 | yes | In its float arguments. |
 | partly | Some arguments, forms or data have none, and raise `GradientError` if it is needed: \
-a Bessel function's order, the shape in a `cdf`, or the arbitrary phases of eigenvectors. |
+a Bessel function's order, the number of trials, or the arbitrary phases of eigenvectors. |
 | no | Raises `GradientError` if it is needed. |
 | zero | The result is discrete, or does not vary smoothly with a float argument. |
 
@@ -58,14 +75,14 @@ gradients in `y0`, `t` and `args`.
 """
 
 
-def _observed(found, emitted, function, *args, **kwargs):
+def _observed(target, found, emitted, function, *args, **kwargs):
     """Call a definition, and add to `found` how its nodes run and what their gradients are."""
     start, result = len(emitted), function(*args, **kwargs)
     nodes = list(dict.fromkeys(n for graph, n in emitted[start:] if graph is current().graph))
     calls = [node for node in all_nodes(nodes) if node.primitive.is_call]
-    found.add(RUNS[max((1 if node.primitive.routine else 2 for node in calls), default=0)])
+    found.add(_runs_as(node.primitive for node in calls))
     slopes = [SLOPES.get(node.attributes["name"]) for node in calls if node.primitive is ufunc_call]
-    if any(each and None in each for each in slopes):
+    if isinstance(target, np.ufunc) and any(each and None in each for each in slopes):
         found.add("no")
     if calls or "yes" not in found:  # only a library call can lack a rule
         with current().inside(trial := Graph("trial")):
@@ -76,6 +93,10 @@ def _observed(found, emitted, function, *args, **kwargs):
         if any(each is not None for each in gradients) and None not in slopes:
             found.add("yes")
     return result
+
+
+def _runs_as(primitives):
+    return RUNS[max((1 if each.routine else 2 for each in primitives if each.is_call), default=0)]
 
 
 def _floats(tree):
@@ -89,7 +110,7 @@ def _expressions():
     yield [f"np.{f.__name__}({f'{x}, ' * f.nin})" for f, x in zip(UFUNCS, operands, strict=True)]
 
 
-def survey():
+def survey(tables=None):
     """For each callable, the cells that say how it runs and whether it has a gradient."""
     found, emitted, values = collections.defaultdict(set), [], inputs()
     look_up, emit = registry.definition_of, Builder.emit
@@ -103,7 +124,7 @@ def survey():
         definition = look_up(target)
         return definition and definition._replace(
             function=functools.wraps(definition.function)(
-                functools.partial(_observed, found[target], emitted, definition.function)
+                functools.partial(_observed, target, found[target], emitted, definition.function)
             )
         )
 
@@ -112,7 +133,7 @@ def survey():
         mock.patch.object(Builder, "emit", noting),
         warnings.catch_warnings(action="ignore"),
     ):
-        for expressions in _expressions():
+        for expressions in tables or _expressions():
             function, args = function_of(expressions, values)
             pijit.jit(function, fullgraph=True, backend="numpy")(*args)
             emitted.clear()
@@ -125,6 +146,30 @@ def survey():
         for target, seen in found.items()
         if seen and not _is_outer(target)
     }
+
+
+def _uses_of(family):
+    shapes = [f"{each} * s" if type(each) is float else str(each) for each in COMMON[family]]
+    arguments = ", ".join(["v", *shapes, *([] if is_discrete(family) else ["p", "s"])])
+    return (f"stats.{family}.{method}({arguments})" for method in methods_of(family))
+
+
+def slow_survey():
+    """Like `survey`, for the distributions and the interpolants, which take seconds to trace."""
+    cells = survey([[*_uses_of(name)] for name in COMMON])
+    cells = {x: row for x, row in cells.items() if is_slow(x)}
+    for name, (use, gradient) in INTERPOLANTS.items():
+        target = _named("scipy.interpolate", name)
+        function = eval(f"lambda x, y: target{use}", {"np": np, "target": target})
+        with mock.patch.object(Builder, "emit", autospec=True, side_effect=Builder.emit) as emit:
+            pijit.jit(function, fullgraph=True, backend="numpy")(np.arange(5.0), np.ones(5))
+        cells[target] = _runs_as([each.args[1] for each in emit.call_args_list]), gradient
+    return cells
+
+
+def is_slow(target):
+    owner = getattr(target, "__self__", None)
+    return getattr(owner, "name", None) in COMMON or registry.name_of(target) in INTERPOLANTS
 
 
 def _is_outer(target):
@@ -179,4 +224,4 @@ def parsed(text):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(written(survey()))
+    PAGE.write_text(written(slow_survey() | survey()))

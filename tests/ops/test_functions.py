@@ -22,6 +22,7 @@ from expressions import (
 )
 from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
+from scipy.stats import rv_continuous, rv_discrete
 from seeds import in_the_long_run
 
 import pijit
@@ -79,6 +80,8 @@ def test_the_tables_reach_every_definition(monkeypatch):
         function, args = function_of(expressions, inputs())
         strictly(pijit.jit, function, "numpy")(*args)
     missed = set(registry.DEFINITIONS) - reached - set(UFUNCS)  # which have tests of their own
+    families = rv_continuous, rv_discrete  # as do these, in tests/gradients/test_distributions.py
+    missed = [each for each in missed if not isinstance(getattr(each, "__self__", None), families)]
     assert not sorted(map(registry.name_of, missed))
 
 

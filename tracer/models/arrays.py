@@ -85,6 +85,8 @@ def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) 
         given = zip((*args, *kwargs.values()), (*values, *named_values.values()), strict=True)
         bases = [(arg, value) for arg, value in given if is_mutable(arg)]
         replay = Replay(as_callable(target), args, kwargs)
+        if target in (np.array, np.ascontiguousarray) and args and tracer.reader.boxed_inputs:
+            replay = Replay(_converted, (target, *args), kwargs)
         found: Thing = _maybe_views(tracer, target, result, replay, bases)
     else:
         found = _stand_ins(result)
@@ -96,6 +98,11 @@ def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) 
             reusable = tuple((x, tracer.memory.test_of_namelessness(x)) for x in takeable)
             array.origin = call and Result(call, place, reusable)
     return found
+
+
+def _converted(function: Any, a: object, /, *args: object, **kwargs: object) -> object:
+    """Call a conversion such that a Tensor gives a Tensor, which takes NumPy's `like`."""
+    return function(a, *args, **kwargs, like=a if hasattr(a, "__array_function__") else None)
 
 
 def _is_laid_out_by(target: Target, result: Array, given: Args) -> bool:

@@ -66,6 +66,12 @@ register(
     call_pure,
     *(ascii, bin, bytes, chr, complex, float, format, frozenset, hex, int, ord, repr),
     *(str, *_OPERATORS, np.broadcast_shapes, np.can_cast, np.dtype, np.finfo),
-    *(np.iinfo, np.issubdtype, np.promote_types, np.lib.array_utils.normalize_axis_index),
+    *(
+        np.iinfo,
+        np.isdtype,
+        np.issubdtype,
+        np.promote_types,
+        np.lib.array_utils.normalize_axis_index,
+    ),
     *(each for each in _MATH if callable(each) and each is not math.prod),
 )

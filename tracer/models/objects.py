@@ -41,10 +41,18 @@ def is_plain_class(kind: Any) -> bool:
     return is_usual and not hasattr(kind, "__del__") and not is_abstract
 
 
-def construct(tracer: Tracer, kind: type, args: Args, kwargs: Kwargs) -> Instance:
-    instance: Instance = tracer.memory.note(Instance(kind))
+@handles(object.__new__)
+def _new(tracer: Tracer, kind: Any, /) -> Instance:
+    if not isinstance(kind, type) or not is_plain_class(kind):
+        raise Unsupported("opaque-call", "object.__new__() is captured for a plain class")
     source = tracer.reader.fixed(kind, kind.__name__)
     tracer.reader.guards.require("{0}.__new__ is {1}", source, kind.__new__)
+    instance: Instance = tracer.memory.note(Instance(kind))
+    return instance
+
+
+def construct(tracer: Tracer, kind: type, args: Args, kwargs: Kwargs) -> Instance:
+    instance = _new(tracer, kind)
     initialise = of_class(tracer, kind, "__init__")
     if initialise is object.__init__ and (args or kwargs):
         raise WouldRaise(f"{kind.__name__}() takes no arguments")

@@ -14,6 +14,14 @@ from pijit.tracer.state.values import Array, Thing
 handles(decline)(lambda tracer, reason: decline(reason))
 
 
+def detached(x: Any) -> Any:
+    """Return a Tensor's plain array, for compiled code to work on. In a trace it is a break."""
+    return getattr(x, "_data", x)
+
+
+handles(detached)(lambda tracer, x: decline("SciPy's compiled code does this step"))
+
+
 def _eigenvalues(matrix: Any) -> Any:
     return np.linalg.eigvals(matrix) + 0j
 

@@ -5,7 +5,10 @@ under a dotted name if its library need not be imported. NumPy's and SciPy's fun
 entry, since `pijit.ops` defines them for Tensors too.
 """
 
+import functools
+import importlib
 import sys
+import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -19,6 +22,7 @@ Model: TypeAlias = Callable[[Tracer, Any, Args, dict[str, Thing]], Thing]
 F = TypeVar("F", bound=Target)
 
 _MODELS: dict[Hashable, Model] = {}
+_LAZY = ("scipy.interpolate", "scipy.stats")  # each has a module in `scipy`
 _NAMES: set[str] = set()  # the last parts of the dotted names
 
 
@@ -43,6 +47,17 @@ class Polyfill:
     function: Target
 
     def __call__(self, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+        return tracer.call_polyfill(self.function, *args, **kwargs)
+
+
+@dataclass
+class Restatement:
+    """This is a polyfill for a part of SciPy, which the recorder runs only on Tensors."""
+
+    function: Target
+
+    def __call__(self, tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+        require_fit(target, self.function, len(args), *kwargs)
         return tracer.call_polyfill(self.function, *args, **kwargs)
 
 
@@ -81,6 +96,26 @@ def traced_for(*targets: Hashable) -> Callable[[F], F]:
     return enter
 
 
+def restates_in(package: str) -> Callable[[str], Callable[[F], F]]:
+    """Make a decorator that enters the `Restatement` of a dotted name, if the package has that."""
+
+    def decorator(path: str) -> Callable[[F], F]:
+        owner: object = sys.modules.get(package)
+        for name in path.split("."):
+            owner = getattr(owner, "__dict__", {}).get(name)
+        is_own = str(getattr(owner, "__module__", None)).startswith("scipy.")  # and not NumPy's
+        targets = (owner,) if is_own else ()
+        return lambda function: _registered(Restatement(function), function, targets)
+
+    return decorator
+
+
+@functools.cache
+def _load_models_for(module: object) -> None:
+    if (package := ".".join(str(module).split(".")[:2])) in _LAZY:
+        importlib.import_module(f"pijit.tracer.models.{package}")
+
+
 def _registered(model: Model, function: F, targets: tuple[Hashable, ...]) -> F:
     register(model, *targets)
     return function
@@ -91,6 +126,8 @@ def model_of(real: object, class_of_first: Callable[[], type] = lambda: object) 
 
     The class of the call's first argument is asked for only if the callable may be its method.
     """
+    if type(real) is types.FunctionType or isinstance(real, type):
+        _load_models_for(real.__module__)
     if real in _MODELS:
         return _MODELS[real]
     kind, name = (real, "__init__") if isinstance(real, type) else (None, name_of(real))

@@ -66,6 +66,8 @@ _OWN_INLINED_MODULES = (
     "pijit.mpi.",
     "pijit.tracer.restated.",
     "pijit.tracer.models.polyfills",
+    "pijit.tracer.models.scipy.",
+    "pijit.tracer.models.splines",
 )
 
 _PLAIN_NUMBERS = (bool, int, float, np.float64)

@@ -8,3 +8,4 @@
 #include "linalg.h"
 #include "heaps.h"
 #include "filters.h"
+#include "ordering.h"

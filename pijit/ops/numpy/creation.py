@@ -76,6 +76,7 @@ def array(
     subok: Flag = False,
     ndmin: Int = 0,
 ) -> Value:
+    copy = None if copy is vars(np)["_CopyMode"].IF_NEEDED else copy
     if copy is not True and copy is not None:
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
     _c_order(order)

@@ -73,7 +73,7 @@ def isin(
     if dtype.kind == "c" or (dtype.kind == "f" and not (x.type.is_float or members.type.is_float)):
         raise Unsupported("data-type", f"isin() of {x.dtype} and {members.dtype} is not compiled")
     x, ranked = el.cast(x, dtype), ordering.sort(el.cast(members, dtype), axis=0, algorithm=None)
-    places = ordering.searchsorted(ranked, x, side="left")
+    places = ordering.search(ranked, x, side="left")
     padded = move.concatenate(ranked, move.filled(0, dtype, (1,)), axis=0)
     found = (places < size_value(ranked.shape[0])) & el.equal(move.gather(padded, places), x)
     return with_kind(~found if as_flag(invert) else found, Kind.ARRAY)

@@ -83,7 +83,7 @@ def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Maybe = Non
         order = conformed(as_indices(sorter), table.shape)
         ensure(order >= 0, "a sorter index is out of range")
         table = getitem(table, order)
-    return ordering.searchsorted(table, as_array(v), side=side)
+    return ordering.search(table, as_array(v), side=side)
 
 
 @implements(np.digitize)
@@ -292,7 +292,7 @@ def histogram(
     count = edges.shape[0] - 1
     # The first and last slots take what lies outside. The last bin includes its right edge.
     is_at_end = call_ufunc(np.equal, x, getitem(edges, -1))
-    slots = el.where(is_at_end, size_value(count), ordering.searchsorted(edges, x, side="right"))
+    slots = el.where(is_at_end, size_value(count), ordering.search(edges, x, side="right"))
     totals = move.tally(slots, count + 2, amounts)
     if shapes.ndim(bins):  # for which NumPy takes differences of a running total
         defer_unless(call_ufunc(np.isfinite, totals), "the weights are not finite")

@@ -11,8 +11,9 @@ That matters only if x can leave 0, and the attribute `moves` says how this is f
 
 import numpy as np
 
+from pijit.ir.builder import current
 from pijit.ir.graph import Node, Primitive, Value
-from pijit.ir.types import Array, Type, computed
+from pijit.ir.types import BOOL, Array, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.tripwires import anywhere, refusal
 
@@ -65,6 +66,23 @@ unknown_factor = Primitive(
 def tripwire(x: Value, is_armed: Value, of: str) -> Value:
     """Emit a zero that raises `GradientError` if it is differentiated in `x` where `is_armed`."""
     return unknown_factor(x, is_armed, of=of, moves="shown")
+
+
+def _change_slope(x: Value, out: Value, order: int, of: str) -> Value:
+    if order == 2:
+        return 1 + _change(x, order=1, of=of)
+    return tripwire(x, current().literal(True, BOOL), of)
+
+
+_change = Primitive("change", _zeros_type, _zeros, el.chain_rule(_change_slope), "0")
+
+
+def change_of(x: Value, of: str) -> Value:
+    """Emit a zero with the derivatives of `x`, for an expansion that is right to second order.
+
+    A third derivative raises `GradientError`.
+    """
+    return _change(x, order=2, of=f"{of} a third time")
 
 
 def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tuple[Value, Value]]:

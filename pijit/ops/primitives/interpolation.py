@@ -18,7 +18,7 @@ from pijit.ops.primitives.library import library
 def _interp_vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
     """Pull a cotangent back to one operand of `interp`. At a knot, take the slope on the right."""
     points, knots, values = node.inputs[:3]
-    last, passed = knots.shape[0] - 1, ordering.searchsorted(knots, points, side="right")
+    last, passed = knots.shape[0] - 1, ordering.search(knots, points, side="right")
     is_left = el.equal(passed, 0)
     is_right = points > move.reshaped(move.along(knots, 0, last, 1), ())
     if operand > 2:

@@ -9,6 +9,7 @@ from pijit.ir.graph import Contribution, Node, Value
 from pijit.ir.sizes import Shape
 from pijit.ir.types import INT, Array, Type, computed
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.elementwise import cast
 from pijit.ops.primitives.library import fallible, library, like_first
 
 
@@ -64,8 +65,22 @@ argsort_encoded = library(
 partition = library("partition", like_first, np.partition, _permutation_vjp)
 argpartition = library("argpartition", _positions_type, np.argpartition)
 searchsorted = library(
-    "searchsorted", lambda table, points, side: computed(INT, points.shape), np.searchsorted
+    "searchsorted",
+    lambda table, points, side: computed(INT, points.shape),
+    np.searchsorted,
+    routine="pj_search_{side}",
 )
+
+
+def search(table: Value, points: Value, side: str) -> Value:
+    """Emit `searchsorted`, whose operands have one dtype and at most one axis."""
+    dtype = np.promote_types(table.dtype, points.dtype)
+    flat = move.reshaped(points, (points.type.size,) if points.shape else ())
+    return move.reshaped(
+        searchsorted(cast(table, dtype), cast(flat, dtype), side=side), points.shape
+    )
+
+
 digitize = fallible(
     "digitize",
     lambda points, edges, right: (computed(INT, points.shape),),

@@ -3,22 +3,32 @@
 A node names its ufunc, so that a worker can differentiate it without importing the library.
 """
 
+import functools
 import importlib
 import math
+import operator
 import sys
 from collections.abc import Callable
 
 import numpy as np
 
 from pijit.ir.graph import Contribution, Node, Value
-from pijit.ir.types import Array, DType, Type, computed
+from pijit.ir.types import FLOAT, Array, DType, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import special
+from pijit.ops.primitives.incomplete import (
+    beta_log_density,
+    beta_slope,
+    gamma_log_density,
+    gamma_slope,
+    student_log_density,
+    student_slope,
+)
 from pijit.ops.primitives.library import library, missing
 
 Slope = Callable[..., Value] | None  # takes the operands and the result; None if it is not known
 
-_HOMES = ("numpy", "scipy.special")
+_HOMES = ("numpy", "scipy.special", "scipy.special._ufuncs")
 _HOMELESS: dict[str, np.ufunc] = {}
 
 
@@ -53,6 +63,19 @@ def _vjp(node: Node, operand: int, cotangent: Value) -> Contribution:
 
 
 ufunc_call = library("ufunc_call", _types, _call, _vjp)
+
+
+def _call_distribution(*operands: Array, name: str) -> object:
+    method = operator.attrgetter(name)(importlib.import_module("scipy.stats"))
+    return np.asarray(method(*operands), FLOAT)[()]
+
+
+# It calls a method of `scipy.stats`, like "rice.ppf", on a point and the shape parameters.
+distribution_call = library(
+    "distribution_call",
+    lambda *operands, name: _types(*operands, name=name, dtypes=(FLOAT,)),
+    _call_distribution,
+)
 
 
 def scipy_special(name: str, *operands: Value) -> Value:
@@ -115,22 +138,144 @@ def _rgamma_slope(x: Value, out: Value) -> Value:
     return el.where(is_left, left, -out * psi)
 
 
-def gamma_log_density(a: Value, x: Value) -> Value:
-    return special.xlogy(a - 1, x) - x - special.gammaln(a)
+def _with_relatives(names: str, *slopes: Callable[..., Value]) -> dict[str, tuple[Slope, ...]]:
+    """Derive from a distribution function's slopes those of its complement and of their inverses.
+
+    `names` are those four ufuncs, with a dash for none. A slope takes the operands, in doubles.
+    """
+
+    def derived(number: int, is_upper: bool, is_inverse: bool, *operands: Value) -> Value:
+        *shapes, x, out = (el.cast(each, FLOAT) for each in operands)
+        if not is_inverse:
+            found = slopes[number](*shapes, x) * (-1 if is_upper else 1)
+        elif number < len(shapes):
+            found = -slopes[number](*shapes, out) / slopes[-1](*shapes, out)
+        else:
+            found = (-1 if is_upper else 1) / slopes[-1](*shapes, out)
+        return el.cast(found, operands[0].dtype)
+
+    return {
+        name: tuple(functools.partial(derived, n, k % 2 == 1, k > 1) for n in range(len(slopes)))
+        for k, name in enumerate(names.split())
+        if name != "-"
+    }
 
 
-def beta_log_density(a: Value, b: Value, x: Value) -> Value:
-    return special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
+def _gamma_density(a: Value, x: Value) -> Value:
+    return el.exp(gamma_log_density(a, x))
 
 
-def student_log_density(df: Value, x: Value) -> Value:
-    is_normal = el.isinf(df)
-    df = el.where(is_normal, 1, df)
-    constant = special.betaln(df / 2, 0.5) + 0.5 * el.log(df)
-    tail = (df + 1) / 2 * el.log1p(x * x / df)
-    return -el.where(is_normal, 0.5 * (x * x + math.log(2 * math.pi)), constant + tail)
+def _beta_density(a: Value, b: Value, x: Value) -> Value:
+    return el.exp(beta_log_density(a, b, x))
 
 
+def _f_logit(n: Value, m: Value, x: Value) -> Value:
+    return el.log(n / m) + special.quiet_log(x)
+
+
+def _f_density(n: Value, m: Value, x: Value) -> Value:
+    powers = special.xlogy(n / 2 - 1, x) - special.xlog1py((n + m) / 2, n * x / m)
+    return el.exp(powers + n / 2 * el.log(n / m) - special.betaln(n / 2, m / 2))
+
+
+def _f_slope(own: Value, other: Value, logit: Value) -> Value:
+    """Return the slope of `betainc(own / 2, other / 2, expit(logit))`, if `logit` has log(own)."""
+    a, b = own / 2, other / 2
+    powers = a * special.log_expit(logit) + b * special.log_expit(-logit)
+    return beta_slope(a, b, logit) / 2 + el.exp(powers - special.betaln(a, b)) / own
+
+
+def _binomial_step(k: Value, n: Value, p: Value) -> Value:
+    """Return minus the slope in `p` of the chance of at most k successes in n trials."""
+    is_inside = (k >= 0) & (k < n)
+    count, trials = el.where(is_inside, k, 0), el.where(is_inside, n - 1, 0)
+    return el.where(is_inside, n * scipy_special("_ufuncs._binom_pmf", count, trials, p), 0)
+
+
+def _waiting_step(k: Value, n: Value, p: Value) -> Value:
+    """Return the slope in `p` of the chance of at most k failures before n successes."""
+    return el.where(k >= 0, _beta_density(n, el.where(k >= 0, k + 1, 1), p), 0)
+
+
+def _waiting_slope(k: Value, n: Value, p: Value) -> Value:
+    """Return the slope of that chance in `n`."""
+    return beta_slope(n, k + 1, special.logit(p))
+
+
+def _poisson_mass(k: Value, mean: Value) -> Value:
+    return _gamma_density(el.floor(k) + 1, mean)
+
+
+def _noncentral(x: Value, df: Value, nc: Value) -> Value:
+    """Return the density of the noncentral chi-squared distribution."""
+    return scipy_special("_ufuncs._ncx2_pdf", x, df, nc)
+
+
+def _digamma_rise(x: Value, step: Value) -> Value:
+    return special.digamma(x + step) - special.digamma(x)
+
+
+_DISTRIBUTIONS: dict[str, tuple[Slope, ...]] = {
+    **_with_relatives("gammainc gammaincc gammaincinv gammainccinv", gamma_slope, _gamma_density),
+    **_with_relatives(
+        "chdtr chdtrc - chdtri",
+        lambda df, x: gamma_slope(df / 2, x / 2) / 2,
+        lambda df, x: _gamma_density(df / 2, x / 2) / 2,
+    ),
+    **_with_relatives(
+        "betainc betaincc betaincinv betainccinv",
+        lambda a, b, x: beta_slope(a, b, special.logit(x)),
+        lambda a, b, x: -beta_slope(b, a, -special.logit(x)),
+        _beta_density,
+    ),
+    **_with_relatives(
+        "fdtr fdtrc fdtri",
+        lambda n, m, x: _f_slope(n, m, _f_logit(n, m, x)),
+        lambda n, m, x: -_f_slope(m, n, -_f_logit(n, m, x)),
+        _f_density,
+    ),
+    **_with_relatives(
+        "stdtr - stdtrit", student_slope, lambda df, x: el.exp(student_log_density(df, x))
+    ),
+    "pdtr": (None, lambda k, mean, out: -_poisson_mass(k, mean)),
+    "pdtrc": (None, lambda k, mean, out: _poisson_mass(k, mean)),
+    "chndtr": (
+        lambda x, df, nc, out: _noncentral(x, df, nc),
+        None,
+        lambda x, df, nc, out: -_noncentral(x, df + 2, nc),
+    ),
+    "chndtrix": (
+        lambda q, df, nc, out: 1 / _noncentral(out, df, nc),
+        None,
+        lambda q, df, nc, out: _noncentral(out, df + 2, nc) / _noncentral(out, df, nc),
+    ),
+    "_ufuncs._ncx2_pdf": (
+        lambda x, df, nc, out: ((df - 2 - x) * out + nc * _noncentral(x, df + 2, nc)) / (2 * x),
+        None,
+        lambda x, df, nc, out: (_noncentral(x, df + 2, nc) - out) / 2,
+    ),
+    "_ufuncs._binom_pmf": (
+        *(None, None),
+        lambda k, n, p, out: _binomial_step(k - 1, n, p) - _binomial_step(k, n, p),
+    ),
+    "_ufuncs._binom_cdf": (None, None, lambda k, n, p, out: -_binomial_step(k, n, p)),
+    "_ufuncs._binom_sf": (None, None, lambda k, n, p, out: _binomial_step(k, n, p)),
+    "_ufuncs._nbinom_pmf": (
+        None,
+        lambda k, n, p, out: out * (_digamma_rise(n, k) + el.log(p)),
+        lambda k, n, p, out: _waiting_step(k, n, p) - _waiting_step(k - 1, n, p),
+    ),
+    "_ufuncs._nbinom_cdf": (
+        None,
+        lambda k, n, p, out: _waiting_slope(k, n, p),
+        lambda k, n, p, out: _waiting_step(k, n, p),
+    ),
+    "_ufuncs._nbinom_sf": (
+        None,
+        lambda k, n, p, out: -_waiting_slope(k, n, p),
+        lambda k, n, p, out: -_waiting_step(k, n, p),
+    ),
+}
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 _SPECIAL: dict[str, tuple[Slope, ...]] = {
     "log_ndtr": (_inverse_mills,),
@@ -139,14 +284,11 @@ _SPECIAL: dict[str, tuple[Slope, ...]] = {
     "erfcinv": (lambda y, out: -_HALF_ROOT_PI * el.exp(out * out),),
     "erfcx": (_erfcx_slope,),
     "rgamma": (_rgamma_slope,),
-    "gammainc": (None, lambda a, x, out: el.exp(gamma_log_density(a, x))),
-    "gammaincc": (None, lambda a, x, out: -el.exp(gamma_log_density(a, x))),
-    "betainc": (None, None, lambda a, b, x, out: el.exp(beta_log_density(a, b, x))),
-    "betaincc": (None, None, lambda a, b, x, out: -el.exp(beta_log_density(a, b, x))),
-    "stdtr": (None, lambda df, x, out: el.exp(student_log_density(df, x))),
-    "stdtrit": (None, lambda df, q, out: el.exp(-student_log_density(df, out))),
-    "gammaincinv": (None, lambda a, q, out: el.exp(-gamma_log_density(a, out))),
-    "betaincinv": (None, None, lambda a, b, q, out: el.exp(-beta_log_density(a, b, out))),
+    "cosm1": (lambda x, out: -el.sin(x),),
+    "poch": (
+        lambda x, m, out: out * _digamma_rise(x, m),
+        lambda x, m, out: out * special.digamma(x + m),
+    ),
     "expm1": (lambda x, out: el.exp(x),),
     "log1p": (lambda x, out: 1 / (1 + x),),
     "jv": (None, _by_neighbours("jv", 0.5, -0.5)),
@@ -170,4 +312,4 @@ _SPECIAL: dict[str, tuple[Slope, ...]] = {
     "k0e": (lambda x, out: out - scipy_special("k1e", x),),
     "k1e": (lambda x, out: out - scipy_special("k0e", x) - out / x,),
 }
-SLOPES = {f"scipy.special.{name}": slopes for name, slopes in _SPECIAL.items()}
+SLOPES = {f"scipy.special.{name}": slopes for name, slopes in (_SPECIAL | _DISTRIBUTIONS).items()}
