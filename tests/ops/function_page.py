@@ -45,6 +45,7 @@ INTERPOLANTS = {
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
     *sorted([*registry.LAZY_MODULES, "scipy.interpolate", "scipy.spatial.distance"]),
+    *("scipy.linalg.blas", "scipy.linalg.lapack"),
     *("math", "cmath", "operator", "builtins"),
 ]
 INTRODUCTION = """\

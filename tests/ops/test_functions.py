@@ -36,6 +36,14 @@ BAD_INPUT = [expression for each in TOPICS for expression in lines(each.BAD_INPU
 ULPS = {name: ulps for each in TOPICS for name, ulps in getattr(each, "ULPS", {}).items()}
 
 
+@pytest.fixture(autouse=True)
+def thorough_in_the_long_run(request):
+    given = getattr(request.node, "callspec", None) and request.node.callspec.params
+    is_thorough = given and any(given.get("table") in getattr(x, "THOROUGH", ()) for x in TOPICS)
+    if is_thorough and given.get("backend") != "numpy" and not os.environ.get("PIJIT_TEST_LONG"):
+        pytest.skip("make test-long runs it")
+
+
 def closeness_of(table):
     return {"scale": 1} | ({"ulps": ULPS[table]} if table in ULPS else {})
 
@@ -199,7 +207,7 @@ def test_second_derivatives(table):
 # Nor can it enter SciPy, which turns its arguments into arrays.
 LEAVES_TENSORS = re.compile(
     r"math\.|float\(|float64\(|item\(|np\.(as\w*)?array\(|\[p, |full\(|empty_like|out="
-    r"|\b(sla|sfft|fftpack)\."
+    r"|\b(sla|blas|lapack|sfft|fftpack)\."
 )
 
 

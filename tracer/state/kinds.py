@@ -43,7 +43,7 @@ def is_atom(thing: object) -> TypeGuard[Constant]:
     """Return whether the thing is a constant with no parts."""
     if isinstance(thing, types.BuiltinFunctionType):
         return is_atom(thing.__self__)
-    if isinstance(thing, SINGULAR) or is_cython_function(thing):
+    if isinstance(thing, SINGULAR) or is_cython_function(thing) or _is_fortran_routine(thing):
         return True
     # A user's subclass can have state and behaviour of its own.
     return isinstance(thing, COMPARED + NUMBERS) and not type(thing).__flags__ & HEAP_TYPE
@@ -61,6 +61,11 @@ def is_switch(value: object) -> bool:
 
 def is_cython_function(thing: object) -> bool:
     return type(thing).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
+def _is_fortran_routine(thing: Any) -> bool:
+    """Return whether f2py has made it for a routine. Its objects for modules hold data."""
+    return type(thing).__name__ == "fortran" and hasattr(thing, "_cpointer")
 
 
 def is_sequence(thing: object) -> TypeGuard[Sequence[Thing]]:

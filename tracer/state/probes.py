@@ -101,11 +101,15 @@ def _sampled(thing: Any, trial: _Trial, laid: Callable[[Array], Layout]) -> Any:
 def _contents(type_: Type, shape: tuple[int, ...], trial: _Trial) -> Any:
     """Return a sample's elements. Most matrices are well conditioned and positive definite."""
     diagonal = np.eye(shape[-2], shape[-1]) if shape[1:] else None
+    if type_.dtype == np.int32 and len(shape) == 1:  # perhaps pivots, which LAPACK does not check
+        return min(trial.integer, max(shape[0] - 1, 0))
     if not type_.is_inexact:
         return trial.integer if diagonal is None else trial.integer // (2 - diagonal)
     if trial.offset is None:
         return 1
     noise = np.random.default_rng(0).uniform(0.1, 0.12, shape)
+    if len(shape) == 2 and shape[0] == shape[1]:  # as the weights of a Riccati equation must be
+        noise = np.maximum(noise, noise.T)
     return trial.offset + noise + (0.4 if diagonal is None else 0.8 * diagonal)
 
 

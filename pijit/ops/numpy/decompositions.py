@@ -73,14 +73,14 @@ def eigvals(a: Operand) -> object:
     return eig(a).eigenvalues
 
 
-def _is_tall(x: Value) -> bool:
-    is_tall = current().decide(x.shape[-2], ">=", x.shape[-1])
-    if is_tall is None:
+def is_tall(x: Value) -> bool:
+    found = current().decide(x.shape[-2], ">=", x.shape[-1])
+    if found is None:
         raise Unsupported("run-time-value", "the data decide which side of a matrix is the longer")
-    return is_tall
+    return found
 
 
-def _as_rectangles(a: Operand) -> tuple[Value, DType]:
+def as_rectangles(a: Operand) -> tuple[Value, DType]:
     """Return matrices in double precision and the result's dtype, marking a square one as such.
 
     Derivative rules are shorter, and safer at a singular matrix, if they can see that it is square.
@@ -114,19 +114,19 @@ def svd(
 ) -> Value | SVDResult:
     if not as_flag(compute_uv):
         return singular_values(a, hermitian)
-    x, dtype = _as_rectangles(a)
+    x, dtype = as_rectangles(a)
     if as_flag(hermitian):
         parts = _hermitian_svd(x, has_vectors=True)
     else:
-        parts = checked(decompositions.svd, x, is_tall=_is_tall(x), is_full=as_flag(full_matrices))
+        parts = checked(decompositions.svd, x, is_tall=is_tall(x), is_full=as_flag(full_matrices))
     return SVDResult._make(narrowed(part, dtype) for part in parts)
 
 
 def singular_values(a: Operand, hermitian: Flag) -> Value:
-    x, dtype = _as_rectangles(a)
+    x, dtype = as_rectangles(a)
     if as_flag(hermitian):
         return narrowed(_hermitian_svd(x, has_vectors=False)[0], dtype)
-    return narrowed(checked(decompositions.svdvals, x, is_tall=_is_tall(x))[0], dtype)
+    return narrowed(checked(decompositions.svdvals, x, is_tall=is_tall(x))[0], dtype)
 
 
 @implements(np.linalg.svdvals)
@@ -138,8 +138,8 @@ def svdvals(x: Operand, /) -> Value:
 def qr(a: Operand, mode: str = "reduced") -> Value | QRResult:
     if mode not in ("reduced", "complete", "r"):
         raise Unsupported("call-form", f"qr(mode={mode!r}) is not compiled")
-    x, dtype = _as_rectangles(a)
-    parts = checked(decompositions.qr, x, is_tall=_is_tall(x), is_full=mode == "complete")
+    x, dtype = as_rectangles(a)
+    parts = checked(decompositions.qr, x, is_tall=is_tall(x), is_full=mode == "complete")
     q, r = (narrowed(part, dtype) for part in parts)
     return r if mode == "r" else QRResult._make((q, r))
 
@@ -168,7 +168,7 @@ def pinv(
     if rcond is None:
         rcond = PINV_CUTOFF if rtol is ... else _rounding_of(x, dtype) if rtol is None else rtol
     cutoff = aligned(el.cast(as_array(rcond), FLOAT), x.shape[:-2])
-    return narrowed(checked(decompositions.pinv, x, cutoff, is_tall=_is_tall(x))[0], dtype)
+    return narrowed(checked(decompositions.pinv, x, cutoff, is_tall=is_tall(x))[0], dtype)
 
 
 @implements(np.linalg.lstsq)
@@ -182,9 +182,9 @@ def lstsq(a: Operand, b: Operand, rcond: Maybe = None) -> tuple[Value, ...]:
     cutoff = _rounding_of(left, FLOAT) if rcond is None else el.cast(as_array(rcond), FLOAT)
     cutoff = conformed(cutoff, ())
     cutoff = el.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).epsneg)  # as in LAPACK
-    x, rank = checked(decompositions.lstsq, left, right, cutoff, is_tall=_is_tall(left))
+    x, rank = checked(decompositions.lstsq, left, right, cutoff, is_tall=is_tall(left))
     # These need no check, since `lstsq` has succeeded. So they are dropped if they go unused.
-    values, _ = results(decompositions.svdvals, left, is_tall=_is_tall(left))
+    values, _ = results(decompositions.svdvals, left, is_tall=is_tall(left))
     residuals = sum_(squared_size(right - mat.chain(left, x)), 0)
     if current().decide(columns, ">=", rows):
         residuals = move.along(residuals, 0, 0, 0)

@@ -52,14 +52,37 @@ def refused_completion(square: Value, cotangent: Value, rank: Dim, of: str) -> l
     return [unless_noise(mixing - adjoint(mixing), cotangent, what)]
 
 
-def _eigh_type(a: Type, uplo: str) -> tuple[Type, ...]:
+def _eigh_type(a: Type, *_: Type, **__: object) -> tuple[Type, ...]:
     return Type(FLOAT, a.shape[:-1]), Type(a.dtype, a.shape)
 
 
-def _scipy_eigh(a: Array, uplo: str) -> tuple[Array, ...]:
+def _scipy_eigh(
+    x: Array,
+    *problem: Array,
+    uplo: str,
+    lower: bool,
+    form: int,
+    subset: tuple[int, int] | None,
+    driver: str | None,
+) -> tuple[Array, ...]:
+    """Decompose `x` with the vectors that SciPy chooses, so that the rules of `eigh` serve it.
+
+    `x` is the standard form of a generalised `problem`, if one is given, and all gradients go
+    through `x`. That of a subset needs all the vectors, so the others are added around it.
+    """
     import scipy.linalg
 
-    return tuple(scipy.linalg.eigh(a, lower=uplo == "L"))
+    options = {"lower": lower, "type": form, "subset_by_index": subset, "driver": driver}
+    values, vectors = scipy.linalg.eigh(*problem or [x], **options)
+    if problem:
+        factor = np.linalg.cholesky(problem[1])
+        vectors = np.linalg.solve(factor, vectors) if form == 3 else factor.conj().T @ vectors
+    if not subset:
+        return values, vectors
+    rest = np.linalg.qr(vectors, "complete")[0][:, len(values) :]
+    others, turned = np.linalg.eigh(rest.conj().T @ x @ rest)
+    places = [subset[0]] * len(values)
+    return np.insert(others, places, values), np.insert(rest @ turned, places, vectors, axis=1)
 
 
 eigh = fallible("eigh", _eigh_type, lambda a, uplo: np.linalg.eigh(a, uplo))
@@ -67,7 +90,7 @@ eigh = fallible("eigh", _eigh_type, lambda a, uplo: np.linalg.eigh(a, uplo))
 scipy_eigh = fallible("scipy_eigh", _eigh_type, _scipy_eigh)
 eigvalsh = fallible(
     "eigvalsh",
-    lambda a, uplo: _eigh_type(a, uplo)[:1],
+    lambda a, uplo: _eigh_type(a)[:1],
     lambda a, uplo: (np.linalg.eigvalsh(a, uplo),),
 )
 eig = fallible(
@@ -87,7 +110,14 @@ def _svd_type(a: Type, is_tall: bool, is_full: bool = False) -> tuple[Type, ...]
     )
 
 
+def _scipy_svd(a: Array, is_tall: bool, is_full: bool, driver: str) -> tuple[Array, ...]:
+    import scipy.linalg
+
+    return tuple(scipy.linalg.svd(a, is_full, lapack_driver=driver))
+
+
 svd = fallible("svd", _svd_type, lambda a, is_tall, is_full: np.linalg.svd(a, is_full))
+scipy_svd = fallible("scipy_svd", lambda a, driver, **x: _svd_type(a, **x), _scipy_svd)
 svdvals = fallible(
     "svdvals",
     lambda a, is_tall: _svd_type(a, is_tall)[1:2],

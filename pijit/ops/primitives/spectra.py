@@ -219,6 +219,6 @@ def _total(terms: Sequence[Value]) -> Value:
 SPECTRA: dict[Primitive, Spectrum] = {
     **dict.fromkeys((dec.eigh, dec.scipy_eigh, dec.eigvalsh), _Hermitian()),
     dec.eig: _General(),
-    dec.svd: _Singular(place=1),
+    **dict.fromkeys((dec.svd, dec.scipy_svd), _Singular(place=1)),
     dec.svdvals: _Singular(place=0),
 }

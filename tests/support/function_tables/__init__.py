@@ -3,7 +3,8 @@
 A table has one expression a line, or several apart by semicolons, over the names of `inputs`.
 A module gives the tables `DIFFERENTIABLE` and `DISCRETE`, and the expressions `BAD_INPUT`. It may
 add names with `more_inputs(values)`, modules with `SCOPE`, and a table's own allowance for rounding
-with `ULPS`. Its pattern `LEAVES_TENSORS` finds the calls that do not dispatch on Tensors.
+with `ULPS`. Its pattern `LEAVES_TENSORS` finds the calls that do not dispatch on Tensors. The
+tables in its set `THOROUGH` get only the quickest checks by default.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""`scipy.linalg`. Its `overwrite_` options only permit a write, so they are ignored."""
+"""`scipy.linalg`: linear systems, their factorisations, inverses and determinants."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,14 +11,13 @@ from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.types import FLOAT, DType
 from pijit.ops.numpy import linalg as numpy_linalg
-from pijit.ops.numpy.arguments import Flag, Int, Operand, Results
+from pijit.ops.numpy.arguments import Flag, Int, Operand
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.linalg import (
     as_solution,
     as_squares,
     as_system,
     narrowed,
-    on_squares,
     one_norms,
     result_dtype,
     widened,
@@ -27,13 +26,13 @@ from pijit.ops.numpy.operands import as_array
 from pijit.ops.numpy.options import SEQUENCES, as_flag
 from pijit.ops.numpy.registry import implements
 from pijit.ops.numpy.ufuncs import call_ufunc, if_finite
-from pijit.ops.primitives import decompositions, linalg, matrix_equations
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives import linalg, matrix_equations
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.library import checked
 from pijit.ops.primitives.reductions import swap_last
-from pijit.ops.primitives.runtime import defer_unless, ensure, size_test, static_int
+from pijit.ops.primitives.runtime import defer_unless, ensure, require, size_test, static_int
 
 _IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
 # A probe shows at least this share of the inverse's norm, but for one matrix in about 50 ** 4.
@@ -41,7 +40,7 @@ _SAFE_SHARE = 1 / 50
 _NOT_FINITE = "the solution of a triangular system is not finite"
 
 
-def _operand(a: Operand, check_finite: Flag = False) -> Value:
+def operand(a: Operand, check_finite: Flag = False) -> Value:
     x = as_array(a)
     if x.dtype.itemsize < 4:
         raise Unsupported("data-type", f"SciPy's versions differ in how they promote {x.dtype}")
@@ -50,14 +49,14 @@ def _operand(a: Operand, check_finite: Flag = False) -> Value:
     return x
 
 
-def _one_matrix(a: Operand, check_finite: Flag = False) -> Value:
-    x = _operand(a, check_finite)
+def one_matrix(a: Operand, check_finite: Flag = False) -> Value:
+    x = operand(a, check_finite)
     if x.ndim != 2:
         raise Unsupported("call-form", "this function of SciPy's is compiled for one matrix")
     return x
 
 
-def _pair(thing: object) -> Sequence[Any]:
+def as_pair(thing: object) -> Sequence[Any]:
     if not isinstance(thing, SEQUENCES) or len(thing) != 2:
         raise Unsupported("call-form", "a pair is compiled as a list or a tuple of two items")
     return thing
@@ -122,7 +121,7 @@ def solve(
     assume_a: str | None = None,
     transposed: Flag = False,
 ) -> Value:
-    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    left, right, dtype = as_system(operand(a, check_finite), operand(b, check_finite))
     if as_flag(transposed):
         if left.type.is_complex or assume_a not in (None, "gen", "general"):
             raise Unsupported("call-form", "transposed=True is compiled for general real matrices")
@@ -144,7 +143,7 @@ def solve_triangular(
     overwrite_b: Flag = False,
     check_finite: Flag = True,
 ) -> Value:
-    left, right, dtype = as_system(_operand(a, check_finite), _operand(b, check_finite))
+    left, right, dtype = as_system(operand(a, check_finite), operand(b, check_finite))
     form, is_lower = trans if isinstance(trans, str) else static_int(trans), as_flag(lower)
     if form not in (0, 1, 2, "N", "T", "C"):
         raise WouldRaise(f"invalid trans {trans!r}")
@@ -160,7 +159,7 @@ def solve_triangular(
 def cholesky(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> Value:
-    return numpy_linalg.cholesky(_operand(a, check_finite), upper=not as_flag(lower))
+    return numpy_linalg.cholesky(operand(a, check_finite), upper=not as_flag(lower))
 
 
 @implements(scipy.linalg.cho_factor)
@@ -168,7 +167,7 @@ def cho_factor(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> tuple[Value, bool]:
     # The other triangle keeps the elements of `a`; SciPy does not promise its contents.
-    factor = cholesky(_one_matrix(a), lower, check_finite=check_finite)
+    factor = cholesky(one_matrix(a), lower, check_finite=check_finite)
     heights = mat.heights(*factor.shape)
     given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
     return el.where(heights <= 0 if as_flag(lower) else heights >= 0, factor, given), as_flag(lower)
@@ -181,15 +180,15 @@ def cho_solve(
     overwrite_b: Flag = False,
     check_finite: Flag = True,
 ) -> Value:
-    c, lower = _pair(c_and_lower)
-    factor, right, dtype = as_system(_operand(c, check_finite), _operand(b, check_finite))
+    c, lower = as_pair(c_and_lower)
+    factor, right, dtype = as_system(operand(c, check_finite), operand(b, check_finite))
     found = _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right)
     return as_solution(if_finite(found, _NOT_FINITE), b, dtype)
 
 
 @implements(scipy.linalg.inv)
 def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
-    x, dtype = as_squares(_operand(a, check_finite))
+    x, dtype = as_squares(operand(a, check_finite))
     _defer_if_ill_conditioned(x, inverse := linalg.inverse(x), dtype)
     return narrowed(inverse, dtype)
 
@@ -197,32 +196,60 @@ def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Val
 @implements(scipy.linalg.det)
 def det(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
     """Return the determinant in double precision, as SciPy does and NumPy does not."""
-    return linalg.det(as_squares(_operand(a, check_finite))[0])
+    return linalg.det(as_squares(operand(a, check_finite))[0])
 
 
-@implements(scipy.linalg.eigvalsh)
-def eigvalsh(
-    a: Operand, *, lower: Flag = True, overwrite_a: Flag = False, check_finite: Flag = True
-) -> Value:
-    x = _one_matrix(a, check_finite)
-    return on_squares(decompositions.eigvalsh, x, uplo="L" if as_flag(lower) else "U")[0]
-
-
-@implements(scipy.linalg.eigh)
-def eigh(
-    a: Operand,
-    *,
-    lower: Flag = True,
-    eigvals_only: Flag = False,
-    overwrite_a: Flag = False,
-    check_finite: Flag = True,
-) -> Results:
-    if as_flag(eigvals_only):
-        return eigvalsh(a, lower=lower, check_finite=check_finite)
-    x = _one_matrix(a, check_finite)
+@implements(scipy.linalg.lu_factor)
+def lu_factor(
+    a: Operand, overwrite_a: Flag = False, check_finite: Flag = True
+) -> tuple[Value, ...]:
+    x = one_matrix(a, check_finite)
     if x.dtype.char in "fF":
-        raise Unsupported("data-type", "SciPy chooses its vectors in single precision")
-    return tuple(on_squares(decompositions.scipy_eigh, x, uplo="L" if as_flag(lower) else "U"))
+        raise Unsupported("data-type", "SciPy chooses its pivots in single precision")
+    require(x.type.size, ">=", 1, "SciPy has rules of its own for an empty matrix")
+    return checked(matrix_equations.lu, as_squares(x)[0])
+
+
+@implements(scipy.linalg.lu_solve)
+def lu_solve(
+    lu_and_piv: Sequence[Operand],
+    b: Operand,
+    trans: Int = 0,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    lu, piv = as_pair(lu_and_piv)
+    factors, x, dtype = as_system(one_matrix(lu), _right_side(b, check_finite))
+    swaps, form = conformed(as_array(piv), factors.shape[:1]), static_int(trans)
+    if swaps.dtype.kind not in "iu" or form not in (0, 1, 2):
+        raise WouldRaise("lu_solve() does not take these pivots or this option")
+    order, way_back = checked(matrix_equations.row_order, swaps)
+    lower = el.where(mat.diagonal_mask(factors), 1, factors)
+    if form:
+        turned = swap_last if form == 1 else mat.adjoint
+        x = linalg.triangular_solution(turned(factors), x, lower=True)
+        x = move.gather(linalg.triangular_solution(turned(lower), x, lower=False), way_back)
+    else:
+        x = linalg.triangular_solution(lower, move.gather(x, order), lower=True)
+        x = linalg.triangular_solution(factors, x, lower=False)
+    return as_solution(if_finite(x, _NOT_FINITE), b, dtype)
+
+
+def _right_side(b: Operand, check_finite: Flag) -> Value:
+    right = operand(b, check_finite)
+    return one_matrix(mat.as_column(right) if right.ndim == 1 else right)
+
+
+def _banded_solution(
+    bands: Value, below: int, above: int, b: Operand, check_finite: Flag, **options: object
+) -> Value:
+    right = _right_side(b, check_finite)
+    dtype, side = result_dtype(bands, right), bands.shape[1]
+    bands = widened(conformed(bands, (below + above + 1, side)), dtype)
+    right = widened(conformed(right, (side, right.shape[1])), dtype)
+    defer_unless(size_test(side, "!=", 1), "SciPy has a rule of its own for one equation")
+    (x,) = checked(matrix_equations.banded_solve, bands, right, below=below, above=above, **options)
+    return as_solution(x, b, dtype)
 
 
 @implements(scipy.linalg.solve_banded)
@@ -234,40 +261,42 @@ def solve_banded(
     overwrite_b: Flag = False,
     check_finite: Flag = True,
 ) -> Value:
-    below, above = map(static_int, _pair(l_and_u))
-    bands, right = _one_matrix(ab, check_finite), _operand(b, check_finite)
-    right = _one_matrix(mat.as_column(right) if right.ndim == 1 else right)
-    dtype, side = result_dtype(bands, right), bands.shape[1]
-    bands = widened(conformed(bands, (below + above + 1, side)), dtype)
-    right = widened(conformed(right, (side, right.shape[1])), dtype)
-    defer_unless(size_test(side, "!=", 1), "SciPy has a rule of its own for one equation")
-    (x,) = checked(matrix_equations.banded_solve, bands, right, below=below, above=above)
-    return as_solution(x, b, dtype)
+    below, above = map(static_int, as_pair(l_and_u))
+    return _banded_solution(one_matrix(ab, check_finite), below, above, b, check_finite)
 
 
-@implements(scipy.linalg.solve_sylvester)
-def solve_sylvester(a: Operand, b: Operand, q: Operand) -> Value:
-    left, right, given = map(_one_matrix, (a, b, q))
-    dtype = result_dtype(left, right, given)
-    left, right = as_squares(left)[0], as_squares(right)[0]
-    operands = left, right, conformed(given, (left.shape[0], right.shape[0]))
-    (x,) = checked(matrix_equations.sylvester, *(widened(each, dtype) for each in operands))
-    return narrowed(x, dtype)
+def _halves(bands: Value, lower: Flag) -> tuple[Value, Value, int]:
+    """Return a banded triangle and its adjoint, the upper one first, and their width."""
+    width = static_int(bands.shape[0]) - 1
+    if as_flag(lower):
+        return matrix_equations.banded_adjoint(bands, width, 0), bands, width
+    return bands, matrix_equations.banded_adjoint(bands, 0, width), width
 
 
-@implements(scipy.linalg.solve_continuous_lyapunov)
-def solve_continuous_lyapunov(a: Operand, q: Operand) -> Value:
-    left, given = (_one_matrix(each, check_finite=True) for each in (a, q))
-    dtype, left = result_dtype(left, given), as_squares(left)[0]
-    operands = (widened(each, dtype) for each in (left, conformed(given, left.shape)))
-    return narrowed(checked(matrix_equations.lyapunov, *operands)[0], dtype)
+@implements(scipy.linalg.solveh_banded)
+def solveh_banded(
+    ab: Operand,
+    b: Operand,
+    overwrite_ab: Flag = False,
+    overwrite_b: Flag = False,
+    lower: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    above, below, width = _halves(one_matrix(ab, check_finite), lower)
+    diagonal = el.cast(mat.real(mat.rows_of(below, 0, 1)), below.dtype)
+    parts = mat.rows_of(above, 0, width), diagonal, mat.rows_of(below, 1, width + 1)
+    bands = move.concatenate(*parts, axis=0)
+    return _banded_solution(bands, width, width, b, check_finite, is_positive=True)
 
 
-@implements(scipy.linalg.sqrtm)
-def sqrtm(A: Operand) -> Value:
-    return on_squares(matrix_equations.sqrtm, _one_matrix(A))[0]
-
-
-@implements(scipy.linalg.expm)
-def expm(A: Operand) -> Value:
-    return on_squares(matrix_equations.expm, _operand(A))[0]
+@implements(scipy.linalg.cho_solve_banded)
+def cho_solve_banded(
+    cb_and_lower: tuple[Operand, Flag],
+    b: Operand,
+    overwrite_b: Flag = False,
+    check_finite: Flag = True,
+) -> Value:
+    factor, lower = as_pair(cb_and_lower)
+    above, below, width = _halves(one_matrix(factor, check_finite), lower)
+    half_done = _banded_solution(below, width, 0, b, check_finite)
+    return _banded_solution(above, 0, width, half_done, False)
