@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pijit.executor.nests.dependence import accesses, loops_in, outside_of, private_in
 from pijit.executor.nests.edits import of_kind, substitute_in
+from pijit.executor.nests.gathers import can_gather, gathered
 from pijit.executor.nests.ir import (
     Apply,
     Bind,
@@ -63,7 +64,9 @@ def _in_lanes_if_due(repeat: Repeat, around: list[Statement], scope: Scope) -> R
     links = between_trips(repeat, outside)
     if not all(links.values()):
         return repeat
-    body = _flattened(repeat.bodies[0], {})
+    if not can_gather(body := _flattened(repeat.bodies[0], {})):
+        return repeat
+    body = gathered(body)
     scratch = (x for x in accesses(body) if x.role in (Role.SCRATCH, Role.REGISTER))
     own = set(scratch) - outside - private_in(body)
     if not (_moves_in_step(repeat, body, own, scope) and _gains(repeat.index, body, own, scope)):
@@ -74,19 +77,18 @@ def _in_lanes_if_due(repeat: Repeat, around: list[Statement], scope: Scope) -> R
 def _has_vector_form(repeat: Repeat) -> bool:
     """Return whether vectors can do all steps of a body that is more than a list of stores."""
     inner = list(statements(repeat.bodies[0]))
+    gathers = any(polynomial(each.value) is None for each in of_kind(Bind, inner))
     return (
-        any(isinstance(each, Loop | Choice | Repeat) for each in inner)
+        (gathers or any(isinstance(each, Loop | Choice | Repeat) for each in inner))
         and all(map(_is_maskable, inner))
         and all(map(_is_vectorisable, expressions(repeat.bodies[0])))
     )
 
 
 def _is_maskable(statement: Statement) -> bool:
-    if isinstance(statement, Bind):
-        return polynomial(statement.value) is not None
     if isinstance(statement, Repeat):
         return not (statement.pauses or statement.looks)
-    return isinstance(statement, Store | Loop | Check | Choice)
+    return isinstance(statement, Store | Loop | Check | Choice | Bind)
 
 
 def _is_vectorisable(part: object) -> bool:
@@ -121,9 +123,10 @@ def _flattened(body: list[Statement], given: Mapping[Symbol, Dim]) -> list[State
             substitute_in(result[-1:], values)
         elif isinstance(statement, Bind):
             substitute_in([bind := replace(statement)], values)
-            meaning = polynomial(bind.value)
-            assert meaning is not None
-            values[bind.symbol] = meaning
+            if (meaning := polynomial(bind.value)) is None:
+                result.append(bind)
+            else:
+                values[bind.symbol] = meaning
         elif isinstance(statement, Choice | Repeat):
             result += _flattened_control(statement, values)
         else:
@@ -189,9 +192,9 @@ def _is_arithmetic(body: list[Statement], index: Symbol, own: set[Buffer]) -> bo
     """Return whether a body computes much for each element that does not fit a vector."""
     shared = (each for each in of_kind(Element, expressions(body)) if each.buffer not in own)
     awkward = {
-        (each.buffer, each.offset)
+        (each.buffer, each.offset, each.indirect)
         for each in shared
-        if coefficient(each.offset, index) not in ((0, 1) if each.dtype.itemsize >= 4 else (0,))
+        if each.indirect or coefficient(each.offset, index) not in ((0, 1) if each.dtype.itemsize >= 4 else (0,))
     }
     return estimate(work(body, FEW_TRIPS)) >= STRIDED_WORK * len(awkward)
 

@@ -101,6 +101,8 @@ class _Masker:
                 known = (self._loaded or {}).items()
                 self._loaded = {key: x for key, x in known if key[0] is not store.target.buffer}
                 is_guarded = isinstance(store.value, Apply) and store.value.primitive is only_if
+                if self._open and _gathers(store) != _gathers(self._open.body[-1]):
+                    self._open = None
                 self._add(store, is_apart=is_guarded)  # since it may keep its loop scalar
             case Loop():
                 for loop in of_kind(Loop, statements([statement])):
@@ -191,7 +193,7 @@ class _Masker:
         """Return whether an element lies in its buffer in every trip, whatever guards it."""
         ends = element.offset, element.buffer.size - 1 - element.offset
         grows = estimate(element.buffer.size) >= ENDLESS_ROWS
-        return not grows and all(map(self._bounds.is_never_negative, ends))
+        return not (grows or element.indirect) and all(map(self._bounds.is_never_negative, ends))
 
     def _varies(self, element: Element) -> bool:
         return self._repeat.index in symbols_in(element.offset)
@@ -296,6 +298,12 @@ def _one_for_each_element(repeat: Repeat, own: set[Buffer]) -> set[Buffer]:
 
     rewrite_elements(repeat.bodies[0], fixed, single)
     return own - fixed | set(singles.values())
+
+
+def _gathers(statement: Statement) -> bool:
+    """Return whether a statement only copies from an index in the data, which stays scalar."""
+    value = statement.value if isinstance(statement, Store) else None
+    return isinstance(value, Element) and value.indirect is not None
 
 
 def _uses(body: list[Statement]) -> Counter[Buffer]:

@@ -78,6 +78,38 @@ def test_a_check_in_one_lane_leaves_the_graph():
         mapped(np.arange(16.0))
 
 
+def bond_energies(points, bonds, rest):
+    out = np.zeros(len(bonds))
+    for n in range(len(bonds)):
+        i, j = bonds[n, 0], bonds[n, 1]
+        d = points[j] - points[i]
+        stretch = np.sqrt(d @ d + 1) - rest[n]
+        out[n] = np.exp(-stretch) * np.cos(stretch * d[0]) + np.tanh(stretch) * np.sin(i - d[1])
+    return out
+
+
+def test_lanes_gather_at_indices_from_the_data_and_check_them_first():
+    args = RANDOM.normal(size=(9, 3)), RANDOM.integers(-9, 9, (37, 2)), RANDOM.random(37)
+    assert found(Repeat, kernel_of(captured(bond_energies), *args).body)[0].links == {}
+    jitted = strictly(pijit.jit, bond_energies, "c")
+    assert_close(call_compiled(jitted, "c", *args), bond_energies(*args))
+    args[1][20, 1] = 2**40
+    with pytest.raises(IndexError, match="1099511627776 is out of bounds"):
+        jitted(*args)
+
+
+def test_a_gather_that_only_some_trips_make_is_not_made_by_the_others():
+    def energies(points, picks):
+        out = np.zeros(len(picks))
+        for n in range(len(picks)):
+            if (i := picks[n]) < len(points):
+                out[n] = np.exp(np.sin(points[i, 0]) * np.cos(points[i, 1])) + np.tanh(points[i, 2])
+        return out
+
+    args = RANDOM.normal(size=(9, 3)), RANDOM.choice([0, 5, 2**40], 37)
+    assert_close(natively(energies, *args), energies(*args))
+
+
 def test_each_thread_has_a_tape_of_its_own():
     x, gradient = np.geomspace(0.5, 1e9, 1000), pijit.grad(lambda x: digits(x)[0], backend="numpy")
 
