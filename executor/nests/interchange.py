@@ -194,7 +194,8 @@ def _is_arithmetic(body: list[Statement], index: Symbol, own: set[Buffer]) -> bo
     awkward = {
         (each.buffer, each.offset, each.indirect)
         for each in shared
-        if each.indirect or coefficient(each.offset, index) not in ((0, 1) if each.dtype.itemsize >= 4 else (0,))
+        if each.indirect
+        or coefficient(each.offset, index) not in ((0, 1) if each.dtype.itemsize >= 4 else (0,))
     }
     return estimate(work(body, FEW_TRIPS)) >= STRIDED_WORK * len(awkward)
 

@@ -125,7 +125,8 @@ def _in_lanes(
 ) -> list[Value]:
     """Return what `targets` get from each element of the `seeded` values, along a last axis."""
     count = sum(value.type.size for value in seeded)
-    if most > 1 and current().decide(most, ">=", count) and current().decide(count, ">=", 1):
+    # One sweep with twice the lanes is cheaper than two whose results are put together.
+    if most > 1 and current().decide(2 * most, ">=", count) and current().decide(count, ">=", 1):
         is_padded = isinstance(count, int) and count > VECTOR and has_control(current().graph.nodes)
         found = _swept(
             sweep, seeded, 0, ceil_divide(count, VECTOR) * VECTOR if is_padded else count

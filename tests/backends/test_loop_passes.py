@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from oracle import assert_same, call_compiled, captured, strictly
+from oracle import assert_close, assert_same, call_compiled, captured, strictly
 from processes import started
 from scheduled import kernel_of, scratch_sizes, tasks, vector_loops
 
@@ -43,6 +43,45 @@ def test_a_stencil_in_place_swaps_buffers_and_its_adjoint_gathers():
     assert len(found(Swap, kernel_of(captured(diffuse), np.ones((50, 50)), 30).body)) == 1
     _, backward = found(Repeat, kernel_of(with_gradient(diffuse), np.ones((50, 50)), 30).body)
     assert len(vector_loops(backward.bodies[0])) == 2
+
+
+def conduct(k):
+    u = np.linspace(1, 0, len(k) + 1) ** 4
+    for _ in range(30):
+        u[1:-1] += 0.2 * np.diff(k * np.diff(u))
+    return np.sum(u * u)
+
+
+def conduct_and_look(k):
+    u, seen = np.linspace(1, 0, len(k) + 1) ** 4, 0.0
+    for step in range(30):
+        old = u[1:-1].copy()
+        u[step] += k[step] * u[step + 1]
+        u[1:-1] *= 0.9
+        seen += np.sum(np.diff(u, 2) ** 2) + np.sum(u[2:] * u[:-2])
+        u[1:-1] = old + 0.2 * np.diff(k * np.diff(u))
+    return seen
+
+
+def test_the_adjoint_of_differences_gathers_and_clears_nothing():
+    _, backward = found(Repeat, kernel_of(with_gradient(conduct), np.ones(100)).body)
+    assert len(vector_loops(backward.bodies[0])) == 3
+
+
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("function", [conduct, conduct_and_look])
+def test_gathered_adjoints_keep_their_values(function):
+    k, native = RANDOM.random(100), strictly(pijit.value_and_grad, function, "c")
+    assert_close(call_compiled(native, "c", k), with_gradient(function)(k))
+
+
+def test_a_sum_of_a_few_long_rows_is_one_sweep_that_rounds_as_numpys():
+    def total(x):
+        return np.sum(x * x, axis=0)
+
+    x = RANDOM.normal(size=(7, 5000))
+    assert len(vector_loops(kernel_of(captured(total), x).body)) == 1
+    assert np.array_equal(call_compiled(strictly(pijit.jit, total, "c"), "c", x), total(x))
 
 
 def test_a_loops_thin_products_become_large_ones():

@@ -51,6 +51,7 @@ from pijit.ops.primitives.filters import correlation
 
 SMALLEST_BLAS_PRODUCT = 1000  # multiplications
 MOST_UNROLLED_TAPS = 25
+MOST_UNROLLED_ROWS, SHORTEST_LONG_ROW = 8, 4096
 
 
 def _started(lowering: Lowering, start: Literal, shape: Shape, order: Sequence[int]) -> Formula:
@@ -67,7 +68,7 @@ def _reduced(
     shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(source.shape))
     lengths = tuple(dim if axis in axes else 1 for axis, dim in enumerate(source.shape))
     ones, term = (1,) * len(shape), source.sample()
-    if is_short(product(lengths)):
+    if is_short(product(lengths)) or _are_few_long_rows(source, axes):
         terms = [boxed(source, starts, ones, shape) for starts in all_indices(lengths)]
         if combine is el.add and may_be_minus_zero(term):
             terms.insert(0, Formula(shape, lambda _: Literal(0, term.dtype)))  # as NumPy starts
@@ -80,6 +81,15 @@ def _reduced(
         lambda at: [Store(place(spread, at), source.at(at), combine, None, is_careful)],
     )
     return total
+
+
+def _are_few_long_rows(source: Formula, axes: Sequence[int]) -> bool:
+    """Return whether a reduction should read its rows side by side, and store its result once."""
+    count = product(source.shape[axis] for axis in axes)
+    looped = [axis for axis in natural_order(source) if source.shape[axis] != 1]
+    if not (isinstance(count, int) and 0 < count <= MOST_UNROLLED_ROWS and looped):
+        return False
+    return looped[0] in axes and estimate(product(source.shape)) >= count * SHORTEST_LONG_ROW
 
 
 @lowers(reduce.reduce_sum, reduce.reduce_prod, reduce.reduce_max, reduce.reduce_min)
