@@ -2,11 +2,11 @@
 
 from pijit._jit import explain, jit, stats
 from pijit._support.errors import CompileError, GradientError, GraphBreakError, PijitError
-from pijit._transforms import odeint as _odeint  # noqa: F401 - it registers itself
 from pijit._transforms.batches import vmap
 from pijit._transforms.checking import check_grads
 from pijit._transforms.forward import hessian, jacobian, jvp
 from pijit._transforms.implicit import implicit
+from pijit._transforms.ode import replacements as _odes  # noqa: F401 - it registers itself
 from pijit._transforms.overrides import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from pijit._transforms.reverse import grad, value_and_grad, vjp
 from pijit._transforms.solvers import integrals, optima, samples, zeros  # noqa: F401 - likewise

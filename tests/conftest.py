@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from memory_cap import cap_memory
 from processes import GatedCompiler, run
+from seeds import in_the_long_run
 
 import pijit
 from pijit._runtime import tiers, traces
@@ -133,9 +134,24 @@ def uncompiled(strict, monkeypatch):
     monkeypatch.setenv("PIJIT_BACKEND", "numpy")
 
 
+@pytest.fixture
+def recorded_odes(monkeypatch):
+    """No right-hand side gets native derivatives, so each solve runs under the recorder."""
+    monkeypatch.setattr("pijit._transforms.ode.fields.MOST_NODES", -1)
+
+
+@pytest.fixture(params=["recorded", in_the_long_run("traced")])
+def ode_engine(request):
+    if request.param == "recorded":
+        request.getfixturevalue("recorded_odes")
+    return request.param
+
+
 @pytest.fixture(params=["sensitivities", "adjoint"])
-def ode_method(request, monkeypatch):
+def ode_method(request, ode_engine, monkeypatch):
     if request.param == "adjoint":
+        if ode_engine == "traced":
+            pytest.skip("only the recorder chooses between two methods")
         monkeypatch.setattr("pijit._transforms.ode.solution.MOST_FORWARD_STATES", 0)
 
 

@@ -25,6 +25,7 @@ TUNED_FLAGS = (
 SYSTEMS = {"pijit": "", "jax": "", "tuned jax": TUNED_FLAGS}
 
 Function = Callable[..., Any]
+Figures = dict[str, tuple[float, list[float]]]  # each case's seconds and digest
 
 
 class Case(NamedTuple):
@@ -53,9 +54,7 @@ def digest(tree: Any) -> list[float]:
     return [float(np.abs(tree).sum())]
 
 
-def measure(
-    cases: Cases, system: str, scale: float, pattern: str
-) -> dict[str, tuple[float, list[float]]]:
+def measure(cases: Cases, system: str, scale: float, pattern: str) -> Figures:
     if system == "pijit":
         import pijit as library
 
@@ -80,7 +79,7 @@ def measure(
     return found
 
 
-def in_a_process(system: str) -> dict[str, tuple[float, list[float]]]:
+def in_a_process(system: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "figures")
         command = [sys.executable, *sys.argv, "--worker", system, str(file)]
@@ -88,7 +87,8 @@ def in_a_process(system: str) -> dict[str, tuple[float, list[float]]]:
         return pickle.loads(file.read_bytes())
 
 
-def race(cases: Cases, description: str | None) -> None:
+def figures(cases: Cases, description: str | None) -> list[Figures] | None:
+    """Return the figures of each system, or None in the process that measures one of them."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("pattern", nargs="?", default="", help="chooses cases by name")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the work")
@@ -97,8 +97,14 @@ def race(cases: Cases, description: str | None) -> None:
     if options.worker:
         system, file = options.worker
         Path(file).write_bytes(pickle.dumps(measure(cases, system, options.scale, options.pattern)))
+        return None
+    return list(map(in_a_process, SYSTEMS))
+
+
+def race(cases: Cases, description: str | None) -> None:
+    if (found := figures(cases, description)) is None:
         return
-    own, *peers = map(in_a_process, SYSTEMS)
+    own, *peers = found
     print(f"{'ms':26}", *(f"{system:>10}" for system in SYSTEMS), f"{'ratio':>7}")
     ratios = []
     for name, (seconds, result) in own.items():

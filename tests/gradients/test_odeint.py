@@ -16,7 +16,7 @@ from scipy.linalg import expm
 import pijit
 from pijit import GradientError, Tensor
 
-pytestmark = pytest.mark.usefixtures("uncompiled")
+pytestmark = pytest.mark.usefixtures("uncompiled", "ode_engine")
 
 Y0, T, K = np.array([1.0, 0.5]), np.array([0.1, 0.4, 1.0]), np.array([1.1, 0.4])
 TIGHT = {"rtol": 1e-11, "atol": 1e-11}
@@ -98,7 +98,7 @@ def test_records_in_the_arguments_and_the_closure():
     assert_allclose(pijit.grad(last)(K), -K[::-1] * np.exp(-K.prod()), 1e-6)
 
 
-def test_a_gradient_that_arrives_through_an_object_is_refused_however_late():
+def test_a_gradient_that_arrives_through_an_object_is_refused_however_late(recorded_odes):
     def f(k):
         model = Model(k)
         return odeint(lambda y, t: -y * (model.k if t > 0.5 else 1), Y0, T).sum()
@@ -109,6 +109,7 @@ def test_a_gradient_that_arrives_through_an_object_is_refused_however_late():
 
 @pytest.mark.parametrize("use", [lambda k: -np.array([k[0], k[1]]), lambda k: k[0] > 1])
 @pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.usefixtures("recorded_odes")
 def test_so_is_one_that_is_converted_compared_or_stored_in_a_plain_array(use, is_stored):
     def f(k):
         model = Model(np.zeros(2) if is_stored else k.copy())

@@ -18,7 +18,7 @@ import pijit
 from pijit import GradientError
 from pijit._transforms.ode import solution, stepping
 
-pytestmark = pytest.mark.usefixtures("uncompiled")
+pytestmark = pytest.mark.usefixtures("uncompiled", "ode_engine")
 
 Y0, TIMES, P = np.array([0.2, 0.7]), np.array([0, 1.3, 5]), np.array([2.1, 0.3])
 GRID, TABLE = np.arange(7.0), np.array([0, 1, 0.5, 2, 1, 0, 1])

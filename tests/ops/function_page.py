@@ -71,8 +71,7 @@ a Bessel function's order, the number of trials, or the arbitrary phases of eige
 | zero | The result is discrete, or does not vary smoothly with a float argument. |
 
 Operators are listed under `operator`. The `outer` method of a binary ufunc is like the ufunc. An
-elementwise ufunc that is not listed is a host call. `scipy.integrate.odeint` is a graph break with
-gradients in `y0`, `t` and `args`.
+elementwise ufunc that is not listed is a host call.
 """
 
 

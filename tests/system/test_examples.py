@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from seeds import in_the_long_run
 
 import pijit
 
@@ -47,6 +48,16 @@ def test_the_nile_fit_finds_the_published_variances(run):
     assert found == pytest.approx((15099, 1469.1), rel=1e-3)
     assert_compiled(example.objective)
     assert_compiled(example.curvature)
+
+
+@pytest.mark.parametrize("subjects", [in_the_long_run("12")])
+def test_the_pharmacokinetic_intervals_hold_the_truth(run, subjects):
+    example, number = run("pharmacokinetics", "--subjects", subjects)
+    for name, true in example.TRUTH.items():
+        low, high = number(rf"{name}: .*95%:"), number(rf"{name}: .* to")
+        assert 0.7 * true < low < true < high < 1.4 * true
+    stats = pijit.stats(example.jacobian)
+    assert stats.native_calls == stats.calls and not stats.breaks, pijit.explain(example.jacobian)
 
 
 def test_the_conductivity_is_recovered(run):

@@ -13,7 +13,7 @@ import numpy as np
 from pijit._support.company import is_from_a_signal
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
-from pijit.ir.graph import Position
+from pijit.ir.graph import Position, Value
 from pijit.ir.sizes import Size
 from pijit.ops.numpy.operands import as_operand
 from pijit.ops.primitives.runtime import require, static_int
@@ -80,6 +80,7 @@ class Tracer(Trace, abc.ABC):
         # Another process must trace anew if this trace has warned, or has seen the order of a set.
         self.is_portable = True
         self.open_rules: list[object] = []  # the code of the `custom_jvp` rules being traced
+        self.sweep_sources: set[Value] = set()  # what transforms have differentiated in so far
         self.has_left_out_rules = False  # of calls before which no gradient was in sight
         self.exits = Exits(self, self.effects, self.slots)
         self.flags = Flags(self, self.exits)

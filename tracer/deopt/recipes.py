@@ -226,7 +226,7 @@ class Recipe:
                 return self.name(_bind) + self.items([function, receiver])
             case Function(code, scope, closure, defaults, keyword_defaults):
                 parts = {"__defaults__": defaults, "__kwdefaults__": keyword_defaults}
-                made = self.items(closure), self.mapping(parts | thing.annotations)
+                made = self.items(closure), self.mapping(parts | thing.attributes)
                 return self.call(resumption.make_function, self.name(code), self.name(scope), *made)
         if type(thing) is tuple:
             return self.items(thing)

@@ -163,9 +163,9 @@ def store(setter: Target, owner: object, key: object, value: object, old: object
 
 def unpickled(data: Any, items: dict[str, object] | None = None) -> Any:
     """Return a solver's result, with the graph's own arrays and dicts among its items."""
-    result = pickle.loads(data)
+    result = pickle.loads(np.asarray(data).data)  # the data may be a Tensor
     for key, item in (items or {}).items():
-        if isinstance(item, np.ndarray | list | dict):
+        if isinstance(item, np.ndarray | list | dict) or result.get(key, 0) is None:
             result[key] = item
     return result
 

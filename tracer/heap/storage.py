@@ -1,7 +1,8 @@
 """This makes the pools and columns of one trace, widens them, and moves items between them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
@@ -58,6 +59,7 @@ class Storage:
         # By region, each reference that it has made or loaded, and the pools that it has added to.
         self.scopes: dict[Graph, list[tuple[Pool, Dim]]] = defaultdict(list)
         self.grown: dict[Graph, dict[Pool, None]] = defaultdict(dict)
+        self._out_of_reach: set[Graph] = set()  # of the graph that is being traced apart
         plan = Plan(pooling.options, pooling.shapes, {}, {}, [], [])
         self.census = Census(plan, may_learn=True, has_records=has_records)
 
@@ -283,8 +285,17 @@ class Storage:
     def regrow(self) -> None:
         """Mark a growth for each table in scope, after code whose own marks have been copied."""
         for table in self._tables:
-            if table.has_grown and table.home in current().open_graphs:
+            if table.has_grown and table.home in {*current().open_graphs} - self._out_of_reach:
                 table.make_room(table.length())
+
+    @contextmanager
+    def out_of_reach(self) -> Iterator[None]:
+        """Leave the present tables alone while a graph that cannot use them is traced."""
+        before, self._out_of_reach = self._out_of_reach, {*current().open_graphs}
+        try:
+            yield
+        finally:
+            self._out_of_reach = before
 
 
 def store_of(option: Number | Coded | Copied | Member) -> Type:

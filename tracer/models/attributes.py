@@ -85,6 +85,10 @@ def load_attribute(tracer: Tracer, owner: Thing, name: str) -> Thing:
             return _of_object(tracer, owner, name)
         case Function(outside=Outside() as outside):
             return _of_object(tracer, outside, name)
+        case Function(attributes=attributes) if not name.startswith("__"):
+            if name not in attributes:
+                raise NoSuchAttribute(name)
+            return attributes[name]
         case types.ModuleType() | type():
             return _of_namespace(tracer, owner, name)
         case enum.Enum():

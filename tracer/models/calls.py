@@ -108,7 +108,7 @@ class PythonTracer(Tracer):
                 raise Unsupported("call-form", "np.errstate decorates a function during the call")
             case Outside() | Instance() | Made() | Record():
                 result = self._call_object(target, args, kwargs, is_tail)
-            case _ if is_atom(target) or isinstance(target, _DESCRIPTORS):
+            case _ if target is not None and (is_atom(target) or isinstance(target, _DESCRIPTORS)):
                 result = self._call_known(target, args, kwargs)
             case _:
                 raise WouldRaise(f"a {class_of(target).__name__} is not callable")

@@ -154,6 +154,7 @@ class TracedSweep:
             given = leaves(self._tracer.reader.force_all((args, kwargs)))
             self._given = [x.held for x in given if isinstance(x, Array)]
         self._tracer.open_sweeps += 1
+        self._tracer.sweep_sources.update(self._sources)
         returned = self._tracer.call(function, tuple(args), kwargs)
         result: Thing = self._tracer.reader.force_all(returned)
 

@@ -19,6 +19,7 @@ from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.kinds import class_of, is_object
 from pijit.tracer.state.values import (
     Args,
+    Function,
     Instance,
     Kwargs,
     Object,
@@ -109,6 +110,8 @@ def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) ->
         return tracer.effects.set_global(vars(owner), name, value)
     if owner is None or class_of(owner) in NUMBERS:
         raise WouldRaise(f".{name} of a {class_of(owner).__name__} is assigned")
+    if isinstance(owner, Function) and _is_new_tag(tracer, owner, name, value):
+        return tracer.memory.assign(owner, owner.attributes, name, value)
     if not isinstance(owner, Outside | Instance | Record):
         raise Unsupported("side-effect", f".{name} of a {class_of(owner).__name__} is assigned")
     is_own_code = library_of(tracer.frames[-1].function.code.co_filename) == "pijit"
@@ -117,6 +120,12 @@ def set_attribute(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) ->
     setter = of_class(tracer, class_of(owner), "__setattr__")
     is_plain = any(setter is each for each in _PLAIN_SETTERS)
     tracer.call(object.__setattr__ if is_plain else setter, (owner, name, value))
+
+
+def _is_new_tag(tracer: Tracer, function: Function, name: Thing, value: Thing) -> bool:
+    """Return whether a function that was just made gets a number, as in `event.terminal = True`."""
+    is_new = function.outside is None and tracer.memory.birthplace(function) is tracer.builder.graph
+    return is_new and type(name) is str and name[:2] != "__" and class_of(value) in NUMBERS
 
 
 @handles(object.__setattr__)

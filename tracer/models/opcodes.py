@@ -235,7 +235,7 @@ def set_function_part(frame: Frame, name: str) -> None:
     if name == "closure":
         function.closure = frame.tracer.reader.force_all(part)
     elif name.startswith("__"):
-        function.annotations[name] = part
+        function.attributes[name] = part
     else:
         setattr(function, name, part)
     frame.replace(2, function)

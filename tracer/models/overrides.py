@@ -191,7 +191,11 @@ def traced_apart(
 ) -> tuple[Graph, list[Value]]:
     """Fill a graph with what `trace` emits and gives; return it closed, and the values it reads."""
     try:
-        with tracer.builder.inside(graph), tracer.transaction.assignments() as changed:
+        with (
+            tracer.heap.out_of_reach(),
+            tracer.builder.inside(graph),
+            tracer.transaction.assignments() as changed,
+        ):
             graph.outputs = trace()
     except (WouldRaise, ValueError) as error:  # it matters only if the gradient is needed
         raise Unsupported("opaque-call", f"a {graph.name} does not fit: {error}") from error

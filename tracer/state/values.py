@@ -182,7 +182,7 @@ class Function(Symbolic):
     defaults: Thing = None
     keyword_defaults: Thing = None
     outside: Outside | None = None
-    annotations: dict[str, Thing] = field(default_factory=dict)  # as CPython would attach them
+    attributes: dict[str, Thing] = field(default_factory=dict)  # its annotations among them
 
 
 @dataclass(eq=False)

@@ -1,4 +1,5 @@
-"""This package turns an ODE solver's values into a Tensor with derivatives, given its equation.
+"""This package captures SciPy's `odeint` and `solve_ivp`, and gives their values derivatives.
 
-Start reading at `solving.py`, which a solver's adapter calls, and go on to `solution.py`.
+For a trace, start reading at `replacements.py`, and go on to `marching.py`. For the recorder,
+start at `recorded.py`, and go on to `solving.py` and `solution.py`.
 """

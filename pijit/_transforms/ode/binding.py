@@ -5,7 +5,7 @@ import dataclasses
 import math
 import types
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,18 +28,34 @@ from pijit.tracer.state.values import Args, Thing
 _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
 
 
+class Convention(NamedTuple):
+    """A convention says how a solver passes the state and the time to a right-hand side."""
+
+    is_time_first: bool
+    is_vectorized: bool = False  # the state is a column
+
+    def arguments(self, y: Floats, t: float) -> tuple[object, object]:
+        state = y[:, None].copy() if self.is_vectorized else y.copy()
+        return (t, state) if self.is_time_first else (state, t)
+
+    def point(self, arguments: Arguments) -> tuple[Floats, Any]:
+        """Return a copy of the state, or of the first of several, and the time."""
+        y, t = arguments[1::-1] if self.is_time_first else arguments[:2]
+        return np.array(y)[:, 0] if self.is_vectorized else np.array(y), t
+
+
 class Binding:
     """A binding is an ODE's right-hand side together with its extra arguments.
 
     Its `parameters` are the values with gradients in those arguments or in the function's closure.
     """
 
-    def __init__(self, function: Function, args: Arguments, is_time_first: bool) -> None:
+    def __init__(self, function: Function, args: Arguments, convention: Convention) -> None:
         closure = function.__closure__ or () if type(function) is types.FunctionType else ()
         filled = {n: cell for n, cell in enumerate(closure) if cell != types.CellType()}
         cells = {n: LIFTING.outline(cell.cell_contents) for n, cell in filled.items()}
         active = {n: x for n, x in cells.items() if any(map(needs_gradient, x.leaves()))}
-        self._function, self._is_time_first = function, is_time_first
+        self._function, self._convention = function, convention
         self._count, self._cells = len(args), tuple(active)
         outlines = [*map(LIFTING.outline, args), *active.values()]
         self.parameters = [x for each in outlines for x in each.leaves() if needs_gradient(x)]
@@ -75,7 +91,7 @@ class Binding:
         function = _with_cells(self._function, self._cells, trees[self._count :])
 
         def slope(y: Floats, t: float) -> Floats:
-            state = (t, y.copy()) if self._is_time_first else (y.copy(), t)
+            state = self._convention.arguments(y, t)
             try:
                 return np.array(unboxed(function(*state, *trees[: self._count])), float).ravel()
             except OUT_OF_RANGE:
@@ -86,12 +102,12 @@ class Binding:
     def slope(self, direction: float) -> Slope:
         """Return the right-hand side as `slope(y, t, p)`, with time multiplied by `direction`."""
         function, cells, count = self._function, self._cells, self._count
-        is_time_first = self._is_time_first
+        convention = self._convention
         parts = [(kept, *spans) for kept, spans in zip(self._kept, self._spans, strict=True)]
 
         def slope(y: Floats, t: float, p: Floats) -> Any:
             trees = [_filled(tree, places, _cut(p, spans)) for tree, places, spans in parts]
-            state = (t * direction, y.copy()) if is_time_first else (y.copy(), t * direction)
+            state = convention.arguments(y, t * direction)
             found = follow(_with_cells(function, cells, trees[count:]))(*state, *trees[:count])
             return follow(np.array)(found, float).reshape(y.shape) * direction
 

@@ -10,11 +10,17 @@ OUT_OF_RANGE = (ArithmeticError, AssertionError, LookupError, RuntimeError, Valu
 _SHARE = 1e-4
 
 
+def shares(count: int, first: int = 0) -> Floats:
+    """Return uneven numbers between 0.5 and 1.5, so that a move by them has no symmetry."""
+    found: Floats = 1 + np.cos(2.4 * np.arange(first, first + count)) / 2
+    return found
+
+
 def nudge(x: Floats, least: float = 0.0) -> Floats:
     """Return a small perturbation of `x`, relative to each element or to `least` if that is more.
 
     Small elements grow and the others shrink, so signs and upper bounds are kept.
     """
-    shares = _SHARE * (1 + np.cos(2.4 * np.arange(len(x))) / 2)
-    moves: Floats = shares * np.where(np.abs(x) > least, -x, np.where(x < 0, -1, 1) * (least or 1))
+    sizes = np.where(np.abs(x) > least, -x, np.where(x < 0, -1, 1) * (least or 1))
+    moves: Floats = _SHARE * shares(len(x)) * sizes
     return moves

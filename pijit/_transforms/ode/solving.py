@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 from pijit._runtime.session import follow
 from pijit._support.errors import GradientError
 from pijit._support.trees import leaves
-from pijit._transforms.ode.binding import Binding
+from pijit._transforms.ode.binding import Binding, Convention
 from pijit._transforms.ode.decisions import Decisions
 from pijit._transforms.ode.nudges import nudge
 from pijit._transforms.ode.path import Problem
 from pijit._transforms.ode.solution import TINY, Solution, Wanted
 from pijit._transforms.ode.stepping import Tolerances
-from pijit._transforms.ode.system import Floats, Slope, System
+from pijit._transforms.ode.system import Along, Floats, Slope, System
 from pijit._transforms.sweeps import Arguments, Function
+from pijit.autograd.modes import no_grad
 from pijit.autograd.recorder import lifted
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE
@@ -33,12 +34,23 @@ def vector(tree: object) -> Floats:
     return np.hstack([np.zeros(0), *map(np.ravel, leaves(lifted(tree)))])
 
 
+def steering(function: Function) -> Function:
+    """Wrap a callback that only steers a solver, such as a Jacobian, so it may read any Tensor."""
+    wrapped = no_grad()(lambda *arguments: unboxed(lifted(function(*arguments))))
+    for name in ("terminal", "direction"):  # of an event
+        if hasattr(function, name):
+            setattr(wrapped, name, getattr(function, name))
+    return wrapped
+
+
 class Solve:
     """A `Solve` watches one call of an ODE solver, which must be given its `watched` and `args`."""
 
-    def __init__(self, name: str, function: Function, args: Arguments, is_time_first: bool) -> None:
-        self._name, self._is_time_first = name, is_time_first
-        self._binding = Binding(function, args, is_time_first)
+    def __init__(
+        self, label: str, function: Function, args: Arguments, convention: Convention
+    ) -> None:
+        self._label, self._convention = label, convention
+        self._binding = Binding(function, args, convention)
         self._visited: list[float] = []
         # Points that the solver asked about. They crowd where the right-hand side switches.
         self._samples: list[tuple[Floats, float]] = []
@@ -47,9 +59,9 @@ class Solve:
 
     def watched(self, *arguments: Any) -> object:
         """Call the user's right-hand side; raise if it reads a gradient that is not in `args`."""
-        y, t = arguments[1::-1] if self._is_time_first else arguments[:2]
+        y, t = self._convention.point(arguments)
         if len(self._visited) % self._stride == 0:
-            self._samples.append((np.array(y), t))
+            self._samples.append((y, t))
         if len(self._samples) > _MOST_SAMPLES:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
         self._visited.append(t)
@@ -68,51 +80,64 @@ class Solve:
 
     def _hidden(self, position: Position | None) -> GradientError:
         return refusal(
-            f"the right-hand side of {self._name}() reaches a value with a gradient "
+            f"the right-hand side of {self._label} reaches a value with a gradient "
             f"{f'at {position} ' if position else ''}through an object, a global or another "
             "function; pass that value in `args`"
         )
 
-    def differentiable(
+    def has_gradient(self, *others: object) -> bool:
+        """Return whether the right-hand side or any of `others` holds a value with a gradient."""
+        return bool(self._binding.parameters) or any(map(needs_gradient, leaves(lifted(others))))
+
+    def finished(
         self,
-        values: Floats,
         y0: object,
-        given_times: object,
+        span: tuple[float, float],
+        seen: Floats,
         tolerances: tuple[ArrayLike, ArrayLike],
         band: tuple[int, int] | None,
         failure: str | None,
-    ) -> object:
-        """Return the solver's values as a Tensor if any input needs a gradient, else unchanged."""
-        binding, start, times = self._binding, vector(y0), vector(given_times)
-        wanted = Wanted(needs_gradient(start), needs_gradient(times))
-        if not (values.size and (binding.parameters or any(wanted))):
-            return values
-        plain = unboxed(times)
-        direction = -1.0 if plain[-1] < plain[0] else 1.0
+    ) -> Along:
+        """Return a function that makes a Tensor of the solver's values at some times.
+
+        Those times start at that of `y0` and are in order. `seen` has states on the solution,
+        and `failure` is the solver's message if it has failed.
+        """
+        binding, start, name = self._binding, vector(y0), self._label
+        failure = failure and f"the solver failed with {failure!r}"
+        direction = -1.0 if span[1] < span[0] else 1.0
         if any(each.dtype.kind == "c" for each in binding.parameters):
             failure = "it has a complex parameter"
-        elif not (failure or np.isfinite(values).all()):
+        elif seen.dtype.kind == "c":
+            failure = "its state is complex"
+        elif not (failure or np.isfinite(seen).all()):
             failure = "its solution is not finite"
         p = vector([each.real for each in binding.parameters])
-        system = System(self._slope_finder(unboxed(p), direction, failure), binding.family, band)
+        refused = failure and f"a call of {name} has no gradient: {failure}"
+        system = System(self._slope_finder(unboxed(p), direction, refused), binding.family, band)
         rtol, atol = (np.broadcast_to(np.array(each, float), len(start)) for each in tolerances)
-        peaks = np.ones(len(start)) if failure else np.abs(values).max(axis=0)
+        peaks = np.ones(len(start)) if failure else np.abs(seen).max(axis=0)
         # A solution that is small throughout would drown in the absolute tolerance.
         absolute = np.maximum(atol * min(peaks.max() or 1, 1), TINY)
         own = Tolerances(float(np.clip(rtol.min(), _TIGHTEST, _LOOSEST)), absolute)
         guide = direction * np.array(self._visited)
-        problem = Problem(system, unboxed(start), direction * plain, unboxed(p), own, guide)
-        kept = values.copy()
 
-        def check(found: Floats) -> None:
-            if (np.abs(found - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
-                raise GradientError(
-                    f"the values of {self._name}() are too far from the solution to have its "
-                    "gradient; tighten the tolerances, or limit the step if it may miss a pulse"
-                )
+        def along(times: Floats, values: Floats) -> Any:
+            lapses, kept = direction * unboxed(times), values.copy()
+            problem = Problem(system, unboxed(start), lapses, unboxed(p), own, guide)
 
-        inputs = np.hstack([start, direction * times, p])
-        return Solution(problem, wanted, check).recorded(values, inputs)
+            def check(found: Floats) -> None:
+                if (np.abs(found - kept) > 0.01 * peaks + 100 * (rtol * peaks + atol)).any():
+                    raise GradientError(
+                        f"the values of {name} are too far from the solution to have its "
+                        "gradient; tighten the tolerances, or limit the step if it may miss a pulse"
+                    )
+
+            wanted = Wanted(needs_gradient(start), needs_gradient(times))
+            inputs = np.hstack([start, direction * times, p])
+            return Solution(problem, wanted, check).recorded(values, inputs)
+
+        return along
 
     def _slope_finder(
         self, p: Floats, direction: float, failure: str | None
@@ -123,12 +148,12 @@ class Solve:
 
         def find_slope() -> Slope:
             if failure:
-                raise GradientError(f"a call of {self._name}() has no gradient: {failure}")
+                raise GradientError(failure)
             for binding in candidates:
                 if np.allclose(self._sampled_slopes(binding, p), slopes, 1e-9, 0, equal_nan=True):
                     return binding.slope(direction)
             raise GradientError(
-                f"the right-hand side of {self._name}() gives other values than in the "
+                f"the right-hand side of {self._label} gives other values than in the "
                 "forward pass; pass what has changed since in `args`"
             )
 

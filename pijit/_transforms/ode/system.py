@@ -15,6 +15,7 @@ from pijit.autograd.storage import data_of
 
 Floats = NDArray[np.float64]  # or a Tensor or a stand-in for them, in recorded or traced code
 Slope = Callable[[Floats, float, Floats], Floats]
+Along = Callable[[Floats, Floats], Floats]  # gives derivatives to a solver's states at some times
 
 
 class System:

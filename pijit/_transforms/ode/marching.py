@@ -1,0 +1,252 @@
+"""Integrates an ODE in plain NumPy, so that the tracer can give its solution native derivatives.
+
+A first march chooses the steps, and a second takes them again. Only the second is differentiated.
+Forward mode on it solves the sensitivity equations, and reverse mode solves the adjoint along the
+stored states. SciPy's own steps would not do, as they resolve the state and not its derivatives.
+"""
+
+from __future__ import annotations  # which the tracer then need not evaluate
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pijit._transforms.forward import jacobian, jvp
+from pijit._transforms.ode import tableaux
+from pijit._transforms.ode.fields import Field, Slope, vouch
+from pijit._transforms.ode.nudges import shares
+from pijit._transforms.ode.system import Along, Floats
+from pijit._transforms.overrides import stop_gradient
+from pijit._transforms.reverse import grad
+
+_TIGHTEST, _LOOSEST = 1e-11, 1e-6  # the relative tolerance is the user's, kept within these
+_TINY = 1e-150
+_FEWEST_STEPS = 32  # a state at rest gives no hint of the times at which parameters act
+_SPARE_TRIALS, _TRIALS_FOR_EACH_STEP = 50_000, 200  # of the user's solver
+_ITERATIONS = 4  # of Newton's method, for an implicit stage
+_MOST_SAMPLES = 16
+_STEEP, _MOST_HALVINGS = 5, 50  # of a step, in search of a jump
+_NUDGE = 1e-4
+
+
+class Solved(NamedTuple):
+    """This holds what a solver has found out about an ODE, and how accurately it was asked to."""
+
+    times: Floats
+    values: Floats  # a row for each of the times
+    guide: Floats  # the times at which its steps ended, from the start on
+    is_stiff: Any  # a `bool` if that is known before the solve, and else a `np.bool_`
+    rtol: Any
+    atol: Any
+
+
+class _Trial(NamedTuple):
+    """This is the ODE on which the steps are chosen, with a move `dp` of its parameters."""
+
+    slope: Slope
+    y: Floats
+    p: Floats
+    dp: Floats
+    floor: Floats  # the size below which a state's error counts as absolute
+
+
+def followed(field: Field, t0: Any, y0: Floats, solved: Solved) -> Along:
+    """Return a function that gives a solver's values their derivatives in `p`, `t0` and `y0`."""
+    (times, values, guide, is_stiff, rtol, atol), p = solved, field.p
+    origin, direction = guide[0], np.where(guide[-1] < guide[0], -1.0, 1.0)
+
+    def slope(lapse: Any, y: Floats, p: Floats) -> Floats:
+        return direction * field.slope(origin + direction * lapse, y, p)
+
+    with np.errstate(all="ignore"):
+        start, fixed = stop_gradient((y0, p))
+        peak = np.maximum(np.max(np.abs(values), initial=0.0), np.max(np.abs(start)))
+        # A solution that is small throughout would drown in the absolute tolerance.
+        floor = np.minimum(atol / rtol, np.where(peak > 0, peak, 1.0)) + _TINY + 0.0 * start
+        tolerance = np.minimum(np.maximum(np.min(rtol), _TIGHTEST), _LOOSEST)
+        paces = direction * (guide - origin)
+        moves = _moves(slope, fixed, direction * (times - origin), values, floor, paces[-1])
+        trial = _Trial(slope, start, fixed, moves, floor)
+        trial = _with_tangent(trial, peak) if field.has_curvature else trial
+        mesh, matrices = _mesh(trial, paces, tolerance, is_stiff)
+        matrices = matrices[:, : len(y0), : len(y0)]
+        knots = mesh + np.where(mesh == 0, direction * (t0 - origin), 0.0)
+        states, rates = np.zeros((len(mesh), len(y0))), np.zeros((len(mesh), len(y0)))
+        y, rate = y0, slope(knots[0], y0, p)
+        states[0], rates[0] = y, rate
+        for k in range(len(mesh) - 1):
+            h = knots[k + 1] - knots[k]
+            inverse = _inverse(matrices[k * is_stiff], mesh[k + 1] - mesh[k], is_stiff)
+            y, rise, _ = _step(slope, p, knots[k], y, rate, h, inverse, is_stiff)
+            rate = rise / h
+            states[k + 1], rates[k + 1] = y, rate
+        peaks = np.max(np.abs(stop_gradient(states)), axis=0)
+        allowed = 0.01 * peaks + 100 * (rtol * peaks + atol)
+
+    def along(times: Floats, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            lapses = direction * (times - origin)
+            plain, found = stop_gradient(lapses), np.zeros((len(times), len(y0)))
+            vouch(np.all((plain >= 0) & (plain <= mesh[-1])))
+            for row, k in enumerate(np.searchsorted(mesh, plain, "right") - 1):
+                inverse = _inverse(matrices[k * is_stiff], plain[row] - mesh[k], is_stiff)
+                h = lapses[row] - knots[k]
+                found[row] = _step(slope, p, knots[k], states[k], rates[k], h, inverse, is_stiff)[0]
+            vouch(np.all(np.abs(found - values) <= allowed))
+            return values + (found - stop_gradient(found))
+
+    return along
+
+
+def _inverse(matrix: Floats, h: Any, is_stiff: Any) -> Floats:
+    """Return the matrix of a Newton iteration on an implicit stage, given the Jacobian."""
+    if is_stiff:
+        return np.linalg.inv(np.eye(len(matrix)) - tableaux.DIAGONAL * h * matrix)
+    return matrix.copy()
+
+
+def _step(
+    slope: Slope, p: Floats, t: Any, y: Floats, rate: Floats, h: Any, inverse: Floats, is_stiff: Any
+) -> tuple[Floats, Floats, Floats]:
+    """Return the state after a step, `h` times its slope, and two rows of estimates of its error.
+
+    `rate` is the slope before it. Newton's iterations converge for the derivatives as they do for
+    the state, so `inverse` needs none.
+    """
+    method = 1 if is_stiff else 0
+    count = tableaux.STAGES[method]
+    rises, errors = np.zeros((tableaux.MOST_STAGES, len(y))), np.zeros((2, len(y)))
+    rise, move, change = h * rate, np.zeros(len(y)), np.zeros(len(y))
+    rises[0] = rise
+    for stage in range(1, count):
+        base = tableaux.WEIGHTS[method, stage] @ rises
+        move = base + tableaux.DIAGONAL * rise if is_stiff else base
+        for _ in range(_ITERATIONS if is_stiff else 1):
+            rise = h * slope(t + tableaux.NODES[method, stage] * h, y + move, p)
+            if is_stiff:
+                change = inverse @ (base + tableaux.DIAGONAL * rise - move)
+                move = move + change
+                rise = (move - base) / tableaux.DIAGONAL
+        rises[stage] = rise
+    error = tableaux.ERRORS[method] @ rises
+    errors[0], errors[1] = inverse @ error if is_stiff else error, change
+    return y + move, rise, errors
+
+
+def _moves(
+    slope: Slope, p: Floats, times: Floats, values: Floats, floor: Floats, span: Any
+) -> Floats:
+    """Return a move of all parameters at once, in which each has a share that shows in the state.
+
+    That is about the parameter's own size. A small one may move up to 1 if it has little effect.
+    """
+    if not len(p):
+        return p
+    effects = np.ones(len(p))
+    for row in range(0, len(times), 1 + len(times) // _MOST_SAMPLES):
+        t, y = times[row], values[row]
+        weights = span * shares(len(y)) / (np.abs(y) + floor)
+        found = grad(lambda p: np.sum(weights * slope(t, y, p)))(p)  # noqa: B023
+        effects = np.fmax(effects, np.abs(found))
+    return shares(len(p), len(floor)) * np.fmax(np.abs(p), 1 / effects)
+
+
+def _with_tangent(trial: _Trial, peak: Any) -> _Trial:
+    """Return the ODE that also carries a tangent, whose own tangent is a second derivative."""
+    slope, y, p, dp, floor = trial
+
+    def both(t: Any, pair: Floats, p: Floats) -> Floats:
+        state, tangent = pair[: len(y)], pair[len(y) :]
+        return np.concatenate(jvp(lambda y, p: slope(t, y, p), (state, p), (tangent, dp)))
+
+    dy = shares(len(y), 1) * (np.abs(y) + floor)
+    return _Trial(both, np.concatenate([y, dy]), p, dp, np.concatenate([floor, floor + peak]))
+
+
+def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[Floats, Floats]:
+    """Return steps that resolve the state and one tangent, and if stiff their ends' Jacobians.
+
+    The tangent moves all inputs, so it shows what any derivative needs. No step passes more than a
+    few of those in `guide`, so none skips a pulse that the user's solver has found.
+    """
+    (slope, y, p, dp, floor), t, span = trial, np.float64(0), guide[-1]
+    dy = shares(len(y)) * (np.abs(y) + floor)
+    rate, drate = jvp(lambda y, p: slope(t, y, p), (y, p), (dy, dp))
+    matrices: list[Floats] = []
+    mesh, h, passed, is_new = [t], guide[1], 0, True
+    size = 0 if isinstance(is_stiff, bool) and not is_stiff else len(y)
+    matrix = np.zeros((size, size))
+    for _ in range(_SPARE_TRIALS + _TRIALS_FOR_EACH_STEP * len(guide)):
+        if is_new:
+            if is_stiff:
+                matrix = jacobian(lambda y: slope(t, y, p))(y)  # noqa: B023
+            if is_stiff or not matrices:
+                matrices.append(matrix.copy())
+            is_new = False
+        if t >= span:
+            break
+        while guide[passed] <= t:
+            passed += 1
+        furthest = guide[min(passed + 3, len(guide) - 1)]
+        end = np.minimum(t + np.minimum(h, span / _FEWEST_STEPS), furthest)
+        h = end - t
+        if not h > 1e-15 * t + _TINY:
+            break
+        inverse = _inverse(matrix, h, is_stiff)
+        (new, rise, errors), (dnew, drise, derrors) = jvp(
+            lambda y, rate, p: _step(slope, p, t, y, rate, h, inverse, is_stiff),  # noqa: B023
+            (y, rate, p),
+            (dy, drate, dp),
+        )
+        units = np.maximum(np.abs(y), np.abs(new)) + floor
+        sizes = np.maximum(np.abs(dy), np.abs(dnew)) + units
+        error = np.max(np.maximum(np.abs(errors) / units, np.abs(derrors) / sizes)) / tolerance
+        if error <= 1:
+            ends = (t, y, dy), (end, new, dnew)
+            least = tolerance * units / span
+            if _hides_a_jump(slope, p, dp, ends, least, inverse, is_stiff):
+                error = np.float64(np.inf)
+        if error <= 1:
+            t, y, dy, rate, drate, is_new = end, new, dnew, rise / h, drise / h, True
+            mesh.append(t)
+        h = h * np.fmin(np.fmax(0.85 * error**-0.2, 0.2), 5.0)
+    vouch((t >= span) & (not is_new))
+    return np.array(mesh), np.array(matrices)
+
+
+def _hides_a_jump(
+    slope: Slope, p: Floats, dp: Floats, ends: Any, least: Floats, inverse: Floats, is_stiff: Any
+) -> Any:
+    """Return whether the slope changes abruptly within a step, at a time that the inputs move.
+
+    The state can be accurate across such a jump, as that of `arctan(1 / x)`, and its derivatives
+    still miss it. The step is halved towards the jump, once as it is and once with inputs nudged.
+    """
+    (start, y, dy), (stop, new, dnew) = ends
+    places, slopes = np.full(2, -1.0), np.zeros((5, len(y)))
+    for trial in range(2):
+        nudge = trial * _NUDGE
+        first, last, moved = y + nudge * dy, new + nudge * dnew, p + nudge * dp
+        low, width, is_steep = 0.0, 1.0, np.ones(len(y), bool)
+        for level in range(_MOST_HALVINGS):
+            for point in range(5):
+                share = low + width * point / 4
+                found = slope(start + share * (stop - start), first + share * (last - first), moved)
+                slopes[point] = inverse @ found if is_stiff else found
+            # The bend of a smooth slope falls to a quarter in each half, and that of a jump stays.
+            bend = np.abs(slopes[0] - 2 * slopes[2] + slopes[4])
+            bar = np.maximum(0.6 * bend, least + 1e-9 * np.abs(slopes[2]))
+            left = is_steep & (np.abs(slopes[0] - 2 * slopes[1] + slopes[2]) > bar)
+            right = is_steep & (np.abs(slopes[2] - 2 * slopes[3] + slopes[4]) > bar)
+            width /= 2
+            if left.any():
+                is_steep = left
+            elif right.any():
+                low, is_steep = low + width, right
+            else:
+                break
+            if level >= _STEEP:
+                places[trial] = low
+        if places[0] < 0:
+            break
+    return places[0] != places[1]
