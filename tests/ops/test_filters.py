@@ -228,6 +228,16 @@ def test_the_gradient_in_sections_along_any_axis(backend):
     assert_gradients(loss, args, call_compiled(gradient, backend, *args))
 
 
+@pytest.mark.usefixtures("unoptimised")
+def test_the_native_gradient_of_a_recursion_on_one_signal():
+    def loss(b, a, x):
+        return np.sum(np.sin(signal.lfilter(b, 2 * a, x))) + signal.lfilter(b, a, x[:2])[1]
+
+    args = *signal.butter(4, 0.4), np.sin(np.arange(20.0))
+    gradient = strictly(pijit.grad, loss, "c", (0, 1, 2))
+    assert_gradients(loss, args, call_compiled(gradient, "c", *args))
+
+
 def test_a_value_computes_none_of_the_formula():
     value = captured(lambda x, by: ndimage.shift(ndimage.gaussian_filter(x, by), by))
     value(IMAGE, 0.7)

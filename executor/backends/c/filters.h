@@ -1,9 +1,26 @@
-/* The routine of pijit/ops/primitives/filters.py. A section is b0, b1, b2, 1, a1, a2.
+/* The routines of pijit/ops/primitives/filters.py, on float64 signals. */
 
-   Four sections run in the lanes of a vector. Each is PJ_LAG samples behind the one before it, so
-   it never waits for its input. A sweep thus overruns the signal by PJ_OVERRUN, where either the
-   states or the cotangents are zero. */
+enum { PJ_MOST_POLES = 10 };
 
+PJ_ROUTINE(pj_feedback) {
+    int64_t count = arrays[1].shape[0], stride = arrays[0].strides[0];
+    if (dtype != 'd' || ndim != 1 || count < 2 || count > PJ_MOST_POLES + 1) return 0;
+    const char *x = arrays[0].data, *a = arrays[1].data;
+    double *y = arrays[2].data, weights[PJ_MOST_POLES + 1], scale = 1 / *(const double *)a, last = 0;
+    for (int64_t k = 1; k < count; k++)
+        weights[k] = -scale * *(const double *)(a + k * arrays[1].strides[0]);
+    for (int64_t t = 0; t < arrays[0].shape[0]; t++) {
+        double sum = scale * *(const double *)(x + t * stride);
+        for (int64_t k = t < count ? t : count - 1; k > 1; k--)
+            sum = PJ_FMA(weights[k], y[t - k], sum);
+        y[t] = last = PJ_FMA(weights[1], last, sum); /* only this term waits for the step before */
+    }
+    return 1;
+}
+
+/* A section is b0, b1, b2, 1, a1, a2. Four run in the lanes of a vector. Each is PJ_LAG samples
+   behind the one before it, so it never waits for its input. A sweep thus overruns the signal by
+   PJ_OVERRUN, where either the states or the cotangents are zero. */
 enum { PJ_LAG = 8, PJ_OVERRUN = 3 * PJ_LAG };
 typedef double pj_four __attribute__((vector_size(32), aligned(8), may_alias));
 

@@ -1,6 +1,7 @@
 """These primitives are the linear filters in which guides for SciPy's functions are written.
 
-Each is linear in its signal, and its derivatives are such filters again.
+Each is linear in its signal, and its derivatives are such filters again. Their routines are in
+`executor/backends/c/filters.h`.
 """
 
 import functools
@@ -89,7 +90,7 @@ def _feedback_vjp(node: Node, operand: int, cotangent: Value) -> Value:
 
 
 # The y for which `weighted_past(y, a)` is x.
-feedback: Primitive = library("feedback", like_first, _feedback, _feedback_vjp)
+feedback: Primitive = library("feedback", like_first, _feedback, _feedback_vjp, "pj_feedback")
 
 
 def _sections(x: Array, sos: Array, along: int) -> object:
