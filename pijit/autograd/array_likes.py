@@ -5,6 +5,7 @@ it gives becomes the shadow of the result's memory. So the user's code only ever
 """
 
 import copy
+import inspect
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from pijit.autograd.modes import WITHIN, Within
 from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import lift
-from pijit.autograd.storage import data_of
+from pijit.autograd.storage import data_of, root_of
 from pijit.autograd.tensor import Tensor, needs_gradient, unboxed
 from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of, require_fit
@@ -36,6 +37,12 @@ ADVICE = "compute with a plain array, such as .to_numpy(), .A or .filled() gives
 _ON_ITEMS = (operator.getitem, operator.setitem)
 _NUMBERS = (np.ndarray, np.generic, int, float, complex)
 _UNPACKING = {*"Counter OrderedDict dict extend extendleft fromkeys frozenset update".split()}
+# SciPy's solvers make plain arrays of these arguments, whatever they are given.
+_CONVERTED_BY_SOLVERS = {"t", "t_eval", "t_span", "y0"}
+_TRIMMED = (
+    "no gradient can be followed into a highest coefficient of zero, which NumPy drops; "
+    "compute with arrays of coefficients, or start it elsewhere"
+)
 _TOLERANCE = 1e-4  # within which a rule must agree with the library, in single precision too
 
 
@@ -131,14 +138,21 @@ def iterable(array_like: Any) -> Any:
     return [call(operator.getitem, (array_like, row), {}, None) for row in range(len(array_like))]
 
 
+def call_replaced(replacement: Function, real: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call what replaces a solver, with Tensors for the starts and times that have shadows."""
+    if any(map(has_shadow, (*args, *kwargs.values()))):
+        bound = inspect.signature(real).bind(*args, **kwargs)
+        for name in bound.arguments.keys() & _CONVERTED_BY_SOLVERS:
+            bound.arguments[name] = unwrapped(bound.arguments[name])
+        args, kwargs = bound.args, bound.kwargs
+    return replacement(real, *args, **kwargs)
+
+
 def untrimmed(trim: Function, seq: Any) -> Any:
     """Call NumPy's `trimseq`, but refuse to drop a coefficient that has a gradient."""
     kept = len(trim(unboxed(seq)))
     if kept < len(seq) and needs_gradient(lift(seq)):
-        raise refusal(
-            "no gradient can be followed into a highest coefficient of zero, which "
-            "numpy.polynomial drops; compute with arrays of coefficients, or start it elsewhere"
-        )
+        raise refusal(_TRIMMED)
     return seq if kept == len(seq) else seq[:kept]
 
 
@@ -146,7 +160,23 @@ def mirrored(array: Any) -> Any:
     """Return a plain array that has a Tensor for its shadow, to put into an array-like."""
     if type(array) is not Tensor:
         return array
+    if _can_be_a_shadow(array):
+        return _sharing_memory_with(array)
     return _shadowed(np.array(array._data), array)
+
+
+def _can_be_a_shadow(thing: object) -> bool:
+    is_followed = WITHIN.get() is Within.TRANSFORM and shadows.ACTIVE.get() is not None
+    is_stand_in = type(thing) is Tensor and thing._is_stand_in
+    return is_followed and is_stand_in and type(data_of(thing)) is np.ndarray
+
+
+def _sharing_memory_with(tensor: Tensor) -> Any:
+    """Make a Tensor the shadow of a plain array, so that each sees the writes to the other."""
+    if (root := root_of(tensor))._mirror is None and (active := shadows.ACTIVE.get()):
+        root._mirror = np.array(root._data, order="C")
+        active.shadows[id(root._mirror)] = root
+    return shadows.array_behind(tensor)
 
 
 def _shadowed(memory: Array, tensor: Any) -> Array:
@@ -190,7 +220,18 @@ def call(function: Any, args: Arguments, kwargs: Keywords, on_arrays: Function |
         raise refusal(_problem(function, args, "it changes an array or a table"))
     if active and any(map(_is_callback, given)):
         raise refusal(_problem(function, args, "it calls back with plain numbers"))
-    real = function(*unboxed(args), **unboxed(kwargs))
+    if maker_rule(function):  # whose result may be a view of an argument, as that of `asmatrix` is
+        plain = map_leaves(lambda x: mirrored(x) if _can_be_a_shadow(x) else x, (args, kwargs))
+    else:
+        plain = args, kwargs
+    real = function(*unboxed(plain[0]), **unboxed(plain[1]))
+    if (
+        function is np.poly1d
+        and args
+        and needs_gradient(args[0])
+        and len(real.c) < np.size(data_of(args[0]))
+    ):
+        raise refusal(_TRIMMED)
     if active and real is None and not name_of(function).startswith(("to_", "info", "save")):
         raise refusal(_problem(function, args, "it may change an array or a table"))
     if active and isinstance(real, str | bytes):

@@ -321,7 +321,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
         return variant(model.function)
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
-            return functools.partial(replacement, target)
+            return functools.partial(array_likes.call_replaced, replacement, target)
     if getattr(function, "__module__", None) in FOLLOWED_MODULES:
         return variant(inner)
     if layers.is_followed(inner):

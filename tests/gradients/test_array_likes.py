@@ -8,6 +8,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 import scipy.stats
 from expressions import check_together
@@ -37,18 +38,22 @@ PROGRAMS = {
         np.where(df.t > 1, df.y * p[0], np.interp(df.t * p[2], df.t, df.y))
         sum(p[0] * t * y for t, y in zip(df.t, df.y)) + sum(s[i] ** p[1] for i in range(len(s)))
         (df.gaps * p[0]).cumsum().fillna(p[1]).clip(upper=5 * p[1]).copy()
+        df.y.sub(p[0] * df.t).mul(p[1]).div(df.t).add(p[2]).where(df.t > 1, p[1] * df.y)
+        r = df.gaps ** p[0]; r.diff().fillna(0) + r.shift(-2).fillna(p[1]) + r.where(T > 2).sum()
         r = s * p[0]; p[df.k] * len(r) * isinstance(r, pd.Series) + np.dot(r, r) + r @ T
     """,
     "frames": """
         df[["t", "y", "k"]] @ p - df.y
         ((df[["t", "gaps"]] - p[:2]) ** 2).sum()
         r = df[["t", "y"]] * p[0]; r.mean(axis=1) + r.t + r["y"] + r.to_numpy()[:, 0]
+        r = df[["t", "y"]] ** p[0]; r.diff(2).where(r > 1, p[1]).sub(p[1:]).fillna(0)
         df[["t", "y"]].values @ p[1:] + df.loc[df.k == 1, "y"].sum() * p[0] + df.shape[0]
     """,
     "matrices": """
         np.square(M * (M * p.reshape(3, 1))) - 1
         (p * M ** 2).T + (M @ p).T
         a = np.multiply(M, p); a.I * a.H + np.linalg.inv(a) + a.sum(0) + a[:, 1] + a[0, 0]
+        np.asmatrix(np.outer(p, p)) * np.asmatrix(p).T
         a = np.matrix(np.outer(p, p)); (a * M).A1 * np.trace(a) * np.linalg.det(a + M)
     """,
     "masked": """
@@ -228,6 +233,38 @@ def test_anything_else_is_right_or_refused(way):
 
     for program in UNUSUAL.strip().split("\n"):
         check_together(check, [program.strip()])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "((df.gaps - p[0]) ** 2).dropna()",
+        "scipy.integrate.odeint(lambda y, t: -y, s * p[0], T, rtol=1e-11, atol=1e-11)",
+        in_the_long_run("scipy.integrate.odeint(lambda y, t: -y, 1, t=s * p[0], rtol=1e-11)"),
+    ],
+)
+def test_a_series_keeps_its_gradient_across_a_break(program):
+    f = objective_of([program], "recorded")
+    assert_close(pijit.grad(f, backend="numpy")(P), differences(f, P), 1e-5)
+
+
+SHARING = [
+    "a = T[:3] * p[0]; b = np.asmatrix(a); a *= p[1]; b * M",
+    "a = T * p[0]; k = T > 2; b = np.ma.array(a, mask=k); a[1] = p[1]; k[0] = True; b.sum()",
+    "a = T * p[0]; b = np.poly1d(a); a[1] = p[1] ** 2; b(0.5)",
+    "b = np.ma.array(T * p[0]); a = b.filled(0.0); a[0] = p[1]; b.sum()",
+    "a = T * p[0]; b = np.ma.masked_invalid(a); a[0] = p[1]; b.sum()",
+]
+
+
+@pytest.mark.parametrize("way", ["traced", "recorded", in_the_long_run("broken")])
+def test_a_write_shows_through_what_shares_its_memory(way):
+    def check(programs):
+        f = objective_of(programs, way)
+        found = pijit.value_and_grad(f, backend="numpy", wait=True)(P)
+        assert_close(found, (f(P), differences(f, P)), 1e-6)
+
+    check_together(check, SHARING)
 
 
 def test_pandas_may_still_be_given_values_with_gradients():

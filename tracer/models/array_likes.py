@@ -40,7 +40,7 @@ from pijit.tracer.state.values import (
     Unread,
 )
 
-Restatement = type[RestatedArray]
+RestatedClass = type[RestatedArray]
 
 IN_PLACE = {
     getattr(operator, f"i{name}"): getattr(operator, name)
@@ -61,14 +61,16 @@ _KEEPING_MATRICES = (
 )
 _MAKERS: dict[tuple[str, str], Target] = {
     ("numpy", "matrix"): rules.new_matrix,
+    ("numpy", "asmatrix"): rules.as_matrix_view,
     ("numpy", "poly1d"): polynomials.new_poly1d,
     ("numpy.ma", "masked_invalid"): rules.masked_invalid,
     ("numpy.ma", "array"): rules.masked_array,
     ("numpy.ma", "masked_array"): rules.masked_array,
     ("numpy.ma", "masked_where"): rules.masked_where,
 }
-_MAKERS_TAKE: dict[Target, Restatement | None] = {
+_MAKERS_TAKE: dict[Target, RestatedClass | None] = {
     rules.new_matrix: Matrix,
+    rules.as_matrix_view: Matrix,
     polynomials.new_poly1d: None,
 }
 # These take the array out of an array-like, and ignore its labels or its class.
@@ -118,7 +120,7 @@ def maker_rule(function: Any) -> Rule | None:
     return Rule(rules.masked_ufunc, (function.f,)) if is_ufunc else None
 
 
-def converts(function: Target, restatements: Sequence[Restatement]) -> bool:
+def converts(function: Target, restatements: Sequence[RestatedClass]) -> bool:
     """Return whether a function does to such arrays just what it does to their plain ones."""
     if function in _CONVERTING:
         return True
@@ -133,7 +135,7 @@ def converts(function: Target, restatements: Sequence[Restatement]) -> bool:
 
 
 def rule_for(
-    function: Any, args: Sequence[Any], restatements: Sequence[Restatement | None]
+    function: Any, args: Sequence[Any], restatements: Sequence[RestatedClass | None]
 ) -> Rule | None:
     """Return the rule for a call, if any, given the restatements of its positional arguments."""
     if rule := maker_rule(function):
@@ -168,7 +170,7 @@ def _plain(method: Any) -> Target:
 
 
 def _rule_of_the_first(
-    function: Target, restatement: Restatement, args: Sequence[Any]
+    function: Target, restatement: RestatedClass, args: Sequence[Any]
 ) -> Rule | None:
     if function is not getattr:
         return Rule(restatement.length if function is len else restatement.get, restates=slice(1))
@@ -178,7 +180,7 @@ def _rule_of_the_first(
     return None
 
 
-def restatement_in(thing: Thing) -> Restatement | None:
+def restatement_in(thing: Thing) -> RestatedClass | None:
     """Return the restatement of what a thing stands for, without reading and so guarding it."""
     if isinstance(thing, Unread | Outside):
         return restatement_of(type(thing.real))
@@ -221,7 +223,7 @@ def converted(tracer: Tracer, function: Target, args: Args, kwargs: Kwargs) -> t
     return found
 
 
-def _restatements_among(things: object) -> list[Restatement]:
+def _restatements_among(things: object) -> list[RestatedClass]:
     return [restatement for restatement in map(restatement_in, leaves(things)) if restatement]
 
 
@@ -259,7 +261,7 @@ def traced(tracer: Tracer, target: Thing, args: Args, kwargs: Kwargs) -> tuple[T
     return (_by_query_or_rule(tracer, function, args, kwargs),)
 
 
-def _is_known(function: Any, restatements: Sequence[Restatement]) -> bool:
+def _is_known(function: Any, restatements: Sequence[RestatedClass]) -> bool:
     """Return whether a callable looks into array-likes, rather than only passing them on."""
     if isinstance(function, Method | Instance) or not callable(function):
         return False
@@ -319,7 +321,7 @@ def _is_query(tracer: Tracer, function: Any, args: Args, kwargs: Kwargs) -> bool
     return is_pure and are_fixed and "inplace" not in kwargs and not _hides(tracer, given)
 
 
-def _is_of_pandas(restatement: Restatement) -> bool:
+def _is_of_pandas(restatement: RestatedClass) -> bool:
     return restatement.home[0].startswith("pandas")
 
 
@@ -422,4 +424,4 @@ register_names(
     "trimseq",
     lambda tracer, target, args, kwargs: tracer.call_polyfill(polynomials.trimseq, *args, **kwargs),
 )
-handles(labelled.may_drop_metadata)(lambda tracer: False)
+handles(labelled.is_recorded)(lambda tracer: False)

@@ -257,6 +257,12 @@ def new_matrix(data: Any) -> Matrix:
     return Matrix(np.copy(array_in(data)))
 
 
+def as_matrix_view(data: Any) -> Matrix:
+    if isinstance(data, Matrix):
+        return data
+    return Matrix(data[...]) if isinstance(data, np.ndarray) else new_matrix(data)
+
+
 class Masked(RestatedArray):
     """NumPy leaves open what lies under a mask, so no real array is ever made from one of these."""
 
@@ -308,6 +314,8 @@ class Masked(RestatedArray):
     def filled(self, fill_value: Any) -> Any:
         if fill_value is None or np.result_type(self.array, fill_value) != self.array.dtype:
             decline("filled() is compiled for a number of the array's kind")
+        if not np.any(self.is_missing):
+            return self.array  # as NumPy makes no copy then
         return np.where(self.is_missing, fill_value, self.array)
 
     def compressed(self) -> Any:
@@ -320,7 +328,7 @@ class Masked(RestatedArray):
         return Masked(self.array.reshape(*shape), self.is_missing.reshape(*shape))
 
     def copy(self) -> "Masked":
-        return Masked(self.array.copy(), self.is_missing)
+        return Masked(self.array.copy(), self.is_missing.copy())
 
     def ravel(self) -> "Masked":
         return Masked(self.array.ravel(), self.is_missing.ravel())
@@ -355,7 +363,13 @@ def masked_where(condition: Any, a: Any) -> Masked:
 
 
 def masked_array(data: Any, mask: Any = False) -> Masked:
-    return masked_where(mask, data)
+    """Restate `np.ma.array`, which shares the memory of the arrays that it is given."""
+    copied, array = masked_where(mask, data), array_in(data)
+    is_shared = isinstance(mask, np.ndarray) and mask.dtype == np.bool_ and mask.ndim > 0
+    return Masked(
+        array if isinstance(array, np.ndarray) else copied.array,
+        mask if is_shared and not isinstance(data, Masked) else copied.is_missing,
+    )
 
 
 def masked_invalid(a: Any) -> Masked:

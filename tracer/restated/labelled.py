@@ -85,7 +85,7 @@ class Labelled(RestatedArray):
         else:
             made = Frame(lift(array), (index, ask(getattr, real, "columns")))
         made.is_uniform, has_metadata = ask(traits_of, real)
-        if has_metadata and not may_drop_metadata():
+        if has_metadata and not is_recorded():
             decline("pandas' attrs and flags are not compiled")
         made.is_given = True
         return made
@@ -210,6 +210,18 @@ class Labelled(RestatedArray):
     def abs(self) -> Any:
         return self.elementwise(operator.abs, self)
 
+    def add(self, other: Any) -> Any:
+        return self.elementwise(operator.add, self, other)
+
+    def sub(self, other: Any) -> Any:
+        return self.elementwise(operator.sub, self, other)
+
+    def mul(self, other: Any) -> Any:
+        return self.elementwise(operator.mul, self, other)
+
+    def truediv(self, other: Any) -> Any:
+        return self.elementwise(operator.truediv, self, other)
+
     def pow(self, other: Any) -> Any:
         return self.elementwise(operator.pow, self, other)
 
@@ -239,6 +251,31 @@ class Labelled(RestatedArray):
             array if upper is None else np.where(array > _number(upper), upper, array)
         )
 
+    def where(self, cond: Any, other: Any = np.nan) -> "Labelled":
+        array = self._floats()
+        for each in (cond, other):
+            if isinstance(each, Labelled) and each.ndim == self.ndim:
+                for axis in range(self.ndim):
+                    _require_aligned(self.labels[axis], each.labels[axis])
+        is_kept, fill = array_in(cond), array_in(other)
+        if np.shape(is_kept) != self.shape or np.shape(fill) not in ((), self.shape):
+            decline("where() is compiled for operands of the same shape")
+        if np.result_type(is_kept).kind != "b" or np.result_type(fill).kind not in "if":
+            decline("where() is compiled for a boolean condition and numbers")
+        return self._like(np.where(is_kept, array, fill))
+
+    def shift(self, periods: int = 1) -> "Labelled":
+        array = self._floats()
+        if not isinstance(periods, (int, np.integer)):
+            decline("shift() is compiled for one count of rows")
+        sources = np.arange(len(array)) - periods
+        is_inside = (sources >= 0) & (sources < len(array))
+        moved = array[np.where(is_inside, sources, 0)]
+        return self._like(np.where(is_inside, moved.T, np.nan).T)
+
+    def diff(self, periods: int = 1) -> Any:
+        return self.sub(self.shift(periods))
+
     def _floats(self) -> Any:
         if self._uniform().dtype != np.float64:
             decline("this method is compiled in double precision")
@@ -266,6 +303,11 @@ class Series(Labelled):
 
     def items(self) -> Any:
         return self.array.tolist()
+
+    def dropna(self) -> Any:
+        if not is_recorded():
+            decline("the labels that dropna() keeps depend on computed values")
+        return self.array[self.array == self.array]
 
     def tolist(self) -> Any:
         return self.array.tolist()
@@ -309,8 +351,8 @@ class Positional(Indexer):
     home, how = ("pandas.core.indexing", "_iLocIndexer"), "iloc"
 
 
-def may_drop_metadata() -> bool:
-    """Return True unless traced, since the recorder takes its results from pandas itself."""
+def is_recorded() -> bool:
+    """Return True unless traced. The recorder needs only numbers, and has pandas make the rest."""
     return True
 
 

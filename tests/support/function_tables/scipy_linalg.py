@@ -57,6 +57,7 @@ DIFFERENTIABLE = {
     "scipy_factors": """
         sla.lu_factor(Sq[::-1])[0]; sla.lu_solve(sla.lu_factor(np.roll(Sq, 1, 0)), v)
         sla.lu_solve(sla.lu_factor(np.roll(Sq, 1, 0) + 0.1j * Q), A.T, 2).imag
+        *sla.lu(np.roll(Sq, 1, 0)); sla.lu(np.roll(Sq, 1, 0) + 0.1j * Q, True)[0].imag
         sla.solveh_banded(A[:2] + [[0], [3]], v)
         sla.cho_solve_banded((A[:2] + [[3], [0]], True), v)
         sla.solveh_banded(A[:3] + [[5], [1j], [0]], v, lower=True).imag

@@ -210,6 +210,21 @@ def lu_factor(
     return checked(matrix_equations.lu, as_squares(x)[0])
 
 
+@implements(scipy.linalg.lu)
+def lu(
+    a: Operand, permute_l: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
+) -> tuple[Value, ...]:
+    factors, swaps = lu_factor(a, check_finite=check_finite)
+    way_back, is_diagonal = (
+        checked(matrix_equations.row_order, swaps)[1],
+        mat.diagonal_mask(factors),
+    )
+    lower, upper = el.where(is_diagonal, 1, mat.lower_part(factors)), mat.upper_part(factors)
+    if as_flag(permute_l):
+        return move.gather(lower, way_back), upper
+    return move.gather(el.cast(is_diagonal, FLOAT), way_back), lower, upper
+
+
 @implements(scipy.linalg.lu_solve)
 def lu_solve(
     lu_and_piv: Sequence[Operand],
@@ -218,8 +233,8 @@ def lu_solve(
     overwrite_b: Flag = False,
     check_finite: Flag = True,
 ) -> Value:
-    lu, piv = as_pair(lu_and_piv)
-    factors, x, dtype = as_system(one_matrix(lu), _right_side(b, check_finite))
+    both, piv = as_pair(lu_and_piv)
+    factors, x, dtype = as_system(one_matrix(both), _right_side(b, check_finite))
     swaps, form = conformed(as_array(piv), factors.shape[:1]), static_int(trans)
     if swaps.dtype.kind not in "iu" or form not in (0, 1, 2):
         raise WouldRaise("lu_solve() does not take these pivots or this option")
