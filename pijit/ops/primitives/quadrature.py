@@ -82,15 +82,19 @@ def integrated(of: str, integrand: Callable[[float], Any], parts: list[_Piece], 
     """Integrate each number that the integrand gives, for a result like `zero`."""
     total = np.array(zero)
     numbers = total.reshape(-1).view(float)
-    at = functools.cache(lambda x: np.ravel(integrand(x)).view(float))
+    known: dict[float, list[float]] = {}  # QUADPACK visits much the same places for each number
+    is_flat = total.ndim == 1 and total.dtype == float
+
+    def item(number: int, x: float) -> float:
+        if (row := known.get(x)) is None:
+            found = integrand(x)
+            row = known[x] = (found if is_flat else np.ravel(found).view(float)).tolist()
+        return row[number]
+
     for number in range(numbers.size):
-        one = integrand if type(zero) is np.float64 else functools.partial(_item, at, number)
+        one = integrand if type(zero) is np.float64 else functools.partial(item, number)
         numbers[number] = sum(part.sign * _converged(part, one, of) for part in parts)
     return total
-
-
-def _item(at: Callable[[float], Array], number: int, x: float) -> Any:
-    return at(x)[number]
 
 
 def _converged(part: _Piece, function: Callable[[float], Any], of: str) -> float:
