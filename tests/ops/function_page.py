@@ -42,9 +42,30 @@ INTERPOLANTS = {
     "make_interp_spline": ("(x, y)(y)", "yes"),
     "pchip_interpolate": ("(x, y, y)", "yes"),
 }
+# These have none either. test_optimize.py and test_integrals.py find their gradients.
+SOLVERS = {
+    **dict.fromkeys("bisect brenth brentq ridder toms748".split(), ("(np.sin, -1, y[0])", "yes")),
+    **dict.fromkeys(("fixed_point", "newton"), ("(np.cos, y[0])", "yes")),
+    **dict.fromkeys(("fsolve", "least_squares", "root"), ("(np.sin, y)", "partly")),
+    "curve_fit": ("(lambda x, a: np.sin(a * x), x, y)", "partly"),
+    "minimize": ("(lambda x: x @ x, y)", "partly"),
+    "minimize_scalar": ("(np.cos)", "partly"),
+    "root_scalar": ("(np.sin, x0=y[0])", "yes"),
+}
+INTEGRALS = {
+    **dict.fromkeys("cumulative_trapezoid romb simpson trapezoid".split(), ("(y)", "yes")),
+    "cumulative_simpson": ("(y)", "partly"),
+    "fixed_quad": ("(np.sin, 0, y[0])", "yes"),
+    "quad": ("(np.sin, 0, y[0])", "partly"),
+}
+TRACED = {
+    "scipy.integrate": INTEGRALS,
+    "scipy.interpolate": INTERPOLANTS,
+    "scipy.optimize": SOLVERS,
+}
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
-    *sorted([*registry.LAZY_MODULES, "scipy.interpolate", "scipy.spatial.distance"]),
+    *sorted({*registry.LAZY_MODULES, *TRACED, "scipy.spatial.distance"}),
     *("scipy.linalg.blas", "scipy.linalg.lapack"),
     *("math", "cmath", "operator", "builtins"),
 ]
@@ -155,11 +176,10 @@ def _uses_of(family):
 
 
 def slow_survey():
-    """Like `survey`, for the distributions and the interpolants, which take seconds to trace."""
+    """Like `survey`, for the distributions and for `TRACED`, which take seconds to trace."""
     cells = survey([[*_uses_of(name)] for name in COMMON])
     cells = {x: row for x, row in cells.items() if is_slow(x)}
-    for name, (use, gradient) in INTERPOLANTS.items():
-        target = _named("scipy.interpolate", name)
+    for target, (use, gradient) in _traced().items():
         function = eval(f"lambda x, y: target{use}", {"np": np, "target": target})
         with mock.patch.object(Builder, "emit", autospec=True, side_effect=Builder.emit) as emit:
             pijit.jit(function, fullgraph=True, backend="numpy")(np.arange(5.0), np.ones(5))
@@ -167,9 +187,14 @@ def slow_survey():
     return cells
 
 
+@functools.cache
+def _traced():
+    return {_named(module, x): row for module in TRACED for x, row in TRACED[module].items()}
+
+
 def is_slow(target):
     owner = getattr(target, "__self__", None)
-    return getattr(owner, "name", None) in COMMON or registry.name_of(target) in INTERPOLANTS
+    return getattr(owner, "name", None) in COMMON or target in _traced()
 
 
 def _is_outer(target):
