@@ -67,9 +67,11 @@ def distances() -> Iterator[Case]:
 
 def splines() -> Iterator[Case]:
     x, y, at = np.linspace(0, 1, 1000), RANDOM.normal(size=1000), RANDOM.random(100_000)
+    long = np.linspace(0, 1, len(at))  # so that making the spline takes most of the time
     for kind in ("interp1d", "CubicSpline", "PchipInterpolator", "make_interp_spline"):
         make = getattr(interpolate, kind)
         yield Case(kind, lambda y, at, make=make: make(x, y)(at), (y, at))
+        yield Case(f"{kind}, long", lambda y, make=make: make(long, y)(x), (at,))
     curve = interpolate.CubicSpline(x, y)
     yield Case("CubicSpline, made before", lambda at: curve(at), (at,))
     yield Case("CubicSpline, sorted points", lambda at: curve(at), (np.sort(at),))
