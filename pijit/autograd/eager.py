@@ -23,6 +23,7 @@ from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Array, DType, Type, type_of
+from pijit.ops.numpy.grids import SUBSCRIPTED
 from pijit.ops.numpy.registry import apply, as_callable, definition_of, name_of, view_steps
 from pijit.tracer.state.strides import Order, order_of
 
@@ -122,7 +123,8 @@ def _signature(thing: Any, inputs: list[object], is_option: bool) -> Signature:
     if kind is slice:
         bounds = (thing.start, thing.stop, thing.step)
         return kind, *[_signature(bound, inputs, is_option) for bound in bounds]
-    if not isinstance(thing, _IMMUTABLE):  # anything else could change behind the cache
+    is_fixed = isinstance(thing, _IMMUTABLE) or any(thing is each for each in SUBSCRIPTED)
+    if not is_fixed:  # anything else could change behind the cache
         raise Unsupported("data-type", "graphs cannot hold this type")
     return None, kind, thing
 

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+import scipy
 from derivative_checks import check_forward_and_second, check_reverse
 from distributions import COMMON, is_discrete, methods_of
 from numpy.testing import assert_allclose
@@ -56,6 +57,14 @@ def test_values_and_gradients(name):
     check_reverse(*all_methods(name, COMMON[name]), fullgraph=True)
 
 
+@pytest.mark.parametrize("name", quick("t beta skewnorm truncnorm genpareto nbinom".split(), ""))
+@pytest.mark.usefixtures("unoptimised")
+def test_native_code(name):
+    methods = [methods_of(name)[1], "logsf", "ppf"]
+    function, args = all_methods(name, COMMON[name], methods)
+    assert check_reverse(function, args, fullgraph=True, backend="c").native_calls == 1
+
+
 @pytest.mark.parametrize("name", quick(COMMON, "invgauss"))
 def test_forward_mode_and_second_order(name):
     methods = [methods_of(name)[0], "logsf", "ppf"]
@@ -65,6 +74,8 @@ def test_forward_mode_and_second_order(name):
 @pytest.mark.parametrize("name", quick(COMMON | OTHERS, "genextreme genpareto triang binom"))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_values_at_the_edges_and_for_bad_parameters(name):
+    if name == "gengamma" and scipy.__version__.startswith("1.14."):
+        pytest.skip("SciPy's own density raises for an array of shapes")
     family, given = getattr(stats, name), (COMMON | OTHERS)[name]
     methods = [getattr(family, each) for each in methods_of(name)]
     shapes = [np.array([[each], [np.nan]]) for each in given]

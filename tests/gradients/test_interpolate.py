@@ -122,6 +122,25 @@ def test_the_native_search_is_numpys():
             np.testing.assert_equal(call_compiled(jitted, "c", *args), search(*args))
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "interp1d(X, Y)",
+        *map(
+            in_the_long_run,
+            lines("""
+                make_interp_spline(X, Y, 1); RegularGridInterpolator((X,), Y)
+                interp1d(X, Y[None]); interp1d(X, Y, 'slinear')
+            """),
+        ),
+    ],
+)
+def test_either_end_has_the_slope_of_the_inside(expression):
+    line = eval(expression, SCOPE | ARRAYS)
+    slopes = pijit.grad(lambda x: line(x).sum())(X[[0, -1]])
+    assert_close(slopes, (np.diff(Y) / np.diff(X))[[0, -1]], 1e-12)
+
+
 def test_a_spline_that_is_returned_is_scipys_own():
     made = captured(lambda y: CubicSpline(X, y))(Y)
     assert type(made) is CubicSpline

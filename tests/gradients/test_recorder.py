@@ -154,6 +154,7 @@ p, q, s = b; r = p * q * s
 r = (Holder(b) + dataclasses.replace(Holder(c), array=x)).total
 try: r = math.sqrt(-x[0]) :: except ValueError: r = x[1]
 r = scipy.special.logsumexp(b)
+r = np.r_[x, 2, [b[0]]].prod() + np.c_[x, b][1].prod()
 scipy.ndimage.median_filter(x, 2); r = x @ x
 r = grad(lambda t: (t * b).sum() ** 2)(c).sum()
 """)

@@ -34,6 +34,7 @@ PACKAGES = """
 """.split()
 QUICK = ["ndimage", "signal", "spatial.distance"]
 NAMED = {
+    "interpolate": "interpn pchip_interpolate",
     "ndimage": "generic_laplace generic_gradient_magnitude",
 }
 MUTABLE = (np.ndarray, list, dict, np.random.Generator, scipy.sparse.sparray, scipy.sparse.spmatrix)

@@ -57,6 +57,19 @@ def cumulative_sum(x: Array, /, *, axis: int) -> Array:
     return np.cumsum(x, axis)
 
 
+@_restates("interp1d._call_linear_np")
+def call_linear(self: Any, x_new: Array) -> Array:
+    """Give the last point the slope of the last piece, where `np.interp` has that beyond it."""
+    x, y = self.x, self.y
+    found = np.interp(x_new, x, y)
+    if len(x) < 2:
+        return found
+    is_sound = np.isfinite(y[-2:]).all() & np.isfinite(x[-2:]).all() & (x[-1] > x[-2])
+    last = np.where(is_sound, x[-2:], np.arange(2.0))
+    slope = np.diff(np.where(is_sound, y[-2:], 0.0))[0] / (last[1] - last[0])
+    return found + slope * np.where(x_new == last[1], x_new - last[1], 0.0)
+
+
 # Piecewise polynomials. Their coefficients have the axes: power, piece, and component.
 
 
@@ -277,7 +290,7 @@ def call_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool
 # Regular grids
 
 
-@_restates("_interpnd._ndim_coords_from_arrays")
+@_restates("_rgi._ndim_coords_from_arrays")
 def as_points(points: Any, ndim: int | None = None) -> Array:
     if isinstance(points, tuple) and len(points) == 1:
         points = points[0]
