@@ -127,3 +127,26 @@ def test_finaliser_may_call_a_function_that_is_dropped_with_it():
     Model()
     gc.collect()
     assert results == [(2, 2)]
+
+
+def test_long_lists_grow_without_leaving_their_earlier_blocks_behind():
+    output = run(
+        """
+        from pijit.executor.backends.c import loader
+
+        def chain(n):
+            squares, halves = [], []
+            for i in range(n):
+                squares.append(i * i)
+                halves.append(squares[i // 2] * 0.5)
+            return sum(squares), sum(halves)
+
+        jitted = pijit.jit(chain, wait=True, fullgraph=True)
+        for n in (300, 400, 900_000, 300_000, 1_000_000):
+            assert jitted(n) == chain(n)
+            if n == 900_000:
+                print(loader.runtime().pool_use().idle / (16 * n))
+        assert pijit.stats(jitted).native_calls == 5 and not loader.runtime().pool_use().current
+        """
+    )
+    assert float(output.stdout) < 1.5

@@ -17,7 +17,6 @@ from pijit.ir.types import BOOL, FLOAT, INT, Kind, Type
 from pijit.ops.numpy.operands import with_kind
 from pijit.ops.primitives import control, heaps
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import as_size, ensure, size_value
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
@@ -134,7 +133,7 @@ def fill_slots(tracer: Tracer, slots: Thing, places: Thing) -> None:
     lists.splice(tracer, slots, 0, lists.length_of(tracer, slots), count)
     heap, rows = tracer.heap, tracer.heap.as_rows(slots)
     heap.number_of(column := heap.column(rows.pool), Number(int))
-    filled = heaps.slots(hashes, move.filled(0, INT, (count,)))
+    filled = heaps.slots(hashes, size_value(count), shape=(count,))
     write_cells(column.stores[store_of(Number(int))], heap.start(rows.pool, rows.row), filled)
 
 

@@ -224,9 +224,9 @@ static void mark(const pj_runtime *rt, int place) {
 
 /* `self` is the tuple (signature as bytes, callback, functions for `call_python`, library). */
 static object *run_kernel(object *self, object *const *args, ssize_t count, int64_t *spent) {
-    stopwatch watch = {{pj_allocate, pj_release, pj_parallel, pj_product, pj_is_interrupted,
-                        is_time_to_look, pj_stack_limit, call_python, PyTuple_GetItem(self, 2),
-                        spent ? mark : NULL, pj_streams(), pj_take_stream},
+    stopwatch watch = {{pj_allocate, pj_release, pj_enlarge, pj_parallel, pj_product,
+                        pj_is_interrupted, is_time_to_look, pj_stack_limit, call_python,
+                        PyTuple_GetItem(self, 2), spent ? mark : NULL, pj_streams(), pj_take_stream},
                        spent};
     const signature *s = (const signature *)PyBytes_AsString(PyTuple_GetItem(self, 0));
     if (count != s->input_count) return no_match();

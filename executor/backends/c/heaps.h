@@ -26,7 +26,7 @@ PJ_ROUTINE(pj_reached) {
 #define PJ_SCATTER 0x9E3779B1L
 
 PJ_ROUTINE(pj_slots) {
-    int64_t *slots = arrays[2].data, mask = arrays[1].shape[0] - 1;
+    int64_t *slots = arrays[2].data, mask = arrays[2].shape[0] - 1;
     __builtin_memset(slots, 0, (mask + 1) * sizeof *slots);
     for (int64_t position = 0; position < arrays[0].shape[0]; position++) {
         int64_t slot = PJ_ITEM(int64_t, arrays[0], position);

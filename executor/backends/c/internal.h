@@ -8,6 +8,7 @@
 
 void *pj_allocate(double bytes);
 void pj_release(void *data);
+void *pj_enlarge(void *data, int64_t had, int64_t bytes);
 size_t pj_capacity(void *data);
 
 int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);

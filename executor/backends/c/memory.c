@@ -8,6 +8,7 @@
 #include "internal.h"
 
 enum { SMALLEST_POOLED = 32 << 10, SMALLEST_HUGE = 4 << 20, MOST_IDLE_BLOCKS = 256 };
+enum { SMALLEST_STRETCHED = 512 << 10 };
 enum { LINE = 64, SMALLEST_ALIGNED = 256 }; /* a vector across two cache lines is slow */
 
 /* AddressSanitizer cannot see by itself which part of a pooled block is in use. */
@@ -44,15 +45,19 @@ static size_t size_class(size_t bytes) {
     return (bytes + step - 1) & -step;
 }
 
-static header *make_block(size_t capacity) {
+/* An `old` block is stretched, and keeps its first `kept` bytes. The system can do that by moving
+   pages, which needs no second copy. */
+static header *make_block(size_t capacity, header *old, size_t kept) {
     /* Large allocations start at the same place in a page and would compete for cache sets. */
-    size_t stagger = 64 * (made++ * 7 % 64);
-    char *allocation = malloc(capacity + stagger + 128);
+    size_t offset = old ? (char *)(old + 1) - (char *)old->allocation : 64 * (made++ * 7 % 64 + 1);
+    size_t size = offset + LINE + capacity;
+    char *allocation = realloc(old ? old->allocation : NULL, size);
     if (!allocation) return NULL;
-    uintptr_t data = ((uintptr_t)allocation + 127 + stagger) & ~(uintptr_t)63;
+    char *data = allocation + offset + (-(uintptr_t)(allocation + offset) & (LINE - 1));
+    if (data != allocation + offset) memmove(data, allocation + offset, kept);
 #ifdef MADV_HUGEPAGE
-    if (capacity >= SMALLEST_HUGE)
-        madvise((void *)((data + 4095) & ~(uintptr_t)4095), capacity - 4096, MADV_HUGEPAGE);
+    size_t before = (uintptr_t)allocation % 4096; /* a mapping that is advised in part cannot move */
+    if (capacity >= SMALLEST_HUGE) madvise(allocation - before, before + size, MADV_HUGEPAGE);
 #endif
     header *block = (header *)data - 1;
     *block = (header){allocation, capacity};
@@ -64,12 +69,18 @@ static header *pooled_block(size_t capacity) {
         if (idle[slot]->capacity == capacity) return take(slot);
     /* Sizes that no longer occur must not pile up. */
     while (idle_count && idle_bytes + live_bytes > 2 * peak_bytes) drop_oldest();
-    header *block = make_block(capacity);
+    header *block = make_block(capacity, NULL, 0);
     while (!block && idle_count) {
         drop_oldest();
-        block = make_block(capacity);
+        block = make_block(capacity, NULL, 0);
     }
     return block;
+}
+
+static void count_as_live(size_t bytes) {
+    live_bytes += bytes;
+    if (live_bytes > peak_bytes) peak_bytes = live_bytes;
+    if (live_bytes > recent_peak_bytes) recent_peak_bytes = live_bytes;
 }
 
 /* The size is a double so that a product of lengths cannot wrap around. */
@@ -84,9 +95,7 @@ void *pj_allocate(double bytes) {
         *block = (header){allocation, bytes};
     } else {
         pthread_mutex_lock(&lock);
-        if ((block = pooled_block(size_class(bytes)))) live_bytes += block->capacity;
-        if (live_bytes > peak_bytes) peak_bytes = live_bytes;
-        if (live_bytes > recent_peak_bytes) recent_peak_bytes = live_bytes;
+        if ((block = pooled_block(size_class(bytes)))) count_as_live(block->capacity);
         pthread_mutex_unlock(&lock);
         if (block) IN_USE(block, (size_t)bytes);
     }
@@ -108,6 +117,40 @@ void pj_release(void *data) {
     idle_bytes += block->capacity;
     while (idle_bytes > most_idle_bytes) drop_oldest();
     pthread_mutex_unlock(&lock);
+}
+
+/* Returns a block with the first `had` bytes of a full one, which is given up. An idle block comes
+   first, as its pages are there already. */
+static void *moved(void *data, size_t had, size_t bytes) {
+    header *old = data ? (header *)data - 1 : NULL, *block = NULL;
+    if (old && old->capacity >= SMALLEST_STRETCHED) {
+        pthread_mutex_lock(&lock);
+        int best = -1;
+        for (int slot = 0; slot < idle_count; slot++)
+            if (idle[slot]->capacity >= bytes && (best < 0 || idle[slot]->capacity < idle[best]->capacity))
+                best = slot;
+        size_t given_up = best < 0 ? old->capacity : 0;
+        block = best < 0 ? make_block(size_class(2 * bytes), old, had) : take(best);
+        if (block) count_as_live(block->capacity - given_up);
+        pthread_mutex_unlock(&lock);
+        if (best < 0) return block ? block + 1 : NULL;
+    }
+    void *fresh = block ? block + 1 : pj_allocate(2.0 * bytes);
+    if (!fresh) return NULL;
+    if (block) IN_USE(block, bytes);
+    if (data) memcpy(fresh, data, had);
+    pj_release(data);
+    return fresh;
+}
+
+void *pj_enlarge(void *data, int64_t had, int64_t bytes) {
+    if (!(bytes >= 0 && bytes < 0x1p52)) return NULL;
+    if (!data || pj_capacity(data) < (size_t)bytes) data = moved(data, had, bytes);
+    if (!data) return NULL;
+    header *block = (header *)data - 1;
+    IN_USE(block, bytes);
+    memset((char *)data + had, 0, bytes - had);
+    return data;
 }
 
 size_t pj_capacity(void *data) {

@@ -21,6 +21,8 @@ typedef int pj_task(const void *arguments, int64_t chunk);
 typedef struct pj_runtime {
     void *(*allocate)(double bytes);
     void (*release)(void *data);
+    /* Adds zeros to a block, which may move. Gives NULL, and keeps it, if there is no memory. */
+    void *(*enlarge)(void *data, int64_t had, int64_t bytes);
     int (*parallel)(pj_task *task, const void *arguments, int64_t chunks);
     void (*product)(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
                     pj_matrix left, pj_matrix right, int adds);

@@ -48,19 +48,12 @@ PJ_INLINE void pj_move(void *to, const void *from, int64_t bytes) {
     if (bytes > 0) __builtin_memmove(to, from, bytes);
 }
 
-/* A list's rows move to a block twice as large. Gives NULL, and keeps the old one, if there is none. */
-static PJ_SELDOM void *pj_enlarged(const pj_runtime *rt, void *old, int64_t had, int64_t bytes) {
-    char *data = rt->allocate(bytes);
-    if (!data) return 0;
-    if (old) __builtin_memcpy(data, old, had);
-    __builtin_memset(data + had, 0, bytes - had);
-    rt->release(old);
-    return data;
-}
+/* Rows are cleared only a little ahead of their use, so that spare room takes no memory. */
+PJ_INLINE int64_t pj_ahead(int64_t bytes) { return bytes + (bytes < 1 << 16 ? bytes : 1 << 16); }
 
-#define PJ_RESERVE(rows, needed)                                                  \
-    if (!rows || rows##_bytes < (needed)) {                                       \
-        void *enlarged = pj_enlarged(rt, rows, rows ? rows##_bytes : 0, 2 * (needed)); \
-        PJ_REQUIRE(enlarged, PJ_NO_MEMORY);                                       \
-        rows = enlarged, rows##_bytes = 2 * (needed);                             \
+#define PJ_RESERVE(rows, needed)                                                         \
+    if (__builtin_expect(!rows || rows##_bytes < (needed), 0)) {                         \
+        void *enlarged = rt->enlarge(rows, rows ? rows##_bytes : 0, pj_ahead(needed));   \
+        PJ_REQUIRE(enlarged, PJ_NO_MEMORY);                                              \
+        rows = enlarged, rows##_bytes = pj_ahead(needed);                                \
     }

@@ -28,8 +28,8 @@ def stride_of(place: Any) -> Any:
     return place * 0x9E3779B1 >> 31 | 1
 
 
-def _slots(places: Array, like: Array) -> Array:
-    slots, mask = [0] * len(like), len(like) - 1
+def _slots(places: Array, count: int, **_: object) -> Array:
+    slots, mask = [0] * count, int(count) - 1
     for entry, slot in enumerate(places.tolist(), 1):
         stride = stride_of(slot)
         while slots[slot & mask]:
@@ -38,5 +38,5 @@ def _slots(places: Array, like: Array) -> Array:
     return np.array(slots, INT)
 
 
-# Each key's position plus 1 goes into the first free slot that it tries. `like` has the length.
-slots = library("slots", lambda places, like: Type(INT, like.shape), _slots, routine="pj_slots")
+# Each key's position plus 1 goes into the first free slot that it tries. There are `count` slots.
+slots = library("slots", lambda places, count, shape: Type(INT, shape), _slots, routine="pj_slots")
