@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pijit._support import timeline
+from pijit._support import keeping, timeline
 from pijit._support.company import is_from_a_signal
 from pijit._support.errors import SideExit
 from pijit._support.locks import ForkSafeLock
@@ -31,6 +31,7 @@ from pijit.ir.analysis import (
     every_node,
     exits_after_message,
     has_host_effects,
+    keeps_objects,
     may_run_long,
     messages,
 )
@@ -117,6 +118,7 @@ class Program:
         )
         self._communicates = bool(messages(graph.nodes))
         self._must_note = self._communicates and exits_after_message(graph)
+        self._keeps = keeps_objects(graph)
         self.matches = make_matcher(graph)
         self._kernels: dict[Layouts, loader.Kernel | None] = {}
         self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
@@ -181,6 +183,8 @@ class Program:
 
     def choose_and_run(self, *inputs: Any) -> Results | None:
         """Choose a back end and run the graph. `run` calls this until it has a faster entry."""
+        if self._keeps and not keeping.is_open():
+            return keeping.within(None, self.choose_and_run, *inputs)
         if not self._accepts(inputs):
             return None
         if DEBUGGERS.get():
@@ -224,7 +228,7 @@ class Program:
             functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
         )
         entry = functools.partial(_noting, entry) if self._must_note else entry
-        if not stopwatch:
+        if not (stopwatch or self._keeps):
             observing.offer_shortcut(self, entry)
         results: Results | None = entry(*map(aligned, inputs))
         return results
@@ -375,5 +379,7 @@ class BareProgram(Program):
     ) -> Results:
         if observer:
             return self._observed_numpy.bare(observer)(*inputs)
+        if self._keeps:
+            return self._numpy.bare(None)(*inputs)
         observing.offer_shortcut(self, code := self._numpy.bare(None))
         return code(*inputs)

@@ -12,7 +12,7 @@ from pijit._support.contents import contents, holds_floats
 from pijit._support.devices import copy_beside, is_array
 from pijit._support.errors import GradientError
 from pijit._support.nested import TREES, Outline, is_record
-from pijit.autograd import array_likes, eager, engine, turns
+from pijit.autograd import array_likes, eager, engine, holders, turns
 from pijit.autograd.aliases import Arguments, Cotangents, Follow, Function, Gradients, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
@@ -43,6 +43,8 @@ def stopped(tree: object) -> Any:
 def _stopped(leaf: object) -> object:
     if is_tensor(leaf):
         return unboxed(leaf) if leaf._is_stand_in else leaf.detach()
+    if holders.is_held(leaf):
+        return holders.stopped(leaf)
     if any(map(needs_gradient, contents(leaf))):
         raise refusal(f"stop_gradient() cannot reach the values inside a {type(leaf).__name__}")
     if array_likes.has_shadow(leaf):

@@ -14,7 +14,7 @@ import numpy as np
 
 from pijit._support.classes import attributes_of, dict_of, slots_of
 from pijit._support.trees import is_named_tuple
-from pijit.autograd import shadows, storage
+from pijit.autograd import holders, shadows, storage
 from pijit.autograd.aliases import Data
 from pijit.autograd.modes import WITHIN, Within
 from pijit.autograd.seals import Sealed, unsealed
@@ -105,6 +105,8 @@ class _Restorer:
         if kind is Tensor:
             found = OUTLIVING.get()(item) if item._is_stand_in else item
             return self._array(item) if found is None else found
+        if holders.is_held(item):
+            return holders.released(item, lambda data: type(self._plain(data)) is Tensor)
         if kind is Sealed:
             return unsealed(item)
         if kind is tuple or is_named_tuple(kind):

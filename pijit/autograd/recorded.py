@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from pijit._support import keeping
 from pijit._support.codegen import Namespace, tuple_text
 from pijit._support.devices import as_array, is_on_device, to_host
 from pijit._support.errors import GradientError
@@ -23,7 +24,7 @@ from pijit.executor.layouts import Layout, layout_of
 from pijit.executor.queues import GENERATE
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import BareProgram, Context, Layouts, Program, Results
-from pijit.ir.analysis import all_nodes, dependents, messages
+from pijit.ir.analysis import all_nodes, dependents, keeps_objects, messages
 from pijit.ir.graph import Graph, Value
 from pijit.ir.types import Array, Kind
 from pijit.ops.primitives import journal
@@ -260,6 +261,9 @@ class Passes:
             rules = [f"{partial}({name(_replaying)}, out[-1], {rule})" for rule in rules]
         if self._recorded.is_resident:
             rules[0] = f"{name(_homeward)}({rules[0]}, {tuple_text(f'd{n}' for n in self._wrt)})"
+        if keeps := keeps_objects(graph):
+            within = f"{name(keeping.within)}, {name(keeping.store)}()"
+            rules = [f"{partial}({within}, {rule})" for rule in rules]
         rules.insert(1, " + ".join(sizes) or "0")
         after = [
             f"kept, edges = [{', '.join(kept)}], {tuple_text(f'x{n}._slot' for n in self._wrt)}",
@@ -267,7 +271,8 @@ class Passes:
         ]
         after += [f"node.uses = {name(derivative.edges_of)}"] * bool(self._context)
         after += [f"{name(turns.enlist)}(node)"] * self._recorded.takes_turn
-        return self._recorded.runner(namespace, forward, derivative.seeded, after)
+        record = self._recorded.runner(namespace, forward, derivative.seeded, after)
+        return functools.partial(keeping.within, None, record) if keeps else record
 
     def adopt(self, seeded: Numbers, backward: split.Derived) -> Program:
         program = _program(backward.graph, self._context, self._recorded.is_resident)

@@ -32,6 +32,7 @@ from pijit.autograd import (
     draws,
     elsewhere,
     layers,
+    matrices,
     opaque,
     printed,
     round_trips,
@@ -46,6 +47,7 @@ from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradient, unboxed
 from pijit.ops.numpy.registry import definition_of, name_of
+from pijit.ops.sparse.entries import is_factors_class
 from pijit.tracer.models import hosts, polyfills, polyfills_draws
 from pijit.tracer.models.registry import Polyfill, model_of
 from pijit.tracer.restated import polynomials
@@ -105,7 +107,9 @@ def recording(callee: Follow) -> Iterator[None]:
 def tensors(is_recording: bool) -> Tensors:
     """Return the functions by which the tracer reads, writes and inspects Tensors."""
     hooks = (lift, touch, array_likes.hides, array_likes.mirrored) if is_recording else ()
-    return Tensors(_data_of, overwrite, _are_apart, needs_gradient, is_nested, *hooks)
+    return Tensors(
+        _data_of, overwrite, _are_apart, needs_gradient, is_nested, matrices.call, *hooks
+    )
 
 
 def _data_of(thing: object) -> Data | None:
@@ -198,6 +202,8 @@ def operate(step: tuple[Any, ...]) -> Any:
     """Apply an operator, a subscript or an attribute access, given as `(*operands, function)`."""
     *operands, function = step
     first = operands[0]
+    if (result := matrices.operated(function, operands)) is not NotImplemented:
+        return result
     if function not in (getattr, setattr) and array_likes.is_due(function, operands, {}):
         return array_likes.call(
             function, tuple(operands), {}, functools.partial(_as_operation, function)
@@ -362,13 +368,16 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     if isinstance(target, type):
         return _constructor(target)
     owner = type(receiver[0]) if receiver and not isinstance(receiver[0], type) else target
-    if getattr(getattr(function, "__objclass__", owner), "__module__", None) in _STRUCTURAL:
+    home = getattr(getattr(function, "__objclass__", owner), "__module__", None)
+    if home in _STRUCTURAL and not is_factors_class(owner):  # which claims to be built in
         return functools.partial(_call_structural, target)
     return functools.partial(_call_numerical, function, *receiver) if callable(target) else target
 
 
 def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> object:
     """Call a function that computes on numbers, and record that if it is given Tensors."""
+    if (found := matrices.called(function, args, kwargs)) is not NotImplemented:
+        return found
     if array_likes.is_due(function, args, kwargs):
         return array_likes.call(
             function, args, kwargs, functools.partial(_call_numerical, function)

@@ -1,6 +1,7 @@
 """A call that cannot be traced as a whole is differentiated by running it on Tensors."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from pijit._support.devices import as_array, is_array, is_on_device, module_of
 from pijit._support.errors import GradientError
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
-from pijit.autograd import engine, joints, recorder, shadows, storage, turns
+from pijit.autograd import engine, holders, joints, recorder, shadows, storage, turns
 from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Keywords
 from pijit.autograd.custom_rules import IS_OF_INTEREST, RuleHasHistory, as_cotangent
 from pijit.autograd.cuts import Cuts
@@ -159,6 +160,8 @@ class EagerSweep:
     def release(self, tree: object) -> object:
         """Return a result with arrays in place of the Tensors that no outer gradient needs."""
         tree = tree if self._is_nested else self.trees.outline(tree).mapped(is_sealed, unsealed)
+        bare = functools.partial(holders.released, is_kept=self._is_kept)
+        tree = self.trees.outline(tree).mapped(holders.is_held, bare)
         return self.trees.outline(tree).mapped(is_tensor, self._released)
 
     def _released(self, tensor: Tensor) -> object:

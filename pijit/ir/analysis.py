@@ -50,6 +50,10 @@ def messages(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in all_nodes(nodes) if node.primitive.communicates]
 
 
+def keeps_objects(graph: Graph) -> bool:
+    return any(node.primitive.keeps for node in every_node(graph))
+
+
 def repeats(node: Node) -> bool:
     return node.primitive.regions is Regions.BODY
 

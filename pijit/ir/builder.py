@@ -80,6 +80,10 @@ class Builder:
     def root(self) -> Graph:
         return self.open_graphs[0]
 
+    @property
+    def is_repeating(self) -> bool:
+        return not self.repeating.isdisjoint(self.open_graphs)
+
     @contextmanager
     def inside(self, region: Graph) -> Iterator[None]:
         outer = self.known, self._limits

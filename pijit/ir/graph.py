@@ -135,6 +135,7 @@ class Primitive:
     is_call: bool = False  # native code calls `numpy` through Python
     routine: str | None = None  # of `routines.h`, tried before `numpy`; it may name an {attribute}
     communicates: bool = False  # other ranks take part, so it must run exactly once
+    keeps: bool = False  # it uses the run's store of objects, as in `_support/keeping.py`
 
     def __post_init__(self) -> None:
         assert self.name not in PRIMITIVES, f"{self.name} is defined twice"

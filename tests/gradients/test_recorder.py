@@ -167,6 +167,17 @@ def test_an_error_of_math_comes_with_no_warning():
     assert_followed(objective("try: r = math.log(-x[0])\nexcept ValueError: r = x[1]"))
 
 
+@each("""
+r = (SPARSE @ b).sum()
+m = SPARSE.copy(); m.data = m.data * x[0]; r = scipy.sparse.linalg.splu(m.tocsc()).solve(c)[0]
+m = scipy.sparse.eye_array(3).tocsr(); m.data = x; r = scipy.sparse.linalg.spsolve(m, c)[0]
+matrix = SPARSE.copy(); matrix.data[:3] = x; r = matrix.sum()
+m = scipy.sparse.lil_array((3, 3)); m[0, 0] = x[0]; r = m.sum()
+""")
+def test_sparse_matrices_that_gain_gradients(code):
+    assert_followed(objective(code))
+
+
 def test_sparse_products_after_a_break():
     def f(x):
         buffer = np.zeros(3)
@@ -185,9 +196,6 @@ def test_opaque_code_points_to_custom_vjp():
 
 @each("""
 r = {x[0]: 1}.popitem()[0]
-r = (SPARSE @ b).sum()
-m = SPARSE.copy(); m.data = m.data * x[0]; r = scipy.sparse.linalg.splu(m.tocsc()).solve(c)[0]
-m = scipy.sparse.eye_array(3).tocsr(); m.data = x; r = scipy.sparse.linalg.spsolve(m, c)[0]
 r = functools.lru_cache(lambda t: t * t)(x[0])
 try: c.flat[1] = x[0] :: except Exception: pass :: r = c.sum()
 """)
@@ -486,7 +494,6 @@ r = functools.lru_cache(lambda: b.sum())()
 r = operator.attrgetter("total")(Holder(b))
 r = eval("b.sum()")
 flat = c.flat; c[:] = x; r = flat[1]
-matrix = SPARSE.copy(); matrix.data[:3] = x; r = matrix.sum()
 in_thread(lambda: b.fill(1.0)); r = b @ x
 r = concurrent.futures.ThreadPoolExecutor(1).submit(lambda: b @ b).result()
 """)
@@ -550,7 +557,6 @@ def test_a_loop_with_a_break_over_a_buffer_that_it_fills():
 
 
 @each("""
-m = scipy.sparse.lil_array((3, 3)); m[0, 0] = x[0]; r = m.sum()
 m = SPARSE.copy(); m[0, 0] += x[0]; r = m.sum()
 m = SPARSE.copy(); m.setdiag(b); r = m.sum()
 p = np.poly1d([1.0, 2.0]); p[0] = x[1]; r = p(2.0)

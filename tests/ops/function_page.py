@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 from distributions import COMMON, is_discrete, methods_of
 from expressions import TABLES, UFUNCS, function_of, inputs
+from sparse_page import sparse_sections
 
 import pijit
 from pijit._support.trees import leaves
@@ -229,6 +230,7 @@ def written(cells):
             if isinstance(target, collections.abc.Hashable) and target in left:
                 rows[cells[target]].append(f"`{name}`")
                 unnamed.discard(target)
+        lines += [sparse_sections()] if module == "math" else []
         lines += [f"## {module}\n", "| names | runs as | gradient |", "| --- | --- | --- |"]
         for row in sorted(rows, reverse=True):
             lines.append(f"| {' '.join(rows[row])} | {' | '.join(row)} |")
@@ -241,6 +243,8 @@ def parsed(text):
     """Like `survey`, for the names that the installed libraries have."""
     cells = {}
     for section in text.split("\n## ")[1:]:
+        if section.startswith("scipy.sparse"):
+            continue
         for names, *row in re.findall(r"^\| (`.*`) \| (.*) \| (.*) \|$", section, re.M):
             for name in re.findall("`(.*?)`", names):
                 if (target := _named(section.split()[0], name)) is not None:

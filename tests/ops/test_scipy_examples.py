@@ -26,6 +26,7 @@ from seeds import in_the_long_run
 import pijit
 from pijit.autograd.recorder import REPLACED
 from pijit.ops.numpy.registry import definition_of
+from pijit.tracer.models import sparse
 from pijit.tracer.models.registry import model_of
 
 PACKAGES = """
@@ -37,6 +38,7 @@ NAMED = {
     "interpolate": "interpn pchip_interpolate",
     "ndimage": "generic_laplace generic_gradient_magnitude",
 }
+FROM_A_RANDOM_START = "eigsh("  # so that only the eigenvalues are the same in two calls
 MUTABLE = (np.ndarray, list, dict, np.random.Generator, scipy.sparse.sparray, scipy.sparse.spmatrix)
 
 
@@ -56,7 +58,8 @@ def is_known(thing):
     if not isinstance(thing, np.ufunc) and not is_scipys(thing):
         return False
     replaced = (getattr(sys.modules.get(module), name, None) for module, name in REPLACED)
-    return bool(definition_of(thing) or model_of(thing) or any(thing is x for x in replaced))
+    has_model = model_of(thing) or sparse.model_for(thing)
+    return bool(definition_of(thing) or has_model or any(thing is x for x in replaced))
 
 
 def is_scipys(thing):
@@ -161,7 +164,8 @@ class Docstring:
         try:
             assert type(found) is type(expected), f"{found!r} is not {expected!r}"
             assert warned == warns
-            assert_alike(found, expected)
+            is_random = text.startswith(FROM_A_RANDOM_START)
+            assert_alike(*(x[0] if is_random else x for x in (found, expected)))
             if "overwrite" not in text:  # which lets SciPy leave anything in an argument
                 assert_alike(copies, {name: used[name] for name in copies})
         except AssertionError as error:

@@ -20,6 +20,7 @@ from pijit.tracer.state.values import (
     Array,
     Instance,
     Reference,
+    Sparse,
     Thing,
     Unread,
 )
@@ -86,6 +87,8 @@ Option = Kept | Carrier | Items | Listed | Referred
 def outline_of(thing: Thing) -> tuple[Any, ...] | None:
     if isinstance(thing, Encoded):
         return thing.encoding, *range(len(thing.parts))
+    if isinstance(thing, Sparse):
+        return thing.stands_for, Sparse, *range(1, len(thing.parts))
     if isinstance(thing, Instance):
         return thing.kind, *thing.attributes
     if type(thing) in MAPPINGS and isinstance(thing, dict):
@@ -94,7 +97,7 @@ def outline_of(thing: Thing) -> tuple[Any, ...] | None:
 
 
 def parts_in(thing: Thing) -> list[Thing]:
-    if isinstance(thing, Encoded):
+    if isinstance(thing, Encoded | Sparse):
         return list(thing.parts)
     return items_of(thing.attributes if isinstance(thing, Instance) else thing)
 
@@ -107,6 +110,8 @@ def assembled(outline: tuple[Any, ...], parts: list[Thing]) -> Thing:
     kind, *keys = outline
     if isinstance(kind, Encoding):
         return Encoded(kind, tuple(parts))
+    if keys[:1] == [Sparse] and kind not in MAPPINGS:
+        return Sparse(kind, tuple(parts))
     if issubclass(kind, list | tuple):
         return parts if kind is list else tuple.__new__(kind, parts)
     named = dict(zip(keys, parts, strict=True))

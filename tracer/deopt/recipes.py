@@ -42,6 +42,7 @@ from pijit.tracer.state.values import (
     Function,
     Growing,
     Instance,
+    Intrinsic,
     Made,
     Method,
     Outside,
@@ -50,6 +51,7 @@ from pijit.tracer.state.values import (
     Replay,
     Rows,
     Source,
+    Sparse,
     Super,
     Target,
     Text,
@@ -182,6 +184,10 @@ class Recipe:
                 return self._take(size_value(thing))
             case Replay(function, args, kwargs) | Text(Replay(function, args, kwargs)):
                 return f"{self.name(function)}(*{self.items(args)}, **{self.mapping(kwargs)})"
+            case Sparse(live=live) if live and thing.birthplace in self._reader.builder.open_graphs:
+                return self.expression(live())
+            case Intrinsic(replay=Replay() as replay):
+                return self.expression(replay)
             case Unopened() if thing.birthplace in self._reader.builder.open_graphs:
                 return self.expression(thing.replay)
             case slice():

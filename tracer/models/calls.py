@@ -158,7 +158,7 @@ class PythonTracer(Tracer):
             if self._entered_model(real, args) or definition_of(real):
                 # A decorator gives many functions the same code.
                 self.reader.constant(real, function.outside.source)
-                is_numeric = definition_of(real) or real is np.isscalar
+                is_numeric = definition_of(real) or real is np.isscalar or sparse.model_for(real)
                 call = self._call_on_each_alternative if is_numeric else self._call_known
                 return call(real, args, kwargs)
         if code is errstates.DECORATED:
@@ -199,18 +199,19 @@ class PythonTracer(Tracer):
     def _call_known(self, target: Any, args: Args, kwargs: Kwargs) -> Thing:
         if texts.formats(target, args) and texts.depends_on_the_run(self, (args, kwargs)):
             return texts.formatted(self, target, args, kwargs)
+        if target is abs and len(args) == 1 and sparse.is_sparse(self.reader.force(args[0])):
+            return sparse.operate(self, target, *args)
         model = encoded.model_for(self, target, args, kwargs) or self._entered_model(target, args)
         model = model or _model_by_kind(target)
         return model(self, target, args, kwargs)
 
     def _entered_model(self, real: object, args: Args) -> Model | None:
-        return model_of(real, lambda: class_of(self.reader.force(args[0])) if args else object)
+        found = model_of(real, lambda: class_of(self.reader.force(args[0])) if args else object)
+        return found or sparse.model_for(real)
 
 
 def _model_by_kind(target: Target) -> Model:
     """Return the model for a callable that has no entry of its own."""
-    if sparse.is_sparse_class(target):
-        return sparse.construct
     if isinstance(target, type):
         if issubclass(target, BaseException):
             return handlers.make_exception

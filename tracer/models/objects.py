@@ -9,10 +9,11 @@ from typing import Any
 from pijit._support.classes import ABSENT, class_attribute
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
+from pijit.ops.sparse.entries import is_sparse_class
 from pijit.tracer.bytecode.decoder import free_variable
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.census import NUMBERS
-from pijit.tracer.models import hosts, sparse
+from pijit.tracer.models import hosts
 from pijit.tracer.models.attributes import of_class, special_method
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.steps import Restated
@@ -136,7 +137,7 @@ def _set_plainly(tracer: Tracer, owner: Thing, name: Thing, value: Thing, /) -> 
         or hosts.is_hosted(kind)
         or type(name) is not str
         or kind is functools.partial
-        or (sparse.is_sparse_class(kind) and name != "data")  # the rest is read as it was given
+        or (is_sparse_class(kind) and name != "data")  # the rest is read as it was given
     ):
         raise Unsupported("side-effect", f".{name} of a {kind.__name__} is assigned")
     found = class_attribute(kind, name)

@@ -47,7 +47,6 @@ from pijit.tracer.state.values import (
     Target,
     Text,
     Thing,
-    Unopened,
 )
 
 _IN_PLACE = {
@@ -148,6 +147,8 @@ def _have_rows(a: Thing, b: Thing) -> bool:
 
 def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thing) -> Thing:
     plain = _IN_PLACE[function]
+    if sparse.is_sparse(left) or (sparse.is_sparse(right) and arrays.is_mutable(left)):
+        return sparse.operate(tracer, function, left, right)
     if arrays.is_mutable(left):
         result = tracer.memory.value_of(tracer.call(plain, (left, right)))
         if plain is operator.matmul and result.ndim != left.held.ndim:
@@ -168,7 +169,7 @@ def _operate_in_place(function: Target, tracer: Tracer, left: Thing, right: Thin
         return objects.operate(tracer, function, (tracer.heap.restate(left), right))
     if class_of(left) is list and plain is not operator.mul and is_python_number(right):
         raise WouldRaise("a list is combined with a number")
-    if class_of(left) in (list, set, *MAPPINGS) or isinstance(left, sparse.Sparse | Unopened):
+    if class_of(left) in (list, set, *MAPPINGS):
         raise Unsupported("side-effect", f"this {class_of(left).__name__} is updated in place")
     return tracer.call(plain, (left, right))
 
@@ -294,6 +295,8 @@ def getitem(tracer: Tracer, owner: Thing, key: Thing, /) -> Thing:
         return arrays.call_definition(tracer, operator.getitem, (owner, key), {})
     if isinstance(owner, Instance) and PICKLED in owner.attributes:
         return _item_of_a_result(tracer, owner.attributes, tracer.concrete(key))
+    if sparse.is_sparse(owner):
+        return sparse.operate(tracer, operator.getitem, owner, key)
     if is_object(owner):
         return call_special(tracer, owner, "__getitem__", key)
     if isinstance(owner, Growing):
@@ -325,6 +328,9 @@ def _item_of_a_result(tracer: Tracer, items: dict[str, Thing], key: str) -> Thin
 def _change_item(name: str, tracer: Tracer, owner: Thing, key: Thing, /, *value: Thing) -> None:
     if isinstance(owner, Array) and value:
         return arrays.set_item(tracer, owner, key, *value)
+    if sparse.is_sparse(owner) and value:
+        sparse.operate(tracer, operator.setitem, owner, key, *value)
+        return None
     if is_object(owner):
         call_special(tracer, owner, name, key, *value)
         return None

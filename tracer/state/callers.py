@@ -17,6 +17,12 @@ class Wrapper(Code):
     plain: Any
 
 
+class Holder:
+    """This is the base of what passes for a sparse matrix with a gradient, outside a graph."""
+
+    _real: Any  # SciPy's own object
+
+
 class Tensors(NamedTuple):
     """These functions let the tracer handle Tensors, which belong to a layer above it."""
 
@@ -25,6 +31,7 @@ class Tensors(NamedTuple):
     are_apart: Callable[..., bool]  # whether the written arrays share no memory with the others
     needs_gradient: Callable[[Any], bool]  # of a Tensor, in the present mode
     is_nested: Callable[[], bool]  # whether a transform that CPython runs is around the call
+    on_matrices: Callable[..., Any]  # does a sparse operation by name, on arrays or on Tensors
     # Only while the recorder runs:
     lift: Callable[[Any], object] | None = None  # to a Tensor, of an array that has been given one
     touch: Callable[[object], None] | None = None  # notes an object that may now hold a Tensor

@@ -44,6 +44,7 @@ from pijit.tracer.state.values import (
     Replay,
     Rows,
     Sharing,
+    Sparse,
     Super,
     Text,
     Thing,
@@ -72,6 +73,7 @@ def _is_reachable(arrays: list[Array], roots: list[Thing]) -> bool:
                 pending += parts
             case (
                 Encoded(parts=part)
+                | Sparse(parts=part)
                 | Counted(source=part)
                 | Growing(tail=part)
                 | Made(iterable=part)
@@ -176,6 +178,7 @@ class Memory:
             case (
                 Array(birthplace=home)
                 | Encoded(birthplace=home)
+                | Sparse(birthplace=home)
                 | Table(home=home)
                 | (Graph() as home)
             ):

@@ -230,13 +230,33 @@ class Made(Symbolic):
 
 
 @dataclass(eq=False)
+class Sparse(Symbolic):
+    """This stands for a sparse matrix that the trace has made, or for a factorisation of one.
+
+    Its parts are the entries' data, rows and columns, the two lengths, and a factorisation's ticket
+    and options. A vector's first length is None. A LIL matrix has a dict of entries and a zero in
+    place of the first three, and last a dict that marks the zeros that it was made with.
+    """
+
+    stands_for: type
+    parts: Args
+    is_exact: bool = False  # as in a `Matrix`
+    # These give the call that makes the real object, and one that makes a copy as it now is.
+    live: Callable[[], Replay] | None = None
+    frozen: Callable[[], Replay] | None = None
+    origin: Callable[[], Replay] | None = None  # a LIL matrix's `frozen` before any assignment
+    watched: list[tuple[Array, int]] = field(default_factory=list)  # must not change after a time
+    birthplace: Graph = field(default_factory=lambda: current().graph)
+
+
+@dataclass(eq=False)
 class Unopened(Symbolic):
     """This stands for a sparse matrix that a call makes. Its indices are fetched only if used."""
 
     stands_for: type
     replay: Replay
     data: Array
-    fetch: Callable[[], Any]  # emits its pattern
+    fetch: Callable[[], Any]  # emits its rows and columns, and gives them with its shape
     birthplace: Graph
 
 
@@ -251,6 +271,7 @@ class Intrinsic(Symbolic):
     """This is a callable that the tracer runs itself, on its own values."""
 
     run: Callable[..., Thing]
+    replay: Replay | None = None  # gives the real one, if there is any
 
 
 Floatless: TypeAlias = Function | Intrinsic | Made | Range | Size | Text  # with no gradient

@@ -32,7 +32,6 @@ from pijit.ir.cloning import can_repeat, emit_copies
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.sizes import Dim, Size
 from pijit.ir.types import INT, Type
-from pijit.ops.numpy.sparse import Pattern
 from pijit.ops.primitives import buffers, control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
@@ -158,10 +157,10 @@ def _asked(
 
 def _places(
     tracer: Tracer, plan: Thing, number: int, data: Array, sides: tuple[Value, Value]
-) -> Pattern:
+) -> tuple[Value, Value, tuple[Dim, Dim]]:
     both = _asked(tracer, plan, Plan.places_in, (2, *data.held.shape), number)
     rows, columns = (move.reshaped(move.along(both, 0, k, 1), data.held.shape) for k in (0, 1))
-    return Pattern(rows, columns, (sides[0].type.size, sides[1].type.size))
+    return rows, columns, (sides[0].type.size, sides[1].type.size)
 
 
 def _fill(
