@@ -72,6 +72,15 @@ def test_the_sunspot_network_beats_last_years_number(run):
     assert_compiled(example.train_step)
 
 
+def test_the_heat_sink_cools_the_plate(run):
+    example, number = run("heat_sink", "--elements", "16", "--designs", "15")
+    assert number("finite differences:") < 1e-5
+    assert number(" to") < 0.4 * number("temperature: from")
+    pijit.wait()
+    stats = pijit.stats(example.objective)  # SciPy's own routines are its only host calls
+    assert stats.compiles and not stats.breaks, pijit.explain(example.objective)
+
+
 def test_the_solvers_gradient_is_the_adjoint_one(run):
     example, number = run("bridge", "--height", "5", "--designs", "10")
     assert number("adjoint formula:") < 1e-5 and number(" to") < 0.6 * number("compliance: from")
