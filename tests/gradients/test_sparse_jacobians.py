@@ -356,7 +356,7 @@ def test_tensors():
     jacobian, tensor = pijit.jacobian(heat, sparse=True), pijit.Tensor(X, requires_grad=True)
     with pijit.no_grad():
         assert_right(jacobian(tensor), heat, X)
-    with pytest.raises(pijit.GradientError, match="SciPy's matrix cannot hold"):
+    with pytest.raises(pijit.GradientError, match="on Tensors cannot be differentiated"):
         jacobian(tensor)
 
 

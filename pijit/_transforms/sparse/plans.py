@@ -94,8 +94,8 @@ class Plan:
     def matrix(self, block: int, entries: Any) -> Any:
         if needs_gradient(entries):
             raise GradientError(
-                "a sparse Jacobian depends on a Tensor that needs a gradient, which SciPy's matrix "
-                "cannot hold; use no_grad(), or a dense Jacobian"
+                "a sparse Jacobian on Tensors cannot be differentiated, as it leaves out the "
+                "entries that are zero at this point; use no_grad(), or a dense Jacobian"
             )
         _, indices, indptr, shape = self.blocks[block]
         return scipy_sparse().csr_array((unboxed(entries), indices.copy(), indptr.copy()), shape)
