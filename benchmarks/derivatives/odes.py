@@ -65,7 +65,7 @@ def by_scipy(model: Model, method: str, logs: Any) -> Any:
     slope, start, times = functools.partial(model.slope, np), model.start, model.times
     options = {"args": (np.exp(logs),), "rtol": RTOL, "atol": ATOL}
     if method == "odeint":
-        return odeint(slope, start, times, tfirst=True, **options).ravel() - 1
+        return odeint(slope, start, times, mxstep=10_000, tfirst=True, **options).ravel() - 1
     return solve_ivp(slope, (0, times[-1]), start, method, times, **options).y.T.ravel() - 1
 
 

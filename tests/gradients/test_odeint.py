@@ -176,7 +176,7 @@ def test_backward_ends_before_the_caller_can_change_the_right_hand_side():
 
 
 @pytest.mark.parametrize("start", [(1.0, 1.0), (1.0, 0.0), (1.0, 1e-14), (0.0, 1.0)])
-def test_a_change_that_cannot_be_undone_is_refused_even_if_the_solution_hides_it(start):
+def test_a_change_that_cannot_be_undone_is_refused_even_if_the_solution_hides_it(start, ode_engine):
     table = np.ones(10_000)
 
     def last(x):
@@ -184,6 +184,10 @@ def test_a_change_that_cannot_be_undone_is_refused_even_if_the_solution_hides_it
         table[0] = 2
         return found
 
+    if ode_engine == "traced":  # a graph keeps what the solve has read
+        decay = np.exp(-0.9 * (1 + start[1]))
+        assert_allclose(pijit.grad(last)(np.array(start)), [decay, -0.9 * start[0] * decay], 1e-6)
+        return
     with pytest.raises(GradientError, match="other values than in the forward pass"):
         pijit.grad(last)(np.array(start))
 

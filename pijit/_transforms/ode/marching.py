@@ -23,6 +23,7 @@ _TIGHTEST, _LOOSEST = 1e-11, 1e-6  # the relative tolerance is the user's, kept 
 _TINY = 1e-150
 _FEWEST_STEPS = 32  # a state at rest gives no hint of the times at which parameters act
 _SPARE_TRIALS, _TRIALS_FOR_EACH_STEP = 50_000, 200  # of the user's solver
+_TRIALS_IN_A_ROUND, _MOST_ROUNDS = 400, 200  # the march gives up if its pace would need more
 _ITERATIONS = 4  # of Newton's method, for an implicit stage
 _MOST_SAMPLES = 16
 _STEEP, _MOST_HALVINGS = 5, 50  # of a step, in search of a jump
@@ -176,7 +177,8 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
     mesh, h, passed, is_new = [t], guide[1], 0, True
     size = 0 if isinstance(is_stiff, bool) and not is_stiff else len(y)
     matrix = np.zeros((size, size))
-    for _ in range(_SPARE_TRIALS + _TRIALS_FOR_EACH_STEP * len(guide)):
+    finest, mark = np.maximum(tolerance / 100, _TIGHTEST), t
+    for count in range(1, _SPARE_TRIALS + _TRIALS_FOR_EACH_STEP * len(guide)):
         if is_new:
             if is_stiff:
                 matrix = jacobian(lambda y: slope(t, y, p))(y)  # noqa: B023
@@ -187,6 +189,10 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
             break
         while guide[passed] <= t:
             passed += 1
+        if count % _TRIALS_IN_A_ROUND == 0:
+            if _MOST_ROUNDS * (t - mark) < guide[passed] - t:  # as on a stiff system at rest
+                break
+            mark = t
         furthest = guide[min(passed + 3, len(guide) - 1)]
         end = np.minimum(t + np.minimum(h, span / _FEWEST_STEPS), furthest)
         h = end - t
@@ -199,8 +205,11 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
             (dy, drate, dp),
         )
         units = np.maximum(np.abs(y), np.abs(new)) + floor
-        sizes = np.maximum(np.abs(dy), np.abs(dnew)) + units
-        error = np.max(np.maximum(np.abs(errors) / units, np.abs(derrors) / sizes)) / tolerance
+        # A tangent that outgrows the state often shrinks again, as after a relaxation, and its
+        # error does not. So it is allowed less than its share.
+        sizes = np.maximum(np.abs(dy), np.abs(dnew))
+        allowed = tolerance * (units + np.sqrt(sizes * units)) + finest * sizes
+        error = np.max(np.maximum(np.abs(errors) / (tolerance * units), np.abs(derrors) / allowed))
         if error <= 1:
             ends = (t, y, dy), (end, new, dnew)
             least = tolerance * units / span
