@@ -220,7 +220,10 @@ def _apply_rule(node: Node, active: set[Value], adjoints: Adjoints) -> None:
         if contribution is None:
             continue
         if not isinstance(contribution, Value):
-            adjoints.replace(operand, contribution(adjoints.whole(operand)))
+            if adjoints.is_in_buffer(operand):
+                adjoints.add(operand, contribution(filled(0, operand.dtype, operand.shape)))
+            else:
+                adjoints.replace(operand, contribution(adjoints.whole(operand)))
             continue
         if primitive.is_elementwise and operand.shape != result.shape:
             contribution = expanded(contribution, result.shape)

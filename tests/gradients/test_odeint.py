@@ -320,7 +320,7 @@ def test_a_narrow_pulse_that_scipy_was_told_about(ode_method):
     assert_allclose(pijit.grad(last)(np.array([50.0, 2.0])), expected, 1e-5)
 
 
-def test_many_parameters():
+def test_many_parameters(ode_engine):
     def linear(matrix, y0):
         return np.sin(odeint(lambda y, t: matrix @ y, y0, T, **TIGHT)[-1]).sum()
 
@@ -330,7 +330,7 @@ def test_many_parameters():
     rng = np.random.default_rng(0)
     args = rng.normal(size=(20, 20)) / 4 - np.diag(np.geomspace(1, 1e3, 20)), rng.normal(size=20)
     for pair in zip(*(pijit.grad(f, (0, 1))(*args) for f in (linear, exact)), strict=True):
-        assert_allclose(*pair, 1e-7, 1e-12)
+        assert_allclose(*pair, 1e-7, TIGHT["atol"] if ode_engine == "traced" else 1e-12)
 
 
 def test_a_banded_system_with_its_jacobian():

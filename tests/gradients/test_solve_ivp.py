@@ -63,6 +63,19 @@ def crossings(p):
     return np.sum(times[0] * states[0][:, 1]) + np.sum(times[1]) + states[2][0, 0]
 
 
+def second_crossing(p):
+    def upright(t, y, p):
+        return y[0] - 0.1
+
+    upright.terminal = 2
+    return solved(p, (0, 9), events=upright).t[-1]
+
+
+def dense_to_its_end(p):
+    run = solved(p, (0, 2), dense_output=True)
+    return np.sum(run.sol(np.linspace(run.t[0], run.t[-1], 5)))
+
+
 def bounces(p):
     def floor(t, y):
         return y[0]
@@ -122,6 +135,8 @@ def by_odeint(p):
 QUICK = {"times": at_times, "dense": dense, "terminal": landing}
 THOROUGH = {
     "ends": at_the_ends,
+    "second crossing": second_crossing,
+    "bounds of the dense output": dense_to_its_end,
     "crossings": crossings,
     "bounces": bounces,
     "nested": nested,
@@ -212,6 +227,28 @@ def test_a_fast_forcing_that_shows_only_in_the_second_order(method, unrecorded):
         return run.y[0, -1]
 
     assert pijit.hessian(f)(0.0) == pytest.approx(2 * np.sin(300) / 300, rel=1e-4)
+
+
+@pytest.mark.parametrize("f", [in_the_long_run(at_times), in_the_long_run(landing)])
+def test_a_batch_of_solves(f, unrecorded):
+    batch = np.array([P, 1.1 * P])
+    found = WHOLE.of(pijit.jit, pijit.vmap(pijit.grad(f)))(batch)
+    assert_close(found, np.array([differences(f, p, 1e-3) for p in batch]), 3e-5)
+
+
+@pytest.mark.parametrize("method", [in_the_long_run("RK45"), in_the_long_run("LSODA")])
+def test_a_jacobian_whose_sizes_vary(method, unrecorded):
+    def f(k, y0, times):
+        run = solve_ivp(lambda t, y: -k * y, (0, times[-1]), y0, method, times, rtol=1e-8)
+        if not run.success:
+            raise RuntimeError(run.message)
+        return run.y
+
+    jacobian = strictly(pijit.jacobian, f, "numpy")
+    for size in (2, 3, 4):
+        y0, times = np.arange(1.0, size + 1), np.linspace(0, 1, size + 3)
+        assert_close(jacobian(0.5, y0, times), -np.outer(y0, times * np.exp(-0.5 * times)), 1e-5)
+    assert pijit.stats(jacobian).graphs == 2
 
 
 def assert_same_result(found, expected):
@@ -311,9 +348,10 @@ def test_an_event_that_jumps_is_refused(ode_engine):
         pijit.grad(f)(P)
 
 
-def test_a_jump_that_moves_has_its_derivative():
+@pytest.mark.parametrize("dose", [lambda x: 2.0 * (x < 0), lambda x: 1 - np.tanh(1e15 * x)])
+def test_a_jump_that_moves_has_its_derivative(dose):
     def f(k):
-        return solve_ivp(lambda t, y: 2.0 * (t < k) - y, (0, 2), [0.0], **TIGHT).y[0, -1]
+        return solve_ivp(lambda t, y: dose(t - k) - y, (0, 2), [0.0], **TIGHT).y[0, -1]
 
     assert pijit.grad(f)(0.7) == pytest.approx(2 * np.exp(0.7 - 2), rel=1e-6)
 

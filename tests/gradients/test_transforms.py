@@ -301,3 +301,18 @@ def test_ravel_of_an_argument_is_a_view_only_if_numpy_makes_one(step):
     x = np.arange(1.0, 7)[::step]
     expected = 2 * x * [step != 1, *[1] * (len(x) - 1)]
     np.testing.assert_array_equal(pijit.grad(clearing, backend="numpy")(x), expected)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda t, p: np.interp(t, [1, 2], p), lambda t, p: t * np.sort(p)[0] + p[1]]
+)
+def test_a_loop_that_both_indexes_an_array_and_rearranges_it(use):
+    def f(p, times):
+        total = 0.0
+        for t in times:
+            total = 0.9 * total + use(t, p)
+        return total
+
+    p, times = np.array([2.1, 0.3]), np.linspace(0, 5, 50)
+    expected = [(f(p + move, times) - f(p - move, times)) / 0.02 for move in 0.01 * np.eye(2)]
+    np.testing.assert_allclose(pijit.grad(f, backend="numpy")(p, times), expected)

@@ -43,7 +43,7 @@ INTERPOLANTS = {
     "make_interp_spline": ("(x, y)(y)", "yes"),
     "pchip_interpolate": ("(x, y, y)", "yes"),
 }
-# These have none either. test_optimize.py and test_integrals.py find their gradients.
+# These have none either. Their own tests in tests/gradients find their gradients.
 SOLVERS = {
     **dict.fromkeys("bisect brenth brentq ridder toms748".split(), ("(np.sin, -1, y[0])", "yes")),
     **dict.fromkeys(("fixed_point", "newton"), ("(np.cos, y[0])", "yes")),
@@ -57,7 +57,9 @@ INTEGRALS = {
     **dict.fromkeys("cumulative_trapezoid romb simpson trapezoid".split(), ("(y)", "yes")),
     "cumulative_simpson": ("(y)", "partly"),
     "fixed_quad": ("(np.sin, 0, y[0])", "yes"),
+    "odeint": ("(lambda y, t: -y, y, x)", "partly"),
     "quad": ("(np.sin, 0, y[0])", "partly"),
+    "solve_ivp": ("(lambda t, y: -y, (0, 1), y)", "partly"),
 }
 TRACED = {
     "scipy.integrate": INTEGRALS,

@@ -47,6 +47,7 @@ class Field(NamedTuple):
     has_jacobian: bool  # forward mode can give it
     is_active: bool  # it reads something that may have a gradient
     has_curvature: bool  # a second derivative may be asked for
+    is_rough: bool  # it may have a jump or a kink
     obstacle: str | None  # to native derivatives
 
 
@@ -123,7 +124,8 @@ def _field_of(tracer: Tracer, function: Thing, t: Thing, y: Thing) -> Field:
         obstacle = "an ODE has native derivatives only to the second order"
     p = tracer.call(np.concatenate, ([tracer.call(np.zeros, (0,)), *map(Array, parts)],))
     is_active = bool(moved) and orders > 0
-    return Field(Intrinsic(slope), p, has_jacobian, is_active, orders > 1, obstacle)  # type: ignore[arg-type]
+    is_rough = any(steps.is_step(x) or x.primitive in _KINKS for x in _varying_nodes(graph))
+    return Field(Intrinsic(slope), p, has_jacobian, is_active, orders > 1, is_rough, obstacle)  # type: ignore[arg-type]
 
 
 def _like(like: Value, value: Value) -> Value:
@@ -188,6 +190,12 @@ def _obstacle(graph: Graph, active: list[Value], orders: int) -> str | None:
         if steps.is_step(node) or (orders > 1 and node.primitive in _KINKS):
             return f"a right-hand side may switch at {node.position}, at a time that can move"
     return None
+
+
+def _varying_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes that take a float which changes along a solution."""
+    varying = {x for x in _influenced(graph, graph.inputs[:2]) if x.type.is_inexact}
+    return [node for node in every_node(graph) if not varying.isdisjoint(node.inputs)]
 
 
 def _influenced(graph: Graph, sources: list[Value]) -> set[Value]:

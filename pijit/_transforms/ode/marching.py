@@ -26,7 +26,9 @@ _SPARE_TRIALS, _TRIALS_FOR_EACH_STEP = 50_000, 200  # of the user's solver
 _TRIALS_IN_A_ROUND, _MOST_ROUNDS = 400, 200  # the march gives up if its pace would need more
 _ITERATIONS = 4  # of Newton's method, for an implicit stage
 _MOST_SAMPLES = 16
-_STEEP, _MOST_HALVINGS = 5, 50  # of a step, in search of a jump
+_STEEP, _MOST_HALVINGS = 3, 50  # a bend that outlasts 3 halvings of a step needs shorter steps
+_SHEER = 1e-8  # a bend within this share of the time is a jump, which the recorder must locate
+_SUSPECT, _STRICTEST, _STRICTER = 10, 1e-12, 1e-5  # an error, and the tolerance near a switch
 _NUDGE = 1e-4
 
 
@@ -69,7 +71,7 @@ def followed(field: Field, t0: Any, y0: Floats, solved: Solved) -> Along:
         moves = _moves(slope, fixed, direction * (times - origin), values, floor, paces[-1])
         trial = _Trial(slope, start, fixed, moves, floor)
         trial = _with_tangent(trial, peak) if field.has_curvature else trial
-        mesh, matrices = _mesh(trial, paces, tolerance, is_stiff)
+        mesh, matrices = _mesh(trial, paces, tolerance, is_stiff, field.is_rough)
         matrices = matrices[:, : len(y0), : len(y0)]
         knots = mesh + np.where(mesh == 0, direction * (t0 - origin), 0.0)
         states, rates = np.zeros((len(mesh), len(y0))), np.zeros((len(mesh), len(y0)))
@@ -164,7 +166,9 @@ def _with_tangent(trial: _Trial, peak: Any) -> _Trial:
     return _Trial(both, np.concatenate([y, dy]), p, dp, np.concatenate([floor, floor + peak]))
 
 
-def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[Floats, Floats]:
+def _mesh(
+    trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any, is_rough: bool
+) -> tuple[Floats, Floats]:
     """Return steps that resolve the state and one tangent, and if stiff their ends' Jacobians.
 
     The tangent moves all inputs, so it shows what any derivative needs. No step passes more than a
@@ -178,6 +182,7 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
     size = 0 if isinstance(is_stiff, bool) and not is_stiff else len(y)
     matrix = np.zeros((size, size))
     finest, mark = np.maximum(tolerance / 100, _TIGHTEST), t
+    strictness, wary_until = np.maximum(_STRICTEST / tolerance, _STRICTER), t
     for count in range(1, _SPARE_TRIALS + _TRIALS_FOR_EACH_STEP * len(guide)):
         if is_new:
             if is_stiff:
@@ -210,11 +215,16 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
         sizes = np.maximum(np.abs(dy), np.abs(dnew))
         allowed = tolerance * (units + np.sqrt(sizes * units)) + finest * sizes
         error = np.max(np.maximum(np.abs(errors) / (tolerance * units), np.abs(derrors) / allowed))
-        if error <= 1:
-            ends = (t, y, dy), (end, new, dnew)
-            least = tolerance * units / span
-            if _hides_a_jump(slope, p, dp, ends, least, inverse, is_stiff):
-                error = np.float64(np.inf)
+        is_suspect = error > _SUSPECT
+        if is_rough:  # the estimate of a step's error can be far too low across a switch
+            wary_until = end if is_suspect else wary_until
+            error = error / strictness if t < wary_until else error
+        if error <= 1 or is_suspect:
+            ends, least = ((t, y, dy), (end, new, dnew)), tolerance * units / span
+            steepness = _steepness(slope, p, dp, ends, least, inverse, is_stiff)
+            if steepness > 0 and h * 0.5**steepness < _SHEER * end:
+                break
+            error = np.float64(np.inf) if steepness >= _STEEP else error
         if error <= 1:
             t, y, dy, rate, drate, is_new = end, new, dnew, rise / h, drise / h, True
             mesh.append(t)
@@ -223,16 +233,16 @@ def _mesh(trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any) -> tuple[
     return np.array(mesh), np.array(matrices)
 
 
-def _hides_a_jump(
+def _steepness(
     slope: Slope, p: Floats, dp: Floats, ends: Any, least: Floats, inverse: Floats, is_stiff: Any
 ) -> Any:
-    """Return whether the slope changes abruptly within a step, at a time that the inputs move.
+    """Return how many halvings of a step a bend in the slope outlasts, if the inputs move it.
 
     The state can be accurate across such a jump, as that of `arctan(1 / x)`, and its derivatives
     still miss it. The step is halved towards the jump, once as it is and once with inputs nudged.
     """
     (start, y, dy), (stop, new, dnew) = ends
-    places, slopes = np.full(2, -1.0), np.zeros((5, len(y)))
+    places, depth, slopes = np.full(2, -1.0), 0, np.zeros((5, len(y)))
     for trial in range(2):
         nudge = trial * _NUDGE
         first, last, moved = y + nudge * dy, new + nudge * dnew, p + nudge * dp
@@ -254,8 +264,7 @@ def _hides_a_jump(
                 low, is_steep = low + width, right
             else:
                 break
-            if level >= _STEEP:
-                places[trial] = low
-        if places[0] < 0:
+            places[trial], depth = low, level + 1 if trial == 0 else depth
+        if depth == 0:
             break
-    return places[0] != places[1]
+    return depth if places[0] != places[1] else 0
