@@ -17,6 +17,7 @@ import queue
 import sys
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -308,6 +309,8 @@ def intercepted(
 
     `inner` is the function that `target` wraps. `variant` rewrites one to report to the recorder.
     """
+    if type(target) is weakref.ref:  # whose hash is that of its object, which may have none
+        return target
     found = _stand_in(target, inner, variant)
     if not (round_trips.have_begun() or shows(target) or round_trips.may_begin(target)):
         return found

@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -100,7 +101,9 @@ def function_of(programs, way="traced"):
     results = ", ".join(f"found{number}" for number in range(len(programs)))
     lines.append(f"{'yield' if way == 'recorded' else 'return'} [{results}]")
     scope = data() | {"T": T, "np": np, "pd": pd, "poly": np.polynomial}
-    scope |= {x.__name__: x for x in (copy, itertools, math, operator, pickle, pijit, scipy)}
+    scope |= {
+        x.__name__: x for x in (copy, itertools, math, operator, pickle, pijit, scipy, weakref)
+    }
     exec("\n    ".join(["def f(p):", *lines]), scope)
     f = scope["f"]
     return (lambda p: next(f(p))) if way == "recorded" else f
@@ -239,6 +242,7 @@ def test_anything_else_is_right_or_refused(way):
     "program",
     [
         "((df.gaps - p[0]) ** 2).dropna()",
+        "r = s * p[0]; weakref.ref(r)() * p[1]",
         "scipy.integrate.odeint(lambda y, t: -y, s * p[0], T, rtol=1e-11, atol=1e-11)",
         in_the_long_run("scipy.integrate.odeint(lambda y, t: -y, 1, t=s * p[0], rtol=1e-11)"),
     ],
