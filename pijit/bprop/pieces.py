@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from pijit._support.trees import walk
 from pijit.bprop.adjoints import Adjoints
@@ -14,6 +15,7 @@ from pijit.ir.types import Kind
 from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.spectra import SPECTRA
 
 Seeds = Iterable[tuple[Value, Value]]
@@ -88,6 +90,11 @@ class Reversal(Surroundings):
         return self.backpropagate(again, [(copies[x], seed) for x, seed in seeds.items()], sources)
 
 
+def _by_its_guide(node: Node) -> Node:
+    """Return a node that follows its guide, since the library's result is for the true values."""
+    return replace(node, inputs=node.inputs[1:] * 2) if node.primitive is guided else node
+
+
 class Piece:
     """A piece is a copy of the nodes just after `root`, to be differentiated at other values.
 
@@ -96,7 +103,7 @@ class Piece:
 
     def __init__(self, root: Node, nodes: Sequence[Node], around: Reversal) -> None:
         self.root, self.members, self._around = root, set(nodes), around
-        self._nodes = list(map(with_own_regions, nodes))  # before the sweep gives them a tape
+        self._nodes = [_by_its_guide(with_own_regions(node)) for node in nodes]  # before any tape
         made = (value for node in (root, *nodes) for value in node.outputs)
         self.values = dict.fromkeys(
             v for v in made if v.type.is_inexact and v.type.kind is not Kind.BUFFER

@@ -16,13 +16,14 @@ from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import FLOAT, Kind
 from pijit.ops.primitives import complexes, reductions
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.spectra import SPECTRA
 
 _PRODUCTS = {el.multiply, el.mul_zero, el.divide, reductions.matmul}
 _CONTRACTIONS = {reductions.matmul, reductions.reduce_sum, reductions.reduce_prod}
 _CONTRACTIONS |= {reductions.reduce_max, reductions.reduce_min}
 _LINEAR = {el.add, el.subtract, el.negative, el.where, el.convert, el.conjugate}
-_LINEAR |= {el.positive, complexes.make_complex}
+_LINEAR |= {el.positive, complexes.make_complex, guided}
 
 
 class _Form(NamedTuple):

@@ -49,7 +49,8 @@ def test_a_generalised_problem_has_scipys_vectors_at_repeated_values(subset):
 def test_a_function_of_a_generalised_problem_has_a_gradient_at_repeated_values():
     def f(p):
         values, modes = sla.eigh(CHAIN + np.diag(p - P), CHAIN)
-        return ((modes * np.exp(values)) @ modes.T)[0, 1]
+        alone = sla.eigvalsh(CHAIN * p / P, CHAIN)
+        return ((modes * np.exp(values)) @ modes.T)[0, 1] + np.sum(alone**3)
 
     assert_close(pijit.grad(f, backend="numpy")(P), differences(f, P), 1e-6)
 

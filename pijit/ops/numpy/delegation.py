@@ -7,6 +7,7 @@ then, so the formula checks nothing. If that call raises, or gives other types, 
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -46,19 +47,27 @@ def delegates(*targets: Any, is_in_c_order: bool = False) -> Callable[[S], S]:
 
 
 def _emit(target: Any, steps: Callable[..., Steps], /, *args: object, **kwargs: object) -> Results:
-    remaining, builder = steps(*args, **kwargs), current()
+    remaining = steps(*args, **kwargs)
     *found, is_accepted = real_call(target, _each(next(remaining)), args, kwargs)
     ensure(is_accepted, f"{name_of(target)}() rejects its arguments")
     varying = (x for x in leaves((args, kwargs)) if isinstance(x, Value) and x.literal is None)
     if found[0].type.is_inexact and any(x.type.is_inexact for x in varying):
-        takes_check, builder.takes_check = builder.takes_check, lambda holds, otherwise: True
-        try:
+        with unchecked():
             for number, formula in enumerate(_each(next(remaining, ()))):
                 like = found[number]
                 found[number] = guided(like, conformed(el.cast(formula, like.dtype), like.shape))
-        finally:
-            builder.takes_check = takes_check
     return tuple(found) if found[1:] else found[0]
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Emit a guide without its checks, which would keep it in the graph that is to run."""
+    builder = current()
+    takes_check, builder.takes_check = builder.takes_check, lambda holds, otherwise: True
+    try:
+        yield
+    finally:
+        builder.takes_check = takes_check
 
 
 def _each(one_or_many: Any) -> tuple[Any, ...]:

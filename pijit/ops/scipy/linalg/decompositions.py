@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
-from pijit.ir.types import FLOAT, INT, DType, Kind
+from pijit.ir.types import FLOAT, INT, DType, Kind, Type
 from pijit.ops.numpy import decompositions as twins
 from pijit.ops.numpy import norms
 from pijit.ops.numpy.arguments import Axes, Flag, Int, Maybe, Operand, Results
 from pijit.ops.numpy.broadcasting import conformed
+from pijit.ops.numpy.delegation import real_call, unchecked
 from pijit.ops.numpy.linalg import as_squares, narrowed, result_dtype, widened
 from pijit.ops.numpy.operands import as_array, with_kind
 from pijit.ops.numpy.options import as_flag, only_default
@@ -22,6 +25,7 @@ from pijit.ops.primitives import complexes, decompositions, linalg
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.library import checked
 from pijit.ops.primitives.runtime import ensure, require, size_value, static_int
 from pijit.ops.scipy.linalg.systems import as_pair, one_matrix, operand
@@ -86,19 +90,40 @@ def eigh(
         first, last = subset
         require(side, ">=", last + 1, "the subset is out of range")
         require(min(first, last - first), ">=", 0, "the subset is out of range")
-    x, factor = (matrices[0], None) if b is None else _standard_form(matrices[0], matrices[1], kind)
-    if as_flag(eigvals_only):
-        (values,) = checked(decompositions.eigvalsh, x, uplo="L")
-        return narrowed(move.along(values, 0, first, last + 1 - first), dtype)
-    _if_double(as_array(a) if b is None else el.cast(x, dtype))
-    given = [] if b is None else matrices
+    has_vectors, count = not as_flag(eigvals_only), last + 1 - first
+    if has_vectors:
+        _if_double(as_array(a) if b is None else el.cast(matrices[0], dtype))
     options = {"lower": as_flag(lower), "form": kind, "subset": subset, "driver": driver}
-    values, vectors = checked(decompositions.scipy_eigh, x, *given, uplo="L", **options)
+    is_guide = b is not None or bool(subset)  # then SciPy has a quicker way to the value
+    with unchecked() if is_guide else nullcontext():
+        values, *vectors = _spectrum(matrices, has_vectors, options)
+    found = [narrowed(move.along(values, 0, first, count), dtype)]
+    found += [mat.columns_of(each, first, last + 1) for each in vectors]
+    if is_guide:
+        named = {"lower": as_flag(lower), "type": kind, "subset_by_index": subset, "driver": driver}
+        types = [Type(each.dtype, each.shape) for each in found]
+        given = tuple(as_array(each) for each in (a, b) if each is not None)
+        named |= {"eigvals_only": not has_vectors, "check_finite": False}
+        *own, is_accepted = real_call(scipy.linalg.eigh, types, given, named)
+        ensure(is_accepted, "eigh() rejects its data")
+        found = [*map(guided, own, found)]
+    return tuple(found) if has_vectors else found[0]
+
+
+def _spectrum(
+    matrices: list[Value], has_vectors: bool, options: dict[str, Any]
+) -> tuple[Value, ...]:
+    """Return all the eigenvalues, and their vectors if those are wanted."""
+    kind, problem = options["form"], matrices if matrices[1:] else []
+    x, factor = _standard_form(problem[0], problem[1], kind) if problem else (matrices[0], None)
+    if not has_vectors:
+        return checked(decompositions.eigvalsh, x, uplo="L")
+    values, vectors = checked(decompositions.scipy_eigh, x, *problem, uplo="L", **options)
     if factor is not None and kind == 3:
         vectors = mat.chain(factor, vectors)
     elif factor is not None:
         vectors = linalg.triangular_solution(mat.adjoint(factor), vectors, lower=False)
-    return move.along(values, 0, first, last + 1 - first), mat.columns_of(vectors, first, last + 1)
+    return values, vectors
 
 
 @implements(scipy.linalg.eigvalsh)
