@@ -14,7 +14,7 @@ from pijit._support.locks import ForkSafeLock
 from pijit._support.trees import walk
 from pijit.autograd import turns
 from pijit.autograd.aliases import Cotangents, Data, Gradients, Hook, Pullback
-from pijit.autograd.modes import setting
+from pijit.autograd.modes import TRAIL, setting
 from pijit.autograd.nodes import ForegroundNode, FunctionNode, Slot, count_dependencies
 from pijit.autograd.storage import Boxed, Patch, data_of
 from pijit.executor import observing
@@ -114,7 +114,8 @@ def gradients(
             consumers[None if slot in stops else slot.node or slot].append(node)
     needed = walk([*consumers[None], *due], consumers.__getitem__)
     relevant = {node: counts[node] for node in needed}
-    totals = _Pass(seeds, relevant, stops, due, relevant).run(records)
+    with setting(TRAIL, None):
+        totals = _Pass(seeds, relevant, stops, due, relevant).run(records)
     return [totals.get(source) for source in sources]
 
 

@@ -35,6 +35,7 @@ class Trailing(Protocol):
     def shorten(self) -> None: ...
 
 
+# A trail cuts slots from their past, so it is off for steps that an inner derivative goes through.
 TRAIL: ContextVar[Trailing | None] = ContextVar("pijit trail", default=None)
 ONLOOKER: ContextVar[Onlooker | None] = ContextVar("pijit onlooker", default=None)
 RECORDING = ContextVar("pijit recording", default=True)

@@ -96,7 +96,7 @@ class EagerSweep:
         self._sources.append(tensor._slot)
         self._primals.append(tensor._data)
         if is_array(like := data_of(leaf)) and not like.flags.c_contiguous:
-            with setting(RECORDING, True):
+            with setting(RECORDING, True), setting(TRAIL, None):
                 tensor = storage.laid_out(tensor, like)
         tensor._is_stand_in = True
         self._watched.append((leaf, tensor, tensor._data))

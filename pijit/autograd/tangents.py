@@ -13,7 +13,7 @@ from pijit._support.errors import GradientError
 from pijit.autograd import engine, turns
 from pijit.autograd.aliases import Data, Pullback, Pushforward, Tangents
 from pijit.autograd.custom_rules import as_cotangent, no_forward_mode
-from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, setting
+from pijit.autograd.modes import NESTED, RECORDING, TRAIL, TRANSPOSING, setting
 from pijit.autograd.nodes import FunctionNode, RuleNode, Slot, count_dependencies
 from pijit.autograd.storage import slot_of
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient
@@ -117,6 +117,7 @@ def transposed(
         setting(RECORDING, True),
         setting(NESTED, records),
         setting(TRANSPOSING, not records),
+        setting(TRAIL, None),
         turns.apart(True, records) as due,
     ):
         gradients = [*pullback(zeros, True)]

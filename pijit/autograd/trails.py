@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pijit._support.devices import is_array
 from pijit._support.errors import GradientError
 from pijit.autograd import eager, joints
 from pijit.autograd.dead_ends import dead_end
@@ -67,6 +68,8 @@ class Trail:
         elif tangent is None:
             node = FunctionNode("tangent", (self.sources[-1],), lambda *_: (), 0, lambda *_: {})
         else:
+            # In another order than C's, the product would take several nodes.
+            tangent = tangent.copy() if is_array(tangent._data) else tangent
             with setting(RECORDING, True), np.errstate(all="ignore"):
                 node = eager.call(Tensor, operator.mul, (self._step, tangent), {})._slot.node
         node.serial = 0  # before all its uses

@@ -63,6 +63,13 @@ def pulls_late(x):
     return pull(swings(x))[0]
 
 
+def keeps_a_transpose(x):
+    grid = np.sin(x.reshape(2, 3))
+    kept = grid.T
+    grid[0] *= x[:3]
+    return swings(x) * kept.ravel()
+
+
 def has_a_rule(x):
     for _ in range(12):
         x = softened(x) * 0.7
@@ -77,9 +84,31 @@ def only_shows_what_has_no_derivative(x):
 
 
 @pytest.mark.parametrize(
-    "f", [swings, writes, descends, pulls_late, has_a_rule, only_shows_what_has_no_derivative]
+    "f",
+    [
+        swings,
+        writes,
+        descends,
+        pulls_late,
+        keeps_a_transpose,
+        has_a_rule,
+        only_shows_what_has_no_derivative,
+    ],
 )
 def test_the_tangent_is_the_slope(f):
+    assert_allclose(jvp(f, X, DX), central_difference(lambda h: f(X + h * DX)), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jvp(swings, x, DX),
+        lambda x: jvp(has_a_rule, x, x),
+        lambda x: pijit.vjp(lambda y: swings(id(y) * 0 + y), x[::-1])[1](swings(x))[0],
+    ],
+    ids=["jvp", "jvp of a rule", "vjp of a view"],
+)
+def test_an_inner_derivative_keeps_the_steps_that_it_goes_through(f):
     assert_allclose(jvp(f, X, DX), central_difference(lambda h: f(X + h * DX)), atol=1e-7)
 
 
