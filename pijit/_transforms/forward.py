@@ -41,9 +41,8 @@ def _jvp(sweep: Sweep, f: Function, args: Arguments, given: Keywords) -> tuple[o
     except ValueError as error:
         raise GradientError(f"the tangents are not nested like the arguments: {error}") from None
     linearized = sweeps.linearize(sweep, f, args, {}, range(len(args)), tangents)
-    watched = [*itertools.compress(tangents, linearized.are_watched)]
-    out = linearized.result
-    return sweep.release(out), _over_floats(sweep, out, functools.partial(sweep.push, watched))
+    out, push = linearized.result, functools.partial(sweep.push, linearized.tangents)
+    return sweep.release(out), _over_floats(sweep, out, push)
 
 
 def _over_floats(sweep: Sweep, tree: object, derive: Callable[[Arguments], Arguments]) -> object:

@@ -62,8 +62,11 @@ class Sweep(Protocol):
     def pull(self, seeds: Sequence[tuple[object, object]]) -> Sequence[object]:
         """Return the gradient of each value given to `watch`, for (result, cotangent) pairs."""
 
-    def expect_push(self, tangents: Sequence[object] | None) -> None:
-        """Be told before the call that `push` may follow, and with which tangents if just once."""
+    def expect_push(self, tangents: Sequence[object] | None) -> Sequence[object]:
+        """Be told before the call that `push` may follow, and with which tangents if just once.
+
+        Return copies of those, since the call may write to them.
+        """
 
     def push(self, tangents: Sequence[object], results: Sequence[object]) -> Sequence[object]:
         """Return the tangent of each result, from one (or None) for each value given to `watch`."""
@@ -151,6 +154,7 @@ class Linearized(NamedTuple):
     positions: Sequence[int]
     arguments: Outline  # of a dict of the chosen ones, by position
     are_watched: list[bool]  # for each of its leaves
+    tangents: Sequence[object]  # of the watched ones as they were on entry, in forward mode
 
     def nested(self, derivatives: Sequence[object]) -> tuple[object, ...]:
         """Arrange the derivatives like the arguments, with None for undifferentiated leaves."""
@@ -187,10 +191,10 @@ def linearize(
     copies = {end: sweep.watch(end.thing) for end in itertools.compress(ends, are_watched)}
     watched = chosen.replacing(copies)
     if tangents is not None:
-        sweep.expect_push([*itertools.compress(tangents, are_watched)])
+        tangents = sweep.expect_push([*itertools.compress(tangents, are_watched)])
     result = sweep.call(f, [watched.get(n, arg) for n, arg in enumerate(args)], kwargs)
     _pass_on_changes(sweep, chosen, copies)
-    return Linearized(result, positions, chosen, are_watched)
+    return Linearized(result, positions, chosen, are_watched, tangents or ())
 
 
 def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object]) -> None:

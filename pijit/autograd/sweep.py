@@ -256,12 +256,15 @@ class EagerSweep:
         except RuleHasHistory:
             return self._swept(seeds, records=True)
 
-    def expect_push(self, tangents: Sequence[object] | None) -> None:
+    def expect_push(self, tangents: Sequence[object] | None) -> list[Tangent]:
         self._may_push = True
-        if tangents is None or collectives.TRANSPORT or any(x.node for x in self._sources):
-            return
-        if not any(map(needs_gradient, seeds := self._seeds(tangents))):
+        if tangents is None:
+            return []
+        seeds = self._seeds(tangents)
+        has_outer = any(x.node for x in self._sources) or any(map(needs_gradient, seeds))
+        if not (has_outer or collectives.TRANSPORT):
             self._trail = Trail(self._sources, seeds)
+        return seeds
 
     def _seeds(self, tangents: Sequence[object]) -> list[Tangent]:
         def seed(given: object, primal: Data) -> Tensor:

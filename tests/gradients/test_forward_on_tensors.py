@@ -117,6 +117,21 @@ def test_no_grad_does_not_stop_a_tangent(f):
     assert_allclose(pijit.no_grad()(jvp)(f, X, DX), jvp(f, X, DX))
 
 
+@pytest.mark.parametrize("has_break", [False, True])
+def test_a_tangent_counts_as_it_was_on_entry(has_break):
+    def accumulates(x):
+        if has_break:
+            id(x)
+        x[1:] += x[:-1]
+        return x[::2].copy()
+
+    def along_itself(x):
+        return pijit.jvp(accumulates, [x], [x])[1]
+
+    assert_allclose(along_itself(X.copy()), accumulates(X.copy()))
+    assert_allclose(pijit.grad(lambda x: along_itself(x * 1).sum())(X), [1, 1, 1, 1, 1, 0])
+
+
 def test_a_missing_derivative_is_not_forgotten():
     with pytest.raises(GradientError, match="struve"):
         jvp(lambda x: swings(special.struve(1, x)), X, DX)

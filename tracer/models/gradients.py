@@ -294,8 +294,10 @@ class TracedSweep:
         if self._lists:
             raise Unsupported("list", "only a gradient takes a list that was read as an array")
 
-    def expect_push(self, tangents: Sequence[Any] | None) -> None:
-        """Do nothing, as a graph can be differentiated in either direction."""
+    def expect_push(self, tangents: Sequence[Any] | None) -> list[Array]:
+        if tangents:
+            self._refuse_lists()
+        return [Array(self._value(dx)) for dx in tangents or ()]
 
     def push(self, tangents: Sequence[Any], results: Sequence[Any]) -> list[Array]:
         self._refuse_lists()
