@@ -72,7 +72,7 @@ def by_scipy(model: Model, method: str, logs: Any) -> Any:
 def by_diffrax(model: Model, xp: Any, logs: Any) -> Any:
     import diffrax
 
-    gains = (0.3, 0.3) if model.is_stiff else ()  # a PI controller rejects fewer stiff steps
+    gains = {"pcoeff": 0.3, "icoeff": 0.3} if model.is_stiff else {}  # to reject fewer steps
     return (
         diffrax.diffeqsolve(
             diffrax.ODETerm(functools.partial(model.slope, xp)),
@@ -83,7 +83,7 @@ def by_diffrax(model: Model, xp: Any, logs: Any) -> Any:
             xp.asarray(model.start),
             xp.exp(logs),
             saveat=diffrax.SaveAt(ts=model.times),
-            stepsize_controller=diffrax.PIDController(RTOL, ATOL, *gains),
+            stepsize_controller=diffrax.PIDController(RTOL, ATOL, **gains),
             adjoint=diffrax.ForwardMode()
             if len(logs) == 3
             else diffrax.RecursiveCheckpointAdjoint(),

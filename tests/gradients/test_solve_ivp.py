@@ -47,6 +47,13 @@ def dense(p):
     return np.sum(run.sol(TIMES[::-1] * p[1]) ** 2) + run.sol(p[0])[1]
 
 
+def ground(t, y, p):
+    return y[0] - p[3]
+
+
+ground.terminal = True
+
+
 def landing(p, **options):
     def ground(t, y, p):
         return y[0] - 2 * p[3] - 0.01 * t
@@ -132,8 +139,15 @@ def by_odeint(p):
     return np.sum(y**2) * (report["nfe"][-1] > 0)
 
 
-QUICK = {"times": at_times, "dense": dense, "terminal": landing}
+def dense_until_an_event(p):
+    run = solved(p, (0, 9), events=ground, dense_output=True)
+    return run.t_events[0][0] * run.y_events[0][0, 1] + run.sol(p[0])[0]
+
+
+QUICK = {"times": at_times, "dense until an event": dense_until_an_event}
 THOROUGH = {
+    "dense": dense,
+    "terminal": landing,
     "ends": at_the_ends,
     "second crossing": second_crossing,
     "bounds of the dense output": dense_to_its_end,
