@@ -23,7 +23,7 @@ from pijit.autograd.seals import is_sealed, unsealed
 from pijit.autograd.storage import data_of, slot_of
 from pijit.autograd.tangents import Route, Tangent, transposed
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient, unboxed
-from pijit.autograd.trails import Trail
+from pijit.autograd.trails import Trail, require_uncut
 from pijit.bprop import flat
 from pijit.ir.types import PYTHON_DTYPES, Array, Kind, Type
 from pijit.ops.primitives import collectives
@@ -250,6 +250,7 @@ class EagerSweep:
         ]
         if seeds and not roots:
             flat.warn(self._cuts.first)
+        require_uncut([slot for slot, _ in roots], self._sources[: self._weight_count])
         try:
             with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
                 return engine.gradients(roots, self._sources, records, self._due)

@@ -12,13 +12,25 @@ from pijit._support.errors import GradientError
 from pijit.autograd import eager, joints
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING, setting
-from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.nodes import PUSHING, FunctionNode, Slot, count_dependencies
 from pijit.autograd.tangents import Route, Tangent
 from pijit.autograd.tensor import Tensor
 
 MOST_BYTES = 2**23
 BYTES_OF_A_NODE, BYTES_OF_AN_ELEMENT = 2000, 8
 LATEST_KEPT = 8  # slots, as `joints.py` looks a few calls back
+_CUT = 0  # the serial number of a node that stands for a slot's past, which is before all its uses
+
+
+def require_uncut(ends: Sequence[Slot], weights: Sequence[Slot]) -> None:
+    """Raise if the way from `ends` back to a weight may have been cut by a trail."""
+    if not PUSHING or all(weight.is_trainable for weight in weights):
+        return
+    if any(node.serial == _CUT for node in count_dependencies(ends, frozenset(weights))):
+        raise GradientError(
+            "a gradient in weights under jvp() passed through a Tensor that was made before the "
+            "call, whose steps jvp() does not keep; make that Tensor inside the function"
+        )
 
 
 class Trail:
@@ -72,5 +84,5 @@ class Trail:
             tangent = tangent.copy() if is_array(tangent._data) else tangent
             with setting(RECORDING, True), np.errstate(all="ignore"):
                 node = eager.call(Tensor, operator.mul, (self._step, tangent), {})._slot.node
-        node.serial = 0  # before all its uses
+        node.serial = _CUT
         return node

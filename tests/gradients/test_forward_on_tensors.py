@@ -176,3 +176,15 @@ def test_a_tall_jacobian_takes_a_pass_for_each_column():
     found = pijit.jacobian(residuals)(np.array([2.0, 0.5]))
     assert_allclose(found, np.c_[np.exp(-times / 2), -2 * times * np.exp(-times / 2)])
     assert len(passes) == 2
+
+
+def test_a_gradient_in_weights_through_steps_that_jvp_has_dropped_is_refused():
+    def outer(y):
+        h = weight = y * 2
+        for _ in range(25):
+            h = h + 0.05 * np.sin(h)
+            sys._getframe()
+        return pijit.grad(lambda z: np.sum(h * z), weights=[weight])(1.0)
+
+    with pytest.raises(pijit.GradientError, match="make that Tensor inside the function"):
+        pijit.jvp(outer, [x := np.full(200_000, 0.5)], [x])
