@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from container_programs import PROGRAMS, X
 from object_graphs import assert_alike, assert_captured, outcome
-from oracle import BACKENDS, differences
+from oracle import BACKENDS, differences, strictly
 from seeds import in_the_long_run
 
 import pijit
@@ -235,3 +235,16 @@ def test_the_gradient_in_a_list_of_objects(function):
     found = pijit.grad(function, wait=True, fullgraph=True, backend="numpy")(copy.deepcopy(beads))
     expected = differences(lambda x: function([Bead(*row) for row in x.tolist()]), table)
     np.testing.assert_allclose([(each.x, each.mass) for each in found], expected, atol=1e-6)
+
+
+def test_tuples_of_outside_objects_come_back_as_themselves():
+    def every_other(pairs):
+        kept = []
+        for number, pair in enumerate(pairs):
+            if number % 2:
+                kept.append(pair)
+        return kept
+
+    pairs = [(f"a{n}", (f"b{n}",)) for n in range(300)]
+    found = strictly(pijit.jit, every_other, "numpy")(pairs)
+    assert [*map(id, found)] == [*map(id, pairs[1::2])]

@@ -52,6 +52,7 @@ class Boxer:
         self.pools: dict[PoolName, Contents] = {}
         self._made: dict[PoolName, dict[int, Any]] = collections.defaultdict(dict)
         self._unfilled: collections.deque[tuple[PoolName, Array, list[Any]]] = collections.deque()
+        self._given: dict[Tupled, dict[tuple[int, ...], Any]] = {}  # by the ids of their items
         self._restated: list[tuple[Any, Any]] = []  # each with the real container to fill
 
     def member(self, pool: PoolName, row: int) -> Any:
@@ -90,10 +91,20 @@ class Boxer:
                 return self._members(pool, data[rows])
             case Tupled(kind, length) if length:
                 items = zip(*(self._values(part, rows) for part in data), strict=True)
-                return [*items] if kind is tuple else [tuple.__new__(kind, x) for x in items]
+                made = [*items] if kind is tuple else [tuple.__new__(kind, x) for x in items]
+                return made if any(map(_has_numbers, data)) else self._as_given(option, made)
             case Tupled(kind):
                 return [tuple.__new__(kind)] * len(rows)
         return [data] * len(rows)
+
+    def _as_given(self, option: Tupled, made: list[Any]) -> list[Any]:
+        """Return the outside tuple in place of each new one that holds the very same objects."""
+        if option not in self._given:
+            groups = self._census.tuples if self._census else []
+            given = (x for each, group in groups if each == option for x in group)
+            self._given[option] = {(*map(id, x),): x for x in given}
+        known = self._given[option]
+        return [known.get((*map(id, x),), x) for x in made] if known else made
 
     def _old(self, pool: PoolName) -> list[Any]:
         return self._census.members.get(pool, []) if self._census else []
@@ -235,6 +246,10 @@ def _differs(new: Array, old: Array) -> Array:
     bits: DType = np.dtype(f"u{min(old.itemsize, 8)}")
     differs: Array = new.view(bits) != old.view(bits)
     return differs if old.itemsize <= 8 else differs[::2] | differs[1::2]
+
+
+def _has_numbers(cells: Cells) -> bool:
+    return any(isinstance(option, Number) for option, _ in cells.options)
 
 
 def _changed(census: Census, cells: Cells, old: Array, new: Array) -> Array:

@@ -83,6 +83,7 @@ class Census:
         self.arrays: dict[Hashable, Any] = {}
         self._lengths: dict[PoolName, list[Any]] = defaultdict(list)  # or shapes
         self._counts: dict[Hashable, int] = defaultdict(int)  # of what has been read
+        self.tuples: list[tuple[Tupled, Sequence[Any]]] = []  # those that are copied by value
         self._found: dict[tuple[ColumnName, int], tuple[list[Rows], list[Any]]] = {}
 
     def enter(self, pool: PoolName, objects: Sequence[Any]) -> Rows:
@@ -171,6 +172,7 @@ class Census:
                         part = [*map(operator.itemgetter(place), own)]
                         self._sort((*column, option, place), own_rows, part)
                     self.item_count += option.length * len(own)
+                    self.tuples.append((option, own))
                 found = self._found.setdefault((column, number), ([], []))
                 found[0].append(own_rows)
                 if isinstance(option, Member | Number | Coded):
