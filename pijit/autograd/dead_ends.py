@@ -7,12 +7,17 @@ import numpy as np
 from pijit._support.errors import GradientError
 from pijit.autograd.aliases import Cotangents, Gradients, Tangents
 from pijit.autograd.nodes import FunctionNode, Slot
+from pijit.autograd.refusals import located
 from pijit.autograd.storage import Boxed
 
 
 def dead_end(name: str, problem: str, operands: Iterable[object]) -> FunctionNode:
-    """Return a node that raises `GradientError(problem)` if a nonzero gradient reaches it."""
+    """Return a node that raises `GradientError(problem)` if a nonzero gradient reaches it.
+
+    The error names the line of the user's that is running now.
+    """
     active = [x for x in operands if isinstance(x, Boxed) and x._slot]
+    problem = located(problem) if active else problem
     forms = [(x._of, np.shape(x._data), np.result_type(x._data)) for x in active]
 
     def refuse(cotangents: Cotangents, records: bool) -> Gradients:

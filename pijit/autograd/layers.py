@@ -20,7 +20,6 @@ from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.tensor import Tensor, needs_gradient
-from pijit.executor.observing import callers_position
 from pijit.ops.numpy.registry import name_of
 from pijit.tracer.models.registry import Restatement, model_of
 
@@ -70,9 +69,7 @@ def call(
     function, given, named = map_leaves(_plain, (target, args, kwargs))
     result = function(*given, **named)  # it raises if the arguments are bad
     name = f"{getattr(inner, '__qualname__', name_of(inner))}()"
-    problem = (
-        f"pijit cannot differentiate {name} at {callers_position()}: {reason}; {opaque.ADVICE}"
-    )
+    problem = f"pijit cannot differentiate {name}: {reason}; {opaque.ADVICE}"
     if not isinstance(result, np.ndarray | np.generic):
         raise refusal(problem)
     is_active = any(map(needs_gradient, tensors))

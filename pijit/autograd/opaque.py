@@ -2,8 +2,6 @@
 
 import inspect
 import os
-import sys
-import traceback
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pijit._support.devices import copy_beside, is_on_device, read_only, to_host
-from pijit._support.libraries import library_of
 from pijit._support.trees import leaves, map_leaves
 from pijit.autograd import openings, printed, round_trips, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Keywords
@@ -20,7 +17,6 @@ from pijit.autograd.modes import ONLOOKER, RECORDING
 from pijit.autograd.nodes import Slot
 from pijit.autograd.refusals import refusal
 from pijit.autograd.storage import Boxed
-from pijit.ir.graph import Position
 from pijit.ir.types import Array
 from pijit.ops.numpy.registry import as_callable, name_of
 from pijit.tracer.state.strides import order_of
@@ -30,18 +26,6 @@ _CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)
 _WRITE_ERRORS = (ValueError, TypeError, BufferError)
 _SAVERS = ("write", "dump", "save")
 ADVICE = "give it a derivative with pijit.custom_vjp"
-
-
-def library_call() -> str:
-    """Return, as a remark for a message, which call of the user's into a library is running."""
-    callee = None
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        code = frame.f_code
-        if (library := library_of(code.co_filename)) is None:
-            place = Position(code.co_filename, line, code.co_name)
-            return f" ({callee}() at {place})" if callee else ""
-        callee = callee if library == "pijit" else code.co_name
-    return ""
 
 
 def call(
@@ -76,7 +60,7 @@ def call(
         round_trips.note_written(target, args, (*boxed, *hidden), files)
     elif edges and opened.to_write:
         round_trips.note_written(target, args, (*boxed, *hidden), opened.to_write)
-    problem = f"pijit cannot differentiate {name}: {ADVICE}"
+    problem = f"pijit cannot differentiate {name}; {ADVICE}"
     node, outputs = dead_end(name, problem, (*boxed, *hidden)), leaves(result)
     if onlooker := ONLOOKER.get():
         for output in outputs:

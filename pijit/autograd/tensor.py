@@ -178,8 +178,7 @@ class Tensor(storage.Boxed):
         if WITHIN.get() is Within.NOTHING and not is_watched(self._slot):
             advice = "use .item() or .detach() to leave the gradient behind"
         else:
-            code = f"code that pijit cannot follow{opaque.library_call()}"
-            advice = f"this happens in {code}, so {opaque.ADVICE}"
+            advice = f"this happens in code that pijit cannot follow, so {opaque.ADVICE}"
         raise refusal(f"no gradient can be followed through {conversion}; {advice}", self._slot)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

@@ -8,8 +8,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import sys
-import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +20,7 @@ from pijit._support.libraries import library_of
 from pijit._transforms.ode import steps
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph
+from pijit.autograd.refusals import users_call
 from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor
 from pijit.executor.backends.numpy.code import NumpyCode
@@ -192,7 +191,7 @@ class Decisions:
         floats = [_snapshot(each) for each in operands if each.dtype.kind in "fc"]
         if floats and not self.by_sign:
             has_gradient = any(each.requires_grad for each in floats)
-            self.add(Decision(_callers_line(), np.array(result), has_gradient, None, floats))
+            self.add(Decision(users_call()[0], np.array(result), has_gradient, None, floats))
 
     def agree_with(self, other: "Decisions") -> bool:
         return self.made.keys() == other.made.keys() and not any(self.differences(other))
@@ -228,7 +227,7 @@ class _Observer:
             found = [(np.signbit(x), step._replace(signed=n)) for n, x in reals]
         else:
             found = [(steps.levels_of(node, step.operands, outputs[0]), step)]
-        position = _users_line(node.position) or _callers_line()
+        position = _users_line(node.position) or users_call()[0]
         for levels, each in found:
             self._decisions.add(Decision(position, levels, node in self._moved, each))
 
@@ -249,10 +248,3 @@ def _users_line(position: Position | None) -> Position | None:
     chain = (Position(*place) for place in places_of(position))
     others = (each for each in chain if library_of(each.file) != "pijit")
     return min(others, key=lambda each: library_of(each.file) is not None, default=None)
-
-
-def _callers_line() -> Position | None:
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame and library_of(frame.f_code.co_filename) is not None:
-        frame = frame.f_back
-    return frame and Position(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

@@ -82,7 +82,7 @@ class Solve:
         return refusal(
             f"the right-hand side of {self._label} reaches a value with a gradient "
             f"{f'at {position} ' if position else ''}through an object, a global or another "
-            "function; pass that value in `args`"
+            "function; pass that value in `args`, as a number or an array"
         )
 
     def has_gradient(self, *others: object) -> bool:

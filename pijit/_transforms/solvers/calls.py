@@ -6,8 +6,6 @@ whose callbacks run natively. The functions here serve the recorder, where a cal
 
 import functools
 import inspect
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,14 +13,15 @@ from pijit._jit import jit
 from pijit._runtime.session import follow
 from pijit._support.contents import holds_floats
 from pijit._support.errors import WouldRaise
-from pijit._support.libraries import library_of
 from pijit._support.trees import map_leaves
 from pijit._transforms.sweeps import Arguments, Function
 from pijit.autograd import recorder
 from pijit.autograd.custom_rules import is_inexact
+from pijit.autograd.cuts import noting_compared
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import Slot
+from pijit.autograd.refusals import users_call
 from pijit.autograd.seals import Sealed, unsealed
 from pijit.autograd.shadows import LIFTING, hidden_in
 from pijit.autograd.storage import plain_copy
@@ -77,7 +76,7 @@ def _recorded(module: str, replacement: Function, real: Any, /, *args: Any, **kw
     leaves = LIFTING.outline(given).leaves()
     if not (any(callable(x) or is_tensor(x) for x in leaves) or _with_gradients(leaves)):
         return real(*args, **kwargs)
-    return follow(replacement)(_site(module, real, _users_line()), given)
+    return follow(replacement)(_site(module, real, users_call()[0]), given)
 
 
 def _by_name(real: Function, args: Arguments, kwargs: Given) -> Given | None:
@@ -97,22 +96,16 @@ def _site(module: str, real: Function, position: Position | None) -> Site:
     return Site(f"{module}:{real.__name__}", real.__name__, f"{real.__name__}(){place}")
 
 
-def _users_line() -> Position | None:
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if library_of(frame.f_code.co_filename) != "pijit":
-            return Position(frame.f_code.co_filename, line, frame.f_code.co_name)
-    return None
-
-
 class _Callback:
-    """This gives a solver a function's results as plain arrays, and notes if they had gradients."""
+    """This gives a solver a function's results as arrays, and notes the Tensors behind them."""
 
     def __init__(self, function: Function) -> None:
         self._function, self.active = function, list[Tensor]()
 
     def __call__(self, *args: object) -> object:
-        found = LIFTING.outline(follow(self._function)(*args))
-        self.active = _with_gradients(found.leaves()) or self.active
+        with noting_compared() as compared:
+            found = LIFTING.outline(follow(self._function)(*args))
+        self.active = _with_gradients(found.leaves()) or compared or self.active
         return found.mapped(is_tensor, plain_copy)
 
 
@@ -140,7 +133,7 @@ def solved(site: Site, arguments: Given, like: object) -> Any:
     is left, and CPython makes the call again.
     """
     plain = LIFTING.outline(arguments).mapped(is_tensor, plain_copy)
-    result = compiled(f"named({site.solver!r})(**given)", "given", _users_line())(plain)
+    result = compiled(f"named({site.solver!r})(**given)", "given", users_call()[0])(plain)
     if not (active := _active_in(arguments)):
         return result
     return _refusing(result, "the result", site.label, active)
