@@ -16,6 +16,7 @@ from pijit._support.devices import as_array, copy_beside, to_host
 from pijit._support.trees import walk
 from pijit.autograd import engine
 from pijit.autograd.aliases import Cotangents, Gradients
+from pijit.autograd.cuts import noting_compared
 from pijit.autograd.modes import NESTED, RECORDING, TRANSPOSING, setting
 from pijit.autograd.nodes import ForegroundNode, Slot, count_dependencies
 from pijit.autograd.storage import data_of, slot_of
@@ -34,9 +35,21 @@ def recorded(equations: Equations, x: Array, solver: Solver) -> Tensor:
         at = here if point is on_host else _Linearised(equations, copy_beside(x, point))
         return to_host(data_of(at.residual)), at.product
 
-    here, on_host = _Linearised(equations, x), to_host(x)
+    here, on_host = _Linearised(lambda y: _tied_to_jumps(equations, y), x), to_host(x)
     with np.errstate(all="ignore"):
         return _root(here, solver(linearised, on_host), is_transposed=False)
+
+
+def _tied_to_jumps(equations: Equations, x: Tensor) -> Any:
+    """Return the residual, with a slope of zero in each value that the equations compare.
+
+    A root at a jump moves with such a value. The slope has the solver run, which then refuses.
+    """
+    with noting_compared() as compared:
+        residual = equations(x)
+    for each in compared:
+        residual = residual + np.sum(np.where(False, np.real(each), 0)).astype(x.dtype)
+    return residual
 
 
 class _Linearised:

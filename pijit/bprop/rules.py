@@ -7,7 +7,7 @@ only as the copies that a derivative emits.
 from collections.abc import Sequence
 
 from pijit.bprop.reverse import backpropagate
-from pijit.ir.analysis import dependents, pruned
+from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder, current
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import BOOL
@@ -82,14 +82,9 @@ def _implicit_function_theorem(node: Node, cotangents: Gradients) -> Gradients:
     zero = el.mul_zero(reshaped(reduce_sum(weights, axes=(0,)), ()), 0)
     found = _gradients(residual, point, [], [-weights], depth)
     return [
-        expanded(el.cast(zero, x.dtype), x.shape) if dx is None and _moves(own, residual) else dx
-        for x, own, dx in zip(point[1:], residual.inputs[1:], found[1:], strict=True)
+        expanded(el.cast(zero, x.dtype), x.shape) if dx is None and x.type.is_inexact else dx
+        for x, dx in zip(point[1:], found[1:], strict=True)
     ]
-
-
-def _moves(parameter: Value, residual: Graph) -> bool:
-    reached = dependents(residual.nodes, [parameter], lambda _: True)
-    return parameter.type.is_inexact and residual.outputs[0] in reached
 
 
 # Its first operand is a real vector at which the residual `rule`, given all operands, is zero. The

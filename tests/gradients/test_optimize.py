@@ -241,6 +241,18 @@ def median(penalty):
     return lambda p: optimize.minimize_scalar(lambda x: abs(x - DAYS - p[0]).sum() + penalty(x)).x
 
 
+def root_at_a_jump(wrap):
+    return lambda p: optimize.brentq(wrap(lambda x: x + (5 if x > p[0] else -5)), -2, 2)
+
+
+def minimum_at_a_jump(wrap):
+    def f(p):
+        penalised = wrap(lambda x: x * x + (100.0 if x < p[0] else 0.0))
+        return optimize.minimize_scalar(penalised, bounds=(0, 3)).x
+
+    return f
+
+
 UNSOLVED, SINGULAR = "has not converged", "singular"
 
 
@@ -250,6 +262,8 @@ UNSOLVED, SINGULAR = "has not converged", "singular"
     [
         (lambda p: optimize.bisect(kepler, 0, 4, tuple(p), maxiter=14, disp=False), UNSOLVED),
         (lambda p: optimize.curve_fit(decay, DAYS, counts(p))[1][0, 0], "item 1 of the result"),
+        (root_at_a_jump(lambda f: f), UNSOLVED),
+        (root_at_a_jump(untraceable), UNSOLVED),
         *(
             in_the_long_run(*each)
             for each in [
@@ -258,6 +272,9 @@ UNSOLVED, SINGULAR = "has not converged", "singular"
                 (lambda p: optimize.brentq(lambda x: (x - p[0]) ** 3, 0, 2, maxiter=999), SINGULAR),
                 (minimised("BFGS", options={"maxiter": 1}), UNSOLVED),
                 (lambda p: optimize.minimize(lambda x: (x.sum() - p[0]) ** 2, P).x[0], SINGULAR),
+                (minimum_at_a_jump(lambda f: f), UNSOLVED),
+                (minimum_at_a_jump(untraceable), UNSOLVED),
+                (lambda p: integrate.quad(untraceable(lambda x: x < p[0]), 0, 1)[0], "traced"),
                 (median(lambda x: x * x / 9), UNSOLVED),
                 (median(lambda x: 0), f"{UNSOLVED}|{SINGULAR}"),
                 (minimised("SLSQP", constraints={"type": "eq", "fun": np.sum}), "constraints"),

@@ -31,7 +31,9 @@ def _minimum(site: Site, objective: Any, x: Any, way: Any, has_converged: Any, b
     """Return the minimum `x` with its derivatives. `way` is how far each unknown has come."""
 
     def slope(x: Any) -> Any:
-        return vjp(lambda x: np.sum(objective(x), dtype=float), x)[1](1.0)[0]
+        height, pull_back = vjp(lambda x: np.sum(objective(x), dtype=float), x)
+        # Reading the height ties the slope to what only moves a jump, so a minimum at one raises.
+        return pull_back(1.0)[0] * np.where(np.isnan(height), np.nan, 1.0)
 
     slack = slack_of(np.max(np.abs(x)), has_converged, np.max(way))
     if bounds is None:
