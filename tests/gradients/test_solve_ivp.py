@@ -386,3 +386,11 @@ def test_a_result_on_tensors_keeps_its_gradients_outside_the_call(options):
 
     end(pijit.jit(lambda p: solved(p, **options))(p := Tensor(P, requires_grad=True))).backward()
     assert_close(p.grad, differences(lambda p: end(solved(p, **options)), P, 1e-3), 3e-5)
+
+
+def test_a_sparse_matrix_with_a_gradient_in_the_right_hand_side():
+    def diffused(p):
+        matrix = p[0] * sparse.diags([1.0, -2, 1], [-1, 0, 1], shape=(4, 4), format="csr")
+        return solve_ivp(lambda t, y: matrix @ y, (0, 0.2), p, **TIGHT).y[0, -1]
+
+    assert_close(pijit.grad(diffused, fullgraph=True)(P), differences(diffused, P), 1e-6)

@@ -186,7 +186,11 @@ def _obstacle(graph: Graph, active: list[Value], orders: int) -> str | None:
         floats = [x for x in steps.deciding(node) if x.type.is_inexact]
         return not (moving.isdisjoint(floats) or varying.isdisjoint(floats))
 
-    for node in filter(can_move, nodes):
+    def only_guards(node: Node) -> bool:  # as the test for infinities after a sparse product does
+        is_test = node.primitive is el.isfinite
+        return is_test and _influenced(graph, [node.output]).isdisjoint(graph.outputs)
+
+    for node in itertools.filterfalse(only_guards, filter(can_move, nodes)):
         if steps.is_step(node) or (orders > 1 and node.primitive in _KINKS):
             return f"a right-hand side may switch at {node.position}, at a time that can move"
     return None
