@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from oracle import BACKENDS, strictly
 from processes import python
 from scipy import special, stats
+from versions import IS_OLDEST_SCIPY
 
 import pijit
 
@@ -38,7 +39,15 @@ def test_values_have_small_relative_errors(backend):
         )
 
     found = strictly(pijit.jit, values, backend)(WIDE, SHARES, SIZES)
-    for number, pair in enumerate(zip(found, values(WIDE, SHARES, SIZES), strict=True)):
+    expected = [*values(WIDE, SHARES, SIZES)]
+    if IS_OLDEST_SCIPY and backend == "c":  # its logit, which NumPy's back end calls, cancels
+        is_central = abs(SHARES - 0.5) < 0.2
+        expected[4][is_central] = 2 * np.arctanh(2 * SHARES[is_central] - 1)
+    if IS_OLDEST_SCIPY:  # its logsumexp and gamma.logcdf lose a small term beside a 1
+        expected[6] = np.log1p(np.exp(-abs(WIDE)))
+        upper = special.gammaincc(2, SIZES)
+        expected[-2] = np.where(upper < 0.5, np.log1p(-np.minimum(upper, 0.5)), expected[-2])
+    for number, pair in enumerate(zip(found, expected, strict=True)):
         assert_allclose(*pair, rtol=1e-12, err_msg=f"result {number}")
 
 

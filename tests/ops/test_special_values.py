@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from expressions import TABLES, function_of, inputs, lines
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
+from versions import IS_OLDEST_SCIPY
 
 import pijit
 from pijit._wrapper import dispatcher_of
@@ -20,7 +21,9 @@ from pijit._wrapper import dispatcher_of
 IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 NEVER_ENDS_ON_INFINITY = re.compile(r"svd\(|pinv|lstsq|polar")  # in LAPACK, under plain NumPy too
 # These leave open which of two zeros is the greater, or in what order zeros are added.
-LEAVES_ZEROS_OPEN = re.compile(r"max|min|quantile|percentile|median|la\.|fft|cov\(.*1j")
+LEAVES_ZEROS_OPEN = re.compile(r"max|min|quantile|percentile|median|la\.|blas|lapack|fft|cov\(.*1j")
+# SciPy 1.14 takes the logarithm of a probability that has rounded to 1, which loses the sign.
+LOSES_THE_SIGN = re.compile(r"(gamma|chi2)\.log(cdf|sf)")
 MAGNIFY_ROUNDING = {"complex_least_squares", "scipy_complex"}  # a matrix of ones costs them digits
 
 
@@ -130,7 +133,9 @@ def check(expression, values, backend, ulps=256):
     """Gives what differs, and how many calls a graph has answered by itself."""
     function, args = function_of([expression], values)
     jitted, problems = pijit.jit(function, wait=True, backend=backend), []
-    closeness = {"ulps": ulps, "signed_zeros": not LEAVES_ZEROS_OPEN.search(expression)}
+    is_lost = IS_OLDEST_SCIPY and LOSES_THE_SIGN.search(expression)
+    is_open = is_lost or LEAVES_ZEROS_OPEN.search(expression)
+    closeness = {"ulps": ulps, "signed_zeros": not is_open}
     for description, special in special_arguments(args):
         if NEVER_ENDS_ON_INFINITY.search(expression) and any(np.isinf(x).any() for x in special):
             continue

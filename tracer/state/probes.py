@@ -21,7 +21,7 @@ from pijit.tracer.state.strides import Layout, c_layout, is_unit, layout_of
 from pijit.tracer.state.values import Array, Result
 
 SHORT, LONG = 6, 64  # the second stands for a length that depends on the data
-_REFUSALS = (ValueError, LookupError, ArithmeticError, Warning)
+_REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError, Warning)
 
 
 class _Trial(NamedTuple):

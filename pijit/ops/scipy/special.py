@@ -119,6 +119,7 @@ def logsumexp(
     if weights:  # where the result is not finite, SciPy takes the sum as it is written
         is_void = el.equal(weights[0], 0) & ~(x <= math.log(np.finfo(x.dtype).max))
         is_lost = any_(is_void, axis, keepdims=keepdims) & ~el.isfinite(size)
+        defer_unless(~is_lost, "SciPy's versions differ on an infinity that has no weight")
         size, total = el.where(is_lost, math.nan, size), el.where(is_lost, math.nan, total)
     if as_flag(return_sign):
         return size, el.sign(total)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from versions import IS_OLDEST_SCIPY
 
 
 def gram(a):
@@ -19,10 +20,9 @@ DIFFERENTIABLE = {
     "scipy_systems": """
         sla.solve(Sq, v); sla.solve(Sq, A.T, transposed=True); sla.solve(Sq, v, assume_a='pos')
         sla.solve(Sq, A.T, lower=True, assume_a='pos'); sla.solve(Sq, v, assume_a='sym')
-        sla.solve(Sq, v, True, assume_a='her'); sla.solve(Sq, v, assume_a='lower triangular')
+        sla.solve(Sq, v, True, assume_a='her')
         sla.solve_triangular(Sq, v); sla.solve_triangular(Sq, A.T, lower=True, check_finite=False)
         sla.solve_triangular(Sq, v, 'T', unit_diagonal=True)
-        sla.solve_triangular(Sqs, A.T, 1, True)
         sla.cholesky(Sq); sla.cholesky(Sq, lower=True); np.triu(sla.cho_factor(Sq)[0])
         sla.cho_solve(sla.cho_factor(Sq), v); sla.cho_solve(sla.cho_factor(Sq, True), A.T)
         sla.cho_solve((Sq, True), v); sla.inv(Sq); sla.det(Sq); sla.det(Sqs)
@@ -113,3 +113,9 @@ BAD_INPUT = """
     sla.solveh_banded(-A, v); sla.solve_discrete_are(Sq, A.T, Q, gram(B)); sla.norm(v * np.inf)
     sla.solve_discrete_lyapunov(np.eye(4), Q); sla.lstsq(A, v); blas.dgemm(1, A, B)
 """
+# SciPy 1.14 raises for these, and so must pijit.
+_NEWER = "sla.solve(Sq, v, assume_a='lower triangular'); sla.solve_triangular(Sqs, A.T, 1, True)"
+if IS_OLDEST_SCIPY:
+    BAD_INPUT += f"{_NEWER}; sla.inv(Sqs); sla.cholesky(Sqs)"
+else:
+    DIFFERENTIABLE["scipy_systems"] += _NEWER

@@ -38,6 +38,8 @@ _IRRATIONALS = np.sqrt([2.0, 3.0, 5.0, 7.0]) % 1
 # A probe shows at least this share of the inverse's norm, but for one matrix in about 50 ** 4.
 _SAFE_SHARE = 1 / 50
 _NOT_FINITE = "the solution of a triangular system is not finite"
+# SciPy 1.14 raises for stacks of matrices, and for the structures that have longer names.
+_IS_OLDEST = np.lib.NumpyVersion(scipy.__version__) < "1.15.0"
 
 
 def operand(a: Operand, check_finite: Flag = False) -> Value:
@@ -54,6 +56,10 @@ def one_matrix(a: Operand, check_finite: Flag = False) -> Value:
     if x.ndim != 2:
         raise Unsupported("call-form", "this function of SciPy's is compiled for one matrix")
     return x
+
+
+def _matrices(a: Operand, check_finite: Flag) -> Value:
+    return (one_matrix if _IS_OLDEST else operand)(a, check_finite)
 
 
 def as_pair(thing: object) -> Sequence[Any]:
@@ -121,7 +127,9 @@ def solve(
     assume_a: str | None = None,
     transposed: Flag = False,
 ) -> Value:
-    left, right, dtype = as_system(operand(a, check_finite), operand(b, check_finite))
+    if _IS_OLDEST and assume_a not in (None, "gen", "pos", "her", "sym"):
+        raise Unsupported("call-form", f"this SciPy does not know assume_a={assume_a!r}")
+    left, right, dtype = as_system(_matrices(a, check_finite), operand(b, check_finite))
     if as_flag(transposed):
         if left.type.is_complex or assume_a not in (None, "gen", "general"):
             raise Unsupported("call-form", "transposed=True is compiled for general real matrices")
@@ -143,7 +151,7 @@ def solve_triangular(
     overwrite_b: Flag = False,
     check_finite: Flag = True,
 ) -> Value:
-    left, right, dtype = as_system(operand(a, check_finite), operand(b, check_finite))
+    left, right, dtype = as_system(_matrices(a, check_finite), operand(b, check_finite))
     form, is_lower = trans if isinstance(trans, str) else static_int(trans), as_flag(lower)
     if form not in (0, 1, 2, "N", "T", "C"):
         raise WouldRaise(f"invalid trans {trans!r}")
@@ -159,7 +167,7 @@ def solve_triangular(
 def cholesky(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> Value:
-    return numpy_linalg.cholesky(operand(a, check_finite), upper=not as_flag(lower))
+    return numpy_linalg.cholesky(_matrices(a, check_finite), upper=not as_flag(lower))
 
 
 @implements(scipy.linalg.cho_factor)
@@ -188,7 +196,7 @@ def cho_solve(
 
 @implements(scipy.linalg.inv)
 def inv(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
-    x, dtype = as_squares(operand(a, check_finite))
+    x, dtype = as_squares(_matrices(a, check_finite))
     _defer_if_ill_conditioned(x, inverse := linalg.inverse(x), dtype)
     return narrowed(inverse, dtype)
 

@@ -23,6 +23,7 @@ from pijit.ops.numpy.options import as_flag
 from pijit.ops.numpy.products import matmul, outer
 from pijit.ops.numpy.registry import implements
 from pijit.ops.numpy.statistics import sum_
+from pijit.ops.numpy.ufuncs import if_finite
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import linalg
 from pijit.ops.primitives import matrices as mat
@@ -84,9 +85,9 @@ def _triangle(a: Operand, lower: Flag, is_unit: Flag = False) -> Value:
 def _scaled(alpha: Operand, product: Value, beta: Operand = 0.0, other: Maybe = None) -> Value:
     """Return `alpha * product + beta * other`, which BLAS computes without reading a term of 0."""
     found = _term(_real(alpha, 0), product)
-    if other is None:
-        return found
-    return found + _term(_real(beta, 0), conformed(_real(other, product.ndim), product.shape))
+    if other is not None:
+        found += _term(_real(beta, 0), conformed(_real(other, product.ndim), product.shape))
+    return if_finite(found, "each BLAS has its own order of work, which decides where NaN arises")
 
 
 def _term(factor: Value, x: Value) -> Value:
