@@ -26,7 +26,7 @@ from pijit.autograd.shadows import lift
 from pijit.autograd.storage import data_of, root_of
 from pijit.autograd.tensor import Tensor, needs_gradient, unboxed
 from pijit.ir.types import Array
-from pijit.ops.numpy.registry import name_of, require_fit
+from pijit.ops.numpy.registry import definition_of, name_of, require_fit
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.models.array_likes import IN_PLACE, converts, maker_rule, rule_for
 from pijit.tracer.restated.array_likes import RestatedArray, array_in, masked_ufunc, restatement_of
@@ -59,6 +59,19 @@ def _hold_tensors(*things: object) -> bool:
     return any(type(each) is Tensor for each in shadows.reachable(*things))
 
 
+def _tensor_in(thing: Any) -> Any:
+    """Return the Tensor that a Series has for its values, or else the thing itself."""
+    values = thing._values if restatement_of(type(thing)) is Series else None
+    return values if type(values) is Tensor else thing
+
+
+def _takes_tensors_out(function: Any, given: Sequence[object]) -> bool:
+    """Return whether a function would make a plain array of a Series that holds a Tensor."""
+    is_followed = WITHIN.get() is Within.TRANSFORM and bool(definition_of(function))
+    is_converting = is_followed and converts(function, [Series])
+    return is_converting and any(_tensor_in(each) is not each for each in given)
+
+
 def hides(thing: object) -> Hidden:
     """Return the form in which an array-like holds numbers that may have a gradient."""
     if _hold_tensors(thing):
@@ -78,7 +91,7 @@ def is_due(function: Any, args: Sequence[object], kwargs: Keywords) -> bool:
     is_operator = function in OPERATORS or function in IN_PLACE
     if is_operator and not all(_is_numeric(x) or isinstance(x, list | tuple | str) for x in args):
         return False
-    if any(map(has_shadow, given)):
+    if any(map(has_shadow, given)) or _takes_tensors_out(function, given):
         return True
     objects = [each for each in given[1:] if not isinstance(data_of(each), _NUMBERS)]
     if any(map(_is_callback, objects)) or _hold_tensors(*objects) or shadows.hidden_in(*objects):
@@ -208,6 +221,9 @@ def call(function: Any, args: Arguments, kwargs: Keywords, on_arrays: Function |
         function, args = type(function).__call__, (function, *args)
     args, kwargs = map_leaves(lift, (args, kwargs))
     given = leaves((args, kwargs))
+    if on_arrays and _takes_tensors_out(function, given):
+        args, kwargs = map_leaves(_tensor_in, (args, kwargs))
+        return on_arrays(*args, **kwargs)
     hidden = shadows.hidden_in(*given)
     active = [*filter(needs_gradient, given), *(shadow for _, shadow in hidden)]
     restatements = [restatement for each in given if (restatement := restatement_of(type(each)))]

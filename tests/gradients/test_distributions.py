@@ -4,7 +4,6 @@ import time
 
 import numpy as np
 import pytest
-import scipy
 from derivative_checks import check_forward_and_second, check_reverse
 from distributions import COMMON, is_discrete, methods_of
 from numpy.testing import assert_allclose
@@ -12,6 +11,7 @@ from oracle import assert_close, assert_gradients, call_compiled, captured, diff
 from scipy import special, stats
 from scipy.stats._distr_params import distcont, distdiscrete
 from seeds import in_the_long_run
+from versions import IS_OLDEST_SCIPY
 
 import pijit
 from pijit.ops.numpy.registry import definition_of
@@ -74,7 +74,7 @@ def test_forward_mode_and_second_order(name):
 @pytest.mark.parametrize("name", quick(COMMON | OTHERS, "genextreme genpareto triang binom"))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_values_at_the_edges_and_for_bad_parameters(name):
-    if name == "gengamma" and scipy.__version__.startswith("1.14."):
+    if name == "gengamma" and IS_OLDEST_SCIPY:
         pytest.skip("SciPy's own density raises for an array of shapes")
     family, given = getattr(stats, name), (COMMON | OTHERS)[name]
     methods = [getattr(family, each) for each in methods_of(name)]
@@ -224,3 +224,17 @@ def test_a_singular_normal_whose_range_turns():
     args = [random.normal(size=(4, 2)), random.normal(size=(3, 2))]
     check_reverse(log_density, args, fullgraph=True)
     check_forward_and_second(log_density, args)
+
+
+def test_the_columns_of_a_table_that_the_function_makes():
+    pd = pytest.importorskip("pandas")
+    counts = pd.Series([1, 4])
+
+    def loss(p):
+        table = pd.DataFrame(np.outer(CHANCES, p), columns=["a", "b"])
+        frozen = stats.norm(table.a, scale=table["b"]).logpdf(counts)
+        return np.sum(frozen + stats.poisson.logpmf(counts, 30 * table.b))
+
+    expected = differences(loss, CHANCES)
+    assert_close(pijit.grad(loss)(CHANCES), expected)
+    assert_close(pijit.jvp(loss, [CHANCES], [np.ones(2)])[1], expected.sum())

@@ -90,7 +90,7 @@ STEPS = """
     x.reshape(x.shape[::-1], order='F'); x.reshape(-1, 2) if x.size % 2 == 0 else x; np.copy(x)
     np.pad(x, 1); np.concatenate([x, x]); np.stack([x, x], -1); x + np.ones(x.shape); x[..., [0, 0]]
     np.broadcast_to(x, (2, *x.shape)); np.ascontiguousarray(x); x.sum(0, keepdims=True); np.sort(x)
-    x.ravel(); np.concatenate([x[:0], x])
+    x.ravel(); np.concatenate([x[:0], x]); np.array(x, order='F')
 """
 
 

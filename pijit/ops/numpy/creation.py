@@ -79,7 +79,7 @@ def array(
     copy = None if copy is vars(np)["_CopyMode"].IF_NEEDED else copy
     if copy is not True and copy is not None:
         raise Unsupported("call-form", "array() is compiled with copy=True or copy=None")
-    _c_order(order)
+    _c_order(None if order == "F" else order)  # NumPy itself is asked how a copy lies in memory
     x = asarray(object, dtype, None if copy else order)
     if copy and x is object:
         x = el.convert(x, dtype=x.dtype)
