@@ -264,6 +264,10 @@ UNSOLVED, SINGULAR = "has not converged", "singular"
         (lambda p: optimize.curve_fit(decay, DAYS, counts(p))[1][0, 0], "item 1 of the result"),
         (root_at_a_jump(lambda f: f), UNSOLVED),
         (root_at_a_jump(untraceable), UNSOLVED),
+        (
+            lambda p: optimize.brentq(lambda x: 1e4 * (x - P[0]) + np.sign(x - p[0]), -9, 9),
+            UNSOLVED,
+        ),
         *(
             in_the_long_run(*each)
             for each in [

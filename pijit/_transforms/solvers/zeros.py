@@ -20,6 +20,7 @@ from pijit._transforms.solvers.shared import (
 )
 
 _ON_FLOATS = ("bisect", "brenth", "brentq", "ridder")  # the others use NumPy's scalars
+_BRACKETING = (*_ON_FLOATS, "toms748")
 
 
 def _differentiated(
@@ -27,15 +28,21 @@ def _differentiated(
 ) -> Any:
     if not calls.is_differentiated(given):
         return x
-    x = calls.traced_if_possible(_zero, site, function, x, has_converged, start)
+    width = None
+    if site.name in _BRACKETING or given.get("bracket") is not None:
+        width = (given.get("xtol") or 0.0) + (given.get("rtol") or 0.0) * np.abs(calls.constant(x))
+    x = calls.traced_if_possible(_zero, site, function, x, has_converged, start, width)
     calls.call_once_more(function, x)
     return x
 
 
-def _zero(site: Site, function: Any, x: Any, has_converged: Any, start: Any) -> Any:
+def _zero(site: Site, function: Any, x: Any, has_converged: Any, start: Any, width: Any) -> Any:
+    """Return the root with its derivatives. `width` is that of the last bracket, if any."""
     x = calls.constant(x)
     way = 0.0 if start is None else np.max(np.abs(x - start))
-    slack = slack_of(np.max(np.abs(x)), has_converged, way)
+    slack = slack_of(np.max(np.abs(x)), has_converged if width is None else False, way)
+    if width is not None:  # a longer step than that stems from a jump
+        slack = slack + 2 * width
     return zero_of(
         site, lambda x: np.asarray(function(x)) * 1.0, x, lambda step: np.max(np.abs(step)) <= slack
     )
