@@ -11,7 +11,6 @@ import json
 import os
 import re
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -135,10 +134,10 @@ def store(folder: str, key: str, data: bytes, limit: int, slack: float = 0.0) ->
     if len(contents) > limit:
         return
     Path(folder).mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(_UNFINISHED, f"{key}.", folder)
-    unfinished = Path(name)
+    # `tempfile` would draw its name from `random.Random`, which a program's tests may mock.
+    unfinished = Path(folder, f"{key}.{os.urandom(8).hex()}{_UNFINISHED}")
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with unfinished.open("xb") as file:
             file.write(contents)
         with contextlib.suppress(FileNotFoundError):  # the cache was cleared meanwhile
             unfinished.chmod(0o644)  # the folder decides who may read
