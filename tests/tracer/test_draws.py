@@ -409,3 +409,21 @@ def test_a_replaced_method_of_random_is_honoured(monkeypatch):
     assert jitted() > 0
     monkeypatch.setattr(random.Random, "gammavariate", lambda *args: 0.0)
     assert jitted() == 0
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_a_method_that_is_replaced_on_one_generator_is_honoured(is_made_inside):
+    def draws(generator, is_replaced):
+        generator = random.Random(1) if is_made_inside else generator
+        uniform, first = generator.uniform, generator.uniform(0.0, 8.0)
+        if is_replaced:
+            generator.random = [0.25, 0.5, 0.75].pop
+        return first, [uniform(0.0, 8.0) for _ in range(2)]
+
+    jitted, own, plain = pijit.jit(draws, wait=True, backend="numpy"), *map(random.Random, (1, 1))
+    for is_replaced in (False, True):
+        assert jitted(own, is_replaced) == draws(plain, is_replaced)
+    native = pijit.jit(lambda generator: generator.uniform(0.0, 8.0), wait=True)
+    assert native(random.Random(1)) == random.Random(1).uniform(0.0, 8.0)
+    own.random = lambda: 0.5
+    assert native(own) == 4

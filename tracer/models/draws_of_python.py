@@ -20,14 +20,15 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import arrays, hosts, polyfills_draws, streams
 from pijit.tracer.models.streams import Routine, operand
 from pijit.tracer.state.kinds import class_of
-from pijit.tracer.state.values import Args, Array, Kwargs, Range, Target, Thing
+from pijit.tracer.state.values import Args, Array, Kwargs, Outside, Range, Target, Thing
 
 _INTEGER = Type(INT, (), Kind.PYTHON)
 _SEQUENCES = (list, tuple, str, range, np.ndarray)
 # The result of the first kind is a NumPy scalar or not by the types of the parameters alone.
 _FORMULAS = "random uniform gauss normalvariate lognormvariate expovariate paretovariate"
 _CASES = "triangular gammavariate betavariate weibullvariate vonmisesvariate"
-_inner_methods = operator.attrgetter("random", "getrandbits", "gammavariate", "normalvariate")
+_INNER = frozenset("random getrandbits gammavariate normalvariate randrange _randbelow".split())
+_inner_methods = operator.attrgetter(*sorted(_INNER))
 _ORIGINALS = _inner_methods(random.Random)
 
 
@@ -36,12 +37,24 @@ def _is_unpatched() -> bool:
     return _inner_methods(random.Random) == _ORIGINALS
 
 
+def _is_as_made(generator: random.Random) -> bool:
+    """Return whether no attribute of a generator hides a method that its others call."""
+    return _INNER.isdisjoint(vars(generator))
+
+
 def _bound(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> list[Thing]:
     """Return a method's arguments in order, with the defaults and without the generator."""
     why = "no method of random.Random has been replaced"
     tracer.reader.guards.require_answer(_is_unpatched, gives=_is_unpatched(), why=why)
     if not _is_unpatched():
         raise Unsupported("opaque-call", "a method of random.Random has been replaced")
+    if isinstance(generator := tracer.reader.force(args[0]), Outside):
+        is_as_made, why = _is_as_made(generator.real), f"{generator.source.label} is as it was made"
+        tracer.reader.guards.require_answer(
+            _is_as_made, generator.source, gives=is_as_made, why=why
+        )
+        if not is_as_made:
+            raise Unsupported("opaque-call", "a method of the generator has been replaced")
     bound: Any = tracer.evaluate(inspect.signature(target).bind, *args, **kwargs)
     bound.apply_defaults()
     return [*map(tracer.reader.force, bound.arguments.values())][1:]
