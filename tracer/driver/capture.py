@@ -180,7 +180,9 @@ def _copies_would_show(attempt: Attempt, failures: list[Failure]) -> bool:
     if any(each.error is IdentityLost for each in failures):
         return True
     frames = (code for site in attempt.tracer.exits.reached for code, _ in site)
-    return bool(attempt.tracer.heap.pools) and any(map(compares_identities, frames))
+    makes_floats = any(x.type.python_class is float for x in attempt.graph.outputs)
+    has_copies = makes_floats or bool(attempt.tracer.heap.pools)
+    return has_copies and any(map(compares_identities, frames))
 
 
 def _last_attempt(
