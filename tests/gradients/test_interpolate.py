@@ -211,7 +211,9 @@ def test_smoothing_is_refused_at_the_users_line():
         return RectBivariateSpline(X, W, z, s=2.0)(1, 1).sum()
 
     assert_close(pijit.jit(loss)(Z), loss(Z), 1e-14)
-    with pytest.raises(pijit.GradientError, match=r"test_interpolate.py:\d+: .* only with s=0"):
+    with pytest.raises(
+        pijit.GradientError, match=r"only with s=0.* \(at test_interpolate.py:\d+\)"
+    ):
         pijit.grad(loss)(Z)
 
 
