@@ -11,7 +11,7 @@ demo: $(VENV)/has-examples
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal
 
-# With more random programs and sizes, and with the C compiler's optimiser on for the largest kernels too.
+# With every case of the large tables, with more random programs and sizes, and with the C compiler's optimiser on for the largest kernels too.
 test-long: $(VENV)/has-test
 	PIJIT_TEST_LONG=1 PIJIT_TEST_PROGRAMS=12 $(BIN)/python -m pytest -n auto --dist worksteal --timeout 0
 

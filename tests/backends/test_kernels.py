@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracle import assert_gradients, assert_same, scalar_of
+from seeds import one_in
 
 import pijit
 
@@ -34,7 +35,7 @@ def outcome(function, args):
     return [*results, *(arg for arg in args if isinstance(arg, np.ndarray))]
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", one_in(2, KERNELS))
 def test_results_and_arguments(name):
     plain = KERNELS[name].function
     jitted = pijit.jit(plain, wait=True, fullgraph=name not in NOT_CAPTURED)
@@ -48,7 +49,7 @@ def test_results_and_arguments(name):
         assert (stats.native_calls, stats.breaks) == (2, 0)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", one_in(3, DIFFERENTIABLE))
 def test_gradient(name):
     function, argnums = KERNELS[name].function, KERNELS[name].argnums
     fixed = inputs(name, SHORT)

@@ -13,6 +13,7 @@ from oracle import slope_along
 from scipy.integrate import odeint, solve_ivp
 from scipy.interpolate import interp1d
 from scipy.special import gamma
+from seeds import one_in
 
 import pijit
 from pijit import GradientError
@@ -130,7 +131,7 @@ def check(source):
     assert pijit.grad(loss)(P, source) @ direction == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", [*JUMPS, *WITHOUT_MOVING_JUMPS])
+@pytest.mark.parametrize("name", one_in(2, [*JUMPS, *WITHOUT_MOVING_JUMPS]))
 def test_a_switch_has_its_derivative(name):
     check((JUMPS | WITHOUT_MOVING_JUMPS)[name])
 

@@ -23,7 +23,7 @@ from expressions import (
 from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
 from scipy.stats import rv_continuous, rv_discrete
-from seeds import in_the_long_run
+from seeds import one_in
 
 import pijit
 from pijit.ops.numpy import registry
@@ -65,9 +65,8 @@ def check_values(expressions, backend, *samples, **closeness):
     check_together(check, expressions)
 
 
-@on_backends
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize(("table", "backend"), one_in(1, TABLES, "numpy") + one_in(2, TABLES, "c"))
 def test_values_with_static_and_then_symbolic_sizes(table, backend):
     samples = (inputs(*sizes) for sizes in sizes_on(backend))
     check_values(TABLES[table], backend, *samples, **closeness_of(table))
@@ -163,14 +162,9 @@ def objective_of(expressions, values):
     return lambda *args: scalar_of(*function(*args)), args, tuple(range(sum(map(is_double, args))))
 
 
-SLOW_IN_C = ("singular_values", "least_squares", "matrix_norms", "complex_decompositions")
-
-
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
-    ("table", "backend"),
-    [(table, "numpy") for table in DIFFERENTIABLE]
-    + [(in_the_long_run if x in SLOW_IN_C else pytest.param)(x, "c") for x in DIFFERENTIABLE],
+    ("table", "backend"), one_in(1, DIFFERENTIABLE, "numpy") + one_in(5, DIFFERENTIABLE, "c")
 )
 def test_gradients(table, backend):
     def check(expressions):

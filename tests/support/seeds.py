@@ -17,3 +17,10 @@ def in_the_long_run(*values, **options):
         not os.environ.get("PIJIT_TEST_LONG"), reason="make test-long runs it"
     )
     return pytest.param(*values, marks=skip, **options)
+
+
+def one_in(step, cases, *others):
+    """Each case followed by `others`. The quick run takes one in `step`, and the long run all."""
+    return [
+        (in_the_long_run if n % step else pytest.param)(x, *others) for n, x in enumerate(cases)
+    ]

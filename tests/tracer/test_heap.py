@@ -14,7 +14,7 @@ import pytest
 from container_programs import PROGRAMS, X
 from object_graphs import assert_alike, assert_captured, outcome
 from oracle import BACKENDS, differences, strictly
-from seeds import in_the_long_run
+from seeds import one_in
 
 import pijit
 from pijit.executor.backends.c import loader
@@ -28,8 +28,7 @@ class Bead:
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [(name, "numpy") for name in PROGRAMS]
-    + [(in_the_long_run if n % 3 else pytest.param)(x, "c") for n, x in enumerate(PROGRAMS)],
+    one_in(1, PROGRAMS, "numpy") + one_in(3, PROGRAMS, "c"),
 )
 def test_an_everyday_program_is_captured_whole(name, backend, unoptimised, eager_collector):
     function, args = PROGRAMS[name]
