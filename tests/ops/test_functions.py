@@ -23,7 +23,7 @@ from expressions import (
 from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
 from scipy.stats import rv_continuous, rv_discrete
-from seeds import one_in
+from seeds import in_the_long_run, one_in
 
 import pijit
 from pijit.ops.numpy import registry
