@@ -7,7 +7,7 @@ it gives becomes the shadow of the result's memory. So the user's code only ever
 import copy
 import inspect
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from pijit.autograd.shadows import lift
 from pijit.autograd.storage import data_of, root_of
 from pijit.autograd.tensor import Tensor, needs_gradient, unboxed
 from pijit.ir.types import Array
-from pijit.ops.numpy.registry import definition_of, name_of, require_fit
+from pijit.ops.numpy.registry import definition_of, is_hashable, name_of, require_fit
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.models.array_likes import IN_PLACE, converts, maker_rule, rule_for
 from pijit.tracer.restated.array_likes import RestatedArray, array_in, masked_ufunc, restatement_of
@@ -84,7 +84,7 @@ def is_due(function: Any, args: Sequence[object], kwargs: Keywords) -> bool:
     given = leaves((function, [*args], kwargs))
     if not (any(map(is_array_like, given)) or maker_rule(function)):
         return False
-    if not isinstance(function, Hashable):
+    if not is_hashable(function):
         return is_array_like(function)
     if function in _ON_ITEMS and not _is_numeric(args[0]):
         return False

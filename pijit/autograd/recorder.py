@@ -47,7 +47,7 @@ from pijit.autograd.modes import WITHIN, Within, is_nested, setting
 from pijit.autograd.refusals import refusal
 from pijit.autograd.shadows import ACTIVE, Recording, lift
 from pijit.autograd.tensor import WRITERS, Tensor, call_on_tensors, needs_gradient, unboxed
-from pijit.ops.numpy.registry import definition_of, name_of
+from pijit.ops.numpy.registry import definition_of, is_hashable, name_of
 from pijit.ops.sparse.entries import is_factors_class
 from pijit.tracer.models import hosts, polyfills, polyfills_draws
 from pijit.tracer.models.registry import Polyfill, model_of
@@ -323,7 +323,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     if type(target) is functools.partial:
         return functools.partial(_reporting(target.func), *target.args, **target.keywords)
     function, receiver = split_method(target)
-    key = function if isinstance(function, collections.abc.Hashable) else None
+    key = function if is_hashable(function) else None
     if key in _RESTATED:
         return functools.partial(_RESTATED[function], *receiver)
     if key is not None and isinstance(model := model_of(key), Polyfill):
@@ -399,6 +399,8 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
                 raise
             problem = f"no gradient can be followed through {name_of(function)}()"
             raise refusal(f"{problem}; {opaque.ADVICE}") from error
+    if not is_hashable(function):
+        return opaque.call(Tensor, function, args, kwargs)
     if function in WRITERS and args and type(args[0]) is np.ndarray:
         args = (shadows.for_writing(args[0], args[1:]), *args[1:])
     return call_on_tensors(function, args, kwargs)

@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import copy
+import ctypes.util
 import dataclasses
 import functools
 import heapq
@@ -574,3 +575,11 @@ m = SPARSE.copy(); m.setdiag(c); np.testing.assert_array_less(x, 1); r = m.sum()
 """)
 def test_classes_and_checks_are_as_on_arrays(code):
     assert_followed(objective(code))
+
+
+def test_a_function_from_ctypes_is_refused_by_name():
+    cbrt = ctypes.CDLL(ctypes.util.find_library("m")).cbrt
+    cbrt.restype, cbrt.argtypes = ctypes.c_double, [ctypes.c_double]
+    assert pijit.grad(lambda x: x * cbrt(8.0))(1.0) == 2
+    with pytest.raises(pijit.GradientError, match=r"cannot differentiate cbrt\(\)"):
+        pijit.grad(lambda x: cbrt(x) ** 2)(8.0)

@@ -6,7 +6,6 @@ them: code that sleeps is often waiting for another thread to change something.
 
 import sys
 import warnings
-from collections.abc import Hashable
 from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.libraries import library_of
 from pijit.ir.types import BOOL, PYTHON_DTYPES, Kind, Type
-from pijit.ops.numpy.registry import name_of
+from pijit.ops.numpy.registry import is_hashable, name_of
 from pijit.ops.primitives.host import draw, host
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt.recipes import SlotRecipe
@@ -45,7 +44,7 @@ def shows(real: object, first: type) -> bool:
     """Return whether a call prints, logs or warns, given the class of its first argument."""
     if real is warnings.warn:
         return True
-    return isinstance(real, Hashable) and model_of(real, lambda: first) in (show, _write)
+    return is_hashable(real) and model_of(real, lambda: first) in (show, _write)
 
 
 def call(

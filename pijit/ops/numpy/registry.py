@@ -8,7 +8,7 @@ import operator
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -71,8 +71,17 @@ def followed_by(step: Callable[[Value], object], first: Callable[..., Value]) ->
     return functools.wraps(first)(lambda *args, **kwargs: step(first(*args, **kwargs)))
 
 
+def is_hashable(thing: object) -> bool:
+    """Return whether a thing can be a key. A `ctypes` function has a `__hash__`, which raises."""
+    try:
+        hash(thing)
+    except TypeError:
+        return False
+    return True
+
+
 def definition_of(target: object) -> Definition | None:
-    if not isinstance(target, Hashable):
+    if not is_hashable(target):
         return None
     if target not in DEFINITIONS:
         load_lazy_modules()
