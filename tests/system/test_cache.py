@@ -4,9 +4,9 @@ import errno
 import hashlib
 import os
 import sys
-import tempfile
 import types
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,21 +173,21 @@ def test_folder_that_cannot_be_made_warns_once(tmp_path, monkeypatch, unwarned):
 @pytest.mark.skipif(sys.platform != "linux", reason="writes to /dev/full")
 @pytest.mark.parametrize("fault", [errno.ENOSPC, errno.EROFS])
 def test_full_or_read_only_folder_warns_once_and_still_serves(fault, monkeypatch, unwarned):
-    """The work is done in this process, where the fault can be put in its way."""
-    make = tempfile.mkstemp
+    usual = Path.open
 
-    def failing(*arguments):
+    def failing(path, mode="r", *arguments, **options):
+        if mode != "xb":
+            return usual(path, mode, *arguments, **options)
         if fault == errno.EROFS:
             raise OSError(fault, os.strerror(fault))
-        descriptor, name = make(*arguments)
-        os.close(descriptor)
-        return os.open("/dev/full", os.O_WRONLY), name
+        usual(path, mode).close()
+        return usual(Path("/dev/full"), "wb")
 
     def no_worker():
         raise OSError("there is none")
 
     assert outcome() == MISS
-    monkeypatch.setattr(cache, "tempfile", types.SimpleNamespace(mkstemp=failing))
+    monkeypatch.setattr(Path, "open", failing)
     monkeypatch.setattr(client, "_started", no_worker)
     monkeypatch.setattr(client, "_stop_worker", lambda: None)
     with pytest.warns(RuntimeWarning, match=os.strerror(fault)) as caught:
