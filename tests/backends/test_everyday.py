@@ -14,7 +14,7 @@ from everyday import NAMES, program
 from everyday.worker import TINY, same
 
 # The others take ten seconds or more to trace.
-QUICK = ["gillespie", "metropolis"]
+QUICK = ["gillespie"]
 
 
 @pytest.mark.parametrize("name", NAMES if os.environ.get("PIJIT_TEST_LONG") else QUICK)

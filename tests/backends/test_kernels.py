@@ -35,7 +35,7 @@ def outcome(function, args):
     return [*results, *(arg for arg in args if isinstance(arg, np.ndarray))]
 
 
-@pytest.mark.parametrize("name", one_in(2, KERNELS))
+@pytest.mark.parametrize("name", one_in(5, KERNELS))
 def test_results_and_arguments(name):
     plain = KERNELS[name].function
     jitted = pijit.jit(plain, wait=True, fullgraph=name not in NOT_CAPTURED)
@@ -49,7 +49,7 @@ def test_results_and_arguments(name):
         assert (stats.native_calls, stats.breaks) == (2, 0)
 
 
-@pytest.mark.parametrize("name", one_in(3, DIFFERENTIABLE))
+@pytest.mark.parametrize("name", one_in(6, DIFFERENTIABLE))
 def test_gradient(name):
     function, argnums = KERNELS[name].function, KERNELS[name].argnums
     fixed = inputs(name, SHORT)

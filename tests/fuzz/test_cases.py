@@ -1,12 +1,11 @@
 """The acceptance cases in `cases/`, through their own checkers."""
 
-import os
-
 import pytest
 import run_gradients
 import run_semantics
 from acceptance import CASES, GRADIENTS, SEMANTICS
 from processes import python
+from seeds import one_in
 
 import pijit
 
@@ -18,11 +17,9 @@ def test_semantics(name):
 
 @pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("name", GRADIENTS)
-def test_gradient(name):
-    """The quick run takes one case in three to second order, and the long run all."""
-    is_thorough = bool(os.environ.get("PIJIT_TEST_LONG")) or [*GRADIENTS].index(name) % 3 == 0
-    run_gradients.run_case(pijit, GRADIENTS[name], second_order=is_thorough, announce=print)
+@pytest.mark.parametrize("name", one_in(4, GRADIENTS))
+def test_gradient_to_second_order(name):
+    run_gradients.run_case(pijit, GRADIENTS[name], second_order=True, announce=print)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from oracle import BACKENDS
 from random_breaks import generate
 from seeds import FIRST, program_count
 
-COUNT = program_count(2)
+COUNT = program_count(1)
 SHARES = {"numpy": 8, "c": 0.5}  # in units of `COUNT`
 
 

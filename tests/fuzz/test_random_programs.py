@@ -11,7 +11,7 @@ from seeds import FIRST, program_count
 
 import pijit
 
-COUNT = program_count(4)
+COUNT = program_count(2)
 
 pytestmark = [
     pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT)),

@@ -12,7 +12,7 @@ from seeds import FIRST, program_count
 
 import pijit
 
-COUNT = program_count(3)
+COUNT = program_count(2)
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))

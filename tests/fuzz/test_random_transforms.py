@@ -11,7 +11,7 @@ from seeds import FIRST, program_count
 
 import pijit
 
-COUNT = program_count(3)
+COUNT = program_count(2)
 ARGNUMS = tuple(range(FLOATS))
 
 

@@ -9,6 +9,7 @@ import bytecode
 import numpy as np
 import pytest
 from processes import PRELUDE, call, python
+from seeds import in_the_long_run
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = (".py", ".c", ".h", ".cuh", ".typed", ".js", ".css", ".html", ".LICENSE")
@@ -81,7 +82,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("requirement", [wheel, git_url])
+@pytest.mark.parametrize("requirement", [wheel, in_the_long_run(git_url)])
 def test_installed_copy_runs_beside_the_users_own_modules(requirement, source, tmp_path):
     site, project = tmp_path / "site", tmp_path / "project"
     install = sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile"

@@ -28,7 +28,7 @@ class Bead:
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    one_in(1, PROGRAMS, "numpy") + one_in(3, PROGRAMS, "c"),
+    one_in(1, PROGRAMS, "numpy") + one_in(6, PROGRAMS, "c"),
 )
 def test_an_everyday_program_is_captured_whole(name, backend, unoptimised, eager_collector):
     function, args = PROGRAMS[name]
