@@ -173,6 +173,7 @@ def test_folder_that_cannot_be_made_warns_once(tmp_path, monkeypatch, unwarned):
 @pytest.mark.skipif(sys.platform != "linux", reason="writes to /dev/full")
 @pytest.mark.parametrize("fault", [errno.ENOSPC, errno.EROFS])
 def test_full_or_read_only_folder_warns_once_and_still_serves(fault, monkeypatch, unwarned):
+    """The work is done in this process, where the fault can be put in its way."""
     usual = Path.open
 
     def failing(path, mode="r", *arguments, **options):
