@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from memory_cap import cap_memory
 from processes import GatedCompiler, run
-from seeds import in_the_long_run
+from seeds import IS_LONG, in_the_long_run
 
 import pijit
 from pijit._runtime import tiers, traces
@@ -117,7 +117,7 @@ def gated_compiler(tmp_path, monkeypatch):
 @pytest.fixture
 def unoptimised(loaded_runtime, monkeypatch):
     """For huge programs whose point is the lowering. `make test-long` optimises them too."""
-    if not os.environ.get("PIJIT_TEST_LONG"):
+    if not IS_LONG:
         compiler = os.environ.get("CC", "cc")
         monkeypatch.setenv("CC", shlex.join(["sh", "-c", f'exec {compiler} "$@" -O0', "cc"]))
 
@@ -165,5 +165,5 @@ def eager_collector(monkeypatch):
 @pytest.fixture
 def brief_traces(monkeypatch):
     """A rare random program would take most of the time. `make test-long` waits for it."""
-    if not os.environ.get("PIJIT_TEST_LONG"):
+    if not IS_LONG:
         monkeypatch.setattr("pijit.tracer.control.tracing.MOST_SECONDS", 1)

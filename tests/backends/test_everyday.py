@@ -1,11 +1,11 @@
 """The everyday programs give CPython's results. `benchmarks/` measures their speed."""
 
-import os
 import random
 import sys
 from pathlib import Path
 
 import pytest
+from seeds import IS_LONG
 
 import pijit
 
@@ -17,7 +17,7 @@ from everyday.worker import TINY, same
 QUICK = ["gillespie"]
 
 
-@pytest.mark.parametrize("name", NAMES if os.environ.get("PIJIT_TEST_LONG") else QUICK)
+@pytest.mark.parametrize("name", NAMES if IS_LONG else QUICK)
 def test_results_and_draws(name, unoptimised):
     plain, inputs = program(name).run, program(name).inputs
     expected, state = plain(*inputs(TINY)), random.getstate()

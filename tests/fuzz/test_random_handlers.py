@@ -3,13 +3,11 @@
 `PIJIT_TEST_PROGRAMS` sets how many each test runs, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import os
-
 import pytest
 from behaviour import side_exits
 from loop_checks import check_backward, check_grad, check_second_order
 from random_handlers import check_effects, generate
-from seeds import FIRST, program_count
+from seeds import FIRST, IS_LONG, program_count
 
 import pijit
 
@@ -17,7 +15,7 @@ COUNT = program_count(1)
 
 # How many programs each check runs on each back end, in units of `COUNT`.
 SHARES = {(check_effects, "numpy"): 4, (check_grad, "numpy"): 2, (check_effects, "c"): 1}
-if os.environ.get("PIJIT_TEST_LONG"):
+if IS_LONG:
     SHARES |= {(check_grad, "c"): 1, (check_backward, "c"): 1, (check_second_order, "numpy"): 1}
 
 

@@ -3,12 +3,10 @@
 `PIJIT_TEST_PROGRAMS` sets how many each test runs, and `PIJIT_TEST_SEED` the first seed.
 """
 
-import os
-
 import pytest
 from loop_checks import check_backward, check_grad, check_second_order, check_values
 from random_recursion import KINDS, generate
-from seeds import FIRST, program_count
+from seeds import FIRST, IS_LONG, program_count
 
 import pijit
 
@@ -16,7 +14,7 @@ COUNT = program_count(1)
 
 # How many programs each check runs on each back end, in units of `COUNT`.
 SHARES = {(check_values, "numpy"): 5, (check_grad, "numpy"): 1, (check_values, "c"): 1}
-if os.environ.get("PIJIT_TEST_LONG"):
+if IS_LONG:
     SHARES |= {(check_grad, "c"): 1, (check_backward, "c"): 1, (check_second_order, "numpy"): 1}
 
 

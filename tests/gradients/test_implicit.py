@@ -1,7 +1,6 @@
 """`implicit` against finite differences, in one graph and where CPython runs a part."""
 
 import gc
-import os
 import pickle
 import tracemalloc
 import weakref
@@ -11,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle import call_compiled, differences
 from scipy.optimize import brentq
+from seeds import IS_LONG
 
 import pijit
 from pijit import GradientError, Tensor
@@ -34,7 +34,7 @@ def whole(function):
     return function
 
 
-long = pytest.mark.skipif(not os.environ.get("PIJIT_TEST_LONG"), reason="compiles for long")
+long = pytest.mark.skipif(not IS_LONG, reason="compiles for long")
 either_way = pytest.mark.parametrize("way", [whole, broken])
 
 

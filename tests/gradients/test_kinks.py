@@ -15,6 +15,7 @@ from degenerate import (
     unless_refused,
 )
 from oracle import assert_close, call_compiled, strictly
+from seeds import IS_LONG
 
 import pijit
 
@@ -24,7 +25,6 @@ norm = np.linalg.norm
 ORIGIN, WEIGHTS = np.zeros(4), np.array([1.0, -2.0, 0.5, 3.0])
 DIRECTION = direction_for(ORIGIN)
 PLACES = np.array([[0.0, 0.0], [1.0, 0.3], [0.2, 2.0]])
-IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 
 
 def distances(x):

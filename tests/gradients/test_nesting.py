@@ -1,11 +1,11 @@
 """Each pair of transforms gives the same around a solver or a rule as around the plain formula."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
 from oracle import assert_close
+from seeds import IS_LONG
 
 import pijit
 
@@ -56,9 +56,7 @@ TRANSFORMS = {
 CASES = [*itertools.product(FUNCTIONS, TRANSFORMS, TRANSFORMS)]
 
 
-@pytest.mark.parametrize(
-    ("name", "outer", "inner"), CASES[:: 1 if os.environ.get("PIJIT_TEST_LONG") else 9]
-)
+@pytest.mark.parametrize(("name", "outer", "inner"), CASES[:: 1 if IS_LONG else 9])
 def test_a_pair_of_transforms(name, outer, inner):
     def nested(f):
         return TRANSFORMS[outer](TRANSFORMS[inner](f))

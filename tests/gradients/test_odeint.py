@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from oracle import differences, slope_along
 from scipy.integrate import ODEintWarning, odeint
 from scipy.linalg import expm
+from seeds import IS_LONG
 
 import pijit
 from pijit import GradientError, Tensor
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("uncompiled", "ode_engine")
 
 Y0, T, K = np.array([1.0, 0.5]), np.array([0.1, 0.4, 1.0]), np.array([1.1, 0.4])
 TIGHT = {"rtol": 1e-11, "atol": 1e-11}
-long = pytest.mark.skipif(not os.environ.get("PIJIT_TEST_LONG"), reason="it takes seconds")
+long = pytest.mark.skipif(not IS_LONG, reason="it takes seconds")
 
 
 def predators(y, t, k, forcing, count):

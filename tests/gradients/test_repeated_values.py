@@ -15,6 +15,7 @@ from degenerate import (
     unless_refused,
 )
 from oracle import assert_close, assert_same, call_compiled, strictly
+from seeds import IS_LONG
 
 import pijit
 from pijit.ops.primitives import clusters
@@ -23,7 +24,6 @@ la = np.linalg
 WEIGHTS = np.cos(np.arange(9.0) ** 2).reshape(3, 3)
 VECTOR = np.array([1.0, -2.0, 0.5])
 TURN = la.qr(WEIGHTS).Q
-IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 
 
 def turned(*values):

@@ -5,7 +5,6 @@ The expressions are in `function_tables`.
 
 import importlib
 import itertools
-import os
 import re
 
 import numpy as np
@@ -23,7 +22,7 @@ from expressions import (
 from function_tables import TOPICS
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
 from scipy.stats import rv_continuous, rv_discrete
-from seeds import in_the_long_run, one_in
+from seeds import IS_LONG, in_the_long_run, one_in
 
 import pijit
 from pijit.ops.numpy import registry
@@ -40,7 +39,7 @@ ULPS = {name: ulps for each in TOPICS for name, ulps in getattr(each, "ULPS", {}
 def thorough_in_the_long_run(request):
     given = getattr(request.node, "callspec", None) and request.node.callspec.params
     is_thorough = given and any(given.get("table") in getattr(x, "THOROUGH", ()) for x in TOPICS)
-    if is_thorough and given.get("backend") != "numpy" and not os.environ.get("PIJIT_TEST_LONG"):
+    if is_thorough and given.get("backend") != "numpy" and not IS_LONG:
         pytest.skip("make test-long runs it")
 
 
@@ -50,7 +49,7 @@ def closeness_of(table):
 
 def sizes_on(backend):
     """Symbolic sizes cost C a second compile, which is left to `make test-long`."""
-    is_thorough = backend == "numpy" or os.environ.get("PIJIT_TEST_LONG")
+    is_thorough = backend == "numpy" or IS_LONG
     return [(3, 4), (5, 7), (4, 9)] if is_thorough else [(3, 4)]
 
 

@@ -1,16 +1,13 @@
 """Results lie in memory as NumPy's do, since that decides `ravel("K")` and what is a view."""
 
-import os
-
 import numpy as np
 import pytest
 import scipy.sparse
 from expressions import TABLES, check_together, function_of, inputs, lines
 from oracle import BACKENDS, assert_same, call_compiled, strictly
+from seeds import IS_LONG
 
 import pijit
-
-IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 
 
 def in_order(array, order):

@@ -1,11 +1,10 @@
 """Functions that are built from + - * / and sqrt give NumPy's results bit for bit."""
 
-import os
-
 import numpy as np
 import pytest
 from expressions import check_together, function_of, lines
 from oracle import BACKENDS, assert_same, call_compiled, strictly
+from seeds import IS_LONG
 
 import pijit
 
@@ -56,7 +55,7 @@ def sample(seed, dtype):
 
 
 FORMS = [(np.float64, "numpy"), (np.float32, "numpy"), (np.float64, "c")]
-FORMS += [(np.float32, "c")] * bool(os.environ.get("PIJIT_TEST_LONG"))
+FORMS += [(np.float32, "c")] * IS_LONG
 
 
 @pytest.mark.parametrize(("dtype", "backend"), FORMS)

@@ -5,7 +5,6 @@ Each expression has a graph of its own, since a side exit hands the whole call t
 """
 
 import itertools
-import os
 import re
 import warnings
 
@@ -13,12 +12,12 @@ import numpy as np
 import pytest
 from expressions import TABLES, function_of, inputs, lines
 from oracle import BACKENDS, assert_gradients, assert_same, call_compiled, scalar_of, strictly
+from seeds import IS_LONG
 from versions import IS_OLDEST_SCIPY
 
 import pijit
 from pijit._wrapper import dispatcher_of
 
-IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))
 NEVER_ENDS_ON_INFINITY = re.compile(r"svd\(|pinv|lstsq|polar")  # in LAPACK, under plain NumPy too
 # These leave open which of two zeros is the greater, or in what order zeros are added.
 LEAVES_ZEROS_OPEN = re.compile(r"max|min|quantile|percentile|median|la\.|blas|lapack|fft|cov\(.*1j")

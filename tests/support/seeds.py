@@ -5,6 +5,7 @@ import os
 import pytest
 
 FIRST = int(os.environ.get("PIJIT_TEST_SEED", "0"))
+IS_LONG = bool(os.environ.get("PIJIT_TEST_LONG"))  # as under `make test-long`
 
 
 def program_count(default):
@@ -13,9 +14,7 @@ def program_count(default):
 
 def in_the_long_run(*values, **options):
     """A case that only `make test-long` runs, as a quicker one covers most of the same code."""
-    skip = pytest.mark.skipif(
-        not os.environ.get("PIJIT_TEST_LONG"), reason="make test-long runs it"
-    )
+    skip = pytest.mark.skipif(not IS_LONG, reason="make test-long runs it")
     return pytest.param(*values, marks=skip, **options)
 
 
