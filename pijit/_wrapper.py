@@ -143,7 +143,7 @@ def compiled(
     if not callable(like):
         raise TypeError(f"{make.__name__}() needs a callable, not {type(like).__name__}")
     name = getattr(like, "__name__", type(like).__name__)
-    names = Names(f"{make.__name__}({name})" if function is not like else name, _parameters(like))
+    names = Names(f"{make.__name__}({name})" if function is not like else name, parameters_of(like))
     code = code_of(like)
     home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)
     library = code and library_of(code.co_filename)
@@ -282,7 +282,7 @@ def code_of(function: Any) -> types.CodeType | None:
     return code if isinstance(code, types.CodeType) else None
 
 
-def _parameters(function: Any) -> list[str]:
+def parameters_of(function: Any) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # some built-in functions have no signature

@@ -20,7 +20,7 @@ from pijit._runtime.dispatch import Dispatcher, Plan, Point
 from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.redo import Redo
 from pijit._support.codegen import function_like
-from pijit._support.errors import GradientError, SideExit
+from pijit._support.errors import GradientError, GraphBreakError, SideExit
 from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import array_likes, leftovers, recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
@@ -73,11 +73,27 @@ def _close(scope: contextlib.ExitStack) -> None:
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """Take pijit's frames out of a traceback, between a caller and the user's code."""
+    """Take pijit's frames out of a traceback, between a caller and the user's code.
+
+    A refusal loses them all, since its message says where the fault lies.
+    """
+    if isinstance(error, GradientError | GraphBreakError):
+        error.__traceback__ = _without_own_frames(error.__traceback__)
+        return
     step = error.__traceback__
     while step and library_of(step.tb_frame.f_code.co_filename) == "pijit":
         step = step.tb_next
     error.__traceback__ = step or error.__traceback__
+
+
+def _without_own_frames(step: types.TracebackType | None) -> types.TracebackType | None:
+    kept = []
+    while step:
+        kept += [step] * (library_of(step.tb_frame.f_code.co_filename) != "pijit")
+        step = step.tb_next
+    for each in reversed(kept):
+        each.tb_next, step = step, each
+    return step
 
 
 def recorded(function: Any) -> Callable[..., Any]:
@@ -87,6 +103,7 @@ def recorded(function: Any) -> Callable[..., Any]:
         with recorder.recording(follow):
             return leftovers.handed_back(follow(function)(*args, **kwargs))
 
+    vars(call)["__wrapped__"] = function  # for its names in errors
     return call
 
 

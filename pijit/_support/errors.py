@@ -1,6 +1,11 @@
 """The errors that users see, and the signals that end a capture."""
 
+import re
 from typing import Any
+
+from pijit._support.source_lines import Line, line_named, running_line
+
+_MENTION = re.compile(r" at ((?:(?! at )[^:])+):(\d+)")
 
 
 class PijitError(Exception):
@@ -12,7 +17,29 @@ class GraphBreakError(PijitError):
 
 
 class GradientError(PijitError):
-    """The gradient that was asked for does not exist, or cannot be followed."""
+    """The gradient that was asked for does not exist, or cannot be followed.
+
+    Its message is given as "problem; remedy". It is shown with a line of the user's: the one that
+    the problem mentions, or else the `line` at fault, or else the one that is running.
+    """
+
+    def __init__(self, *args: object, line: Line | None = None) -> None:
+        super().__init__(*args)
+        self.line, self._running = line, None if line else running_line()
+        self.__suppress_context__ = True  # the error that pijit met on the way is no news
+
+    def __str__(self) -> str:
+        problem, _, remedy = super().__str__().partition("; ")
+        line = self.line or self._running
+        if mention := _MENTION.search(problem):
+            if str(line) != f"{mention[1]}:{mention[2]}":
+                line = line_named(mention[1], int(mention[2]))
+        elif line:
+            callee = line.callee() or (line.entered or "").rpartition(".")[2]
+            is_named = not callee or f"{callee.rpartition('.')[2]}()" in problem.split()
+            problem += f" (at {line})" if is_named else f" (in {callee}() at {line})"
+        quote = line.quoted() if line else []
+        return "\n".join([problem, *quote, *[f"  fix: {remedy}"] * bool(remedy)])
 
 
 class CompileError(PijitError):

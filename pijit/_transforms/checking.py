@@ -146,7 +146,7 @@ def _pushed(f: Function, args: Sequence[object], tangents: Sequence[object]) -> 
     try:
         return _floats(jvp(f, args, tangents)[1])
     except GradientError as error:
-        if NO_FORWARD_MODE not in str(error):
+        if NO_FORWARD_MODE not in error.args:
             raise
     return None
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from pijit._support.errors import GradientError
-from pijit._transforms import sweeps
+from pijit._support.nested import Outline
+from pijit._transforms import naming, sweeps
 from pijit._transforms.reverse import grad
 from pijit._transforms.sparse.jacobians import sparse_jacobian
 from pijit._transforms.sparse.plans import Plan
@@ -25,7 +26,10 @@ def jvp(f: Callable[..., R], args: Sequence[object], tangents: Sequence[object])
 @restates(jvp)
 def _along(f: Function, args: object, tangents: object) -> tuple[object, object]:
     if not isinstance(args, tuple | list) or tangents is None:
-        raise GradientError("jvp() takes its arguments, and their tangents, in a tuple or a list")
+        raise GradientError(
+            "jvp() takes its arguments, and their tangents, in a tuple or a list; "
+            "write jvp(f, [x], [dx])"
+        )
     return sweeps.swept(_jvp, f, args, {"tangents": tangents})
 
 
@@ -35,11 +39,19 @@ def _jitted_jvp(family: Hashable) -> Callable[..., tuple[Any, object]]:
 
 
 def _jvp(sweep: Sweep, f: Function, args: Arguments, given: Keywords) -> tuple[object, object]:
-    args = list(args)
+    outline = sweep.trees.outline(args := list(args))
     try:
-        tangents = sweep.trees.outline(args).leaves_of(given["tangents"])
+        tangents = outline.leaves_of(given["tangents"])
     except ValueError as error:
-        raise GradientError(f"the tangents are not nested like the arguments: {error}") from None
+        problem = f"the tangents are not nested like the arguments: {error}"
+        raise GradientError(f"{problem}; give one for each, with None for zeros") from None
+
+    def name(end: Outline) -> str:
+        return f"the tangent of {naming.of_argument(f, outline.path_to(end))}"
+
+    for end, tangent in zip(outline.ends(), tangents, strict=True):
+        if tangent is not None:
+            sweeps.require_real(sweep, tangent, end.thing, functools.partial(name, end))
     linearized = sweeps.linearize(sweep, f, args, {}, range(len(args)), tangents)
     out, push = linearized.result, functools.partial(sweep.push, linearized.tangents)
     return sweep.release(out), _over_floats(sweep, out, push)
@@ -52,7 +64,7 @@ def _over_floats(sweep: Sweep, tree: object, derive: Callable[[Arguments], Argum
     derived = dict(zip(floats, derive([end.thing for end in floats]), strict=True))
     for end in outline.ends():
         if end not in derived:
-            sweeps.require_no_floats(sweep, end, outline, "result")
+            sweeps.require_no_floats(sweep, end, lambda end: f"`result{outline.path_to(end)}`")
     return outline.with_leaves(map(derived.get, outline.ends()))
 
 
@@ -105,12 +117,15 @@ def _jacobian(
     argnums, has_aux, sparse, backend = sweep.constant(options)
     sweep.expect_push(None)
     linearized = sweeps.linearize(sweep, f, args, kwargs, sweeps.positions_of(argnums, len(args)))
-    value, aux = sweeps.value_and_aux(linearized.result, has_aux)
+    value, aux = sweeps.value_and_aux(f, linearized.result, has_aux)
 
     def blocks(results: Arguments) -> Arguments:
         types = [sweep.type_of(each) for each in results]
         if not results or any(each and each.is_complex for each in types):
-            raise GradientError("a Jacobian needs a function that returns real floats")
+            raise GradientError(
+                f"a Jacobian needs a function that returns real floats, unlike "
+                f"{naming.of_function(f)}; return floats, or np.stack([z.real, z.imag])"
+            )
         sources = [*itertools.compress(linearized.arguments.leaves(), linearized.are_watched)]
         found = (
             sparse_jacobian(sweep, results, sources, latest, backend)

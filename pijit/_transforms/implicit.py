@@ -52,7 +52,10 @@ def _solved(solve: Function, residual: Function, args: Arguments, kwargs: Keywor
             named = LIFTING.outline(kwargs).mapped(is_tensor, plain_copy)
             result, has_written = called_on_copies(follow(solve), given, named)
             if has_written:
-                raise GradientError(f"implicit({name_of(solve)}) must not write to an argument")
+                raise GradientError(
+                    f"implicit({name_of(solve)}) must not write to an argument; "
+                    "have it work on a copy"
+                )
     x = LIFTING.outline(result).mapped(is_tensor, plain_copy)
     if any(map(needs_gradient, given.leaves())) or (
         RECORDING.get()  # the residual may reach Tensors by itself
@@ -85,7 +88,10 @@ def at_root(
         return packed.astype(vector.dtype)
 
     if not parts:
-        raise GradientError(f"the solution that {name_of(residual)}() is given holds no floats")
+        raise GradientError(
+            f"the solution that {name_of(residual)}() is given holds no floats; "
+            "have the solver return floats or float arrays"
+        )
     eps = max([float(np.finfo(part.dtype).eps) for part in parts])
     solution = _packed(parts)
     if not solution.size:
@@ -148,7 +154,8 @@ def _misfit(residual: Function, found: list[Any], parts: list[Any]) -> GradientE
     )
     return GradientError(
         f"the residual {name_of(residual)}() must give one equation for each unknown, but it gives "
-        f"{given or 'no floats'}, and the solution is {needed}"
+        f"{given or 'no floats'}, and the solution is {needed}; "
+        "return values shaped like the solution"
     )
 
 

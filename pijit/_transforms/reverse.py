@@ -8,11 +8,12 @@ from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
 from pijit._jit import jit
 from pijit._runtime.session import follow, recorded
 from pijit._support.errors import GradientError
-from pijit._transforms import sweeps
+from pijit._transforms import naming, sweeps
 from pijit._transforms.sweeps import Argnums, Arguments, Function, JitOptions, Keywords, Sweep
 from pijit._wrapper import Jitted
 from pijit.autograd import recorder
 from pijit.autograd.sweep import EagerSweep
+from pijit.ir.types import Type
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.gradients import TracedSweep
 from pijit.tracer.models.registry import handles
@@ -70,7 +71,7 @@ def value_and_grad(
 
 def _keywords(argnums: object, has_aux: bool, weights: Any, memory_budget: int | None) -> Keywords:
     if argnums is None and weights is None:
-        raise GradientError("with argnums=None there must be weights")
+        raise GradientError("with argnums=None there must be weights; give either of them")
     if memory_budget is not None and not 1 <= memory_budget < math.inf:
         raise ValueError(f"memory_budget must be a positive number of bytes, not {memory_budget}")
     return {
@@ -92,11 +93,13 @@ def _value_aux_gradients(
         sweep.watch_weight(weight)
     positions = [] if argnums is None else sweeps.positions_of(argnums, len(args))
     linearized = sweeps.linearize(sweep, f, args, kwargs, positions)
-    value, aux = sweeps.value_and_aux(linearized.result, has_aux)
+    value, aux = sweeps.value_and_aux(f, linearized.result, has_aux)
     type_ = sweep.type_of(value)
     if type_ is None or type_.shape or not type_.is_float:
-        found = type(value).__name__ if type_ is None else f"{type_.dtype} of shape {type_.shape}"
-        raise GradientError(f"a gradient needs a function that returns one float, not {found}")
+        raise GradientError(
+            f"a gradient needs one float, but {naming.of_function(f)} returns "
+            f"{sweeps.described(sweep, value)}; {_remedy_for_result(value, type_)}"
+        )
     pulled = sweep.pull([(value, 1.0)])
     nested = linearized.nested(pulled[count:])
     gradients = nested if argnums is None or isinstance(argnums, Sequence) else nested[0]
@@ -104,6 +107,20 @@ def _value_aux_gradients(
         of_weights = weights.with_leaves(pulled[:count])
         gradients = of_weights if argnums is None else (gradients, of_weights)
     return sweep.release(value), sweep.release(aux), gradients
+
+
+def _remedy_for_result(value: object, type_: Type | None) -> str:
+    if type_ is None:
+        is_nested = isinstance(value, tuple | list | dict)
+        with_aux = "return (value, all else) and pass has_aux=True, or use pijit.jacobian"
+        return with_aux if is_nested else "have it return the number to differentiate"
+    if type_.is_complex:
+        return "return its .real, its .imag or its abs()"
+    if not type_.is_float:
+        return "compute the result in floats, with no int() or comparison at the end"
+    if type_.size == 1:
+        return "return its .sum(), which has no axes"
+    return "use pijit.jacobian for the derivatives of all elements, or reduce them, as with .sum()"
 
 
 def vjp(f: Callable[[*Args], R], *args: *Args) -> tuple[R, Pullback]:
@@ -115,7 +132,11 @@ def on_tensors(f: Function) -> Function:
     """Return what an `EagerSweep` calls so that `f` runs in graphs, or else under the recorder."""
     if recorder.is_active():
         return recorded(f)
-    return f if isinstance(f, Jitted) else functools.partial(_jitted_caller(sweeps.family_of(f)), f)
+    if isinstance(f, Jitted):
+        return f
+    caller = functools.partial(_jitted_caller(sweeps.family_of(f)), f)
+    vars(caller)["__wrapped__"] = f  # for its names in errors
+    return caller
 
 
 @functools.lru_cache(maxsize=256)
@@ -141,13 +162,17 @@ def _vjp(sweep: Sweep, f: Function, args: Arguments) -> tuple[Any, Pullback]:
         try:
             cotangents = out.leaves_of(dout)
         except ValueError as error:
-            raise GradientError(f"the cotangent is not nested like the result: {error}") from None
+            problem = f"the cotangent is not nested like the result: {error}"
+            raise GradientError(
+                f"{problem}; give it one part for each, with None for zeros"
+            ) from None
         seeds = []
         for end, cotangent in zip(out.ends(), cotangents, strict=True):
             if cotangent is not None and sweeps.is_float(sweep, end.thing):
+                sweeps.require_real(sweep, cotangent, end.thing, lambda: "a cotangent")
                 seeds.append((end.thing, cotangent))
             elif cotangent is not None:
-                sweeps.require_no_floats(sweep, end, out, "result")
+                sweeps.require_no_floats(sweep, end, lambda end: f"`result{out.path_to(end)}`")
         return linearized.nested(sweep.pull(seeds))
 
     return sweep.release(linearized.result), pullback

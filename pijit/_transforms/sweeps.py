@@ -14,6 +14,7 @@ from pijit._support.contents import shares_floats
 from pijit._support.errors import GradientError, WouldRaise
 from pijit._support.nested import Outline, Parts, Trees
 from pijit._support.trees import leaves
+from pijit._transforms import naming
 from pijit._wrapper import compiled
 from pijit.autograd.sweep import EagerSweep
 from pijit.ir.types import Type
@@ -124,25 +125,48 @@ def positions_of(argnums: Argnums, count: int) -> list[int]:
     for number in numbers:
         if not hasattr(number, "__index__") or not -count <= number < count:
             raise GradientError(
-                f"argnums has {number!r}, but {count} arguments were given by position"
+                f"argnums has {number!r}, but {count} arguments were given by position; "
+                "pass each argument that is differentiated by position, not by name"
             )
     return [operator.index(number) % count for number in numbers]
 
 
-def value_and_aux(result: object, has_aux: bool) -> Arguments:
+def value_and_aux(f: Function, result: object, has_aux: bool) -> Arguments:
     if not has_aux:
         return result, None
     if not isinstance(result, tuple | list) or len(result) != 2:
-        raise GradientError("with has_aux=True the function must return a pair (value, aux)")
+        raise GradientError(
+            f"with has_aux=True {naming.of_function(f)} must return a pair (value, aux); "
+            "return one, with all other results in aux, or leave has_aux out"
+        )
     return result
 
 
-def require_no_floats(sweep: Sweep, end: Outline, tree: Outline, name: str) -> None:
+def described(sweep: Sweep, leaf: object) -> str:
+    """Say what a value is in an error, as in "an array of float64 with shape (3,)"."""
+    if (type_ := sweep.type_of(leaf)) is None:
+        return "None" if leaf is None else f"a {type(leaf).__name__}"
+    if type_.shape:
+        return f"an array of {type_.dtype} with shape {type_.shape}"
+    return {"b": "a bool", "f": "a float", "c": "a complex number"}.get(type_.dtype.kind, "an int")
+
+
+def require_real(sweep: Sweep, given: object, of: object, name: Callable[[], str]) -> None:
+    """Raise `GradientError` if a tangent or a cotangent is complex, but its value `of` is real."""
+    own, other = sweep.type_of(of), sweep.type_of(given)
+    if own and other and own.is_float and other.is_complex:
+        raise GradientError(
+            f"{name()} is complex, but the value itself is real; "
+            "make that complex too, or take the real and imaginary parts in two calls"
+        )
+
+
+def require_no_floats(sweep: Sweep, end: Outline, name: Callable[[Outline], str]) -> None:
     """Raise `GradientError` if an object that pijit cannot take apart, `end`, holds floats."""
     if sweep.trees.holds_floats(end.thing) or shares_floats(end.kind):
         itself = " and itself" * (sweep.trees.parts(end.thing) is not None)
         raise GradientError(
-            f"{name}{tree.path_to(end)} is a {end.kind.__name__} that holds floats{itself}"
+            f"{name(end)} is a {end.kind.__name__} that holds floats{itself}"
             ", so they cannot be differentiated; keep them in nested lists, tuples, dicts, named "
             "tuples, dataclasses or SimpleNamespaces, or let the function reach the object by "
             "closure if they are constants"
@@ -178,14 +202,20 @@ def linearize(
     constants = {number for number, tangent in enumerate(tangents or ()) if tangent is None}
     chosen = sweep.trees.outline({position: args[position] for position in positions})
     ends = chosen.ends()
+
+    def name(part: Outline) -> str:
+        return naming.of_argument(f, chosen.path_to(part))
+
     are_floats = [is_float(sweep, end.thing) for end in ends]
     for number, end in enumerate(ends):
         if not are_floats[number] and number not in constants:
-            require_no_floats(sweep, end, chosen, "args")
+            require_no_floats(sweep, end, name)
     if positions and not any(are_floats):
+        found = [f"{name(end)} is {described(sweep, end.thing)}" for end in ends[:3]]
         raise GradientError(
-            f"argument {', '.join(map(str, chosen.thing))} has no gradient: it is not a float or a "
-            "float array, nor a container that holds one"
+            f"{naming.of_function(f)} is differentiated in no float: "
+            f"{', '.join(found) or 'the argument is empty'}; pass floats, as in `1.0` or "
+            "`np.asarray(x, dtype=float)`, or choose another argument with argnums"
         )
     are_watched = [x and number not in constants for number, x in enumerate(are_floats)]
     copies = {end: sweep.watch(end.thing) for end in itertools.compress(ends, are_watched)}
@@ -193,11 +223,13 @@ def linearize(
     if tangents is not None:
         tangents = sweep.expect_push([*itertools.compress(tangents, are_watched)])
     result = sweep.call(f, [watched.get(n, arg) for n, arg in enumerate(args)], kwargs)
-    _pass_on_changes(sweep, chosen, copies)
+    _pass_on_changes(sweep, chosen, copies, name)
     return Linearized(result, positions, chosen, are_watched, tangents or ())
 
 
-def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object]) -> None:
+def _pass_on_changes(
+    sweep: Sweep, chosen: Outline, copies: dict[Outline, object], name: Callable[[Outline], str]
+) -> None:
     """Change the caller's lists and dicts as the differentiated function changed its copies."""
     trees, mutable = sweep.trees, [x for x in copies if x.parts and x is not chosen]
     if not mutable:
@@ -222,8 +254,8 @@ def _pass_on_changes(sweep: Sweep, chosen: Outline, copies: dict[Outline, object
         twins = (x for x in mutable if trees.identity(x.thing) == trees.identity(container.thing))
         is_shared = is_changed and len([*twins]) > 1
         if is_shared or not container.holds(trees.parts(container.thing), {}):
-            path = chosen.path_to(container)
-            raise GradientError(f"args{path} is differentiated and changed, but has another name")
+            problem = f"{name(container)} is differentiated and changed, but has another name"
+            raise GradientError(f"{problem}; pass a copy of it")
         changes += [(container, parts)] * is_changed
     for container, parts in changes:
         own = {id(part.given) for part in (container.parts or {}).values()}

@@ -50,7 +50,10 @@ def transposed(f: Function, rule: Function, /, *given: Any, **kwargs: object) ->
     linear = sweeps.linearize(sweep, on_tensors(rule), operands, kwargs, [len(operands) - 1])
     tangents = _fitted(linear.result, result, who)
     if any(map(_is_nonzero, tangents)):
-        raise GradientError(f"{who} must be linear in the tangents, but is not zero when they are")
+        raise GradientError(
+            f"{who} must be linear in the tangents, but is not zero when they are; "
+            "make each of its terms a multiple of a tangent"
+        )
     with setting(_OPEN, (*_OPEN.get(), family)):
         (gradients,) = linear.nested(sweep.pull(_seeds(tangents, cotangents)))
     return tuple(gradients)
@@ -78,7 +81,10 @@ def _fitted(tangent: object, result: Outline, who: str) -> list[object]:
     try:
         given = map(LIFTING.opened, result.leaves_of(tangent))
     except ValueError as error:
-        raise GradientError(f"{who} gives a tangent not nested like the result: {error}") from None
+        raise GradientError(
+            f"{who} gives a tangent not nested like the result: {error}; "
+            "return one for each float or array of the result"
+        ) from None
     found: list[object] = []
     for end, leaf in zip(result.ends(), given, strict=True):
         found.append(leaf if is_inexact(end.thing) else None)
@@ -86,10 +92,13 @@ def _fitted(tangent: object, result: Outline, who: str) -> list[object]:
             continue
         where, shape = f"result{result.path_to(end)}", np.shape(data_of(end.thing))
         if TREES.parts(leaf) is not None:
-            raise GradientError(f"{who} gives a {type(leaf).__name__} as the tangent of {where}")
+            raise GradientError(
+                f"{who} gives a {type(leaf).__name__} as the tangent of {where}; "
+                "return a float or an array"
+            )
         if np.shape(data_of(leaf)) != shape:
             raise GradientError(
                 f"{who} gives a tangent of shape {np.shape(data_of(leaf))}, but {where} has shape "
-                f"{shape}"
+                f"{shape}; broadcast it to that shape"
             )
     return found

@@ -46,7 +46,10 @@ def _stopped(leaf: object) -> object:
     if holders.is_held(leaf):
         return holders.stopped(leaf)
     if any(map(needs_gradient, contents(leaf))):
-        raise refusal(f"stop_gradient() cannot reach the values inside a {type(leaf).__name__}")
+        raise refusal(
+            f"stop_gradient() cannot reach the values inside a {type(leaf).__name__}; "
+            "apply it to the arrays that are in there"
+        )
     if array_likes.has_shadow(leaf):
         return copy.deepcopy(leaf)
     return copy.copy(leaf) if is_array(leaf) else leaf
@@ -84,7 +87,10 @@ def with_rule(
     if not (has_tensors or communicates):
         return result
     if has_written:
-        raise GradientError(f"{name_of(f)}() has a {kind}, so it must not write to an argument")
+        raise GradientError(
+            f"{name_of(f)}() has a {kind}, so it must not write to an argument; "
+            "have it work on a copy"
+        )
     out = LIFTING.outline(result)
     rule = _Rule(follow, f, bprop, LIFTING.outline(args), kwargs, out)
     node = RuleNode(f"{kind} of {name_of(f)}", rule.edges, rule.pull_back, rule.results)
@@ -220,14 +226,18 @@ class _Rule:
         gave = len(gradients) if is_sequence else f"a {type(data_of(gradients)).__name__}"
         if gave != len(args):
             raise GradientError(
-                f"{problem} must give a tuple of {len(args)} gradients, but gave {gave}"
+                f"{problem} must give a tuple of {len(args)} gradients, but gave {gave}; "
+                "return one for each argument, as in `return (dx,)`, with None for zeros"
             )
         found: list[object] = []
         for number, arg in args.items():
             try:
                 found += map(LIFTING.opened, arg.leaves_of(gradients[number]))
             except ValueError as error:
-                raise GradientError(f"{problem} does not fit argument {number}: {error}") from None
+                raise GradientError(
+                    f"{problem} does not fit argument {number}: {error}; "
+                    "nest each gradient like its argument"
+                ) from None
         return found
 
     def _checked(self, gradient: object, primal: Tensor, records: bool) -> Any:

@@ -19,6 +19,7 @@ from pijit.autograd import joints, opaque, storage
 from pijit.autograd.aliases import Arguments, Keywords
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.storage import Boxed
+from pijit.executor.observing import present_position
 from pijit.ir.analysis import pruned
 from pijit.ir.builder import Builder
 from pijit.ir.graph import Graph, Value
@@ -44,6 +45,7 @@ class _Operation(NamedTuple):
     views: dict[int, int]  # from an output to the argument that it may be a view of
     # The outputs' orders in memory, by the inputs' strides, or None if no output has two axes.
     orders: dict[object, list[Order | None]] | None
+    calls_a_library: bool  # so it may refuse a gradient, and is slow enough to note its line
 
 
 def call(
@@ -67,6 +69,10 @@ def call(
     if is_retry:  # for the warnings and errors that the graph was left for
         _on_arrays(target, *map_leaves(lambda x: to_host(storage.data_of(x)), (args, kwargs)))
     outputs = results[1:]
+    if operation.calls_a_library:
+        for slot in filter(None, map(storage.slot_of, outputs)):
+            if slot.node:
+                slot.node.origin = slot.node.origin or present_position()
     if operation.views:
         outputs = _share_views(_on_arrays(target, args, kwargs), args, outputs, operation.views)
     elif operation.orders is not None:
@@ -182,8 +188,10 @@ def _operation(
     recorded = RecordedGraph(pruned(builder.graph), boxed, kind._of, None, is_resident)
     are_all_boxed = len(recorded.boxed_outputs) == len(leaves(result))
     has_orders = are_all_boxed and not is_resident and any(value.ndim > 1 for value in outputs)
+    calls_a_library = any(node.primitive.is_call for node in recorded.graph.nodes)
+    follower = joints.Follower(recorded)
     return _Operation(
-        recorded, joints.Follower(recorded), result, views, {} if has_orders else None
+        recorded, follower, result, views, {} if has_orders else None, calls_a_library
     )
 
 

@@ -11,6 +11,7 @@ from pijit._support import timeline
 from pijit._support.devices import as_array, copy_beside, is_on_device
 from pijit._support.errors import GradientError
 from pijit._support.locks import ForkSafeLock
+from pijit._support.source_lines import Line
 from pijit._support.trees import walk
 from pijit.autograd import turns
 from pijit.autograd.aliases import Cotangents, Data, Gradients, Hook, Pullback
@@ -211,8 +212,12 @@ class _Pass:
                         kept[slot] = total.copy()
                 if observing.TOOLS:
                     observing.ORIGIN.set(node.origin)
-                for edge, gradient in pullback(cotangents, records):
-                    send(edges[edge], gradient)
+                try:
+                    for edge, gradient in pullback(cotangents, records):
+                        send(edges[edge], gradient)
+                except GradientError as error:
+                    error.line = error.line or (node.origin and Line(*node.origin[:2]))
+                    raise
             for slot in edges:
                 if (source := slot.node) in counts and slot not in stops:
                     counts[source] -= 1
@@ -262,7 +267,13 @@ class _Pass:
 
 def as_gradient(given: object, like: Data, what: str) -> Any:
     """Return a copy of the gradient `given` in the dtype of `like`, whose shape it must have."""
-    gradient = copy_beside(data := data_of(like), given, np.result_type(data))
+    dtype = np.result_type(data := data_of(like))
+    try:
+        gradient = copy_beside(data, given, dtype)
+    except (TypeError, ValueError) as error:
+        problem = f"{what} cannot be converted to {dtype}: {error}"
+        raise GradientError(f"{problem}; give numbers of that type") from None
     if gradient.shape != np.shape(like):
-        raise GradientError(f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed")
+        problem = f"{what} has shape {gradient.shape}, but {np.shape(like)} is needed"
+        raise GradientError(f"{problem}; give it the shape of the value that it belongs to")
     return gradient

@@ -138,7 +138,10 @@ def bare(thing: Any) -> Any:
     if is_held(thing):
         thing._catch_up()
         if not thing._is_intact():
-            raise refusal("an array that a sparse matrix with a gradient shares has been changed")
+            raise refusal(
+                "an array that a sparse matrix with a gradient shares has been changed; "
+                "build the matrix from a copy"
+            )
     real = thing._real if is_held(thing) else thing
     if is_sparse_class(type(real)) and type(data := lift(vars(real).get("data"))) is Tensor:
         (real := copy.copy(real)).data = unboxed(data)

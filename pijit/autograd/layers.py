@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support import remedies
 from pijit._support.classes import attributes_of
 from pijit._support.errors import Unsupported
 from pijit._support.trees import map_leaves
-from pijit.autograd import opaque, shadows
+from pijit.autograd import shadows
 from pijit.autograd.aliases import Function
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.nodes import Slot
@@ -69,7 +70,7 @@ def call(
     function, given, named = map_leaves(_plain, (target, args, kwargs))
     result = function(*given, **named)  # it raises if the arguments are bad
     name = f"{getattr(inner, '__qualname__', name_of(inner))}()"
-    problem = f"pijit cannot differentiate {name}: {reason}; {opaque.ADVICE}"
+    problem = f"pijit cannot differentiate {name}: {reason}; {remedies.OWN_RULE}"
     if not isinstance(result, np.ndarray | np.generic):
         raise refusal(problem)
     is_active = any(map(needs_gradient, tensors))

@@ -88,7 +88,10 @@ class Held(Holding):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._entries:
-            raise refusal("no gradient can be followed through a sparse matrix that is pickled")
+            raise refusal(
+                "no gradient can be followed through a sparse matrix that is pickled; "
+                "use its .copy()"
+            )
         return self._real.__reduce_ex__(protocol)
 
     def __len__(self) -> int:
@@ -182,7 +185,10 @@ def call(name: str, args: Arguments, kwargs: Keywords) -> Any:
     with contextlib.suppress(Unsupported, WouldRaise, SideExit):
         return MatrixGraph().result(Held, name, args, kwargs, real)
     if real is None or name in _CHANGING_DICTS:
-        raise refusal(f"no gradient can be followed through {name}() of a sparse matrix")
+        raise refusal(
+            f"no gradient can be followed through {name}() of a sparse matrix; "
+            "call it on .toarray(), or on a matrix of pijit.stop_gradient() of the data"
+        )
 
     def made() -> object:
         return real
@@ -222,7 +228,7 @@ def _by_scipy(name: str, args: Arguments, kwargs: Keywords, tensors: list[Tensor
 
 
 def _report(callback: Function, name: str, tensors: list[Tensor], iterate: Any) -> object:
-    problem = f"pijit cannot differentiate what {name}() gives its callback"
+    problem = f"pijit cannot differentiate what {name}() gives its callback; use its result"
     with setting(RECORDING, True):
         boxed = Tensor._of(copy.copy(iterate), Slot(dead_end(name, problem, tensors), 0))
         return (active.callee(callback) if (active := ACTIVE.get()) else callback)(boxed)
@@ -261,7 +267,10 @@ def _follow_change(owner: Held, name: str, args: Arguments, kwargs: Keywords) ->
     try:
         after = MatrixGraph().result(Held, name, args, kwargs, owner._real)
     except (Unsupported, WouldRaise, SideExit):
-        raise refusal("no gradient can follow this assignment to a sparse matrix") from None
+        raise refusal(
+            "no gradient can follow this assignment to a sparse matrix; "
+            "gather the rows, columns and values, and make a coo_array of them"
+        ) from None
     owner._note_change()
     owner._entries = after._entries if is_held(after) else ()
 
@@ -279,6 +288,9 @@ def _stored_data(held: Held) -> Any:
     elif all(len(np.unique(x * width + y)) == len(real.data) for x, y in (stored, places)):
         held._data = MatrixGraph().looked_up(held, *stored)
     else:
-        raise refusal("no gradient can follow .data of a matrix that has dropped zeros")
+        raise refusal(
+            "no gradient can follow .data of a matrix that has dropped zeros; "
+            "compute with the matrix itself, or with the values that it was built from"
+        )
     held._watch(held._data)
     return held._data

@@ -57,7 +57,7 @@ class FunctionNode:
         self.pullback: Pullback | None = pullback  # None once a backward pass has freed it
         self.size = size  # of its arrays, in elements
         self.turn = 0  # its place among those that may communicate; see `turns.py`
-        self.origin = present_position() if TOOLS else None  # for the profiler and the debugger
+        self.origin = present_position() if TOOLS else None  # for the tools, and for errors
         # `uses(output)` numbers the edges that an output depends on. None means all of them.
         self.uses: Callable[[int], list[int]] | None = None
         self.is_trainable: bool = False

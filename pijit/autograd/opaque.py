@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support import remedies
 from pijit._support.devices import copy_beside, is_on_device, read_only, to_host
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import openings, printed, round_trips, storage
+from pijit.autograd import openings, printed, round_trips, shadows, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Keywords
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import ONLOOKER, RECORDING
@@ -25,7 +26,7 @@ _NUMERIC = (np.ndarray, np.generic, float, complex)
 _CARRY_NO_GRADIENT = (int, types.NoneType, np.dtype, type)
 _WRITE_ERRORS = (ValueError, TypeError, BufferError)
 _SAVERS = ("write", "dump", "save")
-ADVICE = "give it a derivative with pijit.custom_vjp"
+_RETURN_IT = f"call it in a function that returns a new array, and {remedies.OWN_RULE}"
 
 
 def call(
@@ -40,7 +41,7 @@ def call(
     resident = next(filter(is_on_device, data), None)
     boxed = [x for x in leaves((args, kwargs)) if isinstance(x, Boxed)]
     edges = [x._slot for x in (*boxed, *hidden) if x._slot and RECORDING.get()]
-    name = f"{name_of(target)}()"
+    name, remedy = f"{name_of(target)}()", remedies.for_callable(target)
     # Tensors in a container of another kind would send the call back here for ever.
     function = as_callable(target if boxed else getattr(target, "_implementation", target))
     if edges and round_trips.may_name_files(args, kwargs):
@@ -48,19 +49,19 @@ def call(
     with openings.noting() as opened:
         result, written = _run_guarded(function, name, args, kwargs, is_active=bool(edges))
     if edges and name == "view()" and result.dtype != args[0].dtype:
-        raise refusal("no gradient can be followed through a view with another dtype")
+        raise refusal(shadows.OTHER_DTYPE)
     is_method = result is None and args and not name.startswith(_SAVERS)
     if edges and is_method and _may_keep_values(args[0]):
         raise refusal(
             f"{name} may keep values in an object where no gradient can follow them; "
-            f"build that from arrays, pass it stop_gradient() of them, or {ADVICE}"
+            f"keep them in arrays, or {remedy}"
         )
     if edges and (result is None or type(result) is int):  # as a call that writes gives
         files = [*args[:2], kwargs.get("file"), kwargs.get("fname"), *opened.to_write]
         round_trips.note_written(target, args, (*boxed, *hidden), files)
     elif edges and opened.to_write:
         round_trips.note_written(target, args, (*boxed, *hidden), opened.to_write)
-    problem = f"pijit cannot differentiate {name}; {ADVICE}"
+    problem = f"pijit cannot differentiate {name}; {remedy}"
     node, outputs = dead_end(name, problem, (*boxed, *hidden)), leaves(result)
     if onlooker := ONLOOKER.get():
         for output in outputs:
@@ -87,7 +88,7 @@ def call(
         elif isinstance(output, str | bytes):
             printed.noted(output, (*boxed, *hidden))
         elif edges and not isinstance(output, _CARRY_NO_GRADIENT):
-            raise refusal(f"no gradient can be followed into the result of {name}; {ADVICE}")
+            raise refusal(f"no gradient can be followed into the result of {name}; {remedy}")
     remaining = iter(outputs)
     return map_leaves(lambda _: next(remaining), result)
 
@@ -124,7 +125,7 @@ def _run_guarded(
 
     given, named = map_leaves(guarded, (args, kwargs))
     first = args[0] if args else None
-    problem = f"{name} writes into an array in a way that no gradient can follow; {ADVICE}"
+    problem = f"{name} writes into an array in a way that no gradient can follow; {_RETURN_IT}"
     if not name.endswith(".at()"):  # `ufunc.at` may ignore the flag
         try:
             return function(*given, **named), None

@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support import remedies
 from pijit._support.classes import class_attribute, split_method
 from pijit._support.devices import is_on_device
 from pijit._support.libraries import library_of
@@ -343,7 +344,8 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
         return functools.partial(_call_by_method, function)
     active = ACTIVE.get()
     if key in (eval, exec) and active and (active.shadows or active.departed is not None):
-        raise refusal(f"no gradient can be followed through {function.__name__}()")
+        problem = f"no gradient can be followed through {function.__name__}()"
+        raise refusal(f"{problem}; have it define a function beforehand, and call that")
     if shows(target) and WITHIN.get() is Within.TRANSFORM and key not in _READ_THEIR_CALLER:
         return target if function is print else functools.partial(disguises.show, target)
     library = library_of(inner.__code__.co_filename) if type(inner) is types.FunctionType else None
@@ -398,7 +400,7 @@ def _call_numerical(function: Function, /, *args: object, **kwargs: object) -> o
             if "Tensor" not in str(error):
                 raise
             problem = f"no gradient can be followed through {name_of(function)}()"
-            raise refusal(f"{problem}; {opaque.ADVICE}") from error
+            raise refusal(f"{problem}; {remedies.for_callable(function)}") from None
     if not is_hashable(function):
         return opaque.call(Tensor, function, args, kwargs)
     if function in WRITERS and args and type(args[0]) is np.ndarray:

@@ -29,6 +29,9 @@ from pijit.autograd.storage import Boxed, Window
 from pijit.ir.types import Array
 from pijit.tracer.state.callers import Wrapper
 
+OTHER_DTYPE = "no gradient can be followed through a view with another dtype; use .astype()"
+_USE_A_NEW_ARRAY = "store it in an array of its own, such as np.zeros() gives"
+
 
 @dataclass
 class Recording:
@@ -85,7 +88,7 @@ def lift(thing: object) -> Any:
     if shadow is None or not thing.size:
         return thing
     if thing.dtype not in (shadow._data.dtype, shadow._data.real.dtype):
-        raise refusal("no gradient can be followed through a view with another dtype")
+        raise refusal(OTHER_DTYPE)
     if thing is shadow._mirror:
         return shadow
     view = storage.view_of(shadow, Window.between(thing, shadow._mirror))
@@ -149,7 +152,10 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 def check_mirrors(recording: Recording) -> None:
     if any(each._mirror.tobytes() != each._data.tobytes() for each in recording.shadows.values()):
-        raise refusal("an array with a gradient was changed by code that pijit cannot follow")
+        raise refusal(
+            "an array with a gradient was changed by code that pijit cannot follow; "
+            "give that code a copy"
+        )
 
 
 def array_behind(tensor: Boxed) -> Any:
@@ -166,12 +172,21 @@ def for_writing(array: Array, value: object) -> Any:
     can_take_them = array.dtype.kind in "fc" and array.flags.writeable
     if active and sources and can_take_them and id(owner) not in active.shadows:
         if not owner.flags.forc or owner.dtype.kind not in "fc":
-            raise refusal("no gradient can be followed into an array that is laid out like this")
+            raise refusal(
+                f"no gradient can be followed into an array that is laid out like this; "
+                f"{_USE_A_NEW_ARRAY}"
+            )
         holder = getattr(owner.base, "obj", owner.base)
         if isinstance(holder, ArrayType | bytearray):  # whose items are read as plain floats
-            raise refusal(f"no gradient can be followed into a {type(holder).__name__}'s memory")
+            raise refusal(
+                f"no gradient can be followed into a {type(holder).__name__}'s memory; "
+                f"{_USE_A_NEW_ARRAY}"
+            )
         if isinstance(holder, mmap.mmap | ctypes.Array):
-            raise refusal("no gradient can be followed into memory that other processes may share")
+            raise refusal(
+                "no gradient can be followed into memory that other processes may share; "
+                f"{_USE_A_NEW_ARRAY}"
+            )
         mirror = owner if owner.flags.c_contiguous else owner.T
         shadow = active.shadows[id(owner)] = sources[0]._of(np.array(mirror, order="C"))
         shadow._mirror = mirror

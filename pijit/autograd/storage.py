@@ -307,7 +307,10 @@ def set_item(tensor: Boxed, key: Any, value: object) -> None:
     """Do `tensor[key] = value`. A Tensor `value` must already have the target's dtype and shape."""
     root, window = tensor._base or (tensor, None)
     if RECORDING.get() and root._slot and root._slot.keeper and not root._slot.node:
-        raise GradientError("a leaf that needs a gradient can be updated only under no_grad()")
+        raise GradientError(
+            "a leaf that needs a gradient can be updated only under no_grad(); "
+            "put the update in `with pijit.no_grad():`, or write to a copy"
+        )
     if window and not _is_writeable(tensor._data):
         raise ValueError("assignment destination is read-only")
     _write(root, Part(root._data.shape, root._data.dtype, window, key), value)
@@ -318,7 +321,10 @@ def _write(root: Boxed, part: Part, value: object) -> None:
     if is_on_device(root._data):
         _check_indices(part)
         if slot and RECORDING.get() and part.may_repeat:
-            raise refusal("on a device, a write through index arrays has a gradient only under jit")
+            raise refusal(
+                "on a device, a write through index arrays has a gradient only under jit; "
+                "put it in a jitted function"
+            )
     if type(data) is type(root._data) and np.may_share_memory(data, root._data):
         data = data.copy()
     views = [(view, _is_writeable(view._data)) for view in (root._views or {}).values()]
@@ -375,7 +381,10 @@ def _take_and_clear(
         if data_of(total) is not total:
             rest = module_of(data_of(total)).ones(part.shape, part.dtype)
             if part.window and part.window.dtype != part.dtype:
-                raise refusal("a write to one part of complex numbers has no second derivative")
+                raise refusal(
+                    "a write to one part of complex numbers has no second derivative; "
+                    "build them as `re + 1j * im`"
+                )
             part.within(rest)[part.key] = 0
             total = np.where(rest, total, 0)
         else:

@@ -78,7 +78,8 @@ class EagerSweep:
             return None
         if type(data) not in (np.ndarray, type(np.asarray(data)[()]), *PYTHON_DTYPES):
             raise GradientError(
-                f"{type(data).__name__} of {np.result_type(data)} is not differentiated"
+                f"{type(data).__name__} of {np.result_type(data)} is not differentiated; "
+                "convert it with np.asarray(x, dtype=float)"
             )
         return Type(np.result_type(data), np.shape(data), Kind.ARRAY)
 
@@ -105,7 +106,10 @@ class EagerSweep:
 
     def watch_weight(self, weight: object) -> None:
         if not isinstance(weight, Tensor):
-            raise GradientError(f"weights must be Tensors, not {type(weight).__name__}")
+            raise GradientError(
+                f"weights must be Tensors, not {type(weight).__name__}; "
+                "make each with pijit.Tensor(x, requires_grad=True), or pass it as an argument"
+            )
         self._sources.append(weight._slot or Slot())
         self._primals.append(weight._data)
         self._weight_count += 1
@@ -145,13 +149,19 @@ class EagerSweep:
         arrays = [leaf for leaf, _, _ in self._watched if is_array(leaf)] + other_arrays
         for leaf, _, on_entry in self._watched:
             if is_array(leaf) and leaf.tobytes() != on_entry.tobytes():
-                raise GradientError("a differentiated array was changed through another name")
+                raise GradientError(
+                    "a differentiated array was changed through another name; "
+                    "write to it by its parameter's name, or pass a copy"
+                )
         for leaf, tensor, on_entry in self._watched:
             if tensor._data is on_entry:
                 continue
             nearby = (x for x in arrays if module_of(x) is module_of(leaf))
             if is_array(leaf) and sum(np.shares_memory(leaf, x) for x in nearby) > 1:
-                raise GradientError("a differentiated argument is written to, but overlaps another")
+                raise GradientError(
+                    "a differentiated argument is written to, but overlaps another; "
+                    "pass a copy of one of them"
+                )
             can_follow = is_tensor(leaf) or recorder.is_active()
             value = self.release(tensor) if can_follow else unboxed(tensor)
             is_plain = type(leaf) is type(value) is np.ndarray

@@ -17,10 +17,12 @@ from typing import Any, TypeGuard, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from pijit._support import remedies
 from pijit._support.devices import copy_beside, is_array, is_on_device, module_of, to_host
 from pijit._support.errors import GradientError
+from pijit._support.source_lines import running_line
 from pijit._support.trees import leaves, map_leaves
-from pijit.autograd import crossings, eager, engine, joints, opaque, printed, shadows, storage
+from pijit.autograd import crossings, eager, engine, joints, printed, shadows, storage
 from pijit.autograd.aliases import Arguments, Data, Function, Hook, Keywords
 from pijit.autograd.modes import ONLOOKER, RECORDING, WITHIN, Within
 from pijit.autograd.nodes import WATCHED, FunctionNode, Slot, is_watched
@@ -105,7 +107,9 @@ class Tensor(storage.Boxed):
         if not self.is_leaf:
             raise GradientError("requires_grad can be changed only on a leaf; use .detach()")
         if wanted and self.dtype.kind not in "fc":
-            raise GradientError(f"a Tensor of {self.dtype} cannot have a gradient")
+            raise GradientError(
+                f"a Tensor of {self.dtype} cannot have a gradient; make it of floats"
+            )
         self._slot = Slot() if wanted else None
         if wanted:
             storage.leave_base(self)
@@ -134,7 +138,10 @@ class Tensor(storage.Boxed):
 
     def _needed_slot(self, action: str) -> Slot:
         if self._slot is None:
-            raise GradientError(f"{action} needs a Tensor that depends on one with requires_grad")
+            raise GradientError(
+                f"{action} needs a Tensor that depends on one with requires_grad; give your "
+                "weights requires_grad=True, and compute it from them outside no_grad()"
+            )
         return self._slot
 
     def backward(self, grad: object = None, retain_graph: bool = False) -> None:
@@ -142,7 +149,10 @@ class Tensor(storage.Boxed):
         slot = self._needed_slot("backward()")
         joints.forget_conditions()
         if grad is None and math.prod(self.shape) != 1:
-            raise GradientError(f"backward() needs a gradient for a Tensor of shape {self.shape}")
+            raise GradientError(
+                f"backward() needs a gradient for a Tensor of shape {self.shape}; "
+                "pass it an array of that shape, or reduce the Tensor first, as with .sum()"
+            )
         seed = module_of(self._data).ones(self.shape) if grad is None else unboxed(grad)
         engine.backward(slot, engine.as_gradient(seed, self._data, "the gradient"), retain_graph)
 
@@ -172,13 +182,18 @@ class Tensor(storage.Boxed):
             return item
         return np.asarray(to_host(self._data)).item(*position)
 
-    def _plain(self, conversion: str) -> Any:
+    def _plain(self, conversion: str, advice: str | None = None) -> Any:
         if self._slot is None or not RECORDING.get():
             return self._data
         if WITHIN.get() is Within.NOTHING and not is_watched(self._slot):
-            advice = "use .item() or .detach() to leave the gradient behind"
-        else:
-            advice = f"this happens in code that pijit cannot follow, so {opaque.ADVICE}"
+            advice = (
+                "do this step under pijit.jit to keep it, "
+                "or use .item() or .numpy() to leave the gradient behind"
+            )
+        elif advice is None:
+            line = running_line()
+            conversion += " by code that pijit cannot follow"
+            advice = remedies.for_call(line and line.entered)
         raise refusal(f"no gradient can be followed through {conversion}; {advice}", self._slot)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -220,7 +235,8 @@ class Tensor(storage.Boxed):
 
     def __hash__(self) -> int:
         if WITHIN.get() is Within.TRANSFORM and not is_array(self._data):
-            return hash(self._plain("a dict key or a cache"))  # the caller takes it for a number
+            advice = "call the function without its cache, or use an index as the key"
+            return hash(self._plain("a dict key or a cache", advice))  # it passes for a number
         return object.__hash__(self)
 
     def __format__(self, spec: str) -> str:
@@ -375,7 +391,8 @@ def _fitted(value: Any, shape: tuple[int, ...], dtype: DType) -> Any:
 
 
 def _refuse_method(name: str, *args: object, **kwargs: object) -> None:
-    raise refusal(f".{name}() changes how an array is stored, which a Tensor cannot follow")
+    problem = f".{name}() changes how an array is stored, which a Tensor cannot follow"
+    raise refusal(f"{problem}; make a new array instead")
 
 
 def _dtype_at(a: Tensor, b: object) -> DType:

@@ -67,7 +67,9 @@ class Trail:
         del self._slots[:-LATEST_KEPT]
         route = Route(self.sources, older)
         enclosed, released = route.enclosed(), []
-        lost = self._giving(GradientError("jvp() was interrupted, and has lost a tangent"))
+        lost = self._giving(
+            GradientError("jvp() was interrupted, and has lost a tangent; call it again")
+        )
         for number, slot in zip(route.ends, older, strict=True):
             if number in enclosed:
                 slot.node = lost
@@ -76,7 +78,7 @@ class Trail:
 
     def _giving(self, tangent: Tangent) -> FunctionNode:
         if isinstance(tangent, GradientError):
-            node = dead_end("tangent", str(tangent), [self._step])
+            node = dead_end("tangent", tangent.args[0], [self._step], tangent.line)
         elif tangent is None:
             node = FunctionNode("tangent", (self.sources[-1],), lambda *_: (), 0, lambda *_: {})
         else:

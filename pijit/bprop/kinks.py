@@ -87,10 +87,7 @@ class KinkPiece(Piece):
         self._pooled = pooled - unpooled
         is_input = root.inputs[0] in current().root.inputs
         self._is_alone = is_input and root.primitive not in SIZES and not members
-        self._of = (
-            f"the gradient of {described(root)} where that is zero. If the result is "
-            "smooth there, write it with the square in place of the size"
-        )
+        self._of = f"the gradient of {described(root)} where that is zero"
 
     def terms(self, cotangent: Value, depth: int) -> tuple[Value, Terms]:
         """Return the cotangent for the `abs` or root, and terms that add its second derivative."""

@@ -24,7 +24,10 @@ from pijit.ops.primitives.pass_through import custom_vjp
 from pijit.ops.primitives.runtime import size_value
 from pijit.ops.primitives.spectra import SPECTRA
 
-NO_FORWARD_MODE = "a function that has a custom_vjp cannot be differentiated in forward mode"
+NO_FORWARD_MODE = (
+    "a function that has a custom_vjp cannot be differentiated in forward mode; "
+    "use grad or vjp, or give it a custom_jvp instead, which serves both modes"
+)
 VECTOR, FEWEST_LANES, MOST_LANES = 4, 8, 512
 MOST_IN_LANES = 2**16  # elements of one value in all lanes, if there are more than the fewest
 UNKNOWN_SIZE = 1000  # of a list, or of an array whose shape the data decide

@@ -28,6 +28,10 @@ from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
 from pijit.ops.primitives.tripwires import anywhere
 
 CANCELLED = 100  # a numerator under this times `nearness` times its terms may be rounding error
+_ADVICE = (
+    "use them only in a function such as V f(w) V.T, in one graph with the decomposition, "
+    "which means under jit and with no break between. Or perturb the matrix so that the values part"
+)
 
 
 def with_vectors(node: Node, graph: Graph, active: set[Value]) -> Node:
@@ -75,8 +79,7 @@ class Rule:
         self._overs = [fraction.over for fraction in self._fractions] or ["gaps"]
         self._of = (
             f"{described(piece.root)} where values are repeated, or nearly: the result may depend "
-            "on the choice among their vectors or among the values. A function such as V f(w) V.T "
-            "has a gradient there if it is captured in one graph with the decomposition"
+            "on the choice among their vectors or among the values"
         )
 
     def gradient(self) -> Value:
@@ -236,5 +239,7 @@ class Rule:
             _, are_lacking = results(completed_basis, *self._node.inputs, *self._factors)
             is_lacking = anywhere(mat.as_row(are_lacking) & is_used)
             is_refused, is_final = is_refused | is_lacking, is_final | is_lacking
-        zero = no_derivative(is_refused, of=self._of, dtype=self._node.inputs[0].dtype)
+        zero = no_derivative(
+            is_refused, of=self._of, dtype=self._node.inputs[0].dtype, advice=_ADVICE
+        )
         return [zero, is_final, *masks]

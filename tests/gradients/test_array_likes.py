@@ -287,7 +287,7 @@ def test_a_column_of_single_precision_stays_so(way):
 def test_labels_that_would_realign_are_refused_for_a_gradient():
     f = function_of(["(df.y * p[0] - s).sum()"])
     assert pijit.jit(f, backend="numpy")(P) == f(P)
-    with pytest.raises(GradientError, match=r"realign.*\.to_numpy\(\)"):
+    with pytest.raises(GradientError, match=r"(?s)realign.*fix: .*\.to_numpy\(\)"):
         pijit.grad(lambda p: f(p)[0], backend="numpy")(P)
 
 

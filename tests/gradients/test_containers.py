@@ -342,7 +342,7 @@ def test_a_class_attribute_is_refused_in_an_object_that_a_graph_makes():
 
 @pytest.mark.parametrize("name", HIDING)
 def test_floats_inside_another_object_are_refused(name):
-    path = re.escape(f"args[1]['model'].x[0] is a {type(HIDING[name]).__name__} ")
+    path = re.escape(f"`p['model'].x[0]` is a {type(HIDING[name]).__name__} ")
     with pytest.raises(GradientError, match=path):
         pijit.grad(lambda n, p: p["model"].k, 1)(0, {"model": Named(2.0, [HIDING[name]])})
 
@@ -365,7 +365,7 @@ def test_floats_inside_a_result_are_refused_where_they_need_a_derivative(way, mo
     pullback = pijit.vjp(f, X)[1]
     assert_allclose(pullback((X, None))[0], 2 * X)
     for call in (pijit.jacobian(f), lambda x: pijit.jvp(f, [x], [x]), lambda x: pullback((x, x))):
-        with pytest.raises(GradientError, match=r"result\[1\] is a Box"):
+        with pytest.raises(GradientError, match=r"`result\[1\]` is a Box"):
             call(X)
     with pytest.raises(GradientError, match="Box"):
         pijit.grad(way.function(lambda x: pijit.stop_gradient(Box(x)).content.sum()))(X)

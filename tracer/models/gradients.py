@@ -139,7 +139,10 @@ class TracedSweep:
     def watch_weight(self, weight: Any) -> None:
         reader = self._tracer.reader
         if not isinstance(weight, Array) or not weight.source or not self._is_tensor(weight):
-            raise GradientError("weights must be Tensors from outside the jitted function")
+            raise GradientError(
+                "weights must be Tensors from outside the jitted function; "
+                "make them there, or pass them as arguments"
+            )
         reader.guards.require("{0}.requires_grad is {1}", weight.source, weight.real.requires_grad)
         reader.identities.note_change(weight.real)
         is_frozen = not weight.real.requires_grad

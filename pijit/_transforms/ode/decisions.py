@@ -20,7 +20,7 @@ from pijit._support.libraries import library_of
 from pijit._transforms.ode import steps
 from pijit.autograd.modes import ONLOOKER, setting
 from pijit.autograd.recorded import RecordedGraph
-from pijit.autograd.refusals import users_call
+from pijit.autograd.refusals import users_position
 from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor
 from pijit.executor.backends.numpy.code import NumpyCode
@@ -191,7 +191,7 @@ class Decisions:
         floats = [_snapshot(each) for each in operands if each.dtype.kind in "fc"]
         if floats and not self.by_sign:
             has_gradient = any(each.requires_grad for each in floats)
-            self.add(Decision(users_call()[0], np.array(result), has_gradient, None, floats))
+            self.add(Decision(users_position(), np.array(result), has_gradient, None, floats))
 
     def agree_with(self, other: "Decisions") -> bool:
         return self.made.keys() == other.made.keys() and not any(self.differences(other))
@@ -227,7 +227,7 @@ class _Observer:
             found = [(np.signbit(x), step._replace(signed=n)) for n, x in reals]
         else:
             found = [(steps.levels_of(node, step.operands, outputs[0]), step)]
-        position = _users_line(node.position) or users_call()[0]
+        position = _users_line(node.position) or users_position()
         for levels, each in found:
             self._decisions.add(Decision(position, levels, node in self._moved, each))
 

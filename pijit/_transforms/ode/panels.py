@@ -63,6 +63,9 @@ def marched(
             if (excess <= 0).all() or depth == _MOST_DEPTH or not start < middle < stop:
                 yield (found := halves)
             elif (halvings := halvings + 1) > _MOST_HALVINGS:
-                raise GradientError("the derivative of an ODE's solution does not converge")
+                raise GradientError(
+                    "the derivative of an ODE's solution does not converge; "
+                    "smooth its right-hand side, or shorten its span"
+                )
             else:
                 pending += [(middle, stop, depth + 1), (start, middle, depth + 1)]

@@ -118,7 +118,8 @@ class Path:
             if np.isfinite(found).all():
                 return found
         raise GradientError(
-            "the right-hand side of an ODE has no finite derivative on its solution"
+            "the right-hand side of an ODE has no finite derivative on its solution; "
+            "keep roots and logarithms away from 0, as by adding a small constant"
         )
 
     @property

@@ -108,7 +108,10 @@ def _dense_class(plain: Any) -> type:
                 return values
             found = self.along(vector(t), np.atleast_2d(values.T))
             if needs_gradient(found) and (np.min(times) < self.t_min or np.max(times) > self.t_max):
-                raise refusal(f"the dense output of {self.label} has no gradient beyond its span")
+                raise refusal(
+                    f"the dense output of {self.label} has no gradient beyond its span; "
+                    "widen t_span"
+                )
             return found.T.reshape(values.shape)
 
     return OdeSolution

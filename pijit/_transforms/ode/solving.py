@@ -27,6 +27,7 @@ from pijit.ir.graph import Position
 # The relative tolerance of derivatives is the user's, kept within these.
 _TIGHTEST, _LOOSEST = 1e-11, 1e-5
 _MOST_SAMPLES = 256
+_MAKE_IT_SOLVABLE = "keep its state and parameters real, and its span where the solver succeeds"
 
 
 def vector(tree: object) -> Floats:
@@ -71,8 +72,8 @@ class Solve:
         try:
             with decisions.noting():
                 found = lifted(function(*arguments))
-        except GradientError as error:
-            raise self._hidden(None) from error
+        except GradientError:
+            raise self._hidden(None) from None
         moved = [each.position for each in decisions.made.values() if each.has_gradient]
         if moved or any(map(needs_gradient, leaves(found))):
             raise self._hidden(moved[0] if moved else None)
@@ -113,7 +114,7 @@ class Solve:
         elif not (failure or np.isfinite(seen).all()):
             failure = "its solution is not finite"
         p = vector([each.real for each in binding.parameters])
-        refused = failure and f"a call of {name} has no gradient: {failure}"
+        refused = failure and f"a call of {name} has no gradient: {failure}; {_MAKE_IT_SOLVABLE}"
         system = System(self._slope_finder(unboxed(p), direction, refused), binding.family, band)
         rtol, atol = (np.broadcast_to(np.array(each, float), len(start)) for each in tolerances)
         peaks = np.ones(len(start)) if failure else np.abs(seen).max(axis=0)

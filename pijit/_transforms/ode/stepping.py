@@ -17,7 +17,10 @@ _FIRST_STEP = 1e-14  # of the longest; LSODA restarts with an explicit method, e
 # Steps that pass no point. After a jump, LSODA can keep to the tiny step with which it crossed.
 _STEPS_TO_RESTART, _MOST_STEPS = 500, 20_000
 _STOP = operator.attrgetter("stop")
-_INACCURATE = "an ODE could not be integrated accurately enough for a gradient"
+_INACCURATE = (
+    "an ODE could not be integrated accurately enough for a gradient; "
+    "shorten its span, or scale its variables alike"
+)
 
 Interpolant = Callable[[float], Floats]
 

@@ -129,7 +129,8 @@ class Crossing:
         try:
             causes = _distinct(self._causes())
         except GradientError as error:
-            raise refused(position, f"the time of that has no known derivative ({error})") from None
+            cause = error.args[0].partition("; ")[0]
+            raise refused(position, f"the time of that has no known derivative ({cause})") from None
         if not causes and not self._is_at_start:
             raise refused(position, "the solution only touches the threshold there")
         if not any(cause.delay.any() for cause in causes):

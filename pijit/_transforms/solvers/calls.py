@@ -21,7 +21,7 @@ from pijit.autograd.cuts import noting_compared
 from pijit.autograd.dead_ends import dead_end
 from pijit.autograd.modes import RECORDING
 from pijit.autograd.nodes import Slot
-from pijit.autograd.refusals import users_call
+from pijit.autograd.refusals import users_position
 from pijit.autograd.seals import Sealed, unsealed
 from pijit.autograd.shadows import LIFTING, hidden_in
 from pijit.autograd.storage import plain_copy
@@ -76,7 +76,7 @@ def _recorded(module: str, replacement: Function, real: Any, /, *args: Any, **kw
     leaves = LIFTING.outline(given).leaves()
     if not (any(callable(x) or is_tensor(x) for x in leaves) or _with_gradients(leaves)):
         return real(*args, **kwargs)
-    return follow(replacement)(_site(module, real, users_call()[0]), given)
+    return follow(replacement)(_site(module, real, users_position()), given)
 
 
 def _by_name(real: Function, args: Arguments, kwargs: Given) -> Given | None:
@@ -133,7 +133,7 @@ def solved(site: Site, arguments: Given, like: object) -> Any:
     is left, and CPython makes the call again.
     """
     plain = LIFTING.outline(arguments).mapped(is_tensor, plain_copy)
-    result = compiled(f"named({site.solver!r})(**given)", "given", users_call()[0])(plain)
+    result = compiled(f"named({site.solver!r})(**given)", "given", users_position())(plain)
     if not (active := _active_in(arguments)):
         return result
     return _refusing(result, "the result", site.label, active)

@@ -26,7 +26,7 @@ def has_forward_mode(push: Callable[[], object]) -> bool:
     try:
         push()
     except GradientError as error:
-        if str(error) != NO_FORWARD_MODE:
+        if NO_FORWARD_MODE not in error.args:
             raise
         return False
     return True

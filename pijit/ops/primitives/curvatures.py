@@ -17,6 +17,11 @@ from pijit.ir.types import BOOL, Array, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.tripwires import anywhere, refusal
 
+_ADVICE = (
+    "if the result is smooth there, write it with the square in place of the size, or with "
+    "np.where. If not, move off that point, or hold the operand with pijit.stop_gradient"
+)
+
 
 def _zeros_type(*operands: Type, **_: object) -> Type:
     return computed(operands[0].dtype, el.broadcast_shape(*(x.shape for x in operands)))
@@ -27,7 +32,7 @@ def _zeros(*operands: Array, **_: object) -> Array:
 
 
 def _refused(node: Node, mask: Value) -> Value:
-    return refusal(mask, node.attributes["of"], node.output.dtype)
+    return refusal(mask, node.attributes["of"], node.output.dtype, advice=_ADVICE)
 
 
 def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
@@ -110,4 +115,4 @@ def through_unknown(node: Node, cotangent: Value, active: set[Value]) -> list[tu
 
 def unless_marked(cotangent: Value, is_kink: Value, of: str) -> Value:
     """Return the cotangent, but raise `GradientError` at run time if it is NaN at a kink."""
-    return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype)
+    return cotangent + refusal(is_kink & el.isnan(cotangent), of, cotangent.dtype, advice=_ADVICE)

@@ -14,7 +14,7 @@ from pijit.ir.sizes import Dim
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, Array, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
-from pijit.ops.primitives.library import checked, fallible, no_derivative
+from pijit.ops.primitives.library import checked, fallible, no_derivative, placed
 from pijit.ops.primitives.linalg import Cotangents, triangular_solution
 from pijit.ops.primitives.matrices import adjoint, chain
 
@@ -27,7 +27,9 @@ NEGLIGIBLE = 1e-6
 def unless_noise(slopes: Value, cotangent: Value, of: str) -> Value:
     """Emit a zero that raises `GradientError` if `slopes` are more than rounding in `cotangent`."""
     noise = RELATIVE_NOISE * mat.largest_magnitudes(cotangent) + ABSOLUTE_NOISE
-    return no_derivative(mat.magnitudes(slopes) > noise, of=of, dtype=cotangent.dtype)
+    advice = "use the factor so that the choice cancels, as in abs(v) or in a projector"
+    is_refused = mat.magnitudes(slopes) > noise
+    return no_derivative(is_refused, of=placed(of), dtype=cotangent.dtype, advice=advice)
 
 
 def without_completion(square: Value, cotangent: Value, rank: Dim) -> Value:
@@ -180,8 +182,9 @@ def _tall_pinv_gradient(a: Value, p: Value, cotangent: Value) -> Value:
 def _pinv_gradient(a: Value, cutoff: Value, cotangent: Value, is_tall: bool) -> Value:
     p, is_truncated = checked(pinv, a, cutoff, is_tall=is_tall)
     is_refused = mat.as_factor(is_truncated) & el.not_equal(cotangent, 0)
-    of = "a pseudo-inverse that drops sizeable singular values"
-    refusal = no_derivative(is_refused, of=of, dtype=a.dtype)
+    of = placed("a pseudo-inverse") + ", which drops sizeable singular values"
+    advice = "lower its cutoff, or solve a regularised system instead"
+    refusal = no_derivative(is_refused, of=of, dtype=a.dtype, advice=advice)
     if is_tall:
         return _tall_pinv_gradient(a, p, cotangent) + refusal
     return adjoint(_tall_pinv_gradient(adjoint(a), adjoint(p), adjoint(cotangent))) + refusal

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.errors import GradientError
+from pijit._support.remedies import OWN_RULE
 from pijit.ir.builder import current
 from pijit.ir.graph import Contribution, Node, Primitive, Value
 from pijit.ir.types import BOOL, Array, DType, Kind, Type
@@ -18,7 +19,6 @@ from pijit.ops.primitives.runtime import ensure, is_caught, static_int
 
 LIBRARY_COST = 100
 _ERRORS = dict.fromkeys(("cholesky", "inv", "solve"), np.linalg.LinAlgError)
-_ADVICE = "give it a derivative with pijit.custom_vjp, or leave it out with pijit.stop_gradient"
 Rule = Callable[[Node, int, Any], Contribution]
 
 
@@ -87,14 +87,19 @@ def checked(primitive: Primitive, *operands: Value, **attributes: object) -> tup
     return tuple(found)
 
 
-def _refuse(*cotangents: Array, of: str, dtype: DType, advice: str = _ADVICE) -> object:
+def placed(what: str) -> str:
+    """Return the subject of an error, followed by the line that is being emitted if it has one."""
+    return f"{what} at {position}" if (position := current().position) else what
+
+
+def _refuse(*cotangents: Array, of: str, dtype: DType, advice: str = OWN_RULE) -> object:
     if any(cotangent.any() for cotangent in cotangents):
         raise GradientError(f"pijit cannot differentiate {of}; {advice}")
     return dtype.type(0)
 
 
 def _refusal_vjp(node: Node, operand: int, cotangent: Value) -> Value:
-    return no_derivative(cotangent, of=node.attributes["of"], dtype=node.inputs[operand].dtype)
+    return no_derivative(cotangent, **node.attributes | {"dtype": node.inputs[operand].dtype})
 
 
 no_derivative = library(

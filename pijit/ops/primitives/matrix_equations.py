@@ -15,7 +15,7 @@ from pijit.ir.types import BOOL, FLOAT, INT, Array, Type, computed
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.library import checked, fallible, library, no_derivative
+from pijit.ops.primitives.library import checked, fallible, library, no_derivative, placed
 from pijit.ops.primitives.linalg import Cotangents, like_last, solution, triangular_solution
 from pijit.ops.primitives.matrices import adjoint, chain
 from pijit.ops.primitives.reductions import reduce_sum
@@ -47,8 +47,11 @@ is_singular_equation = library(
 
 def _refusing(node: Node, passing: Value, is_refused: Value, where: str) -> Value:
     """Return a cotangent as it is, but have it raise `GradientError` if `is_refused` holds."""
-    of = f"{node.primitive.name}(){f' at {node.position}' if node.position else ''}, {where}"
-    zero = no_derivative(el.where(is_refused, passing, 0), of=of, dtype=passing.dtype)
+    of = f"{placed(f'{node.primitive.name}()')}, {where}"
+    advice = "change the matrices so that the equation has one stable solution"
+    zero = no_derivative(
+        el.where(is_refused, passing, 0), of=of, dtype=passing.dtype, advice=advice
+    )
     return passing + el.where(is_refused, zero, 0)  # so that higher orders pass too
 
 
