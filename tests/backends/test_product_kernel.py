@@ -13,7 +13,7 @@ from pijit.executor.backends.c import toolchain
 
 # The compiler splits a vector that is wider than this processor's.
 WIDTHS = {16: ["-U__AVX__"], 32: ["-D__AVX__"], 64: ["-D__AVX512F__"]}
-SOURCES = [toolchain.HERE / name for name in ("product.c", "accelerate.c", "threads.c")]
+SOURCES = [toolchain.HERE / name for name in "product.c accelerate.c threads.c platform.c".split()]
 ORDERS = list(itertools.product("CF", repeat=2))
 # Each reaches an edge: of a tile, of what is packed at a time, of a block or of a thread's part.
 LARGE = [(101, 530, 37), (55, 131, 523), (2, 270, 300), (300, 2, 700), (6, 32, 257), (49, 64, 160)]

@@ -20,10 +20,13 @@ static int is_by_rows(pj_matrix m, int64_t columns) {
         p->depth, 1, OPERAND(p->left, p->depth), OPERAND(p->right, p->columns), p->adds,          \
         p->result.data, p->result.row_stride)
 
+/* The matrix unit of an M4 sets every status flag, whatever the numbers. NumPy ignores them too. */
 int pj_accelerate(const pj_factors *p) {
     if (!gemm_double || p->columns <= MOST_THIN_COLUMNS || p->depth == 0) return 0;
+    int before = fetestexcept(PJ_STATUS_FLAGS);
     p->itemsize == 8 ? GEMM(gemm_double, double) : GEMM(gemm_single, float);
+    feclearexcept(PJ_STATUS_FLAGS & ~before);
     return 1;
 }
 
-void pj_set_up_accelerate(void *sgemm, void *dgemm) { gemm_single = sgemm, gemm_double = dgemm; }
+PJ_EXPORT void pj_set_up_accelerate(void *sgemm, void *dgemm) { gemm_single = sgemm, gemm_double = dgemm; }

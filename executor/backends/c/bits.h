@@ -62,7 +62,8 @@ static __attribute__((unused)) uint64_t pj_next_twister_pair(void *s) {
 #define PJ_WIDE(low, high) ((unsigned __int128)(high) << 64 | (low))
 PJ_INLINE unsigned __int128 pj_pcg_next(const pj_pcg *pcg) {
     const uint64_t *state = pcg->counter->state, *increment = pcg->counter->increment;
-    return PJ_WIDE(state[0], state[1]) * PJ_WIDE(0x4385df649fccf645, 0x2360ed051fc65da4) + PJ_WIDE(increment[0], increment[1]);
+    return PJ_WIDE(state[PJ_LOW_WORD], state[PJ_HIGH_WORD]) * PJ_WIDE(0x4385df649fccf645, 0x2360ed051fc65da4) +
+           PJ_WIDE(increment[PJ_LOW_WORD], increment[PJ_HIGH_WORD]);
 }
 
 PJ_INLINE uint64_t pj_pcg_output(unsigned __int128 state) {
@@ -71,7 +72,9 @@ PJ_INLINE uint64_t pj_pcg_output(unsigned __int128 state) {
     return folded >> turns | folded << (-turns & 63);
 }
 
-PJ_INLINE void pj_pcg_move(pj_pcg *pcg, unsigned __int128 state) { pcg->counter->state[0] = state, pcg->counter->state[1] = state >> 64; }
+PJ_INLINE void pj_pcg_move(pj_pcg *pcg, unsigned __int128 state) {
+    pcg->counter->state[PJ_LOW_WORD] = state, pcg->counter->state[PJ_HIGH_WORD] = state >> 64;
+}
 
 PJ_INLINE uint64_t pj_pcg_word(pj_pcg *pcg) {
     unsigned __int128 state = pj_pcg_next(pcg);

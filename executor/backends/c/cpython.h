@@ -20,26 +20,41 @@ typedef struct {
     const char *doc;
 } method;
 
-extern object _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type, PyComplex_Type;
-void Py_IncRef(object *), Py_DecRef(object *), PyEval_RestoreThread(void *);
-void *PyEval_SaveThread(void);
-int PyGILState_Ensure(void), PyErr_CheckSignals(void);
-void PyGILState_Release(int);
-void PyErr_Fetch(object **, object **, object **), PyErr_Restore(object *, object *, object *);
-object *PyErr_Occurred(void), *PyTuple_New(ssize_t), *PyTuple_GetItem(object *, ssize_t);
-int PyTuple_SetItem(object *, ssize_t, object *);
-char *PyBytes_AsString(object *);
-object *PyBool_FromLong(long), *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double);
-long long PyLong_AsLongLongAndOverflow(object *, int *);
-double PyFloat_AsDouble(object *), PyComplex_RealAsDouble(object *), PyComplex_ImagAsDouble(object *);
-object *PyComplex_FromDoubles(double, double);
-object *PyObject_CallFunction(object *, const char *, ...), *PyObject_CallObject(object *, object *);
-object *PyCFunction_NewEx(method *, object *, object *), *PyCapsule_New(void *, const char *, void *);
-void *PyCapsule_GetPointer(object *, const char *);
-extern object PyCFunction_Type;
-object *PyObject_GetAttrString(object *, const char *), *PyObject_GetItem(object *, object *);
-object *PyObject_CallMethod(object *, const char *, const char *, ...), *Py_BuildValue(const char *, ...);
-object *PyBytes_FromStringAndSize(const char *, ssize_t);
-int PyObject_SetAttrString(object *, const char *, object *), PyArg_ParseTuple(object *, const char *, ...);
-int PyGC_Disable(void), PyGC_Enable(void);
-void PyErr_Clear(void);
+/* Each name is a pointer, which `pj_set_up_python` fills in. So nothing is linked with Python: on
+   Windows that would take a library which not every installation has. */
+#define PJ_PYTHON_OBJECTS(X) \
+    X(_Py_NoneStruct) X(_Py_TrueStruct) X(PyBool_Type) X(PyLong_Type) X(PyFloat_Type) X(PyComplex_Type) \
+    X(PyCFunction_Type)
+#define PJ_PYTHON_FUNCTIONS(X) \
+    X(void, Py_IncRef, object *) X(void, Py_DecRef, object *) \
+    X(void *, PyEval_SaveThread, void) X(void, PyEval_RestoreThread, void *) \
+    X(int, PyGILState_Ensure, void) X(void, PyGILState_Release, int) \
+    X(int, PyGC_Disable, void) X(int, PyGC_Enable, void) \
+    X(int, PyErr_CheckSignals, void) X(object *, PyErr_Occurred, void) X(void, PyErr_Clear, void) \
+    X(void, PyErr_Fetch, object **, object **, object **) X(void, PyErr_Restore, object *, object *, object *) \
+    X(object *, PyTuple_New, ssize_t) X(object *, PyTuple_GetItem, object *, ssize_t) \
+    X(int, PyTuple_SetItem, object *, ssize_t, object *) \
+    X(char *, PyBytes_AsString, object *) X(object *, PyBytes_FromStringAndSize, const char *, ssize_t) \
+    X(object *, PyBool_FromLong, long) X(object *, PyLong_FromLongLong, long long) \
+    X(long long, PyLong_AsLongLongAndOverflow, object *, int *) \
+    X(object *, PyFloat_FromDouble, double) X(double, PyFloat_AsDouble, object *) \
+    X(object *, PyComplex_FromDoubles, double, double) \
+    X(double, PyComplex_RealAsDouble, object *) X(double, PyComplex_ImagAsDouble, object *) \
+    X(object *, PyObject_CallFunction, object *, const char *, ...) \
+    X(object *, PyObject_CallObject, object *, object *) \
+    X(object *, PyObject_CallMethod, object *, const char *, const char *, ...) \
+    X(object *, PyObject_GetAttrString, object *, const char *) X(object *, PyObject_GetItem, object *, object *) \
+    X(int, PyObject_SetAttrString, object *, const char *, object *) \
+    X(object *, PyCFunction_NewEx, method *, object *, object *) \
+    X(object *, PyCapsule_New, void *, const char *, void *) X(void *, PyCapsule_GetPointer, object *, const char *) \
+    X(object *, Py_BuildValue, const char *, ...) X(int, PyArg_ParseTuple, object *, const char *, ...)
+
+#define PJ_PYTHON_OBJECT(name) PJ_PYTHON_STORAGE object *name;
+#define PJ_PYTHON_FUNCTION(type, name, ...) PJ_PYTHON_STORAGE type (*name)(__VA_ARGS__);
+#ifndef PJ_PYTHON_STORAGE /* `entry.c` defines the pointers */
+#define PJ_PYTHON_STORAGE extern
+#endif
+#pragma GCC visibility push(hidden) /* or they would be taken for CPython's own symbols */
+PJ_PYTHON_OBJECTS(PJ_PYTHON_OBJECT)
+PJ_PYTHON_FUNCTIONS(PJ_PYTHON_FUNCTION)
+#pragma GCC visibility pop

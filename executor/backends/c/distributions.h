@@ -226,8 +226,8 @@ PJ_DRAW(int64_t, legacy_integers, pj_is_interval(low, high, is_closed, least, mo
 static __attribute__((unused)) double pj_circular_pair(pj_stream *s) {
     double angle = pj_twister_unit(s) * 6.283185307179586;
     double radius = __builtin_sqrt(-2 * log(1 - pj_twister_unit(s)));
-    *s->spare = (pj_spare){1, __builtin_sin(angle) * radius};
-    return __builtin_cos(angle) * radius;
+    *s->spare = (pj_spare){1, sin(angle) * radius};
+    return cos(angle) * radius;
 }
 
 /* Kinderman and Monahan's ratio of uniform numbers (1977). The factor is the root of 8 / e. */

@@ -1,9 +1,9 @@
 /* The builtin function through which Python enters a kernel: it checks and unboxes the inputs,
    runs the kernel and boxes its outputs. No headers are needed for this: the few layouts it uses
    are declared here and in `cpython.h`, and `pj_set_up_entry` checks them. */
-#include <dlfcn.h>
 #include <string.h>
 
+#define PJ_PYTHON_STORAGE
 #include "cpython.h"
 #include "internal.h"
 
@@ -71,11 +71,11 @@ static int unbox(object *argument, const slot *wanted, pj_array *input, number *
         return a->ndim == wanted->ndim &&
                (a->dtype == wanted->dtype || dtypes_are_equal(a->dtype, wanted->dtype));
     }
-    if (wanted->type == &PyFloat_Type) held->real = PyFloat_AsDouble(argument);
-    else if (wanted->type == &PyComplex_Type)
+    if (wanted->type == PyFloat_Type) held->real = PyFloat_AsDouble(argument);
+    else if (wanted->type == PyComplex_Type)
         *held = (number){.parts = {PyComplex_RealAsDouble(argument), PyComplex_ImagAsDouble(argument)}};
-    else if (wanted->type == &PyBool_Type) held->flag = argument == &_Py_TrueStruct;
-    else if (wanted->type == &PyLong_Type) held->integer = PyLong_AsLongLongAndOverflow(argument, &overflowed);
+    else if (wanted->type == PyBool_Type) held->flag = argument == _Py_TrueStruct;
+    else if (wanted->type == PyLong_Type) held->integer = PyLong_AsLongLongAndOverflow(argument, &overflowed);
     else input->data = argument + 1; /* a NumPy scalar's value follows its head */
     return !overflowed;
 }
@@ -91,10 +91,10 @@ static object *box(const slot *wanted, void *data, const int64_t *shape) {
             ((array *)boxed)->flags |= OWNS_DATA;
             return boxed;
         }
-    } else if (wanted->type == &PyFloat_Type) boxed = PyFloat_FromDouble(*(double *)data);
-    else if (wanted->type == &PyComplex_Type) boxed = PyComplex_FromDoubles(*(double *)data, ((double *)data)[1]);
-    else if (wanted->type == &PyBool_Type) boxed = PyBool_FromLong(*(uint8_t *)data);
-    else if (wanted->type == &PyLong_Type) boxed = PyLong_FromLongLong(*(int64_t *)data);
+    } else if (wanted->type == PyFloat_Type) boxed = PyFloat_FromDouble(*(double *)data);
+    else if (wanted->type == PyComplex_Type) boxed = PyComplex_FromDoubles(*(double *)data, ((double *)data)[1]);
+    else if (wanted->type == PyBool_Type) boxed = PyBool_FromLong(*(uint8_t *)data);
+    else if (wanted->type == PyLong_Type) boxed = PyLong_FromLongLong(*(int64_t *)data);
     else boxed = new_scalar(data, wanted->dtype, NULL);
     pj_release(data);
     return boxed;
@@ -130,8 +130,8 @@ static object *irregular(object *self, int what, object *const *args, ssize_t co
 }
 
 static object *no_match(void) {
-    Py_IncRef(&_Py_NoneStruct);
-    return &_Py_NoneStruct;
+    Py_IncRef(_Py_NoneStruct);
+    return _Py_NoneStruct;
 }
 
 /* In NumPy's order of the bits. */
@@ -241,7 +241,7 @@ static object *run_kernel(object *self, object *const *args, ssize_t count, int6
     }
     double work = s->match(inputs);
     if (work < 0) return no_match();
-    if (!laid_out_as_expected) return irregular(self, OTHER_LAYOUT, args, count, &_Py_NoneStruct);
+    if (!laid_out_as_expected) return irregular(self, OTHER_LAYOUT, args, count, _Py_NoneStruct);
 
     void *outputs[s->output_count + 1];
     int64_t shapes[s->output_axes + 1];
@@ -254,7 +254,7 @@ static object *run_kernel(object *self, object *const *args, ssize_t count, int6
     pj_give_back();
     if (thread) PyEval_RestoreThread(thread);
     if (exited == PJ_RAISED || (exited && PyErr_Occurred())) return NULL;
-    if (exited) return irregular(self, exited, args, count, &_Py_NoneStruct);
+    if (exited) return irregular(self, exited, args, count, _Py_NoneStruct);
 
     object *results = box_results(s, outputs, shapes);
     if (!results || !flags) return results;
@@ -271,16 +271,16 @@ static object *enter_timed(object *self, object *const *args, ssize_t count) {
     return run_kernel(self, args + 1, count - 1, ((array *)args[0])->data);
 }
 
-object *pj_make_entry(object *self, int is_timed) {
+PJ_EXPORT object *pj_make_entry(object *self, int is_timed) {
     static method definitions[] = {{"native_graph", enter, FAST_CALL, NULL},
                                    {"timed_native_graph", enter_timed, FAST_CALL, NULL}};
     return PyCFunction_NewEx(&definitions[is_timed], self, NULL);
 }
 
-static void unload(object *keeper) { dlclose(PyCapsule_GetPointer(keeper, NULL)); }
+static void unload(object *keeper) { pj_unload(PyCapsule_GetPointer(keeper, NULL)); }
 
 /* A Python finaliser would run too early: a `__del__` in the same cycle may still call the kernel. */
-object *pj_keep_library(void *handle) { return PyCapsule_New(handle, NULL, unload); }
+PJ_EXPORT object *pj_keep_library(void *handle) { return PyCapsule_New(handle, NULL, unload); }
 
 /* Results own their memory as any array does, and give it back to the pool through these. */
 static void *handler_malloc(void *context, size_t bytes) { return pj_allocate(bytes); }
@@ -301,11 +301,20 @@ static void *handler_realloc(void *context, void *old, size_t bytes) {
 }
 
 /* Makes NumPy allocate with this handler, or else from the pool. Gives the handler it had. */
-object *pj_swap_allocator(object *handler) { return set_handler(handler ? handler : memory_handler); }
+PJ_EXPORT object *pj_swap_allocator(object *handler) { return set_handler(handler ? handler : memory_handler); }
+
+/* Gives the name of one that this Python lacks, or null. */
+PJ_EXPORT const char *pj_set_up_python(void *library) {
+#define FIND_OBJECT(name) if (!(name = pj_find_symbol(library, #name))) return #name;
+#define FIND_FUNCTION(type, name, ...) FIND_OBJECT(name)
+    PJ_PYTHON_OBJECTS(FIND_OBJECT)
+    PJ_PYTHON_FUNCTIONS(FIND_FUNCTION)
+    return NULL;
+}
 
 /* `sample` is a new array of shape (2, 3) and `scalar` is np.int16(7). Gives 0 if they, or the
    platform, are not as declared above. */
-int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scalar) {
+PJ_EXPORT int pj_set_up_entry(void **numpy_api, array *sample, object *dtype, object *scalar) {
     static struct {
         char name[127];
         uint8_t version;

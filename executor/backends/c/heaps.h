@@ -23,7 +23,7 @@ PJ_ROUTINE(pj_reached) {
     return 1;
 }
 
-#define PJ_SCATTER 0x9E3779B1L
+#define PJ_SCATTER 0x9E3779B1LL
 
 PJ_ROUTINE(pj_slots) {
     int64_t *slots = arrays[2].data, mask = arrays[2].shape[0] - 1;

@@ -1,7 +1,7 @@
 /* Shared by the parts of the runtime library. */
 #include <fenv.h>
-#include <stddef.h>
 
+#include "platform.h"
 #include "runtime.h"
 
 #define PJ_STATUS_FLAGS (FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID)
@@ -12,7 +12,6 @@ void *pj_enlarge(void *data, int64_t had, int64_t bytes);
 size_t pj_capacity(void *data);
 
 int pj_parallel(pj_task *task, const void *arguments, int64_t chunks);
-int64_t pj_now(void); /* in nanoseconds */
 int pj_thread_count(void);
 int pj_is_in_task(void);
 uintptr_t pj_stack_limit(void);

@@ -1,5 +1,6 @@
 /* The one header that generated code includes. */
 #include "runtime.h"
+#include "ucrt.h"
 #include "scalars.h"
 #include "stacks.h"
 #include "transcendental.h"

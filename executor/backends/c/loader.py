@@ -67,6 +67,9 @@ class Runtime:
 
     def __init__(self, library: bytes) -> None:
         self._library = _load(library)
+        self._library.pj_set_up_python.restype = c_char_p
+        if missing := self._library.pj_set_up_python(c_void_p(ctypes.pythonapi._handle)):
+            raise CompileError(f"this Python does not export {missing.decode()}")
         capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
             ("PyCapsule_GetPointer", ctypes.pythonapi)
         )

@@ -1,9 +1,7 @@
 /* One pool for scratch, tapes, results and batches. A steady call reuses its blocks and pays no
    page faults. Small blocks are left to malloc, and are not counted. */
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "internal.h"
 
@@ -25,7 +23,7 @@ typedef struct {
     size_t capacity;
 } header; /* just before the data */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pj_mutex lock = PJ_NEW_MUTEX;
 static header *idle[MOST_IDLE_BLOCKS]; /* oldest first */
 static int idle_count;
 static size_t idle_bytes, live_bytes, peak_bytes, recent_peak_bytes, most_idle_bytes, made;
@@ -55,10 +53,7 @@ static header *make_block(size_t capacity, header *old, size_t kept) {
     if (!allocation) return NULL;
     char *data = allocation + offset + (-(uintptr_t)(allocation + offset) & (LINE - 1));
     if (data != allocation + offset) memmove(data, allocation + offset, kept);
-#ifdef MADV_HUGEPAGE
-    size_t before = (uintptr_t)allocation % 4096; /* a mapping that is advised in part cannot move */
-    if (capacity >= SMALLEST_HUGE) madvise(allocation - before, before + size, MADV_HUGEPAGE);
-#endif
+    if (capacity >= SMALLEST_HUGE) pj_prefer_huge_pages(allocation, size);
     header *block = (header *)data - 1;
     *block = (header){allocation, capacity};
     return block;
@@ -94,9 +89,9 @@ void *pj_allocate(double bytes) {
         block = (header *)(allocation + (-(uintptr_t)(allocation + sizeof *block) & spare));
         *block = (header){allocation, bytes};
     } else {
-        pthread_mutex_lock(&lock);
+        pj_lock(&lock);
         if ((block = pooled_block(size_class(bytes)))) count_as_live(block->capacity);
-        pthread_mutex_unlock(&lock);
+        pj_unlock(&lock);
         if (block) IN_USE(block, (size_t)bytes);
     }
     return block ? block + 1 : NULL;
@@ -110,13 +105,13 @@ void pj_release(void *data) {
         return;
     }
     IN_USE(block, 0);
-    pthread_mutex_lock(&lock);
+    pj_lock(&lock);
     if (idle_count == MOST_IDLE_BLOCKS) drop_oldest();
     idle[idle_count++] = block;
     live_bytes -= block->capacity;
     idle_bytes += block->capacity;
     while (idle_bytes > most_idle_bytes) drop_oldest();
-    pthread_mutex_unlock(&lock);
+    pj_unlock(&lock);
 }
 
 /* Returns a block with the first `had` bytes of a full one, which is given up. An idle block comes
@@ -124,7 +119,7 @@ void pj_release(void *data) {
 static void *moved(void *data, size_t had, size_t bytes) {
     header *old = data ? (header *)data - 1 : NULL, *block = NULL;
     if (old && old->capacity >= SMALLEST_STRETCHED) {
-        pthread_mutex_lock(&lock);
+        pj_lock(&lock);
         int best = -1;
         for (int slot = 0; slot < idle_count; slot++)
             if (idle[slot]->capacity >= bytes && (best < 0 || idle[slot]->capacity < idle[best]->capacity))
@@ -132,7 +127,7 @@ static void *moved(void *data, size_t had, size_t bytes) {
         size_t given_up = best < 0 ? old->capacity : 0;
         block = best < 0 ? make_block(size_class(2 * bytes), old, had) : take(best);
         if (block) count_as_live(block->capacity - given_up);
-        pthread_mutex_unlock(&lock);
+        pj_unlock(&lock);
         if (best < 0) return block ? block + 1 : NULL;
     }
     void *fresh = block ? block + 1 : pj_allocate(2.0 * bytes);
@@ -159,18 +154,18 @@ size_t pj_capacity(void *data) {
     return block->capacity;
 }
 
-static void hold(void) { pthread_mutex_lock(&lock); }
-static void let_go(void) { pthread_mutex_unlock(&lock); }
+static void hold(void) { pj_lock(&lock); }
+static void let_go(void) { pj_unlock(&lock); }
 
 /* As `PoolUse` in loader.py. */
-void pj_pool_use(size_t figures[3]) {
+PJ_EXPORT void pj_pool_use(size_t figures[3]) {
     hold();
     figures[0] = live_bytes, figures[1] = recent_peak_bytes, figures[2] = idle_bytes;
     recent_peak_bytes = live_bytes;
     let_go();
 }
 
-void pj_set_up_pool(size_t most_idle) {
+PJ_EXPORT void pj_set_up_pool(size_t most_idle) {
     most_idle_bytes = most_idle;
-    pthread_atfork(hold, let_go, let_go);
+    pj_around_forks(hold, let_go, let_go);
 }

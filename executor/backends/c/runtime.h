@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "target.h"
+
 typedef struct {
     void *data;
     const int64_t *shape;
@@ -42,5 +44,8 @@ typedef struct pj_runtime {
 enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_RAISED = -4 }; /* as in loader.py */
 typedef double pj_match_function(const pj_array *in);
 typedef int pj_run_function(const pj_runtime *rt, const pj_array *in, void **out, int64_t *shapes);
+PJ_EXPORT pj_match_function pj_match;
+PJ_EXPORT pj_run_function pj_run;
+PJ_EXPORT extern const char pj_places[]; /* JSON, for the profiler */
 
 #endif

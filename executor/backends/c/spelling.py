@@ -73,7 +73,7 @@ def c_literal(value: Number, dtype: DType) -> str:
         return "INT64_MIN"
     else:
         text = str(int(value.real)) + (
-            ("UL" if dtype.kind == "u" else "L") if dtype.itemsize == 8 else ""
+            ("ULL" if dtype.kind == "u" else "LL") if dtype.itemsize == 8 else ""
         )
         text += "U" * (dtype.kind == "u" and dtype.itemsize == 4)
     return f"({text})" if text.startswith("-") else text

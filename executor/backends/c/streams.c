@@ -5,11 +5,7 @@
    Python's own generator, which has none, the GIL. All is given back before any Python code runs,
    so that code sees the true state and may change it. For the same reason nothing here may run
    bytecode. */
-#include <dlfcn.h>
-#include <pthread.h>
-#include <signal.h>
 #include <string.h>
-#include <time.h>
 
 #include "cpython.h"
 #include "internal.h"
@@ -58,7 +54,7 @@ static object *kept(object *thing) { return Py_IncRef(thing), thing; }
 
 static object *state_of(const loan *l) {
     const pj_spare *spare = l->stream.spare;
-    object *second = spare && spare->is_there ? PyFloat_FromDouble(spare->value) : kept(&_Py_NoneStruct);
+    object *second = spare && spare->is_there ? PyFloat_FromDouble(spare->value) : kept(_Py_NoneStruct);
     return Py_BuildValue("NN", PyBytes_FromStringAndSize(l->memory, l->size), second);
 }
 
@@ -81,7 +77,7 @@ static void give_back(loan *l) {
     PyErr_Clear();
     if (l->lock) Py_DecRef(PyObject_CallMethod(l->lock, "release", NULL));
     else {
-        object *spare = l->spare.is_there ? PyFloat_FromDouble(l->spare.value) : kept(&_Py_NoneStruct);
+        object *spare = l->spare.is_there ? PyFloat_FromDouble(l->spare.value) : kept(_Py_NoneStruct);
         PyObject_SetAttrString(l->generator, "gauss_next", spare);
         Py_DecRef(spare);
     }
@@ -126,18 +122,16 @@ void pj_give_back(void) {
     if (lent.count) PyGILState_Release(pj_enter_python());
 }
 
+static void *wait_for(void *lock) { return PyObject_CallMethod(lock, "acquire", NULL); }
+
 /* It waits with nothing in hand, or two kernels could each wait for what the other has. Signals
    are held back, as their handlers must run only where the kernel can be left. */
 static int acquire(object *lock) {
     object *has_it = PyObject_CallMethod(lock, "acquire", "i", 0);
-    if (has_it && has_it != &_Py_TrueStruct) {
-        sigset_t all, before;
+    if (has_it && has_it != _Py_TrueStruct) {
         Py_DecRef(has_it);
         give_all_back();
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        has_it = PyObject_CallMethod(lock, "acquire", NULL);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        has_it = pj_without_signals(wait_for, lock);
         lent.polite_until = pj_now() + POLITE;
     }
     return Py_DecRef(has_it), has_it != NULL;
@@ -145,7 +139,7 @@ static int acquire(object *lock) {
 
 static int has_own_method(object *generator, const char *name) {
     object *method = PyObject_GetAttrString(generator, name);
-    int is_built_in = method && method->type == &PyCFunction_Type;
+    int is_built_in = method && method->type == PyCFunction_Type;
     return Py_DecRef(method), is_built_in;
 }
 
@@ -153,11 +147,11 @@ static int has_own_method(object *generator, const char *name) {
 static int borrow_from_python(loan *l) {
     if (!has_own_method(l->generator, "random") || !has_own_method(l->generator, "getrandbits")) return 0;
     object *spare = PyObject_GetAttrString(l->generator, "gauss_next");
-    if (spare && spare->type == &PyFloat_Type) l->spare = (pj_spare){1, PyFloat_AsDouble(spare)};
+    if (spare && spare->type == PyFloat_Type) l->spare = (pj_spare){1, PyFloat_AsDouble(spare)};
     Py_DecRef(spare);
     l->memory = (const char *)(l->generator + 1), l->size = python_size - sizeof(object);
     l->stream.position = (int *)l->memory, l->stream.words = (uint32_t *)l->memory + 1;
-    return l->spare.is_there || spare == &_Py_NoneStruct;
+    return l->spare.is_there || spare == _Py_NoneStruct;
 }
 
 static int borrow_from_numpy(loan *l) {
@@ -191,7 +185,7 @@ static pj_stream *borrow(object *generator, object *stretches) {
     loan *l = &lent.loans[lent.count++];
     *l = new;
     if (is_pythons) l->stream.spare = &l->spare;
-    if (stretches && stretches != &_Py_NoneStruct) l->before = state_of(l);
+    if (stretches && stretches != _Py_NoneStruct) l->before = state_of(l);
     return &l->stream;
 }
 
@@ -241,7 +235,7 @@ void pj_take_turns(void) {
     uint64_t seen = checksum(spans, count), latest;
     pj_give_back();
     for (now = pj_now(); count && pj_now() < now + OTHERS_TURN; seen = latest) {
-        nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+        pj_nap(NAP);
         if ((latest = checksum(spans, count)) == seen) break;
         lent.polite_until = now + POLITE;
     }
@@ -275,12 +269,12 @@ static void learn_layers(pj_layer *layers, pj_split split, double (*routine)(pj_
 }
 
 /* `library` is NumPy's module of `Generator`. Without all its routines, NumPy's draws stay in Python. */
-void pj_set_up_streams(object *context, object *python, object *legacy, ssize_t spare, ssize_t start,
-                       ssize_t size, const pj_bits *twisters, const pj_bits *pcgs, void *library) {
+PJ_EXPORT void pj_set_up_streams(object *context, object *python, object *legacy, ssize_t spare, ssize_t start,
+                                 ssize_t size, const pj_bits *twisters, const pj_bits *pcgs, void *library) {
     host = context, python_class = python, legacy_class = legacy, spare_offset = spare, bits_start = start;
     python_size = size, twister = *twisters, pcg = *pcgs;
     int has_all = 1;
-#define FIND(type, name, ...) has_all &= (numpy.name = dlsym(library, "random_" #name)) != NULL;
+#define FIND(type, name, ...) has_all &= (numpy.name = pj_find_symbol(library, "random_" #name)) != NULL;
     PJ_NUMPY_ROUTINES(FIND)
     if (!has_all) return (void)(numpy.standard_normal = NULL);
     learn_layers(numpy.normal_layers, PJ_NORMAL_SPLIT, numpy.standard_normal);

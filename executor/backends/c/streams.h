@@ -3,7 +3,7 @@
 #ifndef PIJIT_STREAMS_H
 #define PIJIT_STREAMS_H
 
-#include <stdint.h>
+#include "runtime.h"
 
 /* NumPy's `bitgen_t`, which every bit generator has. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
 } pj_bits;
 
 typedef struct {
-    struct { uint64_t state[2], increment[2]; } *counter; /* of 128 bits each, the lower word first */
+    struct { uint64_t state[2], increment[2]; } *counter; /* of 128 bits each */
     int has_half;
     uint32_t half; /* the upper bits of the last word, if only the lower ones were wanted */
 } pj_pcg;

@@ -1,10 +1,5 @@
 /* The thread pool. The caller works too, and never waits for a helper that has not joined in. */
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "internal.h"
 
@@ -27,8 +22,8 @@ static int thread_count = 1, started = 1;
 static share shares[MOST_THREADS];
 static _Atomic(job *) current;
 static atomic_int in_use, generation, inside, asleep;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+static pj_mutex lock = PJ_NEW_MUTEX;
+static pj_condition wake = PJ_NEW_CONDITION;
 
 static _Thread_local int task_depth, is_helper, has_raised;
 static _Thread_local job *joined;
@@ -59,21 +54,15 @@ int pj_is_interrupted(void) {
     return !is_helper && (has_raised = pj_signal_handler_raised());
 }
 
-int64_t pj_now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
-}
-
 /* Loops come in bursts, and waking from sleep takes longer than many of them. */
 static void await_job_after(int seen) {
-    for (int64_t deadline = pj_now() + SPIN_NANOSECONDS; pj_now() < deadline; sched_yield())
+    for (int64_t deadline = pj_now() + SPIN_NANOSECONDS; pj_now() < deadline; pj_yield())
         if (generation != seen) return;
-    pthread_mutex_lock(&lock);
+    pj_lock(&lock);
     asleep++;
-    while (generation == seen) pthread_cond_wait(&wake, &lock);
+    while (generation == seen) pj_await(&wake, &lock);
     asleep--;
-    pthread_mutex_unlock(&lock);
+    pj_unlock(&lock);
 }
 
 static void *helper(void *thread) {
@@ -92,14 +81,10 @@ static void *helper(void *thread) {
     return NULL;
 }
 
-/* If none can start, the caller does their shares. Signals are left to Python's threads. */
-static void start_helpers(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; started < thread_count; started++)
-        if (!pthread_create(&thread, NULL, helper, (void *)(intptr_t)started)) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+/* If none can start, the caller does their shares. */
+static void *start_helpers(void *unused) {
+    for (; started < thread_count; started++) pj_start_thread(helper, (void *)(intptr_t)started);
+    return NULL;
 }
 
 int pj_thread_count(void) { return thread_count; }
@@ -114,7 +99,7 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
         for (int64_t chunk = 0; chunk < chunks && !failure; chunk++) failure = run(task, arguments, chunk);
         return failure;
     }
-    if (started < thread_count) start_helpers();
+    if (started < thread_count) pj_without_signals(start_helpers, NULL); /* those are for Python's threads */
     for (int thread = 0; thread < thread_count; thread++) {
         shares[thread].next = chunks * thread / thread_count;
         shares[thread].end = chunks * (thread + 1) / thread_count;
@@ -124,15 +109,15 @@ int pj_parallel(pj_task *task, const void *arguments, int64_t chunks) {
     current = &work;
     generation++;
     if (asleep) {
-        pthread_mutex_lock(&lock);
-        pthread_cond_broadcast(&wake);
-        pthread_mutex_unlock(&lock);
+        pj_lock(&lock);
+        pj_wake_all(&wake);
+        pj_unlock(&lock);
     }
     work_on(&work, 0);
     current = NULL;
     for (int64_t spins = 0; inside; spins++)
         if (spins > 20000) {
-            sched_yield();
+            pj_yield();
             if (!work.failure && pj_is_interrupted()) work.failure = PJ_RAISED;
         }
     in_use = 0;
@@ -144,34 +129,22 @@ static void forget_helpers(void) {
     started = 1;
     current = NULL;
     in_use = inside = asleep = 0;
-    pthread_mutex_init(&lock, NULL);
-    pthread_cond_init(&wake, NULL);
+    lock = (pj_mutex)PJ_NEW_MUTEX;
+    wake = (pj_condition)PJ_NEW_CONDITION;
 }
 
-void pj_set_up_threads(int count) {
+PJ_EXPORT void pj_set_up_threads(int count) {
     thread_count = count < MOST_THREADS ? count : MOST_THREADS;
-    pthread_atfork(NULL, NULL, forget_helpers);
+    pj_around_forks(NULL, NULL, forget_helpers);
 }
 
-enum { SPARE_STACK = 512 << 10 }; /* bytes, for what the deepest level of a recursion calls */
-
-static void find_stack(uintptr_t *low, size_t *size) {
-#ifdef __APPLE__
-    *size = pthread_get_stacksize_np(pthread_self());
-    *low = (uintptr_t)pthread_get_stackaddr_np(pthread_self()) - *size;
-#else
-    pthread_attr_t attributes;
-    void *start;
-    if (pthread_getattr_np(pthread_self(), &attributes)) return;
-    if (!pthread_attr_getstack(&attributes, &start, size)) *low = (uintptr_t)start;
-    pthread_attr_destroy(&attributes);
-#endif
-}
+enum { SPARE_STACK = 512 << 10 }; /* bytes, or half of a small stack, for what a recursion calls */
 
 /* On a stack that is not the thread's own, as a coroutine's may be, there is no room at all. */
 uintptr_t pj_stack_limit(void) {
     static _Thread_local uintptr_t low;
     static _Thread_local size_t size;
-    if (!low) find_stack(&low, &size);
-    return (uintptr_t)__builtin_frame_address(0) - low < size ? low + SPARE_STACK : UINTPTR_MAX;
+    if (!low) pj_find_stack(&low, &size);
+    size_t spare = size / 2 < SPARE_STACK ? size / 2 : SPARE_STACK;
+    return (uintptr_t)__builtin_frame_address(0) - low < size ? low + spare : UINTPTR_MAX;
 }

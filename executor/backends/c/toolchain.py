@@ -13,7 +13,7 @@ from pijit._support import settings
 from pijit._support.errors import CompileError
 
 HERE = Path(__file__).parent
-RUNTIME_SOURCES = ("entry.c", "memory.c", "threads.c", "streams.c", "product.c", "accelerate.c")
+RUNTIME_SOURCES = "entry.c memory.c threads.c streams.c product.c accelerate.c platform.c".split()
 
 _SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
 if sys.platform == "darwin":
