@@ -6,6 +6,8 @@ import itertools
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from pijit._support.platforms import PLATFORM
+
 # Only Accelerate has these names. They take integers of 64 bits.
 _ACCELERATE = ("cblas_sgemm$NEWLAPACK$ILP64", "cblas_dgemm$NEWLAPACK$ILP64")
 _OPENBLAS_AFFIXES = (("", "scipy_"), ("", "64_", "_64"))
@@ -14,8 +16,7 @@ _ON_OPENMP = 2  # as `openblas_get_parallel` says
 
 def _find(name: str) -> int | None:
     """Give the address of a function, through the module of NumPy's that links its BLAS."""
-    function = getattr(ctypes.CDLL(_multiarray_umath.__file__), name, None)
-    return function and ctypes.cast(function, ctypes.c_void_p).value
+    return PLATFORM.linked_function(_multiarray_umath.__file__, name)
 
 
 def find_accelerate() -> list[int]:

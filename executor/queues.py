@@ -2,13 +2,13 @@
 
 import atexit
 import collections
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable
 
 from pijit._support import timeline
+from pijit._support.platforms import PLATFORM
 from pijit.executor import blas
 
 
@@ -19,8 +19,7 @@ class WorkQueue:
         self._errors: collections.deque[BaseException] = collections.deque()
         self._finished = 0
         self._forget_thread()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_thread)
+        PLATFORM.around_forks(after_in_child=self._forget_thread)
 
     def _forget_thread(self) -> None:
         """Reset the queue to having no thread, as at its creation and in a forked child."""
@@ -42,7 +41,7 @@ class WorkQueue:
             with self._changed:
                 if self._thread is None:
                     self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-                    self._thread.start()
+                    PLATFORM.start_thread(self._thread)
 
     def drain(self, timeout: float | None = None) -> bool:
         """Wait for the tasks submitted so far. A task of this queue does not wait for itself."""
@@ -51,7 +50,7 @@ class WorkQueue:
         self.resume()
         with timeline.span(self._wait_phase, self._name), self._changed:
             goal = self._finished + len(self._tasks)
-            return self._changed.wait_for(lambda: self._finished >= goal, timeout)
+            return PLATFORM.wait_for(self._changed, lambda: self._finished >= goal, timeout)
 
     def raise_pending_error(self) -> None:
         """Raise the oldest error of a task, once, unless this is the queue's own thread."""
@@ -99,8 +98,7 @@ WAITS = [0]  # how often the user has waited, which lifts the budgets of traces 
 
 # A backward pass cannot be started again, nor be left running while Python shuts down.
 atexit.register(RUN.drain)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=RUN.drain)
+PLATFORM.around_forks(before=RUN.drain)
 
 
 def wait(timeout: float | None = None) -> None:

@@ -59,7 +59,7 @@ class _Request:
 
 
 _pending: dict[_Request, None] = {}  # an ordered set
-_useless_compilers: set[tuple[str, ...]] = set()
+_useless_compilers: set[tuple[toolchain.Command, ...]] = set()
 _loading = ForkSafeLock()
 # The trace cache has just made or read these, and a kernel's order takes one over.
 FORMS: "weakref.WeakKeyDictionary[Graph, Form]" = weakref.WeakKeyDictionary()
@@ -72,9 +72,9 @@ def request_kernel(
     """Ask for a graph's C kernel. `take` is given the library once the runtime is loaded."""
     with _ordering(graph):
         terms = _terms()
-        if not terms.compiler:
+        if not terms.compilers:
             _warn_of_no_compiler(toolchain.why_no_compiler())
-        elif tuple(terms.compiler) not in _useless_compilers:
+        elif terms.compilers not in _useless_compilers:
             order = kernel_order(
                 FORMS.pop(graph, {}) or serialize(graph), layouts, terms, context.is_automatic
             )
@@ -111,7 +111,7 @@ def request_split(
 
     with _ordering(graph):
         (form, positions), terms = without_positions(serialize(graph)), _terms()
-        sequel = forward if context.backend == "c" and terms.compiler else None
+        sequel = forward if context.backend == "c" and terms.compilers else None
         order = Order("split_passes", [form, list(wrt), list(seeded)], terms, sequel)
         _place(_Request(order, context, read, graph.name))
 
@@ -127,13 +127,13 @@ def _ordering(graph: Graph) -> Iterator[None]:
 
 
 def _terms() -> Terms:
-    compiler = toolchain.find_compiler()
-    program = compiler and fingerprints.program(compiler)
+    compilers = toolchain.find_compilers()
+    programs = list(map(fingerprints.program, compilers))
     return Terms(
-        compiler,
+        compilers,
         settings.compile_time_limit(),
         own_code(),
-        repr((fingerprints.machine(), np.__version__, program)),
+        repr((fingerprints.machine(), np.__version__, programs)),
         cache.usable_folder(),
         settings.cache_size(),
         settings.strict(),
@@ -161,7 +161,7 @@ def _place(request: _Request) -> None:
 def _orders_for(request: _Request) -> list[Order]:
     """Return the orders that a request needs: its own, after the runtime library's if unbuilt."""
     order = request.order
-    is_useless = tuple(order.terms.compiler) in _useless_compilers
+    is_useless = order.terms.compilers in _useless_compilers
     if is_useless and request.needs_runtime:
         return []
     wants_runtime = (request.needs_runtime or order.sequel) and not is_useless
@@ -203,7 +203,7 @@ def _result_of(reply: Reply) -> bytes:
         raise error
     if "cache_error" in reply:
         message = f"the compile cache cannot be written to: {reply['cache_error']}"
-        settings.warn_once("cache write", f"{message} (see PIJIT_CACHE_DIR)")
+        settings.warn_once("cache write", f"{message}; {cache.REMEDY}")
     return base64.b64decode(reply["result"])
 
 
@@ -226,12 +226,12 @@ def _load_runtime(library: bytes, terms: Terms) -> bool:
 
 
 def _give_up_compiler(terms: Terms, error: CompileError) -> None:
-    _useless_compilers.add(tuple(terms.compiler))
+    _useless_compilers.add(terms.compilers)
     _warn_of_no_compiler(str(error))
 
 
 def _warn_of_no_compiler(reason: str) -> None:
-    settings.warn_once("compiler", f"everything runs on the NumPy back end: {reason}")
+    settings.warn_once("compiler", f"there will be no native code: {reason}")
 
 
 @atexit.register

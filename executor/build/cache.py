@@ -10,18 +10,20 @@ import hashlib
 import json
 import os
 import re
-import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pijit._support import settings
+from pijit._support.platforms import PLATFORM
 
 VERSION = 1
 ABANDONED_AFTER = 3600  # seconds, for the unfinished file of a process that was killed
 BETWEEN_TRIES = 0.01  # seconds
 SLACK = 0.01  # the share by which the cache may be overfilled, where a program waits for a store
+
+REMEDY = "set PIJIT_CACHE_DIR to a folder that you can write to"
 
 _ENTRY, _UNFINISHED = ".entry", ".unfinished"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\{_ENTRY}|\.\w+\{_UNFINISHED})")
@@ -45,7 +47,7 @@ def clear() -> Info:
     """Remove the entries and nothing else, and return what there was."""
     before = info()
     for path, _ in _files(before.folder):
-        path.unlink(missing_ok=True)
+        _remove(path)
     return before
 
 
@@ -61,18 +63,11 @@ def usable_folder() -> str | None:
 
 def _distrust(folder: Path) -> str | None:
     try:
-        is_safe = _is_private(folder.stat())
+        is_safe = PLATFORM.is_private(folder.stat())  # entries are code that will run
     except OSError:
         return None  # it is made when there is something to store
     advice = "run `chmod go-w` on it, or set PIJIT_CACHE_DIR to a folder of your own"
     return None if is_safe else f"other users can write to {folder}; {advice}"
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """Return whether no other user can write to a file, since entries are code that will run."""
-    if not hasattr(os, "geteuid"):
-        return True
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _header(key: str, data: bytes) -> bytes:
@@ -85,7 +80,7 @@ def load(folder: str, key: str) -> bytes | None:
     path = Path(folder, key + _ENTRY)
     try:
         with path.open("rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not PLATFORM.is_private(os.fstat(file.fileno())):
                 return None
             header, _, data = file.read().partition(b"\n")
     except OSError:
@@ -104,25 +99,20 @@ def claimed(folder: str, key: str, patience: float) -> Iterator[None]:
     The system lifts the lock of one that dies. Where there are no locks, each builds for itself.
     """
     path = Path(folder, f"{key}.claim{_UNFINISHED}")
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, ImportError):
-            import fcntl
-
-            Path(folder).mkdir(0o700, parents=True, exist_ok=True)
-            file, deadline = held.enter_context(path.open("ab")), time.monotonic() + patience
-            while time.monotonic() < deadline:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    time.sleep(BETWEEN_TRIES)
-                else:
-                    held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a fork may share the file
-                    break
-        try:
-            yield
-        finally:
+    try:
+        with contextlib.ExitStack() as held:
             with contextlib.suppress(OSError):
-                path.unlink()
+                Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+                file, deadline = held.enter_context(path.open("ab")), time.monotonic() + patience
+                while time.monotonic() < deadline:
+                    if PLATFORM.try_lock(file):
+                        held.callback(PLATFORM.unlock, file)  # a fork may share the file
+                        break
+                    time.sleep(BETWEEN_TRIES)
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def store(folder: str, key: str, data: bytes, limit: int, slack: float = 0.0) -> None:
@@ -139,7 +129,8 @@ def store(folder: str, key: str, data: bytes, limit: int, slack: float = 0.0) ->
     try:
         with unfinished.open("xb") as file:
             file.write(contents)
-        with contextlib.suppress(FileNotFoundError):  # the cache was cleared meanwhile
+        # The cache may have been cleared meanwhile, or another process may be reading the entry.
+        with contextlib.suppress(FileNotFoundError, *PLATFORM.errors_of_open_files):
             unfinished.chmod(0o644)  # the folder decides who may read
             unfinished.replace(Path(folder, key + _ENTRY))
     finally:
@@ -157,7 +148,12 @@ def _trim(folder: Path, limit: int) -> None:
         else:
             is_due = status.st_mtime < time.time() - ABANDONED_AFTER
         if is_due:
-            path.unlink(missing_ok=True)
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError, *PLATFORM.errors_of_open_files):
+        path.unlink()
 
 
 def _files(folder: Path) -> list[tuple[Path, os.stat_result]]:

@@ -7,16 +7,17 @@ process. Only the thread of the `GENERATE` queue talks to that process.
 import contextlib
 import json
 import os
-import signal
-import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from pathlib import Path
+from typing import IO
 
 from pijit._support import timeline
 from pijit._support.libraries import OWN_FOLDERS
 from pijit._support.locks import ForkSafeLock
+from pijit._support.platforms import PLATFORM
 from pijit.executor.build.orders import Order, Reply, packed
 from pijit.executor.queues import RUN
 
@@ -24,50 +25,57 @@ from pijit.executor.queues import RUN
 # not run, since it needs neither the tracer nor the front door.
 _FOLDERS = [OWN_FOLDERS[0], *(folder.parent for folder in OWN_FOLDERS[1:2])]
 _PROGRAM = """
-import os, sys, types
-os.nice(8)
+import sys, types
 pijit = sys.modules["pijit"] = types.ModuleType("pijit")
 end = sys.argv.index("--")
-will, pijit.__path__, sys.path[:] = sys.argv[1], sys.argv[2:end], sys.argv[end + 1 :]
+files, pijit.__path__, sys.path[:] = sys.argv[1:4], sys.argv[4:end], sys.argv[end + 1 :]
+from pijit._support.platforms import PLATFORM
+PLATFORM.become_worker()
 from pijit.executor.build.worker import serve
-serve(int(will))
+serve(*map(int, files))
 """
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OPENBLAS", "MKL")}
 
 
 def _may_hide_standard_modules(folder: str) -> bool:
     return "-packages" in folder or not folder.startswith(sysconfig.get_path("stdlib"))
 
 
+def _pipe(reading: contextlib.ExitStack, writing: contextlib.ExitStack) -> list[IO[bytes]]:
+    """Return the ends of a new pipe, each closed by its stack. A fork finds nothing buffered."""
+    ends = zip((reading, writing), os.pipe(), ("rb", "wb"), strict=True)
+    return [stack.enter_context(os.fdopen(end, mode, 0)) for stack, end, mode in ends]
+
+
 class _Connection:
     def __init__(self) -> None:
-        if getattr(sys, "frozen", False) or not sys.executable or os.name != "posix":
+        if getattr(sys, "frozen", False) or not sys.executable:
             raise OSError("there is no Python to start")
-        with contextlib.ExitStack() as on_failure:
-            # Unlike the socket, a file takes any amount without a wait for the worker.
-            self.will = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
-            self._socket, far_end = socket.socketpair()
-            on_failure.enter_context(self._socket).settimeout(None)
+        with contextlib.ExitStack() as near, contextlib.ExitStack() as far:
+            # Unlike a pipe, a file takes any amount without a wait for the worker.
+            self.will = near.enter_context(tempfile.TemporaryFile(buffering=0))
+            requests, self._requests = _pipe(far, near)
+            self._replies, replies = _pipe(near, far)
+            numbers, options = PLATFORM.hand_down([requests, replies, self.will])
             path = sorted(map(str, sys.path), key=_may_hide_standard_modules)
-            arguments = map(str, [self.will.fileno(), *_FOLDERS, "--", *path])
-            with far_end:
-                # Its own process group keeps the terminal's Ctrl-C away from it.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-c", _PROGRAM, *arguments],
-                    stdin=far_end.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    pass_fds=[self.will.fileno()],
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                    process_group=0,
-                )
-            self._files = on_failure.pop_all()
+            arguments = map(str, [*numbers, *_FOLDERS, "--", *(Path(x).absolute() for x in path)])
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | _ONE_THREAD,
+                **options,
+            )
+            self._files = near.pop_all()
 
     def ask(self, request: bytes) -> tuple[list[Reply], list[timeline.Span]]:
         """Send a request, and return the replies and the spans of the worker's time."""
-        self._socket.sendall(request)
+        while request:
+            request = request[self._requests.write(request) :]
         pieces = [b""]
         while not pieces[-1].endswith(b"\n"):
-            pieces.append(self._socket.recv(1 << 20))
+            pieces.append(self._replies.read(1 << 16))
             if not pieces[-1]:
                 self._kill()
                 raise OSError("the worker process ended")
@@ -75,9 +83,7 @@ class _Connection:
         return replies, [timeline.Span(*fields) for fields in spans]
 
     def _kill(self) -> None:
-        """Kill the worker and the compilers that it started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        PLATFORM.kill_worker(self._process.pid)
         self._process.wait()
 
     def stop(self) -> None:
@@ -111,10 +117,9 @@ def _before_fork() -> None:
     _lock.__enter__()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_lock.__exit__, after_in_child=_stop_worker
-    )
+PLATFORM.around_forks(
+    before=_before_fork, after_in_parent=_lock.__exit__, after_in_child=_stop_worker
+)
 
 
 def fulfil(orders: list[Order]) -> list[Reply]:

@@ -1,24 +1,18 @@
 """Identifies what compiled code depends on beside its graph, without starting a process."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import marshal
 import os
-import platform
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pijit._support import settings
 from pijit._support.libraries import OWN_FOLDERS
+from pijit._support.platforms import PLATFORM
 from pijit.executor.build import cache
-
-_CPU_FIELDS = (
-    *("vendor_id", "cpu family", "model", "model name", "flags"),
-    *("CPU implementer", "CPU part", "Features", "cpu", "isa"),
-)
 
 
 def own_code() -> str:
@@ -66,22 +60,4 @@ def program(command: Sequence[str]) -> str:
 
 @functools.cache
 def machine() -> str:
-    has_glibc = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ())
-    system = os.confstr("CS_GNU_LIBC_VERSION") if has_glibc else platform.release()
-    return repr((sys.version, sys.platform, platform.machine(), system, _processor()))
-
-
-def _processor() -> str:
-    """Identify the processor's model, for which code is built, or else this host."""
-    if sys.platform == "darwin":
-        name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
-        ask = ctypes.CDLL(None).sysctlbyname
-        ask(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, ctypes.c_size_t(0))
-        return name.value.decode() or platform.node()
-    try:
-        with Path("/proc/cpuinfo").open(errors="replace") as file:
-            first = file.read(8192).partition("\n\n")[0].splitlines()
-    except OSError:
-        return platform.node()
-    lines = [line for line in first if line.partition(":")[0].strip() in _CPU_FIELDS]
-    return "\n".join(lines) or platform.node()
+    return repr((sys.version, sys.platform, PLATFORM.identity()))

@@ -21,7 +21,10 @@ def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False)
         verify(graph := deserialize(form))
         source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict))
     with timeline.span("compile", graph.name):
-        return toolchain.build_kernel(tuple(terms.compiler), source, terms.time_limit, is_exact)
+        return toolchain.with_any(
+            terms.compilers,
+            lambda cc: toolchain.build_kernel(cc, source, terms.time_limit, is_exact),
+        )
 
 
 def cuda_kernels(terms: Terms, form: Form, architecture: int) -> bytes:

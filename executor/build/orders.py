@@ -19,7 +19,7 @@ _MENTION = re.compile(rf"{_NODE}:(\d+)")
 class Terms(NamedTuple):
     """These are the ordering process's settings, which the worker uses in place of its own."""
 
-    compiler: list[str]  # empty if there is none
+    compilers: tuple[tuple[str, ...], ...]  # the commands to try, in turn
     time_limit: float  # for one run of the compiler, in seconds
     own_code: str
     surroundings: str  # all else that a result depends on

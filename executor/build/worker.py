@@ -7,15 +7,14 @@ import functools
 import json
 import os
 import queue
-import signal
-import socket
-import subprocess
 import threading
 import time
 import traceback
 from types import ModuleType
+from typing import IO
 
 from pijit._support import timeline
+from pijit._support.platforms import PLATFORM
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import cache, fingerprints
 from pijit.executor.build.orders import Order, Reply, unpacked
@@ -35,7 +34,10 @@ def _jobs() -> ModuleType:
 def _made(order: Order) -> bytes:
     if order.job == "runtime":
         with timeline.span("compile", "the runtime library"):
-            return toolchain.build_runtime(order.terms.compiler, order.terms.time_limit)
+            return toolchain.with_any(
+                order.terms.compilers,
+                lambda cc: toolchain.build_runtime(cc, order.terms.time_limit),
+            )
     result: bytes = _jobs().JOBS[order.job](order.terms, *order.arguments)
     return result
 
@@ -56,7 +58,7 @@ def _load_or_make(order: Order, reply: Reply, own_code: str) -> None:
         reply["was_cached"] = result is not None
         result = _made(order) if result is None else result
     except Exception as error:  # noqa: BLE001 - raised again by whoever asked
-        is_stuck = isinstance(error.__cause__, subprocess.TimeoutExpired)
+        is_stuck = toolchain.is_stuck(error)
         reply |= {"error": str(error), "traceback": traceback.format_exc(), "is_stuck": is_stuck}
         return
     reply["result"] = base64.b64encode(result).decode()
@@ -82,26 +84,21 @@ def fulfil(orders: list[Order], own_code: str) -> list[Reply]:
     return replies
 
 
-def _end() -> None:
-    """Kill this process and any compiler that is left, all of which are in its group."""
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
-def _listen(parent: socket.socket, requests: queue.SimpleQueue[bytes]) -> None:
+def _listen(parent: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
     """Pass on the parent's requests. This thread sees the parent end even if a compiler hangs."""
     with contextlib.suppress(OSError):
-        for line in parent.makefile("rb"):
+        for line in parent:
             if line.endswith(b"\n"):
                 requests.put(line)
     requests.put(b"")
     time.sleep(LONGEST_AFTERLIFE)
-    _end()
+    PLATFORM.kill_worker(os.getpid())
 
 
-def _carry_out_will(descriptor: int, own_code: str) -> None:
+def _carry_out_will(will: IO[bytes], own_code: str) -> None:
     """Carry out and cache the orders that the parent process left in this file when it ended."""
-    text = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-    orders = unpacked(text)
+    will.seek(0)
+    orders = unpacked(will.read())
     for order in orders:  # which grows meanwhile
         (reply,) = fulfil([order], own_code)
         if reply.get("is_stuck") or "cache_error" in reply:
@@ -110,12 +107,13 @@ def _carry_out_will(descriptor: int, own_code: str) -> None:
             orders += _jobs().sequels(order, base64.b64decode(reply["result"]))
 
 
-def serve(will: int) -> None:
-    """Answer orders on standard input, a socket that closes when the parent ends.
+def serve(incoming: int, outgoing: int, will: int) -> None:
+    """Answer the orders that come through a pipe, which closes when the parent ends.
 
-    The file descriptor `will` then holds the orders that the parent left behind.
+    The file `will` then holds the orders that the parent left behind.
     """
-    parent, requests = socket.socket(fileno=0), queue.SimpleQueue[bytes]()
+    parent, answers = PLATFORM.inherited(incoming, "rb"), PLATFORM.inherited(outgoing, "wb")
+    requests = queue.SimpleQueue[bytes]()
     try:
         threading.Thread(target=_listen, args=(parent, requests), daemon=True).start()
         own_code = fingerprints.own_code()
@@ -124,7 +122,8 @@ def serve(will: int) -> None:
                 replies = fulfil(unpacked(request), own_code)
             spans = list(map(dataclasses.astuple, noted.spans))
             with contextlib.suppress(OSError):
-                parent.sendall(json.dumps([replies, spans]).encode() + b"\n")
-        _carry_out_will(will, own_code)
+                answers.write(json.dumps([replies, spans]).encode() + b"\n")
+                answers.flush()
+        _carry_out_will(PLATFORM.inherited(will, "rb"), own_code)
     finally:
-        _end()
+        PLATFORM.kill_worker(os.getpid())

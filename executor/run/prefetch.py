@@ -17,6 +17,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from pijit._support import timeline
+from pijit._support.platforms import PLATFORM
 from pijit._support.trees import leaves, map_leaves
 from pijit.executor.backends.c import loader
 from pijit.executor.backends.cuda.batches import DeviceQueue, Placer
@@ -151,7 +152,7 @@ class _Actor(Generic[T]):
         with self._changed:
             if not self._has_news():
                 with timeline.span("data wait", "prefetch"):
-                    self._changed.wait_for(self._has_news)
+                    PLATFORM.wait_for(self._changed, self._has_news, None)
             if self._mailbox:
                 self._changed.notify_all()
                 return self._mailbox.popleft()

@@ -4,13 +4,13 @@ import contextlib
 import json
 import linecache
 import os
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
 from pijit._support import timeline
+from pijit._support.platforms import PLATFORM
 from pijit._support.trees import walk
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
@@ -149,16 +149,7 @@ def profile() -> Iterator[Profile]:
             RUN.drain()
         finally:
             _note_memory()
-            result.process_peak = _process_peak()
-
-
-def _process_peak() -> int:
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+            result.process_peak = PLATFORM.peak_memory()
 
 
 def _profiles() -> list[Profile]:

@@ -5,7 +5,6 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
@@ -21,6 +20,7 @@ import numpy as np
 from pijit._jit import jit, stats
 from pijit._support import devices, settings
 from pijit._support.errors import CompileError, PijitError
+from pijit._support.platforms import PLATFORM
 from pijit.executor import blas
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import cache
@@ -53,7 +53,7 @@ class Finding(NamedTuple):
 
 
 def findings() -> Iterator[Finding]:
-    for check in (_python, _compiler, _native, _blas, _threads, _gpu, _mpi, _cache):
+    for check in (_python, _compiler, _native, _blas, _threads, _memory, _gpu, _mpi, _cache):
         with warnings.catch_warnings(record=True, action="always") as caught:
             finding = check()
         yield finding
@@ -76,17 +76,22 @@ def _python() -> Finding:
 
 def _compiler() -> Finding:
     try:
-        command = toolchain.find_compiler()
+        commands = toolchain.find_compilers()
     except ValueError as error:
         return Finding("compiler", Verdict.PROBLEM, f"CC cannot be read: {error}", "correct it")
-    if command:
-        name = (_output_of(*command, "--version") or ["it gives no version"])[0]
-        return Finding("compiler", Verdict.FINE, f"{shlex.join(command)}: {name}")
-    if chosen := settings.compiler_command():
-        text, remedy = f"CC names {chosen[0]!r}, which is not found", "correct CC, or unset it"
-    else:
-        text, remedy = "none is found", "install GCC or Clang, or run `pip install ziglang`"
-    return Finding("compiler", Verdict.PROBLEM, f"{text}, so all runs on NumPy", remedy)
+    if not commands:
+        return _problem("compiler", toolchain.why_no_compiler())
+    versions = (_output_of(*each, "--version") or ["it gives no version"] for each in commands)
+    pairs = zip(map(PLATFORM.join_command, commands), versions, strict=True)
+    text = "; if that fails, ".join(f"{command}: {lines[0]}" for command, lines in pairs)
+    return Finding("compiler", Verdict.FINE, text)
+
+
+def _problem(topic: str, message: str) -> Finding:
+    """Make a finding of a message whose first line ends in a semicolon and a remedy."""
+    first, *details = message.splitlines()
+    text, remedy = first.rsplit("; ", 1) if "; " in first else (first, "")
+    return Finding(topic, Verdict.PROBLEM, f"\n{'':19}".join([text, *details]), remedy)
 
 
 def _native() -> Finding:
@@ -98,8 +103,7 @@ def _native() -> Finding:
     if not problem:
         text = f"a test function was compiled and run in {seconds:.1f} s"
         return Finding("native", Verdict.FINE, text)
-    remedy = "set CC to a working GCC or Clang, and TMPDIR to a folder that allows programs"
-    return Finding("native", Verdict.PROBLEM, problem, remedy)
+    return _problem("native", problem)
 
 
 def _trial(backend: str) -> tuple[str | None, float]:
@@ -136,9 +140,17 @@ def _threads() -> Finding:
     if (chosen := os.environ.get("PIJIT_NUM_THREADS")) and chosen.strip() != str(count):
         text += f"; PIJIT_NUM_THREADS={chosen!r} is not used"
         return Finding("threads", Verdict.NOTE, text, "set it to a positive number, or unset it")
-    if count > cores:
+    if (usable := PLATFORM.cores()) < cores:
+        text += f", of which this process may use {usable}"
+    if count > usable:
         return Finding("threads", Verdict.NOTE, text, "lower PIJIT_NUM_THREADS, or unset it")
     return Finding("threads", Verdict.FINE, text)
+
+
+def _memory() -> Finding:
+    budget = settings.memory_budget() or settings.default_memory_budget()
+    text = f"this process may use {megabytes(PLATFORM.memory())}, and a tape {megabytes(budget)}"
+    return Finding("memory", Verdict.FINE, text)
 
 
 def _gpu() -> Finding:
@@ -174,18 +186,17 @@ def _mpi() -> Finding:
 
 
 def _cache() -> Finding:
-    remedy = "set PIJIT_CACHE_DIR to a folder that you can write to"
     try:
         info = cache.info()
         if not info.limit:
             return Finding("cache", Verdict.NOTE, "it is switched off", "unset PIJIT_CACHE_SIZE")
         if info.problem:
-            return Finding("cache", Verdict.PROBLEM, *info.problem.rsplit("; ", 1))
+            return _problem("cache", info.problem)
         nearest = next(each for each in (info.folder, *info.folder.parents) if each.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         text = f"{settings.cache_folder()} cannot be used: {error.strerror}"
-        return Finding("cache", Verdict.PROBLEM, text, remedy)
+        return Finding("cache", Verdict.PROBLEM, text, cache.REMEDY)
     sizes = f"{megabytes(info.size)} of {megabytes(info.limit)}"
     return Finding("cache", Verdict.FINE, f"{info.folder}: {info.entries} entries, {sizes}")
 

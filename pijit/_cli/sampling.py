@@ -2,7 +2,6 @@
 
 import _thread
 import itertools
-import os
 import sys
 import time
 from collections import defaultdict
@@ -11,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from pijit._support.libraries import library_of
+from pijit._support.platforms import PLATFORM
 
 INTERVAL = 0.005  # seconds; getting the GIL may take as long again
 SHARE = 0.01  # of the time, at most, that samples of deep stacks take
@@ -44,8 +44,7 @@ def start_sampling(of_this_thread: Listener | None, of_any_thread: Listener | No
 
     if of_this_thread or of_any_thread:
         start()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=start)
+        PLATFORM.around_forks(after_in_child=start)
 
 
 def _sample_forever(thread: int, of_main: Listener | None, of_any: Listener | None) -> None:

@@ -1,10 +1,10 @@
 """A frame that CPython runs stops at a gate only while that is open. A timer opens gates."""
 
 import _thread
-import os
 import time
 
 from pijit._support.locks import ForkSafeLock
+from pijit._support.platforms import PLATFORM
 
 TICK = 0.02  # seconds
 
@@ -52,5 +52,4 @@ def _open_all() -> None:
         _alarms.popitem()[0].open()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_all)  # as the thread does not live on there
+PLATFORM.around_forks(after_in_child=_open_all)  # as the thread does not live on there

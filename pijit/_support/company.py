@@ -2,21 +2,20 @@
 
 import contextlib
 import itertools
-import os
 import threading
 import traceback
 import weakref
 from collections.abc import Iterable, Iterator
 
 from pijit._support.locks import ForkSafeLock
+from pijit._support.platforms import PLATFORM
 from pijit._support.signals import has_handlers
 
 _OWN_THREADS = ("pijit generate queue", "pijit run queue")
 
 _claims: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
 _looking_up = ForkSafeLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_claims.clear)
+PLATFORM.around_forks(after_in_child=_claims.clear)
 
 
 def has_other_threads() -> bool:

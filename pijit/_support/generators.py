@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Generator, Philox
 from numpy.random import RandomState as Legacy
 
+from pijit._support.platforms import PLATFORM
+
 # The bytes of a generator's object that hold its bits, and its spare Gaussian number if it has one.
 State: TypeAlias = tuple[bytes, float | None]
 # For each stretch of draws with none of another's among them: the generator and its state
@@ -49,7 +51,9 @@ def spare_offset() -> int | None:
     *words, position = python.getstate()[1]
     key, at, halves = *twister.state["state"].values(), pcg.state  # type: Any, Any, Any
     pointer, *half = struct.unpack("PiI", ctypes.string_at(pcg.ctypes.state_address, 16))
-    counters = b"".join(halves["state"][name].to_bytes(16, "little") for name in ("state", "inc"))
+    wide = (divmod(halves["state"][name], 2**64) for name in ("state", "inc"))
+    step = 1 if PLATFORM.is_high_word_first else -1
+    counters = b"".join(struct.pack("QQ", *each[::step]) for each in wide)
     own = ctypes.string_at(id(legacy), Legacy.__basicsize__)
     offset = own.find(struct.pack("d", legacy.get_state(legacy=False)["gauss"])) - 8
     is_known = (

@@ -1,14 +1,14 @@
 """Defines a lock that is free in a forked child, even if another thread held it at the fork."""
 
-import os
 import threading
+
+from pijit._support.platforms import PLATFORM
 
 
 class ForkSafeLock:
     def __init__(self) -> None:
         self._renew()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew)
+        PLATFORM.around_forks(after_in_child=self._renew)
 
     def _renew(self) -> None:
         self._lock = threading.RLock()

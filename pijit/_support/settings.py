@@ -1,13 +1,12 @@
 """These functions read pijit's environment variables, and report its own faults."""
 
-import contextlib
 import os
 import re
-import shlex
 import sys
-import tempfile
 import warnings
 from pathlib import Path
+
+from pijit._support.platforms import PLATFORM
 
 BACKENDS = ("c", "numpy", "cuda")
 DUMP_FORMATS = ("text", "dot", "json", "html")
@@ -43,7 +42,7 @@ def choose_backend(requested: str | None) -> str:
 
 
 def compiler_command() -> list[str]:
-    return shlex.split(os.environ.get("CC", ""))
+    return PLATFORM.split_command(os.environ.get("CC", ""))
 
 
 def compile_time_limit() -> float:
@@ -57,11 +56,7 @@ def compile_time_limit() -> float:
 def cache_folder() -> Path:
     if chosen := os.environ.get("PIJIT_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 - Path's may raise
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser(usual)):  # noqa: PTH111
-        if Path(base).is_absolute():
-            return Path(base, "pijit")
-    return Path(tempfile.gettempdir(), f"pijit-cache-{os.getuid()}")  # a user with no home
+    return PLATFORM.cache_folder()
 
 
 def cache_size() -> int:
@@ -80,17 +75,9 @@ def thread_count() -> int:
     _ignore("PIJIT_NUM_THREADS", "a positive number")
     counts = (os.environ.get(name, "") for name in _LOCAL_RANKS)
     ranks = next((int(text) for text in counts if text.isdecimal()), 1)
-    if ranks <= 1:
-        return _cores_of(0)
+    own = PLATFORM.cores()
     # The launcher may use all the job's cores, also where it binds each rank to some of them.
-    return max(min(_cores_of(0), _cores_of(os.getppid()) // ranks), 1)
-
-
-def _cores_of(process: int) -> int:
-    if hasattr(os, "sched_getaffinity"):
-        with contextlib.suppress(OSError):  # it has ended
-            return len(os.sched_getaffinity(process))
-    return os.cpu_count() or 1
+    return own if ranks <= 1 else max(min(own, PLATFORM.cores(os.getppid()) // ranks), 1)
 
 
 def _size(name: str, default: int, minimum: int = 0) -> int:
@@ -111,9 +98,8 @@ def memory_budget() -> int | None:
 
 
 def default_memory_budget() -> int:
-    """Return a quarter of the machine's memory."""
-    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 if known else 2**32
+    """Return a quarter of the machine's memory, or of the container's."""
+    return PLATFORM.memory() // 4
 
 
 def warn(message: str) -> None:

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.contents import contents
+from pijit._support.platforms import PLATFORM
 from pijit.autograd.numerals import Numerals, is_text
 
 _PRIVATE = (io.StringIO, io.BytesIO, bytearray)
@@ -136,7 +137,7 @@ def _unpacked(data: bytes) -> bytes:
 
 def _last_change(status: os.stat_result) -> tuple[int, int]:
     """Return when a file last changed, and by how much that stamp may be early, in nanoseconds."""
-    changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
+    changed = PLATFORM.last_change(status)
     return changed, _TICK if changed % _SECOND else 2 * _SECOND  # some keep whole seconds
 
 

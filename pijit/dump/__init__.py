@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from pijit._support.platforms import PLATFORM
 from pijit._support.settings import DUMP_FORMATS as FORMATS
 from pijit._support.settings import DUMP_STAGES as STAGES
 from pijit.dump.records import Document
@@ -62,7 +63,8 @@ def render(subjects: Iterable[object], format: str, colour: bool = False, **name
 
 def wants_colour(file: TextIO) -> bool:
     is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return not is_refused and hasattr(file, "isatty") and bool(file.isatty())
+    is_terminal = hasattr(file, "isatty") and file.isatty()
+    return not is_refused and is_terminal and PLATFORM.shows_colour(file)
 
 
 def _document(

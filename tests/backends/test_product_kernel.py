@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 from processes import call
 
+from pijit._support.platforms import PLATFORM
 from pijit.executor.backends.c import toolchain
 
 # The compiler splits a vector that is wider than this processor's.
 WIDTHS = {16: ["-U__AVX__"], 32: ["-D__AVX__"], 64: ["-D__AVX512F__"]}
-SOURCES = [toolchain.HERE / name for name in "product.c accelerate.c threads.c platform.c".split()]
+SOURCES = [
+    toolchain.HERE / name for name in ("product.c", "accelerate.c", "threads.c", "platform.c")
+]
 ORDERS = list(itertools.product("CF", repeat=2))
 # Each reaches an edge: of a tile, of what is packed at a time, of a block or of a thread's part.
 LARGE = [(101, 530, 37), (55, 131, 523), (2, 270, 300), (300, 2, 700), (6, 32, 257), (49, 64, 160)]
@@ -28,8 +31,8 @@ class Matrix(ctypes.Structure):
 def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("product") / "product.so"
     sources = [*SOURCES, Path(__file__).with_name("product_surroundings.c")]
-    flags = ["-O1", "-w", "-shared", "-fPIC", "-pthread", *WIDTHS[request.param]]
-    call(*toolchain.find_compiler(), *flags, *sources, "-o", path, "-lm")
+    flags = ["-O1", "-w", "-shared", *PLATFORM.library_flags, *WIDTHS[request.param]]
+    call(*toolchain.find_compilers()[0], *flags, *sources, "-o", path, "-lm")
     library = ctypes.CDLL(str(path))
     library.pj_product.argtypes = [c_int, *[c_int64] * 3, *[Matrix] * 3, c_int]
     return library

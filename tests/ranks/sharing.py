@@ -1,7 +1,5 @@
 """What the ranks of one host share: the compile cache and the cores."""
 
-import os
-
 import numpy as np
 from harness import NEXT, PREVIOUS, RANK, SIZE, WORLD, assert_close, data
 from processes import python
@@ -10,6 +8,7 @@ from threadpoolctl import threadpool_info
 import pijit
 from pijit import mpi
 from pijit._support import settings
+from pijit._support.platforms import PLATFORM
 
 
 def compiles_in_all(f, *args):
@@ -32,7 +31,7 @@ def check_unequal_graphs_are_kept_apart():
 
 
 def check_threads_keep_to_a_share_of_the_cores():
-    share = max(len(os.sched_getaffinity(0)) // SIZE, 1)
+    share = max(PLATFORM.cores() // SIZE, 1)
     assert settings.thread_count() == share
 
 

@@ -215,7 +215,7 @@ def verdicts(text):
 def test_the_doctor_finds_a_sound_machine_sound(capsys):
     assert main(["doctor"]) == 0
     found = verdicts(text := capsys.readouterr().out)
-    assert list(found) == "Python compiler native BLAS threads GPU MPI cache".split()
+    assert list(found) == "Python compiler native BLAS threads memory GPU MPI cache".split()
     assert found["native"] == "ok" and "ran 2 ranks" in text
 
 

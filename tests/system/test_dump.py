@@ -94,7 +94,7 @@ def test_c_is_what_the_worker_compiles(gradient, monkeypatch):
         toolchain, "build_kernel", lambda _, text, *rest: sources.append(text) or b""
     )
     runner = gradient._dispatcher.variants[0].runner
-    terms = SimpleNamespace(compiler=[], time_limit=None, is_strict=True)
+    terms = SimpleNamespace(compilers=[("cc",)], time_limit=None, is_strict=True)
     jobs.kernel(terms, serialize(runner.graph), runner.layouts[0])
     (kernel,) = program(gradient)["kernels"]
     assert [kernel["c"]["lines"]] == [source.splitlines() for source in sources]

@@ -149,11 +149,11 @@ def test_ziglang_is_the_compiler_where_there_is_no_cc(tmp_path, monkeypatch):
     (package / "zig").touch(0o755)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("CC", raising=False)
-    assert toolchain.find_compiler()[0].endswith("/cc")
+    assert toolchain.find_compilers()[0][0].endswith("/cc")
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert toolchain.find_compiler() == [str(package / "zig"), "cc"]
+    assert toolchain.find_compilers() == ((str(package / "zig"), "cc"),)
     monkeypatch.setenv("CC", "missing")
-    assert toolchain.find_compiler() == []
+    assert toolchain.find_compilers() == ()
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the ziglang extra")

@@ -207,6 +207,7 @@ def test_mpi4py_is_needed_only_by_pijit_mpi():
 )
 def test_threads_of_bound_and_unbound_ranks(own, launchers, ranks, threads, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launchers if pid else own))
+    monkeypatch.setattr("pijit._support.platforms.linux._core_limits", lambda pid: [])
     monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
     monkeypatch.delenv("PIJIT_NUM_THREADS", raising=False)
     assert settings.thread_count() == threads

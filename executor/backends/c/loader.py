@@ -7,7 +7,6 @@ import itertools
 import json
 import random
 import struct
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_size_t, c_ssize_t, c_void_p, py_object
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pijit._support import generators, settings
 from pijit._support.errors import CompileError
+from pijit._support.platforms import PLATFORM
 from pijit.executor.blas import find_accelerate
 from pijit.executor.layouts import Layout
 from pijit.ir.analysis import python_calls
@@ -37,12 +37,10 @@ def _address(library: ctypes.CDLL, name: str) -> int | None:
 
 def _load(library: bytes) -> ctypes.PyDLL:
     try:
-        with tempfile.NamedTemporaryFile(prefix="pijit-", suffix=".so") as file:
-            file.write(library)
-            file.flush()
-            return ctypes.PyDLL(file.name)
+        return PLATFORM.load_library(library)
     except OSError as error:
-        raise CompileError(f"the compiled library cannot be loaded: {error}") from error
+        remedy = "set TMPDIR to a folder that you can write to, and that allows programs"
+        raise CompileError(f"a compiled library cannot be loaded: {error}; {remedy}") from error
 
 
 class PoolUse(NamedTuple):

@@ -1,23 +1,26 @@
 """Finds and runs the C compiler."""
 
+import contextlib
 import functools
 import importlib.util
+import os
 import shutil
 import subprocess
-import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO, Any
 
 from pijit._support import settings
 from pijit._support.errors import CompileError
+from pijit._support.platforms import PLATFORM
 
 HERE = Path(__file__).parent
 RUNTIME_SOURCES = "entry.c memory.c threads.c streams.c product.c accelerate.c platform.c".split()
+Command = tuple[str, ...]
+_REMEDY = "set CC to a working GCC or Clang, or unset it and run `pip install ziglang`"
 
-_SHARED = ["-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", f"-I{HERE}"]
-if sys.platform == "darwin":
-    _SHARED += ["-undefined", "dynamic_lookup"]
+_SHARED = ["-std=gnu11", "-shared", "-pipe", "-w"]
 # Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
 # would be merged into a call that has no vector form. With contraction, `r * r - x * x` would not
 # be 0 where `x == r`.
@@ -37,27 +40,48 @@ _OPTIONAL = [
 ]
 
 
-def find_compiler() -> list[str]:
-    """Return the command for `CC`, else `cc`, else the `ziglang` package, else an empty list."""
-    chosen = settings.compiler_command()
-    name, *options = chosen or ["cc"]
-    if found := shutil.which(name):
-        return [str(Path(found).absolute()), *options]
-    package = None if chosen else importlib.util.find_spec("ziglang")
-    zig = package and package.origin and shutil.which(Path(package.origin).with_name("zig"))
-    return [str(zig), "cc"] if zig else []
+def find_compilers() -> tuple[Command, ...]:
+    """Return the command of `CC`, or else those of the system's compilers and of `ziglang`."""
+    if chosen := settings.compiler_command():
+        found = PLATFORM.find_compiler(chosen[0])
+        return ((found, *chosen[1:]),) if found else ()
+    paths = filter(None, map(PLATFORM.find_compiler, ("cc", "gcc", "clang")))
+    distinct: dict[Path, Command] = {}
+    for path in paths:
+        distinct.setdefault(Path(path).resolve(), (path,))
+    package = importlib.util.find_spec("ziglang")
+    folder = package and package.origin and Path(package.origin).parent
+    zig = folder and PLATFORM.find_compiler(str(folder / "zig"))
+    return (*distinct.values(), *([(zig, "cc")] if zig else []))
 
 
 def why_no_compiler() -> str:
     if chosen := settings.compiler_command():
-        return f"no C compiler called {chosen[0]!r} was found (see CC)"
-    return "no C compiler was found; install one as `cc`, or run `pip install ziglang`"
+        return f"CC names {chosen[0]!r}, which is not found; correct CC, or unset it"
+    return f"no C compiler is found; {PLATFORM.how_to_get_a_compiler}"
+
+
+def with_any(compilers: Sequence[Command], build: Callable[[Command], bytes]) -> bytes:
+    """Return what the first compiler that works builds, or raise the error of the first of all."""
+    errors = []
+    for compiler in compilers:
+        try:
+            return build(compiler)
+        except CompileError as error:
+            if is_stuck(error):
+                raise
+            errors.append(error)
+    raise errors[0]
+
+
+def is_stuck(error: Exception) -> bool:
+    """Return whether a compiler ran out of time. What it started may then still be running."""
+    return isinstance(error.__cause__, subprocess.TimeoutExpired)
 
 
 def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
-    sources = [str(HERE / name) for name in RUNTIME_SOURCES]
-    flags = ["-O2", "-pthread", "-ffp-contract=fast", *_tuning(tuple(compiler), time_limit)]
-    return _library(compiler, [*flags, *sources], "", time_limit)
+    flags = ["-O2", "-ffp-contract=fast", *_tuning(tuple(compiler), time_limit)]
+    return _library(compiler, [*flags, *RUNTIME_SOURCES], "", time_limit)
 
 
 @functools.lru_cache(maxsize=64)
@@ -79,21 +103,52 @@ def _tuning(compiler: tuple[str, ...], time_limit: float) -> list[str]:
 
 
 def _library(compiler: Sequence[str], arguments: list[str], source: str, limit: float) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="pijit-") as folder:
-        library = Path(folder, "library.so")
-        done = _run([*compiler, *_SHARED, *arguments, "-o", str(library), "-lm"], source, limit)
+    with tempfile.TemporaryDirectory(prefix="pijit-", ignore_cleanup_errors=True) as name:
+        library = Path(name, f"library{PLATFORM.library_suffix}")
+        sources, output, inside = HERE, library, None
+        if not f"{HERE}{name}".isascii():  # MinGW cannot open such paths, so it is given none
+            for file in HERE.glob("*.[ch]"):
+                shutil.copyfile(file, Path(name, file.name))
+            sources, output, inside = Path(), Path(library.name), name
+        arguments = [str(sources / each) if each in RUNTIME_SOURCES else each for each in arguments]
+        flags = [*_SHARED, *PLATFORM.library_flags, f"-I{sources}"]
+        done = _run(
+            [*compiler, *flags, *arguments, "-o", str(output), "-lm"], source, limit, inside
+        )
         if done.returncode or not library.exists():
-            raise CompileError(f"{compiler[0]} ended with {done.returncode}: {done.stderr[-2000:]}")
+            problem = f"{compiler[0]} ended with {done.returncode}; {_REMEDY}"
+            raise CompileError(f"{problem}\n{done.stderr[-2000:]}".strip())
         return library.read_bytes()
 
 
-def _run(command: list[str], source: str, limit: float) -> subprocess.CompletedProcess[str]:
+def _run(
+    command: list[str], source: str, limit: float, inside: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run a compiler, which stays within the folder `inside` if one is given.
+
+    It gets files for streams, since on Windows a wait for a pipe can outlast the time limit.
+    """
+    variables = os.environ | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), ".") if inside else None
     try:
-        return subprocess.run(
-            command, input=source, capture_output=True, errors="replace", timeout=limit
-        )
+        with _file_of(source) as given, _file_of("") as output, _file_of("") as errors:
+            streams: dict[str, Any] = {"stdin": given, "stdout": output, "stderr": errors}
+            status = subprocess.call(command, timeout=limit, cwd=inside, env=variables, **streams)
+            return subprocess.CompletedProcess(command, status, *map(_text_of, (output, errors)))
     except subprocess.TimeoutExpired as error:
-        message = f"{command[0]} was stopped after {limit:g} s (see PIJIT_COMPILE_TIMEOUT)"
+        message = f"{command[0]} was stopped after {limit:g} s; raise PIJIT_COMPILE_TIMEOUT"
         raise CompileError(message) from error
     except OSError as error:
-        raise CompileError(f"{command[0]} could not be run: {error}") from error
+        raise CompileError(f"{command[0]} could not be run: {error}; {_REMEDY}") from error
+
+
+@contextlib.contextmanager
+def _file_of(text: str) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as file:
+        file.write(text.encode())
+        file.seek(0)
+        yield file
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pijit._runtime.budget import Budget
 from pijit._support import settings
 from pijit._support.libraries import library_of
+from pijit._support.platforms import PLATFORM
 
 IMPORT_SECONDS = {"numpy": 0.11, "pijit._jit": 0.13}
 WITH_EXIT = 1.15  # times as long, since modules take time to be freed too
@@ -52,7 +53,7 @@ class Loader:
             caller = threading.get_ident()
             thread = threading.Thread(target=self._load, args=(caller,), daemon=True)
             with contextlib.suppress(RuntimeError):  # Python is shutting down
-                thread.start()
+                PLATFORM.start_thread(thread)
                 thread.join(LONGEST_WAIT)
 
     def _load(self, caller: int) -> None:
