@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar, overload
 
-from pijit._runtime.reports import of_calls
+from pijit._runtime.explanation import explanation
 from pijit._runtime.session import follow
 from pijit._wrapper import compiled, dispatcher_of
 from pijit.ir.analysis import host_calls
@@ -74,14 +74,8 @@ def stats(f: Callable[..., object]) -> Stats:
 
 
 def explain(f: Callable[..., object]) -> str:
-    """Describe each break, fallback and recompile so far: its place, reason, cost and a fix."""
-    dispatcher = dispatcher_of(f)
-    context, reports = dispatcher.context, list(dispatcher.reports.items())
-    heading = f"{dispatcher.name}: {of_calls(context.calls, context.native_calls)}"
-    if not reports:
-        return f"{heading}; no break, fallback or recompile\n"
-    texts = (
-        f"{report}\n  seen: {count} times." if count > 1 else str(report)
-        for report, count in reports
-    )
-    return "\n\n".join([heading, *texts]) + "\n"
+    """Say how much of the time is native, what change would gain most, and what holds it back.
+
+    Each break, fallback and recompile has its line, reason, cost and a fix, the costliest first.
+    """
+    return explanation(dispatcher_of(f).findings)

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Self
 
-from pijit._runtime import reports, session
+from pijit._runtime import session
 from pijit._runtime.deep_calls import bypassed, direct, is_deep
 from pijit._runtime.dispatch import Dispatcher, Options
 from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.observers import OBSERVERS
+from pijit._runtime.timesheet import Spent
 from pijit._support import devices, settings
 from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
@@ -159,6 +160,7 @@ def compiled(
         devices.require_gpu()
     dispatcher = Dispatcher(options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
+    dispatcher.findings.is_generator = is_lazy
     jitted = Jitted(function if is_lazy else _caller(dispatcher, function, lambda: itself()))
     itself = weakref.ref(jitted)
     vars(jitted).update(vars(like) if isinstance(like, types.FunctionType) else {})
@@ -173,7 +175,7 @@ def _caller(
     dispatcher: Dispatcher, function: Any, wrapper: Callable[[], Any]
 ) -> Callable[..., Any]:
     context, root = dispatcher.context, dispatcher.root
-    entries, referee = root.entries, dispatcher.referee
+    entries, referee, timesheet = root.entries, dispatcher.referee, dispatcher.timesheet
 
     def call(*args: Any, **kwargs: Any) -> Any:
         context.calls += 1
@@ -193,6 +195,8 @@ def _caller(
                 finally:
                     dispatcher.open_calls -= 1
                     referee.note_rejected_call(perf_counter() - began)
+            if timesheet.is_due:
+                return _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
             seen, result = len(entries), MISS
             try:
                 for entry in entries:
@@ -224,8 +228,8 @@ def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: boo
     result = run(not is_plain)
     seconds = perf_counter() - began
     if is_plain and not waits:
-        if is_alone and referee.note_plain_call(seconds):
-            dispatcher.report(reports.of_slow_graphs(dispatcher.home))
+        if is_alone and (speed := referee.note_plain_call(seconds)):
+            dispatcher.findings.note_trial(speed, referee.has_rejected)
         return result
     if is_plain:
         dispatcher.note_put_off()
@@ -256,10 +260,13 @@ def _rest_of_call(
     is_first = not dispatcher.open_calls
     dispatcher.open_calls += 1
     is_urgent = is_first and dispatcher.begin_call()
+    if is_first:
+        dispatcher.timesheet.begin(result is MISS)
     try:
         if result is MISS:
             has_others = root.entries or dispatcher.plans or dispatcher.records
             if root.is_given_up and not (has_others or dispatcher.options.is_transform):
+                dispatcher.timesheet.account = Spent.START
                 return function(*args, **kwargs)
             try:
                 result = root.enter(function, args, kwargs, seen)
@@ -272,6 +279,8 @@ def _rest_of_call(
     finally:
         dispatcher.open_calls -= 1
         if is_first:
+            if dispatcher.timesheet.is_timing:
+                dispatcher.timesheet.end()
             dispatcher.end_call(is_urgent)
 
 

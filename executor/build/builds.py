@@ -39,11 +39,13 @@ class Context:
     backend: str
     wait: bool = False
     is_automatic: bool = False  # nobody asked for it: it runs natively or not at all, and exactly
+    obstacle: tuple[str, str] | None = None  # why some native code failed, and the remedy
     calls: int = 0
     native_calls: int = 0
     compiles: int = 0
     cache_hits: int = 0
     background_bprops: int = 0
+    seconds_waited: float = 0.0  # by calls, for their native code
 
 
 @dataclass(eq=False)
@@ -58,6 +60,11 @@ class _Request:
         return self.order.job == "kernel"
 
 
+_SEE_THE_DOCTOR = "run `pijit doctor`, which gives the remedy for this machine"
+_REPORT_IT = (
+    "run `pijit doctor`. If it finds nothing, report the traceback that PIJIT_STRICT=1 gives"
+)
+
 _pending: dict[_Request, None] = {}  # an ordered set
 _useless_compilers: set[tuple[toolchain.Command, ...]] = set()
 _loading = ForkSafeLock()
@@ -70,7 +77,7 @@ def request_kernel(
     graph: Graph, layouts: Sequence[Layout], context: Context, take: Callable[[bytes], None]
 ) -> None:
     """Ask for a graph's C kernel. `take` is given the library once the runtime is loaded."""
-    with _ordering(graph):
+    with _ordering(graph, context):
         terms = _terms()
         if not terms.compilers:
             _warn_of_no_compiler(toolchain.why_no_compiler())
@@ -84,7 +91,7 @@ def request_kernel(
 def request_cuda(
     graph: Graph, architecture: int, context: Context, take: Callable[[bytes], None]
 ) -> None:
-    with _ordering(graph):
+    with _ordering(graph, context):
         versions = np.__version__, devices.cupy().cuda.nvrtc.getVersion()
         terms = _terms()._replace(surroundings=repr(versions))
         order = Order("cuda_kernels", [without_positions(serialize(graph))[0], architecture], terms)
@@ -109,7 +116,7 @@ def request_split(
         backward = deserialize(with_positions(backward, positions))
         take(split.Saved(*saved), split.Derived(backward, reached))
 
-    with _ordering(graph):
+    with _ordering(graph, context):
         (form, positions), terms = without_positions(serialize(graph)), _terms()
         sequel = forward if context.backend == "c" and terms.compilers else None
         order = Order("split_passes", [form, list(wrt), list(seeded)], terms, sequel)
@@ -117,12 +124,13 @@ def request_split(
 
 
 @contextlib.contextmanager
-def _ordering(graph: Graph) -> Iterator[None]:
+def _ordering(graph: Graph, context: Context) -> Iterator[None]:
     """Time a block that places an order, and turn its I/O and type errors into a warning."""
     try:
         with timeline.span("cache", graph.name):
             yield
     except (OSError, TypeError) as error:  # pijit is not in files, or the graph has no serial form
+        context.obstacle = f"no compile could be ordered: {error}", _REPORT_IT
         settings.report_fault("order", error, f"{graph.name} stays on NumPy")
 
 
@@ -187,6 +195,21 @@ def _build(request: _Request) -> None:
         _pending.pop(request, None)
 
 
+def is_pending(context: Context) -> bool:
+    return any(request.context is context for request in list(_pending))
+
+
+def obstacle_to(context: Context) -> tuple[str, str] | None:
+    """Return what keeps a function from native code however long it waits, and the remedy."""
+    if context.backend == "numpy":
+        return "its back end is NumPy, by choice", "leave out backend= and PIJIT_BACKEND"
+    if context.backend == "c" and not (compilers := _terms().compilers):
+        return toolchain.why_no_compiler(), _SEE_THE_DOCTOR
+    if context.backend == "c" and compilers in _useless_compilers:
+        return "the C compiler cannot build pijit's runtime library", _SEE_THE_DOCTOR
+    return context.obstacle
+
+
 def _count(request: _Request, was_cached: bool) -> None:
     if was_cached:
         request.context.cache_hits += 1
@@ -211,6 +234,7 @@ def _deliver(request: _Request, result: Callable[[], bytes]) -> None:
     try:
         request.take(result())
     except CompileError as error:
+        request.context.obstacle = "its compile failed, as a warning has said", _REPORT_IT
         stage = "CuPy" if request.order.job == "cuda_kernels" else "NumPy"
         settings.report_fault(request.order.job, error, f"{request.name} stays on {stage}")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pijit._support import keeping, timeline
 from pijit._support.company import is_from_a_signal
-from pijit._support.errors import SideExit
+from pijit._support.errors import PijitError, SideExit
 from pijit._support.locks import ForkSafeLock
 from pijit.executor import observing
 from pijit.executor.backends.c import loader
@@ -35,15 +35,16 @@ from pijit.ir.analysis import (
     may_run_long,
     messages,
 )
-from pijit.ir.graph import Graph, Node
+from pijit.ir.graph import Graph, Node, Position
 from pijit.ir.types import Kind
+from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
 from pijit.ops.primitives import journal
 from pijit.ops.primitives.guides import unguided
 from pijit.ops.primitives.host import HOST
 from pijit.ops.primitives.solvers import PROGRAMS
 
 MOST_LAYOUTS = 8
-RERUN_SHARE = 0.02
+RERUN_SHARE, MOST_RERUN_BYTES = 0.02, 2**20
 RERUN_CREDIT, LONGEST_RERUN = 2.0, 0.02  # seconds
 
 Layouts = tuple[Layout, ...]
@@ -124,6 +125,7 @@ class Program:
         self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
         self._events: dict[int, list[float_events.Event]] = {}
         self._next_rerun = -math.inf
+        self._exit: tuple[str, Position | None] | None = None  # the latest of native code
         self._build_seconds = 0.0  # from asking for the latest kernel to its arrival
         self._continuations: dict[Node, tuple[Continuation, Program]] = {}
         graphs = (each for node in every_node(graph) for each in node.callbacks)
@@ -155,6 +157,9 @@ class Program:
         """Ask for native code, unless that was done before."""
         if self._context.backend == "c" and len(self._kernels) < MOST_LAYOUTS:
             ask_once(self._kernels, layouts, self._request)
+        elif self._kernels and layouts not in self._kernels:
+            why = f"its arrays have come in over {MOST_LAYOUTS} combinations of layouts in memory"
+            self._context.obstacle = why, "pass them through np.ascontiguousarray"
 
     def _request(self, layouts: Layouts) -> None:
         for each in self._callbacks:  # first, so that they are ready when this graph is
@@ -207,7 +212,7 @@ class Program:
         self.compile(layouts)
         GENERATE.resume()
         if (self._context.wait or self._would_be_stuck) and not self._kernels.get(layouts):
-            GENERATE.drain()
+            self._wait_for_code()
             GENERATE.raise_pending_error()
         if self._kernels.get(layouts):
             return self._run_natively(inputs, layouts, stopwatch)
@@ -218,6 +223,11 @@ class Program:
             return self._run_on_numpy(inputs, layouts, stopwatch)
         finally:
             self.time_on_numpy -= time.perf_counter() - began
+
+    def _wait_for_code(self) -> None:
+        began = time.perf_counter()
+        GENERATE.drain()
+        self._context.seconds_waited += time.perf_counter() - began
 
     def _run_natively(
         self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
@@ -308,7 +318,7 @@ class Program:
         rest, program = self._continuations[halt.loop]
         inputs = tuple(rest.inputs_at(halt))
         program.compile(layouts := tuple(map(layout_of, inputs)))
-        GENERATE.drain()
+        self._wait_for_code()
         if program._kernels.get(layouts):
             raise _Moves(functools.partial(program._run_natively, inputs, layouts, stopwatch))
 
@@ -317,7 +327,8 @@ class Program:
         if what == loader.OTHER_LAYOUT:
             return self.choose_and_run(*inputs)
         if what == loader.SIDE_EXIT:
-            raise SideExit("a check failed")
+            self._exit = self._exit_behind(inputs)
+            raise SideExit(self._exit[0], position=self._exit[1])
         if what == loader.NO_MEMORY:
             raise MemoryError(f"unable to allocate an array in {self.graph.name}")
         if not (what := what & self._listeners.heard()):
@@ -333,6 +344,39 @@ class Program:
             )
             float_events.issue(events, can_rerun=not self._has_effects)
         return results
+
+    def _exit_behind(self, inputs: tuple[Any, ...]) -> tuple[str, Position | None]:
+        """Return the reason and the position of the check that a native run has failed.
+
+        Native code does not say which it was. So NumPy runs the graph again, if nothing can tell
+        and for a small share of the time; else its last answer stands.
+        """
+        start = time.monotonic()
+        is_large = sum(getattr(each, "nbytes", 0) for each in inputs) > MOST_RERUN_BYTES
+        if self._has_effects or self._has_slots or is_large or start < self._next_rerun:
+            return self._exit or self._possible_exits()
+        try:
+            self._numpy.run(inputs, {}, poll=functools.partial(_stop_after, start + LONGEST_RERUN))
+        except SideExit as reason:
+            return str(reason), reason.position
+        except (_Overdue, PijitError):
+            pass
+        finally:
+            self._note_rerun(start)
+        return self._exit or self._possible_exits()
+
+    def _possible_exits(self) -> tuple[str, Position | None]:
+        checks = [x for x in every_node(self.graph) if "otherwise" in x.attributes]
+        checks.sort(key=lambda x: x.attributes["otherwise"] == OUT_OF_BOUNDS)  # CPython would raise
+        cases = [*dict.fromkeys((x.attributes["otherwise"], x.position) for x in checks)]
+        if len(cases) == 1:
+            return cases[0]
+        some = ", or ".join(f"{reason} at {position}" for reason, position in cases[:3])
+        return f"a check failed{f', such as that {some}' * bool(some)}", None
+
+    def _note_rerun(self, start: float) -> None:
+        earliest = max(self._next_rerun, start - RERUN_CREDIT)
+        self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
 
     def _events_behind(
         self, flags: int, muted: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool
@@ -360,8 +404,7 @@ class Program:
             with contextlib.suppress(_Overdue):
                 self._numpy.run(inputs, events, poll=functools.partial(_stop_after, deadline))
             self._events[flags] = list(events)
-            earliest = max(self._next_rerun, start - RERUN_CREDIT)
-            self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
+            self._note_rerun(start)
         return self._events[flags]
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pijit._runtime.findings import Findings
     from pijit._runtime.reports import Report
     from pijit._wrapper import Jitted
-    from pijit.executor.run.program import Context
     from pijit.ir.graph import Position
 
 MOST_KEPT = 8  # of the functions that one definition gives
@@ -21,6 +21,7 @@ class Row:
     name: str
     home: Position | None
     kept: deque[Jitted]
+    findings: Findings  # of the function that was called most
     calls: int = 0
     native_calls: int = 0
     compiles: int = 0
@@ -33,25 +34,29 @@ class Ledger:
 
     def __init__(self, keeps_functions: bool) -> None:
         self._rows: dict[tuple[str, Position | None], Row] = {}
-        self._unsettled: dict[object, tuple[Row, Context, Counter[Report]]] = {}
+        self._unsettled: dict[object, tuple[Row, Findings]] = {}
         self._most_kept = MOST_KEPT * keeps_functions
 
     def note(self, jitted: Jitted) -> None:
         dispatcher = jitted._dispatcher
         key = dispatcher.name, dispatcher.home
-        row = self._rows.setdefault(key, Row(*key, deque(maxlen=self._most_kept)))
+        row = self._rows.setdefault(
+            key, Row(*key, deque(maxlen=self._most_kept), dispatcher.findings)
+        )
         row.kept.append(jitted)
         reference = weakref.ref(dispatcher, self._settle)
-        self._unsettled[reference] = row, dispatcher.context, dispatcher.reports
+        self._unsettled[reference] = row, dispatcher.findings
 
     def _settle(self, reference: object) -> None:
         if found := self._unsettled.pop(reference, None):
-            row, context, reports = found
+            row, findings = found
+            context = findings.context
+            row.findings = max(findings, row.findings, key=lambda each: each.context.calls)
             row.calls += context.calls
             row.native_calls += context.native_calls
             row.compiles += context.compiles
             row.cache_hits += context.cache_hits
-            row.reports.update(reports)
+            row.reports.update(findings.reports)
 
     def rows(self) -> list[Row]:
         """Return a row for each function that was called. Later calls are not counted."""

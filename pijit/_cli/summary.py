@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -18,11 +19,10 @@ SMALLEST_SHARE = 0.02
 
 
 def summary(rows: Sequence[Row], times: Times, seconds: float, if_empty: str, is_auto: bool) -> str:
-    reports = list({report: None for row in rows for report in row.reports})
     parts = [
         [f"pijit: the script took {seconds:.2f} s"],
         _functions(rows) if rows else [f"  nothing was compiled: {if_empty}"],
-        _reports(reports, is_auto),
+        _reports(rows, is_auto) if rows else [],
         _times(times, seconds),
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
@@ -41,14 +41,27 @@ def _is_break(report: Report) -> bool:
     return report.title == "graph break"
 
 
-def _reports(reports: list[Report], is_auto: bool) -> list[str]:
-    lines = [
-        f"  {f'{each.position}: ' if each.position else ''}{each.title} [{each.id}]: {each.why}"
-        for each in sorted(reports, key=_is_break, reverse=True)
-    ]
-    lines = list(dict.fromkeys(lines))
+def _reports(rows: Sequence[Row], is_auto: bool) -> list[str]:
+    """Return a line for each report, the costliest first, and then the best change in full."""
+    from pijit._runtime import explanation, reports  # only a script that has jitted needs them
+
+    found, best = [], []
+    for row in rows:
+        items, sheet = explanation.ranked(row.findings), row.findings.timesheet
+        change = explanation.best_change(row.findings, items)
+        weighed = [
+            (x.seconds * row.calls / (sheet.calls or 1), _is_break(x.report), x) for x in items
+        ]
+        found += weighed
+        best += [each for each in weighed if each[2] is change]
+    found.sort(key=lambda each: each[:2], reverse=True)
+    lines = list(dict.fromkeys(f"  {reports.in_a_line(item.report)}" for *_, item in found))
     advice = f"  `pijit dump{' --auto' * is_auto} --stage breaks` gives the cost of each, and a fix"
-    return lines and [*lines[:MOST_REPORTS], *_more(len(lines) - MOST_REPORTS), advice]
+    lines = lines and [*lines[:MOST_REPORTS], *_more(len(lines) - MOST_REPORTS), advice]
+    if best:
+        first = max(best, key=lambda each: each[:2])[2]
+        lines += ["", "  The change that would gain most:", textwrap.indent(str(first), "  ")]
+    return lines
 
 
 def _times(times: Times, total: float) -> list[str]:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
@@ -14,6 +13,7 @@ from pijit._runtime import entries, reports, tiers, traces, variants
 from pijit._runtime.budget import Budget
 from pijit._runtime.catching import Catching
 from pijit._runtime.entries import VOID
+from pijit._runtime.findings import Findings
 from pijit._runtime.gates import Gate
 from pijit._runtime.variants import Variant
 from pijit._support import settings, timeline
@@ -39,7 +39,7 @@ from pijit.tracer.state.callers import SizeHistory
 from pijit.tracer.state.guards import MISS, Entry
 from pijit.tracer.state.strategy import OutOfTime
 
-MOST_GRAPHS = 32  # from one point
+FEW_GRAPHS, MOST_GRAPHS = 4, 32  # from one point
 MOST_VOID_TRACES = 8
 # Of the processor. A stop in a loop may miss on each trip, and so trace many times in one call.
 MOST_RETRACING_SECONDS, FREE_TRACES = 1.5, 2
@@ -78,7 +78,8 @@ class Dispatcher:
         self.long_call = Gate()  # opens in a call that CPython runs for want of a graph
         self.variants: list[Variant] = []
         self.breaks: dict[Break, None] = {}  # an ordered set
-        self.reports: Counter[reports.Report] = Counter()
+        self.findings = Findings(self.name, home, context)
+        self.reports, self.timesheet = self.findings.reports, self.findings.timesheet
         self.plans: dict[tuple[CodeType, str, bool], Plan] = {}
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
@@ -144,15 +145,11 @@ class Dispatcher:
         key = code, code.co_filename, is_recording  # equal code may come from two files
         return self.plans.get(key) or self.plans.setdefault(key, Plan(self, code, is_recording))
 
-    def report(self, report: reports.Report) -> None:
-        self.reports[report] += 1
-        if self.reports[report] == 1 and settings.logs():
-            print(report, file=sys.stderr)
-
-    def note_break(self, why: Break) -> None:
+    def note_break(self, why: Break, is_void: bool, cause: reports.Report | None = None) -> None:
+        """Report a break once. It `is_void` if CPython comes to it with no graph before."""
         if why not in self.breaks:
             self.breaks[why] = None
-            self.report(reports.of_break(why))
+            self.findings.add_break(reports.of_break(why), why.about, is_void, cause)
 
     def follow(self, site: Site, is_recording: bool) -> None:
         """Go on tracing after this site, also if CPython makes the calls that lead to it."""
@@ -162,7 +159,8 @@ class Dispatcher:
             self.plan(code, is_recording).extend(unit, is_call)
 
     def _forget(self) -> None:
-        self.report(reports.of_recompile(self.home, "a check has failed, and a `try` may catch it"))
+        change = "a check has failed, and a `try` may catch it"
+        self.findings.add(reports.of_recompile(self.home, change))
         for point in self._points():
             point.forget()
 
@@ -182,9 +180,8 @@ class Dispatcher:
         if fault and not is_excused:
             error, point = fault
             point.is_given_up = True
-            self.note_break(
-                Break("internal-error", f"the tracer failed with {error!r}", point.position)
-            )
+            why = Break("internal-error", f"the tracer failed with {error!r}", point.position)
+            self.note_break(why, is_void=True)
             settings.report_fault("trace", error, f"{self.name} could not be traced and runs plain")
 
 
@@ -279,6 +276,7 @@ class Point:
         self._wanted = tiers.SHORTEST_TRACE  # seconds that the budget must hold for a trace
         self._trace_seconds: list[float] = []
         self._pause = tiers.FIRST_PAUSE
+        self._cause: reports.Report | None = None  # the break that has led to traces from here
 
     def enter(self, function: Any, args: Any, kwargs: dict[str, Any], seen: int = 0) -> Any:
         """Return an `Outcome`, `VOID`, or the jitted function's result, tracing if need be.
@@ -310,8 +308,13 @@ class Point:
         return self.enter(function, args, kwargs)
 
     def _abandon(self) -> None:
+        if self.entries:
+            self._report(reports.of_slow_stretch(self.position))
         self.is_given_up, self._misses = True, sys.maxsize
         self.forget()
+
+    def _report(self, report: reports.Report) -> None:
+        self._dispatcher.findings.add(report, self._cause)
 
     def delay(self) -> float:
         """Return the seconds after which a visit may find a graph, or a budget to make one."""
@@ -332,7 +335,11 @@ class Point:
             return self._stay_in_cpython()
         with _tracing:
             if is_first := len(self.entries) <= seen:  # else another thread has traced meanwhile
-                with timeline.span("trace", self._names.function), self._dispatcher.spending():
+                with (
+                    timeline.span("trace", self._names.function),
+                    self._dispatcher.spending(),
+                    self._dispatcher.timesheet.tracing(),
+                ):
                     new = self._trace(function, args, kwargs)
         if not is_first:
             self.visits -= 1
@@ -354,7 +361,8 @@ class Point:
         return VOID
 
     def _give_up(self, why: Break) -> None:
-        self._dispatcher.note_break(why)
+        cause = self._cause if why.kind == "too-many-variants" else None
+        self._dispatcher.note_break(why, is_void=True, cause=cause)
         if self._dispatcher.options.fullgraph:
             raise GraphBreakError(str(reports.of_break(why)))
         self.is_given_up = True
@@ -369,9 +377,12 @@ class Point:
         if budget and budget.left < self._wanted:
             raise tiers.NotTraced("tracing must wait for its budget")
         self._misses += 1
+        if self._plan and not self._cause:
+            self._cause = dispatcher.findings.break_before(self.position)
+        dispatcher.findings.note_values([*args, *kwargs.values()], self._cause)
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
-            dispatcher.note_break(Break("python-version", reason, self.position))
+            dispatcher.note_break(Break("python-version", reason, self.position), is_void=True)
             settings.warn_once("python", f"{reason}; nothing is compiled")
             return None
         is_costly = sum(self._trace_seconds[FREE_TRACES:]) > MOST_RETRACING_SECONDS
@@ -394,7 +405,7 @@ class Point:
             captured = self._captured(request, budget)
         except OutOfTime as error:
             self._wanted = tiers.REGROWTH * max(error.seconds, self._wanted)
-            dispatcher.report(reports.of_postponement(self.position))
+            self._report(reports.of_postponement(self.position))
             dispatcher.watch_loops(() if dispatcher.context.is_automatic else error.site)
             captured = None
         except Exception as error:  # settle_fault reports it
@@ -409,6 +420,7 @@ class Point:
         dispatcher.disturbances += 1
         if not options.is_transform:
             dispatcher.referee.reopen()
+            dispatcher.findings.speed = None
         if (dispatcher.is_tiered or dispatcher.context.is_automatic) and not captured.boxed_inputs:
             captured = tiers.unless_hopeless(captured)
         if budget and captured.is_void and not dispatcher.context.is_automatic:
@@ -439,7 +451,9 @@ class Point:
             self._give_up(breaks[0])
             return None
         for why in breaks:
-            dispatcher.note_break(why)
+            dispatcher.note_break(why, captured.is_void)
+        for why in captured.breaks[: captured.raises]:
+            dispatcher.findings.add(reports.of_expected_error(why))
         if breaks and dispatcher.options.fullgraph:
             raise GraphBreakError(str(reports.of_break(breaks[0])))
         is_partial = captured.is_void or not captured.is_whole or not self._is_outermost
@@ -478,12 +492,19 @@ class Point:
             ):
                 dispatcher.watch_loops(site)
         dispatcher.referee.note_graph(captured)
+        items = captured.copied_items + len(captured.guards.steps)
+        dispatcher.findings.most_items = max(dispatcher.findings.most_items, items)
         pays_toll = captured.copied_items and self._plan and dispatcher.budget
         toll = tiers.Toll(runner, self._abandon) if pays_toll else None
         counters = context if is_all else None
-        entry = variants.entry_for(captured, runner, counters, is_transform, toll)
-        for report in variants.reports_of(captured.graph, self._latest, call, self.position):
-            dispatcher.report(report)
+        entry = variants.entry_for(
+            captured, runner, counters, dispatcher.timesheet, is_transform, toll
+        )
+        if self._latest:
+            change = self._latest.misfit(captured.graph, call)
+            self._report(reports.of_recompile(self.position, change, self._graphs >= FEW_GRAPHS))
+        for report in variants.host_call_reports(captured.graph):
+            dispatcher.findings.add(report)
         start = "the call" if self._is_outermost else str(self.position)
         self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
         self.costs = max(costs, self.costs, key=lambda each: each.plain / (each.native or math.inf))

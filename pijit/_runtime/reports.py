@@ -1,37 +1,18 @@
 """A report explains a break, a fallback or a recompile: where, why, the cost and a fix."""
 
-import linecache
+import re
 import textwrap
 from typing import NamedTuple
 
+from pijit._runtime import fixes
+from pijit._support.libraries import library_of
+from pijit._support.source_lines import Columns, Line
 from pijit.ir.graph import Node, Position
 from pijit.tracer.state.breaks import Break
 
 WIDTH = 88
-_STEP = "the result is unchanged, but CPython does this step"
-_FIXES = {
-    "opaque-call": "move the call out of the loop or the function; if a gradient must pass through "
-    "it, give it a derivative with pijit.custom_vjp",
-    "call-form": "use a plainer form of the call, as the reason suggests",
-    "attribute": "read the attribute outside the function, and pass its value in",
-    "data-type": "convert the data to a plain array of bools, integers, floats or complex numbers",
-    "run-time-value": "keep the value in arrays and numbers, or pass it in as an argument",
-    "side-effect": "return the value, and make the change in the caller",
-    "statement": "move the statement to the caller",
-    "exception": "test for the case with `if`, or let the handler use only the class of the error",
-    "iterator": "loop over a range, an array or a list",
-    "long-loop": "loop over the range or the array itself, or use NumPy on all of it",
-    "list": "keep numbers, tuples, small arrays and plain objects in it, of a few types",
-    "merge": "copy the array before writing to it, or make the object before the branch or loop",
-    "array-write": "write to a copy, or to the array itself and not to another name for it",
-    "host-call": "make the call before the computation, or after it",
-    "result": "return arrays, numbers and containers of them",
-    "too-large": "jit the smaller functions that do the numerical work",
-    "too-many-variants": "pass what changes as an array or a float, or jit an inner function",
-    "python-version": "use CPython 3.11 to 3.15",
-    "internal-error": "report it; PIJIT_STRICT=1 gives the traceback",
-}
 GIVING_UP = ("too-large", "too-many-variants", "python-version", "internal-error")
+NO_FIX, IN_A_LOOP = "none is needed", "the loop at line"
 
 
 class Report(NamedTuple):
@@ -41,62 +22,91 @@ class Report(NamedTuple):
     why: str
     cost: str
     fix: str
-    columns: tuple[int, int] | None = None
+    columns: Columns | None = None
+
+    @property
+    def line(self) -> Line | None:
+        return self.position and Line(self.position.file, self.position.line, self.columns)
 
     def __str__(self) -> str:
         place = f" in {self.position.function}(), {self.position}" if self.position else ""
-        parts = (("why", self.why), ("cost", self.cost), ("fix", self.fix))
-        lines = [
-            textwrap.fill(
-                f"{text}.", WIDTH, initial_indent=f"  {name + ':':6}", subsequent_indent=" " * 8
-            )
-            for name, text in parts
-        ]
-        return "\n".join([f"pijit: {self.title} [{self.id}]{place}", *self._quoted(), *lines])
-
-    def _quoted(self) -> list[str]:
-        line = linecache.getline(*self.position[:2]).rstrip() if self.position else ""
-        if not line or not self.columns:
-            return [f"    {line.lstrip()}"] * bool(line)
-        # CPython counts columns in bytes.
-        start, end = (len(line.encode()[:at].decode(errors="ignore")) for at in self.columns)
-        indent = len(line) - len(line.lstrip())
-        return [f"    {line.lstrip()}", f"    {' ' * (start - indent)}{'^' * (end - start)}"]
+        quote = self.line.quoted() if self.line else []
+        parts = map(labelled, ("why", "cost", "fix"), (self.why, self.cost, self.fix))
+        return "\n".join([f"pijit: {self.title} [{self.id}]{place}", *quote, *parts])
 
 
-def of_break(why: Break) -> Report:
-    cost = f"{_STEP}, between two graphs"
-    if why.kind in GIVING_UP:
-        cost = "the result is unchanged, but the code is no longer traced and runs in CPython"
-    elif why.loop:
-        cost = f"{_STEP}, and the loop at line {why.loop} returns to it whenever it gets here"
-    if why.kind == "opaque-call":
-        cost += "; a gradient cannot pass through compiled code"
-    return Report(
-        "graph break", why.kind, why.position, why.reason, cost, _FIXES[why.kind], why.columns
+def labelled(label: str, text: str) -> str:
+    """Return a sentence as an indented paragraph behind its label, which may be empty."""
+    first = f"  {label + ':':5} " if label else " " * 8
+    return textwrap.fill(
+        f"{text}.", WIDTH, initial_indent=first, subsequent_indent=" " * 8, break_on_hyphens=False
     )
 
 
-def of_host_call(node: Node) -> Report:
+def in_a_line(report: Report) -> str:
+    place = f"{report.position}: " if report.position else ""
+    return f"{place}{report.title} [{report.id}]: {report.why}"
+
+
+def _in_users_code(position: Position | None) -> Position | None:
+    """Return the user's line that has led to a position, which may lie in a library."""
+    found = position
+    while found and library_of(found.file):
+        found = found.caller
+    return (found := found or position) and Position(*found[:3])
+
+
+def _unnumbered(text: str) -> str:
+    """Replace the tracer's name for a value on the stack, which the user has never seen."""
+    return re.sub(r"\boperand \d+", "an operand", text)
+
+
+def of_break(why: Break) -> Report:
+    cost = "CPython does this step, with the same result"
+    if why.kind in GIVING_UP:
+        cost = "the code is no longer traced and runs in CPython, with the same result"
+    elif why.loop:
+        cost += f", and {IN_A_LOOP} {why.loop} leaves native code whenever it gets here"
+    reason, _, own_fix = _unnumbered(why.reason).partition("; ")
+    if why.kind == "internal-error" or "(" in reason.rpartition(")")[2]:  # it quotes another text
+        reason, own_fix = why.reason, ""
+    fix = own_fix or fixes.for_break(why)
+    return Report("graph break", why.kind, why.position, reason, cost, fix, why.columns)
+
+
+def of_expected_error(why: Break) -> Report:
+    return Report(
+        "fallback",
+        "expected-error",
+        why.position,
+        why.reason,
+        "CPython runs such a call, so that an error is the genuine one",
+        "give the step what the reason asks for, even if the library itself accepts this",
+        why.columns,
+    )
+
+
+def of_host_call(node: Node, is_in_loop: bool) -> Report:
     name = node.attributes.get("name", node.primitive.name)
     return Report(
         "fallback",
         "host-call" if "slot" in node.attributes else "library-call",
-        node.position,
+        _in_users_code(node.position),
         f"{name} has no native form, so the graph calls it through Python",
-        "about a microsecond each time, on top of the call itself; the code around it stays native",
-        "none is needed, unless it is in a tight loop: then call it once for many values",
+        "about a microsecond each time, on top of the call itself. The code around it stays native",
+        "call it less often, or once for many values outside the loop" if is_in_loop else NO_FIX,
     )
 
 
-def of_recompile(position: Position | None, change: str) -> Report:
+def of_recompile(position: Position | None, change: str, is_frequent: bool = False) -> Report:
+    fix = "keep that the same, or pass it as an array or a float"
     return Report(
         "recompile",
         "guard-miss",
         position,
-        change,
-        "one more trace and compile; until that is done, such calls run on the NumPy back end",
-        "none is needed if it is rare; else keep that the same, or pass it as an array or a float",
+        _unnumbered(change),
+        "one more trace and compile. Until that is done, such calls are not native",
+        fix if is_frequent else f"{NO_FIX} if it is rare. Else {fix}",
     )
 
 
@@ -104,10 +114,10 @@ def of_side_exit(position: Position | None, reason: str) -> Report:
     return Report(
         "fallback",
         "side-exit",
-        position,
+        _in_users_code(position),
         f"the running graph met a case that it leaves to CPython: {reason}",
         "CPython does the rest of such a call, or only that trip if the function has a `try`",
-        "avoid the case, for example by testing for it or by using NumPy's fixed-width integers",
+        fixes.for_side_exit(reason),
     )
 
 
@@ -117,8 +127,8 @@ def of_postponement(position: Position | None) -> Report:
         "trace-budget",
         position,
         "tracing would have held up the call, compared with the time that the function has run",
-        "CPython runs it until it has run for longer; then it is traced, in mid-call if need be",
-        "none is needed; pijit.wait() or wait=True has it traced at once",
+        "CPython runs it until it has run for longer. Then it is traced, in mid-call if need be",
+        "pass wait=True to jit, or call pijit.wait(), to have it traced at once",
     )
 
 
@@ -130,6 +140,43 @@ def of_slow_graphs(position: Position | None) -> Report:
         "its calls were timed, and took longer with its graphs than in CPython",
         "CPython runs it, and it is timed again now and then",
         "mend its breaks, or jit a caller, so that each graph does more of the work",
+    )
+
+
+def of_slow_stretch(position: Position | None) -> Report:
+    return Report(
+        "fallback",
+        "no-gain",
+        position,
+        "the graph from here saves less than going to it and back costs",
+        "CPython runs this stretch too",
+        "mend the break before it",
+    )
+
+
+def of_copying(position: Position | None) -> Report:
+    return Report(
+        "fallback",
+        "copying",
+        position,
+        "each call checks the lists, dicts and objects that it reads, and copies them in and out",
+        "it grows with their size, however little of them the call uses",
+        "keep large data in arrays, or jit the loop around the calls so that it is copied once",
+    )
+
+
+def of_backend(position: Position | None, why: str, fix: str) -> Report:
+    return Report("fallback", "backend", position, why, "NumPy or CPython does the work", fix)
+
+
+def of_generator(position: Position | None) -> Report:
+    return Report(
+        "fallback",
+        "generator",
+        position,
+        "a generator or a coroutine pauses, so on its own it is never compiled",
+        "CPython runs it",
+        "jit the function that loops over it, or return a list or an array",
     )
 
 

@@ -19,6 +19,7 @@ from pijit._runtime.cursors import make_quick, make_traceable
 from pijit._runtime.dispatch import Dispatcher, Plan, Point
 from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.redo import Redo
+from pijit._runtime.timesheet import Spent
 from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, GraphBreakError, SideExit
 from pijit._support.libraries import is_followed, library_of
@@ -26,6 +27,7 @@ from pijit.autograd import array_likes, leftovers, recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.executor.run.program import NotCompiled
+from pijit.ir.graph import Position
 from pijit.ops.numpy.registry import definition_of
 from pijit.ops.primitives import collectives, journal
 from pijit.tracer.bytecode import cpython
@@ -101,7 +103,10 @@ def recorded(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with recorder.recording(follow):
-            return leftovers.handed_back(follow(function)(*args, **kwargs))
+            result = leftovers.handed_back(follow(function)(*args, **kwargs))
+        if (session := _SESSION.get()) and not recorder.is_active():
+            session.note_forward_pass()
+        return result
 
     vars(call)["__wrapped__"] = function  # for its names in errors
     return call
@@ -161,6 +166,8 @@ class Session:
             return self._lifted(self._resume(self._noted(start).places, not start.has_failed))
         if isinstance(start, SideExit):
             self._note_exit(start)
+        else:
+            dispatcher.timesheet.account = Spent.START
         if dispatcher.options.is_transform:
             return function(*args, **kwargs)
         if self._is_recording():
@@ -188,12 +195,23 @@ class Session:
             if not self._dispatcher.context.is_automatic:  # where all calls begin in CPython
                 self.is_native = False
             self._dispatcher.note_put_off()
+            self._dispatcher.timesheet.switch(Spent.WAITING)
             return
         self._redo = Redo(follow)
         self._redo.begin(reason)
         if reason.received:
             self._keep(journal.replaying(reason.received))
-        self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, str(reason)))
+        self._dispatcher.timesheet.account = Spent.EXIT  # with the graph's run, which was in vain
+        self._report_exit(reason.position, str(reason))
+
+    def _report_exit(self, position: Position | None, reason: str) -> None:
+        dispatcher = self._dispatcher
+        dispatcher.findings.add(reports.of_side_exit(position or dispatcher.home, reason))
+
+    def note_forward_pass(self) -> None:
+        """Note that a transform has recorded its function, so that the rest of it pulls back."""
+        if self._dispatcher.options.is_transform:
+            self._dispatcher.timesheet.switch(Spent.BACKWARD)
 
     def _keep(self, context: contextlib.AbstractContextManager[Any]) -> None:
         """Enter a context for the rest of the call."""
@@ -237,7 +255,9 @@ class Session:
             site = tuple((place.function.__code__, place.point) for place in outcome.places)
             self._dispatcher.follow(site, recorder.is_active())
         if (outcome.has_failed or outcome.is_outdated) and not outcome.places[-1].error:
-            self._dispatcher.report(reports.of_side_exit(self._dispatcher.home, outcome.failure))
+            self._report_exit(outcome.failed_at, outcome.failure)
+        if self._dispatcher.timesheet.is_timing:
+            self._dispatcher.timesheet.note_outcome(outcome)
         if self._dispatcher.catching.has_tries and outcome.failure and not outcome.is_outdated:
             outcome.has_failed = not self._comes_back_after(outcome)
         return outcome
@@ -387,6 +407,8 @@ class Session:
                 resumers.clear()
             elif not resumers or outcome.failure or outcome.is_native is not self.is_native:
                 self._noted(outcome)
+            elif dispatcher.timesheet.is_timing:
+                dispatcher.timesheet.note_outcome(outcome)
             if not (places := outcome.places):
                 return outcome.result
             stopped = stack = variables = cells = None

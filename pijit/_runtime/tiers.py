@@ -160,21 +160,22 @@ class Referee:
             self._patience *= 2
             self.reopen()
 
-    def note_plain_call(self, seconds: float) -> bool:
-        """Note a plain call in a trial, and return whether it has decided that for CPython."""
+    def note_plain_call(self, seconds: float) -> float | None:
+        """Note a plain call in a trial. At its end, return how many times as fast graphs are."""
         plain, others = self._plain, self._with_graphs
         plain.add(seconds)
         if plain.total < min(others.total, ENOUGH_TIME) and len(plain) < len(others):
-            return False
+            return None
+        speed = plain.typical / max(others.typical + self.handicap, others.typical / 2)
         if others.typical + self.handicap <= TOLERANCE * plain.typical and self._estimate().plain:
             is_sure = self._has_won or SURE_GAIN * others.typical < plain.typical
             self.reopen()
             self.is_watching, self._has_won = not is_sure, True
-            return False
+            return speed
         self.has_rejected = True
         self._longest = self._patience * max(LONGER_CALL * max(plain), LONG_CALL)
         self._until_next_trial = self._patience * others.total / MOST_LOSS
-        return True
+        return speed
 
 
 class Toll:

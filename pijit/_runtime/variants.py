@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from pijit._runtime import entries, reports
 from pijit._runtime.tiers import Toll
+from pijit._runtime.timesheet import Timesheet
 from pijit.autograd.excerpts import ExcerptingGraph
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
 from pijit.executor.run.choice import program_for
 from pijit.executor.run.program import Context, Program
-from pijit.ir.analysis import host_calls
-from pijit.ir.graph import Graph, Position
+from pijit.ir.analysis import all_nodes, host_calls, repeats
+from pijit.ir.graph import Graph
 from pijit.ops.primitives.collectives import transposed_results
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.driver.costs import Costs, total
@@ -37,12 +38,10 @@ class Variant(NamedTuple):
         return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
 
 
-def reports_of(
-    graph: Graph, latest: Variant | None, call: Any, position: Position | None
-) -> list[reports.Report]:
-    """Return what the user is told of a new graph: why it was needed, and its host calls."""
-    changes = [reports.of_recompile(position, latest.misfit(graph, call))] if latest else []
-    return [*changes, *map(reports.of_host_call, host_calls(graph))]
+def host_call_reports(graph: Graph) -> list[reports.Report]:
+    loops = filter(repeats, all_nodes(graph.nodes))
+    repeated = {node for loop in loops for node in all_nodes(loop.regions[0].nodes)}
+    return [reports.of_host_call(node, node in repeated) for node in host_calls(graph)]
 
 
 def costs_of(captured: Capture, runner: Runner, is_whole_call: bool) -> Costs:
@@ -67,12 +66,12 @@ def entry_for(
     captured: Capture,
     runner: Runner,
     counters: Context | None,
+    timesheet: Timesheet,
     is_transform: bool,
     toll: Toll | None,
 ) -> Entry:
-    entry = (
-        toll.around(captured.entry(toll, counters)) if toll else captured.entry(runner, counters)
-    )
+    entry = captured.entry(toll or runner, counters, timesheet)
+    entry = toll.around(entry) if toll else entry
     if is_transform and captured.boxed_inputs:
         return entries.with_plain_results(entry, captured)
     if transposed_results(captured.graph.nodes):

@@ -71,9 +71,10 @@ class WouldRaise(Exception):
 class SideExit(Exception):
     """A running graph met a case that it leaves to CPython, such as a bad index."""
 
-    def __init__(self, reason: str, has_frames: bool = False) -> None:
+    def __init__(self, reason: str, has_frames: bool = False, position: Any = None) -> None:
         super().__init__(reason)
         self.has_frames = has_frames  # from which CPython goes on; without them it redoes the call
+        self.position = position  # of the check in the user's code, if that is known
         self.shown = 0  # how many prints and the like must then be skipped
         self.draws: dict[Any, Any] = {}  # what must be drawn again, as `generators.Stretches`
         self.received: list[object] = []  # the results of collectives, which must not run again

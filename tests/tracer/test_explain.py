@@ -10,7 +10,7 @@ from behaviour import opaque, vector
 
 import pijit
 from pijit import tracer
-from pijit._runtime import reports
+from pijit._runtime import fixes
 
 jit = pijit.jit(backend="numpy")
 
@@ -34,7 +34,12 @@ def explained(function, *calls):
 
 
 def test_a_whole_function_has_nothing_to_explain():
-    assert explained(lambda x: x + 1, [vector()]).endswith("no break, fallback or recompile")
+    jitted = pijit.jit(lambda x: np.exp(x).sum(), wait=True)
+    for _ in range(3):
+        jitted(np.ones(10**5))
+    heading, time = pijit.explain(jitted).splitlines()[:2]
+    assert heading.endswith("3 calls, 3 of them native; no break, fallback or recompile")
+    assert int(re.match(r"  time: (\d+)% in native code", time)[1]) > 50
 
 
 def test_a_break_has_an_id_a_line_a_cost_and_a_fix():
@@ -118,4 +123,4 @@ def test_every_kind_of_break_has_a_fix():
     folders = Path(tracer.__file__).parent, Path(pijit.__file__).parent
     sources = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
     kinds = set(re.findall(r'(?:Unsupported|Break)\(\s*"([\w-]+)",', sources))
-    assert kinds and kinds <= reports._FIXES.keys()
+    assert kinds and kinds <= fixes.BY_KIND.keys()

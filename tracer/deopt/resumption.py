@@ -16,6 +16,7 @@ import numpy as np
 
 from pijit._support import generators
 from pijit._support.errors import SideExit
+from pijit.ir.graph import Position
 from pijit.ir.types import DTYPES, PYTHON_DTYPES
 from pijit.ops.primitives.host import HOST
 from pijit.tracer.bytecode.instructions import NULL
@@ -50,6 +51,7 @@ class Outcome:
     seconds: float = 0.0  # for which the graph had run before that
     is_outdated: bool = False  # the outside has changed, so the rest needs a trace of its own
     errstates: Sequence[Callable[[], object]] = ()  # these make NumPy's settings the frames' own
+    failed_at: Position | None = None  # the check's position, if that is known
 
     def with_errstates(self) -> "Outcome":
         """Change NumPy's settings, which must wait until the back end has put back its own."""
@@ -77,7 +79,7 @@ class Invocation:
         self.made: dict[int, object] = {}  # the objects that host calls gave, by slot
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
-        self.shown, self._called_at = 0, 0.0
+        self.shown, self._called_at, self.seconds_in_python = 0, 0.0, 0.0
         self.looks: list[float] = []  # the times of the first and the latest, as in `flags.py`
         self.is_outdated = False  # a look has found a change
         self.callers_context = contextvars.copy_context()  # a back end sets its own `np.errstate`
@@ -85,7 +87,9 @@ class Invocation:
 
     def call(self, slot: int, values: tuple[object, ...]) -> object:
         self._called_at = time.perf_counter()
-        return self._slots(slot)(self, values)
+        result = self._slots(slot)(self, values)
+        self.seconds_in_python += time.perf_counter() - self._called_at
+        return result
 
     def drawing(self, generator: object) -> contextlib.AbstractContextManager[None]:
         """Return a context for one draw, which notes it if a redo may have to repeat it."""
@@ -100,6 +104,7 @@ class Invocation:
             outcome, self.outcome = self.outcome, None
             if outcome:
                 outcome.is_native, outcome.failure = runner.is_native, str(error)
+                outcome.failed_at = error.position if isinstance(error, SideExit) else None
                 outcome.places[-1].error = self.error if isinstance(error, SideExit) else error
                 outcome.is_outdated, outcome.seconds = self.is_outdated, self._called_at - began
                 return outcome.with_errstates()

@@ -3,6 +3,7 @@
 import itertools
 import time
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 from pijit._support.codegen import tuple_text
@@ -65,19 +66,24 @@ class Capture:
         statements = len(self.guards.steps) + len(self.epilogue)
         return total([ENTRY, GUARD.times(statements + self.copied_items), self.work])
 
-    def entry(self, runner: Any, counters: Any) -> Entry:
+    def entry(self, runner: Any, counters: Any, timesheet: Any) -> Entry:
         """Generate the function that makes a call, and gives a result, an `Outcome` or `MISS`.
 
         `runner.run(*inputs)` gives None for inputs of other types, or else whether it ran
-        natively followed by the outputs.
+        natively followed by the outputs. The `timesheet` is told of the runs while it asks.
         """
         name = self.guards.namespace.name
-        lines = [f"out = {name(runner)}.run({', '.join(self.input_variables)})"]
+        start = f"began = {name(timesheet)}.is_timing and {name(perf_counter)}()"
+        note = f"if began: {name(timesheet)}.note_run"
+        run = f"out = {name(runner)}.run({', '.join(self.input_variables)})"
+        lines = [start, run, f"{note}(began, out)"]
         if len(self.slots):
             arguments = f"{name(self.slots.function)}, locals().copy(), {self.may_be_redone}"
             lines = [
                 f"invocation = {name(Invocation)}({arguments})",
+                start,
                 f"out = invocation.run({name(runner)}, {tuple_text(self.input_variables)})",
+                f"{note}(began, out, invocation.seconds_in_python)",
                 f"if type(out) is {name(Outcome)}: return out",
             ]
         lines.append("if out is None: return MISS")

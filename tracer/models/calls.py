@@ -83,6 +83,7 @@ _CONTAINERS = (list, tuple, dict, OrderedDict, set, frozenset, slice)
 _ASKING = (polyfills.is_float.__code__, polyfills.has_identity.__code__)  # for the class of a value
 _ON_A_LIST = (steps.at.__code__, steps.put.__code__, steps.splice.__code__)
 _DESCRIPTORS = (types.GetSetDescriptorType, types.WrapperDescriptorType)
+_CACHED = type(functools.cache(id))
 _NOT_INLINED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -186,7 +187,8 @@ class PythonTracer(Tracer):
         if kind in getters.KINDS:
             return getters.call(self, target, args, kwargs)
         if isinstance(target, Outside) and inspect.isroutine(target.real):
-            raise Unsupported("opaque-call", f"{target.source.label}() is compiled code")
+            what = "a cached function" if kind is _CACHED else "compiled code"
+            raise Unsupported("opaque-call", f"{target.source.label}() is {what}")
         method = special_method(self, target, "__call__")
         if method is None:
             raise WouldRaise(f"a {class_of(target).__name__} is not callable")

@@ -18,6 +18,8 @@ class Break(NamedTuple):
     position: Position | None
     columns: tuple[int, int] | None = None
     loop: int | None = None  # the line of the innermost loop around it
+    library: str | None = None  # the package that the step calls, or whose object it is given
+    about: str | None = None  # the class of a library's object that the frame began with
 
 
 class Failure(NamedTuple):

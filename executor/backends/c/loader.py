@@ -23,6 +23,7 @@ from pijit.ir.analysis import python_calls
 from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import DTYPES, computed
 from pijit.ops.primitives.host import HOST
+from pijit.ops.primitives.runtime import check
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
 OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
@@ -148,6 +149,8 @@ def _python_call(node: Node) -> tuple[bytes, Callable[..., object]]:
     modes: Any = {name: "ignore" if mode == "raise" else mode for name, mode in node.modes}
     if modes and "slot" not in node.attributes:
         function = np.errstate(**modes)(function)
+    if node.primitive is check:
+        function = functools.partial(function, position=node.position)
     results = [Value(computed(value.dtype, value.shape)) for value in node.outputs]
     return _signature(node.inputs, results), function
 

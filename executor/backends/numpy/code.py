@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -11,11 +12,12 @@ import numpy as np
 
 from pijit._support.codegen import Namespace
 from pijit._support.devices import device_class
+from pijit._support.errors import SideExit
 from pijit.executor.backends.numpy.continuation import Halt
 from pijit.executor.backends.numpy.float_events import Event
 from pijit.executor.backends.numpy.writer import Writer
 from pijit.executor.observing import Observer
-from pijit.ir.graph import Graph, Node
+from pijit.ir.graph import Graph, Node, Position
 from pijit.ir.sizes import OPAQUE_FUNCTIONS, render, symbols_in
 from pijit.ir.types import Kind
 
@@ -93,8 +95,19 @@ class NumpyCode:
         """
         log = _Log(self._function, self._nodes_by_line, events, contextvars.copy_context())
         with np.errstate(all="log", call=log):
-            results: tuple[Any, ...] = self._function(observer, poll, pause, *inputs)
+            try:
+                results: tuple[Any, ...] = self._function(observer, poll, pause, *inputs)
+            except SideExit as reason:
+                reason.position = reason.position or self._position_of(reason)
+                raise
             return results
+
+    def _position_of(self, error: Exception) -> Position | None:
+        """Return the position of the node that has raised an error."""
+        steps = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in steps if frame.f_globals is self._function.__globals__]
+        node = self._nodes_by_line.get(lines[-1]) if lines else None
+        return node.position if node else None
 
     def halt(self) -> Halt:
         """Return the state of the run that has stopped at a loop head to call `poll`."""

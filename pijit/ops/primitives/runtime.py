@@ -9,7 +9,7 @@ import numpy as np
 
 from pijit._support.errors import SideExit, Unsupported, WouldRaise
 from pijit.ir.builder import current
-from pijit.ir.graph import Effect, Primitive, Value
+from pijit.ir.graph import Effect, Position, Primitive, Value
 from pijit.ir.sizes import Dim, Size, larger, smaller
 from pijit.ir.types import BOOL, INT, Kind, Type
 from pijit.ops.primitives import elementwise as el
@@ -27,11 +27,17 @@ def _check_type(holds: Type, *state: Type, **_: object) -> tuple[Type, ...]:
     return ()
 
 
-def _check(holds: np.bool_, *state: object, otherwise: str, slot: int | None = None) -> None:
+def _check(
+    holds: np.bool_,
+    *state: object,
+    otherwise: str,
+    slot: int | None = None,
+    position: Position | None = None,
+) -> None:
     if not holds:
         if slot is not None:
             HOST.get().call(slot, state)
-        raise SideExit(otherwise, has_frames=slot is not None)
+        raise SideExit(otherwise, slot is not None, position)
 
 
 # It leaves the graph unless its first operand holds. With a `slot`, the other operands become
