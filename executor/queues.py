@@ -2,6 +2,8 @@
 
 import atexit
 import collections
+import contextvars
+import functools
 import sys
 import threading
 import time
@@ -40,7 +42,9 @@ class WorkQueue:
         if self._thread is None and self._tasks:
             with self._changed:
                 if self._thread is None:
-                    self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                    # A free-threaded Python would pass on this caller's modes to all later tasks.
+                    work = functools.partial(contextvars.Context().run, self._work)
+                    self._thread = threading.Thread(target=work, name=self._name, daemon=True)
                     PLATFORM.start_thread(self._thread)
 
     def drain(self, timeout: float | None = None) -> bool:

@@ -174,11 +174,11 @@ def compiled(
 def _caller(
     dispatcher: Dispatcher, function: Any, wrapper: Callable[[], Any]
 ) -> Callable[..., Any]:
-    context, root = dispatcher.context, dispatcher.root
+    calls, root = dispatcher.context.call_count, dispatcher.root
     entries, referee, timesheet = root.entries, dispatcher.referee, dispatcher.timesheet
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        context.calls += 1
+        next(calls)
         if dispatcher.open_calls and is_deep(dispatcher):
             with bypassed(wrapper(), direct(function, dispatcher.options.library)) as plain:
                 return plain(*args, **kwargs)
@@ -188,12 +188,12 @@ def _caller(
                 if not (referee.has_rejected and may_run_plain):
                     run = functools.partial(_run, dispatcher, function, args, kwargs)
                     return timed(dispatcher, run, may_run_plain)
-                dispatcher.open_calls += 1
+                dispatcher.open_calls.append(None)
                 began = perf_counter()
                 try:
                     return function(*args, **kwargs)
                 finally:
-                    dispatcher.open_calls -= 1
+                    dispatcher.open_calls.pop()
                     referee.note_rejected_call(perf_counter() - began)
             if timesheet.is_due:
                 return _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
@@ -241,11 +241,11 @@ def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: boo
 def _run(dispatcher: Dispatcher, function: Any, args: Any, kwargs: Any, uses_graphs: bool) -> Any:
     if uses_graphs:
         return _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
-    dispatcher.open_calls += 1
+    dispatcher.open_calls.append(None)
     try:
         return function(*args, **kwargs)
     finally:
-        dispatcher.open_calls -= 1
+        dispatcher.open_calls.pop()
 
 
 def _may_meet_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -258,7 +258,7 @@ def _rest_of_call(
     """Finish a call that the fast path could not, after its `seen` entries gave `result`."""
     root = dispatcher.root
     is_first = not dispatcher.open_calls
-    dispatcher.open_calls += 1
+    dispatcher.open_calls.append(None)
     is_urgent = is_first and dispatcher.begin_call()
     if is_first:
         dispatcher.timesheet.begin(result is MISS)
@@ -277,7 +277,7 @@ def _rest_of_call(
                     return result
         return session.run(dispatcher, session.Session.finish, result, function, args, kwargs)
     finally:
-        dispatcher.open_calls -= 1
+        dispatcher.open_calls.pop()
         if is_first:
             if dispatcher.timesheet.is_timing:
                 dispatcher.timesheet.end()

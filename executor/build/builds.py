@@ -7,11 +7,12 @@ import functools
 import json
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pijit._support import devices, settings, timeline
+from pijit._support.counts import Count
 from pijit._support.errors import CompileError
 from pijit._support.locks import ForkSafeLock
 from pijit.bprop import split
@@ -40,11 +41,20 @@ class Context:
     wait: bool = False
     is_automatic: bool = False  # nobody asked for it: it runs natively or not at all, and exactly
     obstacle: tuple[str, str] | None = None  # why some native code failed, and the remedy
-    calls: int = 0
-    native_calls: int = 0
+    call_count: Count = field(default_factory=Count)
+    native_count: Count = field(default_factory=Count)
     compiles: int = 0
     cache_hits: int = 0
     background_bprops: int = 0
+
+    @property
+    def calls(self) -> int:
+        return int(self.call_count)
+
+    @property
+    def native_calls(self) -> int:
+        return int(self.native_count)
+
     seconds_waited: float = 0.0  # by calls, for their native code
 
 

@@ -175,7 +175,7 @@ class Program:
 
     @property
     def is_native(self) -> bool:
-        return any(self._kernels.values())
+        return any(list(self._kernels.values()))  # a copy, as another thread may add one
 
     @property
     def is_exact(self) -> bool:

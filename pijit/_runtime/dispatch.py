@@ -84,7 +84,8 @@ class Dispatcher:
         self.records = False  # Tensors have been seen in code that CPython runs
         self.takes_tensors = False  # and among its arguments
         self.catching = Catching(self._forget)
-        self.open_calls = 0  # in all threads, of those that CPython takes part in
+        # An item for each call that CPython takes part in, in all threads. A sum would need a lock.
+        self.open_calls: list[None] = []
         self.fault: tuple[Exception, Point] | None = None
 
     @property

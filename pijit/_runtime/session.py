@@ -55,7 +55,8 @@ def run(dispatcher: Dispatcher, task: Callable[..., Any], *arguments: Any) -> An
         _SESSION.reset(token)
         if session.scope:
             _close(session.scope)
-    dispatcher.context.native_calls += session.is_native is True
+    if session.is_native:
+        next(dispatcher.context.native_count)
     dispatcher.settle_fault(is_excused=False)
     return result
 

@@ -13,7 +13,6 @@ import pickle
 import sys
 import traceback
 import types
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from pijit._runtime.linking import Unlinked, linked
 from pijit._support import settings
 from pijit._support.codegen import tuple_text
 from pijit._support.errors import SideExit
+from pijit._support.float_modes import warning_filters
 from pijit.autograd.storage import data_of
 from pijit.executor.backends.numpy.code import make_matcher
 from pijit.executor.build import builds, cache, fingerprints
@@ -148,7 +148,7 @@ def _key(request: Request, circumstances: tuple[object, ...]) -> str:
     versions = np.__version__, getattr(sys.modules.get("scipy"), "__version__", None)
     budgets = settings.memory_budget(), settings.default_memory_budget()
     # A call on constants is made while tracing, and its result or its error may depend on these.
-    errors = [each for each in warnings.filters if each[0] == "error"]
+    errors = [each for each in warning_filters() if each[0] == "error"]
     digits = sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC)
     switches = errors, digits, np.get_printoptions()["legacy"], sys.getrecursionlimit()
     start = (

@@ -11,7 +11,8 @@ CATEGORIES = ("divide", "over", "under", "invalid")  # as `np.geterr` names the 
 Modes = tuple[tuple[str, str], ...]
 
 _errstate = _multiarray_umath._extobj_contextvar.get  # `np.geterr` costs as much as a small call
-_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
+# From Python 3.14 the filters may belong to the context, and `warnings.filters` then lacks them.
+warning_filters = getattr(warnings, "_get_filters", lambda: warnings.filters)
 _latest: tuple[object, list[object], frozenset[str]] = None, [], frozenset()
 
 
@@ -19,10 +20,10 @@ def raising() -> frozenset[str]:
     """Return the float errors, like "over", that `np.errstate` or a warning filter makes raise."""
     global _latest
     state, filters, found = _latest
-    if state is not _errstate() or filters != _filters():
+    if state is not _errstate() or filters != warning_filters():
         quiet = ("ignore",) if warnings_may_raise() else ("ignore", "warn")
         found = frozenset(name for name, mode in np.geterr().items() if mode not in quiet)
-        _latest = _errstate(), list(_filters()), found
+        _latest = _errstate(), list(warning_filters()), found
     return found
 
 
@@ -37,7 +38,7 @@ def mode_of(category: str, modes: Modes) -> str:
 
 
 def warnings_may_raise() -> bool:
-    for action, message, category, module, line in _filters():
+    for action, message, category, module, line in warning_filters():
         is_for_all = not (message or module or line)
         if issubclass(RuntimeWarning, category) and (action == "error" or is_for_all):
             return bool(action == "error")

@@ -87,7 +87,7 @@ class Capture:
                 f"if type(out) is {name(Outcome)}: return out",
             ]
         lines.append("if out is None: return MISS")
-        lines += [f"{name(counters)}.native_calls += out[0]"] if counters else []
+        lines += [f"if out[0]: {name(next)}({name(counters.native_count)})"] if counters else []
         entry = self.guards.function(*lines, *self.epilogue)
         entry = self._one_thread_at_a_time(entry) if self.updated else entry
         return _deferring_signals(entry) if self.defers_signals else entry

@@ -2,6 +2,9 @@
 #include <sys/types.h>
 
 typedef struct object {
+#ifdef PJ_FREE_THREADED
+    size_t owner, lock_and_own_references;
+#endif
     ssize_t references;
     struct object *type;
 } object;
@@ -12,6 +15,15 @@ typedef struct {
     const char *name;
     ssize_t size; /* of an instance */
 } class;
+
+#ifdef PJ_FREE_THREADED
+typedef struct { void *outer, *locks[2]; } critical_section;
+#define PJ_WITHOUT_GIL(X) \
+    X(void, PyCriticalSection2_Begin, critical_section *, object *, object *) \
+    X(void, PyCriticalSection2_End, critical_section *)
+#else
+#define PJ_WITHOUT_GIL(X)
+#endif
 
 typedef struct {
     const char *name;
@@ -26,6 +38,7 @@ typedef struct {
     X(_Py_NoneStruct) X(_Py_TrueStruct) X(PyBool_Type) X(PyLong_Type) X(PyFloat_Type) X(PyComplex_Type) \
     X(PyCFunction_Type)
 #define PJ_PYTHON_FUNCTIONS(X) \
+    PJ_WITHOUT_GIL(X) \
     X(void, Py_IncRef, object *) X(void, Py_DecRef, object *) \
     X(void *, PyEval_SaveThread, void) X(void, PyEval_RestoreThread, void *) \
     X(int, PyGILState_Ensure, void) X(void, PyGILState_Release, int) \

@@ -2,9 +2,9 @@
 
    A kernel takes a generator at its first draw and keeps it for a turn, since taking it costs as
    much as hundreds of draws. What keeps other threads away meanwhile is NumPy's lock, and for
-   Python's own generator, which has none, the GIL. All is given back before any Python code runs,
-   so that code sees the true state and may change it. For the same reason nothing here may run
-   bytecode. */
+   Python's own generator the GIL, or without one a critical section. All is given back before any
+   Python code runs, so that code sees the true state and may change it. For the same reason nothing
+   here may run bytecode. */
 #include <string.h>
 
 #include "cpython.h"
@@ -84,9 +84,42 @@ static void give_back(loan *l) {
     let_go(l);
 }
 
+static void give_all_back(void);
+
+#ifdef PJ_FREE_THREADED
+/* One section covers the two latest of Python's generators, as CPython gives up an outer section
+   whenever it waits for an inner one. */
+static _Thread_local struct {
+    critical_section section;
+    object *latest, *other;
+} guarded;
+
+static void guard(object *generator) {
+    if (generator == guarded.latest || generator == guarded.other) return;
+    object *other = kept(guarded.latest ? guarded.latest : generator);
+    if (guarded.latest) give_all_back();
+    PyCriticalSection2_Begin(&guarded.section, guarded.latest = kept(generator), guarded.other = other);
+}
+
+static void end_guard(void) {
+    if (!guarded.latest) return;
+    PyCriticalSection2_End(&guarded.section);
+    Py_DecRef(guarded.latest), Py_DecRef(guarded.other);
+    guarded.latest = guarded.other = NULL;
+}
+
+/* Here the collector runs only between instructions, and its switch is that of all threads. */
+static int pause_collector(void) { return 0; }
+#else
+static void guard(object *generator) {}
+static void end_guard(void) {}
+static int pause_collector(void) { return PyGC_Disable(); }
+#endif
+
 static void give_all_back(void) {
     while (lent.count) give_back(&lent.loans[--lent.count]);
     memset(lent.streams, 0, sizeof lent.streams);
+    end_guard();
 }
 
 /* Between these two an interruption stays pending, and no finaliser runs. */
@@ -96,7 +129,7 @@ typedef struct {
 } quiet;
 
 static quiet hush(void) {
-    quiet q = {.collects = PyGC_Disable()};
+    quiet q = {.collects = pause_collector()};
     PyErr_Fetch(&q.error[0], &q.error[1], &q.error[2]);
     return q;
 }
@@ -180,7 +213,9 @@ static pj_stream *borrow(object *generator, object *stretches) {
         if (l->holder == new.holder) give_all_back(); /* each of the two has its own stretches */
     }
     if (lent.count == MOST_LOANS) give_all_back();
-    if (!new.holder || !(is_pythons ? borrow_from_python : borrow_from_numpy)(&new)) return let_go(&new), NULL;
+    if (is_pythons && new.is_shared) guard(generator);
+    if (!new.holder || !(is_pythons ? borrow_from_python : borrow_from_numpy)(&new))
+        return let_go(&new), give_all_back(), NULL;
     if (!lent.count) lent.since = pj_now();
     loan *l = &lent.loans[lent.count++];
     *l = new;
@@ -204,7 +239,8 @@ pj_stream *pj_take_stream(int number, const char *variable, int slot) {
     pj_stream *stream = generator ? borrow(generator, stretches) : (Py_DecRef(stretches), NULL);
     end_hush(q);
     lent.streams[number] = stream;
-    for (loan *l = lent.loans; l < lent.loans + lent.count; l++) lent.has_gil |= l->is_shared && !l->lock;
+    for (loan *l = lent.loans; l < lent.loans + lent.count; l++)
+        if (l->is_shared && !l->lock) lent.has_gil = 1, l->stream.ready = 0; /* a wait may have let another draw */
     if (lent.has_gil) lent.gil = gil;
     else PyGILState_Release(gil);
     return stream;

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -81,6 +82,7 @@ def is_stuck(error: Exception) -> bool:
 
 def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
     flags = ["-O2", "-ffp-contract=fast", *_tuning(tuple(compiler), time_limit)]
+    flags += ["-DPJ_FREE_THREADED"] * bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     return _library(compiler, [*flags, *RUNTIME_SOURCES], "", time_limit)
 
 

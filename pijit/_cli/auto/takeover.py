@@ -66,12 +66,11 @@ class Takeover:
         """Finish a frame, as `encoder.gated` describes."""
         (stack, variables, cells, point, mark), scope, *closure = state
         function = types.FunctionType(self._code, scope, closure=tuple(closure))
-        head, calls = self._plan.heads.get(point), self.dispatcher.context
+        head, earlier = self._plan.heads.get(point), next(self.dispatcher.context.call_count)
         self._foresee(point, stack)
         is_call = point == self._whole.entrance and self._whole.is_tried
-        if (is_observed := is_call and calls.calls < CALLS_OBSERVED) and head:
+        if (is_observed := is_call and earlier < CALLS_OBSERVED) and head:
             observe(head.history, variables)
-        calls.calls += 1
         latest = [(stack.copy(), dict(variables), cells, point, mark)]
         stack.clear()  # the first frame must not keep the objects alive
         variables.clear()
