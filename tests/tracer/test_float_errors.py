@@ -56,7 +56,7 @@ def accumulated(x, out):
 
 def beside_special_values(x, out):
     out[0] = 1
-    np.stack([np.full(6, np.inf), x * 1e305 + 1e307]).sum(axis=1)
+    np.stack([np.full(6, np.inf), x * 1.3e305 + 1e307]).sum(axis=1)
     np.logaddexp(x, 0.0)
     out[1] = 1
 

@@ -4,6 +4,7 @@ import collections
 import copy
 import itertools
 import math
+import operator
 import threading
 import traceback
 import zlib
@@ -80,7 +81,7 @@ def test_garbage_is_freed_and_nothing_is_left(steps, loaded_runtime):
     jitted, beads = pijit.jit(drifts, wait=True), [Bead(float(n)) for n in range(20_000)]
     before = loader.runtime().pool_use()
     result, _ = outcome(jitted, (beads, steps))
-    assert result == (steps if steps % 2 == 0 else ("ZeroDivisionError", "float division by zero"))
+    assert result == (steps if steps % 2 == 0 else outcome(operator.truediv, (1.0, 0))[0])
     after = loader.runtime().pool_use()
     assert (
         after.current == before.current < after.recent_peak < before.current + 2**23

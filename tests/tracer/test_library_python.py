@@ -161,3 +161,12 @@ def test_a_cached_property_is_computed_once_and_only_if_it_is_read(edge):
 
 def test_a_descriptor_with_no_getter_gives_way_to_the_objects_own_value():
     assert not as_plain(lambda sample: (sample.values * 2, sample.values), Sample(vector())).breaks
+
+
+@pytest.mark.parametrize("last", [0.1, 1, np.float64(0.1)], ids=repr)
+def test_sum_keeps_what_this_python_keeps_of_lost_digits(last):
+    exactly(
+        lambda large, last: (sum([large, last, -large]), sum([large, 1.0, -large, last])),
+        1e99,
+        last,
+    )

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pijit.tracer.models.registry import restates
+from pijit.tracer.models.registry import handles, restates
 from pijit.tracer.restated import orders
+from pijit.tracer.state.kinds import class_of
 
 T = TypeVar("T")
 _MISSING = type("_MISSING", (), {})
+_COMPENSATES_INTS = sum([1e99, 1, -1e99]) == 1  # from Python 3.14
 
 
 def sum_(items: Iterable[Any], /, start: Any = 0) -> object:
@@ -24,12 +26,27 @@ def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> object:
     """Sum as Python does from 3.12, adding last what the additions of floats have lost."""
     lost = 0.0
     for item in items:
-        total = start + item
-        if type(start) is float and type(item) is float:
-            larger, smaller = (start, item) if abs(start) >= abs(item) else (item, start)
-            lost += (larger - total) + smaller
-        start = total
-    return start + lost if type(start) is float and lost and math.isfinite(lost) else start
+        if _is_just(start, float):
+            if _is_just(item, float) or (_COMPENSATES_INTS and _is_just(item, int, bool)):
+                term = float(item)
+                larger, smaller = (start, term) if abs(start) >= abs(term) else (term, start)
+                lost += (larger - (start + term)) + smaller
+            elif not _is_just(item, int, bool):
+                start, lost = _restored(start, lost), 0.0
+        start = start + item
+    return _restored(start, lost) if _is_just(start, float) else start
+
+
+def _restored(total: float, lost: float) -> float:
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+def _is_just(number: object, *kinds: type) -> bool:
+    """Test for Python's own numbers. Among Tensors, a test with `type` would be a break."""
+    return type(number) in kinds
+
+
+handles(_is_just)(lambda tracer, number, *kinds: class_of(number) in tracer.concrete(kinds))
 
 
 restates(sum)(compensated_sum if sum([1e99, 1.0, -1e99]) else sum_)

@@ -1,5 +1,6 @@
 """These functions restate NumPy's that loop, call back or write, for the tracer to inline."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from pijit.ops.numpy.decompositions import complex_eig
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models.registry import handles, traced_for
+from pijit.tracer.models.registry import handles, restates, traced_for
 from pijit.tracer.restated.steps import decline as decline
 from pijit.tracer.state.values import Array, Thing
 
@@ -56,6 +57,15 @@ def roots(p: Any) -> Any:
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     members = np.ravel(ar1) if assume_unique else np.unique(ar1)
     return members[np.isin(members, ar2, invert=True)]
+
+
+# From NumPy 2.6 `unwrap` is compiled, but this form of it in Python remains.
+_unwrap = getattr(sys.modules["numpy.lib._function_base_impl"], "_unwrap_fallback", None)
+if _unwrap:
+
+    @restates(np.unwrap)
+    def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+        return _unwrap(np.asanyarray(p), period / 2 if discont is None else discont, period, axis)
 
 
 @traced_for(np.ndarray.tolist)

@@ -58,7 +58,11 @@ def _c_order(order: str | None) -> None:
 
 
 @implements(np.asarray, np.asanyarray, may_alias=True)
-def asarray(a: Operand, dtype: DTypeArg = None, order: str | None = None) -> Value:
+def asarray(
+    a: Operand, dtype: DTypeArg = None, order: str | None = None, *, copy: Flag | None = None
+) -> Value:
+    if copy is not None:
+        return array(a, dtype, copy=copy, order=order)
     only_default(order=None if order == "K" else order)
     if isinstance(a, SEQUENCES):
         return from_nested(a, None if dtype is None else as_dtype(dtype))

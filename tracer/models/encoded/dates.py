@@ -74,6 +74,8 @@ def operate(target: Target, tracer: Tracer, *args: Thing) -> Thing:
         raise refuse(f"this use of {name_of(target)}()", encoded)
     given = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in samples]
     *loop, result = asked(tracer, ufunc.resolve_dtypes, (*given, None))
+    if any(is_date(to) and not is_dates(x) for x, to in zip(args, loop, strict=True)):
+        asked(tracer, ufunc, *samples)  # from NumPy 2.5 it warns of an int with no unit
     plain = [_operand(tracer, *pair) for pair in zip(args, loop, strict=True)]
     if ufunc is np.multiply and not is_date(loop[0]):
         plain.reverse()
