@@ -123,6 +123,12 @@ def unoptimised(loaded_runtime, monkeypatch):
 
 
 @pytest.fixture
+def without_libmvec(loaded_runtime, monkeypatch):
+    """As under Clang, and under GCC with any C library but glibc."""
+    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -DPJ_NO_VECTOR_LIBM")
+
+
+@pytest.fixture
 def unwarned(monkeypatch):
     """As in a process that has not yet given the warnings that come only once."""
     monkeypatch.setattr("pijit._support.settings._warned", set())

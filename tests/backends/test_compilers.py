@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from oracle import call_compiled, strictly
+from oracle import assert_same, call_compiled, strictly
 
 import pijit
 
@@ -52,3 +52,29 @@ def test_logarithms_warn_only_where_numpy_does():
     for special in (1.0, 0.0, -1.0, np.inf, np.nan):
         x[20] = special
         assert warned(jitted, x, x.astype("f4")) == warned(logs, x, x.astype("f4"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_extremes_keep_nan_and_the_sign_of_zero(dtype):
+    def extremes(x):
+        return x.max(axis=1), x.min(axis=1)
+
+    x = np.random.default_rng(0).normal(size=(9, 77)).astype(dtype)
+    x[1], x[2], x[3], x[4] = -abs(x[1]), abs(x[2]), -0.0, -np.inf
+    x[5, 3], x[6, 76], x[7, 40], x[8, 9] = np.nan, -np.nan, np.inf, -np.nan
+    found = call_compiled(strictly(pijit.jit, extremes, "c"), "c", x)
+    assert_same(found, extremes(x), ulps=0, signed_zeros=True)
+
+
+@pytest.mark.parametrize("length", [8, 128, 1001])
+def test_values_and_totals_pass_the_calls_that_cut_a_loop(length, without_libmvec):
+    def mixed(x, scale):
+        half, is_large = x / 2, x > 1
+        x += np.sin(np.cos(half) * np.cos(scale))
+        y = np.where(is_large, np.arctan2(half, x), half) ** scale
+        return (half * y).sum(), np.where(is_large, y, -y).max(), y
+
+    jitted, x = strictly(pijit.jit, mixed, "c"), np.linspace(0.1, 3, length)
+    call_compiled(jitted, "c", x.copy(), 1.7)
+    own = x.copy()
+    assert_same((jitted(own, 1.7), own), (mixed(x, 1.7), x), scale=1)

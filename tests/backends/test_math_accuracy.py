@@ -1,4 +1,4 @@
-"""The accuracy of the native exp, log, tanh and sums, against wider arithmetic."""
+"""The accuracy of the native elementary functions and sums, against wider arithmetic."""
 
 import functools
 import math
@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from oracle import assert_same, call_compiled, strictly
+from seeds import IS_LONG
 
 import pijit
 
@@ -88,6 +89,58 @@ def test_special_values(name, dtype):
     for found in (in_vectors, one_by_one):
         assert_same(found, expected, ulps=4)
         assert_same(found[exact], expected[exact], ulps=0, signed_zeros=True)
+
+
+# As blocks.h promises.
+IN_BLOCKS = dict.fromkeys("sin cos exp2 log2 log10 cbrt power".split(), 1) | dict.fromkeys(
+    "tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh expm1 log1p arctan2 hypot".split(),
+    4,
+)
+UFUNCS = [getattr(np, name) for name in IN_BLOCKS]
+
+
+def each_ufunc(x, y):
+    return [ufunc(x) if ufunc.nin == 1 else ufunc(x, y) for ufunc in UFUNCS]
+
+
+def pairs_of_arguments(dtype):
+    """Return all pairs of some special values and then a sample, and how many the first are."""
+    limits, random = np.finfo(dtype), np.random.default_rng(0)
+    sizes = [0, limits.smallest_subnormal, 1, 2, 3, 4, 8, 27, 1000, limits.max, np.inf, np.nan]
+    special = np.reshape(np.meshgrid(*[[*sizes, *np.negative(sizes)]] * 2), (2, -1))
+    right_angles = np.append(range(1, 99), random.integers(10**9, size=99)) * math.pi / 2
+    near_edges = neighbours([*right_angles, 1, -1], dtype, 9)
+    x = np.append(sample(dtype)[:: 1 if IS_LONG else 97], near_edges)
+    y = np.where(random.random(len(x)) < 0.5, random.permutation(x), random.normal(0, 50, len(x)))
+    return np.hstack([special, [x, y]]).astype(dtype), special.shape[1]
+
+
+@pytest.mark.usefixtures("without_libmvec")
+def test_functions_of_blocks(dtype):
+    arguments, count = pairs_of_arguments(dtype)
+    results = call_compiled(strictly(pijit.jit, each_ufunc, "c"), "c", *arguments)
+    for name, found, exact in zip(IN_BLOCKS, results, each_ufunc(*wider(arguments)), strict=True):
+        worst = ulps_off(found, exact).max()
+        print(f"{name} {dtype.__name__}: {worst:.3f} ULP")
+        assert worst <= IN_BLOCKS[name], name
+        found, exact = found[:count], exact[:count]
+        rounded = exact.astype(dtype)
+        is_whole = (rounded == exact.round()) & (abs(rounded) < 1e6)
+        is_plain = is_whole | np.isin(abs(rounded) / dtype(np.pi), [0.25, 0.5, 1])
+        assert_same(found[is_plain], rounded[is_plain], ulps=0, signed_zeros=True)
+
+
+@pytest.mark.usefixtures("without_libmvec")
+def test_error_functions_of_blocks(dtype):
+    def errors(x):
+        found = np.empty((2, len(x)))
+        for n in range(len(x)):
+            found[0, n], found[1, n] = math.erf(x[n]), math.erfc(x[n])
+        return found
+
+    x = np.append(np.linspace(-7, 28, 9001), [0.0, -0.0, 1e-30, np.inf, -np.inf, np.nan])
+    jitted, x = strictly(pijit.jit, errors, "c"), x.astype(dtype)
+    assert_same(call_compiled(jitted, "c", x), errors(x), ulps=4, signed_zeros=True)
 
 
 SUMS = {

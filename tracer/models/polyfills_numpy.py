@@ -60,7 +60,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
 
 
 # From NumPy 2.6 `unwrap` is compiled, but this form of it in Python remains.
-_unwrap = getattr(sys.modules["numpy.lib._function_base_impl"], "_unwrap_fallback", None)
+_unwrap: Any = getattr(sys.modules["numpy.lib._function_base_impl"], "_unwrap_fallback", None)
 if _unwrap:
 
     @restates(np.unwrap)

@@ -4,6 +4,7 @@
 #include "scalars.h"
 #include "stacks.h"
 #include "transcendental.h"
+#include "vectors.h"
 #include "special.h"
 #include "routines.h"
 #include "picks.h"
@@ -19,12 +20,6 @@
 #define PJ_LEAVE(why) do { status = (why); goto exit; } while (0)
 #define PJ_REQUIRE(holds, why) do if (__builtin_expect(!(holds), 0)) PJ_LEAVE(why); while (0)
 #define PJ_TRY(...) do if (__builtin_expect(status = (__VA_ARGS__), 0)) goto exit; while (0)
-
-#ifdef __SANITIZE_ADDRESS__ /* whose checks leave loops scalar */
-enum { PJ_LANES = 1 };
-#else
-enum { PJ_LANES = __BIGGEST_ALIGNMENT__ / sizeof(double) };
-#endif
 
 enum { PJ_POLL_WORK = 10000000 }; /* between looks at Ctrl-C */
 #define PJ_IS_UNDISTURBED(work) \
@@ -63,9 +58,3 @@ static __attribute__((noinline, unused)) void pj_let_go(const pj_runtime *rt, vo
 #define PJ_ROOM(T, name) T name##_room[1024 / sizeof(T)] PJ_ALIGNED
 #define PJ_OCCUPY(name, bytes) if ((bytes) <= sizeof name##_room) name = name##_room; else PJ_HOLD(name, bytes)
 #define PJ_VACATE(name) if (name != name##_room) PJ_LET_GO(name)
-
-/* OpenMP's own max and min would drop a NaN. */
-#pragma omp declare reduction(pj_maximum : float, double : omp_out = \
-    omp_in > omp_out || omp_in != omp_in ? omp_in : omp_out) initializer(omp_priv = -PJ_INFINITY)
-#pragma omp declare reduction(pj_minimum : float, double : omp_out = \
-    omp_in < omp_out || omp_in != omp_in ? omp_in : omp_out) initializer(omp_priv = PJ_INFINITY)

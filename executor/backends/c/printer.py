@@ -67,6 +67,8 @@ class _Printer:
     def module(self) -> Iterator[str]:
         run = list(self._run())
         yield '#include "kernel.h"'
+        if routines := self._c.block_routines:
+            yield from ["#ifdef PJ_CALLS_BY_BLOCKS", '#include "blocks.h"', *routines, "#endif"]
         yield ""
         for buffer, name in self._c.names.items():
             if buffer.role is Role.CONSTANT:

@@ -10,9 +10,10 @@
 __attribute__((visibility("hidden"))) double pj_negative_zero = -0.0;
 __attribute__((visibility("hidden"))) int64_t pj_one = 1; /* likewise hides a stride */
 
-/* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere they stay scalar. */
+/* From 2.35, glibc on x86-64 has vector forms of all of these. Elsewhere `blocks.h` does. */
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && \
-    !defined(PJ_EXACT)
+    !defined(PJ_EXACT) && !defined(PJ_NO_VECTOR_LIBM)
+#define PJ_HAS_VECTOR_LIBM
 #define PJ_LIBM __attribute__((const, nothrow, simd("notinbranch")))
 #else
 #define PJ_LIBM __attribute__((const, nothrow))
@@ -24,6 +25,13 @@ PJ_UNARY(sin) PJ_UNARY(cos) PJ_UNARY(tan) PJ_UNARY(asin) PJ_UNARY(acos) PJ_UNARY
 PJ_UNARY(sinh) PJ_UNARY(cosh) PJ_UNARY(asinh) PJ_UNARY(acosh) PJ_UNARY(atanh)
 PJ_UNARY(exp2) PJ_UNARY(expm1) PJ_UNARY(log2) PJ_UNARY(log10) PJ_UNARY(log1p)
 PJ_UNARY(cbrt) PJ_UNARY(erf) PJ_UNARY(erfc) PJ_BINARY(pow) PJ_BINARY(atan2) PJ_BINARY(hypot)
+#endif
+
+/* Clang would make a rare choice without a branch, and so lengthen each chain of scalar steps. */
+#ifdef __clang__
+#define PJ_UNLIKELY(holds) __builtin_expect(holds, 0)
+#else
+#define PJ_UNLIKELY(holds) (holds)
 #endif
 
 /* Sizes. */
@@ -101,6 +109,14 @@ PJ_INLINE uint64_t pj_to_uint64(double x) {
 
 /* `a * b + c`, rounded once where the processor can. The compiler fuses nothing by itself. */
 #if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+#define PJ_HAS_FMA
+#endif
+#if defined(PJ_HAS_FMA) && defined(__clang__) /* which cannot vectorise a sum by `__builtin_fma` */
+#define PJ_FUSED(f, T) PJ_INLINE T pj_fused##f(T a, T b, T c) { _Pragma("clang fp contract(on)") return a * b + c; }
+PJ_FUSED(, double) PJ_FUSED(f, float)
+#define PJ_FMA pj_fused
+#define PJ_FMAf pj_fusedf
+#elif defined(PJ_HAS_FMA)
 #define PJ_FMA(a, b, c) __builtin_fma(a, b, c)
 #define PJ_FMAf(a, b, c) __builtin_fmaf(a, b, c)
 #else

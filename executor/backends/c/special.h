@@ -14,7 +14,7 @@ PJ_INLINE double pj_gammaln(double x) {
         return (x < 0 ? tail : 1) / (1 + tail);                                    \
     }                                                                              \
     PJ_INLINE T pj_log_expit_##t(T x) {                                            \
-        return (x < 0 ? x : (T)-0.0) - log1p##f(pj_exp_##t(-__builtin_fabs##f(x))); \
+        return -pj_logaddexp_##t(-x, 0);                                           \
     }                                                                              \
     /* Near a half, the logarithm would magnify the rounding of the odds. */       \
     PJ_INLINE T pj_logit_##t(T x) {                                                \

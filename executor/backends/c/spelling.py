@@ -11,7 +11,6 @@ from pijit.ops.primitives import elementwise as el
 
 _LARGEST = 2**63 - 1
 _REDUCTIONS = {el.add: "+", el.multiply: "*", el.maximum: "max", el.minimum: "min"}
-_EXTREMES = (el.maximum, el.minimum)  # on floats these are declared in kernel.h, to keep NaN
 _BOOLEAN_FORMS = {el.add: "|", el.multiply: "&", el.maximum: "|", el.minimum: "&"}
 
 
@@ -89,8 +88,4 @@ def c_form(primitive: Primitive, dtype: DType) -> str:
 
 
 def c_reduction(combine: Primitive, dtype: DType) -> str:
-    if dtype == BOOL:
-        return _BOOLEAN_FORMS[combine]
-    return (
-        f"pj_{combine.name}" if combine in _EXTREMES and dtype.kind == "f" else _REDUCTIONS[combine]
-    )
+    return (_BOOLEAN_FORMS if dtype == BOOL else _REDUCTIONS)[combine]

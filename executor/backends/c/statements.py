@@ -4,9 +4,11 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from pijit.executor.backends.c import blocks
 from pijit.executor.backends.c.spelling import (
     c_form,
     c_literal,
@@ -62,10 +64,17 @@ def origin(statement: Statement) -> str | None:
     return f"/* {' '.join(places)} */" if places else None
 
 
+class _Rank(NamedTuple):
+    name: str
+    sign: str  # a minus for a minimum
+
+
 class Speller:
     def __init__(self, kernel: Kernel) -> None:
         self.largest, self._numbers = kernel.largest, itertools.count()
         self._lanes: Symbol | None = None  # the variable of the vector loop being spelt
+        self._ranks: dict[Buffer, _Rank] = {}  # of that loop's extremes
+        self.block_routines: dict[str, None] = {}  # an ordered set of their definitions
         self.names = {buffer: f"in{number}" for number, buffer in enumerate(kernel.inputs)}
         self.names |= {buffer: f"out{number}" for number, buffer in enumerate(kernel.outputs)}
 
@@ -100,6 +109,11 @@ class Speller:
             case Store(target, Apply(primitive, operands)) if primitive is only_if:
                 condition, text = (self.value(operand, lines) for operand in operands[:2])
                 lines.append(f"if ({condition}) {self.element(target, lines)} = {text};")
+            case Store(target, value) if rank := self._ranks.get(target.buffer):
+                text = f"{rank.sign}({self.value(value, lines)})"
+                lines.append(
+                    f"{rank.name} = pj_outrank_{short_name(target.dtype)}({rank.name}, {text});"
+                )
             case Store(target, value, combine):
                 value = apply(combine, target, value) if combine else value
                 text = self.value(value, lines)
@@ -163,17 +177,51 @@ class Speller:
         return f"{{(void *)&{self.element(array.first, [])}, {shape}, {steps}}}"
 
     def _loop(self, loop: Loop) -> Iterator[str]:
-        if loop.is_vector:
-            clauses = "".join(
-                f" reduction({c_reduction(combine, total.dtype)}: {self.name(total)})"
-                for total, combine in loop.reductions
-            )
-            yield f"#pragma omp simd{clauses}"
+        if not loop.is_vector:
+            yield from self._for(loop)
+        elif cut := blocks.in_blocks(loop):
+            yield from ["#ifndef PJ_CALLS_BY_BLOCKS", *self._vector_loop(loop)]
+            yield from ["#else", *self._blocks(cut), "#endif"]
+        else:
+            yield from self._vector_loop(loop)
+
+    def _for(self, loop: Loop) -> Iterator[str]:
         i, start, stop = loop.variable.name, c_size(loop.start), c_size(loop.start + loop.extent)
         yield f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
-        self._lanes = loop.variable if loop.is_vector else None
         yield from indent(self.body(loop))
-        self._lanes = None
+        yield "}"
+
+    def _vector_loop(self, loop: Loop) -> Iterator[str]:
+        """Spell a loop over lanes. An extreme of floats is found as the greatest of their ranks."""
+        clauses, ranked = [], []
+        for total, combine in loop.reductions:
+            name, operator = self.name(total), c_reduction(combine, total.dtype)
+            if total.dtype.kind == "f" and combine in (el.maximum, el.minimum):
+                sign, t = "-" * (combine is el.minimum), short_name(total.dtype)
+                self._ranks[total] = rank = _Rank(f"rank{next(self._numbers)}", sign)
+                yield f"int{8 * total.dtype.itemsize}_t {rank.name} = pj_rank_{t}({sign}{name});"
+                ranked.append(f"{name} = pj_of_rank_{t}({rank.name}, {sign}1);")
+                name, operator = rank.name, "max"
+            clauses.append(f"reduction({operator}: {name})")
+        yield f"PJ_VECTOR_LOOP({' '.join(clauses)})"
+        self._lanes = loop.variable
+        yield from self._for(loop)
+        self._lanes, self._ranks = None, {}
+        yield from ranked
+
+    def _blocks(self, cut: blocks.Blocks) -> Iterator[str]:
+        lines, number = list(map(self.declaration, cut.arrays)), blocks.NUMBER.name
+        for step in cut.steps:
+            if isinstance(step, Loop):
+                lines += self._vector_loop(step)
+                continue
+            t, dtype = short_name(step.result.dtype), step.result.dtype
+            kind = f"{step.function}, {t}, {c_type(dtype)}, {'f' * (dtype.char == 'f')}"
+            self.block_routines[f"PJ_BLOCK_OF_{len(step.operands)}({kind})"] = None
+            arrays = ", ".join(map(self.name, (step.result, *step.operands)))
+            lines.append(f"pj_block_{step.function}_{t}({c_size(step.length)}, {arrays});")
+        yield f"for (int64_t {number} = 0; {number} < {c_size(cut.trips)}; {number}++) {{"
+        yield from indent(lines)
         yield "}"
 
     def _as_float(self, whole: Expression, dtype: DType) -> str:

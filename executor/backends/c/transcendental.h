@@ -41,6 +41,12 @@ PJ_INLINE float pj_log_tail_f32(float z) {
     return PJ_FMAf(z, PJ_FMAf(z, 0.29580986f, 0.39988758f), 0.66666685f);
 }
 
+#if defined(PJ_HAS_VECTOR_LIBM) || defined(PJ_EXACT)
+#define PJ_LOG1P(t, f) log1p##f
+#else
+#define PJ_LOG1P(t, f) pj_finite_log1p_##t
+#endif
+
 /* DIGITS and BIAS describe the format. LN2_HIGH has few enough digits that its multiples are
    exact. Adding ROUNDER leaves the nearest integer in the low bits. */
 #define PJ_TRANSCENDENTAL(t, T, U, f, DIGITS, BIAS, LN2_HIGH, LN2_LOW, EXP_LOW, EXP_HIGH, TANH_HIGH) \
@@ -71,14 +77,17 @@ PJ_INLINE float pj_log_tail_f32(float z) {
         T grown = PJ_FMA##f(scale, small, scale - 1); /* exp(2 |x|) - 1 */         \
         return __builtin_copysign##f(grown / (grown + 2), x);                      \
     }                                                                              \
+    /* Writes a normal x as 2^k (1 + d), with 1 + d between sqrt(1/2) and sqrt(2). Gives k + shift. */ \
+    PJ_INLINE T pj_binary_exponent_##t(T x, T *d, T shift) {                       \
+        const T UNIT = (T)((U)1 << DIGITS);                                        \
+        const U HALF_ROOT = pj_bits_##t((T)0.7071067811865476);                    \
+        U bits = pj_bits_##t(x) + (pj_bits_##t(1) - HALF_ROOT);                    \
+        *d = pj_float_##t((bits & (((U)1 << DIGITS) - 1)) + HALF_ROOT) - 1;        \
+        return pj_float_##t(pj_bits_##t(UNIT) | bits >> DIGITS) - (UNIT + BIAS - shift); \
+    }                                                                              \
     PJ_INLINE T pj_log_##t(T x) {                                                  \
         const T UNIT = (T)((U)1 << DIGITS), TINY = pj_float_##t((U)1 << DIGITS);   \
-        const U HALF_ROOT = pj_bits_##t((T)0.7071067811865476);                    \
-        /* x = 2^k (1 + d), with 1 + d between sqrt(1/2) and sqrt(2) */            \
-        U bits = pj_bits_##t(x * (x < TINY ? UNIT : 1)) + (pj_bits_##t(1) - HALF_ROOT); \
-        T d = pj_float_##t((bits & (((U)1 << DIGITS) - 1)) + HALF_ROOT) - 1;       \
-        T k = pj_float_##t(pj_bits_##t(UNIT) | bits >> DIGITS) -                   \
-              (x < TINY ? UNIT + BIAS + DIGITS : UNIT + BIAS);                     \
+        T d, k = pj_binary_exponent_##t(x * (x < TINY ? UNIT : 1), &d, x < TINY ? -DIGITS : 0); \
         /* The one division also gives -1/0 at zero, 0/0 below it, and x/0 for infinity or NaN. */ \
         _Bool ordinary = (x > 0) & (x < PJ_INFINITY);                              \
         T special = x < 0 ? 0 : x - 1;                                             \
@@ -87,9 +96,11 @@ PJ_INLINE float pj_log_tail_f32(float z) {
         T rest = PJ_FMA##f(s, PJ_FMA##f(z, pj_log_tail_##t(z), half_square), k * LN2_LOW); \
         return ordinary ? PJ_FMA##f(k, LN2_HIGH, d - (half_square - rest)) : s;    \
     }                                                                              \
+    /* For x > -1. The second term makes up for the rounding of 1 + x. */          \
+    PJ_INLINE T pj_finite_log1p_##t(T x) { return pj_log_##t(1 + x) + (x - ((1 + x) - 1)) / (1 + x); } \
     PJ_INLINE T pj_logaddexp_##t(T a, T b) {                                       \
         T gap = a == b ? 0 : __builtin_fabs##f(a - b); /* equal infinities have no gap */ \
-        return (a > b ? a : b) + log1p##f(pj_exp_##t(-gap));                       \
+        return (a > b ? a : b) + PJ_LOG1P(t, f)(pj_exp_##t(-gap));                 \
     }
 PJ_TRANSCENDENTAL(f32, float, uint32_t, f, 23, 127, 0x1.62e4p-1f, 1.4286068e-06f, -104.f, 89.f, 10.f)
 PJ_TRANSCENDENTAL(f64, double, uint64_t, , 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746., 710., 20.)

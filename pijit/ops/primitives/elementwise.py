@@ -118,7 +118,7 @@ mul_zero = Primitive(
     _uniform,
     _mul_zero,
     chain_rule(lambda x, y, out: y, lambda x, y, out: x),
-    "(({0} == 0) | ({1} == 0)) ? 0 : {0} * {1}",
+    "PJ_UNLIKELY(({0} == 0) | ({1} == 0)) ? 0 : {0} * {1}",
 )
 
 
