@@ -30,6 +30,19 @@ SCIPY_TESTS ?= $(shell grep -rlE 'scipy|function_tables' tests --include='test_*
 test-oldest-scipy: $(SCIPY_ENV)/has-scipy
 	$(SCIPY_ENV)/bin/python -m pytest -n auto --dist worksteal $(SCIPY_TESTS)
 
+# With the lowest NumPy, bytecode and SciPy that pyproject.toml permits. It needs Python 3.11 or 3.12.
+.PHONY: test-floors
+FLOOR_ENV ?= build/floors
+FLOOR_TESTS ?= tests/tracer tests/ops tests/gradients
+test-floors: $(FLOOR_ENV)/has-floors
+	$(FLOOR_ENV)/bin/python -m pytest -n auto --dist worksteal $(FLOOR_TESTS)
+
+$(FLOOR_ENV)/has-floors: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	grep -oE '"(numpy|bytecode|scipy)>=[^"]*' $< | sed -E 's/"//; s/>=/==/' >$(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[examples,pytest]" --constraint $(@D)/floors.txt
+	touch $@
+
 # With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
 	CC='env -u LD_PRELOAD gcc -fsanitize=address' LD_PRELOAD=$$(gcc -print-file-name=libasan.so):libstdc++.so.6 \
