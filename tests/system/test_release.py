@@ -12,6 +12,7 @@ from behaviour import opaque
 
 import pijit
 from pijit import GradientError, Tensor, grad, jit
+from pijit.executor.queues import RUN
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 WATCHED = []
@@ -180,6 +181,8 @@ def test_a_failed_backward_pass_keeps_nothing(monkeypatch):
         with pytest.raises(ZeroDivisionError):
             whole(x).backward()
             pijit.wait()
+        RUN.submit(lambda: None)  # without the GIL, a thread frees its objects when it next runs
+        pijit.wait()
 
     assert_releases(use)
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from oracle import assert_same
 from processes import run
 
 import pijit
@@ -110,3 +111,18 @@ def test_a_queue_does_not_keep_the_modes_of_the_caller_that_started_it():
 @pytest.mark.skipif(getattr(sys, "_is_gil_enabled", lambda: True)(), reason="this Python has a GIL")
 def test_the_gil_stays_off(cached_runtime):
     assert run("import sys; assert runs_natively(2) and not sys._is_gil_enabled()").stderr == ""
+
+
+def test_a_pool_that_began_under_a_transform_is_an_ordinary_one_afterwards(uncompiled):
+    def cubed(x):
+        return (x**3).sum()
+
+    def later(x):
+        pijit.jit(cubed)(w := pijit.Tensor(x, requires_grad=True)).backward()
+        return [pijit.grad(cubed)(x), w.grad, pijit.jit(lambda x: 3 * x * x)(x)]
+
+    with ThreadPoolExecutor(1) as pool:
+        x = np.arange(3.0)
+        first = pijit.grad(lambda x: pool.submit(cubed, x).result())(x)
+        for found in [first, *pool.submit(later, x).result()]:
+            assert_same(found, 3 * x * x)

@@ -311,8 +311,8 @@ def test_a_long_loop_lets_a_thread_and_a_signal_handler_draw(make):
 
     usual = signal.signal(signal.SIGUSR1, stop)
     try:
-        (thread := threading.Thread(target=meddle)).start()
         with pytest.raises(Stop):
+            (thread := threading.Thread(target=meddle)).start()
             jitted(g, 10**11)
     finally:
         thread.join()
