@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-blas test-oldest-scipy test-sanitized test-tracer lint bench corpus function-page
+.PHONY: demo test test-long test-blas test-firefox test-oldest-scipy test-sanitized test-tracer lint bench corpus function-page
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -42,6 +42,11 @@ $(FLOOR_ENV)/has-floors: pyproject.toml
 	grep -oE '"(numpy|bytecode|scipy)>=[^"]*' $< | sed -E 's/"//; s/>=/==/' >$(@D)/floors.txt
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[examples,pytest]" --constraint $(@D)/floors.txt
 	touch $@
+
+# The viewer's tests in an installed Firefox. Later releases of Playwright need commands that it lacks.
+FIREFOX_ENV ?= build/firefox
+test-firefox: $(FIREFOX_ENV)/has-playwright
+	PIJIT_TEST_BROWSER=firefox $(FIREFOX_ENV)/bin/python -m pytest tests/system/test_viewer.py
 
 # With the generated C under AddressSanitizer. It needs GCC on Linux.
 test-sanitized: $(VENV)/has-test
@@ -86,6 +91,11 @@ $(BLAS_ENVS)/%/has-pytest: pyproject.toml
 $(SCIPY_ENV)/has-scipy: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[examples,pytest]" 'scipy==$(OLDEST_SCIPY).*'
+	touch $@
+
+$(FIREFOX_ENV)/has-playwright: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[pytest]" 'playwright==1.58.*'
 	touch $@
 
 $(CORPUS_ENV)/has-corpus: pyproject.toml benchmarks/corpus/requirements.txt

@@ -16,7 +16,7 @@ from pijit._runtime.dispatch import Dispatcher, Options
 from pijit._runtime.entries import VOID, has_tensors
 from pijit._runtime.observers import OBSERVERS
 from pijit._runtime.timesheet import Spent
-from pijit._support import devices, settings
+from pijit._support import devices, settings, timeline
 from pijit._support.codegen import function_like
 from pijit._support.errors import SideExit
 from pijit._support.libraries import library_of
@@ -233,7 +233,7 @@ def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: boo
         return result
     if is_plain:
         dispatcher.note_put_off()
-    is_typical = is_alone and is_idle and before == dispatcher.disturbances
+    is_typical = is_alone and is_idle and before == dispatcher.disturbances and not timeline.ACTIVE
     (referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call)(seconds)
     return result
 

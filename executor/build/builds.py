@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -29,7 +30,7 @@ from pijit.executor.build.orders import (
 )
 from pijit.executor.layouts import Layout
 from pijit.executor.queues import GENERATE, RUN
-from pijit.ir.graph import Graph
+from pijit.ir.graph import Graph, Node
 from pijit.ir.serial import deserialize, serialize
 
 
@@ -56,6 +57,8 @@ class Context:
         return int(self.native_count)
 
     seconds_waited: float = 0.0  # by calls, for their native code
+    # The nanoseconds of profiled runs, by node, whether they were native and whether backward.
+    times: Counter[tuple[Node | None, bool, bool]] = field(default_factory=Counter)
 
 
 @dataclass(eq=False)

@@ -68,7 +68,7 @@ def _is_small(value: Value) -> bool:
 
 
 def _leave_unless(holds: Expression, lowering: Lowering, node: Node) -> None:
-    choice = Choice(holds, ([], []))
+    choice = Choice(holds, ([], []), node.position)
     with lowering.aside(choice.bodies[1]):
         # Copies, so that the originals can stay in registers.
         state = [

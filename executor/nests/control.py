@@ -26,7 +26,7 @@ def _buffer(formula: Formula) -> Buffer:
 @lowers(control.branch)
 def _branch(lowering: Lowering, node: Node) -> None:
     lowering.before_regions(node)
-    choice = Choice(lowering.formula(node.inputs[0]).sample(), ([], []))
+    choice = Choice(lowering.formula(node.inputs[0]).sample(), ([], []), node.position)
     results = [allocate(value.dtype, value.shape) for value in node.outputs]
     for region, body in zip(node.regions, choice.bodies, strict=True):
         with lowering.inside(region, body):
@@ -47,6 +47,7 @@ def _loop(lowering: Lowering, node: Node) -> None:
     carried = [lowering.store(lowering.formula(value), range(value.ndim)) for value in starts]
     go_on, trips = allocate(BOOL, ()), allocate(INT, ())
     repeat = Repeat(index, Index(_as_size(lowering, limit, f"{index.name}_limit")), ([],))
+    repeat.position = node.position
     repeat.go_on = None if region.outputs[0].literal else place(go_on, [])
     repeat.trips = place(trips, []) if lowering.is_used(node.outputs[0]) else None
     own = {each.primitive for each in nodes_of_a_trip(region)}

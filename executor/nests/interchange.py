@@ -71,7 +71,8 @@ def _in_lanes_if_due(repeat: Repeat, around: list[Statement], scope: Scope) -> R
     own = set(scratch) - outside - private_in(body)
     if not (_moves_in_step(repeat, body, own, scope) and _gains(repeat.index, body, own, scope)):
         return repeat
-    return replace(in_lanes(replace(repeat, bodies=(body,)), own, links), links=links)
+    blocks = in_lanes(replace(repeat, bodies=(body,)), own, links)
+    return replace(blocks, links=links, position=repeat.position)
 
 
 def _has_vector_form(repeat: Repeat) -> bool:

@@ -90,6 +90,7 @@ class Apply:
     operands: tuple[Expression, ...]
     dtype: DType
     attributes: dict[str, object] = field(default_factory=dict)
+    position: Position | None = None
 
 
 Expression: TypeAlias = Literal | Index | Element | Apply
@@ -184,6 +185,7 @@ class Loop:
     private: list[Buffer] = field(default_factory=list)  # each iteration has its own
     reductions: list[tuple[Buffer, Primitive]] = field(default_factory=list)  # of a vector loop
     usual: Dim | None = None  # the extent to plan with, if it varies from one piece to the next
+    position: Position | None = None  # if it runs the trips of a loop of the user's
 
     @property
     def likely_extent(self) -> int:
@@ -233,6 +235,7 @@ class Reserve:
 class Choice:
     value: Expression
     bodies: tuple[list[Statement], list[Statement]]
+    position: Position | None = None
 
 
 @dataclass(eq=False)
@@ -248,6 +251,7 @@ class Repeat:
     pauses: bool = False  # after Ctrl-C the body leaves by itself, on seeing `UNDISTURBED` false
     looks: bool = False  # the body asks `LOOK_IS_DUE`
     links: dict[Buffer, Primitive | None] | None = None  # between its trips, if they are known
+    position: Position | None = None
 
     @property
     def is_counted(self) -> bool:

@@ -58,7 +58,7 @@ def _jammed(loop: Loop) -> list[Loop]:
     first = loop.start + ROWS * loop.variable.size
     rows = [copied(loop, first + row) for row in range(ROWS)]
     private = [buffer for row in rows for buffer in row.private]
-    together = Loop(loop.variable, loop.extent // ROWS, [], private=private)
+    together = Loop(loop.variable, loop.extent // ROWS, [], private=private, position=loop.position)
     together.usual = None if loop.usual is None else loop.usual // ROWS
     for original, *copies in zip(loop.body, *(row.body for row in rows), strict=True):
         if not isinstance(original, Loop):

@@ -214,8 +214,9 @@ class Lowering:
     def inside(self, region: Graph, body: list[Statement]) -> Iterator[None]:
         outer = self.body, self.uses, self._uses_left, self.updatable, self._formulas
         self.body, self.uses, self._uses_left = body, _usual_uses(region), _uses(region)
-        self.updatable, self._formulas = set(), dict(self._formulas)
+        self.updatable, self._formulas, position = set(), dict(self._formulas), self.position
         yield
+        self.position = position
         self.body, self.uses, self._uses_left, self.updatable, self._formulas = outer
 
     @contextmanager

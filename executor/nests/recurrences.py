@@ -48,7 +48,7 @@ def distributed(loop: Loop) -> Repeat | None:
         substitute_in(body, places)
         private = [buffer for buffer in accesses(body) if buffer.role is Role.REGISTER]
         nests.append(Loop(parted.slot, extent, body, private=private, usual=BLOCK))
-    return Repeat(block, Index(ceil_divide(loop.extent, BLOCK)), (nests,))
+    return Repeat(block, Index(ceil_divide(loop.extent, BLOCK)), (nests,), position=loop.position)
 
 
 def _reads(expression: Expression) -> set[Buffer]:

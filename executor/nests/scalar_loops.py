@@ -105,7 +105,7 @@ def _as_nest(repeat: Repeat, shared: set[Buffer], scope: Scope, failures: Elemen
         for each in body
     ]
     shared = shared | {failures.buffer}
-    loop = Loop(repeat.index, repeat.value.of, stores)
+    loop = Loop(repeat.index, repeat.value.of, stores, position=repeat.position)
     loop.private = [b for b in accesses(stores) if b.role is Role.SCRATCH and b not in shared]
     keep_in_registers(loop)
     is_plain = all(buffer.role is Role.REGISTER for buffer in loop.private)

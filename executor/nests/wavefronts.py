@@ -85,4 +85,5 @@ def _strips(outer: Repeat, row: Loop, rows: int, lag: int, is_vector: bool) -> R
     substitute_in(row.body, places)
     lanes = Loop(lane, count, row.body, is_vector=is_vector, private=row.private, usual=rows)
     steps = Loop(step, row.extent + lag * (height - 1), [lanes], usual=row.extent)
-    return Repeat(strip, Index(ceil_divide(outer.value.of, rows)), ([steps],))
+    steps.position, strips = row.position, Index(ceil_divide(outer.value.of, rows))
+    return Repeat(strip, strips, ([steps],), position=outer.position)

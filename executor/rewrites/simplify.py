@@ -121,7 +121,7 @@ class _Simplifier:
             region = _Simplifier(self._bounds, {}, shortcuts)._region(region, fresh)
         if needless := _needless_selections(region, inputs):
             region = _Simplifier(self._bounds, needless)._region(region, fresh)
-        self._bounds = outer
+        self._bounds, current().position = outer, node.position
         return _copy(replace(node, regions=(region,)), inputs)
 
 

@@ -182,7 +182,7 @@ class DeviceProgram(Program):
     def _run(self, inputs: Sequence[object], runner: Runner) -> Results:
         if not timeline.ACTIVE:
             return self._run_and_hand_out(inputs, runner, None)
-        with (stopwatch := Stopwatch()).running(self.graph, self._has_backward):
+        with (stopwatch := Stopwatch(self._context.times)).running(self.graph, self._has_backward):
             results = self._run_and_hand_out(inputs, runner, clock := Clock())
             self._charge(clock, stopwatch)
             return results

@@ -129,7 +129,7 @@ class Program:
         self._build_seconds = 0.0  # from asking for the latest kernel to its arrival
         self._continuations: dict[Node, tuple[Continuation, Program]] = {}
         graphs = (each for node in every_node(graph) for each in node.callbacks)
-        self._callbacks = [PROGRAMS.setdefault(x, Program(x, context)) for x in graphs]
+        self.callbacks = [PROGRAMS.setdefault(x, Program(x, context)) for x in graphs]
 
     @functools.cached_property
     def _numpy(self) -> NumpyCode:
@@ -162,7 +162,7 @@ class Program:
             self._context.obstacle = why, "pass them through np.ascontiguousarray"
 
     def _request(self, layouts: Layouts) -> None:
-        for each in self._callbacks:  # first, so that they are ready when this graph is
+        for each in self.callbacks:  # first, so that they are ready when this graph is
             each.compile((Layout.C,) * len(each.graph.inputs))
         adopt = functools.partial(self._adopt, layouts, time.monotonic())
         builds.request_kernel(self.graph, layouts, self._context, adopt)
@@ -198,7 +198,7 @@ class Program:
             return results
         if not timeline.ACTIVE:
             return self._run_soonest(inputs, None)
-        stopwatch = Stopwatch()
+        stopwatch = Stopwatch(self._context.times)
         with stopwatch.running(self.graph, self._has_backward):
             return self._run_soonest(inputs, stopwatch)
 

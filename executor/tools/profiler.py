@@ -167,10 +167,14 @@ def _note_memory() -> None:
 
 
 class Stopwatch:
-    """A stopwatch times one run of a graph for the profiler, node by node."""
+    """A stopwatch times one run of a graph for the profiler, node by node.
 
-    def __init__(self) -> None:
+    It also adds the times to `totals`, those of a function's `Context`, which the dumps show.
+    """
+
+    def __init__(self, totals: Counter[tuple[Node | None, bool, bool]]) -> None:
         self.times: dict[Node | None, float] = defaultdict(float)
+        self._totals, self._native = totals, defaultdict[Node | None, float](float)
         self._start, self._here = 0, observing.present_position()
 
     def before(self, node: Node, inputs: tuple[object, ...]) -> None:
@@ -183,6 +187,7 @@ class Stopwatch:
         for nodes, nanoseconds in zip(shares, spent, strict=True):
             for node, share in nodes.items() or [(None, 1.0)]:
                 self.times[node] += nanoseconds * share
+                self._native[node] += nanoseconds * share
 
     @contextlib.contextmanager
     def running(self, graph: Graph, has_backward: bool) -> Iterator[None]:
@@ -193,11 +198,14 @@ class Stopwatch:
                 yield
         finally:
             _note_memory()
-            for each in _profiles():
-                for node, spent in self.times.items():
-                    is_backward = in_backward or bool(node and node.is_backward)
-                    position = (node and node.position) or self._here
-                    file, line = (position.file, position.line) if position else ("", 0)
+            profiles = _profiles()
+            for node, spent in self.times.items():
+                is_backward = in_backward or bool(node and node.is_backward)
+                self._totals[node, True, is_backward] += round(self._native[node])
+                self._totals[node, False, is_backward] += round(spent - self._native[node])
+                position = (node and node.position) or self._here
+                file, line = (position.file, position.line) if position else ("", 0)
+                for each in profiles:
                     each.lines[file, line, is_backward] += round(spent)
 
 

@@ -5,13 +5,14 @@ Each imports the bulk of pijit only if it needs that, so that `run --auto` start
 
 import atexit
 import contextlib
+import math
 import os
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import pijit
 from pijit._cli.auto.allowance import budget_for
@@ -24,6 +25,10 @@ from pijit._runtime.observers import OBSERVERS
 from pijit._support import settings
 from pijit._support.settings import DUMP_FORMATS
 from pijit.executor.build import cache as compile_cache
+
+if TYPE_CHECKING:
+    from pijit._wrapper import Jitted
+    from pijit.dump.records import Document
 
 Command = Callable[[Namespace], int]
 _EXTENSIONS = {".htm": "html", ".gv": "dot"} | {f".{name}": name for name in DUMP_FORMATS}
@@ -60,8 +65,9 @@ def run(options: Namespace) -> int:
 
 
 def dump(options: Namespace) -> int:
-    """Run a script, then show each stage of compiling its functions."""
-    from pijit.dump import render, wants_colour
+    """Run a script, then show each stage of compiling its functions, and where their time went."""
+    from pijit._cli.timing import Timer
+    from pijit.dump import gathered, spelled, wants_colour
 
     script = _script(options)
     path = Path(options.output).absolute() if options.output else None
@@ -73,24 +79,53 @@ def dump(options: Namespace) -> int:
     else:  # standard output carries the dump alone
         stream = _copy_of(1, None if format == "text" else "utf-8")
         os.dup2(2, 1)
-    (ledger, rewriter), process = _start(script, options, None), os.getpid()
+
+    def write(document: "Document") -> None:
+        text = spelled(document, format, not path and wants_colour(stream))
+        if path:
+            _save(path, lambda file: file.write_text(text, "utf-8", "backslashreplace"))
+            print(f"pijit dump: wrote {path}", file=sys.stderr)
+        else:
+            with contextlib.suppress(BrokenPipeError), stream:
+                stream.write(text)
+
+    if script.path.suffix == ".json" and not options.m:
+        write(_stored_dump(script.path, options))
+        return 0
+    timer, process = Timer() if "time" in (options.stage or ["time"]) else None, os.getpid()
+    if not options.auto:
+        OBSERVERS.append(_lift_budget)
+    ledger, rewriter = _start(script, options, timer.sample if timer else None)
     ending = script.run(rewriter.rewritten if rewriter else None)
     if os.getpid() == process:
         with _beside(ending):
             if not (functions := ledger.functions()):
                 raise UsageError(f"nothing was compiled: {_why_nothing(rewriter)}")
-            names = {"functions": options.function, "stages": options.stage}
+            samples = timer.finished(functions) if timer else None
             try:
-                text = render(functions, format, not path and wants_colour(stream), **names)
+                document = gathered(functions, options.function, options.stage, samples)
             except ValueError as error:  # a name that is not there
                 raise UsageError(str(error)) from None
-            if path:
-                _save(path, lambda file: file.write_text(text, "utf-8", "backslashreplace"))
-                print(f"pijit dump: wrote {path}", file=sys.stderr)
-            else:
-                with contextlib.suppress(BrokenPipeError), stream:
-                    stream.write(text)
+            write(document)
     return _ended(ending)
+
+
+def _lift_budget(jitted: "Jitted") -> None:
+    """Let no trace be put off, since a short script would then end with no graph to show."""
+    if budget := jitted._dispatcher.budget:
+        budget.charge(-math.inf)
+
+
+def _stored_dump(path: Path, options: Namespace) -> "Document":
+    from pijit.dump.stored import read
+
+    if options.function or options.stage or options.auto:
+        raise UsageError("a stored dump is shown whole, with no --function, --stage or --auto")
+    try:
+        return read(path.read_bytes())
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"can't open {path.name!r}: {reason}") from None
 
 
 def cache(options: Namespace) -> int:

@@ -89,14 +89,14 @@ class Times:
         self.seconds: dict[tuple[str, Line], float] = defaultdict(float)
 
     def sample(self, frames: list[FrameType], seconds: float) -> None:
-        depth = next((depth for depth, frame in enumerate(frames) if _is_users(frame)), None)
+        depth = next((depth for depth, frame in enumerate(frames) if is_users(frame)), None)
         if depth is not None:
             code = frames[depth].f_code
             line = Line(code.co_filename, line_of(frames[depth]), code.co_name)
-            self.seconds[_activity(frames[:depth]), line] += seconds
+            self.seconds[activity_of(frames[:depth]), line] += seconds
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     """Return whether a frame runs the user's code, and not a library's or generated code."""
     name = frame.f_globals.get("__name__")
     is_scripts = name == "__main__" and frame.f_globals is vars(sys.modules["__main__"])
@@ -104,7 +104,7 @@ def _is_users(frame: FrameType) -> bool:
     return is_scripts or (is_module and library_of(frame.f_code.co_filename) is None)
 
 
-def _activity(callees: list[FrameType]) -> str:
+def activity_of(callees: list[FrameType]) -> str:
     codes = [frame.f_code for frame in reversed(callees)]
     libraries = [library_of(code.co_filename) for code in codes]
     if any(code.co_filename.startswith("<frozen importlib") for code in codes):

@@ -136,6 +136,10 @@ class Dispatcher:
         for plan in list(self.plans.values()):
             yield from (plan.entry, *plan.stops.values(), *plan.heads.values())
 
+    def visits(self) -> int:
+        """Return about how often the function has come to a point where a graph may start."""
+        return self.context.calls + sum(x.visits for x in self._points() if x is not self.root)
+
     def estimate(self) -> Costs:
         """Return the costs of the graphs that have run, or a sure gain if they must be used."""
         if self.records or (self.variants and self.budget is None):
@@ -507,7 +511,8 @@ class Point:
         for report in variants.host_call_reports(captured.graph):
             dispatcher.findings.add(report)
         start = "the call" if self._is_outermost else str(self.position)
-        self._latest, self._graphs = Variant(start, captured.guards, runner), self._graphs + 1
+        stop = (self._plan.code, self._number) if self._plan and self._number is not None else None
+        self._latest, self._graphs = Variant(start, captured.guards, runner, stop), self._graphs + 1
         self.costs = max(costs, self.costs, key=lambda each: each.plain / (each.native or math.inf))
         dispatcher.variants.append(self._latest)
         self.entries.append(entry)

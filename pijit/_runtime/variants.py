@@ -1,6 +1,7 @@
 """A variant is a graph together with its guards. This module makes its runner and its entry."""
 
 import math
+from types import CodeType
 from typing import Any, NamedTuple
 
 from pijit._runtime import entries, reports
@@ -26,6 +27,7 @@ class Variant(NamedTuple):
     start: str
     guards: Guards
     runner: Runner
+    stop: tuple[CodeType, int] | None  # the code and the point, unless it starts with a call
 
     def misfit(self, graph: Graph, call: Any) -> str:
         """Say why a call needed another graph than this one."""

@@ -10,7 +10,7 @@ from pijit._support.platforms import PLATFORM
 
 BACKENDS = ("c", "numpy", "cuda")
 DUMP_FORMATS = ("text", "dot", "json", "html")
-DUMP_STAGES = ("source", "bytecode", "guards", "graph", "bprop", "passes", "c", "breaks")
+DUMP_STAGES = ("source", "bytecode", "guards", "graph", "bprop", "passes", "c", "breaks", "time")
 # How many ranks run on this host, as the launchers of MPICH, Open MPI and MVAPICH tell them.
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
 

@@ -6,14 +6,18 @@ modules load on first use, so that `import pijit` stays quick.
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from pijit._support.platforms import PLATFORM
 from pijit._support.settings import DUMP_FORMATS as FORMATS
 from pijit._support.settings import DUMP_STAGES as STAGES
 from pijit.dump.records import Document
+
+if TYPE_CHECKING:
+    from pijit._runtime.dispatch import Dispatcher
+    from pijit.dump.lines import Samples
 
 Names = str | Iterable[str] | None
 
@@ -31,16 +35,17 @@ def dump(
     `format` is "text", "dot", "json" or "html". The result is returned, and also written to `file`,
     a path or an open file; a terminal gets colours. In a notebook it displays as the HTML viewer.
     `functions` and `stages` keep only those that they name. The stages are "source", "bytecode",
-    "guards", "graph", "bprop", "passes", "c" and "breaks".
+    "guards", "graph", "bprop", "passes", "c", "breaks" and "time". Native code is timed line by
+    line only in calls that were made under `profile()`.
     """
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    document = _document([f_or_tensor], functions, stages)
-    text = _spelled(document, format, colour=False)
+    document = gathered([f_or_tensor], functions, stages)
+    text = spelled(document, format)
     if isinstance(file, str | os.PathLike):
         Path(file).write_text(text, encoding="utf-8")
     elif file is not None:
-        file.write(_spelled(document, format, colour=True) if wants_colour(file) else text)
+        file.write(spelled(document, format, colour=True) if wants_colour(file) else text)
     else:
         text = _Displayed(text)
         text.document = document
@@ -55,10 +60,9 @@ class _Displayed(str):
 
         return framed(as_html(self.document))
 
-
-def render(subjects: Iterable[object], format: str, colour: bool = False, **names: Names) -> str:
-    """Dump several jitted functions and Tensors together. An unknown name raises `ValueError`."""
-    return _spelled(_document(subjects, **names), format, colour)
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """Give IPython text to show, with real line ends in place of a string's escapes."""
+        printer.text(str(self))
 
 
 def wants_colour(file: TextIO) -> bool:
@@ -67,9 +71,13 @@ def wants_colour(file: TextIO) -> bool:
     return not is_refused and is_terminal and PLATFORM.shows_colour(file)
 
 
-def _document(
-    subjects: Iterable[object], functions: Names = None, stages: Names = None
+def gathered(
+    subjects: Iterable[object],
+    functions: Names = None,
+    stages: Names = None,
+    samples: "Mapping[Dispatcher, Samples] | None" = None,
 ) -> Document:
+    """Dump several jitted functions and Tensors together. An unknown name raises `ValueError`."""
     from pijit.dump.collect import collect
 
     wanted = STAGES if stages is None else _listed(stages)
@@ -77,14 +85,14 @@ def _document(
         if stage not in STAGES:
             raise ValueError(f"a stage must be one of {', '.join(STAGES)}, not {stage!r}")
     names = None if functions is None else _listed(functions)
-    return collect(subjects, names, [stage for stage in STAGES if stage in wanted])
+    return collect(subjects, names, [stage for stage in STAGES if stage in wanted], samples or {})
 
 
 def _listed(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _spelled(document: Document, format: str, colour: bool) -> str:
+def spelled(document: Document, format: str, colour: bool = False) -> str:
     from pijit.dump.dot import as_dot
     from pijit.dump.page import as_html
     from pijit.dump.text import as_text

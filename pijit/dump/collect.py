@@ -1,6 +1,6 @@
 """`collect` turns jitted functions and Tensors into records of the stages that are asked for."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pijit._runtime.dispatch import Dispatcher
@@ -10,7 +10,7 @@ from pijit._wrapper import dispatcher_of
 from pijit.autograd.nodes import Slot, count_dependencies
 from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.tensor import Tensor
-from pijit.dump import records, sources
+from pijit.dump import labels, lines, records, sources
 from pijit.dump.kernels import kernels
 from pijit.executor.queues import GENERATE, RUN
 from pijit.executor.run.program import Program
@@ -36,12 +36,19 @@ class _Filter(NamedTuple):
 
 
 def collect(
-    subjects: Iterable[object], functions: Collection[str] | None, stages: Collection[str]
+    subjects: Iterable[object],
+    functions: Collection[str] | None,
+    stages: Collection[str],
+    samples: Mapping[Dispatcher, lines.Samples],
 ) -> records.Document:
     """Gather what a dump shows. A name in `functions` picks a jitted or an inlined function."""
+    if {"bprop", "passes", "c"} & {*stages}:
+        for queue in (RUN, GENERATE, GENERATE):  # a backward graph arrives, and then asks for code
+            queue.drain()
     chosen, whole = _Filter(stages, functions), _Filter(stages, None)
     found: list[records.Function | records.History] = []
     offered: set[str] = set()
+    facts: list[list[str]] = []
     for subject in subjects:
         if isinstance(subject, Tensor):
             names = {node.name for node in count_dependencies([Slot(subject.grad_fn)])}
@@ -52,11 +59,18 @@ def collect(
             own = {dispatcher.name, *aliases} - {""}
             names = own | {function for _, _, function in _places(dispatcher)}
             if chosen.admits(*names):
-                found.append(_function(subject, whole if chosen.admits(*own) else chosen))
+                kept = whole if chosen.admits(*own) else chosen
+                found.append(_function(subject, kept, samples.get(dispatcher)))
+                facts.append(_facts(dispatcher, aliases[1]))
         offered |= names
     if unknown := set(functions or ()) - offered:
         choices = ", ".join(sorted(offered)) or "none"
         raise ValueError(f"there is no function {min(unknown)!r} to dump; there are: {choices}")
+    named = [each for each in found if each["kind"] == "function"]
+    for each, label in zip(
+        named, labels.told_apart([x["name"] for x in named], facts), strict=True
+    ):
+        each["label"] = label
     return records.Document(version=records.VERSION, stages=list(stages), subjects=found)
 
 
@@ -67,24 +81,39 @@ def _places(dispatcher: Dispatcher) -> set[Place]:
     return {place for position in positions for place in places_of(position)}
 
 
-def _function(jitted: Any, chosen: _Filter) -> records.Function:
-    dispatcher = dispatcher_of(jitted)
+def _facts(dispatcher: Dispatcher, qualified_name: str) -> list[str]:
+    """Return what may tell a function from others of its name, the most telling first."""
+    owner = qualified_name.replace(".<locals>", "").rpartition(".")[0]
+    conditions = (x for variant in list(dispatcher.variants) for x in labels.conditions(variant))
+    return [*[f"in {owner}"] * bool(owner), f"at {dispatcher.home}", *conditions]
+
+
+def _function(jitted: Any, chosen: _Filter, samples: lines.Samples | None) -> records.Function:
+    dispatcher, stages = dispatcher_of(jitted), chosen.stages
     codes = sources.traced_code(jitted.plain, dispatcher, _places(dispatcher))
     codes = [code for code in codes if chosen.admits(code.co_name)]
-    reports = list(dispatcher.reports.items()) if "breaks" in chosen.stages else []
+    reports = list(dispatcher.reports.items()) if "breaks" in stages else []
+    source = sources.excerpts(codes) if "source" in stages else []
+    times = lines.times(dispatcher, samples) if "time" in stages else []
+    variants = list(dispatcher.variants)
+    programs = [each[1:] for variant in variants for each in _programs(variant.runner)]
     return records.Function(
         kind="function",
         name=dispatcher.name,
+        label=dispatcher.name,
         calls=dispatcher.context.calls,
         native_calls=dispatcher.context.native_calls,
-        source=sources.excerpts(codes) if "source" in chosen.stages else [],
-        bytecode=list(map(sources.bytecode, codes)) if "bytecode" in chosen.stages else [],
+        source=source,
+        bytecode=list(map(sources.bytecode, codes)) if "bytecode" in stages else [],
         breaks=[
             _break(report, count)
             for report, count in reports
             if chosen.admits(*(function for _, _, function in places_of(report.position)))
         ],
-        variants=[_variant(variant, chosen) for variant in list(dispatcher.variants)],
+        variants=_variants(variants, chosen),
+        lines=lines.lines(dispatcher, programs, source, times) if source else [],
+        times=times,
+        is_sampled=samples is not None,
     )
 
 
@@ -101,11 +130,43 @@ def _break(report: Report, count: int) -> records.Break:
     )
 
 
-def _variant(variant: Variant, chosen: _Filter) -> records.Variant:
+def _variants(variants: list[Variant], chosen: _Filter) -> list[records.Variant]:
+    has_stops = len({variant.start for variant in variants}) > 1
+    starts = [f"from {variant.start}" * has_stops for variant in variants]
+    facts = [[*_roles(variant), *labels.conditions(variant)] for variant in variants]
+    found = map(_variant, variants, labels.told_apart(starts, facts), [chosen] * len(variants))
+    return list(map(labels.reworded, variants, found))
+
+
+def _roles(variant: Variant) -> list[str]:
+    runner = variant.runner
+    boxed = runner.boxed if isinstance(runner, RecordedGraph) else ()
+    return [f"{runner.graph.inputs[number].name} is a Tensor" for number in boxed]
+
+
+def _variant(variant: Variant, label: str, chosen: _Filter) -> records.Variant:
+    programs = list(_programs(variant.runner))
+    callbacks = dict.fromkeys(each for _, _, program in programs for each in program.callbacks)
     return records.Variant(
         start=variant.start,
-        guards=list(variant.guards.descriptions.values()) if "guards" in chosen.stages else [],
-        programs=[_program(*each, chosen) for each in _programs(variant.runner)],
+        label=label or f"from {variant.start}",
+        guards=labels.conditions(variant) if "guards" in chosen.stages else [],
+        programs=[
+            *(_program(*each, chosen) for each in programs),
+            *(_callback(each, chosen) for each in callbacks),
+        ],
+    )
+
+
+def _callback(program: Program, chosen: _Filter) -> records.Program:
+    """Return a record of the code that a solver calls. Its graph is shown in the solver's node."""
+    names = (place[2] for node in program.graph.nodes for place in places_of(node.position)[:1])
+    return records.Program(
+        title=f"callback {next(names, '')}".rstrip(),
+        is_backward=False,
+        is_native=program.is_native,
+        graph=None,
+        kernels=kernels(program, chosen.stages),
     )
 
 
@@ -117,8 +178,6 @@ def _programs(runner: Program | RecordedGraph) -> Iterator[tuple[str, bool, Prog
     if runner.program.layouts or not runner.derivatives:
         yield "forward", False, runner.program
     for wrt, derivative in list(runner.derivatives.items()):
-        if derivative.seeded and not derivative.passes.backward:
-            GENERATE.drain()  # its bprop graph is on the way
         passes, names = derivative.passes, ", ".join(str(runner.graph.inputs[n].name) for n in wrt)
         yield f"forward, saving for the gradient in {names}", False, passes.forward
         for program, _ in list(passes.backward.values()):
@@ -131,7 +190,6 @@ def _program(title: str, is_backward: bool, program: Program, chosen: _Filter) -
         return stage in chosen.stages and chosen.admits(*(name for _, _, name in node["places"]))
 
     graph = record_graph(program.graph)
-    places = [place for node in nodes_of(graph) for place in node["places"]]
     if any(node["is_backward"] for node in nodes_of(graph)) and not is_backward:
         title += " and backward"
     graph = _keeping(graph, is_shown)
@@ -141,7 +199,7 @@ def _program(title: str, is_backward: bool, program: Program, chosen: _Filter) -
         is_backward=is_backward,
         is_native=program.is_native,
         graph=graph if is_wanted else None,
-        kernels=kernels(program, places, chosen.stages),
+        kernels=kernels(program, chosen.stages),
     )
 
 

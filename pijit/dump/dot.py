@@ -53,10 +53,10 @@ class _Writer:
         for number, variant in enumerate(subject["variants"], 1):
             for program in variant["programs"]:
                 if program["graph"]:
-                    title = f"variant {number}, from {variant['start']}: {program['title']}"
+                    title = f"variant {number}, {variant['label']}: {program['title']}"
                     body = self._graph(program["graph"], program["is_backward"])
                     lines += self._cluster(title, body)
-        return self._cluster(subject["name"], lines or [self._box(VALUE, "no graph")])
+        return self._cluster(subject["label"], lines or [self._box(VALUE, "no graph")])
 
     def _cluster(self, title: str, lines: Iterable[str]) -> list[str]:
         body = indented([f"label={_quoted(title)}", *lines])

@@ -8,12 +8,12 @@ from importlib import resources
 from pijit.dump import records
 from pijit.dump.text import printable
 
-SCRIPTS = ("dagre.min", "dom", "outline", "layout", "drawing", "graphs", "listings", "main")
+SCRIPTS = "dagre.min dom outline layout drawing graphs listings times source code main".split()
 NOTEBOOK_HEIGHT = 720  # pixels
 
 
 def as_html(document: records.Document) -> str:
-    names = ", ".join(subject["name"] for subject in document["subjects"])
+    names = ", ".join(dict.fromkeys(subject["name"] for subject in document["subjects"]))
     parts = {
         "title": html.escape(printable(names)),
         "licence": _read("dagre.LICENSE"),

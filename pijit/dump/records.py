@@ -6,6 +6,9 @@ from pijit.ir.text_form import GraphRecord, Place
 
 VERSION = 1
 
+Tier = Literal["native", "numpy", "python"]
+Activity = Tier | Literal["overhead", "compiling"]
+
 
 class Excerpt(TypedDict):
     file: str
@@ -44,17 +47,28 @@ class Origin(TypedDict):
     start: int
     stop: int
     places: list[Place]
+    callers: list[Place]  # the inlined calls that led to those
 
 
 class Code(TypedDict):
     language: Literal["graph", "c", "cuda", "python"]
     lines: list[str]
     origins: list[Origin]
+    loops: list[Origin]  # each loop of the user's, with its body
+
+
+class Change(TypedDict):
+    """A change says that a pass has put `lines[start:stop]` in the place of other lines."""
+
+    start: int
+    stop: int
+    removed: list[str]
 
 
 class Pass(TypedDict):
     name: str
     code: Code | None  # None if it changed nothing
+    changes: list[Change] | None  # None if it is the first in its language
 
 
 class Kernel(TypedDict):
@@ -73,19 +87,38 @@ class Program(TypedDict):
 
 class Variant(TypedDict):
     start: str
+    label: str  # what tells it from the function's other variants
     guards: list[str]
     programs: list[Program]
+
+
+class Line(TypedDict):
+    place: Place
+    tier: Tier
+    ops: int  # with those of the functions that it calls
+    gradient_ops: int
+
+
+class Time(TypedDict):
+    places: list[Place]  # a line and the calls that led there, or none
+    activity: Activity
+    is_backward: bool
+    seconds: float
 
 
 class Function(TypedDict):
     kind: Literal["function"]
     name: str
+    label: str  # the name, and what tells it from others of that name
     calls: int
     native_calls: int
     source: list[Excerpt]
     bytecode: list[Bytecode]
     breaks: list[Break]
     variants: list[Variant]
+    lines: list[Line]
+    times: list[Time]  # the longest first
+    is_sampled: bool  # the times cover all calls, and not only those that were timed or profiled
 
 
 class History(TypedDict):

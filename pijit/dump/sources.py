@@ -27,6 +27,7 @@ def traced_code(
         for outer in outermost
         for code in _with_inner(outer)
         if library_of(code.co_filename) is None or (code.co_filename, code.co_name) in named
+        if library_of(code.co_filename) != "pijit"
     }
     return [found[key] for key in sorted(found, key=lambda key: (key[:3] != (home or ())[:3], key))]
 

@@ -1,15 +1,19 @@
 """`as_text` spells a dump as text, with colours if asked."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from pijit._runtime.reports import Report, of_calls
 from pijit.dump import records
+from pijit.executor.backends.c.statements import comment
 from pijit.ir.graph import Position
-from pijit.ir.text_form import GraphRecord, graph_lines
+from pijit.ir.text_form import COMMENT_COLUMN, GraphRecord, graph_lines
 
-BOLD, FAINT, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 32, 33, 34, 35, 36
+BOLD, FAINT, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
+SMALLEST_SHARE = 0.01  # of the time, that gets a row
+MOST_PLACES = 4  # in a comment
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _OP = re.compile(r"(.*: \S.* = |\s*)(\w+)(\(.*)")
@@ -63,13 +67,26 @@ class _Writer:
 
     def function(self, function: records.Function) -> Iterator[list[str]]:
         counts = of_calls(function["calls"], function["native_calls"])
-        yield [self.paint(f"{function['name']}: {counts}", BOLD)]
+        yield [self.paint(f"{function['label']}: {counts}", BOLD)]
+        if function["times"]:
+            yield self.section("time", self._times(function["times"]))
         yield from map(self._break, function["breaks"])
         yield from map(self._excerpt, function["source"])
         yield from map(self._bytecode, function["bytecode"])
         for number, variant in enumerate(function["variants"], 1):
             if body := indented(self._variant(variant)):
-                yield [self.paint(f"variant {number}, from {variant['start']}", BOLD), *body]
+                yield [self.paint(f"variant {number}, {variant['label']}", BOLD), *body]
+
+    def _times(self, times: list[records.Time]) -> Iterator[str]:
+        seconds: dict[tuple[str, str], float] = defaultdict(float)
+        for each in times:
+            place = str(Position(*each["places"][0])) if each["places"] else ""
+            seconds[each["activity"], place] += each["seconds"]
+        whole = sum(seconds.values())
+        for (activity, place), part in sorted(seconds.items(), key=lambda pair: -pair[1]):
+            if part >= SMALLEST_SHARE * whole:
+                row = f"{part / whole:4.0%} {part * 1e3:10,.2f} ms  {activity:9}  {place}"
+                yield self.paint(row.rstrip())
 
     def _break(self, each: records.Break) -> list[str]:
         position = Position(*each["place"]) if each["place"] else None
@@ -115,16 +132,18 @@ class _Writer:
                 yield from self._kernel(title, kernel)
 
     def _graph(self, graph: GraphRecord) -> Iterator[str]:
-        for code, comment, node in graph_lines(graph):
+        for code, note, node in graph_lines(graph):
             found = _OP.fullmatch(code)
             before, op, rest = found.groups() if found else (code, "", "")
             op = self.paint(op, MAGENTA if node and node["is_backward"] else BLUE)
-            yield self.paint(before) + op + self.paint(rest) + self.paint(comment, FAINT)
+            yield self.paint(before) + op + self.paint(rest) + self.paint(note, FAINT)
 
     def _kernel(self, title: str, kernel: records.Kernel) -> Iterator[str]:
         for each in kernel["passes"]:
             heading, code = f"{title}, after {each['name']}", each["code"]
-            if code is None or code == kernel["c"]:
+            if code and each["changes"] and code["language"] != "graph":
+                yield from self.section(heading, self._changes(code, each["changes"]))
+            elif code is None or code == kernel["c"]:
                 note = f"the {code['language'].upper()} below" if code else "no change"
                 yield f"{self.paint(f'{heading}:', CYAN)} {note}"
             else:
@@ -132,6 +151,19 @@ class _Writer:
         if code := kernel["c"]:
             yield from self.section(f"{code['language'].upper()} of {title}", self._code(code))
 
+    def _changes(self, code: records.Code, changes: list[records.Change]) -> Iterator[str]:
+        for each in changes:
+            yield self.paint(f"at line {each['start'] + 1}", FAINT)
+            yield from (self.paint(f"- {line}", RED) for line in each["removed"])
+            yield from (
+                self.paint(f"+ {x}", GREEN) for x in code["lines"][each["start"] : each["stop"]]
+            )
+
     def _code(self, code: records.Code) -> Iterator[str]:
-        for line in code["lines"]:
-            yield self.paint(line, FAINT) if line.endswith("*/") else self._keywords(line)
+        """Yield the lines, with a comment wherever those of another origin begin."""
+        starts = {each["start"]: each["places"][:MOST_PLACES] for each in code["origins"]}
+        for number, line in enumerate(code["lines"]):
+            places = [Position(*place) for place in starts.get(number, ())]
+            note = places and (f"# {places[0]}" if code["language"] == "graph" else comment(places))
+            gap = " " * max(COMMENT_COLUMN - len(line), 0)
+            yield self._keywords(line) + (self.paint(f"{gap}  {note}", FAINT) if note else "")

@@ -1,13 +1,14 @@
 """Turns a graph into plain data in which every value has a name, and that data into text."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias, TypedDict
 
 import numpy as np
 
 from pijit.ir.analysis import buffer_owners, every_node
-from pijit.ir.graph import Effect, Graph, Node, Position, Value
+from pijit.ir.graph import Effect, Graph, Node, Position, Regions, Value
 from pijit.ir.types import short_name
 
 COMMENT_COLUMN = 72
@@ -86,8 +87,8 @@ def _defined(values: Iterable[ValueRecord]) -> str:
 class _Recorder:
     def __init__(self, root: Graph) -> None:
         self._names: dict[Value, str] = {}
-        self._wishes: dict[Value, str] = {}
-        self._taken: set[str] = set()
+        self._wishes = _borrowed_names(root)
+        self._taken: Counter[str] = Counter()
         self._numbers, self._ids = itertools.count(), itertools.count()
         self._owners = buffer_owners(every_node(root))
         self._shown: set[Graph] = set()  # a function is written out only at its first call
@@ -104,8 +105,6 @@ class _Recorder:
 
     def _node(self, node: Node, is_backward: bool) -> NodeRecord:
         number = next(self._ids)
-        if node.primitive.name == "identity" and node.inputs[0].name:  # a watched argument
-            self._wishes[node.output] = f"{node.inputs[0].name}'"
         is_backward |= node.is_backward and node.primitive.name not in _TAPE
         return NodeRecord(
             id=number,
@@ -141,12 +140,9 @@ class _Recorder:
         return sorted(writers)
 
     def _define(self, value: Value) -> ValueRecord:
-        wish = value.name or self._wishes.get(value)
-        name = f"%{wish}"
-        if wish is None or name in self._taken:
-            name = f"%{next(self._numbers)}"
-        self._names[value] = name
-        self._taken.add(name)
+        wish = value.name or self._wishes.get(value) or str(next(self._numbers))
+        self._taken[wish] += 1
+        self._names[value] = name = f"%{wish}" + f"~{self._taken[wish]}" * (self._taken[wish] > 1)
         return ValueRecord(name=name, type=str(value.type))
 
     def _use(self, value: Value) -> str:
@@ -155,6 +151,21 @@ class _Recorder:
         if value.shape:
             return " ".join(np.array2string(value.literal, separator=", ", threshold=8).split())
         return str(value.literal)
+
+
+def _borrowed_names(root: Graph) -> dict[Value, str]:
+    """Name the values that stand for one of the user's variables but were not read from it."""
+    names: dict[Value, str] = {}
+    for node in every_node(root):
+        if node.primitive.name == "identity" and node.inputs[0].name:  # a watched argument
+            names[node.output] = f"{node.inputs[0].name}'"
+        elif node.primitive.regions is Regions.BODY:
+            (body,) = node.regions
+            carried = zip(body.inputs[1:], body.outputs[1:], node.outputs[1:], strict=True)
+            for old, new, last in carried:
+                if name := old.name or last.name:
+                    names |= dict.fromkeys((old, new, last), name)
+    return names
 
 
 def _attribute(item: object) -> str:

@@ -1,5 +1,6 @@
 """What the tests of dumps and of the viewer look at."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -8,6 +9,37 @@ import numpy as np
 import pijit
 
 HOSTILE = '</script><img src=x onerror=document.title=1>"&lt;\\N{{data}}<!--é'
+
+RELEASED_DUMP = Path(__file__).parents[1] / "released" / "dump.json"  # by the first release
+
+# The README's example, and a function that spends its time in CPython.
+SCRIPT = """\
+import time
+import numpy as np
+import pijit
+
+@pijit.jit
+def warmth(conductivity):
+    u = np.zeros(52)
+    u[0] = 1.0
+    for _ in range(500):
+        u[1:-1] += 0.2 * np.diff(conductivity * np.diff(u))
+    return u.mean()
+
+def dawdle():
+    end = time.thread_time() + 0.3
+    while time.thread_time() < end:
+        pass
+
+@pijit.jit(backend="numpy")
+def stalled(x):
+    y = np.exp(x)
+    dawdle()
+    return y.sum()
+
+stalled(np.ones(3))
+warmth(pijit.Tensor(np.ones(51), requires_grad=True)).backward()
+"""
 
 
 def damped(u):
@@ -19,6 +51,32 @@ def relax(rate, start, steps):
     for _ in range(steps):
         u = u + rate * damped(u)
     return np.cos(u).sum()
+
+
+def smooth(signal):
+    left = signal[:-1]
+    doubled = signal[1:] * 2.5
+    return np.sqrt(left + doubled)
+
+
+def after_a_break(x):
+    return (np.sin(x) + float(os.times()[0])).sum()
+
+
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+
+class Body:
+    def __init__(self, mass):
+        self.mass = mass
+
+
+def weigh(bodies, picks):
+    weight = 0.0
+    for pick in picks:
+        weight += bodies[pick].mass * fib(pick)
+    return weight
 
 
 def line_of(text):

@@ -7,6 +7,7 @@ import signal
 import sys
 
 import pytest
+from dumped_programs import RELEASED_DUMP
 from processes import python
 
 from pijit._cli import commands, main
@@ -135,6 +136,13 @@ def test_the_output_files_name_chooses_the_format(folder):
     done = pijit("dump", "-o", "graph.dot", "-", input=source)
     assert (done.returncode, done.stdout) == (0, "-1.0\n")
     assert "digraph" in (folder / "graph.dot").read_text()
+
+
+def test_a_stored_dump_is_shown_in_another_format(folder):
+    assert "C of forward and backward" in pijit("dump", str(RELEASED_DUMP)).stdout
+    (folder / "other.json").write_text("[1]")
+    done = pijit("dump", "other.json")
+    assert done.returncode == 2 and "can't open 'other.json': it is not a dump" in done.stderr
 
 
 @pytest.mark.parametrize("call", [BESIDE_OWN_MODULES, IN_A_THREAD], ids=["own modules", "thread"])

@@ -2,7 +2,9 @@
 
 import copy
 import io
+import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,13 +12,24 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from dumped_programs import HOSTILE, damped, hostile, line_of, load, relax
+from dumped_programs import (
+    HOSTILE,
+    RELEASED_DUMP,
+    after_a_break,
+    damped,
+    hostile,
+    line_of,
+    load,
+    relax,
+)
 from processes import call
 
 import pijit
-from pijit.dump import FORMATS, STAGES, kernels, render
+from pijit.dump import FORMATS, STAGES, gathered, kernels, spelled, stored
 from pijit.executor.backends.c import toolchain
 from pijit.executor.build import jobs
+from pijit.executor.build.orders import without_positions
+from pijit.executor.layouts import Layout
 from pijit.executor.nests import PASSES
 from pijit.ir.serial import serialize
 from pijit.ir.text_form import nodes_of
@@ -95,9 +108,9 @@ def test_c_is_what_the_worker_compiles(gradient, monkeypatch):
     )
     runner = gradient._dispatcher.variants[0].runner
     terms = SimpleNamespace(compilers=[("cc",)], time_limit=None, is_strict=True)
-    jobs.kernel(terms, serialize(runner.graph), runner.layouts[0])
+    jobs.kernel(terms, without_positions(serialize(runner.graph))[0], runner.layouts[0])
     (kernel,) = program(gradient)["kernels"]
-    assert [kernel["c"]["lines"]] == [source.splitlines() for source in sources]
+    assert [kernel["c"]["lines"]] == [re.sub(r" /\*.*\*/", "", x).splitlines() for x in sources]
     graph, first, *_, last = [each["code"] for each in kernel["passes"] if each["code"]]
     assert last == kernel["c"] != first and (graph["language"], last["language"]) == ("graph", "c")
 
@@ -111,6 +124,89 @@ def test_c_is_linked_to_the_line_that_it_computes(gradient):
         for line in code["lines"][origin["start"] : origin["stop"]]
     ]
     assert any("cos(" in line for line in linked) and not any("tanh" in line for line in linked)
+
+
+def test_the_changes_of_a_pass_lead_from_the_code_before_it(gradient):
+    def bare(lines):
+        return [re.sub(r"\d+", "", line.strip()) for line in lines if "pj_places" not in line]
+
+    _, *passes = (each for each in program(gradient)["kernels"][0]["passes"] if each["code"])
+    assert passes[0]["changes"] is None and passes[1:]
+    for before, after in itertools.pairwise(passes):
+        lines = after["code"]["lines"].copy()
+        for change in reversed(after["changes"]):
+            lines[change["start"] : change["stop"]] = change["removed"]
+        assert bare(lines) == bare(before["code"]["lines"])
+    assert re.search(r"\n +\+ +PJ_VECTOR_LOOP", pijit.dump(gradient, stages="passes"))
+
+
+LOOPS = {
+    "vectors": "out[i] = x[i] * 2",
+    "a recurrence": "out[i] = out[i - 1] * 0.5 + np.exp(x[i])",
+    "lanes": "y = x[i]\n        while y < 9: y = y * y + 1.5\n        out[i] = y",
+    "a wavefront": "for j in range(1, 64): t[i, j] = max(t[i - 1, j], t[i, j - 1]) + x[i]",
+}
+
+
+@pytest.mark.parametrize("body", LOOPS.values(), ids=LOOPS)
+def test_a_loop_keeps_its_line_whatever_a_pass_makes_of_it(body, tmp_path):
+    source = f"import numpy as np\ndef f(x, out, t):\n    for i in range(1, 300):\n        {body}\n"
+    f = pijit.jit(load(tmp_path / "loop.py", source), backend="numpy")
+    f(np.ones(300), np.ones(300), np.ones((300, 64)))
+    graph = f._dispatcher.variants[0].runner.graph
+    code = kernels._kernel(graph, (Layout.C,) * len(graph.inputs), ["c"])["c"]
+    assert 3 in [loop["places"][0][1] for loop in code["loops"]]
+
+
+def test_a_file_name_stays_a_comment_in_the_c(tmp_path, unoptimised):
+    scope = {}
+    exec(compile("f = lambda x: x + 1", 'a*\n#error "*\\.py', "exec"), scope)
+    f = pijit.jit(scope["f"], wait=True)
+    f(np.ones(3))
+    assert "/* a___error____.py:1 */" in pijit.dump(f, stages="c")
+
+
+def test_profiled_calls_give_the_times_of_their_own_function():
+    f, other = (pijit.jit(relax, backend="numpy") for _ in range(2))
+    other(np.ones(3), np.ones(3), 7)
+    with pijit.profile() as profile:
+        f(np.ones(3), np.ones(3), 7)
+    times = record(f)["times"]
+    assert {(x["activity"], len(x["places"])) for x in record(other)["times"]} >= {("numpy", 0)}
+    assert not any(x["places"] for x in record(other)["times"])
+    in_graphs = sum(x["seconds"] for x in times if x["activity"] == "numpy")
+    assert in_graphs == pytest.approx(profile.lines.total() / 1e9)
+    chains = [[place[1] for place in each["places"]] for each in times]
+    assert [line_of("np.tanh"), line_of("rate * damped")] in chains
+    assert " ms  compiling" in pijit.dump(f, stages="time")
+
+
+def test_the_time_after_a_break_is_on_its_line():
+    f = pijit.jit(after_a_break, backend="numpy")
+    for _ in range(3):
+        f(np.ones(2))
+    in_python = (x["places"] for x in record(f)["times"] if x["activity"] == "python")
+    assert [line_of("os.times")] in [[place[1] for place in places] for places in in_python]
+
+
+def fields(item, path=""):
+    """The path and the type of each field that is not null, at any depth."""
+    if isinstance(item, list):
+        return {found for each in item for found in fields(each, path)}
+    if isinstance(item, dict) and not path.endswith("attributes"):
+        return {found for key, each in item.items() for found in fields(each, f"{path}.{key}")}
+    return set() if item is None else {(path, type(item))}
+
+
+def test_json_keeps_every_field_of_the_first_release(gradient, tmp_path):
+    new = json.loads(spelled(gathered([hostile(tmp_path), gradient]), "json"))
+    assert fields(json.loads(RELEASED_DUMP.read_text())) <= fields(new)
+    assert stored.read(json.dumps(new)) == new
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_dump_of_the_first_release_can_be_spelt_again(format):
+    assert "grad(g)" in spelled(stored.read(RELEASED_DUMP.read_text()), format)
 
 
 def test_each_layout_has_its_own_c():
@@ -162,9 +258,11 @@ def test_a_read_comes_after_the_writes_of_both_sides_of_a_branch():
 
 def test_functions_pick_among_subjects(gradient):
     others = pijit.jit(layer), pijit.Tensor(1.0)
-    assert render([gradient, *others], "text") == "\n".join(map(pijit.dump, (gradient, *others)))
+    assert spelled(gathered([gradient, *others]), "text") == "\n".join(
+        map(pijit.dump, (gradient, *others))
+    )
     for name in ("relax", "value_and_grad(relax)"):
-        assert render([gradient, *others], "text", functions=[name]) == pijit.dump(gradient)
+        assert spelled(gathered([gradient, *others], [name]), "text") == pijit.dump(gradient)
 
 
 def test_an_inlined_function_can_be_picked(gradient):

@@ -18,7 +18,7 @@ from pijit.tracer.restated.steps import Restated
 from pijit.tracer.state.breaks import TryAgain
 from pijit.tracer.state.guards import Load
 from pijit.tracer.state.kinds import real_class
-from pijit.tracer.state.pool_names import ITEMS, TAGS, PoolName, position_of
+from pijit.tracer.state.pool_names import ITEMS, TAGS, PoolName, label_of, position_of
 from pijit.tracer.state.pools import Pool, Table, write_cells
 from pijit.tracer.state.values import Source
 
@@ -207,7 +207,7 @@ def _take_in(heap: Heap, found: Census, pools: list[Pool]) -> None:
     @functools.cache
     def take(name: Hashable, type_: Type) -> Any:
         names.append(name)
-        source = guards.child(inputs, f"[{len(names) - 1}]", _label(name))
+        source = guards.child(inputs, f"[{len(names) - 1}]", label_of(name))
         return reader.add_input(type_, source).held
 
     def count(name: Hashable) -> Dim:
@@ -243,11 +243,3 @@ def _tables_of(pool: Pool) -> Iterator[tuple[Table, Hashable, list[tuple[Hashabl
 
 def _inputs(found: Census) -> list[object]:
     return [*map(found.input, found.plan.inputs)]
-
-
-def _label(name: Any) -> str:
-    """Return the user's words for a pool, a column or a part of either, such as `Body.mass`."""
-    if not isinstance(name, PoolName):
-        is_field = isinstance(name[0], PoolName) and type(name[1]) is str and name[1]
-        return name[0] if type(name[0]) is str else _label(name[0]) + f".{name[1]}" * bool(is_field)
-    return _label(name.place) if isinstance(name.place, tuple) else name.kind.__name__

@@ -29,6 +29,7 @@ from pijit.tracer.state.pool_names import (
     PoolName,
     Same,
     Tupled,
+    label_of,
     position_of,
 )
 from pijit.tracer.state.pools import (
@@ -76,6 +77,7 @@ class Storage:
         table = Table()
         has_runs = (name.is_sequence or name.is_array) and not name.is_single
         pool = Pool(name, table, Table() if has_runs else table, buffers.allocate(size_value(0)))
+        table.used.name = f"{label_of(name)}.count"
         self._tables += {pool.table: None, pool.runs: None}
         rank = name.detail[1] if name.is_array else 1
         pool.header = [table.new_buffer(INT) for _ in range((2 + rank) * has_runs)]
@@ -137,11 +139,14 @@ class Storage:
             and store_of(option) not in column.stores
         ):
             column.stores[store_of(option)] = table.new_buffer(*store_of(option)[:2])
+            column.stores[store_of(option)].name = label_of(column.name)
         if isinstance(option, Tupled):
             names = ((*column.name, option, place) for place in range(option.length))
             column.parts[number] = [Column(name, table) for name in names]
         column.options.append(option)
-        column.tags = table.new_buffer(TAG) if number == 1 else column.tags
+        if number == 1:
+            column.tags = table.new_buffer(TAG)
+            column.tags.name = f"type({label_of(column.name)})"
         if column.is_consulted:
             self._widened(table)
         return number

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterator
 
 from pijit._support.errors import Unsupported, WouldRaise
+from pijit._support.libraries import library_of
 from pijit._support.trees import MAPPINGS
+from pijit.ir.sizes import Size
 from pijit.ops.primitives.runtime import ensure
 from pijit.tracer.bytecode.flow import RETURNED, ends_by_raising
 from pijit.tracer.bytecode.instructions import NULL, Block, Op
@@ -38,6 +40,21 @@ def load_local(frame: Frame, name: str) -> None:
     frame.replace(0, regions.bound(frame.variables.get(name, NULL), name))
     if type(loaded := frame.stack[-1]) is not tuple and frame.tracer.reader.source_of(loaded):
         frame.tracer.reader.note_shared_read(loaded)
+    if isinstance(loaded, Array | Size):
+        _lend_name(frame, loaded, name)
+
+
+def _lend_name(frame: Frame, thing: Array | Size, name: str) -> None:
+    """Call a value, or a loop's index, after the first variable that it is read from."""
+    if isinstance(thing, Array):
+        values = [thing.held] if thing.buffer is None else [thing.held, thing.buffer]
+    else:
+        indices = (value for each in frame.tracer.builder.open_graphs for value in each.inputs[:1])
+        values = [value for value in indices if value.type.equals == thing]
+    for value in values:
+        is_free = value.name is None and value.literal is None
+        if is_free and library_of(frame.function.code.co_filename) != "pijit":
+            value.name = name
 
 
 @handles(Op.TAKE_LOCAL)

@@ -38,6 +38,18 @@ class PoolName(NamedTuple):
 ColumnName: TypeAlias = tuple[Hashable, ...]  # the pool, the field, and the way into any tuples
 
 
+def label_of(name: Any) -> str:
+    """Return the user's words for a pool, a column or a part of either, such as `Body.mass`."""
+    if not isinstance(name, PoolName):
+        is_field = isinstance(name[0], PoolName) and type(name[1]) is str and name[1]
+        return (
+            name[0] if type(name[0]) is str else label_of(name[0]) + f".{name[1]}" * bool(is_field)
+        )
+    if isinstance(name.place, tuple):
+        return label_of(name.place)
+    return "items" if name.is_single else name.kind.__name__  # a dict or a set has such lists too
+
+
 class Number(NamedTuple):
     """This option of a column is a number of one class."""
 

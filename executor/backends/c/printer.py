@@ -15,7 +15,7 @@ from pijit.executor.backends.c.frames import (
 from pijit.executor.backends.c.places import Places
 from pijit.executor.backends.c.signatures import Signature
 from pijit.executor.backends.c.spelling import as_double, c_condition, c_literal, c_size, c_type
-from pijit.executor.backends.c.statements import Speller, indent, origin
+from pijit.executor.backends.c.statements import Speller, credited, indent
 from pijit.executor.nests.dependence import accesses, is_written, loops_in
 from pijit.executor.nests.draws import Draw
 from pijit.executor.nests.ir import (
@@ -28,7 +28,6 @@ from pijit.executor.nests.ir import (
     Buffer,
     Call,
     Choice,
-    Control,
     Invoke,
     Kernel,
     Loop,
@@ -126,9 +125,8 @@ class _Printer:
         data = (f", in[{number}].data" for number in range(len(kernel.inputs)))
         yield f"return run(rt, in, out, shapes{''.join(data)});"
 
-    def _define(self, signature: str, lines: Sequence[str], comment: str | None = None) -> None:
-        head = [comment] if comment else []
-        self._functions += [*head, f"PJ_NEST {signature} {{", *indent(lines), "}", ""]
+    def _define(self, signature: str, lines: Sequence[str]) -> None:
+        self._functions += [f"PJ_NEST {signature} {{", *indent(lines), "}", ""]
 
     def _whole_body(
         self,
@@ -173,17 +171,11 @@ class _Printer:
         pooled = {b for b in own if b not in in_frame and b.role is not Role.PIECE}
         yield from (self._c.declaration(buffer) for buffer in own if buffer in in_frame)
         yield from (f"{c_type(b.dtype)} *{self._c.name(b)};" for b in own if b.role is Role.PIECE)
-        comment = None
         for step, buffers in enumerate(used):
             for buffer in buffers:
                 if buffer in pooled and buffer not in self._frame.held:
                     yield from self._frame.hold(buffer, self._kernel.is_recursive)
             if step < len(body):
-                earlier, comment = (
-                    comment,
-                    None if isinstance(body[step], Control) else origin(body[step]),
-                )
-                yield from [comment] if comment and comment != earlier else []
                 yield from self._placed(body[step], outer | own.keys())
                 yield from (
                     self._frame.release(b) for b in buffers if b in pooled and last_use[b] == step
@@ -225,9 +217,9 @@ class _Printer:
             case Repeat():
                 return ["{", *indent(self._repeat(statement, outer)), "}"]
             case Invoke():
-                return self._invoke(statement)
+                return credited(self._invoke(statement), statement.position)
             case Draw():
-                return spell_draw(self._c, statement)
+                return credited(spell_draw(self._c, statement), statement.position)
             case Tasks():
                 return [self._tasks(statement, outer)]
             case Loop() if not self._is_tiny(statement):
@@ -242,7 +234,7 @@ class _Printer:
         then, otherwise = (list(indent(self._block(body, outer))) for body in choice.bodies)
         return [
             *lines,
-            f"if ({test}) {{",
+            *credited([f"if ({test}) {{"], choice.position),
             *then,
             *(["} else {", *otherwise] if otherwise else []),
             "}",
@@ -268,8 +260,8 @@ class _Printer:
             lines[:0] = [f"PJ_REQUIRE(PJ_IS_UNDISTURBED({c_size(each)}), PJ_RAISED);"]
         lines += [f"{index}++;"]
         lines += [f"if (!{self._c.element(repeat.go_on, [])}) break;"] if repeat.go_on else []
-        yield f"int64_t {index} = {c_size(repeat.start)};"
-        yield from [f"while ({index} < {c_size(limit)}) {{", *indent(lines), "}"]
+        head = f"int64_t {index} = {c_size(repeat.start)};", f"while ({index} < {c_size(limit)}) {{"
+        yield from [*credited(head, repeat.position), *indent(lines), "}"]
         yield from [f"{self._c.element(repeat.trips, [])} = {index};"] if repeat.trips else []
 
     def _is_brief(self, repeat: Repeat) -> bool:
@@ -300,7 +292,7 @@ class _Printer:
             lines += [*(f"PJ_RELEASE({name});" for name in pooled), "return status;"]
         else:
             lines += [*self._c.statement(nest), "return 0;"]
-        self._define(f"{name}({', '.join(parameters.values())})", lines, origin(nest))
+        self._define(f"{name}({', '.join(parameters.values())})", lines)
         return f"PJ_TRY({name}({', '.join(parameters)}));"
 
     def _tasks(self, tasks: Tasks, outer: set[Buffer]) -> str:

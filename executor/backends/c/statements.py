@@ -1,9 +1,11 @@
 """Spells expressions, and the statements that need no memory or function of their own."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from pijit.executor.nests.ir import (
     Buffer,
     Call,
     Check,
+    Choice,
     Element,
     Expression,
     Index,
@@ -31,6 +34,7 @@ from pijit.executor.nests.ir import (
     Loop,
     Move,
     Product,
+    Repeat,
     Reserve,
     Role,
     Statement,
@@ -41,6 +45,7 @@ from pijit.executor.nests.ir import (
     only_if,
     statements,
 )
+from pijit.ir.graph import Position
 from pijit.ir.sizes import Dim, Symbol, coefficient, substitute, upper_bound
 from pijit.ir.types import BOOL, FLOAT, INT, DType, short_name
 from pijit.ops.primitives import elementwise as el
@@ -55,13 +60,28 @@ def indent(lines: Iterable[str]) -> Iterator[str]:
     return (f"    {line}" for line in lines)
 
 
+def comment(positions: Iterable[Position]) -> str:
+    """Return a C comment that names some lines, in characters that cannot end it."""
+    words = (f"{_harmless(each.file)}:{each.line}" for each in positions)
+    return f"/* {' '.join(dict.fromkeys(words))} */"
+
+
+@functools.lru_cache(maxsize=64)
+def _harmless(file: str) -> str:
+    return re.sub(r"[^\w.-]", "_", PurePath(file).name, flags=re.A)
+
+
+def credited(lines: Iterable[str], position: Position | None) -> list[str]:
+    """End each line with a comment that names `position`, unless it names another already."""
+    ending = f" {comment([position])}" if position else ""
+    return [line if line.endswith("*/") else line + ending for line in lines]
+
+
 def origin(statement: Statement) -> str | None:
-    """Return a C comment that names the user's lines, in characters that cannot end it."""
-    leaves = (s for s in statements([statement]) if isinstance(s, Store | Product | Call))
-    places = dict.fromkeys(
-        re.sub(r"[^\w.:-]", "_", str(s.position), flags=re.A) for s in leaves if s.position
-    )
-    return f"/* {' '.join(places)} */" if places else None
+    """Return a C comment that names where a statement and those inside it come from."""
+    kinds = Store | Product | Call | Choice | Repeat
+    found = [s.position for s in statements([statement]) if isinstance(s, kinds) and s.position]
+    return comment(found) if found else None
 
 
 class _Rank(NamedTuple):
@@ -143,6 +163,8 @@ class Speller:
                 lines.append(f"PJ_RESERVE({name}, {size} * {buffer.dtype.itemsize});")
             case Bind(symbol, value):
                 lines.append(f"{symbol.name} = {self.value(value, lines)};")
+        if isinstance(statement, Store | Product | Call):
+            return credited(lines, statement.position)
         return lines
 
     def move(self, loop: Loop) -> str:
@@ -151,7 +173,8 @@ class Speller:
         assert isinstance(store, Store) and isinstance(store.value, Element)
         ends = (replace(x, offset=substitute(x.offset, first)) for x in (store.target, store.value))
         target, source = (f"&{self.element(each, [])}" for each in ends)
-        return f"pj_move({target}, {source}, {c_size(loop.extent * store.target.dtype.itemsize)});"
+        size = c_size(loop.extent * store.target.dtype.itemsize)
+        return credited([f"pj_move({target}, {source}, {size});"], store.position)[0]
 
     def _call(self, call: Call) -> list[str]:
         arrays = [f"    {self._strided(array)}," for array in call.operands + call.results]
@@ -187,7 +210,7 @@ class Speller:
 
     def _for(self, loop: Loop) -> Iterator[str]:
         i, start, stop = loop.variable.name, c_size(loop.start), c_size(loop.start + loop.extent)
-        yield f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
+        yield from credited([f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"], loop.position)
         yield from indent(self.body(loop))
         yield "}"
 
@@ -245,7 +268,7 @@ class Speller:
 
     def value(self, expression: Expression, lines: list[str]) -> str:
         """Return a C name or literal for an expression, adding the steps it needs to `lines`."""
-        dtype = expression.dtype
+        dtype, first = expression.dtype, len(lines)
         match expression:
             case Literal(value):
                 is_negative_zero = dtype.kind == "f" and value == 0 and np.signbit(value)
@@ -277,4 +300,6 @@ class Speller:
                 )
         name = f"v{next(self._numbers)}"
         lines.append(f"{c_variable_type(dtype)} {name} = {text};")
+        if isinstance(expression, Apply) and expression.position:
+            lines[first:] = credited(lines[first:], expression.position)
         return name

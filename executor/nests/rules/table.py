@@ -66,7 +66,7 @@ def _elementwise(lowering: Lowering, node: Node) -> Formula:
         result.shape,
         operands,
         primitive.cost,
-        lambda *elements: Apply(primitive, elements, result.dtype, node.attributes),
+        lambda *elements: Apply(primitive, elements, result.dtype, node.attributes, node.position),
     )
 
 

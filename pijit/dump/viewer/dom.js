@@ -16,9 +16,14 @@ const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const find = (selector) => document.querySelector(selector);
 
+/** Replace an element's children. The focus passes to the control in the same place. */
 function refill(element, ...children) {
+  const controls = () => [...element.querySelectorAll("button, select")];
+  const focused = controls().indexOf(document.activeElement);
   element.replaceChildren();
-  return filled(element, {}, children);
+  filled(element, {}, children);
+  controls()[focused]?.focus();
+  return element;
 }
 
 const total = (things, amount) => things.reduce((sum, thing) => sum + amount(thing), 0);
@@ -31,9 +36,6 @@ const baseName = (file) => file.split(/[\\/]/).pop();
 const keyOf = ([file, line]) => `${line}:${file}`;
 const placeText = ([file, line]) => `${baseName(file)}:${line}`;
 
-// A line has one colour wherever it shows. The golden angle keeps neighbours apart.
-const tint = (place) => place && `--hue:${Math.round(place[1] * 137.5) % 360}`;
-
 /** Return a menu, or nothing if there is no choice. */
 function menu(label, names, chosen, onChoice) {
   if (names.length < 2) return null;
@@ -42,6 +44,41 @@ function menu(label, names, chosen, onChoice) {
   return Object.assign(html("select", { "aria-label": label, onchange }, options), {
     selectedIndex: chosen,
   });
+}
+
+/** Return the item that an arrow key, Home or End leads to from the present one, if any. */
+function stepped(items, present, event, [back, forth] = ["ArrowUp", "ArrowDown"]) {
+  const at = items.indexOf(present);
+  const next = { [back]: at - 1, [forth]: at + 1, Home: 0, End: items.length - 1 }[event.key];
+  if (next !== undefined) event.preventDefault();
+  return items[next];
+}
+
+/** Return a row of tabs. It is one stop for the Tab key, and the arrow keys move within it. */
+function tabs(labels, chosen, onChoice) {
+  const buttons = labels.map((label, number) =>
+    html(
+      "button",
+      {
+        "aria-pressed": number === chosen,
+        tabindex: number === chosen ? 0 : -1,
+        onclick: () => onChoice(number),
+        onkeydown: (event) => {
+          const next = stepped(buttons, buttons[number], event, ["ArrowLeft", "ArrowRight"]);
+          next?.focus();
+          next?.click();
+        },
+      },
+      label,
+    ),
+  );
+  return buttons;
+}
+
+/** Say how many of `all` are lit. The button is never `disabled`, which would lose it the focus. */
+function showCount(button, lit, all) {
+  button.textContent = lit === null ? all : `${lit.toLocaleString("en")} of ${all}`;
+  button.setAttribute("aria-disabled", !lit);
 }
 
 /** Scroll only this box, and only if the element is out of sight. */

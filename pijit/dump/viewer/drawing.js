@@ -16,28 +16,35 @@ const CHARACTER = (() => {
 })();
 const widthOf = (text, font) => text.length * CHARACTER * FONT_SIZES[font];
 
-/** Return the operands that no edge shows, with a dot in place of each that one does. */
+/** Return the operands that are variables, or that no edge shows. A dot stands for each other. */
 function operandsText(node, item) {
   const isFirst = node === item.nodes[0]; // edges end at the top of a card
   const isDrawn = (name) => (isFirst && item.drawn.has(name)) || item.makes.includes(name);
-  const operands = node.inputs.every(isDrawn) ? [] : node.inputs.map((x) => (isDrawn(x) ? "•" : x));
-  const name = node.attributes.name ? [node.attributes.name] : [];
-  return shortened([...name, ...operands].join(" "), 18);
+  const texts = node.inputs.map((name) =>
+    isDrawn(name) && !isVariable(name) ? "•" : spoken(name),
+  );
+  const callee = node.attributes.name ?? node.attributes.function ?? [];
+  return shortened([callee, texts.every((text) => text === "•") ? [] : texts].flat().join(" "), 20);
 }
 
-function footText(item) {
-  const { outputs, attributes } =
+/** Return the variable that a card gives, if there is one, and the rest of its foot. */
+function footTexts(item) {
+  const { op, outputs, attributes } =
     item.nodes.findLast((node) => node.op !== "push") ?? item.nodes[0];
   if (attributes.dependencies) {
     const freed = attributes.state === "freed" ? ", freed" : "";
-    return `#${item.nodes[0].id} dependencies: ${attributes.dependencies}${freed}`;
+    return ["", `#${item.nodes[0].id} dependencies: ${attributes.dependencies}${freed}`];
   }
-  const texts = outputs.map((value) => `${value.name} ${value.type.replaceAll(", ", ",")}`);
-  return shortened(texts.join(", "), 26);
+  const typeText = ({ type }) =>
+    (op === "rows" ? type.replace(/\[\d+/, "[…") : type).replaceAll(", ", ","); // it can grow
+  if (outputs.length === 1 && isVariable(outputs[0].name)) {
+    return [`${shortened(spoken(outputs[0].name), 20)} `, shortened(typeText(outputs[0]), 18)];
+  }
+  return ["", shortened(outputs.map((x) => `${spoken(x.name)} ${typeText(x)}`).join(", "), 26)];
 }
 
-const GROUP_SIGNS = { loop: "↻ ", branch: "", call: "", piece: "" };
-const groupTitle = (group) => GROUP_SIGNS[group.flavour] + shortened(group.title, 36);
+const GROUP_SIGNS = { loop: "↻ ", function: "ƒ ", rule: "∂ " };
+const groupTitle = (group) => (GROUP_SIGNS[group.flavour] ?? "") + shortened(group.title, 36);
 const groupNote = (group) => counted(group.nodes.length - (group.node ? 1 : 0), "op");
 const pillTexts = (pill) => [
   shortened(pill.title, 24),
@@ -50,17 +57,17 @@ function measure(item, room) {
     return [Math.max(widthOf(title, "op"), widthOf(note, "small")) + 22, note ? 32 : 22];
   }
   if (item.kind === "card") {
-    const foot = footText(item);
+    const foot = footTexts(item).join("");
     const rows = item.nodes.map(
       (node) =>
         widthOf(shortened(node.op, 30), "op") + widthOf(` ${operandsText(node, item)}`, "small"),
     );
     const height = item.nodes.length * ROW + (foot ? FOOT : 4) + 2;
-    return [Math.max(...rows, widthOf(foot, "small")) + 19, height];
+    return [Math.max(...rows, widthOf(foot, "small")) + 16, height];
   }
   const head = widthOf(groupTitle(item), "op") + widthOf(groupNote(item), "small") + 42;
   if (!item.isOpen) return [head, HEAD];
-  const caption = item.sections.length > 1 ? CAPTION : 0;
+  const caption = item.sections.length > 1 || item.flavour === "rule" ? CAPTION : 0;
   item.boxes = item.sections.map((section) => {
     const { width, height } = arrange(section, room - 2 * (PAD + ITEM_GAP));
     return { section, caption, width: Math.max(width, 34), height: height + caption };
@@ -108,9 +115,21 @@ class Drawing {
     return svg("g", { transform: `translate(${x} ${y})` }, edges, items);
   }
 
-  hovering(node) {
+  /** Return the attributes of something that the mouse or the arrow keys can reach and act on. */
+  reachable(node, act) {
+    const onfocus = ({ target }) => {
+      const { right, top } = target.getBoundingClientRect();
+      if (target.matches(":focus-visible")) this.onHover(node, right - 6, top - 18);
+    };
+    const onkeydown = (event) => {
+      if (!["Enter", " "].includes(event.key)) return;
+      event.preventDefault();
+      act();
+    };
     return {
-      onpointerenter: (event) => this.onHover(node, event),
+      ...{ role: "button", tabindex: -1, onclick: act, onkeydown, onfocus },
+      onblur: () => this.onHover(null),
+      onpointerenter: (event) => this.onHover(node, event.clientX, event.clientY),
       onpointerleave: () => this.onHover(null),
     };
   }
@@ -137,11 +156,11 @@ class Drawing {
       const rowHeight = number === nodes.length - 1 ? height - y : ROW;
       const row = svg(
         "g",
-        { class: "op", "data-id": node.id, onclick: () => this.onOp(node), ...this.hovering(node) },
+        { class: "op", "data-id": node.id, ...this.reachable(node, () => this.onOp(node)) },
         svg("rect", { class: "row", y, width, height: rowHeight, rx: 4 }),
         svg(
           "text",
-          { x: 11, y: y + 13 },
+          { x: 8, y: y + 13 },
           svg("tspan", { class: "name" }, shortened(node.op, 30)),
           svg("tspan", { class: "small" }, ` ${operandsText(node, item)}`),
         ),
@@ -149,13 +168,17 @@ class Drawing {
       this.ops.set(node, row);
       return row;
     });
-    const [place] = nodes.flatMap((node) => node.places);
+    const [variable, rest] = footTexts(item);
     return svg(
       "g",
-      { class: "card", style: tint(place) },
+      { class: "card" },
       svg("rect", { class: "box", width, height, rx: 5 }),
-      place && svg("rect", { class: "stripe", x: 3, y: 4, width: 3, height: height - 8, rx: 1.5 }),
-      svg("text", { class: "small", x: 11, y: height - 5 }, footText(item)),
+      svg(
+        "text",
+        { class: "small", x: 8, y: height - 5 },
+        svg("tspan", { class: "variable" }, variable),
+        rest,
+      ),
       rows,
     );
   }
@@ -166,12 +189,8 @@ class Drawing {
       "g",
       {
         class: "head",
-        role: "button",
-        tabindex: 0,
         "aria-expanded": Boolean(isOpen),
-        onclick: () => this.onToggle(item),
-        onkeydown: (event) => event.key === "Enter" && this.onToggle(item),
-        ...(node ? this.hovering(node) : {}),
+        ...this.reachable(node, () => this.onToggle(item)),
       },
       svg("rect", { class: "row", width, height: HEAD, rx: 7 }),
       svg("path", { class: "arrow", d: isOpen ? "M8 10.5l4 4l4 -4" : "M10 8.5l4 4l-4 4" }),

@@ -5,6 +5,7 @@ const SMALLEST_SCALE = 0.03;
 const SMALLEST_LEGIBLE_SCALE = 0.7;
 const SCROLL_BAR = 12;
 const USUAL_SCALE = 0.85;
+const MOST_TRIED = 200; // lit ops, as the top of the view
 const LEAST_ROOM = 400; // pixels of width that the layout may use
 
 class GraphPane {
@@ -12,13 +13,18 @@ class GraphPane {
     Object.assign(this, { element, page, outline: null, lit: [], turn: 0 });
     const button = (text, title, onclick) => html("button", { title, onclick }, text);
     this.title = html("h2");
+    this.tier = html("span");
     this.choice = html("span");
     this.count = html("button", {
       class: "count",
       title: "Go to the next",
       onclick: () => this.next(),
     });
-    this.box = html("div", { class: "scroll canvas" });
+    this.box = html("div", {
+      class: "scroll canvas",
+      tabindex: 0,
+      onkeydown: (event) => this.onKey(event),
+    });
     const tools = html(
       "span",
       { class: "tools" },
@@ -28,7 +34,15 @@ class GraphPane {
       button("fold", "Fold everything", () => this.openAll(false)),
       button("unfold", "Unfold everything", () => this.openAll(true)),
     );
-    const bar = html("div", { class: "bar" }, this.title, this.count, this.choice, tools);
+    const bar = html(
+      "div",
+      { class: "bar" },
+      this.title,
+      this.tier,
+      this.count,
+      this.choice,
+      tools,
+    );
     refill(element, bar, this.box);
     onDrag(this.box, (dx, dy) => this.box.scrollBy(-dx, -dy));
     this.box.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
@@ -60,6 +74,7 @@ class GraphPane {
     this.outline = side && new Outline(side.graph, side.isShown, (at) => this.page.sourceText(at));
     this.lit = [];
     if (!side) return;
+    refill(this.tier, side.is_native === false && keyFor("numpy", "on NumPy"));
     this.room = this.roomNow();
     this.startView();
   }
@@ -85,17 +100,32 @@ class GraphPane {
     this.box.scrollTo((this.box.scrollWidth - this.box.clientWidth) / 2, 0);
   }
 
+  /** Draw it afresh. The op or the group that had the focus keeps it. */
   draw() {
+    const holds = ([, element]) => element.contains(document.activeElement);
+    const hasFocus = this.box.contains(document.activeElement) && !this.box.matches(":focus");
+    const [node] = (hasFocus && [...this.drawing.ops].find(holds)) || [];
+    const [item] = (hasFocus && [...this.drawing.items].find(holds)) || []; // the innermost
     this.drawing = new Drawing(this.outline, this.room, {
       onOp: (node) => this.page.selectOp(node, this),
       onToggle: (group) => this.toggle(group),
-      onHover: (node, event) => this.page.hover(node, event),
+      onHover: (...what) => this.page.hover(...what),
     });
     this.resize(
       this.isZoomed ? this.scale : Math.min(1, Math.max(this.widthScale(), SMALLEST_LEGIBLE_SCALE)),
     );
     this.box.replaceChildren(this.drawing.element);
     this.paint();
+    const heir = this.drawing.ops.get(node) ?? this.drawing.items.get(item)?.querySelector(".head");
+    if (hasFocus) (heir ?? this.box).focus({ preventScroll: true });
+  }
+
+  /** Move the focus through the ops and the groups that are drawn, in the program's order. */
+  onKey(event) {
+    const next = stepped([...this.box.querySelectorAll(".op, .head")], event.target, event);
+    if (!next) return;
+    bringIntoView(this.box, next);
+    next.focus({ preventScroll: true });
   }
 
   resize(scale) {
@@ -143,7 +173,6 @@ class GraphPane {
     const after = head().getBoundingClientRect();
     const middle = (box) => box.left + box.width / 2;
     this.box.scrollBy(middle(after) - middle(before), after.top - before.top);
-    head().focus({ preventScroll: true });
   }
 
   openAll(isOpen) {
@@ -158,9 +187,7 @@ class GraphPane {
     const own = this.outline.nodes.filter(this.outline.isShown);
     this.lit = selection ? own.filter(selection.has) : [];
     this.turn = 0;
-    const all = counted(own.length, "op");
-    this.count.textContent = selection ? `${this.lit.length} of ${all}` : all;
-    this.count.disabled = !this.lit.length;
+    showCount(this.count, selection ? this.lit.length : null, counted(own.length, "op"));
     this.paint();
     if (this.lit.length && !stay) this.goToMost();
   }
@@ -169,9 +196,10 @@ class GraphPane {
     const lit = new Set(this.lit);
     this.box.classList.toggle("selecting", Boolean(this.page.selection));
     for (const [node, element] of this.drawing.ops) element.classList.toggle("lit", lit.has(node));
-    const litItems = new Set();
+    const [litItems, test] = [new Set(), this.page.selection?.test];
     for (const [item, element] of this.drawing.items) {
-      if (item.nodes.some((node) => lit.has(node))) litItems.add(item);
+      const isFound = item.kind === "pill" && item.makes.filter(isName).some(test ?? (() => false));
+      if (isFound || item.nodes.some((node) => lit.has(node))) litItems.add(item);
       element.classList.toggle("holds-lit", litItems.has(item));
     }
     for (const [{ from, to }, element] of this.drawing.edges) {
@@ -206,7 +234,8 @@ class GraphPane {
     const boxes = lit.map((element) => element.getBoundingClientRect());
     const below = ({ top }) =>
       boxes.filter((box) => box.top >= top && box.bottom < top + view.height - 20);
-    const best = boxes.map(below).reduce((most, each) => (each.length > most.length ? each : most));
+    const longer = (most, each) => (each.length > most.length ? each : most);
+    const best = boxes.slice(0, MOST_TRIED).map(below).reduce(longer, []);
     if (!best.length) return;
     const offset = (low, high) => {
       const [first, last] = [

@@ -4,31 +4,58 @@
 const nodesOfVariant = ({ programs }) =>
   programs.flatMap(({ graph }) => (graph ? nodesOf(graph) : []));
 
+const originsOfVariant = ({ programs }) =>
+  programs
+    .flatMap((program) => program.kernels)
+    .flatMap(({ c, passes }) => (c ?? passes.findLast((pass) => pass.code)?.code)?.origins ?? []);
+
 class Page {
   constructor({ subjects }) {
     Object.assign(this, { subjects, selection: null });
+    this.verdict = new Verdict(find("#verdict"), this);
     this.source = new SourcePane(find("#source"), this);
     this.details = new DetailsPane(find("#details"), this);
     this.code = new CodePane(find("#code"), this);
     this.graphs = [new GraphPane(find("#forward"), this), new GraphPane(find("#backward"), this)];
     for (const stack of document.querySelectorAll("main, .stack")) addDivider(...stack.children);
     find("#search").addEventListener("input", (event) => this.search(event.target.value.trim()));
-    addEventListener("keydown", (event) => event.key === "Escape" && this.selectLines([]));
-    this.showSubject(0);
+    addEventListener("keydown", (event) => this.onKey(event));
+    this.times = subjects.map((subject) => new Times(subject));
+    const longest = largest(this.times, (each) => each.whole);
+    this.showSubject(this.times.findIndex((each) => each.whole === longest));
+  }
+
+  onKey(event) {
+    const isSearching = event.target === find("#search");
+    if (event.key === "Escape") {
+      this.selectLines([]);
+    } else if (event.key === "Enter" && isSearching) {
+      for (const pane of [...this.graphs, this.code]) pane.next();
+    } else if (event.key === "/" && !isSearching) {
+      event.preventDefault();
+      find("#search").focus();
+    }
   }
 
   showSubject(number) {
     this.subject = this.subjects[number] ?? { name: "Nothing was captured" };
     this.variants = this.subject.variants ?? [];
     this.selection = null;
-    const names = this.subjects.map((subject) => subject.name);
+    find("#search").value = "";
+    const names = this.subjects.map(({ label, name }, n) =>
+      [label ?? name, this.times[n].whole && duration(this.times[n].whole)]
+        .filter(Boolean)
+        .join(" · "),
+    );
     const choice = menu("Function", names, number, (chosen) => this.showSubject(chosen));
     refill(find("#subject"), choice ?? html("h1", {}, this.subject.name));
     refill(
       find("#facts"),
       this.facts().map(([text, kind]) => html("span", { class: kind }, text)),
     );
-    this.source.show(this.subject, this.opsByLine());
+    const times = this.times[number] ?? new Times({});
+    this.verdict.show(this.subject, times);
+    this.source.show(this.subject, times);
     this.showVariant(0);
   }
 
@@ -51,41 +78,19 @@ class Page {
     ];
   }
 
-  /** Count each line's ops in the variant where it has most, as variants may repeat each other. */
-  opsByLine() {
-    const most = new Map();
-    for (const variant of this.variants) {
-      const counts = new Map();
-      this.sidesOf(variant).forEach((sides, pass) => {
-        const { graph, isShown } = sides.at(-1) ?? {};
-        for (const node of graph ? nodesOf(graph).filter(isShown) : []) {
-          for (const key of new Set(node.places.map(keyOf))) {
-            if (!counts.has(key)) counts.set(key, [0, 0]);
-            counts.get(key)[pass] += 1;
-          }
-        }
-      });
-      for (const [key, pair] of counts) {
-        most.set(
-          key,
-          pair.map((count, pass) => Math.max(count, most.get(key)?.[pass] ?? 0)),
-        );
-      }
-    }
-    return most;
-  }
-
   /** Return the forward graphs and the backward ones. Under `grad`, one graph holds both. */
   sidesOf({ programs }) {
     const [forward, backward] = [[], []];
-    for (const { title, graph, is_backward: isBackward } of programs.filter((each) => each.graph)) {
+    for (const program of programs.filter((each) => each.graph)) {
+      const { graph, is_backward: isBackward } = program;
       const nodes = nodesOf(graph);
       const hasGradients = isBackward || nodes.some((node) => node.is_backward);
       if (!isBackward && (!hasGradients || nodes.some((node) => !node.is_backward))) {
-        forward.push({ title, graph, isShown: (node) => !node.is_backward });
+        forward.push({ ...program, isShown: (node) => !node.is_backward });
       }
-      if (hasGradients)
-        backward.push({ title, graph, isShown: (node) => isBackward || node.is_backward });
+      if (hasGradients) {
+        backward.push({ ...program, isShown: (node) => isBackward || node.is_backward });
+      }
     }
     return [forward, backward];
   }
@@ -94,9 +99,7 @@ class Page {
     const { graph: history, kind } = this.subject;
     const programs = history ? [{ graph: history, kernels: [] }] : [];
     this.variant = this.variants[number] ?? { guards: [], programs };
-    const names = this.variants.map(
-      (each, n) => `graph ${n + 1} of ${this.variants.length}, from ${each.start}`,
-    );
+    const names = this.variants.map((each) => each.label);
     refill(
       find("#variant"),
       menu("Variant", names, number, (chosen) => this.showVariant(chosen)),
@@ -134,15 +137,31 @@ class Page {
     else this.select({ lines: new Set(), has: (other) => other === node }, from);
   }
 
+  /** Select the ops and the lines with a word that begins with the text, in either letter case. */
   search(text) {
-    const has = (node) => node.op.includes(text) || node.outputs.some(({ name }) => name === text);
-    this.select(text ? { has } : null);
+    if (!text) return this.select(null);
+    const escaped = text.replace(
+      /[^\p{L}\p{N}]/gu,
+      (each) => `\\u{${each.codePointAt().toString(16)}}`,
+    );
+    const pattern = new RegExp(`(?<![\\p{L}\\p{N}])${escaped}`, "iu");
+    const test = (word) => pattern.test(word);
+    const has = (node) => wordsOf(node).some(test);
+    const places = this.variants
+      .flatMap(nodesOfVariant)
+      .flatMap((node) => (has(node) ? node.places.slice(0, 1) : []));
+    const lines = new Set([...places, ...this.source.placesWith(test)].map(keyOf));
+    const isOnALine = (node) => node.places.some((place) => lines.has(keyOf(place)));
+    this.select({ lines, has: places.length || !lines.size ? has : isOnALine, test });
   }
 
-  /** A selection `has` some nodes. It goes to the variant that holds them. */
+  /** A selection has `lines`, and `has` some nodes. It goes to a variant that shows any of that. */
   select(selection, from) {
     this.selection = selection;
-    const holds = (variant) => nodesOfVariant(variant).some(selection.has);
+    const isSelected = (place) => selection.lines.has(keyOf(place));
+    const holds = (variant) =>
+      nodesOfVariant(variant).some(selection.has) ||
+      originsOfVariant(variant).some((each) => [...each.places, ...each.callers].some(isSelected));
     const other = selection && !holds(this.variant) ? this.variants.findIndex(holds) : -1;
     if (other >= 0) this.showVariant(other);
     else this.light(from);
@@ -150,17 +169,13 @@ class Page {
 
   /** The pane that was clicked does not scroll. */
   light(from) {
-    if (this.selection) {
-      // C names only an op's own line, which for an inlined call is in the callee.
-      const nodes = nodesOfVariant(this.variant).filter(this.selection.has);
-      this.selection.origins = new Set(nodes.flatMap((node) => node.places.slice(0, 1).map(keyOf)));
-      this.selection.lines ??= this.selection.origins;
-    }
-    for (const pane of [this.source, this.details, this.code, ...this.graphs])
+    for (const pane of [this.source, this.details, this.code, ...this.graphs]) {
       pane.light(pane === from);
+    }
   }
 
-  hover(node, event) {
+  /** Describe a node beside a point of the window, or nothing. */
+  hover(node, x, y) {
     // Names are shared between the panes only if they show two sides of one graph.
     const graphOf = (pane) => pane.outline?.graph;
     const home = this.graphs.find((pane) => pane.outline?.nodes.includes(node));
@@ -183,8 +198,8 @@ class Page {
       node.outputs.slice(0, 8).map(({ name, type }) => html("div", {}, `→ ${name} ${type}`)),
       node.places.map((place, n) => html("div", { class: "where" }, where(place, n))),
     );
-    tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8))}px`;
-    tooltip.style.top = `${Math.min(event.clientY + 18, innerHeight - tooltip.offsetHeight - 8)}px`;
+    tooltip.style.left = `${Math.max(0, Math.min(x + 14, innerWidth - tooltip.offsetWidth - 8))}px`;
+    tooltip.style.top = `${Math.min(y + 18, innerHeight - tooltip.offsetHeight - 8)}px`;
   }
 }
 

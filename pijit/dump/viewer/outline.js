@@ -2,7 +2,7 @@
 //
 // A section is a list of items, in program order, and the edges between them. An item is a pill
 // (an input or the results), a card (a chain of ops from one line) or a group of sections (a loop,
-// a branch, an inlined call or a piece of a long list). `makes` and `needs` hold the names of
+// a branch, a call, a rule or a piece of a long list). `makes` and `needs` hold the names of
 // values and the ids of writes.
 "use strict";
 
@@ -15,6 +15,14 @@ const OPEN_AT_FIRST = 150; // items
 
 const nodesOf = (graph) => graph.nodes.flatMap((node) => [node, ...node.regions.flatMap(nodesOf)]);
 const isName = (operand) => /^(%|#|leaf)/.test(operand);
+const isVariable = (operand) => /^%\D/.test(operand);
+const spoken = (operand) =>
+  isVariable(operand) ? operand.slice(1).replace(/'?(~\d+)?$/, "") : operand;
+const wordsOf = ({ op, inputs, outputs, attributes: { name, function: callee }, regions }) => [
+  ...[op, name ?? "", callee ?? ""],
+  ...inputs.filter(isName),
+  ...[outputs, ...regions.map((region) => region.inputs)].flat().map((value) => value.name),
+];
 const madeBy = (node) => [node.id, ...node.outputs.map((value) => value.name)];
 const neededBy = (node) => [...node.inputs, ...node.after];
 
@@ -46,7 +54,7 @@ class Outline {
   /** `depth` counts the inlined calls that it is in. */
   region(graph, depth, exit) {
     const unplaced = new Map(
-      graph.inputs.map(({ name, type }) => [name, pill(name, type, [name])]),
+      graph.inputs.map(({ name, type }) => [name, pill(spoken(name), type, [name])]),
     );
     // The stand-in for a differentiated argument shares the argument's pill.
     const nodes = graph.nodes.filter((node) => {
@@ -66,7 +74,7 @@ class Outline {
     for (const input of unplaced.values()) if (input.nodes.length) items.add(input);
     const own = new Set([...unplaced.keys(), ...[...items].flatMap((item) => item.makes)]);
     const results = graph.outputs.filter((name) => exit === "result" || own.has(name));
-    if (results.length) add(pill(exit, results.join(", "), [], results));
+    if (results.length) add(pill(exit, results.map(spoken).join(", "), [], results));
     return this.section([...items], graph.name);
   }
 
@@ -87,8 +95,18 @@ class Outline {
   control(node, depth) {
     const isLoop = node.op === "loop";
     const sections = node.regions.map((each) =>
-      this.region(each, depth, isLoop ? "next" : "result"),
+      this.region(each, node.attributes.function ? depth + 1 : depth, isLoop ? "next" : "result"),
     );
+    if (node.attributes.function)
+      return this.group("function", `${node.attributes.function}()`, sections, node);
+    if (!isLoop && node.op !== "branch") {
+      return this.group(
+        "rule",
+        [node.op, node.attributes.name ?? ""].join(" ").trim(),
+        sections,
+        node,
+      );
+    }
     const statement = node.places.length ? this.sourceText(node.places[0]).trim() : "";
     const title = /^(for|while|if|elif)\b/.test(statement) ? statement.replace(/:$/, "") : node.op;
     return this.group(isLoop ? "loop" : "branch", title, sections, node);
@@ -125,6 +143,7 @@ class Outline {
     return (
       above.nodes.length < MOST_ROWS &&
       next.inputs.includes(name) &&
+      !isVariable(name) &&
       this.uses.get(name) === 1 &&
       next.places.length > 0 &&
       (last.op === "pop" || String(last.places[0]) === String(next.places[0]))
@@ -134,14 +153,19 @@ class Outline {
   /** Several like ops in a row that only set aside memory become one group. */
   withRepeatsFolded(items) {
     const kindOf = ({ nodes: [{ op }, other] }) =>
-      !other && ["stack", "allocate"].includes(op) && op;
+      !other && { stack: "tapes", allocate: "memory", rows: "memory" }[op];
     const runs = [];
     for (const item of items) {
       if (kindOf(item) && runs.length && kindOf(runs.at(-1)[0]) === kindOf(item))
         runs.at(-1).push(item);
       else runs.push([item]);
     }
-    return runs.flatMap((run) => (run.length < 3 ? run : this.piece(run, kindOf(run[0]))));
+    return runs.flatMap((run) => {
+      if (run.length < 3) return run;
+      const containers = run.filter(({ nodes }) => nodes[0].op === "rows").flatMap((x) => x.makes);
+      const names = new Set(containers.filter(isVariable).map(spoken));
+      return this.piece(run, names.size ? `▤ ${[...names].join(", ")}` : kindOf(run[0]));
+    });
   }
 
   section(items, name) {
@@ -191,11 +215,14 @@ function card(node) {
 /** Group neighbours by their inlined call. A push goes with its value, a pop with its use. */
 function runsByCall(nodes, depth) {
   const runs = [];
-  const pops = new Set(nodes.filter((node) => node.op === "pop"));
-  for (const node of nodes.filter((each) => !pops.has(each))) {
+  const pops = new Map(
+    nodes.filter(({ op }) => op === "pop").map((pop) => [pop.outputs[0].name, pop]),
+  );
+  for (const node of nodes.filter(({ op }) => op !== "pop")) {
     const inner = nodesOf({ nodes: [node] });
     const used = inner.flatMap((each) => [each.inputs, each.regions.map((r) => r.outputs)].flat(2));
-    const own = [...pops].filter((pop) => used.includes(pop.outputs[0].name) && pops.delete(pop));
+    const own = [...new Set(used)].filter((name) => pops.has(name)).map((name) => pops.get(name));
+    for (const name of used) pops.delete(name);
     const callee = node.places.at(-2 - depth)?.[2];
     const call = callee && node.places.at(-1 - depth);
     const last = runs.at(-1);
@@ -203,7 +230,7 @@ function runsByCall(nodes, depth) {
     if (isSame || (last && node.op === "push")) last.nodes.push(...own, node);
     else runs.push({ nodes: [...own, node], call, callee });
   }
-  return [...runs, { nodes: [...pops] }];
+  return [...runs, { nodes: [...pops.values()] }];
 }
 
 /** It also notes in each item which of its operands arrive by an edge. */
