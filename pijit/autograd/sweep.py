@@ -170,12 +170,12 @@ class EagerSweep:
     def release(self, tree: object) -> object:
         """Return a result with arrays in place of the Tensors that no outer gradient needs."""
         tree = tree if self._is_nested else self.trees.outline(tree).mapped(is_sealed, unsealed)
-        bare = functools.partial(holders.released, is_kept=self._is_kept)
+        bare = functools.partial(holders.released, is_kept=self.is_kept)
         tree = self.trees.outline(tree).mapped(holders.is_held, bare)
         return self.trees.outline(tree).mapped(is_tensor, self._released)
 
     def _released(self, tensor: Tensor) -> object:
-        if not self._is_kept(tensor):
+        if not self.is_kept(tensor):
             return unboxed(tensor)
         tensor._is_stand_in &= self._is_nested
         self._as_returned[id(tensor)] = tensor, Tensor._of(tensor._data, tensor._slot)
@@ -186,9 +186,9 @@ class EagerSweep:
             return self._originals[id(tensor)]
         is_number = type(tensor._data) in (float, complex)  # as `float()` and `.item()` give
         is_plain = is_number or storage.root_of(tensor)._mirror is not None
-        return self._released(tensor) if not is_plain and self._is_kept(tensor) else None
+        return self._released(tensor) if not is_plain and self.is_kept(tensor) else None
 
-    def _is_kept(self, leaf: object) -> bool:
+    def is_kept(self, leaf: object) -> bool:
         """Return whether a result must stay a Tensor, because an outer gradient needs it."""
         if not (self._may_keep and is_tensor(leaf) and leaf._slot):
             return False
@@ -251,7 +251,7 @@ class EagerSweep:
         # A pullback may be called under a gradient that began after its forward pass.
         records |= RECORDING.get() and (
             self._expects_outer
-            or any(self._is_kept(x) or self._is_of_outer_interest(dx) for x, dx in seeds)
+            or any(self.is_kept(x) or self._is_of_outer_interest(dx) for x, dx in seeds)
         )
         roots = [
             (x._slot, as_cotangent(dx, x, "a cotangent", records and bool(slot_of(dx))))
@@ -262,7 +262,7 @@ class EagerSweep:
             flat.warn(self._cuts.first)
         require_uncut([slot for slot, _ in roots], self._sources[: self._weight_count])
         try:
-            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
+            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self.is_kept):
                 return engine.gradients(roots, self._sources, records, self._due)
         except RuleHasHistory:
             return self._swept(seeds, records=True)
@@ -298,7 +298,7 @@ class EagerSweep:
         """Return the results' tangents for each list of the sources' tangents."""
         records |= RECORDING.get() and (
             (self._shares_turns and bool(self._due))
-            or any(map(self._is_kept, results))
+            or any(map(self.is_kept, results))
             or any(self._is_of_outer_interest(x) for seeds in seedings for x in seeds)
         )
         if results and not any(map(slot_of, results)):
@@ -321,7 +321,7 @@ class EagerSweep:
                 return [*map(transposed(pull_back, primals, seeds, numbers).get, numbers)]
 
         try:
-            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self._is_kept):
+            with turns.apart(records, self._shares_turns), setting(IS_OF_INTEREST, self.is_kept):
                 found = [*map(push, seedings)]
         except RuleHasHistory:
             return self._pushed(seedings, results, records=True)

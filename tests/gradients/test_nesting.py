@@ -61,9 +61,5 @@ def test_a_pair_of_transforms(name, outer, inner):
     def nested(f):
         return TRANSFORMS[outer](TRANSFORMS[inner](f))
 
-    if inner == "sparse" and outer != "vmap" and (name.endswith("break") or outer == "sparse"):
-        with pytest.raises(pijit.GradientError, match="on Tensors cannot be differentiated"):
-            nested(FUNCTIONS[name])(X)
-        return
     dense = (TRANSFORMS[each.replace("sparse", "jacobian")] for each in (outer, inner))
     assert_close(nested(FUNCTIONS[name])(X), next(dense)(next(dense)(formula))(X), tolerance=1e-9)

@@ -356,14 +356,41 @@ def test_tensors():
     jacobian, tensor = pijit.jacobian(heat, sparse=True), pijit.Tensor(X, requires_grad=True)
     with pijit.no_grad():
         assert_right(jacobian(tensor), heat, X)
-    with pytest.raises(pijit.GradientError, match="on Tensors cannot be differentiated"):
-        jacobian(tensor)
+    (jacobian(tensor) @ X).sum().backward()
+    assert_allclose(tensor.grad, -np.sin(X) * X)
 
 
-def test_arrays_on_a_gpu_are_refused(cupy):
-    with pytest.raises(pijit.GradientError, match="must not be on a GPU"):
-        pijit.jacobian(heat, sparse=True)(cupy.asarray(X))
-    assert_right(pijit.jacobian(heat, sparse=True, backend="cuda")(X), heat, X)
+def broken(f):
+    def with_a_break(u):
+        id(u)
+        return f(u)
+
+    return with_a_break
+
+
+@pytest.mark.parametrize("change", [lambda f: f, broken])
+def test_an_entry_that_is_zero_keeps_its_slopes(change):
+    jacobian = pijit.jacobian(change(lambda u: u**2 + np.roll(u, 1) ** 3), sparse=True)
+    zeros = np.zeros(N)
+
+    def total(u):
+        return (jacobian(u) @ X).sum()
+
+    assert_allclose(pijit.grad(total)(zeros), 2 * X)
+    assert_allclose(pijit.hessian(total)(zeros), 6 * np.diag(X))
+    total(tensor := pijit.Tensor(zeros, requires_grad=True)).backward()
+    assert_allclose(tensor.grad, 2 * X)
+
+
+@pytest.mark.parametrize("f", [heat, upwind, broken(heat)])
+def test_arrays_on_a_gpu(cupy, f):
+    for backend in ("cuda", "numpy"):
+        jacobian = pijit.jacobian(f, sparse=True, backend=backend, wait=True)
+        for x in POINTS:
+            assert_right(jacobian(cupy.asarray(x)), f, x)
+        if f in (heat, upwind):
+            assert pijit.stats(jacobian).native_calls == len(POINTS) * (backend == "cuda")
+    assert_right(pijit.jacobian(f, sparse=True, backend="cuda")(X), f, X)
 
 
 def test_a_dense_jacobian_sees_an_outside_list():

@@ -1,12 +1,16 @@
 """Refuses what has no sparse Jacobian, and chooses how the pattern is found."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from pijit._support.devices import is_on_device
+import numpy as np
+
 from pijit._support.errors import GradientError
 from pijit._transforms.sparse import probed, traced
+from pijit._transforms.sparse.patterns import require_few, scipy_sparse
 from pijit._transforms.sparse.plans import Plan
 from pijit._transforms.sweeps import Arguments, Sweep
+from pijit.autograd import matrices
 from pijit.autograd.storage import data_of
 from pijit.autograd.sweep import EagerSweep
 from pijit.tracer.models.gradients import TracedSweep
@@ -31,10 +35,25 @@ def sparse_jacobian(
             raise GradientError(
                 "a function that communicates has no sparse Jacobian; use a dense one, jvp or vjp"
             )
-        if any(is_on_device(data_of(each)) for each in (*sources, *results)):
-            raise GradientError(
-                "a sparse Jacobian is SciPy's, so its arrays must not be on a GPU; "
-                "copy them to the host, or use jvp or vjp"
-            )
+        if any(map(sweep.is_kept, results)):
+            return _from_dense(sweep, results, sources)
         found = probed.blocks(sweep, results, types, latest)
     return [found[start : start + len(types)] for start in range(0, len(found), len(types))]
+
+
+def _from_dense(sweep: EagerSweep, results: Arguments, sources: Arguments) -> list[Arguments]:
+    """Return matrices that an outer derivative follows through each entry, stored or not.
+
+    Products would not show the entries that are zero at this point but have a slope.
+    """
+    heights, widths = ([np.size(data_of(x)) for x in each] for each in (results, sources))
+    require_few(sum(heights) * sum(widths))
+    scipy_sparse()
+
+    def matrix(block: Any, height: int, width: int) -> object:
+        return matrices.call("csr_array", (np.reshape(block, (height, width)),), {})
+
+    return [
+        [matrix(block, height, width) for block, width in zip(row, widths, strict=True)]
+        for row, height in zip(sweep.jacobian(results), heights, strict=True)
+    ]

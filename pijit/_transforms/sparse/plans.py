@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pijit._support.devices import to_host
 from pijit._support.errors import GradientError
 from pijit._transforms.sparse.colours import coloured
 from pijit._transforms.sparse.patterns import Pattern, require_few, rows_of, scipy_sparse
-from pijit.autograd.tensor import needs_gradient, unboxed
+from pijit.autograd.tensor import unboxed
 from pijit.bprop.linear import NO_FORWARD_MODE
 from pijit.ir.types import Array
 
@@ -92,13 +93,9 @@ class Plan:
         return np.stack([rows_of(self.blocks[block]), self.blocks[block].indices])
 
     def matrix(self, block: int, entries: Any) -> Any:
-        if needs_gradient(entries):
-            raise GradientError(
-                "a sparse Jacobian on Tensors cannot be differentiated, as it leaves out the "
-                "entries that are zero at this point; use no_grad(), or a dense Jacobian"
-            )
         _, indices, indptr, shape = self.blocks[block]
-        return scipy_sparse().csr_array((unboxed(entries), indices.copy(), indptr.copy()), shape)
+        parts = to_host(unboxed(entries)), indices.copy(), indptr.copy()
+        return scipy_sparse().csr_array(parts, shape)
 
 
 def _cuts(lengths: Sequence[int]) -> list[slice]:

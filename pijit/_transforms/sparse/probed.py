@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from pijit._support.devices import to_host
 from pijit._transforms.sparse.colours import coloured
 from pijit._transforms.sparse.patterns import Pattern, pattern_of, require_few, rows_of
 from pijit._transforms.sparse.plans import Plan, has_forward_mode
 from pijit._transforms.sweeps import Sweep
-from pijit.autograd.tensor import unboxed
 from pijit.ir.types import Array, Type
 from pijit.ops.primitives.runtime import static_int
 
@@ -46,7 +46,7 @@ def blocks(
         x for x in latest if [y.shape for y in x.blocks] == shapes and can_push >= (x.pushes > 0)
     ]
     table = _table(known[0], push, pull) if known else None
-    if table is None or not _is_complete(known[0], unboxed(table), push, pull):
+    if table is None or not _is_complete(known[0], table, push, pull):
         pattern = _searched(pull, push if can_push else None, sum(heights), sum(widths))
         if known and (both := pattern + known[0].pattern).nnz <= 2 * pattern.nnz:
             pattern = both  # so that entries which come and go cause no more searches
@@ -57,7 +57,7 @@ def blocks(
 
 
 def _joined(parts: Sequence[Any]) -> Any:
-    return np.concatenate([np.zeros(0), *(np.reshape(part, -1) for part in parts)])
+    return np.concatenate([np.zeros(0), *(np.ravel(to_host(part)) for part in parts)])
 
 
 def _parted(vector: Array, types: Sequence[Type]) -> list[Array]:
@@ -99,7 +99,7 @@ def _is_complete(plan: Plan, table: Array, push: Product, pull: Product) -> bool
         def weigh(numbers: Array, shift: int = shift) -> Any:
             return np.ldexp(1.0, (numbers >> shift) % 2**DIGIT_BITS)
 
-        found = unboxed(_table(plan, push, pull, weigh))
+        found = _table(plan, push, pull, weigh)
         if not np.array_equal((found / weigh(origins))[is_used], table[is_used], equal_nan=True):
             return False
     return True
@@ -117,7 +117,7 @@ def _searched(pull: Product, push: Product | None, height: int, width: int) -> P
         costs = np.arange(width + 1) + parts * np.r_[lengths[order], 0]
         for column in order[: costs.argmin()] if push else ():
             assert push
-            rows = np.flatnonzero(unboxed(push(np.arange(width) == column)))
+            rows = np.flatnonzero(push(np.arange(width) == column))
             full.append((rows, np.full(len(rows), column)))
             lengths[column] = 0
         groups, columns = groups[lengths[columns] > 0], columns[lengths[columns] > 0]
@@ -127,7 +127,7 @@ def _searched(pull: Product, push: Product | None, height: int, width: int) -> P
         require_few((count := parts * (colours.max() + 1)) * width)
         numbers, shift = np.arange(height), shift - SPLIT_BITS
         seeds = colours[numbers >> shift + SPLIT_BITS] * parts + (numbers >> shift) % parts
-        is_hit = np.array([unboxed(pull((seeds == k) * weights)) != 0 for k in range(count)])
+        is_hit = np.array([pull((seeds == k) * weights) != 0 for k in range(count)])
         entries, part = is_hit.reshape(-1, parts, width)[colours[groups], :, columns].nonzero()
         groups, columns = groups[entries] * parts + part, columns[entries]
     found = [*full, (groups, columns)] if height else [(groups[:0], columns[:0])]

@@ -115,8 +115,8 @@ def _are_equal(these: Sequence[Any], those: Sequence[Any]) -> bool:
 def blocks(sweep: TracedSweep, things: Sequence[object], backend: str | None) -> list[Unopened]:
     """Return a matrix for each result and source."""
     tracer, nodes, sources, results, _ = call = sweep.opened(things)
-    if messages(nodes) or tracer.reader.is_resident:
-        raise Unsupported("call-form", "a sparse Jacobian needs one process and no GPU")
+    if messages(nodes):
+        raise Unsupported("call-form", "a sparse Jacobian needs one process")
     contents = _first_contents(tracer.heap, nodes)
     graph, facts = labelling(nodes, sources, results, contents)
     planner = Planner(graph, backend, len(sources))
