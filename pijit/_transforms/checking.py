@@ -23,6 +23,8 @@ from pijit.ir.types import Array
 from pijit.ops.numpy.registry import name_of
 from pijit.tracer.models.registry import handles
 
+SHARE = 0.01  # of the largest element's move, that a small one gets
+
 
 def check_grads(f: Function, *args: object, order: int = 1) -> None:
     """Raise `AssertionError` unless both modes match finite differences in the float arguments.
@@ -70,12 +72,12 @@ class _Checker:
         turns = self._random.uniform(-np.pi, np.pi, shape) * (is_complex or np.size(like) > 1)
         return np.asarray(sizes * (np.exp(1j * turns) if is_complex else np.sign(np.cos(turns))))
 
-    def _direction(self, end: Outline) -> tuple[Array, float]:
+    def _direction(self, end: Outline, least_share: float) -> tuple[Array, float]:
         """Return a direction in which small elements move little, and the argument's size."""
         sizes = np.abs(_host(end.thing))
         sizes = np.where(np.isfinite(sizes), sizes, 0)
         scale = float(sizes.max(initial=0))
-        shares = np.maximum(sizes / scale, 0.01) if scale else 1
+        shares = np.where(sizes > 0, np.maximum(sizes / scale, least_share), SHARE) if scale else 1
         return self._drawn(_host(end.thing)) * shares, scale or 1.0
 
     def check(self, f: Function, order: int, modes: tuple[str, ...]) -> None:
@@ -92,8 +94,12 @@ class _Checker:
         eps = max(float(np.finfo(np.result_type(x.thing)).eps) for x in (*self._floats, *ends))
         directions, has_forward_mode = dict[Outline, Array](), True
         for end in self._floats:
-            directions[end], scale = self._direction(end)
-            slopes = [*self._differences(f, end, directions[end], scale, eps)]
+            for least_share in (SHARE, 0):  # the first may move a tiny element out of a domain
+                directions[end], scale = self._direction(end, least_share)
+                with np.errstate(all="ignore"):
+                    slopes = [*self._differences(f, end, directions[end], scale, eps)]
+                if all(np.isfinite(slack).all() for _, slack in slopes):
+                    break
             tangents = _pushed(f, self._at({}), self._tangents({end: directions[end]}))
             has_forward_mode &= tangents is not None
             for out, found, (slope, slack) in zip(ends, tangents or (), slopes, strict=False):
@@ -116,10 +122,9 @@ class _Checker:
         step = eps ** (1 / 3) * scale
         values = [_floats(f(*self._at({end: k * step * direction}))) for k in (-2, -1, 1, 2)]
         for first, before, after, last in zip(*values, strict=True):
-            with np.errstate(all="ignore"):
-                slope, rougher = (after - before) / (2 * step), (last - first) / (4 * step)
-                size, rounding = (np.abs(each).max(initial=0) for each in (slope, after))
-                yield slope, np.abs(slope - rougher) + eps**0.25 * size + 8 * eps * rounding / step
+            slope, rougher = (after - before) / (2 * step), (last - first) / (4 * step)
+            size, rounding = (np.abs(each).max(initial=0) for each in (slope, after))
+            yield slope, np.abs(slope - rougher) + eps**0.25 * size + 8 * eps * rounding / step
 
     def _compare(
         self,

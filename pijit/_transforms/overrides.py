@@ -38,7 +38,7 @@ def custom_jvp(f: Callable[P, T], rule: Callable[..., object]) -> Callable[P, T]
     """Return `f` with the tangent that `rule(*inputs, out, tangents)` gives, in both modes.
 
     `tangents` has an entry for each input, and the rule must be linear in them. `f` may be opaque.
-    It must leave its arguments as they are. None stands for zero.
+    It must leave its arguments as they are. Within a nested tangent, None stands for zero.
     """
     return ruled(custom_jvp, _with_jvp, f, rule)
 

@@ -147,6 +147,12 @@ def test_what_the_function_reads_by_itself_keeps_its_gradient():
         (lambda d: d[0][:2], r"shape \(2,\), but result has shape \(3,\)"),
         (lambda d: d, "a tuple as the tangent of result"),
         (lambda d: np.ones(3), "must be linear"),
+        (lambda d: d[0] + 1, "must be linear"),
+        (lambda d: d[0] * d[0], "must be linear"),
+        (lambda d: abs(d[0]), "must be linear"),
+        (lambda d: np.clip(d[0], -1, 1), "must be linear"),
+        (lambda d: d[0] / np.linalg.norm(d[0]), "must be linear"),
+        (lambda d: None, "returns None"),
     ],
 )
 def test_rule_that_does_not_fit_is_named_once_it_is_needed(gives, message):
@@ -159,6 +165,24 @@ def test_rule_that_does_not_fit_is_named_once_it_is_needed(gives, message):
     assert_allclose(pijit.grad(f, 1)(X, X), np.sin(X))
     with pytest.raises(GradientError, match=f"wrong_rule.*sin.*{message}"):
         pijit.grad(f)(X, X)
+
+
+def skipping_zeros(x, out, tangents):
+    return np.cos(x) * tangents[0] if np.any(tangents[0] != 0) else np.zeros(len(x))
+
+
+def iterating(x, out, tangents):
+    wanted, found = np.cos(x) * tangents[0], np.zeros(len(x))
+    while np.linalg.norm(wanted - found) > 1e-12 * np.linalg.norm(wanted):
+        found = found + 0.9 * (wanted - found)
+    return found
+
+
+@pytest.mark.parametrize("rule", [skipping_zeros, iterating])
+def test_a_linear_rule_may_look_at_its_tangents(rule):
+    sine = pijit.custom_jvp(np.sin, rule)
+    assert_allclose(pijit.grad(lambda x: sine(x).sum())(X), np.cos(X))
+    assert_allclose(pijit.jvp(sine, [X], [X])[1], np.cos(X) * X)
 
 
 def test_rule_of_the_wrong_shape_is_refused_in_forward_mode():
@@ -182,6 +206,7 @@ def test_check_grads_accepts_right_derivatives():
     x = X.copy()
     assert pijit.check_grads(f, {"x": x}, 1 + 2j, 1e-9, np.float32(0), 3) is None
     assert_allclose(x, X)
+    pijit.check_grads(np.log, np.array([1e-9, 1, 100]))
     cube = pijit.custom_vjp(lambda x: x**3, lambda x, out, dout: (3 * x**2 * dout,))
     pijit.check_grads(cube, Tensor(X, requires_grad=True), order=2)
     assert pijit.grad(lambda x: pijit.check_grads(np.sin, x) or x)(1.0) == 1

@@ -9,14 +9,21 @@ from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.nested import Outline
 from pijit.bprop.adjoints import active_values
 from pijit.bprop.rules import custom_jvp
-from pijit.ir.analysis import buffer_owners, has_host_effects, messages, pruned, written_buffers
+from pijit.ir.analysis import (
+    all_nodes,
+    buffer_owners,
+    has_host_effects,
+    messages,
+    pruned,
+    written_buffers,
+)
 from pijit.ir.builder import current
 from pijit.ir.cloning import copied, without_slots
 from pijit.ir.functions import closed, free_symbols
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
-from pijit.ops.primitives import buffers
+from pijit.ops.primitives import buffers, ordering, reductions
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import filled
 from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
@@ -38,6 +45,9 @@ from pijit.tracer.state.values import (
     Result,
     Thing,
 )
+
+_INDIFFERENT = (el.negative, el.positive, el.conjugate, el.isnan, el.isinf, el.isfinite)
+_BENDING = (reductions.reduce_max, reductions.reduce_min, reductions.reduce_prod, ordering.sort)
 
 
 def _is_inexact(leaf: Thing) -> TypeGuard[Array]:
@@ -118,8 +128,10 @@ def with_jvp(tracer: Tracer, f: Thing, rule: Thing, args: Args, kwargs: Kwargs) 
         finally:
             tracer.open_rules.pop()
         fitted, moved = _fitted(tracer, found, out), active_values(current().graph.nodes, tangents)
-        if not all(value in moved or _is_zero(value) for value in fitted):
+        if found is None or not all(value in moved or _is_zero(value) for value in fitted):
             raise ValueError("its result does not follow from the tangents")
+        if not all(_looks_linear(node, moved) for node in all_nodes(current().graph.nodes)):
+            raise ValueError("it may not be linear in the tangents")
         return fitted
 
     return _with_rule(tracer, custom_jvp, f, apply, given, kwargs)
@@ -136,6 +148,18 @@ def _is_zero(value: Value) -> bool:
     while (node := current().producers.get(value)) and len(node.inputs) == 1:
         (value,) = node.inputs
     return value.literal is not None and not value.literal.any()
+
+
+def _looks_linear(node: Node, moved: set[Value]) -> bool:
+    """Return False if a node bends or compares the `moved` values. CPython then tests the rule."""
+    primitive, are_moved = node.primitive, [value in moved for value in node.inputs]
+    if not any(are_moved) or primitive.is_linear or primitive in _INDIFFERENT:
+        return True
+    if primitive in (el.add, el.subtract):
+        return all(value in moved or _is_zero(value) for value in node.inputs)
+    if primitive in (el.multiply, el.mul_zero, reductions.matmul, el.divide):
+        return not (are_moved[1] if primitive is el.divide else all(are_moved))
+    return not (primitive.is_elementwise or primitive in _BENDING)
 
 
 def _with_rule(
