@@ -87,7 +87,11 @@ own_code = functools.cache(fingerprints.remembered_code)
 
 
 def request_kernel(
-    graph: Graph, layouts: Sequence[Layout], context: Context, take: Callable[[bytes], None]
+    graph: Graph,
+    layouts: Sequence[Layout],
+    may_bet: bool,
+    context: Context,
+    take: Callable[[bytes], None],
 ) -> None:
     """Ask for a graph's C kernel. `take` is given the library once the runtime is loaded."""
     with _ordering(graph, context):
@@ -95,9 +99,8 @@ def request_kernel(
         if not terms.compilers:
             _warn_of_no_compiler(toolchain.why_no_compiler())
         elif terms.compilers not in _useless_compilers:
-            order = kernel_order(
-                FORMS.pop(graph, {}) or serialize(graph), layouts, terms, context.is_automatic
-            )
+            form = FORMS.pop(graph, {}) or serialize(graph)
+            order = kernel_order(form, layouts, terms, context.is_automatic, may_bet)
             _place(_Request(order, context, take, graph.name))
 
 

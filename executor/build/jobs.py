@@ -9,17 +9,18 @@ from pijit.executor.backends.c import toolchain
 from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.build.orders import Form, Order, Terms, kernel_order
 from pijit.executor.layouts import Layout
-from pijit.executor.nests import schedule
+from pijit.executor.nests import CPU, schedule
 from pijit.ir.serial import deserialize, serialize
 from pijit.ir.verifier import verify
 from pijit.ops.primitives import rounding
 from pijit.ops.primitives.guides import unguided
 
 
-def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool = False) -> bytes:
+def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool, may_bet: bool) -> bytes:
     with timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
-        source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict))
+        target = CPU._replace(may_bet=may_bet)
+        source = print_kernel(schedule(graph, list(map(Layout, layouts)), terms.is_strict, target))
     with timeline.span("compile", graph.name):
         return toolchain.with_any(
             terms.compilers,

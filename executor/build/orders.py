@@ -63,8 +63,11 @@ def unpacked(line: bytes) -> list[Order]:
     return orders
 
 
-def kernel_order(form: Form, layouts: Iterable[int], terms: Terms, is_exact: bool = False) -> Order:
-    return Order("kernel", [without_positions(form)[0], list(map(int, layouts)), is_exact], terms)
+def kernel_order(
+    form: Form, layouts: Iterable[int], terms: Terms, is_exact: bool = False, may_bet: bool = True
+) -> Order:
+    arguments = [without_positions(form)[0], list(map(int, layouts)), is_exact, may_bet]
+    return Order("kernel", arguments, terms)
 
 
 def without_positions(form: Form) -> tuple[Form, Positions]:

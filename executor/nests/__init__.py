@@ -54,9 +54,10 @@ PASSES: dict[str, Pass] = {
 class Target(NamedTuple):
     passes: dict[str, Pass]
     is_cpu: bool
+    may_bet: bool = False  # see `rewrites/bets.py`
 
 
-CPU = Target(PASSES, is_cpu=True)
+CPU = Target(PASSES, is_cpu=True, may_bet=True)
 
 
 def stages(
@@ -66,7 +67,8 @@ def stages(
 
     If it `is_strict`, the result of each rewrite and each pass is verified.
     """
-    whole = lower(optimised(graph, is_strict, target.is_cpu), layouts, can_swap=True)
+    graph = optimised(graph, is_strict, target.is_cpu, target.may_bet)
+    whole = lower(graph, layouts, can_swap=True)
     kernels = [whole]
     for kernel in kernels:  # which grows meanwhile
         kernel.work, kernel.largest = work(kernel.body), largest_values(kernel.graph)

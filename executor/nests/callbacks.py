@@ -45,7 +45,7 @@ def _check(lowering: Lowering, node: Node) -> None:
     if node.calls_python:
         _leave_unless(holds, lowering, node)
     else:
-        lowering.body.append(Check(holds))
+        lowering.body.append(Check(holds, "is_bet" in node.attributes))
 
 
 @lowers(host.pause)

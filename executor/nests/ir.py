@@ -138,6 +138,7 @@ class Check:
     """This statement takes a side exit unless the value is true."""
 
     value: Expression
+    is_bet: bool = False  # then the graph is run again instead, as `rewrites/bets.py` says
 
 
 class Strided(NamedTuple):

@@ -106,7 +106,7 @@ def _folded(step: Apply) -> Expression:
     first, *others = step.operands
     if step.primitive is el.where and isinstance(first, Literal):
         return others[not first.value]
-    if step.primitive is el.mul_zero and any(map(_is_zero, step.operands)):
+    if step.primitive in el.CHAIN_PRODUCTS and any(map(_is_zero, step.operands)):
         return Literal(0, step.dtype)
     numbers = [each.dtype.type(each.value) for each in step.operands if isinstance(each, Literal)]
     if step.primitive in _FOLDED and len(numbers) == len(step.operands):

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from pijit.executor.rewrites.bets import with_a_bet
 from pijit.executor.rewrites.bounds import Bounds
 from pijit.executor.rewrites.distribution import CPU_BLOCK, GPU_BLOCK, distributed
 from pijit.executor.rewrites.fills import without_idle_fills
@@ -25,7 +26,9 @@ from pijit.ir.graph import Graph, Value
 from pijit.ir.verifier import blaming, verify
 
 
-def optimised(graph: Graph, is_strict: bool = False, is_cpu: bool = True) -> Graph:
+def optimised(
+    graph: Graph, is_strict: bool = False, is_cpu: bool = True, may_bet: bool = False
+) -> Graph:
     """Return the graph after all rewrites. If `is_strict`, the graph is verified after each.
 
     A node that may return to Python gains the attribute `call`: its place in `python_calls`.
@@ -33,6 +36,7 @@ def optimised(graph: Graph, is_strict: bool = False, is_cpu: bool = True) -> Gra
     block = CPU_BLOCK if is_cpu else GPU_BLOCK
     each = _REWRITES | {"distribution": lambda graph: distributed(graph, block)}
     rewrites = {"outlining": outlined, **each} if is_cpu else each
+    rewrites = {"the bet": with_a_bet, **rewrites} if may_bet else rewrites
 
     def rewritten(graph: Graph, rewrites: dict[str, Callable[[Graph], Graph]]) -> Graph:
         for name, rewrite in rewrites.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from pijit.ir.graph import Node, Value
@@ -17,6 +18,13 @@ from pijit.ir.sizes import (
 )
 from pijit.ir.types import INT
 from pijit.ops.primitives import movement as move
+
+TYPICAL_LENGTH = 100
+
+
+def typical_size(value: Value) -> int:
+    """Return a number of elements to plan with, where some lengths may be unknown."""
+    return math.prod(dim if isinstance(dim, int) else TYPICAL_LENGTH for dim in value.shape)
 
 
 def size_of(value: Value) -> Dim | None:

@@ -4,7 +4,7 @@ The trips go in blocks. Each piece of the body runs for a whole block and stacks
 need, and one large product lies between two pieces.
 """
 
-from pijit.executor.rewrites.bounds import size_of
+from pijit.executor.rewrites.bounds import size_of, typical_size
 from pijit.executor.rewrites.thin_products import FEWEST_TRIPS, THINNEST_SIDE
 from pijit.ir.analysis import all_nodes, buffer_owners, repeats, written_buffers
 from pijit.ir.builder import Builder, current
@@ -28,7 +28,6 @@ from pijit.ops.primitives.reductions import matmul, swap_last
 
 CPU_BLOCK, GPU_BLOCK = 64, 16384  # trips
 SMALLEST_MATRIX = 256  # elements
-TYPICAL_LENGTH = 100
 
 
 def distributed(graph: Graph, block: int) -> Graph:
@@ -72,13 +71,6 @@ def _is_remade(node: Node) -> bool:
     return node.primitive.is_view or node.primitive in (runtime.size, runtime.measure)
 
 
-def _elements(value: Value) -> int:
-    size = 1
-    for dim in value.shape:
-        size *= dim if isinstance(dim, int) else TYPICAL_LENGTH
-    return size
-
-
 class _Cutter:
     def __init__(self, loop: Node, owners: dict[Value, Value]) -> None:
         self._loop, (self._body,) = loop, loop.regions
@@ -99,7 +91,7 @@ class _Cutter:
             return None
         side = int(node.inputs[1] in self._producers)
         shared, count = node.inputs[1 - side], node.output.shape[side]
-        is_large = 1 not in shared.shape and _elements(shared) >= SMALLEST_MATRIX
+        is_large = 1 not in shared.shape and typical_size(shared) >= SMALLEST_MATRIX
         is_thin = isinstance(count, int) and 0 < count <= THINNEST_SIDE
         is_own = [each in self._producers for each in node.inputs]
         return side if is_large and is_thin and sum(is_own) == 1 else None
@@ -151,13 +143,13 @@ class _Cutter:
         """Return whether the values to stack have a fixed size, well below that of the matrices."""
         stacked = {value for values in self._fetched for value in values}
         operands = [value for product in self._products for value in product.inputs]
-        shared = sum(_elements(value) for value in operands if value not in self._producers)
+        shared = sum(typical_size(value) for value in operands if value not in self._producers)
         return (
             bool(self._products)
             and self._own_symbols.isdisjoint(
                 symbols_in(tuple(x.shape for x in [*stacked, *operands]))
             )
-            and 2 * sum(map(_elements, stacked)) <= shared
+            and 2 * sum(map(typical_size, stacked)) <= shared
         )
 
     def emit(self, most: int) -> None:

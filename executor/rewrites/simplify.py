@@ -22,7 +22,7 @@ DEAREST_SPECULATION = 40  # the cost of both sides of a branch, which then both 
 LONGEST_SPECULATED = 4  # elements
 _FOLDED = {
     *(el.add, el.subtract, el.multiply, el.divide, el.negative, el.small_power, el.square),
-    *(el.absolute, el.fabs, el.mul_zero, el.convert, el.isnan, el.isinf, el.isfinite),
+    *(el.absolute, el.fabs, *el.CHAIN_PRODUCTS, el.convert, el.isnan, el.isinf, el.isfinite),
     *(el.equal, el.not_equal, el.less, el.less_equal, el.greater, el.greater_equal),
     *(el.bitwise_and, el.bitwise_or, el.invert, el.logical_and, el.logical_or, el.logical_not),
 }
@@ -174,7 +174,7 @@ def _unchanged_operand(primitive: Primitive, inputs: tuple[Value, ...]) -> Value
         is_known = _scalar(condition) is not None
         return (a if condition.literal else b) if is_known else a if a is b else None
     for one, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
-        if primitive in (el.multiply, el.mul_zero) and _scalar(one) == 1:
+        if primitive in (el.multiply, *el.CHAIN_PRODUCTS) and _scalar(one) == 1:
             return None if one.type.is_complex else other
         if primitive is el.add and _is_identity_of_addition(one):
             return other

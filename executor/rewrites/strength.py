@@ -18,7 +18,7 @@ def in_cheaper_form(primitive: Primitive, inputs: tuple[Value, ...]) -> Value | 
     if len(inputs) != 2 or len(numbers) != 1:
         return None
     (number,), first = numbers, inputs[0]
-    if primitive is el.mul_zero and 0 < abs(number) < math.inf and number != 1:
+    if primitive in el.CHAIN_PRODUCTS and 0 < abs(number) < math.inf and number != 1:
         return el.multiply(*inputs)
     if first.literal is not None:
         return None

@@ -22,7 +22,7 @@ from pijit.executor.build import builds
 from pijit.executor.build.builds import Context as Context
 from pijit.executor.layouts import Layout, aligned, layout_of
 from pijit.executor.observing import Observer
-from pijit.executor.queues import GENERATE
+from pijit.executor.queues import GENERATE, WAITS
 from pijit.executor.tools.debugger import DEBUGGERS, Stepper
 from pijit.executor.tools.profiler import Stopwatch, shares_of
 from pijit.ir.analysis import (
@@ -48,6 +48,7 @@ RERUN_SHARE, MOST_RERUN_BYTES = 0.02, 2**20
 RERUN_CREDIT, LONGEST_RERUN = 2.0, 0.02  # seconds
 
 Layouts = tuple[Layout, ...]
+Kernels = dict[Layouts, loader.Kernel | None]  # None while one is being built
 Results = tuple[Any, ...]  # whether the run was native, and then the outputs
 
 _requesting = ForkSafeLock()
@@ -107,7 +108,8 @@ class Program:
         self.graph = graph = unguided(graph)
         self.run: Callable[..., Results | None] = self.choose_and_run
         self.time_on_numpy = math.inf  # seconds, after which CPython waits for native code
-        self._context = context
+        self.may_bet = True  # until native code has lost the bet of `rewrites/bets.py`
+        self._context, self._waits = context, WAITS[0]
         self._written = [
             n for n, value in enumerate(graph.inputs) if value.type.kind is Kind.BUFFER
         ]
@@ -121,8 +123,8 @@ class Program:
         self._must_note = self._communicates and exits_after_message(graph)
         self._keeps = keeps_objects(graph)
         self.matches = make_matcher(graph)
-        self._kernels: dict[Layouts, loader.Kernel | None] = {}
-        self._shares: dict[Layouts, list[dict[Node, float]]] = {}  # of each kernel's places
+        self._kernels: Kernels = {}
+        self._shares: dict[loader.Kernel, list[dict[Node, float]]] = {}  # of each one's places
         self._events: dict[int, list[float_events.Event]] = {}
         self._next_rerun = -math.inf
         self._exit: tuple[str, Position | None] | None = None  # the latest of native code
@@ -164,14 +166,14 @@ class Program:
     def _request(self, layouts: Layouts) -> None:
         for each in self.callbacks:  # first, so that they are ready when this graph is
             each.compile((Layout.C,) * len(each.graph.inputs))
-        adopt = functools.partial(self._adopt, layouts, time.monotonic())
-        builds.request_kernel(self.graph, layouts, self._context, adopt)
+        adopt = functools.partial(self._adopt, self._kernels, layouts, time.monotonic())
+        builds.request_kernel(self.graph, layouts, self.may_bet, self._context, adopt)
 
-    def _adopt(self, layouts: Layouts, asked_at: float, library: bytes) -> None:
+    def _adopt(self, kernels: Kernels, layouts: Layouts, asked_at: float, library: bytes) -> None:
         self._build_seconds = time.monotonic() - asked_at
         runtime = loader.runtime()
         assert runtime
-        self._kernels[layouts] = runtime.kernel(library, self.graph, layouts, self._irregular)
+        kernels[layouts] = runtime.kernel(library, self.graph, layouts, self._irregular)
 
     @property
     def is_native(self) -> bool:
@@ -232,27 +234,23 @@ class Program:
     def _run_natively(
         self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
     ) -> Results | None:
-        kernel = self._kernels[layouts]
-        assert kernel
-        entry = (
-            functools.partial(self._timed, kernel, layouts, stopwatch) if stopwatch else kernel.run
-        )
+        if not (kernel := self._kernels.get(layouts)):  # another thread has just lost the bet
+            return self.choose_and_run(*inputs)
+        entry = functools.partial(self._timed, kernel, stopwatch) if stopwatch else kernel.run
         entry = functools.partial(_noting, entry) if self._must_note else entry
         if not (stopwatch or self._keeps):
             observing.offer_shortcut(self, entry)
         results: Results | None = entry(*map(aligned, inputs))
         return results
 
-    def _timed(
-        self, kernel: loader.Kernel, layouts: Layouts, stopwatch: Stopwatch, *inputs: Any
-    ) -> Any:
-        if layouts not in self._shares:
-            self._shares[layouts] = shares_of(self.graph, kernel.places())
-        spent = np.zeros(len(self._shares[layouts]), np.int64)
+    def _timed(self, kernel: loader.Kernel, stopwatch: Stopwatch, *inputs: Any) -> Any:
+        if kernel not in self._shares:
+            self._shares[kernel] = shares_of(self.graph, kernel.places())
+        spent = np.zeros(len(self._shares[kernel]), np.int64)
         try:
             return kernel.run_timed(spent, *inputs)
         finally:
-            stopwatch.add_places(self._shares[layouts], spent.tolist())
+            stopwatch.add_places(self._shares[kernel], spent.tolist())
 
     def _run_on_numpy(
         self, inputs: tuple[Any, ...], awaited: Layouts | None, observer: Observer | None
@@ -326,6 +324,8 @@ class Program:
         """Handle a native run's status: another layout, a side exit, no memory or float flags."""
         if what == loader.OTHER_LAYOUT:
             return self.choose_and_run(*inputs)
+        if what == loader.LOST_BET:
+            return self._without_a_bet(inputs)
         if what == loader.SIDE_EXIT:
             self._exit = self._exit_behind(inputs)
             raise SideExit(self._exit[0], position=self._exit[1])
@@ -377,6 +377,16 @@ class Program:
     def _note_rerun(self, start: float) -> None:
         earliest = max(self._next_rerun, start - RERUN_CREDIT)
         self._next_rerun = earliest + (time.monotonic() - start) / RERUN_SHARE
+
+    def _without_a_bet(self, inputs: tuple[Any, ...]) -> Results | None:
+        """Ask for code that makes no bet, and run the graph again."""
+        if self.may_bet:
+            self.may_bet, self._kernels = False, {}
+        self.run = self.choose_and_run
+        self.compile(tuple(map(layout_of, inputs)))
+        if WAITS[0] > self._waits:  # after `wait()` a call is native
+            GENERATE.drain()
+        return self.choose_and_run(*inputs)
 
     def _events_behind(
         self, flags: int, muted: int, inputs: tuple[Any, ...], results: Results, must_be_exact: bool

@@ -26,7 +26,7 @@ from pijit.ops.primitives.host import HOST
 from pijit.ops.primitives.runtime import check
 
 # What an entry's callback is told. A positive number holds floating-point status flags.
-OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY = -1, -2, -3
+OTHER_LAYOUT, SIDE_EXIT, NO_MEMORY, LOST_BET = -1, -2, -3, -5
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:

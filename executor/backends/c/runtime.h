@@ -41,7 +41,7 @@ typedef struct pj_runtime {
 
 /* A kernel's two entry points. The first estimates the work, or gives -1 for sizes that the graph
    was not made for. The second gives 0 or the reason why it stopped. */
-enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_RAISED = -4 }; /* as in loader.py */
+enum { PJ_SIDE_EXIT = -2, PJ_NO_MEMORY = -3, PJ_RAISED = -4, PJ_LOST_BET = -5 }; /* as in loader.py */
 typedef double pj_match_function(const pj_array *in);
 typedef int pj_run_function(const pj_runtime *rt, const pj_array *in, void **out, int64_t *shapes);
 PJ_EXPORT pj_match_function pj_match;

@@ -149,8 +149,9 @@ class Speller:
                 lines.append(f"rt->product({', '.join(map(str, arguments))});")
             case Call():
                 lines += self._call(statement)
-            case Check(value):
-                lines.append(f"PJ_REQUIRE({self.value(value, lines)}, PJ_SIDE_EXIT);")
+            case Check(value, is_bet):
+                status = "PJ_LOST_BET" if is_bet else "PJ_SIDE_EXIT"
+                lines.append(f"PJ_REQUIRE({self.value(value, lines)}, {status});")
             case Move(stack, piece, is_push):
                 size = c_size(piece.size * piece.dtype.itemsize)
                 moved = f"pj_{'push' if is_push else 'pop'}(rt, &{self.name(stack)}, {size})"

@@ -120,6 +120,9 @@ mul_zero = Primitive(
     chain_rule(lambda x, y, out: y, lambda x, y, out: x),
     "PJ_UNLIKELY(({0} == 0) | ({1} == 0)) ? 0 : {0} * {1}",
 )
+# It stands for `mul_zero` where native code bets that no zero meets an infinity or a NaN.
+mul_finite = Primitive("mul_finite", _uniform, _mul_zero, c="{0} * {1}")
+CHAIN_PRODUCTS = mul_zero, mul_finite
 
 
 def _where_type(condition: Type, x: Type, y: Type) -> Type:
