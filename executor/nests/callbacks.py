@@ -32,9 +32,11 @@ def _call(lowering: Lowering, node: Node) -> None:
     operands = [strided(in_memory(lowering, value)) for value in node.inputs]
     is_ordered = node.primitive.effect is Effect.HOST
     slot, routine = node.attributes["call"], node.primitive.routine
-    routine = routine and routine.format_map(node.attributes)
     arrays = operands, list(map(strided, results))
-    lowering.body.append(Call(slot, *arrays, is_ordered, routine, position=node.position))
+    options = node.primitive.constants(node) if node.primitive.constants else ()
+    lowering.body.append(
+        Call(slot, *arrays, is_ordered, routine, position=node.position, options=options)
+    )
     for value, result in zip(node.outputs, results, strict=True):
         lowering.define(value, result)
 

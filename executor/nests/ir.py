@@ -160,6 +160,7 @@ class Call:
     position: Position | None = None
     defers_errors: bool = False  # to the check that follows it, which has the frames
     work: Dim = CALL_WORK
+    options: tuple[int, ...] = ()  # for the routine
 
 
 @dataclass(eq=False, kw_only=True)

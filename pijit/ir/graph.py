@@ -133,7 +133,8 @@ class Primitive:
     effect: Effect = Effect.NONE
     regions: Regions | None = None
     is_call: bool = False  # native code calls `numpy` through Python
-    routine: str | None = None  # of `routines.h`, tried before `numpy`; it may name an {attribute}
+    routine: str | None = None  # of `routines.h`, tried before `numpy`
+    constants: Callable[[Node], tuple[int, ...]] | None = None  # that the routine is given
     communicates: bool = False  # other ranks take part, so it must run exactly once
     keeps: bool = False  # it uses the run's store of objects, as in `_support/keeping.py`
 

@@ -2,11 +2,6 @@
    float32 is widened first. They decline whatever LAPACK might judge differently, so they never
    fail. */
 
-#define PJ_ROUTINE(name) \
-    static __attribute__((noinline, unused)) int name(const pj_runtime *rt, char dtype, int ndim, \
-                                                      const pj_array *arrays)
-#define PJ_HELPER static __attribute__((noinline, unused))
-
 enum { PJ_MOST_ROWS = 48 };
 /* A pivot that has cancelled to this share of its column may be zero with other roundings. */
 #define PJ_DOUBTFUL 1e-10

@@ -182,7 +182,8 @@ class Speller:
         fails = f"rt->call_python(rt, {call.slot}, arrays)"
         if call.routine:
             first, shape, _ = call.operands[0]
-            fails = f"!{call.routine}(rt, '{first.dtype.char}', {len(shape)}, arrays) && {fails}"
+            given = "rt", f"'{first.dtype.char}'", len(shape), "arrays", *map(int, call.options)
+            fails = f"!{call.routine}({', '.join(map(str, given))}) && {fails}"
         lines = ["pj_array arrays[] = {", *(arrays or ["    {0}"]), "};"]
         if call.leaves:
             lines += [f"{fails};", "PJ_LEAVE(PJ_RAISED);"]

@@ -217,7 +217,8 @@ def interp(
         subscript(values, 0, place) if given is None else _scalar(given, values)
         for given, place in ((left, 0), (right, -1))
     )
-    return interpolation.interp(points, knots, values, *ends)
+    found = interpolation.interp(ordering.flattened(points), knots, values, *ends)
+    return move.reshaped(found, points.shape)
 
 
 def _scalar(number: Operand, like: Value) -> Value:

@@ -91,7 +91,9 @@ def digitize(x: Operand, bins: Operand, right: Flag = False) -> Value:
     points, edges = as_array(x), as_array(bins)
     if edges.ndim != 1 or points.type.is_complex or edges.type.is_complex:
         raise WouldRaise("digitize() takes real numbers and a vector of edges")
-    return library.checked(ordering.digitize, points, edges, right=as_flag(right))[0]
+    edges, flat = ordering.searchable(edges, points)
+    (found,) = library.checked(ordering.digitize, flat, edges, right=as_flag(right))
+    return move.reshaped(found, points.shape)
 
 
 def _ranked(a: Operand, axis: Axes, keepdims: Flag) -> tuple[Value, Shape]:

@@ -1,7 +1,7 @@
 """Piecewise linear interpolation.
 
-NumPy itself computes it, because only its own search gives its results for knots that are out of
-order, and for values that are infinite.
+Knots that are out of order, and values that are infinite, are left to NumPy itself, since its
+results for them depend on how it searches.
 """
 
 import numpy as np
@@ -45,4 +45,6 @@ interp = library(
     lambda points, knots, values, left, right: computed(values.dtype, points.shape),
     np.interp,
     _interp_vjp,
+    "pj_interpolate",
+    lambda node: (node.output.type.is_float,),
 )

@@ -20,6 +20,7 @@ from pijit.ops.primitives.runtime import ensure, is_caught, static_int
 LIBRARY_COST = 100
 _ERRORS = dict.fromkeys(("cholesky", "inv", "solve"), np.linalg.LinAlgError)
 Rule = Callable[[Node, int, Any], Contribution]
+Constants = Callable[[Node], tuple[int, ...]]
 
 
 def like_first(x: Type, *_: Type, **__: object) -> Type:
@@ -32,12 +33,22 @@ def library(
     numpy: Callable[..., object],
     vjp: Rule | None = None,
     routine: str | None = None,
+    constants: Constants | None = None,
 ) -> Primitive:
     """Make a primitive that native code runs by calling the Python function `numpy`.
 
     That function must give new arrays of exactly the inferred types, and not change its operands.
     """
-    return Primitive(name, infer, numpy, vjp, cost=LIBRARY_COST, is_call=True, routine=routine)
+    return Primitive(
+        name,
+        infer,
+        numpy,
+        vjp,
+        cost=LIBRARY_COST,
+        is_call=True,
+        routine=routine,
+        constants=constants,
+    )
 
 
 def fallible(
@@ -46,6 +57,7 @@ def fallible(
     numpy: Callable[..., tuple[object, ...]],
     vjp: Rule | None = None,
     routine: str | None = None,
+    constants: Constants | None = None,
 ) -> Primitive:
     """Make a `library` primitive that may reject its data. Its last result says if it worked."""
 
@@ -59,7 +71,7 @@ def fallible(
             types = (Type(each.dtype, each.shape) for each in operands)
             return *(_undefined(each) for each in infer(*types, **attributes)), np.False_
 
-    return library(name, infer_with_flag, attempt, vjp, routine)
+    return library(name, infer_with_flag, attempt, vjp, routine, constants)
 
 
 def _undefined(type_: Type) -> Array:

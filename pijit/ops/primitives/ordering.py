@@ -43,11 +43,25 @@ def _positions_type(x: Type, *_: Type, **__: object) -> Type:
     return Type(INT, x.shape)
 
 
+def _how(node: Node) -> tuple[int, bool]:
+    return node.attributes["axis"], node.attributes["algorithm"] in ("stable", "mergesort")
+
+
 sort = library(
-    "sort", like_first, lambda x, axis, algorithm: np.sort(x, axis, algorithm), _permutation_vjp
+    "sort",
+    like_first,
+    lambda x, axis, algorithm: np.sort(x, axis, algorithm),
+    _permutation_vjp,
+    "pj_sort",
+    _how,
 )
 argsort = library(
-    "argsort", _positions_type, lambda x, axis, algorithm: np.argsort(x, axis, algorithm)
+    "argsort",
+    _positions_type,
+    lambda x, axis, algorithm: np.argsort(x, axis, algorithm),
+    None,
+    "pj_argsort",
+    _how,
 )
 
 
@@ -68,21 +82,30 @@ searchsorted = library(
     "searchsorted",
     lambda table, points, side: computed(INT, points.shape),
     np.searchsorted,
-    routine="pj_search_{side}",
+    routine="pj_search",
+    constants=lambda node: (node.attributes["side"] == "right",),
 )
 
 
 def search(table: Value, points: Value, side: str) -> Value:
     """Emit `searchsorted`, whose operands have one dtype and at most one axis."""
+    return move.reshaped(searchsorted(*searchable(table, points), side=side), points.shape)
+
+
+def searchable(table: Value, points: Value) -> tuple[Value, Value]:
     dtype = np.promote_types(table.dtype, points.dtype)
-    flat = move.reshaped(points, (points.type.size,) if points.shape else ())
-    return move.reshaped(
-        searchsorted(cast(table, dtype), cast(flat, dtype), side=side), points.shape
-    )
+    return cast(table, dtype), cast(flattened(points), dtype)
+
+
+def flattened(points: Value) -> Value:
+    """Return an array as a vector, and a scalar as it is."""
+    return move.reshaped(points, (points.type.size,) if points.shape else ())
 
 
 digitize = fallible(
     "digitize",
     lambda points, edges, right: (computed(INT, points.shape),),
     lambda points, edges, right: (np.digitize(points, edges, right),),
+    routine="pj_digitize",
+    constants=lambda node: (node.attributes["right"],),
 )

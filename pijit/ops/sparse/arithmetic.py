@@ -10,6 +10,7 @@ import numpy as np
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
+from pijit.ir.types import FLOAT
 from pijit.ops.numpy import registry
 from pijit.ops.numpy.arguments import Int, Operand
 from pijit.ops.numpy.broadcasting import aligned, conformed
@@ -21,12 +22,15 @@ from pijit.ops.numpy.statistics import sum_
 from pijit.ops.numpy.ufuncs import call_ufunc, if_finite
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.runtime import defer_unless, least, require, size_value, static_int
+from pijit.ops.primitives.sparse_products import compressed_product
 from pijit.ops.sparse.entries import (
     Legacy,
     Matrix,
     as_matrix,
     class_named,
+    compressed,
     converted,
     joined,
     looked_up,
@@ -186,9 +190,14 @@ def times_dense(matrix: Matrix, x: Value) -> Value:
     (height, width), rest = matrix.shape, x.shape[1:]
     dtype = common_dtype(matrix.data, x)
     own = converted(matrix, dtype)
-    picked = move.gather(el.cast(conformed(x, (width, *rest)), dtype), own.columns)
+    x = el.cast(conformed(x, (width, *rest)), dtype)
+    picked = move.gather(x, own.columns)
     terms = move.reshaped(own.data, own.data.shape + (1,) * len(rest)) * picked
     found = move.add_at(move.filled(0, dtype, (height, *rest)), terms, own.rows)
+    if dtype == FLOAT and (stored := compressed(own)):
+        indices, starts, is_by_columns = stored
+        operands = x, own.data, indices, starts, move.filled(0, FLOAT, (height,))
+        found = guided(compressed_product(*operands, is_by_columns=is_by_columns), found)
     return found if matrix.is_exact else if_finite(found, NOT_FINITE)
 
 

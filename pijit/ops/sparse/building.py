@@ -47,6 +47,7 @@ from pijit.ops.sparse.entries import (
     flat,
     joined,
     merged,
+    note_compressed,
     total_of,
 )
 from pijit.ops.sparse.table import defines, function_named, like, sampled
@@ -100,7 +101,9 @@ def _lines(indices: Operand, indptr: Operand, count: Dim) -> tuple[Value, Value,
     ensure(diff(starts) >= 0, "the index pointer falls")
     spans_all = el.equal(getitem(starts, 0), 0) & el.equal(getitem(starts, -1), count)
     ensure(spans_all, "the index pointer does not span the entries")
-    return run_numbers(move.along(starts, 0, 1, lines), count), minor, lines
+    major = run_numbers(move.along(starts, 0, 1, lines), count)
+    note_compressed(major, minor, as_array(indices), as_array(indptr))
+    return major, minor, lines
 
 
 def _from_compressed(kind: type, data: Value, indices: Any, shape: Ints | None) -> Matrix:

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim
 from pijit.ir.types import DType
+from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.indexing import flatnonzero
 from pijit.ops.numpy.operands import as_array
 from pijit.ops.numpy.shapes import run_numbers
@@ -107,6 +110,23 @@ def as_constant(x: Value) -> Value:
     """Mark an array as having no gradient, so that a sparse matrix need not keep its zeros."""
     current().known[as_constant, x] = True
     return x
+
+
+def note_compressed(major: Value, minor: Value, indices: Value, starts: Value) -> None:
+    """Remember the arrays, as SciPy stores them, that the entries' places have come from."""
+    if indices.dtype == starts.dtype and indices.dtype in (np.int32, np.int64):
+        current().known[note_compressed, major, minor] = conformed(indices, minor.shape), starts
+
+
+def compressed(matrix: Matrix) -> tuple[Value, Value, bool] | None:
+    """Return a matrix's indices, its index pointer and whether it is by columns, if known."""
+    for places in ((matrix.rows, matrix.columns), (matrix.columns, matrix.rows)):
+        if found := current().known.get((note_compressed, *places)):
+            indices, starts = found
+            is_by_columns = places[0] is matrix.columns
+            if starts.shape[0] - 1 == matrix.shape[is_by_columns]:
+                return indices, starts, is_by_columns
+    return None
 
 
 def as_matrix(thing: object, keeps_zeros: bool = False) -> Matrix:
