@@ -16,7 +16,9 @@ from pijit.ops.primitives import rounding
 from pijit.ops.primitives.guides import unguided
 
 
-def kernel(terms: Terms, form: Form, layouts: list[int], is_exact: bool, may_bet: bool) -> bytes:
+def kernel(
+    terms: Terms, form: Form, layouts: list[int], is_exact: bool = False, may_bet: bool = True
+) -> bytes:
     with timeline.span("optimise", form["graph"]["name"]), rounding.exact(is_exact):
         verify(graph := deserialize(form))
         target = CPU._replace(may_bet=may_bet)

@@ -5,6 +5,7 @@ differs only by being NaN, or in the sign of a zero. So it serves wherever a NaN
 graph's results or be dropped. If a result then has one, the graph is run again without the bet.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import Kind
 from pijit.ops.primitives import buffers, control, reductions, runtime
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.movement import reshaped
 from pijit.ops.primitives.pass_through import stop_gradient
 
 FEWEST_PRODUCTS = 2000  # below which little is gained, and a lost bet costs a second compile
@@ -45,11 +47,15 @@ def with_a_bet(graph: Graph) -> Graph:
     graph = replace(graph, nodes=list(graph.nodes))
     with Builder(graph).active() as builder:
         builder.is_backward, builder.position = True, plain[-1].position
-        for x in results:  # a sum finds a NaN in vector lanes, beside the loop that stores it
-            total = reductions.reduce_sum(x, axes=tuple(range(x.ndim))) if x.shape else x
-            attributes = {"otherwise": "a derivative is NaN", "is_bet": True}
-            builder.emit(runtime.check, (el.equal(total, total),), attributes)
+        # A sum finds a NaN in vector lanes, within the loop that stores the result.
+        totals = (reshaped(_total(x), ()) for x in results)
+        holds = functools.reduce(el.bitwise_and, (el.equal(x, x) for x in totals))
+        builder.emit(runtime.check, (holds,), {"otherwise": "a derivative is NaN", "is_bet": True})
     return graph
+
+
+def _total(x: Value) -> Value:
+    return reductions.reduce_sum(x, axes=tuple(range(x.ndim))) if x.shape else x
 
 
 def _is_float(value: Value) -> bool:
