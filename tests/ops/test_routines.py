@@ -1,4 +1,4 @@
-"""The C routines that search, interpolate, sort and multiply agree with NumPy and SciPy."""
+"""The C routines that search, interpolate, sort, multiply and transform agree with NumPy and SciPy."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,27 @@ def test_compressed_products(index_type):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)
     assert pijit.stats(jitted).native_calls == 1
     assert pijit.dump(jitted, stages=["c"]).count("pj_multiply_compressed") >= 5
+
+
+def transformed(z, n):
+    x, fft = z.real, np.fft
+    lines = fft.fft(z[0], n), fft.ifft(z[1], n), fft.rfft(x[0], n), fft.irfft(z[0], n)
+    rows = (
+        fft.fft(z, n, norm="ortho"),
+        fft.rfft(x, n, norm="forward"),
+        fft.irfft(z, n, norm="ortho"),
+    )
+    return *lines, *rows, fft.ifft(z.T, n, 0, "forward"), fft.rfft(x.T, n, 0), fft.irfft(z.T, n, 0)
+
+
+def test_fourier_transforms():
+    jitted, lengths = pijit.jit(transformed, wait=True, fullgraph=True), [*range(1, 26), 360, 4096]
+    for n in (*lengths, 20_000):
+        z = NUMBERS.normal(size=(11, n + 1, 2)) @ [1, 1j]
+        z[5, 0] = np.inf if n == 8 else z[5, 0]
+        with np.errstate(all="ignore"):
+            for found, expected in zip(jitted(z, n), transformed(z, n), strict=True):
+                size = np.abs(expected[np.isfinite(expected)]).max()
+                np.testing.assert_allclose(found, expected, 0, 4e-15 * size, strict=True)
+    stats = pijit.stats(jitted)
+    assert stats.native_calls == stats.calls and not stats.fallback_ops

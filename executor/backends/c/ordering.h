@@ -174,13 +174,6 @@ PJ_ROUTINE(pj_interpolate, int is_real) {
         } \
     }
 
-PJ_INLINE char *pj_row_of(const pj_array *array, int ndim, int axis, int64_t number) {
-    char *row = array->data;
-    for (int other = ndim - 1; other >= 0; other--)
-        if (other != axis) row += number % array->shape[other] * array->strides[other], number /= array->shape[other];
-    return row;
-}
-
 PJ_INLINE int pj_rank(char dtype, int ndim, const pj_array *arrays, int axis, int is_stable, const int gives_order) {
     int64_t length = arrays[0].shape[axis], count = 1;
     for (int other = 0; other < ndim; other++) count *= other == axis ? 1 : arrays[0].shape[other];

@@ -11,8 +11,17 @@
 
 enum { PJ_INT64 = sizeof(long) == 8 ? 'l' : 'q' };
 
+/* Gives the start of one of an array's lines along an axis. */
+PJ_INLINE char *pj_row_of(const pj_array *array, int ndim, int axis, int64_t number) {
+    char *row = array->data;
+    for (int other = ndim - 1; other >= 0; other--)
+        if (other != axis) row += number % array->shape[other] * array->strides[other], number /= array->shape[other];
+    return row;
+}
+
 #include "linalg.h"
 #include "heaps.h"
 #include "filters.h"
 #include "ordering.h"
 #include "sparse.h"
+#include "fourier.h"

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms along one axis. All are linear: each rule is another of them."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -64,11 +65,18 @@ def _fft_vjp(node: Node, operand: int, cotangent: Value) -> Value:
     return (ifft if node.primitive is fft else fft)(cotangent, **_opposite(node))
 
 
-fft = library("fft", _complex_type, lambda x, **options: np.fft.fft(x, **options), _fft_vjp)
-ifft = library("ifft", _complex_type, lambda x, **options: np.fft.ifft(x, **options), _fft_vjp)
-rfft = library("rfft", _rfft_type, lambda x, **options: np.fft.rfft(x, **options), _rfft_vjp)
+def _how(node: Node) -> tuple[int, int, int]:
+    """Return the routine's kind of transform, its axis, and how many roots of n divide it."""
+    kind, norm = (fft, ifft, rfft, _irfft).index(node.primitive), node.attributes["norm"]
+    return kind, node.attributes["axis"], [*OPPOSITE].index(OPPOSITE[norm] if kind % 2 else norm)
+
+
+_transform = functools.partial(library, routine="pj_fourier", constants=_how)
+fft = _transform("fft", _complex_type, lambda x, **options: np.fft.fft(x, **options), _fft_vjp)
+ifft = _transform("ifft", _complex_type, lambda x, **options: np.fft.ifft(x, **options), _fft_vjp)
+rfft = _transform("rfft", _rfft_type, lambda x, **options: np.fft.rfft(x, **options), _rfft_vjp)
 # The second operand is there for its length, which an attribute could not hold if it is symbolic.
-_irfft = library(
+_irfft = _transform(
     "irfft",
     _irfft_type,
     lambda x, ruler, **options: np.fft.irfft(x, len(ruler), **options),
