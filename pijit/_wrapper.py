@@ -14,6 +14,7 @@ from pijit._runtime import session
 from pijit._runtime.deep_calls import bypassed, direct, is_deep
 from pijit._runtime.dispatch import Dispatcher, Options
 from pijit._runtime.entries import VOID, has_tensors
+from pijit._runtime.hot_calls import CALLS_BETWEEN_LOOKS, Shortcuts
 from pijit._runtime.observers import OBSERVERS
 from pijit._runtime.timesheet import Spent
 from pijit._support import devices, settings, timeline
@@ -77,6 +78,7 @@ class Decorated(functools.partial, Wrapper):  # type: ignore[type-arg]
 class Jitted(Decorated):
     __module__ = "pijit"
     _dispatcher: Dispatcher
+    _shortcuts: Shortcuts
 
     @property
     def func(self) -> Any:
@@ -161,11 +163,13 @@ def compiled(
     dispatcher = Dispatcher(options, context, home)
     is_lazy = type(function) is types.FunctionType and suspends(function.__code__)
     dispatcher.findings.is_generator = is_lazy
-    jitted = Jitted(function if is_lazy else _caller(dispatcher, function, lambda: itself()))
+    call = _caller(dispatcher, function, lambda: itself())
+    jitted = Jitted(function if is_lazy else call)
     itself = weakref.ref(jitted)
     vars(jitted).update(vars(like) if isinstance(like, types.FunctionType) else {})
     jitted.imitate(like, function, make, keywords)
     jitted._dispatcher = dispatcher
+    jitted._shortcuts = Shortcuts(function, call, functools.partial(_resumed, dispatcher, function))
     for observer in OBSERVERS:
         observer(jitted)
     return jitted
@@ -178,7 +182,7 @@ def _caller(
     entries, referee, timesheet = root.entries, dispatcher.referee, dispatcher.timesheet
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        next(calls)
+        number = next(calls)
         if dispatcher.open_calls and is_deep(dispatcher):
             with bypassed(wrapper(), direct(function, dispatcher.options.library)) as plain:
                 return plain(*args, **kwargs)
@@ -197,6 +201,8 @@ def _caller(
                     referee.note_rejected_call(perf_counter() - began)
             if timesheet.is_due:
                 return _rest_of_call(dispatcher, MISS, 0, function, args, kwargs)
+            if not number % CALLS_BETWEEN_LOOKS and (jitted := wrapper()):
+                jitted._shortcuts.renew(jitted, dispatcher)
             seen, result = len(entries), MISS
             try:
                 for entry in entries:
@@ -206,16 +212,31 @@ def _caller(
                             return result
                         break
             except SideExit as reason:
-                result, seen = (
-                    MISS if dispatcher.catching.tries_again(reason) else reason.detached(),
-                    0,
-                )
+                result, seen = _after_exit(dispatcher, reason), 0
             return _rest_of_call(dispatcher, result, seen, function, args, kwargs)
         except BaseException as error:
             session.hide_own_frames(error)
             raise
 
     return call
+
+
+def _after_exit(dispatcher: Dispatcher, reason: SideExit) -> object:
+    return MISS if dispatcher.catching.tries_again(reason) else reason.detached()
+
+
+def _resumed(dispatcher: Dispatcher, function: Any, raised: BaseException, *args: Any) -> Any:
+    """Go on with a call whose graph has raised within a shortcut."""
+    next(dispatcher.context.call_count)
+    try:
+        if not isinstance(raised, SideExit):
+            raise raised
+        return _rest_of_call(dispatcher, _after_exit(dispatcher, raised), 0, function, args, {})
+    except BaseException as error:
+        session.hide_own_frames(error)
+        raise
+    finally:
+        del raised  # whose traceback has this frame
 
 
 def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: bool) -> Any:

@@ -63,13 +63,19 @@ def bypassed(jitted: Any, plain: T) -> Iterator[T]:
 
     Other threads' calls run plain too meanwhile.
     """
-    *_, (usual, *rest) = _PARTIAL.__reduce__(jitted)
-    _PARTIAL.__setstate__(jitted, (plain, *rest))
+    usual = redirect(jitted, plain)
     try:
         yield plain
     finally:
         if getattr(usual, "__module__", None) == "pijit._wrapper":  # else another thread came first
-            _PARTIAL.__setstate__(jitted, (usual, *rest))
+            redirect(jitted, usual)
+
+
+def redirect(jitted: Any, target: Any) -> Any:
+    """Make `jitted` call `target` from now on, and return what it has called so far."""
+    *_, (earlier, *rest) = _PARTIAL.__reduce__(jitted)
+    _PARTIAL.__setstate__(jitted, (target, *rest))
+    return earlier
 
 
 @per_code

@@ -29,6 +29,7 @@ SLOW_ON_NUMPY, NOTICEABLE = 1.3, 0.002  # times CPython's time, and seconds in a
 SURE_GAIN = 3  # times; an estimated gain of this much needs no trial
 DOUBTFUL_COPY = 2e-6  # seconds for each item; a quicker call may consist of copying its containers
 ENOUGH_TIME = 0.005  # seconds of calls, for a verdict
+SHORTEST_CALL = 20e-6  # each counts as this much more, so that a few hundred are enough
 TOLERANCE = 1.02  # times CPython's time
 TIMING = 4e-6  # the seconds that a call with graphs takes longer while it is timed
 MOST_LOSS = 0.01  # the share of the time that repeated trials may cost
@@ -145,7 +146,7 @@ class Referee:
         times.add(seconds)
         if len(times) == 1:
             self._done_before = self._estimate().plain
-        elif times.total >= ENOUGH_TIME:
+        elif times.total + len(times) * SHORTEST_CALL >= ENOUGH_TIME:
             costs, taken = self._estimate(), (times.typical + self.handicap) * (len(times) - 1)
             taken *= SURE_GAIN if costs.is_guessed else 1
             is_sure = costs.plain > 0 and costs.plain >= self._done_before + taken

@@ -45,6 +45,7 @@ class Namespace:
         scope: dict[str, types.FunctionType] = {}
         if disguise is None:
             exec(compile(source, f"<pijit {name}>", "exec"), self._globals, scope)
+            vars(scope[name])["source"] = source
             return scope[name]
         file, line, function = disguise
         tree = ast.parse(source)

@@ -8,6 +8,7 @@ from pijit._support import settings
 from pijit.dump.origins import Origins, graph_code
 from pijit.dump.records import Change, Code, Kernel, Pass
 from pijit.executor.backends.c.printer import print_kernel
+from pijit.executor.nests import CPU
 from pijit.executor.nests import stages as kernel_stages
 from pijit.executor.rewrites import optimised
 from pijit.executor.run.program import Layouts, Program
@@ -30,17 +31,18 @@ def kernels(program: Program, stages: Collection[str]) -> list[Kernel]:
                 if isinstance(program, DeviceProgram):
                     found.append(_device_kernel(program.kernel_graph, stages))
                 else:
-                    found.append(_kernel(program.graph, layouts, stages))
+                    found.append(_kernel(program, layouts, stages))
         except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
             settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
     return found
 
 
-def _kernel(graph: Graph, layouts: Layouts, stages: Collection[str]) -> Kernel:
+def _kernel(program: Program, layouts: Layouts, stages: Collection[str]) -> Kernel:
+    graph, target = program.graph, CPU._replace(may_bet=program.may_bet)
     origins, passes = Origins(graph), list[Pass]()
     latest: Code | None = None
     text = ""
-    for name, kernel in kernel_stages(origins.numbered, layouts):
+    for name, kernel in kernel_stages(origins.numbered, layouts, target=target):
         if "passes" in stages:
             passes = passes or [_rewrites(graph, origins.of_graph(kernel.graph))]
             earlier_text, text = text, print_kernel(kernel)

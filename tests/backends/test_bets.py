@@ -30,7 +30,7 @@ def test_a_lost_bet_is_run_again_and_not_made_twice():
     for x in (AT_ZERO, X, AT_ZERO):
         assert_allclose(gradient(x), slope_of_masked_root(x))
     stats = pijit.stats(gradient)
-    assert (stats.native_calls, stats.compiles) == (4, 2)
+    assert (stats.native_calls, stats.compiles) == (4, 2) and not bets(gradient)
 
 
 def test_the_call_after_a_wait_is_native():

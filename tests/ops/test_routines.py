@@ -1,4 +1,4 @@
-"""The C routines that search, interpolate, sort, multiply and transform agree with NumPy and SciPy."""
+"""The C routines for tables, sorts, sparse products and FFTs agree with NumPy and SciPy."""
 
 import numpy as np
 import pytest

@@ -36,7 +36,7 @@ typedef struct {
    Windows that would take a library which not every installation has. */
 #define PJ_PYTHON_OBJECTS(X) \
     X(_Py_NoneStruct) X(_Py_TrueStruct) X(PyBool_Type) X(PyLong_Type) X(PyFloat_Type) X(PyComplex_Type) \
-    X(PyCFunction_Type)
+    X(PyCFunction_Type) X(PyExc_Exception)
 #define PJ_PYTHON_FUNCTIONS(X) \
     PJ_WITHOUT_GIL(X) \
     X(void, Py_IncRef, object *) X(void, Py_DecRef, object *) \
@@ -58,6 +58,12 @@ typedef struct {
     X(object *, PyObject_CallMethod, object *, const char *, const char *, ...) \
     X(object *, PyObject_GetAttrString, object *, const char *) X(object *, PyObject_GetItem, object *, object *) \
     X(int, PyObject_SetAttrString, object *, const char *, object *) \
+    X(object *, PyObject_GetAttr, object *, object *) X(object *, PyObject_RichCompare, object *, object *, int) \
+    X(object *, PyObject_Vectorcall, object *, object *const *, size_t, object *) X(object *, PyIter_Next, object *) \
+    X(object *, PyFunction_GetCode, object *) X(object *, PyFunction_GetGlobals, object *) \
+    X(ssize_t, PyLong_AsSsize_t, object *) X(int, PyErr_ExceptionMatches, object *) \
+    X(void, PyErr_NormalizeException, object **, object **, object **) \
+    X(int, PyException_SetTraceback, object *, object *) X(int, PySequence_Contains, object *, object *) \
     X(object *, PyCFunction_NewEx, method *, object *, object *) \
     X(object *, PyCapsule_New, void *, const char *, void *) X(void *, PyCapsule_GetPointer, object *, const char *) \
     X(object *, Py_BuildValue, const char *, ...) X(int, PyArg_ParseTuple, object *, const char *, ...)

@@ -82,6 +82,7 @@ class Runtime:
         self._library.pj_set_up_pool(c_size_t(settings.pool_size()))
         self._set_up_streams()
         self._library.pj_make_entry.restype = py_object
+        self._library.pj_make_shortcut.restype = py_object
         self._library.pj_keep_library.restype = py_object
         self._library.pj_swap_allocator.restype = py_object
 
@@ -115,6 +116,17 @@ class Runtime:
         own = py_object((signature, callback, functions, keeper))
         make = self._library.pj_make_entry
         return Kernel(make(own, 0), make(own, 1), _address(library, "pj_places") or 0)
+
+    def shortcut(
+        self,
+        steps: tuple[bytes, object],
+        otherwise: Callable[..., Any],
+        on_error: Callable[..., Any],
+    ) -> Callable[..., Any]:
+        """Return a builtin that follows the steps of `shortcuts.py`, or else calls `otherwise`."""
+        own, module = py_object((*steps, otherwise, on_error)), py_object(otherwise.__module__)
+        made: Callable[..., Any] = self._library.pj_make_shortcut(own, module)
+        return made
 
     def pool_use(self) -> PoolUse:
         self._library.pj_pool_use(figures := (c_size_t * 3)())

@@ -17,7 +17,10 @@ from pijit._support.errors import CompileError
 from pijit._support.platforms import PLATFORM
 
 HERE = Path(__file__).parent
-RUNTIME_SOURCES = "entry.c memory.c threads.c streams.c product.c accelerate.c platform.c".split()
+RUNTIME_SOURCES = [
+    f"{name}.c"
+    for name in "entry shortcut memory threads streams product accelerate platform".split()
+]
 Command = tuple[str, ...]
 _REMEDY = "set CC to a working GCC or Clang, or unset it and run `pip install ziglang`"
 
