@@ -365,6 +365,6 @@ def test_a_function_that_yields_no_graph_runs_plain_until_a_call_is_long(referee
         if not referee.is_watching:
             referee.reopen()
     assert referee.has_rejected
-    jitted(masked, time.sleep)
+    jitted(masked, lambda least: time.sleep(least + referee._longest))  # a trial may be held up
     jitted(np.ones(3), None)
     assert pijit.stats(jitted).native_calls == 1
