@@ -255,7 +255,12 @@ def timed(dispatcher: Dispatcher, run: Callable[[bool], Any], may_run_plain: boo
     if is_plain:
         dispatcher.note_put_off()
     is_typical = is_alone and is_idle and before == dispatcher.disturbances and not timeline.ACTIVE
-    (referee.note_call if is_typical and not referee.runs_plain else referee.note_odd_call)(seconds)
+    if is_typical and not referee.runs_plain:
+        referee.note_call(seconds)
+    elif is_alone and not (is_plain or timeline.ACTIVE) and dispatcher.is_restless:
+        referee.note_restless_call(seconds)
+    else:
+        referee.note_odd_call(seconds)
     return result
 
 

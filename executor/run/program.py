@@ -41,6 +41,7 @@ from pijit.ops.numpy.indexing import OUT_OF_BOUNDS
 from pijit.ops.primitives import journal
 from pijit.ops.primitives.guides import unguided
 from pijit.ops.primitives.host import HOST
+from pijit.ops.primitives.runtime import check
 from pijit.ops.primitives.solvers import PROGRAMS
 
 MOST_LAYOUTS = 8
@@ -366,12 +367,15 @@ class Program:
         return self._exit or self._possible_exits()
 
     def _possible_exits(self) -> tuple[str, Position | None]:
-        checks = [x for x in every_node(self.graph) if "otherwise" in x.attributes]
-        checks.sort(key=lambda x: x.attributes["otherwise"] == OUT_OF_BOUNDS)  # CPython would raise
-        cases = [*dict.fromkeys((x.attributes["otherwise"], x.position) for x in checks)]
-        if len(cases) == 1:
-            return cases[0]
-        some = ", or ".join(f"{reason} at {position}" for reason, position in cases[:3])
+        """Return the likeliest checks, as one reason. A check with frames gives its own."""
+        checks = [x for x in every_node(self.graph) if x.primitive is check and not x.calls_python]
+        cases = dict.fromkeys((x.attributes["otherwise"], x.position) for x in checks)
+        # A bad index would mostly have ended the call with CPython's own error.
+        likely = [case for case in cases if case[0] != OUT_OF_BOUNDS][:3] or [*cases][:3]
+        if len({str(position) for _, position in likely}) == 1:
+            reasons = ", or ".join(reason for reason, _ in likely)
+            return "probably " * (len(likely) < len(cases)) + reasons, likely[0][1]
+        some = ", or ".join(f"{reason} at {position}" for reason, position in likely)
         return f"a check failed{f', such as that {some}' * bool(some)}", None
 
     def _note_rerun(self, start: float) -> None:

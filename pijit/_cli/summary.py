@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from pijit._cli.ledger import Row
 from pijit._cli.sampling import Line, Times
+from pijit._support.settings import cache_size
 
 if TYPE_CHECKING:
     from pijit._runtime.reports import Report
@@ -29,30 +30,35 @@ def summary(rows: Sequence[Row], times: Times, seconds: float, if_empty: str, is
 
 
 def _functions(rows: Sequence[Row]) -> list[str]:
+    from pijit.executor.build.builds import is_pending  # only a script that has jitted needs it
+
     cells = [["function", "at", "calls", "native", "compiled", "from cache", "breaks"]]
     for row in sorted(rows, key=lambda row: -row.calls)[:MOST_ROWS]:
-        breaks = sum(map(_is_break, row.reports))
+        breaks = sum(each.is_break for each in row.reports)
         numbers = row.calls, row.native_calls, row.compiles, row.cache_hits, breaks
         cells.append([row.name, str(row.home or ""), *(f"{number:,}" for number in numbers)])
-    return _table(cells, "<<>>>>>") + _more(len(rows) - MOST_ROWS)
+    again = "  A second run takes the native code from the cache, so time that one."
+    is_cold = cache_size() and any(row.compiles or is_pending(row.findings.context) for row in rows)
+    return _table(cells, "<<>>>>>") + _more(len(rows) - MOST_ROWS) + [again] * bool(is_cold)
 
 
-def _is_break(report: Report) -> bool:
-    return report.title == "graph break"
+def _is_passing(report: Report) -> bool:
+    """Return whether a report only says that native code has not yet arrived."""
+    return report.id == "backend" and not report.needs_a_fix
 
 
 def _reports(rows: Sequence[Row], is_auto: bool) -> list[str]:
     """Return a line for each report, the costliest first, and then the best change in full."""
-    from pijit._runtime import explanation, reports  # only a script that has jitted needs them
+    from pijit._runtime import explanation, reports
 
     found, best = [], []
     for row in rows:
         items, sheet = explanation.ranked(row.findings), row.findings.timesheet
         change = explanation.best_change(row.findings, items)
         weighed = [
-            (x.seconds * row.calls / (sheet.calls or 1), _is_break(x.report), x) for x in items
+            (x.seconds * row.calls / (sheet.calls or 1), x.report.is_break, x) for x in items
         ]
-        found += weighed
+        found += [each for each in weighed if not _is_passing(each[2].report)]
         best += [each for each in weighed if each[2] is change]
     found.sort(key=lambda each: each[:2], reverse=True)
     lines = list(dict.fromkeys(f"  {reports.in_a_line(item.report)}" for *_, item in found))

@@ -93,6 +93,10 @@ class Dispatcher:
         """It is true if CPython may do for now what a graph could, which is too slow on Tensors."""
         return self.budget is not None and not (self.context.wait or self.records)
 
+    @property
+    def is_restless(self) -> bool:
+        return self.is_tiered and bool(self.plans) and len(self.variants) >= tiers.RESTLESS_GRAPHS
+
     def waits_in_cpython(self) -> bool:
         """Return whether a call should run plain, as graphs between its breaks are not ready."""
         is_pending = not all(each.runner.is_native for each in self.variants)
@@ -372,7 +376,14 @@ class Point:
             raise GraphBreakError(str(reports.of_break(why)))
         self.is_given_up = True
         if not self._dispatcher.context.is_automatic:
-            settings.warn(str(reports.of_break(why)))
+            report = reports.of_break(why)
+            settings.warn(
+                str(
+                    report._replace(fix=f"mend this first: {reports.in_a_line(cause)}")
+                    if cause
+                    else report
+                )
+            )
 
     def _trace(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Entry | None:
         dispatcher, options = self._dispatcher, self._dispatcher.options
@@ -383,7 +394,7 @@ class Point:
             raise tiers.NotTraced("tracing must wait for its budget")
         self._misses += 1
         if self._plan and not self._cause:
-            self._cause = dispatcher.findings.break_before(self.position)
+            self._cause = dispatcher.findings.cause_of(self.position)
         dispatcher.findings.note_values([*args, *kwargs.values()], self._cause)
         if not cpython.IS_SUPPORTED:
             self.is_given_up, reason = True, "this Python's bytecode is unknown"
@@ -394,7 +405,9 @@ class Point:
         if dispatcher.context.is_automatic:
             is_costly |= self._graphs >= max(tiers.UNPROVEN_GRAPHS, self.visits / tiers.VISITS_EACH)
         if self._graphs >= MOST_GRAPHS or (is_costly and self._number is not None):
+            failure = self._latest and self._latest.guards.first_failure(function, args, kwargs)
             reason = f"the guards of {self._graphs} graphs all miss"
+            reason += f", the last one's at `{reports.shortened(failure)}`" if failure else ""
             self._give_up(Break("too-many-variants", reason, self.position))
             self._stay_in_cpython()
             return None

@@ -22,6 +22,7 @@ _ACCOUNTS = {
     "copying": Spent.ENTRY,
     "backend": Spent.NUMPY,
 }
+_BLOCKING = ("side-exit", "expected-error", "no-gain", "generator")
 _IN_CPYTHON = (Spent.START, Spent.EXIT, Spent.WAITING)
 
 
@@ -45,13 +46,13 @@ class Item:
         lines = [str(report._replace(cost=cost))]
         lines += [f"  seen: {self.count} times."] * (self.count > 1)
         alike: dict[object, list[Report]] = {}
-        for each in sorted(self.folded, key=_is_break, reverse=True):
-            alike.setdefault((each.position, each.id, _is_break(each) and each.why), []).append(
+        for each in sorted(self.folded, key=lambda x: x.is_break, reverse=True):
+            alike.setdefault((str(each.position), each.id, each.is_break and each.why), []).append(
                 each
             )
         folded = [
             reports.in_a_line(last)
-            + f" (and {len(others)} like it)" * bool(others and not _is_break(last))
+            + f" (and {len(others)} like it)" * bool(others and not last.is_break)
             for *others, last in alike.values()
         ]
         for number, text in enumerate(folded[:MOST_FOLDED]):
@@ -74,7 +75,7 @@ def ranked(findings: Findings) -> list[Item]:
     items: dict[object, Item] = {}
     owners: dict[Report, Item] = {}
     for report, count in counts.items():  # a cause comes before what follows from it
-        key = report.position, report.fix if _is_break(report) else report.id  # told together
+        key = report.position, report.fix if report.is_break else report.id  # told together
         if owner := owners.get(findings.causes.get(report, report)) or items.get(key):
             owner.folded.append(report)
         else:
@@ -98,26 +99,22 @@ def best_change(findings: Findings, items: list[Item]) -> Item | None:
     seconds = findings.timesheet.seconds
     # The time of a plain call, or of a backward pass on Tensors, is due to all the breaks.
     is_known = seconds and Spent.BACKWARD not in seconds and not findings.is_left_to_cpython
-    blocking = (x for x in items if _is_break(x.report) or x.report.id in ("no-gain", "generator"))
+    blocking = (x for x in items if x.report.is_break or x.report.id in _BLOCKING)
     worth = (x for x in items if x.share >= NOTABLE) if is_known else blocking
-    return next((x for x in worth if not x.report.fix.startswith(reports.NO_FIX)), None)
-
-
-def _is_break(report: Report) -> bool:
-    return report.title == "graph break"
+    return next((x for x in worth if x.report.needs_a_fix), None)
 
 
 def _weight(item: Item) -> tuple[float, bool, bool]:
-    return item.seconds, _is_break(item.report), reports.IN_A_LOOP in item.report.cost
+    return item.seconds, item.report.is_break, reports.IN_A_LOOP in item.report.cost
 
 
 def _charged(account: Account, known: list[Report], findings: Findings) -> list[Report]:
     """Return the reports that an account's time is due to."""
     joined = [report for report, other in findings.joined.copy().items() if other == account]
     if isinstance(account, Spent):
-        own = (x for x in known if _ACCOUNTS.get(x.id) is account and not _is_break(x))
+        own = (x for x in known if _ACCOUNTS.get(x.id) is account and not x.is_break)
         return [*joined, *own]
-    on_line = [x for x in known if _is_break(x) and x.position and x.position[:2] == account[:2]]
+    on_line = [x for x in known if x.is_break and x.position and x.position[:2] == account[:2]]
     found = [x for x in on_line if x.columns == account.columns] or on_line
     return [*found, *joined] or _charged(Spent.EXIT, known, findings)  # a `try` has caught it
 

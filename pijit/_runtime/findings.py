@@ -61,10 +61,11 @@ class Findings:
         if is_lost:
             self.add(of_slow_graphs(self.home), self._breaks[0] if self._breaks else None)
 
-    def break_before(self, position: Position | None) -> Report | None:
-        """Return the break that has led to a trace from this position in mid-call."""
-        nearby = (x for x in reversed(self._breaks) if position and x.position == position)
-        return next(nearby, self._breaks[-1] if self._breaks else None)
+    def cause_of(self, position: Position | None) -> Report | None:
+        """Return the break or the side exit that has led to a trace from this place in mid-call."""
+        exits = [each for each in list(self.reports) if each.id == "side-exit"]
+        nearby = [each for each in self._breaks if position and each.position == position]
+        return next(reversed(nearby or self._breaks or exits), None)
 
     def note_values(self, values: Iterable[object], cause: Report | None) -> None:
         """Note the values that a trace starts with, so as to know which break gave each class."""

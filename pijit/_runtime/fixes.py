@@ -47,11 +47,13 @@ _BY_REASON = {
     r"of sleep\(\)": "wait in the caller, between calls of the jitted function",
 }
 _BY_LIBRARY = {
+    "scipy.interpolate": "make a CubicSpline or a make_interp_spline beforehand and call that, "
+    "or use np.interp, which are compiled",
     "pandas": "take the columns out with .to_numpy() beforehand, and compute on those arrays",
     "json": "parse and format in the caller, and pass lists or arrays of numbers",
     "itertools": "write it as a loop over indices",
-    "scipy": "look in docs/functions.md for a function or an option that is compiled. Or keep the "
-    "call, and give it many values at once, since the code around it stays native",
+    "scipy": "use a function or an option that is compiled, as docs/functions.md and docs/scipy.md "
+    "list them. Or call it once for many values, outside the loop",
     "numba": "call its .py_func, which pijit compiles together with the code around it",
     "matplotlib": "gather the values in a list or an array, and plot them after the loop",
     **dict.fromkeys(["threading", "thread"], "take the lock in the caller, around the jitted call"),
@@ -62,17 +64,34 @@ _BY_LIBRARY = {
 
 
 def for_break(why: Break) -> str:
-    if why.kind in ("too-large", "internal-error"):  # whose reasons may quote any other
+    if why.kind in (
+        "too-large",
+        "too-many-variants",
+        "internal-error",
+    ):  # whose reasons may quote any other
         return BY_KIND[why.kind]
     fitting = (fix for sign, fix in _BY_REASON.items() if re.search(sign, why.reason))
-    by_reason, by_library = next(fitting, None), _BY_LIBRARY.get(why.library or "")
-    is_librarys = why.kind in ("opaque-call", "data-type", "attribute", "run-time-value")
+    by_reason, by_library = next(fitting, None), _BY_LIBRARY.get(_known(why.library))
+    is_librarys = why.kind in ("opaque-call", "data-type", "attribute", "run-time-value", "list")
     if "library code" in why.reason:  # what it met in there is not the user's to change
-        return by_library or BY_KIND["opaque-call"]
+        return _for_library(why.library)
     return by_reason or (by_library if is_librarys else None) or BY_KIND[why.kind]
 
 
-def for_side_exit(reason: str) -> str:
+def _known(module: str | None) -> str:
+    """Return the module's package, with its subpackage if that has a fix of its own."""
+    package, _, rest = (module or "").lstrip("_").partition(".")
+    inner = f"{package}.{rest.partition('.')[0]}"
+    return inner if inner in _BY_LIBRARY else package
+
+
+def _for_library(library: str | None) -> str:
+    return _BY_LIBRARY.get(_known(library), BY_KIND["opaque-call"])
+
+
+def for_side_exit(reason: str, library: str | None) -> str:
+    if library:
+        return _for_library(library)
     if "64 bits" in reason:
         return "take the modulus at each step, or use np.uint64, which wraps round, or a float"
     return "avoid the case, as by testing for it with `if` beforehand"

@@ -5,7 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from pijit._runtime import fixes
-from pijit._support.libraries import library_of
+from pijit._support.libraries import library_of, package_of
 from pijit._support.source_lines import Columns, Line
 from pijit.ir.graph import Node, Position
 from pijit.tracer.state.breaks import Break
@@ -25,8 +25,16 @@ class Report(NamedTuple):
     columns: Columns | None = None
 
     @property
+    def is_break(self) -> bool:
+        return self.title == "graph break"
+
+    @property
     def line(self) -> Line | None:
         return self.position and Line(self.position.file, self.position.line, self.columns)
+
+    @property
+    def needs_a_fix(self) -> bool:
+        return not self.fix.startswith(NO_FIX)
 
     def __str__(self) -> str:
         place = f" in {self.position.function}(), {self.position}" if self.position else ""
@@ -41,6 +49,10 @@ def labelled(label: str, text: str) -> str:
     return textwrap.fill(
         f"{text}.", WIDTH, initial_indent=first, subsequent_indent=" " * 8, break_on_hyphens=False
     )
+
+
+def shortened(code: str) -> str:
+    return code if len(code) <= WIDTH else f"{code[: WIDTH - 4]} ..."
 
 
 def in_a_line(report: Report) -> str:
@@ -68,8 +80,8 @@ def of_break(why: Break) -> Report:
     elif why.loop:
         cost += f", and {IN_A_LOOP} {why.loop} leaves native code whenever it gets here"
     reason, _, own_fix = _unnumbered(why.reason).partition("; ")
-    if why.kind == "internal-error" or "(" in reason.rpartition(")")[2]:  # it quotes another text
-        reason, own_fix = why.reason, ""
+    if why.kind in GIVING_UP or "(" in reason.rpartition(")")[2]:  # it quotes another text
+        reason, own_fix = _unnumbered(why.reason), ""
     fix = own_fix or fixes.for_break(why)
     return Report("graph break", why.kind, why.position, reason, cost, fix, why.columns)
 
@@ -111,13 +123,18 @@ def of_recompile(position: Position | None, change: str, is_frequent: bool = Fal
 
 
 def of_side_exit(position: Position | None, reason: str) -> Report:
+    users = _in_users_code(position)
+    library = (
+        package_of(position.file) if position and users and users.file != position.file else None
+    )
+    within = f" within {library}" if library else ""
     return Report(
         "fallback",
         "side-exit",
-        _in_users_code(position),
-        f"the running graph met a case that it leaves to CPython: {reason}",
+        users,
+        f"the running graph met a case{within} that it leaves to CPython: {reason}",
         "CPython does the rest of such a call, or only that trip if the function has a `try`",
-        fixes.for_side_exit(reason),
+        fixes.for_side_exit(reason, library),
     )
 
 

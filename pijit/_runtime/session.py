@@ -92,7 +92,9 @@ def hide_own_frames(error: BaseException) -> None:
 def _without_own_frames(step: types.TracebackType | None) -> types.TracebackType | None:
     kept = []
     while step:
-        kept += [step] * (library_of(step.tb_frame.f_code.co_filename) != "pijit")
+        kept += [step] * (
+            library_of(step.tb_frame.f_code.co_filename) not in ("pijit", "contextlib.py")
+        )
         step = step.tb_next
     for each in reversed(kept):
         each.tb_next, step = step, each

@@ -31,6 +31,8 @@ DOUBTFUL_COPY = 2e-6  # seconds for each item; a quicker call may consist of cop
 ENOUGH_TIME = 0.005  # seconds of calls, for a verdict
 SHORTEST_CALL = 20e-6  # each counts as this much more, so that a few hundred are enough
 TOLERANCE = 1.02  # times CPython's time
+RESTLESS_GRAPHS, RESTLESS_TIME = 6, 0.5  # and seconds; a function that goes on tracing gets a trial
+RESTLESS_TOLERANCE = 2  # times CPython's time, since such calls may yet become quicker
 TIMING = 4e-6  # the seconds that a call with graphs takes longer while it is timed
 MOST_LOSS = 0.01  # the share of the time that repeated trials may cost
 LONGER_CALL, LONG_CALL = 4, 0.0005  # times and seconds; such a call may be of another kind
@@ -113,6 +115,7 @@ class Referee:
         self._estimate, self._patience = estimate, 1.0
         self._latest = math.inf  # the seconds of the latest call
         self._doubtful = 0.0  # seconds; a quicker call may gain nothing, whatever is guessed
+        self._restless = _Times()  # of calls that still traced, which no new graph makes it forget
         self.handicap = -TIMING  # added to the time of each call with graphs
         self.reopen()
 
@@ -123,6 +126,7 @@ class Referee:
         self._until_next_trial = self._longest = 0.0
         self._with_graphs, self._plain = _Times(), _Times()
         self._done_before = 0.0  # the graphs' work when the timing began, in CPython's seconds
+        self._tolerance: float = TOLERANCE
         self._has_won = False  # a trial, by a narrow margin
 
     def note_graph(self, captured: Capture) -> None:
@@ -140,6 +144,16 @@ class Referee:
     def note_odd_call(self, seconds: float) -> None:
         """Note a call that says nothing of the graphs' speed, as it traced or had to wait."""
         self._latest = seconds
+
+    def note_restless_call(self, seconds: float) -> None:
+        """Note an odd call of a function that has many graphs, and may never stop adding more."""
+        self._latest, times = seconds, self._restless
+        times.add(seconds)
+        is_due = len(times) > 1 and times.total > self._patience * RESTLESS_TIME
+        if is_due and self._estimate().plain * USUAL_GAIN < times.total:
+            self._with_graphs, self._restless = times, _Times()
+            self._tolerance, self._patience = RESTLESS_TOLERANCE, 2 * self._patience
+            self.is_watching = self.runs_plain = True
 
     def note_call(self, seconds: float) -> None:
         times = self._with_graphs
@@ -168,7 +182,10 @@ class Referee:
         if plain.total < min(others.total, ENOUGH_TIME) and len(plain) < len(others):
             return None
         speed = plain.typical / max(others.typical + self.handicap, others.typical / 2)
-        if others.typical + self.handicap <= TOLERANCE * plain.typical and self._estimate().plain:
+        if (
+            others.typical + self.handicap <= self._tolerance * plain.typical
+            and self._estimate().plain
+        ):
             is_sure = self._has_won or SURE_GAIN * others.typical < plain.typical
             self.reopen()
             self.is_watching, self._has_won = not is_sure, True

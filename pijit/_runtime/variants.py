@@ -32,7 +32,7 @@ class Variant(NamedTuple):
     def misfit(self, graph: Graph, call: Any) -> str:
         """Say why a call needed another graph than this one."""
         if failure := self.guards.first_failure(*call):
-            return f"the last graph needs `{failure}`, which no longer holds"
+            return f"the last graph needs `{reports.shortened(failure)}`, which no longer holds"
         for old, new in zip(self.runner.graph.inputs, graph.inputs, strict=False):
             if old.name == new.name and str(old.type) != str(new.type):
                 return f"{new.name} was {old.type} and is now {new.type}"

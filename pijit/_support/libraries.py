@@ -29,6 +29,15 @@ def library_of(file: str) -> str | None:
     return None
 
 
+def package_of(file: str) -> str | None:
+    """Return the dotted name of a library's file as far as its subpackage, as `scipy.stats` is."""
+    if (library := library_of(file)) is None:
+        return None
+    parts = Path(file).parts
+    inner = parts[len(parts) - parts[::-1].index(library) : -1] if library in parts else ()
+    return ".".join([library.removesuffix(".py"), *inner[:1]])
+
+
 def is_followed(file: str, own_library: str | None) -> bool:
     """Return whether the file is the user's, or belongs to the jitted function's own library."""
     return library_of(file) in (None, own_library)

@@ -3,9 +3,11 @@
 import os
 import re
 import sys
+import traceback
 import warnings
 from pathlib import Path
 
+from pijit._support.libraries import library_of
 from pijit._support.platforms import PLATFORM
 
 BACKENDS = ("c", "numpy", "cuda")
@@ -103,9 +105,11 @@ def default_memory_budget() -> int:
 
 
 def warn(message: str) -> None:
-    """Give advice as a warning, or print it where a warning would fail the call."""
+    """Warn at the caller's line, or print the advice where a warning would fail the call."""
+    frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((n for n, file in enumerate(frames, 1) if library_of(file) is None), 2)
     try:
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=level)
     except RuntimeWarning:
         print(message, file=sys.stderr)
 

@@ -118,6 +118,7 @@ def test_a_script_that_raises_keeps_its_traceback_and_gets_its_summary(folder):
     assert traceback == python("app.py", status=None).stderr and "TypeError" in traceback
     assert re.search(r"größe +app.py:7 +2 +0 +0 +0 +1\n", summary)
     assert "app.py:9: graph break [opaque-call]" in summary and "forward ms" in summary
+    assert "fix:" in summary.partition("The change that would gain most")[2]
     assert json.loads((folder / "trace.json").read_text())["traceEvents"]
 
 

@@ -131,6 +131,18 @@ def judged(referee, with_graphs, plain, calls=20):
     return history
 
 
+@pytest.mark.parametrize(("slowdown", "is_rejected"), [(1.5, False), (5, True)])
+def test_a_function_that_never_stops_tracing_gets_a_trial(slowdown, is_rejected):
+    referee = tiers.Referee(lambda: Costs(plain=1e-4))
+    for _ in range(2):
+        referee.reopen()
+        referee.note_restless_call(slowdown)
+    assert referee.runs_plain
+    while not referee.note_plain_call(1.0):
+        pass
+    assert referee.has_rejected == is_rejected
+
+
 def test_a_sure_gain_needs_no_trial():
     calls = itertools.count(1)
     referee = tiers.Referee(lambda: Costs(plain=10, native=1).times(next(calls)))

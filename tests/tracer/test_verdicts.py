@@ -13,7 +13,7 @@ from behaviour import vector
 from scipy import ndimage, sparse
 
 import pijit
-from pijit._runtime import timesheet
+from pijit._runtime import dispatch, timesheet
 from pijit.executor.backends.c import toolchain
 from pijit.executor.run import program
 
@@ -178,6 +178,21 @@ def test_a_step_that_only_the_library_accepts_is_named():
     assert f"best: at {at(product, 1)}" in verdict
 
 
+def test_what_follows_from_text_is_advised_to_mend_that_first(monkeypatch):
+    monkeypatch.setattr(dispatch, "MOST_GRAPHS", 3)
+
+    def labelled(x):
+        for n in range(8):
+            label = f"{x[n]:.3f}".partition(".")[zlib.crc32(b"")]
+            x = work(x) * len(label + chr(zlib.crc32(b"") + n))
+        return x
+
+    with pytest.warns(RuntimeWarning, match="mend this first") as caught:
+        text = explained(labelled, np.geomspace(1, 1e8, 8))
+    assert {each.filename for each in caught} == {__file__}
+    assert "pijit: graph break [too-many-variants]" not in text and "too-many-variants" in text
+
+
 def test_a_function_that_was_never_called_says_so():
     assert "has not been called" in explained(work, calls=0)
 
@@ -228,9 +243,10 @@ def pure_overflow(x):
 
 
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("backend", ["numpy", "c"])
-def test_a_side_exit_names_its_line_and_its_case(backend, monkeypatch):
+@pytest.mark.parametrize(("backend", "most_bytes"), [("numpy", 0), ("c", 2**20), ("c", 0)])
+def test_a_side_exit_names_its_line_and_its_case(backend, most_bytes, monkeypatch):
     monkeypatch.setattr(program, "LONGEST_RERUN", np.inf)
+    monkeypatch.setattr(program, "MOST_RERUN_BYTES", most_bytes)
     for f, args in (pure_overflow, [vector()]), (overflowing, [vector(), np.zeros(2)]):
         (found,) = items(explained(f, *args, backend=backend, wait=True))[1:]
         assert at(f, 3) in found and "64 bits" in found and "modulus" in found

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pijit._support.errors import Unsupported, WouldRaise
-from pijit._support.libraries import is_followed, library_of
+from pijit._support.libraries import is_followed, library_of, package_of
 from pijit._support.source_lines import Line, columns_of
 from pijit.ir.graph import Position
 from pijit.ir.types import type_of
@@ -81,8 +81,8 @@ def _described(trace: Trace, kind: str, reason: str) -> Break:
     position = Position(code.co_filename, frame.line, code.co_name)
     columns = line.columns if line.number == frame.line else None
     operands = _operands(frame)
-    packages = [entered and library_of(entered.co_filename), *map(_package_of, operands)]
-    library = next((x.removesuffix(".py").lstrip("_") for x in packages if x), None)
+    packages = [entered and package_of(entered.co_filename), *map(_package_behind, operands)]
+    library = next(filter(None, packages), None)
     about = next(filter(None, map(_given_class, operands)), None)
     return Break(kind, reason, position, columns, next(filter(None, loops), None), library, about)
 
@@ -104,7 +104,7 @@ def _operands(frame: FrameState) -> list[Thing]:
     return [x.receiver if isinstance(x, Method) else x for x in before[max(depth - 1, 0) :]]
 
 
-def _package_of(thing: Thing) -> str | None:
+def _package_behind(thing: Thing) -> str | None:
     """Return the package of a function or of an object's class, or "str" for run-time text."""
     real = _owner(thing.real if isinstance(thing, Outside | Unread) else thing)
     kind = type(real) if isinstance(thing, Outside | Unread) else class_of(thing)
