@@ -54,7 +54,7 @@ test-sanitized: $(VENV)/has-test
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		$(BIN)/python -m pytest -n auto --dist worksteal
 
-# Only the decoder and the encoder depend on the Python version, so compiling C is left out.
+# A quick check of another Python's bytecode, so compiling C is left out.
 test-tracer: $(VENV)/has-pytest
 	$(BIN)/python -m pytest -n auto --dist worksteal -k 'not ([c] or [c- or -c])' \
 		$(patsubst %,tests/tracer/test_%.py,tracer guards loops breaks host_calls effects wrapper explain) \

@@ -219,7 +219,7 @@ def obstacle_to(context: Context) -> tuple[str, str] | None:
     """Return what keeps a function from native code however long it waits, and the remedy."""
     if context.backend == "numpy":
         return "its back end is NumPy, by choice", "leave out backend= and PIJIT_BACKEND"
-    if context.backend == "c" and not (compilers := _terms().compilers):
+    if context.backend == "c" and not (compilers := toolchain.find_compilers()):
         return toolchain.why_no_compiler(), _SEE_THE_DOCTOR
     if context.backend == "c" and compilers in _useless_compilers:
         return "the C compiler cannot build pijit's runtime library", _SEE_THE_DOCTOR

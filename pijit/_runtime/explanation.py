@@ -105,7 +105,7 @@ def best_change(findings: Findings, items: list[Item]) -> Item | None:
 
 
 def _weight(item: Item) -> tuple[float, bool, bool]:
-    return item.seconds, item.report.is_break, reports.IN_A_LOOP in item.report.cost
+    return item.seconds, item.report.is_break, bool(item.report.loop)
 
 
 def _charged(account: Account, known: list[Report], findings: Findings) -> list[Report]:
@@ -114,9 +114,12 @@ def _charged(account: Account, known: list[Report], findings: Findings) -> list[
     if isinstance(account, Spent):
         own = (x for x in known if _ACCOUNTS.get(x.id) is account and not x.is_break)
         return [*joined, *own]
-    on_line = [x for x in known if x.is_break and x.position and x.position[:2] == account[:2]]
+    breaks = [each for each in known if each.is_break]
+    on_line = [x for x in breaks if x.position and x.position[:2] == account[:2]]
     found = [x for x in on_line if x.columns == account.columns] or on_line
-    return [*found, *joined] or _charged(Spent.EXIT, known, findings)  # a `try` has caught it
+    # A graph also ends at the head of a loop that a break within it leaves to CPython.
+    in_loops = [x for x in breaks if x.loop == account.number] or [x for x in breaks if x.loop]
+    return [*found, *joined] or in_loops or breaks
 
 
 def _standing_reports(findings: Findings) -> list[Report]:

@@ -51,6 +51,7 @@ _BY_LIBRARY = {
     "or use np.interp, which are compiled",
     "pandas": "take the columns out with .to_numpy() beforehand, and compute on those arrays",
     "json": "parse and format in the caller, and pass lists or arrays of numbers",
+    "contextlib": "put the `with` in the caller, or use a class with __enter__ and __exit__",
     "itertools": "write it as a loop over indices",
     "scipy": "use a function or an option that is compiled, as docs/functions.md and docs/scipy.md "
     "list them. Or call it once for many values, outside the loop",

@@ -12,7 +12,7 @@ from pijit.tracer.state.breaks import Break
 
 WIDTH = 88
 GIVING_UP = ("too-large", "too-many-variants", "python-version", "internal-error")
-NO_FIX, IN_A_LOOP = "none is needed", "the loop at line"
+NO_FIX = "none is needed"
 
 
 class Report(NamedTuple):
@@ -23,6 +23,7 @@ class Report(NamedTuple):
     cost: str
     fix: str
     columns: Columns | None = None
+    loop: int | None = None  # the line of the innermost loop around a break
 
     @property
     def is_break(self) -> bool:
@@ -78,12 +79,12 @@ def of_break(why: Break) -> Report:
     if why.kind in GIVING_UP:
         cost = "the code is no longer traced and runs in CPython, with the same result"
     elif why.loop:
-        cost += f", and {IN_A_LOOP} {why.loop} leaves native code whenever it gets here"
+        cost += f", and the loop at line {why.loop} leaves native code whenever it gets here"
     reason, _, own_fix = _unnumbered(why.reason).partition("; ")
     if why.kind in GIVING_UP or "(" in reason.rpartition(")")[2]:  # it quotes another text
         reason, own_fix = _unnumbered(why.reason), ""
     fix = own_fix or fixes.for_break(why)
-    return Report("graph break", why.kind, why.position, reason, cost, fix, why.columns)
+    return Report("graph break", why.kind, why.position, reason, cost, fix, why.columns, why.loop)
 
 
 def of_expected_error(why: Break) -> Report:

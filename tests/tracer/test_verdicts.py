@@ -93,6 +93,17 @@ def test_breaks_with_no_graph_between_them_are_told_apart(spend):
     assert at(pair, 2) in second
 
 
+def test_a_loop_that_is_left_to_cpython_is_charged_to_its_break(spend):
+    def relax(u):
+        for step in range(1, 50):
+            rate = fractions.Fraction(1, step + 4)
+            u[1:-1] += float(rate) * np.diff(u, 2)
+            spend(1.0)
+
+    shares = re.findall(r"cost: (\d+)%", explained(relax))
+    assert 99 <= sum(map(int, shares)) <= 101
+
+
 def test_a_short_call_gets_its_fast_path_back():
     jitted = pijit.jit(work, backend="numpy")
     for _ in range(50):
