@@ -59,6 +59,10 @@ class NotCompiled(SideExit):
     """A graph has no native code yet, and CPython is quicker than the NumPy back end."""
 
 
+class NeverCompiled(NotCompiled):
+    """Nor will it get any, since there is no compiler or the build has failed."""
+
+
 class _Moves(Exception):
     """This exception ends a run on the NumPy back end, which `finish` completes in native code."""
 
@@ -109,6 +113,7 @@ class Program:
         self.graph = graph = unguided(graph)
         self.run: Callable[..., Results | None] = self.choose_and_run
         self.time_on_numpy = math.inf  # seconds, after which CPython waits for native code
+        self.is_long = False  # a run takes CPython so long that it may wait for the compiler
         self.may_bet = True  # until native code has lost the bet of `rewrites/bets.py`
         self._context, self._waits = context, WAITS[0]
         self._written = [
@@ -214,11 +219,15 @@ class Program:
         layouts = tuple(map(layout_of, inputs))
         self.compile(layouts)
         GENERATE.resume()
-        if (self._context.wait or self._would_be_stuck) and not self._kernels.get(layouts):
+        # With effects it could not go back to CPython, should an untried compiler fail.
+        is_rash = self.is_long and self._has_effects and not loader.runtime()
+        waits = self._context.wait or self._would_be_stuck or is_rash
+        if waits and not self._kernels.get(layouts):
             self._wait_for_code()
             GENERATE.raise_pending_error()
         if self._kernels.get(layouts):
             return self._run_natively(inputs, layouts, stopwatch)
+        self._leave_if_hopeless(layouts)
         if self._context.is_automatic or not (self.time_on_numpy > 0 or self._context.wait):
             raise NotCompiled("the native code is not ready")
         began = time.perf_counter()
@@ -231,6 +240,11 @@ class Program:
         began = time.perf_counter()
         GENERATE.drain()
         self._context.seconds_waited += time.perf_counter() - began
+
+    def _leave_if_hopeless(self, layouts: Layouts) -> None:
+        """Raise `NeverCompiled` if the build has come to nothing, and CPython is quicker."""
+        if self.time_on_numpy < math.inf and GENERATE.is_idle and not self._kernels.get(layouts):
+            raise NeverCompiled("there is no native code")
 
     def _run_natively(
         self, inputs: tuple[Any, ...], layouts: Layouts, stopwatch: Stopwatch | None
@@ -285,10 +299,15 @@ class Program:
 
         def poll(can_halt: bool) -> None:
             nonlocal awaited
-            if awaited is None or not self._kernels.get(awaited):
+            if awaited is None:
                 return
             is_early = not (can_halt or self._would_be_stuck)  # in a call, and before any effect
-            if is_early or not self._has_effects:  # so nothing can tell that it has run before
+            can_restart = is_early or not self._has_effects  # nothing can tell that it has run
+            if not self._kernels.get(awaited):
+                if can_restart:
+                    self._leave_if_hopeless(awaited)
+                return
+            if can_restart:
                 events.clear()
                 raise _Moves(functools.partial(self._run_natively, inputs, awaited, stopwatch))
             # A run waits for a second compile once it has itself taken about as long as that will.

@@ -505,6 +505,7 @@ class Point:
         if dispatcher.budget and not isinstance(runner, RecordedGraph):
             sites = captured.loop_sites if self._is_outermost else []
             runner.time_on_numpy = tiers.time_on_numpy(costs, bool(sites))
+            runner.is_long = tiers.is_slow_on_numpy(costs) and costs.plain > tiers.LONG_RUN
             for site in (
                 sites if runner.time_on_numpy < math.inf and not context.is_automatic else ()
             ):

@@ -26,7 +26,7 @@ from pijit._support.libraries import is_followed, library_of
 from pijit.autograd import array_likes, leftovers, recorder, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
-from pijit.executor.run.program import NotCompiled
+from pijit.executor.run.program import NeverCompiled, NotCompiled
 from pijit.ir.graph import Position
 from pijit.ops.numpy.registry import definition_of
 from pijit.ops.primitives import collectives, journal
@@ -176,7 +176,8 @@ class Session:
         if self._is_recording():
             return self._lifted(follow(function)(*args, **kwargs))
         inner, rewrap = unwrapped(function)
-        if isinstance(start, NotCompiled) and self._follows(inner):
+        is_awaited = isinstance(start, NotCompiled) and not isinstance(start, NeverCompiled)
+        if is_awaited and self._follows(inner):
             (plan := dispatcher.plan(inner.__code__, is_recording=False)).add_heads()
             if plan.heads or plan.calls:
                 dispatcher.long_call.close_for(max(dispatcher.root.delay(), tiers.LONG_RUN))
@@ -197,7 +198,8 @@ class Session:
         if isinstance(reason, NotCompiled):
             if not self._dispatcher.context.is_automatic:  # where all calls begin in CPython
                 self.is_native = False
-            self._dispatcher.note_put_off()
+            if not isinstance(reason, NeverCompiled):
+                self._dispatcher.note_put_off()
             self._dispatcher.timesheet.switch(Spent.WAITING)
             return
         self._redo = Redo(follow)
