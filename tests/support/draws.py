@@ -42,7 +42,8 @@ OF_GENERATOR = """
 """
 OF_LEGACY = """
     g.rand(); g.randn(); g.rand(2, 3); g.randn(n)[0]; g.random_sample(); g.uniform(x, -1)
-    g.randint(n); g.randint(-3, n, 5); g.randint(1, 2); g.randint(2**32); g.randint(5 * 2**40)
+    g.randint(n); g.randint(-3, n, 5); g.randint(1, 2); g.randint(2**31)
+    g.randint(2**32, dtype="i8"); g.randint(5 * 2**40, dtype="i8")
     g.randint([1, 2], 9); g.randint(9, size=3, dtype=np.int32)
 """
 OF_PYTHON = """

@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import itertools
 import random
 import signal
 import threading
@@ -24,6 +25,7 @@ from draws import (
 )
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, Generator, Philox, RandomState
 from oracle import BACKENDS
+from systems import SPARE_SIGNAL, signal_main_thread
 
 import pijit
 
@@ -122,6 +124,20 @@ def test_odd_parameters_give_the_generators_own_errors_and_results(make):
                 history += [repr(observed(version, (g, x, case), __file__)["result"]), state(g)]
         histories.append(history)
     assert histories[0] == histories[1]
+
+
+def test_a_legacy_generator_keeps_to_the_range_of_a_long():
+    def large(g, n, case):
+        if case[0] == 0:
+            return g.randint(n) + g.choice(n)
+        if case[0] == 1:
+            return g.choice(n) + g.poisson(n)
+        return g.poisson(n) if case[0] == 2 else g.geometric(1 / n) + g.negative_binomial(n, 0.1)
+
+    jitted = native(large)
+    for n, case in itertools.product((100, 10**9, 5 * 10**9), np.arange(4).reshape(4, 1)):
+        one, other = (observed(f, (RandomState(0), n, case), __file__) for f in (jitted, large))
+        assert repr(one["result"]) == repr(other["result"])
 
 
 def test_pythons_code_within_a_loop_sees_and_changes_the_streams():
@@ -307,16 +323,16 @@ def test_a_long_loop_lets_a_thread_and_a_signal_handler_draw(make):
     def meddle():
         time.sleep(0.02)
         drawn.extend(g.random() for _ in range(200))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        signal_main_thread(SPARE_SIGNAL)
 
-    usual = signal.signal(signal.SIGUSR1, stop)
+    usual = signal.signal(SPARE_SIGNAL, stop)
     try:
         with pytest.raises(Stop):
             (thread := threading.Thread(target=meddle)).start()
             jitted(g, 10**11)
     finally:
         thread.join()
-        signal.signal(signal.SIGUSR1, usual)
+        signal.signal(SPARE_SIGNAL, usual)
     (thread := threading.Thread(target=lambda: drawn.append(g.random()), daemon=True)).start()
     thread.join(20)
     assert len(set(drawn)) == 202
@@ -333,7 +349,7 @@ def test_ctrl_c_leaves_the_stream_at_the_last_draw():
 
     jitted, rng = native(counting), np.random.default_rng(0)
     jitted(np.random.default_rng(0), 1.0)
-    threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    threading.Timer(0.05, signal_main_thread, [signal.SIGINT]).start()
     count = jitted(rng, 1e11)
     assert rng.random() == Generator(PCG64(0).advance(count)).random()
 

@@ -9,7 +9,7 @@ import numpy as np
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.graph import Value
 from pijit.ir.sizes import Dim, Shape
-from pijit.ir.types import FLOAT, INT, Type, type_of
+from pijit.ir.types import FLOAT, INT, DType, Type, type_of
 from pijit.ops.numpy.broadcasting import aligned, common_shape
 from pijit.ops.numpy.options import as_shape
 from pijit.ops.primitives import elementwise as el
@@ -49,7 +49,8 @@ _DISTRIBUTIONS: dict[str, dict[str, float | None]] = {
 }
 _SAMPLES = {"low": 1, "high": 3, "left": 1, "right": 3, "p": 0.5}  # any other is 2
 _ROUTINES = {"random_sample": "random", "randint": "integers"}  # any other has the method's name
-_SHARED = {"random", "laplace", "logistic", "gumbel", "triangular", "poisson"}  # by both families
+_SHARED = {"random", "laplace", "logistic", "gumbel", "triangular"}  # by both families
+_LEGACY_INT = np.dtype("long")  # of a `RandomState`'s results; it has 32 bits on Windows
 _IN_PYTHON = {"logseries", "hypergeometric"}
 _LEGACY_IN_PYTHON = {"f", "power", "vonmises", "wald", "zipf"}
 
@@ -80,6 +81,10 @@ def _is_legacy(tracer: Tracer, generator: Thing) -> bool:
     return issubclass(class_of(tracer.reader.force(generator)), np.random.RandomState)
 
 
+def _whole_type(is_legacy: bool) -> DType:
+    return _LEGACY_INT if is_legacy else INT
+
+
 def _tried(tracer: Tracer, generator: Thing, name: str, shape: Shape, /, **like: Any) -> Type:
     """Return the type of a draw of this shape, from a trial with the arguments `like`."""
     family = np.random.RandomState if _is_legacy(tracer, generator) else np.random.Generator
@@ -103,7 +108,7 @@ def _routine(
     if dtype.itemsize < 4 or (dtype == np.float32 and parameters):
         return None
     if name == "integers":
-        limits = np.iinfo(dtype)
+        limits = np.iinfo(_LEGACY_INT if is_legacy and options.get("dtype", int) is int else dtype)
         constants = bool(options.get("endpoint")), limits.min, min(limits.max, np.iinfo(INT).max)
     prefix = "legacy_" * (is_legacy and name not in _SHARED)
     return Routine(prefix + name + "_f" * (dtype == np.float32), tuple(map(int, constants)))
@@ -149,7 +154,7 @@ def _of_vectors(
     place, is_legacy = int(name == "multinomial"), _is_legacy(tracer, generator)
     if values[place].ndim != 1 or any(value.shape for value in values[:place]):
         raise Unsupported("call-form", "batches of parameters are not captured in this draw")
-    gives = Type(INT if place else FLOAT, (*(size or ()), *values[place].shape))
+    gives = Type(_whole_type(is_legacy) if place else FLOAT, (*(size or ()), *values[place].shape))
     routine = None
     is_native = name != "multivariate_normal"
     is_native &= all(streams.fits(value, n < place) for n, value in enumerate(values))
@@ -200,8 +205,10 @@ def _routine_of_choice(is_legacy: bool, is_weighted: bool, options: dict[str, An
 
 def _order(tracer: Tracer, generator: Thing, length: Dim) -> Array:
     """Emit the draw of a permutation, which is also the order that `shuffle` gives."""
-    family = np.random.RandomState if _is_legacy(tracer, generator) else np.random.Generator
-    routine, gives = Routine("permutation", is_by_element=False), Type(INT, (length,))
+    is_legacy = _is_legacy(tracer, generator)
+    family = np.random.RandomState if is_legacy else np.random.Generator
+    routine = Routine("permutation", is_by_element=False)
+    gives = Type(_whole_type(is_legacy), (length,))
     return streams.draw(tracer, family.permutation, generator, [size_value(length)], gives, routine)
 
 

@@ -29,6 +29,8 @@ PJ_INLINE _Bool pj_are_successes(double n, double p) { return pj_is_within(n, 1e
 PJ_INLINE _Bool pj_is_interval(int64_t low, int64_t high, int is_closed, int64_t least, int64_t most) {
     return (is_closed ? low <= high : low < high) & (low >= least) & (high - !is_closed <= most);
 }
+/* A `RandomState` gives C's `long`, which has 32 bits on Windows. */
+PJ_INLINE _Bool pj_fits_long(double most) { return sizeof(long) == 8 || most < 1e9; }
 #define PJ_INTERVAL int64_t low, int64_t high, int is_closed, int64_t least, int64_t most
 
 /* Both of NumPy's families. */
@@ -214,11 +216,13 @@ PJ_DRAW(double, legacy_beta, pj_is_root(a) & pj_is_root(b), pj_legacy_beta(s, a,
 PJ_DRAW(double, legacy_pareto, pj_is_root(a), exp(pj_waiting_time(s) / a) - 1, double a)
 PJ_DRAW(double, legacy_weibull, pj_is_root(a), pow(pj_waiting_time(s), 1 / a), double a)
 PJ_DRAW(double, legacy_rayleigh, pj_is_scale(scale), scale * __builtin_sqrt(-2 * log1p(-pj_unit(s))), double scale)
-PJ_DRAW(int64_t, legacy_geometric, pj_takes_geometric(s, p),
+PJ_DRAW(int64_t, legacy_geometric, pj_takes_geometric(s, p) && pj_fits_long(40 / p),
         p >= 1. / 3 ? PJ_NUMPY(geometric, p) : (int64_t)__builtin_ceil(log1p(-pj_unit(s)) / log(1 - p)), double p)
 PJ_DRAW(int64_t, legacy_binomial, pj_are_trials(n, p), pj_legacy_binomial(s, n, p), int64_t n, double p)
-PJ_DRAW(int64_t, legacy_negative_binomial, pj_are_successes(n, p), PJ_NUMPY(poisson, (1 - p) / p * pj_legacy_gamma(s, n)), double n, double p)
-PJ_DRAW(int64_t, legacy_below, count > 0, pj_masked_integer(s, count - 1), int64_t count)
+PJ_DRAW(int64_t, legacy_poisson, pj_takes_poisson(s, lam) && pj_fits_long(lam), pj_draw_poisson(s, lam), double lam)
+PJ_DRAW(int64_t, legacy_negative_binomial, pj_are_successes(n, p) && pj_fits_long((2 * n + 100) / p),
+        PJ_NUMPY(poisson, (1 - p) / p * pj_legacy_gamma(s, n)), double n, double p)
+PJ_DRAW(int64_t, legacy_below, count > 0 && pj_fits_long(count), pj_masked_integer(s, count - 1), int64_t count)
 PJ_DRAW(int64_t, legacy_integers, pj_is_interval(low, high, is_closed, least, most),
         low + pj_masked_integer(s, high - !is_closed - low), PJ_INTERVAL)
 

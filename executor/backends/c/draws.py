@@ -29,12 +29,22 @@ def spell_draw(c: Speller, draw: Draw) -> list[str]:
         drawing = _loops(result.shape, store)
     else:
         parameters = [_whole(c, x) if x.shape else _element(c, x, ()) for x in draw.parameters]
-        arguments = ", ".join(["rt", "stream", *parameters, *constants, _whole(c, result)])
-        lines.append(f"is_native = is_native && pj_fill_{draw.routine}({arguments});")
+        fill = _fill(c, draw, [*parameters, *constants])
+        lines.append(f"is_native = is_native && {fill};")
         drawing = []
     drawing += ["stream->draws++;", *(f"{_element(c, flag, ())} = 1;" for flag in flags)]
     lines += ["if (!PJ_RARELY(!is_native)) {", *indent(drawing), "} else {"]
     return ["{", *indent([*lines, *indent(_in_python(c, draw)), "}"]), "}"]
+
+
+def _fill(c: Speller, draw: Draw, arguments: list[str]) -> str:
+    """Spell the call of a routine that makes its whole result at once."""
+    result = draw.results[0]
+    start = f"pj_fill_{draw.routine}({', '.join(['rt', 'stream', *arguments])}"
+    if result.first.buffer.dtype.itemsize == 8:
+        return f"{start}, {_whole(c, result)})"
+    count = c_size(product(result.shape))
+    return f"PJ_NARROWED({start}, wide, {count}), wide, &{c.element(result.first, [])}, {count})"
 
 
 def _axis(number: int) -> Symbol:

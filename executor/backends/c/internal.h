@@ -24,8 +24,8 @@ void pj_take_turns(void);
 void pj_give_back(void);
 int pj_enter_python(void); /* it is `PyGILState_Ensure`, and gives back the streams */
 
-void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
-                pj_matrix left, pj_matrix right, int adds);
+PJ_EXPORT void pj_product(int itemsize, int64_t rows, int64_t columns, int64_t depth, pj_matrix result,
+                          pj_matrix left, pj_matrix right, int adds);
 
 /* The arguments of `pj_product`. */
 typedef struct {
@@ -36,3 +36,4 @@ typedef struct {
 } pj_factors;
 
 int pj_accelerate(const pj_factors *product); /* gives 0 to decline */
+PJ_EXPORT void pj_set_up_accelerate(void *sgemm, void *dgemm);

@@ -6,6 +6,13 @@
 #include "distributions.h"
 
 #define PJ_FILL(name, ...) static __attribute__((unused)) _Bool pj_fill_##name(const pj_runtime *rt, pj_stream *s, __VA_ARGS__)
+/* Does a fill whose result is of 32 bits, as a `RandomState`'s is on Windows, by way of one of 64. */
+#define PJ_NARROWED(call, wide, narrow, count) ({                                      \
+    int64_t *wide = rt->allocate(8.0 * (count));                                       \
+    _Bool is_done = wide && (call);                                                    \
+    for (int64_t at = 0; is_done && at < (count); at++) (narrow)[at] = wide[at];       \
+    rt->release(wide);                                                                 \
+    is_done; })
 #define PJ_PLACES int64_t *restrict places, int64_t count
 
 /* Scratch that is mostly small. It is null if there is no memory, and ends with `PJ_DONE`. */

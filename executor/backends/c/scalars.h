@@ -97,14 +97,18 @@ PJ_INLINE uint64_t pj_integer_power(uint64_t base, uint64_t exponent) {
 #define PJ_CAST(I, x) (I)(x)
 #elif defined(__x86_64__)
 PJ_INLINE uint64_t pj_to_uint64(double x) {
-    _Bool is_high = x >= 0x1p63;
+    _Bool is_high = (x >= 0x1p63) & (!PJ_MSVC_BUILT_NUMPY || x < 0x1p64);
     return (int64_t)PJ_HIDDEN(x - (is_high ? 0x1p63 : 0)) ^ (uint64_t)is_high << 63;
 }
 #define PJ_CAST(I, x)                                                              \
     _Generic((I)0, uint64_t: pj_to_uint64(x), int64_t: (int64_t)PJ_HIDDEN(x),      \
              uint32_t: (int64_t)PJ_HIDDEN(x), default: (int32_t)PJ_HIDDEN(x))
 #else
-#define PJ_CAST(I, x) (I)PJ_HIDDEN(x)
+/* On Arm a lone number saturates at 32 bits or more, and NaN gives 0. Vectors would saturate at 64. */
+#define PJ_CAST(I, x)                                                              \
+    (sizeof(I) == 8 ? (I)PJ_HIDDEN(x)                                              \
+     : (I)-1 < 0    ? (I)pj_max(INT32_MIN, pj_min(PJ_HIDDEN(x), INT32_MAX))        \
+                    : (I)pj_max(0, pj_min(PJ_HIDDEN(x), UINT32_MAX)))
 #endif
 
 /* `a * b + c`, rounded once where the processor can. The compiler fuses nothing by itself. */

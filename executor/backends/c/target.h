@@ -10,12 +10,13 @@
 #define PJ_EXPORT __attribute__((visibility("default")))
 #endif
 
-/* Of the two words of PCG64's numbers. NumPy's Windows wheels have a struct in place of `__int128`. */
+/* Microsoft's compiler has no `__int128`, and casts a float that is too large in its own way. */
 #ifdef _WIN32
-enum { PJ_HIGH_WORD, PJ_LOW_WORD };
+enum { PJ_MSVC_BUILT_NUMPY = 1 };
 #else
-enum { PJ_LOW_WORD, PJ_HIGH_WORD };
+enum { PJ_MSVC_BUILT_NUMPY = 0 };
 #endif
+enum { PJ_LOW_WORD = PJ_MSVC_BUILT_NUMPY, PJ_HIGH_WORD = !PJ_LOW_WORD }; /* of PCG64's numbers */
 
 /* On Windows GCC spills wide vectors as if it had aligned the stack for them, which it cannot
    (its bug 54412). So the assembler is told to make every such move an unaligned one. */

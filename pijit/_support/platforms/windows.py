@@ -55,7 +55,8 @@ class Windows(Platform):
     is_high_word_first = True
     errors_of_open_files = (PermissionError,)
     library_suffix = ".dll"
-    library_flags = ("-static",)  # or it would need DLLs from the compiler's folder
+    # So that it needs no DLL from the compiler's folder. With `-static`, Zig would make an archive.
+    library_flags = ("-static-libgcc", "-Wl,-Bstatic")
     how_to_get_a_compiler = "run `pip install ziglang`, or install MinGW-w64"
     _next_sweep = 0.0
 
